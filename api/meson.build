@@ -1,0 +1,1 @@
+api = declare_dependency(dependencies: [jobs])

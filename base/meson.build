@@ -1,0 +1,16 @@
+base = declare_dependency(
+  include_directories: top,
+  dependencies: [jansson, xxhash],
+  link_with: static_library('base',
+    'buffer.c',
+    'clock.c',
+    'fault.c',
+    'frame.c',
+    'io.c',
+    'jsonx.c',
+    'log.c',
+    'path.c',
+    include_directories: top,
+    dependencies: [jansson, xxhash],
+  ),
+)

@@ -1,0 +1,90 @@
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/cleanup.h"
+#include "build-info.h"
+
+int open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+{
+	bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
+	struct open_how how = {
+		.flags = (unsigned)flags | O_CLOEXEC | (flags & O_PATH ? 0 : O_NOCTTY),
+		.mode = creates ? mode & 07777 : 0,
+		.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+	};
+
+	return errno_result(TEMP_FAILURE_RETRY(syscall(SYS_openat2, dir_fd, path, &how, sizeof(how))));
+}
+
+int path_make_dirs(const char *path, mode_t mode)
+{
+	AUTO(free) char *parent = NULL;
+	char *slash;
+	int r;
+
+	if (mkdir(path, mode) == 0 || errno == EEXIST)
+		return 0;
+	if (errno != ENOENT)
+		return -errno;
+	parent = strdup(path);
+	if (!parent)
+		return -ENOMEM;
+	slash = strrchr(parent, '/');
+	if (!slash || slash == parent)
+		return -ENOENT;
+	*slash = 0;
+	r = path_make_dirs(parent, slash[1] ? 0755 : mode);
+	if (r < 0)
+		return r;
+	return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : -errno;
+}
+
+const char *path_beneath(const char *path, const char *parent)
+{
+	size_t size = strcmp(parent, "/") == 0 ? 0 : strlen(parent);
+
+	if (strncmp(path, parent, size) != 0)
+		return NULL;
+	if (path[size] == '/')
+		return path + size + 1;
+	return path[size] ? NULL : path + size;
+}
+
+char *path_join(const char *left, const char *right)
+{
+	char *path;
+
+	return asprintf(&path, "%s/%s", strcmp(left, "/") == 0 ? "" : left, right) < 0 ? NULL : path;
+}
+
+int path_find_program(const char *name, char **ret)
+{
+	static const char *const places[] = { ".", WORKFS_BIN_TO_LIBEXEC };
+	char self[PATH_MAX];
+	ssize_t size = readlink("/proc/self/exe", self, sizeof(self) - 1);
+	char *slash = size > 0 ? memrchr(self, '/', size) : NULL;
+
+	if (!slash)
+		return -ENOENT;
+	*slash = 0;
+	for (size_t i = 0; i < COUNT_OF(places); i++) {
+		AUTO(free) char *path = NULL;
+
+		if (asprintf(&path, "%s/%s/%s", self, places[i], name) < 0) {
+			path = NULL;
+			return -ENOMEM;
+		}
+		if (access(path, X_OK) == 0) {
+			*ret = TAKE(path);
+			return 0;
+		}
+	}
+	return -ENOENT;
+}

@@ -1,0 +1,34 @@
+/*
+ * What one job did to the context's names, net of what it undid: a file created
+ * and then deleted is not listed, and one replaced by a rename is modified.
+ *
+ * Paths are relative to the context. Scratch and HOME are left out here, so the
+ * caller reports everything. Memory is bounded. Not thread-safe.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+struct changes;
+
+struct changes *changes_new(void);
+void changes_free(struct changes *changes);
+
+void changes_created(struct changes *changes, const char *path);
+void changes_modified(struct changes *changes, const char *path);
+void changes_deleted(struct changes *changes, const char *path);
+
+/* replaced: something was at "to" before. What is logged beneath a folder moves with it. */
+void changes_renamed(struct changes *changes, const char *from, const char *to, bool replaced);
+void changes_exchanged(struct changes *changes, const char *one, const char *other);
+
+/* Another job or writer was at work too, so the lists may hold its changes or lack them. */
+void changes_overlapped(struct changes *changes);
+
+/*
+ * {"created": [...], "modified": [...], "deleted": [...], "counts": {"created": N, ...},
+ *  "truncated": BOOL, "exact": BOOL, "overlapped": BOOL}, with sorted lists.
+ * truncated: the lists are shorter than the counts. exact: the counts are right.
+ */
+json_t *changes_to_json(const struct changes *changes);

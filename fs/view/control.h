@@ -1,0 +1,36 @@
+/*
+ * How the daemon drives a view server. The server has a stream socket as
+ * descriptor 3. Each VIEW_REQUEST frame (base/frame.h) is a JSON object with an
+ * "op", and gets one VIEW_REPLY or VIEW_FAULT (jsonx_fault), in order. When the
+ * socket closes the server unmounts and exits. Paths are jsonx_bytes.
+ *
+ * {"op": "start", "volume": PATH, "context": ID, "mount": PATH, "source": NAME, "uid": N, "gid": N,
+ *  "read_only": BOOL, "for_jobs": BOOL, "routes": [ROUTE...]}                               -> {}
+ *     Comes first, and is answered once the view is mounted. After a fault the server exits. Files
+ *     show as uid's and gid's. source is the mount table's first column. for_jobs: only jobs use this
+ *     mount, each between "begin" and "end".
+ *
+ * {"op": "routes", "routes": [ROUTE...]}                                                    -> {}
+ *     Replaces all routes. The view's root holds the context's folder and what routes add.
+ *
+ * {"op": "begin", "job": ID}                                                                -> {}
+ *     Once answered, the view shows every change closed before it was sent, and logs changes for the job.
+ *
+ * {"op": "end", "job": ID}                                                     -> {"changes": {...}}
+ *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
+ *
+ * A ROUTE has a "path", relative to the view's root, and a "kind"; route.h has them all. Two are:
+ *     {"path": "demo/.context.json", "kind": "read_only"}
+ *     {"path": "demo/.scratch/a/b", "kind": "mount_point", "from": "demo/.scratch"}
+ *         Each folder of path below "from" is an empty read-only one that no listing shows.
+ */
+#pragma once
+
+#define VIEW_CONTROL_FD 3
+#define VIEW_FRAME_LIMIT (64 * 1024 * 1024)
+
+enum {
+	VIEW_REQUEST = 'Q',
+	VIEW_REPLY = 'R',
+	VIEW_FAULT = 'F',
+};

@@ -1,0 +1,1 @@
+view = declare_dependency(dependencies: [volume])

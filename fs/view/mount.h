@@ -1,0 +1,21 @@
+/*
+ * Finding and removing views' mounts from outside their servers. Needs no
+ * libfuse, and never waits for a server, dead or hung.
+ */
+#pragma once
+
+#include "base/fault.h"
+
+#define MOUNT_SUBTYPE "workfs"
+
+/*
+ * Detaches the mount at path, through fusermount3 for an ordinary user. It first aborts the connection
+ * where it can, so that processes waiting for a hung server can die. No mount there is no error.
+ */
+int mount_remove(const char *path, struct fault *fault);
+
+/* Unmounts path only if nothing is using it: -EBUSY otherwise. */
+int mount_remove_unused(const char *path, struct fault *fault);
+
+/* Does mount_remove on every view whose source is this one. Returns how many there were. */
+int mount_remove_all(const char *source, struct fault *fault);

@@ -1,0 +1,65 @@
+/*
+ * A context: the folder VOLUME/ID, and its private state in .workfs.
+ *
+ * Safe beside other threads and nodes. Every function checks the id, and gives
+ * -ENOENT, with a remedy, for a context that does not exist.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "fs/volume/volume.h"
+
+#define CONTEXT_ID_MAX 128
+#define CONTEXT_FILE ".context.json"
+#define CONTEXT_SCRATCH ".scratch"
+#define CONTEXT_HOME ".home"
+
+/* What a new .context.json starts with. */
+struct context_defaults {
+	const char *agent, *namespace_name;
+	int64_t ttl_days;
+};
+
+/* An open context. It holds the in-use lock, shared, so nobody can delete it. */
+struct context {
+	struct volume *volume; /* borrowed */
+	char id[CONTEXT_ID_MAX + 1];
+	int fd;           /* VOLUME/ID */
+	int state_fd;     /* its folder in .workfs */
+	char *state_path; /* the same, absolute */
+	int use_fd;       /* the in-use lock */
+};
+
+/* Touches no file. -EINVAL, with the cause, for an id that is refused. */
+int context_check_id(const char *id, struct fault *fault);
+
+/* Returns 1 if it made the context, 0 if there was one. A folder that another tool made is adopted. */
+int context_create(struct volume *volume, const char *id, const struct context_defaults *defaults,
+		   struct fault *fault);
+
+int context_open(struct volume *volume, const char *id, struct context **ret, struct fault *fault);
+void context_close(struct context *context);
+DEFINE_AUTO(context, context_close)
+
+/* False once someone has removed or replaced the context's folder or its state behind our back. */
+bool context_is_current(const struct context *context);
+
+/*
+ * Runs before each job, so it is cheap when there is nothing to do. Makes scratch and HOME folders again
+ * if a job removed or spoiled them, and moves last_accessed_at forward.
+ */
+int context_prepare(struct context *context, const struct context_defaults *defaults, struct fault *fault);
+
+/* Replaces .context.json atomically, with the keys of changes set and all others kept. */
+int context_update(struct context *context, const json_t *changes, struct fault *fault);
+
+/* The keys of .context.json, and "path". Changes nothing on the volume. */
+int context_describe(struct volume *volume, const char *id, json_t **ret, struct fault *fault);
+
+/* An array of descriptions in order of id. One that can't be read has "context_id", "path" and "error". */
+int context_list(struct volume *volume, json_t **ret, struct fault *fault);
+
+/* Deletes the files and the receipts. -EBUSY while anyone, the caller too, has it open or holds its lease. */
+int context_delete(struct volume *volume, const char *id, struct fault *fault);

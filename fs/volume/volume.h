@@ -1,0 +1,27 @@
+/*
+ * The shared folder, and the version of its layout.
+ *
+ * Everything in fs/volume may block on the storage. A volume is thread-safe.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+#define VOLUME_FORMAT 1
+
+struct volume {
+	char *path;
+	int fd;        /* the volume's root */
+	int state_fd;  /* .workfs */
+	bool is_local; /* on a filesystem that only one kernel can have mounted */
+};
+
+/* Opens the existing folder at path, and sets up .workfs on first use. Refuses a newer format. */
+int volume_open(const char *path, struct volume **ret, struct fault *fault);
+void volume_close(struct volume *volume);
+DEFINE_AUTO(volume, volume_close)
+
+/* Finishes deletions that a crash interrupted. Safe beside other nodes and threads. */
+int volume_sweep(struct volume *volume, struct fault *fault);

@@ -1,0 +1,1 @@
+jobs = declare_dependency(dependencies: [volume, view, policy, sandbox])

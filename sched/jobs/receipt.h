@@ -1,0 +1,69 @@
+/* The record of a job, in memory and as JSON. docs/receipts.md describes the fields. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "fs/volume/context.h"
+#include "sched/jobs/capture.h"
+#include "sched/sandbox/sandbox.h"
+
+#define JOB_ID_SIZE 13 /* 12 hex digits and a NUL */
+#define JOB_KEY_MAX 256
+
+enum job_state {
+	JOB_SUBMITTED,
+	JOB_INPUT_REQUIRED,
+	JOB_WORKING,
+	/* Those from here on are final. */
+	JOB_COMPLETED,
+	JOB_TIMED_OUT,
+	JOB_CANCELED,
+	JOB_REJECTED,
+	JOB_FAILED,
+	JOB_UNCERTAIN,
+};
+
+enum {
+	STREAM_OUT,
+	STREAM_ERR,
+	STREAM_COUNT
+};
+
+/* Owns all that it points to. -1, NULL and an empty nonce mean "not known", and print as null. */
+struct receipt {
+	char id[JOB_ID_SIZE];
+	char context[CONTEXT_ID_MAX + 1];
+	char *key;
+	char *command; /* the script, or with is_argv each argument followed by a NUL; a NUL follows it all */
+	size_t command_size;
+	bool is_argv;
+	enum job_state state;
+	char *reason; /* why it is failed, uncertain, canceled or timed out */
+	int64_t exit_code, signal;
+	char nonce[SANDBOX_NONCE_SIZE];
+	int64_t generation;
+	char *node;
+	int64_t timeout_ms;
+	int64_t submitted_us, started_us, ended_us;
+	int64_t user_cpu_us, system_cpu_us, max_rss_bytes, stragglers;
+	struct output output[STREAM_COUNT];
+	json_t *changes;
+	json_t *witness;  /* set while the job's processes may live; never printed */
+	json_t *recovery; /* how an uncertain job's hold on its context ended */
+};
+
+/* Submitted, with everything else unknown. */
+struct receipt *receipt_new(void);
+void receipt_free(struct receipt *receipt);
+DEFINE_AUTO(receipt, receipt_free)
+
+const char *job_state_name(enum job_state state);
+
+static inline bool job_state_is_final(enum job_state state)
+{
+	return state >= JOB_COMPLETED;
+}
+
+/* Without with_output, "stdout" and "stderr" are left out; their counts stay. */
+json_t *receipt_to_json(const struct receipt *receipt, bool with_output);

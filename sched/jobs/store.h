@@ -1,0 +1,41 @@
+/*
+ * A context's receipts.db. Only the holder of the lease opens it.
+ *
+ * Every call blocks on the volume, and every change is durable when it returns.
+ * One thread at a time.
+ */
+#pragma once
+
+#include "sched/jobs/receipt.h"
+
+#define STORE_FORMAT 1
+
+struct store;
+
+/* Creates the database if need be, and refuses a newer format. Without dir it lives in memory. */
+int store_open(const char *dir, const char *context, struct store **ret, struct fault *fault);
+void store_close(struct store *store);
+DEFINE_AUTO(store, store_close)
+
+/* -EEXIST: the id or the key is taken. */
+int store_insert(struct store *store, const struct receipt *receipt, struct fault *fault);
+
+/* Writes all that can change. A final state never changes to another: -ESTALE. */
+int store_update(struct store *store, const struct receipt *receipt, struct fault *fault);
+
+/* With their output. -ENOENT if there is none. */
+int store_find(struct store *store, const char *id, struct receipt **ret, struct fault *fault);
+int store_find_key(struct store *store, const char *key, struct receipt **ret, struct fault *fault);
+
+enum store_filter {
+	STORE_ALL,
+	STORE_ALL_WITHOUT_OUTPUT, /* each output has its total, size and head_size, but no data */
+	STORE_UNSETTLED,          /* not final, or with a witness; found through an index */
+};
+
+/*
+ * Gives the first receipt after *cursor, in order of submission, and moves *cursor, which starts at 0.
+ * Returns 1, or 0 when there are no more.
+ */
+int store_next(struct store *store, enum store_filter filter, int64_t *cursor, struct receipt **ret,
+	       struct fault *fault);

@@ -1,0 +1,42 @@
+/* workfs.json: the node's own settings. docs/configuration.md gives each key's meaning and range. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/fault.h"
+
+enum config_event_loop {
+	CONFIG_LOOP_AUTO,
+	CONFIG_LOOP_IO_URING,
+	CONFIG_LOOP_EPOLL,
+};
+
+/* Lists end with NULL and are never NULL themselves. */
+struct config {
+	enum config_event_loop event_loop;
+	char *node; /* NULL: the daemon makes up a name */
+	char *agent, *namespace_name;
+	int64_t ttl_days;
+
+	int64_t default_timeout_ms, max_timeout_ms;
+	int64_t straggler_grace_ms;
+	int64_t max_running_jobs;
+	int64_t max_queued_jobs, max_queued_jobs_per_context;
+	int64_t output_limit_bytes; /* stored, for each stream */
+
+	int64_t context_idle_ms; /* then its view stops and its lease is released */
+	int64_t daemon_idle_ms;  /* then a daemon that workfs started exits */
+
+	uid_t job_uid; /* on the host: the daemon's own, unless that is root */
+	gid_t job_gid;
+	char **sandbox_paths; /* absolute; shown read-only besides the built-in list */
+	char **sandbox_bin;   /* absolute; in PATH after .venv/bin */
+	char **sandbox_env;   /* NAME=value */
+};
+
+/* Reads dir/workfs.json. A missing folder or file gives the defaults. */
+int config_load(const char *dir, struct config **ret, struct fault *fault);
+void config_free(struct config *config);
+DEFINE_AUTO(config, config_free)

@@ -1,0 +1,81 @@
+/*
+ * The daemon's side of one job's sandbox. Process 1 is started first and builds
+ * the sandbox; only then is it told what to run. So a job can be recorded, with
+ * its process, before anything has run, and a sandbox can be prepared ahead.
+ *
+ * Nothing here blocks or touches the volume. Use it from the daemon's main
+ * thread alone: process 1 dies with the thread that started it.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/fault.h"
+
+#define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
+#define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
+
+/* Lists end with NULL. Nothing is referred to after sandbox_start returns. */
+struct sandbox_spec {
+	const char *init_program;
+	const char *view_mount;  /* where the view is mounted now, in a folder that only the daemon enters */
+	const char *volume_path; /* where the job sees it */
+	const char *context_id;
+	uid_t uid; /* on the host; never root */
+	gid_t gid;
+	char *const *paths;  /* shown read-only besides the built-in list */
+	char *const *bin;    /* in PATH after .venv/bin */
+	char *const *env;    /* NAME=value */
+	char *const *hidden; /* out of reach even where they lie beneath a shown path */
+	int64_t grace_ms;    /* for stragglers, and between SIGTERM and SIGKILL */
+};
+
+struct sandbox_command {
+	const char *nonce;
+	const char *script; /* run by bash; or NULL, and then */
+	char *const *argv;  /* a program, looked up in PATH, and its arguments */
+};
+
+enum sandbox_event_kind {
+	SANDBOX_READY,  /* built: sandbox_run may be called */
+	SANDBOX_FAILED, /* fault says why; the command has not run and never will */
+	SANDBOX_EXITED, /* the shell has ended: nonce, exit_code and signal are set */
+	SANDBOX_DONE,   /* so has everything else: nonce, stragglers and the resource use are set */
+};
+
+struct sandbox_event {
+	enum sandbox_event_kind kind;
+	char nonce[SANDBOX_NONCE_SIZE];
+	int exit_code;  /* 128 + signal, if there was one */
+	int signal;     /* or 0 */
+	int stragglers; /* processes that had to be killed after the shell exited by itself */
+	int64_t user_cpu_us, system_cpu_us, max_rss_bytes;
+	struct fault fault;
+};
+
+/* All descriptors are non-blocking. The caller may close any of the three pipes, leaving -1. */
+struct sandbox {
+	pid_t pid;
+	int pid_fd;     /* readable once process 1, and so its whole PID namespace, is gone */
+	int channel_fd; /* readable when sandbox_next_event has something */
+	int stdin_fd, stdout_fd, stderr_fd;
+};
+
+int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault);
+
+/* Returns 1 with an event, 0 if there is none yet, and -EPIPE once no more can come. */
+int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret);
+
+/* On an error the command has not run. */
+int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, struct fault *fault);
+
+/* Asks process 1 to end the job, with SIGTERM and then SIGKILL, and to report as usual. */
+void sandbox_stop(struct sandbox *sandbox);
+
+/* Kills process 1, and with it the job. No report follows. */
+void sandbox_kill(struct sandbox *sandbox);
+
+/* Kills process 1 if it lives, reaps it if it has ended, and closes everything. Does not wait. */
+void sandbox_free(struct sandbox *sandbox);

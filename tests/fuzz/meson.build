@@ -1,0 +1,10 @@
+# NAME: the libraries that fuzz-NAME.c needs. Sorted.
+fuzz_targets = {
+}
+
+foreach name, libraries : fuzz_targets
+  executable('fuzz-' + name, 'fuzz-' + name + '.c',
+    dependencies: [base, libraries],
+    link_args: '-fsanitize=fuzzer',
+  )
+endforeach

@@ -1,0 +1,7 @@
+check = dependency('check', required: get_option('tests'))
+if check.found()
+  subdir('unit')
+endif
+if get_option('fuzz')
+  subdir('fuzz')
+endif

@@ -1,0 +1,12 @@
+# NAME: the libraries that test-NAME.c needs. Sorted.
+unit_tests = {
+}
+
+unit_main = static_library('unit-main', 'main.c', dependencies: [check, base])
+foreach name, libraries : unit_tests
+  program = executable('test-' + name, 'test-' + name + '.c',
+    link_with: unit_main,
+    dependencies: [check, base, libraries],
+  )
+  test(name, program, suite: 'unit', timeout: 120, env: {'WORKFS_PROGRAMS': meson.project_build_root() / 'tools'})
+endforeach
