@@ -2,6 +2,10 @@
  * What one job did to the context's names, net of what it undid: a file created
  * and then deleted is not listed, and one replaced by a rename is modified.
  *
+ * A renamed folder is one deleted and one created path, plus whatever the job touched inside it, under the
+ * new name. No folder is ever read, so beneath one that a rename replaced, "created" and "deleted" may be
+ * said of a name that both the old and the new folder hold.
+ *
  * Paths are relative to the context. Scratch and HOME are left out here, so the
  * caller reports everything. Memory is bounded. Not thread-safe.
  */
@@ -9,6 +13,12 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+
+/* The most paths in the three lists together. One of PATH_MAX bytes or more is counted but not listed. */
+#define CHANGES_LIST_LIMIT 1000
+
+/* Room for about 130,000 created paths, or half as many modified ones. Past it, "exact" is false. */
+#define CHANGES_MEMORY_LIMIT ((size_t)16 * 1024 * 1024)
 
 struct changes;
 
@@ -30,5 +40,6 @@ void changes_overlapped(struct changes *changes);
  * {"created": [...], "modified": [...], "deleted": [...], "counts": {"created": N, ...},
  *  "truncated": BOOL, "exact": BOOL, "overlapped": BOOL}, with sorted lists.
  * truncated: the lists are shorter than the counts. exact: the counts are right.
+ * Bytes of a path that are not UTF-8 show as U+FFFD.
  */
 json_t *changes_to_json(const struct changes *changes);

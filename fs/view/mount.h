@@ -11,6 +11,7 @@
 /*
  * Detaches the mount at path, through fusermount3 for an ordinary user. It first aborts the connection
  * where it can, so that processes waiting for a hung server can die. No mount there is no error.
+ * Nor is a mount of another type, which is left alone; one that covers a view gives -EBUSY. Thread-safe.
  */
 int mount_remove(const char *path, struct fault *fault);
 
