@@ -1,0 +1,89 @@
+"""Fixtures for the end-to-end tests. WORKFS_PROGRAMS names the built programs' folder (build/tools).
+
+Each fixture gives a harness.Node on an empty volume. Afterwards its daemons are stopped, and the test fails
+if a process or a mount is left or a sanitizer has reported anything.
+"""
+
+import os
+import pwd
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+import harness  # noqa: E402
+import isolation  # noqa: E402
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # xdist's workers inherit the namespaces.
+    os.umask(0o022)
+    try:
+        isolation.enter()
+    except OSError as error:
+        raise pytest.UsageError(f"make private namespaces: {error} (run the tests as root)")
+
+
+def fail_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    fail_skip_in_ci((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    fail_skip_in_ci((yield).get_result())
+
+
+@pytest.fixture
+def make_node():
+    """make_node(parent=, programs=, user=) gives a node on a volume of its own."""
+    sites = []
+
+    def make(**options):
+        sites.append(harness.Site(**options))
+        return harness.Node(sites[-1])
+
+    yield make
+    if problems := [problem for site in sites for problem in site.close()]:
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.fixture
+def node(make_node):
+    """Runs as whoever runs the tests, with the default settings, beneath /var/tmp."""
+    return make_node()
+
+
+@pytest.fixture(params=["io_uring", "epoll"])
+def loop_node(request, node):
+    """Once on each event loop."""
+    node.configure(event_loop=request.param)
+    return node
+
+
+@pytest.fixture(params=["/tmp", "/var/tmp"], ids=["beneath-tmp", "elsewhere"])
+def placed_node(request, make_node):
+    """Once with the volume beneath /tmp, where jobs have their scratch folder, and once elsewhere."""
+    return make_node(parent=request.param)
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """The bin folder of a copy made by meson install, away from the checkout."""
+    with tempfile.TemporaryDirectory(prefix="workfs-install-", dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield harness.install(folder)
+
+
+@pytest.fixture
+def user_node(make_node, installed):
+    """Runs the installed copy as an ordinary user. Not as nobody, whose id is also that of the unmapped."""
+    return make_node(programs=installed, user=pwd.getpwnam("daemon") if os.geteuid() == 0 else None)
