@@ -7,6 +7,7 @@ base = declare_dependency(
     'fault.c',
     'frame.c',
     'io.c',
+    'jsonfile.c',
     'jsonx.c',
     'log.c',
     'path.c',

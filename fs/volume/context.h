@@ -26,10 +26,11 @@ struct context_defaults {
 struct context {
 	struct volume *volume; /* borrowed */
 	char id[CONTEXT_ID_MAX + 1];
-	int fd;           /* VOLUME/ID */
-	int state_fd;     /* its folder in .workfs */
-	char *state_path; /* the same, absolute */
-	int use_fd;       /* the in-use lock */
+	int fd;                        /* VOLUME/ID */
+	int state_fd;                  /* its folder in .workfs */
+	char *state_path;              /* the same, absolute */
+	int use_fd;                    /* the in-use lock */
+	_Atomic int64_t next_touch_us; /* steady; until then last_accessed_at is recent enough */
 };
 
 /* Touches no file. -EINVAL, with the cause, for an id that is refused. */

@@ -1,1 +1,15 @@
-volume = declare_dependency(dependencies: [base])
+volume = declare_dependency(
+  dependencies: [base],
+  link_with: static_library('volume',
+    'context.c',
+    'delete.c',
+    'describe.c',
+    'lease.c',
+    'metadata.c',
+    'state.c',
+    'storage.c',
+    'tree.c',
+    'volume.c',
+    dependencies: [base],
+  ),
+)

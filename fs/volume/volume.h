@@ -13,9 +13,11 @@
 
 struct volume {
 	char *path;
-	int fd;        /* the volume's root */
-	int state_fd;  /* .workfs */
-	bool is_local; /* on a filesystem that only one kernel can have mounted */
+	int fd;          /* the volume's root */
+	int state_fd;    /* .workfs */
+	bool is_local;   /* on a filesystem that only one kernel can have mounted */
+	int contexts_fd; /* .workfs/contexts */
+	int trash_fd;    /* .workfs/trash */
 };
 
 /* Opens the existing folder at path, and sets up .workfs on first use. Refuses a newer format. */

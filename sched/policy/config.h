@@ -38,5 +38,10 @@ struct config {
 
 /* Reads dir/workfs.json. A missing folder or file gives the defaults. */
 int config_load(const char *dir, struct config **ret, struct fault *fault);
+
+/* The same for the file's text, as a daemon with this effective uid and gid would read it. */
+int config_parse(const char *text, size_t size, uid_t uid, gid_t gid, struct config **ret,
+		 struct fault *fault);
+
 void config_free(struct config *config);
 DEFINE_AUTO(config, config_free)

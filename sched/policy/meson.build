@@ -1,1 +1,4 @@
-policy = declare_dependency(dependencies: [base])
+policy = declare_dependency(
+  dependencies: [base],
+  link_with: static_library('policy', 'config.c', dependencies: [base]),
+)

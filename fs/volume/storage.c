@@ -1,0 +1,177 @@
+#include "fs/volume/storage.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/io.h"
+#include "base/path.h"
+
+#define TEMP_FILE "replacement"
+#define SMALL_FILE_MAX 4096
+
+void storage_refresh(const struct volume *volume, int dir_fd)
+{
+	struct statx status;
+
+	/* A failure shows in the lookup that follows. */
+	if (!volume->is_local)
+		statx(dir_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME | STATX_CTIME, &status);
+}
+
+static int look_up(const struct volume *volume, int dir_fd, const char *name, struct stat *ret)
+{
+	storage_refresh(volume, dir_fd);
+	if (fstatat(dir_fd, name, ret, AT_SYMLINK_NOFOLLOW) == 0)
+		return 1;
+	return errno == ENOENT || errno == ESTALE ? 0 : errno_result(-1);
+}
+
+int storage_has(const struct volume *volume, int dir_fd, const char *name)
+{
+	struct stat status;
+
+	return look_up(volume, dir_fd, name, &status);
+}
+
+int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int fd)
+{
+	struct stat named, opened;
+	int r = look_up(volume, dir_fd, name, &named);
+
+	if (r <= 0)
+		return r;
+	if (fstat(fd, &opened) < 0)
+		return errno == ENOENT || errno == ESTALE ? 0 : errno_result(-1);
+	return named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+int storage_open_dir(const struct volume *volume, int dir_fd, const char *name)
+{
+	int fd;
+
+	storage_refresh(volume, dir_fd);
+	fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
+	if (fd != -ENOENT)
+		return fd;
+	if (mkdirat(dir_fd, name, 0700) < 0 && errno != EEXIST)
+		return errno_result(-1);
+	storage_refresh(volume, dir_fd);
+	return open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
+}
+
+int storage_grant_access(int dir_fd, const char *name)
+{
+	struct stat status;
+
+	if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno_result(-1);
+	if (!S_ISDIR(status.st_mode))
+		return -ENOTDIR;
+	if ((status.st_mode & S_IRWXU) == S_IRWXU)
+		return 0;
+	return errno_result(
+		fchmodat(dir_fd, name, (status.st_mode & ALLPERMS) | S_IRWXU, AT_SYMLINK_NOFOLLOW));
+}
+
+int storage_lock(const struct volume *volume, int dir_fd, const char *name, int operation)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDWR | O_CREAT, 0600);
+	int r;
+
+	if (fd < 0)
+		return fd == -ENOENT ? -ESTALE : fd;
+	do
+		r = errno_result(flock(fd, operation));
+	while (r == -EINTR);
+	if (r < 0)
+		return r;
+	r = storage_is_at(volume, dir_fd, name, fd);
+	if (r <= 0)
+		return r < 0 ? r : -ESTALE;
+	return fd_take(&fd);
+}
+
+void auto_storage_unlock(int *fd)
+{
+	if (*fd >= 0)
+		flock(*fd, LOCK_UN);
+	fd_close(fd);
+}
+
+int storage_read(const struct volume *volume, int dir_fd, const char *name, char **ret)
+{
+	AUTO(close) int fd = -1;
+	size_t size;
+
+	storage_refresh(volume, dir_fd);
+	fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
+	return fd < 0 ? fd : io_read_all(fd, SMALL_FILE_MAX, ret, &size);
+}
+
+static int write_temp(int dir_fd, const char *text, const struct stat *like)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, TEMP_FILE, O_WRONLY | O_CREAT | O_EXCL, 0644);
+	int r;
+
+	if (fd == -EEXIST && unlinkat(dir_fd, TEMP_FILE, 0) == 0)
+		fd = open_beneath(dir_fd, TEMP_FILE, O_WRONLY | O_CREAT | O_EXCL, 0644);
+	if (fd < 0)
+		return fd;
+	r = io_write_all(fd, text, strlen(text));
+	if (r < 0)
+		return r;
+	if (like) {
+		/* Root squash and ordinary users can't give a file away, but may keep its group. */
+		if (fchown(fd, like->st_uid, like->st_gid) < 0 && fchown(fd, (uid_t)-1, like->st_gid) < 0 &&
+		    errno == EIO)
+			return -EIO;
+		if (fchmod(fd, like->st_mode & ACCESSPERMS) < 0 && errno != EPERM)
+			return errno_result(-1);
+	}
+	return errno_result(fsync(fd));
+}
+
+int storage_replace(int temp_dir_fd, int dir_fd, const char *name, const char *text, const struct stat *like)
+{
+	int r = write_temp(temp_dir_fd, text, like);
+
+	if (r >= 0)
+		r = errno_result(renameat(temp_dir_fd, TEMP_FILE, dir_fd, name));
+	if (r < 0) {
+		unlinkat(temp_dir_fd, TEMP_FILE, 0);
+		return r;
+	}
+	return storage_sync_dir(dir_fd);
+}
+
+int storage_sync_dir(int dir_fd)
+{
+	/* EINVAL: this filesystem has no such step. */
+	return fsync(dir_fd) == 0 || errno == EINVAL ? 0 : errno_result(-1);
+}
+
+DIR *storage_scan(int dir_fd)
+{
+	AUTO(close) int fd = openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+	if (dir)
+		fd_take(&fd);
+	return dir;
+}
+
+int storage_next(DIR *dir, struct dirent **ret)
+{
+	struct dirent *entry;
+
+	do {
+		errno = 0;
+		entry = readdir(dir);
+		if (!entry)
+			return errno > 0 ? -errno : 0;
+	} while (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."));
+	*ret = entry;
+	return 1;
+}

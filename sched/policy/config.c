@@ -1,0 +1,425 @@
+#include "sched/policy/config.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonfile.h"
+#include "base/path.h"
+
+#define CONFIG_FILE "workfs.json"
+#define DEFAULT_JOB_ID 65533
+#define DEFAULT_TIMEOUT_MS 300000
+#define YEAR_MS (365LL * 24 * 3600 * 1000)
+#define NAME_SIZE_MAX 253
+#define LIST_LENGTH_MAX 256
+#define PATH_SIZE_MAX 4095
+#define VALUE_SIZE_MAX 32768
+
+struct reader {
+	const struct jsonfile *file;
+	struct config *config;
+	uid_t uid;
+	size_t default_timeout_at; /* 0: not given */
+	struct fault *fault;
+};
+
+struct key {
+	const char *name;
+	int (*read)(struct reader *reader, const struct key *key, const struct jsonfile_member *member);
+	size_t field;
+	int64_t min, max; /* in the field's unit */
+};
+
+#define REFUSE(reader, member, ...)                                                                          \
+	jsonfile_refuse((reader)->file, (member)->key_start, (reader)->fault, __VA_ARGS__)
+
+static int out_of_memory(const struct reader *reader)
+{
+	return fault_set(reader->fault, -ENOMEM, "read \"%s\"", reader->file->name);
+}
+
+static void *field_of(const struct reader *reader, const struct key *key)
+{
+	return (char *)reader->config + key->field;
+}
+
+static bool is_word(const struct jsonfile_member *member, const char *word)
+{
+	return json_is_string(member->value) && !strcmp(json_string_value(member->value), word);
+}
+
+static int get_count(struct reader *reader, const struct key *key, const struct jsonfile_member *member,
+		     int64_t *ret)
+{
+	double value = json_number_value(member->value);
+
+	if (!json_is_number(member->value) || value < (double)key->min || value > (double)key->max ||
+	    value != (double)(int64_t)value)
+		return REFUSE(reader, member, "\"%s\" must be a whole number from %lld to %lld", key->name,
+			      (long long)key->min, (long long)key->max);
+	*ret = (int64_t)value;
+	return 0;
+}
+
+static int read_count(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	return get_count(reader, key, member, field_of(reader, key));
+}
+
+static int read_seconds(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	double ms = json_number_value(member->value) * 1000;
+
+	if (!json_is_number(member->value) || ms < (double)key->min || ms > (double)key->max)
+		return REFUSE(reader, member, "\"%s\" must be a number of seconds from %g to %lld", key->name,
+			      (double)key->min / 1000, (long long)key->max / 1000);
+	*(int64_t *)field_of(reader, key) = ((int64_t)(ms * 2) + 1) / 2;
+	if (key->field == offsetof(struct config, default_timeout_ms))
+		reader->default_timeout_at = member->key_start;
+	return 0;
+}
+
+static int read_identity(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	id_t *field = field_of(reader, key);
+	int64_t value = 0;
+
+	if (get_count(reader, key, member, &value) < 0)
+		return reader->fault->code;
+	if (reader->uid != 0 && value != *field) {
+		REFUSE(reader, member, "\"%s\" must be %u, the daemon's own, unless the daemon runs as root",
+		       key->name, *field);
+		return fault_remedy(reader->fault, "remove the key");
+	}
+	*field = (id_t)value;
+	return 0;
+}
+
+static bool has_control(const char *text)
+{
+	for (; *text; text++) {
+		if ((unsigned char)*text < ' ' || *text == 0x7f)
+			return true;
+	}
+	return false;
+}
+
+static int read_name(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	const char *text = json_string_value(member->value);
+	char **field = field_of(reader, key);
+
+	if (json_is_null(member->value))
+		return 0;
+	if (!text || !text[0] || strlen(text) > NAME_SIZE_MAX || has_control(text))
+		return REFUSE(reader, member,
+			      "\"%s\" must be a string of 1 to %d bytes with no control character", key->name,
+			      NAME_SIZE_MAX);
+	*field = strdup(text);
+	return *field ? 0 : out_of_memory(reader);
+}
+
+static int read_event_loop(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	if (is_word(member, "auto"))
+		reader->config->event_loop = CONFIG_LOOP_AUTO;
+	else if (is_word(member, "io_uring"))
+		reader->config->event_loop = CONFIG_LOOP_IO_URING;
+	else if (is_word(member, "epoll"))
+		reader->config->event_loop = CONFIG_LOOP_EPOLL;
+	else
+		return REFUSE(reader, member, "\"%s\" must be \"auto\", \"io_uring\" or \"epoll\"",
+			      key->name);
+	return 0;
+}
+
+static int read_sharing(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	if (is_word(member, "shared"))
+		return 0;
+	if (!is_word(member, "exclusive"))
+		return REFUSE(reader, member, "\"%s\" must be \"shared\"", key->name);
+	REFUSE(reader, member, "\"%s\": \"exclusive\" is not supported by this version", key->name);
+	return fault_remedy(reader->fault, "use \"shared\"");
+}
+
+/* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
+static int append_item(struct reader *reader, const struct key *key, const struct jsonfile_member *item,
+		       const char *name, const char *text)
+{
+	char **list = *(char ***)field_of(reader, key);
+	size_t length = 0;
+	char *copy;
+
+	while (list[length])
+		length++;
+	if (length == LIST_LENGTH_MAX)
+		return REFUSE(reader, item, "\"%s\" has more than %d entries", key->name, LIST_LENGTH_MAX);
+	if (asprintf(&copy, "%s%s%s", name ? name : "", name ? "=" : "", text) < 0)
+		return out_of_memory(reader);
+	list[length] = copy;
+	return 0;
+}
+
+/* Drops empty and "." components. False if one is "..", whose meaning depends on links. */
+static bool path_normalize(const char *path, char *out)
+{
+	char *end = out;
+
+	while (*(path += strspn(path, "/"))) {
+		size_t size = strcspn(path, "/");
+
+		if (size == 2 && !strncmp(path, "..", 2))
+			return false;
+		if (size != 1 || path[0] != '.') {
+			*end++ = '/';
+			end = mempcpy(end, path, size);
+		}
+		path += size;
+	}
+	*end = 0;
+	return true;
+}
+
+static int read_path(struct reader *reader, const struct key *key, const struct jsonfile_member *item)
+{
+	const char *text = json_string_value(item->value);
+	char path[PATH_SIZE_MAX + 1];
+
+	if (!text || strlen(text) > PATH_SIZE_MAX || has_control(text))
+		return REFUSE(reader, item,
+			      "\"%s\" must hold strings of at most %d bytes with no control character",
+			      key->name, PATH_SIZE_MAX);
+	if (text[0] != '/' || !path_normalize(text, path) || !path[0])
+		return REFUSE(reader, item,
+			      "\"%s\" must hold absolute paths beneath /, without \"..\", not \"%.200s\"",
+			      key->name, text);
+	if (key->field == offsetof(struct config, sandbox_bin) && strchr(path, ':'))
+		return REFUSE(reader, item, "\"%s\" goes into PATH, which can't hold the \":\" of \"%.200s\"",
+			      key->name, text);
+	return append_item(reader, key, item, NULL, path);
+}
+
+static int read_paths(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
+	int r;
+
+	if (!json_is_array(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an array of absolute paths", key->name);
+	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
+		if (read_path(reader, key, &item) < 0)
+			return reader->fault->code;
+	}
+	return r < 0 ? out_of_memory(reader) : 0;
+}
+
+static bool is_variable_name(const char *name)
+{
+	size_t size = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789");
+
+	return size > 0 && size <= NAME_SIZE_MAX && !name[size] && (name[0] < '0' || name[0] > '9');
+}
+
+/* No key is a comment here: _JAVA_OPTIONS is a real variable. */
+static int read_env(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
+	int r;
+
+	if (!json_is_object(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an object, such as {\"NAME\": \"value\"}",
+			      key->name);
+	while ((r = jsonfile_next(reader->file, &item)) > 0) {
+		const char *name = json_string_value(item.key), *text = json_string_value(item.value);
+
+		if (!is_variable_name(name))
+			return REFUSE(reader, &item, "\"%.200s\" is not a name for a variable", name);
+		if (!text || strlen(text) > VALUE_SIZE_MAX)
+			return REFUSE(reader, &item, "\"%s\" must be a string of at most %d bytes", name,
+				      VALUE_SIZE_MAX);
+		if (append_item(reader, key, &item, name, text) < 0)
+			return reader->fault->code;
+	}
+	return r < 0 ? out_of_memory(reader) : 0;
+}
+
+static int refuse_unknown(struct reader *reader, const struct key *keys, const struct jsonfile_member *member)
+{
+	char known[sizeof(reader->fault->remedy)] = "";
+
+	for (const struct key *key = keys; key->name; key++) {
+		size_t used = strlen(known);
+
+		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", key->name);
+	}
+	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
+	return fault_remedy(reader->fault, "the keys here are %s", known);
+}
+
+static int read_object(struct reader *reader, const struct key *keys, size_t offset)
+{
+	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(offset);
+	int r;
+
+	while ((r = jsonfile_next(reader->file, &member)) > 0) {
+		const char *name = json_string_value(member.key);
+		const struct key *key = keys;
+
+		if (name[0] == '_')
+			continue;
+		while (key->name && strcmp(key->name, name) != 0)
+			key++;
+		if (!key->name)
+			return refuse_unknown(reader, keys, &member);
+		if (key->read(reader, key, &member) < 0)
+			return reader->fault->code;
+	}
+	return r < 0 ? out_of_memory(reader) : 0;
+}
+
+#define FIELD(name) offsetof(struct config, name)
+
+static int read_sandbox(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	static const struct key keys[] = {
+		{ "paths", read_paths, FIELD(sandbox_paths), 0, 0 },
+		{ "bin", read_paths, FIELD(sandbox_bin), 0, 0 },
+		{ "env", read_env, FIELD(sandbox_env), 0, 0 },
+		{ 0 },
+	};
+
+	if (!json_is_object(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
+	return read_object(reader, keys, member->start);
+}
+
+static const struct key top_keys[] = {
+	{ "sharing", read_sharing, 0, 0, 0 },
+	{ "event_loop", read_event_loop, 0, 0, 0 },
+	{ "node", read_name, FIELD(node), 0, 0 },
+	{ "agent", read_name, FIELD(agent), 0, 0 },
+	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },
+	{ "ttl_days", read_count, FIELD(ttl_days), 0, 36500 },
+	{ "default_timeout_seconds", read_seconds, FIELD(default_timeout_ms), 1, YEAR_MS },
+	{ "max_timeout_seconds", read_seconds, FIELD(max_timeout_ms), 1, YEAR_MS },
+	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), 0, 3600000 },
+	{ "max_running_jobs", read_count, FIELD(max_running_jobs), 1, 65536 },
+	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), 1, 1000000 },
+	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), 1, 1000000 },
+	{ "output_limit_bytes", read_count, FIELD(output_limit_bytes), 0, 64 << 20 },
+	{ "context_idle_seconds", read_seconds, FIELD(context_idle_ms), 0, YEAR_MS },
+	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
+	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
+	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
+	{ "sandbox", read_sandbox, 0, 0, 0 },
+	{ 0 },
+};
+
+static struct config *config_new(uid_t uid, gid_t gid)
+{
+	AUTO(config_free) struct config *config = malloc(sizeof(*config));
+
+	if (!config)
+		return NULL;
+	*config = (struct config){
+		.ttl_days = 7,
+		.default_timeout_ms = DEFAULT_TIMEOUT_MS,
+		.max_timeout_ms = DEFAULT_TIMEOUT_MS,
+		.straggler_grace_ms = 250,
+		.max_running_jobs = 64,
+		.max_queued_jobs = 1024,
+		.max_queued_jobs_per_context = 128,
+		.output_limit_bytes = 1 << 20,
+		.context_idle_ms = 60000,
+		.daemon_idle_ms = 600000,
+		.job_uid = uid == 0 ? DEFAULT_JOB_ID : uid,
+		.job_gid = uid == 0 ? DEFAULT_JOB_ID : gid,
+		.sandbox_paths = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
+		.sandbox_bin = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
+		.sandbox_env = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
+	};
+	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env ? TAKE(config) : NULL;
+}
+
+static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct config **ret,
+		       struct fault *fault)
+{
+	AUTO(config_free) struct config *config = config_new(uid, gid);
+	struct reader reader = { .file = file, .config = config, .uid = uid, .fault = fault };
+
+	if (!config)
+		return out_of_memory(&reader);
+	if (read_object(&reader, top_keys, file->root) < 0)
+		return fault->code;
+	if (config->default_timeout_ms > config->max_timeout_ms) {
+		if (reader.default_timeout_at)
+			return jsonfile_refuse(file, reader.default_timeout_at, fault,
+					       "\"default_timeout_seconds\" is above "
+					       "\"max_timeout_seconds\", which is %.11g",
+					       (double)config->max_timeout_ms / 1000);
+		config->default_timeout_ms = config->max_timeout_ms;
+	}
+	*ret = TAKE(config);
+	return 0;
+}
+
+int config_parse(const char *text, size_t size, uid_t uid, gid_t gid, struct config **ret,
+		 struct fault *fault)
+{
+	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+
+	if (jsonfile_parse(CONFIG_FILE, text, size, &file, fault) < 0)
+		return fault->code;
+	return config_read(file, uid, gid, ret, fault);
+}
+
+int config_load(const char *dir, struct config **ret, struct fault *fault)
+{
+	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+	AUTO(free) char *path = NULL;
+	AUTO(close) int fd = -1;
+	char target;
+
+	if (!dir)
+		return config_parse("{}", 2, geteuid(), getegid(), ret, fault);
+	path = path_join(dir, CONFIG_FILE);
+	if (!path)
+		return fault_set(fault, -ENOMEM, "read \"%s\"", CONFIG_FILE);
+	/* Links are followed: a Kubernetes ConfigMap is made of them. */
+	fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+	if (fd == -ENOENT && readlink(path, &target, 1) >= 0)
+		return fault_say(fault, fd, "\"%s\" is a link to a file that does not exist", path);
+	if (fd == -ENOENT)
+		return config_parse("{}", 2, geteuid(), getegid(), ret, fault);
+	if (fd < 0) {
+		fault_set(fault, fd, "open \"%s\"", path);
+		return fd == -ENOTDIR
+			       ? fault_remedy(fault, "--config takes the folder that holds " CONFIG_FILE)
+			       : fd;
+	}
+	if (jsonfile_read(fd, path, &file, fault) < 0)
+		return fault->code;
+	return config_read(file, geteuid(), getegid(), ret, fault);
+}
+
+static void list_free(char **list)
+{
+	for (char **item = list; item && *item; item++)
+		free(*item);
+	free(list);
+}
+
+void config_free(struct config *config)
+{
+	if (!config)
+		return;
+	free(config->node);
+	free(config->agent);
+	free(config->namespace_name);
+	list_free(config->sandbox_paths);
+	list_free(config->sandbox_bin);
+	list_free(config->sandbox_env);
+	free(config);
+}
