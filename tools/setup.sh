@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# The set-up that the scripts here share. Source it: it moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 libsqlite3-dev liburing-dev
+	libjansson-dev libxxhash-dev git python3)
+TEST_PACKAGES=(check procps python3-pytest python3-pytest-timeout python3-pytest-xdist)
+CLANG_PACKAGES=(clang libclang-rt-dev llvm)
+LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
+
+# The python3 in PATH may be another, which does not see the distribution's packages.
+PYTHON=${PYTHON:-/usr/bin/python3}
+
+say() {
+	printf '\n== %s\n' "$*"
+}
+
+die() {
+	printf '%s: %s\n' "$0" "$*" >&2
+	exit 1
+}
+
+as_root() {
+	if ((EUID == 0)); then
+		"$@"
+	elif command -v sudo >/dev/null; then
+		sudo "$@"
+	else
+		die "there is no sudo, so run this as root first: $*"
+	fi
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+	local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+
+	if ! command -v apt-get >/dev/null; then
+		echo "There is no apt-get here. Going on as if you had the equivalents of: $*" >&2
+		return
+	fi
+	for package; do
+		dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	say "Installing ${missing[*]}"
+	as_root "${apt[@]}" update || echo "apt-get update failed; trying the package lists that are here" >&2
+	as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
+
+install_for_building() {
+	install_packages "${BUILD_PACKAGES[@]}" "$@"
+}
+
+install_for_testing() {
+	install_for_building "${TEST_PACKAGES[@]}" "$@"
+}
+
+install_for_linting() {
+	install_for_testing "${CLANG_PACKAGES[@]}" "${LINT_PACKAGES[@]}"
+}
+
+# configure FOLDER [OPTION...]: meson's output shows only if it fails. In CI, warnings are errors.
+configure() {
+	local output
+
+	[[ ${CI:-} != true ]] || set -- "$@" -Dwerror=true
+	[[ ! -f $1/build.ninja ]] || set -- "$@" --reconfigure
+	output=$(meson setup "$@" 2>&1) || die "meson setup $* failed:"$'\n'"$output"
+}
+
+# build FOLDER [OPTION...]
+build() {
+	say "Building in $1"
+	configure "$@"
+	ninja -C "$1" --quiet
+}
+
+# The one configuration that holds every C file.
+configure_fuzz() {
+	CC=clang configure build-fuzz -Dtests=enabled -Dfuzz=true -Db_sanitize=address,undefined -Db_lundef=false
+}
