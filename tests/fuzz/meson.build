@@ -1,5 +1,9 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
+  'changes': [view],
+  'frame': [],
+  'jsonx': [],
+  'path': [],
 }
 
 foreach name, libraries : fuzz_targets

@@ -1,5 +1,13 @@
 # NAME: the libraries that test-NAME.c needs. Sorted.
 unit_tests = {
+  'buffer': [],
+  'changes': [view],
+  'clock': [],
+  'fault': [],
+  'frame': [],
+  'jsonx': [],
+  'mount': [view],
+  'path': [],
 }
 
 unit_main = static_library('unit-main', 'main.c', dependencies: [check, base])
