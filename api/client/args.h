@@ -1,0 +1,90 @@
+/*
+ * Turns a command line into a command and the parameters of its operation.
+ *
+ * It checks form only: whether an id or a limit is acceptable is for the daemon to say.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+enum option_id {
+	OPTION_SCRIPT,
+	OPTION_TIMEOUT,
+	OPTION_KEY,
+	OPTION_PARALLEL,
+	OPTION_DETACH,
+	OPTION_STDIN,
+	OPTION_STATELESS,
+	OPTION_TTL_DAYS,
+	OPTION_READ_ONLY,
+	OPTION_OWNER,
+	/* Every command takes those from here on. */
+	OPTION_VOLUME,
+	OPTION_CONFIG,
+	OPTION_JSON,
+	OPTION_HELP,
+	OPTION_VERSION,
+	OPTION_COUNT
+};
+
+#define OPTION_BIT(name) (1u << OPTION_##name)
+#define OPTIONS_GLOBAL (~0u << OPTION_VOLUME)
+#define OPERANDS_MAX 2
+
+struct option_spec {
+	const char *name;
+	const char *value; /* what help calls its value; NULL if it takes none */
+	const char *help;
+	const char *param; /* the parameter that it sets, if any */
+	int (*convert)(json_t *params, const char *param, const char *text);
+	const char *form; /* what convert wants, for the message when it gives -EINVAL */
+};
+
+struct operand {
+	const char *name, *param;
+};
+
+struct client;
+
+struct command {
+	const char *group; /* "job" in "job list"; NULL for a command of one word */
+	const char *name;
+	struct operand operands[OPERANDS_MAX];
+	unsigned options;
+	bool takes_program; /* it needs either -c SCRIPT or -- PROGRAM ARG... */
+	bool exits_as_job;  /* its own failures give 125, to stand apart from a job's statuses */
+	const char *op;
+
+	/* Returns an exit status, or a negative errno with the fault set. NULL: call op and print the result.
+	 */
+	int (*run)(struct client *client, struct fault *fault);
+	void (*print)(const json_t *result); /* for people */
+
+	const char *summary, *details, *examples;
+};
+
+struct args {
+	const struct command *command; /* NULL if the line names none */
+	const char *group;             /* set as soon as the first word names one */
+	/* Each option's value, pointing into argv; "" for one that takes none; NULL if it is absent. */
+	const char *options[OPTION_COUNT];
+	json_t *params;
+};
+
+extern const struct option_spec option_specs[OPTION_COUNT];
+
+/*
+ * argv lacks the program's name and ends with NULL; commands ends with a zeroed row. Even after a failure,
+ * args has the command and the options that were understood, and must be cleared.
+ * With --help or --version, the rest of the line need not be complete.
+ */
+int args_parse(struct args *args, const struct command *commands, char *const *argv, struct fault *fault);
+void args_clear(struct args *args);
+
+static inline void auto_args_clear(struct args *args)
+{
+	args_clear(args);
+}

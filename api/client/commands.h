@@ -1,0 +1,45 @@
+/* The table of commands, and the functions that its rows name. */
+#pragma once
+
+#include "api/client/client.h"
+
+/* Ends with a zeroed row. */
+extern const struct command commands[];
+
+/* jobs.c */
+int exec_run(struct client *client, struct fault *fault);
+int job_list_run(struct client *client, struct fault *fault);
+int job_logs_run(struct client *client, struct fault *fault);
+int job_wait_run(struct client *client, struct fault *fault);
+
+/* receipts.c */
+void receipt_print(const json_t *receipt);
+void receipt_print_summary(const json_t *receipt);
+void receipt_print_titles(void);
+void receipt_print_row(const json_t *receipt);
+
+/* Says on standard error where stored output has a gap. */
+void receipt_note_gaps(const json_t *receipt);
+
+/* The exit status that stands for a final receipt. */
+int receipt_status(const json_t *receipt);
+
+/* Says on standard error why that status is not the command's own, if it is not. */
+void receipt_note_reason(const json_t *receipt);
+
+/* contexts.c */
+void contexts_print(const json_t *descriptions);
+void context_print_deleted(const json_t *result);
+void context_print_recovered(const json_t *result);
+
+/* mounts.c */
+int mount_run(struct client *client, struct fault *fault);
+void mount_print(const json_t *result);
+void unmount_print(const json_t *result);
+
+/* node.c */
+int serve_run(struct client *client, struct fault *fault);
+int status_run(struct client *client, struct fault *fault);
+void status_print(const json_t *status);
+int stop_run(struct client *client, struct fault *fault);
+void stop_print(const json_t *result);

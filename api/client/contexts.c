@@ -1,0 +1,32 @@
+/* How the results of the context commands read. */
+#include "api/client/commands.h"
+#include "api/client/print.h"
+
+void contexts_print(const json_t *descriptions)
+{
+	static const struct column columns[] = {
+		{ "CONTEXT", "context_id" }, { "CREATED", "created_at" }, { "LAST USED", "last_accessed_at" },
+		{ "TTL DAYS", "ttl_days" },  { "ERROR", "error" },        { 0 },
+	};
+
+	print_table(columns, descriptions);
+}
+
+void context_print_deleted(const json_t *result)
+{
+	print_sentence("deleted context {context_id}", result);
+}
+
+void context_print_recovered(const json_t *result)
+{
+	const json_t *receipts = json_object_get(result, "recovered");
+
+	if (json_array_size(receipts) == 0)
+		print_sentence("no uncertain job reserves context {context_id}", result);
+	for (size_t i = 0; i < json_array_size(receipts); i++) {
+		const json_t *receipt = json_array_get(receipts, i);
+
+		print_sentence("job {id} no longer reserves context {context}; it stays {state}", receipt);
+		print_sentence("  known: {known}", json_object_get(receipt, "recovery"));
+	}
+}

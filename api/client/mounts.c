@@ -1,0 +1,33 @@
+/* mount and unmount. */
+#include "api/client/commands.h"
+#include "api/client/print.h"
+#include "api/client/resolve.h"
+#include "base/jsonx.h"
+
+int mount_run(struct client *client, struct fault *fault)
+{
+	AUTO(free) char *given = NULL;
+	char path[PATH_MAX];
+	int r = jsonx_bytes_get(json_object_get(client->args.params, "path"), &given);
+
+	if (r == 0)
+		r = resolve_path(given, path);
+	if (r < 0)
+		return fault_set(fault, r, "find the folder \"%s\"", given ? given : "");
+	if (client_set(client, "path", jsonx_bytes(path), fault) < 0)
+		return fault->code;
+	return client_run_plain(client, fault);
+}
+
+void mount_print(const json_t *result)
+{
+	if (json_is_true(json_object_get(result, "read_only")))
+		print_sentence("context {context_id} is at {path}/{context_id}, read-only", result);
+	else
+		print_sentence("context {context_id} is at {path}/{context_id}", result);
+}
+
+void unmount_print(const json_t *result)
+{
+	print_sentence("unmounted {path}", result);
+}

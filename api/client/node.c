@@ -1,0 +1,58 @@
+/* serve, status and stop. */
+#include "api/client/commands.h"
+#include "api/client/launch.h"
+#include "api/client/print.h"
+#include "base/jsonx.h"
+
+int serve_run(struct client *client, struct fault *fault)
+{
+	if (client_find_places(client, true, fault) < 0)
+		return fault->code;
+	return launch_in_place(&client->places, fault);
+}
+
+int status_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .never_starts = true };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		return fault_say(fault, -ESRCH, "no daemon is running for the volume \"%s\"",
+				 client->places.volume);
+	client_print(client, call.result);
+	return 0;
+}
+
+void status_print(const json_t *status)
+{
+	static const struct column columns[] = {
+		{ "CONTEXT", "context_id" }, { "READ-ONLY", "read_only" }, { "MOUNTED ON", "path" }, { 0 }
+	};
+	AUTO(json_decref) json_t *fields = json_copy((json_t *)status);
+	const json_t *mounts = json_object_get(status, "mounts");
+
+	json_object_del(fields, "mounts");
+	print_fields(fields);
+	if (json_array_size(mounts) > 0)
+		putchar('\n');
+	print_table(columns, mounts);
+}
+
+int stop_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .never_starts = true, .awaits_close = true };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		call.result = json_pack("{s:b}", "stopped", false);
+	client_print(client, call.result);
+	return 0;
+}
+
+void stop_print(const json_t *result)
+{
+	puts(json_is_true(json_object_get(result, "stopped")) ? "stopped the daemon"
+							      : "no daemon is running");
+}

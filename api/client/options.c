@@ -1,0 +1,93 @@
+/* Every option, and how its value becomes a parameter. */
+#include <stdint.h>
+#include <string.h>
+
+#include "api/client/args.h"
+#include "base/jsonx.h"
+
+#define DIGITS "0123456789"
+#define DIGITS_MAX 15 /* a double holds that many exactly */
+
+static int param_set(json_t *params, const char *param, json_t *value)
+{
+	return json_object_set_new(params, param, value) < 0 ? -ENOMEM : 0;
+}
+
+static int convert_flag(json_t *params, const char *param, const char *text)
+{
+	(void)text;
+	return param_set(params, param, json_true());
+}
+
+static int convert_bytes(json_t *params, const char *param, const char *text)
+{
+	return param_set(params, param, jsonx_bytes(text));
+}
+
+/* The number that the digits before the character end spell, or -1. */
+static int64_t whole_number(const char *text, char end)
+{
+	size_t digits = strspn(text, DIGITS);
+
+	return digits > 0 && digits <= DIGITS_MAX && text[digits] == end ? strtoll(text, NULL, 10) : -1;
+}
+
+static int convert_count(json_t *params, const char *param, const char *text)
+{
+	int64_t count = whole_number(text, 0);
+
+	return count < 0 ? -EINVAL : param_set(params, param, json_integer(count));
+}
+
+static int convert_seconds(json_t *params, const char *param, const char *text)
+{
+	size_t whole = strspn(text, DIGITS), fraction;
+
+	if (text[whole] != '.')
+		return convert_count(params, param, text);
+	fraction = strspn(text + whole + 1, DIGITS);
+	if (whole + fraction == 0 || whole > DIGITS_MAX || text[whole + 1 + fraction])
+		return -EINVAL;
+	return param_set(params, param, json_real(strtod(text, NULL)));
+}
+
+static int convert_owner(json_t *params, const char *param, const char *text)
+{
+	int64_t uid = whole_number(text, ':');
+	int64_t gid = uid < 0 ? -1 : whole_number(strchr(text, ':') + 1, 0);
+
+	if (gid < 0)
+		return -EINVAL;
+	if (param_set(params, param, json_integer(uid)) < 0)
+		return -ENOMEM;
+	return param_set(params, "gid", json_integer(gid));
+}
+
+const struct option_spec option_specs[OPTION_COUNT] = {
+	[OPTION_SCRIPT] = { "-c", "SCRIPT", "run SCRIPT with bash", "script", convert_bytes, NULL },
+	[OPTION_TIMEOUT] = { "--timeout", "SECONDS", "kill the job when it has run this long",
+			     "timeout_seconds", convert_seconds, "a number of seconds, such as 30 or 0.5" },
+	[OPTION_KEY] = { "--key", "KEY", "run once: the same key again gives the first job's result", "key",
+			 convert_bytes, NULL },
+	[OPTION_PARALLEL] = { "--parallel", NULL, "run beside the context's other jobs, not after them",
+			      "parallel", convert_flag, NULL },
+	[OPTION_DETACH] = { "--detach", NULL, "print the job's id and return at once", "detach", convert_flag,
+			    NULL },
+	[OPTION_STDIN] = { "--stdin", NULL, "pass standard input to the job", "stdin", convert_flag, NULL },
+	[OPTION_STATELESS] = { "--stateless", NULL, "leave nothing on the volume; ID is optional",
+			       "stateless", convert_flag, NULL },
+	[OPTION_TTL_DAYS] = { "--ttl-days", "N", "set ttl_days in .context.json", "ttl_days", convert_count,
+			      "a whole number of days" },
+	[OPTION_READ_ONLY] = { "--read-only", NULL, "refuse every change", "read_only", convert_flag, NULL },
+	[OPTION_OWNER] = { "--owner", "UID:GID", "show files as this user's and group's", "uid",
+			   convert_owner, "two numbers, such as 1000:1000" },
+	[OPTION_VOLUME] = { .name = "--volume",
+			    .value = "DIR",
+			    .help = "the volume (WORKFS_VOLUME, or ~/.local/share/workfs/volume)" },
+	[OPTION_CONFIG] = { .name = "--config",
+			    .value = "DIR",
+			    .help = "the config folder (WORKFS_CONFIG, or ~/.config/workfs)" },
+	[OPTION_JSON] = { .name = "--json", .help = "print JSON" },
+	[OPTION_HELP] = { .name = "--help", .help = "describe a command, with examples" },
+	[OPTION_VERSION] = { .name = "--version", .help = "print the version" },
+};
