@@ -16,7 +16,7 @@ struct capture {
 	size_t limit;
 	int64_t total;
 	char *data; /* private from here on */
-	size_t capacity, size;
+	size_t capacity, size, oldest;
 };
 
 /* Can't fail: without memory it keeps less. */

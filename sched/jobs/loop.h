@@ -23,7 +23,8 @@ struct loop_watch {
 
 struct loop_timer {
 	struct loop *loop; /* all private */
-	size_t index;
+	struct loop_timer *child, *next, *previous;
+	uint64_t serial;
 	int64_t due_us;
 	void (*callback)(void *data);
 	void *data;
@@ -31,13 +32,15 @@ struct loop_timer {
 
 /* CONFIG_LOOP_AUTO falls back to epoll where io_uring is blocked; CONFIG_LOOP_IO_URING fails there. */
 int loop_new(enum config_event_loop kind, struct loop **ret, struct fault *fault);
+
+/* Stop the watches and timers first: none may be touched afterwards. */
 void loop_free(struct loop *loop);
 DEFINE_AUTO(loop, loop_free)
 
 /* "io_uring" or "epoll". */
 const char *loop_name(const struct loop *loop);
 
-/* Runs until loop_quit. */
+/* Runs until the end of the turn that calls loop_quit. May be run again. */
 int loop_run(struct loop *loop, struct fault *fault);
 void loop_quit(struct loop *loop);
 

@@ -31,6 +31,9 @@ int workers_new(struct loop *loop, struct workers **ret, struct fault *fault);
 /* Only when no task is pending. */
 void workers_free(struct workers *workers);
 
+/* How long a thread waits for work before it ends. The default is 30 s. */
+void workers_set_idle_ms(struct workers *workers, int idle_ms);
+
 /* The number of tasks whose done has not yet been entered. */
 size_t workers_pending(const struct workers *workers);
 
