@@ -94,7 +94,7 @@ static int check_workspace(const struct volume *volume, const char *id, struct f
 {
 	AUTO(close) int fd = -1;
 
-	if (context_check_id(id, fault) < 0)
+	if (context_check_id(id, fault) < 0 || state_check_root(volume, fault) < 0)
 		return fault->code;
 	fd = state_open_workspace(volume, id, O_PATH, fault);
 	return fd < 0 ? fd : 0;
@@ -116,8 +116,10 @@ int context_open(struct volume *volume, const char *id, struct context **ret, st
 bool context_is_current(const struct context *context)
 {
 	const struct volume *volume = context->volume;
+	struct fault fault;
 
-	return storage_is_at(volume, volume->fd, context->id, context->fd) > 0 &&
+	return state_check_root(volume, &fault) == 0 &&
+	       storage_is_at(volume, volume->fd, context->id, context->fd) > 0 &&
 	       storage_is_at(volume, volume->contexts_fd, context->id, context->state_fd) > 0 &&
 	       storage_is_at(volume, context->state_fd, STATE_USE_LOCK, context->use_fd) > 0;
 }

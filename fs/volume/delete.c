@@ -141,7 +141,7 @@ int context_delete(struct volume *volume, const char *id, struct fault *fault)
 	bool exists;
 	int r;
 
-	if (context_check_id(id, fault) < 0)
+	if (context_check_id(id, fault) < 0 || state_check_root(volume, fault) < 0)
 		return fault->code;
 	r = state_open_workspace(volume, id, O_PATH, &missing);
 	if (r < 0 && r != -ENOENT) {

@@ -29,6 +29,18 @@ int state_open_workspace(const struct volume *volume, const char *id, int flags,
 	return fd < 0 ? fault_set(fault, fd, "open \"%s/%s\"", volume->path, id) : fd;
 }
 
+int state_check_root(const struct volume *volume, struct fault *fault)
+{
+	int r = storage_is_at(volume, volume->fd, STATE_DIR, volume->state_fd);
+
+	if (r > 0)
+		r = storage_is_at(volume, volume->state_fd, STATE_CONTEXTS, volume->contexts_fd);
+	if (r != 0)
+		return r > 0 ? 0 : fault_set(fault, r, "look for \"%s/" STATE_DIR "\"", volume->path);
+	fault_say(fault, -ESTALE, "\"%s/" STATE_DIR "\" was removed or replaced while in use", volume->path);
+	return fault_remedy(fault, "restart the daemon with: workfs stop");
+}
+
 int state_lock_edit(const struct volume *volume, int state_fd, struct fault *fault)
 {
 	int fd = storage_lock(volume, state_fd, STATE_EDIT_LOCK, LOCK_EX);

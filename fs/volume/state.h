@@ -25,6 +25,9 @@
 /* Opens VOLUME/ID with flags. -ENOENT has a remedy; -ENOTDIR: it is a link or a file. */
 int state_open_workspace(const struct volume *volume, const char *id, int flags, struct fault *fault);
 
+/* -ESTALE once someone has removed or replaced .workfs itself: our locks then exclude nobody. */
+int state_check_root(const struct volume *volume, struct fault *fault);
+
 /* Returns the live state's folder, made if need be, and the in-use lock, taken with this flock operation. */
 int state_enter(const struct volume *volume, const char *id, int operation, int *ret_use_fd);
 

@@ -1,7 +1,9 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
   'changes': [view],
+  'config': [policy],
   'frame': [],
+  'jsonfile': [],
   'jsonx': [],
   'path': [],
 }
