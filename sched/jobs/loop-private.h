@@ -18,8 +18,13 @@ struct loop_entry {
 	unsigned armed; /* what the kernel is watching for */
 	void (*callback)(void *data, unsigned ready);
 	void *data;
-	bool stopped, canceling; /* io_uring only */
-	bool owns_fd;            /* epoll only */
+
+	/* io_uring only */
+	bool stopped, canceling, needs_relay;
+	int relay_fd;
+
+	/* epoll only */
+	bool owns_fd;
 };
 
 struct loop_backend {

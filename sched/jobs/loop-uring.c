@@ -7,6 +7,7 @@
  * descriptor that it names.
  */
 #include <liburing.h>
+#include <sys/epoll.h>
 
 #include "sched/jobs/loop-private.h"
 
@@ -53,6 +54,10 @@ static int ring_open(struct loop *loop)
 
 static void ring_complete(struct loop_entry *entry, int result)
 {
+	bool was_relayed = entry->relay_fd >= 0;
+
+	fd_close(&entry->relay_fd);
+	entry->needs_relay = !was_relayed && result > 0 && !(result & (entry->armed | POLLHUP | POLLERR));
 	entry->armed = 0;
 	entry->canceling = false;
 	if (entry->stopped) {
@@ -60,6 +65,8 @@ static void ring_complete(struct loop_entry *entry, int result)
 		return;
 	}
 	loop_entry_mark_changed(entry);
+	if (was_relayed)
+		return;
 	if (result >= 0)
 		loop_entry_mark_ready(entry, (unsigned)result);
 	else if (result != -ECANCELED)
@@ -108,6 +115,22 @@ static int ring_submit_all(struct io_uring *ring)
 }
 
 /*
+ * io_uring reports POLLRDHUP unasked, so waiting to write to a full socket whose peer has stopped
+ * sending would spin. Such a wait goes through an epoll instance of its own, and
+ * when that ends, a direct poll finds out what is ready.
+ */
+static bool relay_open(struct loop_entry *entry)
+{
+	AUTO(close) int fd = epoll_create1(EPOLL_CLOEXEC);
+
+	if (fd < 0 ||
+	    epoll_ctl(fd, EPOLL_CTL_ADD, entry->fd, &(struct epoll_event){ .events = entry->wanted }) < 0)
+		return false;
+	entry->relay_fd = fd_take(&fd);
+	return true;
+}
+
+/*
  * A poll for more than is wanted is left to fire once, unheard. One for too little is canceled,
  * and its completion brings the entry back here. Unlike POLL_REMOVE, a cancel also
  * reaches a poll that is just being woken.
@@ -118,7 +141,10 @@ static void ring_apply(struct io_uring *ring, struct loop_entry *entry)
 
 	if (!entry->armed && entry->wanted) {
 		request = io_uring_get_sqe(ring);
-		io_uring_prep_poll_add(request, entry->fd, entry->wanted);
+		if (entry->needs_relay && relay_open(entry))
+			io_uring_prep_poll_add(request, entry->relay_fd, POLLIN);
+		else
+			io_uring_prep_poll_add(request, entry->fd, entry->wanted);
 		io_uring_sqe_set_data(request, entry);
 		entry->armed = entry->wanted;
 	} else if (entry->armed && !entry->canceling && (entry->stopped || entry->wanted & ~entry->armed)) {

@@ -66,6 +66,7 @@ void loop_entry_mark_ready(struct loop_entry *entry, unsigned events)
 
 void loop_entry_free(struct loop_entry *entry)
 {
+	fd_close(&entry->relay_fd);
 	entry->loop->entry_count--;
 	list_remove(&entry->link);
 	list_remove(&entry->changed_link);
@@ -124,7 +125,9 @@ int loop_watch_start(struct loop_watch *watch, struct loop *loop, int fd, unsign
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return -ENOMEM;
-	*entry = (struct loop_entry){ .loop = loop, .fd = fd, .callback = callback, .data = data };
+	*entry = (struct loop_entry){
+		.loop = loop, .fd = fd, .relay_fd = -1, .callback = callback, .data = data
+	};
 	list_append(&loop->entries, &entry->link);
 	loop->entry_count++;
 	loop_watch_stop(watch);

@@ -6,6 +6,7 @@ fuzz_targets = {
   'jsonfile': [],
   'jsonx': [],
   'path': [],
+  'proc-stat': [jobs],
 }
 
 foreach name, libraries : fuzz_targets

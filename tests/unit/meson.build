@@ -1,6 +1,7 @@
 # NAME: the libraries that test-NAME.c needs. Sorted.
 unit_tests = {
   'buffer': [],
+  'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
   'changes': [view],
   'clock': [],
   'config': [policy],
@@ -10,8 +11,13 @@ unit_tests = {
   'frame': [],
   'jsonfile': [],
   'jsonx': [],
+  'loop': [jobs],
   'mount': [view],
   'path': [],
+  'receipt': [jobs],
+  'store': [jobs],
+  'witness': [jobs],
+  'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],
 }
 
 unit_main = static_library('unit-main', 'main.c', dependencies: [check, base])
