@@ -84,12 +84,12 @@ static int client_dispatch(struct client *client, struct fault *fault)
 {
 	const struct args *args = &client->args;
 
-	if (args->options[OPTION_HELP]) {
-		help_print(commands, args->group, args->command);
-		return 0;
-	}
 	if (args->options[OPTION_VERSION]) {
 		print_version(client);
+		return 0;
+	}
+	if (args->options[OPTION_HELP] || !args->command) {
+		help_print(commands, args->group, args->command);
 		return 0;
 	}
 	if (standard_streams_fill(fault) < 0)
@@ -147,7 +147,7 @@ int client_main(char *const *argv)
 	args_clear(&client.args);
 	if (status >= 0)
 		return status;
-	if (!understood && !(as_job && client.args.command->takes_program))
-		return EXIT_USAGE;
-	return as_job ? EXIT_WORKFS_FAILED : EXIT_FAILURE;
+	if (as_job)
+		return EXIT_WORKFS_FAILED;
+	return understood ? EXIT_FAILURE : EXIT_USAGE;
 }

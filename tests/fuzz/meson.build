@@ -1,6 +1,8 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
   'changes': [view],
+  'client-args': [client],
+  'client-text': [client],
   'config': [policy],
   'frame': [],
   'jsonfile': [],

@@ -3,6 +3,7 @@ unit_tests = {
   'buffer': [],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
   'changes': [view],
+  'client': [client],
   'clock': [],
   'config': [policy],
   'context': [volume, threads],
