@@ -229,7 +229,7 @@ static json_t *print_gap(const struct receipt *receipt, const struct field *fiel
 
 #define MEMBER(kind, member)                                                                                 \
 	.type = FIELD_##kind, .offset = offsetof(struct receipt, member),                                    \
-	.size = sizeof(((struct receipt *)0)->member)
+	.size = sizeof(__typeof__(((struct receipt *)0)->member))
 
 /* In the order of the JSON. */
 const struct field receipt_fields[] = {
