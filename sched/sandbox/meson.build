@@ -1,1 +1,26 @@
-sandbox = declare_dependency(dependencies: [base])
+sandbox = declare_dependency(
+  dependencies: [base],
+  link_with: static_library('sandbox',
+    'channel.c',
+    'launch.c',
+    'obstacle.c',
+    'sandbox.c',
+    dependencies: [base],
+  ),
+)
+
+# Process 1 is linked statically and never sanitized, so it compiles what it needs of base itself.
+sandbox_init_sources = files(
+  '../../base/clock.c',
+  '../../base/fault.c',
+  '../../base/io.c',
+  '../../base/path.c',
+  'channel.c',
+  'command.c',
+  'confine.c',
+  'init.c',
+  'obstacle.c',
+  'plan.c',
+  'steps.c',
+  'supervise.c',
+)

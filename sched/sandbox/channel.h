@@ -1,0 +1,57 @@
+/*
+ * What the daemon and process 1 say over their SOCK_SEQPACKET pair. The daemon
+ * sends orders; process 1 answers with whole struct sandbox_event. An order's
+ * strings travel in a memfd, so that sending never waits, whatever their size.
+ * Each string there is a tag byte, its text and a NUL.
+ */
+#pragma once
+
+#include "sched/sandbox/sandbox.h"
+
+#define CHANNEL_FD 3 /* in process 1 */
+#define CHANNEL_STRINGS_MAX (4 * SANDBOX_COMMAND_MAX)
+
+enum order_kind { ORDER_BUILD, ORDER_RUN, ORDER_STOP };
+
+enum order_tag {
+	TAG_VIEW = 'm',
+	TAG_VOLUME = 'v',
+	TAG_CONTEXT = 'c',
+	TAG_PATH = 'p',
+	TAG_BIN = 'b',
+	TAG_ENV = 'e',
+	TAG_HIDDEN = 'h',
+	TAG_SCRIPT = 's',
+	TAG_ARGUMENT = 'a',
+};
+
+struct order {
+	enum order_kind kind;
+	bool drop_groups;               /* ORDER_BUILD */
+	int64_t grace_ms;               /* ORDER_BUILD */
+	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
+};
+
+struct order_strings {
+	char *data;
+	size_t size;
+	int fd; /* the memfd, on the receiving side */
+};
+
+/* Both return a negative errno, -E2BIG past CHANNEL_STRINGS_MAX. A NULL list is empty. */
+int order_strings_add(struct order_strings *strings, enum order_tag tag, const char *text);
+int order_strings_add_list(struct order_strings *strings, enum order_tag tag, char *const *list);
+
+/* The first string with this tag, or NULL. */
+char *order_strings_find(const struct order_strings *strings, enum order_tag tag);
+
+/* All of them: a malloc'd list that ends with NULL and points into strings. NULL without memory. */
+char **order_strings_list(const struct order_strings *strings, enum order_tag tag);
+
+/* Never waits. strings may be NULL. */
+int channel_send_order(int fd, const struct order *order, const struct order_strings *strings);
+
+/* Waits for one order. -EPIPE: the daemon is gone. */
+int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings);
+
+int channel_send_event(int fd, const struct sandbox_event *event);

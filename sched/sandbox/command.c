@@ -1,0 +1,174 @@
+#include "sched/sandbox/command.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "sched/sandbox/account.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Runs a script that is too long for one argument: it waits on descriptor 3, and ends with a NUL. */
+#define LONG_SCRIPT_FD 3
+#define LONG_SCRIPT_LOADER                                                                                   \
+	"LC_ALL=C IFS= read -r -d '' -u 3 BASH_EXECUTION_STRING || exit 126; exec 3<&-; "                    \
+	"eval -- \"$BASH_EXECUTION_STRING\""
+
+static char *const fixed_environment[] = {
+	"TMPDIR=/tmp",   "USER=" ACCOUNT_NAME, "LOGNAME=" ACCOUNT_NAME, "SHELL=" ACCOUNT_SHELL,
+	"LANG=C.UTF-8",  "TERM=dumb",          "PAGER=cat",             "EDITOR=true", "GIT_PAGER=cat", "GIT_EDITOR=true",
+	"GIT_TERMINAL_PROMPT=0",
+};
+
+static char *make_search_path(const struct init_settings *settings)
+{
+	char *path = NULL;
+	size_t size;
+	FILE *stream = open_memstream(&path, &size);
+
+	if (!stream)
+		return NULL;
+	fprintf(stream, "%s/.venv/bin:", settings->context_path);
+	for (char **folder = settings->bin; *folder; folder++)
+		fprintf(stream, "%s:", *folder);
+	fputs(SYSTEM_PATH, stream);
+	return fclose(stream) == 0 ? path : NULL;
+}
+
+int command_set_environment(const struct init_settings *settings, struct fault *fault)
+{
+	AUTO(free) char *path = make_search_path(settings);
+	AUTO(free) char *home = path_join(settings->context_path, ".home");
+	bool failed = !path || !home || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
+		      setenv("PWD", settings->context_path, 1) ||
+		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
+
+	for (char **folder = settings->bin; *folder; folder++)
+		if (**folder != '/' || strchr(*folder, ':'))
+			return fault_say(fault, -EINVAL, "\"%s\" can't be in PATH: it must be absolute, with no colon",
+					 *folder);
+	for (size_t i = 0; i < COUNT_OF(fixed_environment); i++)
+		failed |= putenv(fixed_environment[i]) != 0;
+	for (char **entry = settings->env; *entry; entry++) {
+		if (**entry == '=' || !strchr(*entry, '='))
+			return fault_say(fault, -EINVAL, "\"%s\" is not of the form NAME=value", *entry);
+		failed |= putenv(*entry) != 0;
+	}
+	return failed ? fault_set(fault, -ENOMEM, "set the environment") : 0;
+}
+
+/* Returns the new process's id, or a negative errno. script_fd may be -1. */
+static int spawn(const char *program, char *const *argv, int script_fd)
+{
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t none, all;
+	int error = 0;
+	pid_t pid;
+
+	sigemptyset(&none);
+	/* sigfillset would leave out the C library's own two signals, which posix_spawn then ignores. */
+	memset(&all, 0xff, sizeof(all));
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	posix_spawn_file_actions_init(&actions);
+	if (script_fd >= 0)
+		error = posix_spawn_file_actions_adddup2(&actions, script_fd, LONG_SCRIPT_FD);
+	error = error ?: posix_spawn(&pid, program, &actions, &attributes, argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return error ? -error : pid;
+}
+
+static int start_script(const struct order_strings *strings, char *script)
+{
+	int pid = spawn(ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1);
+
+	if (pid != -E2BIG)
+		return pid;
+	if (lseek(strings->fd, script - strings->data, SEEK_SET) < 0)
+		return -errno;
+	return spawn(ACCOUNT_SHELL, (char *[]){ "bash", "-c", LONG_SCRIPT_LOADER, NULL }, strings->fd);
+}
+
+/* As a shell searches: the first executable file, or else the first file. NULL if there is none. */
+static char *find_program(char *name)
+{
+	char candidate[PATH_MAX], *fallback = NULL;
+
+	if (strchr(name, '/'))
+		return name;
+	for (const char *next = getenv("PATH"); next;) {
+		int length = (int)strcspn(next, ":");
+		int size = snprintf(candidate, sizeof(candidate), "%.*s/%s", length ?: 1, length ? next : ".", name);
+		struct stat status;
+
+		next = next[length] ? next + length + 1 : NULL;
+		if (size >= (int)sizeof(candidate) || stat(candidate, &status) < 0 || S_ISDIR(status.st_mode))
+			continue;
+		if (access(candidate, X_OK) == 0)
+			return strdup(candidate);
+		fallback = fallback ?: strdup(candidate);
+	}
+	return fallback;
+}
+
+/* Bash knows what to do with a file that the kernel won't execute: run it if it is text, or else refuse. */
+static int start_through_shell(char *program, char **argv)
+{
+	char *const head[] = { "bash", "-c", "exec -- \"$0\" \"$@\"", program };
+	size_t count = 0;
+	char **whole;
+
+	while (argv[count])
+		count++;
+	whole = calloc(COUNT_OF(head) + count, sizeof(*whole));
+	if (!whole)
+		return -ENOMEM;
+	memcpy(whole, head, sizeof(head));
+	memcpy(whole + COUNT_OF(head), argv + 1, count * sizeof(*whole));
+	return spawn(ACCOUNT_SHELL, whole, -1);
+}
+
+static int start_program(char **argv, struct outcome *ret, struct fault *fault)
+{
+	char *program = find_program(argv[0]);
+	int pid = program ? spawn(program, argv, -1) : -ENOENT;
+
+	if (pid == -ENOEXEC)
+		pid = start_through_shell(program, argv);
+	if (pid == -EAGAIN || pid == -ENOMEM)
+		return fault_set(fault, pid, "create a process");
+	if (pid < 0)
+		dprintf(STDERR_FILENO, "workfs: %.1024s: %s\n", argv[0], program ? strerror(-pid) : "command not found");
+	*ret = (struct outcome){ .pid = pid < 0 ? 0 : pid, .exit_code = pid == -ENOENT ? 127 : 126 };
+	return 0;
+}
+
+int command_start(const struct init_settings *settings, const struct order_strings *strings,
+		  struct outcome *ret, struct fault *fault)
+{
+	char *script = order_strings_find(strings, TAG_SCRIPT);
+	char **argv;
+
+	if (chdir(settings->context_path) < 0)
+		return fault_set(fault, -errno, "enter \"%s\"", settings->context_path);
+	if (script) {
+		int pid = start_script(strings, script);
+
+		if (pid < 0)
+			return fault_set(fault, pid, "execute " ACCOUNT_SHELL);
+		*ret = (struct outcome){ .pid = pid };
+		return 0;
+	}
+	argv = order_strings_list(strings, TAG_ARGUMENT);
+	if (!argv || !argv[0])
+		return fault_set(fault, argv ? -EPROTO : -ENOMEM, "read the arguments");
+	return start_program(argv, ret, fault);
+}

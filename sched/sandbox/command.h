@@ -1,0 +1,17 @@
+/* The job's environment, and the start of its first process. */
+#pragma once
+
+#include "sched/sandbox/channel.h"
+#include "sched/sandbox/init.h"
+
+struct outcome {
+	pid_t pid;     /* or 0 if the program could not be executed, and then */
+	int exit_code; /* 126 or 127, with the reason already on standard error */
+};
+
+/* Fills process 1's own environment, which starts empty and which the command inherits. */
+int command_set_environment(const struct init_settings *settings, struct fault *fault);
+
+/* Enters the context and starts the script or program in strings. On an error nothing has run. */
+int command_start(const struct init_settings *settings, const struct order_strings *strings,
+		  struct outcome *ret, struct fault *fault);

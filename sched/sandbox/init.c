@@ -1,0 +1,118 @@
+#include "sched/sandbox/init.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "sched/sandbox/account.h"
+#include "sched/sandbox/channel.h"
+#include "sched/sandbox/command.h"
+#include "sched/sandbox/confine.h"
+#include "sched/sandbox/plan.h"
+#include "sched/sandbox/supervise.h"
+
+/* Drops empty and "." parts in place. ".." is refused, since a link before it would change its meaning. */
+static int tidy_path(char *path, struct fault *fault)
+{
+	size_t size = strlen(path);
+	char *out = path;
+
+	if (path[0] != '/' || strstr(path, "/../") || (size >= 3 && !strcmp(path + size - 3, "/..")))
+		return fault_say(fault, -EINVAL, "\"%s\" must be an absolute path without \"..\"", path);
+	for (const char *in = path; *in;) {
+		size_t length = strcspn(in + 1, "/") + 1;
+
+		if (length > 2 || (length == 2 && in[1] != '.')) {
+			memmove(out, in, length);
+			out += length;
+		}
+		in += length;
+	}
+	out[out == path] = 0;
+	return 0;
+}
+
+static int read_settings(const struct order_strings *strings, struct init_settings *settings,
+			 struct fault *fault)
+{
+	*settings = (struct init_settings){
+		.view_mount = order_strings_find(strings, TAG_VIEW),
+		.volume_path = order_strings_find(strings, TAG_VOLUME),
+		.context_id = order_strings_find(strings, TAG_CONTEXT),
+		.paths = order_strings_list(strings, TAG_PATH),
+		.bin = order_strings_list(strings, TAG_BIN),
+		.env = order_strings_list(strings, TAG_ENV),
+		.hidden = order_strings_list(strings, TAG_HIDDEN),
+	};
+	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
+		return fault_set(fault, -EPROTO, "read the settings");
+	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden)
+		return fault_set(fault, -ENOMEM, "read the settings");
+	if (tidy_path(settings->volume_path, fault) < 0)
+		return fault->code;
+	for (char **path = settings->paths; *path; path++)
+		if (tidy_path(*path, fault) < 0)
+			return fault->code;
+	settings->context_path = path_join(settings->volume_path, settings->context_id);
+	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
+}
+
+static int build(struct init_settings *settings, struct supervisor *supervisor, struct fault *fault)
+{
+	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
+	int unshared = confine_unshare(fault);
+	struct order_strings strings;
+	struct steps steps = { 0 };
+	struct order order;
+	int result = channel_receive_order(CHANNEL_FD, &order, &strings);
+
+	if (result < 0)
+		return fault_set(fault, result, "receive the settings");
+	fd_close(&strings.fd);
+	if (unshared < 0 || read_settings(&strings, settings, fault) < 0 ||
+	    plan_make(settings, &steps, fault) < 0 || steps_open_sources(&steps, fault) < 0 ||
+	    confine_become_job(order.drop_groups, fault) < 0 || steps_run(&steps, fault) < 0 ||
+	    supervisor_open(supervisor, order.grace_ms, fault) < 0 || confine_finish(fault) < 0)
+		return fault->code;
+	if (access(ACCOUNT_SHELL, X_OK) < 0) {
+		fault_set(fault, -errno, "find " ACCOUNT_SHELL);
+		return fault_remedy(fault, "install bash");
+	}
+	return command_set_environment(settings, fault);
+}
+
+static int report_failure(struct sandbox_event *event, const char *step)
+{
+	event->kind = SANDBOX_FAILED;
+	fault_wrap(&event->fault, "%s", step);
+	if (channel_send_event(CHANNEL_FD, event) < 0)
+		return 2;
+	return 1;
+}
+
+int init_main(void)
+{
+	struct sandbox_event event = { .kind = SANDBOX_READY };
+	struct init_settings settings = { 0 };
+	struct supervisor supervisor;
+	struct order_strings strings;
+	struct outcome outcome;
+	struct order order;
+
+	if (getpid() != 1) {
+		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n", stderr);
+		return 2;
+	}
+	if (build(&settings, &supervisor, &event.fault) < 0)
+		return report_failure(&event, "build the sandbox");
+	if (channel_send_event(CHANNEL_FD, &event) < 0 ||
+	    channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
+		return 2;
+	if (order.kind != ORDER_RUN)
+		return 0;
+	if (command_start(&settings, &strings, &outcome, &event.fault) < 0)
+		return report_failure(&event, "start the command");
+	fd_close(&strings.fd);
+	close_range(STDIN_FILENO, STDERR_FILENO, 0);
+	return supervisor_run(&supervisor, &outcome, order.nonce) < 0 ? 2 : 0;
+}

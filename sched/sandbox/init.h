@@ -1,0 +1,15 @@
+/*
+ * Process 1 of a job: it builds the sandbox, starts the command and reports how
+ * it ended. It lives for one job, so its parts never free their memory.
+ */
+#pragma once
+
+/* The daemon's settings. Lists end with NULL. Paths are absolute, with no empty, "." or ".." part. */
+struct init_settings {
+	char *view_mount, *volume_path, *context_id;
+	char *context_path; /* VOLUME/ID */
+	char **paths, **bin, **env, **hidden;
+};
+
+/* Expects the job's pipes as descriptors 0 to 2, and the channel as 3. Returns the exit status. */
+int init_main(void);

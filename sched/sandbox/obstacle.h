@@ -1,0 +1,7 @@
+/* Names what on this machine stands in the way of a sandbox, and how to remove it. */
+#pragma once
+
+#include "base/fault.h"
+
+/* For a fault from a call on namespaces, ids or mounts: adds the remedy, if one is known. Returns its code. */
+int obstacle_explain(struct fault *fault);

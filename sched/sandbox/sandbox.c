@@ -1,0 +1,258 @@
+#include "sched/sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/list.h"
+#include "sched/sandbox/account.h"
+#include "sched/sandbox/channel.h"
+#include "sched/sandbox/launch.h"
+#include "sched/sandbox/obstacle.h"
+
+struct held_sandbox {
+	struct sandbox sandbox;
+	struct list link;
+};
+
+/* Sandboxes that were freed before their process 1 had ended. Each later sandbox_free reaps what it can. */
+static struct list unreaped = { &unreaped, &unreaped };
+
+DEFINE_AUTO(sandbox, sandbox_free)
+
+static void auto_order_strings_clear(struct order_strings *strings)
+{
+	free(strings->data);
+}
+
+static void auto_launch_close(struct launch *launch)
+{
+	fd_close(&launch->program_fd);
+	for (int i = 0; i < LAUNCH_FDS; i++)
+		fd_close(&launch->fds[i]);
+}
+
+static int check_identity(const struct sandbox_spec *spec, struct fault *fault)
+{
+	if (spec->uid == 0 || (geteuid() == 0 && spec->gid == 0))
+		return fault_say(fault, -EINVAL, "jobs never run as root's user or group");
+	if (geteuid() != 0 && (spec->uid != geteuid() || spec->gid != getegid()))
+		return fault_say(fault, -EPERM, "only a root daemon can run jobs as %u:%u", spec->uid, spec->gid);
+	return 0;
+}
+
+/* The job must own the pipe, or it could not reopen it as /dev/stdout. */
+static int make_pipe(const struct sandbox_spec *spec, bool job_reads, int *ours, int *theirs)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -errno;
+	*ours = ends[job_reads];
+	*theirs = ends[!job_reads];
+	if (geteuid() == 0 && fchown(*theirs, spec->uid, spec->gid) < 0)
+		return -errno;
+	return errno_result(fcntl(*ours, F_SETFL, O_NONBLOCK));
+}
+
+static int connect_ends(struct sandbox *sandbox, const struct sandbox_spec *spec, struct launch *launch,
+			struct fault *fault)
+{
+	int *pipes[] = { &sandbox->stdin_fd, &sandbox->stdout_fd, &sandbox->stderr_fd };
+	int ends[2];
+
+	for (int i = 0; i < 3; i++) {
+		int result = make_pipe(spec, i == STDIN_FILENO, pipes[i], &launch->fds[i]);
+
+		if (result < 0)
+			return fault_set(fault, result, "make a pipe owned by %u:%u", spec->uid, spec->gid);
+	}
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fault_set(fault, -errno, "make a socket pair");
+	sandbox->channel_fd = ends[0];
+	launch->fds[CHANNEL_FD] = ends[1];
+	if (fcntl(sandbox->channel_fd, F_SETFL, O_NONBLOCK) < 0)
+		return fault_set(fault, -errno, "make a socket non-blocking");
+	return 0;
+}
+
+static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+{
+	AUTO(launch_close) struct launch launch = { .fds = { -1, -1, -1, -1 } };
+	int result;
+
+	/* Opened here: in its own user namespace, even root can't cross other users' private folders. */
+	launch.program_fd = open(spec->init_program, O_PATH | O_CLOEXEC);
+	if (launch.program_fd < 0)
+		return fault_set(fault, -errno, "open \"%s\"", spec->init_program);
+	if (connect_ends(sandbox, spec, &launch, fault) < 0)
+		return fault->code;
+	result = launch_init(&launch);
+	if (result < 0) {
+		fault_set(fault, result, "create user and PID namespaces");
+		if (result == -EINVAL)
+			return fault_remedy(fault, "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS");
+		return obstacle_explain(fault);
+	}
+	sandbox->pid = launch.pid;
+	sandbox->pid_fd = launch.pid_fd;
+	if (launch.failed_step)
+		return fault_set(fault, launch.failed_code, "start \"%s\": %s", spec->init_program,
+				 launch.failed_step);
+	return 0;
+}
+
+static int write_process_file(pid_t pid, const char *name, const char *text, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd >= 0 && write(fd, text, strlen(text)) >= 0)
+		return 0;
+	fault_set(fault, -errno, "write \"%s\" to %s", text, path);
+	return obstacle_explain(fault);
+}
+
+static int map_identity(pid_t pid, const struct sandbox_spec *spec, struct fault *fault)
+{
+	char users[32], groups[32];
+
+	snprintf(users, sizeof(users), "%d %u 1", ACCOUNT_ID, spec->uid);
+	snprintf(groups, sizeof(groups), "%d %u 1", ACCOUNT_ID, spec->gid);
+	/* The kernel lets an ordinary user map a group only after giving up setgroups. */
+	if (geteuid() != 0 && write_process_file(pid, "setgroups", "deny", fault) < 0)
+		return fault->code;
+	if (write_process_file(pid, "uid_map", users, fault) < 0)
+		return fault->code;
+	return write_process_file(pid, "gid_map", groups, fault);
+}
+
+static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+{
+	AUTO(order_strings_clear) struct order_strings strings = { 0 };
+	const struct order order = {
+		.kind = ORDER_BUILD,
+		.drop_groups = geteuid() == 0,
+		.grace_ms = spec->grace_ms,
+	};
+	int result = order_strings_add(&strings, TAG_VIEW, spec->view_mount);
+
+	result = result ?: order_strings_add(&strings, TAG_VOLUME, spec->volume_path);
+	result = result ?: order_strings_add(&strings, TAG_CONTEXT, spec->context_id);
+	result = result ?: order_strings_add_list(&strings, TAG_PATH, spec->paths);
+	result = result ?: order_strings_add_list(&strings, TAG_BIN, spec->bin);
+	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->env);
+	result = result ?: order_strings_add_list(&strings, TAG_HIDDEN, spec->hidden);
+	result = result ?: channel_send_order(sandbox->channel_fd, &order, &strings);
+	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
+}
+
+int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault)
+{
+	struct held_sandbox *held = calloc(1, sizeof(*held));
+	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
+
+	if (!held)
+		return fault_set(fault, -ENOMEM, "build the sandbox");
+	sandbox = &held->sandbox;
+	sandbox->pid_fd = sandbox->channel_fd = -1;
+	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
+	/* Process 1 waits for the settings, so it never acts before its ids are mapped. */
+	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, fault) < 0 ||
+	    map_identity(sandbox->pid, spec, fault) < 0 || send_spec(sandbox, spec, fault) < 0)
+		return fault_wrap(fault, "build the sandbox");
+	*ret = TAKE(sandbox);
+	return 0;
+}
+
+int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret)
+{
+	struct sandbox_event event;
+	ssize_t size;
+
+	/* An order that process 1 left unread shows once as ECONNRESET, ahead of the events that it did send. */
+	do
+		size = recv(sandbox->channel_fd, &event, sizeof(event), MSG_TRUNC);
+	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+	if (size < 0 && errno == EAGAIN)
+		return 0;
+	if (size != sizeof(event))
+		return -EPIPE;
+	*ret = event;
+	return 1;
+}
+
+static size_t command_size(const struct sandbox_command *command)
+{
+	size_t size = 0;
+
+	if (command->script)
+		return strlen(command->script);
+	for (char *const *argument = command->argv; *argument; argument++)
+		size += strlen(*argument) + 1;
+	return size;
+}
+
+int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, struct fault *fault)
+{
+	AUTO(order_strings_clear) struct order_strings strings = { 0 };
+	struct order order = { .kind = ORDER_RUN };
+	int result;
+
+	if (!command->script && (!command->argv || !command->argv[0]))
+		return fault_say(fault, -EINVAL, "the command has neither a script nor a program");
+	if (command_size(command) > SANDBOX_COMMAND_MAX)
+		return fault_say(fault, -E2BIG, "the command is longer than %d bytes", SANDBOX_COMMAND_MAX);
+	snprintf(order.nonce, sizeof(order.nonce), "%s", command->nonce);
+	if (command->script)
+		result = order_strings_add(&strings, TAG_SCRIPT, command->script);
+	else
+		result = order_strings_add_list(&strings, TAG_ARGUMENT, command->argv);
+	result = result ?: channel_send_order(sandbox->channel_fd, &order, &strings);
+	return result < 0 ? fault_set(fault, result, "send the command to process 1") : 0;
+}
+
+void sandbox_stop(struct sandbox *sandbox)
+{
+	/* This fails only if process 1 is gone, or has many such orders waiting already. */
+	channel_send_order(sandbox->channel_fd, &(struct order){ .kind = ORDER_STOP }, NULL);
+}
+
+void sandbox_kill(struct sandbox *sandbox)
+{
+	if (sandbox->pid_fd >= 0)
+		syscall(SYS_pidfd_send_signal, sandbox->pid_fd, SIGKILL, NULL, 0);
+}
+
+static void reap_ended(void)
+{
+	LIST_EACH(held, &unreaped, struct held_sandbox, link) {
+		int *pid_fd = &held->sandbox.pid_fd;
+		siginfo_t info = { 0 };
+
+		if (*pid_fd >= 0 && waitid(P_PIDFD, *pid_fd, &info, WEXITED | WNOHANG) == 0 && !info.si_pid)
+			continue;
+		fd_close(pid_fd);
+		list_remove(&held->link);
+		free(held);
+	}
+}
+
+void sandbox_free(struct sandbox *sandbox)
+{
+	if (!sandbox)
+		return;
+	sandbox_kill(sandbox);
+	fd_close(&sandbox->channel_fd);
+	fd_close(&sandbox->stdin_fd);
+	fd_close(&sandbox->stdout_fd);
+	fd_close(&sandbox->stderr_fd);
+	list_append(&unreaped, &CONTAINER_OF(sandbox, struct held_sandbox, sandbox)->link);
+	reap_ended();
+}

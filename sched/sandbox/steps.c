@@ -1,0 +1,245 @@
+#include "sched/sandbox/steps.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "sched/sandbox/obstacle.h"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+void steps_add(struct steps *steps, struct step step)
+{
+	if (steps->count == steps->capacity) {
+		struct step *items = reallocarray(steps->items, steps->capacity + 128, sizeof(*items));
+
+		if (!items) {
+			steps->out_of_memory = true;
+			return;
+		}
+		steps->items = items;
+		steps->capacity += 128;
+	}
+	step.mount_fd = -1;
+	steps->items[steps->count++] = step;
+}
+
+static int restrict_mounts(int dir_fd, const char *path, unsigned attributes)
+{
+	struct mount_attr change = { .attr_set = attributes };
+
+	return errno_result(mount_setattr(dir_fd, path, AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)));
+}
+
+static int copy_tree(int dir_fd, const char *path, unsigned attributes)
+{
+	const unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE;
+	AUTO(close) int fd = errno_result(open_tree(dir_fd, path, flags));
+
+	if (fd < 0)
+		return fd;
+	return restrict_mounts(fd, "", attributes) ?: fd_take(&fd);
+}
+
+/* The kernel allows this only while the host's proc is in sight, with nothing covering a part of it. */
+static int open_proc(struct fault *fault)
+{
+	AUTO(close) int setup_fd = fsopen("proc", FSOPEN_CLOEXEC);
+	int fd;
+
+	if (setup_fd < 0 || fsconfig(setup_fd, FSCONFIG_SET_STRING, "source", "proc", 0) < 0 ||
+	    fsconfig(setup_fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0) {
+		fault_set(fault, -errno, "create /proc");
+		return obstacle_explain(fault);
+	}
+	fd = errno_result(fsmount(setup_fd, FSMOUNT_CLOEXEC, INERT | MOUNT_ATTR_NOEXEC));
+	if (fd >= 0)
+		return fd;
+	fault_set(fault, fd, "mount /proc");
+	if (fd != -EPERM)
+		return obstacle_explain(fault);
+	return fault_remedy(fault, "parts of the daemon's /proc are masked: give its container procMount: "
+				   "Unmasked, or --security-opt systempaths=unconfined");
+}
+
+/* Jobs can replace this folder, so it is opened without following links and mounted by descriptor. */
+static int open_scratch(int view_fd, const char *path, struct fault *fault)
+{
+	AUTO(close) int folder_fd = open_beneath(view_fd, path, O_PATH | O_DIRECTORY, 0);
+	int fd = folder_fd < 0 ? folder_fd : copy_tree(folder_fd, "", INERT);
+
+	if (fd >= 0)
+		return fd;
+	fault_set(fault, fd, "open the scratch folder \"%s\"", path);
+	if (fd == -ELOOP || fd == -ENOTDIR || fd == -ENOENT)
+		return fault_remedy(fault, "it must be a real folder on the volume, not a link or a file");
+	return obstacle_explain(fault);
+}
+
+static int open_source(const struct step *step, int view_fd, struct fault *fault)
+{
+	int fd;
+
+	if (step->kind == STEP_PROC)
+		return open_proc(fault);
+	if (step->kind == STEP_SCRATCH)
+		return open_scratch(view_fd, step->source, fault);
+	if (step->kind == STEP_VIEW)
+		fd = copy_tree(view_fd, "", INERT);
+	else if (step->kind == STEP_DEVICE)
+		fd = copy_tree(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
+	else
+		fd = copy_tree(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY | INERT);
+	if (fd >= 0)
+		return fd;
+	fault_set(fault, fd, "copy the mounts for \"%s\"", step->target);
+	return obstacle_explain(fault);
+}
+
+int steps_open_sources(struct steps *steps, struct fault *fault)
+{
+	const unsigned with_source =
+		1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | 1U << STEP_SCRATCH | 1U << STEP_VIEW;
+	AUTO(close) int view_fd = open(steps->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (view_fd < 0)
+		return fault_set(fault, -errno, "open the view at \"%s\"", steps->view_mount);
+	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
+		if (!(with_source >> step->kind & 1))
+			continue;
+		step->mount_fd = open_source(step, view_fd, fault);
+		if (step->mount_fd < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+static int create_node(const struct step *step)
+{
+	if (step->kind == STEP_LINK)
+		return errno_result(symlink(step->source, step->target));
+	if (step->is_file)
+		return errno_result(mknod(step->target, S_IFREG | 0644, 0));
+	return errno_result(mkdir(step->target, 0755));
+}
+
+/* Makes the step's target unless it is there. Its parent nearly always is, so that is tried first. */
+static int make_target(const struct step *step)
+{
+	int result = create_node(step);
+
+	if (result == -ENOENT) {
+		char parent[PATH_MAX];
+
+		snprintf(parent, sizeof(parent), "%.*s", (int)(strrchr(step->target, '/') - step->target),
+			 step->target);
+		result = path_make_dirs(parent, 0755) ?: create_node(step);
+	}
+	return result == -EEXIST ? 0 : result;
+}
+
+static int write_file(const struct step *step)
+{
+	AUTO(close) int fd = open(step->target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+	return fd < 0 ? -errno : io_write_all(fd, step->source, strlen(step->source));
+}
+
+static int attach(const struct step *step)
+{
+	const unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS;
+
+	return errno_result(move_mount(step->mount_fd, "", AT_FDCWD, step->target, flags));
+}
+
+/* Beneath /tmp the way to the mount point leads through scratch, where a job may have left a link. */
+static int attach_view(const struct step *step)
+{
+	const unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
+	AUTO(close) int fd = -1;
+
+	if (!path_beneath(step->target, "/tmp"))
+		return attach(step);
+	fd = open_beneath(AT_FDCWD, step->target + 1, O_PATH | O_DIRECTORY, 0);
+	return fd < 0 ? fd : errno_result(move_mount(step->mount_fd, "", fd, "", flags));
+}
+
+static int mask(const char *path)
+{
+	struct stat status;
+
+	/* What process 1 can't reach, perhaps for an earlier mask, the job can't either. */
+	if (stat(path, &status) < 0)
+		return errno == ENOENT || errno == EACCES ? 0 : -errno;
+	if (S_ISDIR(status.st_mode))
+		return errno_result(mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"));
+	return errno_result(mount("/dev/null", path, NULL, MS_BIND, NULL));
+}
+
+static int run_step(const struct step *step)
+{
+	switch (step->kind) {
+	case STEP_FOLDER:
+	case STEP_LINK:
+		return make_target(step);
+	case STEP_FILE:
+		return write_file(step);
+	case STEP_SHOW:
+	case STEP_DEVICE:
+		return make_target(step) ?: attach(step);
+	case STEP_MASK:
+		return mask(step->target);
+	case STEP_SEAL:
+		return restrict_mounts(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY);
+	case STEP_PTS:
+		return errno_result(mount("devpts", step->target, "devpts", MS_NOSUID | MS_NOEXEC, step->source));
+	case STEP_TMPFS:
+		return errno_result(mount("tmpfs", step->target, "tmpfs", MS_NOSUID | MS_NODEV, step->source));
+	case STEP_PROC:
+	case STEP_SCRATCH:
+		return attach(step);
+	case STEP_VIEW:
+		return attach_view(step);
+	}
+	return -EINVAL;
+}
+
+/* Any folder can hold the new root for a moment; /dev is one that must exist anyway. */
+static int enter_empty_root(struct fault *fault)
+{
+	if (mount("tmpfs", "/dev", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || chdir("/dev") < 0) {
+		fault_set(fault, -errno, "mount an empty root");
+		return obstacle_explain(fault);
+	}
+	if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0) {
+		if (fault_set(fault, -errno, "pivot_root") == -EINVAL)
+			return fault_remedy(fault, "run workfs from a mounted root, not from the initramfs");
+		return obstacle_explain(fault);
+	}
+	return 0;
+}
+
+int steps_run(struct steps *steps, struct fault *fault)
+{
+	if (enter_empty_root(fault) < 0)
+		return fault->code;
+	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
+		int result = run_step(step);
+
+		fd_close(&step->mount_fd);
+		if (result >= 0)
+			continue;
+		fault_set(fault, result, step->kind == STEP_VIEW ? "mount the volume at \"%s\"" : "set up \"%s\"",
+			  step->target);
+		if (result == -EACCES)
+			return fault_remedy(fault, "the job's user must be able to enter the folders above it");
+		return obstacle_explain(fault);
+	}
+	return 0;
+}

@@ -1,0 +1,48 @@
+/*
+ * The list of steps that makes a job's file tree, and the code that carries it out.
+ *
+ * It takes two passes. The first still has the host's tree and the daemon's ids,
+ * and takes hold of every source as a detached mount. The second runs inside an
+ * empty root, so no target and no link on the way to one can lead to the host.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+enum step_kind {
+	STEP_FOLDER,  /* makes target, and the folders above it */
+	STEP_FILE,    /* writes source, a text, to target */
+	STEP_LINK,    /* a link to source, unless something is at target already */
+	STEP_SHOW,    /* the host's target with all mounts beneath it, read-only */
+	STEP_DEVICE,  /* the host's device target */
+	STEP_MASK,    /* covers target with an empty folder or file */
+	STEP_SEAL,    /* makes everything so far read-only */
+	STEP_PROC,    /* this PID namespace's proc */
+	STEP_PTS,     /* a new devpts, with source as its options */
+	STEP_TMPFS,   /* a new tmpfs, with source as its options */
+	STEP_SCRATCH, /* the folder source within the view */
+	STEP_VIEW,    /* the view itself */
+};
+
+struct step {
+	enum step_kind kind;
+	const char *target, *source;
+	bool is_file; /* STEP_SHOW, STEP_DEVICE: not a folder */
+	int mount_fd; /* between the passes */
+};
+
+struct steps {
+	const char *view_mount;
+	struct step *items;
+	size_t count, capacity;
+	bool out_of_memory; /* some steps_add failed */
+};
+
+void steps_add(struct steps *steps, struct step step);
+
+int steps_open_sources(struct steps *steps, struct fault *fault);
+
+/* Needs mapped ids, to create files. Leaves the process in the new root, with the host's tree gone. */
+int steps_run(struct steps *steps, struct fault *fault);
