@@ -8,3 +8,12 @@ executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install
 # The view server.
 
 # Process 1 of a job.
+executable('workfs-init', 'workfs-init.c', sandbox_init_sources,
+  include_directories: top,
+  c_args: '-fno-sanitize=all',
+  link_args: '-static-pie',
+  override_options: ['b_sanitize=none'],
+  pie: true,
+  install: true,
+  install_dir: libexec,
+)

@@ -11,7 +11,11 @@
 #define CHANNEL_FD 3 /* in process 1 */
 #define CHANNEL_STRINGS_MAX (4 * SANDBOX_COMMAND_MAX)
 
-enum order_kind { ORDER_BUILD, ORDER_RUN, ORDER_STOP };
+enum order_kind {
+	ORDER_BUILD,
+	ORDER_RUN,
+	ORDER_STOP
+};
 
 enum order_tag {
 	TAG_VIEW = 'm',

@@ -19,8 +19,16 @@
 	"eval -- \"$BASH_EXECUTION_STRING\""
 
 static char *const fixed_environment[] = {
-	"TMPDIR=/tmp",   "USER=" ACCOUNT_NAME, "LOGNAME=" ACCOUNT_NAME, "SHELL=" ACCOUNT_SHELL,
-	"LANG=C.UTF-8",  "TERM=dumb",          "PAGER=cat",             "EDITOR=true", "GIT_PAGER=cat", "GIT_EDITOR=true",
+	"TMPDIR=/tmp",
+	"USER=" ACCOUNT_NAME,
+	"LOGNAME=" ACCOUNT_NAME,
+	"SHELL=" ACCOUNT_SHELL,
+	"LANG=C.UTF-8",
+	"TERM=dumb",
+	"PAGER=cat",
+	"EDITOR=true",
+	"GIT_PAGER=cat",
+	"GIT_EDITOR=true",
 	"GIT_TERMINAL_PROMPT=0",
 };
 
@@ -49,7 +57,8 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 
 	for (char **folder = settings->bin; *folder; folder++)
 		if (**folder != '/' || strchr(*folder, ':'))
-			return fault_say(fault, -EINVAL, "\"%s\" can't be in PATH: it must be absolute, with no colon",
+			return fault_say(fault, -EINVAL,
+					 "\"%s\" can't be in PATH: it must be absolute, with no colon",
 					 *folder);
 	for (size_t i = 0; i < COUNT_OF(fixed_environment); i++)
 		failed |= putenv(fixed_environment[i]) != 0;
@@ -76,7 +85,8 @@ static int spawn(const char *program, char *const *argv, int script_fd)
 	posix_spawnattr_init(&attributes);
 	posix_spawnattr_setsigmask(&attributes, &none);
 	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	posix_spawnattr_setflags(&attributes,
+				 POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 	posix_spawn_file_actions_init(&actions);
 	if (script_fd >= 0)
 		error = posix_spawn_file_actions_adddup2(&actions, script_fd, LONG_SCRIPT_FD);
@@ -106,7 +116,8 @@ static char *find_program(char *name)
 		return name;
 	for (const char *next = getenv("PATH"); next;) {
 		int length = (int)strcspn(next, ":");
-		int size = snprintf(candidate, sizeof(candidate), "%.*s/%s", length ?: 1, length ? next : ".", name);
+		int size = snprintf(candidate, sizeof(candidate), "%.*s/%s", length ?: 1, length ? next : ".",
+				    name);
 		struct stat status;
 
 		next = next[length] ? next + length + 1 : NULL;
@@ -146,7 +157,8 @@ static int start_program(char **argv, struct outcome *ret, struct fault *fault)
 	if (pid == -EAGAIN || pid == -ENOMEM)
 		return fault_set(fault, pid, "create a process");
 	if (pid < 0)
-		dprintf(STDERR_FILENO, "workfs: %.1024s: %s\n", argv[0], program ? strerror(-pid) : "command not found");
+		dprintf(STDERR_FILENO, "workfs: %.1024s: %s\n", argv[0],
+			program ? strerror(-pid) : "command not found");
 	*ret = (struct outcome){ .pid = pid < 0 ? 0 : pid, .exit_code = pid == -ENOENT ? 127 : 126 };
 	return 0;
 }

@@ -100,7 +100,8 @@ int init_main(void)
 	struct order order;
 
 	if (getpid() != 1) {
-		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n", stderr);
+		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n",
+		      stderr);
 		return 2;
 	}
 	if (build(&settings, &supervisor, &event.fault) < 0)

@@ -11,6 +11,7 @@ sandbox = declare_dependency(
 
 # Process 1 is linked statically and never sanitized, so it compiles what it needs of base itself.
 sandbox_init_sources = files(
+  '../../base/buffer.c',
   '../../base/clock.c',
   '../../base/fault.c',
   '../../base/io.c',

@@ -34,8 +34,9 @@ int obstacle_explain(struct fault *fault)
 	switch (fault->code) {
 	case -ENOSPC:
 	case -EUSERS:
-		return fault_remedy(fault, "namespaces are off or used up: raise the sysctl "
-					   "user.max_user_namespaces, or the user.max_*_namespaces beside it");
+		return fault_remedy(fault,
+				    "namespaces are off or used up: raise the sysctl "
+				    "user.max_user_namespaces, or the user.max_*_namespaces beside it");
 	case -ENOSYS:
 		return fault_remedy(fault, "workfs needs Linux 5.12 or later, and a seccomp profile that "
 					   "allows its mount calls");

@@ -3,5 +3,6 @@
 
 #include "base/fault.h"
 
-/* For a fault from a call on namespaces, ids or mounts: adds the remedy, if one is known. Returns its code. */
+/* For a fault from a call on namespaces, ids or mounts: adds the remedy, if one is known. Returns its code.
+ */
 int obstacle_explain(struct fault *fault);

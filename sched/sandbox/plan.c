@@ -225,7 +225,8 @@ static int check_extra(const char *given, const char *path, const char *volume, 
 
 	for (size_t i = 0; i < COUNT_OF(replaced); i++)
 		if (path_beneath(path, replaced[i])) {
-			fault_say(fault, -EINVAL, "can't show \"%s\": a job has its own %s", given, replaced[i]);
+			fault_say(fault, -EINVAL, "can't show \"%s\": a job has its own %s", given,
+				  replaced[i]);
 			return fault_remedy(fault, "move it elsewhere, such as /opt");
 		}
 	if (!strcmp(path, "/") || !strcmp(path, "/etc")) {
@@ -234,7 +235,8 @@ static int check_extra(const char *given, const char *path, const char *volume, 
 	}
 	for (const char *secret = volume; secret; secret = *secrets++)
 		if (path_beneath(path, secret)) {
-			fault_say(fault, -EINVAL, "can't show \"%s\": jobs must not see into \"%s\"", given, secret);
+			fault_say(fault, -EINVAL, "can't show \"%s\": jobs must not see into \"%s\"", given,
+				  secret);
 			return fault_remedy(fault, "move it out of that folder");
 		}
 	return 0;

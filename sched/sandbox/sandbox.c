@@ -41,7 +41,8 @@ static int check_identity(const struct sandbox_spec *spec, struct fault *fault)
 	if (spec->uid == 0 || (geteuid() == 0 && spec->gid == 0))
 		return fault_say(fault, -EINVAL, "jobs never run as root's user or group");
 	if (geteuid() != 0 && (spec->uid != geteuid() || spec->gid != getegid()))
-		return fault_say(fault, -EPERM, "only a root daemon can run jobs as %u:%u", spec->uid, spec->gid);
+		return fault_say(fault, -EPERM, "only a root daemon can run jobs as %u:%u", spec->uid,
+				 spec->gid);
 	return 0;
 }
 
@@ -95,7 +96,8 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 	if (result < 0) {
 		fault_set(fault, result, "create user and PID namespaces");
 		if (result == -EINVAL)
-			return fault_remedy(fault, "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS");
+			return fault_remedy(fault,
+					    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS");
 		return obstacle_explain(fault);
 	}
 	sandbox->pid = launch.pid;
@@ -176,7 +178,8 @@ int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret)
 	struct sandbox_event event;
 	ssize_t size;
 
-	/* An order that process 1 left unread shows once as ECONNRESET, ahead of the events that it did send. */
+	/* An order that process 1 left unread shows once as ECONNRESET, ahead of the events that it did send.
+	 */
 	do
 		size = recv(sandbox->channel_fd, &event, sizeof(event), MSG_TRUNC);
 	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
@@ -232,7 +235,7 @@ void sandbox_kill(struct sandbox *sandbox)
 
 static void reap_ended(void)
 {
-	LIST_EACH(held, &unreaped, struct held_sandbox, link) {
+	LIST_EACH (held, &unreaped, struct held_sandbox, link) {
 		int *pid_fd = &held->sandbox.pid_fd;
 		siginfo_t info = { 0 };
 

@@ -34,7 +34,8 @@ static int restrict_mounts(int dir_fd, const char *path, unsigned attributes)
 {
 	struct mount_attr change = { .attr_set = attributes };
 
-	return errno_result(mount_setattr(dir_fd, path, AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)));
+	return errno_result(
+		mount_setattr(dir_fd, path, AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)));
 }
 
 static int copy_tree(int dir_fd, const char *path, unsigned attributes)
@@ -198,9 +199,11 @@ static int run_step(const struct step *step)
 	case STEP_SEAL:
 		return restrict_mounts(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY);
 	case STEP_PTS:
-		return errno_result(mount("devpts", step->target, "devpts", MS_NOSUID | MS_NOEXEC, step->source));
+		return errno_result(
+			mount("devpts", step->target, "devpts", MS_NOSUID | MS_NOEXEC, step->source));
 	case STEP_TMPFS:
-		return errno_result(mount("tmpfs", step->target, "tmpfs", MS_NOSUID | MS_NODEV, step->source));
+		return errno_result(
+			mount("tmpfs", step->target, "tmpfs", MS_NOSUID | MS_NODEV, step->source));
 	case STEP_PROC:
 	case STEP_SCRATCH:
 		return attach(step);
@@ -235,10 +238,12 @@ int steps_run(struct steps *steps, struct fault *fault)
 		fd_close(&step->mount_fd);
 		if (result >= 0)
 			continue;
-		fault_set(fault, result, step->kind == STEP_VIEW ? "mount the volume at \"%s\"" : "set up \"%s\"",
+		fault_set(fault, result,
+			  step->kind == STEP_VIEW ? "mount the volume at \"%s\"" : "set up \"%s\"",
 			  step->target);
 		if (result == -EACCES)
-			return fault_remedy(fault, "the job's user must be able to enter the folders above it");
+			return fault_remedy(fault,
+					    "the job's user must be able to enter the folders above it");
 		return obstacle_explain(fault);
 	}
 	return 0;

@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -96,7 +96,8 @@ static int wait_for_news(struct supervisor *supervisor)
 	FD_ZERO(&ready);
 	FD_SET(CHANNEL_FD, &ready);
 	FD_SET(supervisor->child_fd, &ready);
-	if (select(supervisor->child_fd + 1, &ready, NULL, NULL, supervisor->deadline_us ? &timeout : NULL) < 0)
+	if (select(supervisor->child_fd + 1, &ready, NULL, NULL, supervisor->deadline_us ? &timeout : NULL) <
+	    0)
 		return errno == EINTR ? 0 : -errno;
 	if (FD_ISSET(supervisor->child_fd, &ready) && read(supervisor->child_fd, &info, sizeof(info)) < 0 &&
 	    errno != EAGAIN)
