@@ -119,9 +119,25 @@ static int check_encoding(const struct jsonfile *file, struct fault *fault)
 	return 0;
 }
 
+/* Plain words for the two commonest slips, if the character at this offset shows one. */
+static const char *slip_at(const struct jsonfile *file, size_t at)
+{
+	const char *text = file->text;
+
+	if (text[at] == '#' || (text[at] == '/' && (text[at + 1] == '/' || text[at + 1] == '*')))
+		return "JSON has no comments";
+	if (text[at] != '}' && text[at] != ']')
+		return NULL;
+	while (at > 0 && strchr(BLANKS, text[at - 1]))
+		at--;
+	return at > 0 && text[at - 1] == ',' ? "JSON allows no comma before a closing bracket" : NULL;
+}
+
 static int refuse_syntax(const struct jsonfile *file, const json_error_t *error, struct fault *fault)
 {
-	size_t at = file->root + (size_t)error->position;
+	size_t at = file->root + (size_t)error->position, last = at > 0 ? at - 1 : 0;
+	const char *slip =
+		json_error_code(error) == json_error_premature_end_of_input ? NULL : slip_at(file, last);
 
 	if (json_error_code(error) == json_error_invalid_utf8) {
 		jsonfile_refuse(file, at, fault, "not UTF-8: %s", error->text);
@@ -129,7 +145,7 @@ static int refuse_syntax(const struct jsonfile *file, const json_error_t *error,
 	}
 	if (json_error_code(error) == json_error_null_character)
 		return jsonfile_refuse(file, at, fault, "a string holds \\u0000");
-	return jsonfile_refuse(file, at > 0 ? at - 1 : 0, fault, "%s", error->text);
+	return jsonfile_refuse(file, last, fault, "%s", slip ?: error->text);
 }
 
 static int check(struct jsonfile *file, struct fault *fault)
@@ -144,8 +160,9 @@ static int check(struct jsonfile *file, struct fault *fault)
 	if (file->root == file->size)
 		return jsonfile_refuse(file, 0, fault, "the file is empty, and must hold at least {}");
 	if (file->text[file->root] != '{')
-		return jsonfile_refuse(file, file->root, fault,
-				       "expected a JSON object, which starts with {");
+		return jsonfile_refuse(file, file->root, fault, "%s",
+				       slip_at(file, file->root)
+					       ?: "expected a JSON object, which starts with {");
 	value = json_loadb(file->text + file->root, file->size - file->root,
 			   JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
 	return value ? 0 : refuse_syntax(file, &error, fault);
