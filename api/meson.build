@@ -1,1 +1,11 @@
-api = declare_dependency(dependencies: [jobs])
+api = declare_dependency(
+  dependencies: [jobs],
+  link_with: static_library('api',
+    'connection.c',
+    'daemon.c',
+    'listener.c',
+    'operations.c',
+    'params.c',
+    dependencies: [jobs],
+  ),
+)

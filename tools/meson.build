@@ -4,6 +4,7 @@
 executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install: true)
 
 # The daemon.
+executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_dir: libexec)
 
 # The view server.
 

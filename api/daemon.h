@@ -1,0 +1,15 @@
+/* The daemon as a process: its runtime folder, its signals, and the order in which it starts and stops. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+/* wire.h gives their meaning. */
+struct daemon_options {
+	const char *volume_path, *config_path, *runtime_path;
+	bool on_demand;
+};
+
+/* Serves until it is stopped. */
+int daemon_run(const struct daemon_options *options, struct fault *fault);

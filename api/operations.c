@@ -1,0 +1,180 @@
+#include "api/operations.h"
+
+#include <string.h>
+
+#include "api/params.h"
+#include "base/jsonx.h"
+#include "build-info.h"
+#include "sched/jobs/contexts.h"
+#include "sched/jobs/history.h"
+#include "sched/jobs/job.h"
+#include "sched/jobs/mounts.h"
+
+struct call {
+	struct service *service;
+	struct scheduler *scheduler;
+	struct caller *caller;
+	const struct params *params;
+	int variant;
+};
+
+struct operation {
+	const char *name;
+	int (*run)(const struct call *call, struct fault *fault);
+	int variant; /* where one function serves several */
+	const char *params[12];
+};
+
+static int job_run(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	bool is_argv = buffer_size(&params->argv) > 0;
+	struct job_request request = {
+		.context = params->context,
+		.key = params->key,
+		.command = params->script ? params->script : buffer_front(&params->argv),
+		.command_size = params->script ? strlen(params->script) : buffer_size(&params->argv),
+		.is_argv = is_argv,
+		.timeout_ms = params->timeout_ms < 0 ? 0 : params->timeout_ms,
+		.parallel = params->parallel,
+		.detach = params->detach,
+		.with_stdin = params->with_stdin,
+		.stateless = params->stateless,
+		.stream = params->stream,
+	};
+
+	if (is_argv == (params->script != NULL))
+		return fault_say(fault, -EINVAL, "a job has either a script or a program with arguments");
+	return job_submit(call->scheduler, &request, call->caller, fault);
+}
+
+static int job_list(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+
+	return history_list(call->scheduler, params->context, params->cursor < 0 ? 0 : params->cursor,
+			    params->output, call->caller, fault);
+}
+
+static int job_ask(const struct call *call, struct fault *fault)
+{
+	return history_ask(call->scheduler, call->params->context, call->params->job, call->variant,
+			   call->caller, fault);
+}
+
+static int context_change_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	AUTO(json_decref) json_t *settings = json_object();
+
+	if (!settings || (params->ttl_days >= 0 &&
+			  json_object_set_new(settings, "ttl_days", json_integer(params->ttl_days)) < 0))
+		return fault_set(fault, -ENOMEM, "take the request");
+	return contexts_change(call->scheduler, params->context, call->variant, TAKE(settings), call->caller,
+			       fault);
+}
+
+static int context_show_call(const struct call *call, struct fault *fault)
+{
+	return contexts_show(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int context_list_call(const struct call *call, struct fault *fault)
+{
+	return contexts_list(call->scheduler, call->caller, fault);
+}
+
+static int context_delete_call(const struct call *call, struct fault *fault)
+{
+	return contexts_delete(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int context_recover_call(const struct call *call, struct fault *fault)
+{
+	return contexts_recover(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int mount_add_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct view_options options = {
+		.context = params->context,
+		.mount_path = params->path,
+		.uid = params->uid < 0 ? call->caller->uid : (uid_t)params->uid,
+		.gid = params->gid < 0 ? call->caller->gid : (gid_t)params->gid,
+		.read_only = params->read_only,
+	};
+
+	return mounts_add(call->scheduler, &options, call->caller, fault);
+}
+
+static int mount_remove_call(const struct call *call, struct fault *fault)
+{
+	return mounts_remove(call->scheduler, call->params->path, call->caller, fault);
+}
+
+static int daemon_status(const struct call *call, struct fault *fault)
+{
+	const struct scheduler *scheduler = call->scheduler;
+	const struct scheduler_options *node = &scheduler->options;
+
+	(void)fault;
+	caller_reply(call->caller,
+		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o}", "pid", getpid(),
+			       "node", jsonx_string(scheduler->node), "version", WORKFS_VERSION, "volume",
+			       jsonx_string(node->volume->path), "config", jsonx_string(node->config_path),
+			       "runtime", jsonx_string(node->runtime_path), "event_loop",
+			       loop_name(node->loop), "running_jobs", (json_int_t)scheduler->running_jobs,
+			       "queued_jobs", (json_int_t)scheduler->queued_jobs, "active_contexts",
+			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler)));
+	return 0;
+}
+
+static int daemon_stop(const struct call *call, struct fault *fault)
+{
+	(void)fault;
+	call->service->stop(call->service, call->caller);
+	return 0;
+}
+
+static const struct operation operations[] = {
+	{ "job.run",
+	  job_run,
+	  0,
+	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
+	    "stateless?", "stream?" } },
+	{ "job.list", job_list, 0, { "context", "cursor?", "output?" } },
+	{ "job.show", job_ask, HISTORY_SHOW, { "context", "job" } },
+	{ "job.logs", job_ask, HISTORY_LOGS, { "context", "job" } },
+	{ "job.wait", job_ask, HISTORY_WAIT, { "context", "job" } },
+	{ "job.cancel", job_ask, HISTORY_CANCEL, { "context", "job" } },
+	{ "context.create", context_change_call, true, { "context", "ttl_days?" } },
+	{ "context.set", context_change_call, false, { "context", "ttl_days?" } },
+	{ "context.show", context_show_call, 0, { "context" } },
+	{ "context.list", context_list_call, 0, { NULL } },
+	{ "context.delete", context_delete_call, 0, { "context" } },
+	{ "context.recover", context_recover_call, 0, { "context" } },
+	{ "mount.add", mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
+	{ "mount.remove", mount_remove_call, 0, { "path" } },
+	{ "daemon.status", daemon_status, 0, { NULL } },
+	{ "daemon.stop", daemon_stop, 0, { NULL } },
+};
+
+void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
+{
+	AUTO(params_clear) struct params values = { 0 };
+	struct call call = { service, service->scheduler, caller, &values, 0 };
+	struct fault fault;
+
+	for (size_t i = 0; i < COUNT_OF(operations); i++) {
+		if (strcmp(operations[i].name, name) != 0)
+			continue;
+		call.variant = operations[i].variant;
+		if (params_read(params, operations[i].params, &values, &fault) < 0 ||
+		    operations[i].run(&call, &fault) < 0)
+			caller_fail(caller, &fault);
+		return;
+	}
+	fault_say(&fault, -ENOSYS, "there is no operation \"%.64s\"", name);
+	caller_fail(caller, &fault);
+}

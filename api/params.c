@@ -1,0 +1,155 @@
+#include "api/params.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/jsonx.h"
+
+#define SECONDS_MAX 1e9
+#define ID_MAX (UINT32_MAX - 1)
+
+enum param_type {
+	PARAM_BYTES,
+	PARAM_WORDS,
+	PARAM_FLAG,
+	PARAM_COUNT,
+	PARAM_SECONDS
+};
+
+struct param {
+	const char *name;
+	enum param_type type;
+	size_t offset;
+	int64_t max;
+};
+
+#define AT(member) offsetof(struct params, member)
+
+static const struct param all_params[] = {
+	{ "argv", PARAM_WORDS, AT(argv), 0 },
+	{ "context", PARAM_BYTES, AT(context), 0 },
+	{ "cursor", PARAM_COUNT, AT(cursor), INT64_MAX },
+	{ "detach", PARAM_FLAG, AT(detach), 0 },
+	{ "gid", PARAM_COUNT, AT(gid), ID_MAX },
+	{ "job", PARAM_BYTES, AT(job), 0 },
+	{ "key", PARAM_BYTES, AT(key), 0 },
+	{ "output", PARAM_FLAG, AT(output), 0 },
+	{ "parallel", PARAM_FLAG, AT(parallel), 0 },
+	{ "path", PARAM_BYTES, AT(path), 0 },
+	{ "read_only", PARAM_FLAG, AT(read_only), 0 },
+	{ "script", PARAM_BYTES, AT(script), 0 },
+	{ "stateless", PARAM_FLAG, AT(stateless), 0 },
+	{ "stdin", PARAM_FLAG, AT(with_stdin), 0 },
+	{ "stream", PARAM_FLAG, AT(stream), 0 },
+	{ "timeout_seconds", PARAM_SECONDS, AT(timeout_ms), 0 },
+	{ "ttl_days", PARAM_COUNT, AT(ttl_days), 36500 },
+	{ "uid", PARAM_COUNT, AT(uid), ID_MAX },
+};
+
+static void *param_place(const struct param *param, struct params *params)
+{
+	return (char *)params + param->offset;
+}
+
+static int words_read(const json_t *array, struct buffer *words)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach (array, i, item) {
+		AUTO(free) char *word = NULL;
+		int r = jsonx_bytes_get(item, &word);
+
+		if (r >= 0)
+			r = buffer_append(words, word, strlen(word) + 1);
+		if (r < 0)
+			return r;
+	}
+	return buffer_size(words) > 0 ? 0 : -EINVAL;
+}
+
+static int param_read(const struct param *param, const json_t *value, void *place, struct fault *fault)
+{
+	double seconds = json_number_value(value);
+	json_int_t count = json_integer_value(value);
+
+	switch (param->type) {
+	case PARAM_BYTES:
+		if (jsonx_bytes_get(value, place) < 0)
+			return fault_say(fault, -EINVAL, "%s must be text without a NUL", param->name);
+		break;
+	case PARAM_WORDS:
+		if (words_read(value, place) < 0)
+			return fault_say(fault, -EINVAL, "%s must be a list of one or more words",
+					 param->name);
+		break;
+	case PARAM_FLAG:
+		if (!json_is_boolean(value))
+			return fault_say(fault, -EINVAL, "%s must be true or false", param->name);
+		*(bool *)place = json_is_true(value);
+		break;
+	case PARAM_COUNT:
+		if (!json_is_integer(value) || count < 0 || count > param->max)
+			return fault_say(fault, -EINVAL, "%s must be a whole number from 0 to %" PRId64,
+					 param->name, param->max);
+		*(int64_t *)place = count;
+		break;
+	case PARAM_SECONDS:
+		if (seconds < 0.001 || seconds > SECONDS_MAX)
+			return fault_say(fault, -EINVAL, "%s must be a number from 0.001 to %.0f",
+					 param->name, SECONDS_MAX);
+		*(int64_t *)place = (int64_t)((seconds * 2000 + 1) / 2);
+		break;
+	}
+	return 0;
+}
+
+/* Returns the entry of names that stands for name, or NULL. */
+static const char *names_find(const char *const *names, const char *name)
+{
+	size_t size = strlen(name);
+
+	for (; *names; names++) {
+		if (strcspn(*names, "?") == size && strncmp(*names, name, size) == 0)
+			break;
+	}
+	return *names;
+}
+
+int params_read(const json_t *object, const char *const *names, struct params *params, struct fault *fault)
+{
+	const json_t *value;
+	const char *name;
+
+	*params = (struct params){ 0 };
+	if (object && !json_is_object(object))
+		return fault_say(fault, -EINVAL, "the parameters must be an object");
+	json_object_foreach ((json_t *)object, name, value) {
+		if (!names_find(names, name))
+			return fault_say(fault, -EINVAL, "this operation has no parameter \"%.64s\"", name);
+	}
+	for (const struct param *param = all_params; param < all_params + COUNT_OF(all_params); param++) {
+		const char *entry = names_find(names, param->name);
+
+		value = json_object_get(object, param->name);
+		if (param->type == PARAM_COUNT || param->type == PARAM_SECONDS)
+			*(int64_t *)param_place(param, params) = -1;
+		if (value && !json_is_null(value)) {
+			if (param_read(param, value, param_place(param, params), fault) < 0)
+				return fault->code;
+		} else if (entry && !strchr(entry, '?')) {
+			return fault_say(fault, -EINVAL, "%s is missing", param->name);
+		}
+	}
+	return 0;
+}
+
+void params_clear(struct params *params)
+{
+	for (const struct param *param = all_params; param < all_params + COUNT_OF(all_params); param++) {
+		if (param->type == PARAM_BYTES)
+			free(TAKE(*(char **)param_place(param, params)));
+		else if (param->type == PARAM_WORDS)
+			buffer_clear(param_place(param, params));
+	}
+}

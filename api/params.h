@@ -1,0 +1,28 @@
+/* Reads an operation's parameters out of JSON, by a table, so that every adapter gets the same checks. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/fault.h"
+
+/* Every parameter of every operation. Absent or null ones are NULL, false, or -1. */
+struct params {
+	char *context, *job, *key, *script, *path;
+	struct buffer argv; /* each argument and its NUL */
+	int64_t timeout_ms, cursor, ttl_days, uid, gid;
+	bool parallel, detach, with_stdin, stateless, stream, output, read_only;
+};
+
+/*
+ * names lists those that the operation takes, and ends with NULL; a final "?" makes one optional. Any
+ * other is refused. Call params_clear afterwards, also after a fault.
+ */
+int params_read(const json_t *object, const char *const *names, struct params *params, struct fault *fault);
+void params_clear(struct params *params);
+
+static inline void auto_params_clear(struct params *params)
+{
+	params_clear(params);
+}

@@ -1,0 +1,61 @@
+/*
+ * Whoever asked for an operation, as the scheduler sees them. Each adapter
+ * (the socket, for one) embeds a caller in its own connection.
+ *
+ * A caller must stay alive until its finish method has been called, even if the
+ * client has left. Methods must not call back into the scheduler.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "base/fault.h"
+#include "base/list.h"
+
+struct caller;
+
+struct caller_methods {
+	/* The job's receipt is durable. */
+	void (*accepted)(struct caller *caller, const char *job_id);
+	void (*output)(struct caller *caller, int stream, const char *data, size_t size);
+	/* Bytes that the client has yet to take. Call caller_drained when they are gone. */
+	size_t (*backlog)(struct caller *caller);
+	/* Asks for one caller_input. */
+	void (*want_input)(struct caller *caller);
+	/* Comes exactly once, last, with a borrowed result or with a fault. */
+	void (*finish)(struct caller *caller, const json_t *result, const struct fault *fault);
+};
+
+/* How a caller gets a job's output. */
+enum delivery {
+	DELIVER_IN_RECEIPT,
+	DELIVER_LIVE,   /* through the output method, as it comes */
+	DELIVER_STORED, /* through the output method, from the receipt */
+};
+
+struct caller {
+	const struct caller_methods *methods;
+	uid_t uid;
+	gid_t gid;
+
+	/* The scheduler's own. */
+	struct job *job; /* that it waits for */
+	struct list link;
+	enum delivery delivery;
+	bool submitted; /* it asked for the job to run, and so may cancel it */
+	bool replayed;  /* by repeating a key */
+	bool left;
+};
+
+/* From the adapter. Each does nothing where it doesn't apply. */
+void caller_input(struct caller *caller, const char *data, size_t size); /* size 0 ends the input */
+void caller_drained(struct caller *caller);
+void caller_cancel(struct caller *caller);
+void caller_leave(struct caller *caller);
+
+/* From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory. */
+struct receipt;
+void caller_reply(struct caller *caller, json_t *result);
+void caller_reply_receipt(struct caller *caller, const struct receipt *receipt);
+void caller_fail(struct caller *caller, const struct fault *fault);

@@ -1,0 +1,69 @@
+#include "sched/jobs/errand.h"
+
+#include <stdio.h>
+
+#include "sched/jobs/seat.h"
+
+void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+		 struct fault *fault)
+{
+	struct errand *errand;
+
+	if (context && context_check_id(context, fault) < 0)
+		return NULL;
+	errand = calloc(1, size);
+	if (!errand) {
+		fault_set(fault, -ENOMEM, "take the request");
+		return NULL;
+	}
+	errand->scheduler = scheduler;
+	errand->caller = caller;
+	snprintf(errand->context, sizeof(errand->context), "%s", context ? context : "");
+	return errand;
+}
+
+void *errand_new_seated(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+			struct fault *fault)
+{
+	AUTO(free) struct errand *errand = errand_new(size, scheduler, caller, context, fault);
+
+	if (!errand || seat_take(scheduler, context, &errand->seat, fault) < 0)
+		return NULL;
+	return TAKE(errand);
+}
+
+void errand_answer(struct errand *errand)
+{
+	if (!errand->caller)
+		return;
+	if (errand->status < 0)
+		caller_fail(errand->caller, &errand->fault);
+	else
+		caller_reply(errand->caller, TAKE(errand->result));
+}
+
+static void errand_on_work(struct task *task)
+{
+	struct errand *errand = CONTAINER_OF(task, struct errand, task);
+
+	errand->status = errand->work(errand);
+}
+
+static void errand_on_done(struct task *task)
+{
+	struct errand *errand = CONTAINER_OF(task, struct errand, task);
+
+	errand->done(errand);
+	if (errand->seat)
+		seat_release(errand->seat);
+	json_decref(errand->result);
+	free(errand);
+}
+
+void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *))
+{
+	errand->work = work;
+	errand->done = done ? done : errand_answer;
+	errand->task = (struct task){ .work = errand_on_work, .done = errand_on_done };
+	task_submit(errand->scheduler->workers, errand->seat ? &errand->seat->lane : NULL, &errand->task);
+}

@@ -1,0 +1,35 @@
+/* One trip to a worker on behalf of a caller: the usual shape of an operation that touches the volume. */
+#pragma once
+
+#include "sched/jobs/scheduler.h"
+
+/* Put it first in a larger struct to carry more. */
+struct errand {
+	struct task task;
+	struct scheduler *scheduler;
+	struct caller *caller;
+	struct seat *seat;
+	char context[CONTEXT_ID_MAX + 1];
+	int (*work)(struct errand *errand);
+	void (*done)(struct errand *errand);
+
+	/* From work. */
+	int status;
+	json_t *result;
+	struct fault fault;
+};
+
+/* size bytes, zeroed. Checks the id, if there is one. NULL after a fault. */
+void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+		 struct fault *fault);
+
+/* The same, to be run in the lane of the context's seat, which it holds meanwhile. */
+void *errand_new_seated(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+			struct fault *fault);
+
+/* Runs work on a worker, then done on the loop, then frees the errand. Without done it calls errand_answer.
+ */
+void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *));
+
+/* Gives the caller, if any, the result or the fault. */
+void errand_answer(struct errand *errand);

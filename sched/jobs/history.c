@@ -1,0 +1,155 @@
+#include "sched/jobs/history.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonx.h"
+#include "sched/jobs/errand.h"
+#include "sched/jobs/job.h"
+
+#define PAGE_JOBS 200
+#define PAGE_BYTES (1024 * 1024)
+
+struct question {
+	struct errand errand;
+	unsigned open_flags;
+	enum history_action action;
+	char job_id[JOB_ID_SIZE];
+	struct receipt *receipt;
+};
+
+struct page {
+	struct errand errand;
+	unsigned open_flags;
+	int64_t cursor;
+	bool with_output;
+};
+
+static int explain_no_job(const char *context, const char *job_id, struct fault *fault)
+{
+	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
+	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
+}
+
+static int question_work(struct errand *errand)
+{
+	struct question *question = CONTAINER_OF(errand, struct question, errand);
+	struct records *records = &errand->seat->records;
+	int r = records_open(records, question->open_flags, &errand->fault);
+
+	if (r < 0)
+		return r;
+	r = store_find(records->store, question->job_id, &question->receipt, &errand->fault);
+	return r == -ENOENT ? explain_no_job(errand->context, question->job_id, &errand->fault) : r;
+}
+
+/* A running job's output is only in memory. */
+static int receipt_add_live_output(struct receipt *receipt, const struct job *job, struct fault *fault)
+{
+	for (int i = 0; i < STREAM_COUNT; i++) {
+		free(TAKE(receipt->output[i].data));
+		if (capture_copy(&job->relay.streams[i].capture, &receipt->output[i]) < 0)
+			return fault_set(fault, -ENOMEM, "copy the output of job %s", job->id);
+	}
+	return 0;
+}
+
+/* Returns 1 if the caller now waits for the job. */
+static int question_follow(struct question *question, struct receipt *receipt)
+{
+	struct errand *errand = &question->errand;
+	struct job *job = job_find(errand->seat, receipt->id);
+	bool waits = question->action == HISTORY_WAIT || question->action == HISTORY_CANCEL;
+
+	if (!job)
+		return records_explain_unsaved(receipt->id, &errand->fault);
+	if (question->action == HISTORY_CANCEL)
+		job_interrupt(job, JOB_CANCELED, "canceled on request");
+	/* While it finishes, its output is on the way to the store. */
+	if (errand->caller->left || (!waits && job->phase != PHASE_FINISHING))
+		return receipt_add_live_output(receipt, job, &errand->fault);
+	job_add_caller(job, errand->caller);
+	return 1;
+}
+
+static void question_done(struct errand *errand)
+{
+	struct question *question = CONTAINER_OF(errand, struct question, errand);
+	AUTO(receipt_free) struct receipt *receipt = question->receipt;
+	int r = errand->status < 0 ? errand->status : 0;
+
+	if (r == 0 && !job_state_is_final(receipt->state))
+		r = question_follow(question, receipt);
+	if (r < 0)
+		caller_fail(errand->caller, &errand->fault);
+	else if (r == 0)
+		caller_reply_receipt(errand->caller, receipt);
+}
+
+int history_ask(struct scheduler *scheduler, const char *context, const char *job_id,
+		enum history_action action, struct caller *caller, struct fault *fault)
+{
+	struct question *question;
+
+	if (strlen(job_id) >= JOB_ID_SIZE)
+		return context_check_id(context, fault) < 0 ? fault->code
+							    : explain_no_job(context, job_id, fault);
+	question = errand_new_seated(sizeof(*question), scheduler, caller, context, fault);
+	if (!question)
+		return fault->code;
+	question->open_flags = seat_renew_flag(question->errand.seat);
+	question->action = action;
+	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
+	caller->delivery = action == HISTORY_LOGS ? DELIVER_STORED : DELIVER_IN_RECEIPT;
+	errand_run(&question->errand, question_work, question_done);
+	return 0;
+}
+
+/* Returns 1 if there may be more. */
+static int page_fill(struct page *page, json_t *jobs, struct fault *fault)
+{
+	enum store_filter filter = page->with_output ? STORE_ALL : STORE_ALL_WITHOUT_OUTPUT;
+	size_t bytes = 0;
+
+	while (json_array_size(jobs) < PAGE_JOBS && bytes < PAGE_BYTES) {
+		AUTO(receipt_free) struct receipt *receipt = NULL;
+		int r = store_next(page->errand.seat->records.store, filter, &page->cursor, &receipt, fault);
+
+		if (r <= 0)
+			return r;
+		if (json_array_append_new(jobs, receipt_to_json(receipt, page->with_output)) < 0)
+			return fault_set(fault, -ENOMEM, "list jobs");
+		bytes += receipt->command_size;
+		if (page->with_output)
+			bytes += receipt->output[STREAM_OUT].size + receipt->output[STREAM_ERR].size;
+	}
+	return 1;
+}
+
+static int page_work(struct errand *errand)
+{
+	struct page *page = CONTAINER_OF(errand, struct page, errand);
+	AUTO(json_decref) json_t *jobs = json_array();
+	int r = records_open(&errand->seat->records, page->open_flags, &errand->fault);
+
+	if (r >= 0)
+		r = page_fill(page, jobs, &errand->fault);
+	if (r >= 0)
+		errand->result = json_pack("{s:O, s:o}", "jobs", jobs, "next",
+					   r > 0 ? json_integer(page->cursor) : json_null());
+	return r;
+}
+
+int history_list(struct scheduler *scheduler, const char *context, int64_t cursor, bool with_output,
+		 struct caller *caller, struct fault *fault)
+{
+	struct page *page = errand_new_seated(sizeof(*page), scheduler, caller, context, fault);
+
+	if (!page)
+		return fault->code;
+	page->open_flags = seat_renew_flag(page->errand.seat);
+	page->cursor = cursor;
+	page->with_output = with_output;
+	errand_run(&page->errand, page_work, NULL);
+	return 0;
+}

@@ -1,0 +1,19 @@
+/* Operations on a context's receipts, live or final. See scheduler.h for how callers are answered. */
+#pragma once
+
+#include "sched/jobs/scheduler.h"
+
+enum history_action {
+	HISTORY_SHOW,
+	HISTORY_LOGS,
+	HISTORY_WAIT,
+	HISTORY_CANCEL, /* and wait; a job that has ended stays as it is */
+};
+
+/* Answers with the job's receipt. */
+int history_ask(struct scheduler *scheduler, const char *context, const char *job_id,
+		enum history_action action, struct caller *caller, struct fault *fault);
+
+/* Answers with one page, oldest first: {"jobs": [...], "next": CURSOR or null}. The first cursor is 0. */
+int history_list(struct scheduler *scheduler, const char *context, int64_t cursor, bool with_output,
+		 struct caller *caller, struct fault *fault);

@@ -1,0 +1,241 @@
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/jsonx.h"
+#include "sched/jobs/job.h"
+
+#define STATELESS_ID "stateless"
+
+struct job *job_find(struct seat *seat, const char *id)
+{
+	LIST_EACH (job, &seat->jobs, struct job, link) {
+		if (strcmp(job->id, id) == 0)
+			return job;
+	}
+	return NULL;
+}
+
+void job_add_caller(struct job *job, struct caller *caller)
+{
+	list_remove(&caller->link);
+	list_append(&job->callers, &caller->link);
+	caller->job = job;
+}
+
+void job_run_task(struct job *job, enum job_phase phase, void (*work)(struct task *),
+		  void (*done)(struct task *))
+{
+	job->phase = phase;
+	job->task = (struct task){ .work = work, .done = done };
+	task_submit(job->seat->scheduler->workers, &job->seat->lane, &job->task);
+}
+
+void job_end(struct job *job, const struct fault *fault)
+{
+	struct seat *seat = job->seat;
+
+	LIST_EACH (caller, &job->callers, struct caller, link) {
+		if (fault)
+			caller_fail(caller, fault);
+		else
+			caller_reply_receipt(caller, job->receipt);
+	}
+	queue_leave(job);
+	relay_clear(&job->relay);
+	auto_receipt_free(&job->receipt);
+	auto_receipt_free(&job->earlier);
+	free(job->reason);
+	free(job);
+	seat_release(seat);
+}
+
+static bool receipt_has_command_of(const struct receipt *one, const struct receipt *other)
+{
+	return one->is_argv == other->is_argv && one->command_size == other->command_size &&
+	       memcmp(one->command, other->command, one->command_size) == 0;
+}
+
+/* Returns 1 if an earlier job has the key. */
+static int job_look_up_key(struct job *job, struct fault *fault)
+{
+	const struct receipt *receipt = job->receipt;
+	int r = store_find_key(job->seat->records.store, receipt->key, &job->earlier, fault);
+
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	if (receipt_has_command_of(job->earlier, receipt))
+		return 1;
+	fault_say(fault, -EEXIST, "key \"%s\" belongs to job %s, which has another command", receipt->key,
+		  job->earlier->id);
+	return fault_remedy(fault, "use a new key for a new command");
+}
+
+/* A job that is refused here leaves no receipt, so its key stays free for a retry. */
+static int job_admit(struct job *job, struct fault *fault)
+{
+	struct records *records = &job->seat->records;
+	int r = records_open(records, job->open_flags, fault);
+
+	if (r >= 0 && job->receipt->key)
+		r = job_look_up_key(job, fault);
+	if (r != 0)
+		return r;
+	if (job->queue_full)
+		return queue_explain_full(records->scheduler, fault);
+	if (records_check_free(records, fault) < 0)
+		return fault->code;
+	job->opening = records->openings;
+	if (records->lease)
+		job->receipt->generation = records->lease->generation;
+	return store_insert(records->store, job->receipt, fault);
+}
+
+static void admit_work(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	job->task_status = job_admit(job, &job->fault);
+}
+
+/* Hands the caller over to the job that has its key. Tasks end in order, so that one is live or final. */
+static void job_follow_earlier(struct job *job)
+{
+	struct caller *caller = job->relay.caller;
+	struct job *live = job_find(job->seat, job->earlier->id);
+
+	if (caller) {
+		caller->replayed = true;
+		if (caller->delivery == DELIVER_LIVE)
+			caller->delivery = DELIVER_STORED;
+		caller->methods->accepted(caller, job->earlier->id);
+		if (job->detach || job_state_is_final(job->earlier->state))
+			caller_reply_receipt(caller, job->earlier);
+		else if (live)
+			job_add_caller(live, caller);
+	}
+	if (live && job->outcome != JOB_SUBMITTED && caller && !job->detach)
+		job_interrupt(live, job->outcome, job->reason);
+	records_explain_unsaved(job->earlier->id, &job->fault);
+	job_end(job, &job->fault);
+}
+
+static void admit_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct caller *caller = job->relay.caller;
+
+	if (job->task_status < 0) {
+		job_end(job, &job->fault);
+		return;
+	}
+	if (job->earlier) {
+		job_follow_earlier(job);
+		return;
+	}
+	if (caller) {
+		caller->methods->accepted(caller, job->id);
+		if (job->detach)
+			caller_reply_receipt(caller, job->receipt);
+	}
+	job->phase = PHASE_QUEUED;
+	if (job->outcome != JOB_SUBMITTED)
+		job_close(job);
+	else
+		queue_offer(job->seat);
+}
+
+static int request_check_key(const char *key, struct fault *fault)
+{
+	size_t size = strlen(key);
+
+	if (size == 0 || size > JOB_KEY_MAX)
+		return fault_say(fault, -EINVAL, "a key has 1 to %d bytes, and this one has %zu", JOB_KEY_MAX,
+				 size);
+	if (!jsonx_is_utf8(key, size))
+		return fault_say(fault, -EINVAL, "a key is UTF-8 text, and this one is not");
+	return 0;
+}
+
+static int request_check(const struct job_request *request, const struct config *config, struct fault *fault)
+{
+	if (!request->context && !request->stateless)
+		return fault_say(fault, -EINVAL, "a job needs a context, unless it is stateless");
+	if ((request->context && context_check_id(request->context, fault) < 0) ||
+	    (request->key && request_check_key(request->key, fault) < 0))
+		return fault->code;
+	if (request->stateless && request->key)
+		return fault_say(fault, -EINVAL,
+				 "a stateless job can't have a key: nothing would remember it");
+	if (request->stateless && request->detach)
+		return fault_say(fault, -EINVAL,
+				 "a stateless job can't be detached: its receipt is not kept");
+	if (request->detach && request->with_stdin)
+		return fault_say(fault, -EINVAL, "a detached job can't read its caller's standard input");
+	if (request->command_size > SANDBOX_COMMAND_MAX) {
+		fault_say(fault, -E2BIG, "the command has %zu bytes, and the limit is %d",
+			  request->command_size, SANDBOX_COMMAND_MAX);
+		return fault_remedy(fault, "pass large data on standard input");
+	}
+	if (request->timeout_ms > config->max_timeout_ms) {
+		fault_say(fault, -ERANGE, "the timeout of %g s is above this node's maximum of %g s",
+			  (double)request->timeout_ms / 1000, (double)config->max_timeout_ms / 1000);
+		return fault_remedy(fault, "raise max_timeout_seconds in workfs.json");
+	}
+	return 0;
+}
+
+static struct receipt *request_to_receipt(const struct job_request *request, const char *context,
+					  const struct scheduler *scheduler)
+{
+	AUTO(receipt_free) struct receipt *receipt = receipt_new();
+
+	if (!receipt || io_random_hex(receipt->id, sizeof(receipt->id)) < 0)
+		return NULL;
+	memcpy(receipt->context, context, strlen(context) + 1);
+	receipt->key = request->key ? strdup(request->key) : NULL;
+	receipt->node = strdup(scheduler->node);
+	receipt->command = calloc(1, request->command_size + 1);
+	if (!receipt->command || !receipt->node || (request->key && !receipt->key))
+		return NULL;
+	memcpy(receipt->command, request->command, request->command_size);
+	receipt->command_size = request->command_size;
+	receipt->is_argv = request->is_argv;
+	receipt->timeout_ms =
+		request->timeout_ms ? request->timeout_ms : scheduler->options.config->default_timeout_ms;
+	receipt->submitted_us = clock_wall_us();
+	return TAKE(receipt);
+}
+
+int job_submit(struct scheduler *scheduler, const struct job_request *request, struct caller *caller,
+	       struct fault *fault)
+{
+	const struct config *config = scheduler->options.config;
+	const char *context = request->context ? request->context : STATELESS_ID;
+	AUTO(receipt_free) struct receipt *receipt = NULL;
+	AUTO(free) struct job *job = NULL;
+
+	if (request_check(request, config, fault) < 0)
+		return fault->code;
+	receipt = request_to_receipt(request, context, scheduler);
+	job = calloc(1, sizeof(*job));
+	if (!receipt || !job)
+		return fault_set(fault, -ENOMEM, "take the job");
+	if ((request->stateless ? seat_take_stateless : seat_take)(scheduler, context, &job->seat, fault) < 0)
+		return fault->code;
+
+	memcpy(job->id, receipt->id, sizeof(job->id));
+	job->receipt = TAKE(receipt);
+	job->parallel = request->parallel;
+	job->detach = request->detach;
+	job->open_flags = RECORDS_CREATE | seat_renew_flag(job->seat);
+	job->queue_full = queue_is_full(job->seat);
+	relay_init(&job->relay, caller, config->output_limit_bytes, request->with_stdin);
+	list_init(&job->callers);
+	caller->submitted = true;
+	caller->delivery = request->stream && !request->detach ? DELIVER_LIVE : DELIVER_IN_RECEIPT;
+	job_add_caller(job, caller);
+	queue_enter(job);
+	job_run_task(TAKE(job), PHASE_ADMITTING, admit_work, admit_done);
+	return 0;
+}

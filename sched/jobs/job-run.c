@@ -1,0 +1,488 @@
+/*
+ * The order here is what makes receipts true:
+ *
+ *   - The command is sent to process 1 only after "working", the nonce and the
+ *     processes' identity are durable. So a job that is not working never ran.
+ *   - A final state is stored only after the kernel has said that the PID
+ *     namespace is gone, and the view that the job's files are closed. Where
+ *     either is missing, the job is uncertain.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/log.h"
+#include "sched/jobs/job.h"
+#include "sched/jobs/witness.h"
+
+/* The view and the sandbox get the job's own timeout to start, within these bounds. */
+#define START_WAIT_MIN_MS 10000
+#define START_WAIT_MAX_MS 60000
+#define CLOSE_WAIT_MS 30000
+
+/* The steps taken when processes won't die: kill process 1, kill the view server, give up. */
+#define STOP_WAIT_MS 1000
+#define KILL_WAIT_MS 5000
+#define ABORT_WAIT_MS 5000
+
+static const struct scheduler_options *job_node(const struct job *job)
+{
+	return &job->seat->scheduler->options;
+}
+
+static void job_set_timer(struct job *job, int64_t delay_ms, void (*callback)(void *data))
+{
+	loop_timer_start(&job->timer, job_node(job)->loop, delay_ms, callback, job);
+}
+
+static bool job_is_decided(const struct job *job)
+{
+	return job->outcome != JOB_SUBMITTED;
+}
+
+static void job_overrule(struct job *job, enum job_state outcome, const char *reason)
+{
+	job->outcome = outcome;
+	free(job->reason);
+	job->reason = reason ? strdup(reason) : NULL;
+}
+
+static void job_decide(struct job *job, enum job_state outcome, const char *reason)
+{
+	if (!job_is_decided(job))
+		job_overrule(job, outcome, reason);
+}
+
+static json_t *job_view_message(const struct job *job, const char *op)
+{
+	return json_pack("{s:s, s:s}", "op", op, "job", job->id);
+}
+
+/* Ending */
+
+static void finish_work(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct receipt *receipt = job->receipt;
+	struct fault doubt;
+
+	if (job->needs_proof && receipt->witness && witness_check(receipt->witness, false, 0, &doubt) < 0) {
+		fault_wrap(&doubt, "%s, but it could not be ended",
+			   receipt->reason ? receipt->reason : "it exited");
+		receipt->state = JOB_UNCERTAIN;
+		free(receipt->reason);
+		receipt->reason = strdup(doubt.text);
+	} else {
+		json_decref(TAKE(receipt->witness));
+	}
+	job->task_status = records_save_final(&job->seat->records, &job->receipt, &job->fault);
+}
+
+static void finish_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	if (job->task_status < 0)
+		log_fault(&job->fault);
+	job_end(job, job->task_status < 0 ? &job->fault : NULL);
+}
+
+static void job_finish(struct job *job)
+{
+	struct receipt *receipt = job->receipt;
+
+	loop_timer_stop(&job->timer);
+	receipt->state = job->outcome;
+	receipt->reason = TAKE(job->reason);
+	if (receipt->ended_us < 0 && !job->needs_proof)
+		receipt->ended_us = clock_wall_us();
+	if (!job->may_have_run) {
+		receipt->started_us = -1;
+		job->needs_proof = false;
+	}
+	for (int i = 0; i < STREAM_COUNT; i++)
+		capture_take(&job->relay.streams[i].capture, &receipt->output[i]);
+	job_run_task(job, PHASE_FINISHING, finish_work, finish_done);
+}
+
+/* The command's own result stands in the receipt, but what became of its writes is not known. */
+static void job_doubt_writes(struct job *job, const struct fault *cause)
+{
+	struct fault fault = *cause;
+
+	if (job->outcome == JOB_TIMED_OUT || job->outcome == JOB_CANCELED) {
+		fault_wrap(&fault, "%s, and its last writes may be lost",
+			   job->reason ? job->reason : "stopped");
+		job_overrule(job, job->outcome, fault.text);
+	} else {
+		fault_wrap(&fault, "what it wrote may be incomplete");
+		job_overrule(job, JOB_UNCERTAIN, fault.text);
+	}
+}
+
+static void job_on_view_closed(void *data, const json_t *reply, const struct fault *fault)
+{
+	struct job *job = data;
+
+	job->view = NULL;
+	if (job->may_have_run && reply)
+		job->receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
+	else if (job->may_have_run)
+		job_doubt_writes(job, fault);
+	job_finish(job);
+}
+
+static void job_on_view_stuck(void *data)
+{
+	struct job *job = data;
+
+	job->view_retried = true;
+	seat_abort_view(job->seat);
+}
+
+void job_close(struct job *job)
+{
+	if (!job->view) {
+		job_finish(job);
+		return;
+	}
+	job->phase = PHASE_CLOSING;
+	job_set_timer(job, CLOSE_WAIT_MS, job_on_view_stuck);
+	view_link_send(job->view, &job->view_request, job_view_message(job, "end"), job_on_view_closed, job);
+}
+
+static void job_drop_sandbox(struct job *job)
+{
+	relay_finish(&job->relay);
+	loop_watch_stop(&job->channel_watch);
+	loop_watch_stop(&job->exit_watch);
+	sandbox_free(TAKE(job->sandbox));
+}
+
+static void job_on_abort_ignored(void *data)
+{
+	struct job *job = data;
+
+	job->needs_proof = true;
+	job_drop_sandbox(job);
+	job_close(job);
+}
+
+/* SIGKILL waits for a request that the view server has read, so the server has to go. */
+static void job_on_kill_ignored(void *data)
+{
+	struct job *job = data;
+
+	job_set_timer(job, ABORT_WAIT_MS, job_on_abort_ignored);
+	if (job->view)
+		seat_abort_view(job->seat);
+}
+
+static void job_kill(void *data)
+{
+	struct job *job = data;
+
+	job->phase = PHASE_DYING;
+	sandbox_kill(job->sandbox);
+	job_set_timer(job, KILL_WAIT_MS, job_on_kill_ignored);
+}
+
+static void job_await_death(struct job *job)
+{
+	job->phase = PHASE_DYING;
+	relay_hurry(&job->relay);
+	job_set_timer(job, job_node(job)->config->straggler_grace_ms + STOP_WAIT_MS, job_kill);
+}
+
+/* Running */
+
+static void job_take_report(struct job *job, const struct sandbox_event *event)
+{
+	struct receipt *receipt = job->receipt;
+
+	if (!job->may_have_run || strcmp(event->nonce, receipt->nonce) != 0) {
+		job_decide(job, JOB_UNCERTAIN, "process 1 sent a report without the job's nonce");
+		job_kill(job);
+	} else if (event->kind == SANDBOX_EXITED) {
+		receipt->exit_code = event->exit_code;
+		receipt->signal = event->signal ? event->signal : -1;
+		job_decide(job, JOB_COMPLETED, NULL);
+		if (job->phase == PHASE_RUNNING)
+			job_await_death(job);
+	} else {
+		receipt->stragglers = event->stragglers;
+		receipt->user_cpu_us = event->user_cpu_us;
+		receipt->system_cpu_us = event->system_cpu_us;
+		receipt->max_rss_bytes = event->max_rss_bytes;
+	}
+}
+
+static void job_record(struct job *job);
+
+static void job_read_events(struct job *job)
+{
+	struct sandbox_event event;
+	int r = 0;
+
+	while (job->phase != PHASE_RECORDING && (r = sandbox_next_event(job->sandbox, &event)) > 0) {
+		if (event.kind == SANDBOX_READY) {
+			if (job->phase == PHASE_BUILDING)
+				job_record(job);
+		} else if (event.kind == SANDBOX_FAILED) {
+			job->may_have_run = false;
+			job_decide(job, JOB_FAILED, FAULT_MESSAGE(&event.fault));
+			job_kill(job);
+		} else {
+			job_take_report(job, &event);
+		}
+	}
+	if (r < 0)
+		loop_watch_change(&job->channel_watch, 0);
+}
+
+static void job_on_channel(void *data, unsigned ready)
+{
+	(void)ready;
+	job_read_events(data);
+}
+
+static void job_on_exit(void *data, unsigned ready)
+{
+	struct job *job = data;
+	struct pollfd gone = { .fd = job->sandbox->pid_fd, .events = POLLIN };
+
+	(void)ready;
+	if (poll(&gone, 1, 0) <= 0)
+		return;
+	job->phase = PHASE_DYING;
+	job_read_events(job);
+	if (job->may_have_run)
+		job_decide(job, JOB_UNCERTAIN, "process 1 was killed from outside before it could report");
+	else
+		job_decide(job, JOB_FAILED, "process 1 ended before the command started");
+	job->receipt->ended_us = clock_wall_us();
+	job_drop_sandbox(job);
+	job_close(job);
+}
+
+static void job_on_timeout(void *data)
+{
+	struct job *job = data;
+	char reason[64];
+
+	snprintf(reason, sizeof(reason), "timed out after %g s", (double)job->receipt->timeout_ms / 1000);
+	job_interrupt(job, JOB_TIMED_OUT, reason);
+}
+
+void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
+{
+	/* A command that has just ended by itself keeps its result. */
+	if (job->phase == PHASE_RUNNING)
+		job_read_events(job);
+	if (job->phase >= PHASE_DYING)
+		return;
+	job_decide(job, outcome, reason);
+	if (job->phase == PHASE_QUEUED) {
+		job_close(job);
+	} else if (job->phase == PHASE_BUILDING) {
+		job_kill(job);
+	} else if (job->phase == PHASE_RUNNING) {
+		sandbox_stop(job->sandbox);
+		job_await_death(job);
+	}
+	/* In the other phases, the step that is under way finds the outcome when it ends. */
+}
+
+/* Starting */
+
+static char **receipt_argv(const struct receipt *receipt)
+{
+	char *end = receipt->command + receipt->command_size;
+	size_t count = 0;
+	char **argv;
+
+	for (char *word = receipt->command; word < end; word += strlen(word) + 1)
+		count++;
+	argv = calloc(count + 1, sizeof(*argv));
+	count = 0;
+	for (char *word = receipt->command; argv && word < end; word += strlen(word) + 1)
+		argv[count++] = word;
+	return argv;
+}
+
+static int job_send_command(struct job *job, struct fault *fault)
+{
+	const struct receipt *receipt = job->receipt;
+	AUTO(free) char **argv = receipt->is_argv ? receipt_argv(receipt) : NULL;
+	struct sandbox_command command = {
+		.nonce = receipt->nonce,
+		.script = receipt->is_argv ? NULL : receipt->command,
+		.argv = argv,
+	};
+	int r = receipt->is_argv && !argv ? -ENOMEM
+					  : relay_start(&job->relay, job_node(job)->loop, job->sandbox);
+
+	if (r < 0)
+		return fault_set(fault, r, "connect the job's pipes");
+	return sandbox_run(job->sandbox, &command, fault);
+}
+
+static void job_watch_sandbox(struct job *job, unsigned events)
+{
+	loop_watch_change(&job->channel_watch, events);
+	loop_watch_change(&job->exit_watch, events);
+}
+
+static void record_work(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	job->task_status = store_update(job->seat->records.store, job->receipt, &job->fault);
+}
+
+static void record_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	job_watch_sandbox(job, POLLIN);
+	if (job->task_status < 0 || (!job_is_decided(job) && job_send_command(job, &job->fault) < 0))
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	if (job_is_decided(job)) {
+		job_kill(job);
+		return;
+	}
+	job->may_have_run = true;
+	job->phase = PHASE_RUNNING;
+	job_set_timer(job, job->receipt->timeout_ms, job_on_timeout);
+}
+
+static void job_record(struct job *job)
+{
+	struct receipt *receipt = job->receipt;
+	pid_t pids[] = { job->sandbox->pid, job->view->pid };
+
+	receipt->witness = witness_new(pids, COUNT_OF(pids), job_node(job)->volume->is_local);
+	if (!receipt->witness || io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0) {
+		job_decide(job, JOB_FAILED, "its processes could not be identified in /proc");
+		job_kill(job);
+		return;
+	}
+	receipt->state = JOB_WORKING;
+	receipt->started_us = clock_wall_us();
+	loop_timer_stop(&job->timer);
+	job_watch_sandbox(job, 0);
+	job_run_task(job, PHASE_RECORDING, record_work, record_done);
+}
+
+static int job_start_sandbox(struct job *job, struct fault *fault)
+{
+	const struct scheduler_options *node = job_node(job);
+	char *hidden[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
+	struct sandbox_spec spec = {
+		.init_program = job->seat->scheduler->init_program,
+		.view_mount = job->view->mount_path,
+		.volume_path = node->volume->path,
+		.context_id = job->seat->id,
+		.uid = node->config->job_uid,
+		.gid = node->config->job_gid,
+		.paths = node->config->sandbox_paths,
+		.bin = node->config->sandbox_bin,
+		.env = node->config->sandbox_env,
+		.hidden = hidden,
+		.grace_ms = node->config->straggler_grace_ms,
+	};
+	int r = sandbox_start(&spec, &job->sandbox, fault);
+
+	if (r < 0)
+		return r;
+	r = loop_watch_start(&job->channel_watch, node->loop, job->sandbox->channel_fd, POLLIN,
+			     job_on_channel, job);
+	if (r >= 0)
+		r = loop_watch_start(&job->exit_watch, node->loop, job->sandbox->pid_fd, POLLIN, job_on_exit,
+				     job);
+	if (r >= 0)
+		return 0;
+	job_drop_sandbox(job);
+	return fault_set(fault, r, "watch the sandbox");
+}
+
+static void job_on_view_begun(void *data, const json_t *reply, const struct fault *fault)
+{
+	struct job *job = data;
+
+	if (!reply) {
+		job->view = NULL;
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(fault));
+	} else if (!job_is_decided(job) && job_start_sandbox(job, &job->fault) < 0) {
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	}
+	if (job_is_decided(job))
+		job_close(job);
+	else
+		job->phase = PHASE_BUILDING;
+}
+
+static void job_begin(struct job *job)
+{
+	int64_t wait_ms = job->receipt->timeout_ms;
+
+	if (!job_is_decided(job) && seat_need_view(job->seat, job->opening, &job->fault) < 0)
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	if (job_is_decided(job)) {
+		job_close(job);
+		return;
+	}
+	if (wait_ms < START_WAIT_MIN_MS)
+		wait_ms = START_WAIT_MIN_MS;
+	job->phase = PHASE_BEGINNING;
+	job->view = job->seat->view;
+	job_set_timer(job, wait_ms > START_WAIT_MAX_MS ? START_WAIT_MAX_MS : wait_ms, job_on_view_stuck);
+	view_link_send(job->view, &job->view_request, job_view_message(job, "begin"), job_on_view_begun, job);
+}
+
+void job_lose_view(struct job *job, bool view_had_started, const struct fault *fault)
+{
+	job->view = NULL;
+	/* A view that died while idle is noticed late, and is no reason for this job to fail. */
+	if (job->phase == PHASE_BEGINNING && view_had_started && !job->view_retried) {
+		job->view_retried = true;
+		job_begin(job);
+		return;
+	}
+	if (job->may_have_run) {
+		job->needs_proof = true;
+		job_doubt_writes(job, fault);
+	} else {
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(fault));
+	}
+	if (job->phase == PHASE_BEGINNING || job->phase == PHASE_CLOSING)
+		job_close(job);
+	else if (job->phase == PHASE_BUILDING || job->phase == PHASE_RUNNING)
+		job_kill(job);
+}
+
+static void prepare_work(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct records *records = &job->seat->records;
+
+	job->task_status = records_check_free(records, &job->fault);
+	if (job->task_status >= 0)
+		job->task_status =
+			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
+}
+
+static void prepare_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	if (job->task_status < 0)
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	job_begin(job);
+}
+
+void job_start(struct job *job)
+{
+	job_run_task(job, PHASE_PREPARING, prepare_work, prepare_done);
+}

@@ -1,0 +1,100 @@
+/*
+ * One job, from its submission until its receipt is final. Three files share it:
+ *
+ *     job-admit.c   checks a request, looks up its key, and stores its first receipt
+ *     job-queue.c   decides which job starts next
+ *     job-run.c     starts it, watches it and stores how it ended
+ *
+ * A job waits for one thing at a time, which its phase names. While a task has
+ * it, the loop leaves its receipt alone.
+ */
+#pragma once
+
+#include "sched/jobs/relay.h"
+#include "sched/jobs/seat.h"
+
+struct job_request {
+	const char *context; /* optional for a stateless job */
+	const char *key;
+	const char *command; /* as in struct receipt */
+	size_t command_size;
+	bool is_argv;
+	int64_t timeout_ms; /* 0: the default */
+	bool parallel, detach, with_stdin, stateless, stream;
+};
+
+enum job_phase {
+	PHASE_ADMITTING, /* task: storing it as submitted */
+	PHASE_QUEUED,
+	PHASE_PREPARING, /* task: readying the context */
+	PHASE_BEGINNING, /* the view is starting, or catching up with the volume */
+	PHASE_BUILDING,  /* process 1 is building the sandbox */
+	PHASE_RECORDING, /* task: storing it as working, with its nonce */
+	PHASE_RUNNING,
+	PHASE_DYING,     /* its outcome is decided, but processes remain */
+	PHASE_CLOSING,   /* the view is closing what it wrote */
+	PHASE_FINISHING, /* task: storing the final receipt */
+};
+
+struct job {
+	struct seat *seat;
+	struct list link;
+	char id[JOB_ID_SIZE];
+	enum job_phase phase;
+	struct receipt *receipt;
+	struct list callers;
+	struct relay relay;
+	bool parallel, detach, has_slot;
+
+	/* Shared with its task. */
+	struct task task;
+	int task_status;
+	struct fault fault;
+	unsigned open_flags, opening;
+	bool queue_full;
+	struct receipt *earlier; /* that has the same key */
+
+	/* The first cause to end it sets these. */
+	enum job_state outcome; /* JOB_SUBMITTED until then */
+	char *reason;
+
+	struct view_link *view; /* from "begin" until "end" */
+	struct view_request view_request;
+	bool view_retried;
+	bool needs_proof; /* that its processes and its view server are gone */
+
+	struct sandbox *sandbox;
+	struct loop_watch channel_watch, exit_watch;
+	bool may_have_run;
+	struct loop_timer timer;
+};
+
+/* job-admit.c */
+int job_submit(struct scheduler *scheduler, const struct job_request *request, struct caller *caller,
+	       struct fault *fault);
+struct job *job_find(struct seat *seat, const char *id);
+void job_add_caller(struct job *job, struct caller *caller);
+void job_run_task(struct job *job, enum job_phase phase, void (*work)(struct task *),
+		  void (*done)(struct task *));
+
+/* Finishes its callers, with its receipt or else with the fault, and frees it. */
+void job_end(struct job *job, const struct fault *fault);
+
+/* job-queue.c */
+void queue_enter(struct job *job);
+void queue_leave(struct job *job);
+bool queue_is_full(const struct seat *seat);
+int queue_explain_full(const struct scheduler *scheduler, struct fault *fault);
+
+/* Starts what can be started, now that this seat has a newly queued job. */
+void queue_offer(struct seat *seat);
+
+/* job-run.c */
+void job_start(struct job *job);
+
+/* Ends it, unless something else has. Never frees it or finishes a caller from within this call. */
+void job_interrupt(struct job *job, enum job_state outcome, const char *reason);
+void job_lose_view(struct job *job, bool view_had_started, const struct fault *fault);
+
+/* Ends a job that holds no sandbox and waits for nothing. */
+void job_close(struct job *job);

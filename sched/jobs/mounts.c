@@ -1,0 +1,240 @@
+#include "sched/jobs/mounts.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "fs/view/mount.h"
+#include "sched/jobs/errand.h"
+
+struct mount {
+	struct scheduler *scheduler;
+	struct list link;
+	char context[CONTEXT_ID_MAX + 1];
+	char *path;
+	struct view_options options;
+	struct view_link *view; /* NULL before it starts and while it ends */
+	unsigned holds;         /* its errands and its view */
+	struct caller *adder;   /* until it is mounted */
+	struct caller *remover;
+	struct fault fault; /* for the adder, if it never gets mounted */
+};
+
+struct mount_errand {
+	struct errand errand;
+	struct mount *mount;
+};
+
+static struct mount *mount_find(const struct scheduler *scheduler, const char *path)
+{
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (strcmp(mount->path, path) == 0)
+			return mount;
+	}
+	return NULL;
+}
+
+const char *mounts_find_context(const struct scheduler *scheduler, const char *context)
+{
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (strcmp(mount->context, context) == 0)
+			return mount->path;
+	}
+	return NULL;
+}
+
+static json_t *mount_to_json(const struct mount *mount)
+{
+	return json_pack("{s:s, s:o, s:b}", "context_id", mount->context, "path", jsonx_string(mount->path),
+			 "read_only", mount->options.read_only);
+}
+
+json_t *mounts_to_json(const struct scheduler *scheduler)
+{
+	json_t *list = json_array();
+
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (!mount->adder)
+			json_array_append_new(list, mount_to_json(mount));
+	}
+	return list;
+}
+
+static struct mount *mount_new(struct scheduler *scheduler, const char *path)
+{
+	struct mount *mount = calloc(1, sizeof(*mount));
+
+	if (mount)
+		mount->path = strdup(path);
+	if (!mount || !mount->path) {
+		free(mount);
+		return NULL;
+	}
+	mount->scheduler = scheduler;
+	fault_say(&mount->fault, -ECANCELED, "the daemon was stopped");
+	list_append(&scheduler->mounts, &mount->link);
+	return mount;
+}
+
+/* Callers who still wait are answered last, when nothing of the mount is left. */
+static void mount_release(void *data)
+{
+	struct mount *mount = data;
+
+	if (--mount->holds > 0)
+		return;
+	if (mount->adder) {
+		fault_wrap(&mount->fault, "mount context \"%s\"", mount->context);
+		caller_fail(mount->adder, &mount->fault);
+	}
+	if (mount->remover)
+		caller_reply(mount->remover, json_pack("{s:o}", "path", jsonx_string(mount->path)));
+	mount->scheduler->last_busy_us = clock_steady_us();
+	list_remove(&mount->link);
+	free(mount->path);
+	free(mount);
+}
+
+static void mount_end_view(struct mount *mount)
+{
+	if (mount->view)
+		view_link_end(TAKE(mount->view), NULL);
+}
+
+void mounts_end_all(struct scheduler *scheduler)
+{
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link)
+		mount_end_view(mount);
+}
+
+static void mount_on_ready(void *data)
+{
+	struct mount *mount = data;
+
+	caller_reply(TAKE(mount->adder), mount_to_json(mount));
+}
+
+static void mount_on_lost(void *data, const struct fault *fault)
+{
+	struct mount *mount = data;
+
+	if (!mount->adder && !mount->remover)
+		log_line("the mount of context \"%s\" at \"%s\" has ended", mount->context, mount->path);
+	mount->fault = *fault;
+	mount_end_view(mount);
+}
+
+static int add_work(struct errand *errand)
+{
+	const struct scheduler *scheduler = errand->scheduler;
+
+	return context_create(scheduler->options.volume, errand->context, &scheduler->context_defaults,
+			      &errand->fault);
+}
+
+static void add_done(struct errand *errand)
+{
+	static const struct view_events events = {
+		.ready = mount_on_ready,
+		.lost = mount_on_lost,
+		.ended = mount_release,
+	};
+	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
+
+	if (errand->status < 0)
+		mount->fault = errand->fault;
+	else if (!mount->scheduler->stopping && view_link_start(mount->scheduler, &mount->options, &events,
+								mount, &mount->view, &mount->fault) >= 0)
+		mount->holds++;
+	mount_release(mount);
+}
+
+/* A view inside the volume would serve itself, and one on top of our own folders would hide them. */
+static int path_check(const struct scheduler *scheduler, const char *path, struct fault *fault)
+{
+	const char *ours[] = { scheduler->options.volume->path, scheduler->options.runtime_path };
+	const char *names[] = { "the volume", "the daemon's runtime folder" };
+
+	if (path[0] != '/')
+		return fault_say(fault, -EINVAL, "the mount point \"%s\" is not an absolute path", path);
+	for (size_t i = 0; i < COUNT_OF(ours); i++) {
+		if (!path_beneath(path, ours[i]) && !path_beneath(ours[i], path))
+			continue;
+		fault_say(fault, -EINVAL, "the mount point \"%s\" overlaps %s, \"%s\"", path, names[i],
+			  ours[i]);
+		return fault_remedy(fault, "choose a folder elsewhere");
+	}
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (!path_beneath(path, mount->path) && !path_beneath(mount->path, path))
+			continue;
+		fault_say(fault, -EBUSY, "context \"%s\" is already mounted at \"%s\"", mount->context,
+			  mount->path);
+		return fault_remedy(fault, "choose a folder elsewhere, or free it with: workfs unmount DIR");
+	}
+	return 0;
+}
+
+int mounts_add(struct scheduler *scheduler, const struct view_options *options, struct caller *caller,
+	       struct fault *fault)
+{
+	AUTO(free)
+	struct mount_errand *add = errand_new(sizeof(*add), scheduler, NULL, options->context, fault);
+	struct mount *mount;
+
+	if (!add || path_check(scheduler, options->mount_path, fault) < 0)
+		return fault->code;
+	mount = mount_new(scheduler, options->mount_path);
+	if (!mount)
+		return fault_set(fault, -ENOMEM, "mount context \"%s\"", options->context);
+	snprintf(mount->context, sizeof(mount->context), "%s", options->context);
+	mount->options = *options;
+	mount->options.volume_path = scheduler->options.volume->path;
+	mount->options.context = mount->context;
+	mount->options.mount_path = mount->path;
+	mount->adder = caller;
+	mount->holds++;
+	add->mount = mount;
+	errand_run(&TAKE(add)->errand, add_work, add_done);
+	return 0;
+}
+
+static int remove_work(struct errand *errand)
+{
+	return mount_remove_unused(CONTAINER_OF(errand, struct mount_errand, errand)->mount->path,
+				   &errand->fault);
+}
+
+static void remove_done(struct errand *errand)
+{
+	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
+
+	if (errand->status < 0)
+		caller_fail(TAKE(mount->remover), &errand->fault);
+	else
+		mount_end_view(mount);
+	mount_release(mount);
+}
+
+/* A view that another daemon made is unmounted too; its server notices and ends. */
+int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *caller, struct fault *fault)
+{
+	AUTO(free) struct mount_errand *remove = errand_new(sizeof(*remove), scheduler, NULL, NULL, fault);
+	struct mount *mount = mount_find(scheduler, path);
+
+	if (!remove)
+		return fault->code;
+	if (mount && (mount->adder || mount->remover))
+		return fault_say(fault, -EBUSY, "\"%s\" is just being mounted or unmounted", path);
+	if (!mount)
+		mount = mount_new(scheduler, path);
+	if (!mount)
+		return fault_set(fault, -ENOMEM, "unmount \"%s\"", path);
+	mount->remover = caller;
+	mount->holds++;
+	remove->mount = mount;
+	errand_run(&TAKE(remove)->errand, remove_work, remove_done);
+	return 0;
+}

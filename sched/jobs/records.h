@@ -1,0 +1,50 @@
+/*
+ * What a node holds of one context on the volume: the context itself, its lease
+ * and its receipts. Opening them settles what an earlier holder left unfinished.
+ *
+ * Everything here blocks, and so runs in the lane of the context's seat.
+ */
+#pragma once
+
+#include "fs/volume/lease.h"
+#include "sched/jobs/scheduler.h"
+#include "sched/jobs/store.h"
+
+struct records {
+	const struct scheduler *scheduler;
+	const char *id;
+	const char *own_volume_path; /* for a stateless job: the throwaway folder that it has for a volume */
+
+	struct volume *own_volume;
+	struct context *context;
+	struct lease *lease;
+	struct store *store; /* NULL while closed */
+	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
+	bool is_reserved;    /* an uncertain job's processes may live */
+	struct receipt **unsaved;
+	size_t unsaved_count;
+};
+
+enum {
+	RECORDS_CREATE = 1, /* the context, if it is missing */
+	RECORDS_RENEW = 2,  /* start over if someone removed it behind our back; only while it has no job */
+};
+
+/* Cheap when they are open already. */
+int records_open(struct records *records, unsigned flags, struct fault *fault);
+void records_close(struct records *records);
+
+/* -EBUSY, with what is known and the remedy, while the context is reserved. */
+int records_check_free(struct records *records, struct fault *fault);
+
+/* Frees a reserved context on someone's word. *ret is an array of the receipts that reserved it. */
+int records_recover(struct records *records, const char *decided_by, json_t **ret, struct fault *fault);
+
+/*
+ * Stores a final receipt. If that fails it takes the receipt over, leaving NULL, and tries again
+ * whenever the records are used.
+ */
+int records_save_final(struct records *records, struct receipt **receipt, struct fault *fault);
+
+/* What to tell a caller about a job that is neither live nor final in the store. */
+int records_explain_unsaved(const char *job_id, struct fault *fault);

@@ -1,0 +1,45 @@
+/*
+ * Moves bytes between a job's pipes and its caller, and keeps the output for the
+ * receipt. A caller that falls behind slows the job down, as a pipe would: it
+ * never makes the daemon hold more than a fixed amount.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "sched/jobs/caller.h"
+#include "sched/jobs/loop.h"
+#include "sched/jobs/receipt.h"
+
+struct relay_stream {
+	struct relay *relay;
+	int *fd; /* the sandbox's */
+	struct loop_watch watch;
+	struct capture capture;
+};
+
+struct relay {
+	struct caller *caller; /* that submitted the job, while it is there */
+	struct relay_stream streams[STREAM_COUNT];
+	size_t backlog_limit;
+
+	int *input_fd;
+	struct loop_watch input_watch;
+	struct buffer input;
+	bool input_open;  /* more may come from the caller */
+	bool input_asked; /* and it has been asked for some */
+};
+
+void relay_init(struct relay *relay, struct caller *caller, size_t output_limit, bool with_input);
+int relay_start(struct relay *relay, struct loop *loop, struct sandbox *sandbox);
+
+/* Once the job's processes are gone: takes what is left in the pipes, and lets go of them. */
+void relay_finish(struct relay *relay);
+void relay_clear(struct relay *relay);
+
+/* Once the shell has exited: stragglers have little time, so a slow caller must not hold them up. */
+void relay_hurry(struct relay *relay);
+
+int relay_input(struct relay *relay, const char *data, size_t size);
+bool relay_awaits_input(const struct relay *relay);
+void relay_resume(struct relay *relay);
+void relay_forget_caller(struct relay *relay);

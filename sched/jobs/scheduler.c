@@ -1,0 +1,199 @@
+#include "sched/jobs/scheduler.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "fs/view/mount.h"
+#include "fs/volume/tree.h"
+#include "sched/jobs/errand.h"
+#include "sched/jobs/job.h"
+#include "sched/jobs/mounts.h"
+
+/* In the runtime folder: the mount points of jobs' views, and the volumes of stateless jobs. */
+#define JOBS_FOLDER "jobs"
+#define IDLE_SEATS_MAX 256
+#define DESCRIPTORS_PER_IDLE_SEAT 32 /* it needs a quarter of that; the rest is for jobs and clients */
+
+static int find_program(const char *name, char **ret, struct fault *fault)
+{
+	int r = path_find_program(name, ret);
+
+	if (r >= 0)
+		return 0;
+	fault_set(fault, r, "find the program \"%s\"", name);
+	return fault_remedy(fault, "install workfs again");
+}
+
+/* Two daemons on one machine differ in their runtime folders. */
+static int scheduler_name(struct scheduler *scheduler, int runtime_fd, struct fault *fault)
+{
+	const char *configured = scheduler->options.config->node;
+	char host[HOST_NAME_MAX + 1] = "", node[sizeof(host) + 24], source[64];
+	struct stat runtime;
+
+	if (fstat(runtime_fd, &runtime) < 0)
+		return fault_set(fault, -errno, "inspect the runtime folder");
+	gethostname(host, sizeof(host) - 1);
+	snprintf(node, sizeof(node), "%s:%d", host, getpid());
+	snprintf(source, sizeof(source), "workfs-%jx-%jx", (uintmax_t)runtime.st_dev,
+		 (uintmax_t)runtime.st_ino);
+	scheduler->node = strdup(configured ? configured : node);
+	scheduler->mount_source = strdup(source);
+	if (!scheduler->node || !scheduler->mount_source)
+		return fault_set(fault, -ENOMEM, "name this node");
+	return 0;
+}
+
+/* A leftover that won't go is no reason to refuse work: new folders get new names. */
+static int scheduler_clear_runtime(struct scheduler *scheduler, int runtime_fd, struct fault *fault)
+{
+	if (mount_remove_all(scheduler->mount_source, fault) < 0 ||
+	    tree_remove(runtime_fd, JOBS_FOLDER, fault) < 0) {
+		fault_wrap(fault, "clean up after an earlier daemon");
+		log_fault(fault);
+	}
+	if (mkdirat(runtime_fd, JOBS_FOLDER, 0700) < 0 && errno != EEXIST)
+		return fault_set(fault, -errno, "create \"%s/" JOBS_FOLDER "\"",
+				 scheduler->options.runtime_path);
+	return 0;
+}
+
+static size_t idle_seat_limit(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+	    files.rlim_cur / DESCRIPTORS_PER_IDLE_SEAT > IDLE_SEATS_MAX)
+		return IDLE_SEATS_MAX;
+	return files.rlim_cur / DESCRIPTORS_PER_IDLE_SEAT;
+}
+
+static int sweep_work(struct errand *errand)
+{
+	if (volume_sweep(errand->scheduler->options.volume, &errand->fault) < 0)
+		log_fault(&errand->fault);
+	return 0;
+}
+
+static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
+{
+	const char *runtime_path = scheduler->options.runtime_path;
+	AUTO(close) int runtime_fd = open(runtime_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct errand *sweep;
+
+	if (runtime_fd < 0)
+		return fault_set(fault, -errno, "open \"%s\"", runtime_path);
+	if (scheduler_name(scheduler, runtime_fd, fault) < 0 ||
+	    find_program("workfs-init", &scheduler->init_program, fault) < 0 ||
+	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||
+	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
+	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0)
+		return fault->code;
+	sweep = errand_new(sizeof(*sweep), scheduler, NULL, NULL, fault);
+	if (!sweep)
+		return fault->code;
+	errand_run(sweep, sweep_work, NULL);
+	return 0;
+}
+
+int scheduler_new(const struct scheduler_options *options, struct scheduler **ret, struct fault *fault)
+{
+	const struct config *config = options->config;
+	struct scheduler *scheduler = calloc(1, sizeof(*scheduler));
+
+	if (!scheduler)
+		return fault_set(fault, -ENOMEM, "start the scheduler");
+	scheduler->options = *options;
+	scheduler->context_defaults = (struct context_defaults){
+		.agent = config->agent,
+		.namespace_name = config->namespace_name,
+		.ttl_days = config->ttl_days,
+	};
+	scheduler->idle_seat_limit = idle_seat_limit();
+	scheduler->last_busy_us = clock_steady_us();
+	list_init(&scheduler->all_seats);
+	list_init(&scheduler->idle_seats);
+	list_init(&scheduler->busy_seats);
+	list_init(&scheduler->mounts);
+	if (scheduler_set_up(scheduler, fault) < 0) {
+		scheduler_free(scheduler);
+		return fault->code;
+	}
+	*ret = scheduler;
+	return 0;
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+	if (scheduler->workers)
+		workers_free(scheduler->workers);
+	free(scheduler->node);
+	free(scheduler->mount_source);
+	free(scheduler->init_program);
+	free(scheduler->view_program);
+	free(scheduler);
+}
+
+int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault *fault)
+{
+	for (;;) {
+		AUTO(free) char *path = NULL;
+		char name[48];
+
+		snprintf(name, sizeof(name), JOBS_FOLDER "/%lu", ++scheduler->next_serial);
+		path = path_join(scheduler->options.runtime_path, name);
+		if (!path)
+			return fault_set(fault, -ENOMEM, "name a folder");
+		if (mkdir(path, 0700) == 0) {
+			*ret = TAKE(path);
+			return 0;
+		}
+		if (errno != EEXIST)
+			return fault_set(fault, -errno, "create \"%s\"", path);
+	}
+}
+
+static bool scheduler_is_busy(const struct scheduler *scheduler)
+{
+	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
+	       workers_pending(scheduler->workers) > 0;
+}
+
+int64_t scheduler_idle_ms(const struct scheduler *scheduler)
+{
+	return scheduler_is_busy(scheduler) ? 0 : (clock_steady_us() - scheduler->last_busy_us) / 1000;
+}
+
+static void scheduler_check_stopped(void *data)
+{
+	struct scheduler *scheduler = data;
+
+	if (scheduler->seat_count > 0 || scheduler_is_busy(scheduler))
+		loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 2, scheduler_check_stopped,
+				 scheduler);
+	else
+		scheduler->on_stopped(scheduler->on_stopped_data);
+}
+
+void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data)
+{
+	scheduler->stopping = true;
+	scheduler->on_stopped = on_stopped;
+	scheduler->on_stopped_data = data;
+	LIST_EACH (seat, &scheduler->all_seats, struct seat, link) {
+		seat_hold(seat);
+		LIST_EACH (job, &seat->jobs, struct job, link)
+			job_interrupt(job, JOB_CANCELED, "the daemon was stopped");
+		seat_release(seat);
+	}
+	mounts_end_all(scheduler);
+	loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 0, scheduler_check_stopped,
+			 scheduler);
+}

@@ -1,0 +1,60 @@
+/*
+ * One node's scheduler: its active contexts, their jobs, and its mounts.
+ *
+ * All of it runs on the loop's thread, and hands whatever can block on the volume
+ * to workers. An operation that returns a fault has done nothing; otherwise its
+ * caller is finished, at once or later.
+ */
+#pragma once
+
+#include "fs/volume/context.h"
+#include "sched/jobs/caller.h"
+#include "sched/jobs/worker.h"
+
+struct scheduler_options {
+	struct loop *loop;
+	const struct config *config;
+	struct volume *volume;
+	const char *runtime_path; /* which this daemon alone has */
+	const char *config_path;
+};
+
+/* Others may read these. Workers may read only those above "seats". */
+struct scheduler {
+	struct scheduler_options options;
+	struct workers *workers;
+	struct context_defaults context_defaults;
+	char *node;
+	char *mount_source; /* marks the mounts of this runtime folder in the mount table */
+	char *init_program, *view_program;
+
+	void *seats;            /* a tsearch tree, by context id */
+	struct list all_seats;  /* the same, and the stateless ones */
+	struct list idle_seats; /* longest idle first */
+	struct list busy_seats; /* those with a queued job, longest without a turn first */
+	struct list mounts;
+	size_t seat_count, idle_seat_count, idle_seat_limit;
+	int64_t running_jobs, queued_jobs;
+	int64_t last_busy_us;
+	unsigned long next_serial;
+
+	bool stopping;
+	struct loop_timer stop_timer;
+	void (*on_stopped)(void *data);
+	void *on_stopped_data;
+};
+
+/* Also clears away the mounts and folders that a dead daemon left in the runtime folder. */
+int scheduler_new(const struct scheduler_options *options, struct scheduler **ret, struct fault *fault);
+
+/* Only once it has stopped. */
+void scheduler_free(struct scheduler *scheduler);
+
+/* Cancels all jobs, ends all views and releases all leases, then calls back. Send no operation after it. */
+void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data);
+
+/* For how long it has had no job, no mount and no work. */
+int64_t scheduler_idle_ms(const struct scheduler *scheduler);
+
+/* Makes a new, empty folder in the runtime folder. *ret is malloc'd. */
+int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault *fault);

@@ -1,0 +1,188 @@
+#include "sched/jobs/seat.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "sched/jobs/job.h"
+
+/* With no view to keep warm, the lease is kept only for the next page of a listing. */
+#define READER_IDLE_MS 1000
+
+static int seat_compare(const void *one, const void *other)
+{
+	return strcmp(one, other);
+}
+
+static struct seat *seat_new(struct scheduler *scheduler, const char *id)
+{
+	struct seat *seat = calloc(1, sizeof(*seat));
+
+	if (!seat)
+		return NULL;
+	snprintf(seat->id, sizeof(seat->id), "%s", id);
+	seat->scheduler = scheduler;
+	seat->records = (struct records){ .scheduler = scheduler, .id = seat->id };
+	list_init(&seat->jobs);
+	list_append(&scheduler->all_seats, &seat->link);
+	scheduler->seat_count++;
+	return seat;
+}
+
+static void seat_free(struct seat *seat)
+{
+	if (!seat->is_stateless)
+		tdelete(seat->id, &seat->scheduler->seats, seat_compare);
+	list_remove(&seat->link);
+	seat->scheduler->seat_count--;
+	free(seat->own_volume_path);
+	free(seat);
+}
+
+int seat_take(struct scheduler *scheduler, const char *id, struct seat **ret, struct fault *fault)
+{
+	struct seat **found = tfind(id, &scheduler->seats, seat_compare);
+	struct seat *seat = found ? *found : seat_new(scheduler, id);
+
+	if (seat && !found && !tsearch(seat, &scheduler->seats, seat_compare))
+		seat_free(TAKE(seat));
+	if (!seat)
+		return fault_set(fault, -ENOMEM, "open context \"%s\"", id);
+	seat_hold(seat);
+	*ret = seat;
+	return 0;
+}
+
+int seat_take_stateless(struct scheduler *scheduler, const char *id, struct seat **ret, struct fault *fault)
+{
+	struct seat *seat = seat_new(scheduler, id);
+
+	if (!seat)
+		return fault_set(fault, -ENOMEM, "make a stateless context");
+	seat->is_stateless = true;
+	if (scheduler_make_folder(scheduler, &seat->own_volume_path, fault) < 0) {
+		seat_free(seat);
+		return fault->code;
+	}
+	seat->records.own_volume_path = seat->own_volume_path;
+	seat_hold(seat);
+	*ret = seat;
+	return 0;
+}
+
+void seat_hold(struct seat *seat)
+{
+	if (!list_is_empty(&seat->idle_link))
+		seat->scheduler->idle_seat_count--;
+	list_remove(&seat->idle_link);
+	loop_timer_stop(&seat->idle_timer);
+	seat->holds++;
+}
+
+static void close_work(struct task *task)
+{
+	records_close(&CONTAINER_OF(task, struct seat, close_task)->records);
+}
+
+static void close_done(struct task *task)
+{
+	seat_release(CONTAINER_OF(task, struct seat, close_task));
+}
+
+/* Whoever takes the seat meanwhile queues behind this in the lane, and opens it again. */
+static void seat_retire(void *data)
+{
+	struct seat *seat = data;
+
+	seat_hold(seat);
+	seat_end_view(seat);
+	seat->close_task = (struct task){ .work = close_work, .done = close_done };
+	task_submit(seat->scheduler->workers, &seat->lane, &seat->close_task);
+}
+
+static void seat_idle(struct seat *seat)
+{
+	struct scheduler *scheduler = seat->scheduler;
+	int64_t idle_ms = scheduler->options.config->context_idle_ms;
+
+	if (!seat->view && seat->records.unsaved_count == 0 && idle_ms > READER_IDLE_MS)
+		idle_ms = READER_IDLE_MS;
+	scheduler->last_busy_us = clock_steady_us();
+	list_append(&scheduler->idle_seats, &seat->idle_link);
+	loop_timer_start(&seat->idle_timer, scheduler->options.loop, idle_ms, seat_retire, seat);
+	if (++scheduler->idle_seat_count > scheduler->idle_seat_limit)
+		seat_retire(CONTAINER_OF(scheduler->idle_seats.next, struct seat, idle_link));
+}
+
+void seat_release(struct seat *seat)
+{
+	if (--seat->holds > 0)
+		return;
+	if (!seat->records.store && !seat->view)
+		seat_free(seat);
+	else if (seat->is_stateless || seat->scheduler->stopping)
+		seat_retire(seat);
+	else
+		seat_idle(seat);
+}
+
+unsigned seat_renew_flag(const struct seat *seat)
+{
+	return list_is_empty(&seat->jobs) ? RECORDS_RENEW : 0;
+}
+
+void seat_end_view(struct seat *seat)
+{
+	if (!seat->view)
+		return;
+	seat_hold(seat);
+	view_link_end(TAKE(seat->view), &seat->lane);
+}
+
+static void seat_on_view_ended(void *data)
+{
+	seat_release(data);
+}
+
+static void seat_on_view_lost(void *data, const struct fault *fault)
+{
+	struct seat *seat = data;
+	const struct view_link *view = seat->view;
+	bool had_started = view->is_ready;
+
+	seat_end_view(seat);
+	LIST_EACH (job, &seat->jobs, struct job, link) {
+		if (job->view == view)
+			job_lose_view(job, had_started, fault);
+	}
+}
+
+void seat_abort_view(struct seat *seat)
+{
+	struct fault fault;
+
+	if (!seat->view)
+		return;
+	view_link_abort(seat->view);
+	fault_say(&fault, -ETIMEDOUT, "the view server did not answer, and was killed");
+	fault_remedy(&fault, "check that the volume responds");
+	seat_on_view_lost(seat, &fault);
+}
+
+int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)
+{
+	static const struct view_events events = { .lost = seat_on_view_lost, .ended = seat_on_view_ended };
+	const struct scheduler_options *node = &seat->scheduler->options;
+	struct view_options options = {
+		.volume_path = seat->is_stateless ? seat->own_volume_path : node->volume->path,
+		.context = seat->id,
+		.uid = node->config->job_uid,
+		.gid = node->config->job_gid,
+	};
+
+	if (seat->view_opening != opening)
+		seat_end_view(seat);
+	seat->view_opening = opening;
+	return seat->view ? 0 : view_link_start(seat->scheduler, &options, &events, seat, &seat->view, fault);
+}

@@ -1,0 +1,54 @@
+/*
+ * A context that is active on this node: its records, its jobs and their view.
+ *
+ * A seat lives while it is held, by a job or an errand, and then idles for a
+ * while before it stops the view and releases the lease. Its work on the volume
+ * goes through one lane, which gives that work an order without any lock.
+ */
+#pragma once
+
+#include "sched/jobs/records.h"
+#include "sched/jobs/view-link.h"
+
+struct seat {
+	char id[CONTEXT_ID_MAX + 1]; /* first: the scheduler's tree compares it */
+	struct scheduler *scheduler;
+	struct list link, idle_link, busy_link;
+	bool is_stateless;
+	char *own_volume_path;
+	unsigned holds;
+	struct loop_timer idle_timer;
+
+	struct lane lane;
+	struct records
+		records; /* for tasks in the lane; the loop may look only while nobody holds the seat */
+	struct task close_task;
+
+	struct view_link *view;
+	unsigned view_opening; /* records.openings when it started */
+
+	struct list jobs; /* in order of submission */
+	int64_t queued_jobs, running_jobs;
+	bool serial_job_runs;
+};
+
+/* Each returns the seat held. The id must be valid. */
+int seat_take(struct scheduler *scheduler, const char *id, struct seat **ret, struct fault *fault);
+int seat_take_stateless(struct scheduler *scheduler, const char *id, struct seat **ret, struct fault *fault);
+
+void seat_hold(struct seat *seat);
+
+/* May free the seat. */
+void seat_release(struct seat *seat);
+
+/* Makes sure that seat->view serves the context as of this opening of its records. */
+int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault);
+
+/* Stops the view, which no job may be using. Later tasks in the lane find it gone. */
+void seat_end_view(struct seat *seat);
+
+/* Kills a view that hangs. Every job that uses it is told. */
+void seat_abort_view(struct seat *seat);
+
+/* For records_open, in a task that is about to be submitted. */
+unsigned seat_renew_flag(const struct seat *seat);

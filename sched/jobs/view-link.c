@@ -1,0 +1,269 @@
+#include "sched/jobs/view-link.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/frame.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "fs/view/control.h"
+#include "fs/view/mount.h"
+#include "sched/jobs/view-routes.h"
+
+#define VIEW_EXIT_WAIT_MS 2000
+
+static void link_hang_up(struct view_link *link)
+{
+	loop_watch_stop(&link->watch);
+	fd_close(&link->socket_fd);
+	LIST_EACH (request, &link->requests, struct view_request, link)
+		list_remove(&request->link);
+}
+
+static void link_free(struct view_link *link)
+{
+	link_hang_up(link);
+	fd_close(&link->pid_fd);
+	buffer_clear(&link->in);
+	buffer_clear(&link->out);
+	free(link->mount_path);
+	free(link);
+}
+
+static void link_lose(struct view_link *link, const struct fault *fault)
+{
+	link_hang_up(link);
+	link->events->lost(link->data, fault);
+}
+
+static int link_deliver(struct view_link *link, const struct frame *frame)
+{
+	struct view_request *request = LIST_FRONT(&link->requests, struct view_request, link);
+	AUTO(json_decref) json_t *reply = frame_json(frame);
+	struct fault fault;
+
+	if (!request || !reply)
+		return -EPROTO;
+	list_remove(&request->link);
+	if (frame->type == VIEW_REPLY) {
+		request->callback(request->data, reply, NULL);
+	} else {
+		jsonx_fault_get(reply, &fault);
+		request->callback(request->data, NULL, &fault);
+	}
+	return 0;
+}
+
+static int link_receive(struct view_link *link)
+{
+	int r = buffer_read(&link->in, link->socket_fd, 16384);
+	struct frame frame;
+
+	if (r <= 0)
+		return r == -EAGAIN ? 0 : -EPIPE;
+	/* A callback may end the link, which closes the socket but frees nothing yet. */
+	while (link->socket_fd >= 0 && (r = frame_take(&link->in, VIEW_FRAME_LIMIT, &frame)) > 0) {
+		r = link_deliver(link, &frame);
+		if (r < 0)
+			break;
+	}
+	if (buffer_size(&link->in) == 0)
+		buffer_clear(&link->in);
+	return r;
+}
+
+/* A failed write needs no handling of its own: the read that follows finds the socket closed. */
+static void link_flush(struct view_link *link)
+{
+	if (buffer_write(&link->out, link->socket_fd) < 0)
+		buffer_clear(&link->out);
+	loop_watch_change(&link->watch, POLLIN | (buffer_size(&link->out) > 0 ? POLLOUT : 0));
+}
+
+static void link_on_ready(void *data, unsigned ready)
+{
+	struct view_link *link = data;
+	struct fault fault;
+
+	if (ready & POLLOUT)
+		link_flush(link);
+	if (link_receive(link) >= 0)
+		return;
+	fault_say(&fault, -EIO, "the view server ended unexpectedly");
+	link_lose(link, &fault);
+}
+
+void view_link_send(struct view_link *link, struct view_request *request, json_t *message,
+		    void (*callback)(void *data, const json_t *reply, const struct fault *fault), void *data)
+{
+	request->callback = callback;
+	request->data = data;
+	list_append(&link->requests, &request->link);
+	if (!message || frame_put_json(&link->out, VIEW_REQUEST, message) < 0)
+		shutdown(link->socket_fd, SHUT_RDWR);
+	json_decref(message);
+	link_flush(link);
+}
+
+static void link_on_started(void *data, const json_t *reply, const struct fault *fault)
+{
+	struct view_link *link = data;
+
+	if (!reply) {
+		link_lose(link, fault);
+		return;
+	}
+	link->is_ready = true;
+	if (link->events->ready)
+		link->events->ready(link->data);
+}
+
+/* In a session of its own, so that Ctrl-C at the daemon's terminal lets the daemon stop it in order. */
+static int server_spawn(const char *program, int control_fd, pid_t *ret)
+{
+	char *argv[] = { "workfs-view", NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t none;
+	int r;
+
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+	posix_spawn_file_actions_init(&actions);
+	r = posix_spawn_file_actions_adddup2(&actions, control_fd, VIEW_CONTROL_FD);
+	if (r == 0)
+		r = posix_spawn(ret, program, &actions, &attributes, argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return -r;
+}
+
+static int link_connect(struct view_link *link, struct fault *fault)
+{
+	const char *program = link->scheduler->view_program;
+	AUTO(close) int server_fd = -1;
+	int pair[2], r;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return fault_set(fault, -errno, "make a socket for the view server");
+	link->socket_fd = pair[0];
+	server_fd = pair[1];
+	fcntl(link->socket_fd, F_SETFL, O_NONBLOCK);
+	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, POLLIN,
+			     link_on_ready, link);
+	if (r >= 0)
+		r = server_spawn(program, server_fd, &link->pid);
+	if (r < 0)
+		return fault_set(fault, r, "start \"%s\"", program);
+	link->pid_fd = pidfd_open(link->pid, 0);
+	if (link->pid_fd >= 0)
+		return 0;
+	fault_set(fault, -errno, "watch the view server");
+	kill(link->pid, SIGKILL);
+	waitpid(link->pid, NULL, 0);
+	return fault->code;
+}
+
+static json_t *start_message(const struct view_link *link, const struct view_options *options)
+{
+	const char *seen_at = link->owns_folder ? link->scheduler->options.volume->path : NULL;
+
+	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:o}", "op", "start", "volume",
+			 jsonx_bytes(options->volume_path), "context", options->context, "mount",
+			 jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source, "uid",
+			 (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
+			 options->read_only, "for_jobs", link->owns_folder, "routes",
+			 view_routes_make(options->context, seen_at));
+}
+
+int view_link_start(struct scheduler *scheduler, const struct view_options *options,
+		    const struct view_events *events, void *data, struct view_link **ret, struct fault *fault)
+{
+	struct view_link *link = malloc(sizeof(*link));
+	int r = 0;
+
+	if (!link)
+		return fault_set(fault, -ENOMEM, "start the view server");
+	*link = (struct view_link){
+		.scheduler = scheduler,
+		.events = events,
+		.data = data,
+		.owns_folder = !options->mount_path,
+		.pid_fd = -1,
+		.socket_fd = -1,
+	};
+	list_init(&link->requests);
+	link->mount_path = options->mount_path ? strdup(options->mount_path) : NULL;
+	if (link->owns_folder)
+		r = scheduler_make_folder(scheduler, &link->mount_path, fault);
+	else if (!link->mount_path)
+		r = fault_set(fault, -ENOMEM, "start the view server");
+	if (r < 0 || link_connect(link, fault) < 0) {
+		if (link->owns_folder && link->mount_path)
+			rmdir(link->mount_path);
+		link_free(link);
+		return fault->code;
+	}
+	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
+	*ret = link;
+	return 0;
+}
+
+void view_link_abort(struct view_link *link)
+{
+	pidfd_send_signal(link->pid_fd, SIGKILL, NULL, 0);
+}
+
+static bool server_await(const struct view_link *link, int wait_ms)
+{
+	return poll(&(struct pollfd){ .fd = link->pid_fd, .events = POLLIN }, 1, wait_ms) > 0;
+}
+
+static void link_reap(struct task *task)
+{
+	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
+	struct fault fault;
+	int status = -1;
+
+	if (server_await(link, VIEW_EXIT_WAIT_MS))
+		waitpid(link->pid, &status, WNOHANG);
+	else
+		view_link_abort(link);
+	/* A server that exits by itself has unmounted, or never mounted, and the path may be another's by
+	 * now. */
+	if ((link->owns_folder || !WIFEXITED(status)) && mount_remove(link->mount_path, &fault) < 0)
+		log_fault(&fault);
+	if (status == -1 && server_await(link, VIEW_EXIT_WAIT_MS))
+		waitpid(link->pid, &status, WNOHANG);
+	if (status == -1)
+		log_line("the view server for \"%s\", process %d, is stuck and can't be killed",
+			 link->mount_path, link->pid);
+	else if (WIFSIGNALED(status))
+		log_line("the view server for \"%s\" died of signal %d", link->mount_path, WTERMSIG(status));
+	if (link->owns_folder)
+		rmdir(link->mount_path);
+}
+
+static void link_on_reaped(struct task *task)
+{
+	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
+	const struct view_events *events = link->events;
+	void *data = link->data;
+
+	link_free(link);
+	events->ended(data);
+}
+
+void view_link_end(struct view_link *link, struct lane *lane)
+{
+	link_hang_up(link);
+	link->task = (struct task){ .work = link_reap, .done = link_on_reaped };
+	task_submit(link->scheduler->workers, lane, &link->task);
+}

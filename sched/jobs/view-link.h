@@ -1,0 +1,60 @@
+/* The daemon's end of one view server: starts it, talks to it (fs/view/control.h), and sees it off. */
+#pragma once
+
+#include "base/buffer.h"
+#include "sched/jobs/scheduler.h"
+
+struct view_options {
+	const char *volume_path; /* that it serves */
+	const char *context;
+	const char *mount_path; /* NULL: it is for jobs, and gets a folder in the runtime folder */
+	uid_t uid;
+	gid_t gid;
+	bool read_only;
+};
+
+struct view_events {
+	void (*ready)(void *data); /* it is mounted; optional */
+	/* It failed to start, or died. Requests get no answer. The owner must call view_link_end. */
+	void (*lost)(void *data, const struct fault *fault);
+	void (*ended)(void *data); /* after view_link_end: the link has been freed */
+};
+
+/* Embed it, and keep it until it is answered or the link is lost or ended. */
+struct view_request {
+	struct list link;
+	void (*callback)(void *data, const json_t *reply, const struct fault *fault);
+	void *data;
+};
+
+struct view_link {
+	struct scheduler *scheduler;
+	pid_t pid;
+	char *mount_path;
+	bool is_ready;
+
+	/* Private. */
+	const struct view_events *events;
+	void *data;
+	bool owns_folder;
+	int pid_fd, socket_fd;
+	struct loop_watch watch;
+	struct buffer in, out;
+	struct list requests;
+	struct view_request start_request;
+	struct task task;
+};
+
+int view_link_start(struct scheduler *scheduler, const struct view_options *options,
+		    const struct view_events *events, void *data, struct view_link **ret,
+		    struct fault *fault);
+
+/* Takes over message. The callback never comes from within this call. */
+void view_link_send(struct view_link *link, struct view_request *request, json_t *message,
+		    void (*callback)(void *data, const json_t *reply, const struct fault *fault), void *data);
+
+/* Kills the server, so that processes waiting for it are released. Follow with view_link_end. */
+void view_link_abort(struct view_link *link);
+
+/* Stops the server and removes its mount, as a task in lane, so that later tasks there find it gone. */
+void view_link_end(struct view_link *link, struct lane *lane);
