@@ -175,7 +175,11 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 						       options->runtime_path, options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
-	return listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault);
+	if (listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
+		return fault->code;
+	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
+		 daemon->service.scheduler->node, loop_name(daemon->loop));
+	return 0;
 }
 
 static void daemon_report_start(const struct fault *fault)
@@ -215,8 +219,6 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 		daemon_report_start(r < 0 ? fault : NULL);
 	if (r < 0)
 		return options->on_demand && r == -EALREADY ? 0 : r;
-	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
-		 daemon.service.scheduler->node, loop_name(daemon.loop));
 	if (options->on_demand)
 		loop_timer_start(&daemon.timer, daemon.loop, daemon.config->daemon_idle_ms, daemon_check_idle,
 				 &daemon);

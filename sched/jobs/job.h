@@ -39,34 +39,33 @@ enum job_phase {
 struct job {
 	struct seat *seat;
 	struct list link;
-	char id[JOB_ID_SIZE];
-	enum job_phase phase;
 	struct receipt *receipt;
 	struct list callers;
 	struct relay relay;
+	struct loop_timer timer;
+	enum job_phase phase;
+	char id[JOB_ID_SIZE];
 	bool parallel, detach, has_slot;
 
 	/* Shared with its task. */
-	struct task task;
-	int task_status;
-	struct fault fault;
-	unsigned open_flags, opening;
 	bool queue_full;
+	unsigned open_flags, opening;
+	struct task task;
 	struct receipt *earlier; /* that has the same key */
+	struct fault fault;
+	int task_status;
 
 	/* The first cause to end it sets these. */
-	enum job_state outcome; /* JOB_SUBMITTED until then */
 	char *reason;
+	enum job_state outcome; /* JOB_SUBMITTED until then */
 
+	bool may_have_run;
+	bool needs_proof; /* that its processes and its view server are gone */
+	bool view_retried;
 	struct view_link *view; /* from "begin" until "end" */
 	struct view_request view_request;
-	bool view_retried;
-	bool needs_proof; /* that its processes and its view server are gone */
-
 	struct sandbox *sandbox;
 	struct loop_watch channel_watch, exit_watch;
-	bool may_have_run;
-	struct loop_timer timer;
 };
 
 /* job-admit.c */

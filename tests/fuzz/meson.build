@@ -7,6 +7,7 @@ fuzz_targets = {
   'frame': [],
   'jsonfile': [],
   'jsonx': [],
+  'params': [api],
   'path': [],
   'proc-stat': [jobs],
 }

@@ -14,6 +14,7 @@ unit_tests = {
   'jsonx': [],
   'loop': [jobs],
   'mount': [view],
+  'params': [api],
   'path': [],
   'receipt': [jobs],
   'store': [jobs],
