@@ -179,6 +179,9 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 		return fault->code;
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
 		 daemon->service.scheduler->node, loop_name(daemon->loop));
+	if (options->on_demand)
+		loop_timer_start(&daemon->timer, daemon->loop, daemon->config->daemon_idle_ms,
+				 daemon_check_idle, daemon);
 	return 0;
 }
 
@@ -219,9 +222,6 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 		daemon_report_start(r < 0 ? fault : NULL);
 	if (r < 0)
 		return options->on_demand && r == -EALREADY ? 0 : r;
-	if (options->on_demand)
-		loop_timer_start(&daemon.timer, daemon.loop, daemon.config->daemon_idle_ms, daemon_check_idle,
-				 &daemon);
 	if (loop_run(daemon.loop, fault) < 0)
 		return fault->code;
 	daemon_clear(&daemon);
