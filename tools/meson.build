@@ -7,6 +7,7 @@ executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install
 executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_dir: libexec)
 
 # The view server.
+executable('workfs-view', 'workfs-view.c', dependencies: [view_server], install: true, install_dir: libexec)
 
 # Process 1 of a job.
 executable('workfs-init', 'workfs-init.c', sandbox_init_sources,

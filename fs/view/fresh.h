@@ -1,0 +1,39 @@
+/*
+ * What the kernel may cache, and when it must let go. Nothing else chooses a timeout or notifies it.
+ *
+ * A view for jobs lets it keep everything, and takes all of that back when a job begins. Any other view
+ * gives short timeouts, and checks again at each open. Thread-safe.
+ */
+#pragma once
+
+#include "fs/view/node.h"
+#include "fs/view/view.h"
+
+struct fuse_conn_info;
+struct fuse_file_info;
+
+struct fresh *fresh_new(void);
+
+/* Takes part in the handshake with the kernel. */
+void fresh_negotiate(struct view *view, struct fuse_conn_info *connection);
+
+/* The kernel is about to learn a node's name, attributes, data or listing. Returns the timeout in seconds. */
+double fresh_keep(struct view *view, struct node *node);
+
+/* The same for a name that is missing. */
+double fresh_keep_missing(struct view *view, struct node *dir, const char *name);
+
+/* Before an open, and before calling a name in node missing. -ESTALE: the path there is out of date. */
+int fresh_check_path(struct view *view, struct node *node);
+
+/* Sets the caching flags of a file that is being opened. */
+void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info);
+
+/* True if the kernel may list folders without opening them, and keep the listings. */
+bool fresh_keeps_listings(const struct view *view);
+
+/* The name means something else now. The next fresh_sync tells the kernel. */
+void fresh_name_changed(struct view *view, struct node *dir, const char *name);
+
+/* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
+int fresh_sync(struct view *view, struct fault *fault);

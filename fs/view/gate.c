@@ -1,0 +1,221 @@
+#include "fs/view/gate.h"
+
+#include "base/path.h"
+#include "fs/view/changes.h"
+#include "fs/view/guard.h"
+
+#define GATE_JOBS_MAX 4096
+
+struct job_log {
+	struct list link;
+	json_t *job;
+	struct changes *changes;
+	bool incomplete;
+};
+
+struct gate {
+	pthread_mutex_t lock;
+	struct list logs;
+	atomic_size_t log_count;
+	atomic_uint_fast64_t epoch; /* rises with each new log, which knows of no earlier write */
+};
+
+struct gate *gate_new(void)
+{
+	struct gate *gate = calloc(1, sizeof(*gate));
+
+	if (!gate)
+		return NULL;
+	pthread_mutex_init(&gate->lock, NULL);
+	list_init(&gate->logs);
+	return gate;
+}
+
+int gate_may_write(const struct view *view, const struct node *node)
+{
+	return view->read_only || node->place.read_only ? -EROFS : 0;
+}
+
+/* A routed path and the folders above it stay where they are. Only a missing folder may be made. */
+static int check_name(const struct node *dir, const char *name, bool makes_folder)
+{
+	struct place place = place_child(&dir->place, name);
+
+	if (dir->place.read_only || place.read_only)
+		return -EROFS;
+	if (place.hidden)
+		return -EPERM;
+	if (place.route && !(makes_folder && place.route->kind == ROUTE_PARENT))
+		return -EBUSY;
+	return 0;
+}
+
+static int check_move(const struct change *change)
+{
+	const struct place *from = &change->dir->place, *to = &change->to_dir->place;
+	int r = check_name(change->dir, change->name, false);
+
+	if (r == 0)
+		r = check_name(change->to_dir, change->to_name, false);
+	if (r < 0)
+		return r;
+	if (from->zone != to->zone)
+		return -EXDEV;
+	/* The names inside a folder would change their meaning. */
+	return from->map != to->map && (S_ISDIR(change->mode) || S_ISDIR(change->to_mode)) ? -EXDEV : 0;
+}
+
+static int check_routes(const struct view *view, const struct change *change)
+{
+	const struct node *node = change->node;
+	int r;
+
+	switch (change->kind) {
+	case CHANGE_CREATE:
+	case CHANGE_REMOVE:
+		return check_name(change->dir, change->name,
+				  change->kind == CHANGE_CREATE && S_ISDIR(change->mode));
+	case CHANGE_LINK:
+		r = check_name(change->dir, change->name, false);
+		return r == 0 && (node->place.route || node->place.zone != change->dir->place.zone) ? -EXDEV
+												    : r;
+	case CHANGE_RENAME:
+	case CHANGE_EXCHANGE:
+		return check_move(change);
+	case CHANGE_MODE:
+		r = gate_may_write(view, node);
+		/* The next job must be able to use the context's folder, and to reach each route. */
+		if (r == 0 && node->place.route && S_ISDIR(node->identity.type) &&
+		    (change->mode & S_IRWXU) != S_IRWXU)
+			return -EPERM;
+		return r;
+	default:
+		return gate_may_write(view, node);
+	}
+}
+
+int gate_enter(struct view *view, struct change *change)
+{
+	return view->read_only ? -EROFS : check_routes(view, change);
+}
+
+/* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
+static const char *logged_path(struct view *view, const struct node *dir, const char *name, char **storage)
+{
+	if (nodes_path(view->nodes, dir, name, storage) == -ENOMEM)
+		LIST_EACH (log, &view->gate->logs, struct job_log, link)
+			log->incomplete = true;
+	return *storage ? path_beneath(*storage, view->context->id) : NULL;
+}
+
+static void log_name(struct view *view, const struct change *change, const struct node *dir, const char *name)
+{
+	GUARD(&view->gate->lock);
+	AUTO(free) char *storage = NULL;
+	AUTO(free) char *to_storage = NULL;
+	const char *path = logged_path(view, dir, name, &storage);
+	const char *to =
+		change->to_dir ? logged_path(view, change->to_dir, change->to_name, &to_storage) : NULL;
+
+	if (!path || (change->to_dir && !to))
+		return;
+	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
+		if (change->kind == CHANGE_CREATE || change->kind == CHANGE_LINK)
+			changes_created(log->changes, path);
+		else if (change->kind == CHANGE_REMOVE)
+			changes_deleted(log->changes, path);
+		else if (change->kind == CHANGE_RENAME)
+			changes_renamed(log->changes, path, to, change->lost != NULL);
+		else if (change->kind == CHANGE_EXCHANGE)
+			changes_exchanged(log->changes, path, to);
+		else
+			changes_modified(log->changes, path);
+	}
+}
+
+/* A file is logged once for each job, however often it is written. A folder's attributes are not. */
+static void log_node(struct view *view, const struct change *change)
+{
+	uint_fast64_t epoch = view->gate->epoch;
+	struct node_name name;
+
+	if (S_ISDIR(change->node->identity.type) || atomic_exchange(&change->node->logged, epoch) == epoch)
+		return;
+	for (size_t i = 0; nodes_name(view->nodes, change->node, i, &name); i++) {
+		log_name(view, change, name.dir, name.text);
+		nodes_put(view->nodes, name.dir);
+	}
+}
+
+int gate_leave(struct view *view, struct change *change, int result)
+{
+	if (result < 0 || view->gate->log_count == 0)
+		return result;
+	if (change->dir)
+		log_name(view, change, change->dir, change->name);
+	else
+		log_node(view, change);
+	return result;
+}
+
+static struct job_log *log_find(struct gate *gate, const json_t *job)
+{
+	LIST_EACH (log, &gate->logs, struct job_log, link)
+		if (json_equal(log->job, job))
+			return log;
+	return NULL;
+}
+
+static void log_free(struct job_log *log)
+{
+	list_remove(&log->link);
+	json_decref(log->job);
+	if (log->changes)
+		changes_free(log->changes);
+	free(log);
+}
+DEFINE_AUTO(job_log, log_free)
+
+int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault)
+{
+	GUARD(&gate->lock);
+	AUTO(log_free) struct job_log *new = calloc(1, sizeof(*new));
+
+	if (log_find(gate, job))
+		return fault_say(fault, -EEXIST, "the job has already begun");
+	if (gate->log_count >= GATE_JOBS_MAX)
+		return fault_say(fault, -EBUSY, "%d jobs are already running in this view", GATE_JOBS_MAX);
+	if (new) {
+		new->job = json_deep_copy(job);
+		new->changes = changes_new();
+	}
+	if (!new || !new->job || !new->changes)
+		return fault_set(fault, -ENOMEM, "start the change log");
+	list_append(&gate->logs, &TAKE(new)->link);
+	gate->epoch++;
+	if (++gate->log_count > 1)
+		LIST_EACH (log, &gate->logs, struct job_log, link)
+			changes_overlapped(log->changes);
+	return 0;
+}
+
+int gate_end_job(struct gate *gate, const json_t *job, json_t **ret, struct fault *fault)
+{
+	GUARD(&gate->lock);
+	AUTO(log_free) struct job_log *log = log_find(gate, job);
+
+	if (!log)
+		return fault_say(fault, -ENOENT, "the job has not begun");
+	gate->log_count--;
+	*ret = changes_to_json(log->changes);
+	if (!*ret)
+		return fault_set(fault, -ENOMEM, "list the job's changes");
+	if (log->incomplete)
+		json_object_set(*ret, "exact", json_false());
+	return 0;
+}
+
+size_t gate_job_count(struct gate *gate)
+{
+	return gate->log_count;
+}

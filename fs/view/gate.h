@@ -1,0 +1,58 @@
+/*
+ * The one gate that every change to the volume passes:
+ *
+ *     r = gate_enter(view, &change);
+ *     if (r == 0)
+ *             r = gate_leave(view, &change, errno_result(the system call));
+ *
+ * gate_enter decides whether the change may happen, and gate_leave records what did. The caller holds
+ * tree_lock throughout, so nodes_path gives true paths in both. Thread-safe.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "fs/view/node.h"
+#include "fs/view/view.h"
+
+enum change_kind {
+	CHANGE_CREATE,     /* dir, name, mode */
+	CHANGE_LINK,       /* dir, name, node, fd */
+	CHANGE_REMOVE,     /* dir, name, mode, lost */
+	CHANGE_RENAME,     /* dir, name, mode, to_dir, to_name, lost if something is replaced */
+	CHANGE_EXCHANGE,   /* dir, name, mode, to_dir, to_name, to_mode */
+	CHANGE_WRITE,      /* node, fd, offset, length, appends: data is written or space allocated */
+	CHANGE_RESIZE,     /* node, fd, length */
+	CHANGE_MODE,       /* node, fd, mode */
+	CHANGE_ATTRIBUTES, /* node, fd: times, the owner or extended attributes */
+};
+
+struct change {
+	enum change_kind kind;
+	struct node *node;
+	int fd; /* node's backing file, perhaps O_PATH */
+	struct node *dir, *to_dir;
+	const char *name, *to_name;
+	mode_t mode, to_mode;
+	const struct stat *lost; /* the file that loses a name, as it was before */
+	off_t offset, length;
+	bool appends; /* the data goes to the end of the file, wherever that is by then */
+};
+
+struct gate *gate_new(void);
+
+/* Changes nothing: whether node's data may be written at all, for open. */
+int gate_may_write(const struct view *view, const struct node *node);
+
+int gate_enter(struct view *view, struct change *change);
+
+/* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
+int gate_leave(struct view *view, struct change *change, int result);
+
+/* Starts a job's change log. */
+int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault);
+
+/* Ends it, and returns changes_to_json's account. */
+int gate_end_job(struct gate *gate, const json_t *job, json_t **ret, struct fault *fault);
+
+size_t gate_job_count(struct gate *gate);

@@ -1,0 +1,141 @@
+#include "fs/view/handle.h"
+
+#include <fcntl.h>
+
+#include "base/log.h"
+#include "fs/view/guard.h"
+
+struct handles {
+	pthread_mutex_t lock;
+	pthread_cond_t emptied;
+	struct list all;
+	size_t count, limit; /* count includes those being opened or closed */
+};
+
+struct handles *handles_new(size_t limit)
+{
+	struct handles *handles = calloc(1, sizeof(*handles));
+
+	if (!handles)
+		return NULL;
+	pthread_mutex_init(&handles->lock, NULL);
+	pthread_cond_init(&handles->emptied, NULL);
+	list_init(&handles->all);
+	handles->limit = limit;
+	return handles;
+}
+
+int handles_reserve(struct handles *handles, struct handle **ret)
+{
+	GUARD(&handles->lock);
+
+	if (handles->count >= handles->limit)
+		return -EMFILE;
+	*ret = calloc(1, sizeof(**ret));
+	if (!*ret)
+		return -ENOMEM;
+	handles->count++;
+	return 0;
+}
+
+void handles_attach(struct handles *handles, struct handle *handle, struct node *node, struct pin *pin,
+		    bool writable)
+{
+	GUARD(&handles->lock);
+
+	pin->refs++;
+	handle->pin = pin;
+	handle->node = node;
+	handle->writable = writable;
+	list_append(&node->handles, &handle->of_node);
+	list_append(&handles->all, &handle->of_all);
+}
+
+/* Network filesystems write back at the close of any descriptor, not only the last. */
+static int fd_flush(int fd)
+{
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	return errno_result(copy < 0 ? copy : close(copy));
+}
+
+int handle_flush(struct handle *handle)
+{
+	return atomic_exchange(&handle->dirty, false) ? fd_flush(handle->pin->fd) : 0;
+}
+
+void handles_release(struct handles *handles, struct handle *handle)
+{
+	/* While it is listed, so that handles_flush can't miss data that is still on its way. */
+	int r = handle_flush(handle);
+	struct fault fault;
+
+	if (r < 0) {
+		fault_set(&fault, r, "close a file that was written");
+		log_fault(&fault);
+	}
+	pthread_mutex_lock(&handles->lock);
+	list_remove(&handle->of_node);
+	list_remove(&handle->of_all);
+	pthread_mutex_unlock(&handles->lock);
+	pin_put(handle->pin);
+	free(handle);
+
+	GUARD(&handles->lock);
+	if (--handles->count == 0)
+		pthread_cond_broadcast(&handles->emptied);
+}
+
+struct pin *handles_borrow(struct handles *handles, struct node *node)
+{
+	GUARD(&handles->lock);
+	struct handle *handle = LIST_FRONT(&node->handles, struct handle, of_node);
+
+	if (!handle)
+		return NULL;
+	handle->pin->refs++;
+	return handle->pin;
+}
+
+void handles_wait(struct handles *handles, int timeout_ms)
+{
+	GUARD(&handles->lock);
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_nsec += timeout_ms * 1000000L;
+	deadline.tv_sec += deadline.tv_nsec / 1000000000;
+	deadline.tv_nsec %= 1000000000;
+	while (handles->count &&
+	       pthread_cond_clockwait(&handles->emptied, &handles->lock, CLOCK_MONOTONIC, &deadline) == 0)
+		continue;
+}
+
+/* References to the descriptors that are open for writing, ended by NULL. */
+static struct pin **writable_pins(struct handles *handles)
+{
+	GUARD(&handles->lock);
+	struct pin **pins = calloc(handles->count + 1, sizeof(void *)), **next = pins;
+
+	LIST_EACH (handle, &handles->all, struct handle, of_all) {
+		if (pins && handle->writable) {
+			handle->pin->refs++;
+			*next++ = handle->pin;
+		}
+	}
+	return pins;
+}
+
+int handles_flush(struct handles *handles)
+{
+	AUTO(free) struct pin **pins = writable_pins(handles);
+	int first = pins ? 0 : -ENOMEM;
+
+	for (struct pin **pin = pins; pin && *pin; pin++) {
+		int r = fd_flush((*pin)->fd);
+
+		first = first < 0 ? first : r;
+		pin_put(*pin);
+	}
+	return first;
+}

@@ -1,0 +1,38 @@
+/* The files that are open through the view, each with a descriptor on the volume. Thread-safe. */
+#pragma once
+
+#include "fs/view/fd_cache.h"
+
+struct handles;
+
+struct handle {
+	struct pin *pin;   /* the open file; NULL until handles_attach */
+	struct node *node; /* the caller keeps it alive */
+	bool writable;
+	atomic_bool dirty;           /* written since it was last flushed */
+	struct list of_node, of_all; /* the table's lock */
+};
+
+struct handles *handles_new(size_t limit);
+
+/* Reserves room for one open file, before anything is created. -EMFILE at the limit. */
+int handles_reserve(struct handles *handles, struct handle **ret);
+
+/* Takes a reference to pin. */
+void handles_attach(struct handles *handles, struct handle *handle, struct node *node, struct pin *pin,
+		    bool writable);
+
+/* Closes the file, if one was attached, and frees the handle. */
+void handles_release(struct handles *handles, struct handle *handle);
+
+/* A reference to any descriptor open on the node, or NULL. */
+struct pin *handles_borrow(struct handles *handles, struct node *node);
+
+/* Has the volume do what it does at close, and returns the error that close would give. */
+int handle_flush(struct handle *handle);
+
+/* Waits until no file is open, or the time has passed. */
+void handles_wait(struct handles *handles, int timeout_ms);
+
+/* Flushes every file that is open for writing. Returns the first error. */
+int handles_flush(struct handles *handles);

@@ -1,0 +1,95 @@
+/*
+ * The inodes that the kernel knows, and the names under which it met them.
+ *
+ * A node holds no descriptor. Its names are hints, which resolve.c checks against its identity at each
+ * use. A folder has at most one name, and names never form a cycle.
+ *
+ * Thread-safe. The kernel keeps alive the nodes that a request names; any other needs a reference.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "base/list.h"
+#include "fs/view/route.h"
+#include "fs/view/table.h"
+
+struct fd_cache;
+struct nodes;
+
+/* Tells one backing inode from another, also from a later one with the same number. */
+struct identity {
+	uint64_t dev, ino;
+	uint32_t birth; /* a digest of the creation time; 0 where the volume keeps none */
+	mode_t type;
+};
+
+struct node {
+	struct identity identity; /* constant */
+	struct place place;       /* tree_lock; zone, read_only and is_virtual are constant */
+
+	/* Under the table's lock. */
+	struct table_item item;
+	struct link *links; /* the newest first */
+	struct list marked;
+	uint64_t lookups; /* the kernel's count */
+	uint32_t refs;    /* ours: names inside it, handles, and requests passing through */
+	bool retired;     /* no lookup finds it again */
+
+	struct pin *pin;             /* the descriptor cache's lock */
+	struct list handles;         /* the handle table's lock */
+	atomic_uint_fast64_t logged; /* the gate's epoch when a change to it was last logged */
+};
+
+/* A copy of one of a node's names. */
+struct node_name {
+	struct node *dir; /* a reference, for nodes_put */
+	char text[NAME_MAX + 1];
+};
+
+bool identity_equal(const struct identity *one, const struct identity *other);
+uint64_t name_hash(const struct node *dir, const char *name);
+
+struct nodes *nodes_new(struct fd_cache *fds);
+
+/* The kernel's name for a node, and back. */
+uint64_t nodes_id(struct nodes *nodes, const struct node *node);
+struct node *nodes_get(struct nodes *nodes, uint64_t id);
+
+/* Records what name leads to, marks that node and counts one lookup. NULL: out of memory. */
+struct node *nodes_remember(struct nodes *nodes, struct node *dir, const char *name,
+			    const struct place *place, const struct identity *identity);
+void nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups);
+
+void nodes_hold(struct nodes *nodes, struct node *node);
+void nodes_put(struct nodes *nodes, struct node *node);
+
+/* A reference to the node last seen under name, or NULL. dir is only compared, so it may be gone. */
+struct node *nodes_find(struct nodes *nodes, const struct node *dir, const char *name);
+
+/* The name leads nowhere now. was_last: the inode has no other, so its number may be given out again. */
+void nodes_unlink(struct nodes *nodes, struct node *dir, const char *name, bool was_last);
+
+/* Moves a name, or swaps two, and marks their nodes. */
+void nodes_rename(struct nodes *nodes, struct node *dir, const char *name, struct node *to_dir,
+		  const char *to_name, bool exchange);
+
+/* False if the node has no more than index names. */
+bool nodes_name(struct nodes *nodes, const struct node *node, size_t index, struct node_name *ret);
+
+/* The malloc'd path of name in dir, from the view's root. -ENOENT: dir has been removed. */
+int nodes_path(struct nodes *nodes, const struct node *dir, const char *name, char **ret);
+
+/* Marks tell freshness which nodes the kernel may have cached. *ret is a malloc'd array of references. */
+void nodes_mark(struct nodes *nodes, struct node *node);
+int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count);
+
+/*
+ * Points the nodes at new routes, with tree_lock held exclusively. A name that now means something else
+ * is cut, which strands the nodes beneath it, and is reported to the callback under the table's lock.
+ */
+typedef void nodes_cut_fn(void *data, struct node *dir, const char *name);
+void nodes_reroute(struct nodes *nodes, const struct route *old, const struct route *new, nodes_cut_fn *cut,
+		   void *data);

@@ -1,0 +1,68 @@
+/* What the handlers of the kernel's requests share. Each op_*.c file fills in its part of the table. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "fs/view/fresh.h"
+#include "fs/view/gate.h"
+#include "fs/view/guard.h"
+#include "fs/view/handle.h"
+#include "fs/view/resolve.h"
+
+/* What may reach the volume of a mode: no set-id bits. */
+#define MODE_ALLOWED (S_IRWXU | S_IRWXG | S_IRWXO | S_ISVTX)
+
+void op_lookup_register(struct fuse_lowlevel_ops *ops);
+void op_name_register(struct fuse_lowlevel_ops *ops);
+void op_attr_register(struct fuse_lowlevel_ops *ops);
+void op_open_register(struct fuse_lowlevel_ops *ops);
+void op_io_register(struct fuse_lowlevel_ops *ops);
+void op_dir_register(struct fuse_lowlevel_ops *ops);
+void op_xattr_register(struct fuse_lowlevel_ops *ops);
+
+static inline struct view *op_view(fuse_req_t req)
+{
+	return fuse_req_userdata(req);
+}
+
+static inline struct handle *op_handle(const struct fuse_file_info *info)
+{
+	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+static inline pthread_mutex_t *op_name_lock(struct view *view, const struct node *dir, const char *name)
+{
+	return &view->name_locks[name_hash(dir, name) % VIEW_NAME_LOCKS];
+}
+
+/* Answers with an error, or with success for any result that is not negative. */
+static inline void op_reply(fuse_req_t req, int result)
+{
+	/* ENOSYS would switch the operation off for the whole mount. */
+	fuse_reply_err(req, result >= 0 ? 0 : result == -ENOSYS ? EOPNOTSUPP : -result);
+}
+
+/* The inode number and the attributes as the view shows them. */
+ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
+struct stat attr_shown(const struct view *view, const struct backing *backing);
+
+/* Sets a file's size through the gate. is_writable: fd is open for writing, so the mode doesn't matter. */
+int attr_resize(struct view *view, struct node *node, int fd, bool is_writable, off_t size);
+
+/* Clears set-id bits that someone else gave a file, before it is written. A root server would keep them. */
+int attr_drop_set_id(int fd, const struct backing *backing);
+
+/*
+ * Both count one lookup, which entry_undo takes back if the kernel never hears of it. The caller holds
+ * tree_lock; for entry_record it also holds the name's lock.
+ */
+int entry_lookup(struct view *view, struct node *dir, const char *name, struct fuse_entry_param *ret);
+int entry_record(struct view *view, struct node *dir, const char *name, const struct backing *backing,
+		 struct fuse_entry_param *ret);
+void entry_undo(struct view *view, const struct fuse_entry_param *entry);
+
+/* Answers with the entry, or with result if that is an error. */
+void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry);
+
+/* The folder in which a name is to be made or removed. */
+int entry_parent(struct view *view, struct node *dir, const char *name, struct pin **ret);

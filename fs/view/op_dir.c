@@ -1,0 +1,267 @@
+/*
+ * Listing folders. An offset is all that a reader holds, so an open folder costs nothing here.
+ *
+ * The first offsets count ".", ".." and the folder's routed names. The rest are the volume's own, moved up
+ * past those, and so stay valid while the folder changes.
+ */
+#include <fcntl.h>
+#include <string.h>
+
+#include "fs/view/op.h"
+
+#define PARKED_MAX 16
+
+/* Streams of unfinished listings: some filesystems seek slowly, or inexactly, in a new one. */
+static struct {
+	pthread_mutex_t lock;
+	struct {
+		DIR *stream;
+		struct identity identity;
+	} slots[PARKED_MAX];
+	unsigned next;
+} parked = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+struct listing {
+	fuse_req_t req;
+	struct view *view;
+	struct node *dir;
+	bool plus, full;
+	char *data;
+	size_t size, used;
+	fuse_ino_t *counted; /* the nodes whose lookups we have counted */
+	size_t counted_count;
+};
+
+static void stream_park(const struct node *dir, DIR *stream)
+{
+	AUTO(closedir) DIR *oldest = NULL;
+	GUARD(&parked.lock);
+	unsigned slot = 0;
+
+	while (slot < PARKED_MAX && parked.slots[slot].stream)
+		slot++;
+	if (slot == PARKED_MAX)
+		slot = parked.next++ % PARKED_MAX;
+	oldest = parked.slots[slot].stream; // NOLINT(clang-analyzer-deadcode.DeadStores): closed on return
+	parked.slots[slot].stream = stream;
+	parked.slots[slot].identity = dir->identity;
+}
+
+/* Prefers the stream that stopped at position. */
+static DIR *stream_unpark(const struct node *dir, off_t position)
+{
+	GUARD(&parked.lock);
+	DIR **found = NULL;
+
+	for (size_t i = 0; i < PARKED_MAX; i++)
+		if (parked.slots[i].stream && identity_equal(&parked.slots[i].identity, &dir->identity) &&
+		    (!found || telldir(parked.slots[i].stream) == position))
+			found = &parked.slots[i].stream;
+	return found ? TAKE(*found) : NULL;
+}
+
+static int dir_open(struct view *view, struct node *dir)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r = resolve_dir(view, dir, &pin);
+
+	return r < 0 ? r : fd_reopen(pin->fd, O_RDONLY | O_DIRECTORY);
+}
+
+static int stream_open(struct view *view, struct node *dir, off_t position, DIR **ret)
+{
+	*ret = position ? stream_unpark(dir, position) : NULL;
+	if (!*ret) {
+		AUTO(close) int fd = dir_open(view, dir);
+
+		if (fd < 0)
+			return fd;
+		*ret = fdopendir(fd);
+		if (!*ret)
+			return -ENOMEM;
+		fd_take(&fd);
+	}
+	if (telldir(*ret) != position)
+		seekdir(*ret, position);
+	return 0;
+}
+
+static bool listing_has_room(struct listing *listing, const char *name)
+{
+	size_t size = listing->plus ? fuse_add_direntry_plus(listing->req, NULL, 0, name, NULL, 0)
+				    : fuse_add_direntry(listing->req, NULL, 0, name, NULL, 0);
+
+	listing->full = size > listing->size - listing->used;
+	return !listing->full;
+}
+
+static void listing_add(struct listing *listing, const char *name, const struct fuse_entry_param *entry,
+			off_t next)
+{
+	char *at = listing->data + listing->used;
+	size_t room = listing->size - listing->used;
+
+	if (!listing->plus) {
+		listing->used += fuse_add_direntry(listing->req, at, room, name, &entry->attr, next);
+		entry_undo(listing->view, entry);
+		return;
+	}
+	listing->used += fuse_add_direntry_plus(listing->req, at, room, name, entry, next);
+	listing->counted[listing->counted_count++] = entry->ino;
+}
+
+static void list_dot(struct listing *listing, const char *dots, off_t next)
+{
+	struct fuse_entry_param entry = { .attr.st_mode = S_IFDIR };
+	struct node_name name;
+
+	entry.attr.st_ino = attr_shown_ino(listing->view, &listing->dir->identity);
+	if (dots[1] && nodes_name(listing->view->nodes, listing->dir, 0, &name)) {
+		entry.attr.st_ino = attr_shown_ino(listing->view, &name.dir->identity);
+		nodes_put(listing->view->nodes, name.dir);
+	}
+	if (listing_has_room(listing, dots))
+		listing_add(listing, dots, &entry, next);
+}
+
+static int list_route(struct listing *listing, const struct route *route, off_t next)
+{
+	struct fuse_entry_param entry;
+	int r;
+
+	if (route->kind == ROUTE_MOUNT_POINT || !listing_has_room(listing, route->name))
+		return 0;
+	r = entry_lookup(listing->view, listing->dir, route->name, &entry);
+	if (r == 0)
+		listing_add(listing, route->name, &entry, next);
+	return r == -ENOENT ? 0 : r;
+}
+
+static void list_stored(struct listing *listing, const struct dirent *found, off_t next)
+{
+	const char *name = place_shown_name(&listing->dir->place, found->d_name);
+	struct identity identity = { .dev = listing->dir->identity.dev, .ino = found->d_ino };
+	struct fuse_entry_param entry = { .attr.st_mode = DTTOIF(found->d_type) };
+
+	if (!name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !listing_has_room(listing, name))
+		return;
+	entry.attr.st_ino = attr_shown_ino(listing->view, &identity);
+	/* An entry that can't be examined is still listed, without attributes. */
+	if (!listing->plus || entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)
+		listing_add(listing, name, &entry, next);
+}
+
+static int list_volume(struct listing *listing, off_t position, off_t shift)
+{
+	AUTO(closedir) DIR *stream = NULL;
+	int r = stream_open(listing->view, listing->dir, position, &stream);
+
+	if (r < 0)
+		return r;
+	/* Stops while any name would still fit, so that no entry is read and then left over. */
+	while (listing->size - listing->used >= 512 || listing->used == 0) {
+		const struct dirent *found;
+
+		errno = 0;
+		found = readdir(stream);
+		if (!found)
+			return -errno;
+		list_stored(listing, found,
+			    found->d_off > INT64_MAX - shift ? INT64_MAX : found->d_off + shift);
+		if (listing->full)
+			break;
+	}
+	stream_park(listing->dir, TAKE(stream));
+	return 0;
+}
+
+static int listing_fill(struct listing *listing, off_t offset)
+{
+	const struct route *route = listing->dir->place.route;
+	off_t shift = 2 + (route ? route->child_count : 0);
+	int r = 0;
+
+	fresh_keep(listing->view, listing->dir);
+	for (; offset < shift && r == 0 && !listing->full; offset++) {
+		if (offset < 2)
+			list_dot(listing, offset ? ".." : ".", offset + 1);
+		else if (route)
+			r = list_route(listing, route->children[offset - 2], offset + 1);
+	}
+	if (r < 0 || listing->full || listing->dir->place.is_virtual || offset == INT64_MAX)
+		return r;
+	return list_volume(listing, offset - shift, shift);
+}
+
+static void list_and_reply(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, bool plus)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(free) char *data = malloc(size);
+	/* An entry with attributes takes more than 128 bytes. */
+	AUTO(free) fuse_ino_t *counted = calloc(size / 128 + 1, sizeof(*counted));
+	struct listing listing = { .req = req,
+				   .view = view,
+				   .dir = nodes_get(view->nodes, id),
+				   .plus = plus,
+				   .data = data,
+				   .size = size,
+				   .counted = counted };
+	int r = data && counted ? listing_fill(&listing, offset) : -ENOMEM;
+
+	if (r < 0)
+		op_reply(req, r);
+	if (r < 0 || fuse_reply_buf(req, data, listing.used) < 0)
+		for (size_t i = 0; i < listing.counted_count; i++)
+			entry_undo(view, &(struct fuse_entry_param){ .ino = counted[i] });
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	(void)info;
+	list_and_reply(req, id, size, offset, false);
+}
+
+static void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+			   struct fuse_file_info *info)
+{
+	(void)info;
+	list_and_reply(req, id, size, offset, true);
+}
+
+static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	int r = fresh_check_path(view, nodes_get(view->nodes, id));
+
+	/* After ENOSYS the kernel stops asking, and caches listings. */
+	if (fresh_keeps_listings(view))
+		fuse_reply_err(req, ENOSYS);
+	else if (r < 0)
+		op_reply(req, r);
+	else
+		fuse_reply_open(req, info);
+}
+
+static void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+	struct view *view = op_view(req);
+	struct node *dir = nodes_get(view->nodes, id);
+	AUTO(close) int fd = -1;
+
+	(void)info;
+	if (dir->place.is_virtual) {
+		op_reply(req, 0);
+		return;
+	}
+	fd = dir_open(view_lock(view), dir);
+	view_unlock(view);
+	op_reply(req, fd < 0 ? fd : errno_result(data_only ? fdatasync(fd) : fsync(fd)));
+}
+
+void op_dir_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->opendir = op_opendir;
+	ops->readdir = op_readdir;
+	ops->readdirplus = op_readdirplus;
+	ops->fsyncdir = op_fsyncdir;
+}

@@ -1,0 +1,145 @@
+/* The data of open files. */
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "fs/view/op.h"
+
+/* Keeps one request, which holds up renames, short. The caller asks again for the rest. */
+#define COPY_MAX (16 * 1024 * 1024)
+
+/* The kernel takes a short read for the end of the file. */
+static int read_fully(int fd, char *data, size_t size, off_t offset)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		int r = errno_result(TEMP_FAILURE_RETRY(pread(fd, data + done, size - done, offset + done)));
+
+		if (r < 0)
+			return r;
+		if (r == 0)
+			break;
+		done += r;
+	}
+	return done;
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	struct handle *handle = op_handle(info);
+	AUTO(free) char *data = malloc(size + 1);
+	int r;
+
+	(void)id;
+	fresh_keep(op_view(req), handle->node);
+	r = data ? read_fully(handle->pin->fd, data, size, offset) : -ENOMEM;
+	if (r < 0)
+		op_reply(req, r);
+	else
+		fuse_reply_buf(req, data, r);
+}
+
+static struct change write_change(const struct handle *handle, off_t offset, off_t length)
+{
+	return (struct change){ .kind = CHANGE_WRITE,
+				.node = handle->node,
+				.fd = handle->pin->fd,
+				.offset = offset,
+				.length = length };
+}
+
+static int write_done(struct view *view, struct handle *handle, struct change *change, long result)
+{
+	int r = errno_result(result);
+
+	if (!view->volume->is_local)
+		handle->dirty = true;
+	fresh_keep(view, handle->node);
+	return gate_leave(view, change, r);
+}
+
+static void count_reply(fuse_req_t req, int result)
+{
+	if (result < 0)
+		op_reply(req, result);
+	else
+		fuse_reply_write(req, result);
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
+		     struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = write_change(op_handle(info), offset, size);
+	struct iovec vector = { .iov_base = (void *)data, .iov_len = size };
+	int r;
+
+	(void)id;
+	/* The kernel's idea of the end misses what was appended outside this view. */
+	change.appends = (info->flags & O_APPEND) && !info->writepage;
+	r = gate_enter(view, &change);
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change,
+			       pwritev2(change.fd, &vector, 1, offset, change.appends ? RWF_APPEND : 0));
+	count_reply(req, r);
+}
+
+static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+			 struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change =
+		write_change(op_handle(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
+	int r = gate_enter(view, &change);
+
+	(void)id;
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change, fallocate(change.fd, mode, offset, length));
+	op_reply(req, r);
+}
+
+static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_offset,
+			       struct fuse_file_info *from, fuse_ino_t id, off_t offset,
+			       struct fuse_file_info *info, size_t size, int flags)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = write_change(op_handle(info), offset, size < COPY_MAX ? size : COPY_MAX);
+	int r = gate_enter(view, &change);
+
+	(void)from_id;
+	(void)id;
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change,
+			       copy_file_range(op_handle(from)->pin->fd, &from_offset, change.fd, &offset,
+					       change.length, flags));
+	count_reply(req, r);
+}
+
+static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *info)
+{
+	off_t found = lseek(op_handle(info)->pin->fd, offset, whence);
+
+	(void)id;
+	if (found < 0)
+		op_reply(req, -errno);
+	else
+		fuse_reply_lseek(req, found);
+}
+
+static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+	int fd = op_handle(info)->pin->fd;
+
+	(void)id;
+	op_reply(req, errno_result(data_only ? fdatasync(fd) : fsync(fd)));
+}
+
+void op_io_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->read = op_read;
+	ops->write = op_write;
+	ops->fallocate = op_fallocate;
+	ops->copy_file_range = op_copy_file_range;
+	ops->lseek = op_lseek;
+	ops->fsync = op_fsync;
+}

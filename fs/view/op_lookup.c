@@ -1,0 +1,100 @@
+/* Telling the kernel what names lead to, and counting what it remembers. */
+#include <string.h>
+
+#include "fs/view/op.h"
+
+/* The kernel sends single names, and dots only to filesystems that ask for them. */
+static int name_check(const char *name)
+{
+	if (strlen(name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	return !*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ? -EINVAL : 0;
+}
+
+int entry_parent(struct view *view, struct node *dir, const char *name, struct pin **ret)
+{
+	int r = name_check(name);
+
+	if (r < 0)
+		return r;
+	return dir->place.is_virtual ? -EROFS : resolve_dir(view, dir, ret);
+}
+
+int entry_record(struct view *view, struct node *dir, const char *name, const struct backing *backing,
+		 struct fuse_entry_param *ret)
+{
+	struct place place = place_child(&dir->place, name);
+	struct node *node = nodes_remember(view->nodes, dir, name, &place, &backing->identity);
+
+	if (!node)
+		return -ENOMEM;
+	*ret = (struct fuse_entry_param){ .ino = nodes_id(view->nodes, node),
+					  .attr = attr_shown(view, backing) };
+	ret->entry_timeout = ret->attr_timeout = fresh_keep(view, node);
+	return 0;
+}
+
+int entry_lookup(struct view *view, struct node *dir, const char *name, struct fuse_entry_param *ret)
+{
+	GUARD(op_name_lock(view, dir, name));
+	struct place place = place_child(&dir->place, name);
+	struct backing backing;
+	int r = name_check(name);
+
+	if (r == 0)
+		r = resolve_name(view, dir, name, &place, &backing);
+	if (r == -ENOENT)
+		nodes_unlink(view->nodes, dir, name, false);
+	return r < 0 ? r : entry_record(view, dir, name, &backing, ret);
+}
+
+void entry_undo(struct view *view, const struct fuse_entry_param *entry)
+{
+	if (entry->ino)
+		nodes_forget(view->nodes, nodes_get(view->nodes, entry->ino), 1);
+}
+
+void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry)
+{
+	struct view *view = op_view(req);
+
+	if (result < 0)
+		op_reply(req, result);
+	else if (fuse_reply_entry(req, entry) < 0)
+		entry_undo(view, entry);
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct node *dir = nodes_get(view->nodes, parent);
+	struct fuse_entry_param entry = { 0 };
+	int r = entry_lookup(view, dir, name, &entry);
+
+	if (r == -ENOENT) {
+		r = fresh_check_path(view, dir);
+		entry.entry_timeout = fresh_keep_missing(view, dir, name);
+	}
+	entry_reply(req, r, &entry);
+}
+
+static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
+{
+	struct nodes *nodes = op_view(req)->nodes;
+
+	for (size_t i = 0; i < count; i++)
+		nodes_forget(nodes, nodes_get(nodes, forgets[i].ino), forgets[i].nlookup);
+	fuse_reply_none(req);
+}
+
+static void op_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+	op_forget_multi(req, 1, &(struct fuse_forget_data){ .ino = id, .nlookup = lookups });
+}
+
+void op_lookup_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->lookup = op_lookup;
+	ops->forget = op_forget;
+	ops->forget_multi = op_forget_multi;
+}

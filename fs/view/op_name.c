@@ -1,0 +1,243 @@
+/* Making, removing and moving names. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "fs/view/op.h"
+
+static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
+{
+	if (change->kind == CHANGE_LINK)
+		return linkat(AT_FDCWD, FD_PATH(change->fd), dir_fd, stored, AT_SYMLINK_FOLLOW);
+	if (target)
+		return symlinkat(target, dir_fd, stored);
+	if (S_ISDIR(change->mode))
+		return mkdirat(dir_fd, stored, change->mode & MODE_ALLOWED);
+	return mknodat(dir_fd, stored, change->mode & (S_IFMT | MODE_ALLOWED), 0);
+}
+
+/* target is a symbolic link's, or NULL. */
+static int name_make(struct view *view, struct change *change, const char *target,
+		     struct fuse_entry_param *ret)
+{
+	GUARD(op_name_lock(view, change->dir, change->name));
+	const char *stored = place_stored_name(&change->dir->place, change->name);
+	AUTO(pin_put) struct pin *dir = NULL;
+	struct backing backing;
+	int r = entry_parent(view, change->dir, change->name, &dir);
+
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r == 0)
+		r = gate_leave(view, change, errno_result(name_make_call(dir->fd, stored, change, target)));
+	if (r == 0)
+		r = backing_stat(view, dir->fd, stored, &backing);
+	return r < 0 ? r : entry_record(view, change->dir, change->name, &backing, ret);
+}
+
+static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+			   const char *target)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = {
+		.kind = CHANGE_CREATE, .dir = nodes_get(view->nodes, parent), .name = name, .mode = mode
+	};
+	struct fuse_entry_param entry;
+
+	entry_reply(req, name_make(view, &change, target, &entry), &entry);
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+	(void)device;
+	if (S_ISREG(mode) || S_ISFIFO(mode) || S_ISSOCK(mode))
+		make_and_reply(req, parent, name, mode, NULL);
+	else
+		op_reply(req, -EPERM);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+	make_and_reply(req, parent, name, S_IFDIR | (mode & MODE_ALLOWED), NULL);
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+	make_and_reply(req, parent, name, S_IFLNK | 0777, target);
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = { .kind = CHANGE_LINK, .dir = nodes_get(view->nodes, parent), .name = name };
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct fuse_entry_param entry;
+	struct backing backing;
+	int r;
+
+	change.node = nodes_get(view->nodes, id);
+	r = change.node->place.is_virtual ? -EXDEV : resolve_node(view, change.node, &pin, &backing);
+	if (r == 0) {
+		change.fd = pin->fd;
+		r = name_make(view, &change, NULL, &entry);
+	}
+	entry_reply(req, r, &entry);
+}
+
+/* A file that is about to lose a name. */
+struct victim {
+	struct backing backing;
+	struct pin *pin;
+};
+
+static void auto_victim_clear(struct victim *victim)
+{
+	pin_put(victim->pin);
+}
+
+/*
+ * A process may have looked the name up and not yet opened it, or may be in the folder. A descriptor lets
+ * it go on. On NFS that would leave a .nfs file, so there it gets -ESTALE and looks again.
+ */
+static int victim_examine(struct view *view, struct node *dir, const struct pin *dir_pin, const char *name,
+			  struct victim *ret)
+{
+	struct place place = place_child(&dir->place, name);
+	int fd;
+
+	if (place.route || place.hidden || !view->volume->is_local)
+		return resolve_name(view, dir, name, &place, &ret->backing);
+	fd = open_beneath(dir_pin->fd, place_stored_name(&dir->place, name), O_PATH | O_NOFOLLOW, 0);
+	if (fd < 0)
+		return fd;
+	ret->pin = pin_new(fd);
+	return ret->pin ? backing_stat(view, fd, "", &ret->backing) : -ENOMEM;
+}
+
+static void victim_unlink(struct view *view, struct node *dir, const char *name, struct victim *victim)
+{
+	struct node *node = nodes_find(view->nodes, dir, name);
+	const struct stat *st = &victim->backing.st;
+	bool same, was_last;
+
+	if (!node)
+		return;
+	same = identity_equal(&node->identity, &victim->backing.identity);
+	was_last = same && (S_ISDIR(st->st_mode) || st->st_nlink <= 1);
+	if (same && victim->pin)
+		fd_cache_add(view->fds, node, victim->pin);
+	nodes_unlink(view->nodes, dir, name, was_last);
+	nodes_put(view->nodes, node);
+}
+
+static int name_remove(struct view *view, struct node *dir, const char *name, int flags)
+{
+	GUARD(op_name_lock(view, dir, name));
+	AUTO(victim_clear) struct victim victim = { 0 };
+	struct change change = {
+		.kind = CHANGE_REMOVE, .dir = dir, .name = name, .lost = &victim.backing.st
+	};
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r = entry_parent(view, dir, name, &pin);
+
+	if (r == 0)
+		r = victim_examine(view, dir, pin, name, &victim);
+	if (r < 0)
+		return r;
+	change.mode = victim.backing.st.st_mode;
+	r = gate_enter(view, &change);
+	if (r < 0)
+		return r;
+	r = errno_result(unlinkat(pin->fd, place_stored_name(&dir->place, name), flags));
+	if (gate_leave(view, &change, r) == 0)
+		victim_unlink(view, dir, name, &victim);
+	return r;
+}
+
+static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+
+	op_reply(req, name_remove(view, nodes_get(view->nodes, parent), name, 0));
+}
+
+static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+
+	op_reply(req, name_remove(view, nodes_get(view->nodes, parent), name, AT_REMOVEDIR));
+}
+
+/* Fills in what the gate needs to know about both ends of a rename. */
+static int move_examine(struct view *view, struct change *change, const struct pin *to, struct victim *victim)
+{
+	struct place place = place_child(&change->dir->place, change->name);
+	struct backing moved;
+	int r = resolve_name(view, change->dir, change->name, &place, &moved);
+
+	if (r < 0)
+		return r;
+	change->mode = moved.st.st_mode;
+	r = victim_examine(view, change->to_dir, to, change->to_name, victim);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	if (change->kind == CHANGE_EXCHANGE)
+		change->to_mode = victim->backing.st.st_mode;
+	else
+		change->lost = &victim->backing.st;
+	return 0;
+}
+
+static int name_move(struct view *view, struct change *change, unsigned flags)
+{
+	AUTO(victim_clear) struct victim victim = { 0 };
+	AUTO(pin_put) struct pin *from = NULL;
+	AUTO(pin_put) struct pin *to = NULL;
+	int r = entry_parent(view, change->dir, change->name, &from);
+
+	if (r == 0)
+		r = entry_parent(view, change->to_dir, change->to_name, &to);
+	if (r == 0)
+		r = move_examine(view, change, to, &victim);
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r != 0)
+		return r;
+	r = errno_result(renameat2(from->fd, place_stored_name(&change->dir->place, change->name), to->fd,
+				   place_stored_name(&change->to_dir->place, change->to_name), flags));
+	if (gate_leave(view, change, r) < 0)
+		return r;
+	if (change->lost)
+		victim_unlink(view, change->to_dir, change->to_name, &victim);
+	nodes_rename(view->nodes, change->dir, change->name, change->to_dir, change->to_name,
+		     flags & RENAME_EXCHANGE);
+	return 0;
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t to_parent,
+		      const char *to_name, unsigned flags)
+{
+	AUTO(view_unlock) struct view *view = view_lock_exclusive(op_view(req));
+	struct change change = {
+		.kind = flags & RENAME_EXCHANGE ? CHANGE_EXCHANGE : CHANGE_RENAME,
+		.dir = nodes_get(view->nodes, parent),
+		.name = name,
+		.to_dir = nodes_get(view->nodes, to_parent),
+		.to_name = to_name,
+	};
+
+	/* RENAME_WHITEOUT would leave a device node. */
+	op_reply(req,
+		 flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, &change, flags));
+}
+
+void op_name_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->mknod = op_mknod;
+	ops->mkdir = op_mkdir;
+	ops->symlink = op_symlink;
+	ops->link = op_link;
+	ops->unlink = op_unlink;
+	ops->rmdir = op_rmdir;
+	ops->rename = op_rename;
+}

@@ -1,0 +1,170 @@
+/* Opening, creating and closing regular files. The kernel opens FIFOs and sockets by itself. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/view/op.h"
+
+/* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
+#define FLAGS_PASSED (O_ACCMODE | O_SYNC | O_DSYNC)
+
+static bool opens_for_writing(const struct fuse_file_info *info)
+{
+	return (info->flags & O_ACCMODE) != O_RDONLY;
+}
+
+static void file_attach(struct view *view, struct handle *handle, struct node *node, struct pin *pin,
+			struct fuse_file_info *info)
+{
+	nodes_hold(view->nodes, node);
+	handles_attach(view->handles, handle, node, pin, opens_for_writing(info));
+	info->fh = (uintptr_t)handle;
+	/* Only a network volume has work to do, or errors to report, at close. */
+	info->noflush = !handle->writable || view->volume->is_local;
+	fresh_open(view, node, info);
+}
+
+static void file_close(struct view *view, struct handle *handle)
+{
+	struct node *node = handle ? handle->node : NULL;
+
+	if (handle)
+		handles_release(view->handles, handle);
+	if (node)
+		nodes_put(view->nodes, node);
+}
+
+/* A copy of its own, so that a reader outlives a change of routes. */
+static int content_open(const struct route *route)
+{
+	AUTO(close) int fd = route ? errno_result(memfd_create("route", MFD_CLOEXEC)) : -ESTALE;
+	int r = fd < 0 ? fd : io_write_all(fd, route->text, strlen(route->text));
+
+	return r < 0 ? r : fd_take(&fd);
+}
+
+static int backing_open(struct view *view, struct node *node, const struct fuse_file_info *info)
+{
+	bool changes = opens_for_writing(info) || (info->flags & O_TRUNC);
+	AUTO(pin_put) struct pin *pin = NULL;
+	AUTO(close) int fd = -1;
+	struct backing backing;
+	int r = changes ? gate_may_write(view, node) : 0;
+
+	if (r < 0 || !S_ISREG(node->identity.type))
+		return r < 0 ? r : -EINVAL;
+	if (node->place.is_virtual)
+		return content_open(node->place.route);
+	r = fresh_check_path(view, node);
+	if (r == 0)
+		r = resolve_current(view, node, &pin, &backing);
+	if (r != 0)
+		return r;
+	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
+	if (fd < 0)
+		return fd;
+	if (changes)
+		r = attr_drop_set_id(fd, &backing);
+	if (r == 0 && (info->flags & O_TRUNC))
+		r = attr_resize(view, node, fd, opens_for_writing(info), 0);
+	return r < 0 ? r : fd_take(&fd);
+}
+
+static int file_open(struct view *view, struct node *node, struct handle *handle, struct fuse_file_info *info)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int fd = backing_open(view, node, info);
+
+	if (fd < 0)
+		return fd;
+	pin = pin_new(fd);
+	if (!pin)
+		return -ENOMEM;
+	file_attach(view, handle, node, pin, info);
+	return 0;
+}
+
+static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct handle *handle = NULL;
+	int r = handles_reserve(view->handles, &handle);
+
+	if (r == 0)
+		r = file_open(view, nodes_get(view->nodes, id), handle, info);
+	if (r < 0)
+		op_reply(req, r);
+	if (r < 0 || fuse_reply_open(req, info) < 0)
+		file_close(view, handle);
+}
+
+static int file_create(struct view *view, struct change *change, struct handle *handle,
+		       struct fuse_file_info *info, struct fuse_entry_param *ret)
+{
+	GUARD(op_name_lock(view, change->dir, change->name));
+	AUTO(pin_put) struct pin *dir = NULL;
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct backing backing;
+	int r = entry_parent(view, change->dir, change->name, &dir);
+
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r != 0)
+		return r;
+	r = open_beneath(dir->fd, place_stored_name(&change->dir->place, change->name),
+			 (info->flags & FLAGS_PASSED) | O_CREAT | O_EXCL, change->mode & MODE_ALLOWED);
+	/* Someone else made it first. The kernel must look again, to check its type and permissions. */
+	if (gate_leave(view, change, r < 0 ? r : 0) < 0)
+		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : r;
+	pin = pin_new(r);
+	r = pin ? backing_stat(view, pin->fd, "", &backing) : -ENOMEM;
+	if (r == 0)
+		r = entry_record(view, change->dir, change->name, &backing, ret);
+	if (r == 0)
+		file_attach(view, handle, nodes_get(view->nodes, ret->ino), pin, info);
+	return r;
+}
+
+static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+		      struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = {
+		.kind = CHANGE_CREATE, .dir = nodes_get(view->nodes, parent), .name = name, .mode = mode
+	};
+	struct fuse_entry_param entry = { 0 };
+	struct handle *handle = NULL;
+	int r = handles_reserve(view->handles, &handle);
+
+	if (r == 0)
+		r = file_create(view, &change, handle, info, &entry);
+	if (r < 0)
+		op_reply(req, r);
+	if (r < 0 || fuse_reply_create(req, &entry, info) < 0) {
+		file_close(view, handle);
+		entry_undo(view, &entry);
+	}
+}
+
+static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	(void)id;
+	op_reply(req, handle_flush(op_handle(info)));
+}
+
+static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	(void)id;
+	file_close(op_view(req), op_handle(info));
+	op_reply(req, 0);
+}
+
+void op_open_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->open = op_open;
+	ops->create = op_create;
+	ops->flush = op_flush;
+	ops->release = op_release;
+}

@@ -1,0 +1,255 @@
+#include "fs/view/resolve.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/buffer.h"
+#include "base/path.h"
+#include "fs/view/handle.h"
+
+static struct timespec time_of(struct statx_timestamp time)
+{
+	return (struct timespec){ .tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec };
+}
+
+int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret)
+{
+	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | (view->volume->is_local ? 0 : AT_STATX_FORCE_SYNC);
+	struct statx x;
+
+	if (statx(fd, name, flags, STATX_BASIC_STATS | STATX_BTIME, &x) < 0)
+		return errno_result(-1);
+	ret->st = (struct stat){
+		.st_dev = makedev(x.stx_dev_major, x.stx_dev_minor),
+		.st_ino = x.stx_ino,
+		.st_mode = x.stx_mode,
+		.st_nlink = x.stx_nlink,
+		.st_size = x.stx_size,
+		.st_blksize = x.stx_blksize,
+		.st_blocks = x.stx_blocks,
+		.st_atim = time_of(x.stx_atime),
+		.st_mtim = time_of(x.stx_mtime),
+		.st_ctim = time_of(x.stx_ctime),
+	};
+	ret->identity =
+		(struct identity){ .dev = ret->st.st_dev, .ino = x.stx_ino, .type = x.stx_mode & S_IFMT };
+	/* overlayfs gives a file a new creation time, under the same number, when it copies it up. */
+	if ((x.stx_mask & STATX_BTIME) && !view->births_change)
+		ret->identity.birth = (uint32_t)x.stx_btime.tv_sec * 1000000000U + x.stx_btime.tv_nsec;
+	return 0;
+}
+
+int backing_virtual(const struct view *view, const struct place *place, struct backing *ret)
+{
+	bool is_file = place->route && place->route->kind == ROUTE_CONTENT;
+
+	if (!place->route)
+		return -ESTALE;
+	ret->st = (struct stat){
+		.st_ino = place->zone >> 2 | 1ULL << 62,
+		.st_mode = is_file ? S_IFREG | 0444 : S_IFDIR | 0755,
+		.st_nlink = 1,
+		.st_size = is_file ? strlen(place->route->text) : 0,
+		.st_atim = view->started,
+		.st_mtim = view->started,
+		.st_ctim = view->started,
+	};
+	ret->identity = (struct identity){ .ino = ret->st.st_ino, .type = ret->st.st_mode & S_IFMT };
+	return 0;
+}
+
+const char *fd_path(int fd, char buffer[32])
+{
+	snprintf(buffer, 32, "/proc/self/fd/%d", fd);
+	return buffer;
+}
+
+int fd_reopen(int fd, int flags)
+{
+	return errno_result(TEMP_FAILURE_RETRY(open(FD_PATH(fd), flags | O_CLOEXEC | O_NOCTTY)));
+}
+
+static int anchor_open(const struct view *view, const struct route *route)
+{
+	if (route->kind == ROUTE_CONTEXT)
+		return errno_result(fcntl(view->context->fd, F_DUPFD_CLOEXEC, 0));
+	return open_beneath(view->volume->fd, route->text, O_PATH | O_DIRECTORY, 0);
+}
+
+/* Takes the result of an open, and pins it if it is the node's inode. */
+static int pin_checked(struct view *view, int opened, const struct node *node, struct pin **ret,
+		       struct backing *ret_backing)
+{
+	AUTO(close) int fd = opened;
+	int r = fd < 0 ? fd : backing_stat(view, fd, "", ret_backing);
+
+	if (r < 0)
+		return r == -ENOENT || r == -ENOTDIR || r == -ELOOP ? -ESTALE : r;
+	if (!identity_equal(&ret_backing->identity, &node->identity))
+		return -ESTALE;
+	*ret = pin_new(fd_take(&fd));
+	return *ret ? 0 : -ENOMEM;
+}
+
+static int child_open(const struct pin *pin, const struct node_name *name)
+{
+	return open_beneath(pin->fd, place_stored_name(&name->dir->place, name->text), O_PATH | O_NOFOLLOW,
+			    0);
+}
+
+/* Replaces *pin, the descriptor of dir's parent, with that of dir. An anchor needs none. */
+static int dir_descend(struct view *view, struct node *dir, struct pin **pin)
+{
+	AUTO(pin_put) struct pin *parent = TAKE(*pin);
+	struct backing backing;
+	struct node_name name;
+	int r = -ESTALE;
+
+	if (place_is_anchor(&dir->place)) {
+		r = anchor_open(view, dir->place.route);
+	} else if (parent && nodes_name(view->nodes, dir, 0, &name)) {
+		r = child_open(parent, &name);
+		nodes_put(view->nodes, name.dir);
+	}
+	r = pin_checked(view, r, dir, pin, &backing);
+	if (r == 0)
+		fd_cache_add(view->fds, dir, *pin);
+	return r;
+}
+
+/* Climbs to a folder that is cached (*ret) or an anchor, and lists references to those above dir. */
+static int dir_climb(struct view *view, struct node *dir, struct buffer *above, struct pin **ret)
+{
+	struct node_name name;
+
+	while (!place_is_anchor(&dir->place)) {
+		if (dir->place.is_virtual || !nodes_name(view->nodes, dir, 0, &name))
+			return -ESTALE;
+		dir = name.dir;
+		*ret = fd_cache_get(view->fds, dir);
+		if (*ret || buffer_append(above, &dir, sizeof(void *)) < 0) {
+			nodes_put(view->nodes, dir);
+			return *ret ? 0 : -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+int resolve_dir(struct view *view, struct node *dir, struct pin **ret)
+{
+	AUTO(pin_put) struct pin *pin = fd_cache_get(view->fds, dir);
+	AUTO(buffer_clear) struct buffer above = { 0 };
+	int r = 0;
+
+	if (!pin) {
+		r = dir_climb(view, dir, &above, &pin);
+		for (size_t left = buffer_size(&above); left; left -= sizeof(void *)) {
+			struct node *step;
+
+			memcpy(&step, buffer_front(&above) + left - sizeof(void *), sizeof(void *));
+			if (r == 0)
+				r = dir_descend(view, step, &pin);
+			nodes_put(view->nodes, step);
+		}
+		if (r == 0)
+			r = dir_descend(view, dir, &pin);
+	}
+	if (r == 0)
+		*ret = TAKE(pin);
+	return r;
+}
+
+/* Tries each of a file's names. -ENOENT: it has none. */
+static int file_by_name(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
+{
+	struct node_name name;
+	int r = -ENOENT;
+
+	for (size_t i = 0; r < 0 && nodes_name(view->nodes, node, i, &name); i++) {
+		AUTO(pin_put) struct pin *dir = NULL;
+
+		r = resolve_dir(view, name.dir, &dir);
+		if (r == 0)
+			r = pin_checked(view, child_open(dir, &name), node, ret, ret_backing);
+		nodes_put(view->nodes, name.dir);
+	}
+	return r;
+}
+
+static int node_reach(struct view *view, struct node *node, bool current, struct pin **ret,
+		      struct backing *ret_backing)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r;
+
+	if (S_ISDIR(node->identity.type)) {
+		r = resolve_dir(view, node, &pin);
+	} else {
+		r = file_by_name(view, node, ret, ret_backing);
+		if (r == 0)
+			return 0;
+		pin = fd_cache_get(view->fds, node);
+		if (!pin && !(current && r == -ESTALE))
+			pin = handles_borrow(view->handles, node);
+	}
+	if (!pin)
+		return r == -ENOENT ? -ESTALE : r;
+	r = backing_stat(view, pin->fd, "", ret_backing);
+	if (r == 0)
+		*ret = TAKE(pin);
+	else
+		fd_cache_drop(view->fds, node);
+	return r;
+}
+
+int resolve_node(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
+{
+	return node_reach(view, node, false, ret, ret_backing);
+}
+
+int resolve_current(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
+{
+	return node_reach(view, node, true, ret, ret_backing);
+}
+
+int resolve_name(struct view *view, struct node *dir, const char *name, const struct place *place,
+		 struct backing *ret)
+{
+	const char *stored = place_stored_name(&dir->place, name);
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r;
+
+	if (place->hidden)
+		return -ENOENT;
+	if (place->is_virtual)
+		return backing_virtual(view, place, ret);
+	if (place_is_anchor(place)) {
+		AUTO(close) int fd = anchor_open(view, place->route);
+
+		return fd < 0 ? fd : backing_stat(view, fd, "", ret);
+	}
+	r = resolve_dir(view, dir, &pin);
+	if (r < 0)
+		return r;
+	r = backing_stat(view, pin->fd, stored, ret);
+	/* NFS trusts a name that it found missing until it sees that the folder has changed. */
+	if (r == -ENOENT && !view->volume->is_local) {
+		r = backing_stat(view, pin->fd, "", ret);
+		if (r == 0)
+			r = backing_stat(view, pin->fd, stored, ret);
+	}
+	if (r == -ESTALE)
+		fd_cache_drop(view->fds, dir);
+	return r;
+}
+
+bool resolve_matches(struct view *view, const struct node_name *name, const struct node *node)
+{
+	struct place place = place_child(&name->dir->place, name->text);
+	struct backing backing;
+
+	return resolve_name(view, name->dir, name->text, &place, &backing) == 0 &&
+	       identity_equal(&backing.identity, &node->identity);
+}

@@ -1,0 +1,50 @@
+/*
+ * From nodes to descriptors: the only way to the volume.
+ *
+ * Each step opens one name in its parent's descriptor, follows no link and checks the result against the
+ * node's identity. Operations then act on that descriptor, so no race can turn them on another file.
+ * -ESTALE means that the name leads elsewhere now; the kernel then looks the path up afresh and retries.
+ *
+ * Callers hold tree_lock.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "fs/view/fd_cache.h"
+#include "fs/view/view.h"
+
+/* What is known of a backing file. */
+struct backing {
+	struct stat st;
+	struct identity identity;
+};
+
+/* Examines name in the folder fd, or fd itself for "". Asks the server where the volume has one. */
+int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret);
+
+/* The same for what a virtual place stands for. */
+int backing_virtual(const struct view *view, const struct place *place, struct backing *ret);
+
+/* A path that leads to fd's own inode, even a symbolic link's, for the calls that refuse O_PATH. */
+#define FD_PATH(fd) fd_path((fd), (char[32]){ 0 })
+const char *fd_path(int fd, char buffer[32]);
+
+/* A new descriptor for fd's inode, which the caller knows to be a folder or a regular file. */
+int fd_reopen(int fd, int flags);
+
+/* A descriptor for a folder that is not virtual. */
+int resolve_dir(struct view *view, struct node *dir, struct pin **ret);
+
+/* A descriptor, perhaps O_PATH, for any node that is not virtual, even one that is open but has no name. */
+int resolve_node(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
+
+/* The same for opening: -ESTALE rather than an open file that has been replaced under its name. */
+int resolve_current(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
+
+/* Examines whatever name leads to now, given its place. */
+int resolve_name(struct view *view, struct node *dir, const char *name, const struct place *place,
+		 struct backing *ret);
+
+/* True if the name still leads to the node. */
+bool resolve_matches(struct view *view, const struct node_name *name, const struct node *node);

@@ -1,0 +1,88 @@
+#include "fs/view/view.h"
+
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "fs/view/fd_cache.h"
+#include "fs/view/fresh.h"
+#include "fs/view/gate.h"
+#include "fs/view/handle.h"
+
+#define FD_CACHE_SIZE 128
+/* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
+#define FD_RESERVE (VIEW_THREADS_MAX * 4 + 16 + 32)
+
+/* Raises the limit on descriptors, and returns how many of them open files may have. */
+static long open_file_budget(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max }) == 0)
+		limit.rlim_cur = limit.rlim_max;
+	return (long)(limit.rlim_cur < (1 << 20) ? limit.rlim_cur : (1 << 20)) - FD_CACHE_SIZE - FD_RESERVE;
+}
+
+static void locks_init(struct view *view)
+{
+	pthread_rwlockattr_t attributes;
+
+	/* Otherwise a steady stream of lookups would starve a rename. */
+	pthread_rwlockattr_init(&attributes);
+	pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+	pthread_rwlock_init(&view->tree_lock, &attributes);
+	pthread_rwlockattr_destroy(&attributes);
+	for (size_t i = 0; i < VIEW_NAME_LOCKS; i++)
+		pthread_mutex_init(&view->name_locks[i], NULL);
+}
+
+int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault)
+{
+	long budget = open_file_budget();
+	struct statfs fs;
+	struct stat st;
+
+	if (budget < 16) {
+		fault_say(fault, -EMFILE, "the limit on open files is too low");
+		return fault_remedy(fault, "raise it to 1024 or more with ulimit -n");
+	}
+	if (volume_open(volume_path, &view->volume, fault) < 0 ||
+	    context_open(view->volume, context_id, &view->context, fault) < 0)
+		return fault->code;
+	if (fstat(view->context->fd, &st) < 0)
+		return fault_set(fault, -errno, "examine the context's folder");
+	view->home_dev = st.st_dev;
+	view->births_change = fstatfs(view->context->fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC;
+	clock_gettime(CLOCK_REALTIME, &view->started);
+	locks_init(view);
+	view->fds = fd_cache_new(FD_CACHE_SIZE);
+	view->nodes = nodes_new(view->fds);
+	view->handles = handles_new(budget);
+	view->gate = gate_new();
+	view->fresh = fresh_new();
+	if (!view->fds || !view->nodes || !view->handles || !view->gate || !view->fresh)
+		return fault_set(fault, -ENOMEM, "set up the view");
+	return 0;
+}
+
+static void name_was_cut(void *view, struct node *dir, const char *name)
+{
+	fresh_name_changed(view, dir, name);
+}
+
+int view_set_routes(struct view *view, const json_t *routes, struct fault *fault)
+{
+	struct route *old = view->routes, *new = NULL;
+
+	if (routes_parse(routes, view->context->id, &new, fault) < 0)
+		return fault->code;
+	view_lock_exclusive(view);
+	view->routes = new;
+	nodes_reroute(view->nodes, old, new, name_was_cut, view);
+	fd_cache_clear(view->fds);
+	view_unlock(view);
+	route_free(old);
+	return old ? fresh_sync(view, fault) : 0;
+}

@@ -1,0 +1,67 @@
+/*
+ * What the parts of a view server share. It lives as long as the process.
+ *
+ * Locks are taken in this order: tree_lock, a name's lock, the gate's, and last
+ * that of one table (nodes, descriptors, handles or freshness).
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "fs/volume/context.h"
+
+#define VIEW_THREADS_MAX 16
+#define VIEW_NAME_LOCKS 64
+
+struct view {
+	struct volume *volume;
+	struct context *context;
+	uid_t uid;
+	gid_t gid;
+	bool read_only, for_jobs;
+	dev_t home_dev;          /* the device of the context's folder */
+	bool births_change;      /* creation times don't tell inodes apart on this volume */
+	struct timespec started; /* the time of whatever has no backing file */
+	struct fuse_session *session;
+
+	/*
+	 * Exclusive to rename or to replace the routes, and shared to use a node's name or place or to pass
+	 * the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
+	 */
+	pthread_rwlock_t tree_lock;
+	/* Each makes one step of looking up, making or removing a name and recording the result. */
+	pthread_mutex_t name_locks[VIEW_NAME_LOCKS];
+
+	struct route *routes; /* tree_lock */
+	struct nodes *nodes;
+	struct fd_cache *fds;
+	struct handles *handles;
+	struct gate *gate;
+	struct fresh *fresh;
+};
+
+/* Opens the volume and the context, and makes the tables. The caller has set the identity and the flags. */
+int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault);
+
+/* Replaces the routes with those of a JSON array. A fault in the array leaves the old ones. */
+int view_set_routes(struct view *view, const json_t *routes, struct fault *fault);
+
+/* AUTO(view_unlock) struct view *view = view_lock(...); holds tree_lock, shared, for the scope. */
+static inline struct view *view_lock(struct view *view)
+{
+	pthread_rwlock_rdlock(&view->tree_lock);
+	return view;
+}
+
+static inline struct view *view_lock_exclusive(struct view *view)
+{
+	pthread_rwlock_wrlock(&view->tree_lock);
+	return view;
+}
+
+static inline void view_unlock(struct view *view)
+{
+	pthread_rwlock_unlock(&view->tree_lock);
+}
+DEFINE_AUTO(view, view_unlock)
