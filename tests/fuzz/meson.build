@@ -10,6 +10,7 @@ fuzz_targets = {
   'params': [api],
   'path': [],
   'proc-stat': [jobs],
+  'sandbox-order': [sandbox],
 }
 
 foreach name, libraries : fuzz_targets

@@ -17,6 +17,7 @@ unit_tests = {
   'params': [api],
   'path': [],
   'receipt': [jobs],
+  'sandbox': [sandbox],
   'store': [jobs],
   'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],
