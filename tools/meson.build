@@ -13,7 +13,8 @@ executable('workfs-view', 'workfs-view.c', dependencies: [view_server], install:
 executable('workfs-init', 'workfs-init.c', sandbox_init_sources,
   include_directories: top,
   c_args: '-fno-sanitize=all',
-  link_args: '-static-pie',
+  # Meson adds -pie, which clang would call unused.
+  link_args: ['-static-pie', '-Wno-unused-command-line-argument'],
   override_options: ['b_sanitize=none'],
   pie: true,
   install: true,
