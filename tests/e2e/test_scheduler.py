@@ -168,7 +168,9 @@ def test_stateless_leaves_nothing(node):
         receipt = node.json("exec", "--stateless", "-c", "test ! -e file && echo 42 | tee file /tmp/a ~/a")
         assert (receipt["state"], receipt["stdout"]) == ("completed", "42\n")
     assert sorted(node.volume.rglob("*")) == before
-    assert "--key" in node.run("exec", "--stateless", "--key", "k", "-c", "true", status=125).stderr
+    assert "key" in node.run("exec", "--stateless", "--key", "k", "-c", "true", status=125).stderr
+    node.stop()
+    assert list(node.root.rglob("file")) == []
 
 
 def test_a_stateless_job_ends_with_its_client(node):
