@@ -13,7 +13,7 @@ static const struct ending {
 	int status;
 } endings[] = {
 	{ "timed_out", "timed out", EXIT_TIMED_OUT },
-	{ "canceled", "was canceled", EXIT_CANCELED },
+	{ "canceled", "canceled", EXIT_CANCELED },
 	{ "rejected", "was rejected", EXIT_REJECTED },
 	{ "input_required", "awaits approval", EXIT_REJECTED },
 	{ "failed", "failed to start", EXIT_WORKFS_FAILED },
@@ -53,11 +53,16 @@ int receipt_status(const json_t *receipt)
 
 void receipt_note_reason(const json_t *receipt)
 {
-	const char *reason = string_at(receipt, "reason");
+	const char *id = string_at(receipt, "id"), *reason = string_at(receipt, "reason");
+	const char *phrase = ending_find(receipt)->phrase;
 
-	if (command_status(receipt) < 0)
-		print_notice("job %s %s%s%s", string_at(receipt, "id"), ending_find(receipt)->phrase,
-			     reason[0] ? ": " : "", reason);
+	if (command_status(receipt) >= 0)
+		return;
+	/* Such as "timed out after 5 s". */
+	if (strncmp(reason, phrase, strlen(phrase)) == 0)
+		print_notice("job %s %s", id, reason);
+	else
+		print_notice("job %s %s%s%s", id, phrase, reason[0] ? ": " : "", reason);
 }
 
 static void gap_note(const json_t *gap, const char *stream)

@@ -1,5 +1,6 @@
 """The command line with a real daemon: arguments, places, streams and what it prints."""
 
+import contextlib
 import json
 import os
 import random
@@ -9,7 +10,7 @@ import stat
 
 import pytest
 
-from harness import PATIENCE_SECONDS, SOURCE, wait_until
+from harness import PATIENCE_SECONDS, SOURCE, descendants, proc_read, wait_until
 
 DEFAULT_PLACES = {"WORKFS_VOLUME": None, "WORKFS_CONFIG": None}
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount, and act as two users")
@@ -151,7 +152,7 @@ def test_exit_statuses(node):
     assert node.receipt("exit 7", status=7)["exit_code"] == 7
     assert node.exec("kill -9 $$", status=137).stdout == ""
     late = node.exec("sleep 60", "--timeout=0.05", status=124)
-    assert re.fullmatch(r"workfs: job \w+ timed out.*\n", late.stderr)
+    assert re.fullmatch(r"workfs: job \w+ timed out after 0.05 s\n", late.stderr)
     assert "../x" in node.receipt("true", context="../x", status=125)["error"]["message"]
 
 
@@ -160,7 +161,7 @@ def test_a_signal_cancels(node, number):
     client = node.start("echo up; sleep 60", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     assert client.stdout.readline() == b"up\n"
     client.send_signal(number)
-    assert client.wait(PATIENCE_SECONDS) == 130 and b"was canceled" in client.stderr.read()
+    assert client.wait(PATIENCE_SECONDS) == 130 and b"canceled" in client.stderr.read()
     assert node.jobs()[0]["state"] == "canceled"
 
 
@@ -231,3 +232,17 @@ def test_a_mount_is_named_by_any_path(node):
     assert str(folder) in node.run("status").stdout and node.mounts() == [folder]
     assert node.run("unmount", "./view/").stdout == f"unmounted {folder}\n"
     assert node.mounts() == []
+
+
+def test_unmount_asks_nothing_of_a_hung_mount(node):
+    node.run("context", "create", "demo")
+    folder = node.mount().parent
+    view, = (pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-view\n")
+    os.kill(view, signal.SIGSTOP)
+    try:
+        client = node.popen("unmount", f"{folder}/")
+        wait_until(lambda: not node.mounts(), "the mount to go")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(view, signal.SIGCONT)
+    assert client.wait(PATIENCE_SECONDS) == 0
