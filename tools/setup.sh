@@ -67,7 +67,8 @@ configure() {
 
 	[[ ${CI:-} != true ]] || set -- "$@" -Dwerror=true
 	[[ ! -f $1/build.ninja ]] || set -- "$@" --reconfigure
-	output=$(meson setup "$@" 2>&1) || die "meson setup $* failed:"$'\n'"$output"
+	output=$(meson setup "$@" 2>&1 && ninja -C "$1" build.ninja 2>&1) ||
+		die "meson setup $* failed:"$'\n'"$output"
 }
 
 # build FOLDER [OPTION...]
