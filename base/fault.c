@@ -16,9 +16,11 @@ __attribute__((format(printf, 3, 0))) static int fault_start(struct fault *fault
 /* When both don't fit, the step is cut: the cause at the end is what the reader needs. */
 static void fault_append(struct fault *fault, const char *cause)
 {
-	size_t cause_size = strnlen(cause, sizeof(fault->text) - 3);
-	size_t step_size = strnlen(fault->text, sizeof(fault->text) - 3 - cause_size);
+	size_t whole_size = strlen(cause), room = sizeof(fault->text) - 3;
+	size_t cause_size = whole_size < room ? whole_size : room;
+	size_t step_size = strnlen(fault->text, room - cause_size);
 
+	cause += whole_size - cause_size;
 	memcpy(fault->text + step_size, ": ", 2);
 	memcpy(fault->text + step_size + 2, cause, cause_size);
 	fault->text[step_size + 2 + cause_size] = 0;

@@ -190,11 +190,11 @@ static int view_unmount(const char *path, const char *source, bool detach, struc
 	if (count <= 0)
 		return count;
 	if (top_unmount(path, detach, &attempt) == 0)
-		return 0;
+		return 1;
 	/* A server unmounts when its connection ends, and may have come first. */
 	left = views_count(path, source, &recount);
 	if (left >= 0 && left < count)
-		return 0;
+		return 1;
 	*fault = attempt;
 	return fault->code;
 }

@@ -15,7 +15,7 @@
  */
 int mount_remove(const char *path, struct fault *fault);
 
-/* Unmounts path only if nothing is using it: -EBUSY otherwise. */
+/* Unmounts path only if nothing is using it: -EBUSY otherwise. Both return 1 if there was a view. */
 int mount_remove_unused(const char *path, struct fault *fault);
 
 /* Does mount_remove on every view whose source is this one. Returns how many there were. */

@@ -166,12 +166,12 @@ static int request_check(const struct job_request *request, const struct config 
 		return fault->code;
 	if (request->stateless && request->key)
 		return fault_say(fault, -EINVAL,
-				 "a stateless job can't have a key: nothing would remember it");
+				 "--stateless excludes --key: nothing would remember the key");
 	if (request->stateless && request->detach)
-		return fault_say(fault, -EINVAL,
-				 "a stateless job can't be detached: its receipt is not kept");
+		return fault_say(fault, -EINVAL, "--stateless excludes --detach: the receipt is not kept");
 	if (request->detach && request->with_stdin)
-		return fault_say(fault, -EINVAL, "a detached job can't read its caller's standard input");
+		return fault_say(fault, -EINVAL,
+				 "--detach excludes --stdin: nobody would be there to send it");
 	if (request->command_size > SANDBOX_COMMAND_MAX) {
 		fault_say(fault, -E2BIG, "the command has %zu bytes, and the limit is %d",
 			  request->command_size, SANDBOX_COMMAND_MAX);

@@ -211,6 +211,9 @@ static void remove_done(struct errand *errand)
 {
 	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
 
+	if (errand->status == 0 && !mount->view)
+		errand->status =
+			fault_say(&errand->fault, -EINVAL, "no view is mounted at \"%s\"", mount->path);
 	if (errand->status < 0)
 		caller_fail(TAKE(mount->remover), &errand->fault);
 	else

@@ -195,6 +195,17 @@ int records_open(struct records *records, unsigned flags, struct fault *fault)
 	return fault->code;
 }
 
+static int folder_remove(const char *path, struct fault *fault)
+{
+	const char *slash = strrchr(path, '/');
+	AUTO(free) char *parent = strndup(path, slash - path);
+	AUTO(close) int parent_fd = parent ? open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+	if (parent_fd < 0)
+		return fault_set(fault, -errno, "remove \"%s\"", path);
+	return tree_remove(parent_fd, slash + 1, fault);
+}
+
 void records_close(struct records *records)
 {
 	struct fault fault;
@@ -212,7 +223,7 @@ void records_close(struct records *records)
 		context_close(TAKE(records->context));
 	if (records->own_volume)
 		volume_close(TAKE(records->own_volume));
-	if (records->own_volume_path && tree_remove(AT_FDCWD, records->own_volume_path, &fault) < 0)
+	if (records->own_volume_path && folder_remove(records->own_volume_path, &fault) < 0)
 		log_fault(&fault);
 }
 

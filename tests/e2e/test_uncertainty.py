@@ -1,0 +1,75 @@
+"""What workfs says, and refuses, when it can't know how a job ended or can't store it."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import isolation
+from harness import descendants, proc_read, wait_until
+
+
+def start_sleeper(node):
+    client = node.start("echo started; exec sleep 600", "--key", "k")
+    assert client.stdout.readline() == b"started\n"
+    return client
+
+
+def test_without_proof_a_context_stays_reserved_until_someone_decides(node):
+    pod = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+    wait_until(node.pid, "the daemon")
+    client = start_sleeper(node)
+    pod.kill()
+    assert client.wait() == 125
+
+    refusal = node.exec("touch ran", status=125).stderr
+    assert "reserved" in refusal and "workfs context recover demo" in refusal
+    assert "reserved" in node.run("context", "delete", "demo", status=1).stderr
+    [job] = node.jobs()
+    assert (job["state"], job["recovery"], job["exit_code"]) == ("uncertain", None, None)
+    assert not (node.volume / "demo/ran").exists()
+    assert (node.mount("--read-only") / "output").is_dir()
+
+    [freed] = node.json("context", "recover", "demo")["recovered"]
+    assert freed["id"] == job["id"] and f"uid {os.geteuid()}" in freed["recovery"]["by"]
+    assert "namespace" in freed["recovery"]["known"]
+    assert node.exec("echo free").stdout == "free\n"
+    assert node.receipt("echo started; exec sleep 600", "--key", "k", status=125)["state"] == "uncertain"
+    assert node.json("context", "recover", "demo")["recovered"] == []
+
+
+def test_process_1_killed_from_outside_leaves_no_result_but_frees_the_context(loop_node):
+    client = start_sleeper(loop_node)
+    [init] = [pid for pid in descendants(loop_node.pid()) if b"workfs-init" in proc_read(pid, "cmdline")]
+    os.kill(init, signal.SIGKILL)
+    assert client.wait() == 125
+    [job] = loop_node.jobs()
+    assert (job["state"], job["exit_code"], job["stdout"]) == ("uncertain", None, "started\n")
+    assert loop_node.exec("echo next").stdout == "next\n"
+
+
+def test_a_full_volume_gives_no_false_receipt_and_loses_none(node):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", node.volume], check=True)
+    try:
+        done = node.run("exec", "demo", "--json", "-c", "cat /dev/zero >big; echo full", status=None)
+        assert done.returncode == 125 and "could not be stored" in json.loads(done.stdout)["error"]["message"]
+        assert "could not be stored" in node.run("job", "wait", "demo", node.jobs()[0]["id"],
+                                                 status=125).stderr
+        node.exec("touch ran", status=125)
+
+        (node.volume / "demo/big").unlink()
+        [job] = node.jobs()
+        assert (job["state"], job["stdout"]) == ("completed", "full\n")
+        assert "No space left" in job["stderr"]
+        assert node.exec("ls ran", status=2).stdout == ""
+    finally:
+        node.stop()
+        isolation.unmount(node.volume)
+
+
+def test_a_context_removed_behind_the_daemons_back_starts_afresh(node):
+    node.exec("touch old")
+    shutil.rmtree(node.volume / "demo")
+    node.exec("test ! -e old && touch new")
+    assert (node.volume / "demo/new").exists()
