@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 libsqlite3-dev liburing-dev
 	libjansson-dev libxxhash-dev git python3)
-TEST_PACKAGES=(check procps python3-pytest python3-pytest-timeout python3-pytest-xdist)
+TEST_PACKAGES=(check make netbase perl procps python3-pytest python3-pytest-timeout python3-pytest-xdist)
 CLANG_PACKAGES=(clang libclang-rt-dev llvm)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 
