@@ -31,6 +31,7 @@ def test_read_only(node):
     assert caught.value.errno == errno.EROFS and (folder / "data/file").read_text() == "kept\n"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="an ordinary user's namespace maps no other id")
 def test_files_show_as_the_owners(node):
     node.exec("touch data/file")
     shown = (node.mount("--owner", "1234:5678") / "data/file").stat()
