@@ -85,8 +85,9 @@ int fresh_check_path(struct view *view, struct node *node)
 		return 0;
 	nodes_hold(view->nodes, node);
 	while (current && !place_is_anchor(&node->place) && nodes_name(view->nodes, node, 0, &name)) {
-		/* A file's own name is checked as it is opened. */
-		current = !S_ISDIR(node->identity.type) || resolve_matches(view, &name, node);
+		/* On a local disk, opening a file checks its own name well enough. */
+		current = (!S_ISDIR(node->identity.type) && view->volume->is_local) ||
+			  resolve_matches(view, &name, node);
 		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
 		if (!current)
 			nodes_unlink(view->nodes, name.dir, name.text, false);

@@ -9,7 +9,8 @@ struct handles {
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
 	struct list all;
-	size_t count, limit; /* count includes those being opened or closed */
+	size_t count, limit;   /* count includes those being opened or closed */
+	atomic_int unreported; /* an error from a close that no process waited for */
 };
 
 struct handles *handles_new(size_t limit)
@@ -71,6 +72,7 @@ void handles_release(struct handles *handles, struct handle *handle)
 	struct fault fault;
 
 	if (r < 0) {
+		handles->unreported = r;
 		fault_set(&fault, r, "close a file that was written");
 		log_fault(&fault);
 	}
@@ -137,5 +139,5 @@ int handles_flush(struct handles *handles)
 		first = first < 0 ? first : r;
 		pin_put(*pin);
 	}
-	return first;
+	return first < 0 ? first : atomic_exchange(&handles->unreported, 0);
 }

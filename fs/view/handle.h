@@ -34,5 +34,5 @@ int handle_flush(struct handle *handle);
 /* Waits until no file is open, or the time has passed. */
 void handles_wait(struct handles *handles, int timeout_ms);
 
-/* Flushes every file that is open for writing. Returns the first error. */
+/* Flushes every file that is open for writing. Returns an error from that, or from an earlier release. */
 int handles_flush(struct handles *handles);

@@ -70,7 +70,9 @@ static int dir_open(struct view *view, struct node *dir)
 
 static int stream_open(struct view *view, struct node *dir, off_t position, DIR **ret)
 {
-	*ret = position ? stream_unpark(dir, position) : NULL;
+	/* A new listing must not go on with what an abandoned one had read ahead. */
+	while ((*ret = stream_unpark(dir, position)) && position == 0)
+		closedir(*ret);
 	if (!*ret) {
 		AUTO(close) int fd = dir_open(view, dir);
 

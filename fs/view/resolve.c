@@ -231,15 +231,16 @@ int resolve_name(struct view *view, struct node *dir, const char *name, const st
 		return fd < 0 ? fd : backing_stat(view, fd, "", ret);
 	}
 	r = resolve_dir(view, dir, &pin);
-	if (r < 0)
-		return r;
-	r = backing_stat(view, pin->fd, stored, ret);
-	/* NFS trusts a name that it found missing until it sees that the folder has changed. */
-	if (r == -ENOENT && !view->volume->is_local) {
+	if (r < 0 || !pin)
+		return r < 0 ? r : -ESTALE;
+	/*
+	 * NFS trusts what it knows of a name until it sees that the folder has changed. In a job, the
+	 * kernel's permission check has already had us examine the folder.
+	 */
+	if (!view->volume->is_local && !view->for_jobs)
 		r = backing_stat(view, pin->fd, "", ret);
-		if (r == 0)
-			r = backing_stat(view, pin->fd, stored, ret);
-	}
+	if (r == 0)
+		r = backing_stat(view, pin->fd, stored, ret);
 	if (r == -ESTALE)
 		fd_cache_drop(view->fds, dir);
 	return r;

@@ -55,7 +55,7 @@ static struct route *child_make(struct route *parent, const char *name)
 	size_t index = route_child_index(parent, name);
 	struct route **children;
 
-	if (route_child(parent, name))
+	if (index < parent->child_count && strcmp(parent->children[index]->name, name) == 0)
 		return parent->children[index];
 	children = reallocarray(parent->children, parent->child_count + 1, sizeof(void *));
 	if (!children)

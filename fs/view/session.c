@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "fs/view/mount.h"
 #include "fs/view/op.h"
 #include "fs/view/workers.h"
@@ -16,6 +19,7 @@ static struct {
 	pthread_mutex_t lock; /* held while mounting */
 	char *path;
 	uint64_t device;
+	int connection;
 } mounted = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Flags for our answer to the handshake. Set only until that is sent, before there are other readers. */
@@ -158,16 +162,22 @@ static uint64_t device_at(const char *path)
 	return (uint64_t)x.stx_dev_major << 32 | x.stx_dev_minor;
 }
 
-static int session_mount(struct fuse_session *session, const char *path, struct fault *fault)
+static int session_mount(struct view *view, const char *path, struct fault *fault)
 {
 	GUARD(&mounted.lock);
 	AUTO(free) char *real = realpath(path, NULL);
+	AUTO(free) char *home = realpath(FD_PATH(view->context->fd), NULL);
 
 	if (!real)
 		return fault_set(fault, -errno, "find the folder");
-	if (mount_with_reason(session, real, fault) < 0)
+	if (home && path_beneath(real, home)) {
+		fault_say(fault, -EINVAL, "it is inside the context, so the view would contain itself");
+		return fault_remedy(fault, "mount on a folder outside the volume");
+	}
+	if (mount_with_reason(view->session, real, fault) < 0)
 		return fault->code;
 	mounted.device = device_at(real);
+	mounted.connection = fuse_session_fd(view->session);
 	mounted.path = TAKE(real);
 	return 0;
 }
@@ -179,10 +189,21 @@ int session_start(struct view *view, const char *mount_path, const char *source,
 	view->session = session_new(view, source);
 	if (!view->session)
 		return fault_set(fault, -ENOMEM, "set up libfuse");
-	if (session_mount(view->session, mount_path, fault) < 0 ||
-	    session_handshake(view->session, fault) < 0 || workers_start(view->session, fault) < 0)
+	if (session_mount(view, mount_path, fault) < 0 || session_handshake(view->session, fault) < 0 ||
+	    workers_start(view->session, fault) < 0)
 		return fault_wrap(fault, "mount the view on \"%s\"", mount_path);
 	return 0;
+}
+
+/* After someone has removed our mount, the next server's may be in its place, even with the same device. */
+static bool mount_is_ours(void)
+{
+	struct pollfd connection = { .fd = mounted.connection };
+	struct statfs fs;
+
+	if (!mounted.path || device_at(mounted.path) != mounted.device)
+		return false;
+	return poll(&connection, 1, 0) == 0 || (statfs(mounted.path, &fs) < 0 && errno == ENOTCONN);
 }
 
 void session_unmount(void)
@@ -194,9 +215,7 @@ void session_unmount(void)
 	deadline.tv_sec++;
 	if (pthread_mutex_timedlock(&mounted.lock, &deadline) != 0)
 		return;
-	/* After someone has detached our mount, the next server's may be in its place. */
-	if (mounted.path && device_at(mounted.path) == mounted.device &&
-	    mount_remove(mounted.path, &fault) < 0)
+	if (mount_is_ours() && mount_remove(mounted.path, &fault) < 0)
 		log_fault(&fault);
 	/* The lock is kept, so that nothing is mounted between now and the exit. */
 }

@@ -10,6 +10,7 @@ fuzz_targets = {
   'params': [api],
   'path': [],
   'proc-stat': [jobs],
+  'route': [view_server],
   'sandbox-order': [sandbox],
 }
 
