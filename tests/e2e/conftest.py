@@ -16,14 +16,9 @@ import harness  # noqa: E402
 import isolation  # noqa: E402
 
 
-def pytest_configure(config):
-    if hasattr(config, "workerinput"):
-        return  # xdist's workers inherit the namespaces.
-    os.umask(0o022)
-    try:
-        isolation.enter()
-    except OSError as error:
-        raise pytest.UsageError(f"make private namespaces: {error} (run the tests as root)")
+@pytest.fixture(scope="session", autouse=True)
+def private_namespaces():
+    assert isolation.is_entered(), "tests/conftest.py has not run: start pytest at the top of the checkout"
 
 
 def fail_skip_in_ci(report):

@@ -69,3 +69,9 @@ def enter():
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     if os.geteuid() == 0:
         provide_fuse_device()
+    os.environ["E2E_NAMESPACE"] = os.readlink("/proc/self/ns/mnt")
+
+
+def is_entered():
+    """By this process, or by one that it comes from."""
+    return os.environ.get("E2E_NAMESPACE") == os.readlink("/proc/self/ns/mnt")

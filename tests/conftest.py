@@ -1,0 +1,17 @@
+"""Enters the private namespaces. Given no path, xdist's controller reads no conftest.py below this one."""
+
+import os
+
+import pytest
+
+from e2e import isolation
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # xdist's workers inherit the namespaces.
+    os.umask(0o022)
+    try:
+        isolation.enter()
+    except OSError as error:
+        raise pytest.UsageError(f"make private namespaces: {error} (run the tests as root)")
