@@ -169,11 +169,11 @@ static int names_drop(struct view *view, struct buffer *names)
 	int r = 0;
 
 	while (buffer_size(names)) {
-		const char *name = buffer_front(names) + sizeof(uint64_t);
+		const char *record = names->data + names->start, *name = record + sizeof(uint64_t);
 		struct node *node;
 		uint64_t dir_id;
 
-		memcpy(&dir_id, buffer_front(names), sizeof(dir_id));
+		memcpy(&dir_id, record, sizeof(dir_id));
 		node = nodes_find(view->nodes, nodes_get(view->nodes, dir_id), name);
 		if (node)
 			nodes_put(view->nodes, node);
