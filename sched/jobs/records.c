@@ -112,7 +112,7 @@ static int records_store_final(struct records *records, const struct receipt *re
 	return store_update(records->store, &bare, fault);
 }
 
-static int records_flush(struct records *records, struct fault *fault)
+int records_flush(struct records *records, struct fault *fault)
 {
 	for (; records->unsaved_count > 0; records->unsaved_count--) {
 		struct receipt *receipt = records->unsaved[records->unsaved_count - 1];

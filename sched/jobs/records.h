@@ -42,9 +42,10 @@ int records_recover(struct records *records, const char *decided_by, json_t **re
 
 /*
  * Stores a final receipt. If that fails it takes the receipt over, leaving NULL, and tries again
- * whenever the records are used.
+ * whenever the records are used or flushed. Closing them is its last chance.
  */
 int records_save_final(struct records *records, struct receipt **receipt, struct fault *fault);
+int records_flush(struct records *records, struct fault *fault);
 
 /* What to tell a caller about a job that is neither live nor final in the store. */
 int records_explain_unsaved(const char *job_id, struct fault *fault);

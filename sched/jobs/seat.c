@@ -9,6 +9,7 @@
 
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
 #define READER_IDLE_MS 1000
+#define FLUSH_RETRY_MS 1000
 
 static int seat_compare(const void *one, const void *other)
 {
@@ -85,20 +86,36 @@ static void close_work(struct task *task)
 	records_close(&CONTAINER_OF(task, struct seat, close_task)->records);
 }
 
+static void flush_work(struct task *task)
+{
+	struct fault already_logged;
+
+	records_flush(&CONTAINER_OF(task, struct seat, close_task)->records, &already_logged);
+}
+
 static void close_done(struct task *task)
 {
 	seat_release(CONTAINER_OF(task, struct seat, close_task));
 }
 
+static void seat_wind_down(struct seat *seat, void (*work)(struct task *))
+{
+	seat_hold(seat);
+	seat_end_view(seat);
+	seat->close_task = (struct task){ .work = work, .done = close_done };
+	task_submit(seat->scheduler->workers, &seat->lane, &seat->close_task);
+}
+
 /* Whoever takes the seat meanwhile queues behind this in the lane, and opens it again. */
 static void seat_retire(void *data)
 {
-	struct seat *seat = data;
+	seat_wind_down(data, close_work);
+}
 
-	seat_hold(seat);
-	seat_end_view(seat);
-	seat->close_task = (struct task){ .work = close_work, .done = close_done };
-	task_submit(seat->scheduler->workers, &seat->lane, &seat->close_task);
+/* A receipt that is only in memory would go with the seat, so until it is stored the seat is not idle. */
+static void seat_flush(void *data)
+{
+	seat_wind_down(data, flush_work);
 }
 
 static void seat_idle(struct seat *seat)
@@ -106,7 +123,7 @@ static void seat_idle(struct seat *seat)
 	struct scheduler *scheduler = seat->scheduler;
 	int64_t idle_ms = scheduler->options.config->context_idle_ms;
 
-	if (!seat->view && seat->records.unsaved_count == 0 && idle_ms > READER_IDLE_MS)
+	if (!seat->view && idle_ms > READER_IDLE_MS)
 		idle_ms = READER_IDLE_MS;
 	scheduler->last_busy_us = clock_steady_us();
 	list_append(&scheduler->idle_seats, &seat->idle_link);
@@ -123,6 +140,9 @@ void seat_release(struct seat *seat)
 		seat_free(seat);
 	else if (seat->is_stateless || seat->scheduler->stopping)
 		seat_retire(seat);
+	else if (seat->records.unsaved_count > 0)
+		loop_timer_start(&seat->idle_timer, seat->scheduler->options.loop, FLUSH_RETRY_MS, seat_flush,
+				 seat);
 	else
 		seat_idle(seat);
 }

@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 
+import pytest
+
 import isolation
 from harness import descendants, proc_read, wait_until
 
@@ -73,3 +75,34 @@ def test_a_context_removed_behind_the_daemons_back_starts_afresh(node):
     shutil.rmtree(node.volume / "demo")
     node.exec("test ! -e old && touch new")
     assert (node.volume / "demo/new").exists()
+
+
+@pytest.fixture
+def small_node(node):
+    """On a volume of 2 MiB, and letting go of a context as soon as it is idle."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", node.volume], check=True)
+    node.configure(context_idle_seconds=0)
+    yield node
+    node.stop()
+    isolation.unmount(node.volume)
+
+
+def test_an_unstored_receipt_outlasts_idleness_and_is_stored_unasked(small_node):
+    node = small_node
+    assert "could not be stored" in node.exec("cat /dev/zero >big; echo full", status=125).stderr
+    wait_until(lambda: not node.mounts(), "the view to stop")
+    assert [job["state"] for job in node.jobs()] == ["working"]
+
+    (node.volume / "demo/big").unlink()
+    wait_until(lambda: node.json("status")["active_contexts"] == 0, "the context to be let go")
+    node.kill()
+    assert [(job["state"], job["stdout"]) for job in node.jobs()] == [("completed", "full\n")]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_deleting_a_context_frees_a_full_volume(small_node, restart):
+    small_node.exec("cat /dev/zero >big", status=125)
+    if restart:
+        small_node.stop()
+    small_node.run("context", "delete", "demo")
+    assert small_node.exec("ls big", status=2).stdout == ""
