@@ -83,7 +83,8 @@ static int job_admit(struct job *job, struct fault *fault)
 		return r;
 	if (job->queue_full)
 		return queue_explain_full(records->scheduler, fault);
-	if (records_check_free(records, fault) < 0)
+	if ((!(job->open_flags & RECORDS_RENEW) && records_check_current(records, fault) < 0) ||
+	    records_check_free(records, fault) < 0)
 		return fault->code;
 	job->opening = records->openings;
 	if (records->lease)

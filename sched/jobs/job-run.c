@@ -467,7 +467,9 @@ static void prepare_work(struct task *task)
 	struct job *job = CONTAINER_OF(task, struct job, task);
 	struct records *records = &job->seat->records;
 
-	job->task_status = records_check_free(records, &job->fault);
+	job->task_status = records_check_current(records, &job->fault);
+	if (job->task_status >= 0)
+		job->task_status = records_check_free(records, &job->fault);
 	if (job->task_status >= 0)
 		job->task_status =
 			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);

@@ -227,6 +227,15 @@ void records_close(struct records *records)
 		log_fault(&fault);
 }
 
+int records_check_current(const struct records *records, struct fault *fault)
+{
+	if (context_is_current(records->context))
+		return 0;
+	fault_say(fault, -ESTALE, "the folder of context \"%s\" was moved, removed or replaced while in use",
+		  records->id);
+	return fault_remedy(fault, "try again once its earlier jobs have ended");
+}
+
 int records_check_free(struct records *records, struct fault *fault)
 {
 	struct settling settling = { 0 };

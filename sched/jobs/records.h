@@ -34,6 +34,9 @@ enum {
 int records_open(struct records *records, unsigned flags, struct fault *fault);
 void records_close(struct records *records);
 
+/* -ESTALE if the open folder is no longer the context's. A job would write to the wrong place. */
+int records_check_current(const struct records *records, struct fault *fault);
+
 /* -EBUSY, with what is known and the remedy, while the context is reserved. */
 int records_check_free(struct records *records, struct fault *fault);
 

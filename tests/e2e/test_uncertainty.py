@@ -10,6 +10,7 @@ import pytest
 
 import isolation
 from harness import descendants, proc_read, wait_until
+from jobs import hold, release
 
 
 def start_sleeper(node):
@@ -75,6 +76,24 @@ def test_a_context_removed_behind_the_daemons_back_starts_afresh(node):
     shutil.rmtree(node.volume / "demo")
     node.exec("test ! -e old && touch new")
     assert (node.volume / "demo/new").exists()
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_no_job_starts_in_a_folder_that_was_moved_while_another_ran(node, replaced):
+    first = hold(node)
+    queued = node.detach("touch queued")
+    (node.volume / "demo").rename(node.volume / "archive")
+    if replaced:
+        (node.volume / "demo").mkdir()
+    assert "moved" in node.exec("touch late", "--parallel", "--key", "k", status=125).stderr
+    release(first)
+    wait_until(lambda: node.json("status")["running_jobs"] == 0, "the queue to empty")
+    node.exec("touch fresh")
+    assert node.show(queued)["state"] == "failed" and "moved" in node.show(queued)["reason"]
+
+    node.exec("touch late", "--key", "k")
+    assert {"fresh", "late"} <= set(os.listdir(node.volume / "demo"))
+    assert not {"queued", "fresh", "late"} & set(os.listdir(node.volume / "archive"))
 
 
 @pytest.fixture
