@@ -16,6 +16,9 @@
 /* The sanitizers know nothing of the child's stack. */
 #define IN_CHILD __attribute__((no_sanitize("address", "thread", "undefined")))
 
+/* glibc's other name for clone. ThreadSanitizer takes a call of clone for a fork, even with CLONE_VM. */
+extern __typeof__(clone) __clone;
+
 #define BUILD_CAPABILITIES                                                                                   \
 	(1U << CAP_DAC_OVERRIDE | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP |                  \
 	 1U << CAP_NET_ADMIN | 1U << CAP_SYS_ADMIN)
@@ -78,7 +81,8 @@ int launch_init(struct launch *launch)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	/* Not clone3, which container runtimes block. */
-	launch->pid = errno_result(clone(child_main, stack + sizeof(stack), flags, launch, &launch->pid_fd));
+	launch->pid =
+		errno_result(__clone(child_main, stack + sizeof(stack), flags, launch, &launch->pid_fd));
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return launch->pid < 0 ? launch->pid : 0;
 }
