@@ -9,6 +9,7 @@
 #include "fs/view/node.h"
 #include "fs/view/view.h"
 
+struct backing;
 struct fuse_conn_info;
 struct fuse_file_info;
 
@@ -23,8 +24,11 @@ double fresh_keep(struct view *view, struct node *node);
 /* The same for a name that is missing. */
 double fresh_keep_missing(struct view *view, struct node *dir, const char *name);
 
-/* Before an open, and before calling a name in node missing. -ESTALE: the path there is out of date. */
+/* Before listing a folder, changing its names or calling one missing. -ESTALE: its path is out of date. */
 int fresh_check_path(struct view *view, struct node *node);
+
+/* A descriptor for opening or changing what a path leads to now. -ESTALE if that may not be node. */
+int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
 
 /* Sets the caching flags of a file that is being opened. */
 void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info);

@@ -263,6 +263,12 @@ void nodes_unlink(struct nodes *nodes, struct node *dir, const char *name, bool 
 	nodes_unlock(nodes);
 }
 
+void nodes_retire(struct nodes *nodes, struct node *node)
+{
+	GUARD(&nodes->lock);
+	node->retired = true;
+}
+
 /* Without its new name the node is stale, and the kernel looks it up again. */
 static void node_arrive(struct nodes *nodes, struct node *dir, const char *name, struct node *node)
 {

@@ -72,6 +72,9 @@ struct node *nodes_find(struct nodes *nodes, const struct node *dir, const char 
 /* The name leads nowhere now. was_last: the inode has no other, so its number may be given out again. */
 void nodes_unlink(struct nodes *nodes, struct node *dir, const char *name, bool was_last);
 
+/* No lookup finds the node again. It keeps its names until they are looked up. */
+void nodes_retire(struct nodes *nodes, struct node *node);
+
 /* Moves a name, or swaps two, and marks their nodes. */
 void nodes_rename(struct nodes *nodes, struct node *dir, const char *name, struct node *to_dir,
 		  const char *to_name, bool exchange);

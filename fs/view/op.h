@@ -30,11 +30,6 @@ static inline struct handle *op_handle(const struct fuse_file_info *info)
 	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
 }
 
-static inline pthread_mutex_t *op_name_lock(struct view *view, const struct node *dir, const char *name)
-{
-	return &view->name_locks[name_hash(dir, name) % VIEW_NAME_LOCKS];
-}
-
 /* Answers with an error, or with success for any result that is not negative. */
 static inline void op_reply(fuse_req_t req, int result)
 {
@@ -45,6 +40,9 @@ static inline void op_reply(fuse_req_t req, int result)
 /* The inode number and the attributes as the view shows them. */
 ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
 struct stat attr_shown(const struct view *view, const struct backing *backing);
+
+/* A descriptor for changing attributes, when the request names no open file. */
+int attr_reach_to_change(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
 
 /* Sets a file's size through the gate. is_writable: fd is open for writing, so the mode doesn't matter. */
 int attr_resize(struct view *view, struct node *node, int fd, bool is_writable, off_t size);

@@ -59,6 +59,15 @@ static int attr_reach(struct view *view, struct node *node, const struct fuse_fi
 	return backing_stat(view, (*ret)->fd, "", ret_backing);
 }
 
+int attr_reach_to_change(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
+{
+	AUTO(pin_put) struct pin *open = handles_borrow(view->handles, node);
+
+	/* fchmod and its kin look like calls by path, but the kernel would not retry them. */
+	return open ? resolve_node(view, node, ret, ret_backing)
+		    : fresh_resolve(view, node, ret, ret_backing);
+}
+
 static void attr_reply(fuse_req_t req, struct node *node, int result, const struct backing *backing)
 {
 	struct stat st;
@@ -124,7 +133,12 @@ static int attr_set(struct view *view, struct node *node, const struct stat *wan
 	if (((fields & FUSE_SET_ATTR_UID) && wanted->st_uid != view->uid) ||
 	    ((fields & FUSE_SET_ATTR_GID) && wanted->st_gid != view->gid))
 		return -EPERM;
-	r = attr_reach(view, node, info, &pin, ret);
+	if (info)
+		r = attr_reach(view, node, info, &pin, ret);
+	else if (fields & FUSE_SET_ATTR_SIZE)
+		r = fresh_resolve(view, node, &pin, ret);
+	else
+		r = attr_reach_to_change(view, node, &pin, ret);
 	if (r < 0)
 		return r;
 	if (fields & FUSE_SET_ATTR_SIZE) {

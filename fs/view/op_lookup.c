@@ -15,9 +15,9 @@ int entry_parent(struct view *view, struct node *dir, const char *name, struct p
 {
 	int r = name_check(name);
 
-	if (r < 0)
-		return r;
-	return dir->place.is_virtual ? -EROFS : resolve_dir(view, dir, ret);
+	if (r == 0)
+		r = dir->place.is_virtual ? -EROFS : fresh_check_path(view, dir);
+	return r < 0 ? r : resolve_dir(view, dir, ret);
 }
 
 int entry_record(struct view *view, struct node *dir, const char *name, const struct backing *backing,
@@ -36,7 +36,7 @@ int entry_record(struct view *view, struct node *dir, const char *name, const st
 
 int entry_lookup(struct view *view, struct node *dir, const char *name, struct fuse_entry_param *ret)
 {
-	GUARD(op_name_lock(view, dir, name));
+	GUARD(name_lock(view, dir, name));
 	struct place place = place_child(&dir->place, name);
 	struct backing backing;
 	int r = name_check(name);

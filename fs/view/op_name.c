@@ -20,7 +20,7 @@ static int name_make_call(int dir_fd, const char *stored, const struct change *c
 static int name_make(struct view *view, struct change *change, const char *target,
 		     struct fuse_entry_param *ret)
 {
-	GUARD(op_name_lock(view, change->dir, change->name));
+	GUARD(name_lock(view, change->dir, change->name));
 	const char *stored = place_stored_name(&change->dir->place, change->name);
 	AUTO(pin_put) struct pin *dir = NULL;
 	struct backing backing;
@@ -76,7 +76,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 	int r;
 
 	change.node = nodes_get(view->nodes, id);
-	r = change.node->place.is_virtual ? -EXDEV : resolve_node(view, change.node, &pin, &backing);
+	r = change.node->place.is_virtual ? -EXDEV : fresh_resolve(view, change.node, &pin, &backing);
 	if (r == 0) {
 		change.fd = pin->fd;
 		r = name_make(view, &change, NULL, &entry);
@@ -132,7 +132,7 @@ static void victim_unlink(struct view *view, struct node *dir, const char *name,
 
 static int name_remove(struct view *view, struct node *dir, const char *name, int flags)
 {
-	GUARD(op_name_lock(view, dir, name));
+	GUARD(name_lock(view, dir, name));
 	AUTO(victim_clear) struct victim victim = { 0 };
 	struct change change = {
 		.kind = CHANGE_REMOVE, .dir = dir, .name = name, .lost = &victim.backing.st

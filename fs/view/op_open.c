@@ -57,9 +57,7 @@ static int backing_open(struct view *view, struct node *node, const struct fuse_
 		return r < 0 ? r : -EINVAL;
 	if (node->place.is_virtual)
 		return content_open(node->place.route);
-	r = fresh_check_path(view, node);
-	if (r == 0)
-		r = resolve_current(view, node, &pin, &backing);
+	r = fresh_resolve(view, node, &pin, &backing);
 	if (r != 0)
 		return r;
 	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
@@ -103,7 +101,7 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 static int file_create(struct view *view, struct change *change, struct handle *handle,
 		       struct fuse_file_info *info, struct fuse_entry_param *ret)
 {
-	GUARD(op_name_lock(view, change->dir, change->name));
+	GUARD(name_lock(view, change->dir, change->name));
 	AUTO(pin_put) struct pin *dir = NULL;
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;

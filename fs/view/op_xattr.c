@@ -79,7 +79,7 @@ static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const ch
 	int r = name_has_prefix(name, "user.") ? gate_may_write(view, change.node) : -EOPNOTSUPP;
 
 	if (r == 0)
-		r = resolve_node(view, change.node, &pin, &backing);
+		r = attr_reach_to_change(view, change.node, &pin, &backing);
 	if (r != 0)
 		return r;
 	change.fd = pin->fd;

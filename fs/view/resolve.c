@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/path.h"
+#include "fs/view/guard.h"
 #include "fs/view/handle.h"
 
 static struct timespec time_of(struct statx_timestamp time)
@@ -161,18 +162,33 @@ int resolve_dir(struct view *view, struct node *dir, struct pin **ret)
 	return r;
 }
 
+int resolve_link(struct view *view, const struct node_name *name, struct node *node, struct pin **ret,
+		 struct backing *ret_backing)
+{
+	GUARD(name_lock(view, name->dir, name->text));
+	struct node *found = nodes_find(view->nodes, name->dir, name->text);
+	AUTO(pin_put) struct pin *dir = NULL;
+	int r;
+
+	if (found)
+		nodes_put(view->nodes, found);
+	if (found != node)
+		return -ENOENT;
+	r = resolve_dir(view, name->dir, &dir);
+	if (r < 0 || !dir)
+		return r < 0 && r != -ENOENT ? r : -ESTALE;
+	return pin_checked(view, child_open(dir, name), node, ret, ret_backing);
+}
+
 /* Tries each of a file's names. -ENOENT: it has none. */
 static int file_by_name(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
 {
 	struct node_name name;
 	int r = -ENOENT;
 
-	for (size_t i = 0; r < 0 && nodes_name(view->nodes, node, i, &name); i++) {
-		AUTO(pin_put) struct pin *dir = NULL;
-
-		r = resolve_dir(view, name.dir, &dir);
-		if (r == 0)
-			r = pin_checked(view, child_open(dir, &name), node, ret, ret_backing);
+	/* When a name has just gone, the next one has taken its index. */
+	for (size_t i = 0; r < 0 && nodes_name(view->nodes, node, i, &name); i += r != -ENOENT) {
+		r = resolve_link(view, &name, node, ret, ret_backing);
 		nodes_put(view->nodes, name.dir);
 	}
 	return r;
@@ -188,10 +204,10 @@ static int node_reach(struct view *view, struct node *node, bool current, struct
 		r = resolve_dir(view, node, &pin);
 	} else {
 		r = file_by_name(view, node, ret, ret_backing);
-		if (r == 0)
-			return 0;
+		if (r == 0 || (current && r == -ESTALE))
+			return r;
 		pin = fd_cache_get(view->fds, node);
-		if (!pin && !(current && r == -ESTALE))
+		if (!pin)
 			pin = handles_borrow(view->handles, node);
 	}
 	if (!pin)

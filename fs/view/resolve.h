@@ -20,6 +20,11 @@ struct backing {
 	struct identity identity;
 };
 
+static inline pthread_mutex_t *name_lock(struct view *view, const struct node *dir, const char *name)
+{
+	return &view->name_locks[name_hash(dir, name) % VIEW_NAME_LOCKS];
+}
+
 /* Examines name in the folder fd, or fd itself for "". Asks the server where the volume has one. */
 int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret);
 
@@ -35,6 +40,13 @@ int fd_reopen(int fd, int flags);
 
 /* A descriptor for a folder that is not virtual. */
 int resolve_dir(struct view *view, struct node *dir, struct pin **ret);
+
+/*
+ * An O_PATH descriptor for a file, by one of its names. -ENOENT: the view itself has just removed that name.
+ * It takes the name's lock, as the next two do, so the caller holds none.
+ */
+int resolve_link(struct view *view, const struct node_name *name, struct node *node, struct pin **ret,
+		 struct backing *ret_backing);
 
 /* A descriptor, perhaps O_PATH, for any node that is not virtual, even one that is open but has no name. */
 int resolve_node(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
