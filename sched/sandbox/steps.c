@@ -13,6 +13,7 @@
 #include "sched/sandbox/obstacle.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#define VIEW_ENTER_ATTEMPTS 100
 
 void steps_add(struct steps *steps, struct step step)
 {
@@ -69,10 +70,23 @@ static int open_proc(struct fault *fault)
 				   "Unmasked, or --security-opt systempaths=unconfined");
 }
 
+/*
+ * A FUSE root has mode 000 until the kernel has kept an answer about its attributes, and it drops one that
+ * crosses an invalidation, which the start of a parallel job sends. Each attempt asks again.
+ */
+static int open_in_view(int view_fd, const char *path)
+{
+	int fd = -EACCES;
+
+	for (int attempt = 0; fd == -EACCES && attempt < VIEW_ENTER_ATTEMPTS; attempt++)
+		fd = open_beneath(view_fd, path, O_PATH | O_DIRECTORY, 0);
+	return fd;
+}
+
 /* Jobs can replace this folder, so it is opened without following links and mounted by descriptor. */
 static int open_scratch(int view_fd, const char *path, struct fault *fault)
 {
-	AUTO(close) int folder_fd = open_beneath(view_fd, path, O_PATH | O_DIRECTORY, 0);
+	AUTO(close) int folder_fd = open_in_view(view_fd, path);
 	int fd = folder_fd < 0 ? folder_fd : copy_tree(folder_fd, "", INERT);
 
 	if (fd >= 0)

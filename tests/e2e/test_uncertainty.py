@@ -125,3 +125,11 @@ def test_deleting_a_context_frees_a_full_volume(small_node, restart):
         small_node.stop()
     small_node.run("context", "delete", "demo")
     assert small_node.exec("ls big", status=2).stdout == ""
+
+
+def test_parallel_jobs_all_start_on_a_view_that_is_just_mounted(node):
+    """Each job's start invalidates the view's root, while the others may be reading its mode."""
+    node.configure(context_idle_seconds=0)
+    for _ in range(25):
+        for client in [node.start("true", "--parallel") for _ in range(8)]:
+            assert (client.communicate()[1], client.returncode) == (b"", 0)
