@@ -148,7 +148,7 @@ void job_close(struct job *job)
 		return;
 	}
 	job->phase = PHASE_CLOSING;
-	job_set_timer(job, CLOSE_WAIT_MS, job_on_view_stuck);
+	job_set_timer(job, job->outcome == JOB_COMPLETED ? CLOSE_WAIT_MS : KILL_WAIT_MS, job_on_view_stuck);
 	view_link_send(job->view, &job->view_request, job_view_message(job, "end"), job_on_view_closed, job);
 }
 
