@@ -4,6 +4,7 @@
  */
 #include "fs/view/fresh.h"
 
+#include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <string.h>
 
@@ -145,6 +146,22 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
 	if (!view->for_jobs)
 		fuse_lowlevel_notify_inval_inode(view->session, nodes_id(view->nodes, node), -1, 0);
+}
+
+void fresh_reload(struct view *view, struct node *node, int fd)
+{
+	if (!S_ISREG(node->identity.type))
+		return;
+	if (!view->volume->is_local)
+		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	fuse_lowlevel_notify_inval_inode(view->session, nodes_id(view->nodes, node), 0, 0);
+}
+
+bool fresh_saw_outside_change(struct view *view, uint64_t *cursor)
+{
+	(void)view;
+	++*cursor;
+	return true;
 }
 
 bool fresh_keeps_listings(const struct view *view)

@@ -39,5 +39,14 @@ bool fresh_keeps_listings(const struct view *view);
 /* The name means something else now. The next fresh_sync tells the kernel. */
 void fresh_name_changed(struct view *view, struct node *dir, const char *name);
 
+/*
+ * A lock on the file has been granted and is about to be answered: drops what the kernel, and the volume's
+ * client beneath fd, have cached of it. It waits for requests, so the caller holds no lock.
+ */
+void fresh_reload(struct view *view, struct node *node, int fd);
+
+/* True if someone else may have changed something since *cursor, which starts at 0 and is moved on. */
+bool fresh_saw_outside_change(struct view *view, uint64_t *cursor);
+
 /* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
 int fresh_sync(struct view *view, struct fault *fault);
