@@ -5,7 +5,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 libsqlite3-dev liburing-dev
 	libjansson-dev libxxhash-dev git python3)
-TEST_PACKAGES=(check make netbase perl procps python3-pytest python3-pytest-timeout python3-pytest-xdist)
+TEST_PACKAGES=(bindfs check make netbase perl procps python3-pytest python3-pytest-timeout python3-pytest-xdist
+	python3-venv sqlite3)
+# Each is also its package's name. Debian's npm conflicts with other builds of Node.js, so one that is there stays.
+TEST_PROGRAMS=(cargo npm)
 CLANG_PACKAGES=(clang libclang-rt-dev llvm)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 
@@ -54,6 +57,11 @@ install_for_building() {
 }
 
 install_for_testing() {
+	local program
+
+	for program in "${TEST_PROGRAMS[@]}"; do
+		[[ -x /usr/bin/$program || -x /usr/local/bin/$program ]] || set -- "$@" "$program"
+	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
 }
 

@@ -1,0 +1,23 @@
+"""Storage that lacks features, and that a test can stop or kill."""
+
+import contextlib
+import os
+import signal
+
+import harness
+import isolation
+
+
+@contextlib.contextmanager
+def stacked(node, folder):
+    """Mounts an empty bindfs on folder, and gives its process. Like NFS, it has no rename flags."""
+    process = node.spawn(["bindfs", "-f", "--no-allow-other", node.site.folder("stacked"), folder])
+    harness.wait_until(lambda: process.poll() is not None or os.path.ismount(folder), "bindfs to mount")
+    assert process.poll() is None, process.stderr.read()
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGCONT)
+        node.stop()
+        isolation.unmount(folder)
+        process.kill()

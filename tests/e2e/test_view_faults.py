@@ -1,0 +1,56 @@
+"""View servers that die or hang beneath a running job."""
+
+import os
+import signal
+
+import pytest
+
+from harness import descendants, proc_read, wait_until
+from jobs import hold, release
+from storage import stacked
+
+
+def servers(node):
+    return [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-view\n"]
+
+
+@pytest.mark.parametrize("then", ["echo lost >data/late", ":"], ids=["writes", "does-not-notice"])
+def test_a_job_whose_server_is_killed_claims_nothing(node, then):
+    node.exec("echo kept >data/early")
+    [server] = servers(node)
+    client, neighbour = hold(node, then=then), hold(node, then="echo x >data/f", context="other")
+    queued = node.detach("cat data/early; ls data")
+    node.kill(server)
+    client.communicate()
+    receipt = node.show(node.jobs()[1]["id"])
+    assert (client.returncode, receipt["state"], receipt["changes"]) == (125, "uncertain", None)
+    assert "view" in receipt["reason"]
+    release(neighbour)
+    assert node.wait(queued)["stdout"] == "kept\nearly\n"
+
+
+def waits_for_fuse(pid):
+    return any(b"request_wait" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
+
+
+@pytest.mark.parametrize("ending", ["storage-returns", "cancel"])
+def test_a_server_blocked_on_storage_holds_up_no_other_context(node, ending):
+    node.run("context", "create", "demo")
+    with stacked(node, node.volume / "demo/data") as storage:
+        client = hold(node, then="echo text >data/f")
+        [server] = servers(node)
+        storage.send_signal(signal.SIGSTOP)
+        client.stdin.write(b"\n")
+        wait_until(lambda: waits_for_fuse(server), "the server to block")
+        node.exec("echo served >data/f", context="other")
+        assert (node.mount(context="other") / "data/f").read_text() == "served\n"
+        [job] = node.jobs()
+        assert job["state"] == "working"
+        if ending == "cancel":
+            node.run("job", "cancel", "demo", job["id"], status=None)
+            assert node.wait(job["id"])["state"] in ("canceled", "uncertain")
+            node.exec("true", context="other")
+        storage.send_signal(signal.SIGCONT)
+        if ending == "storage-returns":
+            release(client)
+        assert node.exec("ls data").stdout == ("" if ending == "cancel" else "f\n")
