@@ -18,6 +18,7 @@ void op_attr_register(struct fuse_lowlevel_ops *ops);
 void op_open_register(struct fuse_lowlevel_ops *ops);
 void op_io_register(struct fuse_lowlevel_ops *ops);
 void op_dir_register(struct fuse_lowlevel_ops *ops);
+void op_lock_register(struct fuse_lowlevel_ops *ops);
 void op_xattr_register(struct fuse_lowlevel_ops *ops);
 
 static inline struct view *op_view(fuse_req_t req)

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "fs/view/lock.h"
 #include "fs/view/op.h"
 
 /* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
@@ -21,8 +22,8 @@ static void file_attach(struct view *view, struct handle *handle, struct node *n
 	nodes_hold(view->nodes, node);
 	handles_attach(view->handles, handle, node, pin, opens_for_writing(info));
 	info->fh = (uintptr_t)handle;
-	/* Only a network volume has work to do, or errors to report, at close. */
-	info->noflush = !handle->writable || view->volume->is_local;
+	/* A close matters to record locks, and to what was written to a network volume. */
+	info->noflush = !handle->writable && !locks_had_records(handle);
 	fresh_open(view, node, info);
 }
 
@@ -148,13 +149,18 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 
 static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
+	struct view *view = op_view(req);
+	int r = view->volume->is_local ? 0 : handle_flush(op_handle(info));
+
 	(void)id;
-	op_reply(req, handle_flush(op_handle(info)));
+	locks_close(view, op_handle(info), info->lock_owner);
+	op_reply(req, r);
 }
 
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	(void)id;
+	locks_release(op_view(req), op_handle(info));
 	file_close(op_view(req), op_handle(info));
 	op_reply(req, 0);
 }

@@ -32,8 +32,9 @@ static void op_init(void *data, struct fuse_conn_info *connection)
 	connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_ATOMIC_O_TRUNC);
 	/* Each thread keeps a buffer of this size. */
 	connection->max_write = 256 * 1024;
-	/* Closes are sent in the background, and a job's end waits for them. */
-	connection->max_background = 64;
+	/* Closes are sent in the background. One that was held back could be overtaken by a lock request. */
+	connection->max_background = UINT16_MAX;
+	connection->congestion_threshold = 48;
 	fresh_negotiate(data, connection);
 }
 
@@ -89,6 +90,7 @@ static struct fuse_session *session_new(struct view *view, const char *source)
 	op_open_register(&ops);
 	op_io_register(&ops);
 	op_dir_register(&ops);
+	op_lock_register(&ops);
 	op_xattr_register(&ops);
 	if (asprintf(&source_option, "fsname=%s", source) < 0) {
 		source_option = NULL;

@@ -12,7 +12,7 @@
 
 #define FD_CACHE_SIZE 128
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
-#define FD_RESERVE (VIEW_THREADS_MAX * 4 + 16 + 32)
+#define FD_RESERVE (VIEW_THREADS_MAX * 5 + 16 + 32)
 
 /* Raises the limit on descriptors, and returns how many of them open files may have. */
 static long open_file_budget(void)
