@@ -9,6 +9,7 @@ view_server = declare_dependency(
   dependencies: [view, fuse_api],
   link_with: static_library('view-server',
     'control.c',
+    'exit_guard.c',
     'fd_cache.c',
     'fresh.c',
     'gate.c',

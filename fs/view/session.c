@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "fs/view/exit_guard.h"
 #include "fs/view/mount.h"
 #include "fs/view/op.h"
 #include "fs/view/workers.h"
@@ -20,6 +21,7 @@ static struct {
 	char *path;
 	uint64_t device;
 	int connection;
+	const struct view *view;
 } mounted = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Flags for our answer to the handshake. Set only until that is sent, before there are other readers. */
@@ -181,6 +183,7 @@ static int session_mount(struct view *view, const char *path, struct fault *faul
 	mounted.device = device_at(real);
 	mounted.connection = fuse_session_fd(view->session);
 	mounted.path = TAKE(real);
+	mounted.view = view;
 	return 0;
 }
 
@@ -219,5 +222,7 @@ void session_unmount(void)
 		return;
 	if (mount_is_ours() && mount_remove(mounted.path, &fault) < 0)
 		log_fault(&fault);
+	if (mounted.view && !mounted.view->volume->is_local)
+		exit_guard_start(mounted.view->context->use_fd, mounted.connection);
 	/* The lock is kept, so that nothing is mounted between now and the exit. */
 }
