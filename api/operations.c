@@ -65,12 +65,10 @@ static int job_ask(const struct call *call, struct fault *fault)
 static int context_change_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
-	AUTO(json_decref) json_t *settings = json_object();
+	struct context_settings settings = { { params->quota_bytes, params->quota_inodes },
+					     params->ttl_days };
 
-	if (!settings || (params->ttl_days >= 0 &&
-			  json_object_set_new(settings, "ttl_days", json_integer(params->ttl_days)) < 0))
-		return fault_set(fault, -ENOMEM, "take the request");
-	return contexts_change(call->scheduler, params->context, call->variant, TAKE(settings), call->caller,
+	return contexts_change(call->scheduler, params->context, call->variant, &settings, call->caller,
 			       fault);
 }
 
@@ -148,8 +146,14 @@ static const struct operation operations[] = {
 	{ "job.logs", job_ask, HISTORY_LOGS, { "context", "job" } },
 	{ "job.wait", job_ask, HISTORY_WAIT, { "context", "job" } },
 	{ "job.cancel", job_ask, HISTORY_CANCEL, { "context", "job" } },
-	{ "context.create", context_change_call, true, { "context", "ttl_days?" } },
-	{ "context.set", context_change_call, false, { "context", "ttl_days?" } },
+	{ "context.create",
+	  context_change_call,
+	  true,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "context.set",
+	  context_change_call,
+	  false,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "context.show", context_show_call, 0, { "context" } },
 	{ "context.list", context_list_call, 0, { NULL } },
 	{ "context.delete", context_delete_call, 0, { "context" } },

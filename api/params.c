@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "base/size.h"
 
 #define SECONDS_MAX 1e9
 #define ID_MAX (UINT32_MAX - 1)
@@ -36,6 +37,8 @@ static const struct param all_params[] = {
 	{ "output", PARAM_FLAG, AT(output), 0 },
 	{ "parallel", PARAM_FLAG, AT(parallel), 0 },
 	{ "path", PARAM_BYTES, AT(path), 0 },
+	{ "quota_bytes", PARAM_COUNT, AT(quota_bytes), SIZE_MAX_BYTES },
+	{ "quota_inodes", PARAM_COUNT, AT(quota_inodes), SIZE_MAX_BYTES },
 	{ "read_only", PARAM_FLAG, AT(read_only), 0 },
 	{ "script", PARAM_BYTES, AT(script), 0 },
 	{ "stateless", PARAM_FLAG, AT(stateless), 0 },

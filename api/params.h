@@ -11,7 +11,7 @@
 struct params {
 	char *context, *job, *key, *script, *path;
 	struct buffer argv; /* each argument and its NUL */
-	int64_t timeout_ms, cursor, ttl_days, uid, gid;
+	int64_t timeout_ms, cursor, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only;
 };
 

@@ -11,6 +11,7 @@ base = declare_dependency(
     'jsonx.c',
     'log.c',
     'path.c',
+    'size.c',
     include_directories: top,
     dependencies: [jansson, xxhash],
   ),

@@ -5,8 +5,14 @@
 void contexts_print(const json_t *descriptions)
 {
 	static const struct column columns[] = {
-		{ "CONTEXT", "context_id" }, { "CREATED", "created_at" }, { "LAST USED", "last_accessed_at" },
-		{ "TTL DAYS", "ttl_days" },  { "ERROR", "error" },        { 0 },
+		{ "CONTEXT", "context_id" },
+		{ "CREATED", "created_at" },
+		{ "LAST USED", "last_accessed_at" },
+		{ "TTL DAYS", "ttl_days" },
+		{ "BYTES", "disk_usage_bytes" },
+		{ "QUOTA", "quota_bytes" },
+		{ "ERROR", "error" },
+		{ 0 },
 	};
 
 	print_table(columns, descriptions);

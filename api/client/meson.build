@@ -43,6 +43,7 @@ if get_option('b_sanitize') == 'none' and not get_option('fuzz') and jansson_arc
       '../../base/io.c',
       '../../base/jsonx.c',
       '../../base/path.c',
+      '../../base/size.c',
     ),
     dependencies: jansson_archive,
     link_args: '-static-pie',

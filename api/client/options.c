@@ -4,6 +4,7 @@
 
 #include "api/client/args.h"
 #include "base/jsonx.h"
+#include "base/size.h"
 
 #define DIGITS "0123456789"
 #define DIGITS_MAX 15 /* a double holds that many exactly */
@@ -37,6 +38,13 @@ static int convert_count(json_t *params, const char *param, const char *text)
 	int64_t count = whole_number(text, 0);
 
 	return count < 0 ? -EINVAL : param_set(params, param, json_integer(count));
+}
+
+static int convert_size(json_t *params, const char *param, const char *text)
+{
+	int64_t bytes = size_parse(text);
+
+	return bytes < 0 ? -EINVAL : param_set(params, param, json_integer(bytes));
 }
 
 static int convert_seconds(json_t *params, const char *param, const char *text)
@@ -76,6 +84,10 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_STDIN] = { "--stdin", NULL, "pass standard input to the job", "stdin", convert_flag, NULL },
 	[OPTION_STATELESS] = { "--stateless", NULL, "leave nothing on the volume; ID is optional",
 			       "stateless", convert_flag, NULL },
+	[OPTION_QUOTA] = { "--quota", "SIZE", "limit its bytes: 500M, 10G...; 0 for no limit", "quota_bytes",
+			   convert_size, SIZE_FORM },
+	[OPTION_INODES] = { "--inodes", "N", "limit its files and folders; 0 for no limit", "quota_inodes",
+			    convert_count, "a whole number" },
 	[OPTION_TTL_DAYS] = { "--ttl-days", "N", "set ttl_days in .context.json", "ttl_days", convert_count,
 			      "a whole number of days" },
 	[OPTION_READ_ONLY] = { "--read-only", NULL, "refuse every change", "read_only", convert_flag, NULL },

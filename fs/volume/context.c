@@ -10,6 +10,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "fs/volume/ledger.h"
 #include "fs/volume/metadata.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
@@ -177,6 +178,13 @@ static int mend_folders(const struct context *context, struct fault *fault)
 	return 0;
 }
 
+static int seed_limits(struct context *context, const struct context_defaults *defaults, struct fault *fault)
+{
+	struct limits limits = { defaults->quota_bytes, defaults->quota_inodes };
+
+	return ledger_set_limits(context, &limits, true, fault);
+}
+
 int context_prepare(struct context *context, const struct context_defaults *defaults, struct fault *fault)
 {
 	int64_t now_us = clock_steady_us(), wait_us;
@@ -186,6 +194,8 @@ int context_prepare(struct context *context, const struct context_defaults *defa
 		return fault->code;
 	if (now_us < context->next_touch_us)
 		return 0;
+	if (seed_limits(context, defaults, fault) < 0)
+		return fault->code;
 	/* A damaged file or a full volume must not stop the job that could free some room. */
 	wait_us = metadata_touch(context, defaults, &skipped);
 	if (wait_us < 0) {
@@ -275,6 +285,8 @@ int context_create(struct volume *volume, const char *id, const struct context_d
 	r = storage_has(volume, volume->fd, id) > 0 ? 0 : make_workspace(context, defaults, fault);
 	if (r == 0)
 		r = adopt_workspace(context, defaults, fault);
+	if (r >= 0 && seed_limits(context, defaults, fault) < 0)
+		r = fault->code;
 	auto_storage_unlock(&context->use_fd);
 	return r < 0 ? fault_wrap(fault, "create context \"%s\"", id) : r;
 }

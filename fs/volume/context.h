@@ -16,10 +16,11 @@
 #define CONTEXT_SCRATCH ".scratch"
 #define CONTEXT_HOME ".home"
 
-/* What a new .context.json starts with. */
+/* What a new or adopted context starts with. */
 struct context_defaults {
 	const char *agent, *namespace_name;
 	int64_t ttl_days;
+	int64_t quota_bytes, quota_inodes; /* 0: no limit */
 };
 
 /* An open context. It holds the in-use lock, shared, so nobody can delete it. */

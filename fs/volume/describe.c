@@ -4,6 +4,7 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "fs/volume/ledger.h"
 #include "fs/volume/metadata.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
@@ -34,11 +35,28 @@ static json_t *description_new(const struct volume *volume, const char *id, cons
 	return TAKE(description);
 }
 
+static int add_count(json_t *description, const char *key, int64_t count)
+{
+	/* Until workfs has counted, what another tool wrote in the file stands. */
+	if (count < 0 && json_object_get(description, key))
+		return 0;
+	return json_object_set_new(description, key, count < 0 ? json_null() : json_integer(count));
+}
+
+static int add_usage(json_t *description, const struct usage *usage)
+{
+	return add_count(description, "disk_usage_bytes", usage->bytes) |
+	       add_count(description, "disk_usage_inodes", usage->inodes) |
+	       add_count(description, "quota_bytes", usage->limits.bytes) |
+	       add_count(description, "quota_inodes", usage->limits.inodes);
+}
+
 int context_describe(struct volume *volume, const char *id, json_t **ret, struct fault *fault)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
 	AUTO(close) int fd = -1;
-	json_t *description;
+	AUTO(json_decref) json_t *description = NULL;
+	struct usage usage;
 	int r;
 
 	if (context_check_id(id, fault) < 0)
@@ -49,10 +67,12 @@ int context_describe(struct volume *volume, const char *id, json_t **ret, struct
 	r = metadata_read(volume, id, fd, &file, NULL, fault);
 	if (r < 0 && r != -ENOENT)
 		return r;
+	if (ledger_read(volume, id, &usage, fault) < 0)
+		return fault->code;
 	description = description_new(volume, id, file);
-	if (!description)
+	if (!description || add_usage(description, &usage) < 0)
 		return fault_set(fault, -ENOMEM, "describe context \"%s\"", id);
-	*ret = description;
+	*ret = TAKE(description);
 	return 0;
 }
 

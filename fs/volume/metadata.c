@@ -32,16 +32,17 @@ int metadata_read(const struct volume *volume, const char *id, int dir_fd, struc
 	return jsonfile_read(fd, path, ret, fault);
 }
 
-static json_t *first_keys(const char *id, const struct context_defaults *defaults)
+static json_t *first_keys(const char *id, const struct context_defaults *defaults, bool is_empty)
 {
 	char now[CLOCK_TEXT_SIZE];
 
 	clock_format(clock_wall_us(), now);
-	return json_pack("{s:s, s:o, s:o, s:s, s:s, s:o, s:i}", "context_id", id, "agent",
+	return json_pack("{s:s, s:o, s:o, s:s, s:s, s:o, s:o}", "context_id", id, "agent",
 			 jsonx_string(defaults ? defaults->agent : NULL), "namespace",
 			 jsonx_string(defaults ? defaults->namespace_name : NULL), "created_at", now,
 			 ACCESSED_KEY, now, "ttl_days",
-			 defaults ? json_integer(defaults->ttl_days) : json_null(), "disk_usage_bytes", 0);
+			 defaults ? json_integer(defaults->ttl_days) : json_null(), "disk_usage_bytes",
+			 is_empty ? json_integer(0) : json_null());
 }
 
 static int write_text(const struct context *context, int dir_fd, const char *text, const struct stat *like,
@@ -64,7 +65,7 @@ int metadata_seed(const struct context *context, int dir_fd, const struct contex
 
 	if (r != 0)
 		return r < 0 ? fault_set(fault, r, "look for \"" CONTEXT_FILE "\"") : 0;
-	keys = first_keys(context->id, defaults);
+	keys = first_keys(context->id, defaults, dir_fd != context->fd);
 	object = json_dumps(keys, JSON_INDENT(2));
 	if (!object || asprintf(&text, "%s\n", object) < 0)
 		return fault_set(fault, -ENOMEM, "write \"" CONTEXT_FILE "\"");

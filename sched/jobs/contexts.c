@@ -11,7 +11,7 @@
 struct change {
 	struct errand errand;
 	bool create;
-	json_t *settings;
+	struct context_settings settings;
 };
 
 struct recovery {
@@ -54,34 +54,41 @@ int contexts_list(struct scheduler *scheduler, struct caller *caller, struct fau
 	return 0;
 }
 
+static int change_apply(struct context *context, const struct context_settings *settings, struct fault *fault)
+{
+	AUTO(json_decref) json_t *keys = json_pack("{s:I}", "ttl_days", (json_int_t)settings->ttl_days);
+	struct usage usage;
+
+	if ((settings->ttl_days >= 0 && context_update(context, keys, fault) < 0) ||
+	    ledger_set_limits(context, &settings->limits, false, fault) < 0 ||
+	    ledger_read(context->volume, context->id, &usage, fault) < 0)
+		return fault->code;
+	return usage.bytes < 0 ? ledger_recount(context, fault) : 0;
+}
+
 static int change_work(struct errand *errand)
 {
 	struct change *change = CONTAINER_OF(errand, struct change, errand);
 	const struct context_defaults *defaults = &errand->scheduler->context_defaults;
-	AUTO(json_decref) json_t *settings = change->settings;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &errand->fault;
 
-	if (change->create && context_create(errand_volume(errand), errand->context, defaults, fault) < 0)
-		return fault->code;
-	if (json_object_size(settings) > 0 &&
-	    (context_open(errand_volume(errand), errand->context, &context, fault) < 0 ||
-	     context_update(context, settings, fault) < 0))
+	if ((change->create && context_create(errand_volume(errand), errand->context, defaults, fault) < 0) ||
+	    context_open(errand_volume(errand), errand->context, &context, fault) < 0 ||
+	    change_apply(context, &change->settings, fault) < 0)
 		return fault->code;
 	return show_work(errand);
 }
 
-int contexts_change(struct scheduler *scheduler, const char *id, bool create, json_t *settings,
-		    struct caller *caller, struct fault *fault)
+int contexts_change(struct scheduler *scheduler, const char *id, bool create,
+		    const struct context_settings *settings, struct caller *caller, struct fault *fault)
 {
 	struct change *change = errand_new_seated(sizeof(*change), scheduler, caller, id, fault);
 
-	if (!change) {
-		json_decref(settings);
+	if (!change)
 		return fault->code;
-	}
 	change->create = create;
-	change->settings = settings;
+	change->settings = *settings;
 	errand_run(&change->errand, change_work, NULL);
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
@@ -157,17 +158,33 @@ static int records_take_lease(struct records *records, struct fault *fault)
 	}
 }
 
+/* The runtime folder is often small and in memory, and the daemon needs room there too. */
+static struct context_defaults records_defaults(const struct records *records)
+{
+	struct context_defaults defaults = records->scheduler->context_defaults;
+	struct statvfs room;
+	int64_t half;
+
+	if (!records->own_volume || fstatvfs(records->own_volume->fd, &room) < 0 || room.f_blocks == 0)
+		return defaults;
+	half = (int64_t)(room.f_bavail * room.f_frsize / 2) + 1;
+	if (defaults.quota_bytes == 0 || defaults.quota_bytes > half)
+		defaults.quota_bytes = half;
+	return defaults;
+}
+
 static int records_acquire(struct records *records, unsigned flags, struct fault *fault)
 {
 	struct settling settling = { .orphans = true, .wait_ms = DYING_WAIT_MS };
 	const char *stateless = records->own_volume_path;
+	struct context_defaults defaults;
 	struct volume *volume;
 
 	if (stateless && volume_open(stateless, &records->own_volume, fault) < 0)
 		return fault->code;
 	volume = records_volume(records);
-	if ((flags & RECORDS_CREATE) &&
-	    context_create(volume, records->id, &records->scheduler->context_defaults, fault) < 0)
+	defaults = records_defaults(records);
+	if ((flags & RECORDS_CREATE) && context_create(volume, records->id, &defaults, fault) < 0)
 		return fault->code;
 	if (context_open(volume, records->id, &records->context, fault) < 0 ||
 	    (!stateless && records_take_lease(records, fault) < 0) ||

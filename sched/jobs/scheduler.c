@@ -115,6 +115,8 @@ int scheduler_new(const struct scheduler_options *options, struct scheduler **re
 		.agent = config->agent,
 		.namespace_name = config->namespace_name,
 		.ttl_days = config->ttl_days,
+		.quota_bytes = config->quota_bytes,
+		.quota_inodes = config->quota_inodes,
 	};
 	scheduler->idle_seat_limit = idle_seat_limit();
 	scheduler->last_busy_us = clock_steady_us();

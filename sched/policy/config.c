@@ -6,6 +6,7 @@
 
 #include "base/jsonfile.h"
 #include "base/path.h"
+#include "base/size.h"
 
 #define CONFIG_FILE "workfs.json"
 #define DEFAULT_JOB_ID 65533
@@ -65,6 +66,19 @@ static int get_count(struct reader *reader, const struct key *key, const struct 
 static int read_count(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
 	return get_count(reader, key, member, field_of(reader, key));
+}
+
+static int read_size(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	const char *text = json_string_value(member->value);
+	int64_t bytes = text ? size_parse(text) : -EINVAL;
+
+	if (json_is_number(member->value))
+		return read_count(reader, key, member);
+	if (bytes < 0)
+		return REFUSE(reader, member, "\"%s\" must be " SIZE_FORM, key->name);
+	*(int64_t *)field_of(reader, key) = bytes;
+	return 0;
 }
 
 static int read_seconds(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
@@ -302,6 +316,8 @@ static const struct key top_keys[] = {
 	{ "agent", read_name, FIELD(agent), 0, 0 },
 	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },
 	{ "ttl_days", read_count, FIELD(ttl_days), 0, 36500 },
+	{ "quota_bytes", read_size, FIELD(quota_bytes), 0, SIZE_MAX_BYTES },
+	{ "quota_inodes", read_count, FIELD(quota_inodes), 0, SIZE_MAX_BYTES },
 	{ "default_timeout_seconds", read_seconds, FIELD(default_timeout_ms), 1, YEAR_MS },
 	{ "max_timeout_seconds", read_seconds, FIELD(max_timeout_ms), 1, YEAR_MS },
 	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), 0, 3600000 },
@@ -325,6 +341,8 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		return NULL;
 	*config = (struct config){
 		.ttl_days = 7,
+		.quota_bytes = INT64_C(10) << 30,
+		.quota_inodes = 2000000,
 		.default_timeout_ms = DEFAULT_TIMEOUT_MS,
 		.max_timeout_ms = DEFAULT_TIMEOUT_MS,
 		.straggler_grace_ms = 250,

@@ -19,6 +19,7 @@ struct config {
 	char *node; /* NULL: the daemon makes up a name */
 	char *agent, *namespace_name;
 	int64_t ttl_days;
+	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */
 
 	int64_t default_timeout_ms, max_timeout_ms;
 	int64_t straggler_grace_ms;

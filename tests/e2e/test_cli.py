@@ -216,7 +216,8 @@ def test_context_commands(node):
     assert node.json("context", "list") == []
     assert node.json("context", "create", "demo", "--ttl-days", "3")["ttl_days"] == 3
     assert re.search(r"^ttl_days +9$", node.run("context", "set", "demo", "--ttl-days=9").stdout, re.M)
-    assert re.fullmatch(r"CONTEXT .* TTL DAYS\ndemo .* 9\n", node.run("context", "list").stdout)
+    assert re.fullmatch(r"CONTEXT .* TTL DAYS  BYTES  QUOTA\ndemo .* 9 +\d+ +10737418240\n",
+                        node.run("context", "list").stdout)
     assert node.jobs() == []
     assert "no uncertain job" in node.run("context", "recover", "demo").stdout
     assert node.run("context", "delete", "demo").stdout == "deleted context demo\n"

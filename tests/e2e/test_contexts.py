@@ -122,3 +122,28 @@ def test_a_context_that_is_a_link_is_not_entered(node):
     node.exec("rm file", status=125)
     node.run("context", "delete", "demo", status=None)
     assert os.listdir(outside) == ["file"]
+
+
+def test_a_context_gets_the_default_limits_once_and_set_changes_one_at_a_time(node):
+    def limits(description):
+        return description["quota_bytes"], description["quota_inodes"]
+
+    node.configure(quota_bytes="3M", quota_inodes=500)
+    (node.volume / "adopted").mkdir()
+    assert limits(node.json("context", "show", "adopted")) == (None, None)
+    node.jobs("adopted")
+    node.exec("true", context="adopted")
+    assert limits(node.json("context", "show", "adopted")) == (3 << 20, 500)
+    assert limits(node.json("context", "create", "demo", "--quota", "1.5MB")) == (1500000, 500)
+    assert limits(node.json("context", "set", "demo", "--inodes", "0")) == (1500000, 0)
+    assert "a size such as" in node.run("context", "set", "demo", "--quota", "big", status=2).stderr
+
+    node.stop()
+    node.configure(quota_bytes=1)
+    assert limits(node.json("context", "create", "demo")) == (1500000, 0)
+
+
+def test_creating_over_another_tools_folder_counts_it(node):
+    (node.volume / "demo").mkdir()
+    (node.volume / "demo/file").write_bytes(b"x" * 100000)
+    assert 100000 <= node.json("context", "create", "demo")["disk_usage_bytes"] < 200000

@@ -12,6 +12,7 @@ fuzz_targets = {
   'proc-stat': [jobs],
   'route': [view_server],
   'sandbox-order': [sandbox],
+  'size': [],
 }
 
 foreach name, libraries : fuzz_targets

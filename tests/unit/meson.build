@@ -21,6 +21,7 @@ unit_tests = {
   'receipt': [jobs],
   'route': [view_server],
   'sandbox': [sandbox],
+  'size': [],
   'store': [jobs],
   'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],

@@ -29,6 +29,9 @@ static const struct {
 	const char *reason;
 } numbers[] = {
 	{ "{}", FIELD(ttl_days), 7, "default" },
+	{ "{}", FIELD(quota_bytes), INT64_C(10) << 30, "default" },
+	{ "{\"quota_bytes\": \"5Gi\"}", FIELD(quota_bytes), INT64_C(5) << 30, "with a unit" },
+	{ "{\"quota_bytes\": 0}", FIELD(quota_bytes), 0, "no limit" },
 	{ "{}", FIELD(default_timeout_ms), 300000, "default" },
 	{ "{}", FIELD(max_timeout_ms), 300000, "default" },
 	{ "{}", FIELD(straggler_grace_ms), 250, "default" },
@@ -105,6 +108,7 @@ static const struct {
 	{ "\"node\": \"\"", "1 to 253 bytes" },
 	{ "\"node\": \"a\\nb\"", "control character" },
 	{ "\"ttl_days\": \"7\"", "whole number" },
+	{ "\"quota_bytes\": \"lots\"", "a size such as" },
 	{ "\"ttl_days\": 1.5", "whole number" },
 	{ "\"ttl_days\": 99999999999999999999999", "from 0 to 36500" },
 	{ "\"max_running_jobs\": 0", "from 1 to" },

@@ -168,7 +168,7 @@ START_TEST(killed_create_shows_no_half_context)
 		ck_assert_int_eq(fixture_count("a"), was_made ? 7 : -1);
 		ck_assert_int_eq(context_create(volume, "a", FIXTURE_DEFAULTS, &fault), !was_made);
 		ASSERT_OK(context_describe(volume, "a", &description, &fault), &fault);
-		ck_assert_int_eq(json_object_size(description), 8);
+		ck_assert_int_eq(json_object_size(description), 11);
 		ASSERT_OK(context_delete(volume, "a", &fault), &fault);
 		expect_nothing_left();
 	}

@@ -15,7 +15,7 @@
 #include "tests/unit/unit.h"
 
 #define FIXTURE_USER 65533
-#define FIXTURE_DEFAULTS (&(struct context_defaults){ "weather", NULL, 7 })
+#define FIXTURE_DEFAULTS (&(struct context_defaults){ .agent = "weather", .ttl_days = 7 })
 
 #define ASSERT_FAULT(result, fault, expected, words)                                                         \
 	do {                                                                                                 \
