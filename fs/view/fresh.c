@@ -1,167 +1,183 @@
 /*
- * fresh_sync compares no times or sizes: it takes back whatever was handed out since it last ran. Its
- * cost follows what the last job touched, not the size of the context.
+ * The kernel may finish with an answer after it has acted on a later notification. So whatever is dropped
+ * while the view may be in use is dropped again, after a pause or when the next job begins.
  */
 #include "fs/view/fresh.h"
 
 #include <fcntl.h>
-#include <fuse_lowlevel.h>
 #include <string.h>
 
-#include "base/buffer.h"
-#include "fs/view/guard.h"
-#include "fs/view/resolve.h"
+#include "fs/view/drop.h"
+#include "fs/view/follow.h"
+#include "fs/view/op.h"
+#include "fs/view/stamp.h"
 
 #define LONG_TIMEOUT_S 86400.0
 #define SHORT_TIMEOUT_S 0.9
 #define MISSING_NAMES_BYTES (256 * 1024)
+/* Lets notices gather, so that our own writes don't each wake a thread. */
+#define GATHER_MS 50
+#define FOLDERS_PAUSE_S 2
+#define STACK_SIZE (512 * 1024)
 
 struct fresh {
-	bool can_expire;
 	pthread_mutex_t lock;
-	struct buffer names; /* those that lead to no node: the folder's id, the name and a NUL */
-	bool lost_track;
+	struct buffer unguarded, guarded; /* names that lead to no node, by whether a watch hears of them */
+	atomic_bool lost_track;
+
+	pthread_mutex_t pass_lock; /* held while telling the kernel, and before every other lock */
+	struct stale again;
+	const struct route *routes; /* as of the last fresh_sync; only compared */
 };
 
 struct fresh *fresh_new(void)
 {
 	struct fresh *fresh = calloc(1, sizeof(*fresh));
 
-	if (fresh)
+	if (fresh) {
 		pthread_mutex_init(&fresh->lock, NULL);
+		pthread_mutex_init(&fresh->pass_lock, NULL);
+	}
 	return fresh;
 }
 
-void fresh_negotiate(struct view *view, struct fuse_conn_info *connection)
+/* No watch hears when the source of such a route is made, moved or removed. */
+static bool is_routed_away(const struct route *route)
 {
-	view->fresh->can_expire =
-		(connection->capable & FUSE_CAP_EXPIRE_ONLY) && !getenv("WORKFS_VIEW_NO_EXPIRE");
-	if (view->for_jobs) {
-		connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
-		connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
-	}
-	/* On a local disk, attributes that nobody wants cost less than the lookups that they save. */
-	if (view->volume->is_local)
-		connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
+	return route && route->kind == ROUTE_FOLDER;
+}
+
+static bool node_is_guarded(const struct node *node)
+{
+	/* A file's place needs tree_lock, which a read doesn't hold. */
+	const struct route *route = S_ISDIR(node->identity.type) ? node->place.route : NULL;
+
+	for (size_t i = 0; route && i < route->child_count; i++)
+		if (is_routed_away(route->children[i]))
+			return false;
+	return node->is_watched;
+}
+
+static bool name_is_guarded(const struct node *dir, const char *name)
+{
+	const struct route *route = route_child(dir->place.route, name);
+
+	return route && route->kind == ROUTE_CONTEXT ? true : dir->is_watched && !is_routed_away(route);
+}
+
+static double keep(struct view *view, struct node *node, bool is_guarded)
+{
+	if (!is_guarded && view->for_jobs)
+		nodes_mark(view->nodes, node);
+	return is_guarded || view->for_jobs ? LONG_TIMEOUT_S : SHORT_TIMEOUT_S;
 }
 
 double fresh_keep(struct view *view, struct node *node)
 {
-	if (!view->for_jobs)
-		return SHORT_TIMEOUT_S;
-	nodes_mark(view->nodes, node);
-	return LONG_TIMEOUT_S;
+	return keep(view, node, node_is_guarded(node));
 }
 
-static bool name_note(struct view *view, struct node *dir, const char *name, size_t limit)
+double fresh_keep_entry(struct view *view, struct node *dir, const char *name, struct node *node,
+			struct backing *backing)
 {
-	GUARD(&view->fresh->lock);
-	uint64_t id = nodes_id(view->nodes, dir);
-	size_t size = strlen(name) + 1;
-	char record[sizeof(id) + NAME_MAX + 1];
+	bool is_guarded = name_is_guarded(dir, name);
+	struct backing now;
 
-	memcpy(record, &id, sizeof(id));
-	memcpy(record + sizeof(id), name, size);
-	return buffer_size(&view->fresh->names) < limit &&
-	       buffer_append(&view->fresh->names, record, sizeof(id) + size) == 0;
+	if (!atomic_exchange(&node->was_offered, true)) {
+		follow_node(view, dir, name, node, backing);
+	} else if (!node->is_watched) {
+		is_guarded = false;
+	} else if (!S_ISDIR(node->identity.type) && backing->st.st_nlink > 1) {
+		/* A lookup of another name may have begun the watch just now. */
+		if (resolve_name(view, dir, name, &node->place, &now) == 0 &&
+		    identity_equal(&now.identity, &node->identity))
+			*backing = now;
+		else
+			is_guarded = false;
+	}
+	return keep(view, node, is_guarded && node_is_guarded(node));
 }
 
 double fresh_keep_missing(struct view *view, struct node *dir, const char *name)
 {
-	return view->for_jobs && name_note(view, dir, name, MISSING_NAMES_BYTES) ? LONG_TIMEOUT_S : 0;
+	struct fresh *fresh = view->fresh;
+	struct buffer *names = name_is_guarded(dir, name) ? &fresh->guarded : &fresh->unguarded;
+
+	/* An open of a name that the kernel takes for missing would never reach us. */
+	if (!view->for_jobs)
+		return 0;
+	GUARD(&fresh->lock);
+	return buffer_size(names) < MISSING_NAMES_BYTES && missing_append(view, names, dir, name) == 0
+		       ? LONG_TIMEOUT_S
+		       : 0;
 }
 
 void fresh_name_changed(struct view *view, struct node *dir, const char *name)
 {
-	if (!name_note(view, dir, name, SIZE_MAX))
+	GUARD(&view->fresh->lock);
+
+	if (missing_append(view, &view->fresh->unguarded, dir, name) < 0)
 		view->fresh->lost_track = true;
 }
 
-/* Checks the newest name of node, and each folder above it. */
-static bool path_is_current(struct view *view, struct node *node)
+/* Whether what the kernel has of a file on network storage is still true. A job asks once. */
+static bool data_is_current(struct view *view, struct node *node, int fd, bool may_map)
 {
-	struct node_name name;
-	bool current = true;
+	bool is_shared = nodes_is_shared(view->nodes, node), changed = false;
+	uint64_t stamp = may_map || (view->for_jobs && node->is_checked) ? 0 : stamp_read(fd);
+	GUARD(&view->fresh->lock);
 
-	nodes_hold(view->nodes, node);
-	while (current && !place_is_anchor(&node->place) && nodes_name(view->nodes, node, 0, &name)) {
-		/* On a local disk, opening a file checks its own name well enough. */
-		current = (!S_ISDIR(node->identity.type) && view->volume->is_local) ||
-			  resolve_matches(view, &name, node);
-		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
-		if (!current)
-			nodes_unlink(view->nodes, name.dir, name.text, false);
-		nodes_put(view->nodes, node);
-		node = name.dir;
+	if (!view->for_jobs || !node->is_checked) {
+		changed = node->has_data && (!stamp || stamp != node->stamp);
+		node->stamp = stamp;
+	} else if (may_map) {
+		node->stamp = 0;
 	}
-	nodes_put(view->nodes, node);
-	return current;
-}
-
-/*
- * A request doesn't say by which of a file's names it came, so one that is out of date refuses them all.
- * That name stays, for as long as the kernel may use it, and the retry gets a new node.
- */
-static bool names_are_current(struct view *view, struct node *node)
-{
-	struct node_name name;
-	bool current = true;
-
-	for (size_t i = 0; current && nodes_name(view->nodes, node, i, &name); i++) {
-		AUTO(pin_put) struct pin *pin = NULL;
-		struct backing backing;
-
-		current = path_is_current(view, name.dir) &&
-			  resolve_link(view, &name, node, &pin, &backing) != -ESTALE;
-		nodes_put(view->nodes, name.dir);
-	}
-	if (!current)
-		nodes_retire(view->nodes, node);
-	return current;
-}
-
-int fresh_check_path(struct view *view, struct node *node)
-{
-	struct node_name second;
-
-	if (view->for_jobs)
-		return 0;
-	if (!nodes_name(view->nodes, node, 1, &second))
-		return path_is_current(view, node) ? 0 : -ESTALE;
-	nodes_put(view->nodes, second.dir);
-	return names_are_current(view, node) ? 0 : -ESTALE;
-}
-
-int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
-{
-	int r = fresh_check_path(view, node);
-
-	return r < 0 ? r : resolve_current(view, node, ret, ret_backing);
+	node->has_data = node->is_checked = true;
+	/* The open that drops the data may not have got that far, unless it has been closed. */
+	node->is_dropping = changed || (node->is_dropping && is_shared);
+	return !node->is_dropping;
 }
 
 void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info)
 {
-	fresh_keep(view, node);
-	info->keep_cache = view->for_jobs;
+	/* A mapped page that the volume refuses stays in the kernel's cache as if it were written. */
+	bool may_map = (info->flags & O_ACCMODE) == O_RDWR;
+
+	keep(view, node, node->is_watched && !may_map);
+	if (view->volume->is_local || node->place.is_virtual)
+		info->keep_cache = view->for_jobs || (follow_is_current(view, node) && !node->was_mappable);
+	else
+		info->keep_cache = data_is_current(view, node, op_handle(info)->pin->fd, may_map);
+	if (may_map)
+		node->was_mappable = true;
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
-	if (!view->for_jobs)
-		fuse_lowlevel_notify_inval_inode(view->session, nodes_id(view->nodes, node), -1, 0);
+	if (!view->for_jobs && !info->keep_cache)
+		drop_inode(view, node, false);
 }
 
 void fresh_reload(struct view *view, struct node *node, int fd)
 {
-	if (!S_ISREG(node->identity.type))
+	if (!S_ISREG(node->identity.type) || follow_is_current(view, node))
 		return;
 	if (!view->volume->is_local)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-	fuse_lowlevel_notify_inval_inode(view->session, nodes_id(view->nodes, node), 0, 0);
+	/* The kernel writes dirty pages back before it drops them. */
+	drop_inode(view, node, true);
 }
 
 bool fresh_saw_outside_change(struct view *view, uint64_t *cursor)
 {
-	(void)view;
-	++*cursor;
-	return true;
+	struct follow_counts counts = follow_counts(view);
+	bool saw = !counts.is_complete || counts.anywhere != *cursor;
+
+	*cursor = counts.anywhere;
+	return saw;
+}
+
+uint64_t fresh_outside_writes(struct view *view)
+{
+	return follow_counts(view).in_context;
 }
 
 bool fresh_keeps_listings(const struct view *view)
@@ -169,103 +185,168 @@ bool fresh_keeps_listings(const struct view *view)
 	return view->for_jobs;
 }
 
-/* -ENOENT only says that the kernel had nothing cached, and -ENOTDIR that the id has a new owner. */
-static int first_error(int first, int r)
+/* On network storage a file's data stays, for the next open to judge, unless it is open already. */
+static int node_take_back(struct view *view, struct node *node)
 {
-	return first < 0 || r == -ENOENT || r == -ENOTDIR ? first : r;
-}
+	bool data_stays = !view->volume->is_local && S_ISREG(node->identity.type) && !node->place.is_virtual;
+	int r = drop_names(view, node);
 
-static int entry_drop(struct view *view, uint64_t dir_id, const char *name)
-{
-	if (!view->fresh->can_expire)
-		return fuse_lowlevel_notify_inval_entry(view->session, dir_id, name, strlen(name));
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 15)
-	return fuse_lowlevel_notify_expire_entry(view->session, dir_id, name, strlen(name));
-#else
-	return fuse_lowlevel_notify_expire_entry(view->session, dir_id, name, strlen(name),
-						 FUSE_LL_EXPIRE_ONLY);
-#endif
-}
-
-/*
- * Invalidating a folder's entry unmounts what is mounted beneath it, and breaks getcwd there. So a kernel
- * that can't merely expire it keeps it, as long as a check at each sync finds it true.
- */
-static bool entry_stays(struct view *view, struct node *node, const struct node_name *name)
-{
-	bool matches;
-
-	if (node->place.is_virtual)
-		return true;
-	if (view->fresh->can_expire || !S_ISDIR(node->identity.type))
-		return false;
-	view_lock(view);
-	matches = resolve_matches(view, name, node);
-	view_unlock(view);
-	if (matches)
-		nodes_mark(view->nodes, node);
-	return matches;
-}
-
-static int node_drop(struct view *view, struct node *node)
-{
-	int r = first_error(
-		0, fuse_lowlevel_notify_inval_inode(view->session, nodes_id(view->nodes, node), 0, 0));
-	struct node_name name;
-
-	for (size_t i = 0; nodes_name(view->nodes, node, i, &name); i++) {
-		if (!entry_stays(view, node, &name))
-			r = first_error(r, entry_drop(view, nodes_id(view->nodes, name.dir), name.text));
-		nodes_put(view->nodes, name.dir);
+	if (data_stays) {
+		GUARD(&view->fresh->lock);
+		node->is_checked = false;
 	}
-	return r;
+	return first_error(r, drop_inode(view, node, !data_stays || nodes_is_shared(view->nodes, node)));
 }
 
-static int names_drop(struct view *view, struct buffer *names)
+/* Drops what no watch guards or, if asked, everything. */
+static int take_back(struct view *view, bool everything)
 {
-	int r = 0;
-
-	while (buffer_size(names)) {
-		const char *record = names->data + names->start, *name = record + sizeof(uint64_t);
-		struct node *node;
-		uint64_t dir_id;
-
-		memcpy(&dir_id, record, sizeof(dir_id));
-		node = nodes_find(view->nodes, nodes_get(view->nodes, dir_id), name);
-		if (node)
-			nodes_put(view->nodes, node);
-		else
-			r = first_error(r, entry_drop(view, dir_id, name));
-		buffer_consume(names, sizeof(dir_id) + strlen(name) + 1);
-	}
-	return r;
-}
-
-int fresh_sync(struct view *view, struct fault *fault)
-{
-	AUTO(buffer_clear) struct buffer names = { 0 };
+	AUTO(buffer_clear) struct buffer unguarded = { 0 };
+	AUTO(buffer_clear) struct buffer guarded = { 0 };
 	AUTO(free) struct node **marked = NULL;
+	struct fresh *fresh = view->fresh;
 	size_t count = 0;
 	int r;
 
 	/* Waits for the requests that have read from the volume and have yet to answer. */
 	view_lock_exclusive(view);
-	r = view->fresh->lost_track ? -ENOMEM : nodes_take_marked(view->nodes, &marked, &count);
-	if (r == 0) {
-		GUARD(&view->fresh->lock);
-		names = view->fresh->names;
-		view->fresh->names = (struct buffer){ 0 };
+	if (everything)
+		nodes_mark_all(view->nodes);
+	r = nodes_take_marked(view->nodes, &marked, &count);
+	pthread_mutex_lock(&fresh->lock);
+	unguarded = fresh->unguarded;
+	fresh->unguarded = (struct buffer){ 0 };
+	if (everything || buffer_size(&fresh->guarded) >= MISSING_NAMES_BYTES) {
+		guarded = fresh->guarded;
+		fresh->guarded = (struct buffer){ 0 };
 	}
+	pthread_mutex_unlock(&fresh->lock);
 	view_unlock(view);
 	/* A server can reuse the number of a removed folder even while we hold it open. */
 	if (!view->volume->is_local)
 		fd_cache_clear(view->fds);
-	r = first_error(r, names_drop(view, &names));
+	r = first_error(r, drop_missing(view, &unguarded));
+	r = first_error(r, drop_missing(view, &guarded));
 	for (size_t i = 0; i < count; i++) {
-		r = first_error(r, node_drop(view, marked[i]));
+		r = first_error(r, node_take_back(view, marked[i]));
 		nodes_put(view->nodes, marked[i]);
 	}
+	return r;
+}
+
+static int stale_drop(struct view *view, const struct stale *stale)
+{
+	struct node *node;
+	const char *name;
+	int r = 0;
+
+	for (size_t offset = 0; (node = stale_next(stale, &offset, &name));) {
+		if (!*name && node->is_gone)
+			r = first_error(r, drop_names(view, node));
+		r = first_error(r, *name ? drop_name(view, node, name) : drop_inode(view, node, true));
+	}
+	return r;
+}
+
+static bool stale_is_empty(const struct stale *stale)
+{
+	return !stale->everything && !buffer_size(&stale->records);
+}
+
+/* Tells the kernel of all that is stale, under pass_lock. is_sync: also of what no watch guards. */
+static int pass(struct view *view, bool is_sync, bool everything)
+{
+	struct fresh *fresh = view->fresh;
+	struct stale stale = follow_take(view);
+	int r = 0;
+
+	stale.everything |= nodes_take_unguarded(view->nodes) || everything;
+	everything = stale.everything || fresh->again.everything;
+	/* Without jobs, only a node that has lost its guard is marked. */
+	if (is_sync || everything || (!view->for_jobs && nodes_has_marked(view->nodes))) {
+		r = take_back(view, everything);
+	} else if (!stale_is_empty(&stale)) {
+		view_unlock(view_lock_exclusive(view));
+	}
+	r = first_error(r, stale_drop(view, &fresh->again));
+	r = first_error(r, stale_drop(view, &stale));
+	if (everything)
+		follow_caught_up(view);
+	stale_clear(view, &fresh->again);
+	if (!view->follow || (is_sync && view->for_jobs && gate_job_count(view->gate) == 0))
+		stale_clear(view, &stale);
+	fresh->again = stale;
 	/* What was not taken back is no longer listed, so no later sync could keep the promise either. */
-	view->fresh->lost_track = r < 0;
+	if (r < 0)
+		fresh->lost_track = true;
+	return r;
+}
+
+int fresh_sync(struct view *view, struct fault *fault)
+{
+	struct fresh *fresh = view->fresh;
+	GUARD(&fresh->pass_lock);
+	int r = fresh->lost_track ? -ENOMEM : pass(view, true, fresh->routes != view->routes);
+
+	fresh->routes = view->routes;
+	if (!stale_is_empty(&fresh->again))
+		follow_wake(view);
 	return r < 0 ? fault_set(fault, r, "drop the kernel's caches") : 0;
+}
+
+/* Acts on notices as they come, and sleeps without a timer while there are none. */
+static void *follower_run(void *data)
+{
+	struct view *view = data;
+	struct timespec now;
+	time_t next_walk = 0;
+
+	for (;;) {
+		bool wants_folders = follow_counts(view).wants_folders, is_settled;
+
+		clock_gettime(CLOCK_MONOTONIC, &now);
+		if (wants_folders && now.tv_sec >= next_walk) {
+			follow_folders(view);
+			next_walk = now.tv_sec + FOLDERS_PAUSE_S;
+		}
+		pthread_mutex_lock(&view->fresh->pass_lock);
+		pass(view, false, false);
+		is_settled = stale_is_empty(&view->fresh->again);
+		pthread_mutex_unlock(&view->fresh->pass_lock);
+		usleep(GATHER_MS * 1000);
+		if (is_settled && !wants_folders)
+			follow_wait(view);
+	}
+	return NULL;
+}
+
+/* Without the thread, nothing may count as watched. */
+static void follower_start(struct view *view)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	view->follow = follow_new(view);
+	if (!view->follow)
+		return;
+	pthread_attr_init(&attributes);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	if (pthread_create(&thread, &attributes, follower_run, view) != 0)
+		follow_free(TAKE(view->follow));
+	pthread_attr_destroy(&attributes);
+}
+
+void fresh_negotiate(struct view *view, struct fuse_conn_info *connection)
+{
+	view->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) && !getenv("WORKFS_VIEW_NO_EXPIRE");
+	if (view->for_jobs) {
+		connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
+		connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+	}
+	/* On a local disk, attributes that nobody wants cost less than the lookups that they save. */
+	if (view->volume->is_local)
+		connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
+	view->fresh->routes = view->routes;
+	follower_start(view);
 }

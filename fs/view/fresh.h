@@ -1,8 +1,8 @@
 /*
  * What the kernel may cache, and when it must let go. Nothing else chooses a timeout or notifies it.
  *
- * A view for jobs lets it keep everything, and takes all of that back when a job begins. Any other view
- * gives short timeouts, and checks again at each open. Thread-safe.
+ * What a watch guards (follow.h) is kept until someone else changes it. The rest is taken back when a job
+ * begins or, in a view that is not for jobs, has a short timeout and is checked at each open. Thread-safe.
  */
 #pragma once
 
@@ -18,8 +18,13 @@ struct fresh *fresh_new(void);
 /* Takes part in the handshake with the kernel. */
 void fresh_negotiate(struct view *view, struct fuse_conn_info *connection);
 
-/* The kernel is about to learn a node's name, attributes, data or listing. Returns the timeout in seconds. */
+/* The kernel is about to learn a node's attributes, data or listing. Returns the timeout in seconds. */
 double fresh_keep(struct view *view, struct node *node);
+
+/* The same for a name and its node. backing is read again if a watch has begun since. Under the name's lock.
+ */
+double fresh_keep_entry(struct view *view, struct node *dir, const char *name, struct node *node,
+			struct backing *backing);
 
 /* The same for a name that is missing. */
 double fresh_keep_missing(struct view *view, struct node *dir, const char *name);
@@ -47,6 +52,9 @@ void fresh_reload(struct view *view, struct node *node, int fd);
 
 /* True if someone else may have changed something since *cursor, which starts at 0 and is moved on. */
 bool fresh_saw_outside_change(struct view *view, uint64_t *cursor);
+
+/* How often others have been seen changing the context. A job was overlapped if this moved while it ran. */
+uint64_t fresh_outside_writes(struct view *view);
 
 /* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
 int fresh_sync(struct view *view, struct fault *fault);

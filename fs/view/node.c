@@ -20,7 +20,9 @@ struct link {
 
 struct nodes {
 	pthread_mutex_t lock;
-	struct table by_identity, by_name;
+	struct table by_identity, by_name, by_key;
+	atomic_size_t watch_count;
+	atomic_bool has_unguarded;
 	struct list marked;
 	struct list unused; /* nodes that nodes_unlock frees, linked through their marks */
 	struct fd_cache *fds;
@@ -141,6 +143,10 @@ static void nodes_unlock(struct nodes *nodes)
 		list_remove(&node->marked);
 		list_append(&dead, &node->marked);
 		table_remove(&nodes->by_identity, &node->item);
+		if (node->by_key.hash)
+			table_remove(&nodes->by_key, &node->by_key);
+		if (node->is_watched && node->retired)
+			nodes->watch_count--;
 		while (node->links)
 			link_cut(nodes, node->links);
 	}
@@ -167,6 +173,25 @@ static bool place_fits(const struct node *node, const struct place *place)
 	       (!S_ISDIR(node->identity.type) || node->place.map == place->map);
 }
 
+/* Notices of our own changes are ignored, so neither of two nodes for one inode can rely on its watch. */
+static void twins_find(struct nodes *nodes, struct node *node, uint64_t hash)
+{
+	for (struct table_item *item = table_chain(&nodes->by_identity, hash); item; item = item->next) {
+		struct node *other = CONTAINER_OF(item, struct node, item);
+
+		if (!identity_equal(&other->identity, &node->identity) ||
+		    (other->retired && !other->links && !other->refs))
+			continue;
+		node->has_twin = other->has_twin = true;
+		if (!atomic_exchange(&other->is_watched, false))
+			continue;
+		if (other->refs || other->lookups)
+			node_mark(nodes, other);
+		if (S_ISDIR(other->identity.type))
+			nodes->has_unguarded = true;
+	}
+}
+
 static struct node *node_obtain(struct nodes *nodes, const struct node *dir, const struct place *place,
 				const struct identity *identity)
 {
@@ -187,6 +212,7 @@ static struct node *node_obtain(struct nodes *nodes, const struct node *dir, con
 	node->identity = *identity;
 	node->place = *place;
 	list_init(&node->handles);
+	twins_find(nodes, node, hash);
 	table_add(&nodes->by_identity, &node->item, hash);
 	return node;
 }
@@ -213,7 +239,6 @@ struct node *nodes_remember(struct nodes *nodes, struct node *dir, const char *n
 		if (node->place.route != place->route)
 			node->place.route = place->route;
 		node->lookups++;
-		node_mark(nodes, node);
 	}
 	nodes_unlock(nodes);
 	return node;
@@ -263,16 +288,19 @@ void nodes_unlink(struct nodes *nodes, struct node *dir, const char *name, bool 
 	nodes_unlock(nodes);
 }
 
-void nodes_retire(struct nodes *nodes, struct node *node)
+bool nodes_retire(struct nodes *nodes, struct node *node)
 {
 	GUARD(&nodes->lock);
+	bool was_retired = node->retired;
+
 	node->retired = true;
+	return !was_retired;
 }
 
 /* Without its new name the node is stale, and the kernel looks it up again. */
 static void node_arrive(struct nodes *nodes, struct node *dir, const char *name, struct node *node)
 {
-	if (node && !would_cycle(dir, node) && link_add(nodes, dir, name, node))
+	if (node && !would_cycle(dir, node) && link_add(nodes, dir, name, node) && !dir->is_watched)
 		node_mark(nodes, node);
 }
 
@@ -336,6 +364,22 @@ void nodes_mark(struct nodes *nodes, struct node *node)
 	node_mark(nodes, node);
 }
 
+void nodes_mark_all(struct nodes *nodes)
+{
+	GUARD(&nodes->lock);
+
+	node_mark(nodes, &nodes->root);
+	for (size_t i = 0; i <= nodes->by_identity.mask; i++)
+		for (struct table_item *item = table_chain(&nodes->by_identity, i); item; item = item->next)
+			node_mark(nodes, CONTAINER_OF(item, struct node, item));
+}
+
+bool nodes_has_marked(struct nodes *nodes)
+{
+	GUARD(&nodes->lock);
+	return !list_is_empty(&nodes->marked);
+}
+
 int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count)
 {
 	GUARD(&nodes->lock);
@@ -355,6 +399,50 @@ int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count
 		*taken++ = node;
 	}
 	return 0;
+}
+
+bool nodes_is_shared(struct nodes *nodes, const struct node *node)
+{
+	GUARD(&nodes->lock);
+	return node->refs > 1;
+}
+
+void nodes_set_key(struct nodes *nodes, struct node *node, uint64_t key)
+{
+	GUARD(&nodes->lock);
+	table_add(&nodes->by_key, &node->by_key, key);
+}
+
+struct node *nodes_find_key(struct nodes *nodes, uint64_t key, size_t index)
+{
+	GUARD(&nodes->lock);
+
+	for (struct table_item *item = table_chain(&nodes->by_key, key); item; item = item->next) {
+		struct node *node = CONTAINER_OF(item, struct node, by_key);
+
+		if (item->hash == key && index-- == 0) {
+			node->refs++;
+			return node;
+		}
+	}
+	return NULL;
+}
+
+void nodes_set_watched(struct nodes *nodes, struct node *node)
+{
+	GUARD(&nodes->lock);
+	node->is_watched = !node->has_twin;
+	nodes->watch_count++;
+}
+
+size_t nodes_watch_count(struct nodes *nodes)
+{
+	return nodes->watch_count;
+}
+
+bool nodes_take_unguarded(struct nodes *nodes)
+{
+	return atomic_exchange(&nodes->has_unguarded, false);
 }
 
 /* Visits the known names that route has beneath dir, and gives each the place that it has now. */

@@ -37,6 +37,18 @@ struct node {
 	uint64_t lookups; /* the kernel's count */
 	uint32_t refs;    /* ours: names inside it, handles, and requests passing through */
 	bool retired;     /* no lookup finds it again */
+	bool has_twin;    /* another node stands for the same inode, so our own changes can leave it stale */
+	atomic_bool is_watched;   /* every change by others is reported; once false, it stays so */
+	atomic_bool was_offered;  /* it has had its one chance of a watch */
+	struct table_item by_key; /* the hash is its key in notices, or 0 */
+
+	atomic_bool was_mappable; /* it has been open for reading and writing */
+	atomic_bool is_gone;      /* its inode was deleted by someone else */
+	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
+	/* Data cached from network storage, under the lock of freshness. */
+	bool has_data, is_dropping;
+	atomic_bool is_checked;
+	uint64_t stamp;
 
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */
@@ -58,7 +70,7 @@ struct nodes *nodes_new(struct fd_cache *fds);
 uint64_t nodes_id(struct nodes *nodes, const struct node *node);
 struct node *nodes_get(struct nodes *nodes, uint64_t id);
 
-/* Records what name leads to, marks that node and counts one lookup. NULL: out of memory. */
+/* Records what name leads to, and counts one lookup. NULL: out of memory. */
 struct node *nodes_remember(struct nodes *nodes, struct node *dir, const char *name,
 			    const struct place *place, const struct identity *identity);
 void nodes_forget(struct nodes *nodes, struct node *node, uint64_t lookups);
@@ -72,10 +84,10 @@ struct node *nodes_find(struct nodes *nodes, const struct node *dir, const char 
 /* The name leads nowhere now. was_last: the inode has no other, so its number may be given out again. */
 void nodes_unlink(struct nodes *nodes, struct node *dir, const char *name, bool was_last);
 
-/* No lookup finds the node again. It keeps its names until they are looked up. */
-void nodes_retire(struct nodes *nodes, struct node *node);
+/* No lookup finds the node again. It keeps its names until they are looked up. False: it already was. */
+bool nodes_retire(struct nodes *nodes, struct node *node);
 
-/* Moves a name, or swaps two, and marks their nodes. */
+/* Moves a name, or swaps two, and marks a node that arrives in a folder without a watch. */
 void nodes_rename(struct nodes *nodes, struct node *dir, const char *name, struct node *to_dir,
 		  const char *to_name, bool exchange);
 
@@ -85,9 +97,27 @@ bool nodes_name(struct nodes *nodes, const struct node *node, size_t index, stru
 /* The malloc'd path of name in dir, from the view's root. -ENOENT: dir has been removed. */
 int nodes_path(struct nodes *nodes, const struct node *dir, const char *name, char **ret);
 
-/* Marks tell freshness which nodes the kernel may have cached. *ret is a malloc'd array of references. */
+/* Marks tell freshness which cached nodes no watch guards. *ret is a malloc'd array of references. */
 void nodes_mark(struct nodes *nodes, struct node *node);
+void nodes_mark_all(struct nodes *nodes);
+bool nodes_has_marked(struct nodes *nodes);
 int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count);
+
+/* True if someone besides the caller has a reference, as each open file does. */
+bool nodes_is_shared(struct nodes *nodes, const struct node *node);
+
+/* A node gets a key at most once. nodes_find_key returns a reference to the index'th that has it, or NULL. */
+void nodes_set_key(struct nodes *nodes, struct node *node, uint64_t key);
+struct node *nodes_find_key(struct nodes *nodes, uint64_t key, size_t index);
+
+/* Counts a watch, and sets is_watched unless the node has a twin. */
+void nodes_set_watched(struct nodes *nodes, struct node *node);
+
+/* The watches in use. That of a node which the kernel forgot stays, unless we saw the inode deleted. */
+size_t nodes_watch_count(struct nodes *nodes);
+
+/* True, once, after a folder has lost its watch: the names cached in it are no longer guarded. */
+bool nodes_take_unguarded(struct nodes *nodes);
 
 /*
  * Points the nodes at new routes, with tree_lock held exclusively. A name that now means something else

@@ -25,12 +25,16 @@ int entry_record(struct view *view, struct node *dir, const char *name, const st
 {
 	struct place place = place_child(&dir->place, name);
 	struct node *node = nodes_remember(view->nodes, dir, name, &place, &backing->identity);
+	struct backing now = *backing;
+	double timeout;
 
 	if (!node)
 		return -ENOMEM;
+	timeout = fresh_keep_entry(view, dir, name, node, &now);
 	*ret = (struct fuse_entry_param){ .ino = nodes_id(view->nodes, node),
-					  .attr = attr_shown(view, backing) };
-	ret->entry_timeout = ret->attr_timeout = fresh_keep(view, node);
+					  .attr = attr_shown(view, &now),
+					  .entry_timeout = timeout,
+					  .attr_timeout = timeout };
 	return 0;
 }
 

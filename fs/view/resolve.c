@@ -262,6 +262,19 @@ int resolve_name(struct view *view, struct node *dir, const char *name, const st
 	return r;
 }
 
+int resolve_open(struct view *view, struct node *dir, const char *name, const struct place *place)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r;
+
+	if (place_is_anchor(place))
+		return anchor_open(view, place->route);
+	r = resolve_dir(view, dir, &pin);
+	if (r < 0 || !pin)
+		return r < 0 ? r : -ESTALE;
+	return open_beneath(pin->fd, place_stored_name(&dir->place, name), O_PATH | O_NOFOLLOW, 0);
+}
+
 bool resolve_matches(struct view *view, const struct node_name *name, const struct node *node)
 {
 	struct place place = place_child(&name->dir->place, name->text);

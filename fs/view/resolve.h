@@ -58,5 +58,8 @@ int resolve_current(struct view *view, struct node *node, struct pin **ret, stru
 int resolve_name(struct view *view, struct node *dir, const char *name, const struct place *place,
 		 struct backing *ret);
 
+/* An O_PATH descriptor for whatever name leads to now, given its place, which is not virtual. */
+int resolve_open(struct view *view, struct node *dir, const char *name, const struct place *place);
+
 /* True if the name still leads to the node. */
 bool resolve_matches(struct view *view, const struct node_name *name, const struct node *node);

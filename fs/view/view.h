@@ -22,6 +22,7 @@ struct view {
 	bool read_only, for_jobs;
 	dev_t home_dev;          /* the device of the context's folder */
 	bool births_change;      /* creation times don't tell inodes apart on this volume */
+	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;
 
@@ -39,6 +40,7 @@ struct view {
 	struct handles *handles;
 	struct gate *gate;
 	struct fresh *fresh;
+	struct follow *follow; /* NULL unless changes on the volume are followed */
 };
 
 /* Opens the volume and the context, and makes the tables. The caller has set the identity and the flags. */

@@ -22,6 +22,7 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox],
   'size': [],
+  'stamp': [view_server],
   'store': [jobs],
   'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],

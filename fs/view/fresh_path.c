@@ -1,0 +1,65 @@
+/* In a view that is not for jobs, checks a path that the kernel trusts against the volume. */
+#include "fs/view/fresh.h"
+#include "fs/view/resolve.h"
+
+/* Checks the newest name of node, and each folder above it. */
+static bool path_is_current(struct view *view, struct node *node)
+{
+	struct node_name name;
+	bool current = true;
+
+	nodes_hold(view->nodes, node);
+	while (current && !place_is_anchor(&node->place) && nodes_name(view->nodes, node, 0, &name)) {
+		/* On a local disk, opening a file checks its own name well enough. */
+		current = (!S_ISDIR(node->identity.type) && view->volume->is_local) ||
+			  resolve_matches(view, &name, node);
+		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
+		if (!current)
+			nodes_unlink(view->nodes, name.dir, name.text, false);
+		nodes_put(view->nodes, node);
+		node = name.dir;
+	}
+	nodes_put(view->nodes, node);
+	return current;
+}
+
+/*
+ * A request doesn't say by which of a file's names it came, so one that is out of date refuses them all.
+ * That name stays, for as long as the kernel may use it, and the retry gets a new node.
+ */
+static bool names_are_current(struct view *view, struct node *node)
+{
+	struct node_name name;
+	bool current = true;
+
+	for (size_t i = 0; current && nodes_name(view->nodes, node, i, &name); i++) {
+		AUTO(pin_put) struct pin *pin = NULL;
+		struct backing backing;
+
+		current = path_is_current(view, name.dir) &&
+			  resolve_link(view, &name, node, &pin, &backing) != -ESTALE;
+		nodes_put(view->nodes, name.dir);
+	}
+	if (!current)
+		nodes_retire(view->nodes, node);
+	return current;
+}
+
+int fresh_check_path(struct view *view, struct node *node)
+{
+	struct node_name second;
+
+	if (view->for_jobs)
+		return 0;
+	if (!nodes_name(view->nodes, node, 1, &second))
+		return path_is_current(view, node) ? 0 : -ESTALE;
+	nodes_put(view->nodes, second.dir);
+	return names_are_current(view, node) ? 0 : -ESTALE;
+}
+
+int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)
+{
+	int r = fresh_check_path(view, node);
+
+	return r < 0 ? r : resolve_current(view, node, ret, ret_backing);
+}

@@ -1,0 +1,241 @@
+"""What the kernel keeps between jobs, and that it never hides another writer's change."""
+
+import mmap
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import harness
+import isolation
+from view_server import ViewServer
+
+MIB = 1 << 20
+ENVIRONMENTS = {
+    "watched": None,
+    "few-watches": {"WORKFS_VIEW_WATCHES": "4"},
+    "no-watches": {"WORKFS_VIEW_WATCHES": "0"},
+    "no-expiry": {"WORKFS_VIEW_NO_EXPIRE": "1"},
+}
+
+
+@pytest.fixture
+def launch(node):
+    servers = []
+
+    def make(on=node, **options):
+        servers.append(ViewServer(on, f"view{len(servers)}", **options))
+        return servers[-1]
+
+    yield make
+    for server in reversed(servers):
+        server.close()
+
+
+@pytest.fixture
+def view(launch):
+    return launch().start()
+
+
+def overwrite(path, data):
+    """Keeps the size and the modification time."""
+    before = path.stat()
+    with open(path, "r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def cost(view, key, script):
+    """A job's output, and the server's reads (syscr: about one a request) or their bytes (rchar)."""
+    before = view.proc_number("io", key)
+    return view.job(script)[0], view.proc_number("io", key) - before
+
+
+@pytest.mark.parametrize("who", ["root", "user"])
+def test_names_and_attributes_outlive_jobs(launch, request, who):
+    view = launch(**({"on": request.getfixturevalue("user_node")} if who == "user" else {})).start()
+    view.job("for d in a b c; do mkdir $d; (cd $d; touch $(seq 100); ln -s 1 link); done")
+    look = "find . -printf '%s%l' | wc -c; for i in $(seq 100); do test -e a/no$i; done; cat b/7"
+    view.job(look)
+    assert cost(view, "syscr", look)[1] < 40
+    (view.raw / "b/7").write_text("new")
+    output, requests = cost(view, "syscr", look)
+    assert output.endswith("new") and requests < 40
+
+
+@pytest.mark.parametrize("for_jobs", [True, False], ids=["jobs", "mount"])
+@pytest.mark.parametrize("storage", ["local", "network"])
+def test_data_stays_until_it_changes(launch, storage, for_jobs):
+    lower = launch().start(for_jobs=False) if storage == "network" else None
+    view = launch(volume=lower and lower.home).start(for_jobs=for_jobs)
+    file = view.raw / "f"
+    file.write_bytes(b"a" * MIB)
+    if lower:
+        harness.wait_until(lambda: time.time() > file.stat().st_ctime + 1.05, "the change time to settle")
+    read = "tr -s ab <f"
+    harness.wait_until(lambda: cost(view, "rchar", read)[1] < MIB / 8, "the data to be kept")
+    for data, expected in (b"b", "ba"), (b"ab", "aba"):
+        overwrite(file, data)
+        assert view.job(read)[0] == expected
+
+
+def test_a_write_through_a_link_made_later_shows(view):
+    view.job("printf old >f; cat f")
+    os.link(view.raw / "f", view.volume / "elsewhere")
+    assert view.job("stat -c %h f; cat f")[0] == "2\nold"
+    overwrite(view.volume / "elsewhere", b"new")
+    assert view.job("cat f")[0] == "new"
+
+
+@pytest.mark.parametrize("kind", ["watched", "no-watches"])
+def test_a_write_through_a_mapping_shows(launch, kind):
+    view = launch(env=ENVIRONMENTS[kind]).start()
+    view.job("printf old >f")
+    with open(view.raw / "f", "r+b") as file, mmap.mmap(file.fileno(), 3) as mapping:
+        mapping[:] = b"one"
+        view.job("cat f")
+        mapping[:] = b"two"
+    assert view.job("cat f")[0] == "two"
+
+
+def test_changes_lost_from_the_queue_show(view):
+    limit = int(Path("/proc/sys/fs/fanotify/max_queued_events").read_text())
+    if limit > 100_000:
+        pytest.skip("fs.fanotify.max_queued_events is too large to fill")
+    view.job("mkdir flood; printf old >f; cat f missing; ls")
+    (view.raw / "flood/0").touch()
+    view.process.send_signal(signal.SIGSTOP)
+    try:
+        for i in range(limit):
+            os.rename(f"{view.raw}/flood/{i}", f"{view.raw}/flood/{i + 1}")
+        overwrite(view.raw / "f", b"new")
+        (view.raw / "missing").write_text("found")
+    finally:
+        view.process.send_signal(signal.SIGCONT)
+    assert view.job("cat f missing; ls")[0].split() == ["newfoundf", "flood", "missing"]
+
+
+def test_more_missing_names_than_are_remembered(view):
+    stem = "n" * 200
+    view.job(f"for i in $(seq 1500); do test -e {stem}$i; done")
+    for i in 1, 1500:
+        (view.raw / f"{stem}{i}").write_text("x")
+    assert view.job(f"cat {stem}1 {stem}1500")[0] == "xx"
+
+
+def test_a_filesystem_mounted_in_the_context_shows(view):
+    view.job("mkdir m; printf under >m/f; cat m/f")
+    isolation.mount("tmpfs", view.raw / "m", "tmpfs")
+    try:
+        for text in "over", "OVER":
+            (view.raw / "m/f").write_text(text)
+            assert view.job("cat m/f")[0] == text
+    finally:
+        isolation.unmount(view.raw / "m")
+    assert view.job("cat m/f")[0] == "under"
+
+
+@pytest.mark.parametrize("kind", ["ramfs", "tmpfs"])
+def test_filesystems_with_and_without_file_handles(launch, node, kind):
+    volume = node.site.folder("memory")
+    isolation.mount(kind, volume, kind)
+    try:
+        view = launch(volume=volume).start()
+        view.job("printf old >f; cat f")
+        overwrite(view.raw / "f", b"new")
+        assert view.job("cat f")[0] == "new"
+    finally:
+        isolation.unmount(volume)
+
+
+def test_the_source_of_a_route_comes_and_goes(launch):
+    view = launch().start(routes=[{"path": "demo/r", "kind": "folder", "source": "far/away"}])
+    look = "ls; cat r/f 2>/dev/null"
+    for text in "one", "two":
+        assert view.job(look)[0] == ""
+        (view.volume / "far/away").mkdir(parents=True)
+        (view.volume / "far/away/f").write_text(text)
+        assert view.job(look)[0] == f"r\n{text}"
+        (view.volume / "far").rename(view.volume / text)
+
+
+def test_a_folder_that_two_routes_reach(launch):
+    view = launch().start(routes=[{"path": "demo/alias", "kind": "folder", "source": "demo/d"}])
+    view.job("mkdir d; printf old >d/f; cat d/f d/g; ls d")
+    view.job("printf new >alias/f; printf made >alias/g")
+    assert view.job("cat d/f d/g; ls d")[0].split() == ["newmadef", "g"]
+
+
+def test_a_mapped_name_made_outside_shows(launch):
+    view = launch().start(routes=[{"path": "demo/w", "kind": "map_name", "name": "a", "stored": "b"}])
+    (view.raw / "w/sub").mkdir(parents=True)
+    view.job("cat w/sub/a")
+    (view.raw / "w/sub/b").write_text("found")
+    assert view.job("cat w/sub/a")[0] == "found"
+
+
+def test_a_running_job_and_a_mount_see_each_other(launch):
+    view, mount = launch().start(), launch().start(for_jobs=False)
+    view.job("printf old >f")
+    view.ask("begin", job=1)
+    assert view.sh("cat f") == mount.sh("cat f") == "old"
+    view.sh("printf longer >f")
+    assert mount.sh("cat f") == "longer"
+    view.sh("chmod 600 f")
+    harness.wait_until(lambda: mount.sh("stat -c %a f") == "600", "the mount to see the job's change")
+    mount.sh("printf LONGER >f")
+    harness.wait_until(lambda: view.sh("cat f") == "LONGER", "the job to see the mount's change")
+
+
+def test_an_idle_server_does_not_wake(view):
+    def switches():
+        return [line for task in sorted(Path(f"/proc/{view.process.pid}/task").iterdir())
+                for line in (task / "status").read_text().splitlines() if "ctxt_switches" in line]
+
+    def is_still():
+        before = switches()
+        time.sleep(0.3)
+        return switches() == before
+
+    view.job("echo x >f")
+    (view.raw / "f").write_text("y")
+    harness.wait_until(is_still, "the server to fall asleep")
+
+
+NAMES = [folder + name for folder in ("", "a/", "b/", "a/b/") for name in "abc"]
+SURVEY = f"""find . -mindepth 1 ! -name .context.json -printf '%p %y %m %n %s %T@ %l\\n' | sort
+stat -c '%n %i' {' '.join(NAMES)} 2>/dev/null; cat {' '.join(NAMES)} 2>/dev/null"""
+
+
+def change_at_random(rng, top):
+    one, other = (top / rng.choice(NAMES) for _ in range(2))
+    text = str(rng.randrange(10 ** rng.randrange(1, 6)))
+    try:
+        rng.choice([
+            one.mkdir, one.mkdir, one.unlink, lambda: shutil.rmtree(one), lambda: one.write_text(text),
+            lambda: one.write_text(text), lambda: overwrite(one, text[0].encode()), lambda: one.rename(other),
+            lambda: one.rename(other), lambda: os.link(one, other, follow_symlinks=False),
+            lambda: one.symlink_to("c"), lambda: one.chmod(rng.choice([0o755, 0o775])),
+        ])()
+    except OSError:
+        pass
+
+
+@pytest.mark.parametrize("kind", ENVIRONMENTS)
+def test_random_changes_between_jobs(launch, kind):
+    view, rng = launch(env=ENVIRONMENTS[kind]).start(), random.Random(kind)
+    for step in range(40):
+        for _ in range(rng.randrange(12)):
+            change_at_random(rng, view.raw)
+        view.ask("begin", job=step)
+        for _ in range(rng.randrange(4)):
+            change_at_random(rng, view.home)
+        seen, true = (subprocess.run(["bash", "-c", SURVEY], cwd=top, capture_output=True, text=True).stdout
+                      for top in (view.home, view.raw))
+        assert seen == true, f"step {step}"
+        view.ask("end", job=step)
