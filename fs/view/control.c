@@ -8,11 +8,15 @@
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
+#include "fs/view/quota.h"
 #include "fs/view/server.h"
 #include "fs/view/session.h"
 
 /* The kernel sends a dead process's closes at once. Files open after this long belong to someone else. */
 #define RELEASE_WAIT_MS 1000
+
+/* Set once the view is mounted. */
+static struct quota *_Atomic running_quota;
 
 static int field_text(const json_t *request, const char *key, char **ret, struct fault *fault)
 {
@@ -61,12 +65,18 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	if (view_open(view, volume, context, fault) < 0 ||
 	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0)
 		return fault->code;
-	return session_start(view, mount, source, fault);
+	if (session_start(view, mount, source, fault) < 0)
+		return fault->code;
+	running_quota = view->quota;
+	return 0;
 }
 
 static int control_begin(struct view *view, const json_t *job, struct fault *fault)
 {
-	return fresh_sync(view, fault) < 0 ? fault->code : gate_begin_job(view->gate, job, fault);
+	if (fresh_sync(view, fault) < 0)
+		return fault->code;
+	quota_begin_job(view->quota);
+	return gate_begin_job(view->gate, job, fault);
 }
 
 static int control_end(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
@@ -77,6 +87,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 	if (view->for_jobs && gate_job_count(view->gate) == 1)
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);
+	quota_end_job(view->quota);
 	if (gate_end_job(view->gate, job, &changes, fault) < 0)
 		return fault->code;
 	if (flushed < 0)
@@ -120,6 +131,12 @@ static int control_answer(struct view *view, int fd, const struct frame *frame)
 	refusal = jsonx_fault(&fault);
 	r = frame_send_json(fd, VIEW_FAULT, refusal);
 	return was_started ? r : fault.code;
+}
+
+void control_finish(void)
+{
+	if (running_quota)
+		quota_finish(running_quota);
 }
 
 int control_serve(int fd)

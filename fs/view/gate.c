@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "fs/view/changes.h"
 #include "fs/view/guard.h"
+#include "fs/view/quota.h"
 
 #define GATE_JOBS_MAX 4096
 
@@ -96,7 +97,9 @@ static int check_routes(const struct view *view, const struct change *change)
 
 int gate_enter(struct view *view, struct change *change)
 {
-	return view->read_only ? -EROFS : check_routes(view, change);
+	int r = view->read_only ? -EROFS : check_routes(view, change);
+
+	return r < 0 ? r : quota_enter(view->quota, change);
 }
 
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
@@ -149,6 +152,7 @@ static void log_node(struct view *view, const struct change *change)
 
 int gate_leave(struct view *view, struct change *change, int result)
 {
+	quota_leave(view->quota, change, result);
 	if (result < 0 || view->gate->log_count == 0)
 		return result;
 	if (change->dir)

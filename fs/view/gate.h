@@ -14,9 +14,10 @@
 
 #include "fs/view/node.h"
 #include "fs/view/view.h"
+#include "fs/volume/tally.h"
 
 enum change_kind {
-	CHANGE_CREATE,     /* dir, name, mode */
+	CHANGE_CREATE,     /* dir, name, mode, and the length of a symbolic link's target */
 	CHANGE_LINK,       /* dir, name, node, fd */
 	CHANGE_REMOVE,     /* dir, name, mode, lost */
 	CHANGE_RENAME,     /* dir, name, mode, to_dir, to_name, lost if something is replaced */
@@ -27,6 +28,14 @@ enum change_kind {
 	CHANGE_ATTRIBUTES, /* node, fd: times, the owner or extended attributes */
 };
 
+/* The quota's notes, from gate_enter to gate_leave. */
+struct charge {
+	struct amount need;
+	int64_t size; /* of node or of lost, before the change */
+	nlink_t links;
+	pthread_mutex_t *lock;
+};
+
 struct change {
 	enum change_kind kind;
 	struct node *node;
@@ -35,8 +44,11 @@ struct change {
 	const char *name, *to_name;
 	mode_t mode, to_mode;
 	const struct stat *lost; /* the file that loses a name, as it was before */
+	int lost_dir_fd;         /* where that name is on the volume */
+	const char *lost_name;
 	off_t offset, length;
 	bool appends; /* the data goes to the end of the file, wherever that is by then */
+	struct charge charge;
 };
 
 struct gate *gate_new(void);

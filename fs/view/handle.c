@@ -4,8 +4,11 @@
 
 #include "base/log.h"
 #include "fs/view/guard.h"
+#include "fs/view/open_files.h"
+#include "fs/view/quota.h"
 
 struct handles {
+	struct quota *quota;
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
 	struct list all;
@@ -13,7 +16,7 @@ struct handles {
 	atomic_int unreported; /* an error from a close that no process waited for */
 };
 
-struct handles *handles_new(size_t limit)
+struct handles *handles_new(size_t limit, struct quota *quota)
 {
 	struct handles *handles = calloc(1, sizeof(*handles));
 
@@ -23,18 +26,22 @@ struct handles *handles_new(size_t limit)
 	pthread_cond_init(&handles->emptied, NULL);
 	list_init(&handles->all);
 	handles->limit = limit;
+	handles->quota = quota;
 	return handles;
 }
 
 int handles_reserve(struct handles *handles, struct handle **ret)
 {
+	AUTO(free) struct handle *handle = calloc(1, sizeof(*handle));
+	AUTO(free) struct open_file *spare = calloc(1, sizeof(*spare));
 	GUARD(&handles->lock);
 
 	if (handles->count >= handles->limit)
 		return -EMFILE;
-	*ret = calloc(1, sizeof(**ret));
-	if (!*ret)
+	if (!handle || !spare)
 		return -ENOMEM;
+	handle->spare = TAKE(spare);
+	*ret = TAKE(handle);
 	handles->count++;
 	return 0;
 }
@@ -42,12 +49,13 @@ int handles_reserve(struct handles *handles, struct handle **ret)
 void handles_attach(struct handles *handles, struct handle *handle, struct node *node, struct pin *pin,
 		    bool writable)
 {
-	GUARD(&handles->lock);
-
 	pin->refs++;
 	handle->pin = pin;
 	handle->node = node;
 	handle->writable = writable;
+	quota_opened(handles->quota, handle);
+
+	GUARD(&handles->lock);
 	list_append(&node->handles, &handle->of_node);
 	list_append(&handles->all, &handle->of_all);
 }
@@ -62,7 +70,11 @@ static int fd_flush(int fd)
 
 int handle_flush(struct handle *handle)
 {
-	return atomic_exchange(&handle->dirty, false) ? fd_flush(handle->pin->fd) : 0;
+	int r = atomic_exchange(&handle->dirty, false) ? fd_flush(handle->pin->fd) : 0;
+
+	if (r < 0)
+		handle->has_failed = true;
+	return r;
 }
 
 void handles_release(struct handles *handles, struct handle *handle)
@@ -76,11 +88,13 @@ void handles_release(struct handles *handles, struct handle *handle)
 		fault_set(&fault, r, "close a file that was written");
 		log_fault(&fault);
 	}
+	quota_closed(handles->quota, handle);
 	pthread_mutex_lock(&handles->lock);
 	list_remove(&handle->of_node);
 	list_remove(&handle->of_all);
 	pthread_mutex_unlock(&handles->lock);
 	pin_put(handle->pin);
+	free(handle->spare);
 	free(handle);
 
 	GUARD(&handles->lock);

@@ -4,6 +4,7 @@
 #include "fs/view/fd_cache.h"
 
 struct handles;
+struct quota;
 
 struct handle {
 	struct pin *pin;   /* the open file; NULL until handles_attach */
@@ -11,9 +12,12 @@ struct handle {
 	bool writable;
 	atomic_bool dirty;           /* written since it was last flushed */
 	struct list of_node, of_all; /* the table's lock */
+	atomic_bool has_failed;      /* the volume refused data that a write had accepted */
+	struct list of_file;         /* the quota's lock */
+	struct open_file *spare;     /* for the quota, so that attaching can't fail */
 };
 
-struct handles *handles_new(size_t limit);
+struct handles *handles_new(size_t limit, struct quota *quota);
 
 /* Reserves room for one open file, before anything is created. -EMFILE at the limit. */
 int handles_reserve(struct handles *handles, struct handle **ret);

@@ -8,6 +8,7 @@ fuse_api = declare_dependency(compile_args: '-DFUSE_USE_VERSION=314', dependenci
 view_server = declare_dependency(
   dependencies: [view, fuse_api],
   link_with: static_library('view-server',
+    'account.c',
     'control.c',
     'drop.c',
     'exit_guard.c',
@@ -28,6 +29,9 @@ view_server = declare_dependency(
     'op_name.c',
     'op_open.c',
     'op_xattr.c',
+    'open_files.c',
+    'quota.c',
+    'recount.c',
     'resolve.c',
     'route.c',
     'route_parse.c',

@@ -1,8 +1,9 @@
-/* Attributes, the targets of symbolic links, and the size of the volume. */
+/* Attributes, the targets of symbolic links, and the room that is left. */
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
 #include "fs/view/op.h"
+#include "fs/view/quota.h"
 
 #define SET_TIMES                                                                                            \
 	(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW | FUSE_SET_ATTR_MTIME_NOW)
@@ -189,10 +190,12 @@ static void op_statfs(fuse_req_t req, fuse_ino_t id)
 	struct statvfs st;
 
 	(void)id;
-	if (fstatvfs(op_view(req)->context->fd, &st) < 0)
+	if (fstatvfs(op_view(req)->context->fd, &st) < 0) {
 		op_reply(req, -errno);
-	else
-		fuse_reply_statfs(req, &st);
+		return;
+	}
+	quota_statfs(op_view(req)->quota, &st);
+	fuse_reply_statfs(req, &st);
 }
 
 void op_attr_register(struct fuse_lowlevel_ops *ops)

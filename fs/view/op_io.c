@@ -84,15 +84,29 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	count_reply(req, r);
 }
 
+/* Space set aside past the end of a file is in no size, so no count could find it. */
+static int check_allocation(struct view *view, int fd, int mode, off_t offset, off_t length)
+{
+	struct backing backing;
+	int r;
+
+	if (!(mode & FALLOC_FL_KEEP_SIZE) || (mode & FALLOC_FL_PUNCH_HOLE))
+		return 0;
+	r = backing_stat(view, fd, "", &backing);
+	return r == 0 && length > backing.st.st_size - offset ? -EOPNOTSUPP : r;
+}
+
 static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
 			 struct fuse_file_info *info)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct change change =
 		write_change(op_handle(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
-	int r = gate_enter(view, &change);
+	int r = check_allocation(view, change.fd, mode, offset, length);
 
 	(void)id;
+	if (r == 0)
+		r = gate_enter(view, &change);
 	if (r == 0)
 		r = write_done(view, op_handle(info), &change, fallocate(change.fd, mode, offset, length));
 	op_reply(req, r);
@@ -104,10 +118,16 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct change change = write_change(op_handle(info), offset, size < COPY_MAX ? size : COPY_MAX);
-	int r = gate_enter(view, &change);
+	struct backing source;
+	int r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
 
 	(void)from_id;
 	(void)id;
+	/* Tools ask for far more than there is, and only what there is must fit the quota. */
+	if (r == 0 && change.length > source.st.st_size - from_offset)
+		change.length = amount_clamp(source.st.st_size - from_offset);
+	if (r == 0)
+		r = gate_enter(view, &change);
 	if (r == 0)
 		r = write_done(view, op_handle(info), &change,
 			       copy_file_range(op_handle(from)->pin->fd, &from_offset, change.fd, &offset,

@@ -1,6 +1,7 @@
 /* Making, removing and moving names. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/path.h"
 #include "fs/view/op.h"
@@ -44,6 +45,7 @@ static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, 
 	};
 	struct fuse_entry_param entry;
 
+	change.length = target ? strlen(target) : 0;
 	entry_reply(req, name_make(view, &change, target, &entry), &entry);
 }
 
@@ -145,10 +147,12 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 	if (r < 0)
 		return r;
 	change.mode = victim.backing.st.st_mode;
+	change.lost_dir_fd = pin->fd;
+	change.lost_name = place_stored_name(&dir->place, name);
 	r = gate_enter(view, &change);
 	if (r < 0)
 		return r;
-	r = errno_result(unlinkat(pin->fd, place_stored_name(&dir->place, name), flags));
+	r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
 	if (gate_leave(view, &change, r) == 0)
 		victim_unlink(view, dir, name, &victim);
 	return r;
@@ -185,6 +189,8 @@ static int move_examine(struct view *view, struct change *change, const struct p
 		change->to_mode = victim->backing.st.st_mode;
 	else
 		change->lost = &victim->backing.st;
+	change->lost_dir_fd = to->fd;
+	change->lost_name = place_stored_name(&change->to_dir->place, change->to_name);
 	return 0;
 }
 

@@ -4,6 +4,9 @@
 
 #include "fs/view/op.h"
 
+/* For one inode's names and values together. The quota does not count them, so this bounds them. */
+#define XATTR_TOTAL_MAX 4096
+
 static bool name_has_prefix(const char *name, const char *prefix)
 {
 	return strncmp(name, prefix, strlen(prefix)) == 0;
@@ -68,6 +71,21 @@ static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 	value_reply(req, r < 0 ? r : kept, names, size);
 }
 
+/* -ENOSPC, as from ext4, if the inode's attributes would be too large with this value. */
+static int xattr_check_room(int fd, const char *name, size_t size)
+{
+	AUTO(free) char *names = malloc(XATTR_LIST_MAX);
+	int r = names ? errno_result(listxattr(FD_PATH(fd), names, XATTR_LIST_MAX)) : -ENOMEM;
+	size_t total = strlen(name) + size;
+
+	for (int at = 0, length; at < r; at += length + 1) {
+		length = strnlen(names + at, r - at - 1);
+		if (name_has_prefix(names + at, "user.") && strcmp(names + at, name) != 0)
+			total += length + amount_clamp(getxattr(FD_PATH(fd), names + at, NULL, 0));
+	}
+	return r < 0 ? r : total > XATTR_TOTAL_MAX ? -ENOSPC : 0;
+}
+
 /* No value removes the attribute. */
 static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const char *value, size_t size,
 		       int flags)
@@ -80,6 +98,8 @@ static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const ch
 
 	if (r == 0)
 		r = attr_reach_to_change(view, change.node, &pin, &backing);
+	if (r == 0 && value)
+		r = xattr_check_room(pin->fd, name, size);
 	if (r != 0)
 		return r;
 	change.fd = pin->fd;

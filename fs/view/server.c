@@ -74,5 +74,6 @@ int server_run(int fd)
 	while (poll(reasons, COUNT_OF(reasons), -1) < 0 && errno == EINTR)
 		continue;
 	session_unmount();
+	control_finish();
 	return exit_status;
 }

@@ -9,3 +9,6 @@ int server_run(int fd);
 
 /* Answers requests on fd. Returns 0 when it closes, or a negative errno if the server can't go on. */
 int control_serve(int fd);
+
+/* Reports the last usage to the ledger, from any thread, before the process ends. Waits only briefly. */
+void control_finish(void);

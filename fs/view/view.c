@@ -9,6 +9,7 @@
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
+#include "fs/view/quota.h"
 
 #define FD_CACHE_SIZE 128
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
@@ -59,10 +60,11 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 	locks_init(view);
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
 	view->nodes = nodes_new(view->fds);
-	view->handles = handles_new(budget);
+	view->quota = quota_new(view);
+	view->handles = handles_new(budget, view->quota);
 	view->gate = gate_new();
 	view->fresh = fresh_new();
-	if (!view->fds || !view->nodes || !view->handles || !view->gate || !view->fresh)
+	if (!view->fds || !view->nodes || !view->quota || !view->handles || !view->gate || !view->fresh)
 		return fault_set(fault, -ENOMEM, "set up the view");
 	return 0;
 }
@@ -78,6 +80,10 @@ int view_set_routes(struct view *view, const json_t *routes, struct fault *fault
 
 	if (routes_parse(routes, view->context->id, &new, fault) < 0)
 		return fault->code;
+	if (quota_set_routes(view->quota, new) < 0) {
+		route_free(new);
+		return fault_set(fault, -ENOMEM, "list the folders that count towards the quota");
+	}
 	view_lock_exclusive(view);
 	view->routes = new;
 	nodes_reroute(view->nodes, old, new, name_was_cut, view);

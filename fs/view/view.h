@@ -1,7 +1,7 @@
 /*
  * What the parts of a view server share. It lives as long as the process.
  *
- * Locks are taken in this order: tree_lock, a name's lock, the gate's, and last
+ * Locks are taken in this order: tree_lock, a name's lock, the quota's, the gate's, and last
  * that of one table (nodes, descriptors, handles or freshness).
  */
 #pragma once
@@ -39,6 +39,7 @@ struct view {
 	struct fd_cache *fds;
 	struct handles *handles;
 	struct gate *gate;
+	struct quota *quota;
 	struct fresh *fresh;
 	struct follow *follow; /* NULL unless changes on the volume are followed */
 };
