@@ -8,6 +8,7 @@
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
+#include "fs/view/lock.h"
 #include "fs/view/quota.h"
 #include "fs/view/server.h"
 #include "fs/view/session.h"
@@ -84,6 +85,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 	AUTO(json_decref) json_t *changes = NULL;
 	int flushed;
 
+	locks_settle(view);
 	if (view->for_jobs && gate_job_count(view->gate) == 1)
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);

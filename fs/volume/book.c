@@ -172,11 +172,13 @@ int book_begin(struct book *book)
 
 int book_commit(struct book *book)
 {
+	/* Through a volatile, or gcc 12 with sanitizers takes the page for its head, and warns. */
+	const void *volatile page = &book->page;
 	int r = BOOK_SIZE;
 
 	book->page.head.checksum = head_checksum(&book->page.head);
 	if (memcmp(&book->page, &book->before, BOOK_SIZE) != 0)
-		r = errno_result(TEMP_FAILURE_RETRY(pwrite(book->fd, &book->page, BOOK_SIZE, 0)));
+		r = errno_result(TEMP_FAILURE_RETRY(pwrite(book->fd, page, BOOK_SIZE, 0)));
 	byte_lock(book, F_OFD_SETLK, F_UNLCK, BYTE_PAGE);
 	return r == BOOK_SIZE ? 0 : r < 0 ? r : -ENOSPC;
 }

@@ -239,3 +239,15 @@ def test_random_changes_through_several_views_never_pass_the_limit(launch):
             list(pool.map(churn, range(start, start + 4)))
         assert count(views[0].raw)[0] <= 400000
     wait_until(lambda: ledger(views[0]) == count(views[0].raw))
+
+
+def test_two_nodes_share_a_limit_that_changes_while_mounted(node):
+    node.run("context", "create", "demo", "--quota", str(8 * MIB))
+    homes = [node.mount(), node.second().mount(name="second")]
+    (homes[0] / "a").write_bytes(b"x")
+    node.run("context", "set", "demo", "--quota", str(MIB))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(fill, [homes[0] / "a", homes[1] / "b"]))
+    fill(homes[0] / "a")
+    assert count(node.volume / "demo")[0] == MIB
+    wait_until(lambda: json.loads((node.volume / "demo/.context.json").read_text())["disk_usage_bytes"] == MIB)
