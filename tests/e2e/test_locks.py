@@ -21,7 +21,8 @@ SH, EX, UN = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
 def op(name="f", flags=O_RDWR | os.O_CREAT, mode=0o666): return os.open(name, flags, mode)
 def pack(how, start, size): return struct.pack("hhqqi4x", how, 0, start, size, 0)
 def flock(fd, how, wait=False):
-    fcntl.flock(fd, {SH: fcntl.LOCK_SH, EX: fcntl.LOCK_EX, UN: fcntl.LOCK_UN}[how] | fcntl.LOCK_NB * (not wait))
+    how = {SH: fcntl.LOCK_SH, EX: fcntl.LOCK_EX, UN: fcntl.LOCK_UN}[how]
+    fcntl.flock(fd, how if wait else how | fcntl.LOCK_NB)
 def posix(fd, how, start=0, size=0, wait=False):
     fcntl.fcntl(fd, fcntl.F_SETLKW if wait else fcntl.F_SETLK, pack(how, start, size))
 def ofd(fd, how, start=0, size=0, wait=False):
@@ -252,6 +253,14 @@ def test_a_file_that_may_not_be_written(launch, user_node, env, read_only):
     assert one("flock(f, UN) or posix(f, UN)") == maker("flock(f, EX) or posix(f, EX)") == "ok"
     assert one("flock(f, EX)") == one("posix(f, SH)") == "EAGAIN"
     assert (view.raw / "f").stat().st_mode & 0o7777 == 0o444
+
+
+def test_a_shared_flock_on_a_write_only_file_like_nfs(launch):
+    view = launch(env={"WORKFS_VIEW_STRICT_FLOCK": "1"})
+    one, direct = Agent(view, flags="O_WRONLY | os.O_CREAT"), Agent(view, view.raw)
+    assert one("flock(f, EX) or flock(f, SH)") == direct("flock(f, SH)") == "ok"
+    assert direct("flock(f, EX)") == "EAGAIN"
+    assert one("close(f)") == direct("flock(f, EX, wait=True)") == "ok"
 
 
 def test_a_folder_is_locked_only_within_its_mount(launch, view):
