@@ -5,7 +5,6 @@
 #include "fs/view/fresh.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #include "fs/view/drop.h"
 #include "fs/view/follow.h"
@@ -29,6 +28,9 @@ struct fresh {
 	struct stale again;
 	const struct route *routes; /* as of the last fresh_sync; only compared */
 };
+
+/* Set once a thread may notify the kernel at any time. */
+static _Atomic(struct fresh *) following;
 
 struct fresh *fresh_new(void)
 {
@@ -62,7 +64,7 @@ static bool name_is_guarded(const struct node *dir, const char *name)
 {
 	const struct route *route = route_child(dir->place.route, name);
 
-	return route && route->kind == ROUTE_CONTEXT ? true : dir->is_watched && !is_routed_away(route);
+	return (route && route->kind == ROUTE_CONTEXT) || (dir->is_watched && !is_routed_away(route));
 }
 
 static double keep(struct view *view, struct node *node, bool is_guarded)
@@ -133,7 +135,8 @@ static bool data_is_current(struct view *view, struct node *node, int fd, bool m
 	} else if (may_map) {
 		node->stamp = 0;
 	}
-	node->has_data = node->is_checked = true;
+	node->has_data = true;
+	node->is_checked = true;
 	/* The open that drops the data may not have got that far, unless it has been closed. */
 	node->is_dropping = changed || (node->is_dropping && is_shared);
 	return !node->is_dropping;
@@ -334,7 +337,20 @@ static void follower_start(struct view *view)
 	pthread_attr_setstacksize(&attributes, STACK_SIZE);
 	if (pthread_create(&thread, &attributes, follower_run, view) != 0)
 		follow_free(TAKE(view->follow));
+	else
+		following = view->fresh;
 	pthread_attr_destroy(&attributes);
+}
+
+void fresh_stop(void)
+{
+	struct fresh *fresh = following;
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	if (fresh)
+		pthread_mutex_timedlock(&fresh->pass_lock, &deadline);
 }
 
 void fresh_negotiate(struct view *view, struct fuse_conn_info *connection)

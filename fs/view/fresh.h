@@ -15,6 +15,9 @@ struct fuse_file_info;
 
 struct fresh *fresh_new(void);
 
+/* Before the exit. A notification that waited for a request which nobody will answer could not be killed. */
+void fresh_stop(void);
+
 /* Takes part in the handshake with the kernel. */
 void fresh_negotiate(struct view *view, struct fuse_conn_info *connection);
 
@@ -46,7 +49,8 @@ void fresh_name_changed(struct view *view, struct node *dir, const char *name);
 
 /*
  * A lock on the file has been granted and is about to be answered: drops what the kernel, and the volume's
- * client beneath fd, have cached of it. It waits for requests, so the caller holds no lock.
+ * client beneath fd, have cached of it, unless a watch shows no change. It waits for requests, so the caller
+ * holds no lock.
  */
 void fresh_reload(struct view *view, struct node *node, int fd);
 

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "fs/view/fresh.h"
 #include "fs/view/session.h"
 
 static int control_fd;
@@ -73,6 +74,7 @@ int server_run(int fd)
 	pthread_detach(thread);
 	while (poll(reasons, COUNT_OF(reasons), -1) < 0 && errno == EINTR)
 		continue;
+	fresh_stop();
 	session_unmount();
 	control_finish();
 	return exit_status;
