@@ -77,7 +77,7 @@ static int control_begin(struct view *view, const json_t *job, struct fault *fau
 	if (fresh_sync(view, fault) < 0)
 		return fault->code;
 	quota_begin_job(view->quota);
-	return gate_begin_job(view->gate, job, fault);
+	return gate_begin_job(view->gate, job, fresh_outside_writes(view), fault);
 }
 
 static int control_end(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
@@ -90,7 +90,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);
 	quota_end_job(view->quota);
-	if (gate_end_job(view->gate, job, &changes, fault) < 0)
+	if (gate_end_job(view->gate, job, fresh_outside_writes(view), &changes, fault) < 0)
 		return fault->code;
 	if (flushed < 0)
 		return fault_set(fault, flushed, "close the files that the job wrote");

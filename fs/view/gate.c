@@ -11,6 +11,7 @@ struct job_log {
 	struct list link;
 	json_t *job;
 	struct changes *changes;
+	uint64_t outside_writes; /* when the job began */
 	bool incomplete;
 };
 
@@ -180,7 +181,7 @@ static void log_free(struct job_log *log)
 }
 DEFINE_AUTO(job_log, log_free)
 
-int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault)
+int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes, struct fault *fault)
 {
 	GUARD(&gate->lock);
 	AUTO(log_free) struct job_log *new = calloc(1, sizeof(*new));
@@ -192,6 +193,7 @@ int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault)
 	if (new) {
 		new->job = json_deep_copy(job);
 		new->changes = changes_new();
+		new->outside_writes = outside_writes;
 	}
 	if (!new || !new->job || !new->changes)
 		return fault_set(fault, -ENOMEM, "start the change log");
@@ -203,7 +205,8 @@ int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault)
 	return 0;
 }
 
-int gate_end_job(struct gate *gate, const json_t *job, json_t **ret, struct fault *fault)
+int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t **ret,
+		 struct fault *fault)
 {
 	GUARD(&gate->lock);
 	AUTO(log_free) struct job_log *log = log_find(gate, job);
@@ -211,6 +214,8 @@ int gate_end_job(struct gate *gate, const json_t *job, json_t **ret, struct faul
 	if (!log)
 		return fault_say(fault, -ENOENT, "the job has not begun");
 	gate->log_count--;
+	if (outside_writes != log->outside_writes)
+		changes_overlapped(log->changes);
 	*ret = changes_to_json(log->changes);
 	if (!*ret)
 		return fault_set(fault, -ENOMEM, "list the job's changes");

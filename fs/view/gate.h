@@ -61,10 +61,11 @@ int gate_enter(struct view *view, struct change *change);
 /* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
 int gate_leave(struct view *view, struct change *change, int result);
 
-/* Starts a job's change log. */
-int gate_begin_job(struct gate *gate, const json_t *job, struct fault *fault);
+/* Starts a job's change log. outside_writes, here and at the end, is fresh_outside_writes' count. */
+int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes, struct fault *fault);
 
 /* Ends it, and returns changes_to_json's account. */
-int gate_end_job(struct gate *gate, const json_t *job, json_t **ret, struct fault *fault);
+int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t **ret,
+		 struct fault *fault);
 
 size_t gate_job_count(struct gate *gate);

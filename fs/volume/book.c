@@ -26,6 +26,11 @@ static uint64_t head_checksum(const struct book_head *head)
 	return XXH64(&head->boot, sizeof(*head) - offsetof(struct book_head, boot), 0);
 }
 
+void book_seal(struct book_page *page)
+{
+	page->head.checksum = head_checksum(&page->head);
+}
+
 static bool amount_is_sound(struct amount amount)
 {
 	return amount.bytes == amount_clamp(amount.bytes) && amount.inodes == amount_clamp(amount.inodes);
@@ -176,7 +181,7 @@ int book_commit(struct book *book)
 	const void *volatile page = &book->page;
 	int r = BOOK_SIZE;
 
-	book->page.head.checksum = head_checksum(&book->page.head);
+	book_seal(&book->page);
 	if (memcmp(&book->page, &book->before, BOOK_SIZE) != 0)
 		r = errno_result(TEMP_FAILURE_RETRY(pwrite(book->fd, page, BOOK_SIZE, 0)));
 	byte_lock(book, F_OFD_SETLK, F_UNLCK, BYTE_PAGE);

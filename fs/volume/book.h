@@ -82,6 +82,9 @@ int book_count_others(const struct book *book, enum slot_state state, uint64_t r
 /* Records a walk. One that is not exact can only raise the usage. */
 void book_record_count(struct book *book, struct amount found, bool is_exact);
 
+/* Sets the checksum. */
+void book_seal(struct book_page *page);
+
 /* Checks size bytes read from the file. -EBADMSG: damaged, or half written. */
 int book_check(const struct book_page *page, size_t size);
 

@@ -9,6 +9,7 @@ import random
 import stat
 import struct
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,7 +124,7 @@ def test_over_the_limit_a_job_can_still_tidy_up(launch):
     view = launch(for_jobs=True)
     view.job("head -c 9000 /dev/zero | tee a b > c")
     limit(view, 10, 1)
-    output = view.job("echo x | dd of=a conv=notrunc status=none; mv a z; truncate -s 4 b; rm c; echo >> b")[0]
+    output = view.job("echo x 1<> a; mv a z; truncate -s 4 b; rm c; echo >> b")[0]
     assert output.count("\n") == 0 and "quota exceeded" in output
     assert ledger(view) == count(view.raw) == (9004, 2)
     limit(view, MIB)
@@ -250,4 +251,27 @@ def test_two_nodes_share_a_limit_that_changes_while_mounted(node):
         list(pool.map(fill, [homes[0] / "a", homes[1] / "b"]))
     fill(homes[0] / "a")
     assert count(node.volume / "demo")[0] == MIB
-    wait_until(lambda: json.loads((node.volume / "demo/.context.json").read_text())["disk_usage_bytes"] == MIB)
+    metadata = node.volume / "demo/.context.json"
+    wait_until(lambda: json.loads(metadata.read_text())["disk_usage_bytes"] == MIB)
+
+
+def test_a_job_reads_the_usage_that_the_last_one_left(node):
+    for size in (1000, 70, 0):
+        node.exec(f"cat .context.json; head -c {size} /dev/zero > /tmp/f")
+        assert json.loads(node.exec("cat .context.json").stdout)["disk_usage_bytes"] == size
+
+
+def test_an_idle_view_does_not_wake(launch):
+    view = limit(launch(), MIB)
+    (view.home / "f").write_text("x")
+
+    def switches():
+        tasks = os.listdir(f"/proc/{view.process.pid}/task")
+        return [view.proc_number(f"task/{task}/status", "voluntary_ctxt_switches") for task in tasks]
+
+    def sleeps():
+        before = switches()
+        time.sleep(0.8)  # longer than the longest interval between reports
+        return switches() == before
+
+    wait_until(sleeps)

@@ -1,5 +1,6 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
+  'book': [volume],
   'changes': [view],
   'client-args': [client],
   'client-text': [client],

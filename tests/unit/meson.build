@@ -12,6 +12,7 @@ unit_tests = {
   'frame': [],
   'jsonfile': [],
   'jsonx': [],
+  'ledger': [volume],
   'lock-ranges': [view_server],
   'loop': [jobs],
   'mount': [view],
