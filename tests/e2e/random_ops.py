@@ -65,7 +65,7 @@ class Player:
     """Each method that WEIGHTS names is an operation, and returns what it saw. No path leads out of top."""
 
     def __init__(self, seed, top):
-        self.random, self.top = random.Random(seed), top
+        self.random, self.top, self.is_shared = random.Random(seed), top, top == "shared"
         self.pick = self.random.choice
         self.files, self.log, self.linked, self.chosen = [-1] * SLOTS, [], [], []
 
@@ -131,8 +131,12 @@ class Player:
 
     def fallocate(self):
         keep_size, punch_hole = 1, 2
-        call("fallocate64", self.file(), self.pick([0, keep_size, keep_size | punch_hole]),
-             ctypes.c_int64(self.size()), ctypes.c_int64(self.size()))
+        file, offset, length = self.file(), self.size(), self.size()
+        modes = [0, keep_size | punch_hole]
+        # The view sets no space aside past the end of a file, and another thread could move that end.
+        if not self.is_shared and offset + length <= os.fstat(file).st_size:
+            modes.append(keep_size)
+        call("fallocate64", file, self.pick(modes), ctypes.c_int64(offset), ctypes.c_int64(length))
 
     def copy(self):
         return os.copy_file_range(self.file(), self.file(), self.size(), self.size(), self.size())
@@ -141,7 +145,8 @@ class Player:
         """Stores through a shared mapping, and leaves it to the kernel when to write back."""
         file = self.file()
         st = os.fstat(file)
-        if not stat.S_ISREG(st.st_mode) or not st.st_size:
+        # If another thread truncated the file, the store would raise SIGBUS.
+        if self.is_shared or not stat.S_ISREG(st.st_mode) or not st.st_size:
             return None
         with mmap.mmap(file, st.st_size) as memory:
             start = self.random.randrange(st.st_size)
@@ -208,8 +213,8 @@ class Player:
     def getxattr(self):
         return zlib.crc32(os.getxattr(self.path(), self.pick(["user.a", "user.b"])))
 
-    def step(self, weights=WEIGHTS):
-        name, self.chosen = self.random.choices([*weights], [*weights.values()])[0], []
+    def step(self):
+        name, self.chosen = self.random.choices([*WEIGHTS], [*WEIGHTS.values()])[0], []
         try:
             result = ["ok", getattr(self, name)()]
         except OSError as error:
@@ -236,8 +241,7 @@ def play_together(seed, steps, threads):
         os.makedirs(own.top)
         for _ in range(steps):
             own.step()
-            # A mapping of a file that another thread truncates would raise SIGBUS.
-            shared.step({**WEIGHTS, "map": 0})
+            shared.step()
         own.finish()
         shared.finish()
         return own.log, shared.log

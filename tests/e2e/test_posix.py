@@ -54,8 +54,9 @@ print(memory[:], os.pread(file, 4, 0))""", "b'abc.' b'abc.'"),
     "holes are punched and found": ("""
 M = 1 << 20; file = make("f", b"x" * 3 * M)
 print(fallocate(file, 3, M, M), os.lseek(file, 0, os.SEEK_HOLE) / M, os.lseek(file, M, os.SEEK_DATA) / M,
-      why(os.lseek, file, 3 * M, os.SEEK_DATA), os.pread(file, 2, M - 1), fallocate(file, 1, 0, 4 * M),
-      os.fstat(file).st_size / M)""", r"ok 1.0 2.0 ENXIO b'x\x00' ok 3.0"),
+      why(os.lseek, file, 3 * M, os.SEEK_DATA), os.pread(file, 2, M - 1), fallocate(file, 1, 0, 3 * M),
+      fallocate(file, 1, 0, 4 * M), os.fstat(file).st_size / M)""",
+                                    r"ok 1.0 2.0 ENXIO b'x\x00' ok ENOTSUP 3.0"),
     "times keep nanoseconds, before 1970 and after 2038": ("""
 make("f")
 for time in -999_999_999, 2**32 * 10**9 + 1:

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import descendants, proc_read, wait_until
+from harness import descendants, is_alive, proc_read, wait_until
 from jobs import hold, release
 from storage import stacked
 
@@ -53,4 +53,8 @@ def test_a_server_blocked_on_storage_holds_up_no_other_context(node, ending):
         storage.send_signal(signal.SIGCONT)
         if ending == "storage-returns":
             release(client)
-        assert node.exec("ls data").stdout == ("" if ending == "cancel" else "f\n")
+            assert node.exec("cat data/f").stdout == "text\n"
+        else:
+            # A server can't die while storage holds its request, and until then the context is reserved.
+            wait_until(lambda: not is_alive(server), "the server to die")
+            assert node.exec("echo next").stdout == "next\n"
