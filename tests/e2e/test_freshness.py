@@ -1,5 +1,6 @@
 """What the kernel keeps between jobs, and that it never hides another writer's change."""
 
+import json
 import mmap
 import os
 import random
@@ -13,7 +14,7 @@ import pytest
 
 import harness
 import isolation
-from view_server import ViewServer
+from view_server import CONTEXT_FILE, ViewServer
 
 MIB = 1 << 20
 ENVIRONMENTS = {
@@ -190,6 +191,69 @@ def test_a_running_job_and_a_mount_see_each_other(launch):
     harness.wait_until(lambda: mount.sh("stat -c %a f") == "600", "the mount to see the job's change")
     mount.sh("printf LONGER >f")
     harness.wait_until(lambda: view.sh("cat f") == "LONGER", "the job to see the mount's change")
+    assert view.ask("end", job=1)["changes"]["overlapped"]
+
+
+def test_what_counts_as_overlap(launch):
+    view = launch()
+    for folder in view.raw / "unused/deep", view.volume / "base":
+        folder.mkdir(parents=True)
+    view.start(routes=[CONTEXT_FILE, {"path": "base", "kind": "folder", "source": "base", "read_only": True}])
+
+    def overlaps(action):
+        view.ask("begin", job=1)
+        view.sh("cat .context.json; ls ../base; mkdir d; echo x >d/f; mv d/f g; rm -r d")
+        action()
+        return view.ask("end", job=1)["changes"]["overlapped"]
+
+    def rewrite_context_file():
+        (view.volume / "temp").write_text("{}")
+        (view.volume / "temp").rename(view.raw / ".context.json")
+
+    (view.raw / "before").touch()
+    assert not overlaps((view.raw / "g").read_text)
+    assert not overlaps(rewrite_context_file) and not overlaps(rewrite_context_file)
+    assert not overlaps((view.volume / "base/object").touch)
+    assert overlaps((view.raw / "unused/deep/f").touch)
+    assert overlaps((view.raw / "before").unlink)
+
+
+def test_a_receipt_tells_of_a_direct_writer(node):
+    def overlapped(script, action=lambda: None):
+        job = node.spawn([node.site.programs / "workfs", "exec", "demo", "--json", "-c", script], text=True)
+        action()
+        return json.loads(job.communicate(timeout=harness.PATIENCE_SECONDS)[0])["changes"]["overlapped"]
+
+    def write_beside():
+        harness.wait_until((node.volume / "demo/started").exists, "the job to start")
+        (node.volume / "demo/go").touch()
+
+    assert not overlapped("echo x >f; echo x >/tmp/t; echo x >~/h")
+    assert overlapped("touch started; until test -e go; do sleep 0.02; done", write_beside)
+    assert not overlapped("rm go")
+
+
+def test_a_lock_keeps_data_that_nobody_changed(view):
+    (view.raw / "f").write_bytes(b"a" * MIB)
+    view.job("cat f >/dev/null")
+    assert cost(view, "rchar", "flock f cat f | wc -c")[1] < MIB / 8
+
+
+def test_a_new_file_with_the_old_number_is_watched(view):
+    """ext4 gives a number out again at once, and within one tick also the creation time."""
+    for _ in range(100):
+        for text in "old", "new":
+            (view.raw / "f").unlink(missing_ok=True)
+            (view.raw / "f").write_text(text)
+            view.ask("begin", job=1)
+            assert (view.home / "f").read_text() == text
+            view.ask("end", job=1)
+        os.link(view.raw / "f", view.volume / "link")
+        overwrite(view.volume / "link", b"NEW")
+        view.ask("begin", job=1)
+        assert (view.home / "f").read_text() == "NEW"
+        view.ask("end", job=1)
+        (view.volume / "link").unlink()
 
 
 def test_an_idle_server_does_not_wake(view):
