@@ -23,7 +23,7 @@ _Static_assert(sizeof(struct book_page) == BOOK_SIZE, "the page fills the file")
 
 static uint64_t head_checksum(const struct book_head *head)
 {
-	return XXH64(&head->boot, sizeof(*head) - offsetof(struct book_head, boot), 0);
+	return XXH3_64bits(&head->boot, sizeof(*head) - offsetof(struct book_head, boot));
 }
 
 void book_seal(struct book_page *page)
@@ -92,7 +92,7 @@ static uint64_t boot_digest(void)
 	char text[64];
 	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text));
 
-	return size > 0 ? XXH64(text, size, 0) : 0;
+	return size > 0 ? XXH3_64bits(text, size) : 0;
 }
 
 int book_open(const struct context *context, struct book **ret)

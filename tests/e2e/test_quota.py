@@ -275,3 +275,22 @@ def test_an_idle_view_does_not_wake(launch):
         return switches() == before
 
     wait_until(sleeps)
+
+
+def test_a_large_tree_is_counted_in_the_background_and_before_a_refusal(launch, node):
+    folder, files = node.site.folder("large"), 51000
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", folder], check=True)
+    try:
+        (folder / "demo").mkdir()
+        for name in range(files):
+            os.mknod(f"{folder}/demo/{name}")
+        first = limit(launch(folder, for_jobs=True), MIB)
+        assert first.job("true")[0] == "" and ledger(first) == (0, files)
+        os.truncate(first.raw / "0", MIB)
+        view = launch(folder, for_jobs=True)
+        view.job("true")
+        wait_until(lambda: ledger(view) == (MIB, files))
+        (view.raw / "0").unlink()
+        assert view.job("echo > f")[0] == "" and ledger(view) == (1, files)
+    finally:
+        subprocess.run(["umount", "-l", folder], check=True)
