@@ -35,6 +35,9 @@ double fresh_keep_missing(struct view *view, struct node *dir, const char *name)
 /* Before listing a folder, changing its names or calling one missing. -ESTALE: its path is out of date. */
 int fresh_check_path(struct view *view, struct node *node);
 
+/* After a lookup. True if an open would be refused for another of the file's names; node is then retired. */
+bool fresh_retire_renamed(struct view *view, struct node *node, nlink_t links);
+
 /* A descriptor for opening or changing what a path leads to now. -ESTALE if that may not be node. */
 int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
 

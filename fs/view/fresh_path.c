@@ -2,6 +2,9 @@
 #include "fs/view/fresh.h"
 #include "fs/view/resolve.h"
 
+/* Keeps looking up all of a file's names from taking quadratic time. */
+#define LOOKUP_LINKS_MAX 16
+
 /* Checks the newest name of node, and each folder above it. */
 static bool path_is_current(struct view *view, struct node *node)
 {
@@ -55,6 +58,16 @@ int fresh_check_path(struct view *view, struct node *node)
 		return path_is_current(view, node) ? 0 : -ESTALE;
 	nodes_put(view->nodes, second.dir);
 	return names_are_current(view, node) ? 0 : -ESTALE;
+}
+
+bool fresh_retire_renamed(struct view *view, struct node *node, nlink_t links)
+{
+	struct node_name second;
+
+	if (view->for_jobs || links > LOOKUP_LINKS_MAX || !nodes_name(view->nodes, node, 1, &second))
+		return false;
+	nodes_put(view->nodes, second.dir);
+	return !names_are_current(view, node);
 }
 
 int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing)

@@ -75,6 +75,12 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	struct fuse_entry_param entry = { 0 };
 	int r = entry_lookup(view, dir, name, &entry);
 
+	/* The kernel retries a refused open only once, and this lookup may be that retry's. */
+	if (r == 0 && fresh_retire_renamed(view, nodes_get(view->nodes, entry.ino), entry.attr.st_nlink)) {
+		entry_undo(view, &entry);
+		entry = (struct fuse_entry_param){ 0 };
+		r = entry_lookup(view, dir, name, &entry);
+	}
 	if (r == -ENOENT) {
 		r = fresh_check_path(view, dir);
 		entry.entry_timeout = fresh_keep_missing(view, dir, name);

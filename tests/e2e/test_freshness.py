@@ -303,3 +303,13 @@ def test_random_changes_between_jobs(launch, kind):
                       for top in (view.home, view.raw))
         assert seen == true, f"step {step}"
         view.ask("end", job=step)
+
+
+@pytest.mark.parametrize("environment", ["watched", "no-watches"])
+def test_a_mount_opens_a_known_file_that_was_renamed_over_another(launch, environment):
+    view = launch(env=ENVIRONMENTS[environment]).start(for_jobs=False)
+    (view.home / "old").write_text("old")
+    (view.home / "new").write_text("new")
+    (view.raw / "new").rename(view.raw / "old")
+    assert (view.home / "old").read_text() == "new"
+    assert os.listdir(view.home).count("new") == 0
