@@ -375,8 +375,11 @@ void quota_statfs(struct quota *quota, struct statvfs *st)
 	/* A mount has no job's start at which to look for direct writers. */
 	if (!quota->view->for_jobs)
 		quota->recount.is_unchecked = quota->recount.is_suspect = true;
-	recount_catch_up(&quota->recount);
 	account_visit(account, account->state, (struct amount){ 0 });
+	/* What was deleted while another view had files open is credited only by a count. */
+	if (account->head.is_stale)
+		quota->recount.is_unchecked = quota->recount.is_suspect = true;
+	recount_catch_up(&quota->recount);
 	if (account->limits.bytes > 0) {
 		room = amount_clamp(account->limits.bytes - account->head.used.bytes);
 		st->f_bavail = smaller(room, (uint64_t)st->f_bavail * st->f_frsize) / BLOCK_SIZE;

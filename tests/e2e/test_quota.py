@@ -294,3 +294,10 @@ def test_a_large_tree_is_counted_in_the_background_and_before_a_refusal(launch, 
         assert view.job("echo > f")[0] == "" and ledger(view) == (1, files)
     finally:
         subprocess.run(["umount", "-l", folder], check=True)
+
+
+def test_df_credits_a_deletion_while_another_view_has_a_file_open(launch):
+    holder, view = limit(launch(), MIB), launch(for_jobs=True)
+    (holder.raw / "kept").touch()
+    with open(holder.home / "kept"):
+        assert view.job("head -c 512K /dev/zero >f; rm f; stat -f -c %a .")[0].strip() == str(MIB // 4096)
