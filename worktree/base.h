@@ -1,0 +1,34 @@
+/* A base repository in .repos, whoever put it there. */
+#pragma once
+
+#include "worktree/git.h"
+#include "worktree/layout.h"
+
+/* While it is open, nobody can remove it through workfs. */
+struct base {
+	struct volume *volume; /* borrowed */
+	char name[REPO_NAME_MAX + 1];
+	char *git_dir; /* relative to the volume */
+	int git_fd;
+	git_repository *repository;
+	bool is_shallow;
+	int use_fd;
+};
+
+/* Cheap. -ENOENT, with the remedy, if there is none. Refuses a format that libgit2 can't handle. */
+int base_open(struct volume *volume, const char *name, struct base **ret, struct fault *fault);
+void base_close(struct base *base);
+DEFINE_AUTO(base, base_close)
+
+/* Refuses, with the cause and the remedy, a base whose config could have trusted git run what a job wrote. */
+int base_check(const struct base *base, struct fault *fault);
+
+/* Writes into config what a job may know of the base's: its remotes and the like, without credentials. */
+int base_copy_config(const struct base *base, git_config *config, struct fault *fault);
+
+/* Calls visit for each base that opens, and stops at its first error. */
+int bases_each(struct volume *volume, int (*visit)(struct base *base, void *data, struct fault *fault),
+	       void *data, struct fault *fault);
+
+/* An array of the ids of the contexts that have a worktree of it, in any state. */
+int base_users(const struct base *base, json_t **ret, struct fault *fault);

@@ -1,0 +1,39 @@
+/* What the code inside the git helper shares. Each call has a process of its own. */
+#pragma once
+
+#include <git2.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "fs/volume/context.h"
+
+/* One request of helper.h, with its common members checked and opened. Those that it lacks are NULL. */
+struct git_call {
+	const json_t *request;
+	struct volume *volume;
+	const char *context_id;
+	struct context *context; /* except for worktree.prune */
+	const char *name;
+	bool force;
+};
+
+typedef int git_operation(const struct git_call *call, json_t **ret, struct fault *fault);
+git_operation repo_add, repo_fetch, repo_list, repo_remove;
+git_operation worktree_stage, worktree_place, worktree_list, worktree_sync, worktree_publish, worktree_remove,
+	worktree_settle, worktree_prune;
+
+/* Tells the caller, at most ten times a second. total is -1 where it is not known. */
+void git_progress(const char *step, int64_t done, int64_t total);
+
+/* Like fault_set, for a libgit2 result: appends libgit2's message, less any credentials. */
+PRINTF_LIKE(3) int git_fault(struct fault *fault, int git_result, const char *format, ...);
+
+DEFINE_AUTO(git_commit, git_commit_free)
+DEFINE_AUTO(git_config, git_config_free)
+DEFINE_AUTO(git_index, git_index_free)
+DEFINE_AUTO(git_object, git_object_free)
+DEFINE_AUTO(git_odb, git_odb_free)
+DEFINE_AUTO(git_reference, git_reference_free)
+DEFINE_AUTO(git_repository, git_repository_free)
+DEFINE_AUTO(git_tree, git_tree_free)

@@ -1,0 +1,57 @@
+/*
+ * Calls into the git helper, workfs-git: the only program that links libgit2. It is started on first use,
+ * forks a process for each call, and dies with its caller. Needs no libgit2.
+ *
+ * Thread-safe. A call blocks, so it belongs on a worker.
+ *
+ * A request is {"op": NAME, "volume": PATH, ...}, with paths, sources and revisions as jsonx_bytes.
+ * "name" is the base's, and so the worktree's. Every operation can be repeated after a crash.
+ *
+ *   repo.add     name, source         -> REPO: {"name", "path", "source", "head", "commit", "bare",
+ * "shallow", repo.fetch   name                 -> REPO    "worktrees": [ID...]}; source has no credentials
+ *   repo.list                         -> [REPO or {"name", "path", "error"}...]
+ *   repo.remove  name, force          -> {"name", "removed": true}
+ *
+ *   worktree.stage    context, name, from?  -> {}   builds all of it out of sight, and lists it as "adding"
+ *   worktree.place    context, name         -> WORKTREE    moves it into the context; now it is "ready"
+ *   worktree.list     context               -> [WORKTREE...]
+ *   worktree.sync     context, name         -> WORKTREE, with "published": PUBLISHED and "sync": {...}
+ *   worktree.publish  context, name         -> PUBLISHED; mends private state that is wrecked
+ *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
+ *   worktree.settle   context               -> {}   undoes each "adding", and finishes each "removing"
+ *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
+ *
+ * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
+ * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
+ * null if deleted}, "diverged": BOOL, "repaired": BOOL}.
+ *
+ * Before stage, place, remove and settle the caller takes the context's lease. Between stage and place it
+ * gives the new routes to every view.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+struct git_helper;
+
+/* Both optional, and called on the calling thread. */
+struct git_observer {
+	/* {"step": TEXT, "done": N, "total": N or null} */
+	void (*progress)(void *data, const json_t *progress);
+	/* Asked about ten times a second. True ends the call with -ECANCELED, as a crash would. */
+	bool (*gives_up)(void *data);
+	void *data;
+};
+
+/* Starts nothing yet. */
+int git_helper_new(struct git_helper **ret, struct fault *fault);
+
+/* Only when no call is under way. Ends the helper and reaps it. */
+void git_helper_free(struct git_helper *helper);
+
+/* When it returns, the call's process is gone. observer may be NULL. */
+int git_helper_call(struct git_helper *helper, const json_t *request, const struct git_observer *observer,
+		    json_t **ret, struct fault *fault);

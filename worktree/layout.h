@@ -1,0 +1,28 @@
+/*
+ * Where git's things are on the volume, and what they are called. Needs no libgit2.
+ *
+ *     .repos/NAME/                    a base: a clone, for trusted use. GITDIR is its .git, or itself if
+ * bare. GITDIR/worktrees/ADMIN/         the trusted HEAD and index of one context's worktree ID/repos/NAME/
+ * that worktree STATE/worktrees.json            the context's manifest (manifest.h); STATE is
+ * .workfs/contexts/ID STATE/git/NAME/                 its private copy of the common directory, which a view
+ * serves at GITDIR STATE/worktrees/NAME/           our own records of it, which no view serves
+ */
+#pragma once
+
+#include "base/fault.h"
+
+#define REPOS_DIR ".repos"
+#define REPO_NAME_MAX 128
+#define WORKTREES_DIR "repos"   /* in a context */
+#define PRIVATE_DIR "git"       /* in its state */
+#define RECORDS_DIR "worktrees" /* likewise */
+
+/* Inside a worktree, what a job calls .git is stored under this name, so that trusted git passes it by. */
+#define NESTED_GIT_NAME ".git-workfs"
+
+/* Formats, each for a context's id. */
+#define BRANCH_FORMAT "refs/heads/workfs/%s"
+#define NAMESPACE_FORMAT "refs/workfs/contexts/%s" /* beneath it: heads/, tags/, and the pins */
+
+/* Names follow the rules for a context's id. Touches no file. */
+int repo_check_name(const char *name, struct fault *fault);

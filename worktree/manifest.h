@@ -1,0 +1,28 @@
+/*
+ * A context's list of worktrees, from which its views get their routes. Needs no libgit2.
+ *
+ *     {"format": 1, "generation": N, "worktrees": {NAME: {"git_dir": ".repos/NAME/.git", "admin": ADMIN,
+ *                                                          "state": "adding" | "ready" | "removing"}}}
+ *
+ * A worktree is guarded by routes in every state. Only the git helper writes the file, by replacing it.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "fs/volume/context.h"
+
+/* A context without the file has generation 0 and no worktrees. Refuses a newer format. */
+int manifest_read(const struct context *context, json_t **ret, struct fault *fault);
+
+/* Raises the generation, and replaces the file durably. The caller holds the context's lease. */
+int manifest_write(const struct context *context, json_t *manifest, struct fault *fault);
+
+/* Appends the routes (fs/view/route.h) for a view whose root its users see at the absolute path seen_at. */
+int manifest_add_routes(const json_t *manifest, const char *context_id, const char *seen_at, json_t *routes);
+
+/*
+ * The paths, from a view's root, at or beneath which a change calls for a publish: {PATH: NAME, ...}.
+ * Names that end in ".lock" don't count. NULL without memory.
+ */
+json_t *manifest_watches(const json_t *manifest);

@@ -1,0 +1,1 @@
+worktree = declare_dependency(dependencies: [volume])
