@@ -20,3 +20,5 @@ executable('workfs-init', 'workfs-init.c', sandbox_init_sources,
   install: true,
   install_dir: libexec,
 )
+
+# The git helper.
