@@ -22,3 +22,4 @@ executable('workfs-init', 'workfs-init.c', sandbox_init_sources,
 )
 
 # The git helper.
+executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git], install: true, install_dir: libexec)

@@ -29,6 +29,12 @@ void git_progress(const char *step, int64_t done, int64_t total);
 /* Like fault_set, for a libgit2 result: appends libgit2's message, less any credentials. */
 PRINTF_LIKE(3) int git_fault(struct fault *fault, int git_result, const char *format, ...);
 
+/* Once, before any other use of libgit2: no config but a repository's own, no owner check, durable writes. */
+int git_setup(struct fault *fault);
+
+/* Where git_progress writes. Until this is called, it does nothing. */
+void git_progress_to(int fd);
+
 DEFINE_AUTO(git_commit, git_commit_free)
 DEFINE_AUTO(git_config, git_config_free)
 DEFINE_AUTO(git_index, git_index_free)

@@ -21,7 +21,7 @@
 /* A new context is built under this name in its state, and then renamed into sight. */
 #define DRAFT "draft"
 
-static const char *id_flaw(const char *id)
+const char *context_id_flaw(const char *id)
 {
 	size_t size = strnlen(id, CONTEXT_ID_MAX + 1);
 
@@ -42,7 +42,7 @@ static const char *id_flaw(const char *id)
 
 int context_check_id(const char *id, struct fault *fault)
 {
-	const char *flaw = id_flaw(id);
+	const char *flaw = context_id_flaw(id);
 
 	return flaw ? fault_say(fault, -EINVAL, "invalid context id \"%.140s\": %s", id, flaw) : 0;
 }

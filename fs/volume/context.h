@@ -34,6 +34,9 @@ struct context {
 	_Atomic int64_t next_touch_us; /* steady; until then last_accessed_at is recent enough */
 };
 
+/* Why an id is refused, or NULL. */
+const char *context_id_flaw(const char *id);
+
 /* Touches no file. -EINVAL, with the cause, for an id that is refused. */
 int context_check_id(const char *id, struct fault *fault);
 

@@ -1,5 +1,5 @@
 /*
- * Steps that hold on a local disk, NFS and CephFS alike. Private to fs/volume.
+ * Steps that hold on a local disk, NFS and CephFS alike. Private to fs/volume and worktree.
  * Errors are negative errnos, and names have one component.
  */
 #pragma once
