@@ -24,5 +24,11 @@
 #define BRANCH_FORMAT "refs/heads/workfs/%s"
 #define NAMESPACE_FORMAT "refs/workfs/contexts/%s" /* beneath it: heads/, tags/, and the pins */
 
+/* The files that tie a worktree to its admin folder, on the volume and in a view. */
+#define GIT_FILE_FORMAT "gitdir: ../../../%s/worktrees/%s\n"           /* GITDIR, ADMIN */
+#define BACK_LINK_FORMAT "%s/%s/" WORKTREES_DIR "/%s/.git\n"           /* the root's path, ID, NAME */
+#define LOCKED_FORMAT "remove it with: workfs worktree remove %s %s\n" /* ID, NAME */
+#define COMMON_DIR_TEXT "../..\n"
+
 /* Names follow the rules for a context's id. Touches no file. */
 int repo_check_name(const char *name, struct fault *fault);

@@ -4,6 +4,7 @@ worktree = declare_dependency(
   link_with: static_library('worktree',
     'helper.c',
     'layout.c',
+    'manifest.c',
     dependencies: [volume, threads],
   ),
 )

@@ -1,0 +1,204 @@
+#include "worktree/manifest.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonfile.h"
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/volume/state.h"
+#include "fs/volume/storage.h"
+#include "worktree/layout.h"
+
+#define MANIFEST_FILE "worktrees.json"
+#define MANIFEST_FORMAT 1
+
+/* Where a view shows a base's objects. No base's name starts with a dot. */
+#define BORROWED_FORMAT REPOS_DIR "/.borrowed/%s/objects"
+
+static const char *text_at(const json_t *entry, const char *key)
+{
+	return json_string_value(json_object_get(entry, key)) ?: "";
+}
+
+static bool entry_is_sound(const char *name, const json_t *entry)
+{
+	const char *in_repos = path_beneath(text_at(entry, "git_dir"), REPOS_DIR);
+	const char *in_base = in_repos ? path_beneath(in_repos, name) : NULL;
+	const char *admin = text_at(entry, "admin"), *state = text_at(entry, "state");
+	struct fault fault;
+
+	return context_check_id(name, &fault) == 0 && in_base && (!in_base[0] || !strcmp(in_base, ".git")) &&
+	       admin[0] && admin[0] != '.' && !strchr(admin, '/') &&
+	       (!strcmp(state, "adding") || !strcmp(state, "ready") || !strcmp(state, "removing"));
+}
+
+static int manifest_check(const json_t *manifest, struct fault *fault)
+{
+	json_int_t format = json_integer_value(json_object_get(manifest, "format"));
+	json_t *worktrees = json_object_get(manifest, "worktrees");
+	const json_t *entry;
+	const char *name;
+
+	if (format > MANIFEST_FORMAT) {
+		fault_say(fault, -EPROTONOSUPPORT, "it has format %lld, and this workfs knows %d", format,
+			  MANIFEST_FORMAT);
+		return fault_remedy(fault, "upgrade workfs");
+	}
+	if (format < 1 || !json_is_integer(json_object_get(manifest, "generation")) ||
+	    !json_is_object(worktrees))
+		return fault_say(fault, -EINVAL, "it lacks \"format\", \"generation\" or \"worktrees\"");
+	json_object_foreach (worktrees, name, entry) {
+		if (!entry_is_sound(name, entry))
+			return fault_say(fault, -EINVAL, "the entry \"%.140s\" is damaged", name);
+	}
+	return 0;
+}
+
+static int manifest_load(int fd, json_t **ret, struct fault *fault)
+{
+	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+	AUTO(json_decref) json_t *manifest = NULL;
+	json_error_t error;
+
+	if (jsonfile_read(fd, MANIFEST_FILE, &file, fault) < 0)
+		return fault->code;
+	manifest = json_loadb(file->text + file->root, file->size - file->root, 0, &error);
+	if (!manifest)
+		return fault_say(fault, -EINVAL, MANIFEST_FILE ":%d: %s", error.line, error.text);
+	if (manifest_check(manifest, fault) < 0)
+		return fault_wrap(fault, MANIFEST_FILE);
+	*ret = TAKE(manifest);
+	return 0;
+}
+
+int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+
+	storage_refresh(context->volume, context->state_fd);
+	fd = open_beneath(context->state_fd, MANIFEST_FILE, O_RDONLY | O_NONBLOCK, 0);
+	if (fd == -ENOENT) {
+		*ret = json_pack("{s:i, s:i, s:{}}", "format", MANIFEST_FORMAT, "generation", 0, "worktrees");
+		return *ret ? 0 : fault_set(fault, -ENOMEM, "list the worktrees");
+	}
+	if (fd < 0)
+		return fault_set(fault, fd, "open \"%s/" MANIFEST_FILE "\"", context->state_path);
+	if (manifest_load(fd, ret, fault) < 0)
+		return fault_wrap(fault, "list the worktrees in \"%s\"", context->state_path);
+	return 0;
+}
+
+int manifest_write(const struct context *context, json_t *manifest, struct fault *fault)
+{
+	json_int_t generation = json_integer_value(json_object_get(manifest, "generation"));
+	/* Others replace files in this folder too, through the same temporary name. */
+	AUTO(storage_unlock) int lock_fd = state_lock_edit(context->volume, context->state_fd, fault);
+	AUTO(free) char *text = NULL;
+	int r = -ENOMEM;
+
+	if (lock_fd < 0)
+		return lock_fd;
+	if (json_object_set_new(manifest, "generation", json_integer(generation + 1)) == 0)
+		text = json_dumps(manifest, JSON_INDENT(2) | JSON_SORT_KEYS);
+	if (text)
+		r = storage_replace(context->state_fd, context->state_fd, MANIFEST_FILE, text, NULL);
+	return r < 0 ? fault_set(fault, r, "write \"%s/" MANIFEST_FILE "\"", context->state_path) : 0;
+}
+
+/* NULL without memory, which json_pack passes on. */
+PRINTF_LIKE(1) static json_t *bytes(const char *format, ...)
+{
+	json_t *value;
+	va_list arguments;
+	char *text;
+	int size;
+
+	va_start(arguments, format);
+	size = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (size < 0)
+		return NULL;
+	value = jsonx_bytes(text);
+	free(text);
+	return value;
+}
+
+static json_t *folder_route(json_t *path, json_t *source, bool read_only)
+{
+	return json_pack("{s:s, s:o, s:o, s:b}", "kind", "folder", "path", path, "source", source,
+			 "read_only", read_only);
+}
+
+static json_t *content_route(json_t *path, json_t *content)
+{
+	return json_pack("{s:s, s:o, s:o}", "kind", "content", "path", path, "content", content);
+}
+
+static json_t *entry_routes(const char *id, const char *name, const json_t *entry, const char *seen_at)
+{
+	const char *git_dir = text_at(entry, "git_dir"), *admin = text_at(entry, "admin");
+	const char *objects_to_root = strchr(git_dir + sizeof(REPOS_DIR), '/') ? "../../../.." : "../../..";
+
+	return json_pack(
+		"[o, o, o, o, o, o, o, {s:s, s:o, s:s, s:s}]",
+		folder_route(bytes("%s", git_dir),
+			     bytes(STATE_DIR "/" STATE_CONTEXTS "/%s/" PRIVATE_DIR "/%s", id, name), false),
+		folder_route(bytes(BORROWED_FORMAT, name), bytes("%s/objects", git_dir), true),
+		content_route(bytes("%s/objects/info/alternates", git_dir),
+			      bytes("%s/" BORROWED_FORMAT "\n", objects_to_root, name)),
+		content_route(bytes("%s/worktrees/%s/gitdir", git_dir, admin),
+			      bytes(BACK_LINK_FORMAT, seen_at, id, name)),
+		content_route(bytes("%s/worktrees/%s/commondir", git_dir, admin), bytes(COMMON_DIR_TEXT)),
+		content_route(bytes("%s/worktrees/%s/locked", git_dir, admin),
+			      bytes(LOCKED_FORMAT, id, name)),
+		content_route(bytes("%s/" WORKTREES_DIR "/%s/.git", id, name),
+			      bytes(GIT_FILE_FORMAT, git_dir, admin)),
+		"kind", "map_name", "path", bytes("%s/" WORKTREES_DIR "/%s", id, name), "name", ".git",
+		"stored", NESTED_GIT_NAME);
+}
+
+int manifest_add_routes(const json_t *manifest, const char *context_id, const char *seen_at, json_t *routes)
+{
+	const json_t *entry;
+	const char *name;
+
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		AUTO(json_decref) json_t *more = entry_routes(context_id, name, entry, seen_at);
+
+		if (json_array_extend(routes, more) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int entry_add_watches(const char *name, const json_t *entry, json_t *watches)
+{
+	/* A job can't change alternates, but it can take away a folder above it. */
+	static const char *const common[] = { "refs", "packed-refs", "HEAD", "objects/info/alternates" };
+	const char *git_dir = text_at(entry, "git_dir");
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < COUNT_OF(common); i++) {
+		snprintf(path, sizeof(path), "%s/%s", git_dir, common[i]);
+		if (json_object_set_new(watches, path, json_string(name)) < 0)
+			return -ENOMEM;
+	}
+	snprintf(path, sizeof(path), "%s/worktrees/%s/HEAD", git_dir, text_at(entry, "admin"));
+	return json_object_set_new(watches, path, json_string(name)) < 0 ? -ENOMEM : 0;
+}
+
+json_t *manifest_watches(const json_t *manifest)
+{
+	AUTO(json_decref) json_t *watches = json_object();
+	const json_t *entry;
+	const char *name;
+
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		if (entry_add_watches(name, entry, watches) < 0)
+			return NULL;
+	}
+	return TAKE(watches);
+}
