@@ -90,6 +90,14 @@ static void method_want_input(struct caller *caller)
 	connection_send(connection_of(caller), WIRE_STDIN_READY, NULL, 0);
 }
 
+static void method_progress(struct caller *caller, const json_t *progress)
+{
+	struct connection *connection = connection_of(caller);
+
+	if (!connection->broken && frame_put_json(&connection->out, WIRE_PROGRESS, progress) >= 0)
+		connection_update(connection);
+}
+
 static void method_finish(struct caller *caller, const json_t *result, const struct fault *fault)
 {
 	struct connection *connection = connection_of(caller);
@@ -107,6 +115,7 @@ static const struct caller_methods methods = {
 	.output = method_output,
 	.backlog = method_backlog,
 	.want_input = method_want_input,
+	.progress = method_progress,
 	.finish = method_finish,
 };
 

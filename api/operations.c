@@ -9,12 +9,14 @@
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
+#include "sched/jobs/worktrees.h"
 
 struct call {
 	struct service *service;
 	struct scheduler *scheduler;
 	struct caller *caller;
 	const struct params *params;
+	const char *name;
 	int variant;
 };
 
@@ -111,6 +113,31 @@ static int mount_remove_call(const struct call *call, struct fault *fault)
 	return mounts_remove(call->scheduler, call->params->path, call->caller, fault);
 }
 
+enum {
+	GIT_PLAIN,
+	GIT_ADD,
+	GIT_REMOVE
+};
+
+static int git_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct git_request request = {
+		.op = call->name,
+		.context = params->context,
+		.name = params->name,
+		.source = params->source,
+		.from = params->from,
+		.force = params->force,
+	};
+
+	if (call->variant == GIT_ADD)
+		return worktrees_add(call->scheduler, &request, call->caller, fault);
+	if (call->variant == GIT_REMOVE)
+		return worktrees_remove(call->scheduler, &request, call->caller, fault);
+	return worktrees_call(call->scheduler, &request, call->caller, fault);
+}
+
 static int daemon_status(const struct call *call, struct fault *fault)
 {
 	const struct scheduler *scheduler = call->scheduler;
@@ -160,6 +187,14 @@ static const struct operation operations[] = {
 	{ "context.recover", context_recover_call, 0, { "context" } },
 	{ "mount.add", mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
 	{ "mount.remove", mount_remove_call, 0, { "path" } },
+	{ "repo.add", git_call, GIT_PLAIN, { "name", "source" } },
+	{ "repo.list", git_call, GIT_PLAIN, { NULL } },
+	{ "repo.fetch", git_call, GIT_PLAIN, { "name" } },
+	{ "repo.remove", git_call, GIT_PLAIN, { "name", "force?" } },
+	{ "worktree.add", git_call, GIT_ADD, { "context", "name", "from?" } },
+	{ "worktree.list", git_call, GIT_PLAIN, { "context" } },
+	{ "worktree.sync", git_call, GIT_PLAIN, { "context", "name" } },
+	{ "worktree.remove", git_call, GIT_REMOVE, { "context", "name", "force?" } },
 	{ "daemon.status", daemon_status, 0, { NULL } },
 	{ "daemon.stop", daemon_stop, 0, { NULL } },
 };
@@ -167,7 +202,7 @@ static const struct operation operations[] = {
 void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
 {
 	AUTO(params_clear) struct params values = { 0 };
-	struct call call = { service, service->scheduler, caller, &values, 0 };
+	struct call call = { service, service->scheduler, caller, &values, name, 0 };
 	struct fault fault;
 
 	for (size_t i = 0; i < COUNT_OF(operations); i++) {

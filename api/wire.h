@@ -26,9 +26,10 @@ enum {
 	WIRE_STDIN_READY = 'W',
 	WIRE_STDOUT = 'O',
 	WIRE_STDERR = 'E',
-	WIRE_RESULT = 'R', /* JSON */
-	WIRE_FAULT = 'F',  /* jsonx_fault */
-	WIRE_RETRY = 'T',  /* this daemon is leaving and did nothing: send the call to the next one */
+	WIRE_PROGRESS = 'P', /* JSON: {"step", "done", "total"} */
+	WIRE_RESULT = 'R',   /* JSON */
+	WIRE_FAULT = 'F',    /* jsonx_fault */
+	WIRE_RETRY = 'T',    /* this daemon is leaving and did nothing: send the call to the next one */
 };
 
 /*

@@ -23,6 +23,8 @@ enum option_id {
 	OPTION_TTL_DAYS,
 	OPTION_READ_ONLY,
 	OPTION_OWNER,
+	OPTION_FROM,
+	OPTION_FORCE,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,

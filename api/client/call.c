@@ -5,6 +5,7 @@
 
 #include "api/client/channel.h"
 #include "api/client/launch.h"
+#include "api/client/progress.h"
 #include "api/wire.h"
 #include "base/clock.h"
 #include "base/jsonx.h"
@@ -63,6 +64,10 @@ static int call_take(struct call *call, const struct frame *frame, struct fault 
 	case WIRE_STDOUT:
 	case WIRE_STDERR:
 		relay_output(&call->relay, frame);
+		return CALL_PENDING;
+	case WIRE_PROGRESS:
+		value = frame_json(frame);
+		progress_show(value);
 		return CALL_PENDING;
 	case WIRE_RESULT:
 		call->result = frame_json(frame);
@@ -144,6 +149,7 @@ static int call_exchange(struct call *call, const struct buffer *request, struct
 	do
 		r = call_step(call, &attempt, fault);
 	while (r == CALL_PENDING);
+	progress_clear();
 	while (r == CALL_DONE && call->awaits_close && buffer_read(&attempt.in, channel_fd(), READ_SIZE) > 0)
 		buffer_clear(&attempt.in);
 	buffer_clear(&attempt.in);

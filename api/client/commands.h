@@ -24,13 +24,25 @@ void receipt_note_gaps(const json_t *receipt);
 /* The exit status that stands for a final receipt. */
 int receipt_status(const json_t *receipt);
 
-/* Says on standard error why that status is not the command's own, if it is not. */
+/* Says on standard error why that status is not the command's own, if it is not, and what was not published.
+ */
 void receipt_note_reason(const json_t *receipt);
 
 /* contexts.c */
 void contexts_print(const json_t *descriptions);
 void context_print_deleted(const json_t *result);
 void context_print_recovered(const json_t *result);
+
+/* git.c */
+int repo_add_run(struct client *client, struct fault *fault);
+void repos_print(const json_t *repos);
+void repo_print_removed(const json_t *result);
+void worktree_print_added(const json_t *result);
+void worktree_print_removed(const json_t *result);
+void worktrees_print(const json_t *worktrees);
+
+/* Says on standard error what went wrong in a result's "published", if anything did. */
+void published_note(const json_t *result);
 
 /* mounts.c */
 int mount_run(struct client *client, struct fault *fault);

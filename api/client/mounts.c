@@ -30,4 +30,5 @@ void mount_print(const json_t *result)
 void unmount_print(const json_t *result)
 {
 	print_sentence("unmounted {path}", result);
+	published_note(result);
 }

@@ -56,6 +56,7 @@ void receipt_note_reason(const json_t *receipt)
 	const char *id = string_at(receipt, "id"), *reason = string_at(receipt, "reason");
 	const char *phrase = ending_find(receipt)->phrase;
 
+	published_note(receipt);
 	if (command_status(receipt) >= 0)
 		return;
 	/* Such as "timed out after 5 s". */

@@ -72,17 +72,16 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	return 0;
 }
 
-static int control_begin(struct view *view, const json_t *job, struct fault *fault)
+static int control_begin(struct view *view, const json_t *job, const json_t *watches, struct fault *fault)
 {
 	if (fresh_sync(view, fault) < 0)
 		return fault->code;
 	quota_begin_job(view->quota);
-	return gate_begin_job(view->gate, job, fresh_outside_writes(view), fault);
+	return gate_begin_job(view->gate, job, watches, fresh_outside_writes(view), fault);
 }
 
 static int control_end(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
 {
-	AUTO(json_decref) json_t *changes = NULL;
 	int flushed;
 
 	locks_settle(view);
@@ -90,11 +89,9 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);
 	quota_end_job(view->quota);
-	if (gate_end_job(view->gate, job, fresh_outside_writes(view), &changes, fault) < 0)
+	if (gate_end_job(view->gate, job, fresh_outside_writes(view), reply, fault) < 0)
 		return fault->code;
-	if (flushed < 0)
-		return fault_set(fault, flushed, "close the files that the job wrote");
-	return json_object_set(reply, "changes", changes) < 0 ? fault_set(fault, -ENOMEM, "answer") : 0;
+	return flushed < 0 ? fault_set(fault, flushed, "close the files that the job wrote") : 0;
 }
 
 static int control_dispatch(struct view *view, const json_t *request, json_t *reply, struct fault *fault)
@@ -114,7 +111,7 @@ static int control_dispatch(struct view *view, const json_t *request, json_t *re
 		return fault_say(fault, -EINVAL, "unknown op \"%s\"", op);
 	if (!json_is_string(job) && !json_is_integer(job))
 		return fault_say(fault, -EINVAL, "\"job\" must be text or a whole number");
-	return strcmp(op, "begin") == 0 ? control_begin(view, job, fault)
+	return strcmp(op, "begin") == 0 ? control_begin(view, job, json_object_get(request, "watches"), fault)
 					: control_end(view, job, reply, fault);
 }
 

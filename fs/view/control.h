@@ -13,11 +13,12 @@
  * {"op": "routes", "routes": [ROUTE...]}                                                    -> {}
  *     Replaces all routes. The view's root holds the context's folder and what routes add.
  *
- * {"op": "begin", "job": ID}                                                                -> {}
+ * {"op": "begin", "job": ID, "watches": {PATH: LABEL}}                                      -> {}
  *     Once answered, the view shows every change closed before it was sent, and logs changes for the job.
  *
- * {"op": "end", "job": ID}                                                     -> {"changes": {...}}
+ * {"op": "end", "job": ID}                            -> {"changes": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
+ *     "touched" has the optional watches (touch.h) that it changed, and is absent if that is not known.
  *
  * A ROUTE has a "path", relative to the view's root, and a "kind"; route.h has them all. Two are:
  *     {"path": "demo/.context.json", "kind": "read_only"}

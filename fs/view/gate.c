@@ -4,6 +4,7 @@
 #include "fs/view/changes.h"
 #include "fs/view/guard.h"
 #include "fs/view/quota.h"
+#include "fs/view/touch.h"
 
 #define GATE_JOBS_MAX 4096
 
@@ -11,6 +12,7 @@ struct job_log {
 	struct list link;
 	json_t *job;
 	struct changes *changes;
+	json_t *watches, *touched;
 	uint64_t outside_writes; /* when the job began */
 	bool incomplete;
 };
@@ -106,10 +108,16 @@ int gate_enter(struct view *view, struct change *change)
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
 static const char *logged_path(struct view *view, const struct node *dir, const char *name, char **storage)
 {
-	if (nodes_path(view->nodes, dir, name, storage) == -ENOMEM)
-		LIST_EACH (log, &view->gate->logs, struct job_log, link)
+	int r = nodes_path(view->nodes, dir, name, storage);
+	const char *path = *storage ? path_beneath(*storage, view->context->id) : NULL;
+
+	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
+		if (r == -ENOMEM)
 			log->incomplete = true;
-	return *storage ? path_beneath(*storage, view->context->id) : NULL;
+		else if (*storage && !path)
+			touch_note(log->watches, *storage, log->touched);
+	}
+	return path;
 }
 
 static void log_name(struct view *view, const struct change *change, const struct node *dir, const char *name)
@@ -175,13 +183,16 @@ static void log_free(struct job_log *log)
 {
 	list_remove(&log->link);
 	json_decref(log->job);
+	json_decref(log->watches);
+	json_decref(log->touched);
 	if (log->changes)
 		changes_free(log->changes);
 	free(log);
 }
 DEFINE_AUTO(job_log, log_free)
 
-int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes, struct fault *fault)
+int gate_begin_job(struct gate *gate, const json_t *job, const json_t *watches, uint64_t outside_writes,
+		   struct fault *fault)
 {
 	GUARD(&gate->lock);
 	AUTO(log_free) struct job_log *new = calloc(1, sizeof(*new));
@@ -193,9 +204,11 @@ int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes
 	if (new) {
 		new->job = json_deep_copy(job);
 		new->changes = changes_new();
+		new->watches = watches ? json_deep_copy(watches) : json_object();
+		new->touched = json_object();
 		new->outside_writes = outside_writes;
 	}
-	if (!new || !new->job || !new->changes)
+	if (!new || !new->job || !new->changes || !new->watches || !new->touched)
 		return fault_set(fault, -ENOMEM, "start the change log");
 	list_append(&gate->logs, &TAKE(new)->link);
 	gate->epoch++;
@@ -205,7 +218,7 @@ int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes
 	return 0;
 }
 
-int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t **ret,
+int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t *reply,
 		 struct fault *fault)
 {
 	GUARD(&gate->lock);
@@ -216,11 +229,12 @@ int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, 
 	gate->log_count--;
 	if (outside_writes != log->outside_writes)
 		changes_overlapped(log->changes);
-	*ret = changes_to_json(log->changes);
-	if (!*ret)
+	if (json_object_set_new(reply, "changes", changes_to_json(log->changes)) < 0)
 		return fault_set(fault, -ENOMEM, "list the job's changes");
 	if (log->incomplete)
-		json_object_set(*ret, "exact", json_false());
+		json_object_set(json_object_get(reply, "changes"), "exact", json_false());
+	else
+		json_object_set(reply, "touched", log->touched);
 	return 0;
 }
 

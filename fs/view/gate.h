@@ -62,10 +62,11 @@ int gate_enter(struct view *view, struct change *change);
 int gate_leave(struct view *view, struct change *change, int result);
 
 /* Starts a job's change log. outside_writes, here and at the end, is fresh_outside_writes' count. */
-int gate_begin_job(struct gate *gate, const json_t *job, uint64_t outside_writes, struct fault *fault);
+int gate_begin_job(struct gate *gate, const json_t *job, const json_t *watches, uint64_t outside_writes,
+		   struct fault *fault);
 
-/* Ends it, and returns changes_to_json's account. */
-int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t **ret,
+/* Ends it, and sets the "changes" and "touched" of control.h in reply. */
+int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t *reply,
 		 struct fault *fault);
 
 size_t gate_job_count(struct gate *gate);

@@ -39,6 +39,7 @@ view_server = declare_dependency(
     'session.c',
     'stamp.c',
     'table.c',
+    'touch.c',
     'view.c',
     'watch.c',
     'workers.c',

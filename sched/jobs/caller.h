@@ -23,6 +23,8 @@ struct caller_methods {
 	size_t (*backlog)(struct caller *caller);
 	/* Asks for one caller_input. */
 	void (*want_input)(struct caller *caller);
+	/* How far a long operation is: {"step", "done", "total"}. */
+	void (*progress)(struct caller *caller, const json_t *progress);
 	/* Comes exactly once, last, with a borrowed result or with a fault. */
 	void (*finish)(struct caller *caller, const json_t *result, const struct fault *fault);
 };

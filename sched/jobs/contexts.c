@@ -4,9 +4,12 @@
 #include <stdio.h>
 
 #include "base/jsonx.h"
+#include "base/log.h"
 #include "sched/jobs/errand.h"
-#include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
+#include "sched/jobs/publishing.h"
+#include "sched/jobs/seat.h"
+#include "worktree/layout.h"
 
 struct change {
 	struct errand errand;
@@ -35,7 +38,7 @@ int contexts_show(struct scheduler *scheduler, const char *id, struct caller *ca
 
 	if (!errand)
 		return fault->code;
-	errand_run(errand, show_work, NULL);
+	errand_send(errand, show_work, NULL);
 	return 0;
 }
 
@@ -50,7 +53,7 @@ int contexts_list(struct scheduler *scheduler, struct caller *caller, struct fau
 
 	if (!errand)
 		return fault->code;
-	errand_run(errand, list_work, NULL);
+	errand_send(errand, list_work, NULL);
 	return 0;
 }
 
@@ -89,8 +92,18 @@ int contexts_change(struct scheduler *scheduler, const char *id, bool create,
 		return fault->code;
 	change->create = create;
 	change->settings = *settings;
-	errand_run(&change->errand, change_work, NULL);
+	errand_send(&change->errand, change_work, NULL);
 	return 0;
+}
+
+/* Its published branches stay. */
+static void delete_traces(const struct errand *errand)
+{
+	struct fault fault;
+
+	if (faccessat(errand_volume(errand)->fd, REPOS_DIR, F_OK, 0) == 0 &&
+	    publishing_call(errand->scheduler, "worktree.prune", errand->context, &fault) < 0)
+		log_fault(&fault);
 }
 
 /*
@@ -102,28 +115,34 @@ static int delete_work(struct errand *errand)
 	struct records *records = &errand->seat->records;
 	struct fault *fault = &errand->fault;
 	int r = records_open(records, RECORDS_RENEW, fault);
+	bool had_worktrees;
 
 	if (r >= 0)
 		r = records_check_free(records, fault);
 	if (r == -EBUSY || r == -EPROTONOSUPPORT)
 		return fault_wrap(fault, "delete context \"%s\"", errand->context);
+	had_worktrees =
+		!records->manifest || json_object_size(json_object_get(records->manifest, "worktrees")) > 0;
+	json_decref(publishing_run(errand->scheduler, errand->context, records->manifest, NULL));
 	records_close(records);
-	if (context_delete(errand_volume(errand), errand->context, fault) < 0)
-		return fault->code;
+	r = context_delete(errand_volume(errand), errand->context, fault);
+	if (had_worktrees && (r >= 0 || r == -ENOENT))
+		delete_traces(errand);
+	if (r < 0)
+		return r;
 	errand->result = json_pack("{s:s, s:b}", "context_id", errand->context, "deleted", true);
 	return 0;
 }
 
 static int delete_check(struct seat *seat, struct fault *fault)
 {
-	const struct job *job = LIST_FRONT(&seat->jobs, struct job, link);
 	const char *mount_path = mounts_find_context(seat->scheduler, seat->id);
 
-	if (job) {
-		fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s", seat->id, job->id);
-		return fault_remedy(fault, "wait for it, or end it with: workfs job cancel %s %s", seat->id,
-				    job->id);
-	}
+	if (seat_check_no_job(seat, fault) < 0)
+		return fault->code;
+	if (!list_is_empty(&seat->edits))
+		return fault_say(fault, -EBUSY,
+				 "context \"%s\" is in use: a worktree is being added or removed", seat->id);
 	if (mount_path) {
 		fault_say(fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", seat->id,
 			  mount_path);
@@ -139,12 +158,11 @@ int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *
 	if (!errand)
 		return fault->code;
 	if (delete_check(errand->seat, fault) < 0) {
-		seat_release(errand->seat);
-		free(errand);
+		errand_release(errand);
 		return fault->code;
 	}
 	seat_end_view(errand->seat);
-	errand_run(errand, delete_work, NULL);
+	errand_send(errand, delete_work, NULL);
 	return 0;
 }
 
@@ -173,6 +191,6 @@ int contexts_recover(struct scheduler *scheduler, const char *id, struct caller 
 	if (!recovery)
 		return fault->code;
 	recovery->uid = caller->uid;
-	errand_run(&recovery->errand, recover_work, NULL);
+	errand_send(&recovery->errand, recover_work, NULL);
 	return 0;
 }

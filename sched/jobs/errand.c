@@ -18,6 +18,7 @@ void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller
 	}
 	errand->scheduler = scheduler;
 	errand->caller = caller;
+	errand->holds = 1;
 	snprintf(errand->context, sizeof(errand->context), "%s", context ? context : "");
 	return errand;
 }
@@ -49,21 +50,35 @@ static void errand_on_work(struct task *task)
 	errand->status = errand->work(errand);
 }
 
-static void errand_on_done(struct task *task)
+void errand_release(struct errand *errand)
 {
-	struct errand *errand = CONTAINER_OF(task, struct errand, task);
-
-	errand->done(errand);
+	if (--errand->holds > 0)
+		return;
 	if (errand->seat)
 		seat_release(errand->seat);
 	json_decref(errand->result);
 	free(errand);
 }
 
+static void errand_on_done(struct task *task)
+{
+	struct errand *errand = CONTAINER_OF(task, struct errand, task);
+
+	errand->done(errand);
+	errand_release(errand);
+}
+
 void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *))
 {
+	errand->holds++;
 	errand->work = work;
-	errand->done = done ? done : errand_answer;
+	errand->done = done;
 	errand->task = (struct task){ .work = errand_on_work, .done = errand_on_done };
 	task_submit(errand->scheduler->workers, errand->seat ? &errand->seat->lane : NULL, &errand->task);
+}
+
+void errand_send(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *))
+{
+	errand_run(errand, work, done ? done : errand_answer);
+	errand_release(errand);
 }

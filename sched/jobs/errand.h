@@ -12,6 +12,7 @@ struct errand {
 	char context[CONTEXT_ID_MAX + 1];
 	int (*work)(struct errand *errand);
 	void (*done)(struct errand *errand);
+	unsigned holds;
 
 	/* From work. */
 	int status;
@@ -19,7 +20,7 @@ struct errand {
 	struct fault fault;
 };
 
-/* size bytes, zeroed. Checks the id, if there is one. NULL after a fault. */
+/* size bytes, zeroed, and held once. Checks the id, if there is one. NULL after a fault. */
 void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
 		 struct fault *fault);
 
@@ -27,9 +28,14 @@ void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller
 void *errand_new_seated(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
 			struct fault *fault);
 
-/* Runs work on a worker, then done on the loop, then frees the errand. Without done it calls errand_answer.
- */
+/* Runs work on a worker, then done on the loop, and holds the errand meanwhile. done may run it again. */
 void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *));
+
+/* The last release frees it. */
+void errand_release(struct errand *errand);
+
+/* errand_run, then errand_release. Without done it calls errand_answer. */
+void errand_send(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *));
 
 /* Gives the caller, if any, the result or the fault. */
 void errand_answer(struct errand *errand);

@@ -101,7 +101,7 @@ int history_ask(struct scheduler *scheduler, const char *context, const char *jo
 	question->action = action;
 	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
 	caller->delivery = action == HISTORY_LOGS ? DELIVER_STORED : DELIVER_IN_RECEIPT;
-	errand_run(&question->errand, question_work, question_done);
+	errand_send(&question->errand, question_work, question_done);
 	return 0;
 }
 
@@ -150,6 +150,6 @@ int history_list(struct scheduler *scheduler, const char *context, int64_t curso
 	page->open_flags = seat_renew_flag(page->errand.seat);
 	page->cursor = cursor;
 	page->with_output = with_output;
-	errand_run(&page->errand, page_work, NULL);
+	errand_send(&page->errand, page_work, NULL);
 	return 0;
 }

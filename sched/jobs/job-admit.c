@@ -45,6 +45,8 @@ void job_end(struct job *job, const struct fault *fault)
 	relay_clear(&job->relay);
 	auto_receipt_free(&job->receipt);
 	auto_receipt_free(&job->earlier);
+	json_decref(job->manifest);
+	json_decref(job->touched);
 	free(job->reason);
 	free(job);
 	seat_release(seat);

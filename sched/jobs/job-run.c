@@ -14,7 +14,9 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
+#include "worktree/manifest.h"
 
 /* The view and the sandbox get the job's own timeout to start, within these bounds. */
 #define START_WAIT_MIN_MS 10000
@@ -54,9 +56,10 @@ static void job_decide(struct job *job, enum job_state outcome, const char *reas
 		job_overrule(job, outcome, reason);
 }
 
-static json_t *job_view_message(const struct job *job, const char *op)
+static json_t *job_begin_message(const struct job *job)
 {
-	return json_pack("{s:s, s:s}", "op", op, "job", job->id);
+	return json_pack("{s:s, s:s, s:o}", "op", "begin", "job", job->id, "watches",
+			 manifest_watches(job->manifest));
 }
 
 /* Ending */
@@ -64,6 +67,7 @@ static json_t *job_view_message(const struct job *job, const char *op)
 static void finish_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct records *records = &job->seat->records;
 	struct receipt *receipt = job->receipt;
 	struct fault doubt;
 
@@ -76,7 +80,14 @@ static void finish_work(struct task *task)
 	} else {
 		json_decref(TAKE(receipt->witness));
 	}
-	job->task_status = records_save_final(&job->seat->records, &job->receipt, &job->fault);
+	if (job->may_have_run) {
+		/* The view knows nothing of a worktree that came while the job ran. */
+		bool is_known = records->manifest == job->manifest;
+
+		receipt->published = publishing_run(records->scheduler, records->id, records->manifest,
+						    is_known ? job->touched : NULL);
+	}
+	job->task_status = records_save_final(records, &job->receipt, &job->fault);
 }
 
 static void finish_done(struct task *task)
@@ -126,6 +137,7 @@ static void job_on_view_closed(void *data, const json_t *reply, const struct fau
 	struct job *job = data;
 
 	job->view = NULL;
+	job->touched = json_deep_copy(json_object_get(reply, "touched"));
 	if (job->may_have_run && reply)
 		job->receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
 	else if (job->may_have_run)
@@ -149,7 +161,8 @@ void job_close(struct job *job)
 	}
 	job->phase = PHASE_CLOSING;
 	job_set_timer(job, job->outcome == JOB_COMPLETED ? CLOSE_WAIT_MS : KILL_WAIT_MS, job_on_view_stuck);
-	view_link_send(job->view, &job->view_request, job_view_message(job, "end"), job_on_view_closed, job);
+	view_link_send(job->view, &job->view_request, json_pack("{s:s, s:s}", "op", "end", "job", job->id),
+		       job_on_view_closed, job);
 }
 
 static void job_drop_sandbox(struct job *job)
@@ -438,7 +451,7 @@ static void job_begin(struct job *job)
 	job->phase = PHASE_BEGINNING;
 	job->view = job->seat->view;
 	job_set_timer(job, wait_ms > START_WAIT_MAX_MS ? START_WAIT_MAX_MS : wait_ms, job_on_view_stuck);
-	view_link_send(job->view, &job->view_request, job_view_message(job, "begin"), job_on_view_begun, job);
+	view_link_send(job->view, &job->view_request, job_begin_message(job), job_on_view_begun, job);
 }
 
 void job_lose_view(struct job *job, bool view_had_started, const struct fault *fault)
@@ -467,6 +480,7 @@ static void prepare_work(struct task *task)
 	struct job *job = CONTAINER_OF(task, struct job, task);
 	struct records *records = &job->seat->records;
 
+	job->manifest = json_incref(records->manifest);
 	job->task_status = records_check_current(records, &job->fault);
 	if (job->task_status >= 0)
 		job->task_status = records_check_free(records, &job->fault);
@@ -481,6 +495,7 @@ static void prepare_done(struct task *task)
 
 	if (job->task_status < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	seat_set_manifest(job->seat, job->manifest);
 	job_begin(job);
 }
 

@@ -52,6 +52,8 @@ struct job {
 	unsigned open_flags, opening;
 	struct task task;
 	struct receipt *earlier; /* that has the same key */
+	json_t *manifest;        /* the records', when it started */
+	json_t *touched; /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
 	struct fault fault;
 	int task_status;
 

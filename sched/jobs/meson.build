@@ -1,4 +1,4 @@
-jobs_dependencies = [base, volume, view, policy, sandbox, sqlite, uring, threads]
+jobs_dependencies = [base, volume, view, worktree, policy, sandbox, sqlite, uring, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
@@ -6,6 +6,7 @@ jobs = declare_dependency(
     'capture.c',
     'contexts.c',
     'errand.c',
+    'git-errand.c',
     'history.c',
     'job-admit.c',
     'job-queue.c',
@@ -14,11 +15,14 @@ jobs = declare_dependency(
     'loop-timer.c',
     'loop-uring.c',
     'loop.c',
+    'mount-follow.c',
     'mounts.c',
     'proc-stat.c',
+    'publishing.c',
     'receipt.c',
     'records.c',
     'relay.c',
+    'route-lock.c',
     'scheduler.c',
     'seat.c',
     'store-file.c',
@@ -28,6 +32,7 @@ jobs = declare_dependency(
     'view-routes.c',
     'witness.c',
     'worker.c',
+    'worktrees.c',
     dependencies: jobs_dependencies,
   ),
 )

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "fs/view/mount.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/mount-follow.h"
 
 struct mount {
 	struct scheduler *scheduler;
@@ -17,8 +18,9 @@ struct mount {
 	char *path;
 	struct view_options options;
 	struct view_link *view; /* NULL before it starts and while it ends */
-	unsigned holds;         /* its errands and its view */
-	struct caller *adder;   /* until it is mounted */
+	struct mount_follow follow;
+	unsigned holds;       /* its errands, its view and its follower */
+	struct caller *adder; /* until it is mounted */
 	struct caller *remover;
 	struct fault fault; /* for the adder, if it never gets mounted */
 };
@@ -91,17 +93,40 @@ static void mount_release(void *data)
 		caller_fail(mount->adder, &mount->fault);
 	}
 	if (mount->remover)
-		caller_reply(mount->remover, json_pack("{s:o}", "path", jsonx_string(mount->path)));
+		caller_reply(mount->remover, json_pack("{s:o, s:O?}", "path", jsonx_string(mount->path),
+						       "published", mount->follow.published));
 	mount->scheduler->last_busy_us = clock_steady_us();
 	list_remove(&mount->link);
+	json_decref(mount->follow.published);
 	free(mount->path);
 	free(mount);
 }
 
 static void mount_end_view(struct mount *mount)
 {
+	mount->follow.view = NULL;
 	if (mount->view)
 		view_link_end(TAKE(mount->view), NULL);
+}
+
+void mounts_refresh(struct scheduler *scheduler, const char *context)
+{
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (strcmp(mount->context, context) == 0)
+			mount_follow_refresh(&mount->follow);
+	}
+}
+
+static void mount_on_routed(void *data)
+{
+	mount_follow_refresh(&((struct mount *)data)->follow);
+}
+
+static void mount_on_view_ended(void *data)
+{
+	struct mount *mount = data;
+
+	mount_follow_end(&mount->follow, mount_release, mount);
 }
 
 void mounts_end_all(struct scheduler *scheduler)
@@ -129,27 +154,36 @@ static void mount_on_lost(void *data, const struct fault *fault)
 
 static int add_work(struct errand *errand)
 {
-	const struct scheduler *scheduler = errand->scheduler;
+	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
+	struct scheduler *scheduler = errand->scheduler;
 
-	return context_create(scheduler->options.volume, errand->context, &scheduler->context_defaults,
-			      &errand->fault);
+	if (context_create(scheduler->options.volume, errand->context, &scheduler->context_defaults,
+			   &errand->fault) < 0)
+		return errand->fault.code;
+	return mount_follow_open(&mount->follow, scheduler, mount->context, mount->options.read_only,
+				 &errand->fault);
 }
 
 static void add_done(struct errand *errand)
 {
 	static const struct view_events events = {
 		.ready = mount_on_ready,
+		.routed = mount_on_routed,
 		.lost = mount_on_lost,
-		.ended = mount_release,
+		.ended = mount_on_view_ended,
 	};
 	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
 
-	if (errand->status < 0)
+	mount->options.manifest = mount->follow.manifest;
+	if (errand->status < 0) {
 		mount->fault = errand->fault;
-	else if (!mount->scheduler->stopping && view_link_start(mount->scheduler, &mount->options, &events,
-								mount, &mount->view, &mount->fault) >= 0)
-		mount->holds++;
-	mount_release(mount);
+		mount_release(mount);
+	} else if (mount->scheduler->stopping || view_link_start(mount->scheduler, &mount->options, &events,
+								 mount, &mount->view, &mount->fault) < 0) {
+		mount_on_view_ended(mount);
+	} else {
+		mount_follow_start(&mount->follow, mount->view);
+	}
 }
 
 /* A view inside the volume would serve itself, and one on top of our own folders would hide them. */
@@ -197,7 +231,7 @@ int mounts_add(struct scheduler *scheduler, const struct view_options *options, 
 	mount->adder = caller;
 	mount->holds++;
 	add->mount = mount;
-	errand_run(&TAKE(add)->errand, add_work, add_done);
+	errand_send(&TAKE(add)->errand, add_work, add_done);
 	return 0;
 }
 
@@ -238,6 +272,6 @@ int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *
 	mount->remover = caller;
 	mount->holds++;
 	remove->mount = mount;
-	errand_run(&TAKE(remove)->errand, remove_work, remove_done);
+	errand_send(&TAKE(remove)->errand, remove_work, remove_done);
 	return 0;
 }

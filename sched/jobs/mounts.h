@@ -8,8 +8,11 @@
 int mounts_add(struct scheduler *scheduler, const struct view_options *options, struct caller *caller,
 	       struct fault *fault);
 
-/* Refuses a mount that is in use, and answers once its server has ended. */
+/* Refuses a mount that is in use, and answers once its server has ended and its commits are published. */
 int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *caller, struct fault *fault);
+
+/* The context's worktrees have changed. Other nodes' mounts notice within a second. */
+void mounts_refresh(struct scheduler *scheduler, const char *context);
 
 /* Ends them all, in use or not. */
 void mounts_end_all(struct scheduler *scheduler);

@@ -267,6 +267,7 @@ const struct field receipt_fields[] = {
 	{ .name = "stderr_gap", print_gap, .stream = STREAM_ERR },
 	{ .name = "lossy", print_lossy, .is_output = true },
 	{ MEMBER(JSON, changes), .column = "changes", "changes" },
+	{ MEMBER(JSON, published), .column = "published", "published" },
 	{ MEMBER(JSON, witness), .column = "witness" },
 	{ MEMBER(JSON, recovery), .column = "recovery", "recovery" },
 };

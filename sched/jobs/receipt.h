@@ -49,8 +49,9 @@ struct receipt {
 	int64_t user_cpu_us, system_cpu_us, max_rss_bytes, stragglers;
 	struct output output[STREAM_COUNT];
 	json_t *changes;
-	json_t *witness;  /* set while the job's processes may live; never printed */
-	json_t *recovery; /* how an uncertain job's hold on its context ended */
+	json_t *published; /* an account for each worktree in which it moved a ref */
+	json_t *witness;   /* set while the job's processes may live; never printed */
+	json_t *recovery;  /* how an uncertain job's hold on its context ended */
 };
 
 /* Submitted, with everything else unknown. */

@@ -8,7 +8,9 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/tree.h"
+#include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
+#include "worktree/manifest.h"
 
 /* A daemon that was just killed needs a moment to drop its locks, and its jobs to die. */
 #define LEASE_TRIES 25
@@ -43,6 +45,7 @@ static int receipt_release_context(struct receipt *receipt, const char *by, cons
 }
 
 struct settling {
+	bool found_orphan;
 	bool orphans;           /* no job is live here, so an unfinished one is an earlier holder's */
 	int wait_ms;            /* for processes that are dying */
 	const char *decided_by; /* frees the context without proof */
@@ -59,8 +62,10 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 
 	if (orphan && !settling->orphans)
 		return 0;
-	if (orphan)
+	if (orphan) {
 		receipt_orphan(receipt);
+		settling->found_orphan = true;
+	}
 	if (!receipt->witness)
 		return store_update(records->store, receipt, fault);
 	if (witness_check(receipt->witness, records_volume(records)->is_local, settling->wait_ms, &doubt) >=
@@ -158,6 +163,29 @@ static int records_take_lease(struct records *records, struct fault *fault)
 	}
 }
 
+static int records_read_manifest(struct records *records, struct fault *fault)
+{
+	json_t *manifest;
+
+	if (manifest_read(records->context, &manifest, fault) < 0)
+		return fault->code;
+	json_decref(records->manifest);
+	records->manifest = manifest;
+	return 0;
+}
+
+/* A worktree that can't be settled keeps its routes, so jobs are safe to run. */
+int records_load_worktrees(struct records *records, bool settle, struct fault *fault)
+{
+	if (records_read_manifest(records, fault) < 0)
+		return fault->code;
+	if (!settle || !publishing_is_unsettled(records->manifest))
+		return 0;
+	if (publishing_call(records->scheduler, "worktree.settle", records->id, fault) < 0)
+		log_fault(fault);
+	return records_read_manifest(records, fault);
+}
+
 /* The runtime folder is often small and in memory, and the daemon needs room there too. */
 static struct context_defaults records_defaults(const struct records *records)
 {
@@ -192,7 +220,11 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 		    0)
 		return fault->code;
 	records->openings++;
-	return records_settle(records, &settling, fault);
+	if (records_settle(records, &settling, fault) < 0 || records_load_worktrees(records, true, fault) < 0)
+		return fault->code;
+	if (settling.found_orphan)
+		json_decref(publishing_run(records->scheduler, records->id, records->manifest, NULL));
+	return 0;
 }
 
 int records_open(struct records *records, unsigned flags, struct fault *fault)
@@ -232,6 +264,7 @@ void records_close(struct records *records)
 	while (records->unsaved_count > 0)
 		receipt_free(records->unsaved[--records->unsaved_count]);
 	free(TAKE(records->unsaved));
+	json_decref(TAKE(records->manifest));
 	if (records->store)
 		store_close(TAKE(records->store));
 	if (records->lease)

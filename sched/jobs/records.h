@@ -21,6 +21,7 @@ struct records {
 	struct store *store; /* NULL while closed */
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
+	json_t *manifest;    /* worktree/manifest.h; replaced, never changed, so it can be shared */
 	struct receipt **unsaved;
 	size_t unsaved_count;
 };
@@ -36,6 +37,9 @@ void records_close(struct records *records);
 
 /* -ESTALE if the open folder is no longer the context's. A job would write to the wrong place. */
 int records_check_current(const struct records *records, struct fault *fault);
+
+/* Reads the manifest again. With settle, it first undoes or finishes what is half done. */
+int records_load_worktrees(struct records *records, bool settle, struct fault *fault);
 
 /* -EBUSY, with what is known and the remedy, while the context is reserved. */
 int records_check_free(struct records *records, struct fault *fault);

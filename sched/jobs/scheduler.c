@@ -15,6 +15,7 @@
 #include "sched/jobs/errand.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
+#include "worktree/helper.h"
 
 /* In the runtime folder: the mount points of jobs' views, and the volumes of stateless jobs. */
 #define JOBS_FOLDER "jobs"
@@ -94,12 +95,13 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 	    find_program("workfs-init", &scheduler->init_program, fault) < 0 ||
 	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||
 	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
+	    git_helper_new(&scheduler->git, fault) < 0 ||
 	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0)
 		return fault->code;
 	sweep = errand_new(sizeof(*sweep), scheduler, NULL, NULL, fault);
 	if (!sweep)
 		return fault->code;
-	errand_run(sweep, sweep_work, NULL);
+	errand_send(sweep, sweep_work, NULL);
 	return 0;
 }
 
@@ -136,6 +138,8 @@ void scheduler_free(struct scheduler *scheduler)
 {
 	if (scheduler->workers)
 		workers_free(scheduler->workers);
+	if (scheduler->git)
+		git_helper_free(scheduler->git);
 	free(scheduler->node);
 	free(scheduler->mount_source);
 	free(scheduler->init_program);

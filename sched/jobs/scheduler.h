@@ -23,6 +23,7 @@ struct scheduler_options {
 struct scheduler {
 	struct scheduler_options options;
 	struct workers *workers;
+	struct git_helper *git;
 	struct context_defaults context_defaults;
 	char *node;
 	char *mount_source; /* marks the mounts of this runtime folder in the mount table */

@@ -26,6 +26,7 @@ static struct seat *seat_new(struct scheduler *scheduler, const char *id)
 	seat->scheduler = scheduler;
 	seat->records = (struct records){ .scheduler = scheduler, .id = seat->id };
 	list_init(&seat->jobs);
+	list_init(&seat->edits);
 	list_append(&scheduler->all_seats, &seat->link);
 	scheduler->seat_count++;
 	return seat;
@@ -37,6 +38,7 @@ static void seat_free(struct seat *seat)
 		tdelete(seat->id, &seat->scheduler->seats, seat_compare);
 	list_remove(&seat->link);
 	seat->scheduler->seat_count--;
+	json_decref(seat->manifest);
 	free(seat->own_volume_path);
 	free(seat);
 }
@@ -152,6 +154,26 @@ unsigned seat_renew_flag(const struct seat *seat)
 	return list_is_empty(&seat->jobs) ? RECORDS_RENEW : 0;
 }
 
+int seat_check_no_job(struct seat *seat, struct fault *fault)
+{
+	const struct job *job = LIST_FRONT(&seat->jobs, struct job, link);
+
+	if (!job)
+		return 0;
+	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s", seat->id, job->id);
+	return fault_remedy(fault, "wait for it, or end it with: workfs job cancel %s %s", seat->id, job->id);
+}
+
+void seat_set_manifest(struct seat *seat, json_t *manifest)
+{
+	if (manifest == seat->manifest)
+		return;
+	json_decref(seat->manifest);
+	seat->manifest = json_incref(manifest);
+	if (seat->view)
+		view_link_set_manifest(seat->view, manifest);
+}
+
 void seat_end_view(struct seat *seat)
 {
 	if (!seat->view)
@@ -197,6 +219,7 @@ int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)
 	struct view_options options = {
 		.volume_path = seat->is_stateless ? seat->own_volume_path : node->volume->path,
 		.context = seat->id,
+		.manifest = seat->manifest,
 		.uid = node->config->job_uid,
 		.gid = node->config->job_gid,
 	};

@@ -24,6 +24,8 @@ struct seat {
 		records; /* for tasks in the lane; the loop may look only while nobody holds the seat */
 	struct task close_task;
 
+	json_t *manifest;  /* the records', as of the last task that has ended */
+	struct list edits; /* worktrees being added or removed, the one under way first */
 	struct view_link *view;
 	unsigned view_opening; /* records.openings when it started */
 
@@ -43,6 +45,12 @@ void seat_release(struct seat *seat);
 
 /* Makes sure that seat->view serves the context as of this opening of its records. */
 int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault);
+
+/* From a task's done. The view, if there is one, is sent the routes. */
+void seat_set_manifest(struct seat *seat, json_t *manifest);
+
+/* -EBUSY, with the remedy, if it has a job. */
+int seat_check_no_job(struct seat *seat, struct fault *fault);
 
 /* Stops the view, which no job may be using. Later tasks in the lane find it gone. */
 void seat_end_view(struct seat *seat);

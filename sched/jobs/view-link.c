@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
@@ -31,6 +32,7 @@ static void link_free(struct view_link *link)
 	fd_close(&link->pid_fd);
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
+	json_decref(link->routes);
 	free(link->mount_path);
 	free(link);
 }
@@ -171,16 +173,60 @@ static int link_connect(struct view_link *link, struct fault *fault)
 	return fault->code;
 }
 
+static json_t *link_make_routes(const struct view_link *link, const json_t *manifest)
+{
+	const char *seen_at = link->owns_folder ? link->scheduler->options.volume->path : link->mount_path;
+
+	return view_routes_make(link->context, manifest, seen_at, link->owns_folder);
+}
+
+static void link_send_routes(struct view_link *link);
+
+static void link_on_routed(void *data, const json_t *reply, const struct fault *fault)
+{
+	struct view_link *link = data;
+
+	if (!reply)
+		link_lose(link, fault);
+	else if (link->routes_unsent)
+		link_send_routes(link);
+	else if (link->events->routed)
+		link->events->routed(link->data);
+}
+
+static void link_send_routes(struct view_link *link)
+{
+	link->routes_unsent = false;
+	view_link_send(link, &link->routes_request,
+		       json_pack("{s:s, s:O}", "op", "routes", "routes", link->routes), link_on_routed, link);
+}
+
+bool view_link_is_routed(const struct view_link *link)
+{
+	return list_is_empty(&link->routes_request.link);
+}
+
+/* New routes cost the kernel's caches, so equal ones are not sent. */
+void view_link_set_manifest(struct view_link *link, const json_t *manifest)
+{
+	AUTO(json_decref) json_t *routes = link_make_routes(link, manifest);
+
+	if (json_equal(routes, link->routes))
+		return;
+	json_decref(link->routes);
+	link->routes = TAKE(routes);
+	link->routes_unsent = true;
+	if (view_link_is_routed(link))
+		link_send_routes(link);
+}
+
 static json_t *start_message(const struct view_link *link, const struct view_options *options)
 {
-	const char *seen_at = link->owns_folder ? link->scheduler->options.volume->path : NULL;
-
-	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:o}", "op", "start", "volume",
+	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:O}", "op", "start", "volume",
 			 jsonx_bytes(options->volume_path), "context", options->context, "mount",
 			 jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source, "uid",
 			 (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
-			 options->read_only, "for_jobs", link->owns_folder, "routes",
-			 view_routes_make(options->context, seen_at));
+			 options->read_only, "for_jobs", link->owns_folder, "routes", link->routes);
 }
 
 int view_link_start(struct scheduler *scheduler, const struct view_options *options,
@@ -211,6 +257,8 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 		link_free(link);
 		return fault->code;
 	}
+	snprintf(link->context, sizeof(link->context), "%s", options->context);
+	link->routes = link_make_routes(link, options->manifest);
 	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
 	*ret = link;
 	return 0;

@@ -8,13 +8,15 @@ struct view_options {
 	const char *volume_path; /* that it serves */
 	const char *context;
 	const char *mount_path; /* NULL: it is for jobs, and gets a folder in the runtime folder */
+	json_t *manifest;       /* of its worktrees */
 	uid_t uid;
 	gid_t gid;
 	bool read_only;
 };
 
 struct view_events {
-	void (*ready)(void *data); /* it is mounted; optional */
+	void (*ready)(void *data);  /* it is mounted; optional */
+	void (*routed)(void *data); /* view_link_is_routed has become true; optional */
 	/* It failed to start, or died. Requests get no answer. The owner must call view_link_end. */
 	void (*lost)(void *data, const struct fault *fault);
 	void (*ended)(void *data); /* after view_link_end: the link has been freed */
@@ -41,7 +43,10 @@ struct view_link {
 	struct loop_watch watch;
 	struct buffer in, out;
 	struct list requests;
-	struct view_request start_request;
+	struct view_request start_request, routes_request;
+	char context[CONTEXT_ID_MAX + 1];
+	json_t *routes; /* the newest */
+	bool routes_unsent;
 	struct task task;
 };
 
@@ -52,6 +57,12 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 /* Takes over message. The callback never comes from within this call. */
 void view_link_send(struct view_link *link, struct view_request *request, json_t *message,
 		    void (*callback)(void *data, const json_t *reply, const struct fault *fault), void *data);
+
+/* Gives the server the routes for these worktrees. If it can't take them, it is lost. */
+void view_link_set_manifest(struct view_link *link, const json_t *manifest);
+
+/* Whether the newest routes are in force. */
+bool view_link_is_routed(const struct view_link *link);
 
 /* Kills the server, so that processes waiting for it are released. Follow with view_link_end. */
 void view_link_abort(struct view_link *link);

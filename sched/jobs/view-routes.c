@@ -2,7 +2,7 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/volume/context.h"
+#include "worktree/manifest.h"
 
 static json_t *route_new(const char *folder, const char *name, const char *kind)
 {
@@ -22,13 +22,13 @@ static json_t *mount_point_new(const char *context, const char *beneath_tmp)
 	return TAKE(route);
 }
 
-json_t *view_routes_make(const char *context, const char *seen_at)
+json_t *view_routes_make(const char *context, const json_t *manifest, const char *seen_at, bool for_jobs)
 {
 	AUTO(json_decref) json_t *routes = json_pack("[o]", route_new(context, CONTEXT_FILE, "read_only"));
-	const char *beneath_tmp = seen_at ? path_beneath(seen_at, "/tmp") : NULL;
+	const char *beneath_tmp = for_jobs ? path_beneath(seen_at, "/tmp") : NULL;
 
 	if (beneath_tmp && beneath_tmp[0] &&
 	    json_array_append_new(routes, mount_point_new(context, beneath_tmp)) < 0)
 		return NULL;
-	return TAKE(routes);
+	return routes && manifest_add_routes(manifest, context, seen_at, routes) >= 0 ? TAKE(routes) : NULL;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
-/* seen_at: where jobs have the view mounted, or NULL for a view that no job uses. NULL without memory. */
-json_t *view_routes_make(const char *context, const char *seen_at);
+/* seen_at: where its users have the view's root. NULL without memory. */
+json_t *view_routes_make(const char *context, const json_t *manifest, const char *seen_at, bool for_jobs);
