@@ -51,10 +51,14 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 {
 	AUTO(free) char *path = make_search_path(settings);
 	AUTO(free) char *home = path_join(settings->context_path, ".home");
+	char email[256];
 	bool failed = !path || !home || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
 		      setenv("PWD", settings->context_path, 1) ||
 		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
 
+	/* With the name in /etc/passwd, this is git's last resort, so any configured identity wins. */
+	snprintf(email, sizeof(email), "%s@workfs.invalid", settings->context_id);
+	failed |= setenv("EMAIL", email, 1) != 0;
 	for (char **folder = settings->bin; *folder; folder++)
 		if (**folder != '/' || strchr(*folder, ':'))
 			return fault_say(fault, -EINVAL,

@@ -157,9 +157,9 @@ static int add_system(struct steps *steps, const char *context_path, struct faul
 		steps_add(steps, fixed_steps[i]);
 	add(steps, STEP_FILE, "/etc/passwd",
 	    text(steps,
-		 "root:x:0:0::/:/bin/false\n" ACCOUNT_NAME ":x:%d:%d::%s/.home:" ACCOUNT_SHELL
+		 "root:x:0:0::/:/bin/false\n" ACCOUNT_NAME ":x:%d:%d:%s:%s/.home:" ACCOUNT_SHELL
 		 "\nnobody:x:65534:65534::/:/bin/false\n",
-		 ACCOUNT_ID, ACCOUNT_ID, context_path));
+		 ACCOUNT_ID, ACCOUNT_ID, strrchr(context_path, '/') + 1, context_path));
 	add(steps, STEP_FILE, "/etc/group",
 	    text(steps, "root:x:0:\n" ACCOUNT_NAME ":x:%d:\nnogroup:x:65534:\n", ACCOUNT_ID));
 	for (size_t i = 0; i < COUNT_OF(system_paths); i++)

@@ -122,3 +122,9 @@ def is_system_program(name):
 def test_everyday_tools_run_without_a_warning(node, tool):
     done = node.exec(TOOLS[tool])
     assert (done.stdout, done.stderr) == ("ok\n", "")
+
+
+def test_git_commits_as_the_context_until_an_identity_is_configured(node):
+    done = node.exec("git init -q; c() { git commit -q --allow-empty -m m; git log -1 --format='%an %ae'; }"
+                     "; c; git config --global user.name A; git config --global user.email a@example.org; c")
+    assert (done.stdout, done.stderr) == ("demo demo@workfs.invalid\nA a@example.org\n", "")
