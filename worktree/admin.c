@@ -1,0 +1,98 @@
+#include "worktree/admin.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "fs/volume/tree.h"
+#include "worktree/plant.h"
+#include "worktree/publish.h"
+
+/* The start of gitdir differs between nodes. */
+static bool is_foreign(const struct base *base, const char *id)
+{
+	AUTO(free) char *text = NULL;
+	char path[PATH_MAX], ending[PATH_MAX];
+	size_t size, ending_size = snprintf(ending, sizeof(ending), BACK_LINK_FORMAT, "", id, base->name);
+
+	snprintf(path, sizeof(path), "worktrees/" ADMIN_PREFIX "%s/gitdir", id);
+	if (plant_read(base->git_fd, path, PATH_MAX, &text, &size) < 0 || size == 0)
+		return false;
+	return size < ending_size || strcmp(text + size - ending_size, ending) != 0;
+}
+
+static int check_head(const struct base *base, const char *folder, const char *id, struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	char path[PATH_MAX], taken[PATH_MAX];
+	size_t size;
+
+	snprintf(path, sizeof(path), "%s/HEAD", folder);
+	snprintf(taken, sizeof(taken), "ref: " BRANCH_FORMAT "\n", id);
+	if (plant_read(base->git_fd, path, PATH_MAX, &text, &size) < 0 || strcmp(text, taken) != 0)
+		return 0;
+	fault_say(fault, -EBUSY, "branch \"workfs/%s\" is checked out in repo \"%s\" or a worktree of it", id,
+		  base->name);
+	return fault_remedy(fault, "find it with: git worktree list; and switch it to another branch");
+}
+
+int admin_check_free(const struct base *base, const char *id, struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(base->git_fd, "worktrees", O_RDONLY | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	struct dirent *entry;
+
+	if (is_foreign(base, id)) {
+		fault_say(fault, -EEXIST, "\"%s/worktrees/" ADMIN_PREFIX "%s\" belongs to another worktree",
+			  base->git_dir, id);
+		return fault_remedy(fault, "remove that one with: git worktree remove");
+	}
+	if (!git_repository_is_bare(base->repository) && check_head(base, ".", id, fault) < 0)
+		return fault->code;
+	while (dir && storage_next(dir, &entry) > 0) {
+		char folder[NAME_MAX + 16];
+
+		snprintf(folder, sizeof(folder), "worktrees/%s", entry->d_name);
+		if (strncmp(entry->d_name, ADMIN_PREFIX, strlen(ADMIN_PREFIX)) != 0 &&
+		    check_head(base, folder, id, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+int admin_make(const struct base *base, const char *id, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "worktrees/" ADMIN_PREFIX "%s", id);
+	fd = plant_folder(base->git_fd, path, fault);
+	if (fd < 0 || plant_text(fd, "locked", fault, LOCKED_FORMAT, id, base->name) < 0 ||
+	    plant_text(fd, "commondir", fault, COMMON_DIR_TEXT) < 0 ||
+	    plant_text(fd, "HEAD", fault, "ref: " BRANCH_FORMAT "\n", id) < 0 ||
+	    plant_text(fd, "gitdir", fault, BACK_LINK_FORMAT, base->volume->path, id, base->name) < 0)
+		return fault_wrap(fault, "make \"%s/%s\"", base->git_dir, path);
+	return fd_take(&fd);
+}
+
+int admin_clear(struct base *base, const char *id, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+	char name[NAME_MAX + 1], gitdir[PATH_MAX];
+
+	storage_refresh(base->volume, base->git_fd);
+	fd = open_beneath(base->git_fd, "worktrees", O_RDONLY | O_DIRECTORY, 0);
+	if (fd < 0 && fd != -ENOENT)
+		return fault_set(fault, fd, "open \"%s/worktrees\"", base->git_dir);
+	snprintf(name, sizeof(name), ADMIN_PREFIX "%s", id);
+	snprintf(gitdir, sizeof(gitdir), "%s/gitdir", name);
+	if (fd >= 0 && !is_foreign(base, id)) {
+		/* First, so that trusted git never meets half a worktree. */
+		unlinkat(fd, gitdir, 0);
+		if (tree_remove(fd, name, fault) < 0)
+			return fault_wrap(fault, "clear \"%s/worktrees\"", base->git_dir);
+	}
+	return publish_unpin(base, id, fault);
+}

@@ -1,0 +1,342 @@
+#include "worktree/copy.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/plant.h"
+#include "worktree/publish.h"
+
+#define INDEX_SIZE_MAX ((size_t)1 << 30)
+
+/* In the records. libgit2 opens files by path, and so must never be pointed at the private copy. */
+#define DRAFT "copy-draft"
+
+/*
+ * checkStat: a view shows other owners and inodes than the volume has, and than another view does.
+ * gc and maintenance: they would detach, die with the job, and leave their locks.
+ */
+static const char config_text[] = "[core]\n"
+				  "\trepositoryformatversion = 0\n"
+				  "\tfilemode = true\n"
+				  "\tbare = false\n"
+				  "\tlogallrefupdates = true\n"
+				  "\tcheckStat = minimal\n"
+				  "[gc]\n"
+				  "\tauto = 0\n"
+				  "[maintenance]\n"
+				  "\tauto = false\n"
+				  "[repack]\n"
+				  "\twriteBitmaps = false\n";
+
+static const char *const folders[] = { "objects/info", "objects/pack", "refs/heads",
+				       "refs/tags",    "hooks",        "info" };
+
+static char *admin_path(const struct worktree *worktree, const char *name, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "worktrees/%s/%s", worktree->admin, name);
+	return path;
+}
+
+static void draft_clear(const struct worktree *worktree)
+{
+	unlinkat(worktree->records_fd, DRAFT, 0);
+	unlinkat(worktree->records_fd, DRAFT ".lock", 0);
+}
+
+static int draft_copy_to(const struct worktree *worktree, int dir_fd, const char *path, struct fault *fault)
+{
+	AUTO(free) char *data = NULL;
+	size_t size;
+	int r = plant_read(worktree->records_fd, DRAFT, INDEX_SIZE_MAX, &data, &size);
+
+	return r < 0 ? fault_set(fault, r, "prepare \"%s\"", path)
+		     : plant_file(dir_fd, path, data, size, fault);
+}
+
+static int write_config(const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(git_config_free) git_config *config = NULL;
+	char path[PATH_MAX];
+	int r;
+
+	draft_clear(worktree);
+	if (plant_file(worktree->records_fd, DRAFT, config_text, strlen(config_text), fault) < 0)
+		return fault->code;
+	r = git_config_open_ondisk(&config, worktree_record_path(worktree, DRAFT, path));
+	if (r < 0)
+		return git_fault(fault, r, "prepare the config");
+	r = base_copy_config(worktree->base, config, fault);
+	if (r >= 0)
+		r = draft_copy_to(worktree, worktree->private_fd, "config", fault);
+	draft_clear(worktree);
+	return r;
+}
+
+static int write_index(const struct worktree *worktree, struct checkout *checkout, bool trusted_too,
+		       struct fault *fault)
+{
+	char path[PATH_MAX];
+	int r;
+
+	draft_clear(worktree);
+	r = checkout_save_index(checkout, worktree_record_path(worktree, DRAFT, path), fault);
+	if (r >= 0)
+		r = draft_copy_to(worktree, worktree->private_fd, admin_path(worktree, "index", path), fault);
+	if (r >= 0 && trusted_too)
+		r = draft_copy_to(worktree, worktree->admin_fd, "index", fault);
+	draft_clear(worktree);
+	return r;
+}
+
+/*
+ * All but the worktree's HEAD and index. The main worktree's HEAD is detached, so that git counts no branch
+ * as checked out there.
+ */
+static int write_common(struct worktree *worktree, const git_oid *commit, struct fault *fault)
+{
+	for (size_t i = 0; i < COUNT_OF(folders); i++) {
+		AUTO(close) int fd = plant_folder(worktree->private_fd, folders[i], fault);
+
+		if (fd < 0)
+			return fd;
+	}
+	if (write_config(worktree, fault) < 0 || publish_seed(worktree, fault) < 0)
+		return fault->code;
+	return plant_text(worktree->private_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(commit));
+}
+
+static int write_head(const struct worktree *worktree, const char *branch, const git_oid *commit,
+		      struct fault *fault)
+{
+	char path[PATH_MAX];
+
+	return plant_text(worktree->private_fd, admin_path(worktree, "HEAD", path), fault, "%s%s\n",
+			  branch ? "ref: " : "", branch ?: git_oid_tostr_s(commit));
+}
+
+int copy_build(struct worktree *worktree, const git_oid *commit, struct checkout *checkout,
+	       struct fault *fault)
+{
+	if (write_common(worktree, commit, fault) < 0 || write_index(worktree, checkout, true, fault) < 0)
+		return fault->code;
+	return write_head(worktree, worktree->branch, commit, fault);
+}
+
+/* Its folder is made when there is something to keep. */
+struct wreckage {
+	int private_fd;
+	char path[64];
+};
+
+static int wreckage_init(struct wreckage *wreckage, const struct worktree *worktree, struct fault *fault)
+{
+	char date[32], random[9], aside[64];
+	time_t now = time(NULL);
+	struct tm parts;
+	int r = io_random_hex(random, sizeof(random));
+
+	if (r < 0)
+		return fault_set(fault, r, "name the wreckage");
+	strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
+	wreckage->private_fd = worktree->private_fd;
+	snprintf(wreckage->path, sizeof(wreckage->path), WRECKAGE_DIR "/%s-%s", date, random);
+	snprintf(aside, sizeof(aside), WRECKAGE_DIR "-%s", random);
+	if (storage_grant_access(worktree->private_fd, WRECKAGE_DIR) == -ENOTDIR &&
+	    renameat(worktree->private_fd, WRECKAGE_DIR, worktree->private_fd, aside) < 0)
+		return fault_set(fault, -errno, "move \"" WRECKAGE_DIR "\" aside");
+	return 0;
+}
+
+/* Moves path, if it exists, to the same path in the wreckage. The folders above it must be sound. */
+static int wreckage_take(const struct wreckage *wreckage, const char *path, struct fault *fault)
+{
+	const char *name = basename(path);
+	AUTO(close) int from_fd = -1, to_fd = -1;
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof(parent), "%.*s", (int)(name - path), path);
+	from_fd = plant_folder(wreckage->private_fd, parent, fault);
+	if (from_fd < 0)
+		return from_fd;
+	/* A folder must be writable to get a new parent. */
+	if (storage_grant_access(from_fd, name) == -ENOENT)
+		return 0;
+	snprintf(parent, sizeof(parent), "%s/%.*s", wreckage->path, (int)(name - path), path);
+	to_fd = plant_folder(wreckage->private_fd, parent, fault);
+	if (to_fd < 0)
+		return to_fd;
+	return renameat(from_fd, name, to_fd, name) < 0 ? fault_set(fault, -errno, "move \"%s\" aside", path)
+							: 0;
+}
+
+static int wreckage_take_unless_folder(const struct wreckage *wreckage, const char *path, struct fault *fault)
+{
+	AUTO(close) int fd = plant_folder(wreckage->private_fd, path, fault);
+
+	if (fd == -ENOTDIR || fd == -ELOOP)
+		return wreckage_take(wreckage, path, fault);
+	return fd < 0 ? fd : 0;
+}
+
+/* The worktree's HEAD goes first and comes back last: if this is cut short, the copy is still a wreck. */
+static int clear_wreck(const struct worktree *worktree, bool keeps_objects, struct fault *fault)
+{
+	static const char *const replaced[] = { "HEAD",    "refs",         "packed-refs", "packed-refs.lock",
+						"logs",    "config",       "config.lock", "config.worktree",
+						"shallow", "shallow.lock", "commondir",   "reftable" };
+	static const char *const kept[] = { "objects", "objects/info", "objects/pack", "hooks", "info" };
+	struct wreckage wreckage;
+	char admin[PATH_MAX];
+
+	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
+	if (wreckage_init(&wreckage, worktree, fault) < 0 ||
+	    wreckage_take_unless_folder(&wreckage, "worktrees", fault) < 0)
+		return fault->code;
+	/* An empty one, as rm -rf leaves it, is not worth keeping. */
+	{
+		AUTO(close) int fd = plant_folder(worktree->private_fd, "worktrees", fault);
+
+		if (fd < 0 || (unlinkat(fd, worktree->admin, AT_REMOVEDIR) < 0 &&
+			       wreckage_take(&wreckage, admin, fault) < 0))
+			return fault->code;
+	}
+	for (size_t i = 0; i < COUNT_OF(replaced); i++)
+		if (wreckage_take(&wreckage, replaced[i], fault) < 0)
+			return fault->code;
+	if (!keeps_objects && wreckage_take(&wreckage, "objects", fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < COUNT_OF(kept); i++)
+		if (wreckage_take_unless_folder(&wreckage, kept[i], fault) < 0)
+			return fault->code;
+	return 0;
+}
+
+/* The branch is needed even if someone has deleted it. */
+static int find_published(const struct worktree *worktree, git_oid *ret, struct fault *fault)
+{
+	AUTO(git_reference_free) git_reference *branch = NULL;
+	git_repository *repository = worktree->base->repository;
+	int is_detached = worktree_trusted_head(worktree, ret, fault);
+	int r = git_reference_lookup(&branch, repository, worktree->branch);
+
+	if (r != GIT_ENOTFOUND)
+		return r < 0 ? git_fault(fault, r, "read \"%s\"", worktree->branch) : is_detached;
+	r = is_detached > 0 ? 0 : git_reference_name_to_id(ret, repository, "HEAD");
+	if (r >= 0)
+		r = git_reference_create(&branch, repository, worktree->branch, ret, false, "workfs: repair");
+	return r < 0 ? git_fault(fault, r, "create \"%s\"", worktree->branch) : 0;
+}
+
+/* The job's name for a published branch of its own that is at commit, or NULL. */
+static char *find_branch_at(const struct worktree *worktree, const git_oid *commit, char name[PATH_MAX])
+{
+	git_repository *repository = worktree->base->repository;
+	size_t skipped = snprintf(name, PATH_MAX, NAMESPACE_FORMAT "/heads/*", worktree->context->id) - 1;
+	git_reference_iterator *iterator = NULL;
+	const char *published;
+	char *found = NULL;
+	git_oid id;
+
+	if (git_reference_iterator_glob_new(&iterator, repository, name) < 0)
+		return NULL;
+	while (!found && git_reference_next_name(&published, iterator) == 0)
+		if (git_reference_name_to_id(&id, repository, published) == 0 && git_oid_equal(&id, commit)) {
+			snprintf(name, PATH_MAX, "refs/heads/%s", published + skipped);
+			found = name;
+		}
+	git_reference_iterator_free(iterator);
+	return found;
+}
+
+int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fault)
+{
+	AUTO(checkout_free) struct checkout *checkout = NULL;
+	char branch[PATH_MAX];
+	git_oid commit;
+	int is_detached = find_published(worktree, &commit, fault);
+
+	if (is_detached < 0 || checkout_plan(worktree->base, &commit, &checkout, fault) < 0 ||
+	    clear_wreck(worktree, keeps_objects, fault) < 0 || write_common(worktree, &commit, fault) < 0 ||
+	    write_index(worktree, checkout, false, fault) < 0)
+		return fault->code;
+	return write_head(worktree,
+			  is_detached ? find_branch_at(worktree, &commit, branch) : worktree->branch, &commit,
+			  fault);
+}
+
+/* Split, sparse, or without a checksum: all are git's own, and too new for libgit2. */
+static bool index_may_be_newer(const char *data, size_t size)
+{
+	static const char no_checksum[GIT_OID_RAWSZ];
+
+	return size > sizeof(no_checksum) && !memcmp(data, "DIRC", 4) &&
+	       (memmem(data, size, "link\0", 5) || memmem(data, size, "sdir\0", 5) ||
+		!memcmp(data + size - sizeof(no_checksum), no_checksum, sizeof(no_checksum)));
+}
+
+int copy_read_index(const struct worktree *worktree, git_index **ret, struct fault *fault)
+{
+	AUTO(free) char *data = NULL;
+	char path[PATH_MAX];
+	size_t size;
+	int r = plant_read(worktree->private_fd, admin_path(worktree, "index", path), INDEX_SIZE_MAX, &data,
+			   &size);
+
+	if (r == -ENOENT || r == -EINVAL || r == -ELOOP || r == -EFBIG)
+		return fault_say(fault, -EBADMSG, "its index is missing or damaged");
+	if (r < 0)
+		return fault_set(fault, r, "read its index");
+	if (plant_file(worktree->records_fd, DRAFT, data, size, fault) < 0)
+		return fault->code;
+	r = git_index_open(ret, worktree_record_path(worktree, DRAFT, path));
+	draft_clear(worktree);
+	if (r >= 0)
+		return 0;
+	if (index_may_be_newer(data, size))
+		return fault_say(fault, -ENOTSUP,
+				 "its index is split, sparse or has no checksum, and can't be read");
+	git_fault(fault, r, "read its index");
+	return fault->code = fault->code == -ENOMEM ? -ENOMEM : -EBADMSG;
+}
+
+static int mend_index(const struct worktree *worktree, const git_oid *commit, struct fault *fault)
+{
+	AUTO(checkout_free) struct checkout *checkout = NULL;
+	AUTO(git_index_free) git_index *index = NULL;
+	struct wreckage wreckage;
+	char path[PATH_MAX];
+	int r = copy_read_index(worktree, &index, fault);
+
+	if (r != -EBADMSG)
+		return r == -ENOTSUP ? 0 : r;
+	if (checkout_plan(worktree->base, commit, &checkout, fault) < 0 ||
+	    wreckage_init(&wreckage, worktree, fault) < 0 ||
+	    wreckage_take(&wreckage, admin_path(worktree, "index", path), fault) < 0 ||
+	    write_index(worktree, checkout, false, fault) < 0)
+		return fault->code;
+	return 1;
+}
+
+int copy_mend(struct worktree *worktree, struct fault *fault)
+{
+	const struct volume *volume = worktree->context->volume;
+	bool lacks_config = storage_has(volume, worktree->private_fd, "config") == 0;
+	bool lacks_head = storage_has(volume, worktree->private_fd, "HEAD") == 0;
+	git_oid commit;
+	int r = worktree_trusted_head(worktree, &commit, fault);
+
+	/* With no commit there is nothing to mend from. */
+	if (r == -ENOENT)
+		return 0;
+	if (r < 0 || (lacks_config && write_config(worktree, fault) < 0) ||
+	    (lacks_head &&
+	     plant_text(worktree->private_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&commit)) < 0))
+		return fault->code;
+	r = mend_index(worktree, &commit, fault);
+	return r < 0 ? r : r || lacks_config || lacks_head;
+}

@@ -1,0 +1,22 @@
+/* Building the private copy of the common directory, and mending it after a job has wrecked it. */
+#pragma once
+
+#include "worktree/checkout.h"
+#include "worktree/worktree.h"
+
+/* In the private copy: a folder for each repair, with whatever it replaced. */
+#define WRECKAGE_DIR "wreckage"
+
+/* For a new worktree on its branch, at commit. It writes the trusted index too. */
+int copy_build(struct worktree *worktree, const git_oid *commit, struct checkout *checkout,
+	       struct fault *fault);
+
+/* Starts again from what was published. The job's objects stay in place if keeps_objects. */
+int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fault);
+
+/* After a publish, replaces what git needs and publishing does not. Returns 1 if it had to, or 0. */
+int copy_mend(struct worktree *worktree, struct fault *fault);
+
+/* Loads the job's index by way of a copy. -EBADMSG: it is damaged; -ENOTSUP: libgit2 may not know its form.
+ */
+int copy_read_index(const struct worktree *worktree, git_index **ret, struct fault *fault);

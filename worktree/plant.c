@@ -1,0 +1,89 @@
+#include "worktree/plant.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+
+/* Git passes over names that end like this. */
+#define DRAFT "workfs-draft.lock"
+
+static int open_or_make(int dir_fd, const char *name)
+{
+	int r = storage_grant_access(dir_fd, name);
+
+	if (r == -ENOENT && mkdirat(dir_fd, name, 0777) < 0 && errno != EEXIST)
+		return -errno;
+	return r == -ENOTDIR ? r : open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
+}
+
+int plant_folder(int dir_fd, const char *path, struct fault *fault)
+{
+	AUTO(free) char *copy = strdup(path);
+	AUTO(close) int fd = copy ? open_beneath(dir_fd, ".", O_RDONLY | O_DIRECTORY, 0) : -ENOMEM;
+	char *rest = NULL;
+
+	for (char *name = copy ? strtok_r(copy, "/", &rest) : NULL; name && fd >= 0;
+	     name = strtok_r(NULL, "/", &rest)) {
+		AUTO(close) int parent_fd = fd;
+
+		fd = open_or_make(parent_fd, name);
+	}
+	return fd < 0 ? fault_set(fault, fd, "make the folder \"%.300s\"", path) : fd_take(&fd);
+}
+
+int plant_file(int dir_fd, const char *path, const char *data, size_t size, struct fault *fault)
+{
+	const char *name = basename(path);
+	AUTO(free) char *parent = strndup(path, name - path);
+	AUTO(close) int parent_fd = -1;
+	AUTO(close) int fd = -1;
+	int r;
+
+	parent_fd = parent ? plant_folder(dir_fd, parent, fault) : fault_set(fault, -ENOMEM, "write a file");
+	if (parent_fd < 0)
+		return parent_fd;
+	unlinkat(parent_fd, DRAFT, 0);
+	r = fd = open_beneath(parent_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0666);
+	r = r < 0 ? r : io_write_all(fd, data, size);
+	r = r < 0 ? r : errno_result(close(fd_take(&fd)));
+	r = r < 0 ? r : errno_result(renameat(parent_fd, DRAFT, parent_fd, name));
+	if (r >= 0)
+		return 0;
+	unlinkat(parent_fd, DRAFT, 0);
+	return fault_set(fault, r, "write \"%.300s\"", path);
+}
+
+int plant_text(int dir_fd, const char *path, struct fault *fault, const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+	int r;
+
+	va_start(arguments, format);
+	r = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (r < 0)
+		return fault_set(fault, -ENOMEM, "write \"%.300s\"", path);
+	r = plant_file(dir_fd, path, text, r, fault);
+	free(text);
+	return r;
+}
+
+int plant_read(int dir_fd, const char *path, size_t limit, char **ret, size_t *ret_size)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	struct stat st;
+
+	if (fd < 0)
+		return fd == -ENXIO ? -EINVAL : fd;
+	if (fstat(fd, &st) < 0)
+		return errno_result(-1);
+	if (!S_ISREG(st.st_mode))
+		return -EINVAL;
+	return (size_t)st.st_size > limit ? -EFBIG : io_read_all(fd, limit, ret, ret_size);
+}

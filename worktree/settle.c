@@ -1,0 +1,195 @@
+#include "worktree/settle.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "fs/volume/tree.h"
+#include "worktree/admin.h"
+#include "worktree/manifest.h"
+
+enum action {
+	LOOK,
+	REMOVE
+};
+
+/* For a path in the context's state. A look gives 1 if it exists, or 0. */
+static int state_path_do(const struct worktree *worktree, enum action action, const char *path,
+			 struct fault *fault)
+{
+	const struct context *context = worktree->context;
+	const char *name = basename(path);
+	AUTO(close) int fd = -1;
+	char parent[PATH_MAX];
+	int r;
+
+	snprintf(parent, sizeof(parent), "%.*s", (int)(name - path), path);
+	r = fd = open_beneath(context->state_fd, parent, O_RDONLY | O_DIRECTORY, 0);
+	if (fd >= 0)
+		r = storage_has(context->volume, fd, name);
+	if (r > 0 && action == REMOVE) {
+		if (tree_remove(fd, name, fault) < 0)
+			return fault->code;
+		r = storage_sync_dir(fd);
+	}
+	if (r == -ENOENT)
+		return 0;
+	return r < 0 ? fault_set(fault, r, "open \"%s/%s\"", context->state_path, path) : r;
+}
+
+struct paths {
+	char wings[NAME_MAX], private[NAME_MAX], records[NAME_MAX], mark[NAME_MAX];
+};
+
+static void paths_init(struct paths *paths, const char *name)
+{
+	snprintf(paths->wings, NAME_MAX, WINGS_FORMAT, name);
+	snprintf(paths->private, NAME_MAX, PRIVATE_DIR "/%s", name);
+	snprintf(paths->records, NAME_MAX, RECORDS_DIR "/%s", name);
+	snprintf(paths->mark, NAME_MAX, RECORDS_DIR "/%s/" STAGED_MARK, name);
+}
+
+/* One that someone has moved since is theirs. */
+static int drop_new_branch(const struct worktree *worktree, struct fault *fault)
+{
+	const char *made_at = json_string_value(json_object_get(worktree_entry(worktree), NEW_BRANCH_KEY));
+	AUTO(git_reference_free) git_reference *branch = NULL;
+	const struct base *base = worktree->base;
+	char path[PATH_MAX];
+	int r;
+
+	if (!made_at || !worktree_is(worktree, "adding"))
+		return 0;
+	r = git_reference_lookup(&branch, base->repository, worktree->branch);
+	if (r >= 0 && (!git_reference_target(branch) || git_oid_streq(git_reference_target(branch), made_at)))
+		return 0;
+	snprintf(path, sizeof(path), "%s.lock", worktree->branch);
+	unlinkat(base->git_fd, path, 0);
+	if (r >= 0)
+		r = git_reference_delete(branch);
+	if (r < 0 && r != GIT_ENOTFOUND)
+		return git_fault(fault, r, "delete \"%s\"", worktree->branch);
+	snprintf(path, sizeof(path), "logs/%s", worktree->branch);
+	unlinkat(base->git_fd, path, 0);
+	return 0;
+}
+
+/* A base that is gone has nothing to clear. */
+static int clear_base(struct worktree *worktree, struct fault *fault)
+{
+	struct context *context = worktree->context;
+
+	if (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0)
+		return fault->code == -ENOENT ? 0 : fault->code;
+	if (admin_clear(worktree->base, context->id, fault) < 0)
+		return fault->code;
+	return drop_new_branch(worktree, fault);
+}
+
+/* The mark goes first and the wings last, so that no step changes what is_committed says. */
+static int clear_all(struct worktree *worktree, const struct paths *paths, struct fault *fault)
+{
+	/* NFS can't remove a folder while a file in it is open. */
+	fd_close(&worktree->admin_fd);
+	fd_close(&worktree->private_fd);
+	fd_close(&worktree->records_fd);
+	if (state_path_do(worktree, REMOVE, paths->mark, fault) < 0 || clear_base(worktree, fault) < 0 ||
+	    state_path_do(worktree, REMOVE, paths->private, fault) < 0 ||
+	    state_path_do(worktree, REMOVE, paths->records, fault) < 0 ||
+	    state_path_do(worktree, REMOVE, paths->wings, fault) < 0)
+		return fault->code;
+	return worktree_set_state(worktree, NULL, fault);
+}
+
+int settle_one(struct worktree *worktree, struct fault *fault)
+{
+	bool is_adding = worktree_is(worktree, "adding");
+	struct paths paths;
+	int in_wings, is_whole;
+
+	if (!is_adding && !worktree_is(worktree, "removing"))
+		return 0;
+	paths_init(&paths, worktree->name);
+	in_wings = state_path_do(worktree, LOOK, paths.wings, fault);
+	is_whole = state_path_do(worktree, LOOK, is_adding ? paths.mark : paths.records, fault);
+	if (in_wings < 0 || is_whole < 0)
+		return fault->code;
+	if (in_wings || !is_whole)
+		return clear_all(worktree, &paths, fault);
+	json_object_del(worktree_entry(worktree), NEW_BRANCH_KEY);
+	return worktree_set_state(worktree, "ready", fault);
+}
+
+int worktree_settle(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+	const json_t *entry;
+	const char *name;
+	int r = 0;
+
+	if (manifest_read(call->context, &manifest, fault) < 0)
+		return fault->code;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		AUTO(worktree_close) struct worktree *worktree = NULL;
+		struct fault one;
+
+		if (worktree_lock(call->context, name, &worktree, &one) < 0 ||
+		    settle_one(worktree, &one) < 0) {
+			*fault = one;
+			r = fault_wrap(fault, "settle worktree \"%s\" of context \"%s\"", name,
+				       call->context_id);
+		}
+	}
+	if (r == 0)
+		*ret = json_object();
+	return r;
+}
+
+/* 1 if a context of that id exists, and has a worktree of the base in any state; or 0. */
+static int is_in_use(struct base *base, const char *id, struct fault *fault)
+{
+	AUTO(context_close) struct context *context = NULL;
+	AUTO(json_decref) json_t *manifest = NULL;
+
+	if (context_open(base->volume, id, &context, fault) < 0)
+		return fault->code == -ENOENT ? 0 : fault->code;
+	if (manifest_read(context, &manifest, fault) < 0)
+		return fault->code;
+	return json_object_get(json_object_get(manifest, "worktrees"), base->name) != NULL;
+}
+
+struct pruning {
+	const char *id;
+	struct fault failure; /* One base's does not stop the others. */
+};
+
+static int prune_base(struct base *base, void *data, struct fault *fault)
+{
+	AUTO(storage_unlock) int lock_fd = base_lock(base->volume, base->name, ADMIN_LOCK, LOCK_EX, fault);
+	struct pruning *pruning = data;
+	int r = lock_fd < 0 ? lock_fd : is_in_use(base, pruning->id, fault);
+
+	if (r == 0)
+		r = admin_clear(base, pruning->id, fault);
+	if (r < 0) {
+		fault_wrap(fault, "clear context \"%s\" from repository \"%s\"", pruning->id, base->name);
+		pruning->failure = *fault;
+	}
+	return 0;
+}
+
+int worktree_prune(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	struct pruning pruning = { .id = call->context_id };
+
+	if (bases_each(call->volume, prune_base, &pruning, fault) < 0)
+		return fault->code;
+	*fault = pruning.failure;
+	if (fault->code == 0)
+		*ret = json_object();
+	return fault->code;
+}

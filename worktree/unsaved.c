@@ -1,0 +1,326 @@
+#include "worktree/unsaved.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/copy.h"
+#include "worktree/plant.h"
+#include "worktree/rules.h"
+
+#define RULES_SIZE_MAX ((size_t)16 << 20)
+#define PACKED_REFS_SIZE_MAX ((size_t)1 << 30)
+
+struct walk {
+	git_index *index;
+	git_odb *odb;
+	struct rules *rules;
+	size_t seen; /* of the entries that must have a file */
+	char path[PATH_MAX];
+};
+
+static int found(struct fault *fault, const char *path, const char *what)
+{
+	return fault_say(fault, -ENOTEMPTY, "\"%.300s\" %s", path, what);
+}
+
+static bool folder_has_other(int dir_fd, const char *path, const char *but)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	struct dirent *entry;
+	int r;
+
+	if (!dir)
+		return fd != -ENOENT;
+	do
+		r = storage_next(dir, &entry);
+	while (r > 0 && !strcmp(entry->d_name, but));
+	return r != 0;
+}
+
+static bool has_stash(int private_fd)
+{
+	AUTO(close) int fd = open_beneath(private_fd, "refs/stash", O_PATH, 0);
+	AUTO(free) char *packed = NULL;
+	size_t size;
+
+	return fd >= 0 || (plant_read(private_fd, "packed-refs", PACKED_REFS_SIZE_MAX, &packed, &size) >= 0 &&
+			   strstr(packed, " refs/stash\n"));
+}
+
+static int check_private(const struct worktree *worktree, struct fault *fault)
+{
+	if (has_stash(worktree->private_fd))
+		return fault_say(fault, -ENOTEMPTY, "it has a stash");
+	if (folder_has_other(worktree->private_fd, "modules", ""))
+		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
+	if (folder_has_other(worktree->private_fd, "worktrees", worktree->admin))
+		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
+	if (folder_has_other(worktree->private_fd, WRECKAGE_DIR, ""))
+		return fault_say(fault, -ENOTEMPTY,
+				 "\"%s/" WRECKAGE_DIR "\", which a repair set aside, may hold commits",
+				 worktree->base->git_dir);
+	return 0;
+}
+
+static bool is_on_ref(git_repository *repository, const git_oid *commit, const char *glob)
+{
+	git_reference_iterator *iterator = NULL;
+	git_reference *ref;
+	bool is_on = false;
+
+	if (git_reference_iterator_glob_new(&iterator, repository, glob) < 0)
+		return false;
+	while (!is_on && git_reference_next(&ref, iterator) == 0) {
+		AUTO(git_object_free) git_object *tip = NULL;
+
+		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
+			(git_oid_equal(git_object_id(tip), commit) ||
+			 git_graph_descendant_of(repository, git_object_id(tip), commit) == 1);
+		git_reference_free(ref);
+	}
+	git_reference_iterator_free(iterator);
+	return is_on;
+}
+
+/* Only pins keep the commit of a detached HEAD, and they go with the worktree. */
+static int check_head_is_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
+{
+	char heads[PATH_MAX], tags[PATH_MAX];
+	const char *globs[] = {
+		worktree->branch, heads, tags, "refs/heads/*", "refs/tags/*", "refs/remotes/*"
+	};
+
+	snprintf(heads, sizeof(heads), NAMESPACE_FORMAT "/heads/*", worktree->context->id);
+	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/*", worktree->context->id);
+	for (size_t i = 0; i < COUNT_OF(globs); i++)
+		if (is_on_ref(worktree->base->repository, head, globs[i]))
+			return 0;
+	return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch", git_oid_tostr_s(head));
+}
+
+/* Both are sorted. A NULL head is a branch without commits. */
+static int check_staged(const struct worktree *worktree, const git_oid *head, git_index *index,
+			struct fault *fault)
+{
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	AUTO(git_index_free) git_index *committed = NULL;
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	int r = git_index_new(&committed);
+
+	if (r >= 0 && head) {
+		r = git_commit_lookup(&commit, worktree->base->repository, head);
+		r = r < 0 ? r : git_commit_tree(&tree, commit);
+		r = r < 0 ? r : git_index_read_tree(committed, tree);
+	}
+	if (r < 0)
+		return git_fault(fault, r, "read its HEAD");
+	for (size_t i = 0;; i++) {
+		const git_index_entry *old = git_index_get_byindex(committed, i);
+		const git_index_entry *new = git_index_get_byindex(index, i);
+		int order = old && new ? strcmp(old->path, new->path) : old ? -1 : 1;
+
+		if (!old && !new)
+			return 0;
+		if (order || old->mode != new->mode || !git_oid_equal(&old->id, &new->id) ||
+		    git_index_entry_is_conflict(new))
+			return found(fault, order < 0 ? old->path : new->path, "has a staged change");
+	}
+}
+
+static bool hashes_to(const char *data, size_t size, const git_oid *id)
+{
+	git_oid hash;
+
+	return git_odb_hash(&hash, data, size, GIT_OBJECT_BLOB) == 0 && git_oid_equal(&hash, id);
+}
+
+/* 1 or 0. The index is the job's, so its stat data proves nothing. */
+static int file_is_same(struct walk *walk, int dir_fd, const char *name, const git_index_entry *entry,
+			struct fault *fault)
+{
+	git_buf converted = GIT_BUF_INIT;
+	AUTO(free) char *data = NULL;
+	git_object_t type;
+	size_t size;
+	int r = git_odb_read_header(&size, &type, walk->odb, &entry->id);
+
+	if (r < 0)
+		return git_fault(fault, r, "read \"%.300s\"", walk->path);
+	/* No conversion makes a file longer than this. */
+	r = plant_read(dir_fd, name, size * 13, &data, &size);
+	if (r < 0)
+		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", walk->path);
+	if (hashes_to(data, size, &entry->id))
+		return 1;
+	r = rules_to_blob(walk->rules, walk->path, data, size, &converted, fault);
+	if (r > 0)
+		r = hashes_to(converted.ptr, converted.size, &entry->id);
+	git_buf_dispose(&converted);
+	return r;
+}
+
+static bool must_exist(const git_index_entry *entry)
+{
+	return !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE);
+}
+
+static int check_tracked(struct walk *walk, int dir_fd, const char *name, mode_t mode,
+			 const git_index_entry *entry, struct fault *fault)
+{
+	char target[PATH_MAX];
+	int r = 0;
+
+	walk->seen += must_exist(entry);
+	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
+		return folder_has_other(dir_fd, name, "") ? found(fault, walk->path, "is a submodule") : 0;
+	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
+		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
+
+		r = size >= 0 && hashes_to(target, size, &entry->id);
+	} else if (S_ISREG(mode) && S_ISREG(entry->mode) && !((mode ^ entry->mode) & S_IXUSR)) {
+		r = file_is_same(walk, dir_fd, name, entry, fault);
+	}
+	return r < 0 ? r : r ? 0 : found(fault, walk->path, "is modified");
+}
+
+/* Git too passes over one that is a link. */
+static int load_rules(struct rules *rules, int dir_fd, const char *name, const char *path,
+		      struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r = plant_read(dir_fd, name, RULES_SIZE_MAX, &text, &size);
+
+	if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EINVAL)
+		return 0;
+	return r < 0 ? fault_set(fault, r, "read \"%.300s\"", path)
+		     : rules_add(rules, path, text, size, fault);
+}
+
+/* Puts name at an offset of the walk's path, with room for a slash. */
+static int path_set(struct walk *walk, size_t offset, const char *name, struct fault *fault)
+{
+	size_t size = strlen(name) + 1;
+
+	if (offset + size >= sizeof(walk->path))
+		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", walk->path);
+	memcpy(walk->path + offset, name, size);
+	return 0;
+}
+
+/* Returns 1 for a folder that must be entered. Beneath an ignored one, only tracked files count. */
+static int check_entry(struct walk *walk, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
+{
+	const git_index_entry *entry = git_index_get_bypath(walk->index, walk->path, 0);
+	char prefix[PATH_MAX + 1];
+	struct stat st;
+	int r;
+
+	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return fault_set(fault, -errno, "read \"%.300s\"", walk->path);
+	if (entry)
+		return check_tracked(walk, dir_fd, name, st.st_mode, entry, fault);
+	if (!strcmp(name, NESTED_GIT_NAME) || !strcmp(name, ".git"))
+		return fault_say(fault, -ENOTEMPTY, "\"%.*s.git\" is a nested repository",
+				 (int)(strlen(walk->path) - strlen(name)), walk->path);
+	r = *is_ignored ? 1 : rules_ignore(walk->rules, walk->path, S_ISDIR(st.st_mode), fault);
+	if (r < 0)
+		return r;
+	*is_ignored = r;
+	if (!S_ISDIR(st.st_mode))
+		return r || !(S_ISREG(st.st_mode) || S_ISLNK(st.st_mode))
+			       ? 0
+			       : found(fault, walk->path, "is untracked");
+	snprintf(prefix, sizeof(prefix), "%s/", walk->path);
+	return !r || git_index_find_prefix(NULL, walk->index, prefix) == 0;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static int walk_folder(struct walk *walk, int parent_fd, const char *name, size_t offset, unsigned depth,
+		       bool is_ignored, struct fault *fault)
+{
+	AUTO(close)
+	int fd = depth > CHECKOUT_DEPTH_MAX ? -E2BIG : open_beneath(parent_fd, name, O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct dirent *entry;
+	int r;
+
+	if (!dir)
+		return fault_set(fault, fd < 0 ? fd : -errno, "open \"%.300s\"", walk->path);
+	fd_take(&fd);
+	for (int i = 0; i < 2; i++) {
+		const char *file = i ? ".gitignore" : ".gitattributes";
+
+		if (path_set(walk, offset, file, fault) < 0 ||
+		    load_rules(walk->rules, dirfd(dir), file, walk->path, fault) < 0)
+			return fault->code;
+	}
+	while ((r = storage_next(dir, &entry)) > 0) {
+		size_t end = offset + strlen(entry->d_name);
+		bool ignores = is_ignored;
+
+		if (depth == 0 && !strcmp(entry->d_name, ".git"))
+			continue;
+		r = path_set(walk, offset, entry->d_name, fault);
+		r = r < 0 ? r : check_entry(walk, dirfd(dir), entry->d_name, &ignores, fault);
+		if (r > 0) {
+			memcpy(walk->path + end, "/", 2);
+			r = walk_folder(walk, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
+		}
+		if (r < 0)
+			return r;
+	}
+	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, walk->path) : 0;
+}
+
+static int check_deleted(const struct walk *walk, int files_fd, struct fault *fault)
+{
+	const git_index_entry *entry;
+	size_t wanted = 0;
+
+	for (size_t i = 0; (entry = git_index_get_byindex(walk->index, i)); i++)
+		wanted += must_exist(entry);
+	for (size_t i = 0; wanted > walk->seen && (entry = git_index_get_byindex(walk->index, i)); i++) {
+		AUTO(close) int fd = open_beneath(files_fd, entry->path, O_PATH | O_NOFOLLOW, 0);
+
+		if (fd < 0 && must_exist(entry))
+			return found(fault, entry->path, "is deleted");
+	}
+	return 0;
+}
+
+static int check_files(struct worktree *worktree, int files_fd, git_index *index, struct fault *fault)
+{
+	AUTO(rules_free) struct rules *rules = NULL;
+	AUTO(git_odb_free) git_odb *odb = NULL;
+	struct walk walk = { .index = index };
+	char scratch[PATH_MAX];
+	int r = git_repository_odb(&odb, worktree->base->repository);
+
+	if (r < 0)
+		return git_fault(fault, r, "open the repository's objects");
+	if (rules_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &rules, fault) < 0 ||
+	    load_rules(rules, worktree->private_fd, "info/exclude", RULES_EXCLUDE, fault) < 0)
+		return fault->code;
+	walk.odb = odb;
+	walk.rules = rules;
+	if (walk_folder(&walk, files_fd, ".", 0, 0, false, fault) < 0)
+		return fault->code;
+	return check_deleted(&walk, files_fd, fault);
+}
+
+int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct fault *fault)
+{
+	const char *head_text = json_string_value(json_object_get(published, "head"));
+	AUTO(git_index_free) git_index *index = NULL;
+	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
+
+	if (check_private(worktree, fault) < 0 || (head && check_head_is_kept(worktree, head, fault) < 0) ||
+	    copy_read_index(worktree, &index, fault) < 0 || check_staged(worktree, head, index, fault) < 0)
+		return fault->code;
+	return files_fd < 0 ? 0 : check_files(worktree, files_fd, index, fault);
+}
