@@ -23,6 +23,14 @@ static const struct operation {
 	/* Base repositories. */
 
 	/* Worktrees. */
+	{ "worktree.stage", worktree_stage, NEEDS_CONTEXT | NEEDS_NAME },
+	{ "worktree.place", worktree_place, NEEDS_CONTEXT | NEEDS_NAME },
+	{ "worktree.sync", worktree_sync, NEEDS_CONTEXT | NEEDS_NAME },
+	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME },
+	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME },
+	{ "worktree.list", worktree_list, NEEDS_CONTEXT },
+	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT },
+	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID },
 
 	{ NULL, NULL, 0 },
 };

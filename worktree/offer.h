@@ -1,0 +1,13 @@
+/* What a base offers a context, when it is seeded and at each sync. */
+#pragma once
+
+#include "worktree/exchange.h"
+
+#define MIRROR_PREFIX "refs/remotes/base/"
+
+/* A ref map of the base's sound branches, tags and remote-tracking refs, and of its branches again as
+ * mirrors. */
+int offer_list(struct exchange *exchange, bool with_mirrors, json_t **ret, struct fault *fault);
+
+/* Adds the base's shallow commits to the private copy's list. */
+int offer_shallow(struct exchange *exchange, struct fault *fault);

@@ -1,0 +1,276 @@
+#include "worktree/publish.h"
+
+#include "worktree/trusted.h"
+
+#define SWAP_ATTEMPTS 10
+
+struct run {
+	struct exchange *exchange;
+	json_t *moved;          /* a ref map of what the base has yet to get */
+	json_t *dropped;        /* and of what was sent, but is now gone or as it was given */
+	json_t *refs, *skipped; /* for the account */
+	bool diverged;
+};
+
+static void auto_run_clear(struct run *run)
+{
+	auto_exchange_close(&run->exchange);
+	json_decref(run->moved);
+	json_decref(run->dropped);
+	json_decref(run->refs);
+	json_decref(run->skipped);
+}
+
+static int compare_refs(struct run *run, struct fault *fault)
+{
+	const struct exchange *exchange = run->exchange;
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (exchange->job.refs, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (text_equal(value, exchange_get(exchange, TABLE_GIVEN, name)) ||
+		    text_equal(value, exchange_get(exchange, TABLE_SENT, name)))
+			continue;
+		const char *cause =
+			text_after(value, "ref: ") ? "it is a symbolic ref" : "it is not a valid ref";
+
+		if ((ref_is_direct(value) ? ref_map_set(run->moved, name, value, fault)
+					  : account_set(run->skipped, name, cause, fault)) < 0)
+			return fault->code;
+	}
+	json_object_foreach (exchange->record.tables[TABLE_SENT], name, entry) {
+		const char *value = ref_map_get(exchange->job.refs, name);
+
+		if ((!*value || text_equal(value, exchange_get(exchange, TABLE_GIVEN, name))) &&
+		    ref_map_set(run->dropped, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+static int run_open(struct run *run, struct worktree *worktree, struct fault *fault)
+{
+	*run = (struct run){ .moved = json_object(),
+			     .dropped = json_object(),
+			     .refs = json_object(),
+			     .skipped = json_object() };
+	int result = exchange_open(worktree, &run->exchange, fault);
+
+	if (result >= 0)
+		result = private_read(worktree, &run->exchange->job, fault);
+	return result < 0 ? result : compare_refs(run, fault);
+}
+
+static bool head_has_moved(const struct exchange *exchange)
+{
+	return *exchange->job.commit &&
+	       !text_equal(exchange->job.commit, exchange_get(exchange, TABLE_TRUSTED, "commit"));
+}
+
+static int walk_ref(struct walk *walk, const char *name, const char *value, struct fault *fault)
+{
+	git_oid id = ref_oid(value);
+
+	if (walk_from(walk, &id, text_after(name, "refs/tags/") ? GIT_OBJECT_ANY : GIT_OBJECT_COMMIT, fault) <
+	    0)
+		return fault_wrap(fault, "verify \"%s\"", name);
+	return 0;
+}
+
+/* What someone else has put in the context's namespace gives way to the job's, but is not lost. */
+static int want_displaced(struct exchange *exchange, const char *name, struct fault *fault)
+{
+	char published[PUBLISHED_NAME_SIZE], value[REF_VALUE_SIZE];
+
+	if (refs_get(&exchange->base.refs, exchange_published_name(exchange, name, published), value, fault) <
+	    0)
+		return fault->code;
+	return text_equal(value, exchange_get(exchange, TABLE_SENT, name))
+		       ? 0
+		       : exchange_want(exchange, value, fault);
+}
+
+static int import_objects(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	json_t *const *intended = exchange->intended.tables;
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (run->moved, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (walk_ref(exchange->walk, name, value, fault) < 0 ||
+		    exchange_want(exchange, value, fault) < 0 || want_displaced(exchange, name, fault) < 0 ||
+		    ref_map_set(intended[TABLE_SENT], name, value, fault) < 0)
+			return fault->code;
+		if (text_equal(name, exchange->worktree->branch) &&
+		    ref_map_set(intended[TABLE_GIVEN], name, value, fault) < 0)
+			return fault->code;
+	}
+	if (head_has_moved(exchange) && (walk_ref(exchange->walk, "HEAD", exchange->job.commit, fault) < 0 ||
+					 exchange_want(exchange, exchange->job.commit, fault) < 0))
+		return fault->code;
+	return trusted_prepare(exchange, fault) < 0 ? fault->code : exchange_pin(exchange, fault);
+}
+
+/* Sets the ref in the context's namespace. "" deletes it, unless someone else has moved it. */
+static int send(struct run *run, const char *name, const char *value, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *sent = exchange_get(exchange, TABLE_SENT, name);
+	char published[PUBLISHED_NAME_SIZE], old[REF_VALUE_SIZE];
+
+	if (text_equal(sent, value))
+		return 0;
+	if (refs_get(&exchange->base.refs, exchange_published_name(exchange, name, published), old, fault) <
+	    0)
+		return fault->code;
+	if (*value || text_equal(old, sent)) {
+		int result = ref_store_swap(&exchange->base, published, old, value, fault);
+
+		if (ref_store_refused_name(result))
+			return account_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
+		if (result < 0 || account_set(run->refs, published, value, fault) < 0)
+			return fault->code;
+	}
+	return exchange_set(exchange, TABLE_SENT, name, value, fault);
+}
+
+/* Returns 1 if moving the base's branch from theirs to ours would undo nothing that someone else did. */
+static int may_follow(const struct base *base, const char *given, const char *theirs, const char *ours,
+		      struct fault *fault)
+{
+	if (!*theirs || text_equal(theirs, given) || text_equal(theirs, ours))
+		return 1;
+	int result = history_contains(base, ours, theirs, fault);
+
+	if (result <= 0)
+		return result;
+	/* They may have taken commits off the branch, which ours would put back. */
+	result = history_contains(base, given, theirs, fault);
+	if (result > 0)
+		result = history_contains(base, ours, given, fault);
+	return result < 0 ? result : !result;
+}
+
+static int move_branch(struct run *run, const char *ours, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const struct worktree *worktree = exchange->worktree;
+	const char *branch = worktree->branch;
+	char theirs[REF_VALUE_SIZE];
+
+	if (refs_get(&exchange->base.refs, branch, theirs, fault) < 0)
+		return fault->code;
+	int result =
+		may_follow(worktree->base, exchange_get(exchange, TABLE_GIVEN, branch), theirs, ours, fault);
+
+	if (result > 0) {
+		if (ref_store_swap(&exchange->base, branch, theirs, ours, fault) < 0 ||
+		    account_set(run->refs, branch, ours, fault) < 0)
+			return fault->code;
+	} else if (result == 0) {
+		result = history_contains(worktree->base, theirs, ours, fault);
+	}
+	if (result < 0)
+		return result;
+	run->diverged = result == 0;
+	if (!run->diverged && exchange_set(exchange, TABLE_GIVEN, branch, ours, fault) < 0)
+		return fault->code;
+	return send(run, branch, run->diverged ? ours : "", fault);
+}
+
+static int move_refs(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *branch = exchange->worktree->branch, *ours = ref_map_get(exchange->job.refs, branch),
+		   *name;
+	json_t *entry;
+
+	/* Deletions come first, since they may free a name. */
+	json_object_foreach (run->dropped, name, entry)
+		if ((exchange->job.is_whole ? send(run, name, "", fault)
+					    : exchange_set(exchange, TABLE_SENT, name, "", fault)) < 0)
+			return fault->code;
+	json_object_foreach (run->moved, name, entry)
+		if (!text_equal(name, branch) && send(run, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	if (!ref_is_direct(ours) || text_equal(ours, exchange_get(exchange, TABLE_GIVEN, branch)))
+		return 0;
+	int result = -EAGAIN;
+
+	for (int attempt = 0; result == -EAGAIN && attempt < SWAP_ATTEMPTS; attempt++)
+		result = move_branch(run, ours, fault);
+	return result;
+}
+
+int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(run_clear) struct run run = { 0 };
+	int result = run_open(&run, worktree, fault);
+
+	if (result < 0)
+		return result;
+	lockfiles_recover(worktree);
+	if (import_objects(&run, fault) < 0 || move_refs(&run, fault) < 0)
+		return fault->code;
+	/* The commits are published by now. The next run tries this again. */
+	if (trusted_follow(run.exchange, fault) < 0 &&
+	    account_set(run.skipped, "HEAD", FAULT_MESSAGE(fault), fault) < 0)
+		return fault->code;
+	if (exchange_save(run.exchange, fault) < 0)
+		return fault->code;
+	const char *commit = run.exchange->job.commit;
+	json_t *account =
+		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*}", "worktree", worktree->name, "head",
+			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
+			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL);
+
+	if (!account)
+		return fault_set(fault, -ENOMEM, "list refs");
+	*ret = account;
+	return 0;
+}
+
+/* A ref whose objects are damaged is unpublished all the same, and counts as far as it can be read. */
+static int describe_ref(struct walk *walk, json_t *names, const char *name, const char *value,
+			struct fault *fault)
+{
+	if (*value && walk_ref(walk, name, value, fault) < 0 && fault->code != -EBADMSG)
+		return fault->code;
+	return json_array_append_new(names, jsonx_string(name)) < 0 ? fault_set(fault, -ENOMEM, "list refs")
+								    : 0;
+}
+
+int publish_describe(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(run_clear) struct run run = { 0 };
+	AUTO(walk_free) struct walk *walk = NULL;
+	AUTO(json_decref) json_t *names = json_array();
+	const char *name;
+	json_t *entry;
+	int result = run_open(&run, worktree, fault);
+
+	if (result < 0 || (result = walk_new(worktree, NULL, &walk, fault)) < 0)
+		return result;
+	const struct private_state *job = &run.exchange->job;
+
+	json_object_foreach (run.moved, name, entry)
+		if (describe_ref(walk, names, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	if (!*job->branch && head_has_moved(run.exchange) &&
+	    describe_ref(walk, names, "HEAD", job->commit, fault) < 0)
+		return fault->code;
+	name = text_after(job->branch, "refs/heads/");
+	json_t *account = json_pack("{s:o, s:s?, s:{s:O, s:I}}", "head", jsonx_string(name), "commit",
+				    *job->commit ? job->commit : NULL, "unpublished", "refs", names,
+				    "commits", (json_int_t)walk_commit_count(walk));
+
+	if (!account)
+		return fault_set(fault, -ENOMEM, "list refs");
+	*ret = account;
+	return 0;
+}
