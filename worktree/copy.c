@@ -133,7 +133,7 @@ struct wreckage {
 	char path[64];
 };
 
-static int wreckage_init(struct wreckage *wreckage, const struct worktree *worktree, struct fault *fault)
+static int wreckage_name(struct wreckage *wreckage, struct fault *fault)
 {
 	char date[32], random[9], aside[64];
 	time_t now = time(NULL);
@@ -143,11 +143,10 @@ static int wreckage_init(struct wreckage *wreckage, const struct worktree *workt
 	if (r < 0)
 		return fault_set(fault, r, "name the wreckage");
 	strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
-	wreckage->private_fd = worktree->private_fd;
 	snprintf(wreckage->path, sizeof(wreckage->path), WRECKAGE_DIR "/%s-%s", date, random);
 	snprintf(aside, sizeof(aside), WRECKAGE_DIR "-%s", random);
-	if (storage_grant_access(worktree->private_fd, WRECKAGE_DIR) == -ENOTDIR &&
-	    renameat(worktree->private_fd, WRECKAGE_DIR, worktree->private_fd, aside) < 0)
+	if (storage_grant_access(wreckage->private_fd, WRECKAGE_DIR) == -ENOTDIR &&
+	    renameat(wreckage->private_fd, WRECKAGE_DIR, wreckage->private_fd, aside) < 0)
 		return fault_set(fault, -errno, "move \"" WRECKAGE_DIR "\" aside");
 	return 0;
 }
@@ -165,6 +164,9 @@ static int wreckage_take(const struct wreckage *wreckage, const char *path, stru
 		return from_fd;
 	/* A folder must be writable to get a new parent. */
 	if (storage_grant_access(from_fd, name) == -ENOENT)
+		return 0;
+	/* An empty one, as rm -rf leaves some, is not worth keeping. */
+	if (unlinkat(from_fd, name, AT_REMOVEDIR) == 0)
 		return 0;
 	snprintf(parent, sizeof(parent), "%s/%.*s", wreckage->path, (int)(name - path), path);
 	to_fd = plant_folder(wreckage->private_fd, parent, fault);
@@ -190,21 +192,14 @@ static int clear_wreck(const struct worktree *worktree, bool keeps_objects, stru
 						"logs",    "config",       "config.lock", "config.worktree",
 						"shallow", "shallow.lock", "commondir",   "reftable" };
 	static const char *const kept[] = { "objects", "objects/info", "objects/pack", "hooks", "info" };
-	struct wreckage wreckage;
+	struct wreckage wreckage = { .private_fd = worktree->private_fd };
 	char admin[PATH_MAX];
 
 	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
-	if (wreckage_init(&wreckage, worktree, fault) < 0 ||
-	    wreckage_take_unless_folder(&wreckage, "worktrees", fault) < 0)
+	if (wreckage_name(&wreckage, fault) < 0 ||
+	    wreckage_take_unless_folder(&wreckage, "worktrees", fault) < 0 ||
+	    wreckage_take(&wreckage, admin, fault) < 0)
 		return fault->code;
-	/* An empty one, as rm -rf leaves it, is not worth keeping. */
-	{
-		AUTO(close) int fd = plant_folder(worktree->private_fd, "worktrees", fault);
-
-		if (fd < 0 || (unlinkat(fd, worktree->admin, AT_REMOVEDIR) < 0 &&
-			       wreckage_take(&wreckage, admin, fault) < 0))
-			return fault->code;
-	}
 	for (size_t i = 0; i < COUNT_OF(replaced); i++)
 		if (wreckage_take(&wreckage, replaced[i], fault) < 0)
 			return fault->code;
@@ -308,14 +303,14 @@ static int mend_index(const struct worktree *worktree, const git_oid *commit, st
 {
 	AUTO(checkout_free) struct checkout *checkout = NULL;
 	AUTO(git_index_free) git_index *index = NULL;
-	struct wreckage wreckage;
+	struct wreckage wreckage = { .private_fd = worktree->private_fd };
 	char path[PATH_MAX];
 	int r = copy_read_index(worktree, &index, fault);
 
 	if (r != -EBADMSG)
 		return r == -ENOTSUP ? 0 : r;
 	if (checkout_plan(worktree->base, commit, &checkout, fault) < 0 ||
-	    wreckage_init(&wreckage, worktree, fault) < 0 ||
+	    wreckage_name(&wreckage, fault) < 0 ||
 	    wreckage_take(&wreckage, admin_path(worktree, "index", path), fault) < 0 ||
 	    write_index(worktree, checkout, false, fault) < 0)
 		return fault->code;

@@ -134,11 +134,10 @@ int worktree_settle(const struct git_call *call, json_t **ret, struct fault *fau
 	if (manifest_read(call->context, &manifest, fault) < 0)
 		return fault->code;
 	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		AUTO(worktree_close) struct worktree *worktree = NULL;
 		struct fault one;
+		AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, name, &one);
 
-		if (worktree_lock(call->context, name, &worktree, &one) < 0 ||
-		    settle_one(worktree, &one) < 0) {
+		if (!worktree || settle_one(worktree, &one) < 0) {
 			*fault = one;
 			r = fault_wrap(fault, "settle worktree \"%s\" of context \"%s\"", name,
 				       call->context_id);

@@ -201,9 +201,9 @@ static int give_up(struct worktree *worktree, struct fault *fault)
 
 int worktree_stage(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
 
-	if (worktree_lock(call->context, call->name, &worktree, fault) < 0 || settle_one(worktree, fault) < 0)
+	if (!worktree || settle_one(worktree, fault) < 0)
 		return fault_wrap(fault, "add worktree \"%s\"", call->name);
 	if (stage(worktree, json_object_get(call->request, "from"), fault) < 0)
 		return give_up(worktree, fault);
@@ -235,10 +235,9 @@ static int place(struct worktree *worktree, struct fault *fault)
 
 int worktree_place(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
 
-	if (worktree_lock(call->context, call->name, &worktree, fault) < 0 ||
-	    (!worktree_is(worktree, "adding") && worktree_check_ready(worktree, fault) < 0))
+	if (!worktree || (!worktree_is(worktree, "adding") && worktree_check_ready(worktree, fault) < 0))
 		return fault_wrap(fault, "add worktree \"%s\"", call->name);
 	if (worktree_attach(worktree, fault) < 0 ||
 	    (worktree_is(worktree, "adding") && place(worktree, fault) < 0))

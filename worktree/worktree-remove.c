@@ -81,12 +81,11 @@ static int drop(struct worktree *worktree, bool force, struct fault *fault)
 
 int worktree_remove(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
 	bool has_branch;
 	git_oid tip;
 
-	if (worktree_lock(call->context, call->name, &worktree, fault) < 0 ||
-	    settle_one(worktree, fault) < 0 || worktree_check_ready(worktree, fault) < 0)
+	if (!worktree || settle_one(worktree, fault) < 0 || worktree_check_ready(worktree, fault) < 0)
 		return fault->code;
 	if (drop(worktree, call->force, fault) < 0)
 		return fault_wrap(fault, "remove worktree \"%s\"", call->name);

@@ -28,7 +28,7 @@ void worktree_close(struct worktree *worktree)
 	free(worktree);
 }
 
-int worktree_lock(struct context *context, const char *name, struct worktree **ret, struct fault *fault)
+struct worktree *worktree_lock(struct context *context, const char *name, struct fault *fault)
 {
 	struct whole {
 		struct worktree worktree;
@@ -38,8 +38,10 @@ int worktree_lock(struct context *context, const char *name, struct worktree **r
 	} *whole = malloc(sizeof(*whole));
 	AUTO(worktree_close) struct worktree *worktree = (struct worktree *)whole;
 
-	if (!whole)
-		return fault_set(fault, -ENOMEM, "open worktree \"%s\"", name);
+	if (!whole) {
+		fault_set(fault, -ENOMEM, "open worktree \"%s\"", name);
+		return NULL;
+	}
 	snprintf(whole->name, sizeof(whole->name), "%s", name);
 	snprintf(whole->admin, sizeof(whole->admin), ADMIN_PREFIX "%s", context->id);
 	snprintf(whole->branch, sizeof(whole->branch), BRANCH_FORMAT, context->id);
@@ -51,12 +53,11 @@ int worktree_lock(struct context *context, const char *name, struct worktree **r
 				       .private_fd = -1,
 				       .records_fd = -1 };
 	worktree->lock_fd = storage_lock(context->volume, context->state_fd, LOCK_FILE, LOCK_EX);
-	if (worktree->lock_fd < 0)
-		return fault_set(fault, worktree->lock_fd, "lock \"%s/" LOCK_FILE "\"", context->state_path);
-	if (manifest_read(context, &worktree->manifest, fault) < 0)
-		return fault->code;
-	*ret = TAKE(worktree);
-	return 0;
+	if (worktree->lock_fd < 0) {
+		fault_set(fault, worktree->lock_fd, "lock \"%s/" LOCK_FILE "\"", context->state_path);
+		return NULL;
+	}
+	return manifest_read(context, &worktree->manifest, fault) < 0 ? NULL : TAKE(worktree);
 }
 
 json_t *worktree_entry(const struct worktree *worktree)
@@ -139,10 +140,9 @@ int worktree_attach(struct worktree *worktree, struct fault *fault)
 
 int worktree_open(struct context *context, const char *name, struct worktree **ret, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
 
-	if (worktree_lock(context, name, &worktree, fault) < 0 || worktree_check_ready(worktree, fault) < 0 ||
-	    worktree_attach(worktree, fault) < 0)
+	if (!worktree || worktree_check_ready(worktree, fault) < 0 || worktree_attach(worktree, fault) < 0)
 		return fault->code;
 	*ret = TAKE(worktree);
 	return 0;
@@ -197,10 +197,10 @@ int worktree_describe(struct worktree *worktree, json_t **ret, struct fault *fau
 /* One that can't be read has an "error", and does not hide the others. */
 static int list_one(struct context *context, const char *name, json_t *list, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
 	json_t *row = NULL;
 
-	if (worktree_lock(context, name, &worktree, fault) < 0)
+	if (!worktree)
 		return fault->code;
 	if (!worktree_is(worktree, "ready"))
 		return 0;

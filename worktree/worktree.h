@@ -21,8 +21,9 @@ int worktree_open(struct context *context, const char *name, struct worktree **r
 void worktree_close(struct worktree *worktree);
 DEFINE_AUTO(worktree, worktree_close)
 
-/* The two halves of worktree_open, for a worktree in any state or none. The first only locks. */
-int worktree_lock(struct context *context, const char *name, struct worktree **ret, struct fault *fault);
+/* The two halves of worktree_open, for a worktree in any state or none. The first only locks, or gives NULL.
+ */
+struct worktree *worktree_lock(struct context *context, const char *name, struct fault *fault);
 int worktree_attach(struct worktree *worktree, struct fault *fault);
 
 /* Its entry in the manifest, or NULL. */
