@@ -21,6 +21,10 @@ static const struct operation {
 	unsigned needs;
 } operations[] = {
 	/* Base repositories. */
+	{ "repo.add", repo_add, NEEDS_NAME },
+	{ "repo.fetch", repo_fetch, NEEDS_NAME },
+	{ "repo.list", repo_list, 0 },
+	{ "repo.remove", repo_remove, NEEDS_NAME },
 
 	/* Worktrees. */
 	{ "worktree.stage", worktree_stage, NEEDS_CONTEXT | NEEDS_NAME },

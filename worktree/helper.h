@@ -7,8 +7,8 @@
  * A request is {"op": NAME, "volume": PATH, ...}, with paths, sources and revisions as jsonx_bytes.
  * "name" is the base's, and so the worktree's. Every operation can be repeated after a crash.
  *
- *   repo.add     name, source         -> REPO: {"name", "path", "source", "head", "commit", "bare",
- * "shallow", repo.fetch   name                 -> REPO    "worktrees": [ID...]}; source has no credentials
+ *   repo.add     name, source         -> REPO    source is a URL or an absolute path
+ *   repo.fetch   name                 -> REPO, with "warning" if the base's HEAD could not follow
  *   repo.list                         -> [REPO or {"name", "path", "error"}...]
  *   repo.remove  name, force          -> {"name", "removed": true}
  *
@@ -21,6 +21,8 @@
  *   worktree.settle   context               -> {}   undoes each "adding", and finishes each "removing"
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
  *
+ * REPO is {"name", "path", "source", "head", "commit", "bare", "shallow", "worktrees": [ID...]}. source has
+ * no credentials; it, head and commit may be null.
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
  * null if deleted}, "diverged": BOOL, "repaired": BOOL}.
