@@ -177,7 +177,7 @@ static int inspect(const char *git_dir_path, const char *file, const struct rule
 	int r = path ? errno_result(stat(path, &status)) : -ENOMEM;
 
 	if (r < 0)
-		return r == -ENOENT ? 0 : fault_set(fault, r, "read its %s", file);
+		return r == -ENOENT || r == -ENOTDIR ? 0 : fault_set(fault, r, "read its %s", file);
 	if (!S_ISREG(status.st_mode) || status.st_size > CONFIG_SIZE_MAX)
 		return fault_say(fault, -EINVAL, "its %s is not a regular file of at most 16 MiB", file);
 	r = git_config_open_ondisk(&config, path);

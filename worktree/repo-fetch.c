@@ -20,13 +20,11 @@ static int judge_conflict(git_checkout_notify_t why, const char *path, const git
 			  const git_diff_file *target, const git_diff_file *workdir, void *data)
 {
 	struct conflicts *conflicts = data;
-	const git_index_entry *staged = git_index_get_bypath(conflicts->index, path, 0);
 	git_oid id;
 
 	(void)why;
+	(void)baseline;
 	if (target && workdir && S_ISREG(workdir->mode) &&
-	    (!staged || git_oid_equal(&staged->id, &target->id) ||
-	     (baseline && git_oid_equal(&staged->id, &baseline->id))) &&
 	    git_repository_hashfile(&id, conflicts->repository, path, GIT_OBJECT_BLOB, NULL) == 0 &&
 	    git_oid_equal(&id, &target->id))
 		return git_index_add_bypath(conflicts->index, path);
@@ -35,8 +33,22 @@ static int judge_conflict(git_checkout_notify_t why, const char *path, const git
 	return GIT_EUSER;
 }
 
+static bool index_matches(git_repository *repository, git_index *index, const git_oid *commit_id)
+{
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	git_diff *diff = NULL;
+	bool matches = git_commit_lookup(&commit, repository, commit_id) == 0 &&
+		       git_commit_tree(&tree, commit) == 0 &&
+		       git_diff_tree_to_index(&diff, repository, tree, index, NULL) == 0 &&
+		       git_diff_num_deltas(diff) == 0;
+
+	git_diff_free(diff);
+	return matches;
+}
+
 /* libgit2 finds every conflict before it writes. The index is locked only at the end, and briefly. */
-static int move_files(const struct base *base, const git_oid *id, struct fault *fault)
+static int move_files(const struct base *base, const git_oid *old, const git_oid *id, struct fault *fault)
 {
 	AUTO(git_object_free) git_object *commit = NULL;
 	AUTO(git_index_free) git_index *index = NULL;
@@ -53,8 +65,10 @@ static int move_files(const struct base *base, const git_oid *id, struct fault *
 	r = git_repository_index(&index, base->repository);
 	if (r >= 0)
 		r = git_object_lookup(&commit, base->repository, id, GIT_OBJECT_COMMIT);
-	if (r >= 0 && git_index_has_conflicts(index))
-		return fault_say(fault, -EBUSY, "the base's checkout has unresolved conflicts");
+	/* libgit2 would overwrite some. After a crash, the index may be that of the new commit already. */
+	if (r >= 0 && !index_matches(base->repository, index, old) &&
+	    !index_matches(base->repository, index, id))
+		return fault_say(fault, -EBUSY, "the base's checkout has staged changes");
 	conflicts.index = index;
 	git_checkout_options_init(&options, GIT_CHECKOUT_OPTIONS_VERSION);
 	options.checkout_strategy = GIT_CHECKOUT_SAFE | GIT_CHECKOUT_ALLOW_CONFLICTS |
@@ -116,7 +130,7 @@ static int fast_forward(const struct base *base, const char *remote, struct faul
 	if (git_repository_is_bare(base->repository)) {
 		if (git_branch_is_checked_out(branch) != 0)
 			return fault_say(fault, -EBUSY, "its branch is checked out in a linked worktree");
-	} else if (move_files(base, &id, fault) < 0) {
+	} else if (move_files(base, git_reference_target(branch), &id, fault) < 0) {
 		return fault->code;
 	}
 	/* This fails if someone has moved the branch meanwhile. */
