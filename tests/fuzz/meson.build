@@ -13,6 +13,7 @@ fuzz_targets = {
   'proc-stat': [jobs],
   'route': [view_server],
   'sandbox-order': [sandbox],
+  'scrub': [worktree_git],
   'size': [],
 }
 

@@ -1,5 +1,6 @@
 # NAME: the libraries that test-NAME.c needs. Sorted.
 unit_tests = {
+  'base': [worktree_git],
   'buffer': [],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
   'changes': [view],
@@ -22,6 +23,7 @@ unit_tests = {
   'receipt': [jobs],
   'route': [view_server],
   'sandbox': [sandbox],
+  'scrub': [worktree_git],
   'size': [],
   'stamp': [view_server],
   'store': [jobs],
