@@ -20,6 +20,7 @@ unit_tests = {
   'node': [view_server],
   'params': [api],
   'path': [],
+  'private': [worktree_git],
   'receipt': [jobs],
   'route': [view_server],
   'sandbox': [sandbox],
