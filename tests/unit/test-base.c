@@ -1,6 +1,13 @@
 #include "tests/unit/volume-fixture.h"
 #include "worktree/base.h"
 
+/* libgit2 1.5 leaks the state of each regular expression that does not match. We use none ourselves. */
+const char *lsan_suppressions(void) __asm__("__lsan_default_suppressions");
+__attribute__((used)) const char *lsan_suppressions(void)
+{
+	return "leak:libpcre2";
+}
+
 /* Each script runs in a new repository, .repos/app. $V is the volume. */
 static const struct {
 	const char *reason, *script;
