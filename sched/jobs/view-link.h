@@ -31,22 +31,21 @@ struct view_request {
 
 struct view_link {
 	struct scheduler *scheduler;
-	pid_t pid;
 	char *mount_path;
+	pid_t pid;
 	bool is_ready;
 
 	/* Private. */
+	bool owns_folder, routes_unsent;
+	char context[CONTEXT_ID_MAX + 1];
+	int pid_fd, socket_fd;
 	const struct view_events *events;
 	void *data;
-	bool owns_folder;
-	int pid_fd, socket_fd;
 	struct loop_watch watch;
 	struct buffer in, out;
 	struct list requests;
 	struct view_request start_request, routes_request;
-	char context[CONTEXT_ID_MAX + 1];
 	json_t *routes; /* the newest */
-	bool routes_unsent;
 	struct task task;
 };
 
