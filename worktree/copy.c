@@ -10,6 +10,7 @@
 #include "fs/volume/storage.h"
 #include "worktree/plant.h"
 #include "worktree/publish.h"
+#include "worktree/refs.h"
 
 #define INDEX_SIZE_MAX ((size_t)1 << 30)
 
@@ -93,21 +94,25 @@ static int write_index(const struct worktree *worktree, struct checkout *checkou
 	return r;
 }
 
-/*
- * All but the worktree's HEAD and index. The main worktree's HEAD is detached, so that git counts no branch
- * as checked out there.
- */
-static int write_common(struct worktree *worktree, const git_oid *commit, struct fault *fault)
+int copy_seed(struct worktree *worktree, git_oid *ret, struct fault *fault)
 {
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	char value[REF_VALUE_SIZE];
+
 	for (size_t i = 0; i < COUNT_OF(folders); i++) {
 		AUTO(close) int fd = plant_folder(worktree->private_fd, folders[i], fault);
 
 		if (fd < 0)
 			return fd;
 	}
-	if (write_config(worktree, fault) < 0 || publish_seed(worktree, fault) < 0)
+	if (write_config(worktree, fault) < 0 || publish_seed(worktree, fault) < 0 ||
+	    refs_get(&refs, worktree->branch, value, fault) < 0)
 		return fault->code;
-	return plant_text(worktree->private_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(commit));
+	if (!ref_is_direct(value))
+		return fault_say(fault, -EBUSY, "a job changed \"%s\" while it was written", worktree->branch);
+	*ret = ref_oid(value);
+	/* The main worktree's HEAD is detached, so that git counts no branch as checked out there. */
+	return plant_text(worktree->private_fd, "HEAD", fault, "%s\n", value);
 }
 
 static int write_head(const struct worktree *worktree, const char *branch, const git_oid *commit,
@@ -119,12 +124,9 @@ static int write_head(const struct worktree *worktree, const char *branch, const
 			  branch ? "ref: " : "", branch ?: git_oid_tostr_s(commit));
 }
 
-int copy_build(struct worktree *worktree, const git_oid *commit, struct checkout *checkout,
-	       struct fault *fault)
+int copy_finish(struct worktree *worktree, struct checkout *checkout, struct fault *fault)
 {
-	if (write_common(worktree, commit, fault) < 0 || write_index(worktree, checkout, true, fault) < 0)
-		return fault->code;
-	return write_head(worktree, worktree->branch, commit, fault);
+	return write_index(worktree, checkout, true, fault) < 0 ? fault->code : write_head(worktree, worktree->branch, NULL, fault);
 }
 
 /* Its folder is made when there is something to keep. */
@@ -252,16 +254,16 @@ int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fa
 {
 	AUTO(checkout_free) struct checkout *checkout = NULL;
 	char branch[PATH_MAX];
-	git_oid commit;
-	int is_detached = find_published(worktree, &commit, fault);
+	git_oid head, tip;
+	int is_detached = find_published(worktree, &head, fault);
 
-	if (is_detached < 0 || checkout_plan(worktree->base, &commit, &checkout, fault) < 0 ||
-	    clear_wreck(worktree, keeps_objects, fault) < 0 || write_common(worktree, &commit, fault) < 0 ||
+	if (is_detached < 0 || clear_wreck(worktree, keeps_objects, fault) < 0 ||
+	    copy_seed(worktree, &tip, fault) < 0 ||
+	    checkout_plan(worktree->base, is_detached ? &head : &tip, &checkout, fault) < 0 ||
 	    write_index(worktree, checkout, false, fault) < 0)
 		return fault->code;
-	return write_head(worktree,
-			  is_detached ? find_branch_at(worktree, &commit, branch) : worktree->branch, &commit,
-			  fault);
+	return write_head(worktree, is_detached ? find_branch_at(worktree, &head, branch) : worktree->branch,
+			  &head, fault);
 }
 
 /* Split, sparse, or without a checksum: all are git's own, and too new for libgit2. */

@@ -7,9 +7,14 @@
 /* In the private copy: a folder for each repair, with whatever it replaced. */
 #define WRECKAGE_DIR "wreckage"
 
-/* For a new worktree on its branch, at commit. It writes the trusted index too. */
-int copy_build(struct worktree *worktree, const git_oid *commit, struct checkout *checkout,
-	       struct fault *fault);
+/*
+ * Writes all but the worktree's HEAD and index. ret is where the context has its branch, which is not where
+ * the base has it if the two have diverged.
+ */
+int copy_seed(struct worktree *worktree, git_oid *ret, struct fault *fault);
+
+/* For a new worktree, after its checkout: writes those two, and the trusted index. */
+int copy_finish(struct worktree *worktree, struct checkout *checkout, struct fault *fault);
 
 /* Starts again from what was published. The job's objects stay in place if keeps_objects. */
 int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fault);

@@ -8,10 +8,10 @@
 #include "fs/volume/storage.h"
 #include "worktree/copy.h"
 #include "worktree/plant.h"
+#include "worktree/refs.h"
 #include "worktree/rules.h"
 
 #define RULES_SIZE_MAX ((size_t)16 << 20)
-#define PACKED_REFS_SIZE_MAX ((size_t)1 << 30)
 
 struct walk {
 	git_index *index;
@@ -41,19 +41,17 @@ static bool folder_has_other(int dir_fd, const char *path, const char *but)
 	return r != 0;
 }
 
-static bool has_stash(int private_fd)
+static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
 {
-	AUTO(close) int fd = open_beneath(private_fd, "refs/stash", O_PATH, 0);
-	AUTO(free) char *packed = NULL;
-	size_t size;
+	void *skipped = json_object_iter(json_object_get(published, "skipped"));
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	char stash[REF_VALUE_SIZE];
 
-	return fd >= 0 || (plant_read(private_fd, "packed-refs", PACKED_REFS_SIZE_MAX, &packed, &size) >= 0 &&
-			   strstr(packed, " refs/stash\n"));
-}
-
-static int check_private(const struct worktree *worktree, struct fault *fault)
-{
-	if (has_stash(worktree->private_fd))
+	if (skipped)
+		return found(fault, json_object_iter_key(skipped), "could not be published");
+	if (refs_get(&refs, "refs/stash", stash, fault) < 0)
+		return fault->code;
+	if (stash[0])
 		return fault_say(fault, -ENOTEMPTY, "it has a stash");
 	if (folder_has_other(worktree->private_fd, "modules", ""))
 		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
@@ -319,7 +317,7 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
 
-	if (check_private(worktree, fault) < 0 || (head && check_head_is_kept(worktree, head, fault) < 0) ||
+	if (check_private(worktree, published, fault) < 0 || (head && check_head_is_kept(worktree, head, fault) < 0) ||
 	    copy_read_index(worktree, &index, fault) < 0 || check_staged(worktree, head, index, fault) < 0)
 		return fault->code;
 	return files_fd < 0 ? 0 : check_files(worktree, files_fd, index, fault);

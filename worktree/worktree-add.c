@@ -148,17 +148,21 @@ static int build_base_part(struct worktree *worktree, const git_oid *new_branch,
 	return worktree->admin_fd < 0 ? fault->code : 0;
 }
 
-static int build_files(struct worktree *worktree, struct checkout *checkout, struct fault *fault)
+static int build_files(struct worktree *worktree, const git_oid *commit, struct fault *fault)
 {
+	AUTO(checkout_free) struct checkout *checkout = NULL;
 	AUTO(close) int fd = -1;
 	char path[PATH_MAX];
 
+	if (checkout_plan(worktree->base, commit, &checkout, fault) < 0)
+		return fault->code;
 	snprintf(path, sizeof(path), WINGS_FORMAT, worktree->name);
 	fd = plant_folder(worktree->context->state_fd, path, fault);
 	if (fd < 0 ||
-	    plant_text(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin) < 0)
+	    plant_text(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin) < 0 ||
+	    checkout_write(checkout, fd, worktree_record_path(worktree, "rules", path), fault) < 0)
 		return fault->code;
-	return checkout_write(checkout, fd, worktree_record_path(worktree, "rules", path), fault);
+	return copy_finish(worktree, checkout, fault);
 }
 
 static int mark_staged(const struct worktree *worktree, struct fault *fault)
@@ -170,9 +174,8 @@ static int mark_staged(const struct worktree *worktree, struct fault *fault)
 
 static int stage(struct worktree *worktree, const json_t *from, struct fault *fault)
 {
-	AUTO(checkout_free) struct checkout *checkout = NULL;
 	struct context *context = worktree->context;
-	git_oid start;
+	git_oid start, own;
 	int is_new;
 
 	if (check_new(worktree, fault) < 0 ||
@@ -181,11 +184,13 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 	    admin_check_free(worktree->base, context->id, fault) < 0 || check_target(worktree, fault) < 0)
 		return fault->code;
 	is_new = find_start(worktree, from, &start, fault);
-	if (is_new < 0 || checkout_plan(worktree->base, &start, &checkout, fault) < 0 ||
-	    record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
+	if (is_new < 0 || record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
 	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
-	    worktree_open_state(worktree, fault) < 0 || build_files(worktree, checkout, fault) < 0 ||
-	    copy_build(worktree, &start, checkout, fault) < 0)
+	    worktree_open_state(worktree, fault) < 0 || copy_seed(worktree, &own, fault) < 0 ||
+	    build_files(worktree, &own, fault) < 0)
+		return fault->code;
+	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch. */
+	if (!git_oid_equal(&own, &start) && plant_text(worktree->admin_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&own)) < 0)
 		return fault->code;
 	return mark_staged(worktree, fault);
 }

@@ -6,15 +6,20 @@
 /* Corrupt objects fail each publish until someone asks for a sync, so that the job can still mend them. */
 static int publish_or_repair(struct worktree *worktree, bool is_sync, json_t **ret, struct fault *fault)
 {
+	AUTO(json_decref) json_t *cause = NULL;
 	int r = publish_run(worktree, ret, fault);
 
-	if (r != -ENOTRECOVERABLE && !(is_sync && r == -EBADMSG))
+	if (r == -EBADMSG && !is_sync)
+		return fault_remedy(fault, "undo that commit, or go back to what was published with: workfs worktree sync %s %s", worktree->context->id, worktree->name);
+	if (r != -ENOTRECOVERABLE && r != -EBADMSG)
 		return r;
+	cause = jsonx_string(fault->text);
 	if (copy_rebuild(worktree, r == -ENOTRECOVERABLE, fault) < 0)
 		return fault_wrap(fault, "restore its wrecked git state");
 	if (publish_run(worktree, ret, fault) < 0)
 		return fault->code;
 	json_object_set(*ret, "repaired", json_true());
+	json_object_set(*ret, "cause", cause);
 	return 0;
 }
 
