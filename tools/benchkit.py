@@ -1,0 +1,68 @@
+"""What the benchmarks share: a node on a temporary volume, and timing that takes turns."""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+
+@dataclass
+class Node:
+    workfs: str
+    folder: Path  # holds the others, and is the benchmark's to use
+    volume: Path
+    view: Path  # empty, to mount on
+
+
+def fail(message: str) -> NoReturn:
+    sys.exit(f"{Path(sys.argv[0]).name}: {message}")
+
+
+@contextlib.contextmanager
+def temporary_node() -> Iterator[Node]:
+    """Points the environment at a new volume. Afterwards it stops the daemon and removes everything."""
+    programs = Path(os.environ.get("WORKFS_PROGRAMS", Path(__file__).resolve().parents[1] / "build/tools"))
+    workfs = str(shutil.which(programs.resolve() / "workfs") or fail(f"no workfs in {programs}"))
+    with tempfile.TemporaryDirectory(prefix="workfs-bench-", dir="/var/tmp") as folder:
+        volume, view, config = (Path(folder, name) for name in ["volume", "view", "config"])
+        for path in [volume, view, config]:
+            path.mkdir()
+        os.environ.update(WORKFS_VOLUME=str(volume), WORKFS_CONFIG=str(config),
+                          WORKFS_RUNTIME_DIR=f"{folder}/run")
+        try:
+            yield Node(workfs, Path(folder), volume, view)
+        finally:
+            subprocess.run([workfs, "stop"], stdout=subprocess.DEVNULL)
+
+
+def time_ms(command: list[str], output: str = os.devnull) -> float:
+    """Runs a command that must succeed, with its standard output in that file."""
+    actions = [(os.POSIX_SPAWN_OPEN, 1, output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)]
+    start = time.perf_counter()
+    _, status = os.waitpid(os.posix_spawnp(command[0], command, os.environ, file_actions=actions), 0)
+    if status != 0:
+        fail(f"{command[0]} exited with {os.waitstatus_to_exitcode(status)}")
+    return (time.perf_counter() - start) * 1000
+
+
+def take_turns(trials: Mapping[str, Callable[[], float]], rounds: int, warm_up: int,
+               pause_ms: float) -> dict[str, float]:
+    """Each trial returns milliseconds. Prints and returns their medians."""
+    times: dict[str, list[float]] = {name: [] for name in trials}
+    for turn in range(warm_up + rounds):
+        for name in sorted(trials, reverse=turn % 2 == 1):
+            time.sleep(pause_ms / 1000)
+            times[name].append(trials[name]())
+    medians, width = {}, max(map(len, trials))
+    for name, all_times in times.items():
+        low, medians[name], high = statistics.quantiles(all_times[warm_up:], n=4)
+        print(f"{name:<{width}}  median {medians[name]:6.2f} ms  (quartiles {low:.2f} and {high:.2f})")
+    return medians
