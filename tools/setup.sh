@@ -15,6 +15,13 @@ LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 # The python3 in PATH may be another, which does not see the distribution's packages.
 PYTHON=${PYTHON:-/usr/bin/python3}
 
+# The tests run a second git from here. Jobs can't be shown a folder in /tmp, nor one that only root can enter.
+if ((EUID == 0)); then
+	NEWEST_GIT=/var/cache/workfs-tests/git
+else
+	NEWEST_GIT=${XDG_CACHE_HOME:-$HOME/.cache}/workfs-tests/git
+fi
+
 say() {
 	printf '\n== %s\n' "$*"
 }
@@ -56,6 +63,14 @@ install_for_building() {
 	install_packages "${BUILD_PACKAGES[@]}" "$@"
 }
 
+# Without it, the tests that need it skip. Delete the folder to get a newer one.
+install_newest_git() {
+	[[ ! -x $NEWEST_GIT/bin/git ]] && command -v micromamba >/dev/null || return 0
+	say "Installing conda-forge's git in $NEWEST_GIT"
+	(umask 022 && micromamba create -q -y -p "$NEWEST_GIT" -c conda-forge git) ||
+		echo "micromamba failed; going on with Debian's git alone" >&2
+}
+
 install_for_testing() {
 	local program
 
@@ -63,6 +78,7 @@ install_for_testing() {
 		[[ -x /usr/bin/$program || -x /usr/local/bin/$program ]] || set -- "$@" "$program"
 	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
+	install_newest_git
 }
 
 install_for_linting() {
