@@ -35,6 +35,7 @@ void context_print_recovered(const json_t *result);
 
 /* git.c */
 int repo_add_run(struct client *client, struct fault *fault);
+void repo_print_fetched(const json_t *result);
 void repos_print(const json_t *repos);
 void repo_print_removed(const json_t *result);
 void worktree_print_added(const json_t *result);

@@ -24,6 +24,13 @@ int repo_add_run(struct client *client, struct fault *fault)
 									  : client_run_plain(client, fault);
 }
 
+void repo_print_fetched(const json_t *result)
+{
+	print_sentence("repo {name} is at {commit}", result);
+	if (string_at(result, "warning")[0])
+		print_notice("%s", string_at(result, "warning"));
+}
+
 void repos_print(const json_t *repos)
 {
 	static const struct column columns[] = {
@@ -83,8 +90,12 @@ void published_note(const json_t *result)
 	size_t i;
 
 	json_array_foreach (json_object_get(result, "published"), i, account) {
-		const char *name = string_at(account, "worktree");
+		const char *name = string_at(account, "worktree"), *ref;
+		const json_t *reason;
 
+		json_object_foreach (json_object_get(account, "skipped"), ref, reason)
+			print_notice("%s of worktree %s was not published: %s", ref, name,
+				     json_is_string(reason) ? json_string_value(reason) : "");
 		if (json_object_get(account, "error"))
 			print_notice("worktree %s was not published: %s", name, string_at(account, "error"));
 		if (json_is_true(json_object_get(account, "repaired")))

@@ -96,6 +96,20 @@ int contexts_change(struct scheduler *scheduler, const char *id, bool create,
 	return 0;
 }
 
+static int delete_publish(struct records *records, struct fault *fault)
+{
+	AUTO(json_decref) json_t *accounts = records_publish(records, NULL);
+	const json_t *failure = publishing_failure(accounts);
+	const char *name = json_string_value(json_object_get(failure, "worktree"));
+
+	if (!name)
+		return 0;
+	fault_say(fault, -EBUSY, "the commits of worktree \"%s\" can't be published: %s", name,
+		  json_string_value(json_object_get(failure, "error")));
+	return fault_remedy(fault, "to give them up: workfs worktree remove %s %s --force", records->id,
+			    name);
+}
+
 /* Its published branches stay. */
 static void delete_traces(const struct errand *errand)
 {
@@ -123,7 +137,8 @@ static int delete_work(struct errand *errand)
 		return fault_wrap(fault, "delete context \"%s\"", errand->context);
 	had_worktrees =
 		!records->manifest || json_object_size(json_object_get(records->manifest, "worktrees")) > 0;
-	json_decref(publishing_run(errand->scheduler, errand->context, records->manifest, NULL));
+	if (records->store && delete_publish(records, fault) < 0)
+		return fault_wrap(fault, "delete context \"%s\"", errand->context);
 	records_close(records);
 	r = context_delete(errand_volume(errand), errand->context, fault);
 	if (had_worktrees && (r >= 0 || r == -ENOENT))

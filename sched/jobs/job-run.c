@@ -14,7 +14,6 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
 #include "worktree/manifest.h"
 
@@ -84,8 +83,7 @@ static void finish_work(struct task *task)
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = records->manifest == job->manifest;
 
-		receipt->published = publishing_run(records->scheduler, records->id, records->manifest,
-						    is_known ? job->touched : NULL);
+		receipt->published = records_publish(records, is_known ? job->touched : NULL);
 	}
 	job->task_status = records_save_final(records, &job->receipt, &job->fault);
 }

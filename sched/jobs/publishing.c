@@ -75,10 +75,21 @@ json_t *publishing_run(const struct scheduler *scheduler, const char *context, c
 		if (helper_call(scheduler, "worktree.publish", context, name, &account, &fault) < 0) {
 			log_line("publish worktree \"%s\" of context \"%s\": %s", name, context,
 				 FAULT_MESSAGE(&fault));
-			account = json_pack("{s:s, s:o}", "worktree", name, "error",
-					    jsonx_string(FAULT_MESSAGE(&fault)));
+			account = json_pack("{s:s, s:i, s:o}", "worktree", name, "errno", -fault.code,
+					    "error", jsonx_string(FAULT_MESSAGE(&fault)));
 		}
 		json_array_append_new(accounts, account);
 	}
 	return accounts;
+}
+
+const json_t *publishing_failure(const json_t *accounts)
+{
+	for (size_t i = 0; i < json_array_size(accounts); i++) {
+		const json_t *code = json_object_get(json_array_get(accounts, i), "errno");
+
+		if (code && json_integer_value(code) != ENOENT)
+			return json_array_get(accounts, i);
+	}
+	return NULL;
 }

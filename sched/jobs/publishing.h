@@ -5,10 +5,13 @@
 
 /*
  * Publishes the manifest's worktrees: those that the object only has as keys, or all if it is NULL. Returns
- * an array with the helper's account of each, or with {"worktree", "error"}, which is also logged.
+ * an array with the helper's account of each, or with {"worktree", "errno", "error"}, which is also logged.
  */
 json_t *publishing_run(const struct scheduler *scheduler, const char *context, const json_t *manifest,
 		       const json_t *only);
+
+/* The first of those accounts that tells of a failure, or NULL. A base that is gone doesn't count. */
+const json_t *publishing_failure(const json_t *accounts);
 
 /* Calls an operation of worktree/helper.h that takes only the context. */
 int publishing_call(const struct scheduler *scheduler, const char *op, const char *context,

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "fs/volume/tree.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
@@ -16,6 +17,7 @@
 #define LEASE_TRIES 25
 #define LEASE_PAUSE_US 20000
 #define DYING_WAIT_MS 3000
+#define OWES_PUBLISH_FILE "publish.owed"
 
 static struct volume *records_volume(const struct records *records)
 {
@@ -186,6 +188,21 @@ int records_load_worktrees(struct records *records, bool settle, struct fault *f
 	return records_read_manifest(records, fault);
 }
 
+json_t *records_publish(struct records *records, const json_t *only)
+{
+	json_t *accounts = publishing_run(records->scheduler, records->id, records->manifest,
+					  records->owes_publish ? NULL : only);
+	bool failed = publishing_failure(accounts);
+	AUTO(close) int fd = -1;
+
+	if (failed)
+		fd = open_beneath(records->context->state_fd, OWES_PUBLISH_FILE, O_WRONLY | O_CREAT, 0600);
+	else if (records->owes_publish)
+		unlinkat(records->context->state_fd, OWES_PUBLISH_FILE, 0);
+	records->owes_publish = failed;
+	return accounts;
+}
+
 /* The runtime folder is often small and in memory, and the daemon needs room there too. */
 static struct context_defaults records_defaults(const struct records *records)
 {
@@ -222,8 +239,9 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 	records->openings++;
 	if (records_settle(records, &settling, fault) < 0 || records_load_worktrees(records, true, fault) < 0)
 		return fault->code;
+	records->owes_publish = faccessat(records->context->state_fd, OWES_PUBLISH_FILE, F_OK, 0) == 0;
 	if (settling.found_orphan)
-		json_decref(publishing_run(records->scheduler, records->id, records->manifest, NULL));
+		json_decref(records_publish(records, NULL));
 	return 0;
 }
 

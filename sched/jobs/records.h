@@ -22,6 +22,7 @@ struct records {
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
 	json_t *manifest;    /* worktree/manifest.h; replaced, never changed, so it can be shared */
+	bool owes_publish;   /* the last one failed */
 	struct receipt **unsaved;
 	size_t unsaved_count;
 };
@@ -40,6 +41,9 @@ int records_check_current(const struct records *records, struct fault *fault);
 
 /* Reads the manifest again. With settle, it first undoes or finishes what is half done. */
 int records_load_worktrees(struct records *records, bool settle, struct fault *fault);
+
+/* publishing_run. After a failure, every later one takes all worktrees, on any node, until one succeeds. */
+json_t *records_publish(struct records *records, const json_t *only);
 
 /* -EBUSY, with what is known and the remedy, while the context is reserved. */
 int records_check_free(struct records *records, struct fault *fault);
