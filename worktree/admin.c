@@ -8,7 +8,6 @@
 #include "fs/volume/storage.h"
 #include "fs/volume/tree.h"
 #include "worktree/plant.h"
-#include "worktree/publish.h"
 
 /* The start of gitdir differs between nodes. */
 static bool is_foreign(const struct base *base, const char *id)
@@ -77,7 +76,7 @@ int admin_make(const struct base *base, const char *id, struct fault *fault)
 	return fd_take(&fd);
 }
 
-int admin_clear(struct base *base, const char *id, struct fault *fault)
+int admin_clear(const struct base *base, const char *id, struct fault *fault)
 {
 	AUTO(close) int fd = -1;
 	char name[NAME_MAX + 1], gitdir[PATH_MAX];
@@ -94,5 +93,5 @@ int admin_clear(struct base *base, const char *id, struct fault *fault)
 		if (tree_remove(fd, name, fault) < 0)
 			return fault_wrap(fault, "clear \"%s/worktrees\"", base->git_dir);
 	}
-	return publish_unpin(base, id, fault);
+	return 0;
 }

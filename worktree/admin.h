@@ -11,5 +11,5 @@ int admin_check_free(const struct base *base, const char *context_id, struct fau
 /* Makes or completes the folder, locked and on the context's branch, and opens it. It writes no index. */
 int admin_make(const struct base *base, const char *context_id, struct fault *fault);
 
-/* Removes the folder, unless it is someone else's, and the context's pins. */
-int admin_clear(struct base *base, const char *context_id, struct fault *fault);
+/* Removes the folder, unless it is someone else's. */
+int admin_clear(const struct base *base, const char *context_id, struct fault *fault);

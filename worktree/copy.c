@@ -13,6 +13,7 @@
 #include "worktree/refs.h"
 
 #define INDEX_SIZE_MAX ((size_t)1 << 30)
+#define CONFIG_SIZE_MAX ((size_t)16 << 20)
 
 /* In the records. libgit2 opens files by path, and so must never be pointed at the private copy. */
 #define DRAFT "copy-draft"
@@ -109,7 +110,8 @@ int copy_seed(struct worktree *worktree, git_oid *ret, struct fault *fault)
 	    refs_get(&refs, worktree->branch, value, fault) < 0)
 		return fault->code;
 	if (!ref_is_direct(value))
-		return fault_say(fault, -EBUSY, "a job changed \"%s\" while it was written", worktree->branch);
+		return fault_say(fault, -EBUSY, "a job changed \"%s\" while it was written",
+				 worktree->branch);
 	*ret = ref_oid(value);
 	/* The main worktree's HEAD is detached, so that git counts no branch as checked out there. */
 	return plant_text(worktree->private_fd, "HEAD", fault, "%s\n", value);
@@ -126,7 +128,9 @@ static int write_head(const struct worktree *worktree, const char *branch, const
 
 int copy_finish(struct worktree *worktree, struct checkout *checkout, struct fault *fault)
 {
-	return write_index(worktree, checkout, true, fault) < 0 ? fault->code : write_head(worktree, worktree->branch, NULL, fault);
+	return write_index(worktree, checkout, true, fault) < 0
+		       ? fault->code
+		       : write_head(worktree, worktree->branch, NULL, fault);
 }
 
 /* Its folder is made when there is something to keep. */
@@ -276,6 +280,12 @@ static bool index_may_be_newer(const char *data, size_t size)
 		!memcmp(data + size - sizeof(no_checksum), no_checksum, sizeof(no_checksum)));
 }
 
+/* For a result of plant_read. */
+static bool is_damage(int r)
+{
+	return r == -ENOENT || r == -EINVAL || r == -ELOOP || r == -EFBIG;
+}
+
 int copy_read_index(const struct worktree *worktree, git_index **ret, struct fault *fault)
 {
 	AUTO(free) char *data = NULL;
@@ -284,7 +294,7 @@ int copy_read_index(const struct worktree *worktree, git_index **ret, struct fau
 	int r = plant_read(worktree->private_fd, admin_path(worktree, "index", path), INDEX_SIZE_MAX, &data,
 			   &size);
 
-	if (r == -ENOENT || r == -EINVAL || r == -ELOOP || r == -EFBIG)
+	if (is_damage(r))
 		return fault_say(fault, -EBADMSG, "its index is missing or damaged");
 	if (r < 0)
 		return fault_set(fault, r, "read its index");
@@ -301,39 +311,87 @@ int copy_read_index(const struct worktree *worktree, git_index **ret, struct fau
 	return fault->code = fault->code == -ENOMEM ? -ENOMEM : -EBADMSG;
 }
 
-static int mend_index(const struct worktree *worktree, const git_oid *commit, struct fault *fault)
+/* libgit2 would open whatever the file includes, so the copy that it parses has no such word. */
+static int config_is_sound(const struct worktree *worktree, struct fault *fault)
 {
-	AUTO(checkout_free) struct checkout *checkout = NULL;
-	AUTO(git_index_free) git_index *index = NULL;
-	struct wreckage wreckage = { .private_fd = worktree->private_fd };
+	AUTO(git_config_free) git_config *config = NULL;
+	AUTO(free) char *text = NULL;
 	char path[PATH_MAX];
-	int r = copy_read_index(worktree, &index, fault);
+	size_t size;
+	int r = plant_read(worktree->private_fd, "config", CONFIG_SIZE_MAX, &text, &size);
 
-	if (r != -EBADMSG)
-		return r == -ENOTSUP ? 0 : r;
-	if (checkout_plan(worktree->base, commit, &checkout, fault) < 0 ||
-	    wreckage_name(&wreckage, fault) < 0 ||
-	    wreckage_take(&wreckage, admin_path(worktree, "index", path), fault) < 0 ||
-	    write_index(worktree, checkout, false, fault) < 0)
+	if (r < 0)
+		return is_damage(r) ? 0 : fault_set(fault, r, "read its config");
+	if (strlen(text) != size)
+		return 0;
+	for (char *word = text; (word = strcasestr(word, "include"));)
+		word[1] = 'x';
+	if (plant_file(worktree->records_fd, DRAFT, text, size, fault) < 0)
 		return fault->code;
-	return 1;
+	r = git_config_open_ondisk(&config, worktree_record_path(worktree, DRAFT, path));
+	draft_clear(worktree);
+	return r >= 0;
 }
 
-int copy_mend(struct worktree *worktree, struct fault *fault)
+static int index_is_sound(const struct worktree *worktree, struct fault *fault)
 {
-	const struct volume *volume = worktree->context->volume;
-	bool lacks_config = storage_has(volume, worktree->private_fd, "config") == 0;
-	bool lacks_head = storage_has(volume, worktree->private_fd, "HEAD") == 0;
-	git_oid commit;
-	int r = worktree_trusted_head(worktree, &commit, fault);
+	AUTO(git_index_free) git_index *index = NULL;
+	int r = copy_read_index(worktree, &index, fault);
 
-	/* With no commit there is nothing to mend from. */
-	if (r == -ENOENT)
-		return 0;
-	if (r < 0 || (lacks_config && write_config(worktree, fault) < 0) ||
-	    (lacks_head &&
-	     plant_text(worktree->private_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&commit)) < 0))
+	return r == -EBADMSG ? 0 : r >= 0 || r == -ENOTSUP ? 1 : r;
+}
+
+int copy_mend(struct worktree *worktree, const char *head, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	struct wreckage wreckage = { .private_fd = worktree->private_fd };
+	AUTO(checkout_free) struct checkout *checkout = NULL;
+	char path[PATH_MAX], main_head[REF_VALUE_SIZE];
+	int has_config = config_is_sound(worktree, fault);
+	/* A branch without commits needs no index. */
+	int has_index = head ? index_is_sound(worktree, fault) : 1;
+	git_oid commit = ref_oid(head ?: "");
+	bool has_head;
+
+	if (has_config < 0 || has_index < 0 || refs_get(&refs, "HEAD", main_head, fault) < 0 ||
+	    wreckage_name(&wreckage, fault) < 0)
 		return fault->code;
-	r = mend_index(worktree, &commit, fault);
-	return r < 0 ? r : r || lacks_config || lacks_head;
+	has_head = !head || (main_head[0] && !text_equal(main_head, REF_BROKEN));
+	if (!has_config &&
+	    (wreckage_take(&wreckage, "config", fault) < 0 || write_config(worktree, fault) < 0))
+		return fault->code;
+	if (!has_head && (wreckage_take(&wreckage, "HEAD", fault) < 0 ||
+			  plant_text(worktree->private_fd, "HEAD", fault, "%s\n", head) < 0))
+		return fault->code;
+	if (!has_index && (checkout_plan(worktree->base, &commit, &checkout, fault) < 0 ||
+			   wreckage_take(&wreckage, admin_path(worktree, "index", path), fault) < 0 ||
+			   write_index(worktree, checkout, false, fault) < 0))
+		return fault->code;
+	return !has_config || !has_head || !has_index;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static void grant_beneath(int dir_fd, unsigned depth)
+{
+	AUTO(closedir) DIR *dir = depth < CHECKOUT_DEPTH_MAX ? storage_scan(dir_fd) : NULL;
+	struct dirent *entry;
+	struct stat st;
+
+	while (dir && storage_next(dir, &entry) > 0) {
+		AUTO(close) int fd = -1;
+
+		if (storage_grant_access(dir_fd, entry->d_name) == 0)
+			fd = open_beneath(dir_fd, entry->d_name, O_PATH | O_DIRECTORY, 0);
+		if (fd >= 0)
+			grant_beneath(fd, depth + 1);
+		else if (fstatat(dir_fd, entry->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+			 !(st.st_mode & S_IRUSR))
+			fchmodat(dir_fd, entry->d_name, (st.st_mode & ACCESSPERMS) | S_IRUSR,
+				 AT_SYMLINK_NOFOLLOW);
+	}
+}
+
+void copy_grant_access(const struct worktree *worktree)
+{
+	grant_beneath(worktree->private_fd, 0);
 }

@@ -19,8 +19,14 @@ int copy_finish(struct worktree *worktree, struct checkout *checkout, struct fau
 /* Starts again from what was published. The job's objects stay in place if keeps_objects. */
 int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fault);
 
-/* After a publish, replaces what git needs and publishing does not. Returns 1 if it had to, or 0. */
-int copy_mend(struct worktree *worktree, struct fault *fault);
+/*
+ * After a publish, whose head is given, replaces what git needs and publishing does not, if it is damaged.
+ * Returns 1 if it had to, or 0.
+ */
+int copy_mend(struct worktree *worktree, const char *head, struct fault *fault);
+
+/* Undoes each chmod that keeps the owner out, as far as it can. */
+void copy_grant_access(const struct worktree *worktree);
 
 /* Loads the job's index by way of a copy. -EBADMSG: it is damaged; -ENOTSUP: libgit2 may not know its form.
  */

@@ -11,6 +11,9 @@
 #include "fs/volume/tree.h"
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
+#include "worktree/pins.h"
+#include "worktree/publish.h"
+#include "worktree/ref-store.h"
 
 enum action {
 	LOOK,
@@ -53,51 +56,43 @@ static void paths_init(struct paths *paths, const char *name)
 	snprintf(paths->mark, NAME_MAX, RECORDS_DIR "/%s/" STAGED_MARK, name);
 }
 
-/* One that someone has moved since is theirs. */
-static int drop_new_branch(const struct worktree *worktree, struct fault *fault)
+/* Only if it is at value, unless that is NULL: one that someone has moved is theirs. */
+static int drop_ref(const struct worktree *worktree, const char *name, const char *value, struct fault *fault)
 {
-	const char *made_at = json_string_value(json_object_get(worktree_entry(worktree), NEW_BRANCH_KEY));
-	AUTO(git_reference_free) git_reference *branch = NULL;
-	const struct base *base = worktree->base;
-	char path[PATH_MAX];
-	int r;
+	AUTO(ref_store_clear) struct ref_store store = ref_store_of(worktree, SIDE_BASE);
+	char old[REF_VALUE_SIZE];
 
-	if (!made_at || !worktree_is(worktree, "adding"))
+	if (refs_get(&store.refs, name, old, fault) < 0)
+		return fault->code;
+	if (!old[0] || (value && !text_equal(old, value)))
 		return 0;
-	r = git_reference_lookup(&branch, base->repository, worktree->branch);
-	if (r >= 0 && (!git_reference_target(branch) || git_oid_streq(git_reference_target(branch), made_at)))
-		return 0;
-	snprintf(path, sizeof(path), "%s.lock", worktree->branch);
-	unlinkat(base->git_fd, path, 0);
-	if (r >= 0)
-		r = git_reference_delete(branch);
-	if (r < 0 && r != GIT_ENOTFOUND)
-		return git_fault(fault, r, "delete \"%s\"", worktree->branch);
-	snprintf(path, sizeof(path), "logs/%s", worktree->branch);
-	unlinkat(base->git_fd, path, 0);
-	return 0;
+	return ref_store_swap(&store, name, old, "", fault);
 }
 
-/* A base that is gone has nothing to clear. */
-static int clear_base(struct worktree *worktree, struct fault *fault)
+/* The records, while there are any, tell which locks in the base a crash of ours has left. */
+static int clear_base(struct worktree *worktree, const struct paths *paths, struct fault *fault)
 {
+	const char *made_at = json_string_value(json_object_get(worktree_entry(worktree), NEW_BRANCH_KEY));
 	struct context *context = worktree->context;
+	char pins[REF_NAME_MAX];
 
 	if (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0)
 		return fault->code == -ENOENT ? 0 : fault->code;
-	if (admin_clear(worktree->base, context->id, fault) < 0)
+	if (worktree->records_fd < 0)
+		worktree->records_fd =
+			open_beneath(context->state_fd, paths->records, O_RDONLY | O_DIRECTORY, 0);
+	lockfiles_recover(worktree);
+	snprintf(pins, sizeof(pins), PINS_FORMAT, context->id);
+	if (admin_clear(worktree->base, context->id, fault) < 0 || drop_ref(worktree, pins, NULL, fault) < 0)
 		return fault->code;
-	return drop_new_branch(worktree, fault);
+	return made_at ? drop_ref(worktree, worktree->branch, made_at, fault) : 0;
 }
 
 /* The mark goes first and the wings last, so that no step changes what is_committed says. */
 static int clear_all(struct worktree *worktree, const struct paths *paths, struct fault *fault)
 {
-	/* NFS can't remove a folder while a file in it is open. */
-	fd_close(&worktree->admin_fd);
-	fd_close(&worktree->private_fd);
-	fd_close(&worktree->records_fd);
-	if (state_path_do(worktree, REMOVE, paths->mark, fault) < 0 || clear_base(worktree, fault) < 0 ||
+	if (state_path_do(worktree, REMOVE, paths->mark, fault) < 0 ||
+	    clear_base(worktree, paths, fault) < 0 ||
 	    state_path_do(worktree, REMOVE, paths->private, fault) < 0 ||
 	    state_path_do(worktree, REMOVE, paths->records, fault) < 0 ||
 	    state_path_do(worktree, REMOVE, paths->wings, fault) < 0)
@@ -173,7 +168,8 @@ static int prune_base(struct base *base, void *data, struct fault *fault)
 	int r = lock_fd < 0 ? lock_fd : is_in_use(base, pruning->id, fault);
 
 	if (r == 0)
-		r = admin_clear(base, pruning->id, fault);
+		r = admin_clear(base, pruning->id, fault) < 0 ? fault->code
+							      : publish_unpin(base, pruning->id, fault);
 	if (r < 0) {
 		fault_wrap(fault, "clear context \"%s\" from repository \"%s\"", pruning->id, base->name);
 		pruning->failure = *fault;

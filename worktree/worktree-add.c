@@ -12,6 +12,7 @@
 #include "worktree/copy.h"
 #include "worktree/manifest.h"
 #include "worktree/plant.h"
+#include "worktree/ref-store.h"
 #include "worktree/settle.h"
 
 static int target_fault(const struct worktree *worktree, int r, struct fault *fault)
@@ -133,17 +134,13 @@ static int record_intent(struct worktree *worktree, const git_oid *new_branch, s
 
 static int build_base_part(struct worktree *worktree, const git_oid *new_branch, struct fault *fault)
 {
-	AUTO(git_reference_free) git_reference *branch = NULL;
-	int r = 0;
+	AUTO(ref_store_clear) struct ref_store store = ref_store_of(worktree, SIDE_BASE);
 
 	/* What is there is from a deleted context of the same id. */
 	if (admin_clear(worktree->base, worktree->context->id, fault) < 0)
 		return fault->code;
-	if (new_branch)
-		r = git_reference_create(&branch, worktree->base->repository, worktree->branch, new_branch,
-					 false, "workfs: worktree add");
-	if (r < 0)
-		return git_fault(fault, r, "create branch \"workfs/%s\"", worktree->context->id);
+	if (new_branch && ref_store_swap(&store, worktree->branch, "", OID_TEXT(new_branch), fault) < 0)
+		return fault_wrap(fault, "create branch \"workfs/%s\"", worktree->context->id);
 	worktree->admin_fd = admin_make(worktree->base, worktree->context->id, fault);
 	return worktree->admin_fd < 0 ? fault->code : 0;
 }
@@ -185,12 +182,14 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 		return fault->code;
 	is_new = find_start(worktree, from, &start, fault);
 	if (is_new < 0 || record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
+	    worktree_open_state(worktree, fault) < 0 ||
 	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
-	    worktree_open_state(worktree, fault) < 0 || copy_seed(worktree, &own, fault) < 0 ||
-	    build_files(worktree, &own, fault) < 0)
+	    copy_seed(worktree, &own, fault) < 0 || build_files(worktree, &own, fault) < 0)
 		return fault->code;
-	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch. */
-	if (!git_oid_equal(&own, &start) && plant_text(worktree->admin_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&own)) < 0)
+	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch.
+	 */
+	if (!git_oid_equal(&own, &start) &&
+	    plant_text(worktree->admin_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&own)) < 0)
 		return fault->code;
 	return mark_staged(worktree, fault);
 }

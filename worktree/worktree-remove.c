@@ -33,6 +33,11 @@ static int save(struct worktree *worktree, int files_fd, bool force, struct faul
 		fault_wrap(fault, "publish it first");
 	else if (unsaved_check(worktree, files_fd, published, fault) >= 0)
 		return 0;
+	if (r >= 0 && fault->code == -ENOTSUP)
+		return fault_remedy(
+			fault,
+			"in a job, run: git sparse-checkout disable, git update-index --no-split-index, or "
+			"git -c index.skipHash=false update-index --force-write-index; or use --force");
 	if (fault->code == -ENOTEMPTY) {
 		fault_wrap(fault, "it has uncommitted work");
 		return fault_remedy(fault, "commit it, or drop it with --force");

@@ -9,8 +9,15 @@ static int publish_or_repair(struct worktree *worktree, bool is_sync, json_t **r
 	AUTO(json_decref) json_t *cause = NULL;
 	int r = publish_run(worktree, ret, fault);
 
+	if (r == -EACCES) {
+		copy_grant_access(worktree);
+		r = publish_run(worktree, ret, fault);
+	}
 	if (r == -EBADMSG && !is_sync)
-		return fault_remedy(fault, "undo that commit, or go back to what was published with: workfs worktree sync %s %s", worktree->context->id, worktree->name);
+		return fault_remedy(
+			fault,
+			"undo that commit, or go back to what was published with: workfs worktree sync %s %s",
+			worktree->context->id, worktree->name);
 	if (r != -ENOTRECOVERABLE && r != -EBADMSG)
 		return r;
 	cause = jsonx_string(fault->text);
@@ -37,9 +44,10 @@ static int sync_open(struct worktree *worktree, json_t **ret, struct fault *faul
 	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *description = NULL;
 	int r;
 
+	copy_grant_access(worktree);
 	if (base_check(worktree->base, fault) < 0 || publish_or_repair(worktree, true, &published, fault) < 0)
 		return fault->code;
-	r = copy_mend(worktree, fault);
+	r = copy_mend(worktree, json_string_value(json_object_get(published, "head")), fault);
 	if (r > 0)
 		json_object_set(published, "repaired", json_true());
 	if (r < 0 || publish_sync(worktree, &moved, fault) < 0 ||
