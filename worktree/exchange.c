@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "base/path.h"
+#include "fs/volume/storage.h"
 
 #define RECORD_FILE "exchanged"
 #define INTENDED_FILE "intended"
@@ -149,6 +150,9 @@ int exchange_open(struct worktree *worktree, struct exchange **ret, struct fault
 	if (!exchange || !(exchange->pins = json_object()) || record_init(&exchange->intended) < 0)
 		return fault_set(fault, -ENOMEM, "read the worktree's record");
 	exchange->worktree = worktree;
+	storage_refresh(worktree->context->volume, worktree->base->git_fd);
+	storage_refresh(worktree->context->volume, worktree->private_fd);
+	storage_refresh(worktree->context->volume, worktree->records_fd);
 	exchange->base = ref_store_of(worktree, SIDE_BASE);
 	exchange->private = ref_store_of(worktree, SIDE_PRIVATE);
 	int result = record_read(worktree->records_fd, RECORD_FILE, &exchange->record);

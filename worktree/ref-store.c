@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/buffer.h"
 #include "base/io.h"
 #include "base/path.h"
 
@@ -156,4 +157,78 @@ int ref_store_swap(struct ref_store *store, const char *name, const char *old, c
 	int result = ref_store_lock(store, name, old, &lock, fault);
 
 	return result < 0 ? result : ref_store_commit(store, name, old, value, &lock, fault);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static int format_packed(json_t *refs, struct buffer *text)
+{
+	static const char header[] = "# pack-refs with: sorted \n";
+	AUTO(free) const char **names = calloc(json_object_size(refs) + 1, sizeof(*names));
+	const char *name;
+	size_t count = 0;
+	json_t *value;
+
+	if (!names)
+		return -ENOMEM;
+	json_object_foreach (refs, name, value) {
+		if (!ref_is_direct(json_string_value(value)))
+			return -EBADMSG;
+		names[count++] = name;
+	}
+	qsort(names, count, sizeof(*names), compare_names);
+	int result = buffer_append(text, header, strlen(header));
+
+	for (size_t i = 0; result >= 0 && i < count; i++) {
+		char line[2 * REF_VALUE_SIZE];
+		int length = snprintf(line, sizeof(line), "%s %s\n", ref_map_get(refs, names[i]), names[i]);
+
+		result = buffer_append(text, line, length);
+	}
+	return result;
+}
+
+static int drop_clashes(json_t *refs, json_t *existing)
+{
+	AUTO(json_decref) json_t *folders = json_object();
+	const char *name;
+	json_t *value;
+	void *next;
+
+	json_object_foreach (existing, name, value)
+		for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
+			if (json_object_setn_new_nocheck(folders, name, slash - name, json_null()) < 0)
+				return -ENOMEM;
+	json_object_foreach_safe (refs, next, name, value) {
+		bool is_free = !json_object_get(existing, name) && !json_object_get(folders, name);
+
+		for (const char *slash = name; is_free && (slash = strchr(slash + 1, '/'));)
+			is_free = !json_object_getn(existing, name, slash - name);
+		if (!is_free || !ref_is_direct(json_string_value(value)))
+			json_object_del(refs, name);
+	}
+	return 0;
+}
+
+int ref_store_create_packed(struct ref_store *store, json_t *refs, struct fault *fault)
+{
+	AUTO(json_decref) json_t *existing = json_object(), *packed = json_object();
+	AUTO(lockfile_drop) struct lockfile lock = { 0 };
+	AUTO(buffer_clear) struct buffer text = { 0 };
+
+	if (lockfile_take(&lock, store->worktree, store->side, "packed-refs", fault) < 0 ||
+	    refs_list(&store->refs, "refs/", existing, fault) < 0)
+		return fault->code;
+	int result = drop_clashes(refs, existing);
+
+	if (result >= 0)
+		result = refs_parse_packed(store->refs.packed, store->refs.packed_size, "", packed);
+	if (result >= 0)
+		result = json_object_update(packed, refs) < 0 ? -ENOMEM : format_packed(packed, &text);
+	if (result < 0)
+		return fault_set(fault, result, "rewrite \"packed-refs\"");
+	return lockfile_commit(&lock, buffer_front(&text), buffer_size(&text), NULL, fault);
 }

@@ -32,6 +32,12 @@ int ref_store_commit(struct ref_store *store, const char *name, const char *old,
 int ref_store_swap(struct ref_store *store, const char *name, const char *old, const char *value,
 		   struct fault *fault);
 
+/*
+ * Creates many refs by one rewrite of packed-refs. Those that it can't, because they are symbolic, exist or
+ * clash with one that does, it removes from the ref map.
+ */
+int ref_store_create_packed(struct ref_store *store, json_t *refs, struct fault *fault);
+
 /* Whether a failure concerns only that one ref's name. */
 static inline bool ref_store_refused_name(int result)
 {

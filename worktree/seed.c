@@ -1,6 +1,5 @@
 #include <stdio.h>
 
-#include "base/buffer.h"
 #include "worktree/offer.h"
 #include "worktree/publish.h"
 
@@ -85,65 +84,26 @@ static int choose_refs(struct exchange *exchange, json_t *refs, struct fault *fa
 	return 0;
 }
 
-static int compare_names(const void *left, const void *right)
-{
-	return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 /* The context's own branch is only loose, so that the loss of that file is not taken for a reset. */
-static bool is_loose(const struct exchange *exchange, const char *name, const char *value)
-{
-	return !ref_is_direct(value) || text_equal(name, exchange->worktree->branch);
-}
-
-static int format_packed(const struct exchange *exchange, json_t *refs, struct buffer *text)
-{
-	static const char header[] = "# pack-refs with: sorted \n";
-	AUTO(free) const char **names = calloc(json_object_size(refs) + 1, sizeof(*names));
-	const char *name;
-	size_t count = 0;
-	json_t *value;
-
-	if (!names)
-		return -ENOMEM;
-	json_object_foreach (refs, name, value)
-		if (!is_loose(exchange, name, json_string_value(value)))
-			names[count++] = name;
-	qsort(names, count, sizeof(*names), compare_names);
-	int result = buffer_append(text, header, strlen(header));
-
-	for (size_t i = 0; result >= 0 && i < count; i++) {
-		char line[2 * REF_VALUE_SIZE];
-
-		result = buffer_append(
-			text, line,
-			snprintf(line, sizeof(line), "%s %s\n", ref_map_get(refs, names[i]), names[i]));
-	}
-	return result;
-}
-
 static int write_refs(struct exchange *exchange, json_t *refs, struct fault *fault)
 {
 	const struct worktree *worktree = exchange->worktree;
-	AUTO(lockfile_drop) struct lockfile lock = { 0 };
-	AUTO(buffer_clear) struct buffer text = { 0 };
+	AUTO(json_decref) json_t *packed = json_copy(refs);
 	const char *name;
-	AUTO(close) int tags_fd = parent_make(worktree->private_fd, "refs/tags/", &name);
-	int result = tags_fd < 0 ? tags_fd : format_packed(exchange, refs, &text);
+	AUTO(close) int tags_fd = packed ? parent_make(worktree->private_fd, "refs/tags/", &name) : -ENOMEM;
 	json_t *entry;
 
-	if (result < 0)
-		return fault_set(fault, result, "write the context's refs");
-	if (lockfile_take(&lock, worktree, SIDE_PRIVATE, "packed-refs", fault) < 0 ||
-	    lockfile_commit(&lock, buffer_front(&text), buffer_size(&text), NULL, fault) < 0)
+	if (tags_fd < 0)
+		return fault_set(fault, tags_fd, "write the context's refs");
+	json_object_del(packed, worktree->branch);
+	if (ref_store_create_packed(&exchange->private, packed, fault) < 0)
 		return fault->code;
 	json_object_foreach (refs, name, entry) {
-		const char *value = json_string_value(entry);
 		char old[REF_VALUE_SIZE];
 
-		if (is_loose(exchange, name, value) &&
+		if (!json_object_get(packed, name) &&
 		    (refs_get(&exchange->private.refs, name, old, fault) < 0 ||
-		     ref_store_swap(&exchange->private, name, old, value, fault) < 0))
+		     ref_store_swap(&exchange->private, name, old, json_string_value(entry), fault) < 0))
 			return fault->code;
 	}
 	return 0;

@@ -5,6 +5,8 @@
 #include "worktree/publish.h"
 #include "worktree/trusted.h"
 
+#define LOOSE_MAX 100 /* more new refs than this are written together */
+
 struct sync {
 	struct exchange *exchange;
 	json_t *offer;
@@ -100,6 +102,30 @@ static int sync_ref(struct sync *sync, const char *name, const char *value, stru
 	return exchange_set(exchange, TABLE_GIVEN, name, value, fault);
 }
 
+/* Whatever this does not create is left for sync_ref. */
+static int create_together(struct sync *sync, struct fault *fault)
+{
+	struct exchange *exchange = sync->exchange;
+	AUTO(json_decref) json_t *fresh = json_object();
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (sync->offer, name, entry)
+		if (!json_object_get(exchange->job.refs, name) && !json_object_get(sync->busy, name) &&
+		    !text_equal(name, exchange->job.branch) &&
+		    (text_after(name, MIRROR_PREFIX) || !*exchange_get(exchange, TABLE_GIVEN, name)) &&
+		    ref_map_set(fresh, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	if (json_object_size(fresh) <= LOOSE_MAX ||
+	    ref_store_create_packed(&exchange->private, fresh, fault) < 0)
+		return 0;
+	json_object_foreach (fresh, name, entry)
+		if (ref_map_set(exchange->job.refs, name, json_string_value(entry), fault) < 0 ||
+		    account_set(sync->updated, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	return 0;
+}
+
 static int sync_refs(struct sync *sync, struct fault *fault)
 {
 	struct exchange *exchange = sync->exchange;
@@ -114,6 +140,8 @@ static int sync_refs(struct sync *sync, struct fault *fault)
 		if (!json_object_get(sync->offer, name) && !text_equal(name, exchange->worktree->branch) &&
 		    sync_ref(sync, name, "", fault) < 0)
 			return fault->code;
+	if (create_together(sync, fault) < 0)
+		return fault->code;
 	json_object_foreach (sync->offer, name, value)
 		if (sync_ref(sync, name, json_string_value(value), fault) < 0)
 			return fault->code;

@@ -104,7 +104,8 @@ def test_an_idle_sync_writes_nothing(node, base, tree):
 
 
 @pytest.mark.parametrize("damage, cause", [
-    ("swapped", "corrupt"), ("cut", "corrupt"), ("gone", "missing"), ("link", "missing"), ("fifo", "missing")])
+    ("swapped", "corrupt"), ("cut", "corrupt"), ("gone", "missing"),
+    ("link", "missing"), ("fifo", "missing")])
 def test_a_damaged_object_leaves_the_base_untouched(node, base, tree, damage, cause):
     head, blob = job(node, "echo 1 >a; git add a; git commit-tree -p @ -m a $(git write-tree); "
                            "git rev-parse :a").split()
@@ -181,6 +182,16 @@ def test_sync_moves_only_unchanged_refs(node, base):
     assert set(sync(node)["sync"]["kept"]) == {"refs/heads/mine"}
     assert job(node, "git rev-parse mine base/mine main").split() == [mine, main, main]
     assert job(node, "git branch --list 'gone*'") == "gone/away"
+
+
+def test_sync_brings_many_refs_around_the_jobs_own(node, base, tree):
+    publish(node, "git branch b1/mine; git tag -am one v1; git pack-refs --all; git branch b2")
+    git(node, base, "update-ref", "--stdin",
+        input="".join(f"create refs/heads/b{number} main~\n" for number in range(200)).encode())
+    assert set(sync(node)["sync"]["kept"]) == {"refs/heads/b1", "refs/heads/b2"}
+    assert job(node, "git fsck --no-dangling 2>&1") == ""
+    assert job(node, "git branch | wc -l; git branch -r --list 'base/b*' | wc -l") == "202\n200"
+    assert set(own_refs(node, base)) == {"heads/b1/mine", "heads/b2", "tags/v1"}
 
 
 def test_gc_in_the_base_breaks_no_context(node, base):
