@@ -98,6 +98,7 @@ WRECKS = {
     "head": 'echo rubbish >"$admin/HEAD"',
     "admin": 'rm -rf "$common/worktrees"',
     "objects": 'rm -rf "$common/objects"',
+    "config": 'echo "[rubbish" >"$common/config"',
     "index": 'echo rubbish >"$admin/index"',
 }
 
