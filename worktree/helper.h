@@ -25,7 +25,7 @@
  * no credentials; it, head and commit may be null.
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
- * null if deleted}, "diverged": BOOL, "repaired": BOOL}.
+ * null if deleted}, "diverged": BOOL, "repaired": BOOL}, and "cause" after the repair of a wreck.
  *
  * Before stage, place, remove and settle the caller takes the context's lease. Between stage and place it
  * gives the new routes to every view.

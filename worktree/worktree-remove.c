@@ -40,7 +40,7 @@ static int save(struct worktree *worktree, int files_fd, bool force, struct faul
 			"git -c index.skipHash=false update-index --force-write-index; or use --force");
 	if (fault->code == -ENOTEMPTY) {
 		fault_wrap(fault, "it has uncommitted work");
-		return fault_remedy(fault, "commit it, or drop it with --force");
+		return fault_remedy(fault, "commit it, or copy what you need; --force then drops the rest");
 	}
 	return fault_remedy(fault, "mend it with: workfs worktree sync %s %s; or drop its work with --force",
 			    id, worktree->name);
