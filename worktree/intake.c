@@ -1,5 +1,6 @@
 #include "worktree/intake.h"
 
+#include <aio.h>
 #include <fcntl.h>
 #include <git2/sys/repository.h>
 #include <stdio.h>
@@ -182,12 +183,29 @@ static int place_loose(int git_fd, struct held *held, bool *made_folder)
 	return result;
 }
 
+/* All at once, so that the disk can serve them with one flush of its own. */
 static int flush_held(const struct intake *intake)
 {
-	for (size_t i = 0; i < intake->held_count; i++)
-		if (fsync(intake->held[i].fd) < 0)
-			return errno_result(-1);
-	return 0;
+	struct aiocb requests[HELD_MAX] = { 0 };
+	size_t started = 0;
+	int result = 0;
+
+	for (; started < intake->held_count; started++) {
+		requests[started].aio_fildes = intake->held[started].fd;
+		requests[started].aio_sigevent.sigev_notify = SIGEV_NONE;
+		if (aio_fsync(O_SYNC, &requests[started]) < 0)
+			break;
+	}
+	for (size_t i = 0; i < intake->held_count; i++) {
+		while (i < started && aio_error(&requests[i]) == EINPROGRESS)
+			aio_suspend(&(const struct aiocb *){ &requests[i] }, 1, NULL);
+		int flushed =
+			i < started ? -aio_error(&requests[i]) : errno_result(fsync(intake->held[i].fd));
+
+		if (flushed < 0)
+			result = flushed;
+	}
+	return result;
 }
 
 /* Each step is taken for all objects before the next, so that the flushes share their work. */
@@ -207,7 +225,6 @@ static int commit_loose(struct intake *intake)
 		held->fd = write_loose(git_fd, held->temporary, &held->object, Z_BEST_SPEED);
 		if (held->fd < 0)
 			return held->fd;
-		sync_file_range(held->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 	}
 	result = flush_held(intake);
 	for (struct held *held = intake->held; result >= 0 && held < end; held++)

@@ -133,14 +133,16 @@ int lockfile_commit(struct lockfile *lock, const void *data, size_t size, const 
 	snprintf(target, sizeof(target), "%.*s", (int)(strlen(lock->name) - strlen(".lock")), lock->name);
 	if (result < 0)
 		return fault_set(fault, result, "write \"%s\"", lock->name);
-	if (fsync(lock->fd) < 0 ||
+	if ((!lock->skips_flush && fsync(lock->fd) < 0) ||
 	    (modified && futimens(lock->fd, (struct timespec[]){ *modified, *modified }) < 0) ||
 	    renameat(lock->dir_fd, lock->name, lock->dir_fd, target) < 0)
 		return fault_set(fault, errno_result(-1), "replace \"%s\"", target);
 	AUTO(close) int dir_fd = fd_take(&lock->dir_fd);
 
 	forget(lock);
-	return fsync(dir_fd) < 0 ? fault_set(fault, errno_result(-1), "flush \"%s\"", target) : 0;
+	if (!lock->skips_flush && fsync(dir_fd) < 0)
+		return fault_set(fault, errno_result(-1), "flush \"%s\"", target);
+	return 0;
 }
 
 void auto_lockfile_drop(struct lockfile *lock)

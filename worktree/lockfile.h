@@ -19,6 +19,7 @@ enum side {
 struct lockfile {
 	const struct worktree *worktree; /* NULL unless it is held */
 	int slot, dir_fd, fd;
+	bool skips_flush; /* the holder may set it, for a file whose loss costs no work */
 	char name[NAME_MAX + 1];
 };
 

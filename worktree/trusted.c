@@ -38,6 +38,8 @@ static int rebuild_index(const struct worktree *worktree, const char *commit_hex
 	    (result = git_commit_tree(&tree, commit)) < 0 ||
 	    (result = git_index_read_tree(file.index, tree)) < 0)
 		return git_fault(fault, result, "read the files of commit %s", commit_hex);
+	/* Nor does git flush an index. */
+	file.lock.skips_flush = true;
 	return index_file_commit(&file, fault);
 }
 
