@@ -10,10 +10,11 @@
 #include "worktree/plant.h"
 #include "worktree/refs.h"
 #include "worktree/rules.h"
+#include "worktree/walk.h"
 
 #define RULES_SIZE_MAX ((size_t)16 << 20)
 
-struct walk {
+struct scan {
 	git_index *index;
 	git_odb *odb;
 	struct rules *rules;
@@ -64,40 +65,82 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 	return 0;
 }
 
-static bool is_on_ref(git_repository *repository, const git_oid *commit, const char *glob)
+static bool is_on_ref(const struct base *base, const git_oid *commit, const char *glob)
 {
 	git_reference_iterator *iterator = NULL;
+	struct fault ignored;
 	git_reference *ref;
 	bool is_on = false;
 
-	if (git_reference_iterator_glob_new(&iterator, repository, glob) < 0)
+	if (git_reference_iterator_glob_new(&iterator, base->repository, glob) < 0)
 		return false;
 	while (!is_on && git_reference_next(&ref, iterator) == 0) {
 		AUTO(git_object_free) git_object *tip = NULL;
 
 		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
-			(git_oid_equal(git_object_id(tip), commit) ||
-			 git_graph_descendant_of(repository, git_object_id(tip), commit) == 1);
+			history_contains(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
 		git_reference_free(ref);
 	}
 	git_reference_iterator_free(iterator);
 	return is_on;
 }
 
-/* Only pins keep the commit of a detached HEAD, and they go with the worktree. */
-static int check_head_is_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
+/* Whether the base keeps the commit without the context's pins, which go with the worktree. */
+static bool is_kept(const struct worktree *worktree, const git_oid *commit)
 {
+	AUTO(git_commit_free) git_commit *in_base = NULL;
 	char heads[PATH_MAX], tags[PATH_MAX];
 	const char *globs[] = {
 		worktree->branch, heads, tags, "refs/heads/*", "refs/tags/*", "refs/remotes/*"
 	};
 
+	if (git_commit_lookup(&in_base, worktree->base->repository, commit) < 0)
+		return false;
 	snprintf(heads, sizeof(heads), NAMESPACE_FORMAT "/heads/*", worktree->context->id);
 	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/*", worktree->context->id);
 	for (size_t i = 0; i < COUNT_OF(globs); i++)
-		if (is_on_ref(worktree->base->repository, head, globs[i]))
-			return 0;
-	return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch", git_oid_tostr_s(head));
+		if (is_on_ref(worktree->base, commit, globs[i]))
+			return true;
+	return false;
+}
+
+/* A trusted user can commit on the trusted HEAD while it is detached. */
+static int check_heads_are_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
+{
+	git_oid trusted;
+	int is_detached = worktree_trusted_head(worktree, &trusted, fault);
+
+	if (head && !is_kept(worktree, head))
+		return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch",
+				 git_oid_tostr_s(head));
+	if (is_detached > 0 && !is_kept(worktree, &trusted))
+		return fault_say(fault, -ENOTEMPTY, "its HEAD outside jobs, %.12s, is on no branch",
+				 git_oid_tostr_s(&trusted));
+	return is_detached < 0 && is_detached != -ENOENT ? is_detached : 0;
+}
+
+/* Only branches and tags are published, and remote-tracking refs are copies. That leaves notes, say. */
+static int check_other_refs(const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	AUTO(json_decref) json_t *all = json_object();
+	const char *name;
+	json_t *entry;
+
+	if (refs_list(&refs, "refs/", all, fault) < 0)
+		return fault->code;
+	json_object_foreach (all, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (!ref_is_direct(value) || text_after(name, "refs/heads/") ||
+		    text_after(name, "refs/tags/") || text_after(name, "refs/remotes/"))
+			continue;
+		git_oid id = ref_oid(value);
+
+		if (!is_kept(worktree, &id))
+			return found(fault, name, "holds work that is on no branch");
+	}
+	return 0;
 }
 
 /* Both are sorted. A NULL head is a branch without commits. */
@@ -137,24 +180,24 @@ static bool hashes_to(const char *data, size_t size, const git_oid *id)
 }
 
 /* 1 or 0. The index is the job's, so its stat data proves nothing. */
-static int file_is_same(struct walk *walk, int dir_fd, const char *name, const git_index_entry *entry,
+static int file_is_same(struct scan *scan, int dir_fd, const char *name, const git_index_entry *entry,
 			struct fault *fault)
 {
 	git_buf converted = GIT_BUF_INIT;
 	AUTO(free) char *data = NULL;
 	git_object_t type;
 	size_t size;
-	int r = git_odb_read_header(&size, &type, walk->odb, &entry->id);
+	int r = git_odb_read_header(&size, &type, scan->odb, &entry->id);
 
 	if (r < 0)
-		return git_fault(fault, r, "read \"%.300s\"", walk->path);
+		return git_fault(fault, r, "read \"%.300s\"", scan->path);
 	/* No conversion makes a file longer than this. */
 	r = plant_read(dir_fd, name, size * 13, &data, &size);
 	if (r < 0)
-		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", walk->path);
+		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", scan->path);
 	if (hashes_to(data, size, &entry->id))
 		return 1;
-	r = rules_to_blob(walk->rules, walk->path, data, size, &converted, fault);
+	r = rules_to_blob(scan->rules, scan->path, data, size, &converted, fault);
 	if (r > 0)
 		r = hashes_to(converted.ptr, converted.size, &entry->id);
 	git_buf_dispose(&converted);
@@ -166,23 +209,23 @@ static bool must_exist(const git_index_entry *entry)
 	return !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE);
 }
 
-static int check_tracked(struct walk *walk, int dir_fd, const char *name, mode_t mode,
+static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t mode,
 			 const git_index_entry *entry, struct fault *fault)
 {
 	char target[PATH_MAX];
 	int r = 0;
 
-	walk->seen += must_exist(entry);
+	scan->seen += must_exist(entry);
 	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
-		return folder_has_other(dir_fd, name, "") ? found(fault, walk->path, "is a submodule") : 0;
+		return folder_has_other(dir_fd, name, "") ? found(fault, scan->path, "is a submodule") : 0;
 	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
 		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
 
 		r = size >= 0 && hashes_to(target, size, &entry->id);
 	} else if (S_ISREG(mode) && S_ISREG(entry->mode) && !((mode ^ entry->mode) & S_IXUSR)) {
-		r = file_is_same(walk, dir_fd, name, entry, fault);
+		r = file_is_same(scan, dir_fd, name, entry, fault);
 	}
-	return r < 0 ? r : r ? 0 : found(fault, walk->path, "is modified");
+	return r < 0 ? r : r ? 0 : found(fault, scan->path, "is modified");
 }
 
 /* Git too passes over one that is a link. */
@@ -199,46 +242,46 @@ static int load_rules(struct rules *rules, int dir_fd, const char *name, const c
 		     : rules_add(rules, path, text, size, fault);
 }
 
-/* Puts name at an offset of the walk's path, with room for a slash. */
-static int path_set(struct walk *walk, size_t offset, const char *name, struct fault *fault)
+/* Puts name at an offset of the scan's path, with room for a slash. */
+static int path_set(struct scan *scan, size_t offset, const char *name, struct fault *fault)
 {
 	size_t size = strlen(name) + 1;
 
-	if (offset + size >= sizeof(walk->path))
-		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", walk->path);
-	memcpy(walk->path + offset, name, size);
+	if (offset + size >= sizeof(scan->path))
+		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", scan->path);
+	memcpy(scan->path + offset, name, size);
 	return 0;
 }
 
 /* Returns 1 for a folder that must be entered. Beneath an ignored one, only tracked files count. */
-static int check_entry(struct walk *walk, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
+static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
 {
-	const git_index_entry *entry = git_index_get_bypath(walk->index, walk->path, 0);
+	const git_index_entry *entry = git_index_get_bypath(scan->index, scan->path, 0);
 	char prefix[PATH_MAX + 1];
 	struct stat st;
 	int r;
 
 	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
-		return fault_set(fault, -errno, "read \"%.300s\"", walk->path);
+		return fault_set(fault, -errno, "read \"%.300s\"", scan->path);
 	if (entry)
-		return check_tracked(walk, dir_fd, name, st.st_mode, entry, fault);
+		return check_tracked(scan, dir_fd, name, st.st_mode, entry, fault);
 	if (!strcmp(name, NESTED_GIT_NAME) || !strcmp(name, ".git"))
 		return fault_say(fault, -ENOTEMPTY, "\"%.*s.git\" is a nested repository",
-				 (int)(strlen(walk->path) - strlen(name)), walk->path);
-	r = *is_ignored ? 1 : rules_ignore(walk->rules, walk->path, S_ISDIR(st.st_mode), fault);
+				 (int)(strlen(scan->path) - strlen(name)), scan->path);
+	r = *is_ignored ? 1 : rules_ignore(scan->rules, scan->path, S_ISDIR(st.st_mode), fault);
 	if (r < 0)
 		return r;
 	*is_ignored = r;
 	if (!S_ISDIR(st.st_mode))
 		return r || !(S_ISREG(st.st_mode) || S_ISLNK(st.st_mode))
 			       ? 0
-			       : found(fault, walk->path, "is untracked");
-	snprintf(prefix, sizeof(prefix), "%s/", walk->path);
-	return !r || git_index_find_prefix(NULL, walk->index, prefix) == 0;
+			       : found(fault, scan->path, "is untracked");
+	snprintf(prefix, sizeof(prefix), "%s/", scan->path);
+	return !r || git_index_find_prefix(NULL, scan->index, prefix) == 0;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
-static int walk_folder(struct walk *walk, int parent_fd, const char *name, size_t offset, unsigned depth,
+static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_t offset, unsigned depth,
 		       bool is_ignored, struct fault *fault)
 {
 	AUTO(close)
@@ -248,13 +291,13 @@ static int walk_folder(struct walk *walk, int parent_fd, const char *name, size_
 	int r;
 
 	if (!dir)
-		return fault_set(fault, fd < 0 ? fd : -errno, "open \"%.300s\"", walk->path);
+		return fault_set(fault, fd < 0 ? fd : -errno, "open \"%.300s\"", scan->path);
 	fd_take(&fd);
 	for (int i = 0; i < 2; i++) {
 		const char *file = i ? ".gitignore" : ".gitattributes";
 
-		if (path_set(walk, offset, file, fault) < 0 ||
-		    load_rules(walk->rules, dirfd(dir), file, walk->path, fault) < 0)
+		if (path_set(scan, offset, file, fault) < 0 ||
+		    load_rules(scan->rules, dirfd(dir), file, scan->path, fault) < 0)
 			return fault->code;
 	}
 	while ((r = storage_next(dir, &entry)) > 0) {
@@ -263,26 +306,26 @@ static int walk_folder(struct walk *walk, int parent_fd, const char *name, size_
 
 		if (depth == 0 && !strcmp(entry->d_name, ".git"))
 			continue;
-		r = path_set(walk, offset, entry->d_name, fault);
-		r = r < 0 ? r : check_entry(walk, dirfd(dir), entry->d_name, &ignores, fault);
+		r = path_set(scan, offset, entry->d_name, fault);
+		r = r < 0 ? r : check_entry(scan, dirfd(dir), entry->d_name, &ignores, fault);
 		if (r > 0) {
-			memcpy(walk->path + end, "/", 2);
-			r = walk_folder(walk, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
+			memcpy(scan->path + end, "/", 2);
+			r = scan_folder(scan, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
 		}
 		if (r < 0)
 			return r;
 	}
-	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, walk->path) : 0;
+	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, scan->path) : 0;
 }
 
-static int check_deleted(const struct walk *walk, int files_fd, struct fault *fault)
+static int check_deleted(const struct scan *scan, int files_fd, struct fault *fault)
 {
 	const git_index_entry *entry;
 	size_t wanted = 0;
 
-	for (size_t i = 0; (entry = git_index_get_byindex(walk->index, i)); i++)
+	for (size_t i = 0; (entry = git_index_get_byindex(scan->index, i)); i++)
 		wanted += must_exist(entry);
-	for (size_t i = 0; wanted > walk->seen && (entry = git_index_get_byindex(walk->index, i)); i++) {
+	for (size_t i = 0; wanted > scan->seen && (entry = git_index_get_byindex(scan->index, i)); i++) {
 		AUTO(close) int fd = open_beneath(files_fd, entry->path, O_PATH | O_NOFOLLOW, 0);
 
 		if (fd < 0 && must_exist(entry))
@@ -295,7 +338,7 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 {
 	AUTO(rules_free) struct rules *rules = NULL;
 	AUTO(git_odb_free) git_odb *odb = NULL;
-	struct walk walk = { .index = index };
+	struct scan scan = { .index = index };
 	char scratch[PATH_MAX];
 	int r = git_repository_odb(&odb, worktree->base->repository);
 
@@ -304,11 +347,11 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 	if (rules_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &rules, fault) < 0 ||
 	    load_rules(rules, worktree->private_fd, "info/exclude", RULES_EXCLUDE, fault) < 0)
 		return fault->code;
-	walk.odb = odb;
-	walk.rules = rules;
-	if (walk_folder(&walk, files_fd, ".", 0, 0, false, fault) < 0)
+	scan.odb = odb;
+	scan.rules = rules;
+	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
 		return fault->code;
-	return check_deleted(&walk, files_fd, fault);
+	return check_deleted(&scan, files_fd, fault);
 }
 
 int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct fault *fault)
@@ -317,7 +360,8 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
 
-	if (check_private(worktree, published, fault) < 0 || (head && check_head_is_kept(worktree, head, fault) < 0) ||
+	if (check_private(worktree, published, fault) < 0 ||
+	    check_heads_are_kept(worktree, head, fault) < 0 || check_other_refs(worktree, fault) < 0 ||
 	    copy_read_index(worktree, &index, fault) < 0 || check_staged(worktree, head, index, fault) < 0)
 		return fault->code;
 	return files_fd < 0 ? 0 : check_files(worktree, files_fd, index, fault);
