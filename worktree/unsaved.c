@@ -44,12 +44,16 @@ static bool folder_has_other(int dir_fd, const char *path, const char *but)
 
 static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
 {
-	void *skipped = json_object_iter(json_object_get(published, "skipped"));
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
-	char stash[REF_VALUE_SIZE];
+	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
+	const char *name;
+	json_t *cause;
 
-	if (skipped)
-		return found(fault, json_object_iter_key(skipped), "could not be published");
+	/* A symbolic ref is only another name for one that is checked by itself. */
+	json_object_foreach (json_object_get(published, "skipped"), name, cause)
+		if (!text_after(name, "refs/") || refs_get(&refs, name, value, fault) < 0 ||
+		    !text_after(value, "ref: "))
+			return found(fault, name, "could not be published");
 	if (refs_get(&refs, "refs/stash", stash, fault) < 0)
 		return fault->code;
 	if (stash[0])

@@ -47,3 +47,11 @@ def test_a_shallow_base_keeps_an_older_commit_of_the_branch(node):
     job(node, "save a 1; git switch -q --detach HEAD~2")
     node.run(*REMOVE)
     assert not tree.exists()
+
+
+def test_an_alias_of_a_branch_is_not_work(node):
+    add_base(node)
+    tree = add_worktree(node)
+    job(node, "git symbolic-ref refs/heads/master refs/heads/main")
+    node.run(*REMOVE)
+    assert not tree.exists()
