@@ -18,7 +18,7 @@
  *   worktree.sync     context, name         -> WORKTREE, with "published": PUBLISHED and "sync": {...}
  *   worktree.publish  context, name         -> PUBLISHED; mends private state that is wrecked
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
- *   worktree.settle   context               -> {}   undoes each "adding", and finishes each "removing"
+ *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
  *
  * REPO is {"name", "path", "source", "head", "commit", "bare", "shallow", "worktrees": [ID...]}. source has

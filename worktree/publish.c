@@ -9,6 +9,7 @@ struct run {
 	json_t *moved;          /* a ref map of what the base has yet to get */
 	json_t *dropped;        /* and of what was sent, but is now gone or as it was given */
 	json_t *refs, *skipped; /* for the account */
+	bool stranded;          /* a skipped ref may be all that leads to a commit */
 	bool diverged;
 };
 
@@ -131,8 +132,10 @@ static int send(struct run *run, const char *name, const char *value, struct fau
 	if (*value || text_equal(old, sent)) {
 		int result = ref_store_swap(&exchange->base, published, old, value, fault);
 
-		if (ref_store_refused_name(result))
+		if (ref_store_refused_name(result)) {
+			run->stranded = true;
 			return account_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
+		}
 		if (result < 0 || account_set(run->refs, published, value, fault) < 0)
 			return fault->code;
 	}
@@ -225,9 +228,10 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 		return fault->code;
 	const char *commit = run.exchange->job.commit;
 	json_t *account =
-		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*}", "worktree", worktree->name, "head",
+		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*}", "worktree", worktree->name, "head",
 			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
-			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL);
+			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL,
+			  "stranded", run.stranded ? json_true() : NULL);
 
 	if (!account)
 		return fault_set(fault, -ENOMEM, "list refs");

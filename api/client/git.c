@@ -99,10 +99,9 @@ void published_note(const json_t *result)
 		if (json_object_get(account, "error"))
 			print_notice("worktree %s was not published: %s", name, string_at(account, "error"));
 		if (json_is_true(json_object_get(account, "repaired")))
-			print_notice(
-				"the git state of worktree %s was wrecked, and has been restored from what "
-				"was published",
-				name);
+			print_notice("the git state of worktree %s was wrecked, and has been restored from "
+				     "what was published: %s",
+				     name, string_at(account, "cause"));
 		if (json_is_true(json_object_get(account, "diverged")))
 			print_notice(
 				"someone else has moved the branch of worktree %s; this context's commits "

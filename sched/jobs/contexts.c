@@ -101,11 +101,12 @@ static int delete_publish(struct records *records, struct fault *fault)
 	AUTO(json_decref) json_t *accounts = records_publish(records, NULL);
 	const json_t *failure = publishing_failure(accounts);
 	const char *name = json_string_value(json_object_get(failure, "worktree"));
+	const char *error = json_string_value(json_object_get(failure, "error"));
 
 	if (!name)
 		return 0;
 	fault_say(fault, -EBUSY, "the commits of worktree \"%s\" can't be published: %s", name,
-		  json_string_value(json_object_get(failure, "error")));
+		  error ? error : "the repo refuses the name of a ref");
 	return fault_remedy(fault, "to give them up: workfs worktree remove %s %s --force", records->id,
 			    name);
 }

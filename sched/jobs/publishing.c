@@ -88,7 +88,8 @@ const json_t *publishing_failure(const json_t *accounts)
 	for (size_t i = 0; i < json_array_size(accounts); i++) {
 		const json_t *code = json_object_get(json_array_get(accounts, i), "errno");
 
-		if (code && json_integer_value(code) != ENOENT)
+		if ((code && json_integer_value(code) != ENOENT) ||
+		    json_object_get(json_array_get(accounts, i), "stranded"))
 			return json_array_get(accounts, i);
 	}
 	return NULL;

@@ -39,6 +39,7 @@ def test_a_ref_that_the_base_has_no_room_for_is_named(node):
     add_worktree(node)
     git(node, base, "update-ref", "refs/workfs/contexts/demo/heads/feat", "HEAD")
     assert "feat/x" in node.exec(PRELUDE + "git switch -qc feat/x && save a 1").stderr
+    assert "can't be published" in node.run("context", "delete", "demo", status=1).stderr
 
 
 def test_progress_shows_on_a_terminal_and_nowhere_else(node):
