@@ -116,6 +116,7 @@ static int mount_remove_call(const struct call *call, struct fault *fault)
 enum {
 	GIT_PLAIN,
 	GIT_ADD,
+	GIT_SYNC,
 	GIT_REMOVE
 };
 
@@ -133,6 +134,8 @@ static int git_call(const struct call *call, struct fault *fault)
 
 	if (call->variant == GIT_ADD)
 		return worktrees_add(call->scheduler, &request, call->caller, fault);
+	if (call->variant == GIT_SYNC)
+		return worktrees_sync(call->scheduler, &request, call->caller, fault);
 	if (call->variant == GIT_REMOVE)
 		return worktrees_remove(call->scheduler, &request, call->caller, fault);
 	return worktrees_call(call->scheduler, &request, call->caller, fault);
@@ -193,7 +196,7 @@ static const struct operation operations[] = {
 	{ "repo.remove", git_call, GIT_PLAIN, { "name", "force?" } },
 	{ "worktree.add", git_call, GIT_ADD, { "context", "name", "from?" } },
 	{ "worktree.list", git_call, GIT_PLAIN, { "context" } },
-	{ "worktree.sync", git_call, GIT_PLAIN, { "context", "name" } },
+	{ "worktree.sync", git_call, GIT_SYNC, { "context", "name" } },
 	{ "worktree.remove", git_call, GIT_REMOVE, { "context", "name", "force?" } },
 	{ "daemon.status", daemon_status, 0, { NULL } },
 	{ "daemon.stop", daemon_stop, 0, { NULL } },

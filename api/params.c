@@ -58,23 +58,6 @@ static void *param_place(const struct param *param, struct params *params)
 	return (char *)params + param->offset;
 }
 
-static int words_read(const json_t *array, struct buffer *words)
-{
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach (array, i, item) {
-		AUTO(free) char *word = NULL;
-		int r = jsonx_bytes_get(item, &word);
-
-		if (r >= 0)
-			r = buffer_append(words, word, strlen(word) + 1);
-		if (r < 0)
-			return r;
-	}
-	return buffer_size(words) > 0 ? 0 : -EINVAL;
-}
-
 static int param_read(const struct param *param, const json_t *value, void *place, struct fault *fault)
 {
 	double seconds = json_number_value(value);
@@ -86,7 +69,7 @@ static int param_read(const struct param *param, const json_t *value, void *plac
 			return fault_say(fault, -EINVAL, "%s must be text without a NUL", param->name);
 		break;
 	case PARAM_WORDS:
-		if (words_read(value, place) < 0)
+		if (jsonx_words_get(value, place) < 0)
 			return fault_say(fault, -EINVAL, "%s must be a list of one or more words",
 					 param->name);
 		break;

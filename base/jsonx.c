@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/buffer.h"
-
 static const char hex_digits[] = "0123456789abcdef";
 
 /* The size of the character at c, or 0 if there is no valid one (RFC 3629). */
@@ -112,6 +110,23 @@ int jsonx_bytes_get(const json_t *value, char **ret)
 		return -ENOMEM;
 	*ret = copy;
 	return 0;
+}
+
+int jsonx_words_get(const json_t *array, struct buffer *words)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach (array, i, item) {
+		AUTO(free) char *word = NULL;
+		int r = jsonx_bytes_get(item, &word);
+
+		if (r >= 0)
+			r = buffer_append(words, word, strlen(word) + 1);
+		if (r < 0)
+			return r;
+	}
+	return buffer_size(words) > 0 ? 0 : -EINVAL;
 }
 
 json_t *jsonx_fault(const struct fault *fault)

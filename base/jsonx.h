@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+#include "base/buffer.h"
 #include "base/fault.h"
 
 static inline void auto_json_decref(json_t **value)
@@ -24,6 +25,9 @@ json_t *jsonx_bytes(const char *text);
 
 /* The inverse. *ret is malloc'd. -EINVAL: value has neither form, or holds a NUL. */
 int jsonx_bytes_get(const json_t *value, char **ret);
+
+/* Appends each of an array of one or more such strings, with its NUL. */
+int jsonx_words_get(const json_t *array, struct buffer *words);
 
 /* {"errno": 2, "message": "...", "remedy": "..."}, and back. jsonx_fault_get returns the fault's code. */
 json_t *jsonx_fault(const struct fault *fault);

@@ -4,6 +4,7 @@
  */
 #include "fs/volume/lease.h"
 
+#include <stdio.h>
 #include <sys/file.h>
 
 #include "base/jsonx.h"
@@ -12,14 +13,22 @@
 
 #define HOLDER_FILE "holder.json"
 
-/* *ret stays NULL if nobody has held the lease. */
-static int holder_read(const struct context *context, json_t **ret, struct fault *fault)
+static void text_copy(char *to, size_t size, const json_t *holder, const char *key)
+{
+	const char *text = json_string_value(json_object_get(holder, key));
+
+	snprintf(to, size, "%s", text ? text : "");
+}
+
+/* If nobody has held it, the generation is 0. */
+int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *holder = NULL;
 	AUTO(free) char *text = NULL;
 	int r = storage_read(context->volume, context->state_fd, HOLDER_FILE, &text);
 	json_int_t generation;
 
+	*ret = (struct holder){ 0 };
 	if (r == -ENOENT)
 		return 0;
 	if (r < 0)
@@ -31,16 +40,18 @@ static int holder_read(const struct context *context, json_t **ret, struct fault
 		return fault_remedy(fault,
 				    "write {\"generation\": N} there, with N above that of every receipt");
 	}
-	*ret = TAKE(holder);
+	text_copy(ret->node, sizeof(ret->node), holder, "node");
+	text_copy(ret->inbox, sizeof(ret->inbox), holder, "inbox");
+	ret->generation = generation;
 	return 0;
 }
 
-static int holder_write(const struct context *context, const char *node, int64_t generation,
-			struct fault *fault)
+static int holder_write(const struct context *context, const char *node, const char *inbox,
+			int64_t generation, struct fault *fault)
 {
 	AUTO(json_decref)
-	json_t *holder =
-		json_pack("{s:I, s:o}", "generation", (json_int_t)generation, "node", jsonx_string(node));
+	json_t *holder = json_pack("{s:I, s:o, s:s}", "generation", (json_int_t)generation, "node",
+				   jsonx_string(node), "inbox", inbox);
 	AUTO(free) char *text = json_dumps(holder, 0);
 	int r = text ? storage_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL)
 		     : -ENOMEM;
@@ -53,24 +64,22 @@ static int holder_write(const struct context *context, const char *node, int64_t
 
 static int refuse_busy(const struct context *context, struct fault *fault)
 {
-	AUTO(json_decref) json_t *holder = NULL;
-	const char *node;
+	struct holder holder;
 
-	holder_read(context, &holder, fault);
-	node = json_string_value(json_object_get(holder, "node"));
-	if (node)
-		fault_say(fault, -EBUSY, "context \"%s\" is leased to node \"%s\"", context->id, node);
+	if (lease_read_holder(context, &holder, fault) >= 0 && holder.node[0])
+		fault_say(fault, -EBUSY, "context \"%s\" is leased to node \"%s\"", context->id, holder.node);
 	else
 		fault_say(fault, -EBUSY, "context \"%s\" is leased to another node", context->id);
 	return fault_remedy(fault, "use that node, or wait until the context is idle there");
 }
 
-int lease_take(struct context *context, const char *node, struct lease **ret, struct fault *fault)
+int lease_take(struct context *context, const char *node, const char *inbox, struct lease **ret,
+	       struct fault *fault)
 {
 	/* Held throughout, so that a refusal never names the holder before the present one. */
 	AUTO(storage_unlock) int edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
-	AUTO(json_decref) json_t *holder = NULL;
 	AUTO(storage_unlock) int fd = -1;
+	struct holder holder;
 	struct lease *lease;
 	int64_t generation;
 
@@ -81,10 +90,10 @@ int lease_take(struct context *context, const char *node, struct lease **ret, st
 		return refuse_busy(context, fault);
 	if (fd < 0)
 		return fault_set(fault, fd, "lock \"%s/" STATE_LEASE_LOCK "\"", context->state_path);
-	if (holder_read(context, &holder, fault) < 0)
+	if (lease_read_holder(context, &holder, fault) < 0)
 		return fault->code;
-	generation = json_integer_value(json_object_get(holder, "generation")) + 1;
-	if (holder_write(context, node, generation, fault) < 0)
+	generation = holder.generation + 1;
+	if (holder_write(context, node, inbox, generation, fault) < 0)
 		return fault->code;
 	lease = malloc(sizeof(*lease));
 	if (!lease)
@@ -92,6 +101,36 @@ int lease_take(struct context *context, const char *node, struct lease **ret, st
 	*lease = (struct lease){ .fd = fd_take(&fd), .generation = generation };
 	*ret = lease;
 	return 0;
+}
+
+/* NFS refuses I/O under a lock that has expired, and an evicted CephFS client refuses all I/O. */
+static int lock_exercise(const struct lease *lease)
+{
+	if (pwrite(lease->fd, "\n", 1, 0) >= 0 && fdatasync(lease->fd) == 0)
+		return 0;
+	return errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
+}
+
+int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
+		  struct fault *fault)
+{
+	int r = asks_storage && !context->volume->is_local ? lock_exercise(lease) : 0;
+	struct holder holder;
+
+	if (r < 0)
+		fault_set(fault, r, "write under its lock");
+	else if (storage_is_at(context->volume, context->state_fd, STATE_LEASE_LOCK, lease->fd) == 0)
+		fault_say(fault, -ENOENT, "its lock file has been removed");
+	else if (lease_read_holder(context, &holder, fault) < 0)
+		r = fault->code;
+	else if (holder.generation != lease->generation)
+		fault_say(fault, -EBUSY, "node \"%s\" has taken it", holder.node);
+	else
+		return 0;
+	if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+		return fault_wrap(fault, "confirm the lease of context \"%s\"", context->id);
+	fault->code = -ENOLINK;
+	return fault_wrap(fault, "this node has lost the lease of context \"%s\"", context->id);
 }
 
 void lease_release(struct lease *lease)

@@ -2,13 +2,32 @@
 #pragma once
 
 #include "fs/volume/context.h"
+#include "fs/volume/mail.h"
 
 struct lease {
 	int fd;
 	int64_t generation; /* above that of every earlier holder, and durable */
 };
 
+/* The last node to take a lease. */
+struct holder {
+	char node[256];
+	char inbox[MAIL_NAME_SIZE]; /* "": it can't be asked */
+	int64_t generation;
+};
+
 /* Does not wait. -EBUSY, naming the holder, if another node has it. */
-int lease_take(struct context *context, const char *node, struct lease **ret, struct fault *fault);
+int lease_take(struct context *context, const char *node, const char *inbox, struct lease **ret,
+	       struct fault *fault);
+
+int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
+
+/*
+ * -ENOLINK: the lease is lost. It sees a successor, and a lock file that was removed. Only with
+ * asks_storage, which costs a synchronous write, does it see a lock that has expired and is still free.
+ */
+int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
+		  struct fault *fault);
+
 void lease_release(struct lease *lease);
 DEFINE_AUTO(lease, lease_release)

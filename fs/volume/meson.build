@@ -7,6 +7,7 @@ volume = declare_dependency(
     'describe.c',
     'lease.c',
     'ledger.c',
+    'mail.c',
     'metadata.c',
     'state.c',
     'storage.c',

@@ -83,7 +83,7 @@ void caller_leave(struct caller *caller)
 		return;
 	if (caller_owns_job(caller) && relay_awaits_input(&job->relay))
 		reason = "its caller left before the end of its standard input";
-	else if (job->seat->is_stateless)
+	else if (job->seat->is_stateless || job->phase == PHASE_WAITING)
 		reason = "its caller left";
 	fault_say(&fault, -ECONNRESET, "the caller left");
 	caller_fail(caller, &fault);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/fault.h"
@@ -40,6 +41,7 @@ struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
 	gid_t gid;
+	bool is_remote; /* another node, which must never be kept waiting or passed on */
 
 	/* The scheduler's own. */
 	struct job *job; /* that it waits for */
@@ -48,6 +50,7 @@ struct caller {
 	bool submitted; /* it asked for the job to run, and so may cancel it */
 	bool replayed;  /* by repeating a key */
 	bool left;
+	int64_t silent_since_us; /* for forward_call */
 };
 
 /* From the adapter. Each does nothing where it doesn't apply. */

@@ -132,6 +132,8 @@ static int delete_work(struct errand *errand)
 	int r = records_open(records, RECORDS_RENEW, fault);
 	bool had_worktrees;
 
+	if (r == -EREMOTE)
+		return r;
 	if (r >= 0)
 		r = records_check_free(records, fault);
 	if (r == -EBUSY || r == -EPROTONOSUPPORT)
@@ -178,6 +180,7 @@ int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *
 		return fault->code;
 	}
 	seat_end_view(errand->seat);
+	errand_need_lease(errand, 0, true);
 	errand_send(errand, delete_work, NULL);
 	return 0;
 }
@@ -207,6 +210,7 @@ int contexts_recover(struct scheduler *scheduler, const char *id, struct caller 
 	if (!recovery)
 		return fault->code;
 	recovery->uid = caller->uid;
+	errand_need_lease(&recovery->errand, 0, false);
 	errand_send(&recovery->errand, recover_work, NULL);
 	return 0;
 }

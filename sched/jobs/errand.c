@@ -48,6 +48,8 @@ static void errand_on_work(struct task *task)
 	struct errand *errand = CONTAINER_OF(task, struct errand, task);
 
 	errand->status = errand->work(errand);
+	if (errand->status == -EREMOTE && errand->seat && !errand->skips_lane)
+		errand->holder = errand->seat->records.holder;
 }
 
 void errand_release(struct errand *errand)
@@ -60,12 +62,43 @@ void errand_release(struct errand *errand)
 	free(errand);
 }
 
+static void errand_finish(struct errand *errand)
+{
+	errand->done(errand);
+	errand_release(errand);
+}
+
+static void errand_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	struct errand *errand = CONTAINER_OF(wait, struct errand, wait);
+
+	if (fault) {
+		errand->fault = *fault;
+		errand->status = fault->code;
+		errand_finish(errand);
+	} else {
+		errand_send(errand, errand->work, errand->done);
+	}
+}
+
+void errand_need_lease(struct errand *errand, unsigned open_flags, bool if_idle)
+{
+	errand->wait = (struct lease_wait){
+		.caller = errand->caller,
+		.open_flags = open_flags,
+		.if_idle = if_idle,
+		.resume = errand_resume,
+	};
+}
+
 static void errand_on_done(struct task *task)
 {
 	struct errand *errand = CONTAINER_OF(task, struct errand, task);
 
-	errand->done(errand);
-	errand_release(errand);
+	if (errand->status == -EREMOTE && errand->wait.resume && !errand->scheduler->stopping)
+		handover_wait(errand->seat, &errand->wait);
+	else
+		errand_finish(errand);
 }
 
 void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *))
@@ -74,7 +107,8 @@ void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done
 	errand->work = work;
 	errand->done = done;
 	errand->task = (struct task){ .work = errand_on_work, .done = errand_on_done };
-	task_submit(errand->scheduler->workers, errand->seat ? &errand->seat->lane : NULL, &errand->task);
+	task_submit(errand->scheduler->workers,
+		    errand->seat && !errand->skips_lane ? &errand->seat->lane : NULL, &errand->task);
 }
 
 void errand_send(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *))

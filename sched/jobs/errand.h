@@ -1,7 +1,8 @@
 /* One trip to a worker on behalf of a caller: the usual shape of an operation that touches the volume. */
 #pragma once
 
-#include "sched/jobs/scheduler.h"
+#include "fs/volume/lease.h"
+#include "sched/jobs/handover.h"
 
 /* Put it first in a larger struct to carry more. */
 struct errand {
@@ -13,11 +14,14 @@ struct errand {
 	int (*work)(struct errand *errand);
 	void (*done)(struct errand *errand);
 	unsigned holds;
+	bool skips_lane;
+	struct lease_wait wait;
 
 	/* From work. */
 	int status;
 	json_t *result;
 	struct fault fault;
+	struct holder holder; /* after -EREMOTE */
 };
 
 /* size bytes, zeroed, and held once. Checks the id, if there is one. NULL after a fault. */
@@ -27,6 +31,9 @@ void *errand_new(size_t size, struct scheduler *scheduler, struct caller *caller
 /* The same, to be run in the lane of the context's seat, which it holds meanwhile. */
 void *errand_new_seated(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
 			struct fault *fault);
+
+/* For a seated errand: whenever work gives -EREMOTE, wait for the lease (handover.h) and run it again. */
+void errand_need_lease(struct errand *errand, unsigned open_flags, bool if_idle);
 
 /* Runs work on a worker, then done on the loop, and holds the errand meanwhile. done may run it again. */
 void errand_run(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *));

@@ -5,6 +5,7 @@
 
 #include "base/jsonx.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/forward.h"
 #include "sched/jobs/job.h"
 
 #define PAGE_JOBS 200
@@ -59,12 +60,14 @@ static int question_follow(struct question *question, struct receipt *receipt)
 {
 	struct errand *errand = &question->errand;
 	struct job *job = job_find(errand->seat, receipt->id);
-	bool waits = question->action == HISTORY_WAIT || question->action == HISTORY_CANCEL;
+	bool waits = history_action_waits(question->action);
 
 	if (!job)
 		return records_explain_unsaved(receipt->id, &errand->fault);
 	if (question->action == HISTORY_CANCEL)
 		job_interrupt(job, JOB_CANCELED, "canceled on request");
+	if (waits && errand->caller->is_remote && job->phase != PHASE_FINISHING)
+		return 0;
 	/* While it finishes, its output is on the way to the store. */
 	if (errand->caller->left || (!waits && job->phase != PHASE_FINISHING))
 		return receipt_add_live_output(receipt, job, &errand->fault);
@@ -78,6 +81,13 @@ static void question_done(struct errand *errand)
 	AUTO(receipt_free) struct receipt *receipt = question->receipt;
 	int r = errand->status < 0 ? errand->status : 0;
 
+	if (r == -EREMOTE) {
+		forward_send(errand->scheduler, &errand->holder,
+			     json_pack("{s:s, s:s, s:o, s:i}", "op", "ask", "context", errand->context, "job",
+				       jsonx_string(question->job_id), "action", question->action),
+			     errand->caller);
+		return;
+	}
 	if (r == 0 && !job_state_is_final(receipt->state))
 		r = question_follow(question, receipt);
 	if (r < 0)
@@ -140,6 +150,19 @@ static int page_work(struct errand *errand)
 	return r;
 }
 
+static void page_done(struct errand *errand)
+{
+	const struct page *page = CONTAINER_OF(errand, struct page, errand);
+
+	if (errand->status != -EREMOTE)
+		errand_answer(errand);
+	else
+		forward_send(errand->scheduler, &errand->holder,
+			     json_pack("{s:s, s:s, s:I, s:b}", "op", "list", "context", errand->context,
+				       "cursor", (json_int_t)page->cursor, "output", page->with_output),
+			     errand->caller);
+}
+
 int history_list(struct scheduler *scheduler, const char *context, int64_t cursor, bool with_output,
 		 struct caller *caller, struct fault *fault)
 {
@@ -150,6 +173,6 @@ int history_list(struct scheduler *scheduler, const char *context, int64_t curso
 	page->open_flags = seat_renew_flag(page->errand.seat);
 	page->cursor = cursor;
 	page->with_output = with_output;
-	errand_send(&page->errand, page_work, NULL);
+	errand_send(&page->errand, page_work, page_done);
 	return 0;
 }

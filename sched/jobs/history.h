@@ -10,7 +10,12 @@ enum history_action {
 	HISTORY_CANCEL, /* and wait; a job that has ended stays as it is */
 };
 
-/* Answers with the job's receipt. */
+static inline bool history_action_waits(json_int_t action)
+{
+	return action == HISTORY_WAIT || action == HISTORY_CANCEL;
+}
+
+/* Answers with the job's receipt. Both operations are forwarded if another node holds the lease. */
 int history_ask(struct scheduler *scheduler, const char *context, const char *job_id,
 		enum history_action action, struct caller *caller, struct fault *fault);
 

@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -10,7 +11,7 @@
 struct job *job_find(struct seat *seat, const char *id)
 {
 	LIST_EACH (job, &seat->jobs, struct job, link) {
-		if (strcmp(job->id, id) == 0)
+		if (strcmp(job->id, id) == 0 && job->phase > PHASE_ADMITTING)
 			return job;
 	}
 	return NULL;
@@ -41,7 +42,9 @@ void job_end(struct job *job, const struct fault *fault)
 		else
 			caller_reply_receipt(caller, job->receipt);
 	}
+	loop_timer_stop(&job->timer);
 	queue_leave(job);
+	handover_settle(seat);
 	relay_clear(&job->relay);
 	auto_receipt_free(&job->receipt);
 	auto_receipt_free(&job->earlier);
@@ -79,6 +82,10 @@ static int job_admit(struct job *job, struct fault *fault)
 	struct records *records = &job->seat->records;
 	int r = records_open(records, job->open_flags, fault);
 
+	if (r == -EREMOTE)
+		job->holder = records->holder;
+	if (r >= 0 && job->is_retry && store_find(records->store, job->id, &job->earlier, fault) != -ENOENT)
+		return job->earlier ? 1 : fault->code;
 	if (r >= 0 && job->receipt->key)
 		r = job_look_up_key(job, fault);
 	if (r != 0)
@@ -108,7 +115,7 @@ static void job_follow_earlier(struct job *job)
 	struct job *live = job_find(job->seat, job->earlier->id);
 
 	if (caller) {
-		caller->replayed = true;
+		caller->replayed = strcmp(job->id, job->earlier->id) != 0;
 		if (caller->delivery == DELIVER_LIVE)
 			caller->delivery = DELIVER_STORED;
 		caller->methods->accepted(caller, job->earlier->id);
@@ -123,11 +130,96 @@ static void job_follow_earlier(struct job *job)
 	job_end(job, &job->fault);
 }
 
+static void admit_done(struct task *task);
+
+static void job_try_admit(struct job *job)
+{
+	job->open_flags = RECORDS_CREATE | RECORDS_MARK | seat_renew_flag(job->seat);
+	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
+}
+
+static void job_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	struct job *job = CONTAINER_OF(wait, struct job, wait);
+
+	if (fault)
+		job_end(job, fault);
+	else
+		job_try_admit(job);
+}
+
+static void job_on_withdrawn(void *data)
+{
+	struct job *job = data;
+
+	fault_say(&job->fault, job->outcome == JOB_CANCELED ? -EINTR : -EIO, "the job was not accepted: %s",
+		  job->reason ? job->reason : "canceled");
+	job_end(job, &job->fault);
+}
+
+void job_withdraw(struct job *job)
+{
+	handover_cancel(job->seat, &job->wait);
+	loop_timer_start(&job->timer, job->seat->scheduler->options.loop, 0, job_on_withdrawn, job);
+}
+
+/* A job that streams must run here. A detached one can run wherever the lease is. */
+static void job_await_lease(struct job *job)
+{
+	struct seat *seat = job->seat;
+
+	job->phase = PHASE_WAITING;
+	if (job->outcome != JOB_SUBMITTED || !job->relay.caller) {
+		job_withdraw(job);
+	} else if (job->detach) {
+		job_forward(job, job->relay.caller);
+		job_end(job, NULL);
+		return;
+	} else {
+		handover_wait(seat, &job->wait);
+	}
+	handover_settle(seat);
+}
+
+/*
+ * Once another node has asked for the lease, new jobs wait for our next turn. Detached and parallel ones
+ * should not, so they are still taken while a job from before the request remains.
+ */
+static bool job_is_held_back(const struct job *job)
+{
+	if (!job->seat->handover.is_yielding)
+		return false;
+	LIST_EACH (earlier, &job->seat->jobs, struct job, link) {
+		if (earlier->came_before_want && !job->seat->fence.is_down && (job->detach || job->parallel))
+			return false;
+	}
+	return true;
+}
+
+static void job_enter(struct job *job)
+{
+	struct handover *handover = &job->seat->handover;
+
+	job->wait = (struct lease_wait){ .open_flags = RECORDS_CREATE, .resume = job_resume };
+	if (job_is_held_back(job) && !job->relay.caller->is_remote)
+		list_append(&handover->held_back, &job->wait.link);
+	else if (job_is_held_back(job) || (!job->detach && !list_is_empty(&handover->waits)))
+		job_await_lease(job);
+	else
+		job_try_admit(job);
+}
+
 static void admit_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
 	struct caller *caller = job->relay.caller;
 
+	if (job->task_status == -EREMOTE) {
+		job_await_lease(job);
+		return;
+	}
+	if (job->task_status == -ENOLINK)
+		fence_drop(job->seat, &job->fault);
 	if (job->task_status < 0) {
 		job_end(job, &job->fault);
 		return;
@@ -142,6 +234,7 @@ static void admit_done(struct task *task)
 			caller_reply_receipt(caller, job->receipt);
 	}
 	job->phase = PHASE_QUEUED;
+	fence_watch(job->seat);
 	if (job->outcome != JOB_SUBMITTED)
 		job_close(job);
 	else
@@ -195,6 +288,8 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 
 	if (!receipt || io_random_hex(receipt->id, sizeof(receipt->id)) < 0)
 		return NULL;
+	if (request->id)
+		snprintf(receipt->id, sizeof(receipt->id), "%s", request->id);
 	memcpy(receipt->context, context, strlen(context) + 1);
 	receipt->key = request->key ? strdup(request->key) : NULL;
 	receipt->node = strdup(scheduler->node);
@@ -231,7 +326,7 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	job->receipt = TAKE(receipt);
 	job->parallel = request->parallel;
 	job->detach = request->detach;
-	job->open_flags = RECORDS_CREATE | seat_renew_flag(job->seat);
+	job->is_retry = request->id;
 	job->queue_full = queue_is_full(job->seat);
 	relay_init(&job->relay, caller, config->output_limit_bytes, request->with_stdin);
 	list_init(&job->callers);
@@ -239,6 +334,6 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	caller->delivery = request->stream && !request->detach ? DELIVER_LIVE : DELIVER_IN_RECEIPT;
 	job_add_caller(job, caller);
 	queue_enter(job);
-	job_run_task(TAKE(job), PHASE_ADMITTING, admit_work, admit_done);
+	job_enter(TAKE(job));
 	return 0;
 }

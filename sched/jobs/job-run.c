@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
 #include "worktree/manifest.h"
 
@@ -57,7 +58,11 @@ static void job_decide(struct job *job, enum job_state outcome, const char *reas
 
 static json_t *job_begin_message(const struct job *job)
 {
-	return json_pack("{s:s, s:s, s:o}", "op", "begin", "job", job->id, "watches",
+	struct seat *seat = job->seat;
+	bool alone = job_node(job)->config->is_exclusive && !seat->others_wrote && seat->handover.pins == 0;
+
+	seat->others_wrote = false;
+	return json_pack("{s:s, s:s, s:b, s:o}", "op", "begin", "job", job->id, "alone", alone, "watches",
 			 manifest_watches(job->manifest));
 }
 
@@ -79,7 +84,7 @@ static void finish_work(struct task *task)
 	} else {
 		json_decref(TAKE(receipt->witness));
 	}
-	if (job->may_have_run) {
+	if (job->may_have_run && !records->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = records->manifest == job->manifest;
 
@@ -94,6 +99,9 @@ static void finish_done(struct task *task)
 
 	if (job->task_status < 0)
 		log_fault(&job->fault);
+	if (job->task_status == -ENOLINK)
+		fence_drop(job->seat, &job->fault);
+	job->seat->others_wrote |= job->receipt && publishing_repaired(job->receipt->published);
 	job_end(job, job->task_status < 0 ? &job->fault : NULL);
 }
 
@@ -294,7 +302,9 @@ void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
 	if (job->phase >= PHASE_DYING)
 		return;
 	job_decide(job, outcome, reason);
-	if (job->phase == PHASE_QUEUED) {
+	if (job->phase == PHASE_WAITING) {
+		job_withdraw(job);
+	} else if (job->phase == PHASE_QUEUED) {
 		job_close(job);
 	} else if (job->phase == PHASE_BUILDING) {
 		job_kill(job);
@@ -349,7 +359,7 @@ static void record_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
 
-	job->task_status = store_update(job->seat->records.store, job->receipt, &job->fault);
+	job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
 }
 
 static void record_done(struct task *task)
@@ -456,7 +466,8 @@ void job_lose_view(struct job *job, bool view_had_started, const struct fault *f
 {
 	job->view = NULL;
 	/* A view that died while idle is noticed late, and is no reason for this job to fail. */
-	if (job->phase == PHASE_BEGINNING && view_had_started && !job->view_retried) {
+	if (job->phase == PHASE_BEGINNING && view_had_started && !job->view_retried &&
+	    !job->seat->fence.is_down) {
 		job->view_retried = true;
 		job_begin(job);
 		return;

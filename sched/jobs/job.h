@@ -1,7 +1,8 @@
 /*
- * One job, from its submission until its receipt is final. Three files share it:
+ * One job, from its submission until its receipt is final. These files share it:
  *
  *     job-admit.c   checks a request, looks up its key, and stores its first receipt
+ *     job-forward.c hands a detached job to the node that holds the lease
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
  *
@@ -16,6 +17,7 @@
 struct job_request {
 	const char *context; /* optional for a stateless job */
 	const char *key;
+	const char *id;      /* from an earlier try, which may have been accepted; optional */
 	const char *command; /* as in struct receipt */
 	size_t command_size;
 	bool is_argv;
@@ -24,6 +26,7 @@ struct job_request {
 };
 
 enum job_phase {
+	PHASE_WAITING,   /* for the lease; it has no stored receipt yet */
 	PHASE_ADMITTING, /* task: storing it as submitted */
 	PHASE_QUEUED,
 	PHASE_PREPARING, /* task: readying the context */
@@ -43,9 +46,12 @@ struct job {
 	struct list callers;
 	struct relay relay;
 	struct loop_timer timer;
+	struct lease_wait wait;
 	enum job_phase phase;
 	char id[JOB_ID_SIZE];
 	bool parallel, detach, has_slot;
+	bool came_before_want; /* another node's, for the lease */
+	bool is_retry;
 
 	/* Shared with its task. */
 	bool queue_full;
@@ -53,7 +59,8 @@ struct job {
 	struct task task;
 	struct receipt *earlier; /* that has the same key */
 	json_t *manifest;        /* the records', when it started */
-	json_t *touched; /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
+	json_t *touched;      /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
+	struct holder holder; /* after -EREMOTE */
 	struct fault fault;
 	int task_status;
 
@@ -80,6 +87,15 @@ void job_run_task(struct job *job, enum job_phase phase, void (*work)(struct tas
 
 /* Finishes its callers, with its receipt or else with the fault, and frees it. */
 void job_end(struct job *job, const struct fault *fault);
+
+/* Ends a job that is waiting for the lease, later: see job_interrupt. */
+void job_withdraw(struct job *job);
+
+/* job-forward.c: forward.h's "submit", from the side of the asker, who then ends the job, and of the holder.
+ */
+void job_forward(struct job *job, struct caller *caller);
+int job_submit_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
+		    struct fault *fault);
 
 /* job-queue.c */
 void queue_enter(struct job *job);

@@ -10,6 +10,7 @@
 #include "fs/view/mount.h"
 #include "sched/jobs/errand.h"
 #include "sched/jobs/mount-follow.h"
+#include "sched/jobs/seat.h"
 
 struct mount {
 	struct scheduler *scheduler;
@@ -19,6 +20,7 @@ struct mount {
 	struct view_options options;
 	struct view_link *view; /* NULL before it starts and while it ends */
 	struct mount_follow follow;
+	struct seat *pinned;  /* whose lease it keeps, if it is writable and sharing is exclusive */
 	unsigned holds;       /* its errands, its view and its follower */
 	struct caller *adder; /* until it is mounted */
 	struct caller *remover;
@@ -88,6 +90,12 @@ static void mount_release(void *data)
 
 	if (--mount->holds > 0)
 		return;
+	if (mount->pinned) {
+		mount->pinned->handover.pins--;
+		mount->pinned->others_wrote = true;
+		handover_settle(mount->pinned);
+		seat_release(mount->pinned);
+	}
 	if (mount->adder) {
 		fault_wrap(&mount->fault, "mount context \"%s\"", mount->context);
 		caller_fail(mount->adder, &mount->fault);
@@ -107,6 +115,16 @@ static void mount_end_view(struct mount *mount)
 	mount->follow.view = NULL;
 	if (mount->view)
 		view_link_end(TAKE(mount->view), NULL);
+}
+
+void mounts_abort_pinned(struct scheduler *scheduler, const char *context)
+{
+	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
+		if (mount->pinned && mount->view && strcmp(mount->context, context) == 0) {
+			view_link_abort(mount->view);
+			mount_end_view(mount);
+		}
+	}
 }
 
 void mounts_refresh(struct scheduler *scheduler, const char *context)
@@ -156,10 +174,15 @@ static int add_work(struct errand *errand)
 {
 	struct mount *mount = CONTAINER_OF(errand, struct mount_errand, errand)->mount;
 	struct scheduler *scheduler = errand->scheduler;
+	struct records *records = errand->seat ? &errand->seat->records : NULL;
+	struct fault *fault = &errand->fault;
 
-	if (context_create(scheduler->options.volume, errand->context, &scheduler->context_defaults,
-			   &errand->fault) < 0)
-		return errand->fault.code;
+	if (records &&
+	    (records_open(records, RECORDS_CREATE, fault) < 0 || records_check_free(records, fault) < 0))
+		return fault->code;
+	if (context_create(scheduler->options.volume, errand->context, &scheduler->context_defaults, fault) <
+	    0)
+		return fault->code;
 	return mount_follow_open(&mount->follow, scheduler, mount->context, mount->options.read_only,
 				 &errand->fault);
 }
@@ -183,6 +206,8 @@ static void add_done(struct errand *errand)
 		mount_on_view_ended(mount);
 	} else {
 		mount_follow_start(&mount->follow, mount->view);
+		if (mount->pinned)
+			fence_watch(mount->pinned);
 	}
 }
 
@@ -211,6 +236,20 @@ static int path_check(const struct scheduler *scheduler, const char *path, struc
 	return 0;
 }
 
+/* The pin comes first, so that the lease can't leave between the errand's taking it and the view's start. */
+static int mount_pin(struct mount *mount, struct errand *errand, struct fault *fault)
+{
+	if (seat_take(mount->scheduler, mount->context, &errand->seat, fault) < 0)
+		return fault->code;
+	mount->pinned = errand->seat;
+	seat_hold(mount->pinned);
+	mount->pinned->handover.pins++;
+	handover_settle(mount->pinned);
+	errand_need_lease(errand, RECORDS_CREATE, false);
+	errand->wait.caller = mount->adder;
+	return 0;
+}
+
 int mounts_add(struct scheduler *scheduler, const struct view_options *options, struct caller *caller,
 	       struct fault *fault)
 {
@@ -231,6 +270,11 @@ int mounts_add(struct scheduler *scheduler, const struct view_options *options, 
 	mount->adder = caller;
 	mount->holds++;
 	add->mount = mount;
+	if (scheduler->options.config->is_exclusive && !options->read_only &&
+	    mount_pin(mount, &add->errand, &mount->fault) < 0) {
+		mount_release(mount);
+		return 0;
+	}
 	errand_send(&TAKE(add)->errand, add_work, add_done);
 	return 0;
 }

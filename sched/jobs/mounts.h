@@ -14,6 +14,9 @@ int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *
 /* The context's worktrees have changed. Other nodes' mounts notice within a second. */
 void mounts_refresh(struct scheduler *scheduler, const char *context);
 
+/* Kills those that rely on the context's lease. */
+void mounts_abort_pinned(struct scheduler *scheduler, const char *context);
+
 /* Ends them all, in use or not. */
 void mounts_end_all(struct scheduler *scheduler);
 

@@ -94,3 +94,12 @@ const json_t *publishing_failure(const json_t *accounts)
 	}
 	return NULL;
 }
+
+bool publishing_repaired(const json_t *accounts)
+{
+	for (size_t i = 0; i < json_array_size(accounts); i++) {
+		if (json_is_true(json_object_get(json_array_get(accounts, i), "repaired")))
+			return true;
+	}
+	return false;
+}

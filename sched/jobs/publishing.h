@@ -13,6 +13,9 @@ json_t *publishing_run(const struct scheduler *scheduler, const char *context, c
 /* The first of those accounts that tells of a failure, or NULL. A base that is gone doesn't count. */
 const json_t *publishing_failure(const json_t *accounts);
 
+/* Whether those accounts tell of private state that was rebuilt. It does not block. */
+bool publishing_repaired(const json_t *accounts);
+
 /* Calls an operation of worktree/helper.h that takes only the context. */
 int publishing_call(const struct scheduler *scheduler, const char *op, const char *context,
 		    struct fault *fault);

@@ -29,6 +29,14 @@ int job_state_from_name(const char *name, enum job_state *ret)
 	return -EINVAL;
 }
 
+bool receipt_json_is_final(const json_t *receipt)
+{
+	const char *name = json_string_value(json_object_get(receipt, "state"));
+	enum job_state state;
+
+	return !name || job_state_from_name(name, &state) < 0 || job_state_is_final(state);
+}
+
 static int64_t field_number(const struct field *field, const struct receipt *receipt)
 {
 	return *(int64_t *)field_member(field, receipt);

@@ -66,5 +66,7 @@ static inline bool job_state_is_final(enum job_state state)
 	return state >= JOB_COMPLETED;
 }
 
+bool receipt_json_is_final(const json_t *receipt);
+
 /* Without with_output, "stdout" and "stderr" are left out; their counts stay. */
 json_t *receipt_to_json(const struct receipt *receipt, bool with_output);

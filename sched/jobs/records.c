@@ -9,13 +9,14 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "fs/volume/tree.h"
+#include "sched/jobs/marks.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
 #include "worktree/manifest.h"
 
-/* A daemon that was just killed needs a moment to drop its locks, and its jobs to die. */
-#define LEASE_TRIES 25
-#define LEASE_PAUSE_US 20000
+#define YIELD_US 3000000 /* for the node that asked, which may have died since */
+#define VOUCHED_FOR_US 5000000
+/* The jobs of a daemon that was just killed need a moment to die. */
 #define DYING_WAIT_MS 3000
 #define OWES_PUBLISH_FILE "publish.owed"
 
@@ -104,6 +105,50 @@ static int records_settle(struct records *records, struct settling *settling, st
 	return 0;
 }
 
+static int records_confirm(struct records *records, bool asks_storage, struct fault *fault)
+{
+	int64_t now_us = clock_steady_us();
+	int r;
+
+	if (!records->lease)
+		return 0;
+	if (records->is_lost)
+		return fault_say(fault, -ENOLINK, "this node has lost the lease of context \"%s\"",
+				 records->id);
+	asks_storage |= now_us - records->confirmed_us > VOUCHED_FOR_US;
+	r = lease_confirm(records->context, records->lease, asks_storage, fault);
+	if (r == -ENOLINK)
+		records->is_lost = true;
+	else if (r >= 0 && asks_storage)
+		records->confirmed_us = now_us;
+	return r;
+}
+
+int records_confirm_aside(struct records *records, struct fault *fault)
+{
+	int r;
+
+	pthread_mutex_lock(&records->lease_lock);
+	r = records_confirm(records, true, fault);
+	pthread_mutex_unlock(&records->lease_lock);
+	return r == -ENOLINK ? r : 0;
+}
+
+/* If the lease goes between the check and the commit, the storage refuses the commit: SQLite's lock went too.
+ */
+int records_update(struct records *records, const struct receipt *receipt, struct fault *fault)
+{
+	struct fault loss;
+
+	if (records_confirm(records, false, fault) < 0)
+		return fault->code;
+	if (store_update(records->store, receipt, fault) >= 0)
+		return 0;
+	if (records_confirm(records, true, &loss) == -ENOLINK)
+		*fault = loss;
+	return fault->code;
+}
+
 /* The outcome matters more than the output, which may be what doesn't fit. */
 static int records_store_final(struct records *records, const struct receipt *receipt, struct fault *fault)
 {
@@ -111,13 +156,13 @@ static int records_store_final(struct records *records, const struct receipt *re
 
 	if (receipt->witness)
 		records->is_reserved = true;
-	if (store_update(records->store, receipt, fault) >= 0)
+	if (records_update(records, receipt, fault) >= 0)
 		return 0;
 	if (fault->code != -ENOSPC && fault->code != -EDQUOT)
 		return fault->code;
 	for (int i = 0; i < STREAM_COUNT; i++)
 		bare.output[i] = (struct output){ .total = receipt->output[i].total };
-	return store_update(records->store, &bare, fault);
+	return records_update(records, &bare, fault);
 }
 
 int records_flush(struct records *records, struct fault *fault)
@@ -138,6 +183,10 @@ int records_save_final(struct records *records, struct receipt **receipt, struct
 
 	if (records_store_final(records, *receipt, fault) >= 0)
 		return 0;
+	if (fault->code == -ENOLINK) {
+		fault_wrap(fault, "the outcome of job %s is uncertain", (*receipt)->id);
+		return fault_remedy(fault, "see: workfs job show %s %s", records->id, (*receipt)->id);
+	}
 	fault_wrap(fault, "job %s has ended, but its receipt could not be stored", (*receipt)->id);
 	unsaved = reallocarray(records->unsaved, records->unsaved_count + 1, sizeof(void *));
 	if (unsaved) {
@@ -156,13 +205,29 @@ int records_explain_unsaved(const char *job_id, struct fault *fault)
 
 static int records_take_lease(struct records *records, struct fault *fault)
 {
-	for (int tries = 1;; tries++) {
-		int r = lease_take(records->context, records->scheduler->node, &records->lease, fault);
+	const struct scheduler *scheduler = records->scheduler;
+	struct holder *holder = &records->holder;
+	struct lease *lease;
 
-		if (r != -EBUSY || tries == LEASE_TRIES)
-			return r;
-		usleep(LEASE_PAUSE_US);
+	if (records->yielded_us && clock_steady_us() - records->yielded_us < YIELD_US) {
+		if (lease_read_holder(records->context, holder, fault) < 0)
+			return fault->code;
+		if (holder->generation == records->yielded_generation) {
+			holder->inbox[0] = 0;
+			return fault_say(fault, -EREMOTE, "context \"%s\" is passing to another node",
+					 records->id);
+		}
 	}
+	if (lease_take(records->context, scheduler->node, scheduler->inbox.name, &lease, fault) < 0) {
+		if (fault->code == -EBUSY && lease_read_holder(records->context, holder, fault) >= 0)
+			fault->code = -EREMOTE;
+		return fault->code;
+	}
+	pthread_mutex_lock(&records->lease_lock);
+	records->lease = lease;
+	records->confirmed_us = clock_steady_us();
+	pthread_mutex_unlock(&records->lease_lock);
+	return 0;
 }
 
 static int records_read_manifest(struct records *records, struct fault *fault)
@@ -218,20 +283,28 @@ static struct context_defaults records_defaults(const struct records *records)
 	return defaults;
 }
 
+static int records_open_context(struct records *records, unsigned flags, struct fault *fault)
+{
+	struct context_defaults defaults;
+
+	if (records->own_volume_path &&
+	    volume_open(records->own_volume_path, &records->own_volume, fault) < 0)
+		return fault->code;
+	defaults = records_defaults(records);
+	if ((flags & RECORDS_CREATE) &&
+	    context_create(records_volume(records), records->id, &defaults, fault) < 0)
+		return fault->code;
+	return context_open(records_volume(records), records->id, &records->context, fault);
+}
+
 static int records_acquire(struct records *records, unsigned flags, struct fault *fault)
 {
 	struct settling settling = { .orphans = true, .wait_ms = DYING_WAIT_MS };
-	const char *stateless = records->own_volume_path;
-	struct context_defaults defaults;
-	struct volume *volume;
+	bool stateless = records->own_volume_path;
 
-	if (stateless && volume_open(stateless, &records->own_volume, fault) < 0)
-		return fault->code;
-	volume = records_volume(records);
-	defaults = records_defaults(records);
-	if ((flags & RECORDS_CREATE) && context_create(volume, records->id, &defaults, fault) < 0)
-		return fault->code;
-	if (context_open(volume, records->id, &records->context, fault) < 0 ||
+	if (records->context && !context_is_current(records->context))
+		context_close(TAKE(records->context));
+	if ((!records->context && records_open_context(records, flags, fault) < 0) ||
 	    (!stateless && records_take_lease(records, fault) < 0) ||
 	    store_open(stateless ? NULL : records->context->state_path, records->id, &records->store, fault) <
 		    0)
@@ -247,19 +320,38 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 
 int records_open(struct records *records, unsigned flags, struct fault *fault)
 {
+	int r = records->store ? records_confirm(records, false, fault) : 0;
 	struct fault ignored;
 
-	if (records->store && (flags & RECORDS_RENEW) && !context_is_current(records->context))
+	if (records->store && (flags & RECORDS_RENEW) &&
+	    (r == -ENOLINK || !context_is_current(records->context)))
 		records_close(records);
-	if (records->store) {
-		/* Reading goes on while the volume is full. A new job finds out in records_check_free. */
-		records_flush(records, &ignored);
-		return 0;
+	else if (r < 0)
+		return r;
+	if (!records->store && records_acquire(records, flags, fault) < 0) {
+		if (fault->code != -EREMOTE || !(flags & RECORDS_LINGER))
+			records_close(records);
+		return fault->code;
 	}
-	if (records_acquire(records, flags, fault) >= 0)
-		return 0;
+	/* Reading goes on while the volume is full. A new job finds out in records_check_free. */
+	records_flush(records, &ignored);
+	if ((flags & RECORDS_MARK) && records->lease && !records->is_marked) {
+		mark_add(records->scheduler, records->id);
+		records->is_marked = true;
+	}
+	return 0;
+}
+
+/* A receipt that is only in memory would be lost with the lease. The other node asks again. */
+void records_yield(struct records *records)
+{
+	struct fault fault;
+
+	if (!records->lease || (records_flush(records, &fault) < 0 && !records->is_lost))
+		return;
+	records->yielded_generation = records->lease->generation;
+	records->yielded_us = records->is_lost ? 0 : clock_steady_us();
 	records_close(records);
-	return fault->code;
 }
 
 static int folder_remove(const char *path, struct fault *fault)
@@ -277,18 +369,24 @@ void records_close(struct records *records)
 {
 	struct fault fault;
 
-	if (records->store && records_flush(records, &fault) < 0)
+	/* Closing writes to the database, and an idle node may have been cut off for any length of time. */
+	if (records->store &&
+	    (records_confirm(records, false, &fault) < 0 || records_flush(records, &fault) < 0))
 		log_fault(&fault);
+	if (records->is_marked && !records->is_lost && !records->is_reserved && records->unsaved_count == 0)
+		mark_remove(records->scheduler, records->id);
+	records->is_marked = false;
 	while (records->unsaved_count > 0)
 		receipt_free(records->unsaved[--records->unsaved_count]);
 	free(TAKE(records->unsaved));
 	json_decref(TAKE(records->manifest));
 	if (records->store)
-		store_close(TAKE(records->store));
-	if (records->lease)
-		lease_release(TAKE(records->lease));
-	if (records->context)
-		context_close(TAKE(records->context));
+		(records->is_lost ? store_abandon : store_close)(TAKE(records->store));
+	pthread_mutex_lock(&records->lease_lock);
+	lease_release(TAKE(records->lease));
+	records->is_lost = false;
+	pthread_mutex_unlock(&records->lease_lock);
+	context_close(TAKE(records->context));
 	if (records->own_volume)
 		volume_close(TAKE(records->own_volume));
 	if (records->own_volume_path && folder_remove(records->own_volume_path, &fault) < 0)

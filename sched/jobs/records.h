@@ -6,6 +6,9 @@
  */
 #pragma once
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "fs/volume/lease.h"
 #include "sched/jobs/scheduler.h"
 #include "sched/jobs/store.h"
@@ -18,6 +21,12 @@ struct records {
 	struct volume *own_volume;
 	struct context *context;
 	struct lease *lease;
+	pthread_mutex_t lease_lock;   /* to change or, outside the lane, to use the lease and its context */
+	_Atomic int64_t confirmed_us; /* when the storage last vouched for it */
+	atomic_bool is_lost;
+	struct holder holder; /* after -EREMOTE */
+	int64_t yielded_generation, yielded_us;
+	bool is_marked;      /* marks.h */
 	struct store *store; /* NULL while closed */
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
@@ -30,11 +39,22 @@ struct records {
 enum {
 	RECORDS_CREATE = 1, /* the context, if it is missing */
 	RECORDS_RENEW = 2,  /* start over if someone removed it behind our back; only while it has no job */
+	RECORDS_LINGER = 4, /* keep the context open if the lease is busy, for the next try */
+	RECORDS_MARK = 8,   /* jobs may follow */
 };
 
-/* Cheap when they are open already. */
+/* Cheap when they are open already. -EREMOTE: it is another node's turn. -ENOLINK: the lease is lost. */
 int records_open(struct records *records, unsigned flags, struct fault *fault);
 void records_close(struct records *records);
+
+/* Closes them for another node's sake, and for a while won't open them before that one has. */
+void records_yield(struct records *records);
+
+/* Stores a change to a receipt, unless the lease is lost. */
+int records_update(struct records *records, const struct receipt *receipt, struct fault *fault);
+
+/* For any worker, not only the lane's: has the storage vouch for the lease, if there is one. */
+int records_confirm_aside(struct records *records, struct fault *fault);
 
 /* -ESTALE if the open folder is no longer the context's. A job would write to the wrong place. */
 int records_check_current(const struct records *records, struct fault *fault);

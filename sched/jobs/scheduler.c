@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "fs/view/mount.h"
@@ -45,6 +46,8 @@ static int scheduler_name(struct scheduler *scheduler, int runtime_fd, struct fa
 	snprintf(node, sizeof(node), "%s:%d", host, getpid());
 	snprintf(source, sizeof(source), "workfs-%jx-%jx", (uintmax_t)runtime.st_dev,
 		 (uintmax_t)runtime.st_ino);
+	if (io_random_hex(scheduler->inbox.name, sizeof(scheduler->inbox.name)) < 0)
+		return fault_set(fault, -errno, "name this node");
 	scheduler->node = strdup(configured ? configured : node);
 	scheduler->mount_source = strdup(source);
 	if (!scheduler->node || !scheduler->mount_source)
@@ -78,7 +81,9 @@ static size_t idle_seat_limit(void)
 
 static int sweep_work(struct errand *errand)
 {
-	if (volume_sweep(errand->scheduler->options.volume, &errand->fault) < 0)
+	struct volume *volume = errand->scheduler->options.volume;
+
+	if (volume_sweep(volume, &errand->fault) < 0 || mail_sweep(volume, &errand->fault) < 0)
 		log_fault(&errand->fault);
 	return 0;
 }
@@ -102,6 +107,7 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 	if (!sweep)
 		return fault->code;
 	errand_send(sweep, sweep_work, NULL);
+	fence_reclaim_all(scheduler);
 	return 0;
 }
 
@@ -169,7 +175,7 @@ int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault 
 static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
-	       workers_pending(scheduler->workers) > 0;
+	       workers_pending(scheduler->workers) > scheduler->inbox.is_looking;
 }
 
 int64_t scheduler_idle_ms(const struct scheduler *scheduler)
@@ -181,7 +187,7 @@ static void scheduler_check_stopped(void *data)
 {
 	struct scheduler *scheduler = data;
 
-	if (scheduler->seat_count > 0 || scheduler_is_busy(scheduler))
+	if (scheduler->seat_count > 0 || scheduler->inbox.is_looking || scheduler_is_busy(scheduler))
 		loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 2, scheduler_check_stopped,
 				 scheduler);
 	else
@@ -190,13 +196,18 @@ static void scheduler_check_stopped(void *data)
 
 void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data)
 {
+	struct fault fault;
+
+	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
+	loop_timer_stop(&scheduler->inbox.timer);
 	scheduler->stopping = true;
 	scheduler->on_stopped = on_stopped;
 	scheduler->on_stopped_data = data;
 	LIST_EACH (seat, &scheduler->all_seats, struct seat, link) {
 		seat_hold(seat);
+		handover_fail(seat, &fault);
 		LIST_EACH (job, &seat->jobs, struct job, link)
-			job_interrupt(job, JOB_CANCELED, "the daemon was stopped");
+			job_interrupt(job, JOB_CANCELED, fault.text);
 		seat_release(seat);
 	}
 	mounts_end_all(scheduler);

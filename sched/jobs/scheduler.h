@@ -9,6 +9,7 @@
 
 #include "fs/volume/context.h"
 #include "sched/jobs/caller.h"
+#include "sched/jobs/inbox.h"
 #include "sched/jobs/worker.h"
 
 struct scheduler_options {
@@ -28,6 +29,7 @@ struct scheduler {
 	char *node;
 	char *mount_source; /* marks the mounts of this runtime folder in the mount table */
 	char *init_program, *view_program;
+	struct inbox inbox;
 
 	void *seats;            /* a tsearch tree, by context id */
 	struct list all_seats;  /* the same, and the stateless ones */

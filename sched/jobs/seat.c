@@ -25,10 +25,14 @@ static struct seat *seat_new(struct scheduler *scheduler, const char *id)
 	snprintf(seat->id, sizeof(seat->id), "%s", id);
 	seat->scheduler = scheduler;
 	seat->records = (struct records){ .scheduler = scheduler, .id = seat->id };
+	pthread_mutex_init(&seat->records.lease_lock, NULL);
+	list_init(&seat->handover.waits);
+	list_init(&seat->handover.held_back);
 	list_init(&seat->jobs);
 	list_init(&seat->edits);
 	list_append(&scheduler->all_seats, &seat->link);
 	scheduler->seat_count++;
+	inbox_wake(scheduler);
 	return seat;
 }
 
@@ -38,6 +42,9 @@ static void seat_free(struct seat *seat)
 		tdelete(seat->id, &seat->scheduler->seats, seat_compare);
 	list_remove(&seat->link);
 	seat->scheduler->seat_count--;
+	loop_timer_stop(&seat->fence.timer);
+	loop_timer_stop(&seat->handover.timer);
+	pthread_mutex_destroy(&seat->records.lease_lock);
 	json_decref(seat->manifest);
 	free(seat->own_volume_path);
 	free(seat);
@@ -138,9 +145,10 @@ void seat_release(struct seat *seat)
 {
 	if (--seat->holds > 0)
 		return;
-	if (!seat->records.store && !seat->view)
+	if (!seat->records.context && !seat->view)
 		seat_free(seat);
-	else if (seat->is_stateless || seat->scheduler->stopping)
+	else if (seat->is_stateless || seat->scheduler->stopping || !seat->records.store ||
+		 seat->records.is_lost)
 		seat_retire(seat);
 	else if (seat->records.unsaved_count > 0)
 		loop_timer_start(&seat->idle_timer, seat->scheduler->options.loop, FLUSH_RETRY_MS, seat_flush,
@@ -149,9 +157,18 @@ void seat_release(struct seat *seat)
 		seat_idle(seat);
 }
 
-unsigned seat_renew_flag(const struct seat *seat)
+unsigned seat_renew_flag(struct seat *seat)
 {
-	return list_is_empty(&seat->jobs) ? RECORDS_RENEW : 0;
+	return seat_accepted_job(seat) || seat->handover.pins > 0 ? 0 : RECORDS_RENEW;
+}
+
+struct job *seat_accepted_job(struct seat *seat)
+{
+	LIST_EACH (job, &seat->jobs, struct job, link) {
+		if (job->phase != PHASE_WAITING)
+			return job;
+	}
+	return NULL;
 }
 
 int seat_check_no_job(struct seat *seat, struct fault *fault)
@@ -200,16 +217,21 @@ static void seat_on_view_lost(void *data, const struct fault *fault)
 	}
 }
 
+void seat_kill_view(struct seat *seat, const struct fault *cause)
+{
+	if (!seat->view)
+		return;
+	view_link_abort(seat->view);
+	seat_on_view_lost(seat, cause);
+}
+
 void seat_abort_view(struct seat *seat)
 {
 	struct fault fault;
 
-	if (!seat->view)
-		return;
-	view_link_abort(seat->view);
 	fault_say(&fault, -ETIMEDOUT, "the view server did not answer, and was killed");
 	fault_remedy(&fault, "check that the volume responds");
-	seat_on_view_lost(seat, &fault);
+	seat_kill_view(seat, &fault);
 }
 
 int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "sched/jobs/fence.h"
+#include "sched/jobs/handover.h"
 #include "sched/jobs/records.h"
 #include "sched/jobs/view-link.h"
 
@@ -23,6 +25,8 @@ struct seat {
 	struct records
 		records; /* for tasks in the lane; the loop may look only while nobody holds the seat */
 	struct task close_task;
+	struct handover handover;
+	struct fence fence;
 
 	json_t *manifest;  /* the records', as of the last task that has ended */
 	struct list edits; /* worktrees being added or removed, the one under way first */
@@ -32,6 +36,7 @@ struct seat {
 	struct list jobs; /* in order of submission */
 	int64_t queued_jobs, running_jobs;
 	bool serial_job_runs;
+	bool others_wrote; /* workfs has, other than through the view, since the last job began */
 };
 
 /* Each returns the seat held. The id must be valid. */
@@ -58,5 +63,11 @@ void seat_end_view(struct seat *seat);
 /* Kills a view that hangs. Every job that uses it is told. */
 void seat_abort_view(struct seat *seat);
 
+/* The same, for another cause. */
+void seat_kill_view(struct seat *seat, const struct fault *cause);
+
+/* The first job that relies on the lease, if any does. */
+struct job *seat_accepted_job(struct seat *seat);
+
 /* For records_open, in a task that is about to be submitted. */
-unsigned seat_renew_flag(const struct seat *seat);
+unsigned seat_renew_flag(struct seat *seat);

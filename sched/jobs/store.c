@@ -234,6 +234,12 @@ int store_open(const char *dir, const char *context, struct store **ret, struct 
 	return 0;
 }
 
+void store_abandon(struct store *store)
+{
+	sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+	store_close(store);
+}
+
 void store_close(struct store *store)
 {
 	if (!store)

@@ -17,6 +17,9 @@ int store_open(const char *dir, const char *context, struct store **ret, struct 
 void store_close(struct store *store);
 DEFINE_AUTO(store, store_close)
 
+/* Closes it without touching its files, which may be another node's by now. */
+void store_abandon(struct store *store);
+
 /* -EEXIST: the id or the key is taken. */
 int store_insert(struct store *store, const struct receipt *receipt, struct fault *fault);
 

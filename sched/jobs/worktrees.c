@@ -24,6 +24,7 @@ struct edit {
 	struct list link;
 	void (*start)(struct edit *edit);
 	unsigned open_flags;
+	bool is_refused;
 	json_t *manifest; /* as the last task left it */
 	struct loop_timer timer;
 	int64_t deadline_us;
@@ -112,6 +113,13 @@ static void edit_spread_routes(struct edit *edit)
 	mounts_refresh(seat->scheduler, seat->id);
 }
 
+bool worktrees_hold_lease(const struct seat *seat)
+{
+	const struct edit *edit = LIST_FRONT(&seat->edits, struct edit, link);
+
+	return edit && list_is_empty(&edit->git.errand.wait.link);
+}
+
 static void edit_start_next(struct seat *seat)
 {
 	struct edit *edit = LIST_FRONT(&seat->edits, struct edit, link);
@@ -129,7 +137,9 @@ static void edit_end(struct errand *errand)
 	edit_spread_routes(edit);
 	git_errand_answer(errand);
 	list_remove(&edit->link);
+	errand->seat->others_wrote = true;
 	edit_start_next(errand->seat);
+	handover_settle(errand->seat);
 	errand_release(errand);
 }
 
@@ -234,6 +244,7 @@ static void stage_done(struct errand *errand)
 
 static void add_start(struct edit *edit)
 {
+	errand_need_lease(&edit->git.errand, RECORDS_CREATE, false);
 	errand_run(&edit->git.errand, stage_work, stage_done);
 }
 
@@ -243,11 +254,32 @@ int worktrees_add(struct scheduler *scheduler, const struct git_request *request
 	return edit_submit(scheduler, request, caller, add_start, fault);
 }
 
+static int sync_work(struct errand *errand)
+{
+	struct edit *edit = edit_of(errand);
+
+	return edit_open(edit, 0) < 0 ? errand->fault.code : git_errand_call(&edit->git, NULL);
+}
+
+static void sync_start(struct edit *edit)
+{
+	errand_need_lease(&edit->git.errand, 0, false);
+	errand_run(&edit->git.errand, sync_work, edit_end);
+}
+
+int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault)
+{
+	if (scheduler->options.config->is_exclusive)
+		return edit_submit(scheduler, request, caller, sync_start, fault);
+	return worktrees_call(scheduler, request, caller, fault);
+}
+
 static int remove_work(struct errand *errand)
 {
 	struct edit *edit = edit_of(errand);
 
-	if (errand->fault.code < 0 || edit_open(edit, 0) < 0)
+	if (edit->is_refused || edit_open(edit, 0) < 0)
 		return errand->fault.code;
 	return edit_close(edit, git_errand_call(&edit->git, "worktree.remove"));
 }
@@ -257,7 +289,8 @@ static void remove_start(struct edit *edit)
 {
 	struct errand *errand = &edit->git.errand;
 
-	seat_check_no_job(errand->seat, &errand->fault);
+	edit->is_refused = seat_check_no_job(errand->seat, &errand->fault) < 0;
+	errand_need_lease(errand, 0, true);
 	errand_run(errand, remove_work, edit_end);
 }
 

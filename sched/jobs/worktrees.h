@@ -18,6 +18,14 @@ int worktrees_call(struct scheduler *scheduler, const struct git_request *reques
 int worktrees_add(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		  struct fault *fault);
 
+/* It writes to the context, so in exclusive sharing it takes the lease. */
+int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault);
+
 /* Refuses while the context has a job. */
 int worktrees_remove(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		     struct fault *fault);
+
+/* Whether the seat must keep its lease for an addition or a removal that is under way. */
+struct seat;
+bool worktrees_hold_lease(const struct seat *seat);

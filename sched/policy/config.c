@@ -150,12 +150,10 @@ static int read_event_loop(struct reader *reader, const struct key *key, const s
 
 static int read_sharing(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
-	if (is_word(member, "shared"))
+	reader->config->is_exclusive = is_word(member, "exclusive");
+	if (reader->config->is_exclusive || is_word(member, "shared"))
 		return 0;
-	if (!is_word(member, "exclusive"))
-		return REFUSE(reader, member, "\"%s\" must be \"shared\"", key->name);
-	REFUSE(reader, member, "\"%s\": \"exclusive\" is not supported by this version", key->name);
-	return fault_remedy(reader->fault, "use \"shared\"");
+	return REFUSE(reader, member, "\"%s\" must be \"shared\" or \"exclusive\"", key->name);
 }
 
 /* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
@@ -325,6 +323,7 @@ static const struct key top_keys[] = {
 	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), 1, 1000000 },
 	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), 1, 1000000 },
 	{ "output_limit_bytes", read_count, FIELD(output_limit_bytes), 0, 64 << 20 },
+	{ "lease_timeout_seconds", read_seconds, FIELD(lease_timeout_ms), 100, 3600000 },
 	{ "context_idle_seconds", read_seconds, FIELD(context_idle_ms), 0, YEAR_MS },
 	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
 	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
@@ -350,6 +349,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.max_queued_jobs = 1024,
 		.max_queued_jobs_per_context = 128,
 		.output_limit_bytes = 1 << 20,
+		.lease_timeout_ms = 30000,
 		.context_idle_ms = 60000,
 		.daemon_idle_ms = 600000,
 		.job_uid = uid == 0 ? DEFAULT_JOB_ID : uid,

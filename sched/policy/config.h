@@ -16,7 +16,8 @@ enum config_event_loop {
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
 	enum config_event_loop event_loop;
-	char *node; /* NULL: the daemon makes up a name */
+	bool is_exclusive; /* sharing: every writer goes through workfs and takes the lease */
+	char *node;        /* NULL: the daemon makes up a name */
 	char *agent, *namespace_name;
 	int64_t ttl_days;
 	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */
@@ -27,8 +28,9 @@ struct config {
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */
 
-	int64_t context_idle_ms; /* then its view stops and its lease is released */
-	int64_t daemon_idle_ms;  /* then a daemon that workfs started exits */
+	int64_t lease_timeout_ms; /* for the storage to confirm a lease, and for its holder to answer */
+	int64_t context_idle_ms;  /* then its view stops and its lease is released */
+	int64_t daemon_idle_ms;   /* then a daemon that workfs started exits */
 
 	uid_t job_uid; /* on the host: the daemon's own, unless that is root */
 	gid_t job_gid;

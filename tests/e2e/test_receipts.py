@@ -105,28 +105,6 @@ def test_timeout_holds_when_the_view_server_hangs(node):
     assert node.exec("echo next").stdout == "next\n"
 
 
-def test_a_second_node_is_told_who_holds_the_context_until_it_stops(node):
-    other = node.second()
-    node.configure(node="the-holder")
-    first = node.receipt("echo ran >> data/runs", "--key", "k")
-    assert "the-holder" in other.exec("echo second >> data/runs", status=125).stderr
-    other.exec("true", context="other")
-    node.stop()
-    assert other.receipt("echo ran >> data/runs", "--key", "k")["id"] == first["id"]
-    assert other.receipt("true")["generation"] > first["generation"]
-    assert runs(node) == ["ran"]
-
-
-def test_a_second_node_gets_a_context_that_has_gone_idle(node):
-    other = node.second()
-    node.configure(context_idle_seconds=0.2)
-    client = hold(node)
-    other.exec("true", status=125)
-    release(client)
-    wait_until(lambda: other.exec("true", status=None).returncode == 0, "the lease to be released")
-    assert node.pid() and states(other) == ["completed"] * 2
-
-
 def test_a_second_node_takes_over_from_a_killed_one(node):
     other = node.second()
     _, sleeper = start_sleeper(node)

@@ -103,7 +103,7 @@ static const struct {
 	{ "\"Event_Loop\": \"epoll\"", "unknown key \"Event_Loop\"" },
 	{ "\"node\": \"a\", \"node\": \"b\"", "duplicate" },
 	{ "\"event_loop\": \"poll\"", "\"auto\", \"io_uring\" or \"epoll\"" },
-	{ "\"sharing\": \"exclusive\"", "not supported by this version" },
+	{ "\"sharing\": \"Exclusive\"", "or \"exclusive\"" },
 	{ "\"sharing\": true", "must be \"shared\"" },
 	{ "\"node\": \"\"", "1 to 253 bytes" },
 	{ "\"node\": \"a\\nb\"", "control character" },

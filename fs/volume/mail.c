@@ -1,0 +1,183 @@
+#include "fs/volume/mail.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+
+/* Its files are named INBOX.ID, answer.ID and, while they are being written, draft.ID. */
+#define MAIL_DIR "mail"
+#define FILE_NAME_SIZE (2 * MAIL_NAME_SIZE)
+#define REQUEST_MAX (16 << 20)
+#define ANSWER_MAX (1 << 30)
+#define ANSWER_WAIT_MS 10000
+#define COLLECT_MAX 256
+#define PAUSE_MIN_US 2000
+#define PAUSE_MAX_US 25000
+#define STALE_SECONDS 3600
+
+static const char *file_name(char name[FILE_NAME_SIZE], const char *kind, const char *id)
+{
+	snprintf(name, FILE_NAME_SIZE, "%.16s.%.16s", kind, id);
+	return name;
+}
+
+#define FILE_NAME(kind, id) file_name((char[FILE_NAME_SIZE]){ 0 }, (kind), (id))
+
+static int mail_open(const struct volume *volume, struct fault *fault)
+{
+	int fd = storage_open_dir(volume, volume->state_fd, MAIL_DIR);
+
+	return fd < 0 ? fault_set(fault, fd, "open \"%s/.workfs/" MAIL_DIR "\"", volume->path) : fd;
+}
+
+static int file_post(int dir_fd, const char *kind, const char *id, const char *data, size_t size)
+{
+	int fd = open_beneath(dir_fd, FILE_NAME("draft", id), O_WRONLY | O_CREAT | O_EXCL, 0600), r;
+
+	if (fd < 0)
+		return fd;
+	r = io_write_all(fd, data, size);
+	if (close(fd) < 0 && r >= 0)
+		r = -errno;
+	if (r >= 0)
+		r = errno_result(renameat(dir_fd, FILE_NAME("draft", id), dir_fd, FILE_NAME(kind, id)));
+	if (r < 0)
+		unlinkat(dir_fd, FILE_NAME("draft", id), 0);
+	return r;
+}
+
+/* -ENOENT unless it was we who removed it. It is closed first, or NFS would only rename it. */
+static int file_take(int dir_fd, const char *name, size_t limit, char **ret, size_t *ret_size)
+{
+	int fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
+	AUTO(free) char *data = NULL;
+	int r = fd < 0 ? fd : io_read_all(fd, limit, &data, ret_size);
+
+	fd_close(&fd);
+	if (r != -ENOENT && unlinkat(dir_fd, name, 0) < 0)
+		r = -errno;
+	if (r < 0)
+		return r == -ESTALE ? -ENOENT : r;
+	*ret = TAKE(data);
+	return 0;
+}
+
+static int answer_await(const struct volume *volume, int dir_fd, const char *id, int64_t wait_ms,
+			struct buffer *answer)
+{
+	int64_t deadline_us = clock_steady_us() + wait_ms * 1000;
+
+	for (useconds_t pause_us = PAUSE_MIN_US;; pause_us += pause_us < PAUSE_MAX_US ? PAUSE_MIN_US : 0) {
+		bool is_last = clock_steady_us() > deadline_us;
+		AUTO(free) char *data = NULL;
+		size_t size = 0;
+		int r;
+
+		usleep(pause_us);
+		storage_refresh(volume, dir_fd);
+		r = file_take(dir_fd, FILE_NAME("answer", id), ANSWER_MAX, &data, &size);
+		if (r >= 0)
+			return buffer_append(answer, data, size);
+		if (r != -ENOENT || is_last)
+			return r;
+	}
+}
+
+int mail_call(const struct volume *volume, const char *inbox, const json_t *request, int64_t wait_ms,
+	      struct buffer *answer, struct fault *fault)
+{
+	AUTO(free) char *text = json_dumps(request, JSON_COMPACT);
+	AUTO(close) int dir_fd = mail_open(volume, fault);
+	char id[MAIL_NAME_SIZE];
+	int r;
+
+	if (dir_fd < 0)
+		return dir_fd;
+	r = text ? io_random_hex(id, sizeof(id)) : -ENOMEM;
+	if (r >= 0)
+		r = file_post(dir_fd, inbox, id, text, strlen(text));
+	if (r < 0)
+		return fault_set(fault, r, "leave a request on the volume");
+	r = answer_await(volume, dir_fd, id, wait_ms, answer);
+	if (r == -ENOENT && unlinkat(dir_fd, FILE_NAME(inbox, id), 0) == 0)
+		return fault_say(fault, -ETIMEDOUT, "it does not take requests");
+	if (r == -ENOENT)
+		r = answer_await(volume, dir_fd, id, ANSWER_WAIT_MS, answer);
+	if (r == -ENOENT)
+		return fault_say(fault, -ENOMSG, "it took a request, and did not answer");
+	return r < 0 ? fault_set(fault, r, "read another node's answer") : 0;
+}
+
+static void request_take(int dir_fd, const char *name, json_t *requests)
+{
+	AUTO(free) char *text = NULL;
+	size_t size = 0;
+
+	if (file_take(dir_fd, name, REQUEST_MAX, &text, &size) >= 0)
+		json_object_set_new(requests, name + MAIL_NAME_SIZE, json_loadb(text, size, 0, NULL));
+}
+
+/* Until a node has had to ask, there is no folder, and *ret stays NULL. */
+static int mail_scan(const struct volume *volume, DIR **ret)
+{
+	AUTO(close) int dir_fd = open_beneath(volume->state_fd, MAIL_DIR, O_RDONLY | O_DIRECTORY, 0);
+
+	if (dir_fd == -ENOENT)
+		storage_refresh(volume, volume->state_fd);
+	if (dir_fd < 0)
+		return dir_fd == -ENOENT ? 0 : dir_fd;
+	*ret = fdopendir(dir_fd);
+	if (!*ret)
+		return errno_result(-1);
+	fd_take(&dir_fd);
+	return 0;
+}
+
+int mail_collect(const struct volume *volume, const char *inbox, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *requests = json_object();
+	AUTO(closedir) DIR *dir = NULL;
+	int r = requests ? mail_scan(volume, &dir) : -ENOMEM;
+	struct dirent *entry;
+
+	while (dir && json_object_size(requests) < COLLECT_MAX && (r = storage_next(dir, &entry)) > 0) {
+		if (strlen(entry->d_name) == FILE_NAME_SIZE - 1 &&
+		    strncmp(entry->d_name, inbox, MAIL_NAME_SIZE - 1) == 0)
+			request_take(dirfd(dir), entry->d_name, requests);
+	}
+	if (r < 0 && json_object_size(requests) == 0)
+		return fault_set(fault, r, "read \"%s/.workfs/" MAIL_DIR "\"", volume->path);
+	*ret = TAKE(requests);
+	return 0;
+}
+
+int mail_answer(const struct volume *volume, const char *id, const struct buffer *answer, struct fault *fault)
+{
+	AUTO(close) int dir_fd = mail_open(volume, fault);
+	int r = dir_fd < 0 ? dir_fd
+			   : file_post(dir_fd, "answer", id, buffer_front(answer), buffer_size(answer));
+
+	return r < 0 ? fault_set(fault, r, "answer another node") : 0;
+}
+
+int mail_sweep(const struct volume *volume, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = NULL;
+	int r = mail_scan(volume, &dir);
+	struct dirent *entry;
+	struct stat status;
+
+	while (dir && (r = storage_next(dir, &entry)) > 0) {
+		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    status.st_mtime < time(NULL) - STALE_SECONDS)
+			unlinkat(dirfd(dir), entry->d_name, 0);
+	}
+	return r < 0 ? fault_set(fault, r, "sweep \"%s/.workfs/" MAIL_DIR "\"", volume->path) : 0;
+}

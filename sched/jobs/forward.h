@@ -1,0 +1,39 @@
+/*
+ * Operations that one node has another carry out, because that one holds the context's lease. Each can be
+ * repeated, so a node that gets no answer simply starts over, and finds whoever holds the lease by then.
+ *
+ *     {"op": "list", "context", "cursor", "output"}
+ *     {"op": "ask", "context", "job", "action"}      is answered at once: the asker does the waiting
+ *     {"op": "submit", "context", "job", ...}        a detached job, whose id the asker has drawn
+ *     {"op": "want", "context", "generation", "if_idle"}   see handover.h
+ *
+ * An answer is frames (base/frame.h): output, and then a result or a fault.
+ */
+#pragma once
+
+#include "fs/volume/lease.h"
+#include "sched/jobs/scheduler.h"
+
+enum {
+	FORWARD_STDOUT = 'O',
+	FORWARD_STDERR = 'E',
+	FORWARD_RESULT = 'R',
+	FORWARD_FAULT = 'F',
+};
+
+/* Takes over request, and finishes the caller. Another node's caller is told to start over instead. */
+void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
+		  struct caller *caller);
+
+/* Runs a request here, and finishes the caller. */
+void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller);
+
+/*
+ * Blocks. 1: the holder answered, with *ret or a fault in it. 0: it didn't, so start over. A fault: it has
+ * not answered for lease_timeout_seconds. *silent_since_us, which starts at 0, keeps count across calls.
+ */
+int forward_call(const struct scheduler *scheduler, const struct holder *holder, const json_t *request,
+		 int64_t *silent_since_us, struct buffer *ret, struct fault *fault);
+
+/* Gives an answer's output to the caller, if there is one, and returns its result or its fault. */
+int forward_read(struct buffer *answer, struct caller *caller, json_t **ret, struct fault *fault);

@@ -1,0 +1,147 @@
+#include "sched/jobs/inbox.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/frame.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "sched/jobs/forward.h"
+#include "sched/jobs/receipt.h"
+
+/* One request is usually followed by more. */
+#define QUIET_POLL_MS 100
+#define BUSY_POLL_MS 10
+#define BUSY_FOR_US 2000000
+
+struct letter {
+	struct caller caller;
+	struct scheduler *scheduler;
+	struct task task;
+	char id[MAIL_NAME_SIZE];
+	struct buffer answer;
+	bool is_spoiled;
+};
+
+static struct letter *letter_of(struct caller *caller)
+{
+	return CONTAINER_OF(caller, struct letter, caller);
+}
+
+static void letter_accepted(struct caller *caller, const char *job_id)
+{
+	(void)caller;
+	(void)job_id;
+}
+
+static void letter_output(struct caller *caller, int stream, const char *data, size_t size)
+{
+	struct letter *letter = letter_of(caller);
+
+	if (frame_put(&letter->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) <
+	    0)
+		letter->is_spoiled = true;
+}
+
+/* Without an answer, the other node asks again. */
+static void answer_work(struct task *task)
+{
+	struct letter *letter = CONTAINER_OF(task, struct letter, task);
+	struct fault fault;
+
+	if (!letter->is_spoiled &&
+	    mail_answer(letter->scheduler->options.volume, letter->id, &letter->answer, &fault) < 0)
+		log_fault(&fault);
+}
+
+static void answer_done(struct task *task)
+{
+	struct letter *letter = CONTAINER_OF(task, struct letter, task);
+
+	buffer_clear(&letter->answer);
+	free(letter);
+}
+
+static void letter_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+{
+	struct letter *letter = letter_of(caller);
+	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
+
+	if (frame_put_json(&letter->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result) <
+	    0)
+		letter->is_spoiled = true;
+	letter->task = (struct task){ .work = answer_work, .done = answer_done };
+	task_submit(letter->scheduler->workers, NULL, &letter->task);
+}
+
+static void letter_open(struct scheduler *scheduler, const char *id, const json_t *request)
+{
+	/* No forwarded operation streams, takes input or shows progress. */
+	static const struct caller_methods methods = {
+		.accepted = letter_accepted,
+		.output = letter_output,
+		.finish = letter_finish,
+	};
+	struct letter *letter = calloc(1, sizeof(*letter));
+	struct fault fault;
+
+	if (!letter)
+		return;
+	letter->caller = (struct caller){ .methods = &methods, .is_remote = true };
+	letter->scheduler = scheduler;
+	snprintf(letter->id, sizeof(letter->id), "%s", id);
+	if (!scheduler->stopping) {
+		forward_dispatch(scheduler, request, &letter->caller);
+		return;
+	}
+	fault_say(&fault, -EREMOTE, "this node is stopping");
+	caller_fail(&letter->caller, &fault);
+}
+
+static void look_work(struct task *task)
+{
+	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
+	struct inbox *inbox = &scheduler->inbox;
+	struct fault fault;
+	bool failed = mail_collect(scheduler->options.volume, inbox->name, &inbox->requests, &fault) < 0;
+
+	if (failed && !inbox->has_complained)
+		log_fault(&fault);
+	inbox->has_complained = failed;
+}
+
+static void look_done(struct task *task)
+{
+	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
+	struct inbox *inbox = &scheduler->inbox;
+	const json_t *request;
+	const char *id;
+
+	json_object_foreach (inbox->requests, id, request) {
+		inbox->last_request_us = clock_steady_us();
+		letter_open(scheduler, id, request);
+	}
+	json_decref(TAKE(inbox->requests));
+	inbox->is_looking = false;
+	inbox_wake(scheduler);
+}
+
+static void inbox_look(void *data)
+{
+	struct scheduler *scheduler = data;
+
+	scheduler->inbox.is_looking = true;
+	scheduler->inbox.task = (struct task){ .work = look_work, .done = look_done };
+	task_submit(scheduler->workers, NULL, &scheduler->inbox.task);
+}
+
+void inbox_wake(struct scheduler *scheduler)
+{
+	struct inbox *inbox = &scheduler->inbox;
+	bool is_busy = inbox->last_request_us && clock_steady_us() - inbox->last_request_us < BUSY_FOR_US;
+
+	if (scheduler->seat_count > 0 && !scheduler->stopping && !inbox->is_looking &&
+	    !loop_timer_is_running(&inbox->timer))
+		loop_timer_start(&inbox->timer, scheduler->options.loop,
+				 is_busy ? BUSY_POLL_MS : QUIET_POLL_MS, inbox_look, scheduler);
+}
