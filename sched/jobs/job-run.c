@@ -75,7 +75,7 @@ static void finish_work(struct task *task)
 	struct receipt *receipt = job->receipt;
 	struct fault doubt;
 
-	if (job->needs_proof && receipt->witness && witness_check(receipt->witness, false, 0, &doubt) < 0) {
+	if (job->needs_proof && receipt->witness && records_prove(records, receipt->witness, 0, &doubt) < 0) {
 		fault_wrap(&doubt, "%s, but it could not be ended",
 			   receipt->reason ? receipt->reason : "it exited");
 		receipt->state = JOB_UNCERTAIN;

@@ -47,6 +47,18 @@ static int receipt_release_context(struct receipt *receipt, const char *by, cons
 	return receipt->recovery ? 0 : -ENOMEM;
 }
 
+int records_prove(const struct records *records, const json_t *witness, int wait_ms, struct fault *doubt)
+{
+	const struct volume *volume = records_volume(records);
+
+	if (witness_check(witness, volume->is_local, wait_ms, doubt) < 0)
+		return doubt->code;
+	/* An error means that those writes were refused, so they won't come later either. */
+	if (!volume->is_local)
+		syncfs(volume->fd);
+	return 0;
+}
+
 struct settling {
 	bool found_orphan;
 	bool orphans;           /* no job is live here, so an unfinished one is an earlier holder's */
@@ -71,8 +83,7 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 	}
 	if (!receipt->witness)
 		return store_update(records->store, receipt, fault);
-	if (witness_check(receipt->witness, records_volume(records)->is_local, settling->wait_ms, &doubt) >=
-	    0) {
+	if (records_prove(records, receipt->witness, settling->wait_ms, &doubt) >= 0) {
 		r = receipt_release_context(receipt, records->scheduler->node, "its processes are gone");
 	} else if (settling->decided_by) {
 		r = receipt_release_context(receipt, settling->decided_by, doubt.text);
@@ -203,13 +214,18 @@ int records_explain_unsaved(const char *job_id, struct fault *fault)
 	return fault_remedy(fault, "check that the volume has room and takes writes");
 }
 
+bool records_have_yielded(const struct records *records)
+{
+	return records->yielded_us && clock_steady_us() - records->yielded_us < YIELD_US;
+}
+
 static int records_take_lease(struct records *records, struct fault *fault)
 {
 	const struct scheduler *scheduler = records->scheduler;
 	struct holder *holder = &records->holder;
 	struct lease *lease;
 
-	if (records->yielded_us && clock_steady_us() - records->yielded_us < YIELD_US) {
+	if (records_have_yielded(records)) {
 		if (lease_read_holder(records->context, holder, fault) < 0)
 			return fault->code;
 		if (holder->generation == records->yielded_generation) {
@@ -304,8 +320,9 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 
 	if (records->context && !context_is_current(records->context))
 		context_close(TAKE(records->context));
-	if ((!records->context && records_open_context(records, flags, fault) < 0) ||
-	    (!stateless && records_take_lease(records, fault) < 0) ||
+	if (!records->context)
+		records_open_context(records, flags, fault);
+	if (!records->context || (!stateless && records_take_lease(records, fault) < 0) ||
 	    store_open(stateless ? NULL : records->context->state_path, records->id, &records->store, fault) <
 		    0)
 		return fault->code;

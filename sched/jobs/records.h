@@ -50,6 +50,12 @@ void records_close(struct records *records);
 /* Closes them for another node's sake, and for a while won't open them before that one has. */
 void records_yield(struct records *records);
 
+/* Whether that while is still going on. It does not block. */
+bool records_have_yielded(const struct records *records);
+
+/* witness_check, and then what the dead left in this machine's cache is written to the volume. */
+int records_prove(const struct records *records, const json_t *witness, int wait_ms, struct fault *doubt);
+
 /* Stores a change to a receipt, unless the lease is lost. */
 int records_update(struct records *records, const struct receipt *receipt, struct fault *fault);
 

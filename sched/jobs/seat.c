@@ -143,9 +143,16 @@ static void seat_idle(struct seat *seat)
 
 void seat_release(struct seat *seat)
 {
+	bool is_closed;
+
 	if (--seat->holds > 0)
 		return;
-	if (!seat->records.context && !seat->view)
+	is_closed = !seat->records.context && !seat->view;
+	/* A closed seat stays only to remember that it is another node's turn. */
+	if (is_closed && records_have_yielded(&seat->records) && !seat->scheduler->stopping)
+		loop_timer_start(&seat->idle_timer, seat->scheduler->options.loop, READER_IDLE_MS,
+				 seat_retire, seat);
+	else if (is_closed)
 		seat_free(seat);
 	else if (seat->is_stateless || seat->scheduler->stopping || !seat->records.store ||
 		 seat->records.is_lost)

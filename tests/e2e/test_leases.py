@@ -104,6 +104,25 @@ def test_a_job_that_waits_for_the_lease_can_be_interrupted_and_leaves_no_receipt
     assert states(node) == ["completed"] * 2
 
 
+def test_a_node_that_has_yielded_leaves_the_lease_to_a_slow_successor(node, other):
+    client = hold(node)
+    second = other.start("echo second >>order")
+    wait_until((node.volume / ".workfs/mail").exists, "the request for the lease")
+    for _ in range(2):
+        other.jobs()
+    pid = other.pid()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        release(client)
+        wait_until(lambda: not node.mounts(), "the first node to let go")
+        first = node.start("echo first >>order")
+        await_waiting(node)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert (first.wait(), second.wait()) == (0, 0)
+    assert (node.volume / "demo/order").read_text() == "second\nfirst\n"
+
+
 def test_a_key_waits_for_the_job_on_the_other_node(node, other):
     script = "echo ran | tee -a runs; until [ -e go ]; do sleep 0.01; done"
     first = node.start(script, "--key", "k")
