@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
+#include "worktree/refs.h"
 
 /* Git passes over names that end like this. */
 #define DRAFT "workfs-draft.lock"
@@ -76,14 +77,7 @@ int plant_text(int dir_fd, const char *path, struct fault *fault, const char *fo
 
 int plant_read(int dir_fd, const char *path, size_t limit, char **ret, size_t *ret_size)
 {
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	struct stat st;
+	int r = untrusted_read(dir_fd, path, limit, ret, ret_size, NULL);
 
-	if (fd < 0)
-		return fd == -ENXIO ? -EINVAL : fd;
-	if (fstat(fd, &st) < 0)
-		return errno_result(-1);
-	if (!S_ISREG(st.st_mode))
-		return -EINVAL;
-	return (size_t)st.st_size > limit ? -EFBIG : io_read_all(fd, limit, ret, ret_size);
+	return r == -EISDIR ? -EINVAL : r;
 }
