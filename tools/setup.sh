@@ -41,6 +41,10 @@ as_root() {
 	fi
 }
 
+is_installed() {
+	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -x installed >/dev/null
+}
+
 # Installs those of the Debian packages that are missing.
 install_packages() {
 	local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
@@ -50,14 +54,33 @@ install_packages() {
 		return
 	fi
 	for package; do
-		dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
-			missing+=("$package")
+		is_installed "$package" || missing+=("$package")
 	done
 	((${#missing[@]})) || return 0
 	say "Installing ${missing[*]}"
 	as_root "${apt[@]}" update || echo "apt-get update failed; trying the package lists that are here" >&2
 	as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
 }
+
+# Debian starts a server as it installs it, unless policy-rc.d forbids that. The machine's own policy is put back.
+install_without_starting() (
+	local package missing=()
+
+	for package; do
+		is_installed "$package" || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	policy=/usr/sbin/policy-rc.d
+	if [[ -e $policy || -L $policy ]]; then
+		as_root mv "$policy" "$policy.$$"
+		trap 'as_root mv "$policy.$$" "$policy"' EXIT
+	else
+		trap 'as_root rm -f "$policy"' EXIT
+	fi
+	printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+	as_root chmod 755 "$policy"
+	install_packages "${missing[@]}"
+)
 
 install_for_building() {
 	install_packages "${BUILD_PACKAGES[@]}" "$@"

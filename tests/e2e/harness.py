@@ -16,7 +16,7 @@ import isolation
 
 SOURCE = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("WORKFS_PROGRAMS", SOURCE / "build/tools")).resolve()
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = int(os.environ.get("WORKFS_TEST_PATIENCE", 30))
 SANITIZER_REPORT = re.compile(rb"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+:\d+: runtime error: ")
 
 
@@ -127,7 +127,7 @@ class Site:
 
     def end_processes(self):
         try:
-            wait_until(lambda: not self.watch(), seconds=10)
+            wait_until(lambda: not self.watch(), seconds=PATIENCE_SECONDS / 3)
         except AssertionError:
             pass
         problems = [f"process {pid} is left: {proc_read(pid, 'cmdline')}" for pid in self.watched]
@@ -177,9 +177,9 @@ class Node:
     root is a temporary folder for the test's own use too; volume, config and runtime lie beneath it.
     """
 
-    def __init__(self, site, **settings):
+    def __init__(self, site, volume=None, **settings):
         self.site, self.root = site, site.root
-        self.volume = site.folder("volume")
+        self.volume = volume or site.folder("volume")
         self.config = site.folder(f"config{len(site.nodes)}")
         self.runtime = site.root / f"run{len(site.nodes)}"
         self.program = site.programs / "workfs"
@@ -197,7 +197,7 @@ class Node:
 
     def second(self):
         """Another node on the same volume, with a copy of the settings."""
-        return Node(self.site, **self.settings)
+        return Node(self.site, self.volume, **self.settings)
 
     def spawn(self, argv, env=None, **options):
         """Starts any program as the node's user, with its environment and env. Pipes carry bytes."""
