@@ -76,20 +76,21 @@ static int refuse_busy(const struct context *context, struct fault *fault)
 int lease_take(struct context *context, const char *node, const char *inbox, struct lease **ret,
 	       struct fault *fault)
 {
-	/* Held throughout, so that a refusal never names the holder before the present one. */
-	AUTO(storage_unlock) int edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
-	AUTO(storage_unlock) int fd = -1;
+	AUTO(storage_unlock)
+	int fd = storage_lock(context->volume, context->state_fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);
+	AUTO(storage_unlock) int edit_fd = -1;
 	struct holder holder;
 	struct lease *lease;
 	int64_t generation;
 
-	if (edit_fd < 0)
-		return fault_wrap(fault, "take the lease of context \"%s\"", context->id);
-	fd = storage_lock(context->volume, context->state_fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);
 	if (fd == -EWOULDBLOCK)
 		return refuse_busy(context, fault);
 	if (fd < 0)
 		return fault_set(fault, fd, "lock \"%s/" STATE_LEASE_LOCK "\"", context->state_path);
+	/* Only now: a waiting node tries often, and one that froze with this lock would stop the holder. */
+	edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
+	if (edit_fd < 0)
+		return fault_wrap(fault, "take the lease of context \"%s\"", context->id);
 	if (lease_read_holder(context, &holder, fault) < 0)
 		return fault->code;
 	generation = holder.generation + 1;

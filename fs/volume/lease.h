@@ -14,9 +14,10 @@ struct holder {
 	char node[256];
 	char inbox[MAIL_NAME_SIZE]; /* "": it can't be asked */
 	int64_t generation;
+	bool is_leaving; /* it is this node, which has let go for the sake of another */
 };
 
-/* Does not wait. -EBUSY, naming the holder, if another node has it. */
+/* -EBUSY, at once, if another node has it. For a moment after it has passed, the last holder is named. */
 int lease_take(struct context *context, const char *node, const char *inbox, struct lease **ret,
 	       struct fault *fault);
 

@@ -92,11 +92,15 @@ static int reclaim_work(struct errand *errand)
 	return records_open(&errand->seat->records, RECORDS_MARK, &errand->fault);
 }
 
-/* A holder that is running jobs has no reserved context. */
+static void fence_reclaim(struct scheduler *scheduler, const char *context);
+
+/* A holder that is running jobs has no reserved context. One that is silent may answer later. */
 static void reclaim_done(struct errand *errand)
 {
 	if (errand->status == -ENOENT || errand->status == -EBUSY)
 		mark_remove(errand->scheduler, errand->context);
+	else if (errand->status == -EHOSTUNREACH && !errand->scheduler->stopping)
+		fence_reclaim(errand->scheduler, errand->context);
 	else if (errand->status < 0)
 		log_line("settle context \"%s\": %s", errand->context, FAULT_MESSAGE(&errand->fault));
 }

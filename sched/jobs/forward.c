@@ -30,6 +30,12 @@ int forward_call(const struct scheduler *scheduler, const struct holder *holder,
 	int64_t wait_ms = silent_ms < LONGEST_WAIT_MS ? FIRST_WAIT_MS + silent_ms : LONGEST_WAIT_MS;
 	int r = -ETIMEDOUT;
 
+	/* There is nobody to ask, so nobody is silent. */
+	if (holder->is_leaving) {
+		*silent_since_us = 0;
+		usleep(AGAIN_MS * 1000 / 4);
+		return 0;
+	}
 	if (silent_ms > scheduler->options.config->lease_timeout_ms) {
 		fault_say(fault, -EHOSTUNREACH,
 			  "context \"%s\" is leased to node \"%s\", which does not answer",

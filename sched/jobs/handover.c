@@ -236,9 +236,19 @@ static int want_work(struct errand *errand)
 	return 0;
 }
 
+/* One that is still being admitted may yet be refused, as every job of a reserved context is. */
+static const struct job *seat_stored_job(struct seat *seat)
+{
+	LIST_EACH (job, &seat->jobs, struct job, link) {
+		if (job->phase > PHASE_ADMITTING)
+			return job;
+	}
+	return NULL;
+}
+
 static int want_check(struct seat *seat, bool if_idle, struct fault *fault)
 {
-	const struct job *job = seat_accepted_job(seat);
+	const struct job *job = seat_stored_job(seat);
 	const char *node = seat->scheduler->node;
 
 	if (seat->handover.pins > 0) {

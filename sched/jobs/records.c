@@ -229,7 +229,7 @@ static int records_take_lease(struct records *records, struct fault *fault)
 		if (lease_read_holder(records->context, holder, fault) < 0)
 			return fault->code;
 		if (holder->generation == records->yielded_generation) {
-			holder->inbox[0] = 0;
+			holder->is_leaving = true;
 			return fault_say(fault, -EREMOTE, "context \"%s\" is passing to another node",
 					 records->id);
 		}

@@ -1,13 +1,15 @@
 """Two nodes on one context: whose turn it is, what each can ask of the other, and what a lost lease does."""
 
+import fcntl
 import json
 import os
 import signal
+import subprocess
 import threading
 
 import pytest
 
-from harness import is_alive, wait_until
+from harness import PATIENCE_SECONDS, descendants, is_alive, wait_until
 from jobs import hold, release, start_sleeper, states
 
 COUNT = 'n=$(cat n 2>/dev/null || echo 0); mkdir busy && rmdir busy && echo $((n + 1)) | tee n'
@@ -123,6 +125,30 @@ def test_a_node_that_has_yielded_leaves_the_lease_to_a_slow_successor(node, othe
     assert (node.volume / "demo/order").read_text() == "second\nfirst\n"
 
 
+def test_a_node_that_has_yielded_to_nobody_takes_the_lease_back(node, other):
+    node.configure(lease_timeout_seconds=1)
+    client = hold(node)
+    waiting = other.start("true")
+    wait_until((node.volume / ".workfs/mail").exists, "the request for the lease")
+    for _ in range(2):
+        other.jobs()
+    other.kill()
+    waiting.wait()
+    release(client)
+    lister = node.popen("job", "list", "demo")
+    node.exec("true")
+    assert lister.wait() == 0
+
+
+def test_a_node_that_is_refused_the_lease_needs_no_other_lock(node, other):
+    """If it did, it could freeze while it has that lock, and stop the holder."""
+    client = hold(node)
+    with open(state_folder(node) / "edit.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert states(other) == ["working"]
+    release(client)
+
+
 def test_a_key_waits_for_the_job_on_the_other_node(node, other):
     script = "echo ran | tee -a runs; until [ -e go ]; do sleep 0.01; done"
     first = node.start(script, "--key", "k")
@@ -183,10 +209,15 @@ def test_a_result_under_an_old_generation_is_not_accepted(node):
     assert node.receipt("true")["generation"] > 7
 
 
+def serve_apart(node):
+    """In a PID namespace of its own, where it can prove nothing about others' jobs. Returns its pid here."""
+    keeper = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+    wait_until(node.pid, "the daemon")
+    return descendants(keeper.pid)[0]
+
+
 def test_the_old_node_comes_back_with_proof_and_frees_the_context(node, other):
-    """The second node is in a PID namespace of its own, so it can prove nothing about the first one's jobs."""
-    other.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", other.program, "serve"])
-    wait_until(other.pid, "the second daemon")
+    serve_apart(other)
     start_sleeper(node)
     node.kill()
     assert "reserved" in other.exec("true", status=125).stderr
@@ -198,9 +229,25 @@ def test_the_old_node_comes_back_with_proof_and_frees_the_context(node, other):
     other.exec("true")
 
 
+def test_the_old_node_keeps_its_proof_for_a_holder_that_is_frozen_and_then_busy_refusing_jobs(node, other):
+    node.configure(lease_timeout_seconds=0.3)
+    pid = serve_apart(other)
+    start_sleeper(node)
+    node.kill()
+    assert "reserved" in other.exec("true", status=125).stderr
+    callers = [other.spawn(["bash", "-c", 'until "$0" exec demo -c true; do :; done', other.program],
+                           stderr=subprocess.DEVNULL) for _ in range(4)]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        for _ in range(2):
+            assert "does not answer" in node.run("job", "list", "demo", status=1).stderr
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert [caller.wait(PATIENCE_SECONDS) for caller in callers] == [0] * 4
+
+
 def test_sigterm_leaves_nothing_reserved_even_for_a_node_without_proof(node, other):
-    other.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", other.program, "serve"])
-    wait_until(other.pid, "the second daemon")
+    serve_apart(other)
     client, _ = start_sleeper(node)
     node.detach("true")
     os.kill(node.pid(), signal.SIGTERM)
