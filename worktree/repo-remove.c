@@ -124,8 +124,7 @@ static int lock_if_expendable(const struct git_call *call, struct fault *fault)
 static int detach(const struct git_call *call, const struct repo_edit *edit, struct fault *fault)
 {
 	AUTO(close)
-	int folder_fd = base_open_folder(call->volume, call->name, fault),
-	    use_fd = -1, repos_fd = -1;
+	int folder_fd = base_open_folder(call->volume, call->name, fault), use_fd = -1, repos_fd = -1;
 	char lock_name[NAME_MAX + 1];
 	int r;
 

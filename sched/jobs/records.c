@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "fs/volume/tree.h"
 #include "sched/jobs/marks.h"
 #include "sched/jobs/publishing.h"
@@ -274,10 +274,9 @@ json_t *records_publish(struct records *records, const json_t *only)
 	json_t *accounts = publishing_run(records->scheduler, records->id, records->manifest,
 					  records->owes_publish ? NULL : only);
 	bool failed = publishing_failure(accounts);
-	AUTO(close) int fd = -1;
 
 	if (failed)
-		fd = open_beneath(records->context->state_fd, OWES_PUBLISH_FILE, O_WRONLY | O_CREAT, 0600);
+		mknodat(records->context->state_fd, OWES_PUBLISH_FILE, S_IFREG | 0600, 0);
 	else if (records->owes_publish)
 		unlinkat(records->context->state_fd, OWES_PUBLISH_FILE, 0);
 	records->owes_publish = failed;
