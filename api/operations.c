@@ -94,6 +94,11 @@ static int context_recover_call(const struct call *call, struct fault *fault)
 	return contexts_recover(call->scheduler, call->params->context, call->caller, fault);
 }
 
+static int gc_call(const struct call *call, struct fault *fault)
+{
+	return gc_run(call->scheduler, call->params->dry_run, call->caller, fault);
+}
+
 static int mount_add_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
@@ -188,6 +193,7 @@ static const struct operation operations[] = {
 	{ "context.list", context_list_call, 0, { NULL } },
 	{ "context.delete", context_delete_call, 0, { "context" } },
 	{ "context.recover", context_recover_call, 0, { "context" } },
+	{ "volume.gc", gc_call, 0, { "dry_run?" } },
 	{ "mount.add", mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
 	{ "mount.remove", mount_remove_call, 0, { "path" } },
 	{ "repo.add", git_call, GIT_PLAIN, { "name", "source" } },

@@ -31,6 +31,7 @@ static const struct param all_params[] = {
 	{ "context", PARAM_BYTES, AT(context), 0 },
 	{ "cursor", PARAM_COUNT, AT(cursor), INT64_MAX },
 	{ "detach", PARAM_FLAG, AT(detach), 0 },
+	{ "dry_run", PARAM_FLAG, AT(dry_run), 0 },
 	{ "force", PARAM_FLAG, AT(force), 0 },
 	{ "from", PARAM_BYTES, AT(from), 0 },
 	{ "gid", PARAM_COUNT, AT(gid), ID_MAX },

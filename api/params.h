@@ -12,7 +12,7 @@ struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, cursor, quota_bytes, quota_inodes, ttl_days, uid, gid;
-	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force;
+	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force, dry_run;
 };
 
 /*

@@ -25,6 +25,7 @@ enum option_id {
 	OPTION_OWNER,
 	OPTION_FROM,
 	OPTION_FORCE,
+	OPTION_DRY_RUN,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,

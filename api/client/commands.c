@@ -232,6 +232,16 @@ const struct command commands[] = {
 		.examples = "workfs worktree remove demo api",
 	},
 	{
+		.name = "gc",
+		.op = "volume.gc",
+		.options = OPTION_BIT(DRY_RUN),
+		.run = gc_command_run,
+		.print = gc_print,
+		.summary = "Remove the contexts that have been unused for their TTL",
+		.details = "It says why it keeps each of the others. The daemon does the same on a timer.",
+		.examples = "workfs gc --dry-run",
+	},
+	{
 		.name = "serve",
 		.run = serve_run,
 		.summary = "Run the daemon in the foreground",

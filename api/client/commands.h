@@ -33,6 +33,10 @@ void contexts_print(const json_t *descriptions);
 void context_print_deleted(const json_t *result);
 void context_print_recovered(const json_t *result);
 
+/* gc.c */
+int gc_command_run(struct client *client, struct fault *fault);
+void gc_print(const json_t *result);
+
 /* git.c */
 int repo_add_run(struct client *client, struct fault *fault);
 void repo_print_fetched(const json_t *result);

@@ -5,6 +5,7 @@ client_sources = files(
   'client.c',
   'commands.c',
   'contexts.c',
+  'gc.c',
   'git.c',
   'help.c',
   'jobs.c',

@@ -5,7 +5,7 @@
 #include <sys/file.h>
 
 #include "base/path.h"
-#include "fs/volume/context.h"
+#include "fs/volume/expiry.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "fs/volume/tree.h"
@@ -103,8 +103,28 @@ static int commit(const struct volume *volume, const char *id, int state_fd, str
 	return r == -EBUSY ? fault_remedy(fault, "it is a mount point: unmount it") : r;
 }
 
-/* -EWOULDBLOCK: it is in use. */
-static int try_detach(const struct volume *volume, const char *id, struct fault *fault)
+static bool is_due(const struct volume *volume, const char *id, struct expiry *expiry)
+{
+	expiry->verdict = expiry_judge(volume, id, expiry->default_ttl_days, &expiry->reason);
+	return expiry->verdict == VERDICT_DUE;
+}
+
+/* A dry run's try_detach, which makes no state. Whoever holds the lease holds this lock too. */
+static int try_probe(const struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault)
+{
+	AUTO(close) int state_fd = open_beneath(volume->contexts_fd, id, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(storage_unlock)
+	int fd = state_fd < 0 ? state_fd : open_beneath(state_fd, STATE_USE_LOCK, O_RDWR, 0);
+	int r = fd < 0 ? fd : errno_result(flock(fd, LOCK_EX | LOCK_NB));
+
+	if (r < 0 && r != -ENOENT)
+		return fault_set(fault, r, "lock \"" STATE_USE_LOCK "\"");
+	expiry->is_removed = is_due(volume, id, expiry);
+	return 0;
+}
+
+/* -EWOULDBLOCK: it is in use. Without expiry, its age doesn't matter. */
+static int try_detach(const struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault)
 {
 	AUTO(storage_unlock) int use_fd = -1;
 	AUTO(storage_unlock) int lease_fd = -1;
@@ -116,16 +136,20 @@ static int try_detach(const struct volume *volume, const char *id, struct fault 
 	lease_fd = storage_lock(volume, state_fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);
 	if (lease_fd < 0)
 		return fault_set(fault, lease_fd, "lock \"" STATE_LEASE_LOCK "\"");
+	if (expiry && !is_due(volume, id, expiry))
+		return 0;
 	if (commit(volume, id, state_fd, fault) < 0)
 		return fault->code;
+	if (expiry)
+		expiry->is_removed = true;
 	r = state_retire(volume, id, state_fd);
 	return r < 0 ? fault_set(fault, r, "move its state to \"" STATE_DIR "/" STATE_TRASH "\"") : 0;
 }
 
-static int detach(const struct volume *volume, const char *id, struct fault *fault)
+static int detach(const struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault)
 {
 	for (int attempt = 0; attempt < BUSY_ATTEMPTS; attempt++) {
-		int r = try_detach(volume, id, fault);
+		int r = (expiry && expiry->is_dry_run ? try_probe : try_detach)(volume, id, expiry, fault);
 
 		if (r != -EWOULDBLOCK)
 			return r;
@@ -150,7 +174,7 @@ int context_delete(struct volume *volume, const char *id, struct fault *fault)
 	}
 	exists = r >= 0 || storage_has(volume, volume->contexts_fd, id) != 0;
 	fd_close(&r);
-	if (exists && detach(volume, id, fault) < 0)
+	if (exists && detach(volume, id, NULL, fault) < 0)
 		return fault_wrap(fault, "delete context \"%s\"", id);
 	r = empty_trash(volume, id, fault);
 	if (r < 0)
@@ -159,4 +183,15 @@ int context_delete(struct volume *volume, const char *id, struct fault *fault)
 		return 0;
 	*fault = missing;
 	return fault_remedy(fault, "see the contexts with: workfs context list");
+}
+
+int context_expire(struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault)
+{
+	if (!is_due(volume, id, expiry))
+		return 0;
+	if (state_check_root(volume, fault) < 0 || detach(volume, id, expiry, fault) < 0)
+		return fault->code;
+	if (expiry->is_removed && !expiry->is_dry_run && empty_trash(volume, id, fault) < 0)
+		return fault_wrap(fault, "it is deleted, but some of its files remain");
+	return 0;
 }

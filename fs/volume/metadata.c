@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
+#include "base/log.h"
 #include "base/path.h"
+#include "fs/volume/expiry.h"
+#include "fs/volume/lifetime.h"
+#include "fs/volume/moment.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
@@ -103,47 +106,97 @@ int context_update(struct context *context, const json_t *changes, struct fault 
 	return 0;
 }
 
-/* Whole seconds of a time in UTC, as microseconds. Any other spelling gives 0, so it counts as stale. */
-static int64_t parse_time_us(const char *text)
+/* A key in another letter case may have been meant for ours, so the default must not stand in for it. */
+static void lifetime_take(struct lifetime *lifetime, const char *id, const char *key, const json_t *value)
 {
-	struct tm parts = { 0 };
-	const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+	const char *text = json_string_value(value);
 
-	if (!rest)
-		return 0;
-	if (*rest == '.')
-		rest += 1 + strspn(rest + 1, "0123456789");
-	return !strcmp(rest, "Z") || !strcmp(rest, "+00:00") ? (int64_t)timegm(&parts) * 1000000 : 0;
+	if (text && strlen(text) != json_string_length(value))
+		text = NULL;
+	if (!strcmp(key, "context_id")) {
+		lifetime->names_folder = text && !strcmp(text, id);
+	} else if (!strcmp(key, ACCESSED_KEY)) {
+		lifetime->accessed_us = moment_parse(text);
+	} else if (!strcasecmp(key, "ttl_days") && !json_is_null(value) && lifetime->ttl_days >= 0) {
+		lifetime->has_ttl = true;
+		lifetime->ttl_days =
+			json_is_number(value) && !strcmp(key, "ttl_days") ? json_number_value(value) : -1;
+	}
 }
 
-static int64_t accessed_us(const struct jsonfile *file)
+int metadata_lifetime(const struct jsonfile *file, const char *id, struct lifetime *ret, struct fault *fault)
 {
 	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(file->root);
+	double hundredth_us;
+	int r;
 
-	while (jsonfile_next(file, &member) > 0) {
-		if (!strcmp(json_string_value(member.key), ACCESSED_KEY))
-			return parse_time_us(json_string_value(member.value));
-	}
-	return 0;
+	*ret = (struct lifetime){ .accessed_us = -1, .lag_us = METADATA_STALE_US };
+	while ((r = jsonfile_next(file, &member)) > 0)
+		lifetime_take(ret, id, json_string_value(member.key), member.value);
+	hundredth_us = ret->ttl_days * DAY_US / 100;
+	if (hundredth_us > 0 && hundredth_us < METADATA_STALE_US)
+		ret->lag_us = (int64_t)hundredth_us + 1;
+	return r < 0 ? fault_set(fault, r, "read \"%s\"", file->name) : 0;
+}
+
+/* The microseconds until last_accessed_at is stale, or 0 if it is. */
+static int64_t fresh_for_us(const struct context *context, int64_t *ret_lag_us, struct fault *fault)
+{
+	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+	struct lifetime lifetime;
+	int64_t age_us;
+
+	if (metadata_read(context->volume, context->id, context->fd, &file, NULL, fault) < 0 || !file ||
+	    metadata_lifetime(file, context->id, &lifetime, fault) < 0)
+		return fault->code;
+	*ret_lag_us = lifetime.lag_us;
+	age_us = clock_wall_us() - lifetime.accessed_us;
+	return age_us < lifetime.lag_us ? lifetime.lag_us - (age_us > 0 ? age_us : 0) : 0;
 }
 
 int64_t metadata_touch(struct context *context, const struct context_defaults *defaults, struct fault *fault)
 {
-	AUTO(storage_unlock) int lock_fd = state_lock_edit(context->volume, context->state_fd, fault);
-	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+	AUTO(storage_unlock) int lock_fd = -1;
 	AUTO(json_decref) json_t *changes = NULL;
 	char text[CLOCK_TEXT_SIZE];
-	int64_t now_us, age_us;
+	int64_t lag_us = 0, wait_us = fresh_for_us(context, &lag_us, fault);
 
-	if (lock_fd < 0 || metadata_seed(context, context->fd, defaults, fault) < 0 ||
-	    metadata_read(context->volume, context->id, context->fd, &file, NULL, fault) < 0 || !file)
+	if (wait_us > 0)
+		return wait_us;
+	lock_fd = state_lock_edit(context->volume, context->state_fd, fault);
+	if (lock_fd < 0 || metadata_seed(context, context->fd, defaults, fault) < 0)
 		return fault->code;
-	now_us = clock_wall_us();
-	age_us = now_us - accessed_us(file);
-	if (age_us < METADATA_STALE_US)
-		return METADATA_STALE_US - (age_us > 0 ? age_us : 0);
-	changes = json_pack("{s:s}", ACCESSED_KEY, clock_format(now_us, text));
+	wait_us = fresh_for_us(context, &lag_us, fault);
+	if (wait_us != 0)
+		return wait_us;
+	changes = json_pack("{s:s}", ACCESSED_KEY, clock_format(clock_wall_us(), text));
 	if (!changes)
 		return fault_set(fault, -ENOMEM, "write \"" CONTEXT_FILE "\"");
-	return change(context, changes, fault) < 0 ? fault->code : METADATA_STALE_US;
+	return change(context, changes, fault) < 0 ? fault->code : lag_us;
+}
+
+/* A file that can't be parsed keeps its context anyway, and each job would repeat the complaint. */
+static int64_t note_use(struct context *context, const struct context_defaults *defaults)
+{
+	struct fault fault;
+	int64_t wait_us = metadata_touch(context, defaults, &fault);
+
+	if (wait_us < 0 && wait_us != -EINVAL) {
+		fault_wrap(&fault, "record the use of context \"%s\"", context->id);
+		log_fault(&fault);
+	}
+	return wait_us < 0 ? METADATA_STALE_US : wait_us;
+}
+
+void context_note_use(struct context *context, const struct context_defaults *defaults)
+{
+	note_use(context, defaults);
+}
+
+void context_keep_using(struct context *context, const struct context_defaults *defaults)
+{
+	int64_t now_us = clock_steady_us();
+
+	if (now_us >= context->next_touch_us)
+		context->next_touch_us = now_us + note_use(context, defaults);
 }

@@ -22,6 +22,13 @@ struct recovery {
 	uid_t uid;
 };
 
+struct expiring {
+	struct errand errand;
+	struct expiry_outcome outcome;
+	void (*on_outcome)(void *data, const struct expiry_outcome *outcome);
+	void *data;
+};
+
 static struct volume *errand_volume(const struct errand *errand)
 {
 	return errand->scheduler->options.volume;
@@ -80,6 +87,7 @@ static int change_work(struct errand *errand)
 	    context_open(errand_volume(errand), errand->context, &context, fault) < 0 ||
 	    change_apply(context, &change->settings, fault) < 0)
 		return fault->code;
+	context_note_use(context, defaults);
 	return show_work(errand);
 }
 
@@ -111,6 +119,11 @@ static int delete_publish(struct records *records, struct fault *fault)
 			    name);
 }
 
+static bool may_have_worktrees(const struct records *records)
+{
+	return !records->manifest || json_object_size(json_object_get(records->manifest, "worktrees")) > 0;
+}
+
 /* Its published branches stay. */
 static void delete_traces(const struct errand *errand)
 {
@@ -138,8 +151,7 @@ static int delete_work(struct errand *errand)
 		r = records_check_free(records, fault);
 	if (r == -EBUSY || r == -EPROTONOSUPPORT)
 		return fault_wrap(fault, "delete context \"%s\"", errand->context);
-	had_worktrees =
-		!records->manifest || json_object_size(json_object_get(records->manifest, "worktrees")) > 0;
+	had_worktrees = may_have_worktrees(records);
 	if (records->store && delete_publish(records, fault) < 0)
 		return fault_wrap(fault, "delete context \"%s\"", errand->context);
 	records_close(records);
@@ -169,20 +181,131 @@ static int delete_check(struct seat *seat, struct fault *fault)
 	return 0;
 }
 
+static void delete_resume(struct lease_wait *wait, const struct fault *fault);
+
+/* Takes over the errand, whose work and done are set. Its work closes the records, so no job may have them.
+ */
+static void delete_start(struct errand *errand, const struct fault *refusal)
+{
+	if (refusal)
+		errand->fault = *refusal;
+	if (refusal || delete_check(errand->seat, &errand->fault) < 0) {
+		errand->status = errand->fault.code;
+		errand->done(errand);
+		errand_release(errand);
+		return;
+	}
+	seat_end_view(errand->seat);
+	errand_need_lease(errand, 0, true);
+	errand->wait.resume = delete_resume;
+	errand_send(errand, errand->work, errand->done);
+}
+
+/* A job may have come while it waited for the lease. */
+static void delete_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	delete_start(CONTAINER_OF(wait, struct errand, wait), fault);
+}
+
 int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
 	struct errand *errand = errand_new_seated(sizeof(*errand), scheduler, caller, id, fault);
 
 	if (!errand)
 		return fault->code;
-	if (delete_check(errand->seat, fault) < 0) {
-		errand_release(errand);
-		return fault->code;
-	}
-	seat_end_view(errand->seat);
-	errand_need_lease(errand, 0, true);
-	errand_send(errand, delete_work, NULL);
+	errand->work = delete_work;
+	errand->done = errand_answer;
+	delete_start(errand, NULL);
 	return 0;
+}
+
+/* Unlike a delete that someone asked for, it gives up where the receipts can't be opened. */
+static int expire_check(struct records *records, struct expiry_outcome *outcome, struct fault *fault)
+{
+	int r = records_open(records, RECORDS_RENEW, fault);
+
+	if (r < 0)
+		return r;
+	r = records_check_free(records, fault);
+	if (r == -EBUSY)
+		outcome->obstacle = "reserved";
+	if (r < 0)
+		return r;
+	if (!outcome->expiry.is_dry_run)
+		r = delete_publish(records, fault);
+	else if (records->owes_publish)
+		r = fault_say(fault, -EBUSY, "its commits could not be published at the last try");
+	if (r < 0)
+		outcome->obstacle = "unpublished";
+	return r;
+}
+
+static int expire_work(struct errand *errand)
+{
+	struct expiry_outcome *outcome = &CONTAINER_OF(errand, struct expiring, errand)->outcome;
+	struct records *records = &errand->seat->records;
+	struct volume *volume = errand_volume(errand);
+	struct expiry *expiry = &outcome->expiry;
+	bool had_worktrees;
+	int r = 0;
+
+	expiry->verdict = expiry_judge(volume, errand->context, expiry->default_ttl_days, &expiry->reason);
+	if (expiry->verdict != VERDICT_DUE) {
+		if (records->unsaved_count == 0)
+			records_close(records);
+		return 0;
+	}
+	if (!expiry->is_dry_run || expiry_has_receipts(volume, errand->context))
+		r = expire_check(records, outcome, &errand->fault);
+	had_worktrees = may_have_worktrees(records);
+	if (records->unsaved_count == 0)
+		records_close(records);
+	if (r >= 0)
+		r = context_expire(volume, errand->context, expiry, &errand->fault);
+	if (had_worktrees && expiry->is_removed && !expiry->is_dry_run)
+		delete_traces(errand);
+	if (r < 0 && !expiry->is_removed &&
+	    expiry_judge(volume, errand->context, expiry->default_ttl_days, &expiry->reason) == VERDICT_GONE)
+		return fault_say(&errand->fault, -ENOENT, "someone else has removed it");
+	return r == -ENOENT ? -EIO : r;
+}
+
+static void expire_done(struct errand *errand)
+{
+	struct expiring *expiring = CONTAINER_OF(errand, struct expiring, errand);
+	struct expiry_outcome *outcome = &expiring->outcome;
+	int r = errand->status;
+
+	outcome->fault = errand->fault;
+	if (r == -ENOENT) {
+		outcome->expiry.verdict = VERDICT_GONE;
+		outcome->obstacle = NULL;
+	} else if (r < 0 && !outcome->obstacle) {
+		outcome->is_error = r != -EBUSY && r != -EREMOTE && r != -EHOSTUNREACH && r != -ECONNABORTED;
+		outcome->obstacle = outcome->is_error ? "failed" : "in_use";
+	}
+	if (outcome->is_error)
+		fault_wrap(&outcome->fault, "expire context \"%s\"", errand->context);
+	expiring->on_outcome(expiring->data, outcome);
+}
+
+void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_run,
+		     void (*on_outcome)(void *data, const struct expiry_outcome *outcome), void *data)
+{
+	struct expiry_outcome failure = { .obstacle = "failed", .is_error = true };
+	struct expiring *expiring = errand_new_seated(sizeof(*expiring), scheduler, NULL, id, &failure.fault);
+
+	if (!expiring) {
+		on_outcome(data, &failure);
+		return;
+	}
+	expiring->outcome.expiry.default_ttl_days = scheduler->options.config->ttl_days;
+	expiring->outcome.expiry.is_dry_run = is_dry_run;
+	expiring->on_outcome = on_outcome;
+	expiring->data = data;
+	expiring->errand.work = expire_work;
+	expiring->errand.done = expire_done;
+	delete_start(&expiring->errand, NULL);
 }
 
 static int recover_work(struct errand *errand)
@@ -199,6 +322,7 @@ static int recover_work(struct errand *errand)
 	if (records_open(records, 0, &errand->fault) < 0 ||
 	    records_recover(records, decided_by, &freed, &errand->fault) < 0)
 		return errand->fault.code;
+	context_note_use(records->context, &errand->scheduler->context_defaults);
 	errand->result = json_pack("{s:s, s:o}", "context_id", errand->context, "recovered", freed);
 	return 0;
 }

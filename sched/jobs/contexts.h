@@ -1,6 +1,7 @@
 /* Operations on whole contexts. See scheduler.h for how callers are answered. */
 #pragma once
 
+#include "fs/volume/expiry.h"
 #include "fs/volume/ledger.h"
 #include "sched/jobs/scheduler.h"
 
@@ -18,3 +19,14 @@ int contexts_show(struct scheduler *scheduler, const char *id, struct caller *ca
 int contexts_list(struct scheduler *scheduler, struct caller *caller, struct fault *fault);
 int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault);
 int contexts_recover(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault);
+
+struct expiry_outcome {
+	struct expiry expiry;
+	const char *obstacle; /* if any: "in_use", "reserved", "unpublished" or "failed" */
+	struct fault fault;   /* which explains it */
+	bool is_error;
+};
+
+/* contexts_delete, if the context is due and provably free. Calls back once, perhaps before it returns. */
+void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_run,
+		     void (*on_outcome)(void *data, const struct expiry_outcome *outcome), void *data);

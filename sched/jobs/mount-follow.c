@@ -1,6 +1,7 @@
 #include "sched/jobs/mount-follow.h"
 
 #include "base/log.h"
+#include "fs/volume/expiry.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/route-lock.h"
 #include "worktree/manifest.h"
@@ -37,6 +38,7 @@ int mount_follow_open(struct mount_follow *follow, struct scheduler *scheduler, 
 	if (manifest_read(opened, &follow->manifest, fault) < 0)
 		return fault->code;
 	route_lock_advance(lock_fd, follow->manifest);
+	context_keep_using(opened, &scheduler->context_defaults);
 	follow->scheduler = scheduler;
 	follow->context = TAKE(opened);
 	follow->lock_fd = fd_take(&lock_fd);
@@ -64,6 +66,7 @@ static void end_work(struct task *task)
 		follow->published = publishing_run(follow->scheduler, follow->context->id,
 						   follow->found ? follow->found : follow->manifest, NULL);
 	}
+	context_note_use(follow->context, &follow->scheduler->context_defaults);
 	context_close(TAKE(follow->context));
 	json_decref(TAKE(follow->found));
 	json_decref(TAKE(follow->manifest));
@@ -90,6 +93,7 @@ static void poll_work(struct task *task)
 
 	if (follow->in_force)
 		route_lock_advance(follow->lock_fd, follow->manifest);
+	context_keep_using(follow->context, &follow->scheduler->context_defaults);
 	follow_read(follow);
 }
 

@@ -108,6 +108,7 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 		return fault->code;
 	errand_send(sweep, sweep_work, NULL);
 	fence_reclaim_all(scheduler);
+	gc_start_timers(scheduler);
 	return 0;
 }
 
@@ -175,7 +176,8 @@ int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault 
 static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
-	       workers_pending(scheduler->workers) > scheduler->inbox.is_looking;
+	       workers_pending(scheduler->workers) >
+		       (size_t)scheduler->inbox.is_looking + scheduler->gc.timed_task_pending;
 }
 
 int64_t scheduler_idle_ms(const struct scheduler *scheduler)
@@ -187,7 +189,8 @@ static void scheduler_check_stopped(void *data)
 {
 	struct scheduler *scheduler = data;
 
-	if (scheduler->seat_count > 0 || scheduler->inbox.is_looking || scheduler_is_busy(scheduler))
+	if (scheduler->seat_count > 0 || scheduler->gc.runs > 0 || scheduler->inbox.is_looking ||
+	    scheduler_is_busy(scheduler))
 		loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 2, scheduler_check_stopped,
 				 scheduler);
 	else
@@ -200,6 +203,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 
 	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
 	loop_timer_stop(&scheduler->inbox.timer);
+	gc_stop_timers(scheduler);
 	scheduler->stopping = true;
 	scheduler->on_stopped = on_stopped;
 	scheduler->on_stopped_data = data;

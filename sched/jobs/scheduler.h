@@ -9,6 +9,7 @@
 
 #include "fs/volume/context.h"
 #include "sched/jobs/caller.h"
+#include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
 #include "sched/jobs/worker.h"
 
@@ -40,6 +41,7 @@ struct scheduler {
 	int64_t running_jobs, queued_jobs;
 	int64_t last_busy_us;
 	unsigned long next_serial;
+	struct gc gc;
 
 	bool stopping;
 	struct loop_timer stop_timer;

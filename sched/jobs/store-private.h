@@ -47,3 +47,14 @@ int store_row_read(sqlite3_stmt *statement, struct receipt *receipt);
 
 /* A malloc'd copy with a NUL after it, or NULL for an SQL NULL. */
 int store_row_copy(sqlite3_stmt *statement, int column, char **ret, size_t *ret_size);
+
+/* What store-prune.c knows of an open database. It starts zeroed. */
+struct pruning {
+	int64_t output_bound;  /* once counted: no less than the stored output's bytes */
+	int64_t newest_output; /* the seq of the last that was written */
+	bool is_counted, is_trimming;
+	bool is_unflushed; /* it has left flushing off, and the next receipt must turn that on */
+};
+
+int store_prune_step(sqlite3 *db, struct pruning *pruning, const struct retention *limits,
+		     struct fault *fault);

@@ -44,6 +44,7 @@ struct store {
 	sqlite3 *db;
 	sqlite3_stmt *statements[QUERY_COUNT]; /* each prepared on first use */
 	char context[CONTEXT_ID_MAX + 1];
+	struct pruning pruning;
 };
 
 static char *query_expand(const char *text)
@@ -141,6 +142,9 @@ static int output_write(struct store *store, int64_t seq, const struct receipt *
 
 	if (!receipt->output[STREAM_OUT].data && !receipt->output[STREAM_ERR].data)
 		return SQLITE_OK;
+	store->pruning.output_bound +=
+		(int64_t)(receipt->output[STREAM_OUT].size + receipt->output[STREAM_ERR].size);
+	store->pruning.newest_output = seq;
 	result = query_get(store, QUERY_PUT_OUTPUT, &statement);
 	if (result == SQLITE_OK)
 		result = sqlite3_bind_int64(statement, 1, seq);
@@ -173,10 +177,22 @@ static int output_read(struct store *store, int64_t seq, struct receipt *receipt
 	return SQLITE_OK;
 }
 
+static int transaction_begin(struct store *store)
+{
+	if (store->pruning.is_unflushed) {
+		int result = sqlite3_exec(store->db, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
+
+		if (result != SQLITE_OK)
+			return result;
+		store->pruning.is_unflushed = false;
+	}
+	return query_run(store, QUERY_BEGIN);
+}
+
 /* Inserts if seq is 0. */
 static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, struct fault *fault)
 {
-	int result = query_run(store, QUERY_BEGIN);
+	int result = transaction_begin(store);
 
 	if (result == SQLITE_OK)
 		result = row_write(store, seq ? QUERY_UPDATE : QUERY_INSERT, seq, receipt);
@@ -317,4 +333,11 @@ int store_next(struct store *store, enum store_filter filter, int64_t *cursor, s
 {
 	return receipt_read(store, filter == STORE_UNSETTLED ? QUERY_NEXT_UNSETTLED : QUERY_NEXT, NULL,
 			    cursor, filter != STORE_ALL_WITHOUT_OUTPUT, ret, fault);
+}
+
+int store_prune(struct store *store, const struct retention *limits, struct fault *fault)
+{
+	int r = store_prune_step(store->db, &store->pruning, limits, fault);
+
+	return r < 0 ? fault_wrap(fault, "prune the receipts of context \"%s\"", store->context) : r;
 }

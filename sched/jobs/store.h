@@ -42,3 +42,15 @@ enum store_filter {
  */
 int store_next(struct store *store, enum store_filter filter, int64_t *cursor, struct receipt **ret,
 	       struct fault *fault);
+
+/* For all but min_age_ms, 0 is no limit. Ages count from a job's end. */
+struct retention {
+	int64_t min_age_ms; /* a younger receipt stays, whatever the others say; its output need not */
+	int64_t max_age_ms, count, output_bytes;
+};
+
+/*
+ * One small step towards the limits, which spares unsettled receipts. Returns 1 if it dropped anything, or 0.
+ * Unlike other changes, a crash may undo it.
+ */
+int store_prune(struct store *store, const struct retention *limits, struct fault *fault);

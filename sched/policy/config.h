@@ -28,6 +28,10 @@ struct config {
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */
 
+	int64_t gc_interval_ms; /* 0: never */
+	int64_t receipt_min_ms;
+	int64_t receipt_max_days, receipt_max_count, receipt_max_output_bytes; /* per context; 0: no limit */
+
 	int64_t lease_timeout_ms; /* for the storage to confirm a lease, and for its holder to answer */
 	int64_t context_idle_ms;  /* then its view stops and its lease is released */
 	int64_t daemon_idle_ms;   /* then a daemon that workfs started exits */

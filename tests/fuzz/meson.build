@@ -11,6 +11,7 @@ fuzz_targets = {
   'git-unpack': [worktree_git],
   'jsonfile': [],
   'jsonx': [],
+  'moment': [volume],
   'params': [api],
   'path': [],
   'proc-stat': [jobs],

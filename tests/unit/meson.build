@@ -9,6 +9,7 @@ unit_tests = {
   'config': [policy],
   'context': [volume, threads],
   'context-delete': [volume, threads],
+  'expiry': [volume],
   'fault': [],
   'frame': [],
   'jsonfile': [],
@@ -28,6 +29,7 @@ unit_tests = {
   'size': [],
   'stamp': [view_server],
   'store': [jobs],
+  'store-prune': [jobs],
   'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],
 }

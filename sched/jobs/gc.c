@@ -1,0 +1,272 @@
+#include "sched/jobs/gc.h"
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "sched/jobs/contexts.h"
+#include "sched/jobs/errand.h"
+#include "sched/jobs/upkeep.h"
+
+#define FIRST_RUN_MS 60000
+#define NOTE_JOBS_MS 60000
+#define LOCK_RETRY_MS 20
+#define SCAN_STEP 256
+
+struct run {
+	struct errand errand; /* without a caller, it is the timer's */
+	bool is_dry_run;
+	json_t *names, *due, *removed, *kept, *errors;
+	size_t next_name, next_due;
+	int lock_fd;
+	int64_t lock_deadline_us;
+	struct loop_timer timer;
+};
+
+static struct run *run_of(struct errand *errand)
+{
+	return CONTAINER_OF(errand, struct run, errand);
+}
+
+static const char *verdict_name(enum verdict verdict)
+{
+	static const char *const names[] = {
+		[VERDICT_DUE] = "expired",           [VERDICT_GONE] = "gone",
+		[VERDICT_RECENT] = "recent",         [VERDICT_FOREVER] = "never_expires",
+		[VERDICT_UNREADABLE] = "unreadable", [VERDICT_NOT_CONTEXT] = "not_a_context",
+	};
+
+	return names[verdict];
+}
+
+static void run_note(json_t *list, const char *id, const char *why, const struct fault *reason)
+{
+	json_array_append_new(list, json_pack("{s:s, s:s, s:o}", "context_id", id, "why", why, "reason",
+					      jsonx_string(FAULT_MESSAGE(reason))));
+}
+
+static void run_note_error(struct run *run, const struct fault *fault)
+{
+	log_fault(fault);
+	json_array_append_new(run->errors, jsonx_string(FAULT_MESSAGE(fault)));
+}
+
+/* The timer's run has nobody to tell what it kept. */
+static void run_keep(struct run *run, const char *id, const char *why, const struct fault *reason)
+{
+	if (run->errand.caller)
+		run_note(run->kept, id, why, reason);
+}
+
+static void run_step(struct run *run, int (*work)(struct errand *), void (*done)(struct errand *))
+{
+	if (!run->errand.caller)
+		run->errand.scheduler->gc.timed_task_pending = true;
+	errand_run(&run->errand, work, done);
+}
+
+static void gc_on_timer(void *data);
+
+static void gc_schedule(struct scheduler *scheduler, int64_t delay_ms)
+{
+	if (delay_ms > 0 && !scheduler->stopping)
+		loop_timer_start(&scheduler->gc.timer, scheduler->options.loop, delay_ms, gc_on_timer,
+				 scheduler);
+}
+
+static void run_end(struct errand *errand)
+{
+	struct scheduler *scheduler = errand->scheduler;
+	struct run *run = run_of(errand);
+
+	if (!errand->caller) {
+		scheduler->gc.timed_task_pending = false;
+		gc_schedule(scheduler, scheduler->options.config->gc_interval_ms);
+	}
+	if (run->next_name < json_array_size(run->names) || run->next_due < json_array_size(run->due))
+		json_array_append_new(run->errors, json_string("the daemon was stopped before gc had ended"));
+	errand->result = json_pack("{s:b, s:o, s:o, s:o}", "dry_run", run->is_dry_run, "removed",
+				   run->removed, "kept", run->kept, "errors", run->errors);
+	errand_answer(errand);
+	json_decref(run->names);
+	json_decref(run->due);
+	scheduler->gc.runs--;
+	errand_release(errand);
+}
+
+static int unlock_work(struct errand *errand)
+{
+	expiry_unlock(&run_of(errand)->lock_fd);
+	return 0;
+}
+
+static void run_take_outcome(struct run *run, const struct expiry_outcome *outcome)
+{
+	const char *id = json_string_value(json_array_get(run->due, run->next_due++));
+	const struct expiry *expiry = &outcome->expiry;
+
+	if (outcome->is_error)
+		run_note_error(run, &outcome->fault);
+	if (expiry->is_removed && !run->is_dry_run)
+		log_line("removed context \"%s\": %s", id, expiry->reason.text);
+	if (expiry->is_removed)
+		run_note(run->removed, id, verdict_name(VERDICT_DUE), &expiry->reason);
+	else if (outcome->obstacle)
+		run_keep(run, id, outcome->obstacle, &outcome->fault);
+	else if (expiry->verdict != VERDICT_GONE)
+		run_keep(run, id, verdict_name(expiry->verdict), &expiry->reason);
+}
+
+static void run_expire_next(void *data);
+
+static void run_on_outcome(void *data, const struct expiry_outcome *outcome)
+{
+	struct run *run = data;
+
+	run_take_outcome(run, outcome);
+	loop_timer_start(&run->timer, run->errand.scheduler->options.loop, 0, run_expire_next, run);
+}
+
+static void run_expire_next(void *data)
+{
+	struct run *run = data;
+	const char *id = json_string_value(json_array_get(run->due, run->next_due));
+
+	if (id && !run->errand.scheduler->stopping)
+		contexts_expire(run->errand.scheduler, id, run->is_dry_run, run_on_outcome, run);
+	else
+		run_step(run, unlock_work, run_end);
+}
+
+static int lock_work(struct errand *errand)
+{
+	run_of(errand)->lock_fd = expiry_try_lock(errand->scheduler->options.volume);
+	return 0;
+}
+
+static void run_lock(void *data);
+
+/* A node that is frozen with the lock must not end expiry for all. */
+static void lock_done(struct errand *errand)
+{
+	struct scheduler *scheduler = errand->scheduler;
+	struct run *run = run_of(errand);
+
+	if (!errand->caller)
+		scheduler->gc.timed_task_pending = false;
+	if (run->lock_fd == -EWOULDBLOCK && !scheduler->stopping && clock_steady_us() < run->lock_deadline_us)
+		loop_timer_start(&run->timer, scheduler->options.loop, LOCK_RETRY_MS, run_lock, run);
+	else
+		run_expire_next(run);
+}
+
+static void run_lock(void *data)
+{
+	run_step(data, lock_work, lock_done);
+}
+
+static int scan_work(struct errand *errand)
+{
+	const struct scheduler_options *node = &errand->scheduler->options;
+	struct run *run = run_of(errand);
+
+	for (int i = 0; i < SCAN_STEP && run->next_name < json_array_size(run->names); i++) {
+		json_t *name = json_array_get(run->names, run->next_name++);
+		struct fault reason;
+		enum verdict verdict =
+			expiry_judge(node->volume, json_string_value(name), node->config->ttl_days, &reason);
+
+		if (verdict == VERDICT_DUE)
+			json_array_append(run->due, name);
+		else if (verdict != VERDICT_GONE)
+			run_keep(run, json_string_value(name), verdict_name(verdict), &reason);
+	}
+	return 0;
+}
+
+static void scan_done(struct errand *errand)
+{
+	struct run *run = run_of(errand);
+	bool goes_on = errand->status >= 0 && !errand->scheduler->stopping;
+
+	run->lock_deadline_us =
+		clock_steady_us() + errand->scheduler->options.config->lease_timeout_ms * 1000;
+	if (goes_on && run->next_name < json_array_size(run->names))
+		run_step(run, scan_work, scan_done);
+	else if (!goes_on || json_array_size(run->due) == 0)
+		run_end(errand);
+	else if (run->is_dry_run)
+		run_expire_next(run);
+	else
+		run_lock(run);
+}
+
+static int list_work(struct errand *errand)
+{
+	struct volume *volume = errand->scheduler->options.volume;
+	struct run *run = run_of(errand);
+	int r;
+
+	if (!run->is_dry_run && volume_sweep(volume, &errand->fault) < 0)
+		run_note_error(run, &errand->fault);
+	if (!run->is_dry_run && mail_sweep(volume, &errand->fault) < 0)
+		run_note_error(run, &errand->fault);
+	r = expiry_list(volume, &run->names, &errand->fault);
+	if (r < 0)
+		log_fault(&errand->fault);
+	return r;
+}
+
+int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, struct fault *fault)
+{
+	struct run *run = errand_new(sizeof(*run), scheduler, caller, NULL, fault);
+
+	if (!run)
+		return fault->code;
+	run->is_dry_run = is_dry_run;
+	run->lock_fd = -1;
+	run->due = json_array();
+	run->removed = json_array();
+	run->kept = json_array();
+	run->errors = json_array();
+	scheduler->gc.runs++;
+	run_step(run, list_work, scan_done);
+	return 0;
+}
+
+static void gc_on_timer(void *data)
+{
+	struct scheduler *scheduler = data;
+	struct fault fault;
+
+	if (gc_run(scheduler, false, NULL, &fault) < 0) {
+		log_fault(&fault);
+		gc_schedule(scheduler, scheduler->options.config->gc_interval_ms);
+	}
+}
+
+static void gc_note_jobs(void *data)
+{
+	struct scheduler *scheduler = data;
+
+	upkeep_note_jobs(scheduler);
+	loop_timer_start(&scheduler->gc.jobs_timer, scheduler->options.loop, NOTE_JOBS_MS, gc_note_jobs,
+			 scheduler);
+}
+
+/* The first run comes before a daemon that was started on demand would leave. */
+void gc_start_timers(struct scheduler *scheduler)
+{
+	const struct config *config = scheduler->options.config;
+	int64_t delay_ms = config->daemon_idle_ms / 2 + 1;
+
+	if (delay_ms > FIRST_RUN_MS)
+		delay_ms = FIRST_RUN_MS;
+	gc_schedule(scheduler, delay_ms < config->gc_interval_ms ? delay_ms : config->gc_interval_ms);
+	gc_note_jobs(scheduler);
+}
+
+void gc_stop_timers(struct scheduler *scheduler)
+{
+	loop_timer_stop(&scheduler->gc.timer);
+	loop_timer_stop(&scheduler->gc.jobs_timer);
+}

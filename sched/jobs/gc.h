@@ -1,0 +1,25 @@
+/*
+ * Removes expired contexts, on request and on a timer.
+ *
+ * A run sweeps, judges every folder without a lock, and then takes those that are due through
+ * contexts_expire, one at a time. It works in short tasks, and ends after any of them if the daemon stops.
+ */
+#pragma once
+
+#include "sched/jobs/caller.h"
+#include "sched/jobs/loop.h"
+
+struct scheduler;
+
+/* Embed it, zeroed. */
+struct gc {
+	struct loop_timer timer, jobs_timer;
+	size_t runs;
+	bool timed_task_pending; /* which is no reason for an idle daemon to stay */
+};
+
+void gc_start_timers(struct scheduler *scheduler);
+void gc_stop_timers(struct scheduler *scheduler);
+
+/* Answers with "dry_run", "removed", "kept" and "errors", as docs/expiry.md describes them. */
+int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, struct fault *fault);

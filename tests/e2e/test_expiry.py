@@ -1,0 +1,192 @@
+"""workfs gc and the daemon's timer: what goes, what stays, and how long receipts are kept."""
+
+import fcntl
+import json
+import os
+import signal
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from gitkit import PRELUDE, add_base, add_worktree, git, job
+from harness import is_alive, wait_until
+from jobs import hold, release, start_sleeper
+
+
+def age(node, context="demo", days=8, zone=0, **keys):
+    """Makes the context if need be, as another tool would, and sets its last use back."""
+    then = datetime.now(timezone(timedelta(hours=zone))) - timedelta(days=days)
+    (node.volume / context).mkdir(exist_ok=True)
+    draft = node.root / "draft"
+    draft.write_text(json.dumps({"context_id": context, "last_accessed_at": str(then), **keys}))
+    draft.rename(node.volume / context / ".context.json")
+
+
+def gc(node, *flags, **options):
+    report = node.json("gc", *flags, **options)
+    return {entry["context_id"]: entry["why"] for entry in report["removed"] + report["kept"]}
+
+
+def snapshot(node):
+    return {path: path.stat().st_mtime_ns for path in node.volume.rglob("*")}
+
+
+def test_only_expired_contexts_go_and_the_rest_is_untouched(node):
+    age(node, "old")
+    age(node, "half", days=0.6, zone=12, ttl_days=0.5)
+    age(node, "young", days=0.4, zone=-12, ttl_days=0.5)
+    age(node, "forever", ttl_days=0)
+    age(node, "vague", last_accessed_at="02/03/2020")
+    age(node, "copy", context_id="old")
+    (node.volume / "plain").mkdir()
+    (node.volume / "link").symlink_to("young")
+    node.run("context", "list")
+    before = snapshot(node)
+    kept = {"young": "recent", "forever": "never_expires", "vague": "unreadable", "copy": "not_a_context",
+            "plain": "not_a_context", "link": "not_a_context"}
+
+    assert gc(node, "--dry-run") == {**kept, "old": "expired", "half": "expired"}
+    assert "would remove old: unused for 8.00 days, with a TTL of 7\n" in node.run("gc", "--dry-run").stdout
+    assert snapshot(node) == before
+    assert node.run("gc").stdout.endswith("2 removed, 6 kept\n")
+    (node.volume / ".workfs/trash/left@1").mkdir()
+    assert gc(node) == kept
+    assert all(before[path] == time for path, time in snapshot(node).items() if ".workfs" not in str(path))
+    assert not [*node.volume.glob(".workfs/contexts/*"), *node.volume.glob(".workfs/trash/*")]
+
+
+def test_the_default_ttl_is_the_nodes(node):
+    node.configure(ttl_days=9)
+    age(node, ttl_days=None)
+    age(node, "older", days=10)
+    assert gc(node) == {"demo": "recent", "older": "expired"}
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["here", "elsewhere"])
+def test_a_context_in_use_stays_and_an_idle_one_goes(node, remote):
+    collector = node.second() if remote else node
+    client = hold(node, "--key", "k")
+    age(node)
+    assert gc(collector, "--dry-run") == gc(collector) == {"demo": "in_use"}
+    release(client)
+
+    node.mount("--read-only")
+    age(node)
+    assert gc(collector, "--dry-run") == gc(collector) == {"demo": "in_use"}
+    node.run("unmount", node.root / "mount")
+    assert gc(collector) == {"demo": "recent"}
+
+    node.exec("true")
+    age(node)
+    assert gc(collector, "--dry-run") == gc(collector) == {"demo": "expired"}
+    assert node.exec("echo new", "--key", "k").stdout == "new\n"
+
+
+def test_settings_and_a_lasting_mount_are_a_use_and_looking_is_not(node):
+    for command, why in [("create", "recent"), ("set", "recent"), ("show", "expired")]:
+        age(node)
+        node.run("context", command, "demo", *["--inodes", "99"] * (command == "set"))
+        assert gc(node, "--dry-run") == {"demo": why}
+    age(node, ttl_days=0.001)
+    node.mount()
+    age(node, ttl_days=0.001)
+    wait_until(lambda: gc(node, "--dry-run") == {"demo": "recent"}, "the mount to record its use")
+
+
+def test_a_reserved_context_stays_until_it_is_recovered(node):
+    other = node.second()
+    other.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", other.program, "serve"])
+    wait_until(other.pid, "the second daemon")
+    start_sleeper(node)
+    node.kill()
+    age(node)
+    assert gc(other, "--dry-run") == gc(other) == {"demo": "reserved"}
+    other.run("context", "recover", "demo")
+    assert gc(other) == {"demo": "recent"}
+
+
+def test_damaged_receipts_keep_their_context_and_fail_the_command(node):
+    node.exec("true")
+    node.stop()
+    (node.volume / ".workfs/contexts/demo/receipts.db").write_text("damaged")
+    age(node)
+    age(node, "next")
+    assert gc(node, status=1) == {"demo": "failed", "next": "expired"}
+
+
+def test_commits_are_published_or_the_context_stays(node):
+    base = add_base(node)
+    add_worktree(node)
+    git(node, base, "update-ref", "refs/workfs/contexts/demo/heads/feat", "HEAD")
+    job(node, "save a 1")
+    head = git(node, base, "rev-parse", "workfs/demo")
+    node.exec(PRELUDE + "git switch -qc feat/x && save a 2")
+    age(node)
+    assert gc(node) == gc(node, "--dry-run") == {"demo": "unpublished"}
+    git(node, base, "update-ref", "-d", "refs/workfs/contexts/demo/heads/feat")
+    assert gc(node) == {"demo": "expired"}
+    assert git(node, base, "rev-parse", "workfs/demo") == head
+    assert git(node, base, "rev-parse", "refs/workfs/contexts/demo/heads/feat/x^") == head
+
+
+@pytest.mark.parametrize("locked", [False, True], ids=["in-turn", "past-a-stuck-lock"])
+def test_nodes_collect_at_once_while_jobs_race_them(node, locked):
+    node.configure(lease_timeout_seconds=1 if locked else 30)
+    nodes = [node, node.second(), node.second()]
+    for each in nodes:
+        each.run("context", "list")
+    names = [f"c{i:02}" for i in range(12)]
+    for name in names:
+        age(node, name)
+        (node.volume / name / "old").touch()
+    with open(node.volume / ".workfs/gc.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if locked else fcntl.LOCK_UN)
+        collectors = [each.popen("gc", "--json") for each in nodes]
+        users = {name: node.start("ls old; touch new", context=name) for name in names[::3]}
+        reports = [json.loads(client.communicate()[0]) for client in collectors]
+    removed = [entry["context_id"] for report in reports for entry in report["removed"]]
+    assert [report["errors"] for report in reports] == [[]] * 3
+    assert len(removed) == len(set(removed))
+    for name, client in users.items():
+        out, err = client.communicate()
+        if client.returncode == 0:
+            assert (node.volume / name / "new").exists() and (out == b"old\n") == (name not in removed)
+        else:
+            assert name in removed and b"does not exist" in err
+    gc(node)
+    assert not any((node.volume / name).exists() for name in names if name not in users)
+
+
+def test_the_timer_collects_and_lets_an_idle_daemon_go(node):
+    node.configure(gc_interval_seconds=0.02, daemon_idle_seconds=0.6)
+    node.run("context", "list")
+    daemon = node.pid()
+    for name in "first", "second":
+        age(node, name)
+        wait_until(lambda: not (node.volume / name).exists(), "the timer")
+    wait_until(lambda: not is_alive(daemon), "the daemon to leave")
+
+
+@pytest.mark.parametrize("interval", [0, 3600])
+def test_a_short_lived_daemon_collects_unless_told_never_to(node, interval):
+    node.configure(gc_interval_seconds=interval, daemon_idle_seconds=0.6)
+    age(node)
+    node.run("context", "list")
+    wait_until(lambda: not node.site.watch(), "the daemon to leave")
+    assert (node.volume / "demo").exists() == (interval == 0)
+
+
+def test_stop_ends_a_run_that_waits_for_a_frozen_node(node):
+    other = node.second()
+    other.configure(lease_timeout_seconds=3600)
+    node.exec("true")
+    age(node)
+    daemon = node.pid()
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        client = other.popen("gc")
+        wait_until(lambda: list(node.volume.glob(".workfs/mail/*")), "the request for the lease")
+        other.stop()
+        assert b"kept demo" in client.communicate()[0]
+    finally:
+        os.kill(daemon, signal.SIGCONT)
