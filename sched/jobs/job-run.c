@@ -13,8 +13,10 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "fs/volume/expiry.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/publishing.h"
+#include "sched/jobs/upkeep.h"
 #include "sched/jobs/witness.h"
 #include "worktree/manifest.h"
 
@@ -90,6 +92,8 @@ static void finish_work(struct task *task)
 
 		receipt->published = records_publish(records, is_known ? job->touched : NULL);
 	}
+	if (records->lease && !records->is_lost)
+		context_note_use(records->context, &records->scheduler->context_defaults);
 	job->task_status = records_save_final(records, &job->receipt, &job->fault);
 }
 
@@ -102,6 +106,7 @@ static void finish_done(struct task *task)
 	if (job->task_status == -ENOLINK)
 		fence_drop(job->seat, &job->fault);
 	job->seat->others_wrote |= job->receipt && publishing_repaired(job->receipt->published);
+	upkeep_prune(job->seat);
 	job_end(job, job->task_status < 0 ? &job->fault : NULL);
 }
 

@@ -9,11 +9,13 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "fs/volume/expiry.h"
 #include "fs/volume/ledger.h"
 #include "sched/jobs/git-errand.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
 #include "sched/jobs/route-lock.h"
+#include "sched/jobs/upkeep.h"
 #include "worktree/layout.h"
 
 #define ROUTES_WAIT_MS 15000
@@ -57,6 +59,8 @@ static int call_work(struct errand *errand)
 {
 	struct git_errand *git = CONTAINER_OF(errand, struct git_errand, errand);
 
+	if (errand->context[0])
+		upkeep_note_use(errand->scheduler, errand->context);
 	return git_errand_call(git, NULL);
 }
 
@@ -85,6 +89,7 @@ static int edit_open(struct edit *edit, unsigned flags)
 	if (records_open(records, edit->open_flags | flags, &errand->fault) < 0 ||
 	    records_check_free(records, &errand->fault) < 0)
 		return errand->fault.code;
+	context_note_use(records->context, &errand->scheduler->context_defaults);
 	return records_load_worktrees(records, true, &errand->fault);
 }
 

@@ -190,3 +190,32 @@ def test_stop_ends_a_run_that_waits_for_a_frozen_node(node):
         assert b"kept demo" in client.communicate()[0]
     finally:
         os.kill(daemon, signal.SIGCONT)
+
+
+def test_the_end_of_a_job_and_worktree_commands_are_a_use(node):
+    client = hold(node)
+    age(node)
+    release(client)
+    assert gc(node) == {"demo": "recent"}
+    add_base(node)
+    add_worktree(node)
+    name = next((node.volume / "demo/repos").iterdir()).name
+    for command in ["sync", "demo", name], ["list", "demo"], ["remove", "demo", name]:
+        age(node)
+        node.run("worktree", *command)
+        assert gc(node) == {"demo": "recent"}
+
+
+def test_old_output_and_then_old_receipts_go(node):
+    node.configure(receipt_max_count=2, receipt_max_output_bytes=2500)
+    first, *_ = [node.receipt("printf %1000s", "--key", key) for key in "abcd"]
+    wait_until(lambda: [job["truncated"] for job in node.jobs()] == [True, True, False, False], "pruning")
+    again = node.receipt("printf %1000s", "--key", "a")
+    assert (again["id"], again["stdout"], again["stdout_gap"]) == \
+        (first["id"], "", {"offset": 0, "bytes": 1000})
+    assert "lacks 1000 bytes" in node.run("job", "logs", "demo", first["id"]).stderr
+
+    node.stop()
+    node.configure(receipt_min_seconds=1)
+    wait_until(lambda: node.exec("true") and not any(job["key"] for job in node.jobs()), "the keys to go")
+    assert node.receipt("true", "--key", "a")["id"] != first["id"]
