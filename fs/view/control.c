@@ -8,6 +8,7 @@
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
+#include "fs/view/leftover.h"
 #include "fs/view/lock.h"
 #include "fs/view/quota.h"
 #include "fs/view/server.h"
@@ -69,14 +70,18 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	if (session_start(view, mount, source, fault) < 0)
 		return fault->code;
 	running_quota = view->quota;
+	leftover_sweep(view);
 	return 0;
 }
 
-static int control_begin(struct view *view, const json_t *job, const json_t *watches, struct fault *fault)
+static int control_begin(struct view *view, const json_t *job, const json_t *request, struct fault *fault)
 {
-	if (fresh_sync(view, fault) < 0)
+	const json_t *watches = json_object_get(request, "watches");
+	bool is_alone;
+
+	if (field_flag(request, "alone", &is_alone, fault) < 0 || fresh_sync(view, is_alone, fault) < 0)
 		return fault->code;
-	quota_begin_job(view->quota);
+	quota_begin_job(view->quota, is_alone);
 	return gate_begin_job(view->gate, job, watches, fresh_outside_writes(view), fault);
 }
 
@@ -88,6 +93,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 	if (view->for_jobs && gate_job_count(view->gate) == 1)
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);
+	leftover_sweep(view);
 	quota_end_job(view->quota);
 	if (gate_end_job(view->gate, job, fresh_outside_writes(view), reply, fault) < 0)
 		return fault->code;
@@ -111,7 +117,7 @@ static int control_dispatch(struct view *view, const json_t *request, json_t *re
 		return fault_say(fault, -EINVAL, "unknown op \"%s\"", op);
 	if (!json_is_string(job) && !json_is_integer(job))
 		return fault_say(fault, -EINVAL, "\"job\" must be text or a whole number");
-	return strcmp(op, "begin") == 0 ? control_begin(view, job, json_object_get(request, "watches"), fault)
+	return strcmp(op, "begin") == 0 ? control_begin(view, job, request, fault)
 					: control_end(view, job, reply, fault);
 }
 

@@ -13,8 +13,10 @@
  * {"op": "routes", "routes": [ROUTE...]}                                                    -> {}
  *     Replaces all routes. The view's root holds the context's folder and what routes add.
  *
- * {"op": "begin", "job": ID, "watches": {PATH: LABEL}}                                      -> {}
+ * {"op": "begin", "job": ID, "alone": BOOL, "watches": {PATH: LABEL}}                       -> {}
  *     Once answered, the view shows every change closed before it was sent, and logs changes for the job.
+ *     alone: nobody has written to the context since the last "begin", except through this view, so all
+ *     caches stay. Not so for read-only routes, or .context.json, .scratch and .home themselves.
  *
  * {"op": "end", "job": ID}                            -> {"changes": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.

@@ -39,7 +39,7 @@ static bool entry_stays(struct view *view, struct node *node, const struct node_
 	matches = resolve_matches(view, name, node);
 	view_unlock(view);
 	if (matches && view->for_jobs && (!name->dir->is_watched || place_is_anchor(&node->place)))
-		nodes_mark(view->nodes, node);
+		nodes_mark_lasting(view->nodes, node);
 	return matches;
 }
 

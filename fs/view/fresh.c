@@ -5,6 +5,7 @@
 #include "fs/view/fresh.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "fs/view/drop.h"
 #include "fs/view/follow.h"
@@ -22,7 +23,8 @@
 struct fresh {
 	pthread_mutex_t lock;
 	struct buffer unguarded, guarded; /* names that lead to no node, by whether a watch hears of them */
-	atomic_bool lost_track;
+	struct buffer lasting;            /* unguarded ones that stay while the view is alone */
+	atomic_bool lost_track, is_alone;
 
 	pthread_mutex_t pass_lock; /* held while telling the kernel, and before every other lock */
 	struct stale again;
@@ -67,10 +69,25 @@ static bool name_is_guarded(const struct node *dir, const char *name)
 	return (route && route->kind == ROUTE_CONTEXT) || (dir->is_watched && !is_routed_away(route));
 }
 
+/* What changes even while the view is alone: what workfs rewrites for each job, and what is shared. */
+static bool name_is_exposed(const struct node *dir, const char *name)
+{
+	const struct route *own = dir->place.route, *route = route_child(own, name);
+
+	if (dir->place.read_only || dir->has_twin || is_routed_away(route))
+		return true;
+	for (size_t i = 0; route && i < route->child_count; i++)
+		if (is_routed_away(route->children[i]) && route->children[i]->read_only)
+			return true;
+	return own && own->kind == ROUTE_CONTEXT &&
+	       (strcmp(name, CONTEXT_FILE) == 0 || strcmp(name, CONTEXT_SCRATCH) == 0 ||
+		strcmp(name, CONTEXT_HOME) == 0);
+}
+
 static double keep(struct view *view, struct node *node, bool is_guarded)
 {
 	if (!is_guarded && view->for_jobs)
-		nodes_mark(view->nodes, node);
+		nodes_mark_lasting(view->nodes, node);
 	return is_guarded || view->for_jobs ? LONG_TIMEOUT_S : SHORT_TIMEOUT_S;
 }
 
@@ -85,6 +102,8 @@ double fresh_keep_entry(struct view *view, struct node *dir, const char *name, s
 	bool is_guarded = name_is_guarded(dir, name);
 	struct backing now;
 
+	if (name_is_exposed(dir, name))
+		node->is_exposed = true;
 	if (!atomic_exchange(&node->was_offered, true)) {
 		follow_node(view, dir, name, node, backing);
 	} else if (!node->is_watched) {
@@ -103,11 +122,13 @@ double fresh_keep_entry(struct view *view, struct node *dir, const char *name, s
 double fresh_keep_missing(struct view *view, struct node *dir, const char *name)
 {
 	struct fresh *fresh = view->fresh;
-	struct buffer *names = name_is_guarded(dir, name) ? &fresh->guarded : &fresh->unguarded;
+	struct buffer *names = name_is_exposed(dir, name) ? &fresh->unguarded : &fresh->lasting;
 
 	/* An open of a name that the kernel takes for missing would never reach us. */
 	if (!view->for_jobs)
 		return 0;
+	if (name_is_guarded(dir, name))
+		names = &fresh->guarded;
 	GUARD(&fresh->lock);
 	return buffer_size(names) < MISSING_NAMES_BYTES && missing_append(view, names, dir, name) == 0
 		       ? LONG_TIMEOUT_S
@@ -147,7 +168,9 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 	/* A mapped page that the volume refuses stays in the kernel's cache as if it were written. */
 	bool may_map = (info->flags & O_ACCMODE) == O_RDWR;
 
-	keep(view, node, node->is_watched && !may_map);
+	keep(view, node, node->is_watched);
+	if (may_map && view->for_jobs)
+		nodes_mark(view->nodes, node);
 	if (view->volume->is_local || node->place.is_virtual)
 		info->keep_cache = view->for_jobs || (follow_is_current(view, node) && !node->was_mappable);
 	else
@@ -157,6 +180,18 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
 	if (!view->for_jobs && !info->keep_cache)
 		drop_inode(view, node, false);
+}
+
+bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info)
+{
+	if (!view->fresh->is_alone || node->place.read_only || node->is_exposed || node->has_twin ||
+	    (info->flags & (O_ACCMODE | O_TRUNC)) != O_RDONLY)
+		return false;
+	keep(view, node, false);
+
+	GUARD(&view->fresh->lock);
+	info->keep_cache = node->is_checked && !node->is_dropping;
+	return info->keep_cache;
 }
 
 void fresh_reload(struct view *view, struct node *node, int fd)
@@ -201,13 +236,27 @@ static int node_take_back(struct view *view, struct node *node)
 	return first_error(r, drop_inode(view, node, !data_stays || nodes_is_shared(view->nodes, node)));
 }
 
-/* Drops what no watch guards or, if asked, everything. */
+/* Takes a list that is due, or full. */
+static struct buffer names_take(struct buffer *names, bool is_due)
+{
+	struct buffer taken = { 0 };
+
+	if (is_due || buffer_size(names) >= MISSING_NAMES_BYTES) {
+		taken = *names;
+		*names = (struct buffer){ 0 };
+	}
+	return taken;
+}
+
+/* Drops what no watch guards and another may have changed or, if asked, everything. */
 static int take_back(struct view *view, bool everything)
 {
 	AUTO(buffer_clear) struct buffer unguarded = { 0 };
 	AUTO(buffer_clear) struct buffer guarded = { 0 };
+	AUTO(buffer_clear) struct buffer lasting = { 0 };
 	AUTO(free) struct node **marked = NULL;
 	struct fresh *fresh = view->fresh;
+	bool is_alone = fresh->is_alone && !everything;
 	size_t count = 0;
 	int r;
 
@@ -215,19 +264,21 @@ static int take_back(struct view *view, bool everything)
 	view_lock_exclusive(view);
 	if (everything)
 		nodes_mark_all(view->nodes);
+	if (!is_alone)
+		nodes_end_lasting(view->nodes);
 	r = nodes_take_marked(view->nodes, &marked, &count);
 	pthread_mutex_lock(&fresh->lock);
-	unguarded = fresh->unguarded;
-	fresh->unguarded = (struct buffer){ 0 };
-	if (everything || buffer_size(&fresh->guarded) >= MISSING_NAMES_BYTES) {
-		guarded = fresh->guarded;
-		fresh->guarded = (struct buffer){ 0 };
-	}
+	unguarded = names_take(&fresh->unguarded, true);
+	lasting = names_take(&fresh->lasting, !is_alone);
+	guarded = names_take(&fresh->guarded, everything);
 	pthread_mutex_unlock(&fresh->lock);
 	view_unlock(view);
 	/* A server can reuse the number of a removed folder even while we hold it open. */
-	if (!view->volume->is_local)
+	if (!view->volume->is_local && !is_alone)
 		fd_cache_clear(view->fds);
+	for (size_t i = 0; !view->volume->is_local && i < count; i++)
+		fd_cache_drop(view->fds, marked[i]);
+	r = first_error(r, drop_missing(view, &lasting));
 	r = first_error(r, drop_missing(view, &unguarded));
 	r = first_error(r, drop_missing(view, &guarded));
 	for (size_t i = 0; i < count; i++) {
@@ -285,12 +336,14 @@ static int pass(struct view *view, bool is_sync, bool everything)
 	return r;
 }
 
-int fresh_sync(struct view *view, struct fault *fault)
+int fresh_sync(struct view *view, bool is_alone, struct fault *fault)
 {
 	struct fresh *fresh = view->fresh;
 	GUARD(&fresh->pass_lock);
-	int r = fresh->lost_track ? -ENOMEM : pass(view, true, fresh->routes != view->routes);
+	int r;
 
+	fresh->is_alone = is_alone && view->for_jobs;
+	r = fresh->lost_track ? -ENOMEM : pass(view, true, fresh->routes != view->routes);
 	fresh->routes = view->routes;
 	if (!stale_is_empty(&fresh->again))
 		follow_wake(view);

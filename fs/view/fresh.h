@@ -2,7 +2,8 @@
  * What the kernel may cache, and when it must let go. Nothing else chooses a timeout or notifies it.
  *
  * What a watch guards (follow.h) is kept until someone else changes it. The rest is taken back when a job
- * begins or, in a view that is not for jobs, has a short timeout and is checked at each open. Thread-safe.
+ * begins or, in a view that is not for jobs, has a short timeout and is checked at each open. While the view
+ * is alone (control.h), only what others change all the same is taken back. Thread-safe.
  */
 #pragma once
 
@@ -44,6 +45,9 @@ int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct
 /* Sets the caching flags of a file that is being opened. */
 void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info);
 
+/* Instead of that: true if the open need not ask the volume, because the kernel's cache can be trusted. */
+bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info);
+
 /* True if the kernel may list folders without opening them, and keep the listings. */
 bool fresh_keeps_listings(const struct view *view);
 
@@ -64,4 +68,4 @@ bool fresh_saw_outside_change(struct view *view, uint64_t *cursor);
 uint64_t fresh_outside_writes(struct view *view);
 
 /* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
-int fresh_sync(struct view *view, struct fault *fault);
+int fresh_sync(struct view *view, bool is_alone, struct fault *fault);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "fs/view/guard.h"
+#include "fs/view/leftover.h"
 #include "fs/view/open_files.h"
 #include "fs/view/quota.h"
 
@@ -12,6 +13,8 @@ struct handles {
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
 	struct list all;
+	struct table leftovers; /* the handles that are open through one, by inode */
+	atomic_size_t leftover_count;
 	size_t count, limit;   /* count includes those being opened or closed */
 	atomic_int unreported; /* an error from a close that no process waited for */
 };
@@ -46,18 +49,69 @@ int handles_reserve(struct handles *handles, struct handle **ret)
 	return 0;
 }
 
+static void leftover_note(struct handles *handles, struct handle *handle)
+{
+	const struct identity *identity = &handle->node->identity;
+
+	if (handle->leftover)
+		return;
+	handle->leftover = leftover_of_fd(handle->pin->fd, identity->ino);
+	if (!handle->leftover)
+		return;
+	table_add(&handles->leftovers, &handle->by_leftover, inode_hash(identity->dev, identity->ino));
+	handles->leftover_count++;
+}
+
+void handles_find_leftovers(struct handles *handles, struct node *node)
+{
+	GUARD(&handles->lock);
+
+	LIST_EACH (handle, &node->handles, struct handle, of_node)
+		leftover_note(handles, handle);
+}
+
+static bool leftover_recurs(const struct handle *handle)
+{
+	for (struct table_item *item = handle->by_leftover.next; item; item = item->next)
+		if (CONTAINER_OF(item, struct handle, by_leftover)->leftover == handle->leftover)
+			return true;
+	return false;
+}
+
+nlink_t handles_count_leftovers(struct handles *handles, const struct identity *identity)
+{
+	uint64_t hash = inode_hash(identity->dev, identity->ino);
+	nlink_t count = 0;
+
+	if (!handles->leftover_count)
+		return 0;
+	GUARD(&handles->lock);
+	for (struct table_item *item = table_chain(&handles->leftovers, hash); item; item = item->next) {
+		const struct handle *handle = CONTAINER_OF(item, struct handle, by_leftover);
+
+		count += identity_equal(&handle->node->identity, identity) && !leftover_recurs(handle);
+	}
+	return count;
+}
+
 void handles_attach(struct handles *handles, struct handle *handle, struct node *node, struct pin *pin,
 		    bool writable)
 {
 	pin->refs++;
 	handle->pin = pin;
-	handle->node = node;
-	handle->writable = writable;
+	/* A deferred handle is already in use. */
+	if (!handle->is_deferred) {
+		handle->node = node;
+		handle->writable = writable;
+	}
 	quota_opened(handles->quota, handle);
 
 	GUARD(&handles->lock);
 	list_append(&node->handles, &handle->of_node);
 	list_append(&handles->all, &handle->of_all);
+	/* A removed file can be opened again through /proc. */
+	if (handles->leftover_count)
+		leftover_note(handles, handle);
 }
 
 /* Network filesystems write back at the close of any descriptor, not only the last. */
@@ -92,6 +146,10 @@ void handles_release(struct handles *handles, struct handle *handle)
 	pthread_mutex_lock(&handles->lock);
 	list_remove(&handle->of_node);
 	list_remove(&handle->of_all);
+	if (handle->leftover) {
+		table_remove(&handles->leftovers, &handle->by_leftover);
+		handles->leftover_count--;
+	}
 	pthread_mutex_unlock(&handles->lock);
 	pin_put(handle->pin);
 	free(handle->spare);

@@ -10,6 +10,10 @@ struct handle {
 	struct pin *pin;   /* the open file; NULL until handles_attach */
 	struct node *node; /* the caller keeps it alive */
 	bool writable;
+	atomic_bool is_deferred; /* it has no pin yet: see deferred.h */
+	struct list of_deferred;
+	uint64_t leftover; /* leftover_of_fd's answer; the table's lock, like the next */
+	struct table_item by_leftover;
 	atomic_bool dirty;           /* written since it was last flushed */
 	struct list of_node, of_all; /* the table's lock */
 	atomic_bool has_failed;      /* the volume refused data that a write had accepted */
@@ -31,6 +35,12 @@ void handles_release(struct handles *handles, struct handle *handle);
 
 /* A reference to any descriptor open on the node, or NULL. */
 struct pin *handles_borrow(struct handles *handles, struct node *node);
+
+/* The node has lost a name on NFS. Notes which of its open files that has left as leftovers. */
+void handles_find_leftovers(struct handles *handles, struct node *node);
+
+/* How many of an inode's links on the volume are such leftovers. */
+nlink_t handles_count_leftovers(struct handles *handles, const struct identity *identity);
 
 /* Has the volume do what it does at close, and returns the error that close would give. */
 int handle_flush(struct handle *handle);

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "fs/view/deferred.h"
 #include "fs/view/lock_table.h"
 #include "fs/view/op.h"
 #include "fs/view/workers.h"
@@ -262,8 +263,12 @@ static int lock_decide(fuse_req_t req, const struct lock_request *request, bool 
 
 static void lock_set(fuse_req_t req, const struct lock_request *request, bool may_wait)
 {
-	int r;
+	int r = deferred_open(op_view(req), request->handle);
 
+	if (r < 0) {
+		op_reply(req, r);
+		return;
+	}
 	may_wait = may_wait && request->range.type != F_UNLCK;
 	*mark_of(request->handle) |= request->is_flock ? MARK_ANY : MARK_ANY | MARK_RECORD;
 	/* A close that came first may hold the lock still, or an owner's name that the kernel has reused. */
@@ -297,12 +302,13 @@ static void op_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
 static void op_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info, struct flock *lock)
 {
 	struct lock_request request = record_request(info, lock);
-	int r;
+	int r = deferred_open(op_view(req), request.handle);
 
 	(void)id;
 	workers_await_releases();
 	pthread_mutex_lock(&locks.lock);
-	r = lock_table_test(&locks.held, &request, lock);
+	if (r == 0)
+		r = lock_table_test(&locks.held, &request, lock);
 	pthread_mutex_unlock(&locks.lock);
 	if (r < 0)
 		op_reply(req, r);

@@ -23,7 +23,7 @@ struct nodes {
 	struct table by_identity, by_name, by_key;
 	atomic_size_t watch_count;
 	atomic_bool has_unguarded;
-	struct list marked;
+	struct list marked, lasting;
 	struct list unused; /* nodes that nodes_unlock frees, linked through their marks */
 	struct fd_cache *fds;
 	struct node root;
@@ -48,6 +48,7 @@ struct nodes *nodes_new(struct fd_cache *fds)
 		return NULL;
 	pthread_mutex_init(&nodes->lock, NULL);
 	list_init(&nodes->marked);
+	list_init(&nodes->lasting);
 	list_init(&nodes->unused);
 	nodes->fds = fds;
 	nodes->root.identity = (struct identity){ .ino = ROOT_ID, .type = S_IFDIR };
@@ -69,6 +70,9 @@ struct node *nodes_get(struct nodes *nodes, uint64_t id)
 
 static void node_mark(struct nodes *nodes, struct node *node)
 {
+	if (node->is_lasting)
+		list_remove(&node->marked);
+	node->is_lasting = false;
 	if (list_is_empty(&node->marked))
 		list_append(&nodes->marked, &node->marked);
 }
@@ -78,6 +82,7 @@ static void node_check_unused(struct nodes *nodes, struct node *node)
 	if (node->refs || node->lookups)
 		return;
 	list_remove(&node->marked);
+	node->is_lasting = false;
 	list_append(&nodes->unused, &node->marked);
 }
 
@@ -182,8 +187,9 @@ static void twins_find(struct nodes *nodes, struct node *node, uint64_t hash)
 		if (!identity_equal(&other->identity, &node->identity) ||
 		    (other->retired && !other->links && !other->refs))
 			continue;
-		node->has_twin = other->has_twin = true;
-		if (!atomic_exchange(&other->is_watched, false))
+		node->has_twin = true;
+		other->is_watched = false;
+		if (atomic_exchange(&other->has_twin, true))
 			continue;
 		if (other->refs || other->lookups)
 			node_mark(nodes, other);
@@ -362,6 +368,26 @@ void nodes_mark(struct nodes *nodes, struct node *node)
 {
 	GUARD(&nodes->lock);
 	node_mark(nodes, node);
+}
+
+void nodes_mark_lasting(struct nodes *nodes, struct node *node)
+{
+	GUARD(&nodes->lock);
+
+	if (node->has_twin || node->is_exposed || node->place.read_only) {
+		node_mark(nodes, node);
+	} else if (list_is_empty(&node->marked)) {
+		node->is_lasting = true;
+		list_append(&nodes->lasting, &node->marked);
+	}
+}
+
+void nodes_end_lasting(struct nodes *nodes)
+{
+	GUARD(&nodes->lock);
+
+	LIST_EACH (node, &nodes->lasting, struct node, marked)
+		node_mark(nodes, node);
 }
 
 void nodes_mark_all(struct nodes *nodes)

@@ -22,7 +22,7 @@ struct nodes;
 /* Tells one backing inode from another, also from a later one with the same number. */
 struct identity {
 	uint64_t dev, ino;
-	uint32_t birth; /* a digest of the creation time; 0 where the volume keeps none */
+	uint32_t birth; /* a digest of the creation time or the NFS handle; 0 if there is neither */
 	mode_t type;
 };
 
@@ -34,14 +34,16 @@ struct node {
 	struct table_item item;
 	struct link *links; /* the newest first */
 	struct list marked;
-	uint64_t lookups; /* the kernel's count */
-	uint32_t refs;    /* ours: names inside it, handles, and requests passing through */
-	bool retired;     /* no lookup finds it again */
-	bool has_twin;    /* another node stands for the same inode, so our own changes can leave it stale */
+	uint64_t lookups;     /* the kernel's count */
+	uint32_t refs;        /* ours: names inside it, handles, and requests passing through */
+	bool is_lasting;      /* its mark is of that kind */
+	bool retired;         /* no lookup finds it again */
+	atomic_bool has_twin; /* another node stands for the same inode, so our changes can leave it stale */
 	atomic_bool is_watched;   /* every change by others is reported; once false, it stays so */
 	atomic_bool was_offered;  /* it has had its one chance of a watch */
 	struct table_item by_key; /* the hash is its key in notices, or 0 */
 
+	atomic_bool is_exposed;   /* others change it even while the view is alone */
 	atomic_bool was_mappable; /* it has been open for reading and writing */
 	atomic_bool is_gone;      /* its inode was deleted by someone else */
 	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
@@ -50,6 +52,7 @@ struct node {
 	atomic_bool is_checked;
 	uint64_t stamp;
 
+	bool never_defers;           /* the lock of deferred opens */
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */
 	atomic_uint_fast64_t logged; /* the gate's epoch when a change to it was last logged */
@@ -102,6 +105,10 @@ void nodes_mark(struct nodes *nodes, struct node *node);
 void nodes_mark_all(struct nodes *nodes);
 bool nodes_has_marked(struct nodes *nodes);
 int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count);
+
+/* A lasting mark is not taken before nodes_end_lasting. A node that others can change gets a plain one. */
+void nodes_mark_lasting(struct nodes *nodes, struct node *node);
+void nodes_end_lasting(struct nodes *nodes);
 
 /* True if someone besides the caller has a reference, as each open file does. */
 bool nodes_is_shared(struct nodes *nodes, const struct node *node);

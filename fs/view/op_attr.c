@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
+#include "fs/view/deferred.h"
 #include "fs/view/op.h"
 #include "fs/view/quota.h"
 
@@ -53,7 +54,7 @@ int attr_resize(struct view *view, struct node *node, int fd, bool is_writable, 
 static int attr_reach(struct view *view, struct node *node, const struct fuse_file_info *info,
 		      struct pin **ret, struct backing *ret_backing)
 {
-	if (!info || !S_ISREG(node->identity.type))
+	if (!info || !S_ISREG(node->identity.type) || op_handle(info)->is_deferred)
 		return resolve_node(view, node, ret, ret_backing);
 	*ret = op_handle(info)->pin;
 	(*ret)->refs++;
@@ -98,8 +99,13 @@ static int set_mode(struct view *view, struct node *node, int fd, const struct s
 	struct change change = { .kind = CHANGE_MODE, .node = node, .fd = fd, .mode = mode & MODE_ALLOWED };
 	/* A volume shared through a group relies on its folders' set-group-id bit, which the view hides. */
 	mode_t kept = S_ISDIR(old->st_mode) ? old->st_mode & S_ISGID : 0;
-	int r = S_ISLNK(old->st_mode) ? -EOPNOTSUPP : gate_enter(view, &change);
+	mode_t to_read = S_ISDIR(old->st_mode) ? S_IXUSR : S_IRUSR;
+	int r = S_ISLNK(old->st_mode) ? -EOPNOTSUPP : 0;
 
+	if (r == 0 && !(mode & to_read))
+		r = deferred_open_all(view, node);
+	if (r == 0)
+		r = gate_enter(view, &change);
 	return r < 0 ? r : gate_leave(view, &change, errno_result(chmod(FD_PATH(fd), change.mode | kept)));
 }
 

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "fs/view/leftover.h"
 #include "fs/view/op.h"
 
 #define PARKED_MAX 16
@@ -168,8 +169,11 @@ static int list_volume(struct listing *listing, off_t position, off_t shift)
 		found = readdir(stream);
 		if (!found)
 			return -errno;
-		list_stored(listing, found,
-			    found->d_off > INT64_MAX - shift ? INT64_MAX : found->d_off + shift);
+		if (!leftover_is_hidden(listing->view, found->d_name, found->d_ino))
+			list_stored(listing, found,
+				    found->d_off > INT64_MAX - shift ? INT64_MAX : found->d_off + shift);
+		else if (!listing->dir->place.read_only)
+			leftover_expire(listing->view, dirfd(stream), found->d_name);
 		if (listing->full)
 			break;
 	}

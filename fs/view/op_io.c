@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
+#include "fs/view/deferred.h"
 #include "fs/view/op.h"
 
 /* Keeps one request, which holds up renames, short. The caller asks again for the rest. */
@@ -32,7 +33,9 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, st
 
 	(void)id;
 	fresh_keep(op_view(req), handle->node);
-	r = data ? read_fully(handle->pin->fd, data, size, offset) : -ENOMEM;
+	r = data ? deferred_open(op_view(req), handle) : -ENOMEM;
+	if (r == 0)
+		r = read_fully(handle->pin->fd, data, size, offset);
 	if (r < 0)
 		op_reply(req, r);
 	else
@@ -119,10 +122,12 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct change change = write_change(op_handle(info), offset, size < COPY_MAX ? size : COPY_MAX);
 	struct backing source;
-	int r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
+	int r = deferred_open_locked(view, op_handle(from));
 
 	(void)from_id;
 	(void)id;
+	if (r == 0)
+		r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
 	/* Tools ask for far more than there is, and only what there is must fit the quota. */
 	if (r == 0 && change.length > source.st.st_size - from_offset)
 		change.length = amount_clamp(source.st.st_size - from_offset);
@@ -137,21 +142,25 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 
 static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *info)
 {
-	off_t found = lseek(op_handle(info)->pin->fd, offset, whence);
+	int r = deferred_open(op_view(req), op_handle(info));
+	off_t found = r < 0 ? -1 : lseek(op_handle(info)->pin->fd, offset, whence);
 
 	(void)id;
 	if (found < 0)
-		op_reply(req, -errno);
+		op_reply(req, r < 0 ? r : -errno);
 	else
 		fuse_reply_lseek(req, found);
 }
 
 static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
-	int fd = op_handle(info)->pin->fd;
+	struct handle *handle = op_handle(info);
+	int r = deferred_open(op_view(req), handle);
 
 	(void)id;
-	op_reply(req, errno_result(data_only ? fdatasync(fd) : fsync(fd)));
+	if (r == 0)
+		r = errno_result(data_only ? fdatasync(handle->pin->fd) : fsync(handle->pin->fd));
+	op_reply(req, r);
 }
 
 void op_io_register(struct fuse_lowlevel_ops *ops)

@@ -1,6 +1,7 @@
 /* Telling the kernel what names lead to, and counting what it remembers. */
 #include <string.h>
 
+#include "fs/view/leftover.h"
 #include "fs/view/op.h"
 
 /* The kernel sends single names, and dots only to filesystems that ask for them. */
@@ -47,6 +48,8 @@ int entry_lookup(struct view *view, struct node *dir, const char *name, struct f
 
 	if (r == 0)
 		r = resolve_name(view, dir, name, &place, &backing);
+	if (r == 0 && leftover_is_hidden(view, name, backing.identity.ino))
+		r = -ENOENT;
 	if (r == -ENOENT)
 		nodes_unlink(view->nodes, dir, name, false);
 	return r < 0 ? r : entry_record(view, dir, name, &backing, ret);

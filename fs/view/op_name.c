@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/view/deferred.h"
+#include "fs/view/leftover.h"
 #include "fs/view/op.h"
+#include "fs/view/workers.h"
 
 static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
 {
@@ -79,6 +82,8 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 
 	change.node = nodes_get(view->nodes, id);
 	r = change.node->place.is_virtual ? -EXDEV : fresh_resolve(view, change.node, &pin, &backing);
+	if (r == 0 && leftover_is_hidden(view, name, backing.identity.ino))
+		r = -EPERM;
 	if (r == 0) {
 		change.fd = pin->fd;
 		r = name_make(view, &change, NULL, &entry);
@@ -116,6 +121,27 @@ static int victim_examine(struct view *view, struct node *dir, const struct pin 
 	return ret->pin ? backing_stat(view, fd, "", &ret->backing) : -ENOMEM;
 }
 
+/* Whoever has the file open must be able to go on reading it. The caller holds no name's lock. */
+static int victim_prepare(struct view *view, struct node *dir, const char *name)
+{
+	struct node *node = view->volume->is_local ? NULL : nodes_find(view->nodes, dir, name);
+	int r;
+
+	if (!node)
+		return 0;
+	r = S_ISREG(node->identity.type) ? deferred_open_all(view, node) : 0;
+	nodes_put(view->nodes, node);
+	return r;
+}
+
+/* A file whose close is still on its way here would become a leftover. */
+static struct view *after_closes(struct view *view)
+{
+	if (view->is_nfs)
+		workers_await_releases();
+	return view;
+}
+
 static void victim_unlink(struct view *view, struct node *dir, const char *name, struct victim *victim)
 {
 	struct node *node = nodes_find(view->nodes, dir, name);
@@ -128,6 +154,8 @@ static void victim_unlink(struct view *view, struct node *dir, const char *name,
 	was_last = same && (S_ISDIR(st->st_mode) || st->st_nlink <= 1);
 	if (same && victim->pin)
 		fd_cache_add(view->fds, node, victim->pin);
+	if (view->is_nfs)
+		handles_find_leftovers(view->handles, node);
 	nodes_unlink(view->nodes, dir, name, was_last);
 	nodes_put(view->nodes, node);
 }
@@ -153,6 +181,8 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 	if (r < 0)
 		return r;
 	r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
+	if (r == -ENOTEMPTY)
+		r = leftover_rmdir(view, pin->fd, change.lost_name);
 	if (gate_leave(view, &change, r) == 0)
 		victim_unlink(view, dir, name, &victim);
 	return r;
@@ -160,9 +190,11 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 
 static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = view_lock(after_closes(op_view(req)));
+	struct node *dir = nodes_get(view->nodes, parent);
+	int r = victim_prepare(view, dir, name);
 
-	op_reply(req, name_remove(view, nodes_get(view->nodes, parent), name, 0));
+	op_reply(req, r < 0 ? r : name_remove(view, dir, name, 0));
 }
 
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -181,8 +213,12 @@ static int move_examine(struct view *view, struct change *change, const struct p
 
 	if (r < 0)
 		return r;
+	if (leftover_is_hidden(view, change->to_name, moved.identity.ino))
+		return -EPERM;
 	change->mode = moved.st.st_mode;
-	r = victim_examine(view, change->to_dir, to, change->to_name, victim);
+	r = victim_prepare(view, change->to_dir, change->to_name);
+	if (r == 0)
+		r = victim_examine(view, change->to_dir, to, change->to_name, victim);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
 	if (change->kind == CHANGE_EXCHANGE)
@@ -192,6 +228,19 @@ static int move_examine(struct view *view, struct change *change, const struct p
 	change->lost_dir_fd = to->fd;
 	change->lost_name = place_stored_name(&change->to_dir->place, change->to_name);
 	return 0;
+}
+
+static int name_move_call(struct view *view, const struct change *change, int from_fd, int to_fd,
+			  unsigned flags)
+{
+	const char *from = place_stored_name(&change->dir->place, change->name);
+	const char *to = place_stored_name(&change->to_dir->place, change->to_name);
+	int r = errno_result(renameat2(from_fd, from, to_fd, to, flags));
+
+	/* POSIX allows either for a folder that is not empty, and servers differ. */
+	if (!flags && (r == -ENOTEMPTY || r == -EEXIST))
+		return leftover_rename(view, from_fd, from, to_fd, to);
+	return r;
 }
 
 static int name_move(struct view *view, struct change *change, unsigned flags)
@@ -209,8 +258,7 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 		r = gate_enter(view, change);
 	if (r != 0)
 		return r;
-	r = errno_result(renameat2(from->fd, place_stored_name(&change->dir->place, change->name), to->fd,
-				   place_stored_name(&change->to_dir->place, change->to_name), flags));
+	r = name_move_call(view, change, from->fd, to->fd, flags);
 	if (gate_leave(view, change, r) < 0)
 		return r;
 	if (change->lost)
@@ -223,7 +271,7 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t to_parent,
 		      const char *to_name, unsigned flags)
 {
-	AUTO(view_unlock) struct view *view = view_lock_exclusive(op_view(req));
+	AUTO(view_unlock) struct view *view = view_lock_exclusive(after_closes(op_view(req)));
 	struct change change = {
 		.kind = flags & RENAME_EXCHANGE ? CHANGE_EXCHANGE : CHANGE_RENAME,
 		.dir = nodes_get(view->nodes, parent),

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "fs/view/deferred.h"
 #include "fs/view/lock.h"
 #include "fs/view/op.h"
 
@@ -31,8 +32,10 @@ static void file_close(struct view *view, struct handle *handle)
 {
 	struct node *node = handle ? handle->node : NULL;
 
-	if (handle)
+	if (handle) {
+		deferred_forget(handle);
 		handles_release(view->handles, handle);
+	}
 	if (node)
 		nodes_put(view->nodes, node);
 }
@@ -71,6 +74,17 @@ static int backing_open(struct view *view, struct node *node, const struct fuse_
 	return r < 0 ? r : fd_take(&fd);
 }
 
+static bool file_defer(struct view *view, struct node *node, struct handle *handle,
+		       struct fuse_file_info *info)
+{
+	if (!fresh_open_unasked(view, node, info) || !deferred_attach(handle, node))
+		return false;
+	nodes_hold(view->nodes, node);
+	info->fh = (uintptr_t)handle;
+	info->noflush = !locks_had_records(handle);
+	return true;
+}
+
 static int file_open(struct view *view, struct node *node, struct handle *handle, struct fuse_file_info *info)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
@@ -91,7 +105,7 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 	struct handle *handle = NULL;
 	int r = handles_reserve(view->handles, &handle);
 
-	if (r == 0)
+	if (r == 0 && !file_defer(view, nodes_get(view->nodes, id), handle, info))
 		r = file_open(view, nodes_get(view->nodes, id), handle, info);
 	if (r < 0)
 		op_reply(req, r);

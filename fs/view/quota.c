@@ -5,8 +5,10 @@
 #include "base/jsonx.h"
 #include "fs/view/fresh.h"
 #include "fs/view/guard.h"
+#include "fs/view/leftover.h"
 #include "fs/view/recount.h"
 #include "fs/view/resolve.h"
+#include "fs/volume/state.h"
 
 #define INODE_LOCKS 64
 #define ATTEMPTS 8
@@ -311,6 +313,10 @@ int quota_set_routes(struct quota *quota, const struct route *routes)
 
 	if (!extras || extras_collect(routes, extras) < 0)
 		return -ENOMEM;
+	if (!quota->view->volume->is_local &&
+	    json_array_append_new(extras, json_sprintf(STATE_DIR "/" STATE_CONTEXTS "/%s/" LEFTOVER_DIR,
+						       quota->view->context->id)) < 0)
+		return -ENOMEM;
 	if (json_equal(extras, quota->recount.extras))
 		return 0;
 	json_decref(quota->recount.extras);
@@ -319,13 +325,20 @@ int quota_set_routes(struct quota *quota, const struct route *routes)
 	return 0;
 }
 
-void quota_begin_job(struct quota *quota)
+void quota_begin_job(struct quota *quota, bool is_alone)
 {
 	bool is_suspect = fresh_saw_outside_change(quota->view, &quota->cursor);
 	GUARD(&quota->account.lock);
 
-	quota->recount.is_unchecked = true;
-	quota->recount.is_suspect |= is_suspect;
+	quota->recount.is_unchecked |= !is_alone;
+	quota->recount.is_suspect |= is_suspect && !is_alone;
+}
+
+void quota_doubt(struct quota *quota)
+{
+	GUARD(&quota->account.lock);
+
+	quota->account.is_unsure = quota->account.was_changed = true;
 }
 
 void quota_end_job(struct quota *quota)

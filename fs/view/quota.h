@@ -23,7 +23,11 @@ void quota_closed(struct quota *quota, struct handle *handle);
 /* Counts the writable folders among these routes from now on. */
 int quota_set_routes(struct quota *quota, const struct route *routes);
 
-void quota_begin_job(struct quota *quota);
+/* is_alone: nobody else has written since the last job began, so there is nothing to count again. */
+void quota_begin_job(struct quota *quota, bool is_alone);
+
+/* Something that counts was removed without passing the gate. */
+void quota_doubt(struct quota *quota);
 
 /* Gives the slice back, and brings the ledger up to date. */
 void quota_end_job(struct quota *quota);

@@ -4,21 +4,41 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "base/buffer.h"
 #include "base/path.h"
 #include "fs/view/guard.h"
 #include "fs/view/handle.h"
+#include "fs/volume/storage.h"
 
 static struct timespec time_of(struct statx_timestamp time)
 {
 	return (struct timespec){ .tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec };
 }
 
+/* The server gives a removed file's number to the next one, but never its handle. This asks it nothing. */
+static int nfs_identify(int fd, const char *name, struct identity *identity)
+{
+	union {
+		struct file_handle head;
+		char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	} handle = { .head.handle_bytes = MAX_HANDLE_SZ };
+	int mount_id;
+
+	if (name_to_handle_at(fd, name, &handle.head, &mount_id, AT_EMPTY_PATH) < 0)
+		return errno == ENOENT || errno == ESTALE ? errno_result(-1) : 0;
+	identity->birth = XXH32(handle.head.f_handle, handle.head.handle_bytes, 0) | 1;
+	return 0;
+}
+
 int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret)
 {
 	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | (view->volume->is_local ? 0 : AT_STATX_FORCE_SYNC);
 	struct statx x;
+	nlink_t hidden;
+	int r;
 
 	if (statx(fd, name, flags, STATX_BASIC_STATS | STATX_BTIME, &x) < 0)
 		return errno_result(-1);
@@ -39,7 +59,12 @@ int backing_stat(const struct view *view, int fd, const char *name, struct backi
 	/* overlayfs gives a file a new creation time, under the same number, when it copies it up. */
 	if ((x.stx_mask & STATX_BTIME) && !view->births_change)
 		ret->identity.birth = (uint32_t)x.stx_btime.tv_sec * 1000000000U + x.stx_btime.tv_nsec;
-	return 0;
+	if (!view->is_nfs)
+		return 0;
+	r = nfs_identify(fd, name, &ret->identity);
+	hidden = handles_count_leftovers(view->handles, &ret->identity);
+	ret->st.st_nlink -= hidden < ret->st.st_nlink ? hidden : ret->st.st_nlink;
+	return r;
 }
 
 int backing_virtual(const struct view *view, const struct place *place, struct backing *ret)
@@ -72,10 +97,27 @@ int fd_reopen(int fd, int flags)
 	return errno_result(TEMP_FAILURE_RETRY(open(FD_PATH(fd), flags | O_CLOEXEC | O_NOCTTY)));
 }
 
+/* NFS trusts what it knows of a name until it sees that the folder has changed, so each is asked in turn. */
+static int source_open(const struct volume *volume, const char *path)
+{
+	AUTO(free) char *copy = strdup(path);
+	AUTO(close) int fd = copy ? errno_result(fcntl(volume->fd, F_DUPFD_CLOEXEC, 0)) : -ENOMEM;
+
+	for (char *rest = copy; fd >= 0 && rest;) {
+		AUTO(close) int parent = fd;
+
+		storage_refresh(volume, parent);
+		fd = open_beneath(parent, strsep(&rest, "/"), O_PATH | O_DIRECTORY, 0);
+	}
+	return fd < 0 ? fd : fd_take(&fd);
+}
+
 static int anchor_open(const struct view *view, const struct route *route)
 {
 	if (route->kind == ROUTE_CONTEXT)
 		return errno_result(fcntl(view->context->fd, F_DUPFD_CLOEXEC, 0));
+	if (view->is_nfs)
+		return source_open(view->volume, route->text);
 	return open_beneath(view->volume->fd, route->text, O_PATH | O_DIRECTORY, 0);
 }
 

@@ -55,7 +55,10 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 	if (fstat(view->context->fd, &st) < 0)
 		return fault_set(fault, -errno, "examine the context's folder");
 	view->home_dev = st.st_dev;
-	view->births_change = fstatfs(view->context->fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC;
+	if (fstatfs(view->context->fd, &fs) == 0) {
+		view->births_change = fs.f_type == OVERLAYFS_SUPER_MAGIC;
+		view->is_nfs = fs.f_type == NFS_SUPER_MAGIC;
+	}
 	clock_gettime(CLOCK_REALTIME, &view->started);
 	locks_init(view);
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
@@ -90,5 +93,5 @@ int view_set_routes(struct view *view, const json_t *routes, struct fault *fault
 	fd_cache_clear(view->fds);
 	view_unlock(view);
 	route_free(old);
-	return old ? fresh_sync(view, fault) : 0;
+	return old ? fresh_sync(view, false, fault) : 0;
 }

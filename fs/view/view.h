@@ -1,8 +1,8 @@
 /*
  * What the parts of a view server share. It lives as long as the process.
  *
- * Locks are taken in this order: tree_lock, a name's lock, the quota's, the gate's, and last
- * that of one table (nodes, descriptors, handles or freshness).
+ * Locks are taken in this order: tree_lock, that of deferred opens, a name's, the quota's, the gate's, and
+ * last that of one table (nodes, descriptors, handles or freshness).
  */
 #pragma once
 
@@ -22,6 +22,7 @@ struct view {
 	bool read_only, for_jobs;
 	dev_t home_dev;          /* the device of the context's folder */
 	bool births_change;      /* creation times don't tell inodes apart on this volume */
+	bool is_nfs;             /* which reuses inode numbers, and may give no creation times */
 	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;
