@@ -13,6 +13,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "build-info.h"
+#include "fs/volume/lock-reach.h"
 
 #define LOCK_FILE "daemon.lock"
 #define STOP_WAIT_MS 60000 /* for a volume that hangs */
@@ -156,6 +157,16 @@ static int daemon_set_up_process(struct daemon *daemon, struct fault *fault)
 	return daemon->signal_fd < 0 ? fault_set(fault, -errno, "watch for signals") : 0;
 }
 
+/* Nothing is written to a volume whose locks would exclude no other node. */
+static int daemon_open_volume(struct daemon *daemon, struct fault *fault)
+{
+	const char *path = daemon->options->volume_path;
+
+	if (lock_reach_check(path, daemon->config->is_single_node, fault) == -ENOLCK)
+		return fault_wrap(fault, "serve \"%s\"", path);
+	return volume_open(path, &daemon->volume, fault);
+}
+
 static int daemon_start(struct daemon *daemon, struct fault *fault)
 {
 	const struct daemon_options *options = daemon->options;
@@ -163,8 +174,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 
 	if (daemon_claim_runtime(daemon, fault) < 0 ||
 	    config_load(options->config_path, &daemon->config, fault) < 0 ||
-	    volume_open(options->volume_path, &daemon->volume, fault) < 0 ||
-	    daemon_set_up_process(daemon, fault) < 0 ||
+	    daemon_open_volume(daemon, fault) < 0 || daemon_set_up_process(daemon, fault) < 0 ||
 	    loop_new(daemon->config->event_loop, &daemon->loop, fault) < 0)
 		return fault->code;
 	r = loop_watch_start(&daemon->signal_watch, daemon->loop, daemon->signal_fd, POLLIN, daemon_on_signal,

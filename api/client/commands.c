@@ -242,6 +242,15 @@ const struct command commands[] = {
 		.examples = "workfs gc --dry-run",
 	},
 	{
+		.name = "doctor",
+		.options = OPTION_BIT(SECOND_MOUNT) | OPTION_BIT(DEADLINE),
+		.run = doctor_run,
+		.summary = "Try what the host and the volume must offer; exit 0 if jobs can run",
+		.details =
+			"It needs no daemon and starts none. DIR is the same volume, mounted a second time.",
+		.examples = "workfs doctor\nworkfs doctor --volume /mnt/a --second-mount /mnt/b --json",
+	},
+	{
 		.name = "serve",
 		.run = serve_run,
 		.summary = "Run the daemon in the foreground",

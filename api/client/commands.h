@@ -37,6 +37,9 @@ void context_print_recovered(const json_t *result);
 int gc_command_run(struct client *client, struct fault *fault);
 void gc_print(const json_t *result);
 
+/* doctor.c */
+int doctor_run(struct client *client, struct fault *fault);
+
 /* git.c */
 int repo_add_run(struct client *client, struct fault *fault);
 void repo_print_fetched(const json_t *result);

@@ -5,6 +5,7 @@ client_sources = files(
   'client.c',
   'commands.c',
   'contexts.c',
+  'doctor.c',
   'gc.c',
   'git.c',
   'help.c',

@@ -59,6 +59,13 @@ static int convert_seconds(json_t *params, const char *param, const char *text)
 	return param_set(params, param, json_real(strtod(text, NULL)));
 }
 
+static int convert_deadline(json_t *params, const char *param, const char *text)
+{
+	double seconds = strtod(text, NULL);
+
+	return seconds >= 0.1 && seconds <= 600 ? convert_seconds(params, param, text) : -EINVAL;
+}
+
 static int convert_owner(json_t *params, const char *param, const char *text)
 {
 	int64_t uid = whole_number(text, ':');
@@ -93,6 +100,10 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_READ_ONLY] = { "--read-only", NULL, "refuse every change", "read_only", convert_flag, NULL },
 	[OPTION_OWNER] = { "--owner", "UID:GID", "show files as this user's and group's", "uid",
 			   convert_owner, "two numbers, such as 1000:1000" },
+	[OPTION_SECOND_MOUNT] = { "--second-mount", "DIR", "also try locks and visibility against this mount",
+				  "second_mount", convert_bytes, NULL },
+	[OPTION_DEADLINE] = { "--deadline", "SECONDS", "fail if the checks take longer (default 20)",
+			      "deadline_seconds", convert_deadline, "a number of seconds from 0.1 to 600" },
 	[OPTION_FROM] = { "--from", "REV", "start the new branch here, not at the repo's HEAD", "from",
 			  convert_bytes, NULL },
 	[OPTION_FORCE] = { "--force", NULL, "remove it although work would be lost", "force", convert_flag,

@@ -156,6 +156,14 @@ static int read_sharing(struct reader *reader, const struct key *key, const stru
 	return REFUSE(reader, member, "\"%s\" must be \"shared\" or \"exclusive\"", key->name);
 }
 
+static int read_flag(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	if (!json_is_boolean(member->value))
+		return REFUSE(reader, member, "\"%s\" must be true or false", key->name);
+	*(bool *)field_of(reader, key) = json_is_true(member->value);
+	return 0;
+}
+
 /* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
 static int append_item(struct reader *reader, const struct key *key, const struct jsonfile_member *item,
 		       const char *name, const char *text)
@@ -310,6 +318,7 @@ static int read_sandbox(struct reader *reader, const struct key *key, const stru
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
+	{ "single_node", read_flag, FIELD(is_single_node), 0, 0 },
 	{ "node", read_name, FIELD(node), 0, 0 },
 	{ "agent", read_name, FIELD(agent), 0, 0 },
 	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },

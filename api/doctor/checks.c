@@ -1,0 +1,294 @@
+#include "api/doctor/checks.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "api/client/places.h"
+#include "fs/volume/lock-reach.h"
+#include "fs/volume/probe.h"
+#include "sched/probe/host.h"
+#include "sched/probe/rehearsal.h"
+
+#define NEEDS(name) (1u << CHECK_##name)
+#define RUNTIME_REMEDY "set WORKFS_RUNTIME_DIR to a local folder that is yours alone"
+#define STORAGE_REMEDY "put the volume on a local disk, NFS 4 or CephFS"
+#define SHARING_REMEDY "share it through NFS 4 or CephFS, with their default options, or run only one node"
+
+struct exam {
+	const struct check_paths *paths;
+	struct chart *chart;
+	struct places places;
+	char folder[PATH_MAX]; /* the volume, or where it would be made */
+	char *hidden[3];
+	struct config *config;
+	struct rehearsal rehearsal;
+	int here_fd, there_fd; /* the trial folder, through each mount */
+};
+
+/* It has one of the four ways to run. */
+struct check {
+	const char *name;
+	unsigned needs;
+	bool is_optional;   /* its failure is a warning */
+	const char *remedy; /* for a failure that names none */
+	int (*run)(struct exam *exam, struct fault *fault);
+	int (*run_on_host)(struct fault *fault);
+	int (*run_on_one_mount)(int here_fd, int there_fd, struct fault *fault);
+	int (*run_on_two_mounts)(int here_fd, int there_fd, struct fault *fault);
+};
+
+static int check_places(struct exam *exam, struct fault *fault)
+{
+	if (places_find(&exam->places, exam->paths->volume, exam->paths->config, false, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "found the volume's, config and runtime folders");
+}
+
+static int check_config(struct exam *exam, struct fault *fault)
+{
+	if (config_load(exam->places.config, &exam->config, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "\"%s\"", exam->places.config);
+}
+
+static int check_io_uring(struct exam *exam, struct fault *fault)
+{
+	int r = probe_io_uring(fault);
+
+	if (r >= 0 || (exam->config && exam->config->event_loop == CONFIG_LOOP_IO_URING))
+		return r;
+	fault_remedy(fault,
+		     "not required, as epoll takes its place; to have it, allow io_uring in the seccomp "
+		     "profile and the sysctl kernel.io_uring_disabled");
+	return VERDICT_WARNING;
+}
+
+static int check_runtime(struct exam *exam, struct fault *fault)
+{
+	const char *path = exam->places.runtime;
+	uid_t owner = exam->places.uid;
+	AUTO(close) int fd = places_open_runtime(&exam->places, &owner, fault);
+	AUTO(close) int trial_fd = -1;
+	char nearest[PATH_MAX];
+	struct stat status;
+
+	if (fd < 0 && fd != -ENOENT)
+		return fd;
+	if (owner != exam->places.uid) {
+		fault_say(fault, -EPERM, "\"%s\" belongs to user %u, who alone may start a daemon there",
+			  path, owner);
+		return fault_remedy(fault, "run workfs doctor as that user");
+	}
+	if (fd >= 0 && fstat(fd, &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)))
+		return fault_say(fault, -EPERM, "others can write to the runtime folder \"%s\"", path);
+	trial_nearest(path, nearest);
+	trial_fd = trial_make(&exam->chart->in_runtime, nearest, fault);
+	return trial_fd < 0 ? trial_fd : verdict_say(fault, VERDICT_PASSED, "\"%s\"", path);
+}
+
+static int check_fuse(struct exam *exam, struct fault *fault)
+{
+	exam->hidden[0] = exam->places.runtime;
+	exam->hidden[1] = exam->places.config;
+	exam->rehearsal.config = exam->config;
+	exam->rehearsal.seen_at = exam->places.volume;
+	exam->rehearsal.hidden = exam->hidden;
+	return rehearsal_mount(&exam->rehearsal, fault);
+}
+
+static int check_sandbox(struct exam *exam, struct fault *fault)
+{
+	return rehearsal_run(&exam->rehearsal, fault);
+}
+
+static int check_volume(struct exam *exam, struct fault *fault)
+{
+	const char *path = exam->places.volume;
+	AUTO(close) int fd = -1;
+
+	trial_nearest(path, exam->folder);
+	fd = open(exam->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0)
+		return fault_set(fault, -errno, "open \"%s\"", exam->folder);
+	if (strcmp(exam->folder, path) == 0)
+		return verdict_say(fault, VERDICT_PASSED, "\"%s\"", path);
+	verdict_say(fault, VERDICT_WARNING, "\"%s\" does not exist, so \"%s\" is tried in its place", path,
+		    exam->folder);
+	fault_remedy(fault,
+		     "first use creates it; if it should be there already, mount it or check --volume");
+	return VERDICT_WARNING;
+}
+
+static int check_format(struct exam *exam, struct fault *fault)
+{
+	return probe_format(exam->places.volume, fault);
+}
+
+static bool is_single_node(const struct exam *exam)
+{
+	return exam->config && exam->config->is_single_node;
+}
+
+static int check_mount_options(struct exam *exam, struct fault *fault)
+{
+	return lock_reach_check(exam->folder, is_single_node(exam), fault);
+}
+
+static int check_room(struct exam *exam, struct fault *fault)
+{
+	return probe_room(exam->folder, fault);
+}
+
+static int check_write(struct exam *exam, struct fault *fault)
+{
+	return probe_write(exam->folder, &exam->chart->on_volume, &exam->here_fd, fault);
+}
+
+static int check_rename(struct exam *exam, struct fault *fault)
+{
+	return probe_rename(exam->here_fd, fault);
+}
+
+static int check_second_mount(struct exam *exam, struct fault *fault)
+{
+	if (!exam->paths->second_mount)
+		return verdict_say(fault, VERDICT_NOT_TRIED, "needs --second-mount DIR");
+	return probe_second_mount(exam->folder, &exam->chart->on_volume, exam->paths->second_mount,
+				  &exam->there_fd, fault);
+}
+
+static int check_second_mount_options(struct exam *exam, struct fault *fault)
+{
+	return lock_reach_check(exam->paths->second_mount, is_single_node(exam), fault);
+}
+
+static int leftovers_remove(struct rehearsal *rehearsal, struct chart *chart, struct fault *fault)
+{
+	int r = rehearsal_end(rehearsal, fault);
+
+	if (r >= 0)
+		r = trial_remove(&chart->in_runtime, fault);
+	if (r < 0) {
+		trial_remove(&chart->on_volume, &(struct fault){ 0 });
+		return r;
+	}
+	return trial_remove(&chart->on_volume, fault);
+}
+
+static int check_cleanup(struct exam *exam, struct fault *fault)
+{
+	fd_close(&exam->here_fd);
+	fd_close(&exam->there_fd);
+	if (leftovers_remove(&exam->rehearsal, exam->chart, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "nothing is left");
+}
+
+static const struct check checks[CHECK_COUNT] = {
+	[CHECK_USER_NAMESPACES] = { "user_namespaces", 0, false,
+				    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS, outside a "
+				    "chroot",
+				    .run_on_host = probe_user_namespaces },
+	[CHECK_PROC] = { "proc", NEEDS(USER_NAMESPACES), false,
+			 "mount nothing over parts of /proc: a container needs procMount: Unmasked, or "
+			 "--security-opt systempaths=unconfined",
+			 .run_on_host = probe_fresh_proc },
+	[CHECK_LANDLOCK] = { "landlock", 0, true,
+			     "not required; to have it, boot Linux 5.13 or later with landlock in lsm=",
+			     .run_on_host = probe_landlock },
+	[CHECK_CGROUPS] = { "cgroups", 0, true,
+			    "not required; to have them, mount cgroup v2 and delegate a group to this user",
+			    .run_on_host = probe_cgroups },
+	[CHECK_PLACES] = { "places", 0, false, "check --volume, --config and WORKFS_RUNTIME_DIR",
+			   .run = check_places },
+	[CHECK_CONFIG] = { "config", NEEDS(PLACES), false, "correct workfs.json", .run = check_config },
+	[CHECK_IO_URING] = { "io_uring", 0, false, "set \"event_loop\" to \"epoll\" in workfs.json",
+			     .run = check_io_uring },
+	[CHECK_RUNTIME] = { "runtime", NEEDS(PLACES), false, RUNTIME_REMEDY, .run = check_runtime },
+	[CHECK_FUSE] = { "fuse", NEEDS(CONFIG) | NEEDS(RUNTIME), false,
+			 "allow FUSE mounts in the runtime folder, and leave room there", .run = check_fuse },
+	[CHECK_SANDBOX] = { "sandbox", NEEDS(USER_NAMESPACES) | NEEDS(PROC) | NEEDS(FUSE), false,
+			    "check \"sandbox\" in workfs.json, and that /bin/bash runs",
+			    .run = check_sandbox },
+	[CHECK_VOLUME] = { "volume", NEEDS(PLACES), false, "mount it again, or choose another with --volume",
+			   .run = check_volume },
+	[CHECK_FORMAT] = { "format", NEEDS(VOLUME), false, "repair .workfs, or choose another --volume",
+			   .run = check_format },
+	[CHECK_MOUNT_OPTIONS] = { "mount_options", NEEDS(VOLUME), false, STORAGE_REMEDY,
+				  .run = check_mount_options },
+	[CHECK_ROOM] = { "room", NEEDS(VOLUME), false, STORAGE_REMEDY, .run = check_room },
+	[CHECK_WRITE] = { "write", NEEDS(FORMAT), false, STORAGE_REMEDY, .run = check_write },
+	[CHECK_FLOCK] = { "flock", NEEDS(WRITE), false, STORAGE_REMEDY, .run_on_one_mount = probe_flock },
+	[CHECK_RECORD_LOCKS] = { "record_locks", NEEDS(WRITE), false, STORAGE_REMEDY,
+				 .run_on_one_mount = probe_record_locks },
+	[CHECK_EXCLUSIVE_CREATE] = { "exclusive_create", NEEDS(WRITE), false, STORAGE_REMEDY,
+				     .run_on_one_mount = probe_exclusive_create },
+	[CHECK_RENAME] = { "rename", NEEDS(WRITE), false, STORAGE_REMEDY, .run = check_rename },
+	[CHECK_SECOND_MOUNT] = { "second_mount", NEEDS(WRITE), false,
+				 "give --second-mount the volume's own folder, as another mount has it",
+				 .run = check_second_mount },
+	[CHECK_SECOND_MOUNT_OPTIONS] = { "second_mount_options", NEEDS(SECOND_MOUNT), false, SHARING_REMEDY,
+					 .run = check_second_mount_options },
+	[CHECK_SECOND_FLOCK] = { "second_flock", NEEDS(SECOND_MOUNT), false, SHARING_REMEDY,
+				 .run_on_two_mounts = probe_flock },
+	[CHECK_SECOND_RECORD_LOCKS] = { "second_record_locks", NEEDS(SECOND_MOUNT), false, SHARING_REMEDY,
+					.run_on_two_mounts = probe_record_locks },
+	[CHECK_SECOND_EXCLUSIVE_CREATE] = { "second_exclusive_create", NEEDS(SECOND_MOUNT), false,
+					    SHARING_REMEDY, .run_on_two_mounts = probe_exclusive_create },
+	[CHECK_SECOND_VISIBILITY] = { "second_visibility", NEEDS(SECOND_MOUNT), false, SHARING_REMEDY,
+				      .run_on_two_mounts = probe_visibility },
+	[CHECK_CLEANUP] = { "cleanup", 0, false,
+			    "remove that folder, and check that the storage allows deleting",
+			    .run = check_cleanup },
+};
+
+const char *check_name(enum check_id id)
+{
+	return checks[id].name;
+}
+
+static int check_try(struct exam *exam, const struct check *check, struct fault *fault)
+{
+	for (int id = 0; id < CHECK_COUNT; id++) {
+		int verdict = exam->chart->findings[id].verdict;
+
+		if ((check->needs >> id & 1) && (verdict < 0 || verdict == VERDICT_NOT_TRIED))
+			return verdict_say(fault, VERDICT_NOT_TRIED, "needs %s", checks[id].name);
+	}
+	if (check->run_on_host)
+		return check->run_on_host(fault);
+	if (check->run_on_one_mount)
+		return check->run_on_one_mount(exam->here_fd, exam->here_fd, fault);
+	if (check->run_on_two_mounts)
+		return check->run_on_two_mounts(exam->here_fd, exam->there_fd, fault);
+	return check->run(exam, fault);
+}
+
+void checks_run(const struct check_paths *paths, struct chart *chart)
+{
+	struct exam exam = {
+		.paths = paths,
+		.chart = chart,
+		.rehearsal.trial = &chart->in_runtime,
+		.here_fd = -1,
+		.there_fd = -1,
+	};
+
+	for (int id = 0; id < CHECK_COUNT; id++) {
+		const struct check *check = &checks[id];
+		struct finding *finding = &chart->findings[id];
+		int verdict = check_try(&exam, check, &finding->fault);
+
+		if (verdict < 0 && !finding->fault.remedy[0])
+			fault_remedy(&finding->fault, "%s", check->remedy);
+		finding->verdict = verdict < 0 && check->is_optional ? VERDICT_WARNING : verdict;
+		chart->done = id + 1;
+	}
+	config_free(exam.config);
+}
+
+int checks_clean_up(struct chart *chart, struct fault *fault)
+{
+	return leftovers_remove(&(struct rehearsal){ .trial = &chart->in_runtime }, chart, fault);
+}

@@ -1,0 +1,154 @@
+#include "sched/probe/host.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <linux/magic.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/volume/trial.h"
+#include "sched/jobs/loop.h"
+#include "sched/sandbox/obstacle.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define CGROUP_LIST_MAX 65536
+
+/* Runs step in a child with these new namespaces. A step makes only system calls, and returns 0 or errno. */
+static int child_try(unsigned long namespaces, int (*step)(void))
+{
+	pid_t pid = errno_result(syscall(SYS_clone, namespaces | SIGCHLD, 0L, 0L, 0L, 0L));
+	int status;
+
+	if (pid < 0)
+		return pid;
+	if (pid == 0)
+		syscall(SYS_exit_group, step());
+	if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return -errno;
+	/* A seccomp profile may kill where others refuse. */
+	return WIFEXITED(status) ? -WEXITSTATUS(status) : -EPERM;
+}
+
+/* AppArmor can let the namespace be made, and deny only the use of it. */
+static int step_mount(void)
+{
+	return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ? errno : 0;
+}
+
+int probe_user_namespaces(struct fault *fault)
+{
+	int r = child_try(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS, step_mount);
+
+	if (r == 0)
+		return verdict_say(fault, VERDICT_PASSED, "made one, and changed its mounts");
+	fault_set(fault, r, "make user, PID and mount namespaces, and mount there");
+	return obstacle_explain(fault);
+}
+
+static int step_proc(void)
+{
+	int r = step_mount();
+
+	return r == 0 && mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 ? errno
+												    : r;
+}
+
+int probe_fresh_proc(struct fault *fault)
+{
+	int r = child_try(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS, step_proc);
+
+	if (r == 0)
+		return verdict_say(fault, VERDICT_PASSED, "mounted a fresh one");
+	return fault_set(fault, r, "mount a fresh /proc in a user namespace");
+}
+
+static void loop_on_timer(void *loop)
+{
+	loop_quit(loop);
+}
+
+int probe_io_uring(struct fault *fault)
+{
+	AUTO(loop_free) struct loop *loop = NULL;
+	struct loop_timer timer = { 0 };
+	int r = loop_new(CONFIG_LOOP_IO_URING, &loop, fault);
+
+	if (r < 0)
+		return r;
+	loop_timer_start(&timer, loop, 1, loop_on_timer, loop);
+	r = loop_run(loop, fault);
+	loop_timer_stop(&timer);
+	return r < 0 ? r : verdict_say(fault, VERDICT_PASSED, "ran the event loop on it");
+}
+
+static int step_landlock(void)
+{
+	const struct landlock_ruleset_attr rules = { .handled_access_fs = LANDLOCK_ACCESS_FS_READ_DIR };
+	long fd = syscall(SYS_landlock_create_ruleset, &rules, sizeof(rules), 0);
+
+	if (fd < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+	    syscall(SYS_landlock_restrict_self, fd, 0) < 0)
+		return errno;
+	return open("/", O_RDONLY | O_DIRECTORY) < 0 && errno == EACCES ? 0 : EPROTO;
+}
+
+int probe_landlock(struct fault *fault)
+{
+	int version =
+		errno_result(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
+	int r = version < 0 ? version : child_try(0, step_landlock);
+
+	if (r < 0)
+		return fault_set(fault, r, "confine a process with Landlock");
+	return verdict_say(fault, VERDICT_PASSED, "ABI %d confined a process", version);
+}
+
+/* The folder of this process's group. */
+static int cgroup_find(char **ret, struct fault *fault)
+{
+	AUTO(close) int fd = errno_result(open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC));
+	AUTO(free) char *list = NULL;
+	size_t size;
+	int r = fd < 0 ? fd : io_read_all(fd, CGROUP_LIST_MAX, &list, &size);
+
+	if (r < 0)
+		return fault_set(fault, r, "read /proc/self/cgroup");
+	for (char *rest = list, *line; (line = strsep(&rest, "\n"));) {
+		if (strncmp(line, "0::/", 4) != 0 || strstr(line, "/.."))
+			continue;
+		*ret = path_join(CGROUP_ROOT, line + 4);
+		return *ret ? 0 : fault_set(fault, -ENOMEM, "name this process's cgroup");
+	}
+	return fault_say(fault, -ENOENT, "this process's cgroup is not beneath " CGROUP_ROOT);
+}
+
+int probe_cgroups(struct fault *fault)
+{
+	AUTO(free) char *own = NULL;
+	AUTO(free) char *group = NULL;
+	struct trial trial = { 0 };
+	struct statfs status;
+	int fd;
+
+	if (statfs(CGROUP_ROOT, &status) < 0 || status.f_type != CGROUP2_SUPER_MAGIC)
+		return fault_say(fault, -ENOENT, CGROUP_ROOT " is not cgroup v2");
+	if (cgroup_find(&own, fault) < 0)
+		return fault->code;
+	fd = trial_make(&trial, own, fault);
+	if (fd < 0)
+		return fd;
+	close(fd);
+	/* A group's files can't be removed: they go with it. */
+	group = path_join(own, trial.name);
+	if (!group || rmdir(group) < 0)
+		return fault_set(fault, -errno, "remove the cgroup \"%s/%s\"", own, trial.name);
+	return verdict_say(fault, VERDICT_PASSED, "made a group in cgroup v2");
+}

@@ -1,0 +1,194 @@
+#include "sched/probe/rehearsal.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/frame.h"
+#include "base/io.h"
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/view/control.h"
+#include "fs/view/mount.h"
+#include "fs/volume/context.h"
+#include "sched/jobs/view-routes.h"
+#include "sched/sandbox/sandbox.h"
+
+#define CONTEXT "doctor"
+#define INSIDE_SIZE (PATH_MAX + 128)
+
+DEFINE_AUTO(sandbox, sandbox_free)
+
+static const char *inside(char path[INSIDE_SIZE], const struct rehearsal *rehearsal, const char *name)
+{
+	snprintf(path, INSIDE_SIZE, "%s/%s/%s", rehearsal->trial->parent, rehearsal->trial->name, name);
+	return path;
+}
+
+#define INSIDE(rehearsal, name) inside((char[INSIDE_SIZE]){ 0 }, (rehearsal), (name))
+
+static int program_find(const char *name, char **ret, struct fault *fault)
+{
+	int r = path_find_program(name, ret);
+
+	if (r < 0) {
+		fault_set(fault, r, "find the program %s", name);
+		fault_remedy(fault, "install workfs again");
+	}
+	return r;
+}
+
+static int folders_make(const struct rehearsal *rehearsal, struct fault *fault)
+{
+	const struct context_defaults defaults = { 0 };
+	AUTO(volume_close) struct volume *volume = NULL;
+	AUTO(context_close) struct context *context = NULL;
+
+	if (mkdir(INSIDE(rehearsal, "volume"), 0755) < 0 || mkdir(INSIDE(rehearsal, "view"), 0700) < 0)
+		return fault_set(fault, -errno, "make a folder in \"%s\"", rehearsal->trial->parent);
+	if (volume_open(INSIDE(rehearsal, "volume"), &volume, fault) < 0 ||
+	    context_create(volume, CONTEXT, &defaults, fault) < 0 ||
+	    context_open(volume, CONTEXT, &context, fault) < 0)
+		return fault->code;
+	return context_prepare(context, &defaults, fault);
+}
+
+static int server_start(struct rehearsal *rehearsal, struct fault *fault)
+{
+	AUTO(free) char *program = NULL;
+	int pair[2], pid;
+
+	if (program_find("workfs-view", &program, fault) < 0)
+		return fault->code;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return fault_set(fault, -errno, "make a socket for the view server");
+	pid = errno_result(fork());
+	if (pid == 0) {
+		if (dup2(pair[1], VIEW_CONTROL_FD) >= 0 && fcntl(VIEW_CONTROL_FD, F_SETFD, 0) >= 0)
+			execl(program, "workfs-view", (char *)NULL);
+		_exit(EXIT_FAILURE);
+	}
+	close(pair[1]);
+	if (pid < 0) {
+		close(pair[0]);
+		return fault_set(fault, pid, "start \"%s\"", program);
+	}
+	rehearsal->server = pid;
+	rehearsal->control_fd = pair[0];
+	return 0;
+}
+
+/* Takes over request. */
+static int server_ask(const struct rehearsal *rehearsal, json_t *request, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer in = { 0 };
+	AUTO(json_decref) json_t *reply = NULL;
+	int r = request ? frame_send_json(rehearsal->control_fd, VIEW_REQUEST, request) : -ENOMEM;
+	struct frame frame;
+
+	json_decref(request);
+	if (r >= 0)
+		r = frame_receive(rehearsal->control_fd, &in, VIEW_FRAME_LIMIT, &frame);
+	if (r <= 0)
+		return fault_set(fault, r < 0 ? r : -EPIPE, "talk to the view server");
+	if (frame.type == VIEW_REPLY)
+		return 0;
+	reply = frame_json(&frame);
+	return jsonx_fault_get(reply, fault);
+}
+
+int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
+{
+	json_t *request;
+
+	if (folders_make(rehearsal, fault) < 0 || server_start(rehearsal, fault) < 0)
+		return fault->code;
+	request = json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:o}", "op", "start", "volume",
+			    jsonx_bytes(INSIDE(rehearsal, "volume")), "context", CONTEXT, "mount",
+			    jsonx_bytes(INSIDE(rehearsal, "view")), "source", "workfs-doctor", "uid",
+			    (json_int_t)rehearsal->config->job_uid, "gid",
+			    (json_int_t)rehearsal->config->job_gid, "read_only", false, "for_jobs", true,
+			    "routes", view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
+	if (server_ask(rehearsal, request, fault) < 0)
+		return fault->code;
+	if (access(INSIDE(rehearsal, "view/" CONTEXT "/" CONTEXT_FILE), F_OK) < 0)
+		return fault_set(fault, -errno, "find a file in the mounted view");
+	return verdict_say(fault, VERDICT_PASSED, "mounted a view");
+}
+
+/* Drives the sandbox to its end, and returns the script's status. */
+static int sandbox_follow(struct sandbox *sandbox, const char *script, struct fault *fault)
+{
+	struct pollfd channel = { .fd = sandbox->channel_fd, .events = POLLIN };
+	char nonce[SANDBOX_NONCE_SIZE];
+	const struct sandbox_command command = { .nonce = nonce, .script = script };
+	int r = io_random_hex(nonce, sizeof(nonce)), status = -EPROTO;
+	struct sandbox_event event;
+
+	while (r >= 0 && (r = sandbox_next_event(sandbox, &event)) >= 0) {
+		if (r == 0) {
+			poll(&channel, 1, -1);
+		} else if (event.kind == SANDBOX_READY) {
+			if (sandbox_run(sandbox, &command, fault) < 0)
+				return fault->code;
+		} else if (event.kind == SANDBOX_FAILED) {
+			*fault = event.fault;
+			return fault->code;
+		} else if (event.kind == SANDBOX_EXITED) {
+			status = event.exit_code;
+		} else if (status >= 0) {
+			return status;
+		}
+	}
+	return fault_say(fault, r, "the sandbox's process 1 ended without a report");
+}
+
+int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
+{
+	const struct config *config = rehearsal->config;
+	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
+	AUTO(free) char *program = NULL;
+	struct sandbox_spec spec = {
+		.view_mount = INSIDE(rehearsal, "view"),
+		.volume_path = rehearsal->seen_at,
+		.context_id = CONTEXT,
+		.uid = config->job_uid,
+		.gid = config->job_gid,
+		.paths = config->sandbox_paths,
+		.bin = config->sandbox_bin,
+		.env = config->sandbox_env,
+		.hidden = rehearsal->hidden,
+	};
+	int status;
+
+	if (program_find("workfs-init", &program, fault) < 0 ||
+	    server_ask(rehearsal, json_pack("{s:s, s:s, s:{}}", "op", "begin", "job", "1", "watches"),
+		       fault) < 0)
+		return fault->code;
+	spec.init_program = program;
+	if (sandbox_start(&spec, &sandbox, fault) < 0)
+		return fault->code;
+	status = sandbox_follow(sandbox, "echo ran > proof", fault);
+	sandbox_kill(sandbox);
+	poll(&(struct pollfd){ .fd = sandbox->pid_fd, .events = POLLIN }, 1, -1);
+	if (status < 0)
+		return status;
+	if (status > 0)
+		return fault_say(fault, -EIO, "a job that writes one file exited with status %d", status);
+	if (access(INSIDE(rehearsal, "volume/" CONTEXT "/proof"), F_OK) < 0)
+		return fault_set(fault, -errno, "find the file that a job wrote");
+	return verdict_say(fault, VERDICT_PASSED, "ran a job as %u:%u", config->job_uid, config->job_gid);
+}
+
+int rehearsal_end(struct rehearsal *rehearsal, struct fault *fault)
+{
+	if (rehearsal->server > 0) {
+		fd_close(&rehearsal->control_fd);
+		TEMP_FAILURE_RETRY(waitpid(rehearsal->server, NULL, 0));
+		rehearsal->server = 0;
+	}
+	return rehearsal->trial->name[0] ? mount_remove(INSIDE(rehearsal, "view"), fault) : 0;
+}

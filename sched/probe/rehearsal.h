@@ -1,0 +1,27 @@
+/* One job with the real view server and sandbox, but no daemon, over a volume made for it in a trial folder.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/verdict.h"
+#include "fs/volume/trial.h"
+#include "sched/policy/config.h"
+
+struct rehearsal {
+	const struct config *config;
+	const char *seen_at; /* the real volume's path, where the job sees the view */
+	char *const *hidden; /* as in sandbox_spec */
+	const struct trial *trial;
+
+	/* Private, and zeroed at first. */
+	pid_t server;
+	int control_fd;
+};
+
+/* Each returns a verdict. */
+int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault);
+int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault);
+
+/* Ends the view server, if this process started one, and removes the mount. The trial folder stays. */
+int rehearsal_end(struct rehearsal *rehearsal, struct fault *fault);
