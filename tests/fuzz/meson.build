@@ -12,6 +12,7 @@ fuzz_targets = {
   'jsonfile': [],
   'jsonx': [],
   'moment': [volume],
+  'lock-reach': [volume],
   'params': [api],
   'path': [],
   'proc-stat': [jobs],

@@ -105,6 +105,7 @@ static const struct {
 	{ "\"event_loop\": \"poll\"", "\"auto\", \"io_uring\" or \"epoll\"" },
 	{ "\"sharing\": \"Exclusive\"", "or \"exclusive\"" },
 	{ "\"sharing\": true", "must be \"shared\"" },
+	{ "\"single_node\": \"true\"", "must be true or false" },
 	{ "\"node\": \"\"", "1 to 253 bytes" },
 	{ "\"node\": \"a\\nb\"", "control character" },
 	{ "\"ttl_days\": \"7\"", "whole number" },
