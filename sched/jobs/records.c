@@ -18,6 +18,7 @@
 #define VOUCHED_FOR_US 5000000
 /* The jobs of a daemon that was just killed need a moment to die. */
 #define DYING_WAIT_MS 3000
+#define CREATE_TRIES 3
 #define OWES_PUBLISH_FILE "publish.owed"
 
 static struct volume *records_volume(const struct records *records)
@@ -306,10 +307,17 @@ static int records_open_context(struct records *records, unsigned flags, struct 
 	    volume_open(records->own_volume_path, &records->own_volume, fault) < 0)
 		return fault->code;
 	defaults = records_defaults(records);
-	if ((flags & RECORDS_CREATE) &&
-	    context_create(records_volume(records), records->id, &defaults, fault) < 0)
-		return fault->code;
-	return context_open(records_volume(records), records->id, &records->context, fault);
+	/* A context that is deleted or expires between the two steps is made afresh. */
+	for (int tries = 1;; tries++) {
+		int r = flags & RECORDS_CREATE
+				? context_create(records_volume(records), records->id, &defaults, fault)
+				: 0;
+
+		if (r >= 0)
+			r = context_open(records_volume(records), records->id, &records->context, fault);
+		if (r != -ENOENT || !(flags & RECORDS_CREATE) || tries == CREATE_TRIES)
+			return r;
+	}
 }
 
 static int records_acquire(struct records *records, unsigned flags, struct fault *fault)

@@ -289,6 +289,23 @@ static int remove_work(struct errand *errand)
 	return edit_close(edit, git_errand_call(&edit->git, "worktree.remove"));
 }
 
+static void remove_start(struct edit *edit);
+
+/* A job may have come while it waited for the lease. */
+static void remove_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	struct errand *errand = CONTAINER_OF(wait, struct errand, wait);
+
+	if (fault) {
+		errand->fault = *fault;
+		errand->status = fault->code;
+		edit_end(errand);
+	} else {
+		remove_start(edit_of(errand));
+	}
+	errand_release(errand);
+}
+
 /* A job that is submitted after this queues behind it in the lane. */
 static void remove_start(struct edit *edit)
 {
@@ -296,6 +313,7 @@ static void remove_start(struct edit *edit)
 
 	edit->is_refused = seat_check_no_job(errand->seat, &errand->fault) < 0;
 	errand_need_lease(errand, 0, true);
+	errand->wait.resume = remove_resume;
 	errand_run(errand, remove_work, edit_end);
 }
 

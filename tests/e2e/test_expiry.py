@@ -149,10 +149,8 @@ def test_nodes_collect_at_once_while_jobs_race_them(node, locked):
     assert len(removed) == len(set(removed))
     for name, client in users.items():
         out, err = client.communicate()
-        if client.returncode == 0:
-            assert (node.volume / name / "new").exists() and (out == b"old\n") == (name not in removed)
-        else:
-            assert name in removed and b"does not exist" in err
+        assert client.returncode == 0, err
+        assert (node.volume / name / "new").exists() and (out == b"old\n") == (name not in removed)
     gc(node)
     assert not any((node.volume / name).exists() for name in names if name not in users)
 

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from gitkit import add_base, add_worktree
 from harness import PATIENCE_SECONDS, descendants, is_alive, wait_until
 from jobs import hold, release, start_sleeper, states
 
@@ -267,3 +268,15 @@ def test_in_exclusive_sharing_a_writable_mount_keeps_the_lease(node, other):
     assert other.wait(other.detach("cat f"))["stdout"] == "2\n"
     node.run("unmount", node.root / "mount")
     assert other.exec("cat f").stdout == "2\n"
+
+
+def test_a_worktree_is_added_and_removed_from_either_node_but_not_under_a_job(node, other):
+    add_base(node)
+    node.exec("true")
+    tree = add_worktree(other)
+    client = hold(node)
+    assert 'on node "first"' in other.run("worktree", "remove", "demo", "app", status=1).stderr
+    release(client)
+    other.run("worktree", "remove", "demo", "app")
+    assert not tree.exists()
+    node.exec("test ! -e repos/app")
