@@ -14,6 +14,7 @@
 /* Its files are named INBOX.ID, answer.ID and, while they are being written, draft.ID. */
 #define MAIL_DIR "mail"
 #define FILE_NAME_SIZE (2 * MAIL_NAME_SIZE)
+#define LINK_MAX_SIZE 1000 /* every filesystem takes a target this long */
 #define REQUEST_MAX (16 << 20)
 #define ANSWER_MAX (1 << 30)
 #define ANSWER_WAIT_MS 10000
@@ -69,6 +70,17 @@ static int file_take(int dir_fd, const char *name, size_t limit, char **ret, siz
 	return 0;
 }
 
+/*
+ * A short request is the target of a symbolic link. That takes one call, and on CephFS, opening a file that
+ * another client has just written can take 5 s.
+ */
+static int request_post(int dir_fd, const char *inbox, const char *id, const char *text)
+{
+	if (strlen(text) <= LINK_MAX_SIZE && symlinkat(text, dir_fd, FILE_NAME(inbox, id)) == 0)
+		return 0;
+	return file_post(dir_fd, inbox, id, text, strlen(text));
+}
+
 static int answer_await(const struct volume *volume, int dir_fd, const char *id, int64_t wait_ms,
 			struct buffer *answer)
 {
@@ -102,7 +114,7 @@ int mail_call(const struct volume *volume, const char *inbox, const json_t *requ
 		return dir_fd;
 	r = text ? io_random_hex(id, sizeof(id)) : -ENOMEM;
 	if (r >= 0)
-		r = file_post(dir_fd, inbox, id, text, strlen(text));
+		r = request_post(dir_fd, inbox, id, text);
 	if (r < 0)
 		return fault_set(fault, r, "leave a request on the volume");
 	r = answer_await(volume, dir_fd, id, wait_ms, answer);
@@ -118,9 +130,13 @@ int mail_call(const struct volume *volume, const char *inbox, const json_t *requ
 static void request_take(int dir_fd, const char *name, json_t *requests)
 {
 	AUTO(free) char *text = NULL;
+	char target[LINK_MAX_SIZE];
+	ssize_t length = readlinkat(dir_fd, name, target, sizeof(target));
 	size_t size = 0;
 
-	if (file_take(dir_fd, name, REQUEST_MAX, &text, &size) >= 0)
+	if (length >= 0 && unlinkat(dir_fd, name, 0) == 0)
+		json_object_set_new(requests, name + MAIL_NAME_SIZE, json_loadb(target, length, 0, NULL));
+	else if (length < 0 && file_take(dir_fd, name, REQUEST_MAX, &text, &size) >= 0)
 		json_object_set_new(requests, name + MAIL_NAME_SIZE, json_loadb(text, size, 0, NULL));
 }
 

@@ -11,7 +11,7 @@
 #include "sched/jobs/job.h"
 
 #define FIRST_WAIT_MS 500
-#define LONGEST_WAIT_MS 4000
+#define LONGEST_WAIT_MS 8000 /* CephFS may take 5 s to open a request */
 #define AGAIN_MS 100
 
 struct forward {

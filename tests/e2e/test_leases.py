@@ -79,15 +79,16 @@ def test_list_show_logs_wait_and_cancel_reach_the_node_that_runs_the_job(node, o
     assert not is_alive(sleeper) and (waiter.wait(), client.wait()) == (130, 130)
 
 
-def test_a_detached_job_joins_the_holders_queue(node, other):
+@pytest.mark.parametrize("word", ["a b", "long" * 500], ids=["in-a-link", "in-a-file"])
+def test_a_detached_job_joins_the_holders_queue(node, other, word):
     client = hold(node)
-    words = ["printf", "%s|", "", "a b"]
+    words = ["printf", "%s|", "", word]
     job = other.json("exec", "demo", "--detach", "--key", "k", "--", *words)
     assert job["state"] == "submitted"
     assert other.json("exec", "demo", "--detach", "--key", "k", "--", *words)["id"] == job["id"]
     release(client)
     final = other.wait(job["id"])
-    assert (final["stdout"], final["node"]) == ("|a b|", "first")
+    assert (final["stdout"], final["node"]) == (f"|{word}|", "first")
 
 
 def test_a_job_that_waits_for_the_lease_can_be_interrupted_and_leaves_no_receipt(node, other):
