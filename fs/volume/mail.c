@@ -21,6 +21,8 @@
 #define COLLECT_MAX 256
 #define PAUSE_MIN_US 2000
 #define PAUSE_MAX_US 25000
+#define REST_FACTOR 8
+#define REST_MAX_MS 400
 #define STALE_SECONDS 3600
 
 static const char *file_name(char name[FILE_NAME_SIZE], const char *kind, const char *id)
@@ -30,6 +32,13 @@ static const char *file_name(char name[FILE_NAME_SIZE], const char *kind, const 
 }
 
 #define FILE_NAME(kind, id) file_name((char[FILE_NAME_SIZE]){ 0 }, (kind), (id))
+
+int64_t mail_rest_ms(int64_t began_us)
+{
+	int64_t rest_ms = (clock_steady_us() - began_us) * REST_FACTOR / 1000;
+
+	return rest_ms < REST_MAX_MS ? rest_ms : REST_MAX_MS;
+}
 
 static int mail_open(const struct volume *volume, struct fault *fault)
 {
@@ -90,15 +99,18 @@ static int answer_await(const struct volume *volume, int dir_fd, const char *id,
 		bool is_last = clock_steady_us() > deadline_us;
 		AUTO(free) char *data = NULL;
 		size_t size = 0;
+		int64_t began_us;
 		int r;
 
 		usleep(pause_us);
+		began_us = clock_steady_us();
 		storage_refresh(volume, dir_fd);
 		r = file_take(dir_fd, FILE_NAME("answer", id), ANSWER_MAX, &data, &size);
 		if (r >= 0)
 			return buffer_append(answer, data, size);
 		if (r != -ENOENT || is_last)
 			return r;
+		usleep(mail_rest_ms(began_us) * 1000);
 	}
 }
 

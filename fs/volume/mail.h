@@ -29,3 +29,6 @@ int mail_answer(const struct volume *volume, const char *id, const struct buffer
 
 /* Removes what dead nodes left more than an hour ago. */
 int mail_sweep(const struct volume *volume, struct fault *fault);
+
+/* How long to rest after a poll that began then, so that polling never takes much of a slow volume's time. */
+int64_t mail_rest_ms(int64_t began_us);

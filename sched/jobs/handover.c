@@ -14,6 +14,7 @@
 struct attempt {
 	struct errand errand;
 	unsigned open_flags;
+	int64_t rest_ms;
 };
 
 struct want {
@@ -115,9 +116,12 @@ static void handover_ask(struct seat *seat, const struct holder *holder)
 
 static int try_work(struct errand *errand)
 {
-	unsigned flags = CONTAINER_OF(errand, struct attempt, errand)->open_flags;
+	struct attempt *attempt = CONTAINER_OF(errand, struct attempt, errand);
+	int64_t began_us = clock_steady_us();
+	int r = records_open(&errand->seat->records, attempt->open_flags | RECORDS_LINGER, &errand->fault);
 
-	return records_open(&errand->seat->records, flags | RECORDS_LINGER, &errand->fault);
+	attempt->rest_ms = mail_rest_ms(began_us);
+	return r;
 }
 
 static void handover_try(void *data);
@@ -140,6 +144,8 @@ static void try_done(struct errand *errand)
 	struct seat *seat = errand->seat;
 	struct handover *handover = &seat->handover;
 	const struct scheduler_options *node = &seat->scheduler->options;
+	int64_t pause_ms = CONTAINER_OF(errand, struct attempt, errand)->rest_ms +
+			   (node->volume->is_local ? TRY_LOCAL_MS : TRY_NETWORK_MS);
 
 	handover->is_trying = false;
 	if (errand->status != -EREMOTE) {
@@ -153,8 +159,7 @@ static void try_done(struct errand *errand)
 		return;
 	}
 	handover_ask(seat, &errand->holder);
-	loop_timer_start(&handover->timer, node->loop, node->volume->is_local ? TRY_LOCAL_MS : TRY_NETWORK_MS,
-			 handover_try, seat);
+	loop_timer_start(&handover->timer, node->loop, pause_ms, handover_try, seat);
 }
 
 static void handover_try(void *data)

@@ -102,12 +102,14 @@ static void look_work(struct task *task)
 {
 	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
 	struct inbox *inbox = &scheduler->inbox;
+	int64_t began_us = clock_steady_us();
 	struct fault fault;
 	bool failed = mail_collect(scheduler->options.volume, inbox->name, &inbox->requests, &fault) < 0;
 
 	if (failed && !inbox->has_complained)
 		log_fault(&fault);
 	inbox->has_complained = failed;
+	inbox->rest_ms = mail_rest_ms(began_us);
 }
 
 static void look_done(struct task *task)
@@ -143,5 +145,6 @@ void inbox_wake(struct scheduler *scheduler)
 	if (scheduler->seat_count > 0 && !scheduler->stopping && !inbox->is_looking &&
 	    !loop_timer_is_running(&inbox->timer))
 		loop_timer_start(&inbox->timer, scheduler->options.loop,
-				 is_busy ? BUSY_POLL_MS : QUIET_POLL_MS, inbox_look, scheduler);
+				 inbox->rest_ms + (is_busy ? BUSY_POLL_MS : QUIET_POLL_MS), inbox_look,
+				 scheduler);
 }

@@ -14,7 +14,7 @@ struct inbox {
 	struct loop_timer timer;
 	struct task task;
 	json_t *requests;
-	int64_t last_request_us;
+	int64_t last_request_us, rest_ms;
 	bool is_looking, has_complained;
 };
 
