@@ -277,7 +277,9 @@ static void expire_done(struct errand *errand)
 	int r = errand->status;
 
 	outcome->fault = errand->fault;
-	if (r == -ENOENT) {
+	if (outcome->expiry.is_removed) {
+		outcome->is_error = r < 0;
+	} else if (r == -ENOENT) {
 		outcome->expiry.verdict = VERDICT_GONE;
 		outcome->obstacle = NULL;
 	} else if (r < 0 && !outcome->obstacle) {

@@ -114,6 +114,18 @@ def test_damaged_receipts_keep_their_context_and_fail_the_command(node):
     assert gc(node, status=1) == {"demo": "failed", "next": "expired"}
 
 
+def test_files_that_remain_fail_the_command(node):
+    age(node)
+    (node.volume / "demo/mounted").mkdir()
+    (node.site.folder("outside") / "kept").touch()
+    script = 'mount --bind outside volume/demo/mounted; "$0" gc --json; echo $? >&2; "$0" stop >&2'
+    out, err = node.spawn(["unshare", "--mount", "bash", "-c", script, node.program]).communicate()
+    report = json.loads(out)
+    assert b"\n1\n" in err and "some of its files remain" in report["errors"][0]
+    assert [entry["context_id"] for entry in report["removed"]] == ["demo"]
+    assert (node.root / "outside/kept").exists()
+
+
 def test_commits_are_published_or_the_context_stays(node):
     base = add_base(node)
     add_worktree(node)
