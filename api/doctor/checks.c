@@ -4,7 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "api/client/call.h"
 #include "api/client/places.h"
+#include "api/client/print.h"
+#include "base/jsonx.h"
+#include "build-info.h"
 #include "fs/volume/lock-reach.h"
 #include "fs/volume/probe.h"
 #include "sched/probe/host.h"
@@ -163,6 +167,32 @@ static int check_second_mount_options(struct exam *exam, struct fault *fault)
 	return lock_reach_check(exam->paths->second_mount, is_single_node(exam), fault);
 }
 
+/* A daemon that differs in any of these refuses every job. */
+static int check_daemon(struct exam *exam, struct fault *fault)
+{
+	const char *const expected[][2] = {
+		{ "version", WORKFS_VERSION },
+		{ "volume", exam->places.volume },
+		{ "config", exam->places.config },
+	};
+	AUTO(json_decref) json_t *params = json_object();
+	AUTO(call_clear) struct call call = { .op = "daemon.status", .params = params, .never_starts = true };
+
+	if (call_run(&call, &exam->places, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		return verdict_say(fault, VERDICT_NOT_TRIED, "none is running");
+	for (size_t i = 0; i < COUNT_OF(expected); i++) {
+		const char *key = expected[i][0], *ours = expected[i][1];
+		AUTO(json_decref) json_t *text = jsonx_string(ours);
+
+		if (!json_equal(json_object_get(call.result, key), text))
+			return fault_say(fault, -EINVAL, "the running daemon has the %s \"%s\", not \"%s\"",
+					 key, string_at(call.result, key), ours);
+	}
+	return verdict_say(fault, VERDICT_PASSED, "answers, with this version, volume and config");
+}
+
 static int leftovers_remove(struct rehearsal *rehearsal, struct chart *chart, struct fault *fault)
 {
 	int r = rehearsal_end(rehearsal, fault);
@@ -200,6 +230,8 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_CGROUPS] = { "cgroups", 0, true,
 			    "not required; to have them, mount cgroup v2 and delegate a group to this user",
 			    .run_on_host = probe_cgroups },
+	[CHECK_PROGRAMS] = { "programs", 0, false, "install workfs again, with the libraries that it needs",
+			     .run_on_host = probe_programs },
 	[CHECK_PLACES] = { "places", 0, false, "check --volume, --config and WORKFS_RUNTIME_DIR",
 			   .run = check_places },
 	[CHECK_CONFIG] = { "config", NEEDS(PLACES), false, "correct workfs.json", .run = check_config },
@@ -238,6 +270,9 @@ static const struct check checks[CHECK_COUNT] = {
 					    SHARING_REMEDY, .run_on_two_mounts = probe_exclusive_create },
 	[CHECK_SECOND_VISIBILITY] = { "second_visibility", NEEDS(SECOND_MOUNT), false, SHARING_REMEDY,
 				      .run_on_two_mounts = probe_visibility },
+	[CHECK_DAEMON] = { "daemon", NEEDS(RUNTIME), false,
+			   "end it with \"workfs stop\", or set another WORKFS_RUNTIME_DIR",
+			   .run = check_daemon },
 	[CHECK_CLEANUP] = { "cleanup", 0, false,
 			    "remove that folder, and check that the storage allows deleting",
 			    .run = check_cleanup },

@@ -20,6 +20,7 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define CGROUP_LIST_MAX 65536
+#define NOT_STARTED 127
 
 /* Runs step in a child with these new namespaces. A step makes only system calls, and returns 0 or errno. */
 static int child_try(unsigned long namespaces, int (*step)(void))
@@ -151,4 +152,32 @@ int probe_cgroups(struct fault *fault)
 	if (!group || rmdir(group) < 0)
 		return fault_set(fault, -errno, "remove the cgroup \"%s/%s\"", own, trial.name);
 	return verdict_say(fault, VERDICT_PASSED, "made a group in cgroup v2");
+}
+
+/* Without its arguments or its socket, a program that has loaded refuses at once, with this status. */
+static int program_try(const char *name, int refusal, struct fault *fault)
+{
+	AUTO(free) char *path = NULL;
+	int status, r = path_find_program(name, &path);
+	pid_t pid;
+
+	if (r < 0)
+		return fault_set(fault, r, "find the program %s", name);
+	pid = fork();
+	if (pid == 0) {
+		execl(path, name, (char *)NULL);
+		_exit(NOT_STARTED);
+	}
+	if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return fault_set(fault, -errno, "run \"%s\"", path);
+	if (WIFEXITED(status) && WEXITSTATUS(status) == refusal)
+		return 0;
+	return fault_say(fault, -ENOEXEC, "\"%s\" does not start: run it to see why", path);
+}
+
+int probe_programs(struct fault *fault)
+{
+	if (program_try("workfsd", 2, fault) < 0 || program_try("workfs-git", 1, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "workfsd and workfs-git start");
 }

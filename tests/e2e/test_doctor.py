@@ -72,7 +72,8 @@ def test_a_good_host_is_ready_and_nothing_is_left(request, fixture):
     node = request.getfixturevalue(fixture)
     before = files(node)
     rows = doctor(node)
-    assert (having(rows, "failed"), having(rows, "warning"), having(rows, "not tried")) == ([], [], SECOND)
+    assert (having(rows, "failed"), having(rows, "warning"), having(rows, "not tried")) == \
+        ([], [], [*SECOND, "daemon"])
     assert (files(node), node.mounts(), node.site.watch()) == (before, [], [])
 
 
@@ -84,6 +85,22 @@ def test_doctors_run_beside_each_other_and_a_daemon(placed_node):
     for each in doctors:
         assert each.communicate(timeout=harness.PATIENCE_SECONDS)[0].endswith(b"\nready: jobs can run\n")
     assert [path for path in files(node) if "doctor." in path.name] == []
+
+
+def test_a_running_daemon_must_be_one_that_takes_our_jobs(node):
+    node.exec("true")
+    assert doctor(node)["daemon"]["result"] == "passed"
+    for place in "volume", "config":
+        rows = doctor(node, f"--{place}", node.site.folder(f"other-{place}"))
+        assert having(rows, "failed") == ["daemon"] and f"has the {place}" in rows["daemon"]["detail"]
+
+
+@pytest.mark.parametrize("name", ["workfsd", "workfs-git"])
+@pytest.mark.parametrize("mode, detail", [(644, "find the program"), (755, "does not start")])
+def test_a_program_that_is_missing_or_broken(node, name, mode, detail):
+    rows = doctor_after(node, f': > empty; chmod {mode} empty; mount --bind empty "${{0%/*}}/{name}"')
+    assert having(rows, "failed") == ["programs"]
+    assert name in rows["programs"]["detail"] and detail in rows["programs"]["detail"]
 
 
 def test_a_missing_volume_is_not_made(node):
@@ -179,7 +196,7 @@ def test_a_second_mount_that_is_the_first_or_another_volume(node):
 
 def test_a_view_as_the_volume(node):
     node.run("context", "create", "demo")
-    rows = doctor(node, "--volume", node.mount() / "data")
+    rows = doctor(node, "--volume", node.mount() / "data", env={"WORKFS_RUNTIME_DIR": str(node.root / "own")})
     assert (having(rows, "failed"), having(rows, "warning")) == ([], [])
 
 

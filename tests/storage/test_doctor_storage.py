@@ -35,8 +35,8 @@ echo '{"single_node": true}' > "$WORKFS_CONFIG/workfs.json"
 def test_two_clients_pass(nodes, storage):
     a, b = nodes
     report = a.json("doctor", "--second-mount", b.volume, "--deadline", "120", status=None)
-    # The test cluster of CephFS reports no size.
-    optional = {"landlock", "cgroups", "io_uring", *(["room"] if storage == "cephfs" else [])}
+    # No daemon runs yet, and the test cluster of CephFS reports no size.
+    optional = {"landlock", "cgroups", "io_uring", "daemon", *(["room"] if storage == "cephfs" else [])}
     required = [row for row in report["checks"] if row["check"] not in optional]
     assert [row for row in required if row["result"] != "passed"] == []
     assert report["ready"] and list(a.volume.iterdir()) == []
