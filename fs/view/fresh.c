@@ -194,6 +194,15 @@ bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_i
 	return info->keep_cache;
 }
 
+void fresh_distrust(struct view *view, struct node *node)
+{
+	if (view->for_jobs)
+		nodes_mark(view->nodes, node);
+
+	GUARD(&view->fresh->lock);
+	node->stamp = 0;
+}
+
 void fresh_reload(struct view *view, struct node *node, int fd)
 {
 	if (!S_ISREG(node->identity.type) || follow_is_current(view, node))

@@ -48,6 +48,9 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 /* Instead of that: true if the open need not ask the volume, because the kernel's cache can be trusted. */
 bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info);
 
+/* The volume refused data that the kernel has cached as written. The next job must not see it. */
+void fresh_distrust(struct view *view, struct node *node);
+
 /* True if the kernel may list folders without opening them, and keep the listings. */
 bool fresh_keeps_listings(const struct view *view);
 

@@ -131,10 +131,11 @@ int handle_flush(struct handle *handle)
 	return r;
 }
 
-void handles_release(struct handles *handles, struct handle *handle)
+bool handles_release(struct handles *handles, struct handle *handle)
 {
 	/* While it is listed, so that handles_flush can't miss data that is still on its way. */
 	int r = handle_flush(handle);
+	bool has_failed = handle->has_failed;
 	struct fault fault;
 
 	if (r < 0) {
@@ -158,6 +159,7 @@ void handles_release(struct handles *handles, struct handle *handle)
 	GUARD(&handles->lock);
 	if (--handles->count == 0)
 		pthread_cond_broadcast(&handles->emptied);
+	return has_failed;
 }
 
 struct pin *handles_borrow(struct handles *handles, struct node *node)

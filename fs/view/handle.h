@@ -30,8 +30,8 @@ int handles_reserve(struct handles *handles, struct handle **ret);
 void handles_attach(struct handles *handles, struct handle *handle, struct node *node, struct pin *pin,
 		    bool writable);
 
-/* Closes the file, if one was attached, and frees the handle. */
-void handles_release(struct handles *handles, struct handle *handle);
+/* Closes the file, if one was attached, and frees the handle. True: has_failed was set. */
+bool handles_release(struct handles *handles, struct handle *handle);
 
 /* A reference to any descriptor open on the node, or NULL. */
 struct pin *handles_borrow(struct handles *handles, struct node *node);

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "fs/view/quota.h"
 #include "fs/view/resolve.h"
@@ -15,7 +16,7 @@
 #define PREFIX ".nfs"
 #define INO_DIGITS 16
 #define COUNTER_DIGITS 8
-#define LIFETIME_S 3600
+#define LIFETIME_S 86400
 #define SWEEP_INTERVAL_US 1000000
 
 static atomic_bool is_swept;
@@ -95,6 +96,30 @@ static void auto_aside_clear(struct aside *aside)
 	fd_close(&aside->dir_fd);
 }
 
+/* Moving a folder, and the client's last removal from it, need the right to write it. */
+static int folder_move(int dir_fd, const char *name, const struct aside *aside)
+{
+	int r = errno_result(renameat(dir_fd, name, aside->dir_fd, aside->name));
+
+	if (r == -EACCES && storage_grant_access(dir_fd, name) == 0)
+		r = errno_result(renameat(dir_fd, name, aside->dir_fd, aside->name));
+	return r;
+}
+
+/* -ENOENT: it was empty by now, and has been swept. */
+static int put_back(const struct aside *aside, int dir_fd, const char *name)
+{
+	int r = errno_result(renameat(aside->dir_fd, aside->name, dir_fd, name));
+	struct fault fault;
+
+	if (r < 0 && r != -ENOENT) {
+		fault_set(&fault, r, "move a folder back from \"" LEFTOVER_DIR "/%s\" in the context's state",
+			  aside->name);
+		log_fault(&fault);
+	}
+	return r;
+}
+
 static int set_aside(struct view *view, int dir_fd, const char *name, struct aside *ret)
 {
 	uint64_t random;
@@ -106,13 +131,13 @@ static int set_aside(struct view *view, int dir_fd, const char *name, struct asi
 		leftover_sweep(view);
 	snprintf(ret->name, sizeof(ret->name), "%016" PRIx64, random);
 	ret->dir_fd = storage_open_dir(view->volume, view->context->state_fd, LEFTOVER_DIR);
-	if (ret->dir_fd < 0 || renameat(dir_fd, name, ret->dir_fd, ret->name) < 0)
+	if (ret->dir_fd < 0 || folder_move(dir_fd, name, ret) < 0)
 		return -ENOTEMPTY;
 	is_swept = false;
 	/* Another client may have put a file there since we looked. */
 	if (holds_only_leftovers(ret->dir_fd, ret->name))
 		return 0;
-	return renameat(ret->dir_fd, ret->name, dir_fd, name) < 0 && errno == ENOENT ? 0 : -ENOTEMPTY;
+	return put_back(ret, dir_fd, name) == -ENOENT ? 0 : -ENOTEMPTY;
 }
 
 int leftover_rmdir(struct view *view, int dir_fd, const char *name)
@@ -131,7 +156,7 @@ int leftover_rename(struct view *view, int dir_fd, const char *name, int to_fd, 
 		return r;
 	r = errno_result(renameat(dir_fd, name, to_fd, to_name));
 	if (r < 0)
-		renameat(aside.dir_fd, aside.name, to_fd, to_name);
+		put_back(&aside, to_fd, to_name);
 	return r;
 }
 

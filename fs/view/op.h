@@ -63,5 +63,8 @@ void entry_undo(struct view *view, const struct fuse_entry_param *entry);
 /* Answers with the entry, or with result if that is an error. */
 void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry);
 
+/* A change's result, or -ESTALE if it failed because another client has removed or replaced the folder. */
+int entry_result(struct view *view, struct node *dir, int result);
+
 /* The folder in which a name is to be made or removed. */
 int entry_parent(struct view *view, struct node *dir, const char *name, struct pin **ret);

@@ -160,6 +160,8 @@ static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_f
 	(void)id;
 	if (r == 0)
 		r = errno_result(data_only ? fdatasync(handle->pin->fd) : fsync(handle->pin->fd));
+	if (r < 0)
+		handle->has_failed = true;
 	op_reply(req, r);
 }
 

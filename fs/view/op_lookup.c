@@ -21,6 +21,19 @@ int entry_parent(struct view *view, struct node *dir, const char *name, struct p
 	return r < 0 ? r : resolve_dir(view, dir, ret);
 }
 
+/* NFS says so itself. On CephFS a removed folder is merely empty. */
+int entry_result(struct view *view, struct node *dir, int result)
+{
+	struct node_name name;
+
+	if (result != -ENOENT || view->volume->is_local || !nodes_name(view->nodes, dir, 0, &name))
+		return result;
+	if (!resolve_matches(view, &name, dir))
+		result = -ESTALE;
+	nodes_put(view->nodes, name.dir);
+	return result;
+}
+
 int entry_record(struct view *view, struct node *dir, const char *name, const struct backing *backing,
 		 struct fuse_entry_param *ret)
 {

@@ -36,7 +36,9 @@ static int name_make(struct view *view, struct change *change, const char *targe
 		r = gate_leave(view, change, errno_result(name_make_call(dir->fd, stored, change, target)));
 	if (r == 0)
 		r = backing_stat(view, dir->fd, stored, &backing);
-	return r < 0 ? r : entry_record(view, change->dir, change->name, &backing, ret);
+	if (r < 0)
+		return entry_result(view, change->dir, r);
+	return entry_record(view, change->dir, change->name, &backing, ret);
 }
 
 static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -173,7 +175,7 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 	if (r == 0)
 		r = victim_examine(view, dir, pin, name, &victim);
 	if (r < 0)
-		return r;
+		return entry_result(view, dir, r);
 	change.mode = victim.backing.st.st_mode;
 	change.lost_dir_fd = pin->fd;
 	change.lost_name = place_stored_name(&dir->place, name);
@@ -181,7 +183,7 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 	if (r < 0)
 		return r;
 	r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
-	if (r == -ENOTEMPTY)
+	if (r == -ENOTEMPTY || r == -EEXIST)
 		r = leftover_rmdir(view, pin->fd, change.lost_name);
 	if (gate_leave(view, &change, r) == 0)
 		victim_unlink(view, dir, name, &victim);
@@ -212,7 +214,7 @@ static int move_examine(struct view *view, struct change *change, const struct p
 	int r = resolve_name(view, change->dir, change->name, &place, &moved);
 
 	if (r < 0)
-		return r;
+		return entry_result(view, change->dir, r);
 	if (leftover_is_hidden(view, change->to_name, moved.identity.ino))
 		return -EPERM;
 	change->mode = moved.st.st_mode;
@@ -260,7 +262,7 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 		return r;
 	r = name_move_call(view, change, from->fd, to->fd, flags);
 	if (gate_leave(view, change, r) < 0)
-		return r;
+		return entry_result(view, change->to_dir, r);
 	if (change->lost)
 		victim_unlink(view, change->to_dir, change->to_name, &victim);
 	nodes_rename(view->nodes, change->dir, change->name, change->to_dir, change->to_name,

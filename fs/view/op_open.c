@@ -34,7 +34,8 @@ static void file_close(struct view *view, struct handle *handle)
 
 	if (handle) {
 		deferred_forget(handle);
-		handles_release(view->handles, handle);
+		if (handles_release(view->handles, handle))
+			fresh_distrust(view, node);
 	}
 	if (node)
 		nodes_put(view->nodes, node);
@@ -130,7 +131,7 @@ static int file_create(struct view *view, struct change *change, struct handle *
 			 (info->flags & FLAGS_PASSED) | O_CREAT | O_EXCL, change->mode & MODE_ALLOWED);
 	/* Someone else made it first. The kernel must look again, to check its type and permissions. */
 	if (gate_leave(view, change, r < 0 ? r : 0) < 0)
-		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : r;
+		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : entry_result(view, change->dir, r);
 	pin = pin_new(r);
 	r = pin ? backing_stat(view, pin->fd, "", &backing) : -ENOMEM;
 	if (r == 0)
