@@ -134,6 +134,9 @@ static void admit_done(struct task *task);
 
 static void job_try_admit(struct job *job)
 {
+	/* Jobs run in the order of their receipts, and others may have got theirs while this one waited. */
+	list_remove(&job->link);
+	list_append(&job->seat->jobs, &job->link);
 	job->open_flags = RECORDS_CREATE | RECORDS_MARK | seat_renew_flag(job->seat);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
 }

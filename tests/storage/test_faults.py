@@ -38,7 +38,7 @@ SCRIPT = """mark() {{ : >{key}_$run"_$1_${{EPOCHREALTIME/./}}"; }}; run=$SRANDOM
 read -r last 2>/dev/null <last; echo {key} 1<>last; echo "$run $last"
 for ((i = 0; i < {ticks}; i++)); do sleep 0.1; mark tick; done
 mark end; exit {status}"""
-UNTIL_KILLED = 3000
+UNTIL_KILLED = 900  # ends within the patience, so that a second run is reported and is no mere hang
 
 
 @dataclasses.dataclass
@@ -142,7 +142,8 @@ class Trial:
             ended = reaper.submit(client.communicate, timeout=PATIENCE_SECONDS)
             yield job
             ended.result()
-        assert self.call(job)["state"] in states
+        receipt = self.call(job)
+        assert receipt["state"] in states, (receipt, [seen for seen in self.seen if seen["key"] == job.key])
 
     def history(self, pod, context):
         return self.insist(lambda: self.listing(pod, context), "a listing")
