@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/manifest.h"
+#include "worktree/refresh.h"
 
 int base_lock(const struct volume *volume, const char *name, const char *suffix, int operation,
 	      struct fault *fault)
@@ -90,8 +91,11 @@ static int open_repository(struct base *base, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "find its \".git\"");
 	if (base_check_format(path, fault) < 0)
 		return fault->code;
+	refresh_git_dir(base->volume, base->git_fd);
 	r = git_repository_open_ext(&base->repository, path,
 				    GIT_REPOSITORY_OPEN_NO_SEARCH | GIT_REPOSITORY_OPEN_NO_DOTGIT, NULL);
+	if (r >= 0)
+		r = refresh_objects_on_use(base);
 	if (r < 0) {
 		git_fault(fault, r, "libgit2 can't open it");
 		fault->code = -ENOTSUP;

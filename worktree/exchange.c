@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
+#include "worktree/refresh.h"
 
 #define RECORD_FILE "exchanged"
 #define INTENDED_FILE "intended"
@@ -142,6 +143,20 @@ static int recall(struct exchange *exchange, enum table table, json_t *intended,
 	return 0;
 }
 
+/* Another node may have had the context since this one last looked. */
+static void refresh_sides(const struct worktree *worktree)
+{
+	const struct volume *volume = worktree->context->volume;
+	char folder[REF_NAME_MAX];
+
+	if (volume->is_local)
+		return;
+	snprintf(folder, sizeof(folder), NAMESPACE_FORMAT, worktree->context->id);
+	refresh_refs(volume, worktree->base->git_fd, folder);
+	refresh_git_dir(volume, worktree->private_fd);
+	storage_refresh(volume, worktree->records_fd);
+}
+
 int exchange_open(struct worktree *worktree, struct exchange **ret, struct fault *fault)
 {
 	AUTO(exchange_close) struct exchange *exchange = calloc(1, sizeof(*exchange));
@@ -150,9 +165,7 @@ int exchange_open(struct worktree *worktree, struct exchange **ret, struct fault
 	if (!exchange || !(exchange->pins = json_object()) || record_init(&exchange->intended) < 0)
 		return fault_set(fault, -ENOMEM, "read the worktree's record");
 	exchange->worktree = worktree;
-	storage_refresh(worktree->context->volume, worktree->base->git_fd);
-	storage_refresh(worktree->context->volume, worktree->private_fd);
-	storage_refresh(worktree->context->volume, worktree->records_fd);
+	refresh_sides(worktree);
 	exchange->base = ref_store_of(worktree, SIDE_BASE);
 	exchange->private = ref_store_of(worktree, SIDE_PRIVATE);
 	int result = record_read(worktree->records_fd, RECORD_FILE, &exchange->record);

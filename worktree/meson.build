@@ -21,6 +21,7 @@ worktree_git = declare_dependency(
     'dispatch.c',
     'git.c',
     'plant.c',
+    'refresh.c',
     'repo-add.c',
     'repo-fetch.c',
     'repo-remove.c',

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
+#include "fs/volume/storage.h"
 #include "worktree/refs.h"
 
 #define PACK_FILES_MAX 50000
@@ -118,8 +119,12 @@ int objects_read(struct objects *objects, const git_oid *id, struct object *ret,
 {
 	int result = read_any(objects, id, ret);
 
-	/* A job may be repacking. */
+	/* A job may be repacking, or NFS may remember the name as missing. */
 	for (int attempt = 0; result == -ENOENT && attempt < 2; attempt++) {
+		char folder[sizeof("objects/00")];
+
+		snprintf(folder, sizeof(folder), "objects/%02x", id->id[0]);
+		storage_refresh_path(objects->git_fd, folder);
 		auto_objects_clear(objects);
 		result = read_any(objects, id, ret);
 	}

@@ -11,13 +11,37 @@
 #define TEMP_FILE "replacement"
 #define SMALL_FILE_MAX 4096
 
-void storage_refresh(const struct volume *volume, int dir_fd)
+static void ask_server(int dir_fd)
 {
 	struct statx status;
 
 	/* A failure shows in the lookup that follows. */
+	statx(dir_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME | STATX_CTIME, &status);
+}
+
+void storage_refresh(const struct volume *volume, int dir_fd)
+{
 	if (!volume->is_local)
-		statx(dir_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME | STATX_CTIME, &status);
+		ask_server(dir_fd);
+}
+
+void storage_refresh_path(int dir_fd, const char *path)
+{
+	AUTO(close) int fd = -1;
+	char name[NAME_MAX + 1];
+
+	ask_server(dir_fd);
+	while (*path) {
+		AUTO(close) int parent_fd = fd_take(&fd);
+		int size = (int)strcspn(path, "/");
+
+		snprintf(name, sizeof(name), "%.*s", size, path);
+		dir_fd = fd = open_beneath(dir_fd, name, O_PATH | O_DIRECTORY, 0);
+		if (fd < 0)
+			return;
+		ask_server(fd);
+		path += size + (path[size] == '/');
+	}
 }
 
 static int look_up(const struct volume *volume, int dir_fd, const char *name, struct stat *ret)

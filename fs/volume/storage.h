@@ -11,6 +11,9 @@
 /* Makes the next lookups in a folder see other nodes' changes: NFS trusts its cache for up to a minute. */
 void storage_refresh(const struct volume *volume, int dir_fd);
 
+/* The same on any volume, for a folder and each one on a path beneath it, as far as that exists. */
+void storage_refresh_path(int dir_fd, const char *path);
+
 /* 1 if name exists now, or 0. */
 int storage_has(const struct volume *volume, int dir_fd, const char *name);
 
