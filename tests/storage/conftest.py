@@ -1,5 +1,6 @@
 """Fixtures for the tests on real network storage, which tools/test --storage runs once on each kind."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -37,3 +38,27 @@ def running_nodes():
     """Like nodes, but shared, since a start is slow in the NFS guest. Don't configure, stop or kill them."""
     with clients.two_nodes() as pair:
         yield pair
+
+
+@pytest.fixture
+def context(running_nodes, request):
+    """The id of a context for this test alone, made by the first of running_nodes."""
+    name = re.sub(r"\W+", "-", request.node.name).strip("-")[:100]
+    running_nodes[0].run("context", "create", name)
+    return name
+
+
+@pytest.fixture
+def mount(context):
+    """mount(node, FLAG...) mounts that context until the test ends, and gives its folder."""
+    mounted = []
+
+    def make(node, *flags):
+        folder = node.mount(*flags, context=context, name=f"{context}-{len(mounted)}")
+        mounted.append((node, folder.parent))
+        return folder
+
+    yield make
+    for node, folder in mounted:
+        if folder in node.mounts():
+            node.run("unmount", folder)
