@@ -10,7 +10,8 @@ struct handle {
 	struct pin *pin;   /* the open file; NULL until handles_attach */
 	struct node *node; /* the caller keeps it alive */
 	bool writable;
-	atomic_bool is_deferred; /* it has no pin yet: see deferred.h */
+	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
+	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
 	struct list of_deferred;
 	uint64_t leftover; /* leftover_of_fd's answer; the table's lock, like the next */
 	struct table_item by_leftover;

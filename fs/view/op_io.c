@@ -69,6 +69,23 @@ static void count_reply(fuse_req_t req, int result)
 		fuse_reply_write(req, result);
 }
 
+/*
+ * While a file is open for writing, NFS trusts its size, and keeps its last page even when it learns of
+ * another client's append, which it then overwrites with zeros. Asking is cheap only with no data unsent.
+ */
+static void append_prepare(struct handle *handle, size_t size)
+{
+	int flags = AT_EMPTY_PATH | (handle->dirty ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC);
+	struct statx status;
+	int64_t end;
+
+	if (statx(handle->pin->fd, "", flags, STATX_SIZE, &status) < 0)
+		return;
+	end = amount_clamp(status.stx_size);
+	if (atomic_exchange(&handle->append_end, end + size) != end)
+		posix_fadvise(handle->pin->fd, end - end % getpagesize(), 0, POSIX_FADV_DONTNEED);
+}
+
 static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
@@ -81,6 +98,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	/* The kernel's idea of the end misses what was appended outside this view. */
 	change.appends = (info->flags & O_APPEND) && !info->writepage;
 	r = gate_enter(view, &change);
+	if (r == 0 && change.appends && view->is_nfs)
+		append_prepare(op_handle(info), size);
 	if (r == 0)
 		r = write_done(view, op_handle(info), &change,
 			       pwritev2(change.fd, &vector, 1, offset, change.appends ? RWF_APPEND : 0));
@@ -158,10 +177,11 @@ static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_f
 	int r = deferred_open(op_view(req), handle);
 
 	(void)id;
+	handle->dirty = false;
 	if (r == 0)
 		r = errno_result(data_only ? fdatasync(handle->pin->fd) : fsync(handle->pin->fd));
 	if (r < 0)
-		handle->has_failed = true;
+		handle->has_failed = handle->dirty = true;
 	op_reply(req, r);
 }
 

@@ -161,6 +161,8 @@ def test_a_reused_inode_number_is_another_file(view):
     (view.there / "g").write_text("keep")
     assert "g" in os.listdir(view.home) and (view.home / "g").stat().st_size == 4
     (view.home / "f").write_text("new")
+    # The other client takes f for missing until it lists the folder.
+    assert sorted(os.listdir(view.there)) == ["f", "g"]
     assert [(view.there / name).read_text() for name in "fg"] == ["new", "keep"]
 
 
