@@ -8,6 +8,8 @@
 #include "base/io.h"
 #include "base/path.h"
 
+#define LOCK_PAUSE_MIN_US 1000
+#define LOCK_PAUSE_MAX_US 32000
 #define TEMP_FILE "replacement"
 #define SMALL_FILE_MAX 4096
 
@@ -99,6 +101,23 @@ int storage_grant_access(int dir_fd, const char *name)
 		fchmodat(dir_fd, name, (status.st_mode & ALLPERMS) | S_IRWXU, AT_SYMLINK_NOFOLLOW));
 }
 
+/*
+ * A network filesystem is asked again and again rather than left to wait: NFS's own wait backs off to 30 s,
+ * and a wait that a kill interrupts leaves the client and the server to agree on who has the lock.
+ */
+static int lock_take(const struct volume *volume, int fd, int operation)
+{
+	for (useconds_t pause_us = LOCK_PAUSE_MIN_US;;
+	     pause_us += pause_us < LOCK_PAUSE_MAX_US ? pause_us : 0) {
+		int r = errno_result(flock(fd, volume->is_local ? operation : operation | LOCK_NB));
+
+		if (r == -EWOULDBLOCK && !(operation & LOCK_NB))
+			usleep(pause_us);
+		else if (r != -EINTR)
+			return r;
+	}
+}
+
 int storage_lock(const struct volume *volume, int dir_fd, const char *name, int operation)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDWR | O_CREAT, 0600);
@@ -106,9 +125,7 @@ int storage_lock(const struct volume *volume, int dir_fd, const char *name, int 
 
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd;
-	do
-		r = errno_result(flock(fd, operation));
-	while (r == -EINTR);
+	r = lock_take(volume, fd, operation);
 	if (r < 0)
 		return r;
 	r = storage_is_at(volume, dir_fd, name, fd);

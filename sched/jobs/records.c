@@ -329,9 +329,12 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 		context_close(TAKE(records->context));
 	if (!records->context)
 		records_open_context(records, flags, fault);
-	if (!records->context || (!stateless && records_take_lease(records, fault) < 0) ||
-	    store_open(stateless ? NULL : records->context->state_path, records->id, &records->store, fault) <
-		    0)
+	if (!records->context || (!stateless && records_take_lease(records, fault) < 0))
+		return fault->code;
+	if (!records_volume(records)->is_local)
+		store_drop_cache(records->context->state_fd);
+	if (store_open(stateless ? NULL : records->context->state_path, records->id, &records->store, fault) <
+	    0)
 		return fault->code;
 	records->openings++;
 	if (records_settle(records, &settling, fault) < 0 || records_load_worktrees(records, true, fault) < 0)

@@ -252,3 +252,16 @@ int store_file_open(const char *dir, sqlite3 **ret, struct fault *fault)
 	*ret = TAKE(db);
 	return 0;
 }
+
+void store_drop_cache(int dir_fd)
+{
+	static const char *const names[] = { STORE_FILE, STORE_FILE "-wal" };
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		AUTO(close) int fd = openat(dir_fd, names[i], O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+		struct statx status;
+
+		if (fd >= 0 && statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &status) == 0)
+			posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	}
+}

@@ -12,6 +12,12 @@
 
 struct store;
 
+/*
+ * Drops what this machine has cached of the database's files, which must not be open. On ceph-fuse a lock
+ * doesn't, and a stale page could hide a job that another node has run.
+ */
+void store_drop_cache(int dir_fd);
+
 /* Creates the database if need be, and refuses a newer format. Without dir it lives in memory. */
 int store_open(const char *dir, const char *context, struct store **ret, struct fault *fault);
 void store_close(struct store *store);
