@@ -1,0 +1,72 @@
+#include "sched/policy/judgement.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonx.h"
+
+#define PART_SIZE_MAX 400
+
+const char *decision_name(enum decision decision)
+{
+	static const char *const names[] = { "allow", "ask", "deny" };
+
+	return names[decision];
+}
+
+static char *part_shorten(const char *part)
+{
+	size_t size = strnlen(part, PART_SIZE_MAX + 1);
+	char *copy;
+
+	if (size <= PART_SIZE_MAX)
+		return strdup(part);
+	size = PART_SIZE_MAX;
+	while (size > 0 && (part[size] & 0xc0) == 0x80)
+		size--;
+	return asprintf(&copy, "%.*s...", (int)size, part) < 0 ? NULL : copy;
+}
+
+static void judgement_drop_text(struct judgement *judgement)
+{
+	free(TAKE(judgement->rule));
+	free(TAKE(judgement->part));
+	free(TAKE(judgement->why));
+}
+
+int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,
+		    const char *why_format, ...)
+{
+	va_list arguments;
+
+	if (decision < judgement->decision || (decision == judgement->decision && judgement->why))
+		return 0;
+	judgement_drop_text(judgement);
+	judgement->decision = decision;
+	judgement->rule = rule ? strdup(rule) : NULL;
+	judgement->part = part ? part_shorten(part) : NULL;
+	va_start(arguments, why_format);
+	if (vasprintf(&judgement->why, why_format, arguments) < 0)
+		judgement->why = NULL;
+	va_end(arguments);
+	return !judgement->why || (rule && !judgement->rule) || (part && !judgement->part) ? -ENOMEM : 0;
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return text ? jsonx_string(text) : json_null();
+}
+
+json_t *judgement_to_json(const struct judgement *judgement)
+{
+	return json_pack("{s:s, s:o, s:o, s:o}", "decision", decision_name(judgement->decision), "rule",
+			 text_or_null(judgement->rule), "part", text_or_null(judgement->part), "why",
+			 text_or_null(judgement->why));
+}
+
+void judgement_clear(struct judgement *judgement)
+{
+	judgement_drop_text(judgement);
+	*judgement = (struct judgement){ 0 };
+}

@@ -1,0 +1,50 @@
+/* What the policy is asked about, and what it answers. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/fault.h"
+
+/* In order of strictness. */
+enum decision {
+	DECISION_ALLOW,
+	DECISION_ASK,
+	DECISION_DENY,
+};
+
+struct subject {
+	const char *command; /* a script, or with is_argv each argument and its NUL; a NUL follows it all */
+	size_t command_size;
+	bool is_argv;
+	const char *workspace; /* the context's folder as the job sees it, where it starts */
+	int workspace_fd;      /* the same on the volume, for requirement files; -1: there is none */
+};
+
+/* A zeroed one allows. It owns its strings, which may be NULL. */
+struct judgement {
+	enum decision decision;
+	char *rule;      /* that decided, as its file spells it */
+	char *part;      /* of the script, shortened if long */
+	char *why;       /* a sentence */
+	bool wants_venv; /* it runs "pip install" */
+	int64_t max_added_bytes; /* 0: no cap */
+};
+
+const char *decision_name(enum decision decision);
+
+/* Takes the decision if it is stricter than the one so far, or the first that has a reason. 0 or -ENOMEM. */
+PRINTF_LIKE(5)
+int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,
+		    const char *why_format, ...);
+
+/* {"decision", "rule", "part", "why"} */
+json_t *judgement_to_json(const struct judgement *judgement);
+
+void judgement_clear(struct judgement *judgement);
+
+static inline void auto_judgement_clear(struct judgement *judgement)
+{
+	judgement_clear(judgement);
+}
