@@ -18,7 +18,6 @@
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/upkeep.h"
 #include "sched/jobs/witness.h"
-#include "worktree/manifest.h"
 
 /* The view and the sandbox get the job's own timeout to start, within these bounds. */
 #define START_WAIT_MIN_MS 10000
@@ -56,16 +55,6 @@ static void job_decide(struct job *job, enum job_state outcome, const char *reas
 {
 	if (!job_is_decided(job))
 		job_overrule(job, outcome, reason);
-}
-
-static json_t *job_begin_message(const struct job *job)
-{
-	struct seat *seat = job->seat;
-	bool alone = job_node(job)->config->is_exclusive && !seat->others_wrote && seat->handover.pins == 0;
-
-	seat->others_wrote = false;
-	return json_pack("{s:s, s:s, s:b, s:o}", "op", "begin", "job", job->id, "alone", alone, "watches",
-			 manifest_watches(job->manifest));
 }
 
 /* Ending */
@@ -404,21 +393,7 @@ static void job_record(struct job *job)
 static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
-	char *hidden[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
-	struct sandbox_spec spec = {
-		.init_program = job->seat->scheduler->init_program,
-		.view_mount = job->view->mount_path,
-		.volume_path = node->volume->path,
-		.context_id = job->seat->id,
-		.uid = node->config->job_uid,
-		.gid = node->config->job_gid,
-		.paths = node->config->sandbox_paths,
-		.bin = node->config->sandbox_bin,
-		.env = node->config->sandbox_env,
-		.hidden = hidden,
-		.grace_ms = node->config->straggler_grace_ms,
-	};
-	int r = sandbox_start(&spec, &job->sandbox, fault);
+	int r = job_make_sandbox(job, fault);
 
 	if (r < 0)
 		return r;

@@ -5,6 +5,8 @@
  *     job-forward.c hands a detached job to the node that holds the lease
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
+ *     job-sandbox.c says what its sandbox holds
+ *     job-view.c    tells the view about it
  *
  * A job waits for one thing at a time, which its phase names. While a task has
  * it, the loop leaves its receipt alone.
@@ -54,6 +56,8 @@ struct job {
 	bool is_retry;
 
 	/* Shared with its task. */
+	struct policy *policy; /* a reference to the one that judged it, and that it runs under */
+	struct judgement judgement;
 	bool queue_full;
 	unsigned open_flags, opening;
 	struct task task;
@@ -105,6 +109,12 @@ int queue_explain_full(const struct scheduler *scheduler, struct fault *fault);
 
 /* Starts what can be started, now that this seat has a newly queued job. */
 void queue_offer(struct seat *seat);
+
+/* job-sandbox.c: starts process 1, as job->sandbox. */
+int job_make_sandbox(struct job *job, struct fault *fault);
+
+/* job-view.c: control.h's "begin". */
+json_t *job_begin_message(const struct job *job);
 
 /* job-run.c */
 void job_start(struct job *job);

@@ -17,6 +17,8 @@ jobs = declare_dependency(
     'job-forward.c',
     'job-queue.c',
     'job-run.c',
+    'job-sandbox.c',
+    'job-view.c',
     'loop-epoll.c',
     'loop-timer.c',
     'loop-uring.c',

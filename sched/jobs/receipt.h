@@ -48,6 +48,10 @@ struct receipt {
 	int64_t submitted_us, started_us, ended_us;
 	int64_t user_cpu_us, system_cpu_us, max_rss_bytes, stragglers;
 	struct output output[STREAM_COUNT];
+	json_t *policy;   /* the judgement, if a rule had a say */
+	json_t *approval; /* who decided about a job that asked, and when */
+	json_t *limits;   /* those that applied, by what means, and whether one ended it */
+	json_t *layers;   /* of its sandbox */
 	json_t *changes;
 	json_t *published; /* an account for each worktree in which it moved a ref */
 	json_t *witness;   /* set while the job's processes may live; never printed */

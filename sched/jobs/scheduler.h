@@ -12,6 +12,7 @@
 #include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
 #include "sched/jobs/worker.h"
+#include "sched/policy/policy.h"
 
 struct scheduler_options {
 	struct loop *loop;

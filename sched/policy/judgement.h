@@ -25,10 +25,10 @@ struct subject {
 /* A zeroed one allows. It owns its strings, which may be NULL. */
 struct judgement {
 	enum decision decision;
-	char *rule;      /* that decided, as its file spells it */
-	char *part;      /* of the script, shortened if long */
-	char *why;       /* a sentence */
-	bool wants_venv; /* it runs "pip install" */
+	char *rule;              /* that decided, as its file spells it */
+	char *part;              /* of the script, shortened if long */
+	char *why;               /* a sentence */
+	bool wants_venv;         /* it runs "pip install" */
 	int64_t max_added_bytes; /* 0: no cap */
 };
 

@@ -22,9 +22,10 @@ struct invocation {
 	const char *part;         /* its text, for judgement_raise */
 	const char *const *words; /* words[0] is known. Any other is NULL if it is computed. */
 	size_t count;
-	bool has_more;            /* xargs or the like adds words that are not known */
-	const char *const *env;   /* set for it by the script: NAME=value, or NAME if computed; ends with NULL */
-	const char *folder;       /* absolute, where it runs; NULL: not known */
+	bool has_more; /* xargs or the like adds words that are not known */
+	const char *const
+		*env;       /* set for it by the script: NAME=value, or NAME if computed; ends with NULL */
+	const char *folder; /* absolute, where it runs; NULL: not known */
 };
 
 /* Raises the judgement, and notes wants_venv and the size cap. sources may be NULL. */

@@ -1,0 +1,22 @@
+#include "sched/jobs/job.h"
+
+int job_make_sandbox(struct job *job, struct fault *fault)
+{
+	const struct scheduler_options *node = &job->seat->scheduler->options;
+	char *hidden[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
+	struct sandbox_spec spec = {
+		.init_program = job->seat->scheduler->init_program,
+		.view_mount = job->view->mount_path,
+		.volume_path = node->volume->path,
+		.context_id = job->seat->id,
+		.uid = node->config->job_uid,
+		.gid = node->config->job_gid,
+		.paths = node->config->sandbox_paths,
+		.bin = node->config->sandbox_bin,
+		.env = node->config->sandbox_env,
+		.hidden = hidden,
+		.grace_ms = node->config->straggler_grace_ms,
+	};
+
+	return sandbox_start(&spec, &job->sandbox, fault);
+}

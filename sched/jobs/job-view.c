@@ -1,0 +1,13 @@
+#include "sched/jobs/job.h"
+#include "worktree/manifest.h"
+
+json_t *job_begin_message(const struct job *job)
+{
+	struct seat *seat = job->seat;
+	bool alone = seat->scheduler->options.config->is_exclusive && !seat->others_wrote &&
+		     seat->handover.pins == 0;
+
+	seat->others_wrote = false;
+	return json_pack("{s:s, s:s, s:b, s:o}", "op", "begin", "job", job->id, "alone", alone, "watches",
+			 manifest_watches(job->manifest));
+}
