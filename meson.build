@@ -21,6 +21,7 @@ fuse = dependency('fuse3', version: '>= 3.14')
 sqlite = dependency('sqlite3', version: '>= 3.40')
 uring = dependency('liburing', version: '>= 2.3')
 libgit2 = dependency('libgit2', version: '>= 1.5')
+seccomp = dependency('libseccomp', version: '>= 2.5.2')
 zlib = dependency('zlib')
 threads = dependency('threads')
 # Used through XXH_INLINE_ALL, so nothing is linked.

@@ -1,3 +1,14 @@
+filters = custom_target('filters',
+  output: 'filters.c',
+  capture: true,
+  command: executable('filter-compiler', 'filter-compiler.c',
+    include_directories: top,
+    dependencies: [seccomp],
+    c_args: ['-fno-sanitize=all'] + (get_option('b_sanitize') == 'none' ? [] : ['-DFOR_SANITIZER']),
+    override_options: ['b_sanitize=none'],
+  ),
+)
+
 base = declare_dependency(
   include_directories: top,
   dependencies: [jansson, xxhash],
@@ -5,10 +16,13 @@ base = declare_dependency(
     'buffer.c',
     'clock.c',
     'fault.c',
+    'filter.c',
+    filters,
     'frame.c',
     'io.c',
     'jsonfile.c',
     'jsonx.c',
+    'landlock.c',
     'log.c',
     'path.c',
     'size.c',
