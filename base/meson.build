@@ -19,6 +19,7 @@ base = declare_dependency(
     'filter.c',
     filters,
     'frame.c',
+    'glob.c',
     'io.c',
     'jsonfile.c',
     'jsonx.c',
