@@ -3,6 +3,11 @@ policy = declare_dependency(
   link_with: static_library('policy',
     'config.c',
     'judgement.c',
+    'package.c',
+    'remote.c',
+    'sources.c',
+    'sources-judge.c',
+    'sources-read.c',
     dependencies: [base],
   ),
 )

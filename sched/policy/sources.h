@@ -13,6 +13,9 @@ void sources_free(struct sources *sources);
 int64_t sources_max_time_ms(const struct sources *sources);
 int64_t sources_max_memory_bytes(const struct sources *sources);
 
+/* runtime.interpreters.python, or NULL. */
+const char *sources_python(const struct sources *sources);
+
 /* NAME=value for each job, such as PIP_INDEX_URL. It ends with NULL. */
 char *const *sources_env(const struct sources *sources);
 
