@@ -68,6 +68,8 @@ int landlock_allow(const struct landlock *landlock, int dir_fd, const char *path
 	}
 	if (rights & LANDLOCK_READ)
 		access |= LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
+	if (rights & LANDLOCK_LIST)
+		access |= LANDLOCK_ACCESS_FS_READ_DIR;
 	if (rights & LANDLOCK_EXECUTE)
 		access |= LANDLOCK_ACCESS_FS_EXECUTE;
 	if (rights & LANDLOCK_WRITE)

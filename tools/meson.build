@@ -10,7 +10,7 @@ executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_d
 executable('workfs-view', 'workfs-view.c', dependencies: [view_server], install: true, install_dir: libexec)
 
 # Process 1 of a job.
-executable('workfs-init', 'workfs-init.c', sandbox_init_sources,
+executable('workfs-init', 'workfs-init.c', sandbox_init_sources, filters,
   include_directories: top,
   c_args: '-fno-sanitize=all',
   # Meson adds -pie, which clang would call unused.

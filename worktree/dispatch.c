@@ -6,6 +6,7 @@
 #include "worktree/git.h"
 #include "worktree/layout.h"
 #include "worktree/protocol.h"
+#include "worktree/restrict.h"
 #include "worktree/server.h"
 
 /* The members that an operation needs. */
@@ -18,25 +19,25 @@ enum {
 static const struct operation {
 	const char *name;
 	git_operation *run;
-	unsigned needs;
+	unsigned needs, reach;
 } operations[] = {
 	/* Base repositories. */
-	{ "repo.add", repo_add, NEEDS_NAME },
-	{ "repo.fetch", repo_fetch, NEEDS_NAME },
-	{ "repo.list", repo_list, 0 },
-	{ "repo.remove", repo_remove, NEEDS_NAME },
+	{ "repo.add", repo_add, NEEDS_NAME, REACH_BASES | REACH_SOURCE },
+	{ "repo.fetch", repo_fetch, NEEDS_NAME, REACH_SOURCE },
+	{ "repo.list", repo_list, 0, REACH_BASES },
+	{ "repo.remove", repo_remove, NEEDS_NAME, REACH_BASES },
 
 	/* Worktrees. */
-	{ "worktree.stage", worktree_stage, NEEDS_CONTEXT | NEEDS_NAME },
-	{ "worktree.place", worktree_place, NEEDS_CONTEXT | NEEDS_NAME },
-	{ "worktree.sync", worktree_sync, NEEDS_CONTEXT | NEEDS_NAME },
-	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME },
-	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME },
-	{ "worktree.list", worktree_list, NEEDS_CONTEXT },
-	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT },
-	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID },
+	{ "worktree.stage", worktree_stage, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.place", worktree_place, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.sync", worktree_sync, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES },
 
-	{ NULL, NULL, 0 },
+	{ NULL, NULL, 0, 0 },
 };
 
 /* NULL, with a fault, unless the member is a string without a NUL. */
@@ -78,6 +79,8 @@ static int run_operation(const struct operation *operation, const json_t *reques
 		return fault->code;
 	call.volume = volume;
 	call.context = context;
+	if (restrict_call(&call, operation->reach, fault) < 0)
+		return fault->code;
 	return operation->run(&call, ret, fault);
 }
 

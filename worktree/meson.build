@@ -26,6 +26,7 @@ worktree_git = declare_dependency(
     'repo-fetch.c',
     'repo-remove.c',
     'repo.c',
+    'restrict.c',
     'rules.c',
     'scrub.c',
     'server.c',

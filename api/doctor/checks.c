@@ -225,7 +225,7 @@ static const struct check checks[CHECK_COUNT] = {
 			 "--security-opt systempaths=unconfined",
 			 .run_on_host = probe_fresh_proc },
 	[CHECK_LANDLOCK] = { "landlock", 0, true,
-			     "not required; to have it, boot Linux 5.13 or later with landlock in lsm=",
+			     "not required; to have it, boot Linux 5.19 or later with landlock in lsm=",
 			     .run_on_host = probe_landlock },
 	[CHECK_CGROUPS] = { "cgroups", 0, true,
 			    "not required; to have them, mount cgroup v2 and delegate a group to this user",

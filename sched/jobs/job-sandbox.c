@@ -15,8 +15,20 @@ int job_make_sandbox(struct job *job, struct fault *fault)
 		.bin = node->config->sandbox_bin,
 		.env = node->config->sandbox_env,
 		.hidden = hidden,
+		.required_layers = node->config->sandbox_require,
 		.grace_ms = node->config->straggler_grace_ms,
 	};
 
 	return sandbox_start(&spec, &job->sandbox, fault);
+}
+
+void job_note_layers(struct job *job, unsigned layers)
+{
+	json_t *names = json_array();
+
+	for (enum layer layer = 0; layer < LAYER_COUNT; layer++)
+		if (layers & 1U << layer)
+			json_array_append_new(names, json_string(layer_name(layer)));
+	json_decref(job->receipt->layers);
+	job->receipt->layers = names;
 }

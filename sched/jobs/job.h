@@ -113,6 +113,9 @@ void queue_offer(struct seat *seat);
 /* job-sandbox.c: starts process 1, as job->sandbox. */
 int job_make_sandbox(struct job *job, struct fault *fault);
 
+/* Puts the layers that process 1 reported into the receipt. */
+void job_note_layers(struct job *job, unsigned layers);
+
 /* job-view.c: control.h's "begin". */
 json_t *job_begin_message(const struct job *job);
 

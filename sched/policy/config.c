@@ -7,6 +7,7 @@
 #include "base/jsonfile.h"
 #include "base/path.h"
 #include "base/size.h"
+#include "sched/sandbox/layer-names.h"
 
 #define CONFIG_FILE "workfs.json"
 #define DEFAULT_JOB_ID 65533
@@ -265,6 +266,26 @@ static int read_env(struct reader *reader, const struct key *key, const struct j
 	return r < 0 ? out_of_memory(reader) : 0;
 }
 
+static int read_layers(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
+	int r;
+
+	if (!json_is_array(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an array, such as [\"seccomp\"]", key->name);
+	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
+		const char *text = json_string_value(item.value);
+		enum layer layer = 0;
+
+		while (layer < LAYER_COUNT && (!text || strcasecmp(text, layer_name(layer)) != 0))
+			layer++;
+		if (layer == LAYER_COUNT)
+			return REFUSE(reader, &item, "\"%s\" may hold only \"namespaces\", \"landlock\" and \"seccomp\"", key->name);
+		reader->config->sandbox_require |= 1U << layer;
+	}
+	return r < 0 ? out_of_memory(reader) : 0;
+}
+
 static int refuse_unknown(struct reader *reader, const struct key *keys, const struct jsonfile_member *member)
 {
 	char known[sizeof(reader->fault->remedy)] = "";
@@ -307,6 +328,7 @@ static int read_sandbox(struct reader *reader, const struct key *key, const stru
 		{ "paths", read_paths, FIELD(sandbox_paths), 0, 0 },
 		{ "bin", read_paths, FIELD(sandbox_bin), 0, 0 },
 		{ "env", read_env, FIELD(sandbox_env), 0, 0 },
+		{ "require", read_layers, 0, 0, 0 },
 		{ 0 },
 	};
 

@@ -42,6 +42,7 @@ struct config {
 	char **sandbox_paths; /* absolute; shown read-only besides the built-in list */
 	char **sandbox_bin;   /* absolute; in PATH after .venv/bin */
 	char **sandbox_env;   /* NAME=value */
+	unsigned sandbox_require; /* layers, as in sched/sandbox/layer-names.h */
 };
 
 /* Reads dir/workfs.json. A missing folder or file gives the defaults. */

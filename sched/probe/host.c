@@ -107,6 +107,8 @@ int probe_landlock(struct fault *fault)
 		errno_result(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
 	int r = version < 0 ? version : child_try(0, step_landlock);
 
+	if (version == 1)
+		return fault_say(fault, -EOPNOTSUPP, "ABI 1 is not used: it refuses renames across folders");
 	if (r < 0)
 		return fault_set(fault, r, "confine a process with Landlock");
 	return verdict_say(fault, VERDICT_PASSED, "ABI %d confined a process", version);

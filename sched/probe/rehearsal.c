@@ -161,6 +161,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 		.bin = config->sandbox_bin,
 		.env = config->sandbox_env,
 		.hidden = rehearsal->hidden,
+		.required_layers = config->sandbox_require,
 	};
 	int status;
 

@@ -8,6 +8,8 @@
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/command.h"
 #include "sched/sandbox/confine.h"
+#include "sched/sandbox/layers.h"
+#include "sched/sandbox/masks.h"
 #include "sched/sandbox/plan.h"
 #include "sched/sandbox/supervise.h"
 
@@ -43,10 +45,12 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 		.bin = order_strings_list(strings, TAG_BIN),
 		.env = order_strings_list(strings, TAG_ENV),
 		.hidden = order_strings_list(strings, TAG_HIDDEN),
+		.denied_programs = order_strings_list(strings, TAG_DENIED_PROGRAM),
+		.denied_paths = order_strings_list(strings, TAG_DENIED_PATH),
 	};
 	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
 		return fault_set(fault, -EPROTO, "read the settings");
-	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden)
+	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden || !settings->denied_programs || !settings->denied_paths)
 		return fault_set(fault, -ENOMEM, "read the settings");
 	if (tidy_path(settings->volume_path, fault) < 0)
 		return fault->code;
@@ -57,7 +61,7 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
-static int build(struct init_settings *settings, struct supervisor *supervisor, struct fault *fault)
+static int build(struct init_settings *settings, struct supervisor *supervisor, unsigned *ret_layers, struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
 	int unshared = confine_unshare(fault);
@@ -70,13 +74,14 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 		return fault_set(fault, result, "receive the settings");
 	fd_close(&strings.fd);
 	if (unshared < 0 || read_settings(&strings, settings, fault) < 0 ||
-	    plan_make(settings, &steps, fault) < 0 || steps_open_sources(&steps, fault) < 0 ||
+	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 || steps_open_sources(&steps, fault) < 0 ||
 	    confine_become_job(order.drop_groups, fault) < 0 || steps_run(&steps, fault) < 0 ||
-	    supervisor_open(supervisor, order.grace_ms, fault) < 0 || confine_finish(fault) < 0)
+	    supervisor_open(supervisor, order.grace_ms, fault) < 0 || confine_finish(fault) < 0 ||
+ layers_apply(settings->volume_path, order.required_layers, ret_layers, fault) < 0)
 		return fault->code;
 	if (access(ACCOUNT_SHELL, X_OK) < 0) {
 		fault_set(fault, -errno, "find " ACCOUNT_SHELL);
-		return fault_remedy(fault, "install bash");
+		return fault_remedy(fault, "install bash, and deny no reading of it in settings.json");
 	}
 	return command_set_environment(settings, fault);
 }
@@ -104,7 +109,7 @@ int init_main(void)
 		      stderr);
 		return 2;
 	}
-	if (build(&settings, &supervisor, &event.fault) < 0)
+	if (build(&settings, &supervisor, &event.layers, &event.fault) < 0)
 		return report_failure(&event, "build the sandbox");
 	if (channel_send_event(CHANNEL_FD, &event) < 0 ||
 	    channel_receive_order(CHANNEL_FD, &order, &strings) < 0)

@@ -9,6 +9,8 @@ struct init_settings {
 	char *view_mount, *volume_path, *context_id;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;
+	char **denied_programs, **denied_paths;
+	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 
 /* Expects the job's pipes as descriptors 0 to 2, and the channel as 3. Returns the exit status. */

@@ -302,7 +302,7 @@ int plan_make(const struct init_settings *settings, struct steps *steps, struct 
 {
 	char **secrets;
 
-	steps->view_mount = settings->view_mount;
+	steps->settings = settings;
 	if (add_system(steps, settings->context_path, fault) < 0 ||
 	    check_volume(steps, settings->volume_path, fault) < 0)
 		return fault->code;
@@ -312,6 +312,7 @@ int plan_make(const struct init_settings *settings, struct steps *steps, struct 
 	for (char **secret = secrets; *secret; secret++)
 		if (is_shown(steps, *secret))
 			add(steps, STEP_MASK, *secret, NULL);
+	add(steps, STEP_DENY, "/", NULL);
 	add_writable(steps, settings);
 	return steps->out_of_memory ? fault_set(fault, -ENOMEM, "plan the mounts") : 0;
 }

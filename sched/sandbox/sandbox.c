@@ -141,6 +141,7 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 	const struct order order = {
 		.kind = ORDER_BUILD,
 		.drop_groups = geteuid() == 0,
+		.required_layers = spec->required_layers,
 		.grace_ms = spec->grace_ms,
 	};
 	int result = order_strings_add(&strings, TAG_VIEW, spec->view_mount);
@@ -149,6 +150,9 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 	result = result ?: order_strings_add(&strings, TAG_CONTEXT, spec->context_id);
 	result = result ?: order_strings_add_list(&strings, TAG_PATH, spec->paths);
 	result = result ?: order_strings_add_list(&strings, TAG_BIN, spec->bin);
+	result = result ?: order_strings_add_list(&strings, TAG_DENIED_PROGRAM, spec->denied_programs);
+	result = result ?: order_strings_add_list(&strings, TAG_DENIED_PATH, spec->denied_paths);
+	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->base_env);
 	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->env);
 	result = result ?: order_strings_add_list(&strings, TAG_HIDDEN, spec->hidden);
 	result = result ?: channel_send_order(sandbox->channel_fd, &order, &strings);

@@ -13,6 +13,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
+#include "sched/sandbox/layer-names.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
@@ -29,6 +30,10 @@ struct sandbox_spec {
 	char *const *bin;    /* in PATH after .venv/bin */
 	char *const *env;    /* NAME=value */
 	char *const *hidden; /* out of reach even where they lie beneath a shown path */
+	char *const *base_env; /* NAME=value, which env overrides */
+	char *const *denied_programs; /* names */
+	char *const *denied_paths; /* absolute patterns, as in base/glob.h */
+	unsigned required_layers;
 	int64_t grace_ms;    /* for stragglers, and between SIGTERM and SIGKILL */
 };
 
@@ -39,7 +44,7 @@ struct sandbox_command {
 };
 
 enum sandbox_event_kind {
-	SANDBOX_READY,  /* built: sandbox_run may be called */
+	SANDBOX_READY,  /* built: layers is set, and sandbox_run may be called */
 	SANDBOX_FAILED, /* fault says why; the command has not run and never will */
 	SANDBOX_EXITED, /* the shell has ended: nonce, exit_code and signal are set */
 	SANDBOX_DONE,   /* so has everything else: nonce, stragglers and the resource use are set */
@@ -47,6 +52,7 @@ enum sandbox_event_kind {
 
 struct sandbox_event {
 	enum sandbox_event_kind kind;
+	unsigned layers; /* those in force */
 	char nonce[SANDBOX_NONCE_SIZE];
 	int exit_code;  /* 128 + signal, if there was one */
 	int signal;     /* or 0 */

@@ -10,6 +10,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "sched/sandbox/masks.h"
 #include "sched/sandbox/obstacle.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
@@ -121,10 +122,10 @@ int steps_open_sources(struct steps *steps, struct fault *fault)
 {
 	const unsigned with_source =
 		1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | 1U << STEP_SCRATCH | 1U << STEP_VIEW;
-	AUTO(close) int view_fd = open(steps->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(close) int view_fd = open(steps->settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (view_fd < 0)
-		return fault_set(fault, -errno, "open the view at \"%s\"", steps->view_mount);
+		return fault_set(fault, -errno, "open the view at \"%s\"", steps->settings->view_mount);
 	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
 		if (!(with_source >> step->kind & 1))
 			continue;
@@ -223,6 +224,8 @@ static int run_step(const struct step *step)
 		return attach(step);
 	case STEP_VIEW:
 		return attach_view(step);
+	case STEP_DENY:
+		return 0; /* steps_run does it, for its own faults */
 	}
 	return -EINVAL;
 }
@@ -250,6 +253,8 @@ int steps_run(struct steps *steps, struct fault *fault)
 		int result = run_step(step);
 
 		fd_close(&step->mount_fd);
+		if (step->kind == STEP_DENY && masks_apply(steps->settings, fault) < 0)
+			return fault->code;
 		if (result >= 0)
 			continue;
 		fault_set(fault, result,

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "base/fault.h"
+#include "sched/sandbox/init.h"
 
 enum step_kind {
 	STEP_FOLDER,  /* makes target, and the folders above it */
@@ -18,6 +19,7 @@ enum step_kind {
 	STEP_SHOW,    /* the host's target with all mounts beneath it, read-only */
 	STEP_DEVICE,  /* the host's device target */
 	STEP_MASK,    /* covers target with an empty folder or file */
+	STEP_DENY, /* covers the programs and paths that the policy denies */
 	STEP_SEAL,    /* makes everything so far read-only */
 	STEP_PROC,    /* this PID namespace's proc */
 	STEP_PTS,     /* a new devpts, with source as its options */
@@ -34,7 +36,7 @@ struct step {
 };
 
 struct steps {
-	const char *view_mount;
+	const struct init_settings *settings;
 	struct step *items;
 	size_t count, capacity;
 	bool out_of_memory; /* some steps_add failed */
