@@ -9,8 +9,8 @@
 int filter_install(const struct sock_fprog *filter)
 {
 	/* Without SPEC_ALLOW, Linux before 5.16 slows a filtered process with speculation barriers. */
-	const long flags = SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH |
-			   SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+	const long flags =
+		SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
 	int result;
 
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)

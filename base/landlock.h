@@ -16,7 +16,7 @@ enum landlock_rights {
 	LANDLOCK_EXECUTE = 2, /* execute files */
 	LANDLOCK_WRITE = 4,   /* write to files and devices that exist */
 	LANDLOCK_CHANGE = 8,  /* that, and create, delete, rename and link anything but devices */
-	LANDLOCK_LIST = 16, /* only list folders */
+	LANDLOCK_LIST = 16,   /* only list folders */
 };
 
 struct landlock {

@@ -280,7 +280,9 @@ static int read_layers(struct reader *reader, const struct key *key, const struc
 		while (layer < LAYER_COUNT && (!text || strcasecmp(text, layer_name(layer)) != 0))
 			layer++;
 		if (layer == LAYER_COUNT)
-			return REFUSE(reader, &item, "\"%s\" may hold only \"namespaces\", \"landlock\" and \"seccomp\"", key->name);
+			return REFUSE(reader, &item,
+				      "\"%s\" may hold only \"namespaces\", \"landlock\" and \"seccomp\"",
+				      key->name);
 		reader->config->sandbox_require |= 1U << layer;
 	}
 	return r < 0 ? out_of_memory(reader) : 0;

@@ -39,9 +39,9 @@ struct config {
 
 	uid_t job_uid; /* on the host: the daemon's own, unless that is root */
 	gid_t job_gid;
-	char **sandbox_paths; /* absolute; shown read-only besides the built-in list */
-	char **sandbox_bin;   /* absolute; in PATH after .venv/bin */
-	char **sandbox_env;   /* NAME=value */
+	char **sandbox_paths;     /* absolute; shown read-only besides the built-in list */
+	char **sandbox_bin;       /* absolute; in PATH after .venv/bin */
+	char **sandbox_env;       /* NAME=value */
 	unsigned sandbox_require; /* layers, as in sched/sandbox/layer-names.h */
 };
 

@@ -34,7 +34,7 @@ enum order_tag {
 struct order {
 	enum order_kind kind;
 	bool drop_groups;               /* ORDER_BUILD */
-	unsigned required_layers; /* ORDER_BUILD */
+	unsigned required_layers;       /* ORDER_BUILD */
 	int64_t grace_ms;               /* ORDER_BUILD */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
 };

@@ -11,8 +11,8 @@
 typedef int cover_visitor(const char *path, void *data);
 
 /*
- * Visits what matches pattern (base/glob.h) beneath folder, in which "" is the root. If pattern is empty, that
- * is folder itself. -E2BIG: there were too many names to look through.
+ * Visits what matches pattern (base/glob.h) beneath folder, in which "" is the root. If pattern is empty,
+ * that is folder itself. -E2BIG: there were too many names to look through.
  */
 int cover_search(const char *folder, const char *pattern, cover_visitor *visit, void *data);
 

@@ -50,7 +50,8 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	};
 	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
 		return fault_set(fault, -EPROTO, "read the settings");
-	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden || !settings->denied_programs || !settings->denied_paths)
+	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden ||
+	    !settings->denied_programs || !settings->denied_paths)
 		return fault_set(fault, -ENOMEM, "read the settings");
 	if (tidy_path(settings->volume_path, fault) < 0)
 		return fault->code;
@@ -61,7 +62,8 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
-static int build(struct init_settings *settings, struct supervisor *supervisor, unsigned *ret_layers, struct fault *fault)
+static int build(struct init_settings *settings, struct supervisor *supervisor, unsigned *ret_layers,
+		 struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
 	int unshared = confine_unshare(fault);
@@ -74,10 +76,11 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 		return fault_set(fault, result, "receive the settings");
 	fd_close(&strings.fd);
 	if (unshared < 0 || read_settings(&strings, settings, fault) < 0 ||
-	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 || steps_open_sources(&steps, fault) < 0 ||
-	    confine_become_job(order.drop_groups, fault) < 0 || steps_run(&steps, fault) < 0 ||
-	    supervisor_open(supervisor, order.grace_ms, fault) < 0 || confine_finish(fault) < 0 ||
- layers_apply(settings->volume_path, order.required_layers, ret_layers, fault) < 0)
+	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
+	    steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
+	    steps_run(&steps, fault) < 0 || supervisor_open(supervisor, order.grace_ms, fault) < 0 ||
+	    confine_finish(fault) < 0 ||
+	    layers_apply(settings->volume_path, order.required_layers, ret_layers, fault) < 0)
 		return fault->code;
 	if (access(ACCOUNT_SHELL, X_OK) < 0) {
 		fault_set(fault, -errno, "find " ACCOUNT_SHELL);

@@ -31,8 +31,9 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 	if (result == -EOPNOTSUPP) {
 		fault_say(fault, result, "the layer \"landlock\" is required, and this kernel offers %s",
 			  landlock_abi() ? "only its ABI 1" : "none");
-		return fault_remedy(fault, "boot Linux 5.19 or later with landlock in lsm= and allow its calls "
-					   "in the seccomp profile" OR_DO_WITHOUT);
+		return fault_remedy(fault,
+				    "boot Linux 5.19 or later with landlock in lsm= and allow its calls "
+				    "in the seccomp profile" OR_DO_WITHOUT);
 	}
 	for (size_t i = 0; i < COUNT_OF(rules) && !result; i++) {
 		result = landlock_allow(&landlock, AT_FDCWD, rules[i].path, rules[i].rights);
@@ -50,8 +51,9 @@ static int apply_seccomp(struct fault *fault)
 	if (result != -EOPNOTSUPP)
 		return result < 0 ? fault_set(fault, result, "install the seccomp filter") : 0;
 	fault_say(fault, result, "the layer \"seccomp\" is required, and no filter can be installed");
-	return fault_remedy(fault, "use a kernel built with CONFIG_SECCOMP_FILTER and allow the call seccomp in "
-				   "the container's profile" OR_DO_WITHOUT);
+	return fault_remedy(fault,
+			    "use a kernel built with CONFIG_SECCOMP_FILTER and allow the call seccomp in "
+			    "the container's profile" OR_DO_WITHOUT);
 }
 
 int layers_apply(const char *volume_path, unsigned required, unsigned *ret, struct fault *fault)

@@ -3,5 +3,6 @@
 
 #include "base/fault.h"
 
-/* Call in the finished file tree. A layer that the kernel lacks is left out of *ret, unless it is required. */
+/* Call in the finished file tree. A layer that the kernel lacks is left out of *ret, unless it is required.
+ */
 int layers_apply(const char *volume_path, unsigned required, unsigned *ret, struct fault *fault);

@@ -11,8 +11,8 @@
 #include "sched/sandbox/cover.h"
 
 static const char *const system_folders[] = {
-	"usr/bin",        "usr/sbin",        "bin",       "sbin",        "usr/local/bin",
-	"usr/local/sbin", "usr/local/*/bin", "usr/games", "usr/libexec", "usr/libexec/git-core",
+	"usr/bin",          "usr/sbin",        "bin",       "sbin",        "usr/local/bin",
+	"usr/local/sbin",   "usr/local/*/bin", "usr/games", "usr/libexec", "usr/libexec/git-core",
 	"usr/lib/git-core", "usr/lib/*/bin",
 };
 
@@ -93,7 +93,8 @@ static bool is_same_file(const struct stat *left, const struct stat *right)
 	return left->st_ino == right->st_ino && left->st_dev == right->st_dev;
 }
 
-/* Whether other is name with a version, a flavour or a target: nc.openbsd, python3.11, x86_64-linux-gnu-gcc. */
+/* Whether other is name with a version, a flavour or a target: nc.openbsd, python3.11, x86_64-linux-gnu-gcc.
+ */
 static bool is_variant(const char *other, const char *name)
 {
 	for (const char *at = other; (at = strstr(at, name)); at++)
@@ -170,10 +171,12 @@ static int add_program(struct hunt *hunt, const char *path)
 		return 0;
 	real_name = basename(real);
 	/* Every script is run by bash; and where ls is busybox, so is everything else. */
-	is_needed = is_same_file(&file, &hunt->shell) || (is_multi_call(name) && is_same_file(&file, &hunt->ls));
+	is_needed =
+		is_same_file(&file, &hunt->shell) || (is_multi_call(name) && is_same_file(&file, &hunt->ls));
 	if (is_needed && (is_variant(real_name, name) || !strcmp(name, basename(ACCOUNT_SHELL))))
 		return 0;
-	if (is_needed || (!is_variant(real_name, name) && (is_multi_call(real_name) || !is_alternative(path))))
+	if (is_needed ||
+	    (!is_variant(real_name, name) && (is_multi_call(real_name) || !is_alternative(path))))
 		return paths_add(&hunt->found, path);
 	return paths_add(&hunt->found, real) ?: file.st_nlink > 1 ? add_hard_links(hunt, name, &file) : 0;
 }

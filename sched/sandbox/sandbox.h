@@ -26,15 +26,15 @@ struct sandbox_spec {
 	const char *context_id;
 	uid_t uid; /* on the host; never root */
 	gid_t gid;
-	char *const *paths;  /* shown read-only besides the built-in list */
-	char *const *bin;    /* in PATH after .venv/bin */
-	char *const *env;    /* NAME=value */
-	char *const *hidden; /* out of reach even where they lie beneath a shown path */
-	char *const *base_env; /* NAME=value, which env overrides */
+	char *const *paths;           /* shown read-only besides the built-in list */
+	char *const *bin;             /* in PATH after .venv/bin */
+	char *const *env;             /* NAME=value */
+	char *const *hidden;          /* out of reach even where they lie beneath a shown path */
+	char *const *base_env;        /* NAME=value, which env overrides */
 	char *const *denied_programs; /* names */
-	char *const *denied_paths; /* absolute patterns, as in base/glob.h */
+	char *const *denied_paths;    /* absolute patterns, as in base/glob.h */
 	unsigned required_layers;
-	int64_t grace_ms;    /* for stragglers, and between SIGTERM and SIGKILL */
+	int64_t grace_ms; /* for stragglers, and between SIGTERM and SIGKILL */
 };
 
 struct sandbox_command {

@@ -19,7 +19,7 @@ enum step_kind {
 	STEP_SHOW,    /* the host's target with all mounts beneath it, read-only */
 	STEP_DEVICE,  /* the host's device target */
 	STEP_MASK,    /* covers target with an empty folder or file */
-	STEP_DENY, /* covers the programs and paths that the policy denies */
+	STEP_DENY,    /* covers the programs and paths that the policy denies */
 	STEP_SEAL,    /* makes everything so far read-only */
 	STEP_PROC,    /* this PID namespace's proc */
 	STEP_PTS,     /* a new devpts, with source as its options */
