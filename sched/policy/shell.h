@@ -20,7 +20,8 @@
 /* Words that braces may make of one word. Past it, the word is computed. */
 #define SHELL_BRACE_WORDS_MAX 256
 
-/* Byte offsets in the source. Within backquotes, it is the span of the outermost pair. */
+/* Byte offsets in the source. Within text that bash rewrites first (backquotes, <<-), it covers all of that
+ * text. */
 struct shell_span {
 	size_t start, end;
 };
@@ -102,7 +103,7 @@ struct shell_variable {
 enum shell_hazard_kind {
 	SHELL_HAZARD_ARITHMETIC, /* a value is evaluated as arithmetic, where a[$(...)] in it would run */
 	SHELL_HAZARD_INDIRECT,   /* ${!x}, [[ -v $x ]]: a value is used as a name, with any subscript */
-	SHELL_HAZARD_PROMPT,     /* ${x@P} */
+	SHELL_HAZARD_PROMPT,     /* a value is expanded again: ${x@P}, >&$x, {$,}x */
 };
 
 struct shell_hazard {

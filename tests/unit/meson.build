@@ -44,3 +44,6 @@ foreach name, libraries : unit_tests
   )
   test(name, program, suite: 'unit', timeout: 120, env: {'WORKFS_PROGRAMS': meson.project_build_root() / 'tools'})
 endforeach
+
+# For tests/e2e/test_shell_parser.py.
+executable('shell-dump', 'shell-dump.c', dependencies: [base, policy])
