@@ -96,7 +96,8 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 
 	if (runtime_fd < 0)
 		return fault_set(fault, -errno, "open \"%s\"", runtime_path);
-	if (scheduler_name(scheduler, runtime_fd, fault) < 0 ||
+	if (policy_watch_new(scheduler->options.config_path, &scheduler->policy_watch, fault) < 0 ||
+	    scheduler_name(scheduler, runtime_fd, fault) < 0 ||
 	    find_program("workfs-init", &scheduler->init_program, fault) < 0 ||
 	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||
 	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
@@ -147,11 +148,17 @@ void scheduler_free(struct scheduler *scheduler)
 		workers_free(scheduler->workers);
 	if (scheduler->git)
 		git_helper_free(scheduler->git);
+	policy_watch_free(scheduler->policy_watch);
 	free(scheduler->node);
 	free(scheduler->mount_source);
 	free(scheduler->init_program);
 	free(scheduler->view_program);
 	free(scheduler);
+}
+
+struct policy *scheduler_policy(struct scheduler *scheduler)
+{
+	return policy_watch_get(scheduler->policy_watch);
 }
 
 int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault *fault)

@@ -11,6 +11,7 @@
 #include "sched/jobs/caller.h"
 #include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
+#include "sched/jobs/policy-watch.h"
 #include "sched/jobs/worker.h"
 #include "sched/policy/policy.h"
 
@@ -43,6 +44,7 @@ struct scheduler {
 	int64_t last_busy_us;
 	unsigned long next_serial;
 	struct gc gc;
+	struct policy_watch *policy_watch;
 
 	bool stopping;
 	struct loop_timer stop_timer;
@@ -58,6 +60,9 @@ void scheduler_free(struct scheduler *scheduler);
 
 /* Cancels all jobs, ends all views and releases all leases, then calls back. Send no operation after it. */
 void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data);
+
+/* The policy as its files are now, or the last good one. Borrowed until the next call: see policy_ref. */
+struct policy *scheduler_policy(struct scheduler *scheduler);
 
 /* For how long it has had no job, no mount and no work. */
 int64_t scheduler_idle_ms(const struct scheduler *scheduler);

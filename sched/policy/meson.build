@@ -2,6 +2,7 @@ policy = declare_dependency(
   dependencies: [base],
   link_with: static_library('policy',
     'config.c',
+    'judge.c',
     'judgement.c',
     'package.c',
     'remote.c',
@@ -19,6 +20,10 @@ policy = declare_dependency(
     'sources-judge.c',
     'sources-read.c',
     'sources.c',
+    'policy.c',
+    'settings-files.c',
+    'settings-rule.c',
+    'settings.c',
     dependencies: [base],
   ),
 )

@@ -1,0 +1,51 @@
+#include "sched/policy/policy.h"
+
+#include "sched/policy/settings.h"
+#include "sched/policy/sources.h"
+
+int policy_load(const char *dir, struct policy **ret, struct fault *fault)
+{
+	AUTO(policy_unref) struct policy *policy = calloc(1, sizeof(*policy));
+
+	if (!policy)
+		return fault_set(fault, -ENOMEM, "load the policy");
+	policy->references = 1;
+	if (dir && (settings_load(dir, &policy->settings, fault) < 0 ||
+		    sources_load(dir, &policy->sources, fault) < 0))
+		return fault->code;
+	if (policy->sources) {
+		policy->max_time_ms = sources_max_time_ms(policy->sources);
+		policy->max_memory_bytes = sources_max_memory_bytes(policy->sources);
+	}
+	*ret = TAKE(policy);
+	return 0;
+}
+
+struct policy *policy_ref(struct policy *policy)
+{
+	policy->references++;
+	return policy;
+}
+
+void policy_unref(struct policy *policy)
+{
+	if (!policy || --policy->references > 0)
+		return;
+	settings_free(policy->settings);
+	if (policy->sources)
+		sources_free(policy->sources);
+	free(policy);
+}
+
+json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context)
+{
+	return settings_file_rules(policy->settings, volume_path, context);
+}
+
+const struct masks *policy_masks(const struct policy *policy)
+{
+	static char *nothing[] = { NULL };
+	static const struct masks none = { .programs = nothing, .paths = nothing };
+
+	return policy->settings ? &policy->settings->masks : &none;
+}

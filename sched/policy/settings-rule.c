@@ -1,0 +1,238 @@
+/* One rule's text. A rule that could never match is refused, since its author counts on it. */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sched/policy/settings.h"
+
+#define PATTERN_NAMES_MAX 48 /* leaves room below GLOB_NAMES_MAX for the names that are put in front */
+
+#define REFUSE(fault, ...) fault_say(fault, -EINVAL, __VA_ARGS__)
+
+static int out_of_memory(struct fault *fault)
+{
+	return fault_set(fault, -ENOMEM, "read a rule");
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+static char *trim(char *text)
+{
+	size_t size;
+
+	text += strspn(text, " ");
+	size = strlen(text);
+	while (size > 0 && text[size - 1] == ' ')
+		text[--size] = 0;
+	return text;
+}
+
+/* Removes a final ":*", and tells whether there was one. */
+static bool cut_wildcard(char *text)
+{
+	size_t size = strlen(text);
+
+	if (size < 2 || strcmp(text + size - 2, ":*") != 0)
+		return false;
+	text[size - 2] = 0;
+	return true;
+}
+
+/* Copies the word at *cursor without its quotes, and steps past it. */
+static int read_word(const char **cursor, char *out, struct fault *fault)
+{
+	const char *in = *cursor;
+	char quote = 0;
+
+	for (; *in && (quote || *in != ' '); in++) {
+		if (*in == quote)
+			quote = 0;
+		else if (!quote && (*in == '\'' || *in == '"'))
+			quote = *in;
+		else if (!quote && *in == '\\' && in[1])
+			*out++ = *++in;
+		else if (!quote && strchr("|&;<>()`$", *in))
+			return REFUSE(fault, "a rule is the literal words of one command, so \"%c\" needs quotes",
+				      *in);
+		else if (!quote && starts_with(in, ":*"))
+			return REFUSE(fault, "\":*\" can only end a rule");
+		else
+			*out++ = *in;
+	}
+	*out = 0;
+	*cursor = in;
+	return quote ? REFUSE(fault, "a quote is never closed") : 0;
+}
+
+static int parse_shell(char *body, struct setting *rule, struct fault *fault)
+{
+	char word[SETTINGS_RULE_SIZE_MAX + 1];
+	const char *cursor;
+
+	rule->is_prefix = cut_wildcard(body);
+	cursor = trim(body);
+	if (!strcmp(cursor, "*")) {
+		rule->is_prefix = true;
+		return 0;
+	}
+	rule->words = calloc(strlen(cursor) / 2 + 1, sizeof(char *));
+	if (!rule->words)
+		return out_of_memory(fault);
+	while (*(cursor += strspn(cursor, " "))) {
+		if (read_word(&cursor, word, fault) < 0)
+			return fault->code;
+		rule->words[rule->count] = strdup(word);
+		if (!rule->words[rule->count++])
+			return out_of_memory(fault);
+	}
+	if (rule->count == 0 || !*basename(rule->words[0]))
+		return REFUSE(fault, "it names no command");
+	if (strpbrk(rule->words[0], ":*?=") && strcmp(rule->words[0], ":") != 0)
+		return REFUSE(fault, "it must start with a command's literal name, as in shell(git log:*)");
+	if (!rule->is_prefix && rule->words[rule->count - 1][0] && cursor[-1] == ':')
+		return REFUSE(fault, "\"*\" is missing after the final \":\"");
+	return 0;
+}
+
+static int check_variables(const char *path, struct fault *fault)
+{
+	for (const char *at = path; (at = strchr(at, '$')); at++) {
+		size_t size = strlen(SETTINGS_WORKSPACE);
+
+		if (starts_with(at, SETTINGS_WORKSPACE) && (at != path || (at[size] && at[size] != '/')))
+			return REFUSE(fault, SETTINGS_WORKSPACE " can only be the first name of a path");
+		if (starts_with(at, SETTINGS_WORKSPACE) || starts_with(at, SETTINGS_CONTEXT_ID) ||
+		    (at > path && at[-1] == '\\'))
+			continue;
+		if (at[1] == '{' || isalpha((unsigned char)at[1]))
+			return REFUSE(fault, "the only variables are " SETTINGS_WORKSPACE
+					     " and " SETTINGS_CONTEXT_ID);
+	}
+	return 0;
+}
+
+static int check_name(const char *name, struct fault *fault)
+{
+	const char *brace = strchr(name, '{');
+	size_t size = strlen(name), backslashes = 0;
+
+	if (!strcmp(name, ".."))
+		return REFUSE(fault, "a path can't hold \"..\"");
+	if (brace && (brace == name || !strchr("\\$", brace[-1])) && strchr(brace, ','))
+		return REFUSE(fault, "braces are not expanded: write a rule for each name");
+	while (backslashes < size && name[size - 1 - backslashes] == '\\')
+		backslashes++;
+	return backslashes % 2 ? REFUSE(fault, "a name ends in a backslash") : 0;
+}
+
+static int parse_path(char *path, struct setting *rule, struct fault *fault)
+{
+	char pattern[SETTINGS_RULE_SIZE_MAX + 32] = "", *end = pattern, *name;
+	size_t count = 0;
+
+	if (check_variables(path, fault) < 0)
+		return fault->code;
+	if (!strcmp(path, "~") || starts_with(path, "~/")) {
+		end = stpcpy(end, SETTINGS_WORKSPACE "/.home");
+		path++;
+	} else if (starts_with(path, SETTINGS_WORKSPACE)) {
+		end = stpcpy(end, SETTINGS_WORKSPACE);
+		path += strlen(SETTINGS_WORKSPACE);
+	} else if (path[0] != '/' && !starts_with(path, "**/") && strcmp(path, "**") != 0) {
+		end = stpcpy(end, SETTINGS_WORKSPACE);
+	}
+	while ((name = strsep(&path, "/"))) {
+		if (!name[0] || !strcmp(name, "."))
+			continue;
+		if (check_name(name, fault) < 0)
+			return fault->code;
+		if (++count > PATTERN_NAMES_MAX)
+			return REFUSE(fault, "a path has at most %d names", PATTERN_NAMES_MAX);
+		end = stpcpy(stpcpy(end, "/"), name);
+	}
+	rule->pattern = strdup(pattern[0] ? pattern : "/**");
+	return rule->pattern ? 0 : out_of_memory(fault);
+}
+
+static int parse_file(char *body, struct setting *rule, struct fault *fault)
+{
+	static const char *const accesses[] = { "read", "write", "delete", "*" };
+	const char *access = trim(strsep(&body, ":"));
+
+	for (size_t i = 0; i < COUNT_OF(accesses); i++) {
+		if (!strcmp(access, accesses[i]))
+			rule->access = accesses[i];
+	}
+	if (!rule->access || !body)
+		return REFUSE(fault, "the form is file(ACCESS:PATH), where ACCESS is read, write, delete or *");
+	cut_wildcard(body);
+	body = trim(body);
+	if (!body[0])
+		return REFUSE(fault, "it names no path");
+	return parse_path(strcmp(body, "*") != 0 ? body : (char[]){ "**" }, rule, fault);
+}
+
+static int parse_network(char *body, struct setting *rule, struct fault *fault)
+{
+	const char *direction = trim(strsep(&body, ":"));
+
+	if (strcmp(direction, "outbound") != 0 || !body)
+		return REFUSE(fault, "the form is network(outbound:HOST)");
+	cut_wildcard(body);
+	body = trim(body);
+	for (char *at = body; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	if (!body[0] || body[strspn(body, "abcdefghijklmnopqrstuvwxyz0123456789.-_*:[]")])
+		return REFUSE(fault, "a host is a name or address, such as example.org, *.example.org or *");
+	rule->access = "outbound";
+	rule->pattern = strdup(body);
+	return rule->pattern ? 0 : out_of_memory(fault);
+}
+
+int setting_parse(const char *text, struct setting *rule, struct fault *fault)
+{
+	static const struct {
+		const char *name;
+		int (*parse)(char *body, struct setting *rule, struct fault *fault);
+	} kinds[] = {
+		[SETTING_SHELL] = { "shell", parse_shell },
+		[SETTING_FILE] = { "file", parse_file },
+		[SETTING_NETWORK] = { "network", parse_network },
+	};
+	char copy[SETTINGS_RULE_SIZE_MAX + 1], *body;
+	const char *kind;
+
+	if (snprintf(copy, sizeof(copy), "%s", text) > SETTINGS_RULE_SIZE_MAX)
+		return REFUSE(fault, "it is longer than %d bytes", SETTINGS_RULE_SIZE_MAX);
+	for (const char *at = text; *at; at++) {
+		if ((unsigned char)*at < ' ' || *at == 0x7f || starts_with(at, "\xc2\xa0"))
+			return REFUSE(fault, "it holds a control character or a no-break space");
+	}
+	rule->text = strdup(text);
+	if (!rule->text)
+		return out_of_memory(fault);
+	body = trim(copy);
+	kind = trim(strsep(&body, "("));
+	if (!body || !body[0] || body[strlen(body) - 1] != ')')
+		return REFUSE(fault, "the form is shell(...), file(...) or network(...)");
+	body[strlen(body) - 1] = 0;
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		if (!strcmp(kind, kinds[i].name)) {
+			rule->kind = (enum setting_kind)i;
+			return kinds[i].parse(trim(body), rule, fault);
+		}
+	}
+	return REFUSE(fault, "unknown kind \"%.60s\": the kinds are shell, file and network", kind);
+}
+
+void setting_clear(struct setting *rule)
+{
+	for (size_t i = 0; i < rule->count; i++)
+		free(rule->words[i]);
+	free(rule->words);
+	free(rule->text);
+	free(rule->pattern);
+}

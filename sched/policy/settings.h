@@ -1,0 +1,60 @@
+/* settings.json: the rules, as read. Nothing changes once it is loaded. */
+#pragma once
+
+#include "sched/policy/policy.h"
+
+#define SETTINGS_FILE "settings.json"
+#define SETTINGS_RULES_MAX 4096
+#define SETTINGS_RULE_SIZE_MAX 4096
+#define SETTINGS_WORKSPACE "${WORKSPACE}"
+#define SETTINGS_CONTEXT_ID "${CONTEXT_ID}"
+
+enum setting_kind {
+	SETTING_SHELL,
+	SETTING_FILE,
+	SETTING_NETWORK,
+};
+
+/* One rule. */
+struct setting {
+	enum setting_kind kind;
+	bool denies;
+	char *text; /* as spelled */
+
+	/* Shell rules. One with no words matches every command. */
+	char **words;
+	size_t count;
+	bool is_prefix;
+
+	const char *access; /* "read", "write", "delete" or "*" for files; "outbound" for the network */
+	char *pattern;      /* a path that starts with "/" or with ${WORKSPACE}; or a host, in lower case */
+};
+
+struct settings {
+	struct setting *rules; /* in the file's order */
+	size_t count;
+	struct masks masks;
+};
+
+/* Reads dir/settings.json. If that is missing, *ret is NULL. */
+int settings_load(const char *dir, struct settings **ret, struct fault *fault);
+int settings_parse(const char *text, size_t size, struct settings **ret, struct fault *fault);
+
+void settings_free(struct settings *settings);
+DEFINE_AUTO(settings, settings_free)
+
+/* The next rule of a kind, or with after NULL the first. NULL at the end, and if settings is NULL. */
+const struct setting *settings_next(const struct settings *settings, enum setting_kind kind,
+				    const struct setting *after);
+
+#define SETTINGS_EACH(rule, settings, kind)                                                                  \
+	for (const struct setting *rule = settings_next(settings, kind, NULL); (rule);                       \
+	     (rule) = settings_next(settings, kind, rule))
+
+/* settings-rule.c. Fills a zeroed rule, which is to be cleared also after a fault. */
+int setting_parse(const char *text, struct setting *rule, struct fault *fault);
+void setting_clear(struct setting *rule);
+
+/* settings-files.c. See policy_file_rules and policy_masks. */
+json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context);
+int settings_find_masks(struct settings *settings);
