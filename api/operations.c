@@ -9,6 +9,7 @@
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
+#include "sched/jobs/policy-check.h"
 #include "sched/jobs/worktrees.h"
 
 struct call {
@@ -99,6 +100,12 @@ static int gc_call(const struct call *call, struct fault *fault)
 	return gc_run(call->scheduler, call->params->dry_run, call->caller, fault);
 }
 
+static int policy_check_call(const struct call *call, struct fault *fault)
+{
+	return policy_check(call->scheduler, call->params->context, call->params->script, call->caller,
+			    fault);
+}
+
 static int mount_add_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
@@ -146,6 +153,15 @@ static int git_call(const struct call *call, struct fault *fault)
 	return worktrees_call(call->scheduler, &request, call->caller, fault);
 }
 
+static json_t *policy_error(struct scheduler *scheduler)
+{
+	const struct fault *fault;
+
+	scheduler_policy(scheduler);
+	fault = policy_watch_fault(scheduler->policy_watch);
+	return fault ? jsonx_string(FAULT_MESSAGE(fault)) : json_null();
+}
+
 static int daemon_status(const struct call *call, struct fault *fault)
 {
 	const struct scheduler *scheduler = call->scheduler;
@@ -153,13 +169,15 @@ static int daemon_status(const struct call *call, struct fault *fault)
 
 	(void)fault;
 	caller_reply(call->caller,
-		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o}", "pid", getpid(),
-			       "node", jsonx_string(scheduler->node), "version", WORKFS_VERSION, "volume",
-			       jsonx_string(node->volume->path), "config", jsonx_string(node->config_path),
-			       "runtime", jsonx_string(node->runtime_path), "event_loop",
-			       loop_name(node->loop), "running_jobs", (json_int_t)scheduler->running_jobs,
-			       "queued_jobs", (json_int_t)scheduler->queued_jobs, "active_contexts",
-			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler)));
+		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o}", "pid",
+			       getpid(), "node", jsonx_string(scheduler->node), "version", WORKFS_VERSION,
+			       "volume", jsonx_string(node->volume->path), "config",
+			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
+			       "event_loop", loop_name(node->loop), "running_jobs",
+			       (json_int_t)scheduler->running_jobs, "queued_jobs",
+			       (json_int_t)scheduler->queued_jobs, "active_contexts",
+			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler),
+			       "policy_error", policy_error(call->scheduler)));
 	return 0;
 }
 
@@ -194,6 +212,7 @@ static const struct operation operations[] = {
 	{ "context.delete", context_delete_call, 0, { "context" } },
 	{ "context.recover", context_recover_call, 0, { "context" } },
 	{ "volume.gc", gc_call, 0, { "dry_run?" } },
+	{ "policy.check", policy_check_call, 0, { "script", "context?" } },
 	{ "mount.add", mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
 	{ "mount.remove", mount_remove_call, 0, { "path" } },
 	{ "repo.add", git_call, GIT_PLAIN, { "name", "source" } },

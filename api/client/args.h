@@ -28,6 +28,7 @@ enum option_id {
 	OPTION_FROM,
 	OPTION_FORCE,
 	OPTION_DRY_RUN,
+	OPTION_CONTEXT,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,

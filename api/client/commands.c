@@ -232,6 +232,19 @@ const struct command commands[] = {
 		.examples = "workfs worktree remove demo api",
 	},
 	{
+		.group = "policy",
+		.name = "check",
+		.operands = { { "SCRIPT", "script" } },
+		.op = "policy.check",
+		.options = OPTION_BIT(CONTEXT),
+		.print = policy_print,
+		.summary = "Say whether a script is allowed, needs approval or is denied",
+		.details = "The first word is allow, ask or deny; the rule, the part that matched and why "
+			   "follow. Nothing runs.",
+		.examples = "workfs policy check 'ls && make'\n"
+			    "workfs policy check --context demo 'pip install -r requirements.txt'",
+	},
+	{
 		.name = "gc",
 		.op = "volume.gc",
 		.options = OPTION_BIT(DRY_RUN),

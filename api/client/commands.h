@@ -37,6 +37,9 @@ void context_print_recovered(const json_t *result);
 int gc_command_run(struct client *client, struct fault *fault);
 void gc_print(const json_t *result);
 
+/* policy.c */
+void policy_print(const json_t *judgement);
+
 /* doctor.c */
 int doctor_run(struct client *client, struct fault *fault);
 

@@ -15,6 +15,7 @@ client_sources = files(
   'node.c',
   'options.c',
   'places.c',
+    'policy.c',
   'print.c',
   'progress.c',
   'receipts.c',

@@ -110,6 +110,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 			   NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, "only say what would be removed", "dry_run", convert_flag,
 			     NULL },
+	[OPTION_CONTEXT] = { "--context", "ID", "read requirement files in this context", "context",
+			     convert_bytes, NULL },
 	[OPTION_VOLUME] = { .name = "--volume",
 			    .value = "DIR",
 			    .help = "the volume (WORKFS_VOLUME, or ~/.local/share/workfs/volume)" },

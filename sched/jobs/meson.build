@@ -26,6 +26,7 @@ jobs = declare_dependency(
     'marks.c',
     'mount-follow.c',
     'mounts.c',
+    'policy-check.c',
     'policy-watch.c',
     'proc-stat.c',
     'publishing.c',

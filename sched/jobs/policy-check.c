@@ -1,0 +1,69 @@
+#include "sched/jobs/policy-check.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "sched/jobs/errand.h"
+
+struct check {
+	struct errand errand;
+	struct policy *policy;
+	char script[];
+};
+
+static int check_work(struct errand *errand)
+{
+	struct check *check = CONTAINER_OF(errand, struct check, errand);
+	const struct volume *volume = errand->scheduler->options.volume;
+	const char *id = errand->context;
+	AUTO(judgement_clear) struct judgement judgement = { 0 };
+	AUTO(free) char *workspace = path_join(volume->path, id[0] ? id : "ID");
+	AUTO(close) int fd = id[0] ? open_beneath(volume->fd, id, O_PATH | O_DIRECTORY, 0) : -1;
+	struct subject subject = {
+		.command = check->script,
+		.command_size = strlen(check->script),
+		.workspace = workspace,
+		.workspace_fd = fd,
+	};
+
+	if (id[0] && fd == -ENOENT)
+		return fault_say(&errand->fault, fd, "there is no context \"%s\"", id);
+	if (id[0] && fd < 0)
+		return fault_set(&errand->fault, fd, "open context \"%s\"", id);
+	if (!workspace)
+		return fault_set(&errand->fault, -ENOMEM, "check the script");
+	if (policy_judge(check->policy, &subject, &judgement, &errand->fault) < 0)
+		return errand->fault.code;
+	errand->result = judgement_to_json(&judgement);
+	return errand->result ? 0 : fault_set(&errand->fault, -ENOMEM, "check the script");
+}
+
+static void check_done(struct errand *errand)
+{
+	policy_unref(CONTAINER_OF(errand, struct check, errand)->policy);
+	errand_answer(errand);
+}
+
+int policy_check(struct scheduler *scheduler, const char *context, const char *script, struct caller *caller,
+		 struct fault *fault)
+{
+	struct policy *policy = scheduler_policy(scheduler);
+	const struct fault *malformed = policy_watch_fault(scheduler->policy_watch);
+	size_t size = strlen(script) + 1;
+	struct check *check;
+
+	if (malformed) {
+		*fault = *malformed;
+		if (fault->remedy[0])
+			return fault->code;
+		return fault_remedy(fault, "jobs keep the last good policy until that is put right");
+	}
+	check = errand_new(sizeof(*check) + size, scheduler, caller, context, fault);
+	if (!check)
+		return fault->code;
+	check->policy = policy_ref(policy);
+	memcpy(check->script, script, size);
+	errand_send(&check->errand, check_work, check_done);
+	return 0;
+}
