@@ -1,10 +1,225 @@
-#include "sched/policy/policy.h"
+#include "sched/policy/judge.h"
+
+#include "base/jsonx.h"
+#include "sched/policy/sources.h"
+
+#define BUDGET ((size_t)8 * SHELL_SIZE_MAX)
+
+bool judge_is_over(const struct judge *judge)
+{
+	return judge->failed || judge->judgement->decision == DECISION_DENY;
+}
+
+void judge_check_memory(struct judge *judge, bool succeeded)
+{
+	if (!succeeded && !judge->failed) {
+		fault_set(judge->fault, -ENOMEM, "judge the command");
+		judge->failed = true;
+	}
+}
+
+/* Without settings.json there is no shell rule, and so nothing to be unsure about. */
+void judge_ask(struct judge *judge, const char *part, const char *why)
+{
+	if (judge->policy->settings)
+		judge_check_memory(
+			judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part, "%s", why) >= 0);
+}
+
+bool judge_spend(struct judge *judge, const struct step *step, size_t size)
+{
+	if (judge_is_over(judge))
+		return false;
+	if (size > judge->budget || judge->depth >= JUDGE_DEPTH_MAX) {
+		judge_ask(judge, step->part, "it is too long or too deeply nested to be judged");
+		return false;
+	}
+	judge->budget -= size;
+	return true;
+}
+
+struct step step_from(const struct step *step, size_t at)
+{
+	struct step inner = *step;
+
+	at = at < step->count ? at : step->count;
+	inner.words += at;
+	inner.count -= at;
+	inner.scope = NULL;
+	return inner;
+}
+
+/* The command's own variables come first, and hide the script's. */
+static const char **env_list(const struct judge *judge, const struct binding *bindings)
+{
+	size_t own = 0, count = 0;
+	const char **env;
+
+	for (const struct binding *binding = bindings; binding; binding = binding->next)
+		own++;
+	env = calloc(own + judge->env_count + 1, sizeof(*env));
+	for (size_t i = 0; env && i < own + judge->env_count; i++) {
+		const char *text = bindings ? bindings->text : judge->env[i - own];
+		size_t size = strcspn(text, "="), k = 0, end = count < own ? count : own;
+
+		while (k < end && (strcspn(env[k], "=") != size || strncmp(env[k], text, size) != 0))
+			k++;
+		if (k == end)
+			env[count++] = text;
+		bindings = bindings ? bindings->next : NULL;
+	}
+	return env;
+}
+
+static void judge_sources(struct judge *judge, const struct step *step)
+{
+	AUTO(free) const char **words = calloc(step->count + 1, sizeof(*words));
+	AUTO(free) const char **env = env_list(judge, step->bindings);
+	struct invocation invocation = {
+		.subject = judge->subject,
+		.part = step->part,
+		.words = words,
+		.count = step->count,
+		.has_more = step->has_more,
+		.env = env,
+		.folder = step->folder,
+	};
+
+	judge_check_memory(judge, words && env);
+	if (!words || judge_is_over(judge))
+		return;
+	/* A glob stays as typed: requests[socks] is far more often a package than a pattern. */
+	for (size_t i = 0; i < step->count; i++) {
+		words[i] = step->words[i].computed ? NULL : step->words[i].text;
+		invocation.has_more |= step->words[i].splits && !step->words[i].number;
+	}
+	if (sources_judge(judge->policy->sources, &invocation, judge->judgement, judge->fault) < 0)
+		judge->failed = true;
+}
+
+/* Rules name git's subcommand right after "git", wherever the command has it. */
+static void judge_git(struct judge *judge, const struct step *step)
+{
+	size_t at = judge_git_options(judge, step);
+	AUTO(free) struct shell_word *words = calloc(step->count, sizeof(*words));
+	struct step plain = *step;
+
+	judge_check_memory(judge, words);
+	if (!words)
+		return;
+	words[0] = step->words[0];
+	memcpy(words + 1, step->words + at, (step->count - at) * sizeof(*words));
+	plain.words = words;
+	plain.count = step->count - at + 1;
+	judge_denials(judge, &plain);
+	judge_running_options(judge, &plain);
+	judge_allowance(judge, step, &plain);
+}
+
+static void judge_named(struct judge *judge, const struct step *step)
+{
+	const char *name = step->words[0].text;
+
+	judge_denials(judge, step);
+	judge_sources(judge, step);
+	if (!step->skips_functions && scope_has_function(step->scope, name))
+		return;
+	if (!strcmp(basename(name), "git")) {
+		judge_git(judge, step);
+		return;
+	}
+	judge_running_options(judge, step);
+	if (!judge_builtin(judge, step) && !judge_wrapper(judge, step))
+		judge_allowance(judge, step, NULL);
+}
+
+void judge_step(struct judge *judge, const struct step *step)
+{
+	if (step->count == 0 && !step->has_more)
+		return;
+	if (step->count == 0 || !word_is_known(&step->words[0])) {
+		judge_ask(judge, step->part, "the command's name is not known before it runs");
+		return;
+	}
+	if (!judge_spend(judge, step, step->count))
+		return;
+	judge->depth++;
+	judge_named(judge, step);
+	judge->depth--;
+}
+
+static void judge_argv(struct judge *judge, struct step *step)
+{
+	const char *command = judge->subject->command;
+	size_t size = judge->subject->command_size, count = 0;
+	AUTO(free) struct shell_word *words = NULL;
+	AUTO(free) char *part = calloc(size + 1, 1);
+
+	for (size_t at = 0; at < size; at += strlen(command + at) + 1)
+		count++;
+	words = calloc(count + 1, sizeof(*words));
+	judge_check_memory(judge, words && part);
+	if (!words || !part)
+		return;
+	for (size_t at = 0, i = 0; i < count; at += words[i++].known + 1) {
+		words[i] = word_literal(command + at);
+		memcpy(part + at, command + at, words[i].known);
+		if (at > 0)
+			part[at - 1] = ' ';
+	}
+	step->words = words;
+	step->count = count;
+	step->part = part;
+	judge_step(judge, step);
+}
+
+static void judge_subject(struct judge *judge)
+{
+	const struct subject *subject = judge->subject;
+	struct step step = { .part = subject->command, .folder = subject->workspace };
+
+	judge->budget = BUDGET;
+	if (subject->is_argv)
+		judge_argv(judge, &step);
+	else
+		judge_script(judge, &step, subject->command, subject->command_size);
+}
+
+static void judge_all(struct judge *judge)
+{
+	const char *why = judge->policy->settings ? "it runs nothing that needs a rule"
+						  : "there is no settings.json, so every command is allowed";
+
+	/* With neither file, only "pip install" matters. */
+	if (judge->policy->settings || judge->policy->sources ||
+	    memmem(judge->subject->command, judge->subject->command_size, "install", strlen("install")))
+		judge_subject(judge);
+	/* A function's commands get the variables that are set further down. */
+	if (judge->env_is_late && judge->policy->sources)
+		judge_subject(judge);
+	judge_evaluations(judge);
+	judge_check_memory(judge,
+			   judgement_raise(judge->judgement, DECISION_ALLOW, NULL, NULL, "%s", why) >= 0);
+}
 
 int policy_judge(const struct policy *policy, const struct subject *subject, struct judgement *ret,
 		 struct fault *fault)
 {
-	if (policy->settings &&
-	    judgement_raise(ret, DECISION_ASK, NULL, subject->command, "no rule allows it") < 0)
-		return fault_set(fault, -ENOMEM, "judge the command");
-	return 0;
+	AUTO(json_decref) json_t *values = json_object();
+	AUTO(json_decref) json_t *evaluated = json_object();
+	struct judge judge = {
+		.policy = policy,
+		.subject = subject,
+		.judgement = ret,
+		.fault = fault,
+		.values = values,
+		.evaluated = evaluated,
+	};
+
+	judge_check_memory(&judge, values && evaluated);
+	if (!judge.failed)
+		judge_all(&judge);
+	for (size_t i = 0; i < judge.env_count; i++)
+		free(judge.env[i]);
+	return judge.failed ? fault->code : 0;
 }

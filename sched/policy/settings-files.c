@@ -89,8 +89,9 @@ static int add_rule(json_t *rules, const struct setting *rule, const char *start
 	for (size_t i = 0; i < COUNT_OF(accesses); i++) {
 		if (strcmp(rule->access, "*") != 0 && strcmp(rule->access, accesses[i]) != 0)
 			continue;
-		if (json_array_append_new(rules, json_pack("{s:s, s:o, s:s}", "access", accesses[i], "pattern",
-							   jsonx_string(pattern), "rule", rule->text)) < 0)
+		if (json_array_append_new(rules,
+					  json_pack("{s:s, s:o, s:s}", "access", accesses[i], "pattern",
+						    jsonx_string(pattern), "rule", rule->text)) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -112,8 +113,8 @@ static int add_rebased(json_t *rules, const struct setting *rule, const char *pa
 		return add_rule(rules, rule, start, "**");
 	for (size_t i = 0; i < progress.count; i++) {
 		const char *rest = progress.names[i];
-		bool is_in_view = start[0] || first_name_matches(rest, context) ||
-				  first_name_matches(rest, ".repos");
+		bool is_in_view =
+			start[0] || first_name_matches(rest, context) || first_name_matches(rest, ".repos");
 
 		if ((progress.places & PLACE(i)) && is_in_view && add_rule(rules, rule, start, rest) < 0)
 			return -ENOMEM;
@@ -145,8 +146,7 @@ json_t *settings_file_rules(const struct settings *settings, const char *volume_
 {
 	AUTO(json_decref) json_t *rules = json_array();
 
-	SETTINGS_EACH(rule, settings, SETTING_FILE)
-	{
+	SETTINGS_EACH (rule, settings, SETTING_FILE) {
 		if (rule->denies && add_denial(rules, rule, volume_path, context) < 0)
 			return NULL;
 	}

@@ -55,7 +55,8 @@ static int read_word(const char **cursor, char *out, struct fault *fault)
 		else if (!quote && *in == '\\' && in[1])
 			*out++ = *++in;
 		else if (!quote && strchr("|&;<>()`$", *in))
-			return REFUSE(fault, "a rule is the literal words of one command, so \"%c\" needs quotes",
+			return REFUSE(fault,
+				      "a rule is the literal words of one command, so \"%c\" needs quotes",
 				      *in);
 		else if (!quote && starts_with(in, ":*"))
 			return REFUSE(fault, "\":*\" can only end a rule");
@@ -167,7 +168,8 @@ static int parse_file(char *body, struct setting *rule, struct fault *fault)
 			rule->access = accesses[i];
 	}
 	if (!rule->access || !body)
-		return REFUSE(fault, "the form is file(ACCESS:PATH), where ACCESS is read, write, delete or *");
+		return REFUSE(fault,
+			      "the form is file(ACCESS:PATH), where ACCESS is read, write, delete or *");
 	cut_wildcard(body);
 	body = trim(body);
 	if (!body[0])

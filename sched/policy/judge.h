@@ -1,0 +1,162 @@
+/*
+ * What the parts of policy_judge share. The judge walks a script, takes wrappers off each command, and raises
+ * one judgement as it goes. A failure is kept in the judge and ends the walk, so its functions return
+ * nothing.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "sched/policy/policy.h"
+#include "sched/policy/shell.h"
+
+#define JUDGE_DEPTH_MAX 32 /* wrappers and scripts, one within another */
+#define JUDGE_ENV_MAX 1024
+
+struct judge {
+	const struct policy *policy;
+	const struct subject *subject;
+	struct judgement *judgement;
+	struct fault *fault;
+	bool failed;
+	unsigned depth;
+	size_t budget; /* bytes that may still be parsed or copied */
+
+	json_t *values;    /* for each variable: true if it may hold text, or the variables copied to it */
+	json_t *evaluated; /* for each variable whose value bash evaluates: where */
+	char *env[JUDGE_ENV_MAX + 1]; /* as in struct invocation */
+	size_t env_count;
+	bool saw_repeated; /* a command that may run after later ones */
+	bool env_is_late;  /* env has changed since then */
+};
+
+/* A variable that is set for one command only. */
+struct binding {
+	const char *text; /* as in struct invocation */
+	const struct binding *next;
+};
+
+/* One command, as written or as a wrapper would start it. */
+struct step {
+	const struct shell_word *words;
+	size_t count;
+	const char *part;
+	const char *folder; /* NULL: not known */
+	const struct binding *bindings;
+	const struct shell_redirection *input; /* of standard input, if the command has its own */
+	const struct scope *scope;             /* the shell that looks it up. NULL: another program does. */
+	bool skips_functions;
+	bool has_more; /* words that are not known follow */
+};
+
+/* One script. */
+struct scope {
+	const char *source;
+	const struct shell_script *script;
+	const struct scope *parent; /* that of the eval or trap which runs it */
+	json_t *functions;          /* where the first certain definition of each ends */
+	size_t reached;             /* functions defined up to here exist when the current command runs */
+};
+
+/* judge.c */
+bool judge_is_over(const struct judge *judge);
+void judge_check_memory(struct judge *judge, bool succeeded);
+bool judge_spend(struct judge *judge, const struct step *step, size_t size);
+void judge_ask(struct judge *judge, const char *part, const char *why);
+void judge_step(struct judge *judge, const struct step *step);
+
+/* The command that starts at words[at], which another program runs. */
+struct step step_from(const struct step *step, size_t at);
+
+/* judge-script.c. The script inherits the step's folder, bindings and scope. */
+void judge_script(struct judge *judge, const struct step *step, const char *source, size_t size);
+void judge_arithmetic(struct judge *judge, const struct step *step, const char *source);
+
+/* The words, joined with spaces, are a script. */
+void judge_words_as_script(struct judge *judge, const struct step *step, const struct shell_word *words,
+			   size_t count);
+bool scope_has_function(const struct scope *scope, const char *name);
+
+/* judge-rules.c. Each looks at the words as they are, and with other also at that form of them. */
+void judge_denials(struct judge *judge, const struct step *step);
+void judge_allowance(struct judge *judge, const struct step *step, const struct step *other);
+
+/* Whether the command is the program of its name in a job's own PATH. */
+bool step_is_standard(const struct judge *judge, const struct step *step);
+
+/* judge-variables.c. A NULL value is one that is not known. */
+void judge_assignment(struct judge *judge, const char *part, const char *name,
+		      const struct shell_word *value);
+void judge_export(struct judge *judge, const char *part, const char *name, const struct shell_word *value);
+void judge_evaluation(struct judge *judge, const char *part, const char *name);
+void judge_evaluations(struct judge *judge);
+
+/* Whether text is a substitution that prints only numbers. */
+bool judge_is_count(struct judge *judge, const char *text, size_t size);
+
+/* A malloc'd NAME=value, or NAME if that is not known. */
+char *binding_text(const char *name, const struct shell_word *value);
+
+/* builtin.c and wrapper.c. Each judges what the command runs, and returns true if it needs no rule itself. */
+bool judge_builtin(struct judge *judge, const struct step *step);
+bool judge_wrapper(struct judge *judge, const struct step *step);
+
+/* wrapper-shell.c */
+void judge_shell(struct judge *judge, const struct step *step);
+void judge_sourced_file(struct judge *judge, const struct step *step, const struct shell_word *file);
+
+/* For set and a shell's own options: a word of letters, and the name after -o or NULL. */
+void judge_shell_option(struct judge *judge, const struct step *step, const char *letters,
+			const struct shell_word *name);
+
+/* wrapper-git.c. Where git's subcommand is, after its own options. */
+size_t judge_git_options(struct judge *judge, const struct step *step);
+void judge_running_options(struct judge *judge, const struct step *step);
+
+/* wrapper-options.c: getopt_long, up to the first operand. */
+struct options {
+	struct judge *judge;
+	const struct step *step;
+	const char *shorts;      /* as for getopt */
+	const char *longs;       /* "name=L ...": like the letter L; "name": a flag; "name:": takes a value */
+	size_t at;               /* the next word; start at 1 */
+	const char *rest;        /* of a word of letters */
+	struct shell_word value; /* its text is NULL if the option has none */
+};
+
+/* The letter, '-' for a long option without one, or 0 at the end. One that it can't read asks. */
+int options_next(struct options *options);
+
+/* Whether name is among the list's words, which spaces separate. A final "*" on one matches any ending. */
+bool name_is_in(const char *name, const char *list);
+
+static inline bool word_is_known(const struct shell_word *word)
+{
+	return !word->computed && !word->glob;
+}
+
+static inline bool word_is(const struct shell_word *word, const char *text)
+{
+	return !word->computed && !strcmp(word->text, text);
+}
+
+/* Whether it may become several words, or none. */
+static inline bool word_spreads(const struct shell_word *word)
+{
+	return (word->splits && !word->number) || word->glob;
+}
+
+static inline struct shell_word word_literal(const char *text)
+{
+	return (struct shell_word){ .text = text, .known = strlen(text) };
+}
+
+/* The word without its first size bytes, which are known. */
+static inline struct shell_word word_after(const struct shell_word *word, size_t size)
+{
+	struct shell_word rest = *word;
+
+	rest.text += size;
+	rest.known -= size < rest.known ? size : rest.known;
+	return rest;
+}

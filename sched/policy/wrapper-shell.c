@@ -1,0 +1,85 @@
+/* A shell that is started by a script. A script in a file is not read: the shell's own rule covers it. */
+#include "sched/policy/judge.h"
+
+#define STANDARD_INPUT "/dev/stdin /dev/fd/0 /proc/self/fd/0 -"
+#define HARMLESS_OPTIONS "--login --noprofile --norc --posix --noediting --restricted --verbose"
+
+static void ask_unknown_script(struct judge *judge, const struct step *step)
+{
+	judge_ask(judge, step->part, "the script that it runs is not known before it runs");
+}
+
+static bool is_plain_file(const struct shell_word *file)
+{
+	return !(file->computed && file->known == 0) && !name_is_in(file->text, "/dev/* /proc/*");
+}
+
+static void judge_input(struct judge *judge, const struct step *step)
+{
+	const struct shell_redirection *input = step->input;
+
+	if (input && input->kind == SHELL_HERE)
+		judge_words_as_script(judge, step, &input->target, 1);
+	else if (!input || input->kind != SHELL_READ || !is_plain_file(&input->target))
+		ask_unknown_script(judge, step);
+}
+
+void judge_sourced_file(struct judge *judge, const struct step *step, const struct shell_word *file)
+{
+	if (name_is_in(file->text, STANDARD_INPUT))
+		judge_input(judge, step);
+	else if (!is_plain_file(file))
+		ask_unknown_script(judge, step);
+}
+
+/* With -k, any argument can set PATH. With -H and -i, lines are made of earlier ones. */
+void judge_shell_option(struct judge *judge, const struct step *step, const char *letters,
+			const struct shell_word *name)
+{
+	if (letters[0] == '-' && (strpbrk(letters, "kHi") ||
+				  (name && (name->computed || name_is_in(name->text, "keyword histexpand")))))
+		judge_ask(judge, step->part, "a shell option changes what runs");
+}
+
+/* Returns where the operands start. */
+static size_t shell_read_options(struct judge *judge, const struct step *step, bool *has_script,
+				 bool *reads_input)
+{
+	size_t at = 1;
+
+	while (at < step->count && (step->words[at].text[0] == '-' || step->words[at].text[0] == '+')) {
+		const struct shell_word *word = &step->words[at++];
+
+		if (word_is(word, "--") || word_is(word, "-"))
+			break;
+		if (!word_is_known(word) ||
+		    (word->text[1] == '-' && !name_is_in(word->text, HARMLESS_OPTIONS)))
+			judge_ask(judge, step->part, "a shell option changes what runs");
+		if (word->text[1] == '-') {
+			at += name_is_in(word->text, "--rcfile --init-file");
+			continue;
+		}
+		judge_shell_option(judge, step, word->text, NULL);
+		*has_script |= strchr(word->text, 'c') != NULL;
+		*reads_input |= strchr(word->text, 's') != NULL;
+		for (const char *letter = word->text;
+		     (letter = strpbrk(letter + 1, "oO")) && at < step->count;)
+			judge_shell_option(judge, step, word->text, &step->words[at++]);
+	}
+	return at;
+}
+
+void judge_shell(struct judge *judge, const struct step *step)
+{
+	bool has_script = false, reads_input = false;
+	struct step inner = step_from(step, shell_read_options(judge, step, &has_script, &reads_input));
+
+	if (inner.count == 0 && inner.has_more)
+		ask_unknown_script(judge, step);
+	if (has_script && inner.count > 0)
+		judge_words_as_script(judge, &inner, inner.words, 1);
+	if (reads_input || (!has_script && inner.count == 0))
+		judge_input(judge, &inner);
+	else if (!has_script)
+		judge_sourced_file(judge, &inner, &inner.words[0]);
+}
