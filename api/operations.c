@@ -5,6 +5,7 @@
 #include "api/params.h"
 #include "base/jsonx.h"
 #include "build-info.h"
+#include "sched/jobs/approvals.h"
 #include "sched/jobs/contexts.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
@@ -28,9 +29,11 @@ struct operation {
 	const char *params[12];
 };
 
+/* With the variant, it is a stateless job that comes with its approval. */
 static int job_run(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
+	AUTO(json_decref) json_t *approval = NULL;
 	bool is_argv = buffer_size(&params->argv) > 0;
 	struct job_request request = {
 		.context = params->context,
@@ -42,12 +45,39 @@ static int job_run(const struct call *call, struct fault *fault)
 		.parallel = params->parallel,
 		.detach = params->detach,
 		.with_stdin = params->with_stdin,
-		.stateless = params->stateless,
+		.stateless = params->stateless || call->variant,
 		.stream = params->stream,
 	};
 
 	if (is_argv == (params->script != NULL))
 		return fault_say(fault, -EINVAL, "a job has either a script or a program with arguments");
+	if (call->variant &&
+	    approval_new(call->scheduler, call->caller, true, params->via, &approval, fault) < 0)
+		return fault->code;
+	request.approval = approval;
+	return job_submit(call->scheduler, &request, call->caller, fault);
+}
+
+static int job_decide(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	AUTO(json_decref) json_t *approval = NULL;
+	bool approves = call->variant;
+	struct job_request request = {
+		.context = params->context,
+		.id = params->job,
+		.command = "",
+		.detach = params->detach,
+		.with_stdin = params->with_stdin,
+		.stream = params->stream,
+	};
+
+	if (approval_new(call->scheduler, call->caller, approves, params->via, &approval, fault) < 0)
+		return fault->code;
+	if (!approves)
+		return history_reject(call->scheduler, params->context, params->job, approval, call->caller,
+				      fault);
+	request.approval = approval;
 	return job_submit(call->scheduler, &request, call->caller, fault);
 }
 
@@ -199,6 +229,13 @@ static const struct operation operations[] = {
 	{ "job.logs", job_ask, HISTORY_LOGS, { "context", "job" } },
 	{ "job.wait", job_ask, HISTORY_WAIT, { "context", "job" } },
 	{ "job.cancel", job_ask, HISTORY_CANCEL, { "context", "job" } },
+	{ "job.approve", job_decide, true, { "context", "job", "detach?", "stdin?", "stream?", "via?" } },
+	{ "job.approve_stateless",
+	  job_run,
+	  true,
+	  { "context?", "script?", "argv?", "timeout_seconds?", "parallel?", "stdin?", "stateless?",
+	    "stream?", "via?" } },
+	{ "job.reject", job_decide, false, { "context", "job", "via?" } },
 	{ "context.create",
 	  context_change_call,
 	  true,

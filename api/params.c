@@ -52,6 +52,7 @@ static const struct param all_params[] = {
 	{ "timeout_seconds", PARAM_SECONDS, AT(timeout_ms), 0 },
 	{ "ttl_days", PARAM_COUNT, AT(ttl_days), 36500 },
 	{ "uid", PARAM_COUNT, AT(uid), ID_MAX },
+	{ "via", PARAM_BYTES, AT(via), 0 },
 };
 
 static void *param_place(const struct param *param, struct params *params)

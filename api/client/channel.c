@@ -124,6 +124,12 @@ void channel_cancel(void)
 	cancel_flush();
 }
 
+void channel_forget_signal(void)
+{
+	alarm(0);
+	signaled = cancel_wanted = cancel_sent = false;
+}
+
 bool channel_is_canceled(void)
 {
 	return cancel_wanted;

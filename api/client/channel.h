@@ -26,5 +26,9 @@ void channel_catch_signals(void);
 
 /* Sends WIRE_CANCEL, once, as soon as the request and any frame under way have gone. */
 void channel_cancel(void);
+
+/* Lets further calls go ahead after a signal. */
+void channel_forget_signal(void);
+
 bool channel_is_canceled(void);
 bool channel_is_signaled(void);

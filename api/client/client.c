@@ -127,14 +127,14 @@ int client_main(char *const *argv)
 {
 	static struct client client;
 	struct fault fault;
-	bool understood, as_job;
+	bool understood;
 	int status;
 
 	/* Unseeded, jansson would open /dev/urandom. */
 	json_object_seed((size_t)clock_steady_us() | 1);
 	status = args_parse(&client.args, commands, argv, &fault);
 	understood = status == 0;
-	as_job = client.args.command && client.args.command->exits_as_job;
+	client.exits_as_job = client.args.command && client.args.command->exits_as_job;
 	client.json = client.args.options[OPTION_JSON];
 	if (understood)
 		status = client_dispatch(&client, &fault);
@@ -147,7 +147,7 @@ int client_main(char *const *argv)
 	args_clear(&client.args);
 	if (status >= 0)
 		return status;
-	if (as_job)
+	if (client.exits_as_job)
 		return EXIT_WORKFS_FAILED;
 	return understood ? EXIT_FAILURE : EXIT_USAGE;
 }

@@ -15,6 +15,7 @@ enum {
 struct client {
 	struct args args;
 	bool json;
+	bool exits_as_job; /* as the command's row says, unless the command changes it */
 	bool places_found;
 	struct places places;
 };

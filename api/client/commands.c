@@ -17,7 +17,8 @@ const struct command commands[] = {
 			   "the receipt is printed.\n"
 			   "The exit status is the command's, or: 124 timed out, 125 workfs failed or the "
 			   "outcome is uncertain,\n"
-			   "126 rejected, 130 canceled.",
+			   "126 denied or awaiting approval, 130 canceled. At a terminal, it asks for "
+			   "approval there.",
 		.examples = "workfs exec demo -c 'echo 42 | tee output/answer'\n"
 			    "workfs exec demo --timeout 60 -- make -C repos/api test\n"
 			    "workfs exec demo --stdin -c 'cat > data/input.csv' < input.csv\n"
@@ -72,6 +73,26 @@ const struct command commands[] = {
 		.print = receipt_print_summary,
 		.summary = "Cancel a job, and wait until it has ended",
 		.examples = "workfs job cancel demo 3f9c2a71b0de",
+	},
+	{
+		.group = "job",
+		.name = "approve",
+		.operands = { { "ID", "context" }, { "JOB", "job" } },
+		.options = OPTION_BIT(ATTACH) | OPTION_BIT(STDIN),
+		.op = "job.approve",
+		.run = job_approve_run,
+		.summary = "Let a job that awaits approval run, once",
+		.details = "It returns as soon as the job is queued, unless --attach or --stdin is given.",
+		.examples = "workfs job approve demo 3f9c2a71b0de --attach",
+	},
+	{
+		.group = "job",
+		.name = "reject",
+		.operands = { { "ID", "context" }, { "JOB", "job" } },
+		.op = "job.reject",
+		.print = receipt_print_summary,
+		.summary = "Refuse a job that awaits approval",
+		.examples = "workfs job reject demo 3f9c2a71b0de",
 	},
 	{
 		.group = "context",

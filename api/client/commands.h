@@ -6,8 +6,18 @@
 /* Ends with a zeroed row. */
 extern const struct command commands[];
 
+/* approve.c */
+enum answer {
+	ANSWER_NONE, /* there is no terminal, its input ended, or a signal came */
+	ANSWER_YES,
+	ANSWER_NO,
+};
+
+enum answer approval_ask(const struct client *client, const json_t *receipt);
+
 /* jobs.c */
 int exec_run(struct client *client, struct fault *fault);
+int job_approve_run(struct client *client, struct fault *fault);
 int job_list_run(struct client *client, struct fault *fault);
 int job_logs_run(struct client *client, struct fault *fault);
 int job_wait_run(struct client *client, struct fault *fault);
@@ -21,7 +31,9 @@ void receipt_print_row(const json_t *receipt);
 /* Says on standard error where stored output has a gap. */
 void receipt_note_gaps(const json_t *receipt);
 
-/* The exit status that stands for a final receipt. */
+bool receipt_has_state(const json_t *receipt, const char *state);
+
+/* The exit status that stands for a final or pending receipt. */
 int receipt_status(const json_t *receipt);
 
 /* Says on standard error why that status is not the command's own, if it is not, and what was not published.

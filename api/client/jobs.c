@@ -1,4 +1,7 @@
 /* exec, and the commands that follow a job. */
+#include <signal.h>
+#include <string.h>
+
 #include "api/client/channel.h"
 #include "api/client/commands.h"
 #include "api/client/print.h"
@@ -41,22 +44,142 @@ static int exec_finish(const struct client *client, const struct call *call)
 	return receipt_status(call->result);
 }
 
+static bool receipt_is_held(const json_t *receipt)
+{
+	return receipt_has_state(receipt, "input_required") || receipt_has_state(receipt, "rejected");
+}
+
+/* For a call that returned as soon as its job was accepted. */
+static int detached_finish(const struct client *client, const json_t *receipt, const char *sentence)
+{
+	if (client->json)
+		print_json(receipt);
+	else if (sentence)
+		print_sentence(sentence, receipt);
+	if (!receipt_is_held(receipt))
+		return 0;
+	fflush(stdout);
+	receipt_note_reason(receipt);
+	return EXIT_REJECTED;
+}
+
+/* Makes another call about the job of the first, whose result it replaces if it succeeds. Takes params. */
+static int call_follow(struct client *client, struct call *call, const char *op, json_t *params,
+		       struct fault *fault)
+{
+	AUTO(json_decref)
+	json_t *all = json_pack("{s:s, s:s}", "context", string_at(call->result, "context"), "job",
+				string_at(call->result, "id"));
+	struct call next = { .op = op, .params = all, .runs_job = strcmp(op, "job.approve") == 0 };
+
+	if (json_object_update_new(all, params) < 0)
+		return fault_set(fault, -ENOMEM, "build the request");
+	if (client_call(client, &next, fault) < 0) {
+		call->lost = next.lost;
+		return fault->code;
+	}
+	json_decref(call->result);
+	call->result = next.result;
+	call->relay = next.relay;
+	return 0;
+}
+
+static int pending_decide(struct client *client, struct call *call, enum answer answer, struct fault *fault)
+{
+	const char *const *options = client->args.options;
+
+	if (answer == ANSWER_NO)
+		return call_follow(client, call, "job.reject", json_pack("{s:s}", "via", "terminal"), fault);
+	return call_follow(client, call, "job.approve",
+			   json_pack("{s:s, s:b, s:b, s:b}", "via", "terminal", "detach",
+				     options[OPTION_DETACH] != NULL, "stdin", options[OPTION_STDIN] != NULL,
+				     "stream", !client->json),
+			   fault);
+}
+
+/* Someone else decided first, or it expired: it ends as a repeated key would. */
+static int pending_follow(struct client *client, struct call *call, struct fault *fault)
+{
+	bool detach = client->args.options[OPTION_DETACH];
+
+	print_notice("%s", fault->text);
+	signal(SIGINT, SIG_DFL);
+	signal(SIGTERM, SIG_DFL);
+	signal(SIGHUP, SIG_DFL);
+	if (call_follow(client, call, detach ? "job.show" : "job.wait", json_object(), fault) < 0)
+		return fault->code;
+	return detach || client->json ? 0 : call_follow(client, call, "job.logs", json_object(), fault);
+}
+
+static int pending_settle(struct client *client, struct call *call, struct fault *fault)
+{
+	enum answer answer = approval_ask(client, call->result);
+	int r = answer == ANSWER_NONE ? 0 : pending_decide(client, call, answer, fault);
+
+	if (channel_is_signaled() && !call->lost && receipt_has_state(call->result, "input_required")) {
+		channel_forget_signal();
+		return call_follow(client, call, "job.cancel", json_object(), fault);
+	}
+	return r == -EALREADY ? pending_follow(client, call, fault) : r;
+}
+
+/* Nothing is kept of a stateless job, so the same request goes again, with the approval. */
+static int stateless_settle(struct client *client, struct call *call, struct fault *fault)
+{
+	enum answer answer = approval_ask(client, call->result);
+
+	if (channel_is_signaled())
+		return fault_say(fault, -EINTR, "canceled while it awaited approval");
+	if (answer == ANSWER_NO)
+		json_object_set_new(call->result, "reason", json_string("it was not approved"));
+	if (answer != ANSWER_YES)
+		return 0;
+	json_decref(call->result);
+	*call = (struct call){ .op = "job.approve_stateless", .runs_job = true };
+	if (client_set(client, "via", json_string("terminal"), fault) < 0)
+		return fault->code;
+	return client_call(client, call, fault);
+}
+
+static bool receipt_asks(const json_t *receipt)
+{
+	return receipt_is_held(receipt) &&
+	       strcmp(string_at(json_object_get(receipt, "policy"), "decision"), "ask") == 0;
+}
+
 int exec_run(struct client *client, struct fault *fault)
 {
 	AUTO(call_clear) struct call call = { .runs_job = true };
 	bool detach = client->args.options[OPTION_DETACH];
+	int r;
 
 	if (!detach && !client->json && client_set(client, "stream", json_true(), fault) < 0)
 		return fault->code;
+	r = client_call(client, &call, fault);
+	if (r >= 0 && receipt_has_state(call.result, "input_required"))
+		r = pending_settle(client, &call, fault);
+	else if (r >= 0 && client->args.options[OPTION_STATELESS] && receipt_asks(call.result))
+		r = stateless_settle(client, &call, fault);
+	if (r < 0)
+		return call.lost ? exec_uncertain(client, &call, fault) : r;
+	return detach ? detached_finish(client, call.result, "{id}") : exec_finish(client, &call);
+}
+
+int job_approve_run(struct client *client, struct fault *fault)
+{
+	bool attach = client->args.options[OPTION_ATTACH] || client->args.options[OPTION_STDIN];
+	AUTO(call_clear) struct call call = { .runs_job = attach };
+
+	client->exits_as_job = attach;
+	if (client_set(client, attach ? "stream" : "detach", json_boolean(!attach || !client->json), fault) <
+	    0)
+		return fault->code;
 	if (client_call(client, &call, fault) < 0)
 		return call.lost ? exec_uncertain(client, &call, fault) : fault->code;
-	if (!detach)
+	if (attach)
 		return exec_finish(client, &call);
-	if (client->json)
-		print_json(call.result);
-	else
-		print_sentence("{id}", call.result);
-	return 0;
+	return detached_finish(client, call.result,
+			       receipt_is_held(call.result) ? NULL : "job {id} approved");
 }
 
 static void job_list_print(const struct client *client, const json_t *receipts, size_t *count)

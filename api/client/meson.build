@@ -1,4 +1,5 @@
 client_sources = files(
+  'approve.c',
   'args.c',
   'call.c',
   'channel.c',

@@ -44,6 +44,11 @@ static const struct ending *ending_find(const json_t *receipt)
 	return &unknown;
 }
 
+bool receipt_has_state(const json_t *receipt, const char *state)
+{
+	return strcmp(string_at(receipt, "state"), state) == 0;
+}
+
 int receipt_status(const json_t *receipt)
 {
 	int status = command_status(receipt);
@@ -57,13 +62,16 @@ void receipt_note_reason(const json_t *receipt)
 	const char *phrase = ending_find(receipt)->phrase;
 
 	published_note(receipt);
-	if (command_status(receipt) >= 0)
+	if (command_status(receipt) >= 0 && !reason[0])
 		return;
-	/* Such as "timed out after 5 s". */
-	if (strncmp(reason, phrase, strlen(phrase)) == 0)
+	/* Such as "timed out after 5 s", or the limit that ended a command. */
+	if (command_status(receipt) >= 0 || strncmp(reason, phrase, strlen(phrase)) == 0)
 		print_notice("job %s %s", id, reason);
 	else
 		print_notice("job %s %s%s%s", id, phrase, reason[0] ? ": " : "", reason);
+	if (receipt_has_state(receipt, "input_required"))
+		print_notice("approve it with: workfs job approve %s %s%s", string_at(receipt, "context"), id,
+			     json_is_true(json_object_get(receipt, "stdin")) ? " --stdin < FILE" : "");
 }
 
 static void gap_note(const json_t *gap, const char *stream)

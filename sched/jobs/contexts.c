@@ -5,6 +5,7 @@
 
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "sched/jobs/approvals.h"
 #include "sched/jobs/errand.h"
 #include "sched/jobs/mounts.h"
 #include "sched/jobs/publishing.h"
@@ -229,6 +230,8 @@ static int expire_check(struct records *records, struct expiry_outcome *outcome,
 	r = records_check_free(records, fault);
 	if (r == -EBUSY)
 		outcome->obstacle = "reserved";
+	if (r >= 0 && (r = approvals_count(records, fault)) > 0)
+		r = fault_say(fault, -EBUSY, "it has a job that awaits approval");
 	if (r < 0)
 		return r;
 	if (!outcome->expiry.is_dry_run)

@@ -127,6 +127,9 @@ static void call_done(struct errand *errand)
 	if (errand->status < 0 && !answered && strcmp(request_text(forward->request, "op"), "submit") == 0)
 		fault_wrap(&errand->fault, "job %s may or may not have been accepted",
 			   request_text(forward->request, "job"));
+	if (errand->status < 0 && !answered && json_object_get(forward->request, "approval"))
+		fault_wrap(&errand->fault, "the decision on job %s may or may not have been recorded",
+			   request_text(forward->request, "job"));
 	if (errand->status == 0 && !answered)
 		forward_dispatch(errand->scheduler, forward->request, caller);
 	else
@@ -134,8 +137,8 @@ static void call_done(struct errand *errand)
 	json_decref(forward->request);
 }
 
-void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
-		  struct caller *caller)
+static void forward_start(struct scheduler *scheduler, const struct holder *holder, json_t *request,
+			  struct caller *caller, int (*work)(struct errand *))
 {
 	struct forward *forward = NULL;
 	struct fault fault;
@@ -154,13 +157,25 @@ void forward_send(struct scheduler *scheduler, const struct holder *holder, json
 	forward->errand.holder = *holder;
 	forward->request = request;
 	forward->silent_since_us = caller->silent_since_us;
-	errand_send(&forward->errand, call_work, call_done);
+	errand_send(&forward->errand, work, call_done);
+}
+
+void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
+		  struct caller *caller)
+{
+	forward_start(scheduler, holder, request, caller, call_work);
+}
+
+void forward_retry(struct scheduler *scheduler, json_t *request, struct caller *caller)
+{
+	forward_start(scheduler, &(struct holder){ 0 }, request, caller, pause_work);
 }
 
 void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller)
 {
 	const char *op = request_text(request, "op"), *context = request_text(request, "context");
 	json_int_t action = json_integer_value(json_object_get(request, "action"));
+	const json_t *approval = json_object_get(request, "approval");
 	struct fault fault;
 	int r;
 
@@ -169,7 +184,10 @@ void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct
 				 json_is_true(json_object_get(request, "output")), caller, &fault);
 	else if (strcmp(op, "ask") == 0 && action >= HISTORY_SHOW && action <= HISTORY_CANCEL)
 		r = history_ask(scheduler, context, request_text(request, "job"), action, caller, &fault);
-	else if (strcmp(op, "submit") == 0)
+	else if (strcmp(op, "reject") == 0 && json_is_object(approval))
+		r = history_reject(scheduler, context, request_text(request, "job"), approval, caller,
+				   &fault);
+	else if (strcmp(op, "submit") == 0 || (strcmp(op, "approve") == 0 && json_is_object(approval)))
 		r = job_submit_json(scheduler, request, caller, &fault);
 	else if (strcmp(op, "want") == 0)
 		r = handover_answer_want(scheduler, context, request, caller, &fault);

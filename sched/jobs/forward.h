@@ -4,6 +4,8 @@
  *
  *     {"op": "list", "context", "cursor", "output"}
  *     {"op": "ask", "context", "job", "action"}      is answered at once: the asker does the waiting
+ *     {"op": "reject", "context", "job", "approval"}
+ *     {"op": "approve", "context", "job", "approval", ...}   as "submit", for a pending job
  *     {"op": "submit", "context", "job", ...}        a detached job, whose id the asker has drawn
  *     {"op": "want", "context", "generation", "if_idle"}   see handover.h
  *
@@ -24,6 +26,9 @@ enum {
 /* Takes over request, and finishes the caller. Another node's caller is told to start over instead. */
 void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
 		  struct caller *caller);
+
+/* Takes over request, and runs it here in a moment. */
+void forward_retry(struct scheduler *scheduler, json_t *request, struct caller *caller);
 
 /* Runs a request here, and finishes the caller. */
 void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/jobs/approvals.h"
 #include "sched/jobs/errand.h"
 #include "sched/jobs/forward.h"
 #include "sched/jobs/job.h"
@@ -16,6 +17,7 @@ struct question {
 	unsigned open_flags;
 	enum history_action action;
 	char job_id[JOB_ID_SIZE];
+	json_t *rejection; /* optional */
 	struct receipt *receipt;
 };
 
@@ -26,7 +28,7 @@ struct page {
 	bool with_output;
 };
 
-static int explain_no_job(const char *context, const char *job_id, struct fault *fault)
+int history_explain_no_job(const char *context, const char *job_id, struct fault *fault)
 {
 	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
 	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
@@ -38,10 +40,33 @@ static int question_work(struct errand *errand)
 	struct records *records = &errand->seat->records;
 	int r = records_open(records, question->open_flags, &errand->fault);
 
+	approval_sign(question->rejection);
 	if (r < 0)
 		return r;
 	r = store_find(records->store, question->job_id, &question->receipt, &errand->fault);
-	return r == -ENOENT ? explain_no_job(errand->context, question->job_id, &errand->fault) : r;
+	if (r == -ENOENT)
+		return history_explain_no_job(errand->context, question->job_id, &errand->fault);
+	if (r < 0)
+		return r;
+	approval_expire(records, question->receipt);
+	if (question->rejection)
+		return approval_reject(records, question->receipt, question->rejection, &errand->fault);
+	if (question->action == HISTORY_CANCEL)
+		return approval_cancel(records, question->receipt, &errand->fault);
+	return 0;
+}
+
+static json_t *request_new(const char *context, const char *job_id, enum history_action action,
+			   json_t *rejection)
+{
+	return json_pack("{s:s, s:s, s:o, s:i, s:O*}", "op", rejection ? "reject" : "ask", "context", context,
+			 "job", jsonx_string(job_id), "action", action, "approval", rejection);
+}
+
+void history_ask_later(struct scheduler *scheduler, const char *context, const char *job_id,
+		       enum history_action action, struct caller *caller)
+{
+	forward_retry(scheduler, request_new(context, job_id, action, NULL), caller);
 }
 
 /* A running job's output is only in memory. */
@@ -62,6 +87,13 @@ static int question_follow(struct question *question, struct receipt *receipt)
 	struct job *job = job_find(errand->seat, receipt->id);
 	bool waits = history_action_waits(question->action);
 
+	if (receipt->state == JOB_INPUT_REQUIRED || (job && job->is_parking)) {
+		if (!waits || errand->caller->is_remote)
+			return 0;
+		history_ask_later(errand->scheduler, errand->context, receipt->id, question->action,
+				  errand->caller);
+		return 1;
+	}
 	if (!job)
 		return records_explain_unsaved(receipt->id, &errand->fault);
 	if (question->action == HISTORY_CANCEL)
@@ -79,12 +111,12 @@ static void question_done(struct errand *errand)
 {
 	struct question *question = CONTAINER_OF(errand, struct question, errand);
 	AUTO(receipt_free) struct receipt *receipt = question->receipt;
+	AUTO(json_decref) json_t *rejection = question->rejection;
 	int r = errand->status < 0 ? errand->status : 0;
 
 	if (r == -EREMOTE) {
 		forward_send(errand->scheduler, &errand->holder,
-			     json_pack("{s:s, s:s, s:o, s:i}", "op", "ask", "context", errand->context, "job",
-				       jsonx_string(question->job_id), "action", question->action),
+			     request_new(errand->context, question->job_id, question->action, rejection),
 			     errand->caller);
 		return;
 	}
@@ -96,23 +128,41 @@ static void question_done(struct errand *errand)
 		caller_reply_receipt(errand->caller, receipt);
 }
 
-int history_ask(struct scheduler *scheduler, const char *context, const char *job_id,
-		enum history_action action, struct caller *caller, struct fault *fault)
+static int question_send(struct scheduler *scheduler, const char *context, const char *job_id,
+			 enum history_action action, json_t *rejection, struct caller *caller,
+			 struct fault *fault)
 {
 	struct question *question;
 
 	if (strlen(job_id) >= JOB_ID_SIZE)
 		return context_check_id(context, fault) < 0 ? fault->code
-							    : explain_no_job(context, job_id, fault);
+							    : history_explain_no_job(context, job_id, fault);
 	question = errand_new_seated(sizeof(*question), scheduler, caller, context, fault);
 	if (!question)
 		return fault->code;
 	question->open_flags = seat_renew_flag(question->errand.seat);
 	question->action = action;
+	question->rejection = json_incref(rejection);
 	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
 	caller->delivery = action == HISTORY_LOGS ? DELIVER_STORED : DELIVER_IN_RECEIPT;
 	errand_send(&question->errand, question_work, question_done);
 	return 0;
+}
+
+int history_ask(struct scheduler *scheduler, const char *context, const char *job_id,
+		enum history_action action, struct caller *caller, struct fault *fault)
+{
+	return question_send(scheduler, context, job_id, action, NULL, caller, fault);
+}
+
+int history_reject(struct scheduler *scheduler, const char *context, const char *job_id,
+		   const json_t *approval, struct caller *caller, struct fault *fault)
+{
+	AUTO(json_decref) json_t *rejection = json_deep_copy(approval);
+
+	if (!rejection)
+		return fault_set(fault, -ENOMEM, "record the decision");
+	return question_send(scheduler, context, job_id, HISTORY_SHOW, rejection, caller, fault);
 }
 
 /* Returns 1 if there may be more. */
@@ -127,6 +177,7 @@ static int page_fill(struct page *page, json_t *jobs, struct fault *fault)
 
 		if (r <= 0)
 			return r;
+		approval_expire(&page->errand.seat->records, receipt);
 		if (json_array_append_new(jobs, receipt_to_json(receipt, page->with_output)) < 0)
 			return fault_set(fault, -ENOMEM, "list jobs");
 		bytes += receipt->command_size;

@@ -4,7 +4,11 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/jsonx.h"
+#include "fs/volume/expiry.h"
+#include "sched/jobs/approvals.h"
+#include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/upkeep.h"
 
 #define STATELESS_ID "stateless"
 
@@ -50,6 +54,8 @@ void job_end(struct job *job, const struct fault *fault)
 	auto_receipt_free(&job->earlier);
 	json_decref(job->manifest);
 	json_decref(job->touched);
+	auto_policy_unref(&job->policy);
+	judgement_clear(&job->judgement);
 	free(job->reason);
 	free(job);
 	seat_release(seat);
@@ -69,6 +75,7 @@ static int job_look_up_key(struct job *job, struct fault *fault)
 
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
+	approval_expire(&job->seat->records, job->earlier);
 	if (receipt_has_command_of(job->earlier, receipt))
 		return 1;
 	fault_say(fault, -EEXIST, "key \"%s\" belongs to job %s, which has another command", receipt->key,
@@ -76,28 +83,41 @@ static int job_look_up_key(struct job *job, struct fault *fault)
 	return fault_remedy(fault, "use a new key for a new command");
 }
 
-/* A job that is refused here leaves no receipt, so its key stays free for a retry. */
+/* Returns 1 if job->earlier stands for this job. */
+static int job_look_up(struct job *job, struct fault *fault)
+{
+	if (job->was_pending)
+		return job_claim_pending(job, fault);
+	if (job->is_retry && store_find(job->seat->records.store, job->id, &job->earlier, fault) != -ENOENT)
+		return job->earlier ? 1 : fault->code;
+	return job->receipt->key ? job_look_up_key(job, fault) : 0;
+}
+
+/* A job that is refused here leaves no receipt, so its key stays free for a retry. A pending one stays so. */
 static int job_admit(struct job *job, struct fault *fault)
 {
 	struct records *records = &job->seat->records;
 	int r = records_open(records, job->open_flags, fault);
 
+	approval_sign(job->receipt->approval);
 	if (r == -EREMOTE)
 		job->holder = records->holder;
-	if (r >= 0 && job->is_retry && store_find(records->store, job->id, &job->earlier, fault) != -ENOENT)
-		return job->earlier ? 1 : fault->code;
-	if (r >= 0 && job->receipt->key)
-		r = job_look_up_key(job, fault);
+	if (r >= 0)
+		r = job_look_up(job, fault);
 	if (r != 0)
 		return r;
-	if (job->queue_full)
-		return queue_explain_full(records->scheduler, fault);
 	if ((!(job->open_flags & RECORDS_RENEW) && records_check_current(records, fault) < 0) ||
-	    records_check_free(records, fault) < 0)
+	    records_check_free(records, fault) < 0 || job_judge(job, fault) < 0)
 		return fault->code;
+	if (job->receipt->state == JOB_SUBMITTED && job->queue_full)
+		return queue_explain_full(records->scheduler, fault);
+	if (job->receipt->state != JOB_SUBMITTED && records->lease)
+		context_note_use(records->context, &records->scheduler->context_defaults);
 	job->opening = records->openings;
 	if (records->lease)
 		job->receipt->generation = records->lease->generation;
+	if (job->was_pending)
+		return records_update(records, job->receipt, fault);
 	return store_insert(records->store, job->receipt, fault);
 }
 
@@ -119,7 +139,8 @@ static void job_follow_earlier(struct job *job)
 		if (caller->delivery == DELIVER_LIVE)
 			caller->delivery = DELIVER_STORED;
 		caller->methods->accepted(caller, job->earlier->id);
-		if (job->detach || job_state_is_final(job->earlier->state))
+		if (job->detach || job->earlier->state == JOB_INPUT_REQUIRED ||
+		    job_state_is_final(job->earlier->state))
 			caller_reply_receipt(caller, job->earlier);
 		else if (live)
 			job_add_caller(live, caller);
@@ -137,7 +158,8 @@ static void job_try_admit(struct job *job)
 	/* Jobs run in the order of their receipts, and others may have got theirs while this one waited. */
 	list_remove(&job->link);
 	list_append(&job->seat->jobs, &job->link);
-	job->open_flags = RECORDS_CREATE | RECORDS_MARK | seat_renew_flag(job->seat);
+	job->open_flags = job->wait.open_flags | RECORDS_MARK | seat_renew_flag(job->seat);
+	job_take_policy(job);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
 }
 
@@ -203,7 +225,8 @@ static void job_enter(struct job *job)
 {
 	struct handover *handover = &job->seat->handover;
 
-	job->wait = (struct lease_wait){ .open_flags = RECORDS_CREATE, .resume = job_resume };
+	job->wait = (struct lease_wait){ .open_flags = job->was_pending ? 0 : RECORDS_CREATE,
+					 .resume = job_resume };
 	if (job_is_held_back(job) && !job->relay.caller->is_remote)
 		list_append(&handover->held_back, &job->wait.link);
 	else if (job_is_held_back(job) || (!job->detach && !list_is_empty(&handover->waits)))
@@ -236,12 +259,20 @@ static void admit_done(struct task *task)
 		if (job->detach)
 			caller_reply_receipt(caller, job->receipt);
 	}
+	if (job->receipt->state != JOB_SUBMITTED) {
+		upkeep_prune(job->seat);
+		job_end(job, NULL);
+		return;
+	}
+	job->parallel = job->receipt->parallel;
 	job->phase = PHASE_QUEUED;
 	fence_watch(job->seat);
 	if (job->outcome != JOB_SUBMITTED)
 		job_close(job);
 	else
 		queue_offer(job->seat);
+	if (job->phase == PHASE_QUEUED)
+		job->is_judged = false;
 }
 
 static int request_check_key(const char *key, struct fault *fault)
@@ -256,7 +287,21 @@ static int request_check_key(const char *key, struct fault *fault)
 	return 0;
 }
 
-static int request_check(const struct job_request *request, const struct config *config, struct fault *fault)
+static int request_check_timeout(const struct job_request *request, const struct config *config,
+				 const struct policy *policy, struct fault *fault)
+{
+	int64_t max_ms = job_max_timeout_ms(config, policy);
+
+	if (request->timeout_ms <= max_ms)
+		return 0;
+	fault_say(fault, -ERANGE, "the timeout of %g s is above this node's maximum of %g s",
+		  (double)request->timeout_ms / 1000, (double)max_ms / 1000);
+	return fault_remedy(fault, "raise %s",
+			    max_ms == policy->max_time_ms ? "max_execution_time_seconds in sources.json"
+							  : "max_timeout_seconds in workfs.json");
+}
+
+static int request_check(const struct job_request *request, struct fault *fault)
 {
 	if (!request->context && !request->stateless)
 		return fault_say(fault, -EINVAL, "a job needs a context, unless it is stateless");
@@ -276,16 +321,13 @@ static int request_check(const struct job_request *request, const struct config 
 			  request->command_size, SANDBOX_COMMAND_MAX);
 		return fault_remedy(fault, "pass large data on standard input");
 	}
-	if (request->timeout_ms > config->max_timeout_ms) {
-		fault_say(fault, -ERANGE, "the timeout of %g s is above this node's maximum of %g s",
-			  (double)request->timeout_ms / 1000, (double)config->max_timeout_ms / 1000);
-		return fault_remedy(fault, "raise max_timeout_seconds in workfs.json");
-	}
+	if (request->id && strlen(request->id) >= JOB_ID_SIZE)
+		return history_explain_no_job(request->context, request->id, fault);
 	return 0;
 }
 
 static struct receipt *request_to_receipt(const struct job_request *request, const char *context,
-					  const struct scheduler *scheduler)
+					  const struct scheduler *scheduler, const struct policy *policy)
 {
 	AUTO(receipt_free) struct receipt *receipt = receipt_new();
 
@@ -297,13 +339,17 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 	receipt->key = request->key ? strdup(request->key) : NULL;
 	receipt->node = strdup(scheduler->node);
 	receipt->command = calloc(1, request->command_size + 1);
-	if (!receipt->command || !receipt->node || (request->key && !receipt->key))
+	receipt->approval = json_deep_copy(request->approval);
+	if (!receipt->command || !receipt->node || (request->key && !receipt->key) ||
+	    (request->approval && !receipt->approval))
 		return NULL;
 	memcpy(receipt->command, request->command, request->command_size);
 	receipt->command_size = request->command_size;
 	receipt->is_argv = request->is_argv;
-	receipt->timeout_ms =
-		request->timeout_ms ? request->timeout_ms : scheduler->options.config->default_timeout_ms;
+	receipt->parallel = request->parallel;
+	receipt->with_stdin = request->with_stdin;
+	receipt->timeout_ms = request->timeout_ms ? request->timeout_ms
+						  : job_default_timeout_ms(scheduler->options.config, policy);
 	receipt->submitted_us = clock_wall_us();
 	return TAKE(receipt);
 }
@@ -312,13 +358,14 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	       struct fault *fault)
 {
 	const struct config *config = scheduler->options.config;
+	const struct policy *policy = scheduler_policy(scheduler);
 	const char *context = request->context ? request->context : STATELESS_ID;
 	AUTO(receipt_free) struct receipt *receipt = NULL;
 	AUTO(free) struct job *job = NULL;
 
-	if (request_check(request, config, fault) < 0)
+	if (request_check(request, fault) < 0 || request_check_timeout(request, config, policy, fault) < 0)
 		return fault->code;
-	receipt = request_to_receipt(request, context, scheduler);
+	receipt = request_to_receipt(request, context, scheduler, policy);
 	job = calloc(1, sizeof(*job));
 	if (!receipt || !job)
 		return fault_set(fault, -ENOMEM, "take the job");
@@ -330,6 +377,7 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	job->parallel = request->parallel;
 	job->detach = request->detach;
 	job->is_retry = request->id;
+	job->was_pending = request->id && request->approval;
 	job->queue_full = queue_is_full(job->seat);
 	relay_init(&job->relay, caller, config->output_limit_bytes, request->with_stdin);
 	list_init(&job->callers);

@@ -26,10 +26,11 @@ void job_forward(struct job *job, struct caller *caller)
 	list_remove(&caller->link);
 	caller->job = NULL;
 	forward_send(job->seat->scheduler, &job->holder,
-		     json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b}", "op", "submit", "context",
-			       receipt->context, "job", receipt->id, "key", receipt->key, "words",
-			       command_to_words(receipt), "is_argv", receipt->is_argv, "timeout_ms",
-			       (json_int_t)receipt->timeout_ms, "parallel", job->parallel),
+		     json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b, s:o*}", "op",
+			       job->was_pending ? "approve" : "submit", "context", receipt->context, "job",
+			       receipt->id, "key", receipt->key, "words", command_to_words(receipt),
+			       "is_argv", receipt->is_argv, "timeout_ms", (json_int_t)receipt->timeout_ms,
+			       "parallel", job->parallel, "approval", json_deep_copy(receipt->approval)),
 		     caller);
 }
 
@@ -45,11 +46,14 @@ int job_submit_json(struct scheduler *scheduler, const json_t *json, struct call
 		.timeout_ms = json_integer_value(json_object_get(json, "timeout_ms")),
 		.parallel = json_is_true(json_object_get(json, "parallel")),
 		.detach = true,
+		.approval = json_object_get(json, "approval"),
 	};
 
 	if (jsonx_words_get(json_object_get(json, "words"), &command) < 0 || !request.id ||
 	    request.timeout_ms <= 0)
 		return fault_say(fault, -EPROTO, "another node's request makes no sense");
+	if (request.approval)
+		request.timeout_ms = 0;
 	request.command = buffer_front(&command);
 	request.command_size = request.is_argv ? buffer_size(&command) : strlen(request.command);
 	return job_submit(scheduler, &request, caller, fault);

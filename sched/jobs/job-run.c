@@ -105,7 +105,9 @@ static void job_finish(struct job *job)
 
 	loop_timer_stop(&job->timer);
 	receipt->state = job->outcome;
+	free(receipt->reason);
 	receipt->reason = TAKE(job->reason);
+	receipt->expires_us = -1;
 	if (receipt->ended_us < 0 && !job->needs_proof)
 		receipt->ended_us = clock_wall_us();
 	if (!job->may_have_run) {
@@ -473,7 +475,9 @@ static void prepare_work(struct task *task)
 	job->task_status = records_check_current(records, &job->fault);
 	if (job->task_status >= 0)
 		job->task_status = records_check_free(records, &job->fault);
-	if (job->task_status >= 0)
+	if (job->task_status >= 0 && !job->is_judged)
+		job->task_status = job_judge(job, &job->fault);
+	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
 		job->task_status =
 			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
 }
@@ -482,6 +486,8 @@ static void prepare_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
 
+	if (job_heed_judgement(job))
+		return;
 	if (job->task_status < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	seat_set_manifest(job->seat, job->manifest);
@@ -490,5 +496,6 @@ static void prepare_done(struct task *task)
 
 void job_start(struct job *job)
 {
+	job_take_policy(job);
 	job_run_task(job, PHASE_PREPARING, prepare_work, prepare_done);
 }

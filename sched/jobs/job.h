@@ -2,7 +2,9 @@
  * One job, from its submission until its receipt is final. These files share it:
  *
  *     job-admit.c   checks a request, looks up its key, and stores its first receipt
+ *     job-approve.c turns a job that awaited approval back into one of these
  *     job-forward.c hands a detached job to the node that holds the lease
+ *     job-judge.c   asks the policy about it
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
  *     job-sandbox.c says what its sandbox holds
@@ -25,6 +27,9 @@ struct job_request {
 	bool is_argv;
 	int64_t timeout_ms; /* 0: the default */
 	bool parallel, detach, with_stdin, stateless, stream;
+
+	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */
+	const json_t *approval;
 };
 
 enum job_phase {
@@ -53,11 +58,14 @@ struct job {
 	char id[JOB_ID_SIZE];
 	bool parallel, detach, has_slot;
 	bool came_before_want; /* another node's, for the lease */
-	bool is_retry;
+	bool is_retry;         /* of a request that may have been carried out */
+	bool is_parking;       /* it finishes as pending, and nothing can interrupt that */
+	bool was_pending;      /* an approval has brought it here */
 
 	/* Shared with its task. */
 	struct policy *policy; /* a reference to the one that judged it, and that it runs under */
 	struct judgement judgement;
+	bool is_judged; /* and nothing has happened since that could change the judgement */
 	bool queue_full;
 	unsigned open_flags, opening;
 	struct task task;
@@ -94,6 +102,23 @@ void job_end(struct job *job, const struct fault *fault);
 
 /* Ends a job that is waiting for the lease, later: see job_interrupt. */
 void job_withdraw(struct job *job);
+
+/* job-approve.c: for the lane. Makes the pending receipt the job's. 1: job->earlier has this very approval.
+ */
+int job_claim_pending(struct job *job, struct fault *fault);
+
+/* job-judge.c */
+int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy);
+int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy);
+
+/* Before a task that judges: makes the policy in force the job's. */
+void job_take_policy(struct job *job);
+
+/* For the lane. Leaves the receipt submitted, or makes it rejected or pending, without storing it. */
+int job_judge(struct job *job, struct fault *fault);
+
+/* After the task that prepares it. True: it now asks, and leaves the queue to await approval. */
+bool job_heed_judgement(struct job *job);
 
 /* job-forward.c: forward.h's "submit", from the side of the asker, who then ends the job, and of the holder.
  */

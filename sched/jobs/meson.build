@@ -2,6 +2,7 @@ jobs_dependencies = [base, volume, view, worktree, policy, sandbox, sqlite, urin
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
+    'approvals.c',
     'caller.c',
     'capture.c',
     'contexts.c',
@@ -14,7 +15,9 @@ jobs = declare_dependency(
     'history.c',
     'inbox.c',
     'job-admit.c',
+    'job-approve.c',
     'job-forward.c',
+    'job-judge.c',
     'job-queue.c',
     'job-run.c',
     'job-sandbox.c',

@@ -246,6 +246,8 @@ const struct field receipt_fields[] = {
 	{ MEMBER(TEXT, key), .column = "key", "key", .is_fixed = true },
 	{ MEMBER(COMMAND, command), .column = "command", "command", print_command, .is_fixed = true },
 	{ MEMBER(FLAG, is_argv), .column = "is_argv", "argv", print_argv, .is_fixed = true },
+	{ MEMBER(FLAG, parallel), .column = "parallel", .is_fixed = true },
+	{ MEMBER(FLAG, with_stdin), .column = "with_stdin", "stdin", .is_fixed = true },
 	{ MEMBER(STATE, state), .column = "state", "state" },
 	{ MEMBER(TEXT, reason), .column = "reason", "reason" },
 	{ MEMBER(NUMBER, exit_code), .column = "exit_code", "exit_code" },
@@ -257,6 +259,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(NUMBER, submitted_us), .column = "submitted_us", "submitted_at", print_time },
 	{ MEMBER(NUMBER, started_us), .column = "started_us", "started_at", print_time },
 	{ MEMBER(NUMBER, ended_us), .column = "ended_us", "ended_at", print_time },
+	{ MEMBER(NUMBER, expires_us), .column = "expires_us", "expires_at", print_time },
 	{ .name = "duration_ms", print_duration },
 	{ MEMBER(NUMBER, user_cpu_us), .column = "user_cpu_us", "user_cpu_ms", print_us_as_ms },
 	{ MEMBER(NUMBER, system_cpu_us), .column = "system_cpu_us", "system_cpu_ms", print_us_as_ms },
@@ -311,6 +314,16 @@ void receipt_free(struct receipt *receipt)
 	for (int i = 0; i < STREAM_COUNT; i++)
 		free(receipt->output[i].data);
 	free(receipt);
+}
+
+void receipt_end_unstarted(struct receipt *receipt, enum job_state state, const char *reason)
+{
+	receipt->state = state;
+	free(receipt->reason);
+	receipt->reason = strdup(reason);
+	receipt->ended_us = clock_wall_us();
+	for (int i = 0; i < STREAM_COUNT; i++)
+		receipt->output[i].total = 0;
 }
 
 json_t *receipt_to_json(const struct receipt *receipt, bool with_output)

@@ -38,14 +38,16 @@ struct receipt {
 	char *command; /* the script, or with is_argv each argument followed by a NUL; a NUL follows it all */
 	size_t command_size;
 	bool is_argv;
+	bool parallel, with_stdin; /* for a job that is approved later */
 	enum job_state state;
-	char *reason; /* why it is failed, uncertain, canceled or timed out */
+	char *reason; /* why it has that state */
 	int64_t exit_code, signal;
 	char nonce[SANDBOX_NONCE_SIZE];
 	int64_t generation;
 	char *node;
 	int64_t timeout_ms;
 	int64_t submitted_us, started_us, ended_us;
+	int64_t expires_us; /* while it awaits approval, and if it did so in vain */
 	int64_t user_cpu_us, system_cpu_us, max_rss_bytes, stragglers;
 	struct output output[STREAM_COUNT];
 	json_t *policy;   /* the judgement, if a rule had a say */
@@ -62,6 +64,9 @@ struct receipt {
 struct receipt *receipt_new(void);
 void receipt_free(struct receipt *receipt);
 DEFINE_AUTO(receipt, receipt_free)
+
+/* Gives a final state, as of now, to a job that never started. */
+void receipt_end_unstarted(struct receipt *receipt, enum job_state state, const char *reason);
 
 const char *job_state_name(enum job_state state);
 

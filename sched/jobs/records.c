@@ -76,7 +76,7 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 	struct fault doubt;
 	int r = 0;
 
-	if (orphan && !settling->orphans)
+	if (receipt->state == JOB_INPUT_REQUIRED || (orphan && !settling->orphans))
 		return 0;
 	if (orphan) {
 		receipt_orphan(receipt);

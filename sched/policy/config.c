@@ -90,8 +90,11 @@ static int read_seconds(struct reader *reader, const struct key *key, const stru
 		return REFUSE(reader, member, "\"%s\" must be a number of seconds from %g to %lld", key->name,
 			      (double)key->min / 1000, (long long)key->max / 1000);
 	*(int64_t *)field_of(reader, key) = ((int64_t)(ms * 2) + 1) / 2;
-	if (key->field == offsetof(struct config, default_timeout_ms))
+	if (key->field == offsetof(struct config, default_timeout_ms)) {
 		reader->default_timeout_at = member->key_start;
+		reader->config->has_default_timeout = true;
+	}
+	reader->config->has_max_timeout |= key->field == offsetof(struct config, max_timeout_ms);
 	return 0;
 }
 
@@ -355,6 +358,8 @@ static const struct key top_keys[] = {
 	{ "max_running_jobs", read_count, FIELD(max_running_jobs), 1, 65536 },
 	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), 1, 1000000 },
 	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), 1, 1000000 },
+	{ "approval_timeout_seconds", read_seconds, FIELD(approval_timeout_ms), 1, YEAR_MS },
+	{ "max_pending_approvals", read_count, FIELD(max_pending_approvals), 1, 1000 },
 	{ "output_limit_bytes", read_count, FIELD(output_limit_bytes), 0, 64 << 20 },
 	{ "gc_interval_seconds", read_seconds, FIELD(gc_interval_ms), 0, YEAR_MS },
 	{ "receipt_min_seconds", read_seconds, FIELD(receipt_min_ms), 1000, YEAR_MS },
@@ -386,6 +391,8 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.max_running_jobs = 64,
 		.max_queued_jobs = 1024,
 		.max_queued_jobs_per_context = 128,
+		.approval_timeout_ms = 86400000,
+		.max_pending_approvals = 64,
 		.output_limit_bytes = 1 << 20,
 		.gc_interval_ms = 3600000,
 		.receipt_min_ms = 86400000,

@@ -24,6 +24,8 @@ struct config {
 	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */
 
 	int64_t default_timeout_ms, max_timeout_ms;
+	bool has_default_timeout, has_max_timeout; /* the file gives it */
+	int64_t approval_timeout_ms, max_pending_approvals;
 	int64_t straggler_grace_ms;
 	int64_t max_running_jobs;
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
