@@ -122,7 +122,7 @@ static int options_convert(struct args *args, struct fault *fault)
 			continue;
 		if (!(args->command->options & 1u << id))
 			return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
-		r = spec->convert(args->params, spec->param, text);
+		r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
 		if (r == -EINVAL)
 			return fault_say(fault, r, "%s needs %s, not \"%.100s\"", spec->name, spec->form,
 					 text);
