@@ -17,6 +17,7 @@
 #include "sched/jobs/job.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/upkeep.h"
+#include "sched/jobs/venv.h"
 #include "sched/jobs/witness.h"
 
 /* The view and the sandbox get the job's own timeout to start, within these bounds. */
@@ -337,9 +338,12 @@ static int job_send_command(struct job *job, struct fault *fault)
 		.script = receipt->is_argv ? NULL : receipt->command,
 		.argv = argv,
 	};
-	int r = receipt->is_argv && !argv ? -ENOMEM
-					  : relay_start(&job->relay, job_node(job)->loop, job->sandbox);
+	AUTO(names_clear) struct names wrapped = { 0 };
+	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
 
+	if (r == 0 && job->judgement.wants_venv)
+		r = venv_wrap(&command, sources_python(job->policy ? job->policy->sources : NULL), &wrapped);
+	r = r ?: relay_start(&job->relay, job_node(job)->loop, job->sandbox);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
 	return sandbox_run(job->sandbox, &command, fault);

@@ -44,6 +44,7 @@ jobs = declare_dependency(
     'store-row.c',
     'store.c',
     'upkeep.c',
+    'venv.c',
     'view-link.c',
     'view-routes.c',
     'witness.c',

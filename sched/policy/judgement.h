@@ -25,11 +25,12 @@ struct subject {
 /* A zeroed one allows. It owns its strings, which may be NULL. */
 struct judgement {
 	enum decision decision;
-	char *rule;              /* that decided, as its file spells it */
-	char *part;              /* of the script, shortened if long */
-	char *why;               /* a sentence */
-	bool wants_venv;         /* it runs "pip install" */
-	int64_t max_added_bytes; /* 0: no cap */
+	char *rule;                        /* that decided, as its file spells it */
+	char *part;                        /* of the script, shortened if long */
+	char *why;                         /* a sentence */
+	bool wants_venv;                   /* it runs "pip install" */
+	int64_t max_added_bytes;           /* 0: no cap */
+	unsigned files_read, entries_read; /* so far, of the lists of packages that it names */
 };
 
 const char *decision_name(enum decision decision);

@@ -12,12 +12,6 @@
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-/* Runs a script that is too long for one argument: it waits on descriptor 3, and ends with a NUL. */
-#define LONG_SCRIPT_FD 3
-#define LONG_SCRIPT_LOADER                                                                                   \
-	"LC_ALL=C IFS= read -r -d '' -u 3 BASH_EXECUTION_STRING || exit 126; exec 3<&-; "                    \
-	"eval -- \"$BASH_EXECUTION_STRING\""
-
 static char *const fixed_environment[] = {
 	"TMPDIR=/tmp",
 	"USER=" ACCOUNT_NAME,
@@ -167,6 +161,17 @@ static int start_program(char **argv, struct outcome *ret, struct fault *fault)
 	return 0;
 }
 
+/* Leaves a value from the settings as it is. */
+static int announce_venv(const char *context_path)
+{
+	char path[PATH_MAX + 8];
+
+	if (access(".venv/pyvenv.cfg", F_OK) < 0)
+		return 0;
+	snprintf(path, sizeof(path), "%s/.venv", context_path);
+	return errno_result(setenv("VIRTUAL_ENV", path, 0));
+}
+
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
 		  struct outcome *ret, struct fault *fault)
 {
@@ -175,6 +180,8 @@ int command_start(const struct init_settings *settings, const struct order_strin
 
 	if (chdir(settings->context_path) < 0)
 		return fault_set(fault, -errno, "enter \"%s\"", settings->context_path);
+	if (announce_venv(settings->context_path) < 0)
+		return fault_set(fault, -ENOMEM, "set the environment");
 	if (script) {
 		int pid = start_script(strings, script);
 

@@ -4,6 +4,12 @@
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/init.h"
 
+/* Runs a script that is too long for one argument: it waits on descriptor 3, and ends with a NUL. */
+#define LONG_SCRIPT_FD 3
+#define LONG_SCRIPT_LOADER                                                                                   \
+	"LC_ALL=C IFS= read -r -d '' -u 3 BASH_EXECUTION_STRING || exit 126; exec 3<&-; "                    \
+	"eval -- \"$BASH_EXECUTION_STRING\""
+
 struct outcome {
 	pid_t pid;     /* or 0 if the program could not be executed, and then */
 	int exit_code; /* 126 or 127, with the reason already on standard error */

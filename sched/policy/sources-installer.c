@@ -1,0 +1,356 @@
+/*
+ * Reads the command lines of pip, npm, conda and their kin, from a table for each.
+ *
+ * The tables need not be whole. The value of an option that they lack is taken for a package,
+ * which errs on the strict side.
+ */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sched/policy/sources-inquiry.h"
+
+enum role {
+	ROLE_INDEX,
+	ROLE_DOWNLOAD,
+	ROLE_REQUIREMENTS,
+	ROLE_PACKAGE,
+	ROLE_FOLDER,
+	ROLE_OTHER, /* it takes a value that does not matter here */
+	ROLE_NONE,
+};
+
+/* Each string is a list for word_is_in. */
+struct tool {
+	const char *programs;
+	enum ecosystem ecosystem;
+	const char *variable_prefix;    /* of variables that stand for options */
+	const char *options[ROLE_NONE]; /* without dashes */
+	const char *groups;             /* verbs that another follows */
+	const char *installs;           /* verbs that packages follow */
+	const char *fetches;            /* one package follows, and then its arguments */
+	const char *runs;               /* a command follows */
+	const char *reads;              /* files follow, or are implied */
+	const char *others;
+};
+
+static const struct tool tools[] = {
+	{ "uv uvx",
+	  ECOSYSTEM_PIP,
+	  "UV_",
+	  { "i index index-url extra-index-url default-index", "f find-links",
+	    "r c b requirement requirements constraint constraints override overrides with-requirements",
+	    "e editable w with with-editable from", "directory",
+	    "p python target prefix project cache-dir config-file extra group no-binary only-binary o "
+	    "output-file" },
+	  "pip tool",
+	  "install add upgrade",
+	  "",
+	  "run",
+	  "sync",
+	  "list show freeze tree check uninstall remove venv init lock compile cache python help version" },
+	{ "pipx",
+	  ECOSYSTEM_PIP,
+	  "PIP_",
+	  { "i index-url extra-index-url", "find-links", "r requirement", "spec preinstall", "",
+	    "python suffix" },
+	  "",
+	  "install inject upgrade reinstall runpip",
+	  "run",
+	  "",
+	  "",
+	  "list uninstall uninject ensurepath" },
+	{ "npm npx yarn yarnpkg pnpm pnpx",
+	  ECOSYSTEM_NPM,
+	  "NPM_CONFIG_",
+	  { "registry", "", "", "package", "C prefix cwd dir",
+	    "cache tag workspace filter omit include loglevel userconfig c call" },
+	  "global workspace",
+	  "install i in ins inst insta instal isnt isnta isntal isntall add install-test it update up "
+	  "upgrade udpate "
+	  "link ln pack",
+	  "exec x dlx",
+	  "",
+	  "ci clean-install ic install-clean isntall-clean install-ci-test cit",
+	  "run run-script test t start build ls list view info uninstall remove rm init publish help audit" },
+	{ "conda mamba micromamba",
+	  ECOSYSTEM_CONDA,
+	  "CONDA_",
+	  { "c channel channels", "", "f file", "", "cwd", "n name p prefix r root-prefix" },
+	  "env",
+	  "install create update upgrade",
+	  "",
+	  "run",
+	  "",
+	  "list info search remove uninstall activate deactivate clean export" },
+	{ "pip",
+	  ECOSYSTEM_PIP,
+	  "PIP_",
+	  { "i index-url extra-index-url pypi-url", "f find-links",
+	    "r c requirement constraint build-constraint", "e editable", "",
+	    "t d w C target dest wheel-dir prefix root src python log cache-dir proxy cert client-cert "
+	    "timeout retries "
+	    "trusted-host platform python-version implementation abi no-binary only-binary upgrade-strategy "
+	    "report "
+	    "progress-bar config-settings global-option install-option hash exists-action" },
+	  "",
+	  "install download wheel",
+	  "",
+	  "",
+	  "",
+	  "list show freeze uninstall check search cache index hash help debug inspect completion" },
+};
+
+struct scan {
+	struct inquiry *inquiry;
+	const struct tool *tool;
+	struct words words;
+	size_t next;
+	bool is_past_options;
+	bool may_be_value; /* the word before was an option that the table lacks */
+	bool has_package_option;
+};
+
+static enum role role_of(const struct tool *tool, const char *name)
+{
+	enum role role = 0;
+
+	while (role < ROLE_NONE && !word_is_in(name, tool->options[role]))
+		role++;
+	return role;
+}
+
+/* pip, npm and conda take the start of a long option for the whole. */
+static enum role role_of_long(const struct tool *tool, const char *name)
+{
+	enum role role = name[0] && name[1] ? role_of(tool, name) : ROLE_NONE;
+	size_t size = strlen(name);
+
+	if (tool->ecosystem == ECOSYSTEM_NPM && name[0] == '@' && strstr(name, ":registry"))
+		return ROLE_INDEX;
+	if (role != ROLE_NONE || size == 0 || word_is_in(name, "pre dev"))
+		return role;
+	for (role = 0; role < ROLE_OTHER; role++)
+		for (const char *at = tool->options[role]; *at; at += strspn(at, " ")) {
+			size_t length = strcspn(at, " ");
+
+			if (length > size && !strncmp(at, name, size))
+				return role;
+			at += length;
+		}
+	return ROLE_NONE;
+}
+
+static void check_value(struct scan *scan, enum role role, const char *value)
+{
+	struct inquiry *inquiry = scan->inquiry;
+	const char *equals = value ? value + strcspn(value, "=:/") : NULL;
+
+	if (role == ROLE_INDEX) /* uv's may be NAME=URL */
+		inquiry_check_index(inquiry, equals && *equals == '=' ? equals + 1 : value);
+	else if (role == ROLE_DOWNLOAD)
+		inquiry_check_download(inquiry, value);
+	else if (role == ROLE_REQUIREMENTS && value && scan->tool->ecosystem == ECOSYSTEM_CONDA &&
+		 (strcasestr(value, ".yml") || strcasestr(value, ".yaml")))
+		inquiry_doubt(inquiry, "\"%.300s\" is YAML", value);
+	else if (role == ROLE_REQUIREMENTS)
+		inquiry_check_requirements(inquiry, value);
+	else if (role == ROLE_PACKAGE)
+		inquiry_check_package(inquiry, value);
+	else if (role == ROLE_FOLDER)
+		inquiry->folder = NULL;
+}
+
+static void scan_option(struct scan *scan, const char *word)
+{
+	enum role role = ROLE_NONE;
+	const char *value = NULL;
+	char name[256] = "";
+
+	if (word[1] == '-') {
+		snprintf(name, sizeof(name), "%.*s", (int)strcspn(word + 2, "="), word + 2);
+		role = role_of_long(scan->tool, name);
+		value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+	}
+	for (size_t i = 1; word[1] != '-' && word[i] && role == ROLE_NONE; i++) {
+		name[0] = word[i];
+		role = role_of(scan->tool, name);
+		value = word[i + 1] ? word + i + 1 + (word[i + 1] == '=') : NULL;
+	}
+	scan->may_be_value =
+		role == ROLE_NONE && !strchr(word, '=') && !word_is_in(word, "-y --yes -q --quiet");
+	if (!strcmp(name, "pip-args"))
+		inquiry_doubt(scan->inquiry, "options are passed on to pip");
+	if (role == ROLE_NONE || (!value && scan->next == scan->words.count))
+		return;
+	scan->has_package_option |= word_is_in(name, "package from spec");
+	check_value(scan, role, value ?: scan->words.items[scan->next++]);
+}
+
+/* Checks the options before the next other word, and steps past that. False if there is none. */
+static bool scan_next(struct scan *scan, const char **ret)
+{
+	scan->may_be_value = false;
+	while (scan->next < scan->words.count) {
+		const char *word = scan->words.items[scan->next++];
+
+		if (!word || scan->is_past_options || word[0] != '-' || !word[1]) {
+			*ret = word;
+			return true;
+		}
+		if (!strcmp(word, "--"))
+			scan->is_past_options = true;
+		else
+			scan_option(scan, word);
+	}
+	return false;
+}
+
+void installer_judge_options(struct inquiry *inquiry, struct words words)
+{
+	struct scan scan = { .inquiry = inquiry, .tool = &tools[COUNT_OF(tools) - 1], .words = words };
+
+	for (const char *word; scan_next(&scan, &word);)
+		inquiry_check_package(inquiry, word);
+}
+
+static void check_list(struct scan *scan, enum role role, const char *list)
+{
+	AUTO(free) char *copy = list ? strdup(list) : NULL;
+	char *rest = copy;
+
+	if (!copy)
+		check_value(scan, role, NULL);
+	for (char *value; (value = strsep(&rest, scan->tool->ecosystem == ECOSYSTEM_CONDA ? ", " : " \t\n"));)
+		if (value[0])
+			check_value(scan, role, value);
+}
+
+/* The role of a setting such as INDEX_URL, global.index-url or @scope:registry. */
+static enum role role_of_setting(const struct tool *tool, const char *key)
+{
+	char name[64] = "";
+	size_t size = 0;
+
+	for (; *key && *key != '='; key++) {
+		if (*key == '.' || *key == ':')
+			size = 0;
+		else if (size < sizeof(name) - 1)
+			name[size++] = (char)(*key == '_' ? '-' : tolower((unsigned char)*key));
+		name[size] = 0;
+	}
+	return size > 1 ? role_of(tool, name) : ROLE_NONE;
+}
+
+static void scan_variables(struct scan *scan)
+{
+	size_t size = strlen(scan->tool->variable_prefix);
+
+	for (const char *const *entry = scan->inquiry->invocation->env; entry && *entry; entry++) {
+		const char *equals = strchr(*entry, '=');
+
+		if (!strncasecmp(*entry, scan->tool->variable_prefix, size))
+			check_list(scan, role_of_setting(scan->tool, *entry + size),
+				   equals ? equals + 1 : NULL);
+	}
+}
+
+/* "config set KEY VALUE", or KEY=VALUE. */
+static void scan_settings(struct scan *scan)
+{
+	for (const char *word; scan_next(scan, &word);) {
+		enum role role = word ? role_of_setting(scan->tool, word) : ROLE_NONE;
+
+		if (role > ROLE_PACKAGE)
+			continue;
+		if (strchr(word, '='))
+			check_list(scan, role, strchr(word, '=') + 1);
+		else if (scan_next(scan, &word))
+			check_list(scan, role, word);
+	}
+}
+
+/* NULL if there is none, or it is computed. *ret_group is the verb before it, or "". */
+static const char *scan_verb(struct scan *scan, const char **ret_group)
+{
+	const struct tool *tool = scan->tool;
+
+	for (const char *word; scan_next(scan, &word);) {
+		if (!word) {
+			inquiry_doubt(scan->inquiry, "the subcommand is computed");
+			return NULL;
+		}
+		if (word_is_in(word, tool->groups))
+			*ret_group = word;
+		else if (word_is_in(word, tool->installs) || word_is_in(word, tool->fetches) ||
+			 word_is_in(word, tool->runs) || word_is_in(word, tool->reads) ||
+			 (!scan->may_be_value &&
+			  (word_is_in(word, tool->others) || word_is_in(word, "config set"))))
+			return word;
+	}
+	return NULL;
+}
+
+/* What follows is a command, and with is_package its name is that of a package too. */
+static void scan_command(struct scan *scan, bool is_package)
+{
+	const char *word;
+	struct inquiry inner;
+
+	do {
+		if (!scan_next(scan, &word))
+			return;
+		if (!word || (is_package && !scan->has_package_option))
+			inquiry_check_package(scan->inquiry, word);
+	} while (word && scan->may_be_value && !sources_manager_of(basename(word)));
+	inner = *scan->inquiry;
+	if (++inner.depth > INQUIRY_DEPTH_MAX)
+		inquiry_doubt(&inner, "commands are nested more than %d deep", INQUIRY_DEPTH_MAX);
+	else if (word)
+		inquiry_judge_command(&inner, words_from(scan->words, scan->next - 1));
+	scan->inquiry->error = inner.error;
+}
+
+static void scan_packages(struct scan *scan, const char *verb)
+{
+	bool is_reading = word_is_in(verb, scan->tool->reads), has_words = false;
+
+	for (const char *word; scan_next(scan, &word); has_words = true)
+		check_value(scan, is_reading ? ROLE_REQUIREMENTS : ROLE_PACKAGE, word);
+	if (!has_words && scan->tool->ecosystem == ECOSYSTEM_NPM)
+		inquiry_check_package_json(scan->inquiry);
+}
+
+bool installer_judge(struct inquiry *inquiry, const char *program, struct words words)
+{
+	const struct tool *tool = tools, *pip = &tools[COUNT_OF(tools) - 1];
+	struct scan scan = { .inquiry = inquiry, .words = words };
+	const char *verb, *group = "";
+	bool is_runner = word_is_in(program, "npx pnpx uvx");
+
+	while (tool != pip && !word_is_in(program, tool->programs))
+		tool++;
+	scan.tool = tool;
+	inquiry->ecosystem = tool->ecosystem;
+	scan_variables(&scan);
+	verb = is_runner ? "" : scan_verb(&scan, &group);
+	if (!verb && words.count == 0 && word_is_in(program, "yarn yarnpkg"))
+		verb = "install";
+	if (is_runner || word_is_in(verb, tool->fetches) || word_is_in(verb, tool->runs)) {
+		scan_command(&scan, !word_is_in(verb, tool->runs) || !strcmp(group, "tool"));
+	} else if (word_is_in(verb, tool->installs) || word_is_in(verb, tool->reads)) {
+		scan_packages(&scan, verb);
+	} else if (word_is_in(verb, "config set")) {
+		scan_settings(&scan);
+		return false;
+	} else if (verb || !inquiry->invocation->has_more) {
+		for (const char *word; tool == pip && scan_next(&scan, &word);)
+			continue;
+		return false;
+	}
+	if (inquiry->invocation->has_more)
+		inquiry_doubt(inquiry, "arguments are added as it runs");
+	if (inquiry->manager)
+		inquiry_cap(inquiry, inquiry->manager->max_install_bytes);
+	return tool == pip && word_is_in(verb, "install");
+}
