@@ -16,10 +16,13 @@ fuzz_targets = {
   'params': [api],
   'path': [],
   'proc-stat': [jobs],
+  'requirements': [policy],
   'route': [view_server],
   'sandbox-order': [sandbox],
   'scrub': [worktree_git],
   'size': [],
+  'sources': [policy],
+  'sources-judge': [policy],
 }
 
 foreach name, libraries : fuzz_targets

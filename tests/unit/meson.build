@@ -29,6 +29,7 @@ unit_tests = {
   'sandbox': [sandbox],
   'scrub': [worktree_git],
   'size': [],
+  'sources': [policy],
   'stamp': [view_server],
   'store': [jobs],
   'store-prune': [jobs],
