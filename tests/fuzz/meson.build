@@ -20,6 +20,7 @@ fuzz_targets = {
   'route': [view_server],
   'sandbox-order': [sandbox],
   'scrub': [worktree_git],
+  'shell': [policy],
   'size': [],
   'sources': [policy],
   'sources-judge': [policy],
