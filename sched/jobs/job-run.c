@@ -243,6 +243,7 @@ static void job_read_events(struct job *job)
 
 	while (job->phase != PHASE_RECORDING && (r = sandbox_next_event(job->sandbox, &event)) > 0) {
 		if (event.kind == SANDBOX_READY) {
+			job_note_layers(job, event.layers);
 			if (job->phase == PHASE_BUILDING)
 				job_record(job);
 		} else if (event.kind == SANDBOX_FAILED) {

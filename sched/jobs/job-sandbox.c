@@ -1,8 +1,11 @@
 #include "sched/jobs/job.h"
+#include "sched/policy/policy.h"
+#include "sched/policy/sources.h"
 
 int job_make_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = &job->seat->scheduler->options;
+	const struct masks *masks = policy_masks(job->policy);
 	char *hidden[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
 	struct sandbox_spec spec = {
 		.init_program = job->seat->scheduler->init_program,
@@ -15,6 +18,9 @@ int job_make_sandbox(struct job *job, struct fault *fault)
 		.bin = node->config->sandbox_bin,
 		.env = node->config->sandbox_env,
 		.hidden = hidden,
+		.base_env = job->policy->sources ? sources_env(job->policy->sources) : NULL,
+		.denied_programs = masks->programs,
+		.denied_paths = masks->paths,
 		.required_layers = node->config->sandbox_require,
 		.grace_ms = node->config->straggler_grace_ms,
 	};

@@ -237,9 +237,13 @@ int masks_resolve(struct init_settings *settings, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "resolve the denied paths");
 	for (size_t i = 0; i < count; i++) {
 		const char *pattern = settings->denied_paths[i];
-		AUTO(free) char *start = strndup(pattern, literal_length(pattern));
-		AUTO(free) char *real = start ? realpath(start, NULL) : NULL;
+		AUTO(free) char *start = NULL, *real = NULL;
 
+		/* Links there are anyone's to make, and could turn the mask on a system folder. */
+		if (path_beneath(pattern, settings->volume_path) || path_beneath(pattern, "/tmp"))
+			continue;
+		start = strndup(pattern, literal_length(pattern));
+		real = start ? realpath(start, NULL) : NULL;
 		if (!real && errno == ENOMEM)
 			return fault_set(fault, -ENOMEM, "resolve \"%s\"", pattern);
 		if (real && strcmp(real, start) != 0)

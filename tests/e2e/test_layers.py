@@ -143,6 +143,12 @@ def test_everyday_work_goes_on(placed_node):
     assert (done.stdout, done.stderr) == ("[1, 2]\n", "")
 
 
+def test_gdb_debugs_a_child(node):
+    done = node.exec("""echo 'int n = 42; int main(void) { return 0; }' >a.c && cc -g a.c &&
+        gdb -q -batch -ex 'break main' -ex run -ex 'print n' -ex continue ./a.out""")
+    assert "$1 = 42" in done.stdout and "exited normally" in done.stdout
+
+
 def test_a_job_keeps_its_rights_when_its_folders_are_looked_up_afresh(node):
     client = node.start("echo started; read; cd $PWD && mkdir data/new /tmp/new", "--stdin", "--parallel",
                         stdin=subprocess.PIPE)
