@@ -28,6 +28,7 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox],
   'scrub': [worktree_git],
+  'settings': [jobs],
   'shell': [policy, threads],
   'size': [],
   'sources': [policy],

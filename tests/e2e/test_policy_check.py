@@ -1,0 +1,116 @@
+"""workfs policy check: the shell rules' decisions, and how the daemon follows the policy's files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent.parent
+BROAD = {
+    "allow": ["git:*", "rm:*", "ls:*", "find:*", "make test", "npm run test:unit", "./run.sh:*", "source:*"]
+    + ["sudo:*", "tar:*", "shutdown:*", "say 'a b'", "seq:*", "date:*"],
+    "deny": ["git push:*", "rm -rf /:*", "shutdown", "kill:*", "nohup:*"],
+}
+
+
+def write_rules(node, **lists):
+    permissions = {name: [f"shell({rule})" for rule in rules] for name, rules in lists.items()}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": permissions}, indent=1))
+
+
+def use_examples(node, names=("settings.json", "sources.json")):
+    for name in names:
+        shutil.copy(TESTS / "examples" / name, node.config)
+
+
+def decide(node, script, *flags):
+    return node.run("policy", "check", *flags, script).stdout.split()[0]
+
+
+def wrong_decisions(node, table):
+    lines = (TESTS / "cases" / table).read_text().splitlines()
+    cases = [line.split("\t", 1) for line in lines if not line.startswith("#")]
+    assert len(cases) > 30
+    answers = [(decide(node, script.replace("\\n", "\n")), wanted, script) for wanted, script in cases]
+    return "\n".join(f"{got}, not {wanted}: {script}" for got, wanted, script in answers if got != wanted)
+
+
+@pytest.mark.parametrize("table", ["policy.tsv", "policy-kinds.tsv"])
+def test_decisions_under_the_examples(node, table):
+    use_examples(node)
+    assert not (wrong := wrong_decisions(node, table)), wrong
+
+
+def test_decisions_where_deny_rules_cut_into_allow_rules(node):
+    write_rules(node, **BROAD)
+    assert not (wrong := wrong_decisions(node, "policy-broad.tsv")), wrong
+
+
+def test_it_names_the_rule_and_the_part_and_leaves_nothing(node):
+    use_examples(node)
+    node.run("context", "list")
+    before = set(node.volume.rglob("*"))
+    lines = node.run("policy", "check", "ls && curl '\x1b'").stdout.splitlines()
+    assert lines == ["deny", "rule: shell(curl:*)", "part: curl '\\x1b'", "why:  a rule denies it"]
+    answer = node.json("policy", "check", "ls; make all")
+    assert answer == {"decision": "ask", "rule": None, "part": "make all", "why": "no rule allows it"}
+    assert "no context" in node.run("policy", "check", "--context", "demo", "ls", status=1).stderr
+    assert set(node.volume.rglob("*")) == before
+
+
+def test_without_settings_only_sources_decide(node):
+    assert decide(node, "npm install x") == "allow"
+    use_examples(node, ["sources.json"])
+    for script in ("curl x", "$TOOL", "PATH=. ls", "echo 'never closed"):
+        assert decide(node, script) == "allow"
+    assert decide(node, "env npm install x") == "deny"
+
+
+def test_requirement_files_are_read_where_the_script_has_gone(node):
+    use_examples(node)
+    node.run("context", "create", "demo")
+    (node.volume / "demo/r.txt").write_text("pandas\n")
+    (node.volume / "demo/data/r.txt").write_text("pyautogui\n")
+    for start, wanted in [
+        ("", "allow"),
+        ("cd data;", "deny"),
+        ("ls && cd data && ls &&", "deny"),
+        ("cd data; cd ..;", "allow"),
+        ("cd $x;", "ask"),
+        ("ls || cd data;", "ask"),
+    ]:
+        assert decide(node, f"{start} pip install -r r.txt", "--context", "demo") == wanted, start
+
+
+def test_a_variable_reaches_pip_however_it_is_set(node):
+    use_examples(node)
+    index = "PIP_INDEX_URL=https://other.example/simple"
+    for script in (
+        f"{index} pip install a",
+        f"env {index} bash -c 'pip install a'",
+        f"export {index}; pip install a",
+        f"f() {{ pip install a; }}; export {index}; f",
+    ):
+        assert decide(node, script) == "deny", script
+
+
+def test_a_malformed_edit_is_reported_once_and_a_good_one_takes_over(node):
+    write_rules(node, allow=["ls:*"], deny=["cat:*"])
+    assert decide(node, "ls") == "allow"
+    write_rules(node, allow=["ls:*", "a | b"])
+    for _ in range(2):
+        assert "line 5" in node.run("policy", "check", "ls", status=1).stderr
+    assert "shell(a | b)" in node.json("status")["policy_error"]
+    assert node.log().count("keeping the last good policy") == 1
+    write_rules(node, deny=["ls:*"])
+    assert decide(node, "ls") == "deny"
+    assert node.json("status")["policy_error"] is None
+
+
+@pytest.mark.parametrize("name", ["settings.json", "sources.json"])
+def test_a_malformed_file_stops_the_daemon_from_starting(node, name):
+    (node.config / name).write_text('{\n"a" 1}')
+    error = node.exec("touch ran", status=125).stderr
+    assert name in error and "line 2" in error
+    assert not (node.volume / "demo").exists()
