@@ -153,12 +153,10 @@ json_t *settings_file_rules(const struct settings *settings, const char *volume_
 	return TAKE(rules);
 }
 
-/* A pattern that starts at any depth is left to the view: the system's folders are too many to search. */
 static bool is_masked_path(const struct setting *rule)
 {
 	return rule->kind == SETTING_FILE && (!strcmp(rule->access, "read") || !strcmp(rule->access, "*")) &&
-	       rule->pattern[0] == '/' && !starts_with_any_depth(rule->pattern + 1) &&
-	       !path_beneath(rule->pattern, "/proc");
+	       rule->pattern[0] == '/' && !path_beneath(rule->pattern, "/proc");
 }
 
 int settings_find_masks(struct settings *settings)

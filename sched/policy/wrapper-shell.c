@@ -2,7 +2,7 @@
 #include "sched/policy/judge.h"
 
 #define STANDARD_INPUT "/dev/stdin /dev/fd/0 /proc/self/fd/0 -"
-#define HARMLESS_OPTIONS "--login --noprofile --norc --posix --noediting --restricted --verbose"
+#define HARMLESS_OPTIONS "--login --noprofile --norc --noediting --restricted --verbose"
 
 static void ask_unknown_script(struct judge *judge, const struct step *step)
 {
@@ -32,12 +32,14 @@ void judge_sourced_file(struct judge *judge, const struct step *step, const stru
 		ask_unknown_script(judge, step);
 }
 
-/* With -k, any argument can set PATH. With -H and -i, lines are made of earlier ones. */
+/* With -k, any argument can set PATH. With -H and -i, lines are made of earlier ones. Others change the
+ * syntax. */
 void judge_shell_option(struct judge *judge, const struct step *step, const char *letters,
 			const struct shell_word *name)
 {
-	if (letters[0] == '-' && (strpbrk(letters, "kHi") ||
-				  (name && (name->computed || name_is_in(name->text, "keyword histexpand")))))
+	if (letters[0] == '-' &&
+	    (strpbrk(letters, "kHi") ||
+	     (name && (name->computed || name_is_in(name->text, "keyword histexpand extglob posix")))))
 		judge_ask(judge, step->part, "a shell option changes what runs");
 }
 

@@ -20,7 +20,8 @@ static void try_file(const char *text, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	AUTO(json_decref) json_t *root = json_pack("{s:{s:[o]}}", "permissions", "deny", jsonx_text((const char *)data, size));
+	AUTO(json_decref)
+	json_t *root = json_pack("{s:{s:[o]}}", "permissions", "deny", jsonx_text((const char *)data, size));
 	AUTO(free) char *text = json_dumps(root, 0);
 
 	try_file((const char *)data, size);

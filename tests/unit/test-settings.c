@@ -123,16 +123,18 @@ static struct policy *policy_of(const char *text)
 
 START_TEST(only_outright_denials_are_masked_and_hosts_are_kept)
 {
-	AUTO(policy_unref) struct policy *policy =
-		policy_of(DENY("\"shell(/bin/curl:*)\", \"shell(rm -rf:*)\", \"shell(halt)\","
-			       "\"file(read:/etc/shadow:*)\", \"file(write:/etc/**)\", \"file(read:/proc/**)\","
-			       "\"file(read:**/.env)\", \"network(outbound:*.Example.org)\""));
+	AUTO(policy_unref)
+	struct policy *policy = policy_of(
+		DENY("\"shell(/bin/curl:*)\", \"shell(rm -rf:*)\", \"shell(halt)\","
+		     "\"file(read:/etc/shadow:*)\", \"file(write:/etc/**)\", \"file(read:/proc/**)\","
+		     "\"file(read:**/.env)\", \"network(outbound:*.Example.org)\""));
 	const struct masks *masks = policy_masks(policy);
 
 	ck_assert_str_eq(masks->programs[0], "curl");
 	ck_assert_ptr_null(masks->programs[1]);
 	ck_assert_str_eq(masks->paths[0], "/etc/shadow");
-	ck_assert_ptr_null(masks->paths[1]);
+	ck_assert_str_eq(masks->paths[1], "/**/.env");
+	ck_assert_ptr_null(masks->paths[2]);
 	ck_assert_str_eq(settings_next(policy->settings, SETTING_NETWORK, NULL)->pattern, "*.example.org");
 }
 END_TEST
@@ -182,7 +184,8 @@ START_TEST(a_swap_of_links_is_noticed)
 }
 END_TEST
 
-#define RULES "{\"permissions\": {\"allow\": [\"shell(ls:*)\", \"shell(sh:*)\"], \"deny\": [\"shell(curl:*)\"]}}"
+#define RULES                                                                                                \
+	"{\"permissions\": {\"allow\": [\"shell(ls:*)\", \"shell(sh:*)\"], \"deny\": [\"shell(curl:*)\"]}}"
 
 static enum decision decide(const struct policy *policy, const char *command, size_t size, bool is_argv)
 {
@@ -224,7 +227,8 @@ END_TEST
 
 START_TEST(wrapping_keeps_a_decision)
 {
-	static const char *const wrappers[] = { "env A=1 ", "timeout -k 1 5 ", "nice -n1 ", "xargs -I% ", "flock f ", "setsid -- " };
+	static const char *const wrappers[] = { "env A=1 ",  "timeout -k 1 5 ", "nice -n1 ",
+						"xargs -r ", "flock f ",        "setsid -- " };
 	static const char *const commands[] = { "ls curl", "make", "curl x" };
 	AUTO(policy_unref) struct policy *policy = policy_of(RULES);
 	uint64_t seed = 1;
