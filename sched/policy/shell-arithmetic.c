@@ -147,6 +147,9 @@ bool shell_accept_arithmetic(struct shell_parser *p)
 		return true;
 	if (!shell_peek(p))
 		shell_fail(p, mark.at, "this (( is never closed");
+	/* Bash reads such text again from a copy, but takes here-documents from what follows it. */
+	if (memmem(p->in.text + mark.at, p->in.at - mark.at, "<<", 2))
+		shell_complain(p, mark.at, "a here-document within (( that is not arithmetic: write ( (");
 	shell_rewind(p, mark);
 	return p->failed;
 }

@@ -88,6 +88,25 @@ static bool accept_assignment(struct shell_parser *p, size_t index, unsigned *fl
 	return true;
 }
 
+/* Whether the next word is an assignment when blanks and operators end it even within [...]. */
+static bool at_unbroken_assignment(struct shell_parser *p)
+{
+	struct shell_mark mark = shell_mark(p);
+	bool assignment = shell_token_finish(p, shell_read_token(p, 0)).assignment;
+
+	shell_rewind(p, mark);
+	return assignment;
+}
+
+static bool at_subscripted_name(struct shell_parser *p)
+{
+	size_t start = p->in.at;
+	bool found = !shell_is_digit(shell_peek(p)) && shell_take_name(p) && shell_peek(p) == '[';
+
+	p->in.at = start;
+	return found;
+}
+
 static bool takes_arrays(const char *name)
 {
 	static const char *const names[] = { "alias", "declare", "eval",     "export",
@@ -145,6 +164,7 @@ static void read_simple(struct shell_parser *p, bool coprocess)
 {
 	size_t index = command_begin(p), start = p->in.at;
 	bool named = false, arrays = false;
+	bool interrupted = false; /* by a redirection after an assignment; bash then reads plain words */
 
 	for (; shell_skip_blanks(p); command_extend(p, index)) {
 		unsigned flags = arrays ? WORD_ARRAY : 0;
@@ -153,17 +173,24 @@ static void read_simple(struct shell_parser *p, bool coprocess)
 
 		if (shell_at_redirection(p)) {
 			shell_read_redirection(p, index);
+			interrupted = p->script->commands[index].assignment_count;
 			continue;
 		}
 		if (!shell_at_word(p))
 			break;
-		if (!named && accept_assignment(p, index, &flags))
+		if (!named && (!interrupted || at_unbroken_assignment(p)) &&
+		    accept_assignment(p, index, &flags))
 			continue;
+		/* After "coproc name", a command may be starting. */
+		if (coprocess && p->script->commands[index].word_count == 1 && at_subscripted_name(p))
+			flags |= WORD_SUBSCRIPT;
 		token = shell_read_token(p, flags);
 		if (p->failed)
 			break;
-		if (shell_accept_numbered_redirection(p, index, token))
+		if (shell_accept_numbered_redirection(p, index, token)) {
+			interrupted = p->script->commands[index].assignment_count;
 			continue;
+		}
 		if (token.start == start && accept_named(p, token, coprocess))
 			return;
 		command = &p->script->commands[index];

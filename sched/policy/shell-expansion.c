@@ -20,17 +20,32 @@ void shell_push_expansion(struct shell_parser *p, size_t start, struct shell_exp
 	p->last_name = expansion.name;
 }
 
+/* Bash ends a substitution that starts with ( by counting parentheses, even those that the grammar ignores.
+ */
+static bool may_hide_parentheses(const char *text, size_t size)
+{
+	for (size_t i = 1; i < size; i++)
+		if (text[i] == '#' && shell_ends_word(text[i - 1]))
+			return true;
+	return memmem(text, size, "<<", 2) || memmem(text, size, "case", 4);
+}
+
 /* What follows $(, <( or >(. */
 static void read_substitution(struct shell_parser *p, bool piped)
 {
 	struct shell_context context = p->context;
 	struct shell_input outer = p->in;
+	bool counted = shell_peek(p) == '(';
 
 	p->context.subshell = true;
 	p->context.piped |= piped;
 	p->in.in_substitution = true;
 	p->in.first_here = p->here_count;
 	shell_read_list(p);
+	if (counted && may_hide_parentheses(outer.text + outer.at, p->in.at - outer.at))
+		shell_complain(
+			p, outer.at,
+			"a comment, case or here-document within (( that is not arithmetic: write ( (");
 	if (p->here_count > p->in.first_here)
 		shell_complain(p, p->in.at, "a here-document is still open at the end of its substitution");
 	if (!shell_accept(p, ")"))
@@ -87,9 +102,31 @@ static char take_prefix(struct shell_parser *p)
 	return 0;
 }
 
+/*
+ * Within "${x:-...}" bash removes the inner double quotes before it expands the word. That joins "$"(a) into
+ * a substitution, and changes what \" means within backquotes.
+ */
+static bool may_join_into_code(const struct shell_parser *p, struct shell_token token)
+{
+	const char *text = p->in.text + token.start;
+	size_t size = p->in.at - token.start;
+	bool dollar = false;
+
+	for (size_t i = token.base; i < p->cell_count; i++) {
+		struct shell_cell cell = p->cells[i];
+
+		if (dollar && shell_is_one_of(cell.c, "({["))
+			return true;
+		if (cell.kind != CELL_QUOTE && cell.c != '\\')
+			dollar = cell.kind != CELL_EXPANSION && cell.c == '$';
+	}
+	return memchr(text, '`', size) && memmem(text, size, "\\\"", 2);
+}
+
 /* Reads the word or pattern that ends ${...}. Returns whether it is only digits. */
 static bool read_operand(struct shell_parser *p, bool quoted)
 {
+	struct shell_token token = { p->in.at, p->cell_count };
 	bool digits = true;
 	char c;
 
@@ -99,6 +136,8 @@ static bool read_operand(struct shell_parser *p, bool quoted)
 			continue;
 		shell_read_word_part(p);
 	}
+	if (quoted && may_join_into_code(p, token))
+		shell_add_hazard(p, token.start, SHELL_HAZARD_PROMPT, NULL);
 	return digits;
 }
 

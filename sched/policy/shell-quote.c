@@ -140,14 +140,19 @@ void shell_read_ansi_quoted(struct shell_parser *p)
 bool shell_accept_weak_quotes(struct shell_parser *p)
 {
 	struct shell_token token = { p->in.at, p->cell_count };
+	bool ansi = shell_accept(p, "$'");
+	const char *text;
 
-	if (shell_accept(p, "'"))
-		shell_read_single_quoted(p);
-	else if (shell_accept(p, "$'"))
+	if (ansi)
 		shell_read_ansi_quoted(p);
+	else if (shell_accept(p, "'"))
+		shell_read_single_quoted(p);
 	else
 		return false;
-	shell_read_nested(p, shell_input_copied(p, token.start, shell_token_finish(p, token).text),
-			  shell_read_text);
+	text = shell_token_finish(p, token).text;
+	/* Bash puts the decoded text back into the word, where it can change what its neighbours mean. */
+	if (ansi && strpbrk(text, "$`\\\"'}"))
+		shell_add_hazard(p, token.start, SHELL_HAZARD_PROMPT, NULL);
+	shell_read_nested(p, shell_input_copied(p, token.start, text), shell_read_text);
 	return true;
 }
