@@ -92,7 +92,7 @@ static const struct rule rules[] = {
 	{ ALL, ABSENT(io_uring_setup) },
 	{ ALL, ABSENT(io_uring_enter) },
 	{ ALL, ABSENT(io_uring_register) },
-	{ ALL & ~VIEW, CALL(open_by_handle_at) },
+	{ ALL, CALL(open_by_handle_at) },
 
 	/* Typing into a terminal. */
 	{ ALL, CALL(ioctl), IF_EQUAL(1, TIOCSTI) },

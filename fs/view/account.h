@@ -38,6 +38,8 @@ struct account {
 	struct amount grown, freed;
 	bool was_changed, is_unsure;
 
+	int64_t growth; /* all bytes added less all freed, since the view started */
+
 	bool was_used;    /* since the last tick */
 	bool owes_notice; /* .context.json may be out of date */
 	unsigned in_flight, pauses;

@@ -5,6 +5,7 @@
 
 #include "base/frame.h"
 #include "base/jsonx.h"
+#include "fs/view/confine.h"
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
@@ -48,6 +49,24 @@ static int field_flag(const json_t *request, const char *key, bool *ret, struct 
 		       : 0;
 }
 
+static int rules_take(struct view *view, const json_t *request, struct fault *fault)
+{
+	const json_t *rules = json_object_get(request, "rules");
+
+	return rules ? view_set_rules(view, rules, fault) : 0;
+}
+
+static int control_confine(const struct view *view, const json_t *request, struct fault *fault)
+{
+	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
+
+	if (confine_prepare(view, json_object_get(request, "routes"), json_object_get(request, "sources"),
+			    &landlock, fault) < 0 ||
+	    server_confine(&landlock, fault) < 0)
+		return fault_wrap(fault, "confine the view server");
+	return 0;
+}
+
 static int control_start(struct view *view, const json_t *request, struct fault *fault)
 {
 	AUTO(free) char *volume = NULL;
@@ -64,11 +83,14 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	    field_flag(request, "read_only", &view->read_only, fault) < 0 ||
 	    field_flag(request, "for_jobs", &view->for_jobs, fault) < 0)
 		return fault->code;
-	if (view_open(view, volume, context, fault) < 0 ||
-	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0)
+	if (view_open(view, volume, context, fault) < 0 || session_mount(view, mount, source, fault) < 0 ||
+	    control_confine(view, request, fault) < 0)
 		return fault->code;
-	if (session_start(view, mount, source, fault) < 0)
+	if (view_start(view, fault) < 0 ||
+	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0 ||
+	    rules_take(view, request, fault) < 0 || session_serve(view, fault) < 0)
 		return fault->code;
+	view->is_serving = true;
 	running_quota = view->quota;
 	leftover_sweep(view);
 	return 0;
@@ -77,12 +99,16 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 static int control_begin(struct view *view, const json_t *job, const json_t *request, struct fault *fault)
 {
 	const json_t *watches = json_object_get(request, "watches");
+	const json_t *cap = json_object_get(request, "max_added_bytes");
 	bool is_alone;
 
-	if (field_flag(request, "alone", &is_alone, fault) < 0 || fresh_sync(view, is_alone, fault) < 0)
+	if (cap && (!json_is_integer(cap) || json_integer_value(cap) < 0))
+		return fault_say(fault, -EINVAL, "\"max_added_bytes\" must be a whole number, 0 or more");
+	if (field_flag(request, "alone", &is_alone, fault) < 0 || rules_take(view, request, fault) < 0 ||
+	    fresh_sync(view, is_alone, fault) < 0)
 		return fault->code;
 	quota_begin_job(view->quota, is_alone);
-	return gate_begin_job(view->gate, job, watches, fresh_outside_writes(view), fault);
+	return gate_begin_job(view, job, watches, json_integer_value(cap), fault);
 }
 
 static int control_end(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
@@ -95,7 +121,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 	flushed = handles_flush(view->handles);
 	leftover_sweep(view);
 	quota_end_job(view->quota);
-	if (gate_end_job(view->gate, job, fresh_outside_writes(view), reply, fault) < 0)
+	if (gate_end_job(view, job, reply, fault) < 0)
 		return fault->code;
 	return flushed < 0 ? fault_set(fault, flushed, "close the files that the job wrote") : 0;
 }
@@ -113,6 +139,8 @@ static int control_dispatch(struct view *view, const json_t *request, json_t *re
 		return control_start(view, request, fault);
 	if (strcmp(op, "routes") == 0)
 		return view_set_routes(view, routes ? routes : json_null(), fault);
+	if (strcmp(op, "rules") == 0)
+		return view_set_rules(view, json_object_get(request, "rules"), fault);
 	if (strcmp(op, "begin") != 0 && strcmp(op, "end") != 0)
 		return fault_say(fault, -EINVAL, "unknown op \"%s\"", op);
 	if (!json_is_string(job) && !json_is_integer(job))

@@ -5,22 +5,33 @@
  * socket closes the server unmounts and exits. Paths are jsonx_bytes.
  *
  * {"op": "start", "volume": PATH, "context": ID, "mount": PATH, "source": NAME, "uid": N, "gid": N,
- *  "read_only": BOOL, "for_jobs": BOOL, "routes": [ROUTE...]}                               -> {}
+ *  "read_only": BOOL, "for_jobs": BOOL, "routes": [ROUTE...], "rules": [RULE...],
+ *  "sources": [{"name": NAME, "read_only": BOOL}...]}                                       -> {}
  *     Comes first, and is answered once the view is mounted. After a fault the server exits. Files
  *     show as uid's and gid's. source is the mount table's first column. for_jobs: only jobs use this
  *     mount, each between "begin" and "end".
+ *     The server then confines itself (confine.h). Of the volume it can reach the context, its state, the
+ *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
+ *     which it makes if they are missing. A route to anywhere else gives EACCES.
  *
  * {"op": "routes", "routes": [ROUTE...]}                                                    -> {}
  *     Replaces all routes. The view's root holds the context's folder and what routes add.
  *
- * {"op": "begin", "job": ID, "alone": BOOL, "watches": {PATH: LABEL}}                       -> {}
+ * {"op": "rules", "rules": [RULE...]}                                                       -> {}
+ *     Replaces all file rules (rules.h). Once answered, they hold for open files and cached data too.
+ *
+ * {"op": "begin", "job": ID, "alone": BOOL, "watches": {PATH: LABEL}, "rules": [RULE...],
+ *  "max_added_bytes": N}                                                                    -> {}
  *     Once answered, the view shows every change closed before it was sent, and logs changes for the job.
  *     alone: nobody has written to the context since the last "begin", except through this view, so all
  *     caches stay. Not so for read-only routes, or .context.json, .scratch and .home themselves.
+ *     rules, if given, replace the view's. A change that would make the view's net growth since now pass
+ *     max_added_bytes fails with EDQUOT; 0 is no cap.
  *
  * {"op": "end", "job": ID}                            -> {"changes": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
  *     "touched" has the optional watches (touch.h) that it changed, and is absent if that is not known.
+ *     With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.
  *
  * A ROUTE has a "path", relative to the view's root, and a "kind"; route.h has them all. Two are:
  *     {"path": "demo/.context.json", "kind": "read_only"}
@@ -30,6 +41,8 @@
 #pragma once
 
 #define VIEW_CONTROL_FD 3
+/* The exit status of a server that could not remove its mount. */
+#define VIEW_EXIT_MOUNTED 2
 #define VIEW_FRAME_LIMIT (64 * 1024 * 1024)
 
 enum {

@@ -359,6 +359,16 @@ int fresh_sync(struct view *view, bool is_alone, struct fault *fault)
 	return r < 0 ? fault_set(fault, r, "drop the kernel's caches") : 0;
 }
 
+int fresh_drop_all(struct view *view, struct fault *fault)
+{
+	GUARD(&view->fresh->pass_lock);
+	int r = pass(view, true, true);
+
+	if (!stale_is_empty(&view->fresh->again))
+		follow_wake(view);
+	return r < 0 ? fault_set(fault, r, "drop the kernel's caches") : 0;
+}
+
 /* Acts on notices as they come, and sleeps without a timer while there are none. */
 static void *follower_run(void *data)
 {

@@ -70,5 +70,8 @@ bool fresh_saw_outside_change(struct view *view, uint64_t *cursor);
 /* How often others have been seen changing the context. A job was overlapped if this moved while it ran. */
 uint64_t fresh_outside_writes(struct view *view);
 
+/* Has the kernel ask again about everything. The caller holds no lock, as for the next. */
+int fresh_drop_all(struct view *view, struct fault *fault);
+
 /* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
 int fresh_sync(struct view *view, bool is_alone, struct fault *fault);

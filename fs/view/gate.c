@@ -1,7 +1,9 @@
 #include "fs/view/gate.h"
 
 #include "base/path.h"
+#include "fs/view/access.h"
 #include "fs/view/changes.h"
+#include "fs/view/fresh.h"
 #include "fs/view/guard.h"
 #include "fs/view/quota.h"
 #include "fs/view/touch.h"
@@ -14,13 +16,15 @@ struct job_log {
 	struct changes *changes;
 	json_t *watches, *touched;
 	uint64_t outside_writes; /* when the job began */
-	bool incomplete;
+	int64_t growth;          /* the view's, likewise */
+	int64_t max_added_bytes; /* 0: no cap */
+	bool incomplete, cap_refused;
 };
 
 struct gate {
 	pthread_mutex_t lock;
 	struct list logs;
-	atomic_size_t log_count;
+	atomic_size_t log_count, cap_count;
 	atomic_uint_fast64_t epoch; /* rises with each new log, which knows of no earlier write */
 };
 
@@ -98,11 +102,36 @@ static int check_routes(const struct view *view, const struct change *change)
 	}
 }
 
+/* A request does not say which job it is from, so every job's cap holds for all that the view adds. */
+static int check_caps(struct view *view)
+{
+	int64_t growth = quota_growth(view->quota);
+	GUARD(&view->gate->lock);
+	int r = 0;
+
+	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
+		if (log->max_added_bytes && growth - log->growth > log->max_added_bytes) {
+			log->cap_refused = true;
+			r = -EDQUOT;
+		}
+	}
+	return r;
+}
+
 int gate_enter(struct view *view, struct change *change)
 {
 	int r = view->read_only ? -EROFS : check_routes(view, change);
 
-	return r < 0 ? r : quota_enter(view->quota, change);
+	if (r == 0)
+		r = access_check_change(view, change);
+	if (r == 0)
+		r = quota_enter(view->quota, change);
+	if (r < 0 || !view->gate->cap_count || change->charge.need.bytes == 0)
+		return r;
+	r = check_caps(view);
+	if (r < 0)
+		quota_leave(view->quota, change, -ECANCELED);
+	return r;
 }
 
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
@@ -191,9 +220,12 @@ static void log_free(struct job_log *log)
 }
 DEFINE_AUTO(job_log, log_free)
 
-int gate_begin_job(struct gate *gate, const json_t *job, const json_t *watches, uint64_t outside_writes,
+int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, int64_t max_added_bytes,
 		   struct fault *fault)
 {
+	uint64_t outside_writes = fresh_outside_writes(view);
+	int64_t growth = quota_growth(view->quota);
+	struct gate *gate = view->gate;
 	GUARD(&gate->lock);
 	AUTO(log_free) struct job_log *new = calloc(1, sizeof(*new));
 
@@ -207,26 +239,37 @@ int gate_begin_job(struct gate *gate, const json_t *job, const json_t *watches, 
 		new->watches = watches ? json_deep_copy(watches) : json_object();
 		new->touched = json_object();
 		new->outside_writes = outside_writes;
+		new->growth = growth;
+		new->max_added_bytes = max_added_bytes;
 	}
 	if (!new || !new->job || !new->changes || !new->watches || !new->touched)
 		return fault_set(fault, -ENOMEM, "start the change log");
 	list_append(&gate->logs, &TAKE(new)->link);
 	gate->epoch++;
+	gate->cap_count += max_added_bytes != 0;
 	if (++gate->log_count > 1)
 		LIST_EACH (log, &gate->logs, struct job_log, link)
 			changes_overlapped(log->changes);
 	return 0;
 }
 
-int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t *reply,
-		 struct fault *fault)
+int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
 {
+	uint64_t outside_writes = fresh_outside_writes(view);
+	int64_t growth = quota_growth(view->quota);
+	struct gate *gate = view->gate;
 	GUARD(&gate->lock);
 	AUTO(log_free) struct job_log *log = log_find(gate, job);
 
 	if (!log)
 		return fault_say(fault, -ENOENT, "the job has not begun");
 	gate->log_count--;
+	if (log->max_added_bytes) {
+		gate->cap_count--;
+		json_object_set_new(reply, "added_bytes", json_integer(growth - log->growth));
+	}
+	if (log->cap_refused)
+		json_object_set(reply, "cap_refused", json_true());
 	if (outside_writes != log->outside_writes)
 		changes_overlapped(log->changes);
 	if (json_object_set_new(reply, "changes", changes_to_json(log->changes)) < 0)

@@ -5,7 +5,8 @@
  *     if (r == 0)
  *             r = gate_leave(view, &change, errno_result(the system call));
  *
- * gate_enter decides whether the change may happen, and gate_leave records what did. The caller holds
+ * gate_enter decides whether the change may happen (routes, file rules, quota, jobs' caps), and
+ * gate_leave records what did. The caller holds
  * tree_lock throughout, so nodes_path gives true paths in both. Thread-safe.
  */
 #pragma once
@@ -61,12 +62,11 @@ int gate_enter(struct view *view, struct change *change);
 /* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
 int gate_leave(struct view *view, struct change *change, int result);
 
-/* Starts a job's change log. outside_writes, here and at the end, is fresh_outside_writes' count. */
-int gate_begin_job(struct gate *gate, const json_t *job, const json_t *watches, uint64_t outside_writes,
+/* Starts a job's change log, and its cap unless that is 0. */
+int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, int64_t max_added_bytes,
 		   struct fault *fault);
 
-/* Ends it, and sets the "changes" and "touched" of control.h in reply. */
-int gate_end_job(struct gate *gate, const json_t *job, uint64_t outside_writes, json_t *reply,
-		 struct fault *fault);
+/* Ends both, and fills in the reply to control.h's "end". */
+int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault);
 
 size_t gate_job_count(struct gate *gate);

@@ -324,6 +324,13 @@ void nodes_rename(struct nodes *nodes, struct node *dir, const char *name, struc
 	nodes_unlock(nodes);
 }
 
+static void name_copy(const struct link *link, struct node_name *ret)
+{
+	link->dir->refs++;
+	ret->dir = link->dir;
+	memcpy(ret->text, link->name, strlen(link->name) + 1);
+}
+
 bool nodes_name(struct nodes *nodes, const struct node *node, size_t index, struct node_name *ret)
 {
 	GUARD(&nodes->lock);
@@ -333,10 +340,24 @@ bool nodes_name(struct nodes *nodes, const struct node *node, size_t index, stru
 		link = link->next;
 	if (!link)
 		return false;
-	link->dir->refs++;
-	ret->dir = link->dir;
-	memcpy(ret->text, link->name, strlen(link->name) + 1);
+	name_copy(link, ret);
 	return true;
+}
+
+int nodes_names(struct nodes *nodes, const struct node *node, struct node_name **ret)
+{
+	GUARD(&nodes->lock);
+	struct node_name *next;
+	int count = 0;
+
+	for (const struct link *link = node->links; link; link = link->next)
+		count++;
+	next = *ret = malloc(count * sizeof(*next) + 1);
+	if (!next)
+		return -ENOMEM;
+	for (const struct link *link = node->links; link; link = link->next)
+		name_copy(link, next++);
+	return count;
 }
 
 int nodes_path(struct nodes *nodes, const struct node *dir, const char *name, char **ret)

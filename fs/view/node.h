@@ -52,6 +52,9 @@ struct node {
 	atomic_bool is_checked;
 	uint64_t stamp;
 
+	atomic_uint link_count; /* on the volume, when it last got or lost a name here */
+	atomic_uint verdict;    /* of the file rules, when it was last judged; 0: never */
+
 	bool never_defers;           /* the lock of deferred opens */
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */
@@ -96,6 +99,9 @@ void nodes_rename(struct nodes *nodes, struct node *dir, const char *name, struc
 
 /* False if the node has no more than index names. */
 bool nodes_name(struct nodes *nodes, const struct node *node, size_t index, struct node_name *ret);
+
+/* All its names at one moment, in a malloc'd array. Returns how many. */
+int nodes_names(struct nodes *nodes, const struct node *node, struct node_name **ret);
 
 /* The malloc'd path of name in dir, from the view's root. -ENOENT: dir has been removed. */
 int nodes_path(struct nodes *nodes, const struct node *dir, const char *name, char **ret);

@@ -3,6 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
+#include "fs/view/access.h"
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
 #include "fs/view/guard.h"

@@ -133,7 +133,7 @@ static int attr_set(struct view *view, struct node *node, const struct stat *wan
 		    const struct fuse_file_info *info, struct backing *ret)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
-	int r = gate_may_write(view, node);
+	int r = gate_may_write(view, node) ?: access_check_node(view, node, DENY_WRITE);
 
 	if (r < 0)
 		return r;
@@ -178,8 +178,10 @@ static void op_readlink(fuse_req_t req, fuse_ino_t id)
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
 	char target[PATH_MAX];
-	int r = resolve_node(view, node, &pin, &backing);
+	int r = access_check_node(view, node, DENY_READ);
 
+	if (r == 0)
+		r = resolve_node(view, node, &pin, &backing);
 	if (r == 0)
 		r = errno_result(readlinkat(pin->fd, "", target, sizeof(target)));
 	if (r < 0 || r == sizeof(target)) {

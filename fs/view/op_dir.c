@@ -185,7 +185,7 @@ static int listing_fill(struct listing *listing, off_t offset)
 {
 	const struct route *route = listing->dir->place.route;
 	off_t shift = 2 + (route ? route->child_count : 0);
-	int r = 0;
+	int r = access_check_node(listing->view, listing->dir, DENY_READ);
 
 	fresh_keep(listing->view, listing->dir);
 	for (; offset < shift && r == 0 && !listing->full; offset++) {

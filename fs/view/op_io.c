@@ -33,7 +33,9 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, st
 
 	(void)id;
 	fresh_keep(op_view(req), handle->node);
-	r = data ? deferred_open(op_view(req), handle) : -ENOMEM;
+	r = data ? access_check_read(op_view(req), handle->node) : -ENOMEM;
+	if (r == 0)
+		r = deferred_open(op_view(req), handle);
 	if (r == 0)
 		r = read_fully(handle->pin->fd, data, size, offset);
 	if (r < 0)
@@ -145,6 +147,8 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 
 	(void)from_id;
 	(void)id;
+	if (r == 0)
+		r = access_check_open(view, op_handle(from)->node, DENY_READ);
 	if (r == 0)
 		r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
 	/* Tools ask for far more than there is, and only what there is must fit the quota. */

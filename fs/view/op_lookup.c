@@ -44,6 +44,7 @@ int entry_record(struct view *view, struct node *dir, const char *name, const st
 
 	if (!node)
 		return -ENOMEM;
+	node->link_count = backing->st.st_nlink;
 	timeout = fresh_keep_entry(view, dir, name, node, &now);
 	*ret = (struct fuse_entry_param){ .ino = nodes_id(view->nodes, node),
 					  .attr = attr_shown(view, &now),

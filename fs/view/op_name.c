@@ -154,6 +154,8 @@ static void victim_unlink(struct view *view, struct node *dir, const char *name,
 		return;
 	same = identity_equal(&node->identity, &victim->backing.identity);
 	was_last = same && (S_ISDIR(st->st_mode) || st->st_nlink <= 1);
+	if (same)
+		node->link_count = was_last ? 0 : st->st_nlink - 1;
 	if (same && victim->pin)
 		fd_cache_add(view->fds, node, victim->pin);
 	if (view->is_nfs)

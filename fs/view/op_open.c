@@ -17,6 +17,13 @@ static bool opens_for_writing(const struct fuse_file_info *info)
 	return (info->flags & O_ACCMODE) != O_RDONLY;
 }
 
+/* Running a program opens it for reading. */
+static unsigned denials_of(const struct fuse_file_info *info)
+{
+	return ((info->flags & O_ACCMODE) != O_WRONLY ? DENY_READ : 0) |
+	       (opens_for_writing(info) || (info->flags & O_TRUNC) ? DENY_WRITE : 0);
+}
+
 static void file_attach(struct view *view, struct handle *handle, struct node *node, struct pin *pin,
 			struct fuse_file_info *info)
 {
@@ -104,8 +111,10 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct handle *handle = NULL;
-	int r = handles_reserve(view->handles, &handle);
+	int r = access_check_node(view, nodes_get(view->nodes, id), denials_of(info));
 
+	if (r == 0)
+		r = handles_reserve(view->handles, &handle);
 	if (r == 0 && !file_defer(view, nodes_get(view->nodes, id), handle, info))
 		r = file_open(view, nodes_get(view->nodes, id), handle, info);
 	if (r < 0)
@@ -123,6 +132,8 @@ static int file_create(struct view *view, struct change *change, struct handle *
 	struct backing backing;
 	int r = entry_parent(view, change->dir, change->name, &dir);
 
+	if (r == 0)
+		r = access_check_name(view, change->dir, change->name, denials_of(info));
 	if (r == 0)
 		r = gate_enter(view, change);
 	if (r != 0)

@@ -186,6 +186,18 @@ static int64_t size_after(const struct change *change, int result)
 	return end > before ? end : before;
 }
 
+static void record_growth(struct account *account, struct amount amount)
+{
+	account->grown = amount_add(account->grown, amount);
+	account->growth += amount.bytes;
+}
+
+static void record_freed(struct account *account, struct amount amount)
+{
+	account->freed = amount_add(account->freed, amount);
+	account->growth -= amount.bytes;
+}
+
 static struct amount record_size(struct quota *quota, const struct change *change, int64_t after)
 {
 	struct account *account = &quota->account;
@@ -198,7 +210,7 @@ static struct amount record_size(struct quota *quota, const struct change *chang
 	if (change->charge.links == 0 && !(file && file->is_orphan))
 		account->is_unsure = true;
 	else
-		account->freed = amount_add(account->freed, cut);
+		record_freed(account, cut);
 	return (struct amount){ .bytes = amount_clamp(after - change->charge.size) };
 }
 
@@ -211,8 +223,7 @@ static void record_loss(struct account *account, const struct change *change)
 	else if (change->charge.links == 1 && file)
 		file->is_orphan = true;
 	else if (change->charge.links == 1)
-		account->freed =
-			amount_add(account->freed, amount_of(change->lost->st_mode, change->charge.size));
+		record_freed(account, amount_of(change->lost->st_mode, change->charge.size));
 }
 
 void quota_leave(struct quota *quota, struct change *change, int result)
@@ -236,11 +247,18 @@ void quota_leave(struct quota *quota, struct change *change, int result)
 	account->is_unsure |= result == -ENOSPC || result == -EDQUOT || result == -EIO;
 	account->held = amount_sub(account->held, charge->need);
 	account->available = amount_add(account->available, amount_sub(charge->need, spent));
-	account->grown = amount_add(account->grown, spent);
+	record_growth(account, spent);
 	account->was_changed = true;
 	account_dismiss(account);
 	if (charge->lock)
 		pthread_mutex_unlock(charge->lock);
+}
+
+int64_t quota_growth(struct quota *quota)
+{
+	GUARD(&quota->account.lock);
+
+	return quota->account.growth + quota->account.held.bytes;
 }
 
 static bool is_counted(const struct node *node)
@@ -256,7 +274,7 @@ static void file_add(struct account *account, struct handle *handle, const struc
 	/* It was removed, and credited, between its lookup and this open. */
 	if (st && st->st_nlink == 0 && !file->is_orphan) {
 		file->is_orphan = account->was_changed = account->is_unsure = true;
-		account->grown = amount_add(account->grown, amount_of(st->st_mode, st->st_size));
+		record_growth(account, amount_of(st->st_mode, st->st_size));
 	}
 	account_hold(account);
 }
@@ -280,7 +298,7 @@ static void file_remove(struct account *account, struct handle *handle, bool has
 		return;
 	account->was_changed = true;
 	if (fstat(handle->pin->fd, &st) == 0)
-		account->freed = amount_add(account->freed, amount_of(st.st_mode, st.st_size));
+		record_freed(account, amount_of(st.st_mode, st.st_size));
 	else
 		account->is_unsure = true;
 }

@@ -16,6 +16,9 @@ struct quota *quota_new(struct view *view);
 int quota_enter(struct quota *quota, struct change *change);
 void quota_leave(struct quota *quota, struct change *change, int result);
 
+/* The bytes that this view has added less those it has freed, with the changes in flight. */
+int64_t quota_growth(struct quota *quota);
+
 /* A file counts while it is open, even without a name. The handle's descriptor is open in both. */
 void quota_opened(struct quota *quota, struct handle *handle);
 void quota_closed(struct quota *quota, struct handle *handle);

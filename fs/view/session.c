@@ -9,11 +9,11 @@
 #include <sys/uio.h>
 #include <sys/vfs.h>
 
-#include "base/log.h"
 #include "base/path.h"
 #include "fs/view/exit_guard.h"
 #include "fs/view/mount.h"
 #include "fs/view/op.h"
+#include "fs/view/unmounter.h"
 #include "fs/view/workers.h"
 
 static struct {
@@ -166,7 +166,7 @@ static uint64_t device_at(const char *path)
 	return (uint64_t)x.stx_dev_major << 32 | x.stx_dev_minor;
 }
 
-static int session_mount(struct view *view, const char *path, struct fault *fault)
+static int mount_record(struct view *view, const char *path, struct fault *fault)
 {
 	GUARD(&mounted.lock);
 	AUTO(free) char *real = realpath(path, NULL);
@@ -178,7 +178,7 @@ static int session_mount(struct view *view, const char *path, struct fault *faul
 		fault_say(fault, -EINVAL, "it is inside the context, so the view would contain itself");
 		return fault_remedy(fault, "mount on a folder outside the volume");
 	}
-	if (mount_with_reason(view->session, real, fault) < 0)
+	if (unmounter_set_path(real, fault) < 0 || mount_with_reason(view->session, real, fault) < 0)
 		return fault->code;
 	mounted.device = device_at(real);
 	mounted.connection = fuse_session_fd(view->session);
@@ -187,16 +187,22 @@ static int session_mount(struct view *view, const char *path, struct fault *faul
 	return 0;
 }
 
-int session_start(struct view *view, const char *mount_path, const char *source, struct fault *fault)
+int session_mount(struct view *view, const char *mount_path, const char *source, struct fault *fault)
 {
 	if (check_host(mount_path, fault) < 0)
 		return fault_wrap(fault, "mount the view");
 	view->session = session_new(view, source);
 	if (!view->session)
 		return fault_set(fault, -ENOMEM, "set up libfuse");
-	if (session_mount(view, mount_path, fault) < 0 || session_handshake(view->session, fault) < 0 ||
-	    workers_start(view->session, fault) < 0)
+	if (mount_record(view, mount_path, fault) < 0)
 		return fault_wrap(fault, "mount the view on \"%s\"", mount_path);
+	return 0;
+}
+
+int session_serve(struct view *view, struct fault *fault)
+{
+	if (session_handshake(view->session, fault) < 0 || workers_start(view->session, fault) < 0)
+		return fault_wrap(fault, "mount the view on \"%s\"", mounted.path);
 	return 0;
 }
 
@@ -211,18 +217,18 @@ static bool mount_is_ours(void)
 	return poll(&connection, 1, 0) == 0 || (statfs(mounted.path, &fs) < 0 && errno == ENOTCONN);
 }
 
-void session_unmount(void)
+bool session_unmount(void)
 {
 	struct timespec deadline;
-	struct fault fault;
+	bool is_gone;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec++;
 	if (pthread_mutex_timedlock(&mounted.lock, &deadline) != 0)
-		return;
-	if (mount_is_ours() && mount_remove(mounted.path, &fault) < 0)
-		log_fault(&fault);
+		return unmounter_finish(false);
+	is_gone = unmounter_finish(mount_is_ours());
 	if (mounted.view && !mounted.view->volume->is_local)
 		exit_guard_start(mounted.view->context->use_fd, mounted.connection);
 	/* The lock is kept, so that nothing is mounted between now and the exit. */
+	return is_gone;
 }

@@ -1,11 +1,14 @@
-/* The view's connection to the kernel. A process has one. */
+/* The view's mount and its connection to the kernel. */
 #pragma once
 
 #include "fs/view/view.h"
 
-/* Mounts the view and starts to serve it. When the kernel ends the connection, the process gets SIGTERM. */
-int session_start(struct view *view, const char *mount_path, const char *source, struct fault *fault);
+/* Mounts, and starts no thread. Whoever uses the mount waits for session_serve. */
+int session_mount(struct view *view, const char *mount_path, const char *source, struct fault *fault);
 
-/* Removes the mount, if there is one and it is still ours. Any thread may call it; it waits for no request.
- */
-void session_unmount(void);
+/* Answers the kernel's handshake, and starts the threads that serve it. The end of the connection stops the
+ * server. */
+int session_serve(struct view *view, struct fault *fault);
+
+/* Once, before the exit, from any thread. Never waits for the volume. False: the mount is still there. */
+bool session_unmount(void);

@@ -10,6 +10,7 @@
 #include "fs/view/gate.h"
 #include "fs/view/handle.h"
 #include "fs/view/quota.h"
+#include "fs/view/rules.h"
 
 #define FD_CACHE_SIZE 128
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
@@ -41,11 +42,10 @@ static void locks_init(struct view *view)
 
 int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault)
 {
-	long budget = open_file_budget();
 	struct statfs fs;
 	struct stat st;
 
-	if (budget < 16) {
+	if (open_file_budget() < 16) {
 		fault_say(fault, -EMFILE, "the limit on open files is too low");
 		return fault_remedy(fault, "raise it to 1024 or more with ulimit -n");
 	}
@@ -59,12 +59,17 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 		view->births_change = fs.f_type == OVERLAYFS_SUPER_MAGIC;
 		view->is_nfs = fs.f_type == NFS_SUPER_MAGIC;
 	}
+	return 0;
+}
+
+int view_start(struct view *view, struct fault *fault)
+{
 	clock_gettime(CLOCK_REALTIME, &view->started);
 	locks_init(view);
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
 	view->nodes = nodes_new(view->fds);
 	view->quota = quota_new(view);
-	view->handles = handles_new(budget, view->quota);
+	view->handles = handles_new(open_file_budget(), view->quota);
 	view->gate = gate_new();
 	view->fresh = fresh_new();
 	if (!view->fds || !view->nodes || !view->quota || !view->handles || !view->gate || !view->fresh)
@@ -94,4 +99,26 @@ int view_set_routes(struct view *view, const json_t *routes, struct fault *fault
 	view_unlock(view);
 	route_free(old);
 	return old ? fresh_sync(view, false, fault) : 0;
+}
+
+int view_set_rules(struct view *view, const json_t *rules, struct fault *fault)
+{
+	AUTO(rules_free) struct rules *new = NULL;
+	AUTO(rules_free) struct rules *old = NULL;
+
+	if (view->rules && json_equal(rules, view->rules->source))
+		return 0;
+	if (rules_parse(rules, &new, fault) < 0)
+		return fault->code;
+	if (!new && !view->rules)
+		return 0;
+	/* First, so that what was written to a mapping is stored under the rules that allowed it. */
+	if (view->is_serving && fresh_drop_all(view, fault) < 0)
+		return fault->code;
+	view_lock_exclusive(view);
+	old = view->rules; // NOLINT(clang-analyzer-deadcode.DeadStores): freed on return
+	view->rules = TAKE(new);
+	view->rules_generation++;
+	view_unlock(view);
+	return view->is_serving ? fresh_drop_all(view, fault) : 0;
 }

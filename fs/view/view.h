@@ -7,6 +7,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "fs/volume/context.h"
@@ -26,16 +27,19 @@ struct view {
 	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;
+	bool is_serving; /* the kernel's requests are being read; the control thread's */
 
 	/*
-	 * Exclusive to rename or to replace the routes, and shared to use a node's name or place or to pass
-	 * the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
+	 * Exclusive to rename or to replace the routes or rules, and shared to use a node's name or place or
+	 * to pass the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
 	 */
 	pthread_rwlock_t tree_lock;
 	/* Each makes one step of looking up, making or removing a name and recording the result. */
 	pthread_mutex_t name_locks[VIEW_NAME_LOCKS];
 
-	struct route *routes; /* tree_lock */
+	struct route *routes;         /* tree_lock */
+	struct rules *rules;          /* tree_lock; NULL if there are none */
+	atomic_uint rules_generation; /* rises when they change; 0: there never were any */
 	struct nodes *nodes;
 	struct fd_cache *fds;
 	struct handles *handles;
@@ -45,11 +49,17 @@ struct view {
 	struct follow *follow; /* NULL unless changes on the volume are followed */
 };
 
-/* Opens the volume and the context, and makes the tables. The caller has set the identity and the flags. */
+/* Opens the volume and the context. The caller has set the identity and the flags. */
 int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault);
+
+/* Makes the tables, and starts their threads. */
+int view_start(struct view *view, struct fault *fault);
 
 /* Replaces the routes with those of a JSON array. A fault in the array leaves the old ones. */
 int view_set_routes(struct view *view, const json_t *routes, struct fault *fault);
+
+/* The same for the file rules (rules.h). Those that are in force already cost only a comparison. */
+int view_set_rules(struct view *view, const json_t *rules, struct fault *fault);
 
 /* AUTO(view_unlock) struct view *view = view_lock(...); holds tree_lock, shared, for the scope. */
 static inline struct view *view_lock(struct view *view)

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "fs/view/guard.h"
+#include "fs/view/server.h"
 #include "fs/view/view.h"
 
 #define IDLE_MAX 4
@@ -122,7 +123,7 @@ static void *worker_run(void *data)
 		if (r == -EINTR || r == -EAGAIN)
 			continue;
 		if (r <= 0)
-			kill(getpid(), SIGTERM);
+			server_stop();
 		if (r <= 0 || !worker_turn_idle(data))
 			break;
 	}

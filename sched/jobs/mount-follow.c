@@ -115,6 +115,8 @@ static void poll_done(struct task *task)
 		follow->is_due = true;
 	}
 	json_decref(found);
+	if (follow->view)
+		view_link_follow_policy(follow->view);
 	if (follow->on_ended)
 		follow_run(follow, end_work, end_done);
 	else

@@ -1,5 +1,7 @@
-/* Keeps a mount's routes up with its context's worktrees, which any node may change, and publishes at its
- * end. */
+/*
+ * Keeps a mount's routes up with its context's worktrees, which any node may change, and its rules up with
+ * the policy. Publishes at its end.
+ */
 #pragma once
 
 #include "sched/jobs/view-link.h"

@@ -15,6 +15,7 @@
 #include "fs/view/control.h"
 #include "fs/view/mount.h"
 #include "sched/jobs/view-routes.h"
+#include "worktree/layout.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
 
@@ -33,6 +34,7 @@ static void link_free(struct view_link *link)
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
 	json_decref(link->routes);
+	json_decref(link->rules);
 	free(link->mount_path);
 	free(link);
 }
@@ -220,13 +222,38 @@ void view_link_set_manifest(struct view_link *link, const json_t *manifest)
 		link_send_routes(link);
 }
 
+static json_t *link_make_rules(const struct view_link *link)
+{
+	return policy_file_rules(scheduler_policy(link->scheduler), link->scheduler->options.volume->path,
+				 link->context);
+}
+
+static void link_on_ruled(void *data, const json_t *reply, const struct fault *fault)
+{
+	if (!reply)
+		link_lose(data, fault);
+}
+
+void view_link_follow_policy(struct view_link *link)
+{
+	AUTO(json_decref) json_t *rules = link_make_rules(link);
+
+	if (!rules || !list_is_empty(&link->rules_request.link) || json_equal(rules, link->rules))
+		return;
+	json_decref(link->rules);
+	link->rules = TAKE(rules);
+	view_link_send(link, &link->rules_request,
+		       json_pack("{s:s, s:O}", "op", "rules", "rules", link->rules), link_on_ruled, link);
+}
+
 static json_t *start_message(const struct view_link *link, const struct view_options *options)
 {
-	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:O}", "op", "start", "volume",
-			 jsonx_bytes(options->volume_path), "context", options->context, "mount",
-			 jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source, "uid",
-			 (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
-			 options->read_only, "for_jobs", link->owns_folder, "routes", link->routes);
+	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}", "op",
+			 "start", "volume", jsonx_bytes(options->volume_path), "context", options->context,
+			 "mount", jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source,
+			 "uid", (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
+			 options->read_only, "for_jobs", link->owns_folder, "routes", link->routes, "rules",
+			 link->rules, "sources", "name", REPOS_DIR, "read_only", true);
 }
 
 int view_link_start(struct scheduler *scheduler, const struct view_options *options,
@@ -259,6 +286,8 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 	}
 	snprintf(link->context, sizeof(link->context), "%s", options->context);
 	link->routes = link_make_routes(link, options->manifest);
+	/* A job brings its own. */
+	link->rules = link->owns_folder ? json_array() : link_make_rules(link);
 	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
 	*ret = link;
 	return 0;
@@ -284,9 +313,9 @@ static void link_reap(struct task *task)
 		waitpid(link->pid, &status, WNOHANG);
 	else
 		view_link_abort(link);
-	/* A server that exits by itself has unmounted, or never mounted, and the path may be another's by
-	 * now. */
-	if ((link->owns_folder || !WIFEXITED(status)) && mount_remove(link->mount_path, &fault) < 0)
+	/* Otherwise it has unmounted, or never mounted, and the path may be another's by now. */
+	if ((link->owns_folder || !WIFEXITED(status) || WEXITSTATUS(status) == VIEW_EXIT_MOUNTED) &&
+	    mount_remove(link->mount_path, &fault) < 0)
 		log_fault(&fault);
 	if (status == -1 && server_await(link, VIEW_EXIT_WAIT_MS))
 		waitpid(link->pid, &status, WNOHANG);

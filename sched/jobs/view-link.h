@@ -44,8 +44,9 @@ struct view_link {
 	struct loop_watch watch;
 	struct buffer in, out;
 	struct list requests;
-	struct view_request start_request, routes_request;
+	struct view_request start_request, routes_request, rules_request;
 	json_t *routes; /* the newest */
+	json_t *rules;  /* the last that were sent, except with a job */
 	struct task task;
 };
 
@@ -59,6 +60,9 @@ void view_link_send(struct view_link *link, struct view_request *request, json_t
 
 /* Gives the server the routes for these worktrees. If it can't take them, it is lost. */
 void view_link_set_manifest(struct view_link *link, const json_t *manifest);
+
+/* Gives a mount's server the policy's file rules, if they have changed. Call it again and again. */
+void view_link_follow_policy(struct view_link *link);
 
 /* Whether the newest routes are in force. */
 bool view_link_is_routed(const struct view_link *link);

@@ -69,7 +69,7 @@ def test_the_first_job_that_is_not_alone_sees_everything(launch):
 
 
 def test_what_others_change_all_the_same_is_fresh(launch):
-    view = launch(routes=[CONTEXT_FILE, BASE])
+    view = launch(routes=[CONTEXT_FILE, BASE], sources=[{"name": ".repos", "read_only": True}])
     base = view.volume / BASE["source"]
     (base / "pack").mkdir(parents=True)
     (base / "pack/one").write_text("1")

@@ -155,14 +155,15 @@ def test_filesystems_with_and_without_file_handles(launch, node, kind):
 
 
 def test_the_source_of_a_route_comes_and_goes(launch):
-    view = launch().start(routes=[{"path": "demo/r", "kind": "folder", "source": "far/away"}])
+    view = launch().start(routes=[{"path": "demo/r", "kind": "folder", "source": "top/far/away"}],
+                          sources=[{"name": "top"}])
     look = "ls; cat r/f 2>/dev/null"
     for text in "one", "two":
         assert view.job(look)[0] == ""
-        (view.volume / "far/away").mkdir(parents=True)
-        (view.volume / "far/away/f").write_text(text)
+        (view.volume / "top/far/away").mkdir(parents=True)
+        (view.volume / "top/far/away/f").write_text(text)
         assert view.job(look)[0] == f"r\n{text}"
-        (view.volume / "far").rename(view.volume / text)
+        (view.volume / "top/far").rename(view.volume / text)
 
 
 def test_a_folder_that_two_routes_reach(launch):

@@ -342,9 +342,10 @@ ROUTES = [
 
 
 @pytest.fixture
-def routed(view):
+def routed(launch):
+    view = launch().start(sources=[{"name": "private"}, {"name": "base"}])
     for folder in "private/git", "base", "demo/repos/api/sub", "demo/secret":
-        (view.volume / folder).mkdir(parents=True)
+        (view.volume / folder).mkdir(parents=True, exist_ok=True)
     (view.volume / "base/object").write_text("borrowed")
     (view.raw / "repos/api/.git").write_text("trusted")
     assert view.sh("cat repos/api/.git; ls -A .. secret ../.repos 2>/dev/null").split() == \

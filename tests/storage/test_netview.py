@@ -14,6 +14,7 @@ import harness
 from view_server import CONTEXT_FILE, ViewServer
 
 BASE = {"path": "base", "kind": "folder", "source": "repos/deep/base", "read_only": True}
+SOURCES = [{"name": "repos", "read_only": True}]
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def serving(nodes, **fields):
 
 @pytest.fixture
 def view(nodes):
-    with serving(nodes, routes=[CONTEXT_FILE, BASE]) as server:
+    with serving(nodes, routes=[CONTEXT_FILE, BASE], sources=SOURCES) as server:
         server.ask("begin", job="job")
         yield server
 
@@ -120,7 +121,7 @@ def test_a_direct_writers_changes_show(nodes, for_jobs):
         with contextlib.suppress(FileNotFoundError):
             return (view.home / name).read_text()
 
-    with serving(nodes, for_jobs=for_jobs, routes=[BASE]) as view:
+    with serving(nodes, for_jobs=for_jobs, routes=[BASE], sources=SOURCES) as view:
         there, base = view.there, view.there.parent / BASE["source"]
         (there / "d").mkdir()
         base.parent.mkdir(parents=True)

@@ -1,0 +1,63 @@
+#include "fs/view/unmounter.h"
+
+#include <limits.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/log.h"
+#include "fs/view/mount.h"
+
+static int channel = -1;
+static pid_t unmounter_pid;
+
+/* The first message is the path, and a second is the request. */
+static int unmounter_run(int fd)
+{
+	char path[PATH_MAX + 1] = "", request;
+	struct fault fault;
+
+	prctl(PR_SET_NAME, "workfs-unmount");
+	if (TEMP_FAILURE_RETRY(recv(fd, path, PATH_MAX, 0)) <= 0 ||
+	    TEMP_FAILURE_RETRY(recv(fd, &request, 1, 0)) <= 0 || mount_remove(path, &fault) >= 0)
+		return 0;
+	log_fault(&fault);
+	return 1;
+}
+
+int unmounter_start(int foreign_fd, struct fault *fault)
+{
+	AUTO(close) int theirs = -1;
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return fault_set(fault, -errno, "make a socket");
+	channel = pair[0];
+	theirs = pair[1];
+	unmounter_pid = fork();
+	if (unmounter_pid == 0) {
+		close(foreign_fd);
+		close(channel);
+		_exit(unmounter_run(theirs));
+	}
+	return unmounter_pid < 0 ? fault_set(fault, -errno, "start the process that unmounts") : 0;
+}
+
+int unmounter_set_path(const char *path, struct fault *fault)
+{
+	if (send(channel, path, strlen(path), MSG_NOSIGNAL) < 0)
+		return fault_set(fault, -errno, "reach the process that unmounts");
+	return 0;
+}
+
+bool unmounter_finish(bool unmounts)
+{
+	int status = -1;
+
+	if (unmounts)
+		send(channel, "u", 1, MSG_NOSIGNAL);
+	shutdown(channel, SHUT_WR);
+	TEMP_FAILURE_RETRY(waitpid(unmounter_pid, &status, 0));
+	return !unmounts || status == 0;
+}

@@ -1,0 +1,75 @@
+"""What the view server has given up once it is mounted."""
+
+import os
+import signal
+
+import pytest
+
+import harness
+import isolation
+from view_server import Refused, ViewServer
+
+CHOWN, DAC_OVERRIDE, FOWNER, FSETID = 1 << 0, 1 << 1, 1 << 3, 1 << 4
+
+
+@pytest.fixture(params=["node", "user_node"])
+def view(request):
+    server = ViewServer(request.getfixturevalue(request.param), "view")
+    yield server
+    server.close()
+
+
+def status_of(pid):
+    return dict(line.split(":\t", 1) for line in harness.proc_read(pid, "status").decode().splitlines())
+
+
+def unmounter_of(view):
+    pid, = (pid for pid in harness.descendants(view.process.pid)
+            if harness.proc_read(pid, "comm") == b"workfs-unmount\n")
+    return pid
+
+
+def test_every_thread_is_confined(view):
+    assert view.start().job("echo data > f; cat f")[0] == "data"
+    threads = [status_of(task) for task in os.listdir(f"/proc/{view.process.pid}/task")]
+    assert len(threads) >= 5
+    assert {(status["NoNewPrivs"], status["Seccomp"]) for status in threads} == {("1", "2")}
+    extra = [status for status in threads if int(status["CapPrm"], 16) & ~(CHOWN | DAC_OVERRIDE | FOWNER | FSETID)]
+    # ThreadSanitizer has a thread of its own.
+    assert len(extra) <= (b"libtsan" in harness.proc_read(view.process.pid, "maps"))
+
+
+def test_a_route_reaches_only_what_was_named_at_the_start(view):
+    view.start(sources=[{"name": ".repos", "read_only": True}])
+    sources = {"other": "other", "state": ".workfs/contexts/other", "base": ".repos/later",
+               "own": ".workfs/contexts/demo/git"}
+    for source in sources.values():
+        (view.volume / source).mkdir(parents=True)
+        (view.volume / source / "f").write_text("data")
+        view.node.site.own(view.volume / source)
+    view.ask("routes", routes=[{"path": path, "kind": "folder", "source": source} for path, source in sources.items()])
+    assert view.python(f"""for name in {list(sources)}:
+    os.chdir("../" + name)
+    print(why(open, "f"), why(os.listdir), why(open, "new", "w"), why(os.unlink, "f"))""").splitlines() == \
+        ["EACCES EACCES EACCES EACCES"] * 2 + ["ok ok EACCES EACCES", "ok ok ok ok"]
+
+
+def test_a_source_must_be_in_the_volume(view):
+    with pytest.raises(Refused, match="source 1"):
+        view.start(sources=[{"name": ".."}])
+    assert view.close() == 1 and not view.is_mounted()
+
+
+def test_the_unmounter_ends_with_a_server_that_is_killed(view):
+    unmounter = unmounter_of(view.start())
+    view.process.kill()
+    harness.wait_until(lambda: not harness.is_alive(unmounter), "the unmounter to end")
+    isolation.unmount(view.mount)
+
+
+def test_the_daemon_unmounts_if_the_unmounter_has_died(node):
+    folder = node.mount().parent
+    pids = {harness.proc_read(pid, "comm"): pid for pid in harness.descendants(node.pid())}
+    os.kill(pids[b"workfs-unmount\n"], signal.SIGKILL)
+    os.kill(pids[b"workfs-view\n"], signal.SIGTERM)
+    harness.wait_until(lambda: folder not in node.mounts(), "the mount to go")
