@@ -30,7 +30,7 @@ static inline struct words words_from(struct words words, size_t start)
 				   : (struct words){ 0 };
 }
 
-/* Whether word is one of those that list separates with spaces. False for NULL. */
+/* Whether word is one of those that list separates with spaces. False if either is NULL. */
 bool word_is_in(const char *word, const char *list);
 
 /* Judges words as a command of its own. */

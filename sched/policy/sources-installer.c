@@ -34,71 +34,87 @@ struct tool {
 	const char *others;
 };
 
+/* The last is for any other name of pip. */
 static const struct tool tools[] = {
-	{ "uv uvx",
-	  ECOSYSTEM_PIP,
-	  "UV_",
-	  { "i index index-url extra-index-url default-index", "f find-links",
-	    "r c b requirement requirements constraint constraints override overrides with-requirements",
-	    "e editable w with with-editable from", "directory",
-	    "p python target prefix project cache-dir config-file extra group no-binary only-binary o "
-	    "output-file" },
-	  "pip tool",
-	  "install add upgrade",
-	  "",
-	  "run",
-	  "sync",
-	  "list show freeze tree check uninstall remove venv init lock compile cache python help version" },
-	{ "pipx",
-	  ECOSYSTEM_PIP,
-	  "PIP_",
-	  { "i index-url extra-index-url", "find-links", "r requirement", "spec preinstall", "",
-	    "python suffix" },
-	  "",
-	  "install inject upgrade reinstall runpip",
-	  "run",
-	  "",
-	  "",
-	  "list uninstall uninject ensurepath" },
-	{ "npm npx yarn yarnpkg pnpm pnpx",
-	  ECOSYSTEM_NPM,
-	  "NPM_CONFIG_",
-	  { "registry", "", "", "package", "C prefix cwd dir",
-	    "cache tag workspace filter omit include loglevel userconfig c call" },
-	  "global workspace",
-	  "install i in ins inst insta instal isnt isnta isntal isntall add install-test it update up "
-	  "upgrade udpate "
-	  "link ln pack",
-	  "exec x dlx",
-	  "",
-	  "ci clean-install ic install-clean isntall-clean install-ci-test cit",
-	  "run run-script test t start build ls list view info uninstall remove rm init publish help audit" },
-	{ "conda mamba micromamba",
-	  ECOSYSTEM_CONDA,
-	  "CONDA_",
-	  { "c channel channels", "", "f file", "", "cwd", "n name p prefix r root-prefix" },
-	  "env",
-	  "install create update upgrade",
-	  "",
-	  "run",
-	  "",
-	  "list info search remove uninstall activate deactivate clean export" },
-	{ "pip",
-	  ECOSYSTEM_PIP,
-	  "PIP_",
-	  { "i index-url extra-index-url pypi-url", "f find-links",
-	    "r c requirement constraint build-constraint", "e editable", "",
-	    "t d w C target dest wheel-dir prefix root src python log cache-dir proxy cert client-cert "
-	    "timeout retries "
-	    "trusted-host platform python-version implementation abi no-binary only-binary upgrade-strategy "
-	    "report "
-	    "progress-bar config-settings global-option install-option hash exists-action" },
-	  "",
-	  "install download wheel",
-	  "",
-	  "",
-	  "",
-	  "list show freeze uninstall check search cache index hash help debug inspect completion" },
+	{
+		.programs = "uv uvx",
+		.ecosystem = ECOSYSTEM_PIP,
+		.variable_prefix = "UV_",
+		.options[ROLE_INDEX] = "i index index-url extra-index-url default-index",
+		.options[ROLE_DOWNLOAD] = "f find-links",
+		.options[ROLE_REQUIREMENTS] = ("r c b requirement requirements constraint constraints "
+					       "override overrides with-requirements"),
+		.options[ROLE_PACKAGE] = "e editable w with with-editable from",
+		.options[ROLE_FOLDER] = "directory",
+		.options[ROLE_OTHER] = ("p python target prefix project cache-dir config-file extra group "
+					"no-binary only-binary o output-file"),
+		.groups = "pip tool",
+		.installs = "install add upgrade",
+		.runs = "run",
+		.reads = "sync",
+		.others = ("list show freeze tree check uninstall remove venv init lock compile cache python "
+			   "help version"),
+	},
+	{
+		.programs = "pipx",
+		.ecosystem = ECOSYSTEM_PIP,
+		.variable_prefix = "PIP_",
+		.options[ROLE_INDEX] = "i index-url extra-index-url",
+		.options[ROLE_DOWNLOAD] = "find-links",
+		.options[ROLE_REQUIREMENTS] = "r requirement",
+		.options[ROLE_PACKAGE] = "spec preinstall",
+		.options[ROLE_OTHER] = "python suffix",
+		.installs = "install inject upgrade reinstall runpip",
+		.fetches = "run",
+		.others = "list uninstall uninject ensurepath",
+	},
+	{
+		.programs = "npm npx yarn yarnpkg pnpm pnpx",
+		.ecosystem = ECOSYSTEM_NPM,
+		.variable_prefix = "NPM_CONFIG_",
+		.options[ROLE_INDEX] = "registry",
+		.options[ROLE_PACKAGE] = "package",
+		.options[ROLE_FOLDER] = "C prefix cwd dir",
+		.options[ROLE_OTHER] = "cache tag workspace filter omit include loglevel userconfig c call",
+		.groups = "global workspace",
+		.installs = ("install i in ins inst insta instal isnt isnta isntal isntall add install-test "
+			     "it update up upgrade udpate link ln pack"),
+		.fetches = "exec x dlx",
+		.reads = "ci clean-install ic install-clean isntall-clean install-ci-test cit",
+		.others = ("run run-script test t start build ls list view info uninstall remove rm init "
+			   "publish help audit"),
+	},
+	{
+		.programs = "conda mamba micromamba",
+		.ecosystem = ECOSYSTEM_CONDA,
+		.variable_prefix = "CONDA_",
+		.options[ROLE_INDEX] = "c channel channels",
+		.options[ROLE_REQUIREMENTS] = "f file",
+		.options[ROLE_FOLDER] = "cwd",
+		.options[ROLE_OTHER] = "n name p prefix r root-prefix",
+		.groups = "env",
+		.installs = "install create update upgrade",
+		.runs = "run",
+		.others = "list info search remove uninstall activate deactivate clean export",
+	},
+	{
+		.programs = "pip",
+		.ecosystem = ECOSYSTEM_PIP,
+		.variable_prefix = "PIP_",
+		.options[ROLE_INDEX] = "i index-url extra-index-url pypi-url",
+		.options[ROLE_DOWNLOAD] = "f find-links",
+		.options[ROLE_REQUIREMENTS] = "r c requirement constraint build-constraint",
+		.options[ROLE_PACKAGE] = "e editable",
+		.options[ROLE_OTHER] =
+			("t d w C target dest wheel-dir prefix root src python log cache-dir proxy cert "
+			 "client-cert timeout retries trusted-host platform python-version implementation "
+			 "abi "
+			 "no-binary only-binary upgrade-strategy report progress-bar config-settings "
+			 "global-option install-option hash exists-action"),
+		.installs = "install download wheel",
+		.others = ("list show freeze uninstall check search cache index hash help debug inspect "
+			   "completion"),
+	},
 };
 
 struct scan {
@@ -131,7 +147,7 @@ static enum role role_of_long(const struct tool *tool, const char *name)
 	if (role != ROLE_NONE || size == 0 || word_is_in(name, "pre dev"))
 		return role;
 	for (role = 0; role < ROLE_OTHER; role++)
-		for (const char *at = tool->options[role]; *at; at += strspn(at, " ")) {
+		for (const char *at = tool->options[role]; at && *at; at += strspn(at, " ")) {
 			size_t length = strcspn(at, " ");
 
 			if (length > size && !strncmp(at, name, size))

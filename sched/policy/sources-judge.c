@@ -8,7 +8,7 @@
 
 bool word_is_in(const char *word, const char *list)
 {
-	for (size_t size; word && *list; list += size + (list[size] != 0)) {
+	for (size_t size; word && list && *list; list += size + (list[size] != 0)) {
 		size = strcspn(list, " ");
 		if (!strncmp(word, list, size) && !word[size])
 			return true;
