@@ -29,12 +29,12 @@ def workspace(node):
     return node.volume / "demo"
 
 
-def publish(index, name, padding=0):
+def publish(index, name):
     (index / name).mkdir(parents=True)
     wheel = f"{name}-1.0-py3-none-any.whl"
     (index / name / "index.html").write_text(f'<!DOCTYPE html><a href="{wheel}">{wheel}</a>')
     with zipfile.ZipFile(index / name / wheel, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(f"{name}.py", "answer = 42\n" + "#" * padding)
+        archive.writestr(f"{name}.py", "answer = 42\n")
         info = f"{name}-1.0.dist-info"
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
@@ -51,12 +51,10 @@ def quick(node):
     return home
 
 
-def test_pip_installs_from_the_registry_into_a_new_venv_within_its_cap(node):
+def test_pip_installs_from_the_registry_into_a_new_venv(node):
     home = workspace(node)
     publish(home / "index", "small")
-    publish(home / "index", "large", padding=3 << 20)
-    pip = {"registries": [{"url": f"file://{home}/index"}]}
-    declare(node, package_managers={"pip": pip})
+    declare(node, package_managers={"pip": {"registries": [{"url": f"file://{home}/index"}]}})
     # Otherwise pip would turn to its default index.
     assert node.exec("echo $PIP_INDEX_URL").stdout == f"file://{home}/index\n"
     done = node.run("exec", "demo", "--", "python3", "-m", "pip", "install", "-q", "small", timeout=SLOW)
@@ -67,8 +65,13 @@ def test_pip_installs_from_the_registry_into_a_new_venv_within_its_cap(node):
     assert not [path for path in (home / ".venv/bin").iterdir()
                 if not path.is_symlink() and b".workfs-venv" in path.read_bytes()]
 
-    declare(node, package_managers={"pip": {**pip, "max_install_size_mb": 1}})
-    assert "quota exceeded" in node.exec("pip3 install -q large", status=1, timeout=SLOW).stderr
+
+@pytest.mark.parametrize("command", ["pip install x", "git clone -q none copy 2>/dev/null"])
+def test_a_job_that_installs_or_clones_is_capped(node, quick, command):
+    declare(node, runtime={"interpreters": {"python": str(quick / "python")}},
+            package_managers={"pip": {"max_install_size_mb": 1}}, git={"max_clone_size_mb": 1})
+    assert "quota exceeded" in node.exec(f"{command}; head -c 2M /dev/zero > a", status=1).stderr
+    node.exec("head -c 2M /dev/zero > b")
 
 
 def test_npm_reads_its_registry(node):
@@ -82,7 +85,8 @@ def test_denied_jobs_never_start(node):
             git={"allowed_remotes": ["https://hub.example/*"]})
     (home / "data/r.txt").write_text("six\r\nBad_One==1\r\n", encoding="utf-16")
     (home / ".scratch/r.txt").write_text("bad.one\n")
-    for script, why in [("cd data && pip install -r r.txt", "line 2"), ("pip install -r /tmp/r.txt", "bad-one"),
+    for script, why in [("cd data && pip install -r r.txt", "line 2"),
+                        ("pip install -r /tmp/r.txt", "bad-one"),
                         ("env A=1 npm ci", "npm"), ("git clone other.example:app", "other.example")]:
         assert why in node.exec(f"touch ran; {script}", status=126).stderr
     assert not (home / "ran").exists() and not (home / ".venv").exists()
@@ -92,7 +96,8 @@ def test_denied_jobs_never_start(node):
 def test_the_script_runs_as_it_would_have(node, quick, padding):
     """The longer one travels in pieces."""
     script = "echo $0 $# $SHLVL $- $LINENO; cat\n%s x >/dev/null\nno-such-program\nexit 7 #" + "x" * padding
-    runs = [node.exec(script % command, "--stdin", input="in\n", status=7) for command in ("echo", "pip install")]
+    runs = [node.exec(script % command, "--stdin", input="in\n", status=7)
+            for command in ("echo", "pip install")]
     assert runs[0].stdout == runs[1].stdout and "line 3: no-such-program" in runs[1].stderr
     assert (quick / ".venv/bin/pip").exists()
 
@@ -100,7 +105,8 @@ def test_the_script_runs_as_it_would_have(node, quick, padding):
 def test_parallel_jobs_make_one_venv(node, quick):
     (quick / "hold").touch()
     jobs = [node.detach("pip install x; echo $VIRTUAL_ENV", "--parallel") for _ in range(3)]
-    wait_until(lambda: (quick / "count").exists() and all(node.show(job)["state"] == "working" for job in jobs))
+    wait_until((quick / "count").exists)
+    wait_until(lambda: all(node.show(job)["state"] == "working" for job in jobs))
     node.exec("rm hold", "--parallel")
     assert [node.wait(job)["stdout"] for job in jobs] == [f"{quick}/.venv install x\n{quick}/.venv\n"] * 3
     assert (quick / "count").read_text() == "made\n"
