@@ -1,4 +1,4 @@
-"""The shell parser against shfmt and bash. WORKFS_ALL_SCRIPTS=1 checks every script on the machine, not a sample."""
+"""The shell parser against shfmt and bash. WORKFS_ALL_SCRIPTS=1 checks all scripts, not a sample."""
 import json
 import os
 import random
@@ -16,7 +16,8 @@ BASH_ENV = {"PATH": "/nonexistent", "LC_ALL": "C.UTF-8"}
 
 
 def parse(paths):
-    output = subprocess.run([PROGRAMS.parent / "tests/unit/shell-dump", *paths], capture_output=True, check=True).stdout
+    program = PROGRAMS.parent / "tests/unit/shell-dump"
+    output = subprocess.run([program, *paths], capture_output=True, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]
 
 
@@ -117,25 +118,32 @@ def test_agrees_with_shfmt_on_the_machines_scripts():
 
 
 def test_literal_words_are_what_bash_makes(tmp_path):
-    pieces = ["{", "{", "}", "}", ",", ",", "..", "a", "c", "1", "03", "-", "''", "','", '"}"', "\\,", "\\ ", "\\\n",
-              '"\\a\\$"', "$'\\x41\\n'", "$'\\0z'", "$'\\cA\\u00e9\\q'", "{1..3}", "{a,b}", "=", "$'\\x{41}\\1011'"]
+    pieces = [
+        "{", "{", "}", "}", ",", ",", "..", "a", "c", "1", "03", "-", "''", "','", '"}"', "\\,", "\\ ",
+        "\\\n", '"\\a\\$"', "$'\\x41\\n'", "$'\\0z'", "$'\\cA\\u00e9\\q'", "{1..3}", "{a,b}", "=",
+        "$'\\x{41}\\1011'",
+    ]
     rng = random.Random(2)
     lines = ["p " + "".join(rng.choices(pieces, k=rng.randint(1, 8))) + " end\n" for _ in range(2000)]
-    known = [(line, result["commands"][0]["words"][1:]) for line, result in zip(lines, parse_texts(tmp_path, lines))]
+    results = parse_texts(tmp_path, lines)
+    known = [(line, result["commands"][0]["words"][1:]) for line, result in zip(lines, results)]
     known = [(line, words) for line, words in known if None not in words]
     assert len(known) > 1800
     script = "p() { printf '%s\\0' \"$@\"; }\n" + "".join(line for line, _ in known)
-    output = subprocess.run(["/bin/bash"], input=script.encode(), capture_output=True, env=BASH_ENV, check=True).stdout
+    output = subprocess.check_output(["/bin/bash"], input=script.encode(), env=BASH_ENV)
     for (line, words), made in zip(known, output.decode("latin-1").split("end\0")):
         assert words[:-1] == made.split("\0")[:-1], line
 
 
 def test_a_command_that_bash_runs_is_never_missed(tmp_path):
-    """Wraps a harmless command in quotes and syntax. If bash runs it, the parser lists it or reports a doubt."""
-    nests = ["$(%s)", "`%s`", "'%s'", '"%s"', "${x:-%s}", "${PWD#%s}", "${PWD/a/%s}", "$((%s))", "((%s))", "(%s)",
-             ": %s", ": %s", "<(%s)", ": <<E\n%s\nE\n", ": <<'E'\n%s\nE\n", ": <<-E\n\tE\n%s", "x[%s]=1", "x=(%s)",
-             "[[ %s ]]", "[[ a =~ %s ]]", "[[ 1 -eq %s ]]", "#%s\n", "\\%s", "$'%s'", "$[%s]", "{ %s; }", "%s;:",
-             "case %s in a) ;; esac", "case a in a) %s;; esac", ": <<<%s", "${x[%s]}", "\\\n%s", "$(%s)", "<&-%s"]
+    """Wraps a harmless command in syntax. If bash runs it, the parser lists it or reports a doubt."""
+    nests = [
+        "$(%s)", "`%s`", "'%s'", '"%s"', "${x:-%s}", "${PWD#%s}", "${PWD/a/%s}", "$((%s))", "((%s))",
+        "(%s)", ": %s", ": %s", "<(%s)", ": <<E\n%s\nE\n", ": <<'E'\n%s\nE\n", ": <<-E\n\tE\n%s", "x[%s]=1",
+        "x=(%s)", "[[ %s ]]", "[[ a =~ %s ]]", "[[ 1 -eq %s ]]", "#%s\n", "\\%s", "$'%s'", "$[%s]",
+        "{ %s; }", "%s;:", "case %s in a) ;; esac", "case a in a) %s;; esac", ": <<<%s", "${x[%s]}",
+        "\\\n%s", "$(%s)", "<&-%s",
+    ]
     rng = random.Random(3)
     texts = []
     for _ in range(int(os.environ.get("WORKFS_SHELL_ROUNDS", 600))):
