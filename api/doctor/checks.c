@@ -228,7 +228,7 @@ static const struct check checks[CHECK_COUNT] = {
 			     "not required; to have it, boot Linux 5.19 or later with landlock in lsm=",
 			     .run_on_host = probe_landlock },
 	[CHECK_CGROUPS] = { "cgroups", 0, true,
-			    "not required; to have them, mount cgroup v2 and delegate a group to this user",
+			    "not required; to have them, run workfsd in a systemd unit with Delegate=yes",
 			    .run_on_host = probe_cgroups },
 	[CHECK_PROGRAMS] = { "programs", 0, false, "install workfs again, with the libraries that it needs",
 			     .run_on_host = probe_programs },

@@ -76,6 +76,8 @@ static void finish_work(struct task *task)
 	} else {
 		json_decref(TAKE(receipt->witness));
 	}
+	if (job->enclosure)
+		job_limits_settle(job);
 	if (job->may_have_run && !records->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = records->manifest == job->manifest;
@@ -141,6 +143,7 @@ static void job_on_view_closed(void *data, const json_t *reply, const struct fau
 
 	job->view = NULL;
 	job->touched = json_deep_copy(json_object_get(reply, "touched"));
+	job_limits_note_view(job, reply);
 	if (job->may_have_run && reply)
 		job->receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
 	else if (job->may_have_run)
@@ -171,6 +174,7 @@ void job_close(struct job *job)
 static void job_drop_sandbox(struct job *job)
 {
 	relay_finish(&job->relay);
+	loop_timer_stop(&job->limits_timer);
 	loop_watch_stop(&job->channel_watch);
 	loop_watch_stop(&job->exit_watch);
 	sandbox_free(TAKE(job->sandbox));
@@ -347,6 +351,8 @@ static int job_send_command(struct job *job, struct fault *fault)
 	r = r ?: relay_start(&job->relay, job_node(job)->loop, job->sandbox);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
+	if (enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+		return fault->code;
 	return sandbox_run(job->sandbox, &command, fault);
 }
 
@@ -360,7 +366,9 @@ static void record_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
 
-	job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
+	job->task_status = job_limits_prepare(job, &job->fault);
+	if (job->task_status >= 0)
+		job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
 }
 
 static void record_done(struct task *task)
@@ -377,6 +385,7 @@ static void record_done(struct task *task)
 	job->may_have_run = true;
 	job->phase = PHASE_RUNNING;
 	job_set_timer(job, job->receipt->timeout_ms, job_on_timeout);
+	job_limits_watch(job);
 }
 
 static void job_record(struct job *job)

@@ -5,6 +5,7 @@
  *     job-approve.c turns a job that awaited approval back into one of these
  *     job-forward.c hands a detached job to the node that holds the lease
  *     job-judge.c   asks the policy about it
+ *     job-limits.c  holds it to its limits, and says in its receipt which it reached
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
  *     job-sandbox.c says what its sandbox holds
@@ -87,6 +88,10 @@ struct job {
 	struct view_request view_request;
 	struct sandbox *sandbox;
 	struct loop_watch channel_watch, exit_watch;
+
+	struct enclosure *enclosure; /* from PHASE_RECORDING */
+	struct loop_timer limits_timer;
+	bool stopped_at_limit, reached_size_cap;
 };
 
 /* job-admit.c */
@@ -125,6 +130,12 @@ bool job_heed_judgement(struct job *job);
 void job_forward(struct job *job, struct caller *caller);
 int job_submit_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
 		    struct fault *fault);
+
+/* job-limits.c: the first and the last run in its task, before its receipt is stored. */
+int job_limits_prepare(struct job *job, struct fault *fault);
+void job_limits_watch(struct job *job);
+void job_limits_note_view(struct job *job, const json_t *end_reply);
+void job_limits_settle(struct job *job);
 
 /* job-queue.c */
 void queue_enter(struct job *job);

@@ -18,6 +18,7 @@ jobs = declare_dependency(
     'job-approve.c',
     'job-forward.c',
     'job-judge.c',
+    'job-limits.c',
     'job-queue.c',
     'job-run.c',
     'job-sandbox.c',

@@ -79,6 +79,17 @@ static size_t idle_seat_limit(void)
 	return files.rlim_cur / DESCRIPTORS_PER_IDLE_SEAT;
 }
 
+static int scheduler_choose_limits(struct scheduler *scheduler, struct fault *fault)
+{
+	enum limit_means means = scheduler->options.config->limits.means;
+
+	if (limiter_new(means, false, &scheduler->limiter, fault) < 0)
+		return fault->code;
+	if (means == LIMIT_AUTO && limiter_means(scheduler->limiter) == LIMIT_RLIMIT)
+		log_line("jobs get rlimits, not cgroups: %s", fault->text);
+	return 0;
+}
+
 static int sweep_work(struct errand *errand)
 {
 	struct volume *volume = errand->scheduler->options.volume;
@@ -101,7 +112,7 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 	    find_program("workfs-init", &scheduler->init_program, fault) < 0 ||
 	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||
 	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
-	    git_helper_new(&scheduler->git, fault) < 0 ||
+	    scheduler_choose_limits(scheduler, fault) < 0 || git_helper_new(&scheduler->git, fault) < 0 ||
 	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0)
 		return fault->code;
 	sweep = errand_new(sizeof(*sweep), scheduler, NULL, NULL, fault);
@@ -149,6 +160,7 @@ void scheduler_free(struct scheduler *scheduler)
 	if (scheduler->git)
 		git_helper_free(scheduler->git);
 	policy_watch_free(scheduler->policy_watch);
+	limiter_free(scheduler->limiter);
 	free(scheduler->node);
 	free(scheduler->mount_source);
 	free(scheduler->init_program);

@@ -14,6 +14,7 @@
 #include "sched/jobs/policy-watch.h"
 #include "sched/jobs/worker.h"
 #include "sched/policy/policy.h"
+#include "sched/sandbox/limiter.h"
 
 struct scheduler_options {
 	struct loop *loop;
@@ -28,6 +29,7 @@ struct scheduler {
 	struct scheduler_options options;
 	struct workers *workers;
 	struct git_helper *git;
+	struct limiter *limiter;
 	struct context_defaults context_defaults;
 	char *node;
 	char *mount_source; /* marks the mounts of this runtime folder in the mount table */

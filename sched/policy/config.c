@@ -17,6 +17,9 @@
 #define LIST_LENGTH_MAX 256
 #define PATH_SIZE_MAX 4095
 #define VALUE_SIZE_MAX 32768
+#define MEMORY_MIN_BYTES (16 << 20)
+
+const char *const limit_means_names[LIMIT_MEANS_COUNT] = { "auto", "cgroup2", "cgroup1", "rlimit" };
 
 struct reader {
 	const struct jsonfile *file;
@@ -78,6 +81,9 @@ static int read_size(struct reader *reader, const struct key *key, const struct 
 		return read_count(reader, key, member);
 	if (bytes < 0)
 		return REFUSE(reader, member, "\"%s\" must be " SIZE_FORM, key->name);
+	if (bytes < key->min)
+		return REFUSE(reader, member, "\"%s\" must be at least %lld bytes", key->name,
+			      (long long)key->min);
 	*(int64_t *)field_of(reader, key) = bytes;
 	return 0;
 }
@@ -342,6 +348,45 @@ static int read_sandbox(struct reader *reader, const struct key *key, const stru
 	return read_object(reader, keys, member->start);
 }
 
+static int read_means(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	for (int means = 0; means < LIMIT_MEANS_COUNT; means++) {
+		reader->config->limits.means = means;
+		if (is_word(member, limit_means_names[means]))
+			return 0;
+	}
+	return REFUSE(reader, member, "\"%s\" must be \"auto\", \"cgroup2\", \"cgroup1\" or \"rlimit\"",
+		      key->name);
+}
+
+static int read_cpus(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	double milli = json_number_value(member->value) * 1000;
+
+	if (!json_is_number(member->value) || (milli != 0 && milli < (double)key->min) ||
+	    milli > (double)key->max)
+		return REFUSE(reader, member, "\"%s\" must be a number from %g to %g, or 0 for no limit",
+			      key->name, (double)key->min / 1000, (double)key->max / 1000);
+	reader->config->limits.millicpus = ((int64_t)(milli * 2) + 1) / 2;
+	return 0;
+}
+
+static int read_limits(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	static const struct key keys[] = {
+		{ "means", read_means, 0, 0, 0 },
+		{ "memory_bytes", read_size, FIELD(limits.memory_bytes), MEMORY_MIN_BYTES, SIZE_MAX_BYTES },
+		{ "processes", read_count, FIELD(limits.processes), 1, 4000000 },
+		{ "cpus", read_cpus, 0, 10, 4096000 },
+		{ "cpu_seconds", read_count, FIELD(limits.cpu_seconds), 0, YEAR_MS / 1000 },
+		{ 0 },
+	};
+
+	if (!json_is_object(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
+	return read_object(reader, keys, member->start);
+}
+
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
@@ -371,6 +416,7 @@ static const struct key top_keys[] = {
 	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
 	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
 	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
+	{ "limits", read_limits, 0, 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
 	{ 0 },
 };
@@ -394,6 +440,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.approval_timeout_ms = 86400000,
 		.max_pending_approvals = 64,
 		.output_limit_bytes = 1 << 20,
+		.limits = { .memory_bytes = INT64_C(4) << 30, .processes = 2048 },
 		.gc_interval_ms = 3600000,
 		.receipt_min_ms = 86400000,
 		.receipt_max_days = 30,

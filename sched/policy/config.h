@@ -13,6 +13,23 @@ enum config_event_loop {
 	CONFIG_LOOP_EPOLL,
 };
 
+enum limit_means {
+	LIMIT_AUTO,
+	LIMIT_CGROUP2,
+	LIMIT_CGROUP1,
+	LIMIT_RLIMIT,
+	LIMIT_MEANS_COUNT
+};
+
+extern const char *const limit_means_names[LIMIT_MEANS_COUNT];
+
+/* For each job. */
+struct job_limits {
+	enum limit_means means;
+	int64_t memory_bytes, processes;
+	int64_t millicpus, cpu_seconds; /* 0: none */
+};
+
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
 	enum config_event_loop event_loop;
@@ -30,6 +47,7 @@ struct config {
 	int64_t max_running_jobs;
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */
+	struct job_limits limits;
 
 	int64_t gc_interval_ms; /* 0: never */
 	int64_t receipt_min_ms;

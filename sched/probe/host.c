@@ -2,24 +2,19 @@
 
 #include <fcntl.h>
 #include <linux/landlock.h>
-#include <linux/magic.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <sys/wait.h>
 
-#include "base/io.h"
 #include "base/path.h"
-#include "fs/volume/trial.h"
 #include "sched/jobs/loop.h"
+#include "sched/sandbox/limiter.h"
 #include "sched/sandbox/obstacle.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-#define CGROUP_LIST_MAX 65536
 #define NOT_STARTED 127
 
 /* Runs step in a child with these new namespaces. A step makes only system calls, and returns 0 or errno. */
@@ -114,46 +109,18 @@ int probe_landlock(struct fault *fault)
 	return verdict_say(fault, VERDICT_PASSED, "ABI %d confined a process", version);
 }
 
-/* The folder of this process's group. */
-static int cgroup_find(char **ret, struct fault *fault)
-{
-	AUTO(close) int fd = errno_result(open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC));
-	AUTO(free) char *list = NULL;
-	size_t size;
-	int r = fd < 0 ? fd : io_read_all(fd, CGROUP_LIST_MAX, &list, &size);
-
-	if (r < 0)
-		return fault_set(fault, r, "read /proc/self/cgroup");
-	for (char *rest = list, *line; (line = strsep(&rest, "\n"));) {
-		if (strncmp(line, "0::/", 4) != 0 || strstr(line, "/.."))
-			continue;
-		*ret = path_join(CGROUP_ROOT, line + 4);
-		return *ret ? 0 : fault_set(fault, -ENOMEM, "name this process's cgroup");
-	}
-	return fault_say(fault, -ENOENT, "this process's cgroup is not beneath " CGROUP_ROOT);
-}
-
 int probe_cgroups(struct fault *fault)
 {
-	AUTO(free) char *own = NULL;
-	AUTO(free) char *group = NULL;
-	struct trial trial = { 0 };
-	struct statfs status;
-	int fd;
+	AUTO(limiter_free) struct limiter *limiter = NULL;
 
-	if (statfs(CGROUP_ROOT, &status) < 0 || status.f_type != CGROUP2_SUPER_MAGIC)
-		return fault_say(fault, -ENOENT, CGROUP_ROOT " is not cgroup v2");
-	if (cgroup_find(&own, fault) < 0)
+	if (limiter_new(LIMIT_AUTO, true, &limiter, fault) < 0)
 		return fault->code;
-	fd = trial_make(&trial, own, fault);
-	if (fd < 0)
-		return fd;
-	close(fd);
-	/* A group's files can't be removed: they go with it. */
-	group = path_join(own, trial.name);
-	if (!group || rmdir(group) < 0)
-		return fault_set(fault, -errno, "remove the cgroup \"%s/%s\"", own, trial.name);
-	return verdict_say(fault, VERDICT_PASSED, "made a group in cgroup v2");
+	if (limiter_means(limiter) == LIMIT_RLIMIT)
+		return fault_wrap(fault, "jobs would get rlimits");
+	if (limiter_means(limiter) == LIMIT_CGROUP1)
+		return verdict_say(fault, VERDICT_PASSED, "made groups in cgroup v1");
+	return verdict_say(fault, VERDICT_PASSED,
+			   "made a group in cgroup v2; a daemon needs this group to itself");
 }
 
 /* Without its arguments or its socket, a program that has loaded refuses at once, with this status. */

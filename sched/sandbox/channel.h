@@ -13,6 +13,7 @@
 
 enum order_kind {
 	ORDER_BUILD,
+	ORDER_LIMIT, /* has a form of its own: see limit-entry.h */
 	ORDER_RUN,
 	ORDER_STOP
 };

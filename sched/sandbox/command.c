@@ -1,8 +1,6 @@
 #include "sched/sandbox/command.h"
 
 #include <limits.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -68,41 +66,16 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 	return failed ? fault_set(fault, -ENOMEM, "set the environment") : 0;
 }
 
-/* Returns the new process's id, or a negative errno. script_fd may be -1. */
-static int spawn(const char *program, char *const *argv, int script_fd)
+static int start_script(struct limit_entry *limits, const struct order_strings *strings, char *script)
 {
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none, all;
-	int error = 0;
-	pid_t pid;
-
-	sigemptyset(&none);
-	/* sigfillset would leave out the C library's own two signals, which posix_spawn then ignores. */
-	memset(&all, 0xff, sizeof(all));
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes,
-				 POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-	posix_spawn_file_actions_init(&actions);
-	if (script_fd >= 0)
-		error = posix_spawn_file_actions_adddup2(&actions, script_fd, LONG_SCRIPT_FD);
-	error = error ?: posix_spawn(&pid, program, &actions, &attributes, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return error ? -error : pid;
-}
-
-static int start_script(const struct order_strings *strings, char *script)
-{
-	int pid = spawn(ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1);
+	int pid = limit_spawn(limits, ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1, -1);
 
 	if (pid != -E2BIG)
 		return pid;
 	if (lseek(strings->fd, script - strings->data, SEEK_SET) < 0)
 		return -errno;
-	return spawn(ACCOUNT_SHELL, (char *[]){ "bash", "-c", LONG_SCRIPT_LOADER, NULL }, strings->fd);
+	return limit_spawn(limits, ACCOUNT_SHELL, (char *[]){ "bash", "-c", LONG_SCRIPT_LOADER, NULL },
+			   strings->fd, LONG_SCRIPT_FD);
 }
 
 /* As a shell searches: the first executable file, or else the first file. NULL if there is none. */
@@ -129,7 +102,7 @@ static char *find_program(char *name)
 }
 
 /* Bash knows what to do with a file that the kernel won't execute: run it if it is text, or else refuse. */
-static int start_through_shell(char *program, char **argv)
+static int start_through_shell(struct limit_entry *limits, char *program, char **argv)
 {
 	char *const head[] = { "bash", "-c", "exec -- \"$0\" \"$@\"", program };
 	size_t count = 0;
@@ -142,16 +115,16 @@ static int start_through_shell(char *program, char **argv)
 		return -ENOMEM;
 	memcpy(whole, head, sizeof(head));
 	memcpy(whole + COUNT_OF(head), argv + 1, count * sizeof(*whole));
-	return spawn(ACCOUNT_SHELL, whole, -1);
+	return limit_spawn(limits, ACCOUNT_SHELL, whole, -1, -1);
 }
 
-static int start_program(char **argv, struct outcome *ret, struct fault *fault)
+static int start_program(struct limit_entry *limits, char **argv, struct outcome *ret, struct fault *fault)
 {
 	char *program = find_program(argv[0]);
-	int pid = program ? spawn(program, argv, -1) : -ENOENT;
+	int pid = program ? limit_spawn(limits, program, argv, -1, -1) : -ENOENT;
 
 	if (pid == -ENOEXEC)
-		pid = start_through_shell(program, argv);
+		pid = start_through_shell(limits, program, argv);
 	if (pid == -EAGAIN || pid == -ENOMEM)
 		return fault_set(fault, pid, "create a process");
 	if (pid < 0)
@@ -173,7 +146,7 @@ static int announce_venv(const char *context_path)
 }
 
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
-		  struct outcome *ret, struct fault *fault)
+		  struct limit_entry *limits, struct outcome *ret, struct fault *fault)
 {
 	char *script = order_strings_find(strings, TAG_SCRIPT);
 	char **argv;
@@ -183,7 +156,7 @@ int command_start(const struct init_settings *settings, const struct order_strin
 	if (announce_venv(settings->context_path) < 0)
 		return fault_set(fault, -ENOMEM, "set the environment");
 	if (script) {
-		int pid = start_script(strings, script);
+		int pid = start_script(limits, strings, script);
 
 		if (pid < 0)
 			return fault_set(fault, pid, "execute " ACCOUNT_SHELL);
@@ -193,5 +166,5 @@ int command_start(const struct init_settings *settings, const struct order_strin
 	argv = order_strings_list(strings, TAG_ARGUMENT);
 	if (!argv || !argv[0])
 		return fault_set(fault, argv ? -EPROTO : -ENOMEM, "read the arguments");
-	return start_program(argv, ret, fault);
+	return start_program(limits, argv, ret, fault);
 }

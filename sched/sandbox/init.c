@@ -105,7 +105,9 @@ int init_main(void)
 	struct supervisor supervisor;
 	struct order_strings strings;
 	struct outcome outcome;
+	struct limit_entry limits = { 0 };
 	struct order order;
+	int started;
 
 	if (getpid() != 1) {
 		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n",
@@ -114,12 +116,13 @@ int init_main(void)
 	}
 	if (build(&settings, &supervisor, &event.layers, &event.fault) < 0)
 		return report_failure(&event, "build the sandbox");
-	if (channel_send_event(CHANNEL_FD, &event) < 0 ||
+	if (channel_send_event(CHANNEL_FD, &event) < 0 || limit_entry_receive(CHANNEL_FD, &limits) < 0 ||
 	    channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
 		return 2;
 	if (order.kind != ORDER_RUN)
 		return 0;
-	if (command_start(&settings, &strings, &outcome, &event.fault) < 0)
+	started = command_start(&settings, &strings, &limits, &outcome, &event.fault);
+	if (limit_entry_close(&limits, &event.fault) < 0 || started < 0)
 		return report_failure(&event, "start the command");
 	fd_close(&strings.fd);
 	close_range(STDIN_FILENO, STDERR_FILENO, 0);

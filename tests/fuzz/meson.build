@@ -1,6 +1,7 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
   'book': [volume],
+  'cgroup': [sandbox],
   'changes': [view],
   'client-args': [client],
   'client-text': [client],

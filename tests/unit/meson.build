@@ -3,6 +3,7 @@ unit_tests = {
   'base': [worktree_git],
   'buffer': [],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
+  'cgroup': [sandbox],
   'changes': [view],
   'client': [client],
   'clock': [],
