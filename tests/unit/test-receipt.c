@@ -26,7 +26,7 @@ static void check_json(struct receipt *receipt, bool with_output, const char *ex
 	json_object_foreach (wanted, name, value)
 		ck_assert_msg(json_equal(value, json_object_get(parsed, name)), "%s: %s in %s", reason, name,
 			      text);
-	ck_assert_uint_eq(json_object_size(parsed), with_output ? 32 : 29);
+	ck_assert_uint_eq(json_object_size(parsed), with_output ? 38 : 35);
 	receipt_free(receipt);
 }
 
@@ -38,6 +38,8 @@ START_TEST(the_unknown_is_null)
 	json_t *value;
 
 	ck_assert_str_eq(json_string_value(json_object_get(object, "state")), "submitted");
+	ck_assert(json_is_false(json_object_get(object, "stdin")));
+	json_object_del(object, "stdin");
 	json_object_foreach (object, name, value)
 		ck_assert_msg(json_is_null(value) || !strcmp(name, "state") || !strcmp(name, "lossy"), "%s",
 			      name);
