@@ -60,7 +60,8 @@ def view(request, launch):
 def check(view, table):
     """Each line is an outcome and a statement, run in order."""
     rows = [line.strip().split(None, 1) for line in table.strip().splitlines()]
-    seen = view.python(PRELUDE + f"for code in {[row[1] for row in rows]}: print(why(exec, code, globals()), code)")
+    codes = [row[1] for row in rows]
+    seen = view.python(PRELUDE + f"for code in {codes}: print(why(exec, code, globals()), code)")
     assert seen.splitlines() == [" ".join(row) for row in rows]
 
 
@@ -126,12 +127,14 @@ def test_writing_and_deleting(view):
         EACCES exchange("sub", "a")
         ok os.rename("sub", "a/sub")
     """)
-    assert os.listdir(view.raw / "a/locked") == ["f"] and (view.raw / "a/locked/f").read_text() == "#!/bin/sh\n"
+    assert os.listdir(view.raw / "a/locked") == ["f"]
+    assert (view.raw / "a/locked/f").read_text() == "#!/bin/sh\n"
 
 
 def test_a_folder_moves_unless_something_in_it_would_cross_a_rule(launch):
     check(launch(rules=deny(write="demo/x/y/locked", read="demo/keys/**/*.pem")), """
-        ok os.makedirs("one/y/locked"), os.makedirs("two/y/other"), os.mkdir("three"), os.symlink(".", "three/y")
+        ok os.makedirs("one/y/locked"), os.makedirs("two/y/other")
+        ok os.mkdir("three"), os.symlink(".", "three/y")
         EACCES os.rename("one", "x")
         EACCES os.rename("three", "x")
         EACCES os.symlink("one", "x")

@@ -7,6 +7,8 @@ import pytest
 
 import harness
 import isolation
+from test_doctor import refusing
+from test_layers import needs_landlock
 from view_server import Refused, ViewServer
 
 CHOWN, DAC_OVERRIDE, FOWNER, FSETID = 1 << 0, 1 << 1, 1 << 3, 1 << 4
@@ -34,11 +36,13 @@ def test_every_thread_is_confined(view):
     threads = [status_of(task) for task in os.listdir(f"/proc/{view.process.pid}/task")]
     assert len(threads) >= 5
     assert {(status["NoNewPrivs"], status["Seccomp"]) for status in threads} == {("1", "2")}
-    extra = [status for status in threads if int(status["CapPrm"], 16) & ~(CHOWN | DAC_OVERRIDE | FOWNER | FSETID)]
+    kept = CHOWN | DAC_OVERRIDE | FOWNER | FSETID
+    extra = [status for status in threads if int(status["CapPrm"], 16) & ~kept]
     # ThreadSanitizer has a thread of its own.
     assert len(extra) <= (b"libtsan" in harness.proc_read(view.process.pid, "maps"))
 
 
+@needs_landlock
 def test_a_route_reaches_only_what_was_named_at_the_start(view):
     view.start(sources=[{"name": ".repos", "read_only": True}])
     sources = {"other": "other", "state": ".workfs/contexts/other", "base": ".repos/later",
@@ -47,11 +51,21 @@ def test_a_route_reaches_only_what_was_named_at_the_start(view):
         (view.volume / source).mkdir(parents=True)
         (view.volume / source / "f").write_text("data")
         view.node.site.own(view.volume / source)
-    view.ask("routes", routes=[{"path": path, "kind": "folder", "source": source} for path, source in sources.items()])
+    view.ask("routes", routes=[{"path": path, "kind": "folder", "source": source}
+                               for path, source in sources.items()])
     assert view.python(f"""for name in {list(sources)}:
     os.chdir("../" + name)
     print(why(open, "f"), why(os.listdir), why(open, "new", "w"), why(os.unlink, "f"))""").splitlines() == \
         ["EACCES EACCES EACCES EACCES"] * 2 + ["ok ok EACCES EACCES", "ok ok ok ok"]
+
+
+def test_a_kernel_without_landlock_leaves_the_other_layers(node):
+    view = ViewServer(node, "view", preexec_fn=refusing("landlock_create_ruleset"))
+    try:
+        assert view.start().job("mkdir d; echo data > f; mv f d; cat d/f")[0] == "data"
+        assert view.proc_number("status", "Seccomp_filters") >= 2
+    finally:
+        assert view.close() == 0 and not view.is_mounted()
 
 
 def test_a_source_must_be_in_the_volume(view):

@@ -18,7 +18,7 @@ class Refused(Exception):
 class ViewServer:
     """One server for the context "demo". home is that folder in the view, and raw the same on the volume."""
 
-    def __init__(self, node, name, volume=None, env=None, wrapper=()):
+    def __init__(self, node, name, volume=None, env=None, wrapper=(), **options):
         self.node, self.volume, self.mount = node, volume or node.volume, node.site.folder(name)
         self.home, self.raw = self.mount / "demo", self.volume / "demo"
         self.raw.mkdir(exist_ok=True)
@@ -30,7 +30,7 @@ class ViewServer:
         self.socket.settimeout(harness.PATIENCE_SECONDS)
         with theirs:
             self.process = node.spawn([*wrapper, "/bin/sh", "-c", 'exec "$0" 3<&0 </dev/null', program],
-                                      stdin=theirs, stdout=None, stderr=None, env=env)
+                                      stdin=theirs, stdout=None, stderr=None, env=env, **options)
         # Never root, whom the kernel would let through every permission check.
         user = node.site.user
         self.uid = user.pw_uid if user else os.getuid() or 4321
