@@ -49,15 +49,21 @@ struct step step_from(const struct step *step, size_t at)
 	return inner;
 }
 
+static size_t bindings_count(const struct binding *bindings)
+{
+	size_t count = 0;
+
+	for (; bindings; bindings = bindings->next)
+		count++;
+	return count;
+}
+
 /* The command's own variables come first, and hide the script's. */
 static const char **env_list(const struct judge *judge, const struct binding *bindings)
 {
-	size_t own = 0, count = 0;
-	const char **env;
+	size_t own = bindings_count(bindings), count = 0;
+	const char **env = calloc(own + judge->env_count + 1, sizeof(*env));
 
-	for (const struct binding *binding = bindings; binding; binding = binding->next)
-		own++;
-	env = calloc(own + judge->env_count + 1, sizeof(*env));
 	for (size_t i = 0; env && i < own + judge->env_count; i++) {
 		const char *text = bindings ? bindings->text : judge->env[i - own];
 		size_t size = strcspn(text, "="), k = 0, end = count < own ? count : own;
@@ -135,13 +141,15 @@ static void judge_named(struct judge *judge, const struct step *step)
 
 void judge_step(struct judge *judge, const struct step *step)
 {
+	size_t own = bindings_count(step->bindings);
+
 	if (step->count == 0 && !step->has_more)
 		return;
 	if (step->count == 0 || !word_is_known(&step->words[0])) {
 		judge_ask(judge, step->part, "the command's name is not known before it runs");
 		return;
 	}
-	if (!judge_spend(judge, step, step->count))
+	if (!judge_spend(judge, step, step->count + own * (own + judge->env_count)))
 		return;
 	judge->depth++;
 	judge_named(judge, step);

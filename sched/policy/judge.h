@@ -20,7 +20,7 @@ struct judge {
 	struct fault *fault;
 	bool failed;
 	unsigned depth;
-	size_t budget; /* bytes that may still be parsed or copied */
+	size_t budget; /* bytes to parse, and words to compare, that are left */
 
 	json_t *values;    /* for each variable: true if it may hold text, or the variables copied to it */
 	json_t *evaluated; /* for each variable whose value bash evaluates: where */

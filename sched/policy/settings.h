@@ -48,7 +48,7 @@ const struct setting *settings_next(const struct settings *settings, enum settin
 				    const struct setting *after);
 
 #define SETTINGS_EACH(rule, settings, kind)                                                                  \
-	for (const struct setting *rule = settings_next(settings, kind, NULL); (rule);                       \
+	for (const struct setting *(rule) = settings_next(settings, kind, NULL); (rule);                     \
 	     (rule) = settings_next(settings, kind, rule))
 
 /* settings-rule.c. Fills a zeroed rule, which is to be cleared also after a fault. */

@@ -225,6 +225,21 @@ START_TEST(past_the_limits_it_asks)
 }
 END_TEST
 
+START_TEST(many_variables_for_many_commands_use_up_the_budget)
+{
+	AUTO(policy_unref) struct policy *policy = policy_of(RULES);
+	char script[8192], *end = script;
+
+	for (int i = 0; i < 250; i++)
+		end += sprintf(end, "A%d=1 ", i);
+	end = stpcpy(end, "eval '");
+	for (int i = 0; i < 1000; i++)
+		end = stpcpy(end, "ls;");
+	stpcpy(end, "'");
+	ck_assert_int_eq(decide(policy, script, strlen(script), false), DECISION_ASK);
+}
+END_TEST
+
 START_TEST(wrapping_keeps_a_decision)
 {
 	static const char *const wrappers[] = { "env A=1 ",  "timeout -k 1 5 ", "nice -n1 ",
@@ -267,6 +282,7 @@ void unit_register(TCase *tests)
 	tcase_add_test(tests, a_swap_of_links_is_noticed);
 	tcase_add_test(tests, arguments_are_not_parsed);
 	tcase_add_loop_test(tests, past_the_limits_it_asks, 0, 2);
+	tcase_add_test(tests, many_variables_for_many_commands_use_up_the_budget);
 	tcase_add_test(tests, wrapping_keeps_a_decision);
 	tcase_add_test(tests, pip_install_is_seen_with_no_policy);
 }
