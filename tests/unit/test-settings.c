@@ -60,7 +60,7 @@ static const char *const bad_files[] = {
 	"{\"permissions\": {\n\"Deny\": []}}",
 	"{\"permissions\": {\n\"deny\": \"shell(a)\"}}",
 	"{\"permissions\": {\"deny\": [],\n\"deny\": []}}",
-	DENY("null"),
+	"{\"permissions\": {\"deny\": [\nnull]}}",
 };
 
 START_TEST(a_bad_file_is_refused_with_its_place)
