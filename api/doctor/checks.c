@@ -11,8 +11,10 @@
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
 #include "fs/volume/probe.h"
+#include "sched/policy/policy.h"
 #include "sched/probe/host.h"
 #include "sched/probe/rehearsal.h"
+#include "sched/sandbox/limiter.h"
 
 #define NEEDS(name) (1u << CHECK_##name)
 #define RUNTIME_REMEDY "set WORKFS_RUNTIME_DIR to a local folder that is yours alone"
@@ -54,6 +56,29 @@ static int check_config(struct exam *exam, struct fault *fault)
 	if (config_load(exam->places.config, &exam->config, fault) < 0)
 		return fault->code;
 	return verdict_say(fault, VERDICT_PASSED, "\"%s\"", exam->places.config);
+}
+
+static int check_policy(struct exam *exam, struct fault *fault)
+{
+	AUTO(policy_unref) struct policy *policy = NULL;
+
+	if (policy_load(exam->places.config, &policy, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "%s, and %s",
+			   policy->settings ? "settings.json" : "no settings.json",
+			   policy->sources ? "sources.json" : "no sources.json");
+}
+
+static int check_limits(struct exam *exam, struct fault *fault)
+{
+	enum limit_means means = exam->config->limits.means;
+	AUTO(limiter_free) struct limiter *limiter = NULL;
+
+	if (means == LIMIT_AUTO)
+		return verdict_say(fault, VERDICT_PASSED, "\"auto\" takes the best means that works");
+	if (limiter_new(means, true, &limiter, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "the means that workfs.json names works");
 }
 
 static int check_io_uring(struct exam *exam, struct fault *fault)
@@ -235,6 +260,10 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_PLACES] = { "places", 0, false, "check --volume, --config and WORKFS_RUNTIME_DIR",
 			   .run = check_places },
 	[CHECK_CONFIG] = { "config", NEEDS(PLACES), false, "correct workfs.json", .run = check_config },
+	[CHECK_POLICY] = { "policy", NEEDS(PLACES), false, "correct that file: no daemon starts with it",
+			   .run = check_policy },
+	[CHECK_LIMITS] = { "limits", NEEDS(CONFIG), false, "set \"limits.means\" to \"auto\" in workfs.json",
+			   .run = check_limits },
 	[CHECK_IO_URING] = { "io_uring", 0, false, "set \"event_loop\" to \"epoll\" in workfs.json",
 			     .run = check_io_uring },
 	[CHECK_RUNTIME] = { "runtime", NEEDS(PLACES), false, RUNTIME_REMEDY, .run = check_runtime },

@@ -120,6 +120,8 @@ def test_a_missing_volume_is_not_made(node):
     ("export WORKFS_CONFIG=missing", "places", "--config", "volume"),
     ("mkdir -m 777 open; export WORKFS_RUNTIME_DIR=open", "runtime", "WORKFS_RUNTIME_DIR", "fuse"),
     ("""echo '{"single_node": 1}' > config0/workfs.json""", "config", "workfs.json", "fuse"),
+    ("""echo '{"permissions": {"deny": ["x"]}}' > config0/settings.json""", "policy", "file", "daemon"),
+    ("""echo '{"git": 1}' > config0/sources.json""", "policy", "file", "daemon"),
     ("""echo '{"sandbox": {"paths": ["/missing"]}}' > config0/workfs.json""", "sandbox", "", "second_mount"),
 ])
 def test_a_failure_is_named_with_its_remedy(node, script, failed, remedy, untried):

@@ -163,6 +163,8 @@ def test_a_user_without_cgroups_gets_rlimits_unless_the_setting_insists(user_nod
         user_node.configure(limits={"means": means})
         error = user_node.exec("true", status=125).stderr
         assert f"limit jobs with {means}" in error and cause in error
+        report = json.loads(user_node.run("doctor", "--json", status=1).stdout)
+        assert [cause in row["detail"] for row in report["checks"] if row["result"] == "failed"] == [True]
     user_node.configure(limits={})
 
 
