@@ -1,7 +1,10 @@
 #include "sched/jobs/contexts.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/jsonx.h"
 #include "base/log.h"
@@ -125,12 +128,30 @@ static bool may_have_worktrees(const struct records *records)
 	return !records->manifest || json_object_size(json_object_get(records->manifest, "worktrees")) > 0;
 }
 
+/* Every view makes the folder, so only its entries tell. */
+static bool may_have_bases(const struct volume *volume)
+{
+	int fd = openat(volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+	if (fd < 0)
+		return errno != ENOENT;
+	if (!dir) {
+		close(fd);
+		return true;
+	}
+	for (struct dirent *entry; (entry = readdir(dir));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			return true;
+	return false;
+}
+
 /* Its published branches stay. */
 static void delete_traces(const struct errand *errand)
 {
 	struct fault fault;
 
-	if (faccessat(errand_volume(errand)->fd, REPOS_DIR, F_OK, 0) == 0 &&
+	if (may_have_bases(errand_volume(errand)) &&
 	    publishing_call(errand->scheduler, "worktree.prune", errand->context, &fault) < 0)
 		log_fault(&fault);
 }

@@ -372,3 +372,9 @@ def test_remove_waits_for_the_last_worktree(node):
     assert '"two"' in refusal(node, "remove", "app", "--force")
     shutil.rmtree(node.volume / "two")
     node.run("repo", "remove", "app")
+
+
+def test_a_volume_without_bases_needs_no_git_helper(node):
+    node.exec("true")
+    node.run("context", "delete", "demo")
+    assert not [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-git\n"]
