@@ -261,7 +261,7 @@ static void judge_parsed(struct judge *judge, const struct step *step, const cha
 	if (script->error.cause) {
 		snprintf(why, sizeof(why), "it can't be parsed: line %u, column %u: %s", script->error.line,
 			 script->error.column, script->error.cause);
-		judge_ask(judge, source, why);
+		judge_ask_unread(judge, source, why);
 	}
 	judge->depth++;
 	scope_find_functions(judge, &scope);
@@ -301,7 +301,8 @@ void judge_words_as_script(struct judge *judge, const struct step *step, const s
 
 	for (size_t i = 0; i < count; i++) {
 		if (!word_is_known(&words[i]))
-			judge_ask(judge, step->part, "the script that it runs is not known before it runs");
+			judge_ask_unread(judge, step->part,
+					 "the script that it runs is not known before it runs");
 		judge_check_memory(judge, buffer_append(&text, words[i].text, strlen(words[i].text)) >= 0 &&
 						  buffer_append(&text, i + 1 < count ? " " : "", 1) >= 0);
 	}

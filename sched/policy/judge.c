@@ -4,6 +4,7 @@
 #include "sched/policy/sources.h"
 
 #define BUDGET ((size_t)8 * SHELL_SIZE_MAX)
+#define SEARCH_BUDGET (4 * BUDGET)
 
 bool judge_is_over(const struct judge *judge)
 {
@@ -26,12 +27,28 @@ void judge_ask(struct judge *judge, const char *part, const char *why)
 			judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part, "%s", why) >= 0);
 }
 
+/* sources.json alone asks only about text that names one of its programs. */
+void judge_ask_unread(struct judge *judge, const char *part, const char *why)
+{
+	const struct policy *policy = judge->policy;
+
+	if (policy->settings || !policy->sources || judge->judgement->decision != DECISION_ALLOW) {
+		judge_ask(judge, part, why);
+		return;
+	}
+	judge->searched += strlen(part);
+	if (judge->searched > SEARCH_BUDGET || sources_are_named_in(policy->sources, part))
+		judge_check_memory(judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part,
+							  "%s, so it can't be checked against sources.json",
+							  why) >= 0);
+}
+
 bool judge_spend(struct judge *judge, const struct step *step, size_t size)
 {
 	if (judge_is_over(judge))
 		return false;
 	if (size > judge->budget || judge->depth >= JUDGE_DEPTH_MAX) {
-		judge_ask(judge, step->part, "it is too long or too deeply nested to be judged");
+		judge_ask_unread(judge, step->part, "it is too long or too deeply nested to be judged");
 		return false;
 	}
 	judge->budget -= size;
@@ -77,7 +94,7 @@ static const char **env_list(const struct judge *judge, const struct binding *bi
 	return env;
 }
 
-static void judge_sources(struct judge *judge, const struct step *step)
+static void judge_sources(struct judge *judge, const struct step *step, const char *program)
 {
 	AUTO(free) const char **words = calloc(step->count + 1, sizeof(*words));
 	AUTO(free) const char **env = env_list(judge, step->bindings);
@@ -99,6 +116,7 @@ static void judge_sources(struct judge *judge, const struct step *step)
 		words[i] = step->words[i].computed ? NULL : step->words[i].text;
 		invocation.has_more |= step->words[i].splits && !step->words[i].number;
 	}
+	words[0] = program;
 	if (sources_judge(judge->policy->sources, &invocation, judge->judgement, judge->fault) < 0)
 		judge->failed = true;
 }
@@ -127,7 +145,7 @@ static void judge_named(struct judge *judge, const struct step *step)
 	const char *name = step->words[0].text;
 
 	judge_denials(judge, step);
-	judge_sources(judge, step);
+	judge_sources(judge, step, name);
 	if (!step->skips_functions && scope_has_function(step->scope, name))
 		return;
 	if (!strcmp(basename(name), "git")) {
@@ -139,20 +157,33 @@ static void judge_named(struct judge *judge, const struct step *step)
 		judge_allowance(judge, step, NULL);
 }
 
+/* An approval must not let through what sources.json denies in "$bin"/pip or "$PYTHON" -m pip. */
+static void judge_computed(struct judge *judge, const struct step *step)
+{
+	const char *last = strrchr(step->words[0].text, '/');
+
+	if (last && !strpbrk(last, "$`)}*?["))
+		judge_sources(judge, step, last);
+	else if (step->count > 2 && word_is(&step->words[1], "-m") && word_is(&step->words[2], "pip"))
+		judge_sources(judge, step, "/python");
+}
+
 void judge_step(struct judge *judge, const struct step *step)
 {
 	size_t own = bindings_count(step->bindings);
+	bool is_known = step->count > 0 && word_is_known(&step->words[0]);
 
 	if (step->count == 0 && !step->has_more)
 		return;
-	if (step->count == 0 || !word_is_known(&step->words[0])) {
-		judge_ask(judge, step->part, "the command's name is not known before it runs");
-		return;
-	}
-	if (!judge_spend(judge, step, step->count + own * (own + judge->env_count)))
+	if (!is_known)
+		judge_ask_unread(judge, step->part, "the command's name is not known before it runs");
+	if (step->count == 0 || !judge_spend(judge, step, step->count + own * (own + judge->env_count)))
 		return;
 	judge->depth++;
-	judge_named(judge, step);
+	if (is_known)
+		judge_named(judge, step);
+	else
+		judge_computed(judge, step);
 	judge->depth--;
 }
 

@@ -20,7 +20,8 @@ struct judge {
 	struct fault *fault;
 	bool failed;
 	unsigned depth;
-	size_t budget; /* bytes to parse, and words to compare, that are left */
+	size_t budget;   /* bytes to parse, and words to compare, that are left */
+	size_t searched; /* bytes, by judge_ask_unread */
 
 	json_t *values;    /* for each variable: true if it may hold text, or the variables copied to it */
 	json_t *evaluated; /* for each variable whose value bash evaluates: where */
@@ -63,6 +64,7 @@ bool judge_is_over(const struct judge *judge);
 void judge_check_memory(struct judge *judge, bool succeeded);
 bool judge_spend(struct judge *judge, const struct step *step, size_t size);
 void judge_ask(struct judge *judge, const char *part, const char *why);
+void judge_ask_unread(struct judge *judge, const char *part, const char *why);
 void judge_step(struct judge *judge, const struct step *step);
 
 /* The command that starts at words[at], which another program runs. */

@@ -8,6 +8,14 @@
 
 #include "sched/policy/sources-inquiry.h"
 
+/* These name no remote, and an alias can't replace them. */
+#define LOCAL_VERBS                                                                                          \
+	"add am apply bisect blame branch cat-file checkout cherry-pick clean commit commit-tree config "    \
+	"describe "                                                                                          \
+	"diff format-patch grep init log ls-files ls-tree merge mv notes rebase reflog reset restore "       \
+	"rev-list "                                                                                          \
+	"rev-parse revert rm shortlog show stash status switch tag worktree"
+
 /* Long options, of any of the verbs below, that take the next word. */
 static const char *const valued_options[] = {
 	"branch",
@@ -250,6 +258,7 @@ static void judge_verb(struct inquiry *inquiry, const struct verb *verb, struct 
 /* Checks git's own options, and returns the words from the verb on. */
 static struct words skip_options(struct inquiry *inquiry, struct words words)
 {
+	bool has_computed = false;
 	size_t i = 0;
 
 	for (; i < words.count && words.items[i] && words.items[i][0] == '-'; i++) {
@@ -257,12 +266,18 @@ static struct words skip_options(struct inquiry *inquiry, struct words words)
 
 		if (!strncmp(word, "--config-env=", 13))
 			check_assignment(inquiry, word + 13, true);
-		if (word_is_in(word, "-c --config-env") && i + 1 < words.count)
-			check_assignment(inquiry, words.items[i + 1], word[1] == '-');
+		if (word_is_in(word, "-c --config-env") && i + 1 < words.count) {
+			if (words.items[i + 1])
+				check_assignment(inquiry, words.items[i + 1], word[1] == '-');
+			else
+				has_computed = true;
+		}
 		i += word_is_in(
 			word,
 			"-c -C --config-env --git-dir --work-tree --namespace --super-prefix --attr-source");
 	}
+	if (has_computed && (i >= words.count || !word_is_in(words.items[i], LOCAL_VERBS)))
+		git_doubt(inquiry, "a setting is computed");
 	return words_from(words, i);
 }
 

@@ -108,7 +108,7 @@ static const struct tool tools[] = {
 		.options[ROLE_OTHER] =
 			("t d w C target dest wheel-dir prefix root src python log cache-dir proxy cert "
 			 "client-cert timeout retries trusted-host platform python-version implementation "
-			 "abi "
+			 "abi root-user-action use-feature use-deprecated keyring-provider "
 			 "no-binary only-binary upgrade-strategy report progress-bar config-settings "
 			 "global-option install-option hash exists-action"),
 		.installs = "install download wheel",

@@ -1,4 +1,5 @@
 /* Tells which program a command runs, and holds the checks of one package or address. */
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -213,6 +214,31 @@ void inquiry_judge_command(struct inquiry *inquiry, struct words words)
 	else if (inquiry->sources->has_managers)
 		inquiry_raise(inquiry, DECISION_ASK, "package_managers", NULL,
 			      "the module that Python runs is computed, and may be pip");
+}
+
+static bool is_checked(const struct sources *sources, const char *program)
+{
+	if (!strcmp(program, "git"))
+		return sources->has_git;
+	return sources->has_managers &&
+	       (sources_manager_of(program) || sources_find_manager(sources, program));
+}
+
+bool sources_are_named_in(const struct sources *sources, const char *text)
+{
+	while (sources && *text) {
+		char word[64] = "";
+		size_t size = 0;
+
+		for (; isalnum((unsigned char)*text) || *text == '.' || *text == '_' || *text == '-'; text++)
+			if (size < sizeof(word) - 1)
+				word[size++] = (char)tolower((unsigned char)*text);
+		if (size == 0)
+			text++;
+		else if (is_checked(sources, word))
+			return true;
+	}
+	return false;
 }
 
 int sources_judge(const struct sources *sources, const struct invocation *invocation,

@@ -19,6 +19,9 @@ const char *sources_python(const struct sources *sources);
 /* NAME=value for each job, such as PIP_INDEX_URL. It ends with NULL. */
 char *const *sources_env(const struct sources *sources);
 
+/* Whether a word of the text, in any letter case, is a program that is checked. sources may be NULL. */
+bool sources_are_named_in(const struct sources *sources, const char *text);
+
 /* One simple command of a script, with wrappers such as env taken off. */
 struct invocation {
 	const struct subject *subject;

@@ -67,6 +67,29 @@ def test_without_settings_only_sources_decide(node):
     assert decide(node, "env npm install x") == "deny"
 
 
+def test_sources_alone_ask_about_what_they_cannot_read_if_it_names_their_programs(node):
+    use_examples(node, ["sources.json"])
+    for shape in (
+        '"$bin"/%s install x',
+        "$PYTHON -m %s install x",
+        'eval "$prefix %s install x"',
+        "env " * 40 + "%s install x",
+        "{ " * 70 + "%s install x" + "; }" * 70,
+    ):
+        answers = [decide(node, shape % name) for name in ("pip3", "git", "pipe")]
+        assert answers == ["ask", "ask", "allow"], shape
+    assert decide(node, "$NPM install x") == "ask"
+    assert decide(node, 'git -c user.name="$n" commit; "$GIT_ROOT"/run .git') == "allow"
+
+
+def test_what_can_be_read_of_a_computed_name_is_checked_against_sources(node):
+    use_examples(node)
+    for start in ('"$VENV/bin/pip"', "$(pwd)/pip3", '"$PYTHON" -m pip', "$d/python3 -I -m pip"):
+        assert decide(node, f"{start} install pyautogui") == "deny", start
+        assert decide(node, f"{start} install pandas") == "ask", start
+    assert decide(node, "${x:-/pip} install pyautogui") == "ask"
+
+
 def test_requirement_files_are_read_where_the_script_has_gone(node):
     use_examples(node)
     node.run("context", "create", "demo")
