@@ -3,9 +3,12 @@
 #include "base/clock.h"
 #include "fs/view/guard.h"
 
-#define TICK_MIN_US 25000
+#define TICK_LOCAL_US 25000
+/* There a report is several round trips, during which no change is admitted. */
+#define TICK_NETWORK_US 400000
 #define TICK_MAX_US 700000
-#define PAUSE_POLL_US 5000
+#define POLL_LOCAL_US 5000
+#define POLL_NETWORK_US 100000
 /* Going on regardless is safe: it only keeps that count from lowering the usage. */
 #define PAUSE_WAIT_US 30000000
 
@@ -23,10 +26,10 @@ void account_wait(struct account *account, pthread_cond_t *condition, int64_t un
 	pthread_cond_clockwait(condition, &account->lock, CLOCK_MONOTONIC, &until);
 }
 
-void account_sleep(struct account *account, int64_t duration_us)
+void account_sleep(struct account *account)
 {
 	pthread_mutex_unlock(&account->lock);
-	usleep(duration_us);
+	usleep(account->context->volume->is_local ? POLL_LOCAL_US : POLL_NETWORK_US);
 	pthread_mutex_lock(&account->lock);
 }
 
@@ -178,7 +181,7 @@ void account_admit(struct account *account)
 		deadline_us = deadline_us ? deadline_us : clock_steady_us() + PAUSE_WAIT_US;
 		if (start_changing(account, clock_steady_us() < deadline_us))
 			break;
-		account_sleep(account, PAUSE_POLL_US);
+		account_sleep(account);
 	}
 	account->in_flight++;
 	account->was_used = true;
@@ -249,7 +252,8 @@ static void *reporter_run(void *data)
 {
 	struct account *account = data;
 	GUARD(&account->lock);
-	int64_t interval_us = TICK_MIN_US;
+	int64_t min_us = account->context->volume->is_local ? TICK_LOCAL_US : TICK_NETWORK_US;
+	int64_t interval_us = min_us;
 	uint64_t last_news = 0;
 
 	for (;;) {
@@ -261,7 +265,7 @@ static void *reporter_run(void *data)
 			pthread_cond_wait(&account->woken, &account->lock);
 			continue;
 		}
-		interval_us = state == SLOT_CHANGING || news != last_news ? TICK_MIN_US : interval_us * 3 / 2;
+		interval_us = state == SLOT_CHANGING || news != last_news ? min_us : interval_us * 3 / 2;
 		interval_us = interval_us < TICK_MAX_US ? interval_us : TICK_MAX_US;
 		last_news = news;
 		due_us = clock_steady_us() + interval_us;

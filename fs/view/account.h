@@ -72,4 +72,6 @@ void account_resume(struct account *account);
 
 /* Waits for a signal, or until a time of clock_steady_us. */
 void account_wait(struct account *account, pthread_cond_t *condition, int64_t until_us);
-void account_sleep(struct account *account, int64_t duration_us);
+
+/* The pause between two looks at the ledger, while waiting for other views. */
+void account_sleep(struct account *account);

@@ -11,6 +11,9 @@
 /* Nothing announces an unlock made elsewhere, so waiters try again, ever less often. */
 #define RETRY_MIN_US 500
 #define RETRY_MAX_US 16000
+/* On slow storage, tries get one part in this many of the time. */
+#define RETRY_SHARE 4
+#define TRY_COST_MAX_US 100000
 /* A view that has kept a file locked for a turn leaves it free for long enough that others' retries see it.
  */
 #define TURN_US 1000000
@@ -45,7 +48,7 @@ static struct {
 	struct list waiting, decided; /* the oldest first */
 	struct turn turns[256];
 	bool has_thread;
-	int64_t retry_us;
+	int64_t retry_us, try_cost_us;
 	uint64_t searches;
 	atomic_uint reloads;
 	/* By hash, the kinds of lock that a file has ever been asked for. Other files never take the mutex.
@@ -149,7 +152,7 @@ static void answer(fuse_req_t req, const struct lock_request *request, int resul
 
 static void waiters_sleep(void)
 {
-	int64_t until_us = clock_steady_us() + locks.retry_us;
+	int64_t until_us = clock_steady_us() + locks.retry_us + locks.try_cost_us * (RETRY_SHARE - 1);
 	struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
 
 	locks.retry_us = locks.retry_us < RETRY_MAX_US / 2 ? locks.retry_us * 2 : RETRY_MAX_US;
@@ -163,8 +166,14 @@ static struct waiter *waiters_next(struct view *view)
 	struct waiter *waiter;
 
 	while (list_is_empty(&locks.decided) && !list_is_empty(&locks.waiting)) {
+		int64_t began_us;
+
 		waiters_sleep();
+		began_us = clock_steady_us();
 		waiters_try(view, NULL);
+		locks.try_cost_us = clock_steady_us() - began_us;
+		if (locks.try_cost_us > TRY_COST_MAX_US)
+			locks.try_cost_us = TRY_COST_MAX_US;
 	}
 	waiter = LIST_FRONT(&locks.decided, struct waiter, link);
 	if (waiter)

@@ -18,8 +18,9 @@
 #define TIME_SHARE 50
 #define ALLOWANCE_MAX_US 100000
 #define INTERVAL_MIN_US 500000
+/* There, getting the other views to pause costs more than walking a small context. */
+#define NETWORK_INTERVAL_MIN_US 10000000
 #define ANSWER_WAIT_US 3000000
-#define ANSWER_POLL_US 5000
 
 static const struct amount nothing;
 
@@ -34,10 +35,12 @@ static int64_t cost_us(const struct recount *recount)
 static int64_t due_us(const struct recount *recount)
 {
 	int64_t interval_us = cost_us(recount) * TIME_SHARE;
+	int64_t min_us =
+		recount->account->context->volume->is_local ? INTERVAL_MIN_US : NETWORK_INTERVAL_MIN_US;
 
 	if (!recount->walked_us)
 		return 0;
-	return recount->walked_us + (interval_us > INTERVAL_MIN_US ? interval_us : INTERVAL_MIN_US);
+	return recount->walked_us + (interval_us > min_us ? interval_us : min_us);
 }
 
 /* Pays for a walk, if that leaves at least reserve_us. */
@@ -86,7 +89,7 @@ static void record(struct account *account, const struct outset *outset, struct 
 		book_record_count(book, found, is_quiet && is_answered);
 		if (account_commit(account, account->state, nothing) < 0 || !waits)
 			return;
-		account_sleep(account, ANSWER_POLL_US);
+		account_sleep(account);
 	}
 }
 
@@ -131,15 +134,15 @@ static void quiet_begin(struct recount *recount)
 	int64_t deadline_us;
 
 	while (recount->is_pausing)
-		account_sleep(account, ANSWER_POLL_US);
+		account_sleep(account);
 	recount->is_pausing = true;
 	account_pause(account);
 	deadline_us = clock_steady_us() + ANSWER_WAIT_US + cost_us(recount);
 	while (book_set_pause(account->book, true) == -EAGAIN && clock_steady_us() < deadline_us)
-		account_sleep(account, ANSWER_POLL_US);
+		account_sleep(account);
 	deadline_us = clock_steady_us() + ANSWER_WAIT_US;
 	while (refresh(account) == 0 && others_are_changing(account) && clock_steady_us() < deadline_us)
-		account_sleep(account, ANSWER_POLL_US);
+		account_sleep(account);
 }
 
 static void quiet_end(struct recount *recount)

@@ -1,22 +1,26 @@
 """The file, shell and git cases of tests/cases, in jobs."""
 
+import os
+
 import pytest
 
 import gitkit
 from gitkit import add_base, add_worktree, git
 from harness import read_cases
 
-# Its 3,000 files take minutes in the emulated guest.
-MARKS = {"more files than the server has descriptors": pytest.mark.only("cephfs")}
+# At their full size, these take minutes in the emulated guest. WORKFS_TEST_FULL=1 runs them so.
+FEWER = {"more files than the server has descriptors": ("3000", "300"),
+         "a file being replaced is never missing": ("300", "30")}
 
 
 def rows(name):
-    return [pytest.param(script, expected, id=title, marks=MARKS.get(title, ()))
-            for title, script, expected in read_cases(name)]
+    return [pytest.param(*row, id=row[0]) for row in read_cases(name)]
 
 
-@pytest.mark.parametrize("script, expected", rows("files.cases") + rows("shell.cases"))
-def test_case(running_nodes, script, expected):
+@pytest.mark.parametrize("title, script, expected", rows("files.cases") + rows("shell.cases"))
+def test_case(running_nodes, storage, title, script, expected):
+    if storage == "nfs" and title in FEWER and not os.environ.get("WORKFS_TEST_FULL"):
+        script, expected = script.replace(*FEWER[title]), expected.replace(*FEWER[title])
     running_nodes[0].run_case(script, expected, context="cases")
 
 

@@ -34,7 +34,6 @@ def test_list_wait_and_cancel_reach_the_node_that_runs_the_job(running_nodes, co
     assert b.wait(queued, context)["stdout"] == "queued\n"
 
 
-@pytest.mark.only("cephfs")
 def test_100_increments_under_flock_from_two_clients_give_100(running_nodes, context, mount):
     a, b = running_nodes
     script = """echo ready; read -r _
