@@ -22,6 +22,9 @@ else
 	NEWEST_GIT=${XDG_CACHE_HOME:-$HOME/.cache}/workfs-tests/git
 fi
 
+# The npm packages of tests/clients. Checkouts with the same package.json share a folder.
+NPM_CLIENTS=${NEWEST_GIT%/*}/clients-$(sha256sum <tests/clients/package.json | cut -c -12)
+
 say() {
 	printf '\n== %s\n' "$*"
 }
@@ -94,6 +97,22 @@ install_newest_git() {
 		echo "micromamba failed; going on with Debian's git alone" >&2
 }
 
+# The folder appears whole or not at all, so a run that was cut short, or another at the same time, does no harm.
+install_npm_clients() (
+	[[ ! -d $NPM_CLIENTS ]] || return 0
+	say "Installing the clients of tests/clients in $NPM_CLIENTS"
+	umask 022
+	folder=$NPM_CLIENTS.$$
+	trap 'rm -rf "$folder"' EXIT
+	mkdir -p "$folder"
+	cp tests/clients/package.json "$folder"
+	if npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error; then
+		mv -T "$folder" "$NPM_CLIENTS" || [[ -d $NPM_CLIENTS ]]
+	else
+		echo "npm failed; the tests that need these clients will skip" >&2
+	fi
+)
+
 install_for_testing() {
 	local program
 
@@ -102,6 +121,7 @@ install_for_testing() {
 	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
 	install_newest_git
+	install_npm_clients
 }
 
 install_for_linting() {
