@@ -1,0 +1,6 @@
+#include "api/http/routes.h"
+
+const struct http_adapter *const http_adapters[] = {
+	&health_adapter,
+	NULL,
+};

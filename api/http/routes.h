@@ -1,0 +1,9 @@
+/* Every adapter that the HTTP server serves. */
+#pragma once
+
+#include "api/http/exchange.h"
+
+extern const struct http_adapter health_adapter;
+
+/* In the order in which they are tried. Ends with NULL. */
+extern const struct http_adapter *const http_adapters[];
