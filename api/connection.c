@@ -233,6 +233,7 @@ void connection_start(struct listener *listener, int fd)
 	connection->listener = listener;
 	connection->fd = fd;
 	connection->caller = (struct caller){ .methods = &methods, .uid = peer.uid, .gid = peer.gid };
+	connection->caller.principal.role = ROLE_SOCKET;
 	list_append(&listener->connections, &connection->link);
 	listener->connection_count++;
 	loop_timer_start(&connection->timer, listener->loop, REQUEST_WAIT_MS, connection_wind_up, connection);

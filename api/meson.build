@@ -1,6 +1,7 @@
 api = declare_dependency(
   dependencies: [jobs],
   link_with: static_library('api',
+    'access.c',
     'connection.c',
     'daemon.c',
     'listener.c',

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "api/params.h"
+#include "api/call.h"
 #include "base/jsonx.h"
 #include "build-info.h"
 #include "sched/jobs/approvals.h"
@@ -13,17 +13,9 @@
 #include "sched/jobs/policy-check.h"
 #include "sched/jobs/worktrees.h"
 
-struct call {
-	struct service *service;
-	struct scheduler *scheduler;
-	struct caller *caller;
-	const struct params *params;
-	const char *name;
-	int variant;
-};
-
 struct operation {
 	const char *name;
+	enum role least_role;
 	int (*run)(const struct call *call, struct fault *fault);
 	int variant; /* where one function serves several */
 	const char *params[12];
@@ -101,6 +93,9 @@ static int context_change_call(const struct call *call, struct fault *fault)
 	struct context_settings settings = { { params->quota_bytes, params->quota_inodes },
 					     params->ttl_days };
 
+	if ((params->quota_bytes >= 0 || params->quota_inodes >= 0 || params->ttl_days >= 0) &&
+	    access_check_role(&call->caller->principal, ROLE_ADMIN, "setting a quota or TTL", fault) < 0)
+		return fault->code;
 	return contexts_change(call->scheduler, params->context, call->variant, &settings, call->caller,
 			       fault);
 }
@@ -220,49 +215,82 @@ static int daemon_stop(const struct call *call, struct fault *fault)
 
 static const struct operation operations[] = {
 	{ "job.run",
+	  ROLE_AGENT,
 	  job_run,
 	  0,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
 	    "stateless?", "stream?" } },
-	{ "job.list", job_list, 0, { "context", "cursor?", "output?" } },
-	{ "job.show", job_ask, HISTORY_SHOW, { "context", "job" } },
-	{ "job.logs", job_ask, HISTORY_LOGS, { "context", "job" } },
-	{ "job.wait", job_ask, HISTORY_WAIT, { "context", "job" } },
-	{ "job.cancel", job_ask, HISTORY_CANCEL, { "context", "job" } },
-	{ "job.approve", job_decide, true, { "context", "job", "detach?", "stdin?", "stream?", "via?" } },
+	{ "job.list", ROLE_VIEWER, job_list, 0, { "context", "cursor?", "output?" } },
+	{ "job.show", ROLE_VIEWER, job_ask, HISTORY_SHOW, { "context", "job" } },
+	{ "job.logs", ROLE_VIEWER, job_ask, HISTORY_LOGS, { "context", "job" } },
+	{ "job.wait", ROLE_VIEWER, job_ask, HISTORY_WAIT, { "context", "job" } },
+	{ "job.cancel", ROLE_AGENT, job_ask, HISTORY_CANCEL, { "context", "job" } },
+	{ "job.approve",
+	  ROLE_ADMIN,
+	  job_decide,
+	  true,
+	  { "context", "job", "detach?", "stdin?", "stream?", "via?" } },
 	{ "job.approve_stateless",
+	  ROLE_ADMIN,
 	  job_run,
 	  true,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "parallel?", "stdin?", "stateless?",
 	    "stream?", "via?" } },
-	{ "job.reject", job_decide, false, { "context", "job", "via?" } },
+	{ "job.reject", ROLE_ADMIN, job_decide, false, { "context", "job", "via?" } },
 	{ "context.create",
+	  ROLE_AGENT,
 	  context_change_call,
 	  true,
 	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "context.set",
+	  ROLE_ADMIN,
 	  context_change_call,
 	  false,
 	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
-	{ "context.show", context_show_call, 0, { "context" } },
-	{ "context.list", context_list_call, 0, { NULL } },
-	{ "context.delete", context_delete_call, 0, { "context" } },
-	{ "context.recover", context_recover_call, 0, { "context" } },
-	{ "volume.gc", gc_call, 0, { "dry_run?" } },
-	{ "policy.check", policy_check_call, 0, { "script", "context?" } },
-	{ "mount.add", mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
-	{ "mount.remove", mount_remove_call, 0, { "path" } },
-	{ "repo.add", git_call, GIT_PLAIN, { "name", "source" } },
-	{ "repo.list", git_call, GIT_PLAIN, { NULL } },
-	{ "repo.fetch", git_call, GIT_PLAIN, { "name" } },
-	{ "repo.remove", git_call, GIT_PLAIN, { "name", "force?" } },
-	{ "worktree.add", git_call, GIT_ADD, { "context", "name", "from?" } },
-	{ "worktree.list", git_call, GIT_PLAIN, { "context" } },
-	{ "worktree.sync", git_call, GIT_SYNC, { "context", "name" } },
-	{ "worktree.remove", git_call, GIT_REMOVE, { "context", "name", "force?" } },
-	{ "daemon.status", daemon_status, 0, { NULL } },
-	{ "daemon.stop", daemon_stop, 0, { NULL } },
+	{ "context.show", ROLE_VIEWER, context_show_call, 0, { "context" } },
+	{ "context.list", ROLE_VIEWER, context_list_call, 0, { NULL } },
+	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
+	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },
+	{ "volume.gc", ROLE_ADMIN, gc_call, 0, { "dry_run?" } },
+	{ "policy.check", ROLE_VIEWER, policy_check_call, 0, { "script", "context?" } },
+	{ "mount.add", ROLE_SOCKET, mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
+	{ "mount.remove", ROLE_SOCKET, mount_remove_call, 0, { "path" } },
+	{ "repo.add", ROLE_SOCKET, git_call, GIT_PLAIN, { "name", "source" } },
+	{ "repo.list", ROLE_VIEWER, git_call, GIT_PLAIN, { NULL } },
+	{ "repo.fetch", ROLE_ADMIN, git_call, GIT_PLAIN, { "name" } },
+	{ "repo.remove", ROLE_ADMIN, git_call, GIT_PLAIN, { "name", "force?" } },
+	{ "worktree.add", ROLE_ADMIN, git_call, GIT_ADD, { "context", "name", "from?" } },
+	{ "worktree.list", ROLE_VIEWER, git_call, GIT_PLAIN, { "context" } },
+	{ "worktree.sync", ROLE_AGENT, git_call, GIT_SYNC, { "context", "name" } },
+	{ "worktree.remove", ROLE_ADMIN, git_call, GIT_REMOVE, { "context", "name", "force?" } },
+	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
+	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { NULL } },
 };
+
+/* These take no context, and themselves keep a bound principal to its own. */
+static bool operation_narrows_itself(const struct operation *operation)
+{
+	static const char *const names[] = { "context.list", "metrics.read", "token.revoke" };
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		if (strcmp(operation->name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Where the context is optional, a bound principal's is its own. */
+static int operation_confine(const struct operation *operation, const struct principal *principal,
+			     struct params *params, struct fault *fault)
+{
+	if (!principal_is_bound(principal) || operation_narrows_itself(operation))
+		return 0;
+	for (const char *const *name = operation->params; *name && !params->context; name++) {
+		if (strcmp(*name, "context?") == 0 && !(params->context = strdup(principal->context)))
+			return fault_set(fault, -ENOMEM, "take the request");
+	}
+	return access_check_context(principal, params->context, operation->name, fault);
+}
 
 void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
 {
@@ -274,7 +302,9 @@ void operation_call(struct service *service, const char *name, const json_t *par
 		if (strcmp(operations[i].name, name) != 0)
 			continue;
 		call.variant = operations[i].variant;
-		if (params_read(params, operations[i].params, &values, &fault) < 0 ||
+		if (access_check_role(&caller->principal, operations[i].least_role, name, &fault) < 0 ||
+		    params_read(params, operations[i].params, &values, &fault) < 0 ||
+		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||
 		    operations[i].run(&call, &fault) < 0)
 			caller_fail(caller, &fault);
 		return;

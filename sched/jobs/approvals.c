@@ -19,6 +19,7 @@ static const char *approval_text(const json_t *approval, const char *key)
 int approval_new(const struct scheduler *scheduler, const struct caller *caller, bool approves,
 		 const char *via, json_t **ret, struct fault *fault)
 {
+	const char *name = caller->principal.name[0] ? caller->principal.name : NULL;
 	char now[CLOCK_TEXT_SIZE];
 	json_t *approval;
 
@@ -27,10 +28,9 @@ int approval_new(const struct scheduler *scheduler, const struct caller *caller,
 	if (strcmp(via, "command") != 0 && strcmp(via, "terminal") != 0 && strcmp(via, "elicitation") != 0)
 		return fault_say(fault, -EINVAL, "via must be \"command\", \"terminal\" or \"elicitation\"");
 	approval = json_pack("{s:s, s:o, s:o, s:o, s:s, s:s}", "decision", approves ? "approved" : "rejected",
-			     "by", jsonx_string(caller->principal), "uid",
-			     caller->principal ? json_null() : json_integer(caller->uid), "node",
-			     jsonx_string(scheduler->node), "at", clock_format(clock_wall_us(), now), "via",
-			     via);
+			     "by", jsonx_string(name), "uid", name ? json_null() : json_integer(caller->uid),
+			     "node", jsonx_string(scheduler->node), "at", clock_format(clock_wall_us(), now),
+			     "via", via);
 	if (!approval)
 		return fault_set(fault, -ENOMEM, "record the decision");
 	*ret = approval;

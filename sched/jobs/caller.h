@@ -13,6 +13,7 @@
 
 #include "base/fault.h"
 #include "base/list.h"
+#include "sched/jobs/principal.h"
 
 struct caller;
 
@@ -41,8 +42,8 @@ struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
 	gid_t gid;
-	const char *principal; /* its name in an approval; NULL: that of the uid's user */
-	bool is_remote;        /* another node, which must never be kept waiting or passed on */
+	struct principal principal;
+	bool is_remote; /* another node, which must never be kept waiting or passed on */
 
 	/* The scheduler's own. */
 	struct job *job; /* that it waits for */
