@@ -72,8 +72,9 @@ static void count_reply(fuse_req_t req, int result)
 }
 
 /*
- * While a file is open for writing, NFS trusts its size, and keeps its last page even when it learns of
- * another client's append, which it then overwrites with zeros. Asking is cheap only with no data unsent.
+ * While a file is open for writing, NFS and ceph-fuse trust its size. NFS also keeps its last page when it
+ * learns of another client's append, which it then overwrites with zeros. Asking is cheap only with no data
+ * unsent.
  */
 static void append_prepare(struct handle *handle, size_t size)
 {
@@ -100,7 +101,7 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	/* The kernel's idea of the end misses what was appended outside this view. */
 	change.appends = (info->flags & O_APPEND) && !info->writepage;
 	r = gate_enter(view, &change);
-	if (r == 0 && change.appends && view->is_nfs)
+	if (r == 0 && change.appends && !view->volume->is_local)
 		append_prepare(op_handle(info), size);
 	if (r == 0)
 		r = write_done(view, op_handle(info), &change,

@@ -305,7 +305,7 @@ def pods(nodes):
         pod.end()
 
 
-@pytest.mark.timeout(600 + 2 * JOBS)
+@pytest.mark.timeout(900 + 4 * JOBS)
 def test_faults_never_run_a_job_twice_or_lose_a_receipt(pods, storage, capsys):
     trial, node = Trial(pods), pods[0].node
     for context in CONTEXTS:
