@@ -23,6 +23,7 @@ uring = dependency('liburing', version: '>= 2.3')
 libgit2 = dependency('libgit2', version: '>= 1.5')
 seccomp = dependency('libseccomp', version: '>= 2.5.2')
 zlib = dependency('zlib')
+libcrypto = dependency('libcrypto', version: '>= 3.0')
 threads = dependency('threads')
 # Used through XXH_INLINE_ALL, so nothing is linked.
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "api/connection.h"
+#include "api/tokens.h"
 #include "api/wire.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
@@ -185,7 +186,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 						       options->runtime_path, options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
-	if (listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
+	if (tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
+	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
 		return fault->code;
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
 		 daemon->service.scheduler->node, loop_name(daemon->loop));
@@ -208,6 +210,7 @@ static void daemon_clear(struct daemon *daemon)
 {
 	LIST_EACH (connection, &daemon->listener.connections, struct connection, link)
 		connection_free(connection);
+	tokens_free(daemon->service.tokens);
 	scheduler_free(daemon->service.scheduler);
 	loop_watch_stop(&daemon->signal_watch);
 	loop_free(daemon->loop);

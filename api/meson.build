@@ -1,5 +1,5 @@
 api = declare_dependency(
-  dependencies: [jobs],
+  dependencies: [jobs, libcrypto],
   link_with: static_library('api',
     'access.c',
     'connection.c',
@@ -7,6 +7,9 @@ api = declare_dependency(
     'listener.c',
     'operations.c',
     'params.c',
-    dependencies: [jobs],
+    'token-calls.c',
+    'token-text.c',
+    'tokens.c',
+    dependencies: [jobs, libcrypto],
   ),
 )

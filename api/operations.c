@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/call.h"
+#include "api/token-calls.h"
 #include "base/jsonx.h"
 #include "build-info.h"
 #include "sched/jobs/approvals.h"
@@ -263,6 +264,13 @@ static const struct operation operations[] = {
 	{ "worktree.list", ROLE_VIEWER, git_call, GIT_PLAIN, { "context" } },
 	{ "worktree.sync", ROLE_AGENT, git_call, GIT_SYNC, { "context", "name" } },
 	{ "worktree.remove", ROLE_ADMIN, git_call, GIT_REMOVE, { "context", "name", "force?" } },
+	{ "token.create",
+	  ROLE_ADMIN,
+	  token_create_call,
+	  0,
+	  { "context?", "role?", "name?", "expires_seconds?" } },
+	{ "token.list", ROLE_ADMIN, token_list_call, 0, { "context?" } },
+	{ "token.revoke", ROLE_ADMIN, token_revoke_call, 0, { "token" } },
 	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
 	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { NULL } },
 };

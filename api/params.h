@@ -10,6 +10,8 @@
 /* Every parameter of every operation. Absent or null ones are NULL, false, or -1. */
 struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
+	char *role, *token;
+	int64_t expires_seconds;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, cursor, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force, dry_run;

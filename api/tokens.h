@@ -8,9 +8,8 @@
 
 #include "api/access.h"
 #include "api/operations.h"
+#include "api/token-text.h"
 #include "base/list.h"
-
-#define TOKEN_HASH_SIZE 65
 
 /* Embed these. Zeroed ones are stopped, and stopping a stopped one does nothing. All members are private. */
 struct token_check {

@@ -30,6 +30,9 @@ enum option_id {
 	OPTION_FORCE,
 	OPTION_DRY_RUN,
 	OPTION_CONTEXT,
+	OPTION_ROLE,
+	OPTION_NAME,
+	OPTION_EXPIRES,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,

@@ -261,9 +261,42 @@ const struct command commands[] = {
 		.print = policy_print,
 		.summary = "Say whether a script is allowed, needs approval or is denied",
 		.details = "The first word is allow, ask or deny; the rule, the part that matched and why "
-			   "follow. Nothing runs.",
+			   "follow. Nothing runs.\nWith --context, requirement files are read there.",
 		.examples = "workfs policy check 'ls && make'\n"
 			    "workfs policy check --context demo 'pip install -r requirements.txt'",
+	},
+	{
+		.group = "token",
+		.name = "create",
+		.op = "token.create",
+		.options = OPTION_BIT(CONTEXT) | OPTION_BIT(ROLE) | OPTION_BIT(NAME) | OPTION_BIT(EXPIRES),
+		.print = token_print_created,
+		.summary = "Print a new bearer token for HTTP and MCP",
+		.details = "A viewer reads, an agent also runs and writes, and an admin also approves and "
+			   "manages.\n"
+			   "With --context it reaches no other. Only its hash is kept, so it can't be shown "
+			   "again.",
+		.examples = "workfs token create --context demo\n"
+			    "workfs token create --role viewer --name prometheus --expires never",
+	},
+	{
+		.group = "token",
+		.name = "list",
+		.op = "token.list",
+		.options = OPTION_BIT(CONTEXT),
+		.print = tokens_print,
+		.summary = "List the live tokens",
+		.examples = "workfs token list\nworkfs token list --context demo",
+	},
+	{
+		.group = "token",
+		.name = "revoke",
+		.operands = { { "TOKEN", "token" } },
+		.op = "token.revoke",
+		.print = token_print_revoked,
+		.summary = "End a token, given by its id or in whole",
+		.details = "Every node refuses it within a second.",
+		.examples = "workfs token revoke 5f0c2a9e41d7b368",
 	},
 	{
 		.name = "gc",

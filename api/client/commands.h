@@ -72,6 +72,11 @@ int mount_run(struct client *client, struct fault *fault);
 void mount_print(const json_t *result);
 void unmount_print(const json_t *result);
 
+/* tokens.c */
+void token_print_created(const json_t *result);
+void tokens_print(const json_t *tokens);
+void token_print_revoked(const json_t *result);
+
 /* node.c */
 int serve_run(struct client *client, struct fault *fault);
 int status_run(struct client *client, struct fault *fault);

@@ -23,6 +23,7 @@ client_sources = files(
   'relay.c',
   'resolve.c',
   'text.c',
+  'tokens.c',
 )
 
 # It names no library, so that each program that uses it can choose between static and shared ones.

@@ -66,6 +66,20 @@ static int convert_deadline(json_t *params, const char *param, const char *text)
 	return seconds >= 0.1 && seconds <= 600 ? convert_seconds(params, param, text) : -EINVAL;
 }
 
+static int convert_life(json_t *params, const char *param, const char *text)
+{
+	static const char units[] = "smhd";
+	static const int64_t seconds[] = { 1, 60, 3600, 86400 };
+	const char *end = text + strspn(text, DIGITS), *unit = strchr(units, *end | 0x20);
+	int64_t count = whole_number(text, *end);
+
+	if (strcasecmp(text, "never") == 0)
+		return param_set(params, param, json_integer(0));
+	if (count <= 0 || !unit || end[1] || count > 36500 * seconds[3] / seconds[unit - units])
+		return -EINVAL;
+	return param_set(params, param, json_integer(count * seconds[unit - units]));
+}
+
 static int convert_owner(json_t *params, const char *param, const char *text)
 {
 	int64_t uid = whole_number(text, ':');
@@ -111,8 +125,14 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 			   NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, "only say what would be removed", "dry_run", convert_flag,
 			     NULL },
-	[OPTION_CONTEXT] = { "--context", "ID", "read requirement files in this context", "context",
-			     convert_bytes, NULL },
+	[OPTION_CONTEXT] = { "--context", "ID", "the context that it is for", "context", convert_bytes,
+			     NULL },
+	[OPTION_ROLE] = { "--role", "ROLE", "viewer, agent (the default) or admin", "role", convert_bytes,
+			  NULL },
+	[OPTION_NAME] = { "--name", "NAME", "what lists and receipts call it", "name", convert_bytes, NULL },
+	[OPTION_EXPIRES] = { "--expires", "TIME", "how long it lasts: 30m, 12h, 90d (the default), never",
+			     "expires_seconds", convert_life,
+			     "a time such as 45s, 30m, 12h or 90d, up to 36500d, or never" },
 	[OPTION_VOLUME] = { .name = "--volume",
 			    .value = "DIR",
 			    .help = "the volume (WORKFS_VOLUME, or ~/.local/share/workfs/volume)" },

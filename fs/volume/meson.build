@@ -16,6 +16,7 @@ volume = declare_dependency(
     'state.c',
     'storage.c',
     'tally.c',
+    'token-table.c',
     'tree.c',
     'trial.c',
     'volume.c',
