@@ -5,6 +5,8 @@ api = declare_dependency(
     'connection.c',
     'daemon.c',
     'listener.c',
+    'metrics-node.c',
+    'metrics.c',
     'operations.c',
     'params.c',
     'token-calls.c',

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/call.h"
+#include "api/metrics.h"
 #include "api/token-calls.h"
 #include "base/jsonx.h"
 #include "build-info.h"
@@ -271,6 +272,7 @@ static const struct operation operations[] = {
 	  { "context?", "role?", "name?", "expires_seconds?" } },
 	{ "token.list", ROLE_ADMIN, token_list_call, 0, { "context?" } },
 	{ "token.revoke", ROLE_ADMIN, token_revoke_call, 0, { "token" } },
+	{ "metrics.read", ROLE_VIEWER, metrics_read_call, 0, { NULL } },
 	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
 	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { NULL } },
 };

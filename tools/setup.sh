@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 libsqlite3-dev liburing-dev
-	libjansson-dev libgit2-dev libseccomp-dev libxxhash-dev zlib1g-dev git python3)
+	libjansson-dev libgit2-dev libseccomp-dev libssl-dev libxxhash-dev zlib1g-dev git python3)
 TEST_PACKAGES=(bindfs check default-jre-headless gdb make netbase openssl perl procps python3-pytest
 	python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace)
 # Each is also its package's name. Debian's npm conflicts with other builds of Node.js, so one that is there stays.
@@ -120,6 +120,7 @@ install_for_testing() {
 		[[ -x /usr/bin/$program || -x /usr/local/bin/$program ]] || set -- "$@" "$program"
 	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
+	command -v promtool >/dev/null || install_without_starting prometheus
 	install_newest_git
 	install_npm_clients
 }

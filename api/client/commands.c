@@ -334,6 +334,13 @@ const struct command commands[] = {
 		.examples = "workfs status --json",
 	},
 	{
+		.name = "metrics",
+		.op = "metrics.read",
+		.print = metrics_print,
+		.summary = "Print what /metrics serves, in Prometheus's text format",
+		.examples = "workfs metrics | grep workfs_jobs",
+	},
+	{
 		.name = "stop",
 		.op = "daemon.stop",
 		.run = stop_run,

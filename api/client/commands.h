@@ -81,5 +81,6 @@ void token_print_revoked(const json_t *result);
 int serve_run(struct client *client, struct fault *fault);
 int status_run(struct client *client, struct fault *fault);
 void status_print(const json_t *status);
+void metrics_print(const json_t *result);
 int stop_run(struct client *client, struct fault *fault);
 void stop_print(const json_t *result);

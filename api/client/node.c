@@ -1,4 +1,6 @@
 /* serve, status and stop. */
+#include <string.h>
+
 #include "api/client/commands.h"
 #include "api/client/launch.h"
 #include "api/client/print.h"
@@ -55,4 +57,20 @@ void stop_print(const json_t *result)
 {
 	puts(json_is_true(json_object_get(result, "stopped")) ? "stopped the daemon"
 							      : "no daemon is running");
+}
+
+/* Labels may hold any character, and only a terminal needs them tamed. */
+void metrics_print(const json_t *result)
+{
+	const char *text = string_at(result, "text");
+
+	if (!isatty(STDOUT_FILENO)) {
+		fputs(text, stdout);
+		return;
+	}
+	for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
+		AUTO(free) char *line = text_escape(text, end - text, TEXT_WHOLE);
+
+		puts(line ? line : "");
+	}
 }

@@ -3,6 +3,7 @@
  * descriptor 3. Each VIEW_REQUEST frame (base/frame.h) is a JSON object with an
  * "op", and gets one VIEW_REPLY or VIEW_FAULT (jsonx_fault), in order. When the
  * socket closes the server unmounts and exits. Paths are jsonx_bytes.
+ * Descriptor 4, if there is one, is its meter (meter.h).
  *
  * {"op": "start", "volume": PATH, "context": ID, "mount": PATH, "source": NAME, "uid": N, "gid": N,
  *  "read_only": BOOL, "for_jobs": BOOL, "routes": [ROUTE...], "rules": [RULE...],

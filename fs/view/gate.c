@@ -5,6 +5,7 @@
 #include "fs/view/changes.h"
 #include "fs/view/fresh.h"
 #include "fs/view/guard.h"
+#include "fs/view/meter.h"
 #include "fs/view/quota.h"
 #include "fs/view/touch.h"
 
@@ -124,13 +125,15 @@ int gate_enter(struct view *view, struct change *change)
 
 	if (r == 0)
 		r = access_check_change(view, change);
-	if (r == 0)
-		r = quota_enter(view->quota, change);
+	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT)
+		meter_note(METER_QUOTA_REFUSALS);
 	if (r < 0 || !view->gate->cap_count || change->charge.need.bytes == 0)
 		return r;
 	r = check_caps(view);
-	if (r < 0)
+	if (r < 0) {
+		meter_note(METER_CAP_REFUSALS);
 		quota_leave(view->quota, change, -ECANCELED);
+	}
 	return r;
 }
 

@@ -27,6 +27,7 @@ view_server = declare_dependency(
     'lock.c',
     'lock_ranges.c',
     'lock_table.c',
+    'meter.c',
     'node.c',
     'op_attr.c',
     'op_dir.c',

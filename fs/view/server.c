@@ -16,6 +16,7 @@
 #include "fs/view/confine.h"
 #include "fs/view/control.h"
 #include "fs/view/fresh.h"
+#include "fs/view/meter.h"
 #include "fs/view/session.h"
 #include "fs/view/unmounter.h"
 
@@ -92,6 +93,7 @@ static int process_prepare(struct fault *fault)
 	}
 	fcntl(control_fd, F_SETFD, FD_CLOEXEC);
 	fcntl(control_fd, F_SETFL, 0);
+	meter_attach();
 	/* The kernel has already applied each caller's own. */
 	umask(0);
 	/* An arena for each thread would multiply the memory of an idle server. */

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "fs/view/guard.h"
+#include "fs/view/meter.h"
 #include "fs/view/server.h"
 #include "fs/view/view.h"
 
@@ -95,17 +96,20 @@ static bool worker_turn_idle(struct worker *worker)
 static int worker_serve(struct worker *worker, struct fuse_buf *request)
 {
 	struct epoll_event event;
+	unsigned opcode;
 	bool is_release;
 	int r;
 
 	epoll_wait(worker->epoll_fd, &event, 1, -1);
 	worker->phase++;
 	r = fuse_session_receive_buf(worker->session, request);
-	is_release = r > 0 && ((const struct fuse_in_header *)request->mem)->opcode == FUSE_RELEASE;
+	opcode = r > 0 ? ((const struct fuse_in_header *)request->mem)->opcode : 0;
+	is_release = opcode == FUSE_RELEASE;
 	if (!is_release)
 		worker->phase++;
 	if (r <= 0)
 		return r;
+	meter_note(opcode < METER_OPCODES ? opcode : 0);
 	worker_turn_busy(worker->session);
 	fuse_session_process_buf(worker->session, request);
 	if (is_release)

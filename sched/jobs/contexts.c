@@ -24,6 +24,7 @@ struct change {
 struct recovery {
 	struct errand errand;
 	uid_t uid;
+	struct principal principal;
 };
 
 struct expiring {
@@ -336,7 +337,8 @@ void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_ru
 
 static int recover_work(struct errand *errand)
 {
-	uid_t uid = CONTAINER_OF(errand, struct recovery, errand)->uid;
+	const struct recovery *recovery = CONTAINER_OF(errand, struct recovery, errand);
+	uid_t uid = recovery->uid;
 	struct records *records = &errand->seat->records;
 	struct passwd entry, *user = NULL;
 	char names[2048], decided_by[512];
@@ -345,6 +347,9 @@ static int recover_work(struct errand *errand)
 	getpwuid_r(uid, &entry, names, sizeof(names), &user);
 	snprintf(decided_by, sizeof(decided_by), "%s (uid %u) on %s", user ? user->pw_name : "a user", uid,
 		 errand->scheduler->node);
+	if (recovery->principal.name[0])
+		snprintf(decided_by, sizeof(decided_by), "%s on %s", recovery->principal.name,
+			 errand->scheduler->node);
 	if (records_open(records, 0, &errand->fault) < 0 ||
 	    records_recover(records, decided_by, &freed, &errand->fault) < 0)
 		return errand->fault.code;
@@ -360,6 +365,7 @@ int contexts_recover(struct scheduler *scheduler, const char *id, struct caller 
 	if (!recovery)
 		return fault->code;
 	recovery->uid = caller->uid;
+	recovery->principal = caller->principal;
 	errand_need_lease(&recovery->errand, 0, false);
 	errand_send(&recovery->errand, recover_work, NULL);
 	return 0;

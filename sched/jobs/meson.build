@@ -6,6 +6,7 @@ jobs = declare_dependency(
     'caller.c',
     'capture.c',
     'contexts.c',
+    'counters.c',
     'errand.c',
     'fence.c',
     'forward.c',

@@ -9,6 +9,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/tree.h"
+#include "sched/jobs/counters.h"
 #include "sched/jobs/marks.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
@@ -130,7 +131,7 @@ static int records_confirm(struct records *records, bool asks_storage, struct fa
 	asks_storage |= now_us - records->confirmed_us > VOUCHED_FOR_US;
 	r = lease_confirm(records->context, records->lease, asks_storage, fault);
 	if (r == -ENOLINK)
-		records->is_lost = true;
+		counters.leases_lost += !atomic_exchange(&records->is_lost, true);
 	else if (r >= 0 && asks_storage)
 		records->confirmed_us = now_us;
 	return r;
@@ -242,6 +243,7 @@ static int records_take_lease(struct records *records, struct fault *fault)
 	}
 	pthread_mutex_lock(&records->lease_lock);
 	records->lease = lease;
+	counters.leases_taken++;
 	records->confirmed_us = clock_steady_us();
 	pthread_mutex_unlock(&records->lease_lock);
 	return 0;
@@ -410,6 +412,7 @@ void records_close(struct records *records)
 	if (records->store)
 		(records->is_lost ? store_abandon : store_close)(TAKE(records->store));
 	pthread_mutex_lock(&records->lease_lock);
+	counters.leases_released += records->lease != NULL;
 	lease_release(TAKE(records->lease));
 	records->is_lost = false;
 	pthread_mutex_unlock(&records->lease_lock);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/jobs/counters.h"
 #include "sched/jobs/receipt-fields.h"
 #include "sched/jobs/store-private.h"
 
@@ -272,13 +273,16 @@ int store_insert(struct store *store, const struct receipt *receipt, struct faul
 
 	if (!receipt->id[0])
 		return fault_say(fault, -EINVAL, "record a job: it has no id");
-	if (key_size > JOB_KEY_MAX || !jsonx_is_utf8(receipt->key, key_size))
+	if (key_size > JOB_KEY_MAX || !jsonx_is_utf8(receipt->key, key_size)) {
 		fault_say(fault, -EINVAL, "a key is UTF-8 text of at most %d bytes", JOB_KEY_MAX);
-	else if (receipt_write(store, 0, receipt, fault) == 0)
+	} else if (receipt_write(store, 0, receipt, fault) == 0) {
+		counters_note_state(receipt);
 		return 0;
+	}
 	return fault_wrap(fault, "record job %s", receipt->id);
 }
 
+/* Returns 1 if the state changes, or 0. */
 static int update_check(struct store *store, const struct receipt *receipt, int64_t *ret_seq,
 			struct fault *fault)
 {
@@ -297,15 +301,18 @@ static int update_check(struct store *store, const struct receipt *receipt, int6
 	if (job_state_is_final(state) && state != receipt->state)
 		return fault_say(fault, -ESTALE, "it has already ended as %s", name);
 	*ret_seq = sqlite3_column_int64(statement, 0);
-	return 0;
+	return state != receipt->state;
 }
 
 int store_update(struct store *store, const struct receipt *receipt, struct fault *fault)
 {
 	int64_t seq = 0;
+	int changes = update_check(store, receipt, &seq, fault);
 
-	if (update_check(store, receipt, &seq, fault) < 0 || receipt_write(store, seq, receipt, fault) < 0)
+	if (changes < 0 || receipt_write(store, seq, receipt, fault) < 0)
 		return fault_wrap(fault, "record job %s as %s", receipt->id, job_state_name(receipt->state));
+	if (changes)
+		counters_note_state(receipt);
 	return 0;
 }
 

@@ -31,6 +31,7 @@ static void link_free(struct view_link *link)
 {
 	link_hang_up(link);
 	fd_close(&link->pid_fd);
+	view_meter_close(&link->meter);
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
 	json_decref(link->routes);
@@ -128,7 +129,7 @@ static void link_on_started(void *data, const json_t *reply, const struct fault 
 }
 
 /* In a session of its own, so that Ctrl-C at the daemon's terminal lets the daemon stop it in order. */
-static int server_spawn(const char *program, int control_fd, pid_t *ret)
+static int server_spawn(const char *program, int control_fd, int meter_fd, pid_t *ret)
 {
 	char *argv[] = { "workfs-view", NULL };
 	posix_spawn_file_actions_t actions;
@@ -142,6 +143,8 @@ static int server_spawn(const char *program, int control_fd, pid_t *ret)
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
 	posix_spawn_file_actions_init(&actions);
 	r = posix_spawn_file_actions_adddup2(&actions, control_fd, VIEW_CONTROL_FD);
+	if (r == 0 && meter_fd >= 0)
+		r = posix_spawn_file_actions_adddup2(&actions, meter_fd, METER_FD);
 	if (r == 0)
 		r = posix_spawn(ret, program, &actions, &attributes, argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
@@ -152,6 +155,7 @@ static int server_spawn(const char *program, int control_fd, pid_t *ret)
 static int link_connect(struct view_link *link, struct fault *fault)
 {
 	const char *program = link->scheduler->view_program;
+	AUTO(close) int meter_fd = view_meter_open(&link->meter); /* without it, the view goes uncounted */
 	AUTO(close) int server_fd = -1;
 	int pair[2], r;
 
@@ -163,7 +167,7 @@ static int link_connect(struct view_link *link, struct fault *fault)
 	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, POLLIN,
 			     link_on_ready, link);
 	if (r >= 0)
-		r = server_spawn(program, server_fd, &link->pid);
+		r = server_spawn(program, server_fd, meter_fd, &link->pid);
 	if (r < 0)
 		return fault_set(fault, r, "start \"%s\"", program);
 	link->pid_fd = pidfd_open(link->pid, 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "sched/jobs/counters.h"
 #include "sched/jobs/scheduler.h"
 
 struct view_options {
@@ -47,6 +48,7 @@ struct view_link {
 	struct view_request start_request, routes_request, rules_request;
 	json_t *routes; /* the newest */
 	json_t *rules;  /* the last that were sent, except with a job */
+	struct view_meter meter;
 	struct task task;
 };
 

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "fs/volume/expiry.h"
 #include "fs/volume/ledger.h"
+#include "sched/jobs/counters.h"
 #include "sched/jobs/git-errand.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
@@ -185,6 +186,7 @@ static int quota_check(struct context *context, struct fault *fault)
 			  context->id, usage.inodes, usage.limits.inodes);
 	else
 		return 0;
+	counters.worktrees_over_quota++;
 	return fault_remedy(fault, "raise it with: workfs context set %s --quota SIZE --inodes N",
 			    context->id);
 }

@@ -29,6 +29,7 @@ fuzz_targets = {
   'size': [],
   'sources': [policy],
   'sources-judge': [policy],
+  'token': [api],
 }
 
 foreach name, libraries : fuzz_targets

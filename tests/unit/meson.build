@@ -1,5 +1,6 @@
 # NAME: the libraries that test-NAME.c needs. Sorted.
 unit_tests = {
+  'access': [api],
   'base': [worktree_git],
   'buffer': [],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
