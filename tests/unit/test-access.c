@@ -98,8 +98,8 @@ START_TEST(a_changed_or_shortened_token_never_matches)
 
 		for (int byte = 0; byte < 256; byte++) {
 			text[at] = (char)byte;
-			ck_assert((token_text_read(text, id, hash) == 0 && token_hash_matches(hash, stored)) ==
-				  (text[at] == original));
+			ck_assert((token_text_read(text, id, hash) == 0 &&
+				   token_hash_matches(hash, stored)) == (text[at] == original));
 		}
 		text[at] = original;
 	}
