@@ -19,7 +19,7 @@ struct operation {
 	const char *name;
 	enum role least_role;
 	int (*run)(const struct call *call, struct fault *fault);
-	int variant; /* where one function serves several */
+	long variant; /* where one function serves several */
 	const char *params[12];
 };
 
@@ -311,7 +311,7 @@ void operation_call(struct service *service, const char *name, const json_t *par
 	for (size_t i = 0; i < COUNT_OF(operations); i++) {
 		if (strcmp(operations[i].name, name) != 0)
 			continue;
-		call.variant = operations[i].variant;
+		call.variant = (int)operations[i].variant;
 		if (access_check_role(&caller->principal, operations[i].least_role, name, &fault) < 0 ||
 		    params_read(params, operations[i].params, &values, &fault) < 0 ||
 		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||

@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import descendants, proc_read, wait_until
+from harness import descendants, is_alive, proc_read, wait_until
 
 WRITES = 'workfs_view_operations_total{operation="write"}'
 
@@ -76,10 +76,12 @@ def test_jobs_are_counted_once_in_each_state(node):
         node.run("job", "cancel", "demo", job)
         node.wait(job)
     series = scrape(node)
-    expected = dict(submitted=4, input_required=1, working=3, completed=1, timed_out=1, canceled=2, rejected=2, failed=0)
+    expected = dict(submitted=4, input_required=1, working=3, completed=1, timed_out=1, canceled=2,
+                    rejected=2, failed=0)
     assert {state: series[f'workfs_jobs_total{{state="{state}"}}'] for state in expected} == expected
     assert series["workfs_job_queue_seconds_count"] == series['workfs_job_run_seconds_bucket{le="+Inf"}'] == 3
-    assert series['workfs_job_run_seconds_bucket{le="0.05"}'] <= 1 and series["workfs_job_run_seconds_sum"] >= 0.15
+    assert series['workfs_job_run_seconds_bucket{le="0.05"}'] <= 1
+    assert series["workfs_job_run_seconds_sum"] >= 0.15
     node.run("context", "delete", "demo")
     assert scrape(node)["workfs_leases"] == 0
 
@@ -93,7 +95,7 @@ def test_a_view_s_counts_outlast_it(node):
     (folder / "last").write_text("x")
     (view,) = (pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-view\n")
     os.kill(view, signal.SIGKILL)
-    wait_until(lambda: not node.json("status")["mounts"] or view not in descendants(node.pid()), "the view to end")
+    wait_until(lambda: not is_alive(view), "the view to die")
     series = scrape(node)
     assert (series[WRITES], series['workfs_quota_refusals_total{limit="quota"}']) == (6, 0)
     node.exec("head -c 2M /dev/zero > big", status=1)

@@ -17,7 +17,8 @@ def stored(node):
 
 
 def life_seconds(token):
-    return (datetime.fromisoformat(token["expires_at"]) - datetime.fromisoformat(token["created_at"])).total_seconds()
+    created, expires = (datetime.fromisoformat(token[key]) for key in ("created_at", "expires_at"))
+    return (expires - created).total_seconds()
 
 
 def test_a_token_is_printed_alone_and_stored_hashed(node):
@@ -34,9 +35,11 @@ def test_a_token_is_printed_alone_and_stored_hashed(node):
 
 
 def test_options_listing_and_revoking(node):
-    first = node.json("token", "create", "--role", "viewer", "--context", "a", "--name", "Zoë", "--expires", "12H")
+    first = node.json("token", "create", "--role", "viewer", "--context", "a", "--name", "Zoë",
+                      "--expires", "12H")
     second = node.json("token", "create", "--expires", "never")
-    assert (first["role"], first["context"], first["name"], life_seconds(first)) == ("viewer", "a", "Zoë", 43200)
+    assert (first["role"], first["context"], first["name"]) == ("viewer", "a", "Zoë")
+    assert life_seconds(first) == 12 * 3600
     assert second["expires_at"] is None
     assert [token["id"] for token in node.json("token", "list", "--context", "a")] == [first["id"]]
     assert "Zoë" in node.run("token", "list").stdout
@@ -48,7 +51,8 @@ def test_options_listing_and_revoking(node):
 
 def test_bad_input_is_named_and_stores_nothing(node):
     for option, value, status, cause in [
-        *(("--expires", value, 2, "--expires needs") for value in ("0d", "5", "d", "", "1.5h", "2dd", "-1d", "36501d")),
+        *(("--expires", value, 2, "--expires needs")
+          for value in ("0d", "5", "d", "", "1.5h", "2dd", "-1d", "36501d")),
         ("--role", "socket", 1, "role must be"),
         ("--context", "../a", 1, "context"),
         ("--context", "", 1, "context"),
