@@ -29,22 +29,36 @@ struct daemon {
 	struct loop *loop;
 	struct service service;
 	struct listener listener;
+	struct http_server *http; /* or NULL */
 	struct loop_watch signal_watch;
 	struct loop_timer timer; /* idleness, and then the deadlines of stopping */
 	struct list stoppers;
 	int flush_left_ms;
 };
 
+static bool daemon_has_unsent(const struct daemon *daemon)
+{
+	LIST_EACH (connection, &daemon->listener.connections, struct connection, link) {
+		if (buffer_size(&connection->out) > 0)
+			return true;
+	}
+	return http_server_is_busy(daemon->http);
+}
+
 static void daemon_flush(void *data)
 {
 	struct daemon *daemon = data;
+	bool waits;
 
 	daemon->flush_left_ms -= FLUSH_STEP_MS;
-	LIST_EACH (connection, &daemon->listener.connections, struct connection, link) {
-		if (buffer_size(&connection->out) > 0 && daemon->flush_left_ms > 0) {
-			loop_timer_start(&daemon->timer, daemon->loop, FLUSH_STEP_MS, daemon_flush, daemon);
-			return;
-		}
+	waits = daemon->flush_left_ms > 0 && daemon_has_unsent(daemon);
+	if (!waits) {
+		http_server_close(daemon->http);
+		waits = daemon->flush_left_ms > -FLUSH_WAIT_MS && http_server_is_busy(daemon->http);
+	}
+	if (waits) {
+		loop_timer_start(&daemon->timer, daemon->loop, FLUSH_STEP_MS, daemon_flush, daemon);
+		return;
 	}
 	/* Whoever asked for the stop hears last, when the next daemon can start. */
 	fd_close(&daemon->lock_fd);
@@ -76,6 +90,7 @@ static void daemon_stop(struct service *service, struct caller *caller)
 	if (service->scheduler->stopping)
 		return;
 	listener_stop(&daemon->listener);
+	http_server_stop(daemon->http);
 	daemon->flush_left_ms = FLUSH_WAIT_MS;
 	loop_timer_start(&daemon->timer, daemon->loop, STOP_WAIT_MS, daemon_give_up, daemon);
 	scheduler_stop(service->scheduler, daemon_flush, daemon);
@@ -187,10 +202,14 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
 	if (tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
+	    (!options->on_demand &&
+	     http_server_start(&daemon->service, &options->http, &daemon->http, fault) < 0) ||
 	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
 		return fault->code;
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
 		 daemon->service.scheduler->node, loop_name(daemon->loop));
+	if (daemon->http)
+		log_line("listens on %s", daemon->service.http_url);
 	if (options->on_demand)
 		loop_timer_start(&daemon->timer, daemon->loop, daemon->config->daemon_idle_ms,
 				 daemon_check_idle, daemon);
@@ -210,6 +229,7 @@ static void daemon_clear(struct daemon *daemon)
 {
 	LIST_EACH (connection, &daemon->listener.connections, struct connection, link)
 		connection_free(connection);
+	http_server_free(daemon->http);
 	tokens_free(daemon->service.tokens);
 	scheduler_free(daemon->service.scheduler);
 	loop_watch_stop(&daemon->signal_watch);

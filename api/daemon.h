@@ -3,12 +3,14 @@
 
 #include <stdbool.h>
 
+#include "api/http/server.h"
 #include "base/fault.h"
 
 /* wire.h gives their meaning. */
 struct daemon_options {
 	const char *volume_path, *config_path, *runtime_path;
 	bool on_demand;
+	struct http_options http;
 };
 
 /* Serves until it is stopped. */

@@ -34,6 +34,7 @@ enum {
 
 /*
  * workfsd --volume PATH --config PATH --runtime PATH [--on-demand], with absolute, resolved paths.
+ * "workfs serve" passes on its --listen, --tls-cert and --tls-key.
  *
  * --on-demand: it exits when long idle, and has a pipe as descriptor 3, to which it writes one frame:
  * WIRE_RESULT once it listens, WIRE_RETRY if another daemon has the runtime folder, or WIRE_FAULT.

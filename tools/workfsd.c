@@ -11,6 +11,9 @@ static bool options_read(int argc, char **argv, struct daemon_options *options)
 		{ "config", required_argument, NULL, 'c' },
 		{ "runtime", required_argument, NULL, 'r' },
 		{ "on-demand", no_argument, NULL, 'd' },
+		{ "listen", required_argument, NULL, 'l' },
+		{ "tls-cert", required_argument, NULL, 'C' },
+		{ "tls-key", required_argument, NULL, 'K' },
 		{ 0 },
 	};
 	int option;
@@ -25,6 +28,12 @@ static bool options_read(int argc, char **argv, struct daemon_options *options)
 			options->runtime_path = optarg;
 		else if (option == 'd')
 			options->on_demand = true;
+		else if (option == 'l')
+			options->http.listen = optarg;
+		else if (option == 'C')
+			options->http.certificate_path = optarg;
+		else if (option == 'K')
+			options->http.key_path = optarg;
 		else
 			return false;
 	}

@@ -33,6 +33,9 @@ enum option_id {
 	OPTION_ROLE,
 	OPTION_NAME,
 	OPTION_EXPIRES,
+	OPTION_LISTEN,
+	OPTION_TLS_CERT,
+	OPTION_TLS_KEY,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,

@@ -319,11 +319,12 @@ const struct command commands[] = {
 	},
 	{
 		.name = "serve",
+		.options = OPTION_BIT(LISTEN) | OPTION_BIT(TLS_CERT) | OPTION_BIT(TLS_KEY),
 		.run = serve_run,
 		.summary = "Run the daemon in the foreground",
 		.details = "Other commands start a daemon when they need one. This one stays until it is "
 			   "stopped.",
-		.examples = "workfs serve --volume /workspace",
+		.examples = "workfs serve --volume /workspace\nworkfs serve --listen 127.0.0.1:8080",
 	},
 	{
 		.name = "status",

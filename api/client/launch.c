@@ -27,10 +27,13 @@ static int daemon_find(char **ret, struct fault *fault)
 	return fault_remedy(fault, "install all of workfs with: meson install");
 }
 
-static int daemon_exec(const char *program, const struct places *places, bool on_demand, struct fault *fault)
+static int daemon_exec(const char *program, const struct places *places, const char *const *flags, struct fault *fault)
 {
-	execl(program, "workfsd", "--volume", places->volume, "--config", places->config, "--runtime",
-	      places->runtime, on_demand ? "--on-demand" : NULL, (char *)NULL);
+	const char *argv[16] = { "workfsd", "--volume", places->volume, "--config", places->config, "--runtime", places->runtime };
+
+	for (size_t count = 7; *flags && count < COUNT_OF(argv) - 1; count++)
+		argv[count] = *flags++;
+	execv(program, (char *const *)argv);
 	return fault_set(fault, -errno, "run \"%s\"", program);
 }
 
@@ -67,7 +70,7 @@ __attribute__((noreturn)) static void child_main(const char *program, const stru
 	if (r < 0)
 		fault_set(&fault, r, "detach it");
 	else
-		daemon_exec(program, places, true, &fault);
+		daemon_exec(program, places, (const char *[]){ "--on-demand", NULL }, &fault);
 	frame_send_json(ready_fd, WIRE_FAULT, jsonx_fault(&fault));
 	_exit(1);
 }
@@ -136,12 +139,12 @@ int launch_on_demand(const struct places *places, int64_t deadline_us, struct fa
 	return r < 0 ? fault_wrap(fault, "start the daemon") : r;
 }
 
-int launch_in_place(const struct places *places, struct fault *fault)
+int launch_in_place(const struct places *places, const char *const *flags, struct fault *fault)
 {
 	AUTO(close) int runtime_fd = places_claim_runtime(places, fault);
 	AUTO(free) char *program = NULL;
 
 	if (runtime_fd < 0 || daemon_find(&program, fault) < 0)
 		return fault->code;
-	return daemon_exec(program, places, false, fault);
+	return daemon_exec(program, places, flags, fault);
 }

@@ -11,5 +11,5 @@
  */
 int launch_on_demand(const struct places *places, int64_t deadline_us, struct fault *fault);
 
-/* Becomes the daemon. Returns only a failure. */
-int launch_in_place(const struct places *places, struct fault *fault);
+/* Becomes the daemon, with more flags, which end with NULL. Returns only a failure. */
+int launch_in_place(const struct places *places, const char *const *flags, struct fault *fault);

@@ -8,9 +8,18 @@
 
 int serve_run(struct client *client, struct fault *fault)
 {
+	static const enum option_id passed[] = { OPTION_LISTEN, OPTION_TLS_CERT, OPTION_TLS_KEY };
+	const char *flags[2 * COUNT_OF(passed) + 1] = { 0 }, **flag = flags;
+
+	for (size_t i = 0; i < COUNT_OF(passed); i++) {
+		if (client->args.options[passed[i]]) {
+			*flag++ = option_specs[passed[i]].name;
+			*flag++ = client->args.options[passed[i]];
+		}
+	}
 	if (client_find_places(client, true, fault) < 0)
 		return fault->code;
-	return launch_in_place(&client->places, fault);
+	return launch_in_place(&client->places, flags, fault);
 }
 
 int status_run(struct client *client, struct fault *fault)

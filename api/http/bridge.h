@@ -7,8 +7,8 @@
 #include "api/http/exchange.h"
 
 /*
- * Each is optional, and gets the data of bridge_call. All but finish and input run within a caller's
- * method: they may use exchange.h, but not the scheduler or the functions below.
+ * Each is optional, and gets the data of bridge_call. The first four run within a caller's method:
+ * they may use exchange.h, but not the scheduler or the functions below.
  */
 struct bridge_hooks {
 	void (*accepted)(struct exchange *exchange, void *data, const char *job_id);
@@ -26,6 +26,8 @@ struct bridge_hooks {
 	void (*finish)(struct exchange *exchange, void *data, const json_t *result, const struct fault *fault);
 	/* The client has left. It comes before the operation hears, so it may call bridge_cancel. */
 	void (*left)(struct exchange *exchange, void *data);
+	/* The client has taken all that was written. */
+	void (*drained)(struct exchange *exchange, void *data);
 };
 
 /*

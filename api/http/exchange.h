@@ -15,7 +15,7 @@
 #include "api/operations.h"
 
 struct exchange;
-struct principal;
+struct MHD_Connection;
 
 enum http_body {
 	HTTP_BODY_NONE,   /* one that comes all the same is dropped */
@@ -81,6 +81,9 @@ int64_t exchange_body_length(const struct exchange *exchange);
 
 /* HTTP_BODY_STREAM: asks for one call of the input hook. The first sends "100 Continue", if expected. */
 void exchange_read(struct exchange *exchange);
+
+/* For MHD_create_post_processor alone, which may be fed only in the input hook. NULL once the client has left. */
+struct MHD_Connection *exchange_connection(const struct exchange *exchange);
 
 void exchange_set_hooks(struct exchange *exchange, const struct exchange_hooks *hooks, void *data);
 bool exchange_has_left(const struct exchange *exchange);

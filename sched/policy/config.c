@@ -84,6 +84,9 @@ static int read_size(struct reader *reader, const struct key *key, const struct 
 	if (bytes < key->min)
 		return REFUSE(reader, member, "\"%s\" must be at least %lld bytes", key->name,
 			      (long long)key->min);
+	if (bytes > key->max)
+		return REFUSE(reader, member, "\"%s\" must be at most %lld bytes", key->name,
+			      (long long)key->max);
 	*(int64_t *)field_of(reader, key) = bytes;
 	return 0;
 }
@@ -387,6 +390,53 @@ static int read_limits(struct reader *reader, const struct key *key, const struc
 	return read_object(reader, keys, member->start);
 }
 
+/* As browsers send it: a scheme, a host and perhaps a port. */
+static bool is_origin(const char *text)
+{
+	const char *host = text ? strstr(text, "://") : NULL;
+
+	return host && host > text && host[3] && !strpbrk(host + 3, "/*?#@ ") && !has_control(text);
+}
+
+static int read_origins(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
+	int r;
+
+	if (!json_is_array(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an array", key->name);
+	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
+		if (!is_origin(json_string_value(item.value)))
+			return REFUSE(reader, &item, "an origin is written \"https://example.com\", with no path or \"*\"");
+		if (append_item(reader, key, &item, NULL, json_string_value(item.value)) < 0)
+			return reader->fault->code;
+	}
+	return r < 0 ? out_of_memory(reader) : 0;
+}
+
+static int read_http(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	static const struct key keys[] = {
+		{ "listen", read_name, FIELD(http.listen), 0, 0 },
+		{ "tls_cert", read_name, FIELD(http.tls_cert), 0, 0 },
+		{ "tls_key", read_name, FIELD(http.tls_key), 0, 0 },
+		{ "origins", read_origins, FIELD(http.origins), 0, 0 },
+		{ "max_body_bytes", read_size, FIELD(http.max_body_bytes), 1024, 1 << 30 },
+		{ "max_upload_bytes", read_size, FIELD(http.max_upload_bytes), 0, SIZE_MAX_BYTES },
+		{ "max_header_bytes", read_size, FIELD(http.max_header_bytes), 1024, 1 << 20 },
+		{ "max_url_bytes", read_size, FIELD(http.max_url_bytes), 256, 1 << 20 },
+		{ "max_connections", read_count, FIELD(http.max_connections), 1, 1000000 },
+		{ "idle_seconds", read_seconds, FIELD(http.idle_ms), 100, YEAR_MS },
+		{ "client_timeout_seconds", read_seconds, FIELD(http.client_timeout_ms), 100, 3600000 },
+		{ "min_bytes_per_second", read_size, FIELD(http.min_bytes_per_second), 0, 1 << 30 },
+		{ 0 },
+	};
+
+	if (!json_is_object(member->value))
+		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
+	return read_object(reader, keys, member->start);
+}
+
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
@@ -417,6 +467,7 @@ static const struct key top_keys[] = {
 	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
 	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
 	{ "limits", read_limits, 0, 0, 0 },
+	{ "http", read_http, 0, 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
 	{ 0 },
 };
@@ -441,6 +492,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.max_pending_approvals = 64,
 		.output_limit_bytes = 1 << 20,
 		.limits = { .memory_bytes = INT64_C(4) << 30, .processes = 2048 },
+		.http = { .origins = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)), .max_body_bytes = 8 << 20, .max_upload_bytes = INT64_C(64) << 30, .max_header_bytes = 32 << 10, .max_url_bytes = 16 << 10, .max_connections = 1024, .idle_ms = 75000, .client_timeout_ms = 30000, .min_bytes_per_second = 1024 },
 		.gc_interval_ms = 3600000,
 		.receipt_min_ms = 86400000,
 		.receipt_max_days = 30,
@@ -455,7 +507,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.sandbox_bin = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
 		.sandbox_env = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
 	};
-	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env ? TAKE(config) : NULL;
+	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env && config->http.origins ? TAKE(config) : NULL;
 }
 
 static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct config **ret,
@@ -533,6 +585,10 @@ void config_free(struct config *config)
 	free(config->node);
 	free(config->agent);
 	free(config->namespace_name);
+	free(config->http.listen);
+	free(config->http.tls_cert);
+	free(config->http.tls_key);
+	list_free(config->http.origins);
 	list_free(config->sandbox_paths);
 	list_free(config->sandbox_bin);
 	list_free(config->sandbox_env);

@@ -30,6 +30,14 @@ struct job_limits {
 	int64_t millicpus, cpu_seconds; /* 0: none */
 };
 
+/* For "workfs serve". */
+struct http_config {
+	char *listen, *tls_cert, *tls_key; /* or NULL */
+	char **origins;
+	int64_t max_body_bytes, max_upload_bytes /* 0: none */, max_header_bytes, max_url_bytes;
+	int64_t max_connections, idle_ms, client_timeout_ms, min_bytes_per_second;
+};
+
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
 	enum config_event_loop event_loop;
@@ -48,6 +56,7 @@ struct config {
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */
 	struct job_limits limits;
+	struct http_config http;
 
 	int64_t gc_interval_ms; /* 0: never */
 	int64_t receipt_min_ms;

@@ -1,0 +1,213 @@
+#include "api/http/bridge.h"
+
+#include "api/http/internal.h"
+#include "base/jsonx.h"
+
+enum bridge_state {
+	BRIDGE_IDLE,
+	BRIDGE_CALLING,
+	BRIDGE_FINISHED, /* its finish hook is due */
+};
+
+struct bridge {
+	struct exchange *exchange;
+	struct caller caller;
+	enum bridge_state state;
+	const struct bridge_hooks *hooks;
+	void *data;
+	struct loop_timer timer;
+	json_t *result; /* NULL: it failed */
+	struct fault fault;
+};
+
+static struct bridge *bridge_of(struct caller *caller)
+{
+	return CONTAINER_OF(caller, struct bridge, caller);
+}
+
+void bridge_answer(struct exchange *exchange, const json_t *result, const struct fault *fault)
+{
+	if (exchange_is_streaming(exchange))
+		exchange_stream_end(exchange, !fault);
+	else if (fault)
+		exchange_fail(exchange, fault);
+	else
+		exchange_reply_json(exchange, 200, json_incref((json_t *)result));
+}
+
+static void method_accepted(struct caller *caller, const char *job_id)
+{
+	struct bridge *bridge = bridge_of(caller);
+
+	if (bridge->hooks->accepted)
+		bridge->hooks->accepted(bridge->exchange, bridge->data, job_id);
+}
+
+static void method_output(struct caller *caller, int stream, const char *bytes, size_t size)
+{
+	struct bridge *bridge = bridge_of(caller);
+
+	if (bridge->hooks->output)
+		bridge->hooks->output(bridge->exchange, bridge->data, stream, bytes, size);
+	else if (exchange_is_streaming(bridge->exchange))
+		exchange_stream_write(bridge->exchange, bytes, size);
+}
+
+static size_t method_backlog(struct caller *caller)
+{
+	return exchange_backlog(bridge_of(caller)->exchange);
+}
+
+static void method_want_input(struct caller *caller)
+{
+	struct bridge *bridge = bridge_of(caller);
+
+	if (bridge->hooks->want_input)
+		bridge->hooks->want_input(bridge->exchange, bridge->data);
+	else
+		exchange_read(bridge->exchange);
+}
+
+static void method_progress(struct caller *caller, const json_t *progress)
+{
+	struct bridge *bridge = bridge_of(caller);
+
+	if (bridge->hooks->progress)
+		bridge->hooks->progress(bridge->exchange, bridge->data, progress);
+}
+
+static void bridge_finish(void *data)
+{
+	struct bridge *bridge = data;
+	AUTO(json_decref) json_t *result = TAKE(bridge->result);
+	struct fault fault = bridge->fault;
+
+	bridge->state = BRIDGE_IDLE;
+	exchange_kick(bridge->exchange);
+	if (bridge->hooks->finish)
+		bridge->hooks->finish(bridge->exchange, bridge->data, result, result ? NULL : &fault);
+	else
+		bridge_answer(bridge->exchange, result, result ? NULL : &fault);
+}
+
+/* The hook runs from a timer, so that it may call the scheduler. */
+static void method_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+{
+	struct bridge *bridge = bridge_of(caller);
+
+	bridge->state = BRIDGE_FINISHED;
+	if (fault)
+		bridge->fault = *fault;
+	else
+		bridge->result = json_incref((json_t *)result);
+	loop_timer_start(&bridge->timer, exchange_loop(bridge->exchange), 0, bridge_finish, bridge);
+}
+
+static const struct caller_methods methods = {
+	.accepted = method_accepted,
+	.output = method_output,
+	.backlog = method_backlog,
+	.want_input = method_want_input,
+	.progress = method_progress,
+	.finish = method_finish,
+};
+
+static void bridge_on_input(void *data, const char *bytes, size_t size)
+{
+	struct bridge *bridge = data;
+
+	if (bridge->hooks->input)
+		bridge->hooks->input(bridge->exchange, bridge->data, bytes, size);
+	else
+		bridge_input(bridge->exchange, bytes, size);
+}
+
+static void bridge_on_drained(void *data)
+{
+	struct bridge *bridge = data;
+
+	if (bridge->state == BRIDGE_CALLING)
+		caller_drained(&bridge->caller);
+	if (bridge->hooks->drained)
+		bridge->hooks->drained(bridge->exchange, bridge->data);
+}
+
+bool bridge_detach(struct bridge *bridge)
+{
+	if (bridge->state == BRIDGE_CALLING && !bridge->caller.left)
+		caller_leave(&bridge->caller);
+	return bridge->state != BRIDGE_IDLE;
+}
+
+static void bridge_on_left(void *data)
+{
+	struct bridge *bridge = data;
+
+	if (bridge->hooks->left)
+		bridge->hooks->left(bridge->exchange, bridge->data);
+	bridge_detach(bridge);
+}
+
+struct caller *bridge_caller(struct exchange *exchange)
+{
+	if (!exchange->bridge) {
+		exchange->bridge = exchange_alloc(exchange, sizeof(struct bridge), NULL);
+		if (!exchange->bridge)
+			return NULL;
+		exchange->bridge->exchange = exchange;
+		exchange->bridge->caller =
+			(struct caller){ .uid = geteuid(), .gid = getegid(), .principal = exchange->principal };
+	}
+	return &exchange->bridge->caller;
+}
+
+static int call_check(const struct exchange *exchange, const json_t *params, struct fault *fault)
+{
+	if (exchange->has_left || exchange->stage == STAGE_ENDED)
+		return fault_say(fault, -ECONNRESET, "the caller left");
+	if (exchange->server->is_stopping)
+		return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
+	return params ? 0 : fault_set(fault, -ENOMEM, "read the request");
+}
+
+void bridge_call(struct exchange *exchange, const char *operation, json_t *params,
+		 const struct bridge_hooks *hooks, void *data)
+{
+	static const struct exchange_hooks own_hooks = { bridge_on_input, bridge_on_drained, bridge_on_left };
+	static const struct bridge_hooks no_hooks = { 0 };
+	struct caller *caller = bridge_caller(exchange);
+	struct bridge *bridge = exchange->bridge;
+	struct fault fault;
+
+	if (!caller) {
+		json_decref(params);
+		exchange_refuse(exchange, 503, "the daemon is out of memory");
+		return;
+	}
+	*caller = (struct caller){ .methods = &methods,
+				   .uid = caller->uid,
+				   .gid = caller->gid,
+				   .principal = caller->principal,
+				   .is_remote = caller->is_remote };
+	bridge->hooks = hooks ?: &no_hooks;
+	bridge->data = data;
+	bridge->state = BRIDGE_CALLING;
+	exchange_set_hooks(exchange, &own_hooks, bridge);
+	if (call_check(exchange, params, &fault) < 0)
+		method_finish(caller, NULL, &fault);
+	else
+		operation_call(exchange_service(exchange), operation, params, caller);
+	json_decref(params);
+}
+
+void bridge_input(struct exchange *exchange, const char *bytes, size_t size)
+{
+	if (exchange->bridge && exchange->bridge->state == BRIDGE_CALLING)
+		caller_input(&exchange->bridge->caller, bytes, size);
+}
+
+void bridge_cancel(struct exchange *exchange)
+{
+	if (exchange->bridge && exchange->bridge->state == BRIDGE_CALLING)
+		caller_cancel(&exchange->bridge->caller);
+}

@@ -1,0 +1,231 @@
+/* What stands between a request and its handler. Without a token, nothing is told about routes. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/http/internal.h"
+#include "api/http/routes.h"
+
+#define ALLOW_SIZE 128
+
+static bool method_matches(const struct http_route *route, const char *method)
+{
+	return !strcmp(route->method, "*") || !strcmp(route->method, method) ||
+	       (!strcmp(method, "HEAD") && !strcmp(route->method, "GET"));
+}
+
+static void allow_add(char allow[ALLOW_SIZE], const char *method)
+{
+	size_t used = strlen(allow);
+
+	if (!strstr(allow, method))
+		snprintf(allow + used, ALLOW_SIZE - used, "%s%s%s", used ? ", " : "", method,
+			 strcmp(method, "GET") ? "" : ", HEAD");
+}
+
+/* Without a route, allow gets the methods that the path has. */
+static void route_find(struct exchange *exchange, char allow[ALLOW_SIZE])
+{
+	for (const struct http_adapter *const *adapter = http_adapters; *adapter; adapter++) {
+		for (const struct http_route *route = (*adapter)->routes; route->pattern; route++) {
+			if (!target_match(&exchange->target, route->pattern))
+				continue;
+			exchange->adapter = *adapter;
+			if (method_matches(route, exchange->method)) {
+				exchange->route = route;
+				return;
+			}
+			allow_add(allow, route->method);
+		}
+	}
+}
+
+int64_t gate_body_limit(const struct exchange *exchange)
+{
+	const struct http_config *config = exchange->server->config;
+
+	if (exchange->route->body != HTTP_BODY_STREAM)
+		return config->max_body_bytes;
+	return config->max_upload_bytes ?: INT64_MAX;
+}
+
+static void gate_admit(struct exchange *exchange)
+{
+	char allow[ALLOW_SIZE] = "";
+
+	if (exchange->target_fault) {
+		exchange_fail(exchange, exchange->target_fault);
+	} else if (!exchange->adapter) {
+		exchange_refuse(exchange, 404, "there is no route \"%.200s\"", exchange->target.path);
+	} else if (!exchange->route) {
+		route_find(exchange, allow);
+		exchange_set_header(exchange, "Allow", "%s", allow);
+		exchange_refuse(exchange, 405, "this route takes %s, not %.20s", allow, exchange->method);
+	} else if (exchange->body_length > gate_body_limit(exchange)) {
+		exchange_refuse(exchange, 413, "the body is larger than the limit of %" PRId64 " bytes",
+				gate_body_limit(exchange));
+	} else {
+		exchange->stage = STAGE_ADMITTED;
+		exchange_kick(exchange);
+	}
+}
+
+static void gate_on_token_end(void *data, const struct fault *fault)
+{
+	struct exchange *exchange = data;
+
+	if (exchange->peer && exchange->is_queued)
+		peer_drop(exchange->peer);
+	else if (exchange->peer)
+		reply_interrupt(exchange->peer, fault->code == ACCESS_UNKNOWN ? 401 : 503, "%s", fault->text);
+}
+
+static void gate_on_token(void *data, const struct principal *principal, const struct fault *fault)
+{
+	struct exchange *exchange = data;
+
+	if (!principal) {
+		exchange_fail_as(exchange, fault->code == ACCESS_UNKNOWN ? 401 : 503, fault);
+		return;
+	}
+	exchange->principal = *principal;
+	exchange->has_principal = true;
+	token_watch_start(&exchange->token_watch, exchange->server->service, principal, gate_on_token_end,
+			  exchange);
+	gate_admit(exchange);
+}
+
+/* On a path that is no adapter's, any one's header will do to be told so. */
+static const char *token_find(const struct exchange *exchange)
+{
+	const char *text = exchange_header(exchange, "Authorization");
+
+	if (text && !strncasecmp(text, "Bearer ", 7))
+		return text + 7 + strspn(text + 7, " ");
+	for (const struct http_adapter *const *adapter = http_adapters; *adapter; adapter++) {
+		const char *const *names = (*adapter)->token_headers;
+
+		if (exchange->adapter && exchange->adapter != *adapter)
+			continue;
+		for (size_t i = 0; i < COUNT_OF((*adapter)->token_headers) && names[i]; i++) {
+			text = exchange_header(exchange, names[i]);
+			if (text && text[0])
+				return text;
+		}
+	}
+	return NULL;
+}
+
+/* Refuses whatever a proxy in front might frame in another way than we do. */
+static bool framing_passes(struct exchange *exchange)
+{
+	const char *length = exchange_header(exchange, "Content-Length");
+	const char *coding = exchange_header(exchange, "Transfer-Encoding");
+
+	exchange->body_length = -1;
+	if ((length && (coding || exchange_header_after(exchange, "Content-Length", length))) ||
+	    (coding && exchange_header_after(exchange, "Transfer-Encoding", coding)))
+		exchange_refuse(exchange, 400, "the request gives its body's length in more than one way");
+	else if (coding && strcasecmp(coding, "chunked") != 0)
+		exchange_refuse(exchange, 501, "the only Transfer-Encoding is \"chunked\"");
+	else if (length && (!length[0] || length[strspn(length, "0123456789")]))
+		exchange_refuse(exchange, 400, "the Content-Length is not a number");
+	else if (!coding)
+		exchange->body_length = length ? strtoll(length, NULL, 10) : 0;
+	return exchange->stage != STAGE_ENDED;
+}
+
+static bool sizes_pass(struct exchange *exchange, const char *target)
+{
+	const struct http_config *config = exchange->server->config;
+
+	if ((int64_t)strlen(target) > config->max_url_bytes)
+		exchange_refuse(exchange, 414, "the URL is longer than the limit of %" PRId64 " bytes",
+				config->max_url_bytes);
+	else if ((int64_t)buffer_size(&exchange->request_headers) > config->max_header_bytes)
+		exchange_refuse(exchange, 431, "the headers are larger than the limit of %" PRId64 " bytes",
+				config->max_header_bytes);
+	return exchange->stage != STAGE_ENDED;
+}
+
+static void preflight_reply(struct exchange *exchange)
+{
+	const char *headers = exchange_header(exchange, "Access-Control-Request-Headers");
+
+	exchange_set_header(exchange, "Access-Control-Allow-Methods", "GET, HEAD, POST, PUT, PATCH, DELETE");
+	exchange_set_header(exchange, "Access-Control-Allow-Headers", "%.1024s", headers ?: "Authorization");
+	exchange_set_header(exchange, "Access-Control-Max-Age", "600");
+	exchange_reply(exchange, 204, NULL, NULL, 0);
+}
+
+static bool origin_passes(struct exchange *exchange)
+{
+	const char *origin = exchange_header(exchange, "Origin");
+	char **listed = exchange->server->config->origins;
+
+	if (*listed)
+		exchange_set_header(exchange, "Vary", "Origin");
+	if (!origin)
+		return true;
+	while (*listed && strcasecmp(*listed, origin) != 0)
+		listed++;
+	if (!*listed || exchange_header_after(exchange, "Origin", origin)) {
+		exchange_refuse(exchange, 403, "the origin \"%.200s\" is not in \"http.origins\" of workfs.json",
+				origin);
+		return false;
+	}
+	exchange_set_header(exchange, "Access-Control-Allow-Origin", "%s", origin);
+	exchange_set_header(exchange, "Access-Control-Expose-Headers", "*");
+	if (!strcmp(exchange->method, "OPTIONS") && exchange_header(exchange, "Access-Control-Request-Method"))
+		preflight_reply(exchange);
+	return exchange->stage != STAGE_ENDED;
+}
+
+/* A node that is full or stopping is still alive, and says so. */
+static bool load_passes(struct exchange *exchange)
+{
+	bool is_health = exchange->route && exchange->adapter == &health_adapter;
+	bool is_surplus = exchange->peer->is_surplus;
+
+	if (is_surplus || exchange->server->is_stopping)
+		exchange_set_header(exchange, "Connection", "close");
+	if (!is_health && is_surplus)
+		exchange_refuse(exchange, 503, "this node has reached its limit of %" PRId64 " connections",
+				exchange->server->config->max_connections);
+	else if (!is_health && exchange->server->is_stopping)
+		exchange_refuse(exchange, 503, "the daemon is stopping");
+	return exchange->stage != STAGE_ENDED;
+}
+
+/* A fault is kept until the token has been checked. */
+static bool target_passes(struct exchange *exchange, const char *target)
+{
+	char allow[ALLOW_SIZE] = "";
+	struct fault fault;
+
+	if (target_parse(&exchange->target, target, &fault) == 0) {
+		route_find(exchange, allow);
+		return true;
+	}
+	exchange->target_fault = exchange_alloc(exchange, sizeof(fault), NULL);
+	if (exchange->target_fault)
+		*exchange->target_fault = fault;
+	else
+		exchange_fail(exchange, &fault);
+	return exchange->target_fault;
+}
+
+void gate_enter(struct exchange *exchange)
+{
+	AUTO(free) char *target = TAKE(exchange->peer->target);
+
+	if (!framing_passes(exchange) || !sizes_pass(exchange, target) || !target_passes(exchange, target) ||
+	    !origin_passes(exchange) || !load_passes(exchange))
+		return;
+	if (exchange->route && exchange->route->is_open) {
+		gate_admit(exchange);
+		return;
+	}
+	exchange->stage = STAGE_CHECKING;
+	token_check(&exchange->token_check, exchange->server->service, token_find(exchange), gate_on_token,
+		    exchange);
+}

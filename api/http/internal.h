@@ -1,0 +1,159 @@
+/*
+ * What the files of the HTTP server share.
+ *
+ * The library's callbacks only move bytes and note what happened. Handlers and hooks run from an exchange's
+ * own timer, so that they never run within the library, nor within a function of exchange.h.
+ */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "api/http/exchange.h"
+#include "api/http/server.h"
+#include "api/http/target.h"
+#include "api/tokens.h"
+#include "base/buffer.h"
+
+#define HTTP_PIECE_BYTES (256 << 10)
+
+struct readiness {
+	struct task task;
+	const struct volume *volume;
+	bool is_probing;
+	int result;
+	int64_t answered_us; /* when the last probe ended, if it succeeded; else 0 */
+	struct list waiters;
+};
+
+struct http_server {
+	struct service *service;
+	struct loop *loop;
+	const struct http_config *config;
+	struct MHD_Daemon *library; /* NULL once closed */
+	struct loop_watch watch, hangup_watch;
+	struct loop_timer timer, stop_timer;
+	int hangup_fd; /* an epoll set: the library doesn't watch what it has suspended */
+	bool is_tls, is_stopping;
+	struct list peers, lingerers;
+	int64_t peer_count, lingerer_count, exchange_count;
+	int64_t held_bytes; /* of bodies that are read whole */
+	struct readiness readiness;
+	char url[80];
+};
+
+enum peer_wait {
+	PEER_IDLE,
+	PEER_HEADERS,
+	PEER_TRANSFER,
+};
+
+struct peer {
+	struct http_server *server;
+	struct list link;
+	struct MHD_Connection *connection;
+	int fd; /* the library's */
+	struct exchange *exchange;
+	char *target; /* of the request whose headers are coming */
+	enum peer_wait wait;
+	struct loop_timer timer, hangup_timer;
+	int64_t moved_bytes; /* since the timer started */
+	int unsent_bytes;    /* in the kernel, when it last fired */
+	bool is_surplus, is_suspended, is_dropped, has_hung_up;
+};
+
+enum exchange_stage {
+	STAGE_NEW,
+	STAGE_CHECKING, /* its token */
+	STAGE_ADMITTED, /* its handler is next */
+	STAGE_HANDLING,
+	STAGE_ENDED,
+};
+
+struct reply_header {
+	struct list link;
+	const char *value;
+	char name[];
+};
+
+struct exchange {
+	struct http_server *server;
+	struct peer *peer; /* NULL once the library has finished with the request */
+	struct loop_timer timer;
+	enum exchange_stage stage;
+	struct list allocations;
+	struct bridge *bridge;
+
+	char *method;
+	struct target target;
+	struct fault *target_fault;
+	struct buffer request_headers; /* names and values, each with its NUL */
+	const struct http_adapter *adapter;
+	const struct http_route *route;
+	struct principal principal;
+	bool has_principal;
+	struct token_check token_check;
+	struct token_watch token_watch;
+
+	int64_t body_length, received_bytes, held_bytes;
+	struct buffer in;
+	json_t *json;
+	bool wants_body;   /* the library may read it */
+	bool is_receiving; /* it has begun to, and can't send a reply before the end */
+	bool is_received, wants_input, told_end;
+
+	const struct exchange_hooks *hooks;
+	void *hook_data;
+	bool has_left, told_left, owes_drained;
+
+	int status; /* 0 until a reply has begun */
+	struct list reply_headers;
+	int64_t length;
+	struct buffer out;
+	bool is_stream, is_queued, is_broken;
+};
+
+/* Has the library run soon. */
+void server_kick(struct http_server *server);
+
+/* The library's callbacks. */
+void peer_notify(void *data, struct MHD_Connection *connection, void **context,
+		 enum MHD_ConnectionNotificationCode code);
+void *request_begin(void *data, const char *target, struct MHD_Connection *connection);
+enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, const char *url,
+				const char *method, const char *version, const char *bytes, size_t *size,
+				void **context);
+void request_complete(void *data, struct MHD_Connection *connection, void **context,
+		      enum MHD_RequestTerminationCode code);
+
+struct peer *peer_of(struct MHD_Connection *connection);
+void peer_await(struct peer *peer, enum peer_wait wait);
+void peer_suspend(struct peer *peer); /* only within a callback */
+void peer_resume(struct peer *peer);
+void peer_drop(struct peer *peer);
+/* Sends these bytes past the library, as far as the socket takes them, and drops the peer. */
+void peer_drop_with(struct peer *peer, const struct buffer *bytes);
+void peers_on_hangup(void *data, unsigned ready);
+void lingerers_end(struct http_server *server);
+
+/* Has the exchange look, soon, at what it should do next. */
+void exchange_kick(struct exchange *exchange);
+void exchange_free(struct exchange *exchange);
+/* The next header of that name, after the one whose value is previous. */
+const char *exchange_header_after(const struct exchange *exchange, const char *name, const char *previous);
+
+/* Takes a new exchange to STAGE_ADMITTED, or ends it, at once or later. */
+void gate_enter(struct exchange *exchange);
+int64_t gate_body_limit(const struct exchange *exchange);
+
+/* Gives the begun reply to the library. */
+enum MHD_Result reply_queue(struct exchange *exchange);
+/* Sends the ended reply in the middle of a request, where the library can't, and drops the peer. */
+void reply_cut_in(struct exchange *exchange);
+/* The same for an error of the server's own. A handler sees its client leave. */
+PRINTF_LIKE(3) void reply_interrupt(struct peer *peer, int status, const char *format, ...);
+void reply_clear(struct exchange *exchange);
+
+/* For an ended exchange: has its operation's caller leave. True while that has yet to finish. */
+bool bridge_detach(struct bridge *bridge);
+
+int http_errno_of(int status);

@@ -1,0 +1,283 @@
+/* The reply's side of exchange.h. A reply that is given whole is a stream that has ended. */
+#include <string.h>
+
+#include "api/http/internal.h"
+#include "sched/jobs/counters.h"
+
+#define BLOCK_BYTES (128 << 10)
+
+static const struct target_pair default_headers[] = {
+	{ "X-Content-Type-Options", "nosniff" },
+	{ "Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'; sandbox" },
+	{ "Cache-Control", "no-store" },
+};
+
+static struct reply_header *header_find(struct exchange *exchange, const char *name)
+{
+	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
+		if (!strcasecmp(header->name, name))
+			return header;
+	}
+	return NULL;
+}
+
+static void header_set(struct exchange *exchange, const char *name, const char *value)
+{
+	struct reply_header *old = header_find(exchange, name);
+	struct reply_header *header = malloc(sizeof(*header) + strlen(name) + 3 * strlen(value) + 2);
+	char *out;
+
+	if (!header) {
+		exchange->is_broken = true;
+		return;
+	}
+	header->value = out = stpcpy(header->name, name) + 1;
+	for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
+		if (*at < ' ' || *at > '~')
+			out += snprintf(out, 4, "%%%02X", *at);
+		else
+			*out++ = (char)*at;
+	}
+	*out = 0;
+	if (old)
+		list_remove(&old->link);
+	free(old);
+	list_append(&exchange->reply_headers, &header->link);
+}
+
+void exchange_set_header(struct exchange *exchange, const char *name, const char *format, ...)
+{
+	va_list arguments;
+	char *value;
+	int r;
+
+	if (exchange->status)
+		return;
+	va_start(arguments, format);
+	r = vasprintf(&value, format, arguments);
+	va_end(arguments);
+	if (r < 0) {
+		exchange->is_broken = true;
+		return;
+	}
+	header_set(exchange, name, value);
+	free(value);
+}
+
+void reply_clear(struct exchange *exchange)
+{
+	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link)
+		free(header);
+	list_init(&exchange->reply_headers);
+	buffer_clear(&exchange->out);
+}
+
+static void headers_complete(struct exchange *exchange, int status, const char *type)
+{
+	for (size_t i = 0; i < COUNT_OF(default_headers); i++) {
+		if (!header_find(exchange, default_headers[i].name))
+			header_set(exchange, default_headers[i].name, default_headers[i].value);
+	}
+	if (type)
+		header_set(exchange, "Content-Type", type);
+	if (status == 401 && !header_find(exchange, "WWW-Authenticate"))
+		header_set(exchange, "WWW-Authenticate", "Bearer realm=\"workfs\"");
+	if ((status == 429 || status == 503) && !header_find(exchange, "Retry-After"))
+		header_set(exchange, "Retry-After", "1");
+}
+
+static bool reply_begin(struct exchange *exchange, int status, const char *type, int64_t length)
+{
+	if (exchange->status || exchange->stage == STAGE_ENDED)
+		return false;
+	headers_complete(exchange, status, type);
+	exchange->status = status;
+	exchange->length = length;
+	peer_resume(exchange->peer);
+	return true;
+}
+
+void exchange_stream_begin(struct exchange *exchange, int status, const char *type, int64_t length)
+{
+	if (reply_begin(exchange, status, type, length))
+		exchange->is_stream = true;
+}
+
+bool exchange_is_streaming(const struct exchange *exchange)
+{
+	return exchange->is_stream;
+}
+
+void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size)
+{
+	if (size == 0 || exchange->has_left || exchange->is_broken || exchange->stage == STAGE_ENDED)
+		return;
+	if (buffer_append(&exchange->out, bytes, size) < 0)
+		exchange->is_broken = true;
+	exchange->owes_drained = true;
+	peer_resume(exchange->peer);
+}
+
+size_t exchange_backlog(const struct exchange *exchange)
+{
+	return buffer_size(&exchange->out);
+}
+
+void exchange_stream_end(struct exchange *exchange, bool is_whole)
+{
+	if (exchange->stage == STAGE_ENDED)
+		return;
+	reply_begin(exchange, 500, NULL, 0);
+	exchange->stage = STAGE_ENDED;
+	exchange->is_broken |= !is_whole;
+	peer_resume(exchange->peer);
+	exchange_kick(exchange);
+}
+
+void exchange_reply(struct exchange *exchange, int status, const char *type, const void *bytes, size_t size)
+{
+	bool is_first = reply_begin(exchange, status, type, (int64_t)size);
+
+	if (is_first)
+		exchange_stream_write(exchange, bytes, size);
+	exchange_stream_end(exchange, is_first);
+}
+
+void exchange_reply_json(struct exchange *exchange, int status, json_t *body)
+{
+	AUTO(free) char *text = body ? json_dumps(body, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+	size_t size = text ? strlen(text) : 0;
+
+	json_decref(body);
+	if (text)
+		text[size++] = '\n';
+	exchange_reply(exchange, text ? status : 500, text ? "application/json" : NULL, text, size);
+}
+
+static json_t *error_word(const struct exchange *exchange, int status, const struct fault *fault)
+{
+	const struct http_adapter *adapter = exchange->adapter;
+
+	return (adapter && adapter->word_error ? adapter->word_error : http_error_json)(status, fault);
+}
+
+void exchange_fail_as(struct exchange *exchange, int status, const struct fault *fault)
+{
+	exchange_reply_json(exchange, status, error_word(exchange, status, fault));
+}
+
+void exchange_fail(struct exchange *exchange, const struct fault *fault)
+{
+	exchange_fail_as(exchange, http_status_of(fault), fault);
+}
+
+void exchange_refuse(struct exchange *exchange, int status, const char *format, ...)
+{
+	struct fault fault = { .code = http_errno_of(status) };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(fault.text, sizeof(fault.text), format, arguments);
+	va_end(arguments);
+	exchange_fail_as(exchange, status, &fault);
+}
+
+static ssize_t reply_read(void *data, uint64_t position, char *bytes, size_t room)
+{
+	struct exchange *exchange = data;
+	struct peer *peer = exchange->peer;
+	size_t size = buffer_size(&exchange->out) < room ? buffer_size(&exchange->out) : room;
+
+	(void)position;
+	if (exchange->has_left || (size == 0 && exchange->is_broken))
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	if (size == 0 && exchange->stage == STAGE_ENDED)
+		return exchange->length < 0 ? MHD_CONTENT_READER_END_OF_STREAM
+					    : MHD_CONTENT_READER_END_WITH_ERROR;
+	if (size == 0) {
+		peer_suspend(peer);
+		return 0;
+	}
+	memcpy(bytes, buffer_front(&exchange->out), size);
+	buffer_consume(&exchange->out, size);
+	peer->moved_bytes += (int64_t)size;
+	if (buffer_size(&exchange->out) == 0)
+		exchange_kick(exchange);
+	return (ssize_t)size;
+}
+
+enum MHD_Result reply_queue(struct exchange *exchange)
+{
+	int64_t length = exchange->length;
+	struct MHD_Response *response = MHD_create_response_from_callback(
+		length < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)length,
+		length < 0 || length >= BLOCK_BYTES ? BLOCK_BYTES : (size_t)length + 1, reply_read, exchange,
+		NULL);
+	enum MHD_Result r = MHD_YES;
+
+	if (!response)
+		return MHD_NO;
+	/* Otherwise the library sends the last chunk of a body that HEAD must not have. */
+	if (length < 0 && !strcmp(exchange->method, "HEAD"))
+		MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
+	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
+		if (r == MHD_YES && header->value[0] && strcasecmp(header->name, "Content-Length") != 0)
+			r = MHD_add_response_header(response, header->name, header->value);
+	}
+	if (r == MHD_YES)
+		r = MHD_queue_response(exchange->peer->connection, exchange->status, response);
+	MHD_destroy_response(response);
+	exchange->is_queued = true;
+	counters_note_http(exchange->status);
+	peer_await(exchange->peer, PEER_TRANSFER);
+	return r;
+}
+
+static void reply_send_last(struct peer *peer, struct exchange *exchange, int status, const char *body,
+			    size_t size)
+{
+	AUTO(buffer_clear) struct buffer bytes = { 0 };
+	char start[160];
+	int r = snprintf(start, sizeof(start), "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: %zu\r\n",
+			 status, MHD_get_reason_phrase_for(status), size);
+
+	counters_note_http(status);
+	r = buffer_append(&bytes, start, r);
+	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
+		const char *parts[] = { header->name, ": ", header->value, "\r\n" };
+
+		for (size_t i = 0; i < COUNT_OF(parts) && r == 0; i++)
+			r = buffer_append(&bytes, parts[i], strlen(parts[i]));
+	}
+	if (r == 0 && buffer_append(&bytes, "\r\n", 2) == 0 && buffer_append(&bytes, body, size) == 0)
+		peer_drop_with(peer, &bytes);
+	else
+		peer_drop(peer);
+}
+
+void reply_cut_in(struct exchange *exchange)
+{
+	reply_send_last(exchange->peer, exchange, exchange->status, buffer_front(&exchange->out),
+			buffer_size(&exchange->out));
+}
+
+void reply_interrupt(struct peer *peer, int status, const char *format, ...)
+{
+	struct exchange blank = { 0 };
+	struct exchange *exchange = peer->exchange ?: &blank;
+	struct fault fault = { .code = http_errno_of(status) };
+	AUTO(free) char *text = NULL;
+	va_list arguments;
+	json_t *error;
+
+	va_start(arguments, format);
+	vsnprintf(fault.text, sizeof(fault.text), format, arguments);
+	va_end(arguments);
+	error = error_word(exchange, status, &fault);
+	text = error ? json_dumps(error, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+	json_decref(error);
+	list_init(&blank.reply_headers);
+	headers_complete(exchange, status, "application/json");
+	reply_send_last(peer, exchange, status, text ?: "", text ? strlen(text) : 0);
+	reply_clear(&blank);
+}

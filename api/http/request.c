@@ -1,0 +1,254 @@
+/* One request: the library's callbacks, and the steps that its exchange takes outside them. */
+#include <string.h>
+
+#include "api/http/internal.h"
+#include "api/http/routes.h"
+
+#define HELD_BODIES 16 /* of the largest size, at once */
+
+static bool reads_whole_body(const struct exchange *exchange)
+{
+	return exchange->route->body != HTTP_BODY_STREAM;
+}
+
+static bool body_parse(struct exchange *exchange)
+{
+	struct buffer *in = &exchange->in;
+	json_error_t error;
+
+	if (buffer_size(in) >= 3 && !memcmp(buffer_front(in), "\xef\xbb\xbf", 3))
+		buffer_consume(in, 3);
+	if (buffer_size(in) == 0)
+		return true;
+	exchange->json =
+		json_loadb(buffer_front(in), buffer_size(in), JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+	buffer_clear(in);
+	if (!exchange->json)
+		exchange_refuse(exchange, 400, "the body is not valid JSON: line %d, column %d: %s", error.line,
+				error.column,
+				json_error_code(&error) == json_error_null_character
+					? "a string holds \\u0000"
+					: error.text);
+	return exchange->json;
+}
+
+static void step_to_handler(struct exchange *exchange)
+{
+	if (exchange->server->is_stopping && exchange->adapter != &health_adapter) {
+		exchange_refuse(exchange, 503, "the daemon is stopping");
+	} else if (reads_whole_body(exchange) && !exchange->is_received) {
+		exchange->wants_body = true;
+		peer_resume(exchange->peer);
+	} else if (exchange->route->body != HTTP_BODY_JSON || body_parse(exchange)) {
+		exchange->stage = STAGE_HANDLING;
+		exchange->server->held_bytes -= exchange->held_bytes;
+		exchange->held_bytes = 0;
+		exchange->route->handle(exchange);
+	}
+}
+
+static void step_input(struct exchange *exchange)
+{
+	size_t size = buffer_size(&exchange->in);
+
+	if (size == 0 && (!exchange->is_received || exchange->told_end))
+		return;
+	exchange->wants_input = false;
+	exchange->told_end = size == 0;
+	if (exchange->hooks->input)
+		exchange->hooks->input(exchange->hook_data, buffer_front(&exchange->in), size);
+	buffer_consume(&exchange->in, size);
+	if (!exchange->is_received)
+		peer_resume(exchange->peer);
+}
+
+static void step_hooks(struct exchange *exchange)
+{
+	if (exchange->has_left) {
+		if (!exchange->told_left && exchange->hooks->left) {
+			exchange->told_left = true;
+			exchange->hooks->left(exchange->hook_data);
+		}
+		return;
+	}
+	if (exchange->wants_input)
+		step_input(exchange);
+	if (exchange->stage == STAGE_HANDLING && exchange->owes_drained && exchange_backlog(exchange) == 0) {
+		exchange->owes_drained = false;
+		if (exchange->hooks->drained)
+			exchange->hooks->drained(exchange->hook_data);
+	}
+}
+
+static void exchange_step(void *data)
+{
+	struct exchange *exchange = data;
+
+	if (exchange->stage < STAGE_HANDLING && exchange->has_left)
+		exchange->stage = STAGE_ENDED;
+	if (exchange->stage == STAGE_NEW)
+		gate_enter(exchange);
+	if (exchange->stage == STAGE_ADMITTED)
+		step_to_handler(exchange);
+	else if (exchange->stage == STAGE_HANDLING && exchange->hooks)
+		step_hooks(exchange);
+	if (exchange->stage != STAGE_ENDED)
+		return;
+	token_check_stop(&exchange->token_check);
+	if (!(exchange->bridge && bridge_detach(exchange->bridge)) && !exchange->peer)
+		exchange_free(exchange);
+	else if (!exchange->has_left && !exchange->is_stream && exchange->is_receiving &&
+		 !exchange->is_received)
+		reply_cut_in(exchange);
+}
+
+void exchange_kick(struct exchange *exchange)
+{
+	if (!loop_timer_is_running(&exchange->timer))
+		loop_timer_start(&exchange->timer, exchange->server->loop, 0, exchange_step, exchange);
+}
+
+void *request_begin(void *data, const char *target, struct MHD_Connection *connection)
+{
+	struct peer *peer = peer_of(connection);
+
+	(void)data;
+	if (peer && !peer->is_dropped) {
+		free(peer->target);
+		peer->target = target ? strdup(target) : NULL;
+		peer_await(peer, PEER_HEADERS);
+	}
+	return NULL;
+}
+
+static enum MHD_Result header_copy(void *data, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+	struct exchange *exchange = data;
+	struct buffer *headers = &exchange->request_headers;
+	size_t size = value ? strlen(value) : 0;
+
+	(void)kind;
+	while (size > 0 && (value[size - 1] == ' ' || value[size - 1] == '\t'))
+		size--;
+	if (buffer_append(headers, name, strlen(name) + 1) == 0 &&
+	    buffer_append(headers, value ?: "", size) == 0 && buffer_append(headers, "", 1) == 0)
+		return MHD_YES;
+	buffer_clear(headers);
+	exchange->has_left = true;
+	return MHD_NO;
+}
+
+/* It copies what it needs, because it may outlive the connection. */
+static enum MHD_Result exchange_start(struct peer *peer, const char *method)
+{
+	struct exchange *exchange = calloc(1, sizeof(*exchange));
+
+	if (!exchange)
+		return MHD_NO;
+	exchange->server = peer->server;
+	exchange->server->exchange_count++;
+	exchange->peer = peer;
+	peer->exchange = exchange;
+	list_init(&exchange->allocations);
+	list_init(&exchange->reply_headers);
+	exchange->method = strdup(method);
+	MHD_get_connection_values(peer->connection, MHD_HEADER_KIND, header_copy, exchange);
+	exchange_kick(exchange);
+	if (exchange->has_left || !exchange->method || !peer->target)
+		return MHD_NO;
+	peer->wait = PEER_TRANSFER;
+	peer_suspend(peer);
+	return MHD_YES;
+}
+
+/* 0, or the status with which to cut the body off. */
+static int body_append(struct exchange *exchange, const char *bytes, size_t size)
+{
+	struct http_server *server = exchange->server;
+
+	exchange->received_bytes += (int64_t)size;
+	if (exchange->received_bytes > gate_body_limit(exchange))
+		return 413;
+	if (exchange->route->body == HTTP_BODY_NONE)
+		return 0;
+	if (reads_whole_body(exchange)) {
+		exchange->held_bytes += (int64_t)size;
+		server->held_bytes += (int64_t)size;
+		if (server->held_bytes > HELD_BODIES * server->config->max_body_bytes)
+			return 503;
+	}
+	return buffer_append(&exchange->in, bytes, size) < 0 ? 503 : 0;
+}
+
+static enum MHD_Result request_receive(struct exchange *exchange, const char *bytes, size_t *size)
+{
+	struct peer *peer = exchange->peer;
+	size_t taken = *size;
+	int status = 0;
+
+	if (!exchange->status && !reads_whole_body(exchange)) {
+		size_t room = HTTP_PIECE_BYTES - buffer_size(&exchange->in);
+
+		if (taken > room) {
+			taken = room;
+			peer_suspend(peer);
+		}
+		exchange_kick(exchange);
+	}
+	if (!exchange->status)
+		status = body_append(exchange, bytes, taken);
+	peer->moved_bytes += (int64_t)taken;
+	*size -= taken;
+	if (status == 413)
+		reply_interrupt(peer, status, "the body is larger than the limit of %lld bytes",
+				(long long)gate_body_limit(exchange));
+	else if (status)
+		reply_interrupt(peer, status, "too many large bodies are being received");
+	return MHD_YES;
+}
+
+/* The library calls once the headers are in, until it is let go on; for each piece of the body; and after. */
+enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, const char *url,
+				const char *method, const char *version, const char *bytes, size_t *size,
+				void **context)
+{
+	struct peer *peer = peer_of(connection);
+	struct exchange *exchange = peer ? peer->exchange : NULL;
+
+	(void)data, (void)url, (void)version, (void)context;
+	if (!peer || peer->is_dropped)
+		return MHD_NO;
+	if (!exchange)
+		return exchange_start(peer, method);
+	if (*size > 0)
+		return request_receive(exchange, bytes, size);
+	/* A reply before the last call closes the connection, so one without a body always goes on. */
+	if (!exchange->is_receiving && (exchange->body_length == 0 || (exchange->wants_body && !exchange->status))) {
+		exchange->is_receiving = true;
+		return MHD_YES;
+	}
+	if (exchange->is_receiving && !exchange->is_received) {
+		exchange->is_received = true;
+		exchange_kick(exchange);
+	}
+	if (exchange->status)
+		return reply_queue(exchange);
+	peer_suspend(peer);
+	return MHD_YES;
+}
+
+void request_complete(void *data, struct MHD_Connection *connection, void **context,
+		      enum MHD_RequestTerminationCode code)
+{
+	struct peer *peer = peer_of(connection);
+	struct exchange *exchange = peer ? TAKE(peer->exchange) : NULL;
+
+	(void)data, (void)context, (void)code;
+	if (peer && !peer->is_dropped)
+		peer_await(peer, PEER_IDLE);
+	if (!exchange)
+		return;
+	exchange->peer = NULL;
+	exchange->has_left = true;
+	exchange_kick(exchange);
+}

@@ -1,0 +1,243 @@
+#include "api/http/server.h"
+
+#include <fcntl.h>
+#include <gnutls/gnutls.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#include "api/http/address.h"
+#include "api/http/internal.h"
+
+#define PEM_SIZE_MAX (1 << 20)
+#define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
+#define SURPLUS_CONNECTIONS 64 /* accepted past the limit, to be told 503 */
+#define RUNS_PER_TURN 8
+#define STOP_GRACE_MS 2000
+
+static void server_turn(void *data)
+{
+	struct http_server *server = data;
+	MHD_UNSIGNED_LONG_LONG wait_ms;
+
+	/* A run moves one piece for each connection. Deadlines are ours, so a timeout means more work. */
+	for (int run = 0; run < RUNS_PER_TURN; run++) {
+		MHD_run(server->library);
+		if (MHD_get_timeout(server->library, &wait_ms) == MHD_NO)
+			return;
+	}
+	server_kick(server);
+}
+
+void server_kick(struct http_server *server)
+{
+	if (server->library && !loop_timer_is_running(&server->timer))
+		loop_timer_start(&server->timer, server->loop, 0, server_turn, server);
+}
+
+static void server_on_ready(void *data, unsigned ready)
+{
+	(void)ready;
+	server_turn(data);
+}
+
+/* Appends the file and a NUL. */
+static int pem_read(const char *path, const char *what, struct buffer *text, struct fault *fault)
+{
+	AUTO(close) int fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+	int r = fd < 0 ? fd : 1;
+
+	while (r > 0)
+		r = buffer_size(text) > PEM_SIZE_MAX ? -EFBIG : buffer_read(text, fd, 16384);
+	if (r == 0)
+		r = buffer_append(text, "", 1);
+	return r < 0 ? fault_set(fault, r, "read the TLS %s \"%s\"", what, path) : 0;
+}
+
+/* The library would only say that it could not start. */
+static int pem_check(const char *certificate, const char *key)
+{
+	gnutls_datum_t certificate_data = { (unsigned char *)certificate, strlen(certificate) };
+	gnutls_datum_t key_data = { (unsigned char *)key, strlen(key) };
+	gnutls_certificate_credentials_t credentials;
+	int r = gnutls_certificate_allocate_credentials(&credentials);
+
+	if (r < 0)
+		return r;
+	r = gnutls_certificate_set_x509_key_mem(credentials, &certificate_data, &key_data,
+						GNUTLS_X509_FMT_PEM);
+	gnutls_certificate_free_credentials(credentials);
+	return r;
+}
+
+static int tls_load(const struct http_options *options, struct buffer *certificate, struct buffer *key,
+		    struct fault *fault)
+{
+	int r;
+
+	if (!options->certificate_path || !options->key_path)
+		return fault_say(fault, -EINVAL, "TLS needs both a certificate and a key");
+	if (pem_read(options->certificate_path, "certificate", certificate, fault) < 0 ||
+	    pem_read(options->key_path, "key", key, fault) < 0)
+		return fault->code;
+	r = pem_check(buffer_front(certificate), buffer_front(key));
+	if (r >= 0)
+		return 0;
+	fault_say(fault, -EINVAL, "use the TLS certificate \"%s\" with the key \"%s\": %s",
+		  options->certificate_path, options->key_path, gnutls_strerror(r));
+	return fault_remedy(fault, "both must be PEM, and the key must have no password");
+}
+
+static struct MHD_Daemon *library_start(struct http_server *server, int fd, const char *certificate,
+					const char *key)
+{
+	const struct http_config *config = server->config;
+	/* Half of it is the buffer for reading, and the rest holds the parsed headers. */
+	size_t memory = 2 * (size_t)(config->max_header_bytes + config->max_url_bytes) + (16 << 10);
+	struct MHD_OptionItem tls[] = {
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
+		{ MHD_OPTION_END, 0, NULL },
+	};
+	struct MHD_OptionItem options[] = {
+		{ MHD_OPTION_LISTEN_SOCKET, fd, NULL },
+		{ MHD_OPTION_CONNECTION_LIMIT, config->max_connections + SURPLUS_CONNECTIONS, NULL },
+		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, (intptr_t)memory, NULL },
+		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)peer_notify, server },
+		{ MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)request_begin, server },
+		{ MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)request_complete, server },
+		{ MHD_OPTION_END, 0, NULL },
+	};
+
+	return MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (server->is_tls ? MHD_USE_TLS : 0),
+				0, NULL, NULL, request_advance, server, MHD_OPTION_ARRAY, options,
+				MHD_OPTION_ARRAY, server->is_tls ? tls : &tls[COUNT_OF(tls) - 1],
+				MHD_OPTION_END);
+}
+
+static int server_watch(struct http_server *server)
+{
+	int fd = MHD_get_daemon_info(server->library, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	int r = loop_watch_start(&server->watch, server->loop, fd, POLLIN, server_on_ready, server);
+
+	if (r < 0)
+		return r;
+	server->hangup_fd = errno_result(epoll_create1(EPOLL_CLOEXEC));
+	if (server->hangup_fd < 0)
+		return server->hangup_fd;
+	server_kick(server);
+	return loop_watch_start(&server->hangup_watch, server->loop, server->hangup_fd, POLLIN,
+				peers_on_hangup, server);
+}
+
+static int server_open(struct http_server *server, const struct http_options *options, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer certificate = { 0 };
+	AUTO(buffer_clear) struct buffer key = { 0 };
+	char text[ADDRESS_TEXT_SIZE];
+	union address address;
+	int r;
+
+	server->is_tls = options->certificate_path || options->key_path;
+	if (address_parse(options->listen, &address, fault) < 0 ||
+	    (server->is_tls && tls_load(options, &certificate, &key, fault) < 0))
+		return fault->code;
+	r = address_listen(&address, fault);
+	if (r < 0)
+		return r;
+	snprintf(server->url, sizeof(server->url), "%s://%s", server->is_tls ? "https" : "http",
+		 address_format(&address, text));
+	server->library = library_start(server, r, buffer_front(&certificate), buffer_front(&key));
+	if (!server->library)
+		return fault_say(fault, -EIO, "libmicrohttpd could not start on %s", server->url);
+	r = server_watch(server);
+	return r < 0 ? fault_set(fault, r, "watch %s", server->url) : 0;
+}
+
+int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,
+		      struct fault *fault)
+{
+	const struct scheduler_options *node = &service->scheduler->options;
+	const struct http_config *config = &node->config->http;
+	struct http_options chosen = { options->listen ?: config->listen,
+				       options->certificate_path ?: config->tls_cert,
+				       options->key_path ?: config->tls_key };
+	struct http_server *server;
+
+	*ret = NULL;
+	if (!chosen.listen && (options->certificate_path || options->key_path))
+		return fault_say(fault, -EINVAL, "--tls-cert and --tls-key need --listen");
+	if (!chosen.listen)
+		return 0;
+	server = malloc(sizeof(*server));
+	if (!server)
+		return fault_set(fault, -ENOMEM, "start the HTTP server");
+	*server = (struct http_server){
+		.service = service, .loop = node->loop, .config = config, .hangup_fd = -1
+	};
+	list_init(&server->peers);
+	list_init(&server->lingerers);
+	list_init(&server->readiness.waiters);
+	if (server_open(server, &chosen, fault) < 0) {
+		http_server_close(server);
+		http_server_free(server);
+		return fault->code;
+	}
+	service->http_url = server->url;
+	*ret = server;
+	return 0;
+}
+
+/* An operation that waits for a reader would hold up the stop. */
+static void server_drop_readers(void *data)
+{
+	struct http_server *server = data;
+
+	LIST_EACH (peer, &server->peers, struct peer, link) {
+		if (peer->exchange && buffer_size(&peer->exchange->out) > 0)
+			peer_drop(peer);
+	}
+	loop_timer_start(&server->stop_timer, server->loop, STOP_GRACE_MS, server_drop_readers, server);
+}
+
+void http_server_stop(struct http_server *server)
+{
+	if (!server)
+		return;
+	server->is_stopping = true;
+	LIST_EACH (peer, &server->peers, struct peer, link) {
+		const struct exchange *exchange = peer->exchange;
+
+		if (exchange && exchange->body_length != 0 && !exchange->is_received && !exchange->status)
+			reply_interrupt(peer, 503, "the daemon is stopping");
+	}
+	loop_timer_start(&server->stop_timer, server->loop, STOP_GRACE_MS, server_drop_readers, server);
+}
+
+bool http_server_is_busy(const struct http_server *server)
+{
+	return server && server->exchange_count > 0;
+}
+
+void http_server_close(struct http_server *server)
+{
+	if (!server || !server->library)
+		return;
+	server->is_stopping = true;
+	/* The library aborts if it is stopped with a connection suspended. */
+	LIST_EACH (peer, &server->peers, struct peer, link)
+		peer_drop(peer);
+	MHD_run(server->library);
+	loop_watch_stop(&server->watch);
+	loop_watch_stop(&server->hangup_watch);
+	MHD_stop_daemon(TAKE(server->library));
+	lingerers_end(server);
+	loop_timer_stop(&server->timer);
+	loop_timer_stop(&server->stop_timer);
+	fd_close(&server->hangup_fd);
+}
+
+void http_server_free(struct http_server *server)
+{
+	free(server);
+}

@@ -1,0 +1,35 @@
+/*
+ * The HTTP server: libmicrohttpd, with no thread of its own, turned by the daemon's loop.
+ *
+ *     server.c    starts, turns and stops the library
+ *     peer.c      one TCP connection: its deadlines, suspension and end
+ *     request.c   the library's callbacks for one request, and the exchange's life
+ *     gate.c      limits, Origin, routing and the token: what comes before a handler
+ *     exchange.c, reply.c   what adapters call
+ */
+#pragma once
+
+#include "api/operations.h"
+
+struct http_server;
+
+/* Each takes the place of its key in workfs.json, unless it is NULL. */
+struct http_options {
+	const char *listen, *certificate_path, *key_path;
+};
+
+/* *ret is NULL if no address is given. Sets the service's http_url. Those below accept NULL. */
+int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,
+		      struct fault *fault);
+
+/* New requests get 503, and unfinished uploads too. Calls that have begun get their answers. */
+void http_server_stop(struct http_server *server);
+
+/* Some exchange has yet to be ended, or its reply to be sent. */
+bool http_server_is_busy(const struct http_server *server);
+
+/* Closes the port and every connection. Exchanges then end in the loop's next turns. */
+void http_server_close(struct http_server *server);
+
+/* Only once it is closed, and no task is pending. */
+void http_server_free(struct http_server *server);
