@@ -1,3 +1,5 @@
+subdir('rest')
+
 api = declare_dependency(
   dependencies: [jobs, gnutls, microhttpd, libcrypto],
   link_with: static_library('api',
@@ -24,6 +26,7 @@ api = declare_dependency(
     'token-calls.c',
     'token-text.c',
     'tokens.c',
+    rest_sources,
     dependencies: [jobs, gnutls, microhttpd, libcrypto],
   ),
 )

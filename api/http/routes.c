@@ -2,5 +2,6 @@
 
 const struct http_adapter *const http_adapters[] = {
 	&health_adapter,
+	&rest_adapter,
 	NULL,
 };

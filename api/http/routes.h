@@ -4,6 +4,7 @@
 #include "api/http/exchange.h"
 
 extern const struct http_adapter health_adapter;
+extern const struct http_adapter rest_adapter;
 
 /* In the order in which they are tried. Ends with NULL. */
 extern const struct http_adapter *const http_adapters[];

@@ -21,6 +21,7 @@ fuzz_targets = {
   'path': [],
   'proc-stat': [jobs],
   'requirements': [policy],
+  'rest-headers': [api],
   'route': [view_server],
   'sandbox-order': [sandbox],
   'scrub': [worktree_git],

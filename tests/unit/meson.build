@@ -29,6 +29,8 @@ unit_tests = {
   'private': [worktree_git],
   'probe': [volume],
   'receipt': [jobs],
+  'rest-headers': [api],
+  'rest-routes': [api],
   'route': [view_server],
   'sandbox': [sandbox],
   'scrub': [worktree_git],

@@ -1,0 +1,93 @@
+/* Contexts, and their worktrees. */
+#include <string.h>
+
+#include "api/rest/rest.h"
+#include "base/jsonx.h"
+
+static void on_contexts(struct exchange *exchange, void *data, const json_t *page, const struct fault *fault)
+{
+	(void)data;
+	if (fault)
+		exchange_fail(exchange, fault);
+	else
+		rest_reply_page(exchange, "contexts", json_object_get(page, "contexts"),
+				json_object_get(page, "next"));
+}
+
+const struct bridge_hooks rest_context_page_hooks = { .finish = on_contexts };
+
+static void on_created(struct exchange *exchange, void *data, const json_t *context,
+		       const struct fault *fault)
+{
+	const char *id = json_string_value(json_object_get(context, "context_id"));
+
+	(void)data;
+	if (id)
+		exchange_set_header(exchange, "Location", "/v1/contexts/%s", id);
+	bridge_answer(exchange, context, fault);
+}
+
+void rest_create_context(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .finish = on_created };
+	AUTO(json_decref) json_t *params = rest_params(exchange);
+
+	if (!params)
+		return;
+	if (!json_is_string(json_object_get(params, "context_id"))) {
+		exchange_refuse(exchange, 400, "the body must have \"context_id\", as text");
+		return;
+	}
+	rest_param_rename(params, "context_id", "context");
+	bridge_call(exchange, "context.create", TAKE(params), &hooks, NULL);
+}
+
+/* The worktree whose name is the next after that one, or NULL. A context has few. */
+static json_t *worktree_after(const json_t *all, const char *after)
+{
+	const char *least = NULL;
+	json_t *found = NULL;
+
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		const char *name = json_string_value(json_object_get(json_array_get(all, i), "name"));
+
+		if (name && strcmp(name, after) > 0 && (!least || strcmp(name, least) < 0)) {
+			least = name;
+			found = json_array_get(all, i);
+		}
+	}
+	return found;
+}
+
+static void on_worktrees(struct exchange *exchange, void *data, const json_t *all, const struct fault *fault)
+{
+	const char *cursor = exchange_query(exchange, "cursor"), *limit = exchange_query(exchange, "limit");
+	size_t room = limit ? strtoul(limit, NULL, 10) : REST_PAGE_MAX;
+	json_t *next = worktree_after(all, cursor ? cursor : ""), *last_name = NULL;
+	AUTO(json_decref) json_t *page = json_array();
+
+	(void)data;
+	if (fault) {
+		exchange_fail(exchange, fault);
+		return;
+	}
+	for (; next && room > 0; room--) {
+		if (json_array_append(page, next) < 0)
+			json_decref(TAKE(page));
+		last_name = json_object_get(next, "name");
+		next = worktree_after(all, json_string_value(last_name));
+	}
+	rest_reply_page(exchange, "worktrees", page, next ? last_name : NULL);
+}
+
+void rest_list_worktrees(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .finish = on_worktrees };
+	json_t *params = rest_params(exchange);
+
+	if (!params)
+		return;
+	json_object_del(params, "cursor");
+	json_object_del(params, "limit");
+	bridge_call(exchange, "worktree.list", params, &hooks, NULL);
+}

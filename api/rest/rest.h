@@ -1,0 +1,36 @@
+/* The /v1 routes, which docs/api.md and openapi.json describe. routes.c lists these handlers. */
+#pragma once
+
+#include "api/rest/request.h"
+
+/* contexts.c */
+extern const struct bridge_hooks rest_context_page_hooks;
+void rest_create_context(struct exchange *exchange);
+void rest_list_worktrees(struct exchange *exchange);
+
+/* jobs.c */
+extern const struct bridge_hooks rest_job_page_hooks;
+void rest_submit_job(struct exchange *exchange);
+void rest_approve_job(struct exchange *exchange);
+void rest_show_job(struct exchange *exchange);
+
+/* events.c */
+void rest_follow_job(struct exchange *exchange);
+
+/* download.c */
+void rest_read_file(struct exchange *exchange);
+
+/* files.c */
+void rest_change_file(struct exchange *exchange);
+
+/* Answers with a file's description and its ETag. */
+extern const struct bridge_hooks rest_file_hooks;
+
+void rest_set_etag(struct exchange *exchange, const json_t *stat);
+
+/* Refuses a request whose If-Match or If-None-Match is malformed, and then gives false. */
+bool rest_check_conditions(struct exchange *exchange);
+
+/* Whether they hold for a file with that tag, or with NULL for none: 0, 412, or for a read 304. */
+int rest_judge_conditions(const struct exchange *exchange, const char *etag, bool is_read);
+void rest_refuse_conditions(struct exchange *exchange);

@@ -1,0 +1,70 @@
+#include "api/http/routes.h"
+
+#include "api/rest/openapi-text.h"
+#include "api/rest/rest.h"
+
+#define CONTEXT "/v1/contexts/{id}"
+#define JOB CONTEXT "/jobs/{job}"
+#define SETTINGS "quota_bytes", "quota_inodes", "ttl_days"
+#define PAGING "cursor", "limit"
+
+#define ROUTE(method, pattern, body, handle, ...)                                                            \
+	{                                                                                                    \
+		method, pattern, HTTP_BODY_##body, handle, .data = &(const struct rest_action)               \
+		{                                                                                            \
+			__VA_ARGS__                                                                          \
+		}                                                                                            \
+	}
+
+static void describe(struct exchange *exchange)
+{
+	exchange_reply(exchange, 200, "application/json", OPENAPI_TEXT, sizeof(OPENAPI_TEXT) - 1);
+}
+
+static const struct http_route routes[] = {
+	ROUTE("GET", "/v1/contexts", NONE, rest_call, "context.list", .query = { PAGING },
+	      .hooks = &rest_context_page_hooks),
+	ROUTE("POST", "/v1/contexts", JSON, rest_create_context, .body = { "context_id", SETTINGS }),
+	ROUTE("GET", CONTEXT, NONE, rest_call, .operation = "context.show"),
+	ROUTE("PATCH", CONTEXT, JSON, rest_call, "context.set", .body = { SETTINGS }),
+	ROUTE("DELETE", CONTEXT, NONE, rest_call, .operation = "context.delete"),
+	ROUTE("POST", CONTEXT "/recover", JSON, rest_call, .operation = "context.recover"),
+
+	ROUTE("GET", CONTEXT "/jobs", NONE, rest_call, "job.list",
+	      .query = { PAGING, "output", "newest_first" }, .hooks = &rest_job_page_hooks),
+	ROUTE("POST", CONTEXT "/jobs", JSON, rest_submit_job, "job.run", .query = { "wait" },
+	      .body = { "command", "argv", "timeout_seconds", "parallel" }),
+	ROUTE("GET", JOB, NONE, rest_show_job, .query = { "wait" }),
+	ROUTE("GET", JOB "/events", NONE, rest_follow_job, .query = { "last_event_id" }),
+	ROUTE("POST", JOB "/cancel", JSON, rest_call, .operation = "job.cancel"),
+	ROUTE("POST", JOB "/approve", JSON, rest_approve_job, "job.approve", .query = { "wait" }),
+	ROUTE("POST", JOB "/reject", JSON, rest_call, .operation = "job.reject"),
+
+	ROUTE("GET", CONTEXT "/files/{path...}", NONE, rest_read_file, .query = { PAGING }),
+	ROUTE("PUT", CONTEXT "/files/{path...}", STREAM, rest_change_file, "file.write",
+	      .query = { "parents", "mode" }),
+	ROUTE("PATCH", CONTEXT "/files/{path...}", JSON, rest_change_file, "file.edit",
+	      .body = { "old", "new", "all" }),
+	ROUTE("DELETE", CONTEXT "/files/{path...}", NONE, rest_change_file, "file.delete",
+	      .query = { "recursive" }),
+	ROUTE("GET", CONTEXT "/stat/{path...}", NONE, rest_call, "file.stat", .hooks = &rest_file_hooks),
+	ROUTE("POST", CONTEXT "/mkdir/{path...}", JSON, rest_call, "file.mkdir", .query = { "mode" },
+	      .hooks = &rest_file_hooks),
+	ROUTE("POST", CONTEXT "/chmod/{path...}", JSON, rest_call, "file.chmod", .query = { "mode" },
+	      .hooks = &rest_file_hooks),
+	ROUTE("POST", CONTEXT "/move/{path...}", JSON, rest_call, "file.move",
+	      .body = { "to", "overwrite", "parents" }, .hooks = &rest_file_hooks),
+	ROUTE("GET", CONTEXT "/search/{path...}", NONE, rest_call, "file.search",
+	      .query = { "pattern", "regex", "glob", "ignore_case", "limit" }),
+
+	ROUTE("GET", CONTEXT "/worktrees", NONE, rest_list_worktrees, .query = { PAGING }),
+	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add", .body = { "name", "from" }),
+	ROUTE("DELETE", CONTEXT "/worktrees/{name}", NONE, rest_call, "worktree.remove",
+	      .query = { "force" }),
+	ROUTE("POST", CONTEXT "/worktrees/{name}/sync", JSON, rest_call, .operation = "worktree.sync"),
+
+	{ "GET", "/openapi.json", HTTP_BODY_NONE, .handle = describe },
+	{ 0 },
+};
+
+const struct http_adapter rest_adapter = { .routes = routes };
