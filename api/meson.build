@@ -18,6 +18,7 @@ api = declare_dependency(
     'http/server.c',
     'http/status.c',
     'http/target.c',
+    'history-calls.c',
     'listener.c',
     'metrics-node.c',
     'metrics.c',

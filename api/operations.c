@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/call.h"
+#include "api/history-calls.h"
 #include "api/metrics.h"
 #include "api/token-calls.h"
 #include "base/jsonx.h"
@@ -75,14 +76,6 @@ static int job_decide(const struct call *call, struct fault *fault)
 	return job_submit(call->scheduler, &request, call->caller, fault);
 }
 
-static int job_list(const struct call *call, struct fault *fault)
-{
-	const struct params *params = call->params;
-
-	return history_list(call->scheduler, params->context, params->cursor < 0 ? 0 : params->cursor,
-			    params->output, call->caller, fault);
-}
-
 static int job_ask(const struct call *call, struct fault *fault)
 {
 	return history_ask(call->scheduler, call->params->context, call->params->job, call->variant,
@@ -105,11 +98,6 @@ static int context_change_call(const struct call *call, struct fault *fault)
 static int context_show_call(const struct call *call, struct fault *fault)
 {
 	return contexts_show(call->scheduler, call->params->context, call->caller, fault);
-}
-
-static int context_list_call(const struct call *call, struct fault *fault)
-{
-	return contexts_list(call->scheduler, call->caller, fault);
 }
 
 static int context_delete_call(const struct call *call, struct fault *fault)
@@ -223,7 +211,9 @@ static const struct operation operations[] = {
 	  0,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
 	    "stateless?", "stream?" } },
-	{ "job.list", ROLE_VIEWER, job_list, 0, { "context", "cursor?", "output?" } },
+	{ "job.list", ROLE_VIEWER, job_list_call, 0, { "context", "cursor?", "limit?", "newest_first?", "output?" } },
+	{ "job.find", ROLE_VIEWER, job_find_call, 0, { "context", "key" } },
+	{ "job.read", ROLE_VIEWER, job_read_call, 0, { "context", "job", "stdout_offset?", "stderr_offset?", "state?", "timeout_seconds?" } },
 	{ "job.show", ROLE_VIEWER, job_ask, HISTORY_SHOW, { "context", "job" } },
 	{ "job.logs", ROLE_VIEWER, job_ask, HISTORY_LOGS, { "context", "job" } },
 	{ "job.wait", ROLE_VIEWER, job_ask, HISTORY_WAIT, { "context", "job" } },
@@ -251,7 +241,7 @@ static const struct operation operations[] = {
 	  false,
 	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "context.show", ROLE_VIEWER, context_show_call, 0, { "context" } },
-	{ "context.list", ROLE_VIEWER, context_list_call, 0, { NULL } },
+	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
 	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
 	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },
 	{ "volume.gc", ROLE_ADMIN, gc_call, 0, { "dry_run?" } },

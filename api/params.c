@@ -1,6 +1,7 @@
 #include "api/params.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/jsonx.h"
@@ -11,6 +12,7 @@
 
 enum param_type {
 	PARAM_BYTES,
+	PARAM_CURSOR, /* text, or a number as its digits */
 	PARAM_WORDS,
 	PARAM_FLAG,
 	PARAM_COUNT,
@@ -29,7 +31,7 @@ struct param {
 static const struct param all_params[] = {
 	{ "argv", PARAM_WORDS, AT(argv), 0 },
 	{ "context", PARAM_BYTES, AT(context), 0 },
-	{ "cursor", PARAM_COUNT, AT(cursor), INT64_MAX },
+	{ "cursor", PARAM_CURSOR, AT(cursor), 0 },
 	{ "detach", PARAM_FLAG, AT(detach), 0 },
 	{ "dry_run", PARAM_FLAG, AT(dry_run), 0 },
 	{ "expires_seconds", PARAM_COUNT, AT(expires_seconds), INT64_C(36500) * 24 * 3600 },
@@ -38,7 +40,9 @@ static const struct param all_params[] = {
 	{ "gid", PARAM_COUNT, AT(gid), ID_MAX },
 	{ "job", PARAM_BYTES, AT(job), 0 },
 	{ "key", PARAM_BYTES, AT(key), 0 },
+	{ "limit", PARAM_COUNT, AT(limit), INT32_MAX },
 	{ "name", PARAM_BYTES, AT(name), 0 },
+	{ "newest_first", PARAM_FLAG, AT(newest_first), 0 },
 	{ "output", PARAM_FLAG, AT(output), 0 },
 	{ "parallel", PARAM_FLAG, AT(parallel), 0 },
 	{ "path", PARAM_BYTES, AT(path), 0 },
@@ -48,8 +52,11 @@ static const struct param all_params[] = {
 	{ "role", PARAM_BYTES, AT(role), 0 },
 	{ "script", PARAM_BYTES, AT(script), 0 },
 	{ "source", PARAM_BYTES, AT(source), 0 },
+	{ "state", PARAM_BYTES, AT(state), 0 },
 	{ "stateless", PARAM_FLAG, AT(stateless), 0 },
+	{ "stderr_offset", PARAM_COUNT, AT(stderr_offset), INT64_MAX },
 	{ "stdin", PARAM_FLAG, AT(with_stdin), 0 },
+	{ "stdout_offset", PARAM_COUNT, AT(stdout_offset), INT64_MAX },
 	{ "stream", PARAM_FLAG, AT(stream), 0 },
 	{ "timeout_seconds", PARAM_SECONDS, AT(timeout_ms), 0 },
 	{ "token", PARAM_BYTES, AT(token), 0 },
@@ -69,6 +76,10 @@ static int param_read(const struct param *param, const json_t *value, void *plac
 	json_int_t count = json_integer_value(value);
 
 	switch (param->type) {
+	case PARAM_CURSOR:
+		if (json_is_integer(value))
+			return asprintf(place, "%lld", count) < 0 ? fault_set(fault, -ENOMEM, "read the cursor") : 0;
+		__attribute__((fallthrough));
 	case PARAM_BYTES:
 		if (jsonx_bytes_get(value, place) < 0)
 			return fault_say(fault, -EINVAL, "%s must be text without a NUL", param->name);
@@ -142,7 +153,7 @@ int params_read(const json_t *object, const char *const *names, struct params *p
 void params_clear(struct params *params)
 {
 	for (const struct param *param = all_params; param < all_params + COUNT_OF(all_params); param++) {
-		if (param->type == PARAM_BYTES)
+		if (param->type == PARAM_BYTES || param->type == PARAM_CURSOR)
 			free(TAKE(*(char **)param_place(param, params)));
 		else if (param->type == PARAM_WORDS)
 			buffer_clear(param_place(param, params));

@@ -12,8 +12,11 @@ struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
 	char *role, *token;
 	int64_t expires_seconds;
+	char *cursor, *state;
+	int64_t limit, stdout_offset, stderr_offset;
+	bool newest_first;
 	struct buffer argv; /* each argument and its NUL */
-	int64_t timeout_ms, cursor, quota_bytes, quota_inodes, ttl_days, uid, gid;
+	int64_t timeout_ms, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force, dry_run;
 };
 

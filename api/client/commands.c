@@ -47,11 +47,13 @@ const struct command commands[] = {
 		.group = "job",
 		.name = "logs",
 		.operands = { { "ID", "context" }, { "JOB", "job" } },
+		.options = OPTION_BIT(FOLLOW),
 		.op = "job.logs",
 		.run = job_logs_run,
 		.summary = "Print a job's stored output",
 		.details = "Each stream goes where the job sent it: to standard output or to standard error.",
-		.examples = "workfs job logs demo 3f9c2a71b0de",
+		.examples = "workfs job logs demo 3f9c2a71b0de\n"
+			    "workfs job logs demo 3f9c2a71b0de --follow",
 	},
 	{
 		.group = "job",
@@ -118,6 +120,7 @@ const struct command commands[] = {
 		.group = "context",
 		.name = "list",
 		.op = "context.list",
+		.run = context_list_run,
 		.print = contexts_print,
 		.summary = "List the volume's contexts",
 		.examples = "workfs context list",

@@ -22,6 +22,9 @@ int job_list_run(struct client *client, struct fault *fault);
 int job_logs_run(struct client *client, struct fault *fault);
 int job_wait_run(struct client *client, struct fault *fault);
 
+/* follow.c */
+int job_follow_run(struct client *client, struct fault *fault);
+
 /* receipts.c */
 void receipt_print(const json_t *receipt);
 void receipt_print_summary(const json_t *receipt);
@@ -41,6 +44,7 @@ int receipt_status(const json_t *receipt);
 void receipt_note_reason(const json_t *receipt);
 
 /* contexts.c */
+int context_list_run(struct client *client, struct fault *fault);
 void contexts_print(const json_t *descriptions);
 void context_print_deleted(const json_t *result);
 void context_print_recovered(const json_t *result);

@@ -1,6 +1,29 @@
 /* How the results of the context commands read. */
 #include "api/client/commands.h"
 #include "api/client/print.h"
+#include "base/jsonx.h"
+
+int context_list_run(struct client *client, struct fault *fault)
+{
+	AUTO(json_decref) json_t *all = json_array();
+
+	for (;;) {
+		AUTO(call_clear) struct call call = { 0 };
+		json_t *next;
+
+		if (client_call(client, &call, fault) < 0)
+			return fault->code;
+		if (json_array_extend(all, json_object_get(call.result, "contexts")) < 0)
+			return fault_set(fault, -ENOMEM, "list the contexts");
+		next = json_object_get(call.result, "next");
+		if (!json_is_string(next))
+			break;
+		if (client_set(client, "cursor", json_incref(next), fault) < 0)
+			return fault->code;
+	}
+	client_print(client, all);
+	return 0;
+}
 
 void contexts_print(const json_t *descriptions)
 {

@@ -225,6 +225,8 @@ int job_logs_run(struct client *client, struct fault *fault)
 {
 	AUTO(call_clear) struct call call = { .op = client->json ? "job.show" : NULL };
 
+	if (client->args.options[OPTION_FOLLOW])
+		return job_follow_run(client, fault);
 	if (client_call(client, &call, fault) < 0)
 		return call.relay.fault.code == -EPIPE ? 0 : fault->code;
 	if (client->json)

@@ -7,6 +7,7 @@ client_sources = files(
   'commands.c',
   'contexts.c',
   'doctor.c',
+  'follow.c',
   'gc.c',
   'git.c',
   'help.c',

@@ -103,6 +103,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_DETACH] = { "--detach", NULL, "print the job's id and return at once", "detach", convert_flag,
 			    NULL },
 	[OPTION_ATTACH] = { .name = "--attach", .help = "stream its output, and exit as exec would" },
+	[OPTION_FOLLOW] = { .name = "--follow", .help = "print output as it comes, until the job has ended" },
 	[OPTION_STDIN] = { "--stdin", NULL, "pass standard input to the job", "stdin", convert_flag, NULL },
 	[OPTION_STATELESS] = { "--stateless", NULL, "leave nothing on the volume; ID is optional",
 			       "stateless", convert_flag, NULL },

@@ -63,8 +63,12 @@ int context_update(struct context *context, const json_t *changes, struct fault 
 /* The keys of .context.json, and "path". Changes nothing on the volume. */
 int context_describe(struct volume *volume, const char *id, json_t **ret, struct fault *fault);
 
-/* An array of descriptions in order of id. One that can't be read has "context_id", "path" and "error". */
-int context_list(struct volume *volume, json_t **ret, struct fault *fault);
+/*
+ * {"contexts": [...], "next": ID or null}: up to limit descriptions in order of id, of those that sort after
+ * cursor, which starts as "". One that can't be read has "context_id", "path" and "error". Unless only
+ * is "", it is the one id that may be listed.
+ */
+int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret, struct fault *fault);
 
 /* Deletes the files and the receipts. -EBUSY while anyone, the caller too, has it open or holds its lease. */
 int context_delete(struct volume *volume, const char *id, struct fault *fault);

@@ -82,8 +82,6 @@ static int list_add(struct volume *volume, const char *name, json_t *list)
 	struct fault fault;
 	int r;
 
-	if (context_check_id(name, &fault) < 0)
-		return 0;
 	r = context_describe(volume, name, &description, &fault);
 	if (r == -ENOENT || r == -ENOTDIR)
 		return 0;
@@ -95,26 +93,72 @@ static int list_add(struct volume *volume, const char *name, json_t *list)
 	return json_array_append(list, description) < 0 ? -ENOMEM : 0;
 }
 
-static int compare_names(const struct dirent **left, const struct dirent **right)
+/* The smallest ids seen so far. It has room for twice as many as are wanted, and is cut back when full. */
+struct selection {
+	char (*ids)[CONTEXT_ID_MAX + 1];
+	size_t count, wanted;
+	bool is_cut; /* so nothing past the last one wanted can matter */
+};
+
+static int compare_ids(const void *left, const void *right)
 {
-	return strcmp((*left)->d_name, (*right)->d_name);
+	return strcmp(left, right);
 }
 
-int context_list(struct volume *volume, json_t **ret, struct fault *fault)
+static void selection_cut(struct selection *selection)
+{
+	qsort(selection->ids, selection->count, sizeof(*selection->ids), compare_ids);
+	if (selection->count > selection->wanted) {
+		selection->count = selection->wanted;
+		selection->is_cut = true;
+	}
+}
+
+static int selection_fill(struct selection *selection, const struct volume *volume, const char *cursor)
+{
+	AUTO(closedir) DIR *dir = storage_scan(volume->fd);
+	struct dirent *entry;
+	struct fault fault;
+	int r;
+
+	if (!dir)
+		return errno_result(-1);
+	while ((r = storage_next(dir, &entry)) > 0) {
+		const char *name = entry->d_name;
+
+		if ((entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) || strcmp(name, cursor) <= 0 ||
+		    (selection->is_cut && strcmp(name, selection->ids[selection->wanted - 1]) > 0) ||
+		    context_check_id(name, &fault) < 0)
+			continue;
+		memcpy(selection->ids[selection->count++], name, strlen(name) + 1);
+		if (selection->count == 2 * selection->wanted)
+			selection_cut(selection);
+	}
+	selection_cut(selection);
+	return r;
+}
+
+int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *list = json_array();
-	AUTO(free) struct dirent **entries = NULL;
-	int count, r;
+	AUTO(free) void *room = calloc(2 * limit, CONTEXT_ID_MAX + 1);
+	struct selection selection = { .ids = room, .wanted = limit };
+	json_t *page = NULL;
+	int r;
 
 	storage_refresh(volume, volume->fd);
-	r = count = list ? errno_result(scandirat(volume->fd, ".", &entries, NULL, compare_names)) : -ENOMEM;
-	for (int i = 0; i < count; i++) {
-		if (r >= 0)
-			r = list_add(volume, entries[i]->d_name, list);
-		free(entries[i]);
-	}
-	if (r < 0)
-		return fault_set(fault, r, "list \"%s\"", volume->path);
-	*ret = TAKE(list);
+	r = list && room ? 0 : -ENOMEM;
+	if (r >= 0 && !only[0])
+		r = selection_fill(&selection, volume, cursor);
+	else if (r >= 0 && strcmp(only, cursor) > 0)
+		r = list_add(volume, only, list);
+	for (size_t i = 0; r >= 0 && i < selection.count; i++)
+		r = list_add(volume, selection.ids[i], list);
+	if (r >= 0)
+		page = json_pack("{s:O, s:s?}", "contexts", list, "next",
+				 selection.is_cut ? selection.ids[limit - 1] : NULL);
+	if (!page)
+		return fault_set(fault, r < 0 ? r : -ENOMEM, "list \"%s\"", volume->path);
+	*ret = page;
 	return 0;
 }

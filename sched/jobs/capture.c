@@ -110,3 +110,46 @@ void capture_clear(struct capture *capture)
 	free(capture->data);
 	*capture = (struct capture){ .limit = capture->limit };
 }
+
+struct span span_from(struct span span, int64_t offset)
+{
+	int64_t before = offset - span.offset;
+
+	if (before <= 0)
+		return span;
+	if (before >= (int64_t)span.size)
+		return (struct span){ 0 };
+	return (struct span){ offset, span.data + before, span.size - before };
+}
+
+/* The tail is a ring whose first byte is at oldest. */
+static struct span ring_span(const struct output *output, size_t oldest, int64_t offset)
+{
+	size_t head_size = output->total > (int64_t)output->size ? output->head_size : output->size;
+	size_t tail_size = output->size - head_size;
+	struct span span;
+
+	if (!output->data)
+		return (struct span){ 0 };
+	span = span_from((struct span){ 0, output->data, head_size }, offset);
+	if (span.size == 0)
+		span = span_from((struct span){ output->total - (int64_t)tail_size,
+						output->data + head_size + oldest, tail_size - oldest },
+				 offset);
+	if (span.size == 0)
+		span = span_from((struct span){ output->total - (int64_t)oldest, output->data + head_size, oldest },
+				 offset);
+	return span;
+}
+
+struct span output_span(const struct output *output, int64_t offset)
+{
+	return ring_span(output, 0, offset);
+}
+
+struct span capture_span(const struct capture *capture, int64_t offset)
+{
+	struct output ring = { capture->data, capture->size, capture->size / 2, capture->total };
+
+	return ring_span(&ring, capture->oldest, offset);
+}

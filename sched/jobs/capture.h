@@ -28,3 +28,15 @@ int capture_copy(const struct capture *capture, struct output *ret);
 /* Moves what is kept out, leaving the capture empty. Can't fail. */
 void capture_take(struct capture *capture, struct output *ret);
 void capture_clear(struct capture *capture);
+
+/* Bytes of a stream that lie together in memory. */
+struct span {
+	int64_t offset; /* in the stream */
+	const char *data;
+	size_t size;
+};
+
+/* Each gives the first bytes that it has at or after offset. If there are none, size is 0. */
+struct span span_from(struct span span, int64_t offset);
+struct span output_span(const struct output *output, int64_t offset);
+struct span capture_span(const struct capture *capture, int64_t offset);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/history.h"
 #include "sched/jobs/mounts.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/seat.h"
@@ -19,6 +20,12 @@ struct change {
 	struct errand errand;
 	bool create;
 	struct context_settings settings;
+};
+
+struct listing {
+	struct errand errand; /* whose context is the cursor */
+	size_t limit;
+	char only[CONTEXT_ID_MAX + 1]; /* the one context that the caller may see, or "" */
 };
 
 struct recovery {
@@ -56,16 +63,26 @@ int contexts_show(struct scheduler *scheduler, const char *id, struct caller *ca
 
 static int list_work(struct errand *errand)
 {
-	return context_list(errand_volume(errand), &errand->result, &errand->fault);
+	const struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
+
+	return context_list(errand_volume(errand), errand->context, listing->only, listing->limit, &errand->result, &errand->fault);
 }
 
-int contexts_list(struct scheduler *scheduler, struct caller *caller, struct fault *fault)
+int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit, struct caller *caller,
+		  struct fault *fault)
 {
-	struct errand *errand = errand_new(sizeof(*errand), scheduler, caller, NULL, fault);
+	struct listing *listing;
 
-	if (!errand)
+	if (cursor && context_check_id(cursor, fault) < 0)
+		return fault_say(fault, -EINVAL, "the cursor is not one that a page of contexts gave");
+	if (page_check_limit(limit, fault) < 0)
 		return fault->code;
-	errand_send(errand, list_work, NULL);
+	listing = errand_new(sizeof(*listing), scheduler, caller, cursor, fault);
+	if (!listing)
+		return fault->code;
+	listing->limit = limit < 0 ? PAGE_LIMIT_MAX : limit;
+	snprintf(listing->only, sizeof(listing->only), "%s", caller->principal.context);
+	errand_send(&listing->errand, list_work, NULL);
 	return 0;
 }
 
@@ -221,6 +238,7 @@ static void delete_start(struct errand *errand, const struct fault *refusal)
 	seat_end_view(errand->seat);
 	errand_need_lease(errand, 0, true);
 	errand->wait.resume = delete_resume;
+	watches_wake(errand->seat, NULL);
 	errand_send(errand, errand->work, errand->done);
 }
 

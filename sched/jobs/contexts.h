@@ -16,9 +16,12 @@ int contexts_change(struct scheduler *scheduler, const char *id, bool create,
 		    const struct context_settings *settings, struct caller *caller, struct fault *fault);
 
 int contexts_show(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault);
-int contexts_list(struct scheduler *scheduler, struct caller *caller, struct fault *fault);
 int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault);
 int contexts_recover(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault);
+
+/* Answers with a page of context_list. The first cursor is NULL, and a limit of -1 is the default. */
+int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit, struct caller *caller,
+		  struct fault *fault);
 
 struct expiry_outcome {
 	struct expiry expiry;

@@ -9,6 +9,7 @@
 #include "sched/jobs/errand.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/reading.h"
 
 #define FIRST_WAIT_MS 500
 #define LONGEST_WAIT_MS 8000 /* CephFS may take 5 s to open a request */
@@ -166,9 +167,25 @@ void forward_send(struct scheduler *scheduler, const struct holder *holder, json
 	forward_start(scheduler, holder, request, caller, call_work);
 }
 
-void forward_retry(struct scheduler *scheduler, json_t *request, struct caller *caller)
+void forward_fail_stopped(struct caller *caller)
 {
-	forward_start(scheduler, &(struct holder){ 0 }, request, caller, pause_work);
+	struct fault fault;
+
+	fault_say(&fault, caller->is_remote ? -EREMOTE : -ECONNABORTED, "the daemon was stopped");
+	caller_fail(caller, &fault);
+}
+
+static int list_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller,
+			 struct fault *fault)
+{
+	struct page_request page = {
+		.cursor = json_integer_value(json_object_get(request, "cursor")),
+		.limit = json_integer_value(json_object_get(request, "limit")) ?: -1,
+		.with_output = json_is_true(json_object_get(request, "output")),
+		.newest_first = json_is_true(json_object_get(request, "newest_first")),
+	};
+
+	return history_list(scheduler, request_text(request, "context"), &page, caller, fault);
 }
 
 void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller)
@@ -180,8 +197,11 @@ void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct
 	int r;
 
 	if (strcmp(op, "list") == 0)
-		r = history_list(scheduler, context, json_integer_value(json_object_get(request, "cursor")),
-				 json_is_true(json_object_get(request, "output")), caller, &fault);
+		r = list_dispatch(scheduler, request, caller, &fault);
+	else if (strcmp(op, "find") == 0)
+		r = history_find(scheduler, context, request_text(request, "key"), caller, &fault);
+	else if (strcmp(op, "read") == 0)
+		r = reading_start_json(scheduler, request, caller, &fault);
 	else if (strcmp(op, "ask") == 0 && action >= HISTORY_SHOW && action <= HISTORY_CANCEL)
 		r = history_ask(scheduler, context, request_text(request, "job"), action, caller, &fault);
 	else if (strcmp(op, "reject") == 0 && json_is_object(approval))

@@ -2,8 +2,10 @@
  * Operations that one node has another carry out, because that one holds the context's lease. Each can be
  * repeated, so a node that gets no answer simply starts over, and finds whoever holds the lease by then.
  *
- *     {"op": "list", "context", "cursor", "output"}
- *     {"op": "ask", "context", "job", "action"}      is answered at once: the asker does the waiting
+ *     {"op": "list", "context", "cursor", "limit", "output", "newest_first"}
+ *     {"op": "find", "context", "key"}
+ *     {"op": "read", "context", "job", "stdout_offset", "stderr_offset", "state", "wait_ms"}
+ *     {"op": "ask", "context", "job", "action"}      a wait ends after FORWARD_HOLD_MS, and is repeated
  *     {"op": "reject", "context", "job", "approval"}
  *     {"op": "approve", "context", "job", "approval", ...}   as "submit", for a pending job
  *     {"op": "submit", "context", "job", ...}        a detached job, whose id the asker has drawn
@@ -16,6 +18,8 @@
 #include "fs/volume/lease.h"
 #include "sched/jobs/scheduler.h"
 
+#define FORWARD_HOLD_MS 4000 /* the longest that a node keeps another waiting for a job */
+
 enum {
 	FORWARD_STDOUT = 'O',
 	FORWARD_STDERR = 'E',
@@ -27,8 +31,8 @@ enum {
 void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
 		  struct caller *caller);
 
-/* Takes over request, and runs it here in a moment. */
-void forward_retry(struct scheduler *scheduler, json_t *request, struct caller *caller);
+/* Finishes a caller because this node is stopping. Another node's is told to start over. */
+void forward_fail_stopped(struct caller *caller);
 
 /* Runs a request here, and finishes the caller. */
 void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller);

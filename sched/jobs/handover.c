@@ -210,6 +210,7 @@ static void handover_yield(struct seat *seat)
 	seat_end_view(seat);
 	errand_send(errand, yield_work, NULL);
 	fence_released(seat);
+	watches_wake(seat, NULL);
 }
 
 void handover_settle(struct seat *seat)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/jsonx.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/errand.h"
@@ -11,6 +12,7 @@
 
 #define PAGE_JOBS 200
 #define PAGE_BYTES (1024 * 1024)
+#define LOOK_AGAIN_MS 10000 /* a caller may have left, or the lease been lost */
 
 struct question {
 	struct errand errand;
@@ -19,19 +21,43 @@ struct question {
 	char job_id[JOB_ID_SIZE];
 	json_t *rejection; /* optional */
 	struct receipt *receipt;
+	struct watch watch;
+	int64_t deadline_us; /* for another node's caller */
+};
+
+struct search {
+	struct errand errand;
+	unsigned open_flags;
+	char key[JOB_KEY_MAX + 1];
 };
 
 struct page {
 	struct errand errand;
 	unsigned open_flags;
-	int64_t cursor;
-	bool with_output;
+	struct page_request request;
 };
 
 int history_explain_no_job(const char *context, const char *job_id, struct fault *fault)
 {
 	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
 	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
+}
+
+int history_look_up(struct records *records, const char *job_id, struct receipt **ret, struct fault *fault)
+{
+	int r = store_find(records->store, job_id, ret, fault);
+
+	if (r < 0)
+		return r == -ENOENT ? history_explain_no_job(records->id, job_id, fault) : r;
+	approval_expire(records, *ret);
+	return 0;
+}
+
+int64_t history_pending_ms(const struct receipt *receipt)
+{
+	int64_t left_us = receipt->expires_us - clock_wall_us();
+
+	return left_us > 0 ? left_us / 1000 + 1 : 1;
 }
 
 static int question_work(struct errand *errand)
@@ -41,14 +67,10 @@ static int question_work(struct errand *errand)
 	int r = records_open(records, question->open_flags, &errand->fault);
 
 	approval_sign(question->rejection);
+	if (r >= 0)
+		r = history_look_up(records, question->job_id, &question->receipt, &errand->fault);
 	if (r < 0)
 		return r;
-	r = store_find(records->store, question->job_id, &question->receipt, &errand->fault);
-	if (r == -ENOENT)
-		return history_explain_no_job(errand->context, question->job_id, &errand->fault);
-	if (r < 0)
-		return r;
-	approval_expire(records, question->receipt);
 	if (question->rejection)
 		return approval_reject(records, question->receipt, question->rejection, &errand->fault);
 	if (question->action == HISTORY_CANCEL)
@@ -63,12 +85,6 @@ static json_t *request_new(const char *context, const char *job_id, enum history
 			 "job", jsonx_string(job_id), "action", action, "approval", rejection);
 }
 
-void history_ask_later(struct scheduler *scheduler, const char *context, const char *job_id,
-		       enum history_action action, struct caller *caller)
-{
-	forward_retry(scheduler, request_new(context, job_id, action, NULL), caller);
-}
-
 /* A running job's output is only in memory. */
 static int receipt_add_live_output(struct receipt *receipt, const struct job *job, struct fault *fault)
 {
@@ -80,26 +96,41 @@ static int receipt_add_live_output(struct receipt *receipt, const struct job *jo
 	return 0;
 }
 
-/* Returns 1 if the caller now waits for the job. */
+/* Returns 1, or 0 if it is time to answer with a receipt that is not final. */
+static int question_watch(struct question *question, int64_t wait_ms)
+{
+	struct errand *errand = &question->errand;
+	int64_t left_ms = errand->caller->is_remote ? (question->deadline_us - clock_steady_us()) / 1000
+						    : LOOK_AGAIN_MS;
+
+	if (left_ms <= 0 || errand->caller->left)
+		return 0;
+	errand->holds++;
+	watch_start(&question->watch, errand->seat, wait_ms < left_ms ? wait_ms : left_ms);
+	return 1;
+}
+
+/* Returns 1 if the caller is seen to. */
 static int question_follow(struct question *question, struct receipt *receipt)
 {
 	struct errand *errand = &question->errand;
 	struct job *job = job_find(errand->seat, receipt->id);
 	bool waits = history_action_waits(question->action);
 
-	if (receipt->state == JOB_INPUT_REQUIRED || (job && job->is_parking)) {
-		if (!waits || errand->caller->is_remote)
-			return 0;
-		history_ask_later(errand->scheduler, errand->context, receipt->id, question->action,
-				  errand->caller);
+	if (job && job->is_parking)
+		return waits ? question_watch(question, LOOK_AGAIN_MS) : 0;
+	if (receipt->state == JOB_INPUT_REQUIRED && waits && errand->scheduler->stopping) {
+		forward_fail_stopped(errand->caller);
 		return 1;
 	}
+	if (receipt->state == JOB_INPUT_REQUIRED)
+		return waits ? question_watch(question, history_pending_ms(receipt)) : 0;
 	if (!job)
 		return records_explain_unsaved(receipt->id, &errand->fault);
 	if (question->action == HISTORY_CANCEL)
 		job_interrupt(job, JOB_CANCELED, "canceled on request");
 	if (waits && errand->caller->is_remote && job->phase != PHASE_FINISHING)
-		return 0;
+		return question_watch(question, LOOK_AGAIN_MS);
 	/* While it finishes, its output is on the way to the store. */
 	if (errand->caller->left || (!waits && job->phase != PHASE_FINISHING))
 		return receipt_add_live_output(receipt, job, &errand->fault);
@@ -110,8 +141,8 @@ static int question_follow(struct question *question, struct receipt *receipt)
 static void question_done(struct errand *errand)
 {
 	struct question *question = CONTAINER_OF(errand, struct question, errand);
-	AUTO(receipt_free) struct receipt *receipt = question->receipt;
-	AUTO(json_decref) json_t *rejection = question->rejection;
+	AUTO(receipt_free) struct receipt *receipt = TAKE(question->receipt);
+	AUTO(json_decref) json_t *rejection = TAKE(question->rejection);
 	int r = errand->status < 0 ? errand->status : 0;
 
 	if (r == -EREMOTE) {
@@ -122,10 +153,20 @@ static void question_done(struct errand *errand)
 	}
 	if (r == 0 && !job_state_is_final(receipt->state))
 		r = question_follow(question, receipt);
+	else if (r == 0 && (rejection || question->action == HISTORY_CANCEL))
+		watches_wake(errand->seat, receipt->id);
 	if (r < 0)
 		caller_fail(errand->caller, &errand->fault);
 	else if (r == 0)
 		caller_reply_receipt(errand->caller, receipt);
+}
+
+static void question_look(struct watch *watch)
+{
+	struct question *question = CONTAINER_OF(watch, struct question, watch);
+
+	question->open_flags = seat_renew_flag(question->errand.seat);
+	errand_send(&question->errand, question_work, question_done);
 }
 
 static int question_send(struct scheduler *scheduler, const char *context, const char *job_id,
@@ -140,12 +181,13 @@ static int question_send(struct scheduler *scheduler, const char *context, const
 	question = errand_new_seated(sizeof(*question), scheduler, caller, context, fault);
 	if (!question)
 		return fault->code;
-	question->open_flags = seat_renew_flag(question->errand.seat);
+	question->watch = (struct watch){ .job_id = question->job_id, .callback = question_look };
+	question->deadline_us = clock_steady_us() + FORWARD_HOLD_MS * 1000L;
 	question->action = action;
 	question->rejection = json_incref(rejection);
 	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
 	caller->delivery = action == HISTORY_LOGS ? DELIVER_STORED : DELIVER_IN_RECEIPT;
-	errand_send(&question->errand, question_work, question_done);
+	question_look(&question->watch);
 	return 0;
 }
 
@@ -165,26 +207,76 @@ int history_reject(struct scheduler *scheduler, const char *context, const char 
 	return question_send(scheduler, context, job_id, HISTORY_SHOW, rejection, caller, fault);
 }
 
-/* Returns 1 if there may be more. */
+static int search_work(struct errand *errand)
+{
+	const struct search *search = CONTAINER_OF(errand, struct search, errand);
+	struct records *records = &errand->seat->records;
+	AUTO(receipt_free) struct receipt *receipt = NULL;
+
+	if (records_open(records, search->open_flags, &errand->fault) < 0 ||
+	    store_find_key(records->store, search->key, &receipt, &errand->fault) < 0)
+		return errand->fault.code;
+	approval_expire(records, receipt);
+	errand->result = receipt_to_json(receipt, true);
+	return 0;
+}
+
+static void search_done(struct errand *errand)
+{
+	if (errand->status != -EREMOTE)
+		errand_answer(errand);
+	else
+		forward_send(errand->scheduler, &errand->holder,
+			     json_pack("{s:s, s:s, s:s}", "op", "find", "context", errand->context, "key",
+				       CONTAINER_OF(errand, struct search, errand)->key),
+			     errand->caller);
+}
+
+int history_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
+		 struct fault *fault)
+{
+	struct search *search;
+
+	if (!key[0] || strlen(key) > JOB_KEY_MAX || !jsonx_is_utf8(key, strlen(key)))
+		return fault_say(fault, -EINVAL, "a key is 1 to %d bytes of UTF-8 text", JOB_KEY_MAX);
+	search = errand_new_seated(sizeof(*search), scheduler, caller, context, fault);
+	if (!search)
+		return fault->code;
+	search->open_flags = seat_renew_flag(search->errand.seat);
+	snprintf(search->key, sizeof(search->key), "%s", key);
+	errand_send(&search->errand, search_work, search_done);
+	return 0;
+}
+
+static int page_next(const struct page *page, bool with_output, int64_t *cursor, struct receipt **ret,
+		     struct fault *fault)
+{
+	return (page->request.newest_first ? store_previous : store_next)(
+		page->errand.seat->records.store, with_output ? STORE_ALL : STORE_ALL_WITHOUT_OUTPUT, cursor,
+		ret, fault);
+}
+
+/* Returns 1 if there are more. */
 static int page_fill(struct page *page, json_t *jobs, struct fault *fault)
 {
-	enum store_filter filter = page->with_output ? STORE_ALL : STORE_ALL_WITHOUT_OUTPUT;
+	struct page_request *request = &page->request;
+	AUTO(receipt_free) struct receipt *beyond = NULL;
 	size_t bytes = 0;
 
-	while (json_array_size(jobs) < PAGE_JOBS && bytes < PAGE_BYTES) {
+	while ((int64_t)json_array_size(jobs) < request->limit && bytes < PAGE_BYTES) {
 		AUTO(receipt_free) struct receipt *receipt = NULL;
-		int r = store_next(page->errand.seat->records.store, filter, &page->cursor, &receipt, fault);
+		int r = page_next(page, request->with_output, &request->cursor, &receipt, fault);
 
 		if (r <= 0)
 			return r;
 		approval_expire(&page->errand.seat->records, receipt);
-		if (json_array_append_new(jobs, receipt_to_json(receipt, page->with_output)) < 0)
+		if (json_array_append_new(jobs, receipt_to_json(receipt, request->with_output)) < 0)
 			return fault_set(fault, -ENOMEM, "list jobs");
 		bytes += receipt->command_size;
-		if (page->with_output)
+		if (request->with_output)
 			bytes += receipt->output[STREAM_OUT].size + receipt->output[STREAM_ERR].size;
 	}
-	return 1;
+	return page_next(page, false, &(int64_t){ request->cursor }, &beyond, fault);
 }
 
 static int page_work(struct errand *errand)
@@ -197,33 +289,46 @@ static int page_work(struct errand *errand)
 		r = page_fill(page, jobs, &errand->fault);
 	if (r >= 0)
 		errand->result = json_pack("{s:O, s:o}", "jobs", jobs, "next",
-					   r > 0 ? json_integer(page->cursor) : json_null());
+					   r > 0 ? json_integer(page->request.cursor) : json_null());
 	return r;
 }
 
 static void page_done(struct errand *errand)
 {
-	const struct page *page = CONTAINER_OF(errand, struct page, errand);
+	const struct page_request *request = &CONTAINER_OF(errand, struct page, errand)->request;
 
 	if (errand->status != -EREMOTE)
 		errand_answer(errand);
 	else
 		forward_send(errand->scheduler, &errand->holder,
-			     json_pack("{s:s, s:s, s:I, s:b}", "op", "list", "context", errand->context,
-				       "cursor", (json_int_t)page->cursor, "output", page->with_output),
+			     json_pack("{s:s, s:s, s:I, s:I, s:b, s:b}", "op", "list", "context",
+				       errand->context, "cursor", (json_int_t)request->cursor, "limit",
+				       (json_int_t)request->limit, "output", request->with_output,
+				       "newest_first", request->newest_first),
 			     errand->caller);
 }
 
-int history_list(struct scheduler *scheduler, const char *context, int64_t cursor, bool with_output,
+int page_check_limit(int64_t limit, struct fault *fault)
+{
+	if (limit == 0 || limit < -1 || limit > PAGE_LIMIT_MAX)
+		return fault_say(fault, -EINVAL, "limit must be a whole number from 1 to %d", PAGE_LIMIT_MAX);
+	return 0;
+}
+
+int history_list(struct scheduler *scheduler, const char *context, const struct page_request *request,
 		 struct caller *caller, struct fault *fault)
 {
-	struct page *page = errand_new_seated(sizeof(*page), scheduler, caller, context, fault);
+	struct page *page;
 
+	if (page_check_limit(request->limit, fault) < 0)
+		return fault->code;
+	page = errand_new_seated(sizeof(*page), scheduler, caller, context, fault);
 	if (!page)
 		return fault->code;
 	page->open_flags = seat_renew_flag(page->errand.seat);
-	page->cursor = cursor;
-	page->with_output = with_output;
+	page->request = *request;
+	if (request->limit < 0)
+		page->request.limit = PAGE_JOBS;
 	errand_send(&page->errand, page_work, page_done);
 	return 0;
 }

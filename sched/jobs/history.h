@@ -1,7 +1,7 @@
 /* Operations on a context's receipts, live or final. See scheduler.h for how callers are answered. */
 #pragma once
 
-#include "sched/jobs/scheduler.h"
+#include "sched/jobs/records.h"
 
 enum history_action {
 	HISTORY_SHOW,
@@ -23,12 +23,29 @@ int history_ask(struct scheduler *scheduler, const char *context, const char *jo
 int history_reject(struct scheduler *scheduler, const char *context, const char *job_id,
 		   const json_t *approval, struct caller *caller, struct fault *fault);
 
-/* history_ask, in a moment. Nothing in memory stands for a pending job, so its watchers poll. */
-void history_ask_later(struct scheduler *scheduler, const char *context, const char *job_id,
-		       enum history_action action, struct caller *caller);
+/* Answers with the receipt that has the key. */
+int history_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
+		 struct fault *fault);
 
 int history_explain_no_job(const char *context, const char *job_id, struct fault *fault);
 
-/* Answers with one page, oldest first: {"jobs": [...], "next": CURSOR or null}. The first cursor is 0. */
-int history_list(struct scheduler *scheduler, const char *context, int64_t cursor, bool with_output,
+/* For the lane, with open records: the stored receipt, which has expired if that was due. */
+int history_look_up(struct records *records, const char *job_id, struct receipt **ret, struct fault *fault);
+
+/* How long until a pending job expires. */
+int64_t history_pending_ms(const struct receipt *receipt);
+
+#define PAGE_LIMIT_MAX 1000
+
+struct page_request {
+	int64_t cursor; /* the first is 0 */
+	int64_t limit;  /* -1: the default */
+	bool with_output, newest_first;
+};
+
+/* -EINVAL unless it is -1 or in range. */
+int page_check_limit(int64_t limit, struct fault *fault);
+
+/* Answers with one page: {"jobs": [...], "next": CURSOR or null}. Large receipts make it shorter. */
+int history_list(struct scheduler *scheduler, const char *context, const struct page_request *request,
 		 struct caller *caller, struct fault *fault);

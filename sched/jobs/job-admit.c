@@ -6,6 +6,7 @@
 #include "base/jsonx.h"
 #include "fs/volume/expiry.h"
 #include "sched/jobs/approvals.h"
+#include "sched/jobs/feed.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/upkeep.h"
@@ -49,6 +50,8 @@ void job_end(struct job *job, const struct fault *fault)
 	loop_timer_stop(&job->timer);
 	queue_leave(job);
 	handover_settle(seat);
+	watches_wake(seat, job->id);
+	feed_end(job);
 	relay_clear(&job->relay);
 	auto_receipt_free(&job->receipt);
 	auto_receipt_free(&job->earlier);
@@ -266,6 +269,7 @@ static void admit_done(struct task *task)
 	}
 	job->parallel = job->receipt->parallel;
 	job->phase = PHASE_QUEUED;
+	watches_wake(job->seat, job->id);
 	fence_watch(job->seat);
 	if (job->outcome != JOB_SUBMITTED)
 		job_close(job);

@@ -14,6 +14,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "fs/volume/expiry.h"
+#include "sched/jobs/feed.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/upkeep.h"
@@ -384,6 +385,9 @@ static void record_done(struct task *task)
 	}
 	job->may_have_run = true;
 	job->phase = PHASE_RUNNING;
+	watches_wake(job->seat, job->id);
+	if (job->detach)
+		feed_expect_reader(job);
 	job_set_timer(job, job->receipt->timeout_ms, job_on_timeout);
 	job_limits_watch(job);
 }

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "sched/jobs/feed.h"
+
 #define RELAY_CHUNK 65536
 #define RELAY_BACKLOG (256 * 1024)
 #define RELAY_BACKLOG_HURRIED (4 * 1024 * 1024)
@@ -16,6 +18,7 @@ void relay_resume(struct relay *relay)
 	bool full = relay_is_live(relay) &&
 		    relay->caller->methods->backlog(relay->caller) >= relay->backlog_limit;
 
+	full |= relay->feed && feed_holds_job(relay->feed) && relay->backlog_limit == RELAY_BACKLOG;
 	for (int i = 0; i < STREAM_COUNT; i++) {
 		if (relay->streams[i].fd)
 			loop_watch_change(&relay->streams[i].watch, full ? 0 : POLLIN);
@@ -42,6 +45,8 @@ static size_t stream_pump(struct relay_stream *stream)
 		return 0;
 	}
 	capture_add(&stream->capture, chunk, size);
+	if (relay->feed)
+		feed_add(relay->feed, (int)(stream - relay->streams), chunk, size);
 	if (relay_is_live(relay))
 		relay->caller->methods->output(relay->caller, (int)(stream - relay->streams), chunk, size);
 	return size;

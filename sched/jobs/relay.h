@@ -21,6 +21,7 @@ struct relay {
 	struct caller *caller; /* that submitted the job, while it is there */
 	struct relay_stream streams[STREAM_COUNT];
 	size_t backlog_limit;
+	struct feed *feed; /* if anyone has followed the job */
 
 	int *input_fd;
 	struct loop_watch input_watch;

@@ -229,6 +229,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 	LIST_EACH (seat, &scheduler->all_seats, struct seat, link) {
 		seat_hold(seat);
 		handover_fail(seat, &fault);
+		watches_wake(seat, NULL);
 		LIST_EACH (job, &seat->jobs, struct job, link)
 			job_interrupt(job, JOB_CANCELED, fault.text);
 		seat_release(seat);

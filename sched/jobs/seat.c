@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "sched/jobs/feed.h"
 #include "sched/jobs/job.h"
 
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
@@ -30,6 +31,8 @@ static struct seat *seat_new(struct scheduler *scheduler, const char *id)
 	list_init(&seat->handover.held_back);
 	list_init(&seat->jobs);
 	list_init(&seat->edits);
+	list_init(&seat->watches);
+	list_init(&seat->feeds);
 	list_append(&scheduler->all_seats, &seat->link);
 	scheduler->seat_count++;
 	inbox_wake(scheduler);
@@ -45,6 +48,7 @@ static void seat_free(struct seat *seat)
 	loop_timer_stop(&seat->fence.timer);
 	loop_timer_stop(&seat->handover.timer);
 	pthread_mutex_destroy(&seat->records.lease_lock);
+	feeds_free(seat);
 	json_decref(seat->manifest);
 	free(seat->own_volume_path);
 	free(seat);

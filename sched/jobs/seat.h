@@ -11,6 +11,7 @@
 #include "sched/jobs/handover.h"
 #include "sched/jobs/records.h"
 #include "sched/jobs/view-link.h"
+#include "sched/jobs/watch.h"
 
 struct seat {
 	char id[CONTEXT_ID_MAX + 1]; /* first: the scheduler's tree compares it */
@@ -34,6 +35,7 @@ struct seat {
 	unsigned view_opening; /* records.openings when it started */
 
 	struct list jobs; /* in order of submission */
+	struct list watches, feeds; /* watch.h, feed.h */
 	int64_t queued_jobs, running_jobs;
 	bool serial_job_runs;
 	bool others_wrote; /* workfs has, other than through the view, since the last job began */

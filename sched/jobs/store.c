@@ -17,6 +17,7 @@ enum query {
 	QUERY_BY_ID,
 	QUERY_BY_KEY,
 	QUERY_NEXT,
+	QUERY_PREVIOUS,
 	QUERY_NEXT_UNSETTLED,
 	QUERY_PUT_OUTPUT,
 	QUERY_GET_OUTPUT,
@@ -34,6 +35,7 @@ static const char *const queries[QUERY_COUNT] = {
 	[QUERY_BY_ID] = "SELECT seq$N FROM receipts INDEXED BY by_id WHERE id = ?1",
 	[QUERY_BY_KEY] = "SELECT seq$N FROM receipts INDEXED BY by_key WHERE key = ?1",
 	[QUERY_NEXT] = "SELECT seq$N FROM receipts WHERE seq > ?1 ORDER BY seq LIMIT 1",
+	[QUERY_PREVIOUS] = "SELECT seq$N FROM receipts WHERE seq < ?1 ORDER BY seq DESC LIMIT 1",
 	[QUERY_NEXT_UNSETTLED] =
 		("SELECT seq$N FROM receipts INDEXED BY unsettled WHERE seq > ?1 AND " STORE_IS_UNSETTLED
 		 " ORDER BY seq LIMIT 1"),
@@ -340,6 +342,14 @@ int store_next(struct store *store, enum store_filter filter, int64_t *cursor, s
 {
 	return receipt_read(store, filter == STORE_UNSETTLED ? QUERY_NEXT_UNSETTLED : QUERY_NEXT, NULL,
 			    cursor, filter != STORE_ALL_WITHOUT_OUTPUT, ret, fault);
+}
+
+int store_previous(struct store *store, enum store_filter filter, int64_t *cursor, struct receipt **ret,
+		   struct fault *fault)
+{
+	if (*cursor == 0)
+		*cursor = INT64_MAX;
+	return receipt_read(store, QUERY_PREVIOUS, NULL, cursor, filter == STORE_ALL, ret, fault);
 }
 
 int store_prune(struct store *store, const struct retention *limits, struct fault *fault)

@@ -49,6 +49,10 @@ enum store_filter {
 int store_next(struct store *store, enum store_filter filter, int64_t *cursor, struct receipt **ret,
 	       struct fault *fault);
 
+/* The same, newest first. filter is not STORE_UNSETTLED. */
+int store_previous(struct store *store, enum store_filter filter, int64_t *cursor, struct receipt **ret,
+		   struct fault *fault);
+
 /* For all but min_age_ms, 0 is no limit. Ages count from a job's end. */
 struct retention {
 	int64_t min_age_ms; /* a younger receipt stays, whatever the others say; its output need not */
