@@ -11,6 +11,7 @@ api = declare_dependency(
     'http/exchange.c',
     'http/gate.c',
     'http/health.c',
+    'http/metrics.c',
     'http/peer.c',
     'http/reply.c',
     'http/request.c',

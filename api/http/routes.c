@@ -3,5 +3,6 @@
 const struct http_adapter *const http_adapters[] = {
 	&health_adapter,
 	&rest_adapter,
+	&metrics_adapter,
 	NULL,
 };

@@ -41,6 +41,7 @@ unit_tests = {
   'stamp': [view_server],
   'store': [jobs],
   'store-prune': [jobs],
+  'tokens': [api],
   'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],
 }
