@@ -5,6 +5,7 @@
 #include "api/call.h"
 #include "api/history-calls.h"
 #include "api/metrics.h"
+#include "api/profiles.h"
 #include "api/token-calls.h"
 #include "base/jsonx.h"
 #include "build-info.h"
@@ -244,6 +245,9 @@ static const struct operation operations[] = {
 	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
 	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
 	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },
+	{ "profile.set", ROLE_AGENT, profile_set_call, 0, { "context", "profile" } },
+	{ "profile.show", ROLE_VIEWER, profile_show_call, 0, { "context" } },
+	{ "profile.list", ROLE_VIEWER, profile_list_call, 0, { "context?" } },
 	{ "volume.gc", ROLE_ADMIN, gc_call, 0, { "dry_run?" } },
 	{ "policy.check", ROLE_VIEWER, policy_check_call, 0, { "script", "context?" } },
 	{ "mount.add", ROLE_SOCKET, mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },

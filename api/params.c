@@ -46,6 +46,7 @@ static const struct param all_params[] = {
 	{ "output", PARAM_FLAG, AT(output), 0 },
 	{ "parallel", PARAM_FLAG, AT(parallel), 0 },
 	{ "path", PARAM_BYTES, AT(path), 0 },
+	{ "profile", PARAM_BYTES, AT(profile), 0 },
 	{ "quota_bytes", PARAM_COUNT, AT(quota_bytes), SIZE_MAX_BYTES },
 	{ "quota_inodes", PARAM_COUNT, AT(quota_inodes), SIZE_MAX_BYTES },
 	{ "read_only", PARAM_FLAG, AT(read_only), 0 },

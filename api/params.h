@@ -11,6 +11,7 @@
 struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
 	char *role, *token;
+	char *profile;
 	int64_t expires_seconds;
 	char *cursor, *state;
 	int64_t limit, stdout_offset, stderr_offset;

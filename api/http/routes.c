@@ -4,5 +4,7 @@ const struct http_adapter *const http_adapters[] = {
 	&health_adapter,
 	&rest_adapter,
 	&metrics_adapter,
+	&opensandbox_adapter,
+	&rossoctl_adapter,
 	NULL,
 };

@@ -13,6 +13,7 @@ volume = declare_dependency(
     'metadata.c',
     'moment.c',
     'probe.c',
+    'profile.c',
     'state.c',
     'storage.c',
     'tally.c',

@@ -17,6 +17,7 @@ fuzz_targets = {
   'judge': [policy],
   'moment': [volume],
   'lock-reach': [volume],
+  'opensandbox': [api],
   'params': [api],
   'path': [],
   'proc-stat': [jobs],

@@ -24,6 +24,7 @@ unit_tests = {
   'loop': [jobs],
   'mount': [view],
   'node': [view_server],
+  'opensandbox': [api],
   'params': [api],
   'path': [],
   'private': [worktree_git],

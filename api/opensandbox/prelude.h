@@ -1,0 +1,28 @@
+/*
+ * A command's folder and variables, as a few words of shell in front of it:
+ *
+ *     { cd -- './data' && export A='1'; } || exit; COMMAND
+ *
+ * The policy and whoever approves the job therefore see them, as they would if the user had typed them.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/fault.h"
+
+struct prelude {
+	const char *cwd;         /* optional */
+	const json_t *variables; /* optional */
+	bool merges_output;      /* standard error goes to standard output */
+};
+
+/* -EINVAL unless variables is absent, null, or an object of strings with names that bash takes as text. */
+int prelude_check_variables(const json_t *variables, struct fault *fault);
+
+/* *ret is malloc'd. */
+int prelude_add(const struct prelude *prelude, const char *command, char **ret, struct fault *fault);
+
+/* The command within a script that prelude_add made. */
+const char *prelude_skip(const char *script);

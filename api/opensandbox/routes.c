@@ -1,0 +1,174 @@
+#include "api/http/routes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/opensandbox/adapter.h"
+
+struct inner_route {
+	adapter_handler *handle;
+};
+
+const char *member_text(const json_t *object, const char *key)
+{
+	const json_t *value = json_object_get(object, key);
+	const char *text = json_string_value(value);
+
+	return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
+bool member_is_set(const json_t *object, const char *key)
+{
+	const json_t *value = json_object_get(object, key);
+
+	return json_is_true(value) || json_is_number(value) || json_string_length(value) ||
+	       json_array_size(value) || json_object_size(value);
+}
+
+const char *adapter_sandbox(const struct exchange *exchange)
+{
+	return exchange_value(exchange, "id");
+}
+
+void adapter_call(struct exchange *exchange, const char *operation, json_t *params,
+		  const struct bridge_hooks *hooks, void *data)
+{
+	if (json_object_set_new(params, "context", jsonx_bytes(adapter_sandbox(exchange))) < 0)
+		json_decref(TAKE(params));
+	bridge_call(exchange, operation, params, hooks, data);
+}
+
+void *adapter_alloc(struct exchange *exchange, size_t size, void (*clear)(void *memory))
+{
+	void *memory = exchange_alloc(exchange, size, clear);
+
+	if (!memory)
+		exchange_reply_json(exchange, 500, NULL);
+	return memory;
+}
+
+bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value)
+{
+	const char *text = exchange_query(exchange, name);
+	size_t digits = text ? strspn(text, "0123456789") : 0;
+
+	if (!text)
+		return true;
+	if (digits == 0 || digits > 18 || text[digits] || strtoll(text, NULL, 10) < least) {
+		exchange_refuse(exchange, 400, "%s must be a whole number, at least %" PRId64, name, least);
+		return false;
+	}
+	*value = strtoll(text, NULL, 10);
+	return true;
+}
+
+bool adapter_is_live(struct exchange *exchange, const json_t *sandbox, const struct fault *fault)
+{
+	if (fault)
+		exchange_fail(exchange, fault);
+	else if (member_is_set(json_object_get(sandbox, "profile"), "killed"))
+		exchange_refuse(exchange, 404, "sandbox \"%s\" has been killed; its files are kept",
+				adapter_sandbox(exchange));
+	else
+		return true;
+	return false;
+}
+
+static void on_sandbox(struct exchange *exchange, void *data, const json_t *sandbox,
+		       const struct fault *fault)
+{
+	const struct inner_route *route = exchange_route(exchange)->data;
+
+	(void)data;
+	if (adapter_is_live(exchange, sandbox, fault))
+		route->handle(exchange, sandbox);
+}
+
+static void enter_sandbox(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .finish = on_sandbox };
+
+	adapter_call(exchange, "profile.show", json_object(), &hooks, NULL);
+}
+
+static void ping(struct exchange *exchange, const json_t *sandbox)
+{
+	(void)sandbox;
+	exchange_reply(exchange, 200, NULL, NULL, 0);
+}
+
+static void refuse_unsupported(struct exchange *exchange)
+{
+	exchange_refuse(exchange, 501, "workfs does not support %.16s %.256s", exchange_method(exchange),
+			exchange_path(exchange));
+}
+
+static const char *error_code(int status)
+{
+	switch (status) {
+	case 400:
+		return "INVALID_REQUEST";
+	case 401:
+		return "UNAUTHORIZED";
+	case 403:
+		return "FORBIDDEN";
+	case 404:
+		return "NOT_FOUND";
+	case 409:
+		return "CONFLICT";
+	case 413:
+		return "TOO_LARGE";
+	case 501:
+		return "NOT_SUPPORTED";
+	case 507:
+		return "QUOTA_EXCEEDED";
+	default:
+		return status < 500 ? "INVALID_REQUEST" : "RUNTIME_ERROR";
+	}
+}
+
+static json_t *word_error(int status, const struct fault *fault)
+{
+	return json_pack("{s:s, s:o}", "code", error_code(status), "message",
+			 jsonx_string(FAULT_MESSAGE(fault)));
+}
+
+#define SANDBOX "/v1/sandboxes/{id}"
+#define EXECD SANDBOX "/proxy/44772"
+#define INSIDE(function) .handle = enter_sandbox, .data = (&(const struct inner_route){ function })
+
+static const struct http_route routes[] = {
+	{ "POST", "/v1/sandboxes", HTTP_BODY_JSON, .handle = lifecycle_create },
+	{ "GET", "/v1/sandboxes", HTTP_BODY_NONE, .handle = lifecycle_list },
+	{ "GET", SANDBOX, HTTP_BODY_NONE, INSIDE(lifecycle_describe) },
+	{ "DELETE", SANDBOX, HTTP_BODY_NONE, INSIDE(lifecycle_kill) },
+	{ "GET", SANDBOX "/endpoints/{port}", HTTP_BODY_NONE, INSIDE(lifecycle_endpoint) },
+	{ "POST", SANDBOX "/renew-expiration", HTTP_BODY_JSON, INSIDE(lifecycle_renew) },
+	{ "GET", EXECD "/ping", HTTP_BODY_NONE, INSIDE(ping) },
+	{ "POST", EXECD "/command", HTTP_BODY_JSON, INSIDE(command_run) },
+	{ "DELETE", EXECD "/command", HTTP_BODY_NONE, INSIDE(command_interrupt) },
+	{ "GET", EXECD "/command/status/{job}", HTTP_BODY_NONE, INSIDE(command_status) },
+	{ "GET", EXECD "/command/{job}/logs", HTTP_BODY_NONE, INSIDE(command_logs) },
+	{ "GET", EXECD "/files/info", HTTP_BODY_NONE, INSIDE(files_info) },
+	{ "DELETE", EXECD "/files", HTTP_BODY_NONE, INSIDE(files_delete) },
+	{ "POST", EXECD "/files/permissions", HTTP_BODY_JSON, INSIDE(files_chmod) },
+	{ "POST", EXECD "/files/mv", HTTP_BODY_JSON, INSIDE(files_move) },
+	{ "POST", EXECD "/files/replace", HTTP_BODY_JSON, INSIDE(files_replace) },
+	{ "GET", EXECD "/files/search", HTTP_BODY_NONE, INSIDE(files_search) },
+	{ "GET", EXECD "/files/download", HTTP_BODY_NONE, INSIDE(files_download) },
+	{ "POST", EXECD "/files/upload", HTTP_BODY_STREAM, .handle = files_upload },
+	{ "GET", EXECD "/directories/list", HTTP_BODY_NONE, INSIDE(folders_list) },
+	{ "POST", EXECD "/directories", HTTP_BODY_JSON, INSIDE(folders_make) },
+	{ "DELETE", EXECD "/directories", HTTP_BODY_NONE, INSIDE(folders_delete) },
+	{ "*", SANDBOX "/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },
+	{ "*", "/v1/snapshots", HTTP_BODY_NONE, .handle = refuse_unsupported },
+	{ "*", "/v1/snapshots/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },
+	{ "*", "/v1/metrics/events", HTTP_BODY_NONE, .handle = refuse_unsupported },
+	{ 0 },
+};
+
+const struct http_adapter opensandbox_adapter = {
+	.routes = routes,
+	.token_headers = { "OPEN-SANDBOX-API-KEY", "X-EXECD-ACCESS-TOKEN" },
+	.word_error = word_error,
+};

@@ -1,0 +1,136 @@
+"""OpenSandbox's routes, driven by its own SDK (tests/clients/opensandbox.mjs) and by hand."""
+
+import json
+
+import httpkit
+import npm_clients
+import pytest
+from harness import wait_until
+
+EXECD = "/v1/sandboxes/demo/proxy/44772"
+
+
+def drive(node, scenario, *webs, token=None, argument=""):
+    domains = ",".join(f"127.0.0.1:{web.port}" for web in webs)
+    token = token or webs[0].token(role="agent")
+    return npm_clients.run(node, "opensandbox.mjs", scenario, domains, token, argument)
+
+
+@pytest.fixture(params=["one-node", "two-nodes-in-turn"])
+def webs(request, node):
+    nodes = [node] if request.param == "one-node" else [node, node.second()]
+    return [httpkit.serve(each) for each in nodes]
+
+
+@pytest.fixture
+def web(node):
+    web = httpkit.serve(node)
+    assert web.request("POST", "/v1/sandboxes", json={"metadata": {"context_id": "demo"}}).status == 202
+    return web
+
+
+@pytest.mark.parametrize("scenario", ["commands", "background", "files"])
+def test_the_sdk_works(node, webs, scenario):
+    drive(node, scenario, *webs)
+
+
+def test_a_kill_cancels_the_jobs_and_keeps_the_workspace(node, webs):
+    drive(node, "lifecycle", *webs)
+    assert [job["state"] for job in node.jobs()] == ["completed", "canceled", "canceled", "completed"]
+    assert (node.volume / "demo/note").read_text() == "kept\n"
+
+
+def test_output_past_what_a_receipt_keeps_arrives_whole(node, web):
+    drive(node, "output", web)
+    assert node.jobs()[0]["truncated"]
+
+
+def test_what_is_not_supported_is_refused_and_makes_nothing(node, web):
+    drive(node, "unsupported", web)
+    assert [context["context_id"] for context in node.json("context", "list")] == ["demo"]
+    assert not (node.volume / "demo/f").exists()
+
+
+def test_the_policy_judges_the_command_and_not_the_text_of_its_variables(node):
+    rules = {"allow": ["shell(ls:*)"], "deny": ["shell(curl:*)"]}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": rules}))
+    job = drive(node, "policy", httpkit.serve(node))
+    node.run("job", "approve", "demo", job)
+    assert node.wait(job)["exit_code"] == 0
+    assert (node.volume / "demo/data/approved").exists()
+
+
+def test_tokens_keep_their_role_and_context(node, web):
+    node.exec("echo hello > note")
+    drive(node, "bound", web, token=web.token(role="agent", context="mine"))
+    drive(node, "viewer", web, token=web.token(role="viewer"))
+
+
+def test_a_job_whose_node_died_is_uncertain(node, web):
+    other = node.second()
+    job = other.detach("touch up; sleep 100")
+    wait_until((node.volume / "demo/up").exists)
+    other.kill()
+    assert node.wait(job)["state"] == "uncertain"
+    status = drive(node, "status", web, argument=job)
+    assert (status["running"], status["exitCode"]) == (False, None)
+    assert status["error"].startswith("OutcomeUncertain: ")
+
+
+def test_the_endpoint_follows_a_proxy_and_carries_the_token(web):
+    token = web.token(role="viewer")
+    headers = {"X-Forwarded-Host": "front.example:8443, inner", "X-Forwarded-Prefix": "/workfs/"}
+    reply = web.request("GET", "/v1/sandboxes/demo/endpoints/44772", token=token, headers=headers)
+    assert reply.json == {"endpoint": "front.example:8443/workfs" + EXECD,
+                          "headers": {"OPEN-SANDBOX-API-KEY": token}}
+
+
+def part(name, data):
+    return f'--cut\r\nContent-Disposition: form-data; name="{name}"; filename="f"\r\n\r\n{data}\r\n'
+
+
+def pair(path, data):
+    return part("metadata", json.dumps({"path": path})) + part("file", data)
+
+
+def upload(web, body, kind="multipart/form-data; boundary=cut"):
+    return web.request("POST", EXECD + "/files/upload", body=body.encode(), headers={"Content-Type": kind})
+
+
+def test_one_form_may_hold_several_files(node, web):
+    files = {"a": "first", "b": "", "c": "x\r\n--cu" * 50000, "d": ""}
+    assert upload(web, "".join(pair(*item) for item in files.items()) + "--cut--\r\n").status == 200
+    assert {name: (node.volume / "demo" / name).read_bytes().decode() for name in files} == files
+
+
+def test_a_bad_form_changes_nothing(node, web):
+    (node.volume / "demo/a").write_text("old")
+    for status, body in [
+        (400, pair("a", "x" * 200000)),
+        (400, part("file", "x") + "--cut--\r\n"),
+        (400, part("metadata", "{") + part("file", "x") + "--cut--\r\n"),
+        (400, part("metadata", '{"path": "a"}') + "--cut--\r\n"),
+        (400, pair("a", "x") + part("file", "y") + "--cut--\r\n"),
+        (400, ""),
+        (413, pair("a" * 20000, "x") + "--cut--\r\n"),
+    ]:
+        assert upload(web, body).status == status, body[:200]
+    assert upload(web, "a=b", "application/x-www-form-urlencoded").status == 400
+    assert node.exec("cat a").stdout == "old"
+
+
+def test_a_bad_body_is_refused_with_its_cause(web):
+    for path, body, cause in [
+        ("/v1/sandboxes", [], "object"),
+        ("/v1/sandboxes", {"env": {"A": 1}}, '"A"'),
+        ("/v1/sandboxes", {"metadata": {"context_id": 1}}, "context_id"),
+        (EXECD + "/command", {}, "command"),
+        (EXECD + "/command", {"command": "true", "cwd": 1}, "cwd"),
+        (EXECD + "/command", {"command": "true", "timeout": "1"}, "timeout"),
+        (EXECD + "/files/mv", [{"src": "a"}], "dest"),
+        (EXECD + "/files/replace", {"a": {"old": "", "new": "x"}}, "old"),
+        (EXECD + "/directories", {"a": {"mode": -1}}, "mode"),
+    ]:
+        reply = web.request("POST", path, json=body)
+        assert (reply.status, reply.json["code"]) == (400, "INVALID_REQUEST")
+        assert cause in reply.json["message"]

@@ -1,0 +1,43 @@
+/* What must hold for any text in api/opensandbox, for the unit test and the fuzz target. */
+#pragma once
+
+#include <string.h>
+
+#include "api/opensandbox/lines.h"
+#include "api/opensandbox/prelude.h"
+#include "base/jsonx.h"
+
+static inline void collect_line(void *data, const char *line, size_t size)
+{
+	buffer_append(data, line, size);
+	buffer_append(data, "\r", 1);
+}
+
+/* The lines, and then a window of them, of bytes that come step at a time. */
+static inline void cut_in_steps(const char *bytes, size_t size, size_t step, struct buffer *out)
+{
+	struct line_window window = { .to_skip = (int64_t)(size % 3), .to_give = 1 + (int64_t)(size % 4) };
+	struct line_cutter cutter = { 0 };
+
+	for (size_t at = 0; at < size; at += step)
+		line_cutter_feed(&cutter, bytes + at, size - at < step ? size - at : step, collect_line, out);
+	line_cutter_flush(&cutter, collect_line, out);
+	for (size_t at = 0; at < size; at += step)
+		line_window_feed(&window, bytes + at, size - at < step ? size - at : step, out);
+}
+
+static inline bool opensandbox_properties_hold(const char *bytes, size_t size)
+{
+	AUTO(buffer_clear) struct buffer whole = { 0 }, pieces = { 0 };
+	AUTO(free) char *text = strndup(size ? bytes : "", size), *script = NULL;
+	AUTO(json_decref) json_t *variables = json_pack("{s:o}", "A", jsonx_string(text));
+	struct prelude prelude = { text, variables, size % 2 };
+	struct fault fault;
+
+	cut_in_steps(bytes, size, size, &whole);
+	cut_in_steps(bytes, size, 1 + size % 5, &pieces);
+	return buffer_size(&whole) == buffer_size(&pieces) &&
+	       memcmp(buffer_front(&whole), buffer_front(&pieces), buffer_size(&whole)) == 0 &&
+	       prelude_skip(text) <= text + strlen(text) &&
+	       prelude_add(&prelude, text, &script, &fault) == 0 && strcmp(prelude_skip(script), text) == 0;
+}
