@@ -107,7 +107,8 @@ static bool scrape_volume(struct scrape *scrape)
 	const char *name = "rossoctl_workspace_pvc_usage_bytes";
 	struct statvfs space;
 
-	if (fstatvfs(volume->fd, &space) < 0 || context_list(volume, &contexts, &scrape->errand.fault) < 0)
+	if (fstatvfs(volume->fd, &space) < 0 ||
+	    context_list_all(volume, &contexts, &scrape->errand.fault) < 0)
 		return false;
 	metrics_family(scrape->out, name, "gauge", "Space in use on the volume's filesystem.");
 	write_series(scrape, name, NULL, (space.f_blocks - space.f_bfree) * space.f_frsize);

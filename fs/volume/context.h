@@ -70,5 +70,8 @@ int context_describe(struct volume *volume, const char *id, json_t **ret, struct
  */
 int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret, struct fault *fault);
 
+/* The descriptions of all pages, as one array. */
+int context_list_all(struct volume *volume, json_t **ret, struct fault *fault);
+
 /* Deletes the files and the receipts. -EBUSY while anyone, the caller too, has it open or holds its lease. */
 int context_delete(struct volume *volume, const char *id, struct fault *fault);

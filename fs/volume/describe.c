@@ -9,6 +9,8 @@
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
+#define PAGE_CONTEXTS 10000
+
 static int add_keys(json_t *description, const struct jsonfile *file)
 {
 	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(file->root);
@@ -160,5 +162,22 @@ int context_list(struct volume *volume, const char *cursor, const char *only, si
 	if (!page)
 		return fault_set(fault, r < 0 ? r : -ENOMEM, "list \"%s\"", volume->path);
 	*ret = page;
+	return 0;
+}
+
+int context_list_all(struct volume *volume, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *all = json_array();
+	AUTO(json_decref) json_t *page = NULL;
+
+	for (const char *cursor = ""; cursor; cursor = json_string_value(json_object_get(page, "next"))) {
+		AUTO(json_decref) json_t *last = TAKE(page);
+
+		if (context_list(volume, cursor, "", PAGE_CONTEXTS, &page, fault) < 0)
+			return fault->code;
+		if (json_array_extend(all, json_object_get(page, "contexts")) < 0)
+			return fault_set(fault, -ENOMEM, "list \"%s\"", volume->path);
+	}
+	*ret = TAKE(all);
 	return 0;
 }
