@@ -80,14 +80,14 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 
 	if (prelude_check_variables(prelude->variables, fault) < 0)
 		return fault->code;
+	if (prelude->cwd && prelude->cwd[0]) {
+		/* The policy follows only a plain cd that is sure to run. "./" keeps out options and CDPATH. */
+		script_add_step(&script, prelude->cwd[0] == '/' ? "cd '" : "cd './");
+		script_add_quoted(&script, prelude->cwd);
+		script_add(&script, prelude->merges_output ? "' 2>&1" : "'");
+	}
 	if (prelude->merges_output)
 		script_add_step(&script, "exec 2>&1");
-	if (prelude->cwd && prelude->cwd[0]) {
-		/* "./" keeps a folder from being "-", or being looked for in CDPATH. */
-		script_add_step(&script, prelude->cwd[0] == '/' ? "cd -- '" : "cd -- './");
-		script_add_quoted(&script, prelude->cwd);
-		script_add(&script, "'");
-	}
 	json_object_foreach ((json_t *)prelude->variables, name, value) {
 		script_add_step(&script, "export ");
 		script_add(&script, name);
@@ -116,7 +116,7 @@ const char *prelude_skip(const char *script)
 {
 	bool is_quoted = false;
 
-	if (!starts_with(script, "{ exec 2>&1") && !starts_with(script, "{ cd -- '") &&
+	if (!starts_with(script, "{ exec 2>&1") && !starts_with(script, "{ cd '") &&
 	    !starts_with(script, "{ export "))
 		return script;
 	for (const char *at = script; *at; at++) {

@@ -1,7 +1,7 @@
 /*
  * A command's folder and variables, as a few words of shell in front of it:
  *
- *     { cd -- './data' && export A='1'; } || exit; COMMAND
+ *     { cd './data' && export A='1'; } || exit; COMMAND
  *
  * The policy and whoever approves the job therefore see them, as they would if the user had typed them.
  */

@@ -235,6 +235,19 @@ const scenarios = {
     return asks.id;
   },
 
+  async requirements() {
+    const sandbox = await createDemo({ env: { A: "1" } });
+    const judged = async (text, background) => {
+      await sandbox.files.writeFiles([{ path: "data/requirements.txt", data: text }]);
+      const script = "exit 0; pip install -r requirements.txt";
+      return (await sandbox.commands.run(script, { workingDirectory: "data", background })).error?.name;
+    };
+    for (const background of [false, true]) {
+      assert.equal(await judged("blocked", background), "CommandDenied");
+      assert.equal(await judged("fine", background), undefined);
+    }
+  },
+
   async bound() {
     const sandbox = await create();
     assert.equal(sandbox.id, "mine");

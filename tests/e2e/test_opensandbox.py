@@ -60,6 +60,12 @@ def test_the_policy_judges_the_command_and_not_the_text_of_its_variables(node):
     assert (node.volume / "demo/data/approved").exists()
 
 
+def test_the_policy_reads_requirements_in_the_working_directory(node):
+    sources = {"package_managers": {"pip": {"blocked_packages": ["blocked"]}}}
+    (node.config / "sources.json").write_text(json.dumps(sources))
+    drive(node, "requirements", httpkit.serve(node))
+
+
 def test_tokens_keep_their_role_and_context(node, web):
     node.exec("echo hello > note")
     drive(node, "bound", web, token=web.token(role="agent", context="mine"))
