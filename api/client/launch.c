@@ -27,9 +27,11 @@ static int daemon_find(char **ret, struct fault *fault)
 	return fault_remedy(fault, "install all of workfs with: meson install");
 }
 
-static int daemon_exec(const char *program, const struct places *places, const char *const *flags, struct fault *fault)
+static int daemon_exec(const char *program, const struct places *places, const char *const *flags,
+		       struct fault *fault)
 {
-	const char *argv[16] = { "workfsd", "--volume", places->volume, "--config", places->config, "--runtime", places->runtime };
+	const char *argv[16] = { "workfsd",      "--volume",  places->volume, "--config",
+				 places->config, "--runtime", places->runtime };
 
 	for (size_t count = 7; *flags && count < COUNT_OF(argv) - 1; count++)
 		argv[count] = *flags++;

@@ -155,8 +155,9 @@ struct caller *bridge_caller(struct exchange *exchange)
 		if (!exchange->bridge)
 			return NULL;
 		exchange->bridge->exchange = exchange;
-		exchange->bridge->caller =
-			(struct caller){ .uid = geteuid(), .gid = getegid(), .principal = exchange->principal };
+		exchange->bridge->caller = (struct caller){ .uid = geteuid(),
+							    .gid = getegid(),
+							    .principal = exchange->principal };
 	}
 	return &exchange->bridge->caller;
 }

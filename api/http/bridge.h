@@ -23,7 +23,8 @@ struct bridge_hooks {
 	 * Comes once for each call, also if the client has left, with a borrowed result or a fault. It ends
 	 * the exchange, now or later, or calls bridge_call again. Default: bridge_answer.
 	 */
-	void (*finish)(struct exchange *exchange, void *data, const json_t *result, const struct fault *fault);
+	void (*finish)(struct exchange *exchange, void *data, const json_t *result,
+		       const struct fault *fault);
 	/* The client has left. It comes before the operation hears, so it may call bridge_cancel. */
 	void (*left)(struct exchange *exchange, void *data);
 	/* The client has taken all that was written. */

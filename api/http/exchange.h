@@ -82,7 +82,8 @@ int64_t exchange_body_length(const struct exchange *exchange);
 /* HTTP_BODY_STREAM: asks for one call of the input hook. The first sends "100 Continue", if expected. */
 void exchange_read(struct exchange *exchange);
 
-/* For MHD_create_post_processor alone, which may be fed only in the input hook. NULL once the client has left. */
+/* For MHD_create_post_processor alone, which may be fed only in the input hook. NULL once the client has
+ * left. */
 struct MHD_Connection *exchange_connection(const struct exchange *exchange);
 
 void exchange_set_hooks(struct exchange *exchange, const struct exchange_hooks *hooks, void *data);

@@ -169,13 +169,14 @@ static bool origin_passes(struct exchange *exchange)
 	while (*listed && strcasecmp(*listed, origin) != 0)
 		listed++;
 	if (!*listed || exchange_header_after(exchange, "Origin", origin)) {
-		exchange_refuse(exchange, 403, "the origin \"%.200s\" is not in \"http.origins\" of workfs.json",
-				origin);
+		exchange_refuse(exchange, 403,
+				"the origin \"%.200s\" is not in \"http.origins\" of workfs.json", origin);
 		return false;
 	}
 	exchange_set_header(exchange, "Access-Control-Allow-Origin", "%s", origin);
 	exchange_set_header(exchange, "Access-Control-Expose-Headers", "*");
-	if (!strcmp(exchange->method, "OPTIONS") && exchange_header(exchange, "Access-Control-Request-Method"))
+	if (!strcmp(exchange->method, "OPTIONS") &&
+	    exchange_header(exchange, "Access-Control-Request-Method"))
 		preflight_reply(exchange);
 	return exchange->stage != STAGE_ENDED;
 }

@@ -46,7 +46,8 @@ static void probe_work(struct task *task)
 	struct statfs space;
 	struct statx folder;
 
-	if (fstatfs(fd, &space) < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_NLINK, &folder) < 0)
+	if (fstatfs(fd, &space) < 0 ||
+	    statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_NLINK, &folder) < 0)
 		readiness->result = -errno;
 	else
 		readiness->result = folder.stx_nlink == 0 ? -ENOENT : 0;
@@ -61,7 +62,8 @@ static void probe_done(struct task *task)
 	LIST_EACH (waiter, &readiness->waiters, struct waiter, link) {
 		waiter_clear(waiter);
 		if (readiness->result < 0)
-			exchange_refuse(waiter->exchange, 503, "the volume fails: %s", strerror(-readiness->result));
+			exchange_refuse(waiter->exchange, 503, "the volume fails: %s",
+					strerror(-readiness->result));
 		else
 			health_reply(waiter->exchange);
 	}

@@ -230,7 +230,8 @@ static struct peer *peer_new(struct http_server *server, struct MHD_Connection *
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ 60 }, sizeof(int));
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ 10 }, sizeof(int));
-	loop_timer_start(&peer->timer, server->loop, server->config->client_timeout_ms, peer_on_timeout, peer);
+	loop_timer_start(&peer->timer, server->loop, server->config->client_timeout_ms, peer_on_timeout,
+			 peer);
 	return peer;
 }
 

@@ -238,8 +238,9 @@ static void reply_send_last(struct peer *peer, struct exchange *exchange, int st
 {
 	AUTO(buffer_clear) struct buffer bytes = { 0 };
 	char start[160];
-	int r = snprintf(start, sizeof(start), "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: %zu\r\n",
-			 status, MHD_get_reason_phrase_for(status), size);
+	int r = snprintf(start, sizeof(start),
+			 "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: %zu\r\n", status,
+			 MHD_get_reason_phrase_for(status), size);
 
 	counters_note_http(status);
 	r = buffer_append(&bytes, start, r);

@@ -20,12 +20,12 @@ static bool body_parse(struct exchange *exchange)
 		buffer_consume(in, 3);
 	if (buffer_size(in) == 0)
 		return true;
-	exchange->json =
-		json_loadb(buffer_front(in), buffer_size(in), JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+	exchange->json = json_loadb(buffer_front(in), buffer_size(in),
+				    JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
 	buffer_clear(in);
 	if (!exchange->json)
-		exchange_refuse(exchange, 400, "the body is not valid JSON: line %d, column %d: %s", error.line,
-				error.column,
+		exchange_refuse(exchange, 400, "the body is not valid JSON: line %d, column %d: %s",
+				error.line, error.column,
 				json_error_code(&error) == json_error_null_character
 					? "a string holds \\u0000"
 					: error.text);
@@ -223,7 +223,8 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 	if (*size > 0)
 		return request_receive(exchange, bytes, size);
 	/* A reply before the last call closes the connection, so one without a body always goes on. */
-	if (!exchange->is_receiving && (exchange->body_length == 0 || (exchange->wants_body && !exchange->status))) {
+	if (!exchange->is_receiving &&
+	    (exchange->body_length == 0 || (exchange->wants_body && !exchange->status))) {
 		exchange->is_receiving = true;
 		return MHD_YES;
 	}

@@ -14,7 +14,8 @@ static int escapes_check(const char *text, struct fault *fault)
 {
 	for (const char *at = text; *at; at++) {
 		if ((unsigned char)*at <= ' ' || *at == 0x7f || *at == '#')
-			return fault_say(fault, -EINVAL, "the URL has a byte that must be written %%%02X", *at);
+			return fault_say(fault, -EINVAL, "the URL has a byte that must be written %%%02X",
+					 *at);
 		if (*at != '%')
 			continue;
 		if (hex_value(at[1]) < 0 || hex_value(at[2]) < 0) {

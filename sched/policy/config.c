@@ -234,15 +234,28 @@ static int read_path(struct reader *reader, const struct key *key, const struct 
 	return append_item(reader, key, item, NULL, path);
 }
 
-static int read_paths(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+/* As browsers send it: a scheme, a host and perhaps a port. */
+static int read_origin(struct reader *reader, const struct key *key, const struct jsonfile_member *item)
 {
+	const char *text = json_string_value(item->value);
+	const char *host = text ? strstr(text, "://") : NULL;
+
+	if (!host || host == text || !host[3] || strpbrk(host + 3, "/*?#@ ") || has_control(text))
+		return REFUSE(reader, item, "an origin is written \"https://host\", with no path or \"*\"");
+	return append_item(reader, key, item, NULL, text);
+}
+
+static int read_list(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	bool is_origins = key->field == offsetof(struct config, http.origins);
 	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
 	int r;
 
 	if (!json_is_array(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an array of absolute paths", key->name);
+		return REFUSE(reader, member, "\"%s\" must be an array of %s", key->name,
+			      is_origins ? "origins" : "absolute paths");
 	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
-		if (read_path(reader, key, &item) < 0)
+		if ((is_origins ? read_origin : read_path)(reader, key, &item) < 0)
 			return reader->fault->code;
 	}
 	return r < 0 ? out_of_memory(reader) : 0;
@@ -339,8 +352,8 @@ static int read_object(struct reader *reader, const struct key *keys, size_t off
 static int read_sandbox(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
 	static const struct key keys[] = {
-		{ "paths", read_paths, FIELD(sandbox_paths), 0, 0 },
-		{ "bin", read_paths, FIELD(sandbox_bin), 0, 0 },
+		{ "paths", read_list, FIELD(sandbox_paths), 0, 0 },
+		{ "bin", read_list, FIELD(sandbox_bin), 0, 0 },
 		{ "env", read_env, FIELD(sandbox_env), 0, 0 },
 		{ "require", read_layers, 0, 0, 0 },
 		{ 0 },
@@ -390,37 +403,13 @@ static int read_limits(struct reader *reader, const struct key *key, const struc
 	return read_object(reader, keys, member->start);
 }
 
-/* As browsers send it: a scheme, a host and perhaps a port. */
-static bool is_origin(const char *text)
-{
-	const char *host = text ? strstr(text, "://") : NULL;
-
-	return host && host > text && host[3] && !strpbrk(host + 3, "/*?#@ ") && !has_control(text);
-}
-
-static int read_origins(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
-	int r;
-
-	if (!json_is_array(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an array", key->name);
-	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
-		if (!is_origin(json_string_value(item.value)))
-			return REFUSE(reader, &item, "an origin is written \"https://example.com\", with no path or \"*\"");
-		if (append_item(reader, key, &item, NULL, json_string_value(item.value)) < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
-}
-
 static int read_http(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
 	static const struct key keys[] = {
 		{ "listen", read_name, FIELD(http.listen), 0, 0 },
 		{ "tls_cert", read_name, FIELD(http.tls_cert), 0, 0 },
 		{ "tls_key", read_name, FIELD(http.tls_key), 0, 0 },
-		{ "origins", read_origins, FIELD(http.origins), 0, 0 },
+		{ "origins", read_list, FIELD(http.origins), 0, 0 },
 		{ "max_body_bytes", read_size, FIELD(http.max_body_bytes), 1024, 1 << 30 },
 		{ "max_upload_bytes", read_size, FIELD(http.max_upload_bytes), 0, SIZE_MAX_BYTES },
 		{ "max_header_bytes", read_size, FIELD(http.max_header_bytes), 1024, 1 << 20 },
@@ -492,7 +481,15 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.max_pending_approvals = 64,
 		.output_limit_bytes = 1 << 20,
 		.limits = { .memory_bytes = INT64_C(4) << 30, .processes = 2048 },
-		.http = { .origins = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)), .max_body_bytes = 8 << 20, .max_upload_bytes = INT64_C(64) << 30, .max_header_bytes = 32 << 10, .max_url_bytes = 16 << 10, .max_connections = 1024, .idle_ms = 75000, .client_timeout_ms = 30000, .min_bytes_per_second = 1024 },
+		.http = { .origins = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
+			  .max_body_bytes = 8 << 20,
+			  .max_upload_bytes = INT64_C(64) << 30,
+			  .max_header_bytes = 32 << 10,
+			  .max_url_bytes = 16 << 10,
+			  .max_connections = 1024,
+			  .idle_ms = 75000,
+			  .client_timeout_ms = 30000,
+			  .min_bytes_per_second = 1024 },
 		.gc_interval_ms = 3600000,
 		.receipt_min_ms = 86400000,
 		.receipt_max_days = 30,
@@ -507,7 +504,9 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.sandbox_bin = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
 		.sandbox_env = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
 	};
-	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env && config->http.origins ? TAKE(config) : NULL;
+	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env && config->http.origins
+		       ? TAKE(config)
+		       : NULL;
 }
 
 static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct config **ret,

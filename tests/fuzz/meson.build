@@ -12,6 +12,7 @@ fuzz_targets = {
   'git-refs': [worktree_git],
   'git-unpack': [worktree_git],
   'glob': [],
+  'http-target': [api],
   'jsonfile': [],
   'jsonx': [],
   'judge': [policy],

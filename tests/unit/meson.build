@@ -16,6 +16,7 @@ unit_tests = {
   'file-rules': [view_server],
   'frame': [],
   'glob': [],
+  'http-target': [api],
   'jsonfile': [],
   'jsonx': [],
   'ledger': [volume],
