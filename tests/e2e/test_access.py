@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import IncompleteRead
 
 import httpkit
 import pytest
@@ -90,3 +91,17 @@ def test_unknown_tokens_wait_for_a_shared_read_and_keep_nobody_out(node):
     with ThreadPoolExecutor(20) as pool:
         statuses = list(pool.map(lambda text: status(web, text), [*strangers[:50], token, *strangers[50:]]))
     assert statuses == [401] * 50 + [200] + [401] * 50
+
+
+def test_revocation_ends_a_stream_but_not_its_job(node):
+    web = httpkit.serve(node)
+    node.run("context", "create", "theirs")
+    token, job = create(node, "--context", "demo"), node.detach("sleep 600")
+    listing = web.request("GET", "/v1/contexts", token=token).body
+    assert b'"demo"' in listing and b"theirs" not in listing
+    with web.open("GET", f"/v1/contexts/demo/jobs/{job}/events", token=token) as stream:
+        assert stream.status == 200
+        node.second().run("token", "revoke", token)
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            stream.read()
+    assert node.show(job)["state"] == "working"
