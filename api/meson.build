@@ -39,6 +39,7 @@ api = declare_dependency(
     'token-calls.c',
     'token-text.c',
     'tokens.c',
+    mcp_http_sources,
     rest_sources,
     dependencies: [jobs, gnutls, microhttpd, libcrypto],
   ),

@@ -11,7 +11,6 @@
 #include "base/jsonx.h"
 #include "build-info.h"
 
-#define PATIENCE_SECONDS 60 /* for a daemon to come, or for an old one to go */
 #define PAUSE_MAX_US 50000
 #define READ_SIZE 65536
 
@@ -28,8 +27,8 @@ struct attempt {
 	bool heard; /* anything at all */
 };
 
-static int request_build(const struct call *call, const struct places *places, struct buffer *out,
-			 struct fault *fault)
+int call_build_request(const struct call *call, const struct places *places, struct buffer *out,
+		       struct fault *fault)
 {
 	AUTO(json_decref)
 	json_t *request = json_pack("{s:s, s:o, s:o, s:s, s:O}", "version", WORKFS_VERSION, "volume",
@@ -177,9 +176,9 @@ static int call_attempt(struct call *call, const struct places *places, const st
 int call_run(struct call *call, const struct places *places, struct fault *fault)
 {
 	AUTO(buffer_clear) struct buffer request = { 0 };
-	int64_t deadline_us = clock_steady_us() + PATIENCE_SECONDS * INT64_C(1000000);
+	int64_t deadline_us = clock_steady_us() + CALL_PATIENCE_SECONDS * INT64_C(1000000);
 	useconds_t pause_us = 1000;
-	int r = request_build(call, places, &request, fault);
+	int r = call_build_request(call, places, &request, fault);
 
 	if (r < 0)
 		return r;
@@ -190,7 +189,7 @@ int call_run(struct call *call, const struct places *places, struct fault *fault
 			return fault_say(fault, -EINTR, "canceled before the job was submitted");
 		if (clock_steady_us() > deadline_us) {
 			fault_say(fault, -ETIMEDOUT, "no daemon took the request within %d s",
-				  PATIENCE_SECONDS);
+				  CALL_PATIENCE_SECONDS);
 			return fault_remedy(fault, "see %s/%s", places->runtime, WIRE_LOG);
 		}
 	}

@@ -6,6 +6,8 @@
 #include "api/client/places.h"
 #include "api/client/relay.h"
 
+#define CALL_PATIENCE_SECONDS 60 /* for a daemon to come, or for an old one to go */
+
 struct call {
 	const char *op;
 	json_t *params;    /* borrowed */
@@ -25,6 +27,10 @@ struct call {
  * or no_daemon is set. If it runs a job, success does not mean that relay.fault is clear.
  */
 int call_run(struct call *call, const struct places *places, struct fault *fault);
+
+/* Appends the frame that asks for call's op and params. */
+int call_build_request(const struct call *call, const struct places *places, struct buffer *out,
+		       struct fault *fault);
 
 static inline void auto_call_clear(struct call *call)
 {

@@ -48,12 +48,19 @@ int channel_open(const struct places *places, struct fault *fault)
 	return 1;
 }
 
-void channel_close(void)
+int channel_take(void)
 {
 	int fd = socket_fd;
 
 	between_frames = false;
 	socket_fd = -1;
+	return fd;
+}
+
+void channel_close(void)
+{
+	int fd = channel_take();
+
 	fd_close(&fd);
 }
 

@@ -15,6 +15,9 @@ int channel_open(const struct places *places, struct fault *fault);
 void channel_close(void);
 int channel_fd(void);
 
+/* Gives the connection to the caller, so that another can be opened. */
+int channel_take(void);
+
 /* Sends whole frames. Gives a negative errno, and never raises SIGPIPE. */
 int channel_send(const struct buffer *frames);
 

@@ -155,6 +155,13 @@ const struct command commands[] = {
 		.examples = "workfs context recover demo",
 	},
 	{
+		.name = "mcp",
+		.operands = { { "ID", "context" } },
+		.run = mcp_run,
+		.summary = "Serve a context's tools over MCP, on standard input and output",
+		.examples = "workfs mcp demo",
+	},
+	{
 		.name = "mount",
 		.operands = { { "ID", "context" }, { "DIR", "path" } },
 		.options = OPTION_BIT(READ_ONLY) | OPTION_BIT(OWNER),

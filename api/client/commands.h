@@ -71,6 +71,9 @@ void worktrees_print(const json_t *worktrees);
 /* Says on standard error what went wrong in a result's "published", if anything did. */
 void published_note(const json_t *result);
 
+/* api/mcp/stdio.c */
+int mcp_run(struct client *client, struct fault *fault);
+
 /* mounts.c */
 int mount_run(struct client *client, struct fault *fault);
 void mount_print(const json_t *result);

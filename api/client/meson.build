@@ -31,7 +31,7 @@ client_sources = files(
 client_headers = base.partial_dependency(compile_args: true, includes: true)
 client = declare_dependency(
   dependencies: client_headers,
-  link_with: static_library('client', client_sources, dependencies: client_headers),
+  link_with: static_library('client', client_sources, mcp_stdio_sources, dependencies: client_headers),
 )
 
 # The dynamic loader takes a good part of a short job's time, so link statically where the archives exist.

@@ -6,5 +6,6 @@ const struct http_adapter *const http_adapters[] = {
 	&metrics_adapter,
 	&opensandbox_adapter,
 	&rossoctl_adapter,
+	&mcp_adapter,
 	NULL,
 };

@@ -16,6 +16,7 @@ fuzz_targets = {
   'jsonfile': [],
   'jsonx': [],
   'judge': [policy],
+  'mcp': [api],
   'moment': [volume],
   'lock-reach': [volume],
   'opensandbox': [api],

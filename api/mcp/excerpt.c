@@ -1,0 +1,134 @@
+#include "api/mcp/excerpt.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define REPLACEMENT "\xef\xbf\xbd"
+
+int text_add(struct buffer *text, const char *format, ...)
+{
+	va_list args;
+	char *piece;
+	int r;
+
+	va_start(args, format);
+	r = vasprintf(&piece, format, args);
+	va_end(args);
+	if (r < 0)
+		return -ENOMEM;
+	r = buffer_append(text, piece, r);
+	free(piece);
+	return r;
+}
+
+const char *text_at(const json_t *object, const char *key)
+{
+	const json_t *value = json_object_get(object, key);
+	const char *text = json_string_value(value);
+
+	return text && strlen(text) == json_string_length(value) ? text : "";
+}
+
+int64_t number_at(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static bool byte_continues(char byte)
+{
+	return ((unsigned char)byte & 0xc0) == 0x80;
+}
+
+size_t text_whole_size(const char *data, size_t size)
+{
+	for (size_t back = 1; back <= 3 && back <= size; back++) {
+		unsigned char byte = data[size - back];
+		size_t needs = byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
+
+		if (!byte_continues((char)byte))
+			return needs > back ? size - back : size;
+	}
+	return size;
+}
+
+size_t text_stray_size(const char *data, size_t size)
+{
+	size_t count = 0;
+
+	while (count < 3 && count < size && byte_continues(data[count]))
+		count++;
+	return count;
+}
+
+/* In a lossy receipt, U+FFFD stands for one byte. Returns the size of the character or byte at data. */
+static size_t step_size(const char *data, size_t size, bool is_lossy)
+{
+	return is_lossy && size >= 3 && memcmp(data, REPLACEMENT, 3) == 0 ? 3 : 1;
+}
+
+static int64_t original_size(const char *data, size_t size, bool is_lossy)
+{
+	int64_t count = 0;
+
+	for (size_t at = 0; at < size; count++)
+		at += step_size(data + at, size - at, is_lossy);
+	return count;
+}
+
+/* Where in the text the byte at offset went. */
+static size_t decoded_size(const char *data, size_t size, bool is_lossy, int64_t offset)
+{
+	size_t at = 0;
+
+	for (; at < size && offset > 0; offset--)
+		at += step_size(data + at, size - at, is_lossy);
+	return at;
+}
+
+static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bool is_lossy, int64_t total,
+			    struct buffer *text)
+{
+	const size_t half = EXCERPT_STREAM_MAX / 2;
+	size_t split = gap ? decoded_size(data, size, is_lossy, number_at(gap, "offset")) : half;
+	size_t head = text_whole_size(data, split < half ? split : half);
+	size_t tail = size - split < half ? split : size - half;
+	int64_t omitted;
+
+	tail += text_stray_size(data + tail, size - tail);
+	omitted = total - original_size(data, head, is_lossy) -
+		  original_size(data + tail, size - tail, is_lossy);
+	if (omitted < 1)
+		omitted = 1;
+	if (buffer_append(text, data, head) < 0 ||
+	    text_add(text, "\n[... %" PRId64 " of %" PRId64 " bytes left out ...]\n", omitted, total) < 0 ||
+	    buffer_append(text, data + tail, size - tail) < 0)
+		return -ENOMEM;
+	return omitted;
+}
+
+int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text)
+{
+	bool is_out = strcmp(stream, "stdout") == 0;
+	const json_t *value = json_object_get(receipt, stream);
+	const json_t *gap = json_object_get(receipt, is_out ? "stdout_gap" : "stderr_gap");
+	int64_t total = number_at(receipt, is_out ? "stdout_bytes" : "stderr_bytes");
+	const char *data = json_is_string(value) ? json_string_value(value) : "";
+	size_t size = json_string_length(value);
+
+	if (total <= 0)
+		return 0;
+	if (size == 0)
+		return text_add(text, "[%" PRId64 " bytes, not kept]\n", total) < 0 ? -ENOMEM : total;
+	if (memchr(data, 0, size))
+		return text_add(text,
+				"[%" PRId64 " bytes of binary data: pipe it through od, base64 or tr]\n",
+				total) < 0
+			       ? -ENOMEM
+			       : total;
+	if (!json_is_object(gap) && size <= EXCERPT_STREAM_MAX)
+		return buffer_append(text, data, size) < 0 ? -ENOMEM : 0;
+	return excerpt_ends(data, size, json_is_object(gap) ? gap : NULL,
+			    json_is_true(json_object_get(receipt, "lossy")), total, text);
+}

@@ -1,0 +1,31 @@
+/* Text for a model to read: building it, and cutting it between characters. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/cleanup.h"
+
+#define EXCERPT_STREAM_MAX 16384 /* of each of a job's outputs */
+#define EXCERPT_FILE_MAX 32768   /* of a file, a listing or a search */
+
+PRINTF_LIKE(2) int text_add(struct buffer *text, const char *format, ...);
+
+/* A member that is a string, or "". One with a NUL counts as none. */
+const char *text_at(const json_t *object, const char *key);
+
+int64_t number_at(const json_t *object, const char *key);
+
+/* size, less a character that is cut off at the end. */
+size_t text_whole_size(const char *data, size_t size);
+
+/* How many bytes at the start are the end of a character that began earlier. */
+size_t text_stray_size(const char *data, size_t size);
+
+/*
+ * Appends the head and the tail of a receipt's stream, "stdout" or "stderr", with a line in place of the
+ * rest. Returns how many of the job's bytes were left out, or a negative errno.
+ */
+int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text);

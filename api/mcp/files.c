@@ -1,0 +1,236 @@
+/* The file tools that are one operation each. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/client/print.h"
+#include "api/mcp/excerpt.h"
+#include "api/mcp/tools.h"
+#include "base/jsonx.h"
+
+#define LIST_ENTRIES 100
+#define SEARCH_MATCHES 200
+#define LINE_SHOWN_MAX 300
+
+/* A string stays as it is. A name that is not UTF-8 is escaped. */
+static json_t *value_plain(json_t *value)
+{
+	AUTO(free) char *text = json_is_object(value) ? text_of(value, TEXT_WHOLE) : NULL;
+
+	return text ? jsonx_string(text) : json_incref(value);
+}
+
+/* keys ends with NULL. */
+static json_t *fields_pick(const json_t *object, const char *const *keys)
+{
+	json_t *fields = json_object();
+
+	for (; *keys; keys++) {
+		json_t *value = json_object_get(object, *keys);
+
+		if (value && !json_is_null(value))
+			json_object_set_new(fields, *keys, value_plain(value));
+	}
+	return fields;
+}
+
+#define FIELDS(object, ...) fields_pick((object), (const char *const[]){ __VA_ARGS__, NULL })
+
+/* Appends a member on one line, whatever it holds. */
+static void text_add_member(struct buffer *text, const json_t *object, const char *key)
+{
+	AUTO(free) char *line = text_of(json_object_get(object, key), TEXT_WHOLE);
+
+	text_add(text, "%s", line ? line : "?");
+}
+
+static void file_call(struct mcp_request *request, const char *operation, json_t *defaults, mcp_done *done)
+{
+	json_object_update(defaults, request->arguments);
+	request_call(request, operation, defaults, done);
+}
+
+static void change_fail(struct mcp_request *request, const struct fault *fault)
+{
+	if (fault->code == MCP_LOST)
+		request_say(request, "uncertain", NULL,
+			    "Outcome uncertain: %s. Look whether the change was made before you try again.",
+			    fault->text);
+	else
+		request_fail(request, fault);
+}
+
+static void write_on_done(struct mcp_request *request, const json_t *file, const struct fault *fault)
+{
+	if (fault)
+		change_fail(request, fault);
+	else
+		request_say(request, "ok", FIELDS(file, "path", "size", "created"),
+			    "%s %s, with %" PRId64 " bytes.",
+			    json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
+			    text_at(request->arguments, "path"), number_at(file, "size"));
+}
+
+void write_run(struct mcp_request *request)
+{
+	file_call(request, "file.write", json_pack("{s:b}", "parents", true), write_on_done);
+}
+
+static void edit_on_done(struct mcp_request *request, const json_t *file, const struct fault *fault)
+{
+	int64_t count = number_at(file, "replacements");
+
+	if (fault)
+		change_fail(request, fault);
+	else
+		request_say(request, "ok", FIELDS(file, "path", "size", "replacements"),
+			    "Made %" PRId64 " replacement%s in %s.", count, count == 1 ? "" : "s",
+			    text_at(request->arguments, "path"));
+}
+
+void edit_run(struct mcp_request *request)
+{
+	file_call(request, "file.edit", json_object(), edit_on_done);
+}
+
+static void move_on_done(struct mcp_request *request, const json_t *result, const struct fault *fault)
+{
+	(void)result;
+	if (fault)
+		change_fail(request, fault);
+	else
+		request_say(request, "ok", NULL, "Moved %s to %s.", text_at(request->arguments, "path"),
+			    text_at(request->arguments, "to"));
+}
+
+void move_run(struct mcp_request *request)
+{
+	file_call(request, "file.move", json_pack("{s:b}", "parents", true), move_on_done);
+}
+
+static void delete_on_done(struct mcp_request *request, const json_t *result, const struct fault *fault)
+{
+	(void)result;
+	if (fault)
+		change_fail(request, fault);
+	else
+		request_say(request, "ok", NULL, "Deleted %s.", text_at(request->arguments, "path"));
+}
+
+void delete_run(struct mcp_request *request)
+{
+	file_call(request, "file.delete", json_object(), delete_on_done);
+}
+
+static void stat_on_done(struct mcp_request *request, const json_t *file, const struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer body = { 0 };
+	const json_t *value;
+	const char *key;
+	json_t *fields;
+
+	if (fault) {
+		request_fail(request, fault);
+		return;
+	}
+	fields = FIELDS(file, "path", "type", "size", "modified", "target");
+	json_object_set_new(fields, "mode", json_sprintf("%04o", (unsigned)number_at(file, "mode")));
+	json_object_foreach (fields, key, value) {
+		text_add(&body, "%s: ", key);
+		text_add_member(&body, fields, key);
+		text_add(&body, "\n");
+	}
+	request_report(request, "ok", "It exists.", fields, &body);
+}
+
+void stat_run(struct mcp_request *request)
+{
+	file_call(request, "file.stat", json_object(), stat_on_done);
+}
+
+static void list_add_entry(const json_t *entry, json_t *entries, struct buffer *body)
+{
+	const char *type = text_at(entry, "type");
+
+	json_array_append_new(entries, FIELDS(entry, "name", "type", "size"));
+	text_add_member(body, entry, "name");
+	if (strcmp(type, "file") == 0)
+		text_add(body, "\t%" PRId64 " bytes\n", number_at(entry, "size"));
+	else if (strcmp(type, "directory") == 0)
+		text_add(body, "/\n");
+	else
+		text_add(body, "\t%s\n", type);
+}
+
+static void list_on_done(struct mcp_request *request, const json_t *page, const struct fault *fault)
+{
+	const json_t *all = json_object_get(page, "entries");
+	AUTO(buffer_clear) struct buffer body = { 0 };
+	const char *cursor = text_at(page, "next_cursor");
+	char summary[1024];
+	json_t *fields, *entries;
+
+	if (fault) {
+		request_fail(request, fault);
+		return;
+	}
+	fields = FIELDS(page, "path", "next_cursor");
+	entries = json_array();
+	for (size_t i = 0; i < json_array_size(all); i++)
+		list_add_entry(json_array_get(all, i), entries, &body);
+	json_object_set_new(fields, "entries", entries);
+	snprintf(summary, sizeof(summary), "%zu %s.%s%s", json_array_size(all),
+		 json_array_size(all) == 1 ? "entry" : "entries",
+		 cursor[0] ? " There are more: go on with cursor=" : "", cursor);
+	request_report(request, "ok", summary, fields, &body);
+}
+
+void list_run(struct mcp_request *request)
+{
+	file_call(request, "file.list", json_pack("{s:s, s:i}", "path", ".", "limit", LIST_ENTRIES),
+		  list_on_done);
+}
+
+static void search_add_match(const json_t *match, json_t *matches, struct buffer *body)
+{
+	json_t *fields = FIELDS(match, "path", "line");
+	const char *text = text_at(match, "text");
+	bool is_cut = strlen(text) > LINE_SHOWN_MAX;
+	int size = (int)(is_cut ? text_whole_size(text, LINE_SHOWN_MAX) : strlen(text));
+
+	text_add_member(body, match, "path");
+	if (number_at(match, "line") > 0) {
+		json_object_set_new(fields, "text",
+				    json_sprintf("%.*s%s", size, text, is_cut ? "[...]" : ""));
+		text_add(body, ":%" PRId64 ":%s", number_at(match, "line"), text_at(fields, "text"));
+	}
+	text_add(body, "\n");
+	json_array_append_new(matches, fields);
+}
+
+static void search_on_done(struct mcp_request *request, const json_t *found, const struct fault *fault)
+{
+	const json_t *all = json_object_get(found, "matches");
+	AUTO(buffer_clear) struct buffer body = { 0 };
+	size_t count = 0;
+	char summary[128];
+	json_t *matches;
+	bool is_cut;
+
+	if (fault) {
+		request_fail(request, fault);
+		return;
+	}
+	matches = json_array();
+	while (count < json_array_size(all) && buffer_size(&body) < EXCERPT_FILE_MAX)
+		search_add_match(json_array_get(all, count++), matches, &body);
+	is_cut = count < json_array_size(all) || json_is_true(json_object_get(found, "truncated"));
+	snprintf(summary, sizeof(summary), "%zu match%s.%s", count, count == 1 ? "" : "es",
+		 is_cut ? " There may be more: narrow the search with path, glob or pattern." : "");
+	request_report(request, "ok", summary,
+		       json_pack("{s:o, s:b}", "matches", matches, "truncated", is_cut), &body);
+}
+
+void search_run(struct mcp_request *request)
+{
+	file_call(request, "file.search", json_pack("{s:i}", "limit", SEARCH_MATCHES), search_on_done);
+}

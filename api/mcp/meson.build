@@ -1,0 +1,14 @@
+# The session is built into both the daemon and the command line, each with its own transport.
+mcp_sources = files(
+  'bash.c',
+  'elicit.c',
+  'excerpt.c',
+  'files.c',
+  'read.c',
+  'report.c',
+  'request.c',
+  'session.c',
+  'tools.c',
+)
+mcp_http_sources = [mcp_sources, files('../client/text.c', 'http.c', 'session-id.c')]
+mcp_stdio_sources = [mcp_sources, files('socket.c', 'stdio.c')]

@@ -1,0 +1,91 @@
+/* Work that a session has under way: a tool's call, or a chore such as a cancellation, which has no id. */
+#pragma once
+
+#include "api/mcp/session.h"
+#include "base/buffer.h"
+
+#define MCP_REQUESTS_MAX 256
+#define MCP_ID_MAX 128 /* as JSON, so that a job's key has room for it */
+#define MCP_KEY_SIZE (MCP_NONCE_SIZE + MCP_ID_MAX + 32)
+
+struct mcp_tool;
+
+/* Gathers the responses to a batch. */
+struct mcp_batch {
+	json_t *responses;
+	size_t references;
+};
+
+/* What bash and the chores know of a job. */
+struct mcp_job {
+	char id[33], key[MCP_KEY_SIZE];
+	json_t *receipt;  /* the latest */
+	bool is_canceled; /* by the client */
+	bool is_waiting;  /* job.wait is under way */
+	bool is_probing;  /* job.show is */
+	bool is_replayed; /* the request has come before */
+	int64_t asked_us; /* when the elicitation was sent, or 0 */
+	int64_t progress_us;
+	unsigned failures;
+	void (*retry)(struct mcp_request *request); /* at the next tick */
+};
+
+/* How far the tool read has got. */
+struct mcp_reading {
+	int64_t position;    /* of the next byte to come */
+	int64_t begin;       /* of the first byte of text */
+	int64_t line;        /* that position is in */
+	int64_t first, last; /* the lines wanted */
+	size_t room;
+	bool is_full, is_binary, is_broken;
+	char *etag;
+	struct buffer text;
+};
+
+struct mcp_request {
+	struct mcp_session *session;
+	struct list link, calls;
+	struct mcp_batch *batch;
+	json_t *id, *progress_token, *arguments;
+	const struct mcp_tool *tool;
+	int64_t started_us;
+	void (*tick)(struct mcp_request *request);
+	struct mcp_job job;
+	struct mcp_reading reading;
+};
+
+typedef void mcp_done(struct mcp_request *request, const json_t *result, const struct fault *fault);
+
+/* id and batch may be NULL. NULL: no memory. */
+struct mcp_request *request_new(struct mcp_session *session, const json_t *id, struct mcp_batch *batch);
+
+/* Drops its calls, and sends no response. */
+void request_free(struct mcp_request *request);
+
+/* Makes it a chore. */
+void request_disown(struct mcp_request *request);
+
+/* Runs an operation on the session's context. Takes over params. It may end the request, so call it last. */
+void request_call(struct mcp_request *request, const char *operation, json_t *params, mcp_done *done);
+
+/* Ends a chore, however its last operation went. */
+mcp_done request_on_last;
+
+/*
+ * Each ends the request with a tool's result. request_report takes over fields, which become the structured
+ * content along with outcome and summary. The text is the summary, then body, which may be NULL.
+ */
+void request_report(struct mcp_request *request, const char *outcome, const char *summary, json_t *fields,
+		    const struct buffer *body);
+PRINTF_LIKE(4)
+void request_say(struct mcp_request *request, const char *outcome, json_t *fields, const char *format, ...);
+void request_fail(struct mcp_request *request, const struct fault *fault);
+
+/* Each takes over the message. */
+void session_send(struct mcp_session *session, json_t *message);
+void session_respond(struct mcp_session *session, struct mcp_batch *batch, json_t *response);
+
+json_t *response_new(const json_t *id, json_t *result);
+
+/* The last release sends the responses. */
+void batch_release(struct mcp_session *session, struct mcp_batch *batch);

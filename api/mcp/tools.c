@@ -1,0 +1,287 @@
+#include "api/mcp/tools.h"
+
+#include <string.h>
+
+#include "api/mcp/excerpt.h"
+#include "base/jsonx.h"
+
+#define INTEGER_MAX 9007199254740991.0 /* the largest that every JSON parser keeps */
+#define PATH_HELP "Relative to the workspace's root, or absolute as bash sees it. /tmp works too."
+
+#define STRING "{\"type\": \"string\"}"
+#define INTEGER "{\"type\": \"integer\"}"
+#define BOOLEAN "{\"type\": \"boolean\"}"
+#define OBJECTS "{\"type\": \"array\", \"items\": {\"type\": \"object\"}}"
+
+/* clang-format off */
+static const struct mcp_tool tools[] = {
+	{
+		.name = "bash",
+		.title = "Run a command",
+		.description = "Runs a bash script in a sandbox at the workspace's root, and returns its exit "
+			"status and output. Each call is a new shell: files last, but cd, variables and "
+			"background processes don't. There is no standard input or terminal. Calls run one at a "
+			"time. Of long output, only the first and last 8 KiB are shown, so send it to a file if you "
+			"need it all. Policy may deny a command, or hold it for approval.",
+		.writes = true,
+		.run = bash_run,
+		.arguments = {
+			{ "command", MCP_TEXT, true, "The script, as for bash -c." },
+			{ "timeout_seconds", MCP_NUMBER, false,
+			  "Stops it after this long. The server has a default and a maximum." },
+		},
+		.fields = "{\"job\": " STRING ", \"state\": " STRING ", \"exit_code\": " INTEGER
+			", \"duration_ms\": " INTEGER ", \"stdout\": " STRING ", \"stderr\": " STRING
+			", \"stdout_omitted_bytes\": " INTEGER ", \"stderr_omitted_bytes\": " INTEGER "}",
+	},
+	{
+		.name = "read",
+		.title = "Read a file",
+		.description = "Reads up to 32 KiB of a text file, exactly as it is and without line numbers, "
+			"and says how to get the rest. Give a range of lines or of bytes, or neither to start at "
+			"the top. A binary file is described, not shown.",
+		.run = read_run,
+		.arguments = {
+			{ "path", MCP_TEXT, true, PATH_HELP },
+			{ "start_line", MCP_POSITIVE, false, "The first line to read, from 1." },
+			{ "line_count", MCP_POSITIVE, false, "The most lines to read." },
+			{ "offset", MCP_INTEGER, false, "The first byte, from 0. A negative one counts from the end." },
+			{ "length", MCP_POSITIVE, false, "The most bytes to read." },
+		},
+		.fields = "{\"content\": " STRING ", \"size\": " INTEGER ", \"binary\": " BOOLEAN
+			", \"next_line\": " INTEGER ", \"next_offset\": " INTEGER "}",
+	},
+	{
+		.name = "write",
+		.title = "Write a file",
+		.description = "Creates a text file, or replaces all of one, atomically. Missing folders are "
+			"made. To change part of a file, use edit.",
+		.writes = true,
+		.is_idempotent = true,
+		.run = write_run,
+		.arguments = {
+			{ "path", MCP_TEXT, true, PATH_HELP },
+			{ "content", MCP_TEXT, true, "The whole new text." },
+		},
+		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"created\": " BOOLEAN "}",
+	},
+	{
+		.name = "edit",
+		.title = "Edit a file",
+		.description = "Replaces an exact piece of a file's text, atomically. Nothing changes unless old "
+			"occurs exactly once, or all is set. Include enough of the text around it to make it unique.",
+		.writes = true,
+		.run = edit_run,
+		.arguments = {
+			{ "path", MCP_TEXT, true, PATH_HELP },
+			{ "old", MCP_TEXT, true, "The text to replace, white space included." },
+			{ "new", MCP_TEXT, true, "What to put in its place." },
+			{ "all", MCP_FLAG, false, "Replace every occurrence." },
+		},
+		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"replacements\": " INTEGER "}",
+	},
+	{
+		.name = "list",
+		.title = "List a folder",
+		.description = "Lists one folder's entries, with their types and sizes, 100 at a time. To find "
+			"files at any depth, use search.",
+		.run = list_run,
+		.arguments = {
+			{ "path", MCP_TEXT, false, "The folder; by default the workspace's root." },
+			{ "cursor", MCP_TEXT, false, "The next_cursor of the previous page." },
+		},
+		.fields = "{\"path\": " STRING ", \"entries\": " OBJECTS ", \"next_cursor\": " STRING "}",
+	},
+	{
+		.name = "stat",
+		.title = "Describe a file",
+		.description = "Gives the type, size, mode and time of change of a file, folder or link.",
+		.run = stat_run,
+		.arguments = { { "path", MCP_TEXT, true, PATH_HELP } },
+		.fields = "{\"path\": " STRING ", \"type\": " STRING ", \"size\": " INTEGER ", \"mode\": " STRING
+			", \"modified\": " STRING ", \"target\": " STRING "}",
+	},
+	{
+		.name = "search",
+		.title = "Search files",
+		.description = "Finds lines that hold a pattern, files whose names match a glob, or both at once, "
+			"at any depth. Gives at most 200 matches.",
+		.run = search_run,
+		.arguments = {
+			{ "pattern", MCP_TEXT, false, "The text to find. Leave it out to find files by name." },
+			{ "glob", MCP_TEXT, false, "Only files that match, such as *.py." },
+			{ "path", MCP_TEXT, false, "Where to search; by default the workspace's root." },
+			{ "regex", MCP_FLAG, false, "The pattern is a regular expression." },
+			{ "ignore_case", MCP_FLAG, false, "Match the pattern in any letter case." },
+		},
+		.fields = "{\"matches\": " OBJECTS ", \"truncated\": " BOOLEAN "}",
+	},
+	{
+		.name = "move",
+		.title = "Move a file",
+		.description = "Moves or renames a file or a folder. Missing folders are made.",
+		.writes = true,
+		.run = move_run,
+		.arguments = {
+			{ "path", MCP_TEXT, true, PATH_HELP },
+			{ "to", MCP_TEXT, true, "Its whole new path, name included." },
+			{ "overwrite", MCP_FLAG, false, "Replace what is there." },
+		},
+		.fields = "{}",
+	},
+	{
+		.name = "delete",
+		.title = "Delete a file",
+		.description = "Deletes a file, a link or a folder, for good.",
+		.writes = true,
+		.is_idempotent = true,
+		.run = delete_run,
+		.arguments = {
+			{ "path", MCP_TEXT, true, PATH_HELP },
+			{ "recursive", MCP_FLAG, false, "Needed for a folder that is not empty." },
+		},
+		.fields = "{}",
+	},
+};
+
+static const struct {
+	const char *schema, *words;
+} types[] = {
+	[MCP_TEXT] = { "string", "text without a NUL" },
+	[MCP_FLAG] = { "boolean", "true or false" },
+	[MCP_INTEGER] = { "integer", "a whole number" },
+	[MCP_POSITIVE] = { "integer", "a whole number from 1" },
+	[MCP_NUMBER] = { "number", "a number" },
+};
+/* clang-format on */
+
+static json_t *tool_input_schema(const struct mcp_tool *tool)
+{
+	json_t *properties = json_object(), *required = json_array();
+
+	for (const struct mcp_argument *argument = tool->arguments; argument->name; argument++) {
+		json_object_set_new(properties, argument->name,
+				    json_pack("{s:s, s:s, s:o*}", "type", types[argument->type].schema,
+					      "description", argument->description, "minimum",
+					      argument->type == MCP_POSITIVE ? json_integer(1) : NULL));
+		if (argument->is_required)
+			json_array_append_new(required, json_string(argument->name));
+	}
+	return json_pack("{s:s, s:o, s:o, s:b}", "type", "object", "properties", properties, "required",
+			 required, "additionalProperties", false);
+}
+
+static json_t *tool_output_schema(const struct mcp_tool *tool)
+{
+	json_t *properties =
+		json_pack("{s:{s:s, s:[s, s, s, s, s, s, s, s, s]}, s:{s:s}}", "outcome", "type", "string",
+			  "enum", "ok", "nonzero_exit", "timed_out", "limit", "denied", "pending_approval",
+			  "canceled", "uncertain", "error", "summary", "type", "string");
+
+	json_object_update_new(properties, json_loads(tool->fields, 0, NULL));
+	return json_pack("{s:s, s:o, s:[s, s]}", "type", "object", "properties", properties, "required",
+			 "outcome", "summary");
+}
+
+static json_t *tool_describe(const struct mcp_tool *tool)
+{
+	return json_pack("{s:s, s:s, s:s, s:o, s:o, s:{s:s, s:b, s:b, s:b, s:b}}", "name", tool->name,
+			 "title", tool->title, "description", tool->description, "inputSchema",
+			 tool_input_schema(tool), "outputSchema", tool_output_schema(tool), "annotations",
+			 "title", tool->title, "readOnlyHint", !tool->writes, "destructiveHint", tool->writes,
+			 "idempotentHint", !tool->writes || tool->is_idempotent, "openWorldHint",
+			 tool->run == bash_run);
+}
+
+json_t *tools_list(const struct mcp_session *session)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < COUNT_OF(tools); i++) {
+		if (session->may_write || !tools[i].writes)
+			json_array_append_new(list, tool_describe(&tools[i]));
+	}
+	return json_pack("{s:o}", "tools", list);
+}
+
+const struct mcp_tool *tool_find(const char *name)
+{
+	for (size_t i = 0; i < COUNT_OF(tools); i++) {
+		if (strcmp(tools[i].name, name) == 0)
+			return &tools[i];
+	}
+	return NULL;
+}
+
+/* A new reference, or NULL if it has another type. As in JSON Schema, 2.0 is a whole number. */
+static json_t *argument_convert(enum mcp_type type, json_t *value)
+{
+	double number = json_number_value(value), least = type == MCP_POSITIVE ? 1 : -INTEGER_MAX;
+
+	switch (type) {
+	case MCP_TEXT:
+		return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value)
+			       ? json_incref(value)
+			       : NULL;
+	case MCP_FLAG:
+		return json_is_boolean(value) ? value : NULL;
+	case MCP_NUMBER:
+		return json_is_number(value) ? json_incref(value) : NULL;
+	default:
+		if (!json_is_number(value) || number < least || number > INTEGER_MAX ||
+		    number != (double)(json_int_t)number)
+			return NULL;
+		return json_integer((json_int_t)number);
+	}
+}
+
+static int arguments_check_names(const struct mcp_tool *tool, const json_t *given, struct fault *fault)
+{
+	const json_t *value;
+	const char *name;
+
+	json_object_foreach ((json_t *)given, name, value) {
+		const struct mcp_argument *argument = tool->arguments;
+
+		while (argument->name && strcmp(argument->name, name) != 0)
+			argument++;
+		if (!argument->name)
+			return fault_say(fault, -EINVAL, "%s has no argument \"%.64s\"", tool->name, name);
+	}
+	return 0;
+}
+
+/* Copies the arguments into checked, but for those that are null. */
+static int arguments_check(const struct mcp_tool *tool, const json_t *given, json_t *checked,
+			   struct fault *fault)
+{
+	if (arguments_check_names(tool, given, fault) < 0)
+		return fault->code;
+	for (const struct mcp_argument *argument = tool->arguments; argument->name; argument++) {
+		json_t *value = json_object_get(given, argument->name);
+
+		if (!value || json_is_null(value)) {
+			if (argument->is_required)
+				return fault_say(fault, -EINVAL, "%s is missing", argument->name);
+		} else if (json_object_set_new(checked, argument->name,
+					       argument_convert(argument->type, value)) < 0) {
+			return fault_say(fault, -EINVAL, "%s must be %s", argument->name,
+					 types[argument->type].words);
+		}
+	}
+	return 0;
+}
+
+void tool_run(struct mcp_request *request, const json_t *arguments)
+{
+	const struct mcp_tool *tool = request->tool;
+	struct fault fault;
+
+	request->arguments = json_object();
+	if (tool->writes && !request->session->may_write)
+		request_say(request, "denied", NULL, "Denied: a viewer's token can't use %s.", tool->name);
+	else if (arguments_check(tool, arguments, request->arguments, &fault) < 0)
+		request_fail(request, &fault);
+	else
+		tool->run(request);
+}

@@ -1,0 +1,69 @@
+/* The table of tools. Each one's schema, and the check of its arguments, come from the same rows. */
+#pragma once
+
+#include "api/mcp/request.h"
+
+enum mcp_type {
+	MCP_TEXT,
+	MCP_FLAG,
+	MCP_INTEGER,
+	MCP_POSITIVE, /* a whole number from 1 */
+	MCP_NUMBER,
+};
+
+struct mcp_argument {
+	const char *name;
+	enum mcp_type type;
+	bool is_required;
+	const char *description;
+};
+
+struct mcp_tool {
+	const char *name, *title, *description;
+	bool writes, is_idempotent;
+	void (*run)(struct mcp_request *request);
+	struct mcp_argument arguments[7]; /* ends with a zeroed one */
+	const char *fields;               /* the structured content's own properties, as JSON Schema */
+};
+
+/* The result of tools/list. */
+json_t *tools_list(const struct mcp_session *session);
+
+const struct mcp_tool *tool_find(const char *name);
+
+/* Checks the arguments, which may be NULL, and runs the request's tool. */
+void tool_run(struct mcp_request *request, const json_t *arguments);
+
+/* bash.c */
+void bash_run(struct mcp_request *request);
+void bash_resume(struct mcp_request *request);
+
+/* Cancels the request's job, if it has or gets one. The request will have no response. */
+void bash_cancel(struct mcp_request *request);
+
+/* The same for a request that another copy of the session has. */
+void bash_cancel_elsewhere(struct mcp_session *session, const json_t *id);
+
+/* elicit.c */
+bool elicit_is_possible(const struct mcp_session *session);
+void elicit_ask(struct mcp_request *request);
+void elicit_withdraw(struct mcp_request *request);
+bool elicit_is_open(const struct mcp_request *request);
+
+/* Takes any response from the client. result is NULL for an error. */
+void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *result);
+
+/* report.c: ends the request with its job's latest receipt. */
+void report_job(struct mcp_request *request);
+
+/* read.c */
+void read_run(struct mcp_request *request);
+
+/* files.c */
+void write_run(struct mcp_request *request);
+void edit_run(struct mcp_request *request);
+void list_run(struct mcp_request *request);
+void stat_run(struct mcp_request *request);
+void search_run(struct mcp_request *request);
+void move_run(struct mcp_request *request);
+void delete_run(struct mcp_request *request);

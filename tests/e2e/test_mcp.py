@@ -1,0 +1,279 @@
+"""workfs mcp: with the official SDK, and message by message."""
+
+import json
+import random
+import select
+import signal
+import subprocess
+
+import npm_clients
+import pytest
+from harness import PATIENCE_SECONDS, wait_until
+
+RULES = {"allow": [f"shell({name}:*)" for name in ("echo", "cat", "touch", "sleep")],
+         "deny": ["shell(curl:*)"]}
+
+
+def set_rules(node, rules=RULES):
+    (node.config / "new").write_text(json.dumps({"permissions": rules}))
+    (node.config / "new").replace(node.config / "settings.json")
+    return node
+
+
+def request(id, method, **params):
+    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+
+
+def initialize(version="2025-11-25", **capabilities):
+    return request(0, "initialize", protocolVersion=version, capabilities=capabilities)
+
+
+def call(id, tool, **arguments):
+    return request(id, "tools/call", name=tool, arguments=arguments)
+
+
+def cancel(id):
+    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
+
+
+def line(message):
+    return (message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n"
+
+
+def converse(node, *messages, version="2025-11-25"):
+    """Sends them all, ends the input, and returns what came back after the answer to initialize."""
+    done = node.run("mcp", "demo", input=b"".join(map(line, [initialize(version), *messages])), text=False)
+    assert done.stderr == b""
+    return [json.loads(text) for text in done.stdout.splitlines()][1:]
+
+
+def states(node):
+    return [job["state"] for job in node.jobs()]
+
+
+def check_sdk_run(node, jobs):
+    approvals = {name: node.show(job)["approval"] for name, job in jobs.items()}
+    assert {name: each and (each["decision"], each["via"]) for name, each in approvals.items()} == {
+        "approved": ("approved", "elicitation"), "unticked": ("rejected", "elicitation"),
+        "declined": ("rejected", "elicitation"), "dismissed": None}
+    assert [job["state"] for job in node.jobs() if "sleep 601" in job["command"]] == ["canceled"]
+
+
+class Session:
+    def __init__(self, node, **capabilities):
+        self.process = node.popen("mcp", "demo", stdin=subprocess.PIPE, bufsize=0)
+        self.out = open(self.process.stdout.fileno(), "rb", closefd=False)
+        self.send(initialize(**capabilities))
+        self.receive()
+
+    def send(self, message):
+        self.process.stdin.write(line(message))
+
+    def receive(self):
+        assert select.select([self.out], [], [], PATIENCE_SECONDS)[0], "no message came"
+        return json.loads(self.out.readline())
+
+    def result(self):
+        return self.receive()["result"]["structuredContent"]
+
+    def call(self, tool, **arguments):
+        self.send(call(1, tool, **arguments))
+        return self.result()
+
+    def end(self):
+        """The messages that were still to come."""
+        self.process.stdin.close()
+        assert self.process.wait(PATIENCE_SECONDS) == 0
+        return [json.loads(text) for text in self.out]
+
+
+def start_long_job(node, session):
+    session.send(call("long", "bash", command="echo ran >>output/runs; sleep 600"))
+    wait_until(lambda: (node.volume / "demo/output/runs").exists(), "the job to start")
+
+
+def test_the_sdk(node):
+    check_sdk_run(node, npm_clients.run(set_rules(node), "mcp.mjs", "stdio", node.program))
+
+
+@pytest.mark.parametrize("wanted, given",
+                         [("2024-11-05",) * 2, ("2025-06-18",) * 2, ("2031-01-01", "2025-11-25")])
+def test_versions(node, wanted, given):
+    done = node.run("mcp", "demo", input=b"\xef\xbb\xbf" + json.dumps(initialize(wanted)).encode())
+    assert json.loads(done.stdout)["result"]["protocolVersion"] == given
+
+
+def test_a_bad_id_is_reported_at_the_start(node):
+    done = node.run("--json", "mcp", "../up", status=1)
+    assert done.stdout == "" and "../up" in done.stderr
+
+
+def test_bad_messages_get_their_errors_and_the_session_goes_on(node):
+    cases = [
+        (b"{", None, -32700), (b'"\xff"', None, -32700), (b"[" * 100000, None, -32700), (b"7", None, -32600),
+        ({"id": 1, "method": "ping"}, 1, -32600), ({"jsonrpc": "2.0", "id": 2}, 2, -32600),
+        (request(None, "ping"), None, -32600), (request("x" * 200, "ping"), None, -32600),
+        ([request(3, "ping")], None, -32600), (initialize(), 0, -32600), (request(4, "ping\0"), 4, -32601),
+        (request(5, "resources/list"), 5, -32601), (call(6, "python"), 6, -32602),
+        (request(7, "tools/call", name="bash", arguments=[]), 7, -32602),
+        (call(8, "write", path="output/big", content="x" * (5 << 20)), None, -32600),
+    ]
+    silent = [b"", b" \r", cancel(99), {"jsonrpc": "2.0", "method": "new"},
+              {"jsonrpc": "2.0", "id": 1, "result": {}}]
+    ping = line(request(9, "ping"))[:-1] + b"\r"
+    *errors, last = converse(node, *(case[0] for case in cases), *silent, ping)
+    assert [(error["id"], error["error"]["code"]) for error in errors] == [case[1:] for case in cases]
+    assert last == {"jsonrpc": "2.0", "id": 9, "result": {}}
+
+
+def test_bad_arguments_run_nothing(node):
+    session = Session(node)
+    for tool, arguments, words in [
+        ("bash", {}, "command is missing"), ("bash", {"command": "a\0b"}, "without a NUL"),
+        ("bash", {"command": "true", "context": "other"}, 'no argument "context"'),
+        ("bash", {"command": "true", "timeout_seconds": "5"}, "must be a number"),
+        ("bash", {"command": "true", "timeout_seconds": 1e8}, "maximum"),
+        ("read", {"path": "a", "start_line": 0}, "from 1"),
+        ("read", {"path": "a", "start_line": 1, "offset": 1}, "not both"),
+    ]:
+        result = session.call(tool, **arguments)
+        assert result["outcome"] == "error" and words in result["summary"]
+    assert session.end() == [] and node.jobs() == []
+
+
+def test_the_end_of_input_waits_for_every_answer(node):
+    calls = [call(i, "bash", command=f"echo {i} >>output/order; echo {i}") for i in range(1, 9)]
+    replies = converse(node, calls[0], [*calls[1:], cancel(99)], version="2025-03-26")
+    results = [each for reply in replies for each in (reply if isinstance(reply, list) else [reply])]
+    assert len(replies) == 2
+    outputs = {each["id"]: each["result"]["structuredContent"]["stdout"] for each in results}
+    assert outputs == {i: f"{i}\n" for i in range(1, 9)}
+
+
+def test_a_cancellation_right_behind_its_request(node):
+    assert converse(node, call(1, "bash", command="sleep 600"), cancel(1)) == []
+    assert states(node) == ["canceled"]
+
+
+@pytest.mark.parametrize("limit", [1 << 20, 1000])
+def test_long_output_keeps_its_ends_in_whole_characters(node, limit):
+    node.configure(output_limit_bytes=limit)
+    session = Session(node)
+    result = session.call("bash", command="printf a; printf '€%.0s' {1..30000}; printf z; printf 'a\\0b' >&2")
+    head, note, tail = result["stdout"].split("\n")
+    assert head[:2] == "a€" and tail[-2:] == "€z" and len(result["stdout"].encode()) < 17000
+    assert note == f"[... {result['stdout_omitted_bytes']} of 90002 bytes left out ...]"
+    if limit > 90002:
+        assert set(head[1:] + tail[:-1]) == {"€"}
+        assert len((head + tail).encode()) + result["stdout_omitted_bytes"] == 90002
+    assert "3 bytes of binary data" in result["stderr"]
+    assert f"workfs job logs demo {result['job']}" in result["summary"]
+    assert session.end() == []
+
+
+def test_reading_in_pieces_gives_the_whole_file(node):
+    session, rng = Session(node), random.Random(7)
+    lines = ["".join(rng.choices("a é€😀\r", k=rng.choice([0, 5, 80, 900]))) + "\n" for _ in range(300)]
+    lines.append("end")
+    (node.volume / "demo/output/f").write_bytes("".join(lines).encode())
+    for argument, key, at in [("start_line", "next_line", 1), ("offset", "next_offset", 0)]:
+        pieces = []
+        while at is not None:
+            result = session.call("read", path="output/f", **{argument: at})
+            pieces.append(result["content"])
+            at = result.get(key)
+        assert "".join(pieces) == "".join(lines) and 3 < len(pieces) < 10
+    for first, count in [(rng.randint(1, 305), rng.randint(1, 9)) for _ in range(20)] + [(301, 1), (302, 1)]:
+        result = session.call("read", path="output/f", start_line=first, line_count=count)
+        assert result["content"] == "".join(lines[first - 1:first - 1 + count])
+    assert session.call("read", path="output/f", offset=-3)["content"] == "end"
+    assert session.end() == []
+
+
+def test_files_that_are_not_plain_text(node):
+    session = Session(node)
+    for data, words, content in [
+        (b"\x7fELF\0\0", "binary file of 6 bytes", None), (b"caf\xe9\n", "U+FFFD", "caf\ufffd\n"),
+        (b"", "empty", ""), (b"x" * 40000, "offset=32768", "x" * 32768),
+    ]:
+        (node.volume / "demo/output/f").write_bytes(data)
+        result = session.call("read", path="output/f")
+        assert words in result["summary"] and result.get("content") == content
+    assert session.end() == []
+
+
+def test_long_listings_and_searches_say_how_to_go_on(node):
+    session = Session(node)
+    for i in range(150):
+        (node.volume / f"demo/output/{i}").write_text("needle " + "x" * 1000 + "\n")
+    first = session.call("list", path="output")
+    rest = session.call("list", path="output", cursor=first["next_cursor"])
+    assert sorted(int(entry["name"]) for entry in first["entries"] + rest["entries"]) == list(range(150))
+    found = session.call("search", pattern="needle")
+    assert found["truncated"] and 10 < len(found["matches"]) and len(json.dumps(found)) < 45000
+    assert session.end() == []
+
+
+def test_limits_and_denials_are_told_from_errors(node):
+    node.run("context", "create", "demo", "--quota", "1M")
+    set_rules(node, {"allow": ["shell(*)"], "deny": ["file(write:**/*.pem)"]})
+    session = Session(node)
+    assert session.call("write", path="output/big", content="x" * (2 << 20))["outcome"] == "limit"
+    assert session.call("write", path="output/a.pem", content="x")["outcome"] == "denied"
+    assert session.end() == []
+
+
+def test_a_job_that_a_limit_ends(node):
+    node.configure(limits={"cpu_seconds": 1})
+    session = Session(node)
+    assert session.call("bash", command="while true; do :; done")["outcome"] == "limit"
+    assert session.end() == []
+
+
+@pytest.mark.parametrize("how, outcome", [("stop", "canceled"), ("kill", "uncertain")])
+def test_the_session_outlasts_its_daemon_and_runs_nothing_twice(node, how, outcome):
+    session = Session(node)
+    start_long_job(node, session)
+    getattr(node, how)()
+    assert session.result()["outcome"] == outcome
+    assert session.call("read", path="output/runs")["content"] == "ran\n"
+    assert states(node) == [outcome] and session.end() == []
+
+
+def test_a_signal_cancels_the_jobs(node):
+    session = Session(node)
+    start_long_job(node, session)
+    session.process.terminate()
+    assert session.process.wait(PATIENCE_SECONDS) == 128 + signal.SIGTERM
+    assert states(node) == ["canceled"]
+
+
+def test_a_question_that_can_no_longer_be_answered_leaves_the_job_pending(node):
+    session = Session(set_rules(node), elicitation={})
+    session.send(call(1, "bash", command="seq 1"))
+    question = session.receive()
+    withdrawal, response = session.end()
+    assert withdrawal == cancel(question["id"])
+    assert response["result"]["structuredContent"]["outcome"] == "pending_approval"
+    assert states(node) == ["input_required"]
+
+
+def test_someone_else_decides_first(node):
+    session = Session(set_rules(node), elicitation={"form": {}})
+    session.send(call(1, "bash", command="seq 1"))
+    question = session.receive()
+    node.run("job", "approve", "demo", node.jobs()[0]["id"])
+    withdrawal, response = session.end()
+    assert withdrawal == cancel(question["id"]) and response["result"]["structuredContent"]["stdout"] == "1\n"
+
+
+def test_a_queued_job_that_comes_to_ask_is_reported(node):
+    blocker = node.start("echo ready; cat", "--stdin", stdin=subprocess.PIPE)
+    assert blocker.stdout.readline() == b"ready\n"
+    session = Session(node, elicitation={"url": {}})
+    session.send(call(1, "bash", command="seq 1"))
+    wait_until(lambda: states(node) == ["working", "submitted"], "the job to be queued")
+    set_rules(node)
+    wait_until(lambda: node.run("policy", "check", "seq 1", status=None).stdout.startswith("ask"))
+    blocker.communicate(b"")
+    assert session.result()["outcome"] == "pending_approval" and session.end() == []
