@@ -20,6 +20,7 @@ api = declare_dependency(
     'http/status.c',
     'http/target.c',
     'history-calls.c',
+    'file-calls.c',
     'listener.c',
     'metrics-node.c',
     'metrics.c',

@@ -16,6 +16,11 @@ struct params {
 	char *cursor, *state;
 	int64_t limit, stdout_offset, stderr_offset;
 	bool newest_first;
+	char *to, *pattern, *glob, *if_match, *if_none_match;
+	json_t *content, *old_text, *new_text; /* strings that may hold any byte */
+	int64_t offset;                        /* may be negative; absent, it is 0 */
+	int64_t length, mode;
+	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force, dry_run;

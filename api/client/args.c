@@ -120,7 +120,7 @@ static int options_convert(struct args *args, struct fault *fault)
 
 		if (!text)
 			continue;
-		if (!(args->command->options & 1u << id))
+		if (!(args->command->options & UINT64_C(1) << id))
 			return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
 		r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
 		if (r == -EINVAL)
@@ -136,12 +136,15 @@ static int operands_convert(struct args *args, const char *const *words, struct 
 {
 	const struct command *command = args->command;
 
-	for (size_t i = 0; i < OPERANDS_MAX && command->operands[i].name; i++, words++) {
-		if (!*words && args->options[OPTION_STATELESS])
+	for (size_t i = 0; i < OPERANDS_MAX && command->operands[i].name; i++) {
+		const char *word = *words ? *words++ : NULL;
+
+		if (!word && args->options[OPTION_STATELESS])
 			return 0;
-		if (!*words)
+		if (!word && command->operands[i].name[0] != '[')
 			return fault_say(fault, -EINVAL, "%s is missing", command->operands[i].name);
-		if (json_object_set_new(args->params, command->operands[i].param, jsonx_bytes(*words)) < 0)
+		if (json_object_set_new(args->params, command->operands[i].param,
+					jsonx_bytes(word ? word : "")) < 0)
 			return fault_set(fault, -ENOMEM, "read %s", command->operands[i].name);
 	}
 	if (*words)

@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/fault.h"
 
@@ -37,6 +38,23 @@ enum option_id {
 	OPTION_LISTEN,
 	OPTION_TLS_CERT,
 	OPTION_TLS_KEY,
+	OPTION_OFFSET,
+	OPTION_LENGTH,
+	OPTION_MODE,
+	OPTION_PARENTS,
+	OPTION_IF_MATCH,
+	OPTION_CREATE,
+	OPTION_OLD,
+	OPTION_NEW,
+	OPTION_ALL,
+	OPTION_IN,
+	OPTION_GLOB,
+	OPTION_REGEX,
+	OPTION_IGNORE_CASE,
+	OPTION_LIMIT,
+	OPTION_CURSOR,
+	OPTION_OVERWRITE,
+	OPTION_RECURSIVE,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,
@@ -46,9 +64,9 @@ enum option_id {
 	OPTION_COUNT
 };
 
-#define OPTION_BIT(name) (1u << OPTION_##name)
-#define OPTIONS_GLOBAL (~0u << OPTION_VOLUME)
-#define OPERANDS_MAX 2
+#define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
+#define OPTIONS_GLOBAL (UINT64_MAX << OPTION_VOLUME)
+#define OPERANDS_MAX 3
 
 struct option_spec {
 	const char *name;
@@ -59,6 +77,7 @@ struct option_spec {
 	const char *form; /* what convert wants, for the message when it gives -EINVAL */
 };
 
+/* One whose name is in brackets may be left out, and is then empty. */
 struct operand {
 	const char *name, *param;
 };
@@ -69,7 +88,7 @@ struct command {
 	const char *group; /* "job" in "job list"; NULL for a command of one word */
 	const char *name;
 	struct operand operands[OPERANDS_MAX];
-	unsigned options;
+	uint64_t options;
 	bool takes_program; /* it needs either -c SCRIPT or -- PROGRAM ARG... */
 	bool exits_as_job;  /* its own failures give 125, to stand apart from a job's statuses */
 	const char *op;

@@ -15,6 +15,13 @@ enum answer {
 
 enum answer approval_ask(const struct client *client, const json_t *receipt);
 
+/* files.c */
+int file_read_run(struct client *client, struct fault *fault);
+int file_list_run(struct client *client, struct fault *fault);
+void file_print_stat(const json_t *result);
+void file_print_matches(const json_t *result);
+void file_print_changed(const json_t *result);
+
 /* jobs.c */
 int exec_run(struct client *client, struct fault *fault);
 int job_approve_run(struct client *client, struct fault *fault);

@@ -25,13 +25,13 @@ static void print_summary(int used, const char *summary)
 	printf("%*s  %s\n", used < SUMMARY_COLUMN - 2 ? SUMMARY_COLUMN - 2 - used : 0, "", summary);
 }
 
-static void print_options(unsigned options)
+static void print_options(uint64_t options)
 {
 	puts("\nOptions:");
 	for (int id = 0; id < OPTION_COUNT; id++) {
 		const struct option_spec *spec = &option_specs[id];
 
-		if (options & 1u << id)
+		if (options & UINT64_C(1) << id)
 			print_summary(printf("  %s %s", spec->name, spec->value ? spec->value : ""),
 				      spec->help);
 	}

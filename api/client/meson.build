@@ -8,6 +8,7 @@ client_sources = files(
   'contexts.c',
   'doctor.c',
   'follow.c',
+  'files.c',
   'gc.c',
   'git.c',
   'help.c',

@@ -40,6 +40,28 @@ static int convert_count(json_t *params, const char *param, const char *text)
 	return count < 0 ? -EINVAL : param_set(params, param, json_integer(count));
 }
 
+static int convert_offset(json_t *params, const char *param, const char *text)
+{
+	int64_t count = whole_number(text + (text[0] == '-'), 0);
+
+	return count < 0 ? -EINVAL : param_set(params, param, json_integer(text[0] == '-' ? -count : count));
+}
+
+static int convert_mode(json_t *params, const char *param, const char *text)
+{
+	size_t digits = strspn(text, "01234567");
+
+	if (digits == 0 || digits > 4 || text[digits])
+		return -EINVAL;
+	return param_set(params, param, json_integer(strtol(text, NULL, 8)));
+}
+
+static int convert_any(json_t *params, const char *param, const char *text)
+{
+	(void)text;
+	return param_set(params, param, json_string("*"));
+}
+
 static int convert_size(json_t *params, const char *param, const char *text)
 {
 	int64_t bytes = size_parse(text);
@@ -137,6 +159,35 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_LISTEN] = { .name = "--listen", .value = "ADDRESS:PORT", .help = "serve HTTP there too" },
 	[OPTION_TLS_CERT] = { .name = "--tls-cert", .value = "FILE", .help = "use TLS, with this PEM chain" },
 	[OPTION_TLS_KEY] = { .name = "--tls-key", .value = "FILE", .help = "the certificate's PEM key" },
+	[OPTION_OFFSET] = { "--offset", "N", "start at this byte; a negative one counts from the end",
+			    "offset", convert_offset, "a whole number" },
+	[OPTION_LENGTH] = { "--length", "SIZE", "read at most this much", "length", convert_size, SIZE_FORM },
+	[OPTION_MODE] = { "--mode", "OCTAL", "its permissions, such as 755", "mode", convert_mode,
+			  "an octal mode, such as 644" },
+	[OPTION_PARENTS] = { "--parents", NULL, "make the missing folders above it", "parents", convert_flag,
+			     NULL },
+	[OPTION_IF_MATCH] = { "--if-match", "ETAG", "only if the file still has this etag", "if_match",
+			      convert_bytes, NULL },
+	[OPTION_CREATE] = { "--create", NULL, "only if the file does not exist", "if_none_match", convert_any,
+			    NULL },
+	[OPTION_OLD] = { "--old", "TEXT", "the exact text to replace", "old", convert_bytes, NULL },
+	[OPTION_NEW] = { "--new", "TEXT", "what takes its place", "new", convert_bytes, NULL },
+	[OPTION_ALL] = { "--all", NULL, "replace every match", "all", convert_flag, NULL },
+	[OPTION_IN] = { "--in", "PATH", "search this folder or file", "path", convert_bytes, NULL },
+	[OPTION_GLOB] = { "--glob", "GLOB", "only names, or with a slash paths, that match", "glob",
+			  convert_bytes, NULL },
+	[OPTION_REGEX] = { "--regex", NULL, "PATTERN is a Perl-style regular expression", "regex",
+			   convert_flag, NULL },
+	[OPTION_IGNORE_CASE] = { "--ignore-case", NULL, "letter case does not count", "ignore_case",
+				 convert_flag, NULL },
+	[OPTION_LIMIT] = { "--limit", "N", "give at most this many", "limit", convert_count,
+			   "a whole number" },
+	[OPTION_CURSOR] = { "--cursor", "TEXT", "go on where an earlier listing stopped", "cursor",
+			    convert_bytes, NULL },
+	[OPTION_OVERWRITE] = { "--overwrite", NULL, "replace what is at TO", "overwrite", convert_flag,
+			       NULL },
+	[OPTION_RECURSIVE] = { "--recursive", NULL, "delete a folder with all that it holds", "recursive",
+			       convert_flag, NULL },
 	[OPTION_VOLUME] = { .name = "--volume",
 			    .value = "DIR",
 			    .help = "the volume (WORKFS_VOLUME, or ~/.local/share/workfs/volume)" },

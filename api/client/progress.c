@@ -15,7 +15,7 @@ void progress_show(const json_t *progress)
 	json_int_t total = json_integer_value(json_object_get(progress, "total"));
 	AUTO(free) char *step = text_of(json_object_get(progress, "step"), STEP_WIDTH);
 
-	if (!step || !isatty(STDERR_FILENO))
+	if (!step || !json_object_get(progress, "step") || !isatty(STDERR_FILENO))
 		return;
 	is_shown = true;
 	if (total > 0)

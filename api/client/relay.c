@@ -8,6 +8,7 @@
 /* The first interruption may come just as a write begins to wait; by the second, it has waited a whole tick.
  */
 #define STALL_INTERRUPTIONS 2
+#define GATHERED_MAX_MIB 64
 
 static void relay_fail(struct relay *relay, int code, const char *step)
 {
@@ -37,11 +38,24 @@ static int stream_write(int fd, const char *data, size_t size)
 	return 0;
 }
 
+static void relay_gather(struct relay *relay, const struct frame *frame)
+{
+	if (buffer_size(relay->gathered) + frame->size > (size_t)GATHERED_MAX_MIB << 20)
+		fault_say(&relay->fault, -EFBIG, "there is more than %d MiB to print as JSON",
+			  GATHERED_MAX_MIB);
+	else if (buffer_append(relay->gathered, frame->data, frame->size) < 0)
+		relay_fail(relay, -ENOMEM, "gather the output");
+}
+
 void relay_output(struct relay *relay, const struct frame *frame)
 {
 	int fd = frame->type == WIRE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
-	int r = relay->dropped[fd] ? 0 : stream_write(fd, frame->data, frame->size);
+	int r = 0;
 
+	if (relay->gathered && fd == STDOUT_FILENO)
+		relay_gather(relay, frame);
+	else if (!relay->dropped[fd])
+		r = stream_write(fd, frame->data, frame->size);
 	if (r == 0)
 		return;
 	relay->dropped[fd] = true;

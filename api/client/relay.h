@@ -10,8 +10,9 @@
 struct relay {
 	unsigned credit; /* how many frames of input the daemon has asked for */
 	bool input_ended;
-	bool dropped[3];    /* by descriptor: no more is written there */
-	struct fault fault; /* why the first of the three streams failed, if one did */
+	struct buffer *gathered; /* if set, it takes the place of standard output */
+	bool dropped[3];         /* by descriptor: no more is written there */
+	struct fault fault;      /* why the first of the three streams failed, if one did */
 };
 
 /* Writes a WIRE_STDOUT or WIRE_STDERR frame. After a signal, a stream that stays stalled is dropped. */

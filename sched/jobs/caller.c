@@ -1,5 +1,6 @@
 #include "sched/jobs/caller.h"
 
+#include "sched/jobs/files.h"
 #include "sched/jobs/job.h"
 
 static bool caller_owns_job(const struct caller *caller)
@@ -51,19 +52,25 @@ void caller_reply_receipt(struct caller *caller, const struct receipt *receipt)
 
 void caller_input(struct caller *caller, const char *data, size_t size)
 {
-	if (caller_owns_job(caller) && relay_input(&caller->job->relay, data, size) < 0)
+	if (caller->file_op)
+		file_op_input(caller->file_op, data, size);
+	else if (caller_owns_job(caller) && relay_input(&caller->job->relay, data, size) < 0)
 		job_interrupt(caller->job, JOB_CANCELED, "its standard input could not be passed on");
 }
 
 void caller_drained(struct caller *caller)
 {
-	if (caller_owns_job(caller))
+	if (caller->file_op)
+		file_op_drained(caller->file_op);
+	else if (caller_owns_job(caller))
 		relay_resume(&caller->job->relay);
 }
 
 void caller_cancel(struct caller *caller)
 {
-	if (caller->job && caller->submitted)
+	if (caller->file_op)
+		file_op_cancel(caller->file_op);
+	else if (caller->job && caller->submitted)
 		job_interrupt(caller->job, JOB_CANCELED, "canceled by its caller");
 }
 
@@ -79,6 +86,10 @@ void caller_leave(struct caller *caller)
 	struct fault fault;
 
 	caller->left = true;
+	if (caller->file_op) {
+		file_op_leave(caller->file_op);
+		return;
+	}
 	if (!job)
 		return;
 	if (caller_owns_job(caller) && relay_awaits_input(&job->relay))

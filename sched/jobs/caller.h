@@ -46,7 +46,8 @@ struct caller {
 	bool is_remote; /* another node, which must never be kept waiting or passed on */
 
 	/* The scheduler's own. */
-	struct job *job; /* that it waits for */
+	struct job *job;         /* that it waits for */
+	struct file_op *file_op; /* likewise */
 	struct list link;
 	enum delivery delivery;
 	bool submitted; /* it asked for the job to run, and so may cancel it */

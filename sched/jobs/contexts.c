@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/files.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/mounts.h"
 #include "sched/jobs/publishing.h"
@@ -65,7 +67,8 @@ static int list_work(struct errand *errand)
 {
 	const struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
 
-	return context_list(errand_volume(errand), errand->context, listing->only, listing->limit, &errand->result, &errand->fault);
+	return context_list(errand_volume(errand), errand->context, listing->only, listing->limit,
+			    &errand->result, &errand->fault);
 }
 
 int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit, struct caller *caller,
@@ -164,6 +167,19 @@ static bool may_have_bases(const struct volume *volume)
 	return false;
 }
 
+/* Another node's file tools keep the context for a moment after their last call. */
+static int delete_patiently(const struct errand *errand, struct expiry *expiry, struct fault *fault)
+{
+	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
+	int r;
+
+	do
+		r = expiry ? context_expire(errand_volume(errand), errand->context, expiry, fault)
+			   : context_delete(errand_volume(errand), errand->context, fault);
+	while (r == -EBUSY && !(expiry && expiry->is_removed) && clock_steady_us() < deadline_us);
+	return r;
+}
+
 /* Its published branches stay. */
 static void delete_traces(const struct errand *errand)
 {
@@ -195,7 +211,7 @@ static int delete_work(struct errand *errand)
 	if (records->store && delete_publish(records, fault) < 0)
 		return fault_wrap(fault, "delete context \"%s\"", errand->context);
 	records_close(records);
-	r = context_delete(errand_volume(errand), errand->context, fault);
+	r = delete_patiently(errand, NULL, fault);
 	if (had_worktrees && (r >= 0 || r == -ENOENT))
 		delete_traces(errand);
 	if (r < 0)
@@ -213,6 +229,9 @@ static int delete_check(struct seat *seat, struct fault *fault)
 	if (!list_is_empty(&seat->edits))
 		return fault_say(fault, -EBUSY,
 				 "context \"%s\" is in use: a worktree is being added or removed", seat->id);
+	if (seat->handover.writes > 0)
+		return fault_say(fault, -EBUSY, "context \"%s\" is in use: a file is being written",
+				 seat->id);
 	if (mount_path) {
 		fault_say(fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", seat->id,
 			  mount_path);
@@ -236,6 +255,7 @@ static void delete_start(struct errand *errand, const struct fault *refusal)
 		return;
 	}
 	seat_end_view(errand->seat);
+	files_give_way(errand->scheduler->files, errand->context);
 	errand_need_lease(errand, 0, true);
 	errand->wait.resume = delete_resume;
 	watches_wake(errand->seat, NULL);
@@ -304,7 +324,7 @@ static int expire_work(struct errand *errand)
 	if (records->unsaved_count == 0)
 		records_close(records);
 	if (r >= 0)
-		r = context_expire(volume, errand->context, expiry, &errand->fault);
+		r = delete_patiently(errand, expiry, &errand->fault);
 	if (had_worktrees && expiry->is_removed && !expiry->is_dry_run)
 		delete_traces(errand);
 	if (r < 0 && !expiry->is_removed &&

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/files.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/marks.h"
 #include "sched/jobs/mounts.h"
@@ -10,7 +11,7 @@
 
 static bool seat_may_write(struct seat *seat)
 {
-	return seat->handover.pins > 0 || seat_accepted_job(seat);
+	return seat->handover.pins > 0 || seat->handover.writes > 0 || seat_accepted_job(seat);
 }
 
 void fence_drop(struct seat *seat, const struct fault *cause)
@@ -21,6 +22,7 @@ void fence_drop(struct seat *seat, const struct fault *cause)
 	seat->fence.is_down = seat->handover.is_yielding = true;
 	seat_hold(seat);
 	seat_kill_view(seat, cause);
+	files_fence(seat->scheduler->files, seat->id, cause);
 	mounts_abort_pinned(seat->scheduler, seat->id);
 	LIST_EACH (job, &seat->jobs, struct job, link) {
 		if (job->phase != PHASE_WAITING)

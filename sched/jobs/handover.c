@@ -220,7 +220,7 @@ void handover_settle(struct seat *seat)
 	if (!handover->is_yielding)
 		return;
 	if (handover->pins == 0 || seat->fence.is_down) {
-		if (seat_accepted_job(seat) || worktrees_hold_lease(seat))
+		if (seat_accepted_job(seat) || handover->writes > 0 || worktrees_hold_lease(seat))
 			return;
 		handover_yield(seat);
 	}

@@ -29,7 +29,8 @@ struct handover {
 	bool is_trying, is_asking;
 	int64_t asked_us, asked_generation, silent_since_us;
 	bool is_yielding;
-	unsigned pins; /* writable mounts in exclusive sharing, which keep the lease */
+	unsigned pins;   /* writable mounts in exclusive sharing, which keep the lease */
+	unsigned writes; /* file calls in exclusive sharing, which are waited for as jobs are */
 };
 
 void handover_wait(struct seat *seat, struct lease_wait *wait);

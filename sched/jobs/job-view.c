@@ -5,7 +5,7 @@ json_t *job_begin_message(const struct job *job)
 {
 	struct seat *seat = job->seat;
 	bool alone = seat->scheduler->options.config->is_exclusive && !seat->others_wrote &&
-		     seat->handover.pins == 0;
+		     seat->handover.pins == 0 && seat->handover.writes == 0;
 	json_t *rules = policy_file_rules(job->policy, seat->scheduler->options.volume->path, seat->id);
 
 	seat->others_wrote = false;

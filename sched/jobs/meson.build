@@ -1,4 +1,4 @@
-jobs_dependencies = [base, volume, view, worktree, policy, sandbox, sqlite, uring, threads]
+jobs_dependencies = [base, volume, view, worktree, policy, sandbox, pcre2, sqlite, uring, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
@@ -10,6 +10,16 @@ jobs = declare_dependency(
     'errand.c',
     'feed.c',
     'fence.c',
+    'file-change.c',
+    'file-describe.c',
+    'file-place.c',
+    'file-read.c',
+    'file-search.c',
+    'file-stage.c',
+    'file-thread.c',
+    'file-view.c',
+    'file-write.c',
+    'files.c',
     'forward.c',
     'gc.c',
     'git-errand.c',

@@ -14,6 +14,7 @@
 #include "fs/view/mount.h"
 #include "fs/volume/tree.h"
 #include "sched/jobs/errand.h"
+#include "sched/jobs/files.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/mounts.h"
 #include "worktree/helper.h"
@@ -113,6 +114,7 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||
 	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
 	    scheduler_choose_limits(scheduler, fault) < 0 || git_helper_new(&scheduler->git, fault) < 0 ||
+	    files_new(scheduler, &scheduler->files, fault) < 0 ||
 	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0)
 		return fault->code;
 	sweep = errand_new(sizeof(*sweep), scheduler, NULL, NULL, fault);
@@ -159,6 +161,7 @@ void scheduler_free(struct scheduler *scheduler)
 		workers_free(scheduler->workers);
 	if (scheduler->git)
 		git_helper_free(scheduler->git);
+	files_free(scheduler->files);
 	policy_watch_free(scheduler->policy_watch);
 	limiter_free(scheduler->limiter);
 	free(scheduler->node);
@@ -195,6 +198,7 @@ int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault 
 static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
+	       files_are_busy(scheduler->files) ||
 	       workers_pending(scheduler->workers) >
 		       (size_t)scheduler->inbox.is_looking + scheduler->gc.timed_task_pending;
 }
@@ -234,6 +238,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 			job_interrupt(job, JOB_CANCELED, fault.text);
 		seat_release(seat);
 	}
+	files_stop(scheduler->files);
 	mounts_end_all(scheduler);
 	loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 0, scheduler_check_stopped,
 			 scheduler);

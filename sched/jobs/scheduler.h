@@ -41,6 +41,7 @@ struct scheduler {
 	struct list idle_seats; /* longest idle first */
 	struct list busy_seats; /* those with a queued job, longest without a turn first */
 	struct list mounts;
+	struct files *files;
 	size_t seat_count, idle_seat_count, idle_seat_limit;
 	int64_t running_jobs, queued_jobs;
 	int64_t last_busy_us;

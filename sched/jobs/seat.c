@@ -170,7 +170,9 @@ void seat_release(struct seat *seat)
 
 unsigned seat_renew_flag(struct seat *seat)
 {
-	return seat_accepted_job(seat) || seat->handover.pins > 0 ? 0 : RECORDS_RENEW;
+	return seat_accepted_job(seat) || seat->handover.pins > 0 || seat->handover.writes > 0
+		       ? 0
+		       : RECORDS_RENEW;
 }
 
 struct job *seat_accepted_job(struct seat *seat)

@@ -1,0 +1,8 @@
+/* The file operations. */
+#pragma once
+
+#include "api/call.h"
+#include "sched/jobs/files.h"
+
+/* The variant is an enum file_verb. */
+int file_call(const struct call *call, struct fault *fault);

@@ -1,0 +1,525 @@
+/* The loop's side of a call: the lease if it needs one, the context, the thread, then publishing. */
+#include "sched/jobs/files.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "fs/volume/expiry.h"
+#include "sched/jobs/file-op.h"
+#include "sched/jobs/publishing.h"
+#include "sched/jobs/seat.h"
+
+#define CALLS_MAX 1024
+#define STACK_BYTES ((size_t)2 * 1024 * 1024)
+
+static struct scheduler *op_scheduler(const struct file_op *op)
+{
+	return op->files->scheduler;
+}
+
+static void op_free(struct file_op *op)
+{
+	for (size_t i = 0; i < FILE_TEXTS; i++)
+		free(op->texts[i]);
+	json_decref(op->request.content);
+	json_decref(op->request.old_text);
+	json_decref(op->request.new_text);
+	json_decref(op->manifest);
+	json_decref(op->rule_list);
+	json_decref(op->result);
+	json_decref(op->user.touched);
+	buffer_clear(&op->input);
+	buffer_clear(&op->received);
+	sem_destroy(&op->answered);
+	free(op->mount_path);
+	free(op);
+}
+
+static void op_answer(struct file_op *op, const struct fault *fault)
+{
+	struct caller *caller = TAKE(op->caller);
+
+	if (!caller)
+		return;
+	caller->file_op = NULL;
+	if (fault)
+		caller_fail(caller, fault);
+	else
+		caller_reply(caller, TAKE(op->result));
+}
+
+static void op_drop_lease(struct file_op *op)
+{
+	if (!op->keeps_lease)
+		return;
+	op->keeps_lease = false;
+	op->seat->handover.writes--;
+	op->seat->others_wrote = true;
+	handover_settle(op->seat);
+}
+
+static void op_finish(struct file_op *op)
+{
+	loop_timer_stop(&op->watchdog);
+	op_drop_lease(op);
+	if (op->seat)
+		seat_release(op->seat);
+	list_remove(&op->link);
+	op->files->op_count--;
+	op_scheduler(op)->last_busy_us = clock_steady_us();
+	if (op->status >= 0)
+		op_answer(op, NULL);
+	else
+		op_answer(op, op->is_stopped ? &op->cause : &op->fault);
+	op_free(op);
+}
+
+/* Stopping */
+
+static void op_watch(struct file_op *op);
+
+static void op_resume(struct file_op *op)
+{
+	op->serving = ASK_NOTHING;
+	op_watch(op);
+	sem_post(&op->answered);
+}
+
+static void op_mark_stopped(struct file_op *op, const struct fault *cause)
+{
+	if (!op->is_stopped)
+		op->cause = *cause;
+	op->is_stopped = true;
+}
+
+/* May free it. A change that is past its last check is still made, and answered as made. */
+static void op_stop(struct file_op *op, const struct fault *cause)
+{
+	op_mark_stopped(op, cause);
+	if (op->serving == ASK_INPUT || op->serving == ASK_OUTPUT) {
+		op_resume(op);
+	} else if (!list_is_empty(&op->wait.link)) {
+		handover_cancel(op->seat, &op->wait);
+		op->status = cause->code;
+		op_finish(op);
+	}
+}
+
+static void op_on_watchdog(void *data)
+{
+	struct file_op *op = data;
+	struct fault fault;
+
+	if (op->steps != op->steps_seen) {
+		op_watch(op);
+		return;
+	}
+	fault_say(&fault, -ETIMEDOUT, "the files of context \"%s\" did not answer within %g s%s",
+		  op->request.context, (double)op_scheduler(op)->options.config->lease_timeout_ms / 500,
+		  file_op_changes(op) ? ", so it is not known whether the change was made" : "");
+	fault_remedy(&fault, "check that the volume responds");
+	op_mark_stopped(op, &fault);
+	op_answer(op, &fault);
+	if (op->user.view)
+		file_view_kill(op->user.view, &fault);
+}
+
+/* Runs except while the call waits for its caller, the lease or git. */
+static void op_watch(struct file_op *op)
+{
+	const struct scheduler_options *node = &op_scheduler(op)->options;
+
+	op->steps_seen = op->steps;
+	loop_timer_start(&op->watchdog, node->loop, 2 * node->config->lease_timeout_ms, op_on_watchdog, op);
+}
+
+/* Closing */
+
+static bool op_must_publish(const struct file_op *op)
+{
+	const json_t *touched = op->user.touched;
+
+	return file_op_changes(op) && json_object_size(json_object_get(op->manifest, "worktrees")) > 0 &&
+	       (json_is_true(touched) || json_object_size(touched) > 0);
+}
+
+static void close_work(struct task *task)
+{
+	struct file_op *op = CONTAINER_OF(task, struct file_op, task);
+	const json_t *only = json_is_object(op->user.touched) ? op->user.touched : NULL;
+
+	if (op_must_publish(op))
+		json_object_set_new(
+			op->result, "published",
+			publishing_run(op_scheduler(op), op->request.context, op->manifest, only));
+	if (op->context)
+		context_close(TAKE(op->context));
+}
+
+static void close_done(struct task *task)
+{
+	op_finish(CONTAINER_OF(task, struct file_op, task));
+}
+
+static void op_close(struct file_op *op, const struct fault *fault)
+{
+	(void)fault;
+	op->serving = ASK_NOTHING;
+	if (op_must_publish(op))
+		loop_timer_stop(&op->watchdog);
+	op->task = (struct task){ .work = close_work, .done = close_done };
+	task_submit(op_scheduler(op)->workers, NULL, &op->task);
+}
+
+/* Serving the thread */
+
+static void op_on_view(struct file_op *op, const struct fault *fault)
+{
+	if (fault)
+		op_mark_stopped(op, fault);
+	op_resume(op);
+}
+
+static void op_on_view_lost(struct file_op *op, const struct fault *fault)
+{
+	if (op->serving == ASK_END)
+		op_close(op, NULL);
+	else if (op->serving == ASK_VIEW)
+		op_on_view(op, fault);
+	else
+		op_stop(op, fault);
+}
+
+/* The caller fills one buffer while the thread writes the other. */
+static void op_move_input(struct file_op *op)
+{
+	if (op->serving == ASK_INPUT && (op->input_ended || buffer_size(&op->input) >= FILE_CHUNK)) {
+		struct buffer spare = op->received;
+
+		buffer_consume(&spare, buffer_size(&spare));
+		op->received = op->input;
+		op->input = spare;
+		op_resume(op);
+	}
+	if (!op->wants_input && !op->input_ended && buffer_size(&op->input) < FILE_CHUNK) {
+		op->wants_input = true;
+		op->caller->methods->want_input(op->caller);
+	}
+}
+
+void file_op_input(struct file_op *op, const char *data, size_t size)
+{
+	struct fault fault;
+
+	if (!op->wants_input || op->is_stopped) {
+		fault_say(&fault, -EPROTO, "the caller sent bytes that were not asked for");
+		op_stop(op, &fault);
+	} else if (size > 0 && buffer_append(&op->input, data, size) < 0) {
+		fault_set(&fault, -ENOMEM, "take the file's bytes");
+		op_stop(op, &fault);
+	} else {
+		op->wants_input = false;
+		op->input_ended = size == 0;
+		op_move_input(op);
+	}
+}
+
+void file_op_drained(struct file_op *op)
+{
+	if (op->serving == ASK_OUTPUT && op->caller->methods->backlog(op->caller) <= FILE_CHUNK)
+		op_resume(op);
+}
+
+void file_op_cancel(struct file_op *op)
+{
+	struct fault fault;
+
+	fault_say(&fault, -ECANCELED, "canceled by its caller");
+	op_stop(op, &fault);
+}
+
+void file_op_leave(struct file_op *op)
+{
+	struct fault fault;
+
+	fault_say(&fault, -ECONNRESET, "the caller left");
+	op_answer(op, &fault);
+	op_stop(op, &fault);
+}
+
+/* A call that has lost its caller is always stopped. */
+static void op_serve(struct file_op *op)
+{
+	struct caller *caller = op->caller;
+
+	op->serving = op->ask;
+	if (op->ask == ASK_END) {
+		pthread_join(op->thread, NULL);
+		op_watch(op);
+		file_view_end(op, op_close);
+	} else if (op->is_stopped) {
+		op_resume(op);
+	} else if (op->ask == ASK_VIEW) {
+		op_watch(op);
+		file_view_begin(op, op_on_view);
+	} else if (op->ask == ASK_ANNOUNCE) {
+		caller->methods->progress(caller, op->announcement);
+		op_resume(op);
+	} else if (op->ask == ASK_OUTPUT) {
+		loop_timer_stop(&op->watchdog);
+		caller->methods->output(caller, STREAM_OUT, op->output, op->output_size);
+		file_op_drained(op);
+	} else {
+		loop_timer_stop(&op->watchdog);
+		op_move_input(op);
+	}
+}
+
+static void files_on_wake(void *data, unsigned ready)
+{
+	struct files *files = data;
+	struct list due;
+	eventfd_t count;
+
+	(void)ready;
+	eventfd_read(files->wake_fd, &count);
+	list_init(&due);
+	pthread_mutex_lock(&files->lock);
+	LIST_EACH (op, &files->asking, struct file_op, ask_link) {
+		list_remove(&op->ask_link);
+		list_append(&due, &op->ask_link);
+	}
+	pthread_mutex_unlock(&files->lock);
+	LIST_EACH (op, &due, struct file_op, ask_link) {
+		list_remove(&op->ask_link);
+		op_serve(op);
+	}
+}
+
+/* Opening */
+
+static int op_start_thread(struct file_op *op)
+{
+	pthread_attr_t attributes;
+	sigset_t all;
+	int r;
+
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_BYTES);
+	r = pthread_attr_setsigmask_np(&attributes, &all);
+	if (r == 0)
+		r = pthread_create(&op->thread, &attributes, file_thread_run, op);
+	pthread_attr_destroy(&attributes);
+	return r == 0 ? 0 : fault_set(&op->fault, -r, "start a thread");
+}
+
+static bool op_creates(const struct file_op *op)
+{
+	return op->request.verb == FILE_WRITE || op->request.verb == FILE_MKDIR;
+}
+
+static int op_open_context(struct file_op *op, struct fault *fault)
+{
+	const struct context_defaults *defaults = &op_scheduler(op)->context_defaults;
+	struct volume *volume = op_scheduler(op)->options.volume;
+	const char *id = op->request.context;
+	struct stat folder, state;
+
+	if (op->seat && (records_open(&op->seat->records, op->wait.open_flags, fault) < 0 ||
+			 records_check_free(&op->seat->records, fault) < 0))
+		return fault->code;
+	if ((op_creates(op) && context_create(volume, id, defaults, fault) < 0) ||
+	    context_open(volume, id, &op->context, fault) < 0 ||
+	    (file_op_changes(op) && context_prepare(op->context, defaults, fault) < 0))
+		return fault->code;
+	if (fstat(op->context->fd, &folder) < 0 || fstat(op->context->state_fd, &state) < 0)
+		return fault_set(fault, -errno, "examine context \"%s\"", id);
+	op->folder_ino = folder.st_ino;
+	op->state_ino = state.st_ino;
+	return 0;
+}
+
+static void open_work(struct task *task)
+{
+	struct file_op *op = CONTAINER_OF(task, struct file_op, task);
+
+	op->status = op_open_context(op, &op->fault);
+}
+
+static void open_done(struct task *task)
+{
+	struct file_op *op = CONTAINER_OF(task, struct file_op, task);
+	int r = op->status;
+
+	if (r == -EREMOTE && op->seat && !op->is_stopped) {
+		loop_timer_stop(&op->watchdog);
+		op_drop_lease(op);
+		handover_wait(op->seat, &op->wait);
+		return;
+	}
+	if (r >= 0 && op->seat)
+		fence_watch(op->seat);
+	if (r >= 0)
+		r = op->is_stopped ? op->cause.code : op_start_thread(op);
+	if (r < 0) {
+		op->status = r;
+		op_close(op, NULL);
+	}
+}
+
+/* It counts as a write first, so that the lease can't leave between the task's taking it and its done. */
+static void op_open(struct file_op *op)
+{
+	if (op->seat) {
+		op->keeps_lease = true;
+		op->seat->handover.writes++;
+	}
+	op_watch(op);
+	op->task = (struct task){ .work = open_work, .done = open_done };
+	task_submit(op_scheduler(op)->workers, op->seat ? &op->seat->lane : NULL, &op->task);
+}
+
+static void op_on_lease(struct lease_wait *wait, const struct fault *fault)
+{
+	struct file_op *op = CONTAINER_OF(wait, struct file_op, wait);
+
+	if (!fault) {
+		op_open(op);
+		return;
+	}
+	op->fault = *fault;
+	op->status = fault->code;
+	op_finish(op);
+}
+
+static struct file_op *op_new(struct files *files, const struct file_request *request)
+{
+	struct file_op *op = calloc(1, sizeof(*op));
+	struct file_request *own;
+
+	if (!op)
+		return NULL;
+	own = &op->request;
+	*own = *request;
+	json_incref(own->content);
+	json_incref(own->old_text);
+	json_incref(own->new_text);
+	sem_init(&op->answered, 0, 0);
+	op->files = files;
+	op->volume_path = files->scheduler->options.volume->path;
+	op->user.on_lost = op_on_view_lost;
+	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? RECORDS_CREATE : 0,
+					.resume = op_on_lease };
+
+	const char **texts[FILE_TEXTS] = { &own->context, &own->path, &own->to,       &own->cursor,
+					   &own->pattern, &own->glob, &own->if_match, &own->if_none_match };
+
+	for (size_t i = 0; i < FILE_TEXTS; i++) {
+		if (!*texts[i])
+			continue;
+		*texts[i] = op->texts[i] = strdup(*texts[i]);
+		if (!op->texts[i]) {
+			op_free(op);
+			return NULL;
+		}
+	}
+	return op;
+}
+
+int files_call(struct files *files, const struct file_request *request, struct caller *caller,
+	       struct fault *fault)
+{
+	struct file_op *op;
+
+	if (context_check_id(request->context, fault) < 0)
+		return fault->code;
+	if (files->op_count >= CALLS_MAX)
+		return fault_say(fault, -EAGAIN, "this node is already serving %d file calls", CALLS_MAX);
+	op = op_new(files, request);
+	if (!op)
+		return fault_set(fault, -ENOMEM, "take the request");
+	if (files->scheduler->options.config->is_exclusive && file_op_changes(op) &&
+	    seat_take(files->scheduler, request->context, &op->seat, fault) < 0) {
+		op_free(op);
+		return fault->code;
+	}
+	op->caller = caller;
+	caller->file_op = op;
+	list_append(&files->ops, &op->link);
+	files->op_count++;
+	if (op->seat && op->seat->handover.is_yielding)
+		list_append(&op->seat->handover.held_back, &op->wait.link);
+	else
+		op_open(op);
+	return 0;
+}
+
+/* All calls */
+
+int files_new(struct scheduler *scheduler, struct files **ret, struct fault *fault)
+{
+	struct files *files = malloc(sizeof(*files));
+	int r;
+
+	if (!files)
+		return fault_set(fault, -ENOMEM, "set up the file tools");
+	*files = (struct files){ .scheduler = scheduler, .lock = PTHREAD_MUTEX_INITIALIZER };
+	list_init(&files->ops);
+	list_init(&files->views);
+	list_init(&files->asking);
+	r = files->wake_fd = errno_result(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (r >= 0)
+		r = loop_watch_start(&files->watch, scheduler->options.loop, files->wake_fd, POLLIN,
+				     files_on_wake, files);
+	if (r < 0) {
+		files_free(files);
+		return fault_set(fault, r, "set up the file tools");
+	}
+	*ret = files;
+	return 0;
+}
+
+void files_free(struct files *files)
+{
+	if (!files)
+		return;
+	loop_watch_stop(&files->watch);
+	fd_close(&files->wake_fd);
+	free(files);
+}
+
+bool files_are_busy(const struct files *files)
+{
+	return files->op_count > 0 || !list_is_empty(&files->views);
+}
+
+void files_stop(struct files *files)
+{
+	struct fault fault;
+
+	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
+	LIST_EACH (op, &files->ops, struct file_op, link)
+		op_stop(op, &fault);
+	file_views_end_idle(files, NULL);
+}
+
+void files_give_way(struct files *files, const char *context)
+{
+	file_views_end_idle(files, context);
+}
+
+void files_fence(struct files *files, const char *context, const struct fault *cause)
+{
+	LIST_EACH (op, &files->ops, struct file_op, link) {
+		if (!op->keeps_lease || strcmp(op->request.context, context) != 0)
+			continue;
+		op_stop(op, cause);
+		if (op->user.view)
+			file_view_kill(op->user.view, cause);
+	}
+}
