@@ -1,7 +1,7 @@
 # What the daemon uses too. It needs no libfuse.
 view = declare_dependency(
   dependencies: [base, volume],
-  link_with: static_library('view', 'changes.c', 'mount.c', dependencies: [base]),
+  link_with: static_library('view', 'changes.c', 'mount.c', 'rules.c', dependencies: [base]),
 )
 
 fuse_api = declare_dependency(compile_args: '-DFUSE_USE_VERSION=314', dependencies: [fuse, threads])
@@ -42,7 +42,6 @@ view_server = declare_dependency(
     'resolve.c',
     'route.c',
     'route_parse.c',
-    'rules.c',
     'server.c',
     'session.c',
     'stamp.c',

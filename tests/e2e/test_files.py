@@ -1,0 +1,341 @@
+"""The file tools, through workfs file."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+import gitkit
+import harness
+import jobs
+import storage
+from harness import wait_until
+
+MIB = 1 << 20
+
+
+def tool(node, verb, *args, context="demo", **options):
+    return node.json("file", verb, context, *args, **options)
+
+
+def put(node, path, data, *flags, **options):
+    return tool(node, "write", path, *flags, input=data.encode() if isinstance(data, str) else data, **options)
+
+
+def get(node, path, *flags):
+    return node.run("file", "read", "demo", path, *flags, text=False).stdout
+
+
+def refusal(node, verb, *args, data="x"):
+    return node.run("file", verb, "demo", *args, input=data, status=1).stderr
+
+
+def names(node, path=""):
+    return [entry["name"] for entry in tool(node, "list", path)["entries"]]
+
+
+def found(node, *args):
+    home = f"{node.volume}/demo/"
+    return [(match["path"].removeprefix(home), *[match[key] for key in ("line", "text") if key in match])
+            for match in tool(node, "search", *args)["matches"]]
+
+
+def stages(node):
+    return list((node.volume / "demo").rglob(".workfs-write-*"))
+
+
+def deny(node, *rules):
+    (node.config / "new").write_text(json.dumps({"permissions": {"allow": ["shell(cat:*)"], "deny": rules}}))
+    (node.config / "new").rename(node.config / "settings.json")
+
+
+def start_upload(node, path, *flags, first=b"x" * MIB):
+    """Returns a client whose temporary file exists, and whose input is still open."""
+    before = len(stages(node))
+    client = node.popen("file", "write", "demo", path, *flags, stdin=subprocess.PIPE)
+    client.stdin.write(first)
+    client.stdin.flush()
+    wait_until(lambda: len(stages(node)) > before, "the temporary file")
+    return client
+
+
+def views(node):
+    return [pid for pid in harness.descendants(node.pid()) if harness.proc_read(pid, "comm") == b"workfs-view\n"]
+
+
+def test_tools_and_jobs_name_the_same_files(placed_node):
+    node, home = placed_node, placed_node.volume / "demo"
+    made = put(node, "data/a", "one")
+    assert (made["path"], made["created"], made["size"], made["mode"]) == (f"{home}/data/a", True, 3, 0o644)
+    assert put(node, "/tmp/deep/b", "two", "--parents")["path"] == "/tmp/deep/b"
+    put(node, f"{home}/.home/c", "three")
+    assert node.exec("cat data/a /tmp/deep/b ~/c; echo four >/tmp/d; ls -A /tmp").stdout == "onetwothreed\ndeep\n"
+    assert get(node, "/tmp/d") == get(node, ".scratch/d") == get(node, "../demo/data/..//.scratch/./d") == b"four\n"
+    assert names(node, "/tmp/") == ["d", "deep"]
+    assert "No such file" in refusal(node, "write", "missing/a")
+
+
+def test_an_ordinary_user_can_use_them(user_node):
+    put(user_node, "data/a", "one", "--mode", "600")
+    tool(user_node, "mkdir", "x/y", "--mode", "700")
+    tool(user_node, "move", "data/a", "x/y/a")
+    assert user_node.exec("stat -c %a x/y x/y/a; cat x/y/a").stdout == "700\n600\none"
+
+
+def test_ranges(node):
+    put(node, "f", "0123456789")
+    for flags, expected in [("--offset 2 --length 3", b"234"), ("--offset -3", b"789"), ("--offset 99", b""),
+                            ("--offset -99 --length 1", b"0"), ("--length 0", b""), ("--length 1K", b"0123456789")]:
+        assert get(node, "f", *flags.split()) == expected, flags
+    part = tool(node, "read", "f", "--offset", "-2")
+    assert (part["content"], part["offset"], part["length"], part["size"]) == ("89", 8, 2, 10)
+    assert put(node, "f", "")["size"] == 0
+    assert "Is a directory" in refusal(node, "read", "data")
+
+
+def test_links_resolve_as_in_a_job_but_never_lead_out(placed_node):
+    node = placed_node
+    put(node, "secret", "theirs", context="other")
+    node.exec(f"""echo in >/tmp/t; chmod 751 /tmp/t; ln -s /tmp/t abs; ln -s ../abs data/rel; ln -s $PWD/data folder
+        ln -s loop loop; ln -s data/new dangling; ln -s {node.config} config; ln -s ../other/secret next; ln -s / top
+        ln -s .. /tmp/up; mkfifo pipe""")
+    assert get(node, "folder/rel") == get(node, "top/tmp/t") == b"in\n"
+    assert (tool(node, "stat", "abs")["type"], tool(node, "stat", "abs")["target"]) == ("symlink", "/tmp/t")
+    put(node, "data/rel", "through")
+    put(node, "dangling", "made")
+    assert node.exec("test -L data/rel && stat -c %a /tmp/t && cat /tmp/t data/new").stdout == "751\nthroughmade"
+    for path in ["next", "../other/secret", "/tmp/up/data", "..", "/", "../.workfs/format", "/tmp/../data/new"]:
+        assert "leads out of" in refusal(node, "read", path), path
+        assert "leads out of" in refusal(node, "write", path, "--parents"), path
+    refusal(node, "read", "config/workfs.json")
+    assert "Too many levels" in refusal(node, "read", "loop")
+    assert "not a regular file" in refusal(node, "read", "pipe")
+    assert "not a regular file" in refusal(node, "write", "pipe")
+    assert "Not a directory" in refusal(node, "delete", "folder/", "--recursive")
+    assert "too long" in refusal(node, "read", "a/" * 3000)
+    tool(node, "delete", "folder", "--recursive")
+    assert get(node, "data/new") == b"made"
+
+
+def test_listings_are_sorted_and_paged(node):
+    node.exec(r"cd data; touch $(seq 25) $'\xff'")
+    seen, flags = [], []
+    while flags is not None:
+        page = tool(node, "list", "data", "--limit", "4", *flags)
+        seen += page["entries"]
+        flags = ["--cursor", page["next_cursor"]] if "next_cursor" in page else None
+    assert [entry["name"] for entry in seen] == sorted(map(str, range(1, 26))) + ["\ufffd"]
+    assert seen[-1]["path_bytes"]["hex"].endswith("2fff")
+    assert "cursor" in refusal(node, "list", "data", "--cursor", "zz")
+
+
+def test_edit_keeps_every_other_byte(node):
+    put(node, "f", b"\xef\xbb\xbfa = 1\r\nb = 1\r\n\xff\0aaa", "--mode", "755")
+    assert "found 2 matches" in refusal(node, "edit", "f", "--old", "= 1", "--new", "")
+    assert "found 2 matches" in refusal(node, "edit", "f", "--old", "aa", "--new", "")
+    assert "found 0 matches" in refusal(node, "edit", "f", "--old", "c", "--new", "")
+    assert "the file has CRLF" in refusal(node, "edit", "f", "--old", "1\nb", "--new", "")
+    assert "empty" in refusal(node, "edit", "f", "--old", "", "--new", "x")
+    assert tool(node, "edit", "f", "--old", "a = 1", "--new", "a = 11")["mode"] == 0o755
+    assert tool(node, "edit", "f", "--old", " = ", "--new", "", "--all")["replacements"] == 2
+    assert get(node, "f") == b"\xef\xbb\xbfa11\r\nb1\r\n\xff\0aaa"
+
+
+def test_search(node):
+    node.exec(r"""mkdir -p data/.git data/sub; cd data; printf '\xef\xbb\xbfKey one\r\nno\nkey.two' >a.py
+        echo key >.git/x; printf 'key\0' >bin; echo 'Ärger key' >sub/B.TXT; ln -s a.py link; mkfifo pipe
+        { head -c 262140 /dev/zero | tr '\0' y; echo needle needle; echo needle; } >../output/long""")
+    assert found(node, "key") == [("data/a.py", 3, "key.two"), ("data/sub/B.TXT", 1, "Ärger key")]
+    assert found(node, "^key o.e$", "--regex", "--ignore-case") == [("data/a.py", 1, "Key one")]
+    assert found(node, "ärger", "--ignore-case", "--in", "data/sub/B.TXT") == [("data/sub/B.TXT", 1, "Ärger key")]
+    assert found(node, "k.y") == []
+    assert found(node, "--glob", "*.txt", "--ignore-case") == found(node, "--glob", "data/*/B*") == [("data/sub/B.TXT",)]
+    assert [(line, len(text)) for _, line, text in found(node, "needle")] == [(1, 113), (2, 6)]
+    assert [tool(node, "search", "key", "--limit", n)["truncated"] for n in "12"] == [True, False]
+    assert "wrong at byte" in refusal(node, "search", "(", "--regex")
+    put(node, "slow", "a" * 60 + "!")
+    assert tool(node, "search", "^(a|aa)+$", "--regex", "--in", "slow")["truncated_by"] == "pattern"
+
+
+def test_move_delete_and_mkdir(node):
+    assert [tool(node, "mkdir", "a/b")["created"] for _ in range(2)] == [True, False]
+    put(node, "a/b/f", "1")
+    put(node, "g", "2")
+    assert "File exists" in refusal(node, "move", "g", "a/b/f")
+    assert "File exists" in refusal(node, "mkdir", "g")
+    assert "into itself" in refusal(node, "move", "a", "a/b/c")
+    tool(node, "move", "g", "a/b/f", "--overwrite")
+    tool(node, "move", "a", "/tmp/x/a", "--parents")
+    assert get(node, "/tmp/x/a/b/f") == b"2"
+    assert "not empty" in refusal(node, "delete", "/tmp/x")
+    for path in ["", ".", "/tmp", ".scratch", "data/..", "/tmp/x/.", ".context.json"]:
+        refusal(node, "delete", path, "--recursive")
+    assert "keeps that path" in refusal(node, "write", ".context.json")
+    assert tool(node, "delete", "/tmp/x", "--recursive")["deleted"] == 4
+    assert not stages(node)
+
+
+def test_rules_hold_and_are_named(node):
+    for path in ["data/raw/f", "output/f", ".env", "data/hidden"]:
+        put(node, path, "text", "--parents")
+    deny(node, "file(read:**/.env)", "file(write:${WORKSPACE}/data/raw/**)", "file(delete:${WORKSPACE}/output/**)",
+         "file(read:${WORKSPACE}/data/hidden)")
+    assert "file(read:**/.env)" in refusal(node, "read", ".env")
+    assert "file(read:**/.env)" in refusal(node, "edit", ".env", "--old", "t", "--new", "")
+    assert "file(read:**/.env)" in refusal(node, "move", ".env", "open")
+    assert "file(write:" in refusal(node, "write", "data/raw/new")
+    assert "file(write:" in refusal(node, "mkdir", "data/raw/new")
+    assert "file(delete:" in refusal(node, "write", "output/f")
+    assert "file(delete:" in refusal(node, "delete", "output", "--recursive")
+    assert "temporary copy" in refusal(node, "write", "data/hidden")
+    assert put(node, "output/new", "x")["created"]
+    assert [match[0] for match in found(node, "text")] == ["data/raw/f", "output/f"]
+    client = start_upload(node, ".env")
+    inside = wait_until(lambda: list(stages(node)[0].iterdir()))[0].relative_to(node.volume / "demo")
+    assert "Permission denied" in node.exec(f"cat {inside}", status=1).stderr
+    jobs.release(client)
+    assert (node.volume / "demo/.env").stat().st_size == MIB and not stages(node)
+
+
+def test_the_quota_holds_and_the_old_content_stays(node):
+    node.run("context", "create", "demo", "--quota", "1M")
+    put(node, "f", "old")
+    assert "quota" in refusal(node, "write", "f", data="x" * 3 * MIB)
+    assert get(node, "f") == b"old" and not stages(node)
+
+
+@pytest.mark.parametrize("how", ["caller", "stop", "view", "daemon"])
+def test_a_write_that_is_cut_off_changes_nothing(node, how):
+    put(node, "f", "old")
+    client = start_upload(node, "f")
+    if how == "caller":
+        client.kill()
+    elif how == "stop":
+        node.stop()
+    else:
+        node.kill(views(node)[-1] if how == "view" else None)
+    assert client.wait() != 0
+    if how in ("view", "daemon"):
+        put(node, "other", "sweeps")
+    wait_until(lambda: not stages(node), "the temporary file to go")
+    assert get(node, "f") == b"old"
+
+
+@pytest.mark.parametrize("sharing", ["shared", "exclusive"])
+def test_two_nodes_and_their_jobs_see_each_others_changes(node, sharing):
+    node.configure(sharing=sharing)
+    other = node.second()
+    for turn, (one, two) in enumerate([(node, node), (node, other), (other, node), (node, node)]):
+        put(one, "data/f", f"tool{turn}")
+        assert get(two, "data/f") == f"tool{turn}".encode()
+        assert two.exec(f"cat data/f; printf 'job {turn}' >data/f; cat data/f").stdout == f"tool{turn}job {turn}"
+        assert get(one, "data/f") == f"job {turn}".encode()
+
+
+@pytest.mark.parametrize("is_network", [False, True], ids=["local", "network"])
+def test_of_racing_writers_with_one_etag_one_wins(node, is_network):
+    def race():
+        pair = [node, node.second()]
+        etag = put(node, "f", "old")["etag"]
+        assert tool(pair[1], "stat", "f")["etag"] == etag
+        clients = [start_upload(pair[i % 2], "f", "--if-match", etag, first=b"%d" % i) for i in range(4)]
+        for client in clients:
+            client.stdin.close()
+        statuses = [client.wait() for client in clients]
+        assert sorted(statuses) == [0, 1, 1, 1]
+        assert get(node, "f") == get(pair[1], "f") == b"%d" % statuses.index(0)
+        assert "has changed" in refusal(node, "read", "f", "--if-match", etag)
+        assert "has changed" in refusal(node, "delete", "f", "--if-match", etag)
+        assert "already exists" in refusal(node, "write", "f", "--create")
+        assert put(node, "g", "new", "--create")["created"]
+        assert "File exists" in refusal(node, "move", "f", "g")
+        pair[1].stop()
+
+    if not is_network:
+        return race()
+    with storage.stacked(node, node.volume):
+        race()
+
+
+def test_the_etag_shows_an_overwrite_that_keeps_size_and_time(node):
+    put(node, "f", "one")
+    etag = tool(node, "stat", "f")["etag"]
+    node.exec("touch -r f t; printf two >f; touch -r t f")
+    assert tool(node, "stat", "f")["etag"] != etag
+
+
+@pytest.mark.threads
+def test_they_wait_for_no_job(node):
+    other = node.second()
+    client = jobs.hold(node, then="cat a b")
+    put(node, "a", "1")
+    put(other, "b", "2")
+    assert {"a", "b"} <= set(names(other)) and client.poll() is None
+    jobs.release(client)
+
+
+def test_an_exclusive_write_keeps_the_lease_until_it_ends(node):
+    node.configure(sharing="exclusive")
+    other = node.second()
+    client = start_upload(node, "f")
+    assert "being written" in node.run("context", "delete", "demo", status=1).stderr
+    waiting = other.start("wc -c <f")
+    assert "f" not in names(other)
+    jobs.release(client)
+    assert jobs.release(waiting) == b"%d\n" % MIB
+
+
+def test_a_read_makes_and_keeps_no_context(node):
+    other = node.second()
+    assert "demo" in refusal(node, "list")
+    assert not (node.volume / "demo").exists()
+    for deleter in [node, other]:
+        put(node, "f", "x")
+        names(node)
+        deleter.run("context", "delete", "demo")
+    put(node, "f", "x")
+    node.stop()
+    record = node.volume / "demo/.context.json"
+    old = "2001-01-01T00:00:00Z"
+    record.write_text(json.dumps({**json.loads(record.read_text()), "created_at": old, "last_accessed_at": old}))
+    assert get(node, "f") == b"x"
+    assert [gone["context_id"] for gone in other.json("gc")["removed"]] == ["demo"]
+
+
+def test_a_hung_view_gives_an_error_and_holds_up_no_other_context(node):
+    node.configure(lease_timeout_seconds=2)
+    client = start_upload(node, "f")
+    [view] = views(node)
+    os.kill(view, signal.SIGSTOP)
+    assert node.exec("echo ran", context="other").stdout == "ran\n"
+    assert "did not answer" in refusal(node, "list")
+    assert client.wait() == 1
+    assert "f" not in names(node)
+
+
+def test_git_is_routed_as_for_a_job_and_a_moved_ref_is_published(node):
+    base = gitkit.add_base(node)
+    put(node, "data/tree/sub/f", "x", "--parents")
+    client = start_upload(node, "slow")
+    gitkit.add_worktree(node)
+    jobs.release(client)
+    assert "keeps that path" in refusal(node, "write", "repos/app/.git")
+    tool(node, "move", "data/tree", "repos/app/tree")
+    assert gitkit.job(node, "git -C $PWD status --short -uall").endswith("?? tree/sub/f")
+    older = gitkit.git(node, base, "rev-parse", "HEAD~").strip()
+    put(node, "../.repos/app/.git/refs/heads/workfs/demo", older + "\n")
+    assert gitkit.refs(node, base)["refs/heads/workfs/demo"] == older
+
+
+@pytest.mark.threads
+def test_a_large_file_streams_whole(loop_node):
+    data = os.urandom(MIB + 1) * 24
+    assert put(loop_node, "big", data)["size"] == len(data)
+    assert hashlib.sha256(get(loop_node, "big")).digest() == hashlib.sha256(data).digest()
+    stalled = loop_node.popen("file", "read", "demo", "big")
+    assert stalled.stdout.read(1) == data[:1]
+    loop_node.stop()
+    stalled.kill()
