@@ -7,14 +7,10 @@
 static bool options_read(int argc, char **argv, struct daemon_options *options)
 {
 	static const struct option known[] = {
-		{ "volume", required_argument, NULL, 'v' },
-		{ "config", required_argument, NULL, 'c' },
-		{ "runtime", required_argument, NULL, 'r' },
-		{ "on-demand", no_argument, NULL, 'd' },
-		{ "listen", required_argument, NULL, 'l' },
-		{ "tls-cert", required_argument, NULL, 'C' },
-		{ "tls-key", required_argument, NULL, 'K' },
-		{ 0 },
+		{ "volume", required_argument, NULL, 'v' },  { "config", required_argument, NULL, 'c' },
+		{ "runtime", required_argument, NULL, 'r' }, { "on-demand", no_argument, NULL, 'd' },
+		{ "listen", required_argument, NULL, 'l' },  { "tls-cert", required_argument, NULL, 'C' },
+		{ "tls-key", required_argument, NULL, 'K' }, { 0 },
 	};
 	int option;
 

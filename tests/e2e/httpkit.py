@@ -80,8 +80,8 @@ class Web:
 def make_certificate(node, name="tls"):
     """The paths of a self-signed certificate for the loopback addresses, and of its key."""
     certificate, key = node.config / f"{name}.crt", node.config / f"{name}.key"
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-                    "-days", "2", "-subj", "/CN=localhost", "-keyout", key, "-out", certificate,
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+                    "-nodes", "-days", "2", "-subj", "/CN=localhost", "-keyout", key, "-out", certificate,
                     "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1"],
                    check=True, capture_output=True)
     node.site.own(key)

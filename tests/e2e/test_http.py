@@ -83,7 +83,8 @@ def test_a_start_that_can_not_work_says_why(node):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_tls_refuses_old_versions_and_plain_text(node):
     web = httpkit.serve(node, tls=True)
-    with socket.create_connection((web.host, web.port)) as sock, pytest.raises((OSError, http.client.HTTPException)):
+    with (socket.create_connection((web.host, web.port)) as sock,
+          pytest.raises((OSError, http.client.HTTPException))):
         sock.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
         read_reply(sock)
     web.tls.maximum_version = ssl.TLSVersion.TLSv1_2
@@ -108,12 +109,14 @@ def test_without_a_token_nothing_is_told_about_routes(node):
             assert_error(reply, 401, "unauthorized")
             assert reply.headers["WWW-Authenticate"].startswith("Bearer") and "Allow" not in reply.headers
     assert web.request("PUT", "/readyz").headers["Allow"] == "GET, HEAD"
-    assert web.request("GET", "/x", token=None, headers={"authorization": f"bearer  {web.admin} "}).status == 404
+    loosely = {"authorization": f"bearer  {web.admin} "}
+    assert web.request("GET", "/x", token=None, headers=loosely).status == 404
 
 
 def test_only_listed_origins_are_served(node):
     web = httpkit.serve(node, origins=["https://app.test"])
-    asks = {"Access-Control-Request-Method": "PUT", "Access-Control-Request-Headers": "authorization, x\x01\xe9"}
+    asks = {"Access-Control-Request-Method": "PUT",
+            "Access-Control-Request-Headers": "authorization, x\x01\xe9"}
     for origin in ["https://app.test.other.test", "http://app.test", "null", web.url, ""]:
         for method in ["GET", "OPTIONS"]:
             reply = web.request(method, "/healthz", headers={"Origin": origin, **asks})
@@ -130,9 +133,11 @@ def test_only_listed_origins_are_served(node):
 @both_schemes
 def test_what_is_too_large_is_refused_with_its_limit(node, tls):
     web = httpkit.serve(node, tls=tls, max_body_bytes="4K")
-    assert web.request("GET", "/healthz?" + "a" * 16000, headers={"X": "b" * 32000}, body=b"c" * 4096).status == 200
+    assert web.request("GET", "/healthz?" + "a" * 16000, headers={"X": "b" * 32000},
+                       body=b"c" * 4096).status == 200
     assert_error(web.request("GET", "/healthz?" + "a" * 16384), 414, "url_too_long", "16384")
-    assert_error(web.request("GET", "/healthz", headers={"X": "b" * 32768}), 431, "headers_too_large", "32768")
+    reply = web.request("GET", "/healthz", headers={"X": "b" * 32768})
+    assert_error(reply, 431, "headers_too_large", "32768")
     assert web.request("GET", "/healthz?" + "a" * 1000000).status == 414
     assert web.request("GET", "/healthz", headers={"X": "b" * 1000000}).status == 431
     for body in [b"c" * 4097, b"c" * (20 << 20), iter([b"c" * 4097]), iter([b"c" * 65536] * 300)]:

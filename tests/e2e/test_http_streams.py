@@ -22,7 +22,8 @@ def serve(node, **settings):
 
 def begin(web, method, path, headers=""):
     sock = web.socket()
-    sock.sendall(f"{method} {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {web.admin}\r\n{headers}\r\n".encode())
+    headers += f"Host: x\r\nAuthorization: Bearer {web.admin}\r\n"
+    sock.sendall(f"{method} {path} HTTP/1.1\r\n{headers}\r\n".encode())
     return sock
 
 
@@ -73,7 +74,7 @@ def test_an_upload_that_is_cut_short_changes_nothing(node, tls):
     with begin_upload(web) as sock:
         assert_error(read_reply(sock), 408, "request_timeout")
     assert_error(web.request("PUT", FILE, body=iter([BLOCK] * 20)), 413, "too_large", "9000000")
-    wait_until(lambda: socket_count(web) == 0 and sorted(os.listdir(node.volume / "demo")) == names, "clean-up")
+    wait_until(lambda: socket_count(web) == 0 and sorted(os.listdir(node.volume / "demo")) == names)
     assert web.request("GET", FILE).body == b"old"
 
 

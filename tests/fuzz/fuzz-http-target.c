@@ -21,7 +21,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	if (target_parse(&target, text, &fault) == 0) {
 		for (size_t i = 0; i < COUNT_OF(patterns); i++) {
-			const char *id = target_match(&target, patterns[i]) ? target_value(&target, "id") : NULL;
+			const char *id =
+				target_match(&target, patterns[i]) ? target_value(&target, "id") : NULL;
 
 			if (id && (!id[0] || strlen(id) >= size))
 				abort();

@@ -36,7 +36,8 @@ START_TEST(matches_a_pattern)
 }
 END_TEST
 
-static const char *const bad_targets[] = { "", "a", "*", "/%", "/%4", "/%g0", "/%00", "/?a=%00", "/a b", "/a#b", "/\r" };
+static const char *const bad_targets[] = { "",     "a",       "*",    "/%",   "/%4", "/%g0",
+					   "/%00", "/?a=%00", "/a b", "/a#b", "/\r" };
 
 START_TEST(refuses_a_target)
 {
@@ -79,9 +80,17 @@ END_TEST
 static const struct {
 	const char *text, *printed; /* NULL: refused */
 } addresses[] = {
-	{ "0.0.0.0:0", "0.0.0.0:0" }, { "LocalHost:65535", "127.0.0.1:65535" }, { "[0::1]:80", "[::1]:80" },
-	{ "::1:80", NULL }, { ":80", NULL }, { "127.0.0.1", NULL }, { "127.0.0.1:", NULL }, { "127.0.0.1:+1", NULL },
-	{ "127.0.0.1:65536", NULL }, { "127.1:80", NULL }, { "[]:80", NULL },
+	{ "0.0.0.0:0", "0.0.0.0:0" },
+	{ "LocalHost:65535", "127.0.0.1:65535" },
+	{ "[0::1]:80", "[::1]:80" },
+	{ "::1:80", NULL },
+	{ ":80", NULL },
+	{ "127.0.0.1", NULL },
+	{ "127.0.0.1:", NULL },
+	{ "127.0.0.1:+1", NULL },
+	{ "127.0.0.1:65536", NULL },
+	{ "127.1:80", NULL },
+	{ "[]:80", NULL },
 };
 
 START_TEST(reads_an_address)
