@@ -108,6 +108,7 @@ def test_lists_are_paged(node, api):
         run(api, f": {name}")
     assert [item["context_id"] for item in walk(api, "/v1/contexts", "contexts", 2)] == [*"abc", "demo"]
     assert [item["name"] for item in walk(api, f"{DEMO}/files/data", "entries", 2)] == [*"abc"]
+    assert api.call("GET", f"{DEMO}/search/data?glob=*&limit=2").json["truncated"]
     assert [item["name"] for item in walk(api, f"{DEMO}/worktrees", "worktrees", 2)] == [*"abc"]
     assert [item["command"][-1] for item in walk(api, f"{DEMO}/jobs", "jobs", 2)] == [*"cab"]
 
@@ -294,7 +295,10 @@ def test_a_file_is_never_active_content(api):
 def test_paths_are_those_of_a_job(node, api):
     api.call("PUT", f"{DEMO}/files/%2Ftmp/a%20b%3F%E2%82%AC", iter([b"chun", b"ked"]), status=201)
     assert run(api, r"cat '/tmp/a b?€'; echo odd >data/$'\xff'; ln -s /etc/passwd out")["stdout"] == "chunked"
-    assert api.call("GET", f"{DEMO}/files/data").json["entries"][0]["name"] == {"hex": "ff"}
+    [entry] = api.call("GET", f"{DEMO}/files/data").json["entries"]
+    [match] = api.call("GET", f"{DEMO}/search/data?pattern=odd").json["matches"]
+    assert entry["path_bytes"] == match["path_bytes"] and entry["path_bytes"]["hex"].endswith("2fff")
+    assert api.call("GET", f"{DEMO}/stat/out").json["target"] == "/etc/passwd"
     assert api.call("GET", f"{DEMO}/files/data/%FF").body == b"odd\n"
     assert api.call("GET", f"{DEMO}/files/").json["path"] == str(node.volume / "demo")
     assert api.call("GET", f"{DEMO}/files").json["path"] == str(node.volume / "demo")
