@@ -28,7 +28,8 @@ struct search {
 	pcre2_code *code;
 	pcre2_match_data *match;
 	pcre2_match_context *limits;
-	char *glob_text, *chunk;
+	char *glob_text;
+	char chunk[FILE_CHUNK];
 	struct glob glob;
 	char path[PATH_MAX];
 	json_t *matches;
@@ -46,7 +47,6 @@ static void auto_search_clear(struct search *search)
 	pcre2_match_data_free(search->match);
 	pcre2_match_context_free(search->limits);
 	free(search->glob_text);
-	free(search->chunk);
 	json_decref(search->matches);
 }
 
@@ -99,8 +99,7 @@ static int search_compile(struct search *search, const struct file_request *requ
 	}
 	search->match = pcre2_match_data_create(1, NULL);
 	search->limits = pcre2_match_context_create(NULL);
-	search->chunk = malloc(FILE_CHUNK);
-	if (!search->match || !search->limits || !search->chunk)
+	if (!search->match || !search->limits)
 		return fault_set(fault, -ENOMEM, "start the search");
 	pcre2_set_match_limit(search->limits, REGEX_STEPS_MAX);
 	pcre2_set_heap_limit(search->limits, REGEX_HEAP_KIB);
@@ -276,7 +275,7 @@ static void search_folder(struct search *search, int fd, uint64_t state)
 		search->gap = "size";
 	search->depth++;
 	for (size_t i = 0; r >= 0 && i < 2 * names.count && search_goes_on(search); i++) {
-		const char *name = names.items[i % names.count];
+		const char *name = names.items[i < names.count ? i : i - names.count];
 
 		if ((name[0] == '.') != (i >= names.count) || strcmp(name, ".git") == 0)
 			continue;

@@ -180,7 +180,7 @@ def test_move_delete_and_mkdir(node):
 
 def test_rules_hold_and_are_named(node):
     for path in ["data/raw/f", "output/f", ".env", "data/hidden"]:
-        put(node, path, "text", "--parents")
+        put(node, path, "marker", "--parents")
     deny(node, "file(read:**/.env)", "file(write:${WORKSPACE}/data/raw/**)", "file(delete:${WORKSPACE}/output/**)",
          "file(read:${WORKSPACE}/data/hidden)")
     assert "file(read:**/.env)" in refusal(node, "read", ".env")
@@ -192,7 +192,7 @@ def test_rules_hold_and_are_named(node):
     assert "file(delete:" in refusal(node, "delete", "output", "--recursive")
     assert "temporary copy" in refusal(node, "write", "data/hidden")
     assert put(node, "output/new", "x")["created"]
-    assert [match[0] for match in found(node, "text")] == ["data/raw/f", "output/f"]
+    assert [match[0] for match in found(node, "marker")] == ["data/raw/f", "output/f"]
     client = start_upload(node, ".env")
     inside = wait_until(lambda: list(stages(node)[0].iterdir()))[0].relative_to(node.volume / "demo")
     assert "Permission denied" in node.exec(f"cat {inside}", status=1).stderr
@@ -339,3 +339,18 @@ def test_a_large_file_streams_whole(loop_node):
     assert stalled.stdout.read(1) == data[:1]
     loop_node.stop()
     stalled.kill()
+
+
+@pytest.mark.parametrize("sharing", ["shared", "exclusive"])
+def test_a_reserved_context_can_be_read(node, sharing):
+    node.configure(sharing=sharing)
+    pod = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+    wait_until(node.pid, "the daemon")
+    client = node.start("echo left >f; echo started; sleep 600")
+    assert client.stdout.readline() == b"started\n"
+    pod.kill()
+    assert client.wait() == 125
+    assert "reserved" in node.exec("true", status=125).stderr
+    assert get(node, "f") == b"left\n"
+    if sharing == "exclusive":
+        assert "reserved" in refusal(node, "write", "g")
