@@ -59,6 +59,7 @@ void job_end(struct job *job, const struct fault *fault)
 	json_decref(job->touched);
 	auto_policy_unref(&job->policy);
 	judgement_clear(&job->judgement);
+	job_access_clear(&job->access);
 	free(job->reason);
 	free(job);
 	seat_release(seat);

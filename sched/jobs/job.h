@@ -6,6 +6,7 @@
  *     job-forward.c hands a detached job to the node that holds the lease
  *     job-judge.c   asks the policy about it
  *     job-limits.c  holds it to its limits, and says in its receipt which it reached
+ *     job-network.c says in its receipt which hosts it reached
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
  *     job-sandbox.c says what its sandbox holds
@@ -16,6 +17,7 @@
  */
 #pragma once
 
+#include "sched/jobs/job-access.h"
 #include "sched/jobs/relay.h"
 #include "sched/jobs/seat.h"
 
@@ -67,6 +69,7 @@ struct job {
 	struct policy *policy; /* a reference to the one that judged it, and that it runs under */
 	struct judgement judgement;
 	bool is_judged; /* and nothing has happened since that could change the judgement */
+	struct job_access access;
 	bool queue_full;
 	unsigned open_flags, opening;
 	struct task task;
@@ -136,6 +139,9 @@ int job_limits_prepare(struct job *job, struct fault *fault);
 void job_limits_watch(struct job *job);
 void job_limits_note_view(struct job *job, const json_t *end_reply);
 void job_limits_settle(struct job *job);
+
+/* job-network.c: each event of its proxy (sched/egress/protocol.h) passes through here, on the loop. */
+void job_note_connection(struct job *job, const json_t *event);
 
 /* job-queue.c */
 void queue_enter(struct job *job);

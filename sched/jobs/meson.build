@@ -31,6 +31,7 @@ jobs = declare_dependency(
     'job-forward.c',
     'job-judge.c',
     'job-limits.c',
+    'job-network.c',
     'job-queue.c',
     'job-run.c',
     'job-sandbox.c',
