@@ -1,0 +1,50 @@
+/*
+ * The "credentials" of workfs.json, as the daemon holds them. docs/credentials.md gives each key's meaning.
+ * Nothing changes after credentials_take_environment. Wherever credentials is NULL, there are none.
+ *
+ * "held" is a JSON array of the names of the credentials that a job may use. Unknown and repeated names are
+ * ignored.
+ */
+#pragma once
+
+#include "base/jsonfile.h"
+#include "base/jsonx.h"
+
+#define CREDENTIALS_MAX 256
+#define CREDENTIAL_NAME_MAX 63
+
+/* The same for every job, so that files can hold it. No encoding of a URL changes it. */
+#define CREDENTIAL_PLACEHOLDER_FORMAT "workfs.%s.placeholder"
+
+struct credentials;
+
+/* Reads the value of the key "credentials". It reads no secret. */
+int credentials_read(const struct jsonfile *file, const struct jsonfile_member *member,
+		     struct credentials **ret, struct fault *fault);
+void credentials_free(struct credentials *credentials);
+DEFINE_AUTO(credentials, credentials_free)
+
+/* Moves secrets out of this process's environment. Call it before any thread or child starts. */
+int credentials_take_environment(struct credentials *credentials, struct fault *fault);
+
+bool credentials_has(const struct credentials *credentials, const char *name);
+
+/* Each of these returns a new reference, or NULL for want of memory. */
+
+/* Every name, as an array. */
+json_t *credentials_names(const struct credentials *credentials);
+
+/* The names whose "contexts" cover this one. */
+json_t *credentials_standing(const struct credentials *credentials, const char *context);
+
+/* The endpoints of those held, as an array of patterns. */
+json_t *credentials_endpoints(const struct credentials *credentials, const json_t *held);
+
+/* For the job's environment: an array of "VARIABLE=placeholder". */
+json_t *credentials_variables(const struct credentials *credentials, const json_t *held);
+
+/* The plan's "credentials", for injector_new. It holds the secrets that came from the environment. */
+json_t *credentials_plan(const struct credentials *credentials, const json_t *held);
+
+/* What no job may see, whatever it holds: an array of the real paths of files and folders that exist. */
+json_t *credentials_hidden_paths(const struct credentials *credentials);
