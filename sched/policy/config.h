@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
+#include "sched/policy/config-network.h"
 
 enum config_event_loop {
 	CONFIG_LOOP_AUTO,
@@ -57,6 +58,7 @@ struct config {
 	int64_t output_limit_bytes; /* stored, for each stream */
 	struct job_limits limits;
 	struct http_config http;
+	struct network_config network;
 
 	int64_t gc_interval_ms; /* 0: never */
 	int64_t receipt_min_ms;
