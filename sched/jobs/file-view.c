@@ -72,6 +72,11 @@ void file_views_end_idle(struct files *files, const char *context)
 	}
 }
 
+static json_int_t user_job(const struct file_user *user)
+{
+	return user->serial * BEGINS_MAX + user->begun;
+}
+
 static void user_on_begun(void *data, const json_t *reply, const struct fault *fault)
 {
 	struct file_op *op = data;
@@ -89,8 +94,7 @@ static void user_send_begin(struct file_op *op)
 	op->rule_list = policy_file_rules(scheduler_policy(op->files->scheduler), op->volume_path,
 					  op->request.context);
 	view_link_send(user->view->server, &user->request,
-		       json_pack("{s:s, s:I, s:o, s:O}", "op", "begin", "job",
-				 (json_int_t)(user->serial * BEGINS_MAX + user->begun), "watches",
+		       json_pack("{s:s, s:I, s:o, s:O}", "op", "begin", "job", user_job(user), "watches",
 				 manifest_watches(op->manifest), "rules", op->rule_list),
 		       user_on_begun, op);
 }
@@ -169,7 +173,7 @@ void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, co
 	struct file_view *view;
 	struct fault fault;
 
-	if (!op->user.view && user_join(op, &fault) < 0) {
+	if (!op->user.view && (user_join(op, &fault) < 0 || !op->user.view)) {
 		callback(op, &fault);
 		return;
 	}
@@ -220,9 +224,8 @@ void file_view_end(struct file_op *op, void (*callback)(struct file_op *op, cons
 		user->callback = callback;
 		user->begun--;
 		view_link_send(user->view->server, &user->request,
-			       json_pack("{s:s, s:I}", "op", "end", "job",
-					 (json_int_t)(user->serial * BEGINS_MAX + user->begun)),
-			       user_on_ended, op);
+			       json_pack("{s:s, s:I}", "op", "end", "job", user_job(user)), user_on_ended,
+			       op);
 		return;
 	}
 	if (user->view)

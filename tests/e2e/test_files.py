@@ -22,7 +22,8 @@ def tool(node, verb, *args, context="demo", **options):
 
 
 def put(node, path, data, *flags, **options):
-    return tool(node, "write", path, *flags, input=data.encode() if isinstance(data, str) else data, **options)
+    data = data.encode() if isinstance(data, str) else data
+    return tool(node, "write", path, *flags, input=data, **options)
 
 
 def get(node, path, *flags):
@@ -63,7 +64,8 @@ def start_upload(node, path, *flags, first=b"x" * MIB):
 
 
 def views(node):
-    return [pid for pid in harness.descendants(node.pid()) if harness.proc_read(pid, "comm") == b"workfs-view\n"]
+    return [pid for pid in harness.descendants(node.pid())
+            if harness.proc_read(pid, "comm") == b"workfs-view\n"]
 
 
 def test_tools_and_jobs_name_the_same_files(placed_node):
@@ -72,8 +74,10 @@ def test_tools_and_jobs_name_the_same_files(placed_node):
     assert (made["path"], made["created"], made["size"], made["mode"]) == (f"{home}/data/a", True, 3, 0o644)
     assert put(node, "/tmp/deep/b", "two", "--parents")["path"] == "/tmp/deep/b"
     put(node, f"{home}/.home/c", "three")
-    assert node.exec("cat data/a /tmp/deep/b ~/c; echo four >/tmp/d; ls -A /tmp").stdout == "onetwothreed\ndeep\n"
-    assert get(node, "/tmp/d") == get(node, ".scratch/d") == get(node, "../demo/data/..//.scratch/./d") == b"four\n"
+    done = node.exec("cat data/a /tmp/deep/b ~/c; echo four >/tmp/d; ls -A /tmp")
+    assert done.stdout == "onetwothreed\ndeep\n"
+    for path in ["/tmp/d", ".scratch/d", "../demo/data/..//.scratch/./d"]:
+        assert get(node, path) == b"four\n"
     assert names(node, "/tmp/") == ["d", "deep"]
     assert "No such file" in refusal(node, "write", "missing/a")
 
@@ -88,7 +92,8 @@ def test_an_ordinary_user_can_use_them(user_node):
 def test_ranges(node):
     put(node, "f", "0123456789")
     for flags, expected in [("--offset 2 --length 3", b"234"), ("--offset -3", b"789"), ("--offset 99", b""),
-                            ("--offset -99 --length 1", b"0"), ("--length 0", b""), ("--length 1K", b"0123456789")]:
+                            ("--offset -99 --length 1", b"0"), ("--length 0", b""),
+                            ("--length 1K", b"0123456789")]:
         assert get(node, "f", *flags.split()) == expected, flags
     part = tool(node, "read", "f", "--offset", "-2")
     assert (part["content"], part["offset"], part["length"], part["size"]) == ("89", 8, 2, 10)
@@ -99,15 +104,18 @@ def test_ranges(node):
 def test_links_resolve_as_in_a_job_but_never_lead_out(placed_node):
     node = placed_node
     put(node, "secret", "theirs", context="other")
-    node.exec(f"""echo in >/tmp/t; chmod 751 /tmp/t; ln -s /tmp/t abs; ln -s ../abs data/rel; ln -s $PWD/data folder
-        ln -s loop loop; ln -s data/new dangling; ln -s {node.config} config; ln -s ../other/secret next; ln -s / top
+    node.exec(f"""echo in >/tmp/t; chmod 751 /tmp/t; ln -s /tmp/t abs; ln -s ../abs data/rel
+        ln -s $PWD/data folder; ln -s loop loop; ln -s data/new dangling
+        ln -s {node.config} config; ln -s ../other/secret next; ln -s / top
         ln -s .. /tmp/up; mkfifo pipe""")
     assert get(node, "folder/rel") == get(node, "top/tmp/t") == b"in\n"
     assert (tool(node, "stat", "abs")["type"], tool(node, "stat", "abs")["target"]) == ("symlink", "/tmp/t")
     put(node, "data/rel", "through")
     put(node, "dangling", "made")
-    assert node.exec("test -L data/rel && stat -c %a /tmp/t && cat /tmp/t data/new").stdout == "751\nthroughmade"
-    for path in ["next", "../other/secret", "/tmp/up/data", "..", "/", "../.workfs/format", "/tmp/../data/new"]:
+    done = node.exec("test -L data/rel && stat -c %a /tmp/t && cat /tmp/t data/new")
+    assert done.stdout == "751\nthroughmade"
+    for path in ["next", "../other/secret", "/tmp/up/data", "..", "/", "../.workfs/format",
+                 "/tmp/../data/new"]:
         assert "leads out of" in refusal(node, "read", path), path
         assert "leads out of" in refusal(node, "write", path, "--parents"), path
     refusal(node, "read", "config/workfs.json")
@@ -150,9 +158,10 @@ def test_search(node):
         { head -c 262140 /dev/zero | tr '\0' y; echo needle needle; echo needle; } >../output/long""")
     assert found(node, "key") == [("data/a.py", 3, "key.two"), ("data/sub/B.TXT", 1, "Ärger key")]
     assert found(node, "^key o.e$", "--regex", "--ignore-case") == [("data/a.py", 1, "Key one")]
-    assert found(node, "ärger", "--ignore-case", "--in", "data/sub/B.TXT") == [("data/sub/B.TXT", 1, "Ärger key")]
+    assert found(node, "ärger", "--ignore-case", "--in", "data/sub/B.TXT") == found(node, "Ärger") != []
     assert found(node, "k.y") == []
-    assert found(node, "--glob", "*.txt", "--ignore-case") == found(node, "--glob", "data/*/B*") == [("data/sub/B.TXT",)]
+    assert found(node, "--glob", "*.txt", "--ignore-case") == [("data/sub/B.TXT",)]
+    assert found(node, "--glob", "data/*/B*") == [("data/sub/B.TXT",)]
     assert [(line, len(text)) for _, line, text in found(node, "needle")] == [(1, 113), (2, 6)]
     assert [tool(node, "search", "key", "--limit", n)["truncated"] for n in "12"] == [True, False]
     assert "wrong at byte" in refusal(node, "search", "(", "--regex")
@@ -181,8 +190,8 @@ def test_move_delete_and_mkdir(node):
 def test_rules_hold_and_are_named(node):
     for path in ["data/raw/f", "output/f", ".env", "data/hidden"]:
         put(node, path, "marker", "--parents")
-    deny(node, "file(read:**/.env)", "file(write:${WORKSPACE}/data/raw/**)", "file(delete:${WORKSPACE}/output/**)",
-         "file(read:${WORKSPACE}/data/hidden)")
+    deny(node, "file(read:**/.env)", "file(write:${WORKSPACE}/data/raw/**)",
+         "file(delete:${WORKSPACE}/output/**)", "file(read:${WORKSPACE}/data/hidden)")
     assert "file(read:**/.env)" in refusal(node, "read", ".env")
     assert "file(read:**/.env)" in refusal(node, "edit", ".env", "--old", "t", "--new", "")
     assert "file(read:**/.env)" in refusal(node, "move", ".env", "open")
@@ -231,7 +240,8 @@ def test_two_nodes_and_their_jobs_see_each_others_changes(node, sharing):
     for turn, (one, two) in enumerate([(node, node), (node, other), (other, node), (node, node)]):
         put(one, "data/f", f"tool{turn}")
         assert get(two, "data/f") == f"tool{turn}".encode()
-        assert two.exec(f"cat data/f; printf 'job {turn}' >data/f; cat data/f").stdout == f"tool{turn}job {turn}"
+        done = two.exec(f"cat data/f; printf 'job {turn}' >data/f; cat data/f")
+        assert done.stdout == f"tool{turn}job {turn}"
         assert get(one, "data/f") == f"job {turn}".encode()
 
 
@@ -300,7 +310,8 @@ def test_a_read_makes_and_keeps_no_context(node):
     node.stop()
     record = node.volume / "demo/.context.json"
     old = "2001-01-01T00:00:00Z"
-    record.write_text(json.dumps({**json.loads(record.read_text()), "created_at": old, "last_accessed_at": old}))
+    keys = json.loads(record.read_text())
+    record.write_text(json.dumps({**keys, "created_at": old, "last_accessed_at": old}))
     assert get(node, "f") == b"x"
     assert [gone["context_id"] for gone in other.json("gc")["removed"]] == ["demo"]
 
