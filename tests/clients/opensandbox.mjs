@@ -55,11 +55,11 @@ const ended = (sandbox, id) =>
   });
 
 // Resolves once the command has printed, which it must do before it ends.
-function startLong(sandbox, signal) {
+function startLong(sandbox) {
   return new Promise((resolve) => {
     let id;
     const handlers = { onInit: (init) => (id = init.id), onStdout: () => resolve({ id, done }) };
-    const done = sandbox.commands.run("echo up; sleep 100", {}, handlers, signal);
+    const done = sandbox.commands.run("echo up; sleep 100", {}, handlers);
   });
 }
 
@@ -90,12 +90,17 @@ const scenarios = {
     assert.equal((await long.done).error.name, "CommandInterrupted");
     await refused(404, sandbox.commands.interrupt("000000000000"));
 
-    for (let i = 0; i < nodes.length; i++) {
-      const abort = new AbortController();
-      const left = await startLong(sandbox, abort.signal);
-      abort.abort();
-      await assert.rejects(left.done);
-      assert.match((await ended(sandbox, left.id)).error, /^CommandInterrupted/);
+    // The SDK's abort signal has no effect once a reply has begun, so this client is a plain one.
+    for (const node of nodes) {
+      const reply = await fetch(`http://${node}/v1/sandboxes/demo/proxy/44772/command`, {
+        method: "POST",
+        headers: { ...sandbox.connectionConfig.headers, "content-type": "application/json" },
+        body: JSON.stringify({ command: "sleep 100" }),
+      });
+      const reader = reply.body.getReader();
+      const init = JSON.parse(Buffer.from((await reader.read()).value).toString().split("\n")[0]);
+      await reader.cancel();
+      assert.match((await ended(sandbox, init.text)).error, /^CommandInterrupted/);
     }
   },
 
