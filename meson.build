@@ -27,6 +27,8 @@ gnutls = dependency('gnutls')
 pcre2 = dependency('libpcre2-8', version: '>= 10.40')
 zlib = dependency('zlib')
 libcrypto = dependency('libcrypto', version: '>= 3.0')
+# Loaded on demand, so nothing is linked.
+libcurl = dependency('libcurl', version: '>= 7.85').partial_dependency(compile_args: true, includes: true)
 threads = dependency('threads')
 # Used through XXH_INLINE_ALL, so nothing is linked.
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)

@@ -9,6 +9,7 @@
 
 #include "api/connection.h"
 #include "api/tokens.h"
+#include "api/http/nodes.h"
 #include "api/wire.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
@@ -232,6 +233,7 @@ static void daemon_clear(struct daemon *daemon)
 	http_server_free(daemon->http);
 	tokens_free(daemon->service.tokens);
 	scheduler_free(daemon->service.scheduler);
+	nodes_free(daemon->service.nodes);
 	loop_watch_stop(&daemon->signal_watch);
 	loop_free(daemon->loop);
 	volume_close(daemon->volume);

@@ -2,6 +2,7 @@
 
 const struct http_adapter *const http_adapters[] = {
 	&health_adapter,
+	&nodes_adapter,
 	&rest_adapter,
 	&metrics_adapter,
 	&opensandbox_adapter,

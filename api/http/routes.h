@@ -4,6 +4,7 @@
 #include "api/http/exchange.h"
 
 extern const struct http_adapter health_adapter;
+extern const struct http_adapter nodes_adapter;
 extern const struct http_adapter rest_adapter;
 extern const struct http_adapter metrics_adapter;
 extern const struct http_adapter opensandbox_adapter, rossoctl_adapter;

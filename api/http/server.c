@@ -7,6 +7,7 @@
 
 #include "api/http/address.h"
 #include "api/http/internal.h"
+#include "api/http/nodes.h"
 
 #define PEM_SIZE_MAX (1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
@@ -151,7 +152,9 @@ static int server_open(struct http_server *server, const struct http_options *op
 	if (!server->library)
 		return fault_say(fault, -EIO, "libmicrohttpd could not start on %s", server->url);
 	r = server_watch(server);
-	return r < 0 ? fault_set(fault, r, "watch %s", server->url) : 0;
+	if (r < 0)
+		return fault_set(fault, r, "watch %s", server->url);
+	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL, fault);
 }
 
 int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,

@@ -42,16 +42,18 @@ int lease_read_holder(const struct context *context, struct holder *ret, struct 
 	}
 	text_copy(ret->node, sizeof(ret->node), holder, "node");
 	text_copy(ret->inbox, sizeof(ret->inbox), holder, "inbox");
+	text_copy(ret->address.url, sizeof(ret->address.url), holder, "address");
+	text_copy(ret->address.pin, sizeof(ret->address.pin), holder, "pin");
 	ret->generation = generation;
 	return 0;
 }
 
 static int holder_write(const struct context *context, const char *node, const char *inbox,
-			int64_t generation, struct fault *fault)
+			const struct node_address *address, int64_t generation, struct fault *fault)
 {
 	AUTO(json_decref)
-	json_t *holder = json_pack("{s:I, s:o, s:s}", "generation", (json_int_t)generation, "node",
-				   jsonx_string(node), "inbox", inbox);
+	json_t *holder = json_pack("{s:I, s:o, s:s, s:s*, s:s*}", "generation", (json_int_t)generation, "node",
+				   jsonx_string(node), "inbox", inbox, "address", address ? address->url : NULL, "pin", address && address->pin[0] ? address->pin : NULL);
 	AUTO(free) char *text = json_dumps(holder, 0);
 	int r = text ? storage_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL)
 		     : -ENOMEM;
@@ -73,7 +75,7 @@ static int refuse_busy(const struct context *context, struct fault *fault)
 	return fault_remedy(fault, "use that node, or wait until the context is idle there");
 }
 
-int lease_take(struct context *context, const char *node, const char *inbox, struct lease **ret,
+int lease_take(struct context *context, const char *node, const char *inbox, const struct node_address *address, struct lease **ret,
 	       struct fault *fault)
 {
 	AUTO(storage_unlock)
@@ -94,7 +96,7 @@ int lease_take(struct context *context, const char *node, const char *inbox, str
 	if (lease_read_holder(context, &holder, fault) < 0)
 		return fault->code;
 	generation = holder.generation + 1;
-	if (holder_write(context, node, inbox, generation, fault) < 0)
+	if (holder_write(context, node, inbox, address, generation, fault) < 0)
 		return fault->code;
 	lease = malloc(sizeof(*lease));
 	if (!lease)

@@ -13,14 +13,13 @@
 
 /* Its files are named INBOX.ID, answer.ID and, while they are being written, draft.ID. */
 #define MAIL_DIR "mail"
+#define ANSWER_PREFIX "answer."
+#define KEY_FILE "nodes.key"
 #define FILE_NAME_SIZE (2 * MAIL_NAME_SIZE)
 #define LINK_MAX_SIZE 1000 /* every filesystem takes a target this long */
 #define REQUEST_MAX (16 << 20)
 #define ANSWER_MAX (1 << 30)
-#define ANSWER_WAIT_MS 10000
 #define COLLECT_MAX 256
-#define PAUSE_MIN_US 2000
-#define PAUSE_MAX_US 25000
 #define REST_FACTOR 8
 #define REST_MAX_MS 400
 #define STALE_SECONDS 3600
@@ -90,53 +89,76 @@ static int request_post(int dir_fd, const char *inbox, const char *id, const cha
 	return file_post(dir_fd, inbox, id, text, strlen(text));
 }
 
-static int answer_await(const struct volume *volume, int dir_fd, const char *id, int64_t wait_ms,
-			struct buffer *answer)
+int mail_post(const struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
+	      struct fault *fault)
 {
-	int64_t deadline_us = clock_steady_us() + wait_ms * 1000;
-
-	for (useconds_t pause_us = PAUSE_MIN_US;; pause_us += pause_us < PAUSE_MAX_US ? PAUSE_MIN_US : 0) {
-		bool is_last = clock_steady_us() > deadline_us;
-		AUTO(free) char *data = NULL;
-		size_t size = 0;
-		int64_t began_us;
-		int r;
-
-		usleep(pause_us);
-		began_us = clock_steady_us();
-		storage_refresh(volume, dir_fd);
-		r = file_take(dir_fd, FILE_NAME("answer", id), ANSWER_MAX, &data, &size);
-		if (r >= 0)
-			return buffer_append(answer, data, size);
-		if (r != -ENOENT || is_last)
-			return r;
-		usleep(mail_rest_ms(began_us) * 1000);
-	}
-}
-
-int mail_call(const struct volume *volume, const char *inbox, const json_t *request, int64_t wait_ms,
-	      struct buffer *answer, struct fault *fault)
-{
-	AUTO(free) char *text = json_dumps(request, JSON_COMPACT);
 	AUTO(close) int dir_fd = mail_open(volume, fault);
-	char id[MAIL_NAME_SIZE];
 	int r;
 
 	if (dir_fd < 0)
 		return dir_fd;
-	r = text ? io_random_hex(id, sizeof(id)) : -ENOMEM;
+	r = io_random_hex(ret_id, MAIL_NAME_SIZE);
 	if (r >= 0)
-		r = request_post(dir_fd, inbox, id, text);
-	if (r < 0)
-		return fault_set(fault, r, "leave a request on the volume");
-	r = answer_await(volume, dir_fd, id, wait_ms, answer);
-	if (r == -ENOENT && unlinkat(dir_fd, FILE_NAME(inbox, id), 0) == 0)
-		return fault_say(fault, -ETIMEDOUT, "it does not take requests");
-	if (r == -ENOENT)
-		r = answer_await(volume, dir_fd, id, ANSWER_WAIT_MS, answer);
-	if (r == -ENOENT)
-		return fault_say(fault, -ENOMSG, "it took a request, and did not answer");
+		r = request_post(dir_fd, inbox, ret_id, text);
+	return r < 0 ? fault_set(fault, r, "leave a request on the volume") : 0;
+}
+
+bool mail_withdraw(const struct volume *volume, const char *inbox, const char *id)
+{
+	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, MAIL_DIR);
+
+	return dir_fd >= 0 && unlinkat(dir_fd, FILE_NAME(inbox, id), 0) == 0;
+}
+
+int mail_fetch(const struct volume *volume, const char *id, struct buffer *answer, struct fault *fault)
+{
+	AUTO(close) int dir_fd = mail_open(volume, fault);
+	AUTO(free) char *data = NULL;
+	size_t size = 0;
+	int r;
+
+	if (dir_fd < 0)
+		return dir_fd;
+	storage_refresh(volume, dir_fd);
+	r = file_take(dir_fd, FILE_NAME("answer", id), ANSWER_MAX, &data, &size);
+	if (r >= 0)
+		r = buffer_append(answer, data, size);
 	return r < 0 ? fault_set(fault, r, "read another node's answer") : 0;
+}
+
+/* Of several nodes that try at once, one links its draft into place. */
+static int key_create(const struct volume *volume)
+{
+	char key[MAIL_KEY_SIZE], id[MAIL_NAME_SIZE];
+	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, MAIL_DIR);
+	int r = dir_fd < 0 ? dir_fd : io_random_hex(key, sizeof(key)) ?: io_random_hex(id, sizeof(id));
+	int fd = r < 0 ? r : open_beneath(dir_fd, FILE_NAME("draft", id), O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+	if (fd < 0)
+		return fd;
+	r = io_write_all(fd, key, sizeof(key) - 1) ?: errno_result(fsync(fd));
+	close(fd);
+	if (r >= 0)
+		r = errno_result(linkat(dir_fd, FILE_NAME("draft", id), volume->state_fd, KEY_FILE, 0));
+	unlinkat(dir_fd, FILE_NAME("draft", id), 0);
+	return r == -EEXIST ? 0 : r;
+}
+
+int mail_key(const struct volume *volume, char ret[MAIL_KEY_SIZE], struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	int r = storage_read(volume, volume->state_fd, KEY_FILE, &text);
+
+	if (r == -ENOENT && (r = key_create(volume)) >= 0)
+		r = storage_read(volume, volume->state_fd, KEY_FILE, &text);
+	if (r < 0 || !text)
+		return fault_set(fault, r, "read or create \"%s/.workfs/" KEY_FILE "\"", volume->path);
+	if (strspn(text, "0123456789abcdef") != MAIL_KEY_SIZE - 1) {
+		fault_say(fault, -EUCLEAN, "\"%s/.workfs/" KEY_FILE "\" is damaged", volume->path);
+		return fault_remedy(fault, "remove it, and restart the nodes that listen");
+	}
+	snprintf(ret, MAIL_KEY_SIZE, "%s", text);
+	return 0;
 }
 
 static void request_take(int dir_fd, const char *name, json_t *requests)
@@ -184,6 +206,20 @@ int mail_collect(const struct volume *volume, const char *inbox, json_t **ret, s
 		return fault_set(fault, r, "read \"%s/.workfs/" MAIL_DIR "\"", volume->path);
 	*ret = TAKE(requests);
 	return 0;
+}
+
+json_t *mail_list_answers(const struct volume *volume)
+{
+	json_t *ids = json_object();
+	AUTO(closedir) DIR *dir = NULL;
+	struct dirent *entry;
+
+	mail_scan(volume, &dir);
+	while (dir && storage_next(dir, &entry) > 0) {
+		if (strncmp(entry->d_name, ANSWER_PREFIX, strlen(ANSWER_PREFIX)) == 0)
+			json_object_set_new(ids, entry->d_name + strlen(ANSWER_PREFIX), json_true());
+	}
+	return ids;
 }
 
 int mail_answer(const struct volume *volume, const char *id, const struct buffer *answer, struct fault *fault)

@@ -13,13 +13,23 @@
 #include "fs/volume/volume.h"
 
 #define MAIL_NAME_SIZE 17 /* of an inbox or a request: 16 hex digits and a NUL */
+#define MAIL_KEY_SIZE 65
 
-/*
- * Waits for the answer, and appends it. -ETIMEDOUT: nobody took the request within wait_ms, and it has been
- * withdrawn. -ENOMSG: it was taken, but no answer followed.
- */
-int mail_call(const struct volume *volume, const char *inbox, const json_t *request, int64_t wait_ms,
-	      struct buffer *answer, struct fault *fault);
+/* Leaves a request, which is JSON, and gives its id. */
+int mail_post(const struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
+	      struct fault *fault);
+
+/* True if nobody had taken the request, and now nobody will. */
+bool mail_withdraw(const struct volume *volume, const char *inbox, const char *id);
+
+/* The ids of the requests that have an answer waiting, as keys. After an error, some are missing. */
+json_t *mail_list_answers(const struct volume *volume);
+
+/* Takes an answer, and appends it. -ENOENT: there is none yet. */
+int mail_fetch(const struct volume *volume, const char *id, struct buffer *answer, struct fault *fault);
+
+/* The secret that this volume's nodes share, for requests over the network. It is made if need be. */
+int mail_key(const struct volume *volume, char ret[MAIL_KEY_SIZE], struct fault *fault);
 
 /* Takes the requests that are waiting: {ID: REQUEST, ...}. */
 int mail_collect(const struct volume *volume, const char *inbox, json_t **ret, struct fault *fault);

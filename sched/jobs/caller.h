@@ -43,7 +43,7 @@ struct caller {
 	uid_t uid;
 	gid_t gid;
 	struct principal principal;
-	bool is_remote; /* another node, which must never be kept waiting or passed on */
+	bool is_remote; /* another node, which is never kept waiting for long, or passed on */
 
 	/* The scheduler's own. */
 	struct job *job;         /* that it waits for */
@@ -53,7 +53,7 @@ struct caller {
 	bool submitted; /* it asked for the job to run, and so may cancel it */
 	bool replayed;  /* by repeating a key */
 	bool left;
-	int64_t silent_since_us; /* for forward_call */
+	int64_t silent_since_us; /* for trip.h */
 };
 
 /* From the adapter. Each does nothing where it doesn't apply. */

@@ -2,59 +2,18 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
-#include "fs/volume/mail.h"
-#include "sched/jobs/errand.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/reading.h"
 
-#define FIRST_WAIT_MS 500
-#define LONGEST_WAIT_MS 8000 /* CephFS may take 5 s to open a request */
-#define AGAIN_MS 100
-
 struct forward {
-	struct errand errand;
+	struct trip trip;
+	struct holder holder;
+	struct caller *caller;
 	json_t *request;
-	int64_t silent_since_us;
-	struct buffer answer;
 };
-
-/* A short first wait notices soon that the holder has died; longer ones give a slow one its chance. */
-int forward_call(const struct scheduler *scheduler, const struct holder *holder, const json_t *request,
-		 int64_t *silent_since_us, struct buffer *ret, struct fault *fault)
-{
-	int64_t now_us = clock_steady_us(),
-		silent_ms = *silent_since_us ? (now_us - *silent_since_us) / 1000 : 0;
-	int64_t wait_ms = silent_ms < LONGEST_WAIT_MS ? FIRST_WAIT_MS + silent_ms : LONGEST_WAIT_MS;
-	int r = -ETIMEDOUT;
-
-	/* There is nobody to ask, so nobody is silent. */
-	if (holder->is_leaving) {
-		*silent_since_us = 0;
-		usleep(AGAIN_MS * 1000 / 4);
-		return 0;
-	}
-	if (silent_ms > scheduler->options.config->lease_timeout_ms) {
-		fault_say(fault, -EHOSTUNREACH,
-			  "context \"%s\" is leased to node \"%s\", which does not answer",
-			  json_string_value(json_object_get(request, "context")), holder->node);
-		return fault_remedy(fault, "try again: if that node is dead, the storage will free its lock");
-	}
-	if (holder->inbox[0])
-		r = mail_call(scheduler->options.volume, holder->inbox, request, wait_ms, ret, fault);
-	else
-		usleep(AGAIN_MS * 1000 / 4);
-	if (r < 0 && r != -ETIMEDOUT && r != -ENOMSG)
-		return fault_wrap(fault, "ask node \"%s\"", holder->node);
-	if (r >= 0)
-		*silent_since_us = 0;
-	else if (!*silent_since_us)
-		*silent_since_us = now_us;
-	return r >= 0;
-}
 
 int forward_read(struct buffer *answer, struct caller *caller, json_t **ret, struct fault *fault)
 {
@@ -92,79 +51,78 @@ static bool request_waits(const json_t *request)
 	return action && history_action_waits(json_integer_value(action));
 }
 
-static int call_work(struct errand *errand)
+static void forward_fail_unanswered(const struct forward *forward, struct fault *fault)
 {
-	struct forward *forward = CONTAINER_OF(errand, struct forward, errand);
+	const char *job_id = request_text(forward->request, "job");
 
-	return forward_call(errand->scheduler, &errand->holder, forward->request, &forward->silent_since_us,
-			    &forward->answer, &errand->fault);
+	if (strcmp(request_text(forward->request, "op"), "submit") == 0)
+		fault_wrap(fault, "job %s may or may not have been accepted", job_id);
+	if (json_object_get(forward->request, "approval"))
+		fault_wrap(fault, "the decision on job %s may or may not have been recorded", job_id);
+	caller_fail(forward->caller, fault);
 }
 
-static int pause_work(struct errand *errand)
+static void forward_free(struct forward *forward)
 {
-	(void)errand;
-	usleep(AGAIN_MS * 1000);
-	return 0;
-}
-
-static void call_done(struct errand *errand)
-{
-	struct forward *forward = CONTAINER_OF(errand, struct forward, errand);
-	struct caller *caller = errand->caller;
-	bool answered = errand->status > 0;
-
-	caller->silent_since_us = forward->silent_since_us;
-	if (answered)
-		errand->status = forward_read(&forward->answer, caller, &errand->result, &errand->fault);
-	buffer_clear(&forward->answer);
-	if (errand->status == -EREMOTE ||
-	    (errand->result && request_waits(forward->request) && !receipt_json_is_final(errand->result))) {
-		json_decref(TAKE(errand->result));
-		errand_run(errand, pause_work, call_done);
-		return;
-	}
-	if (errand->status == 0 && !answered && (caller->left || errand->scheduler->stopping))
-		errand->status = fault_say(&errand->fault, -ECONNABORTED, "the daemon was stopped");
-	if (errand->status < 0 && !answered && strcmp(request_text(forward->request, "op"), "submit") == 0)
-		fault_wrap(&errand->fault, "job %s may or may not have been accepted",
-			   request_text(forward->request, "job"));
-	if (errand->status < 0 && !answered && json_object_get(forward->request, "approval"))
-		fault_wrap(&errand->fault, "the decision on job %s may or may not have been recorded",
-			   request_text(forward->request, "job"));
-	if (errand->status == 0 && !answered)
-		forward_dispatch(errand->scheduler, forward->request, caller);
-	else
-		errand_answer(errand);
+	buffer_clear(&forward->trip.answer);
 	json_decref(forward->request);
+	free(forward);
 }
 
-static void forward_start(struct scheduler *scheduler, const struct holder *holder, json_t *request,
-			  struct caller *caller, int (*work)(struct errand *))
+static void forward_done(struct trip *trip)
 {
-	struct forward *forward = NULL;
-	struct fault fault;
+	struct forward *forward = CONTAINER_OF(trip, struct forward, trip);
+	struct caller *caller = forward->caller;
+	struct scheduler *scheduler = trip->scheduler;
+	AUTO(json_decref) json_t *result = NULL;
+	int r = trip->status > 0 ? forward_read(&trip->answer, caller, &result, &trip->fault) : trip->status;
 
-	if (caller->is_remote)
-		fault_say(&fault, -EREMOTE, "this node does not hold the lease");
-	else if (!request)
-		fault_set(&fault, -ENOMEM, "ask node \"%s\"", holder->node);
-	else
-		forward = errand_new(sizeof(*forward), scheduler, caller, NULL, &fault);
-	if (!forward) {
-		json_decref(request);
-		caller_fail(caller, &fault);
+	caller->silent_since_us = trip->silent_since_us;
+	/* That node has let go. As when this one has, wait a moment for the next holder. */
+	if (r == -EREMOTE) {
+		buffer_clear(&trip->answer);
+		*trip = (struct trip){ .done = forward_done };
+		forward->holder.is_leaving = true;
+		trip_start(trip, scheduler, &forward->holder, forward->request);
 		return;
 	}
-	forward->errand.holder = *holder;
-	forward->request = request;
-	forward->silent_since_us = caller->silent_since_us;
-	errand_send(&forward->errand, work, call_done);
+	if (result && (!request_waits(forward->request) || receipt_json_is_final(result))) {
+		caller_reply(caller, TAKE(result));
+	} else if (r < 0 && trip->status > 0) {
+		caller_fail(caller, &trip->fault);
+	} else if (r < 0 || caller->left || scheduler->stopping) {
+		if (r == 0)
+			fault_say(&trip->fault, -ECONNABORTED, "the daemon was stopped");
+		forward_fail_unanswered(forward, &trip->fault);
+	} else {
+		forward_dispatch(scheduler, forward->request, caller);
+	}
+	forward_free(forward);
 }
 
 void forward_send(struct scheduler *scheduler, const struct holder *holder, json_t *request,
 		  struct caller *caller)
 {
-	forward_start(scheduler, holder, request, caller, call_work);
+	struct forward *forward = request && !caller->is_remote ? calloc(1, sizeof(*forward)) : NULL;
+	struct fault fault;
+
+	if (!forward) {
+		if (caller->is_remote)
+			fault_say(&fault, -EREMOTE, "this node does not hold the lease");
+		else
+			fault_set(&fault, -ENOMEM, "ask node \"%s\"", holder->node);
+		json_decref(request);
+		caller_fail(caller, &fault);
+		return;
+	}
+	forward->holder = *holder;
+	forward->caller = caller;
+	forward->request = request;
+	forward->trip.done = forward_done;
+	forward->trip.silent_since_us = caller->silent_since_us;
+	if (request_waits(request) || json_object_get(request, "wait_ms"))
+		forward->trip.hold_ms = FORWARD_HOLD_MS;
+	trip_start(&forward->trip, scheduler, &forward->holder, request);
 }
 
 void forward_fail_stopped(struct caller *caller)

@@ -1,6 +1,7 @@
 /*
  * Operations that one node has another carry out, because that one holds the context's lease. Each can be
  * repeated, so a node that gets no answer simply starts over, and finds whoever holds the lease by then.
+ * trip.h carries them.
  *
  *     {"op": "list", "context", "cursor", "limit", "output", "newest_first"}
  *     {"op": "find", "context", "key"}
@@ -18,7 +19,7 @@
 #include "fs/volume/lease.h"
 #include "sched/jobs/scheduler.h"
 
-#define FORWARD_HOLD_MS 4000 /* the longest that a node keeps another waiting for a job */
+#define FORWARD_HOLD_MS 2000 /* the longest that a node keeps another waiting for a job */
 
 enum {
 	FORWARD_STDOUT = 'O',
@@ -36,13 +37,6 @@ void forward_fail_stopped(struct caller *caller);
 
 /* Runs a request here, and finishes the caller. */
 void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct caller *caller);
-
-/*
- * Blocks. 1: the holder answered, with *ret or a fault in it. 0: it didn't, so start over. A fault: it has
- * not answered for lease_timeout_seconds. *silent_since_us, which starts at 0, keeps count across calls.
- */
-int forward_call(const struct scheduler *scheduler, const struct holder *holder, const json_t *request,
-		 int64_t *silent_since_us, struct buffer *ret, struct fault *fault);
 
 /* Gives an answer's output to the caller, if there is one, and returns its result or its fault. */
 int forward_read(struct buffer *answer, struct caller *caller, json_t **ret, struct fault *fault);

@@ -19,8 +19,8 @@ struct attempt {
 
 struct want {
 	struct errand errand;
-	json_t *request;
-	int64_t generation, silent_since_us;
+	struct trip trip;
+	int64_t generation;
 	bool if_idle;
 };
 
@@ -60,39 +60,34 @@ void handover_cancel(struct seat *seat, struct lease_wait *wait)
 
 /* Asking */
 
-static int ask_work(struct errand *errand)
+static void ask_done(struct trip *trip)
 {
-	struct want *want = CONTAINER_OF(errand, struct want, errand);
-	AUTO(buffer_clear) struct buffer answer = { 0 };
-	int r = forward_call(errand->scheduler, &errand->holder, want->request, &want->silent_since_us,
-			     &answer, &errand->fault);
-
-	return r > 0 ? forward_read(&answer, NULL, &errand->result, &errand->fault) : r;
-}
-
-static void ask_done(struct errand *errand)
-{
-	struct want *want = CONTAINER_OF(errand, struct want, errand);
+	struct want *want = CONTAINER_OF(trip, struct want, trip);
+	struct errand *errand = &want->errand;
 	struct seat *seat = errand->seat;
 	struct handover *handover = &seat->handover;
 
+	if (trip->status > 0)
+		trip->status = forward_read(&trip->answer, NULL, &errand->result, &trip->fault);
 	handover->is_asking = false;
 	/* Whatever it says is out of date if we have had the lease since. */
 	if (handover->asked_generation == errand->holder.generation) {
-		handover->silent_since_us = errand->status < 0 ? 0 : want->silent_since_us;
+		handover->silent_since_us = trip->status < 0 ? 0 : trip->silent_since_us;
 		handover->asked_us = errand->result ? clock_steady_us() : 0;
-		if (errand->status < 0 && errand->status != -EREMOTE)
-			waits_resume(&handover->waits, want->if_idle, &errand->fault);
+		if (trip->status < 0 && trip->status != -EREMOTE)
+			waits_resume(&handover->waits, want->if_idle, &trip->fault);
 	}
 	if (list_is_empty(&handover->waits))
 		loop_timer_stop(&handover->timer);
-	json_decref(want->request);
+	buffer_clear(&trip->answer);
+	errand_release(errand);
 }
 
 static void handover_ask(struct seat *seat, const struct holder *holder)
 {
 	struct handover *handover = &seat->handover;
 	bool is_new = holder->generation != handover->asked_generation;
+	AUTO(json_decref) json_t *request = NULL;
 	struct fault fault;
 	struct want *want;
 
@@ -104,14 +99,14 @@ static void handover_ask(struct seat *seat, const struct holder *holder)
 	want->if_idle = true;
 	LIST_EACH (wait, &handover->waits, struct lease_wait, link)
 		want->if_idle &= wait->if_idle;
-	want->request = json_pack("{s:s, s:s, s:I, s:b}", "op", "want", "context", seat->id, "generation",
+	request = json_pack("{s:s, s:s, s:I, s:b}", "op", "want", "context", seat->id, "generation",
 				  (json_int_t)holder->generation, "if_idle", want->if_idle);
-	want->silent_since_us = is_new ? 0 : handover->silent_since_us;
+	want->trip.silent_since_us = is_new ? 0 : handover->silent_since_us;
 	want->errand.holder = *holder;
-	want->errand.skips_lane = true;
+	want->trip.done = ask_done;
 	handover->is_asking = true;
 	handover->asked_generation = holder->generation;
-	errand_send(&want->errand, ask_work, ask_done);
+	trip_start(&want->trip, seat->scheduler, &want->errand.holder, request);
 }
 
 static int try_work(struct errand *errand)

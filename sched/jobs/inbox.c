@@ -15,42 +15,58 @@
 #define BUSY_FOR_US 2000000
 
 struct letter {
-	struct caller caller;
+	struct visit visit;
 	struct scheduler *scheduler;
 	struct task task;
 	char id[MAIL_NAME_SIZE];
-	struct buffer answer;
-	bool is_spoiled;
 };
 
-static struct letter *letter_of(struct caller *caller)
-{
-	return CONTAINER_OF(caller, struct letter, caller);
-}
-
-static void letter_accepted(struct caller *caller, const char *job_id)
+static void visit_accepted(struct caller *caller, const char *job_id)
 {
 	(void)caller;
 	(void)job_id;
 }
 
-static void letter_output(struct caller *caller, int stream, const char *data, size_t size)
+static void visit_output(struct caller *caller, int stream, const char *data, size_t size)
 {
-	struct letter *letter = letter_of(caller);
+	struct visit *visit = CONTAINER_OF(caller, struct visit, caller);
 
-	if (frame_put(&letter->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) <
-	    0)
-		letter->is_spoiled = true;
+	if (frame_put(&visit->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) < 0)
+		visit->is_spoiled = true;
 }
 
-/* Without an answer, the other node asks again. */
+static void visit_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+{
+	struct visit *visit = CONTAINER_OF(caller, struct visit, caller);
+	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
+	int r = frame_put_json(&visit->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result);
+
+	visit->reply(visit, r >= 0 && !visit->is_spoiled);
+}
+
+void visit_start(struct visit *visit, struct scheduler *scheduler, const json_t *request)
+{
+	/* No forwarded operation streams, takes input or shows progress. */
+	static const struct caller_methods methods = {
+		.accepted = visit_accepted,
+		.output = visit_output,
+		.finish = visit_finish,
+	};
+
+	visit->caller = (struct caller){ .methods = &methods, .is_remote = true };
+	if (scheduler->stopping)
+		forward_fail_stopped(&visit->caller);
+	else
+		forward_dispatch(scheduler, request, &visit->caller);
+}
+
 static void answer_work(struct task *task)
 {
 	struct letter *letter = CONTAINER_OF(task, struct letter, task);
+	const struct buffer *answer = &letter->visit.answer;
 	struct fault fault;
 
-	if (!letter->is_spoiled &&
-	    mail_answer(letter->scheduler->options.volume, letter->id, &letter->answer, &fault) < 0)
+	if (buffer_size(answer) > 0 && mail_answer(letter->scheduler->options.volume, letter->id, answer, &fault) < 0)
 		log_fault(&fault);
 }
 
@@ -58,44 +74,30 @@ static void answer_done(struct task *task)
 {
 	struct letter *letter = CONTAINER_OF(task, struct letter, task);
 
-	buffer_clear(&letter->answer);
+	buffer_clear(&letter->visit.answer);
 	free(letter);
 }
 
-static void letter_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+static void letter_reply(struct visit *visit, bool is_whole)
 {
-	struct letter *letter = letter_of(caller);
-	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
+	struct letter *letter = CONTAINER_OF(visit, struct letter, visit);
 
-	if (frame_put_json(&letter->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result) <
-	    0)
-		letter->is_spoiled = true;
+	if (!is_whole)
+		buffer_clear(&visit->answer);
 	letter->task = (struct task){ .work = answer_work, .done = answer_done };
 	task_submit(letter->scheduler->workers, NULL, &letter->task);
 }
 
 static void letter_open(struct scheduler *scheduler, const char *id, const json_t *request)
 {
-	/* No forwarded operation streams, takes input or shows progress. */
-	static const struct caller_methods methods = {
-		.accepted = letter_accepted,
-		.output = letter_output,
-		.finish = letter_finish,
-	};
 	struct letter *letter = calloc(1, sizeof(*letter));
-	struct fault fault;
 
 	if (!letter)
 		return;
-	letter->caller = (struct caller){ .methods = &methods, .is_remote = true };
+	letter->visit.reply = letter_reply;
 	letter->scheduler = scheduler;
 	snprintf(letter->id, sizeof(letter->id), "%s", id);
-	if (!scheduler->stopping) {
-		forward_dispatch(scheduler, request, &letter->caller);
-		return;
-	}
-	fault_say(&fault, -EREMOTE, "this node is stopping");
-	caller_fail(&letter->caller, &fault);
+	visit_start(&letter->visit, scheduler, request);
 }
 
 static void look_work(struct task *task)

@@ -3,20 +3,33 @@
 
 #include <jansson.h>
 
-#include "fs/volume/mail.h"
+#include "fs/volume/lease.h"
+#include "sched/jobs/caller.h"
 #include "sched/jobs/worker.h"
 
 struct scheduler;
 
-/* Embed it, zeroed. Workers may read name. */
+/* Embed it, zeroed. Workers may read name and address. */
 struct inbox {
 	char name[MAIL_NAME_SIZE];
+	const struct node_address *_Atomic address; /* once this node listens */
 	struct loop_timer timer;
 	struct task task;
 	json_t *requests;
 	int64_t last_request_us, rest_ms;
 	bool is_looking, has_complained;
 };
+
+/* Another node's request, however it came. Embed it, zeroed but for reply. */
+struct visit {
+	struct caller caller;
+	struct buffer answer;
+	/* Comes once, within a caller's method. Unless is_whole, send nothing: the other node asks again. */
+	void (*reply)(struct visit *visit, bool is_whole);
+	bool is_spoiled;
+};
+
+void visit_start(struct visit *visit, struct scheduler *scheduler, const json_t *request);
 
 /* Call whenever a context becomes active. */
 void inbox_wake(struct scheduler *scheduler);

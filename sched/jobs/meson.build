@@ -1,4 +1,4 @@
-jobs_dependencies = [base, volume, view, worktree, policy, sandbox, pcre2, sqlite, uring, threads]
+jobs_dependencies = [base, volume, view, worktree, policy, sandbox, pcre2, sqlite, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
@@ -7,6 +7,7 @@ jobs = declare_dependency(
     'capture.c',
     'contexts.c',
     'counters.c',
+    'dialer.c',
     'errand.c',
     'feed.c',
     'fence.c',
@@ -35,6 +36,7 @@ jobs = declare_dependency(
     'job-run.c',
     'job-sandbox.c',
     'job-view.c',
+    'libcurl.c',
     'loop-epoll.c',
     'loop-timer.c',
     'loop-uring.c',
@@ -52,11 +54,13 @@ jobs = declare_dependency(
     'relay.c',
     'route-lock.c',
     'scheduler.c',
+    'seal.c',
     'seat.c',
     'store-file.c',
     'store-prune.c',
     'store-row.c',
     'store.c',
+    'trip.c',
     'upkeep.c',
     'venv.c',
     'view-link.c',

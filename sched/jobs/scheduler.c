@@ -157,6 +157,7 @@ int scheduler_new(const struct scheduler_options *options, struct scheduler **re
 
 void scheduler_free(struct scheduler *scheduler)
 {
+	trips_clear(&scheduler->trips);
 	if (scheduler->workers)
 		workers_free(scheduler->workers);
 	if (scheduler->git)
@@ -198,7 +199,7 @@ int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault 
 static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
-	       files_are_busy(scheduler->files) ||
+	       files_are_busy(scheduler->files) || scheduler->trips.count > 0 ||
 	       workers_pending(scheduler->workers) >
 		       (size_t)scheduler->inbox.is_looking + scheduler->gc.timed_task_pending;
 }
@@ -239,6 +240,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 		seat_release(seat);
 	}
 	files_stop(scheduler->files);
+	trips_stop(&scheduler->trips);
 	mounts_end_all(scheduler);
 	loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 0, scheduler_check_stopped,
 			 scheduler);

@@ -12,6 +12,7 @@
 #include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
 #include "sched/jobs/policy-watch.h"
+#include "sched/jobs/trip.h"
 #include "sched/jobs/worker.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"
@@ -47,6 +48,7 @@ struct scheduler {
 	int64_t last_busy_us;
 	unsigned long next_serial;
 	struct gc gc;
+	struct trips trips;
 	struct policy_watch *policy_watch;
 
 	bool stopping;

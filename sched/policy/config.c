@@ -431,6 +431,7 @@ static const struct key top_keys[] = {
 	{ "event_loop", read_event_loop, 0, 0, 0 },
 	{ "single_node", read_flag, FIELD(is_single_node), 0, 0 },
 	{ "node", read_name, FIELD(node), 0, 0 },
+	{ "advertise_address", read_name, FIELD(advertise_address), 0, 0 },
 	{ "agent", read_name, FIELD(agent), 0, 0 },
 	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },
 	{ "ttl_days", read_count, FIELD(ttl_days), 0, 36500 },
@@ -582,6 +583,7 @@ void config_free(struct config *config)
 	if (!config)
 		return;
 	free(config->node);
+	free(config->advertise_address);
 	free(config->agent);
 	free(config->namespace_name);
 	free(config->http.listen);

@@ -43,6 +43,7 @@ struct config {
 	enum config_event_loop event_loop;
 	bool is_exclusive;   /* sharing: every writer goes through workfs and takes the lease */
 	char *node;          /* NULL: the daemon makes up a name */
+	char *advertise_address; /* or NULL */
 	bool is_single_node; /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
 	int64_t ttl_days;

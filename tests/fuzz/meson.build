@@ -1,5 +1,6 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
+  'advertise': [api],
   'book': [volume],
   'cgroup': [sandbox],
   'changes': [view],

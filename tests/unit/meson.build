@@ -36,6 +36,7 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox],
   'scrub': [worktree_git],
+  'seal': [jobs],
   'settings': [jobs],
   'shell': [policy, threads],
   'size': [],

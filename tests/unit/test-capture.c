@@ -75,8 +75,29 @@ START_TEST(keeps_less_without_memory)
 }
 END_TEST
 
+START_TEST(spans_give_exactly_the_kept_bytes_from_any_offset)
+{
+	struct capture capture = { .limit = _i };
+
+	fill_stream(_i + 1);
+	for (int64_t total = 0; total < 200; total += 7, capture_add(&capture, stream + total - 7, 7)) {
+		int64_t head = _i / 2, tail_start = total - (_i - head);
+
+		for (int64_t offset = 0; offset <= total; offset++) {
+			struct span span = capture_span(&capture, offset);
+			int64_t first = offset >= head && offset < tail_start ? tail_start : offset;
+
+			ck_assert_int_eq(span.size ? span.offset : total, first);
+			ck_assert(!span.size || !memcmp(span.data, stream + span.offset, span.size));
+		}
+	}
+	capture_clear(&capture);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_test(tests, keeps_head_and_tail_however_they_arrive);
+	tcase_add_loop_test(tests, spans_give_exactly_the_kept_bytes_from_any_offset, 0, 40);
 	tcase_add_test(tests, keeps_less_without_memory);
 }

@@ -34,7 +34,7 @@ START_TEST(delete_refuses_while_open_or_leased)
 	struct lease *lease;
 
 	ASSERT_FAULT(context_delete(volume, "a", &fault), &fault, -EBUSY, "in use");
-	ASSERT_OK(lease_take(context, "node", "", &lease, &fault), &fault);
+	ASSERT_OK(lease_take(context, "node", "", NULL, &lease, &fault), &fault);
 	context_close(context);
 	ASSERT_FAULT(context_delete(volume, "a", &fault), &fault, -EBUSY, "in use");
 	ck_assert_int_eq(fixture_count("a"), 7);

@@ -367,13 +367,13 @@ START_TEST(lease_excludes_and_counts)
 	for (int generation = 1; generation <= 3; generation++) {
 		const char *node = generation % 2 ? "odd \"one\"" : "even";
 
-		ASSERT_OK(lease_take(context, node, "", &lease, &fault), &fault);
+		ASSERT_OK(lease_take(context, node, "", NULL, &lease, &fault), &fault);
 		ck_assert_int_eq(lease->generation, generation);
-		ASSERT_FAULT(lease_take(context, "other", "", &other, &fault), &fault, -EBUSY, node);
+		ASSERT_FAULT(lease_take(context, "other", "", NULL, &other, &fault), &fault, -EBUSY, node);
 		lease_release(lease);
 	}
 	unit_write_file(".workfs/contexts/a/holder.json", "");
-	ASSERT_FAULT(lease_take(context, "other", "", &other, &fault), &fault, -EUCLEAN, "damaged");
+	ASSERT_FAULT(lease_take(context, "other", "", NULL, &other, &fault), &fault, -EUCLEAN, "damaged");
 }
 
 void unit_register(TCase *tests)
