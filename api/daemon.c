@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #include "api/connection.h"
-#include "api/tokens.h"
 #include "api/http/nodes.h"
+#include "api/tokens.h"
 #include "api/wire.h"
 #include "base/frame.h"
 #include "base/jsonx.h"

@@ -52,7 +52,8 @@ static void host_guess(char host[HOST_SIZE])
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
 		if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
 		    (one->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING) {
-			inet_ntop(AF_INET, &((const struct sockaddr_in *)one->ifa_addr)->sin_addr, host, HOST_SIZE);
+			inet_ntop(AF_INET, &((const struct sockaddr_in *)one->ifa_addr)->sin_addr, host,
+				  HOST_SIZE);
 			break;
 		}
 	}
@@ -62,7 +63,8 @@ static void host_guess(char host[HOST_SIZE])
 int advertise_url(const char *bound_url, const char *configured, struct node_address *address,
 		  struct fault *fault)
 {
-	const char *variable = getenv(ADVERTISE_VARIABLE), *given = variable && variable[0] ? variable : configured;
+	const char *variable = getenv(ADVERTISE_VARIABLE),
+		   *given = variable && variable[0] ? variable : configured;
 	const char *bound = strstr(bound_url, "//") + 2, *port = strrchr(bound, ':');
 	bool is_any = strncmp(bound, "0.0.0.0:", 8) == 0 || strncmp(bound, "[::]:", 5) == 0;
 	int scheme_size = (int)(bound - bound_url);
@@ -75,13 +77,16 @@ int advertise_url(const char *bound_url, const char *configured, struct node_add
 		host_guess(host);
 		snprintf(address->url, sizeof(address->url), "%.*s%s%s", scheme_size, bound_url, host, port);
 	} else if (is_ipv6(given, strlen(given))) {
-		snprintf(address->url, sizeof(address->url), "%.*s[%s]%s", scheme_size, bound_url, given, port);
+		snprintf(address->url, sizeof(address->url), "%.*s[%s]%s", scheme_size, bound_url, given,
+			 port);
 	} else if (size > 0 && (!given[size] || (given[size] == ':' && is_port(given + size + 1)))) {
 		snprintf(address->url, sizeof(address->url), "%.*s%s%s", scheme_size, bound_url, given,
 			 given[size] ? "" : port);
 	} else {
-		return fault_say(fault, -EINVAL, "%s must be HOST or HOST:PORT, such as 10.0.0.7, not \"%.300s\"",
-				 given == variable ? ADVERTISE_VARIABLE : "\"advertise_address\" in workfs.json", given);
+		return fault_say(
+			fault, -EINVAL, "%s must be HOST or HOST:PORT, such as 10.0.0.7, not \"%.300s\"",
+			given == variable ? ADVERTISE_VARIABLE : "\"advertise_address\" in workfs.json",
+			given);
 	}
 	return 0;
 }

@@ -5,7 +5,8 @@
 
 #define ADVERTISE_VARIABLE "WORKFS_ADVERTISE_ADDRESS"
 
-/* Sets the url, from the variable, else from configured, which is optional, else from the URL that is bound. */
+/* Sets the url, from the variable, else from configured, which is optional, else from the URL that is bound.
+ */
 int advertise_url(const char *bound_url, const char *configured, struct node_address *address,
 		  struct fault *fault);
 

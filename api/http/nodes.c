@@ -70,7 +70,8 @@ static void guest_reply(struct visit *visit, bool is_whole)
 	struct exchange *exchange = guest->exchange;
 	char seal[SEAL_SIZE];
 
-	if (is_whole && seal_answer(exchange_service(exchange)->nodes->key, guest->seal, &visit->answer, seal)) {
+	if (is_whole &&
+	    seal_answer(exchange_service(exchange)->nodes->key, guest->seal, &visit->answer, seal)) {
 		exchange_set_header(exchange, SEAL_HEADER, "%s", seal);
 		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&visit->answer),
 			       buffer_size(&visit->answer));
@@ -102,7 +103,11 @@ static void forward_handle(struct exchange *exchange)
 }
 
 static const struct http_route routes[] = {
-	{ .method = "POST", .pattern = SEAL_PATH, .body = HTTP_BODY_BYTES, .handle = forward_handle, .is_open = true },
+	{ .method = "POST",
+	  .pattern = SEAL_PATH,
+	  .body = HTTP_BODY_BYTES,
+	  .handle = forward_handle,
+	  .is_open = true },
 	{ 0 },
 };
 
@@ -115,7 +120,8 @@ int nodes_start(struct service *service, const char *bound_url, const char *cert
 
 	if (!nodes)
 		return fault_set(fault, -ENOMEM, "listen for other nodes");
-	if (advertise_url(bound_url, scheduler->options.config->advertise_address, &nodes->address, fault) < 0 ||
+	if (advertise_url(bound_url, scheduler->options.config->advertise_address, &nodes->address, fault) <
+		    0 ||
 	    (certificate && advertise_pin(certificate, &nodes->address, fault) < 0))
 		return fault->code;
 	/* A full volume must not stop the daemon that can make room. */

@@ -6,8 +6,9 @@
 struct nodes;
 
 /*
- * Once the server listens: reads the volume's key, and from now on records this node's address with its leases.
- * certificate is PEM, or NULL without TLS. Sets the service's nodes, unless it only logs why it can't.
+ * Once the server listens: reads the volume's key, and from now on records this node's address with its
+ * leases. certificate is PEM, or NULL without TLS. Sets the service's nodes, unless it only logs why it
+ * can't.
  */
 int nodes_start(struct service *service, const char *bound_url, const char *certificate, struct fault *fault);
 

@@ -154,7 +154,8 @@ static int server_open(struct http_server *server, const struct http_options *op
 	r = server_watch(server);
 	if (r < 0)
 		return fault_set(fault, r, "watch %s", server->url);
-	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL, fault);
+	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL,
+			   fault);
 }
 
 int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,

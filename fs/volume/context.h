@@ -68,7 +68,8 @@ int context_describe(struct volume *volume, const char *id, json_t **ret, struct
  * cursor, which starts as "". One that can't be read has "context_id", "path" and "error". Unless only
  * is "", it is the one id that may be listed.
  */
-int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret, struct fault *fault);
+int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret,
+		 struct fault *fault);
 
 /* The descriptions of all pages, as one array. */
 int context_list_all(struct volume *volume, json_t **ret, struct fault *fault);

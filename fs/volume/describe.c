@@ -140,7 +140,8 @@ static int selection_fill(struct selection *selection, const struct volume *volu
 	return r;
 }
 
-int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret, struct fault *fault)
+int context_list(struct volume *volume, const char *cursor, const char *only, size_t limit, json_t **ret,
+		 struct fault *fault)
 {
 	AUTO(json_decref) json_t *list = json_array();
 	AUTO(free) void *room = calloc(2 * limit, CONTEXT_ID_MAX + 1);

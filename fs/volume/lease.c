@@ -52,8 +52,10 @@ static int holder_write(const struct context *context, const char *node, const c
 			const struct node_address *address, int64_t generation, struct fault *fault)
 {
 	AUTO(json_decref)
-	json_t *holder = json_pack("{s:I, s:o, s:s, s:s*, s:s*}", "generation", (json_int_t)generation, "node",
-				   jsonx_string(node), "inbox", inbox, "address", address ? address->url : NULL, "pin", address && address->pin[0] ? address->pin : NULL);
+	json_t *holder =
+		json_pack("{s:I, s:o, s:s, s:s*, s:s*}", "generation", (json_int_t)generation, "node",
+			  jsonx_string(node), "inbox", inbox, "address", address ? address->url : NULL, "pin",
+			  address && address->pin[0] ? address->pin : NULL);
 	AUTO(free) char *text = json_dumps(holder, 0);
 	int r = text ? storage_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL)
 		     : -ENOMEM;
@@ -75,8 +77,8 @@ static int refuse_busy(const struct context *context, struct fault *fault)
 	return fault_remedy(fault, "use that node, or wait until the context is idle there");
 }
 
-int lease_take(struct context *context, const char *node, const char *inbox, const struct node_address *address, struct lease **ret,
-	       struct fault *fault)
+int lease_take(struct context *context, const char *node, const char *inbox,
+	       const struct node_address *address, struct lease **ret, struct fault *fault)
 {
 	AUTO(storage_unlock)
 	int fd = storage_lock(context->volume, context->state_fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);

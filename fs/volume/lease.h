@@ -28,8 +28,8 @@ struct holder {
  * address is optional. -EBUSY, at once, if another node has it. For a moment after it has passed, the last
  * holder is named.
  */
-int lease_take(struct context *context, const char *node, const char *inbox, const struct node_address *address, struct lease **ret,
-	       struct fault *fault);
+int lease_take(struct context *context, const char *node, const char *inbox,
+	       const struct node_address *address, struct lease **ret, struct fault *fault);
 
 int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
 

@@ -137,8 +137,9 @@ static struct span ring_span(const struct output *output, size_t oldest, int64_t
 						output->data + head_size + oldest, tail_size - oldest },
 				 offset);
 	if (span.size == 0)
-		span = span_from((struct span){ output->total - (int64_t)oldest, output->data + head_size, oldest },
-				 offset);
+		span = span_from(
+			(struct span){ output->total - (int64_t)oldest, output->data + head_size, oldest },
+			offset);
 	return span;
 }
 

@@ -104,7 +104,8 @@ static void dial_conclude(struct dial *dial, CURLcode code)
 		dialer->has_key &= status != 403;
 		snprintf(cause, sizeof(cause), "it answered with status %ld", status);
 		dial_fail(dial, cause);
-	} else if (dialer->curl.easy_header(dial->easy, SEAL_HEADER, 0, CURLH_HEADER, -1, &header) != CURLHE_OK ||
+	} else if (dialer->curl.easy_header(dial->easy, SEAL_HEADER, 0, CURLH_HEADER, -1, &header) !=
+			   CURLHE_OK ||
 		   !seal_answer(dialer->key, dial->seal, dial->answer, seal) ||
 		   !seal_matches(header->value, seal)) {
 		dial_fail(dial, "the answer was not made with this volume's key");
@@ -140,7 +141,8 @@ static int dialer_set_timer(CURLM *multi, long delay_ms, void *data)
 	if (delay_ms < 0)
 		loop_timer_stop(&dialer->timer);
 	else
-		loop_timer_start(&dialer->timer, dialer->scheduler->options.loop, delay_ms, dialer_on_timer, dialer);
+		loop_timer_start(&dialer->timer, dialer->scheduler->options.loop, delay_ms, dialer_on_timer,
+				 dialer);
 	return 0;
 }
 
@@ -242,8 +244,9 @@ static bool dial_configure(struct dial *dial)
 	CURL *easy = dial->easy;
 
 	snprintf(url, sizeof(url), "%s" SEAL_PATH, address->url);
-	if (address->pin[0] && (set(easy, CURLOPT_PINNEDPUBLICKEY, address->pin) ||
-				set(easy, CURLOPT_SSL_VERIFYPEER, 0L) || set(easy, CURLOPT_SSL_VERIFYHOST, 0L)))
+	if (address->pin[0] &&
+	    (set(easy, CURLOPT_PINNEDPUBLICKEY, address->pin) || set(easy, CURLOPT_SSL_VERIFYPEER, 0L) ||
+	     set(easy, CURLOPT_SSL_VERIFYHOST, 0L)))
 		return false;
 	return !(set(easy, CURLOPT_URL, url) || set(easy, CURLOPT_PROTOCOLS_STR, "http,https") ||
 		 set(easy, CURLOPT_PROXY, "") || set(easy, CURLOPT_NOSIGNAL, 1L) ||

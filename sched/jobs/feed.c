@@ -111,7 +111,8 @@ void feed_expect_reader(struct job *job)
 
 	if (!feed || feed->mark_count > 0)
 		return;
-	feed->marks[feed->mark_count++] = (struct mark){ .expires_us = clock_steady_us() + FIRST_MARK_LIFE_US };
+	feed->marks[feed->mark_count++] =
+		(struct mark){ .expires_us = clock_steady_us() + FIRST_MARK_LIFE_US };
 	feed_set_timer(feed, SWEEP_MS);
 }
 
@@ -138,8 +139,9 @@ struct span feed_span(const struct feed *feed, int stream, int64_t offset)
 {
 	const struct buffer *window = &feed->windows[stream];
 
-	return span_from((struct span){ window_start(feed, stream), buffer_front(window), buffer_size(window) },
-			 offset);
+	return span_from(
+		(struct span){ window_start(feed, stream), buffer_front(window), buffer_size(window) },
+		offset);
 }
 
 void feed_add(struct feed *feed, int stream, const char *data, size_t size)

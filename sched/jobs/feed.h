@@ -3,8 +3,8 @@
  *
  * Readers have no identity, so each answer leaves a mark at the offsets that its reader will ask for next.
  * While there are marks, the feed keeps a window of each stream. When a mark is about to fall out of the
- * window, the job waits, as it would for a pipe, but only on credit that its output earns. A mark that uses up
- * the credit never holds the job again.
+ * window, the job waits, as it would for a pipe, but only on credit that its output earns. A mark that uses
+ * up the credit never holds the job again.
  */
 #pragma once
 

@@ -100,7 +100,7 @@ static void handover_ask(struct seat *seat, const struct holder *holder)
 	LIST_EACH (wait, &handover->waits, struct lease_wait, link)
 		want->if_idle &= wait->if_idle;
 	request = json_pack("{s:s, s:s, s:I, s:b}", "op", "want", "context", seat->id, "generation",
-				  (json_int_t)holder->generation, "if_idle", want->if_idle);
+			    (json_int_t)holder->generation, "if_idle", want->if_idle);
 	want->trip.silent_since_us = is_new ? 0 : handover->silent_since_us;
 	want->errand.holder = *holder;
 	want->trip.done = ask_done;

@@ -39,7 +39,8 @@ static void visit_finish(struct caller *caller, const json_t *result, const stru
 {
 	struct visit *visit = CONTAINER_OF(caller, struct visit, caller);
 	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
-	int r = frame_put_json(&visit->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result);
+	int r = frame_put_json(&visit->answer, fault ? FORWARD_FAULT : FORWARD_RESULT,
+			       fault ? error : result);
 
 	visit->reply(visit, r >= 0 && !visit->is_spoiled);
 }
@@ -66,7 +67,8 @@ static void answer_work(struct task *task)
 	const struct buffer *answer = &letter->visit.answer;
 	struct fault fault;
 
-	if (buffer_size(answer) > 0 && mail_answer(letter->scheduler->options.volume, letter->id, answer, &fault) < 0)
+	if (buffer_size(answer) > 0 &&
+	    mail_answer(letter->scheduler->options.volume, letter->id, answer, &fault) < 0)
 		log_fault(&fault);
 }
 

@@ -127,7 +127,8 @@ static void park_done(struct task *task)
 			continue;
 		list_remove(&caller->link);
 		caller->job = NULL;
-		if (history_ask(job->seat->scheduler, job->seat->id, job->id, HISTORY_WAIT, caller, &job->fault) < 0)
+		if (history_ask(job->seat->scheduler, job->seat->id, job->id, HISTORY_WAIT, caller,
+				&job->fault) < 0)
 			caller_fail(caller, &job->fault);
 	}
 	job_end(job, NULL);

@@ -1,4 +1,5 @@
-/* A live job is read from memory, so that a busy lane delays no output. Any other is looked up in the store. */
+/* A live job is read from memory, so that a busy lane delays no output. Any other is looked up in the store.
+ */
 #include "sched/jobs/reading.h"
 
 #include <inttypes.h>
@@ -56,7 +57,8 @@ static int finding_add(struct finding *finding, struct reading *reading, int str
 
 	if (total >= 0 && offset > total)
 		return fault_say(&reading->errand.fault, -ERANGE,
-				 "%s_offset is %" PRId64 ", but job %s has written only %" PRId64 " bytes there",
+				 "%s_offset is %" PRId64 ", but job %s has written only %" PRId64
+				 " bytes there",
 				 stream == STREAM_OUT ? "stdout" : "stderr", offset, reading->job_id, total);
 	finding->totals[stream] = total < 0 ? offset : total;
 	*span = recent.size > 0 && (kept.size == 0 || recent.offset <= kept.offset) ? recent : kept;
@@ -239,7 +241,8 @@ int reading_start(struct scheduler *scheduler, const struct read_request *reques
 	for (int i = 0; i < STREAM_COUNT; i++)
 		reading->offsets[i] = request->offsets[i] < 0 ? 0 : request->offsets[i];
 	reading->deadline_us = clock_steady_us() + wait_ms * 1000;
-	reading->watch = (struct watch){ .job_id = reading->job_id, .wants_output = true, .callback = reading_look };
+	reading->watch =
+		(struct watch){ .job_id = reading->job_id, .wants_output = true, .callback = reading_look };
 	reading_look(&reading->watch);
 	return 0;
 }

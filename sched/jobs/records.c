@@ -236,7 +236,8 @@ static int records_take_lease(struct records *records, struct fault *fault)
 					 records->id);
 		}
 	}
-	if (lease_take(records->context, scheduler->node, scheduler->inbox.name, scheduler->inbox.address, &lease, fault) < 0) {
+	if (lease_take(records->context, scheduler->node, scheduler->inbox.name, scheduler->inbox.address,
+		       &lease, fault) < 0) {
 		if (fault->code == -EBUSY && lease_read_holder(records->context, holder, fault) >= 0)
 			fault->code = -EREMOTE;
 		return fault->code;

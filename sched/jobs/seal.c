@@ -66,7 +66,8 @@ bool serials_take(struct serials *serials, uint64_t serial)
 			*serial_word(serials, serial - i) &= ~serial_bit(serial - i);
 		serials->highest = serial;
 	}
-	if (serials->highest - serial >= SERIALS_WINDOW || (*serial_word(serials, serial) & serial_bit(serial)))
+	if (serials->highest - serial >= SERIALS_WINDOW ||
+	    (*serial_word(serials, serial) & serial_bit(serial)))
 		return false;
 	*serial_word(serials, serial) |= serial_bit(serial);
 	return true;

@@ -3,8 +3,8 @@
  * .workfs, which is never sent.
  *
  * A request's seal covers the inbox of the node that it is for, the sender's inbox, a serial number and the
- * body. Each daemon draws a new inbox, and takes each of a sender's numbers once, so no request can be replayed
- * and no clock is needed. An answer's seal covers the request's seal and the body.
+ * body. Each daemon draws a new inbox, and takes each of a sender's numbers once, so no request can be
+ * replayed and no clock is needed. An answer's seal covers the request's seal and the body.
  */
 #pragma once
 

@@ -34,7 +34,7 @@ struct seat {
 	struct view_link *view;
 	unsigned view_opening; /* records.openings when it started */
 
-	struct list jobs; /* in order of submission */
+	struct list jobs;           /* in order of submission */
 	struct list watches, feeds; /* watch.h, feed.h */
 	int64_t queued_jobs, running_jobs;
 	bool serial_job_runs;

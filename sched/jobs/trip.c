@@ -63,7 +63,8 @@ static void fetch_work(struct task *task)
 	const struct volume *volume = trip->scheduler->options.volume;
 
 	trip->status = mail_fetch(volume, trip->id, &trip->answer, &trip->fault);
-	if (trip->status == -ENOENT && !trip->was_taken && mail_withdraw(volume, trip->holder->inbox, trip->id))
+	if (trip->status == -ENOENT && !trip->was_taken &&
+	    mail_withdraw(volume, trip->holder->inbox, trip->id))
 		trip->status = -ETIMEDOUT;
 }
 
@@ -158,8 +159,8 @@ static void post_work(struct task *task)
 {
 	struct trip *trip = CONTAINER_OF(task, struct trip, task);
 
-	trip->status =
-		mail_post(trip->scheduler->options.volume, trip->holder->inbox, trip->text, trip->id, &trip->fault);
+	trip->status = mail_post(trip->scheduler->options.volume, trip->holder->inbox, trip->text, trip->id,
+				 &trip->fault);
 }
 
 static void post_done(struct task *task)
@@ -224,7 +225,8 @@ void trip_start(struct trip *trip, struct scheduler *scheduler, const struct hol
 			  "context \"%s\" is leased to node \"%s\", which does not answer",
 			  json_string_value(json_object_get(request, "context")), holder->node);
 		trip_end(trip,
-			 fault_remedy(&trip->fault, "try again: if that node is dead, the storage will free its lock"),
+			 fault_remedy(&trip->fault,
+				      "try again: if that node is dead, the storage will free its lock"),
 			 0);
 	} else if (!trip->text) {
 		fault_set(&trip->fault, -ENOMEM, "make the request");

@@ -41,10 +41,10 @@ struct http_config {
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
 	enum config_event_loop event_loop;
-	bool is_exclusive;   /* sharing: every writer goes through workfs and takes the lease */
-	char *node;          /* NULL: the daemon makes up a name */
+	bool is_exclusive;       /* sharing: every writer goes through workfs and takes the lease */
+	char *node;              /* NULL: the daemon makes up a name */
 	char *advertise_address; /* or NULL */
-	bool is_single_node; /* no other node uses the volume, so its locks may be local */
+	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
 	int64_t ttl_days;
 	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */

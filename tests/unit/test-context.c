@@ -167,9 +167,9 @@ START_TEST(list_is_sorted_and_survives_damage)
 		"mkdir c a B lost+found .repos x.lock; touch file; ln -s a link; echo { >c/.context.json");
 	unit_write_file(FILE_PATH, "{\"context_id\": \"copied\", \"big\": 123456789012345678901234567890}");
 	ASSERT_OK(context_list(volume, "", "", 3, &list, &fault), &fault);
-	ck_assert_int_eq(json_unpack(json_object_get(list, "contexts"), "[{s:s}, {s:s, s:s}, {s:s, s:s} !]", "context_id", &first,
-				     "context_id", &second, "big", &big, "context_id", &third, "error",
-				     &error),
+	ck_assert_int_eq(json_unpack(json_object_get(list, "contexts"), "[{s:s}, {s:s, s:s}, {s:s, s:s} !]",
+				     "context_id", &first, "context_id", &second, "big", &big, "context_id",
+				     &third, "error", &error),
 			 0);
 	ck_assert_str_eq(first, "B");
 	ck_assert_str_eq(second, "a");
