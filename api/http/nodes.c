@@ -25,7 +25,7 @@ struct nodes {
 };
 
 struct guest {
-	struct visit visit;
+	struct inquiry inquiry;
 	struct exchange *exchange;
 	char seal[SEAL_SIZE];
 };
@@ -64,21 +64,21 @@ static bool guest_is_genuine(struct guest *guest, const char *body, size_t size)
 	return sender && serials_take(&sender->serials, strtoull(envelope.serial, NULL, 10));
 }
 
-static void guest_reply(struct visit *visit, bool is_whole)
+static void guest_reply(struct inquiry *inquiry, bool is_whole)
 {
-	struct guest *guest = CONTAINER_OF(visit, struct guest, visit);
+	struct guest *guest = CONTAINER_OF(inquiry, struct guest, inquiry);
 	struct exchange *exchange = guest->exchange;
 	char seal[SEAL_SIZE];
 
 	if (is_whole &&
-	    seal_answer(exchange_service(exchange)->nodes->key, guest->seal, &visit->answer, seal)) {
+	    seal_answer(exchange_service(exchange)->nodes->key, guest->seal, &inquiry->answer, seal)) {
 		exchange_set_header(exchange, SEAL_HEADER, "%s", seal);
-		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&visit->answer),
-			       buffer_size(&visit->answer));
+		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&inquiry->answer),
+			       buffer_size(&inquiry->answer));
 	} else {
 		exchange_refuse(exchange, 503, "there is no memory for the answer");
 	}
-	buffer_clear(&visit->answer);
+	buffer_clear(&inquiry->answer);
 }
 
 static void forward_handle(struct exchange *exchange)
@@ -93,13 +93,13 @@ static void forward_handle(struct exchange *exchange)
 		return;
 	}
 	guest->exchange = exchange;
-	guest->visit.reply = guest_reply;
+	guest->inquiry.reply = guest_reply;
 	if (!guest_is_genuine(guest, body, size)) {
 		exchange_refuse(exchange, 403, "only the nodes of this volume may use this route");
 		return;
 	}
 	request = json_loadb(body, size, 0, NULL);
-	visit_start(&guest->visit, exchange_service(exchange)->scheduler, request);
+	inquiry_start(&guest->inquiry, exchange_service(exchange)->scheduler, request);
 }
 
 static const struct http_route routes[] = {

@@ -15,56 +15,57 @@
 #define BUSY_FOR_US 2000000
 
 struct letter {
-	struct visit visit;
+	struct inquiry inquiry;
 	struct scheduler *scheduler;
 	struct task task;
 	char id[MAIL_NAME_SIZE];
 };
 
-static void visit_accepted(struct caller *caller, const char *job_id)
+static void inquiry_accepted(struct caller *caller, const char *job_id)
 {
 	(void)caller;
 	(void)job_id;
 }
 
-static void visit_output(struct caller *caller, int stream, const char *data, size_t size)
+static void inquiry_output(struct caller *caller, int stream, const char *data, size_t size)
 {
-	struct visit *visit = CONTAINER_OF(caller, struct visit, caller);
+	struct inquiry *inquiry = CONTAINER_OF(caller, struct inquiry, caller);
 
-	if (frame_put(&visit->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) < 0)
-		visit->is_spoiled = true;
+	if (frame_put(&inquiry->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) <
+	    0)
+		inquiry->is_spoiled = true;
 }
 
-static void visit_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+static void inquiry_finish(struct caller *caller, const json_t *result, const struct fault *fault)
 {
-	struct visit *visit = CONTAINER_OF(caller, struct visit, caller);
+	struct inquiry *inquiry = CONTAINER_OF(caller, struct inquiry, caller);
 	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
-	int r = frame_put_json(&visit->answer, fault ? FORWARD_FAULT : FORWARD_RESULT,
+	int r = frame_put_json(&inquiry->answer, fault ? FORWARD_FAULT : FORWARD_RESULT,
 			       fault ? error : result);
 
-	visit->reply(visit, r >= 0 && !visit->is_spoiled);
+	inquiry->reply(inquiry, r >= 0 && !inquiry->is_spoiled);
 }
 
-void visit_start(struct visit *visit, struct scheduler *scheduler, const json_t *request)
+void inquiry_start(struct inquiry *inquiry, struct scheduler *scheduler, const json_t *request)
 {
 	/* No forwarded operation streams, takes input or shows progress. */
 	static const struct caller_methods methods = {
-		.accepted = visit_accepted,
-		.output = visit_output,
-		.finish = visit_finish,
+		.accepted = inquiry_accepted,
+		.output = inquiry_output,
+		.finish = inquiry_finish,
 	};
 
-	visit->caller = (struct caller){ .methods = &methods, .is_remote = true };
+	inquiry->caller = (struct caller){ .methods = &methods, .is_remote = true };
 	if (scheduler->stopping)
-		forward_fail_stopped(&visit->caller);
+		forward_fail_stopped(&inquiry->caller);
 	else
-		forward_dispatch(scheduler, request, &visit->caller);
+		forward_dispatch(scheduler, request, &inquiry->caller);
 }
 
 static void answer_work(struct task *task)
 {
 	struct letter *letter = CONTAINER_OF(task, struct letter, task);
-	const struct buffer *answer = &letter->visit.answer;
+	const struct buffer *answer = &letter->inquiry.answer;
 	struct fault fault;
 
 	if (buffer_size(answer) > 0 &&
@@ -76,16 +77,16 @@ static void answer_done(struct task *task)
 {
 	struct letter *letter = CONTAINER_OF(task, struct letter, task);
 
-	buffer_clear(&letter->visit.answer);
+	buffer_clear(&letter->inquiry.answer);
 	free(letter);
 }
 
-static void letter_reply(struct visit *visit, bool is_whole)
+static void letter_reply(struct inquiry *inquiry, bool is_whole)
 {
-	struct letter *letter = CONTAINER_OF(visit, struct letter, visit);
+	struct letter *letter = CONTAINER_OF(inquiry, struct letter, inquiry);
 
 	if (!is_whole)
-		buffer_clear(&visit->answer);
+		buffer_clear(&inquiry->answer);
 	letter->task = (struct task){ .work = answer_work, .done = answer_done };
 	task_submit(letter->scheduler->workers, NULL, &letter->task);
 }
@@ -96,10 +97,10 @@ static void letter_open(struct scheduler *scheduler, const char *id, const json_
 
 	if (!letter)
 		return;
-	letter->visit.reply = letter_reply;
+	letter->inquiry.reply = letter_reply;
 	letter->scheduler = scheduler;
 	snprintf(letter->id, sizeof(letter->id), "%s", id);
-	visit_start(&letter->visit, scheduler, request);
+	inquiry_start(&letter->inquiry, scheduler, request);
 }
 
 static void look_work(struct task *task)

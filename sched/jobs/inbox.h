@@ -21,15 +21,15 @@ struct inbox {
 };
 
 /* Another node's request, however it came. Embed it, zeroed but for reply. */
-struct visit {
+struct inquiry {
 	struct caller caller;
 	struct buffer answer;
 	/* Comes once, within a caller's method. Unless is_whole, send nothing: the other node asks again. */
-	void (*reply)(struct visit *visit, bool is_whole);
+	void (*reply)(struct inquiry *inquiry, bool is_whole);
 	bool is_spoiled;
 };
 
-void visit_start(struct visit *visit, struct scheduler *scheduler, const json_t *request);
+void inquiry_start(struct inquiry *inquiry, struct scheduler *scheduler, const json_t *request);
 
 /* Call whenever a context becomes active. */
 void inbox_wake(struct scheduler *scheduler);

@@ -24,8 +24,8 @@ def start_pair(node, way):
     """The second node. The first holds the lease of "demo"."""
     other = node.second()
     for one in (node, other):
-        (one.config / "settings.json").write_text(json.dumps(
-            {"permissions": {"allow": [f"shell({name}:*)" for name in ["echo", "seq", "sleep", "[", "touch"]]}}))
+        allow = [f"shell({name}:*)" for name in ["echo", "seq", "sleep", "["]]
+        (one.config / "settings.json").write_text(json.dumps({"permissions": {"allow": allow}}))
         if way in ("network", "tls"):
             httpkit.serve(one, tls=way == "tls", env={"all_proxy": "http://127.0.0.1:1"})
         else:
@@ -280,7 +280,8 @@ def test_the_lease_records_the_address(node, given, url):
     assert holder(node)["address"] == "http://" + url.replace("PORT", str(web.port))
 
 
-@pytest.mark.parametrize("given", ["http://a", "a:0", "a:65536", "a b", "[a]", "[::1", "a@b", ":80", "a" * 300])
+@pytest.mark.parametrize("given",
+                         ["http://a", "a:0", "a:65536", "a b", "[a]", "[::1", "a@b", ":80", "a" * 300])
 def test_a_bad_address_is_refused(node, given):
     done = node.run("serve", "--listen", "127.0.0.1:0", env={"WORKFS_ADVERTISE_ADDRESS": given}, status=1)
     assert "WORKFS_ADVERTISE_ADDRESS must be HOST or HOST:PORT" in done.stderr
