@@ -205,9 +205,8 @@ static void lookup_done(struct errand *errand)
 }
 
 /* Takes over one hold of the errand. */
-static void reading_look(struct watch *watch)
+static void reading_look(struct reading *reading)
 {
-	struct reading *reading = CONTAINER_OF(watch, struct reading, watch);
 	struct errand *errand = &reading->errand;
 	struct job *job = job_find(errand->seat, reading->job_id);
 
@@ -218,6 +217,11 @@ static void reading_look(struct watch *watch)
 		errand_run(errand, lookup_work, lookup_done);
 	}
 	errand_release(errand);
+}
+
+static void reading_on_woken(struct watch *watch)
+{
+	reading_look(CONTAINER_OF(watch, struct reading, watch));
 }
 
 int reading_start(struct scheduler *scheduler, const struct read_request *request, struct caller *caller,
@@ -241,9 +245,10 @@ int reading_start(struct scheduler *scheduler, const struct read_request *reques
 	for (int i = 0; i < STREAM_COUNT; i++)
 		reading->offsets[i] = request->offsets[i] < 0 ? 0 : request->offsets[i];
 	reading->deadline_us = clock_steady_us() + wait_ms * 1000;
-	reading->watch =
-		(struct watch){ .job_id = reading->job_id, .wants_output = true, .callback = reading_look };
-	reading_look(&reading->watch);
+	reading->watch = (struct watch){ .job_id = reading->job_id,
+					 .wants_output = true,
+					 .callback = reading_on_woken };
+	reading_look(reading);
 	return 0;
 }
 
