@@ -4,6 +4,7 @@ Each fixture gives a harness.Node on an empty volume. Afterwards its daemons are
 if a process or a mount is left or a sanitizer has reported anything.
 """
 
+import contextlib
 import os
 import pwd
 import tempfile
@@ -14,6 +15,7 @@ pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
 import isolation  # noqa: E402
+import netkit  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,6 +70,13 @@ def loop_node(request, node):
 def placed_node(request, make_node):
     """Once with the volume beneath /tmp, where jobs have their scratch folder, and once elsewhere."""
     return make_node(parent=request.param)
+
+
+@pytest.fixture
+def net(node):
+    """A netkit.Net: names, a CA and servers of the test's own."""
+    with contextlib.ExitStack() as stack:
+        yield netkit.Net(node.site.folder("net"), stack)
 
 
 @pytest.fixture(scope="session")
