@@ -197,3 +197,24 @@ bool glob_matches(const char *pattern, const char *path)
 		state = glob_step(&glob, state, at);
 	return glob_accepts(&glob, state);
 }
+
+bool glob_stars_match(const char *pattern, const char *text)
+{
+	const char *star = NULL, *resume = NULL;
+
+	while (*text) {
+		if (*pattern == '*') {
+			star = ++pattern;
+			resume = text;
+		} else if (*pattern == *text) {
+			pattern++;
+			text++;
+		} else if (star) {
+			pattern = star;
+			text = ++resume;
+		} else {
+			return false;
+		}
+	}
+	return !pattern[strspn(pattern, "*")];
+}

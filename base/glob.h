@@ -34,3 +34,6 @@ bool glob_accepts(const struct glob *glob, uint64_t state);
 
 /* True if name would be matched next by a part of the pattern that has no wildcard. */
 bool glob_spells(const struct glob *glob, uint64_t state, const char *name);
+
+/* A simpler kind of pattern: "*" is any text, slashes included, and nothing else is special. */
+bool glob_stars_match(const char *pattern, const char *text);

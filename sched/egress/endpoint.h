@@ -50,6 +50,10 @@ int endpoint_parse_domain(const char *text, int default_port, struct endpoint *r
 /* Whether some request to this host, in any spelling, and port could match: all that a CONNECT tells. */
 bool endpoint_covers(const struct endpoint *endpoint, const char *host, int port);
 
+/* Its two halves. The second is false for an endpoint whose host is a name. */
+bool endpoint_has_port(const struct endpoint *endpoint, int port);
+bool endpoint_has_address(const struct endpoint *endpoint, const struct address *address);
+
 /* An endpoint with a path never matches one that servers read in different ways, such as "/a/../b". */
 bool endpoint_matches(const struct endpoint *endpoint, const struct endpoint_request *request);
 

@@ -426,6 +426,11 @@ static int read_http(struct reader *reader, const struct key *key, const struct 
 	return read_object(reader, keys, member->start);
 }
 
+static int read_network(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	return network_config_read(reader->file, member, field_of(reader, key), reader->fault);
+}
+
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
@@ -458,6 +463,7 @@ static const struct key top_keys[] = {
 	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
 	{ "limits", read_limits, 0, 0, 0 },
 	{ "http", read_http, 0, 0, 0 },
+	{ "network", read_network, FIELD(network), 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
 	{ 0 },
 };
@@ -589,6 +595,7 @@ void config_free(struct config *config)
 	free(config->http.listen);
 	free(config->http.tls_cert);
 	free(config->http.tls_key);
+	network_config_clear(&config->network);
 	list_free(config->http.origins);
 	list_free(config->sandbox_paths);
 	list_free(config->sandbox_bin);

@@ -1,7 +1,13 @@
 policy = declare_dependency(
   dependencies: [base],
   link_with: static_library('policy',
+    # The files that people write hold endpoints, so the rules for the network are built here.
+    '../egress/address.c',
+    '../egress/endpoint.c',
+    '../egress/rules-plan.c',
+    '../egress/rules.c',
     'builtin.c',
+    'config-network.c',
     'config.c',
     'judge-rules.c',
     'judge-script.c',

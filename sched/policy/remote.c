@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/glob.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -150,27 +151,6 @@ enum remote_kind remote_parse(const char *text, struct remote *ret)
 	return kind == REMOTE_NETWORK && strchr(ret->host, '*') ? REMOTE_INVALID : kind;
 }
 
-static bool stars_match(const char *pattern, const char *text)
-{
-	const char *star = NULL, *resume = NULL;
-
-	while (*text) {
-		if (*pattern == '*') {
-			star = ++pattern;
-			resume = text;
-		} else if (*pattern == *text) {
-			pattern++;
-			text++;
-		} else if (star) {
-			pattern = star;
-			text = ++resume;
-		} else {
-			return false;
-		}
-	}
-	return !pattern[strspn(pattern, "*")];
-}
-
 static void drop_git_suffix(char *path)
 {
 	size_t size = strlen(path);
@@ -182,7 +162,7 @@ static void drop_git_suffix(char *path)
 static bool has_origin(const char *pattern, const struct remote *remote, struct remote *ret)
 {
 	return remote_parse_pattern(pattern, ret) == REMOTE_NETWORK && !strcmp(ret->scheme, remote->scheme) &&
-	       ret->port == remote->port && stars_match(ret->host, remote->host);
+	       ret->port == remote->port && glob_stars_match(ret->host, remote->host);
 }
 
 bool remote_matches(const char *pattern, const struct remote *remote)
@@ -195,7 +175,7 @@ bool remote_matches(const char *pattern, const struct remote *remote)
 		return false;
 	drop_git_suffix(allowed.path);
 	drop_git_suffix(given.path);
-	return stars_match(allowed.path, given.path[0] ? given.path : "/");
+	return glob_stars_match(allowed.path, given.path[0] ? given.path : "/");
 }
 
 bool remote_is_beneath(const char *base, const struct remote *remote)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/egress/endpoint.h"
 #include "sched/policy/settings.h"
 
 #define PATTERN_NAMES_MAX 48 /* leaves room below GLOB_NAMES_MAX for the names that are put in front */
@@ -180,6 +181,7 @@ static int parse_file(char *body, struct setting *rule, struct fault *fault)
 static int parse_network(char *body, struct setting *rule, struct fault *fault)
 {
 	const char *direction = trim(strsep(&body, ":"));
+	struct endpoint endpoint;
 
 	if (strcmp(direction, "outbound") != 0 || !body)
 		return REFUSE(fault, "the form is network(outbound:HOST)");
@@ -187,7 +189,7 @@ static int parse_network(char *body, struct setting *rule, struct fault *fault)
 	body = trim(body);
 	for (char *at = body; *at; at++)
 		*at = (char)tolower((unsigned char)*at);
-	if (!body[0] || body[strspn(body, "abcdefghijklmnopqrstuvwxyz0123456789.-_*:[]")])
+	if (endpoint_parse_domain(body, ENDPOINT_ANY_PORT, &endpoint, fault) < 0)
 		return REFUSE(fault, "a host is a name or address, such as example.org, *.example.org or *");
 	rule->access = "outbound";
 	rule->pattern = strdup(body);

@@ -33,8 +33,9 @@ struct sources {
 	struct manager *managers;
 	size_t manager_count;
 
-	bool is_web_enabled;
+	bool has_web, is_web_enabled;
 	struct names allowed_domains, blocked_domains; /* lower case, without a final dot */
+	struct names allowed_endpoints;                /* for endpoint_parse */
 
 	bool has_git, is_git_enabled;
 	struct names allowed_remotes; /* for remote_matches */

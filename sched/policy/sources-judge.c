@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/egress/endpoint.h"
 #include "sched/policy/sources-inquiry.h"
 
 bool word_is_in(const char *word, const char *list)
@@ -123,6 +124,30 @@ void inquiry_check_index(struct inquiry *inquiry, const char *url)
 			      SOURCES_FILE " does not declare this registry on %s", remote.host);
 }
 
+static bool has_domain(const struct names *domains, const struct remote *remote)
+{
+	struct endpoint endpoint;
+	struct fault ignored;
+
+	for (size_t i = 0; i < domains->count; i++)
+		if (endpoint_parse_domain(domains->items[i], ENDPOINT_ANY_PORT, &endpoint, &ignored) == 0 &&
+		    endpoint_covers(&endpoint, remote->host, remote->port))
+			return true;
+	return false;
+}
+
+static bool has_endpoint(const struct names *endpoints, const struct remote *remote)
+{
+	struct endpoint endpoint;
+	struct fault ignored;
+
+	for (size_t i = 0; i < endpoints->count; i++)
+		if (endpoint_parse(endpoints->items[i], &endpoint, &ignored) == 0 &&
+		    endpoint_covers(&endpoint, remote->host, remote->port))
+			return true;
+	return false;
+}
+
 void inquiry_check_download(struct inquiry *inquiry, const char *url)
 {
 	const struct sources *sources = inquiry->sources;
@@ -130,10 +155,11 @@ void inquiry_check_download(struct inquiry *inquiry, const char *url)
 
 	if (!parse_address(inquiry, url, &remote) || is_in_registry(inquiry->manager, &remote))
 		return;
-	if (find_match(&sources->blocked_domains, remote.host))
+	if (has_domain(&sources->blocked_domains, &remote))
 		inquiry_raise(inquiry, DECISION_DENY, "web_access", "blocked_domains",
 			      SOURCES_FILE " blocks %s", remote.host);
-	else if (!sources->is_web_enabled || !find_match(&sources->allowed_domains, remote.host))
+	else if (!sources->is_web_enabled || !(has_domain(&sources->allowed_domains, &remote) ||
+					       has_endpoint(&sources->allowed_endpoints, &remote)))
 		inquiry_raise(inquiry, DECISION_DENY, "web_access", "allowed_domains",
 			      SOURCES_FILE
 			      " has neither a registry nor an allowed domain for this address on %s",

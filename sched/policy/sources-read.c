@@ -6,6 +6,7 @@
 
 #include "base/jsonfile.h"
 #include "base/path.h"
+#include "sched/egress/endpoint.h"
 #include "sched/policy/sources-declared.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -292,19 +293,35 @@ static int read_domain(struct reader *reader, const char *name, const struct jso
 		       void *target)
 {
 	const char *text = json_string_value(item->value) ?: "";
-	size_t size = strspn(text, ALPHANUMERIC "-_.*:[]/");
-	const char *slash = strchr(text, '/');
-	char lower[256];
+	size_t size = strlen(text);
+	struct endpoint endpoint;
+	struct fault cause;
+	char lower[ENDPOINT_SIZE_MAX];
 
-	if (size == 0 || text[size] || size >= sizeof(lower) || text[0] == '.' ||
-	    (slash && (!slash[1] || slash[1 + strspn(slash + 1, "0123456789")])))
-		return REFUSE(reader, item,
-			      "\"%s\" must hold names like example.org or *.example.org, not \"%.200s\"",
-			      name, text);
+	if (endpoint_parse_domain(text, ENDPOINT_ANY_PORT, &endpoint, &cause) < 0) {
+		REFUSE(reader, item, "\"%s\" must hold names like example.org or *.example.org: %s", name,
+		       cause.text);
+		return strstr(text, "://") ? fault_remedy(reader->fault, "a URL belongs in allowed_endpoints")
+					   : reader->fault->code;
+	}
 	size -= text[size - 1] == '.';
 	for (size_t i = 0; i < size; i++)
 		lower[i] = (char)tolower((unsigned char)text[i]);
 	return check_memory(reader, names_add(target, "%.*s", (int)size, lower) == 0);
+}
+
+static int read_endpoint(struct reader *reader, const char *name, const struct jsonfile_member *item,
+			 void *target)
+{
+	const char *text = json_string_value(item->value) ?: "";
+	struct endpoint endpoint;
+	struct fault cause;
+
+	if (endpoint_parse(text, &endpoint, &cause) < 0)
+		return REFUSE(reader, item,
+			      "\"%s\" must hold strings like \"GET https://example.org/v1\": %s", name,
+			      cause.text);
+	return check_memory(reader, names_add(target, "%s", text) == 0);
 }
 
 static int read_web(struct reader *reader, const char *name, const struct jsonfile_member *member,
@@ -313,11 +330,13 @@ static int read_web(struct reader *reader, const char *name, const struct jsonfi
 	static const struct key keys[] = {
 		{ "enabled", read_flag, NULL, offsetof(struct sources, is_web_enabled) },
 		{ "allowed_domains", NULL, read_domain, offsetof(struct sources, allowed_domains) },
+		{ "allowed_endpoints", NULL, read_endpoint, offsetof(struct sources, allowed_endpoints) },
 		{ "blocked_domains", NULL, read_domain, offsetof(struct sources, blocked_domains) },
 		{ 0 },
 	};
+	struct sources *sources = target;
 
-	((struct sources *)target)->is_web_enabled = true;
+	sources->has_web = sources->is_web_enabled = true;
 	return read_object(reader, name, member, keys, target);
 }
 

@@ -49,6 +49,7 @@ void sources_free(struct sources *sources)
 	free(sources->managers);
 	names_clear(&sources->allowed_domains);
 	names_clear(&sources->blocked_domains);
+	names_clear(&sources->allowed_endpoints);
 	names_clear(&sources->allowed_remotes);
 	names_clear(&sources->env);
 	free(sources->python);

@@ -1,0 +1,95 @@
+/* Turns the policy into lists of patterns. rules.c reads them by the same keys. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonx.h"
+#include "sched/egress/rules.h"
+#include "sched/policy/config-network.h"
+#include "sched/policy/settings.h"
+#include "sched/policy/sources-declared.h"
+
+static bool append(json_t *plan, const char *key, const char *text)
+{
+	if (!json_object_get(plan, key) && json_object_set_new(plan, key, json_array()) < 0)
+		return false;
+	return json_array_append_new(json_object_get(plan, key), json_string(text)) == 0;
+}
+
+static bool append_names(json_t *plan, const char *key, const struct names *names)
+{
+	for (size_t i = 0; i < names->count; i++)
+		if (!append(plan, key, names->items[i]))
+			return false;
+	return true;
+}
+
+/* An address that is not HTTP's, such as ssh's or a folder's, opens nothing. */
+static bool append_url(json_t *plan, const char *key, const char *url, bool has_path)
+{
+	char text[REMOTE_SIZE_MAX + 512];
+	struct endpoint endpoint;
+	struct remote remote;
+	struct fault ignored;
+
+	if (remote_parse_pattern(url, &remote) != REMOTE_NETWORK)
+		return true;
+	snprintf(text, sizeof(text), "%s://%s:%d", remote.scheme, remote.host, remote.port);
+	if (endpoint_parse(text, &endpoint, &ignored) < 0)
+		return true;
+	/* Written anew, so that a user and password stay out of the plan. */
+	if (!remote.has_port)
+		*strrchr(text, ':') = 0;
+	for (const char *c = has_path ? remote.path : ""; *c; c++) {
+		size_t used = strlen(text);
+		bool is_plain = *c > ' ' && *c <= '~' && !strchr("%?#", *c);
+
+		snprintf(text + used, sizeof(text) - used, is_plain ? "%c" : "%%%02X", (unsigned char)*c);
+	}
+	return append(plan, key, text);
+}
+
+static bool append_remote(json_t *plan, const char *pattern)
+{
+	if (!strcmp(pattern, "*"))
+		return append(plan, "remotes", "https://*:*/*") && append(plan, "remotes", "http://*:*/*");
+	return append_url(plan, "remotes", pattern, true);
+}
+
+static bool append_sources(json_t *plan, const struct sources *sources)
+{
+	bool ok = append_names(plan, "blocked", &sources->blocked_domains);
+
+	if (sources->is_web_enabled)
+		ok = ok && append_names(plan, "domains", &sources->allowed_domains) &&
+		     append_names(plan, "endpoints", &sources->allowed_endpoints);
+	for (size_t i = 0; i < sources->manager_count; i++) {
+		const struct manager *manager = &sources->managers[i];
+
+		for (size_t j = 0; manager->is_enabled && j < manager->registry_count; j++)
+			ok = ok && append_url(plan, "registries", manager->registries[j].url, false);
+	}
+	for (size_t i = 0; sources->is_git_enabled && i < sources->allowed_remotes.count; i++)
+		ok = ok && append_remote(plan, sources->allowed_remotes.items[i]);
+	return ok;
+}
+
+json_t *net_rules_plan(const struct policy *policy, const struct network_config *network,
+		       const json_t *granted)
+{
+	const struct sources *sources = policy->sources;
+	bool is_web_disabled = sources && sources->has_web && !sources->is_web_enabled;
+	AUTO(json_decref)
+	json_t *plan =
+		json_pack("{sbsb}", "allow_public", network->allows_public, "web_disabled", is_web_disabled);
+	bool ok = plan && (!sources || append_sources(plan, sources));
+
+	SETTINGS_EACH (rule, policy->settings, SETTING_NETWORK) {
+		if (rule->denies && !rule->pattern[strspn(rule->pattern, "*")])
+			ok = ok && json_object_set_new(plan, "declared_only", json_true()) == 0;
+		else if (rule->denies)
+			ok = ok && append(plan, "denied", rule->pattern);
+	}
+	for (size_t i = 0; i < json_array_size(granted); i++)
+		ok = ok && append(plan, "granted", json_string_value(json_array_get(granted, i)));
+	return ok ? TAKE(plan) : NULL;
+}
