@@ -86,6 +86,16 @@ char **order_strings_list(const struct order_strings *strings, enum order_tag ta
 	return list;
 }
 
+static void attach_descriptor(struct msghdr *message, union one_descriptor *control, int fd)
+{
+	control->header.cmsg_len = CMSG_LEN(sizeof(int));
+	control->header.cmsg_level = SOL_SOCKET;
+	control->header.cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(&control->header), &fd, sizeof(int));
+	message->msg_control = control;
+	message->msg_controllen = sizeof(*control);
+}
+
 int channel_send_order(int fd, const struct order *order, const struct order_strings *strings)
 {
 	struct iovec part = { (void *)order, sizeof(*order) };
@@ -104,12 +114,7 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 			return result;
 		if (lseek(memory_fd, 0, SEEK_SET) < 0)
 			return -errno;
-		control.header.cmsg_len = CMSG_LEN(sizeof(int));
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), &memory_fd, sizeof(int));
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
+		attach_descriptor(&message, &control, memory_fd);
 	}
 	return errno_result(sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
 }
@@ -140,4 +145,43 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 int channel_send_event(int fd, const struct sandbox_event *event)
 {
 	return errno_result(TEMP_FAILURE_RETRY(send(fd, event, sizeof(*event), MSG_NOSIGNAL)));
+}
+
+int channel_send_event_with(int fd, const struct sandbox_event *event, int passed_fd)
+{
+	struct iovec part = { (void *)event, sizeof(*event) };
+	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+	union one_descriptor control = { .space = { 0 } };
+
+	attach_descriptor(&message, &control, passed_fd);
+	return errno_result(TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)));
+}
+
+int channel_receive_event(int fd, struct sandbox_event *ret, int *passed_fd)
+{
+	struct sandbox_event event;
+	struct iovec part = { &event, sizeof(event) };
+	union one_descriptor control;
+	struct msghdr message = {
+		.msg_iov = &part,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
+	ssize_t size;
+
+	/* An order that process 1 left unread shows once as ECONNRESET, ahead of its events. */
+	do
+		size = recvmsg(fd, &message, MSG_TRUNC | MSG_CMSG_CLOEXEC);
+	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+	if (size < 0)
+		return errno == EAGAIN ? 0 : -EPIPE;
+	if (CMSG_FIRSTHDR(&message)) {
+		fd_close(passed_fd);
+		memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
+	}
+	if (size != sizeof(event))
+		return -EPIPE;
+	*ret = event;
+	return 1;
 }

@@ -28,6 +28,8 @@ enum order_tag {
 	TAG_HIDDEN = 'h',
 	TAG_DENIED_PROGRAM = 'x',
 	TAG_DENIED_PATH = 'd',
+	TAG_FILE = 'f',
+	TAG_TRUST = 't',
 	TAG_SCRIPT = 's',
 	TAG_ARGUMENT = 'a',
 };
@@ -63,3 +65,9 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings);
 
 int channel_send_event(int fd, const struct sandbox_event *event);
+
+/* The same, with a copy of a descriptor. */
+int channel_send_event_with(int fd, const struct sandbox_event *event, int passed_fd);
+
+/* Returns as sandbox_next_event does. A descriptor that came with the event replaces *passed_fd. */
+int channel_receive_event(int fd, struct sandbox_event *ret, int *passed_fd);

@@ -5,6 +5,7 @@
 #include <linux/capability.h>
 #include <linux/keyctl.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -57,6 +58,21 @@ int confine_unshare(struct fault *fault)
 		return refused(fault, "set the host name");
 	if (raise_loopback() < 0)
 		return refused(fault, "bring up the loopback interface");
+	return 0;
+}
+
+int confine_listen(int *ret, struct fault *fault)
+{
+	AUTO(close) int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_in address = {
+		.sin_family = AF_INET,
+		.sin_port = htons(SANDBOX_PROXY_PORT),
+		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+	};
+
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+		return refused(fault, "listen for the proxy");
+	*ret = fd_take(&fd);
 	return 0;
 }
 

@@ -45,28 +45,33 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 		.bin = order_strings_list(strings, TAG_BIN),
 		.env = order_strings_list(strings, TAG_ENV),
 		.hidden = order_strings_list(strings, TAG_HIDDEN),
+		.files = order_strings_list(strings, TAG_FILE),
+		.trust_bundle = order_strings_find(strings, TAG_TRUST),
 		.denied_programs = order_strings_list(strings, TAG_DENIED_PROGRAM),
 		.denied_paths = order_strings_list(strings, TAG_DENIED_PATH),
 	};
 	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
 		return fault_set(fault, -EPROTO, "read the settings");
 	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden ||
-	    !settings->denied_programs || !settings->denied_paths)
+	    !settings->denied_programs || !settings->denied_paths || !settings->files)
 		return fault_set(fault, -ENOMEM, "read the settings");
 	if (tidy_path(settings->volume_path, fault) < 0)
 		return fault->code;
 	for (char **path = settings->paths; *path; path++)
 		if (tidy_path(*path, fault) < 0)
 			return fault->code;
+	for (char **file = settings->files; file[0] && file[1]; file += 2)
+		if (tidy_path(*file, fault) < 0)
+			return fault->code;
 	settings->context_path = path_join(settings->volume_path, settings->context_id);
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
 static int build(struct init_settings *settings, struct supervisor *supervisor, unsigned *ret_layers,
-		 struct fault *fault)
+		 int *ret_listener_fd, struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
-	int unshared = confine_unshare(fault);
+	int unshared = confine_unshare(fault) ?: confine_listen(ret_listener_fd, fault);
 	struct order_strings strings;
 	struct steps steps = { 0 };
 	struct order order;
@@ -107,16 +112,20 @@ int init_main(void)
 	struct outcome outcome;
 	struct limit_entry limits = { 0 };
 	struct order order;
-	int started;
+	int started, listener_fd = -1;
 
 	if (getpid() != 1) {
 		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n",
 		      stderr);
 		return 2;
 	}
-	if (build(&settings, &supervisor, &event.layers, &event.fault) < 0)
+	if (build(&settings, &supervisor, &event.layers, &listener_fd, &event.fault) < 0)
 		return report_failure(&event, "build the sandbox");
-	if (channel_send_event(CHANNEL_FD, &event) < 0 || limit_entry_receive(CHANNEL_FD, &limits) < 0 ||
+	if (channel_send_event_with(CHANNEL_FD, &event, listener_fd) < 0)
+		return 2;
+	/* With no copy left here, connections are refused once the proxy is gone. */
+	fd_close(&listener_fd);
+	if (limit_entry_receive(CHANNEL_FD, &limits) < 0 ||
 	    channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
 		return 2;
 	if (order.kind != ORDER_RUN)

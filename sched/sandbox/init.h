@@ -9,6 +9,8 @@ struct init_settings {
 	char *view_mount, *volume_path, *context_id;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;
+	char **files;       /* in pairs: a path and its text */
+	char *trust_bundle; /* or NULL */
 	char **denied_programs, **denied_paths;
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };

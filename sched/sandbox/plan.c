@@ -9,6 +9,7 @@
 
 #include "base/path.h"
 #include "sched/sandbox/account.h"
+#include "sched/sandbox/sandbox.h"
 
 #define EXTRA_PATHS_MAX 256
 
@@ -280,6 +281,34 @@ static int add_extras(struct steps *steps, const struct init_settings *settings,
 	return 0;
 }
 
+static void add_trust(struct steps *steps, const char *bundle)
+{
+	struct step step = { .kind = STEP_SHOW, .target = SANDBOX_TRUST_PATH, .source = bundle, .is_file = true };
+	struct stat status;
+
+	steps_add(steps, step);
+	step.target = "/etc/ssl/certs/ca-certificates.crt";
+	/* A link may lead out of the job's tree. */
+	if (lstat(step.target, &status) == 0 && S_ISREG(status.st_mode) && is_shown(steps, step.target))
+		steps_add(steps, step);
+}
+
+static int add_files(struct steps *steps, const struct init_settings *settings, struct fault *fault)
+{
+	const char *const replaced[] = { "/tmp", "/proc", "/dev", settings->volume_path };
+
+	for (char **file = settings->files; file[0] && file[1]; file += 2) {
+		for (size_t i = 0; i < COUNT_OF(replaced); i++)
+			if (path_beneath(*file, replaced[i])) {
+				fault_say(fault, -EINVAL, "can't supply \"%s\": a job has its own %s", *file,
+					  replaced[i]);
+				return fault_remedy(fault, "grant it at another path, such as one in /etc");
+			}
+		steps_add(steps, (struct step){ .kind = STEP_SUPPLY, .target = file[0], .source = file[1], .is_file = true });
+	}
+	return 0;
+}
+
 static void add_writable(struct steps *steps, const struct init_settings *settings)
 {
 	const char *volume = settings->volume_path;
@@ -312,6 +341,10 @@ int plan_make(const struct init_settings *settings, struct steps *steps, struct 
 	for (char **secret = secrets; *secret; secret++)
 		if (is_shown(steps, *secret))
 			add(steps, STEP_MASK, *secret, NULL);
+	if (settings->trust_bundle)
+		add_trust(steps, settings->trust_bundle);
+	if (add_files(steps, settings, fault) < 0)
+		return fault->code;
 	add(steps, STEP_DENY, "/", NULL);
 	add_writable(steps, settings);
 	return steps->out_of_memory ? fault_set(fault, -ENOMEM, "plan the mounts") : 0;

@@ -155,6 +155,9 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->base_env);
 	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->env);
 	result = result ?: order_strings_add_list(&strings, TAG_HIDDEN, spec->hidden);
+	result = result ?: order_strings_add_list(&strings, TAG_FILE, spec->files);
+	if (spec->trust_bundle)
+		result = result ?: order_strings_add(&strings, TAG_TRUST, spec->trust_bundle);
 	result = result ?: channel_send_order(sandbox->channel_fd, &order, &strings);
 	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
 }
@@ -167,7 +170,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 	if (!held)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	sandbox = &held->sandbox;
-	sandbox->pid_fd = sandbox->channel_fd = -1;
+	sandbox->pid_fd = sandbox->channel_fd = sandbox->listener_fd = -1;
 	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
 	/* Process 1 waits for the settings, so it never acts before its ids are mapped. */
 	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, fault) < 0 ||
@@ -179,20 +182,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 
 int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret)
 {
-	struct sandbox_event event;
-	ssize_t size;
-
-	/* An order that process 1 left unread shows once as ECONNRESET, ahead of the events that it did send.
-	 */
-	do
-		size = recv(sandbox->channel_fd, &event, sizeof(event), MSG_TRUNC);
-	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-	if (size < 0 && errno == EAGAIN)
-		return 0;
-	if (size != sizeof(event))
-		return -EPIPE;
-	*ret = event;
-	return 1;
+	return channel_receive_event(sandbox->channel_fd, ret, &sandbox->listener_fd);
 }
 
 static size_t command_size(const struct sandbox_command *command)
@@ -257,6 +247,7 @@ void sandbox_free(struct sandbox *sandbox)
 		return;
 	sandbox_kill(sandbox);
 	fd_close(&sandbox->channel_fd);
+	fd_close(&sandbox->listener_fd);
 	fd_close(&sandbox->stdin_fd);
 	fd_close(&sandbox->stdout_fd);
 	fd_close(&sandbox->stderr_fd);

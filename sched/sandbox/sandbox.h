@@ -17,6 +17,8 @@
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
+#define SANDBOX_PROXY_PORT 29128          /* on the job's 127.0.0.1; below the ports that Linux hands out */
+#define SANDBOX_TRUST_PATH "/etc/workfs-ca.crt"
 
 /* Lists end with NULL. Nothing is referred to after sandbox_start returns. */
 struct sandbox_spec {
@@ -33,6 +35,8 @@ struct sandbox_spec {
 	char *const *base_env;        /* NAME=value, which env overrides */
 	char *const *denied_programs; /* names */
 	char *const *denied_paths;    /* absolute patterns, as in base/glob.h */
+	char *const *files;           /* in pairs: an absolute path, and the text to show there */
+	const char *trust_bundle; /* optional: shown as SANDBOX_TRUST_PATH, and in place of the system's */
 	unsigned required_layers;
 	int64_t grace_ms; /* for stragglers, and between SIGTERM and SIGKILL */
 };
@@ -61,12 +65,13 @@ struct sandbox_event {
 	struct fault fault;
 };
 
-/* All descriptors are non-blocking. The caller may close any of the three pipes, leaving -1. */
+/* All descriptors are non-blocking. The caller may close the pipes and the listener, leaving -1. */
 struct sandbox {
 	pid_t pid;
 	int pid_fd;     /* readable once process 1, and so its whole PID namespace, is gone */
 	int channel_fd; /* readable when sandbox_next_event has something */
 	int stdin_fd, stdout_fd, stderr_fd;
+	int listener_fd; /* on SANDBOX_PROXY_PORT, from SANDBOX_READY on */
 };
 
 int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault);

@@ -111,7 +111,7 @@ static int open_source(const struct step *step, int view_fd, struct fault *fault
 	else if (step->kind == STEP_DEVICE)
 		fd = copy_tree(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
 	else
-		fd = copy_tree(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY | INERT);
+		fd = copy_tree(AT_FDCWD, step->source ?: step->target, MOUNT_ATTR_RDONLY | INERT);
 	if (fd >= 0)
 		return fd;
 	fault_set(fault, fd, "copy the mounts for \"%s\"", step->target);
@@ -167,6 +167,16 @@ static int write_file(const struct step *step)
 	return fd < 0 ? -errno : io_write_all(fd, step->source, strlen(step->source));
 }
 
+/* The text gets a name of its own just long enough to be mounted. */
+static int supply(const struct step *step)
+{
+	const struct step text = { .target = "/.supplied", .source = step->source };
+	int result = make_target(step) ?: write_file(&text);
+
+	result = result ?: errno_result(mount(text.target, step->target, NULL, MS_BIND, NULL));
+	return result ?: errno_result(unlink(text.target));
+}
+
 static int attach(const struct step *step)
 {
 	const unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS;
@@ -209,6 +219,8 @@ static int run_step(const struct step *step)
 	case STEP_SHOW:
 	case STEP_DEVICE:
 		return make_target(step) ?: attach(step);
+	case STEP_SUPPLY:
+		return supply(step);
 	case STEP_MASK:
 		return mask(step->target);
 	case STEP_SEAL:
@@ -260,6 +272,9 @@ int steps_run(struct steps *steps, struct fault *fault)
 		fault_set(fault, result,
 			  step->kind == STEP_VIEW ? "mount the volume at \"%s\"" : "set up \"%s\"",
 			  step->target);
+		if (step->kind == STEP_SUPPLY)
+			return fault_remedy(fault, "grant the file at another path: it can't replace a folder, "
+						   "or be added to one that is shown from the host");
 		if (result == -EACCES)
 			return fault_remedy(fault,
 					    "the job's user must be able to enter the folders above it");
