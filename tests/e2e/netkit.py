@@ -1,18 +1,19 @@
 """A small internet on the loopback of the test run's own network namespace.
 
-conftest.py hands it out as the fixture "net". While it lasts, the names of NAMES resolve and no other
-does: nothing asks DNS.
+conftest.py hands it out as the fixture "net". From its first use on, NAMES resolve and nothing asks DNS.
 """
 
 import fcntl
 import http.server
 import json
 import os
+import re
 import socket
 import ssl
 import struct
 import subprocess
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -37,6 +38,29 @@ def make_certificates(folder):
     ca = make("ca", "-addext", "keyUsage=critical,keyCertSign")
     return ca, make("server", "-CA", ca, "-CAkey", "ca.key", "-addext", f"subjectAltName={names}",
                     "-addext", "basicConstraints=CA:FALSE"), folder / "server.key"
+
+
+def cover(path, folder, text):
+    source = folder / os.path.basename(path)
+    source.write_text(text)
+    source.chmod(0o644)
+    isolation.mount(source, path, flags=isolation.MS_BIND)
+
+
+def provide_names(folder):
+    """Once for the run, whose workers share its namespaces. It all goes when they do."""
+    assert isolation.is_entered()
+    lines = "".join(f"{address} {name}\n" for name, address in NAMES.items())
+    with open(__file__) as lock, socket.socket() as handle:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if lines in (hosts := Path("/etc/hosts").read_text()):
+            return
+        for request, value in [(SIOCSIFADDR, PUBLIC), (SIOCSIFNETMASK, "255.255.255.255")]:
+            fcntl.ioctl(handle, request,
+                        struct.pack("16sH2x4s16x", b"lo:net", socket.AF_INET, socket.inet_aton(value)))
+        cover("/etc/nsswitch.conf", folder,
+              "hosts: files\n" + re.sub(r"(?m)^hosts:.*", "", Path("/etc/nsswitch.conf").read_text()))
+        cover("/etc/hosts", folder, lines + hosts)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -118,29 +142,11 @@ class Net:
     """ca is the file of the CA that signed the servers' certificate."""
 
     def __init__(self, folder, stack):
-        assert isolation.is_entered()
         self.stack = stack
         self.ca, certificate, key = make_certificates(folder)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(certificate, key)
-        hosts = {"localhost": "127.0.0.1", **NAMES}
-        self.cover("/etc/hosts", folder, "".join(f"{address} {name}\n" for name, address in hosts.items()))
-        self.cover("/etc/nsswitch.conf", folder, "passwd: files\ngroup: files\nhosts: files\n")
-        self.add_address(PUBLIC)
-
-    def cover(self, path, folder, text):
-        source = folder / os.path.basename(path)
-        source.write_text(text)
-        source.chmod(0o644)
-        isolation.mount(source, path, flags=isolation.MS_BIND)
-        self.stack.callback(isolation.unmount, path)
-
-    def add_address(self, address):
-        handle = self.stack.enter_context(socket.socket())
-        for request, value in [(SIOCSIFADDR, address), (SIOCSIFNETMASK, "255.255.255.255")]:
-            fcntl.ioctl(handle, request,
-                        struct.pack("16sH2x4s16x", b"lo:net", socket.AF_INET, socket.inet_aton(value)))
-        self.stack.callback(fcntl.ioctl, handle, isolation.SIOCSIFFLAGS, struct.pack("16s24x", b"lo:net"))
+        provide_names(folder)
 
     def serve(self, function=lambda request: request.reply("hello\n"), name="api.test", tls=True):
         """Starts a server on a free port, which calls function with a Handler for each request."""
