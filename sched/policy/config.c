@@ -7,13 +7,13 @@
 #include "base/jsonfile.h"
 #include "base/path.h"
 #include "base/size.h"
+#include "sched/policy/config-text.h"
 #include "sched/sandbox/layer-names.h"
 
 #define CONFIG_FILE "workfs.json"
 #define DEFAULT_JOB_ID 65533
 #define DEFAULT_TIMEOUT_MS 300000
 #define YEAR_MS (365LL * 24 * 3600 * 1000)
-#define NAME_SIZE_MAX 253
 #define LIST_LENGTH_MAX 256
 #define PATH_SIZE_MAX 4095
 #define VALUE_SIZE_MAX 32768
@@ -123,15 +123,6 @@ static int read_identity(struct reader *reader, const struct key *key, const str
 	return 0;
 }
 
-static bool has_control(const char *text)
-{
-	for (; *text; text++) {
-		if ((unsigned char)*text < ' ' || *text == 0x7f)
-			return true;
-	}
-	return false;
-}
-
 static int read_name(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
 	const char *text = json_string_value(member->value);
@@ -139,7 +130,7 @@ static int read_name(struct reader *reader, const struct key *key, const struct 
 
 	if (json_is_null(member->value))
 		return 0;
-	if (!text || !text[0] || strlen(text) > NAME_SIZE_MAX || has_control(text))
+	if (!text || !text[0] || strlen(text) > NAME_SIZE_MAX || text_has_control(text))
 		return REFUSE(reader, member,
 			      "\"%s\" must be a string of 1 to %d bytes with no control character", key->name,
 			      NAME_SIZE_MAX);
@@ -195,36 +186,16 @@ static int append_item(struct reader *reader, const struct key *key, const struc
 	return 0;
 }
 
-/* Drops empty and "." components. False if one is "..", whose meaning depends on links. */
-static bool path_normalize(const char *path, char *out)
-{
-	char *end = out;
-
-	while (*(path += strspn(path, "/"))) {
-		size_t size = strcspn(path, "/");
-
-		if (size == 2 && !strncmp(path, "..", 2))
-			return false;
-		if (size != 1 || path[0] != '.') {
-			*end++ = '/';
-			end = mempcpy(end, path, size);
-		}
-		path += size;
-	}
-	*end = 0;
-	return true;
-}
-
 static int read_path(struct reader *reader, const struct key *key, const struct jsonfile_member *item)
 {
 	const char *text = json_string_value(item->value);
 	char path[PATH_SIZE_MAX + 1];
 
-	if (!text || strlen(text) > PATH_SIZE_MAX || has_control(text))
+	if (!text || strlen(text) > PATH_SIZE_MAX || text_has_control(text))
 		return REFUSE(reader, item,
 			      "\"%s\" must hold strings of at most %d bytes with no control character",
 			      key->name, PATH_SIZE_MAX);
-	if (text[0] != '/' || !path_normalize(text, path) || !path[0])
+	if (text[0] != '/' || !text_normalize_path(text, path) || !path[0])
 		return REFUSE(reader, item,
 			      "\"%s\" must hold absolute paths beneath /, without \"..\", not \"%.200s\"",
 			      key->name, text);
@@ -240,7 +211,7 @@ static int read_origin(struct reader *reader, const struct key *key, const struc
 	const char *text = json_string_value(item->value);
 	const char *host = text ? strstr(text, "://") : NULL;
 
-	if (!host || host == text || !host[3] || strpbrk(host + 3, "/*?#@ ") || has_control(text))
+	if (!host || host == text || !host[3] || strpbrk(host + 3, "/*?#@ ") || text_has_control(text))
 		return REFUSE(reader, item, "an origin is written \"https://host\", with no path or \"*\"");
 	return append_item(reader, key, item, NULL, text);
 }
@@ -261,13 +232,6 @@ static int read_list(struct reader *reader, const struct key *key, const struct 
 	return r < 0 ? out_of_memory(reader) : 0;
 }
 
-static bool is_variable_name(const char *name)
-{
-	size_t size = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789");
-
-	return size > 0 && size <= NAME_SIZE_MAX && !name[size] && (name[0] < '0' || name[0] > '9');
-}
-
 /* No key is a comment here: _JAVA_OPTIONS is a real variable. */
 static int read_env(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
@@ -280,7 +244,7 @@ static int read_env(struct reader *reader, const struct key *key, const struct j
 	while ((r = jsonfile_next(reader->file, &item)) > 0) {
 		const char *name = json_string_value(item.key), *text = json_string_value(item.value);
 
-		if (!is_variable_name(name))
+		if (!text_is_variable_name(name))
 			return REFUSE(reader, &item, "\"%.200s\" is not a name for a variable", name);
 		if (!text || strlen(text) > VALUE_SIZE_MAX)
 			return REFUSE(reader, &item, "\"%s\" must be a string of at most %d bytes", name,

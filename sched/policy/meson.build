@@ -8,6 +8,7 @@ policy = declare_dependency(
     '../egress/rules.c',
     'builtin.c',
     'config-network.c',
+    'config-text.c',
     'config.c',
     'judge-rules.c',
     'judge-script.c',

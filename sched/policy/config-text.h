@@ -1,0 +1,12 @@
+/* Checks of the strings in workfs.json. */
+#pragma once
+
+#include <stdbool.h>
+
+#define NAME_SIZE_MAX 253
+
+bool text_has_control(const char *text);
+bool text_is_variable_name(const char *name);
+
+/* Drops empty and "." components. False if one is "..", whose meaning depends on links. */
+bool text_normalize_path(const char *path, char *out);
