@@ -1,0 +1,59 @@
+/* A change of grant is User Access Management, with the context as the user. */
+#include "sched/audit/audit.h"
+#include "sched/audit/ocsf.h"
+#include "sched/audit/sink.h"
+
+enum {
+	ACCESS_ASSIGN = 1,
+	ACCESS_REVOKE = 2,
+};
+
+/* Adds "KIND:NAME" for each string of an array, or for each key of an object. */
+static int privileges_add(json_t *privileges, const char *kind, json_t *names)
+{
+	const char *key;
+	json_t *value;
+	size_t i;
+	int r = 0;
+
+	json_array_foreach (names, i, value) {
+		if (json_is_string(value))
+			r |= json_array_append_new(privileges,
+						   json_sprintf("%s:%s", kind, json_string_value(value)));
+	}
+	json_object_foreach (names, key, value)
+		r |= json_array_append_new(privileges, json_sprintf("%s:%s", kind, key));
+	return r;
+}
+
+static json_t *grant_privileges(const json_t *grant)
+{
+	json_t *privileges = json_array();
+
+	if (privileges_add(privileges, "credential", json_object_get(grant, "credentials")) < 0 ||
+	    privileges_add(privileges, "endpoint", json_object_get(grant, "endpoints")) < 0 ||
+	    privileges_add(privileges, "file", json_object_get(grant, "files")) < 0 ||
+	    privileges_add(privileges, "env", json_object_get(grant, "env")) < 0)
+		json_decref(TAKE(privileges));
+	return privileges;
+}
+
+void audit_grant(const json_t *grant, bool is_added, const char *by)
+{
+	struct ocsf_event event = {
+		.code = is_added ? "grant.add" : "grant.revoke",
+		.class = OCSF_USER_ACCESS,
+		.activity = is_added ? ACCESS_ASSIGN : ACCESS_REVOKE,
+		.activity_name = is_added ? "Assign Privileges" : "Revoke Privileges",
+		.status = OCSF_SUCCESS,
+		.severity = OCSF_INFORMATIONAL,
+		.context = ocsf_text_of(grant, "context") ?: "*",
+		.user = by,
+	};
+
+	if (!sink_is_open())
+		return;
+	ocsf_send(&event, json_pack("{s:{s:s, s:i, s:s}, s:o, s:[{s:s, s:s}]}", "user", "name", event.context,
+				    "type_id", 99, "type", "Context", "privileges", grant_privileges(grant),
+				    "resources", "type", "grant", "uid", ocsf_text_of(grant, "id") ?: "unknown"));
+}
