@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
+#include "sched/audit/audit.h"
 
 #define LOCK_FILE "daemon.lock"
 #define STOP_WAIT_MS 60000 /* for a volume that hangs */
@@ -61,6 +62,7 @@ static void daemon_flush(void *data)
 		loop_timer_start(&daemon->timer, daemon->loop, FLUSH_STEP_MS, daemon_flush, daemon);
 		return;
 	}
+	audit_stop();
 	/* Whoever asked for the stop hears last, when the next daemon can start. */
 	fd_close(&daemon->lock_fd);
 	LIST_EACH (caller, &daemon->stoppers, struct caller, link)
@@ -77,6 +79,7 @@ static void daemon_give_up(void *data)
 
 	fault_say(&fault, -ETIMEDOUT, "the daemon exits without waiting for its work on the volume");
 	log_fault(&fault);
+	audit_stop();
 	LIST_EACH (caller, &daemon->stoppers, struct caller, link)
 		caller_fail(caller, &fault);
 	_exit(EXIT_FAILURE);
@@ -202,7 +205,9 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 						       options->runtime_path, options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
-	if (tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
+	if (audit_start(daemon->config, daemon->service.scheduler->node,
+			options->on_demand ? options->runtime_path : NULL, fault) < 0 ||
+	    tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
 	    (!options->on_demand &&
 	     http_server_start(&daemon->service, &options->http, &daemon->http, fault) < 0) ||
 	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)

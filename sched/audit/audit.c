@@ -129,12 +129,16 @@ int audit_start(const struct config *config, const char *node, const char *spare
 {
 	AUTO(free) char *spare = NULL;
 
-	if (!config->audit.log[0])
+	if (!config->audit_log)
 		return 0;
+	if (config->audit_log[0] != '/' && strcasecmp(config->audit_log, "stdout") != 0)
+		return fault_say(fault, -EINVAL,
+				 "\"audit_log\" in workfs.json must be an absolute path or \"stdout\", not \"%s\"",
+				 config->audit_log);
 	snprintf(node_name, sizeof(node_name), "%s", node);
-	shows_commands = config->audit.shows_commands;
-	if (config->audit.log[0] == '/')
-		return sink_start(config->audit.log, audit_dropped, fault);
+	shows_commands = config->audit_commands;
+	if (config->audit_log[0] == '/')
+		return sink_start(config->audit_log, audit_dropped, fault);
 	if (!spare_folder)
 		return sink_start(NULL, audit_dropped, fault);
 	spare = path_join(spare_folder, SPARE_FILE);

@@ -1,8 +1,8 @@
 /* Sums up the proxy's events for the receipt's "network". */
+#include "sched/audit/audit.h"
 #include "sched/jobs/job.h"
 
 void job_note_connection(struct job *job, const json_t *event)
 {
-	(void)job;
-	(void)event;
+	audit_connection(job->seat->id, job->id, event);
 }

@@ -2,6 +2,11 @@ jobs_dependencies = [base, volume, view, worktree, policy, sandbox, pcre2, sqlit
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
+    '../audit/audit-grant.c',
+    '../audit/audit-job.c',
+    '../audit/audit-network.c',
+    '../audit/audit.c',
+    '../audit/sink.c',
     'approvals.c',
     'caller.c',
     'capture.c',

@@ -9,6 +9,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/tree.h"
+#include "sched/audit/audit.h"
 #include "sched/jobs/counters.h"
 #include "sched/jobs/marks.h"
 #include "sched/jobs/publishing.h"
@@ -98,7 +99,10 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 	if (r < 0 ||
 	    (settling->freed && json_array_append_new(settling->freed, receipt_to_json(receipt, false)) < 0))
 		return fault_set(fault, -ENOMEM, "record the recovery");
-	return store_update(records->store, receipt, fault);
+	if (store_update(records->store, receipt, fault) < 0)
+		return fault->code;
+	audit_recovery(receipt);
+	return 0;
 }
 
 static int records_settle(struct records *records, struct settling *settling, struct fault *fault)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/audit/audit.h"
 #include "sched/jobs/counters.h"
 #include "sched/jobs/receipt-fields.h"
 #include "sched/jobs/store-private.h"
@@ -279,12 +280,13 @@ int store_insert(struct store *store, const struct receipt *receipt, struct faul
 		fault_say(fault, -EINVAL, "a key is UTF-8 text of at most %d bytes", JOB_KEY_MAX);
 	} else if (receipt_write(store, 0, receipt, fault) == 0) {
 		counters_note_state(receipt);
+		audit_admission(receipt);
 		return 0;
 	}
 	return fault_wrap(fault, "record job %s", receipt->id);
 }
 
-/* Returns 1 if the state changes, or 0. */
+/* Returns the stored state. */
 static int update_check(struct store *store, const struct receipt *receipt, int64_t *ret_seq,
 			struct fault *fault)
 {
@@ -303,18 +305,20 @@ static int update_check(struct store *store, const struct receipt *receipt, int6
 	if (job_state_is_final(state) && state != receipt->state)
 		return fault_say(fault, -ESTALE, "it has already ended as %s", name);
 	*ret_seq = sqlite3_column_int64(statement, 0);
-	return state != receipt->state;
+	return (int)state;
 }
 
 int store_update(struct store *store, const struct receipt *receipt, struct fault *fault)
 {
 	int64_t seq = 0;
-	int changes = update_check(store, receipt, &seq, fault);
+	int before = update_check(store, receipt, &seq, fault);
 
-	if (changes < 0 || receipt_write(store, seq, receipt, fault) < 0)
+	if (before < 0 || receipt_write(store, seq, receipt, fault) < 0)
 		return fault_wrap(fault, "record job %s as %s", receipt->id, job_state_name(receipt->state));
-	if (changes)
+	if (before != (int)receipt->state) {
 		counters_note_state(receipt);
+		audit_state(receipt, (enum job_state)before);
+	}
 	return 0;
 }
 

@@ -425,6 +425,8 @@ static const struct key top_keys[] = {
 	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
 	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
 	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
+	{ "audit_log", read_name, FIELD(audit_log), 0, 0 },
+	{ "audit_commands", read_flag, FIELD(audit_commands), 0, 0 },
 	{ "limits", read_limits, 0, 0, 0 },
 	{ "http", read_http, 0, 0, 0 },
 	{ "network", read_network, FIELD(network), 0, 0 },
@@ -555,6 +557,7 @@ void config_free(struct config *config)
 	free(config->node);
 	free(config->advertise_address);
 	free(config->agent);
+	free(config->audit_log);
 	free(config->namespace_name);
 	free(config->http.listen);
 	free(config->http.tls_cert);

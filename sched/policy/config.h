@@ -61,6 +61,9 @@ struct config {
 	struct http_config http;
 	struct network_config network;
 
+	char *audit_log; /* NULL: none. audit_start checks its form. */
+	bool audit_commands;
+
 	int64_t gc_interval_ms; /* 0: never */
 	int64_t receipt_min_ms;
 	int64_t receipt_max_days, receipt_max_count, receipt_max_output_bytes; /* per context; 0: no limit */
