@@ -194,6 +194,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 
 	if (daemon_claim_runtime(daemon, fault) < 0 ||
 	    config_load(options->config_path, &daemon->config, fault) < 0 ||
+	    credentials_take_environment(daemon->config->credentials, fault) < 0 ||
 	    daemon_open_volume(daemon, fault) < 0 || daemon_set_up_process(daemon, fault) < 0 ||
 	    loop_new(daemon->config->event_loop, &daemon->loop, fault) < 0)
 		return fault->code;

@@ -16,7 +16,13 @@
 /* The same for every job, so that files can hold it. No encoding of a URL changes it. */
 #define CREDENTIAL_PLACEHOLDER_FORMAT "workfs.%s.placeholder"
 
-struct credentials;
+/* Where the secret goes in a credential's "header". */
+#define CREDENTIAL_SECRET_MARK "{secret}"
+
+/* Each is an object with the keys of workfs.json, under its name. The plan has the same form. */
+struct credentials {
+	json_t *items;
+};
 
 /* Reads the value of the key "credentials". It reads no secret. */
 int credentials_read(const struct jsonfile *file, const struct jsonfile_member *member,
@@ -28,6 +34,12 @@ DEFINE_AUTO(credentials, credentials_free)
 int credentials_take_environment(struct credentials *credentials, struct fault *fault);
 
 bool credentials_has(const struct credentials *credentials, const char *name);
+
+/* The name of a credential whose secret is in text, or NULL. It reads every secret's file. */
+const char *credentials_find_secret(const struct credentials *credentials, const char *text);
+
+/* Whether a header frames or routes a request, or is passed on by servers, so that no secret goes into it. */
+bool credential_header_is_barred(const char *name, size_t size);
 
 /* Each of these returns a new reference, or NULL for want of memory. */
 

@@ -55,7 +55,8 @@ int injection_header(struct injection *injection, const char *name, const char *
 /* The headers to add, each as "Name: value". NULL follows the last. */
 const char *const *injection_headers(const struct injection *injection);
 
-/* The index'th of the credentials whose secrets were put in so far, or NULL. Valid as long as the injector. */
+/* The index'th of the credentials whose secrets were put in so far, or NULL. Valid as long as the injector.
+ */
 const char *injection_used(const struct injection *injection, size_t index);
 
 /*

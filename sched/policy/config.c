@@ -395,6 +395,11 @@ static int read_network(struct reader *reader, const struct key *key, const stru
 	return network_config_read(reader->file, member, field_of(reader, key), reader->fault);
 }
 
+static int read_secrets(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	return credentials_read(reader->file, member, field_of(reader, key), reader->fault);
+}
+
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
@@ -430,6 +435,7 @@ static const struct key top_keys[] = {
 	{ "limits", read_limits, 0, 0, 0 },
 	{ "http", read_http, 0, 0, 0 },
 	{ "network", read_network, FIELD(network), 0, 0 },
+	{ "credentials", read_secrets, FIELD(credentials), 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
 	{ 0 },
 };
@@ -563,6 +569,7 @@ void config_free(struct config *config)
 	free(config->http.tls_cert);
 	free(config->http.tls_key);
 	network_config_clear(&config->network);
+	credentials_free(config->credentials);
 	list_free(config->http.origins);
 	list_free(config->sandbox_paths);
 	list_free(config->sandbox_bin);

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
+#include "sched/egress/credential.h"
 #include "sched/policy/config-network.h"
 
 enum config_event_loop {
@@ -60,6 +61,7 @@ struct config {
 	struct job_limits limits;
 	struct http_config http;
 	struct network_config network;
+	struct credentials *credentials; /* or NULL */
 
 	char *audit_log; /* NULL: none. audit_start checks its form. */
 	bool audit_commands;

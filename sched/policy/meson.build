@@ -3,6 +3,9 @@ policy = declare_dependency(
   link_with: static_library('policy',
     # The files that people write hold endpoints, so the rules for the network are built here.
     '../egress/address.c',
+    '../egress/credential-config.c',
+    '../egress/credential-secret.c',
+    '../egress/credential.c',
     '../egress/endpoint.c',
     '../egress/rules-plan.c',
     '../egress/rules.c',
