@@ -154,6 +154,8 @@ static int server_open(struct http_server *server, const struct http_options *op
 	r = server_watch(server);
 	if (r < 0)
 		return fault_set(fault, r, "watch %s", server->url);
+	if (scheduler_note_listener(server->service->scheduler, &address.any, fault) < 0)
+		return fault->code;
 	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL,
 			   fault);
 }

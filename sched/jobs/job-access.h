@@ -8,6 +8,7 @@
 struct job_access {
 	json_t *credentials; /* an array of names from workfs.json */
 	json_t *endpoints;   /* an array of further endpoints that it may reach */
+	json_t *env; /* an object of variables */
 	json_t *files; /* an object: an absolute path outside the workspace, and the text to show there */
 };
 
@@ -15,6 +16,7 @@ static inline void job_access_clear(struct job_access *access)
 {
 	json_decref(access->credentials);
 	json_decref(access->endpoints);
+	json_decref(access->env);
 	json_decref(access->files);
 	*access = (struct job_access){ 0 };
 }

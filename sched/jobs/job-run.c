@@ -108,6 +108,11 @@ static void job_finish(struct job *job)
 	struct receipt *receipt = job->receipt;
 
 	loop_timer_stop(&job->timer);
+	if (proxy_link_end(&job->proxy)) {
+		job->phase = PHASE_PARTING;
+		return;
+	}
+	receipt->network = TAKE(job->network);
 	receipt->state = job->outcome;
 	free(receipt->reason);
 	receipt->reason = TAKE(job->reason);
@@ -174,6 +179,7 @@ void job_close(struct job *job)
 
 static void job_drop_sandbox(struct job *job)
 {
+	proxy_link_end(&job->proxy);
 	relay_finish(&job->relay);
 	loop_timer_stop(&job->limits_timer);
 	loop_watch_stop(&job->channel_watch);
@@ -205,6 +211,7 @@ static void job_kill(void *data)
 	struct job *job = data;
 
 	job->phase = PHASE_DYING;
+	proxy_link_end(&job->proxy);
 	sandbox_kill(job->sandbox);
 	job_set_timer(job, KILL_WAIT_MS, job_on_kill_ignored);
 }
@@ -302,6 +309,7 @@ void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
 	/* A command that has just ended by itself keeps its result. */
 	if (job->phase == PHASE_RUNNING)
 		job_read_events(job);
+	proxy_link_end(&job->proxy);
 	if (job->phase >= PHASE_DYING)
 		return;
 	job_decide(job, outcome, reason);
@@ -385,6 +393,7 @@ static void record_done(struct task *task)
 	}
 	job->may_have_run = true;
 	job->phase = PHASE_RUNNING;
+	job_egress_open(job);
 	watches_wake(job->seat, job->id);
 	if (job->detach)
 		feed_expect_reader(job);

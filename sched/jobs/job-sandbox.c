@@ -1,12 +1,59 @@
+#include "sched/egress/credential.h"
 #include "sched/jobs/job.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources.h"
+
+/* Borrows the strings of an array, after those of a list that may be NULL. Returns NULL without memory. */
+static char **list_join(char *const *first, const json_t *rest)
+{
+	size_t count = 0;
+	char **list;
+
+	while (first && first[count])
+		count++;
+	list = rest ? calloc(count + json_array_size(rest) + 1, sizeof(*list)) : NULL;
+	for (size_t i = 0; list && i < count + json_array_size(rest); i++)
+		list[i] = i < count ? first[i] : (char *)json_string_value(json_array_get(rest, i - count));
+	return list;
+}
+
+static char **list_files(json_t *files)
+{
+	char **list = calloc(2 * json_object_size(files) + 1, sizeof(*list)), **next = list;
+	const char *path;
+	json_t *text;
+
+	if (!list)
+		return NULL;
+	json_object_foreach (files, path, text) {
+		*next++ = (char *)path;
+		*next++ = (char *)json_string_value(text);
+	}
+	return list;
+}
+
+static int variables_add_granted(json_t *variables, json_t *granted)
+{
+	const char *name;
+	json_t *value;
+
+	json_object_foreach (granted, name, value) {
+		if (json_array_append_new(variables, json_sprintf("%s=%s", name, json_string_value(value))) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
 
 int job_make_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = &job->seat->scheduler->options;
 	const struct masks *masks = policy_masks(job->policy);
-	char *hidden[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
+	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
+	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
+	AUTO(json_decref) json_t *variables = json_array();
+	AUTO(free) char **hidden = list_join(folders, secrets);
+	AUTO(free) char **files = list_files(job->access.files);
+	AUTO(free) char **base_env = NULL;
 	struct sandbox_spec spec = {
 		.init_program = job->seat->scheduler->init_program,
 		.view_mount = job->view->mount_path,
@@ -18,13 +65,20 @@ int job_make_sandbox(struct job *job, struct fault *fault)
 		.bin = node->config->sandbox_bin,
 		.env = node->config->sandbox_env,
 		.hidden = hidden,
-		.base_env = job->policy->sources ? sources_env(job->policy->sources) : NULL,
+		.files = files,
 		.denied_programs = masks->programs,
 		.denied_paths = masks->paths,
 		.required_layers = node->config->sandbox_require,
 		.grace_ms = node->config->straggler_grace_ms,
 	};
 
+	if (job_egress_prepare(job, variables, &spec.trust_bundle, fault) < 0)
+		return fault->code;
+	if (variables_add_granted(variables, job->access.env) == 0)
+		base_env = list_join(job->policy->sources ? sources_env(job->policy->sources) : NULL, variables);
+	if (!hidden || !files || !base_env)
+		return fault_set(fault, -ENOMEM, "build the sandbox");
+	spec.base_env = base_env;
 	return sandbox_start(&spec, &job->sandbox, fault);
 }
 

@@ -3,6 +3,7 @@
  *
  *     job-admit.c   checks a request, looks up its key, and stores its first receipt
  *     job-approve.c turns a job that awaited approval back into one of these
+ *     job-egress.c  gives it a proxy
  *     job-forward.c hands a detached job to the node that holds the lease
  *     job-judge.c   asks the policy about it
  *     job-limits.c  holds it to its limits, and says in its receipt which it reached
@@ -18,6 +19,7 @@
 #pragma once
 
 #include "sched/jobs/job-access.h"
+#include "sched/jobs/proxy-link.h"
 #include "sched/jobs/relay.h"
 #include "sched/jobs/seat.h"
 
@@ -46,6 +48,7 @@ enum job_phase {
 	PHASE_RUNNING,
 	PHASE_DYING,     /* its outcome is decided, but processes remain */
 	PHASE_CLOSING,   /* the view is closing what it wrote */
+	PHASE_PARTING,   /* its proxy is sending its last events */
 	PHASE_FINISHING, /* task: storing the final receipt */
 };
 
@@ -91,6 +94,8 @@ struct job {
 	struct view_request view_request;
 	struct sandbox *sandbox;
 	struct loop_watch channel_watch, exit_watch;
+	struct proxy_link proxy;
+	json_t *network; /* for the final receipt */
 
 	struct enclosure *enclosure; /* from PHASE_RECORDING */
 	struct loop_timer limits_timer;
@@ -114,6 +119,12 @@ void job_withdraw(struct job *job);
 /* job-approve.c: for the lane. Makes the pending receipt the job's. 1: job->earlier has this very approval.
  */
 int job_claim_pending(struct job *job, struct fault *fault);
+
+/* job-egress.c: appends NAME=value to an array, and sets *ret_bundle if the job needs more CAs. */
+int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bundle, struct fault *fault);
+
+/* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
+void job_egress_open(struct job *job);
 
 /* job-judge.c */
 int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy);
@@ -142,6 +153,7 @@ void job_limits_settle(struct job *job);
 
 /* job-network.c: each event of its proxy (sched/egress/protocol.h) passes through here, on the loop. */
 void job_note_connection(struct job *job, const json_t *event);
+void job_note_network_error(struct job *job, const char *text);
 
 /* job-queue.c */
 void queue_enter(struct job *job);

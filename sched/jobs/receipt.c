@@ -281,6 +281,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(JSON, approval), .column = "approval", "approval" },
 	{ MEMBER(JSON, limits), .column = "limits", "limits" },
 	{ MEMBER(JSON, layers), .column = "layers", "layers" },
+	{ MEMBER(JSON, network), .column = "network", "network" },
 	{ MEMBER(JSON, changes), .column = "changes", "changes" },
 	{ MEMBER(JSON, published), .column = "published", "published" },
 	{ MEMBER(JSON, witness), .column = "witness" },

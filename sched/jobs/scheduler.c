@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -165,11 +166,26 @@ void scheduler_free(struct scheduler *scheduler)
 	files_free(scheduler->files);
 	policy_watch_free(scheduler->policy_watch);
 	limiter_free(scheduler->limiter);
+	trust_clear(&scheduler->trust);
+	json_decref(scheduler->listeners);
 	free(scheduler->node);
 	free(scheduler->mount_source);
 	free(scheduler->init_program);
 	free(scheduler->view_program);
 	free(scheduler);
+}
+
+int scheduler_note_listener(struct scheduler *scheduler, const struct sockaddr *address, struct fault *fault)
+{
+	socklen_t size = address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+	char host[NI_MAXHOST], port[NI_MAXSERV];
+
+	if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port), NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+		return fault_set(fault, -EINVAL, "spell the address that the daemon listens on");
+	scheduler->listeners = scheduler->listeners ?: json_array();
+	if (json_array_append_new(scheduler->listeners, json_pack("{s:s, s:i}", "address", host, "port", (int)strtol(port, NULL, 10))) < 0)
+		return fault_set(fault, -ENOMEM, "note the address that the daemon listens on");
+	return 0;
 }
 
 struct policy *scheduler_policy(struct scheduler *scheduler)

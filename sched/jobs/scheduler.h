@@ -7,12 +7,15 @@
  */
 #pragma once
 
+#include <sys/socket.h>
+
 #include "fs/volume/context.h"
 #include "sched/jobs/caller.h"
 #include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
 #include "sched/jobs/policy-watch.h"
 #include "sched/jobs/trip.h"
+#include "sched/jobs/trust.h"
 #include "sched/jobs/worker.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"
@@ -50,6 +53,8 @@ struct scheduler {
 	struct gc gc;
 	struct trips trips;
 	struct policy_watch *policy_watch;
+	struct trust trust;
+	json_t *listeners; /* as in sched/egress/protocol.h; or NULL */
 
 	bool stopping;
 	struct loop_timer stop_timer;
@@ -68,6 +73,9 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 
 /* The policy as its files are now, or the last good one. Borrowed until the next call: see policy_ref. */
 struct policy *scheduler_policy(struct scheduler *scheduler);
+
+/* Keeps later jobs from an address that this daemon listens on. */
+int scheduler_note_listener(struct scheduler *scheduler, const struct sockaddr *address, struct fault *fault);
 
 /* For how long it has had no job, no mount and no work. */
 int64_t scheduler_idle_ms(const struct scheduler *scheduler);
