@@ -6,6 +6,7 @@
 #include "base/jsonx.h"
 
 #define ROW_FORMAT "%-12s  %-14s  %-4s  %-20s  %s\n"
+#define HOSTS_NOTED_MAX 5
 #define COMMAND_LIMIT 60
 
 static const struct ending {
@@ -56,12 +57,37 @@ int receipt_status(const json_t *receipt)
 	return status >= 0 ? status : ending_find(receipt)->status;
 }
 
+/* Few clients show the body of a proxy's refusal. One that the job got by without is no news. */
+static void network_note(const json_t *network)
+{
+	static const char *const verdicts[] = { "refused", "failed" };
+
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		const json_t *rows = json_object_get(network, verdicts[i]);
+		size_t count = json_array_size(rows);
+
+		for (size_t j = 0; j < count && j < HOSTS_NOTED_MAX; j++) {
+			const json_t *row = json_array_get(rows, j);
+
+			print_notice("connection to %s:%lld %s: %s", string_at(row, "host"),
+				     json_integer_value(json_object_get(row, "port")), verdicts[i],
+				     string_at(row, "reason"));
+		}
+		if (count > HOSTS_NOTED_MAX)
+			print_notice("more connections %s: see the receipt's \"network\"", i == 0 ? "were refused" : "failed");
+	}
+	if (string_at(network, "error")[0])
+		print_notice("the job lost its network: %s", string_at(network, "error"));
+}
+
 void receipt_note_reason(const json_t *receipt)
 {
 	const char *id = string_at(receipt, "id"), *reason = string_at(receipt, "reason");
 	const char *phrase = ending_find(receipt)->phrase;
 
 	published_note(receipt);
+	if (command_status(receipt) != 0)
+		network_note(json_object_get(receipt, "network"));
 	if (command_status(receipt) >= 0 && !reason[0])
 		return;
 	/* Such as "timed out after 5 s", or the limit that ended a command. */

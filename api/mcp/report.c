@@ -6,6 +6,7 @@
 #include "api/mcp/tools.h"
 #include "base/jsonx.h"
 
+#define REFUSALS_MAX 3
 #define PUBLISH_ERRORS_MAX 4
 
 static const char *report_completed(const json_t *receipt, struct buffer *summary)
@@ -74,6 +75,7 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 static void report_notes(const struct mcp_request *request, bool is_cut, struct buffer *summary)
 {
 	const json_t *receipt = request->job.receipt, *published = json_object_get(receipt, "published");
+	const json_t *refused = json_object_get(json_object_get(receipt, "network"), "refused");
 	unsigned errors = 0;
 
 	if (request->job.is_replayed)
@@ -86,6 +88,8 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 		if (error[0] && ++errors)
 			text_add(summary, "\nCommits were not published: %s", error);
 	}
+	for (size_t i = 0; number_at(receipt, "exit_code") != 0 && i < json_array_size(refused) && i < REFUSALS_MAX; i++)
+		text_add(summary, "\nA connection was refused: %s", text_at(json_array_get(refused, i), "reason"));
 	if (is_cut)
 		text_add(summary,
 			 "\nSome output is left out. To see it, send it to a file and use read or search. "

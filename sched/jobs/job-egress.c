@@ -5,6 +5,7 @@
 #include "sched/egress/credential.h"
 #include "sched/egress/rules.h"
 #include "sched/jobs/job.h"
+#include "sched/policy/sources-declared.h"
 
 #define TEXT_OF(number) #number
 #define PROXY_URL_AT(port) "http://127.0.0.1:" TEXT_OF(port)
@@ -44,8 +45,11 @@ static int variables_add(json_t *variables, const char *const *entries, size_t c
 /* Whether it may meet a certificate that the system's CAs don't vouch for. */
 static bool job_needs_trust(const struct job *job)
 {
+	const struct sources *sources = job->policy->sources;
+
 	return job_config(job)->network.ca_file || json_array_size(job->access.credentials) > 0 ||
-	       json_array_size(job->access.endpoints) > 0 || job->policy->sources;
+	       json_array_size(job->access.endpoints) > 0 ||
+(sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
 }
 
 int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bundle, struct fault *fault)
