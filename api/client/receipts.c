@@ -74,7 +74,8 @@ static void network_note(const json_t *network)
 				     string_at(row, "reason"));
 		}
 		if (count > HOSTS_NOTED_MAX)
-			print_notice("more connections %s: see the receipt's \"network\"", i == 0 ? "were refused" : "failed");
+			print_notice("more connections %s: see the receipt's \"network\"",
+				     i == 0 ? "were refused" : "failed");
 	}
 	if (string_at(network, "error")[0])
 		print_notice("the job lost its network: %s", string_at(network, "error"));

@@ -88,8 +88,10 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 		if (error[0] && ++errors)
 			text_add(summary, "\nCommits were not published: %s", error);
 	}
-	for (size_t i = 0; number_at(receipt, "exit_code") != 0 && i < json_array_size(refused) && i < REFUSALS_MAX; i++)
-		text_add(summary, "\nA connection was refused: %s", text_at(json_array_get(refused, i), "reason"));
+	for (size_t i = 0;
+	     number_at(receipt, "exit_code") != 0 && i < json_array_size(refused) && i < REFUSALS_MAX; i++)
+		text_add(summary, "\nA connection was refused: %s",
+			 text_at(json_array_get(refused, i), "reason"));
 	if (is_cut)
 		text_add(summary,
 			 "\nSome output is left out. To see it, send it to a file and use read or search. "

@@ -8,7 +8,7 @@
 struct job_access {
 	json_t *credentials; /* an array of names from workfs.json */
 	json_t *endpoints;   /* an array of further endpoints that it may reach */
-	json_t *env; /* an object of variables */
+	json_t *env;         /* an object of variables */
 	json_t *files; /* an object: an absolute path outside the workspace, and the text to show there */
 };
 

@@ -49,18 +49,20 @@ static bool job_needs_trust(const struct job *job)
 
 	return job_config(job)->network.ca_file || json_array_size(job->access.credentials) > 0 ||
 	       json_array_size(job->access.endpoints) > 0 ||
-(sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
+	       (sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
 }
 
 int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bundle, struct fault *fault)
 {
 	struct scheduler *scheduler = job->seat->scheduler;
 	const struct config *config = job_config(job);
-	AUTO(json_decref) json_t *placeholders = credentials_variables(config->credentials, job->access.credentials);
+	AUTO(json_decref)
+	json_t *placeholders = credentials_variables(config->credentials, job->access.credentials);
 	int r = variables_add(variables, proxy_variables, COUNT_OF(proxy_variables));
 
 	if (job_needs_trust(job)) {
-		if (trust_make(&scheduler->trust, scheduler->options.runtime_path, config->network.ca_file, fault) < 0)
+		if (trust_make(&scheduler->trust, scheduler->options.runtime_path, config->network.ca_file,
+			       fault) < 0)
 			return fault->code;
 		*ret_bundle = scheduler->trust.bundle_path;
 		r = r ?: variables_add(variables, trust_variables, COUNT_OF(trust_variables));
@@ -81,9 +83,10 @@ static json_t *plan_upstream(const struct network_config *network)
 {
 	const char *given = network->upstream_proxy;
 
-	return json_pack("{s:s*, s:s*, s:s*}", "http", given ?: variable_get("http_proxy", "HTTP_PROXY"), "https",
-			 given ?: variable_get("https_proxy", "HTTPS_PROXY"), "no_proxy",
-			 given || network->no_proxy ? network->no_proxy : variable_get("no_proxy", "NO_PROXY"));
+	return json_pack("{s:s*, s:s*, s:s*}", "http", given ?: variable_get("http_proxy", "HTTP_PROXY"),
+			 "https", given ?: variable_get("https_proxy", "HTTPS_PROXY"), "no_proxy",
+			 given || network->no_proxy ? network->no_proxy
+						    : variable_get("no_proxy", "NO_PROXY"));
 }
 
 static json_t *job_plan(void *data, struct fault *fault)
@@ -92,10 +95,11 @@ static json_t *job_plan(void *data, struct fault *fault)
 	const struct scheduler *scheduler = job->seat->scheduler;
 	const struct config *config = job_config(job);
 	const struct trust *trust = &scheduler->trust;
-	json_t *plan = json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
-				 credentials_plan(config->credentials, job->access.credentials), "ca",
-				 job_needs_trust(job) ? ca_to_json(trust->ca) : NULL, "trusted", trust->extra,
-				 "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
+	json_t *plan =
+		json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
+			  credentials_plan(config->credentials, job->access.credentials), "ca",
+			  job_needs_trust(job) ? ca_to_json(trust->ca) : NULL, "trusted", trust->extra,
+			  "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
 
 	if (!plan)
 		fault_set(fault, -ENOMEM, "make its plan");
@@ -129,7 +133,8 @@ void job_egress_open(struct job *job)
 						    job_on_proxy_gone };
 	int fd = fd_take(&job->sandbox->listener_fd);
 	struct fault fault;
-	int r = fd < 0 ? -EMFILE : proxy_link_open(&job->proxy, job->seat->scheduler->options.loop, fd, &events, job);
+	int r = fd < 0 ? -EMFILE
+		       : proxy_link_open(&job->proxy, job->seat->scheduler->options.loop, fd, &events, job);
 
 	if (r >= 0)
 		return;

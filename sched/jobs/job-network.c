@@ -6,8 +6,8 @@
 static json_t *job_network(struct job *job)
 {
 	if (!job->network)
-		job->network = json_pack("{s:[], s:[], s:[], s:i, s:n}", "reached", "refused", "failed", "omitted", 0,
-					 "error");
+		job->network = json_pack("{s:[], s:[], s:[], s:i, s:n}", "reached", "refused", "failed",
+					 "omitted", 0, "error");
 	return job->network;
 }
 
@@ -18,7 +18,8 @@ static json_t *member_or_null(const json_t *object, const char *key)
 
 static void count_add(json_t *object, const char *key, json_int_t amount)
 {
-	json_object_set_new(object, key, json_integer(json_integer_value(json_object_get(object, key)) + amount));
+	json_object_set_new(object, key,
+			    json_integer(json_integer_value(json_object_get(object, key)) + amount));
 }
 
 /* Adds the row if there is room. */
@@ -29,7 +30,8 @@ static json_t *row_find(json_t *rows, const json_t *event)
 	size_t i;
 
 	json_array_foreach (rows, i, row) {
-		if (json_equal(host, json_object_get(row, "host")) && json_equal(port, json_object_get(row, "port")) &&
+		if (json_equal(host, json_object_get(row, "host")) &&
+		    json_equal(port, json_object_get(row, "port")) &&
 		    json_equal(rule, json_object_get(row, "rule")))
 			return row;
 	}

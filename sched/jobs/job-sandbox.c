@@ -38,7 +38,8 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 	json_t *value;
 
 	json_object_foreach (granted, name, value) {
-		if (json_array_append_new(variables, json_sprintf("%s=%s", name, json_string_value(value))) < 0)
+		if (json_array_append_new(variables, json_sprintf("%s=%s", name, json_string_value(value))) <
+		    0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -75,7 +76,8 @@ int job_make_sandbox(struct job *job, struct fault *fault)
 	if (job_egress_prepare(job, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, job->access.env) == 0)
-		base_env = list_join(job->policy->sources ? sources_env(job->policy->sources) : NULL, variables);
+		base_env =
+			list_join(job->policy->sources ? sources_env(job->policy->sources) : NULL, variables);
 	if (!hidden || !files || !base_env)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	spec.base_env = base_env;

@@ -40,7 +40,8 @@ static void link_close(void *data)
 	waitid(P_PIDFD, link->pid_fd, &info, WEXITED | WNOHANG);
 	if (!link->is_ending || info.si_status != 0) {
 		fault_say(&fault, -EIO, "the proxy %s %d",
-			  info.si_code == CLD_EXITED ? "exited with status" : "died of signal", info.si_status);
+			  info.si_code == CLD_EXITED ? "exited with status" : "died of signal",
+			  info.si_status);
 		link_explain(link, &fault);
 	}
 	link_let_go(link);
@@ -60,7 +61,8 @@ static void link_on_late(void *data)
 {
 	struct fault fault;
 
-	fault_say(&fault, -ETIMEDOUT, "the proxy did not end when asked and was killed, so hosts may be missing");
+	fault_say(&fault, -ETIMEDOUT,
+		  "the proxy did not end when asked and was killed, so hosts may be missing");
 	link_explain(data, &fault);
 	link_kill(data);
 }
@@ -182,7 +184,8 @@ static int link_start(struct proxy_link *link, int listener_fd, struct fault *fa
 	fcntl(link->fd, F_SETFL, O_NONBLOCK);
 	r = frame_put_json(&link->out, PROXY_FRAME_PLAN, plan);
 	if (r >= 0)
-		r = loop_watch_start(&link->watch, link->loop, link->fd, POLLIN | POLLOUT, link_on_ready, link);
+		r = loop_watch_start(&link->watch, link->loop, link->fd, POLLIN | POLLOUT, link_on_ready,
+				     link);
 	if (r >= 0)
 		r = proxy_spawn(program, their_fd, listener_fd, &pid);
 	if (r < 0)

@@ -177,13 +177,16 @@ void scheduler_free(struct scheduler *scheduler)
 
 int scheduler_note_listener(struct scheduler *scheduler, const struct sockaddr *address, struct fault *fault)
 {
-	socklen_t size = address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+	socklen_t size =
+		address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
 	char host[NI_MAXHOST], port[NI_MAXSERV];
 
-	if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port), NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+	if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port),
+			NI_NUMERICHOST | NI_NUMERICSERV) != 0)
 		return fault_set(fault, -EINVAL, "spell the address that the daemon listens on");
 	scheduler->listeners = scheduler->listeners ?: json_array();
-	if (json_array_append_new(scheduler->listeners, json_pack("{s:s, s:i}", "address", host, "port", (int)strtol(port, NULL, 10))) < 0)
+	if (json_array_append_new(scheduler->listeners, json_pack("{s:s, s:i}", "address", host, "port",
+								  (int)strtol(port, NULL, 10))) < 0)
 		return fault_set(fault, -ENOMEM, "note the address that the daemon listens on");
 	return 0;
 }

@@ -58,7 +58,8 @@ static int read_extra(const char *path, char **ret, struct fault *fault)
 static int write_bundle(const struct trust *trust, const char *system)
 {
 	const char *parts[] = { system, trust->extra, ca_certificate(trust->ca) };
-	AUTO(close) int fd = open(trust->bundle_path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
+	AUTO(close)
+	int fd = open(trust->bundle_path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
 	int r = fd < 0 ? -errno : errno_result(fchmod(fd, 0644));
 
 	for (size_t i = 0; i < COUNT_OF(parts) && r == 0; i++) {

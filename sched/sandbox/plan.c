@@ -283,7 +283,9 @@ static int add_extras(struct steps *steps, const struct init_settings *settings,
 
 static void add_trust(struct steps *steps, const char *bundle)
 {
-	struct step step = { .kind = STEP_SHOW, .target = SANDBOX_TRUST_PATH, .source = bundle, .is_file = true };
+	struct step step = {
+		.kind = STEP_SHOW, .target = SANDBOX_TRUST_PATH, .source = bundle, .is_file = true
+	};
 	struct stat status;
 
 	steps_add(steps, step);
@@ -304,7 +306,10 @@ static int add_files(struct steps *steps, const struct init_settings *settings, 
 					  replaced[i]);
 				return fault_remedy(fault, "grant it at another path, such as one in /etc");
 			}
-		steps_add(steps, (struct step){ .kind = STEP_SUPPLY, .target = file[0], .source = file[1], .is_file = true });
+		steps_add(steps, (struct step){ .kind = STEP_SUPPLY,
+						.target = file[0],
+						.source = file[1],
+						.is_file = true });
 	}
 	return 0;
 }

@@ -273,8 +273,9 @@ int steps_run(struct steps *steps, struct fault *fault)
 			  step->kind == STEP_VIEW ? "mount the volume at \"%s\"" : "set up \"%s\"",
 			  step->target);
 		if (step->kind == STEP_SUPPLY)
-			return fault_remedy(fault, "grant the file at another path: it can't replace a folder, "
-						   "or be added to one that is shown from the host");
+			return fault_remedy(fault,
+					    "grant the file at another path: it can't replace a folder, "
+					    "or be added to one that is shown from the host");
 		if (result == -EACCES)
 			return fault_remedy(fault,
 					    "the job's user must be able to enter the folders above it");

@@ -17,7 +17,7 @@ enum step_kind {
 	STEP_FILE,    /* writes source, a text, to target */
 	STEP_LINK,    /* a link to source, unless something is at target already */
 	STEP_SHOW,    /* the host's source, or else its target, with all mounts beneath it, read-only */
-	STEP_SUPPLY, /* shows source, a text, at target, even over a file that is there */
+	STEP_SUPPLY,  /* shows source, a text, at target, even over a file that is there */
 	STEP_DEVICE,  /* the host's device target */
 	STEP_MASK,    /* covers target with an empty folder or file */
 	STEP_DENY,    /* covers the programs and paths that the policy denies */
