@@ -1,4 +1,5 @@
 /* Sums up the proxy's events for the receipt's "network": a row for each verdict, host, port and rule. */
+#include "sched/audit/audit.h"
 #include "sched/jobs/job.h"
 
 #define ROWS_MAX 64 /* for each verdict, so that refusals can't crowd out what was reached */
@@ -47,6 +48,7 @@ void job_note_connection(struct job *job, const json_t *event)
 	const char *verdict = json_string_value(json_object_get(event, "verdict"));
 	json_t *network = job_network(job), *row = row_find(json_object_get(network, verdict ?: ""), event);
 
+	audit_connection(job->seat->id, job->id, event);
 	if (!row) {
 		count_add(network, "omitted", 1);
 		return;

@@ -1,4 +1,4 @@
-jobs_dependencies = [base, volume, view, worktree, policy, sandbox, pcre2, sqlite, uring, libcrypto, libcurl, threads]
+jobs_dependencies = [base, volume, view, worktree, policy, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
