@@ -22,7 +22,7 @@ static bool host_parse(const char *text, size_t size, in_port_t port, union addr
 			 &address->v4.sin_addr) == 1;
 }
 
-int address_parse(const char *text, union address *ret, struct fault *fault)
+int http_address_parse(const char *text, union address *ret, struct fault *fault)
 {
 	const char *colon = strrchr(text, ':');
 	size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
@@ -34,7 +34,7 @@ int address_parse(const char *text, union address *ret, struct fault *fault)
 	return fault_remedy(fault, "write 127.0.0.1:8080 or [::1]:8080, or 0.0.0.0:8080 for every network");
 }
 
-const char *address_format(const union address *address, char buffer[ADDRESS_TEXT_SIZE])
+const char *http_address_format(const union address *address, char buffer[ADDRESS_TEXT_SIZE])
 {
 	char host[INET6_ADDRSTRLEN];
 
@@ -49,7 +49,7 @@ const char *address_format(const union address *address, char buffer[ADDRESS_TEX
 	return buffer;
 }
 
-int address_listen(union address *address, struct fault *fault)
+int http_address_listen(union address *address, struct fault *fault)
 {
 	bool is_v6 = address->any.sa_family == AF_INET6;
 	socklen_t size = is_v6 ? sizeof(address->v6) : sizeof(address->v4);
@@ -63,5 +63,5 @@ int address_listen(union address *address, struct fault *fault)
 	    getsockname(fd, &address->any, &size) == 0)
 		return fd_take(&fd);
 	r = errno_result(-1);
-	return fault_set(fault, r, "listen on %s", address_format(address, text));
+	return fault_set(fault, r, "listen on %s", http_address_format(address, text));
 }

@@ -14,10 +14,10 @@ union address {
 };
 
 /* "127.0.0.1:8080", "[::1]:0" or "localhost:8080". No name is looked up. */
-int address_parse(const char *text, union address *ret, struct fault *fault);
+int http_address_parse(const char *text, union address *ret, struct fault *fault);
 
 /* Returns buffer. */
-const char *address_format(const union address *address, char buffer[ADDRESS_TEXT_SIZE]);
+const char *http_address_format(const union address *address, char buffer[ADDRESS_TEXT_SIZE]);
 
 /* Returns a listening socket, and fills in a port of 0. "[::]" takes IPv4 too. */
-int address_listen(union address *address, struct fault *fault);
+int http_address_listen(union address *address, struct fault *fault);

@@ -140,14 +140,14 @@ static int server_open(struct http_server *server, const struct http_options *op
 	int r;
 
 	server->is_tls = options->certificate_path || options->key_path;
-	if (address_parse(options->listen, &address, fault) < 0 ||
+	if (http_address_parse(options->listen, &address, fault) < 0 ||
 	    (server->is_tls && tls_load(options, &certificate, &key, fault) < 0))
 		return fault->code;
-	r = address_listen(&address, fault);
+	r = http_address_listen(&address, fault);
 	if (r < 0)
 		return r;
 	snprintf(server->url, sizeof(server->url), "%s://%s", server->is_tls ? "https" : "http",
-		 address_format(&address, text));
+		 http_address_format(&address, text));
 	server->library = library_start(server, r, buffer_front(&certificate), buffer_front(&key));
 	if (!server->library)
 		return fault_say(fault, -EIO, "libmicrohttpd could not start on %s", server->url);

@@ -16,8 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (!text)
 		return 0;
-	if (address_parse(text, &address, &fault) == 0 &&
-	    address_parse(address_format(&address, printed), &address, &fault) < 0)
+	if (http_address_parse(text, &address, &fault) == 0 &&
+	    http_address_parse(http_address_format(&address, printed), &address, &fault) < 0)
 		abort();
 	if (target_parse(&target, text, &fault) == 0) {
 		for (size_t i = 0; i < COUNT_OF(patterns); i++) {

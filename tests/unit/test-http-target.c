@@ -98,9 +98,9 @@ START_TEST(reads_an_address)
 	char text[ADDRESS_TEXT_SIZE];
 	union address address;
 	struct fault fault;
-	int r = address_parse(addresses[_i].text, &address, &fault);
+	int r = http_address_parse(addresses[_i].text, &address, &fault);
 
-	ck_assert_pstr_eq(r < 0 ? NULL : address_format(&address, text), addresses[_i].printed);
+	ck_assert_pstr_eq(r < 0 ? NULL : http_address_format(&address, text), addresses[_i].printed);
 }
 END_TEST
 
