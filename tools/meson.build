@@ -26,3 +26,6 @@ executable('workfs-doctor', 'workfs-doctor.c', dependencies: [doctor], install: 
 
 # The git helper.
 executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git], install: true, install_dir: libexec)
+
+# A job's way out to the network.
+executable('workfs-proxy', 'workfs-proxy.c', dependencies: [proxy], install: true, install_dir: libexec)

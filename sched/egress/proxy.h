@@ -1,0 +1,34 @@
+/* What all of one job's connections share. Once proxy_load returns, any thread may call the rest. */
+#pragma once
+
+#include <openssl/types.h>
+#include <poll.h>
+#include <pthread.h>
+
+#include "base/jsonx.h"
+
+struct proxy {
+	struct net_rules *rules;
+	struct injector *injector;
+	struct ca *ca; /* NULL: TLS can't be terminated */
+	struct upstream *upstream;
+	unsigned connection_limit, idle_seconds;
+	int control_fd;
+	int stop_fd;                /* readable once the proxy is ending */
+	pthread_mutex_t event_lock; /* writes to control_fd */
+};
+
+/* Call proxy_clear afterwards, even if this fails. */
+int proxy_load(struct proxy *proxy, int control_fd, const json_t *plan, struct fault *fault);
+void proxy_clear(struct proxy *proxy);
+
+/* Call before any thread starts. */
+int proxy_confine(const struct proxy *proxy, struct fault *fault);
+
+/* Serves until the control socket ends. It takes listener_fd. */
+int proxy_serve(struct proxy *proxy, int listener_fd, struct fault *fault);
+
+void proxy_send_event(struct proxy *proxy, const json_t *event);
+
+/* Polls one or two descriptors. -ETIMEDOUT after the idle time; -ECANCELED once the proxy is ending. */
+int proxy_wait(const struct proxy *proxy, struct pollfd *wishes, size_t count);
