@@ -76,6 +76,10 @@ int route_fail(struct route *route, unsigned status, const char *format, ...)
 
 static int take_verdict(struct route *route, const struct net_verdict *verdict)
 {
+	struct address address;
+
+	if (!verdict->is_allowed && address_parse(route->host, &address))
+		address_format(&address, route->address);
 	snprintf(route->rule, sizeof(route->rule), "%s", verdict->rule);
 	return verdict->is_allowed ? 0 : route_refuse(route, 403, "%s", verdict->message);
 }

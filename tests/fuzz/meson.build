@@ -27,6 +27,7 @@ fuzz_targets = {
   'path': [],
   'proc-stat': [jobs],
   'redact': [egress],
+  'proxy': [proxy],
   'requirements': [policy],
   'rest-headers': [api],
   'route': [view_server],
