@@ -26,7 +26,7 @@ def parse(data):
     return lines
 
 
-def audited(node, **settings):
+def audited(node, /, **settings):
     node.audit = node.site.folder(f"{node.config.name}-logs") / "audit.jsonl"
     node.configure(audit_log=str(node.audit), **settings)
     return node
