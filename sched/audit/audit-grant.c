@@ -53,7 +53,8 @@ void audit_grant(const json_t *grant, bool is_added, const char *by)
 
 	if (!sink_is_open())
 		return;
-	ocsf_send(&event, json_pack("{s:{s:s, s:i, s:s}, s:o, s:[{s:s, s:s}]}", "user", "name", event.context,
-				    "type_id", 99, "type", "Context", "privileges", grant_privileges(grant),
-				    "resources", "type", "grant", "uid", ocsf_text_of(grant, "id") ?: "unknown"));
+	ocsf_send(&event,
+		  json_pack("{s:{s:s, s:i, s:s}, s:o, s:[{s:s, s:s}]}", "user", "name", event.context,
+			    "type_id", 99, "type", "Context", "privileges", grant_privileges(grant),
+			    "resources", "type", "grant", "uid", ocsf_text_of(grant, "id") ?: "unknown"));
 }

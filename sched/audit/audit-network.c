@@ -51,8 +51,8 @@ static json_t *event_fields(const json_t *event, const char *job)
 			 rule ? json_pack("{s:s}", "name", rule) : NULL, "traffic", "bytes_out",
 			 number_of(event, "sent"), "bytes_in", number_of(event, "received"), "duration",
 			 number_of(event, "duration_ms"), "unmapped", "verdict",
-			 ocsf_text_of(event, "verdict"), "method", ocsf_text_of(event, "method"), "credential",
-			 ocsf_text_of(event, "credential"), "upstream",
+			 ocsf_text_of(event, "verdict"), "method", ocsf_text_of(event, "method"),
+			 "credential", ocsf_text_of(event, "credential"), "upstream",
 			 json_is_true(json_object_get(event, "upstream")));
 }
 
@@ -77,17 +77,19 @@ static bool request_describe(const json_t *event, const char *method, struct ocs
 	line->class = OCSF_HTTP;
 	line->activity = is_known ? (int)i + 1 : OCSF_ACTIVITY_OTHER;
 	line->activity_name = is_known ? methods[i][1] : method;
-	if (json_object_set_new(fields, "http_request",
-				json_pack("{s:s*, s:o*}", "http_method", is_known ? method : NULL, "url", url)) < 0)
+	if (json_object_set_new(
+		    fields, "http_request",
+		    json_pack("{s:s*, s:o*}", "http_method", is_known ? method : NULL, "url", url)) < 0)
 		return false;
-	return status <= 0 || json_object_set_new(fields, "http_response", json_pack("{s:I}", "code", status)) == 0;
+	return status <= 0 ||
+	       json_object_set_new(fields, "http_response", json_pack("{s:I}", "code", status)) == 0;
 }
 
 void audit_connection(const char *context, const char *job, const json_t *event)
 {
 	static const struct ocsf_event outcomes[] = {
-		{ "network.reached", OCSF_NETWORK, NETWORK_TRAFFIC, "Traffic", OCSF_SUCCESS, OCSF_INFORMATIONAL,
-		  .disposition = OCSF_ALLOWED },
+		{ "network.reached", OCSF_NETWORK, NETWORK_TRAFFIC, "Traffic", OCSF_SUCCESS,
+		  OCSF_INFORMATIONAL, .disposition = OCSF_ALLOWED },
 		{ "network.refused", OCSF_NETWORK, NETWORK_REFUSE, "Refuse", OCSF_FAILURE, OCSF_MEDIUM,
 		  .disposition = OCSF_BLOCKED },
 		{ "network.failed", OCSF_NETWORK, NETWORK_FAIL, "Fail", OCSF_FAILURE, OCSF_LOW,

@@ -53,8 +53,9 @@ def set_rules(node):
 
 def test_a_job_is_reported_once(node):
     audited(node, node="pod-a")
-    receipt = node.receipt("echo $((6 * 7))OUTPUT # ?token=SECRET\nexit 3", "--key", "k", status=3)
-    node.exec(receipt["script"], "--key", "k", status=3)
+    script = "echo OUTPUT # ?token=SECRET\nexit 3"
+    receipt = node.receipt(script, "--key", "k", status=3)
+    node.exec(script, "--key", "k", status=3)
     node.exec("true", "--stateless")
     late = node.receipt("sleep 600", "--timeout", "0.1", status=None)["id"]
     lines = read(node)
