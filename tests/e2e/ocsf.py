@@ -26,12 +26,14 @@ def event(activities, required, optional, at_least_one=()):
     return Kind({"activity_id": ids(activities), "category_uid": int, "class_uid": int, "type_uid": int,
                  "metadata": "metadata", "severity_id": ids(6), "time": int, **required},
                 {"activity_name": str, "class_name": str, "status_id": ids(2), "status_detail": str,
-                 "duration": int, "unmapped": dict, "actor": "actor", "device": "device", **CONTROL, **optional},
-                at_least_one)
+                 "duration": int, "unmapped": dict, "actor": "actor", "device": "device", **CONTROL,
+                 **optional}, at_least_one)
 
 
-CONTROL = {"action_id": ids(4), "action": str, "disposition_id": ids(27), "disposition": str, "policy": "policy"}
-NETWORK = {"src_endpoint": "network_endpoint", "dst_endpoint": "network_endpoint", "traffic": "network_traffic"}
+CONTROL = {"action_id": ids(4), "action": str, "disposition_id": ids(27), "disposition": str,
+           "policy": "policy"}
+NETWORK = {"src_endpoint": "network_endpoint", "dst_endpoint": "network_endpoint",
+           "traffic": "network_traffic"}
 METHODS = {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"}
 CLASSES = {
     0: event(0, {}, {}),

@@ -94,7 +94,7 @@ def test_decisions_and_approvals(node):
     assert story(rejected) == story(expired) == ["Delayed", "Rejected", "End Unstarted"]
     assert story(canceled) == ["Delayed", "End Unstarted"]
     assert of_job(lines, denied)[0]["policy"] == {"name": "shell(curl:*)"}
-    assert of_job(lines, approved)[1]["actor"] == of_job(lines, rejected)[1]["actor"] == {"user": {"name": USER}}
+    assert [of_job(lines, job)[1]["actor"] for job in (approved, rejected)] == [{"user": {"name": USER}}] * 2
     assert "expired" in of_job(lines, expired)[1]["status_detail"]
     assert "SECRET" not in str(lines)
 
