@@ -23,6 +23,7 @@ api = declare_dependency(
     'http/target.c',
     'history-calls.c',
     'file-calls.c',
+    'grant-calls.c',
     'listener.c',
     'metrics-node.c',
     'metrics.c',

@@ -4,6 +4,7 @@
 
 #include "api/call.h"
 #include "api/file-calls.h"
+#include "api/grant-calls.h"
 #include "api/history-calls.h"
 #include "api/metrics.h"
 #include "api/profiles.h"
@@ -303,6 +304,13 @@ static const struct operation operations[] = {
 	{ "worktree.list", ROLE_VIEWER, git_call, GIT_PLAIN, { "context" } },
 	{ "worktree.sync", ROLE_AGENT, git_call, GIT_SYNC, { "context", "name" } },
 	{ "worktree.remove", ROLE_ADMIN, git_call, GIT_REMOVE, { "context", "name", "force?" } },
+	{ "grant.add",
+	  ROLE_ADMIN,
+	  grant_add_call,
+	  0,
+	  { "context", "credentials?", "endpoints?", "files?", "env?" } },
+	{ "grant.list", ROLE_ADMIN, grant_list_call, 0, { "context?" } },
+	{ "grant.revoke", ROLE_ADMIN, grant_revoke_call, 0, { "context", "grant" } },
 	{ "token.create",
 	  ROLE_ADMIN,
 	  token_create_call,

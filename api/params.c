@@ -14,6 +14,7 @@ enum param_type {
 	PARAM_BYTES,
 	PARAM_CURSOR, /* text, or a number as its digits */
 	PARAM_DATA,
+	PARAM_JSON,
 	PARAM_OFFSET,
 	PARAM_WORDS,
 	PARAM_FLAG,
@@ -35,15 +36,20 @@ static const struct param all_params[] = {
 	{ "argv", PARAM_WORDS, AT(argv), 0 },
 	{ "content", PARAM_DATA, AT(content), 0 },
 	{ "context", PARAM_BYTES, AT(context), 0 },
+	{ "credentials", PARAM_JSON, AT(credentials), 0 },
 	{ "cursor", PARAM_CURSOR, AT(cursor), 0 },
 	{ "detach", PARAM_FLAG, AT(detach), 0 },
 	{ "dry_run", PARAM_FLAG, AT(dry_run), 0 },
+	{ "endpoints", PARAM_JSON, AT(endpoints), 0 },
+	{ "env", PARAM_JSON, AT(env), 0 },
 	{ "expires_seconds", PARAM_COUNT, AT(expires_seconds), INT64_C(36500) * 24 * 3600 },
+	{ "files", PARAM_JSON, AT(files), 0 },
 	{ "follow", PARAM_FLAG, AT(follow), 0 },
 	{ "force", PARAM_FLAG, AT(force), 0 },
 	{ "from", PARAM_BYTES, AT(from), 0 },
 	{ "gid", PARAM_COUNT, AT(gid), ID_MAX },
 	{ "glob", PARAM_BYTES, AT(glob), 0 },
+	{ "grant", PARAM_BYTES, AT(grant), 0 },
 	{ "if_match", PARAM_BYTES, AT(if_match), 0 },
 	{ "if_none_match", PARAM_BYTES, AT(if_none_match), 0 },
 	{ "ignore_case", PARAM_FLAG, AT(ignore_case), 0 },
@@ -122,6 +128,9 @@ static int param_read(const struct param *param, const json_t *value, void *plac
 		if (data_read(value, place) < 0)
 			return fault_say(fault, -EINVAL, "%s must be text", param->name);
 		break;
+	case PARAM_JSON:
+		*(json_t **)place = json_incref((json_t *)value);
+		break;
 	case PARAM_OFFSET:
 		if (!json_is_integer(value))
 			return fault_say(fault, -EINVAL, "%s must be a whole number", param->name);
@@ -198,7 +207,7 @@ void params_clear(struct params *params)
 	for (const struct param *param = all_params; param < all_params + COUNT_OF(all_params); param++) {
 		if (param->type == PARAM_BYTES || param->type == PARAM_CURSOR)
 			free(TAKE(*(char **)param_place(param, params)));
-		else if (param->type == PARAM_DATA)
+		else if (param->type == PARAM_DATA || param->type == PARAM_JSON)
 			json_decref(TAKE(*(json_t **)param_place(param, params)));
 		else if (param->type == PARAM_WORDS)
 			buffer_clear(param_place(param, params));

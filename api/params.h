@@ -12,6 +12,8 @@ struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
 	char *role, *token;
 	char *profile;
+	char *grant;
+	json_t *credentials, *endpoints, *files, *env; /* the operation checks their form */
 	int64_t expires_seconds;
 	char *cursor, *state;
 	int64_t limit, stdout_offset, stderr_offset;

@@ -6,11 +6,19 @@
 
 /* A command's name, its operands, and the first word too many. */
 #define WORDS_MAX (2 + OPERANDS_MAX + 1)
+#define REPEATS_MAX 256
+
+struct repeat {
+	int id;
+	const char *text;
+};
 
 struct line {
 	const char *words[WORDS_MAX + 1]; /* ends with NULL */
 	size_t count;
-	char *const *rest; /* what follows "--", or NULL */
+	char *const *rest;                  /* what follows "--", or NULL */
+	struct repeat repeats[REPEATS_MAX]; /* each use of a repeatable option */
+	size_t repeat_count;
 };
 
 static void line_add(struct line *line, const char *word)
@@ -31,7 +39,7 @@ static int option_find(const char *word, size_t size)
 }
 
 /* Reads the option at **next, and moves *next on to its value if that is a word of its own. */
-static int option_scan(struct args *args, char *const **next, struct fault *fault)
+static int option_scan(struct line *line, struct args *args, char *const **next, struct fault *fault)
 {
 	const char *word = **next;
 	size_t size = word[1] == '-' ? strcspn(word, "=") : strlen(word);
@@ -51,9 +59,14 @@ static int option_scan(struct args *args, char *const **next, struct fault *faul
 	}
 	if (value && !value[0] && id >= OPTION_VOLUME)
 		return fault_say(fault, -EINVAL, "%s needs %s, and it is empty", spec->name, spec->value);
-	/* A global option may be repeated, so that a caller can override an alias. */
-	if (value && args->options[id] && id < OPTION_VOLUME)
+	if (OPTIONS_REPEATABLE >> id & 1) {
+		if (line->repeat_count == REPEATS_MAX)
+			return fault_say(fault, -EINVAL, "there are more than %d options", REPEATS_MAX);
+		line->repeats[line->repeat_count++] = (struct repeat){ id, value };
+	} else if (value && args->options[id] && id < OPTION_VOLUME) {
+		/* A global option may be repeated, so that a caller can override an alias. */
 		return fault_say(fault, -EINVAL, "%s is given twice", spec->name);
+	}
 	args->options[id] = value ? value : "";
 	return 0;
 }
@@ -73,7 +86,7 @@ static int line_scan(struct line *line, struct args *args, char *const *argv, st
 			args->options[OPTION_HELP] = "";
 		else if (word[0] != '-' || !word[1])
 			line_add(line, word);
-		else if (option_scan(args, &argv, r < 0 ? &later : fault) < 0)
+		else if (option_scan(line, args, &argv, r < 0 ? &later : fault) < 0)
 			r = -EINVAL;
 	}
 	return r;
@@ -111,23 +124,32 @@ static int command_missing(const struct args *args, const struct line *line, str
 	return fault_say(fault, -EINVAL, "no command is given");
 }
 
-static int options_convert(struct args *args, struct fault *fault)
+static int option_convert(struct args *args, int id, const char *text, struct fault *fault)
+{
+	const struct option_spec *spec = &option_specs[id];
+	int r;
+
+	if (!(args->command->options & UINT64_C(1) << id))
+		return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
+	r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
+	if (r == -EINVAL)
+		return fault_say(fault, r, "%s needs %s, not \"%.100s\"", spec->name, spec->form, text);
+	if (r == -EEXIST)
+		return fault_say(fault, -EINVAL, "%s gives \"%.*s\" twice", spec->name,
+				 (int)strcspn(text, "="), text);
+	return r < 0 ? fault_set(fault, r, "read %s", spec->name) : 0;
+}
+
+static int options_convert(struct args *args, const struct line *line, struct fault *fault)
 {
 	for (int id = 0; id < OPTION_VOLUME; id++) {
-		const struct option_spec *spec = &option_specs[id];
-		const char *text = args->options[id];
-		int r;
-
-		if (!text)
-			continue;
-		if (!(args->command->options & UINT64_C(1) << id))
-			return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
-		r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
-		if (r == -EINVAL)
-			return fault_say(fault, r, "%s needs %s, not \"%.100s\"", spec->name, spec->form,
-					 text);
-		if (r < 0)
-			return fault_set(fault, r, "read %s", spec->name);
+		if (args->options[id] && !(OPTIONS_REPEATABLE >> id & 1) &&
+		    option_convert(args, id, args->options[id], fault) < 0)
+			return fault->code;
+	}
+	for (size_t i = 0; i < line->repeat_count; i++) {
+		if (option_convert(args, line->repeats[i].id, line->repeats[i].text, fault) < 0)
+			return fault->code;
 	}
 	return 0;
 }
@@ -186,7 +208,7 @@ static int line_convert(struct args *args, struct line *line, struct fault *faul
 		return fault_set(fault, -ENOMEM, "read the command line");
 	for (char *const *word = line->rest; !command->takes_program && word && *word; word++)
 		line_add(line, *word);
-	if (options_convert(args, fault) < 0 ||
+	if (options_convert(args, line, fault) < 0 ||
 	    operands_convert(args, line->words + (command->group ? 2 : 1), fault) < 0)
 		return fault->code;
 	return command->takes_program ? program_convert(args, line->rest, fault) : 0;

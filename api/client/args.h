@@ -55,6 +55,10 @@ enum option_id {
 	OPTION_CURSOR,
 	OPTION_OVERWRITE,
 	OPTION_RECURSIVE,
+	OPTION_CREDENTIAL,
+	OPTION_ENDPOINT,
+	OPTION_FILE,
+	OPTION_ENV,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,
@@ -66,6 +70,8 @@ enum option_id {
 
 #define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
 #define OPTIONS_GLOBAL (UINT64_MAX << OPTION_VOLUME)
+#define OPTIONS_REPEATABLE                                                                                   \
+	(OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV))
 #define OPERANDS_MAX 3
 
 struct option_spec {

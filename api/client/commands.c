@@ -372,6 +372,40 @@ const struct command commands[] = {
 			    "workfs policy check --context demo 'pip install -r requirements.txt'",
 	},
 	{
+		.group = "grant",
+		.name = "add",
+		.operands = { { "ID", "context" } },
+		.op = "grant.add",
+		.options = OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV),
+		.run = grant_add_run,
+		.print = grant_print_added,
+		.summary = "Let a context's jobs use credentials and endpoints",
+		.details = "Prints the grant's id. Jobs that are running gain nothing. Each option may be "
+			   "repeated.\n"
+			   "In a file or a value, ${credential:NAME} becomes that credential's placeholder.",
+		.examples = "workfs grant add demo --credential github\n"
+			    "workfs grant add demo --endpoint api.example.com",
+	},
+	{
+		.group = "grant",
+		.name = "list",
+		.operands = { { "[ID]", "context" } },
+		.op = "grant.list",
+		.print = grants_print,
+		.summary = "List the grants of a context, or of all",
+		.examples = "workfs grant list\nworkfs grant list demo",
+	},
+	{
+		.group = "grant",
+		.name = "revoke",
+		.operands = { { "ID", "context" }, { "GRANT", "grant" } },
+		.op = "grant.revoke",
+		.print = grant_print_revoked,
+		.summary = "End a grant, and the jobs that hold it",
+		.details = "It succeeds only once those jobs have ended, on whichever node.",
+		.examples = "workfs grant revoke demo 3fa81c07be52",
+	},
+	{
 		.group = "token",
 		.name = "create",
 		.op = "token.create",

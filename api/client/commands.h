@@ -86,6 +86,12 @@ int mount_run(struct client *client, struct fault *fault);
 void mount_print(const json_t *result);
 void unmount_print(const json_t *result);
 
+/* grants.c */
+int grant_add_run(struct client *client, struct fault *fault);
+void grant_print_added(const json_t *result);
+void grants_print(const json_t *grants);
+void grant_print_revoked(const json_t *result);
+
 /* tokens.c */
 void token_print_created(const json_t *result);
 void tokens_print(const json_t *tokens);

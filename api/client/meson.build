@@ -11,6 +11,7 @@ client_sources = files(
   'files.c',
   'gc.c',
   'git.c',
+  'grants.c',
   'help.c',
   'jobs.c',
   'launch.c',

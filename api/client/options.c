@@ -114,6 +114,29 @@ static int convert_owner(json_t *params, const char *param, const char *text)
 	return param_set(params, "gid", json_integer(gid));
 }
 
+static int convert_item(json_t *params, const char *param, const char *text)
+{
+	if (!json_object_get(params, param) && param_set(params, param, json_array()) < 0)
+		return -ENOMEM;
+	return json_array_append_new(json_object_get(params, param), jsonx_bytes(text)) < 0 ? -ENOMEM : 0;
+}
+
+/* -EEXIST: the name was given before. */
+static int convert_pair(json_t *params, const char *param, const char *text)
+{
+	size_t size = strcspn(text, "=");
+	json_t *pairs;
+
+	if (size == 0 || !text[size] || !jsonx_is_utf8(text, size))
+		return -EINVAL;
+	if (!json_object_get(params, param) && param_set(params, param, json_object()) < 0)
+		return -ENOMEM;
+	pairs = json_object_get(params, param);
+	if (json_object_getn(pairs, text, size))
+		return -EEXIST;
+	return json_object_setn_new(pairs, text, size, jsonx_bytes(text + size + 1)) < 0 ? -ENOMEM : 0;
+}
+
 const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_SCRIPT] = { "-c", "SCRIPT", "run SCRIPT with bash", "script", convert_bytes, NULL },
 	[OPTION_TIMEOUT] = { "--timeout", "SECONDS", "kill the job when it has run this long",
@@ -188,6 +211,14 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 			       NULL },
 	[OPTION_RECURSIVE] = { "--recursive", NULL, "delete a folder with all that it holds", "recursive",
 			       convert_flag, NULL },
+	[OPTION_CREDENTIAL] = { "--credential", "NAME",
+				"use this credential of workfs.json, at its endpoints", "credentials",
+				convert_item, NULL },
+	[OPTION_ENDPOINT] = { "--endpoint", "PATTERN", "reach this endpoint", "endpoints", convert_item,
+			      NULL },
+	[OPTION_FILE] = { "--file", "NAME=PATH", "show a copy of PATH as /etc/workfs/granted/NAME", "files",
+			  convert_pair, "NAME=PATH" },
+	[OPTION_ENV] = { "--env", "NAME=VALUE", "set this variable", "env", convert_pair, "NAME=VALUE" },
 	[OPTION_VOLUME] = { .name = "--volume",
 			    .value = "DIR",
 			    .help = "the volume (WORKFS_VOLUME, or ~/.local/share/workfs/volume)" },

@@ -6,6 +6,7 @@ volume = declare_dependency(
     'delete.c',
     'describe.c',
     'expiry.c',
+    'grant-table.c',
     'lease.c',
     'ledger.c',
     'lock-reach.c',

@@ -4,6 +4,7 @@
 
 #include "base/frame.h"
 #include "base/jsonx.h"
+#include "sched/jobs/grants.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/reading.h"
@@ -167,6 +168,8 @@ void forward_dispatch(struct scheduler *scheduler, const json_t *request, struct
 				   &fault);
 	else if (strcmp(op, "submit") == 0 || (strcmp(op, "approve") == 0 && json_is_object(approval)))
 		r = job_submit_json(scheduler, request, caller, &fault);
+	else if (strcmp(op, "sweep") == 0)
+		r = grants_sweep(scheduler, context, request_text(request, "grant"), caller, &fault);
 	else if (strcmp(op, "want") == 0)
 		r = handover_answer_want(scheduler, context, request, caller, &fault);
 	else

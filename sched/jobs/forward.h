@@ -10,6 +10,7 @@
  *     {"op": "reject", "context", "job", "approval"}
  *     {"op": "approve", "context", "job", "approval", ...}   as "submit", for a pending job
  *     {"op": "submit", "context", "job", ...}        a detached job, whose id the asker has drawn
+ *     {"op": "sweep", "context", "grant"}            see grants.h
  *     {"op": "want", "context", "generation", "if_idle"}   see handover.h
  *
  * An answer is frames (base/frame.h): output, and then a result or a fault.

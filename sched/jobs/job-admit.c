@@ -59,6 +59,8 @@ void job_end(struct job *job, const struct fault *fault)
 	json_decref(job->touched);
 	auto_policy_unref(&job->policy);
 	judgement_clear(&job->judgement);
+	loop_timer_stop(&job->grants_timer);
+	json_decref(job->grants);
 	job_access_clear(&job->access);
 	free(job->reason);
 	free(job);

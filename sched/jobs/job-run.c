@@ -507,6 +507,8 @@ static void prepare_work(struct task *task)
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
 		job->task_status =
 			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
+	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
+		job->task_status = job_grants_take(job, &job->fault);
 }
 
 static void prepare_done(struct task *task)
@@ -515,7 +517,7 @@ static void prepare_done(struct task *task)
 
 	if (job_heed_judgement(job))
 		return;
-	if (job->task_status < 0)
+	if (job->task_status < 0 || job_grants_watch(job, &job->fault) < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	seat_set_manifest(job->seat, job->manifest);
 	job_begin(job);

@@ -5,6 +5,7 @@
  *     job-approve.c turns a job that awaited approval back into one of these
  *     job-egress.c  gives it a proxy
  *     job-forward.c hands a detached job to the node that holds the lease
+ *     job-grants.c  gives it its grants, and ends it when one is revoked
  *     job-judge.c   asks the policy about it
  *     job-limits.c  holds it to its limits, and says in its receipt which it reached
  *     job-network.c says in its receipt which hosts it reached
@@ -97,6 +98,10 @@ struct job {
 	struct proxy_link proxy;
 	json_t *network; /* for the final receipt */
 
+	json_t *grants; /* the loop's copy of the receipt's, once it is prepared */
+	struct loop_timer grants_timer;
+	unsigned grants_unread; /* failures in a row to read them again */
+
 	struct enclosure *enclosure; /* from PHASE_RECORDING */
 	struct loop_timer limits_timer;
 	bool stopped_at_limit, reached_size_cap;
@@ -125,6 +130,13 @@ int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bund
 
 /* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
 void job_egress_open(struct job *job);
+
+/* job-grants.c: the first runs in the task that prepares it, and fills its access; the second after that. */
+int job_grants_take(struct job *job, struct fault *fault);
+int job_grants_watch(struct job *job, struct fault *fault);
+
+/* Cancels it if it holds this grant, and says whether it does. */
+bool job_grants_revoke(struct job *job, const char *id);
 
 /* job-judge.c */
 int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy);

@@ -282,6 +282,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(JSON, limits), .column = "limits", "limits" },
 	{ MEMBER(JSON, layers), .column = "layers", "layers" },
 	{ MEMBER(JSON, network), .column = "network", "network" },
+	{ MEMBER(JSON, grants), .column = "grants", "grants" },
 	{ MEMBER(JSON, changes), .column = "changes", "changes" },
 	{ MEMBER(JSON, published), .column = "published", "published" },
 	{ MEMBER(JSON, witness), .column = "witness" },

@@ -55,6 +55,7 @@ struct receipt {
 	json_t *limits;   /* those that applied, by what means, and whether one ended it */
 	json_t *layers;   /* of its sandbox */
 	json_t *network;  /* the hosts that it reached and was refused */
+	json_t *grants;   /* those that it started with, if any */
 	json_t *changes;
 	json_t *published; /* an account for each worktree in which it moved a ref */
 	json_t *witness;   /* set while the job's processes may live; never printed */

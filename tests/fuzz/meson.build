@@ -14,6 +14,7 @@ fuzz_targets = {
   'git-refs': [worktree_git],
   'git-unpack': [worktree_git],
   'glob': [],
+  'grants': [jobs],
   'http-target': [api],
   'inject': [egress],
   'jsonfile': [],

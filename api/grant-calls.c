@@ -1,0 +1,28 @@
+#include "api/grant-calls.h"
+
+#include "sched/jobs/grants.h"
+
+/* Credentials are the whole node's, so a context's own admin could otherwise take any of them. */
+int grant_add_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct grant_request request = { params->credentials, params->endpoints, params->files, params->env };
+
+	if (principal_is_bound(&call->caller->principal))
+		return fault_say(fault, ACCESS_FORBIDDEN,
+				 "a token that is bound to a context can't add grants");
+	return grants_add(call->scheduler, params->context, &request, call->caller, fault);
+}
+
+int grant_list_call(const struct call *call, struct fault *fault)
+{
+	const char *context = call->params->context;
+
+	return grants_list(call->scheduler, context && context[0] ? context : NULL, call->caller, fault);
+}
+
+int grant_revoke_call(const struct call *call, struct fault *fault)
+{
+	return grants_revoke(call->scheduler, call->params->context, call->params->grant, call->caller,
+			     fault);
+}

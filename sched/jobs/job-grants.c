@@ -1,0 +1,206 @@
+/*
+ * A job's grants are read once, when its turn comes. While it holds any, the file is read again every few
+ * seconds, only to see that they are still there: the node that revoked one may have died before it told us.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/jsonx.h"
+#include "sched/egress/credential.h"
+#include "sched/jobs/errand.h"
+#include "sched/jobs/grants.h"
+#include "sched/jobs/job.h"
+
+#define REVIEW_EVERY_MS 2000
+#define UNREAD_MAX 3
+
+struct review {
+	struct errand errand;
+	char job_id[JOB_ID_SIZE];
+};
+
+static int texts_take(json_t *into, const char *prefix, json_t *texts, const json_t *placeholders,
+		      struct fault *fault)
+{
+	const json_t *text;
+	const char *name;
+
+	json_object_foreach (texts, name, text) {
+		json_t *expanded = NULL;
+		char key[256];
+
+		snprintf(key, sizeof(key), "%s%s", prefix, name);
+		if (grant_expand(json_string_value(text), placeholders, &expanded, fault) < 0)
+			return fault->code;
+		if (json_object_set_new(into, key, expanded) < 0)
+			return fault_set(fault, -ENOMEM, "take the grants");
+	}
+	return 0;
+}
+
+/* Nodes' workfs.json may differ, and a credential may have been taken out of it. */
+static int credential_take(struct job *job, json_t *name, json_t *summary)
+{
+	const struct config *config = job->seat->scheduler->options.config;
+	const char *key = "missing_credentials";
+
+	if (credentials_has(config->credentials, json_string_value(name)))
+		return json_array_append(job->access.credentials, name);
+	if (!json_object_get(summary, key))
+		json_object_set_new(summary, key, json_array());
+	return json_array_append_new(json_object_get(summary, key), json_deep_copy(name));
+}
+
+static int grant_take(struct job *job, const json_t *grant, struct fault *fault)
+{
+	AUTO(json_decref) json_t *placeholders = json_object();
+	json_t *summary = grant_summarize(grant), *name;
+	size_t index;
+	int r = json_array_append_new(job->receipt->grants, summary);
+
+	json_array_foreach (json_object_get(grant, "credentials"), index, name) {
+		const char *text = json_string_value(name);
+
+		r = r ?: credential_take(job, name, summary);
+		r = r
+			    ?: json_object_set_new(placeholders, text,
+						   json_sprintf(CREDENTIAL_PLACEHOLDER_FORMAT, text));
+	}
+	if (r < 0 || json_array_extend(job->access.endpoints, json_object_get(grant, "endpoints")) < 0)
+		return fault_set(fault, -ENOMEM, "take the grants");
+	if (texts_take(job->access.env, "", json_object_get(grant, "env"), placeholders, fault) < 0)
+		return fault->code;
+	return texts_take(job->access.files, GRANT_FOLDER "/", json_object_get(grant, "files"), placeholders,
+			  fault);
+}
+
+static void job_grants_begin(struct job *job)
+{
+	if (job->receipt->grants)
+		return;
+	job->receipt->grants = json_array();
+	job->access = (struct job_access){
+		.credentials = json_array(),
+		.endpoints = json_array(),
+		.env = json_object(),
+		.files = json_object(),
+	};
+}
+
+int job_grants_take(struct job *job, struct fault *fault)
+{
+	const struct config *config = job->seat->scheduler->options.config;
+	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL, *endpoints = NULL;
+	json_t *grant;
+	size_t index;
+
+	if (grant_standing(config, job->seat->id, &standing, fault) < 0 ||
+	    (!job->seat->is_stateless && grants_read(job->seat->records.context, &stored, fault) < 0))
+		return fault->code;
+	if (!standing && !stored)
+		return 0;
+	grants = stored ? json_incref(stored) : json_array();
+	if (standing && json_array_insert(grants, 0, standing) < 0)
+		return fault_set(fault, -ENOMEM, "take the grants");
+	json_array_foreach (grants, index, grant) {
+		if (grant_is_revoked(grant))
+			continue;
+		job_grants_begin(job);
+		if (grant_take(job, grant, fault) < 0)
+			return fault->code;
+	}
+	if (!job->receipt->grants)
+		return 0;
+	endpoints = credentials_endpoints(config->credentials, job->access.credentials);
+	if (json_array_extend(job->access.endpoints, endpoints) < 0)
+		return fault_set(fault, -ENOMEM, "take the grants");
+	return 0;
+}
+
+bool job_grants_revoke(struct job *job, const char *id)
+{
+	char reason[64];
+
+	if (!grants_find(job->grants, id, NULL))
+		return false;
+	snprintf(reason, sizeof(reason), "grant %s was revoked", id);
+	job_interrupt(job, JOB_CANCELED, reason);
+	return true;
+}
+
+static int review_work(struct errand *errand)
+{
+	AUTO(context_close) struct context *context = NULL;
+
+	if (context_open(errand->scheduler->options.volume, errand->context, &context, &errand->fault) < 0)
+		return errand->fault.code;
+	return grants_read(context, &errand->result, &errand->fault);
+}
+
+static void review_start(void *data);
+
+static void review_schedule(struct job *job)
+{
+	loop_timer_start(&job->grants_timer, job->seat->scheduler->options.loop, REVIEW_EVERY_MS,
+			 review_start, job);
+}
+
+static void review_fail(struct job *job, struct fault *fault)
+{
+	if (++job->grants_unread < UNREAD_MAX) {
+		review_schedule(job);
+		return;
+	}
+	fault_wrap(fault, "its grants could not be confirmed");
+	job_interrupt(job, JOB_CANCELED, fault->text);
+}
+
+static void review_done(struct errand *errand)
+{
+	struct job *job = job_find(errand->seat, CONTAINER_OF(errand, struct review, errand)->job_id);
+
+	if (!job)
+		return;
+	if (errand->status < 0) {
+		review_fail(job, &errand->fault);
+		return;
+	}
+	job->grants_unread = 0;
+	review_schedule(job);
+	for (size_t i = 0; i < json_array_size(job->grants); i++) {
+		const char *id = grant_id(json_array_get(job->grants, i));
+		const json_t *stored = grants_find(errand->result, id, NULL);
+
+		if (strcmp(id, GRANT_STANDING) != 0 && (!stored || grant_is_revoked(stored)))
+			job_grants_revoke(job, id);
+	}
+}
+
+/* Not in the lane, where git may be at work for long. */
+static void review_start(void *data)
+{
+	struct job *job = data;
+	struct fault fault;
+	struct review *review =
+		errand_new_seated(sizeof(*review), job->seat->scheduler, NULL, job->seat->id, &fault);
+
+	if (!review) {
+		review_fail(job, &fault);
+		return;
+	}
+	review->errand.skips_lane = true;
+	memcpy(review->job_id, job->id, sizeof(review->job_id));
+	errand_send(&review->errand, review_work, review_done);
+}
+
+int job_grants_watch(struct job *job, struct fault *fault)
+{
+	if (!job->receipt->grants)
+		return 0;
+	job->grants = json_deep_copy(job->receipt->grants);
+	if (!job->grants)
+		return fault_set(fault, -ENOMEM, "take the grants");
+	if (json_array_size(job->grants) > 1 || !grants_find(job->grants, GRANT_STANDING, NULL))
+		review_schedule(job);
+	return 0;
+}
