@@ -72,6 +72,20 @@ bool endpoint_decode_path(const char *target, char ret[ENDPOINT_TARGET_SIZE_MAX 
 	return has_only_plain_names(ret);
 }
 
+const char *endpoint_encode_path(const char *path, char *buffer, size_t size)
+{
+	size_t used = 0;
+
+	buffer[0] = 0;
+	for (; *path && used + 3 < size; path++) {
+		bool is_plain = *path > ' ' && *path <= '~' && !strchr("%?#\"", *path);
+
+		used += (size_t)snprintf(buffer + used, size - used, is_plain ? "%c" : "%%%02X",
+					 (unsigned char)*path);
+	}
+	return buffer;
+}
+
 /* Each parser returns NULL, or the cause of its refusal. */
 
 static long parse_number(const char *text)

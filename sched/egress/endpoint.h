@@ -62,3 +62,6 @@ bool endpoint_is_limited(const struct endpoint *endpoint);
 
 /* A target's path, decoded, without its query. An encoded slash stays "%2F". False if it is ambiguous. */
 bool endpoint_decode_path(const char *target, char ret[ENDPOINT_TARGET_SIZE_MAX + 1]);
+
+/* Writes a decoded path for a URL, as much of it as fits. Returns buffer. */
+const char *endpoint_encode_path(const char *path, char *buffer, size_t size);

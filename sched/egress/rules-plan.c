@@ -26,7 +26,7 @@ static bool append_names(json_t *plan, const char *key, const struct names *name
 /* An address that is not HTTP's, such as ssh's or a folder's, opens nothing. */
 static bool append_url(json_t *plan, const char *key, const char *url, bool has_path)
 {
-	char text[REMOTE_SIZE_MAX + 512];
+	char text[3 * REMOTE_SIZE_MAX + 512];
 	struct endpoint endpoint;
 	struct remote remote;
 	struct fault ignored;
@@ -39,12 +39,8 @@ static bool append_url(json_t *plan, const char *key, const char *url, bool has_
 	/* Written anew, so that a user and password stay out of the plan. */
 	if (!remote.has_port)
 		*strrchr(text, ':') = 0;
-	for (const char *c = has_path ? remote.path : ""; *c; c++) {
-		size_t used = strlen(text);
-		bool is_plain = *c > ' ' && *c <= '~' && !strchr("%?#", *c);
-
-		snprintf(text + used, sizeof(text) - used, is_plain ? "%c" : "%%%02X", (unsigned char)*c);
-	}
+	if (has_path)
+		endpoint_encode_path(remote.path, text + strlen(text), sizeof(text) - strlen(text));
 	return append(plan, key, text);
 }
 

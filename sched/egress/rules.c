@@ -419,7 +419,7 @@ static bool refuse_request(const struct net_rules *rules, const struct destinati
 		return refuse(verdict, "git.allowed_remotes",
 			      "this remote is not declared: add \"%s%.400s\" to git.allowed_remotes in "
 			      "sources.json",
-			      origin, repository);
+			      origin, endpoint_encode_path(repository, path, sizeof(path)));
 	return refuse(verdict, "web_access.allowed_endpoints",
 		      "this request is not declared: add \"%.16s %s%.*s\" to web_access.allowed_endpoints in "
 		      "sources.json%s",

@@ -1,6 +1,7 @@
 # NAME: the libraries that test-NAME.c needs. Sorted.
 unit_tests = {
   'access': [api],
+  'address': [policy],
   'base': [worktree_git],
   'buffer': [],
   'ca': [egress],
@@ -13,6 +14,7 @@ unit_tests = {
   'context': [volume, threads],
   'context-delete': [volume, threads],
   'credentials': [policy],
+  'endpoint': [policy],
   'expiry': [volume],
   'fault': [],
   'file-rules': [view_server],
@@ -27,6 +29,7 @@ unit_tests = {
   'lock-reach': [volume],
   'loop': [jobs],
   'mount': [view],
+  'net-rules': [policy],
   'node': [view_server],
   'opensandbox': [api],
   'params': [api],
