@@ -14,8 +14,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct fault fault;
 	char text[8192];
 
-	snprintf(text, sizeof(text), "{\"credentials\":{\"a\":{\"env\":\"A\",\"endpoints\":[\"a.test%.*s\"]}}}",
-		 (int)size, size ? (const char *)data : "");
+	snprintf(text, sizeof(text),
+		 "{\"credentials\":{\"a\":{\"env\":\"A\",\"endpoints\":[\"a.test%.*s\"]}}}", (int)size,
+		 size ? (const char *)data : "");
 	if (config_parse(text, strlen(text), 0, 0, &config, &fault) < 0)
 		return 0;
 	names = credentials_names(config->credentials);

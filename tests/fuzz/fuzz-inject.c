@@ -30,13 +30,14 @@ static void send_and_echo(const struct injector *injector, const char *path, con
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	AUTO(json_decref) json_t *plan =
-		json_pack("{s:{s:s, s:[s]}}", "k", "secret", SECRET, "endpoints", "api.test/v1");
+	AUTO(json_decref)
+	json_t *plan = json_pack("{s:{s:s, s:[s]}}", "k", "secret", SECRET, "endpoints", "api.test/v1");
 	AUTO(free) char *text = strndup((const char *)data, size), *secret = NULL;
 	AUTO(injector_free) struct injector *injector = NULL;
 	struct fault fault;
 
-	if (secret_parse((const char *)data, size, &secret, &fault) == 0 && (!secret[0] || strpbrk(secret, "\r\n")))
+	if (secret_parse((const char *)data, size, &secret, &fault) == 0 &&
+	    (!secret[0] || strpbrk(secret, "\r\n")))
 		abort();
 	if (!text || injector_new(plan, &injector, &fault) < 0)
 		abort();

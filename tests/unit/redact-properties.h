@@ -18,7 +18,8 @@ static inline size_t redact_plainly(const char *const secrets[2], const char *te
 		for (size_t at = 0; at < size; at++) {
 			if (length <= size - at && !memcmp(text + at, secrets[i], length))
 				memset(out + at, '*', length);
-			if (length > size - at && !memcmp(text + at, secrets[i], size - at) && size - at > pending)
+			if (length > size - at && !memcmp(text + at, secrets[i], size - at) &&
+			    size - at > pending)
 				pending = size - at;
 		}
 	}
@@ -32,7 +33,8 @@ static inline bool redaction_holds(const char *const secrets[2], const char *tex
 	AUTO(buffer_clear) struct buffer out = { 0 };
 	AUTO(free) char *expected = malloc(size + 1);
 
-	if (!expected || redactor_add(&redactor, secrets[0], "") < 0 || redactor_add(&redactor, secrets[1], "") < 0)
+	if (!expected || redactor_add(&redactor, secrets[0], "") < 0 ||
+	    redactor_add(&redactor, secrets[1], "") < 0)
 		return false;
 	memcpy(expected, text, size);
 	for (size_t at = 0; at < size; at += step) {

@@ -85,8 +85,10 @@ END_TEST
 
 START_TEST(refuses_bad_hosts_and_a_foreign_key)
 {
-	static const char *const hosts[] = { "",   ".",	     "[]", "a.test,DNS:b.test", "*.test", "a b",
-					     "a:b", LONG_NAME LONG_NAME LONG_NAME LONG_NAME };
+	static const char *const hosts[] = {
+		"",       ".",   "[]",  "a.test,DNS:b.test",
+		"*.test", "a b", "a:b", LONG_NAME LONG_NAME LONG_NAME LONG_NAME
+	};
 	AUTO(ca_free) struct ca *ca = NULL, *other = NULL, *mixed = NULL;
 	AUTO(SSL_CTX_free) SSL_CTX *context = NULL;
 	AUTO(json_decref) json_t *sent = NULL;

@@ -70,7 +70,8 @@ START_TEST(refuses_with_line_and_cause)
 	struct fault fault;
 
 	ck_assert_int_eq(parse(refusals[_i].value, &config, &fault), -EINVAL);
-	ck_assert_msg(strstr(fault.text, refusals[_i].message) && strstr(fault.text, "line 2"), "%s", fault.text);
+	ck_assert_msg(strstr(fault.text, refusals[_i].message) && strstr(fault.text, "line 2"), "%s",
+		      fault.text);
 	ck_assert_ptr_null(strstr(fault.text, "hunter2"));
 }
 END_TEST
@@ -81,12 +82,15 @@ START_TEST(a_job_gets_only_what_it_holds)
 	AUTO(config_free) struct config *config = NULL;
 	struct fault fault;
 
-	ASSERT_OK(parse("{'_note': 1, 'a': {'file': '/a', 'endpoints': ['a.test'], 'variable': 'A', 'contexts': ['*']},"
-			"'b': {'file': '/b', 'endpoints': ['b.test'], 'variable': 'B', 'contexts': ['one'], '_': 1},"
+	ASSERT_OK(parse("{'_note': 1, 'a': {'file': '/a', 'endpoints': ['a.test'], 'variable': 'A', "
+			"'contexts': ['*']},"
+			"'b': {'file': '/b', 'endpoints': ['b.test'], 'variable': 'B', 'contexts': ['one'], "
+			"'_': 1},"
 			"'c': {'file': '/c', 'endpoints': ['c.test'], 'variable': 'B'}}",
 			&config, &fault),
 		  &fault);
-	ck_assert(credentials_has(config->credentials, "a") && !credentials_has(config->credentials, "_note"));
+	ck_assert(credentials_has(config->credentials, "a") &&
+		  !credentials_has(config->credentials, "_note"));
 	assert_json(credentials_names(config->credentials), "['a','b','c']");
 	assert_json(credentials_standing(config->credentials, "one"), "['a','b']");
 	assert_json(credentials_standing(config->credentials, "on"), "['a']");

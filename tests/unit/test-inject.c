@@ -9,7 +9,7 @@
 #define IN_QUERY "s3%2Fc%2Br%20t%22%26"
 #define KEY "workfs.key.placeholder"
 #define BASIC_KEY "bWU6d29ya2ZzLmtleS5wbGFjZWhvbGRlcg==" /* me:KEY */
-#define BASIC_SECRET "bWU6czMvYytyIHQiJg=="		  /* me:SECRET */
+#define BASIC_SECRET "bWU6czMvYytyIHQiJg=="              /* me:SECRET */
 
 static const struct inject_target api = { true, "api.test", 443, "GET", "/v1/x" };
 static struct injector *injector;
@@ -24,12 +24,15 @@ static void end(void)
 
 static int begin(const struct inject_target *target)
 {
-	AUTO(json_decref) json_t *plan = json_pack(
-		"{s:{s:s, s:[ss]}, s:{s:s, s:[s], s:s}, s:{s:s, s:[s], s:s}, s:{s:s, s:[s], s:s}, s:{s:s, s:[s]}}",
-		"key", "secret", SECRET, "endpoints", "GET api.test/v1", "http://plain.test", "llm", "file",
-		"token", "endpoints", "llm.test", "header", "Authorization: Bearer {secret}!", "git", "secret", SECRET,
-		"endpoints", "git.test", "basic_user", "me", "late", "secret", "loser", "endpoints", "git.test",
-		"header", "authorization: {secret}", "lost", "flaw", "it is unset", "endpoints", "api.test");
+	AUTO(json_decref)
+	json_t *plan =
+		json_pack("{s:{s:s, s:[ss]}, s:{s:s, s:[s], s:s}, s:{s:s, s:[s], s:s}, s:{s:s, s:[s], s:s}, "
+			  "s:{s:s, s:[s]}}",
+			  "key", "secret", SECRET, "endpoints", "GET api.test/v1", "http://plain.test", "llm",
+			  "file", "token", "endpoints", "llm.test", "header",
+			  "Authorization: Bearer {secret}!", "git", "secret", SECRET, "endpoints", "git.test",
+			  "basic_user", "me", "late", "secret", "loser", "endpoints", "git.test", "header",
+			  "authorization: {secret}", "lost", "flaw", "it is unset", "endpoints", "api.test");
 
 	end();
 	ASSERT_OK(injector_new(plan, &injector, &fault), &fault);
@@ -209,7 +212,8 @@ START_TEST(redaction_does_not_depend_on_the_pieces)
 		random_text(&seed, one, sizeof(one), "ab");
 		random_text(&seed, two, sizeof(two), "abc");
 		random_text(&seed, text, sizeof(text), "aabbc");
-		if (!redaction_holds((const char *[]){ one, two }, text, strlen(text), 1 + unit_random(&seed, 9)))
+		if (!redaction_holds((const char *[]){ one, two }, text, strlen(text),
+				     1 + unit_random(&seed, 9)))
 			ck_abort_msg("%s and %s in %s", one, two, text);
 		if (redactor_add(&redactor, one, "1") == 0 && redactor_add(&redactor, two, "2") == 0)
 			whole = redactor_text(&redactor, text);
