@@ -17,7 +17,7 @@
 /*
  * Daemon to proxy. Only "rules" is required.
  *
- *     "rules"        the job's network rules (rule.h)
+ *     "rules"        the job's network rules (rules.h)
  *     "credentials"  the job's credentials (credential.h)
  *     "ca"           {"certificate": PEM, "key": PEM}, which signs what the job sees where TLS is terminated
  *     "trusted"      PEM text: CAs for real servers, besides the system's

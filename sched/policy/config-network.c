@@ -57,27 +57,27 @@ static int read_ca_file(const struct reader *reader, const json_t *value)
 	return keep(reader, &reader->network->ca_file, text);
 }
 
-/* Takes the next entry off a list. 1: *ret is set; 0: there is none. "*.name" and ".name" mean "name". */
-static int next_exception(const char **list, struct endpoint *ret, struct fault *fault)
+/* "*.name" and ".name" mean "name". */
+static int check_no_proxy(const char *entry, struct fault *fault)
 {
-	const char *entry = *list + strspn(*list, SEPARATORS);
-	size_t size = strcspn(entry, SEPARATORS), skipped = !strncmp(entry, "*.", 2) ? 2 : entry[0] == '.';
-	char text[ENDPOINT_SIZE_MAX + 2];
+	while (*(entry += strspn(entry, SEPARATORS))) {
+		size_t size = strcspn(entry, SEPARATORS), skipped = entry[0] == '.';
+		char text[ENDPOINT_SIZE_MAX + 2];
+		struct endpoint endpoint;
 
-	*list = entry + size;
-	if (size == 0)
-		return 0;
-	snprintf(text, sizeof(text), "%.*s", (int)(size - skipped), entry + skipped);
-	return endpoint_parse_domain(text, ENDPOINT_ANY_PORT, ret, fault) < 0 ? fault->code : 1;
+		snprintf(text, sizeof(text), "%.*s", (int)(size - skipped), entry + skipped);
+		if (endpoint_parse_domain(text, ENDPOINT_ANY_PORT, &endpoint, fault) < 0)
+			return fault->code;
+		entry += size;
+	}
+	return 0;
 }
 
 static int read_no_proxy(const struct reader *reader, const json_t *value)
 {
 	size_t count = json_is_array(value) ? json_array_size(value) : 1;
 	char joined[NO_PROXY_SIZE_MAX + 1] = "", *end = joined;
-	struct endpoint endpoint;
 	struct fault cause;
-	int r;
 
 	for (size_t i = 0; i < count; i++) {
 		const char *text = json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
@@ -89,9 +89,8 @@ static int read_no_proxy(const struct reader *reader, const json_t *value)
 				NO_PROXY_SIZE_MAX);
 		end = stpcpy(stpcpy(end, i ? "," : ""), text);
 	}
-	for (const char *rest = joined; (r = next_exception(&rest, &endpoint, &cause));)
-		if (r < 0)
-			return REFUSE(reader, "\"no_proxy\": %s", cause.text);
+	if (check_no_proxy(joined, &cause) < 0)
+		return REFUSE(reader, "\"no_proxy\": %s", cause.text);
 	return keep(reader, &reader->network->no_proxy, joined);
 }
 
@@ -141,25 +140,4 @@ void network_config_clear(struct network_config *network)
 	free(network->no_proxy);
 	free(network->ca_file);
 	*network = (struct network_config){ 0 };
-}
-
-bool network_bypasses_proxy(const char *no_proxy, const char *host, int port)
-{
-	struct endpoint endpoint;
-	struct address address;
-	char normal[HOST_SIZE];
-	struct fault ignored;
-
-	if (!no_proxy || !host_normalize(host, normal))
-		return false;
-	while (next_exception(&no_proxy, &endpoint, &ignored) > 0) {
-		if (endpoint_covers(&endpoint, normal, port))
-			return true;
-		if (endpoint.is_address || address_parse(normal, &address))
-			continue;
-		for (const char *dot = normal; (dot = strchr(dot, '.'));)
-			if (endpoint_covers(&endpoint, ++dot, port))
-				return true;
-	}
-	return false;
 }

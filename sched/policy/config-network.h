@@ -7,13 +7,10 @@
 struct network_config {
 	bool allows_public;
 	char *upstream_proxy; /* http://[USER:PASSWORD@]HOST[:PORT]. It may hold a secret: never show it. */
-	char *no_proxy;       /* joined by commas, as libcurl takes it; see network_bypasses_proxy */
+	char *no_proxy;       /* joined by commas */
 	char *ca_file;        /* absolute; trusted for real servers besides the system's CAs */
 };
 
 int network_config_read(const struct jsonfile *file, const struct jsonfile_member *member,
 			struct network_config *network, struct fault *fault);
 void network_config_clear(struct network_config *network);
-
-/* Whether a host, in any spelling, is in the list, which may be NULL. A name covers its subdomains. */
-bool network_bypasses_proxy(const char *no_proxy, const char *host, int port);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "sched/egress/endpoint.h"
-#include "sched/policy/config-network.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -21,10 +20,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (endpoint_parse(pattern, &endpoint, &fault) == 0 && endpoint_matches(&endpoint, &request) &&
 	    !endpoint_covers(&endpoint, normal, 443))
 		abort();
-	/* In no_proxy, a leading "*." is dropped, so what follows must be a host itself. */
-	if (strncmp(pattern, "*.", 2) != 0 &&
-	    endpoint_parse_domain(pattern, ENDPOINT_ANY_PORT, &endpoint, &fault) == 0 &&
-	    endpoint_covers(&endpoint, host, 443) && !network_bypasses_proxy(pattern, host, 443))
+	if (endpoint_parse_domain(pattern, ENDPOINT_ANY_PORT, &endpoint, &fault) == 0 &&
+	    endpoint_covers(&endpoint, host, 443) != endpoint_matches(&endpoint, &request))
 		abort();
 	return 0;
 }

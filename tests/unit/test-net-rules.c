@@ -323,19 +323,11 @@ START_TEST(reads_the_upstream_proxy_and_its_exceptions)
 	AUTO(policy_unref) struct policy *policy = NULL;
 	AUTO(config_free) struct config *config = NULL;
 	struct fault fault;
-	const char *list;
 
 	ASSERT_OK(read_files(&files, &policy, &config, &fault), &fault);
 	ck_assert_str_eq(config->network.upstream_proxy, "http://me:pw@p.example:3128/");
 	ck_assert_str_eq(config->network.ca_file, "/ca.pem");
-	list = config->network.no_proxy;
-	ck_assert(network_bypasses_proxy(list, "x.a.Example.", 1) &&
-		  network_bypasses_proxy(list, "b.example", 1));
-	ck_assert(network_bypasses_proxy(list, "10.1", 1) && network_bypasses_proxy(list, "[::1]", 1));
-	ck_assert(network_bypasses_proxy(list, "c.example", 81) && network_bypasses_proxy("*", "z", 1));
-	ck_assert(!network_bypasses_proxy(list, "c.example", 1) &&
-		  !network_bypasses_proxy(list, "xa.example", 1));
-	ck_assert(!network_bypasses_proxy(NULL, "a.example", 1));
+	ck_assert_str_eq(config->network.no_proxy, "A.example, .b.example,*.c.example:81,10.0.0.0/8,::1");
 }
 END_TEST
 
