@@ -8,10 +8,9 @@ enum {
 	ACCESS_REVOKE = 2,
 };
 
-/* Adds "KIND:NAME" for each string of an array, or for each key of an object. */
+/* Adds "KIND:NAME" for each string of an array. */
 static int privileges_add(json_t *privileges, const char *kind, json_t *names)
 {
-	const char *key;
 	json_t *value;
 	size_t i;
 	int r = 0;
@@ -21,8 +20,6 @@ static int privileges_add(json_t *privileges, const char *kind, json_t *names)
 			r |= json_array_append_new(privileges,
 						   json_sprintf("%s:%s", kind, json_string_value(value)));
 	}
-	json_object_foreach (names, key, value)
-		r |= json_array_append_new(privileges, json_sprintf("%s:%s", kind, key));
 	return r;
 }
 

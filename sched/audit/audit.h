@@ -24,7 +24,7 @@ void audit_recovery(const struct receipt *receipt);
 void audit_connection(const char *context, const char *job, const json_t *event);
 
 /*
- * The grant has been stored, or revoked, by the user of that name. Only its "id", "context", "credentials"
- * and "endpoints" are reported, and the names of its "files" and "env".
+ * The grant has been stored, or revoked, by the user of that name. Only its "id" and "context" are reported,
+ * and its arrays of names: "credentials", "endpoints", "files" and "env".
  */
 void audit_grant(const json_t *grant, bool is_added, const char *by);

@@ -12,6 +12,7 @@ import ocsf
 import pytest
 from harness import PATIENCE_SECONDS, wait_until
 from jobs import start_sleeper
+from netkit import allow
 from wirekit import call
 
 RAN = ["job.decision", "job.start", "job.end"]
@@ -132,6 +133,52 @@ def test_a_crash_and_its_recovery(node):
     assert codes([end, recovery]) == ["job.end", "job.recovery"]
     assert (end["status_id"], end["unmapped"]) == (0, {"state": "uncertain", "job_node": "a"})
     assert recovery["actor"]["user"]["name"].startswith(USER) and recovery["process"] == end["process"]
+
+
+def test_connections(node, net):
+    tunnel, api, gone = net.serve(name="other.test"), net.serve(), net.serve(name="git.test", tls=False)
+    gone.shutdown()
+    gone.server_close()
+    allow(node, tunnel.authority, api.authority, gone.authority)
+    (node.config / "secret").write_text("SECRET-of-the-api")
+    audited(node, network={"ca_file": str(net.ca)}, credentials={"api": {
+        "file": str(node.config / "secret"), "endpoints": [api.authority], "variable": "T", "contexts": ["*"]}})
+    job = node.receipt(f"""curl {tunnel.url}; curl -H "Authorization: $T" "{api.url}/v1/a?key=$T&SECRET"
+                           curl -X PROPFIND http://blocked.test/b?SECRET; curl https://blocked.test
+                           curl --noproxy '' -px $http_proxy http://127.0.0.1:{gone.port}
+                           curl {gone.url}; true""")["id"]
+    lines = read(node)
+    assert lines == of_job(lines, job) and codes(lines[:2] + lines[-1:]) == RAN
+    seen = {(line["dst_endpoint"].get("hostname"), line["type_uid"]): line for line in lines[2:-1]}
+    assert len(seen) == len(lines) - 3
+    assert {key: (*codes([line]), line["action"]) for key, line in seen.items()} == {
+        ("other.test", 400106): ("network.reached", "Allowed"),
+        ("api.test", 400203): ("network.reached", "Allowed"),
+        ("blocked.test", 400299): ("network.refused", "Denied"),
+        ("blocked.test", 400105): ("network.refused", "Denied"),
+        (None, 400105): ("network.refused", "Denied"),
+        ("git.test", 400203): ("network.failed", "Allowed")}
+    request = seen["api.test", 400203]
+    assert request["dst_endpoint"] == {"hostname": "api.test", "ip": "127.0.0.1", "port": api.port}
+    assert request["http_request"] == {"http_method": "GET", "url": {"path": "/v1/a"}}
+    assert (request["http_response"]["code"], request["traffic"]["bytes_in"]) == (200, len("hello\n"))
+    assert request["unmapped"]["credential"] == "api"
+    assert api.requests[0].headers["Authorization"] == "SECRET-of-the-api" and "SECRET" not in str(lines)
+
+
+def test_changes_of_grant(node):
+    other = audited(node.second())
+    (node.root / "source").write_text("SECRET")
+    grant = audited(node).run("grant", "add", "demo", "--endpoint", "api.test", "--env", "A=SECRET",
+                              "--file", "kubeconfig=source").stdout.strip()
+    for _ in range(2):
+        other.run("grant", "revoke", "demo", grant, status=None)
+    (added,), (revoked,) = read(node), read(other)
+    assert (added["type_uid"], revoked["type_uid"]) == (300501, 300502)
+    for line in added, revoked:
+        assert line["privileges"] == ["endpoint:api.test", "file:/etc/workfs/granted/kubeconfig", "env:A"]
+        assert (line["user"]["name"], line["resources"][0]["uid"]) == ("demo", grant)
+        assert line["actor"]["user"]["name"].startswith(USER) and "SECRET" not in str(line)
 
 
 def test_commands_are_shown_if_asked_for_and_stay_text(node):
