@@ -142,7 +142,8 @@ def test_connections(node, net):
     allow(node, tunnel.authority, api.authority, gone.authority)
     (node.config / "secret").write_text("SECRET-of-the-api")
     audited(node, network={"ca_file": str(net.ca)}, credentials={"api": {
-        "file": str(node.config / "secret"), "endpoints": [api.authority], "variable": "T", "contexts": ["*"]}})
+        "file": str(node.config / "secret"), "endpoints": [api.authority], "variable": "T",
+        "contexts": ["*"]}})
     job = node.receipt(f"""curl {tunnel.url}; curl -H "Authorization: $T" "{api.url}/v1/a?key=$T&SECRET"
                            curl -X PROPFIND http://blocked.test/b?SECRET; curl https://blocked.test
                            curl --noproxy '' -px $http_proxy http://127.0.0.1:{gone.port}
