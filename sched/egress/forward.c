@@ -41,6 +41,8 @@ static void redact_reason(struct forward *forward)
 
 void forward_free(struct forward *forward)
 {
+	if (forward->route.target && !forward->route.verdict && !forward->has_reply)
+		route_fail(&forward->route, 400, "the job did not finish its request");
 	redact_reason(forward);
 	route_report(&forward->route);
 	transfer_close(&forward->transfer);

@@ -1,6 +1,7 @@
 """workfs-proxy alone, with a plan and no daemon."""
 
 import base64
+import contextlib
 import http.client
 import random
 import socket
@@ -287,6 +288,34 @@ def test_events_are_passed_on_as_they_come(reading):
     assert reply.read() == b""
 
 
+def test_a_job_that_does_not_read_holds_the_server_back(start, listener):
+    proxy = start({"domains": [authority_of(listener)]})
+    with proxy.send(f"GET http://{authority_of(listener)}/ HTTP/1.0\r\n\r\n".encode()):
+        with listener.accept()[0] as server, pytest.raises(TimeoutError):
+            server.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            server.settimeout(0.5)
+            for _ in range(40):
+                server.sendall(BIG)
+
+
+def test_a_cut_upload_does_not_look_whole(start, listener):
+    proxy = start({"domains": [authority_of(listener)]})
+    head = f"PUT http://{authority_of(listener)}/ HTTP/1.1\r\nHost: {authority_of(listener)}\r\n"
+    with proxy.send(f"{head}Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n".encode()):
+        server = listener.accept()[0]
+        read_head(server)
+        assert server.recv(6, socket.MSG_WAITALL) == b"1\r\na\r\n"
+    assert read_rest(server) == b"" and proxy.event()["verdict"] == "failed"
+
+
+def test_a_job_that_does_not_trust_the_proxy_is_told_in_the_event(start, net):
+    server = net.serve()
+    proxy = start({"endpoints": [f"{server.url}/v1"]})
+    with pytest.raises(ssl.SSLCertVerificationError):
+        proxy.client(server, net.ca.read_text()).connect()
+    assert "handshake" in proxy.event()["reason"] and server.connections == 0
+
+
 def test_a_cut_reply_does_not_look_whole(reading):
     def cut(request):
         request.begin(200, {"Transfer-Encoding": "chunked", "Connection": "close"})
@@ -331,9 +360,10 @@ def test_a_server_with_another_name_gets_no_request(start, net):
 
 
 def relay(source, sink):
-    while data := source.recv(65536):
-        sink.sendall(data)
-    sink.shutdown(socket.SHUT_WR)
+    with contextlib.suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
 
 
 def upstream_proxy(request):
