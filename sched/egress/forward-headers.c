@@ -52,9 +52,10 @@ static enum MHD_Result check_header(void *data, enum MHD_ValueKind kind, const c
 		route_refuse(route, 501, "the proxy knows no transfer coding but chunked");
 	/* An offer of HTTP/2 may simply be ignored. */
 	else if (!strcasecmp(name, "Upgrade") && strcasecmp(value, "h2c") != 0)
-		route_refuse(route, 501,
-			     "the proxy can't upgrade a connection whose requests it reads (a WebSocket needs a "
-			     "CONNECT to a host in web_access.allowed_domains that has no credential)");
+		route_refuse(
+			route, 501,
+			"the proxy can't upgrade a connection whose requests it reads (a WebSocket needs a "
+			"CONNECT to a host in web_access.allowed_domains that has no credential)");
 	return route->verdict ? MHD_NO : MHD_YES;
 }
 
@@ -129,7 +130,8 @@ static bool is_reply_hop(CURL *curl, const char *name)
 {
 	struct curl_header *header;
 
-	for (size_t i = 0; curl_easy_header(curl, "Connection", i, CURLH_HEADER, -1, &header) == CURLHE_OK; i++)
+	for (size_t i = 0; curl_easy_header(curl, "Connection", i, CURLH_HEADER, -1, &header) == CURLHE_OK;
+	     i++)
 		if (list_has(header->value, name))
 			return true;
 	return list_has(HOP_HEADERS, name);
@@ -143,7 +145,8 @@ static int copy_reply_header(struct forward *forward, const char *name, const ch
 	struct fault fault;
 
 	if (!strcasecmp(name, "Transfer-Encoding") && strcasecmp(value, "chunked") != 0)
-		return route_fail(&forward->route, 502, "the server used a transfer coding other than chunked");
+		return route_fail(&forward->route, 502,
+				  "the server used a transfer coding other than chunked");
 	if (is_reply_hop(forward->transfer.curl, name))
 		return 0;
 	if (forward->injection &&

@@ -1,6 +1,7 @@
 /*
  * Both libraries want to call us, so the thread takes turns: inside each of libmicrohttpd's calls it runs
- * libcurl until that has taken the piece, or given one. Neither side is read faster than the other is written.
+ * libcurl until that has taken the piece, or given one. Neither side is read faster than the other is
+ * written.
  */
 #include "sched/egress/forward.h"
 
@@ -122,7 +123,8 @@ static size_t on_reply_body(char *piece, size_t size, size_t count, void *data)
 	int r;
 
 	if (!forward->is_body_ended && buffer_size(&forward->reply) > EARLY_REPLY_LIMIT)
-		r = route_fail(&forward->route, 502, "the server sent over 1 MiB before the request had ended");
+		r = route_fail(&forward->route, 502,
+			       "the server sent over 1 MiB before the request had ended");
 	else if (forward->injection)
 		r = injection_reply_body(forward->injection, piece, size * count, &forward->reply);
 	else
@@ -144,7 +146,8 @@ static int make_target(struct forward *forward, char **ret)
 	if (!path)
 		return route_fail(route, 502, "the proxy ran out of memory");
 	if (injection_begin(route->proxy->injector, &target, &forward->injection, &fault) < 0 ||
-	    (forward->injection && query && injection_query(forward->injection, query + 1, &changed, &fault) < 0))
+	    (forward->injection && query &&
+	     injection_query(forward->injection, query + 1, &changed, &fault) < 0))
 		return route_fail(route, 502, "%s", FAULT_MESSAGE(&fault));
 	if (route->upstream && !route->is_tls)
 		snprintf(origin, sizeof(origin), strchr(route->host, ':') ? "http://[%s]:%d" : "http://%s:%d",

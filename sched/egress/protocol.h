@@ -3,7 +3,8 @@
  *
  * The daemon starts the program with no arguments, the two descriptors below, and a log as standard error.
  * It sends one plan and nothing more. To end the proxy, it shuts down its own side for writing and reads on:
- * the proxy cuts every connection, sends their last events, and exits. The proxy also ends if the daemon dies.
+ * the proxy cuts every connection, sends their last events, and exits. The proxy also ends if the daemon
+ * dies.
  */
 #pragma once
 
@@ -35,15 +36,12 @@
  * Proxy to daemon: one tunnel's or one request's outcome, sent when that ends. The daemon must keep reading,
  * or the job's connections wait.
  *
- *     "verdict"      "reached"; "refused"; or "failed": allowed, but the server was not reached or not trusted
- *     "host", "port" the host is in lower case, without a final dot or brackets
- *     "address"      what was connected to or refused. Absent if there was none, or the upstream proxy chose it.
- *     "upstream"     true if it went through the upstream proxy
- *     "method", "path", "status"   only if the proxy saw the request. Never the query. At most 1024 bytes of path.
- *     "rule"         the rule that decided, if one did
- *     "reason"       a sentence, unless all went well
- *     "credential"   the name of the credential that was put in
- *     "sent", "received"           bytes from and to the job: all of a tunnel's, or a request's bodies
- *     "duration_ms"
+ *     "verdict"      "reached"; "refused"; or "failed": allowed, but the server was not reached or not
+ * trusted "host", "port" the host is in lower case, without a final dot or brackets "address"      what was
+ * connected to or refused. Absent if there was none, or the upstream proxy chose it. "upstream"     true if
+ * it went through the upstream proxy "method", "path", "status"   only if the proxy saw the request. Never
+ * the query. At most 1024 bytes of path. "rule"         the rule that decided, if one did "reason"       a
+ * sentence, unless all went well "credential"   the name of the credential that was put in "sent", "received"
+ * bytes from and to the job: all of a tunnel's, or a request's bodies "duration_ms"
  */
 #define PROXY_FRAME_EVENT 'E'

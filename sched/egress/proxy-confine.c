@@ -36,7 +36,8 @@ static void sanitizer_allow(const struct landlock *landlock)
 	AUTO(free) char *path = setting ? strndup(setting, strcspn(setting, ":")) : NULL;
 
 	if (path)
-		landlock_allow(landlock, AT_FDCWD, dirname(strchr(path, '=') + 1), LANDLOCK_READ | LANDLOCK_CHANGE);
+		landlock_allow(landlock, AT_FDCWD, dirname(strchr(path, '=') + 1),
+			       LANDLOCK_READ | LANDLOCK_CHANGE);
 	landlock_allow(landlock, AT_FDCWD, "/proc/self/exe", LANDLOCK_READ);
 	landlock_allow(landlock, AT_FDCWD, "/proc", LANDLOCK_READ);
 #else

@@ -117,7 +117,8 @@ int route_check_server_name(struct route *route, const char *name)
 	      !verdict.needs_inspection)))
 		return 0;
 	route->rule[0] = 0;
-	return route_refuse(route, 403, "the TLS ClientHello sent to %s names %s, which has no tunnel allowed",
+	return route_refuse(route, 403,
+			    "the TLS ClientHello sent to %s names %s, which has no tunnel allowed",
 			    route->host, name);
 }
 

@@ -1,9 +1,9 @@
 /*
  * The side towards the job, on libmicrohttpd, with a thread for each connection.
  *
- * That library hands a socket over only after a 101, so a CONNECT is served inside its handler, which then has
- * the connection closed. Where requests inside a CONNECT must be read, a second server gets their plain bytes
- * through a socket pair.
+ * That library hands a socket over only after a 101, so a CONNECT is served inside its handler, which then
+ * has the connection closed. Where requests inside a CONNECT must be read, a second server gets their plain
+ * bytes through a socket pair.
  */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -191,14 +191,13 @@ static struct MHD_Daemon *server_start(struct server *server, int listener_fd)
 	unsigned flags = listener_fd < 0 ? MHD_USE_NO_LISTEN_SOCKET : MHD_USE_THREAD_PER_CONNECTION;
 
 	/* A little more than our own waits, so that those end first and can say why. */
-	return MHD_start_daemon(SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server,
-				MHD_OPTION_URI_LOG_CALLBACK, on_uri, server, MHD_OPTION_NOTIFY_COMPLETED,
-				on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
-				MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
-				MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
-				MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
-				listener_fd < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, listener_fd,
-				MHD_OPTION_END);
+	return MHD_start_daemon(
+		SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server, MHD_OPTION_URI_LOG_CALLBACK, on_uri,
+		server, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION,
+		on_connection, NULL, MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
+		MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
+		MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
+		listener_fd < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, listener_fd, MHD_OPTION_END);
 }
 
 int proxy_serve(struct proxy *proxy, int listener_fd, struct fault *fault)

@@ -17,10 +17,11 @@ static int shake_hands(struct route *route, int job_fd, BIO *job)
 	while (BIO_do_handshake(job) <= 0)
 		if (!BIO_should_retry(job) ||
 		    proxy_wait(route->proxy, &(struct pollfd){ .fd = job_fd, .events = wish_of(job) }, 1) < 0)
-			return route_fail(route, 502,
-					  "the job's TLS handshake with the proxy failed: %s (does its client "
-					  "trust the CA in SSL_CERT_FILE, and speak HTTP/1.1?)",
-					  ERR_reason_error_string(ERR_get_error()) ?: "it hung up");
+			return route_fail(
+				route, 502,
+				"the job's TLS handshake with the proxy failed: %s (does its client "
+				"trust the CA in SSL_CERT_FILE, and speak HTTP/1.1?)",
+				ERR_reason_error_string(ERR_get_error()) ?: "it hung up");
 	return 0;
 }
 
@@ -82,8 +83,8 @@ static bool flow_step(struct flow *flow)
 	ERR_clear_error();
 	if (is_empty)
 		flow->start = flow->end = 0;
-	r = is_empty ? BIO_read(bio, flow->data, PIECE_SIZE) :
-		       BIO_write(bio, flow->data + flow->start, flow->end - flow->start);
+	r = is_empty ? BIO_read(bio, flow->data, PIECE_SIZE)
+		     : BIO_write(bio, flow->data + flow->start, flow->end - flow->start);
 	if (r <= 0 && BIO_should_retry(bio)) {
 		*wish = (short)(*wish | wish_of(bio));
 		return false;
@@ -99,8 +100,12 @@ void tunnel_pump(const struct proxy *proxy, BIO *job, int job_fd, int plain_fd)
 {
 	BIO *plain = BIO_new_socket(plain_fd, BIO_NOCLOSE);
 	struct pollfd wishes[2];
-	struct flow up = { .from = job, .to = plain, .from_wish = &wishes[0].events, .to_wish = &wishes[1].events };
-	struct flow down = { .from = plain, .to = job, .from_wish = &wishes[1].events, .to_wish = &wishes[0].events };
+	struct flow up = {
+		.from = job, .to = plain, .from_wish = &wishes[0].events, .to_wish = &wishes[1].events
+	};
+	struct flow down = {
+		.from = plain, .to = job, .from_wish = &wishes[1].events, .to_wish = &wishes[0].events
+	};
 
 	while (plain && !down.is_ended) {
 		bool has_moved;
@@ -115,7 +120,8 @@ void tunnel_pump(const struct proxy *proxy, BIO *job, int job_fd, int plain_fd)
 		wishes[0].fd = wishes[0].events ? job_fd : -1;
 		wishes[1].fd = wishes[1].events ? plain_fd : -1;
 		r = proxy_wait(proxy, wishes, COUNT_OF(wishes));
-		/* Unless the job has stopped reading, plain_fd's other end keeps the time, and may answer 504. */
+		/* Unless the job has stopped reading, plain_fd's other end keeps the time, and may answer
+		 * 504. */
 		if (r < 0 && (r != -ETIMEDOUT || down.start < down.end))
 			break;
 	}

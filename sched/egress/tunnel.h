@@ -4,7 +4,7 @@
 #include "sched/egress/proxy-route.h"
 
 /*
- * Returns when both ways have ended, one has failed, both are idle, or the proxy stops. It counts the bytes in
- * route, and notes there why it cut the tunnel. The sockets must not block, and stay open.
+ * Returns when both ways have ended, one has failed, both are idle, or the proxy stops. It counts the bytes
+ * in route, and notes there why it cut the tunnel. The sockets must not block, and stay open.
  */
 void tunnel_run(struct route *route, int job_fd, int server_fd);

@@ -256,7 +256,8 @@ static void note_address(struct transfer *transfer)
 	struct route *route = transfer->route;
 	char *text = NULL;
 
-	if (!route->upstream && !curl_easy_getinfo(transfer->curl, CURLINFO_PRIMARY_IP, &text) && text && *text)
+	if (!route->upstream && !curl_easy_getinfo(transfer->curl, CURLINFO_PRIMARY_IP, &text) && text &&
+	    *text)
 		snprintf(route->address, sizeof(route->address), "%s", text);
 }
 

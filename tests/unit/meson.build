@@ -36,6 +36,7 @@ unit_tests = {
   'path': [],
   'private': [worktree_git],
   'probe': [volume],
+  'proxy': [proxy],
   'receipt': [jobs],
   'rest-headers': [api],
   'rest-routes': [api],
