@@ -256,3 +256,35 @@ def test_revoking_on_another_node_closes_a_connection_that_has_the_credential(no
     other.run("grant", "revoke", "demo", grant)
     wait_until(closed.is_set, "the connection to close")
     assert client.wait() == 130
+
+
+def test_revoking_is_not_confirmed_while_an_uncertain_holder_may_live(node):
+    pod = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+    wait_until(node.pid, "the daemon")
+    grant = add(node)
+    client = node.start("echo started; exec sleep 600")
+    assert client.stdout.readline() == b"started\n"
+    unheld = add(node, "--env", "LATER=yes")
+    pod.kill()
+    assert client.wait() == 125
+    error = node.run("grant", "revoke", "demo", grant, status=1).stderr
+    assert "is not confirmed" in error and node.jobs()[0]["id"] in error
+    node.run("grant", "revoke", "demo", unheld)
+    node.run("context", "recover", "demo")
+    node.run("grant", "revoke", "demo", grant)
+    assert listed(node) == []
+
+
+def test_each_change_is_audited_without_its_texts(node):
+    log = node.root / "audit.log"
+    node.configure(audit_log=str(log))
+    (node.root / "source").write_text("private text")
+    grant = add(node, "--endpoint", "a.test", "--env", "A=private text", "--file", "f=source")
+    node.run("grant", "revoke", "demo", grant)
+    node.stop()
+    events = [event for event in map(json.loads, log.read_text().splitlines()) if event["class_uid"] == 3005]
+    assert [event["activity_id"] for event in events] == [1, 2]
+    for event in events:
+        assert (event["user"]["name"], event["resources"][0]["uid"]) == ("demo", grant)
+        assert event["privileges"] == ["endpoint:a.test", "file:/etc/workfs/granted/f", "env:A"]
+    assert "private text" not in log.read_text()

@@ -20,6 +20,7 @@ unit_tests = {
   'file-rules': [view_server],
   'frame': [],
   'glob': [],
+  'grant': [jobs],
   'http-target': [api],
   'inject': [egress],
   'jsonfile': [],
