@@ -451,11 +451,10 @@ def test_a_stuck_proxy_does_not_hold_up_the_receipt(node, download):
     assert "was killed" in node.wait(job)["network"]["error"] and not is_alive(pid)
 
 
-def test_a_missing_proxy_leaves_refused_connections_and_a_note(make_node, node, installed, net):
+def test_a_missing_proxy_leaves_refused_connections_and_a_note(node, installed, net):
     copy = shutil.copytree(installed.parent, node.root / "copy", copy_function=os.link, symlinks=True,
                            ignore=shutil.ignore_patterns("workfs-proxy"))
-    broken, api = make_node(programs=copy / installed.name), net.serve()
-    allow(broken, api.authority)
-    receipt = broken.receipt(f"curl -s {api.url}; curl -s {api.url}", status=7)
+    node.program, api = copy / installed.name / "workfs", net.serve()
+    allow(node, api.authority)
+    receipt = node.receipt(f"curl -s {api.url}; curl -s {api.url}", status=7)
     assert "workfs-proxy" in receipt["network"]["error"] and api.connections == 0
-    broken.stop()

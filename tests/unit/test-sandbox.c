@@ -199,6 +199,35 @@ END_TEST
 
 static const struct {
 	const char *reason;
+	char *path;
+	const char *refusal;
+} supplied[] = {
+	{ "its folders are made", "/etc/tool/a/config", NULL },
+	{ "it covers a file of the host's", "/usr/bin/yes", NULL },
+	{ "a shown folder is read-only", "/usr/bin/nothing", "grant the file at another path" },
+	{ "it can't replace a folder", "/etc", "grant the file at another path" },
+	{ "the view would cover it", "/srv/volume/demo/a", "a job has its own /srv/volume" },
+	{ "so would scratch", "//tmp/a", "a job has its own /tmp" },
+	{ "a path must be plain", "/etc/../a", "without \"..\"" },
+};
+
+START_TEST(file_is_supplied_or_refused)
+{
+	char script[256];
+
+	set_up();
+	spec.files = LIST("/etc/empty", "", supplied[_i].path, "text\n");
+	snprintf(script, sizeof(script), "echo more >>%1$s; cat /etc/empty /.supplied %1$s",
+		 supplied[_i].path);
+	if (supplied[_i].refusal)
+		expect_refusal(supplied[_i].refusal);
+	else
+		expect_output(script, "text\n");
+}
+END_TEST
+
+static const struct {
+	const char *reason;
 	char *argv[4];
 	int exit_code, signal;
 	const char *output, *error;
@@ -478,6 +507,7 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, script_sees, 0, 2 * COUNT_OF(scripts));
 	tcase_add_loop_test(tests, program_runs, 0, COUNT_OF(programs));
+	tcase_add_loop_test(tests, file_is_supplied_or_refused, 0, COUNT_OF(supplied));
 	tcase_add_test(tests, longest_script_runs);
 	tcase_add_test(tests, stragglers_drain_or_die);
 	tcase_add_loop_test(tests, stop_reports, 0, COUNT_OF(stops));
