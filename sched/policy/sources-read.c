@@ -304,7 +304,7 @@ static int read_domain(struct reader *reader, const char *name, const struct jso
 		return strstr(text, "://") ? fault_remedy(reader->fault, "a URL belongs in allowed_endpoints")
 					   : reader->fault->code;
 	}
-	size -= text[size - 1] == '.';
+	size -= size > 0 && text[size - 1] == '.';
 	for (size_t i = 0; i < size; i++)
 		lower[i] = (char)tolower((unsigned char)text[i]);
 	return check_memory(reader, names_add(target, "%.*s", (int)size, lower) == 0);
