@@ -154,7 +154,8 @@ def test_a_client_hello_may_name_only_an_allowed_host(start, listener, name, pas
     proxy, job, server = open_tunnel(start, listener)
     hello = client_hello(name)
     if is_split:
-        hello = b"".join(hello[:3] + len(part).to_bytes(2, "big") + part for part in [hello[5:50], hello[50:]])
+        parts = [hello[5:50], hello[50:]]
+        hello = b"".join(hello[:3] + len(part).to_bytes(2, "big") + part for part in parts)
     job.sendall(hello)
     job.shutdown(socket.SHUT_WR)
     assert read_rest(server) == (hello if passes else b"")
