@@ -89,6 +89,7 @@ static struct net_rules *load(const struct files *files)
 	struct fault fault;
 
 	ASSERT_OK(read_files(files, &policy, &config, &fault), &fault);
+	ck_assert_ptr_nonnull(config);
 	plan = net_rules_plan(policy, &config->network, list);
 	text = json_dumps(plan, 0);
 	ck_assert(text && !strstr(text, "hunter2"));
@@ -325,6 +326,7 @@ START_TEST(reads_the_upstream_proxy_and_its_exceptions)
 	struct fault fault;
 
 	ASSERT_OK(read_files(&files, &policy, &config, &fault), &fault);
+	ck_assert_ptr_nonnull(config);
 	ck_assert_str_eq(config->network.upstream_proxy, "http://me:pw@p.example:3128/");
 	ck_assert_str_eq(config->network.ca_file, "/ca.pem");
 	ck_assert_str_eq(config->network.no_proxy, "A.example, .b.example,*.c.example:81,10.0.0.0/8,::1");
