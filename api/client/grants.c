@@ -14,8 +14,11 @@ static int source_read(const char *path, json_t **ret, struct fault *fault)
 	AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
-	int r = fd < 0 ? errno_result(fd) : io_read_all(fd, SOURCE_MAX, &text, &size);
+	int r;
 
+	if (fd < 0)
+		return fault_set(fault, -errno, "open \"%s\"", path);
+	r = io_read_all(fd, SOURCE_MAX, &text, &size);
 	if (r == -EFBIG)
 		return fault_say(fault, r, "\"%s\" has more than %zu bytes", path, SOURCE_MAX);
 	if (r < 0)

@@ -24,8 +24,7 @@ static void grant_use(const json_t *grants, const json_t *grant)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO(json_decref)
-	json_t *grants = NULL,
-	       *expanded = NULL, *placeholders = json_pack("{s:s}", "a", "b");
+	json_t *grants = NULL, *expanded = NULL, *placeholders = json_pack("{s:s}", "a", "b");
 	AUTO(free) char *text = strndup((const char *)data, size);
 	struct fault fault;
 
