@@ -25,7 +25,7 @@ static int load(struct proxy *proxy, struct fault *fault)
 	struct frame frame;
 	int r = errno_result(fcntl(PROXY_CONTROL_FD, F_SETFL, 0));
 
-	r = r ?: frame_receive(PROXY_CONTROL_FD, &in, PROXY_PLAN_LIMIT, &frame);
+	r = r < 0 ? r : frame_receive(PROXY_CONTROL_FD, &in, PROXY_PLAN_LIMIT, &frame);
 	if (r <= 0)
 		return fault_set(fault, r ?: -EPIPE, "receive the plan");
 	plan = frame.type == PROXY_FRAME_PLAN ? frame_json(&frame) : NULL;
