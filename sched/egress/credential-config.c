@@ -85,6 +85,10 @@ static int check_header(const struct reader *reader, const struct jsonfile_membe
 		return REFUSE(reader, member,
 			      "\"header\" must be one line that holds " CREDENTIAL_SECRET_MARK
 			      " once, such as \"Authorization: Bearer " CREDENTIAL_SECRET_MARK "\"");
+	for (const char *at = text; *at; at++) {
+		if ((unsigned char)*at > '~')
+			return REFUSE(reader, member, "\"header\" must be ASCII, with no no-break space");
+	}
 	if (credential_header_is_barred(text, size))
 		return REFUSE(reader, member, "the header %.*s can't hold a secret", (int)size, text);
 	return 0;

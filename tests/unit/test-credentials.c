@@ -57,6 +57,7 @@ static const struct {
 	{ ONE("'header': 'A: {secret}{secret}'"), "holds {secret} once" },
 	{ ONE("'header': 'Bearer {secret}'"), "holds {secret} once" },
 	{ ONE("'header': 'A: {secret}\\r\\nB: c'"), "one line" },
+	{ ONE("'header': 'A: Bearer\\u00a0{secret}'"), "no-break space" },
 	{ ONE("'header': 'host: {secret}'"), "can't hold a secret" },
 	{ ONE("'basic_user': 'me:hunter2'"), "with no \":\"" },
 	{ ONE("'basic_user': 'me', 'header': 'A: {secret}'"), "has both" },
