@@ -304,7 +304,7 @@ int copy_read_index(const struct worktree *worktree, git_index **ret, struct fau
 	draft_clear(worktree);
 	if (r >= 0)
 		return 0;
-	if (index_may_be_newer(data, size))
+	if (data && index_may_be_newer(data, size))
 		return fault_say(fault, -ENOTSUP,
 				 "its index is split, sparse or has no checksum, and can't be read");
 	git_fault(fault, r, "read its index");

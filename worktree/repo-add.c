@@ -131,7 +131,9 @@ static int flush(const char *path, int dir_fd, struct fault *fault)
 /* A user name alone is no secret for ssh, and a config that others can't read keeps them out of the base. */
 static bool holds_credential(const char *source, const char *shown)
 {
-	if (!strncmp(source, "ssh://", 6) && source[6 + strcspn(source + 6, ":@")] == '@')
+	const char *at = strchr(source, '@');
+
+	if (at && !strncmp(source, "ssh://", 6) && !memchr(source + 6, ':', at - source - 6))
 		return false;
 	return strcmp(source, shown) != 0;
 }

@@ -167,9 +167,11 @@ static const char *python_module(struct words *words)
 
 static bool is_python(const char *program)
 {
-	size_t size = !strncmp(program, "python", 6) ? 6 : !strncmp(program, "pypy", 4) ? 4 : 0;
+	size_t size = strlen(program);
 
-	return size > 0 && !program[size + strspn(program + size, "0123456789.t")];
+	while (size > 0 && strchr("0123456789.t", program[size - 1]))
+		size--;
+	return (size == 6 && !strncmp(program, "python", 6)) || (size == 4 && !strncmp(program, "pypy", 4));
 }
 
 /* A program that is named by another path would not install there. */
