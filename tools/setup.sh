@@ -26,6 +26,8 @@ fi
 # The npm packages of tests/clients. Checkouts with the same package.json share a folder.
 NPM_CLIENTS=${NEWEST_GIT%/*}/clients-$(sha256sum <tests/clients/package.json | cut -c -12)
 
+PROMTOOL=${NEWEST_GIT%/*}/promtool
+
 say() {
 	printf '\n== %s\n' "$*"
 }
@@ -114,6 +116,23 @@ install_npm_clients() (
 	fi
 )
 
+# Only this program is taken out of Debian's package, which if installed would start a server at each boot.
+install_promtool() (
+	[[ ! -x $PROMTOOL ]] && ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
+	say "Unpacking promtool as $PROMTOOL"
+	umask 022
+	folder=$PROMTOOL.$$
+	trap 'rm -rf "$folder"' EXIT
+	mkdir -p "$folder"
+	cd "$folder"
+	if apt-get -qq download prometheus || { as_root apt-get -qq update && apt-get -qq download prometheus; }; then
+		dpkg -x prometheus_*.deb .
+		mv usr/bin/promtool "$PROMTOOL"
+	else
+		echo "apt-get failed; the tests that need promtool will skip" >&2
+	fi
+)
+
 install_for_testing() {
 	local program
 
@@ -121,7 +140,7 @@ install_for_testing() {
 		[[ -x /usr/bin/$program || -x /usr/local/bin/$program ]] || set -- "$@" "$program"
 	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
-	command -v promtool >/dev/null || install_without_starting prometheus
+	install_promtool
 	install_newest_git
 	install_npm_clients
 }

@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import descendants, is_alive, proc_read, wait_until
+from harness import SOURCE, descendants, is_alive, proc_read, wait_until
 
 WRITES = 'workfs_view_operations_total{operation="write"}'
 
@@ -22,9 +22,12 @@ def scrape(node):
 
 
 def check_with_promtool(text):
-    if not shutil.which("promtool"):
-        pytest.skip("promtool is not installed")
-    done = subprocess.run(["promtool", "check", "metrics"], input=text.encode(), capture_output=True)
+    script = 'source tools/setup.sh && printf %s "$PROMTOOL"'
+    unpacked = subprocess.check_output(["bash", "-c", script], cwd=SOURCE, text=True)
+    promtool = shutil.which(unpacked) or shutil.which("promtool")
+    if not promtool:
+        pytest.skip(f"{unpacked} is missing: tools/test takes it from Debian's package")
+    done = subprocess.run([promtool, "check", "metrics"], input=text.encode(), capture_output=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
