@@ -111,15 +111,27 @@ static void folder_enter(char folder[PATH_MAX], const char *path)
 	folder[0] = '/';
 }
 
+/* The folder that a cd or pushd names, or NULL. Even after "--", "-" is the folder before. */
+static const char *folder_named(const struct shell_command *command)
+{
+	const struct shell_word *words = command->words;
+	size_t at = command->word_count > 2 && word_is(&words[1], "--") ? 2 : 1;
+
+	if (command->word_count != at + 1 || !name_is_in(words[0].text, "cd pushd") ||
+	    !word_is_known(&words[at]) || words[at].tilde || !words[at].text[0])
+		return NULL;
+	if (at == 2 && word_is(&words[0], "cd"))
+		return word_is(&words[at], "-") ? NULL : words[at].text;
+	return strchr("-+", words[at].text[0]) ? NULL : words[at].text;
+}
+
 static void folders_change(const struct judge *judge, struct folders *folders,
 			   const struct shell_command *command)
 {
-	const struct shell_word *words = command->words;
+	const char *path = folder_named(command);
 
-	if (command->word_count == 2 && name_is_in(words[0].text, "cd pushd") && word_is_known(&words[1]) &&
-	    !words[1].tilde && !strchr("-+", words[1].text[0]) && !command->piped &&
-	    !json_object_get(judge->values, "CDPATH"))
-		folder_enter(folders->chained, words[1].text);
+	if (path && !command->piped && !json_object_get(judge->values, "CDPATH"))
+		folder_enter(folders->chained, path);
 	else
 		folders->chained[0] = 0;
 	snprintf(folders->settled, PATH_MAX, "%s",

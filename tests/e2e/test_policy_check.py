@@ -94,12 +94,23 @@ def test_requirement_files_are_read_where_the_script_has_gone(node):
     use_examples(node)
     node.run("context", "create", "demo")
     (node.volume / "demo/r.txt").write_text("pandas\n")
-    (node.volume / "demo/data/r.txt").write_text("pyautogui\n")
+    for name in "data", "-d", "-":
+        (node.volume / "demo" / name).mkdir(exist_ok=True)
+        (node.volume / "demo" / name / "r.txt").write_text("pyautogui\n")
     for start, wanted in [
         ("", "allow"),
         ("cd data;", "deny"),
         ("ls && cd data && ls &&", "deny"),
         ("cd data; cd ..;", "allow"),
+        ("cd -- data;", "deny"),
+        ("pushd -- data;", "deny"),
+        ("cd -- -d;", "deny"),
+        ("cd data; cd -- ..;", "allow"),
+        ("cd -d;", "ask"),
+        ("cd --;", "ask"),
+        ("cd -- -;", "ask"),
+        ("cd -- data data;", "ask"),
+        ("cd -- $x;", "ask"),
         ("cd $x;", "ask"),
         ("ls || cd data;", "ask"),
     ]:
