@@ -23,10 +23,11 @@ int approval_new(const struct scheduler *scheduler, const struct caller *caller,
 	char now[CLOCK_TEXT_SIZE];
 	json_t *approval;
 
-	if (!via)
-		via = "command";
-	if (strcmp(via, "command") != 0 && strcmp(via, "terminal") != 0 && strcmp(via, "elicitation") != 0)
+	if (via && strcmp(via, "command") != 0 && strcmp(via, "terminal") != 0 &&
+	    strcmp(via, "elicitation") != 0)
 		return fault_say(fault, -EINVAL, "via must be \"command\", \"terminal\" or \"elicitation\"");
+	if (!via)
+		via = caller->principal.token[0] ? "http" : "command";
 	approval = json_pack("{s:s, s:o, s:o, s:o, s:s, s:s}", "decision", approves ? "approved" : "rejected",
 			     "by", jsonx_string(name), "uid", name ? json_null() : json_integer(caller->uid),
 			     "node", jsonx_string(scheduler->node), "at", clock_format(clock_wall_us(), now),

@@ -8,7 +8,7 @@
 
 #include "sched/jobs/records.h"
 
-/* A receipt's "approval". A NULL via is a command. For the loop: approval_sign completes it. */
+/* A receipt's "approval". A NULL via is HTTP or a command. For the loop: approval_sign completes it. */
 int approval_new(const struct scheduler *scheduler, const struct caller *caller, bool approves,
 		 const char *via, json_t **ret, struct fault *fault);
 

@@ -72,6 +72,7 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("POST", f"{rejected}/reject").json["approval"]["decision"] == "rejected"
     assert api.call("POST", f"{canceled}/cancel").json["state"] == "canceled"
     api.call("POST", f"{rejected}/approve", status=409)
+    assert [api.call("GET", job).json["approval"]["via"] for job in (approved, rejected)] == ["http", "http"]
     assert submit(api, "curl x", 200)["state"] == "rejected"
     assert api.call("GET", approved).json == api.call("GET", f"{DEMO}/jobs?output=true").json["jobs"][0]
     assert output_of(api.events(approved)) == b"1\n2\n"
