@@ -268,15 +268,28 @@ static void delete_resume(struct lease_wait *wait, const struct fault *fault)
 	delete_start(CONTAINER_OF(wait, struct errand, wait), fault);
 }
 
+/* Without the bar, a client that polls a file would keep the context in use for ever. */
+struct deletion {
+	struct errand errand;
+	struct files_bar bar;
+};
+
+static void delete_done(struct errand *errand)
+{
+	files_bar_stop(&CONTAINER_OF(errand, struct deletion, errand)->bar);
+	errand_answer(errand);
+}
+
 int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
-	struct errand *errand = errand_new_seated(sizeof(*errand), scheduler, caller, id, fault);
+	struct deletion *deletion = errand_new_seated(sizeof(*deletion), scheduler, caller, id, fault);
 
-	if (!errand)
+	if (!deletion)
 		return fault->code;
-	errand->work = delete_work;
-	errand->done = errand_answer;
-	delete_start(errand, NULL);
+	files_bar_start(scheduler->files, &deletion->bar, deletion->errand.context);
+	deletion->errand.work = delete_work;
+	deletion->errand.done = delete_done;
+	delete_start(&deletion->errand, NULL);
 	return 0;
 }
 

@@ -19,7 +19,7 @@
 
 struct files {
 	struct scheduler *scheduler;
-	struct list ops, views;
+	struct list ops, views, bars;
 	size_t op_count;
 	int64_t next_serial;
 	int wake_fd;

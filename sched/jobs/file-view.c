@@ -192,11 +192,12 @@ static void user_leave(struct file_user *user)
 {
 	struct file_view *view = TAKE(user->view);
 	struct scheduler *scheduler = view->files->scheduler;
+	bool may_linger = !scheduler->stopping && !files_are_barred(view->files, view->context);
 
 	list_remove(&user->link);
 	if (list_is_empty(&view->users))
 		loop_timer_start(&view->idle_timer, scheduler->options.loop,
-				 scheduler->stopping ? 0 : FILE_VIEW_IDLE_MS, view_end, view);
+				 may_linger ? FILE_VIEW_IDLE_MS : 0, view_end, view);
 }
 
 static void user_on_ended(void *data, const json_t *reply, const struct fault *fault)

@@ -440,6 +440,8 @@ int files_call(struct files *files, const struct file_request *request, struct c
 		return fault->code;
 	if (files->op_count >= CALLS_MAX)
 		return fault_say(fault, -EAGAIN, "this node is already serving %d file calls", CALLS_MAX);
+	if (files_are_barred(files, request->context))
+		return fault_say(fault, -EAGAIN, "context \"%s\" is being deleted", request->context);
 	op = op_new(files, request);
 	if (!op)
 		return fault_set(fault, -ENOMEM, "take the request");
@@ -471,6 +473,7 @@ int files_new(struct scheduler *scheduler, struct files **ret, struct fault *fau
 	*files = (struct files){ .scheduler = scheduler, .lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&files->ops);
 	list_init(&files->views);
+	list_init(&files->bars);
 	list_init(&files->asking);
 	r = files->wake_fd = errno_result(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (r >= 0)
@@ -511,6 +514,26 @@ void files_stop(struct files *files)
 void files_give_way(struct files *files, const char *context)
 {
 	file_views_end_idle(files, context);
+}
+
+void files_bar_start(struct files *files, struct files_bar *bar, const char *context)
+{
+	bar->context = context;
+	list_append(&files->bars, &bar->link);
+}
+
+void files_bar_stop(struct files_bar *bar)
+{
+	list_remove(&bar->link);
+}
+
+bool files_are_barred(const struct files *files, const char *context)
+{
+	LIST_EACH (bar, &files->bars, struct files_bar, link) {
+		if (strcmp(bar->context, context) == 0)
+			return true;
+	}
+	return false;
 }
 
 void files_fence(struct files *files, const char *context, const struct fault *cause)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/list.h"
 #include "sched/jobs/scheduler.h"
 
 enum file_verb {
@@ -45,6 +46,16 @@ void files_stop(struct files *files);
 
 /* Ends the context's view now if no call uses it. */
 void files_give_way(struct files *files, const char *context);
+
+/* While it stands, the context's new calls are refused, and its view ends with the last of the others. */
+struct files_bar {
+	struct list link;
+	const char *context;
+};
+
+void files_bar_start(struct files *files, struct files_bar *bar, const char *context);
+void files_bar_stop(struct files_bar *bar);
+bool files_are_barred(const struct files *files, const char *context);
 
 /* Kills the context's view if a call that relies on the lease uses it. */
 void files_fence(struct files *files, const char *context, const struct fault *cause);

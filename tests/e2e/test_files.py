@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -292,10 +294,37 @@ def test_an_exclusive_write_keeps_the_lease_until_it_ends(node):
     other = node.second()
     client = start_upload(node, "f")
     assert "being written" in node.run("context", "delete", "demo", status=1).stderr
+    assert "f" not in names(node)
     waiting = other.start("wc -c <f")
     assert "f" not in names(other)
     jobs.release(client)
     assert jobs.release(waiting) == b"%d\n" % MIB
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("sharing", ["shared", "exclusive"])
+def test_clients_that_poll_do_not_hold_off_a_delete(node, sharing):
+    node.configure(sharing=sharing)
+    put(node, "f", "x")
+    put(node, "f", "y", context="other")
+    rounds, stop = [], threading.Event()
+
+    def poll(verb):
+        while not stop.is_set():
+            client = node.popen("file", verb, "demo", "f")
+            client.communicate()
+            rounds.append(verb)
+
+    with ThreadPoolExecutor() as pool:
+        polls = [pool.submit(poll, verb) for verb in ("read", "stat")]
+        try:
+            wait_until(lambda: len(set(rounds)) == 2, "both clients to poll")
+            node.run("context", "delete", "demo")
+        finally:
+            stop.set()
+    assert [each.result() for each in polls] == [None, None]
+    assert not (node.volume / "demo").exists() and tool(node, "stat", "f", context="other")["size"] == 1
+    assert put(node, "f", "z")["created"]
 
 
 def test_a_read_makes_and_keeps_no_context(node):
