@@ -105,3 +105,23 @@ def test_revocation_ends_a_stream_but_not_its_job(node):
         with pytest.raises((IncompleteRead, ConnectionError)):
             stream.read()
     assert node.show(job)["state"] == "working"
+
+
+def test_every_file_route_obeys_the_role_and_the_binding(node):
+    web = httpkit.serve(node)
+    node.exec("printf one > f")
+    reads = [("GET", path, None) for path in ("files/f", "files/", "stat/f", "search/?pattern=o")]
+    changes = [("PUT", "files/g", "x"), ("PATCH", "files/f", {"old": "one", "new": "two"}),
+               ("POST", "mkdir/d", None), ("POST", "chmod/f?mode=600", None), ("POST", "move/f", {"to": "h"}),
+               ("DELETE", "files/h", None)]
+
+    def statuses(token, calls):
+        return {web.request(method, f"/v1/contexts/demo/{path}", token=token, json=body).status
+                for method, path, body in calls}
+
+    viewer, before = web.token("viewer"), node.json("file", "stat", "demo", "f")
+    assert statuses(None, reads + changes) == {401}
+    assert statuses(web.token("admin", "other"), reads + changes) == {403}
+    assert (statuses(viewer, reads), statuses(viewer, changes)) == ({200}, {403})
+    assert node.json("file", "stat", "demo", "f") == before
+    assert statuses(web.token("agent", "demo"), reads + changes) == {200, 201, 204}
