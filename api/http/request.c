@@ -171,7 +171,8 @@ static int body_append(struct exchange *exchange, const char *bytes, size_t size
 		return 413;
 	if (exchange->route->body == HTTP_BODY_NONE)
 		return 0;
-	if (reads_whole_body(exchange)) {
+	/* Strangers must not use up the room of those with a token. Their bodies are small. */
+	if (reads_whole_body(exchange) && !exchange->route->is_open) {
 		exchange->held_bytes += (int64_t)size;
 		server->held_bytes += (int64_t)size;
 		if (server->held_bytes > HELD_BODIES * server->config->max_body_bytes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import select
 import socket
 import ssl
 
@@ -209,3 +210,26 @@ def test_readiness_follows_the_volume(node):
     node.spawn(["rm", "-r", node.volume / ".workfs"]).wait()
     wait_until(lambda: web.request("GET", "/readyz", token=None).status == 503, "readiness to end")
     assert web.request("GET", "/healthz", token=None).status == 200
+
+
+def test_unfinished_bodies_have_a_sum_that_strangers_can_not_use_up(node):
+    size = 300_000
+    web = httpkit.serve(node, max_body_bytes=size)
+
+    def begin(stack, path, length, headers=""):
+        sock = stack.enter_context(web.socket())
+        sock.sendall(f"POST {path} HTTP/1.1\r\nHost: a\r\n{headers}Content-Length: {length}\r\n\r\n".encode())
+        sock.sendall(b" " * (length - 1))
+        return sock
+
+    with contextlib.ExitStack() as stack:
+        assert_error(read_reply(begin(stack, "/node/forward", size)), 413, "too_large", "262144")
+        strangers = [begin(stack, "/node/forward", 256 << 10) for _ in range(24)]
+        assert web.request("POST", "/v1/contexts", body=b'{"context_id": "a"}'.ljust(size)).status == 200
+        for sock in strangers:
+            sock.sendall(b" ")
+            assert read_reply(sock).status == 403
+        known = [begin(stack, "/v1/contexts", size, f"Authorization: Bearer {web.admin}\r\n")
+                 for _ in range(17)]
+        refused = wait_until(lambda: select.select(known, [], [], 0)[0], "a body to be refused")
+        assert read_reply(refused[0]).status == 503
