@@ -243,6 +243,19 @@ static bool rule_allows(const struct net_rules *rules, const struct rule *rule)
 	return rule->kind > KIND_BLOCKED && (rule->kind != KIND_GRANTED || !rules->is_declared_only);
 }
 
+/* Otherwise a credential for a git host would open all of its repositories, and with the token. */
+static bool yields_to_remotes(const struct net_rules *rules, const struct rule *grant,
+			      const struct destination *to)
+{
+	if (grant->kind != KIND_GRANTED || grant->endpoint.path[0])
+		return false;
+	RULES_EACH (rule, rules)
+		if (rule->kind == KIND_REMOTE && !strchr(rule->endpoint.host, '*') &&
+		    endpoint_covers(&rule->endpoint, to->host, to->port))
+			return true;
+	return false;
+}
+
 static void spell_authority(struct destination *to)
 {
 	bool is_v6 = strchr(to->host, ':');
@@ -267,7 +280,7 @@ static bool check_name(const struct net_rules *rules, const char *host, int port
 			continue;
 		if (rule->kind <= KIND_BLOCKED)
 			return refuse_blocked(verdict, rule, to->authority);
-		if (!rule_allows(rules, rule))
+		if (!rule_allows(rules, rule) || yields_to_remotes(rules, rule, to))
 			continue;
 		*first = *first ?: rule;
 		if (!strchr(rule->endpoint.host, '*'))
@@ -438,6 +451,7 @@ bool net_rules_check_request(const struct net_rules *rules, const struct endpoin
 		return ret->is_allowed;
 	RULES_EACH (rule, rules) {
 		if (rule_allows(rules, rule) && endpoint_matches(&rule->endpoint, request) &&
+		    !yields_to_remotes(rules, rule, &to) &&
 		    (rule->kind != KIND_REMOTE ||
 		     (is_git && glob_stars_match(rule->repositories, repository)))) {
 			name_rule(ret, rule);

@@ -158,7 +158,7 @@ def test_git_clones_and_pushes_with_a_token_that_the_job_never_sees(node, forge)
         git clone -q {forge.url}/team/app.git; cd app; cat file
         head -c 1500000 /dev/urandom > big; git add big; git commit -qm second; git push -q origin main
         env > /tmp/env; git rev-parse HEAD""")
-    pushed = subprocess.check_output(["git", "-C", forge.root / "team/app.git", "rev-parse", "main"], text=True)
+    pushed = subprocess.check_output(["git", "rev-parse", "main"], cwd=forge.root / "team/app.git", text=True)
     assert receipt["stdout"] == "first\n" + pushed
     assert "git.allowed_remotes" in receipt["network"]["reached"][0]["rule"]
     trace = (node.volume / "demo/.scratch/trace").read_bytes()
@@ -332,7 +332,8 @@ def test_an_endpoint_is_limited_by_method_and_path(node, net):
     trust(node, net)
     declare(node, web_access={"enabled": True, "allowed_endpoints": [f"GET {api.url}/v1/*"]})
     assert succeed(node, f"{CURL} {api.url}/v1/models")["stdout"] == "hello\n"
-    for request in [f"-X DELETE {api.url}/v1/models", f"{api.url}/admin", f"--path-as-is {api.url}/v1/../admin"]:
+    for request in [f"-X DELETE {api.url}/v1/models", f"{api.url}/admin",
+                    f"--path-as-is {api.url}/v1/../admin"]:
         refusal(node, request)
     assert [request.path for request in api.requests] == ["/v1/models"]
 
