@@ -340,6 +340,16 @@ static int operation_confine(const struct operation *operation, const struct pri
 	return access_check_context(principal, params->context, operation->name, fault);
 }
 
+/* Replies are still being sent after the scheduler has stopped, but nothing would see new work to its end. */
+static int operation_check_running(const struct operation *operation, const struct scheduler *scheduler,
+				   struct fault *fault)
+{
+	if (!scheduler->stopping || loop_timer_is_running(&scheduler->stop_timer) ||
+	    operation->run == daemon_stop)
+		return 0;
+	return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
+}
+
 void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
 {
 	AUTO(params_clear) struct params values = { 0 };
@@ -353,6 +363,7 @@ void operation_call(struct service *service, const char *name, const json_t *par
 		if (access_check_role(&caller->principal, operations[i].least_role, name, &fault) < 0 ||
 		    params_read(params, operations[i].params, &values, &fault) < 0 ||
 		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||
+		    operation_check_running(&operations[i], service->scheduler, &fault) < 0 ||
 		    operations[i].run(&call, &fault) < 0)
 			caller_fail(caller, &fault);
 		return;
