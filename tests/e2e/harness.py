@@ -100,7 +100,7 @@ class Site:
         self.env = {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LANG": "C.UTF-8",
                     "HOME": str(self.folder("home")), "E2E_SITE": str(self.root)}
         for name in ["ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"]:
-            self.env[name] = f"{os.environ.get(name, '')}:log_path={self.reports}/report"
+            self.env[name] = f"{os.environ.get(name, '')}:log_exe_name=1:log_path={self.reports}/report"
 
     def own(self, path):
         if self.user:
@@ -139,6 +139,10 @@ class Site:
 
     def end_clients(self):
         for client in self.clients:
+            # "workfs stop" returns before the daemon has exited, and so before a sanitizer seeks leaks.
+            if "serve" in client.args:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    client.wait(PATIENCE_SECONDS / 3)
             client.kill()
             client.wait(PATIENCE_SECONDS)
             for pipe in filter(None, [client.stdin, client.stdout, client.stderr]):
@@ -159,7 +163,7 @@ class Site:
         for path, kind in reversed(mounts_beneath(self.root)):
             problems.append(f"a {kind} mount is left at {path}")
             isolation.unmount(path)
-        problems += [report.read_text(errors="replace") for report in self.reports.iterdir()]
+        problems += [f"{path.name}:\n{path.read_text(errors='replace')}" for path in self.reports.iterdir()]
         for node in self.nodes:
             if log := node.log():
                 print(f"{node.runtime}/daemon.log:\n{log[-8000:]}")
