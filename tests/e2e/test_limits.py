@@ -79,7 +79,8 @@ def test_a_kill_that_no_limit_caused_is_not_blamed_on_one(node, means):
 def test_processes_are_counted_for_each_job(node, means):
     node.configure(limits={"means": means, "processes": 10})
     start_sleeper(node, "other")
-    assert node.receipt(forker("exit"), status=None)["stdout"] == "9\n"
+    # The daemon may see that the limit was reached before the count is printed.
+    assert node.receipt("trap '' TERM; " + forker("exit"), status=None)["stdout"] == "9\n"
 
 
 @needs_v1
