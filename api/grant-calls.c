@@ -2,15 +2,11 @@
 
 #include "sched/jobs/grants.h"
 
-/* Credentials are the whole node's, so a context's own admin could otherwise take any of them. */
 int grant_add_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
 	struct grant_request request = { params->credentials, params->endpoints, params->files, params->env };
 
-	if (principal_is_bound(&call->caller->principal))
-		return fault_say(fault, ACCESS_FORBIDDEN,
-				 "a token that is bound to a context can't add grants");
 	return grants_add(call->scheduler, params->context, &request, call->caller, fault);
 }
 

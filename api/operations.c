@@ -341,6 +341,10 @@ static int operation_confine(const struct operation *operation, const struct pri
 {
 	if (!principal_is_bound(principal) || operation_narrows_itself(operation))
 		return 0;
+	/* Credentials are the whole node's, so a context's own admin could otherwise take any of them. */
+	if (operation->run == grant_add_call)
+		return fault_say(fault, ACCESS_FORBIDDEN,
+				 "a token that is bound to a context can't add grants");
 	for (const char *const *name = operation->params; *name && !params->context; name++) {
 		if (strcmp(*name, "context?") == 0 && !(params->context = strdup(principal->context)))
 			return fault_set(fault, -ENOMEM, "take the request");
