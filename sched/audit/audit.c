@@ -131,11 +131,6 @@ int audit_start(const struct config *config, const char *node, const char *spare
 
 	if (!config->audit_log)
 		return 0;
-	if (config->audit_log[0] != '/' && strcasecmp(config->audit_log, "stdout") != 0)
-		return fault_say(
-			fault, -EINVAL,
-			"\"audit_log\" in workfs.json must be an absolute path or \"stdout\", not \"%s\"",
-			config->audit_log);
 	snprintf(node_name, sizeof(node_name), "%s", node);
 	shows_commands = config->audit_commands;
 	if (config->audit_log[0] == '/')

@@ -138,6 +138,15 @@ static int read_name(struct reader *reader, const struct key *key, const struct 
 	return *field ? 0 : out_of_memory(reader);
 }
 
+static int read_log(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	const char *text = json_string_value(member->value) ?: "";
+
+	if (!json_is_null(member->value) && text[0] != '/' && strcasecmp(text, "stdout") != 0)
+		return REFUSE(reader, member, "\"%s\" must be an absolute path or \"stdout\"", key->name);
+	return read_name(reader, key, member);
+}
+
 static int read_event_loop(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
 	if (is_word(member, "auto"))
@@ -430,7 +439,7 @@ static const struct key top_keys[] = {
 	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
 	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
 	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
-	{ "audit_log", read_name, FIELD(audit_log), 0, 0 },
+	{ "audit_log", read_log, FIELD(audit_log), 0, 0 },
 	{ "audit_commands", read_flag, FIELD(audit_commands), 0, 0 },
 	{ "limits", read_limits, 0, 0, 0 },
 	{ "http", read_http, 0, 0, 0 },

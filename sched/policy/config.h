@@ -63,7 +63,7 @@ struct config {
 	struct network_config network;
 	struct credentials *credentials; /* or NULL */
 
-	char *audit_log; /* NULL: none. audit_start checks its form. */
+	char *audit_log; /* an absolute path, "stdout", or NULL for none */
 	bool audit_commands;
 
 	int64_t gc_interval_ms; /* 0: never */
