@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "sched/egress/credential.h"
 #include "sched/egress/rules.h"
+#include "sched/jobs/job-node.h"
 #include "sched/jobs/job.h"
 #include "sched/policy/sources-declared.h"
 
@@ -13,8 +14,10 @@
 #define OWN_HOSTS "localhost,127.0.0.1,::1,0.0.0.0,workfs"
 
 static const char *const proxy_variables[] = {
-	"http_proxy=" PROXY_URL, "HTTP_PROXY=" PROXY_URL, "https_proxy=" PROXY_URL, "HTTPS_PROXY=" PROXY_URL,
-	"no_proxy=" OWN_HOSTS,   "NO_PROXY=" OWN_HOSTS,   "NODE_USE_ENV_PROXY=1",
+	"http_proxy=" PROXY_URL,  "HTTP_PROXY=" PROXY_URL,
+	"https_proxy=" PROXY_URL, "HTTPS_PROXY=" PROXY_URL,
+	"no_proxy=" OWN_HOSTS,    "NO_PROXY=" OWN_HOSTS,
+	"NODE_USE_ENV_PROXY=1",   "NODE_OPTIONS=--require " NODE_SCRIPT_PATH,
 };
 
 static const char *const trust_variables[] = {

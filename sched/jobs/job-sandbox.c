@@ -1,4 +1,5 @@
 #include "sched/egress/credential.h"
+#include "sched/jobs/job-node.h"
 #include "sched/jobs/job.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources.h"
@@ -19,12 +20,14 @@ static char **list_join(char *const *first, const json_t *rest)
 
 static char **list_files(json_t *files)
 {
-	char **list = calloc(2 * json_object_size(files) + 1, sizeof(*list)), **next = list;
+	char **list = calloc(2 * json_object_size(files) + 3, sizeof(*list)), **next = list;
 	const char *path;
 	json_t *text;
 
 	if (!list)
 		return NULL;
+	*next++ = NODE_SCRIPT_PATH;
+	*next++ = (char *)node_script;
 	json_object_foreach (files, path, text) {
 		*next++ = (char *)path;
 		*next++ = (char *)json_string_value(text);

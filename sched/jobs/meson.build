@@ -43,6 +43,7 @@ jobs = declare_dependency(
     'job-judge.c',
     'job-limits.c',
     'job-network.c',
+    'job-node.c',
     'job-queue.c',
     'job-run.c',
     'job-sandbox.c',
