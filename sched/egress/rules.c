@@ -225,13 +225,26 @@ static const char *enabling_advice(const struct net_rules *rules)
 	return rules->is_web_disabled ? ", and set web_access.enabled to true" : "";
 }
 
+/* Names the grant's own endpoint, since its whole domain would open more than was meant. */
+static bool refuse_granted(const struct net_rules *rules, const struct rule *grant,
+			   struct net_verdict *verdict)
+{
+	return refuse(verdict, BLANKET_DENY,
+		      BLANKET_DENY " in settings.json denies what is only granted: add \"%.600s\" to "
+				   "web_access.allowed_endpoints in sources.json%s, or remove that deny rule",
+		      grant->text, enabling_advice(rules));
+}
+
 static bool refuse_undeclared(const struct net_rules *rules, const struct destination *to,
 			      struct net_verdict *verdict)
 {
+	RULES_EACH (rule, rules)
+		if (rule->kind == KIND_GRANTED && endpoint_covers(&rule->endpoint, to->host, to->port))
+			return refuse_granted(rules, rule, verdict);
 	if (rules->is_declared_only)
 		return refuse(verdict, BLANKET_DENY,
 			      "%s is not declared, and " BLANKET_DENY
-			      " in settings.json denies all else, grants included: " ADD_DOMAIN "%s",
+			      " in settings.json denies all else: " ADD_DOMAIN "%s",
 			      to->authority, to->authority, enabling_advice(rules));
 	return refuse(verdict, rules->is_web_disabled ? "web_access.enabled" : "undeclared",
 		      "%s is not declared: " ADD_DOMAIN "%s", to->authority, to->authority,
@@ -428,6 +441,10 @@ static bool refuse_request(const struct net_rules *rules, const struct destinati
 			      "%s is limited by path, and servers read this one in different ways: write it "
 			      "without dot segments, doubled slashes or double encoding",
 			      origin);
+	RULES_EACH (rule, rules)
+		if (rule->kind == KIND_GRANTED && endpoint_matches(&rule->endpoint, request) &&
+		    !yields_to_remotes(rules, rule, to))
+			return refuse_granted(rules, rule, verdict);
 	if (repository)
 		return refuse(verdict, "git.allowed_remotes",
 			      "this remote is not declared: add \"%s%.400s\" to git.allowed_remotes in "
