@@ -46,13 +46,13 @@ static json_t *event_fields(const json_t *event, const char *job)
 {
 	const char *rule = ocsf_text_of(event, "rule");
 
-	return json_pack("{s:{s:s}, s:o, s:o*, s:{s:o*, s:o*}, s:o*, s:{s:s*, s:s*, s:s*, s:b}}",
+	return json_pack("{s:{s:s}, s:o, s:o*, s:{s:o*, s:o*}, s:o*, s:{s:s*, s:s*, s:o*, s:b}}",
 			 "src_endpoint", "uid", job, "dst_endpoint", event_destination(event), "policy",
 			 rule ? json_pack("{s:s}", "name", rule) : NULL, "traffic", "bytes_out",
 			 number_of(event, "sent"), "bytes_in", number_of(event, "received"), "duration",
 			 number_of(event, "duration_ms"), "unmapped", "verdict",
 			 ocsf_text_of(event, "verdict"), "method", ocsf_text_of(event, "method"),
-			 "credential", ocsf_text_of(event, "credential"), "upstream",
+			 "credentials", json_deep_copy(json_object_get(event, "credentials")), "upstream",
 			 json_is_true(json_object_get(event, "upstream")));
 }
 

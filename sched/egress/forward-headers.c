@@ -34,6 +34,17 @@ static const char *request_header(const struct forward *forward, const char *nam
 	return MHD_lookup_connection_value(forward->connection, MHD_HEADER_KIND, name);
 }
 
+/* Many servers act on the method that one of these names, and some read "_" as "-". */
+static bool is_method_override(const char *name)
+{
+	char plain[sizeof("X-HTTP-Method-Override") + 1];
+
+	snprintf(plain, sizeof(plain), "%s", name);
+	for (char *c = plain; (c = strchr(c, '_'));)
+		*c = '-';
+	return list_has("X-HTTP-Method-Override,X-HTTP-Method,X-Method-Override", plain);
+}
+
 static enum MHD_Result check_header(void *data, enum MHD_ValueKind kind, const char *name, const char *value)
 {
 	struct route *route = data;
@@ -50,6 +61,8 @@ static enum MHD_Result check_header(void *data, enum MHD_ValueKind kind, const c
 			     route->port);
 	else if (!strcasecmp(name, "Transfer-Encoding") && strcasecmp(value, "chunked") != 0)
 		route_refuse(route, 501, "the proxy knows no transfer coding but chunked");
+	else if (is_method_override(name))
+		route_check_other_method(route, value);
 	/* An offer of HTTP/2 may simply be ignored. */
 	else if (!strcasecmp(name, "Upgrade") && strcasecmp(value, "h2c") != 0)
 		route_refuse(

@@ -206,8 +206,8 @@ void forward_start(struct forward *forward, const char *method, const struct rou
 	r = r ?: forward_copy_headers(forward);
 	r = r ?: transfer_open(&forward->transfer, route, link);
 	r = r ?: set_request(forward, target);
-	if (r == 0 && forward->injection)
-		route->credential = injection_used(forward->injection, 0);
+	if (r == 0)
+		route->injection = forward->injection;
 }
 
 /* libcurl sends no more once the server has said no. */
@@ -283,6 +283,9 @@ static struct MHD_Response *make_reply(struct forward *forward)
 		size = 0;
 	response = MHD_create_response_from_callback(size < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)size, BLOCK_SIZE,
 						     on_reply_wanted, forward, NULL);
+	/* Otherwise libmicrohttpd 0.9.75 sends a last chunk, which the job takes for its next reply. */
+	if (response && size < 0 && !strcmp(forward->route.method, "HEAD"))
+		MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
 	if (response && forward_copy_reply_headers(forward, response) < 0)
 		MHD_destroy_response(TAKE(response));
 	return response;

@@ -39,6 +39,10 @@ int injector_allow_files(const struct injector *injector, const struct landlock 
 /* Whether a credential has an endpoint there. If so, TLS must be terminated. */
 bool injector_covers(const struct injector *injector, bool is_tls, const char *host, uint16_t port);
 
+/* The name of a credential that is for target, but would not be if that had this method. Or NULL. */
+const char *injector_find_limited(const struct injector *injector, const struct inject_target *target,
+				  const char *method);
+
 /* Reads the secrets afresh. *ret is NULL unless injector_covers: the request then passes as it is. */
 int injection_begin(const struct injector *injector, const struct inject_target *target,
 		    struct injection **ret, struct fault *fault);

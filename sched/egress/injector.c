@@ -122,6 +122,22 @@ bool inject_credential_matches(const struct inject_credential *credential, const
 	return false;
 }
 
+const char *injector_find_limited(const struct injector *injector, const struct inject_target *target,
+				  const char *method)
+{
+	struct inject_target other = *target;
+
+	other.method = method;
+	for (size_t i = 0; i < injector->count; i++) {
+		const struct inject_credential *credential = &injector->credentials[i];
+
+		if (inject_credential_matches(credential, target) &&
+		    !inject_credential_matches(credential, &other))
+			return credential->name;
+	}
+	return NULL;
+}
+
 int inject_credential_load(const struct inject_credential *credential, char **ret, struct fault *fault)
 {
 	AUTO(free) char *text = NULL;

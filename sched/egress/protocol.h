@@ -36,12 +36,15 @@
  * Proxy to daemon: one tunnel's or one request's outcome, sent when that ends. The daemon must keep reading,
  * or the job's connections wait.
  *
- *     "verdict"      "reached"; "refused"; or "failed": allowed, but the server was not reached or not
- * trusted "host", "port" the host is in lower case, without a final dot or brackets "address"      what was
- * connected to or refused. Absent if there was none, or the upstream proxy chose it. "upstream"     true if
- * it went through the upstream proxy "method", "path", "status"   only if the proxy saw the request. Never
- * the query. At most 1024 bytes of path. "rule"         the rule that decided, if one did "reason"       a
- * sentence, unless all went well "credential"   the name of the credential that was put in "sent", "received"
- * bytes from and to the job: all of a tunnel's, or a request's bodies "duration_ms"
+ *     "verdict"      "reached", "refused", or "failed": allowed, but not reached or not trusted
+ *     "host", "port" the host is in lower case, without a final dot or brackets
+ *     "address"      what was connected to or refused, unless the upstream proxy chose it
+ *     "upstream"     true if it went through the upstream proxy
+ *     "method", "path", "status"   if the proxy saw the request: 1024 bytes of path, and no query
+ *     "rule"         the rule that decided, if one did
+ *     "reason"       a sentence, unless all went well
+ *     "credentials"  the names of those that were put in, if any
+ *     "sent", "received"   bytes from and to the job: all of a tunnel's, or a request's bodies
+ *     "duration_ms"
  */
 #define PROXY_FRAME_EVENT 'E'

@@ -106,6 +106,24 @@ int route_check_request(struct route *route)
 	return take_verdict(route, &verdict);
 }
 
+int route_check_other_method(struct route *route, const char *method)
+{
+	struct endpoint_request request = { route->is_tls, route->host, route->port, method, route->target };
+	struct inject_target target = { route->is_tls, route->host, route->port, route->method,
+					route->target };
+	const char *name = injector_find_limited(route->proxy->injector, &target, method);
+	struct net_verdict verdict;
+
+	if (!net_rules_check_request(route->proxy->rules, &request, &verdict))
+		return take_verdict(route, &verdict);
+	if (!name)
+		return 0;
+	snprintf(route->rule, sizeof(route->rule), "credentials.%s.endpoints", name);
+	return route_refuse(route, 403,
+			    "a header overrides the method with %.16s: add that to %s in workfs.json", method,
+			    route->rule);
+}
+
 int route_check_server_name(struct route *route, const char *name)
 {
 	struct net_verdict verdict;
@@ -213,6 +231,17 @@ static void add_text(json_t *event, const char *key, const char *text, size_t li
 		json_object_set_new(event, key, jsonx_text(text, strnlen(text, limit)));
 }
 
+static void add_credentials(json_t *event, const struct injection *injection)
+{
+	const char *name;
+
+	for (size_t i = 0; injection && (name = injection_used(injection, i)); i++) {
+		if (i == 0)
+			json_object_set_new(event, "credentials", json_array());
+		json_array_append_new(json_object_get(event, "credentials"), json_string(name));
+	}
+}
+
 void route_report(const struct route *route)
 {
 	json_int_t duration_ms = (clock_steady_us() - route->started_us) / 1000;
@@ -226,7 +255,7 @@ void route_report(const struct route *route)
 	add_text(event, "address", route->address, sizeof(route->address));
 	add_text(event, "rule", route->rule, sizeof(route->rule));
 	add_text(event, "reason", route->reason, sizeof(route->reason));
-	add_text(event, "credential", route->credential, EVENT_PATH_MAX);
+	add_credentials(event, route->injection);
 	if (route->upstream)
 		json_object_set_new(event, "upstream", json_true());
 	if (route->target) {

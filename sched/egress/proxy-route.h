@@ -6,6 +6,8 @@
 
 #define ROUTE_ADDRESSES_MAX 16
 
+struct injection;
+
 struct route {
 	struct proxy *proxy;
 	char host[HOST_SIZE];
@@ -18,9 +20,9 @@ struct route {
 	struct address addresses[ROUTE_ADDRESSES_MAX];
 	size_t address_count;
 
-	const char *method, *target; /* borrowed; NULL for a tunnel */
-	const char *verdict;         /* NULL until it is refused or fails */
-	const char *credential;
+	const char *method, *target;       /* borrowed; NULL for a tunnel */
+	const char *verdict;               /* NULL until it is refused or fails */
+	const struct injection *injection; /* borrowed; knows which credentials were put in */
 	unsigned status;
 	char address[ADDRESS_TEXT_SIZE], rule[384], reason[1024];
 	uint64_t sent, received;
@@ -34,6 +36,9 @@ bool route_parse_authority(const char *text, size_t size, int default_port, char
 
 int route_check_host(struct route *route);
 int route_check_request(struct route *route);
+
+/* For a second method that the request names: the rules, and each credential that it gets, must allow it. */
+int route_check_other_method(struct route *route, const char *method);
 
 /* For the name in a tunnelled ClientHello. */
 int route_check_server_name(struct route *route, const char *name);

@@ -34,7 +34,9 @@ static int read_url(const json_t *settings, const char *key, char **ret, struct 
 	if (!is_valid)
 		return fault_say(fault, -EINVAL,
 				 "the upstream proxy for %s is not http://[USER:PASSWORD@]HOST:PORT", key);
-	*ret = strdup(text);
+	/* libcurl would guess another scheme from a name like ftp.example, and quote it all in its error. */
+	if (asprintf(ret, "%s%s", strstr(text, "://") ? "" : "http://", text) < 0)
+		*ret = NULL;
 	return *ret ? 0 : fault_set(fault, -ENOMEM, "copy the upstream proxy's address");
 }
 

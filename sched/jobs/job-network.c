@@ -38,14 +38,24 @@ static json_t *row_find(json_t *rows, const json_t *event)
 	}
 	if (json_array_size(rows) >= ROWS_MAX)
 		return NULL;
-	row = json_pack("{s:O, s:O, s:O, s:O, s:i}", "host", host, "port", port, "rule", rule, "reason",
-			member_or_null(event, "reason"), "count", 0);
+	row = json_pack("{s:O, s:O, s:O, s:O, s:[], s:i}", "host", host, "port", port, "rule", rule, "reason",
+			member_or_null(event, "reason"), "credentials", "count", 0);
 	return json_array_append_new(rows, row) < 0 ? NULL : row;
+}
+
+static void names_add(json_t *names, json_t *name)
+{
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		if (json_equal(json_array_get(names, i), name))
+			return;
+	}
+	json_array_append(names, name);
 }
 
 void job_note_connection(struct job *job, const json_t *event)
 {
 	const char *verdict = json_string_value(json_object_get(event, "verdict"));
+	const json_t *used = json_object_get(event, "credentials");
 	json_t *network = job_network(job), *row = row_find(json_object_get(network, verdict ?: ""), event);
 
 	audit_connection(job->seat->id, job->id, event);
@@ -53,6 +63,8 @@ void job_note_connection(struct job *job, const json_t *event)
 		count_add(network, "omitted", 1);
 		return;
 	}
+	for (size_t i = 0; i < json_array_size(used); i++)
+		names_add(json_object_get(row, "credentials"), json_array_get(used, i));
 	count_add(row, "count", 1);
 	count_add(row, "sent_bytes", json_integer_value(json_object_get(event, "sent")));
 	count_add(row, "received_bytes", json_integer_value(json_object_get(event, "received")));

@@ -22,7 +22,7 @@ import isolation
 SIOCSIFADDR, SIOCSIFNETMASK = 0x8916, 0x891C
 PUBLIC = "11.22.33.44"  # public by its class, and given to this namespace's loopback
 LOCAL_NAMES = ["api.test", "other.test", "index.test", "registry.test", "git.test", "upstream.test",
-               "blocked.test", "a.wild.test"]
+               "blocked.test", "a.wild.test", "ftp.test"]
 NAMES = {**dict.fromkeys(LOCAL_NAMES, "127.0.0.1"), "public.test": PUBLIC, "www.public.test": PUBLIC}
 
 

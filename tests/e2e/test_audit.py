@@ -163,7 +163,7 @@ def test_connections(node, net):
     assert request["dst_endpoint"] == {"hostname": "api.test", "ip": "127.0.0.1", "port": api.port}
     assert request["http_request"] == {"http_method": "GET", "url": {"path": "/v1/a"}}
     assert (request["http_response"]["code"], request["traffic"]["bytes_in"]) == (200, len("hello\n"))
-    assert request["unmapped"]["credential"] == "api"
+    assert request["unmapped"]["credentials"] == ["api"]
     assert api.requests[0].headers["Authorization"] == "SECRET-of-the-api" and "SECRET" not in str(lines)
 
 
@@ -193,8 +193,10 @@ def test_commands_are_shown_if_asked_for_and_stay_text(node):
     assert ["command_truncated" in line["unmapped"] for line in lines] == [False, False, True]
 
 
-@pytest.mark.parametrize("value, cause", [("audit.jsonl", 'an absolute path or "stdout"'),
-                                          ("/dev/null/audit", "Not a directory"), (True, "line 1")])
+@pytest.mark.parametrize("value, cause", [
+    *((value, 'line 1: "audit_log" must be an absolute path or "stdout"')
+      for value in ["audit.jsonl", "~/audit", "", True]),
+    ("/dev/null/audit", "Not a directory")])
 def test_a_log_that_cannot_be_kept_keeps_the_daemon_from_starting(node, value, cause):
     node.configure(audit_log=value)
     message = node.exec("true", status=125).stderr

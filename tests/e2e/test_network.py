@@ -13,6 +13,7 @@ import subprocess
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import httpkit
 import jobs
@@ -208,6 +209,28 @@ def test_curl_and_python_find_the_proxy(loop_node, net, tls):
     assert receipt["network"]["reached"][0]["received_bytes"] >= 18 and receipt["network"]["error"] is None
 
 
+@pytest.mark.parametrize("how", ["http", "tunnelled", "terminated"])
+def test_node_finds_the_proxy_and_its_own_server(node, net, how):
+    api, other = net.serve(tls=how != "http"), net.serve(name="other.test", tls=how != "http")
+    trust(node, net)
+    allow(node, api.authority)
+    if how == "terminated":
+        give_credential(node, api.url, header="X-Key: {secret}")
+    receipt = succeed(node, f"""node - {api.url} {other.url} <<'END'
+        const get = url => new Promise((done, fail) => require(url.split(':')[0])
+            .get(url, reply => reply.on('data', done)).on('error', fail));
+        const own = require('http').createServer((_, reply) => reply.end('own'));
+        own.listen(8000, '127.0.0.1', async () => {{
+            for (const url of [...process.argv.slice(2), 'http://127.0.0.1:8000'])
+                for (const read of [get, url => fetch(url).then(reply => reply.text())])
+                    console.log(await read(url).then(text => `${{text}}`.trim(), () => 'refused'));
+            process.exit();
+        }});\nEND""")
+    assert receipt["stdout"].split() == ["hello", "hello", "refused", "refused", "own", "own"]
+    assert rows(receipt, "refused") == [("other.test", other.port, 2)] and other.connections == 0
+    assert {request.headers["X-Key"] for request in api.requests} == {SECRET if how == "terminated" else None}
+
+
 def test_an_ordinary_user_needs_no_privilege(user_node, net):
     api = net.serve()
     trust(user_node, net)
@@ -256,6 +279,27 @@ def test_an_upstream_proxy_is_honoured(node, net, source):
     assert asked.path.endswith(f":{api.port}")
     assert base64.b64decode(asked.headers["Proxy-Authorization"].split()[1]) == f"me:{SECRET}".encode()
     assert_secret_is_nowhere(node)
+
+
+def test_an_upstream_proxy_without_a_scheme_is_http_whatever_its_name(node, net):
+    api, upstream = net.serve(), net.serve(relay, "ftp.test", tls=False)
+    node.env.update(https_proxy=f"me:{SECRET}@{upstream.authority}")
+    trust(node, net)
+    allow(node, api.authority)
+    assert succeed(node, f"{CURL} {api.url}")["stdout"] == "hello\n" and len(upstream.requests) == 1
+    assert_secret_is_nowhere(node)
+
+
+def test_the_receipt_names_every_credential_that_was_used(node, net):
+    api = net.serve()
+    trust(node, net)
+    node.env["KEY"] = SECRET
+    node.configure(credentials={
+        name: {"env": "KEY", "endpoints": [api.url], "variable": name, "contexts": ["*"]} for name in "ABCD"})
+    script = f'{CURL} {api.url}; {CURL} -H "X: $A" -H "Y: $B" {api.url}; {CURL} "{api.url}/?$A&$C"'
+    row, = succeed(node, script)["network"]["reached"]
+    assert (row["count"], row["credentials"]) == (3, ["A", "B", "C"])
+    assert succeed(node, f"{CURL} {api.url}")["network"]["reached"][0]["credentials"] == []
 
 
 # Refusals
@@ -336,6 +380,38 @@ def test_an_endpoint_is_limited_by_method_and_path(node, net):
                     f"--path-as-is {api.url}/v1/../admin"]:
         refusal(node, request)
     assert [request.path for request in api.requests] == ["/v1/models"]
+
+
+@pytest.mark.parametrize("limit", ["rule", "credential"])
+def test_a_header_that_overrides_the_method_is_held_to_the_same_limit(node, net, limit):
+    api = net.serve()
+    trust(node, net)
+    if limit == "rule":
+        declare(node, web_access={"allowed_endpoints": [f"GET,POST {api.url}/v1"]})
+    else:
+        allow(node, api.authority)
+        give_credential(node, f"GET,POST {api.url}/v1", header="X-Key: {secret}")
+    for header in ["X-HTTP-Method-Override: DELETE", "x-http-method: delete", "X_Method_Override: PUT"]:
+        row = refusal(node, f"-d x -H 'X-HTTP-Method-Override: GET' -H '{header}' {api.url}/v1?a")
+        assert "endpoints" in row["rule"] and header.split()[1] in row["reason"]
+    assert api.requests == []
+    succeed(node, f"{CURL} -f -d x -H 'X-HTTP-Method-Override: GET' {api.url}/v1?a")
+
+
+@pytest.mark.parametrize("declared", [[], ["GET {url}/public"]], ids=["no-rule", "other-path"])
+def test_under_the_example_settings_a_refusal_names_the_granted_endpoint_to_declare(node, net, declared):
+    api = net.serve()
+    trust(node, net)
+    give_credential(node, f"GET {api.url}/v1", header="X-Key: {secret}")
+    shutil.copy(Path(__file__).parents[1] / "examples/settings.json", node.config)
+    declared = [text.format(url=api.url) for text in declared]
+    declare(node, web_access={"allowed_endpoints": declared})
+    script = f"""python3 -c 'import urllib.request as r; r.urlopen("{api.url}/v1/a")'"""
+    advice = f'add "GET {api.url}/v1" to web_access.allowed_endpoints in sources.json, or remove that deny'
+    assert advice in node.exec(script, status=1).stderr and api.requests == []
+    declare(node, web_access={"allowed_endpoints": [*declared, f"GET {api.url}/v1"]})
+    succeed(node, script)
+    assert api.requests[0].headers["X-Key"] == SECRET
 
 
 def test_the_receipts_lists_are_bounded(node, net):
@@ -434,6 +510,31 @@ def test_the_proxy_ends_with_a_killed_daemon(node, download):
     node.kill()
     wait_until(lambda: not is_alive(pid), "the proxy to end")
     assert node.jobs()[0]["state"] == "uncertain"
+
+
+def test_killing_an_ordinary_users_daemon_cuts_a_request_that_has_a_secret(user_node, net):
+    cut = threading.Event()
+
+    def answer(request):
+        request.begin(200, {})
+        request.wfile.write(b"begun\n")
+        request.close_connection = True
+        request.rfile.read()
+        cut.set()
+
+    api = net.serve(answer)
+    trust(user_node, net)
+    give_credential(user_node, api.url, header="X-Key: {secret}")
+    client = user_node.start(f"{CURL} -N {api.url}", bufsize=0)
+    assert client.stdout.readline() == b"begun\n", client.stderr.read()
+    pid, = proxies(user_node)
+    status = proc_read(pid, "status")
+    assert b"\nUid:\t0\t" not in status and b"CapPrm:\t0000000000000000" in status
+    user_node.kill()
+    assert cut.wait(PATIENCE_SECONDS)
+    wait_until(lambda: not is_alive(pid), "the proxy to end")
+    assert user_node.jobs()[0]["state"] == "uncertain"
+    assert_secret_is_nowhere(user_node)
 
 
 def test_a_dead_proxy_leaves_refused_connections_and_a_note(node, download):

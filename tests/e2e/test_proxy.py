@@ -254,6 +254,16 @@ def test_replies_without_a_body_keep_the_connection_in_step(reading):
     assert ask(client, "GET", "/v1/sized") == (200, b"hello")
 
 
+@pytest.mark.parametrize("method, status", [("HEAD", 200), ("HEAD", 404), ("GET", 204), ("GET", 304)])
+def test_no_byte_follows_a_reply_that_has_no_body_and_no_length(start, net, method, status):
+    server = net.serve(lambda request: request.begin(status, {}), tls=False)
+    request = f"{method} {server.url}/ HTTP/1.1\r\nHost: {server.authority}\r\n"
+    proxy = start({"domains": [server.authority]})
+    job = proxy.send(f"{request}\r\n{request}Connection: close\r\n\r\n".encode())
+    *heads, rest = read_rest(job).split(b"\r\n\r\n")
+    assert {head[:12] for head in heads} == {b"HTTP/1.1 %d" % status} and rest == b""
+
+
 def test_a_refusal_comes_before_an_expected_body(start, net):
     server = net.serve(tls=False)
     assert " 403 " in plain(start({}), server.url, "Expect: 100-continue\r\nContent-Length: 9\r\n", "PUT")
@@ -343,7 +353,7 @@ def test_a_credential_goes_in_and_never_comes_back(start, net, ca, tmp_path):
     [request] = server.requests
     assert (request.path, request.headers["Authorization"]) == (f"/a?key={SECRET}", f"Bearer {SECRET}")
     [event] = proxy.stop()
-    assert event["credential"] == "token" and SECRET not in str(event)
+    assert event["credentials"] == ["token"] and SECRET not in str(event)
 
 
 def test_a_server_that_is_not_trusted_gets_no_request(reading):
