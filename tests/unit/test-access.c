@@ -5,6 +5,7 @@
 #include "api/operations.h"
 #include "api/token-text.h"
 #include "base/jsonx.h"
+#include "sched/jobs/scheduler.h"
 #include "tests/unit/unit.h"
 
 #define OWN "{\"context\": \"own\"}"
@@ -12,7 +13,7 @@
 #define JOB(context) "{\"context\": \"" context "\", \"job\": \"1\"}"
 #define WORKTREE(context) "{\"context\": \"" context "\", \"name\": \"a\"}"
 
-/* There is no scheduler, so an operation that got past its refusal would crash. */
+/* The scheduler is blank, so an operation that got past its refusal would crash. */
 static const struct {
 	enum role role;
 	const char *bound, *operation, *params;
@@ -81,13 +82,14 @@ static void note_finish(struct caller *caller, const json_t *result, const struc
 START_TEST(refuses)
 {
 	static const struct caller_methods methods = { .finish = note_finish };
+	struct service service = { .scheduler = &(struct scheduler){ 0 } };
 	AUTO(json_decref) json_t *params = json_loads(refusals[_i].params, 0, NULL);
 	struct caller caller = { .methods = &methods, .principal.role = refusals[_i].role };
 
 	ck_assert_ptr_nonnull(params);
 	snprintf(caller.principal.context, sizeof(caller.principal.context), "%s", refusals[_i].bound);
 	outcome = 0;
-	operation_call(&(struct service){ 0 }, refusals[_i].operation, params, &caller);
+	operation_call(&service, refusals[_i].operation, params, &caller);
 	ck_assert_msg(outcome == ACCESS_FORBIDDEN, "%s gave %d", refusals[_i].operation, outcome);
 }
 END_TEST
