@@ -82,7 +82,8 @@ static void note_finish(struct caller *caller, const json_t *result, const struc
 START_TEST(refuses)
 {
 	static const struct caller_methods methods = { .finish = note_finish };
-	struct service service = { .scheduler = &(struct scheduler){ 0 } };
+	static struct scheduler scheduler;
+	struct service service = { .scheduler = &scheduler };
 	AUTO(json_decref) json_t *params = json_loads(refusals[_i].params, 0, NULL);
 	struct caller caller = { .methods = &methods, .principal.role = refusals[_i].role };
 
