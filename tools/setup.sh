@@ -105,12 +105,12 @@ install_npm_clients() (
 	[[ ! -d $NPM_CLIENTS ]] || return 0
 	say "Installing the clients of tests/clients in $NPM_CLIENTS"
 	umask 022
-	folder=$NPM_CLIENTS.$$
-	trap 'rm -rf "$folder"' EXIT
-	mkdir -p "$folder"
-	cp tests/clients/package.json "$folder"
-	if npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error; then
-		mv -T "$folder" "$NPM_CLIENTS" || [[ -d $NPM_CLIENTS ]]
+	staging=$NPM_CLIENTS.$$
+	trap 'rm -rf "$staging"' EXIT
+	mkdir -p "$staging"
+	cp tests/clients/package.json "$staging"
+	if npm install --prefix "$staging" --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error; then
+		mv -T "$staging" "$NPM_CLIENTS" || [[ -d $NPM_CLIENTS ]]
 	else
 		echo "npm failed; the tests that need these clients will skip" >&2
 	fi
@@ -121,10 +121,10 @@ install_promtool() (
 	[[ ! -x $PROMTOOL ]] && ! command -v promtool >/dev/null && command -v apt-get >/dev/null || return 0
 	say "Unpacking promtool as $PROMTOOL"
 	umask 022
-	folder=$PROMTOOL.$$
-	trap 'rm -rf "$folder"' EXIT
-	mkdir -p "$folder"
-	cd "$folder"
+	staging=$PROMTOOL.$$
+	trap 'rm -rf "$staging"' EXIT
+	mkdir -p "$staging"
+	cd "$staging"
 	if apt-get -qq download prometheus || { as_root apt-get -qq update && apt-get -qq download prometheus; }; then
 		dpkg -x prometheus_*.deb .
 		mv usr/bin/promtool "$PROMTOOL"

@@ -81,7 +81,8 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 	if (prelude_check_variables(prelude->variables, fault) < 0)
 		return fault->code;
 	if (prelude->cwd && prelude->cwd[0]) {
-		/* The policy follows only a plain cd that is sure to run. "./" keeps out options and CDPATH. */
+		/* The policy follows only a plain cd that is sure to run. "./" keeps out options and CDPATH.
+		 */
 		script_add_step(&script, prelude->cwd[0] == '/' ? "cd '" : "cd './");
 		script_add_quoted(&script, prelude->cwd);
 		script_add(&script, prelude->merges_output ? "' 2>&1" : "'");

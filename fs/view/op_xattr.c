@@ -37,7 +37,7 @@ static int xattr_read(fuse_req_t req, fuse_ino_t id, const char *name, char *dat
 	if (node->place.is_virtual)
 		return name ? -ENODATA : 0;
 	r = data ? access_check_node(view, node, DENY_READ) : -ENOMEM;
-	if (r == 0)
+	if (r >= 0)
 		r = resolve_node(view, node, &pin, &backing);
 	if (r < 0)
 		return r;

@@ -9,10 +9,22 @@
 
 #define LIBCURL_FUNCTIONS(X)                                                                                 \
 	X(global_init)                                                                                       \
-	X(easy_init) X(easy_setopt) X(easy_getinfo) X(easy_header) X(easy_strerror) X(easy_cleanup)          \
-		X(slist_append) X(slist_free_all) X(multi_init) X(multi_setopt) X(multi_add_handle)          \
-			X(multi_remove_handle) X(multi_assign) X(multi_socket_action) X(multi_info_read)     \
-				X(multi_cleanup)
+	X(easy_init)                                                                                         \
+	X(easy_setopt)                                                                                       \
+	X(easy_getinfo)                                                                                      \
+	X(easy_header)                                                                                       \
+	X(easy_strerror)                                                                                     \
+	X(easy_cleanup)                                                                                      \
+	X(slist_append)                                                                                      \
+	X(slist_free_all)                                                                                    \
+	X(multi_init)                                                                                        \
+	X(multi_setopt)                                                                                      \
+	X(multi_add_handle)                                                                                  \
+	X(multi_remove_handle)                                                                               \
+	X(multi_assign)                                                                                      \
+	X(multi_socket_action)                                                                               \
+	X(multi_info_read)                                                                                   \
+	X(multi_cleanup)
 
 struct libcurl {
 #define LIBCURL_MEMBER(name) __typeof__(curl_##name) *(name);

@@ -259,8 +259,6 @@ bool shell_accept_expansion(struct shell_parser *p, enum shell_quoting quoting)
 
 void shell_read_word_part(struct shell_parser *p)
 {
-	char c = shell_peek(p);
-
 	if (shell_accept(p, "'")) {
 		shell_read_single_quoted(p);
 	} else if (shell_accept(p, "\"")) {
@@ -273,7 +271,8 @@ void shell_read_word_part(struct shell_parser *p)
 		p->cells[p->cell_count - 1].computed = SHELL_PARAMETER;
 		shell_read_double_quoted(p);
 	} else if (shell_accept(p, "\\")) {
-		c = shell_take_raw(p);
+		char c = shell_take_raw(p);
+
 		shell_push(p, c ? c : '\\', CELL_QUOTED);
 	} else if (!shell_accept_expansion(p, QUOTING_NONE)) {
 		shell_push(p, shell_take(p), CELL_PLAIN);

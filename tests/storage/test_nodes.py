@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 import clients
 from harness import PATIENCE_SECONDS, is_alive
 from jobs import start_sleeper

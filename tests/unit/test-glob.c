@@ -83,7 +83,7 @@ START_TEST(spans_match_as_by_trying_every_way)
 	uint64_t seed = 2;
 
 	for (int round = 0; round < 100000; round++) {
-		char pattern[128], path[128];
+		char pattern[128] = "", path[128] = "";
 
 		text_draw(&seed, parts, 4, pattern);
 		text_draw(&seed, parts, 2, path);
