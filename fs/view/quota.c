@@ -284,7 +284,8 @@ void quota_opened(struct quota *quota, struct handle *handle)
 	GUARD(inode_lock(quota, handle->node->identity.dev, handle->node->identity.ino));
 	struct stat st;
 
-	if (is_counted(handle->node))
+	handle->is_counted = is_counted(handle->node);
+	if (handle->is_counted)
 		file_add(&quota->account, handle, fstat(handle->pin->fd, &st) == 0 ? &st : NULL);
 }
 
@@ -305,7 +306,7 @@ static void file_remove(struct account *account, struct handle *handle, bool has
 
 void quota_closed(struct quota *quota, struct handle *handle)
 {
-	if (list_is_empty(&handle->of_file))
+	if (!handle->is_counted)
 		return;
 
 	GUARD(inode_lock(quota, handle->node->identity.dev, handle->node->identity.ino));

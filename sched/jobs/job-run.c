@@ -81,7 +81,7 @@ static void finish_work(struct task *task)
 		job_limits_settle(job);
 	if (job->may_have_run && !records->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
-		bool is_known = records->manifest == job->manifest;
+		bool is_known = json_equal(records->manifest, job->manifest);
 
 		receipt->published = records_publish(records, is_known ? job->touched : NULL);
 	}
@@ -498,8 +498,11 @@ static void prepare_work(struct task *task)
 	struct job *job = CONTAINER_OF(task, struct job, task);
 	struct records *records = &job->seat->records;
 
-	job->manifest = json_incref(records->manifest);
+	json_decref(job->manifest);
+	job->manifest = json_deep_copy(records->manifest);
 	job->task_status = records_check_current(records, &job->fault);
+	if (job->task_status >= 0 && !job->manifest)
+		job->task_status = fault_set(&job->fault, -ENOMEM, "list the context's worktrees");
 	if (job->task_status >= 0)
 		job->task_status = records_check_free(records, &job->fault);
 	if (job->task_status >= 0 && !job->is_judged)
@@ -519,7 +522,8 @@ static void prepare_done(struct task *task)
 		return;
 	if (job->task_status < 0 || job_grants_watch(job, &job->fault) < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
-	seat_set_manifest(job->seat, job->manifest);
+	if (job->manifest)
+		seat_set_manifest(job->seat, job->manifest);
 	job_begin(job);
 }
 

@@ -30,7 +30,7 @@ struct records {
 	struct store *store; /* NULL while closed */
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
-	json_t *manifest;    /* worktree/manifest.h; replaced, never changed, so it can be shared */
+	json_t *manifest;    /* worktree/manifest.h; the loop gets copies, since jansson's counts race */
 	bool owes_publish;   /* the last one failed */
 	struct receipt **unsaved;
 	size_t unsaved_count;

@@ -196,7 +196,7 @@ int seat_check_no_job(struct seat *seat, struct fault *fault)
 
 void seat_set_manifest(struct seat *seat, json_t *manifest)
 {
-	if (manifest == seat->manifest)
+	if (json_equal(manifest, seat->manifest))
 		return;
 	json_decref(seat->manifest);
 	seat->manifest = json_incref(manifest);

@@ -104,7 +104,7 @@ static int edit_close(struct edit *edit, int result)
 		return result;
 	if (records_load_worktrees(records, true, &fault) < 0 || ledger_recount(records->context, &fault) < 0)
 		log_fault(&fault);
-	edit->manifest = json_incref(records->manifest);
+	edit->manifest = json_deep_copy(records->manifest);
 	return result;
 }
 
@@ -203,7 +203,7 @@ static int stage_work(struct errand *errand)
 	    git_errand_call(&edit->git, "worktree.stage") < 0 || quota_check(records->context, fault) < 0 ||
 	    records_load_worktrees(records, false, fault) < 0)
 		return edit_close(edit, fault->code);
-	edit->manifest = json_incref(records->manifest);
+	edit->manifest = json_deep_copy(records->manifest);
 	return 0;
 }
 
@@ -219,7 +219,7 @@ static int place_work(struct errand *errand)
 	    git_errand_call(&edit->git, "worktree.place") < 0 ||
 	    records_load_worktrees(records, false, fault) < 0)
 		return edit_close(edit, fault->code);
-	edit->manifest = json_incref(records->manifest);
+	edit->manifest = json_deep_copy(records->manifest);
 	return 0;
 }
 
