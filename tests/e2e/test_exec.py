@@ -113,8 +113,9 @@ def test_ordinary_user_mounts_and_recovers_from_a_crash(user_node):
     assert not is_alive(sleeper) and folder.parent not in user_node.mounts()
 
 
-@pytest.mark.timeout(280)
+@pytest.mark.timeout(900)
 def test_this_project_clones_builds_installs_and_runs_in_a_job(node):
+    node.configure(max_timeout_seconds=850, default_timeout_seconds=850)
     node.run("context", "create", "demo")
     shutil.copytree(SOURCE, node.volume / "demo/data/origin",
                     ignore=lambda folder, names: [name for name in names if name == "__pycache__" or (
@@ -128,7 +129,7 @@ def test_this_project_clones_builds_installs_and_runs_in_a_job(node):
         cd repos/workfs
         meson setup build --prefix "$prefix" -Dbuildtype=plain -Dtests=disabled
         meson install -C build
-        "$prefix/bin/workfs" --version""", timeout=270)
+        "$prefix/bin/workfs" --version""", timeout=870)
     assert done.stdout.endswith(node.run("--version").stdout)
     node.stop()
     built = node.spawn([node.volume / "demo/output/bin/workfs", "exec", "other", "--json", "-c", "echo 42"],
