@@ -172,7 +172,7 @@ int context_list_all(struct volume *volume, json_t **ret, struct fault *fault)
 	AUTO(json_decref) json_t *page = NULL;
 
 	for (const char *cursor = ""; cursor; cursor = json_string_value(json_object_get(page, "next"))) {
-		AUTO(json_decref) json_t *last = TAKE(page);
+		AUTO(json_decref) __attribute__((unused)) json_t *last = TAKE(page);
 
 		if (context_list(volume, cursor, "", PAGE_CONTEXTS, &page, fault) < 0)
 			return fault->code;

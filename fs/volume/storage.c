@@ -34,7 +34,7 @@ void storage_refresh_path(int dir_fd, const char *path)
 
 	ask_server(dir_fd);
 	while (*path) {
-		AUTO(close) int parent_fd = fd_take(&fd);
+		AUTO(close) __attribute__((unused)) int parent_fd = fd_take(&fd);
 		int size = (int)strcspn(path, "/");
 
 		snprintf(name, sizeof(name), "%.*s", size, path);
