@@ -18,8 +18,8 @@ struct handle {
 	atomic_bool dirty;           /* written since it was last flushed */
 	struct list of_node, of_all; /* the table's lock */
 	atomic_bool has_failed;      /* the volume refused data that a write had accepted */
-	struct list of_file;         /* the quota's lock */
 	bool is_counted;             /* it is in of_file, which only the account's lock may look at */
+	struct list of_file;         /* the quota's lock */
 	struct open_file *spare;     /* for the quota, so that attaching can't fail */
 };
 
