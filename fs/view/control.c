@@ -161,6 +161,9 @@ static int control_answer(struct view *view, int fd, const struct frame *frame)
 
 	if (control_dispatch(view, request, reply, &fault) >= 0)
 		return frame_send_json(fd, VIEW_REPLY, reply);
+	/* First, since whoever reads the refusal may hang up, and that ends the server. */
+	if (!was_started)
+		server_note_failure();
 	refusal = jsonx_fault(&fault);
 	r = frame_send_json(fd, VIEW_FAULT, refusal);
 	return was_started ? r : fault.code;

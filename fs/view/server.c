@@ -40,6 +40,11 @@ void server_stop(void)
 	eventfd_write(wake_fd, 1);
 }
 
+void server_note_failure(void)
+{
+	exit_status = 1;
+}
+
 int server_confine(const struct landlock *landlock, struct fault *fault)
 {
 	errand.landlock = landlock;
@@ -75,7 +80,7 @@ static void stop_await(int signal_fd)
 static void *control_run(void *unused)
 {
 	if (control_serve(control_fd) < 0)
-		exit_status = 1;
+		server_note_failure();
 	server_stop();
 	return unused;
 }

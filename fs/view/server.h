@@ -13,6 +13,9 @@ int server_run(int fd);
 /* Makes server_run return. From any thread. */
 void server_stop(void);
 
+/* Makes the exit status 1. */
+void server_note_failure(void);
+
 /* Confines the main thread and the calling one, which must be the only other. */
 int server_confine(const struct landlock *landlock, struct fault *fault);
 
