@@ -9,7 +9,9 @@ from e2e import isolation
 
 def pytest_configure(config):
     if hasattr(config, "workerinput"):
-        return  # xdist's workers inherit the namespaces.
+        # Tests cover system files and choose free ports, which the other workers must not notice.
+        isolation.separate()
+        return
     os.umask(0o022)
     try:
         isolation.enter()

@@ -7,13 +7,14 @@ import socket
 import stat
 import struct
 import tempfile
+import threading
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 MNT_FORCE, MNT_DETACH = 1, 2
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 47, 2
-CAP_SYS_ADMIN, CAPABILITY_VERSION_3 = 21, 0x20080522
+CAP_NET_ADMIN, CAP_SYS_ADMIN, CAPABILITY_VERSION_3 = 12, 21, 0x20080522
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,9 +43,10 @@ def enter_user_namespace():
             file.write(text)
     header, sets = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     call("capget", header, sets)
-    sets[2] = 1 << CAP_SYS_ADMIN
+    sets[2] = 1 << CAP_SYS_ADMIN | 1 << CAP_NET_ADMIN
     call("capset", header, sets)
-    call("prctl", PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_SYS_ADMIN, 0, 0)
+    for capability in [CAP_SYS_ADMIN, CAP_NET_ADMIN]:
+        call("prctl", PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0)
 
 
 def provide_fuse_device():
@@ -59,19 +61,25 @@ def provide_fuse_device():
             unmount(folder)
 
 
-def enter():
-    """Call it while the process has one thread."""
-    if os.geteuid() != 0:
-        enter_user_namespace()
+def separate():
+    """Moves the main thread, and all that it starts later, to mount and network namespaces of its own."""
+    assert threading.current_thread() is threading.main_thread(), "/proc/self would show other mounts"
     call("unshare", CLONE_NEWNS | CLONE_NEWNET)
     mount("none", "/", flags=MS_REC | MS_PRIVATE)
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    os.environ["E2E_SEPARATED"] = str(os.getpid())
+
+
+def enter():
+    """Call it while the process has one thread."""
+    if os.geteuid() != 0:
+        enter_user_namespace()
+    separate()
     if os.geteuid() == 0:
         provide_fuse_device()
-    os.environ["E2E_NAMESPACE"] = os.readlink("/proc/self/ns/mnt")
 
 
 def is_entered():
-    """By this process, or by one that it comes from."""
-    return os.environ.get("E2E_NAMESPACE") == os.readlink("/proc/self/ns/mnt")
+    """By this very process, so that no test that runs at the same time shares its mounts or ports."""
+    return os.environ.get("E2E_SEPARATED") == str(os.getpid())

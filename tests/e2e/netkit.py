@@ -48,19 +48,18 @@ def cover(path, folder, text):
 
 
 def provide_names(folder):
-    """Once for the run, whose workers share its namespaces. It all goes when they do."""
+    """Once for each worker. It all goes when its namespaces do."""
     assert isolation.is_entered()
     lines = "".join(f"{address} {name}\n" for name, address in NAMES.items())
-    with open(__file__) as lock, socket.socket() as handle:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if lines in (hosts := Path("/etc/hosts").read_text()):
-            return
+    if lines in (hosts := Path("/etc/hosts").read_text()):
+        return
+    with socket.socket() as handle:
         for request, value in [(SIOCSIFADDR, PUBLIC), (SIOCSIFNETMASK, "255.255.255.255")]:
             fcntl.ioctl(handle, request,
                         struct.pack("16sH2x4s16x", b"lo:net", socket.AF_INET, socket.inet_aton(value)))
-        cover("/etc/nsswitch.conf", folder,
-              "hosts: files\n" + re.sub(r"(?m)^hosts:.*", "", Path("/etc/nsswitch.conf").read_text()))
-        cover("/etc/hosts", folder, lines + hosts)
+    cover("/etc/nsswitch.conf", folder,
+          "hosts: files\n" + re.sub(r"(?m)^hosts:.*", "", Path("/etc/nsswitch.conf").read_text()))
+    cover("/etc/hosts", folder, lines + hosts)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
