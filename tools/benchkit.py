@@ -20,6 +20,10 @@ class Node:
     folder: Path  # holds the others, and is the benchmark's to use
     volume: Path
     view: Path  # empty, to mount on
+    environment: dict[str, str]  # names this node, even after a later one has taken over os.environ
+
+    def run(self, *args: str | Path) -> str:
+        return subprocess.check_output([self.workfs, *args], env=self.environment, text=True)
 
 
 def fail(message: str) -> NoReturn:
@@ -37,17 +41,39 @@ def temporary_node() -> Iterator[Node]:
             path.mkdir()
         os.environ.update(WORKFS_VOLUME=str(volume), WORKFS_CONFIG=str(config),
                           WORKFS_RUNTIME_DIR=f"{folder}/run")
+        node = Node(workfs, Path(folder), volume, view, dict(os.environ))
         try:
-            yield Node(workfs, Path(folder), volume, view)
+            yield node
         finally:
-            subprocess.run([workfs, "stop"], stdout=subprocess.DEVNULL)
+            subprocess.run([workfs, "stop"], stdout=subprocess.DEVNULL, env=node.environment)
 
 
-def time_ms(command: list[str], output: str = os.devnull) -> float:
+def bubblewrap_command(node: Node) -> list[str]:
+    """`bash -c true` in a job's kinds of namespace, with the system paths that a job's mount table shows.
+
+    It works in the context "bench", which this mounts on the node's view.
+    """
+    bwrap = shutil.which("bwrap") or fail("no bwrap (install the bubblewrap package)")
+    command = [bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--cap-drop",
+               "ALL", "--die-with-parent", "--new-session", "--clearenv", "--setenv", "PATH", "/usr/bin:/bin"]
+    table = node.run("exec", "bench", "-c", "cat /proc/self/mounts")
+    for path in sorted({Path(line.split()[1]) for line in table.splitlines()} - {Path("/")}):
+        if path.exists() and not any(map(path.is_relative_to, ["/dev", "/proc", "/tmp", str(node.volume)])):
+            command += ["--ro-bind", str(path), str(path)]
+    for link in filter(Path.is_symlink, [Path("/bin"), Path("/sbin"), *Path("/").glob("lib*")]):
+        command += ["--symlink", os.readlink(link), str(link)]
+    node.run("mount", "bench", node.view)
+    return command + ["--proc", "/proc", "--dev", "/dev", "--bind", str(node.view / "bench/.scratch"), "/tmp",
+                      "--bind", str(node.view), str(node.volume), "--chdir", str(node.volume / "bench"),
+                      "bash", "-c", "true"]
+
+
+def time_ms(command: list[str], output: str = os.devnull,
+            environment: Mapping[str, str] = os.environ) -> float:
     """Runs a command that must succeed, with its standard output in that file."""
     actions = [(os.POSIX_SPAWN_OPEN, 1, output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)]
     start = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawnp(command[0], command, os.environ, file_actions=actions), 0)
+    _, status = os.waitpid(os.posix_spawnp(command[0], command, environment, file_actions=actions), 0)
     if status != 0:
         fail(f"{command[0]} exited with {os.waitstatus_to_exitcode(status)}")
     return (time.perf_counter() - start) * 1000
