@@ -9,15 +9,7 @@
 #include "base/path.h"
 #include "sched/sandbox/account.h"
 #include "sched/sandbox/cover.h"
-
-static const char *const system_folders[] = {
-	"usr/bin",          "usr/sbin",        "bin",       "sbin",        "usr/local/bin",
-	"usr/local/sbin",   "usr/local/*/bin", "usr/games", "usr/libexec", "usr/libexec/git-core",
-	"usr/lib/git-core", "usr/lib/*/bin",
-};
-
-/* Within each of sandbox.paths. */
-static const char *const extra_folders[] = { "", "bin", "sbin", "libexec", "*/bin", "*/sbin" };
+#include "sched/sandbox/host-paths.h"
 
 /* Programs that do what the name by which they were started says. */
 static const char *const multi_call_names[] = { "busybox", "toybox", "coreutils", "rustup", "ccache" };

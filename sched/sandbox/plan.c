@@ -9,49 +9,10 @@
 
 #include "base/path.h"
 #include "sched/sandbox/account.h"
+#include "sched/sandbox/host-paths.h"
 #include "sched/sandbox/sandbox.h"
 
 #define EXTRA_PATHS_MAX 256
-
-static const char *const system_paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32" };
-
-/*
- * What tools need of /etc. A final * stands for any ending of the name. Files that often hold credentials
- * (gitconfig, pip.conf, npmrc, Maven's settings.xml, ssl/private) are left out on purpose.
- */
-static const char *const etc_entries[] = {
-	"ImageMagick-*",
-	"R",
-	"alternatives",
-	"ca-certificates/extracted",
-	"crypto-policies",
-	"debian_version",
-	"fonts",
-	"java*",
-	"ld-musl-*",
-	"ld.so.*",
-	"localtime",
-	"maven/logging",
-	"maven/m2.conf",
-	"mime.types",
-	"mono",
-	"os-release",
-	"perl",
-	"php",
-	"pki/ca-trust",
-	"pki/java",
-	"pki/tls/cert.pem",
-	"pki/tls/certs",
-	"pki/tls/openssl.cnf",
-	"protocols",
-	"python3*",
-	"services",
-	"ssl/cert.pem",
-	"ssl/certs",
-	"ssl/openssl.cnf",
-	"texmf",
-	"timezone",
-};
 
 static const struct step fixed_steps[] = {
 	{ .kind = STEP_FOLDER, .target = "/etc" },
