@@ -66,16 +66,17 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 	return failed ? fault_set(fault, -ENOMEM, "set the environment") : 0;
 }
 
-static int start_script(struct limit_entry *limits, const struct order_strings *strings, char *script)
+static int start_script(struct spawner *spawner, const struct order_strings *strings, char *script)
 {
-	int pid = limit_spawn(limits, ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1, -1);
+	int pid =
+		spawner_start(spawner, ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1, -1);
 
 	if (pid != -E2BIG)
 		return pid;
 	if (lseek(strings->fd, script - strings->data, SEEK_SET) < 0)
 		return -errno;
-	return limit_spawn(limits, ACCOUNT_SHELL, (char *[]){ "bash", "-c", LONG_SCRIPT_LOADER, NULL },
-			   strings->fd, LONG_SCRIPT_FD);
+	return spawner_start(spawner, ACCOUNT_SHELL, (char *[]){ "bash", "-c", LONG_SCRIPT_LOADER, NULL },
+			     strings->fd, LONG_SCRIPT_FD);
 }
 
 /* As a shell searches: the first executable file, or else the first file. NULL if there is none. */
@@ -102,7 +103,7 @@ static char *find_program(char *name)
 }
 
 /* Bash knows what to do with a file that the kernel won't execute: run it if it is text, or else refuse. */
-static int start_through_shell(struct limit_entry *limits, char *program, char **argv)
+static int start_through_shell(struct spawner *spawner, char *program, char **argv)
 {
 	char *const head[] = { "bash", "-c", "exec -- \"$0\" \"$@\"", program };
 	size_t count = 0;
@@ -115,16 +116,16 @@ static int start_through_shell(struct limit_entry *limits, char *program, char *
 		return -ENOMEM;
 	memcpy(whole, head, sizeof(head));
 	memcpy(whole + COUNT_OF(head), argv + 1, count * sizeof(*whole));
-	return limit_spawn(limits, ACCOUNT_SHELL, whole, -1, -1);
+	return spawner_start(spawner, ACCOUNT_SHELL, whole, -1, -1);
 }
 
-static int start_program(struct limit_entry *limits, char **argv, struct outcome *ret, struct fault *fault)
+static int start_program(struct spawner *spawner, char **argv, struct outcome *ret, struct fault *fault)
 {
 	char *program = find_program(argv[0]);
-	int pid = program ? limit_spawn(limits, program, argv, -1, -1) : -ENOENT;
+	int pid = program ? spawner_start(spawner, program, argv, -1, -1) : -ENOENT;
 
 	if (pid == -ENOEXEC)
-		pid = start_through_shell(limits, program, argv);
+		pid = start_through_shell(spawner, program, argv);
 	if (pid == -EAGAIN || pid == -ENOMEM)
 		return fault_set(fault, pid, "create a process");
 	if (pid < 0)
@@ -146,7 +147,7 @@ static int announce_venv(const char *context_path)
 }
 
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
-		  struct limit_entry *limits, struct outcome *ret, struct fault *fault)
+		  struct spawner *spawner, struct outcome *ret, struct fault *fault)
 {
 	char *script = order_strings_find(strings, TAG_SCRIPT);
 	char **argv;
@@ -156,7 +157,7 @@ int command_start(const struct init_settings *settings, const struct order_strin
 	if (announce_venv(settings->context_path) < 0)
 		return fault_set(fault, -ENOMEM, "set the environment");
 	if (script) {
-		int pid = start_script(limits, strings, script);
+		int pid = start_script(spawner, strings, script);
 
 		if (pid < 0)
 			return fault_set(fault, pid, "execute " ACCOUNT_SHELL);
@@ -166,5 +167,5 @@ int command_start(const struct init_settings *settings, const struct order_strin
 	argv = order_strings_list(strings, TAG_ARGUMENT);
 	if (!argv || !argv[0])
 		return fault_set(fault, argv ? -EPROTO : -ENOMEM, "read the arguments");
-	return start_program(limits, argv, ret, fault);
+	return start_program(spawner, argv, ret, fault);
 }

@@ -3,7 +3,7 @@
 
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/init.h"
-#include "sched/sandbox/limit-entry.h"
+#include "sched/sandbox/limit-spawn.h"
 
 /* Runs a script that is too long for one argument: it waits on descriptor 3, and ends with a NUL. */
 #define LONG_SCRIPT_FD 3
@@ -21,4 +21,4 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 
 /* Enters the context and starts the script or program in strings. On an error nothing has run. */
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
-		  struct limit_entry *limits, struct outcome *ret, struct fault *fault);
+		  struct spawner *spawner, struct outcome *ret, struct fault *fault);

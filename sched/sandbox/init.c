@@ -110,7 +110,7 @@ int init_main(void)
 	struct supervisor supervisor;
 	struct order_strings strings;
 	struct outcome outcome;
-	struct limit_entry limits = { 0 };
+	static struct spawner spawner;
 	struct order order;
 	int started, listener_fd = -1;
 
@@ -125,13 +125,15 @@ int init_main(void)
 		return 2;
 	/* With no copy left here, connections are refused once the proxy is gone. */
 	fd_close(&listener_fd);
-	if (limit_entry_receive(CHANNEL_FD, &limits) < 0 ||
-	    channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
+	if (limit_entry_receive(CHANNEL_FD, &spawner.entry) < 0)
+		return 2;
+	spawner_prepare(&spawner);
+	if (channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
 		return 2;
 	if (order.kind != ORDER_RUN)
 		return 0;
-	started = command_start(&settings, &strings, &limits, &outcome, &event.fault);
-	if (limit_entry_close(&limits, &event.fault) < 0 || started < 0)
+	started = command_start(&settings, &strings, &spawner, &outcome, &event.fault);
+	if (spawner_close(&spawner, &event.fault) < 0 || started < 0)
 		return report_failure(&event, "start the command");
 	fd_close(&strings.fd);
 	close_range(STDIN_FILENO, STDERR_FILENO, 0);

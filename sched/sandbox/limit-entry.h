@@ -2,7 +2,7 @@
  * How a job's first process gets under its limits. Process 1 stays outside them,
  * so the OOM killer never picks it, and it always lives to report.
  *
- * The daemon sends an entry just before the command. Process 1's child applies it
+ * The daemon sends an entry some time before the command. Process 1's child applies it
  * to itself before exec. In cgroup v1, a thread that moves itself is also spared
  * the RCU grace period that moving another process costs.
  */
@@ -19,7 +19,7 @@ struct limit_entry {
 	int64_t data_bytes, processes, cpu_seconds; /* rlimits; 0: none */
 	int doors[LIMIT_DOORS_MAX];                 /* writing "0" to one joins a cgroup */
 	int door_count;
-	int failed_code; /* of limit_spawn, in applying the entry */
+	int failed_code; /* of the child, in applying the entry */
 };
 
 /* The daemon's side. Never waits. */
@@ -28,11 +28,5 @@ int limit_entry_send(int channel_fd, const struct limit_entry *entry);
 /* Waits for the next order, and takes it only if it is an entry. Call it once the environment is set. */
 int limit_entry_receive(int channel_fd, struct limit_entry *ret);
 
-/* Closes the doors. Fails if limit_spawn could not apply the entry, and so ran nothing. */
+/* Closes the doors. Fails if the child could not apply the entry, and so ran nothing. */
 int limit_entry_close(struct limit_entry *entry, struct fault *fault);
-
-/*
- * Starts a program in a session of its own, with default signals. from_fd, unless it is -1, becomes to_fd.
- * Returns the process's id, or a negative errno. The caller must have no signal handler.
- */
-int limit_spawn(struct limit_entry *entry, const char *program, char *const *argv, int from_fd, int to_fd);

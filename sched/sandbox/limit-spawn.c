@@ -1,20 +1,17 @@
-/* The child borrows process 1's memory until exec, so it makes only system calls. */
+/*
+ * The child borrows process 1's memory until exec, errno included. So it makes only
+ * system calls, and the two take turns: one is always reading from their socket pair.
+ */
+#include "sched/sandbox/limit-spawn.h"
+
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-
-#include "sched/sandbox/limit-entry.h"
-
-struct spawn {
-	struct limit_entry *entry;
-	const char *program;
-	char *const *argv;
-	int from_fd, to_fd;
-	int failed_code;
-};
 
 /* A limit that the daemon inherited stays where it is the lower one. */
 static int lower_limit(int resource, rlim_t soft, rlim_t hard)
@@ -63,30 +60,97 @@ static int pass_descriptor(int from_fd, int to_fd)
 	return from_fd == to_fd ? fcntl(to_fd, F_SETFD, 0) : dup2(from_fd, to_fd);
 }
 
+static bool give_turn(int fd)
+{
+	return send(fd, "", 1, MSG_NOSIGNAL) == 1;
+}
+
+/* False once the other end is closed, which the kernel does only when the child has let go of the memory. */
+static bool await_turn(int fd)
+{
+	char byte;
+
+	return TEMP_FAILURE_RETRY(read(fd, &byte, 1)) == 1;
+}
+
 static int child_main(void *argument)
 {
-	struct spawn *spawn = argument;
+	struct spawner *spawner = argument;
+	int fd = spawner->ends[1];
 
-	spawn->entry->failed_code = enter_limits(spawn->entry);
-	if (spawn->entry->failed_code) {
-		spawn->failed_code = -EAGAIN;
+	close(spawner->ends[0]);
+	spawner->entry.failed_code = enter_limits(&spawner->entry);
+	if (spawner->entry.failed_code) {
+		spawner->failed_code = -EAGAIN;
 		return 1;
 	}
-	if (setsid() >= 0 && pass_descriptor(spawn->from_fd, spawn->to_fd) >= 0 && reset_signals() >= 0)
-		execve(spawn->program, spawn->argv, environ);
-	spawn->failed_code = -errno;
+	/* Until the unshare, it follows process 1 from folder to folder. */
+	if (setsid() >= 0 && reset_signals() >= 0 && give_turn(fd) && await_turn(fd) &&
+	    unshare(CLONE_FS) >= 0 && pass_descriptor(spawner->from_fd, spawner->to_fd) >= 0)
+		execve(spawner->program, spawner->argv, environ);
+	spawner->failed_code = -errno;
 	return 1;
 }
 
-int limit_spawn(struct limit_entry *entry, const char *program, char *const *argv, int from_fd, int to_fd)
+/* Returns why the child gave up. One that was killed has left no reason. */
+static int child_remove(struct spawner *spawner)
 {
-	struct spawn spawn = { entry, program, argv, from_fd, to_fd, 0 };
-	_Alignas(64) char stack[16 * 1024];
-	int pid = errno_result(
-		clone(child_main, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &spawn));
+	int code = spawner->failed_code ?: -EAGAIN;
 
-	if (pid < 0 || !spawn.failed_code)
+	kill(spawner->pid, SIGKILL);
+	TEMP_FAILURE_RETRY(waitpid(spawner->pid, NULL, 0));
+	close(spawner->ends[0]);
+	spawner->pid = 0;
+	return code;
+}
+
+static int child_make(struct spawner *spawner)
+{
+	int pid;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, spawner->ends) < 0)
+		return -errno;
+	spawner->failed_code = spawner->entry.failed_code = 0;
+	pid = errno_result(clone(child_main, spawner->stack + sizeof(spawner->stack),
+				 CLONE_VM | CLONE_FS | SIGCHLD, spawner));
+	close(spawner->ends[1]);
+	if (pid < 0) {
+		close(spawner->ends[0]);
 		return pid;
-	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-	return spawn.failed_code;
+	}
+	spawner->pid = pid;
+	return await_turn(spawner->ends[0]) ? 0 : child_remove(spawner);
+}
+
+void spawner_prepare(struct spawner *spawner)
+{
+	child_make(spawner);
+}
+
+int spawner_start(struct spawner *spawner, const char *program, char *const *argv, int from_fd, int to_fd)
+{
+	int pid;
+
+	/* One that was made ahead lacks the descriptors that have come since. */
+	if (spawner->pid && from_fd >= 0)
+		child_remove(spawner);
+	if (!spawner->pid && (pid = child_make(spawner)) < 0)
+		return pid;
+	spawner->program = program;
+	spawner->argv = argv;
+	spawner->from_fd = from_fd;
+	spawner->to_fd = to_fd;
+	if (!give_turn(spawner->ends[0]) || await_turn(spawner->ends[0]) || spawner->failed_code)
+		return child_remove(spawner);
+	close(spawner->ends[0]);
+	pid = spawner->pid;
+	spawner->pid = 0;
+	return pid;
+}
+
+int spawner_close(struct spawner *spawner, struct fault *fault)
+{
+	if (spawner->pid)
+		child_remove(spawner);
+	return limit_entry_close(&spawner->entry, fault);
 }

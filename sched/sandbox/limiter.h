@@ -39,7 +39,10 @@ DEFINE_AUTO(enclosure, enclosure_free)
 /* Those that are in force; the others are 0. */
 const struct job_limits *enclosure_limits(const struct enclosure *enclosure);
 
-/* Once, just before sandbox_run. */
+/*
+ * Once, at any time between sandbox_start and sandbox_run. From then on the groups hold a process, until the
+ * sandbox is gone.
+ */
 int enclosure_send(struct enclosure *enclosure, int channel_fd, struct fault *fault);
 
 /* Only reads counters, so the loop may call it. */

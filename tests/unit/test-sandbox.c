@@ -20,6 +20,7 @@
 
 #include "base/path.h"
 #include "sched/sandbox/channel.h"
+#include "sched/sandbox/limit-entry.h"
 #include "tests/unit/unit.h"
 
 #define NONCE "0123456789abcdef0123456789abcdef"
@@ -460,6 +461,51 @@ START_TEST(namespace_limit_is_named)
 }
 END_TEST
 
+/* A pipe stands for the cgroup's file. */
+static struct sandbox *start_with_door(int door_fd)
+{
+	struct limit_entry entry = { .doors = { door_fd }, .door_count = 1, .cpu_seconds = 77 };
+	struct sandbox *sandbox;
+
+	set_up();
+	ASSERT_OK(sandbox_start(&spec, &sandbox, &fault), &fault);
+	ck_assert_int_ge(limit_entry_send(sandbox->channel_fd, &entry), 0);
+	expect(sandbox, SANDBOX_READY);
+	return sandbox;
+}
+
+START_TEST(limits_are_entered_before_the_command_comes)
+{
+	struct sandbox_command command = { .nonce = NONCE, .script = "ulimit -t; env pwd -P; echo $$" };
+	struct sandbox *sandbox;
+	char written[8] = "";
+	int door[2];
+
+	ck_assert_int_eq(pipe2(door, O_CLOEXEC), 0);
+	sandbox = start_with_door(door[1]);
+	await(door[0]);
+	host_run("mv view/demo view/old && mkdir view/demo");
+	ASSERT_OK(sandbox_run(sandbox, &command, &fault), &fault);
+	finish(sandbox);
+	ck_assert_str_eq(out, "77\n/srv/volume/demo\n2\n");
+	ck_assert_int_eq(read(door[0], written, sizeof(written) - 1), 1);
+	ck_assert_str_eq(written, "0");
+}
+END_TEST
+
+START_TEST(nothing_runs_outside_its_limits)
+{
+	struct sandbox_command command = { .nonce = NONCE, .script = "echo >ran" };
+	struct sandbox *sandbox = start_with_door(open("/dev/full", O_WRONLY | O_CLOEXEC));
+
+	ASSERT_OK(sandbox_run(sandbox, &command, &fault), &fault);
+	fault = expect(sandbox, SANDBOX_FAILED).fault;
+	expect_gone(sandbox);
+	ck_assert_ptr_nonnull(strstr(FAULT_MESSAGE(&fault), "put it under its limits: No space"));
+	ck_assert_int_eq(access("view/demo/ran", F_OK), -1);
+}
+END_TEST
+
 START_TEST(bad_spec_is_refused)
 {
 	set_up();
@@ -516,6 +562,8 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, layout_is_shown_or_refused, 0, COUNT_OF(layouts));
 	tcase_add_loop_test(tests, seccomp_is_named, 0, COUNT_OF(filtered));
 	tcase_add_loop_test(tests, namespace_limit_is_named, 0, 2);
+	tcase_add_test(tests, limits_are_entered_before_the_command_comes);
+	tcase_add_test(tests, nothing_runs_outside_its_limits);
 	tcase_add_test(tests, bad_spec_is_refused);
 	tcase_add_loop_test(tests, strings_keep_their_order, 0, 4);
 }
