@@ -5,6 +5,9 @@
 #include "build-info.h"
 #include "sched/jobs/counters.h"
 
+/* Newer than Debian 12's linux/fuse.h. libfuse serves it from 3.18 on. */
+#define OPCODE_COPY_FILE_RANGE_64 53
+
 /* Opcodes that differ only in form share a name. */
 static const struct {
 	const char *name;
@@ -23,7 +26,7 @@ static const struct {
 	{ "rename", { FUSE_RENAME, FUSE_RENAME2 } },
 	{ "open", { FUSE_OPEN, FUSE_OPENDIR } },
 	{ "read", { FUSE_READ } },
-	{ "write", { FUSE_WRITE, FUSE_COPY_FILE_RANGE, FUSE_FALLOCATE } },
+	{ "write", { FUSE_WRITE, FUSE_COPY_FILE_RANGE, OPCODE_COPY_FILE_RANGE_64, FUSE_FALLOCATE } },
 	{ "readdir", { FUSE_READDIR, FUSE_READDIRPLUS } },
 	{ "flush", { FUSE_FLUSH } },
 	{ "fsync", { FUSE_FSYNC, FUSE_FSYNCDIR } },

@@ -16,6 +16,10 @@
 #include "fs/view/unmounter.h"
 #include "fs/view/workers.h"
 
+/* Newer than Debian 12's linux/fuse.h. */
+#define OPCODE_STATX 52
+#define OPCODE_NONE 0
+
 static struct {
 	pthread_mutex_t lock; /* held while mounting */
 	char *path;
@@ -40,10 +44,20 @@ static void op_init(void *data, struct fuse_conn_info *connection)
 	fresh_negotiate(data, connection);
 }
 
+/*
+ * A libfuse 3.18 that was built without statx, as conda-forge's is, never answers that request, and its
+ * caller hangs. To one that it doesn't know it answers ENOSYS, after which the kernel asks with GETATTR
+ * instead.
+ */
 static ssize_t device_read(int fd, void *buffer, size_t size, void *data)
 {
+	struct fuse_in_header *header = buffer;
+	ssize_t length = read(fd, buffer, size);
+
 	(void)data;
-	return read(fd, buffer, size);
+	if (length >= (ssize_t)sizeof(*header) && header->opcode == OPCODE_STATX)
+		header->opcode = OPCODE_NONE;
+	return length;
 }
 
 static ssize_t device_write(int fd, struct iovec *parts, int count, void *data)
@@ -70,8 +84,10 @@ static int session_handshake(struct fuse_session *session, struct fault *fault)
 	if (r < (int)(sizeof(struct fuse_in_header) + needed))
 		return fault_set(fault, r < 0 ? r : -EPROTO, "read the kernel's first request");
 	memcpy(&init, memory + sizeof(struct fuse_in_header), needed);
-	if (fuse_session_custom_io(session, &io, fuse_session_fd(session)) == 0)
-		extra_flags = init.flags & FUSE_HANDLE_KILLPRIV_V2;
+	r = fuse_session_custom_io(session, &io, fuse_session_fd(session));
+	if (r < 0)
+		return fault_set(fault, r, "set up libfuse");
+	extra_flags = init.flags & FUSE_HANDLE_KILLPRIV_V2;
 	fuse_session_process_buf(session, &request);
 	extra_flags = 0;
 	return fuse_session_exited(session) ? fault_set(fault, -EPROTO, "agree on a protocol with the kernel")
