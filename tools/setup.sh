@@ -27,6 +27,7 @@ fi
 NPM_CLIENTS=${NEWEST_GIT%/*}/clients-$(sha256sum <tests/clients/package.json | cut -c -12)
 
 PROMTOOL=${NEWEST_GIT%/*}/promtool
+NEW_FUSE=${NEWEST_GIT%/*}/fuse
 
 say() {
 	printf '\n== %s\n' "$*"
@@ -98,6 +99,15 @@ install_newest_git() {
 	say "Installing conda-forge's git in $NEWEST_GIT"
 	(umask 022 && micromamba create -q -y -p "$NEWEST_GIT" -c conda-forge git) ||
 		echo "micromamba failed; going on with Debian's git alone" >&2
+}
+
+# Delete the folder to get a newer one.
+install_new_fuse() {
+	[[ ! -f $NEW_FUSE/lib/pkgconfig/fuse3.pc ]] || return 0
+	command -v micromamba >/dev/null ||
+		die "conda-forge's libfuse3 is not in $NEW_FUSE (put micromamba in PATH, which then installs it)"
+	say "Installing conda-forge's libfuse3 in $NEW_FUSE"
+	(umask 022 && micromamba create -q -y -p "$NEW_FUSE" -c conda-forge 'libfuse3>=3.18')
 }
 
 # The folder appears whole or not at all, so a run that was cut short, or another at the same time, does no harm.
