@@ -5,6 +5,7 @@
  * whole, and one that isn't has been damaged: it is refused, never started afresh.
  */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -105,6 +106,29 @@ static int database_in_memory(sqlite3 **ret, struct fault *fault)
 	return 0;
 }
 
+/* An empty database's file. It is built once, which saves each new context the parsing of the schema. */
+static int image_get(const unsigned char **ret, size_t *ret_size, struct fault *fault)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static unsigned char *image;
+	static sqlite3_int64 size;
+	AUTO(sqlite3_close) sqlite3 *db = NULL;
+	int r = 0;
+
+	pthread_mutex_lock(&lock);
+	if (!image && (r = database_in_memory(&db, fault)) == 0) {
+		image = sqlite3_serialize(db, "main", &size, 0);
+		if (image)
+			image[HEADER_WRITE_VERSION] = image[HEADER_READ_VERSION] = VERSION_WAL;
+		else
+			r = store_fault(db, SQLITE_NOMEM, fault);
+	}
+	*ret = image;
+	*ret_size = size;
+	pthread_mutex_unlock(&lock);
+	return r;
+}
+
 /* The folder needs no flush here: SQLite flushes it with the log, before the first change returns. */
 static int image_install(int dir_fd, const void *image, size_t size)
 {
@@ -135,19 +159,14 @@ static int database_exists(int dir_fd)
 static int database_create_if_missing(const char *dir, struct fault *fault)
 {
 	AUTO(close) int dir_fd = errno_result(open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	AUTO(sqlite3_close) sqlite3 *db = NULL;
-	AUTO(sqlite3_free) unsigned char *image = NULL;
-	sqlite3_int64 size;
+	const unsigned char *image;
+	size_t size;
 	int r = dir_fd < 0 ? dir_fd : database_exists(dir_fd);
 
 	if (r != 0)
 		return r < 0 ? fault_set(fault, r, "look for it") : 0;
-	if (database_in_memory(&db, fault) < 0)
+	if (image_get(&image, &size, fault) < 0)
 		return fault->code;
-	image = sqlite3_serialize(db, "main", &size, 0);
-	if (!image)
-		return store_fault(db, SQLITE_NOMEM, fault);
-	image[HEADER_WRITE_VERSION] = image[HEADER_READ_VERSION] = VERSION_WAL;
 	r = image_install(dir_fd, image, size);
 	return r < 0 ? fault_set(fault, r, "create it") : 0;
 }
