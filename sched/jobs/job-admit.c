@@ -167,6 +167,9 @@ static void job_try_admit(struct job *job)
 	job->open_flags = job->wait.open_flags | RECORDS_MARK | seat_renew_flag(job->seat);
 	job_take_policy(job);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
+	/* A detached job may be another node's to run, and nobody waits for its start. */
+	if (!job->detach)
+		seat_expect_view(job->seat);
 }
 
 static void job_resume(struct lease_wait *wait, const struct fault *fault)

@@ -151,6 +151,11 @@ void seat_release(struct seat *seat)
 
 	if (--seat->holds > 0)
 		return;
+	if (seat->early_view) {
+		seat_hold(seat);
+		view_link_end(TAKE(seat->early_view), &seat->lane);
+		return;
+	}
 	is_closed = !seat->records.context && !seat->view;
 	/* A closed seat stays only to remember that it is another node's turn. */
 	if (is_closed && records_have_yielded(&seat->records) && !seat->scheduler->stopping)
@@ -247,9 +252,19 @@ void seat_abort_view(struct seat *seat)
 	seat_kill_view(seat, &fault);
 }
 
+static const struct view_events view_events = { .lost = seat_on_view_lost, .ended = seat_on_view_ended };
+
+void seat_expect_view(struct seat *seat)
+{
+	struct fault met_again_later;
+
+	if (!seat->view && !seat->early_view)
+		view_link_spawn(seat->scheduler, NULL, &view_events, seat, &seat->early_view,
+				&met_again_later);
+}
+
 int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)
 {
-	static const struct view_events events = { .lost = seat_on_view_lost, .ended = seat_on_view_ended };
 	const struct scheduler_options *node = &seat->scheduler->options;
 	struct view_options options = {
 		.volume_path = seat->is_stateless ? seat->own_volume_path : node->volume->path,
@@ -262,5 +277,11 @@ int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)
 	if (seat->view_opening != opening)
 		seat_end_view(seat);
 	seat->view_opening = opening;
-	return seat->view ? 0 : view_link_start(seat->scheduler, &options, &events, seat, &seat->view, fault);
+	if (seat->view)
+		return 0;
+	if (!seat->early_view)
+		return view_link_start(seat->scheduler, &options, &view_events, seat, &seat->view, fault);
+	seat->view = TAKE(seat->early_view);
+	view_link_serve(seat->view, &options);
+	return 0;
 }

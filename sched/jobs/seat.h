@@ -32,7 +32,8 @@ struct seat {
 	json_t *manifest;  /* the records', as of the last task that has ended */
 	struct list edits; /* worktrees being added or removed, the one under way first */
 	struct view_link *view;
-	unsigned view_opening; /* records.openings when it started */
+	unsigned view_opening;        /* records.openings when it started */
+	struct view_link *early_view; /* spawned, and not yet serving */
 
 	struct list jobs;           /* in order of submission */
 	struct list watches, feeds; /* watch.h, feed.h */
@@ -49,6 +50,9 @@ void seat_hold(struct seat *seat);
 
 /* May free the seat. */
 void seat_release(struct seat *seat);
+
+/* Lets a view server load meanwhile, if there is none. Unless it is needed, it ends with the last hold. */
+void seat_expect_view(struct seat *seat);
 
 /* Makes sure that seat->view serves the context as of this opening of its records. */
 int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault);

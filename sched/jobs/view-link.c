@@ -164,8 +164,8 @@ static int link_connect(struct view_link *link, struct fault *fault)
 	link->socket_fd = pair[0];
 	server_fd = pair[1];
 	fcntl(link->socket_fd, F_SETFL, O_NONBLOCK);
-	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, POLLIN,
-			     link_on_ready, link);
+	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, 0, link_on_ready,
+			     link);
 	if (r >= 0)
 		r = server_spawn(program, server_fd, meter_fd, &link->pid);
 	if (r < 0)
@@ -260,8 +260,8 @@ static json_t *start_message(const struct view_link *link, const struct view_opt
 			 link->rules, "sources", "name", REPOS_DIR, "read_only", true);
 }
 
-int view_link_start(struct scheduler *scheduler, const struct view_options *options,
-		    const struct view_events *events, void *data, struct view_link **ret, struct fault *fault)
+int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
+		    void *data, struct view_link **ret, struct fault *fault)
 {
 	struct view_link *link = malloc(sizeof(*link));
 	int r = 0;
@@ -272,12 +272,12 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 		.scheduler = scheduler,
 		.events = events,
 		.data = data,
-		.owns_folder = !options->mount_path,
+		.owns_folder = !mount_path,
 		.pid_fd = -1,
 		.socket_fd = -1,
 	};
 	list_init(&link->requests);
-	link->mount_path = options->mount_path ? strdup(options->mount_path) : NULL;
+	link->mount_path = mount_path ? strdup(mount_path) : NULL;
 	if (link->owns_folder)
 		r = scheduler_make_folder(scheduler, &link->mount_path, fault);
 	else if (!link->mount_path)
@@ -288,13 +288,27 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 		link_free(link);
 		return fault->code;
 	}
+	*ret = link;
+	return 0;
+}
+
+void view_link_serve(struct view_link *link, const struct view_options *options)
+{
 	snprintf(link->context, sizeof(link->context), "%s", options->context);
 	link->routes = link_make_routes(link, options->manifest);
 	/* A job brings its own. */
 	link->rules = link->owns_folder ? json_array() : link_make_rules(link);
 	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
-	*ret = link;
-	return 0;
+}
+
+int view_link_start(struct scheduler *scheduler, const struct view_options *options,
+		    const struct view_events *events, void *data, struct view_link **ret, struct fault *fault)
+{
+	int r = view_link_spawn(scheduler, options->mount_path, events, data, ret, fault);
+
+	if (r == 0)
+		view_link_serve(*ret, options);
+	return r;
 }
 
 void view_link_abort(struct view_link *link)

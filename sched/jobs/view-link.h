@@ -56,6 +56,14 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 		    const struct view_events *events, void *data, struct view_link **ret,
 		    struct fault *fault);
 
+/*
+ * The same in two steps, so that the program can load while its context is being opened. Between them the
+ * server touches no volume, no event comes, and the only other call allowed is view_link_end.
+ */
+int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
+		    void *data, struct view_link **ret, struct fault *fault);
+void view_link_serve(struct view_link *link, const struct view_options *options);
+
 /* Takes over message. The callback never comes from within this call. */
 void view_link_send(struct view_link *link, struct view_request *request, json_t *message,
 		    void (*callback)(void *data, const json_t *reply, const struct fault *fault), void *data);

@@ -29,6 +29,16 @@ def test_a_job_whose_server_is_killed_claims_nothing(node, then):
     assert node.wait(queued)["stdout"] == "kept\nearly\n"
 
 
+def test_a_server_that_was_started_for_a_job_which_never_runs_is_ended(node):
+    node.exec("echo once", "--key", "k")
+    node.stop()
+    node.configure(context_idle_seconds=3600)
+    assert node.exec("echo once", "--key", "k").stdout == "once\n"
+    wait_until(lambda: not servers(node), "the unused server to end")
+    assert node.exec("echo next").stdout == "next\n"
+    assert len(servers(node)) == 1
+
+
 def waits_for_fuse(pid):
     return any(b"request_wait" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
 
