@@ -1,7 +1,8 @@
-"""What the benchmarks share: a node on a temporary volume, and timing that takes turns."""
+"""What the benchmarks share: a node on a temporary volume, a generated repository, and timing in turns."""
 
 import contextlib
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -12,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
+
+FILES_PER_FOLDER = 20
 
 
 @dataclass
@@ -31,14 +34,14 @@ def fail(message: str) -> NoReturn:
 
 
 @contextlib.contextmanager
-def temporary_node() -> Iterator[Node]:
-    """Points the environment at a new volume. Afterwards it stops the daemon and removes everything."""
+def temporary_node(volume: Path | None = None) -> Iterator[Node]:
+    """Points the environment at that volume or a new one. Afterwards it stops the daemon and cleans up."""
     programs = Path(os.environ.get("WORKFS_PROGRAMS", Path(__file__).resolve().parents[1] / "build/tools"))
     workfs = str(shutil.which(programs.resolve() / "workfs") or fail(f"no workfs in {programs}"))
     with tempfile.TemporaryDirectory(prefix="workfs-bench-", dir="/var/tmp") as folder:
-        volume, view, config = (Path(folder, name) for name in ["volume", "view", "config"])
+        volume, view, config = volume or Path(folder, "volume"), Path(folder, "view"), Path(folder, "config")
         for path in [volume, view, config]:
-            path.mkdir()
+            path.mkdir(exist_ok=True)
         os.environ.update(WORKFS_VOLUME=str(volume), WORKFS_CONFIG=str(config),
                           WORKFS_RUNTIME_DIR=f"{folder}/run")
         node = Node(workfs, Path(folder), volume, view, dict(os.environ))
@@ -66,6 +69,29 @@ def bubblewrap_command(node: Node) -> list[str]:
     return command + ["--proc", "/proc", "--dev", "/dev", "--bind", str(node.view / "bench/.scratch"), "/tmp",
                       "--bind", str(node.view), str(node.volume), "--chdir", str(node.volume / "bench"),
                       "bash", "-c", "true"]
+
+
+def run(*command: object, stdin: bytes = b"") -> str:
+    return subprocess.check_output([str(word) for word in command], input=stdin).decode().strip()
+
+
+def history(files: int, commits: int) -> Iterator[str]:
+    """For git fast-import: a commit that adds files of about 4 KB, then others that each rewrite one."""
+    dice = random.Random(0)
+    words = [dice.randbytes(3).hex() for _ in range(500)]
+    for commit in range(commits):
+        yield f"commit refs/heads/main\ncommitter a <a@example.org> {1_700_000_000 + commit} +0000\ndata 0\n"
+        for number in [commit % files] if commit else range(files):
+            text = " ".join(dice.choices(words, k=dice.randrange(100, 1100)))
+            folder = number // FILES_PER_FOLDER
+            yield f"M 100644 inline d{folder // 16}/d{folder}/f{number}.txt\ndata {len(text)}\n{text}\n"
+
+
+def add_base(node: Node, name: str, files: int, commits: int) -> None:
+    origin = node.folder / name
+    run("git", "init", "-q", "--bare", "-b", "main", origin)
+    run("git", "-C", origin, "fast-import", "--quiet", stdin="".join(history(files, commits)).encode())
+    run(node.workfs, "repo", "add", name, origin)
 
 
 def time_ms(command: list[str], output: str = os.devnull,
