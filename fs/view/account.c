@@ -6,6 +6,7 @@
 #define TICK_LOCAL_US 25000
 /* There a report is several round trips, during which no change is admitted. */
 #define TICK_NETWORK_US 400000
+#define REPORT_NETWORK_US 4000000
 #define TICK_MAX_US 700000
 #define POLL_LOCAL_US 5000
 #define POLL_NETWORK_US 100000
@@ -138,6 +139,7 @@ int account_commit(struct account *account, enum slot_state state, struct amount
 	}
 	account->owes_notice |= book->page.head.used.bytes != book->before.head.used.bytes;
 	account->head = book->page.head;
+	account->visited_us = clock_steady_us();
 	account->is_alone =
 		r == 0 && state != SLOT_FREE && !book_count_others(book, SLOT_HOLDING, BOOK_ANY_ROUND);
 	account->is_only_writer = r == 0 && !book_count_others(book, SLOT_CHANGING, BOOK_ANY_ROUND);
@@ -231,17 +233,25 @@ void account_resume(struct account *account)
 		pthread_cond_broadcast(&account->drained);
 }
 
+/* Growth is covered by the slice, so its report can wait until someone else uses the ledger. */
+static bool report_can_wait(const struct account *account)
+{
+	return !account->context->volume->is_local && account->is_alone && !account->is_unsure &&
+	       amount_is_zero(account->freed) &&
+	       clock_steady_us() - account->visited_us < REPORT_NETWORK_US && !book_has_news(account->book);
+}
+
 static void tick(struct account *account)
 {
 	bool goes_on = account->state == SLOT_CHANGING && (account->was_used || account->in_flight) &&
 		       !book_is_paused(account->book);
 
 	account->was_used = false;
-	if (goes_on) {
-		account_visit(account, SLOT_CHANGING, nothing);
-	} else {
+	if (!goes_on) {
 		account_pause(account);
 		account_resume(account);
+	} else if (!report_can_wait(account)) {
+		account_visit(account, SLOT_CHANGING, nothing);
 	}
 	if (account->owes_notice || account->head.is_stale || goes_on)
 		pthread_cond_broadcast(&account->woken);

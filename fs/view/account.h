@@ -30,6 +30,7 @@ struct account {
 	enum slot_state state;
 	bool is_alone, is_only_writer;
 	struct amount orphans;
+	int64_t visited_us;
 	uint64_t round;  /* the last one answered */
 	uint64_t period; /* rises each time the view starts changing files */
 

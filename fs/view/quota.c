@@ -349,6 +349,7 @@ void quota_begin_job(struct quota *quota, bool is_alone)
 	bool is_suspect = fresh_saw_outside_change(quota->view, &quota->cursor);
 	GUARD(&quota->account.lock);
 
+	quota->recount.is_exclusive = is_alone;
 	quota->recount.is_unchecked |= !is_alone;
 	quota->recount.is_suspect |= is_suspect && !is_alone;
 }

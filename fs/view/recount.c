@@ -295,8 +295,8 @@ static void *background_run(void *data)
 		/* Once for each burst of changes, so that a count that can't be exact is not repeated for
 		 * ever. */
 		bool is_news = account->head.activity != walked_activity;
-		bool walks = recount->is_wanted ||
-			     (is_news && (account->head.is_stale || account->state == SLOT_CHANGING));
+		bool may_miss = account->state == SLOT_CHANGING && !recount->is_exclusive;
+		bool walks = recount->is_wanted || (is_news && (account->head.is_stale || may_miss));
 		int64_t walk_us = walks && !recount->walks ? due_us(recount) : INT64_MAX;
 		int64_t notice_us = account->owes_notice ? recount->noticed_us + INTERVAL_MIN_US : INT64_MAX;
 		int64_t now_us = clock_steady_us();

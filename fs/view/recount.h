@@ -17,6 +17,7 @@ struct recount {
 	bool is_unchecked; /* a job has begun since the last walk */
 	bool is_suspect;   /* and someone else seems to have written */
 	bool is_wanted;    /* a walk in the background */
+	bool is_exclusive; /* nobody writes to the volume directly */
 	bool is_pausing;   /* a thread of ours is asking all views for quiet */
 	unsigned walks;    /* in progress */
 	int64_t walked_us, noticed_us;

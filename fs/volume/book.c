@@ -226,6 +226,13 @@ bool book_is_paused(const struct book *book)
 	return byte_is_locked(book, BYTE_PAUSE) > 0;
 }
 
+bool book_has_news(const struct book *book)
+{
+	alignas(DIRECT_ALIGNMENT) struct book_page page;
+
+	return page_read(book->fd, &page) < 0 || memcmp(&page, &book->page, BOOK_SIZE) != 0;
+}
+
 struct amount book_slices(const struct book *book)
 {
 	struct amount sum = { 0 };

@@ -72,6 +72,9 @@ void book_free_slot(struct book *book);
 int book_set_pause(struct book *book, bool on);
 bool book_is_paused(const struct book *book);
 
+/* False if the page is as the last book_commit left it. One read, and no lock. */
+bool book_has_news(const struct book *book);
+
 /* The sum of all slices. */
 struct amount book_slices(const struct book *book);
 
