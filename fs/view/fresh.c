@@ -11,6 +11,7 @@
 #include "fs/view/follow.h"
 #include "fs/view/op.h"
 #include "fs/view/stamp.h"
+#include "fs/view/young.h"
 
 #define LONG_TIMEOUT_S 86400.0
 #define SHORT_TIMEOUT_S 0.9
@@ -144,16 +145,16 @@ void fresh_name_changed(struct view *view, struct node *dir, const char *name)
 }
 
 /* Whether what the kernel has of a file on network storage is still true. A job asks once. */
-static bool data_is_current(struct view *view, struct node *node, int fd, bool may_map)
+static bool data_is_current(struct view *view, struct node *node, int fd, bool may_write)
 {
 	bool is_shared = nodes_is_shared(view->nodes, node), changed = false;
-	uint64_t stamp = may_map || (view->for_jobs && node->is_checked) ? 0 : stamp_read(fd);
+	uint64_t stamp = may_write || (view->for_jobs && node->is_checked) ? 0 : stamp_read(fd);
 	GUARD(&view->fresh->lock);
 
 	if (!view->for_jobs || !node->is_checked) {
 		changed = node->has_data && (!stamp || stamp != node->stamp);
 		node->stamp = stamp;
-	} else if (may_map) {
+	} else if (may_write) {
 		node->stamp = 0;
 	}
 	node->has_data = true;
@@ -174,7 +175,8 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 	if (view->volume->is_local || node->place.is_virtual)
 		info->keep_cache = view->for_jobs || (follow_is_current(view, node) && !node->was_mappable);
 	else
-		info->keep_cache = data_is_current(view, node, op_handle(info)->pin->fd, may_map);
+		info->keep_cache =
+			data_is_current(view, node, op_handle(info)->pin->fd, op_handle(info)->writable);
 	if (may_map)
 		node->was_mappable = true;
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
@@ -207,6 +209,7 @@ void fresh_reload(struct view *view, struct node *node, int fd)
 {
 	if (!S_ISREG(node->identity.type) || follow_is_current(view, node))
 		return;
+	young_end_all();
 	if (!view->volume->is_local)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	/* The kernel writes dirty pages back before it drops them. */
@@ -271,6 +274,7 @@ static int take_back(struct view *view, bool everything)
 
 	/* Waits for the requests that have read from the volume and have yet to answer. */
 	view_lock_exclusive(view);
+	young_end_all();
 	if (everything)
 		nodes_mark_all(view->nodes);
 	if (!is_alone)

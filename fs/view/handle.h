@@ -10,6 +10,7 @@ struct handle {
 	struct pin *pin;   /* the open file; NULL until handles_attach */
 	struct node *node; /* the caller keeps it alive */
 	bool writable;
+	bool is_new;                /* this open made the file */
 	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
 	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
 	struct list of_deferred;

@@ -51,6 +51,7 @@ view_server = declare_dependency(
     'view.c',
     'watch.c',
     'workers.c',
+    'young.c',
     dependencies: [view, fuse_api],
   ),
 )

@@ -112,6 +112,7 @@ static struct node *link_cut(struct nodes *nodes, struct link *link)
 		at = &(*at)->next;
 	*at = link->next;
 	table_remove(&nodes->by_name, &link->item);
+	link->dir->young_epoch = 0;
 	link->dir->refs--;
 	node_check_unused(nodes, link->dir);
 	free(link);
@@ -306,6 +307,7 @@ bool nodes_retire(struct nodes *nodes, struct node *node)
 /* Without its new name the node is stale, and the kernel looks it up again. */
 static void node_arrive(struct nodes *nodes, struct node *dir, const char *name, struct node *node)
 {
+	dir->young_epoch = 0;
 	if (node && !would_cycle(dir, node) && link_add(nodes, dir, name, node) && !dir->is_watched)
 		node_mark(nodes, node);
 }

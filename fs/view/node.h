@@ -55,6 +55,10 @@ struct node {
 	atomic_uint link_count; /* on the volume, when it last got or lost a name here */
 	atomic_uint verdict;    /* of the file rules, when it was last judged; 0: never */
 
+	/* See young.h. The epoch becomes 0 once the table may lack a name that we gave the folder. */
+	atomic_uint young_epoch;
+	_Atomic int64_t young_until_us;
+
 	bool never_defers;           /* the lock of deferred opens */
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */

@@ -43,7 +43,7 @@ static inline void op_reply(fuse_req_t req, int result)
 ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
 struct stat attr_shown(const struct view *view, const struct backing *backing);
 
-/* A descriptor for changing attributes, when the request names no open file. */
+/* A descriptor for changing attributes, when the request names no open file. Only the type may be known. */
 int attr_reach_to_change(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
 
 /* Sets a file's size through the gate. is_writable: fd is open for writing, so the mode doesn't matter. */

@@ -65,9 +65,12 @@ int attr_reach_to_change(struct view *view, struct node *node, struct pin **ret,
 {
 	AUTO(pin_put) struct pin *open = handles_borrow(view->handles, node);
 
+	if (!open)
+		return fresh_resolve(view, node, ret, ret_backing);
 	/* fchmod and its kin look like calls by path, but the kernel would not retry them. */
-	return open ? resolve_node(view, node, ret, ret_backing)
-		    : fresh_resolve(view, node, ret, ret_backing);
+	*ret_backing = (struct backing){ .st.st_mode = node->identity.type, .identity = node->identity };
+	*ret = TAKE(open);
+	return 0;
 }
 
 static void attr_reply(fuse_req_t req, struct node *node, int result, const struct backing *backing)
@@ -158,6 +161,8 @@ static int attr_set(struct view *view, struct node *node, const struct stat *wan
 		r = set_mode(view, node, pin->fd, &ret->st, wanted->st_mode);
 	if (r == 0 && (fields & SET_TIMES))
 		r = set_times(view, node, pin->fd, wanted, fields);
+	if (r == 0 && (fields & (FUSE_SET_ATTR_MODE | SET_TIMES)))
+		return backing_stat_changed(view, pin->fd, "", ret);
 	return r < 0 ? r : backing_stat(view, pin->fd, "", ret);
 }
 

@@ -9,6 +9,7 @@
 
 #include "fs/view/leftover.h"
 #include "fs/view/op.h"
+#include "fs/view/young.h"
 
 #define PARKED_MAX 16
 
@@ -188,6 +189,7 @@ static int listing_fill(struct listing *listing, off_t offset)
 	int r = access_check_node(listing->view, listing->dir, DENY_READ);
 
 	fresh_keep(listing->view, listing->dir);
+	young_end(listing->dir);
 	for (; offset < shift && r == 0 && !listing->full; offset++) {
 		if (offset < 2)
 			list_dot(listing, offset ? ".." : ".", offset + 1);

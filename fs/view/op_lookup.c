@@ -3,6 +3,7 @@
 
 #include "fs/view/leftover.h"
 #include "fs/view/op.h"
+#include "fs/view/young.h"
 
 /* The kernel sends single names, and dots only to filesystems that ask for them. */
 static int name_check(const char *name)
@@ -90,8 +91,13 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct node *dir = nodes_get(view->nodes, parent);
 	struct fuse_entry_param entry = { 0 };
-	int r = entry_lookup(view, dir, name, &entry);
+	int r = name_check(name);
 
+	if (r == 0 && young_lacks(view, dir, name)) {
+		op_reply(req, -ENOENT);
+		return;
+	}
+	r = entry_lookup(view, dir, name, &entry);
 	/* The kernel retries a refused open only once, and this lookup may be that retry's. */
 	if (r == 0 && fresh_retire_renamed(view, nodes_get(view->nodes, entry.ino), entry.attr.st_nlink)) {
 		entry_undo(view, &entry);

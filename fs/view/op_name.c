@@ -8,6 +8,7 @@
 #include "fs/view/leftover.h"
 #include "fs/view/op.h"
 #include "fs/view/workers.h"
+#include "fs/view/young.h"
 
 static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
 {
@@ -34,11 +35,16 @@ static int name_make(struct view *view, struct change *change, const char *targe
 		r = gate_enter(view, change);
 	if (r == 0)
 		r = gate_leave(view, change, errno_result(name_make_call(dir->fd, stored, change, target)));
-	if (r == 0)
+	if (r == 0 && change->kind == CHANGE_LINK)
 		r = backing_stat(view, dir->fd, stored, &backing);
+	else if (r == 0)
+		r = backing_stat_changed(view, dir->fd, stored, &backing);
 	if (r < 0)
-		return entry_result(view, change->dir, r);
-	return entry_record(view, change->dir, change->name, &backing, ret);
+		return young_note(change->dir, entry_result(view, change->dir, r));
+	r = entry_record(view, change->dir, change->name, &backing, ret);
+	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode))
+		young_begin(view, nodes_get(view->nodes, ret->ino));
+	return young_note(change->dir, r);
 }
 
 static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,

@@ -8,6 +8,7 @@
 #include "fs/view/deferred.h"
 #include "fs/view/lock.h"
 #include "fs/view/op.h"
+#include "fs/view/young.h"
 
 /* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
 #define FLAGS_PASSED (O_ACCMODE | O_SYNC | O_DSYNC)
@@ -144,7 +145,8 @@ static int file_create(struct view *view, struct change *change, struct handle *
 	if (gate_leave(view, change, r < 0 ? r : 0) < 0)
 		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : entry_result(view, change->dir, r);
 	pin = pin_new(r);
-	r = pin ? backing_stat(view, pin->fd, "", &backing) : -ENOMEM;
+	r = pin ? backing_stat_changed(view, pin->fd, "", &backing) : -ENOMEM;
+	handle->is_new = true;
 	if (r == 0)
 		r = entry_record(view, change->dir, change->name, &backing, ret);
 	if (r == 0)
@@ -164,7 +166,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	int r = handles_reserve(view->handles, &handle);
 
 	if (r == 0)
-		r = file_create(view, &change, handle, info, &entry);
+		r = young_note(change.dir, file_create(view, &change, handle, info, &entry));
 	if (r < 0)
 		op_reply(req, r);
 	if (r < 0 || fuse_reply_create(req, &entry, info) < 0) {

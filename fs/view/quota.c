@@ -271,6 +271,8 @@ static void file_add(struct account *account, struct handle *handle, const struc
 	GUARD(&account->lock);
 	struct open_file *file = open_files_add(&account->files, handle, &handle->spare);
 
+	if (handle->is_new)
+		file->period = account->period;
 	/* It was removed, and credited, between its lookup and this open. */
 	if (st && st->st_nlink == 0 && !file->is_orphan) {
 		file->is_orphan = account->was_changed = account->is_unsure = true;
@@ -285,8 +287,10 @@ void quota_opened(struct quota *quota, struct handle *handle)
 	struct stat st;
 
 	handle->is_counted = is_counted(handle->node);
+	/* A new file's name is still locked. */
 	if (handle->is_counted)
-		file_add(&quota->account, handle, fstat(handle->pin->fd, &st) == 0 ? &st : NULL);
+		file_add(&quota->account, handle,
+			 !handle->is_new && fstat(handle->pin->fd, &st) == 0 ? &st : NULL);
 }
 
 static void file_remove(struct account *account, struct handle *handle, bool has_lost_data)

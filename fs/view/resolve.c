@@ -33,9 +33,9 @@ static int nfs_identify(int fd, const char *name, struct identity *identity)
 	return 0;
 }
 
-int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret)
+static int examine(const struct view *view, int fd, const char *name, int sync, struct backing *ret)
 {
-	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | (view->volume->is_local ? 0 : AT_STATX_FORCE_SYNC);
+	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync;
 	struct statx x;
 	nlink_t hidden;
 	int r;
@@ -65,6 +65,18 @@ int backing_stat(const struct view *view, int fd, const char *name, struct backi
 	hidden = handles_count_leftovers(view->handles, &ret->identity);
 	ret->st.st_nlink -= hidden < ret->st.st_nlink ? hidden : ret->st.st_nlink;
 	return r;
+}
+
+int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret)
+{
+	return examine(view, fd, name, view->volume->is_local ? 0 : AT_STATX_FORCE_SYNC, ret);
+}
+
+/* FUSE always answers a change with the attributes, but would ask again. Other clients know what they lack.
+ */
+int backing_stat_changed(const struct view *view, int fd, const char *name, struct backing *ret)
+{
+	return examine(view, fd, name, view->is_fuse ? AT_STATX_DONT_SYNC : AT_STATX_SYNC_AS_STAT, ret);
 }
 
 int backing_virtual(const struct view *view, const struct place *place, struct backing *ret)

@@ -28,6 +28,9 @@ static inline pthread_mutex_t *name_lock(struct view *view, const struct node *d
 /* Examines name in the folder fd, or fd itself for "". Asks the server where the volume has one. */
 int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret);
 
+/* The same right after making the file, or setting its mode or times: the server's answer to that will do. */
+int backing_stat_changed(const struct view *view, int fd, const char *name, struct backing *ret);
+
 /* The same for what a virtual place stands for. */
 int backing_virtual(const struct view *view, const struct place *place, struct backing *ret);
 

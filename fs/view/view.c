@@ -58,6 +58,7 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 	if (fstatfs(view->context->fd, &fs) == 0) {
 		view->births_change = fs.f_type == OVERLAYFS_SUPER_MAGIC;
 		view->is_nfs = fs.f_type == NFS_SUPER_MAGIC;
+		view->is_fuse = fs.f_type == FUSE_SUPER_MAGIC;
 	}
 	return 0;
 }

@@ -24,6 +24,7 @@ struct view {
 	dev_t home_dev;          /* the device of the context's folder */
 	bool births_change;      /* creation times don't tell inodes apart on this volume */
 	bool is_nfs;             /* which reuses inode numbers, and may give no creation times */
+	bool is_fuse;            /* the volume, as with ceph-fuse */
 	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;

@@ -152,3 +152,26 @@ def test_other_names_like_leftovers_are_ordinary(launch):
     assert "not empty" in view.job("rmdir d")[0]
     own = "$(printf .nfs%016x00000001 $(stat -c %i f))"
     assert view.job(f"touch f; mv f {own}; ln f {own}")[0].count("not permitted") == 2
+
+
+def test_a_new_folder_has_every_name_that_the_job_gave_it(launch):
+    script = """mkdir d e; echo 1 >d/a; ln d/a d/b; ln -s a d/c; echo 2 >f; mv f e/f; echo 3 >e/g
+    cat d/a d/b d/c e/f e/g; rm d/b; touch d/h; test ! -e d/b"""
+    assert job(launch(), script, alone=False).split() == ["1", "1", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("script, expected", [
+    pytest.param("test -e d/theirs; cat d/theirs", "theirs", id="second-look"),
+    pytest.param("echo d/*; cat d/theirs", "d/ours d/theirs theirs", id="listing"),
+    pytest.param("flock d/ours cat d/theirs", "theirs", id="lock"),
+    pytest.param("echo ours >>d/theirs; cat d/theirs", "theirs ours", id="append"),
+    pytest.param("mkdir d/theirs 2>/dev/null || cat d/theirs", "theirs", id="taken"),
+    pytest.param(None, "theirs", id="next-job"),
+])
+def test_what_others_put_in_a_jobs_new_folder_shows(launch, script, expected):
+    view = launch()
+    view.ask("begin", job="first")
+    view.sh("mkdir d; touch d/ours")
+    (view.raw / "d/theirs").write_text("theirs\n")
+    output = view.sh(script) if script else job(view, "cat d/theirs", alone=False)
+    assert output.split() == expected.split()

@@ -217,11 +217,23 @@ def test_a_root_squashed_export_works():
         assert (view.there / "f").stat().st_uid not in (0, view.uid)
 
 
-def calls(view):
-    """How many requests the view's NFS client has sent."""
+def calls(view, kind=""):
+    """How many requests, of all kinds or one, the view's NFS client has sent."""
     mount = Path("/proc/self/mountstats").read_text().split(f" on {view.volume.parent} ")[1]
     lines = mount.split("\ndevice ")[0].split("per-op statistics")[1].strip().splitlines()
-    return sum(int(line.split()[1]) for line in lines)
+    return sum(int(line.split()[1]) for line in lines if line.strip().startswith(kind))
+
+
+@pytest.mark.only("nfs")
+def test_making_a_file_asks_only_about_its_folder(view):
+    next_job(view, alone=True)
+    view.sh("touch first")
+    before = calls(view, "GETATTR"), calls(view, "LOOKUP:")
+    view.sh("mkdir t; for f in $(seq 60); do echo x >t/$f; done")
+    # One for each file. The rest are the quota's, whose number grows with the time taken.
+    assert calls(view, "GETATTR") - before[0] < 60 * 3
+    assert calls(view, "LOOKUP:") - before[1] < 30
+    assert len(os.listdir(view.there / "t")) == 60
 
 
 @pytest.mark.only("nfs")
