@@ -57,8 +57,9 @@ def bubblewrap_command(node: Node) -> list[str]:
     It works in the context "bench", which this mounts on the node's view.
     """
     bwrap = shutil.which("bwrap") or fail("no bwrap (install the bubblewrap package)")
-    command = [bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--cap-drop",
-               "ALL", "--die-with-parent", "--new-session", "--clearenv", "--setenv", "PATH", "/usr/bin:/bin"]
+    command = [bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--unshare-uts",
+               "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--clearenv",
+               "--setenv", "PATH", "/usr/bin:/bin"]
     table = node.run("exec", "bench", "-c", "cat /proc/self/mounts")
     for path in sorted({Path(line.split()[1]) for line in table.splitlines()} - {Path("/")}):
         if path.exists() and not any(map(path.is_relative_to, ["/dev", "/proc", "/tmp", str(node.volume)])):

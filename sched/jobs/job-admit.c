@@ -9,6 +9,8 @@
 #include "sched/jobs/feed.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/remains.h"
+#include "sched/jobs/spare.h"
 #include "sched/jobs/upkeep.h"
 
 #define STATELESS_ID "stateless"
@@ -48,6 +50,11 @@ void job_end(struct job *job, const struct fault *fault)
 			caller_reply_receipt(caller, job->receipt);
 	}
 	loop_timer_stop(&job->timer);
+	remains_clear(seat->scheduler, NULL, job->enclosure, job->mounts_fd);
+	if (job->spare)
+		spare_free(job->spare, NULL);
+	if (job->may_have_run)
+		spare_prepare(job);
 	queue_leave(job);
 	handover_settle(seat);
 	watches_wake(seat, job->id);
@@ -124,6 +131,8 @@ static int job_admit(struct job *job, struct fault *fault)
 		job->receipt->generation = records->lease->generation;
 	if (job->was_pending)
 		return records_update(records, job->receipt, fault);
+	if (job->starts_at_once && job->receipt->state == JOB_SUBMITTED)
+		return store_insert_unflushed(records->store, job->receipt, fault);
 	return store_insert(records->store, job->receipt, fault);
 }
 
@@ -165,6 +174,7 @@ static void job_try_admit(struct job *job)
 	list_remove(&job->link);
 	list_append(&job->seat->jobs, &job->link);
 	job->open_flags = job->wait.open_flags | RECORDS_MARK | seat_renew_flag(job->seat);
+	job->starts_at_once = !job->detach && queue_has_slot_for(job);
 	job_take_policy(job);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
 	/* A detached job may be another node's to run, and nobody waits for its start. */
@@ -384,6 +394,7 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 
 	memcpy(job->id, receipt->id, sizeof(job->id));
 	job->receipt = TAKE(receipt);
+	job->mounts_fd = -1;
 	job->parallel = request->parallel;
 	job->detach = request->detach;
 	job->is_retry = request->id;

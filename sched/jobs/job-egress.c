@@ -46,24 +46,23 @@ static int variables_add(json_t *variables, const char *const *entries, size_t c
 }
 
 /* Whether it may meet a certificate that the system's CAs don't vouch for. */
-static bool job_needs_trust(const struct job *job)
+static bool needs_trust(const struct config *config, const struct policy *policy, const struct job_access *access)
 {
-	const struct sources *sources = job->policy->sources;
+	const struct sources *sources = policy->sources;
 
-	return job_config(job)->network.ca_file || json_array_size(job->access.credentials) > 0 ||
-	       json_array_size(job->access.endpoints) > 0 ||
+	return config->network.ca_file || json_array_size(access->credentials) > 0 ||
+	       json_array_size(access->endpoints) > 0 ||
 	       (sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
 }
 
-int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bundle, struct fault *fault)
+int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy, const struct job_access *access, json_t *variables, const char **ret_bundle, struct fault *fault)
 {
-	struct scheduler *scheduler = job->seat->scheduler;
-	const struct config *config = job_config(job);
+	const struct config *config = scheduler->options.config;
 	AUTO(json_decref)
-	json_t *placeholders = credentials_variables(config->credentials, job->access.credentials);
+	json_t *placeholders = credentials_variables(config->credentials, access->credentials);
 	int r = variables_add(variables, proxy_variables, COUNT_OF(proxy_variables));
 
-	if (job_needs_trust(job)) {
+	if (needs_trust(config, policy, access)) {
 		if (trust_make(&scheduler->trust, scheduler->options.runtime_path, config->network.ca_file,
 			       fault) < 0)
 			return fault->code;
@@ -101,7 +100,7 @@ static json_t *job_plan(void *data, struct fault *fault)
 	json_t *plan =
 		json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
 			  credentials_plan(config->credentials, job->access.credentials), "ca",
-			  job_needs_trust(job) ? ca_to_json(trust->ca) : NULL, "trusted", trust->extra,
+			  needs_trust(config, job->policy, &job->access) ? ca_to_json(trust->ca) : NULL, "trusted", trust->extra,
 			  "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
 
 	if (!plan)

@@ -13,14 +13,21 @@ static json_t *count_or_null(int64_t count)
 	return count > 0 ? json_integer(count) : json_null();
 }
 
-int job_limits_prepare(struct job *job, struct fault *fault)
+int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy, struct enclosure **ret,
+		       struct fault *fault)
 {
-	struct scheduler *scheduler = job->seat->scheduler;
 	struct job_limits limits = scheduler->options.config->limits;
 
-	if (job->policy && job->policy->max_memory_bytes > 0)
-		limits.memory_bytes = job->policy->max_memory_bytes;
-	if (enclosure_new(scheduler->limiter, &limits, &job->enclosure, fault) < 0)
+	if (policy->max_memory_bytes > 0)
+		limits.memory_bytes = policy->max_memory_bytes;
+	return enclosure_new(scheduler->limiter, &limits, ret, fault);
+}
+
+int job_limits_prepare(struct job *job, struct fault *fault)
+{
+	struct job_limits limits;
+
+	if (!job->enclosure && job_limits_enclose(job->seat->scheduler, job->policy, &job->enclosure, fault) < 0)
 		return fault->code;
 	limits = *enclosure_limits(job->enclosure);
 	json_decref(job->receipt->limits);
@@ -144,5 +151,4 @@ void job_limits_settle(struct job *job)
 		job_limits_report(job);
 	else
 		json_decref(TAKE(job->receipt->limits));
-	enclosure_free(TAKE(job->enclosure));
 }

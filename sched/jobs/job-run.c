@@ -7,6 +7,7 @@
  *     namespace is gone, and the view that the job's files are closed. Where
  *     either is missing, the job is uncertain.
  */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,6 +18,7 @@
 #include "sched/jobs/feed.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/publishing.h"
+#include "sched/jobs/spare.h"
 #include "sched/jobs/upkeep.h"
 #include "sched/jobs/venv.h"
 #include "sched/jobs/witness.h"
@@ -93,14 +95,17 @@ static void finish_work(struct task *task)
 static void finish_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct seat *seat = job->seat;
 
 	if (job->task_status < 0)
 		log_fault(&job->fault);
 	if (job->task_status == -ENOLINK)
 		fence_drop(job->seat, &job->fault);
 	job->seat->others_wrote |= job->receipt && publishing_repaired(job->receipt->published);
-	upkeep_prune(job->seat);
+	seat_hold(seat);
 	job_end(job, job->task_status < 0 ? &job->fault : NULL);
+	upkeep_prune(seat);
+	seat_release(seat);
 }
 
 static void job_finish(struct job *job)
@@ -247,6 +252,21 @@ static void job_take_report(struct job *job, const struct sandbox_event *event)
 }
 
 static void job_record(struct job *job);
+static void job_build(struct job *job);
+
+/* A spare that is broken or out of date has run nothing, and is no reason for this job to fail. */
+static void job_replace_spare(struct job *job)
+{
+	loop_watch_stop(&job->channel_watch);
+	loop_watch_stop(&job->exit_watch);
+	fd_close(&job->mounts_fd);
+	spare_free(TAKE(job->spare), TAKE(job->sandbox));
+	job->receipt->state = JOB_SUBMITTED;
+	json_decref(TAKE(job->receipt->witness));
+	json_decref(TAKE(job->receipt->layers));
+	job->receipt->nonce[0] = 0;
+	job_build(job);
+}
 
 static void job_read_events(struct job *job)
 {
@@ -258,6 +278,9 @@ static void job_read_events(struct job *job)
 			job_note_layers(job, event.layers);
 			if (job->phase == PHASE_BUILDING)
 				job_record(job);
+		} else if (event.kind == SANDBOX_FAILED && job->spare && job->phase == PHASE_BUILDING) {
+			job_replace_spare(job);
+			return;
 		} else if (event.kind == SANDBOX_FAILED) {
 			job->may_have_run = false;
 			job_decide(job, JOB_FAILED, FAULT_MESSAGE(&event.fault));
@@ -284,6 +307,10 @@ static void job_on_exit(void *data, unsigned ready)
 	(void)ready;
 	if (poll(&gone, 1, 0) <= 0)
 		return;
+	if (job->spare && job->phase == PHASE_BUILDING) {
+		job_replace_spare(job);
+		return;
+	}
 	job->phase = PHASE_DYING;
 	job_read_events(job);
 	if (job->may_have_run)
@@ -360,7 +387,7 @@ static int job_send_command(struct job *job, struct fault *fault)
 	r = r ?: relay_start(&job->relay, job_node(job)->loop, job->sandbox);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
-	if (enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+	if (!job->spare && enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
 		return fault->code;
 	return sandbox_run(job->sandbox, &command, fault);
 }
@@ -374,7 +401,12 @@ static void job_watch_sandbox(struct job *job, unsigned events)
 static void record_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
+	char path[40];
 
+	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox->pid);
+	job->mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (job->spare && !spare_confirm(job->spare, job->mounts_fd, &job->enclosure))
+		return;
 	job->task_status = job_limits_prepare(job, &job->fault);
 	if (job->task_status >= 0)
 		job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
@@ -384,6 +416,10 @@ static void record_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
 
+	if (job->spare && !job->enclosure) {
+		job_replace_spare(job);
+		return;
+	}
 	job_watch_sandbox(job, POLLIN);
 	if (job->task_status < 0 || (!job_is_decided(job) && job_send_command(job, &job->fault) < 0))
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
@@ -414,7 +450,9 @@ static void job_record(struct job *job)
 	}
 	receipt->state = JOB_WORKING;
 	receipt->started_us = clock_wall_us();
-	loop_timer_stop(&job->timer);
+	/* Confirming a spare still waits for the view. */
+	if (!job->spare)
+		loop_timer_stop(&job->timer);
 	job_watch_sandbox(job, 0);
 	job_run_task(job, PHASE_RECORDING, record_work, record_done);
 }
@@ -422,7 +460,7 @@ static void job_record(struct job *job)
 static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
-	int r = job_make_sandbox(job, fault);
+	int r = spare_take(job) ? 0 : seat_make_sandbox(job->seat, job->policy, &job->access, &job->sandbox, fault);
 
 	if (r < 0)
 		return r;
@@ -437,6 +475,16 @@ static int job_start_sandbox(struct job *job, struct fault *fault)
 	return fault_set(fault, r, "watch the sandbox");
 }
 
+static void job_build(struct job *job)
+{
+	if (!job_is_decided(job) && job_start_sandbox(job, &job->fault) < 0)
+		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+	if (job_is_decided(job))
+		job_close(job);
+	else
+		job->phase = PHASE_BUILDING;
+}
+
 static void job_on_view_begun(void *data, const json_t *reply, const struct fault *fault)
 {
 	struct job *job = data;
@@ -444,13 +492,8 @@ static void job_on_view_begun(void *data, const json_t *reply, const struct faul
 	if (!reply) {
 		job->view = NULL;
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(fault));
-	} else if (!job_is_decided(job) && job_start_sandbox(job, &job->fault) < 0) {
-		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	}
-	if (job_is_decided(job))
-		job_close(job);
-	else
-		job->phase = PHASE_BUILDING;
+	job_build(job);
 }
 
 static void job_begin(struct job *job)

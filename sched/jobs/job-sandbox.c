@@ -48,21 +48,22 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 	return 0;
 }
 
-int job_make_sandbox(struct job *job, struct fault *fault)
+int seat_make_sandbox(struct seat *seat, const struct policy *policy, const struct job_access *access,
+		      struct sandbox **ret, struct fault *fault)
 {
-	const struct scheduler_options *node = &job->seat->scheduler->options;
-	const struct masks *masks = policy_masks(job->policy);
+	const struct scheduler_options *node = &seat->scheduler->options;
+	const struct masks *masks = policy_masks(policy);
 	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
 	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
 	AUTO(json_decref) json_t *variables = json_array();
 	AUTO(free) char **hidden = list_join(folders, secrets);
-	AUTO(free) char **files = list_files(job->access.files);
+	AUTO(free) char **files = list_files(access->files);
 	AUTO(free) char **base_env = NULL;
 	struct sandbox_spec spec = {
-		.init_program = job->seat->scheduler->init_program,
-		.view_mount = job->view->mount_path,
+		.init_program = seat->scheduler->init_program,
+		.view_mount = seat->view->mount_path,
 		.volume_path = node->volume->path,
-		.context_id = job->seat->id,
+		.context_id = seat->id,
 		.uid = node->config->job_uid,
 		.gid = node->config->job_gid,
 		.paths = node->config->sandbox_paths,
@@ -76,15 +77,15 @@ int job_make_sandbox(struct job *job, struct fault *fault)
 		.grace_ms = node->config->straggler_grace_ms,
 	};
 
-	if (job_egress_prepare(job, variables, &spec.trust_bundle, fault) < 0)
+	if (job_egress_prepare(seat->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
-	if (variables_add_granted(variables, job->access.env) == 0)
+	if (variables_add_granted(variables, access->env) == 0)
 		base_env =
-			list_join(job->policy->sources ? sources_env(job->policy->sources) : NULL, variables);
+			list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
 	if (!hidden || !files || !base_env)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	spec.base_env = base_env;
-	return sandbox_start(&spec, &job->sandbox, fault);
+	return sandbox_start(&spec, ret, fault);
 }
 
 void job_note_layers(struct job *job, unsigned layers)

@@ -75,6 +75,7 @@ struct job {
 	bool is_judged; /* and nothing has happened since that could change the judgement */
 	struct job_access access;
 	bool queue_full;
+	bool starts_at_once; /* as far as is known, and its caller waits for its end */
 	unsigned open_flags, opening;
 	struct task task;
 	struct receipt *earlier; /* that has the same key */
@@ -94,6 +95,8 @@ struct job {
 	struct view_link *view; /* from "begin" until "end" */
 	struct view_request view_request;
 	struct sandbox *sandbox;
+	struct spare *spare; /* that the sandbox came from, unless it was built for this job */
+	int mounts_fd;       /* process 1's mount table, which puts off the unmounting until after the answer */
 	struct loop_watch channel_watch, exit_watch;
 	struct proxy_link proxy;
 	json_t *network; /* for the final receipt */
@@ -126,7 +129,8 @@ void job_withdraw(struct job *job);
 int job_claim_pending(struct job *job, struct fault *fault);
 
 /* job-egress.c: appends NAME=value to an array, and sets *ret_bundle if the job needs more CAs. */
-int job_egress_prepare(struct job *job, json_t *variables, const char **ret_bundle, struct fault *fault);
+int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy, const struct job_access *access,
+		       json_t *variables, const char **ret_bundle, struct fault *fault);
 
 /* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
 void job_egress_open(struct job *job);
@@ -157,7 +161,11 @@ void job_forward(struct job *job, struct caller *caller);
 int job_submit_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
 		    struct fault *fault);
 
-/* job-limits.c: the first and the last run in its task, before its receipt is stored. */
+/* job-limits.c: for a worker. */
+int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy, struct enclosure **ret,
+		       struct fault *fault);
+
+/* The first and the last run in its task, before its receipt is stored. */
 int job_limits_prepare(struct job *job, struct fault *fault);
 void job_limits_watch(struct job *job);
 void job_limits_note_view(struct job *job, const json_t *end_reply);
@@ -170,14 +178,16 @@ void job_note_network_error(struct job *job, const char *text);
 /* job-queue.c */
 void queue_enter(struct job *job);
 void queue_leave(struct job *job);
+bool queue_has_slot_for(const struct job *job);
 bool queue_is_full(const struct seat *seat);
 int queue_explain_full(const struct scheduler *scheduler, struct fault *fault);
 
 /* Starts what can be started, now that this seat has a newly queued job. */
 void queue_offer(struct seat *seat);
 
-/* job-sandbox.c: starts process 1, as job->sandbox. */
-int job_make_sandbox(struct job *job, struct fault *fault);
+/* job-sandbox.c: starts process 1, over the seat's view. What goes into it must be known to spare.c. */
+int seat_make_sandbox(struct seat *seat, const struct policy *policy, const struct job_access *access,
+		      struct sandbox **ret, struct fault *fault);
 
 /* Puts the layers that process 1 reported into the receipt. */
 void job_note_layers(struct job *job, unsigned layers);

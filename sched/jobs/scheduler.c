@@ -147,6 +147,7 @@ int scheduler_new(const struct scheduler_options *options, struct scheduler **re
 	list_init(&scheduler->all_seats);
 	list_init(&scheduler->idle_seats);
 	list_init(&scheduler->busy_seats);
+	list_init(&scheduler->spares);
 	list_init(&scheduler->mounts);
 	if (scheduler_set_up(scheduler, fault) < 0) {
 		scheduler_free(scheduler);

@@ -44,6 +44,8 @@ struct scheduler {
 	struct list all_seats;  /* the same, and the stateless ones */
 	struct list idle_seats; /* longest idle first */
 	struct list busy_seats; /* those with a queued job, longest without a turn first */
+	struct list spares;     /* spare.h; oldest first */
+	int64_t spare_count;
 	struct list mounts;
 	struct files *files;
 	size_t seat_count, idle_seat_count, idle_seat_limit;

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "sched/jobs/feed.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/spare.h"
 
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
 #define READER_IDLE_MS 1000
@@ -213,6 +214,7 @@ void seat_end_view(struct seat *seat)
 {
 	if (!seat->view)
 		return;
+	spare_discard(seat);
 	seat_hold(seat);
 	view_link_end(TAKE(seat->view), &seat->lane);
 }

@@ -34,6 +34,8 @@ struct seat {
 	struct view_link *view;
 	unsigned view_opening;        /* records.openings when it started */
 	struct view_link *early_view; /* spawned, and not yet serving */
+	struct spare *spare;          /* spare.h; or NULL */
+	bool has_run_job;
 
 	struct list jobs;           /* in order of submission */
 	struct list watches, feeds; /* watch.h, feed.h */

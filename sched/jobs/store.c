@@ -1,4 +1,4 @@
-/* The queries. Each change is one transaction, and so one flush of the log. */
+/* The queries. Each change is one transaction, and so at most one flush of the log. */
 #include <stdio.h>
 #include <string.h>
 
@@ -181,22 +181,23 @@ static int output_read(struct store *store, int64_t seq, struct receipt *receipt
 	return SQLITE_OK;
 }
 
-static int transaction_begin(struct store *store)
+static int transaction_begin(struct store *store, bool flushes)
 {
-	if (store->pruning.is_unflushed) {
-		int result = sqlite3_exec(store->db, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
+	if (!flushes || store->pruning.is_unflushed) {
+		const char *sql = flushes ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL";
+		int result = sqlite3_exec(store->db, sql, NULL, NULL, NULL);
 
+		store->pruning.is_unflushed = !flushes || result != SQLITE_OK;
 		if (result != SQLITE_OK)
 			return result;
-		store->pruning.is_unflushed = false;
 	}
 	return query_run(store, QUERY_BEGIN);
 }
 
 /* Inserts if seq is 0. */
-static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, struct fault *fault)
+static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes, struct fault *fault)
 {
-	int result = transaction_begin(store);
+	int result = transaction_begin(store, flushes);
 
 	if (result == SQLITE_OK)
 		result = row_write(store, seq ? QUERY_UPDATE : QUERY_INSERT, seq, receipt);
@@ -270,7 +271,7 @@ void store_close(struct store *store)
 	free(store);
 }
 
-int store_insert(struct store *store, const struct receipt *receipt, struct fault *fault)
+static int receipt_insert(struct store *store, const struct receipt *receipt, bool flushes, struct fault *fault)
 {
 	size_t key_size = receipt->key ? strlen(receipt->key) : 0;
 
@@ -278,12 +279,22 @@ int store_insert(struct store *store, const struct receipt *receipt, struct faul
 		return fault_say(fault, -EINVAL, "record a job: it has no id");
 	if (key_size > JOB_KEY_MAX || !jsonx_is_utf8(receipt->key, key_size)) {
 		fault_say(fault, -EINVAL, "a key is UTF-8 text of at most %d bytes", JOB_KEY_MAX);
-	} else if (receipt_write(store, 0, receipt, fault) == 0) {
+	} else if (receipt_write(store, 0, receipt, flushes, fault) == 0) {
 		counters_note_state(receipt);
 		audit_admission(receipt);
 		return 0;
 	}
 	return fault_wrap(fault, "record job %s", receipt->id);
+}
+
+int store_insert(struct store *store, const struct receipt *receipt, struct fault *fault)
+{
+	return receipt_insert(store, receipt, true, fault);
+}
+
+int store_insert_unflushed(struct store *store, const struct receipt *receipt, struct fault *fault)
+{
+	return receipt_insert(store, receipt, false, fault);
 }
 
 /* Returns the stored state. */
@@ -313,7 +324,7 @@ int store_update(struct store *store, const struct receipt *receipt, struct faul
 	int64_t seq = 0;
 	int before = update_check(store, receipt, &seq, fault);
 
-	if (before < 0 || receipt_write(store, seq, receipt, fault) < 0)
+	if (before < 0 || receipt_write(store, seq, receipt, true, fault) < 0)
 		return fault_wrap(fault, "record job %s as %s", receipt->id, job_state_name(receipt->state));
 	if (before != (int)receipt->state) {
 		counters_note_state(receipt);

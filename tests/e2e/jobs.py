@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness import descendants, proc_read, wait_until
+from harness import descendants, proc_read, proc_stat, wait_until
 
 
 def hold(node, *flags, then=":", context="demo"):
@@ -27,6 +27,14 @@ def start_sleeper(node, *flags, first=":", context="demo", **options):
     daemon = node.pid()
     return client, wait_until(lambda: next(
         (pid for pid in set(descendants(daemon)) - known if proc_read(pid, "comm") == b"sleep\n"), None))
+
+
+def sandboxes(node):
+    """The host's pid of each process 1 that has built its sandbox, whether a job's or a spare."""
+    daemon = node.pid()
+    return [pid for pid in descendants(daemon)
+            if proc_stat(pid)[1:2] == [b"%d" % daemon] and b"workfs-init" in proc_read(pid, "cmdline")
+            and b"CapPrm:\t0000000000000000" in proc_read(pid, "status")]
 
 
 def states(node, context="demo"):

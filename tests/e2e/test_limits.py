@@ -135,7 +135,7 @@ def test_groups_lie_beneath_the_daemons_allow_no_swap_and_are_removed(node):
     assert sorted(os.listdir(f"/proc/{sleeper}/fd")) == ["0", "1", "2"]
     node.run("job", "cancel", "demo", job)
     node.wait(job)
-    assert not any(group.exists() for group in groups.values())
+    wait_until(lambda: not any(group.exists() for group in groups.values()), "the groups to go")
     node.stop()
     assert not any(group.parent.exists() for group in groups.values())
 

@@ -13,7 +13,7 @@ import pytest
 
 import isolation
 from harness import descendants, is_alive, proc_read, wait_until
-from jobs import hold, release, start_sleeper, states
+from jobs import hold, release, sandboxes, start_sleeper, states
 
 pytestmark = pytest.mark.usefixtures("loop_node")
 
@@ -206,8 +206,11 @@ def test_no_call_is_lost_to_a_daemon_that_is_leaving(node):
 
 
 @pytest.mark.threads
-def test_jobs_leave_no_descriptor_or_process_in_the_daemon(node):
+@pytest.mark.parametrize("spares", [0, 1])
+def test_jobs_leave_no_descriptor_or_process_in_the_daemon(node, spares):
+    node.configure(max_spare_sandboxes=spares)
     node.exec("true")
+    wait_until(lambda: len(sandboxes(node)) == spares, "the spare")
     daemon = node.pid()
 
     def held():

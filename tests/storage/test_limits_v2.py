@@ -43,7 +43,7 @@ def children(group):
 
 
 def test_a_delegated_group_holds_jobs_and_is_left_as_it_was(node, unit):
-    node.configure(limits={"memory_bytes": "32M", "processes": 6, "cpus": 1.5})
+    node.configure(limits={"memory_bytes": "32M", "processes": 6, "cpus": 1.5}, max_spare_sandboxes=0)
     daemon = start_daemon(node, unit)
     job = node.detach("exec sleep 600", context="other")
     (folder,) = unit.glob("workfs-*")
@@ -57,7 +57,8 @@ def test_a_delegated_group_holds_jobs_and_is_left_as_it_was(node, unit):
     assert 30 * MIB <= limits["peak_memory_bytes"] <= 33 * MIB
     receipt = node.receipt(forker("sleep 600"), status=143)
     assert receipt["limits"]["ended_by"] == "processes" and receipt["stdout"] in ("5\n", "")
-    assert node.show(job, "other")["state"] == "working" and children(folder) == ["daemon", "job-1"]
+    harness.wait_until(lambda: children(folder) == ["daemon", "job-1"], "the ended jobs' groups to go")
+    assert node.show(job, "other")["state"] == "working"
 
     node.stop()
     daemon.wait(harness.PATIENCE_SECONDS)

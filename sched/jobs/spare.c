@@ -1,0 +1,244 @@
+#include "sched/jobs/spare.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "sched/jobs/remains.h"
+#include "sched/jobs/survey.h"
+
+#define START_DELAY_MS 1 /* lets the last job's caller have the processor first */
+#define SURVEY_AGAIN_MS 50
+
+struct spare {
+	struct scheduler *scheduler;
+	struct seat *seat; /* NULL once it is taken or discarded */
+	struct list link;
+	struct loop_timer start_timer, life_timer;
+	struct loop_watch exit_watch;
+	struct sandbox *sandbox;
+
+	/* What it is for. */
+	struct policy *policy;
+	struct job_access access;
+	json_t *manifest;
+	char scratch[CONTEXT_ID_MAX + sizeof("/" CONTEXT_SCRATCH)]; /* within the view */
+	char *view_mount;
+
+	/* Its task's, while is_surveying. */
+	bool is_surveying;
+	struct task task;
+	int status;
+	struct survey *survey;
+	struct enclosure *enclosure;
+};
+
+void spare_free(struct spare *spare, struct sandbox *sandbox)
+{
+	remains_clear(spare->scheduler, sandbox, spare->enclosure, -1);
+	survey_free(spare->survey);
+	policy_unref(spare->policy);
+	job_access_clear(&spare->access);
+	json_decref(spare->manifest);
+	free(spare->view_mount);
+	free(spare);
+}
+
+static void spare_detach(struct spare *spare)
+{
+	TAKE(spare->seat)->spare = NULL;
+	list_remove(&spare->link);
+	spare->scheduler->spare_count--;
+	loop_timer_stop(&spare->start_timer);
+	loop_timer_stop(&spare->life_timer);
+	loop_watch_stop(&spare->exit_watch);
+}
+
+static void spare_end(void *data)
+{
+	struct spare *spare = data;
+
+	spare_detach(spare);
+	if (!spare->is_surveying)
+		spare_free(spare, spare->sandbox);
+}
+
+void spare_discard(struct seat *seat)
+{
+	if (seat->spare)
+		spare_end(seat->spare);
+}
+
+static void spare_on_exit(void *data, unsigned ready)
+{
+	struct spare *spare = data;
+
+	(void)ready;
+	if (poll(&(struct pollfd){ .fd = spare->sandbox->pid_fd, .events = POLLIN }, 1, 0) > 0)
+		spare_end(spare);
+}
+
+static int spare_build(struct spare *spare)
+{
+	struct fault fault;
+
+	if (seat_make_sandbox(spare->seat, spare->policy, &spare->access, &spare->sandbox, &fault) < 0 ||
+	    enclosure_send(spare->enclosure, spare->sandbox->channel_fd, &fault) < 0)
+		return fault.code;
+	return loop_watch_start(&spare->exit_watch, spare->scheduler->options.loop, spare->sandbox->pid_fd,
+				POLLIN, spare_on_exit, spare);
+}
+
+/* Before process 1 starts, so that no change can fall between what it saw and what the survey did. */
+static void survey_work(struct task *task)
+{
+	struct spare *spare = CONTAINER_OF(task, struct spare, task);
+	struct fault fault;
+
+	spare->status = survey_new(spare->scheduler, policy_masks(spare->policy), &spare->survey);
+	if (spare->status >= 0)
+		spare->status = job_limits_enclose(spare->scheduler, spare->policy, &spare->enclosure, &fault);
+}
+
+static void spare_start(void *data);
+
+static void survey_done(struct task *task)
+{
+	struct spare *spare = CONTAINER_OF(task, struct spare, task);
+
+	spare->is_surveying = false;
+	if (!spare->seat)
+		spare_free(spare, NULL);
+	else if (spare->status == -EAGAIN && !spare->survey)
+		loop_timer_start(&spare->start_timer, spare->scheduler->options.loop, SURVEY_AGAIN_MS,
+				 spare_start, spare);
+	else if (spare->status < 0 || spare_build(spare) < 0)
+		spare_end(spare);
+}
+
+static void spare_start(void *data)
+{
+	struct spare *spare = data;
+
+	spare->is_surveying = true;
+	spare->task = (struct task){ .work = survey_work, .done = survey_done };
+	task_submit(spare->scheduler->workers, NULL, &spare->task);
+}
+
+static bool is_same(const json_t *one, const json_t *other)
+{
+	return one == other || json_equal(one, other);
+}
+
+static bool access_is_same(const struct job_access *one, const struct job_access *other)
+{
+	return is_same(one->credentials, other->credentials) && is_same(one->endpoints, other->endpoints) &&
+	       is_same(one->env, other->env) && is_same(one->files, other->files);
+}
+
+/* The node's own settings never change, and a spare doesn't outlive its view. */
+static bool spare_fits(const struct spare *spare, const struct job *job)
+{
+	return spare->policy == job->policy && access_is_same(&spare->access, &job->access) &&
+	       is_same(spare->manifest, job->manifest);
+}
+
+static struct spare *spare_new(const struct job *job)
+{
+	struct spare *spare = calloc(1, sizeof(*spare));
+
+	if (!spare)
+		return NULL;
+	spare->scheduler = job->seat->scheduler;
+	spare->policy = policy_ref(job->policy);
+	spare->access = (struct job_access){
+		.credentials = json_incref(job->access.credentials),
+		.endpoints = json_incref(job->access.endpoints),
+		.env = json_incref(job->access.env),
+		.files = json_incref(job->access.files),
+	};
+	spare->manifest = json_incref(job->manifest);
+	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->seat->id);
+	spare->view_mount = strdup(job->seat->view->mount_path);
+	if (!spare->view_mount)
+		spare_free(TAKE(spare), NULL);
+	return spare;
+}
+
+static bool spare_is_wanted(const struct job *job)
+{
+	const struct seat *seat = job->seat;
+	int64_t limit = seat->scheduler->options.config->max_spare_sandboxes;
+
+	/* A job that is waiting already would gain nothing. */
+	if (seat->is_stateless || !seat->view || !seat->view->is_ready || seat->queued_jobs > 0 || limit == 0)
+		return false;
+	if (seat->spare)
+		return !spare_fits(seat->spare, job);
+	/* Only a context that has come back takes another's place. */
+	return seat->has_run_job || seat->scheduler->spare_count < limit;
+}
+
+void spare_prepare(const struct job *job)
+{
+	struct seat *seat = job->seat;
+	struct scheduler *scheduler = seat->scheduler;
+	const struct config *config = scheduler->options.config;
+	bool is_wanted = spare_is_wanted(job);
+	struct spare *spare;
+
+	seat->has_run_job = true;
+	if (!is_wanted)
+		return;
+	spare_discard(seat);
+	spare = spare_new(job);
+	if (!spare)
+		return;
+	spare->seat = seat;
+	seat->spare = spare;
+	list_append(&scheduler->spares, &spare->link);
+	loop_timer_start(&spare->start_timer, scheduler->options.loop, START_DELAY_MS, spare_start, spare);
+	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end, spare);
+	if (++scheduler->spare_count > config->max_spare_sandboxes)
+		spare_end(LIST_FRONT(&scheduler->spares, struct spare, link));
+}
+
+bool spare_take(struct job *job)
+{
+	struct spare *spare = job->seat->spare;
+
+	if (!spare)
+		return false;
+	if (!spare->sandbox || !spare_fits(spare, job)) {
+		spare_end(spare);
+		return false;
+	}
+	spare_detach(spare);
+	job->spare = spare;
+	job->sandbox = TAKE(spare->sandbox);
+	return true;
+}
+
+/*
+ * Looking scratch up makes the kernel check its entry with the view. If that has gone or moved, the mount
+ * table shows another path for the root of /tmp.
+ */
+static bool spare_has_scratch(const struct spare *spare, int mounts_fd)
+{
+	AUTO(close) int view_fd = open(spare->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(close) int fd = view_fd < 0 ? -1 : open_beneath(view_fd, spare->scratch, O_PATH | O_DIRECTORY, 0);
+	AUTO(free) char *table = NULL;
+	char columns[sizeof(spare->scratch) + sizeof(" / /tmp ")];
+
+	snprintf(columns, sizeof(columns), " /%s /tmp ", spare->scratch);
+	return fd >= 0 && mount_table_read(mounts_fd, &table) == 0 && strstr(table, columns);
+}
+
+bool spare_confirm(struct spare *spare, int mounts_fd, struct enclosure **ret)
+{
+	if (!survey_is_current(spare->survey) || !spare_has_scratch(spare, mounts_fd))
+		return false;
+	*ret = TAKE(spare->enclosure);
+	return true;
+}

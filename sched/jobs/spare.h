@@ -1,0 +1,28 @@
+/*
+ * A sandbox that is built after a context's job has ended, for its next one. It has never run anything.
+ *
+ * A job takes it only if its own policy, grants and worktrees are those that it was built for, and uses it
+ * only if spare_confirm then finds the host and the view unchanged. Otherwise the job builds its own, so no
+ * failure here is ever a job's. A seat has at most one, which goes with its view and doesn't hold the seat.
+ */
+#pragma once
+
+#include "sched/jobs/job.h"
+
+/* From a job that is ending. */
+void spare_prepare(const struct job *job);
+
+/* Does nothing if the seat has none. */
+void spare_discard(struct seat *seat);
+
+/* Sets job->spare and job->sandbox, whose events are still to be read, if the seat has one that fits. */
+bool spare_take(struct job *job);
+
+/*
+ * For a worker, once the sandbox is ready and the view has begun the job. mounts_fd is process 1's mount
+ * table. True if it is what would be built now; *ret is then its enclosure, which has been sent.
+ */
+bool spare_confirm(struct spare *spare, int mounts_fd, struct enclosure **ret);
+
+/* Frees one that was taken, and ends the sandbox too unless that is NULL. */
+void spare_free(struct spare *spare, struct sandbox *sandbox);
