@@ -198,6 +198,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 	    daemon_open_volume(daemon, fault) < 0 || daemon_set_up_process(daemon, fault) < 0 ||
 	    loop_new(daemon->config->event_loop, &daemon->loop, fault) < 0)
 		return fault->code;
+	if (options->is_guest)
+		daemon->config->gc_interval_ms = 0;
 	r = loop_watch_start(&daemon->signal_watch, daemon->loop, daemon->signal_fd, POLLIN, daemon_on_signal,
 			     daemon);
 	if (r < 0)
@@ -217,7 +219,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 		 daemon->service.scheduler->node, loop_name(daemon->loop));
 	if (daemon->http)
 		log_line("listens on %s", daemon->service.http_url);
-	if (options->on_demand)
+	if (options->on_demand && !options->is_guest)
 		loop_timer_start(&daemon->timer, daemon->loop, daemon->config->daemon_idle_ms,
 				 daemon_check_idle, daemon);
 	return 0;

@@ -9,7 +9,7 @@
 /* wire.h gives their meaning. */
 struct daemon_options {
 	const char *volume_path, *config_path, *runtime_path;
-	bool on_demand;
+	bool on_demand, is_guest;
 	struct http_options http;
 };
 

@@ -38,5 +38,6 @@ enum {
  *
  * --on-demand: it exits when long idle, and has a pipe as descriptor 3, to which it writes one frame:
  * WIRE_RESULT once it listens, WIRE_RETRY if another daemon has the runtime folder, or WIRE_FAULT.
+ * --guest, with it: it is workfs bench's, so it expires no context, and stays until it is stopped.
  */
 #define WIRE_READY_FD 3

@@ -24,6 +24,9 @@ executable('workfs-init', 'workfs-init.c', sandbox_init_sources, filters,
 # What workfs doctor becomes.
 executable('workfs-doctor', 'workfs-doctor.c', dependencies: [doctor], install: true, install_dir: libexec)
 
+# What workfs bench becomes.
+executable('workfs-bench', 'workfs-bench.c', dependencies: [bench], install: true, install_dir: libexec)
+
 # The git helper.
 executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git], install: true, install_dir: libexec)
 

@@ -7,10 +7,15 @@
 static bool options_read(int argc, char **argv, struct daemon_options *options)
 {
 	static const struct option known[] = {
-		{ "volume", required_argument, NULL, 'v' },  { "config", required_argument, NULL, 'c' },
-		{ "runtime", required_argument, NULL, 'r' }, { "on-demand", no_argument, NULL, 'd' },
-		{ "listen", required_argument, NULL, 'l' },  { "tls-cert", required_argument, NULL, 'C' },
-		{ "tls-key", required_argument, NULL, 'K' }, { 0 },
+		{ "volume", required_argument, NULL, 'v' },
+		{ "config", required_argument, NULL, 'c' },
+		{ "runtime", required_argument, NULL, 'r' },
+		{ "on-demand", no_argument, NULL, 'd' },
+		{ "listen", required_argument, NULL, 'l' },
+		{ "tls-cert", required_argument, NULL, 'C' },
+		{ "tls-key", required_argument, NULL, 'K' },
+		{ "guest", no_argument, NULL, 'g' },
+		{ 0 },
 	};
 	int option;
 
@@ -24,6 +29,8 @@ static bool options_read(int argc, char **argv, struct daemon_options *options)
 			options->runtime_path = optarg;
 		else if (option == 'd')
 			options->on_demand = true;
+		else if (option == 'g')
+			options->is_guest = true;
 		else if (option == 'l')
 			options->http.listen = optarg;
 		else if (option == 'C')

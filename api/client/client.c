@@ -97,19 +97,6 @@ static int client_dispatch(struct client *client, struct fault *fault)
 	return args->command->run ? args->command->run(client, fault) : client_run_plain(client, fault);
 }
 
-static void client_report(const struct client *client, const struct fault *fault)
-{
-	AUTO(json_decref) json_t *report = NULL;
-
-	print_notice("%s", FAULT_MESSAGE(fault));
-	if (!client->json)
-		return;
-	report = json_pack("{s:o}", "error", jsonx_fault(fault));
-	if (!fault->remedy[0])
-		json_object_del(json_object_get(report, "error"), "remedy");
-	print_json(report);
-}
-
 /* Returns whether all that was printed has arrived, or was not wanted. */
 static bool output_finish(void)
 {
@@ -139,7 +126,7 @@ int client_main(char *const *argv)
 	if (understood)
 		status = client_dispatch(&client, &fault);
 	if (status < 0)
-		client_report(&client, &fault);
+		print_fault(&fault, client.json);
 	if (status == -EINTR && channel_is_signaled())
 		status = EXIT_CANCELED;
 	if (!output_finish())

@@ -458,6 +458,17 @@ const struct command commands[] = {
 		.examples = "workfs doctor\nworkfs doctor --volume /mnt/a --second-mount /mnt/b --json",
 	},
 	{
+		.name = "bench",
+		.options = OPTION_BIT(ROUNDS) | OPTION_BIT(FILES) | OPTION_BIT(SIZE) | OPTION_BIT(REPORT) |
+			   OPTION_BIT(CHART),
+		.run = bench_run,
+		.summary = "Time file work, locks, fsync and job starts, raw and through the view",
+		.details = "It uses a daemon and contexts of its own, and removes them. /dev/null as FILE "
+			   "writes none.",
+		.examples =
+			"workfs bench --volume /mnt/efs\nworkfs bench --files 5000 --size 1G --chart nfs.svg",
+	},
+	{
 		.name = "serve",
 		.options = OPTION_BIT(LISTEN) | OPTION_BIT(TLS_CERT) | OPTION_BIT(TLS_KEY),
 		.run = serve_run,

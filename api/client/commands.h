@@ -63,6 +63,9 @@ void gc_print(const json_t *result);
 /* policy.c */
 void policy_print(const json_t *judgement);
 
+/* bench.c */
+int bench_run(struct client *client, struct fault *fault);
+
 /* doctor.c */
 int doctor_run(struct client *client, struct fault *fault);
 

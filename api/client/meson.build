@@ -1,6 +1,7 @@
 client_sources = files(
   'approve.c',
   'args.c',
+  'bench.c',
   'call.c',
   'channel.c',
   'client.c',

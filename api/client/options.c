@@ -2,6 +2,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "api/bench/bench.h"
 #include "api/client/args.h"
 #include "base/jsonx.h"
 #include "base/size.h"
@@ -88,6 +89,27 @@ static int convert_deadline(json_t *params, const char *param, const char *text)
 	return seconds >= 0.1 && seconds <= 600 ? convert_seconds(params, param, text) : -EINVAL;
 }
 
+static int convert_rounds(json_t *params, const char *param, const char *text)
+{
+	int64_t count = whole_number(text, 0);
+
+	return count >= 1 && count <= BENCH_ROUNDS_MAX ? convert_count(params, param, text) : -EINVAL;
+}
+
+static int convert_files(json_t *params, const char *param, const char *text)
+{
+	int64_t count = whole_number(text, 0);
+
+	return count >= 1 && count <= 1000000 ? convert_count(params, param, text) : -EINVAL;
+}
+
+static int convert_large(json_t *params, const char *param, const char *text)
+{
+	int64_t bytes = size_parse(text);
+
+	return bytes >= 128 << 10 && bytes <= INT64_C(64) << 30 ? convert_size(params, param, text) : -EINVAL;
+}
+
 static int convert_life(json_t *params, const char *param, const char *text)
 {
 	static const char units[] = "smhd";
@@ -165,6 +187,16 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 				  "second_mount", convert_bytes, NULL },
 	[OPTION_DEADLINE] = { "--deadline", "SECONDS", "fail if the checks take longer (default 20)",
 			      "deadline_seconds", convert_deadline, "a number of seconds from 0.1 to 600" },
+	[OPTION_ROUNDS] = { "--rounds", "N", "do everything N times (default 5)", "rounds", convert_rounds,
+			    "a whole number from 1 to 100" },
+	[OPTION_FILES] = { "--files", "N", "the files in the tree (default 500)", "files", convert_files,
+			   "a whole number from 1 to 1000000" },
+	[OPTION_SIZE] = { "--size", "SIZE", "the large file (default 32M)", "size_bytes", convert_large,
+			  "a size from 128K to 64G" },
+	[OPTION_REPORT] = { "--report", "FILE", "write the JSON here (default workfs-bench.json)", "report",
+			    convert_bytes, NULL },
+	[OPTION_CHART] = { "--chart", "FILE", "write the SVG here (default workfs-bench.svg)", "chart",
+			   convert_bytes, NULL },
 	[OPTION_FROM] = { "--from", "REV", "start the new branch here, not at the repo's HEAD", "from",
 			  convert_bytes, NULL },
 	[OPTION_FORCE] = { "--force", NULL, "remove it although work would be lost", "force", convert_flag,

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "base/cleanup.h"
+#include "base/jsonx.h"
 
 #define COLUMNS_MAX 8
 #define LABEL_LIMIT 40
@@ -173,4 +173,17 @@ void print_table(const struct column *columns, const json_t *rows)
 	print_row(columns, widths, count, NULL);
 	for (size_t i = 0; i < json_array_size(rows); i++)
 		print_row(columns, widths, count, json_array_get(rows, i));
+}
+
+void print_fault(const struct fault *fault, bool as_json)
+{
+	AUTO(json_decref) json_t *report = NULL;
+
+	print_notice("%s", FAULT_MESSAGE(fault));
+	if (!as_json)
+		return;
+	report = json_pack("{s:o}", "error", jsonx_fault(fault));
+	if (!fault->remedy[0])
+		json_object_del(json_object_get(report, "error"), "remedy");
+	print_json(report);
 }

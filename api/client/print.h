@@ -2,9 +2,10 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdio.h>
 
-#include "base/cleanup.h"
+#include "base/fault.h"
 
 /*
  * A malloc'd copy that is safe on one line of a terminal: control characters, those that reorder or break
@@ -27,6 +28,9 @@ static inline const char *string_at(const json_t *object, const char *key)
 
 /* One line on standard error, after "workfs: ". */
 PRINTF_LIKE(1) void print_notice(const char *format, ...);
+
+/* A notice, and with as_json also {"error": ...} on standard output. */
+void print_fault(const struct fault *fault, bool as_json);
 
 void print_value(const json_t *value, size_t limit);
 void print_json(const json_t *value);

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/path.h"
+#include "fs/volume/claim.h"
 #include "fs/volume/expiry.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
@@ -80,6 +81,8 @@ int volume_sweep(struct volume *volume, struct fault *fault)
 {
 	int r = retire_all_deleted(volume, fault);
 
+	if (claim_sweep(volume, fault) < 0)
+		r = fault->code;
 	return empty_trash(volume, NULL, fault) < 0 ? fault->code : r;
 }
 

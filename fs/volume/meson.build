@@ -2,6 +2,7 @@ volume = declare_dependency(
   dependencies: [base],
   link_with: static_library('volume',
     'book.c',
+    'claim.c',
     'context.c',
     'delete.c',
     'describe.c',

@@ -25,5 +25,5 @@ int volume_open(const char *path, struct volume **ret, struct fault *fault);
 void volume_close(struct volume *volume);
 DEFINE_AUTO(volume, volume_close)
 
-/* Finishes deletions that a crash interrupted. Safe beside other nodes and threads. */
+/* Finishes deletions that a crash interrupted, and sweeps claims. Safe beside other nodes and threads. */
 int volume_sweep(struct volume *volume, struct fault *fault);

@@ -3,6 +3,7 @@ unit_tests = {
   'access': [api],
   'address': [policy],
   'base': [worktree_git],
+  'bench': [bench],
   'buffer': [],
   'ca': [egress],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],

@@ -1,0 +1,7 @@
+/* What "workfs bench" becomes. */
+#include "api/bench/bench.h"
+
+int main(int argc, char **argv)
+{
+	return bench_main(argc == 2 ? argv[1] : "");
+}
