@@ -59,8 +59,12 @@ static void series_write(FILE *out, const json_t *step, const char *series)
 	double median = figure_at(step, series, "median");
 	char text[FIGURE_SIZE];
 
-	fprintf(out, " %8s %5.0f%%", figure_seconds(median, text),
-		100 * (figure_at(step, series, "max") - figure_at(step, series, "min")) / median);
+	fprintf(out, " %8s ", figure_seconds(median, text));
+	if (json_array_size(json_object_get(json_object_get(step, series), "rounds")) < 2)
+		fprintf(out, "%6s", "-");
+	else
+		fprintf(out, "%5.0f%%",
+			100 * (figure_at(step, series, "max") - figure_at(step, series, "min")) / median);
 }
 
 static void row_write(FILE *out, const json_t *step)

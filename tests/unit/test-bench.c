@@ -112,6 +112,7 @@ START_TEST(text_stays_text)
 	ck_assert_ptr_nonnull(strstr(svg, "on &#60;b&#62;</text>"));
 	ck_assert_ptr_nonnull(strstr(svg, ">a&#38;b=&#34;c&#34;\\x1b[m&#xfffd;</text>"));
 	ck_assert_ptr_null(strchr(table, '\033'));
+	ck_assert_ptr_null(strchr(table, '%')); /* one round has no spread */
 }
 END_TEST
 
