@@ -52,7 +52,7 @@ void job_end(struct job *job, const struct fault *fault)
 	loop_timer_stop(&job->timer);
 	remains_clear(seat->scheduler, NULL, job->enclosure, job->mounts_fd);
 	if (job->spare)
-		spare_free(job->spare, NULL);
+		spare_free(job->spare);
 	if (job->may_have_run)
 		spare_prepare(job);
 	queue_leave(job);

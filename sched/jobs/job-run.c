@@ -7,7 +7,6 @@
  *     namespace is gone, and the view that the job's files are closed. Where
  *     either is missing, the job is uncertain.
  */
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,9 +17,9 @@
 #include "sched/jobs/feed.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/publishing.h"
+#include "sched/jobs/remains.h"
 #include "sched/jobs/spare.h"
 #include "sched/jobs/upkeep.h"
-#include "sched/jobs/venv.h"
 #include "sched/jobs/witness.h"
 
 /* The view and the sandbox get the job's own timeout to start, within these bounds. */
@@ -259,12 +258,12 @@ static void job_replace_spare(struct job *job)
 {
 	loop_watch_stop(&job->channel_watch);
 	loop_watch_stop(&job->exit_watch);
-	fd_close(&job->mounts_fd);
-	spare_free(TAKE(job->spare), TAKE(job->sandbox));
-	job->receipt->state = JOB_SUBMITTED;
+	spare_free(TAKE(job->spare));
+	remains_clear(job->seat->scheduler, TAKE(job->sandbox), TAKE(job->enclosure),
+		      fd_take(&job->mounts_fd));
 	json_decref(TAKE(job->receipt->witness));
 	json_decref(TAKE(job->receipt->layers));
-	job->receipt->nonce[0] = 0;
+	json_decref(TAKE(job->receipt->limits));
 	job_build(job);
 }
 
@@ -355,43 +354,6 @@ void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
 
 /* Starting */
 
-static char **receipt_argv(const struct receipt *receipt)
-{
-	char *end = receipt->command + receipt->command_size;
-	size_t count = 0;
-	char **argv;
-
-	for (char *word = receipt->command; word < end; word += strlen(word) + 1)
-		count++;
-	argv = calloc(count + 1, sizeof(*argv));
-	count = 0;
-	for (char *word = receipt->command; argv && word < end; word += strlen(word) + 1)
-		argv[count++] = word;
-	return argv;
-}
-
-static int job_send_command(struct job *job, struct fault *fault)
-{
-	const struct receipt *receipt = job->receipt;
-	AUTO(free) char **argv = receipt->is_argv ? receipt_argv(receipt) : NULL;
-	struct sandbox_command command = {
-		.nonce = receipt->nonce,
-		.script = receipt->is_argv ? NULL : receipt->command,
-		.argv = argv,
-	};
-	AUTO(names_clear) struct names wrapped = { 0 };
-	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
-
-	if (r == 0 && job->judgement.wants_venv)
-		r = venv_wrap(&command, sources_python(job->policy ? job->policy->sources : NULL), &wrapped);
-	r = r ?: relay_start(&job->relay, job_node(job)->loop, job->sandbox);
-	if (r < 0)
-		return fault_set(fault, r, "connect the job's pipes");
-	if (!job->spare && enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
-		return fault->code;
-	return sandbox_run(job->sandbox, &command, fault);
-}
-
 static void job_watch_sandbox(struct job *job, unsigned events)
 {
 	loop_watch_change(&job->channel_watch, events);
@@ -401,22 +363,24 @@ static void job_watch_sandbox(struct job *job, unsigned events)
 static void record_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
-	char path[40];
 
-	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox->pid);
-	job->mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (job->spare && !spare_confirm(job->spare, job->mounts_fd, &job->enclosure))
-		return;
 	job->task_status = job_limits_prepare(job, &job->fault);
 	if (job->task_status >= 0)
 		job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
 }
 
-static void record_done(struct task *task)
+static void confirm_work(struct task *task)
 {
-	struct job *job = CONTAINER_OF(task, struct job, task);
+	struct job *job = CONTAINER_OF(task, struct job, confirm_task);
 
-	if (job->spare && !job->enclosure) {
+	job->spare_is_stale = !spare_confirm(job->spare, job->mounts_fd);
+}
+
+static void job_on_recorded(struct job *job)
+{
+	if (--job->recording_tasks > 0)
+		return;
+	if (job->spare && job->spare_is_stale && job->task_status >= 0) {
 		job_replace_spare(job);
 		return;
 	}
@@ -437,30 +401,51 @@ static void record_done(struct task *task)
 	job_limits_watch(job);
 }
 
+static void record_done(struct task *task)
+{
+	job_on_recorded(CONTAINER_OF(task, struct job, task));
+}
+
+static void confirm_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, confirm_task);
+
+	loop_timer_stop(&job->timer);
+	job_on_recorded(job);
+}
+
+/* A spare is confirmed while the commit waits for the disk. If it is replaced, the job comes here again. */
 static void job_record(struct job *job)
 {
 	struct receipt *receipt = job->receipt;
 	pid_t pids[] = { job->sandbox->pid, job->view->pid };
 
 	receipt->witness = witness_new(pids, COUNT_OF(pids), job_node(job)->volume->is_local);
-	if (!receipt->witness || io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0) {
+	if (!receipt->witness ||
+	    (!receipt->nonce[0] && io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0)) {
 		job_decide(job, JOB_FAILED, "its processes could not be identified in /proc");
 		job_kill(job);
 		return;
 	}
 	receipt->state = JOB_WORKING;
 	receipt->started_us = clock_wall_us();
-	/* Confirming a spare still waits for the view. */
-	if (!job->spare)
-		loop_timer_stop(&job->timer);
 	job_watch_sandbox(job, 0);
+	job_hold_mounts(job);
+	job->recording_tasks = job->spare ? 2 : 1;
+	job->confirm_task = (struct task){ .work = confirm_work, .done = confirm_done };
+	if (job->spare)
+		task_submit(job->seat->scheduler->workers, NULL, &job->confirm_task);
+	else
+		loop_timer_stop(&job->timer);
 	job_run_task(job, PHASE_RECORDING, record_work, record_done);
 }
 
 static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
-	int r = spare_take(job) ? 0 : seat_make_sandbox(job->seat, job->policy, &job->access, &job->sandbox, fault);
+	int r = spare_take(job)
+			? 0
+			: seat_make_sandbox(job->seat, job->policy, &job->access, &job->sandbox, fault);
 
 	if (r < 0)
 		return r;

@@ -1,6 +1,11 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "sched/egress/credential.h"
 #include "sched/jobs/job-node.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/venv.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources.h"
 
@@ -80,8 +85,7 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 	if (job_egress_prepare(seat->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)
-		base_env =
-			list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
+		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
 	if (!hidden || !files || !base_env)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	spec.base_env = base_env;
@@ -97,4 +101,49 @@ void job_note_layers(struct job *job, unsigned layers)
 			json_array_append_new(names, json_string(layer_name(layer)));
 	json_decref(job->receipt->layers);
 	job->receipt->layers = names;
+}
+
+static char **receipt_argv(const struct receipt *receipt)
+{
+	char *end = receipt->command + receipt->command_size;
+	size_t count = 0;
+	char **argv;
+
+	for (char *word = receipt->command; word < end; word += strlen(word) + 1)
+		count++;
+	argv = calloc(count + 1, sizeof(*argv));
+	count = 0;
+	for (char *word = receipt->command; argv && word < end; word += strlen(word) + 1)
+		argv[count++] = word;
+	return argv;
+}
+
+int job_send_command(struct job *job, struct fault *fault)
+{
+	const struct receipt *receipt = job->receipt;
+	AUTO(free) char **argv = receipt->is_argv ? receipt_argv(receipt) : NULL;
+	struct sandbox_command command = {
+		.nonce = receipt->nonce,
+		.script = receipt->is_argv ? NULL : receipt->command,
+		.argv = argv,
+	};
+	AUTO(names_clear) struct names wrapped = { 0 };
+	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
+
+	if (r == 0 && job->judgement.wants_venv)
+		r = venv_wrap(&command, sources_python(job->policy ? job->policy->sources : NULL), &wrapped);
+	r = r ?: relay_start(&job->relay, job->seat->scheduler->options.loop, job->sandbox);
+	if (r < 0)
+		return fault_set(fault, r, "connect the job's pipes");
+	if (!job->spare && enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+		return fault->code;
+	return sandbox_run(job->sandbox, &command, fault);
+}
+
+void job_hold_mounts(struct job *job)
+{
+	char path[40];
+
+	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox->pid);
+	job->mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
 }

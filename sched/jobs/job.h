@@ -11,7 +11,7 @@
  *     job-network.c says in its receipt which hosts it reached
  *     job-queue.c   decides which job starts next
  *     job-run.c     starts it, watches it and stores how it ended
- *     job-sandbox.c says what its sandbox holds
+ *     job-sandbox.c says what its sandbox holds, and what it is to run
  *     job-view.c    tells the view about it
  *
  * A job waits for one thing at a time, which its phase names. While a task has
@@ -95,8 +95,7 @@ struct job {
 	struct view_link *view; /* from "begin" until "end" */
 	struct view_request view_request;
 	struct sandbox *sandbox;
-	struct spare *spare; /* that the sandbox came from, unless it was built for this job */
-	int mounts_fd;       /* process 1's mount table, which puts off the unmounting until after the answer */
+	int mounts_fd; /* process 1's mount table, which puts off the unmounting until after the answer */
 	struct loop_watch channel_watch, exit_watch;
 	struct proxy_link proxy;
 	json_t *network; /* for the final receipt */
@@ -105,7 +104,12 @@ struct job {
 	struct loop_timer grants_timer;
 	unsigned grants_unread; /* failures in a row to read them again */
 
-	struct enclosure *enclosure; /* from PHASE_RECORDING */
+	struct spare *spare;      /* that the sandbox came from, unless it was built for this job */
+	struct task confirm_task; /* beside the one that stores it as working */
+	unsigned recording_tasks;
+	bool spare_is_stale;
+
+	struct enclosure *enclosure; /* a spare's, or else from PHASE_RECORDING */
 	struct loop_timer limits_timer;
 	bool stopped_at_limit, reached_size_cap;
 };
@@ -129,8 +133,9 @@ void job_withdraw(struct job *job);
 int job_claim_pending(struct job *job, struct fault *fault);
 
 /* job-egress.c: appends NAME=value to an array, and sets *ret_bundle if the job needs more CAs. */
-int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy, const struct job_access *access,
-		       json_t *variables, const char **ret_bundle, struct fault *fault);
+int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy,
+		       const struct job_access *access, json_t *variables, const char **ret_bundle,
+		       struct fault *fault);
 
 /* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
 void job_egress_open(struct job *job);
@@ -191,6 +196,10 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 
 /* Puts the layers that process 1 reported into the receipt. */
 void job_note_layers(struct job *job, unsigned layers);
+
+/* Both once process 1 is ready. The first sets mounts_fd, if it can. */
+void job_hold_mounts(struct job *job);
+int job_send_command(struct job *job, struct fault *fault);
 
 /* job-view.c: control.h's "begin". */
 json_t *job_begin_message(const struct job *job);

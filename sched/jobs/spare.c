@@ -8,7 +8,8 @@
 #include "sched/jobs/remains.h"
 #include "sched/jobs/survey.h"
 
-#define START_DELAY_MS 1 /* lets the last job's caller have the processor first */
+/* A job that comes sooner than this would only wait for the survey and the build. */
+#define START_DELAY_MS 10
 #define SURVEY_AGAIN_MS 50
 
 struct spare {
@@ -34,9 +35,9 @@ struct spare {
 	struct enclosure *enclosure;
 };
 
-void spare_free(struct spare *spare, struct sandbox *sandbox)
+void spare_free(struct spare *spare)
 {
-	remains_clear(spare->scheduler, sandbox, spare->enclosure, -1);
+	remains_clear(spare->scheduler, spare->sandbox, spare->enclosure, -1);
 	survey_free(spare->survey);
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
@@ -61,7 +62,7 @@ static void spare_end(void *data)
 
 	spare_detach(spare);
 	if (!spare->is_surveying)
-		spare_free(spare, spare->sandbox);
+		spare_free(spare);
 }
 
 void spare_discard(struct seat *seat)
@@ -98,7 +99,8 @@ static void survey_work(struct task *task)
 
 	spare->status = survey_new(spare->scheduler, policy_masks(spare->policy), &spare->survey);
 	if (spare->status >= 0)
-		spare->status = job_limits_enclose(spare->scheduler, spare->policy, &spare->enclosure, &fault);
+		spare->status =
+			job_limits_enclose(spare->scheduler, spare->policy, &spare->enclosure, &fault);
 }
 
 static void spare_start(void *data);
@@ -109,7 +111,7 @@ static void survey_done(struct task *task)
 
 	spare->is_surveying = false;
 	if (!spare->seat)
-		spare_free(spare, NULL);
+		spare_free(spare);
 	else if (spare->status == -EAGAIN && !spare->survey)
 		loop_timer_start(&spare->start_timer, spare->scheduler->options.loop, SURVEY_AGAIN_MS,
 				 spare_start, spare);
@@ -162,7 +164,7 @@ static struct spare *spare_new(const struct job *job)
 	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->seat->id);
 	spare->view_mount = strdup(job->seat->view->mount_path);
 	if (!spare->view_mount)
-		spare_free(TAKE(spare), NULL);
+		spare_free(TAKE(spare));
 	return spare;
 }
 
@@ -199,7 +201,8 @@ void spare_prepare(const struct job *job)
 	seat->spare = spare;
 	list_append(&scheduler->spares, &spare->link);
 	loop_timer_start(&spare->start_timer, scheduler->options.loop, START_DELAY_MS, spare_start, spare);
-	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end, spare);
+	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end,
+			 spare);
 	if (++scheduler->spare_count > config->max_spare_sandboxes)
 		spare_end(LIST_FRONT(&scheduler->spares, struct spare, link));
 }
@@ -217,6 +220,7 @@ bool spare_take(struct job *job)
 	spare_detach(spare);
 	job->spare = spare;
 	job->sandbox = TAKE(spare->sandbox);
+	job->enclosure = TAKE(spare->enclosure);
 	return true;
 }
 
@@ -227,7 +231,8 @@ bool spare_take(struct job *job)
 static bool spare_has_scratch(const struct spare *spare, int mounts_fd)
 {
 	AUTO(close) int view_fd = open(spare->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO(close) int fd = view_fd < 0 ? -1 : open_beneath(view_fd, spare->scratch, O_PATH | O_DIRECTORY, 0);
+	AUTO(close)
+	int fd = view_fd < 0 ? -1 : open_beneath(view_fd, spare->scratch, O_PATH | O_DIRECTORY, 0);
 	AUTO(free) char *table = NULL;
 	char columns[sizeof(spare->scratch) + sizeof(" / /tmp ")];
 
@@ -235,10 +240,7 @@ static bool spare_has_scratch(const struct spare *spare, int mounts_fd)
 	return fd >= 0 && mount_table_read(mounts_fd, &table) == 0 && strstr(table, columns);
 }
 
-bool spare_confirm(struct spare *spare, int mounts_fd, struct enclosure **ret)
+bool spare_confirm(const struct spare *spare, int mounts_fd)
 {
-	if (!survey_is_current(spare->survey) || !spare_has_scratch(spare, mounts_fd))
-		return false;
-	*ret = TAKE(spare->enclosure);
-	return true;
+	return survey_is_current(spare->survey) && spare_has_scratch(spare, mounts_fd);
 }

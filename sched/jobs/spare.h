@@ -15,14 +15,17 @@ void spare_prepare(const struct job *job);
 /* Does nothing if the seat has none. */
 void spare_discard(struct seat *seat);
 
-/* Sets job->spare and job->sandbox, whose events are still to be read, if the seat has one that fits. */
+/*
+ * If the seat has one that fits: sets job->spare, job->sandbox, whose events are still to be read, and
+ * job->enclosure, which has been sent.
+ */
 bool spare_take(struct job *job);
 
 /*
  * For a worker, once the sandbox is ready and the view has begun the job. mounts_fd is process 1's mount
- * table. True if it is what would be built now; *ret is then its enclosure, which has been sent.
+ * table. True if the sandbox is what would be built now.
  */
-bool spare_confirm(struct spare *spare, int mounts_fd, struct enclosure **ret);
+bool spare_confirm(const struct spare *spare, int mounts_fd);
 
-/* Frees one that was taken, and ends the sandbox too unless that is NULL. */
-void spare_free(struct spare *spare, struct sandbox *sandbox);
+/* For one that was taken. */
+void spare_free(struct spare *spare);
