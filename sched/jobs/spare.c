@@ -11,6 +11,7 @@
 /* A job that comes sooner than this would only wait for the survey and the build. */
 #define START_DELAY_MS 10
 #define SURVEY_AGAIN_MS 50
+#define IDLE_SEATS_PER_SPARE 4 /* their number follows the limit on descriptors, of which a spare takes 9 */
 
 struct spare {
 	struct scheduler *scheduler;
@@ -168,10 +169,18 @@ static struct spare *spare_new(const struct job *job)
 	return spare;
 }
 
+static int64_t spare_limit(const struct scheduler *scheduler)
+{
+	int64_t wanted = scheduler->options.config->max_spare_sandboxes;
+	int64_t affordable = (int64_t)scheduler->idle_seat_limit / IDLE_SEATS_PER_SPARE;
+
+	return wanted < affordable ? wanted : affordable;
+}
+
 static bool spare_is_wanted(const struct job *job)
 {
 	const struct seat *seat = job->seat;
-	int64_t limit = seat->scheduler->options.config->max_spare_sandboxes;
+	int64_t limit = spare_limit(seat->scheduler);
 
 	/* A job that is waiting already would gain nothing. */
 	if (seat->is_stateless || !seat->view || !seat->view->is_ready || seat->queued_jobs > 0 || limit == 0)
@@ -203,7 +212,7 @@ void spare_prepare(const struct job *job)
 	loop_timer_start(&spare->start_timer, scheduler->options.loop, START_DELAY_MS, spare_start, spare);
 	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end,
 			 spare);
-	if (++scheduler->spare_count > config->max_spare_sandboxes)
+	if (++scheduler->spare_count > spare_limit(scheduler))
 		spare_end(LIST_FRONT(&scheduler->spares, struct spare, link));
 }
 

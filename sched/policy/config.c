@@ -424,7 +424,7 @@ static const struct key top_keys[] = {
 	{ "max_timeout_seconds", read_seconds, FIELD(max_timeout_ms), 1, YEAR_MS },
 	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), 0, 3600000 },
 	{ "max_running_jobs", read_count, FIELD(max_running_jobs), 1, 65536 },
-	{ "max_spare_sandboxes", read_count, FIELD(max_spare_sandboxes), 0, 256 },
+	{ "max_spare_sandboxes", read_count, FIELD(max_spare_sandboxes), 0, 64 },
 	{ "spare_sandbox_seconds", read_seconds, FIELD(spare_sandbox_ms), 1, 3600000 },
 	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), 1, 1000000 },
 	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), 1, 1000000 },

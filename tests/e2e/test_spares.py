@@ -144,6 +144,15 @@ def test_a_new_policy_or_grant_discards_it(node):
                      "echo $A") == (False, "\n")
 
 
+def test_a_new_worktree_discards_it(node):
+    source = node.site.folder("source")
+    for words in ["init -q", "-c user.name=test -c user.email=test@example.org commit -qm one --allow-empty"]:
+        subprocess.run(["git", "-C", source, *words.split()], check=True, env=node.env)
+    node.run("repo", "add", "api", source)
+    assert run_after(node, await_spare(node), lambda: node.run("worktree", "add", "demo", "api"),
+                     "git -C repos/api log --format=%s") == (False, "one\n")
+
+
 def test_a_spare_or_a_view_that_dies_costs_no_job(loop_node):
     node = loop_node
     spare = await_spare(node)
