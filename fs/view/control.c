@@ -11,6 +11,7 @@
 #include "fs/view/handle.h"
 #include "fs/view/leftover.h"
 #include "fs/view/lock.h"
+#include "fs/view/polling.h"
 #include "fs/view/quota.h"
 #include "fs/view/server.h"
 #include "fs/view/session.h"
@@ -67,6 +68,18 @@ static int control_confine(const struct view *view, const json_t *request, struc
 	return 0;
 }
 
+/* On network storage a request takes far longer than waking a thread. */
+static int polling_take(const struct view *view, const json_t *request, struct fault *fault)
+{
+	bool is_wanted;
+
+	if (field_flag(request, "polling", &is_wanted, fault) < 0)
+		return fault->code;
+	if (is_wanted && view->volume->is_local)
+		polling_allow();
+	return 0;
+}
+
 static int control_start(struct view *view, const json_t *request, struct fault *fault)
 {
 	AUTO(free) char *volume = NULL;
@@ -83,8 +96,8 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	    field_flag(request, "read_only", &view->read_only, fault) < 0 ||
 	    field_flag(request, "for_jobs", &view->for_jobs, fault) < 0)
 		return fault->code;
-	if (view_open(view, volume, context, fault) < 0 || session_mount(view, mount, source, fault) < 0 ||
-	    control_confine(view, request, fault) < 0)
+	if (view_open(view, volume, context, fault) < 0 || polling_take(view, request, fault) < 0 ||
+	    session_mount(view, mount, source, fault) < 0 || control_confine(view, request, fault) < 0)
 		return fault->code;
 	if (view_start(view, fault) < 0 ||
 	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0 ||

@@ -6,11 +6,11 @@
  * Descriptor 4, if there is one, is its meter (meter.h).
  *
  * {"op": "start", "volume": PATH, "context": ID, "mount": PATH, "source": NAME, "uid": N, "gid": N,
- *  "read_only": BOOL, "for_jobs": BOOL, "routes": [ROUTE...], "rules": [RULE...],
+ *  "read_only": BOOL, "for_jobs": BOOL, "polling": BOOL, "routes": [ROUTE...], "rules": [RULE...],
  *  "sources": [{"name": NAME, "read_only": BOOL}...]}                                       -> {}
  *     Comes first, and is answered once the view is mounted. After a fault the server exits. Files
  *     show as uid's and gid's. source is the mount table's first column. for_jobs: only jobs use this
- *     mount, each between "begin" and "end".
+ *     mount, each between "begin" and "end". polling: it may poll (polling.h).
  *     The server then confines itself (confine.h). Of the volume it can reach the context, its state, the
  *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
  *     which it makes if they are missing. A route to anywhere else gives EACCES.

@@ -1,6 +1,7 @@
 #include "fs/view/fd_cache.h"
 
 #include "fs/view/guard.h"
+#include "fs/view/polling.h"
 
 struct fd_cache {
 	pthread_mutex_t lock;
@@ -24,7 +25,8 @@ struct pin *pin_new(int fd)
 void pin_put(struct pin *pin)
 {
 	if (pin && atomic_fetch_sub(&pin->refs, 1) == 1) {
-		close(pin->fd);
+		if (!pin->may_linger || !polling_close_later(pin->fd))
+			close(pin->fd);
 		free(pin);
 	}
 }

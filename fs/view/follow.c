@@ -22,7 +22,9 @@ struct follow {
 	struct stale stale;
 	struct follow_counts counts;
 	uint64_t mounts_digest;
-	bool is_behind; /* everything is stale, and not yet dropped */
+	uint64_t layout;     /* for follow_layout */
+	bool mounts_changed; /* since the digest */
+	bool is_behind;      /* everything is stale, and not yet dropped */
 };
 
 struct node *stale_next(const struct stale *stale, size_t *offset, const char **ret_name)
@@ -78,6 +80,7 @@ struct follow *follow_new(struct view *view)
 				   .budget = budget,
 				   .home_key = home_key,
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .layout = 1,
 				   .counts.wants_folders = true,
 				   .mounts_digest = watch_mounts_digest(view->volume->fd) };
 	return follow;
@@ -164,6 +167,7 @@ void follow_wake(struct view *view)
 static void note_loss(struct follow *follow)
 {
 	follow->stale.everything = follow->is_behind = true;
+	follow->layout++;
 }
 
 static void note_unknown_folders(struct follow *follow)
@@ -251,6 +255,7 @@ static void note(void *data, const struct notice *notice)
 		follow->counts.in_context++;
 		return;
 	}
+	follow->layout += notice->is_of_folder || !notice->is_own;
 	if (notice->is_gone && notice->inode)
 		note_gone(view, notice->inode);
 	if (notice->is_own && !is_ours)
@@ -270,17 +275,29 @@ static void note(void *data, const struct notice *notice)
 static void mounts_check(struct view *view)
 {
 	struct follow *follow = view->follow;
-	struct pollfd table = { .fd = follow->mounts, .events = POLLPRI };
-	uint64_t digest;
+	uint64_t digest = watch_mounts_digest(view->volume->fd);
 
-	if (poll(&table, 1, 0) == 0)
-		return;
-	digest = watch_mounts_digest(view->volume->fd);
 	if (digest != follow->mounts_digest) {
 		note_loss(follow);
 		note_unknown_folders(follow);
 	}
 	follow->mounts_digest = digest;
+	follow->mounts_changed = false;
+}
+
+/* Under the lock. One system call, if there are none. */
+static void notices_read(struct view *view)
+{
+	struct pollfd sources[] = { { .fd = view->follow->group, .events = POLLIN },
+				    { .fd = view->follow->mounts, .events = POLLPRI } };
+	bool failed = poll(sources, COUNT_OF(sources), 0) < 0;
+
+	if (failed || sources[0].revents)
+		watch_read(view->follow->group, note, view);
+	if (failed || sources[1].revents) {
+		view->follow->mounts_changed = true;
+		view->follow->layout++;
+	}
 }
 
 struct stale follow_take(struct view *view)
@@ -290,8 +307,9 @@ struct stale follow_take(struct view *view)
 
 	if (follow) {
 		GUARD(&follow->lock);
-		watch_read(follow->group, note, view);
-		mounts_check(view);
+		notices_read(view);
+		if (follow->mounts_changed)
+			mounts_check(view);
 		stale = follow->stale;
 		follow->stale = (struct stale){ 0 };
 	}
@@ -303,7 +321,7 @@ static void notices_peek(struct view *view)
 {
 	struct follow *follow = view->follow;
 
-	watch_read(follow->group, note, view);
+	notices_read(view);
 	if (follow->stale.everything || buffer_size(&follow->stale.records) || follow->counts.wants_folders)
 		follow_wake(view);
 }
@@ -317,11 +335,21 @@ bool follow_is_current(struct view *view, struct node *node)
 	return !view->follow->is_behind && !node->stale_count;
 }
 
+uint64_t follow_layout(struct view *view)
+{
+	if (!view->follow)
+		return 0;
+	GUARD(&view->follow->lock);
+	notices_peek(view);
+	return view->follow->layout;
+}
+
 void follow_caught_up(struct view *view)
 {
 	if (view->follow) {
 		GUARD(&view->follow->lock);
 		view->follow->is_behind = view->follow->stale.everything;
+		view->follow->layout++;
 	}
 }
 

@@ -43,6 +43,9 @@ struct stale follow_take(struct view *view);
 /* True if the node is watched, and the kernel has been told of every change to it up to now. */
 bool follow_is_current(struct view *view, struct node *node);
 
+/* A number that stays the same only while no watched folder has gained or lost a folder. 0: unknown. */
+uint64_t follow_layout(struct view *view);
+
 /* Follows the dropping of everything. */
 void follow_caught_up(struct view *view);
 

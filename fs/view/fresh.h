@@ -45,7 +45,11 @@ int fresh_resolve(struct view *view, struct node *node, struct pin **ret, struct
 /* Sets the caching flags of a file that is being opened. */
 void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info);
 
-/* Instead of that: true if the open need not ask the volume, because the kernel's cache can be trusted. */
+/* The same for a folder, in a view that is not for jobs. Under tree_lock. */
+void fresh_open_folder(struct view *view, struct node *dir, struct fuse_file_info *info);
+
+/* Instead of fresh_open: true if the open need not ask the volume, because the kernel's cache can be trusted.
+ */
 bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info);
 
 /* The volume refused data that the kernel has cached as written. The next job must not see it. */

@@ -1,21 +1,24 @@
 /* In a view that is not for jobs, checks a path that the kernel trusts against the volume. */
+#include "fs/view/follow.h"
 #include "fs/view/fresh.h"
 #include "fs/view/resolve.h"
 
 /* Keeps looking up all of a file's names from taking quadratic time. */
 #define LOOKUP_LINKS_MAX 16
 
-/* Checks the newest name of node, and each folder above it. */
-static bool path_is_current(struct view *view, struct node *node)
+/* Checks the name of start and of each folder above it, as far as no watch vouches for an earlier check. */
+static bool chain_is_current(struct view *view, struct node *start)
 {
+	uint64_t layout = follow_layout(view);
+	bool current = true, is_watched = layout != 0, is_done;
+	struct node *node = start;
 	struct node_name name;
-	bool current = true;
 
 	nodes_hold(view->nodes, node);
-	while (current && !place_is_anchor(&node->place) && nodes_name(view->nodes, node, 0, &name)) {
-		/* On a local disk, opening a file checks its own name well enough. */
-		current = (!S_ISDIR(node->identity.type) && view->volume->is_local) ||
-			  resolve_matches(view, &name, node);
+	while (!(is_done = place_is_anchor(&node->place) || (layout && node->layout == layout)) && current &&
+	       nodes_name(view->nodes, node, 0, &name)) {
+		is_watched = is_watched && name.dir->is_watched;
+		current = resolve_matches(view, &name, node);
 		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
 		if (!current)
 			nodes_unlink(view->nodes, name.dir, name.text, false);
@@ -23,6 +26,24 @@ static bool path_is_current(struct view *view, struct node *node)
 		node = name.dir;
 	}
 	nodes_put(view->nodes, node);
+	if (current && is_done && is_watched)
+		start->layout = layout;
+	return current;
+}
+
+/* Checks the newest name of node, and each folder above it. */
+static bool path_is_current(struct view *view, struct node *node)
+{
+	struct node_name name;
+	bool current;
+
+	if (!view->volume->is_local || S_ISDIR(node->identity.type))
+		return chain_is_current(view, node);
+	/* On a local disk, opening a file checks its own name well enough. */
+	if (!nodes_name(view->nodes, node, 0, &name))
+		return true;
+	current = chain_is_current(view, name.dir);
+	nodes_put(view->nodes, name.dir);
 	return current;
 }
 

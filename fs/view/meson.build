@@ -37,6 +37,7 @@ view_server = declare_dependency(
     'op_open.c',
     'op_xattr.c',
     'open_files.c',
+    'polling.c',
     'quota.c',
     'recount.c',
     'resolve.c',

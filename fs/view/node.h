@@ -47,6 +47,7 @@ struct node {
 	atomic_bool was_mappable; /* it has been open for reading and writing */
 	atomic_bool is_gone;      /* its inode was deleted by someone else */
 	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
+	_Atomic uint64_t layout;  /* follow_layout's, when this folder's path was last found true */
 	/* Data cached from network storage, under the lock of freshness. */
 	bool has_data, is_dropping;
 	atomic_bool is_checked;

@@ -91,10 +91,28 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	struct node *node = nodes_get(view->nodes, id);
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
-	int r = node->place.is_virtual ? backing_virtual(view, &node->place, &backing)
-				       : attr_reach(view, node, info, &pin, &backing);
+	int r;
 
+	if (node->place.is_virtual)
+		r = backing_virtual(view, &node->place, &backing);
+	else
+		r = info ? attr_reach(view, node, info, &pin, &backing) : resolve_stat(view, node, &backing);
 	attr_reply(req, node, r, &backing);
+}
+
+/* The way through /proc is slower, and only an O_PATH descriptor needs it. */
+static int fd_chmod(int fd, mode_t mode)
+{
+	int r = errno_result(fchmod(fd, mode));
+
+	return r == -EBADF ? errno_result(chmod(FD_PATH(fd), mode)) : r;
+}
+
+static int fd_set_times(int fd, const struct timespec times[2])
+{
+	int r = errno_result(futimens(fd, times));
+
+	return r == -EBADF ? errno_result(utimensat(AT_FDCWD, FD_PATH(fd), times, 0)) : r;
 }
 
 static int set_mode(struct view *view, struct node *node, int fd, const struct stat *old, mode_t mode)
@@ -109,7 +127,7 @@ static int set_mode(struct view *view, struct node *node, int fd, const struct s
 		r = deferred_open_all(view, node);
 	if (r == 0)
 		r = gate_enter(view, &change);
-	return r < 0 ? r : gate_leave(view, &change, errno_result(chmod(FD_PATH(fd), change.mode | kept)));
+	return r < 0 ? r : gate_leave(view, &change, fd_chmod(fd, change.mode | kept));
 }
 
 static struct timespec time_wanted(struct timespec time, bool given, bool now)
@@ -128,8 +146,7 @@ static int set_times(struct view *view, struct node *node, int fd, const struct 
 	};
 	int r = gate_enter(view, &change);
 
-	return r < 0 ? r
-		     : gate_leave(view, &change, errno_result(utimensat(AT_FDCWD, FD_PATH(fd), times, 0)));
+	return r < 0 ? r : gate_leave(view, &change, fd_set_times(fd, times));
 }
 
 static int attr_set(struct view *view, struct node *node, const struct stat *wanted, int fields,

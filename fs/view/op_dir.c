@@ -239,15 +239,18 @@ static void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t off
 static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	int r = fresh_check_path(view, nodes_get(view->nodes, id));
+	struct node *dir = nodes_get(view->nodes, id);
+	int r = fresh_check_path(view, dir);
 
 	/* After ENOSYS the kernel stops asking, and caches listings. */
-	if (fresh_keeps_listings(view))
+	if (fresh_keeps_listings(view)) {
 		fuse_reply_err(req, ENOSYS);
-	else if (r < 0)
+	} else if (r < 0) {
 		op_reply(req, r);
-	else
+	} else {
+		fresh_open_folder(view, dir, info);
 		fuse_reply_open(req, info);
+	}
 }
 
 static void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)

@@ -126,7 +126,10 @@ static int victim_examine(struct view *view, struct node *dir, const struct pin 
 	if (fd < 0)
 		return fd;
 	ret->pin = pin_new(fd);
-	return ret->pin ? backing_stat(view, fd, "", &ret->backing) : -ENOMEM;
+	if (!ret->pin)
+		return -ENOMEM;
+	ret->pin->may_linger = true;
+	return backing_stat(view, fd, "", &ret->backing);
 }
 
 /* Whoever has the file open must be able to go on reading it. The caller holds no name's lock. */

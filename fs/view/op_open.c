@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/view/deferred.h"
+#include "fs/view/follow.h"
 #include "fs/view/lock.h"
 #include "fs/view/op.h"
 #include "fs/view/young.h"
@@ -70,7 +71,12 @@ static int backing_open(struct view *view, struct node *node, const struct fuse_
 		return r < 0 ? r : -EINVAL;
 	if (node->place.is_virtual)
 		return content_open(node->place.route);
-	r = fresh_resolve(view, node, &pin, &backing);
+	r = fresh_check_path(view, node);
+	if (r == 0 && !changes && follow_is_current(view, node))
+		fd = resolve_to_read(view, node);
+	if (fd >= 0)
+		return fd_take(&fd);
+	r = r ?: resolve_current(view, node, &pin, &backing);
 	if (r != 0)
 		return r;
 	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
@@ -104,6 +110,7 @@ static int file_open(struct view *view, struct node *node, struct handle *handle
 	pin = pin_new(fd);
 	if (!pin)
 		return -ENOMEM;
+	pin->may_linger = !opens_for_writing(info);
 	file_attach(view, handle, node, pin, info);
 	return 0;
 }

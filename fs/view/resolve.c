@@ -284,6 +284,44 @@ int resolve_current(struct view *view, struct node *node, struct pin **ret, stru
 	return node_reach(view, node, true, ret, ret_backing);
 }
 
+int resolve_stat(struct view *view, struct node *node, struct backing *ret)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct node_name name;
+	bool found = false;
+
+	/* Nothing is done to the file, so its name will do in place of a descriptor. */
+	if (view->volume->is_local && !S_ISDIR(node->identity.type) &&
+	    nodes_name(view->nodes, node, 0, &name)) {
+		struct place place = place_child(&name.dir->place, name.text);
+
+		found = resolve_name(view, name.dir, name.text, &place, ret) == 0 &&
+			identity_equal(&ret->identity, &node->identity);
+		nodes_put(view->nodes, name.dir);
+	}
+	return found ? 0 : resolve_node(view, node, &pin, ret);
+}
+
+int resolve_to_read(struct view *view, struct node *node)
+{
+	AUTO(pin_put) struct pin *dir = NULL;
+	AUTO(close) int fd = -1;
+	struct backing backing;
+	struct node_name name;
+
+	if (!nodes_name(view->nodes, node, 0, &name))
+		return -ESTALE;
+	/* O_NONBLOCK means nothing to a regular file, and is for a FIFO that has just taken its place. */
+	if (resolve_dir(view, name.dir, &dir) == 0 && dir)
+		fd = open_beneath(dir->fd, place_stored_name(&name.dir->place, name.text),
+				  O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+	nodes_put(view->nodes, name.dir);
+	if (fd < 0 || backing_stat(view, fd, "", &backing) < 0 ||
+	    !identity_equal(&backing.identity, &node->identity))
+		return -ESTALE;
+	return fd_take(&fd);
+}
+
 int resolve_name(struct view *view, struct node *dir, const char *name, const struct place *place,
 		 struct backing *ret)
 {

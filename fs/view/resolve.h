@@ -57,6 +57,15 @@ int resolve_node(struct view *view, struct node *node, struct pin **ret, struct 
 /* The same for opening: -ESTALE rather than an open file that has been replaced under its name. */
 int resolve_current(struct view *view, struct node *node, struct pin **ret, struct backing *ret_backing);
 
+/* As resolve_node, for the attributes alone. */
+int resolve_stat(struct view *view, struct node *node, struct backing *ret);
+
+/*
+ * Opens a regular file for reading by its newest name, and checks it only afterwards: so a watch must just
+ * have shown it unchanged. After -ESTALE, resolve_current finds the cause or another way.
+ */
+int resolve_to_read(struct view *view, struct node *node);
+
 /* Examines whatever name leads to now, given its place. */
 int resolve_name(struct view *view, struct node *dir, const char *name, const struct place *place,
 		 struct backing *ret);

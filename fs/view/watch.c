@@ -14,11 +14,16 @@
 
 #define NAME_EVENTS (FAN_CREATE | FAN_DELETE | FAN_MOVED_FROM | FAN_MOVED_TO)
 #define INODE_EVENTS (FAN_MODIFY | FAN_ATTRIB | FAN_CLOSE_WRITE | FAN_MOVE_SELF | FAN_DELETE_SELF)
+/* More than a header, two file handles and a name. */
+#define EVENT_SIZE_MAX 1024
 #define TREE_ENTRIES_MAX 100000
 #define TREE_DEPTH_MAX 24
 
+static pid_t self;
+
 int watch_open(void)
 {
+	self = getpid();
 	return errno_result(
 		fanotify_init(FAN_CLOEXEC | FAN_NONBLOCK | FAN_REPORT_FID | FAN_REPORT_DFID_NAME, O_RDONLY));
 }
@@ -112,7 +117,7 @@ int watch_add_tree(int group, int fd, size_t folders_max)
 }
 
 /* Events are aligned to 4 bytes only, so their headers are copied out. */
-static struct notice notice_of(const struct fanotify_event_metadata *event, const char *start, pid_t self)
+static struct notice notice_of(const struct fanotify_event_metadata *event, const char *start)
 {
 	struct notice notice = { .is_own = event->pid == self,
 				 .is_certain = event->mask &
@@ -142,34 +147,37 @@ static struct notice notice_of(const struct fanotify_event_metadata *event, cons
 	return notice.dir || notice.inode ? notice : (struct notice){ .is_loss = true };
 }
 
-void watch_read(int group, watch_notice_fn *report, void *data)
+/* Returns how many it reported. *is_last: the queue has been emptied. */
+static int batch_read(int group, watch_notice_fn *report, void *data, bool *is_last)
 {
 	struct fanotify_event_metadata event;
 	_Alignas(8) char events[16384];
-	int waiting = 0;
-	pid_t self;
+	int size = errno_result(TEMP_FAILURE_RETRY(read(group, events, sizeof(events)))), count = 0;
 
-	/* It counts at least a header for each event. Reading until none is left might never end. */
-	if (ioctl(group, FIONREAD, &waiting) < 0)
+	*is_last = size <= (int)sizeof(events) - EVENT_SIZE_MAX;
+	if (size <= 0 && size != -EAGAIN)
 		report(data, &(struct notice){ .is_loss = true });
-	self = waiting ? getpid() : 0;
-	while (waiting > 0) {
-		int size = errno_result(TEMP_FAILURE_RETRY(read(group, events, sizeof(events))));
+	for (int at = 0; at < size; at += (int)event.event_len, count++) {
+		struct notice notice;
 
-		if (size <= 0) {
-			if (size != -EAGAIN)
-				report(data, &(struct notice){ .is_loss = true });
-			return;
-		}
-		for (int at = 0; at < size; at += (int)event.event_len) {
-			struct notice notice;
-
-			memcpy(&event, events + at, sizeof(event));
-			notice = notice_of(&event, events + at, self);
-			report(data, &notice);
-			waiting -= (int)sizeof(event);
-		}
+		memcpy(&event, events + at, sizeof(event));
+		notice = notice_of(&event, events + at);
+		report(data, &notice);
 	}
+	return count;
+}
+
+void watch_read(int group, watch_notice_fn *report, void *data)
+{
+	bool is_last;
+	int waiting = 0;
+
+	batch_read(group, report, data, &is_last);
+	/* It counts at least a header for each event. Reading until none is left might never end. */
+	if (!is_last && ioctl(group, FIONREAD, &waiting) < 0)
+		report(data, &(struct notice){ .is_loss = true });
+	while (waiting > 0 && !is_last)
+		waiting -= batch_read(group, report, data, &is_last) * (int)FAN_EVENT_METADATA_LEN;
 }
 
 uint64_t watch_mounts_digest(int fd)

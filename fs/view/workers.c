@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "fs/view/guard.h"
 #include "fs/view/meter.h"
+#include "fs/view/polling.h"
 #include "fs/view/server.h"
 #include "fs/view/view.h"
 
@@ -78,11 +79,11 @@ static void worker_turn_busy(struct fuse_session *session)
 }
 
 /* False if the thread is not needed, and has lost its place. */
-static bool worker_turn_idle(struct worker *worker)
+static bool worker_turn_idle(struct worker *worker, bool leads)
 {
 	GUARD(&pool.lock);
 
-	if (pool.idle >= IDLE_MAX) {
+	if (pool.idle >= IDLE_MAX && !leads) {
 		close(worker->epoll_fd);
 		worker->session = NULL;
 		pool.count--;
@@ -100,7 +101,10 @@ static int worker_serve(struct worker *worker, struct fuse_buf *request)
 	bool is_release;
 	int r;
 
-	epoll_wait(worker->epoll_fd, &event, 1, -1);
+	if (!polling_await(fuse_session_fd(worker->session))) {
+		epoll_wait(worker->epoll_fd, &event, 1, -1);
+		polling_stand_by();
+	}
 	worker->phase++;
 	r = fuse_session_receive_buf(worker->session, request);
 	opcode = r > 0 ? ((const struct fuse_in_header *)request->mem)->opcode : 0;
@@ -128,7 +132,7 @@ static void *worker_run(void *data)
 			continue;
 		if (r <= 0)
 			server_stop();
-		if (r <= 0 || !worker_turn_idle(data))
+		if (r <= 0 || !worker_turn_idle(data, polling_served()))
 			break;
 	}
 	free(request.mem);

@@ -15,6 +15,7 @@
 #include "fs/view/control.h"
 #include "fs/view/mount.h"
 #include "sched/jobs/view-routes.h"
+#include "sched/sandbox/cgroup-quota.h"
 #include "worktree/layout.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
@@ -250,14 +251,22 @@ void view_link_follow_policy(struct view_link *link)
 		       json_pack("{s:s, s:O}", "op", "rules", "rules", link->rules), link_on_ruled, link);
 }
 
+/* Under a quota, polling would use up the time that the caller needs. */
+static bool may_poll(const struct view_link *link)
+{
+	return link->scheduler->options.config->view_polling &&
+	       !cgroup_quota_is_below("/proc/self/cgroup", "/sys/fs/cgroup", 2);
+}
+
 static json_t *start_message(const struct view_link *link, const struct view_options *options)
 {
-	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}", "op",
+	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}", "op",
 			 "start", "volume", jsonx_bytes(options->volume_path), "context", options->context,
 			 "mount", jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source,
 			 "uid", (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
-			 options->read_only, "for_jobs", link->owns_folder, "routes", link->routes, "rules",
-			 link->rules, "sources", "name", REPOS_DIR, "read_only", true);
+			 options->read_only, "for_jobs", link->owns_folder, "polling", may_poll(link),
+			 "routes", link->routes, "rules", link->rules, "sources", "name", REPOS_DIR,
+			 "read_only", true);
 }
 
 int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,

@@ -412,6 +412,7 @@ static int read_secrets(struct reader *reader, const struct key *key, const stru
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
+	{ "view_polling", read_flag, FIELD(view_polling), 0, 0 },
 	{ "single_node", read_flag, FIELD(is_single_node), 0, 0 },
 	{ "node", read_name, FIELD(node), 0, 0 },
 	{ "advertise_address", read_name, FIELD(advertise_address), 0, 0 },
@@ -458,6 +459,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 	if (!config)
 		return NULL;
 	*config = (struct config){
+		.view_polling = true,
 		.ttl_days = 7,
 		.quota_bytes = INT64_C(10) << 30,
 		.quota_inodes = 2000000,

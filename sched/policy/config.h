@@ -46,6 +46,7 @@ struct config {
 	bool is_exclusive;       /* sharing: every writer goes through workfs and takes the lease */
 	char *node;              /* NULL: the daemon makes up a name */
 	char *advertise_address; /* or NULL */
+	bool view_polling;       /* a view server may poll for requests */
 	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
 	int64_t ttl_days;

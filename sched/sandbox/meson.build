@@ -2,6 +2,7 @@ sandbox = declare_dependency(
   dependencies: [base, policy],
   link_with: static_library('sandbox',
     'cgroup-file.c',
+    'cgroup-quota.c',
     'cgroup-tree.c',
     'channel.c',
     'launch.c',

@@ -314,3 +314,49 @@ def test_a_mount_opens_a_known_file_that_was_renamed_over_another(launch, enviro
     (view.raw / "new").rename(view.raw / "old")
     assert (view.home / "old").read_text() == "new"
     assert os.listdir(view.home).count("new") == 0
+
+
+@pytest.mark.parametrize("kind", ENVIRONMENTS)
+def test_a_mount_lists_a_change_at_the_next_open(launch, kind):
+    view = launch(env=ENVIRONMENTS[kind]).start(for_jobs=False)
+    (view.home / "a/b/c").mkdir(parents=True)
+    for count in range(20):
+        for _ in range(2):
+            assert len(os.listdir(view.home / "a/b/c")) == count
+        ((view.raw if count % 3 else view.home) / "a/b/c" / str(count)).touch()
+
+
+def test_a_mount_keeps_a_listing_that_nobody_changed(launch):
+    view = launch().start(for_jobs=False)
+    view.sh("mkdir d; cd d; touch $(seq 500)")
+
+    def bytes_sent():
+        before = view.proc_number("io", "wchar")
+        assert len(os.listdir(view.home / "d")) == 500
+        return view.proc_number("io", "wchar") - before
+
+    assert bytes_sent() > 50_000
+    harness.wait_until(lambda: bytes_sent() < 5000, "the listing to be kept")
+
+
+@pytest.mark.parametrize("kind", ENVIRONMENTS)
+def test_a_mount_opens_through_a_folder_that_was_replaced(launch, kind):
+    view = launch(env=ENVIRONMENTS[kind]).start(for_jobs=False)
+    for step, name in enumerate(["a", "a/b", "a/b/c", "a/b/c/d"] * 3):
+        if step:
+            (view.raw / name).rename(view.raw / f"old{step}")
+        (view.raw / "a/b/c/d").mkdir(parents=True)
+        (view.raw / "a/b/c/d/f").write_text(str(step))
+        for _ in range(2):
+            assert (view.home / "a/b/c/d/f").read_text() == str(step)
+
+
+@pytest.mark.parametrize("for_jobs", [True, False], ids=["jobs", "mount"])
+def test_a_reader_sees_what_a_write_only_descriptor_wrote(launch, for_jobs):
+    file = launch().start(for_jobs=for_jobs).home / "f"
+    with open(file, "wb", buffering=0) as writer, open(file, "rb", buffering=0) as reader:
+        writer.write(b"old")
+        with mmap.mmap(reader.fileno(), 3, prot=mmap.PROT_READ) as mapped:
+            assert (os.pread(reader.fileno(), 9, 0), mapped[:]) == (b"old", b"old")
+            os.pwrite(writer.fileno(), b"newer", 0)
+            assert (mapped[:], os.pread(reader.fileno(), 9, 0)) == (b"new", b"newer")

@@ -58,7 +58,7 @@ class ViewServer:
     def start(self, **fields):
         self.ask("start", **{"volume": str(self.volume), "context": "demo", "mount": str(self.mount),
                              "source": "test, view", "uid": self.uid, "gid": self.gid, "for_jobs": True,
-                             "routes": [CONTEXT_FILE], **fields})
+                             "polling": True, "routes": [CONTEXT_FILE], **fields})
         return self
 
     def spawn(self, argv, **options):

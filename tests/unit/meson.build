@@ -8,6 +8,7 @@ unit_tests = {
   'ca': [egress],
   'capture': [jobs, declare_dependency(link_args: '-Wl,--wrap=realloc')],
   'cgroup': [sandbox],
+  'cgroup-quota': [sandbox],
   'changes': [view],
   'client': [client],
   'clock': [],
