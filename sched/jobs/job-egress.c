@@ -46,7 +46,8 @@ static int variables_add(json_t *variables, const char *const *entries, size_t c
 }
 
 /* Whether it may meet a certificate that the system's CAs don't vouch for. */
-static bool needs_trust(const struct config *config, const struct policy *policy, const struct job_access *access)
+static bool needs_trust(const struct config *config, const struct policy *policy,
+			const struct job_access *access)
 {
 	const struct sources *sources = policy->sources;
 
@@ -55,7 +56,9 @@ static bool needs_trust(const struct config *config, const struct policy *policy
 	       (sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
 }
 
-int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy, const struct job_access *access, json_t *variables, const char **ret_bundle, struct fault *fault)
+int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy,
+		       const struct job_access *access, json_t *variables, const char **ret_bundle,
+		       struct fault *fault)
 {
 	const struct config *config = scheduler->options.config;
 	AUTO(json_decref)
@@ -97,11 +100,11 @@ static json_t *job_plan(void *data, struct fault *fault)
 	const struct scheduler *scheduler = job->seat->scheduler;
 	const struct config *config = job_config(job);
 	const struct trust *trust = &scheduler->trust;
-	json_t *plan =
-		json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
-			  credentials_plan(config->credentials, job->access.credentials), "ca",
-			  needs_trust(config, job->policy, &job->access) ? ca_to_json(trust->ca) : NULL, "trusted", trust->extra,
-			  "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
+	json_t *plan = json_pack(
+		"{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
+		credentials_plan(config->credentials, job->access.credentials), "ca",
+		needs_trust(config, job->policy, &job->access) ? ca_to_json(trust->ca) : NULL, "trusted",
+		trust->extra, "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
 
 	if (!plan)
 		fault_set(fault, -ENOMEM, "make its plan");

@@ -27,7 +27,8 @@ int job_limits_prepare(struct job *job, struct fault *fault)
 {
 	struct job_limits limits;
 
-	if (!job->enclosure && job_limits_enclose(job->seat->scheduler, job->policy, &job->enclosure, fault) < 0)
+	if (!job->enclosure &&
+	    job_limits_enclose(job->seat->scheduler, job->policy, &job->enclosure, fault) < 0)
 		return fault->code;
 	limits = *enclosure_limits(job->enclosure);
 	json_decref(job->receipt->limits);

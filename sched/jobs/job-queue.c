@@ -94,7 +94,8 @@ bool queue_has_slot_for(const struct job *job)
 	const struct scheduler *scheduler = seat->scheduler;
 
 	return seat->queued_jobs == 1 && (job->parallel || !seat->serial_job_runs) &&
-	       scheduler->running_jobs + scheduler->queued_jobs <= scheduler->options.config->max_running_jobs;
+	       scheduler->running_jobs + scheduler->queued_jobs <=
+		       scheduler->options.config->max_running_jobs;
 }
 
 bool queue_is_full(const struct seat *seat)

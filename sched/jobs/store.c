@@ -195,7 +195,8 @@ static int transaction_begin(struct store *store, bool flushes)
 }
 
 /* Inserts if seq is 0. */
-static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes, struct fault *fault)
+static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
+			 struct fault *fault)
 {
 	int result = transaction_begin(store, flushes);
 
@@ -271,7 +272,8 @@ void store_close(struct store *store)
 	free(store);
 }
 
-static int receipt_insert(struct store *store, const struct receipt *receipt, bool flushes, struct fault *fault)
+static int receipt_insert(struct store *store, const struct receipt *receipt, bool flushes,
+			  struct fault *fault)
 {
 	size_t key_size = receipt->key ? strlen(receipt->key) : 0;
 

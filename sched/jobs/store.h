@@ -29,7 +29,8 @@ void store_abandon(struct store *store);
 /* -EEXIST: the id or the key is taken. */
 int store_insert(struct store *store, const struct receipt *receipt, struct fault *fault);
 
-/* The same, but it is durable only with the next change. Until then it outlasts the daemon, not the machine. */
+/* The same, but it is durable only with the next change. Until then it outlasts the daemon, not the machine.
+ */
 int store_insert_unflushed(struct store *store, const struct receipt *receipt, struct fault *fault);
 
 /* Writes all that can change. A final state never changes to another: -ESTALE. */

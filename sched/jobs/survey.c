@@ -187,7 +187,8 @@ static void survey_matches_anywhere(struct survey *survey, const char *name)
 
 	for (const struct dirent *entry; (entry = survey_next(survey, etc));) {
 		for (size_t i = 0; i < COUNT_OF(etc_entries); i++) {
-			if (etc_entries[i][0] == entry->d_name[0] && glob_matches(etc_entries[i], entry->d_name) &&
+			if (etc_entries[i][0] == entry->d_name[0] &&
+			    glob_matches(etc_entries[i], entry->d_name) &&
 			    survey_join(survey, path, "/etc", entry->d_name))
 				survey_matches(survey, path, name, true);
 		}
@@ -297,7 +298,8 @@ int survey_new(const struct scheduler *scheduler, const struct masks *masks, str
 		return -ENOMEM;
 	survey->scheduler = scheduler;
 	survey->mounts_fd = errno_result(open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC));
-	survey->error = survey->mounts_fd < 0 ? survey->mounts_fd : survey_read_mounts(survey, &survey->mounts);
+	survey->error =
+		survey->mounts_fd < 0 ? survey->mounts_fd : survey_read_mounts(survey, &survey->mounts);
 	survey->hidden = credentials_hidden_paths(scheduler->options.config->credentials);
 	survey_shown(survey);
 	if (masks->programs[0])
