@@ -35,12 +35,11 @@ struct seat {
 	unsigned view_opening;        /* records.openings when it started */
 	struct view_link *early_view; /* spawned, and not yet serving */
 	struct spare *spare;          /* spare.h; or NULL */
-	bool has_run_job;
 
 	struct list jobs;           /* in order of submission */
 	struct list watches, feeds; /* watch.h, feed.h */
 	int64_t queued_jobs, running_jobs;
-	bool serial_job_runs;
+	bool serial_job_runs, has_run_job;
 	bool others_wrote; /* workfs has, other than through the view, since the last job began */
 };
 

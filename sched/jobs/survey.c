@@ -267,7 +267,7 @@ int mount_table_read(int fd, char **ret)
 {
 	size_t size;
 
-	return errno_result(lseek(fd, 0, SEEK_SET)) ?: io_read_all(fd, MOUNT_TABLE_MAX, ret, &size);
+	return lseek(fd, 0, SEEK_SET) < 0 ? -EIO : io_read_all(fd, MOUNT_TABLE_MAX, ret, &size);
 }
 
 /* Without this node's views, which come and go all the time. */
@@ -275,17 +275,20 @@ static int survey_read_mounts(const struct survey *survey, char **ret)
 {
 	AUTO(free) char *table = NULL;
 	int r = mount_table_read(survey->mounts_fd, &table);
-	char *out = table, *rest = table;
+	const char *source = survey->scheduler->mount_source;
+	size_t kept = 0, size;
 
 	if (r < 0)
 		return r;
-	for (const char *line; (line = strsep(&rest, "\n"));) {
-		size_t size = strlen(line);
-
-		if (!strstr(line, survey->scheduler->mount_source))
-			out = (char *)memmove(out, line, size) + size;
+	for (const char *line = table; *line; line += size) {
+		size = strcspn(line, "\n");
+		size += line[size] != 0;
+		if (memmem(line, size, source, strlen(source)))
+			continue;
+		memmove(table + kept, line, size);
+		kept += size;
 	}
-	*out = 0;
+	table[kept] = 0;
 	*ret = TAKE(table);
 	return 0;
 }

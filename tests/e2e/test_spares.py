@@ -135,7 +135,8 @@ def test_a_new_mount_beneath_a_shown_path_is_seen(node, tools):
 def test_a_new_policy_or_grant_discards_it(node):
     deny(node)
     script = "test -r /usr/bin/tac || echo masked"
-    assert run_after(node, await_spare(node), lambda: deny(node, "shell(tac:*)"), script) == (False, "masked\n")
+    assert run_after(node, await_spare(node), lambda: deny(node, "shell(tac:*)"),
+                     script) == (False, "masked\n")
     assert run_after(node, await_spare(node), lambda: node.run("grant", "add", "demo", "--env", "A=yes"),
                      "echo $A") == (False, "yes\n")
     [grant] = node.json("grant", "list", "demo")
