@@ -138,6 +138,17 @@ double fresh_keep_missing(struct view *view, struct node *dir, const char *name)
 		       : 0;
 }
 
+bool fresh_has_entry(struct view *view, struct node *dir, const char *name, uint64_t ino)
+{
+	struct node *node =
+		view->for_jobs && !view->volume->is_local ? nodes_find(view->nodes, dir, name) : NULL;
+	bool has = node && node->identity.ino == ino && nodes_is_marked(view->nodes, node);
+
+	if (node)
+		nodes_put(view->nodes, node);
+	return has;
+}
+
 void fresh_name_changed(struct view *view, struct node *dir, const char *name)
 {
 	GUARD(&view->fresh->lock);

@@ -58,6 +58,9 @@ void fresh_distrust(struct view *view, struct node *node);
 /* True if the kernel may list folders without opening them, and keep the listings. */
 bool fresh_keeps_listings(const struct view *view);
 
+/* True if a listing should leave out this inode's attributes: the kernel has them, and asking is slow. */
+bool fresh_has_entry(struct view *view, struct node *dir, const char *name, uint64_t ino);
+
 /* The name means something else now. The next fresh_sync tells the kernel. */
 void fresh_name_changed(struct view *view, struct node *dir, const char *name);
 

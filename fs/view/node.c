@@ -423,6 +423,12 @@ void nodes_mark_all(struct nodes *nodes)
 			node_mark(nodes, CONTAINER_OF(item, struct node, item));
 }
 
+bool nodes_is_marked(struct nodes *nodes, const struct node *node)
+{
+	GUARD(&nodes->lock);
+	return !list_is_empty(&node->marked);
+}
+
 bool nodes_has_marked(struct nodes *nodes)
 {
 	GUARD(&nodes->lock);

@@ -114,6 +114,7 @@ int nodes_path(struct nodes *nodes, const struct node *dir, const char *name, ch
 /* Marks tell freshness which cached nodes no watch guards. *ret is a malloc'd array of references. */
 void nodes_mark(struct nodes *nodes, struct node *node);
 void nodes_mark_all(struct nodes *nodes);
+bool nodes_is_marked(struct nodes *nodes, const struct node *node);
 bool nodes_has_marked(struct nodes *nodes);
 int nodes_take_marked(struct nodes *nodes, struct node ***ret, size_t *ret_count);
 

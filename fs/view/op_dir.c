@@ -151,7 +151,8 @@ static void list_stored(struct listing *listing, const struct dirent *found, off
 		return;
 	entry.attr.st_ino = attr_shown_ino(listing->view, &identity);
 	/* An entry that can't be examined is still listed, without attributes. */
-	if (!listing->plus || entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)
+	if (!listing->plus || fresh_has_entry(listing->view, listing->dir, name, found->d_ino) ||
+	    entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)
 		listing_add(listing, name, &entry, next);
 }
 

@@ -175,3 +175,11 @@ def test_what_others_put_in_a_jobs_new_folder_shows(launch, script, expected):
     (view.raw / "d/theirs").write_text("theirs\n")
     output = view.sh(script) if script else job(view, "cat d/theirs", alone=False)
     assert output.split() == expected.split()
+
+
+def test_a_listing_does_not_examine_again_what_the_job_has_looked_up(launch):
+    view = launch()
+    job(view, "for d in $(seq 10); do mkdir -p t/$d; touch t/$d/{1..20}; done", alone=False)
+    look = "stat -c %s t/{1..10}/{1..20} | wc -l; echo t/*/* >/dev/null"
+    # One for each of the 200 files, unless a count of the quota falls in the job.
+    harness.wait_until(lambda: requests(view, look, alone=False) < 400, "a job that asks once")
