@@ -220,10 +220,11 @@ def test_an_abandoned_listing_hides_nothing_from_the_next(view):
 
 def test_a_write_is_one_request(view):
     with open(view.home / "f", "wb", buffering=0) as file:
-        before = view.proc_number("io", "syscr")
+        before = view.proc_number("io", "syscw")
         for _ in range(200):
             file.write(b"x")
-        assert 200 <= view.proc_number("io", "syscr") - before < 220
+        # One call for the data and one for the answer. Reads are no measure: a woken thread may find nothing.
+        assert 400 <= view.proc_number("io", "syscw") - before < 420
 
 
 LOOK = "cat same grown swapped d/f missing gone link 2>/dev/null; stat -c %s%a grown; ls . empty"
