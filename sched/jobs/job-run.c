@@ -169,6 +169,15 @@ static void job_on_view_stuck(void *data)
 	seat_abort_view(job->seat);
 }
 
+static void job_limit_start(struct job *job)
+{
+	int64_t wait_ms = job->receipt->timeout_ms;
+
+	if (wait_ms < START_WAIT_MIN_MS)
+		wait_ms = START_WAIT_MIN_MS;
+	job_set_timer(job, wait_ms > START_WAIT_MAX_MS ? START_WAIT_MAX_MS : wait_ms, job_on_view_stuck);
+}
+
 void job_close(struct job *job)
 {
 	if (!job->view) {
@@ -264,6 +273,7 @@ static void job_replace_spare(struct job *job)
 	json_decref(TAKE(job->receipt->witness));
 	json_decref(TAKE(job->receipt->layers));
 	json_decref(TAKE(job->receipt->limits));
+	job_limit_start(job);
 	job_build(job);
 }
 
@@ -483,19 +493,15 @@ static void job_on_view_begun(void *data, const json_t *reply, const struct faul
 
 static void job_begin(struct job *job)
 {
-	int64_t wait_ms = job->receipt->timeout_ms;
-
 	if (!job_is_decided(job) && seat_need_view(job->seat, job->opening, &job->fault) < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	if (job_is_decided(job)) {
 		job_close(job);
 		return;
 	}
-	if (wait_ms < START_WAIT_MIN_MS)
-		wait_ms = START_WAIT_MIN_MS;
 	job->phase = PHASE_BEGINNING;
 	job->view = job->seat->view;
-	job_set_timer(job, wait_ms > START_WAIT_MAX_MS ? START_WAIT_MAX_MS : wait_ms, job_on_view_stuck);
+	job_limit_start(job);
 	view_link_send(job->view, &job->view_request, job_begin_message(job), job_on_view_begun, job);
 }
 

@@ -1,6 +1,7 @@
 /*
  * A stamp is what a path leads to, and when that last changed. A folder's stamp also vouches for the names
- * that it has and lacks, but not for where a link among them leads.
+ * that it has and lacks, but not for where a link among them leads. The folders above a stamp are passages,
+ * of which only the permissions count: process 1 masks nothing behind one that it can't enter.
  */
 #include "sched/jobs/survey.h"
 
@@ -25,11 +26,12 @@
 #define COARSE_TICK_US 2000000
 
 struct state {
-	int64_t error, device, inode, changed_ns;
+	int64_t error, device, inode, mode, user, group, changed_ns;
 };
 
 struct stamp {
 	char *path;
+	bool is_passage;
 	struct state state;
 };
 
@@ -43,7 +45,7 @@ struct survey {
 	int error; /* the first, which ends the survey */
 };
 
-static struct state state_read(const char *path)
+static struct state state_read(const char *path, bool is_passage)
 {
 	struct stat status;
 
@@ -52,15 +54,17 @@ static struct state state_read(const char *path)
 	return (struct state){
 		.device = (int64_t)status.st_dev,
 		.inode = (int64_t)status.st_ino,
-		.changed_ns = status.st_ctim.tv_sec * 1000000000LL + status.st_ctim.tv_nsec,
+		.mode = status.st_mode,
+		.user = status.st_uid,
+		.group = status.st_gid,
+		.changed_ns = is_passage ? 0 : status.st_ctim.tv_sec * 1000000000LL + status.st_ctim.tv_nsec,
 	};
 }
 
-/* Returns whether the path leads anywhere. */
-static bool survey_stamp(struct survey *survey, const char *path)
+static bool survey_add(struct survey *survey, const char *path, bool is_passage)
 {
 	int64_t now_us = clock_wall_us();
-	struct stamp stamp = { .state = state_read(path) }, *stamps;
+	struct stamp stamp = { .is_passage = is_passage, .state = state_read(path, is_passage) }, *stamps;
 	int64_t changed_ns = stamp.state.changed_ns;
 
 	if (llabs(now_us - changed_ns / 1000) < (changed_ns % 1000000000 ? TICK_US : COARSE_TICK_US))
@@ -77,6 +81,33 @@ static bool survey_stamp(struct survey *survey, const char *path)
 	else
 		survey->error = -ENOMEM;
 	return !survey->error && !stamp.state.error;
+}
+
+static bool survey_has(const struct survey *survey, const char *path)
+{
+	for (size_t i = survey->count; i-- > 0;) {
+		if (strcmp(survey->stamps[i].path, path) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Returns whether the path leads anywhere. */
+static bool survey_stamp(struct survey *survey, const char *path)
+{
+	char real[PATH_MAX];
+
+	if (!survey_add(survey, path, false))
+		return false;
+	if (!realpath(path, real))
+		return true;
+	for (char *slash; (slash = strrchr(real, '/')) != real;) {
+		*slash = 0;
+		if (survey_has(survey, real))
+			break;
+		survey_add(survey, real, true);
+	}
+	return !survey->error;
 }
 
 static bool survey_join(struct survey *survey, char path[PATH_MAX], const char *folder, const char *name)
@@ -335,7 +366,7 @@ bool survey_is_current(const struct survey *survey)
 	AUTO(free) char *mounts = NULL;
 
 	for (size_t i = 0; i < survey->count; i++) {
-		struct state now = state_read(survey->stamps[i].path);
+		struct state now = state_read(survey->stamps[i].path, survey->stamps[i].is_passage);
 
 		if (memcmp(&now, &survey->stamps[i].state, sizeof(now)) != 0)
 			return false;

@@ -122,6 +122,13 @@ static int child_make(struct spawner *spawner)
 	return await_turn(spawner->ends[0]) ? 0 : child_remove(spawner);
 }
 
+static bool child_has_died(const struct spawner *spawner)
+{
+	char byte;
+
+	return recv(spawner->ends[0], &byte, 1, MSG_DONTWAIT) == 0;
+}
+
 void spawner_prepare(struct spawner *spawner)
 {
 	child_make(spawner);
@@ -132,7 +139,7 @@ int spawner_start(struct spawner *spawner, const char *program, char *const *arg
 	int pid;
 
 	/* One that was made ahead lacks the descriptors that have come since. */
-	if (spawner->pid && from_fd >= 0)
+	if (spawner->pid && (from_fd >= 0 || child_has_died(spawner)))
 		child_remove(spawner);
 	if (!spawner->pid && (pid = child_make(spawner)) < 0)
 		return pid;

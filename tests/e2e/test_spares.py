@@ -3,13 +3,12 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 
 import pytest
 
 import isolation
-from harness import is_alive, proc_read, wait_until
+from harness import descendants, is_alive, proc_read, wait_until
 from jobs import sandboxes
 
 
@@ -108,6 +107,14 @@ def test_a_denied_file_that_appears_or_is_replaced_is_masked(node, tools, rule, 
     assert run_after(node, await_spare(node), lambda: put(tools / name), script) == (False, "masked\n")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, whose jobs run as another user")
+def test_a_denied_file_that_comes_within_reach_is_masked(node, tools):
+    deny(node, f"file(read:{tools}/lib/deep/old)")
+    (tools / "lib").chmod(0o700)
+    script = f"test -r {tools}/lib/deep/old || echo masked"
+    assert run_after(node, await_spare(node), lambda: (tools / "lib").chmod(0o755), script)[1] == "masked\n"
+
+
 def test_a_secret_that_is_replaced_stays_hidden(node, tools):
     secret = tools / "lib/deep/old"
     node.configure(credentials={"api": {"file": str(secret), "endpoints": ["api.test"]}})
@@ -159,6 +166,9 @@ def test_a_spare_or_a_view_that_dies_costs_no_job(loop_node):
     spare = await_spare(node)
     assert run_after(node, spare, lambda: node.kill(spare), "echo ran") == (False, "ran\n")
     spare = await_spare(node)
+    [waiting] = wait_until(lambda: descendants(spare), "the job's first process")
+    assert run_after(node, spare, lambda: node.kill(waiting), "echo ran") == (True, "ran\n")
+    spare = await_spare(node)
     [view] = [pid for pid in node.site.watch() if proc_read(pid, "comm") == b"workfs-view\n"]
     assert run_after(node, spare, lambda: node.kill(view), "echo ran") == (False, "ran\n")
 
@@ -172,7 +182,7 @@ def test_a_spare_that_cannot_be_built_costs_no_job(node):
 def test_it_goes_with_its_seat(node, ending):
     spare = await_spare(node)
     {"delete": lambda: node.run("context", "delete", "demo"), "handover": lambda: node.second().exec("true"),
-     "stop": node.stop, "kill": lambda: os.kill(node.pid(), signal.SIGKILL)}[ending]()
+     "stop": node.stop, "kill": node.kill}[ending]()
     wait_until(lambda: not is_alive(spare), "the spare to end")
     assert node.exec("echo ran").stdout == "ran\n"
 
