@@ -177,8 +177,8 @@ static void job_try_admit(struct job *job)
 	job->starts_at_once = !job->detach && queue_has_slot_for(job);
 	job_take_policy(job);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
-	/* A detached job may be another node's to run, and nobody waits for its start. */
-	if (!job->detach)
+	/* Otherwise a long queue would hold a process for each of its contexts. */
+	if (job->starts_at_once)
 		seat_expect_view(job->seat);
 }
 

@@ -146,6 +146,12 @@ static void seat_idle(struct seat *seat)
 		seat_retire(CONTAINER_OF(scheduler->idle_seats.next, struct seat, idle_link));
 }
 
+static void seat_end_early_view(struct seat *seat)
+{
+	seat_hold(seat);
+	view_link_end(TAKE(seat->early_view), &seat->lane);
+}
+
 void seat_release(struct seat *seat)
 {
 	bool is_closed;
@@ -153,8 +159,7 @@ void seat_release(struct seat *seat)
 	if (--seat->holds > 0)
 		return;
 	if (seat->early_view) {
-		seat_hold(seat);
-		view_link_end(TAKE(seat->early_view), &seat->lane);
+		seat_end_early_view(seat);
 		return;
 	}
 	is_closed = !seat->records.context && !seat->view;
@@ -281,6 +286,8 @@ int seat_need_view(struct seat *seat, unsigned opening, struct fault *fault)
 	seat->view_opening = opening;
 	if (seat->view)
 		return 0;
+	if (seat->early_view && view_link_has_exited(seat->early_view))
+		seat_end_early_view(seat);
 	if (!seat->early_view)
 		return view_link_start(seat->scheduler, &options, &view_events, seat, &seat->view, fault);
 	seat->view = TAKE(seat->early_view);

@@ -330,6 +330,11 @@ static bool server_await(const struct view_link *link, int wait_ms)
 	return poll(&(struct pollfd){ .fd = link->pid_fd, .events = POLLIN }, 1, wait_ms) > 0;
 }
 
+bool view_link_has_exited(const struct view_link *link)
+{
+	return server_await(link, 0);
+}
+
 static void link_reap(struct task *task)
 {
 	struct view_link *link = CONTAINER_OF(task, struct view_link, task);

@@ -58,11 +58,12 @@ int view_link_start(struct scheduler *scheduler, const struct view_options *opti
 
 /*
  * The same in two steps, so that the program can load while its context is being opened. Between them the
- * server touches no volume, no event comes, and the only other call allowed is view_link_end.
+ * server touches no volume, no event comes, and only view_link_has_exited and view_link_end may be called.
  */
 int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
 		    void *data, struct view_link **ret, struct fault *fault);
 void view_link_serve(struct view_link *link, const struct view_options *options);
+bool view_link_has_exited(const struct view_link *link);
 
 /* Takes over message. The callback never comes from within this call. */
 void view_link_send(struct view_link *link, struct view_request *request, json_t *message,

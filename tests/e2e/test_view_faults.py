@@ -39,6 +39,26 @@ def test_a_server_that_was_started_for_a_job_which_never_runs_is_ended(node):
     assert len(servers(node)) == 1
 
 
+def test_a_server_that_dies_while_its_job_waits_for_the_lease_is_replaced(node):
+    holder = hold(node.second())
+    client = node.start("echo ran")
+    wait_until(node.pid, "the daemon")
+    # Its unmounter has the same name for a moment, and comes later in the list.
+    node.kill(wait_until(lambda: servers(node), "the server to load")[0])
+    release(holder)
+    assert (client.communicate()[0], client.returncode) == (b"ran\n", 0)
+
+
+def test_a_job_that_waits_for_a_slot_has_no_server_yet(node):
+    node.configure(max_running_jobs=1)
+    holder = hold(node)
+    client = node.start("true", context="other")
+    wait_until(lambda: node.run("job", "list", "other", status=None).stdout.count("submitted"), "its receipt")
+    assert len(servers(node)) == 1
+    release(holder)
+    assert client.wait() == 0
+
+
 def waits_for_fuse(pid):
     return any(b"request_wait" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
 
