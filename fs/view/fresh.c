@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 #include "fs/view/drop.h"
 #include "fs/view/follow.h"
@@ -27,7 +26,6 @@ struct fresh {
 	struct buffer unguarded, guarded; /* names that lead to no node, by whether a watch hears of them */
 	struct buffer lasting;            /* unguarded ones that stay while the view is alone */
 	atomic_bool lost_track, is_alone;
-	bool has_safe_direct_io; /* constant after the handshake */
 
 	pthread_mutex_t pass_lock; /* held while telling the kernel, and before every other lock */
 	struct stale again;
@@ -178,15 +176,10 @@ static bool data_is_current(struct view *view, struct node *node, int fd, bool m
 }
 
 /*
- * Filling the kernel's cache on the way costs more than reading back from the disk's own. But a kernel before
- * 6.19 can leave a reader with pages from before such a write, and later ones from before an append.
+ * Never direct_io, although it doubles the speed of large writes. The kernel drops cached pages only after
+ * such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is written back over
+ * it.
  */
-static bool writes_past_cache(const struct view *view, int flags)
-{
-	return view->fresh->has_safe_direct_io && view->volume->is_local &&
-	       (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY;
-}
-
 void fresh_open(struct view *view, struct node *node, struct fuse_file_info *info)
 {
 	/* A mapped page that the volume refuses stays in the kernel's cache as if it were written. */
@@ -202,7 +195,6 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 			data_is_current(view, node, op_handle(info)->pin->fd, op_handle(info)->writable);
 	if (may_map)
 		node->was_mappable = true;
-	info->direct_io = writes_past_cache(view, info->flags);
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
 	if (!view->for_jobs && !info->keep_cache)
 		drop_inode(view, node, false);
@@ -462,8 +454,6 @@ void fresh_stop(void)
 
 void fresh_negotiate(struct view *view, struct fuse_conn_info *connection)
 {
-	struct utsname host;
-
 	view->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) && !getenv("WORKFS_VIEW_NO_EXPIRE");
 	if (view->for_jobs) {
 		connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
@@ -472,7 +462,6 @@ void fresh_negotiate(struct view *view, struct fuse_conn_info *connection)
 	/* On a local disk, attributes that nobody wants cost less than the lookups that they save. */
 	if (view->volume->is_local)
 		connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
-	view->fresh->has_safe_direct_io = uname(&host) == 0 && strverscmp(host.release, "6.19") >= 0;
 	view->fresh->routes = view->routes;
 	follower_start(view);
 }

@@ -360,3 +360,35 @@ def test_a_reader_sees_what_a_write_only_descriptor_wrote(launch, for_jobs):
             assert (os.pread(reader.fileno(), 9, 0), mapped[:]) == (b"old", b"old")
             os.pwrite(writer.fileno(), b"newer", 0)
             assert (mapped[:], os.pread(reader.fileno(), 9, 0)) == (b"new", b"newer")
+
+
+@pytest.mark.parametrize("for_jobs", [True, False], ids=["jobs", "mount"])
+def test_following_a_growing_file_gives_only_what_was_written(launch, for_jobs):
+    view = launch().start(for_jobs=for_jobs)
+    (view.home / "log").touch()
+    with open(view.home / "log", "rb", buffering=0) as log:
+        writer = view.spawn(["bash", "-c", "for i in {1..5000}; do echo line; done >log"])
+        seen = b""
+        while writer.poll() is None:
+            seen += log.read(4096)
+        assert (writer.returncode, (seen + log.read()).replace(b"line\n", b"-")) == (0, b"-" * 5000)
+
+
+def test_a_mapping_undoes_no_write_to_the_rest_of_its_page(launch):
+    view = launch().start()
+    file = view.home / "f"
+    file.write_bytes(bytes(4096))
+    script = """import mmap, os
+page = mmap.mmap(os.open("f", os.O_RDWR), 4096)
+while not page[200]:
+    page[100] = 1"""
+    with open(os.open(file, os.O_WRONLY), "wb") as writer, open(file, "rb") as reader:
+        mapper = view.spawn(["python3", "-c", script])
+        harness.wait_until(lambda: os.pread(reader.fileno(), 1, 100) == b"\1", "the mapping")
+        try:
+            for count in range(2000):
+                os.pwrite(writer.fileno(), b"%8d" % count, 0)
+                assert os.pread(reader.fileno(), 8, 0) == b"%8d" % count
+        finally:
+            os.pwrite(writer.fileno(), b"\1", 200)
+    assert mapper.wait(harness.PATIENCE_SECONDS) == 0
