@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -71,9 +72,8 @@ def test_it_takes_no_time_once_the_requests_end(view):
 
 
 @needs_two_cores
-def test_a_request_that_blocks_holds_up_no_other(view):
+def test_other_threads_serve_while_the_polling_one_is_blocked(view):
     """Opening a file for writing waits for whoever has a lease on it."""
-    (view.raw / "other").write_text("served")
     (view.raw / "leased").touch()
     (view.raw / "leased").chmod(0o666)
     harness.wait_until(lambda: polls_under_load(view.process.pid, view.home), "the server to poll")
@@ -82,6 +82,9 @@ def test_a_request_that_blocks_holds_up_no_other(view):
         fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         blocked = view.spawn(["bash", "-c", "for i in {1..500}; do echo; done >busy; echo done >leased"])
         harness.wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the open to wait")
-        assert view.sh("cat other") == "served"
+        # Unlike a request that uses names, this one can't queue behind a notice that waits for the open.
+        longest_name = subprocess.check_output(["stat", "-fc", "%l", view.mount],
+                                               timeout=harness.PATIENCE_SECONDS)
+        assert int(longest_name) == 255
         assert blocked.poll() is None
     assert blocked.wait(harness.PATIENCE_SECONDS) == 0
