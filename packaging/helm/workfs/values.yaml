@@ -1,0 +1,8 @@
+image:
+  repository: ""
+storage:
+  rwxStorageClass: ""
+  existingClaim: ""
+  size: 20Gi
+  maxSize: ""
+recovery: true
