@@ -28,6 +28,7 @@ NPM_CLIENTS=${NEWEST_GIT%/*}/clients-$(sha256sum <tests/clients/package.json | c
 
 PROMTOOL=${NEWEST_GIT%/*}/promtool
 NEW_FUSE=${NEWEST_GIT%/*}/fuse
+KUBERNETES=${NEWEST_GIT%/*}/kubernetes
 
 say() {
 	printf '\n== %s\n' "$*"
@@ -108,6 +109,16 @@ install_new_fuse() {
 		die "conda-forge's libfuse3 is not in $NEW_FUSE (put micromamba in PATH, which then installs it)"
 	say "Installing conda-forge's libfuse3 in $NEW_FUSE"
 	(umask 022 && micromamba create -q -y -p "$NEW_FUSE" -c conda-forge 'libfuse3>=3.18')
+}
+
+# Delete the folder to get newer ones.
+install_kubernetes() {
+	[[ ! -x $KUBERNETES/bin/kube-apiserver || ! -x $KUBERNETES/bin/helm ]] || return 0
+	command -v micromamba >/dev/null ||
+		die "conda-forge's Kubernetes is not in $KUBERNETES (put micromamba in PATH, which then installs it)"
+	say "Installing conda-forge's Kubernetes, etcd and Helm in $KUBERNETES"
+	(umask 022 && micromamba create -q -y -p "$KUBERNETES" -c conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4)
 }
 
 # The folder appears whole or not at all, so a run that was cut short, or another at the same time, does no harm.
