@@ -260,7 +260,7 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 	list_init(&daemon.stoppers);
 	/* View servers must not inherit what whoever started us left open. */
 	close_range(WIRE_READY_FD, ~0U, CLOSE_RANGE_CLOEXEC);
-	r = daemon_start(&daemon, fault);
+	r = workers_probe(fault) ?: daemon_start(&daemon, fault);
 	if (options->on_demand)
 		daemon_report_start(r < 0 ? fault : NULL);
 	if (r < 0)

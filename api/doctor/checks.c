@@ -1,8 +1,11 @@
 #include "api/doctor/checks.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "api/client/call.h"
 #include "api/client/places.h"
@@ -255,6 +258,10 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_CGROUPS] = { "cgroups", 0, true,
 			    "not required; to have them, run workfsd in a systemd unit with Delegate=yes",
 			    .run_on_host = probe_cgroups },
+	[CHECK_CAPABILITIES] = { "capabilities", 0, true,
+				 "give a root daemon CAP_DAC_OVERRIDE and CAP_FOWNER",
+				 .run_on_host = probe_capabilities },
+	[CHECK_THREADS] = { "threads", 0, false, "allow threads", .run_on_host = probe_threads },
 	[CHECK_PROGRAMS] = { "programs", 0, false, "install workfs again, with the libraries that it needs",
 			     .run_on_host = probe_programs },
 	[CHECK_PLACES] = { "places", 0, false, "check --volume, --config and WORKFS_RUNTIME_DIR",
@@ -267,7 +274,7 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_IO_URING] = { "io_uring", 0, false, "set \"event_loop\" to \"epoll\" in workfs.json",
 			     .run = check_io_uring },
 	[CHECK_RUNTIME] = { "runtime", NEEDS(PLACES), false, RUNTIME_REMEDY, .run = check_runtime },
-	[CHECK_FUSE] = { "fuse", NEEDS(CONFIG) | NEEDS(RUNTIME), false,
+	[CHECK_FUSE] = { "fuse", NEEDS(THREADS) | NEEDS(CONFIG) | NEEDS(RUNTIME), false,
 			 "allow FUSE mounts in the runtime folder, and leave room there", .run = check_fuse },
 	[CHECK_SANDBOX] = { "sandbox", NEEDS(USER_NAMESPACES) | NEEDS(PROC) | NEEDS(FUSE), false,
 			    "check \"sandbox\" in workfs.json, and that /bin/bash runs",
@@ -329,6 +336,28 @@ static int check_try(struct exam *exam, const struct check *check, struct fault 
 	return check->run(exam, fault);
 }
 
+/* In a child, so that its death costs only this check. The finding is in shared memory. */
+static int check_try_apart(struct exam *exam, const struct check *check, struct finding *finding)
+{
+	pid_t pid = fork();
+	int status;
+
+	if (pid == 0) {
+		prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
+		finding->verdict = check_try(exam, check, &finding->fault);
+		_exit(0);
+	}
+	if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return fault_set(&finding->fault, -errno, "run a process for it");
+	return status == 0 ? finding->verdict : check_died(&finding->fault);
+}
+
+int check_died(struct fault *fault)
+{
+	fault_say(fault, -EIO, "the process that tried it died");
+	return fault_remedy(fault, "look for a seccomp or out-of-memory kill in dmesg");
+}
+
 void checks_run(const struct check_paths *paths, struct chart *chart)
 {
 	struct exam exam = {
@@ -342,7 +371,8 @@ void checks_run(const struct check_paths *paths, struct chart *chart)
 	for (int id = 0; id < CHECK_COUNT; id++) {
 		const struct check *check = &checks[id];
 		struct finding *finding = &chart->findings[id];
-		int verdict = check_try(&exam, check, &finding->fault);
+		int verdict = check->is_optional ? check_try_apart(&exam, check, finding)
+						 : check_try(&exam, check, &finding->fault);
 
 		if (verdict < 0 && !finding->fault.remedy[0])
 			fault_remedy(&finding->fault, "%s", check->remedy);

@@ -11,6 +11,8 @@ enum check_id {
 	CHECK_PROC,
 	CHECK_LANDLOCK,
 	CHECK_CGROUPS,
+	CHECK_CAPABILITIES,
+	CHECK_THREADS,
 	CHECK_PROGRAMS,
 	CHECK_PLACES,
 	CHECK_CONFIG,
@@ -58,6 +60,9 @@ struct chart {
 };
 
 const char *check_name(enum check_id id);
+
+/* Describes a check whose process died. Returns the verdict. */
+int check_died(struct fault *fault);
 
 /* Runs them all. It can hang, so give it a process of its own. */
 void checks_run(const struct check_paths *paths, struct chart *chart);

@@ -95,8 +95,7 @@ static void finding_supply(struct finding *finding, int id, int stopped_at, int6
 		finding->verdict = fault_remedy(
 			fault, "check the volume's server and the network to it, or raise --deadline");
 	} else {
-		fault_say(fault, -EIO, "the process that tried it died");
-		finding->verdict = fault_remedy(fault, "look for a seccomp or out-of-memory kill in dmesg");
+		finding->verdict = check_died(fault);
 	}
 }
 

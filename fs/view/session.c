@@ -169,7 +169,7 @@ static int mount_with_reason(struct fuse_session *session, const char *path, str
 		return fault_remedy(fault,
 				    "mounting needs CAP_SYS_ADMIN, or fusermount3 from the package fuse3");
 	return fault_remedy(fault, "install fusermount3, set-user-id, from the package fuse3, and mount on a "
-				   "folder that you own");
+				   "folder that you own; a container also needs CAP_SYS_ADMIN");
 }
 
 /* The device of whatever is mounted at path, or 0. Asks no server. */

@@ -220,6 +220,27 @@ static void workers_collect(void *data, unsigned ready)
 	}
 }
 
+static void *do_nothing(void *argument)
+{
+	return argument;
+}
+
+int workers_probe(struct fault *fault)
+{
+	pthread_t thread;
+	int r = -pthread_create(&thread, NULL, do_nothing, NULL);
+
+	if (r == 0) {
+		pthread_join(thread, NULL);
+		return 0;
+	}
+	fault_set(fault, r, "start a thread");
+	if (r == -EAGAIN)
+		return fault_remedy(fault, "raise the limit on processes or memory");
+	return fault_remedy(fault, "the seccomp profile must allow clone3, or refuse clone3 with ENOSYS, on "
+				   "which the C library uses clone: upgrade the container runtime");
+}
+
 int workers_new(struct loop *loop, struct workers **ret, struct fault *fault)
 {
 	AUTO(free) struct workers *workers = malloc(sizeof(*workers));

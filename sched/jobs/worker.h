@@ -26,6 +26,9 @@ struct task {
 	struct lane *lane;               /* private */
 };
 
+/* Starts and joins one thread. Where that fails, tasks would wait for ever. */
+int workers_probe(struct fault *fault);
+
 int workers_new(struct loop *loop, struct workers **ret, struct fault *fault);
 
 /* Only when no task is pending. */

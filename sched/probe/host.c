@@ -1,6 +1,7 @@
 #include "sched/probe/host.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/landlock.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,6 +13,7 @@
 
 #include "base/path.h"
 #include "sched/jobs/loop.h"
+#include "sched/jobs/worker.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/obstacle.h"
 
@@ -121,6 +123,21 @@ int probe_cgroups(struct fault *fault)
 		return verdict_say(fault, VERDICT_PASSED, "made groups in cgroup v1");
 	return verdict_say(fault, VERDICT_PASSED,
 			   "made a group in cgroup v2; a daemon needs this group to itself");
+}
+
+/* Only those whose lack a rehearsal would not show. */
+int probe_capabilities(struct fault *fault)
+{
+	if (geteuid() != 0)
+		return verdict_say(fault, VERDICT_PASSED, "an ordinary user needs none");
+	if (obstacle_lacks(1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER))
+		return fault_say(fault, -EPERM, "file tools can't write to the files of the jobs' user");
+	return verdict_say(fault, VERDICT_PASSED, "root can change the files of the jobs' user");
+}
+
+int probe_threads(struct fault *fault)
+{
+	return workers_probe(fault) ?: verdict_say(fault, VERDICT_PASSED, "started one");
 }
 
 /* Without its arguments or its socket, a program that has loaded refuses at once, with this status. */

@@ -8,6 +8,8 @@ int probe_fresh_proc(struct fault *fault);
 int probe_io_uring(struct fault *fault);
 int probe_landlock(struct fault *fault);
 int probe_cgroups(struct fault *fault);
+int probe_capabilities(struct fault *fault);
+int probe_threads(struct fault *fault);
 
 /* Starts the programs that a rehearsal does not. Standard input must not be a socket. */
 int probe_programs(struct fault *fault);

@@ -120,7 +120,8 @@ int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 }
 
 /* Drives the sandbox to its end, and returns the script's status. */
-static int sandbox_follow(struct sandbox *sandbox, const char *script, struct fault *fault)
+static int sandbox_follow(struct sandbox *sandbox, const char *script, struct sandbox_event *ret_ready,
+			  struct fault *fault)
 {
 	struct pollfd channel = { .fd = sandbox->channel_fd, .events = POLLIN };
 	char nonce[SANDBOX_NONCE_SIZE];
@@ -132,6 +133,7 @@ static int sandbox_follow(struct sandbox *sandbox, const char *script, struct fa
 		if (r == 0) {
 			poll(&channel, 1, -1);
 		} else if (event.kind == SANDBOX_READY) {
+			*ret_ready = event;
 			if (sandbox_run(sandbox, &command, fault) < 0)
 				return fault->code;
 		} else if (event.kind == SANDBOX_FAILED) {
@@ -163,6 +165,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 		.hidden = rehearsal->hidden,
 		.required_layers = config->sandbox_require,
 	};
+	struct sandbox_event ready = { 0 };
 	int status;
 
 	if (program_find("workfs-init", &program, fault) < 0 ||
@@ -172,7 +175,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	spec.init_program = program;
 	if (sandbox_start(&spec, &sandbox, fault) < 0)
 		return fault->code;
-	status = sandbox_follow(sandbox, "echo ran > proof", fault);
+	status = sandbox_follow(sandbox, "echo ran > proof", &ready, fault);
 	sandbox_kill(sandbox);
 	poll(&(struct pollfd){ .fd = sandbox->pid_fd, .events = POLLIN }, 1, -1);
 	if (status < 0)
@@ -181,7 +184,8 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 		return fault_say(fault, -EIO, "a job that writes one file exited with status %d", status);
 	if (access(INSIDE(rehearsal, "volume/" CONTEXT "/proof"), F_OK) < 0)
 		return fault_set(fault, -errno, "find the file that a job wrote");
-	return verdict_say(fault, VERDICT_PASSED, "ran a job as %u:%u", config->job_uid, config->job_gid);
+	return verdict_say(fault, VERDICT_PASSED, "ran a job as %u:%u%s", config->job_uid, config->job_gid,
+			   ready.old_root_is_covered ? ", over the old root, as pivot_root is refused" : "");
 }
 
 int rehearsal_end(struct rehearsal *rehearsal, struct fault *fault)

@@ -67,7 +67,7 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
-static int build(struct init_settings *settings, struct supervisor *supervisor, unsigned *ret_layers,
+static int build(struct init_settings *settings, struct supervisor *supervisor, struct sandbox_event *ready,
 		 int *ret_listener_fd, struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
@@ -85,7 +85,10 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 	    steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
 	    steps_run(&steps, fault) < 0 || supervisor_open(supervisor, order.grace_ms, fault) < 0 ||
 	    confine_finish(fault) < 0 ||
-	    layers_apply(settings->volume_path, order.required_layers, ret_layers, fault) < 0)
+	    layers_apply(settings->volume_path, order.required_layers, &ready->layers, fault) < 0)
+		return fault->code;
+	ready->old_root_is_covered = steps.old_root_is_covered;
+	if (steps.old_root_is_covered && layers_check_cover(ready->layers, fault) < 0)
 		return fault->code;
 	if (access(ACCOUNT_SHELL, X_OK) < 0) {
 		fault_set(fault, -errno, "find " ACCOUNT_SHELL);
@@ -119,7 +122,7 @@ int init_main(void)
 		      stderr);
 		return 2;
 	}
-	if (build(&settings, &supervisor, &event.layers, &listener_fd, &event.fault) < 0)
+	if (build(&settings, &supervisor, &event, &listener_fd, &event.fault) < 0)
 		return report_failure(&event, "build the sandbox");
 	if (channel_send_event_with(CHANNEL_FD, &event, listener_fd) < 0)
 		return 2;

@@ -21,7 +21,7 @@ extern __typeof__(clone) __clone;
 
 #define BUILD_CAPABILITIES                                                                                   \
 	(1U << CAP_DAC_OVERRIDE | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP |                  \
-	 1U << CAP_NET_ADMIN | 1U << CAP_SYS_ADMIN)
+	 1U << CAP_NET_ADMIN | 1U << CAP_SYS_CHROOT | 1U << CAP_SYS_ADMIN)
 
 IN_CHILD static int give_up(struct launch *launch, const char *step)
 {

@@ -75,3 +75,13 @@ int layers_apply(const char *volume_path, unsigned required, unsigned *ret, stru
 	*ret = applied;
 	return 0;
 }
+
+/* In namespaces of its own a job could list the covered mounts, and mount a sysfs because one is there. */
+int layers_check_cover(unsigned applied, struct fault *fault)
+{
+	if (applied & 1U << LAYER_SECCOMP)
+		return 0;
+	fault_say(fault, -EOPNOTSUPP,
+		  "without pivot_root the layer \"seccomp\" is required, and no filter can be installed");
+	return fault_remedy(fault, "allow the call pivot_root or seccomp in the container's seccomp profile");
+}

@@ -1,9 +1,10 @@
 #include "sched/sandbox/obstacle.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/seccomp.h>
-#include <stdbool.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 static bool setting_is(const char *path, char digit)
 {
@@ -11,6 +12,14 @@ static bool setting_is(const char *path, char digit)
 	char first;
 
 	return fd >= 0 && read(fd, &first, 1) == 1 && first == digit;
+}
+
+bool obstacle_lacks(unsigned capabilities)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[2] = { { 0 } };
+
+	return syscall(SYS_capget, &header, sets) == 0 && (capabilities & ~sets[0].effective);
 }
 
 static const char *remedy_for_refusal(void)
@@ -22,11 +31,13 @@ static const char *remedy_for_refusal(void)
 	if (!is_root && setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
 		return "AppArmor restricts user namespaces: give workfsd and workfs-init a profile that "
 		       "grants userns, or run sysctl kernel.apparmor_restrict_unprivileged_userns=0";
+	if (is_root && obstacle_lacks(1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_CHOWN))
+		return "a root daemon needs CAP_SETUID, CAP_SETGID and CAP_CHOWN: add them to its container";
 	if (prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER)
 		return "a seccomp filter is in force: the container's seccomp and AppArmor profiles must "
-		       "allow user namespaces, mounts and pivot_root";
-	return "allow user namespaces and mounts in them: AppArmor, SELinux or a chroot can forbid them, "
-	       "and a root daemon needs CAP_SETUID and CAP_SETGID";
+		       "allow user namespaces, mounts, and pivot_root or setns; the runtimes' default "
+		       "seccomp profiles do with CAP_SYS_ADMIN";
+	return "allow user namespaces and mounts in them: AppArmor, SELinux or a chroot can forbid them";
 }
 
 int obstacle_explain(struct fault *fault)

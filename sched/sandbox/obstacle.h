@@ -1,8 +1,13 @@
 /* Names what on this machine stands in the way of a sandbox, and how to remove it. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/fault.h"
 
 /* For a fault from a call on namespaces, ids or mounts: adds the remedy, if one is known. Returns its code.
  */
 int obstacle_explain(struct fault *fault);
+
+/* Whether this process lacks any of a set, which has the bit 1 << CAP_NAME for each. */
+bool obstacle_lacks(unsigned capabilities);

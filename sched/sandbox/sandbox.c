@@ -69,8 +69,10 @@ static int connect_ends(struct sandbox *sandbox, const struct sandbox_spec *spec
 	for (int i = 0; i < 3; i++) {
 		int result = make_pipe(spec, i == STDIN_FILENO, pipes[i], &launch->fds[i]);
 
-		if (result < 0)
-			return fault_set(fault, result, "make a pipe owned by %u:%u", spec->uid, spec->gid);
+		if (result < 0) {
+			fault_set(fault, result, "make a pipe owned by %u:%u", spec->uid, spec->gid);
+			return obstacle_explain(fault);
+		}
 	}
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return fault_set(fault, -errno, "make a socket pair");

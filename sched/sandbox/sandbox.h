@@ -56,7 +56,8 @@ enum sandbox_event_kind {
 
 struct sandbox_event {
 	enum sandbox_event_kind kind;
-	unsigned layers; /* those in force */
+	unsigned layers;          /* those in force */
+	bool old_root_is_covered; /* SANDBOX_READY: not unmounted, since pivot_root was refused */
 	char nonce[SANDBOX_NONCE_SIZE];
 	int exit_code;  /* 128 + signal, if there was one */
 	int signal;     /* or 0 */

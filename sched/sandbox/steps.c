@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -242,24 +243,50 @@ static int run_step(const struct step *step)
 	return -EINVAL;
 }
 
-/* Any folder can hold the new root for a moment; /dev is one that must exist anyway. */
-static int enter_empty_root(struct fault *fault)
+/*
+ * Moves the current folder's mount over the old root, which can't be unmounted. Joining a mount namespace,
+ * even one's own, leads to the topmost root. Unlike chroot, profiles allow that wherever they allow mounts.
+ */
+static int cover_old_root(void)
 {
+	AUTO(close) int self_fd = errno_result(syscall(SYS_pidfd_open, getpid(), 0));
+	struct stat wanted, reached;
+
+	if (self_fd < 0)
+		return self_fd;
+	if (stat(".", &wanted) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 ||
+	    setns(self_fd, CLONE_NEWNS) < 0 || stat("/", &reached) < 0)
+		return -errno;
+	return reached.st_dev == wanted.st_dev ? 0 : -EXDEV;
+}
+
+/* Any folder can hold the new root for a moment; /dev is one that must exist anyway. */
+static int enter_empty_root(struct steps *steps, struct fault *fault)
+{
+	int result;
+
 	if (mount("tmpfs", "/dev", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || chdir("/dev") < 0) {
 		fault_set(fault, -errno, "mount an empty root");
 		return obstacle_explain(fault);
 	}
-	if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0) {
-		if (fault_set(fault, -errno, "pivot_root") == -EINVAL)
-			return fault_remedy(fault, "run workfs from a mounted root, not from the initramfs");
-		return obstacle_explain(fault);
-	}
-	return 0;
+	result = errno_result(syscall(SYS_pivot_root, ".", "."));
+	steps->old_root_is_covered = result == -EPERM || result == -ENOSYS;
+	if (steps->old_root_is_covered)
+		result = cover_old_root();
+	else if (result == 0 && (umount2(".", MNT_DETACH) < 0 || chdir("/") < 0))
+		result = -errno;
+	if (result == 0)
+		return 0;
+	fault_set(fault, result, "%s",
+		  steps->old_root_is_covered ? "pivot_root is refused, so cover the old root" : "pivot_root");
+	if (result == -EINVAL)
+		return fault_remedy(fault, "run workfs from a mounted root, not from the initramfs");
+	return obstacle_explain(fault);
 }
 
 int steps_run(struct steps *steps, struct fault *fault)
 {
-	if (enter_empty_root(fault) < 0)
+	if (enter_empty_root(steps, fault) < 0)
 		return fault->code;
 	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
 		int result = run_step(step);

@@ -40,12 +40,14 @@ struct steps {
 	const struct init_settings *settings;
 	struct step *items;
 	size_t count, capacity;
-	bool out_of_memory; /* some steps_add failed */
+	bool out_of_memory;       /* some steps_add failed */
+	bool old_root_is_covered; /* by steps_run, as pivot_root was refused */
 };
 
 void steps_add(struct steps *steps, struct step step);
 
 int steps_open_sources(struct steps *steps, struct fault *fault);
 
-/* Needs mapped ids, to create files. Leaves the process in the new root, with the host's tree gone. */
+/* Needs mapped ids, to create files. Leaves the process in the new root, with the host's tree gone or
+ * covered. */
 int steps_run(struct steps *steps, struct fault *fault);

@@ -1,33 +1,25 @@
 """workfs doctor, with each failure forced, and the daemon's refusal of locks that stay local."""
 
-import ctypes
-import errno
 import json
 import os
-import platform
 import signal
-import struct
 
 import pytest
 
 import harness
-import isolation
 import storage
+from containerkit import KILL, refusing
 
 OPTIONAL = {"landlock", "cgroups"}
 SECOND = ["second_mount", "second_mount_options", "second_flock", "second_record_locks",
           "second_exclusive_create", "second_visibility"]
-CALLS = {"io_uring_setup": 425, "landlock_create_ruleset": 444,
-         **{"x86_64": {"flock": 73, "pivot_root": 155}, "aarch64": {"flock": 32, "pivot_root": 41}}
-         [platform.machine()]}
-KILL = 0x80000000
 
 
 def rows_of(output, status):
     """The rows by name. Holds every report to the rules that all must keep."""
     report = json.loads(output)
     rows = {row["check"]: row for row in report["checks"]}
-    assert report["ready"] == (status == 0) == (not having(rows, "failed"))
+    assert report["ready"] == (status == 0) == all(row["result"] != "failed" for row in rows.values())
     assert all(row["detail"] and bool(row["remedy"]) == (row["result"] in ("failed", "warning"))
                for row in rows.values()), rows
     return rows
@@ -52,15 +44,6 @@ def doctor_after(node, script, *namespaces):
     out, err = process.communicate(timeout=harness.PATIENCE_SECONDS)
     assert out, err
     return rows_of(out, process.returncode)
-
-
-def refusing(call, action=0x50000 | errno.EPERM):
-    """A preexec_fn that installs a seccomp filter."""
-    def install():
-        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, CALLS[call]), (6, 0, 0, action), (6, 0, 0, 0x7fff0000)]
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        isolation.call("prctl", 22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))
-    return install
 
 
 def files(node):
@@ -152,16 +135,22 @@ def test_what_is_optional_gives_a_warning(node):
 
 
 def test_seccomp(node):
-    rows = doctor(node, preexec_fn=refusing("pivot_root"))
+    rows = doctor(node, preexec_fn=refusing("move_mount"))
     assert having(rows, "failed") == ["sandbox"] and "seccomp" in rows["sandbox"]["remedy"]
     assert "flock" in having(doctor(node, preexec_fn=refusing("flock")), "failed")
 
 
 def test_checks_that_are_killed_fail_and_are_tidied_up(node):
     before = files(node)
-    rows = doctor(node, preexec_fn=refusing("flock", KILL))
+    rows = doctor(node, preexec_fn=refusing("flock", action=KILL))
     assert having(rows, "failed") == ["fuse"] and rows["write"]["result"] == "not tried"
     assert files(node) == before
+
+
+def test_an_optional_check_that_is_killed_is_a_warning_and_the_rest_go_on(node):
+    rows = doctor(node, preexec_fn=refusing("landlock_create_ruleset", action=KILL))
+    assert rows["landlock"]["result"] == "warning" and "died" in rows["landlock"]["detail"]
+    assert having(rows, "failed") in (["fuse"], ["sandbox"]) and rows["rename"]["result"] == "passed"
 
 
 def test_the_table_has_the_remedy(node):

@@ -36,10 +36,10 @@ def job(view, script, alone=True):
 
 
 def requests(view, script, alone):
-    """About how many requests a job's view makes of the storage."""
-    before = view.lower.proc_number("io", "syscr")
+    """How many requests of a job's view the storage answers. Its reads are no measure, as it polls."""
+    before = view.lower.proc_number("io", "syscw")
     assert job(view, script, alone) == "200"
-    return view.lower.proc_number("io", "syscr") - before
+    return view.lower.proc_number("io", "syscw") - before
 
 
 @pytest.mark.parametrize("env", [None, {"WORKFS_VIEW_NO_EXPIRE": "1"}], ids=["expiry", "no-expiry"])

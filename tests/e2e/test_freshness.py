@@ -52,7 +52,7 @@ def overwrite(path, data):
 
 
 def cost(view, key, script):
-    """A job's output, and the server's reads (syscr: about one a request) or their bytes (rchar)."""
+    """A job's output, and the server's answers (syscw: one a request) or the bytes that it read (rchar)."""
     before = view.proc_number("io", key)
     return view.job(script)[0], view.proc_number("io", key) - before
 
@@ -63,9 +63,9 @@ def test_names_and_attributes_outlive_jobs(launch, request, who):
     view.job("for d in a b c; do mkdir $d; (cd $d; touch $(seq 100); ln -s 1 link); done")
     look = "find . -printf '%s%l' | wc -c; for i in $(seq 100); do test -e a/no$i; done; cat b/7"
     view.job(look)
-    assert cost(view, "syscr", look)[1] < 40
+    assert cost(view, "syscw", look)[1] < 40
     (view.raw / "b/7").write_text("new")
-    output, requests = cost(view, "syscr", look)
+    output, requests = cost(view, "syscw", look)
     assert output.endswith("new") and requests < 40
 
 

@@ -1,21 +1,19 @@
 """Landlock and the seccomp filter, in jobs and in the git helper."""
 
 import ctypes
-import errno
 import os
 import platform
 import socket
-import struct
 import subprocess
 
 import pytest
 
-import isolation
+from containerkit import ENOSYS, refusing
 from harness import PATIENCE_SECONDS, descendants, proc_read
 
 ALL = ["namespaces", "landlock", "seccomp"]
 IS_X86 = platform.machine() == "x86_64"
-SECCOMP, LANDLOCK_CREATE_RULESET = 317 if IS_X86 else 277, 444
+LANDLOCK_CREATE_RULESET = 444
 
 needs_landlock = pytest.mark.skipif(ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, 1) < 2,
                                     reason="the kernel has no Landlock of ABI 2 or later")
@@ -52,12 +50,7 @@ int main(void)
 
 def without(call):
     """A preexec_fn, as on a kernel that lacks the call."""
-    def install():
-        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, 0x50000 | errno.ENOSYS),
-                 (6, 0, 0, 0x7fff0000)]
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        isolation.call("prctl", 22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))
-    return install
+    return refusing(call, action=ENOSYS)
 
 
 def make_source(node):
@@ -77,7 +70,7 @@ def test_the_receipt_lists_the_layers(request, fixture):
 
 
 @needs_landlock
-@pytest.mark.parametrize("layer, call", [("landlock", LANDLOCK_CREATE_RULESET), ("seccomp", SECCOMP)])
+@pytest.mark.parametrize("layer, call", [("landlock", "landlock_create_ruleset"), ("seccomp", "seccomp")])
 def test_a_missing_layer_is_left_out_unless_it_is_required(node, layer, call):
     assert node.receipt("true", preexec_fn=without(call))["layers"] == [name for name in ALL if name != layer]
     node.run("repo", "add", "api", make_source(node))

@@ -1,17 +1,14 @@
 """Order, limits, timeouts and cancelling, on both event loops."""
 
-import ctypes
-import errno
 import json
 import os
 import signal
-import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 
-import isolation
+from containerkit import IO_URING, refusing
 from harness import descendants, is_alive, proc_read, wait_until
 from jobs import hold, release, sandboxes, start_sleeper, states
 
@@ -222,16 +219,6 @@ def test_jobs_leave_no_descriptor_or_process_in_the_daemon(node, spares):
     wait_until(lambda: held() < before + 15, "the daemon to let go")
 
 
-def refuse_io_uring():
-    """A seccomp filter as container runtimes have: io_uring_setup gives EPERM."""
-    load_number, jump_if_equal, give = 0x20, 0x15, 0x06
-    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, 425), (give, 0, 0, 0x50000 | errno.EPERM),
-             (give, 0, 0, 0x7fff0000)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    set_seccomp, mode_filter = 22, 2
-    isolation.call("prctl", set_seccomp, mode_filter, struct.pack("HP", len(steps), ctypes.addressof(code)))
-
-
 def uses_io_uring(pid):
     return any(b"SqMask" in proc_read(pid, f"fdinfo/{fd.name}") for fd in Path(f"/proc/{pid}/fd").iterdir())
 
@@ -243,9 +230,9 @@ def test_the_configured_loop_is_the_one_in_use(node):
 
 def test_blocked_io_uring_falls_back_unless_it_was_demanded(node):
     if node.settings["event_loop"] == "io_uring":
-        assert "io_uring" in node.exec("echo ran", preexec_fn=refuse_io_uring, status=125).stderr
+        assert "io_uring" in node.exec("echo ran", preexec_fn=refusing(*IO_URING), status=125).stderr
         node.configure(event_loop="auto")
-    assert node.exec("echo ran", preexec_fn=refuse_io_uring).stdout == "ran\n"
+    assert node.exec("echo ran", preexec_fn=refusing(*IO_URING)).stdout == "ran\n"
     assert not uses_io_uring(node.pid())
 
 

@@ -415,9 +415,9 @@ END_TEST
 static const struct {
 	int call, error;
 } filtered[] = {
-	{ SYS_clone, EPERM },      { SYS_unshare, EPERM },    { SYS_mount, EACCES },
-	{ SYS_pivot_root, EPERM }, { SYS_open_tree, ENOSYS }, { SYS_mount_setattr, ENOSYS },
-	{ SYS_move_mount, EPERM }, { SYS_fsopen, EPERM },     { SYS_umount2, EPERM },
+	{ SYS_clone, EPERM },       { SYS_unshare, EPERM },    { SYS_mount, EACCES },
+	{ SYS_pivot_root, EACCES }, { SYS_open_tree, ENOSYS }, { SYS_mount_setattr, ENOSYS },
+	{ SYS_move_mount, EPERM },  { SYS_fsopen, EPERM },     { SYS_umount2, EPERM },
 };
 
 START_TEST(seccomp_is_named)
