@@ -66,6 +66,7 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 	AUTO(free) char **base_env = NULL;
 	struct sandbox_spec spec = {
 		.init_program = seat->scheduler->init_program,
+		.isolation = node->config->isolation,
 		.view_mount = seat->view->mount_path,
 		.volume_path = node->volume->path,
 		.context_id = seat->id,
@@ -101,6 +102,9 @@ void job_note_layers(struct job *job, unsigned layers)
 			json_array_append_new(names, json_string(layer_name(layer)));
 	json_decref(job->receipt->layers);
 	job->receipt->layers = names;
+	free(job->receipt->isolation);
+	job->receipt->isolation =
+		strdup(isolation_names[job->seat->scheduler->options.config->isolation.mode]);
 }
 
 static char **receipt_argv(const struct receipt *receipt)

@@ -280,6 +280,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(JSON, policy), .column = "policy", "policy" },
 	{ MEMBER(JSON, approval), .column = "approval", "approval" },
 	{ MEMBER(JSON, limits), .column = "limits", "limits" },
+	{ MEMBER(TEXT, isolation), .column = "isolation", "isolation" },
 	{ MEMBER(JSON, layers), .column = "layers", "layers" },
 	{ MEMBER(JSON, network), .column = "network", "network" },
 	{ MEMBER(JSON, grants), .column = "grants", "grants" },

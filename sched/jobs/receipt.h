@@ -45,6 +45,7 @@ struct receipt {
 	char nonce[SANDBOX_NONCE_SIZE];
 	int64_t generation;
 	char *node;
+	char *isolation; /* the mode of its sandbox */
 	int64_t timeout_ms;
 	int64_t submitted_us, started_us, ended_us;
 	int64_t expires_us; /* while it awaits approval, and if it did so in vain */

@@ -409,6 +409,11 @@ static int read_secrets(struct reader *reader, const struct key *key, const stru
 	return credentials_read(reader->file, member, field_of(reader, key), reader->fault);
 }
 
+static int read_isolation(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+{
+	return isolation_config_read(reader->file, member, field_of(reader, key), reader->fault);
+}
+
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
@@ -449,6 +454,8 @@ static const struct key top_keys[] = {
 	{ "network", read_network, FIELD(network), 0, 0 },
 	{ "credentials", read_secrets, FIELD(credentials), 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
+	{ "isolation", read_isolation, FIELD(isolation), 0, 0 },
+	{ "oci_runtime", read_isolation, FIELD(isolation), 0, 0 },
 	{ 0 },
 };
 
@@ -580,6 +587,7 @@ void config_free(struct config *config)
 	free(config->agent);
 	free(config->audit_log);
 	free(config->namespace_name);
+	free(config->isolation.runtime);
 	free(config->http.listen);
 	free(config->http.tls_cert);
 	free(config->http.tls_key);

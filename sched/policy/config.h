@@ -7,6 +7,7 @@
 
 #include "base/fault.h"
 #include "sched/egress/credential.h"
+#include "sched/policy/config-isolation.h"
 #include "sched/policy/config-network.h"
 
 enum config_event_loop {
@@ -61,6 +62,7 @@ struct config {
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */
 	struct job_limits limits;
+	struct isolation_config isolation;
 	struct http_config http;
 	struct network_config network;
 	struct credentials *credentials; /* or NULL */

@@ -10,6 +10,7 @@ policy = declare_dependency(
     '../egress/rules-plan.c',
     '../egress/rules.c',
     'builtin.c',
+    'config-isolation.c',
     'config-network.c',
     'config-text.c',
     'config.c',

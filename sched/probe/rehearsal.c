@@ -154,6 +154,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
 	AUTO(free) char *program = NULL;
 	struct sandbox_spec spec = {
+		.isolation = config->isolation,
 		.view_mount = INSIDE(rehearsal, "view"),
 		.volume_path = rehearsal->seen_at,
 		.context_id = CONTEXT,

@@ -38,6 +38,8 @@ static void auto_launch_close(struct launch *launch)
 
 static int check_identity(const struct sandbox_spec *spec, struct fault *fault)
 {
+	if (spec->isolation.mode != ISOLATION_NAMESPACES)
+		return fault_say(fault, -ENOTSUP, "this build has only the isolation \"namespaces\"");
 	if (spec->uid == 0 || (geteuid() == 0 && spec->gid == 0))
 		return fault_say(fault, -EINVAL, "jobs never run as root's user or group");
 	if (geteuid() != 0 && (spec->uid != geteuid() || spec->gid != getegid()))

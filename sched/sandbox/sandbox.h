@@ -13,6 +13,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
+#include "sched/policy/config-isolation.h"
 #include "sched/sandbox/layer-names.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
@@ -23,6 +24,7 @@
 /* Lists end with NULL. Nothing is referred to after sandbox_start returns. */
 struct sandbox_spec {
 	const char *init_program;
+	struct isolation_config isolation;
 	const char *view_mount;  /* where the view is mounted now, in a folder that only the daemon enters */
 	const char *volume_path; /* where the job sees it */
 	const char *context_id;

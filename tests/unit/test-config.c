@@ -104,6 +104,8 @@ static const struct {
 	{ "\"node\": \"a\", \"node\": \"b\"", "duplicate" },
 	{ "\"event_loop\": \"poll\"", "\"auto\", \"io_uring\" or \"epoll\"" },
 	{ "\"sharing\": \"Exclusive\"", "or \"exclusive\"" },
+	{ "\"isolation\": \"runsc\"", "\"container\" or \"gvisor\"" },
+	{ "\"oci_runtime\": \"crun\"", "absolute path" },
 	{ "\"sharing\": true", "must be \"shared\"" },
 	{ "\"single_node\": \"true\"", "must be true or false" },
 	{ "\"node\": \"\"", "1 to 253 bytes" },
