@@ -314,7 +314,7 @@ static int read_object(struct reader *reader, const struct key *keys, size_t off
 			key++;
 		if (!key->name)
 			return refuse_unknown(reader, keys, &member);
-		if (key->read(reader, key, &member) < 0)
+		if (key->read && key->read(reader, key, &member) < 0)
 			return reader->fault->code;
 	}
 	return r < 0 ? out_of_memory(reader) : 0;
@@ -417,6 +417,7 @@ static int read_isolation(struct reader *reader, const struct key *key, const st
 static const struct key top_keys[] = {
 	{ "sharing", read_sharing, 0, 0, 0 },
 	{ "event_loop", read_event_loop, 0, 0, 0 },
+	{ "view", NULL, 0, 0, 0 }, /* view_config_read comes last */
 	{ "view_polling", read_flag, FIELD(view_polling), 0, 0 },
 	{ "single_node", read_flag, FIELD(is_single_node), 0, 0 },
 	{ "node", read_name, FIELD(node), 0, 0 },
@@ -468,8 +469,8 @@ static struct config *config_new(uid_t uid, gid_t gid)
 	*config = (struct config){
 		.view_polling = true,
 		.ttl_days = 7,
-		.quota_bytes = INT64_C(10) << 30,
-		.quota_inodes = 2000000,
+		.quota_bytes = DEFAULT_QUOTA_BYTES,
+		.quota_inodes = DEFAULT_QUOTA_INODES,
 		.default_timeout_ms = DEFAULT_TIMEOUT_MS,
 		.max_timeout_ms = DEFAULT_TIMEOUT_MS,
 		.straggler_grace_ms = 250,
@@ -518,7 +519,8 @@ static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct
 
 	if (!config)
 		return out_of_memory(&reader);
-	if (read_object(&reader, top_keys, file->root) < 0)
+	if (read_object(&reader, top_keys, file->root) < 0 ||
+	    view_config_read(file, &config->binds, fault) < 0)
 		return fault->code;
 	if (config->default_timeout_ms > config->max_timeout_ms) {
 		if (reader.default_timeout_at)

@@ -9,6 +9,10 @@
 #include "sched/egress/credential.h"
 #include "sched/policy/config-isolation.h"
 #include "sched/policy/config-network.h"
+#include "sched/policy/config-view.h"
+
+#define DEFAULT_QUOTA_BYTES (INT64_C(10) << 30)
+#define DEFAULT_QUOTA_INODES 2000000
 
 enum config_event_loop {
 	CONFIG_LOOP_AUTO,
@@ -47,6 +51,7 @@ struct config {
 	bool is_exclusive;       /* sharing: every writer goes through workfs and takes the lease */
 	char *node;              /* NULL: the daemon makes up a name */
 	char *advertise_address; /* or NULL */
+	bool binds;              /* view: jobs get bind mounts, not FUSE */
 	bool view_polling;       /* a view server may poll for requests */
 	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;

@@ -13,6 +13,7 @@ policy = declare_dependency(
     'config-isolation.c',
     'config-network.c',
     'config-text.c',
+    'config-view.c',
     'config.c',
     'judge-rules.c',
     'judge-script.c',
