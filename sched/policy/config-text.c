@@ -36,3 +36,11 @@ bool text_is_variable_name(const char *name)
 
 	return size > 0 && size <= NAME_SIZE_MAX && !name[size] && (name[0] < '0' || name[0] > '9');
 }
+
+bool text_is_object_name(const char *name)
+{
+	size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-.");
+
+	return size > 0 && size <= NAME_SIZE_MAX && !name[size] && !strchr("-.", name[0]) &&
+	       !strchr("-.", name[size - 1]);
+}

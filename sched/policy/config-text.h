@@ -8,5 +8,8 @@
 bool text_has_control(const char *text);
 bool text_is_variable_name(const char *name);
 
+/* Whether it could name a Kubernetes object. Such a name needs no escaping in a URL's path. */
+bool text_is_object_name(const char *name);
+
 /* Drops empty and "." components. False if one is "..", whose meaning depends on links. */
 bool text_normalize_path(const char *path, char *out);

@@ -7,6 +7,7 @@
 #include "base/jsonfile.h"
 #include "base/path.h"
 #include "base/size.h"
+#include "sched/policy/config-reader.h"
 #include "sched/policy/config-text.h"
 #include "sched/sandbox/layer-names.h"
 
@@ -15,96 +16,14 @@
 #define DEFAULT_TIMEOUT_MS 300000
 #define YEAR_MS (365LL * 24 * 3600 * 1000)
 #define LIST_LENGTH_MAX 256
-#define PATH_SIZE_MAX 4095
 #define VALUE_SIZE_MAX 32768
 #define MEMORY_MIN_BYTES (16 << 20)
 
 const char *const limit_means_names[LIMIT_MEANS_COUNT] = { "auto", "cgroup2", "cgroup1", "rlimit" };
 
-struct reader {
-	const struct jsonfile *file;
-	struct config *config;
-	uid_t uid;
-	size_t default_timeout_at; /* 0: not given */
-	struct fault *fault;
-};
-
-struct key {
-	const char *name;
-	int (*read)(struct reader *reader, const struct key *key, const struct jsonfile_member *member);
-	size_t field;
-	int64_t min, max; /* in the field's unit */
-};
-
-#define REFUSE(reader, member, ...)                                                                          \
-	jsonfile_refuse((reader)->file, (member)->key_start, (reader)->fault, __VA_ARGS__)
-
-static int out_of_memory(const struct reader *reader)
-{
-	return fault_set(reader->fault, -ENOMEM, "read \"%s\"", reader->file->name);
-}
-
-static void *field_of(const struct reader *reader, const struct key *key)
-{
-	return (char *)reader->config + key->field;
-}
-
 static bool is_word(const struct jsonfile_member *member, const char *word)
 {
 	return json_is_string(member->value) && !strcmp(json_string_value(member->value), word);
-}
-
-static int get_count(struct reader *reader, const struct key *key, const struct jsonfile_member *member,
-		     int64_t *ret)
-{
-	double value = json_number_value(member->value);
-
-	if (!json_is_number(member->value) || value < (double)key->min || value > (double)key->max ||
-	    value != (double)(int64_t)value)
-		return REFUSE(reader, member, "\"%s\" must be a whole number from %lld to %lld", key->name,
-			      (long long)key->min, (long long)key->max);
-	*ret = (int64_t)value;
-	return 0;
-}
-
-static int read_count(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	return get_count(reader, key, member, field_of(reader, key));
-}
-
-static int read_size(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	const char *text = json_string_value(member->value);
-	int64_t bytes = text ? size_parse(text) : -EINVAL;
-
-	if (json_is_number(member->value))
-		return read_count(reader, key, member);
-	if (bytes < 0)
-		return REFUSE(reader, member, "\"%s\" must be " SIZE_FORM, key->name);
-	if (bytes < key->min)
-		return REFUSE(reader, member, "\"%s\" must be at least %lld bytes", key->name,
-			      (long long)key->min);
-	if (bytes > key->max)
-		return REFUSE(reader, member, "\"%s\" must be at most %lld bytes", key->name,
-			      (long long)key->max);
-	*(int64_t *)field_of(reader, key) = bytes;
-	return 0;
-}
-
-static int read_seconds(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	double ms = json_number_value(member->value) * 1000;
-
-	if (!json_is_number(member->value) || ms < (double)key->min || ms > (double)key->max)
-		return REFUSE(reader, member, "\"%s\" must be a number of seconds from %g to %lld", key->name,
-			      (double)key->min / 1000, (long long)key->max / 1000);
-	*(int64_t *)field_of(reader, key) = ((int64_t)(ms * 2) + 1) / 2;
-	if (key->field == offsetof(struct config, default_timeout_ms)) {
-		reader->default_timeout_at = member->key_start;
-		reader->config->has_default_timeout = true;
-	}
-	reader->config->has_max_timeout |= key->field == offsetof(struct config, max_timeout_ms);
-	return 0;
 }
 
 static int read_identity(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
@@ -121,21 +40,6 @@ static int read_identity(struct reader *reader, const struct key *key, const str
 	}
 	*field = (id_t)value;
 	return 0;
-}
-
-static int read_name(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	const char *text = json_string_value(member->value);
-	char **field = field_of(reader, key);
-
-	if (json_is_null(member->value))
-		return 0;
-	if (!text || !text[0] || strlen(text) > NAME_SIZE_MAX || text_has_control(text))
-		return REFUSE(reader, member,
-			      "\"%s\" must be a string of 1 to %d bytes with no control character", key->name,
-			      NAME_SIZE_MAX);
-	*field = strdup(text);
-	return *field ? 0 : out_of_memory(reader);
 }
 
 static int read_log(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
@@ -167,14 +71,6 @@ static int read_sharing(struct reader *reader, const struct key *key, const stru
 	if (reader->config->is_exclusive || is_word(member, "shared"))
 		return 0;
 	return REFUSE(reader, member, "\"%s\" must be \"shared\" or \"exclusive\"", key->name);
-}
-
-static int read_flag(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	if (!json_is_boolean(member->value))
-		return REFUSE(reader, member, "\"%s\" must be true or false", key->name);
-	*(bool *)field_of(reader, key) = json_is_true(member->value);
-	return 0;
 }
 
 /* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
@@ -285,42 +181,6 @@ static int read_layers(struct reader *reader, const struct key *key, const struc
 	}
 	return r < 0 ? out_of_memory(reader) : 0;
 }
-
-static int refuse_unknown(struct reader *reader, const struct key *keys, const struct jsonfile_member *member)
-{
-	char known[sizeof(reader->fault->remedy)] = "";
-
-	for (const struct key *key = keys; key->name; key++) {
-		size_t used = strlen(known);
-
-		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", key->name);
-	}
-	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
-	return fault_remedy(reader->fault, "the keys here are %s", known);
-}
-
-static int read_object(struct reader *reader, const struct key *keys, size_t offset)
-{
-	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(offset);
-	int r;
-
-	while ((r = jsonfile_next(reader->file, &member)) > 0) {
-		const char *name = json_string_value(member.key);
-		const struct key *key = keys;
-
-		if (name[0] == '_')
-			continue;
-		while (key->name && strcmp(key->name, name) != 0)
-			key++;
-		if (!key->name)
-			return refuse_unknown(reader, keys, &member);
-		if (key->read && key->read(reader, key, &member) < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
-}
-
-#define FIELD(name) offsetof(struct config, name)
 
 static int read_sandbox(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
 {
@@ -453,6 +313,7 @@ static const struct key top_keys[] = {
 	{ "limits", read_limits, 0, 0, 0 },
 	{ "http", read_http, 0, 0, 0 },
 	{ "network", read_network, FIELD(network), 0, 0 },
+	{ "kubernetes", read_kubernetes, 0, 0, 0 },
 	{ "credentials", read_secrets, FIELD(credentials), 0, 0 },
 	{ "sandbox", read_sandbox, 0, 0, 0 },
 	{ "isolation", read_isolation, FIELD(isolation), 0, 0 },
@@ -492,6 +353,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 			  .idle_ms = 75000,
 			  .client_timeout_ms = 30000,
 			  .min_bytes_per_second = 1024 },
+		.kubernetes = { .grow_at_percent = 80, .check_interval_ms = 60000, .recovers = true },
 		.gc_interval_ms = 3600000,
 		.receipt_min_ms = 86400000,
 		.receipt_max_days = 30,
@@ -593,6 +455,8 @@ void config_free(struct config *config)
 	free(config->http.listen);
 	free(config->http.tls_cert);
 	free(config->http.tls_key);
+	free(config->kubernetes.claim);
+	free(config->kubernetes.account_dir);
 	network_config_clear(&config->network);
 	credentials_free(config->credentials);
 	list_free(config->http.origins);

@@ -45,6 +45,15 @@ struct http_config {
 	int64_t max_connections, idle_ms, client_timeout_ms, min_bytes_per_second;
 };
 
+/* docs/cluster.md. */
+struct kubernetes_config {
+	char *claim;       /* or NULL */
+	char *account_dir; /* NULL: where a pod has it */
+	int64_t max_bytes; /* 0: the claim is never grown */
+	int64_t grow_at_percent, check_interval_ms;
+	bool recovers;
+};
+
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
 	enum config_event_loop event_loop;
@@ -70,6 +79,7 @@ struct config {
 	struct isolation_config isolation;
 	struct http_config http;
 	struct network_config network;
+	struct kubernetes_config kubernetes;
 	struct credentials *credentials; /* or NULL */
 
 	char *audit_log; /* an absolute path, "stdout", or NULL for none */
