@@ -14,6 +14,7 @@ ALLOW = 0x7fff0000
 NAMESPACE_FLAGS = 0x7e020000
 PR_SET_SECCOMP, PR_CAPBSET_DROP = 22, 24
 MS_RDONLY, MS_REMOUNT = 1, 32
+MS_INERT = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount in a user namespace must keep
 
 IO_URING = ["io_uring_setup", "io_uring_enter", "io_uring_register"]
 # Of the calls that workfs makes: those that Docker's profile never allows, and those that it allows only with
@@ -76,7 +77,7 @@ def mask_proc():
     for name in ["bus", "fs", "irq", "sys", "sysrq-trigger"]:
         if os.path.exists(path := f"/proc/{name}"):
             isolation.mount(path, path, flags=isolation.MS_BIND | isolation.MS_REC)
-            isolation.mount(path, path, flags=isolation.MS_BIND | MS_REMOUNT | MS_RDONLY)
+            isolation.mount(path, path, flags=isolation.MS_BIND | MS_REMOUNT | MS_RDONLY | MS_INERT)
     for name in ["acpi", "asound", "kcore", "keys", "latency_stats", "timer_list", "sched_debug", "scsi"]:
         if os.path.isdir(path := f"/proc/{name}"):
             isolation.mount("tmpfs", path, "tmpfs", MS_RDONLY)

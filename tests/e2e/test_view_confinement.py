@@ -7,7 +7,7 @@ import pytest
 
 import harness
 import isolation
-from test_doctor import refusing
+from containerkit import refusing
 from test_layers import needs_landlock
 from view_server import Refused, ViewServer
 
