@@ -18,6 +18,7 @@
 #include "sched/probe/host.h"
 #include "sched/probe/rehearsal.h"
 #include "sched/sandbox/limiter.h"
+#include "sched/sandbox/obstacle.h"
 
 #define NEEDS(name) (1u << CHECK_##name)
 #define RUNTIME_REMEDY "set WORKFS_RUNTIME_DIR to a local folder that is yours alone"
@@ -248,9 +249,7 @@ static const struct check checks[CHECK_COUNT] = {
 				    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS, outside a "
 				    "chroot",
 				    .run_on_host = probe_user_namespaces },
-	[CHECK_PROC] = { "proc", NEEDS(USER_NAMESPACES), false,
-			 "mount nothing over parts of /proc: a container needs procMount: Unmasked, or "
-			 "--security-opt systempaths=unconfined",
+	[CHECK_PROC] = { "proc", NEEDS(USER_NAMESPACES), false, OBSTACLE_MASKED_PROC,
 			 .run_on_host = probe_fresh_proc },
 	[CHECK_LANDLOCK] = { "landlock", 0, true,
 			     "not required; to have it, boot Linux 5.19 or later with landlock in lsm=",

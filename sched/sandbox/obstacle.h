@@ -5,6 +5,10 @@
 
 #include "base/fault.h"
 
+#define OBSTACLE_MASKED_PROC                                                                                 \
+	"unmask the container's /proc, with procMount: Unmasked or --security-opt systempaths=unconfined, "  \
+	"or mount a second, whole proc in it"
+
 /* For a fault from a call on namespaces, ids or mounts: adds the remedy, if one is known. Returns its code.
  */
 int obstacle_explain(struct fault *fault);

@@ -68,8 +68,7 @@ static int open_proc(struct fault *fault)
 	fault_set(fault, fd, "mount /proc");
 	if (fd != -EPERM)
 		return obstacle_explain(fault);
-	return fault_remedy(fault, "parts of the daemon's /proc are masked: give its container procMount: "
-				   "Unmasked, or --security-opt systempaths=unconfined");
+	return fault_remedy(fault, OBSTACLE_MASKED_PROC);
 }
 
 /*
