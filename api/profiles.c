@@ -33,13 +33,7 @@ static int show_work(struct errand *errand)
 
 int profile_show_call(const struct call *call, struct fault *fault)
 {
-	struct errand *errand =
-		errand_new(sizeof(*errand), call->scheduler, call->caller, call->params->context, fault);
-
-	if (!errand)
-		return fault->code;
-	errand_send(errand, show_work, NULL);
-	return 0;
+	return errand_start(call->scheduler, call->caller, call->params->context, show_work, fault);
 }
 
 static int set_work(struct errand *errand)
@@ -86,11 +80,5 @@ static int list_work(struct errand *errand)
 
 int profile_list_call(const struct call *call, struct fault *fault)
 {
-	struct errand *errand =
-		errand_new(sizeof(*errand), call->scheduler, call->caller, call->params->context, fault);
-
-	if (!errand)
-		return fault->code;
-	errand_send(errand, list_work, NULL);
-	return 0;
+	return errand_start(call->scheduler, call->caller, call->params->context, list_work, fault);
 }

@@ -179,13 +179,7 @@ static int list_work(struct errand *errand)
 
 int token_list_call(const struct call *call, struct fault *fault)
 {
-	struct errand *errand =
-		errand_new(sizeof(*errand), call->scheduler, call->caller, call->params->context, fault);
-
-	if (!errand)
-		return fault->code;
-	errand_send(errand, list_work, NULL);
-	return 0;
+	return errand_start(call->scheduler, call->caller, call->params->context, list_work, fault);
 }
 
 static int revoke_edit(json_t *tokens, void *data, struct fault *fault)

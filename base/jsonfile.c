@@ -1,5 +1,6 @@
 #include "base/jsonfile.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
+#include "base/path.h"
 
 #define BLANKS " \t\r\n"
 
@@ -69,6 +71,24 @@ int jsonfile_next(const struct jsonfile *file, struct jsonfile_member *member)
 int jsonfile_next_element(const struct jsonfile *file, struct jsonfile_member *member)
 {
 	return step(file, member, false);
+}
+
+const void *jsonfile_find_key(const struct jsonfile *file, const struct jsonfile_member *member,
+			      const void *table, size_t row_size, struct fault *fault)
+{
+	const char *key = json_string_value(member->key), *name;
+	char known[sizeof(fault->remedy)] = "";
+
+	for (const char *row = table; (name = *(const char *const *)row); row += row_size) {
+		size_t used = strlen(known);
+
+		if (!strcmp(name, key))
+			return row;
+		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", name);
+	}
+	jsonfile_refuse(file, member->key_start, fault, "unknown key \"%.200s\"", key);
+	fault_remedy(fault, "the keys here are %s", known);
+	return NULL;
 }
 
 json_t *jsonfile_exact(const struct jsonfile *file, const struct jsonfile_member *member)
@@ -208,6 +228,26 @@ int jsonfile_read(int fd, const char *name, struct jsonfile **ret, struct fault 
 	if (r < 0)
 		return fault_set(fault, r, "read \"%s\"", name);
 	return jsonfile_parse(name, text, size, ret, fault);
+}
+
+int jsonfile_load(const char *dir, const char *name, struct jsonfile **ret, struct fault *fault)
+{
+	AUTO(free) char *path = path_join(dir, name);
+	AUTO(close) int fd = -1;
+	char target;
+
+	if (!path)
+		return fault_set(fault, -ENOMEM, "read \"%s\"", name);
+	fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+	if (fd == -ENOENT && readlink(path, &target, 1) >= 0)
+		return fault_say(fault, fd, "\"%s\" is a link to a file that does not exist", path);
+	if (fd == -ENOENT) {
+		*ret = NULL;
+		return 0;
+	}
+	if (fd < 0)
+		return fault_set(fault, fd, "open \"%s\"", path);
+	return jsonfile_read(fd, path, ret, fault);
 }
 
 void jsonfile_free(struct jsonfile *file)

@@ -34,6 +34,13 @@ int jsonfile_parse(const char *name, const char *text, size_t size, struct jsonf
 /* The same for an open file. Refuses all but regular files, so open it with O_NONBLOCK. */
 int jsonfile_read(int fd, const char *name, struct jsonfile **ret, struct fault *fault);
 
+/*
+ * The same for a file of the config folder. Links are followed: a Kubernetes ConfigMap is made of them. *ret
+ * is NULL if there is no such file. A link to nothing is an error: a policy that went missing must not read
+ * as none.
+ */
+int jsonfile_load(const char *dir, const char *name, struct jsonfile **ret, struct fault *fault);
+
 void jsonfile_free(struct jsonfile *file);
 DEFINE_AUTO(jsonfile, jsonfile_free)
 
@@ -46,6 +53,13 @@ static inline struct jsonfile_member jsonfile_enter(size_t offset)
 /* Each steps forward. 1: done; 0: that was the last, and the offsets are unchanged; -ENOMEM. */
 int jsonfile_next(const struct jsonfile *file, struct jsonfile_member *member);
 int jsonfile_next_element(const struct jsonfile *file, struct jsonfile_member *member);
+
+/*
+ * The row for the member's key, in a table whose rows start with a name and whose last name is NULL. For an
+ * unknown key, NULL and a fault that lists the known ones.
+ */
+const void *jsonfile_find_key(const struct jsonfile *file, const struct jsonfile_member *member,
+			      const void *table, size_t row_size, struct fault *fault);
 
 void auto_jsonfile_member_clear(struct jsonfile_member *member);
 

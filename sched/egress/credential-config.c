@@ -149,23 +149,18 @@ static int check_list(const struct reader *reader, const struct jsonfile_member 
 
 static int check_key(const struct reader *reader, const struct jsonfile_member *member)
 {
-	static const struct {
+	static const struct key {
 		const char *name;
 		int (*check)(const struct reader *reader, const struct jsonfile_member *member);
 	} keys[] = {
 		{ "file", check_file },      { "env", check_variable_name },
 		{ "endpoints", check_list }, { "variable", check_variable_name },
 		{ "header", check_header },  { "basic_user", check_user },
-		{ "contexts", check_list },
+		{ "contexts", check_list },  { 0 },
 	};
+	const struct key *key = jsonfile_find_key(reader->file, member, keys, sizeof(*keys), reader->fault);
 
-	for (size_t i = 0; i < COUNT_OF(keys); i++) {
-		if (!strcmp(keys[i].name, json_string_value(member->key)))
-			return keys[i].check(reader, member);
-	}
-	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
-	return fault_remedy(reader->fault,
-			    "the keys here are file, env, endpoints, variable, header, basic_user, contexts");
+	return key ? key->check(reader, member) : reader->fault->code;
 }
 
 static int read_credential(const struct reader *reader, const struct jsonfile_member *member, json_t *items)

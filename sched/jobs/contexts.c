@@ -55,12 +55,7 @@ static int show_work(struct errand *errand)
 
 int contexts_show(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
-	struct errand *errand = errand_new(sizeof(*errand), scheduler, caller, id, fault);
-
-	if (!errand)
-		return fault->code;
-	errand_send(errand, show_work, NULL);
-	return 0;
+	return errand_start(scheduler, caller, id, show_work, fault);
 }
 
 static int list_work(struct errand *errand)

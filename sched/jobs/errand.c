@@ -116,3 +116,14 @@ void errand_send(struct errand *errand, int (*work)(struct errand *), void (*don
 	errand_run(errand, work, done ? done : errand_answer);
 	errand_release(errand);
 }
+
+int errand_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+		 int (*work)(struct errand *), struct fault *fault)
+{
+	struct errand *errand = errand_new(sizeof(*errand), scheduler, caller, context, fault);
+
+	if (!errand)
+		return fault->code;
+	errand_send(errand, work, NULL);
+	return 0;
+}

@@ -44,5 +44,9 @@ void errand_release(struct errand *errand);
 /* errand_run, then errand_release. Without done it calls errand_answer. */
 void errand_send(struct errand *errand, int (*work)(struct errand *), void (*done)(struct errand *));
 
+/* errand_new and errand_send, for work that needs nothing but the context's id, if any. */
+int errand_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+		 int (*work)(struct errand *), struct fault *fault);
+
 /* Gives the caller, if any, the result or the fault. */
 void errand_answer(struct errand *errand);

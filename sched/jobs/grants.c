@@ -293,10 +293,5 @@ static int list_work(struct errand *errand)
 
 int grants_list(struct scheduler *scheduler, const char *context, struct caller *caller, struct fault *fault)
 {
-	struct errand *errand = errand_new(sizeof(*errand), scheduler, caller, context, fault);
-
-	if (!errand)
-		return fault->code;
-	errand_send(errand, list_work, NULL);
-	return 0;
+	return errand_start(scheduler, caller, context, list_work, fault);
 }

@@ -96,7 +96,7 @@ static int read_no_proxy(const struct reader *reader, const json_t *value)
 
 static int read_member(const struct reader *reader)
 {
-	static const struct {
+	static const struct key {
 		const char *name;
 		int (*read)(const struct reader *reader, const json_t *value);
 	} keys[] = {
@@ -104,19 +104,17 @@ static int read_member(const struct reader *reader)
 		{ "upstream_proxy", read_upstream },
 		{ "no_proxy", read_no_proxy },
 		{ "ca_file", read_ca_file },
+		{ 0 },
 	};
-	const char *name = json_string_value(reader->member->key);
+	const struct jsonfile_member *member = reader->member;
+	const struct key *key;
 
-	if (name[0] == '_')
+	if (json_string_value(member->key)[0] == '_')
 		return 0;
-	for (size_t i = 0; i < COUNT_OF(keys); i++)
-		if (!strcmp(name, keys[i].name))
-			return json_is_null(reader->member->value)
-				       ? 0
-				       : keys[i].read(reader, reader->member->value);
-	REFUSE(reader, "unknown key \"%.200s\"", name);
-	return fault_remedy(reader->fault,
-			    "the keys here are allow_public, upstream_proxy, no_proxy, ca_file");
+	key = jsonfile_find_key(reader->file, member, keys, sizeof(*keys), reader->fault);
+	if (!key)
+		return reader->fault->code;
+	return json_is_null(member->value) ? 0 : key->read(reader, member->value);
 }
 
 int network_config_read(const struct jsonfile *file, const struct jsonfile_member *member,

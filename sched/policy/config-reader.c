@@ -1,6 +1,5 @@
 #include "sched/policy/config-reader.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -92,19 +91,6 @@ int read_flag(struct reader *reader, const struct key *key, const struct jsonfil
 	return 0;
 }
 
-static int refuse_unknown(struct reader *reader, const struct key *keys, const struct jsonfile_member *member)
-{
-	char known[sizeof(reader->fault->remedy)] = "";
-
-	for (const struct key *key = keys; key->name; key++) {
-		size_t used = strlen(known);
-
-		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", key->name);
-	}
-	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
-	return fault_remedy(reader->fault, "the keys here are %s", known);
-}
-
 int read_object(struct reader *reader, const struct key *keys, size_t offset)
 {
 	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(offset);
@@ -112,14 +98,13 @@ int read_object(struct reader *reader, const struct key *keys, size_t offset)
 
 	while ((r = jsonfile_next(reader->file, &member)) > 0) {
 		const char *name = json_string_value(member.key);
-		const struct key *key = keys;
+		const struct key *key;
 
 		if (name[0] == '_')
 			continue;
-		while (key->name && strcmp(key->name, name) != 0)
-			key++;
-		if (!key->name)
-			return refuse_unknown(reader, keys, &member);
+		key = jsonfile_find_key(reader->file, &member, keys, sizeof(*keys), reader->fault);
+		if (!key)
+			return reader->fault->code;
 		if (key->read && key->read(reader, key, &member) < 0)
 			return reader->fault->code;
 	}

@@ -1,11 +1,9 @@
 #include "sched/policy/config.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/jsonfile.h"
-#include "base/path.h"
 #include "base/size.h"
 #include "sched/policy/config-reader.h"
 #include "sched/policy/config-text.h"
@@ -409,29 +407,14 @@ int config_parse(const char *text, size_t size, uid_t uid, gid_t gid, struct con
 int config_load(const char *dir, struct config **ret, struct fault *fault)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
-	AUTO(free) char *path = NULL;
-	AUTO(close) int fd = -1;
-	char target;
+	int r = dir ? jsonfile_load(dir, CONFIG_FILE, &file, fault) : 0;
 
-	if (!dir)
+	if (r == -ENOTDIR)
+		return fault_remedy(fault, "--config takes the folder that holds " CONFIG_FILE);
+	if (r < 0)
+		return r;
+	if (!file)
 		return config_parse("{}", 2, geteuid(), getegid(), ret, fault);
-	path = path_join(dir, CONFIG_FILE);
-	if (!path)
-		return fault_set(fault, -ENOMEM, "read \"%s\"", CONFIG_FILE);
-	/* Links are followed: a Kubernetes ConfigMap is made of them. */
-	fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-	if (fd == -ENOENT && readlink(path, &target, 1) >= 0)
-		return fault_say(fault, fd, "\"%s\" is a link to a file that does not exist", path);
-	if (fd == -ENOENT)
-		return config_parse("{}", 2, geteuid(), getegid(), ret, fault);
-	if (fd < 0) {
-		fault_set(fault, fd, "open \"%s\"", path);
-		return fd == -ENOTDIR
-			       ? fault_remedy(fault, "--config takes the folder that holds " CONFIG_FILE)
-			       : fd;
-	}
-	if (jsonfile_read(fd, path, &file, fault) < 0)
-		return fault->code;
 	return config_read(file, geteuid(), getegid(), ret, fault);
 }
 

@@ -1,10 +1,8 @@
 #include "sched/policy/settings.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #include "base/jsonfile.h"
-#include "base/path.h"
 
 struct reader {
 	const struct jsonfile *file;
@@ -135,24 +133,13 @@ int settings_parse(const char *text, size_t size, struct settings **ret, struct 
 int settings_load(const char *dir, struct settings **ret, struct fault *fault)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
-	AUTO(free) char *path = path_join(dir, SETTINGS_FILE);
-	AUTO(close) int fd = -1;
-	char target;
 
-	if (!path)
-		return fault_set(fault, -ENOMEM, "read \"%s\"", SETTINGS_FILE);
-	/* Links are followed: a Kubernetes ConfigMap is made of them. */
-	fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-	if (fd == -ENOENT && readlink(path, &target, 1) >= 0)
-		return fault_say(fault, fd, "\"%s\" is a link to a file that does not exist", path);
-	if (fd == -ENOENT) {
+	if (jsonfile_load(dir, SETTINGS_FILE, &file, fault) < 0)
+		return fault->code;
+	if (!file) {
 		*ret = NULL;
 		return 0;
 	}
-	if (fd < 0)
-		return fault_set(fault, fd, "open \"%s\"", path);
-	if (jsonfile_read(fd, path, &file, fault) < 0)
-		return fault->code;
 	return settings_read(file, ret, fault);
 }
 

@@ -1,11 +1,9 @@
 /* Reads sources.json. Each object has a table of its keys, and fills the struct that is its target. */
 #include <ctype.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/jsonfile.h"
-#include "base/path.h"
 #include "sched/egress/endpoint.h"
 #include "sched/policy/sources-declared.h"
 
@@ -54,19 +52,6 @@ static int read_array(struct reader *reader, const struct key *key, const struct
 	return check_memory(reader, r == 0);
 }
 
-static int refuse_unknown(struct reader *reader, const struct key *keys, const struct jsonfile_member *member)
-{
-	char known[sizeof(reader->fault->remedy)] = "";
-
-	for (const struct key *key = keys; key->name; key++) {
-		size_t used = strlen(known);
-
-		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", key->name);
-	}
-	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
-	return fault_remedy(reader->fault, "the keys here are %s", known);
-}
-
 static int read_members(struct reader *reader, const struct key *keys, size_t offset, void *target)
 {
 	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(offset);
@@ -74,14 +59,13 @@ static int read_members(struct reader *reader, const struct key *keys, size_t of
 
 	while ((r = jsonfile_next(reader->file, &member)) > 0) {
 		const char *name = json_string_value(member.key);
-		const struct key *key = keys;
+		const struct key *key;
 
 		if (name[0] == '_')
 			continue;
-		while (key->name && strcmp(key->name, name) != 0)
-			key++;
-		if (!key->name)
-			return refuse_unknown(reader, keys, &member);
+		key = jsonfile_find_key(reader->file, &member, keys, sizeof(*keys), reader->fault);
+		if (!key)
+			return reader->fault->code;
 		r = key->read ? key->read(reader, name, &member, (char *)target + key->field)
 			      : read_array(reader, key, &member, (char *)target + key->field);
 		if (r < 0)
@@ -440,18 +424,12 @@ int sources_parse(const char *text, size_t size, struct sources **ret, struct fa
 int sources_load(const char *dir, struct sources **ret, struct fault *fault)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
-	AUTO(free) char *path = path_join(dir, SOURCES_FILE);
-	AUTO(close) int fd = path ? errno_result(open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) : -ENOMEM;
-	char target;
 
-	/* A link to nothing is a policy that went missing, and must not read as "no limits". */
-	if (fd == -ENOENT && path && readlink(path, &target, 1) < 0) {
+	if (jsonfile_load(dir, SOURCES_FILE, &file, fault) < 0)
+		return fault->code;
+	if (!file) {
 		*ret = NULL;
 		return 0;
 	}
-	if (fd < 0)
-		return fault_set(fault, fd, "open \"%s/" SOURCES_FILE "\"", dir);
-	if (jsonfile_read(fd, path, &file, fault) < 0)
-		return fault->code;
 	return sources_read(file, ret, fault);
 }

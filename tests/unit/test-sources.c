@@ -350,6 +350,7 @@ START_TEST(only_a_missing_file_means_no_limits)
 	ck_assert(sources_load(".", &sources, &fault) == 0 && !sources && !sources_env(sources)[0]);
 	ck_assert(!symlink("gone", "sources.json"));
 	ck_assert_int_eq(sources_load(".", &sources, &fault), -ENOENT);
+	ck_assert_ptr_nonnull(strstr(fault.text, "is a link to a file that does not exist"));
 }
 END_TEST
 
