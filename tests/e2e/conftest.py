@@ -13,9 +13,11 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+import gitkit  # noqa: E402
 import harness  # noqa: E402
 import isolation  # noqa: E402
 import netkit  # noqa: E402
+import view_server  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -70,6 +72,44 @@ def loop_node(request, node):
 def placed_node(request, make_node):
     """Once with the volume beneath /tmp, where jobs have their scratch folder, and once elsewhere."""
     return make_node(parent=request.param)
+
+
+@pytest.fixture
+def other(node):
+    """A node named "second" on the same volume. node is then named "first"."""
+    node.configure(node="first")
+    second = node.second()
+    second.configure(node="second")
+    return second
+
+
+@pytest.fixture
+def base(node):
+    return gitkit.add_base(node)
+
+
+@pytest.fixture
+def tree(node, base):
+    return gitkit.add_worktree(node)
+
+
+@pytest.fixture
+def launch(node):
+    """Gives view servers, with no daemon, that have not been started."""
+    servers = []
+
+    def make(on=node, **options):
+        servers.append(view_server.ViewServer(on, f"view{len(servers)}", **options))
+        return servers[-1]
+
+    yield make
+    for server in reversed(servers):
+        server.close()
+
+
+@pytest.fixture
+def view(launch):
+    return launch().start()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 
 import harness
 import isolation
-from view_server import CONTEXT_FILE, ViewServer
+from view_server import CONTEXT_FILE
 
 MIB = 1 << 20
 ENVIRONMENTS = {
@@ -23,24 +23,6 @@ ENVIRONMENTS = {
     "no-watches": {"WORKFS_VIEW_WATCHES": "0"},
     "no-expiry": {"WORKFS_VIEW_NO_EXPIRE": "1"},
 }
-
-
-@pytest.fixture
-def launch(node):
-    servers = []
-
-    def make(on=node, **options):
-        servers.append(ViewServer(on, f"view{len(servers)}", **options))
-        return servers[-1]
-
-    yield make
-    for server in reversed(servers):
-        server.close()
-
-
-@pytest.fixture
-def view(launch):
-    return launch().start()
 
 
 def overwrite(path, data):

@@ -16,14 +16,6 @@ SECRET = "s3cret-0f-the-api-7d1e"
 KEY = "-----BEGIN EC PRIVATE KEY-----\nnot a real one\n-----END EC PRIVATE KEY-----\n"
 
 
-@pytest.fixture
-def other(node):
-    node.configure(node="first")
-    second = node.second()
-    second.configure(node="second")
-    return second
-
-
 def add(node, *flags, context="demo"):
     return node.run("grant", "add", context, *(flags or ["--env", "GRANTED=yes"])).stdout.strip()
 

@@ -16,14 +16,6 @@ from jobs import hold, release, start_sleeper, states
 COUNT = 'n=$(cat n 2>/dev/null || echo 0); mkdir busy && rmdir busy && echo $((n + 1)) | tee n'
 
 
-@pytest.fixture
-def other(node):
-    node.configure(node="first")
-    second = node.second()
-    second.configure(node="second")
-    return second
-
-
 def state_folder(node):
     return node.volume / ".workfs/contexts/demo"
 

@@ -6,20 +6,10 @@ import zlib
 
 import pytest
 
-from gitkit import PRELUDE, add_base, add_worktree, commit, fsck, git, job, private_dir, refs, snapshot
+from gitkit import PRELUDE, add_worktree, commit, fsck, git, job, private_dir, refs, snapshot
 
 BRANCH = "refs/heads/workfs/demo"
 OWN = "refs/workfs/contexts/demo"
-
-
-@pytest.fixture
-def base(node):
-    return add_base(node)
-
-
-@pytest.fixture
-def tree(node, base):
-    return add_worktree(node)
 
 
 def publish(node, script, context="demo"):

@@ -12,29 +12,10 @@ import pytest
 
 import harness
 import isolation
-from view_server import CONTEXT_FILE, Refused, ViewServer
+from view_server import CONTEXT_FILE, Refused
 
 FEW_DESCRIPTORS = ["prlimit", "--nofile=1024:1024"]
 NO_EXPIRE = {"WORKFS_VIEW_NO_EXPIRE": "1"}
-
-
-@pytest.fixture
-def launch(node):
-    """Gives servers that have not been started."""
-    servers = []
-
-    def make(on=node, **options):
-        servers.append(ViewServer(on, f"view{len(servers)}", **options))
-        return servers[-1]
-
-    yield make
-    for server in reversed(servers):
-        server.close()
-
-
-@pytest.fixture
-def view(launch):
-    return launch().start()
 
 
 @pytest.fixture(params=["root", "user"])

@@ -16,16 +16,6 @@ from harness import PATIENCE_SECONDS
 BRANCH = "refs/heads/workfs/demo"
 
 
-@pytest.fixture
-def base(node):
-    return add_base(node)
-
-
-@pytest.fixture
-def tree(node, base):
-    return add_worktree(node)
-
-
 def refused(node, *args):
     done = node.run(*args, status=None)
     assert done.returncode != 0, done.stdout
