@@ -131,8 +131,8 @@ int jsonx_words_get(const json_t *array, struct buffer *words)
 
 json_t *jsonx_fault(const struct fault *fault)
 {
-	return json_pack("{s:i, s:o, s:o}", "errno", -fault->code, "message", jsonx_string(fault->text),
-			 "remedy", jsonx_string(fault->remedy));
+	return json_pack("{s:i, s:o, s:o*}", "errno", -fault->code, "message", jsonx_string(fault->text),
+			 "remedy", fault->remedy[0] ? jsonx_string(fault->remedy) : NULL);
 }
 
 int jsonx_fault_get(const json_t *value, struct fault *fault)

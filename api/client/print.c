@@ -183,7 +183,5 @@ void print_fault(const struct fault *fault, bool as_json)
 	if (!as_json)
 		return;
 	report = json_pack("{s:o}", "error", jsonx_fault(fault));
-	if (!fault->remedy[0])
-		json_object_del(json_object_get(report, "error"), "remedy");
 	print_json(report);
 }

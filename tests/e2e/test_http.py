@@ -28,6 +28,7 @@ def raw(web, text):
 def assert_error(reply, status, code, words=""):
     assert (reply.status, reply.json["error"]["code"]) == (status, code), reply
     assert words in reply.json["error"]["message"]
+    assert reply.json["error"].get("remedy") != ""
     assert reply.headers["X-Content-Type-Options"] == "nosniff"
     assert reply.headers["Cache-Control"] == "no-store"
     assert "default-src 'none'" in reply.headers["Content-Security-Policy"]
