@@ -26,6 +26,7 @@ base = declare_dependency(
     'landlock.c',
     'log.c',
     'path.c',
+    'program.c',
     'size.c',
     include_directories: top,
     dependencies: [jansson, xxhash],

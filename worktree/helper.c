@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -12,6 +10,7 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "base/program.h"
 #include "worktree/protocol.h"
 
 #define PROGRAM "workfs-git"
@@ -66,27 +65,10 @@ void git_helper_free(struct git_helper *helper)
 static int spawn(char *path, int control_fd, pid_t *ret)
 {
 	char *arguments[] = { path, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none, all;
-	int r;
+	const struct program_fd fds[] = { { control_fd, STDIN_FILENO }, { -1, STDOUT_FILENO } };
 
-	sigemptyset(&none);
-	sigfillset(&all);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes,
-				 POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
-	posix_spawn_file_actions_init(&actions);
-	r = posix_spawn_file_actions_adddup2(&actions, control_fd, STDIN_FILENO);
-	if (r == 0)
-		r = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-	if (r == 0)
-		r = posix_spawn(ret, path, &actions, &attributes, arguments, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return -r;
+	return program_start(path, arguments, environ, fds, COUNT_OF(fds),
+			     POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID, ret);
 }
 
 static int server_start(struct git_helper *helper, struct fault *fault)

@@ -4,8 +4,6 @@
 #include <libgen.h>
 #include <limits.h>
 #include <mntent.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +13,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "base/program.h"
 
 /* Holds a source and a path with every byte escaped. getmntent_r drops the rest of a longer line. */
 #define LINE_SIZE (9 * PATH_MAX)
@@ -119,22 +118,9 @@ static void connection_abort(const char *path)
 static int fusermount_spawn(const char *path, bool detach, int error_fd, pid_t *ret)
 {
 	char *argv[] = { "fusermount3", detach ? "-uz" : "-u", "--", (char *)path, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none;
-	int r;
+	const struct program_fd errors = { error_fd, STDERR_FILENO };
 
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	posix_spawn_file_actions_init(&actions);
-	r = posix_spawn_file_actions_adddup2(&actions, error_fd, STDERR_FILENO);
-	if (r == 0)
-		r = posix_spawnp(ret, argv[0], &actions, &attributes, argv, (char *[]){ "LC_ALL=C", NULL });
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return -r;
+	return program_start(argv[0], argv, (char *[]){ "LC_ALL=C", NULL }, &errors, 1, 0, ret);
 }
 
 static int fusermount_run(const char *path, bool detach, struct fault *fault)

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/frame.h"
 #include "base/path.h"
+#include "base/program.h"
 #include "sched/egress/protocol.h"
 
 #define EXIT_WAIT_MS 5000
@@ -142,24 +142,12 @@ static int proxy_spawn(const char *program, int control_fd, int listener_fd, pid
 	/* Otherwise the control socket could land on it. */
 	AUTO(close) int lifted_fd = errno_result(fcntl(listener_fd, F_DUPFD_CLOEXEC, PROXY_LISTENER_FD + 1));
 	char *argv[] = { PROXY_PROGRAM, NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none;
-	int r;
+	const struct program_fd fds[] = { { control_fd, PROXY_CONTROL_FD },
+					  { lifted_fd, PROXY_LISTENER_FD } };
 
 	if (lifted_fd < 0)
 		return lifted_fd;
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
-	posix_spawn_file_actions_init(&actions);
-	r = posix_spawn_file_actions_adddup2(&actions, control_fd, PROXY_CONTROL_FD);
-	r = r ?: posix_spawn_file_actions_adddup2(&actions, lifted_fd, PROXY_LISTENER_FD);
-	r = r ?: posix_spawn(ret, program, &actions, &attributes, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return -r;
+	return program_start(program, argv, environ, fds, COUNT_OF(fds), POSIX_SPAWN_SETSID, ret);
 }
 
 static int link_start(struct proxy_link *link, int listener_fd, struct fault *fault)
