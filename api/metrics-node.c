@@ -132,6 +132,22 @@ static void write_http(FILE *out)
 	}
 }
 
+static void write_claim(FILE *out, const struct cluster *cluster)
+{
+	const char *name = "workfs_claim_state";
+	const struct growth *growth = cluster_growth(cluster);
+
+	if (!growth)
+		return;
+	metrics_family(out, name, "gauge", "1 for what the last check of the volume's claim found.");
+	for (enum growth_state state = 0; state < GROWTH_STATE_COUNT; state++)
+		write_labeled(out, name, "state", growth_state_names[state], state == growth->state);
+	write_single(out, "workfs_claim_checks_total", "counter", "Checks of the claim that have ended.",
+		     counters.claim_checks);
+	write_single(out, "workfs_claim_growths_total", "counter",
+		     "Times that this node has grown the claim.", counters.claim_growths);
+}
+
 void metrics_write_node(FILE *out, const struct scheduler *scheduler)
 {
 	metrics_family(out, "workfs_build_info", "gauge", "Always 1.");
@@ -140,4 +156,5 @@ void metrics_write_node(FILE *out, const struct scheduler *scheduler)
 	write_leases(out);
 	write_views(out);
 	write_http(out);
+	write_claim(out, scheduler->cluster);
 }

@@ -187,16 +187,17 @@ static int daemon_status(const struct call *call, struct fault *fault)
 
 	(void)fault;
 	caller_reply(call->caller,
-		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o}", "pid",
-			       getpid(), "node", jsonx_string(scheduler->node), "version", WORKFS_VERSION,
-			       "volume", jsonx_string(node->volume->path), "config",
+		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o}",
+			       "pid", getpid(), "node", jsonx_string(scheduler->node), "version",
+			       WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
 			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
 			       "event_loop", loop_name(node->loop), "running_jobs",
 			       (json_int_t)scheduler->running_jobs, "queued_jobs",
 			       (json_int_t)scheduler->queued_jobs, "active_contexts",
 			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler),
 			       "policy_error", policy_error(call->scheduler), "url",
-			       jsonx_string(call->service->http_url)));
+			       jsonx_string(call->service->http_url), "kubernetes",
+			       cluster_to_json(scheduler->cluster)));
 	return 0;
 }
 

@@ -16,6 +16,7 @@ volume = declare_dependency(
     'moment.c',
     'probe.c',
     'profile.c',
+    'roster.c',
     'state.c',
     'storage.c',
     'tally.c',

@@ -19,6 +19,7 @@ struct counters {
 	struct histogram queue_time, run_time;
 	_Atomic uint64_t leases_taken, leases_released, leases_lost;
 	_Atomic uint64_t worktrees_over_quota;
+	_Atomic uint64_t claim_checks, claim_growths;
 	_Atomic uint64_t http_replies[COUNTED_STATUSES];
 	_Atomic uint64_t views[METER_COUNT]; /* as of counters_collect_views */
 };

@@ -167,13 +167,6 @@ static void descriptors_hide(void)
 	close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
 }
 
-static curl_socket_t socket_open(void *data, curlsocktype purpose, struct curl_sockaddr *address)
-{
-	(void)data;
-	(void)purpose;
-	return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
 /* A socket that can't be watched is left to its dial's timeout: an error here would end all of them. */
 static int dialer_watch(CURL *easy, curl_socket_t fd, int what, void *data, void *known)
 {
@@ -253,7 +246,7 @@ static bool dial_configure(struct dial *dial)
 		 set(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) ||
 		 set(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_WAIT_MS) ||
 		 set(easy, CURLOPT_TIMEOUT_MS, (long)dial->timeout_ms) ||
-		 set(easy, CURLOPT_OPENSOCKETFUNCTION, socket_open) ||
+		 set(easy, CURLOPT_OPENSOCKETFUNCTION, libcurl_open_socket) ||
 		 set(easy, CURLOPT_POSTFIELDS, dial->text) || set(easy, CURLOPT_HTTPHEADER, dial->headers) ||
 		 set(easy, CURLOPT_WRITEFUNCTION, dial_receive) || set(easy, CURLOPT_WRITEDATA, dial) ||
 		 set(easy, CURLOPT_PRIVATE, dial));

@@ -431,6 +431,7 @@ static void job_record(struct job *job)
 	pid_t pids[] = { job->sandbox->pid, job->view->pid };
 
 	receipt->witness = witness_new(pids, COUNT_OF(pids), job_node(job)->volume->is_local);
+	cluster_sign(job->seat->scheduler->cluster, receipt->witness);
 	if (!receipt->witness ||
 	    (!receipt->nonce[0] && io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0)) {
 		job_decide(job, JOB_FAILED, "its processes could not be identified in /proc");

@@ -58,7 +58,8 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 {
 	const struct scheduler_options *node = &seat->scheduler->options;
 	const struct masks *masks = policy_masks(policy);
-	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path, NULL };
+	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
+			    (char *)cluster_secret_path(seat->scheduler->cluster), NULL };
 	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
 	AUTO(json_decref) json_t *variables = json_array();
 	AUTO(free) char **hidden = list_join(folders, secrets);

@@ -23,3 +23,10 @@ int libcurl_load(struct libcurl *ret, struct fault *fault)
 	*ret = curl;
 	return 0;
 }
+
+curl_socket_t libcurl_open_socket(void *data, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	(void)data;
+	(void)purpose;
+	return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}

@@ -11,6 +11,7 @@
 	X(global_init)                                                                                       \
 	X(easy_init)                                                                                         \
 	X(easy_setopt)                                                                                       \
+	X(easy_perform)                                                                                      \
 	X(easy_getinfo)                                                                                      \
 	X(easy_header)                                                                                       \
 	X(easy_strerror)                                                                                     \
@@ -33,3 +34,6 @@ struct libcurl {
 
 /* Blocks. The library stays loaded. */
 int libcurl_load(struct libcurl *ret, struct fault *fault);
+
+/* For CURLOPT_OPENSOCKETFUNCTION: libcurl's own sockets stay open across exec. */
+curl_socket_t libcurl_open_socket(void *data, curlsocktype purpose, struct curl_sockaddr *address);

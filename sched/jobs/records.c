@@ -50,15 +50,20 @@ static int receipt_release_context(struct receipt *receipt, const char *by, cons
 	return receipt->recovery ? 0 : -ENOMEM;
 }
 
+/* An error means that those writes were refused, so they won't come later either. */
+static void volume_flush_leftovers(const struct volume *volume)
+{
+	if (!volume->is_local)
+		syncfs(volume->fd);
+}
+
 int records_prove(const struct records *records, const json_t *witness, int wait_ms, struct fault *doubt)
 {
 	const struct volume *volume = records_volume(records);
 
 	if (witness_check(witness, volume->is_local, wait_ms, doubt) < 0)
 		return doubt->code;
-	/* An error means that those writes were refused, so they won't come later either. */
-	if (!volume->is_local)
-		syncfs(volume->fd);
+	volume_flush_leftovers(volume);
 	return 0;
 }
 
@@ -66,6 +71,7 @@ struct settling {
 	bool found_orphan;
 	bool orphans;           /* no job is live here, so an unfinished one is an earlier holder's */
 	int wait_ms;            /* for processes that are dying */
+	bool asks_cluster;      /* which may take seconds, so only for a caller that would be refused */
 	const char *decided_by; /* frees the context without proof */
 	json_t *freed;          /* collects receipts */
 	struct fault hindrance; /* why the context stays reserved */
@@ -88,6 +94,10 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 		return store_update(records->store, receipt, fault);
 	if (records_prove(records, receipt->witness, settling->wait_ms, &doubt) >= 0) {
 		r = receipt_release_context(receipt, records->scheduler->node, "its processes are gone");
+	} else if (cluster_prove(records->scheduler->cluster, receipt->witness, settling->asks_cluster,
+				 &doubt) >= 0) {
+		volume_flush_leftovers(records_volume(records));
+		r = receipt_release_context(receipt, records->scheduler->node, doubt.text);
 	} else if (settling->decided_by) {
 		r = receipt_release_context(receipt, settling->decided_by, doubt.text);
 	} else {
@@ -439,7 +449,7 @@ int records_check_current(const struct records *records, struct fault *fault)
 
 int records_check_free(struct records *records, struct fault *fault)
 {
-	struct settling settling = { 0 };
+	struct settling settling = { .asks_cluster = true };
 
 	if (records_flush(records, fault) < 0 ||
 	    (records->is_reserved && records_settle(records, &settling, fault) < 0))
@@ -454,7 +464,7 @@ int records_check_free(struct records *records, struct fault *fault)
 int records_recover(struct records *records, const char *decided_by, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *freed = json_array();
-	struct settling settling = { .decided_by = decided_by, .freed = freed };
+	struct settling settling = { .asks_cluster = true, .decided_by = decided_by, .freed = freed };
 
 	if (!freed)
 		return fault_set(fault, -ENOMEM, "recover context \"%s\"", records->id);

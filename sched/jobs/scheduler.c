@@ -116,7 +116,8 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 	    scheduler_clear_runtime(scheduler, runtime_fd, fault) < 0 ||
 	    scheduler_choose_limits(scheduler, fault) < 0 || git_helper_new(&scheduler->git, fault) < 0 ||
 	    files_new(scheduler, &scheduler->files, fault) < 0 ||
-	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0)
+	    workers_new(scheduler->options.loop, &scheduler->workers, fault) < 0 ||
+	    cluster_new(scheduler, &scheduler->cluster, fault) < 0)
 		return fault->code;
 	sweep = errand_new(sizeof(*sweep), scheduler, NULL, NULL, fault);
 	if (!sweep)
@@ -162,6 +163,7 @@ void scheduler_free(struct scheduler *scheduler)
 	trips_clear(&scheduler->trips);
 	if (scheduler->workers)
 		workers_free(scheduler->workers);
+	cluster_free(scheduler->cluster);
 	if (scheduler->git)
 		git_helper_free(scheduler->git);
 	files_free(scheduler->files);
@@ -220,8 +222,9 @@ static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
 	       files_are_busy(scheduler->files) || scheduler->trips.count > 0 ||
-	       workers_pending(scheduler->workers) >
-		       (size_t)scheduler->inbox.is_looking + scheduler->gc.timed_task_pending;
+	       workers_pending(scheduler->workers) > (size_t)scheduler->inbox.is_looking +
+							     scheduler->gc.timed_task_pending +
+							     cluster_tasks(scheduler->cluster);
 }
 
 int64_t scheduler_idle_ms(const struct scheduler *scheduler)
@@ -234,7 +237,7 @@ static void scheduler_check_stopped(void *data)
 	struct scheduler *scheduler = data;
 
 	if (scheduler->seat_count > 0 || scheduler->gc.runs > 0 || scheduler->inbox.is_looking ||
-	    scheduler_is_busy(scheduler))
+	    cluster_tasks(scheduler->cluster) > 0 || scheduler_is_busy(scheduler))
 		loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 2, scheduler_check_stopped,
 				 scheduler);
 	else
@@ -248,6 +251,7 @@ void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data),
 	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
 	loop_timer_stop(&scheduler->inbox.timer);
 	gc_stop_timers(scheduler);
+	cluster_stop(scheduler->cluster);
 	scheduler->stopping = true;
 	scheduler->on_stopped = on_stopped;
 	scheduler->on_stopped_data = data;

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 
 #include "fs/volume/context.h"
+#include "sched/cluster/cluster.h"
 #include "sched/jobs/caller.h"
 #include "sched/jobs/gc.h"
 #include "sched/jobs/inbox.h"
@@ -34,6 +35,7 @@ struct scheduler {
 	struct workers *workers;
 	struct git_helper *git;
 	struct limiter *limiter;
+	struct cluster *cluster;
 	struct context_defaults context_defaults;
 	char *node;
 	char *mount_source; /* marks the mounts of this runtime folder in the mount table */

@@ -4,6 +4,8 @@
  *     {"host": "a", "boot": "...", "pid_ns": 4026531836, "time_ns": 4026531834, "local": true,
  *      "processes": [{"pid": 41, "start": 1234}]}
  *
+ * In a pod it also has "pod", which is sched/cluster's to write and to judge.
+ *
  * A namespace's number is used again only once it has no process left, so a match
  * by chance can't pass off a live process as gone.
  */

@@ -30,6 +30,7 @@ fuzz_targets = {
   'path': [],
   'proc-stat': [jobs],
   'proxy': [proxy],
+  'quantity': [jobs],
   'redact': [egress],
   'requirements': [policy],
   'rest-headers': [api],

@@ -1,0 +1,196 @@
+"""A daemon dies in a PID namespace of its own, as in a pod, and the tests play its kubelet. The Role is the chart's."""
+
+import contextlib
+import socket
+import time
+
+import pytest
+
+from harness import wait_until
+
+LOST = {"terminated": {"reason": "ContainerStatusUnknown", "exitCode": 137,
+                       "message": "The container could not be located when the pod was terminated"}}
+# Nothing but a caller then asks the API.
+NO_SWEEP = dict.fromkeys(["WORKFS_POD_NAMESPACE", "WORKFS_POD_NAME", "WORKFS_POD_UID", "WORKFS_CONTAINER_NAME"])
+
+
+def stamp(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def terminated(started, finished, run):
+    return {"terminated": {"reason": "OOMKilled", "exitCode": 137, "containerID": f"containerd://{run}",
+                           "startedAt": stamp(started), "finishedAt": stamp(finished)}}
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    """The namespace of an installed chart."""
+    namespace = cluster.namespace()
+    cluster.install(namespace)
+    path, token = f"/api/v1/namespaces/{namespace}/pods/none", cluster.token(namespace)
+    wait_until(lambda: cluster.request("GET", path, token=token)[0] == 404, "the Role to take effect")
+    return namespace
+
+
+class Pod:
+    """A pod in the API, and a node that believes that it runs there."""
+
+    def __init__(self, cluster, namespace, node, is_sidecar=False):
+        self.cluster, self.node, self.pods = cluster, node, f"/api/v1/namespaces/{namespace}/pods"
+        self.spec = {"containers": [{"name": "agent", "image": "agent"}], "initContainers": []}
+        self.spec["initContainers" if is_sidecar else "containers"].append(
+            {"name": "workfs", "image": "workfs", **({"restartPolicy": "Always"} if is_sidecar else {})})
+        self.statuses = "initContainerStatuses" if is_sidecar else "containerStatuses"
+        made = self.create(generateName="workfs-")
+        self.name, self.uid, self.started = made["name"], made["uid"], time.time()
+        self.running = {"running": {"startedAt": stamp(self.started)}}
+        node.env.update(cluster.pod_env, WORKFS_POD_NAMESPACE=namespace, WORKFS_POD_NAME=self.name,
+                        WORKFS_POD_UID=self.uid, WORKFS_CONTAINER_NAME="workfs")
+
+    def create(self, **metadata):
+        return self.cluster.api("POST", self.pods, {"metadata": metadata, "spec": self.spec})["metadata"]
+
+    def delete(self):
+        self.cluster.api("DELETE", f"{self.pods}/{self.name}?gracePeriodSeconds=0")
+
+    def report(self, state, last=None, container="workfs", **status):
+        entry = {"name": container, "image": container, "imageID": "", "ready": False, "restartCount": 0,
+                 "state": state, "lastState": last or {}}
+        self.cluster.api("PATCH", f"{self.pods}/{self.name}/status", {"status": {self.statuses: [entry], **status}})
+
+    def is_on_roster(self):
+        with contextlib.suppress(FileNotFoundError):
+            return any(self.uid in path.read_text() for path in self.node.volume.glob(".workfs/roster/*"))
+
+    def crash(self):
+        """Kills its daemon in the middle of a job. Returns the state in which the runtime would report that."""
+        node = self.node
+        container = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+        wait_until(node.pid, "the daemon")
+        self.report(self.running)
+        wait_until(self.is_on_roster, "the daemon to join the roster")
+        client = node.start("echo started; exec sleep 600", "--key", "k")
+        assert client.stdout.readline() == b"started\n"
+        container.kill()
+        assert client.wait() == 125
+        # Rounded up, because a run that ends within the second of its start can't be told from the one before.
+        return terminated(self.started, time.time() + 1, "ours")
+
+
+@pytest.fixture
+def survivor(cluster, release, node):
+    account = cluster.service_account_dir(node.site.folder("account"), release)
+    node.configure(kubernetes={"service_account_dir": str(account), "check_interval_seconds": 0.05})
+    Pod(cluster, release, node)
+    return node
+
+
+@pytest.fixture
+def pod(cluster, release, survivor):
+    return Pod(cluster, release, survivor.second())
+
+
+def refusal(node):
+    text = node.exec("touch ran", status=125).stderr
+    assert "reserved" in text and "workfs context recover demo" in text
+    assert not (node.volume / "demo/ran").exists()
+    return text
+
+
+def assert_freed(node, pod):
+    assert node.exec("echo free").stdout == "free\n"
+    job = node.receipt("echo started; exec sleep 600", "--key", "k", status=125)
+    assert (job["state"], job["exit_code"], job["recovery"]["by"]) == ("uncertain", None, node.json("status")["node"])
+    for fact in ["Kubernetes API", pod.name, pod.uid, "containerd://ours", "OOMKilled, exit code 137"]:
+        assert fact in job["recovery"]["known"]
+
+
+def test_only_the_end_of_the_jobs_own_run_frees_its_context(survivor, pod):
+    end = pod.crash()
+    earlier = terminated(pod.started - 60, pod.started, "earlier")
+    for state, last, more, doubt in [
+        (pod.running, None, {}, "not shown as terminated"),
+        (pod.running, earlier, {}, "only in another run"),
+        (earlier, None, {}, "only in another run"),
+        (terminated(time.time() + 5, time.time() + 9, "later"), None, {}, "only in another run"),
+        (end, None, {"container": "agent"}, "not shown as terminated"),
+        (LOST, None, {}, "lost sight of"),
+        ({"waiting": {"reason": "ContainerCreating"}}, LOST, {}, "lost sight of"),
+        (pod.running, None, {"phase": "Failed", "reason": "NodeLost"}, "not shown as terminated"),
+    ]:
+        pod.report(state, last, **more)
+        assert doubt in refusal(survivor)
+    pod.report(end)
+    assert_freed(survivor, pod)
+
+
+@pytest.mark.parametrize("is_sidecar", [False, True])
+def test_a_restarted_container_frees_its_predecessors_context(cluster, release, survivor, is_sidecar):
+    pod = Pod(cluster, release, survivor.second(), is_sidecar)
+    end = pod.crash()
+    assert "not shown as terminated" in refusal(pod.node)
+    pod.report(pod.running, end)
+    assert_freed(pod.node, pod)
+
+
+def test_a_missing_pod_is_no_proof_and_neither_is_its_namesake(survivor, pod):
+    end = pod.crash()
+    pod.delete()
+    assert "no longer exists" in refusal(survivor)
+    wait_until(lambda: "no longer exists" in survivor.log(), "the sweep")
+    pod.create(name=pod.name)
+    pod.report(end)
+    assert "another pod has its name" in refusal(survivor)
+    [freed] = survivor.json("context", "recover", "demo")["recovered"]
+    assert "uid" in freed["recovery"]["by"] and pod.name in freed["recovery"]["known"]
+
+
+def test_the_proof_is_fetched_unasked_and_outlasts_the_pod_and_the_node_that_saw_it(survivor, pod):
+    survivor.exec("true", context="other")
+    pod.report(pod.crash())
+    wait_until(lambda: "its container has terminated" in survivor.log(), "the sweep")
+    pod.delete()
+    survivor.stop()
+    wait_until(lambda: not list(survivor.volume.glob(".workfs/roster/*")), "the roster to empty")
+    assert_freed(survivor.second(), pod)
+
+
+def test_a_caller_asks_the_api_when_no_sweep_has(survivor, pod):
+    survivor.env.update(NO_SWEEP)
+    pod.report(pod.crash())
+    assert [job["recovery"] for job in survivor.jobs()] == [None]
+    assert_freed(survivor, pod)
+
+
+def test_recover_false_leaves_it_to_a_person(survivor, pod):
+    survivor.configure(kubernetes={**survivor.settings["kubernetes"], "recover": False})
+    pod.report(pod.crash())
+    assert pod.name not in refusal(survivor)
+
+
+def test_an_api_that_refuses_or_is_away_changes_nothing(cluster, release, survivor, pod):
+    pod.report(pod.crash())
+    token = survivor.root / "account/token"
+    token.write_text(cluster.token(release, "default"))
+    assert 'cannot get resource "pods"' in refusal(survivor)
+    assert "forbidden" in wait_until(lambda: survivor.json("status")["kubernetes"]["recover_error"], "the sweep")
+    assert survivor.log().count("forbidden") == 1
+    survivor.stop()
+
+    token.write_text(cluster.token(release))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        survivor.env["KUBERNETES_SERVICE_PORT"] = str(closed.getsockname()[1])
+        assert pod.name in refusal(survivor)
+        assert survivor.exec("echo ran", context="other").stdout == "ran\n"
+        assert [job["recovery"] for job in survivor.jobs()] == [None]
+        survivor.stop()
+    survivor.env.update(cluster.pod_env)
+    assert_freed(survivor, pod)
+
+
+def test_a_pod_that_names_itself_in_part_is_told_so(survivor):
+    survivor.env["WORKFS_POD_UID"] = None
+    assert survivor.exec("echo ran").stdout == "ran\n"
+    assert "WORKFS_POD_UID is missing" in survivor.log()
