@@ -19,6 +19,7 @@ struct line {
 	char *const *rest;                  /* what follows "--", or NULL */
 	struct repeat repeats[REPEATS_MAX]; /* each use of a repeatable option */
 	size_t repeat_count;
+	const struct option_spec *awaits_value;
 };
 
 static void line_add(struct line *line, const char *word)
@@ -53,8 +54,10 @@ static int option_scan(struct line *line, struct args *args, char *const **next,
 	if (!spec->value && value)
 		return fault_say(fault, -EINVAL, "%s takes no value", spec->name);
 	if (spec->value && !value) {
-		if (!(*next)[1])
+		if (!(*next)[1]) {
+			line->awaits_value = spec;
 			return fault_say(fault, -EINVAL, "%s needs %s", spec->name, spec->value);
+		}
 		value = *++*next;
 	}
 	if (value && !value[0] && id >= OPTION_VOLUME)
@@ -231,6 +234,17 @@ int args_parse(struct args *args, const struct command *commands, char *const *a
 			     args->group ? " " : "", args->command ? args->command->name : "",
 			     args->command ? " " : "");
 	return r;
+}
+
+struct args_end args_parse_start(struct args *args, const struct command *commands, char *const *argv)
+{
+	struct line line = { 0 };
+	struct fault ignored;
+
+	*args = (struct args){ 0 };
+	(void)line_scan(&line, args, argv, &ignored);
+	command_find(args, commands, &line);
+	return (struct args_end){ line.awaits_value, line.count, line.rest != NULL };
 }
 
 void args_clear(struct args *args)

@@ -130,6 +130,16 @@ extern const struct option_spec option_specs[OPTION_COUNT];
 int args_parse(struct args *args, const struct command *commands, char *const *argv, struct fault *fault);
 void args_clear(struct args *args);
 
+/* Where an unfinished line has got to. */
+struct args_end {
+	const struct option_spec *awaits_value; /* the last word, if its value must follow */
+	size_t word_count;                      /* of those before "--" that are no option or value */
+	bool is_past_options;                   /* "--" has been seen */
+};
+
+/* Reads the start of a line, passing over what is wrong in it. args gets no params, and needs no clearing. */
+struct args_end args_parse_start(struct args *args, const struct command *commands, char *const *argv);
+
 static inline void auto_args_clear(struct args *args)
 {
 	args_clear(args);

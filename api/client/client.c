@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 
 #include "api/client/channel.h"
 #include "api/client/commands.h"
+#include "api/client/complete.h"
 #include "api/client/help.h"
 #include "api/client/print.h"
 #include "base/clock.h"
@@ -117,6 +119,10 @@ int client_main(char *const *argv)
 	bool understood;
 	int status;
 
+	if (argv[0] && strcmp(argv[0], "__complete") == 0) {
+		complete_print(commands, argv[1] ? argv[1] : "", argv + (argv[1] ? 2 : 1));
+		return EXIT_SUCCESS;
+	}
 	/* Unseeded, jansson would open /dev/urandom. */
 	json_object_seed((size_t)clock_steady_us() | 1);
 	status = args_parse(&client.args, commands, argv, &fault);

@@ -6,6 +6,7 @@ client_sources = files(
   'channel.c',
   'client.c',
   'commands.c',
+  'complete.c',
   'contexts.c',
   'doctor.c',
   'follow.c',
