@@ -1,7 +1,7 @@
 # Every program lands in this folder of the build tree, where each finds the others beside it.
 
 # The command line.
-executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install: true)
+workfs = executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install: true)
 
 # The daemon.
 executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_dir: libexec)

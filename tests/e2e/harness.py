@@ -294,7 +294,7 @@ class Node:
 
 
 def install(folder):
-    """Installs the build beneath folder, and returns the folder that holds workfs."""
+    """Installs the build's programs beneath folder, and returns the folder that holds workfs."""
     subprocess.run([shutil.which("meson"), "install", "-C", PROGRAMS.parent, "--no-rebuild", "--quiet",
-                    "--destdir", folder], check=True, umask=0o022)
+                    "--tags", "runtime", "--destdir", folder], check=True, umask=0o022)
     return next(path for path in Path(folder).rglob("workfs") if path.is_file()).parent
