@@ -1,4 +1,4 @@
-"""Real daemons grow the chart's claim with the chart's own Role. The tests play the resizer, on a small tmpfs."""
+"""Real daemons grow the chart's claim with the chart's own Role. The tests play the resizer."""
 
 import contextlib
 import http.server
@@ -23,7 +23,8 @@ def release(cluster):
     """The namespace of an installed chart."""
     for name, expands in [("growing", True), ("fixed", False)]:
         cluster.api("POST", "/apis/storage.k8s.io/v1/storageclasses",
-                    {"metadata": {"name": name}, "provisioner": "example.test/none", "allowVolumeExpansion": expands})
+                    {"metadata": {"name": name}, "provisioner": "example.test/none",
+                     "allowVolumeExpansion": expands})
     namespace = cluster.namespace()
     cluster.install(namespace, {"storage": {"maxSize": "1Ti"}})
     path, token = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/workfs", cluster.token(namespace)
@@ -127,7 +128,8 @@ def front(volume, answer):
     """Points the node at a server of the test's own. answer(method, path, body) gives (status, bytes)."""
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            status, body = answer(self.command, self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+            sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, body = answer(self.command, self.path, sent)
             with contextlib.suppress(OSError):
                 self.send_response(status)
                 self.send_header("Content-Length", str(len(body)))
@@ -186,6 +188,10 @@ def test_any_spelling_of_what_was_provisioned_is_doubled(volume, node, size, cap
     assert (settled(node)[0], volume.request()) == ("resizing", grown)
 
 
+def condition(kind, **more):
+    return {"conditions": [{"type": kind, "status": "True", **more}]}
+
+
 def test_a_full_claim_is_left_alone_while_growing_it_would_not_help(volume, node):
     volume.fill(7)
     volume.configure(max_size="1Gi")
@@ -193,9 +199,8 @@ def test_a_full_claim_is_left_alone_while_growing_it_would_not_help(volume, node
         ("1Mi", {}, "elastic", "do not limit the filesystem"),
         ("16Mi", {}, "resizing", "does not yet show its 16Mi"),
         ("8Mi", {"phase": "Pending"}, "unknown", "not bound"),
-        ("8Mi", {"conditions": [{"type": "FileSystemResizePending", "status": "True"}]}, "resizing", "pending"),
-        ("8Mi", {"conditions": [{"type": "ControllerResizeError", "status": "True", "message": "pool\nis full"}]},
-         "failed", "pool\nis full"),
+        ("8Mi", condition("FileSystemResizePending"), "resizing", "pending"),
+        ("8Mi", condition("ControllerResizeError", message="pool\nis full"), "failed", "pool\nis full"),
     ]:
         volume.bind(size)
         volume.report(**status)

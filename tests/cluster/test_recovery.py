@@ -1,4 +1,4 @@
-"""A daemon dies in a PID namespace of its own, as in a pod, and the tests play its kubelet. The Role is the chart's."""
+"""A daemon dies in a PID namespace of its own, and the tests play its kubelet. The Role is the chart's."""
 
 import contextlib
 import socket
@@ -11,7 +11,8 @@ from harness import wait_until
 LOST = {"terminated": {"reason": "ContainerStatusUnknown", "exitCode": 137,
                        "message": "The container could not be located when the pod was terminated"}}
 # Nothing but a caller then asks the API.
-NO_SWEEP = dict.fromkeys(["WORKFS_POD_NAMESPACE", "WORKFS_POD_NAME", "WORKFS_POD_UID", "WORKFS_CONTAINER_NAME"])
+NO_SWEEP = dict.fromkeys(["WORKFS_POD_NAMESPACE", "WORKFS_POD_NAME", "WORKFS_POD_UID",
+                          "WORKFS_CONTAINER_NAME"])
 
 
 def stamp(seconds):
@@ -57,16 +58,18 @@ class Pod:
     def report(self, state, last=None, container="workfs", **status):
         entry = {"name": container, "image": container, "imageID": "", "ready": False, "restartCount": 0,
                  "state": state, "lastState": last or {}}
-        self.cluster.api("PATCH", f"{self.pods}/{self.name}/status", {"status": {self.statuses: [entry], **status}})
+        self.cluster.api("PATCH", f"{self.pods}/{self.name}/status",
+                         {"status": {self.statuses: [entry], **status}})
 
     def is_on_roster(self):
         with contextlib.suppress(FileNotFoundError):
             return any(self.uid in path.read_text() for path in self.node.volume.glob(".workfs/roster/*"))
 
     def crash(self):
-        """Kills its daemon in the middle of a job. Returns the state in which the runtime would report that."""
+        """Kills its daemon in the middle of a job. Returns the state that the runtime would report."""
         node = self.node
-        container = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", node.program, "serve"])
+        container = node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child",
+                                node.program, "serve"])
         wait_until(node.pid, "the daemon")
         self.report(self.running)
         wait_until(self.is_on_roster, "the daemon to join the roster")
@@ -74,7 +77,7 @@ class Pod:
         assert client.stdout.readline() == b"started\n"
         container.kill()
         assert client.wait() == 125
-        # Rounded up, because a run that ends within the second of its start can't be told from the one before.
+        # Rounded up: a run that ends within the second of its start can't be told from the one before.
         return terminated(self.started, time.time() + 1, "ours")
 
 
@@ -101,7 +104,8 @@ def refusal(node):
 def assert_freed(node, pod):
     assert node.exec("echo free").stdout == "free\n"
     job = node.receipt("echo started; exec sleep 600", "--key", "k", status=125)
-    assert (job["state"], job["exit_code"], job["recovery"]["by"]) == ("uncertain", None, node.json("status")["node"])
+    assert (job["state"], job["exit_code"]) == ("uncertain", None)
+    assert job["recovery"]["by"] == node.json("status")["node"]
     for fact in ["Kubernetes API", pod.name, pod.uid, "containerd://ours", "OOMKilled, exit code 137"]:
         assert fact in job["recovery"]["known"]
 
@@ -174,7 +178,8 @@ def test_an_api_that_refuses_or_is_away_changes_nothing(cluster, release, surviv
     token = survivor.root / "account/token"
     token.write_text(cluster.token(release, "default"))
     assert 'cannot get resource "pods"' in refusal(survivor)
-    assert "forbidden" in wait_until(lambda: survivor.json("status")["kubernetes"]["recover_error"], "the sweep")
+    wait_until(lambda: "forbidden" in str(survivor.json("status")["kubernetes"]["recover_error"]),
+               "the sweep")
     assert survivor.log().count("forbidden") == 1
     survivor.stop()
 
