@@ -7,8 +7,8 @@ import pytest
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
 
-from e2e.conftest import (make_node, node, private_namespaces, pytest_make_collect_report,  # noqa: E402, F401
-                          pytest_runtest_makereport)
+from e2e.conftest import (make_node, net, node, private_namespaces,  # noqa: E402, F401
+                          pytest_make_collect_report, pytest_runtest_makereport)
 
 pytest.register_assert_rewrite("kubekit")
 

@@ -1,7 +1,7 @@
-"""A real etcd and kube-apiserver, with RBAC and the default admission plugins, on the tests' private loopback.
+"""A real etcd and kube-apiserver, with RBAC and the default admission plugins, on the tests' own loopback.
 
-No controller, scheduler or kubelet runs, so a test writes an object's status itself. WORKFS_TEST_KUBERNETES names
-the folder of the programs, which tools/test --cluster installs.
+No controller, scheduler or kubelet runs, so a test writes an object's status itself.
+WORKFS_TEST_KUBERNETES names the folder of the programs, which tools/test --cluster installs.
 """
 
 import contextlib
@@ -26,8 +26,8 @@ START_SECONDS = 100
 
 def run(argv, input=None, status=0, **options):
     """Checks the exit status, unless status is None."""
-    done = subprocess.run(argv, input=input or "", capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS,
-                          **options)
+    done = subprocess.run(argv, input=input or "", capture_output=True, text=True,
+                          timeout=2 * PATIENCE_SECONDS, **options)
     assert status in (None, done.returncode), f"{argv} exited {done.returncode}: {done.stdout}{done.stderr}"
     return done
 
@@ -35,13 +35,15 @@ def run(argv, input=None, status=0, **options):
 def merge(base, more):
     """As Helm merges values: objects key by key."""
     both = {**base, **more}
-    return {key: merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+    return {key: merge(base[key], value)
+            if isinstance(value, dict) and isinstance(base.get(key), dict) else value
             for key, value in both.items()}
 
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+                for _ in range(count)]
 
 
 class Cluster:
@@ -54,7 +56,8 @@ class Cluster:
         self.url = f"https://{self.host}:{self.port}"
         # What a pod is given to find the API with.
         self.pod_env = {"KUBERNETES_SERVICE_HOST": self.host, "KUBERNETES_SERVICE_PORT": str(self.port)}
-        self.env = {"PATH": f"{PROGRAMS}:/usr/bin:/bin", "HOME": str(folder), "KUBECONFIG": str(folder / "config")}
+        self.env = {"PATH": f"{PROGRAMS}:/usr/bin:/bin", "HOME": str(folder),
+                    "KUBECONFIG": str(folder / "config")}
         self.write_credentials()
         self.start_servers(f"http://{self.host}:{client_port}", f"http://{self.host}:{peer_port}")
         self.tls = ssl.create_default_context(cafile=self.ca)
@@ -68,7 +71,8 @@ class Cluster:
         (self.folder / "config").touch(0o600)
         (self.folder / "config").write_text(json.dumps({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
-            "clusters": [{"name": "test", "cluster": {"server": self.url, "certificate-authority": str(self.ca)}}],
+            "clusters": [{"name": "test",
+                          "cluster": {"server": self.url, "certificate-authority": str(self.ca)}}],
             "users": [{"name": "admin", "user": {"token": self.admin_token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}]}))
 
@@ -82,7 +86,8 @@ class Cluster:
                    "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
                    f"--tls-cert-file={self.ca}", f"--tls-private-key-file={key}",
                    f"--token-auth-file={self.folder}/tokens.csv", "--authorization-mode=RBAC",
-                   "--service-account-issuer=https://kubernetes.default.svc", f"--service-account-key-file={self.ca}",
+                   "--service-account-issuer=https://kubernetes.default.svc",
+                   f"--service-account-key-file={self.ca}",
                    f"--service-account-signing-key-file={key}", "--allow-privileged=true")
 
     def start(self, name, *flags):
@@ -137,7 +142,8 @@ class Cluster:
 
     def namespace(self, **labels):
         """Makes a new one, with the default service account that a controller would add. Returns its name."""
-        made = self.api("POST", "/api/v1/namespaces", {"metadata": {"generateName": "test-", "labels": labels}})
+        made = self.api("POST", "/api/v1/namespaces",
+                        {"metadata": {"generateName": "test-", "labels": labels}})
         name = made["metadata"]["name"]
         self.api("POST", f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
         return name
@@ -156,7 +162,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def running_cluster():
-    assert (PROGRAMS / "kube-apiserver").exists(), f"there is no kube-apiserver in {PROGRAMS}: run tools/test --cluster"
+    assert (PROGRAMS / "kube-apiserver").exists(), f"{PROGRAMS} lacks it: run tools/test --cluster"
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="workfs-cluster-", dir="/var/tmp"))
         yield Cluster(Path(folder), stack)

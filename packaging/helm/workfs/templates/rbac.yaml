@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata:
   {{- include "workfs.metadata" . | nindent 2 }}
 automountServiceAccountToken: false
-{{- if or .Values.storage.maxSize .Values.recovery }}
+{{- if include "workfs.usesApi" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
