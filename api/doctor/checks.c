@@ -11,16 +11,19 @@
 #include "api/client/places.h"
 #include "api/client/print.h"
 #include "base/jsonx.h"
+#include "base/path.h"
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
+#include "fs/volume/ownership.h"
 #include "fs/volume/probe.h"
+#include "fs/volume/state.h"
 #include "sched/policy/policy.h"
 #include "sched/probe/host.h"
 #include "sched/probe/rehearsal.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/obstacle.h"
 
-#define NEEDS(name) (1u << CHECK_##name)
+#define NEEDS(name) (UINT64_C(1) << CHECK_##name)
 #define RUNTIME_REMEDY "set WORKFS_RUNTIME_DIR to a local folder that is yours alone"
 #define STORAGE_REMEDY "put the volume on a local disk, NFS 4 or CephFS"
 #define SHARING_REMEDY "share it through NFS 4 or CephFS, with their default options, or run only one node"
@@ -39,7 +42,7 @@ struct exam {
 /* It has one of the four ways to run. */
 struct check {
 	const char *name;
-	unsigned needs;
+	uint64_t needs;
 	bool is_optional;   /* its failure is a warning */
 	const char *remedy; /* for a failure that names none */
 	int (*run)(struct exam *exam, struct fault *fault);
@@ -66,7 +69,9 @@ static int check_policy(struct exam *exam, struct fault *fault)
 {
 	AUTO(policy_unref) struct policy *policy = NULL;
 
-	if (policy_load(exam->places.config, &policy, fault) < 0)
+	if (policy_load(exam->places.config, &policy, fault) < 0 ||
+	    (exam->config && exam->config->binds &&
+	     policy_check_binds(policy, exam->places.volume, fault) < 0))
 		return fault->code;
 	return verdict_say(fault, VERDICT_PASSED, "%s, and %s",
 			   policy->settings ? "settings.json" : "no settings.json",
@@ -183,6 +188,23 @@ static int check_rename(struct exam *exam, struct fault *fault)
 	return probe_rename(exam->here_fd, fault);
 }
 
+static int check_owner(struct exam *exam, struct fault *fault)
+{
+	const struct config *config = exam->config;
+	AUTO(close) int volume_fd = -1;
+	AUTO(close) int state_fd = -1;
+
+	if (!config || !config->binds)
+		return verdict_say(fault, VERDICT_PASSED, "a FUSE view shows every file as the job's");
+	volume_fd = open(exam->places.volume, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	state_fd = open_beneath(volume_fd, STATE_DIR, O_PATH | O_DIRECTORY, 0);
+	if (ownership_check(state_fd < 0 ? exam->here_fd : state_fd, config->job_uid, fault) < 0 ||
+	    ownership_give_folder(exam->here_fd, config->job_uid, config->job_gid, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "contexts' files can belong to the jobs' user, %u",
+			   config->job_uid);
+}
+
 static int check_second_mount(struct exam *exam, struct fault *fault)
 {
 	if (!exam->paths->second_mount)
@@ -292,6 +314,7 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_EXCLUSIVE_CREATE] = { "exclusive_create", NEEDS(WRITE), false, STORAGE_REMEDY,
 				     .run_on_one_mount = probe_exclusive_create },
 	[CHECK_RENAME] = { "rename", NEEDS(WRITE), false, STORAGE_REMEDY, .run = check_rename },
+	[CHECK_OWNER] = { "owner", NEEDS(WRITE), false, STORAGE_REMEDY, .run = check_owner },
 	[CHECK_SECOND_MOUNT] = { "second_mount", NEEDS(WRITE), false,
 				 "give --second-mount the volume's own folder, as another mount has it",
 				 .run = check_second_mount },

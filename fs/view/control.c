@@ -5,6 +5,7 @@
 
 #include "base/frame.h"
 #include "base/jsonx.h"
+#include "fs/view/bind.h"
 #include "fs/view/confine.h"
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
@@ -96,6 +97,9 @@ static int control_start(struct view *view, const json_t *request, struct fault 
 	    field_flag(request, "read_only", &view->read_only, fault) < 0 ||
 	    field_flag(request, "for_jobs", &view->for_jobs, fault) < 0)
 		return fault->code;
+	if (json_is_true(json_object_get(request, "bind")))
+		return bind_start(&(struct bind_options){ volume, context, mount, view->uid, view->gid },
+				  json_object_get(request, "routes"), fault);
 	if (view_open(view, volume, context, fault) < 0 || polling_take(view, request, fault) < 0 ||
 	    session_mount(view, mount, source, fault) < 0 || control_confine(view, request, fault) < 0)
 		return fault->code;
@@ -146,6 +150,8 @@ static int control_dispatch(struct view *view, const json_t *request, json_t *re
 
 	if (!op)
 		return fault_say(fault, -EINVAL, "a request must be a JSON object with an \"op\"");
+	if (bind_is_started())
+		return bind_answer(op, request, fault);
 	if ((strcmp(op, "start") == 0) != !view->session)
 		return fault_say(fault, -EINVAL, "\"start\" must come first, and only once");
 	if (strcmp(op, "start") == 0)
@@ -168,7 +174,7 @@ static int control_answer(struct view *view, int fd, const struct frame *frame)
 	AUTO(json_decref) json_t *request = frame->type == VIEW_REQUEST ? frame_json(frame) : NULL;
 	AUTO(json_decref) json_t *reply = json_object();
 	AUTO(json_decref) json_t *refusal = NULL;
-	bool was_started = view->session;
+	bool was_started = view->session || bind_is_started();
 	struct fault fault = { 0 };
 	int r;
 

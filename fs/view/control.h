@@ -14,6 +14,7 @@
  *     The server then confines itself (confine.h). Of the volume it can reach the context, its state, the
  *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
  *     which it makes if they are missing. A route to anywhere else gives EACCES.
+ *     With "bind": true it mounts nothing, and bind.h says what becomes of the requests.
  *
  * {"op": "routes", "routes": [ROUTE...]}                                                    -> {}
  *     Replaces all routes. The view's root holds the context's folder and what routes add.

@@ -12,6 +12,7 @@ view_server = declare_dependency(
     'access_links.c',
     'access_move.c',
     'account.c',
+    'bind.c',
     'confine.c',
     'control.c',
     'deferred.c',

@@ -126,6 +126,8 @@ static struct fuse_session *session_new(struct view *view, const char *source)
 	return session;
 }
 
+#define OR_BIND "; or, giving up some promises, run jobs without FUSE: \"view\": \"bind\" in workfs.json"
+
 static int check_host(const char *path, struct fault *fault)
 {
 	AUTO(close) int device = errno_result(open("/dev/fuse", O_RDWR | O_CLOEXEC));
@@ -134,9 +136,11 @@ static int check_host(const char *path, struct fault *fault)
 	if (device < 0) {
 		fault_set(fault, device, "open /dev/fuse");
 		if (device == -EACCES)
-			return fault_remedy(fault, "let this user open it, as with: chmod 666 /dev/fuse");
+			return fault_remedy(fault,
+					    "let this user open it, as with: chmod 666 /dev/fuse" OR_BIND);
 		return fault_remedy(
-			fault, "load the module with: modprobe fuse; a container needs --device /dev/fuse");
+			fault,
+			"load the module with: modprobe fuse; a container needs --device /dev/fuse" OR_BIND);
 	}
 	if (folder < 0) {
 		fault_set(fault, folder, "open \"%s\"", path);
@@ -166,10 +170,10 @@ static int mount_with_reason(struct fuse_session *session, const char *path, str
 		reason[strcspn(reason, "\n")] = 0;
 	fault_say(fault, -EPERM, "%s", *reason ? reason : "libfuse gave no reason");
 	if (geteuid() == 0)
-		return fault_remedy(fault,
-				    "mounting needs CAP_SYS_ADMIN, or fusermount3 from the package fuse3");
+		return fault_remedy(
+			fault, "mounting needs CAP_SYS_ADMIN, or fusermount3 from the package fuse3" OR_BIND);
 	return fault_remedy(fault, "install fusermount3, set-user-id, from the package fuse3, and mount on a "
-				   "folder that you own; a container also needs CAP_SYS_ADMIN");
+				   "folder that you own; a container also needs CAP_SYS_ADMIN" OR_BIND);
 }
 
 /* The device of whatever is mounted at path, or 0. Asks no server. */

@@ -14,6 +14,7 @@ volume = declare_dependency(
     'mail.c',
     'metadata.c',
     'moment.c',
+    'ownership.c',
     'probe.c',
     'profile.c',
     'roster.c',

@@ -33,6 +33,8 @@ struct tally {
 	int fd;
 	struct inode_key here;
 	struct folder *stack;
+	tally_visitor *visitor; /* or NULL */
+	void *data;
 };
 
 static void tally_skip(struct tally *tally, int code)
@@ -86,6 +88,8 @@ static int tally_visit(struct tally *tally, const char *name)
 
 	if (r < 0)
 		return r;
+	if (tally->visitor)
+		tally_skip(tally, tally->visitor(tally->data, tally->fd, name, &status));
 	if (S_ISDIR(status.stx_mode) || status.stx_nlink <= 1 || is_first_sight(tally, key_of(&status)))
 		tally->sum = amount_add(tally->sum, amount_of(status.stx_mode, status.stx_size));
 	if (!S_ISDIR(status.stx_mode))
@@ -178,9 +182,9 @@ static void tally_tree(struct tally *tally, int dir_fd, const char *path, const 
 	fd_close(&tally->fd);
 }
 
-static int tally_once(const struct context *context, const json_t *extras, struct amount *ret)
+static int tally_once(struct tally tally, const struct context *context, const json_t *extras,
+		      struct amount *ret)
 {
-	struct tally tally = { .volume = context->volume, .fd = -1 };
 	char git[sizeof(STATE_DIR "/" STATE_CONTEXTS "//" TALLY_GIT) + CONTEXT_ID_MAX];
 
 	snprintf(git, sizeof(git), STATE_DIR "/" STATE_CONTEXTS "/%s/" TALLY_GIT, context->id);
@@ -200,12 +204,24 @@ static int tally_once(const struct context *context, const json_t *extras, struc
 	return tally.error;
 }
 
-int tally_context(const struct context *context, const json_t *extras, struct amount *ret)
+static int tally_run(const struct context *context, const json_t *extras, tally_visitor *visitor, void *data,
+		     struct amount *ret)
 {
+	const struct tally start = { .volume = context->volume, .fd = -1, .visitor = visitor, .data = data };
 	int r, attempt = 0;
 
 	do
-		r = tally_once(context, extras, ret);
+		r = tally_once(start, context, extras, ret);
 	while (r == -ESTALE && ++attempt < ATTEMPTS);
 	return r;
+}
+
+int tally_context(const struct context *context, const json_t *extras, struct amount *ret)
+{
+	return tally_run(context, extras, NULL, NULL, ret);
+}
+
+int tally_walk(const struct context *context, tally_visitor *visitor, void *data)
+{
+	return tally_run(context, NULL, visitor, data, &(struct amount){ 0 });
 }

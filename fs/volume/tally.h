@@ -55,3 +55,9 @@ static inline struct amount amount_of(mode_t mode, int64_t size)
  * is what could be counted.
  */
 int tally_context(const struct context *context, const json_t *extras, struct amount *ret);
+
+/* Returns 0 or a negative errno. The walk goes on either way. */
+typedef int tally_visitor(void *data, int dir_fd, const char *name, const struct statx *status);
+
+/* The same walk without extras, for the visitor to see each name that counts. Returns the first error. */
+int tally_walk(const struct context *context, tally_visitor *visitor, void *data);

@@ -103,6 +103,11 @@ static int change_work(struct errand *errand)
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &errand->fault;
 
+	if (errand->scheduler->options.config->binds &&
+	    (change->settings.limits.bytes > 0 || change->settings.limits.inodes > 0)) {
+		fault_say(fault, -EINVAL, BIND_SETTING " can't enforce a quota");
+		return fault_remedy(fault, "leave it out and limit the volume itself, " BIND_OR_FUSE);
+	}
 	if ((change->create && context_create(errand_volume(errand), errand->context, defaults, fault) < 0) ||
 	    context_open(errand_volume(errand), errand->context, &context, fault) < 0 ||
 	    change_apply(context, &change->settings, fault) < 0)

@@ -43,6 +43,7 @@ struct file_op {
 	struct file_request request;
 	char *texts[FILE_TEXTS]; /* that request points to */
 	const char *volume_path;
+	bool is_direct;          /* there is no FUSE, so root_fd is the volume's own root */
 	struct context *context; /* its descriptors mean nothing to the thread */
 
 	/* The loop's. */

@@ -7,6 +7,8 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "sched/jobs/view-binds.h"
+#include "sched/jobs/view-routes.h"
 #include "worktree/layout.h"
 
 #define LINKS_MAX 40
@@ -199,6 +201,18 @@ static int walk_name(struct walk *walk, bool is_last)
 	if (is_in_root && strcmp(place->name, op->request.context) != 0 &&
 	    strcmp(place->name, REPOS_DIR) != 0)
 		return walk_fail_outside(walk);
+	if (is_in_root && op->is_direct && strcmp(place->name, REPOS_DIR) == 0) {
+		fault_say(&op->fault, -EACCES,
+			  "\"%.600s\": with " BIND_SETTING " file tools can't reach git folders",
+			  walk->given);
+		return fault_remedy(&op->fault, "use a job, " BIND_OR_FUSE);
+	}
+	/* Only a view has the way from scratch to a volume beneath /tmp. */
+	if (op->is_direct && strcmp(place->path, JOB_TMP) != 0 &&
+	    path_beneath(op->volume_path, place->path)) {
+		fd_close(&place->dir_fd);
+		walk->is_planned = false;
+	}
 	if (place->dir_fd >= 0 || walk->is_planned)
 		return walk_inside(walk, is_last);
 	if (strcmp(place->path, JOB_TMP) == 0) {
@@ -233,6 +247,18 @@ static int walk_step(struct walk *walk)
 	return is_up || is_last ? walk_restart(walk, place->path, "") : WALK_ON;
 }
 
+/* Refuses what a view's routes would. No job can rename a folder above those paths, so the text suffices. */
+static int place_guard(struct file_op *op, const struct place *place)
+{
+	AUTO(json_decref)
+	json_t *routes = view_routes_make(op->request.context, op->manifest, op->volume_path, false);
+	const char *in_volume = path_beneath(place->path, op->volume_path);
+	bool loses_name = op->request.verb == FILE_MOVE || op->request.verb == FILE_DELETE;
+	int r = in_volume ? view_binds_guard(routes, in_volume, loses_name) : 0;
+
+	return r < 0 ? path_fail(op, r, "change", place->path, 0) : 0;
+}
+
 int place_find(struct file_op *op, const char *path, unsigned flags, struct place *place)
 {
 	struct walk walk = { .op = op, .place = place, .given = path, .flags = flags, .rest = "" };
@@ -248,7 +274,9 @@ int place_find(struct file_op *op, const char *path, unsigned flags, struct plac
 			return op->fault.code;
 		r = count < NAMES_WALKED_MAX ? walk_step(&walk) : walk_fail(&walk, -ELOOP);
 	}
-	return r < 0 ? r : 0;
+	if (r < 0)
+		return r;
+	return op->is_direct && file_op_changes(op) ? place_guard(op, place) : 0;
 }
 
 int stat_now(int dir_fd, const char *name, struct stat *ret)

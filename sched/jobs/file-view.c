@@ -168,11 +168,26 @@ static int user_join(struct file_op *op, struct fault *fault)
 	return op->mount_path ? 0 : fault_set(fault, -ENOMEM, "use the view");
 }
 
+/* Without FUSE a call works on the volume itself, and place_find keeps it within bounds. */
+static int user_go_direct(struct file_op *op, struct fault *fault)
+{
+	if (!op->mount_path) {
+		op->mount_path = strdup(op->volume_path);
+		op->rule_list = json_array();
+		op->must_sweep = file_op_changes(op);
+	}
+	return op->mount_path && op->rule_list ? 0 : fault_set(fault, -ENOMEM, "use the volume");
+}
+
 void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, const struct fault *fault))
 {
 	struct file_view *view;
 	struct fault fault;
 
+	if (op->is_direct) {
+		callback(op, user_go_direct(op, &fault) < 0 ? &fault : NULL);
+		return;
+	}
 	if (!op->user.view && (user_join(op, &fault) < 0 || !op->user.view)) {
 		callback(op, &fault);
 		return;

@@ -412,6 +412,10 @@ static struct file_op *op_new(struct files *files, const struct file_request *re
 	sem_init(&op->answered, 0, 0);
 	op->files = files;
 	op->volume_path = files->scheduler->options.volume->path;
+	op->is_direct = files->scheduler->options.config->binds;
+	/* No view is there to drop them, and the file may be root's. */
+	if (op->is_direct && own->mode >= 0)
+		own->mode &= ~(S_ISUID | S_ISGID);
 	op->user.on_lost = op_on_view_lost;
 	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? RECORDS_CREATE : 0,
 					.resume = op_on_lease };

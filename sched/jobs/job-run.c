@@ -546,7 +546,7 @@ static void prepare_work(struct task *task)
 		job->task_status =
 			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
-		job->task_status = job_grants_take(job, &job->fault);
+		job->task_status = job_check_quota(job, &job->fault) ?: job_grants_take(job, &job->fault);
 }
 
 static void prepare_done(struct task *task)

@@ -65,6 +65,7 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 	AUTO(free) char **hidden = list_join(folders, secrets);
 	AUTO(free) char **files = list_files(access->files);
 	AUTO(free) char **base_env = NULL;
+	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
 		.init_program = seat->scheduler->init_program,
 		.isolation = node->config->isolation,
@@ -84,13 +85,15 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 		.grace_ms = node->config->straggler_grace_ms,
 	};
 
-	if (job_egress_prepare(seat->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
+	if (view_link_binds(seat->view, &binds, fault) < 0 ||
+	    job_egress_prepare(seat->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)
 		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
 	if (!hidden || !files || !base_env)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	spec.base_env = base_env;
+	spec.binds = binds;
 	return sandbox_start(&spec, ret, fault);
 }
 
@@ -103,6 +106,7 @@ void job_note_layers(struct job *job, unsigned layers)
 			json_array_append_new(names, json_string(layer_name(layer)));
 	json_decref(job->receipt->layers);
 	job->receipt->layers = names;
+	job_note_view(job);
 	free(job->receipt->isolation);
 	job->receipt->isolation =
 		strdup(isolation_names[job->seat->scheduler->options.config->isolation.mode]);

@@ -1,4 +1,7 @@
+#include <string.h>
+
 #include "sched/jobs/job.h"
+#include "sched/jobs/view-binds.h"
 #include "worktree/manifest.h"
 
 json_t *job_begin_message(const struct job *job)
@@ -12,4 +15,26 @@ json_t *job_begin_message(const struct job *job)
 	return json_pack("{s:s, s:s, s:b, s:o, s:o, s:I}", "op", "begin", "job", job->id, "alone", alone,
 			 "watches", manifest_watches(job->manifest), "rules", rules, "max_added_bytes",
 			 (json_int_t)job->judgement.max_added_bytes);
+}
+
+int job_check_quota(const struct job *job, struct fault *fault)
+{
+	struct limits limits;
+
+	if (!job->seat->scheduler->options.config->binds)
+		return 0;
+	if (ledger_read_limits(job->seat->records.context, &limits, fault) < 0)
+		return fault->code;
+	return view_binds_check_limits(&limits, job->seat->id, fault);
+}
+
+void job_note_view(struct job *job)
+{
+	const struct scheduler_options *node = &job->seat->scheduler->options;
+	struct receipt *receipt = job->receipt;
+
+	free(receipt->view);
+	receipt->view = strdup(node->config->binds ? "bind" : "fuse");
+	json_decref(receipt->waived);
+	receipt->waived = node->config->binds ? view_binds_waived(node->volume->is_local) : json_array();
 }

@@ -204,6 +204,12 @@ int job_send_command(struct job *job, struct fault *fault);
 /* job-view.c: control.h's "begin". */
 json_t *job_begin_message(const struct job *job);
 
+/* In the lane. Refuses a context with a quota that this node's views can't enforce. */
+int job_check_quota(const struct job *job, struct fault *fault);
+
+/* Puts the kind of its view, and the promises which that gives up, into the receipt. */
+void job_note_view(struct job *job);
+
 /* job-run.c */
 void job_start(struct job *job);
 

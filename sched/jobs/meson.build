@@ -86,6 +86,7 @@ jobs = declare_dependency(
     'trust.c',
     'upkeep.c',
     'venv.c',
+    'view-binds.c',
     'view-link.c',
     'view-routes.c',
     'watch.c',

@@ -217,6 +217,10 @@ static int path_check(const struct scheduler *scheduler, const char *path, struc
 	const char *ours[] = { scheduler->options.volume->path, scheduler->options.runtime_path };
 	const char *names[] = { "the volume", "the daemon's runtime folder" };
 
+	if (scheduler->options.config->binds) {
+		fault_say(fault, -EINVAL, "a mount needs FUSE, and this node has " BIND_SETTING);
+		return fault_remedy(fault, "use workfs file, " BIND_OR_FUSE);
+	}
 	if (path[0] != '/')
 		return fault_say(fault, -EINVAL, "the mount point \"%s\" is not an absolute path", path);
 	for (size_t i = 0; i < COUNT_OF(ours); i++) {

@@ -22,7 +22,7 @@ struct watched {
 };
 
 struct policy_watch {
-	const char *dir;
+	const char *dir, *bound_volume;
 	struct watched files[2];
 	struct policy *policy;
 	struct fault fault;
@@ -76,7 +76,20 @@ static bool watch_changed(struct policy_watch *watch)
 	return changed;
 }
 
-int policy_watch_new(const char *dir, struct policy_watch **ret, struct fault *fault)
+static int watch_load(const struct policy_watch *watch, struct policy **ret, struct fault *fault)
+{
+	AUTO(policy_unref) struct policy *policy = NULL;
+	int r = policy_load(watch->dir, &policy, fault);
+
+	if (r >= 0 && watch->bound_volume)
+		r = policy_check_binds(policy, watch->bound_volume, fault);
+	if (r >= 0)
+		*ret = TAKE(policy);
+	return r;
+}
+
+int policy_watch_new(const char *dir, const char *bound_volume, struct policy_watch **ret,
+		     struct fault *fault)
 {
 	static const char *const names[] = { "settings.json", "sources.json" };
 	AUTO(policy_watch_free) struct policy_watch *watch = calloc(1, sizeof(*watch));
@@ -84,13 +97,14 @@ int policy_watch_new(const char *dir, struct policy_watch **ret, struct fault *f
 	if (!watch)
 		return fault_set(fault, -ENOMEM, "load the policy");
 	watch->dir = dir;
+	watch->bound_volume = bound_volume;
 	for (size_t i = 0; dir && i < COUNT_OF(names); i++) {
 		watch->files[i].path = path_join(dir, names[i]);
 		if (!watch->files[i].path)
 			return fault_set(fault, -ENOMEM, "load the policy");
 	}
 	watch_changed(watch);
-	if (policy_load(dir, &watch->policy, fault) < 0)
+	if (watch_load(watch, &watch->policy, fault) < 0)
 		return fault->code;
 	*ret = TAKE(watch);
 	return 0;
@@ -117,7 +131,7 @@ struct policy *policy_watch_get(struct policy_watch *watch)
 
 	if (!watch_changed(watch) && !tries_again)
 		return watch->policy;
-	if (policy_load(watch->dir, &policy, &fault) < 0) {
+	if (watch_load(watch, &policy, &fault) < 0) {
 		if (watch->fault.code == 0 || strcmp(watch->fault.text, fault.text) != 0)
 			log_line("keeping the last good policy: %s", FAULT_MESSAGE(&fault));
 		watch->fault = fault;

@@ -10,8 +10,12 @@
 
 struct policy_watch;
 
-/* dir is borrowed, and may be NULL. A malformed file is a fault. */
-int policy_watch_new(const char *dir, struct policy_watch **ret, struct fault *fault);
+/*
+ * Both paths are borrowed, and may be NULL. A malformed file is a fault. With bound_volume, so is one that
+ * bind mounts of that volume can't enforce.
+ */
+int policy_watch_new(const char *dir, const char *bound_volume, struct policy_watch **ret,
+		     struct fault *fault);
 void policy_watch_free(struct policy_watch *watch);
 DEFINE_AUTO(policy_watch, policy_watch_free)
 

@@ -55,6 +55,8 @@ struct receipt {
 	json_t *approval; /* who decided about a job that asked, and when */
 	json_t *limits;   /* those that applied, by what means, and whether one ended it */
 	json_t *layers;   /* of its sandbox */
+	char *view;       /* "fuse" or "bind" */
+	json_t *waived;   /* the names of the promises which that gives up */
 	json_t *network;  /* the hosts that it reached and was refused */
 	json_t *grants;   /* those that it started with, if any */
 	json_t *changes;

@@ -105,11 +105,13 @@ static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 {
 	const char *runtime_path = scheduler->options.runtime_path;
 	AUTO(close) int runtime_fd = open(runtime_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const char *bound_volume = scheduler->options.config->binds ? scheduler->options.volume->path : NULL;
 	struct errand *sweep;
 
 	if (runtime_fd < 0)
 		return fault_set(fault, -errno, "open \"%s\"", runtime_path);
-	if (policy_watch_new(scheduler->options.config_path, &scheduler->policy_watch, fault) < 0 ||
+	if (policy_watch_new(scheduler->options.config_path, bound_volume, &scheduler->policy_watch, fault) <
+		    0 ||
 	    scheduler_name(scheduler, runtime_fd, fault) < 0 ||
 	    find_program("workfs-init", &scheduler->init_program, fault) < 0 ||
 	    find_program("workfs-view", &scheduler->view_program, fault) < 0 ||

@@ -174,6 +174,9 @@ static int64_t spare_limit(const struct scheduler *scheduler)
 	int64_t wanted = scheduler->options.config->max_spare_sandboxes;
 	int64_t affordable = (int64_t)scheduler->idle_seat_limit / IDLE_SEATS_PER_SPARE;
 
+	/* A mount on one of a context's files comes off when that is replaced, as .context.json is. */
+	if (scheduler->options.config->binds)
+		return 0;
 	return wanted < affordable ? wanted : affordable;
 }
 

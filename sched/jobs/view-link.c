@@ -1,6 +1,7 @@
 #include "sched/jobs/view-link.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -14,6 +15,8 @@
 #include "base/log.h"
 #include "fs/view/control.h"
 #include "fs/view/mount.h"
+#include "fs/volume/tree.h"
+#include "sched/jobs/view-binds.h"
 #include "sched/jobs/view-routes.h"
 #include "sched/sandbox/cgroup-quota.h"
 #include "worktree/layout.h"
@@ -37,6 +40,7 @@ static void link_free(struct view_link *link)
 	buffer_clear(&link->out);
 	json_decref(link->routes);
 	json_decref(link->rules);
+	free(link->volume_path);
 	free(link->mount_path);
 	free(link);
 }
@@ -208,6 +212,15 @@ static void link_send_routes(struct view_link *link)
 		       json_pack("{s:s, s:O}", "op", "routes", "routes", link->routes), link_on_routed, link);
 }
 
+int view_link_binds(const struct view_link *link, char ***ret, struct fault *fault)
+{
+	if (!link->scheduler->options.config->binds)
+		return 0;
+	if (!link->volume_path)
+		return fault_set(fault, -ENOMEM, "list the view's mounts");
+	return view_binds_make(link->volume_path, link->context, link->routes, ret, fault);
+}
+
 bool view_link_is_routed(const struct view_link *link)
 {
 	return list_is_empty(&link->routes_request.link);
@@ -260,13 +273,14 @@ static bool may_poll(const struct view_link *link)
 
 static json_t *start_message(const struct view_link *link, const struct view_options *options)
 {
-	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}", "op",
-			 "start", "volume", jsonx_bytes(options->volume_path), "context", options->context,
-			 "mount", jsonx_bytes(link->mount_path), "source", link->scheduler->mount_source,
-			 "uid", (json_int_t)options->uid, "gid", (json_int_t)options->gid, "read_only",
-			 options->read_only, "for_jobs", link->owns_folder, "polling", may_poll(link),
-			 "routes", link->routes, "rules", link->rules, "sources", "name", REPOS_DIR,
-			 "read_only", true);
+	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}",
+			 "op", "start", "volume", jsonx_bytes(options->volume_path), "context",
+			 options->context, "mount", jsonx_bytes(link->mount_path), "source",
+			 link->scheduler->mount_source, "uid", (json_int_t)options->uid, "gid",
+			 (json_int_t)options->gid, "read_only", options->read_only, "for_jobs",
+			 link->owns_folder, "polling", may_poll(link), "bind",
+			 link->scheduler->options.config->binds, "routes", link->routes, "rules", link->rules,
+			 "sources", "name", REPOS_DIR, "read_only", true);
 }
 
 int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
@@ -304,6 +318,7 @@ int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const s
 void view_link_serve(struct view_link *link, const struct view_options *options)
 {
 	snprintf(link->context, sizeof(link->context), "%s", options->context);
+	link->volume_path = strdup(options->volume_path);
 	link->routes = link_make_routes(link, options->manifest);
 	/* A job brings its own. */
 	link->rules = link->owns_folder ? json_array() : link_make_rules(link);
@@ -335,6 +350,16 @@ bool view_link_has_exited(const struct view_link *link)
 	return server_await(link, 0);
 }
 
+static void outline_remove(const struct view_link *link)
+{
+	AUTO(free) char *parent = strdup(link->mount_path);
+	AUTO(close) int fd = parent ? open(dirname(parent), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+	struct fault fault;
+
+	if (fd >= 0 && tree_remove(fd, strrchr(link->mount_path, '/') + 1, &fault) < 0)
+		log_fault(&fault);
+}
+
 static void link_reap(struct task *task)
 {
 	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
@@ -356,8 +381,8 @@ static void link_reap(struct task *task)
 			 link->mount_path, link->pid);
 	else if (WIFSIGNALED(status))
 		log_line("the view server for \"%s\" died of signal %d", link->mount_path, WTERMSIG(status));
-	if (link->owns_folder)
-		rmdir(link->mount_path);
+	if (link->owns_folder && rmdir(link->mount_path) < 0 && link->scheduler->options.config->binds)
+		outline_remove(link);
 }
 
 static void link_on_reaped(struct task *task)

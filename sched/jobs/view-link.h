@@ -39,6 +39,7 @@ struct view_link {
 	/* Private. */
 	bool owns_folder, routes_unsent;
 	char context[CONTEXT_ID_MAX + 1];
+	char *volume_path;
 	int pid_fd, socket_fd;
 	const struct view_events *events;
 	void *data;
@@ -74,6 +75,9 @@ void view_link_set_manifest(struct view_link *link, const json_t *manifest);
 
 /* Gives a mount's server the policy's file rules, if they have changed. Call it again and again. */
 void view_link_follow_policy(struct view_link *link);
+
+/* The mounts that make this view in a sandbox, from view_binds_make. With FUSE, *ret is left alone. */
+int view_link_binds(const struct view_link *link, char ***ret, struct fault *fault);
 
 /* Whether the newest routes are in force. */
 bool view_link_is_routed(const struct view_link *link);

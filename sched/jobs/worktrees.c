@@ -197,6 +197,8 @@ static int stage_work(struct errand *errand)
 	struct records *records = &errand->seat->records;
 	struct fault *fault = &errand->fault;
 
+	if (edit->is_refused)
+		return fault->code;
 	edit->git.may_give_up = true;
 	if (edit_open(edit, RECORDS_CREATE) < 0 ||
 	    context_prepare(records->context, &errand->scheduler->context_defaults, fault) < 0 ||
@@ -215,12 +217,24 @@ static int place_work(struct errand *errand)
 	struct fault *fault = &errand->fault;
 
 	edit->git.may_give_up = false;
-	if (route_lock_await(records->context, records->manifest, ROUTES_WAIT_MS, fault) < 0 ||
+	if (edit->is_refused ||
+	    route_lock_await(records->context, records->manifest, ROUTES_WAIT_MS, fault) < 0 ||
 	    git_errand_call(&edit->git, "worktree.place") < 0 ||
 	    records_load_worktrees(records, false, fault) < 0)
 		return edit_close(edit, fault->code);
 	edit->manifest = json_deep_copy(records->manifest);
 	return 0;
+}
+
+/* A job's bind mounts are fixed, so they would not guard the worktree. Later jobs queue behind our step. */
+static void add_check_jobs(struct edit *edit)
+{
+	struct errand *errand = &edit->git.errand;
+
+	edit->is_refused = errand->scheduler->options.config->binds &&
+			   seat_check_no_job(errand->seat, &errand->fault) < 0;
+	if (edit->is_refused)
+		fault_wrap(&errand->fault, "add a worktree with " BIND_SETTING);
 }
 
 static void add_await_view(void *data)
@@ -230,10 +244,12 @@ static void add_await_view(void *data)
 
 	if (clock_steady_us() > edit->deadline_us)
 		seat_abort_view(seat);
-	if (seat->view && !view_link_is_routed(seat->view))
+	if (seat->view && !view_link_is_routed(seat->view)) {
 		loop_timer_start(&edit->timer, seat->scheduler->options.loop, 1, add_await_view, edit);
-	else
-		errand_run(&edit->git.errand, place_work, edit_end);
+		return;
+	}
+	add_check_jobs(edit);
+	errand_run(&edit->git.errand, place_work, edit_end);
 }
 
 static void stage_done(struct errand *errand)
@@ -251,6 +267,7 @@ static void stage_done(struct errand *errand)
 
 static void add_start(struct edit *edit)
 {
+	add_check_jobs(edit);
 	errand_need_lease(&edit->git.errand, RECORDS_CREATE, false);
 	errand_run(&edit->git.errand, stage_work, stage_done);
 }

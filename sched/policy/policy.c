@@ -1,7 +1,7 @@
 #include "sched/policy/policy.h"
 
 #include "sched/policy/settings.h"
-#include "sched/policy/sources.h"
+#include "sched/policy/sources-declared.h"
 
 int policy_load(const char *dir, struct policy **ret, struct fault *fault)
 {
@@ -19,6 +19,14 @@ int policy_load(const char *dir, struct policy **ret, struct fault *fault)
 	}
 	*ret = TAKE(policy);
 	return 0;
+}
+
+int policy_check_binds(const struct policy *policy, const char *volume_path, struct fault *fault)
+{
+	if (!policy->sources || policy->sources->cap_refusal.code == 0)
+		return settings_check_binds(policy->settings, volume_path, fault);
+	*fault = policy->sources->cap_refusal;
+	return fault->code;
 }
 
 struct policy *policy_ref(struct policy *policy)

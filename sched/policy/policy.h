@@ -18,6 +18,9 @@ struct policy {
 /* A missing folder or file is no error. A malformed one is, with its place. */
 int policy_load(const char *dir, struct policy **ret, struct fault *fault);
 
+/* Refuses, with its place, what only a FUSE view of this volume could enforce. */
+int policy_check_binds(const struct policy *policy, const char *volume_path, struct fault *fault);
+
 struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
 DEFINE_AUTO(policy, policy_unref)

@@ -7,6 +7,7 @@
 #include "base/glob.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "sched/policy/config-view.h"
 #include "sched/policy/settings.h"
 
 /* A pattern's names, and at which of them a match can stand. Bit count means that it is complete. */
@@ -113,8 +114,8 @@ static int add_rebased(json_t *rules, const struct setting *rule, const char *pa
 		return add_rule(rules, rule, start, "**");
 	for (size_t i = 0; i < progress.count; i++) {
 		const char *rest = progress.names[i];
-		bool is_in_view =
-			start[0] || first_name_matches(rest, context) || first_name_matches(rest, ".repos");
+		bool is_in_view = start[0] || !context || first_name_matches(rest, context) ||
+				  first_name_matches(rest, ".repos");
 
 		if ((progress.places & PLACE(i)) && is_in_view && add_rule(rules, rule, start, rest) < 0)
 			return -ENOMEM;
@@ -122,9 +123,10 @@ static int add_rebased(json_t *rules, const struct setting *rule, const char *pa
 	return 0;
 }
 
+/* A NULL context stands for any. */
 static int add_denial(json_t *rules, const struct setting *rule, const char *volume_path, const char *context)
 {
-	AUTO(free) char *id = quote_literal(context);
+	AUTO(free) char *id = context ? quote_literal(context) : strdup("*");
 	AUTO(free) char *pattern = id ? replace_context(rule->pattern, id) : NULL;
 	AUTO(free) char *scratch = id ? path_join(id, ".scratch") : NULL;
 
@@ -151,6 +153,24 @@ json_t *settings_file_rules(const struct settings *settings, const char *volume_
 			return NULL;
 	}
 	return TAKE(rules);
+}
+
+int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault)
+{
+	AUTO(json_decref) json_t *rules = json_array();
+
+	SETTINGS_EACH (rule, settings, SETTING_FILE) {
+		if (rule->denies && add_denial(rules, rule, volume_path, NULL) < 0)
+			return fault_set(fault, -ENOMEM, "check the file rules");
+		if (json_array_size(rules) == 0)
+			continue;
+		jsonfile_refuse(settings->file, rule->offset, fault,
+				"rule \"%.200s\": " BIND_SETTING
+				" can't enforce a file rule in the volume or /tmp",
+				rule->text);
+		return fault_remedy(fault, "remove the rule, " BIND_OR_FUSE);
+	}
+	return 0;
 }
 
 static bool is_masked_path(const struct setting *rule)

@@ -30,7 +30,7 @@ static int read_rule(struct reader *reader, const struct jsonfile_member *item, 
 	if (settings->count == SETTINGS_RULES_MAX)
 		return REFUSE(reader, item, "there are more than %d rules", SETTINGS_RULES_MAX);
 	rule = &settings->rules[settings->count++];
-	*rule = (struct setting){ .denies = denies };
+	*rule = (struct setting){ .denies = denies, .offset = item->key_start };
 	if (setting_parse(text, rule, &cause) >= 0)
 		return 0;
 	if (cause.code == -ENOMEM)
@@ -102,8 +102,10 @@ static int read_member(struct reader *reader, const struct jsonfile_member *memb
 	return 0;
 }
 
-static int settings_read(const struct jsonfile *file, struct settings **ret, struct fault *fault)
+/* On success it takes the file. */
+static int settings_read(struct jsonfile **given, struct settings **ret, struct fault *fault)
 {
+	const struct jsonfile *file = *given;
 	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(file->root);
 	AUTO(settings_free) struct settings *settings = calloc(1, sizeof(*settings));
 	struct reader reader = { file, settings, fault };
@@ -117,6 +119,7 @@ static int settings_read(const struct jsonfile *file, struct settings **ret, str
 	}
 	if (r < 0 || settings_find_masks(settings) < 0)
 		return out_of_memory(&reader);
+	settings->file = TAKE(*given);
 	*ret = TAKE(settings);
 	return 0;
 }
@@ -127,7 +130,7 @@ int settings_parse(const char *text, size_t size, struct settings **ret, struct 
 
 	if (jsonfile_parse(SETTINGS_FILE, text, size, &file, fault) < 0)
 		return fault->code;
-	return settings_read(file, ret, fault);
+	return settings_read(&file, ret, fault);
 }
 
 int settings_load(const char *dir, struct settings **ret, struct fault *fault)
@@ -140,7 +143,7 @@ int settings_load(const char *dir, struct settings **ret, struct fault *fault)
 		*ret = NULL;
 		return 0;
 	}
-	return settings_read(file, ret, fault);
+	return settings_read(&file, ret, fault);
 }
 
 static void list_free(char **list)
@@ -157,6 +160,8 @@ void settings_free(struct settings *settings)
 	for (size_t i = 0; i < settings->count; i++)
 		setting_clear(&settings->rules[i]);
 	free(settings->rules);
+	if (settings->file)
+		jsonfile_free(settings->file);
 	list_free(settings->masks.programs);
 	list_free(settings->masks.paths);
 	free(settings);

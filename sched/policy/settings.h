@@ -19,7 +19,8 @@ enum setting_kind {
 struct setting {
 	enum setting_kind kind;
 	bool denies;
-	char *text; /* as spelled */
+	char *text;    /* as spelled */
+	size_t offset; /* in the file */
 
 	/* Shell rules. One with no words matches every command. */
 	char **words;
@@ -34,6 +35,7 @@ struct settings {
 	struct setting *rules; /* in the file's order */
 	size_t count;
 	struct masks masks;
+	struct jsonfile *file; /* for messages */
 };
 
 /* Reads dir/settings.json. If that is missing, *ret is NULL. */
@@ -55,6 +57,7 @@ const struct setting *settings_next(const struct settings *settings, enum settin
 int setting_parse(const char *text, struct setting *rule, struct fault *fault);
 void setting_clear(struct setting *rule);
 
-/* settings-files.c. See policy_file_rules and policy_masks. */
+/* settings-files.c. See policy_file_rules, policy_check_binds and policy_masks. */
 json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context);
+int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault);
 int settings_find_masks(struct settings *settings);

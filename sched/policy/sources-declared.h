@@ -45,6 +45,7 @@ struct sources {
 	int64_t max_time_ms, max_memory_bytes;
 
 	struct names env;
+	struct fault cap_refusal; /* if there is a size cap: what a node without FUSE says to the first */
 };
 
 /* As sources_load, for the file's text. */

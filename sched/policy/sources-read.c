@@ -5,6 +5,7 @@
 
 #include "base/jsonfile.h"
 #include "sched/egress/endpoint.h"
+#include "sched/policy/config-view.h"
 #include "sched/policy/sources-declared.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -16,6 +17,7 @@
 struct reader {
 	const struct jsonfile *file;
 	struct fault *fault;
+	struct fault *cap_refusal; /* the sources' */
 };
 
 /* name is the member's key, or that of the array which it is in. */
@@ -100,6 +102,17 @@ static int read_megabytes(struct reader *reader, const char *name, const struct 
 		return REFUSE(reader, member, "\"%s\" must be a number from 0.001 to 1000000000", name);
 	*(int64_t *)target = (int64_t)(value * (1 << 20));
 	return 0;
+}
+
+static int read_cap(struct reader *reader, const char *name, const struct jsonfile_member *member,
+		    void *target)
+{
+	if (reader->cap_refusal->code == 0) {
+		jsonfile_refuse(reader->file, member->key_start, reader->cap_refusal,
+				BIND_SETTING " can't enforce \"%s\"", name);
+		fault_remedy(reader->cap_refusal, "remove the key, " BIND_OR_FUSE);
+	}
+	return read_megabytes(reader, name, member, target);
 }
 
 static int read_seconds(struct reader *reader, const char *name, const struct jsonfile_member *member,
@@ -234,7 +247,7 @@ static int read_manager(struct reader *reader, const struct jsonfile_member *mem
 		{ "enabled", read_flag, NULL, offsetof(struct manager, is_enabled) },
 		{ "registries", NULL, read_registry, 0 },
 		{ "blocked_packages", NULL, read_blocked, 0 },
-		{ "max_install_size_mb", read_megabytes, NULL, offsetof(struct manager, max_install_bytes) },
+		{ "max_install_size_mb", read_cap, NULL, offsetof(struct manager, max_install_bytes) },
 		{ 0 },
 	};
 
@@ -345,7 +358,7 @@ static int read_git(struct reader *reader, const char *name, const struct jsonfi
 	static const struct key keys[] = {
 		{ "enabled", read_flag, NULL, offsetof(struct sources, is_git_enabled) },
 		{ "allowed_remotes", NULL, read_remote, offsetof(struct sources, allowed_remotes) },
-		{ "max_clone_size_mb", read_megabytes, NULL, offsetof(struct sources, max_clone_bytes) },
+		{ "max_clone_size_mb", read_cap, NULL, offsetof(struct sources, max_clone_bytes) },
 		{ 0 },
 	};
 	struct sources *sources = target;
@@ -398,11 +411,12 @@ static int sources_read(const struct jsonfile *file, struct sources **ret, struc
 		{ "web_access", read_web, NULL, 0 },   { "git", read_git, NULL, 0 },
 		{ "runtime", read_runtime, NULL, 0 },  { 0 },
 	};
-	struct reader reader = { file, fault };
+	struct reader reader = { .file = file, .fault = fault };
 	struct sources *sources = calloc(1, sizeof(*sources));
 
 	if (!sources)
 		return check_memory(&reader, false);
+	reader.cap_refusal = &sources->cap_refusal;
 	if (read_members(&reader, keys, file->root, sources) < 0 ||
 	    check_memory(&reader, sources_make_env(sources) == 0) < 0) {
 		sources_free(sources);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -14,6 +15,7 @@
 #include "fs/view/control.h"
 #include "fs/view/mount.h"
 #include "fs/volume/context.h"
+#include "sched/jobs/view-binds.h"
 #include "sched/jobs/view-routes.h"
 #include "sched/sandbox/sandbox.h"
 
@@ -100,20 +102,51 @@ static int server_ask(const struct rehearsal *rehearsal, json_t *request, struct
 	return jsonx_fault_get(reply, fault);
 }
 
+static int warn_of_waivers(struct fault *fault)
+{
+	AUTO(json_decref) json_t *local = view_binds_waived(true);
+	AUTO(json_decref) json_t *all = view_binds_waived(false);
+	char names[256] = "";
+
+	for (size_t i = 0; i < json_array_size(all); i++) {
+		const char *before = i == json_array_size(local) ? "; on network storage also " : ", ";
+		size_t used = strlen(names);
+
+		snprintf(names + used, sizeof(names) - used, "%s%s", i ? before : "",
+			 json_string_value(json_array_get(all, i)));
+	}
+	verdict_say(fault, VERDICT_WARNING, "not used: " BIND_SETTING " gives up %s", names);
+	fault_remedy(fault, "docs/without-fuse.md explains each; to keep them, provide /dev/fuse and set "
+			    "\"view\" to \"fuse\"");
+	return VERDICT_WARNING;
+}
+
+static int binds_make(const struct rehearsal *rehearsal, char ***ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *routes = view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true);
+
+	return rehearsal->config->binds
+		       ? view_binds_make(INSIDE(rehearsal, "volume"), CONTEXT, routes, ret, fault)
+		       : 0;
+}
+
 int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 {
 	json_t *request;
 
 	if (folders_make(rehearsal, fault) < 0 || server_start(rehearsal, fault) < 0)
 		return fault->code;
-	request = json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:o}", "op", "start", "volume",
-			    jsonx_bytes(INSIDE(rehearsal, "volume")), "context", CONTEXT, "mount",
+	request = json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:o}", "op", "start",
+			    "volume", jsonx_bytes(INSIDE(rehearsal, "volume")), "context", CONTEXT, "mount",
 			    jsonx_bytes(INSIDE(rehearsal, "view")), "source", "workfs-doctor", "uid",
 			    (json_int_t)rehearsal->config->job_uid, "gid",
 			    (json_int_t)rehearsal->config->job_gid, "read_only", false, "for_jobs", true,
-			    "routes", view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
+			    "bind", rehearsal->config->binds, "routes",
+			    view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
 	if (server_ask(rehearsal, request, fault) < 0)
 		return fault->code;
+	if (rehearsal->config->binds)
+		return warn_of_waivers(fault);
 	if (access(INSIDE(rehearsal, "view/" CONTEXT "/" CONTEXT_FILE), F_OK) < 0)
 		return fault_set(fault, -errno, "find a file in the mounted view");
 	return verdict_say(fault, VERDICT_PASSED, "mounted a view");
@@ -153,6 +186,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	const struct config *config = rehearsal->config;
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
 	AUTO(free) char *program = NULL;
+	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
 		.isolation = config->isolation,
 		.view_mount = INSIDE(rehearsal, "view"),
@@ -169,11 +203,12 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	struct sandbox_event ready = { 0 };
 	int status;
 
-	if (program_find("workfs-init", &program, fault) < 0 ||
+	if (program_find("workfs-init", &program, fault) < 0 || binds_make(rehearsal, &binds, fault) < 0 ||
 	    server_ask(rehearsal, json_pack("{s:s, s:s, s:{}}", "op", "begin", "job", "1", "watches"),
 		       fault) < 0)
 		return fault->code;
 	spec.init_program = program;
+	spec.binds = binds;
 	if (sandbox_start(&spec, &sandbox, fault) < 0)
 		return fault->code;
 	status = sandbox_follow(sandbox, "echo ran > proof", &ready, fault);

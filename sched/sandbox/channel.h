@@ -22,6 +22,7 @@ enum order_tag {
 	TAG_VIEW = 'm',
 	TAG_VOLUME = 'v',
 	TAG_CONTEXT = 'c',
+	TAG_BIND = 'B',
 	TAG_PATH = 'p',
 	TAG_BIN = 'b',
 	TAG_ENV = 'e',

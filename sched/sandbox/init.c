@@ -41,6 +41,7 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 		.view_mount = order_strings_find(strings, TAG_VIEW),
 		.volume_path = order_strings_find(strings, TAG_VOLUME),
 		.context_id = order_strings_find(strings, TAG_CONTEXT),
+		.binds = order_strings_list(strings, TAG_BIND),
 		.paths = order_strings_list(strings, TAG_PATH),
 		.bin = order_strings_list(strings, TAG_BIN),
 		.env = order_strings_list(strings, TAG_ENV),
@@ -52,7 +53,7 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	};
 	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
 		return fault_set(fault, -EPROTO, "read the settings");
-	if (!settings->paths || !settings->bin || !settings->env || !settings->hidden ||
+	if (!settings->binds || !settings->paths || !settings->bin || !settings->env || !settings->hidden ||
 	    !settings->denied_programs || !settings->denied_paths || !settings->files)
 		return fault_set(fault, -ENOMEM, "read the settings");
 	if (tidy_path(settings->volume_path, fault) < 0)

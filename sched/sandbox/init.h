@@ -9,6 +9,7 @@ struct init_settings {
 	char *view_mount, *volume_path, *context_id;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;
+	char **binds;       /* as in binds.h */
 	char **files;       /* in pairs: a path and its text */
 	char *trust_bundle; /* or NULL */
 	char **denied_programs, **denied_paths;

@@ -24,6 +24,7 @@ sandbox_init_sources = files(
   '../../base/io.c',
   '../../base/landlock.c',
   '../../base/path.c',
+  'binds.c',
   'channel.c',
   'command.c',
   'confine.c',

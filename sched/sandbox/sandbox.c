@@ -152,6 +152,7 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 
 	result = result ?: order_strings_add(&strings, TAG_VOLUME, spec->volume_path);
 	result = result ?: order_strings_add(&strings, TAG_CONTEXT, spec->context_id);
+	result = result ?: order_strings_add_list(&strings, TAG_BIND, spec->binds);
 	result = result ?: order_strings_add_list(&strings, TAG_PATH, spec->paths);
 	result = result ?: order_strings_add_list(&strings, TAG_BIN, spec->bin);
 	result = result ?: order_strings_add_list(&strings, TAG_DENIED_PROGRAM, spec->denied_programs);

@@ -30,6 +30,7 @@ struct sandbox_spec {
 	const char *context_id;
 	uid_t uid; /* on the host; never root */
 	gid_t gid;
+	char *const *binds;           /* for a view without FUSE, as in binds.h; or NULL */
 	char *const *paths;           /* shown read-only besides the built-in list */
 	char *const *bin;             /* in PATH after .venv/bin */
 	char *const *env;             /* NAME=value */

@@ -11,6 +11,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "sched/sandbox/binds.h"
 #include "sched/sandbox/masks.h"
 #include "sched/sandbox/obstacle.h"
 
@@ -122,8 +123,11 @@ int steps_open_sources(struct steps *steps, struct fault *fault)
 {
 	const unsigned with_source =
 		1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | 1U << STEP_SCRATCH | 1U << STEP_VIEW;
-	AUTO(close) int view_fd = open(steps->settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(close) int view_fd = -1;
 
+	if (binds_apply(steps->settings->view_mount, steps->settings->binds, fault) < 0)
+		return fault->code;
+	view_fd = open(steps->settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (view_fd < 0)
 		return fault_set(fault, -errno, "open the view at \"%s\"", steps->settings->view_mount);
 	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {

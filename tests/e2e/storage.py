@@ -9,9 +9,10 @@ import isolation
 
 
 @contextlib.contextmanager
-def stacked(node, folder):
+def stacked(node, folder, for_others=False):
     """Mounts an empty bindfs on folder, and gives its process. Like NFS, it has no rename flags."""
-    process = node.spawn(["bindfs", "-f", "--no-allow-other", node.site.folder("stacked"), folder])
+    flags = [] if for_others else ["--no-allow-other"]
+    process = node.spawn(["bindfs", "-f", *flags, node.site.folder("stacked"), folder])
     harness.wait_until(lambda: process.poll() is not None or os.path.ismount(folder), "bindfs to mount")
     assert process.poll() is None, process.stderr.read()
     try:

@@ -151,7 +151,7 @@ START_TEST(every_edit_is_noticed_and_a_bad_one_changes_nothing)
 	AUTO(policy_watch_free) struct policy_watch *watch = NULL;
 	struct fault fault;
 
-	ASSERT_OK(policy_watch_new("config", &watch, &fault), &fault);
+	ASSERT_OK(policy_watch_new("config", NULL, &watch, &fault), &fault);
 	ck_assert_str_eq(first_rule(watch), "none");
 	ck_assert_int_eq(mkdir("config", 0700), 0);
 	for (int i = 0; i < 50; i++) {
@@ -176,7 +176,7 @@ START_TEST(a_swap_of_links_is_noticed)
 		  !symlink("..data/settings.json", "settings.json"));
 	unit_write_file("a/settings.json", DENY("\"shell(a)\""));
 	unit_write_file("b/settings.json", DENY("\"shell(b)\""));
-	ASSERT_OK(policy_watch_new(".", &watch, &fault), &fault);
+	ASSERT_OK(policy_watch_new(".", NULL, &watch, &fault), &fault);
 	ck_assert(!symlink("b", "next") && !rename("next", "..data"));
 	ck_assert_str_eq(first_rule(watch), "shell(b)");
 	ck_assert_int_eq(unlink("..data"), 0);
