@@ -7,6 +7,7 @@ AppArmor, SELinux or user namespace.
 """
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -185,7 +186,8 @@ class Container:
     def stop(self, number=signal.SIGTERM):
         """Returns the exit status."""
         if self.is_running():
-            os.kill(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
         return self.wait()
 
     def close(self):

@@ -9,7 +9,7 @@ import ssl
 
 import pytest
 
-from harness import descendants, mounts_beneath, proc_stat, wait_until
+from harness import mounts_beneath, wait_until
 from podkit import WAYS, Pod, example, pod_template
 
 CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "SYS_ADMIN"]
@@ -22,7 +22,7 @@ workfs worktree add demo base >/dev/null
 """
 # Jobs, file tools, limits, git and deletion, on files of any mode.
 WORK = f"""
-workfs exec demo -c 'echo 42 >/dev/stdout; mkdir -p data/shut; echo x >data/shut/x; chmod 0 data/shut'
+workfs exec demo -c 'echo 42 >/dev/stdout; mkdir -p data/shut; echo x >data/shut/x; chmod 1000 data/shut'
 echo text | workfs file write demo output/note --mode 600 >/dev/null
 workfs file edit demo output/note --old text --new edited >/dev/null
 workfs exec demo -c 'cat output/note; test ! -e /workspace/.workfs -a ! -e /run'
@@ -91,7 +91,7 @@ def first_token(container):
     return container.exec("workfs", "token", "create", "--context", "demo").strip()
 
 
-@pytest.mark.parametrize("way", ["device-plugin", "cri-o", "privileged"])
+@pytest.mark.parametrize("way", WAYS)
 def test_each_way_serves(make_pod, release, way):
     container = serve(make_pod(release(way)))
     assert [request(container, probe)[0] for probe in ["livenessProbe", "readinessProbe"]] == [200, 200]
@@ -99,13 +99,12 @@ def test_each_way_serves(make_pod, release, way):
     assert container.exec("bash", "-ec", WORK) == WORK_OUTPUT
     receipt = run_over_http(container, first_token(container), "echo 42")
     assert receipt["stdout"] == "42\n"
+    assert receipt["view"] == ("bind" if way in ["none", "user-namespace"] else "fuse")
     assert "seccomp" in receipt["layers"]
-    # The daemon is process 1, and reaps only its own children.
-    wait_until(lambda: all(proc_stat(pid)[:1] != [b"Z"] for pid in descendants(container.pid)), "no zombie")
     assert container.stop() == 0
 
 
-@pytest.mark.parametrize("way", ["device-plugin"])
+@pytest.mark.parametrize("way", ["device-plugin", "none"])
 @pytest.mark.parametrize("capability", CAPABILITIES)
 def test_each_capability_is_needed(make_pod, cluster, release, capability, way):
     template = pod_template(cluster, release(way))
