@@ -43,7 +43,6 @@ struct file_op {
 	struct file_request request;
 	char *texts[FILE_TEXTS]; /* that request points to */
 	const char *volume_path;
-	bool is_direct;          /* there is no FUSE, so root_fd is the volume's own root */
 	struct context *context; /* its descriptors mean nothing to the thread */
 
 	/* The loop's. */
@@ -75,6 +74,7 @@ struct file_op {
 	json_t *manifest, *rule_list;
 	char *mount_path;
 	bool must_sweep;
+	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
 
 	/* The thread's, and after its end the loop's. */
 	int root_fd, state_fd, lock_fd, route_lock_fd;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
@@ -13,6 +12,7 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "base/program.h"
 #include "fs/view/control.h"
 #include "fs/view/mount.h"
 #include "fs/volume/tree.h"
@@ -137,24 +137,9 @@ static void link_on_started(void *data, const json_t *reply, const struct fault 
 static int server_spawn(const char *program, int control_fd, int meter_fd, pid_t *ret)
 {
 	char *argv[] = { "workfs-view", NULL };
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none;
-	int r;
+	const struct program_fd fds[] = { { control_fd, VIEW_CONTROL_FD }, { meter_fd, METER_FD } };
 
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
-	posix_spawn_file_actions_init(&actions);
-	r = posix_spawn_file_actions_adddup2(&actions, control_fd, VIEW_CONTROL_FD);
-	if (r == 0 && meter_fd >= 0)
-		r = posix_spawn_file_actions_adddup2(&actions, meter_fd, METER_FD);
-	if (r == 0)
-		r = posix_spawn(ret, program, &actions, &attributes, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return -r;
+	return program_start(program, argv, environ, fds, meter_fd >= 0 ? 2 : 1, POSIX_SPAWN_SETSID, ret);
 }
 
 static int link_connect(struct view_link *link, struct fault *fault)

@@ -27,7 +27,8 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only a root daemon gi
 def remove_fuse():
     """Moves to a mount namespace whose /dev has only what a container's has."""
     isolation.call("unshare", isolation.CLONE_NEWNS)
-    devices = {name: os.open(f"/dev/{name}", os.O_PATH) for name in "null zero full random urandom tty".split()}
+    names = ["null", "zero", "full", "random", "urandom", "tty"]
+    devices = {name: os.open(f"/dev/{name}", os.O_PATH) for name in names}
     isolation.mount("tmpfs", "/dev", "tmpfs")
     for name, handle in devices.items():
         os.mknod(f"/dev/{name}")
@@ -110,7 +111,8 @@ def test_a_job_is_confined(each):
     before, text = gitkit.fingerprint(each, base), link.read_text()
     borrowed = f"{volume}/.repos/.borrowed/app/objects"
     assert successes(each, [
-        f"ls {borrowed}/pack >/dev/null", "cat ../other/data/secret", "ls ../.workfs", "cat ../.repos/app/README",
+        f"ls {borrowed}/pack >/dev/null", "cat ../other/data/secret", "ls ../.workfs",
+        "cat ../.repos/app/README",
         "touch ../new", "touch ../.repos/new", f"touch {borrowed}/new", f"chmod 777 {borrowed}",
         f"ln $(find {borrowed} -type f | head -1) data/stolen", "echo >> .context.json", "rm .context.json",
         "chmod 666 .context.json", "echo >> repos/app/.git", "rm repos/app/.git", "mv repos/app repos/moved",
@@ -132,7 +134,7 @@ def test_links_and_locked_folders_that_a_job_left_lead_nowhere(each):
         mv .scratch old && ln -s {other} .scratch; :""")
     assert successes(each, ["cat /tmp/data/secret", "cat data/link/secret", "rm repos/app/.git"]) == []
     each.run("worktree", "sync", "demo", "app")
-    assert job(each, "git log -1 --format=%s; git status -s; cat a").split() == ["version", "2", "??", "a", "1"]
+    assert job(each, "git log -1 --format=%s; git status -s; cat a") == "version 2\n?? a\n1"
     info = gitkit.private_dir(each) / "objects/info"
     info.rename(info.with_name("gone"))
     info.symlink_to(other / "data")
