@@ -10,13 +10,24 @@ executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_d
 executable('workfs-view', 'workfs-view.c', dependencies: [view_server], install: true, install_dir: libexec)
 
 # Process 1 of a job.
-executable('workfs-init', 'workfs-init.c', sandbox_init_sources, filters,
+workfs_init = executable('workfs-init', 'workfs-init.c', sandbox_init_sources, filters,
   include_directories: top,
   c_args: '-fno-sanitize=all',
   # Meson adds -pie, which clang would call unused.
   link_args: ['-static-pie', '-Wno-unused-command-line-argument'],
   override_options: ['b_sanitize=none'],
   pie: true,
+  install: true,
+  install_dir: libexec,
+)
+
+# What starts an OCI runtime. Like process 1, it is never sanitized: it leaves the host's tree and frees nothing.
+executable('workfs-oci', 'workfs-oci.c', sandbox_oci_sources,
+  objects: workfs_init.extract_objects(sandbox_init_sources, filters),
+  include_directories: top,
+  dependencies: [dependency('jansson')],
+  c_args: '-fno-sanitize=all',
+  override_options: ['b_sanitize=none'],
   install: true,
   install_dir: libexec,
 )

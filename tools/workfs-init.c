@@ -1,7 +1,10 @@
 /* Process 1 of a job. */
-#include "sched/sandbox/init.h"
+#include <string.h>
 
-int main(void)
+#include "sched/sandbox/init.h"
+#include "sched/sandbox/oci.h"
+
+int main(int argc, char **argv)
 {
-	return init_main();
+	return init_main(argc == 2 && !strcmp(argv[1], OCI_INIT_ARGUMENT));
 }

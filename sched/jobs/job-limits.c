@@ -18,6 +18,7 @@ int job_limits_enclose(const struct scheduler *scheduler, const struct policy *p
 {
 	struct job_limits limits = scheduler->options.config->limits;
 
+	limits.has_own_kernel = scheduler->options.config->isolation.mode == ISOLATION_GVISOR;
 	if (policy->max_memory_bytes > 0)
 		limits.memory_bytes = policy->max_memory_bytes;
 	return enclosure_new(scheduler->limiter, &limits, ret, fault);
@@ -65,6 +66,16 @@ void job_limits_watch(struct job *job)
 	if (enclosure_limits(job->enclosure)->means != LIMIT_RLIMIT)
 		loop_timer_start(&job->limits_timer, job->seat->scheduler->options.loop, WATCH_INTERVAL_MS,
 				 job_limits_look, job);
+}
+
+bool job_limits_ended_kernel(struct job *job)
+{
+	if (!enclosure_limits(job->enclosure)->has_own_kernel ||
+	    !enclosure_usage(job->enclosure).reached_memory)
+		return false;
+	job->receipt->signal = SIGKILL;
+	job->receipt->exit_code = SIGNAL_STATUS(SIGKILL);
+	return true;
 }
 
 void job_limits_note_view(struct job *job, const json_t *end_reply)

@@ -322,7 +322,9 @@ static void job_on_exit(void *data, unsigned ready)
 	}
 	job->phase = PHASE_DYING;
 	job_read_events(job);
-	if (job->may_have_run)
+	if (job->may_have_run && !job_is_decided(job) && job_limits_ended_kernel(job))
+		job_decide(job, JOB_COMPLETED, NULL);
+	else if (job->may_have_run)
 		job_decide(job, JOB_UNCERTAIN, "process 1 was killed from outside before it could report");
 	else
 		job_decide(job, JOB_FAILED, "process 1 ended before the command started");
@@ -454,9 +456,9 @@ static void job_record(struct job *job)
 static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
-	int r = spare_take(job)
-			? 0
-			: seat_make_sandbox(job->seat, job->policy, &job->access, &job->sandbox, fault);
+	int r = spare_take(job) ? 0
+				: seat_make_sandbox(job->seat, job->policy, &job->access, job->enclosure,
+						    &job->sandbox, fault);
 
 	if (r < 0)
 		return r;
@@ -547,6 +549,8 @@ static void prepare_work(struct task *task)
 			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
 		job->task_status = job_check_quota(job, &job->fault) ?: job_grants_take(job, &job->fault);
+	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED && job_has_runtime(job))
+		job->task_status = job_limits_prepare(job, &job->fault);
 }
 
 static void prepare_done(struct task *task)

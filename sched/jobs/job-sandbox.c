@@ -54,7 +54,7 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 }
 
 int seat_make_sandbox(struct seat *seat, const struct policy *policy, const struct job_access *access,
-		      struct sandbox **ret, struct fault *fault)
+		      struct enclosure *enclosure, struct sandbox **ret, struct fault *fault)
 {
 	const struct scheduler_options *node = &seat->scheduler->options;
 	const struct masks *masks = policy_masks(policy);
@@ -69,6 +69,7 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 	struct sandbox_spec spec = {
 		.init_program = seat->scheduler->init_program,
 		.isolation = node->config->isolation,
+		.enclosure = enclosure,
 		.view_mount = seat->view->mount_path,
 		.volume_path = node->volume->path,
 		.context_id = seat->id,
@@ -95,6 +96,11 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 	spec.base_env = base_env;
 	spec.binds = binds;
 	return sandbox_start(&spec, ret, fault);
+}
+
+bool job_has_runtime(const struct job *job)
+{
+	return job->seat->scheduler->options.config->isolation.mode != ISOLATION_NAMESPACES;
 }
 
 void job_note_layers(struct job *job, unsigned layers)
@@ -144,7 +150,8 @@ int job_send_command(struct job *job, struct fault *fault)
 	r = r ?: relay_start(&job->relay, job->seat->scheduler->options.loop, job->sandbox);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
-	if (!job->spare && enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+	if (!job->spare && !job_has_runtime(job) &&
+	    enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
 		return fault->code;
 	return sandbox_run(job->sandbox, &command, fault);
 }

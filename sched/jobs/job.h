@@ -173,6 +173,8 @@ int job_limits_enclose(const struct scheduler *scheduler, const struct policy *p
 /* The first and the last run in its task, before its receipt is stored. */
 int job_limits_prepare(struct job *job, struct fault *fault);
 void job_limits_watch(struct job *job);
+/* Whether the memory limit killed gVisor, and process 1 with it. If so, it sets the status of a kill. */
+bool job_limits_ended_kernel(struct job *job);
 void job_limits_note_view(struct job *job, const json_t *end_reply);
 void job_limits_settle(struct job *job);
 
@@ -192,7 +194,10 @@ void queue_offer(struct seat *seat);
 
 /* job-sandbox.c: starts process 1, over the seat's view. What goes into it must be known to spare.c. */
 int seat_make_sandbox(struct seat *seat, const struct policy *policy, const struct job_access *access,
-		      struct sandbox **ret, struct fault *fault);
+		      struct enclosure *enclosure, struct sandbox **ret, struct fault *fault);
+
+/* Whether an OCI runtime makes its sandbox. Its limits are then made first, and it gets no spare. */
+bool job_has_runtime(const struct job *job);
 
 /* Puts the layers that process 1 reported into the receipt. */
 void job_note_layers(struct job *job, unsigned layers);

@@ -85,7 +85,8 @@ static int spare_build(struct spare *spare)
 {
 	struct fault fault;
 
-	if (seat_make_sandbox(spare->seat, spare->policy, &spare->access, &spare->sandbox, &fault) < 0 ||
+	if (seat_make_sandbox(spare->seat, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
+		    0 ||
 	    enclosure_send(spare->enclosure, spare->sandbox->channel_fd, &fault) < 0)
 		return fault.code;
 	return loop_watch_start(&spare->exit_watch, spare->scheduler->options.loop, spare->sandbox->pid_fd,
@@ -185,6 +186,8 @@ static bool spare_is_wanted(const struct job *job)
 	const struct seat *seat = job->seat;
 	int64_t limit = spare_limit(seat->scheduler);
 
+	if (job_has_runtime(job))
+		return false;
 	/* A job that is waiting already would gain nothing. */
 	if (seat->is_stateless || !seat->view || !seat->view->is_ready || seat->queued_jobs > 0 || limit == 0)
 		return false;

@@ -35,6 +35,7 @@ struct job_limits {
 	enum limit_means means;
 	int64_t memory_bytes, processes;
 	int64_t millicpus, cpu_seconds; /* 0: none */
+	bool has_own_kernel; /* gVisor: it counts the processes, and the host limits it as a whole */
 };
 
 /* For "workfs serve". */

@@ -17,6 +17,8 @@
 #include "fs/volume/context.h"
 #include "sched/jobs/view-binds.h"
 #include "sched/jobs/view-routes.h"
+#include "sched/sandbox/limiter.h"
+#include "sched/sandbox/oci.h"
 #include "sched/sandbox/sandbox.h"
 
 #define CONTEXT "doctor"
@@ -181,6 +183,31 @@ static int sandbox_follow(struct sandbox *sandbox, const char *script, struct sa
 	return fault_say(fault, r, "the sandbox's process 1 ended without a report");
 }
 
+/* The rehearsal has no limits, but a job under gVisor can't do without cgroups. */
+static int gvisor_check(const struct config *config, struct fault *fault)
+{
+	AUTO(limiter_free) struct limiter *limiter = NULL;
+	struct fault fallback = { 0 };
+
+	if (config->isolation.mode != ISOLATION_GVISOR)
+		return 0;
+	if (limiter_new(config->limits.means, true, &limiter, &fallback) >= 0)
+		return limiter_check_for_gvisor(limiter, fault);
+	*fault = fallback;
+	return fault->code;
+}
+
+static int runtime_name(const struct config *config, struct fault *fault)
+{
+	AUTO(free) char *runtime = NULL;
+
+	if (oci_runtime_find(&config->isolation, &runtime, fault) < 0)
+		return fault->code;
+	return verdict_say(fault, VERDICT_PASSED, "ran a job as %u:%u in the mode \"%s\", through %s",
+			   config->job_uid, config->job_gid, isolation_names[config->isolation.mode],
+			   runtime);
+}
+
 int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 {
 	const struct config *config = rehearsal->config;
@@ -203,7 +230,8 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	struct sandbox_event ready = { 0 };
 	int status;
 
-	if (program_find("workfs-init", &program, fault) < 0 || binds_make(rehearsal, &binds, fault) < 0 ||
+	if (gvisor_check(config, fault) < 0 || program_find("workfs-init", &program, fault) < 0 ||
+	    binds_make(rehearsal, &binds, fault) < 0 ||
 	    server_ask(rehearsal, json_pack("{s:s, s:s, s:{}}", "op", "begin", "job", "1", "watches"),
 		       fault) < 0)
 		return fault->code;
@@ -220,6 +248,8 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 		return fault_say(fault, -EIO, "a job that writes one file exited with status %d", status);
 	if (access(INSIDE(rehearsal, "volume/" CONTEXT "/proof"), F_OK) < 0)
 		return fault_set(fault, -errno, "find the file that a job wrote");
+	if (config->isolation.mode != ISOLATION_NAMESPACES)
+		return runtime_name(config, fault);
 	return verdict_say(fault, VERDICT_PASSED, "ran a job as %u:%u%s", config->job_uid, config->job_gid,
 			   ready.old_root_is_covered ? ", over the old root, as pivot_root is refused" : "");
 }

@@ -96,11 +96,19 @@ static void attach_descriptor(struct msghdr *message, union one_descriptor *cont
 	message->msg_controllen = sizeof(*control);
 }
 
-int channel_send_order(int fd, const struct order *order, const struct order_strings *strings)
+static int send_order(int fd, const struct order *order, int passed_fd)
 {
 	struct iovec part = { (void *)order, sizeof(*order) };
 	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
 	union one_descriptor control = { .space = { 0 } };
+
+	if (passed_fd >= 0)
+		attach_descriptor(&message, &control, passed_fd);
+	return errno_result(sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
+int channel_send_order(int fd, const struct order *order, const struct order_strings *strings)
+{
 	AUTO(close) int memory_fd = -1;
 
 	if (strings) {
@@ -114,12 +122,17 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 			return result;
 		if (lseek(memory_fd, 0, SEEK_SET) < 0)
 			return -errno;
-		attach_descriptor(&message, &control, memory_fd);
 	}
-	return errno_result(sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+	return send_order(fd, order, memory_fd);
 }
 
-int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings)
+int channel_send_descriptor(int fd, int passed_fd)
+{
+	return send_order(fd, &(struct order){ .kind = ORDER_DESCRIPTOR }, passed_fd);
+}
+
+/* Leaves *passed_fd alone if no descriptor came. */
+static int receive_order(int fd, struct order *ret, int *passed_fd)
 {
 	struct iovec part = { ret, sizeof(*ret) };
 	union one_descriptor control;
@@ -131,15 +144,35 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 	};
 	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
 
-	*ret_strings = (struct order_strings){ .fd = -1 };
 	if (size <= 0)
 		return -EPIPE;
 	if (size != sizeof(*ret) || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
 		return -EPROTO;
-	if (!CMSG_FIRSTHDR(&message))
-		return 0;
-	memcpy(&ret_strings->fd, CMSG_DATA(&control.header), sizeof(int));
+	if (CMSG_FIRSTHDR(&message))
+		memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
+	return 0;
+}
+
+int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings)
+{
+	int result;
+
+	*ret_strings = (struct order_strings){ .fd = -1 };
+	result = receive_order(fd, ret, &ret_strings->fd);
+	if (result < 0 || ret_strings->fd < 0)
+		return result;
 	return io_read_all(ret_strings->fd, CHANNEL_STRINGS_MAX, &ret_strings->data, &ret_strings->size);
+}
+
+int channel_receive_descriptor(int fd)
+{
+	AUTO(close) int passed_fd = -1;
+	struct order order;
+	int result = receive_order(fd, &order, &passed_fd);
+
+	if (result < 0)
+		return result;
+	return order.kind == ORDER_DESCRIPTOR && passed_fd >= 0 ? fd_take(&passed_fd) : -EPROTO;
 }
 
 int channel_send_event(int fd, const struct sandbox_event *event)

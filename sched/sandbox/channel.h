@@ -15,7 +15,8 @@ enum order_kind {
 	ORDER_BUILD,
 	ORDER_LIMIT, /* has a form of its own: see limit-entry.h */
 	ORDER_RUN,
-	ORDER_STOP
+	ORDER_STOP,
+	ORDER_DESCRIPTOR,
 };
 
 enum order_tag {
@@ -31,6 +32,7 @@ enum order_tag {
 	TAG_DENIED_PATH = 'd',
 	TAG_FILE = 'f',
 	TAG_TRUST = 't',
+	TAG_RUNTIME = 'r',
 	TAG_SCRIPT = 's',
 	TAG_ARGUMENT = 'a',
 };
@@ -38,6 +40,7 @@ enum order_tag {
 struct order {
 	enum order_kind kind;
 	bool drop_groups;               /* ORDER_BUILD */
+	enum isolation isolation;       /* ORDER_BUILD */
 	unsigned required_layers;       /* ORDER_BUILD */
 	int64_t grace_ms;               /* ORDER_BUILD */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
@@ -64,6 +67,10 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 
 /* Waits for one order. -EPIPE: the daemon is gone. */
 int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings);
+
+/* An order that is only a copy of a descriptor. Sending never waits; receiving does, and returns the copy. */
+int channel_send_descriptor(int fd, int passed_fd);
+int channel_receive_descriptor(int fd);
 
 int channel_send_event(int fd, const struct sandbox_event *event);
 

@@ -71,7 +71,8 @@ static int start_script(struct spawner *spawner, const struct order_strings *str
 	int pid =
 		spawner_start(spawner, ACCOUNT_SHELL, (char *[]){ "bash", "-c", "--", script, NULL }, -1, -1);
 
-	if (pid != -E2BIG)
+	/* gVisor calls a long argument a long name. */
+	if (pid != -E2BIG && pid != -ENAMETOOLONG)
 		return pid;
 	if (lseek(strings->fd, script - strings->data, SEEK_SET) < 0)
 		return -errno;

@@ -1,7 +1,9 @@
 #include "sched/sandbox/init.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/path.h"
 #include "sched/sandbox/account.h"
@@ -10,6 +12,7 @@
 #include "sched/sandbox/confine.h"
 #include "sched/sandbox/layers.h"
 #include "sched/sandbox/masks.h"
+#include "sched/sandbox/oci.h"
 #include "sched/sandbox/plan.h"
 #include "sched/sandbox/supervise.h"
 
@@ -34,8 +37,8 @@ static int tidy_path(char *path, struct fault *fault)
 	return 0;
 }
 
-static int read_settings(const struct order_strings *strings, struct init_settings *settings,
-			 struct fault *fault)
+int init_read_settings(const struct order_strings *strings, struct init_settings *settings,
+		       struct fault *fault)
 {
 	*settings = (struct init_settings){
 		.view_mount = order_strings_find(strings, TAG_VIEW),
@@ -68,6 +71,19 @@ static int read_settings(const struct order_strings *strings, struct init_settin
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
+static int finish(const struct init_settings *settings, const struct order *order,
+		  struct supervisor *supervisor, unsigned *ret_layers, struct fault *fault)
+{
+	if (supervisor_open(supervisor, order->grace_ms, fault) < 0 || confine_finish(fault) < 0 ||
+	    layers_apply(settings->volume_path, order->required_layers, ret_layers, fault) < 0)
+		return fault->code;
+	if (access(ACCOUNT_SHELL, X_OK) < 0) {
+		fault_set(fault, -errno, "find " ACCOUNT_SHELL);
+		return fault_remedy(fault, "install bash, and deny no reading of it in settings.json");
+	}
+	return command_set_environment(settings, fault);
+}
+
 static int build(struct init_settings *settings, struct supervisor *supervisor, struct sandbox_event *ready,
 		 int *ret_listener_fd, struct fault *fault)
 {
@@ -81,24 +97,41 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 	if (result < 0)
 		return fault_set(fault, result, "receive the settings");
 	fd_close(&strings.fd);
-	if (unshared < 0 || read_settings(&strings, settings, fault) < 0 ||
+	if (unshared < 0 || init_read_settings(&strings, settings, fault) < 0 ||
 	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
 	    steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
-	    steps_run(&steps, fault) < 0 || supervisor_open(supervisor, order.grace_ms, fault) < 0 ||
-	    confine_finish(fault) < 0 ||
-	    layers_apply(settings->volume_path, order.required_layers, &ready->layers, fault) < 0)
+	    steps_run(&steps, fault) < 0)
 		return fault->code;
 	ready->old_root_is_covered = steps.old_root_is_covered;
-	if (steps.old_root_is_covered && layers_check_cover(ready->layers, fault) < 0)
+	if (finish(settings, &order, supervisor, &ready->layers, fault) < 0)
 		return fault->code;
-	if (access(ACCOUNT_SHELL, X_OK) < 0) {
-		fault_set(fault, -errno, "find " ACCOUNT_SHELL);
-		return fault_remedy(fault, "install bash, and deny no reading of it in settings.json");
-	}
-	return command_set_environment(settings, fault);
+	return steps.old_root_is_covered ? layers_check_cover(ready->layers, fault) : 0;
 }
 
-static int report_failure(struct sandbox_event *event, const char *step)
+/* The runtime has made the namespaces and the tree, and left an environment of its own choice. */
+static int settle_in_bundle(struct init_settings *settings, struct supervisor *supervisor,
+			    unsigned *ret_layers, struct limit_entry *ret_limits, struct fault *fault)
+{
+	struct order_strings strings;
+	struct order order;
+	sigset_t all;
+	int result = oci_take_descriptors() ?: oci_reset_environment() ?: channel_receive_order(OCI_LINK_FD, &order, &strings);
+
+	if (result < 0)
+		return fault_set(fault, result, "receive the settings");
+	fd_close(&strings.fd);
+	umask(022);
+	if (init_read_settings(&strings, settings, fault) < 0 || oci_change_id(0, ACCOUNT_ID, fault) < 0 ||
+	    finish(settings, &order, supervisor, ret_layers, fault) < 0)
+		return fault->code;
+	/* Unlike Linux, gVisor lets a job signal its process 1. */
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	result = limit_entry_receive(OCI_LINK_FD, ret_limits);
+	return result < 0 ? fault_set(fault, result, "receive the limits") : 0;
+}
+
+int init_report_failure(struct sandbox_event *event, const char *step)
 {
 	event->kind = SANDBOX_FAILED;
 	fault_wrap(&event->fault, "%s", step);
@@ -107,30 +140,47 @@ static int report_failure(struct sandbox_event *event, const char *step)
 	return 1;
 }
 
-int init_main(void)
+/* Returns 0 once the sandbox is ready and the limits have come, or else the exit status. */
+static int get_ready(bool is_in_bundle, struct init_settings *settings, struct supervisor *supervisor,
+		     struct limit_entry *limits)
 {
 	struct sandbox_event event = { .kind = SANDBOX_READY };
+	int listener_fd = -1;
+
+	if (is_in_bundle) {
+		/* Not through workfs-oci, which would be too late: on our exit gVisor shuts the channel down. */
+		if (settle_in_bundle(settings, supervisor, &event.layers, limits, &event.fault) < 0)
+			return init_report_failure(&event, "build the sandbox");
+		return channel_send_event(OCI_LINK_FD, &event) < 0 ? 2 : 0;
+	}
+	if (build(settings, supervisor, &event, &listener_fd, &event.fault) < 0)
+		return init_report_failure(&event, "build the sandbox");
+	if (channel_send_event_with(CHANNEL_FD, &event, listener_fd) < 0)
+		return 2;
+	/* With no copy left here, connections are refused once the proxy is gone. */
+	fd_close(&listener_fd);
+	return limit_entry_receive(CHANNEL_FD, limits) < 0 ? 2 : 0;
+}
+
+int init_main(bool is_in_bundle)
+{
+	struct sandbox_event event = { 0 };
 	struct init_settings settings = { 0 };
 	struct supervisor supervisor;
 	struct order_strings strings;
 	struct outcome outcome;
 	static struct spawner spawner;
 	struct order order;
-	int started, listener_fd = -1;
+	int started, status;
 
 	if (getpid() != 1) {
 		fputs("workfs-init: only workfsd starts this program (run a job with: workfs exec)\n",
 		      stderr);
 		return 2;
 	}
-	if (build(&settings, &supervisor, &event, &listener_fd, &event.fault) < 0)
-		return report_failure(&event, "build the sandbox");
-	if (channel_send_event_with(CHANNEL_FD, &event, listener_fd) < 0)
-		return 2;
-	/* With no copy left here, connections are refused once the proxy is gone. */
-	fd_close(&listener_fd);
-	if (limit_entry_receive(CHANNEL_FD, &spawner.entry) < 0)
-		return 2;
+	status = get_ready(is_in_bundle, &settings, &supervisor, &spawner.entry);
+	if (status)
+		return status;
 	spawner_prepare(&spawner);
 	if (channel_receive_order(CHANNEL_FD, &order, &strings) < 0)
 		return 2;
@@ -138,8 +188,9 @@ int init_main(void)
 		return 0;
 	started = command_start(&settings, &strings, &spawner, &outcome, &event.fault);
 	if (spawner_close(&spawner, &event.fault) < 0 || started < 0)
-		return report_failure(&event, "start the command");
+		return init_report_failure(&event, "start the command");
 	fd_close(&strings.fd);
-	close_range(STDIN_FILENO, STDERR_FILENO, 0);
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		close(fd);
 	return supervisor_run(&supervisor, &outcome, order.nonce) < 0 ? 2 : 0;
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "sched/sandbox/channel.h"
+
 /* The daemon's settings. Lists end with NULL. Paths are absolute, with no empty, "." or ".." part. */
 struct init_settings {
 	char *view_mount, *volume_path, *context_id;
@@ -16,5 +18,15 @@ struct init_settings {
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 
-/* Expects the job's pipes as descriptors 0 to 2, and the channel as 3. Returns the exit status. */
-int init_main(void);
+/* The settings point into strings, and change them. */
+int init_read_settings(const struct order_strings *strings, struct init_settings *settings,
+		       struct fault *fault);
+
+/* Sends SANDBOX_FAILED with the event's fault. Returns the exit status. */
+int init_report_failure(struct sandbox_event *event, const char *step);
+
+/*
+ * Expects the job's pipes as descriptors 0 to 2, and the channel as 3; or in a bundle, the link of oci.h as
+ * 0. Returns the exit status.
+ */
+int init_main(bool is_in_bundle);

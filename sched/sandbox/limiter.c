@@ -128,6 +128,16 @@ enum limit_means limiter_means(const struct limiter *limiter)
 	return limiter->means;
 }
 
+int limiter_check_for_gvisor(const struct limiter *limiter, struct fault *fault)
+{
+	if (limiter->means != LIMIT_RLIMIT)
+		return 0;
+	fault_say(fault, -ENOTSUP, "the isolation \"gvisor\" needs cgroups: rlimits don't bound its memory");
+	return fault_remedy(fault,
+			    "start the daemon in a group of its own that it may write to, with "
+			    "\"limits.means\" other than \"rlimit\", or change \"isolation\" in workfs.json");
+}
+
 static int enclosure_group(const struct enclosure *enclosure, enum controller controller)
 {
 	return enclosure->group_fds[enclosure->limiter->means == LIMIT_CGROUP2 ? MEMORY : controller];
@@ -196,6 +206,8 @@ static int enclosure_build(struct enclosure *enclosure, struct fault *fault)
 	struct job_limits *limits = &enclosure->limits;
 
 	enclosure->entry.cpu_seconds = limits->cpu_seconds;
+	if (limits->has_own_kernel && limiter_check_for_gvisor(enclosure->limiter, fault) < 0)
+		return fault->code;
 	if (limits->means == LIMIT_RLIMIT) {
 		enclosure->entry.data_bytes = limits->memory_bytes;
 		enclosure->entry.processes = limits->processes;
@@ -205,8 +217,12 @@ static int enclosure_build(struct enclosure *enclosure, struct fault *fault)
 	for (int i = 0; i < CONTROLLER_COUNT; i++)
 		if (enclosure_make_group(enclosure, i, fault) < 0)
 			return fault->code;
-	if (enclosure_limit_memory(enclosure, fault) < 0 ||
-	    cgroup_write_number(enclosure_group(enclosure, PIDS), "pids.max", limits->processes, fault) < 0)
+	if (enclosure_limit_memory(enclosure, fault) < 0)
+		return fault->code;
+	if (limits->has_own_kernel)
+		enclosure->entry.processes = limits->processes;
+	else if (cgroup_write_number(enclosure_group(enclosure, PIDS), "pids.max", limits->processes, fault) <
+		 0)
 		return fault->code;
 	return enclosure_limit_cpu(enclosure, fault);
 }
@@ -278,7 +294,7 @@ struct limit_usage enclosure_usage(const struct enclosure *enclosure)
 		usage.reached_memory = usage.peak_memory_bytes >= limits->memory_bytes - CHARGE_SLACK &&
 				       cgroup_read_number(memory_fd, "memory.oom_control", "oom_kill") > 0;
 	}
-	if (cgroup_read_number(pids_fd, "pids.events", "max") > 0) {
+	if (!limits->has_own_kernel && cgroup_read_number(pids_fd, "pids.events", "max") > 0) {
 		int64_t peak = cgroup_read_number(pids_fd, "pids.peak", NULL);
 
 		usage.reached_processes = peak < 0 || peak >= limits->processes;

@@ -29,6 +29,9 @@ DEFINE_AUTO(limiter, limiter_free)
 
 enum limit_means limiter_means(const struct limiter *limiter);
 
+/* Fails unless its means can hold a job under gVisor. */
+int limiter_check_for_gvisor(const struct limiter *limiter, struct fault *fault);
+
 int enclosure_new(struct limiter *limiter, const struct job_limits *wanted, struct enclosure **ret,
 		  struct fault *fault);
 

@@ -9,10 +9,13 @@
 #include <sys/wait.h>
 
 #include "base/list.h"
+#include "base/path.h"
 #include "sched/sandbox/account.h"
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/launch.h"
+#include "sched/sandbox/limiter.h"
 #include "sched/sandbox/obstacle.h"
+#include "sched/sandbox/oci.h"
 
 struct held_sandbox {
 	struct sandbox sandbox;
@@ -38,8 +41,6 @@ static void auto_launch_close(struct launch *launch)
 
 static int check_identity(const struct sandbox_spec *spec, struct fault *fault)
 {
-	if (spec->isolation.mode != ISOLATION_NAMESPACES)
-		return fault_say(fault, -ENOTSUP, "this build has only the isolation \"namespaces\"");
 	if (spec->uid == 0 || (geteuid() == 0 && spec->gid == 0))
 		return fault_say(fault, -EINVAL, "jobs never run as root's user or group");
 	if (geteuid() != 0 && (spec->uid != geteuid() || spec->gid != getegid()))
@@ -85,15 +86,16 @@ static int connect_ends(struct sandbox *sandbox, const struct sandbox_spec *spec
 	return 0;
 }
 
-static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *program,
+		      struct fault *fault)
 {
 	AUTO(launch_close) struct launch launch = { .fds = { -1, -1, -1, -1 } };
 	int result;
 
 	/* Opened here: in its own user namespace, even root can't cross other users' private folders. */
-	launch.program_fd = open(spec->init_program, O_PATH | O_CLOEXEC);
+	launch.program_fd = open(program, O_PATH | O_CLOEXEC);
 	if (launch.program_fd < 0)
-		return fault_set(fault, -errno, "open \"%s\"", spec->init_program);
+		return fault_set(fault, -errno, "open \"%s\"", program);
 	if (connect_ends(sandbox, spec, &launch, fault) < 0)
 		return fault->code;
 	result = launch_init(&launch);
@@ -107,8 +109,7 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 	sandbox->pid = launch.pid;
 	sandbox->pid_fd = launch.pid_fd;
 	if (launch.failed_step)
-		return fault_set(fault, launch.failed_code, "start \"%s\": %s", spec->init_program,
-				 launch.failed_step);
+		return fault_set(fault, launch.failed_code, "start \"%s\": %s", program, launch.failed_step);
 	return 0;
 }
 
@@ -139,12 +140,14 @@ static int map_identity(pid_t pid, const struct sandbox_spec *spec, struct fault
 	return write_process_file(pid, "gid_map", groups, fault);
 }
 
-static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *runtime,
+		     struct fault *fault)
 {
 	AUTO(order_strings_clear) struct order_strings strings = { 0 };
 	const struct order order = {
 		.kind = ORDER_BUILD,
 		.drop_groups = geteuid() == 0,
+		.isolation = spec->isolation.mode,
 		.required_layers = spec->required_layers,
 		.grace_ms = spec->grace_ms,
 	};
@@ -161,9 +164,46 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->env);
 	result = result ?: order_strings_add_list(&strings, TAG_HIDDEN, spec->hidden);
 	result = result ?: order_strings_add_list(&strings, TAG_FILE, spec->files);
+	if (runtime)
+		result = result ?: order_strings_add(&strings, TAG_RUNTIME, runtime);
 	if (spec->trust_bundle)
 		result = result ?: order_strings_add(&strings, TAG_TRUST, spec->trust_bundle);
 	result = result ?: channel_send_order(sandbox->channel_fd, &order, &strings);
+	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
+}
+
+/* Process 1 waits for the settings, so it never acts before its ids are mapped. */
+static int start(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *program,
+		 const char *runtime, struct fault *fault)
+{
+	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, program, fault) < 0 ||
+	    map_identity(sandbox->pid, spec, fault) < 0)
+		return fault->code;
+	return send_spec(sandbox, spec, runtime, fault);
+}
+
+static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+{
+	AUTO(close) int init_fd = open(spec->init_program, O_RDONLY | O_CLOEXEC);
+	AUTO(free) char *program = NULL;
+	AUTO(free) char *runtime = NULL;
+	int result;
+
+	if (init_fd < 0)
+		return fault_set(fault, -errno, "open \"%s\"", spec->init_program);
+	result = path_find_program("workfs-oci", &program);
+	if (result < 0) {
+		fault_set(fault, result, "find the program workfs-oci");
+		return fault_remedy(fault, "install workfs again");
+	}
+	if (oci_runtime_find(&spec->isolation, &runtime, fault) < 0 ||
+	    start(sandbox, spec, program, runtime, fault) < 0)
+		return fault->code;
+	result = channel_send_descriptor(sandbox->channel_fd, init_fd);
+	if (result >= 0 && spec->enclosure)
+		return enclosure_send(spec->enclosure, sandbox->channel_fd, fault);
+	if (result >= 0)
+		result = limit_entry_send(sandbox->channel_fd, &(struct limit_entry){ 0 });
 	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
 }
 
@@ -177,9 +217,9 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 	sandbox = &held->sandbox;
 	sandbox->pid_fd = sandbox->channel_fd = sandbox->listener_fd = -1;
 	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
-	/* Process 1 waits for the settings, so it never acts before its ids are mapped. */
-	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, fault) < 0 ||
-	    map_identity(sandbox->pid, spec, fault) < 0 || send_spec(sandbox, spec, fault) < 0)
+	if (spec->isolation.mode == ISOLATION_NAMESPACES
+		    ? start(sandbox, spec, spec->init_program, NULL, fault) < 0
+		    : start_with_runtime(sandbox, spec, fault) < 0)
 		return fault_wrap(fault, "build the sandbox");
 	*ret = TAKE(sandbox);
 	return 0;

@@ -25,6 +25,8 @@
 struct sandbox_spec {
 	const char *init_program;
 	struct isolation_config isolation;
+	struct enclosure
+		*enclosure;      /* optional: a runtime starts with its limits, so these are sent at once */
 	const char *view_mount;  /* where the view is mounted now, in a folder that only the daemon enters */
 	const char *volume_path; /* where the job sees it */
 	const char *context_id;

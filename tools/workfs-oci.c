@@ -1,0 +1,7 @@
+/* Builds a job's OCI bundle, and holds the runtime in its PID namespace. */
+#include "sched/sandbox/oci.h"
+
+int main(void)
+{
+	return oci_main();
+}
