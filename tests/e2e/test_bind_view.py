@@ -16,6 +16,7 @@ from gitkit import add_base, add_worktree, git, job
 from harness import is_alive, read_cases, wait_until
 from jobs import hold, release, start_sleeper, states
 from test_doctor import doctor, having
+from test_isolation import MODES, use
 
 WAIVED = ["quota", "changes", "file_rules", "nested_git", "set_id_bits", "context_file", "mount"]
 SETTING = '"view": "bind"'
@@ -70,6 +71,25 @@ def successes(node, attempts):
     return [attempts[int(line)] for line in node.exec(script + "true").stdout.split()]
 
 
+def check_confinement(node):
+    base, volume = add_base(node), node.volume
+    link = add_worktree(node) / ".git"
+    node.exec("echo secret > data/secret", context="other")
+    before, text = gitkit.fingerprint(node, base), link.read_text()
+    borrowed = f"{volume}/.repos/.borrowed/app/objects"
+    assert successes(node, [
+        f"ls {borrowed}/pack >/dev/null", "cat ../other/data/secret", "ls ../.workfs",
+        "cat ../.repos/app/README",
+        "touch ../new", "touch ../.repos/new", f"touch {borrowed}/new", f"chmod 777 {borrowed}",
+        f"ln $(find {borrowed} -type f | head -1) data/stolen", "echo >> .context.json", "rm .context.json",
+        "chmod 666 .context.json", "echo >> repos/app/.git", "rm repos/app/.git", "mv repos/app repos/moved",
+        "mv repos moved", "echo >> ../.repos/app/.git/objects/info/alternates", "umount repos/app/.git",
+        "mv ../.repos/app/.git/objects ../.repos/app/.git/moved",
+    ]) == [f"ls {borrowed}/pack >/dev/null"]
+    assert link.read_text() == text
+    gitkit.assert_kept(before, gitkit.fingerprint(node, base))
+
+
 def test_it_is_never_chosen_silently(node):
     deprive(node)
     message = node.exec("true", status=125).stderr
@@ -105,22 +125,16 @@ def test_git_cases(each):
 
 
 def test_a_job_is_confined(each):
-    base, volume = add_base(each), each.volume
-    link = add_worktree(each) / ".git"
-    each.exec("echo secret > data/secret", context="other")
-    before, text = gitkit.fingerprint(each, base), link.read_text()
-    borrowed = f"{volume}/.repos/.borrowed/app/objects"
-    assert successes(each, [
-        f"ls {borrowed}/pack >/dev/null", "cat ../other/data/secret", "ls ../.workfs",
-        "cat ../.repos/app/README",
-        "touch ../new", "touch ../.repos/new", f"touch {borrowed}/new", f"chmod 777 {borrowed}",
-        f"ln $(find {borrowed} -type f | head -1) data/stolen", "echo >> .context.json", "rm .context.json",
-        "chmod 666 .context.json", "echo >> repos/app/.git", "rm repos/app/.git", "mv repos/app repos/moved",
-        "mv repos moved", "echo >> ../.repos/app/.git/objects/info/alternates", "umount repos/app/.git",
-        "mv ../.repos/app/.git/objects ../.repos/app/.git/moved",
-    ]) == [f"ls {borrowed}/pack >/dev/null"]
-    assert link.read_text() == text
-    gitkit.assert_kept(before, gitkit.fingerprint(each, base))
+    check_confinement(each)
+
+
+@pytest.mark.parametrize("runtime", MODES)
+def test_every_isolation_mode_keeps_the_mounts(make_node, runtime):
+    node = use(deprive(make_node(parent="/tmp"), view="bind"), runtime)
+    check_confinement(node)
+    receipt = node.receipt(f"{gitkit.PRELUDE} save a 1 && git status -s && echo x > /tmp/x")
+    assert (receipt["isolation"], receipt["view"], receipt["stderr"]) == (MODES[runtime], "bind", "")
+    assert git(node, node.volume / ".repos/app", "show", "workfs/demo:a") == "1"
 
 
 def test_links_and_locked_folders_that_a_job_left_lead_nowhere(each):
