@@ -29,6 +29,7 @@
 
 /* The steps taken when processes won't die: kill process 1, kill the view server, give up. */
 #define STOP_WAIT_MS 1000
+#define RUNTIME_STOP_WAIT_MS 5000 /* gVisor is slow to end processes */
 #define KILL_WAIT_MS 5000
 #define ABORT_WAIT_MS 5000
 
@@ -231,9 +232,11 @@ static void job_kill(void *data)
 
 static void job_await_death(struct job *job)
 {
+	int64_t wait_ms = job_has_runtime(job) ? RUNTIME_STOP_WAIT_MS : STOP_WAIT_MS;
+
 	job->phase = PHASE_DYING;
 	relay_hurry(&job->relay);
-	job_set_timer(job, job_node(job)->config->straggler_grace_ms + STOP_WAIT_MS, job_kill);
+	job_set_timer(job, job_node(job)->config->straggler_grace_ms + wait_ms, job_kill);
 }
 
 /* Running */

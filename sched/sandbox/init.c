@@ -115,8 +115,11 @@ static int settle_in_bundle(struct init_settings *settings, struct supervisor *s
 	struct order_strings strings;
 	struct order order;
 	sigset_t all;
-	int result = oci_take_descriptors() ?: oci_reset_environment() ?: channel_receive_order(OCI_LINK_FD, &order, &strings);
+	int result = oci_take_descriptors() ?: oci_reset_environment();
 
+	if (result < 0)
+		return fault_set(fault, result, "take over from the runtime");
+	result = channel_receive_order(OCI_LINK_FD, &order, &strings);
 	if (result < 0)
 		return fault_set(fault, result, "receive the settings");
 	fd_close(&strings.fd);
@@ -148,7 +151,8 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 	int listener_fd = -1;
 
 	if (is_in_bundle) {
-		/* Not through workfs-oci, which would be too late: on our exit gVisor shuts the channel down. */
+		/* Not through workfs-oci, which would be too late: on our exit gVisor shuts the channel down.
+		 */
 		if (settle_in_bundle(settings, supervisor, &event.layers, limits, &event.fault) < 0)
 			return init_report_failure(&event, "build the sandbox");
 		return channel_send_event(OCI_LINK_FD, &event) < 0 ? 2 : 0;

@@ -189,7 +189,7 @@ static int blame_runtime(const struct keeper *keeper, struct fault *fault)
 		"it must be %s, and be allowed nested user namespaces, mounts and pivot_root%s; or "
 		"change \"oci_runtime\" or \"isolation\" in workfs.json",
 		keeper->order.isolation == ISOLATION_GVISOR ? "runsc" : "crun, runc or one like them",
-		keeper->order.isolation == ISOLATION_GVISOR ? ", ptrace and 128 MiB of memory" : "");
+		keeper->order.isolation == ISOLATION_GVISOR ? ", ptrace and enough memory" : "");
 }
 
 /* Leaves workfs-init's first report in event. The runtime's own command ends once the container runs. */

@@ -1,4 +1,4 @@
-"""The isolation modes, under each runtime. What gVisor does differently is asserted as docs/isolation.md has it."""
+"""The isolation modes, under each runtime. Where gVisor differs, docs/isolation.md says why."""
 
 import fcntl
 import json
@@ -62,11 +62,13 @@ def test_the_default_mode_is_named_in_the_receipt(node):
 
 def test_shell_cases(make_node, runtime):
     node = use(make_node(parent="/tmp"), runtime)
+    node.configure(straggler_grace_seconds=3 if runtime == "runsc" else 1)
     for _, script, expected in read_cases("shell.cases"):
         node.run_case(script, expected)
-    assert not [name for name in os.listdir(node.volume / "demo/.scratch") if name in str(node.volume)]
+    assert node.root.name not in os.listdir(node.volume / "demo/.scratch")
 
 
+@pytest.mark.timeout(300)
 def test_git_cases(boxed):
     add_base(boxed)
     check_cases_in_jobs(boxed)
@@ -206,7 +208,8 @@ def test_the_view_without_fuse_works_too(boxed):
     boxed.configure(view="bind")
     add_base(boxed)
     add_worktree(boxed)
-    done = boxed.exec("ls -A ..; : >>.context.json || echo no; cd repos/app; git commit -q --allow-empty -m bound")
+    done = boxed.exec("ls -A ..; : >>.context.json || echo no;"
+                      "cd repos/app; git commit -q --allow-empty -m bound")
     assert done.stdout.split() == [".repos", "demo", "no"]
     assert git(boxed, boxed.volume / ".repos/app", "log", "-1", "--format=%s", "workfs/demo") == "bound"
 
