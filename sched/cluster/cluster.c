@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/roster.h"
@@ -13,8 +12,6 @@
 
 #define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 #define SWEEP_MS 2000 /* while every daemon lives, a sweep only tries their locks */
-/* The runtime stamps a container's start once its first process is already running. */
-#define START_SLACK_US 1000000
 
 /* A task that is run again a while after it has ended. */
 struct round {
@@ -38,7 +35,8 @@ struct cluster {
 
 	struct round sweeping;
 	struct recovery_means recovery;
-	int roster_fd;                      /* the task's */
+	bool is_marked;                     /* the task's */
+	int roster_fd;                      /* likewise */
 	struct fault trouble, next_trouble; /* likewise */
 };
 
@@ -93,14 +91,15 @@ static void grow_done(struct task *task)
 	cluster->growth = *next;
 }
 
+/* Without the mark there can be no proof, so nobody need look into this daemon's death. */
 static int cluster_enroll(struct cluster *cluster, struct fault *fault)
 {
-	struct pod_run run = cluster->self;
-	AUTO(json_decref) json_t *entry = NULL;
+	AUTO(json_decref) json_t *entry = pod_run_to_json(&cluster->self);
 
-	run.alive_us = run.since_us + START_SLACK_US;
-	entry = pod_run_to_json(&run);
-	cluster->roster_fd = roster_join(cluster->recovery.volume, run.daemon, entry, fault);
+	if (!cluster->is_marked && pod_run_mark(&cluster->self, fault) < 0)
+		return fault->code;
+	cluster->is_marked = true;
+	cluster->roster_fd = roster_join(cluster->recovery.volume, cluster->self.daemon, entry, fault);
 	return cluster->roster_fd;
 }
 
@@ -165,7 +164,7 @@ int cluster_new(struct scheduler *scheduler, struct cluster **ret, struct fault 
 			.config = config,
 			.account_dir = config->account_dir ?: ACCOUNT_DIR,
 			.has_account = config->account_dir || getenv("KUBERNETES_SERVICE_HOST"),
-			.self = { .daemon = scheduler->inbox.name, .since_us = clock_wall_us() },
+			.self = { .daemon = scheduler->inbox.name },
 			.roster_fd = -1,
 		};
 		cluster->api = kube_api_new(cluster->account_dir);
@@ -208,11 +207,8 @@ const char *cluster_secret_path(const struct cluster *cluster)
 
 void cluster_sign(const struct cluster *cluster, json_t *witness)
 {
-	struct pod_run run = cluster->self;
-
-	run.alive_us = clock_wall_us();
 	if (cluster->is_in_pod && witness)
-		json_object_set_new(witness, "pod", pod_run_to_json(&run));
+		json_object_set_new(witness, "pod", pod_run_to_json(&cluster->self));
 }
 
 int cluster_prove(struct cluster *cluster, const json_t *witness, bool may_ask, struct fault *known)

@@ -1,13 +1,15 @@
 #include "sched/cluster/pod.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "fs/volume/moment.h"
 #include "sched/cluster/kube-api.h"
 #include "sched/policy/config-text.h"
 
-#define SECOND_US 1000000 /* a status's times are cut to whole seconds */
-#define RUN_FORMAT "{s:s, s:s, s:s, s:s, s:s, s:I, s:I}"
+#define RUN_FORMAT "{s:s, s:s, s:s, s:s, s:s}"
+#define TERMINATION_LOG "/dev/termination-log"
+#define MARK_SIZE 320
 
 int pod_run_from_environment(struct pod_run *run, struct fault *fault)
 {
@@ -29,31 +31,45 @@ int pod_run_from_environment(struct pod_run *run, struct fault *fault)
 	return fault_remedy(fault, "set all of %s, %s, %s and %s", names[0], names[1], names[2], names[3]);
 }
 
+static const char *mark_format(const struct pod_run *run, char mark[MARK_SIZE])
+{
+	snprintf(mark, MARK_SIZE, "workfs daemon %s ran here", run->daemon);
+	return mark;
+}
+
+/* It appends, since one run can have several daemons, and it flushes, since the node may lose power. */
+int pod_run_mark(const struct pod_run *run, struct fault *fault)
+{
+	const char *path = getenv("WORKFS_TERMINATION_LOG") ?: TERMINATION_LOG;
+	AUTO(close) int fd = errno_result(open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC));
+	char mark[MARK_SIZE];
+	int r = fd < 0 ? fd : errno_result(dprintf(fd, "%s\n", mark_format(run, mark)));
+
+	if (r >= 0 && (r = errno_result(fsync(fd))) >= 0)
+		return 0;
+	fault_set(fault, r, "this container's end will free no context: write to \"%s\"", path);
+	return fault_remedy(fault, "set WORKFS_TERMINATION_LOG to the container's terminationMessagePath");
+}
+
 json_t *pod_run_to_json(const struct pod_run *run)
 {
 	return json_pack(RUN_FORMAT, "namespace", run->namespace_name, "name", run->name, "uid", run->uid,
-			 "container", run->container, "daemon", run->daemon, "since_us",
-			 (json_int_t)run->since_us, "alive_us", (json_int_t)run->alive_us);
+			 "container", run->container, "daemon", run->daemon);
 }
 
 bool pod_run_from_json(const json_t *value, struct pod_run *ret)
 {
-	json_int_t since_us, alive_us;
 	struct pod_run run;
 
 	if (json_unpack((json_t *)value, RUN_FORMAT, "namespace", &run.namespace_name, "name", &run.name,
-			"uid", &run.uid, "container", &run.container, "daemon", &run.daemon, "since_us",
-			&since_us, "alive_us", &alive_us) < 0 ||
-	    since_us <= 0 || alive_us <= 0 || !text_is_object_name(run.uid) ||
-	    !text_is_object_name(run.daemon))
+			"uid", &run.uid, "container", &run.container, "daemon", &run.daemon) < 0 ||
+	    !text_is_object_name(run.uid) || !text_is_object_name(run.daemon))
 		return false;
-	run.since_us = since_us;
-	run.alive_us = alive_us;
 	*ret = run;
 	return true;
 }
 
-/* What the kubelet writes for a container that it can't find has neither an id nor times. */
+/* What the kubelet writes for a container that it can't find has no id. */
 static bool is_from_runtime(const json_t *terminated)
 {
 	const char *reason = KUBE_TEXT(terminated, "reason");
@@ -64,11 +80,10 @@ static bool is_from_runtime(const json_t *terminated)
 
 bool pod_run_ended_in(const struct pod_run *run, const json_t *terminated)
 {
-	int64_t started_us = moment_parse(KUBE_TEXT(terminated, "startedAt"));
-	int64_t finished_us = moment_parse(KUBE_TEXT(terminated, "finishedAt"));
+	char mark[MARK_SIZE];
 
-	return is_from_runtime(terminated) && started_us > 0 && started_us <= run->alive_us &&
-	       finished_us > run->since_us && finished_us > run->alive_us - SECOND_US;
+	return is_from_runtime(terminated) &&
+	       strstr(KUBE_TEXT(terminated, "message"), mark_format(run, mark));
 }
 
 /* A native sidecar is among the init containers. */
@@ -105,7 +120,7 @@ json_t *pod_find_end(const json_t *pod, const struct pod_run *run, struct fault 
 		if (copy)
 			return copy;
 		if (terminated)
-			doubt = is_from_runtime(terminated) ? "is shown as terminated only in another run"
+			doubt = is_from_runtime(terminated) ? "has no end shown that names the job's daemon"
 							    : "was lost sight of, which is no proof";
 	}
 	fault_say(fault, -EBUSY, "container \"%s\" %s", run->container, doubt);

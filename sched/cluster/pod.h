@@ -1,14 +1,14 @@
 /*
  * One run of a pod's container, and what a pod's status proves about it.
  *
- * A container isn't told its id, and asking the API could give its predecessor's, since statuses lag. So a
- * run is known by when it was alive, on the node's clock, which also stamps the status.
+ * A container isn't told its id, asking the API could give its predecessor's, since statuses lag, and a clock
+ * can be set back. So the daemon writes its random name to the termination log. The kubelet makes a new one
+ * for each run, and copies it into the status once the runtime says that the run has exited.
  */
 #pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
-#include <stdint.h>
 
 #include "base/fault.h"
 
@@ -16,12 +16,13 @@
 struct pod_run {
 	const char *namespace_name, *name, *uid, *container;
 	const char *daemon; /* its name in the roster */
-	int64_t since_us;   /* the daemon's start: every earlier run had ended by then */
-	int64_t alive_us;   /* a later moment of this run */
 };
 
 /* Fills in the pod and the container. 0: the environment names none; 1: done. */
 int pod_run_from_environment(struct pod_run *run, struct fault *fault);
+
+/* Signs the termination log. Blocks. */
+int pod_run_mark(const struct pod_run *run, struct fault *fault);
 
 json_t *pod_run_to_json(const struct pod_run *run);
 bool pod_run_from_json(const json_t *value, struct pod_run *ret);

@@ -68,6 +68,9 @@ def enter_root(plan):
     root.chmod(0o755)
     add_image(root, plan["programs"])
     add_devices(root / "dev", plan["has_fuse"])
+    source, target = plan["termination_log"]
+    (root / target[1:]).touch()
+    mount(source, root / target[1:], flags=MS_BIND)
     add_proc(root / "proc", plan["masks_proc"])
     for source, target, read_only, propagation in plan["mounts"]:
         bind(source, root / target[1:], read_only)

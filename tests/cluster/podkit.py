@@ -143,8 +143,12 @@ class Container:
                      "has_filter": is_confined and security["seccompProfile"]["type"] == "RuntimeDefault"}
         mounts = [(str(pod.volumes[mount["name"]]), mount["mountPath"], mount.get("readOnly", False),
                    mount.get("mountPropagation", "None")) for mount in spec["volumeMounts"]]
+        self.termination_log = pod.folder / uuid.uuid4().hex
+        self.termination_log.touch()
+        self.termination_log.chmod(0o666)
         tree = {"root": str(self.node.site.folder("root")), "programs": str(self.node.site.programs),
                 "mounts": mounts, "has_fuse": pod.has_fuse(spec),
+                "termination_log": [str(self.termination_log), spec["terminationMessagePath"]],
                 "masks_proc": is_confined and security.get("procMount") != "Unmasked",
                 "is_read_only": security["readOnlyRootFilesystem"]}
         self.log_path = pod.folder / f"{spec['name']}.log"

@@ -134,6 +134,23 @@ def test_a_stop_leaves_nothing_reserved(make_pod, node, release):
     assert second.exec("workfs", "exec", "demo", "-c", "ls started") == "started\n"
 
 
+def test_a_killed_pods_context_is_freed_on_the_kubelets_word(make_pod, node, cluster, release):
+    pod = make_pod(release())
+    first = serve(pod)
+    first.exec("workfs", "exec", "demo", "--detach", "-c", "touch started; sleep 100")
+    wait_until(lambda: (node.volume / "demo/started").exists() and first.termination_log.read_text())
+    # If the second pod got this namespace's number, that would be proof too.
+    with open(f"/proc/{first.pid}/ns/pid"):
+        first.stop(signal.SIGKILL)
+        second = serve(make_pod(release()))
+    assert "not shown as terminated" in second.exec("workfs", "exec", "demo", "-c", "true", status=125)
+    end = {"exitCode": 137, "containerID": "containerd://1", "message": first.termination_log.read_text()}
+    cluster.api("PATCH", f"{pod.api}/pods/{pod.metadata['name']}/status", {"status": {"containerStatuses": [
+        {"name": "workfs", "image": "workfs", "imageID": "", "ready": False, "restartCount": 0,
+         "state": {"terminated": end}}]}})
+    assert second.exec("workfs", "exec", "demo", "-c", "ls started") == "started\n"
+
+
 def test_a_policy_edit_reaches_a_running_pod(make_pod, node, cluster, namespace):
     cluster.install(namespace, {"policy": {"sources": {"git": {"enabled": False}}}})
     pod, before = make_pod(namespace), pod_template(cluster, namespace)

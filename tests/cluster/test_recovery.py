@@ -2,12 +2,12 @@
 
 import contextlib
 import socket
-import time
 
 import pytest
 
 from harness import wait_until
 
+LONG_AGO = "2000-01-01T00:00:00Z"
 LOST = {"terminated": {"reason": "ContainerStatusUnknown", "exitCode": 137,
                        "message": "The container could not be located when the pod was terminated"}}
 # Nothing but a caller then asks the API.
@@ -15,13 +15,10 @@ NO_SWEEP = dict.fromkeys(["WORKFS_POD_NAMESPACE", "WORKFS_POD_NAME", "WORKFS_POD
                           "WORKFS_CONTAINER_NAME"])
 
 
-def stamp(seconds):
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def terminated(started, finished, run):
+def terminated(message, run):
+    """Every run spans the job, as it can seem to when the node's clock was set back."""
     return {"terminated": {"reason": "OOMKilled", "exitCode": 137, "containerID": f"containerd://{run}",
-                           "startedAt": stamp(started), "finishedAt": stamp(finished)}}
+                           "startedAt": LONG_AGO, "finishedAt": "2100-01-01T00:00:00Z", "message": message}}
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +41,13 @@ class Pod:
             {"name": "workfs", "image": "workfs", **({"restartPolicy": "Always"} if is_sidecar else {})})
         self.statuses = "initContainerStatuses" if is_sidecar else "containerStatuses"
         made = self.create(generateName="workfs-")
-        self.name, self.uid, self.started = made["name"], made["uid"], time.time()
-        self.running = {"running": {"startedAt": stamp(self.started)}}
+        self.name, self.uid = made["name"], made["uid"]
+        self.running = {"running": {"startedAt": LONG_AGO}}
+        self.termination_log = node.site.folder(self.name) / "termination-log"
+        self.termination_log.touch()
         node.env.update(cluster.pod_env, WORKFS_POD_NAMESPACE=namespace, WORKFS_POD_NAME=self.name,
-                        WORKFS_POD_UID=self.uid, WORKFS_CONTAINER_NAME="workfs")
+                        WORKFS_POD_UID=self.uid, WORKFS_CONTAINER_NAME="workfs",
+                        WORKFS_TERMINATION_LOG=str(self.termination_log))
 
     def create(self, **metadata):
         return self.cluster.api("POST", self.pods, {"metadata": metadata, "spec": self.spec})["metadata"]
@@ -77,8 +77,13 @@ class Pod:
         assert client.stdout.readline() == b"started\n"
         container.kill()
         assert client.wait() == 125
-        # Rounded up: a run that ends within the second of its start can't be told from the one before.
-        return terminated(self.started, time.time() + 1, "ours")
+        return self.end("ours")
+
+    def end(self, run):
+        """The next run gets an empty termination log."""
+        state = terminated(self.termination_log.read_text(), run)
+        self.termination_log.write_text("")
+        return state
 
 
 @pytest.fixture
@@ -111,13 +116,18 @@ def assert_freed(node, pod):
 
 
 def test_only_the_end_of_the_jobs_own_run_frees_its_context(survivor, pod):
+    pod.node.exec("true", context="other")
+    wait_until(pod.is_on_roster, "the daemon to join the roster")
+    pod.node.stop()
+    wait_until(lambda: not pod.is_on_roster(), "the daemon to leave the roster")
+    earlier = pod.end("earlier")
+    assert "workfs daemon" in earlier["terminated"]["message"]
     end = pod.crash()
-    earlier = terminated(pod.started - 60, pod.started, "earlier")
     for state, last, more, doubt in [
         (pod.running, None, {}, "not shown as terminated"),
-        (pod.running, earlier, {}, "only in another run"),
-        (earlier, None, {}, "only in another run"),
-        (terminated(time.time() + 5, time.time() + 9, "later"), None, {}, "only in another run"),
+        (pod.running, earlier, {}, "no end shown that names the job's daemon"),
+        (earlier, None, {}, "no end shown that names the job's daemon"),
+        (pod.end("later"), None, {}, "no end shown that names the job's daemon"),
         (end, None, {"container": "agent"}, "not shown as terminated"),
         (LOST, None, {}, "lost sight of"),
         ({"waiting": {"reason": "ContainerCreating"}}, LOST, {}, "lost sight of"),
@@ -199,3 +209,11 @@ def test_a_pod_that_names_itself_in_part_is_told_so(survivor):
     survivor.env["WORKFS_POD_UID"] = None
     assert survivor.exec("echo ran").stdout == "ran\n"
     assert "WORKFS_POD_UID is missing" in survivor.log()
+
+
+def test_a_termination_log_that_is_elsewhere_is_reported(survivor, pod):
+    pod.termination_log.unlink()
+    assert pod.node.exec("echo ran").stdout == "ran\n"
+    wait_until(lambda: "terminationMessagePath" in pod.node.log(), "the sweep")
+    assert "will free no context" in pod.node.json("status")["kubernetes"]["recover_error"]
+    assert not pod.is_on_roster() and not pod.termination_log.exists()
