@@ -39,6 +39,7 @@ api = declare_dependency(
     'operations.c',
     'params.c',
     'profiles.c',
+    'reaper.c',
     'rossoctl.c',
     'token-calls.c',
     'token-text.c',

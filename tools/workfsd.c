@@ -2,6 +2,7 @@
 #include <getopt.h>
 
 #include "api/daemon.h"
+#include "api/reaper.h"
 #include "base/log.h"
 
 static bool options_read(int argc, char **argv, struct daemon_options *options)
@@ -43,6 +44,11 @@ static bool options_read(int argc, char **argv, struct daemon_options *options)
 	return optind == argc && options->volume_path && options->config_path && options->runtime_path;
 }
 
+static int serve(void *options, struct fault *fault)
+{
+	return daemon_run(options, fault);
+}
+
 int main(int argc, char **argv)
 {
 	struct daemon_options options = { 0 };
@@ -53,7 +59,7 @@ int main(int argc, char **argv)
 		log_line("start the daemon with \"workfs serve\"");
 		return 2;
 	}
-	if (daemon_run(&options, &fault) >= 0)
+	if (reaper_run(serve, &options, &fault) >= 0)
 		return 0;
 	log_fault(&fault);
 	return 1;

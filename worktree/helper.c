@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -19,7 +20,7 @@
 struct git_helper {
 	pthread_mutex_t lock; /* for all the rest */
 	int control_fd;       /* -1 while there is no server */
-	pid_t pid;
+	int pid_fd;           /* the server's, or -1 */
 };
 
 struct call {
@@ -43,13 +44,16 @@ int git_helper_new(struct git_helper **ret, struct fault *fault)
 
 static void server_stop(struct git_helper *helper)
 {
+	siginfo_t info;
+
 	if (helper->control_fd < 0)
 		return;
 	/* Closing is not enough while a child between fork and exec has a copy. */
 	shutdown(helper->control_fd, SHUT_RDWR);
 	fd_close(&helper->control_fd);
-	while (waitpid(helper->pid, NULL, 0) < 0 && errno == EINTR)
-		continue;
+	/* Not by its pid: a daemon that is process 1 may have reaped it, and given that to another child. */
+	TEMP_FAILURE_RETRY(waitid(P_PIDFD, helper->pid_fd, &info, WEXITED));
+	fd_close(&helper->pid_fd);
 }
 
 void git_helper_free(struct git_helper *helper)
@@ -75,6 +79,7 @@ static int server_start(struct git_helper *helper, struct fault *fault)
 {
 	AUTO(free) char *path = NULL;
 	int pair[2], r = path_find_program(PROGRAM, &path);
+	pid_t pid;
 
 	if (r == -ENOENT) {
 		fault_say(fault, -ENOEXEC, "the program \"" PROGRAM "\" is missing");
@@ -84,12 +89,13 @@ static int server_start(struct git_helper *helper, struct fault *fault)
 		return fault_set(fault, r, "find the program \"" PROGRAM "\"");
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fault_set(fault, -errno, "start the git helper");
-	r = spawn(path, pair[1], &helper->pid);
+	r = spawn(path, pair[1], &pid);
 	close(pair[1]);
 	if (r < 0) {
 		close(pair[0]);
 		return fault_set(fault, r, "start \"%s\"", path);
 	}
+	helper->pid_fd = errno_result(syscall(SYS_pidfd_open, pid, 0));
 	helper->control_fd = pair[0];
 	return 0;
 }
