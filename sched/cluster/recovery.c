@@ -54,8 +54,9 @@ static bool sweep_visit(void *data, const json_t *entry)
 	json_t *last = NULL;
 	struct pod_run run;
 
+	/* What is not JSON is torn. Other JSON may mean something to another version. */
 	if (!pod_run_from_json(entry, &run))
-		return true;
+		return !entry;
 	json_unpack(json_object_get(sweep->means->schedule, run.daemon), "[I, I, o]", &found_us, &due_us,
 		    &last);
 	if (due_us <= now_us) {

@@ -170,6 +170,24 @@ def test_the_proof_is_fetched_unasked_and_outlasts_the_pod_and_the_node_that_saw
     assert_freed(survivor.second(), pod)
 
 
+def test_files_that_are_not_understood_are_no_proof_and_are_left_alone(survivor, pod):
+    end = pod.crash()
+    [entry] = (survivor.volume / ".workfs/roster").iterdir()
+    unknown, torn, kept = entry.with_name("unknown"), entry.with_name("torn"), entry.parents[1] / "ended"
+    unknown.write_text('{"version": 2}')
+    kept.mkdir(exist_ok=True)
+    for text in ["", "{", "[]", '{"version": 2}', '{"containerID": "containerd://ours", "message": 1}']:
+        (kept / entry.name).write_text(text)
+        assert "not shown as terminated" in refusal(survivor)
+    # So that a whole sweep has passed.
+    for _ in range(3):
+        torn.write_text("{")
+        wait_until(lambda: not torn.exists(), "the sweep")
+    assert unknown.exists()
+    pod.report(end)
+    assert_freed(survivor, pod)
+
+
 def test_a_caller_asks_the_api_when_no_sweep_has(survivor, pod):
     survivor.env.update(NO_SWEEP)
     pod.report(pod.crash())
