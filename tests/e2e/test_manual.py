@@ -37,6 +37,11 @@ def test_every_link_leads_somewhere():
             if not file.exists() or anchor and anchor not in anchors(file)] == []
 
 
+def test_no_page_links_out_of_the_folder_that_is_installed():
+    assert [f"{page.name}: {file.name}" for page in DOCS for file, _ in links(page)
+            if not file.is_relative_to(page.parent)] == []
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", README.read_text(), re.M)
     assert sorted(SOURCE / path for path in listed) == DOCS

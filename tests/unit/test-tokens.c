@@ -144,12 +144,13 @@ END_TEST
 
 START_TEST(an_approval_names_the_token)
 {
-	struct caller caller = { .principal = create(&owner, "{\"role\": \"admin\", \"name\": \"alice\"}") };
+	struct caller caller = { .principal =
+					 create(&owner, "{\"role\": \"admin\", \"name\": \"on-call\"}") };
 	AUTO(json_decref) json_t *approval = NULL;
 	struct fault fault;
 	char expected[64];
 
-	snprintf(expected, sizeof(expected), "token %s (alice)", caller.principal.token);
+	snprintf(expected, sizeof(expected), "token %s (on-call)", caller.principal.token);
 	ck_assert_int_eq(approval_new(&scheduler, &caller, true, NULL, &approval, &fault), 0);
 	approval_sign(approval);
 	ck_assert_str_eq(json_string_value(json_object_get(approval, "by")), expected);
