@@ -36,7 +36,9 @@ def nodes():
 @pytest.fixture(scope="session")
 def running_nodes():
     """Like nodes, but shared, since a start is slow in the NFS guest. Don't configure, stop or kill them."""
-    with clients.two_nodes() as pair:
+    # Emulated, starting a program can take the whole of the default grace.
+    settings = {"straggler_grace_seconds": 5} if clients.kind() == "nfs" else {}
+    with clients.two_nodes(**settings) as pair:
         yield pair
 
 

@@ -65,6 +65,21 @@ def test_a_delegated_group_holds_jobs_and_is_left_as_it_was(node, unit):
     assert children(unit) == [] and (unit / "cgroup.subtree_control").read_text().strip() == ""
 
 
+def test_a_spare_waits_in_its_group_and_its_job_is_held_there(node, unit):
+    node.configure(limits={"memory_bytes": "32M"}, spare_sandbox_seconds=3600, context_idle_seconds=3600)
+    daemon = start_daemon(node, unit)
+    node.exec("true")
+    (folder,) = unit.glob("workfs-*")
+    spare = folder / "job-2"
+    harness.wait_until(lambda: spare.exists() and (spare / "cgroup.procs").read_text(), "a spare")
+    receipt = node.receipt(f"cat /proc/self/cgroup; {HOG}", status=137)
+    assert receipt["stdout"].strip().endswith("/job-2") and receipt["limits"]["ended_by"] == "memory"
+
+    node.stop()
+    daemon.wait(harness.PATIENCE_SECONDS)
+    assert children(unit) == []
+
+
 def test_a_group_that_is_shared_is_left_alone(node, unit):
     other = node.spawn(["sleep", "600"])
     (unit / "cgroup.procs").write_text(str(other.pid))
