@@ -7,6 +7,7 @@
 
 #define WATCH_INTERVAL_MS 200
 #define SIGNAL_STATUS(signal) (128 + (signal))
+#define LOST_KERNEL ", which killed gVisor: the status stands for that kill, as the command reported none"
 
 static json_t *count_or_null(int64_t count)
 {
@@ -73,6 +74,7 @@ bool job_limits_ended_kernel(struct job *job)
 	if (!enclosure_limits(job->enclosure)->has_own_kernel ||
 	    !enclosure_usage(job->enclosure).reached_memory)
 		return false;
+	job->lost_kernel = true;
 	job->receipt->signal = SIGKILL;
 	job->receipt->exit_code = SIGNAL_STATUS(SIGKILL);
 	return true;
@@ -106,8 +108,8 @@ static const char *job_limits_blame(const struct job *job, const struct limit_us
 	if (receipt->state != JOB_COMPLETED)
 		return receipt->state == JOB_TIMED_OUT ? "time" : NULL;
 	if (usage->reached_memory && (was_stopped || was_killed)) {
-		snprintf(reason, size, "ended by its memory limit of %.6g MiB",
-			 (double)limits->memory_bytes / (1 << 20));
+		snprintf(reason, size, "ended by its memory limit of %.6g MiB%s",
+			 (double)limits->memory_bytes / (1 << 20), job->lost_kernel ? LOST_KERNEL : "");
 		return "memory";
 	}
 	if (usage->reached_processes && was_stopped) {
@@ -147,7 +149,7 @@ static void job_limits_report(struct job *job)
 	struct limit_usage usage = enclosure_usage(job->enclosure);
 	struct receipt *receipt = job->receipt;
 	int64_t peak = usage.peak_memory_bytes < 0 ? receipt->max_rss_bytes : usage.peak_memory_bytes;
-	char reason[96] = "";
+	char reason[192] = "";
 	const char *cause = job_limits_blame(job, &usage, reason, sizeof(reason));
 
 	json_object_set_new(receipt->limits, "peak_memory_bytes", count_or_null(peak));

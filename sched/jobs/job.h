@@ -112,6 +112,7 @@ struct job {
 	struct enclosure *enclosure; /* a spare's, or else from PHASE_RECORDING */
 	struct loop_timer limits_timer;
 	bool stopped_at_limit, reached_size_cap;
+	bool lost_kernel; /* see job_limits_ended_kernel */
 };
 
 /* job-admit.c */

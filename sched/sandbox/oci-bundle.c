@@ -26,7 +26,7 @@ int bundle_plan_stage(const struct steps *plan, const char *runtime_path, struct
 		      struct fault *fault)
 {
 	const unsigned shared = 1U << STEP_FOLDER | 1U << STEP_FILE | 1U << STEP_LINK | 1U << STEP_SHOW |
-				1U << STEP_DEVICE | 1U << STEP_PROC;
+				1U << STEP_DEVICE | 1U << STEP_MASK | 1U << STEP_PROC;
 	static char *no_binds[] = { NULL };
 	static struct init_settings settings = { .view_mount = "/", .binds = no_binds };
 

@@ -46,7 +46,8 @@ def boxed(node, runtime):
 
 def sandbox_processes(node):
     """Those of its one running job, the runtime's included."""
-    keeper, = [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-oci\n"]
+    living = filter(is_alive, descendants(node.pid()))
+    keeper, = [pid for pid in living if proc_read(pid, "comm") == b"workfs-oci\n"]
     return [keeper, *descendants(keeper)]
 
 
@@ -138,14 +139,17 @@ def test_a_killed_daemon_leaves_no_process_and_no_state(boxed):
 def test_limits_hold(boxed, runtime):
     if not os.access("/sys/fs/cgroup/memory/tasks", os.W_OK):
         pytest.skip("needs root and cgroup v1")
-    boxed.configure(limits={"memory_bytes": "128M", "processes": 10, "cpu_seconds": 1, "cpus": 1})
-    assert boxed.receipt("trap '' TERM; " + forker("exit"), status=None)["stdout"] == "9\n"
+    # Apart, since gVisor counts the wait for a busy machine's CPU as CPU time.
+    boxed.configure(limits={"cpu_seconds": 1, "cpus": 1})
     assert boxed.receipt("while :; do :; done", status=152)["limits"]["ended_by"] == "cpu_seconds"
     boxed.stop()
-    boxed.configure(limits={"memory_bytes": "128M"})
+    boxed.configure(limits={"memory_bytes": "128M", "processes": 10})
+    assert boxed.receipt("trap '' TERM; " + forker("exit"), status=None)["stdout"] == "9\n"
     receipt = boxed.receipt("exec perl -e '$held[$_] = q(x) x (4 << 20) for 1..64; print 1'", status=None)
     assert (receipt["state"], receipt["stdout"]) == ("completed", "") and receipt["exit_code"] in (137, 143)
-    assert receipt["reason"] == "ended by its memory limit of 128 MiB"
+    reason, _, caveat = receipt["reason"].partition(", which killed gVisor")
+    assert reason == "ended by its memory limit of 128 MiB"
+    assert not caveat or (runtime, receipt["exit_code"], receipt["user_cpu_ms"]) == ("runsc", 137, None)
 
 
 def test_the_proxy_is_the_only_way_out(boxed, net):
@@ -245,6 +249,14 @@ def test_a_runtime_that_is_missing_or_fails_runs_nothing(node, script, cause):
     node.configure(isolation="container", oci_runtime=str(path))
     reason = refusal(node)
     assert cause in reason and str(path) in reason and "oci_runtime" in reason
+
+
+def test_hidden_folders_are_hidden_from_the_runtime_too(node):
+    path = Path(node.site.folder("bin"), "runtime")
+    path.write_text(f"#!/bin/sh\necho sees $(ls {path.parent}) $(ls -A {node.config}) only\nexit 1\n")
+    path.chmod(0o755)
+    node.configure(isolation="container", oci_runtime=str(path), sandbox={"paths": [str(node.root)]})
+    assert "sees runtime only" in node.receipt("true", status=125)["reason"]
 
 
 def test_gvisor_refuses_rlimits(node):
