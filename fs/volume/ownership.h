@@ -13,5 +13,8 @@ int ownership_check(int fd, uid_t uid, struct fault *fault);
 /* Under a root daemon, gives one folder to the job's user. */
 int ownership_give_folder(int fd, uid_t uid, gid_t gid, struct fault *fault);
 
-/* The same for a context's folder and its git state, with all beneath them but other mounts. */
+/*
+ * The same for a context's folder and its git state, with all beneath them but other mounts and files that
+ * have a name elsewhere too.
+ */
 int ownership_give(const struct context *context, uid_t uid, gid_t gid, struct fault *fault);

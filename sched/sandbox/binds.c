@@ -78,10 +78,33 @@ static int explain(struct fault *fault)
 			    "by its mode alone");
 }
 
+/*
+ * Pins come last, the inner ones first, so each copies the mounts within it and leaves them in what it covers
+ * too. A job gets there by ".." from a folder that it holds and a file tool moves.
+ */
+static int items_apply(const struct roots *roots, char *const *items, const char **ret_failed)
+{
+	size_t count = 0;
+	int r = 0;
+
+	for (const char *source = ""; r == 0 && items[count]; source = items[count++] + 1) {
+		*ret_failed = items[count];
+		if (items[count][0] != BIND_SOURCE && items[count][0] != BIND_PINNED)
+			r = item_apply_if_there(roots, items[count], source);
+	}
+	while (r == 0 && count-- > 0) {
+		*ret_failed = items[count];
+		if (items[count][0] == BIND_PINNED)
+			r = item_apply_if_there(roots, items[count], "");
+	}
+	return r;
+}
+
 int binds_apply(const char *view_mount, char *const *binds, struct fault *fault)
 {
 	AUTO(roots_close) struct roots roots = { -1, -1, -1 };
-	const char *source = "";
+	const char *failed;
+	int r;
 
 	if (!binds[0])
 		return 0;
@@ -98,14 +121,9 @@ int binds_apply(const char *view_mount, char *const *binds, struct fault *fault)
 		fault_set(fault, roots.view_fd, "mount the view's outline \"%s\"", view_mount);
 		return explain(fault);
 	}
-	for (char *const *item = binds + 1; *item; item++) {
-		int r = **item == BIND_SOURCE ? 0 : item_apply_if_there(&roots, *item, source);
-
-		if (r < 0) {
-			fault_set(fault, r, "mount \"%s/%s\"", binds[0], *item + 1);
-			return explain(fault);
-		}
-		source = *item + 1;
-	}
-	return 0;
+	r = items_apply(&roots, binds + 1, &failed);
+	if (r == 0)
+		return 0;
+	fault_set(fault, r, "mount \"%s/%s\"", binds[0], failed + 1);
+	return explain(fault);
 }

@@ -3,7 +3,8 @@
  * that the view server has made (fs/view/bind.h). The rest of the sandbox then treats it as any view.
  *
  * The list starts with the volume's path. Each later item is one letter and a path from the view's root, and
- * they are mounted in order. What the volume lacks, or has as something else, is left out, as in a FUSE view.
+ * they are mounted in order, but for pins, which come last and in reverse. What the volume lacks, or has as
+ * something else, is left out, as in a FUSE view.
  */
 #pragma once
 

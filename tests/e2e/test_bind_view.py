@@ -5,6 +5,7 @@ import json
 import os
 import pwd
 import stat
+import subprocess
 
 import pytest
 
@@ -156,6 +157,21 @@ def test_links_and_locked_folders_that_a_job_left_lead_nowhere(each):
     assert (gitkit.snapshot(other), (other / "data").stat().st_ctime_ns) == (before[0], before[1].st_ctime_ns)
 
 
+def test_a_folder_that_a_file_tool_moves_leads_past_no_mount(bound):
+    add_base(bound)
+    link = add_worktree(bound) / ".git"
+    text = link.read_text()
+    bound.exec("mkdir data/one repos/two")
+    client = bound.start("""exec 5<data/one 6<repos/two; echo held; read -r
+        for fd in 5 6; do ls /proc/self/fd/$fd/../README; echo changed >/proc/self/fd/$fd/../.git; done; :""",
+                         "--stdin", stdin=subprocess.PIPE)
+    assert client.stdout.readline() == b"held\n"
+    bound.run("file", "move", "demo", "data/one", "repos/app/one")
+    bound.run("file", "move", "demo", "repos/two", "repos/app/two")
+    output, errors = client.communicate(b"\n")
+    assert (link.read_text(), output.count(b"README"), errors.count(b"Read-only")) == (text, 2, 2)
+
+
 def test_a_volume_moves_between_bind_and_fuse(node):
     fuse, base = node.second(), add_base(node)
     add_worktree(node)
@@ -240,6 +256,21 @@ def test_a_policy_that_needs_fuse_is_refused(bound, name, policy):
     expect(doctor(bound)["policy"]["detail"])
 
 
+def test_a_refused_edit_leaves_the_last_good_policy_and_is_reported(bound):
+    def deny(*rules):
+        policy = {"permissions": {"allow": ["shell(*)"], "deny": rules}}
+        (bound.config / "settings.json").write_text(json.dumps(policy))
+
+    deny("shell(tac:*)")
+    bound.exec("tac", status=126)
+    deny("file(read:**/.env)")
+    bound.exec("tac", status=126)
+    assert f"{SETTING} can't enforce" in bound.json("status")["policy_error"]
+    assert doctor(bound)["policy"]["result"] == "failed"
+    deny()
+    assert bound.json("status")["policy_error"] is None
+
+
 def test_a_policy_for_what_lies_outside_holds(bound):
     rules = {"allow": ["shell(*)"], "deny": ["file(read:/usr/bin/id)", "file(write:/etc/**)"]}
     (bound.config / "settings.json").write_text(json.dumps({"permissions": rules}))
@@ -275,6 +306,21 @@ def test_root_gives_away_only_the_context(bound):
     (data / "link").symlink_to(outside)
     assert bound.exec("echo two >> data/private/file; cat data/private/file").stdout == "one\ntwo\n"
     assert [path.stat().st_uid for path in [data / "private/file", outside, bound.volume]] == [JOB_UID, 0, 0]
+
+
+@needs_root
+def test_root_keeps_a_file_that_has_a_name_outside(bound):
+    base = add_base(bound)
+    bound.run("context", "create", "demo")
+    data = bound.volume / "demo/data"
+    git(bound, data, "clone", "-q", str(base), "clone")
+    objects = (base / ".git/objects").rglob("*")
+    linked = [path for path in objects if path.is_file() and path.stat().st_nlink > 1]
+    (data / "one").write_text("1\n")
+    os.link(data / "one", data / "clone/two")
+    assert successes(bound, ["echo 2 >> data/one", "chmod -R u+w data/clone/.git/objects"]) == \
+        ["echo 2 >> data/one"]
+    assert {path.stat().st_uid for path in linked} == {0}
 
 
 @needs_root
