@@ -207,6 +207,17 @@ void fresh_open_folder(struct view *view, struct node *dir, struct fuse_file_inf
 						 access_check_node(view, dir, DENY_READ) == 0;
 }
 
+/*
+ * Others rearrange a read-only route during a job, and git looks at the listing again for an object that
+ * has moved. The kernel can't be told not to keep one folder's listing, but it uses none that lacks a page,
+ * and every listing ends with a request that is not its first.
+ */
+void fresh_continue_listing(struct view *view, struct node *dir)
+{
+	if (fresh_keeps_listings(view) && dir->place.read_only && !dir->place.is_virtual)
+		drop_inode(view, dir, true);
+}
+
 bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info)
 {
 	if (!view->fresh->is_alone || node->place.read_only || node->is_exposed || node->has_twin ||

@@ -48,6 +48,9 @@ void fresh_open(struct view *view, struct node *node, struct fuse_file_info *inf
 /* The same for a folder, in a view that is not for jobs. Under tree_lock. */
 void fresh_open_folder(struct view *view, struct node *dir, struct fuse_file_info *info);
 
+/* Before serving a listing from past its start. It waits for requests, so the caller holds no lock. */
+void fresh_continue_listing(struct view *view, struct node *dir);
+
 /* Instead of fresh_open: true if the open need not ask the volume, because the kernel's cache can be trusted.
  */
 bool fresh_open_unasked(struct view *view, struct node *node, struct fuse_file_info *info);

@@ -224,17 +224,26 @@ static void list_and_reply(fuse_req_t req, fuse_ino_t id, size_t size, off_t off
 			entry_undo(view, &(struct fuse_entry_param){ .ino = counted[i] });
 }
 
+static void list_part(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, bool plus)
+{
+	struct view *view = op_view(req);
+
+	if (offset > 0)
+		fresh_continue_listing(view, nodes_get(view->nodes, id));
+	list_and_reply(req, id, size, offset, plus);
+}
+
 static void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
 	(void)info;
-	list_and_reply(req, id, size, offset, false);
+	list_part(req, id, size, offset, false);
 }
 
 static void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 			   struct fuse_file_info *info)
 {
 	(void)info;
-	list_and_reply(req, id, size, offset, true);
+	list_part(req, id, size, offset, true);
 }
 
 static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)

@@ -72,6 +72,27 @@ def job(node, script, *flags, context="demo", **options):
     return node.exec(PRELUDE + script, *flags, context=context, **options).stdout.strip()
 
 
+def read_across(node, change, context="demo", name="app"):
+    """One job prints the committed README before and after each of two changes. Returns the three texts."""
+    # After a first listing the kernel asks for the folder's times once more, which would show the change.
+    script = (f"cd repos/{name}; show() {{ git show HEAD:README 2>&1; }}; "
+              "while read -r; do { show; show; show; } | tail -n 1; done")
+    client, texts = node.start(script, "--stdin", context=context, stdin=-1, bufsize=0), []
+    for turn in range(3):
+        if turn:
+            change(turn)
+        client.stdin.write(b"\n")
+        texts.append(client.stdout.readline().decode().strip())
+    assert client.communicate(timeout=PATIENCE_SECONDS) == (b"", b"")
+    return texts
+
+
+def repack(node, base, turn):
+    """Moves every object of a base to a pack with a new name."""
+    commit(node, base, {"added": str(turn)})
+    git(node, base, "gc", "-q")
+
+
 def refs(node, folder):
     """{name: object} for every ref."""
     lines = git(node, folder, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()

@@ -6,7 +6,8 @@ import zlib
 
 import pytest
 
-from gitkit import PRELUDE, add_worktree, commit, fsck, git, job, private_dir, refs, snapshot
+from gitkit import (PRELUDE, add_base, add_worktree, commit, fsck, git, job, private_dir, read_across, refs,
+                    repack, snapshot)
 
 BRANCH = "refs/heads/workfs/demo"
 OWN = "refs/workfs/contexts/demo"
@@ -239,6 +240,14 @@ def test_a_crash_before_the_record_is_no_divergence(node, base, tree):
     (records / "exchanged").write_bytes(old)
     (records / "intended").write_text(f"given\t{BRANCH}\t{head}\n")
     assert not publish(node, "git commit -q --amend -m other")["diverged"]
+
+
+@pytest.mark.parametrize("env", [{}, {"WORKFS_VIEW_WATCHES": "0"}], ids=["watched", "unwatched"])
+def test_a_running_job_finds_the_objects_that_gc_in_the_base_has_moved(node, env):
+    node.env.update(env)
+    base = add_base(node)
+    add_worktree(node)
+    assert read_across(node, lambda turn: repack(node, base, turn)) == ["version 2"] * 3
 
 
 def test_twenty_contexts_on_two_nodes_beside_gc(node, base):

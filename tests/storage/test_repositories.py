@@ -64,3 +64,11 @@ def test_refs_and_objects_that_one_client_found_missing_are_seen_once_the_other_
     git(b, base, "pull", "-q", "--ff-only")
     git(b, base, "branch", "team/new")
     assert start_of("second") == start_of("third", "--from", "team/new") == unfetched
+
+
+def test_a_running_job_finds_the_objects_that_gc_on_the_other_client_has_moved(running_nodes, context):
+    a, b = running_nodes
+    base = add_base(b, "moved")
+    add_worktree(a, context, "moved")
+    texts = gitkit.read_across(a, lambda turn: gitkit.repack(b, base, turn), context, "moved")
+    assert texts == ["version 2"] * 3
