@@ -28,6 +28,7 @@ fuzz_targets = {
   'opensandbox': [api],
   'params': [api],
   'path': [],
+  'place': [jobs],
   'proc-stat': [jobs],
   'proxy': [proxy],
   'quantity': [jobs],

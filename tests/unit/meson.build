@@ -37,6 +37,7 @@ unit_tests = {
   'opensandbox': [api],
   'params': [api],
   'path': [],
+  'place': [jobs],
   'pod': [jobs],
   'private': [worktree_git],
   'probe': [volume],
