@@ -1,7 +1,7 @@
 /* The input is a path that a file tool is given. */
 #include <assert.h>
-#include <ftw.h>
 
+#include "fs/volume/tree.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/place-properties.h"
 
@@ -10,25 +10,27 @@
 
 static char *stage;
 
-static int entry_remove(const char *path, const struct stat *st, int kind, struct FTW *position)
+static const char *temporary_dir(void)
 {
-	(void)st;
-	(void)kind;
-	(void)position;
-	return remove(path);
+	const char *path = getenv("TMPDIR");
+
+	return path ? path : "/tmp";
 }
 
 static void stage_remove(void)
 {
-	nftw(stage, entry_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	AUTO(close) int parent_fd = open(temporary_dir(), O_PATH | O_CLOEXEC);
+	struct fault fault;
+
+	if (tree_remove(parent_fd, strrchr(stage, '/') + 1, &fault) < 0)
+		fprintf(stderr, "%s\n", FAULT_MESSAGE(&fault));
 }
 
 static int stage_open(void)
 {
-	const char *temporary = getenv("TMPDIR");
 	int fd;
 
-	stage = path_join(temporary ? temporary : "/tmp", "workfs-fuzz-XXXXXX");
+	stage = path_join(temporary_dir(), "workfs-fuzz-XXXXXX");
 	if (!stage || !mkdtemp(stage) || atexit(stage_remove) != 0)
 		abort();
 	fd = open(stage, O_PATH | O_CLOEXEC);
