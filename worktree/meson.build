@@ -9,6 +9,8 @@ worktree = declare_dependency(
   ),
 )
 
+subdir('transfer')
+
 # What runs inside the git helper.
 worktree_git = declare_dependency(
   dependencies: [worktree, libgit2, zlib],
@@ -56,6 +58,7 @@ worktree_git = declare_dependency(
     'unpack.c',
     'verify.c',
     'walk.c',
+    transfer_sources,
     dependencies: [worktree, libgit2, zlib],
   ),
 )

@@ -1,0 +1,2 @@
+# Carrying a context's worktrees to another name or volume.
+transfer_sources = files()
