@@ -6,6 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* From libgit2 1.8 on, the functions that set an error have a header of their own. */
+#if __has_include(<git2/sys/errors.h>)
+#include <git2/sys/errors.h>
+#endif
+
 #include "fs/volume/context.h"
 
 /* One request of helper.h, with its common members checked and opened. Those that it lacks are NULL. */
