@@ -153,9 +153,8 @@ static void close_work(struct task *task)
 	const json_t *only = json_is_object(op->user.touched) ? op->user.touched : NULL;
 
 	if (op_must_publish(op))
-		json_object_set_new(
-			op->result, "published",
-			publishing_run(op_scheduler(op), op->request.context, op->manifest, only));
+		json_object_set_new(op->result, "published",
+				    publishing_run(op_scheduler(op), op->context, op->manifest, only));
 	if (op->context)
 		context_close(TAKE(op->context));
 }

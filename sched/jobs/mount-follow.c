@@ -63,7 +63,7 @@ static void end_work(struct task *task)
 	if (follow->lock_fd >= 0) {
 		fd_close(&follow->lock_fd);
 		follow_read(follow);
-		follow->published = publishing_run(follow->scheduler, follow->context->id,
+		follow->published = publishing_run(follow->scheduler, follow->context,
 						   follow->found ? follow->found : follow->manifest, NULL);
 	}
 	context_note_use(follow->context, &follow->scheduler->context_defaults);

@@ -1,14 +1,29 @@
-/* The git helper's work that nobody asks for by name. Everything here blocks. */
+/*
+ * The git helper's work that nobody asks for by name. Everything here blocks, and is safe beside other
+ * threads and nodes, without the lease.
+ *
+ * Empty files in a context's state say that a ref may have moved and not been published. "publish.owed"
+ * follows a failure. "publish.owed.N" is an intent: a mount or a file call, having no receipt, leaves one
+ * before it can write, and locks byte N of "publish.lock" while it lives. Without that lock it is abandoned.
+ */
 #pragma once
 
 #include "sched/jobs/scheduler.h"
 
 /*
- * Publishes the manifest's worktrees: those that the object only has as keys, or all if it is NULL. Returns
- * an array with the helper's account of each, or with {"worktree", "errno", "error"}, which is also logged.
+ * Publishes the manifest's worktrees: those that the object only has as keys, or all if it is NULL or a
+ * publish is owed. A failure makes one owed. Returns an array with the helper's account of each, or with
+ * {"worktree", "errno", "error"}, which is also logged.
  */
-json_t *publishing_run(const struct scheduler *scheduler, const char *context, const json_t *manifest,
-		       const json_t *only);
+json_t *publishing_run(const struct scheduler *scheduler, const struct context *context,
+		       const json_t *manifest, const json_t *only);
+
+/* Whether a publish has failed, or is abandoned: the writer that should have tried it is gone. */
+bool publishing_is_owed(const struct context *context);
+bool publishing_is_abandoned(const struct context *context);
+
+/* Leaves an abandoned intent, for a writer that has died. */
+void publishing_abandon(const struct context *context);
 
 /* The first of those accounts that tells of a failure, or NULL. A base that is gone doesn't count. */
 const json_t *publishing_failure(const json_t *accounts);

@@ -21,7 +21,6 @@
 /* The jobs of a daemon that was just killed need a moment to die. */
 #define DYING_WAIT_MS 3000
 #define CREATE_TRIES 3
-#define OWES_PUBLISH_FILE "publish.owed"
 
 static struct volume *records_volume(const struct records *records)
 {
@@ -89,6 +88,7 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 	if (orphan) {
 		receipt_orphan(receipt);
 		settling->found_orphan = true;
+		publishing_abandon(records->context);
 	}
 	if (!receipt->witness)
 		return store_update(records->store, receipt, fault);
@@ -106,6 +106,8 @@ static int records_settle_one(struct records *records, struct receipt *receipt, 
 		settling->wait_ms = 0;
 		return orphan ? store_update(records->store, receipt, fault) : 0;
 	}
+	if (!orphan)
+		publishing_abandon(records->context);
 	if (r < 0 ||
 	    (settling->freed && json_array_append_new(settling->freed, receipt_to_json(receipt, false)) < 0))
 		return fault_set(fault, -ENOMEM, "record the recovery");
@@ -289,15 +291,10 @@ int records_load_worktrees(struct records *records, bool settle, struct fault *f
 
 json_t *records_publish(struct records *records, const json_t *only)
 {
-	json_t *accounts = publishing_run(records->scheduler, records->id, records->manifest,
+	json_t *accounts = publishing_run(records->scheduler, records->context, records->manifest,
 					  records->owes_publish ? NULL : only);
-	bool failed = publishing_failure(accounts);
 
-	if (failed)
-		mknodat(records->context->state_fd, OWES_PUBLISH_FILE, S_IFREG | 0600, 0);
-	else if (records->owes_publish)
-		unlinkat(records->context->state_fd, OWES_PUBLISH_FILE, 0);
-	records->owes_publish = failed;
+	records->owes_publish = publishing_failure(accounts);
 	return accounts;
 }
 
@@ -356,8 +353,8 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 	records->openings++;
 	if (records_settle(records, &settling, fault) < 0 || records_load_worktrees(records, true, fault) < 0)
 		return fault->code;
-	records->owes_publish = faccessat(records->context->state_fd, OWES_PUBLISH_FILE, F_OK, 0) == 0;
-	if (settling.found_orphan)
+	records->owes_publish = publishing_is_owed(records->context);
+	if (settling.found_orphan || (records->owes_publish && publishing_is_abandoned(records->context)))
 		json_decref(records_publish(records, NULL));
 	return 0;
 }

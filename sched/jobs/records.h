@@ -31,7 +31,7 @@ struct records {
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
 	json_t *manifest;    /* worktree/manifest.h; the loop gets copies, since jansson's counts race */
-	bool owes_publish;   /* the last one failed */
+	bool owes_publish;   /* as of the opening or its own last one: see publishing_is_owed */
 	struct receipt **unsaved;
 	size_t unsaved_count;
 };
