@@ -22,6 +22,7 @@ void connection_free(struct connection *connection)
 {
 	struct listener *listener = connection->listener;
 
+	caller_clear(&connection->caller);
 	list_remove(&connection->link);
 	listener->connection_count--;
 	listener->last_busy_us = clock_steady_us();

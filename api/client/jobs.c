@@ -21,6 +21,26 @@ static int exec_uncertain(const struct client *client, const struct call *call, 
 	return fault_remedy(fault, "see whether it started with: workfs job list %s", context);
 }
 
+static void receipt_note_ignored(const json_t *receipt)
+{
+	const char *id = string_at(receipt, "id");
+	const json_t *name;
+	size_t i;
+
+	json_array_foreach (json_object_get(receipt, "ignored"), i, name) {
+		if (strcmp(json_string_value(name), "stdin") == 0)
+			print_notice(
+				"job %s has this key and no record of its standard input, so this input was "
+				"neither used nor compared",
+				id);
+		else if (strcmp(json_string_value(name), "parallel") == 0)
+			print_notice("job %s has this key, and keeps its own choice of --parallel", id);
+		else
+			print_notice("job %s has this key, and keeps its own timeout of %g s", id,
+				     json_number_value(json_object_get(receipt, "timeout_seconds")));
+	}
+}
+
 /* For a job that ran to its final receipt. */
 static int exec_finish(const struct client *client, const struct call *call)
 {
@@ -156,6 +176,8 @@ int exec_run(struct client *client, struct fault *fault)
 	if (!detach && !client->json && client_set(client, "stream", json_true(), fault) < 0)
 		return fault->code;
 	r = client_call(client, &call, fault);
+	if (r >= 0 && !client->json)
+		receipt_note_ignored(call.result);
 	if (r >= 0 && receipt_has_state(call.result, "input_required"))
 		r = pending_settle(client, &call, fault);
 	else if (r >= 0 && client->args.options[OPTION_STATELESS] && receipt_asks(call.result))

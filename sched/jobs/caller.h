@@ -38,6 +38,13 @@ enum delivery {
 	DELIVER_STORED, /* through the output method, from the receipt */
 };
 
+/* What a request asked for in vain, because an earlier job had its key. */
+enum {
+	IGNORED_TIMEOUT = 1 << 0,
+	IGNORED_PARALLEL = 1 << 1,
+	IGNORED_STDIN = 1 << 2,
+};
+
 struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
@@ -48,11 +55,14 @@ struct caller {
 	/* The scheduler's own. */
 	struct job *job;         /* that it waits for */
 	struct file_op *file_op; /* likewise */
+	struct replay *replay;   /* its answer, while its input is compared with the job's */
 	struct list link;
 	enum delivery delivery;
-	bool submitted; /* it asked for the job to run, and so may cancel it */
-	bool replayed;  /* by repeating a key */
-	bool left;
+	bool submitted;     /* it asked for the job to run, and so may cancel it */
+	bool replayed;      /* by repeating a key */
+	bool repeats_input; /* and it has standard input, which must be the job's */
+	unsigned ignored;
+	bool canceled, left;
 	int64_t silent_since_us; /* for trip.h */
 };
 
@@ -62,8 +72,17 @@ void caller_drained(struct caller *caller);
 void caller_cancel(struct caller *caller);
 void caller_leave(struct caller *caller);
 
-/* From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory. */
+/* For one that is freed before its call has finished, as the daemon exits. */
+void caller_clear(struct caller *caller);
+
+/*
+ * From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory.
+ * caller_reply_receipt first reads a retry's standard input, and fails the call if the job had another.
+ */
 struct receipt;
 void caller_reply(struct caller *caller, json_t *result);
 void caller_reply_receipt(struct caller *caller, const struct receipt *receipt);
 void caller_fail(struct caller *caller, const struct fault *fault);
+
+/* -EEXIST. The difference follows "which". */
+int key_explain_taken(const char *key, const char *job_id, const char *difference, struct fault *fault);

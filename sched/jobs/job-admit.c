@@ -89,11 +89,14 @@ static int job_look_up_key(struct job *job, struct fault *fault)
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
 	approval_expire(&job->seat->records, job->earlier);
-	if (receipt_has_command_of(job->earlier, receipt))
-		return 1;
-	fault_say(fault, -EEXIST, "key \"%s\" belongs to job %s, which has another command", receipt->key,
-		  job->earlier->id);
-	return fault_remedy(fault, "use a new key for a new command");
+	if (!receipt_has_command_of(job->earlier, receipt))
+		return key_explain_taken(receipt->key, job->earlier->id, "has another command", fault);
+	if (job->earlier->with_stdin != receipt->with_stdin)
+		return key_explain_taken(receipt->key, job->earlier->id,
+					 receipt->with_stdin ? "was submitted without standard input"
+							     : "was submitted with standard input",
+					 fault);
+	return 1;
 }
 
 /* Returns 1 if job->earlier stands for this job. */
@@ -143,6 +146,18 @@ static void admit_work(struct task *task)
 	job->task_status = job_admit(job, &job->fault);
 }
 
+/*
+ * These say how to run a command, not what to run. A retry may well have less time left than the first try,
+ * and an error would tell its caller to use a new key, and so to run the command twice.
+ */
+static unsigned job_ignored_options(const struct job *job)
+{
+	bool timeout_differs = job->has_own_timeout && job->receipt->timeout_ms != job->earlier->timeout_ms;
+
+	return (timeout_differs ? IGNORED_TIMEOUT : 0) |
+	       (job->parallel != job->earlier->parallel ? IGNORED_PARALLEL : 0);
+}
+
 /* Hands the caller over to the job that has its key. Tasks end in order, so that one is live or final. */
 static void job_follow_earlier(struct job *job)
 {
@@ -151,6 +166,8 @@ static void job_follow_earlier(struct job *job)
 
 	if (caller) {
 		caller->replayed = strcmp(job->id, job->earlier->id) != 0;
+		caller->repeats_input = caller->replayed && job->receipt->with_stdin;
+		caller->ignored = caller->replayed ? job_ignored_options(job) : 0;
 		if (caller->delivery == DELIVER_LIVE)
 			caller->delivery = DELIVER_STORED;
 		caller->methods->accepted(caller, job->earlier->id);
@@ -284,6 +301,7 @@ static void admit_done(struct task *task)
 		return;
 	}
 	job->parallel = job->receipt->parallel;
+	job->relay.digests_input = job->receipt->key && job->receipt->with_stdin;
 	job->phase = PHASE_QUEUED;
 	watches_wake(job->seat, job->id);
 	fence_watch(job->seat);
@@ -397,6 +415,7 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	job->mounts_fd = -1;
 	job->parallel = request->parallel;
 	job->detach = request->detach;
+	job->has_own_timeout = request->timeout_ms && !request->timeout_is_default;
 	job->is_retry = request->id;
 	job->was_pending = request->id && request->approval;
 	job->queue_full = queue_is_full(job->seat);

@@ -26,11 +26,12 @@ void job_forward(struct job *job, struct caller *caller)
 	list_remove(&caller->link);
 	caller->job = NULL;
 	forward_send(job->seat->scheduler, &job->holder,
-		     json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b, s:o*}", "op",
+		     json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b, s:b, s:o*}", "op",
 			       job->was_pending ? "approve" : "submit", "context", receipt->context, "job",
 			       receipt->id, "key", receipt->key, "words", command_to_words(receipt),
 			       "is_argv", receipt->is_argv, "timeout_ms", (json_int_t)receipt->timeout_ms,
-			       "parallel", job->parallel, "approval", json_deep_copy(receipt->approval)),
+			       "has_own_timeout", job->has_own_timeout, "parallel", job->parallel, "approval",
+			       json_deep_copy(receipt->approval)),
 		     caller);
 }
 
@@ -44,6 +45,7 @@ int job_submit_json(struct scheduler *scheduler, const json_t *json, struct call
 		.id = json_string_value(json_object_get(json, "job")),
 		.is_argv = json_is_true(json_object_get(json, "is_argv")),
 		.timeout_ms = json_integer_value(json_object_get(json, "timeout_ms")),
+		.timeout_is_default = !json_is_true(json_object_get(json, "has_own_timeout")),
 		.parallel = json_is_true(json_object_get(json, "parallel")),
 		.detach = true,
 		.approval = json_object_get(json, "approval"),

@@ -127,6 +127,8 @@ static void job_finish(struct job *job)
 	if (!job->may_have_run) {
 		receipt->started_us = -1;
 		job->needs_proof = false;
+	} else if (job->relay.digests_input) {
+		receipt->input = input_digest_finish(&job->relay.digest);
 	}
 	for (int i = 0; i < STREAM_COUNT; i++)
 		capture_take(&job->relay.streams[i].capture, &receipt->output[i]);

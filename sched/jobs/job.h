@@ -31,7 +31,8 @@ struct job_request {
 	const char *command; /* as in struct receipt */
 	size_t command_size;
 	bool is_argv;
-	int64_t timeout_ms; /* 0: the default */
+	int64_t timeout_ms;      /* 0: the default */
+	bool timeout_is_default; /* another node's */
 	bool parallel, detach, with_stdin, stateless, stream;
 
 	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */
@@ -64,6 +65,7 @@ struct job {
 	enum job_phase phase;
 	char id[JOB_ID_SIZE];
 	bool parallel, detach, has_slot;
+	bool has_own_timeout;  /* its caller named one */
 	bool came_before_want; /* another node's, for the lease */
 	bool is_retry;         /* of a request that may have been carried out */
 	bool is_parking;       /* it finishes as pending, and nothing can interrupt that */

@@ -288,6 +288,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(JSON, grants), .column = "grants", "grants" },
 	{ MEMBER(JSON, changes), .column = "changes", "changes" },
 	{ MEMBER(JSON, published), .column = "published", "published" },
+	{ MEMBER(JSON, input), .column = "input" },
 	{ MEMBER(JSON, witness), .column = "witness" },
 	{ MEMBER(JSON, recovery), .column = "recovery", "recovery" },
 };

@@ -59,6 +59,7 @@ struct receipt {
 	json_t *waived;   /* the names of the promises which that gives up */
 	json_t *network;  /* the hosts that it reached and was refused */
 	json_t *grants;   /* those that it started with, if any */
+	json_t *input;    /* with a key: a digest of the standard input that it took; never printed */
 	json_t *changes;
 	json_t *published; /* an account for each worktree in which it moved a ref */
 	json_t *witness;   /* set while the job's processes may live; never printed */

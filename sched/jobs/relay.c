@@ -1,12 +1,51 @@
 #include "sched/jobs/relay.h"
 
 #include <fcntl.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
 
 #include "sched/jobs/feed.h"
 
 #define RELAY_CHUNK 65536
 #define RELAY_BACKLOG (256 * 1024)
 #define RELAY_BACKLOG_HURRIED (4 * 1024 * 1024)
+
+static int input_digest_start(struct input_digest *digest)
+{
+	if (digest->hash)
+		return 0;
+	digest->hash = EVP_MD_CTX_new();
+	if (digest->hash && EVP_DigestInit(digest->hash, EVP_sha256()))
+		return 0;
+	input_digest_clear(digest);
+	return -ENOMEM;
+}
+
+int input_digest_add(struct input_digest *digest, const char *data, size_t size)
+{
+	if (input_digest_start(digest) < 0 || !EVP_DigestUpdate(digest->hash, data, size))
+		return -ENOMEM;
+	digest->bytes += (int64_t)size;
+	digest->has_ended = size == 0;
+	return 0;
+}
+
+json_t *input_digest_finish(struct input_digest *digest)
+{
+	unsigned char sum[SHA256_DIGEST_LENGTH];
+	char hex[2 * sizeof(sum) + 1];
+
+	if (input_digest_start(digest) < 0 || !EVP_DigestFinal(digest->hash, sum, NULL) ||
+	    !OPENSSL_buf2hexstr_ex(hex, sizeof(hex), NULL, sum, sizeof(sum), 0))
+		return NULL;
+	return json_pack("{s:I, s:b, s:s}", "bytes", (json_int_t)digest->bytes, "ended", digest->has_ended,
+			 "sha256", hex);
+}
+
+void input_digest_clear(struct input_digest *digest)
+{
+	EVP_MD_CTX_free(TAKE(digest->hash));
+}
 
 static bool relay_is_live(const struct relay *relay)
 {
@@ -113,7 +152,8 @@ int relay_input(struct relay *relay, const char *data, size_t size)
 		return 0;
 	if (!relay->input_asked)
 		return -EPROTO;
-	if (buffer_append(&relay->input, data, size) < 0)
+	if (buffer_append(&relay->input, data, size) < 0 ||
+	    (relay->digests_input && input_digest_add(&relay->digest, data, size) < 0))
 		return -ENOMEM;
 	relay->input_asked = false;
 	relay->input_open = size > 0;
@@ -177,6 +217,7 @@ void relay_finish(struct relay *relay)
 
 void relay_clear(struct relay *relay)
 {
+	input_digest_clear(&relay->digest);
 	for (int i = 0; i < STREAM_COUNT; i++)
 		capture_clear(&relay->streams[i].capture);
 }

@@ -5,10 +5,26 @@
  */
 #pragma once
 
+#include <openssl/types.h>
+
 #include "base/buffer.h"
 #include "sched/jobs/caller.h"
 #include "sched/jobs/loop.h"
 #include "sched/jobs/receipt.h"
+
+/* Tells one standard input from another, without keeping either. It starts as zeros. */
+struct input_digest {
+	EVP_MD_CTX *hash;
+	int64_t bytes;
+	bool has_ended;
+};
+
+/* Size 0 ends the input. */
+int input_digest_add(struct input_digest *digest, const char *data, size_t size);
+
+/* {"bytes", "ended", "sha256"}, or NULL without memory. Nothing can be added afterwards. */
+json_t *input_digest_finish(struct input_digest *digest);
+void input_digest_clear(struct input_digest *digest);
 
 struct relay_stream {
 	struct relay *relay;
@@ -28,6 +44,8 @@ struct relay {
 	struct buffer input;
 	bool input_open;  /* more may come from the caller */
 	bool input_asked; /* and it has been asked for some */
+	bool digests_input;
+	struct input_digest digest;
 };
 
 void relay_init(struct relay *relay, struct caller *caller, size_t output_limit, bool with_input);
