@@ -15,7 +15,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: workfs
-          image: workfs:0.1.0
+          image: workfs:0.2.0
           command:
             - /bin/bash
             - -ec

@@ -10,7 +10,7 @@ spec:
   initContainers:
     # A native sidecar: the agent starts once its startup probe passes, and it is stopped after the agent.
     - name: workfs
-      image: workfs:0.1.0
+      image: workfs:0.2.0
       restartPolicy: Always
       command:
         - /bin/bash
@@ -56,7 +56,7 @@ spec:
   containers:
     # It gets neither the claim nor the daemon's socket.
     - name: agent
-      image: workfs:0.1.0
+      image: workfs:0.2.0
       command: [/bin/bash, -c, 'trap exit TERM; sleep infinity & wait']
       workingDir: /mnt/workspace/demo
       env:
