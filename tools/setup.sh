@@ -30,6 +30,7 @@ NPM_CLIENTS=${NEWEST_GIT%/*}/clients-$(sha256sum <tests/clients/package.json | c
 
 PROMTOOL=${NEWEST_GIT%/*}/promtool
 NEW_FUSE=${NEWEST_GIT%/*}/fuse
+NEW_LIBGIT2=${NEWEST_GIT%/*}/libgit2
 KUBERNETES=${NEWEST_GIT%/*}/kubernetes
 
 say() {
@@ -104,13 +105,13 @@ install_newest_git() {
 		echo "micromamba failed; going on with Debian's git alone" >&2
 }
 
-# Delete the folder to get a newer one.
-install_new_fuse() {
-	[[ ! -f $NEW_FUSE/lib/pkgconfig/fuse3.pc ]] || return 0
+# install_new_library PREFIX PKG_CONFIG_NAME PACKAGE. Delete the folder to get a newer one.
+install_new_library() {
+	[[ ! -f $1/lib/pkgconfig/$2.pc ]] || return 0
 	command -v micromamba >/dev/null ||
-		die "conda-forge's libfuse3 is not in $NEW_FUSE (put micromamba in PATH, which then installs it)"
-	say "Installing conda-forge's libfuse3 in $NEW_FUSE"
-	(umask 022 && micromamba create -q -y -p "$NEW_FUSE" -c conda-forge 'libfuse3>=3.18')
+		die "conda-forge's $3 is not in $1 (put micromamba in PATH, which then installs it)"
+	say "Installing conda-forge's $3 in $1"
+	(umask 022 && micromamba create -q -y -p "$1" -c conda-forge "$3")
 }
 
 # Delete the folder to get newer ones.
