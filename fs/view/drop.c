@@ -15,7 +15,7 @@ static int entry_drop(struct view *view, uint64_t dir_id, const char *name)
 {
 	if (!view->can_expire)
 		return fuse_lowlevel_notify_inval_entry(view->session, dir_id, name, strlen(name));
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 15)
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 16)
 	return fuse_lowlevel_notify_expire_entry(view->session, dir_id, name, strlen(name));
 #else
 	return fuse_lowlevel_notify_expire_entry(view->session, dir_id, name, strlen(name),
