@@ -16,6 +16,7 @@ view_server = declare_dependency(
     'confine.c',
     'control.c',
     'deferred.c',
+    'dir_snapshot.c',
     'drop.c',
     'exit_guard.c',
     'fd_cache.c',

@@ -1,27 +1,14 @@
 /*
  * Listing folders. An offset is all that a reader holds, so an open folder costs nothing here.
  *
- * The first offsets count ".", ".." and the folder's routed names. The rest are the volume's own, moved up
- * past those, and so stay valid while the folder changes.
+ * The first offsets count ".", ".." and the folder's routed names. The rest are those of dir_snapshot.h.
  */
 #include <fcntl.h>
 #include <string.h>
 
-#include "fs/view/leftover.h"
+#include "fs/view/dir_snapshot.h"
 #include "fs/view/op.h"
 #include "fs/view/young.h"
-
-#define PARKED_MAX 16
-
-/* Streams of unfinished listings: some filesystems seek slowly, or inexactly, in a new one. */
-static struct {
-	pthread_mutex_t lock;
-	struct {
-		DIR *stream;
-		struct identity identity;
-	} slots[PARKED_MAX];
-	unsigned next;
-} parked = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 struct listing {
 	fuse_req_t req;
@@ -34,60 +21,12 @@ struct listing {
 	size_t counted_count;
 };
 
-static void stream_park(const struct node *dir, DIR *stream)
-{
-	AUTO(closedir) DIR *oldest = NULL;
-	GUARD(&parked.lock);
-	unsigned slot = 0;
-
-	while (slot < PARKED_MAX && parked.slots[slot].stream)
-		slot++;
-	if (slot == PARKED_MAX)
-		slot = parked.next++ % PARKED_MAX;
-	oldest = parked.slots[slot].stream; // NOLINT(clang-analyzer-deadcode.DeadStores): closed on return
-	parked.slots[slot].stream = stream;
-	parked.slots[slot].identity = dir->identity;
-}
-
-/* Prefers the stream that stopped at position. */
-static DIR *stream_unpark(const struct node *dir, off_t position)
-{
-	GUARD(&parked.lock);
-	DIR **found = NULL;
-
-	for (size_t i = 0; i < PARKED_MAX; i++)
-		if (parked.slots[i].stream && identity_equal(&parked.slots[i].identity, &dir->identity) &&
-		    (!found || telldir(parked.slots[i].stream) == position))
-			found = &parked.slots[i].stream;
-	return found ? TAKE(*found) : NULL;
-}
-
 static int dir_open(struct view *view, struct node *dir)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	int r = resolve_dir(view, dir, &pin);
 
 	return r < 0 ? r : fd_reopen(pin->fd, O_RDONLY | O_DIRECTORY);
-}
-
-static int stream_open(struct view *view, struct node *dir, off_t position, DIR **ret)
-{
-	/* A new listing must not go on with what an abandoned one had read ahead. */
-	while ((*ret = stream_unpark(dir, position)) && position == 0)
-		closedir(*ret);
-	if (!*ret) {
-		AUTO(close) int fd = dir_open(view, dir);
-
-		if (fd < 0)
-			return fd;
-		*ret = fdopendir(fd);
-		if (!*ret)
-			return -ENOMEM;
-		fd_take(&fd);
-	}
-	if (telldir(*ret) != position)
-		seekdir(*ret, position);
-	return 0;
 }
 
 static bool listing_has_room(struct listing *listing, const char *name)
@@ -141,65 +80,59 @@ static int list_route(struct listing *listing, const struct route *route, off_t 
 	return r == -ENOENT ? 0 : r;
 }
 
-static void list_stored(struct listing *listing, const struct dirent *found, off_t next)
+static void list_stored(struct listing *listing, const struct dir_entry *found)
 {
-	const char *name = place_shown_name(&listing->dir->place, found->d_name);
-	struct identity identity = { .dev = listing->dir->identity.dev, .ino = found->d_ino };
-	struct fuse_entry_param entry = { .attr.st_mode = DTTOIF(found->d_type) };
+	const char *name = place_shown_name(&listing->dir->place, found->name);
+	struct identity identity = { .dev = listing->dir->identity.dev, .ino = found->ino };
+	struct fuse_entry_param entry = { .attr.st_mode = DTTOIF(found->type) };
 
-	if (!name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || !listing_has_room(listing, name))
+	if (!name || !listing_has_room(listing, name))
 		return;
 	entry.attr.st_ino = attr_shown_ino(listing->view, &identity);
 	/* An entry that can't be examined is still listed, without attributes. */
-	if (!listing->plus || fresh_has_entry(listing->view, listing->dir, name, found->d_ino) ||
+	if (!listing->plus || fresh_has_entry(listing->view, listing->dir, name, found->ino) ||
 	    entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)
-		listing_add(listing, name, &entry, next);
+		listing_add(listing, name, &entry, found->offset);
 }
 
-static int list_volume(struct listing *listing, off_t position, off_t shift)
+static int list_volume(struct listing *listing, off_t offset)
 {
-	AUTO(closedir) DIR *stream = NULL;
-	int r = stream_open(listing->view, listing->dir, position, &stream);
+	while (!listing->full && offset != INT64_MAX) {
+		AUTO(dir_snapshot_put) struct dir_snapshot *snapshot = NULL;
+		size_t index;
+		int r = dir_snapshot_get(listing->view, listing->dir, offset, &snapshot, &index);
 
-	if (r < 0)
-		return r;
-	/* Stops while any name would still fit, so that no entry is read and then left over. */
-	while (listing->size - listing->used >= 512 || listing->used == 0) {
-		const struct dirent *found;
-
-		errno = 0;
-		found = readdir(stream);
-		if (!found)
-			return -errno;
-		if (!leftover_is_hidden(listing->view, found->d_name, found->d_ino))
-			list_stored(listing, found,
-				    found->d_off > INT64_MAX - shift ? INT64_MAX : found->d_off + shift);
-		else if (!listing->dir->place.read_only)
-			leftover_expire(listing->view, dirfd(stream), found->d_name);
-		if (listing->full)
-			break;
+		if (r < 0)
+			return r;
+		while (index < snapshot->count && !listing->full)
+			list_stored(listing, snapshot->entries[index++]);
+		/* The kernel may take only a part of an answer, so only an empty one ends a listing. */
+		if (listing->used == 0 || snapshot->count == 0)
+			dir_snapshot_forget(snapshot);
+		offset = snapshot->last;
 	}
-	stream_park(listing->dir, TAKE(stream));
 	return 0;
 }
 
 static int listing_fill(struct listing *listing, off_t offset)
 {
 	const struct route *route = listing->dir->place.route;
-	off_t shift = 2 + (route ? route->child_count : 0);
+	off_t routed_end = 2 + (route ? route->child_count : 0);
 	int r = access_check_node(listing->view, listing->dir, DENY_READ);
 
+	if (offset < 0)
+		return -EINVAL;
 	fresh_keep(listing->view, listing->dir);
 	young_end(listing->dir);
-	for (; offset < shift && r == 0 && !listing->full; offset++) {
+	for (; offset < routed_end && r == 0 && !listing->full; offset++) {
 		if (offset < 2)
 			list_dot(listing, offset ? ".." : ".", offset + 1);
 		else if (route)
 			r = list_route(listing, route->children[offset - 2], offset + 1);
 	}
-	if (r < 0 || listing->full || listing->dir->place.is_virtual || offset == INT64_MAX)
+	if (r < 0 || listing->full || listing->dir->place.is_virtual)
 		return r;
-	return list_volume(listing, offset - shift, shift);
+	return list_volume(listing, offset);
 }
 
 static void list_and_reply(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, bool plus)
