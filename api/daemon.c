@@ -205,7 +205,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 	if (r < 0)
 		return fault_set(fault, r, "watch for signals");
 	if (scheduler_new(&(struct scheduler_options){ daemon->loop, daemon->config, daemon->volume,
-						       options->runtime_path, options->config_path },
+						       options->runtime_path, daemon->runtime_fd,
+						       options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
 	if (audit_start(daemon->config, daemon->service.scheduler->node,

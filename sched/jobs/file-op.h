@@ -13,6 +13,7 @@
 #include "sched/jobs/file-view.h"
 #include "sched/jobs/files.h"
 #include "sched/jobs/handover.h"
+#include "sched/jobs/publishing.h"
 
 #define FILE_CHUNK ((size_t)256 * 1024)
 #define FILE_TEXTS 8
@@ -53,6 +54,7 @@ struct file_op {
 	bool keeps_lease, wants_input, input_ended;
 	struct task task;
 	ino_t folder_ino, state_ino;
+	struct publish_intent intent;
 	struct file_user user;
 	pthread_t thread;
 	enum file_ask serving;

@@ -10,8 +10,8 @@
 #include "base/jsonx.h"
 #include "fs/volume/expiry.h"
 #include "sched/jobs/file-op.h"
-#include "sched/jobs/publishing.h"
 #include "sched/jobs/seat.h"
+#include "worktree/manifest.h"
 
 #define CALLS_MAX 1024
 #define STACK_BYTES ((size_t)2 * 1024 * 1024)
@@ -151,12 +151,16 @@ static void close_work(struct task *task)
 {
 	struct file_op *op = CONTAINER_OF(task, struct file_op, task);
 	const json_t *only = json_is_object(op->user.touched) ? op->user.touched : NULL;
+	AUTO(json_decref) json_t *accounts = NULL;
 
-	if (op_must_publish(op))
-		json_object_set_new(op->result, "published",
-				    publishing_run(op_scheduler(op), op->context, op->manifest, only));
-	if (op->context)
-		context_close(TAKE(op->context));
+	if (!op->context)
+		return;
+	if (op_must_publish(op)) {
+		accounts = publishing_run(op_scheduler(op), op->context, op->manifest, only);
+		json_object_set(op->result, "published", accounts);
+	}
+	publishing_end(op_scheduler(op), op->context, &op->intent, accounts);
+	context_close(TAKE(op->context));
 }
 
 static void close_done(struct task *task)
@@ -322,6 +326,17 @@ static bool op_creates(const struct file_op *op)
 	return op->request.verb == FILE_WRITE || op->request.verb == FILE_MKDIR;
 }
 
+/* Without FUSE the file tools can't reach a ref. */
+static bool op_may_move_ref(const struct file_op *op)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+	struct fault ignored;
+
+	return file_op_changes(op) && !op->is_direct &&
+	       manifest_read(op->context, &manifest, &ignored) >= 0 &&
+	       json_object_size(json_object_get(manifest, "worktrees")) > 0;
+}
+
 static int op_open_context(struct file_op *op, struct fault *fault)
 {
 	const struct context_defaults *defaults = &op_scheduler(op)->context_defaults;
@@ -340,6 +355,8 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 		return fault_set(fault, -errno, "examine context \"%s\"", id);
 	op->folder_ino = folder.st_ino;
 	op->state_ino = state.st_ino;
+	if (op_may_move_ref(op))
+		publishing_begin(op_scheduler(op), op->context, &op->intent);
 	return 0;
 }
 

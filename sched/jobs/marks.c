@@ -1,20 +1,21 @@
 #include "sched/jobs/marks.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
-
 #define MARKS_FOLDER "held"
+#define WRITER_SEPARATOR "+" /* which no id holds */
 
+/* By descriptor: if the runtime folder has been replaced, its path leads to another daemon's marks. */
 static int marks_open(const struct scheduler *scheduler)
 {
-	AUTO(free) char *path = path_join(scheduler->options.runtime_path, MARKS_FOLDER);
+	int runtime_fd = scheduler->options.runtime_fd;
 
-	if (!path)
-		return -ENOMEM;
-	mkdir(path, 0700);
-	return errno_result(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	mkdirat(runtime_fd, MARKS_FOLDER, 0700);
+	return errno_result(openat(runtime_fd, MARKS_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 void mark_add(const struct scheduler *scheduler, const char *context)
@@ -25,12 +26,37 @@ void mark_add(const struct scheduler *scheduler, const char *context)
 		mknodat(fd, context, S_IFREG | 0600, 0);
 }
 
+/* The user chooses the runtime folder, and may have files of their own in it. */
+static bool is_mark(int dir_fd, const char *name)
+{
+	struct stat status;
+
+	return fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
+	       status.st_size == 0;
+}
+
 void mark_remove(const struct scheduler *scheduler, const char *context)
 {
 	AUTO(close) int fd = marks_open(scheduler);
 
-	if (fd >= 0)
+	if (fd >= 0 && is_mark(fd, context))
 		unlinkat(fd, context, 0);
+}
+
+void mark_add_for(const struct scheduler *scheduler, const char *context, const char *writer)
+{
+	char name[NAME_MAX + 1];
+
+	snprintf(name, sizeof(name), "%s" WRITER_SEPARATOR "%s", context, writer);
+	mark_add(scheduler, name);
+}
+
+void mark_remove_for(const struct scheduler *scheduler, const char *context, const char *writer)
+{
+	char name[NAME_MAX + 1];
+
+	snprintf(name, sizeof(name), "%s" WRITER_SEPARATOR "%s", context, writer);
+	mark_remove(scheduler, name);
 }
 
 void marks_each(struct scheduler *scheduler, void (*visit)(struct scheduler *scheduler, const char *context))
@@ -41,7 +67,16 @@ void marks_each(struct scheduler *scheduler, void (*visit)(struct scheduler *sch
 	if (!dir)
 		fd_close(&fd);
 	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
-		if (entry->d_name[0] != '.')
-			visit(scheduler, entry->d_name);
+		const char *name = entry->d_name;
+		char context[NAME_MAX + 1];
+
+		if (!is_mark(fd, name))
+			continue;
+		snprintf(context, sizeof(context), "%.*s", (int)strcspn(name, WRITER_SEPARATOR), name);
+		if (strcmp(context, name) != 0) {
+			mark_add(scheduler, context);
+			unlinkat(fd, name, 0);
+		}
+		visit(scheduler, context);
 	}
 }

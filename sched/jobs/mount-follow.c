@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "fs/volume/expiry.h"
-#include "sched/jobs/publishing.h"
 #include "sched/jobs/route-lock.h"
 #include "worktree/manifest.h"
 
@@ -39,6 +38,8 @@ int mount_follow_open(struct mount_follow *follow, struct scheduler *scheduler, 
 		return fault->code;
 	route_lock_advance(lock_fd, follow->manifest);
 	context_keep_using(opened, &scheduler->context_defaults);
+	if (!read_only)
+		publishing_begin(scheduler, opened, &follow->intent);
 	follow->scheduler = scheduler;
 	follow->context = TAKE(opened);
 	follow->lock_fd = fd_take(&lock_fd);
@@ -65,6 +66,7 @@ static void end_work(struct task *task)
 		follow_read(follow);
 		follow->published = publishing_run(follow->scheduler, follow->context,
 						   follow->found ? follow->found : follow->manifest, NULL);
+		publishing_end(follow->scheduler, follow->context, &follow->intent, follow->published);
 	}
 	context_note_use(follow->context, &follow->scheduler->context_defaults);
 	context_close(TAKE(follow->context));

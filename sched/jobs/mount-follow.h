@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "sched/jobs/publishing.h"
 #include "sched/jobs/view-link.h"
 
 /* Embed it, zeroed. */
@@ -16,6 +17,7 @@ struct mount_follow {
 	struct scheduler *scheduler;
 	struct context *context;
 	int lock_fd;
+	struct publish_intent intent;
 	struct task task;
 	struct loop_timer timer;
 	json_t *found;

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "sched/jobs/git-errand.h"
+#include "sched/jobs/marks.h"
 #include "worktree/helper.h"
 #include "worktree/manifest.h"
 
@@ -20,16 +21,15 @@
 #define OWED_FILE "publish.owed"
 #define INTENT_PREFIX OWED_FILE "."
 #define LOCK_FILE "publish.lock"
-#define NAME_SIZE 40
 
 /* Returns its number, which is an offset that every storage can lock. */
-static off_t intent_make_name(char name[NAME_SIZE])
+static off_t intent_make_name(char name[PUBLISH_INTENT_NAME_SIZE])
 {
 	uint64_t number = (uint64_t)clock_wall_us();
 
 	getrandom(&number, sizeof(number), 0);
 	number >>= 2;
-	snprintf(name, NAME_SIZE, INTENT_PREFIX "%" PRIu64, number);
+	snprintf(name, PUBLISH_INTENT_NAME_SIZE, INTENT_PREFIX "%" PRIu64, number);
 	return (off_t)number;
 }
 
@@ -69,7 +69,7 @@ static json_t *debts_list(const struct context *context)
 static json_t *debts_take(const struct context *context)
 {
 	json_t *names = debts_list(context);
-	char name[NAME_SIZE];
+	char name[PUBLISH_INTENT_NAME_SIZE];
 
 	if (json_object_del(names, OWED_FILE) == 0) {
 		intent_make_name(name);
@@ -112,10 +112,37 @@ bool publishing_is_abandoned(const struct context *context)
 
 void publishing_abandon(const struct context *context)
 {
-	char name[NAME_SIZE];
+	char name[PUBLISH_INTENT_NAME_SIZE];
 
 	intent_make_name(name);
 	mknodat(context->state_fd, name, S_IFREG | 0600, 0);
+}
+
+/* The lock comes first, so that nobody finds a live intent without it. */
+void publishing_begin(const struct scheduler *scheduler, const struct context *context,
+		      struct publish_intent *intent)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = intent_make_name(intent->name), .l_len = 1 };
+
+	mark_add_for(scheduler, context->id, intent->name);
+	intent->lock_fd = open_beneath(context->state_fd, LOCK_FILE, O_RDWR | O_CREAT, 0600);
+	if (intent->lock_fd >= 0)
+		fcntl(intent->lock_fd, F_OFD_SETLK, &lock);
+	mknodat(context->state_fd, intent->name, S_IFREG | 0600, 0);
+}
+
+void publishing_end(const struct scheduler *scheduler, const struct context *context,
+		    struct publish_intent *intent, const json_t *accounts)
+{
+	if (!intent->name[0])
+		return;
+	if (publishing_failure(accounts))
+		renameat(context->state_fd, intent->name, context->state_fd, OWED_FILE);
+	else
+		unlinkat(context->state_fd, intent->name, 0);
+	fd_close(&intent->lock_fd);
+	mark_remove_for(scheduler, context->id, intent->name);
+	intent->name[0] = 0;
 }
 
 static bool entry_is_ready(const json_t *entry)

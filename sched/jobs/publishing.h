@@ -10,6 +10,8 @@
 
 #include "sched/jobs/scheduler.h"
 
+#define PUBLISH_INTENT_NAME_SIZE 40
+
 /*
  * Publishes the manifest's worktrees: those that the object only has as keys, or all if it is NULL or a
  * publish is owed. A failure makes one owed. Returns an array with the helper's account of each, or with
@@ -24,6 +26,20 @@ bool publishing_is_abandoned(const struct context *context);
 
 /* Leaves an abandoned intent, for a writer that has died. */
 void publishing_abandon(const struct context *context);
+
+/* Embed it, zeroed. */
+struct publish_intent {
+	char name[PUBLISH_INTENT_NAME_SIZE]; /* "" while there is none */
+	int lock_fd;
+};
+
+/* Before the first write. It can't fail: on a full volume, deleting must still work. */
+void publishing_begin(const struct scheduler *scheduler, const struct context *context,
+		      struct publish_intent *intent);
+
+/* With publishing_run's accounts, or NULL if no ref has moved. Does nothing without a begin. */
+void publishing_end(const struct scheduler *scheduler, const struct context *context,
+		    struct publish_intent *intent, const json_t *accounts);
 
 /* The first of those accounts that tells of a failure, or NULL. A base that is gone doesn't count. */
 const json_t *publishing_failure(const json_t *accounts);

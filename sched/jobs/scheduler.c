@@ -103,13 +103,10 @@ static int sweep_work(struct errand *errand)
 
 static int scheduler_set_up(struct scheduler *scheduler, struct fault *fault)
 {
-	const char *runtime_path = scheduler->options.runtime_path;
-	AUTO(close) int runtime_fd = open(runtime_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int runtime_fd = scheduler->options.runtime_fd;
 	const char *bound_volume = scheduler->options.config->binds ? scheduler->options.volume->path : NULL;
 	struct errand *sweep;
 
-	if (runtime_fd < 0)
-		return fault_set(fault, -errno, "open \"%s\"", runtime_path);
 	if (policy_watch_new(scheduler->options.config_path, bound_volume, &scheduler->policy_watch, fault) <
 		    0 ||
 	    scheduler_name(scheduler, runtime_fd, fault) < 0 ||

@@ -26,6 +26,7 @@ struct scheduler_options {
 	const struct config *config;
 	struct volume *volume;
 	const char *runtime_path; /* which this daemon alone has */
+	int runtime_fd;           /* the same, even once that path leads elsewhere; borrowed */
 	const char *config_path;
 };
 
