@@ -25,6 +25,8 @@ struct files {
 	int64_t next_serial;
 	int wake_fd;
 	struct loop_watch watch;
+	struct task probe; /* asks whether the volume answers */
+	bool is_probing;
 	pthread_mutex_t lock; /* for asking */
 	struct list asking;
 };
@@ -51,7 +53,7 @@ struct file_op {
 	struct caller *caller; /* NULL once answered */
 	struct seat *seat;     /* for a change in exclusive sharing */
 	struct lease_wait wait;
-	bool keeps_lease, wants_input, input_ended;
+	bool is_opening, keeps_lease, wants_input, input_ended;
 	struct task task;
 	ino_t folder_ino, state_ino;
 	struct publish_intent intent;

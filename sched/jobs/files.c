@@ -5,10 +5,12 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "fs/volume/expiry.h"
+#include "fs/volume/storage.h"
 #include "sched/jobs/file-op.h"
 #include "sched/jobs/seat.h"
 #include "worktree/manifest.h"
@@ -128,13 +130,48 @@ static void op_on_watchdog(void *data)
 		file_view_kill(op->user.view, &fault);
 }
 
+static void probe_work(struct task *task)
+{
+	struct statvfs unused;
+
+	fstatvfs(CONTAINER_OF(task, struct files, probe)->scheduler->options.volume->fd, &unused);
+}
+
+static void probe_done(struct task *task)
+{
+	struct files *files = CONTAINER_OF(task, struct files, probe);
+
+	files->is_probing = false;
+	LIST_EACH (op, &files->ops, struct file_op, link)
+		op->steps += op->is_opening;
+}
+
+/* Unpacking a context may take minutes, so an opening is stuck only if the volume itself doesn't answer. */
+static void op_on_slow_opening(void *data)
+{
+	struct file_op *op = data;
+	struct files *files = op->files;
+	const struct scheduler_options *node = &op_scheduler(op)->options;
+
+	loop_timer_start(&op->watchdog, node->loop, node->config->lease_timeout_ms, op_on_watchdog, op);
+	if (files->is_probing)
+		return;
+	files->is_probing = true;
+	files->probe = (struct task){ .work = probe_work, .done = probe_done };
+	task_submit(op_scheduler(op)->workers, NULL, &files->probe);
+}
+
 /* Runs except while the call waits for its caller, the lease or git. */
 static void op_watch(struct file_op *op)
 {
 	const struct scheduler_options *node = &op_scheduler(op)->options;
+	int64_t timeout_ms = node->config->lease_timeout_ms;
 
 	op->steps_seen = op->steps;
-	loop_timer_start(&op->watchdog, node->loop, 2 * node->config->lease_timeout_ms, op_on_watchdog, op);
+	if (op->is_opening)
+		loop_timer_start(&op->watchdog, node->loop, timeout_ms, op_on_slow_opening, op);
+	else
+		loop_timer_start(&op->watchdog, node->loop, 2 * timeout_ms, op_on_watchdog, op);
 }
 
 /* Closing */
@@ -351,6 +388,9 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	    context_open(volume, id, &op->context, fault) < 0 ||
 	    (file_op_changes(op) && context_prepare(op->context, defaults, fault) < 0))
 		return fault->code;
+	/* Reading is a use too, but makes no context of a folder that is none. */
+	if (!file_op_changes(op) && storage_has(volume, op->context->fd, CONTEXT_FILE) > 0)
+		context_note_use(op->context, defaults);
 	if (fstat(op->context->fd, &folder) < 0 || fstat(op->context->state_fd, &state) < 0)
 		return fault_set(fault, -errno, "examine context \"%s\"", id);
 	op->folder_ino = folder.st_ino;
@@ -372,6 +412,8 @@ static void open_done(struct task *task)
 	struct file_op *op = CONTAINER_OF(task, struct file_op, task);
 	int r = op->status;
 
+	op->is_opening = false;
+	op_watch(op);
 	if (r == -EREMOTE && op->seat && !op->is_stopped) {
 		loop_timer_stop(&op->watchdog);
 		op_drop_lease(op);
@@ -395,6 +437,7 @@ static void op_open(struct file_op *op)
 		op->keeps_lease = true;
 		op->seat->handover.writes++;
 	}
+	op->is_opening = true;
 	op_watch(op);
 	op->task = (struct task){ .work = open_work, .done = open_done };
 	task_submit(op_scheduler(op)->workers, op->seat ? &op->seat->lane : NULL, &op->task);

@@ -1,5 +1,6 @@
 """The file tools, through workfs file."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -7,14 +8,17 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import gitkit
 import harness
+import httpkit
 import jobs
 import storage
 from harness import wait_until
+from test_mcp_http import Session
 
 MIB = 1 << 20
 
@@ -327,7 +331,7 @@ def test_clients_that_poll_do_not_hold_off_a_delete(node, sharing):
     assert put(node, "f", "z")["created"]
 
 
-def test_a_read_makes_and_keeps_no_context(node):
+def test_a_read_makes_no_context_and_does_not_block_deletion(node):
     other = node.second()
     assert "demo" in refusal(node, "list")
     assert not (node.volume / "demo").exists()
@@ -335,14 +339,50 @@ def test_a_read_makes_and_keeps_no_context(node):
         put(node, "f", "x")
         names(node)
         deleter.run("context", "delete", "demo")
+    (node.volume / "plain").mkdir()
+    tool(node, "list", context="plain")
+    assert os.listdir(node.volume / "plain") == []
+
+
+def test_every_way_of_reading_is_a_use(node):
     put(node, "f", "x")
+    web = httpkit.serve(node)
+    session, record, old = Session(web), node.volume / "demo/.context.json", "2001-01-01T00:00:00Z"
+    rest, execd, browser = "/v1/contexts/demo", "/v1/sandboxes/demo/proxy/44772", "/api/v1/sandbox/a/files/b/demo"
+
+    def fetch(path):
+        assert web.request("GET", path).status == 200
+
+    ways = [(node.run, "file", verb, "demo", path)
+            for verb, path in [("read", "f"), ("stat", "f"), ("list", "."), ("search", "x")]]
+    ways += [(fetch, path) for path in [
+        f"{rest}/files/f", f"{rest}/files/data", f"{rest}/stat/f", f"{rest}/search/data?pattern=x",
+        f"{execd}/files/download?path=f", f"{execd}/files/info?path=f", f"{execd}/files/search?path=data",
+        f"{execd}/directories/list?path=data", browser, f"{browser}?path=f"]]
+    ways += [(lambda name, arguments: session.call(1, name, **arguments), *way) for way in [
+        ("read", {"path": "f"}), ("stat", {"path": "f"}), ("list", {}), ("search", {"pattern": "x"})]]
+    for read, *how in ways:
+        record.write_text(json.dumps({**json.loads(record.read_text()), "last_accessed_at": old}))
+        read(*how)
+        assert json.loads(record.read_text())["last_accessed_at"] > old, how
+
+
+def test_a_context_may_take_longer_to_open_than_a_view_to_answer(node):
+    node.configure(lease_timeout_seconds=1)
+    put(node, "f", "x", context="slow")
     node.stop()
-    record = node.volume / "demo/.context.json"
-    old = "2001-01-01T00:00:00Z"
-    keys = json.loads(record.read_text())
-    record.write_text(json.dumps({**keys, "created_at": old, "last_accessed_at": old}))
-    assert get(node, "f") == b"x"
-    assert [gone["context_id"] for gone in other.json("gc")["removed"]] == ["demo"]
+    with open(node.volume / ".workfs/contexts/slow/use.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        reader = node.popen("file", "read", "slow", "f")
+        mounter = node.popen("mount", "slow", node.site.folder("mount"))
+        wait_until(lambda: Path("/proc/locks").read_text().count(f":{os.fstat(lock.fileno()).st_ino} ") >= 3,
+                   "both to wait for the context")
+        # A later call that runs into its deadline shows that theirs would have passed.
+        uploader = start_upload(node, "f")
+        [view] = views(node)
+        os.kill(view, signal.SIGSTOP)
+        assert "did not answer" in refusal(node, "list") and uploader.wait() == 1
+    assert reader.communicate() == (b"x", b"") and mounter.wait() == 0
 
 
 def test_a_hung_view_gives_an_error_and_holds_up_no_other_context(node):
