@@ -1,7 +1,9 @@
 #include "api/daemon.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -22,6 +24,8 @@
 #define STOP_WAIT_MS 60000 /* for a volume that hangs */
 #define FLUSH_WAIT_MS 2000 /* for clients to take their last answers */
 #define FLUSH_STEP_MS 5
+#define RUNTIME_CHECK_MS 1000
+#define RUNTIME_LOST "its runtime folder, socket or lock was removed"
 
 struct daemon {
 	const struct daemon_options *options;
@@ -34,6 +38,8 @@ struct daemon {
 	struct http_server *http; /* or NULL */
 	struct loop_watch signal_watch;
 	struct loop_timer timer; /* idleness, and then the deadlines of stopping */
+	struct loop_timer runtime_timer;
+	bool has_lost_runtime;
 	struct list stoppers;
 	int flush_left_ms;
 };
@@ -65,6 +71,7 @@ static void daemon_flush(void *data)
 	audit_stop();
 	/* Whoever asked for the stop hears last, when the next daemon can start. */
 	fd_close(&daemon->lock_fd);
+	flock(daemon->runtime_fd, LOCK_UN);
 	LIST_EACH (caller, &daemon->stoppers, struct caller, link)
 		caller_reply(caller, json_pack("{s:b}", "stopped", true));
 	loop_timer_stop(&daemon->timer);
@@ -93,11 +100,39 @@ static void daemon_stop(struct service *service, struct caller *caller)
 		list_append(&daemon->stoppers, &caller->link);
 	if (service->scheduler->stopping)
 		return;
+	loop_timer_stop(&daemon->runtime_timer);
 	listener_stop(&daemon->listener);
 	http_server_stop(daemon->http);
 	daemon->flush_left_ms = FLUSH_WAIT_MS;
 	loop_timer_start(&daemon->timer, daemon->loop, STOP_WAIT_MS, daemon_give_up, daemon);
-	scheduler_stop(service->scheduler, daemon_flush, daemon);
+	scheduler_stop(service->scheduler,
+		       daemon->has_lost_runtime ? "the daemon stopped, as " RUNTIME_LOST
+						: "the daemon was stopped",
+		       daemon_flush, daemon);
+}
+
+/* By its path, as clients look for it: a folder above may have been renamed or unmounted. */
+static bool daemon_has_lock(const struct daemon *daemon)
+{
+	struct stat held, found;
+	char path[PATH_MAX + sizeof(LOCK_FILE)];
+
+	snprintf(path, sizeof(path), "%s/" LOCK_FILE, daemon->options->runtime_path);
+	return fstat(daemon->lock_fd, &held) == 0 && stat(path, &found) == 0 && held.st_dev == found.st_dev &&
+	       held.st_ino == found.st_ino;
+}
+
+/* Nobody could reach it any more, not even to stop it, and it would keep its leases and mounts. */
+static void daemon_check_runtime(void *data)
+{
+	struct daemon *daemon = data;
+
+	daemon->has_lost_runtime = !daemon_has_lock(daemon) || !listener_has_socket(&daemon->listener);
+	if (daemon->has_lost_runtime)
+		daemon_stop(&daemon->service, NULL);
+	else
+		loop_timer_start(&daemon->runtime_timer, daemon->loop, RUNTIME_CHECK_MS, daemon_check_runtime,
+				 daemon);
 }
 
 static void daemon_on_signal(void *data, unsigned ready)
@@ -127,7 +162,10 @@ static void daemon_check_idle(void *data)
 		daemon_stop(&daemon->service, NULL);
 }
 
-/* -EALREADY: another daemon has it. */
+/*
+ * -EALREADY: another daemon has it. The lock on the folder itself outlasts the removal of its files, and
+ * makes systemd-tmpfiles pass it over. On network storage only the file's lock reaches other machines.
+ */
 static int daemon_claim_runtime(struct daemon *daemon, struct fault *fault)
 {
 	const char *path = daemon->options->runtime_path;
@@ -142,7 +180,8 @@ static int daemon_claim_runtime(struct daemon *daemon, struct fault *fault)
 	}
 	daemon->lock_fd =
 		openat(daemon->runtime_fd, LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-	if (daemon->lock_fd >= 0 && flock(daemon->lock_fd, LOCK_EX | LOCK_NB) == 0)
+	if (daemon->lock_fd >= 0 && flock(daemon->lock_fd, LOCK_EX | LOCK_NB) == 0 &&
+	    flock(daemon->runtime_fd, LOCK_EX | LOCK_NB) == 0)
 		return 0;
 	if (errno != EWOULDBLOCK)
 		return fault_set(fault, -errno, "lock \"%s/" LOCK_FILE "\"", path);
@@ -220,6 +259,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 		 daemon->service.scheduler->node, loop_name(daemon->loop));
 	if (daemon->http)
 		log_line("listens on %s", daemon->service.http_url);
+	loop_timer_start(&daemon->runtime_timer, daemon->loop, RUNTIME_CHECK_MS, daemon_check_runtime,
+			 daemon);
 	if (options->on_demand && !options->is_guest)
 		loop_timer_start(&daemon->timer, daemon->loop, daemon->config->daemon_idle_ms,
 				 daemon_check_idle, daemon);
@@ -269,5 +310,9 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 	if (loop_run(daemon.loop, fault) < 0)
 		return fault->code;
 	daemon_clear(&daemon);
+	/* A failure, so that a service manager starts another. */
+	if (daemon.has_lost_runtime)
+		return fault_say(fault, -ENOENT, "the daemon of \"%s\" has stopped, as " RUNTIME_LOST,
+				 options->runtime_path);
 	return 0;
 }

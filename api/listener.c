@@ -1,5 +1,6 @@
 #include "api/listener.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -52,6 +53,16 @@ static size_t connection_limit(void)
 	return files.rlim_cur / 3;
 }
 
+/* 0 if there is none. */
+static ino_t socket_find(int runtime_fd)
+{
+	struct stat status;
+
+	if (fstatat(runtime_fd, WIRE_SOCKET, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISSOCK(status.st_mode))
+		return 0;
+	return status.st_ino;
+}
+
 int listener_start(struct listener *listener, struct service *service, int runtime_fd, struct fault *fault)
 {
 	AUTO(close) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -69,7 +80,8 @@ int listener_start(struct listener *listener, struct service *service, int runti
 	list_init(&listener->connections);
 	/* By way of the descriptor, because the folder's path may be too long for an address. */
 	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" WIRE_SOCKET, runtime_fd);
-	unlinkat(runtime_fd, WIRE_SOCKET, 0);
+	if (socket_find(runtime_fd))
+		unlinkat(runtime_fd, WIRE_SOCKET, 0);
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    fchmodat(runtime_fd, WIRE_SOCKET, 0600, 0) < 0 || listen(fd, SOMAXCONN) < 0)
 		r = -errno;
@@ -80,12 +92,19 @@ int listener_start(struct listener *listener, struct service *service, int runti
 		return fault_set(fault, r, "listen on \"%s/" WIRE_SOCKET "\"",
 				 service->scheduler->options.runtime_path);
 	listener->fd = fd_take(&fd);
+	listener->socket_ino = socket_find(runtime_fd);
 	return 0;
+}
+
+bool listener_has_socket(const struct listener *listener)
+{
+	return socket_find(listener->runtime_fd) == listener->socket_ino;
 }
 
 void listener_stop(struct listener *listener)
 {
-	unlinkat(listener->runtime_fd, WIRE_SOCKET, 0);
+	if (listener_has_socket(listener))
+		unlinkat(listener->runtime_fd, WIRE_SOCKET, 0);
 	/* From here on the kernel refuses a client that has already looked the path up. */
 	shutdown(listener->fd, SHUT_RD);
 	while (listener_accept(listener) > 0)

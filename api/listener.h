@@ -8,6 +8,7 @@ struct listener {
 	struct loop *loop;
 	int runtime_fd; /* borrowed */
 	int fd;         /* -1 once it has stopped listening */
+	ino_t socket_ino;
 	struct loop_watch watch;
 	struct loop_timer pause_timer;
 	struct list connections;
@@ -17,6 +18,9 @@ struct listener {
 
 /* Replaces the socket that a dead daemon left. The caller must have the runtime folder to itself. */
 int listener_start(struct listener *listener, struct service *service, int runtime_fd, struct fault *fault);
+
+/* Whether the runtime folder still has its socket. */
+bool listener_has_socket(const struct listener *listener);
 
 /* Removes the socket. Clients whose calls have not begun are told to send them to the next daemon. */
 void listener_stop(struct listener *listener);

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "fs/view/mount.h"
+#include "fs/volume/storage.h"
 #include "fs/volume/tree.h"
 #include "sched/jobs/errand.h"
 #include "sched/jobs/files.h"
@@ -57,11 +58,33 @@ static int scheduler_name(struct scheduler *scheduler, int runtime_fd, struct fa
 	return 0;
 }
 
+/* The user chooses the runtime folder, so it may hold a folder "jobs" of their own. */
+static bool is_job_folder(const char *name)
+{
+	const size_t digits = MAIL_NAME_SIZE - 1;
+
+	return strspn(name, "0123456789abcdef") == digits && name[digits] == '-' &&
+	       !name[digits + 1 + strspn(name + digits + 1, "0123456789")];
+}
+
+static int job_folders_remove(int runtime_fd, struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(runtime_fd, JOBS_FOLDER, O_PATH | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	int r = 0;
+
+	for (struct dirent *entry; dir && storage_next(dir, &entry) > 0;) {
+		if (is_job_folder(entry->d_name) && tree_remove(fd, entry->d_name, fault) < 0)
+			r = fault->code;
+	}
+	return r;
+}
+
 /* A leftover that won't go is no reason to refuse work: new folders get new names. */
 static int scheduler_clear_runtime(struct scheduler *scheduler, int runtime_fd, struct fault *fault)
 {
 	if (mount_remove_all(scheduler->mount_source, fault) < 0 ||
-	    tree_remove(runtime_fd, JOBS_FOLDER, fault) < 0) {
+	    job_folders_remove(runtime_fd, fault) < 0) {
 		fault_wrap(fault, "clean up after an earlier daemon");
 		log_fault(fault);
 	}
@@ -200,21 +223,19 @@ struct policy *scheduler_policy(struct scheduler *scheduler)
 
 int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault *fault)
 {
-	for (;;) {
-		AUTO(free) char *path = NULL;
-		char name[48];
+	char name[sizeof(JOBS_FOLDER) + MAIL_NAME_SIZE + 24];
+	AUTO(free) char *path = NULL;
 
-		snprintf(name, sizeof(name), JOBS_FOLDER "/%lu", ++scheduler->next_serial);
-		path = path_join(scheduler->options.runtime_path, name);
-		if (!path)
-			return fault_set(fault, -ENOMEM, "name a folder");
-		if (mkdir(path, 0700) == 0) {
-			*ret = TAKE(path);
-			return 0;
-		}
-		if (errno != EEXIST)
-			return fault_set(fault, -errno, "create \"%s\"", path);
-	}
+	snprintf(name, sizeof(name), JOBS_FOLDER "/%s-%lu", scheduler->inbox.name, ++scheduler->next_serial);
+	path = path_join(scheduler->options.runtime_path, name);
+	if (!path)
+		return fault_set(fault, -ENOMEM, "name a folder");
+	/* It is mostly empty, and so the first thing that a cleaner removes. */
+	mkdirat(scheduler->options.runtime_fd, JOBS_FOLDER, 0700);
+	if (mkdirat(scheduler->options.runtime_fd, name, 0700) < 0)
+		return fault_set(fault, -errno, "create \"%s\"", path);
+	*ret = TAKE(path);
+	return 0;
 }
 
 static bool scheduler_is_busy(const struct scheduler *scheduler)
@@ -243,11 +264,12 @@ static void scheduler_check_stopped(void *data)
 		scheduler->on_stopped(scheduler->on_stopped_data);
 }
 
-void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data)
+void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_stopped)(void *data),
+		    void *data)
 {
 	struct fault fault;
 
-	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
+	fault_say(&fault, -ECONNABORTED, "%s", reason);
 	loop_timer_stop(&scheduler->inbox.timer);
 	gc_stop_timers(scheduler);
 	cluster_stop(scheduler->cluster);

@@ -73,8 +73,12 @@ int scheduler_new(const struct scheduler_options *options, struct scheduler **re
 /* Only once it has stopped. */
 void scheduler_free(struct scheduler *scheduler);
 
-/* Cancels all jobs, ends all views and releases all leases, then calls back. Send no operation after it. */
-void scheduler_stop(struct scheduler *scheduler, void (*on_stopped)(void *data), void *data);
+/*
+ * Cancels all jobs, with this reason in their receipts, ends all views and releases all leases, then calls
+ * back. Send no operation after it.
+ */
+void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_stopped)(void *data),
+		    void *data);
 
 /* The policy as its files are now, or the last good one. Borrowed until the next call: see policy_ref. */
 struct policy *scheduler_policy(struct scheduler *scheduler);
@@ -85,5 +89,5 @@ int scheduler_note_listener(struct scheduler *scheduler, const struct sockaddr *
 /* For how long it has had no job, no mount and no work. */
 int64_t scheduler_idle_ms(const struct scheduler *scheduler);
 
-/* Makes a new, empty folder in the runtime folder. *ret is malloc'd. */
+/* Makes an empty folder in the runtime folder, with a name that no other daemon uses. *ret is malloc'd. */
 int scheduler_make_folder(struct scheduler *scheduler, char **ret, struct fault *fault);

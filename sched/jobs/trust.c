@@ -94,10 +94,9 @@ int trust_make(struct trust *trust, const char *runtime_path, const char *ca_fil
 	return fault_wrap(fault, "gather the certificates that jobs trust");
 }
 
+/* The file stays: if the runtime folder has been replaced, its path leads to another daemon's. */
 void trust_clear(struct trust *trust)
 {
-	if (trust->bundle_path)
-		unlink(trust->bundle_path);
 	auto_ca_free(&trust->ca);
 	free(trust->extra);
 	free(trust->bundle_path);
