@@ -1,6 +1,7 @@
 #include "api/http/bridge.h"
 
 #include "api/http/internal.h"
+#include "api/opensandbox/prelude.h"
 #include "base/jsonx.h"
 
 enum bridge_state {
@@ -90,6 +91,17 @@ static void bridge_finish(void *data)
 		bridge_answer(bridge->exchange, result, result ? NULL : &fault);
 }
 
+/* Whoever may run a job can print its variables, but a viewer may not. NULL: there is no memory. */
+static json_t *result_for(const struct principal *principal, const json_t *result)
+{
+	AUTO(json_decref) json_t *copy = NULL;
+
+	if (principal->role != ROLE_VIEWER)
+		return json_incref((json_t *)result);
+	copy = json_deep_copy(result);
+	return prelude_hide_values(copy) < 0 ? NULL : TAKE(copy);
+}
+
 /* The hook runs from a timer, so that it may call the scheduler. */
 static void method_finish(struct caller *caller, const json_t *result, const struct fault *fault)
 {
@@ -98,8 +110,8 @@ static void method_finish(struct caller *caller, const json_t *result, const str
 	bridge->state = BRIDGE_FINISHED;
 	if (fault)
 		bridge->fault = *fault;
-	else
-		bridge->result = json_incref((json_t *)result);
+	else if (!(bridge->result = result_for(&caller->principal, result)))
+		fault_set(&bridge->fault, -ENOMEM, "make the reply");
 	loop_timer_start(&bridge->timer, exchange_loop(bridge->exchange), 0, bridge_finish, bridge);
 }
 

@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/jsonx.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789"
 #define PRELUDE_END "; } || exit;"
+#define HIDDEN "'***'"
 
 /* Bash evaluates what is assigned to these, or keeps them for itself. */
 static bool name_is_bashs(const char *name)
@@ -131,4 +133,73 @@ const char *prelude_skip(const char *script)
 				       : script;
 	}
 	return script;
+}
+
+/* A value runs from an unquoted "=" to the next unquoted space or ";". */
+static json_t *script_without_values(const char *text, const char *command)
+{
+	bool is_quoted = false, is_value = false;
+	struct script script = { 0 };
+	json_t *result;
+
+	for (const char *at = text; at < command; at++) {
+		size_t size = !is_quoted && *at == '\\' ? 2 : 1;
+
+		is_quoted ^= *at == '\'';
+		is_value &= is_quoted || (*at != ' ' && *at != ';');
+		if (!is_value)
+			script.has_failed |= buffer_append(&script.text, at, size) < 0;
+		if (!is_value && !is_quoted && *at == '=') {
+			script_add(&script, HIDDEN);
+			is_value = true;
+		}
+		at += size - 1;
+	}
+	script_add(&script, command);
+	result = script.has_failed ? NULL : jsonx_text(buffer_front(&script.text), buffer_size(&script.text));
+	buffer_clear(&script.text);
+	return result;
+}
+
+/* The policy quotes the part that it objects to, and the reason repeats that. */
+static int judgement_hide_value(json_t *receipt)
+{
+	json_t *policy = json_object_get(receipt, "policy");
+	const char *part = json_string_value(json_object_get(policy, "part"));
+	const char *reason = json_string_value(json_object_get(receipt, "reason"));
+	AUTO(json_decref) json_t *assignment = NULL;
+	AUTO(json_decref) json_t *why = NULL;
+
+	if (!part || !starts_with(part, "export "))
+		return 0;
+	assignment = json_sprintf("%.*s=" HIDDEN, (int)strcspn(part, "="), part);
+	why = json_string("the policy objects to a variable, whose value a viewer may not see");
+	if (reason && strstr(reason, "export ") && json_object_set(receipt, "reason", why) < 0)
+		return -ENOMEM;
+	return json_object_set(policy, "why", why) < 0 || json_object_set(policy, "part", assignment) < 0
+		       ? -ENOMEM
+		       : 0;
+}
+
+int prelude_hide_values(json_t *result)
+{
+	const char *script = json_string_value(json_object_get(result, "command"));
+	const char *command = script ? prelude_skip(script) : NULL, *key;
+	json_t *member;
+	size_t i;
+
+	if (command != script) {
+		if (json_object_set_new(result, "command", script_without_values(script, command)) < 0)
+			return -ENOMEM;
+		return judgement_hide_value(result);
+	}
+	json_object_foreach (result, key, member) {
+		if (prelude_hide_values(member) < 0)
+			return -ENOMEM;
+	}
+	json_array_foreach (result, i, member) {
+		if (prelude_hide_values(member) < 0)
+			return -ENOMEM;
+	}
+	return 0;
 }

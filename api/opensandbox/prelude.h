@@ -26,3 +26,9 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 
 /* The command within a script that prelude_add made. */
 const char *prelude_skip(const char *script);
+
+/*
+ * Takes the variables' values, which are often secrets, out of every receipt within an operation's result.
+ * After -ENOMEM some may remain.
+ */
+int prelude_hide_values(json_t *result);

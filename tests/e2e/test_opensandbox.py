@@ -72,6 +72,28 @@ def test_tokens_keep_their_role_and_context(node, web):
     drive(node, "viewer", web, token=web.token(role="viewer"))
 
 
+@pytest.mark.parametrize("name, state", [("API_KEY", "completed"), ("BASH_ENV", "input_required")])
+def test_a_viewer_never_sees_the_value_of_a_variable(node, web, name, state):
+    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": ["shell(echo:*)"]}}))
+    sandbox = {"metadata": {"context_id": "demo"}, "env": {name: "s3cret'; } || exit; \\ s3cret"}}
+    assert web.request("POST", "/v1/sandboxes", json=sandbox).status == 202
+    (node.volume / "demo/a=b'c").mkdir()
+    command = {"command": "echo x=1", "cwd": "a=b'c", "envs": {"OTHER": "s3cret=é"}}
+    assert web.request("POST", EXECD + "/command", json=command).status == 200
+    [receipt] = node.jobs()
+    assert receipt["state"] == state
+    job = f"/v1/contexts/demo/jobs/{receipt['id']}"
+    assert b"s3cret" in web.request("GET", job, token=web.token(role="agent")).body
+    viewer = web.token(role="viewer")
+    assert web.request("GET", job, token=viewer).json["command"] == \
+        f"{{ cd './a=b'\\''c' && export {name}='***' && export OTHER='***'; }} || exit; echo x=1"
+    paths = [job, "/v1/contexts/demo/jobs", f"{EXECD}/command/status/{receipt['id']}", "/v1/sandboxes/demo",
+             "/v1/sandboxes", *([job + "/events"] if state == "completed" else [])]
+    for path in paths:
+        reply = web.request("GET", path, token=viewer)
+        assert reply.status == 200 and b"s3cret" not in reply.body, path
+
+
 def test_a_job_whose_node_died_is_uncertain(node, web):
     other = node.second()
     job = other.detach("touch up; sleep 100")

@@ -26,6 +26,25 @@ static inline void cut_in_steps(const char *bytes, size_t size, size_t step, str
 		line_window_feed(&window, bytes + at, size - at < step ? size - at : step, out);
 }
 
+/* What a viewer sees of a script does not depend on a variable's value. */
+static inline bool value_is_hidden(const char *text)
+{
+	AUTO(json_decref) json_t *shown = json_array();
+	const char *values[] = { text, "" };
+	struct fault fault;
+
+	for (size_t i = 0; i < COUNT_OF(values); i++) {
+		AUTO(json_decref) json_t *variables = json_pack("{s:o}", "A", jsonx_string(values[i]));
+		AUTO(free) char *script = NULL;
+
+		if (prelude_add(&(struct prelude){ text, variables, false }, text, &script, &fault) < 0)
+			return false;
+		json_array_append_new(shown, json_pack("{s:o}", "command", jsonx_string(script)));
+	}
+	return prelude_hide_values(shown) == 0 &&
+	       json_equal(json_array_get(shown, 0), json_array_get(shown, 1));
+}
+
 static inline bool opensandbox_properties_hold(const char *bytes, size_t size)
 {
 	AUTO(buffer_clear) struct buffer whole = { 0 }, pieces = { 0 };
@@ -38,6 +57,6 @@ static inline bool opensandbox_properties_hold(const char *bytes, size_t size)
 	cut_in_steps(bytes, size, 1 + size % 5, &pieces);
 	return buffer_size(&whole) == buffer_size(&pieces) &&
 	       memcmp(buffer_front(&whole), buffer_front(&pieces), buffer_size(&whole)) == 0 &&
-	       prelude_skip(text) <= text + strlen(text) &&
+	       prelude_skip(text) <= text + strlen(text) && value_is_hidden(text) &&
 	       prelude_add(&prelude, text, &script, &fault) == 0 && strcmp(prelude_skip(script), text) == 0;
 }
