@@ -51,6 +51,19 @@ int64_t gate_body_limit(const struct exchange *exchange)
 	return config->max_upload_bytes ?: INT64_MAX;
 }
 
+/* Ignoring either of these would replace a file with what its sender did not mean. */
+static bool body_is_encoded(const struct exchange *exchange)
+{
+	const char *coding = exchange_header(exchange, "Content-Encoding");
+
+	return exchange->body_length != 0 && coding && coding[0] && strcasecmp(coding, "identity") != 0;
+}
+
+static bool condition_is_unjudged(const struct exchange *exchange)
+{
+	return !strcmp(exchange->method, "POST") && exchange_header(exchange, "If-Match");
+}
+
 static void gate_admit(struct exchange *exchange)
 {
 	char allow[ALLOW_SIZE] = "";
@@ -66,6 +79,12 @@ static void gate_admit(struct exchange *exchange)
 	} else if (exchange->body_length > gate_body_limit(exchange)) {
 		exchange_refuse(exchange, 413, "the body is larger than the limit of %" PRId64 " bytes",
 				gate_body_limit(exchange));
+	} else if (body_is_encoded(exchange)) {
+		exchange_set_header(exchange, "Accept-Encoding", "identity");
+		exchange_refuse(exchange, 415,
+				"workfs decodes no Content-Encoding, so send the body as it is");
+	} else if (condition_is_unjudged(exchange)) {
+		exchange_refuse(exchange, 400, "no POST route checks If-Match, so nothing was done");
 	} else {
 		exchange->stage = STAGE_ADMITTED;
 		exchange_kick(exchange);

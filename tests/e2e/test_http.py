@@ -234,3 +234,15 @@ def test_unfinished_bodies_have_a_sum_that_strangers_can_not_use_up(node):
                  for _ in range(17)]
         refused = wait_until(lambda: select.select(known, [], [], 0)[0], "a body to be refused")
         assert read_reply(refused[0]).status == 503
+
+
+def test_a_header_that_would_go_unheeded_changes_no_file(node):
+    web, files = httpkit.serve(node), "/v1/contexts/demo/files/"
+    for name, body, coding, status in [("a", "a", "identity", 201), ("b", "b", "", 201),
+                                       ("a", "x", "gzip", 415)]:
+        reply = web.request("PUT", files + name, body=body, headers={"Content-Encoding": coding})
+        assert reply.status == status
+    moved = web.request("POST", "/v1/contexts/demo/move/a", json={"to": "b", "overwrite": True},
+                        headers={"If-Match": '"stale"'})
+    assert moved.status == 400 and "If-Match" in moved.json["error"]["message"]
+    assert node.exec("cat a b").stdout == "ab"
