@@ -1,7 +1,9 @@
 /* move, delete, mkdir and chmod. */
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 
 #include "base/path.h"
 #include "sched/jobs/file-place.h"
@@ -117,6 +119,27 @@ int file_delete(struct file_op *op)
 
 static int move_visit(struct tree *tree, int dir_fd, const char *name, int to_fd);
 
+static int xattrs_copy(int dir_fd, const char *name, int to_fd)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(free) char *names = malloc(XATTR_LIST_MAX);
+	AUTO(free) char *value = malloc(XATTR_SIZE_MAX);
+	int size = !names || !value ? -ENOMEM
+		   : fd < 0         ? fd
+				    : errno_result(flistxattr(fd, names, XATTR_LIST_MAX));
+
+	for (int at = 0; at < size; at += (int)strlen(names + at) + 1) {
+		ssize_t value_size;
+
+		if (strncmp(names + at, "user.", strlen("user.")) != 0)
+			continue;
+		value_size = fgetxattr(fd, names + at, value, XATTR_SIZE_MAX);
+		if (value_size < 0 || fsetxattr(to_fd, names + at, value, value_size, 0) < 0)
+			return -errno;
+	}
+	return size < 0 && size != -EOPNOTSUPP ? size : 0;
+}
+
 /* The view lets files into and out of a worktree, but folders only piece by piece. */
 static int move_folder(struct tree *tree, int dir_fd, const char *name, int to_fd, const char *to)
 {
@@ -129,9 +152,13 @@ static int move_folder(struct tree *tree, int dir_fd, const char *name, int to_f
 	if (mkdirat(to_fd, to, 0700) < 0)
 		return -errno;
 	fd = open_beneath(to_fd, to, O_RDONLY | O_DIRECTORY, 0);
-	r = fd < 0 ? fd : tree_drain(tree, dir_fd, name, fd, move_visit);
-	if (fd >= 0)
+	r = fd < 0 ? fd : xattrs_copy(dir_fd, name, fd);
+	if (r >= 0)
+		r = tree_drain(tree, dir_fd, name, fd, move_visit);
+	if (fd >= 0) {
 		fchmod(fd, st.st_mode & ALLPERMS);
+		futimens(fd, (struct timespec[]){ st.st_atim, st.st_mtim });
+	}
 	if (r < 0)
 		unlinkat(to_fd, to, AT_REMOVEDIR);
 	return r;
@@ -165,6 +192,14 @@ static int move_fail(struct tree *tree, int code, const struct place *to)
 	return tree_fail(tree, code, "move");
 }
 
+/* Renaming one over the other succeeds, and does nothing. */
+static bool places_are_hard_links(const struct place *one, const struct place *other)
+{
+	return other->exists && !S_ISDIR(one->st.st_mode) && one->st.st_nlink > 1 &&
+	       one->st.st_dev == other->st.st_dev && one->st.st_ino == other->st.st_ino &&
+	       strcmp(one->path, other->path) != 0;
+}
+
 int file_move(struct file_op *op)
 {
 	AUTO(place_close) struct place from = PLACE_NONE;
@@ -178,6 +213,11 @@ int file_move(struct file_op *op)
 	if (to.names_folder && !S_ISDIR(from.st.st_mode)) {
 		path_fail(op, -EISDIR, "move to", to.path, 0);
 		return fault_remedy(&op->fault, "give the whole new path");
+	}
+	if (op->request.overwrite && places_are_hard_links(&from, &to)) {
+		fault_say(&op->fault, -EINVAL, "move \"%.400s\": \"%.400s\" is the same file", from.path,
+			  to.path);
+		return fault_remedy(&op->fault, "delete the name that you don't need");
 	}
 	memcpy(tree.path, from.path, sizeof(tree.path));
 	r = op->request.overwrite ? errno_result(renameat(from.dir_fd, from.name, to.dir_fd, to.name))

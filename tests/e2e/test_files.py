@@ -396,6 +396,22 @@ def test_a_hung_view_gives_an_error_and_holds_up_no_other_context(node):
     assert "f" not in names(node)
 
 
+def test_a_folder_that_moves_piece_by_piece_keeps_its_times_and_xattrs(node, tree):
+    node.exec("""mkdir -p data/top/inner; echo text > data/top/inner/file; chmod 750 data/top/inner
+        python3 -c 'import os; os.setxattr("data/top/inner", "user.note", b"kept")'
+        touch -d @1000000000.5 data/top data/top/inner""")
+    tool(node, "move", "data/top", "repos/app/top")
+    assert [(tree / name).stat().st_mtime for name in ("top", "top/inner")] == [1000000000.5] * 2
+    assert os.getxattr(tree / "top/inner", "user.note") == b"kept"
+    assert (tree / "top/inner").stat().st_mode & 0o777 == 0o750 and names(node, "data") == []
+
+
+def test_a_move_onto_a_hard_link_of_the_same_file_is_not_called_done(node):
+    node.exec("echo text > data/one; ln data/one data/two")
+    assert "is the same file" in refusal(node, "move", "data/one", "data/two", "--overwrite")
+    assert names(node, "data") == ["one", "two"]
+
+
 def test_git_is_routed_as_for_a_job_and_a_moved_ref_is_published(node):
     base = gitkit.add_base(node)
     put(node, "data/tree/sub/f", "x", "--parents")
