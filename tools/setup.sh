@@ -114,6 +114,14 @@ install_new_library() {
 	(umask 022 && micromamba create -q -y -p "$1" -c conda-forge "$3")
 }
 
+install_new_fuse() {
+	install_new_library "$NEW_FUSE" fuse3 'libfuse3>=3.18'
+}
+
+install_new_libgit2() {
+	install_new_library "$NEW_LIBGIT2" libgit2 'libgit2>=1.9'
+}
+
 # Delete the folder to get newer ones.
 install_kubernetes() {
 	[[ ! -x $KUBERNETES/bin/kube-apiserver || ! -x $KUBERNETES/bin/helm ]] || return 0

@@ -1,7 +1,6 @@
 """Has the last release fill a volume with one of everything that it stores, and checks that all is there."""
 
 import json
-import os
 
 import httpkit
 from gitkit import PRELUDE, add_base, add_worktree, fsck, git, job, refs
@@ -28,8 +27,8 @@ OWN_REPOSITORY = f"""git init -q -b main data/mine; {OWN_PRELUDE} git config ali
 git remote add origin https://git.example.com/mine.git; echo stashed > first; git stash -q
 echo staged > staged; git add staged; git clone -q . ../../repos/copy
 """
-OWN_STATE = f"{OWN_PRELUDE} {WORKTREE_STATE} git st -s; git remote -v; git -C ../../repos/copy log --format=%H"
-FILES = """cd data; echo text > plain; ln plain hard; ln -s plain soft; mkdir empty; printf 'x' > $'odd\\n\\xff'
+OWN_STATE = f"{OWN_PRELUDE} {WORKTREE_STATE} git st -s; git remote -v; git -C ../../repos/copy log --oneline"
+FILES = """cd data; echo text > plain; ln plain hard; ln -s plain soft; mkdir empty; echo > $'odd\\n\\xff'
 truncate -s 8M sparse; echo '#!/bin/sh' > tool; chmod 750 tool; touch -d '2020-02-02 02:02:02.5' plain
 python3 -c 'import os; os.setxattr("plain", "user.note", b"kept")'; echo home > ~/.note; echo tmp > /tmp/note
 """
@@ -128,7 +127,8 @@ class OldVolume:
         done = [node.exec(script, context=context) for script, context in [
             (PRELUDE + WORKTREE_STATE, "demo"), (OWN_STATE, "own"), (FILES_STATE, "demo"), (granted, "demo")]]
         assert [each.stderr for each in done] == [""] * len(done)
-        assert "stash@{1}" in done[0].stdout and "AM staged" in done[0].stdout and "stash@{0}" in done[1].stdout
+        assert "stash@{1}" in done[0].stdout and "AM staged" in done[0].stdout
+        assert "stash@{0}" in done[1].stdout
         return [each.stdout for each in done]
 
     def check(self, node):
@@ -170,7 +170,7 @@ class OldVolume:
             assert shown[key] == self.limited[key]
         assert node.exec("cat src/main.c", context="adopted").stdout == "mine\n"
         assert node.json("context", "show", "demo")["another_tool"] == {"keeps": "this"}
-        assert os.stat(self.volume / "demo/data/hard").st_ino == os.stat(self.volume / "demo/data/plain").st_ino
+        assert (self.volume / "demo/data/hard").samefile(self.volume / "demo/data/plain")
 
     def check_access(self, node):
         assert_kept(self.tokens, node.json("token", "list"))

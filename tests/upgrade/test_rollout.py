@@ -1,4 +1,4 @@
-"""The last release and this build share a volume. Neither runs a job twice, or damages what the other stored."""
+"""The last release and this build share a volume. Neither runs a job twice, or damages the other's state."""
 
 import json
 import sqlite3
@@ -80,7 +80,8 @@ def test_both_commit_in_one_worktree_and_in_one_repository_of_a_job(pair):
     add_worktree(first)
     job(first, "echo stashed > README; git stash -q; git init -q ../../data/mine")
     for turn in range(4):
-        job(pair[turn % 2], f"set -e; save file {turn}; git branch b{turn}; cd ../../data/mine; save file {turn}")
+        save = f"save file {turn}"
+        job(pair[turn % 2], f"set -e; {save}; git branch b{turn}; cd ../../data/mine; {save}")
         pair[turn // 2].run("worktree", "sync", "demo", "app")
     subjects = [f"file {turn}" for turn in (3, 2, 1, 0)]
     assert git(first, base, "log", "-4", "--format=%s", "workfs/demo").splitlines() == subjects
