@@ -22,7 +22,7 @@ static const struct operation {
 	unsigned needs, reach;
 } operations[] = {
 	/* Base repositories. */
-	{ "repo.add", repo_add, NEEDS_NAME, REACH_BASES | REACH_SOURCE },
+	{ "repo.add", repo_add, NEEDS_NAME, REACH_BASES | REACH_NEW_BASE | REACH_SOURCE },
 	{ "repo.fetch", repo_fetch, NEEDS_NAME, REACH_SOURCE },
 	{ "repo.list", repo_list, 0, REACH_BASES },
 	{ "repo.remove", repo_remove, NEEDS_NAME, REACH_BASES },
@@ -36,6 +36,8 @@ static const struct operation {
 	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES | REACH_STATES },
+	{ "worktree.export", worktree_export, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.import", worktree_import, NEEDS_CONTEXT, REACH_BASES | REACH_NEW_BASE },
 
 	{ NULL, NULL, 0, 0 },
 };

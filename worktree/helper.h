@@ -20,6 +20,13 @@
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
+ *   worktree.export   context               -> {"worktrees": [NAME...], "warnings": [TEXT...]}
+ *   worktree.import   context, from, max_bytes -> {"worktrees": [WORKTREE...], "warnings": [TEXT...]}
+ *
+ * export writes to STATE/transfer what the worktrees borrow from their bases (transfer/transfer.h); the
+ * caller removes that. import takes an unpacked archive of the context "from", whose manifest has been moved
+ * to STATE/transfer/worktrees.json, and is due for as long as that file exists. It gives the bases at most
+ * max_bytes, unless that is 0, and then publishes. If it fails, delete the context and call prune.
  *
  * REPO is {"name", "path", "source", "head", "commit", "bare", "shallow", "worktrees": [ID...]}. source has
  * no credentials; it, head and commit may be null.
@@ -27,8 +34,8 @@
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
  * null if deleted}, "diverged": BOOL, "repaired": BOOL}, and "cause" after the repair of a wreck.
  *
- * Before stage, place, remove and settle the caller takes the context's lease. Between stage and place it
- * gives the new routes to every view.
+ * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between stage
+ * and place it gives the new routes to every view.
  */
 #pragma once
 

@@ -85,8 +85,8 @@ int restrict_call(const struct git_call *call, unsigned reach, struct fault *fau
 
 	/* Reflogs have local times, and the zone's file is about to be out of reach. */
 	tzset();
-	/* A rule needs its folder. If it can't be made, repo.add says why. */
-	if (reach == (REACH_BASES | REACH_SOURCE))
+	/* A rule needs its folder. If it can't be made, the call says why. */
+	if (reach & REACH_NEW_BASE)
 		mkdirat(call->volume->fd, REPOS_DIR, 0755);
 	r = apply_landlock(call, reach);
 	if (r < 0 && r != -EOPNOTSUPP)

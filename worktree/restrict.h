@@ -9,6 +9,7 @@ enum {
 	REACH_SOURCE = 2, /* sockets, and any file for reading: a local source, certificates, git's config */
 	REACH_STATES =
 		4, /* with REACH_BASES: those records for writing too, to take a context's in-use lock */
+	REACH_NEW_BASE = 8, /* with REACH_BASES: .repos is made if there is none */
 };
 
 /* A layer that the kernel lacks is left out. */

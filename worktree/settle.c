@@ -14,6 +14,7 @@
 #include "worktree/pins.h"
 #include "worktree/publish.h"
 #include "worktree/ref-store.h"
+#include "worktree/transfer/transfer.h"
 
 enum action {
 	LOOK,
@@ -181,6 +182,8 @@ int worktree_prune(const struct git_call *call, json_t **ret, struct fault *faul
 {
 	struct pruning pruning = { .id = call->context_id };
 
+	if (import_undo(call->volume, call->context_id, fault) < 0)
+		pruning.failure = *fault;
 	if (bases_each(call->volume, prune_base, &pruning, fault) < 0)
 		return fault->code;
 	*fault = pruning.failure;

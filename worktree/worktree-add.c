@@ -14,6 +14,7 @@
 #include "worktree/plant.h"
 #include "worktree/ref-store.h"
 #include "worktree/settle.h"
+#include "worktree/transfer/transfer.h"
 
 static int target_fault(const struct worktree *worktree, int r, struct fault *fault)
 {
@@ -178,6 +179,7 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 	if (check_new(worktree, fault) < 0 ||
 	    (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0) ||
 	    base_check(worktree->base, fault) < 0 ||
+	    import_claim_base(worktree->base, context->id, fault) < 0 ||
 	    admin_check_free(worktree->base, context->id, fault) < 0 || check_target(worktree, fault) < 0)
 		return fault->code;
 	is_new = find_start(worktree, from, &start, fault);

@@ -1,2 +1,11 @@
 # Carrying a context's worktrees to another name or volume.
-transfer_sources = files()
+transfer_sources = files(
+  'borrowed.c',
+  'export.c',
+  'import-base.c',
+  'import-objects.c',
+  'import-refs.c',
+  'import.c',
+  'rename.c',
+  'transfer.c',
+)

@@ -1,0 +1,244 @@
+/* worktree.export. It only reads the bases. transfer.h says what it writes. */
+#include <stdio.h>
+
+#include "fs/volume/tree.h"
+#include "worktree/exchange.h"
+#include "worktree/manifest.h"
+#include "worktree/plant.h"
+#include "worktree/repo.h"
+#include "worktree/scrub.h"
+#include "worktree/transfer/transfer.h"
+
+struct export
+{
+	struct exchange *exchange;
+	git_repository *repository;
+	git_odb *odb;
+	git_packbuilder *builder;
+	json_t *queue; /* of the ids that have been met, but for those of files */
+};
+
+static void auto_export_clear(struct export *export)
+{
+	git_packbuilder_free(export->builder);
+	git_odb_free(export->odb);
+	json_decref(export->queue);
+	auto_exchange_close(&export->exchange);
+}
+
+/* Returns libgit2's result. What the base lacks, as beyond the end of a shallow history, is left out. */
+static int add(struct export *export, const git_oid *id, git_object_t type, const char *name)
+{
+	if (json_object_get(export->queue, OID_TEXT(id)) || !git_odb_exists(export->odb, id))
+		return 0;
+	if (type != GIT_OBJECT_BLOB && json_object_set_new(export->queue, OID_TEXT(id), json_null()) < 0) {
+		git_error_set_oom();
+		return GIT_ERROR;
+	}
+	/* The name brings the versions of a file together, for deltas. */
+	return git_packbuilder_insert(export->builder, id, name);
+}
+
+static int add_entries(struct export *export, const git_tree *tree)
+{
+	int r = 0;
+
+	for (size_t i = 0; r >= 0 && i < git_tree_entrycount(tree); i++) {
+		const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
+
+		if (git_tree_entry_type(entry) != GIT_OBJECT_COMMIT)
+			r = add(export, git_tree_entry_id(entry), git_tree_entry_type(entry),
+				git_tree_entry_name(entry));
+	}
+	return r;
+}
+
+/* libgit2's own walk can't pass the end of a shallow history. */
+static int add_links(struct export *export, const git_oid *id)
+{
+	AUTO(git_object_free) git_object *object = NULL;
+	const git_commit *commit;
+	git_object_t type;
+	size_t size;
+	int r = git_odb_read_header(&size, &type, export->odb, id);
+
+	if (r < 0 || type == GIT_OBJECT_BLOB ||
+	    (r = git_object_lookup(&object, export->repository, id, type)) < 0)
+		return r;
+	if (type == GIT_OBJECT_TREE)
+		return add_entries(export, (git_tree *)object);
+	if (type == GIT_OBJECT_TAG)
+		return add(export, git_tag_target_id((git_tag *)object), GIT_OBJECT_ANY, NULL);
+	commit = (git_commit *)object;
+	r = add(export, git_commit_tree_id(commit), GIT_OBJECT_TREE, NULL);
+	for (unsigned i = 0; r >= 0 && i < git_commit_parentcount(commit); i++)
+		r = add(export, git_commit_parent_id(commit, i), GIT_OBJECT_COMMIT, NULL);
+	return r;
+}
+
+static int add_value(struct export *export, const char *value)
+{
+	git_oid id = ref_oid(value);
+
+	return ref_is_direct(value) ? add(export, &id, GIT_OBJECT_ANY, NULL) : 0;
+}
+
+static int add_values(struct export *export, json_t *refs)
+{
+	const char *name;
+	json_t *value;
+	int r = 0;
+
+	json_object_foreach (refs, name, value)
+		r = r < 0 ? r : add_value(export, json_string_value(value));
+	return r;
+}
+
+static int write_objects(struct export *export, json_t *refs, const char *head, int fd, struct fault *fault)
+{
+	AUTO(close) int pack_fd = plant_folder(fd, "objects/pack", fault);
+	AUTO(json_decref) json_t *borrowed = NULL;
+	int64_t budget = INT64_MAX;
+	const char *hex;
+	json_t *unused;
+	int r;
+
+	if (pack_fd < 0 || borrowed_list(export->exchange->worktree, &borrowed, fault) < 0)
+		return fault->code;
+	r = git_repository_odb(&export->odb, export->repository);
+	r = r < 0 ? r : git_packbuilder_new(&export->builder, export->repository);
+	r = r < 0 ? r : add_value(export, head);
+	r = r < 0 ? r : add_values(export, refs);
+	r = r < 0 ? r : add_values(export, export->exchange->record.tables[TABLE_GIVEN]);
+	json_object_foreach (borrowed, hex, unused)
+		r = r < 0 ? r : add_value(export, hex);
+	for (void *at = json_object_iter(export->queue); at && r >= 0;
+	     at = json_object_iter_next(export->queue, at)) {
+		git_oid id = ref_oid(json_object_iter_key(at));
+
+		git_progress("Counting objects", (int64_t)git_packbuilder_object_count(export->builder), -1);
+		r = add_links(export, &id);
+	}
+	if (r < 0)
+		return git_fault(fault, r, "read the repository's objects");
+	return transfer_write_pack(export->builder, pack_fd, &budget, fault);
+}
+
+static int list_refs(struct exchange *exchange, const char *head, json_t *refs, struct fault *fault)
+{
+	const char *names[] = { exchange->worktree->branch, text_after(head, "ref: ") };
+	char prefix[PUBLISHED_NAME_SIZE], value[REF_VALUE_SIZE];
+
+	for (size_t i = 0; i < COUNT_OF(names) && names[i]; i++)
+		if (refs_get(&exchange->base.refs, names[i], value, fault) < 0 ||
+		    ref_map_set(refs, names[i], value, fault) < 0)
+			return fault->code;
+	return refs_list(&exchange->base.refs, exchange_published_name(exchange, "refs/", prefix), refs,
+			 fault);
+}
+
+static int write_refs(json_t *refs, int fd, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer text = { 0 };
+	const char *name;
+	json_t *value;
+
+	json_object_foreach (refs, name, value) {
+		char line[2 * REF_VALUE_SIZE];
+
+		if (ref_is_direct(json_string_value(value)) &&
+		    buffer_append(&text, line,
+				  snprintf(line, sizeof(line), "%s %s\n", json_string_value(value), name)) <
+			    0)
+			return fault_set(fault, -ENOMEM, "list refs");
+	}
+	return plant_file(fd, "packed-refs", buffer_front(&text), buffer_size(&text), fault);
+}
+
+static int write_description(const struct base *base, int fd, struct fault *fault)
+{
+	AUTO(git_remote_free) git_remote *remote = NULL;
+	AUTO(json_decref) json_t *description = NULL;
+	AUTO(free) char *source = NULL, *text = NULL;
+
+	if (repo_find_remote(base->repository, &remote, fault) < 0)
+		return fault->code;
+	if (remote && git_remote_url(remote))
+		source = scrub_url(git_remote_url(remote));
+	description = json_pack("{s:i, s:o}", "format", TRANSFER_FORMAT, "source",
+				source ? jsonx_bytes(source) : json_null());
+	text = json_dumps(description, 0);
+	return text ? plant_text(fd, TRANSFER_FILE, fault, "%s\n", text)
+		    : fault_set(fault, -ENOMEM, "describe the repository");
+}
+
+static int write_all(struct worktree *worktree, struct fault *fault)
+{
+	AUTO(export_clear)
+	struct export export = { .repository = worktree->base->repository, .queue = json_object() };
+	AUTO(json_decref) json_t *refs = json_object(), *shallow = json_object();
+	char path[PATH_MAX], head[REF_VALUE_SIZE];
+	AUTO(close) int fd = -1;
+
+	snprintf(path, sizeof(path), TRANSFER_DIR "/%s", worktree->name);
+	fd = plant_folder(worktree->context->state_fd, path, fault);
+	if (fd < 0 || exchange_open(worktree, &export.exchange, fault) < 0 ||
+	    refs_get(&export.exchange->base.refs, "HEAD", head, fault) < 0 ||
+	    list_refs(export.exchange, head, refs, fault) < 0 ||
+	    write_objects(&export, refs, head, fd, fault) < 0 || write_refs(refs, fd, fault) < 0 ||
+	    plant_text(fd, "HEAD", fault, "%s\n", head) < 0 ||
+	    transfer_read_shallow(worktree->base->git_fd, shallow, fault) < 0 ||
+	    transfer_write_shallow(fd, shallow, fault) < 0)
+		return fault->code;
+	return write_description(worktree->base, fd, fault);
+}
+
+/* Whether the base is gone or is no repository, as opposed to a failure that may pass. */
+static bool is_lost(int code)
+{
+	return code == -ENOENT || code == -ESTALE || code == -ENOTDIR || code == -EINVAL || code == -ENOTSUP;
+}
+
+static int export_one(struct context *context, const char *name, json_t *result, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
+
+	if (!worktree)
+		return fault->code;
+	if (!worktree_is(worktree, "ready"))
+		return 0;
+	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(name)) < 0)
+		return fault_set(fault, -ENOMEM, "list it");
+	if (worktree_attach(worktree, fault) >= 0)
+		return write_all(worktree, fault);
+	if (!is_lost(fault->code))
+		return fault->code;
+	transfer_warn(
+		json_object_get(result, "warnings"), worktree,
+		"the archive lacks its history, and can be imported only where a repository has that: %s",
+		fault->text);
+	return 0;
+}
+
+int worktree_export(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref)
+	json_t *manifest = NULL,
+	       *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
+	const json_t *entry;
+	const char *name;
+
+	if (manifest_read(call->context, &manifest, fault) < 0 ||
+	    tree_remove(call->context->state_fd, TRANSFER_DIR, fault) < 0)
+		return fault->code;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		struct fault ignored;
+
+		if (export_one(call->context, name, result, fault) < 0) {
+			tree_remove(call->context->state_fd, TRANSFER_DIR, &ignored);
+			return fault_wrap(fault, "export worktree \"%s\"", name);
+		}
+	}
+	*ret = TAKE(result);
+	return 0;
+}

@@ -1,0 +1,53 @@
+/*
+ * What a context's archive needs besides its two folders, so that its worktrees can do without their bases.
+ * worktree.export writes it to STATE/transfer/NAME, in git's own formats:
+ *
+ *     objects/pack/   everything that the context borrows
+ *     packed-refs     the base's copy of the context's branch, its namespace, and the branch of the base's
+ * HEAD HEAD, shallow   the base's base.json       {"format": 1, "source": URL or null}. It is written last.
+ */
+#pragma once
+
+#include "worktree/ref-store.h"
+
+#define TRANSFER_DIR "transfer" /* in a context's state */
+#define TRANSFER_FILE "base.json"
+#define TRANSFER_FORMAT 1
+#define TRANSFER_OBJECTS_MAX 5000000
+
+DEFINE_AUTO(git_packbuilder, git_packbuilder_free)
+
+/* Adds a sentence about a worktree to an array of warnings. */
+PRINTF_LIKE(3) void transfer_warn(json_t *warnings, const struct worktree *worktree, const char *format, ...);
+
+/* Takes size from a budget of bytes. -EDQUOT: there is not as much left. */
+int transfer_spend(int64_t *budget, int64_t size, struct fault *fault);
+
+/* Writes the pack and its index durably into a folder of our own, and takes their size from the budget. */
+int transfer_write_pack(git_packbuilder *builder, int dir_fd, int64_t *budget, struct fault *fault);
+
+/* Makes the commits in a git folder's "shallow" keys of set. */
+int transfer_read_shallow(int git_fd, json_t *set, struct fault *fault);
+
+/* Writes the keys of set as a git folder's "shallow", unless there are none. */
+int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault);
+
+/*
+ * The objects at which the private copy's refs, reflogs, index and operations in progress leave its own
+ * objects: {ID: true if it is surely needed, false if it only looks like an id}. The base may lack them.
+ */
+int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault);
+
+/* Gives a value whose ref is needed for another a name of its own, NAME-COMMIT, and says so. */
+int transfer_set_aside(struct ref_store *store, const char *name, const char *value, json_t *warnings,
+		       struct fault *fault);
+
+/* Makes the private copy, and the links to it from submodules and a job's own worktrees, fit the context. */
+int rename_private(const struct worktree *worktree, const char *old_id, json_t *warnings,
+		   struct fault *fault);
+
+/* Removes each base that an unfinished import of that context made, unless someone else has used it since. */
+int import_undo(struct volume *volume, const char *context_id, struct fault *fault);
+
+/* Before a context uses a base: keeps import_undo from removing it for another. */
+int import_claim_base(const struct base *base, const char *context_id, struct fault *fault);
