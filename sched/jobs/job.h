@@ -65,7 +65,6 @@ struct job {
 	enum job_phase phase;
 	char id[JOB_ID_SIZE];
 	bool parallel, detach, has_slot;
-	bool has_own_timeout;  /* its caller named one */
 	bool came_before_want; /* another node's, for the lease */
 	bool is_retry;         /* of a request that may have been carried out */
 	bool is_parking;       /* it finishes as pending, and nothing can interrupt that */
@@ -77,7 +76,8 @@ struct job {
 	bool is_judged; /* and nothing has happened since that could change the judgement */
 	struct job_access access;
 	bool queue_full;
-	bool starts_at_once; /* as far as is known, and its caller waits for its end */
+	bool has_own_timeout; /* its caller named one */
+	bool starts_at_once;  /* as far as is known, and its caller waits for its end */
 	unsigned open_flags, opening;
 	struct task task;
 	struct receipt *earlier; /* that has the same key */
