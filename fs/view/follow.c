@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "base/path.h"
+#include "fs/view/git_names.h"
 #include "fs/view/guard.h"
 #include "fs/view/watch.h"
 
@@ -214,10 +215,11 @@ static bool is_in_context(struct view *view, uint64_t dir_key)
 
 static void note_name(struct view *view, struct node *dir, const char *stored)
 {
+	const struct git_name *git = git_name_find_stored(stored);
 	const struct name_map *map = dir->place.map;
 
 	nodes_hold(view->nodes, dir);
-	note_stale(view, dir, stored);
+	note_stale(view, dir, git ? git->name : stored);
 	if (map && strcmp(stored, map->stored) == 0) {
 		nodes_hold(view->nodes, dir);
 		note_stale(view, dir, map->name);

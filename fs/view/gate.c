@@ -4,6 +4,7 @@
 #include "fs/view/access.h"
 #include "fs/view/changes.h"
 #include "fs/view/fresh.h"
+#include "fs/view/git_dir.h"
 #include "fs/view/guard.h"
 #include "fs/view/meter.h"
 #include "fs/view/quota.h"
@@ -125,6 +126,8 @@ int gate_enter(struct view *view, struct change *change)
 
 	if (r == 0)
 		r = access_check_change(view, change);
+	if (r == 0 && !change->dir)
+		r = git_dir_before_change(view, change->node);
 	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT)
 		meter_note(METER_QUOTA_REFUSALS);
 	if (r < 0 || !view->gate->cap_count || change->charge.need.bytes == 0)

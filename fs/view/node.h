@@ -56,6 +56,11 @@ struct node {
 	atomic_uint link_count; /* on the volume, when it last got or lost a name here */
 	atomic_uint verdict;    /* of the file rules, when it was last judged; 0: never */
 
+	/* See git_dir.h. */
+	atomic_bool is_git_named;  /* it was seen at or beneath one of git_names.h, in some folder */
+	atomic_uint git_checked;   /* the epoch in which it was found not to be trusted git's */
+	atomic_bool is_git_config; /* it was changed under the name of git's config, in some folder */
+
 	/* See young.h. The epoch becomes 0 once the table may lack a name that we gave the folder. */
 	atomic_uint young_epoch;
 	_Atomic int64_t young_until_us;

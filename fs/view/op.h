@@ -6,6 +6,7 @@
 #include "fs/view/access.h"
 #include "fs/view/fresh.h"
 #include "fs/view/gate.h"
+#include "fs/view/git_dir.h"
 #include "fs/view/guard.h"
 #include "fs/view/handle.h"
 #include "fs/view/resolve.h"

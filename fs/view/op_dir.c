@@ -86,7 +86,8 @@ static void list_stored(struct listing *listing, const struct dir_entry *found)
 	struct identity identity = { .dev = listing->dir->identity.dev, .ino = found->ino };
 	struct fuse_entry_param entry = { .attr.st_mode = DTTOIF(found->type) };
 
-	if (!name || !listing_has_room(listing, name))
+	if (!name || !git_dir_shows(listing->view, listing->dir, found->name) ||
+	    !listing_has_room(listing, name))
 		return;
 	entry.attr.st_ino = attr_shown_ino(listing->view, &identity);
 	/* An entry that can't be examined is still listed, without attributes. */

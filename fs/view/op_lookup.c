@@ -46,6 +46,7 @@ int entry_record(struct view *view, struct node *dir, const char *name, const st
 	if (!node)
 		return -ENOMEM;
 	node->link_count = backing->st.st_nlink;
+	git_dir_note(dir, name, node);
 	timeout = fresh_keep_entry(view, dir, name, node, &now);
 	*ret = (struct fuse_entry_param){ .ino = nodes_id(view->nodes, node),
 					  .attr = attr_shown(view, &now),
@@ -57,12 +58,11 @@ int entry_record(struct view *view, struct node *dir, const char *name, const st
 int entry_lookup(struct view *view, struct node *dir, const char *name, struct fuse_entry_param *ret)
 {
 	GUARD(name_lock(view, dir, name));
-	struct place place = place_child(&dir->place, name);
 	struct backing backing;
 	int r = name_check(name);
 
 	if (r == 0)
-		r = resolve_name(view, dir, name, &place, &backing);
+		r = git_dir_resolve(view, dir, name, &backing);
 	if (r == 0 && leftover_is_hidden(view, name, backing.identity.ino))
 		r = -ENOENT;
 	if (r == -ENOENT)

@@ -9,6 +9,7 @@
 #include "fs/view/op.h"
 #include "fs/view/workers.h"
 #include "fs/view/young.h"
+#include "fs/volume/storage.h"
 
 static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
 {
@@ -26,11 +27,15 @@ static int name_make(struct view *view, struct change *change, const char *targe
 		     struct fuse_entry_param *ret)
 {
 	GUARD(name_lock(view, change->dir, change->name));
-	const char *stored = place_stored_name(&change->dir->place, change->name);
+	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(pin_put) struct pin *dir = NULL;
 	struct backing backing;
+	const char *stored;
 	int r = entry_parent(view, change->dir, change->name, &dir);
 
+	if (r == 0)
+		r = git_dir_before_name(view, change->dir, change->name, NULL, NULL, &git_lock_fd);
+	stored = place_stored_name(&change->dir->place, change->name);
 	if (r == 0)
 		r = gate_enter(view, change);
 	if (r == 0)
@@ -44,6 +49,7 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	r = entry_record(view, change->dir, change->name, &backing, ret);
 	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode))
 		young_begin(view, nodes_get(view->nodes, ret->ino));
+	git_dir_after_name(view, change->dir, change->name);
 	return young_note(change->dir, r);
 }
 
@@ -92,6 +98,8 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 	r = change.node->place.is_virtual ? -EXDEV : fresh_resolve(view, change.node, &pin, &backing);
 	if (r == 0 && leftover_is_hidden(view, name, backing.identity.ino))
 		r = -EPERM;
+	if (r == 0)
+		r = git_dir_before_change(view, change.node);
 	if (r == 0) {
 		change.fd = pin->fd;
 		r = name_make(view, &change, NULL, &entry);
@@ -184,6 +192,8 @@ static int name_remove(struct view *view, struct node *dir, const char *name, in
 	int r = entry_parent(view, dir, name, &pin);
 
 	if (r == 0)
+		r = git_dir_before_loss(view, dir, name, false);
+	if (r == 0)
 		r = victim_examine(view, dir, pin, name, &victim);
 	if (r < 0)
 		return entry_result(view, dir, r);
@@ -213,8 +223,12 @@ static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct node *dir = nodes_get(view->nodes, parent);
+	int r = name_remove(view, dir, name, AT_REMOVEDIR);
 
-	op_reply(req, name_remove(view, nodes_get(view->nodes, parent), name, AT_REMOVEDIR));
+	if (r == -ENOTEMPTY && git_dir_clear(view, dir, name))
+		r = name_remove(view, dir, name, AT_REMOVEDIR);
+	op_reply(req, r);
 }
 
 /* Fills in what the gate needs to know about both ends of a rename. */
@@ -259,12 +273,19 @@ static int name_move_call(struct view *view, const struct change *change, int fr
 static int name_move(struct view *view, struct change *change, unsigned flags)
 {
 	AUTO(victim_clear) struct victim victim = { 0 };
+	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(pin_put) struct pin *from = NULL;
 	AUTO(pin_put) struct pin *to = NULL;
 	int r = entry_parent(view, change->dir, change->name, &from);
 
 	if (r == 0)
 		r = entry_parent(view, change->to_dir, change->to_name, &to);
+	if (r == 0)
+		r = git_dir_before_loss(view, change->dir, change->name, true);
+	if (r == 0)
+		r = git_dir_before_name(view, change->to_dir, change->to_name,
+					flags & RENAME_EXCHANGE ? change->dir : NULL, change->name,
+					&git_lock_fd);
 	if (r == 0)
 		r = move_examine(view, change, to, &victim);
 	if (r == 0)
@@ -278,6 +299,9 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 		victim_unlink(view, change->to_dir, change->to_name, &victim);
 	nodes_rename(view->nodes, change->dir, change->name, change->to_dir, change->to_name,
 		     flags & RENAME_EXCHANGE);
+	git_dir_after_name(view, change->to_dir, change->to_name);
+	if (flags & RENAME_EXCHANGE)
+		git_dir_after_name(view, change->dir, change->name);
 	return 0;
 }
 
@@ -285,17 +309,22 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		      const char *to_name, unsigned flags)
 {
 	AUTO(view_unlock) struct view *view = view_lock_exclusive(after_closes(op_view(req)));
-	struct change change = {
+	const struct change asked = {
 		.kind = flags & RENAME_EXCHANGE ? CHANGE_EXCHANGE : CHANGE_RENAME,
 		.dir = nodes_get(view->nodes, parent),
 		.name = name,
 		.to_dir = nodes_get(view->nodes, to_parent),
 		.to_name = to_name,
 	};
-
+	struct change change = asked;
 	/* RENAME_WHITEOUT would leave a device node. */
-	op_reply(req,
-		 flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, &change, flags));
+	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, &change, flags);
+
+	if (r == -ENOTEMPTY && git_dir_clear(view, asked.to_dir, to_name)) {
+		change = asked;
+		r = name_move(view, &change, flags);
+	}
+	op_reply(req, r);
 }
 
 void op_name_register(struct fuse_lowlevel_ops *ops)

@@ -10,6 +10,7 @@
 #include "fs/view/lock.h"
 #include "fs/view/op.h"
 #include "fs/view/young.h"
+#include "fs/volume/storage.h"
 
 /* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
 #define FLAGS_PASSED (O_ACCMODE | O_SYNC | O_DSYNC)
@@ -83,7 +84,7 @@ static int backing_open(struct view *view, struct node *node, const struct fuse_
 	if (fd < 0)
 		return fd;
 	if (changes)
-		r = attr_drop_set_id(fd, &backing);
+		r = git_dir_before_change(view, node) ?: attr_drop_set_id(fd, &backing);
 	if (r == 0 && (info->flags & O_TRUNC))
 		r = attr_resize(view, node, fd, opens_for_writing(info), 0);
 	return r < 0 ? r : fd_take(&fd);
@@ -135,6 +136,7 @@ static int file_create(struct view *view, struct change *change, struct handle *
 		       struct fuse_file_info *info, struct fuse_entry_param *ret)
 {
 	GUARD(name_lock(view, change->dir, change->name));
+	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(pin_put) struct pin *dir = NULL;
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
@@ -142,6 +144,8 @@ static int file_create(struct view *view, struct change *change, struct handle *
 
 	if (r == 0)
 		r = access_check_name(view, change->dir, change->name, denials_of(info));
+	if (r == 0)
+		r = git_dir_before_name(view, change->dir, change->name, NULL, NULL, &git_lock_fd);
 	if (r == 0)
 		r = gate_enter(view, change);
 	if (r != 0)
@@ -156,9 +160,11 @@ static int file_create(struct view *view, struct change *change, struct handle *
 	handle->is_new = true;
 	if (r == 0)
 		r = entry_record(view, change->dir, change->name, &backing, ret);
-	if (r == 0)
-		file_attach(view, handle, nodes_get(view->nodes, ret->ino), pin, info);
-	return r;
+	if (r != 0)
+		return r;
+	git_dir_after_create(nodes_get(view->nodes, ret->ino), change->name);
+	file_attach(view, handle, nodes_get(view->nodes, ret->ino), pin, info);
+	return 0;
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -187,7 +193,10 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 	struct view *view = op_view(req);
 	int r = view->volume->is_local ? 0 : handle_flush(op_handle(info));
 
-	(void)id;
+	if (op_handle(info)->writable && nodes_get(view->nodes, id)->is_git_config) {
+		git_dir_after_write(view_lock(view), nodes_get(view->nodes, id));
+		view_unlock(view);
+	}
 	locks_close(view, op_handle(info), info->lock_owner);
 	op_reply(req, r);
 }

@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "fs/view/git_names.h"
+
 size_t route_child_index(const struct route *route, const char *name)
 {
 	size_t low = 0, high = route->child_count;
@@ -48,16 +50,22 @@ static uint64_t zone_of(const struct place *dir, const struct route *route)
 struct place place_child(const struct place *dir, const char *name)
 {
 	const struct route *route = route_child(dir->route, name);
-	struct place place = *dir;
+	struct place place = { .route = route,
+			       .map = dir->map,
+			       .zone = dir->zone,
+			       .read_only = dir->read_only,
+			       .is_virtual = dir->is_virtual,
+			       .hidden = dir->hidden,
+			       .is_untrusted = dir->is_untrusted };
 
-	place.route = route;
 	if (!route || route->kind == ROUTE_PARENT)
-		place.hidden =
-			(!route && dir->is_virtual) || (dir->map && strcmp(name, dir->map->stored) == 0);
+		place.hidden = (!route && dir->is_virtual) || git_name_is_reserved(name) ||
+			       (dir->map && strcmp(name, dir->map->stored) == 0);
 	if (!route)
 		return place;
 	if (route->map)
 		place.map = route->map;
+	place.is_untrusted |= route->map || route->kind == ROUTE_FOLDER;
 	if (route->kind != ROUTE_PARENT || dir->is_virtual)
 		place.zone = zone_of(dir, route);
 	if (place_is_anchor(&place)) {
@@ -78,8 +86,11 @@ bool place_is_anchor(const struct place *place)
 
 const char *place_stored_name(const struct place *dir, const char *name)
 {
+	const struct git_name *git = dir->is_split ? git_name_find(name) : NULL;
 	const struct route *route;
 
+	if (git)
+		return git->stored;
 	if (!dir->map || strcmp(name, dir->map->name) != 0)
 		return name;
 	route = route_child(dir->route, name);
@@ -90,6 +101,11 @@ const char *place_shown_name(const struct place *dir, const char *stored)
 {
 	const char *name = stored;
 
+	if (git_name_is_reserved(stored)) {
+		const struct git_name *git = git_name_find_stored(stored);
+
+		return git && !route_child(dir->route, git->name) ? git->name : NULL;
+	}
 	if (dir->map && strcmp(stored, dir->map->name) == 0)
 		return NULL;
 	if (dir->map && strcmp(stored, dir->map->stored) == 0)

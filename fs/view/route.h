@@ -20,6 +20,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -64,6 +65,8 @@ struct place {
 	bool read_only;
 	bool is_virtual; /* has no backing file */
 	bool hidden;
+	bool is_untrusted; /* beneath a folder or map_name route: whatever is there, a job may have written */
+	atomic_bool is_split; /* of a folder's node alone: git_dir.h has found the jobs' files stored apart */
 };
 
 /* Returns the root, with the context's own folder beneath it. NULL counts as no routes. Not thread-safe. */

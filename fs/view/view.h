@@ -1,8 +1,8 @@
 /*
  * What the parts of a view server share. It lives as long as the process.
  *
- * Locks are taken in this order: tree_lock, that of deferred opens, a name's, the quota's, the gate's, and
- * last that of one table (nodes, descriptors, handles or freshness).
+ * Locks are taken in this order: tree_lock, that of deferred opens, a name's, those of git_dir.h, the
+ * quota's, the gate's, and last that of one table (nodes, descriptors, handles or freshness).
  */
 #pragma once
 
