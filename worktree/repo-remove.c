@@ -7,7 +7,10 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
+#include "worktree/admin.h"
+#include "worktree/refs.h"
 #include "worktree/repo.h"
+#include "worktree/unsaved.h"
 
 DEFINE_AUTO(git_status_list, git_status_list_free)
 
@@ -41,7 +44,7 @@ static bool is_pin(const char *name)
 	const char *inside = path_beneath(name, "refs/workfs/contexts");
 	const char *rest = inside ? strchr(inside, '/') : NULL;
 
-	return rest && !path_beneath(rest, "/heads") && !path_beneath(rest, "/tags");
+	return rest && !strcmp(rest, "/pins");
 }
 
 static int note_tip(const char *name, void *data)
@@ -94,15 +97,45 @@ static int check_files(const struct base *base, struct fault *fault)
 	if (git_repository_is_bare(base->repository))
 		return 0;
 	git_status_options_init(&options, GIT_STATUS_OPTIONS_VERSION);
-	options.flags = GIT_STATUS_OPT_INCLUDE_UNTRACKED;
+	options.flags = GIT_STATUS_OPT_INCLUDE_UNTRACKED | GIT_STATUS_OPT_INCLUDE_IGNORED;
 	r = git_status_list_new(&changes, base->repository, &options);
 	if (r < 0)
 		return git_fault(fault, r, "look for changes in its checkout");
 	if (git_status_list_entrycount(changes) == 0)
 		return 0;
 	first = git_status_byindex(changes, 0);
-	return fault_say(fault, -ENOTEMPTY, "its checkout has uncommitted changes, such as \"%.300s\"",
+	return fault_say(fault, -ENOTEMPTY, "its checkout has %s, such as \"%.300s\"",
+			 first->status == GIT_STATUS_IGNORED ? "ignored files" : "uncommitted changes",
 			 (first->index_to_workdir ?: first->head_to_index)->new_file.path);
+}
+
+/* Its refs say nothing about whether a remote has any of these. */
+static int check_stores(const struct base *base, struct fault *fault)
+{
+	static const struct {
+		const char *path, *what;
+	} stores[] = { { "lfs/objects", "LFS objects" },
+		       { "modules", "the repositories of submodules" },
+		       { "workfs-modules", "published commits of submodules" } };
+
+	for (size_t i = 0; i < COUNT_OF(stores); i++)
+		if (unsaved_folder_has(base->git_fd, stores[i].path, NULL))
+			return fault_say(fault, -ENOTEMPTY,
+					 "\"%s/%s\" holds %s, which may exist nowhere else", base->git_dir,
+					 stores[i].path, stores[i].what);
+	return 0;
+}
+
+/* A worktree that someone added with git has its HEAD and its index here. */
+static int check_worktrees(const struct base *base, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = untrusted_list(base->git_fd, "worktrees");
+	struct dirent *entry;
+
+	while (dir && storage_next(dir, &entry) > 0)
+		if (!text_after(entry->d_name, ADMIN_PREFIX))
+			return fault_say(fault, -ENOTEMPTY, "it has the git worktree \"%s\"", entry->d_name);
+	return 0;
 }
 
 /* Returns the in-use lock, held exclusively, unless something would be lost. */
@@ -116,7 +149,8 @@ static int lock_if_expendable(const struct git_call *call, struct fault *fault)
 		return fault_remedy(fault, "to remove it unchecked, use --force");
 	if (flock(base->use_fd, LOCK_EX) < 0)
 		return fault_set(fault, -errno, "lock it");
-	if (check_commits(base, fault) < 0 || check_files(base, fault) < 0)
+	if (check_commits(base, fault) < 0 || check_files(base, fault) < 0 || check_stores(base, fault) < 0 ||
+	    check_worktrees(base, fault) < 0)
 		return fault_remedy(fault, "push or save that work first, or drop it with --force");
 	return fd_take(&base->use_fd);
 }

@@ -12,6 +12,7 @@
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
 #include "worktree/pins.h"
+#include "worktree/plant.h"
 #include "worktree/publish.h"
 #include "worktree/ref-store.h"
 #include "worktree/transfer/transfer.h"
@@ -46,7 +47,7 @@ static int state_path_do(const struct worktree *worktree, enum action action, co
 }
 
 struct paths {
-	char wings[NAME_MAX], private[NAME_MAX], records[NAME_MAX], mark[NAME_MAX];
+	char wings[NAME_MAX], private[NAME_MAX], records[NAME_MAX], mark[NAME_MAX], ignored[NAME_MAX];
 };
 
 static void paths_init(struct paths *paths, const char *name)
@@ -55,6 +56,7 @@ static void paths_init(struct paths *paths, const char *name)
 	snprintf(paths->private, NAME_MAX, PRIVATE_DIR "/%s", name);
 	snprintf(paths->records, NAME_MAX, RECORDS_DIR "/%s", name);
 	snprintf(paths->mark, NAME_MAX, RECORDS_DIR "/%s/" STAGED_MARK, name);
+	snprintf(paths->ignored, NAME_MAX, RECORDS_DIR "/%s/" IGNORED_LIST, name);
 }
 
 /* Only if it is at value, unless that is NULL: one that someone has moved is theirs. */
@@ -89,10 +91,49 @@ static int clear_base(struct worktree *worktree, const struct paths *paths, stru
 	return made_at ? drop_ref(worktree, worktree->branch, made_at, fault) : 0;
 }
 
+static int move_path(int from_fd, int to_fd, const char *path, struct fault *fault)
+{
+	const char *name = basename(path);
+	AUTO(close) int old_fd = -1, new_fd = -1;
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof(parent), "%.*s", (int)(name - path), path);
+	if ((old_fd = plant_folder(from_fd, parent, fault)) < 0 ||
+	    (new_fd = plant_folder(to_fd, parent, fault)) < 0)
+		return fault->code;
+	/* A folder must be writable to get a new parent. */
+	if (storage_grant_access(old_fd, name) != -ENOENT && renameat(old_fd, name, new_fd, name) < 0)
+		return fault_set(fault, -errno, "move \"%.300s\"", path);
+	return 0;
+}
+
+/* The list goes with the records, when all that it names has been moved. */
+static int keep_ignored(const struct worktree *worktree, const struct paths *paths, struct fault *fault)
+{
+	const char *folder = json_string_value(json_object_get(worktree_entry(worktree), IGNORED_TO_KEY));
+	const struct context *context = worktree->context;
+	AUTO(close) int from_fd = -1, to_fd = -1;
+	AUTO(free) char *list = NULL;
+	size_t size;
+	int r = folder ? plant_read(context->state_fd, paths->ignored, SSIZE_MAX, &list, &size) : -ENOENT;
+
+	if (r < 0)
+		return r == -ENOENT ? 0 : fault_set(fault, r, "read the list of its ignored files");
+	r = from_fd = plant_folder(context->state_fd, paths->wings, fault);
+	if (r >= 0)
+		r = to_fd = plant_folder(context->fd, folder, fault);
+	for (size_t at = 0; r >= 0 && at < size; at += strlen(list + at) + 1)
+		r = move_path(from_fd, to_fd, list + at, fault);
+	if (r >= 0 && syncfs(to_fd) < 0)
+		r = fault_set(fault, -errno, "flush them to disk");
+	return r < 0 ? fault_wrap(fault, "keep its ignored files in \"%s\"", folder) : 0;
+}
+
 /* The mark goes first and the wings last, so that no step changes what is_committed says. */
 static int clear_all(struct worktree *worktree, const struct paths *paths, struct fault *fault)
 {
-	if (state_path_do(worktree, REMOVE, paths->mark, fault) < 0 ||
+	if (keep_ignored(worktree, paths, fault) < 0 ||
+	    state_path_do(worktree, REMOVE, paths->mark, fault) < 0 ||
 	    clear_base(worktree, paths, fault) < 0 ||
 	    state_path_do(worktree, REMOVE, paths->private, fault) < 0 ||
 	    state_path_do(worktree, REMOVE, paths->records, fault) < 0 ||
@@ -117,6 +158,7 @@ int settle_one(struct worktree *worktree, struct fault *fault)
 	if (in_wings || !is_whole)
 		return clear_all(worktree, &paths, fault);
 	json_object_del(worktree_entry(worktree), NEW_BRANCH_KEY);
+	json_object_del(worktree_entry(worktree), IGNORED_TO_KEY);
 	return worktree_set_state(worktree, "ready", fault);
 }
 

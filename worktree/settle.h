@@ -15,6 +15,13 @@
 /* A key of an "adding" entry: the commit at which it creates the branch. */
 #define NEW_BRANCH_KEY "new_branch"
 
+/*
+ * A key of a "removing" entry: the folder of the context that takes the worktree's ignored files from the
+ * wings. IGNORED_LIST, in the records, has their paths, each with a NUL.
+ */
+#define IGNORED_TO_KEY "ignored_to"
+#define IGNORED_LIST "ignored"
+
 /* For base_lock. Keeps a prune from clearing what a new context of the same id is adding. */
 #define ADMIN_LOCK "admin"
 

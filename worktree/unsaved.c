@@ -8,7 +8,7 @@
 #include "fs/volume/storage.h"
 #include "worktree/copy.h"
 #include "worktree/plant.h"
-#include "worktree/refs.h"
+#include "worktree/private.h"
 #include "worktree/rules.h"
 #include "worktree/walk.h"
 
@@ -19,6 +19,8 @@ struct scan {
 	git_odb *odb;
 	struct rules *rules;
 	size_t seen; /* of the entries that must have a file */
+	struct buffer *ignored;
+	struct fault first; /* of the findings. The scan goes on, to list all that is ignored. */
 	char path[PATH_MAX];
 };
 
@@ -27,7 +29,7 @@ static int found(struct fault *fault, const char *path, const char *what)
 	return fault_say(fault, -ENOTEMPTY, "\"%.300s\" %s", path, what);
 }
 
-static bool folder_has_other(int dir_fd, const char *path, const char *but)
+bool unsaved_folder_has(int dir_fd, const char *path, const char *but)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
 	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
@@ -38,14 +40,14 @@ static bool folder_has_other(int dir_fd, const char *path, const char *but)
 		return fd != -ENOENT;
 	do
 		r = storage_next(dir, &entry);
-	while (r > 0 && !strcmp(entry->d_name, but));
+	while (r > 0 && but && text_equal(entry->d_name, but));
 	return r != 0;
 }
 
 static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
 {
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
-	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
+	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE], modules[PATH_MAX];
 	const char *name;
 	json_t *cause;
 
@@ -58,14 +60,40 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 		return fault->code;
 	if (stash[0])
 		return fault_say(fault, -ENOTEMPTY, "it has a stash");
-	if (folder_has_other(worktree->private_fd, "modules", ""))
+	/* These may hold changes that git has stashed by itself, or patches that it has yet to apply. */
+	if (private_admin_has(worktree, "rebase-merge") || private_admin_has(worktree, "rebase-apply") ||
+	    private_admin_has(worktree, "MERGE_AUTOSTASH"))
+		return fault_say(fault, -ENOTEMPTY, "a rebase, a merge or git am is under way");
+	snprintf(modules, sizeof(modules), "worktrees/%s/modules", worktree->admin);
+	if (unsaved_folder_has(worktree->private_fd, "modules", NULL) ||
+	    unsaved_folder_has(worktree->private_fd, modules, NULL))
 		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
-	if (folder_has_other(worktree->private_fd, "worktrees", worktree->admin))
+	if (unsaved_folder_has(worktree->private_fd, "worktrees", worktree->admin))
 		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
-	if (folder_has_other(worktree->private_fd, WRECKAGE_DIR, ""))
+	if (unsaved_folder_has(worktree->private_fd, WRECKAGE_DIR, NULL))
 		return fault_say(fault, -ENOTEMPTY,
 				 "\"%s/" WRECKAGE_DIR "\", which a repair set aside, may hold commits",
 				 worktree->base->git_dir);
+	return 0;
+}
+
+/* path is that of a folder of the private copy's LFS objects, or of one object. */
+// NOLINTNEXTLINE(misc-no-recursion): objects lie two folders deep
+static int check_lfs(const struct worktree *worktree, const char *path, int depth, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = depth <= 2 ? untrusted_list(worktree->private_fd, path) : NULL;
+	AUTO(close) int fd = depth > 2 ? open_beneath(worktree->base->git_fd, path, O_PATH, 0) : -1;
+	struct dirent *entry;
+
+	if (depth > 2 && fd < 0)
+		return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", basename(path));
+	while (dir && storage_next(dir, &entry) > 0) {
+		char inner[PATH_MAX];
+
+		snprintf(inner, sizeof(inner), "%s/%s", path, entry->d_name);
+		if (check_lfs(worktree, inner, depth + 1, fault) < 0)
+			return fault->code;
+	}
 	return 0;
 }
 
@@ -124,13 +152,16 @@ static int check_heads_are_kept(const struct worktree *worktree, const git_oid *
 }
 
 /* Only branches and tags are published, and remote-tracking refs are copies. That leaves notes, say. */
-static int check_other_refs(const struct worktree *worktree, struct fault *fault)
+static int check_other_refs(const struct worktree *worktree, const char *folder, struct fault *fault)
 {
-	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	AUTO(close) int fd = open_beneath(worktree->private_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(refs_clear) struct refs refs = { .fd = fd };
 	AUTO(json_decref) json_t *all = json_object();
 	const char *name;
 	json_t *entry;
 
+	if (fd < 0)
+		return fault_set(fault, fd, "open \"%s\"", folder);
 	if (refs_list(&refs, "refs/", all, fault) < 0)
 		return fault->code;
 	json_object_foreach (all, name, entry) {
@@ -193,8 +224,9 @@ static int file_is_same(struct scan *scan, int dir_fd, const char *name, const g
 	size_t size;
 	int r = git_odb_read_header(&size, &type, scan->odb, &entry->id);
 
+	/* The base has all that is committed. */
 	if (r < 0)
-		return git_fault(fault, r, "read \"%.300s\"", scan->path);
+		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
 	/* No conversion makes a file longer than this. */
 	r = plant_read(dir_fd, name, size * 13, &data, &size);
 	if (r < 0)
@@ -221,7 +253,8 @@ static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t
 
 	scan->seen += must_exist(entry);
 	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
-		return folder_has_other(dir_fd, name, "") ? found(fault, scan->path, "is a submodule") : 0;
+		return unsaved_folder_has(dir_fd, name, NULL) ? found(fault, scan->path, "is a submodule")
+							      : 0;
 	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
 		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
 
@@ -257,7 +290,60 @@ static int path_set(struct scan *scan, size_t offset, const char *name, struct f
 	return 0;
 }
 
-/* Returns 1 for a folder that must be entered. Beneath an ignored one, only tracked files count. */
+static bool has_type(int dir_fd, const char *name, mode_t type)
+{
+	struct stat st;
+
+	return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && (st.st_mode & S_IFMT) == type;
+}
+
+static int found_repository(const struct scan *scan, const char *name, struct fault *fault)
+{
+	return fault_say(fault, -ENOTEMPTY, "\"%.*s%s\" is a nested repository",
+			 (int)(strlen(scan->path) - strlen(name)), scan->path,
+			 text_equal(name, NESTED_GIT_NAME) ? ".git" : name);
+}
+
+/* Looks for repositories, bare ones too, in an ignored folder. Returns 1 if it holds any file, or 0. */
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static int search_ignored(struct scan *scan, int parent_fd, const char *name, unsigned depth,
+			  struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = depth > CHECKOUT_DEPTH_MAX ? NULL : untrusted_list(parent_fd, name);
+	size_t end = strlen(scan->path);
+	struct dirent *entry;
+	int r, has_file = 0;
+
+	/* What can't be searched is set aside all the same. */
+	if (!dir)
+		return 1;
+	if (has_type(dirfd(dir), "objects", S_IFDIR) && has_type(dirfd(dir), "refs", S_IFDIR) &&
+	    has_type(dirfd(dir), "HEAD", S_IFREG))
+		return found_repository(scan, name, fault);
+	while ((r = storage_next(dir, &entry)) > 0) {
+		bool may_be_folder = entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
+
+		scan->path[end] = '/';
+		if (may_be_folder && path_set(scan, end + 1, entry->d_name, fault) >= 0)
+			r = search_ignored(scan, dirfd(dir), entry->d_name, depth + 1, fault);
+		scan->path[end] = 0;
+		if (r < 0)
+			return r;
+		has_file |= r;
+	}
+	return r < 0 || has_file;
+}
+
+static int note_ignored(struct scan *scan, int dir_fd, const char *name, struct fault *fault)
+{
+	int r = search_ignored(scan, dir_fd, name, 0, fault);
+
+	if (r > 0 && buffer_append(scan->ignored, scan->path, strlen(scan->path) + 1) < 0)
+		return fault_set(fault, -ENOMEM, "list the ignored files");
+	return r < 0 ? r : 0;
+}
+
+/* Returns 1 for a folder that must be entered. Beneath an ignored one, all is ignored but tracked files. */
 static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
 {
 	const git_index_entry *entry = git_index_get_bypath(scan->index, scan->path, 0);
@@ -270,18 +356,17 @@ static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is
 	if (entry)
 		return check_tracked(scan, dir_fd, name, st.st_mode, entry, fault);
 	if (!strcmp(name, NESTED_GIT_NAME) || !strcmp(name, ".git"))
-		return fault_say(fault, -ENOTEMPTY, "\"%.*s.git\" is a nested repository",
-				 (int)(strlen(scan->path) - strlen(name)), scan->path);
+		return found_repository(scan, name, fault);
+	if (!S_ISDIR(st.st_mode) && !S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
+		return 0;
 	r = *is_ignored ? 1 : rules_ignore(scan->rules, scan->path, S_ISDIR(st.st_mode), fault);
 	if (r < 0)
 		return r;
 	*is_ignored = r;
-	if (!S_ISDIR(st.st_mode))
-		return r || !(S_ISREG(st.st_mode) || S_ISLNK(st.st_mode))
-			       ? 0
-			       : found(fault, scan->path, "is untracked");
 	snprintf(prefix, sizeof(prefix), "%s/", scan->path);
-	return !r || git_index_find_prefix(NULL, scan->index, prefix) == 0;
+	if (S_ISDIR(st.st_mode) && (!r || git_index_find_prefix(NULL, scan->index, prefix) == 0))
+		return 1;
+	return r ? note_ignored(scan, dir_fd, name, fault) : found(fault, scan->path, "is untracked");
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
@@ -308,7 +393,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 		size_t end = offset + strlen(entry->d_name);
 		bool ignores = is_ignored;
 
-		if (depth == 0 && !strcmp(entry->d_name, ".git"))
+		if (depth == 0 && !strcmp(entry->d_name, ".git") && !has_type(dirfd(dir), ".git", S_IFDIR))
 			continue;
 		r = path_set(scan, offset, entry->d_name, fault);
 		r = r < 0 ? r : check_entry(scan, dirfd(dir), entry->d_name, &ignores, fault);
@@ -316,7 +401,9 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 			memcpy(scan->path + end, "/", 2);
 			r = scan_folder(scan, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
 		}
-		if (r < 0)
+		if (r == -ENOTEMPTY && scan->first.code == 0)
+			scan->first = *fault;
+		if (r < 0 && r != -ENOTEMPTY)
 			return r;
 	}
 	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, scan->path) : 0;
@@ -338,11 +425,12 @@ static int check_deleted(const struct scan *scan, int files_fd, struct fault *fa
 	return 0;
 }
 
-static int check_files(struct worktree *worktree, int files_fd, git_index *index, struct fault *fault)
+static int check_files(struct worktree *worktree, int files_fd, git_index *index, struct buffer *ignored,
+		       struct fault *fault)
 {
 	AUTO(rules_free) struct rules *rules = NULL;
 	AUTO(git_odb_free) git_odb *odb = NULL;
-	struct scan scan = { .index = index };
+	struct scan scan = { .index = index, .ignored = ignored };
 	char scratch[PATH_MAX];
 	int r = git_repository_odb(&odb, worktree->base->repository);
 
@@ -355,18 +443,39 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 	scan.rules = rules;
 	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
 		return fault->code;
-	return check_deleted(&scan, files_fd, fault);
+	*fault = scan.first;
+	return fault->code ?: check_deleted(&scan, files_fd, fault);
 }
 
-int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct fault *fault)
+static int check_history(const struct worktree *worktree, const json_t *published, const git_oid *head,
+			 struct fault *fault)
+{
+	char admin[PATH_MAX];
+
+	/* Each worktree has refs of its own, such as refs/worktree/. */
+	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
+	if (check_private(worktree, published, fault) < 0 ||
+	    check_heads_are_kept(worktree, head, fault) < 0 || check_other_refs(worktree, ".", fault) < 0 ||
+	    check_other_refs(worktree, admin, fault) < 0)
+		return fault->code;
+	return check_lfs(worktree, "lfs/objects", 0, fault);
+}
+
+int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,
+		  struct fault *fault)
 {
 	const char *head_text = json_string_value(json_object_get(published, "head"));
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
+	struct fault of_files;
+	int r = copy_read_index(worktree, &index, &of_files);
 
-	if (check_private(worktree, published, fault) < 0 ||
-	    check_heads_are_kept(worktree, head, fault) < 0 || check_other_refs(worktree, fault) < 0 ||
-	    copy_read_index(worktree, &index, fault) < 0 || check_staged(worktree, head, index, fault) < 0)
+	if (r >= 0 && files_fd >= 0)
+		r = check_files(worktree, files_fd, index, ignored, &of_files);
+	if (check_history(worktree, published, head, fault) < 0 ||
+	    (index && check_staged(worktree, head, index, fault) < 0))
 		return fault->code;
-	return files_fd < 0 ? 0 : check_files(worktree, files_fd, index, fault);
+	if (r < 0)
+		*fault = of_files;
+	return r;
 }

@@ -308,6 +308,17 @@ static int remove_work(struct errand *errand)
 	return edit_close(edit, git_errand_call(&edit->git, "worktree.remove"));
 }
 
+static int remove_add_rules(struct edit *edit)
+{
+	struct errand *errand = &edit->git.errand;
+	json_t *rules = policy_file_rules(scheduler_policy(errand->scheduler),
+					  errand->scheduler->options.volume->path, errand->context);
+
+	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
+		return fault_set(&errand->fault, -ENOMEM, "list the file rules");
+	return 0;
+}
+
 static void remove_start(struct edit *edit);
 
 /* A job may have come while it waited for the lease. */
@@ -330,7 +341,7 @@ static void remove_start(struct edit *edit)
 {
 	struct errand *errand = &edit->git.errand;
 
-	edit->is_refused = seat_check_no_job(errand->seat, &errand->fault) < 0;
+	edit->is_refused = seat_check_no_job(errand->seat, &errand->fault) < 0 || remove_add_rules(edit) < 0;
 	errand_need_lease(errand, 0, true);
 	errand->wait.resume = remove_resume;
 	errand_run(errand, remove_work, edit_end);
