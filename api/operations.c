@@ -184,10 +184,11 @@ static int daemon_status(const struct call *call, struct fault *fault)
 {
 	const struct scheduler *scheduler = call->scheduler;
 	const struct scheduler_options *node = &scheduler->options;
+	json_t *error = policy_error(call->scheduler);
 
 	(void)fault;
 	caller_reply(call->caller,
-		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o}",
+		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
 			       "pid", getpid(), "node", jsonx_string(scheduler->node), "version",
 			       WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
 			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
@@ -195,7 +196,8 @@ static int daemon_status(const struct call *call, struct fault *fault)
 			       (json_int_t)scheduler->running_jobs, "queued_jobs",
 			       (json_int_t)scheduler->queued_jobs, "active_contexts",
 			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler),
-			       "policy_error", policy_error(call->scheduler), "url",
+			       "policy_error", error, "inert_rules",
+			       json_deep_copy(policy_review(call->scheduler)), "url",
 			       jsonx_string(call->service->http_url), "kubernetes",
 			       cluster_to_json(scheduler->cluster)));
 	return 0;

@@ -198,23 +198,36 @@ bool glob_matches(const char *pattern, const char *path)
 	return glob_accepts(&glob, state);
 }
 
+/* The text between two wildcards is taken where it first occurs, which leaves the most for the rest. */
+bool glob_wildcards_match(const char *pattern, size_t pattern_size, const char *text, size_t size,
+			  char wildcard)
+{
+	const char *star = memchr(pattern, wildcard, pattern_size), *last, *end;
+	size_t head, tail;
+
+	if (!star)
+		return pattern_size == size && memcmp(pattern, text, size) == 0;
+	last = memrchr(pattern, wildcard, pattern_size);
+	head = (size_t)(star - pattern);
+	tail = pattern_size - (size_t)(last + 1 - pattern);
+	if (head + tail > size || memcmp(pattern, text, head) != 0 ||
+	    memcmp(last + 1, text + size - tail, tail) != 0)
+		return false;
+	end = text + size - tail;
+	text += head;
+	while (star < last) {
+		const char *piece = star + 1;
+
+		star = strchr(piece, wildcard);
+		text = memmem(text, (size_t)(end - text), piece, (size_t)(star - piece));
+		if (!text)
+			return false;
+		text += star - piece;
+	}
+	return true;
+}
+
 bool glob_stars_match(const char *pattern, const char *text)
 {
-	const char *star = NULL, *resume = NULL;
-
-	while (*text) {
-		if (*pattern == '*') {
-			star = ++pattern;
-			resume = text;
-		} else if (*pattern == *text) {
-			pattern++;
-			text++;
-		} else if (star) {
-			pattern = star;
-			text = ++resume;
-		} else {
-			return false;
-		}
-	}
-	return !pattern[strspn(pattern, "*")];
+	return glob_wildcards_match(pattern, strlen(pattern), text, strlen(text), '*');
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define GLOB_NAMES_MAX 63
@@ -37,3 +38,7 @@ bool glob_spells(const struct glob *glob, uint64_t state, const char *name);
 
 /* A simpler kind of pattern: "*" is any text, slashes included, and nothing else is special. */
 bool glob_stars_match(const char *pattern, const char *text);
+
+/* The same, with another character in the place of "*". The time is linear in the two sizes. */
+bool glob_wildcards_match(const char *pattern, size_t pattern_size, const char *text, size_t size,
+			  char wildcard);

@@ -42,9 +42,15 @@ void status_print(const json_t *status)
 	};
 	AUTO(json_decref) json_t *fields = json_copy((json_t *)status);
 	const json_t *mounts = json_object_get(status, "mounts");
+	const json_t *inert = json_object_get(status, "inert_rules");
 
 	json_object_del(fields, "mounts");
+	json_object_del(fields, "inert_rules");
 	print_fields(fields);
+	if (json_array_size(inert) > 0)
+		putchar('\n');
+	for (size_t i = 0; i < json_array_size(inert); i++)
+		print_sentence("{file}: {rule} has no effect: {why}", json_array_get(inert, i));
 	if (json_array_size(mounts) > 0)
 		putchar('\n');
 	print_table(columns, mounts);

@@ -4,6 +4,7 @@
 
 void policy_print(const json_t *judgement)
 {
+	const json_t *inert = json_object_get(judgement, "inert_rules");
 	static const char *const lines[][2] = {
 		{ "rule", "rule: {rule}" },
 		{ "part", "part: {part}" },
@@ -14,5 +15,13 @@ void policy_print(const json_t *judgement)
 	for (size_t i = 0; i < COUNT_OF(lines); i++) {
 		if (string_at(judgement, lines[i][0])[0])
 			print_sentence(lines[i][1], judgement);
+	}
+	/* The decision comes first, also where both streams go to one file. */
+	fflush(stdout);
+	for (size_t i = 0; i < json_array_size(inert); i++) {
+		const json_t *entry = json_array_get(inert, i);
+
+		print_notice("%s: %s has no effect: %s", string_at(entry, "file"), string_at(entry, "rule"),
+			     string_at(entry, "why"));
 	}
 }

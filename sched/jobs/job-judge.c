@@ -9,6 +9,7 @@
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
+#include "sched/jobs/policy-check.h"
 
 int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy)
 {
@@ -30,6 +31,7 @@ void job_take_policy(struct job *job)
 {
 	struct policy *policy = policy_ref(scheduler_policy(job->seat->scheduler));
 
+	policy_review(job->seat->scheduler);
 	job->is_judged &= policy == job->policy;
 	auto_policy_unref(&job->policy);
 	job->policy = policy;

@@ -9,6 +9,7 @@
 struct check {
 	struct errand errand;
 	struct policy *policy;
+	json_t *inert_rules;
 	char script[];
 };
 
@@ -36,13 +37,24 @@ static int check_work(struct errand *errand)
 	if (policy_judge(check->policy, &subject, &judgement, &errand->fault) < 0)
 		return errand->fault.code;
 	errand->result = judgement_to_json(&judgement);
-	return errand->result ? 0 : fault_set(&errand->fault, -ENOMEM, "check the script");
+	if (json_object_set_new(errand->result, "inert_rules", TAKE(check->inert_rules)) < 0)
+		return fault_set(&errand->fault, -ENOMEM, "check the script");
+	return 0;
 }
 
 static void check_done(struct errand *errand)
 {
-	policy_unref(CONTAINER_OF(errand, struct check, errand)->policy);
+	struct check *check = CONTAINER_OF(errand, struct check, errand);
+
+	policy_unref(check->policy);
+	json_decref(check->inert_rules);
 	errand_answer(errand);
+}
+
+json_t *policy_review(struct scheduler *scheduler)
+{
+	return policy_watch_review(scheduler->policy_watch, scheduler->options.config,
+				   scheduler->options.volume->path);
 }
 
 int policy_check(struct scheduler *scheduler, const char *context, const char *script, struct caller *caller,
@@ -63,6 +75,7 @@ int policy_check(struct scheduler *scheduler, const char *context, const char *s
 	if (!check)
 		return fault->code;
 	check->policy = policy_ref(policy);
+	check->inert_rules = json_deep_copy(policy_review(scheduler));
 	memcpy(check->script, script, size);
 	errand_send(&check->errand, check_work, check_done);
 	return 0;

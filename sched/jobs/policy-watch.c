@@ -26,6 +26,8 @@ struct policy_watch {
 	struct watched files[2];
 	struct policy *policy;
 	struct fault fault;
+	json_t *inert_rules; /* as last logged */
+	bool is_reviewed;    /* they are this policy's */
 };
 
 static bool is_same_status(const struct stat *left, const struct stat *right)
@@ -119,6 +121,7 @@ void policy_watch_free(struct policy_watch *watch)
 		buffer_clear(&watch->files[i].text);
 	}
 	policy_unref(watch->policy);
+	json_decref(watch->inert_rules);
 	free(watch);
 }
 
@@ -139,6 +142,7 @@ struct policy *policy_watch_get(struct policy_watch *watch)
 	}
 	policy_unref(watch->policy);
 	watch->policy = policy;
+	watch->is_reviewed = false;
 	watch->fault.code = 0;
 	return policy;
 }
@@ -146,4 +150,28 @@ struct policy *policy_watch_get(struct policy_watch *watch)
 const struct fault *policy_watch_fault(const struct policy_watch *watch)
 {
 	return watch->fault.code < 0 ? &watch->fault : NULL;
+}
+
+static void log_inert_rule(const json_t *entry)
+{
+	log_line("%s: %s has no effect: %s", json_string_value(json_object_get(entry, "file")),
+		 json_string_value(json_object_get(entry, "rule")),
+		 json_string_value(json_object_get(entry, "why")));
+}
+
+json_t *policy_watch_review(struct policy_watch *watch, const struct config *config, const char *volume_path)
+{
+	json_t *found;
+
+	if (watch->is_reviewed)
+		return watch->inert_rules;
+	found = policy_inert_rules(watch->policy, config, volume_path);
+	if (!json_equal(found, watch->inert_rules)) {
+		for (size_t i = 0; i < json_array_size(found); i++)
+			log_inert_rule(json_array_get(found, i));
+	}
+	json_decref(watch->inert_rules);
+	watch->inert_rules = found;
+	watch->is_reviewed = found != NULL;
+	return found;
 }

@@ -24,3 +24,9 @@ struct policy *policy_watch_get(struct policy_watch *watch);
 
 /* What was wrong with the files at the last policy_watch_get, or NULL. */
 const struct fault *policy_watch_fault(const struct policy_watch *watch);
+
+/*
+ * The policy_inert_rules of what policy_watch_get last gave. Logs them if they differ from those before.
+ * Borrowed until the next call. NULL: no memory.
+ */
+json_t *policy_watch_review(struct policy_watch *watch, const struct config *config, const char *volume_path);

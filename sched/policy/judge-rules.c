@@ -1,84 +1,35 @@
-/* Matches a command's words against the shell rules. */
-#include <fnmatch.h>
+/* Matches a command against the allow rules, word for word. What is not certain to match doesn't. */
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/glob.h"
 #include "base/path.h"
 #include "sched/policy/judge.h"
 #include "sched/policy/settings.h"
 
 #define SYSTEM_FOLDERS "/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /sbin /bin"
 
-enum match {
-	MATCH_NO,
-	MATCH_MAYBE,
-	MATCH_YES,
-};
+/* For one script. It is less than a second's work. */
+#define COMPARE_BUDGET ((size_t)256 << 20)
+#define RULE_COST 8
 
-static bool word_may_be(const struct shell_word *word, const char *text)
-{
-	size_t size = word->glob ? strcspn(word->text, "*?[") : word->known;
-
-	if (!word->computed)
-		return word->glob && fnmatch(word->text, text, FNM_PATHNAME | FNM_NOESCAPE) == 0;
-	if (word->number)
-		return !text[strspn(text, "-0123456789")];
-	return !strncmp(word->text, text, size < word->known ? size : word->known);
-}
-
-static enum match match_arguments(const struct setting *rule, const struct step *step)
-{
-	enum match match = MATCH_YES;
-	size_t i = 1;
-
-	for (; i < rule->count && i < step->count; i++) {
-		const struct shell_word *word = &step->words[i];
-
-		if (word_is(word, rule->words[i]))
-			continue;
-		if (word->splits && word->known == 0 && !word->number)
-			return MATCH_MAYBE;
-		if (!word_may_be(word, rule->words[i]))
-			return MATCH_NO;
-		if (word_spreads(word))
-			return MATCH_MAYBE;
-		match = MATCH_MAYBE;
-	}
-	if (i < rule->count)
-		return step->has_more ? MATCH_MAYBE : MATCH_NO;
-	if (rule->is_prefix)
-		return match;
-	for (; i < step->count; i++) {
-		if (!step->words[i].splits || step->words[i].known > 0)
-			return MATCH_NO;
-		match = MATCH_MAYBE;
-	}
-	return step->has_more ? MATCH_MAYBE : match;
-}
-
-static void judge_by_rule(struct judge *judge, enum decision decision, const struct setting *rule,
-			  const struct step *step, const char *why)
+void judge_by_rule(struct judge *judge, enum decision decision, const struct setting *rule,
+		   const struct step *step, const char *why)
 {
 	judge_check_memory(
 		judge, judgement_raise(judge->judgement, decision, rule->text, step->part, "%s", why) >= 0);
 }
 
-void judge_denials(struct judge *judge, const struct step *step)
+bool judge_compare(struct judge *judge, const struct step *step, size_t cost)
 {
-	const char *name = basename(step->words[0].text);
-
-	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
-		enum match match;
-
-		if (!rule->denies || (rule->count > 0 && strcmp(basename(rule->words[0]), name) != 0))
-			continue;
-		match = match_arguments(rule, step);
-		if (match == MATCH_YES)
-			judge_by_rule(judge, DECISION_DENY, rule, step, "a rule denies it");
-		else if (match == MATCH_MAYBE)
-			judge_by_rule(judge, DECISION_ASK, rule, step,
-				      "words that are not known before it runs could match a deny rule");
+	if (judge_is_over(judge))
+		return false;
+	if (RULE_COST + cost > COMPARE_BUDGET - judge->compared) {
+		judge_ask(judge, step->part, "it is too long to be compared with so many rules");
+		return false;
 	}
+	judge->compared += RULE_COST + cost;
+	return true;
 }
 
 bool step_is_standard(const struct judge *judge, const struct step *step)
@@ -100,13 +51,52 @@ bool step_is_standard(const struct judge *judge, const struct step *step)
 	return within && name_is_in(within, ".venv/bin ./.venv/bin");
 }
 
-static bool rule_allows(const struct setting *rule, const struct step *step, const char *name)
+/* Names that are "..", or that a glob such as ".?" can make so. */
+static size_t count_parents(const struct shell_word *word)
+{
+	size_t count = 0;
+
+	for (const char *at = word->text; (at = strchr(at, '.')); at++) {
+		const char *after = at + 1 + (at[1] == '.');
+
+		if (word->glob && *after && strchr("*?[", *after))
+			count += at == word->text || at[-1] == '/';
+		else
+			count += at[1] == '.' && (!*after || *after == '/');
+	}
+	return count;
+}
+
+/* A wildcard stays within one word, and makes neither an option of it nor a path that climbs with "..". */
+static bool word_is_allowed(const struct shell_word *word, const struct shell_word *allowed)
+{
+	if (word->computed ||
+	    !glob_wildcards_match(allowed->text, allowed->known, word->text, word->known, WILDCARD))
+		return false;
+	if (!strchr(allowed->text, WILDCARD))
+		return true;
+	/* Where the wildcard is a word of its own, a glob could be several, and move those that follow. */
+	if (allowed->known == 1 && word->glob && !word_is(word, "*"))
+		return false;
+	return (word->text[0] != '-' || allowed->text[0] == '-') &&
+	       count_parents(word) <= count_parents(allowed);
+}
+
+static bool rule_allows(struct judge *judge, const struct setting *rule, const struct step *step,
+			const char *name)
 {
 	if (rule->count == 0)
 		return true;
-	if (strcmp(rule->words[0], step->words[0].text) != 0 && strcmp(rule->words[0], name) != 0)
+	if (strcmp(rule->words[0].text, step->words[0].text) != 0 && strcmp(rule->words[0].text, name) != 0)
 		return false;
-	return match_arguments(rule, step) == MATCH_YES;
+	if (step->count < rule->count || (!rule->is_prefix && (step->count > rule->count || step->has_more)))
+		return false;
+	for (size_t i = 1; i < rule->count; i++) {
+		if (!judge_compare(judge, step, step->words[i].known) ||
+		    !word_is_allowed(&step->words[i], &rule->words[i]))
+			return false;
+	}
+	return true;
 }
 
 void judge_allowance(struct judge *judge, const struct step *step, const struct step *other)
@@ -117,8 +107,10 @@ void judge_allowance(struct judge *judge, const struct step *step, const struct 
 	if (judge->judgement->decision != DECISION_ALLOW)
 		return;
 	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
-		if (!rule->denies &&
-		    (rule_allows(rule, step, name) || (other && rule_allows(rule, other, name)))) {
+		if (!judge_compare(judge, step, 0))
+			return;
+		if (!rule->denies && (rule_allows(judge, rule, step, name) ||
+				      (other && rule_allows(judge, rule, other, name)))) {
 			judge_by_rule(judge, DECISION_ALLOW, rule, step, "every command in it is allowed");
 			return;
 		}

@@ -1,6 +1,7 @@
 #include "sched/policy/judge.h"
 
 #include "base/jsonx.h"
+#include "sched/policy/settings.h"
 #include "sched/policy/sources.h"
 
 #define BUDGET ((size_t)8 * SHELL_SIZE_MAX)
@@ -157,15 +158,17 @@ static void judge_named(struct judge *judge, const struct step *step)
 		judge_allowance(judge, step, NULL);
 }
 
-/* An approval must not let through what sources.json denies in "$bin"/pip or "$PYTHON" -m pip. */
+/* An approval must not let through what is denied in "$bin"/git push or "$PYTHON" -m pip. */
 static void judge_computed(struct judge *judge, const struct step *step)
 {
 	const char *last = strrchr(step->words[0].text, '/');
 
-	if (last && !strpbrk(last, "$`)}*?["))
+	if (last && !strpbrk(last, "$`)}*?[")) {
+		judge_denials(judge, step);
 		judge_sources(judge, step, last);
-	else if (step->count > 2 && word_is(&step->words[1], "-m") && word_is(&step->words[2], "pip"))
+	} else if (step->count > 2 && word_is(&step->words[1], "-m") && word_is(&step->words[2], "pip")) {
 		judge_sources(judge, step, "/python");
+	}
 }
 
 void judge_step(struct judge *judge, const struct step *step)
@@ -241,24 +244,82 @@ static void judge_all(struct judge *judge)
 			   judgement_raise(judge->judgement, DECISION_ALLOW, NULL, NULL, "%s", why) >= 0);
 }
 
+static void auto_judge_clear(struct judge *judge)
+{
+	for (size_t i = 0; i < judge->env_count; i++)
+		free(judge->env[i]);
+	json_decref(judge->values);
+	json_decref(judge->evaluated);
+}
+
+static void judge_init(struct judge *judge, const struct policy *policy, const struct subject *subject,
+		       struct judgement *judgement, struct fault *fault)
+{
+	*judge = (struct judge){
+		.policy = policy,
+		.subject = subject,
+		.judgement = judgement,
+		.fault = fault,
+		.budget = BUDGET,
+		.values = json_object(),
+		.evaluated = json_object(),
+	};
+	judge_check_memory(judge, judge->values && judge->evaluated);
+}
+
 int policy_judge(const struct policy *policy, const struct subject *subject, struct judgement *ret,
 		 struct fault *fault)
 {
-	AUTO(json_decref) json_t *values = json_object();
-	AUTO(json_decref) json_t *evaluated = json_object();
-	struct judge judge = {
-		.policy = policy,
-		.subject = subject,
-		.judgement = ret,
-		.fault = fault,
-		.values = values,
-		.evaluated = evaluated,
-	};
+	AUTO(judge_clear) struct judge judge = { 0 };
 
-	judge_check_memory(&judge, values && evaluated);
+	judge_init(&judge, policy, subject, ret, fault);
 	if (!judge.failed)
 		judge_all(&judge);
-	for (size_t i = 0; i < judge.env_count; i++)
-		free(judge.env[i]);
 	return judge.failed ? fault->code : 0;
+}
+
+/* Asks only for a reason that no further word could take away. */
+static void judge_rule_words(struct judge *judge, const struct step *step)
+{
+	struct step bare = *step;
+	bool is_passed_over;
+
+	judge_step(judge, step);
+	if (judge_is_over(judge))
+		return;
+	judgement_clear(judge->judgement);
+	bare.has_more = false;
+	is_passed_over =
+		judge_wrapper(judge, &bare) || (step->count > 1 && step->words[1].text[0] != '-' &&
+						name_is_in(step->words[0].text, "builtin command eval exec"));
+	judgement_clear(judge->judgement);
+	if (is_passed_over)
+		judge_ask(judge, step->part,
+			  "only the command that it runs needs a rule, so write one for that");
+	else
+		judge_running_options(judge, step);
+}
+
+int judge_allow_rule(const struct policy *policy, const struct setting *rule, size_t *compared,
+		     struct judgement *ret)
+{
+	AUTO(judge_clear) struct judge judge = { 0 };
+	AUTO(free) struct shell_word *words = calloc(rule->count, sizeof(*words));
+	struct subject subject = { .command = rule->text, .workspace = "/", .workspace_fd = -1 };
+	struct step step = { words, rule->count, rule->text, .has_more = rule->is_prefix };
+	struct fault fault;
+
+	if (!words)
+		return -ENOMEM;
+	for (size_t i = 0; i < rule->count; i++) {
+		words[i] = rule->words[i];
+		words[i].known = strcspn(words[i].text, WILDCARD_TEXT);
+		words[i].computed = words[i].text[words[i].known] ? SHELL_PARAMETER : 0;
+	}
+	judge_init(&judge, policy, &subject, ret, &fault);
+	judge.compared = *compared;
+	if (!judge.failed)
+		judge_rule_words(&judge, &step);
+	*compared = judge.compared;
+	return judge.failed ? -ENOMEM : 0;
 }

@@ -13,6 +13,8 @@
 #define JUDGE_DEPTH_MAX 32 /* wrappers and scripts, one within another */
 #define JUDGE_ENV_MAX 1024
 
+struct setting;
+
 struct judge {
 	const struct policy *policy;
 	const struct subject *subject;
@@ -22,6 +24,7 @@ struct judge {
 	unsigned depth;
 	size_t budget;   /* bytes to parse, and words to compare, that are left */
 	size_t searched; /* bytes, by judge_ask_unread */
+	size_t compared; /* by judge_compare */
 
 	json_t *values;    /* for each variable: true if it may hold text, or the variables copied to it */
 	json_t *evaluated; /* for each variable whose value bash evaluates: where */
@@ -67,6 +70,13 @@ void judge_ask(struct judge *judge, const char *part, const char *why);
 void judge_ask_unread(struct judge *judge, const char *part, const char *why);
 void judge_step(struct judge *judge, const struct step *step);
 
+/*
+ * Judges the commands that an allow rule matches. *ret denies if all are denied, and asks if the rule can
+ * allow none. *compared carries the budget of judge_compare from one rule to the next. 0 or -ENOMEM.
+ */
+int judge_allow_rule(const struct policy *policy, const struct setting *rule, size_t *compared,
+		     struct judgement *ret);
+
 /* The command that starts at words[at], which another program runs. */
 struct step step_from(const struct step *step, size_t at);
 
@@ -79,9 +89,16 @@ void judge_words_as_script(struct judge *judge, const struct step *step, const s
 			   size_t count);
 bool scope_has_function(const struct scope *scope, const char *name);
 
-/* judge-rules.c. Each looks at the words as they are, and with other also at that form of them. */
+/* judge-denials.c */
 void judge_denials(struct judge *judge, const struct step *step);
+
+/* judge-rules.c. It looks at the words as they are, and with other also at that form of them. */
 void judge_allowance(struct judge *judge, const struct step *step, const struct step *other);
+void judge_by_rule(struct judge *judge, enum decision decision, const struct setting *rule,
+		   const struct step *step, const char *why);
+
+/* Pays for one rule and about this many comparisons of bytes. Past the budget it asks, and returns false. */
+bool judge_compare(struct judge *judge, const struct step *step, size_t cost);
 
 /* Whether the command is the program of its name in a job's own PATH. */
 bool step_is_standard(const struct judge *judge, const struct step *step);
@@ -102,6 +119,9 @@ char *binding_text(const char *name, const struct shell_word *value);
 /* builtin.c and wrapper.c. Each judges what the command runs, and returns true if it needs no rule itself. */
 bool judge_builtin(struct judge *judge, const struct step *step);
 bool judge_wrapper(struct judge *judge, const struct step *step);
+
+/* wrapper.c. A wrapper's options, as in struct options. False if name is no wrapper. */
+bool wrapper_find_options(const char *name, const char **ret_shorts, const char **ret_longs);
 
 /* wrapper-shell.c */
 void judge_shell(struct judge *judge, const struct step *step);
@@ -129,6 +149,9 @@ struct options {
 /* The letter, '-' for a long option without one, or 0 at the end. One that it can't read asks. */
 int options_next(struct options *options);
 
+/* How many colons follow the letter in shorts, or -1 if it is not there. */
+int letter_colons(const char *shorts, char letter);
+
 /* Whether name is among the list's words, which spaces separate. A final "*" on one matches any ending. */
 bool name_is_in(const char *name, const char *list);
 
@@ -140,6 +163,14 @@ static inline bool word_is_known(const struct shell_word *word)
 static inline bool word_is(const struct shell_word *word, const char *text)
 {
 	return !word->computed && !strcmp(word->text, text);
+}
+
+/* How many bytes come before its first expansion or glob character. */
+static inline size_t word_certain_size(const struct shell_word *word)
+{
+	size_t size = word->glob ? strcspn(word->text, "*?[") : word->known;
+
+	return size < word->known ? size : word->known;
 }
 
 /* Whether it may become several words, or none. */

@@ -6,6 +6,8 @@
 
 #include "sched/policy/judgement.h"
 
+struct config;
+
 struct policy {
 	_Atomic unsigned references;
 	struct settings *settings; /* NULL: there is no such file */
@@ -31,6 +33,12 @@ int policy_judge(const struct policy *policy, const struct subject *subject, str
 
 /* The denials that a view of this context enforces, as fs/view/control.h's "rules". NULL: no memory. */
 json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context);
+
+/*
+ * The rules that can have no effect on this node, as an array of {"file", "rule", "why"}. NULL: no memory. It
+ * resolves links in the host's paths, but doesn't look into the volume.
+ */
+json_t *policy_inert_rules(const struct policy *policy, const struct config *config, const char *volume_path);
 
 /* What a sandbox masks. The lists end with NULL. */
 struct masks {

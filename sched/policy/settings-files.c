@@ -155,14 +155,21 @@ json_t *settings_file_rules(const struct settings *settings, const char *volume_
 	return TAKE(rules);
 }
 
-int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault)
+int setting_reaches_view(const struct setting *rule, const char *volume_path)
 {
 	AUTO(json_decref) json_t *rules = json_array();
 
+	return add_denial(rules, rule, volume_path, NULL) < 0 ? -ENOMEM : json_array_size(rules) > 0;
+}
+
+int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault)
+{
 	SETTINGS_EACH (rule, settings, SETTING_FILE) {
-		if (rule->denies && add_denial(rules, rule, volume_path, NULL) < 0)
-			return fault_set(fault, -ENOMEM, "check the file rules");
-		if (json_array_size(rules) == 0)
+		int r = rule->denies ? setting_reaches_view(rule, volume_path) : 0;
+
+		if (r < 0)
+			return fault_set(fault, r, "check the file rules");
+		if (r == 0)
 			continue;
 		jsonfile_refuse(settings->file, rule->offset, fault,
 				"rule \"%.200s\": " BIND_SETTING
@@ -173,7 +180,7 @@ int settings_check_binds(const struct settings *settings, const char *volume_pat
 	return 0;
 }
 
-static bool is_masked_path(const struct setting *rule)
+bool setting_is_masked(const struct setting *rule)
 {
 	return rule->kind == SETTING_FILE && (!strcmp(rule->access, "read") || !strcmp(rule->access, "*")) &&
 	       rule->pattern[0] == '/' && !path_beneath(rule->pattern, "/proc");
@@ -190,11 +197,11 @@ int settings_find_masks(struct settings *settings)
 	for (size_t i = 0; i < settings->count; i++) {
 		const struct setting *rule = &settings->rules[i];
 
-		if (rule->denies && rule->count == 1 && rule->is_prefix) {
-			*program = strdup(basename(rule->words[0]));
+		if (rule->denies && rule->count == 1 && rule->is_prefix && !rule->has_wildcard) {
+			*program = strdup(rule->program.text);
 			if (!*program++)
 				return -ENOMEM;
-		} else if (rule->denies && is_masked_path(rule)) {
+		} else if (rule->denies && setting_is_masked(rule)) {
 			*path = replace_context(rule->pattern, "*");
 			if (!*path++)
 				return -ENOMEM;

@@ -1,12 +1,17 @@
-/* One rule's text. A rule that could never match is refused, since its author counts on it. */
+/* One rule's text. Its author counts on it, so a malformed one is refused and a flaw is noted. */
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "sched/egress/endpoint.h"
+#include "sched/policy/judge.h"
 #include "sched/policy/settings.h"
 
 #define PATTERN_NAMES_MAX 48 /* leaves room below GLOB_NAMES_MAX for the names that are put in front */
+
+#define KEYWORDS                                                                                             \
+	"! [[ ]] { } case coproc do done elif else esac fi for function if in select then until while"
+#define OPERATORS "| || |& & && < << > >>"
 
 #define REFUSE(fault, ...) fault_say(fault, -EINVAL, __VA_ARGS__)
 
@@ -42,13 +47,27 @@ static bool cut_wildcard(char *text)
 	return true;
 }
 
+/* Notes a character without quotes that does less in a rule than it seems to. word is what precedes it. */
+static void check_character(const char *at, const char *word, struct setting *rule)
+{
+	size_t size = *at == '{' ? strcspn(at, "} ") : 0;
+
+	if (at[size] == '}' && memchr(at, ',', size))
+		rule->flaw = "braces in a rule are not expanded: write a rule for each word";
+	if (*at == '*' && rule->is_prefix && word[0] == '-')
+		rule->flaw = "with a final \":*\" a star is literal: leave that out to make it a wildcard";
+}
+
 /* Copies the word at *cursor without its quotes, and steps past it. */
-static int read_word(const char **cursor, char *out, struct fault *fault)
+static int read_word(const char **cursor, char *word, struct setting *rule, struct fault *fault)
 {
 	const char *in = *cursor;
-	char quote = 0;
+	char quote = 0, *out = word;
 
+	word[0] = 0;
 	for (; *in && (quote || *in != ' '); in++) {
+		if (!quote)
+			check_character(in, word, rule);
 		if (*in == quote)
 			quote = 0;
 		else if (!quote && (*in == '\'' || *in == '"'))
@@ -56,11 +75,12 @@ static int read_word(const char **cursor, char *out, struct fault *fault)
 		else if (!quote && *in == '\\' && in[1])
 			*out++ = *++in;
 		else if (!quote && strchr("|&;<>()`$", *in))
-			return REFUSE(fault,
-				      "a rule is the literal words of one command, so \"%c\" needs quotes",
+			return REFUSE(fault, "a rule is the words of one command, so \"%c\" needs quotes",
 				      *in);
 		else if (!quote && starts_with(in, ":*"))
 			return REFUSE(fault, "\":*\" can only end a rule");
+		else if (!quote && *in == '*' && !rule->is_prefix)
+			out = out > word && out[-1] == WILDCARD ? out : stpcpy(out, WILDCARD_TEXT);
 		else
 			*out++ = *in;
 	}
@@ -69,33 +89,81 @@ static int read_word(const char **cursor, char *out, struct fault *fault)
 	return quote ? REFUSE(fault, "a quote is never closed") : 0;
 }
 
-static int parse_shell(char *body, struct setting *rule, struct fault *fault)
+static int read_words(const char *cursor, struct setting *rule, struct fault *fault)
 {
 	char word[SETTINGS_RULE_SIZE_MAX + 1];
-	const char *cursor;
 
-	rule->is_prefix = cut_wildcard(body);
-	cursor = trim(body);
-	if (!strcmp(cursor, "*")) {
-		rule->is_prefix = true;
-		return 0;
-	}
-	rule->words = calloc(strlen(cursor) / 2 + 1, sizeof(char *));
+	rule->count = 0;
+	rule->words = calloc(strlen(cursor) / 2 + 1, sizeof(*rule->words));
 	if (!rule->words)
 		return out_of_memory(fault);
 	while (*(cursor += strspn(cursor, " "))) {
-		if (read_word(&cursor, word, fault) < 0)
+		char *copy;
+
+		if (read_word(&cursor, word, rule, fault) < 0)
 			return fault->code;
-		rule->words[rule->count] = strdup(word);
-		if (!rule->words[rule->count++])
+		copy = strdup(word);
+		if (!copy)
 			return out_of_memory(fault);
+		rule->words[rule->count++] = word_literal(copy);
+		if (rule->denies && name_is_in(word, OPERATORS))
+			rule->flaw = "a rule sees one command's arguments, and no pipe, list or redirection";
 	}
-	if (rule->count == 0 || !*basename(rule->words[0]))
+	if (rule->count == 0 || !*basename(rule->words[0].text))
 		return REFUSE(fault, "it names no command");
-	if (strpbrk(rule->words[0], ":*?=") && strcmp(rule->words[0], ":") != 0)
-		return REFUSE(fault, "it must start with a command's literal name, as in shell(git log:*)");
-	if (!rule->is_prefix && rule->words[rule->count - 1][0] && cursor[-1] == ':')
+	if (!rule->is_prefix && rule->words[rule->count - 1].text[0] && cursor[-1] == ':')
 		return REFUSE(fault, "\"*\" is missing after the final \":\"");
+	return 0;
+}
+
+static int check_program(struct setting *rule, struct fault *fault)
+{
+	const char *path = rule->words[0].text;
+
+	if (strpbrk(path, ":*?=") && strcmp(path, ":") != 0)
+		return REFUSE(fault, "it must start with a command's literal name, as in shell(git log:*)");
+	if (strchr(path, WILDCARD) && !rule->denies)
+		return REFUSE(fault,
+			      "an allow rule must start with a command's literal name, as in shell(ls *)");
+	/* A deny rule goes by the last name alone, so this one would deny every command. */
+	if (strchr(path, '/') && !strcmp(basename(path), WILDCARD_TEXT))
+		return REFUSE(fault,
+			      "a deny rule goes by a program's name, and can't cover a folder of programs");
+	if (name_is_in(path, KEYWORDS))
+		rule->flaw = "that is a keyword of the shell, and rules see only the commands within it";
+	if (strchr(path, ' ') && !strchr(path, '/'))
+		rule->flaw = "the quotes make several words into one program's name";
+	rule->program = word_literal(basename(path));
+	return 0;
+}
+
+static int parse_shell(char *body, struct setting *rule, struct fault *fault)
+{
+	rule->is_prefix = cut_wildcard(body);
+	body = trim(body);
+	if (!strcmp(body, "*")) {
+		rule->is_prefix = true;
+		return 0;
+	}
+	if (read_words(body, rule, fault) < 0)
+		return fault->code;
+	/* A final star of its own is any further words, as ":*" is. */
+	while (rule->count > 0 && word_is(&rule->words[rule->count - 1], WILDCARD_TEXT)) {
+		free((char *)rule->words[--rule->count].text);
+		rule->is_prefix = true;
+	}
+	if (rule->count == 0)
+		return 0;
+	if (check_program(rule, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < rule->count; i++)
+		rule->has_wildcard |= strchr(rule->words[i].text, WILDCARD) != NULL;
+	if (!rule->denies)
+		return 0;
+	rule->arguments = calloc(rule->count + 1, sizeof(*rule->arguments));
+	if (!rule->arguments)
+		return out_of_memory(fault);
+	arguments_read(rule->program.text, rule->words + 1, rule->count - 1, rule->arguments);
 	return 0;
 }
 
@@ -130,6 +198,29 @@ static int check_name(const char *name, struct fault *fault)
 	return backslashes % 2 ? REFUSE(fault, "a name ends in a backslash") : 0;
 }
 
+/* As in .gitignore, a slash at the end doesn't tie it to one folder. */
+static bool is_plain_name(const char *path)
+{
+	size_t size = strcspn(path, "/");
+
+	return !path[size + strspn(path + size, "/")] && (size != 1 || path[0] != '.');
+}
+
+static const char *find_path_flaw(const char *path)
+{
+	if (path[0] == '!')
+		return "\"!\" makes no exception: it is taken as part of a name";
+	if (path[0] == '~' && isalpha((unsigned char)path[1]) && strchr(path, '/'))
+		return "jobs see no user's home but their own, which is \"~\"";
+	if (strchr("'\"", path[0]) && path[strlen(path) - 1] == path[0])
+		return "the quotes are taken as part of the path";
+	for (const char *at = path; (at = strchr(at, '\\')) && at[1]; at += 2) {
+		if (isalnum((unsigned char)at[1]))
+			return "a backslash only quotes: separate names with \"/\"";
+	}
+	return NULL;
+}
+
 static int parse_path(char *path, struct setting *rule, struct fault *fault)
 {
 	char pattern[SETTINGS_RULE_SIZE_MAX + 32] = "", *end = pattern, *name;
@@ -144,7 +235,7 @@ static int parse_path(char *path, struct setting *rule, struct fault *fault)
 		end = stpcpy(end, SETTINGS_WORKSPACE);
 		path += strlen(SETTINGS_WORKSPACE);
 	} else if (path[0] != '/' && !starts_with(path, "**/") && strcmp(path, "**") != 0) {
-		end = stpcpy(end, SETTINGS_WORKSPACE);
+		end = stpcpy(end, is_plain_name(path) ? SETTINGS_WORKSPACE "/**" : SETTINGS_WORKSPACE);
 	}
 	while ((name = strsep(&path, "/"))) {
 		if (!name[0] || !strcmp(name, "."))
@@ -175,6 +266,7 @@ static int parse_file(char *body, struct setting *rule, struct fault *fault)
 	body = trim(body);
 	if (!body[0])
 		return REFUSE(fault, "it names no path");
+	rule->flaw = find_path_flaw(body);
 	return parse_path(strcmp(body, "*") != 0 ? body : (char[]){ "**" }, rule, fault);
 }
 
@@ -235,8 +327,9 @@ int setting_parse(const char *text, struct setting *rule, struct fault *fault)
 void setting_clear(struct setting *rule)
 {
 	for (size_t i = 0; i < rule->count; i++)
-		free(rule->words[i]);
+		free((char *)rule->words[i].text);
 	free(rule->words);
+	free(rule->arguments);
 	free(rule->text);
 	free(rule->pattern);
 }

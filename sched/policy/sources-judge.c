@@ -191,7 +191,7 @@ static const char *python_module(struct words *words)
 	return "";
 }
 
-static bool is_python(const char *program)
+bool sources_is_python(const char *program)
 {
 	size_t size = strlen(program);
 
@@ -235,7 +235,7 @@ void inquiry_judge_command(struct inquiry *inquiry, struct words words)
 		git_judge(inquiry, words);
 		return;
 	}
-	if (is_python(program))
+	if (sources_is_python(program))
 		program = python_module(&words);
 	if (program)
 		judge_manager(inquiry, path, program, words);

@@ -29,8 +29,7 @@ static void options_take_value(struct options *options)
 		options_give_up(options);
 }
 
-/* How many colons follow the letter, or -1. */
-static int letter_colons(const char *shorts, char letter)
+int letter_colons(const char *shorts, char letter)
 {
 	const char *at = letter != ':' ? strchr(shorts, letter) : NULL;
 

@@ -305,9 +305,30 @@ static bool judge_wrapped(struct judge *judge, const struct step *step, const st
 	       (is_xargs || wrapping.script.text || inner->count > 0);
 }
 
+static const struct wrapper *wrapper_find(const char *name)
+{
+	for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
+		if (!strcmp(wrappers[i].name, name))
+			return &wrappers[i];
+	}
+	return NULL;
+}
+
+bool wrapper_find_options(const char *name, const char **ret_shorts, const char **ret_longs)
+{
+	const struct wrapper *wrapper = wrapper_find(name);
+
+	if (!wrapper)
+		return false;
+	*ret_shorts = wrapper->shorts;
+	*ret_longs = wrapper->longs;
+	return true;
+}
+
 bool judge_wrapper(struct judge *judge, const struct step *step)
 {
 	const char *name = basename(step->words[0].text);
+	const struct wrapper *wrapper = wrapper_find(name);
 
 	if (step->count == 2 && name_is_in(step->words[1].text, "--help --version"))
 		return false;
@@ -315,9 +336,5 @@ bool judge_wrapper(struct judge *judge, const struct step *step)
 		judge_shell(judge, step);
 	if (!strcmp(name, "find"))
 		judge_find(judge, step);
-	for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
-		if (!strcmp(wrappers[i].name, name))
-			return judge_wrapped(judge, step, &wrappers[i]);
-	}
-	return false;
+	return wrapper && judge_wrapped(judge, step, wrapper);
 }

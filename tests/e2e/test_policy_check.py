@@ -47,6 +47,46 @@ def test_decisions_where_deny_rules_cut_into_allow_rules(node):
     assert not (wrong := wrong_decisions(node, "policy-broad.tsv")), wrong
 
 
+def test_decisions_under_one_rule(node):
+    lines = (TESTS / "cases/policy-rules.tsv").read_text().splitlines()
+    wrong = []
+    for kind, rule, wanted, script in (line.split("\t") for line in lines if not line.startswith("#")):
+        write_rules(node, **{"allow": ["*"], kind: [rule]})
+        if (got := decide(node, script)) != wanted:
+            wrong.append(f"{kind} {rule}: {got}, not {wanted}: {script}")
+    assert len(lines) > 200 and not wrong, "\n".join(wrong)
+
+
+def test_rules_without_effect_are_named_until_they_go(node):
+    use_examples(node)
+    node.exec("ls")
+    rules = [f"file({access}:${{WORKSPACE}}/**)" for access in ("read", "write", "delete")]
+    rules.append("file(read:/proc/**:*)")
+    found = node.json("status")["inert_rules"]
+    assert [(entry["file"], entry["rule"]) for entry in found] == [("settings.json", rule) for rule in rules]
+    assert node.json("policy", "check", "ls")["inert_rules"] == found
+    for text in node.log(), node.run("status").stdout, node.run("policy", "check", "ls").stderr:
+        for entry in found:
+            assert text.count("{file}: {rule} has no effect: {why}".format(**entry)) == 1
+    write_rules(node, allow=["ls *"])
+    assert node.json("status")["inert_rules"] == []
+    assert node.run("policy", "check", "ls").stderr == ""
+
+
+def test_a_file_rule_with_no_slash_holds_at_any_depth(node):
+    denied = [".env", "a/b/.env", "a/k.pem", "a/keys/x", "/tmp/.env", "top"]
+    node.exec(f"mkdir -p a/b a/keys; echo marker | tee {' '.join(denied)} a/top")
+    rules = [f"file(read:{path})" for path in (".env", "*.pem", "keys/", "./top")]
+    permissions = {"allow": ["shell(*)"], "deny": rules}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": permissions}))
+    done = node.exec(f"cat {' '.join(denied)} a/top", status=1)
+    assert (done.stdout, done.stderr.count("Permission denied")) == ("marker\n", len(denied))
+    for path in denied:
+        assert "denied by the rule" in node.run("file", "read", "demo", path, status=1).stderr
+    matches = node.json("file", "search", "demo", "marker")["matches"]
+    assert [match["path"] for match in matches] == [f"{node.volume}/demo/a/top"]
+
+
 def test_it_names_the_rule_and_the_part_and_leaves_nothing(node):
     use_examples(node)
     node.run("context", "list")
@@ -54,6 +94,7 @@ def test_it_names_the_rule_and_the_part_and_leaves_nothing(node):
     lines = node.run("policy", "check", "ls && curl '\x1b'").stdout.splitlines()
     assert lines == ["deny", "rule: shell(curl:*)", "part: curl '\\x1b'", "why:  a rule denies it"]
     answer = node.json("policy", "check", "ls; make all")
+    del answer["inert_rules"]
     assert answer == {"decision": "ask", "rule": None, "part": "make all", "why": "no rule allows it"}
     assert "no context" in node.run("policy", "check", "--context", "demo", "ls", status=1).stderr
     assert set(node.volume.rglob("*")) == before

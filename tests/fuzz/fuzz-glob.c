@@ -1,4 +1,5 @@
 /* The input is a pattern, a NUL and a path. A path that is quoted matches itself, and spans only add. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,6 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	char other[2 * INPUT_MAX + 8], *end = other;
 	struct glob glob;
 
+	if (!strpbrk(pattern, "?[\\") && glob_stars_match(pattern, path) != (fnmatch(pattern, path, 0) == 0))
+		abort();
 	snprintf(other, sizeof(other), "**/%s/**", pattern);
 	if (glob_matches(pattern, path) && glob_compile(other, &glob) && !glob_matches(other, path))
 		abort();

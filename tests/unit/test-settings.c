@@ -4,7 +4,9 @@
 
 #include "base/jsonx.h"
 #include "sched/jobs/policy-watch.h"
+#include "sched/policy/config.h"
 #include "sched/policy/settings.h"
+#include "tests/unit/rule-properties.h"
 #include "tests/unit/unit.h"
 
 #define DENY(rules) "{\"permissions\": {\"deny\": [\n" rules "]}}"
@@ -25,7 +27,8 @@ static const char *const bad_rules[][2] = {
 	{ "Bash(curl:*)", "unknown kind \"Bash\"" },
 	{ "shell()", "names no command" },
 	{ "shell(:*)", "names no command" },
-	{ "shell(curl*)", "literal name" },
+	{ "shell(curl*:*)", "literal name" },
+	{ "shell(/opt/bin/*)", "folder of programs" },
 	{ "shell(curl: *)", "literal name" },
 	{ "shell(git push:)", "is missing" },
 	{ "shell(git:* push)", "can only end" },
@@ -79,7 +82,11 @@ static const char *const file_rules[][3] = {
 	{ "file(read:${WORKSPACE})", "/srv/v", "c " },
 	{ "file(read:./data//x/:*)", "/srv/v", "c/data/x " },
 	{ "file(read:~/.ssh)", "/srv/v", "c/.home/.ssh " },
-	{ "file(*:x)", "/srv/v", "c/x c/x c/x " },
+	{ "file(*:./x)", "/srv/v", "c/x c/x c/x " },
+	{ "file(read:*.pem)", "/srv/v", "c/**/*.pem " },
+	{ "file(read:keys/)", "/srv/v", "c/**/keys " },
+	{ "file(read:keys/**)", "/srv/v", "c/keys/** " },
+	{ "file(read:.)", "/srv/v", "c " },
 	{ "file(read:**/.env)", "/srv/.env/v", "**/.env " },
 	{ "file(read:/etc/shadow:*)", "/srv/v", "" },
 	{ "file(read:/srv/v/${CONTEXT_ID}/x)", "/srv/v", "c/x " },
@@ -127,11 +134,13 @@ START_TEST(only_outright_denials_are_masked_and_hosts_are_kept)
 	struct policy *policy = policy_of(
 		DENY("\"shell(/bin/curl:*)\", \"shell(rm -rf:*)\", \"shell(halt)\","
 		     "\"file(read:/etc/shadow:*)\", \"file(write:/etc/**)\", \"file(read:/proc/**)\","
+		     "\"shell(nc *)\", \"shell(mkfs*)\", \"file(read:*.pem)\","
 		     "\"file(read:**/.env)\", \"network(outbound:*.Example.org)\""));
 	const struct masks *masks = policy_masks(policy);
 
 	ck_assert_str_eq(masks->programs[0], "curl");
-	ck_assert_ptr_null(masks->programs[1]);
+	ck_assert_str_eq(masks->programs[1], "nc");
+	ck_assert_ptr_null(masks->programs[2]);
 	ck_assert_str_eq(masks->paths[0], "/etc/shadow");
 	ck_assert_str_eq(masks->paths[1], "/**/.env");
 	ck_assert_ptr_null(masks->paths[2]);
@@ -272,6 +281,202 @@ START_TEST(pip_install_is_seen_with_no_policy)
 }
 END_TEST
 
+START_TEST(an_allow_rule_spells_out_its_program)
+{
+	struct setting rule = { 0 };
+	struct fault fault;
+
+	ck_assert_int_eq(setting_parse(_i ? "shell(ls*)" : "shell(* --help)", &rule, &fault), -EINVAL);
+	ck_assert_ptr_nonnull(strstr(fault.text, "literal name"));
+	setting_clear(&rule);
+}
+END_TEST
+
+static void random_words(uint64_t *seed, unsigned program, unsigned most, char *out)
+{
+	static const char *const programs[] = { "rm", "git", "git push", "tool", "python3", "find" };
+	static const char *const words[] = { "-r", "-f",   "-rf",  "-C", "-c", "-m",    "-mx",   "-9",
+					     "--", "--f",  "-o=a", "a",  "b",  "/",     "push",  "--force",
+					     "a*", "--f*", "*",    "*b", "-",  "--x=a", "-long", "--x" };
+
+	out = stpcpy(out, programs[program % COUNT_OF(programs)]);
+	for (unsigned count = unit_random(seed, most + 1); count > 0; count--)
+		out = stpcpy(stpcpy(out, " "), words[unit_random(seed, COUNT_OF(words))]);
+}
+
+START_TEST(random_rules_keep_their_promises)
+{
+	uint64_t seed = 13;
+
+	for (unsigned round = 0; round < 4000; round++) {
+		char body[128], command[128];
+		const char *broken;
+
+		random_words(&seed, round, 3, body);
+		random_words(&seed, round, 5, command);
+		broken = rule_broken_property(body, command);
+		ck_assert_msg(!broken, "shell(%s) and \"%s\": %s", body, command, broken);
+	}
+}
+END_TEST
+
+START_TEST(no_order_of_options_and_operands_hides_a_rule)
+{
+	static const char *const programs[] = { "rm", "tool" };
+	const char *words[] = { "-r", "-vf", "--verbose", "--x=a", "/" };
+	uint64_t seed = 7;
+
+	for (unsigned round = 0; round < 300; round++) {
+		size_t one = unit_random(&seed, COUNT_OF(words)), other = unit_random(&seed, COUNT_OF(words));
+		const char *moved = words[one];
+		char body[32], command[128];
+
+		words[one] = words[other];
+		words[other] = moved;
+		snprintf(body, sizeof(body), "%s -rf /:*", programs[round % 2]);
+		snprintf(command, sizeof(command), "%s %s %s %s %s %s", programs[round % 2], words[0],
+			 words[1], words[2], words[3], words[4]);
+		ck_assert_msg(rule_decide(body, true, command) == DECISION_DENY, "%s", command);
+	}
+}
+END_TEST
+
+/* The most rules, against many commands, many words, and one long word. */
+START_TEST(many_rules_for_a_long_script_use_up_the_budget)
+{
+	static const char *const pieces[] = { ";ls", " a", "aa" };
+	AUTO(json_decref) json_t *deny = json_array(), *root = NULL;
+	AUTO(policy_unref) struct policy *policy = NULL;
+	AUTO(free) char *script = calloc(1, 1 << 18), *text = NULL;
+	char *end = stpcpy(script, "ls ");
+
+	for (int i = 1; i < SETTINGS_RULES_MAX; i++)
+		json_array_append_new(deny, json_sprintf("shell(%s *a*a*a*a*a*b%d* x)", _i ? "ls" : "cp", i));
+	root = json_pack("{s:{s:[s], s:O}}", "permissions", "allow", "shell(*)", "deny", deny);
+	text = json_dumps(root, 0);
+	policy = policy_of(text);
+	ck_assert_int_eq(decide(policy, "ls a", 4, false), DECISION_ALLOW);
+	for (int i = 0; i < 50000; i++)
+		end = stpcpy(end, pieces[_i]);
+	ck_assert_int_eq(decide(policy, script, strlen(script), false), DECISION_ASK);
+}
+END_TEST
+
+#define ALLOWS(rule) "{'allow': ['" rule "']}"
+#define DENIES(rule) "{'deny': ['" rule "']}"
+#define WEB(members) "{'web_access': {" members "}}"
+
+/* The permissions, sources.json, and part of the one finding, or NULL if there is none. ' stands for ". */
+static const char *const inert_cases[][3] = {
+	{ ALLOWS("file(read:/data/**)"), "{}", "opens nothing" },
+	{ ALLOWS("network(outbound:a.example)"), "{}", "allowed_domains" },
+	{ DENIES("file(read:/proc/*/environ)"), "{}", "its own /proc" },
+	{ DENIES("file(write:/dev/shm/x)"), "{}", "its own /proc" },
+	{ DENIES("file(write:/dev/sd*)"), "{}", NULL },
+	{ DENIES("file(read:/etc/shadow)"), "{}", NULL },
+	{ DENIES("file(read:/opt/shown/*.key)"), "{}", NULL },
+	{ DENIES("file(read:/opt)"), "{}", NULL },
+	{ DENIES("file(delete:/tmp/x)"), "{}", NULL },
+	{ DENIES("file(read:/srv/v/other/x)"), "{}", NULL },
+	{ DENIES("file(read:/secrets/**)"), "{}", "see nothing" },
+	{ DENIES("file(write:/workspace/${CONTEXT_ID}/x)"), "{}", "see nothing" },
+	{ DENIES("file(read:!.env.example)"), "{}", "no exception" },
+	{ DENIES("file(read:~root/.ssh)"), "{}", "home" },
+	{ DENIES("file(read:\\'.env\\')"), "{}", "quotes" },
+	{ DENIES("file(read:keys\\\\a)"), "{}", "backslash" },
+	{ DENIES("file(read:a\\\\*b)"), "{}", NULL },
+	{ DENIES("shell(while:*)"), "{}", "keyword" },
+	{ DENIES("shell(\\'git push\\':*)"), "{}", "one program" },
+	{ DENIES("shell(curl * \\'|\\' sh)"), "{}", "no pipe" },
+	{ DENIES("shell(git {push,pull}:*)"), "{}", "braces" },
+	{ DENIES("shell(git push --force*:*)"), "{}", "star is literal" },
+	{ DENIES("shell(rm -rf /*:*)"), "{}", NULL },
+	{ "{'allow': ['shell(git push -u *)'], 'deny': ['shell(git push:*)']}", "{}",
+	  "by shell(git push:*)" },
+	{ "{'allow': ['shell(git push:*)'], 'deny': ['shell(git push)', 'shell(git * -f)']}", "{}", NULL },
+	{ "{'allow': ['shell(cat a*)'], 'deny': ['shell(cat *b)']}", "{}", NULL },
+	{ ALLOWS("shell(npm test)"), "{'package_managers': {}}", "denied by package_managers" },
+	{ ALLOWS("shell(git clone:*)"), "{'git': {'enabled': false}}", NULL },
+	{ ALLOWS("shell(timeout 5 make:*)"), "{}", "only the command that it runs" },
+	{ ALLOWS("shell(exec make)"), "{}", "only the command that it runs" },
+	{ ALLOWS("shell(git rebase -x:*)"), "{}", "can change what runs" },
+	{ "{'allow': ['shell(bash -c:*)', 'shell(sudo make)', 'shell(env:*)', 'shell(find:*)']}", "{}",
+	  NULL },
+	{ "{}", WEB("'enabled': false, 'allowed_domains': ['a.example']"), "not enabled" },
+	{ "{}", WEB("'allowed_domains': ['*.a.example'], 'blocked_domains': ['*.example']"), "refused by" },
+	{ "{}", WEB("'allowed_domains': ['*.example'], 'blocked_domains': ['a.example']"), NULL },
+	{ "{}", WEB("'allowed_domains': ['a.example'], 'blocked_domains': ['a.example:80']"), NULL },
+	{ "{}", WEB("'allowed_domains': ['10.1.0.0/16'], 'blocked_domains': ['10.0.0.0/8']"), "refused by" },
+	{ "{}", WEB("'allowed_domains': ['10.0.0.0/8'], 'blocked_domains': ['10.0.0.0/16']"), NULL },
+	{ "{}", WEB("'allowed_domains': ['a.example'], 'allowed_endpoints': ['GET a.example']"),
+	  "limits nothing" },
+	{ DENIES("network(outbound:a.example)"), WEB("'allowed_endpoints': ['a.example/v1']"),
+	  "settings.json" },
+	{ DENIES("network(outbound:*)"), WEB("'allowed_domains': ['a.example']"), NULL },
+	{ DENIES("network(outbound:a.example)"), "{'git': {'allowed_remotes': ['https://a.example/*']}}",
+	  "refused" },
+	{ "{}", "{'git': {'allowed_remotes': ['https://a.example/']}}", "no repository" },
+	{ "{}", "{'git': {'enabled': false, 'allowed_remotes': ['*']}}", "not enabled" },
+	{ "{}", "{'package_managers': {'git': {'enabled': false}}}", "no package manager" },
+	{ "{}", "{'package_managers': {'npm': {'blocked_packages': ['@a', '@a/*', '@a/b', 'c']}}}",
+	  "@SCOPE" },
+	{ "{}", "{'package_managers': {'pip': {'enabled': false, 'max_install_size_mb': 1}}}",
+	  "not enabled" },
+	{ "{}", "{'runtime': {'max_execution_time_seconds': 61}}", "is lower" },
+	{ "{}", "{'runtime': {'max_execution_time_seconds': 60}}", NULL },
+};
+
+static void write_quoted(const char *name, const char *start, const char *json, const char *end)
+{
+	char text[512];
+
+	snprintf(text, sizeof(text), "%s%s%s", start, json, end);
+	for (char *at = text; (at = strchr(at, '\''));)
+		*at = '"';
+	unit_write_file(name, text);
+}
+
+static json_t *find_inert_rules(void)
+{
+	char *shown[] = { "/opt/shown", NULL };
+	struct config config = { .sandbox_paths = shown, .has_max_timeout = true, .max_timeout_ms = 60000 };
+	AUTO(policy_unref) struct policy *policy = NULL;
+	struct fault fault;
+
+	ASSERT_OK(policy_load(".", &policy, &fault), &fault);
+	return policy_inert_rules(policy, &config, "/srv/v");
+}
+
+START_TEST(a_rule_without_effect_is_found_and_no_other)
+{
+	const char *why = inert_cases[_i][2];
+	AUTO(json_decref) json_t *found = NULL;
+	AUTO(free) char *text = NULL;
+
+	write_quoted(SETTINGS_FILE, "{'permissions': ", inert_cases[_i][0], "}");
+	write_quoted("sources.json", "", inert_cases[_i][1], "");
+	found = find_inert_rules();
+	text = json_dumps(found, 0);
+	ck_assert_msg(json_array_size(found) == (why != NULL) && strstr(text, why ?: "[]"), "%s, %s: %s",
+		      inert_cases[_i][0], inert_cases[_i][1], text);
+}
+END_TEST
+
+START_TEST(a_long_list_of_rules_without_effect_says_how_many_more)
+{
+	char text[8192], *end = stpcpy(text, "{\"permissions\": {\"allow\": [");
+	AUTO(json_decref) json_t *found = NULL;
+
+	for (int i = 0; i < 250; i++)
+		end += sprintf(end, "\"file(read:%d)\"%s", i, i < 249 ? "," : "]}}");
+	unit_write_file(SETTINGS_FILE, text);
+	found = find_inert_rules();
+	ck_assert_uint_eq(json_array_size(found), 201);
+	ck_assert_ptr_nonnull(
+		strstr(json_string_value(json_object_get(json_array_get(found, 200), "rule")), "50 more"));
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, a_bad_rule_is_refused_with_its_place, 0, COUNT_OF(bad_rules));
@@ -284,5 +489,11 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, past_the_limits_it_asks, 0, 2);
 	tcase_add_test(tests, many_variables_for_many_commands_use_up_the_budget);
 	tcase_add_test(tests, wrapping_keeps_a_decision);
+	tcase_add_loop_test(tests, an_allow_rule_spells_out_its_program, 0, 2);
+	tcase_add_test(tests, random_rules_keep_their_promises);
+	tcase_add_test(tests, no_order_of_options_and_operands_hides_a_rule);
+	tcase_add_loop_test(tests, many_rules_for_a_long_script_use_up_the_budget, 0, 3);
+	tcase_add_loop_test(tests, a_rule_without_effect_is_found_and_no_other, 0, COUNT_OF(inert_cases));
+	tcase_add_test(tests, a_long_list_of_rules_without_effect_says_how_many_more);
 	tcase_add_test(tests, pip_install_is_seen_with_no_policy);
 }
