@@ -249,7 +249,9 @@ static int put_setting(struct parser *parser, struct buffer *out)
 
 static void heading_make(const char *body, size_t size, char heading[HEADING_SIZE + 1])
 {
-	snprintf(heading, HEADING_SIZE + 1, HEADING "%016" PRIx64 "\n", (uint64_t)XXH64(body, size, 0));
+	uint64_t digest = body && size ? XXH64(body, size, 0) : 0;
+
+	snprintf(heading, HEADING_SIZE + 1, HEADING "%016" PRIx64 "\n", digest);
 }
 
 int git_config_filter(const char *text, size_t size, struct buffer *ret)

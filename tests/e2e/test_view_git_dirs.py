@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 import gitkit
+import storage
 from gitkit import add_base, add_worktree, git
+from harness import PATIENCE_SECONDS
 from view_server import ViewServer
 
 # $run leaves a mark outside the view, so it can only when trusted git runs it. In a job it says "ran".
@@ -123,6 +125,32 @@ def test_a_repository_that_was_there_before(user_node):
     assert owners() == before and (node.root / "owner").exists()
     done = job(node, "git -C config/x mine --format=%s; echo 3 >config/x/f; git -C config/x add f")
     assert done.stdout == "one\n" and "owner" in done.stderr
+
+
+def test_on_network_storage(node):
+    traps = {name: TRAPS[name] for name in ["config", "hook", "renamed-in", "held-open"]}
+    with storage.stacked(node, node.volume):
+        adopt(node, "old/x")
+        job(node, in_folders({**traps, "old": EDITS["hooks-part"]}))
+        names = [*traps, "old"]
+        assert names_that_run_in_a_job(node, names) == names
+        assert [name for name in names if runs_the_trap(node, node.volume / "demo" / name / "x")] == []
+        node.exec(f"rm -r {' '.join(names)}")
+
+
+def test_two_views_that_each_make_a_part(node):
+    views = [ViewServer(node, name).start() for name in ["one", "other"]]
+    folders = [f"d{number}" for number in range(100)]
+    views[0].run("mkdir", *folders)
+    scripts = ["mkdir $d/objects; echo x >>$d/config", "mkdir $d/hooks $d/refs"]
+    for client in [view.spawn(["bash", "-c", f"for d in d*; do {script}; done"])
+                   for view, script in zip(views, scripts)]:
+        assert client.communicate(timeout=PATIENCE_SECONDS) == ("", "")
+    for view in views:
+        view.close()
+    for folder in (views[0].raw / name for name in folders):
+        assert (folder / "config.git-workfs").read_text() == "x\n"
+        assert (folder / "config").read_text().startswith("#") and not (folder / "hooks").exists()
 
 
 def test_a_job_that_only_commits_shares_the_owners_settings(node):

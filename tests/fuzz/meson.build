@@ -11,6 +11,7 @@ fuzz_targets = {
   'endpoint': [policy],
   'file-rules': [view_server],
   'frame': [],
+  'git-config': [view_server],
   'git-object': [worktree_git],
   'git-refs': [worktree_git],
   'git-unpack': [worktree_git],

@@ -21,6 +21,7 @@ unit_tests = {
   'fault': [],
   'file-rules': [view_server],
   'frame': [],
+  'git-config': [view_server],
   'glob': [],
   'grant': [jobs],
   'http-target': [api],
