@@ -132,6 +132,16 @@ def test_submodules_and_a_jobs_own_worktrees_are_linked_again(node, far):
     assert job(far, "git worktree prune && " + script, context="new") == before
 
 
+def test_a_rebase_in_a_jobs_own_worktree_goes_on_under_the_new_id(node):
+    add_base(node)
+    add_worktree(node)
+    job(node, "set -e; save a 1; git switch -q --detach; git worktree add -q ../../more workfs/demo; "
+        "cd ../../more; GIT_SEQUENCE_EDITOR='echo break >>' git rebase -qi HEAD~ >&2")
+    assert restore(node, archive(node))["warnings"] == []
+    script = "cd ../../more; git rebase --continue >&2 && git branch --show-current"
+    assert job(node, script, context="new") == "workfs/new"
+
+
 def test_a_shallow_base_and_an_object_found_by_its_hash(node, far):
     origin, base = make_repository(node, commits=3), node.volume / ".repos/app"
     git(node, origin, "clone", "-q", "--depth=1", f"file://{origin}", base)

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
+#include "fs/view/git_names.h"
 #include "fs/volume/storage.h"
 #include "worktree/admin.h"
 #include "worktree/copy.h"
@@ -32,6 +33,10 @@ static char *read_text(int dir_fd, const char *path)
 	return plant_read(dir_fd, path, TEXT_MAX, &text, &size) >= 0 && strlen(text) == size ? TAKE(text)
 											     : NULL;
 }
+
+/* The name under which a git folder has the jobs' version of a file, if a view has split it (git_dir.h). */
+#define JOBS_NAME(dir_fd, name)                                                                              \
+	(faccessat((dir_fd), GIT_SPLIT_MARK, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ? name GIT_NAME_SUFFIX : name)
 
 /* Replaces each line that is before, the old id and after, in that order. */
 static int rename_lines(const struct renaming *renaming, int dir_fd, const char *path, const char *before,
@@ -61,20 +66,25 @@ static int rename_lines(const struct renaming *renaming, int dir_fd, const char 
 /* For the git folder of one worktree. */
 static int rename_head(const struct renaming *renaming, int dir_fd, struct fault *fault)
 {
-	static const struct {
-		const char *path, *before;
+	const char *merge = JOBS_NAME(dir_fd, "rebase-merge");
+	const struct {
+		const char *folder, *name, *before;
 	} places[] = {
-		{ "HEAD", "ref: refs/heads/workfs/" },
-		{ "BISECT_START", "workfs/" },
-		{ "rebase-apply/head-name", "refs/heads/workfs/" },
-		{ "rebase-merge/head-name", "refs/heads/workfs/" },
-		{ "rebase-merge/update-refs", "refs/heads/workfs/" },
-		{ "rebase-merge/git-rebase-todo", "update-ref refs/heads/workfs/" },
+		{ ".", "HEAD", "ref: refs/heads/workfs/" },
+		{ ".", "BISECT_START", "workfs/" },
+		{ "rebase-apply", "head-name", "refs/heads/workfs/" },
+		{ merge, "head-name", "refs/heads/workfs/" },
+		{ merge, "update-refs", "refs/heads/workfs/" },
+		{ merge, "git-rebase-todo", "update-ref refs/heads/workfs/" },
 	};
 
-	for (size_t i = 0; i < COUNT_OF(places); i++)
-		if (rename_lines(renaming, dir_fd, places[i].path, places[i].before, "", fault) < 0)
+	for (size_t i = 0; i < COUNT_OF(places); i++) {
+		char path[NAME_MAX];
+
+		snprintf(path, sizeof(path), "%s/%s", places[i].folder, places[i].name);
+		if (rename_lines(renaming, dir_fd, path, places[i].before, "", fault) < 0)
 			return fault->code;
+	}
 	return 0;
 }
 
@@ -151,8 +161,8 @@ static char *path_across(const char *from, const char *to)
 static int relink_module(const struct renaming *renaming, int fd, const char *git_dir, struct fault *fault)
 {
 	AUTO(free)
-	char *config = read_text(fd, "config"),
-	     *old = NULL, *new = NULL, *forth = NULL, *back = NULL;
+	char *config = read_text(fd, JOBS_NAME(fd, "config")), *old = NULL, *new = NULL, *forth = NULL,
+	     *back = NULL;
 	const char *value = config ? strstr(config, WORKTREE_SETTING) : NULL, *path, *checkout;
 
 	if (!value)
@@ -172,8 +182,8 @@ static int relink_module(const struct renaming *renaming, int fd, const char *gi
 		return fault_set(fault, -ENOMEM, "link a submodule");
 	if (link_checkout(renaming, checkout, back, fault) < 0)
 		return fault->code;
-	return plant_text(fd, "config", fault, "%.*s%s%s", (int)(value - config), config, forth,
-			  path + strlen(old));
+	return plant_text(fd, JOBS_NAME(fd, "config"), fault, "%.*s%s%s", (int)(value - config), config,
+			  forth, path + strlen(old));
 }
 
 /* A submodule's name may have slashes, and it may have submodules of its own. */
@@ -251,7 +261,7 @@ int rename_private(const struct worktree *worktree, const char *old_id, json_t *
 	if (!text_equal(old_id, renaming.id) &&
 	    (rename_entry(&renaming, "worktrees", ADMIN_PREFIX, fault) < 0 ||
 	     rename_branch(&renaming, warnings, fault) < 0 || rename_head(&renaming, fd, fault) < 0 ||
-	     rename_lines(&renaming, fd, "config", "[branch \"workfs/", "\"]", fault) < 0))
+	     rename_lines(&renaming, fd, JOBS_NAME(fd, "config"), "[branch \"workfs/", "\"]", fault) < 0))
 		return fault_wrap(fault, "rename its branch");
 	if (rename_worktrees(&renaming, fault) < 0)
 		return fault->code;
