@@ -16,6 +16,12 @@
 #define HEADING_SIZE (sizeof(HEADING) - 1 + DIGEST_SIZE + 1)
 #define BOM "\xef\xbb\xbf"
 
+/*
+ * Both sides share the index, but see different owners. Git that takes that for a change skips its check for
+ * an edit in the second of the last "add", and writes an index that hides the edit from the job.
+ */
+#define FIXED_SETTINGS "[core]\n\tcheckStat = minimal\n"
+
 /* Each key has a space on both sides. */
 static const struct {
 	const char *section;
@@ -23,8 +29,7 @@ static const struct {
 	const char *keys, *url_keys;
 } kept[] = {
 	{ "core", false,
-	  " repositoryformatversion bare filemode symlinks ignorecase precomposeunicode autocrlf eol "
-	  "checkstat"
+	  " repositoryformatversion bare filemode symlinks ignorecase precomposeunicode autocrlf eol"
 	  " trustctime logallrefupdates sparsecheckout sparsecheckoutcone ",
 	  "" },
 	{ "extensions", false,
@@ -260,6 +265,8 @@ int git_config_filter(const char *text, size_t size, struct buffer *ret)
 	AUTO(buffer_clear) struct buffer body = { 0 };
 	char heading[HEADING_SIZE + 1];
 
+	if (put(&body, FIXED_SETTINGS) < 0)
+		return -ENOMEM;
 	if (size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0)
 		parser.at += strlen(BOM);
 	/* Stops while the heading and the longest setting would still fit. */

@@ -205,6 +205,14 @@ git -C x remote add helper 'ext::sh -c true'; echo 2 >x/f""")
     assert git(node, folder, "config", "mine.key") == "value"
 
 
+def test_trusted_git_status_hides_no_edit_from_a_job(node):
+    # As if the add and the edit were made in one second.
+    job(node, """git init -q x; cd x; git config core.trustCtime false
+echo 1 >f; touch -d @1000 f; git add f; echo 2 >f; touch -d @1000 f .git/index""")
+    assert git(node, node.volume / "demo/x", "status", "-s") == "AM f"
+    assert job(node, "git -C x status -s").stdout == "AM f\n"
+
+
 def test_file_tools_and_writable_mounts(node):
     job(node, "new tool/x; new mount/x; hook h")
     top, run = node.volume / "demo", node.volume / "demo/data/run"

@@ -4,6 +4,7 @@
 #include "fs/view/git_config.h"
 #include "tests/unit/unit.h"
 
+#define FIXED "[core]\n\tcheckStat = minimal\n"
 #define BARE "[core]\n\tbare = \"true\"\n"
 
 static const struct {
@@ -18,6 +19,7 @@ static const struct {
 	{ "programs", "[core]\nfsmonitor = a\npager = a\nhooksPath = a\nbare\nsshCommand = a\n", BARE },
 	{ "other files", "[include]\npath = a\n[core]\nworktree = /\n[extensions]\nworktreeConfig\n", "" },
 	{ "a lazy fetch", "[extensions]\npartialClone = a\n[remote \"a\"]\npromisor\nuploadpack = a\n", "" },
+	{ "a fixed setting", "[core]\ncheckStat = default\n", "" },
 	{ "a part of a key", "[core]\nbar = 1\nbarest = 1\n", "" },
 	{ "a subsection where none belongs", "[core \"a\"]\nbare\n[remote]\nurl = a\n", "" },
 	{ "a broken section", "[core]\n[core\nbare\n", "" },
@@ -33,14 +35,18 @@ static const struct {
 	{ "an option, or a command", "[submodule \"a\"]\nurl = -a\nupdate = !a\n", "" },
 };
 
-/* Returns what follows the first line. */
+/* Returns what follows the first line and the fixed settings. */
 static const char *filter(const char *text, size_t size, struct buffer *out)
 {
+	const char *body;
+
 	ck_assert_int_eq(git_config_filter(text, size, out), 0);
 	ck_assert(git_config_is_generated(buffer_front(out), buffer_size(out)));
 	ck_assert_uint_le(buffer_size(out), GIT_CONFIG_MAX);
 	ck_assert_int_eq(buffer_append(out, "", 1), 0);
-	return strchr(buffer_front(out), '\n') + 1;
+	body = strchr(buffer_front(out), '\n') + 1;
+	ck_assert_int_eq(strncmp(body, FIXED, strlen(FIXED)), 0);
+	return body + strlen(FIXED);
 }
 
 START_TEST(keeps_what_is_harmless)
