@@ -220,10 +220,17 @@ static int daemon_set_up_process(struct daemon *daemon, struct fault *fault)
 static int daemon_open_volume(struct daemon *daemon, struct fault *fault)
 {
 	const char *path = daemon->options->volume_path;
+	int64_t ahead_seconds;
 
 	if (lock_reach_check(path, daemon->config->is_single_node, fault) == -ENOLCK)
 		return fault_wrap(fault, "serve \"%s\"", path);
-	return volume_open(path, &daemon->volume, fault);
+	if (volume_open(path, &daemon->volume, fault) < 0)
+		return fault->code;
+	ahead_seconds = volume_follow_clock(daemon->volume);
+	if (ahead_seconds != 0)
+		log_line("this node's clock is %lld s %s the volume's, which workfs follows",
+			 llabs(ahead_seconds), ahead_seconds > 0 ? "ahead of" : "behind");
+	return 0;
 }
 
 static int daemon_start(struct daemon *daemon, struct fault *fault)

@@ -1,5 +1,6 @@
 #include "api/operations.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "api/call.h"
@@ -85,17 +86,40 @@ static int job_ask(const struct call *call, struct fault *fault)
 			   call->caller, fault);
 }
 
-static int context_change_call(const struct call *call, struct fault *fault)
+static int settings_read(const struct call *call, struct context_settings *ret, struct fault *fault)
 {
 	const struct params *params = call->params;
-	struct context_settings settings = { { params->quota_bytes, params->quota_inodes },
-					     params->ttl_days };
 
+	*ret = (struct context_settings){ { params->quota_bytes, params->quota_inodes }, params->ttl_days };
 	if ((params->quota_bytes >= 0 || params->quota_inodes >= 0 || params->ttl_days >= 0) &&
 	    access_check_role(&call->caller->principal, ROLE_ADMIN, "setting a quota or TTL", fault) < 0)
 		return fault->code;
-	return contexts_change(call->scheduler, params->context, call->variant, &settings, call->caller,
+	return contexts_check_settings(call->scheduler, ret, fault);
+}
+
+static int context_change_call(const struct call *call, struct fault *fault)
+{
+	struct context_settings settings;
+
+	if (settings_read(call, &settings, fault) < 0)
+		return fault->code;
+	return contexts_change(call->scheduler, call->params->context, call->variant, &settings, call->caller,
 			       fault);
+}
+
+/* An archive passes by the file rules, and brings grants with it. Both are the whole node's to decide. */
+static int context_transfer_call(const struct call *call, struct fault *fault)
+{
+	struct context_settings settings;
+
+	if (principal_is_bound(&call->caller->principal))
+		return fault_say(fault, ACCESS_FORBIDDEN,
+				 "a token that is bound to a context can't export or import it");
+	if (!call->variant)
+		return contexts_export(call->scheduler, call->params->context, call->caller, fault);
+	if (settings_read(call, &settings, fault) < 0)
+		return fault->code;
+	return contexts_import(call->scheduler, call->params->context, &settings, call->caller, fault);
 }
 
 static int context_show_call(const struct call *call, struct fault *fault)
@@ -258,6 +282,12 @@ static const struct operation operations[] = {
 	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
 	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
 	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },
+	{ "context.export", ROLE_ADMIN, context_transfer_call, false, { "context" } },
+	{ "context.import",
+	  ROLE_ADMIN,
+	  context_transfer_call,
+	  true,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "profile.set", ROLE_AGENT, profile_set_call, 0, { "context", "profile" } },
 	{ "profile.show", ROLE_VIEWER, profile_show_call, 0, { "context" } },
 	{ "profile.list", ROLE_VIEWER, profile_list_call, 0, { "context?" } },
@@ -365,6 +395,32 @@ static int operation_check_running(const struct operation *operation, const stru
 	return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
 }
 
+static void operation_retry(struct caller *caller)
+{
+	AUTO(json_decref) json_t *params = TAKE(caller->retry.params);
+
+	operation_call(caller->retry.service, caller->retry.operation, params, caller);
+}
+
+/* So that no operation need know of packing. Each finds out before it has done anything. */
+static int operation_run(const struct operation *operation, const struct call *call, const json_t *params,
+			 struct fault *fault)
+{
+	struct caller_retry *retry = &call->caller->retry;
+
+	if (call->params->context) {
+		*retry = (struct caller_retry){ .run = operation_retry,
+						.scheduler = call->scheduler,
+						.is_use = true,
+						.count = retry->count,
+						.service = call->service,
+						.operation = operation->name,
+						.params = json_incref((json_t *)params) };
+		snprintf(retry->context, sizeof(retry->context), "%s", call->params->context);
+	}
+	return operation->run(call, fault);
+}
+
 void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
 {
 	AUTO(params_clear) struct params values = { 0 };
@@ -379,7 +435,7 @@ void operation_call(struct service *service, const char *name, const json_t *par
 		    params_read(params, operations[i].params, &values, &fault) < 0 ||
 		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||
 		    operation_check_running(&operations[i], service->scheduler, &fault) < 0 ||
-		    operations[i].run(&call, &fault) < 0)
+		    operation_run(&operations[i], &call, params, &fault) < 0)
 			caller_fail(caller, &fault);
 		return;
 	}

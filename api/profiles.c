@@ -20,7 +20,7 @@ static int show_work(struct errand *errand)
 	struct fault *fault = &errand->fault;
 	struct holder holder;
 
-	if (context_open(volume, errand->context, &context, fault) < 0 ||
+	if (context_open_state(volume, errand->context, &context, fault) < 0 ||
 	    context_describe(volume, errand->context, &description, fault) < 0 ||
 	    profile_read(volume, errand->context, &profile, fault) < 0 ||
 	    lease_read_holder(context, &holder, fault) < 0)

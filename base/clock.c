@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <time.h>
 
+static _Atomic int64_t boot_wall_us; /* when the machine started; 0: not set */
+
 static int64_t clock_us(clockid_t id)
 {
 	struct timespec now;
@@ -16,9 +18,21 @@ int64_t clock_steady_us(void)
 	return clock_us(CLOCK_MONOTONIC);
 }
 
-int64_t clock_wall_us(void)
+int64_t clock_node_us(void)
 {
 	return clock_us(CLOCK_REALTIME);
+}
+
+int64_t clock_wall_us(void)
+{
+	int64_t offset_us = boot_wall_us;
+
+	return offset_us ? offset_us + clock_us(CLOCK_BOOTTIME) : clock_node_us();
+}
+
+void clock_follow(int64_t now_us)
+{
+	boot_wall_us = now_us - clock_us(CLOCK_BOOTTIME);
 }
 
 const char *clock_format(int64_t wall_us, char buffer[CLOCK_TEXT_SIZE])

@@ -43,3 +43,6 @@ executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git], install: 
 
 # A job's way out to the network.
 executable('workfs-proxy', 'workfs-proxy.c', dependencies: [proxy], install: true, install_dir: libexec)
+
+# Packs and unpacks contexts.
+executable('workfs-pack', 'workfs-pack.c', dependencies: [pack_server], install: true, install_dir: libexec)

@@ -155,6 +155,32 @@ const struct command commands[] = {
 		.examples = "workfs context recover demo",
 	},
 	{
+		.group = "context",
+		.name = "export",
+		.operands = { { "ID", "context" }, { "FILE", "file" } },
+		.op = "context.export",
+		.run = context_export_run,
+		.print = context_print_exported,
+		.summary = "Write a context to one archive",
+		.details = "It has the files, receipts, grants and worktrees. With - as FILE, it goes to "
+			   "standard "
+			   "output.",
+		.examples = "workfs context export demo demo.tar.zst",
+	},
+	{
+		.group = "context",
+		.name = "import",
+		.operands = { { "ID", "context" }, { "FILE", "file" } },
+		.options = OPTION_BIT(QUOTA) | OPTION_BIT(INODES) | OPTION_BIT(TTL_DAYS),
+		.op = "context.import",
+		.run = context_import_run,
+		.print = context_print_imported,
+		.summary = "Create a context from an archive",
+		.details = "ID may differ from the one that it had. With - as FILE, it comes from standard "
+			   "input.",
+		.examples = "workfs context import copy demo.tar.zst",
+	},
+	{
 		.name = "mcp",
 		.operands = { { "ID", "context" } },
 		.run = mcp_run,
@@ -444,8 +470,9 @@ const struct command commands[] = {
 		.options = OPTION_BIT(DRY_RUN),
 		.run = gc_command_run,
 		.print = gc_print,
-		.summary = "Remove the contexts that have been unused for their TTL",
-		.details = "It says why it keeps each of the others. The daemon does the same on a timer.",
+		.summary = "Pack the contexts that have been unused for their TTL",
+		.details = "Their next use unpacks them. It deletes only if workfs.json has purge_days.\n"
+			   "It says why it keeps each of the others. The daemon does the same on a timer.",
 		.examples = "workfs gc --dry-run",
 	},
 	{

@@ -52,6 +52,10 @@ void receipt_note_reason(const json_t *receipt);
 
 /* contexts.c */
 int context_list_run(struct client *client, struct fault *fault);
+int context_export_run(struct client *client, struct fault *fault);
+int context_import_run(struct client *client, struct fault *fault);
+void context_print_exported(const json_t *result);
+void context_print_imported(const json_t *result);
 void contexts_print(const json_t *descriptions);
 void context_print_deleted(const json_t *result);
 void context_print_recovered(const json_t *result);

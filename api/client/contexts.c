@@ -34,6 +34,7 @@ void contexts_print(const json_t *descriptions)
 		{ "TTL DAYS", "ttl_days" },
 		{ "BYTES", "disk_usage_bytes" },
 		{ "QUOTA", "quota_bytes" },
+		{ "PACKED", "packed_at" },
 		{ "ERROR", "error" },
 		{ 0 },
 	};

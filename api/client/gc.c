@@ -11,13 +11,16 @@ static void entries_print(const char *format, const json_t *entries)
 void gc_print(const json_t *result)
 {
 	const json_t *removed = json_object_get(result, "removed"), *kept = json_object_get(result, "kept");
+	const json_t *packed = json_object_get(result, "packed");
 	bool is_dry_run = json_is_true(json_object_get(result, "dry_run"));
 
 	entries_print("kept {context_id}: {reason}", kept);
+	entries_print(is_dry_run ? "would pack {context_id}: {reason}" : "packed {context_id}: {reason}",
+		      packed);
 	entries_print(is_dry_run ? "would remove {context_id}: {reason}" : "removed {context_id}: {reason}",
 		      removed);
-	printf("%zu %s, %zu kept\n", json_array_size(removed), is_dry_run ? "to remove" : "removed",
-	       json_array_size(kept));
+	printf("%zu %s, %zu %s, %zu kept\n", json_array_size(packed), is_dry_run ? "to pack" : "packed",
+	       json_array_size(removed), is_dry_run ? "to remove" : "removed", json_array_size(kept));
 }
 
 int gc_command_run(struct client *client, struct fault *fault)

@@ -1,5 +1,6 @@
 client_sources = files(
   'approve.c',
+    'archives.c',
   'args.c',
   'bench.c',
   'call.c',

@@ -21,7 +21,7 @@ static const struct status {
 	{ 503,
 	  "unavailable",
 	  { ECONNABORTED, ECANCELED, ESHUTDOWN, EREMOTE, ENOLINK, ENOMEM, EMFILE, ENFILE, ECONNREFUSED,
-	    EHOSTUNREACH } },
+	    ENOMEDIUM, EHOSTUNREACH } },
 	{ 504, "timeout", { ETIMEDOUT, ENOMSG } },
 	{ 507, "insufficient_storage", { EDQUOT, ENOSPC } },
 	{ 405, "method_not_allowed", { ENOTSUP } },

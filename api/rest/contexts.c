@@ -27,9 +27,10 @@ static void on_created(struct exchange *exchange, void *data, const json_t *cont
 	bridge_answer(exchange, context, fault);
 }
 
+const struct bridge_hooks rest_created_hooks = { .finish = on_created };
+
 void rest_create_context(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .finish = on_created };
 	AUTO(json_decref) json_t *params = rest_params(exchange);
 
 	if (!params)
@@ -39,7 +40,28 @@ void rest_create_context(struct exchange *exchange)
 		return;
 	}
 	rest_param_rename(params, "context_id", "context");
-	bridge_call(exchange, "context.create", TAKE(params), &hooks, NULL);
+	bridge_call(exchange, "context.create", TAKE(params), &rest_created_hooks, NULL);
+}
+
+/* The reply begins with the first bytes, so that whatever fails before them gets its own status. */
+static void on_archive(struct exchange *exchange, void *data, int stream, const char *bytes, size_t size)
+{
+	(void)data, (void)stream;
+	if (!exchange_is_streaming(exchange)) {
+		exchange_set_header(exchange, "Content-Disposition", "attachment; filename=\"%s.tar.zst\"",
+				    exchange_value(exchange, "id"));
+		exchange_stream_begin(exchange, 200, "application/zstd", -1);
+	}
+	exchange_stream_write(exchange, bytes, size);
+}
+
+void rest_export_context(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .output = on_archive };
+	json_t *params = rest_params(exchange);
+
+	if (params)
+		bridge_call(exchange, "context.export", params, &hooks, NULL);
 }
 
 /* The worktree whose name is the next after that one, or NULL. A context has few. */

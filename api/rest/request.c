@@ -6,6 +6,7 @@
 
 static const char *const flag_names[] = { "force",     "ignore_case", "newest_first", "output", "parents",
 					  "recursive", "regex",       "wait",         NULL };
+static const char *const count_names[] = { "quota_bytes", "quota_inodes", "ttl_days", NULL };
 
 static bool names_have(const char *const *names, const char *name)
 {
@@ -43,6 +44,11 @@ static int query_value(const char *name, const char *text, json_t **ret, struct 
 		number = number_parse(text, 8, 07777);
 		if (number < 0)
 			return fault_say(fault, -EINVAL, "mode must be in octal, such as 644");
+		*ret = json_integer(number);
+	} else if (names_have(count_names, name)) {
+		number = number_parse(text, 10, LLONG_MAX - 1);
+		if (number < 0)
+			return fault_say(fault, -EINVAL, "%s must be a whole number from 0 up", name);
 		*ret = json_integer(number);
 	} else {
 		*ret = jsonx_bytes(text);

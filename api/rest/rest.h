@@ -4,7 +4,8 @@
 #include "api/rest/request.h"
 
 /* contexts.c */
-extern const struct bridge_hooks rest_context_page_hooks;
+extern const struct bridge_hooks rest_context_page_hooks, rest_created_hooks;
+void rest_export_context(struct exchange *exchange);
 void rest_create_context(struct exchange *exchange);
 void rest_list_worktrees(struct exchange *exchange);
 

@@ -29,6 +29,9 @@ static const struct http_route routes[] = {
 	ROUTE("PATCH", CONTEXT, JSON, rest_call, "context.set", .body = { SETTINGS }),
 	ROUTE("DELETE", CONTEXT, NONE, rest_call, .operation = "context.delete"),
 	ROUTE("POST", CONTEXT "/recover", JSON, rest_call, .operation = "context.recover"),
+	ROUTE("GET", CONTEXT "/archive", NONE, rest_export_context, .operation = "context.export"),
+	ROUTE("PUT", CONTEXT "/archive", STREAM, rest_call, "context.import", .query = { SETTINGS },
+	      .hooks = &rest_created_hooks),
 
 	ROUTE("GET", CONTEXT "/jobs", NONE, rest_call, "job.list",
 	      .query = { PAGING, "output", "newest_first" }, .hooks = &rest_job_page_hooks),

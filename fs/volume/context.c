@@ -12,14 +12,12 @@
 #include "base/path.h"
 #include "fs/volume/ledger.h"
 #include "fs/volume/metadata.h"
+#include "fs/volume/pack.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "fs/volume/tree.h"
 
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
-
-/* A new context is built under this name in its state, and then renamed into sight. */
-#define DRAFT "draft"
 
 const char *context_id_flaw(const char *id)
 {
@@ -98,17 +96,42 @@ static int check_workspace(const struct volume *volume, const char *id, struct f
 	if (context_check_id(id, fault) < 0 || state_check_root(volume, fault) < 0)
 		return fault->code;
 	fd = state_open_workspace(volume, id, O_PATH, fault);
+	if (fd != -ENOENT)
+		return fd < 0 ? fd : 0;
+	if (pack_find(volume, id, &(struct stat){ 0 }) > 0)
+		return 0;
+	/* It may have been unpacked between the two looks. */
+	fd = state_open_workspace(volume, id, O_PATH, fault);
 	return fd < 0 ? fd : 0;
+}
+
+/* Under the in-use lock, which keeps it from being packed afterwards. */
+static int check_not_packed(const struct context *context, struct fault *fault)
+{
+	int r = storage_has(context->volume, context->state_fd, STATE_PACKED);
+
+	if (r < 0)
+		return fault_set(fault, r, "look into \"%s\"", context->state_path);
+	return r > 0 ? fault_say(fault, CONTEXT_PACKED, "context \"%s\" is packed", context->id) : 0;
+}
+
+int context_open_state(struct volume *volume, const char *id, struct context **ret, struct fault *fault)
+{
+	struct context *context =
+		check_workspace(volume, id, fault) < 0 ? NULL : context_enter(volume, id, fault);
+
+	if (!context)
+		return fault->code;
+	*ret = context;
+	return 0;
 }
 
 int context_open(struct volume *volume, const char *id, struct context **ret, struct fault *fault)
 {
 	AUTO(context_close) struct context *context = NULL;
 
-	if (check_workspace(volume, id, fault) < 0)
-		return fault->code;
-	context = context_enter(volume, id, fault);
-	if (!context || open_workspace(context, fault) < 0)
+	if (context_open_state(volume, id, &context, fault) < 0 || !context ||
+	    check_not_packed(context, fault) < 0 || open_workspace(context, fault) < 0)
 		return fault->code;
 	*ret = TAKE(context);
 	return 0;
@@ -219,11 +242,11 @@ static int fill_draft(const struct context *context, const struct context_defaul
 	};
 	AUTO(close) int fd = -1;
 
-	if (tree_remove(context->state_fd, DRAFT, fault) < 0)
+	if (tree_remove(context->state_fd, STATE_DRAFT, fault) < 0)
 		return fault->code;
-	if (mkdirat(context->state_fd, DRAFT, 0755) < 0)
+	if (mkdirat(context->state_fd, STATE_DRAFT, 0755) < 0)
 		return fault_set(fault, -errno, "make its folder");
-	fd = open_beneath(context->state_fd, DRAFT, O_RDONLY | O_DIRECTORY, 0);
+	fd = open_beneath(context->state_fd, STATE_DRAFT, O_RDONLY | O_DIRECTORY, 0);
 	if (fd < 0)
 		return fault_set(fault, fd, "open its folder");
 	for (size_t i = 0; i < COUNT_OF(folders); i++) {
@@ -250,9 +273,9 @@ static int make_workspace(const struct context *context, const struct context_de
 	/* Asked again, since rename would replace an empty folder that another tool made meanwhile. */
 	r = storage_has(volume, volume->fd, context->id);
 	if (r == 0)
-		r = errno_result(renameat(context->state_fd, DRAFT, volume->fd, context->id));
+		r = errno_result(renameat(context->state_fd, STATE_DRAFT, volume->fd, context->id));
 	if (r > 0 || r == -ENOTEMPTY || r == -EEXIST || r == -ENOTDIR)
-		return tree_remove(context->state_fd, DRAFT, fault);
+		return tree_remove(context->state_fd, STATE_DRAFT, fault);
 	if (r == 0)
 		r = storage_sync_dir(volume->fd);
 	return r < 0 ? fault_set(fault, r, "make \"%s/%s\"", volume->path, context->id) : 1;
@@ -282,6 +305,8 @@ int context_create(struct volume *volume, const char *id, const struct context_d
 	context = context_enter(volume, id, fault);
 	if (!context)
 		return fault_wrap(fault, "create context \"%s\"", id);
+	if (check_not_packed(context, fault) < 0)
+		return fault->code;
 	r = storage_has(volume, volume->fd, id) > 0 ? 0 : make_workspace(context, defaults, fault);
 	if (r == 0)
 		r = adopt_workspace(context, defaults, fault);

@@ -16,6 +16,9 @@
 #define CONTEXT_SCRATCH ".scratch"
 #define CONTEXT_HOME ".home"
 
+/* The fault of creating or opening a context that must be unpacked first. */
+#define CONTEXT_PACKED (-ENOMEDIUM)
+
 /* What a new or adopted context starts with. */
 struct context_defaults {
 	const char *agent, *namespace_name;
@@ -45,6 +48,10 @@ int context_create(struct volume *volume, const char *id, const struct context_d
 		   struct fault *fault);
 
 int context_open(struct volume *volume, const char *id, struct context **ret, struct fault *fault);
+
+/* The same, also if it is packed, for reading the small files of its state. It has no fd. */
+int context_open_state(struct volume *volume, const char *id, struct context **ret, struct fault *fault);
+
 void context_close(struct context *context);
 DEFINE_AUTO(context, context_close)
 
@@ -60,7 +67,7 @@ int context_prepare(struct context *context, const struct context_defaults *defa
 /* Replaces .context.json atomically, with the keys of changes set and all others kept. */
 int context_update(struct context *context, const json_t *changes, struct fault *fault);
 
-/* The keys of .context.json, and "path". Changes nothing on the volume. */
+/* The keys of .context.json, "path" and "packed". Changes nothing on the volume. */
 int context_describe(struct volume *volume, const char *id, json_t **ret, struct fault *fault);
 
 /*
@@ -73,6 +80,9 @@ int context_list(struct volume *volume, const char *cursor, const char *only, si
 
 /* The descriptions of all pages, as one array. */
 int context_list_all(struct volume *volume, json_t **ret, struct fault *fault);
+
+/* -EINVAL for a folder that workfs has not used, and that no .context.json of its own names. */
+int context_check_own(struct volume *volume, const char *id, struct fault *fault);
 
 /* Deletes the files and the receipts. -EBUSY while anyone, the caller too, has it open or holds its lease. */
 int context_delete(struct volume *volume, const char *id, struct fault *fault);

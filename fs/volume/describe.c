@@ -1,11 +1,14 @@
 /* Showing contexts. Nothing here locks or writes. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/ledger.h"
 #include "fs/volume/metadata.h"
+#include "fs/volume/pack.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
@@ -53,17 +56,49 @@ static int add_usage(json_t *description, const struct usage *usage)
 	       add_count(description, "quota_inodes", usage->limits.inodes);
 }
 
+static int add_pack(json_t *description, const struct stat *archive)
+{
+	char text[CLOCK_TEXT_SIZE];
+	int r = json_object_set_new(description, "packed", json_boolean(archive));
+
+	if (!archive || archive->st_nlink == 0)
+		return r;
+	clock_format(archive->st_mtim.tv_sec * INT64_C(1000000) + archive->st_mtim.tv_nsec / 1000, text);
+	return r | json_object_set_new(description, "packed_at", json_string(text)) |
+	       json_object_set_new(description, "packed_bytes", json_integer(archive->st_size));
+}
+
+/* Opens the folder that has its .context.json. It may be packed or unpacked between any two looks. */
+static int open_described(const struct volume *volume, const char *id, struct stat *ret_archive,
+			  bool *ret_is_packed, struct fault *fault)
+{
+	char mark[CONTEXT_ID_MAX + sizeof("/" STATE_PACKED)];
+	int fd = -ENOENT;
+
+	snprintf(mark, sizeof(mark), "%s/" STATE_PACKED, id);
+	for (int look = 0; fd == -ENOENT && look < 2; look++) {
+		if (pack_find(volume, id, ret_archive) > 0)
+			fd = open_beneath(volume->contexts_fd, mark, O_PATH | O_DIRECTORY, 0);
+		*ret_is_packed = fd >= 0;
+		if (fd < 0)
+			fd = state_open_workspace(volume, id, O_PATH, fault);
+	}
+	return fd;
+}
+
 int context_describe(struct volume *volume, const char *id, json_t **ret, struct fault *fault)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
 	AUTO(close) int fd = -1;
 	AUTO(json_decref) json_t *description = NULL;
 	struct usage usage;
+	struct stat archive;
+	bool is_packed;
 	int r;
 
 	if (context_check_id(id, fault) < 0)
 		return fault->code;
-	fd = state_open_workspace(volume, id, O_PATH, fault);
+	fd = open_described(volume, id, &archive, &is_packed, fault);
 	if (fd < 0)
 		return fd;
 	r = metadata_read(volume, id, fd, &file, NULL, fault);
@@ -72,7 +107,8 @@ int context_describe(struct volume *volume, const char *id, json_t **ret, struct
 	if (ledger_read(volume, id, &usage, fault) < 0)
 		return fault->code;
 	description = description_new(volume, id, file);
-	if (!description || add_usage(description, &usage) < 0)
+	if (!description || add_usage(description, &usage) < 0 ||
+	    add_pack(description, is_packed ? &archive : NULL) < 0)
 		return fault_set(fault, -ENOMEM, "describe context \"%s\"", id);
 	*ret = TAKE(description);
 	return 0;
@@ -109,16 +145,23 @@ static int compare_ids(const void *left, const void *right)
 
 static void selection_cut(struct selection *selection)
 {
+	size_t count = 0;
+
 	qsort(selection->ids, selection->count, sizeof(*selection->ids), compare_ids);
+	for (size_t i = 0; i < selection->count; i++) {
+		if (count == 0 || strcmp(selection->ids[i], selection->ids[count - 1]) != 0)
+			memmove(selection->ids[count++], selection->ids[i], sizeof(*selection->ids));
+	}
+	selection->count = count;
 	if (selection->count > selection->wanted) {
 		selection->count = selection->wanted;
 		selection->is_cut = true;
 	}
 }
 
-static int selection_fill(struct selection *selection, const struct volume *volume, const char *cursor)
+static int selection_fill(struct selection *selection, int dir_fd, const char *cursor)
 {
-	AUTO(closedir) DIR *dir = storage_scan(volume->fd);
+	AUTO(closedir) DIR *dir = storage_scan(dir_fd);
 	struct dirent *entry;
 	struct fault fault;
 	int r;
@@ -151,8 +194,11 @@ int context_list(struct volume *volume, const char *cursor, const char *only, si
 
 	storage_refresh(volume, volume->fd);
 	r = list && room ? 0 : -ENOMEM;
+	storage_refresh(volume, volume->contexts_fd);
+	/* A packed context has only its state. */
 	if (r >= 0 && !only[0])
-		r = selection_fill(&selection, volume, cursor);
+		r = selection_fill(&selection, volume->fd, cursor)
+			    ?: selection_fill(&selection, volume->contexts_fd, cursor);
 	else if (r >= 0 && strcmp(only, cursor) > 0)
 		r = list_add(volume, only, list);
 	for (size_t i = 0; r >= 0 && i < selection.count; i++)

@@ -2,6 +2,7 @@
 #include "fs/volume/expiry.h"
 
 #include <fcntl.h>
+#include <search.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -9,14 +10,15 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/lifetime.h"
+#include "fs/volume/pack.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define EXPIRY_LOCK "gc.lock"
 
-static enum verdict judge_age(const struct lifetime *lifetime, int64_t default_ttl_days, struct fault *reason)
+static enum verdict judge_age(const struct lifetime *lifetime, struct fault *reason)
 {
-	double ttl_days = lifetime->has_ttl ? lifetime->ttl_days : (double)default_ttl_days;
+	double ttl_days = lifetime->ttl_days;
 	int64_t age_us = clock_wall_us() - lifetime->accessed_us;
 
 	if (ttl_days < 0) {
@@ -24,7 +26,7 @@ static enum verdict judge_age(const struct lifetime *lifetime, int64_t default_t
 		return VERDICT_UNREADABLE;
 	}
 	if (ttl_days == 0) {
-		fault_say(reason, -EPERM, "its TTL is 0, for never");
+		fault_say(reason, -EPERM, lifetime->has_ttl ? "its TTL is 0, for never" : "it has no TTL");
 		return VERDICT_FOREVER;
 	}
 	if (lifetime->accessed_us < 0) {
@@ -42,16 +44,28 @@ static enum verdict judge_age(const struct lifetime *lifetime, int64_t default_t
 	return (double)(age_us - lifetime->lag_us) >= ttl_days * DAY_US ? VERDICT_DUE : VERDICT_RECENT;
 }
 
-enum verdict expiry_judge(const struct volume *volume, const char *name, int64_t default_ttl_days,
-			  struct fault *reason)
+static enum verdict judge_archive(const struct volume *volume, const char *name, const struct stat *archive,
+				  struct expiry *expiry)
+{
+	double days = (double)(clock_wall_us() - archive->st_mtime * INT64_C(1000000)) / DAY_US;
+
+	/* A folder that was made anew meanwhile shows that someone still wants the context. */
+	if (expiry->purge_days == 0 || archive->st_nlink == 0 || storage_has(volume, volume->fd, name) != 0) {
+		fault_say(&expiry->reason, -EPERM, "it is packed");
+		return VERDICT_PACKED;
+	}
+	fault_say(&expiry->reason, -EPERM, "packed for %.2f days, with a purge after %lld", days,
+		  (long long)expiry->purge_days);
+	return days >= (double)expiry->purge_days ? VERDICT_PURGE : VERDICT_PACKED;
+}
+
+static enum verdict judge_folder(const struct volume *volume, const char *name, struct fault *reason)
 {
 	AUTO(jsonfile_free) struct jsonfile *file = NULL;
 	AUTO(close) int fd = -1;
 	struct lifetime lifetime;
 	int r;
 
-	if (context_check_id(name, reason) < 0)
-		return VERDICT_NOT_CONTEXT;
 	fd = state_open_workspace(volume, name, O_PATH, reason);
 	reason->remedy[0] = 0;
 	if (fd < 0)
@@ -71,31 +85,79 @@ enum verdict expiry_judge(const struct volume *volume, const char *name, int64_t
 		fault_say(reason, -EINVAL, "\"context_id\" in its " CONTEXT_FILE " is not the folder's name");
 		return VERDICT_NOT_CONTEXT;
 	}
-	return judge_age(&lifetime, default_ttl_days, reason);
+	return judge_age(&lifetime, reason);
 }
 
-static int is_visible(const struct dirent *entry)
+enum verdict expiry_judge(const struct volume *volume, const char *name, struct expiry *expiry)
 {
-	return entry->d_name[0] != '.';
+	struct stat archive;
+	int r;
+
+	if (context_check_id(name, &expiry->reason) < 0)
+		return expiry->verdict = VERDICT_NOT_CONTEXT;
+	r = pack_find(volume, name, &archive);
+	if (r < 0) {
+		fault_set(&expiry->reason, r, "look for its archive");
+		return expiry->verdict = VERDICT_UNREADABLE;
+	}
+	return expiry->verdict = r > 0 ? judge_archive(volume, name, &archive, expiry)
+				       : judge_folder(volume, name, &expiry->reason);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static int names_gather(const struct volume *volume, int dir_fd, void **names)
+{
+	AUTO(closedir) DIR *dir = NULL;
+	struct dirent *entry;
+	int r;
+
+	storage_refresh(volume, dir_fd);
+	dir = storage_scan(dir_fd);
+	if (!dir)
+		return errno_result(-1);
+	while ((r = storage_next(dir, &entry)) > 0) {
+		char *name;
+
+		if (entry->d_name[0] == '.' || tfind(entry->d_name, names, compare_names))
+			continue;
+		name = strdup(entry->d_name);
+		if (!name || !tsearch(name, names, compare_names)) {
+			free(name);
+			return -ENOMEM;
+		}
+	} // NOLINT(clang-analyzer-unix.Malloc): the tree has it
+	return r;
+}
+
+static void name_append(const void *node, VISIT visit, void *array)
+{
+	if (visit == postorder || visit == leaf)
+		json_array_append_new(array, jsonx_string(*(char *const *)node));
 }
 
 int expiry_list(const struct volume *volume, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *names = json_array();
-	AUTO(free) struct dirent **entries = NULL;
-	int count, r;
+	AUTO(json_decref) json_t *array = json_array();
+	void *names = NULL;
+	int r = array ? names_gather(volume, volume->fd, &names) : -ENOMEM;
 
-	storage_refresh(volume, volume->fd);
-	r = count = errno_result(scandirat(volume->fd, ".", &entries, is_visible, alphasort));
-	for (int i = 0; i < count; i++) {
-		if (json_array_append_new(names, jsonx_string(entries[i]->d_name)) < 0)
-			r = -ENOMEM;
-		free(entries[i]);
-	}
+	if (r >= 0)
+		r = names_gather(volume, volume->contexts_fd, &names);
+	twalk_r(names, name_append, array);
+	tdestroy(names, free);
 	if (r < 0)
 		return fault_set(fault, r, "list \"%s\"", volume->path);
-	*ret = TAKE(names);
+	*ret = TAKE(array);
 	return 0;
+}
+
+int expiry_check_unused(const struct volume *volume, const char *id, struct fault *fault)
+{
+	return state_check_unused(volume, id, fault);
 }
 
 int expiry_try_lock(const struct volume *volume)

@@ -4,7 +4,9 @@
 #include "fs/volume/context.h"
 
 enum verdict {
-	VERDICT_DUE,
+	VERDICT_DUE,   /* to be packed */
+	VERDICT_PURGE, /* packed, and to be deleted */
+	VERDICT_PACKED,
 	VERDICT_GONE,
 	VERDICT_RECENT,
 	VERDICT_FOREVER,
@@ -19,11 +21,17 @@ enum verdict {
 void context_note_use(struct context *context, const struct context_defaults *defaults);
 void context_keep_using(struct context *context, const struct context_defaults *defaults);
 
-/* Judges an entry of the volume by its .context.json alone, and says why. Neither locks nor writes. */
-enum verdict expiry_judge(const struct volume *volume, const char *name, int64_t default_ttl_days,
-			  struct fault *reason);
+struct expiry {
+	int64_t purge_days; /* 0: never */
+	enum verdict verdict;
+	struct fault reason;
+	bool is_done; /* it was packed or purged, also if some of its files could not be freed */
+};
 
-/* The names in the volume that could be contexts, as an array in order. */
+/* Sets and returns the verdict on an entry of the volume, and says why. Neither locks nor writes. */
+enum verdict expiry_judge(const struct volume *volume, const char *name, struct expiry *expiry);
+
+/* The names that could be contexts, packed ones too, as an array in order. */
 int expiry_list(const struct volume *volume, json_t **ret, struct fault *fault);
 
 /* Keeps nodes from getting in each other's way; safety doesn't rest on it. Close it with expiry_unlock. */
@@ -33,13 +41,8 @@ void expiry_unlock(int *fd);
 /* Whether the context has, or may have, ever run a job. Makes nothing. */
 bool expiry_has_receipts(const struct volume *volume, const char *id);
 
-struct expiry {
-	int64_t default_ttl_days;
-	bool is_dry_run; /* takes the locks, if there are any, and deletes nothing */
-	enum verdict verdict;
-	struct fault reason;
-	bool is_removed; /* also if some of its files could not be freed */
-};
+/* -EBUSY if anyone has the context open, the caller too. Makes nothing. */
+int expiry_check_unused(const struct volume *volume, const char *id, struct fault *fault);
 
-/* context_delete, but only if it is due once the exclusive locks are held. Not being due is no fault. */
-int context_expire(struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault);
+/* Deletes a packed context, if that is due once the exclusive locks are held. Not being due is no fault. */
+int context_purge(struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault);

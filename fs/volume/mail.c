@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -240,7 +239,7 @@ int mail_sweep(const struct volume *volume, struct fault *fault)
 
 	while (dir && (r = storage_next(dir, &entry)) > 0) {
 		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    status.st_mtime < time(NULL) - STALE_SECONDS)
+		    status.st_mtime < clock_wall_us() / 1000000 - STALE_SECONDS)
 			unlinkat(dirfd(dir), entry->d_name, 0);
 	}
 	return r < 0 ? fault_set(fault, r, "sweep \"%s/.workfs/" MAIL_DIR "\"", volume->path) : 0;

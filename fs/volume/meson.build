@@ -15,6 +15,8 @@ volume = declare_dependency(
     'metadata.c',
     'moment.c',
     'ownership.c',
+    'pack-tree.c',
+    'pack.c',
     'probe.c',
     'profile.c',
     'roster.c',

@@ -35,6 +35,7 @@ int metadata_read(const struct volume *volume, const char *id, int dir_fd, struc
 	return jsonfile_read(fd, path, ret, fault);
 }
 
+/* A folder that was there before workfs is not for workfs to expire. */
 static json_t *first_keys(const char *id, const struct context_defaults *defaults, bool is_empty)
 {
 	char now[CLOCK_TEXT_SIZE];
@@ -44,7 +45,7 @@ static json_t *first_keys(const char *id, const struct context_defaults *default
 			 jsonx_string(defaults ? defaults->agent : NULL), "namespace",
 			 jsonx_string(defaults ? defaults->namespace_name : NULL), "created_at", now,
 			 ACCESSED_KEY, now, "ttl_days",
-			 defaults ? json_integer(defaults->ttl_days) : json_null(), "disk_usage_bytes",
+			 json_integer(is_empty && defaults ? defaults->ttl_days : 0), "disk_usage_bytes",
 			 is_empty ? json_integer(0) : json_null());
 }
 
@@ -106,7 +107,7 @@ int context_update(struct context *context, const json_t *changes, struct fault 
 	return 0;
 }
 
-/* A key in another letter case may have been meant for ours, so the default must not stand in for it. */
+/* A key in another letter case may have been meant for ours, so it is not taken for an absent one. */
 static void lifetime_take(struct lifetime *lifetime, const char *id, const char *key, const json_t *value)
 {
 	const char *text = json_string_value(value);
@@ -175,12 +176,18 @@ int64_t metadata_touch(struct context *context, const struct context_defaults *d
 	return change(context, changes, fault) < 0 ? fault->code : lag_us;
 }
 
-/* A file that can't be parsed keeps its context anyway, and each job would repeat the complaint. */
+/*
+ * A file that can't be parsed keeps its context anyway, and each job would repeat the complaint. So does a
+ * missing one, and merely reading a folder must not adopt it.
+ */
 static int64_t note_use(struct context *context, const struct context_defaults *defaults)
 {
 	struct fault fault;
-	int64_t wait_us = metadata_touch(context, defaults, &fault);
+	int64_t wait_us;
 
+	if (storage_has(context->volume, context->fd, CONTEXT_FILE) == 0)
+		return METADATA_STALE_US;
+	wait_us = metadata_touch(context, defaults, &fault);
 	if (wait_us < 0 && wait_us != -EINVAL) {
 		fault_wrap(&fault, "record the use of context \"%s\"", context->id);
 		log_fault(&fault);

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
@@ -86,7 +86,7 @@ static void ends_prune(int dir_fd)
 
 	while (dir && storage_next(dir, &item) > 0) {
 		if (fstatat(dir_fd, item->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    info.st_mtime < time(NULL) - END_KEPT_SECONDS)
+		    info.st_mtime < clock_wall_us() / 1000000 - END_KEPT_SECONDS)
 			unlinkat(dir_fd, item->d_name, 0);
 	}
 }

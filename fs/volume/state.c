@@ -2,14 +2,20 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
+#include "fs/volume/tree.h"
 
 /* Each further attempt means that someone deleted the context meanwhile. */
 #define ENTER_ATTEMPTS 100
+
+/* A lock outlives its close for a moment on ceph-fuse, and in a child between fork and exec. */
+#define BUSY_ATTEMPTS 10
+#define BUSY_PAUSE_US 10000
 
 int state_open_workspace(const struct volume *volume, const char *id, int flags, struct fault *fault)
 {
@@ -48,22 +54,74 @@ int state_lock_edit(const struct volume *volume, int state_fd, struct fault *fau
 	return fd < 0 ? fault_set(fault, fd, "lock \"" STATE_EDIT_LOCK "\"") : fd;
 }
 
+int state_move_workspace(const struct volume *volume, const char *id, int dir_fd, const char *name,
+			 struct fault *fault)
+{
+	int r = errno_result(renameat(volume->fd, id, dir_fd, name));
+
+	/* A folder must be writable to get a new parent. */
+	if (r == -EACCES && storage_grant_access(volume->fd, id) == 0)
+		r = errno_result(renameat(volume->fd, id, dir_fd, name));
+	if (r >= 0)
+		r = storage_sync_dir(volume->fd);
+	if (r >= 0)
+		return 0;
+	fault_set(fault, r, "move \"%s/%s\" into \"" STATE_DIR "\"", volume->path, id);
+	return r == -EBUSY ? fault_remedy(fault, "it is a mount point: unmount it") : r;
+}
+
+int state_move_to_trash(const struct volume *volume, const char *id, int dir_fd, const char *path)
+{
+	char name[NAME_MAX + 1], random[17];
+	int r = io_random_hex(random, sizeof(random));
+
+	if (r < 0)
+		return r;
+	snprintf(name, sizeof(name), "%s%c%s", id, STATE_TRASH_MARK, random);
+	return errno_result(renameat(dir_fd, path, volume->trash_fd, name));
+}
+
+static bool is_remains_of(const char *name, const char *id)
+{
+	size_t size = strlen(id);
+
+	return !strncmp(name, id, size) && name[size] == STATE_TRASH_MARK;
+}
+
+int state_empty_trash(const struct volume *volume, const char *id, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = NULL;
+	struct dirent *entry;
+	int r, failure = 0, count = 0;
+
+	storage_refresh(volume, volume->trash_fd);
+	dir = storage_scan(volume->trash_fd);
+	if (!dir)
+		return fault_set(fault, -errno, "open \"" STATE_DIR "/" STATE_TRASH "\"");
+	while ((r = storage_next(dir, &entry)) > 0) {
+		if (id && !is_remains_of(entry->d_name, id))
+			continue;
+		count++;
+		if (tree_remove(volume->trash_fd, entry->d_name, fault) < 0)
+			failure =
+				fault_wrap(fault, "empty \"%s/" STATE_DIR "/" STATE_TRASH "\"", volume->path);
+	}
+	if (r < 0)
+		return fault_set(fault, r, "read \"" STATE_DIR "/" STATE_TRASH "\"");
+	return failure < 0 ? failure : count;
+}
+
 int state_retire(const struct volume *volume, const char *id, int state_fd)
 {
 	/* Without the lock, the second of two callers could move the state of a new context. */
 	AUTO(storage_unlock) int lock_fd = storage_lock(volume, state_fd, STATE_EDIT_LOCK, LOCK_EX);
-	char name[NAME_MAX + 1], random[17];
 	int r = storage_is_at(volume, volume->contexts_fd, id, state_fd);
 
 	if (r <= 0)
 		return r;
 	if (lock_fd < 0)
 		return lock_fd;
-	r = io_random_hex(random, sizeof(random));
-	if (r < 0)
-		return r;
-	snprintf(name, sizeof(name), "%s%c%s", id, STATE_TRASH_MARK, random);
-	r = errno_result(renameat(volume->contexts_fd, id, volume->trash_fd, name));
+	r = state_move_to_trash(volume, id, volume->contexts_fd, id);
 	return r < 0 ? r : storage_sync_dir(volume->contexts_fd);
 }
 
@@ -97,4 +155,52 @@ int state_enter(const struct volume *volume, const char *id, int operation, int 
 	for (int attempt = 0; fd == -ESTALE && attempt < ENTER_ATTEMPTS; attempt++)
 		fd = try_enter(volume, id, operation, ret_use_fd);
 	return fd;
+}
+
+static int explain_lock(int code, struct fault *fault)
+{
+	if (code != -EWOULDBLOCK)
+		return fault_set(fault, code, "lock \"" STATE_USE_LOCK "\" and \"" STATE_LEASE_LOCK "\"");
+	fault_say(fault, -EBUSY, "it is in use by a job, a mount or another node");
+	return fault_remedy(fault, "end its jobs and unmount it; another node lets go once it is idle");
+}
+
+static int try_seize(const struct volume *volume, const char *id, int *ret_use_fd, int *ret_lease_fd)
+{
+	AUTO(storage_unlock) int use_fd = -1;
+	AUTO(close) int fd = state_enter(volume, id, LOCK_EX | LOCK_NB, &use_fd);
+	int lease_fd = fd < 0 ? fd : storage_lock(volume, fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);
+
+	if (lease_fd < 0)
+		return lease_fd;
+	*ret_use_fd = fd_take(&use_fd);
+	*ret_lease_fd = lease_fd;
+	return fd_take(&fd);
+}
+
+int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, int *ret_lease_fd,
+		struct fault *fault)
+{
+	int fd = try_seize(volume, id, ret_use_fd, ret_lease_fd);
+
+	for (int attempt = 1; fd == -EWOULDBLOCK && attempt < BUSY_ATTEMPTS; attempt++) {
+		usleep(BUSY_PAUSE_US);
+		fd = try_seize(volume, id, ret_use_fd, ret_lease_fd);
+	}
+	return fd < 0 ? explain_lock(fd, fault) : fd;
+}
+
+/* Whoever holds the lease holds the in-use lock too. */
+int state_check_unused(const struct volume *volume, const char *id, struct fault *fault)
+{
+	AUTO(close) int state_fd = open_beneath(volume->contexts_fd, id, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(storage_unlock)
+	int fd = state_fd < 0 ? state_fd : open_beneath(state_fd, STATE_USE_LOCK, O_RDWR, 0);
+	int r = fd < 0 ? fd : errno_result(flock(fd, LOCK_EX | LOCK_NB));
+
+	for (int attempt = 1; r == -EWOULDBLOCK && attempt < BUSY_ATTEMPTS; attempt++) {
+		usleep(BUSY_PAUSE_US);
+		r = errno_result(flock(fd, LOCK_EX | LOCK_NB));
+	}
+	return r < 0 && r != -ENOENT ? explain_lock(r, fault) : 0;
 }

@@ -4,7 +4,7 @@
  * A delete commits by renaming VOLUME/ID to STATE_DELETED inside the context's state. State with that
  * entry is dead: whoever meets it moves it to the trash, and never uses it.
  *
- * Locks are taken in this order: in-use, edit. The lease is only ever tried.
+ * Locks are taken in this order: in-use, edit. The lease and the pack lock are only ever tried.
  */
 #pragma once
 
@@ -18,6 +18,8 @@
 #define STATE_EDIT_LOCK "edit.lock"
 #define STATE_LEASE_LOCK "lease.lock"
 #define STATE_DELETED "deleted"
+#define STATE_DRAFT "draft"   /* a new context is built here, and then renamed into sight */
+#define STATE_PACKED "packed" /* pack.h */
 
 /* Ends the id in a name in the trash. No id has one. */
 #define STATE_TRASH_MARK '@'
@@ -31,8 +33,25 @@ int state_check_root(const struct volume *volume, struct fault *fault);
 /* Returns the live state's folder, made if need be, and the in-use lock, taken with this flock operation. */
 int state_enter(const struct volume *volume, const char *id, int operation, int *ret_use_fd);
 
+/* state_enter, exclusively, with the lease's lock too. -EBUSY, after a moment, if anyone has either. */
+int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, int *ret_lease_fd,
+		struct fault *fault);
+
+/* -EBUSY where state_seize would give it. Makes no state. */
+int state_check_unused(const struct volume *volume, const char *id, struct fault *fault);
+
+/* Renames VOLUME/ID, durably. */
+int state_move_workspace(const struct volume *volume, const char *id, int dir_fd, const char *name,
+			 struct fault *fault);
+
 /* Waits for the edit lock, which is held only for a few steps at a time. For AUTO(storage_unlock). */
 int state_lock_edit(const struct volume *volume, int state_fd, struct fault *fault);
 
 /* Moves this state to the trash, unless someone else has. */
 int state_retire(const struct volume *volume, const char *id, int state_fd);
+
+int state_move_to_trash(const struct volume *volume, const char *id, int dir_fd, const char *path);
+
+/* Removes what the trash has of id, or all if that is NULL. Goes on past a failure. Returns how many it
+ * found. */
+int state_empty_trash(const struct volume *volume, const char *id, struct fault *fault);

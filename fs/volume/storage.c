@@ -187,6 +187,20 @@ int storage_replace(int temp_dir_fd, int dir_fd, const char *name, const char *t
 	return storage_sync_dir(dir_fd);
 }
 
+int storage_rename_to_new(int from_fd, const char *from, int to_fd, const char *to)
+{
+	int r = errno_result(renameat2(from_fd, from, to_fd, to, RENAME_NOREPLACE));
+	struct statx status;
+
+	if (r != -EINVAL)
+		return r;
+	ask_server(to_fd);
+	r = errno_result(statx(to_fd, to, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_TYPE, &status));
+	if (r != -ENOENT)
+		return r < 0 ? r : -EEXIST;
+	return errno_result(renameat(from_fd, from, to_fd, to));
+}
+
 int storage_sync_dir(int dir_fd)
 {
 	/* EINVAL: this filesystem has no such step. */

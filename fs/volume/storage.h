@@ -41,6 +41,9 @@ int storage_read(const struct volume *volume, int dir_fd, const char *name, char
  */
 int storage_replace(int temp_dir_fd, int dir_fd, const char *name, const char *text, const struct stat *like);
 
+/* A rename that replaces nothing: -EEXIST. Network storage has no such step, so there it looks first. */
+int storage_rename_to_new(int from_fd, const char *from, int to_fd, const char *to);
+
 /* Flushes a folder's entries to disk. */
 int storage_sync_dir(int dir_fd);
 

@@ -7,12 +7,16 @@
 #include <sys/file.h>
 #include <sys/vfs.h>
 
+#include "base/clock.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define FORMAT_FILE "format"
 #define FORMAT_LOCK "format.lock"
 #define ZFS_MAGIC 0x2fc12fc1
+
+/* File times may be whole seconds. A node's clock that agrees this well is the finer one. */
+#define CLOCK_SLACK_US 2000000
 
 /* What is not listed counts as shared, which costs only time. */
 static bool is_local(int fd)
@@ -146,4 +150,21 @@ void volume_close(struct volume *volume)
 	fd_close(&volume->fd);
 	free(volume->path);
 	free(volume);
+}
+
+/* Touching the trash needs no room, and spoils no cache that anyone relies on. */
+int64_t volume_follow_clock(const struct volume *volume)
+{
+	int64_t before_us = clock_node_us(), after_us, file_us;
+	struct statx status;
+
+	if (futimens(volume->trash_fd, NULL) < 0 ||
+	    statx(volume->trash_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_CTIME, &status) < 0)
+		return 0;
+	after_us = clock_node_us();
+	file_us = status.stx_ctime.tv_sec * INT64_C(1000000) + status.stx_ctime.tv_nsec / 1000;
+	if (file_us > before_us - CLOCK_SLACK_US && file_us < after_us + CLOCK_SLACK_US)
+		file_us = after_us;
+	clock_follow(file_us);
+	return (after_us - file_us) / 1000000;
 }

@@ -1,7 +1,11 @@
 #include "sched/jobs/caller.h"
 
+#include "sched/jobs/contexts.h"
 #include "sched/jobs/files.h"
 #include "sched/jobs/job.h"
+
+/* Another node may pack the context again between its unpacking and the retry, but not again and again. */
+#define RETRIES_MAX 3
 
 /* The answer to a repeated key, held back until the caller's input has proved to be the job's. */
 struct replay {
@@ -15,6 +19,8 @@ void caller_clear(struct caller *caller)
 {
 	struct replay *replay = TAKE(caller->replay);
 
+	json_decref(caller->retry.params);
+	caller->retry = (struct caller_retry){ 0 };
 	if (!replay)
 		return;
 	json_decref(replay->result);
@@ -47,7 +53,15 @@ static void caller_finish(struct caller *caller, const json_t *result, const str
 
 void caller_fail(struct caller *caller, const struct fault *fault)
 {
-	caller_finish(caller, NULL, fault);
+	struct fault failure;
+
+	if (fault->code != CONTEXT_PACKED || !caller->retry.run || caller->retry.count++ == RETRIES_MAX) {
+		caller_finish(caller, NULL, fault);
+		return;
+	}
+	caller_detach(caller);
+	if (contexts_unpack(caller, &failure) < 0)
+		caller_finish(caller, NULL, &failure);
 }
 
 void caller_reply(struct caller *caller, json_t *result)
@@ -190,6 +204,8 @@ void caller_input(struct caller *caller, const char *data, size_t size)
 {
 	if (caller->file_op)
 		file_op_input(caller->file_op, data, size);
+	else if (caller->stream)
+		caller->stream->input(caller->stream, data, size);
 	else if (caller->replay)
 		replay_take_input(caller, data, size);
 	else if (caller_owns_job(caller) && relay_input(&caller->job->relay, data, size) < 0)
@@ -200,6 +216,8 @@ void caller_drained(struct caller *caller)
 {
 	if (caller->file_op)
 		file_op_drained(caller->file_op);
+	else if (caller->stream)
+		caller->stream->drained(caller->stream);
 	else if (caller_owns_job(caller))
 		relay_resume(&caller->job->relay);
 }

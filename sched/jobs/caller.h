@@ -13,6 +13,7 @@
 
 #include "base/fault.h"
 #include "base/list.h"
+#include "fs/volume/context.h"
 #include "sched/jobs/principal.h"
 
 struct caller;
@@ -45,6 +46,26 @@ enum {
 	IGNORED_STDIN = 1 << 2,
 };
 
+/* How to run an operation again, once the context that it found packed has been unpacked. */
+struct caller_retry {
+	void (*run)(struct caller *caller); /* NULL: it fails instead */
+	struct scheduler *scheduler;
+	char context[CONTEXT_ID_MAX + 1];
+	bool is_use; /* of the context, for its expiry */
+	unsigned count;
+
+	/* For run. The caller owns params until it is finished. */
+	struct service *service;
+	const char *operation;
+	json_t *params;
+};
+
+/* Takes the caller's events, for an operation that streams and is neither a job nor a file call. */
+struct caller_stream {
+	void (*input)(struct caller_stream *stream, const char *data, size_t size);
+	void (*drained)(struct caller_stream *stream);
+};
+
 struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
@@ -56,6 +77,8 @@ struct caller {
 	struct job *job;         /* that it waits for */
 	struct file_op *file_op; /* likewise */
 	struct replay *replay;   /* its answer, while its input is compared with the job's */
+	struct caller_stream *stream;
+	struct caller_retry retry;
 	struct list link;
 	enum delivery delivery;
 	bool submitted;     /* it asked for the job to run, and so may cancel it */
@@ -78,6 +101,7 @@ void caller_clear(struct caller *caller);
 /*
  * From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory.
  * caller_reply_receipt first reads a retry's standard input, and fails the call if the job had another.
+ * After CONTEXT_PACKED, caller_fail leaves the call to its retry instead.
  */
 struct receipt;
 void caller_reply(struct caller *caller, json_t *result);

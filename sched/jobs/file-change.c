@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 
 #include "base/path.h"
+#include "fs/volume/storage.h"
 #include "sched/jobs/file-place.h"
 
 #define DEPTH_MAX 256
@@ -166,7 +167,7 @@ static int move_folder(struct tree *tree, int dir_fd, const char *name, int to_f
 
 static int move_visit(struct tree *tree, int dir_fd, const char *name, int to_fd)
 {
-	int r = rename_to_new(dir_fd, name, to_fd, name);
+	int r = storage_rename_to_new(dir_fd, name, to_fd, name);
 
 	if (r == -EXDEV)
 		r = move_folder(tree, dir_fd, name, to_fd, name);
@@ -221,7 +222,7 @@ int file_move(struct file_op *op)
 	}
 	memcpy(tree.path, from.path, sizeof(tree.path));
 	r = op->request.overwrite ? errno_result(renameat(from.dir_fd, from.name, to.dir_fd, to.name))
-				  : rename_to_new(from.dir_fd, from.name, to.dir_fd, to.name);
+				  : storage_rename_to_new(from.dir_fd, from.name, to.dir_fd, to.name);
 	if (r == -EXDEV)
 		r = move_folder(&tree, from.dir_fd, from.name, to.dir_fd, to.name);
 	if (r < 0)

@@ -319,16 +319,3 @@ int place_open_folder(struct file_op *op, struct place *place)
 
 	return fd < 0 ? path_fail(op, -errno, "list", place->path, DENY_READ) : fd;
 }
-
-int rename_to_new(int from_fd, const char *from, int to_fd, const char *to)
-{
-	int r = errno_result(renameat2(from_fd, from, to_fd, to, RENAME_NOREPLACE));
-	struct stat st;
-
-	if (r != -EINVAL)
-		return r;
-	r = stat_now(to_fd, to, &st);
-	if (r != -ENOENT)
-		return r < 0 ? r : -EEXIST;
-	return errno_result(renameat(from_fd, from, to_fd, to));
-}

@@ -80,6 +80,3 @@ void auto_names_clear(struct names *names);
 /* Appends a slash and name. -ENAMETOOLONG leaves it as it was. */
 int path_push(char path[PATH_MAX], const char *name);
 void path_pop(char path[PATH_MAX]);
-
-/* Never replaces anything, but where the volume can't promise that, a job may slip in between. */
-int rename_to_new(int from_fd, const char *from, int to_fd, const char *to);

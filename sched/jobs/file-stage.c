@@ -1,4 +1,5 @@
 #include "sched/jobs/file-stage.h"
+#include "fs/volume/storage.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -177,7 +178,7 @@ int stage_commit(struct stage *stage, struct place *target)
 	if (file_step(op) < 0)
 		return op->fault.code;
 	if (unless && strcmp(unless, "*") == 0)
-		r = rename_to_new(stage_folder(stage), stage->file, target->dir_fd, target->name);
+		r = storage_rename_to_new(stage_folder(stage), stage->file, target->dir_fd, target->name);
 	else
 		r = errno_result(renameat(stage_folder(stage), stage->file, target->dir_fd, target->name));
 	if (r == -EEXIST)

@@ -8,14 +8,14 @@
 #include "sched/jobs/upkeep.h"
 
 #define FIRST_RUN_MS 60000
-#define NOTE_JOBS_MS 60000
+#define MINUTE_MS 60000
 #define LOCK_RETRY_MS 20
 #define SCAN_STEP 256
 
 struct run {
 	struct errand errand; /* without a caller, it is the timer's */
 	bool is_dry_run;
-	json_t *names, *due, *removed, *kept, *errors;
+	json_t *names, *due, *packed, *removed, *kept, *errors;
 	size_t next_name, next_due;
 	int lock_fd;
 	int64_t lock_deadline_us;
@@ -32,6 +32,7 @@ static const char *verdict_name(enum verdict verdict)
 	static const char *const names[] = {
 		[VERDICT_DUE] = "expired",           [VERDICT_GONE] = "gone",
 		[VERDICT_RECENT] = "recent",         [VERDICT_FOREVER] = "never_expires",
+		[VERDICT_PACKED] = "packed",         [VERDICT_PURGE] = "purged",
 		[VERDICT_UNREADABLE] = "unreadable", [VERDICT_NOT_CONTEXT] = "not_a_context",
 	};
 
@@ -84,8 +85,9 @@ static void run_end(struct errand *errand)
 	}
 	if (run->next_name < json_array_size(run->names) || run->next_due < json_array_size(run->due))
 		json_array_append_new(run->errors, json_string("the daemon was stopped before gc had ended"));
-	errand->result = json_pack("{s:b, s:o, s:o, s:o}", "dry_run", run->is_dry_run, "removed",
-				   run->removed, "kept", run->kept, "errors", run->errors);
+	errand->result =
+		json_pack("{s:b, s:o, s:o, s:o, s:o}", "dry_run", run->is_dry_run, "packed", run->packed,
+			  "removed", run->removed, "kept", run->kept, "errors", run->errors);
 	errand_answer(errand);
 	json_decref(run->names);
 	json_decref(run->due);
@@ -103,13 +105,15 @@ static void run_take_outcome(struct run *run, const struct expiry_outcome *outco
 {
 	const char *id = json_string_value(json_array_get(run->due, run->next_due++));
 	const struct expiry *expiry = &outcome->expiry;
+	bool is_purge = expiry->verdict == VERDICT_PURGE;
 
 	if (outcome->is_error)
 		run_note_error(run, &outcome->fault);
-	if (expiry->is_removed && !run->is_dry_run)
-		log_line("removed context \"%s\": %s", id, expiry->reason.text);
-	if (expiry->is_removed)
-		run_note(run->removed, id, verdict_name(VERDICT_DUE), &expiry->reason);
+	if (expiry->is_done && !run->is_dry_run)
+		log_line("%s context \"%s\": %s", is_purge ? "removed" : "packed", id, expiry->reason.text);
+	if (expiry->is_done)
+		run_note(is_purge ? run->removed : run->packed, id, verdict_name(expiry->verdict),
+			 &expiry->reason);
 	else if (outcome->obstacle)
 		run_keep(run, id, outcome->obstacle, &outcome->fault);
 	else if (expiry->verdict != VERDICT_GONE)
@@ -171,14 +175,13 @@ static int scan_work(struct errand *errand)
 
 	for (int i = 0; i < SCAN_STEP && run->next_name < json_array_size(run->names); i++) {
 		json_t *name = json_array_get(run->names, run->next_name++);
-		struct fault reason;
-		enum verdict verdict =
-			expiry_judge(node->volume, json_string_value(name), node->config->ttl_days, &reason);
+		struct expiry expiry = { .purge_days = node->config->purge_days };
+		enum verdict verdict = expiry_judge(node->volume, json_string_value(name), &expiry);
 
-		if (verdict == VERDICT_DUE)
+		if (verdict == VERDICT_DUE || verdict == VERDICT_PURGE)
 			json_array_append(run->due, name);
 		else if (verdict != VERDICT_GONE)
-			run_keep(run, json_string_value(name), verdict_name(verdict), &reason);
+			run_keep(run, json_string_value(name), verdict_name(verdict), &expiry.reason);
 	}
 	return 0;
 }
@@ -225,6 +228,7 @@ int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, 
 	run->is_dry_run = is_dry_run;
 	run->lock_fd = -1;
 	run->due = json_array();
+	run->packed = json_array();
 	run->removed = json_array();
 	run->kept = json_array();
 	run->errors = json_array();
@@ -244,12 +248,30 @@ static void gc_on_timer(void *data)
 	}
 }
 
-static void gc_note_jobs(void *data)
+static int clock_work(struct errand *errand)
+{
+	volume_follow_clock(errand->scheduler->options.volume);
+	return 0;
+}
+
+static void clock_done(struct errand *errand)
+{
+	errand->scheduler->gc.reads_clock = false;
+}
+
+static void gc_every_minute(void *data)
 {
 	struct scheduler *scheduler = data;
+	struct fault fault;
+	struct errand *errand =
+		scheduler->gc.reads_clock ? NULL : errand_new(sizeof(*errand), scheduler, NULL, NULL, &fault);
 
+	if (errand) {
+		scheduler->gc.reads_clock = true;
+		errand_send(errand, clock_work, clock_done);
+	}
 	upkeep_note_jobs(scheduler);
-	loop_timer_start(&scheduler->gc.jobs_timer, scheduler->options.loop, NOTE_JOBS_MS, gc_note_jobs,
+	loop_timer_start(&scheduler->gc.minute_timer, scheduler->options.loop, MINUTE_MS, gc_every_minute,
 			 scheduler);
 }
 
@@ -262,11 +284,12 @@ void gc_start_timers(struct scheduler *scheduler)
 	if (delay_ms > FIRST_RUN_MS)
 		delay_ms = FIRST_RUN_MS;
 	gc_schedule(scheduler, delay_ms < config->gc_interval_ms ? delay_ms : config->gc_interval_ms);
-	gc_note_jobs(scheduler);
+	loop_timer_start(&scheduler->gc.minute_timer, scheduler->options.loop, MINUTE_MS, gc_every_minute,
+			 scheduler);
 }
 
 void gc_stop_timers(struct scheduler *scheduler)
 {
 	loop_timer_stop(&scheduler->gc.timer);
-	loop_timer_stop(&scheduler->gc.jobs_timer);
+	loop_timer_stop(&scheduler->gc.minute_timer);
 }

@@ -259,7 +259,8 @@ static int list_context(struct errand *errand, const char *id)
 	struct fault *fault = &errand->fault;
 	int r = 0;
 
-	if (context_open(node->volume, id, &context, fault) < 0 || grants_read(context, &grants, fault) < 0 ||
+	if (context_open_state(node->volume, id, &context, fault) < 0 ||
+	    grants_read(context, &grants, fault) < 0 ||
 	    grant_standing(node->config, id, &standing, fault) < 0)
 		return fault->code;
 	if (standing)

@@ -1,4 +1,4 @@
-jobs_dependencies = [base, volume, view, worktree, policy, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
+jobs_dependencies = [base, volume, pack, view, worktree, policy, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs',
@@ -16,6 +16,10 @@ jobs = declare_dependency(
     'approvals.c',
     'caller.c',
     'capture.c',
+    'context-delete.c',
+    'context-expire.c',
+    'context-transfer.c',
+    'context-unpack.c',
     'contexts.c',
     'counters.c',
     'dialer.c',
@@ -62,6 +66,7 @@ jobs = declare_dependency(
     'marks.c',
     'mount-follow.c',
     'mounts.c',
+    'pack-errand.c',
     'policy-check.c',
     'policy-watch.c',
     'proc-stat.c',
@@ -92,6 +97,7 @@ jobs = declare_dependency(
     'watch.c',
     'witness.c',
     'worker.c',
+    'worktree-transfer.c',
     'worktrees.c',
     dependencies: jobs_dependencies,
   ),

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/volume/pack.h"
 #include "sched/jobs/errand.h"
 
 struct check {
@@ -28,6 +29,8 @@ static int check_work(struct errand *errand)
 		.workspace_fd = fd,
 	};
 
+	if (id[0] && pack_find(volume, id, &(struct stat){ 0 }) > 0)
+		return fault_say(&errand->fault, CONTEXT_PACKED, "context \"%s\" is packed", id);
 	if (id[0] && fd == -ENOENT)
 		return fault_say(&errand->fault, fd, "there is no context \"%s\"", id);
 	if (id[0] && fd < 0)

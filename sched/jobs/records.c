@@ -14,6 +14,7 @@
 #include "sched/jobs/marks.h"
 #include "sched/jobs/publishing.h"
 #include "sched/jobs/witness.h"
+#include "sched/jobs/worktree-transfer.h"
 #include "worktree/manifest.h"
 
 #define YIELD_US 3000000 /* for the node that asked, which may have died since */
@@ -351,7 +352,9 @@ static int records_acquire(struct records *records, unsigned flags, struct fault
 	    0)
 		return fault->code;
 	records->openings++;
-	if (records_settle(records, &settling, fault) < 0 || records_load_worktrees(records, true, fault) < 0)
+	if (records_settle(records, &settling, fault) < 0 ||
+	    worktree_transfer_import(records, &records->imported, fault) < 0 ||
+	    records_load_worktrees(records, true, fault) < 0)
 		return fault->code;
 	records->owes_publish = publishing_is_owed(records->context);
 	if (settling.found_orphan || (records->owes_publish && publishing_is_abandoned(records->context)))
@@ -406,6 +409,14 @@ static int folder_remove(const char *path, struct fault *fault)
 	return tree_remove(parent_fd, slash + 1, fault);
 }
 
+int records_close_store(struct records *records, struct fault *fault)
+{
+	if (records_confirm(records, true, fault) < 0 || records_flush(records, fault) < 0)
+		return fault->code;
+	store_close(TAKE(records->store));
+	return 0;
+}
+
 void records_close(struct records *records)
 {
 	struct fault fault;
@@ -421,6 +432,7 @@ void records_close(struct records *records)
 		receipt_free(records->unsaved[--records->unsaved_count]);
 	free(TAKE(records->unsaved));
 	json_decref(TAKE(records->manifest));
+	json_decref(TAKE(records->imported));
 	if (records->store)
 		(records->is_lost ? store_abandon : store_close)(TAKE(records->store));
 	pthread_mutex_lock(&records->lease_lock);

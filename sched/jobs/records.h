@@ -31,6 +31,7 @@ struct records {
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
 	json_t *manifest;    /* worktree/manifest.h; the loop gets copies, since jansson's counts race */
+	json_t *imported;    /* if this opening finished an import, what the git helper said */
 	bool owes_publish;   /* as of the opening or its own last one: see publishing_is_owed */
 	struct receipt **unsaved;
 	size_t unsaved_count;
@@ -46,6 +47,9 @@ enum {
 /* Cheap when they are open already. -EREMOTE: it is another node's turn. -ENOLINK: the lease is lost. */
 int records_open(struct records *records, unsigned flags, struct fault *fault);
 void records_close(struct records *records);
+
+/* Leaves receipts.db whole in one file, and keeps the lease. Only records_close may follow. */
+int records_close_store(struct records *records, struct fault *fault);
 
 /* Closes them for another node's sake, and for a while won't open them before that one has. */
 void records_yield(struct records *records);

@@ -242,9 +242,9 @@ static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->seat_count > scheduler->idle_seat_count || !list_is_empty(&scheduler->mounts) ||
 	       files_are_busy(scheduler->files) || scheduler->trips.count > 0 ||
-	       workers_pending(scheduler->workers) > (size_t)scheduler->inbox.is_looking +
-							     scheduler->gc.timed_task_pending +
-							     cluster_tasks(scheduler->cluster);
+	       workers_pending(scheduler->workers) >
+		       (size_t)scheduler->inbox.is_looking + scheduler->gc.timed_task_pending +
+			       scheduler->gc.reads_clock + cluster_tasks(scheduler->cluster);
 }
 
 int64_t scheduler_idle_ms(const struct scheduler *scheduler)
@@ -256,8 +256,9 @@ static void scheduler_check_stopped(void *data)
 {
 	struct scheduler *scheduler = data;
 
-	if (scheduler->seat_count > 0 || scheduler->gc.runs > 0 || scheduler->inbox.is_looking ||
-	    cluster_tasks(scheduler->cluster) > 0 || scheduler_is_busy(scheduler))
+	if (scheduler->seat_count > 0 || scheduler->gc.runs > 0 || scheduler->gc.reads_clock ||
+	    scheduler->inbox.is_looking || cluster_tasks(scheduler->cluster) > 0 ||
+	    scheduler_is_busy(scheduler))
 		loop_timer_start(&scheduler->stop_timer, scheduler->options.loop, 2, scheduler_check_stopped,
 				 scheduler);
 	else

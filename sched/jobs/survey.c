@@ -63,7 +63,7 @@ static struct state state_read(const char *path, bool is_passage)
 
 static bool survey_add(struct survey *survey, const char *path, bool is_passage)
 {
-	int64_t now_us = clock_wall_us();
+	int64_t now_us = clock_node_us();
 	struct stamp stamp = { .is_passage = is_passage, .state = state_read(path, is_passage) }, *stamps;
 	int64_t changed_ns = stamp.state.changed_ns;
 

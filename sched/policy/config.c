@@ -283,6 +283,7 @@ static const struct key top_keys[] = {
 	{ "agent", read_name, FIELD(agent), 0, 0 },
 	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },
 	{ "ttl_days", read_count, FIELD(ttl_days), 0, 36500 },
+	{ "purge_days", read_count, FIELD(purge_days), 0, 36500 },
 	{ "quota_bytes", read_size, FIELD(quota_bytes), 0, SIZE_MAX_BYTES },
 	{ "quota_inodes", read_count, FIELD(quota_inodes), 0, SIZE_MAX_BYTES },
 	{ "default_timeout_seconds", read_seconds, FIELD(default_timeout_ms), 1, YEAR_MS },

@@ -65,7 +65,7 @@ struct config {
 	bool view_polling;       /* a view server may poll for requests */
 	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
-	int64_t ttl_days;
+	int64_t ttl_days, purge_days;
 	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */
 
 	int64_t default_timeout_ms, max_timeout_ms;

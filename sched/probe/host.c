@@ -163,7 +163,8 @@ static int program_try(const char *name, int refusal, struct fault *fault)
 
 int probe_programs(struct fault *fault)
 {
-	if (program_try("workfsd", 2, fault) < 0 || program_try("workfs-git", 1, fault) < 0)
+	if (program_try("workfsd", 2, fault) < 0 || program_try("workfs-git", 1, fault) < 0 ||
+	    program_try("workfs-pack", 1, fault) < 0)
 		return fault->code;
-	return verdict_say(fault, VERDICT_PASSED, "workfsd and workfs-git start");
+	return verdict_say(fault, VERDICT_PASSED, "workfsd, workfs-git and workfs-pack start");
 }

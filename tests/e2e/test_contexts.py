@@ -147,3 +147,13 @@ def test_creating_over_another_tools_folder_counts_it(node):
     (node.volume / "demo").mkdir()
     (node.volume / "demo/file").write_bytes(b"x" * 100000)
     assert 100000 <= node.json("context", "create", "demo")["disk_usage_bytes"] < 200000
+
+
+def test_delete_refuses_a_folder_that_is_no_context(node):
+    (node.volume / "theirs").mkdir()
+    (node.volume / "theirs/kept").touch()
+    node.run("file", "list", "theirs")
+    assert "is not a context" in node.run("context", "delete", "theirs", status=1).stderr
+    (node.volume / "theirs/.context.json").write_text('{"context_id": "another"}')
+    assert "is not a context" in node.run("context", "delete", "theirs", status=1).stderr
+    assert (node.volume / "theirs/kept").exists()

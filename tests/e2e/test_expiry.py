@@ -1,37 +1,25 @@
-"""workfs gc and the daemon's timer: what goes, what stays, and how long receipts are kept."""
+"""workfs gc and the daemon's timer: what is packed, what stays, and how long receipts are kept."""
 
 import fcntl
 import json
 import os
 import signal
-from datetime import datetime, timedelta, timezone
+import time
+from datetime import datetime
 
 import pytest
 
 from gitkit import PRELUDE, add_base, add_worktree, git, job
-from harness import is_alive, wait_until
+from harness import PROGRAMS, is_alive, wait_until
 from jobs import hold, release, start_sleeper
-
-
-def age(node, context="demo", days=8, zone=0, **keys):
-    """Makes the context if need be, as another tool would, and sets its last use back."""
-    then = datetime.now(timezone(timedelta(hours=zone))) - timedelta(days=days)
-    (node.volume / context).mkdir(exist_ok=True)
-    draft = node.root / "draft"
-    draft.write_text(json.dumps({"context_id": context, "last_accessed_at": str(then), **keys}))
-    draft.rename(node.volume / context / ".context.json")
-
-
-def gc(node, *flags, **options):
-    report = node.json("gc", *flags, **options)
-    return {entry["context_id"]: entry["why"] for entry in report["removed"] + report["kept"]}
+from packkit import age, archive_of, gc, pack
 
 
 def snapshot(node):
     return {path: path.stat().st_mtime_ns for path in node.volume.rglob("*")}
 
 
-def test_only_expired_contexts_go_and_the_rest_is_untouched(node):
+def test_only_expired_contexts_are_packed_and_the_rest_is_untouched(node):
     age(node, "old")
     age(node, "half", days=0.6, zone=12, ttl_days=0.5)
     age(node, "young", days=0.4, zone=-12, ttl_days=0.5)
@@ -46,24 +34,65 @@ def test_only_expired_contexts_go_and_the_rest_is_untouched(node):
             "plain": "not_a_context", "link": "not_a_context"}
 
     assert gc(node, "--dry-run") == {**kept, "old": "expired", "half": "expired"}
-    assert "would remove old: unused for 8.00 days, with a TTL of 7\n" in node.run("gc", "--dry-run").stdout
+    assert "would pack old: unused for 8.00 days, with a TTL of 7\n" in node.run("gc", "--dry-run").stdout
     assert snapshot(node) == before
-    assert node.run("gc").stdout.endswith("2 removed, 6 kept\n")
+    assert node.run("gc").stdout.endswith("2 packed, 0 removed, 6 kept\n")
     (node.volume / ".workfs/trash/left@1").mkdir()
-    assert gc(node) == kept
-    assert all(before[path] == time for path, time in snapshot(node).items() if ".workfs" not in str(path))
-    assert not [*node.volume.glob(".workfs/contexts/*"), *node.volume.glob(".workfs/trash/*")]
+    assert gc(node) == {**kept, "old": "packed", "half": "packed"}
+    assert all(before[path] == when for path, when in snapshot(node).items() if ".workfs" not in str(path))
+    assert not [*node.volume.glob(".workfs/trash/*")]
 
 
-def test_the_default_ttl_is_the_nodes(node):
+def test_a_folder_that_was_there_expires_only_with_a_ttl_of_its_own(node):
     node.configure(ttl_days=9)
-    age(node, ttl_days=None)
-    age(node, "older", days=10)
-    assert gc(node) == {"demo": "recent", "older": "expired"}
+    node.run("context", "create", "made")
+    for name in "adopted", "given":
+        (node.volume / name).mkdir()
+        node.exec("ls", context=name)
+    node.run("context", "set", "given", "--ttl-days", "3")
+    for name in "made", "adopted", "given":
+        age(node, name, days=10)
+    age(node, "null", ttl_days=None)
+    assert gc(node) == {"made": "expired", "given": "expired", "adopted": "never_expires",
+                        "null": "never_expires"}
+
+
+def test_only_purge_days_deletes(node):
+    for name in "ancient", "lately", "wanted":
+        node.exec("touch data/work", context=name)
+    pack(node, "ancient", "lately", "wanted")
+    for name in "ancient", "wanted":
+        os.utime(archive_of(node, name), (0, 0))
+    (node.volume / "wanted").mkdir()
+    assert set(gc(node).values()) == {"packed"}
+
+    node.stop()
+    node.configure(purge_days=30)
+    assert gc(node, "--dry-run") == gc(node) == {"ancient": "purged", "lately": "packed", "wanted": "packed"}
+    assert not (node.volume / ".workfs/contexts/ancient").exists()
+    for name in "lately", "wanted":
+        node.exec("test -e data/work", context=name)
+
+
+@pytest.mark.parametrize("days", [40, -40])
+def test_ages_follow_the_volumes_clock(node, days):
+    first = node.receipt("echo ran >>data/runs", "--key", "k")
+    age(node, "old")
+    node.stop()
+    node.popen("serve", env={"LD_PRELOAD": str(PROGRAMS.parent / "tests/wrong-clock.so"),
+                             "WRONG_CLOCK_DAYS": str(days),
+                             "ASAN_OPTIONS": node.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"})
+    wait_until(node.pid, "the daemon")
+    assert gc(node) == {"demo": "recent", "old": "expired"}
+    for _ in range(3):
+        later = node.receipt("true", context="demo")
+    assert abs(datetime.fromisoformat(later["submitted_at"]).timestamp() - time.time()) < 3600
+    assert node.receipt("echo ran >>data/runs", "--key", "k")["id"] == first["id"]
+    assert (node.volume / "demo/data/runs").read_text() == "ran\n"
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "elsewhere"])
-def test_a_context_in_use_stays_and_an_idle_one_goes(node, remote):
+def test_a_context_in_use_stays_and_an_idle_one_is_packed(node, remote):
     collector = node.second() if remote else node
     client = hold(node, "--key", "k")
     age(node)
@@ -76,10 +105,10 @@ def test_a_context_in_use_stays_and_an_idle_one_goes(node, remote):
     node.run("unmount", node.root / "mount")
     assert gc(collector) == {"demo": "recent"}
 
-    node.exec("true")
+    first = node.receipt("echo $RANDOM", "--key", "again")
     age(node)
     assert gc(collector, "--dry-run") == gc(collector) == {"demo": "expired"}
-    assert node.exec("echo new", "--key", "k").stdout == "new\n"
+    assert node.receipt("echo $RANDOM", "--key", "again")["id"] == first["id"]
 
 
 def test_settings_and_a_lasting_mount_are_a_use_and_looking_is_not(node):
@@ -114,15 +143,15 @@ def test_damaged_receipts_keep_their_context_and_fail_the_command(node):
     assert gc(node, status=1) == {"demo": "failed", "next": "expired"}
 
 
-def test_files_that_remain_fail_the_command(node):
+def test_a_context_with_a_mount_inside_stays_and_fails_the_command(node):
     age(node)
     (node.volume / "demo/mounted").mkdir()
     (node.site.folder("outside") / "kept").touch()
     script = 'mount --bind outside volume/demo/mounted; "$0" gc --json; echo $? >&2; "$0" stop >&2'
     out, err = node.spawn(["unshare", "--mount", "bash", "-c", script, node.program]).communicate()
     report = json.loads(out)
-    assert b"\n1\n" in err and "some of its files remain" in report["errors"][0]
-    assert [entry["context_id"] for entry in report["removed"]] == ["demo"]
+    assert b"\n1\n" in err and "is a mount point" in report["errors"][0]
+    assert not report["packed"] and (node.volume / "demo/mounted").is_dir()
     assert (node.root / "outside/kept").exists()
 
 
@@ -156,13 +185,13 @@ def test_nodes_collect_at_once_while_jobs_race_them(node, locked):
         collectors = [each.popen("gc", "--json") for each in nodes]
         users = {name: node.start("ls old; touch new", context=name) for name in names[::3]}
         reports = [json.loads(client.communicate()[0]) for client in collectors]
-    removed = [entry["context_id"] for report in reports for entry in report["removed"]]
+    packed = [entry["context_id"] for report in reports for entry in report["packed"]]
     assert [report["errors"] for report in reports] == [[]] * 3
-    assert len(removed) == len(set(removed))
+    assert len(packed) == len(set(packed))
     for name, client in users.items():
         out, err = client.communicate()
-        assert client.returncode == 0, err
-        assert (node.volume / name / "new").exists() and (out == b"old\n") == (name not in removed)
+        assert (client.returncode, out) == (0, b"old\n"), err
+        assert (node.volume / name / "new").exists()
     gc(node)
     assert not any((node.volume / name).exists() for name in names if name not in users)
 
@@ -229,3 +258,16 @@ def test_old_output_and_then_old_receipts_go(node):
     node.configure(receipt_min_seconds=1)
     wait_until(lambda: node.exec("true") and not any(job["key"] for job in node.jobs()), "the keys to go")
     assert node.receipt("true", "--key", "a")["id"] != first["id"]
+
+
+def test_delete_guards_unpublished_commits_without_receipts(node):
+    base = add_base(node)
+    add_worktree(node)
+    git(node, base, "update-ref", "refs/workfs/contexts/demo/heads/feat", "HEAD")
+    node.exec(PRELUDE + "git switch -qc feat/x && save a 2")
+    node.stop()
+    (node.volume / ".workfs/contexts/demo/receipts.db").write_text("damaged")
+    assert "can't be published" in node.run("context", "delete", "demo", status=1).stderr
+    git(node, base, "update-ref", "-d", "refs/workfs/contexts/demo/heads/feat")
+    node.run("context", "delete", "demo")
+    assert git(node, base, "show", "refs/workfs/contexts/demo/heads/feat/x:a") == "2"

@@ -95,6 +95,8 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("POST", f"{DEMO}/worktrees/app/sync").json["commit"] == tree["commit"]
     assert [tree["name"] for tree in api.call("GET", f"{DEMO}/worktrees").json["worktrees"]] == ["app"]
     assert api.call("DELETE", f"{DEMO}/worktrees/app").json["removed"]
+    archive = api.call("GET", f"{DEMO}/archive").body
+    assert api.call("PUT", "/v1/contexts/copy/archive", archive).json["context_id"] == "copy"
     assert api.call("DELETE", DEMO).json["deleted"]
     api.call("GET", DEMO, status=404)
     assert api.succeeded == {operation["operationId"] for _, _, operation in operations()}

@@ -27,6 +27,7 @@ fuzz_targets = {
   'lock-reach': [volume],
   'net-rules': [policy],
   'opensandbox': [api],
+  'pack': [pack_server],
   'params': [api],
   'path': [],
   'place': [jobs],

@@ -5,6 +5,7 @@ import os
 import clients
 from harness import PATIENCE_SECONDS, is_alive
 from jobs import start_sleeper
+from packkit import age, gc
 
 COUNT = 'n=$(cat n 2>/dev/null || echo 0); echo $((n + 1)) | tee n'
 MIB = 1 << 20
@@ -92,3 +93,19 @@ def test_exclusive_sharing_drops_a_nodes_caches_after_the_other_has_had_the_cont
             assert a.exec(look).stdout == "old\ngone\nsub/*\n"
         b.exec("echo NEW 1<>same; touch -d @1000 same; rm gone; echo 1 >new; echo 2 >sub/new")
         assert a.exec(look).stdout == "NEW\n1\n2\nsub/new\n"
+
+
+def test_one_node_packs_and_the_other_unpacks_and_exports(running_nodes, context):
+    a, b = running_nodes
+    first = a.receipt("echo work >data/a; ln data/a data/b; truncate -s 3M data/holes; mkdir -m 500 data/shut",
+                      "--key", "k", context=context)
+    show = "cat data/b; stat -c '%n %h %a %y' data/*"
+    before = b.exec(show, context=context).stdout
+    age(a, context)
+    assert gc(a)[context] == "expired"
+    assert b.json("context", "show", context)["packed"]
+    assert b.exec(show, context=context).stdout == before
+    archive = a.run("context", "export", context, "-", text=False).stdout
+    b.run("context", "import", "copy", "-", input=archive)
+    assert a.exec(show, context="copy").stdout == before
+    assert a.jobs("copy")[0]["id"] == first["id"]

@@ -36,6 +36,7 @@ unit_tests = {
   'net-rules': [policy],
   'node': [view_server],
   'opensandbox': [api],
+  'pack': [pack_server],
   'params': [api],
   'path': [],
   'place': [jobs],

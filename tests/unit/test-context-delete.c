@@ -1,9 +1,6 @@
 #include <pthread.h>
-#include <signal.h>
 #include <sys/mount.h>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 #include "fs/volume/tree.h"
 #include "tests/unit/volume-fixture.h"
@@ -66,32 +63,14 @@ START_TEST(delete_removes_only_the_context)
 	fixture_expect_text("other/kept", "kept\n");
 }
 
-/* Kills a child as it enters its system call of that number, from 0. False if it finished first. */
-static bool kill_at(int step, struct volume *volume, bool creates)
+static int create_a(struct volume *volume)
 {
-	pid_t pid = fork();
-	int status;
+	return context_create(volume, "a", FIXTURE_DEFAULTS, &fault);
+}
 
-	ck_assert_int_ge(pid, 0);
-	if (pid == 0) {
-		if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) < 0 || raise(SIGSTOP) != 0)
-			_exit(2);
-		_exit((creates ? context_create(volume, "a", FIXTURE_DEFAULTS, &fault)
-			       : context_delete(volume, "a", &fault)) < 0);
-	}
-	for (int stop = 0;; stop++) {
-		ck_assert_int_eq(waitpid(pid, &status, 0), pid);
-		if (!WIFSTOPPED(status)) {
-			ck_assert_int_eq(status, 0);
-			return false;
-		}
-		if (stop == 2 * step + 1)
-			break;
-		ck_assert_int_eq(ptrace(PTRACE_SYSCALL, pid, NULL, NULL), 0);
-	}
-	kill(pid, SIGKILL);
-	ck_assert_int_eq(waitpid(pid, &status, 0), pid);
-	return true;
+static int delete_a(struct volume *volume)
+{
+	return context_delete(volume, "a", &fault);
 }
 
 static void finish_by_sweep(struct volume *volume)
@@ -139,7 +118,7 @@ START_TEST(killed_delete_leaves_all_or_nothing)
 	int whole = 0, gone = 0;
 
 	make_used_context(volume);
-	for (int step = 0; kill_at(step, volume, false); step++) {
+	for (int step = 0; fixture_kill_at(step, EVERY_CALL, delete_a, volume); step++) {
 		if (fixture_mode("a")) {
 			finish_by_sweep(volume);
 			fixture_expect_text(WORK, "work");
@@ -161,14 +140,14 @@ START_TEST(killed_create_shows_no_half_context)
 	AUTO(volume_close) struct volume *volume = fixture_volume();
 	int step = 0;
 
-	for (; kill_at(step, volume, true); step++) {
+	for (; fixture_kill_at(step, EVERY_CALL, create_a, volume); step++) {
 		bool was_made = fixture_mode("a");
 		AUTO(json_decref) json_t *description = NULL;
 
 		ck_assert_int_eq(fixture_count("a"), was_made ? 7 : -1);
 		ck_assert_int_eq(context_create(volume, "a", FIXTURE_DEFAULTS, &fault), !was_made);
 		ASSERT_OK(context_describe(volume, "a", &description, &fault), &fault);
-		ck_assert_int_eq(json_object_size(description), 11);
+		ck_assert_int_eq(json_object_size(description), 12);
 		ASSERT_OK(context_delete(volume, "a", &fault), &fault);
 		expect_nothing_left();
 	}

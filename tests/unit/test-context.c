@@ -117,7 +117,7 @@ START_TEST(foreign_folder_is_adopted)
 
 	fixture_shell("mkdir a b; echo kept >a/notes; printf '{\"own\":1}' >b/.context.json");
 	ASSERT_OK(context_describe(volume, "a", &description, &fault), &fault);
-	ck_assert_int_eq(json_object_size(description), 6);
+	ck_assert_int_eq(json_object_size(description), 7);
 	ASSERT_OK(context_open(volume, "a", &context, &fault), &fault);
 	ck_assert_int_eq(fixture_count("a"), 1);
 	ASSERT_OK(context_prepare(context, FIXTURE_DEFAULTS, &fault), &fault);

@@ -64,63 +64,38 @@ static const struct {
 	enum verdict verdict;
 	const char *reason;
 } files[] = {
-	{ "{" ID ", " OLD "}", VERDICT_DUE, "the default TTL" },
-	{ "\xef\xbb\xbf{" ID ",\r\n" OLD ", \"ttl_days\": null}", VERDICT_DUE, "null, from Windows" },
+	{ "{" ID ", " OLD ", \"ttl_days\": 7}", VERDICT_DUE, "plain" },
+	{ "{" ID ", " OLD "}", VERDICT_FOREVER, "nobody gave it a TTL" },
+	{ "{" ID ", " OLD ", \"ttl_days\": null}", VERDICT_FOREVER, "null" },
+	{ "\xef\xbb\xbf{" ID ",\r\n" OLD ", \"ttl_days\": 7}", VERDICT_DUE, "from Windows" },
 	{ "{" ID ", " OLD ", \"ttl_days\": 0.5}", VERDICT_DUE, "a fraction is not 0" },
 	{ "{" ID ", " OLD ", \"ttl_days\": 0.0}", VERDICT_FOREVER, "never" },
 	{ "{" ID ", " OLD ", \"ttl_days\": 1e300}", VERDICT_RECENT, "no overflow" },
 	{ "{" ID ", " OLD ", \"ttl_days\": -1}", VERDICT_UNREADABLE, "negative" },
 	{ "{" ID ", " OLD ", \"ttl_days\": \"1\"}", VERDICT_UNREADABLE, "text" },
 	{ "{" ID ", " OLD ", \"TTL_DAYS\": 0}", VERDICT_UNREADABLE, "another letter case" },
-	{ "{" ID ", \"created_at\": \"2020-02-14T10:00:00Z\"}", VERDICT_UNREADABLE, "no last use" },
-	{ "{" ID ", \"last_accessed_at\": \"9999-01-01T00:00:00Z\"}", VERDICT_RECENT, "the future" },
+	{ "{" ID ", \"ttl_days\": 7, \"created_at\": \"2020-02-14T10:00:00Z\"}", VERDICT_UNREADABLE,
+	  "no last use" },
+	{ "{" ID ", \"ttl_days\": 7, \"last_accessed_at\": \"9999-01-01T00:00:00Z\"}", VERDICT_RECENT,
+	  "the future" },
 	{ "{" ID ", " OLD, VERDICT_UNREADABLE, "cut off" },
 	{ "{\"context_id\": \"other\", " OLD "}", VERDICT_NOT_CONTEXT, "a copy" },
 	{ "{" OLD "}", VERDICT_NOT_CONTEXT, "no id" },
 	{ NULL, VERDICT_NOT_CONTEXT, "no file" },
 };
 
-START_TEST(only_what_is_certainly_due_goes)
+START_TEST(only_what_is_certainly_due_is_due)
 {
 	AUTO(volume_close) struct volume *volume = NULL;
-	struct expiry expiry = { .default_ttl_days = 7 };
-	bool is_due = files[_i].verdict == VERDICT_DUE;
+	struct expiry expiry = { 0 };
 
 	ASSERT_OK(volume_open(unit_dir(), &volume, &fault), &fault);
 	ck_assert_int_eq(mkdir("demo", 0755), 0);
 	if (files[_i].text)
 		unit_write_file("demo/" CONTEXT_FILE, files[_i].text);
-	ASSERT_OK(context_expire(volume, "demo", &expiry, &fault), &fault);
-	ck_assert_msg(expiry.verdict == files[_i].verdict, "%s: %s", files[_i].reason, expiry.reason.text);
-	ck_assert(expiry.is_removed == is_due && (access("demo", F_OK) < 0) == is_due);
+	ck_assert_msg(expiry_judge(volume, "demo", &expiry) == files[_i].verdict, "%s: %s", files[_i].reason,
+		      expiry.reason.text);
 	ck_assert_int_lt(access(".workfs/contexts/demo", F_OK), 0);
-}
-END_TEST
-
-static struct context *user;
-
-/* Stands in front of the C library's. A delete pauses when it finds the context in use. */
-int usleep(useconds_t useconds)
-{
-	(void)useconds;
-	if (user)
-		context_note_use(user, NULL);
-	context_close(TAKE(user));
-	return 0;
-}
-
-START_TEST(a_use_just_before_the_locks_wins)
-{
-	AUTO(volume_close) struct volume *volume = NULL;
-	struct expiry expiry = { .default_ttl_days = 7 };
-
-	ASSERT_OK(volume_open(unit_dir(), &volume, &fault), &fault);
-	ck_assert_int_eq(mkdir("demo", 0755), 0);
-	unit_write_file("demo/" CONTEXT_FILE, files[0].text);
-	ASSERT_OK(context_open(volume, "demo", &user, &fault), &fault);
-	ASSERT_OK(context_expire(volume, "demo", &expiry, &fault), &fault);
-	ck_assert(!user && !expiry.is_removed && expiry.verdict == VERDICT_RECENT);
-	ck_assert_int_eq(access("demo/" CONTEXT_FILE, F_OK), 0);
 }
 END_TEST
 
@@ -128,6 +103,5 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, times_are_read_for_certain_or_not_at_all, 0, COUNT_OF(moments));
 	tcase_add_test(tests, any_offset_gives_the_same_moment);
-	tcase_add_loop_test(tests, only_what_is_certainly_due_goes, 0, COUNT_OF(files));
-	tcase_add_test(tests, a_use_just_before_the_locks_wins);
+	tcase_add_loop_test(tests, only_what_is_certainly_due_is_due, 0, COUNT_OF(files));
 }

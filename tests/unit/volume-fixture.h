@@ -4,10 +4,14 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/io.h"
 #include "base/jsonx.h"
@@ -95,4 +99,54 @@ static inline int fixture_count(const char *path)
 	while (dir && readdir(dir))
 		count++;
 	return dir ? count - 2 : -1;
+}
+
+enum fixture_steps {
+	EVERY_CALL,
+	EVERY_CHANGE
+};
+
+/* Whether a stopped child is entering a system call that counts. */
+static inline bool fixture_is_at_step(pid_t pid, enum fixture_steps steps)
+{
+	static const uint64_t harmless[] = { SYS_close, SYS_newfstatat, SYS_statx, SYS_read,  SYS_getdents64,
+					     SYS_mmap,  SYS_munmap,     SYS_brk,   SYS_fcntl, SYS_lseek };
+	struct __ptrace_syscall_info info;
+
+	ck_assert_int_gt(ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof(info), &info), 0);
+	for (size_t i = 0; steps == EVERY_CHANGE && i < COUNT_OF(harmless); i++) {
+		if (info.entry.nr == harmless[i])
+			return false;
+	}
+	return info.op == PTRACE_SYSCALL_INFO_ENTRY;
+}
+
+/* Kills a child at the action's step of that number, from 0. False if it finished first. */
+static inline bool fixture_kill_at(int step, enum fixture_steps steps, int (*action)(struct volume *),
+				   struct volume *volume)
+{
+	pid_t pid = fork();
+	int status;
+
+	ck_assert_int_ge(pid, 0);
+	if (pid == 0) {
+		if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) < 0 || raise(SIGSTOP) != 0)
+			_exit(2);
+		_exit(action(volume) < 0);
+	}
+	for (;;) {
+		ck_assert_int_eq(waitpid(pid, &status, 0), pid);
+		if (!WIFSTOPPED(status)) {
+			ck_assert_int_eq(status, 0);
+			return false;
+		}
+		if (WSTOPSIG(status) == SIGSTOP)
+			ck_assert_int_eq(ptrace(PTRACE_SETOPTIONS, pid, NULL, PTRACE_O_TRACESYSGOOD), 0);
+		else if (fixture_is_at_step(pid, steps) && step-- == 0)
+			break;
+		ck_assert_int_eq(ptrace(PTRACE_SYSCALL, pid, NULL, NULL), 0);
+	}
+	kill(pid, SIGKILL);
+	ck_assert_int_eq(waitpid(pid, &status, 0), pid);
+	return true;
 }

@@ -55,14 +55,6 @@ def lines(path):
     return path.read_text().splitlines()
 
 
-def age(node, context="demo"):
-    """Sets the context's last use back, as the release records it."""
-    path = node.volume / context / ".context.json"
-    draft = node.root / "draft"
-    draft.write_text(json.dumps({**json.loads(path.read_text()), "last_accessed_at": "2020-01-01T00:00:00Z"}))
-    draft.rename(path)
-
-
 class OldVolume:
     """Fills the volume through old, whose daemon has ended when this returns."""
 

@@ -10,7 +10,8 @@ import httpkit
 from gitkit import add_base, add_worktree, fsck, git, job
 from harness import PATIENCE_SECONDS, is_alive, wait_until
 from jobs import hold, release, start_sleeper
-from old_volume import age, assert_kept, lines
+from old_volume import assert_kept, lines
+from packkit import age
 from test_approvals import ASKS, pending, runs, set_rules
 
 

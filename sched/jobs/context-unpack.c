@@ -1,0 +1,108 @@
+/* Unpacks a context for an operation that found it packed, and then runs that operation again. */
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "fs/volume/pack.h"
+#include "sched/jobs/contexts.h"
+#include "sched/jobs/pack-errand.h"
+
+#define WAIT_PAUSE_US 20000
+
+struct unpacking {
+	struct pack_errand pack;
+	bool is_use;
+};
+
+static int unpack_files(struct pack_errand *errand, struct fault *fault)
+{
+	struct volume *volume = errand->errand.scheduler->options.volume;
+	struct pack_request request = pack_errand_request(errand, PACK_UNPACK);
+	AUTO(pack_close) struct pack pack = PACK_CLOSED;
+	AUTO(json_decref) json_t *result = NULL;
+	const char *id = errand->errand.context;
+	const json_t *warning;
+	size_t index;
+	int r = unpack_begin(&pack, volume, id, fault);
+
+	if (r <= 0)
+		return r;
+	request.archive_fd = pack.archive_fd;
+	request.files_fd = pack.tree_fd;
+	if (pack_call(&request, &errand->progress, &result, fault) < 0) {
+		fault->code = fault->code == -EINVAL ? -EUCLEAN : fault->code;
+		return fault->remedy[0]
+			       ? fault->code
+			       : fault_remedy(fault, "its archive stays as it is, in %s/.workfs/contexts/%s",
+					      volume->path, id);
+	}
+	if (unpack_commit(&pack, fault) < 0)
+		return fault->code;
+	log_line("unpacked context \"%s\"", id);
+	json_array_foreach (json_object_get(result, "warnings"), index, warning)
+		log_line("context \"%s\": %s", id, json_string_value(warning));
+	return 0;
+}
+
+static int unpack_work(struct errand *errand)
+{
+	struct unpacking *unpacking = CONTAINER_OF(errand, struct unpacking, pack.errand);
+	AUTO(context_close) struct context *context = NULL;
+	struct fault *fault = &errand->fault;
+	int r;
+
+	while ((r = unpack_files(&unpacking->pack, fault)) == -EWOULDBLOCK) {
+		if (unpacking->pack.progress.gives_up)
+			return fault_say(fault, -ECONNABORTED, "the daemon was stopped");
+		usleep(WAIT_PAUSE_US);
+	}
+	if (r < 0)
+		return fault_wrap(fault, "unpack context \"%s\"", errand->context);
+	if (context_open(errand->scheduler->options.volume, errand->context, &context, fault) < 0)
+		return 0;
+	if (unpacking->is_use)
+		context_note_use(context, &errand->scheduler->context_defaults);
+	if (ledger_recount(context, fault) < 0)
+		log_fault(fault);
+	return 0;
+}
+
+/* The work goes on without a caller, or one that gives up early and tries again would never get through. */
+static bool unpack_drop_caller(struct pack_errand *pack)
+{
+	struct caller *caller = pack->errand.caller;
+	struct fault fault;
+
+	if (caller && (caller->left || caller->canceled)) {
+		fault_say(&fault, -EINTR, "canceled while context \"%s\" was being unpacked",
+			  pack->errand.context);
+		caller_fail(TAKE(pack->errand.caller), &fault);
+	}
+	return false;
+}
+
+static void unpack_done(struct errand *errand)
+{
+	struct pack_errand *pack = CONTAINER_OF(errand, struct pack_errand, errand);
+
+	pack_errand_unwatch(pack);
+	unpack_drop_caller(pack);
+	if (errand->status < 0 && !errand->caller)
+		log_fault(&errand->fault);
+	if (errand->status < 0)
+		errand_answer(errand);
+	else if (errand->caller)
+		errand->caller->retry.run(errand->caller);
+}
+
+int contexts_unpack(struct caller *caller, struct fault *fault)
+{
+	const struct caller_retry *retry = &caller->retry;
+	struct unpacking *unpacking =
+		errand_new_seated(sizeof(*unpacking), retry->scheduler, caller, retry->context, fault);
+
+	if (!unpacking)
+		return fault->code;
+	unpacking->is_use = retry->is_use;
+	pack_errand_watch(&unpacking->pack, "Unpacking the context, in MiB", unpack_drop_caller);
+	errand_send(&unpacking->pack.errand, unpack_work, unpack_done);
+	return 0;
+}

@@ -1,0 +1,140 @@
+"""context export and import."""
+
+import io
+import subprocess
+import tarfile
+
+import pytest
+
+import httpkit
+from gitkit import add_base, add_worktree, fsck, git, job
+from harness import Node, wait_until
+from jobs import hold, release
+from packkit import ODD_FILES, WORK, WORK_STATE, age, gc, inventory, pack
+
+
+def export(node, context="demo"):
+    return node.run("context", "export", context, "-", text=False).stdout
+
+
+def refused(node, archive, *flags):
+    """The error of an import that must fail, and leave nothing."""
+    error = node.run("context", "import", "copy", "-", *flags, input=archive, status=1).stderr
+    assert not (node.volume / "copy").exists() and not (node.volume / ".workfs/contexts/copy").exists()
+    assert not list(node.volume.glob(".workfs/trash/*"))
+    return error
+
+
+def tar_of(*members):
+    """(name, bytes) for each file."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, data in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["node", "user_node"])
+def test_a_copy_has_the_files_and_the_keys(request, kind):
+    node = request.getfixturevalue(kind)
+    first = node.receipt(ODD_FILES, "--key", "k")
+    assert node.json("context", "export", "demo", "backup")["bytes"] == (node.root / "backup").stat().st_size
+    made = node.json("context", "import", "copy", "backup")
+    assert (made["context_id"], made["warnings"]) == ("copy", [])
+    assert inventory(node.volume / "copy") == inventory(node.volume / "demo")
+    # An ordinary user can't count the one file in a folder of mode 000.
+    assert made["disk_usage_inodes"] + (kind == "user_node") == \
+        node.json("context", "show", "demo")["disk_usage_inodes"]
+    again = node.receipt(ODD_FILES, "--key", "k", context="copy")
+    assert again["id"] == first["id"]
+    assert "exists already" in node.run("context", "import", "copy", "backup", status=1).stderr
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["renamed", "moved"])
+def test_worktrees_travel(node, elsewhere):
+    add_base(node)
+    add_worktree(node)
+    job(node, WORK)
+    state = job(node, WORK_STATE)
+    target = Node(node.site, node.site.folder("another")) if elsewhere else node
+    target.run("context", "import", "copy", "-", input=export(node))
+    node.run("context", "delete", "demo")
+
+    assert job(target, WORK_STATE, context="copy") == state
+    head = job(target, "save c 3; git fsck --no-dangling; git rev-parse HEAD", context="copy")
+    assert git(target, target.volume / ".repos/app", "rev-parse", "workfs/copy") == head
+    fsck(target, target.volume / ".repos/app")
+
+
+def test_a_backup_is_no_use_and_a_packed_context_has_one_too(node):
+    node.exec("echo work >data/a")
+    age(node)
+    export(node)
+    assert gc(node) == {"demo": "expired"}
+    node.run("context", "import", "copy", "-", input=export(node))
+    assert gc(node) == {"demo": "expired", "copy": "recent"}
+    assert node.exec("cat data/a", context="copy").stdout == "work\n"
+
+
+def test_a_failed_export_leaves_the_last_backup(node):
+    client = hold(node)
+    (node.root / "backup").write_text("last")
+    assert "in use" in node.run("context", "export", "demo", "backup", status=1).stderr
+    release(client)
+    assert "does not exist" in node.run("context", "export", "none", "backup", status=1).stderr
+    assert [path.read_text() for path in node.root.glob("backup*")] == ["last"]
+    assert "No space left" in node.run("context", "export", "demo", "/dev/full", status=1).stderr
+
+
+def test_bad_archives_leave_nothing(node):
+    node.exec("head -c 2M /dev/urandom >data/a; touch data/{1..30}")
+    good = export(node)
+    plain = subprocess.check_output(["zstd", "-d"], input=good)
+    middle = len(plain) // 2
+    manifest = b'{"format": %d, "context_id": "demo", "bytes": 0}'
+    for archive, words in [
+        (b"", "archive"), (b"hello", "not the archive of a context"),
+        (tar_of(("a", b"")), "not the archive of a context"),
+        (good[:len(good) // 2], "cut short"), (good[:-8], "cut short"),
+        (plain[:plain.index(b"checksum\0")], "cut short"),
+        (plain[:middle] + bytes([plain[middle] ^ 1]) + plain[middle + 1:], "checksum"),
+        (tar_of(("workfs.json", manifest % 2)), "upgrade workfs"),
+        (tar_of(("workfs.json", manifest % 1), ("files/../../../../escaped", b"x")), "no context can have"),
+    ]:
+        assert words in refused(node, archive)
+    assert "--quota" in refused(node, good, "--quota", "1M")
+    assert "--inodes" in refused(node, good, "--inodes", "20")
+    node.run("context", "import", "copy", "-", input=plain)
+
+
+def test_an_import_whose_client_or_daemon_dies_leaves_nothing(node):
+    node.exec("head -c 4M /dev/urandom >data/a")
+    good = export(node)
+    draft = node.volume / ".workfs/contexts/copy/pack.tmp/tree/files/data/a"
+    for kill in [lambda client: client.kill(), lambda client: node.kill()]:
+        client = node.popen("context", "import", "copy", "-", stdin=-1)
+        client.stdin.write(good[:3 << 20])
+        client.stdin.flush()
+        wait_until(draft.exists, "the import to begin")
+        kill(client)
+        wait_until(lambda: gc(node) == {"demo": "recent"} and not draft.exists(), "its remains to go")
+        assert [each["context_id"] for each in node.json("context", "list")] == ["demo"]
+    node.run("context", "import", "copy", "-", input=good)
+
+
+def test_over_http_only_the_whole_nodes_admin_may(node):
+    web = httpkit.serve(node)
+    node.exec("head -c 3M /dev/urandom >data/a")
+    pack(node)
+    reply = web.request("GET", "/v1/contexts/demo/archive")
+    assert reply.headers["Content-Type"] == "application/zstd"
+    assert web.request("PUT", "/v1/contexts/copy/archive?quota_bytes=9000000", body=reply.body) \
+        .json["quota_bytes"] == 9000000
+    assert (node.volume / "copy/data/a").read_bytes() == (node.volume / "demo/data/a").read_bytes()
+    assert web.request("PUT", "/v1/contexts/cut/archive", body=reply.body[:-99]).status == 400
+    assert web.request("GET", "/v1/contexts/cut/archive").status == 404
+    for token in web.token("agent"), web.token("admin", "demo"):
+        assert web.request("GET", "/v1/contexts/demo/archive", token=token).status == 403
+        assert web.request("PUT", "/v1/contexts/demo/archive", token=token, body=b"x").status == 403
