@@ -10,10 +10,10 @@
 #define TEXT_MAX 4096
 
 struct reader {
+	struct digest digest;
 	const struct pack_request *request;
 	struct archive *archive;
 	struct archive_entry *entry; /* the member that is being read */
-	struct digest digest;
 	struct extractor *extractor; /* or NULL */
 	struct amount job_used, other_used;
 	int64_t done, total;

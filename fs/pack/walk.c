@@ -18,9 +18,9 @@ struct level {
 };
 
 struct walk {
+	struct digest stamp;
 	walk_visitor *visitor;
 	void *data;
-	struct digest stamp;
 	struct level *level;
 	int fd;
 	char path[PACK_PATH_MAX + NAME_MAX + 2];

@@ -17,10 +17,10 @@
 #define LOOK_EVERY_BYTES (4 << 20)
 
 struct writer {
+	struct digest digest;
 	const struct pack_request *request;
 	struct archive *archive;
 	struct archive_entry_linkresolver *links;
-	struct digest digest;
 	int64_t done, next_look;
 	char *block;
 };

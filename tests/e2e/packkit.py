@@ -38,7 +38,8 @@ def age(node, context="demo", days=8, zone=0, **keys):
 def gc(node, *flags, **options):
     """{context: why}"""
     report = node.json("gc", *flags, **options)
-    return {entry["context_id"]: entry["why"] for name in ["packed", "removed", "kept"] for entry in report[name]}
+    return {entry["context_id"]: entry["why"]
+            for name in ["packed", "removed", "kept"] for entry in report[name]}
 
 
 def archive_of(node, context="demo"):

@@ -348,7 +348,8 @@ def test_every_way_of_reading_is_a_use(node):
     put(node, "f", "x")
     web = httpkit.serve(node)
     session, record, old = Session(web), node.volume / "demo/.context.json", "2001-01-01T00:00:00Z"
-    rest, execd, browser = "/v1/contexts/demo", "/v1/sandboxes/demo/proxy/44772", "/api/v1/sandbox/a/files/b/demo"
+    rest, execd = "/v1/contexts/demo", "/v1/sandboxes/demo/proxy/44772"
+    browser = "/api/v1/sandbox/a/files/b/demo"
 
     def fetch(path):
         assert web.request("GET", path).status == 200

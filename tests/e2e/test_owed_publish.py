@@ -23,7 +23,8 @@ def move_by_mount(node):
 def move_by_file_call(node):
     """Takes the branch one commit back. The call has yet to get its input."""
     moved, path = job(node, "git rev-parse HEAD^ && git rev-parse --git-path refs/heads/workfs/demo").split()
-    return moved, lambda: node.json("file", "write", "demo", path, "--parents", input=moved + "\n", status=None)
+    return moved, lambda: node.json("file", "write", "demo", path, "--parents", input=moved + "\n",
+                                    status=None)
 
 
 def markers(node):
@@ -68,7 +69,8 @@ def test_what_a_file_call_moved_is_published_after_its_daemon_was_killed(node, b
     client = node.popen("file", "write", "demo", path, "--parents", stdin=-1)
     client.stdin.write(moved.encode() + b"\n")
     client.stdin.close()
-    wait_until(lambda: node.run("file", "read", "demo", path, status=None).stdout.strip() == moved, "the write")
+    wait_until(lambda: node.run("file", "read", "demo", path, status=None).stdout.strip() == moved,
+               "the write")
     node.kill(daemon)
     for helper in set(helpers) & set(node.site.watch()):
         node.kill(helper)

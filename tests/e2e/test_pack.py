@@ -106,7 +106,8 @@ def test_every_protocol_unpacks(node):
         lambda: web.request("PUT", "/v1/contexts/demo/files/data/b", body=b"work" * 99999)
         and (node.volume / "demo/data/b").read_bytes()[399992:],
         lambda: web.request("GET", "/api/v1/sandbox/team/files/agent/demo?path=data/a").body,
-        lambda: node.run("mcp", "demo", input=f"{json.dumps(start)}\n{json.dumps(read)}\n", text=False).stdout,
+        lambda: node.run("mcp", "demo", input="\n".join(map(json.dumps, [start, read])) + "\n",
+                         text=False).stdout,
     ]:
         pack(node)
         assert b"work" in ask()

@@ -20,7 +20,8 @@ git init -q nested; (cd nested; save n 1)
 echo stashed >README; git stash -q
 git rebase side >/dev/null 2>&1 || echo 3 >a; git add a
 """
-STATE = "git status -s; git stash list --format=%H; git rev-parse HEAD topic side v1; git -C nested log --format=%H"
+STATE = ("git status -s; git stash list --format=%H; git rev-parse HEAD topic side v1; "
+         "git -C nested log --format=%H")
 
 
 def call(node, op, context, kill_at=None, **more):
@@ -108,7 +109,8 @@ def test_all_of_a_worktree_comes_back_under_another_id(node, far, place):
     fsck(to, base)
     assert job(to, STATE, context="new") == before
     tip = job(to, "git fsck --no-dangling >&2 && git rebase --continue >&2 && git stash pop -q && "
-              "test $(git rev-parse --abbrev-ref @{u}) = origin/main && git reflog workfs/new | grep -q 'a 1' && "
+              "test $(git rev-parse --abbrev-ref @{u}) = origin/main && "
+              "git reflog workfs/new | grep -q 'a 1' && "
               "test -z $(git branch -l workfs/demo) && git rev-parse workfs/new", context="new")
     published = refs(to, base)
     assert published["refs/heads/workfs/new"] == tip and "refs/workfs/contexts/new/tags/v1" in published
@@ -218,7 +220,8 @@ def test_an_archive_changes_nothing_else_in_a_base(node):
         packed.write(f"{mine} refs/heads/forged\n{mine} refs/workfs/contexts/demo/heads/../../x/heads/y\n")
     assert restore(node, folder)["warnings"] == []
     after = fingerprint(node, base, but="new")
-    assert {name: value for name, value in after.items() if name in before or "objects/" not in name} == before
+    assert {name: value for name, value in after.items() if name in before or "objects/" not in name} == \
+        before
     assert not (state(node, "new") / "worktrees/later").exists()
 
 

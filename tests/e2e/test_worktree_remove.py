@@ -65,8 +65,10 @@ LFS_OBJECT = "lfs/objects/ab/ab/" + "ab" * 32
 @pytest.mark.parametrize("script, cause", [
     ("git init -q build/a/lib", '"build/a/lib/.git" is a nested repository'),
     ("git init -q --bare build/lib", '"build/lib" is a nested repository'),
-    ("git init -q /tmp/lib; (cd /tmp/lib; save l 1); git -c protocol.file.allow=always submodule add -q /tmp/lib;"
-     "git commit -qm lib; (cd lib; save l 2; git checkout -q HEAD~); git submodule -q deinit lib", "submodule"),
+    ("git init -q /tmp/lib; (cd /tmp/lib; save l 1);"
+     "git -c protocol.file.allow=always submodule add -q /tmp/lib;"
+     "git commit -qm lib; (cd lib; save l 2; git checkout -q HEAD~); git submodule -q deinit lib",
+     "submodule"),
     (f"install -D README $(git rev-parse --git-common-dir)/{LFS_OBJECT}", "LFS object abab"),
     ("echo 1 >README; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi --autostash HEAD", "under way"),
     ("save a 1; git update-ref refs/worktree/a HEAD; git reset -q --hard HEAD~", "refs/worktree/a"),
@@ -84,7 +86,8 @@ def test_work_that_git_status_does_not_show_holds_it_back(node, script, cause):
 def test_ignored_files_are_set_aside(node):
     add_base(node)
     tree = add_worktree(node)
-    job(node, IGNORE + "mkdir -p build/a src/build/empty; echo 1 >build/a/b; touch build/.git; ln -s / src/main.o")
+    job(node, IGNORE + "mkdir -p build/a src/build/empty; echo 1 >build/a/b; touch build/.git;"
+                       "ln -s / src/main.o")
     result = node.json(*REMOVE)
     assert sorted(result["ignored"]) == [".env", "build", "src/main.o"] and not tree.exists()
     assert node.exec(f"cd {result['ignored_path']} && cat .env build/a/b && readlink src/main.o && ls"

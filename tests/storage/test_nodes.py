@@ -97,7 +97,7 @@ def test_exclusive_sharing_drops_a_nodes_caches_after_the_other_has_had_the_cont
 
 def test_one_node_packs_and_the_other_unpacks_and_exports(running_nodes, context):
     a, b = running_nodes
-    first = a.receipt("echo work >data/a; ln data/a data/b; truncate -s 3M data/holes; mkdir -m 500 data/shut",
+    first = a.receipt("cd data; echo work >a; ln a b; truncate -s 3M holes; mkdir -m 500 shut",
                       "--key", "k", context=context)
     show = "cat data/b; stat -c '%n %h %a %y' data/*"
     before = b.exec(show, context=context).stdout
