@@ -1,7 +1,9 @@
 #include "base/io.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 
 #include "base/buffer.h"
 #include "base/cleanup.h"
@@ -41,6 +43,51 @@ int io_read_all(int fd, size_t limit, char **ret, size_t *ret_size)
 	*ret_size = buffer_size(&buffer) - 1;
 	*ret = TAKE(buffer.data);
 	return 0;
+}
+
+union one_descriptor {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(sizeof(int))];
+};
+
+int io_send_fd(int socket_fd, int fd)
+{
+	struct iovec part = { &fd, sizeof(fd) };
+	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
+	union one_descriptor control = { .space = { 0 } };
+
+	if (fd >= 0) {
+		control.header.cmsg_len = CMSG_LEN(sizeof(fd));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof(control);
+	}
+	return sendmsg(socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+int io_receive_fd(int socket_fd)
+{
+	int fd = 0;
+	struct iovec part = { &fd, sizeof(fd) };
+	union one_descriptor control;
+	struct msghdr message = {
+		.msg_iov = &part,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
+	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
+
+	if (size <= 0)
+		return size < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
+	if (message.msg_flags & MSG_CTRUNC)
+		return -EMFILE;
+	if (!CMSG_FIRSTHDR(&message))
+		return size == sizeof(fd) && fd < 0 ? fd : -EPROTO;
+	memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+	return fd;
 }
 
 int io_random_hex(char *text, size_t size)

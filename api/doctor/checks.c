@@ -246,10 +246,10 @@ static int check_daemon(struct exam *exam, struct fault *fault)
 
 static int leftovers_remove(struct rehearsal *rehearsal, struct chart *chart, struct fault *fault)
 {
-	int r = rehearsal_end(rehearsal, fault);
+	int r;
 
-	if (r >= 0)
-		r = trial_remove(&chart->in_runtime, fault);
+	rehearsal_end(rehearsal);
+	r = trial_remove(&chart->in_runtime, fault);
 	if (r < 0) {
 		trial_remove(&chart->on_volume, &(struct fault){ 0 });
 		return r;

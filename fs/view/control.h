@@ -5,6 +5,11 @@
  * socket closes the server unmounts and exits. Paths are jsonx_bytes.
  * Descriptor 4, if there is one, is its meter (meter.h).
  *
+ * With a SOCK_SEQPACKET socket as descriptor 5, the view is mounted in no tree but its keeper's (keeper.h),
+ * writable, and "mount" is only where its users see it. Descriptors cross that socket by io_send_fd. Before
+ * "start" is answered the view's root comes, or the error that kept it from being mounted. Then each socket
+ * that is sent to the keeper gets a detached copy of the mount. Closing descriptor 5's peer aborts the view.
+ *
  * {"op": "start", "volume": PATH, "context": ID, "mount": PATH, "source": NAME, "uid": N, "gid": N,
  *  "read_only": BOOL, "for_jobs": BOOL, "polling": BOOL, "routes": [ROUTE...], "rules": [RULE...],
  *  "sources": [{"name": NAME, "read_only": BOOL}...]}                                       -> {}
@@ -43,6 +48,7 @@
 #pragma once
 
 #define VIEW_CONTROL_FD 3
+#define VIEW_KEEPER_FD 5
 /* The exit status of a server that could not remove its mount. */
 #define VIEW_EXIT_MOUNTED 2
 #define VIEW_FRAME_LIMIT (64 * 1024 * 1024)

@@ -29,6 +29,7 @@ view_server = declare_dependency(
     'git_names.c',
     'git_split.c',
     'handle.c',
+    'keeper.c',
     'leftover.c',
     'lock.c',
     'lock_ranges.c',

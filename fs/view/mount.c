@@ -4,7 +4,6 @@
 #include <libgen.h>
 #include <limits.h>
 #include <mntent.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -99,20 +98,24 @@ static char *path_resolve(const char *path)
 	return folder ? path_join(folder, basename(for_name)) : strdup(path);
 }
 
-/* Works where fusectl is mounted. Asking statx for no field keeps the question from the server. */
-static void connection_abort(const char *path)
+bool mount_abort(int connections_fd, const char *path)
 {
 	AUTO(close) int fd = -1;
 	struct statx status;
-	char control[64];
+	char control[32];
 
+	/* MNT_FORCE aborts the connection, but takes more privilege than unmounting does. */
+	if (umount2(path, UMOUNT_NOFOLLOW | MNT_DETACH | MNT_FORCE) == 0)
+		return true;
+	/* This needs fusectl. Asking statx for no field keeps the question from the server. */
 	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_SYMLINK_NOFOLLOW, 0, &status) < 0 ||
 	    status.stx_dev_major != 0)
-		return;
-	snprintf(control, sizeof(control), "/sys/fs/fuse/connections/%u/abort", status.stx_dev_minor);
-	fd = open(control, O_WRONLY | O_CLOEXEC);
+		return false;
+	snprintf(control, sizeof(control), "%u/abort", status.stx_dev_minor);
+	fd = openat(connections_fd, control, O_WRONLY | O_CLOEXEC);
 	if (fd >= 0)
 		io_write_all(fd, "1", 1);
+	return false;
 }
 
 static int fusermount_spawn(const char *path, bool detach, int error_fd, pid_t *ret)
@@ -152,14 +155,10 @@ static int fusermount_run(const char *path, bool detach, struct fault *fault)
 
 static int top_unmount(const char *path, bool detach, struct fault *fault)
 {
-	int flags = UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0);
+	AUTO(close) int connections_fd = open(MOUNT_CONNECTIONS, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	/* MNT_FORCE aborts the connection, but takes more privilege than unmounting does. */
-	if (detach && umount2(path, flags | MNT_FORCE) == 0)
-		return 0;
-	if (detach)
-		connection_abort(path);
-	if (umount2(path, flags) == 0)
+	if ((detach && mount_abort(connections_fd, path)) ||
+	    umount2(path, UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0)
 		return 0;
 	if (errno != EPERM)
 		return fault_set(fault, -errno, "unmount \"%s\"", path);

@@ -4,9 +4,12 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/fault.h"
 
 #define MOUNT_SUBTYPE "workfs"
+#define MOUNT_CONNECTIONS "/sys/fs/fuse/connections"
 
 /*
  * Detaches the mount at path, through fusermount3 for an ordinary user. It first aborts the connection
@@ -14,6 +17,10 @@
  * Nor is a mount of another type, which is left alone; one that covers a view gives -EBUSY. Thread-safe.
  */
 int mount_remove(const char *path, struct fault *fault);
+
+/* That abort, without a look at the mount table. connections_fd is MOUNT_CONNECTIONS, or -1. True if it also
+ * detached the mount. */
+bool mount_abort(int connections_fd, const char *path);
 
 /* Unmounts path only if nothing is using it: -EBUSY otherwise. Both return 1 if there was a view. */
 int mount_remove_unused(const char *path, struct fault *fault);

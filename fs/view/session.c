@@ -207,6 +207,26 @@ static int mount_record(struct view *view, const char *path, struct fault *fault
 	return 0;
 }
 
+/* The keeper removes this mount by itself, so mounted.device stays 0. */
+static int mount_by_keeper(struct view *view, const char *seen_at, const char *source, struct fault *fault)
+{
+	GUARD(&mounted.lock);
+	int fd = unmounter_mount(source, fault);
+	char path[32];
+
+	if (fd < 0) {
+		fault_wrap(fault, "mount the view");
+		return fault_remedy(fault, "mounting needs CAP_SYS_ADMIN" OR_BIND);
+	}
+	snprintf(path, sizeof(path), "/dev/fd/%d", fd);
+	mounted.path = strdup(seen_at);
+	if (!mounted.path || fuse_session_mount(view->session, path) < 0)
+		return fault_set(fault, -ENOMEM, "set up libfuse");
+	mounted.connection = fd;
+	mounted.view = view;
+	return 0;
+}
+
 int session_mount(struct view *view, const char *mount_path, const char *source, struct fault *fault)
 {
 	if (check_host(mount_path, fault) < 0)
@@ -214,6 +234,8 @@ int session_mount(struct view *view, const char *mount_path, const char *source,
 	view->session = session_new(view, source);
 	if (!view->session)
 		return fault_set(fault, -ENOMEM, "set up libfuse");
+	if (unmounter_is_keeper())
+		return mount_by_keeper(view, mount_path, source, fault);
 	if (mount_record(view, mount_path, fault) < 0)
 		return fault_wrap(fault, "mount the view on \"%s\"", mount_path);
 	return 0;
@@ -232,7 +254,7 @@ static bool mount_is_ours(void)
 	struct pollfd connection = { .fd = mounted.connection };
 	struct statfs fs;
 
-	if (!mounted.path || device_at(mounted.path) != mounted.device)
+	if (!mounted.device || device_at(mounted.path) != mounted.device)
 		return false;
 	return poll(&connection, 1, 0) == 0 || (statfs(mounted.path, &fs) < 0 && errno == ENOTCONN);
 }

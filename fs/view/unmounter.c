@@ -4,13 +4,17 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
+#include "fs/view/control.h"
+#include "fs/view/keeper.h"
 #include "fs/view/mount.h"
 
 static int channel = -1;
 static pid_t unmounter_pid;
+static bool is_keeper;
 
 /* The first message is the path, and a second is the request. */
 static int unmounter_run(int fd)
@@ -19,6 +23,8 @@ static int unmounter_run(int fd)
 	struct fault fault;
 
 	prctl(PR_SET_NAME, "workfs-unmount");
+	if (is_keeper)
+		return keeper_run(fd, VIEW_KEEPER_FD);
 	if (TEMP_FAILURE_RETRY(recv(fd, path, PATH_MAX, 0)) <= 0 ||
 	    TEMP_FAILURE_RETRY(recv(fd, &request, 1, 0)) <= 0 || mount_remove(path, &fault) >= 0)
 		return 0;
@@ -29,8 +35,10 @@ static int unmounter_run(int fd)
 int unmounter_start(int foreign_fd, struct fault *fault)
 {
 	AUTO(close) int theirs = -1;
+	struct stat status;
 	int pair[2];
 
+	is_keeper = fstat(VIEW_KEEPER_FD, &status) == 0 && S_ISSOCK(status.st_mode);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fault_set(fault, -errno, "make a socket");
 	channel = pair[0];
@@ -41,7 +49,21 @@ int unmounter_start(int foreign_fd, struct fault *fault)
 		close(channel);
 		_exit(unmounter_run(theirs));
 	}
-	return unmounter_pid < 0 ? fault_set(fault, -errno, "start the process that unmounts") : 0;
+	if (unmounter_pid < 0)
+		return fault_set(fault, -errno, "start the process that unmounts");
+	if (is_keeper)
+		close(VIEW_KEEPER_FD);
+	return 0;
+}
+
+bool unmounter_is_keeper(void)
+{
+	return is_keeper;
+}
+
+int unmounter_mount(const char *source, struct fault *fault)
+{
+	return keeper_ask_mount(channel, source, fault);
 }
 
 int unmounter_set_path(const char *path, struct fault *fault)

@@ -60,6 +60,7 @@ struct file_op {
 	struct file_user user;
 	pthread_t thread;
 	enum file_ask serving;
+	int view_fd; /* the view's root, which mount_path leads to; or -1 */
 	struct buffer input;
 	struct loop_timer watchdog;
 	unsigned steps_seen;

@@ -112,7 +112,6 @@ int file_sync(struct file_op *op)
 		return op->fault.code;
 	if (op->root_fd < 0)
 		op->root_fd = open(op->mount_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	/* Had the view just died, this would be the empty folder beneath it. */
 	if (op->root_fd < 0 || faccessat(op->root_fd, op->request.context, F_OK, 0) < 0)
 		return fault_say(&op->fault, -EIO, "the view of context \"%s\" can't be opened: %m",
 				 op->request.context);

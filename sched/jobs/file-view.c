@@ -1,5 +1,6 @@
 #include "sched/jobs/file-view.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -77,11 +78,27 @@ static json_int_t user_job(const struct file_user *user)
 	return user->serial * BEGINS_MAX + user->begun;
 }
 
+/* The call's thread has descriptors of its own, and reaches ours by name. */
+static int user_take_root(struct file_op *op, struct fault *fault)
+{
+	char path[32];
+
+	op->view_fd = fcntl(op->user.view->server->root_fd, F_DUPFD_CLOEXEC, 0);
+	if (op->view_fd < 0)
+		return fault_set(fault, -errno, "use the view");
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", op->view_fd);
+	op->mount_path = strdup(path);
+	return op->mount_path ? 0 : fault_set(fault, -ENOMEM, "use the view");
+}
+
 static void user_on_begun(void *data, const json_t *reply, const struct fault *fault)
 {
 	struct file_op *op = data;
+	struct fault failure;
 
 	op->user.begun += reply != NULL;
+	if (reply && op->view_fd < 0 && user_take_root(op, &failure) < 0)
+		fault = &failure;
 	op->user.callback(op, fault);
 }
 
@@ -164,8 +181,7 @@ static int user_join(struct file_op *op, struct fault *fault)
 	loop_timer_stop(&view->idle_timer);
 	op->must_sweep = file_op_changes(op) && !view->was_swept;
 	view->was_swept |= op->must_sweep;
-	op->mount_path = strdup(view->server->mount_path);
-	return op->mount_path ? 0 : fault_set(fault, -ENOMEM, "use the view");
+	return 0;
 }
 
 /* Without FUSE a call works on the volume itself, and place_find keeps it within bounds. */

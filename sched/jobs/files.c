@@ -190,6 +190,7 @@ static void close_work(struct task *task)
 	const json_t *only = json_is_object(op->user.touched) ? op->user.touched : NULL;
 	AUTO(json_decref) json_t *accounts = NULL;
 
+	fd_close(&op->view_fd);
 	if (!op->context)
 		return;
 	if (op_must_publish(op)) {
@@ -470,6 +471,7 @@ static struct file_op *op_new(struct files *files, const struct file_request *re
 	json_incref(own->new_text);
 	sem_init(&op->answered, 0, 0);
 	op->files = files;
+	op->view_fd = -1;
 	op->volume_path = files->scheduler->options.volume->path;
 	op->is_direct = files->scheduler->options.config->binds;
 	/* No view is there to drop them, and the file may be root's. */

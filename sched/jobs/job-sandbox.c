@@ -71,6 +71,7 @@ int seat_make_sandbox(struct seat *seat, const struct policy *policy, const stru
 		.isolation = node->config->isolation,
 		.enclosure = enclosure,
 		.view_mount = seat->view->mount_path,
+		.view_keeper_fd = seat->view->keeper_fd,
 		.volume_path = node->volume->path,
 		.context_id = seat->id,
 		.uid = node->config->job_uid,

@@ -21,7 +21,7 @@
 #include "sched/jobs/mounts.h"
 #include "worktree/helper.h"
 
-/* In the runtime folder: the mount points of jobs' views, and the volumes of stateless jobs. */
+/* In the runtime folder: the outlines of views without FUSE, and the volumes of stateless jobs. */
 #define JOBS_FOLDER "jobs"
 #define IDLE_SEATS_MAX 256
 #define DESCRIPTORS_PER_IDLE_SEAT 32 /* it needs a quarter of that; the rest is for jobs and clients */

@@ -11,7 +11,8 @@
 /* A job that comes sooner than this would only wait for the survey and the build. */
 #define START_DELAY_MS 10
 #define SURVEY_AGAIN_MS 50
-#define IDLE_SEATS_PER_SPARE 4 /* their number follows the limit on descriptors, of which a spare takes 9 */
+/* Their number follows the limit on descriptors, of which a spare takes 10. */
+#define IDLE_SEATS_PER_SPARE 4
 
 struct spare {
 	struct scheduler *scheduler;
@@ -26,7 +27,7 @@ struct spare {
 	struct job_access access;
 	json_t *manifest;
 	char scratch[CONTEXT_ID_MAX + sizeof("/" CONTEXT_SCRATCH)]; /* within the view */
-	char *view_mount;
+	int view_fd;                                                /* its root */
 
 	/* Its task's, while is_surveying. */
 	bool is_surveying;
@@ -43,7 +44,7 @@ void spare_free(struct spare *spare)
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
 	json_decref(spare->manifest);
-	free(spare->view_mount);
+	fd_close(&spare->view_fd);
 	free(spare);
 }
 
@@ -164,8 +165,8 @@ static struct spare *spare_new(const struct job *job)
 	};
 	spare->manifest = json_incref(job->manifest);
 	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->seat->id);
-	spare->view_mount = strdup(job->seat->view->mount_path);
-	if (!spare->view_mount)
+	spare->view_fd = fcntl(job->seat->view->root_fd, F_DUPFD_CLOEXEC, 0);
+	if (spare->view_fd < 0)
 		spare_free(TAKE(spare));
 	return spare;
 }
@@ -245,9 +246,7 @@ bool spare_take(struct job *job)
  */
 static bool spare_has_scratch(const struct spare *spare, int mounts_fd)
 {
-	AUTO(close) int view_fd = open(spare->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO(close)
-	int fd = view_fd < 0 ? -1 : open_beneath(view_fd, spare->scratch, O_PATH | O_DIRECTORY, 0);
+	AUTO(close) int fd = open_beneath(spare->view_fd, spare->scratch, O_PATH | O_DIRECTORY, 0);
 	AUTO(free) char *table = NULL;
 	char columns[sizeof(spare->scratch) + sizeof(" / /tmp ")];
 

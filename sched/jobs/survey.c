@@ -301,7 +301,7 @@ int mount_table_read(int fd, char **ret)
 	return lseek(fd, 0, SEEK_SET) < 0 ? -EIO : io_read_all(fd, MOUNT_TABLE_MAX, ret, &size);
 }
 
-/* Without this node's views, which come and go all the time. */
+/* Without this node's own mounts, which come and go. */
 static int survey_read_mounts(const struct survey *survey, char **ret)
 {
 	AUTO(free) char *table = NULL;

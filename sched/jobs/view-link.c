@@ -19,6 +19,7 @@
 #include "sched/jobs/view-binds.h"
 #include "sched/jobs/view-routes.h"
 #include "sched/sandbox/cgroup-quota.h"
+#include "sched/sandbox/obstacle.h"
 #include "worktree/layout.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
@@ -26,6 +27,7 @@
 static void link_hang_up(struct view_link *link)
 {
 	loop_watch_stop(&link->watch);
+	loop_watch_stop(&link->keeper_watch);
 	fd_close(&link->socket_fd);
 	LIST_EACH (request, &link->requests, struct view_request, link)
 		list_remove(&request->link);
@@ -35,6 +37,7 @@ static void link_free(struct view_link *link)
 {
 	link_hang_up(link);
 	fd_close(&link->pid_fd);
+	fd_close(&link->keeper_fd);
 	view_meter_close(&link->meter);
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
@@ -120,12 +123,39 @@ void view_link_send(struct view_link *link, struct view_request *request, json_t
 	link_flush(link);
 }
 
-static void link_on_started(void *data, const json_t *reply, const struct fault *fault)
+/* It sends nothing but the root, so this is its end. No later job could get the view. */
+static void link_on_keeper(void *data, unsigned ready)
 {
 	struct view_link *link = data;
+	struct fault fault;
 
-	if (!reply) {
-		link_lose(link, fault);
+	(void)ready;
+	if (poll(&(struct pollfd){ .fd = link->keeper_fd, .events = POLLIN }, 1, 0) <= 0)
+		return;
+	fault_say(&fault, -EIO, "the view server ended unexpectedly");
+	link_lose(link, &fault);
+}
+
+/* Returns the code of fault, which is the start's own if that has failed. */
+static int link_take_root(struct view_link *link, struct fault *fault)
+{
+	int r = link->root_fd = obstacle_take_view(link->keeper_fd, fault);
+
+	if (fault->code < 0)
+		return fault->code;
+	if (r >= 0)
+		r = loop_watch_start(&link->keeper_watch, link->scheduler->options.loop, link->keeper_fd,
+				     POLLIN, link_on_keeper, link);
+	return r < 0 ? fault_set(fault, r, "take the view from its server") : 0;
+}
+
+static void link_on_started(void *data, const json_t *reply, const struct fault *failure)
+{
+	struct fault fault = reply ? (struct fault){ 0 } : *failure;
+	struct view_link *link = data;
+
+	if ((link->keeper_fd >= 0 && link_take_root(link, &fault) < 0) || !reply) {
+		link_lose(link, &fault);
 		return;
 	}
 	link->is_ready = true;
@@ -134,30 +164,52 @@ static void link_on_started(void *data, const json_t *reply, const struct fault 
 }
 
 /* In a session of its own, so that Ctrl-C at the daemon's terminal lets the daemon stop it in order. */
-static int server_spawn(const char *program, int control_fd, int meter_fd, pid_t *ret)
+static int server_spawn(const char *program, int control_fd, int meter_fd, int keeper_fd, pid_t *ret)
 {
 	char *argv[] = { "workfs-view", NULL };
-	const struct program_fd fds[] = { { control_fd, VIEW_CONTROL_FD }, { meter_fd, METER_FD } };
+	const struct program_fd wanted[] = { { control_fd, VIEW_CONTROL_FD },
+					     { meter_fd, METER_FD },
+					     { keeper_fd, VIEW_KEEPER_FD } };
+	struct program_fd fds[COUNT_OF(wanted)];
+	size_t count = 0;
 
-	return program_start(program, argv, environ, fds, meter_fd >= 0 ? 2 : 1, POSIX_SPAWN_SETSID, ret);
+	for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+		if (wanted[i].from >= 0)
+			fds[count++] = wanted[i];
+	}
+	return program_start(program, argv, environ, fds, count, POSIX_SPAWN_SETSID, ret);
+}
+
+/* Returns the server's end, with a number that the placing of its other descriptors can't overwrite. */
+static int socket_make(int type, int *ret_ours)
+{
+	AUTO(close) int theirs = -1;
+	int pair[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return -errno;
+	*ret_ours = pair[0];
+	theirs = pair[1];
+	fcntl(pair[0], F_SETFL, O_NONBLOCK);
+	return errno_result(fcntl(theirs, F_DUPFD_CLOEXEC, VIEW_KEEPER_FD + 1));
 }
 
 static int link_connect(struct view_link *link, struct fault *fault)
 {
 	const char *program = link->scheduler->view_program;
+	AUTO(close) int server_fd = socket_make(SOCK_STREAM, &link->socket_fd);
 	AUTO(close) int meter_fd = view_meter_open(&link->meter); /* without it, the view goes uncounted */
-	AUTO(close) int server_fd = -1;
-	int pair[2], r;
+	AUTO(close) int keeper_fd = -1;
+	int r = server_fd;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-		return fault_set(fault, -errno, "make a socket for the view server");
-	link->socket_fd = pair[0];
-	server_fd = pair[1];
-	fcntl(link->socket_fd, F_SETFL, O_NONBLOCK);
+	if (r >= 0 && !link->mount_path)
+		r = keeper_fd = socket_make(SOCK_SEQPACKET, &link->keeper_fd);
+	if (r < 0)
+		return fault_set(fault, r, "make a socket for the view server");
 	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, 0, link_on_ready,
 			     link);
 	if (r >= 0)
-		r = server_spawn(program, server_fd, meter_fd, &link->pid);
+		r = server_spawn(program, server_fd, meter_fd, keeper_fd, &link->pid);
 	if (r < 0)
 		return fault_set(fault, r, "start \"%s\"", program);
 	link->pid_fd = pidfd_open(link->pid, 0);
@@ -171,9 +223,9 @@ static int link_connect(struct view_link *link, struct fault *fault)
 
 static json_t *link_make_routes(const struct view_link *link, const json_t *manifest)
 {
-	const char *seen_at = link->owns_folder ? link->scheduler->options.volume->path : link->mount_path;
+	const char *seen_at = link->is_for_jobs ? link->scheduler->options.volume->path : link->mount_path;
 
-	return view_routes_make(link->context, manifest, seen_at, link->owns_folder);
+	return view_routes_make(link->context, manifest, seen_at, link->is_for_jobs);
 }
 
 static void link_send_routes(struct view_link *link);
@@ -260,10 +312,10 @@ static json_t *start_message(const struct view_link *link, const struct view_opt
 {
 	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}",
 			 "op", "start", "volume", jsonx_bytes(options->volume_path), "context",
-			 options->context, "mount", jsonx_bytes(link->mount_path), "source",
-			 link->scheduler->mount_source, "uid", (json_int_t)options->uid, "gid",
+			 options->context, "mount", jsonx_bytes(link->mount_path ?: options->volume_path),
+			 "source", link->scheduler->mount_source, "uid", (json_int_t)options->uid, "gid",
 			 (json_int_t)options->gid, "read_only", options->read_only, "for_jobs",
-			 link->owns_folder, "polling", may_poll(link), "bind",
+			 link->is_for_jobs, "polling", may_poll(link), "bind",
 			 link->scheduler->options.config->binds, "routes", link->routes, "rules", link->rules,
 			 "sources", "name", REPOS_DIR, "read_only", true);
 }
@@ -280,18 +332,20 @@ int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const s
 		.scheduler = scheduler,
 		.events = events,
 		.data = data,
-		.owns_folder = !mount_path,
+		.is_for_jobs = !mount_path,
+		.keeper_fd = -1,
+		.root_fd = -1,
 		.pid_fd = -1,
 		.socket_fd = -1,
 	};
 	list_init(&link->requests);
 	link->mount_path = mount_path ? strdup(mount_path) : NULL;
-	if (link->owns_folder)
+	if (link->is_for_jobs && scheduler->options.config->binds)
 		r = scheduler_make_folder(scheduler, &link->mount_path, fault);
-	else if (!link->mount_path)
+	else if (mount_path && !link->mount_path)
 		r = fault_set(fault, -ENOMEM, "start the view server");
 	if (r < 0 || link_connect(link, fault) < 0) {
-		if (link->owns_folder && link->mount_path)
+		if (link->is_for_jobs && link->mount_path)
 			rmdir(link->mount_path);
 		link_free(link);
 		return fault->code;
@@ -306,7 +360,7 @@ void view_link_serve(struct view_link *link, const struct view_options *options)
 	link->volume_path = strdup(options->volume_path);
 	link->routes = link_make_routes(link, options->manifest);
 	/* A job brings its own. */
-	link->rules = link->owns_folder ? json_array() : link_make_rules(link);
+	link->rules = link->is_for_jobs ? json_array() : link_make_rules(link);
 	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
 }
 
@@ -348,6 +402,7 @@ static void outline_remove(const struct view_link *link)
 static void link_reap(struct task *task)
 {
 	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
+	const char *name = link->is_for_jobs ? link->context : link->mount_path;
 	struct fault fault;
 	int status = -1;
 
@@ -355,18 +410,21 @@ static void link_reap(struct task *task)
 		waitpid(link->pid, &status, WNOHANG);
 	else
 		view_link_abort(link);
+	/* If the server is stuck, the keeper is left, and aborts the connection at this. */
+	fd_close(&link->keeper_fd);
+	fd_close(&link->root_fd);
 	/* Otherwise it has unmounted, or never mounted, and the path may be another's by now. */
-	if ((link->owns_folder || !WIFEXITED(status) || WEXITSTATUS(status) == VIEW_EXIT_MOUNTED) &&
+	if (!link->is_for_jobs && (!WIFEXITED(status) || WEXITSTATUS(status) == VIEW_EXIT_MOUNTED) &&
 	    mount_remove(link->mount_path, &fault) < 0)
 		log_fault(&fault);
 	if (status == -1 && server_await(link, VIEW_EXIT_WAIT_MS))
 		waitpid(link->pid, &status, WNOHANG);
 	if (status == -1)
-		log_line("the view server for \"%s\", process %d, is stuck and can't be killed",
-			 link->mount_path, link->pid);
+		log_line("the view server for \"%s\", process %d, is stuck and can't be killed", name,
+			 link->pid);
 	else if (WIFSIGNALED(status))
-		log_line("the view server for \"%s\" died of signal %d", link->mount_path, WTERMSIG(status));
-	if (link->owns_folder && rmdir(link->mount_path) < 0 && link->scheduler->options.config->binds)
+		log_line("the view server for \"%s\" died of signal %d", name, WTERMSIG(status));
+	if (link->is_for_jobs && link->mount_path && rmdir(link->mount_path) < 0)
 		outline_remove(link);
 }
 

@@ -8,7 +8,7 @@
 struct view_options {
 	const char *volume_path; /* that it serves */
 	const char *context;
-	const char *mount_path; /* NULL: it is for jobs, and gets a folder in the runtime folder */
+	const char *mount_path; /* NULL: it is for jobs or file tools, and stays out of the host's tree */
 	json_t *manifest;       /* of its worktrees */
 	uid_t uid;
 	gid_t gid;
@@ -32,18 +32,20 @@ struct view_request {
 
 struct view_link {
 	struct scheduler *scheduler;
-	char *mount_path;
+	char *mount_path; /* a mount's; or without FUSE, the outline's; or NULL */
+	int keeper_fd;    /* if there is no mount_path: see fs/view/control.h */
+	int root_fd;      /* once it is ready; O_PATH. Whoever uses it off the loop needs a copy. */
 	pid_t pid;
 	bool is_ready;
 
 	/* Private. */
-	bool owns_folder, routes_unsent;
+	bool is_for_jobs, routes_unsent;
 	char context[CONTEXT_ID_MAX + 1];
 	char *volume_path;
 	int pid_fd, socket_fd;
 	const struct view_events *events;
 	void *data;
-	struct loop_watch watch;
+	struct loop_watch watch, keeper_watch;
 	struct buffer in, out;
 	struct list requests;
 	struct view_request start_request, routes_request, rules_request;

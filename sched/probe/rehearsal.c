@@ -12,12 +12,13 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "base/program.h"
 #include "fs/view/control.h"
-#include "fs/view/mount.h"
 #include "fs/volume/context.h"
 #include "sched/jobs/view-binds.h"
 #include "sched/jobs/view-routes.h"
 #include "sched/sandbox/limiter.h"
+#include "sched/sandbox/obstacle.h"
 #include "sched/sandbox/oci.h"
 #include "sched/sandbox/sandbox.h"
 
@@ -63,26 +64,24 @@ static int folders_make(const struct rehearsal *rehearsal, struct fault *fault)
 static int server_start(struct rehearsal *rehearsal, struct fault *fault)
 {
 	AUTO(free) char *program = NULL;
-	int pair[2], pid;
+	int control[2], keeper[2], r;
 
 	if (program_find("workfs-view", &program, fault) < 0)
 		return fault->code;
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control) < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, keeper) < 0)
 		return fault_set(fault, -errno, "make a socket for the view server");
-	pid = errno_result(fork());
-	if (pid == 0) {
-		if (dup2(pair[1], VIEW_CONTROL_FD) >= 0 && fcntl(VIEW_CONTROL_FD, F_SETFD, 0) >= 0)
-			execl(program, "workfs-view", (char *)NULL);
-		_exit(EXIT_FAILURE);
-	}
-	close(pair[1]);
-	if (pid < 0) {
-		close(pair[0]);
-		return fault_set(fault, pid, "start \"%s\"", program);
-	}
-	rehearsal->server = pid;
-	rehearsal->control_fd = pair[0];
-	return 0;
+	rehearsal->control_fd = control[0];
+	rehearsal->keeper_fd = keeper[0];
+	fcntl(keeper[0], F_SETFL, O_NONBLOCK);
+	/* The last of four new descriptors is above both places. */
+	r = program_start(
+		program, (char *[]){ "workfs-view", NULL }, environ,
+		(struct program_fd[]){ { control[1], VIEW_CONTROL_FD }, { keeper[1], VIEW_KEEPER_FD } },
+		rehearsal->config->binds ? 1 : 2, 0, &rehearsal->server);
+	close(control[1]);
+	close(keeper[1]);
+	return r < 0 ? fault_set(fault, r, "start \"%s\"", program) : 0;
 }
 
 /* Takes over request. */
@@ -134,7 +133,9 @@ static int binds_make(const struct rehearsal *rehearsal, char ***ret, struct fau
 
 int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 {
+	AUTO(close) int root_fd = -1;
 	json_t *request;
+	int r;
 
 	if (folders_make(rehearsal, fault) < 0 || server_start(rehearsal, fault) < 0)
 		return fault->code;
@@ -145,11 +146,13 @@ int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 			    (json_int_t)rehearsal->config->job_gid, "read_only", false, "for_jobs", true,
 			    "bind", rehearsal->config->binds, "routes",
 			    view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
-	if (server_ask(rehearsal, request, fault) < 0)
-		return fault->code;
+	r = server_ask(rehearsal, request, fault);
 	if (rehearsal->config->binds)
-		return warn_of_waivers(fault);
-	if (access(INSIDE(rehearsal, "view/" CONTEXT "/" CONTEXT_FILE), F_OK) < 0)
+		return r < 0 ? r : warn_of_waivers(fault);
+	root_fd = obstacle_take_view(rehearsal->keeper_fd, fault);
+	if (r < 0)
+		return r;
+	if (faccessat(root_fd, CONTEXT "/" CONTEXT_FILE, F_OK, 0) < 0)
 		return fault_set(fault, -errno, "find a file in the mounted view");
 	return verdict_say(fault, VERDICT_PASSED, "mounted a view");
 }
@@ -216,7 +219,8 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
 		.isolation = config->isolation,
-		.view_mount = INSIDE(rehearsal, "view"),
+		.view_mount = config->binds ? INSIDE(rehearsal, "view") : NULL,
+		.view_keeper_fd = rehearsal->keeper_fd,
 		.volume_path = rehearsal->seen_at,
 		.context_id = CONTEXT,
 		.uid = config->job_uid,
@@ -254,12 +258,12 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 			   ready.old_root_is_covered ? ", over the old root, as pivot_root is refused" : "");
 }
 
-int rehearsal_end(struct rehearsal *rehearsal, struct fault *fault)
+void rehearsal_end(struct rehearsal *rehearsal)
 {
 	if (rehearsal->server > 0) {
 		fd_close(&rehearsal->control_fd);
 		TEMP_FAILURE_RETRY(waitpid(rehearsal->server, NULL, 0));
+		fd_close(&rehearsal->keeper_fd);
 		rehearsal->server = 0;
 	}
-	return rehearsal->trial->name[0] ? mount_remove(INSIDE(rehearsal, "view"), fault) : 0;
 }

@@ -16,12 +16,12 @@ struct rehearsal {
 
 	/* Private, and zeroed at first. */
 	pid_t server;
-	int control_fd;
+	int control_fd, keeper_fd;
 };
 
 /* Each returns a verdict. */
 int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault);
 int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault);
 
-/* Ends the view server, if this process started one, and removes the mount. The trial folder stays. */
-int rehearsal_end(struct rehearsal *rehearsal, struct fault *fault);
+/* Ends the view server, if this process started one. The trial folder stays. */
+void rehearsal_end(struct rehearsal *rehearsal);

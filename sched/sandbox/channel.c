@@ -126,11 +126,6 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 	return send_order(fd, order, memory_fd);
 }
 
-int channel_send_descriptor(int fd, int passed_fd)
-{
-	return send_order(fd, &(struct order){ .kind = ORDER_DESCRIPTOR }, passed_fd);
-}
-
 /* Leaves *passed_fd alone if no descriptor came. */
 static int receive_order(int fd, struct order *ret, int *passed_fd)
 {
@@ -162,17 +157,6 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 	if (result < 0 || ret_strings->fd < 0)
 		return result;
 	return io_read_all(ret_strings->fd, CHANNEL_STRINGS_MAX, &ret_strings->data, &ret_strings->size);
-}
-
-int channel_receive_descriptor(int fd)
-{
-	AUTO(close) int passed_fd = -1;
-	struct order order;
-	int result = receive_order(fd, &order, &passed_fd);
-
-	if (result < 0)
-		return result;
-	return order.kind == ORDER_DESCRIPTOR && passed_fd >= 0 ? fd_take(&passed_fd) : -EPROTO;
 }
 
 int channel_send_event(int fd, const struct sandbox_event *event)

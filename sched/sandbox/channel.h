@@ -16,11 +16,10 @@ enum order_kind {
 	ORDER_LIMIT, /* has a form of its own: see limit-entry.h */
 	ORDER_RUN,
 	ORDER_STOP,
-	ORDER_DESCRIPTOR,
 };
 
 enum order_tag {
-	TAG_VIEW = 'm',
+	TAG_VIEW = 'm', /* without it, a socket follows the order, by io_send_fd, and brings the view */
 	TAG_VOLUME = 'v',
 	TAG_CONTEXT = 'c',
 	TAG_BIND = 'B',
@@ -67,10 +66,6 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 
 /* Waits for one order. -EPIPE: the daemon is gone. */
 int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings);
-
-/* An order that is only a copy of a descriptor. Sending never waits; receiving does, and returns the copy. */
-int channel_send_descriptor(int fd, int passed_fd);
-int channel_receive_descriptor(int fd);
 
 int channel_send_event(int fd, const struct sandbox_event *event);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "sched/sandbox/account.h"
 #include "sched/sandbox/channel.h"
@@ -37,11 +38,23 @@ static int tidy_path(char *path, struct fault *fault)
 	return 0;
 }
 
-int init_read_settings(const struct order_strings *strings, struct init_settings *settings,
-		       struct fault *fault)
+int init_receive_build(struct order *ret, struct order_strings *ret_strings, int *ret_view_fd)
+{
+	int result = channel_receive_order(CHANNEL_FD, ret, ret_strings);
+
+	fd_close(&ret_strings->fd);
+	*ret_view_fd = -1;
+	if (result >= 0 && !order_strings_find(ret_strings, TAG_VIEW))
+		result = *ret_view_fd = io_receive_fd(CHANNEL_FD);
+	return result;
+}
+
+int init_read_settings(const struct order_strings *strings, int view_socket_fd,
+		       struct init_settings *settings, struct fault *fault)
 {
 	*settings = (struct init_settings){
 		.view_mount = order_strings_find(strings, TAG_VIEW),
+		.view_socket_fd = view_socket_fd,
 		.volume_path = order_strings_find(strings, TAG_VOLUME),
 		.context_id = order_strings_find(strings, TAG_CONTEXT),
 		.binds = order_strings_list(strings, TAG_BIND),
@@ -54,7 +67,7 @@ int init_read_settings(const struct order_strings *strings, struct init_settings
 		.denied_programs = order_strings_list(strings, TAG_DENIED_PROGRAM),
 		.denied_paths = order_strings_list(strings, TAG_DENIED_PATH),
 	};
-	if (!settings->view_mount || !settings->volume_path || !settings->context_id)
+	if (!settings->volume_path || !settings->context_id)
 		return fault_set(fault, -EPROTO, "read the settings");
 	if (!settings->binds || !settings->paths || !settings->bin || !settings->env || !settings->hidden ||
 	    !settings->denied_programs || !settings->denied_paths || !settings->files)
@@ -92,12 +105,11 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 	struct order_strings strings;
 	struct steps steps = { 0 };
 	struct order order;
-	int result = channel_receive_order(CHANNEL_FD, &order, &strings);
+	int view_fd, result = init_receive_build(&order, &strings, &view_fd);
 
 	if (result < 0)
 		return fault_set(fault, result, "receive the settings");
-	fd_close(&strings.fd);
-	if (unshared < 0 || init_read_settings(&strings, settings, fault) < 0 ||
+	if (unshared < 0 || init_read_settings(&strings, view_fd, settings, fault) < 0 ||
 	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
 	    steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
 	    steps_run(&steps, fault) < 0)
@@ -124,7 +136,8 @@ static int settle_in_bundle(struct init_settings *settings, struct supervisor *s
 		return fault_set(fault, result, "receive the settings");
 	fd_close(&strings.fd);
 	umask(022);
-	if (init_read_settings(&strings, settings, fault) < 0 || oci_change_id(0, ACCOUNT_ID, fault) < 0 ||
+	if (init_read_settings(&strings, -1, settings, fault) < 0 ||
+	    oci_change_id(0, ACCOUNT_ID, fault) < 0 ||
 	    finish(settings, &order, supervisor, ret_layers, fault) < 0)
 		return fault->code;
 	/* Unlike Linux, gVisor lets a job signal its process 1. */

@@ -8,7 +8,9 @@
 
 /* The daemon's settings. Lists end with NULL. Paths are absolute, with no empty, "." or ".." part. */
 struct init_settings {
-	char *view_mount, *volume_path, *context_id;
+	char *view_mount;   /* or NULL */
+	int view_socket_fd; /* brings the view, if there is no view_mount */
+	char *volume_path, *context_id;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;
 	char **binds;       /* as in binds.h */
@@ -18,9 +20,12 @@ struct init_settings {
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 
+/* Waits for the daemon's ORDER_BUILD. *ret_view_fd is the socket that follows it, or -1. */
+int init_receive_build(struct order *ret, struct order_strings *ret_strings, int *ret_view_fd);
+
 /* The settings point into strings, and change them. */
-int init_read_settings(const struct order_strings *strings, struct init_settings *settings,
-		       struct fault *fault);
+int init_read_settings(const struct order_strings *strings, int view_socket_fd,
+		       struct init_settings *settings, struct fault *fault);
 
 /* Sends SANDBOX_FAILED with the event's fault. Returns the exit status. */
 int init_report_failure(struct sandbox_event *event, const char *step);

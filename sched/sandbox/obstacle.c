@@ -6,6 +6,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/io.h"
+
 static bool setting_is(const char *path, char digit)
 {
 	AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -29,8 +31,9 @@ static const char *remedy_for_refusal(void)
 	if (!is_root && setting_is("/proc/sys/kernel/unprivileged_userns_clone", '0'))
 		return "user namespaces are off: run sysctl kernel.unprivileged_userns_clone=1";
 	if (!is_root && setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
-		return "AppArmor restricts user namespaces: give workfsd and workfs-init a profile that "
-		       "grants userns, or run sysctl kernel.apparmor_restrict_unprivileged_userns=0";
+		return "AppArmor restricts user namespaces: give workfsd, workfs-view and workfs-init a "
+		       "profile that grants userns, or run sysctl "
+		       "kernel.apparmor_restrict_unprivileged_userns=0";
 	if (is_root && obstacle_lacks(1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_CHOWN))
 		return "a root daemon needs CAP_SETUID, CAP_SETGID and CAP_CHOWN: add them to its container";
 	if (prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER)
@@ -57,4 +60,14 @@ int obstacle_explain(struct fault *fault)
 	default:
 		return fault->code;
 	}
+}
+
+/* The server's own remedy is CAP_SYS_ADMIN, which is the one for root. */
+int obstacle_take_view(int keeper_fd, struct fault *fault)
+{
+	int fd = io_receive_fd(keeper_fd);
+
+	if (fd == -ENOSPC || (fd < 0 && fd == fault->code && geteuid() != 0))
+		obstacle_explain(fault);
+	return fd;
 }

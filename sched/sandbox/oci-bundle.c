@@ -27,10 +27,8 @@ int bundle_plan_stage(const struct steps *plan, const char *runtime_path, struct
 {
 	const unsigned shared = 1U << STEP_FOLDER | 1U << STEP_FILE | 1U << STEP_LINK | 1U << STEP_SHOW |
 				1U << STEP_DEVICE | 1U << STEP_MASK | 1U << STEP_PROC;
-	static char *no_binds[] = { NULL };
-	static struct init_settings settings = { .view_mount = "/", .binds = no_binds };
 
-	stage->settings = &settings;
+	stage->settings = plan->settings;
 	for (size_t i = 0; i < plan->count; i++)
 		if (shared >> plan->items[i].kind & 1)
 			steps_add(stage, plan->items[i]);

@@ -46,7 +46,7 @@ int oci_take_descriptors(void)
 	    close_range(OCI_LINK_FD + 1, INT_MAX, 0) < 0)
 		return -errno;
 	for (int place = 0; place <= CHANNEL_FD; place++) {
-		AUTO(close) int fd = channel_receive_descriptor(OCI_LINK_FD);
+		AUTO(close) int fd = io_receive_fd(OCI_LINK_FD);
 
 		if (fd < 0)
 			return fd;

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/io.h"
 #include "sched/sandbox/account.h"
 #include "sched/sandbox/confine.h"
 #include "sched/sandbox/limit-entry.h"
@@ -25,18 +26,17 @@ struct keeper {
 	struct init_settings settings;
 	struct limit_entry limits;
 	char *runtime_path;
-	int init_fd, listener_fd;
+	int view_fd, init_fd, listener_fd;
 	int link_fds[2], log_fds[2]; /* ours, and the runtime's */
 	pid_t runtime;
 };
 
 static int receive_orders(struct keeper *keeper, struct fault *fault)
 {
-	int result = channel_receive_order(CHANNEL_FD, &keeper->order, &keeper->strings);
+	int result = init_receive_build(&keeper->order, &keeper->strings, &keeper->view_fd);
 
-	fd_close(&keeper->strings.fd);
 	if (result >= 0)
-		result = keeper->init_fd = channel_receive_descriptor(CHANNEL_FD);
+		result = keeper->init_fd = io_receive_fd(CHANNEL_FD);
 	if (result >= 0)
 		result = limit_entry_receive(CHANNEL_FD, &keeper->limits);
 	keeper->runtime_path = order_strings_find(&keeper->strings, TAG_RUNTIME);
@@ -53,7 +53,7 @@ static int read_settings(struct keeper *keeper, struct fault *fault)
 	if (!copy.data)
 		return fault_set(fault, -ENOMEM, "read the settings");
 	memcpy(copy.data, keeper->strings.data, copy.size);
-	return init_read_settings(&copy, &keeper->settings, fault);
+	return init_read_settings(&copy, keeper->view_fd, &keeper->settings, fault);
 }
 
 static int build(struct keeper *keeper, struct fault *fault)
@@ -66,7 +66,7 @@ static int build(struct keeper *keeper, struct fault *fault)
 	bundle_plan_own_files(&plan, keeper->order.isolation == ISOLATION_GVISOR);
 	if (masks_resolve(&keeper->settings, fault) < 0 || plan_make(&keeper->settings, &plan, fault) < 0 ||
 	    bundle_plan_stage(&plan, keeper->runtime_path, &stage, fault) < 0 ||
-	    steps_open_sources(&plan, fault) < 0 || steps_open_sources(&stage, fault) < 0 ||
+	    steps_open_sources(&stage, fault) < 0 || steps_open_sources(&plan, fault) < 0 ||
 	    confine_become_job(keeper->order.drop_groups, fault) < 0 || steps_run(&plan, fault) < 0)
 		return fault->code;
 	if (plan.old_root_is_covered) {
@@ -152,7 +152,7 @@ static int hand_over(struct keeper *keeper, struct fault *fault)
 	int link_fd = keeper->link_fds[0], result = 0;
 
 	for (int fd = 0; fd <= CHANNEL_FD && result >= 0; fd++)
-		result = channel_send_descriptor(link_fd, fd);
+		result = io_send_fd(link_fd, fd);
 	if (result >= 0)
 		result = channel_send_order(link_fd, &keeper->order, &keeper->strings);
 	if (keeper->order.isolation == ISOLATION_GVISOR)

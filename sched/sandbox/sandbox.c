@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/io.h"
 #include "base/list.h"
 #include "base/path.h"
 #include "sched/sandbox/account.h"
@@ -151,7 +152,7 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, c
 		.required_layers = spec->required_layers,
 		.grace_ms = spec->grace_ms,
 	};
-	int result = order_strings_add(&strings, TAG_VIEW, spec->view_mount);
+	int result = spec->view_mount ? order_strings_add(&strings, TAG_VIEW, spec->view_mount) : 0;
 
 	result = result ?: order_strings_add(&strings, TAG_VOLUME, spec->volume_path);
 	result = result ?: order_strings_add(&strings, TAG_CONTEXT, spec->context_id);
@@ -172,14 +173,27 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, c
 	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
 }
 
+/* The keeper answers process 1 itself, which meanwhile makes its namespaces. */
+static int send_view(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
+{
+	int ends[2], result;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fault_set(fault, -errno, "make a socket pair");
+	result = io_send_fd(spec->view_keeper_fd, ends[0]) ?: io_send_fd(sandbox->channel_fd, ends[1]);
+	close(ends[0]);
+	close(ends[1]);
+	return result < 0 ? fault_set(fault, result, "ask for the view") : 0;
+}
+
 /* Process 1 waits for the settings, so it never acts before its ids are mapped. */
 static int start(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *program,
 		 const char *runtime, struct fault *fault)
 {
 	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, program, fault) < 0 ||
-	    map_identity(sandbox->pid, spec, fault) < 0)
+	    map_identity(sandbox->pid, spec, fault) < 0 || send_spec(sandbox, spec, runtime, fault) < 0)
 		return fault->code;
-	return send_spec(sandbox, spec, runtime, fault);
+	return spec->view_mount ? 0 : send_view(sandbox, spec, fault);
 }
 
 static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
@@ -199,7 +213,7 @@ static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec
 	if (oci_runtime_find(&spec->isolation, &runtime, fault) < 0 ||
 	    start(sandbox, spec, program, runtime, fault) < 0)
 		return fault->code;
-	result = channel_send_descriptor(sandbox->channel_fd, init_fd);
+	result = io_send_fd(sandbox->channel_fd, init_fd);
 	if (result >= 0 && spec->enclosure)
 		return enclosure_send(spec->enclosure, sandbox->channel_fd, fault);
 	if (result >= 0)

@@ -25,9 +25,12 @@
 struct sandbox_spec {
 	const char *init_program;
 	struct isolation_config isolation;
-	struct enclosure
-		*enclosure;      /* optional: a runtime starts with its limits, so these are sent at once */
-	const char *view_mount;  /* where the view is mounted now, in a folder that only the daemon enters */
+	/* Optional. A runtime starts with its limits, so these are sent at once. */
+	struct enclosure *enclosure;
+	/* A folder that holds the view, or with binds its outline. If it is NULL, the view comes from
+	 * view_keeper_fd, as fs/view/control.h says. */
+	const char *view_mount;
+	int view_keeper_fd;
 	const char *volume_path; /* where the job sees it */
 	const char *context_id;
 	uid_t uid; /* on the host; never root */

@@ -99,6 +99,33 @@ static int open_scratch(int view_fd, const char *path, struct fault *fault)
 	return obstacle_explain(fault);
 }
 
+/* Before Linux 6.15 only an attached mount can be copied. The empty root is soon put in the same place. */
+static int receive_view(int socket_fd, struct fault *fault)
+{
+	AUTO(close) int fd = io_receive_fd(socket_fd);
+
+	close(socket_fd);
+	if (fd < 0)
+		fault_set(fault, fd, "get the view from its server");
+	else if (move_mount(fd, "", AT_FDCWD, "/dev", MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		fault_set(fault, -errno, "attach the view");
+	else
+		return fd_take(&fd);
+	return obstacle_explain(fault);
+}
+
+static int open_view(const struct init_settings *settings, struct fault *fault)
+{
+	int fd;
+
+	if (!settings->view_mount)
+		return receive_view(settings->view_socket_fd, fault);
+	if (binds_apply(settings->view_mount, settings->binds, fault) < 0)
+		return fault->code;
+	fd = open(settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? fault_set(fault, -errno, "open the view at \"%s\"", settings->view_mount) : fd;
+}
+
 static int open_source(const struct step *step, int view_fd, struct fault *fault)
 {
 	int fd;
@@ -121,18 +148,16 @@ static int open_source(const struct step *step, int view_fd, struct fault *fault
 
 int steps_open_sources(struct steps *steps, struct fault *fault)
 {
-	const unsigned with_source =
-		1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | 1U << STEP_SCRATCH | 1U << STEP_VIEW;
+	const unsigned from_view = 1U << STEP_SCRATCH | 1U << STEP_VIEW;
+	const unsigned with_source = 1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | from_view;
 	AUTO(close) int view_fd = -1;
 
-	if (binds_apply(steps->settings->view_mount, steps->settings->binds, fault) < 0)
-		return fault->code;
-	view_fd = open(steps->settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (view_fd < 0)
-		return fault_set(fault, -errno, "open the view at \"%s\"", steps->settings->view_mount);
 	for (struct step *step = steps->items; step < steps->items + steps->count; step++) {
 		if (!(with_source >> step->kind & 1))
 			continue;
+		if (view_fd < 0 && (from_view >> step->kind & 1) &&
+		    (view_fd = open_view(steps->settings, fault)) < 0)
+			return fault->code;
 		step->mount_fd = open_source(step, view_fd, fault);
 		if (step->mount_fd < 0)
 			return fault->code;

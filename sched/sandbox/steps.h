@@ -46,6 +46,7 @@ struct steps {
 
 void steps_add(struct steps *steps, struct step step);
 
+/* The steps for the view come last, since taking hold of it may cover the host's /dev. */
 int steps_open_sources(struct steps *steps, struct fault *fault);
 
 /* Needs mapped ids, to create files. Leaves the process in the new root, with the host's tree gone or

@@ -272,6 +272,10 @@ class Node:
         """The paths of the views mounted beneath root, by any node."""
         return [path for path, kind in mounts_beneath(self.root) if kind == "fuse.workfs"]
 
+    def view_servers(self):
+        """The running daemon's. Those of jobs and file tools have no mount that mounts() could see."""
+        return [pid for pid in descendants(self.pid()) if proc_read(pid, "comm") == b"workfs-view\n"]
+
     def pid(self):
         """The daemon's, or None if none runs."""
         done = self.run("--json", "status", status=None)

@@ -92,8 +92,13 @@ def test_dockers_defaults_are_refused(node_of_each):
 
 
 @needs_root
-def test_dockers_capabilities_are_refused_without_a_filter_too(node_of_each):
-    expect_refusal(node_of_each, "fuse", "SYS_ADMIN", docker(DOCKER_CAPABILITIES)[-1])
+def test_dockers_capabilities_are_refused_without_a_filter_too(node):
+    expect_refusal(node, "fuse", "SYS_ADMIN", docker(DOCKER_CAPABILITIES)[-1])
+
+
+@needs_root
+def test_without_a_filter_an_ordinary_user_needs_no_sys_admin(user_node, net):
+    expect_everything_to_work(user_node, net, docker(DOCKER_CAPABILITIES)[-1])
 
 
 @needs_root

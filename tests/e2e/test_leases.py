@@ -110,7 +110,7 @@ def test_a_node_that_has_yielded_leaves_the_lease_to_a_slow_successor(node, othe
     os.kill(pid, signal.SIGSTOP)
     try:
         release(client)
-        wait_until(lambda: not node.mounts(), "the first node to let go")
+        wait_until(lambda: not node.view_servers(), "the first node to let go")
         first = node.start("echo first >>order")
         await_waiting(node)
     finally:

@@ -109,7 +109,7 @@ def small_node(node):
 def test_an_unstored_receipt_outlasts_idleness_and_is_stored_unasked(small_node):
     node = small_node
     assert "could not be stored" in node.exec("cat /dev/zero >big; echo full", status=125).stderr
-    wait_until(lambda: not node.mounts(), "the view to stop")
+    wait_until(lambda: not node.view_servers(), "the view to stop")
     assert [job["state"] for job in node.jobs()] == ["working"]
 
     (node.volume / "demo/big").unlink()
