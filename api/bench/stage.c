@@ -20,6 +20,7 @@
 #include "fs/volume/tree.h"
 
 #define HOME_PREFIX "bench."
+#define HOME_MARK "made-by-workfs-bench"
 #define HOME_RUNTIME "run"
 #define HOME_MOUNT "view"
 #define WORK_FOLDER "data"
@@ -77,6 +78,14 @@ static int home_lock(const char *home)
 	return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? errno_result(-1) : fd_take(&fd);
 }
 
+/* A home is marked once it is locked. Without the mark, a folder is one being made, or the user's own. */
+static bool home_is_marked(const char *home)
+{
+	char mark[PATH_MAX];
+
+	return path_put(mark, home, HOME_MARK) == 0 && access(mark, F_OK) == 0;
+}
+
 static void homes_sweep(const struct places *places, DIR *runtime)
 {
 	for (struct dirent *entry; (entry = readdir(runtime));) {
@@ -85,8 +94,7 @@ static void homes_sweep(const struct places *places, DIR *runtime)
 		struct fault fault;
 
 		if (strncmp(entry->d_name, HOME_PREFIX, strlen(HOME_PREFIX)) != 0 ||
-		    strlen(entry->d_name) != strlen(HOME_PREFIX "XXXXXX") ||
-		    path_put(home, places->runtime, entry->d_name) < 0)
+		    path_put(home, places->runtime, entry->d_name) < 0 || !home_is_marked(home))
 			continue;
 		fd = home_lock(home);
 		if (fd >= 0 && home_remove(places, home, &fault) < 0)
@@ -94,7 +102,6 @@ static void homes_sweep(const struct places *places, DIR *runtime)
 	}
 }
 
-/* The lock on the runtime folder keeps another run's sweep from a home that is not locked yet. */
 static int home_make(struct stage *stage, const struct places *places, struct fault *fault)
 {
 	AUTO(close) int claimed_fd = places_claim_runtime(places, fault);
@@ -104,12 +111,14 @@ static int home_make(struct stage *stage, const struct places *places, struct fa
 	if (claimed_fd < 0)
 		return claimed_fd;
 	runtime = opendir(places->runtime);
-	if (!runtime || flock(dirfd(runtime), LOCK_EX) < 0)
-		return fault_set(fault, -errno, "lock \"%s\"", places->runtime);
+	if (!runtime)
+		return fault_set(fault, -errno, "open \"%s\"", places->runtime);
 	homes_sweep(places, runtime);
 	r = path_put(stage->home, places->runtime, HOME_PREFIX "XXXXXX");
 	if (r >= 0)
 		r = stage->home_fd = mkdtemp(stage->home) ? home_lock(stage->home) : errno_result(-1);
+	if (r >= 0)
+		r = errno_result(mknodat(stage->home_fd, HOME_MARK, S_IFREG | 0600, 0));
 	if (r >= 0)
 		r = path_put(stage->places.runtime, stage->home, HOME_RUNTIME);
 	if (r >= 0)

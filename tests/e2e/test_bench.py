@@ -173,6 +173,15 @@ def test_the_death_of_its_daemon_is_an_error_and_cleans_up(node):
     assert leftovers(node) == [], bench.stderr.read()
 
 
+def test_it_runs_beside_a_daemon_and_leaves_the_users_folders(node):
+    node.exec("true")
+    theirs = node.runtime / "bench.backup/report"
+    theirs.parent.mkdir()
+    theirs.write_text("mine")
+    node.run(*QUICK)
+    assert theirs.read_text() == "mine" and leftovers(node) == [theirs.parent]
+
+
 @pytest.mark.parametrize("sweep", [["gc"], QUICK], ids=["gc", "next-run"])
 def test_a_killed_run_is_swept_but_not_a_living_one(node, sweep):
     other = node.second()
