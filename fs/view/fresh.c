@@ -159,7 +159,7 @@ void fresh_name_changed(struct view *view, struct node *dir, const char *name)
 static bool data_is_current(struct view *view, struct node *node, int fd, bool may_write)
 {
 	bool is_shared = nodes_is_shared(view->nodes, node), changed = false;
-	uint64_t stamp = may_write || (view->for_jobs && node->is_checked) ? 0 : stamp_read(fd);
+	uint64_t stamp = may_write || (view->for_jobs && node->is_checked) ? 0 : stamp_read(view->volume, fd);
 	GUARD(&view->fresh->lock);
 
 	if (!view->for_jobs || !node->is_checked) {

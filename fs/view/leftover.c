@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "fs/view/quota.h"
 #include "fs/view/resolve.h"
+#include "fs/view/stamp.h"
 #include "fs/volume/storage.h"
 
 #define PREFIX ".nfs"
@@ -68,7 +69,8 @@ void leftover_expire(struct view *view, int dir_fd, const char *name)
 
 	if (!view->read_only && backing_stat(view, dir_fd, name, &backing) == 0 &&
 	    leftover_is_name(name, backing.st.st_ino) &&
-	    time(NULL) - backing.st.st_ctim.tv_sec >= lifetime_s && unlinkat(dir_fd, name, 0) == 0)
+	    stamp_now(view->volume).tv_sec - backing.st.st_ctim.tv_sec >= lifetime_s &&
+	    unlinkat(dir_fd, name, 0) == 0)
 		quota_doubt(view->quota);
 }
 

@@ -153,16 +153,22 @@ void volume_close(struct volume *volume)
 }
 
 /* Touching the trash needs no room, and spoils no cache that anyone relies on. */
-int64_t volume_follow_clock(const struct volume *volume)
+int64_t volume_time_us(const struct volume *volume)
 {
-	int64_t before_us = clock_node_us(), after_us, file_us;
 	struct statx status;
 
 	if (futimens(volume->trash_fd, NULL) < 0 ||
 	    statx(volume->trash_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_CTIME, &status) < 0)
 		return 0;
-	after_us = clock_node_us();
-	file_us = status.stx_ctime.tv_sec * INT64_C(1000000) + status.stx_ctime.tv_nsec / 1000;
+	return status.stx_ctime.tv_sec * INT64_C(1000000) + status.stx_ctime.tv_nsec / 1000;
+}
+
+int64_t volume_follow_clock(const struct volume *volume)
+{
+	int64_t before_us = clock_node_us(), file_us = volume_time_us(volume), after_us = clock_node_us();
+
+	if (file_us == 0)
+		return 0;
 	if (file_us > before_us - CLOCK_SLACK_US && file_us < after_us + CLOCK_SLACK_US)
 		file_us = after_us;
 	clock_follow(file_us);

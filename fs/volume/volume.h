@@ -28,6 +28,9 @@ DEFINE_AUTO(volume, volume_close)
 /* Finishes deletions that a crash interrupted, and sweeps claims. Safe beside other nodes and threads. */
 int volume_sweep(struct volume *volume, struct fault *fault);
 
+/* The time that the storage gives a file now, or 0 if the volume can't be written to. */
+int64_t volume_time_us(const struct volume *volume);
+
 /*
  * Sets the wall clock of this process (base/clock.h) by the time that the storage gives a file. Returns by
  * how many seconds the node's is ahead of that. A volume that can't be written to leaves it as it is.

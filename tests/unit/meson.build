@@ -56,7 +56,7 @@ unit_tests = {
   'shell': [policy, threads],
   'size': [],
   'sources': [policy],
-  'stamp': [view_server],
+  'stamp': [view_server, declare_dependency(link_args: '-Wl,--wrap=clock_gettime')],
   'store': [jobs],
   'store-prune': [jobs],
   'tokens': [api],

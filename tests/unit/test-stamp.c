@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "base/cleanup.h"
 #include "fs/view/stamp.h"
@@ -44,8 +46,48 @@ START_TEST(each_fact_counts)
 }
 END_TEST
 
+static const time_t clock_errors_s[] = { 3456000, 5, -3456000 };
+static time_t clock_error_s;
+
+int __real_clock_gettime(clockid_t clock, struct timespec *ret);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *ret)
+{
+	int r = __real_clock_gettime(clock, ret);
+
+	if (clock == CLOCK_REALTIME)
+		ret->tv_sec += clock_error_s;
+	return r;
+}
+
+START_TEST(the_storages_clock_decides)
+{
+	AUTO(close) int fd = open("/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	struct volume volume = { .trash_fd = fd };
+	struct timespec found;
+	struct stat st;
+
+	clock_error_s = clock_errors_s[_i];
+	found = stamp_now(&volume);
+	ck_assert_int_eq(fstat(fd, &st), 0);
+	ck_assert_int_ge(found.tv_sec, st.st_ctim.tv_sec);
+	ck_assert_int_le(found.tv_sec, time(NULL) + 1);
+}
+END_TEST
+
+START_TEST(storage_that_cannot_be_touched_gets_the_nodes_time)
+{
+	clock_error_s = clock_errors_s[0];
+	ck_assert_int_ge(stamp_now(&(struct volume){ .trash_fd = -1 }).tv_sec,
+			 time(NULL) + clock_error_s - 60);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, only_a_settled_time_is_trusted, 0, COUNT_OF(ages));
 	tcase_add_test(tests, each_fact_counts);
+	tcase_add_loop_test(tests, the_storages_clock_decides, 0, COUNT_OF(clock_errors_s));
+	tcase_add_test(tests, storage_that_cannot_be_touched_gets_the_nodes_time);
 }
