@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/path.h"
 
@@ -158,9 +159,10 @@ int stage_write(struct stage *stage, const struct place *target, const char *dat
 /* The kernel's own times are coarse, and inode numbers come back: without this two etags could be equal. */
 static int stage_seal(struct stage *stage, mode_t mode, struct stat *ret)
 {
-	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT } };
+	int64_t now_us = clock_wall_us();
+	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT },
+				     { now_us / 1000000, now_us % 1000000 * 1000 } };
 
-	clock_gettime(CLOCK_REALTIME, &times[1]);
 	if (fchmod(stage->fd, mode) < 0 || futimens(stage->fd, times) < 0 || fstat(stage->fd, ret) < 0)
 		return -errno;
 	return errno_result(close(fd_take(&stage->fd)));

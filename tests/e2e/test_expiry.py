@@ -89,6 +89,8 @@ def test_ages_follow_the_volumes_clock(node, days):
     assert abs(datetime.fromisoformat(later["submitted_at"]).timestamp() - time.time()) < 3600
     assert node.receipt("echo ran >>data/runs", "--key", "k")["id"] == first["id"]
     assert (node.volume / "demo/data/runs").read_text() == "ran\n"
+    node.run("file", "write", "demo", "data/note", input="text")
+    assert abs((node.volume / "demo/data/note").stat().st_mtime - time.time()) < 3600
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "elsewhere"])
