@@ -36,7 +36,7 @@ static char *read_text(int dir_fd, const char *path)
 
 /* The name under which a git folder has the jobs' version of a file, if a view has split it (git_dir.h). */
 #define JOBS_NAME(dir_fd, name)                                                                              \
-	(faccessat((dir_fd), GIT_SPLIT_MARK, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ? name GIT_NAME_SUFFIX : name)
+	(faccessat((dir_fd), GIT_SPLIT_MARK, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ? name GIT_NAME_SUFFIX : (name))
 
 /* Replaces each line that is before, the old id and after, in that order. */
 static int rename_lines(const struct renaming *renaming, int dir_fd, const char *path, const char *before,
