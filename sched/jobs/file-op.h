@@ -94,6 +94,10 @@ static inline bool file_op_changes(const struct file_op *op)
 	return op->request.verb >= FILE_WRITE;
 }
 
+/* Copies the request. NULL if memory runs out. */
+struct file_op *file_op_new(struct files *files, const struct file_request *request);
+void file_op_free(struct file_op *op);
+
 /* The thread's main. */
 void *file_thread_run(void *data);
 

@@ -23,24 +23,6 @@ static struct scheduler *op_scheduler(const struct file_op *op)
 	return op->files->scheduler;
 }
 
-static void op_free(struct file_op *op)
-{
-	for (size_t i = 0; i < FILE_TEXTS; i++)
-		free(op->texts[i]);
-	json_decref(op->request.content);
-	json_decref(op->request.old_text);
-	json_decref(op->request.new_text);
-	json_decref(op->manifest);
-	json_decref(op->rule_list);
-	json_decref(op->result);
-	json_decref(op->user.touched);
-	buffer_clear(&op->input);
-	buffer_clear(&op->received);
-	sem_destroy(&op->answered);
-	free(op->mount_path);
-	free(op);
-}
-
 static void op_answer(struct file_op *op, const struct fault *fault)
 {
 	struct caller *caller = TAKE(op->caller);
@@ -77,7 +59,7 @@ static void op_finish(struct file_op *op)
 		op_answer(op, NULL);
 	else
 		op_answer(op, op->is_stopped ? &op->cause : &op->fault);
-	op_free(op);
+	file_op_free(op);
 }
 
 /* Stopping */
@@ -457,45 +439,6 @@ static void op_on_lease(struct lease_wait *wait, const struct fault *fault)
 	op_finish(op);
 }
 
-static struct file_op *op_new(struct files *files, const struct file_request *request)
-{
-	struct file_op *op = calloc(1, sizeof(*op));
-	struct file_request *own;
-
-	if (!op)
-		return NULL;
-	own = &op->request;
-	*own = *request;
-	json_incref(own->content);
-	json_incref(own->old_text);
-	json_incref(own->new_text);
-	sem_init(&op->answered, 0, 0);
-	op->files = files;
-	op->view_fd = -1;
-	op->volume_path = files->scheduler->options.volume->path;
-	op->is_direct = files->scheduler->options.config->binds;
-	/* No view is there to drop them, and the file may be root's. */
-	if (op->is_direct && own->mode >= 0)
-		own->mode &= ~(S_ISUID | S_ISGID);
-	op->user.on_lost = op_on_view_lost;
-	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? RECORDS_CREATE : 0,
-					.resume = op_on_lease };
-
-	const char **texts[FILE_TEXTS] = { &own->context, &own->path, &own->to,       &own->cursor,
-					   &own->pattern, &own->glob, &own->if_match, &own->if_none_match };
-
-	for (size_t i = 0; i < FILE_TEXTS; i++) {
-		if (!*texts[i])
-			continue;
-		*texts[i] = op->texts[i] = strdup(*texts[i]);
-		if (!op->texts[i]) {
-			op_free(op);
-			return NULL;
-		}
-	}
-	return op;
-}
-
 int files_call(struct files *files, const struct file_request *request, struct caller *caller,
 	       struct fault *fault)
 {
@@ -507,12 +450,15 @@ int files_call(struct files *files, const struct file_request *request, struct c
 		return fault_say(fault, -EAGAIN, "this node is already serving %d file calls", CALLS_MAX);
 	if (files_are_barred(files, request->context))
 		return fault_say(fault, -EAGAIN, "context \"%s\" is being deleted", request->context);
-	op = op_new(files, request);
+	op = file_op_new(files, request);
 	if (!op)
 		return fault_set(fault, -ENOMEM, "take the request");
+	op->user.on_lost = op_on_view_lost;
+	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? RECORDS_CREATE : 0,
+					.resume = op_on_lease };
 	if (files->scheduler->options.config->is_exclusive && file_op_changes(op) &&
 	    seat_take(files->scheduler, request->context, &op->seat, fault) < 0) {
-		op_free(op);
+		file_op_free(op);
 		return fault->code;
 	}
 	op->caller = caller;

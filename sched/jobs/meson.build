@@ -28,6 +28,7 @@ jobs = declare_dependency(
     'fence.c',
     'file-change.c',
     'file-describe.c',
+    'file-op.c',
     'file-place.c',
     'file-read.c',
     'file-search.c',
