@@ -1,4 +1,4 @@
-/* Building the private copy of the common directory, and mending it after a job has wrecked it. */
+/* Building the private copy of the common directory, and reading its config and index. */
 #pragma once
 
 #include "worktree/checkout.h"
@@ -16,14 +16,10 @@ int copy_seed(struct worktree *worktree, git_oid *ret, struct fault *fault);
 /* For a new worktree, after its checkout: writes those two, and the trusted index. */
 int copy_finish(struct worktree *worktree, struct checkout *checkout, struct fault *fault);
 
-/* Starts again from what was published. The job's objects stay in place if keeps_objects. */
-int copy_rebuild(struct worktree *worktree, bool keeps_objects, struct fault *fault);
-
-/*
- * After a publish, whose head is given, replaces what git needs and publishing does not, if it is damaged.
- * Returns 1 if it had to, or 0.
- */
-int copy_mend(struct worktree *worktree, const char *head, struct fault *fault);
+/* Single steps of those two, for a repair. What is in the place of a folder stays. */
+int copy_make_folders(const struct worktree *worktree, struct fault *fault);
+int copy_write_config(const struct worktree *worktree, const char *name, struct fault *fault);
+int copy_write_index(const struct worktree *worktree, struct checkout *checkout, struct fault *fault);
 
 /* Undoes each chmod that keeps the owner out, as far as it can. */
 void copy_grant_access(const struct worktree *worktree);
@@ -31,3 +27,7 @@ void copy_grant_access(const struct worktree *worktree);
 /* Loads the job's index by way of a copy. -EBADMSG: it is damaged; -ENOTSUP: libgit2 may not know its form.
  */
 int copy_read_index(const struct worktree *worktree, git_index **ret, struct fault *fault);
+
+/* The same for a config file, less what it includes. -ENOENT: there is none. */
+int copy_read_config(const struct worktree *worktree, const char *path, git_config **ret,
+		     struct fault *fault);

@@ -17,6 +17,12 @@ enum table {
 	TABLE_COUNT,
 };
 
+/*
+ * In TABLE_TRUSTED: what "commit" was when all that was published last had its needs (needs.h) in the base.
+ * If they differ, a workfs that knows of no needs may have published since.
+ */
+#define NEEDS_MET_KEY "needs"
+
 /* Ref maps, by the private copy's names. */
 struct record {
 	json_t *tables[TABLE_COUNT];

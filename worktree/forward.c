@@ -6,10 +6,10 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "worktree/index-file.h"
+#include "worktree/rules.h"
 #include "worktree/verify.h"
 
 #define FOLDER_DEPTH_MAX 64
-#define TEMPORARY ".workfs-sync"
 
 DEFINE_AUTO(git_blob, git_blob_free)
 DEFINE_AUTO(git_diff, git_diff_free)
@@ -20,22 +20,38 @@ struct forward {
 	git_tree *old_tree;
 	git_index *index;
 	int root_fd;
+	struct rules *rules; /* the new commit's .gitattributes; NULL if it has none */
 };
 
 /* What is at a path. Its mode is git's, or 0 for nothing. */
 struct version {
 	uint32_t mode;
 	git_oid id;
+	git_oid converted_id; /* what git add would make of it; zero if no conversion applies */
 };
 
 static bool is_version(const struct version *version, const git_diff_file *file)
 {
-	return version->mode == file->mode && (!file->mode || git_oid_equal(&version->id, &file->id));
+	return version->mode == file->mode && (!file->mode || git_oid_equal(&version->id, &file->id) ||
+					       git_oid_equal(&version->converted_id, &file->id));
 }
 
 static bool is_content(uint32_t mode)
 {
 	return S_ISREG(mode) || S_ISLNK(mode);
+}
+
+static int hash_converted(const struct forward *forward, const char *path, const char *data, size_t size,
+			  git_oid *ret)
+{
+	git_buf converted = GIT_BUF_INIT;
+	struct fault fault;
+	int result = rules_to_blob(forward->rules, path, data, size, &converted, &fault);
+
+	if (result > 0 && git_odb_hash(ret, converted.ptr, converted.size, GIT_OBJECT_BLOB) < 0)
+		result = -EIO;
+	git_buf_dispose(&converted);
+	return result;
 }
 
 static int read_version(const struct forward *forward, const char *path, struct version *ret)
@@ -61,6 +77,8 @@ static int read_version(const struct forward *forward, const char *path, struct 
 	}
 	if (result >= 0 && data && git_odb_hash(&ret->id, data, size, GIT_OBJECT_BLOB) < 0)
 		return -EIO;
+	if (result >= 0 && data && S_ISREG(status.st_mode) && forward->rules)
+		result = hash_converted(forward, path, data, size, &ret->converted_id);
 	return result < 0 ? result : 0;
 }
 
@@ -114,13 +132,38 @@ static bool is_way_clear(const struct forward *forward, const git_diff_file *fil
 	return false;
 }
 
+/* Whether a new file is staged beneath path. Adding a file of that name to the index would drop it. */
+static bool has_staged_beneath(const struct forward *forward, const char *path)
+{
+	AUTO(free) char *prefix = NULL;
+	const git_index_entry *entry;
+	size_t at;
+
+	if (asprintf(&prefix, "%s/", path) < 0) {
+		prefix = NULL;
+		return true;
+	}
+	if (git_index_find_prefix(&at, forward->index, prefix) < 0)
+		return false;
+	for (; (entry = git_index_get_byindex(forward->index, at)) && text_after(entry->path, prefix); at++) {
+		AUTO(git_tree_entry_free) git_tree_entry *old = NULL;
+
+		if (git_tree_entry_bypath(&old, forward->old_tree, entry->path) < 0 ||
+		    git_tree_entry_type(old) == GIT_OBJECT_TREE)
+			return true;
+	}
+	return false;
+}
+
 static int check_change(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
 {
 	const git_diff_file *old = &delta->old_file, *new = &delta->new_file;
 	const git_index_entry *entry = git_index_get_bypath(forward->index, new->path, 0);
-	struct version version = entry ? (struct version){ entry->mode, entry->id } : (struct version){ 0 };
+	struct version version =
+		entry ? (struct version){ .mode = entry->mode, .id = entry->id } : (struct version){ 0 };
 
-	if (!is_version(&version, old) && !is_version(&version, new))
+	if ((!is_version(&version, old) && !is_version(&version, new)) ||
+	    (new->mode &&has_staged_beneath(forward, new->path)))
 		return fault_say(fault, -EBUSY, "the context has staged a change to \"%s\"", new->path);
 	if (entry && entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE)
 		return fault_say(fault, -EBUSY, "\"%s\" is outside the sparse checkout", new->path);
@@ -156,26 +199,48 @@ static int remove_file(const struct forward *forward, const char *path)
 	return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -EISDIR ? 0 : result;
 }
 
-static int write_temporary(int dir_fd, const git_blob *blob, uint32_t mode)
+static int write_content(const struct forward *forward, int fd, const git_diff_file *file,
+			 const git_blob *blob)
 {
-	unlinkat(dir_fd, TEMPORARY, 0);
-	if (S_ISLNK(mode)) {
+	git_buf converted = GIT_BUF_INIT;
+	struct fault fault;
+	int result = forward->rules
+			     ? rules_to_worktree(forward->rules, file->path, &file->id, &converted, &fault)
+			     : 0;
+
+	if (result > 0)
+		result = io_write_all(fd, converted.ptr, converted.size);
+	else if (result == 0)
+		result = io_write_all(fd, git_blob_rawcontent(blob), git_blob_rawsize(blob));
+	git_buf_dispose(&converted);
+	return result < 0 ? result : errno_result(fsync(fd));
+}
+
+static int write_temporary(const struct forward *forward, int dir_fd, const char *temporary,
+			   const git_diff_file *file)
+{
+	AUTO(git_blob_free) git_blob *blob = NULL;
+
+	if (git_blob_lookup(&blob, forward->repository, &file->id) < 0)
+		return -EIO;
+	unlinkat(dir_fd, temporary, 0);
+	if (S_ISLNK(file->mode)) {
 		AUTO(free) char *target = strndup(git_blob_rawcontent(blob), git_blob_rawsize(blob));
 
-		return target ? errno_result(symlinkat(target, dir_fd, TEMPORARY)) : -ENOMEM;
+		return target ? errno_result(symlinkat(target, dir_fd, temporary)) : -ENOMEM;
 	}
 	AUTO(close)
-	int fd = open_beneath(dir_fd, TEMPORARY, O_WRONLY | O_CREAT | O_EXCL, mode & S_IXUSR ? 0777 : 0666);
-	int result = fd < 0 ? fd : io_write_all(fd, git_blob_rawcontent(blob), git_blob_rawsize(blob));
+	int fd = open_beneath(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL,
+			      file->mode & S_IXUSR ? 0777 : 0666);
 
-	return result < 0 ? result : errno_result(fsync(fd));
+	return fd < 0 ? fd : write_content(forward, fd, file, blob);
 }
 
 static int write_file(const struct forward *forward, const git_diff_delta *delta)
 {
 	const git_diff_file *file = &delta->new_file;
-	AUTO(git_blob_free) git_blob *blob = NULL;
 	const char *name = "";
+	char temporary[64];
 	struct version version;
 	int result = read_version(forward, file->path, &version);
 
@@ -193,24 +258,31 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 			unlinkat(dir_fd, name, 0);
 		return mkdirat(dir_fd, name, 0777) < 0 && errno != EEXIST ? errno_result(-1) : 0;
 	}
-	if (git_blob_lookup(&blob, forward->repository, &file->id) < 0)
-		return -EIO;
 	if (S_ISDIR(version.mode))
 		unlinkat(dir_fd, name, AT_REMOVEDIR);
-	result = write_temporary(dir_fd, blob, file->mode);
-	if (result >= 0 && (renameat(dir_fd, TEMPORARY, dir_fd, name) < 0 || fsync(dir_fd) < 0))
+	/* No file of the job's has this name, and a second try finds what a crash has left. */
+	snprintf(temporary, sizeof(temporary), ".workfs-sync-%s", OID_TEXT(&file->id));
+	result = write_temporary(forward, dir_fd, temporary, file);
+	if (result >= 0 && (renameat(dir_fd, temporary, dir_fd, name) < 0 || fsync(dir_fd) < 0))
 		result = errno_result(-1);
 	if (result < 0)
-		unlinkat(dir_fd, TEMPORARY, 0);
+		unlinkat(dir_fd, temporary, 0);
 	return result;
 }
 
 static int apply_removal(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
 {
+	struct version version;
+
 	if (delta->new_file.mode)
 		return 0;
-	int result = remove_file(forward, delta->old_file.path);
+	int result = read_version(forward, delta->old_file.path, &version);
 
+	/* A running job has written it since the check. */
+	if (result >= 0 && is_content(version.mode) && !is_version(&version, &delta->old_file))
+		result = -EBUSY;
+	if (result >= 0)
+		result = remove_file(forward, delta->old_file.path);
 	if (result < 0)
 		return fault_set(fault, result, "remove \"%s\"", delta->old_file.path);
 	result = git_index_remove(forward->index, delta->old_file.path, 0);
@@ -241,6 +313,51 @@ static int read_tree(git_repository *repository, const char *hex, git_tree **ret
 	return result < 0 ? result : git_commit_tree(ret, commit);
 }
 
+struct loading {
+	const struct worktree *worktree;
+	struct rules **rules;
+	struct fault *fault;
+};
+
+/* A result of 1 skips a folder that no file is written to. */
+static int load_attributes(const char *root, const git_tree_entry *entry, void *data)
+{
+	const struct loading *loading = data;
+	struct base *base = loading->worktree->base;
+	AUTO(git_blob_free) git_blob *blob = NULL;
+	const char *name = git_tree_entry_name(entry);
+	char scratch[PATH_MAX];
+
+	if (git_tree_entry_type(entry) == GIT_OBJECT_TREE)
+		return !verify_name(name);
+	if (!text_equal(name, ".gitattributes") || !S_ISREG(git_tree_entry_filemode(entry)))
+		return 0;
+	AUTO(free) char *path = NULL;
+	int result = git_blob_lookup(&blob, base->repository, git_tree_entry_id(entry));
+
+	if (result < 0)
+		return git_fault(loading->fault, result, "read \"%.300s%s\"", root, name);
+	if (asprintf(&path, "%s%s", root, name) < 0) {
+		path = NULL;
+		return fault_set(loading->fault, -ENOMEM, "read \"%s\"", name);
+	}
+	if (!*loading->rules && rules_new(base, worktree_record_path(loading->worktree, "rules", scratch),
+					  loading->rules, loading->fault) < 0)
+		return loading->fault->code;
+	return rules_add(*loading->rules, path, git_blob_rawcontent(blob), git_blob_rawsize(blob),
+			 loading->fault);
+}
+
+static int load_rules(const struct worktree *worktree, const git_tree *tree, struct rules **rules,
+		      struct fault *fault)
+{
+	fault->code = 0;
+	int result = git_tree_walk(tree, GIT_TREEWALK_PRE, load_attributes,
+				   &(struct loading){ worktree, rules, fault });
+
+	return result < 0 && fault->code == 0 ? git_fault(fault, result, "read the new commit") : fault->code;
+}
+
 static int move_files(const struct exchange *exchange, git_index *index, const char *commit,
 		      struct fault *fault)
 {
@@ -250,6 +367,7 @@ static int move_files(const struct exchange *exchange, git_index *index, const c
 	git_repository *repository = worktree->base->repository;
 	AUTO(git_tree_free) git_tree *old_tree = NULL, *new_tree = NULL;
 	AUTO(git_diff_free) git_diff *diff = NULL;
+	AUTO(rules_free) struct rules *rules = NULL;
 	git_diff_options options = { .version = GIT_DIFF_OPTIONS_VERSION,
 				     .flags = GIT_DIFF_INCLUDE_TYPECHANGE,
 				     .ignore_submodules = GIT_SUBMODULE_IGNORE_NONE };
@@ -264,7 +382,9 @@ static int move_files(const struct exchange *exchange, git_index *index, const c
 	    (result = read_tree(repository, commit, &new_tree)) < 0 ||
 	    (result = git_diff_tree_to_tree(&diff, repository, old_tree, new_tree, &options)) < 0)
 		return git_fault(fault, result, "compare the commits");
-	struct forward forward = { repository, old_tree, index, root_fd };
+	if (load_rules(worktree, new_tree, &rules, fault) < 0)
+		return fault->code;
+	struct forward forward = { repository, old_tree, index, root_fd, rules };
 
 	for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
 		for (size_t i = 0; i < git_diff_num_deltas(diff); i++)

@@ -16,7 +16,7 @@
  *   worktree.place    context, name         -> WORKTREE    moves it into the context; now it is "ready"
  *   worktree.list     context               -> [WORKTREE...]
  *   worktree.sync     context, name         -> WORKTREE, with "published": PUBLISHED and "sync": {...}
- *   worktree.publish  context, name         -> PUBLISHED; mends private state that is wrecked
+ *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
@@ -35,7 +35,8 @@
  * no credentials; it, head and commit may be null.
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
- * null if deleted}, "diverged": BOOL, "repaired": BOOL}, and "cause" after the repair of a wreck.
+ * null if deleted}, "diverged": BOOL, "repaired": BOOL}. It may have "skipped": {REF: TEXT} and "stranded",
+ * and after a repair "cause", "repairs": {PATH: TEXT} and "set_aside": {"path", "in_jobs"}.
  *
  * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between stage
  * and place it gives the new routes to every view.

@@ -141,13 +141,36 @@ int intake_add(struct intake *intake, const git_oid *id, struct object *object, 
 	}
 	if (intake->stage_fd < 0 && (intake->stage_fd = make_stage(intake->worktree, fault)) < 0)
 		return fault->code;
-	while (intake->held_count > 0) {
-		struct held *held = &intake->held[--intake->held_count];
-
+	for (struct held *held = intake->held; held < intake->held + intake->held_count; held++)
 		if (stage(intake, &held->id, &held->object, fault) < 0)
 			return fault->code;
-	}
+	intake->held_count = 0;
 	return stage(intake, id, object, fault);
+}
+
+size_t intake_count(const struct intake *intake)
+{
+	return intake->stage_fd < 0 ? intake->held_count : buffer_size(&intake->staged) / sizeof(git_oid);
+}
+
+void intake_truncate(struct intake *intake, size_t count)
+{
+	while (intake->held_count > count) {
+		struct object *object = &intake->held[--intake->held_count].object;
+
+		intake->held_bytes -= object->size;
+		auto_object_clear(object);
+	}
+	if (intake->complete_count > count)
+		intake->complete_count = count;
+	while (buffer_size(&intake->staged) > count * sizeof(git_oid)) {
+		intake->staged.end -= sizeof(git_oid);
+		const char *hex = OID_TEXT((const git_oid *)(intake->staged.data + intake->staged.end));
+		char path[48];
+
+		snprintf(path, sizeof(path), "%.2s/%s", hex, hex + 2);
+		unlinkat(intake->stage_fd, path, 0);
+	}
 }
 
 void intake_complete(struct intake *intake, const git_oid *id)

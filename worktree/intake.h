@@ -19,6 +19,10 @@ int intake_add(struct intake *intake, const git_oid *id, struct object *object, 
 /* Says of an added object that all it refers to is in the base or complete. Each must come to be so. */
 void intake_complete(struct intake *intake, const git_oid *id);
 
+/* Truncating to an earlier count drops what has been added since. All before that must be complete. */
+size_t intake_count(const struct intake *intake);
+void intake_truncate(struct intake *intake, size_t count);
+
 /* Durable. Whenever it is cut short, the base has all that any of its objects refers to. */
 int intake_commit(struct intake *intake, struct fault *fault);
 

@@ -136,3 +136,14 @@ int objects_read(struct objects *objects, const git_oid *id, struct object *ret,
 				 OBJECT_SIZE_MAX >> 30);
 	return result < 0 ? fault_set(fault, result, "read object %s", OID_TEXT(id)) : 0;
 }
+
+bool objects_are_partial(const struct objects *objects)
+{
+	AUTO(closedir) DIR *dir = untrusted_list(objects->git_fd, "objects/pack");
+	struct dirent *entry;
+
+	for (int count = 0; dir && count < PACK_FILES_MAX && (entry = readdir(dir)); count++)
+		if (text_equal(strrchr(entry->d_name, '.') ?: "", ".promisor"))
+			return true;
+	return false;
+}

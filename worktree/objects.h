@@ -17,3 +17,6 @@ void auto_objects_clear(struct objects *objects);
 
 /* What it returns hashes to id. -ENOENT: it is missing. -EBADMSG: it is corrupt. */
 int objects_read(struct objects *objects, const git_oid *id, struct object *ret, struct fault *fault);
+
+/* Whether a partial fetch has left objects for git to fetch when it needs them. */
+bool objects_are_partial(const struct objects *objects);

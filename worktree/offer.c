@@ -43,8 +43,33 @@ int offer_list(struct exchange *exchange, bool with_mirrors, json_t **ret, struc
 	return 0;
 }
 
-/* Returns how many of the file's ids set lacked. */
-static int read_shallow(int git_fd, json_t *set, struct buffer *lines)
+int offer_published(struct exchange *exchange, json_t *map, struct fault *fault)
+{
+	AUTO(json_decref) json_t *published = json_object();
+	const char *branch = exchange->worktree->branch, *full;
+	char prefix[PUBLISHED_NAME_SIZE];
+	json_t *entry;
+
+	if (refs_list(&exchange->base.refs, exchange_published_name(exchange, "refs/", prefix), published,
+		      fault) < 0)
+		return fault->code;
+	json_object_foreach (published, full, entry) {
+		const char *value = json_string_value(entry);
+		char name[REF_VALUE_SIZE];
+
+		snprintf(name, sizeof(name), "refs/%s", full + strlen(prefix));
+		const char *rest = text_after(name, branch) ?: text_after(branch, name);
+
+		if (!ref_is_direct(value) || (rest && *rest == '/') ||
+		    (!text_after(name, "refs/heads/") && !text_after(name, "refs/tags/")))
+			continue;
+		if (ref_map_set(map, name, value, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+int shallow_read(int git_fd, json_t *set, struct buffer *lines)
 {
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
@@ -77,10 +102,10 @@ int offer_shallow(struct exchange *exchange, struct fault *fault)
 		return 0;
 	if (lockfile_take(&lock, worktree, SIDE_PRIVATE, "shallow", fault) < 0)
 		return fault->code;
-	int result = read_shallow(worktree->private_fd, set, &lines);
+	int result = shallow_read(worktree->private_fd, set, &lines);
 
 	if (result >= 0)
-		result = read_shallow(worktree->base->git_fd, set, &lines);
+		result = shallow_read(worktree->base->git_fd, set, &lines);
 	if (result <= 0)
 		return result < 0 ? fault_set(fault, result, "read \"shallow\"") : 0;
 	return lockfile_commit(&lock, buffer_front(&lines), buffer_size(&lines), NULL, fault);

@@ -9,5 +9,11 @@
  * mirrors. */
 int offer_list(struct exchange *exchange, bool with_mirrors, json_t **ret, struct fault *fault);
 
+/* Adds to a ref map the branches and tags that the context has published, by its own names for them. */
+int offer_published(struct exchange *exchange, json_t *map, struct fault *fault);
+
+/* Adds the commits in a git folder's "shallow" that set lacks to it and to lines. Returns how many. */
+int shallow_read(int git_fd, json_t *set, struct buffer *lines);
+
 /* Adds the base's shallow commits to the private copy's list. */
 int offer_shallow(struct exchange *exchange, struct fault *fault);

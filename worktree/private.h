@@ -11,7 +11,7 @@ struct private_state {
 	bool is_whole;                  /* false: refs may be missing that git did not delete */
 };
 
-/* -ENOTRECOVERABLE: it is wrecked. */
+/* -ENOTRECOVERABLE: it needs a repair (repair.h). */
 int private_read(const struct worktree *worktree, struct private_state *state, struct fault *fault);
 
 static inline void auto_private_state_clear(struct private_state *state)
@@ -19,7 +19,13 @@ static inline void auto_private_state_clear(struct private_state *state)
 	json_decref(TAKE(state->refs));
 }
 
-/* Whether the worktree's own folder in the private copy has an entry of that name. */
+/* Whether the ref has a reflog with an entry. */
+bool private_has_log(const struct worktree *worktree, const char *name);
+
+/* Whether a view has split a git folder of the private copy, and keeps the jobs' config apart (git_dir.h). */
+bool private_is_split(const struct worktree *worktree, const char *folder);
+
+/* Whether the worktree's own folder in the private copy has an entry that jobs know by that name. */
 bool private_admin_has(const struct worktree *worktree, const char *name);
 
 /* Adds to a ref map the branches that the job has checked out in worktrees that it made for itself. */

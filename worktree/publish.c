@@ -1,25 +1,37 @@
 #include "worktree/publish.h"
 
+#include "worktree/needs.h"
 #include "worktree/trusted.h"
 
 #define SWAP_ATTEMPTS 10
 
 struct run {
 	struct exchange *exchange;
-	json_t *moved;          /* a ref map of what the base has yet to get */
-	json_t *dropped;        /* and of what was sent, but is now gone or as it was given */
-	json_t *refs, *skipped; /* for the account */
-	bool stranded;          /* a skipped ref may be all that leads to a commit */
+	struct needs needs;
+	char head[GIT_OID_HEXSZ + 1]; /* the job's commit, which the exchange forgets if it is refused */
+	json_t *moved;                /* a ref map of what the base has yet to get */
+	json_t *dropped;              /* and of what was sent, but is now gone or as it was given */
+	json_t *refs, *skipped;       /* for the account */
+	bool stranded;                /* a skipped ref may be all that leads to a commit */
 	bool diverged;
+	bool is_behind; /* the needs of what was published earlier are not met */
 };
 
 static void auto_run_clear(struct run *run)
 {
 	auto_exchange_close(&run->exchange);
+	auto_needs_clear(&run->needs);
 	json_decref(run->moved);
 	json_decref(run->dropped);
 	json_decref(run->refs);
 	json_decref(run->skipped);
+}
+
+/* Leaves a ref out for the reason in fault, as unpublished work. */
+static int strand(struct run *run, const char *name, struct fault *fault)
+{
+	run->stranded = true;
+	return account_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
 }
 
 static int compare_refs(struct run *run, struct fault *fault)
@@ -37,6 +49,7 @@ static int compare_refs(struct run *run, struct fault *fault)
 		const char *cause =
 			text_after(value, "ref: ") ? "it is a symbolic ref" : "it is not a valid ref";
 
+		run->stranded |= text_equal(value, REF_BROKEN);
 		if ((ref_is_direct(value) ? ref_map_set(run->moved, name, value, fault)
 					  : account_set(run->skipped, name, cause, fault)) < 0)
 			return fault->code;
@@ -53,7 +66,8 @@ static int compare_refs(struct run *run, struct fault *fault)
 
 static int run_open(struct run *run, struct worktree *worktree, struct fault *fault)
 {
-	*run = (struct run){ .moved = json_object(),
+	*run = (struct run){ .needs = NEEDS_OF(worktree),
+			     .moved = json_object(),
 			     .dropped = json_object(),
 			     .refs = json_object(),
 			     .skipped = json_object() };
@@ -74,10 +88,27 @@ static int walk_ref(struct walk *walk, const char *name, const char *value, stru
 {
 	git_oid id = ref_oid(value);
 
-	if (walk_from(walk, &id, text_after(name, "refs/tags/") ? GIT_OBJECT_ANY : GIT_OBJECT_COMMIT, fault) <
-	    0)
-		return fault_wrap(fault, "verify \"%s\"", name);
-	return 0;
+	return walk_from(walk, &id, text_after(name, "refs/tags/") ? GIT_OBJECT_ANY : GIT_OBJECT_COMMIT,
+			 fault);
+}
+
+/* Returns 1 if the base can have all that value leads to, or 0 with the reason in fault. */
+static int admit(struct run *run, const char *name, const char *value, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	int result = walk_ref(exchange->walk, name, value, fault);
+
+	if (result == -EBADMSG)
+		fault_remedy(fault,
+			     "to set the damage aside and keep all that is sound: workfs worktree sync %s %s",
+			     exchange->worktree->context->id, exchange->worktree->name);
+	if (result < 0)
+		return walk_refused_tip(result) ? 0 : fault_wrap(fault, "verify \"%s\"", name);
+	if (needs_publish(&run->needs, walk_needs(exchange->walk), fault) < 0) {
+		walk_undo(exchange->walk);
+		return 0;
+	}
+	return exchange_want(exchange, value, fault) < 0 ? fault->code : 1;
 }
 
 /* What someone else has put in the context's namespace gives way to the job's, but is not lost. */
@@ -93,28 +124,82 @@ static int want_displaced(struct exchange *exchange, const char *name, struct fa
 		       : exchange_want(exchange, value, fault);
 }
 
-static int import_objects(struct run *run, struct fault *fault)
+static int catch_up(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *commit = exchange_get(exchange, TABLE_TRUSTED, "commit"),
+		   *branch = exchange->worktree->branch;
+
+	/* There is no commit yet after an import, which gives the base objects without a publish. */
+	if (*commit && text_equal(commit, exchange_get(exchange, TABLE_TRUSTED, NEEDS_MET_KEY)))
+		return 0;
+	AUTO(json_decref) json_t *tips = json_copy(exchange->record.tables[TABLE_SENT]);
+
+	if (json_object_update_missing(tips, run->moved) < 0)
+		return fault_set(fault, -ENOMEM, "list refs");
+	if (ref_map_set(tips, "HEAD", commit, fault) < 0 ||
+	    (!json_object_get(tips, branch) &&
+	     ref_map_set(tips, branch, exchange_get(exchange, TABLE_GIVEN, branch), fault) < 0))
+		return fault->code;
+	run->is_behind = needs_catch_up(&run->needs, tips, fault) < 0;
+	return run->is_behind ? strand(run, "LFS or submodule content", fault) : 0;
+}
+
+static int import_ref(struct run *run, const char *name, struct fault *fault)
 {
 	struct exchange *exchange = run->exchange;
 	json_t *const *intended = exchange->intended.tables;
-	const char *name;
-	json_t *entry;
+	const char *value = ref_map_get(run->moved, name);
+	int result = admit(run, name, value, fault);
 
-	json_object_foreach (run->moved, name, entry) {
-		const char *value = json_string_value(entry);
-
-		if (walk_ref(exchange->walk, name, value, fault) < 0 ||
-		    exchange_want(exchange, value, fault) < 0 || want_displaced(exchange, name, fault) < 0 ||
-		    ref_map_set(intended[TABLE_SENT], name, value, fault) < 0)
-			return fault->code;
-		if (text_equal(name, exchange->worktree->branch) &&
-		    ref_map_set(intended[TABLE_GIVEN], name, value, fault) < 0)
-			return fault->code;
+	if (result < 0)
+		return result;
+	if (result == 0) {
+		result = strand(run, name, fault);
+		json_object_del(run->moved, name);
+		return result;
 	}
-	if (head_has_moved(exchange) && (walk_ref(exchange->walk, "HEAD", exchange->job.commit, fault) < 0 ||
-					 exchange_want(exchange, exchange->job.commit, fault) < 0))
+	if (want_displaced(exchange, name, fault) < 0 ||
+	    ref_map_set(intended[TABLE_SENT], name, value, fault) < 0)
 		return fault->code;
-	return trusted_prepare(exchange, fault) < 0 ? fault->code : exchange_pin(exchange, fault);
+	return text_equal(name, exchange->worktree->branch)
+		       ? ref_map_set(intended[TABLE_GIVEN], name, value, fault)
+		       : 0;
+}
+
+/* If its commit can't be published, the trusted HEAD stays where it is, as it does on an unborn branch. */
+static int import_head(struct run *run, struct fault *fault)
+{
+	struct private_state *job = &run->exchange->job;
+
+	memcpy(run->head, job->commit, sizeof(run->head));
+	if (!head_has_moved(run->exchange))
+		return 0;
+	int result = json_object_get(run->skipped, job->branch) ? 0 : admit(run, "HEAD", job->commit, fault);
+
+	if (result != 0)
+		return result;
+	*job->commit = 0;
+	return json_object_get(run->skipped, job->branch) ? 0 : strand(run, "HEAD", fault);
+}
+
+/* The context's own branch goes first, so that no other ref uses up the limits before it. */
+static int import_objects(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *branch = exchange->worktree->branch, *name;
+	json_t *entry;
+	void *next;
+
+	walk_compare_with(exchange->walk, exchange_get(exchange, TABLE_TRUSTED, "commit"));
+	if (json_object_get(run->moved, branch) && import_ref(run, branch, fault) < 0)
+		return fault->code;
+	json_object_foreach_safe (run->moved, next, name, entry)
+		if (!text_equal(name, branch) && import_ref(run, name, fault) < 0)
+			return fault->code;
+	if (import_head(run, fault) < 0 || trusted_prepare(exchange, fault) < 0)
+		return fault->code;
+	return exchange_pin(exchange, fault);
 }
 
 /* Sets the ref in the context's namespace. "" deletes it, unless someone else has moved it. */
@@ -132,10 +217,8 @@ static int send(struct run *run, const char *name, const char *value, struct fau
 	if (*value || text_equal(old, sent)) {
 		int result = ref_store_swap(&exchange->base, published, old, value, fault);
 
-		if (ref_store_refused_name(result)) {
-			run->stranded = true;
-			return account_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
-		}
+		if (ref_store_refused_name(result) || result == -EBUSY || result == -EAGAIN)
+			return strand(run, name, fault);
 		if (result < 0 || account_set(run->refs, published, value, fault) < 0)
 			return fault->code;
 	}
@@ -186,6 +269,24 @@ static int move_branch(struct run *run, const char *ours, struct fault *fault)
 	return send(run, branch, run->diverged ? ours : "", fault);
 }
 
+/* Each deletion needs the lock on packed-refs, so after one has failed the others wait for the next run. */
+static int drop_refs(struct run *run, struct fault *fault)
+{
+	size_t skipped_before = json_object_size(run->skipped);
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (run->dropped, name, entry) {
+		if ((run->exchange->job.is_whole
+			     ? send(run, name, "", fault)
+			     : exchange_set(run->exchange, TABLE_SENT, name, "", fault)) < 0)
+			return fault->code;
+		if (json_object_size(run->skipped) > skipped_before)
+			break;
+	}
+	return 0;
+}
+
 static int move_refs(struct run *run, struct fault *fault)
 {
 	struct exchange *exchange = run->exchange;
@@ -194,14 +295,13 @@ static int move_refs(struct run *run, struct fault *fault)
 	json_t *entry;
 
 	/* Deletions come first, since they may free a name. */
-	json_object_foreach (run->dropped, name, entry)
-		if ((exchange->job.is_whole ? send(run, name, "", fault)
-					    : exchange_set(exchange, TABLE_SENT, name, "", fault)) < 0)
-			return fault->code;
+	if (drop_refs(run, fault) < 0)
+		return fault->code;
 	json_object_foreach (run->moved, name, entry)
 		if (!text_equal(name, branch) && send(run, name, json_string_value(entry), fault) < 0)
 			return fault->code;
-	if (!ref_is_direct(ours) || text_equal(ours, exchange_get(exchange, TABLE_GIVEN, branch)))
+	if (!ref_is_direct(ours) || text_equal(ours, exchange_get(exchange, TABLE_GIVEN, branch)) ||
+	    json_object_get(run->skipped, branch))
 		return 0;
 	int result = -EAGAIN;
 
@@ -218,15 +318,18 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 	if (result < 0)
 		return result;
 	lockfiles_recover(worktree);
-	if (import_objects(&run, fault) < 0 || move_refs(&run, fault) < 0)
+	if (catch_up(&run, fault) < 0 || import_objects(&run, fault) < 0 || move_refs(&run, fault) < 0)
 		return fault->code;
 	/* The commits are published by now. The next run tries this again. */
 	if (trusted_follow(run.exchange, fault) < 0 &&
 	    account_set(run.skipped, "HEAD", FAULT_MESSAGE(fault), fault) < 0)
 		return fault->code;
-	if (exchange_save(run.exchange, fault) < 0)
+	if ((!run.is_behind &&
+	     exchange_set(run.exchange, TABLE_TRUSTED, NEEDS_MET_KEY,
+			  exchange_get(run.exchange, TABLE_TRUSTED, "commit"), fault) < 0) ||
+	    exchange_save(run.exchange, fault) < 0)
 		return fault->code;
-	const char *commit = run.exchange->job.commit;
+	const char *commit = run.head;
 	json_t *account =
 		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*}", "worktree", worktree->name, "head",
 			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
@@ -243,7 +346,7 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 static int describe_ref(struct walk *walk, json_t *names, const char *name, const char *value,
 			struct fault *fault)
 {
-	if (*value && walk_ref(walk, name, value, fault) < 0 && fault->code != -EBADMSG)
+	if (*value && walk_ref(walk, name, value, fault) < 0 && !walk_refused_tip(fault->code))
 		return fault->code;
 	return json_array_append_new(names, jsonx_string(name)) < 0 ? fault_set(fault, -ENOMEM, "list refs")
 								    : 0;

@@ -13,7 +13,8 @@
  */
 int publish_seed(struct worktree *worktree, struct fault *fault);
 
-/* Returns PUBLISHED (helper.h). -ENOTRECOVERABLE: the private state is wrecked, and nothing was changed. */
+/* Returns PUBLISHED (helper.h). -ENOTRECOVERABLE: the private state needs a repair, and nothing was changed.
+ */
 int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault);
 
 /* Changes nothing. Returns {"head": a branch or null, "commit", "unpublished": {"refs": [...], "commits":

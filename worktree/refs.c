@@ -8,6 +8,7 @@
 #include "base/path.h"
 
 #define DEPTH_MAX 64
+#define SYMBOLIC_DEPTH_MAX 5
 
 void auto_refs_clear(struct refs *refs)
 {
@@ -81,7 +82,10 @@ void ref_parse(const char *text, size_t size, char value[REF_VALUE_SIZE])
 {
 	while (size > 0 && isspace((unsigned char)text[size - 1]))
 		size--;
-	if (size == GIT_OID_HEXSZ && parse_hex(text, value))
+	/* Git ignores what follows a space. */
+	if ((size == GIT_OID_HEXSZ ||
+	     (size > GIT_OID_HEXSZ && isspace((unsigned char)text[GIT_OID_HEXSZ]))) &&
+	    parse_hex(text, value))
 		return;
 	if (size > 4 && size < REF_NAME_MAX && memcmp(text, "ref:", 4) == 0 && !memchr(text, 0, size)) {
 		size_t start = 4;
@@ -95,6 +99,18 @@ void ref_parse(const char *text, size_t size, char value[REF_VALUE_SIZE])
 	snprintf(value, REF_VALUE_SIZE, REF_BROKEN);
 }
 
+static bool parse_logged_id(const char *text, char *value)
+{
+	*value = 0;
+	return text[GIT_OID_HEXSZ] == ' ' && (strspn(text, "0") == GIT_OID_HEXSZ || parse_hex(text, value));
+}
+
+bool reflog_parse(const char *line, size_t size, char old[REF_VALUE_SIZE], char value[REF_VALUE_SIZE])
+{
+	return size > (size_t)2 * (GIT_OID_HEXSZ + 1) && parse_logged_id(line, old) &&
+	       parse_logged_id(line + GIT_OID_HEXSZ + 1, value);
+}
+
 int ref_map_set(json_t *map, const char *name, const char *value, struct fault *fault)
 {
 	if (!*value)
@@ -102,6 +118,23 @@ int ref_map_set(json_t *map, const char *name, const char *value, struct fault *
 	else if (json_object_set_new_nocheck(map, name, json_string_nocheck(value)) < 0)
 		return fault_set(fault, -ENOMEM, "list refs");
 	return 0;
+}
+
+int ref_map_put(json_t *map, const char *name, const char *value, struct fault *fault)
+{
+	const char *other;
+	json_t *unused;
+	void *next;
+
+	if (json_object_get(map, name))
+		return ref_map_set(map, name, value, fault);
+	json_object_foreach_safe (map, next, other, unused) {
+		const char *rest = text_after(other, name) ?: text_after(name, other);
+
+		if (rest && *rest == '/')
+			json_object_del(map, other);
+	}
+	return ref_map_set(map, name, value, fault);
 }
 
 static int parse_packed_line(const char *line, size_t size, const char *prefix, json_t *map)
@@ -179,6 +212,16 @@ const char *refs_find_packed(const struct refs *refs, const char *name, char end
 	return found ? found - GIT_OID_HEXSZ : NULL;
 }
 
+/* With core.preferSymlinkRefs, git writes a symbolic ref as a link whose text is the other ref's name. */
+static void read_link(int dir_fd, const char *name, char value[REF_VALUE_SIZE])
+{
+	AUTO(close) int fd = open_beneath(dir_fd, name, O_PATH | O_NOFOLLOW, 0);
+	char text[REF_VALUE_SIZE] = "ref:";
+	ssize_t size = fd < 0 ? -1 : readlinkat(fd, "", text + 4, sizeof(text) - 4);
+
+	ref_parse(text, size < 0 ? 0 : size + 4, value);
+}
+
 /* -EISDIR is left for the caller. */
 static int read_loose(int dir_fd, const char *name, char value[REF_VALUE_SIZE])
 {
@@ -189,7 +232,9 @@ static int read_loose(int dir_fd, const char *name, char value[REF_VALUE_SIZE])
 	*value = 0;
 	if (result >= 0)
 		ref_parse(text, size, value);
-	else if (result == -ELOOP || result == -EINVAL || result == -EFBIG || result == -EACCES)
+	else if (result == -ELOOP)
+		read_link(dir_fd, name, value);
+	else if (result == -EINVAL || result == -EFBIG || result == -EACCES)
 		snprintf(value, REF_VALUE_SIZE, REF_BROKEN);
 	else if (result != -ENOENT && result != -ENOTDIR && result != -ENAMETOOLONG)
 		return result;
@@ -212,6 +257,20 @@ int refs_get(struct refs *refs, const char *name, char value[REF_VALUE_SIZE], st
 	if (line)
 		ref_parse(line, GIT_OID_HEXSZ, value);
 	return 0;
+}
+
+int refs_resolve(struct refs *refs, const char *name, char last[REF_VALUE_SIZE], char value[REF_VALUE_SIZE],
+		 struct fault *fault)
+{
+	int result = refs_get(refs, name, value, fault);
+
+	*last = 0;
+	for (int depth = 0; result >= 0 && depth < SYMBOLIC_DEPTH_MAX && text_after(value, "ref: ");
+	     depth++) {
+		snprintf(last, REF_VALUE_SIZE, "%s", value + 5);
+		result = refs_get(refs, last, value, fault);
+	}
+	return result;
 }
 
 static int list_loose(int git_fd, const char *prefix, int depth, long *budget, json_t *map,

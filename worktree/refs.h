@@ -41,6 +41,9 @@ bool ref_name_is_valid(const char *name);
 /* The value that the text of a loose ref stands for. */
 void ref_parse(const char *text, size_t size, char value[REF_VALUE_SIZE]);
 
+/* The ids before and after, from a line of a reflog. The null id gives "". False if it is malformed. */
+bool reflog_parse(const char *line, size_t size, char old[REF_VALUE_SIZE], char value[REF_VALUE_SIZE]);
+
 /* Adds the entries beneath prefix that map lacks. -EBADMSG: text is not that of a packed-refs. */
 int refs_parse_packed(const char *text, size_t size, const char *prefix, json_t *map);
 
@@ -51,6 +54,10 @@ int refs_load_packed(struct refs *refs, struct fault *fault);
 const char *refs_find_packed(const struct refs *refs, const char *name, char ending);
 
 int refs_get(struct refs *refs, const char *name, char value[REF_VALUE_SIZE], struct fault *fault);
+
+/* Follows symbolic refs as far as git does. last is the name that it ends at; "" if name is not symbolic. */
+int refs_resolve(struct refs *refs, const char *name, char last[REF_VALUE_SIZE], char value[REF_VALUE_SIZE],
+		 struct fault *fault);
 
 /* Adds every ref beneath prefix, which ends in a slash. One with an invalid name is REF_BROKEN. */
 int refs_list(struct refs *refs, const char *prefix, json_t *map, struct fault *fault);
@@ -91,3 +98,6 @@ static inline const char *ref_map_get(const json_t *map, const char *name)
 
 /* "" removes the entry. */
 int ref_map_set(json_t *map, const char *name, const char *value, struct fault *fault);
+
+/* The same, but it first removes the refs that could not exist beside name. */
+int ref_map_put(json_t *map, const char *name, const char *value, struct fault *fault);

@@ -116,7 +116,7 @@ static int check_stores(const struct base *base, struct fault *fault)
 		const char *path, *what;
 	} stores[] = { { "lfs/objects", "LFS objects" },
 		       { "modules", "the repositories of submodules" },
-		       { "workfs-modules", "published commits of submodules" } };
+		       { MODULES_DIR, "published commits of submodules" } };
 
 	for (size_t i = 0; i < COUNT_OF(stores); i++)
 		if (unsaved_folder_has(base->git_fd, stores[i].path, NULL))

@@ -3,53 +3,19 @@
 #include "worktree/offer.h"
 #include "worktree/publish.h"
 
-/* Removes from refs whatever could not exist beside name. */
-static void make_room(json_t *refs, const char *name)
-{
-	const char *other;
-	json_t *value;
-	void *next;
-
-	json_object_foreach_safe (refs, next, other, value) {
-		const char *rest =
-			text_after(other, name) ? text_after(other, name) : text_after(name, other);
-
-		if (rest && *rest == '/')
-			json_object_del(refs, other);
-	}
-}
-
 /* Lays what the context has published over the base's refs, and makes that the record's table of sent refs.
  */
 static int add_published(struct exchange *exchange, json_t *refs, struct fault *fault)
 {
-	AUTO(json_decref) json_t *published = json_object();
-	char prefix[PUBLISHED_NAME_SIZE];
-	const char *full;
-	json_t *entry;
+	json_t *sent = exchange->record.tables[TABLE_SENT], *value;
+	const char *name;
 
-	if (refs_list(&exchange->base.refs, exchange_published_name(exchange, "refs/", prefix), published,
-		      fault) < 0)
+	json_object_clear(sent);
+	if (offer_published(exchange, sent, fault) < 0)
 		return fault->code;
-	json_object_clear(exchange->record.tables[TABLE_SENT]);
-	json_object_foreach (published, full, entry) {
-		const char *value = json_string_value(entry), *branch = exchange->worktree->branch;
-		char name[REF_VALUE_SIZE];
-
-		snprintf(name, sizeof(name), "refs/%s", full + strlen(prefix));
-		if (!ref_is_direct(value) ||
-		    (!text_after(name, "refs/heads/") && !text_after(name, "refs/tags/")))
-			continue;
-		const char *rest =
-			text_after(name, branch) ? text_after(name, branch) : text_after(branch, name);
-
-		if (rest && *rest == '/')
-			continue;
-		make_room(refs, name);
-		if (ref_map_set(refs, name, value, fault) < 0 ||
-		    exchange_set(exchange, TABLE_SENT, name, value, fault) < 0)
+	json_object_foreach (sent, name, value)
+		if (ref_map_put(refs, name, json_string_value(value), fault) < 0)
 			return fault->code;
-	}
 	return 0;
 }
 
@@ -57,20 +23,15 @@ static int add_published(struct exchange *exchange, json_t *refs, struct fault *
 static int choose_refs(struct exchange *exchange, json_t *refs, struct fault *fault)
 {
 	const char *branch = exchange->worktree->branch;
-	char last[REF_VALUE_SIZE], head[REF_VALUE_SIZE];
+	const char *tip = ref_map_get(refs, branch);
+	char head[REF_VALUE_SIZE];
 
-	snprintf(last, sizeof(last), "%s", exchange_get(exchange, TABLE_GIVEN, branch));
-	git_oid id = ref_oid(last);
-
-	/* After a wreck the files are still those of the last exchange, wherever the branch is now. */
-	if (ref_is_direct(last) && walk_type(exchange->walk, &id) >= 0 &&
-	    ref_map_set(refs, branch, last, fault) < 0)
-		return fault->code;
-	if (!ref_is_direct(ref_map_get(refs, branch)))
+	if (!ref_is_direct(tip))
 		return fault_say(fault, -ENOENT, "the base has no branch \"%s\"", branch);
 	snprintf(head, sizeof(head), "ref: %s", branch);
-	if (!*last && (exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0 ||
-		       exchange_set(exchange, TABLE_TRUSTED, "commit", ref_map_get(refs, branch), fault) < 0))
+	if (exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0 ||
+	    exchange_set(exchange, TABLE_TRUSTED, "commit", tip, fault) < 0 ||
+	    exchange_set(exchange, TABLE_TRUSTED, NEEDS_MET_KEY, tip, fault) < 0)
 		return fault->code;
 	json_object_clear(exchange->record.tables[TABLE_GIVEN]);
 	if (json_object_update(exchange->record.tables[TABLE_GIVEN], refs) < 0)
@@ -79,7 +40,7 @@ static int choose_refs(struct exchange *exchange, json_t *refs, struct fault *fa
 		return fault->code;
 	/* The branch had diverged when an earlier worktree was removed, so the base's is not ours to replace.
 	 */
-	if (!*last && *exchange_get(exchange, TABLE_SENT, branch))
+	if (*exchange_get(exchange, TABLE_SENT, branch))
 		return exchange_set(exchange, TABLE_GIVEN, branch, "", fault);
 	return 0;
 }
@@ -126,8 +87,7 @@ int publish_seed(struct worktree *worktree, struct fault *fault)
 		json_object_foreach (exchange->record.tables[table], name, value)
 			if (exchange_want(exchange, json_string_value(value), fault) < 0)
 				return fault->code;
-	/* exchange_pin saves the record. The refs come last, since without them the copy counts as wrecked.
-	 */
+	/* exchange_pin saves the record. */
 	exchange->is_changed = true;
 	if (exchange_pin(exchange, fault) < 0 || offer_shallow(exchange, fault) < 0)
 		return fault->code;

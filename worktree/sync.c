@@ -71,8 +71,12 @@ static int move_ref(struct sync *sync, const char *name, const char *old, const 
 		    struct fault *fault)
 {
 	struct exchange *exchange = sync->exchange;
+	git_oid id = ref_oid(old);
+	/* A mirror is put right whatever the job did to it, unless it is all that leads to a commit. */
+	bool is_forced = text_after(name, MIRROR_PREFIX) &&
+			 (!ref_is_direct(old) || walk_type(exchange->walk, &id) >= 0);
 
-	if (!text_after(name, MIRROR_PREFIX) && !text_equal(old, exchange_get(exchange, TABLE_GIVEN, name)))
+	if (!is_forced && !text_equal(old, exchange_get(exchange, TABLE_GIVEN, name)))
 		return fault_say(fault, -EBUSY, "the context has %s it", *old ? "changed" : "deleted");
 	if (json_object_get(sync->busy, name))
 		return fault_say(fault, -EBUSY, "it is checked out in another worktree of the context");

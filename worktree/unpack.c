@@ -191,22 +191,36 @@ static int read_offset(int index_fd, uint64_t count, uint64_t position, uint64_t
 	return 0;
 }
 
+/* Version 1 has no signature, and each id follows its offset. Git writes it with pack.indexVersion=1. */
 static int find_offset(int index_fd, const unsigned char *id, uint64_t *ret)
 {
 	uint32_t header[INDEX_HEADER_SIZE / 4];
-	const uint32_t *fanout = header + 2;
 
-	if (!read_at(index_fd, 0, header, sizeof(header)) || memcmp(header, "\377tOc\0\0\0\2", 8) != 0)
+	if (!read_at(index_fd, 0, header, sizeof(header)))
+		return -EBADMSG;
+	bool is_old = memcmp(header, "\377tOc", 4) != 0;
+	const uint32_t *fanout = is_old ? header : header + 2;
+
+	if (!is_old && be32toh(header[1]) != 2)
 		return -EBADMSG;
 	for (uint64_t low = id[0] ? be32toh(fanout[id[0] - 1]) : 0, high = be32toh(fanout[id[0]]);
 	     low < high;) {
 		uint64_t middle = (low + high) / 2;
-		unsigned char listed[GIT_OID_RAWSZ];
+		uint64_t at = is_old ? INDEX_HEADER_SIZE - 8 + middle * (4 + GIT_OID_RAWSZ)
+				     : INDEX_HEADER_SIZE - 4 + middle * GIT_OID_RAWSZ;
+		struct {
+			uint32_t old_offset;
+			unsigned char id[GIT_OID_RAWSZ];
+		} listed;
 
-		if (!read_at(index_fd, INDEX_HEADER_SIZE + middle * GIT_OID_RAWSZ, listed, sizeof(listed)))
+		if (!read_at(index_fd, at, &listed, sizeof(listed)))
 			return -EBADMSG;
-		int order = memcmp(id, listed, sizeof(listed));
+		int order = memcmp(id, listed.id, sizeof(listed.id));
 
+		if (order == 0 && is_old) {
+			*ret = be32toh(listed.old_offset);
+			return 0;
+		}
 		if (order == 0)
 			return read_offset(index_fd, be32toh(fanout[255]), middle, ret);
 		if (order < 0)

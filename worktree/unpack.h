@@ -23,7 +23,7 @@ static inline void auto_object_clear(struct object *object)
 
 int unpack_loose(int fd, size_t limit, struct object *ret);
 
-/* -ENOENT: the index, of version 2, does not list id. */
+/* -ENOENT: the index does not list id. */
 int unpack_packed(int index_fd, int pack_fd, const git_oid *id, size_t limit, struct object *ret);
 
 int unpack_delta(const struct object *source, const struct object *delta, size_t limit, struct object *ret);

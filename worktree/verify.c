@@ -216,6 +216,21 @@ static int verify_tree(const struct object *tree, link_visitor *visit, void *dat
 	return 0;
 }
 
+int verify_list_submodules(const struct object *tree, link_visitor *visit, void *data, struct fault *fault)
+{
+	if (!memmem(tree->data, tree->size, "160000 ", 7))
+		return 0;
+	for (const char *at = tree->data, *end = at + tree->size; at < end;) {
+		struct object_link link;
+		int result = take_entry(&at, end, &link, fault);
+
+		if (result < 0 ||
+		    (link.type == GIT_OBJECT_COMMIT && (result = visit(&link, data, fault)) < 0))
+			return result;
+	}
+	return 0;
+}
+
 int verify_object(const struct object *object, link_visitor *visit, void *data, struct fault *fault)
 {
 	if (object->type == GIT_OBJECT_BLOB)

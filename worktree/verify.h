@@ -16,6 +16,9 @@ typedef int link_visitor(const struct object_link *link, void *data, struct faul
 /* -EBADMSG, with the cause. A commit's tree is visited before its parents; a submodule's commit is not. */
 int verify_object(const struct object *object, link_visitor *visit, void *data, struct fault *fault);
 
+/* Visits the submodules' commits in a tree that has been verified. */
+int verify_list_submodules(const struct object *tree, link_visitor *visit, void *data, struct fault *fault);
+
 /* Whether a tree may have an entry of that name: on no filesystem is it ".git", or a way out of its folder.
  */
 bool verify_name(const char *name);

@@ -2,32 +2,37 @@
 #include "base/jsonx.h"
 #include "worktree/copy.h"
 #include "worktree/publish.h"
+#include "worktree/repair.h"
 
-/* Corrupt objects fail each publish until someone asks for a sync, so that the job can still mend them. */
-static int publish_or_repair(struct worktree *worktree, bool is_sync, json_t **ret, struct fault *fault)
+static int repair_and_publish(struct worktree *worktree, bool is_thorough, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *cause = NULL;
+	AUTO(repair_clear)
+	struct repair repair = { .wreckage.worktree = worktree, .is_thorough = is_thorough };
+	AUTO(json_decref) json_t *published = NULL;
+	int r = repair_before_publish(&repair, worktree, fault);
+
+	if (r < 0 || ((r = publish_run(worktree, &published, fault)) >= 0 &&
+		      (r = repair_after_publish(&repair, worktree, fault)) < 0))
+		fault_wrap(fault, "repair its git state");
+	wreckage_report(&repair.wreckage, published);
+	if (r >= 0)
+		*ret = TAKE(published);
+	else if (repair.wreckage.is_used)
+		fault_wrap(fault, "after setting damaged state aside in \"%s/%s\"", worktree->base->git_dir,
+			   repair.wreckage.path);
+	return r;
+}
+
+/* A ref with corrupt objects stays until someone asks for a sync, so that the job can still mend them. */
+static int publish_or_repair(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
 	int r = publish_run(worktree, ret, fault);
 
-	if (r == -EACCES) {
+	if (r == -EACCES || r == -ENOTRECOVERABLE) {
 		copy_grant_access(worktree);
 		r = publish_run(worktree, ret, fault);
 	}
-	if (r == -EBADMSG && !is_sync)
-		return fault_remedy(
-			fault,
-			"undo that commit, or go back to what was published with: workfs worktree sync %s %s",
-			worktree->context->id, worktree->name);
-	if (r != -ENOTRECOVERABLE && r != -EBADMSG)
-		return r;
-	cause = jsonx_string(fault->text);
-	if (copy_rebuild(worktree, r == -ENOTRECOVERABLE, fault) < 0)
-		return fault_wrap(fault, "restore its wrecked git state");
-	if (publish_run(worktree, ret, fault) < 0)
-		return fault->code;
-	json_object_set(*ret, "repaired", json_true());
-	json_object_set(*ret, "cause", cause);
-	return 0;
+	return r == -ENOTRECOVERABLE ? repair_and_publish(worktree, false, ret, fault) : r;
 }
 
 int worktree_publish(const struct git_call *call, json_t **ret, struct fault *fault)
@@ -36,22 +41,17 @@ int worktree_publish(const struct git_call *call, json_t **ret, struct fault *fa
 
 	if (worktree_open(call->context, call->name, &worktree, fault) < 0)
 		return fault->code;
-	return publish_or_repair(worktree, false, ret, fault);
+	return publish_or_repair(worktree, ret, fault);
 }
 
 static int sync_open(struct worktree *worktree, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *description = NULL;
-	int r;
 
 	copy_grant_access(worktree);
-	if (base_check(worktree->base, fault) < 0 || publish_or_repair(worktree, true, &published, fault) < 0)
-		return fault->code;
-	r = copy_mend(worktree, json_string_value(json_object_get(published, "head")), fault);
-	if (r > 0)
-		json_object_set(published, "repaired", json_true());
-	if (r < 0 || publish_sync(worktree, &moved, fault) < 0 ||
-	    worktree_describe(worktree, &description, fault) < 0)
+	if (base_check(worktree->base, fault) < 0 ||
+	    repair_and_publish(worktree, true, &published, fault) < 0 ||
+	    publish_sync(worktree, &moved, fault) < 0 || worktree_describe(worktree, &description, fault) < 0)
 		return fault->code;
 	if (json_object_set(description, "published", published) < 0 ||
 	    json_object_set(description, "sync", moved) < 0)

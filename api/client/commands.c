@@ -370,7 +370,8 @@ const struct command commands[] = {
 		.print = print_fields,
 		.summary = "Publish a worktree's commits, and bring it the repository's newer refs",
 		.details = "If someone else has moved workfs/ID too, jobs then find their commits at "
-			   "base/workfs/ID, to merge.\nIt also restores git state that a job has wrecked.",
+			   "base/workfs/ID, to merge.\nIt also repairs damaged git state, and sets the old "
+			   "state aside.",
 		.examples = "workfs worktree sync demo api",
 	},
 	{

@@ -91,17 +91,19 @@ void published_note(const json_t *result)
 
 	json_array_foreach (json_object_get(result, "published"), i, account) {
 		const char *name = string_at(account, "worktree"), *ref;
-		const json_t *reason;
+		const json_t *set_aside = json_object_get(account, "set_aside"), *reason;
 
 		json_object_foreach (json_object_get(account, "skipped"), ref, reason)
 			print_notice("%s of worktree %s was not published: %s", ref, name,
 				     json_is_string(reason) ? json_string_value(reason) : "");
 		if (json_object_get(account, "error"))
 			print_notice("worktree %s was not published: %s", name, string_at(account, "error"));
-		if (json_is_true(json_object_get(account, "repaired")))
-			print_notice("the git state of worktree %s was wrecked, and has been restored from "
-				     "what was published: %s",
-				     name, string_at(account, "cause"));
+		json_object_foreach (json_object_get(account, "repairs"), ref, reason)
+			print_notice("repaired worktree %s: %s %s", name, ref,
+				     json_is_string(reason) ? json_string_value(reason) : "");
+		if (set_aside)
+			print_notice("the old state is in %s, which jobs see as %s",
+				     string_at(set_aside, "path"), string_at(set_aside, "in_jobs"));
 		if (json_is_true(json_object_get(account, "diverged")))
 			print_notice(
 				"someone else has moved the branch of worktree %s; this context's commits "

@@ -72,6 +72,18 @@ def job(node, script, *flags, context="demo", **options):
     return node.exec(PRELUDE + script, *flags, context=context, **options).stdout.strip()
 
 
+def publish(node, script, context="demo"):
+    """Runs script after PRELUDE, and returns the account of the publish that follows."""
+    receipt = node.receipt(PRELUDE + "set -e\n" + script, context=context)
+    assert receipt["exit_code"] == 0, receipt
+    [account] = receipt["published"]
+    return account
+
+
+def sync(node):
+    return node.json("worktree", "sync", "demo", "app")
+
+
 def read_across(node, change, context="demo", name="app"):
     """One job prints the committed README before and after each of two changes. Returns the three texts."""
     # After a first listing the kernel asks for the folder's times once more, which would show the change.
@@ -124,6 +136,7 @@ def fingerprint(node, base, but="demo"):
     admins = [path.parent for path in base.glob(".git/worktrees/*/gitdir")
               if f"/{but}/repos/" in path.read_text()]
     skipped = (".git/refs/", ".git/packed-refs/", ".git/logs/refs/workfs/", f".git/logs/{own[0]}",
+               f".git/workfs-modules/{but}.git/",
                *(f"{admin.relative_to(base)}/" for admin in admins))
     for name, value in snapshot(base).items():
         if not f"{name}/".startswith(skipped):
@@ -132,7 +145,7 @@ def fingerprint(node, base, but="demo"):
 
 
 def assert_kept(before, after):
-    """Two fingerprints are alike, but for new objects and folders for logs."""
-    grown = (".git/objects/", ".git/logs/")
+    """Two fingerprints are alike, but for new objects, and folders for logs and submodules."""
+    grown = (".git/objects/", ".git/logs/", ".git/lfs", ".git/workfs-modules")
     assert {name: value for name, value in after.items()
             if name in before or not name.startswith(grown)} == before

@@ -6,20 +6,11 @@ import zlib
 
 import pytest
 
-from gitkit import (PRELUDE, add_base, add_worktree, commit, fsck, git, job, private_dir, read_across, refs,
-                    repack, snapshot)
+from gitkit import (PRELUDE, add_base, add_worktree, commit, fsck, git, job, private_dir, publish,
+                    read_across, refs, repack, snapshot, sync)
 
 BRANCH = "refs/heads/workfs/demo"
 OWN = "refs/workfs/contexts/demo"
-
-
-def publish(node, script, context="demo"):
-    [account] = node.receipt(PRELUDE + "set -e\n" + script, context=context)["published"]
-    return account
-
-
-def sync(node):
-    return node.json("worktree", "sync", "demo", "app")
 
 
 def own_refs(node, base):
@@ -122,6 +113,66 @@ def test_a_forbidden_entry_is_refused(node, base, tree, name, content):
     assert "is refused" in str(account) and snapshot(base) == before
 
 
+UPSTREAM = """git init -q -b main ../../data/up; up=file://$(realpath ../../data/up)
+(cd ../../data/up; git config uploadpack.allowFilter true; save u 1; save u 2)
+"""
+# Each makes the branch "bad". The large ones are past what waits in memory.
+UNPUBLISHABLE = {
+    "shallow": (UPSTREAM + "git fetch -q --depth=1 $up main:bad", "git fetch --unshallow"),
+    "partial": (UPSTREAM + "git remote add up $up; git fetch -q --filter=blob:none up main:bad", "partial"),
+    "refused": ("tree=$(printf '100644 blob %s\\t.git' $(git rev-parse :README) | git mktree)\n"
+                "git branch bad $(git commit-tree -m bad -p @ $tree)", "is refused"),
+    "large": ("git switch -qc bad; seq 150 | split -l1 - big; git add .; git commit -qm big; save gone once\n"
+              "blob=$(git rev-parse :gone); git switch -q -\n"
+              "rm -f $(git rev-parse --git-path objects)/${blob::2}/${blob:2}", "is missing"),
+}
+
+
+@pytest.mark.parametrize("kind", UNPUBLISHABLE)
+def test_one_unpublishable_ref_holds_back_no_other(node, base, tree, kind):
+    script, reason = UNPUBLISHABLE[kind]
+    account = publish(node, f"{script}\ngit tag on-bad bad; save a 1; git switch -qc good; save b 1")
+    assert set(account["skipped"]) == {"refs/heads/bad", "refs/tags/on-bad"} and account["stranded"]
+    assert all(reason in text for text in account["skipped"].values())
+    assert own_refs(node, base) == {"heads/good": account["head"]}
+    assert git(node, base, "log", "-1", "--format=%s", BRANCH) == "a 1"
+    assert git(node, base, "fsck", "--unreachable", "--no-progress") == ""
+    node.run("context", "delete", "demo", status=1)
+    assert "bad" in node.run("worktree", "remove", "demo", "app", status=1).stderr
+    if kind != "large":
+        state = "git for-each-ref refs/heads refs/tags"
+        before = job(node, state)
+        assert not sync(node)["published"]["repaired"] and job(node, state) == before
+
+
+def test_the_remedy_for_a_shallow_fetch_works(node, base, tree):
+    account = publish(node, UNPUBLISHABLE["shallow"][0] + "; git switch -q --detach bad")
+    assert set(account["skipped"]) == {"refs/heads/bad", "HEAD"}
+    assert git(node, tree, "branch", "--show-current") == "workfs/demo"
+    account = publish(node, "git fetch -q --unshallow file://$(realpath ../../data/up) main")
+    assert "stranded" not in account and own_refs(node, base) == {"heads/bad": account["head"]}
+
+
+def test_what_a_refused_ref_shares_is_published_with_the_sound_one(node, base, tree):
+    account = publish(node, """git switch -qc z; seq 150 | split -l1 - big; git add .; git commit -qm big
+        tree=$(printf '40000 tree %s\\t.git' $(git rev-parse @^{tree}) | git mktree)
+        git branch a $(git commit-tree -m bad -p $(git commit-tree -m under $tree) -p @ @^{tree})
+        git pack-refs --all""")
+    assert set(account["skipped"]) == {"refs/heads/a"}
+    assert own_refs(node, base) == {"heads/z": account["head"]}
+    fsck(node, base)
+
+
+def test_a_locked_ref_holds_back_no_other(node, base, tree):
+    lock = base / ".git" / OWN / "heads/held.lock"
+    lock.parent.mkdir()
+    lock.touch()
+    account = publish(node, "save a 1; git branch held")
+    assert account["refs"] == {BRANCH: account["head"]} and account["stranded"]
+    lock.unlink()
+    assert publish(node, "true")["refs"] == {f"{OWN}/heads/held": account["head"]}
+
+
 @pytest.mark.parametrize("mend", ["merge -q --no-edit", "rebase -q"])
 def test_divergence_loses_neither_side(node, base, tree, mend):
     theirs = advance(node, base, "echo 1 >theirs")
@@ -153,13 +204,23 @@ def test_sync_fast_forwards_the_checkout(node, base, tree):
 
 
 @pytest.mark.parametrize("script", ["echo mine >src/main.c", "mv src elsewhere; ln -s elsewhere src",
-                                    "echo mine >new", "git rm -q --cached src/main.c"])
+                                    "echo mine >new", "git rm -q --cached src/main.c",
+                                    "mkdir new; echo mine >new/staged; git add new; rm -r new"])
 def test_sync_leaves_what_the_job_has_changed(node, base, tree, script):
     state = "git rev-parse @; git status -s"
     before = job(node, f"{script}; {state}"), snapshot(tree)
     advance(node, base, "echo theirs | tee README new >src/main.c")
     assert BRANCH in sync(node)["sync"]["kept"]
     assert (job(node, state), snapshot(tree)) == before
+
+
+def test_sync_spares_a_file_and_a_remote_that_have_its_own_names(node, base, tree):
+    mine = job(node, "echo mine >.workfs-sync\n"
+                     "git update-ref refs/remotes/base/main $(git commit-tree -m mine "
+                     "@^{tree}); git rev-parse base/main")
+    advance(node, base, "echo theirs >README")
+    assert set(sync(node)["sync"]["kept"]) == {"refs/remotes/base/main"}
+    assert job(node, "cat README .workfs-sync; git rev-parse base/main").split() == ["theirs", "mine", mine]
 
 
 def test_sync_moves_only_unchanged_refs(node, base):
@@ -264,3 +325,16 @@ def test_twenty_contexts_on_two_nodes_beside_gc(node, base):
     for name, client in zip(names, clients):
         assert client.communicate() == (f"{found[f'refs/heads/workfs/{name}']}\n".encode(), b"")
     fsck(node, base)
+
+
+def test_a_sync_converts_files_as_git_does(node, base):
+    commit(node, base, {".gitattributes": "*.bat text eol=crlf\n", "old.bat": "1\n", "gone.bat": "1\n"})
+    tree = add_worktree(node)
+    git(node, base, "rm", "-q", "gone.bat")
+    tip = commit(node, base, {"old.bat": "2\n", "src/new.bat": "3\n", "src/.gitattributes": "raw.bat -text\n",
+                              "src/raw.bat": "4\n"})
+    git(node, base, "update-ref", "refs/heads/workfs/demo", tip)
+    assert sync(node)["sync"]["kept"] == {}
+    assert {path.name: path.read_bytes() for path in tree.rglob("*.bat")} == {
+        "old.bat": b"2\r\n", "new.bat": b"3\r\n", "raw.bat": b"4\n"}
+    assert job(node, "git status -s; git rev-parse HEAD") == tip

@@ -12,6 +12,7 @@ import pytest
 from gitkit import (add_base, add_worktree, commit, fingerprint, fsck, git, job, make_repository, refs, run,
                     snapshot)
 from harness import PATIENCE_SECONDS, Node
+from test_git_needs import ADD, BUMP, LFS, lfs_path, store
 
 WORK = """set -e
 save a 1; git branch topic; git tag -am one v1; git branch -u origin/main -q
@@ -242,3 +243,54 @@ def test_an_import_can_be_repeated_after_any_crash(node, far):
         for path in far.volume / "new", state(far, "new"), base:
             shutil.rmtree(path)
     assert number > 10
+
+
+def publish_needs(node):
+    """Publishes two versions of an LFS file, and of a submodule that has one. Returns the base."""
+    base = add_base(node)
+    add_worktree(node)
+    job(node, f"""set -e; {LFS} save a.bin first; save a.bin second; {ADD}{BUMP}
+        (cd vendor/lib; git reset -q --hard HEAD~; {LFS} save deep.bin deep); git commit -qam again""")
+    return base
+
+
+@pytest.mark.parametrize("holder", ["both", "base", "another context's store"])
+def test_lfs_objects_and_submodules_come_along(node, far, holder):
+    old_base = publish_needs(node)
+    if holder != "both":
+        node.run("worktree", "remove", "demo", "app", "--force")
+        add_worktree(node)
+    if holder == "another context's store":
+        store(old_base).rename(store(old_base).with_name("other.git"))
+    folder = archive(node)
+    assert lfs_path(folder / "state/transfer/app", "first").exists() == (holder != "both")
+    assert not [path for path in (folder / "state/transfer").rglob("*") if path.is_symlink()]
+    assert len(restore(far, folder)["warnings"]) == 1
+    far.run("context", "delete", "new")
+    base = far.volume / ".repos/app"
+    modules = base / ".git/workfs-modules/new.git"
+    fsck(far, modules)
+    for revision, subject in ("workfs/new", "deep.bin deep"), ("workfs/new~", "own 1"):
+        link = git(far, base, "rev-parse", f"{revision}:vendor/lib")
+        assert git(far, modules, "log", "--format=%s", f"commit-{link}") == f"{subject}\nlib 2\nlib 1"
+    for git_dir, text in (base / ".git", "first"), (base / ".git", "second"), (modules, "deep"):
+        assert lfs_path(git_dir, text).read_text() == f"{text}\n"
+
+
+def test_damaged_lfs_objects_are_named_and_whole_ones_count_toward_the_quota(node, far):
+    base = publish_needs(node)
+    job(node, "head -c 300000 /dev/zero >big.bin; git add big.bin; git commit -qm big")
+    node.run("worktree", "remove", "demo", "app", "--force")
+    add_worktree(node)
+    lfs_path(base / ".git", "first").chmod(0o644)
+    lfs_path(base / ".git", "first").write_text("wrong\n")
+    [warning] = call(node, "export", "demo")["warnings"]
+    assert f"{lfs_path(base, 'first').name} is corrupt" in warning
+    folder = archive(node, exports=False)
+    assert "quota" in restore(far, folder, max_bytes=250000)
+    shutil.rmtree(far.volume / ".repos/app")
+    second = lfs_path(folder / "state/transfer/app", "second")
+    second.chmod(0o644)
+    second.write_text("forged\n")
+    assert "is corrupt" in restore(far, folder, "again")
+    assert not lfs_path(far.volume / ".repos/app/.git", "second").exists()

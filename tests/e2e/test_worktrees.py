@@ -419,10 +419,22 @@ def test_a_wreck_is_restored_with_its_files(node, base, tree, wreck, branch):
     assert git(node, tree, "log", "-1", "--format=%s") == "more"
 
 
-def test_a_repair_keeps_commits_that_were_never_published(node, tree):
+def test_a_repair_keeps_commits_that_were_never_published(node, base, tree):
     job(node, "save a 1 && echo junk >$(git rev-parse --git-dir)/HEAD")
     assert "wreckage" in refused(node, "worktree", "remove", "demo", "app")
-    assert job(node, f"git log -1 --format=%s $(cat ../../../.repos/app/.git/wreckage/*/{BRANCH})") == "a 1"
+    assert git(node, base, "log", "-1", "--format=%s", BRANCH) == "a 1"
+
+
+@pytest.mark.parametrize("lost", ["refs", "packed-refs"])
+def test_restoring_refs_is_repeated_after_a_crash(node, base, tree, lost):
+    made = job(node, "save a 1 && git branch side && git tag v1 && git pack-refs && git rev-parse HEAD")
+    run(node, private_dir(node), "rm", "-r", lost, "worktrees/workfs-demo/HEAD")
+    published = {name: value for name, value in refs(node, base).items() if "pins" not in name}
+    for _ in each_crash(node, "publish", ["renameat"]):
+        assert call(node, "publish")["head"] == made
+        assert published.items() <= refs(node, base).items()
+        found = run(node, private_dir(node), "grep", "-rH", "", "packed-refs", "refs")
+        assert "refs/heads/side" in found and "refs/tags/v1" in found and "refs/heads/main" in found
 
 
 @pytest.mark.parametrize("damage", [

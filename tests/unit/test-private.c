@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "tests/unit/unit.h"
 #include "worktree/exchange.h"
+#include "worktree/lfs.h"
 #include "worktree/verify.h"
 
 #define HEX "0123456789abcdef0123456789abcdef01234567"
@@ -41,6 +42,7 @@ static const struct {
 	{ "upper case and CRLF", "0123456789ABCDEF0123456789ABCDEF01234567\r\n", HEX },
 	{ "symbolic", "ref:  refs/heads/a\n", "ref: refs/heads/a" },
 	{ "a way out", "ref: ../../HEAD\n", REF_BROKEN },
+	{ "git ignores what follows a space", HEX " note\n", HEX },
 	{ "empty", "", REF_BROKEN },
 	{ "the null id", "0000000000000000000000000000000000000000", REF_BROKEN },
 };
@@ -148,6 +150,34 @@ START_TEST(loose_object)
 }
 END_TEST
 
+#define LFS_HEX HEX "89abcdef0123456789abcdef"
+#define LFS_VERSION "version https://git-lfs.github.com/spec/v1"
+#define LFS_POINTER LFS_VERSION "\noid sha256:" LFS_HEX "\nsize 12\n"
+
+static const struct {
+	const char *reason, *text;
+	bool is_pointer;
+} pointers[] = {
+	{ "as Git LFS writes it", LFS_POINTER, true },
+	{ "CRLF", LFS_VERSION "\r\noid sha256:" LFS_HEX "\r\nsize 12\r\n", true },
+	{ "an extension", LFS_VERSION "\next-0-a sha256:00\noid sha256:" LFS_HEX "\nsize 12\n", true },
+	{ "a text about pointers", "see\n" LFS_POINTER, false },
+	{ "a path for a hash", LFS_VERSION "\noid sha256:../" LFS_HEX "\nsize 12\n", false },
+	{ "a negative size", LFS_VERSION "\noid sha256:" LFS_HEX "\nsize -12\n", false },
+	{ "too large a size", LFS_VERSION "\noid sha256:" LFS_HEX "\nsize 9999999999999999999\n", false },
+};
+
+START_TEST(lfs_pointer)
+{
+	struct object blob = { GIT_OBJECT_BLOB, (char *)pointers[_i].text, strlen(pointers[_i].text) };
+	struct lfs_pointer pointer;
+	bool is_pointer = lfs_parse(&blob, &pointer);
+
+	ck_assert_msg(is_pointer == pointers[_i].is_pointer, "%s", pointers[_i].reason);
+	ck_assert(!is_pointer || (text_equal(pointer.hex, LFS_HEX) && pointer.size == 12));
+}
+END_TEST
+
 static char *mutate(uint64_t *state, const char *text, size_t size)
 {
 	char *copy = calloc(1, size + 1);
@@ -197,6 +227,27 @@ START_TEST(mutations)
 }
 END_TEST
 
+START_TEST(mutated_pointers_and_reflogs)
+{
+	static const char entry[] = "0000000000000000000000000000000000000000 " HEX " " PERSON;
+	char old[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
+	struct lfs_pointer pointer;
+	uint64_t state = 1;
+
+	ck_assert(reflog_parse(BYTES(entry), old, value) && !*old && text_equal(value, HEX));
+	for (int round = 0; round < 3000; round++) {
+		AUTO(free)
+		char *text = mutate(&state, BYTES(LFS_POINTER)), *line = mutate(&state, BYTES(entry));
+
+		if (lfs_parse(&(struct object){ GIT_OBJECT_BLOB, text, sizeof(LFS_POINTER) - 1 }, &pointer))
+			ck_assert(strspn(pointer.hex, "0123456789abcdef") == LFS_HEX_SIZE &&
+				  pointer.size >= 0);
+		if (reflog_parse(line, unit_random(&state, sizeof(entry)), old, value))
+			ck_assert((!*old || ref_is_direct(old)) && ref_is_direct(value));
+	}
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, ref_name, 0, COUNT_OF(ref_names));
@@ -204,5 +255,7 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, object_form, 0, COUNT_OF(objects));
 	tcase_add_loop_test(tests, submodules, 0, COUNT_OF(modules));
 	tcase_add_loop_test(tests, loose_object, 0, COUNT_OF(loose));
+	tcase_add_loop_test(tests, lfs_pointer, 0, COUNT_OF(pointers));
 	tcase_add_test(tests, mutations);
+	tcase_add_test(tests, mutated_pointers_and_reflogs);
 }

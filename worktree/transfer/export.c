@@ -1,4 +1,5 @@
 /* worktree.export. It only reads the bases. transfer.h says what it writes. */
+#include <fcntl.h>
 #include <stdio.h>
 
 #include "fs/volume/tree.h"
@@ -16,6 +17,8 @@ struct export
 	git_odb *odb;
 	git_packbuilder *builder;
 	json_t *queue; /* of the ids that have been met, but for those of files */
+	json_t *needs; /* a map of those (needs.h) */
+	bool has_lfs;
 };
 
 static void auto_export_clear(struct export *export)
@@ -23,6 +26,7 @@ static void auto_export_clear(struct export *export)
 	git_packbuilder_free(export->builder);
 	git_odb_free(export->odb);
 	json_decref(export->queue);
+	json_decref(export->needs);
 	auto_exchange_close(&export->exchange);
 }
 
@@ -35,8 +39,13 @@ static int add(struct export *export, const git_oid *id, git_object_t type, cons
 		git_error_set_oom();
 		return GIT_ERROR;
 	}
+	size_t count = git_packbuilder_object_count(export->builder);
 	/* The name brings the versions of a file together, for deltas. */
-	return git_packbuilder_insert(export->builder, id, name);
+	int r = git_packbuilder_insert(export->builder, id, name);
+
+	if (r < 0 || !export->has_lfs || git_packbuilder_object_count(export->builder) == count)
+		return r;
+	return transfer_note_pointer(export->exchange->worktree, export->odb, id, export->needs);
 }
 
 static int add_entries(struct export *export, const git_tree *tree)
@@ -49,6 +58,9 @@ static int add_entries(struct export *export, const git_tree *tree)
 		if (git_tree_entry_type(entry) != GIT_OBJECT_COMMIT)
 			r = add(export, git_tree_entry_id(entry), git_tree_entry_type(entry),
 				git_tree_entry_name(entry));
+		else
+			r = json_object_set_new(export->needs, OID_TEXT(git_tree_entry_id(entry)),
+						json_null());
 	}
 	return r;
 }
@@ -172,10 +184,13 @@ static int write_description(const struct base *base, int fd, struct fault *faul
 		    : fault_set(fault, -ENOMEM, "describe the repository");
 }
 
-static int write_all(struct worktree *worktree, struct fault *fault)
+static int write_all(struct worktree *worktree, json_t *warnings, struct fault *fault)
 {
 	AUTO(export_clear)
-	struct export export = { .repository = worktree->base->repository, .queue = json_object() };
+	struct export export = { .repository = worktree->base->repository,
+				 .queue = json_object(),
+				 .needs = json_object(),
+				 .has_lfs = faccessat(worktree->base->git_fd, "lfs/objects", F_OK, 0) == 0 };
 	AUTO(json_decref) json_t *refs = json_object(), *shallow = json_object();
 	char path[PATH_MAX], head[REF_VALUE_SIZE];
 	AUTO(close) int fd = -1;
@@ -188,7 +203,8 @@ static int write_all(struct worktree *worktree, struct fault *fault)
 	    write_objects(&export, refs, head, fd, fault) < 0 || write_refs(refs, fd, fault) < 0 ||
 	    plant_text(fd, "HEAD", fault, "%s\n", head) < 0 ||
 	    transfer_read_shallow(worktree->base->git_fd, shallow, fault) < 0 ||
-	    transfer_write_shallow(fd, shallow, fault) < 0)
+	    transfer_write_shallow(fd, shallow, fault) < 0 ||
+	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0)
 		return fault->code;
 	return write_description(worktree->base, fd, fault);
 }
@@ -210,7 +226,7 @@ static int export_one(struct context *context, const char *name, json_t *result,
 	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(name)) < 0)
 		return fault_set(fault, -ENOMEM, "list it");
 	if (worktree_attach(worktree, fault) >= 0)
-		return write_all(worktree, fault);
+		return write_all(worktree, json_object_get(result, "warnings"), fault);
 	if (!is_lost(fault->code))
 		return fault->code;
 	transfer_warn(
@@ -223,8 +239,7 @@ static int export_one(struct context *context, const char *name, json_t *result,
 int worktree_export(const struct git_call *call, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref)
-	json_t *manifest = NULL,
-	       *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
+	json_t *manifest = NULL, *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
 	const json_t *entry;
 	const char *name;
 

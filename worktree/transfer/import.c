@@ -171,6 +171,9 @@ static int borrow(const struct import *import, struct fault *fault)
 	     import_fill_base(import, exchange, fault) < 0) ||
 	    import_record(import, exchange, fault) < 0 || exchange_pin(exchange, fault) < 0)
 		return fault->code;
+	if (import->fd >= 0 &&
+	    transfer_import_needs(worktree, import->fd, import->old_id, import->budget, fault) < 0)
+		return fault->code;
 	return offer_shallow(exchange, fault);
 }
 
@@ -235,6 +238,8 @@ static int publish(struct arrival *arrival, const char *name, struct fault *faul
 	AUTO(import_clear) struct import import = { .fd = -1 };
 	AUTO(json_decref) json_t *published = NULL, *description = NULL;
 	struct worktree *worktree;
+	const char *ref;
+	json_t *cause;
 
 	if (import_open(arrival, name, &import, fault) < 0 || worktree_attach(import.worktree, fault) < 0)
 		return fault->code;
@@ -244,6 +249,9 @@ static int publish(struct arrival *arrival, const char *name, struct fault *faul
 	if (publish_run(worktree, &published, fault) < 0)
 		transfer_warn(arrival->warnings, worktree, "it could not be published: %s",
 			      FAULT_MESSAGE(fault));
+	json_object_foreach (json_object_get(published, "skipped"), ref, cause)
+		transfer_warn(arrival->warnings, worktree, "%.300s was not published: %s", ref,
+			      json_string_value(cause));
 	if (json_is_true(json_object_get(published, "diverged")))
 		transfer_warn(
 			arrival->warnings, worktree,

@@ -6,6 +6,7 @@ transfer_sources = files(
   'import-objects.c',
   'import-refs.c',
   'import.c',
+  'needs.c',
   'rename.c',
   'transfer.c',
 )

@@ -2,9 +2,12 @@
  * What a context's archive needs besides its two folders, so that its worktrees can do without their bases.
  * worktree.export writes it to STATE/transfer/NAME, in git's own formats:
  *
- *     objects/pack/   everything that the context borrows
- *     packed-refs     the base's copy of the context's branch, its namespace, and the branch of the base's
- * HEAD HEAD, shallow   the base's base.json       {"format": 1, "source": URL or null}. It is written last.
+ *     objects/pack/     everything that the context borrows
+ *     packed-refs       the base's copy of the context's branch, its namespace, and the branch of its HEAD
+ *     HEAD, shallow     the base's
+ *     lfs/objects/      the LFS objects that all this needs, and that the private copy lacks
+ *     workfs-modules/   the context's store (module.h), with the commits of submodules that all this needs
+ *     base.json         {"format": 1, "source": URL or null}. It is written last.
  */
 #pragma once
 
@@ -37,6 +40,17 @@ int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault);
  * objects: {ID: true if it is surely needed, false if it only looks like an id}. The base may lack them.
  */
 int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault);
+
+/* Adds a blob of the base to a map of needs (needs.h), if it points to what the private copy lacks. */
+int transfer_note_pointer(const struct worktree *worktree, git_odb *odb, const git_oid *id, json_t *map);
+
+/* Copies from the base to the folder fd what it has of a map of needs, and all of the context's store. */
+int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, json_t *warnings,
+			  struct fault *fault);
+
+/* Verifies what that wrote, gives the base what it lacks of it, and takes the size from the budget. */
+int transfer_import_needs(const struct worktree *worktree, int fd, const char *old_id, int64_t *budget,
+			  struct fault *fault);
 
 /* Gives a value whose ref is needed for another a name of its own, NAME-COMMIT, and says so. */
 int transfer_set_aside(struct ref_store *store, const char *name, const char *value, json_t *warnings,

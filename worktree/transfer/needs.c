@@ -1,0 +1,143 @@
+/*
+ * LFS objects and the commits of submodules, on their way between a base and an archive. The archive keeps
+ * them as a base does, so each direction is a publish, with the source in the place of the private copy.
+ */
+#include "worktree/needs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "fs/volume/tree.h"
+#include "worktree/lfs.h"
+#include "worktree/module.h"
+#include "worktree/nested.h"
+#include "worktree/plant.h"
+#include "worktree/transfer/transfer.h"
+
+#define SCRATCH "scratch" /* in the archive's folder, while it is written */
+
+int transfer_note_pointer(const struct worktree *worktree, git_odb *odb, const git_oid *id, json_t *map)
+{
+	git_odb_object *blob = NULL;
+	char text[LFS_POINTER_MAX + 1] = "";
+	struct object object = { .data = text };
+	struct lfs_pointer pointer;
+	int r = git_odb_read_header(&object.size, &object.type, odb, id);
+
+	if (r < 0 || object.type != GIT_OBJECT_BLOB || object.size > LFS_POINTER_MAX ||
+	    (r = git_odb_read(&blob, odb, id)) < 0)
+		return r;
+	memcpy(text, git_odb_object_data(blob), object.size);
+	git_odb_object_free(blob);
+	if (!lfs_parse(&object, &pointer) || lfs_has(worktree->private_fd, &pointer))
+		return 0;
+	return json_object_set_new(map, pointer.hex, json_integer(pointer.size));
+}
+
+/* Adds to a map of needs each commit that has a branch in the store of the context id. */
+static int list_store(int git_fd, const char *id, json_t *map, struct fault *fault)
+{
+	AUTO(json_decref) json_t *branches = json_object();
+	char path[PATH_MAX];
+	const char *name;
+	json_t *value;
+
+	snprintf(path, sizeof(path), MODULE_STORE_FORMAT, id);
+	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(refs_clear) struct refs refs = { .fd = fd };
+
+	if (fd < 0)
+		return fd == -ENOENT ? 0 : fault_set(fault, fd, "open \"%s\"", path);
+	if (refs_list(&refs, "refs/heads/", branches, fault) < 0)
+		return fault_wrap(fault, "read \"%s\"", path);
+	json_object_foreach (branches, name, value)
+		if (ref_is_direct(json_string_value(value)) &&
+		    json_object_set_new(map, json_string_value(value), json_null()) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
+	return 0;
+}
+
+/* Has needs look in the source's stores alone. The submodules of a base's own checkout are no context's. */
+static int search_stores(struct needs *needs, struct fault *fault)
+{
+	AUTO(json_decref) json_t *found = NULL;
+
+	needs->repositories[0] = json_array();
+	needs->repositories[1] = json_array();
+	if (nested_find(needs->worktree->private_fd, &found, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < json_array_size(found); i++)
+		if (text_after(json_string_value(json_array_get(found, i)), MODULES_DIR "/") &&
+		    json_array_append(needs->repositories[0], json_array_get(found, i)) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
+	return 0;
+}
+
+/* What is damaged in the base must not keep the rest out of a backup. */
+static int export_each(struct needs *needs, json_t *map, json_t *warnings, struct fault *fault)
+{
+	int r = needs_publish(needs, map, fault);
+	const char *hex;
+	json_t *size;
+
+	if (!walk_refused_tip(r))
+		return r;
+	json_object_foreach (map, hex, size) {
+		AUTO(json_decref) json_t *one = json_pack("{s:O}", hex, size);
+
+		r = one ? needs_publish(needs, one, fault) : fault_set(fault, -ENOMEM, "list objects");
+		if (walk_refused_tip(r))
+			transfer_warn(warnings, needs->worktree,
+				      "the archive lacks what the repository has damaged: %s", fault->text);
+		else if (r < 0)
+			return r;
+	}
+	return 0;
+}
+
+int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, json_t *warnings,
+			  struct fault *fault)
+{
+	const struct context *context = worktree->context;
+	AUTO(close) int scratch_fd = plant_folder(fd, SCRATCH, fault);
+	char path[PATH_MAX];
+	struct base archive = { .volume = context->volume, .git_dir = path, .git_fd = fd };
+	struct worktree route = { .context = worktree->context,
+				  .name = worktree->name,
+				  .base = &archive,
+				  .private_fd = worktree->base->git_fd,
+				  .records_fd = scratch_fd };
+	AUTO(needs_clear) struct needs needs = { .worktree = &route, .budget = INT64_MAX };
+
+	snprintf(path, sizeof(path), "%s/" TRANSFER_DIR "/%s",
+		 context->state_path + strlen(context->volume->path) + 1, worktree->name);
+	if (scratch_fd < 0 || list_store(route.private_fd, context->id, map, fault) < 0 ||
+	    search_stores(&needs, fault) < 0 || export_each(&needs, map, warnings, fault) < 0)
+		return fault->code;
+	fd_close(&scratch_fd);
+	return tree_remove(fd, SCRATCH, fault);
+}
+
+int transfer_import_needs(const struct worktree *worktree, int fd, const char *old_id, int64_t *budget,
+			  struct fault *fault)
+{
+	AUTO(json_decref) json_t *map = json_object();
+	struct worktree route = *worktree;
+	AUTO(needs_clear) struct needs needs = { .worktree = &route, .budget = *budget };
+
+	route.private_fd = fd;
+	if (lfs_list(fd, NULL, map, fault) < 0 || list_store(fd, old_id, map, fault) < 0 ||
+	    search_stores(&needs, fault) < 0)
+		return fault->code;
+	int r = needs_publish(&needs, map, fault);
+
+	if (r == -EFBIG && *budget < NEEDS_BYTES_MAX)
+		return transfer_spend(budget, INT64_MAX, fault);
+	if (r < 0) {
+		*fault->remedy = 0;
+		return fault_wrap(fault, "read the archive's LFS objects and submodules");
+	}
+	*budget = needs.budget;
+	return 0;
+}
