@@ -11,6 +11,7 @@ from gitkit import add_base, add_worktree, fsck, git, job
 from harness import Node, wait_until
 from jobs import hold, release
 from packkit import ODD_FILES, WORK, WORK_STATE, age, gc, inventory, pack
+from test_git_needs import ADD, BUMP, LFS, lfs_path
 
 
 def export(node, context="demo"):
@@ -138,3 +139,23 @@ def test_over_http_only_the_whole_nodes_admin_may(node):
     for token in web.token("agent"), web.token("admin", "demo"):
         assert web.request("GET", "/v1/contexts/demo/archive", token=token).status == 403
         assert web.request("PUT", "/v1/contexts/demo/archive", token=token, body=b"x").status == 403
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["live", "packed"])
+def test_lfs_objects_submodules_and_what_a_repair_set_aside_travel(node, is_packed):
+    add_base(node)
+    add_worktree(node)
+    job(node, f"set -e; {LFS} save a.bin model; {ADD}{BUMP}")
+    node.run("worktree", "remove", "demo", "app", "--force")
+    add_worktree(node)
+    job(node, "echo junk >$(git rev-parse --git-dir)/HEAD")
+    if is_packed:
+        pack(node)
+    target = Node(node.site, node.site.folder("another"))
+    target.run("context", "import", "copy", "-", input=export(node))
+
+    base = target.volume / ".repos/app"
+    assert lfs_path(base / ".git", "model").read_text() == "model\n"
+    link = git(target, base, "rev-parse", "workfs/copy:vendor/lib")
+    assert git(target, base / ".git/workfs-modules/copy.git", "log", "-1", "--format=%s", link) == "own 1"
+    assert job(target, "cat $(git rev-parse --git-common-dir)/wreckage/*/*/*/HEAD", context="copy") == "junk"
