@@ -254,6 +254,23 @@ int exchange_pin(struct exchange *exchange, struct fault *fault)
 	return result < 0 ? fault_set(fault, result, "write the worktree's record") : 0;
 }
 
+int exchange_keep(struct exchange *exchange, const char *old, const char *value, struct fault *fault)
+{
+	char name[REF_NAME_MAX], current[REF_VALUE_SIZE];
+	git_oid id = ref_oid(old);
+
+	if (!ref_is_direct(old) || walk_type(exchange->walk, &id) < 0)
+		return 0;
+	int result = history_contains(exchange->worktree->base, value, old, fault);
+
+	if (result != 0)
+		return result;
+	snprintf(name, sizeof(name), NAMESPACE_FORMAT "/kept/%s", exchange->worktree->context->id, old);
+	if (refs_get(&exchange->base.refs, name, current, fault) < 0)
+		return fault->code;
+	return *current ? 0 : ref_store_swap(&exchange->base, name, "", old, fault);
+}
+
 int account_set(json_t *account, const char *name, const char *text, struct fault *fault)
 {
 	AUTO(json_decref) json_t *key = jsonx_string(name);

@@ -67,6 +67,12 @@ int exchange_want(struct exchange *exchange, const char *value, struct fault *fa
 /* Once, before any ref moves: gives the base the intake, pins what is wanted, and writes what is intended. */
 int exchange_pin(struct exchange *exchange, struct fault *fault);
 
+/*
+ * Before a ref of the base that someone else has set to old gets value: unless value's history has old, gives
+ * that a ref of its own, kept/OLD in the context's namespace. A pin would go with the worktree.
+ */
+int exchange_keep(struct exchange *exchange, const char *old, const char *value, struct fault *fault);
+
 #define PUBLISHED_NAME_SIZE (REF_NAME_MAX + 256)
 
 /* The name in the context's namespace for the private copy's "refs/...". Returns buffer. */

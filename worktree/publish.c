@@ -215,8 +215,10 @@ static int send(struct run *run, const char *name, const char *value, struct fau
 	    0)
 		return fault->code;
 	if (*value || text_equal(old, sent)) {
-		int result = ref_store_swap(&exchange->base, published, old, value, fault);
+		int result = text_equal(old, sent) ? 0 : exchange_keep(exchange, old, value, fault);
 
+		if (result >= 0)
+			result = ref_store_swap(&exchange->base, published, old, value, fault);
 		if (ref_store_refused_name(result) || result == -EBUSY || result == -EAGAIN)
 			return strand(run, name, fault);
 		if (result < 0 || account_set(run->refs, published, value, fault) < 0)

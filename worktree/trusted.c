@@ -64,6 +64,7 @@ int trusted_follow(struct exchange *exchange, struct fault *fault)
 		return 0;
 	if (rebuild_index(exchange->worktree, job->commit, fault) < 0 ||
 	    read_head(exchange, name, old, fault) < 0 ||
+	    (!text_equal(old, last) && exchange_keep(exchange, old, job->commit, fault) < 0) ||
 	    ref_store_swap(&exchange->base, name, old, head, fault) < 0 ||
 	    exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0)
 		return fault_wrap(fault, "update the trusted HEAD and index");

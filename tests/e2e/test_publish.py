@@ -338,3 +338,15 @@ def test_a_sync_converts_files_as_git_does(node, base):
     assert {path.name: path.read_bytes() for path in tree.rglob("*.bat")} == {
         "old.bat": b"2\r\n", "new.bat": b"3\r\n", "raw.bat": b"4\n"}
     assert job(node, "git status -s; git rev-parse HEAD") == tip
+
+
+def test_trusted_commits_that_a_publish_displaces_outlive_the_worktree(node, base, tree):
+    job(node, "git switch -qc side; save a 1")
+    git(node, tree, "commit", "-q", "--allow-empty", "-m", "on HEAD")
+    on_head, on_ref = git(node, tree, "rev-parse", "HEAD"), commit(node, base, {"theirs": "1"})
+    git(node, base, "update-ref", f"{OWN}/heads/side", on_ref)
+    job(node, "save a 2")
+    job(node, "git commit -q --amend -m own")
+    node.run("worktree", "remove", "demo", "app")
+    assert {name: value for name, value in refs(node, base).items() if "/kept/" in name} == {
+        f"{OWN}/kept/{value}": value for value in (on_head, on_ref)}
