@@ -200,11 +200,29 @@ int extract_begin(struct extractor *extractor, struct archive_entry *entry, stru
 	return r < 0 ? extractor_fail(entry, r, fault) : 0;
 }
 
+static int write_at(int fd, int64_t offset, const char *data, size_t size)
+{
+	return lseek(fd, offset, SEEK_SET) < 0 ? errno_result(-1) : io_write_all(fd, data, size);
+}
+
+static int write_with_holes(int fd, int64_t offset, const char *data, size_t size)
+{
+	int r = 0;
+
+	for (size_t at = 0, length; r >= 0 && at < size; at += length) {
+		length = PACK_HOLE_BYTES - (offset + at) % PACK_HOLE_BYTES;
+		length = length < size - at ? length : size - at;
+		if (!bytes_are_zero(data + at, length))
+			r = write_at(fd, offset + (int64_t)at, data + at, length);
+	}
+	return r;
+}
+
 int extract_block(struct extractor *extractor, int64_t offset, const void *data, size_t size,
 		  struct fault *fault)
 {
-	int r = lseek(extractor->fd, offset, SEEK_SET) < 0 ? errno_result(-1)
-							   : io_write_all(extractor->fd, data, size);
+	bool has_holes = strcmp(archive_entry_fflags_text(extractor->entry) ?: "", PACK_SPARSE_FLAG) == 0;
+	int r = (has_holes ? write_with_holes : write_at)(extractor->fd, offset, data, size);
 
 	return r < 0 ? extractor_fail(extractor->entry, r, fault) : 0;
 }

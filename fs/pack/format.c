@@ -8,6 +8,11 @@
 #include "base/path.h"
 #include "fs/volume/pack.h"
 
+bool bytes_are_zero(const char *bytes, size_t size)
+{
+	return size == 0 || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
 void digest_start(struct digest *digest)
 {
 	XXH3_INITSTATE(&digest->state);

@@ -20,6 +20,15 @@
 
 #include "base/fault.h"
 
+#define PACK_HOLE_BYTES 4096
+
+/*
+ * libarchive cuts short the path of a sparse member that is this long. Such a file is stored with its zeros,
+ * and with this flag, so that they become holes again.
+ */
+#define PACK_SPARSE_PATH_BYTES 100
+#define PACK_SPARSE_FLAG "sparse"
+
 #define PACK_FORMAT 1
 #define PACK_MANIFEST "workfs.json"
 #define PACK_CHECKSUM "checksum"
@@ -33,6 +42,8 @@ struct digest {
 	XXH3_state_t state;
 	int64_t offset;
 };
+
+bool bytes_are_zero(const char *bytes, size_t size);
 
 void digest_start(struct digest *digest);
 void digest_add(struct digest *digest, const void *data, size_t size);

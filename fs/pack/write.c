@@ -10,7 +10,6 @@
 #include "fs/pack/walk.h"
 
 #define BLOCK_BYTES (1 << 20)
-#define HOLE_BYTES 4096
 
 /* Packing must not take the last room from jobs: it leaves this much, or a twentieth of a small volume. */
 #define RESERVE_BYTES ((uint64_t)256 << 20)
@@ -116,10 +115,10 @@ static int entry_find_holes(struct archive_entry *entry, int fd, char *block)
 
 		if (count != (size - offset < BLOCK_BYTES ? size - offset : BLOCK_BYTES))
 			return count < 0 ? errno_result(-1) : -EBUSY;
-		for (ssize_t at = 0; at < count; at += HOLE_BYTES) {
-			ssize_t length = count - at < HOLE_BYTES ? count - at : HOLE_BYTES;
+		for (ssize_t at = 0; at < count; at += PACK_HOLE_BYTES) {
+			ssize_t length = count - at < PACK_HOLE_BYTES ? count - at : PACK_HOLE_BYTES;
 
-			if (block[at] || memcmp(block + at, block + at + 1, length - 1) != 0)
+			if (!bytes_are_zero(block + at, length))
 				archive_entry_sparse_add_entry(entry, offset + at, length);
 		}
 	}
@@ -132,6 +131,10 @@ static int entry_add_holes(struct archive_entry *entry, int fd, char *block)
 {
 	int64_t size = archive_entry_size(entry);
 
+	if (strlen(archive_entry_pathname(entry)) >= PACK_SPARSE_PATH_BYTES) {
+		archive_entry_copy_fflags_text(entry, PACK_SPARSE_FLAG);
+		return 0;
+	}
 	if (lseek(fd, 0, SEEK_HOLE) == size)
 		return entry_find_holes(entry, fd, block);
 	for (off_t start, end = 0; end < size;) {

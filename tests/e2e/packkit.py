@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 ODD_FILES = r"""set -e; cd data
 echo linked >a; mkdir -p deep/er; ln a deep/er/b; ln a ../.home/c; echo scratch >/tmp/t
 truncate -s 40M holes; echo middle | dd of=holes bs=1M seek=20 conv=notrunc status=none; truncate -s 9M void
+cp holes holes$(printf %0120d 0); truncate -s 1M void$(printf %0120d 0)
 ln -s /etc/passwd out; ln -s missing dangling; mkfifo fifo; : >empty
 echo x >$'\xff\n name'; echo x >$(printf %0255d 0); echo x >héllo
 python3 -c 'import os; [os.setxattr(p, "user.note", b"\0\xff") for p in ("a", "deep")]'
