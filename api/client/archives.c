@@ -35,6 +35,15 @@ static void draft_on_signal(int number)
 	raise(number);
 }
 
+/* Under nohup, a hangup must leave the export alone. */
+static void draft_catch(int number)
+{
+	struct sigaction before;
+
+	if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+		signal(number, draft_on_signal);
+}
+
 /* An earlier backup of that name stays until the new one is whole. A pipe or a device is written as it is. */
 static int draft_open(const char *path, struct fault *fault)
 {
@@ -46,10 +55,10 @@ static int draft_open(const char *path, struct fault *fault)
 	} else if (snprintf(draft_path, sizeof(draft_path), "%s.partial-XXXXXX", path) >= PATH_MAX) {
 		return fault_set(fault, -ENAMETOOLONG, "create \"%.512s\"", path);
 	} else {
+		draft_catch(SIGINT);
+		draft_catch(SIGTERM);
+		draft_catch(SIGHUP);
 		fd = mkostemp(draft_path, O_CLOEXEC);
-		signal(SIGINT, draft_on_signal);
-		signal(SIGTERM, draft_on_signal);
-		signal(SIGHUP, draft_on_signal);
 	}
 	return fd < 0 ? fault_set(fault, -errno, "create \"%s\"", path) : fd;
 }

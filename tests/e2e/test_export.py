@@ -1,6 +1,8 @@
 """context export and import."""
 
 import io
+import os
+import signal
 import subprocess
 import tarfile
 
@@ -87,6 +89,21 @@ def test_a_failed_export_leaves_the_last_backup(node):
     assert "does not exist" in node.run("context", "export", "none", "backup", status=1).stderr
     assert [path.read_text() for path in node.root.glob("backup*")] == ["last"]
     assert "No space left" in node.run("context", "export", "demo", "/dev/full", status=1).stderr
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_hangup_ends_an_export_but_not_under_nohup(node, nohup):
+    node.exec("echo work >data/a")
+    daemon = node.pid()
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        client = node.spawn(["nohup"] * nohup + [node.program, "context", "export", "demo", "backup"])
+        wait_until(lambda: list(node.root.glob("backup.partial-*")), "the draft")
+        client.send_signal(signal.SIGHUP)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert client.wait() == (0 if nohup else -signal.SIGHUP)
+    assert [path.name for path in node.root.glob("backup*")] == ["backup"] * nohup
 
 
 def test_bad_archives_leave_nothing(node):
