@@ -100,6 +100,7 @@ struct reader {
 	enum option_owner owner;
 	enum expectation expects;
 	bool is_at_end;   /* of the options, by "--" */
+	bool is_doubtful; /* that "--", or the option whose value is expected, may itself be a value */
 	bool is_finished; /* with the program's own options */
 };
 
@@ -219,6 +220,20 @@ static void finish_own_options(struct reader *reader, const struct argument *arg
 	reader->owner = is_certain ? OWNER_SUBCOMMAND : OWNER_ANY;
 }
 
+static bool looks_like_option(const struct shell_word *word)
+{
+	return word->text[0] == '-' && word->text[1];
+}
+
+/* Fills in what it would be as an option, and leaves the reader as it is. */
+static void read_doubtful(struct reader reader, struct argument *argument)
+{
+	argument->is_doubtful = true;
+	if (looks_like_option(argument->word))
+		read_option(&reader, argument);
+	argument->kind = ARGUMENT_OPERAND;
+}
+
 static void read_argument(struct reader *reader, struct argument *argument)
 {
 	const struct shell_word *word = argument->word;
@@ -227,10 +242,15 @@ static void read_argument(struct reader *reader, struct argument *argument)
 	reader->expects = EXPECT_ANYTHING;
 	argument->follows_end = reader->is_at_end;
 	argument->may_be_option = !reader->is_at_end && word->splits && !word->number;
+	if (reader->is_doubtful && (expected == EXPECT_VALUE || reader->is_at_end))
+		read_doubtful(*reader, argument);
 	if (expected == EXPECT_VALUE) {
 		argument->kind = ARGUMENT_VALUE;
-	} else if (!reader->is_at_end && word->text[0] == '-' && word->text[1]) {
+	} else if (!reader->is_at_end && looks_like_option(word)) {
 		read_option(reader, argument);
+		/* find reads its expression after "--" too. */
+		reader->is_doubtful = expected == EXPECT_PERHAPS_VALUE ||
+				      (reader->is_at_end && !strcmp(reader->program, "find"));
 	} else {
 		argument->may_be_value = expected == EXPECT_PERHAPS_VALUE;
 		argument->may_be_option |=

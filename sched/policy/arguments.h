@@ -33,8 +33,9 @@ struct argument {
 	bool may_be_value;  /* an operand after an option that is not known */
 	bool may_be_option; /* when it runs, it may become any option */
 	bool is_among_many; /* an operand of a program that treats them all alike */
+	bool is_doubtful;   /* a value, or after "--", only if an unknown option before that takes no value */
 
-	/* Options only. */
+	/* Options only, and doubtful words that look like one. */
 	enum option_owner owner;
 	const char *name; /* without its dashes and its value */
 	size_t name_size;

@@ -149,9 +149,8 @@ static enum match option_find(const struct command *command, const struct argume
 		if (option->kind == ARGUMENT_OPERAND && !option->follows_end && !option->may_be_option &&
 		    word_may_become(option->word, wanted->word))
 			best = MATCH_MAYBE;
-		if (option->kind != ARGUMENT_OPTION ||
-		    (option->owner != wanted->owner && option->owner != OWNER_ANY &&
-		     wanted->owner != OWNER_ANY))
+		if (!option->name || (option->owner != wanted->owner && option->owner != OWNER_ANY &&
+				      wanted->owner != OWNER_ANY))
 			continue;
 		if (letters & (option->letters | option->doubtful))
 			match = letters & option->letters ? MATCH_YES : MATCH_MAYBE;
@@ -159,7 +158,7 @@ static enum match option_find(const struct command *command, const struct argume
 			match = either(match, name_match(option, wanted));
 		if (value && match != MATCH_NO)
 			match = both(match, value_match(command, option, value));
-		best = either(best, match);
+		best = either(best, option->is_doubtful ? both(match, MATCH_MAYBE) : match);
 	}
 	return best;
 }
@@ -246,10 +245,12 @@ static enum match is_no_operand(const struct comparison *comparison, const struc
 static enum match operand_match(const struct comparison *comparison, const struct argument *argument,
 				const struct argument *wanted)
 {
-	if (wanted->kind != ARGUMENT_OPERAND || argument == comparison->spent ||
-	    (argument->kind != ARGUMENT_OPERAND && wanted->word->text[0] != WILDCARD))
+	if (wanted->kind != ARGUMENT_OPERAND || argument == comparison->spent)
 		return MATCH_NO;
-	return word_match(argument->word, wanted->word);
+	if (argument->kind == ARGUMENT_OPERAND || wanted->word->text[0] == WILDCARD)
+		return word_match(argument->word, wanted->word);
+	return argument->is_doubtful && word_match(argument->word, wanted->word) == MATCH_YES ? MATCH_MAYBE
+											      : MATCH_NO;
 }
 
 /* reached[i] says whether the command's arguments so far meet the first i of the rule's. */
