@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "worktree/index-file.h"
 #include "worktree/rules.h"
+#include "worktree/split.h"
 #include "worktree/verify.h"
 
 #define FOLDER_DEPTH_MAX 64
@@ -56,11 +57,12 @@ static int hash_converted(const struct forward *forward, const char *path, const
 
 static int read_version(const struct forward *forward, const char *path, struct version *ret)
 {
-	AUTO(close) int fd = open_beneath(forward->root_fd, path, O_PATH | O_NOFOLLOW, 0);
+	char stored[PATH_MAX];
+	int result = split_stored_path(forward->root_fd, path, stored);
+	AUTO(close) int fd = result ?: open_beneath(forward->root_fd, stored, O_PATH | O_NOFOLLOW, 0);
 	AUTO(free) char *data = NULL;
 	struct stat status;
 	size_t size = 0;
-	int result = 0;
 
 	*ret = (struct version){ 0 };
 	if (fd < 0)
@@ -73,7 +75,7 @@ static int read_version(const struct forward *forward, const char *path, struct 
 		size = result = data ? errno_result(readlinkat(fd, "", data, PATH_MAX)) : -ENOMEM;
 	} else if (S_ISREG(status.st_mode)) {
 		ret->mode |= status.st_mode & S_IXUSR ? 0755 : 0644;
-		result = untrusted_read(forward->root_fd, path, OBJECT_SIZE_MAX, &data, &size, NULL);
+		result = untrusted_read(forward->root_fd, stored, OBJECT_SIZE_MAX, &data, &size, NULL);
 	}
 	if (result >= 0 && data && git_odb_hash(&ret->id, data, size, GIT_OBJECT_BLOB) < 0)
 		return -EIO;
@@ -240,7 +242,7 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 {
 	const git_diff_file *file = &delta->new_file;
 	const char *name = "";
-	char temporary[64];
+	char temporary[64], stored[PATH_MAX];
 	struct version version;
 	int result = read_version(forward, file->path, &version);
 
@@ -249,7 +251,8 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 	/* A running job has written it since the check. */
 	if (is_content(version.mode) && !is_version(&version, &delta->old_file))
 		return -EBUSY;
-	AUTO(close) int dir_fd = parent_make(forward->root_fd, file->path, &name);
+	result = split_stored_path(forward->root_fd, file->path, stored);
+	AUTO(close) int dir_fd = result ?: parent_make(forward->root_fd, stored, &name);
 
 	if (dir_fd < 0)
 		return dir_fd;
@@ -272,6 +275,7 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 
 static int apply_removal(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
 {
+	char stored[PATH_MAX];
 	struct version version;
 
 	if (delta->new_file.mode)
@@ -282,7 +286,8 @@ static int apply_removal(const struct forward *forward, const git_diff_delta *de
 	if (result >= 0 && is_content(version.mode) && !is_version(&version, &delta->old_file))
 		result = -EBUSY;
 	if (result >= 0)
-		result = remove_file(forward, delta->old_file.path);
+		result = split_stored_path(forward->root_fd, delta->old_file.path, stored)
+				 ?: remove_file(forward, stored);
 	if (result < 0)
 		return fault_set(fault, result, "remove \"%s\"", delta->old_file.path);
 	result = git_index_remove(forward->index, delta->old_file.path, 0);

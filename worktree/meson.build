@@ -13,7 +13,7 @@ subdir('transfer')
 
 # What runs inside the git helper.
 worktree_git = declare_dependency(
-  dependencies: [worktree, libgit2, libcrypto, zlib],
+  dependencies: [worktree, view, libgit2, libcrypto, zlib],
   link_with: static_library('worktree-git',
     'admin.c',
     'base-config.c',
@@ -35,6 +35,7 @@ worktree_git = declare_dependency(
     'settle.c',
     'source-copy.c',
     'source.c',
+    'split.c',
     'unsaved.c',
     'worktree-add.c',
     'worktree-remove.c',
@@ -67,6 +68,6 @@ worktree_git = declare_dependency(
     'walk.c',
     'wreckage.c',
     transfer_sources,
-    dependencies: [worktree, libgit2, libcrypto, zlib],
+    dependencies: [worktree, view, libgit2, libcrypto, zlib],
   ),
 )

@@ -10,12 +10,14 @@
 #include "worktree/plant.h"
 #include "worktree/private.h"
 #include "worktree/rules.h"
+#include "worktree/split.h"
 #include "worktree/walk.h"
 
 #define RULES_SIZE_MAX ((size_t)16 << 20)
 
 struct scan {
 	git_index *index;
+	int files_fd;
 	git_odb *odb;
 	struct rules *rules;
 	size_t seen; /* of the entries that must have a file */
@@ -337,8 +339,11 @@ static int search_ignored(struct scan *scan, int parent_fd, const char *name, un
 static int note_ignored(struct scan *scan, int dir_fd, const char *name, struct fault *fault)
 {
 	int r = search_ignored(scan, dir_fd, name, 0, fault);
+	char stored[PATH_MAX];
 
-	if (r > 0 && buffer_append(scan->ignored, scan->path, strlen(scan->path) + 1) < 0)
+	if (r > 0 && split_stored_path(scan->files_fd, scan->path, stored) < 0)
+		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", scan->path);
+	if (r > 0 && buffer_append(scan->ignored, stored, strlen(stored) + 1) < 0)
 		return fault_set(fault, -ENOMEM, "list the ignored files");
 	return r < 0 ? r : 0;
 }
@@ -390,13 +395,17 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 			return fault->code;
 	}
 	while ((r = storage_next(dir, &entry)) > 0) {
-		size_t end = offset + strlen(entry->d_name);
+		const char *shown = split_shown_name(dirfd(dir), entry->d_name);
+		size_t end = offset + strlen(shown ?: entry->d_name);
 		bool ignores = is_ignored;
 
 		if (depth == 0 && !strcmp(entry->d_name, ".git") && !has_type(dirfd(dir), ".git", S_IFDIR))
 			continue;
-		r = path_set(scan, offset, entry->d_name, fault);
-		r = r < 0 ? r : check_entry(scan, dirfd(dir), entry->d_name, &ignores, fault);
+		r = path_set(scan, offset, shown ?: entry->d_name, fault);
+		if (r >= 0 && shown)
+			r = check_entry(scan, dirfd(dir), entry->d_name, &ignores, fault);
+		else if (r >= 0 && !split_is_generated(dirfd(dir), entry->d_name))
+			r = found(fault, scan->path, "was written outside jobs, which don't see it");
 		if (r > 0) {
 			memcpy(scan->path + end, "/", 2);
 			r = scan_folder(scan, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
@@ -409,7 +418,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, scan->path) : 0;
 }
 
-static int check_deleted(const struct scan *scan, int files_fd, struct fault *fault)
+static int check_deleted(const struct scan *scan, struct fault *fault)
 {
 	const git_index_entry *entry;
 	size_t wanted = 0;
@@ -417,7 +426,9 @@ static int check_deleted(const struct scan *scan, int files_fd, struct fault *fa
 	for (size_t i = 0; (entry = git_index_get_byindex(scan->index, i)); i++)
 		wanted += must_exist(entry);
 	for (size_t i = 0; wanted > scan->seen && (entry = git_index_get_byindex(scan->index, i)); i++) {
-		AUTO(close) int fd = open_beneath(files_fd, entry->path, O_PATH | O_NOFOLLOW, 0);
+		char stored[PATH_MAX];
+		int r = split_stored_path(scan->files_fd, entry->path, stored);
+		AUTO(close) int fd = r ?: open_beneath(scan->files_fd, stored, O_PATH | O_NOFOLLOW, 0);
 
 		if (fd < 0 && must_exist(entry))
 			return found(fault, entry->path, "is deleted");
@@ -430,7 +441,7 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 {
 	AUTO(rules_free) struct rules *rules = NULL;
 	AUTO(git_odb_free) git_odb *odb = NULL;
-	struct scan scan = { .index = index, .ignored = ignored };
+	struct scan scan = { .index = index, .files_fd = files_fd, .ignored = ignored };
 	char scratch[PATH_MAX];
 	int r = git_repository_odb(&odb, worktree->base->repository);
 
@@ -444,7 +455,7 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
 		return fault->code;
 	*fault = scan.first;
-	return fault->code ?: check_deleted(&scan, files_fd, fault);
+	return fault->code ?: check_deleted(&scan, fault);
 }
 
 static int check_history(const struct worktree *worktree, const json_t *published, const git_oid *head,

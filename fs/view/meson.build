@@ -1,7 +1,14 @@
 # What the daemon uses too. It needs no libfuse.
 view = declare_dependency(
   dependencies: [base, volume],
-  link_with: static_library('view', 'changes.c', 'mount.c', 'rules.c', dependencies: [base]),
+  link_with: static_library('view',
+    'changes.c',
+    'git_config.c',
+    'git_names.c',
+    'mount.c',
+    'rules.c',
+    dependencies: [base],
+  ),
 )
 
 fuse_api = declare_dependency(compile_args: '-DFUSE_USE_VERSION=314', dependencies: [fuse, threads])
@@ -24,9 +31,7 @@ view_server = declare_dependency(
     'fresh.c',
     'fresh_path.c',
     'gate.c',
-    'git_config.c',
     'git_dir.c',
-    'git_names.c',
     'git_split.c',
     'handle.c',
     'keeper.c',

@@ -130,3 +130,29 @@ def test_a_base_goes_only_when_nothing_else_is_in_it(node):
         run(node, base, "sh", "-c", undo)
     node.run("repo", "remove", "app")
     assert not base.exists()
+
+
+def test_tracked_files_that_are_laid_out_as_a_git_folder(node):
+    base, tree = add_base(node), add_worktree(node)
+    job(node, """mkdir -p t/{objects,refs,hooks}; echo 1 | tee t/{objects/a,refs/a,hooks/{a,b},config}
+echo '*.o' >.gitignore; git add .; git commit -qm fixture; echo kept >t/hooks/a.o""")
+    clone = node.site.root / "clone"
+    git(node, base, "clone", "-qb", "workfs/demo", base, clone)
+    git(node, clone, "rm", "-q", "t/hooks/b")
+    commit(node, clone, {"t/config": "2\n", "t/hooks/new": "3\n"})
+    git(node, base, "fetch", "-qu", clone, "workfs/demo:workfs/demo")
+    node.run("worktree", "sync", "demo", "app")
+    assert job(node, "git status -s; cat t/config t/hooks/*") == "2\n1\nkept\n3"
+    assert not (tree / "t/hooks").exists()
+
+    for script, cause in [("echo 4 >t/hooks/a", '"t/hooks/a" is modified'),
+                          ("rm t/config", '"t/config" is deleted')]:
+        job(node, script)
+        assert cause in refusal(node)
+        job(node, "git checkout -q .")
+    (tree / "t/config").write_text("mine\n")
+    assert '"t/config" was written outside jobs' in refusal(node)
+    (tree / "t/config").unlink()
+    job(node, "touch t/config")
+    node.run(*REMOVE)
+    assert [path.read_text() for path in node.volume.glob("demo/ignored-*/t/*/a.o")] == ["kept\n"]
