@@ -12,8 +12,9 @@ struct unpacking {
 	bool is_use;
 };
 
-static int unpack_files(struct pack_errand *errand, struct fault *fault)
+static int unpack_files(struct unpacking *unpacking, struct fault *fault)
 {
+	struct pack_errand *errand = &unpacking->pack;
 	struct volume *volume = errand->errand.scheduler->options.volume;
 	struct pack_request request = pack_errand_request(errand, PACK_UNPACK);
 	AUTO(pack_close) struct pack pack = PACK_CLOSED;
@@ -28,6 +29,9 @@ static int unpack_files(struct pack_errand *errand, struct fault *fault)
 	request.archive_fd = pack.archive_fd;
 	request.files_fd = pack.tree_fd;
 	if (pack_call(&request, &errand->progress, &result, fault) < 0) {
+		/* Someone wants it, so the days until a purge begin again. */
+		if (unpacking->is_use)
+			futimens(pack.archive_fd, NULL);
 		fault->code = fault->code == -EINVAL ? -EUCLEAN : fault->code;
 		return fault->remedy[0]
 			       ? fault->code
@@ -49,7 +53,7 @@ static int unpack_work(struct errand *errand)
 	struct fault *fault = &errand->fault;
 	int r;
 
-	while ((r = unpack_files(&unpacking->pack, fault)) == -EWOULDBLOCK) {
+	while ((r = unpack_files(unpacking, fault)) == -EWOULDBLOCK) {
 		if (unpacking->pack.progress.gives_up)
 			return fault_say(fault, -ECONNABORTED, "the daemon was stopped");
 		usleep(WAIT_PAUSE_US);

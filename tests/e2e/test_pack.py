@@ -183,6 +183,17 @@ def test_a_damaged_archive_stays_and_says_so(node):
     assert node.exec("cat data/a").stdout == "work\n"
 
 
+def test_a_use_that_fails_puts_the_purge_off(node):
+    node.configure(purge_days=30)
+    node.exec("echo work >data/a")
+    pack(node)
+    os.truncate(archive_of(node), 100)
+    os.utime(archive_of(node), (1, 1))
+    assert gc(node, "--dry-run") == {"demo": "purged"}
+    assert "damaged" in node.run("file", "read", "demo", "data/a", status=1).stderr
+    assert gc(node) == {"demo": "packed"} and archive_of(node).exists()
+
+
 def test_a_full_volume_loses_nothing(node):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8M", "small", node.volume], check=True)
     try:
