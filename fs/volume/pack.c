@@ -244,7 +244,7 @@ int unpack_begin(struct pack *pack, struct volume *volume, const char *id, struc
 }
 
 /* State that holds nothing but locks is what a failed import or a mere look leaves. */
-static int import_check_free(const struct volume *volume, const char *id, struct fault *fault)
+int import_check_free(const struct volume *volume, const char *id, struct fault *fault)
 {
 	AUTO(close) int fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
 	AUTO(closedir) DIR *dir = fd < 0 || storage_has(volume, fd, STATE_DELETED) ? NULL : storage_scan(fd);

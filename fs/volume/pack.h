@@ -61,7 +61,10 @@ int pack_commit(struct pack *pack, struct expiry *expiry, pack_checker *check, v
 /* 1: extract archive_fd into tree_fd. 0: the context is in place. -EWOULDBLOCK: someone else is at it. */
 int unpack_begin(struct pack *pack, struct volume *volume, const char *id, struct fault *fault);
 
-/* Gives an empty tree_fd. -EEXIST if there is such a context. */
+/* -EEXIST if there is such a context. */
+int import_check_free(const struct volume *volume, const char *id, struct fault *fault);
+
+/* Checks that, and gives an empty tree_fd. */
 int import_begin(struct pack *pack, struct volume *volume, const char *id, struct fault *fault);
 
 /* The tree, as a context that is open but nowhere in sight. */

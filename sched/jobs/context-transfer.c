@@ -292,6 +292,10 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	if (r >= 0)
 		r = import_adapt(transfer, draft, json_string_value(json_object_get(*ret, "context_id")),
 				 fault);
+	/* A direct writer may have made the folder meanwhile, and a later failure would delete it with ours.
+	 */
+	if (r >= 0)
+		r = import_check_free(pack.volume, pack.id, fault);
 	if (r >= 0)
 		return unpack_commit(&pack, fault);
 	import_abandon(&pack);

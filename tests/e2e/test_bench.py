@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import PATIENCE_SECONDS, is_alive, mounts_beneath, wait_until
+from packkit import age
 
 TINY = ["--files", "20", "--size", "130K"]
 QUICK = ["bench", "--rounds", "1", *TINY]
@@ -78,8 +79,7 @@ def test_an_ordinary_user_beside_a_daemon(user_node):
 def test_a_terminal_shows_progress_and_no_context_expires(node):
     node.configure(daemon_idle_seconds=0.001)  # also brings the first gc forward
     old = node.volume / "old"
-    old.mkdir()
-    (old / ".context.json").write_text('{"context_id": "old", "last_accessed_at": "2001-01-01T00:00:00Z"}')
+    age(node, "old")
     ours, theirs = pty.openpty()
     bench = node.popen(*QUICK, stderr=theirs)
     os.close(theirs)
@@ -91,7 +91,7 @@ def test_a_terminal_shows_progress_and_no_context_expires(node):
     assert b"\r\033[Kround 1 of 1, job-first: 93% (14 of 15)\r\033[K" in shown
     assert old.is_dir()
     node.configure(daemon_idle_seconds=600)
-    assert [entry["context_id"] for entry in node.json("gc")["removed"]] == ["old"]
+    assert [entry["context_id"] for entry in node.json("gc")["packed"]] == ["old"]
 
 
 def test_only_its_own_reports_are_replaced(node):

@@ -176,3 +176,14 @@ def test_lfs_objects_submodules_and_what_a_repair_set_aside_travel(node, is_pack
     link = git(target, base, "rev-parse", "workfs/copy:vendor/lib")
     assert git(target, base / ".git/workfs-modules/copy.git", "log", "-1", "--format=%s", link) == "own 1"
     assert job(target, "cat $(git rev-parse --git-common-dir)/wreckage/*/*/*/HEAD", context="copy") == "junk"
+
+
+def test_a_folder_that_appears_during_an_import_is_left_alone(node):
+    node.exec("head -c 4M /dev/urandom >data/a")
+    good = export(node)
+    client = node.popen("context", "import", "copy", "-", stdin=-1)
+    client.stdin.write(good[:3 << 20])
+    wait_until((node.volume / ".workfs/contexts/copy/pack.tmp/tree/files").exists, "the import to begin")
+    (node.volume / "copy").mkdir()
+    assert b"exists already" in client.communicate(good[3 << 20:])[1]
+    assert not list((node.volume / "copy").iterdir())

@@ -56,9 +56,12 @@ def lines(path):
 
 
 class OldVolume:
-    """Fills the volume through old, whose daemon has ended when this returns."""
+    """Fills the volume through old, whose daemon has ended when this returns.
 
-    def __init__(self, old):
+    A job that awaits approval keeps its context from being packed.
+    """
+
+    def __init__(self, old, with_pending=True):
         self.volume = old.volume
         (old.config / "secret").write_text(SECRET)
         old.configure(credentials={"api": {"file": str(old.config / "secret"), "endpoints": ["api.test"],
@@ -67,6 +70,7 @@ class OldVolume:
         self.fill_access(old)
         self.fill_contexts(old)
         self.states = self.read_states(old)
+        self.pending = with_pending and self.leave_pending(old)
         self.fill_jobs(old)
 
     def fill_git(self, old):
@@ -103,13 +107,17 @@ class OldVolume:
         path = self.volume / "demo/.context.json"
         path.write_text(json.dumps({**json.loads(path.read_text()), "another_tool": {"keeps": "this"}}))
 
+    @staticmethod
+    def leave_pending(old):
+        set_rules(old, allow=["shell(*)"], deny=["shell(curl:*)"])
+        pending = old.receipt(ASKS, "--key", "asks", status=126)
+        assert pending["state"] == "input_required"
+        (old.config / "settings.json").unlink()
+        return pending
+
     def fill_jobs(self, old):
         self.counted = old.exec(COUNTED, "--key", "counted", status=3)
         old.exec(WITH_INPUT, "--key", "input", "--stdin", input="one\n")
-        set_rules(old, allow=["shell(*)"], deny=["shell(curl:*)"])
-        self.pending = old.receipt(ASKS, "--key", "asks", status=126)
-        assert self.pending["state"] == "input_required"
-        (old.config / "settings.json").unlink()
         self.receipts = old.jobs()
         old.stop()
 
@@ -140,8 +148,9 @@ class OldVolume:
         assert (cut["state"], cut["replayed"]) == ("uncertain", True)
         assert lines(self.volume / "demo/data/runs") == lines(self.volume / "stuck/data/runs") == ["ran"]
         assert lines(self.volume / "demo/data/input") == ["one"]
-        assert node.receipt(ASKS, "--key", "asks", status=126)["id"] == self.pending["id"]
-        assert node.run("job", "approve", "demo", self.pending["id"], "--attach").stdout == "yes\n"
+        if self.pending:
+            assert node.receipt(ASKS, "--key", "asks", status=126)["id"] == self.pending["id"]
+            assert node.run("job", "approve", "demo", self.pending["id"], "--attach").stdout == "yes\n"
 
     def check_git(self, node):
         assert job(node, "git log -1 --format=%s", context="stuck") == "unpublished 1"

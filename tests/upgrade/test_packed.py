@@ -10,7 +10,7 @@ COUNTED = "echo ran | tee -a data/runs"
 
 
 def test_a_volume_of_the_release_is_packed_and_comes_back_whole(node, old):
-    volume = OldVolume(old)
+    volume = OldVolume(old, with_pending=False)
     pack(node, *CONTEXTS)
     node.stop()
     volume.check(node)
@@ -27,7 +27,7 @@ def test_a_folder_that_the_release_adopted_is_at_worst_packed(node, old):
 
 
 def test_the_release_can_use_a_context_that_was_unpacked(node, old):
-    volume = OldVolume(old)
+    volume = OldVolume(old, with_pending=False)
     pack(node, *CONTEXTS)
     for context in CONTEXTS:
         node.exec("true", context=context)
