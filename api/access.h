@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/fault.h"
-#include "sched/jobs/principal.h"
+#include "sched/core/principal.h"
 
 /* Codes that no file operation gives. */
 #define ACCESS_UNKNOWN (-ENOKEY)         /* no token, or one that is unknown, expired or revoked */

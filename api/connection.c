@@ -8,7 +8,7 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "build-info.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 
 #define REQUEST_WAIT_MS 60000
 #define OUTPUT_FRAME_MAX 65536

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "sched/jobs/files.h"
+#include "sched/files/files.h"
 
 /* The variant is an enum file_verb. */
 int file_call(const struct call *call, struct fault *fault);

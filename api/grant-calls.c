@@ -1,6 +1,6 @@
 #include "api/grant-calls.h"
 
-#include "sched/jobs/grants.h"
+#include "sched/ops/grants.h"
 
 int grant_add_call(const struct call *call, struct fault *fault)
 {

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "sched/jobs/contexts.h"
-#include "sched/jobs/history.h"
-#include "sched/jobs/reading.h"
+#include "sched/ops/contexts.h"
+#include "sched/ops/job-follow.h"
+#include "sched/ops/job-query.h"
 
 #define CURSOR_DIGITS_MAX 18
 
@@ -19,12 +19,12 @@ int job_read_call(const struct call *call, struct fault *fault)
 		.wait_ms = params->timeout_ms,
 	};
 
-	return reading_start(call->scheduler, &request, call->caller, fault);
+	return job_follow(call->scheduler, &request, call->caller, fault);
 }
 
 int job_find_call(const struct call *call, struct fault *fault)
 {
-	return history_find(call->scheduler, call->params->context, call->params->key, call->caller, fault);
+	return job_query_find(call->scheduler, call->params->context, call->params->key, call->caller, fault);
 }
 
 int job_list_call(const struct call *call, struct fault *fault)
@@ -41,7 +41,7 @@ int job_list_call(const struct call *call, struct fault *fault)
 
 	if (digits == 0 || digits > CURSOR_DIGITS_MAX || cursor[digits])
 		return fault_say(fault, -EINVAL, "the cursor is not one that a page of jobs gave");
-	return history_list(call->scheduler, params->context, &request, call->caller, fault);
+	return job_query_list(call->scheduler, params->context, &request, call->caller, fault);
 }
 
 int context_list_call(const struct call *call, struct fault *fault)

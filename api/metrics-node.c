@@ -3,7 +3,7 @@
 
 #include "api/metrics.h"
 #include "build-info.h"
-#include "sched/jobs/counters.h"
+#include "sched/core/counters.h"
 
 /* Newer than Debian 12's linux/fuse.h. libfuse serves it from 3.18 on. */
 #define OPCODE_COPY_FILE_RANGE_64 53

@@ -6,13 +6,13 @@
 
 #include "base/jsonx.h"
 #include "fs/volume/moment.h"
-#include "sched/jobs/errand.h"
+#include "sched/context/volume-task.h"
 
 #define LABEL_MAX 256
 #define SCRAPES_MAX 32 /* each has a thread, which a volume that hangs would keep */
 
 struct scrape {
-	struct errand errand;
+	struct volume_task task;
 	FILE *out;
 	char *text;
 	size_t size;
@@ -46,7 +46,7 @@ static const char *text_or(const json_t *object, const char *key, const char *fa
 /* Without a context's description, the series is the volume's. */
 static void write_series(const struct scrape *scrape, const char *name, const json_t *context, uint64_t value)
 {
-	const struct context_defaults *defaults = &scrape->errand.scheduler->context_defaults;
+	const struct context_defaults *defaults = &scrape->task.scheduler->context_defaults;
 	FILE *out = scrape->out;
 
 	fprintf(out, "%s{", name);
@@ -86,29 +86,27 @@ static void write_contexts(const struct scrape *scrape, const json_t *contexts)
 
 static int scrape_one(struct scrape *scrape)
 {
-	struct errand *errand = &scrape->errand;
+	struct volume_task *task = &scrape->task;
 	AUTO(json_decref) json_t *contexts = json_array();
 	json_t *context = NULL;
-	int r = context_describe(errand->scheduler->options.volume, errand->context, &context,
-				 &errand->fault);
+	int r = context_describe(task->scheduler->options.volume, task->context, &context, &task->fault);
 
 	if (r < 0 && r != -ENOENT)
 		return r;
 	if (r >= 0 && json_array_append_new(contexts, context) < 0)
-		return fault_set(&errand->fault, -ENOMEM, "write the metrics");
+		return fault_set(&task->fault, -ENOMEM, "write the metrics");
 	write_contexts(scrape, contexts);
 	return 0;
 }
 
 static bool scrape_volume(struct scrape *scrape)
 {
-	struct volume *volume = scrape->errand.scheduler->options.volume;
+	struct volume *volume = scrape->task.scheduler->options.volume;
 	AUTO(json_decref) json_t *contexts = NULL;
 	const char *name = "rossoctl_workspace_pvc_usage_bytes";
 	struct statvfs space;
 
-	if (fstatvfs(volume->fd, &space) < 0 ||
-	    context_list_all(volume, &contexts, &scrape->errand.fault) < 0)
+	if (fstatvfs(volume->fd, &space) < 0 || context_list_all(volume, &contexts, &scrape->task.fault) < 0)
 		return false;
 	metrics_family(scrape->out, name, "gauge", "Space in use on the volume's filesystem.");
 	write_series(scrape, name, NULL, (space.f_blocks - space.f_bfree) * space.f_frsize);
@@ -130,22 +128,22 @@ static int scrape_all(struct scrape *scrape)
 	return 0;
 }
 
-static int scrape_work(struct errand *errand)
+static int scrape_work(struct volume_task *task)
 {
-	struct scrape *scrape = CONTAINER_OF(errand, struct scrape, errand);
-	int r = errand->context[0] ? scrape_one(scrape) : scrape_all(scrape);
+	struct scrape *scrape = CONTAINER_OF(task, struct scrape, task);
+	int r = task->context[0] ? scrape_one(scrape) : scrape_all(scrape);
 	bool is_whole = !ferror(scrape->out);
 
 	if (fclose(scrape->out) == 0 && is_whole && r >= 0)
-		errand->result = json_pack("{s:o}", "text", jsonx_text(scrape->text, scrape->size));
+		task->result = json_pack("{s:o}", "text", jsonx_text(scrape->text, scrape->size));
 	free(scrape->text);
 	return r;
 }
 
-static void scrape_done(struct errand *errand)
+static void scrape_done(struct volume_task *task)
 {
 	scrapes_under_way--;
-	errand_answer(errand);
+	volume_task_answer(task);
 }
 
 int metrics_read_call(const struct call *call, struct fault *fault)
@@ -157,17 +155,17 @@ int metrics_read_call(const struct call *call, struct fault *fault)
 	if (scrapes_under_way >= SCRAPES_MAX)
 		return fault_say(fault, -EAGAIN, "%d scrapes are waiting for the volume already",
 				 SCRAPES_MAX);
-	scrape = errand_new(sizeof(*scrape), call->scheduler, call->caller, context, fault);
+	scrape = volume_task_new(sizeof(*scrape), call->scheduler, call->caller, context, fault);
 	if (!scrape)
 		return fault->code;
 	scrape->out = open_memstream(&scrape->text, &scrape->size);
 	if (!scrape->out) {
-		errand_release(&scrape->errand);
+		volume_task_release(&scrape->task);
 		return fault_set(fault, -ENOMEM, "write the metrics");
 	}
 	if (!context)
 		metrics_write_node(scrape->out, call->scheduler);
 	scrapes_under_way++;
-	errand_send(&scrape->errand, scrape_work, scrape_done);
+	volume_task_send(&scrape->task, scrape_work, scrape_done);
 	return 0;
 }

@@ -13,12 +13,12 @@
 #include "base/jsonx.h"
 #include "build-info.h"
 #include "sched/jobs/approvals.h"
-#include "sched/jobs/contexts.h"
-#include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/mounts.h"
-#include "sched/jobs/policy-check.h"
-#include "sched/jobs/worktrees.h"
+#include "sched/ops/contexts.h"
+#include "sched/ops/job-query.h"
+#include "sched/ops/mounts.h"
+#include "sched/ops/policy-check.h"
+#include "sched/ops/worktrees.h"
 
 struct operation {
 	const char *name;
@@ -74,16 +74,16 @@ static int job_decide(const struct call *call, struct fault *fault)
 	if (approval_new(call->scheduler, call->caller, approves, params->via, &approval, fault) < 0)
 		return fault->code;
 	if (!approves)
-		return history_reject(call->scheduler, params->context, params->job, approval, call->caller,
-				      fault);
+		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
+					fault);
 	request.approval = approval;
 	return job_submit(call->scheduler, &request, call->caller, fault);
 }
 
 static int job_ask(const struct call *call, struct fault *fault)
 {
-	return history_ask(call->scheduler, call->params->context, call->params->job, call->variant,
-			   call->caller, fault);
+	return job_query_ask(call->scheduler, call->params->context, call->params->job, call->variant,
+			     call->caller, fault);
 }
 
 static int settings_read(const struct call *call, struct context_settings *ret, struct fault *fault)
@@ -219,7 +219,7 @@ static int daemon_status(const struct call *call, struct fault *fault)
 			       "event_loop", loop_name(node->loop), "running_jobs",
 			       (json_int_t)scheduler->running_jobs, "queued_jobs",
 			       (json_int_t)scheduler->queued_jobs, "active_contexts",
-			       (json_int_t)scheduler->seat_count, "mounts", mounts_to_json(scheduler),
+			       (json_int_t)scheduler->context_count, "mounts", mounts_to_json(scheduler),
 			       "policy_error", error, "inert_rules",
 			       json_deep_copy(policy_review(call->scheduler)), "url",
 			       jsonx_string(call->service->http_url), "kubernetes",
@@ -252,10 +252,10 @@ static const struct operation operations[] = {
 	  job_read_call,
 	  0,
 	  { "context", "job", "stdout_offset?", "stderr_offset?", "state?", "timeout_seconds?" } },
-	{ "job.show", ROLE_VIEWER, job_ask, HISTORY_SHOW, { "context", "job" } },
-	{ "job.logs", ROLE_VIEWER, job_ask, HISTORY_LOGS, { "context", "job" } },
-	{ "job.wait", ROLE_VIEWER, job_ask, HISTORY_WAIT, { "context", "job" } },
-	{ "job.cancel", ROLE_AGENT, job_ask, HISTORY_CANCEL, { "context", "job" } },
+	{ "job.show", ROLE_VIEWER, job_ask, QUERY_SHOW, { "context", "job" } },
+	{ "job.logs", ROLE_VIEWER, job_ask, QUERY_LOGS, { "context", "job" } },
+	{ "job.wait", ROLE_VIEWER, job_ask, QUERY_WAIT, { "context", "job" } },
+	{ "job.cancel", ROLE_AGENT, job_ask, QUERY_CANCEL, { "context", "job" } },
 	{ "job.approve",
 	  ROLE_ADMIN,
 	  job_decide,

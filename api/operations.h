@@ -1,7 +1,7 @@
 /* Everything that workfs can be asked to do, each written once. Adapters only translate. */
 #pragma once
 
-#include "sched/jobs/scheduler.h"
+#include "sched/ops/scheduler.h"
 
 /* What operations act on. */
 struct service {

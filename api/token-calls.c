@@ -8,13 +8,13 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/token-table.h"
-#include "sched/jobs/errand.h"
+#include "sched/context/volume-task.h"
 
 #define DEFAULT_LIFE_SECONDS (INT64_C(90) * 24 * 3600)
 
-/* The errand's context, if it has one, is the only one whose tokens it may see. */
-struct token_errand {
-	struct errand errand;
+/* The task's context, if it has one, is the only one whose tokens it may see. */
+struct token_task {
+	struct volume_task task;
 	struct tokens *tokens;
 	char id[TOKEN_ID_SIZE], text[TOKEN_TEXT_SIZE];
 };
@@ -26,12 +26,12 @@ static bool record_is_expired(const json_t *record)
 	return expires_us != 0 && expires_us <= clock_wall_us();
 }
 
-static bool record_is_visible(const json_t *record, const struct errand *errand)
+static bool record_is_visible(const json_t *record, const struct volume_task *task)
 {
 	const char *context = json_string_value(json_object_get(record, "context"));
 
 	return json_is_object(record) && !record_is_expired(record) &&
-	       (!errand->context[0] || (context && strcmp(context, errand->context) == 0));
+	       (!task->context[0] || (context && strcmp(context, task->context) == 0));
 }
 
 static json_t *record_describe(const json_t *record)
@@ -72,7 +72,7 @@ static int expiry_choose(const struct call *call, int64_t now_us, int64_t *ret, 
 	return 0;
 }
 
-static int record_new(const struct call *call, struct token_errand *making, struct fault *fault)
+static int record_new(const struct call *call, struct token_task *making, struct fault *fault)
 {
 	const struct params *params = call->params;
 	const char *maker = call->caller->principal.token;
@@ -89,18 +89,18 @@ static int record_new(const struct call *call, struct token_errand *making, stru
 	if ((r = token_text_new(making->text)) < 0 ||
 	    (r = token_text_read(making->text, making->id, hash)) < 0)
 		return fault_set(fault, r, "make a token");
-	making->errand.result =
+	making->task.result =
 		json_pack("{s:s, s:s?, s:s, s:s?, s:s, s:s?, s:s?, s:I, s:s}", "id", making->id, "name",
 			  params->name, "role", role_name(role), "context", params->context, "created_at",
 			  clock_format(now_us, created), "created_by", maker[0] ? maker : NULL, "expires_at",
 			  expires_us ? clock_format(expires_us, expires) : NULL, "expires_us",
 			  (json_int_t)expires_us, "hash", hash);
-	return making->errand.result ? 0 : fault_set(fault, -ENOMEM, "make a token");
+	return making->task.result ? 0 : fault_set(fault, -ENOMEM, "make a token");
 }
 
 static int create_edit(json_t *tokens, void *data, struct fault *fault)
 {
-	struct token_errand *making = data;
+	struct token_task *making = data;
 	const char *id;
 	json_t *record;
 	void *next;
@@ -113,106 +113,106 @@ static int create_edit(json_t *tokens, void *data, struct fault *fault)
 		fault_say(fault, -ENOSPC, "the volume's table of tokens is full");
 		return fault_remedy(fault, "revoke some, or give them shorter lives");
 	}
-	if (json_object_set(tokens, making->id, making->errand.result) < 0)
+	if (json_object_set(tokens, making->id, making->task.result) < 0)
 		return fault_set(fault, -ENOMEM, "store the token");
 	return 0;
 }
 
-static int create_work(struct errand *errand)
+static int create_work(struct volume_task *task)
 {
-	struct token_errand *making = CONTAINER_OF(errand, struct token_errand, errand);
+	struct token_task *making = CONTAINER_OF(task, struct token_task, task);
 	AUTO(json_decref) json_t *record = NULL;
 
-	if (token_table_edit(errand->scheduler->options.volume, token_table_part(making->id), create_edit,
-			     making, &errand->fault) < 0)
-		return errand->fault.code;
-	record = TAKE(errand->result);
-	errand->result = record_describe(record);
-	if (json_object_set_new(errand->result, "token", json_string(making->text)) < 0)
-		return fault_set(&errand->fault, -ENOMEM, "make the reply");
+	if (token_table_edit(task->scheduler->options.volume, token_table_part(making->id), create_edit,
+			     making, &task->fault) < 0)
+		return task->fault.code;
+	record = TAKE(task->result);
+	task->result = record_describe(record);
+	if (json_object_set_new(task->result, "token", json_string(making->text)) < 0)
+		return fault_set(&task->fault, -ENOMEM, "make the reply");
 	log_line("token %s is created", making->id);
 	return 0;
 }
 
 int token_create_call(const struct call *call, struct fault *fault)
 {
-	struct token_errand *making =
-		errand_new(sizeof(*making), call->scheduler, call->caller, call->params->context, fault);
+	struct token_task *making =
+		volume_task_new(sizeof(*making), call->scheduler, call->caller, call->params->context, fault);
 
 	if (!making)
 		return fault->code;
 	if (record_new(call, making, fault) < 0) {
-		errand_release(&making->errand);
+		volume_task_release(&making->task);
 		return fault->code;
 	}
-	errand_send(&making->errand, create_work, NULL);
+	volume_task_send(&making->task, create_work, NULL);
 	return 0;
 }
 
-static int list_part(struct errand *errand, int part)
+static int list_part(struct volume_task *task, int part)
 {
 	AUTO(json_decref) json_t *tokens = NULL;
 	AUTO(free) char *text = NULL;
 	const json_t *record;
 	const char *id;
 
-	if (token_table_read(errand->scheduler->options.volume, part, &text, &errand->fault) < 0 ||
-	    token_table_parse(part, text, &tokens, &errand->fault) < 0)
-		return errand->fault.code;
+	if (token_table_read(task->scheduler->options.volume, part, &text, &task->fault) < 0 ||
+	    token_table_parse(part, text, &tokens, &task->fault) < 0)
+		return task->fault.code;
 	json_object_foreach (tokens, id, record) {
-		if (record_is_visible(record, errand) &&
-		    json_array_append_new(errand->result, record_describe(record)) < 0)
-			return fault_set(&errand->fault, -ENOMEM, "list the tokens");
+		if (record_is_visible(record, task) &&
+		    json_array_append_new(task->result, record_describe(record)) < 0)
+			return fault_set(&task->fault, -ENOMEM, "list the tokens");
 	}
 	return 0;
 }
 
-static int list_work(struct errand *errand)
+static int list_work(struct volume_task *task)
 {
-	errand->result = json_array();
+	task->result = json_array();
 	for (int part = 0; part < TOKEN_PARTS; part++) {
-		if (list_part(errand, part) < 0)
-			return errand->fault.code;
+		if (list_part(task, part) < 0)
+			return task->fault.code;
 	}
 	return 0;
 }
 
 int token_list_call(const struct call *call, struct fault *fault)
 {
-	return errand_start(call->scheduler, call->caller, call->params->context, list_work, fault);
+	return volume_task_start(call->scheduler, call->caller, call->params->context, list_work, fault);
 }
 
 static int revoke_edit(json_t *tokens, void *data, struct fault *fault)
 {
-	struct token_errand *revoking = data;
+	struct token_task *revoking = data;
 	const json_t *record = json_object_get(tokens, revoking->id);
 
-	if (!record_is_visible(record, &revoking->errand)) {
+	if (!record_is_visible(record, &revoking->task)) {
 		fault_say(fault, -ENOENT, "there is no live token %s", revoking->id);
 		return fault_remedy(fault, "see: workfs token list");
 	}
-	revoking->errand.result = record_describe(record);
+	revoking->task.result = record_describe(record);
 	json_object_del(tokens, revoking->id);
 	return 0;
 }
 
-static int revoke_work(struct errand *errand)
+static int revoke_work(struct volume_task *task)
 {
-	struct token_errand *revoking = CONTAINER_OF(errand, struct token_errand, errand);
+	struct token_task *revoking = CONTAINER_OF(task, struct token_task, task);
 
-	if (token_table_edit(errand->scheduler->options.volume, token_table_part(revoking->id), revoke_edit,
-			     revoking, &errand->fault) < 0)
-		return errand->fault.code;
+	if (token_table_edit(task->scheduler->options.volume, token_table_part(revoking->id), revoke_edit,
+			     revoking, &task->fault) < 0)
+		return task->fault.code;
 	log_line("token %s is revoked", revoking->id);
 	return 0;
 }
 
-static void revoke_done(struct errand *errand)
+static void revoke_done(struct volume_task *task)
 {
-	struct token_errand *revoking = CONTAINER_OF(errand, struct token_errand, errand);
+	struct token_task *revoking = CONTAINER_OF(task, struct token_task, task);
 
 	tokens_forget(revoking->tokens, revoking->id);
-	errand_answer(errand);
+	volume_task_answer(task);
 }
 
 int token_revoke_call(const struct call *call, struct fault *fault)
@@ -220,18 +220,18 @@ int token_revoke_call(const struct call *call, struct fault *fault)
 	const struct principal *principal = &call->caller->principal;
 	const char *text = call->params->token;
 	char id[TOKEN_ID_SIZE], hash[TOKEN_HASH_SIZE];
-	struct token_errand *revoking;
+	struct token_task *revoking;
 
 	if (token_is_id(text))
 		memcpy(id, text, sizeof(id));
 	else if (token_text_read(text, id, hash) < 0)
 		return fault_say(fault, -EINVAL, "give a token's id, which is 16 hex digits, or the token");
-	revoking = errand_new(sizeof(*revoking), call->scheduler, call->caller,
-			      principal_is_bound(principal) ? principal->context : NULL, fault);
+	revoking = volume_task_new(sizeof(*revoking), call->scheduler, call->caller,
+				   principal_is_bound(principal) ? principal->context : NULL, fault);
 	if (!revoking)
 		return fault->code;
 	revoking->tokens = call->service->tokens;
 	memcpy(revoking->id, id, sizeof(id));
-	errand_send(&revoking->errand, revoke_work, revoke_done);
+	volume_task_send(&revoking->task, revoke_work, revoke_done);
 	return 0;
 }

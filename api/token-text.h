@@ -1,7 +1,7 @@
 /* A token as its holder has it: "wfs_", 16 hex digits that are its public id, "_", and 64 secret ones. */
 #pragma once
 
-#include "sched/jobs/principal.h"
+#include "sched/core/principal.h"
 
 #define TOKEN_TEXT_SIZE 86
 #define TOKEN_HASH_SIZE 65

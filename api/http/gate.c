@@ -4,7 +4,7 @@
 
 #include "api/http/internal.h"
 #include "api/http/routes.h"
-#include "sched/jobs/seal.h"
+#include "sched/peers/peer-auth.h"
 
 #define ALLOW_SIZE 128
 
@@ -44,8 +44,8 @@ int64_t gate_body_limit(const struct exchange *exchange)
 {
 	const struct http_config *config = exchange->server->config;
 
-	if (exchange->route->is_open && config->max_body_bytes > (int64_t)SEAL_BODY_MAX)
-		return (int64_t)SEAL_BODY_MAX;
+	if (exchange->route->is_open && config->max_body_bytes > (int64_t)PEER_AUTH_BODY_MAX)
+		return (int64_t)PEER_AUTH_BODY_MAX;
 	if (exchange->route->body != HTTP_BODY_STREAM)
 		return config->max_body_bytes;
 	return config->max_upload_bytes ?: INT64_MAX;

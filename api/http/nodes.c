@@ -6,7 +6,7 @@
 #include "api/http/routes.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "sched/jobs/seal.h"
+#include "sched/peers/peer-auth.h"
 
 /* To forget a sender would let its requests be replayed, so those past this many must use the volume. */
 #define SENDERS_MAX 16384
@@ -25,9 +25,9 @@ struct nodes {
 };
 
 struct guest {
-	struct inquiry inquiry;
+	struct peer_call call;
 	struct exchange *exchange;
-	char seal[SEAL_SIZE];
+	char signature[SIGNATURE_SIZE];
 };
 
 static struct sender *nodes_find_sender(struct nodes *nodes, const char *inbox)
@@ -51,34 +51,34 @@ static bool guest_is_genuine(struct guest *guest, const char *body, size_t size)
 {
 	struct service *service = exchange_service(guest->exchange);
 	struct envelope envelope = { service->scheduler->inbox.name,
-				     exchange_header(guest->exchange, SEAL_SENDER_HEADER),
-				     exchange_header(guest->exchange, SEAL_SERIAL_HEADER) };
+				     exchange_header(guest->exchange, PEER_AUTH_SENDER_HEADER),
+				     exchange_header(guest->exchange, PEER_AUTH_SERIAL_HEADER) };
 	struct sender *sender;
 
 	if (!service->nodes || !envelope.sender || strlen(envelope.sender) != MAIL_NAME_SIZE - 1 ||
-	    !envelope.serial || size > SEAL_BODY_MAX ||
-	    !seal_request(service->nodes->key, &envelope, body, size, guest->seal) ||
-	    !seal_matches(exchange_header(guest->exchange, SEAL_HEADER), guest->seal))
+	    !envelope.serial || size > PEER_AUTH_BODY_MAX ||
+	    !peer_auth_sign_request(service->nodes->key, &envelope, body, size, guest->signature) ||
+	    !peer_auth_matches(exchange_header(guest->exchange, PEER_AUTH_HEADER), guest->signature))
 		return false;
 	sender = nodes_find_sender(service->nodes, envelope.sender);
 	return sender && serials_take(&sender->serials, strtoull(envelope.serial, NULL, 10));
 }
 
-static void guest_reply(struct inquiry *inquiry, bool is_whole)
+static void guest_reply(struct peer_call *call, bool is_whole)
 {
-	struct guest *guest = CONTAINER_OF(inquiry, struct guest, inquiry);
+	struct guest *guest = CONTAINER_OF(call, struct guest, call);
 	struct exchange *exchange = guest->exchange;
-	char seal[SEAL_SIZE];
+	char signature[SIGNATURE_SIZE];
 
-	if (is_whole &&
-	    seal_answer(exchange_service(exchange)->nodes->key, guest->seal, &inquiry->answer, seal)) {
-		exchange_set_header(exchange, SEAL_HEADER, "%s", seal);
-		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&inquiry->answer),
-			       buffer_size(&inquiry->answer));
+	if (is_whole && peer_auth_sign_answer(exchange_service(exchange)->nodes->key, guest->signature,
+					      &call->answer, signature)) {
+		exchange_set_header(exchange, PEER_AUTH_HEADER, "%s", signature);
+		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&call->answer),
+			       buffer_size(&call->answer));
 	} else {
 		exchange_refuse(exchange, 503, "there is no memory for the answer");
 	}
-	buffer_clear(&inquiry->answer);
+	buffer_clear(&call->answer);
 }
 
 static void forward_handle(struct exchange *exchange)
@@ -93,18 +93,18 @@ static void forward_handle(struct exchange *exchange)
 		return;
 	}
 	guest->exchange = exchange;
-	guest->inquiry.reply = guest_reply;
+	guest->call.reply = guest_reply;
 	if (!guest_is_genuine(guest, body, size)) {
 		exchange_refuse(exchange, 403, "only the nodes of this volume may use this route");
 		return;
 	}
 	request = json_loadb(body, size, 0, NULL);
-	inquiry_start(&guest->inquiry, exchange_service(exchange)->scheduler, request);
+	peer_call_start(&guest->call, exchange_service(exchange)->scheduler, request);
 }
 
 static const struct http_route routes[] = {
 	{ .method = "POST",
-	  .pattern = SEAL_PATH,
+	  .pattern = PEER_AUTH_PATH,
 	  .body = HTTP_BODY_BYTES,
 	  .handle = forward_handle,
 	  .is_open = true },

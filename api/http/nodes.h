@@ -1,4 +1,4 @@
-/* The route by which other nodes send sched/jobs/forward.h's requests. */
+/* The route by which other nodes send sched/ops/peer-dispatch.h's requests. */
 #pragma once
 
 #include "api/operations.h"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "api/http/internal.h"
-#include "sched/jobs/counters.h"
+#include "sched/core/counters.h"
 
 #define BLOCK_BYTES (128 << 10)
 

@@ -10,7 +10,7 @@
 #include "api/opensandbox/lines.h"
 #include "api/opensandbox/prelude.h"
 #include "base/clock.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 
 #define PING_MS 15000
 #define BACKLOG_MAX ((size_t)256 << 10)

@@ -8,7 +8,7 @@
 #include "base/io.h"
 #include "fs/volume/moment.h"
 #include "fs/volume/profile.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 
 #define PAGE_SIZE_DEFAULT 20
 #define PAGE_SIZE_MAX 1000
@@ -287,7 +287,7 @@ void lifecycle_renew(struct exchange *exchange, const json_t *sandbox)
  */
 struct killing {
 	json_t *jobs; /* the ids of those to cancel */
-	bool is_marked;
+	bool is_indexed;
 };
 
 static void kill_list_jobs(struct exchange *exchange, struct killing *killing, const json_t *cursor);
@@ -298,7 +298,7 @@ static void kill_on_marked(struct exchange *exchange, void *data, const json_t *
 	struct killing *killing = data;
 
 	(void)result;
-	killing->is_marked = true;
+	killing->is_indexed = true;
 	if (fault)
 		exchange_fail(exchange, fault);
 	else
@@ -321,7 +321,7 @@ static void kill_go_on(struct exchange *exchange, void *data, const json_t *resu
 			     json_pack("{s:O}", "job", json_array_get(killing->jobs, count - 1)), &cancel,
 			     killing);
 		json_array_remove(killing->jobs, count - 1);
-	} else if (!killing->is_marked) {
+	} else if (!killing->is_indexed) {
 		adapter_call(exchange, "profile.set", json_pack("{s:s}", "profile", "{\"killed\": true}"),
 			     &mark, killing);
 	} else {

@@ -8,7 +8,7 @@
 #include "api/rest/headers.h"
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 
 #define KEEP_ALIVE_MS 10000
 #define EVENT_BYTES_MAX 16384

@@ -3,7 +3,7 @@
 
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 
 struct submission {
 	bool waits, is_replayed;

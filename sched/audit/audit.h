@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "sched/jobs/receipt.h"
 #include "sched/policy/config.h"
+#include "sched/receipts/receipt.h"
 
 /* Once. spare_folder is for a daemon that has no standard output, and NULL for one that has. */
 int audit_start(const struct config *config, const char *node, const char *spare_folder, struct fault *fault);

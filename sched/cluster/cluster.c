@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "fs/volume/roster.h"
 #include "sched/cluster/recovery.h"
-#include "sched/jobs/counters.h"
-#include "sched/jobs/scheduler.h"
+#include "sched/core/counters.h"
+#include "sched/ops/scheduler.h"
 
 #define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 #define SWEEP_MS 2000 /* while every daemon lives, a sweep only tries their locks */
@@ -35,7 +35,7 @@ struct cluster {
 
 	struct round sweeping;
 	struct recovery_means recovery;
-	bool is_marked;                     /* the task's */
+	bool is_indexed;                    /* the task's */
 	int roster_fd;                      /* likewise */
 	struct fault trouble, next_trouble; /* likewise */
 };
@@ -96,9 +96,9 @@ static int cluster_enroll(struct cluster *cluster, struct fault *fault)
 {
 	AUTO(json_decref) json_t *entry = pod_run_to_json(&cluster->self);
 
-	if (!cluster->is_marked && pod_run_mark(&cluster->self, fault) < 0)
+	if (!cluster->is_indexed && pod_run_mark(&cluster->self, fault) < 0)
 		return fault->code;
-	cluster->is_marked = true;
+	cluster->is_indexed = true;
 	cluster->roster_fd = roster_join(cluster->recovery.volume, cluster->self.daemon, entry, fault);
 	return cluster->roster_fd;
 }
@@ -205,19 +205,19 @@ const char *cluster_secret_path(const struct cluster *cluster)
 	return cluster->has_account ? cluster->account_dir : NULL;
 }
 
-void cluster_sign(const struct cluster *cluster, json_t *witness)
+void cluster_sign(const struct cluster *cluster, json_t *identity)
 {
-	if (cluster->is_in_pod && witness)
-		json_object_set_new(witness, "pod", pod_run_to_json(&cluster->self));
+	if (cluster->is_in_pod && identity)
+		json_object_set_new(identity, "pod", pod_run_to_json(&cluster->self));
 }
 
-int cluster_prove(struct cluster *cluster, const json_t *witness, bool may_ask, struct fault *known)
+int cluster_prove(struct cluster *cluster, const json_t *identity, bool may_ask, struct fault *known)
 {
 	struct fault local = *known, remote;
 	struct pod_run run;
 
 	/* This daemon's own container has evidently not ended. */
-	if (!cluster->config->recovers || !pod_run_from_json(json_object_get(witness, "pod"), &run) ||
+	if (!cluster->config->recovers || !pod_run_from_json(json_object_get(identity, "pod"), &run) ||
 	    !strcmp(run.daemon, cluster->self.daemon))
 		return -EBUSY;
 	if (recovery_prove(&cluster->recovery, &run, may_ask && cluster->has_account, &remote) < 0)

@@ -25,15 +25,15 @@ size_t cluster_tasks(const struct cluster *cluster);
 /* The folder with the token, which no job may see; or NULL. */
 const char *cluster_secret_path(const struct cluster *cluster);
 
-/* Adds this container's run to a job's witness, if the daemon is in a pod. */
-void cluster_sign(const struct cluster *cluster, json_t *witness);
+/* Adds this container's run to a job's process identity, if the daemon is in a pod. */
+void cluster_sign(const struct cluster *cluster, json_t *identity);
 
 /*
- * For workers, after witness_check has failed with known. 0: the witness's container has ended, and
- * known->text is now the evidence. Otherwise -EBUSY, and known has what the cluster adds. Only with may_ask
- * does it wait for the API.
+ * For workers, after process_identity_check has failed with known. 0: the process identity's container has
+ * ended, and known->text is now the evidence. Otherwise -EBUSY, and known has what the cluster adds. Only
+ * with may_ask does it wait for the API.
  */
-int cluster_prove(struct cluster *cluster, const json_t *witness, bool may_ask, struct fault *known);
+int cluster_prove(struct cluster *cluster, const json_t *identity, bool may_ask, struct fault *known);
 
 /* What the last check found. NULL if growth is off. */
 const struct growth *cluster_growth(const struct cluster *cluster);

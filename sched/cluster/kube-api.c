@@ -9,7 +9,7 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "sched/jobs/libcurl.h"
+#include "sched/core/libcurl.h"
 #include "sched/policy/config-text.h"
 
 #define CONNECT_WAIT_MS 3000L

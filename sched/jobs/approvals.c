@@ -51,7 +51,7 @@ void approval_sign(json_t *approval)
 	json_object_set_new(approval, "by", jsonx_string(user ? user->pw_name : number));
 }
 
-void approval_expire(struct records *records, struct receipt *receipt)
+void approval_expire(struct context_state *state, struct receipt *receipt)
 {
 	struct fault fault;
 
@@ -59,30 +59,30 @@ void approval_expire(struct records *records, struct receipt *receipt)
 		return;
 	receipt_end_unstarted(receipt, JOB_REJECTED, "it expired before anyone approved it");
 	receipt->ended_us = receipt->expires_us;
-	if (records_update(records, receipt, &fault) < 0)
+	if (context_state_update(state, receipt, &fault) < 0)
 		log_fault(&fault);
 }
 
-int approvals_count(struct records *records, struct fault *fault)
+int approvals_count(struct context_state *state, struct fault *fault)
 {
 	int64_t cursor = 0;
 	int count = 0;
 
 	for (;;) {
 		AUTO(receipt_free) struct receipt *receipt = NULL;
-		int r = store_next(records->store, STORE_UNSETTLED, &cursor, &receipt, fault);
+		int r = store_next(state->store, STORE_UNSETTLED, &cursor, &receipt, fault);
 
 		if (r <= 0)
 			return r < 0 ? r : count;
-		approval_expire(records, receipt);
+		approval_expire(state, receipt);
 		count += receipt->state == JOB_INPUT_REQUIRED;
 	}
 }
 
-int approval_request(struct records *records, struct receipt *receipt, struct fault *fault)
+int approval_request(struct context_state *state, struct receipt *receipt, struct fault *fault)
 {
-	const struct config *config = records->scheduler->options.config;
-	int count = approvals_count(records, fault);
+	const struct config *config = state->scheduler->options.config;
+	int count = approvals_count(state, fault);
 
 	if (count < 0)
 		return count;
@@ -90,7 +90,7 @@ int approval_request(struct records *records, struct receipt *receipt, struct fa
 		fault_say(fault, -EAGAIN,
 			  "the job needs approval, but context \"%s\" is at its limit of %" PRId64
 			  " that await it",
-			  records->id, config->max_pending_approvals);
+			  state->id, config->max_pending_approvals);
 		return fault_remedy(fault, "approve, reject or cancel some, or raise max_pending_approvals");
 	}
 	receipt->state = JOB_INPUT_REQUIRED;
@@ -111,7 +111,8 @@ int approval_check_pending(const struct receipt *receipt, struct fault *fault)
 			 receipt->reason ? receipt->reason : "");
 }
 
-int approval_reject(struct records *records, struct receipt *receipt, json_t *approval, struct fault *fault)
+int approval_reject(struct context_state *state, struct receipt *receipt, json_t *approval,
+		    struct fault *fault)
 {
 	char reason[320];
 
@@ -123,14 +124,14 @@ int approval_reject(struct records *records, struct receipt *receipt, json_t *ap
 	receipt_end_unstarted(receipt, JOB_REJECTED, reason);
 	receipt->approval = json_deep_copy(approval);
 	receipt->expires_us = -1;
-	return records_update(records, receipt, fault);
+	return context_state_update(state, receipt, fault);
 }
 
-int approval_cancel(struct records *records, struct receipt *receipt, struct fault *fault)
+int approval_cancel(struct context_state *state, struct receipt *receipt, struct fault *fault)
 {
 	if (receipt->state != JOB_INPUT_REQUIRED)
 		return 0;
 	receipt_end_unstarted(receipt, JOB_CANCELED, "canceled while it awaited approval");
 	receipt->expires_us = -1;
-	return records_update(records, receipt, fault);
+	return context_state_update(state, receipt, fault);
 }

@@ -5,19 +5,19 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "fs/volume/expiry.h"
+#include "sched/context/prune.h"
 #include "sched/jobs/approvals.h"
-#include "sched/jobs/feed.h"
-#include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/remains.h"
+#include "sched/jobs/output-buffer.h"
+#include "sched/jobs/sandbox-cleanup.h"
 #include "sched/jobs/spare.h"
-#include "sched/jobs/upkeep.h"
+#include "sched/ops/job-query.h"
 
 #define STATELESS_ID "stateless"
 
-struct job *job_find(struct seat *seat, const char *id)
+struct job *job_find(struct active_context *active, const char *id)
 {
-	LIST_EACH (job, &seat->jobs, struct job, link) {
+	LIST_EACH (job, &active->jobs, struct job, link) {
 		if (strcmp(job->id, id) == 0 && job->phase > PHASE_ADMITTING)
 			return job;
 	}
@@ -36,12 +36,12 @@ void job_run_task(struct job *job, enum job_phase phase, void (*work)(struct tas
 {
 	job->phase = phase;
 	job->task = (struct task){ .work = work, .done = done };
-	task_submit(job->seat->scheduler->workers, &job->seat->lane, &job->task);
+	task_submit(job->active->scheduler->workers, &job->active->lane, &job->task);
 }
 
 void job_end(struct job *job, const struct fault *fault)
 {
-	struct seat *seat = job->seat;
+	struct active_context *active = job->active;
 
 	LIST_EACH (caller, &job->callers, struct caller, link) {
 		if (fault)
@@ -50,15 +50,15 @@ void job_end(struct job *job, const struct fault *fault)
 			caller_reply_receipt(caller, job->receipt);
 	}
 	loop_timer_stop(&job->timer);
-	remains_clear(seat->scheduler, NULL, job->enclosure, job->mounts_fd);
+	sandbox_cleanup_start(active->scheduler, NULL, job->enclosure, job->mounts_fd);
 	if (job->spare)
 		spare_free(job->spare);
 	if (job->may_have_run)
 		spare_prepare(job);
 	queue_leave(job);
-	handover_settle(seat);
-	watches_wake(seat, job->id);
-	feed_end(job);
+	handover_settle(active);
+	watches_wake(active, job->id);
+	output_buffer_end(job);
 	relay_clear(&job->relay);
 	auto_receipt_free(&job->receipt);
 	auto_receipt_free(&job->earlier);
@@ -71,7 +71,7 @@ void job_end(struct job *job, const struct fault *fault)
 	job_access_clear(&job->access);
 	free(job->reason);
 	free(job);
-	seat_release(seat);
+	active_context_release(active);
 }
 
 static bool receipt_has_command_of(const struct receipt *one, const struct receipt *other)
@@ -84,11 +84,11 @@ static bool receipt_has_command_of(const struct receipt *one, const struct recei
 static int job_look_up_key(struct job *job, struct fault *fault)
 {
 	const struct receipt *receipt = job->receipt;
-	int r = store_find_key(job->seat->records.store, receipt->key, &job->earlier, fault);
+	int r = store_find_key(job->active->state.store, receipt->key, &job->earlier, fault);
 
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
-	approval_expire(&job->seat->records, job->earlier);
+	approval_expire(&job->active->state, job->earlier);
 	if (!receipt_has_command_of(job->earlier, receipt))
 		return key_explain_taken(receipt->key, job->earlier->id, "has another command", fault);
 	if (job->earlier->with_stdin != receipt->with_stdin)
@@ -104,7 +104,7 @@ static int job_look_up(struct job *job, struct fault *fault)
 {
 	if (job->was_pending)
 		return job_claim_pending(job, fault);
-	if (job->is_retry && store_find(job->seat->records.store, job->id, &job->earlier, fault) != -ENOENT)
+	if (job->is_retry && store_find(job->active->state.store, job->id, &job->earlier, fault) != -ENOENT)
 		return job->earlier ? 1 : fault->code;
 	return job->receipt->key ? job_look_up_key(job, fault) : 0;
 }
@@ -112,31 +112,31 @@ static int job_look_up(struct job *job, struct fault *fault)
 /* A job that is refused here leaves no receipt, so its key stays free for a retry. A pending one stays so. */
 static int job_admit(struct job *job, struct fault *fault)
 {
-	struct records *records = &job->seat->records;
-	int r = records_open(records, job->open_flags, fault);
+	struct context_state *state = &job->active->state;
+	int r = context_state_open(state, job->open_flags, fault);
 
 	approval_sign(job->receipt->approval);
 	if (r == -EREMOTE)
-		job->holder = records->holder;
+		job->holder = state->holder;
 	if (r >= 0)
 		r = job_look_up(job, fault);
 	if (r != 0)
 		return r;
-	if ((!(job->open_flags & RECORDS_RENEW) && records_check_current(records, fault) < 0) ||
-	    records_check_free(records, fault) < 0 || job_judge(job, fault) < 0)
+	if ((!(job->open_flags & STATE_OPEN_RENEW) && context_state_check_current(state, fault) < 0) ||
+	    context_state_check_free(state, fault) < 0 || job_judge(job, fault) < 0)
 		return fault->code;
 	if (job->receipt->state == JOB_SUBMITTED && job->queue_full)
-		return queue_explain_full(records->scheduler, fault);
-	if (job->receipt->state != JOB_SUBMITTED && records->lease)
-		context_note_use(records->context, &records->scheduler->context_defaults);
-	job->opening = records->openings;
-	if (records->lease)
-		job->receipt->generation = records->lease->generation;
+		return queue_explain_full(state->scheduler, fault);
+	if (job->receipt->state != JOB_SUBMITTED && state->lease)
+		context_note_use(state->context, &state->scheduler->context_defaults);
+	job->opening = state->openings;
+	if (state->lease)
+		job->receipt->generation = state->lease->generation;
 	if (job->was_pending)
-		return records_update(records, job->receipt, fault);
+		return context_state_update(state, job->receipt, fault);
 	if (job->starts_at_once && job->receipt->state == JOB_SUBMITTED)
-		return store_insert_unflushed(records->store, job->receipt, fault);
-	return store_insert(records->store, job->receipt, fault);
+		return store_insert_unflushed(state->store, job->receipt, fault);
+	return store_insert(state->store, job->receipt, fault);
 }
 
 static void admit_work(struct task *task)
@@ -162,7 +162,7 @@ static unsigned job_ignored_options(const struct job *job)
 static void job_follow_earlier(struct job *job)
 {
 	struct caller *caller = job->relay.caller;
-	struct job *live = job_find(job->seat, job->earlier->id);
+	struct job *live = job_find(job->active, job->earlier->id);
 
 	if (caller) {
 		caller->replayed = strcmp(job->id, job->earlier->id) != 0;
@@ -179,7 +179,7 @@ static void job_follow_earlier(struct job *job)
 	}
 	if (live && job->outcome != JOB_SUBMITTED && caller && !job->detach)
 		job_interrupt(live, job->outcome, job->reason);
-	records_explain_unsaved(job->earlier->id, &job->fault);
+	context_state_explain_unsaved(job->earlier->id, &job->fault);
 	job_end(job, &job->fault);
 }
 
@@ -189,14 +189,14 @@ static void job_try_admit(struct job *job)
 {
 	/* Jobs run in the order of their receipts, and others may have got theirs while this one waited. */
 	list_remove(&job->link);
-	list_append(&job->seat->jobs, &job->link);
-	job->open_flags = job->wait.open_flags | RECORDS_MARK | seat_renew_flag(job->seat);
+	list_append(&job->active->jobs, &job->link);
+	job->open_flags = job->wait.open_flags | STATE_OPEN_MARK | active_context_renew_flag(job->active);
 	job->starts_at_once = !job->detach && queue_has_slot_for(job);
 	job_take_policy(job);
 	job_run_task(job, PHASE_ADMITTING, admit_work, admit_done);
 	/* Otherwise a long queue would hold a process for each of its contexts. */
 	if (job->starts_at_once)
-		seat_expect_view(job->seat);
+		active_context_expect_view(job->active);
 }
 
 static void job_resume(struct lease_wait *wait, const struct fault *fault)
@@ -220,14 +220,14 @@ static void job_on_withdrawn(void *data)
 
 void job_withdraw(struct job *job)
 {
-	handover_cancel(job->seat, &job->wait);
-	loop_timer_start(&job->timer, job->seat->scheduler->options.loop, 0, job_on_withdrawn, job);
+	handover_cancel(job->active, &job->wait);
+	loop_timer_start(&job->timer, job->active->scheduler->options.loop, 0, job_on_withdrawn, job);
 }
 
 /* A job that streams must run here. A detached one can run wherever the lease is. */
 static void job_await_lease(struct job *job)
 {
-	struct seat *seat = job->seat;
+	struct active_context *active = job->active;
 
 	job->phase = PHASE_WAITING;
 	if (job->outcome != JOB_SUBMITTED || !job->relay.caller) {
@@ -237,9 +237,9 @@ static void job_await_lease(struct job *job)
 		job_end(job, NULL);
 		return;
 	} else {
-		handover_wait(seat, &job->wait);
+		handover_wait(active, &job->wait);
 	}
-	handover_settle(seat);
+	handover_settle(active);
 }
 
 /*
@@ -248,10 +248,11 @@ static void job_await_lease(struct job *job)
  */
 static bool job_is_held_back(const struct job *job)
 {
-	if (!job->seat->handover.is_yielding)
+	if (!job->active->handover.is_yielding)
 		return false;
-	LIST_EACH (earlier, &job->seat->jobs, struct job, link) {
-		if (earlier->came_before_want && !job->seat->fence.is_down && (job->detach || job->parallel))
+	LIST_EACH (earlier, &job->active->jobs, struct job, link) {
+		if (earlier->came_before_want && !job->active->fence.is_down &&
+		    (job->detach || job->parallel))
 			return false;
 	}
 	return true;
@@ -259,9 +260,9 @@ static bool job_is_held_back(const struct job *job)
 
 static void job_enter(struct job *job)
 {
-	struct handover *handover = &job->seat->handover;
+	struct handover *handover = &job->active->handover;
 
-	job->wait = (struct lease_wait){ .open_flags = job->was_pending ? 0 : RECORDS_CREATE,
+	job->wait = (struct lease_wait){ .open_flags = job->was_pending ? 0 : STATE_OPEN_CREATE,
 					 .resume = job_resume };
 	if (job_is_held_back(job) && !job->relay.caller->is_remote)
 		list_append(&handover->held_back, &job->wait.link);
@@ -281,7 +282,7 @@ static void admit_done(struct task *task)
 		return;
 	}
 	if (job->task_status == -ENOLINK)
-		fence_drop(job->seat, &job->fault);
+		fence_drop(job->active, &job->fault);
 	if (job->task_status < 0) {
 		job_end(job, &job->fault);
 		return;
@@ -296,19 +297,19 @@ static void admit_done(struct task *task)
 			caller_reply_receipt(caller, job->receipt);
 	}
 	if (job->receipt->state != JOB_SUBMITTED) {
-		upkeep_prune(job->seat);
+		prune_receipts(job->active);
 		job_end(job, NULL);
 		return;
 	}
 	job->parallel = job->receipt->parallel;
 	job->relay.digests_input = job->receipt->key && job->receipt->with_stdin;
 	job->phase = PHASE_QUEUED;
-	watches_wake(job->seat, job->id);
-	fence_watch(job->seat);
+	watches_wake(job->active, job->id);
+	fence_watch(job->active);
 	if (job->outcome != JOB_SUBMITTED)
 		job_close(job);
 	else
-		queue_offer(job->seat);
+		queue_offer(job->active);
 	if (job->phase == PHASE_QUEUED)
 		job->is_judged = false;
 }
@@ -360,7 +361,7 @@ static int request_check(const struct job_request *request, struct fault *fault)
 		return fault_remedy(fault, "pass large data on standard input");
 	}
 	if (request->id && strlen(request->id) >= JOB_ID_SIZE)
-		return history_explain_no_job(request->context, request->id, fault);
+		return receipt_explain_missing(request->context, request->id, fault);
 	return 0;
 }
 
@@ -407,7 +408,8 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	job = calloc(1, sizeof(*job));
 	if (!receipt || !job)
 		return fault_set(fault, -ENOMEM, "take the job");
-	if ((request->stateless ? seat_take_stateless : seat_take)(scheduler, context, &job->seat, fault) < 0)
+	if ((request->stateless ? active_context_take_stateless
+				: active_context_take)(scheduler, context, &job->active, fault) < 0)
 		return fault->code;
 
 	memcpy(job->id, receipt->id, sizeof(job->id));
@@ -418,7 +420,7 @@ int job_submit(struct scheduler *scheduler, const struct job_request *request, s
 	job->has_own_timeout = request->timeout_ms && !request->timeout_is_default;
 	job->is_retry = request->id;
 	job->was_pending = request->id && request->approval;
-	job->queue_full = queue_is_full(job->seat);
+	job->queue_full = queue_is_full(job->active);
 	relay_init(&job->relay, caller, config->output_limit_bytes, request->with_stdin);
 	list_init(&job->callers);
 	caller->submitted = true;

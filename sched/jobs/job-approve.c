@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "sched/jobs/approvals.h"
-#include "sched/jobs/history.h"
 #include "sched/jobs/job.h"
+#include "sched/ops/job-query.h"
 
 static int pending_check_input(const struct receipt *pending, bool with_stdin, struct fault *fault)
 {
@@ -21,19 +21,19 @@ static int pending_check_input(const struct receipt *pending, bool with_stdin, s
 
 int job_claim_pending(struct job *job, struct fault *fault)
 {
-	struct records *records = &job->seat->records;
+	struct context_state *state = &job->active->state;
 	AUTO(receipt_free) struct receipt *pending = NULL;
 	struct receipt *own = job->receipt;
-	int r = store_find(records->store, job->id, &pending, fault);
+	int r = store_find(state->store, job->id, &pending, fault);
 
 	if (r < 0)
-		return r == -ENOENT ? history_explain_no_job(records->id, job->id, fault) : r;
+		return r == -ENOENT ? receipt_explain_missing(state->id, job->id, fault) : r;
 	/* Another node has repeated its request. */
 	if (job->detach && json_equal(pending->approval, own->approval)) {
 		job->earlier = TAKE(pending);
 		return 1;
 	}
-	approval_expire(records, pending);
+	approval_expire(state, pending);
 	if (approval_check_pending(pending, fault) < 0 ||
 	    pending_check_input(pending, own->with_stdin, fault) < 0)
 		return fault->code;

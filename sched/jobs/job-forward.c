@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "sched/jobs/forward.h"
 #include "sched/jobs/job.h"
+#include "sched/ops/peer-dispatch.h"
 
 /* A script is one word. */
 static json_t *command_to_words(const struct receipt *receipt)
@@ -25,7 +25,7 @@ void job_forward(struct job *job, struct caller *caller)
 	relay_forget_caller(&job->relay);
 	list_remove(&caller->link);
 	caller->job = NULL;
-	forward_send(job->seat->scheduler, &job->holder,
+	peer_forward(job->active->scheduler, &job->holder,
 		     json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b, s:b, s:o*}", "op",
 			       job->was_pending ? "approve" : "submit", "context", receipt->context, "job",
 			       receipt->id, "key", receipt->key, "words", command_to_words(receipt),

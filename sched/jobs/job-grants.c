@@ -6,16 +6,16 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/context/volume-task.h"
 #include "sched/egress/credential.h"
-#include "sched/jobs/errand.h"
-#include "sched/jobs/grants.h"
 #include "sched/jobs/job.h"
+#include "sched/ops/grants.h"
 
 #define REVIEW_EVERY_MS 2000
 #define UNREAD_MAX 3
 
 struct review {
-	struct errand errand;
+	struct volume_task task;
 	char job_id[JOB_ID_SIZE];
 };
 
@@ -41,7 +41,7 @@ static int texts_take(json_t *into, const char *prefix, json_t *texts, const jso
 /* Nodes' workfs.json may differ, and a credential may have been taken out of it. */
 static int credential_take(struct job *job, json_t *name, json_t *summary)
 {
-	const struct config *config = job->seat->scheduler->options.config;
+	const struct config *config = job->active->scheduler->options.config;
 	const char *key = "missing_credentials";
 
 	if (credentials_has(config->credentials, json_string_value(name)))
@@ -89,13 +89,13 @@ static void job_grants_begin(struct job *job)
 
 int job_grants_take(struct job *job, struct fault *fault)
 {
-	const struct config *config = job->seat->scheduler->options.config;
+	const struct config *config = job->active->scheduler->options.config;
 	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL, *endpoints = NULL;
 	json_t *grant;
 	size_t index;
 
-	if (grant_standing(config, job->seat->id, &standing, fault) < 0 ||
-	    (!job->seat->is_stateless && grants_read(job->seat->records.context, &stored, fault) < 0))
+	if (grant_standing(config, job->active->id, &standing, fault) < 0 ||
+	    (!job->active->is_stateless && grants_read(job->active->state.context, &stored, fault) < 0))
 		return fault->code;
 	if (!standing && !stored)
 		return 0;
@@ -128,20 +128,20 @@ bool job_grants_revoke(struct job *job, const char *id)
 	return true;
 }
 
-static int review_work(struct errand *errand)
+static int review_work(struct volume_task *task)
 {
 	AUTO(context_close) struct context *context = NULL;
 
-	if (context_open(errand->scheduler->options.volume, errand->context, &context, &errand->fault) < 0)
-		return errand->fault.code;
-	return grants_read(context, &errand->result, &errand->fault);
+	if (context_open(task->scheduler->options.volume, task->context, &context, &task->fault) < 0)
+		return task->fault.code;
+	return grants_read(context, &task->result, &task->fault);
 }
 
 static void review_start(void *data);
 
 static void review_schedule(struct job *job)
 {
-	loop_timer_start(&job->grants_timer, job->seat->scheduler->options.loop, REVIEW_EVERY_MS,
+	loop_timer_start(&job->grants_timer, job->active->scheduler->options.loop, REVIEW_EVERY_MS,
 			 review_start, job);
 }
 
@@ -155,21 +155,21 @@ static void review_fail(struct job *job, struct fault *fault)
 	job_interrupt(job, JOB_CANCELED, fault->text);
 }
 
-static void review_done(struct errand *errand)
+static void review_done(struct volume_task *task)
 {
-	struct job *job = job_find(errand->seat, CONTAINER_OF(errand, struct review, errand)->job_id);
+	struct job *job = job_find(task->active, CONTAINER_OF(task, struct review, task)->job_id);
 
 	if (!job)
 		return;
-	if (errand->status < 0) {
-		review_fail(job, &errand->fault);
+	if (task->status < 0) {
+		review_fail(job, &task->fault);
 		return;
 	}
 	job->grants_unread = 0;
 	review_schedule(job);
 	for (size_t i = 0; i < json_array_size(job->grants); i++) {
 		const char *id = grant_id(json_array_get(job->grants, i));
-		const json_t *stored = grants_find(errand->result, id, NULL);
+		const json_t *stored = grants_find(task->result, id, NULL);
 
 		if (strcmp(id, GRANT_STANDING) != 0 && (!stored || grant_is_revoked(stored)))
 			job_grants_revoke(job, id);
@@ -181,16 +181,16 @@ static void review_start(void *data)
 {
 	struct job *job = data;
 	struct fault fault;
-	struct review *review =
-		errand_new_seated(sizeof(*review), job->seat->scheduler, NULL, job->seat->id, &fault);
+	struct review *review = volume_task_new_in_lane(sizeof(*review), job->active->scheduler, NULL,
+							job->active->id, &fault);
 
 	if (!review) {
 		review_fail(job, &fault);
 		return;
 	}
-	review->errand.skips_lane = true;
+	review->task.skips_lane = true;
 	memcpy(review->job_id, job->id, sizeof(review->job_id));
-	errand_send(&review->errand, review_work, review_done);
+	volume_task_send(&review->task, review_work, review_done);
 }
 
 int job_grants_watch(struct job *job, struct fault *fault)

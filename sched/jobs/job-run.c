@@ -14,13 +14,13 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "fs/volume/expiry.h"
-#include "sched/jobs/feed.h"
+#include "sched/context/prune.h"
+#include "sched/context/publishing.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/publishing.h"
-#include "sched/jobs/remains.h"
+#include "sched/jobs/output-buffer.h"
+#include "sched/jobs/sandbox-cleanup.h"
 #include "sched/jobs/spare.h"
-#include "sched/jobs/upkeep.h"
-#include "sched/jobs/witness.h"
+#include "sched/store/process-identity.h"
 
 /* The view and the sandbox get the job's own timeout to start, within these bounds. */
 #define START_WAIT_MIN_MS 10000
@@ -35,7 +35,7 @@
 
 static const struct scheduler_options *job_node(const struct job *job)
 {
-	return &job->seat->scheduler->options;
+	return &job->active->scheduler->options;
 }
 
 static void job_set_timer(struct job *job, int64_t delay_ms, void (*callback)(void *data))
@@ -66,46 +66,47 @@ static void job_decide(struct job *job, enum job_state outcome, const char *reas
 static void finish_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
-	struct records *records = &job->seat->records;
+	struct context_state *state = &job->active->state;
 	struct receipt *receipt = job->receipt;
 	struct fault doubt;
 
-	if (job->needs_proof && receipt->witness && records_prove(records, receipt->witness, 0, &doubt) < 0) {
+	if (job->needs_proof && receipt->identity &&
+	    context_state_prove(state, receipt->identity, 0, &doubt) < 0) {
 		fault_wrap(&doubt, "%s, but it could not be ended",
 			   receipt->reason ? receipt->reason : "it exited");
 		receipt->state = JOB_UNCERTAIN;
 		free(receipt->reason);
 		receipt->reason = strdup(doubt.text);
 	} else {
-		json_decref(TAKE(receipt->witness));
+		json_decref(TAKE(receipt->identity));
 	}
 	if (job->enclosure)
 		job_limits_settle(job);
-	if (job->may_have_run && !records->is_lost) {
+	if (job->may_have_run && !state->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
-		bool is_known = json_equal(records->manifest, job->manifest);
+		bool is_known = json_equal(state->manifest, job->manifest);
 
-		receipt->published = records_publish(records, is_known ? job->touched : NULL);
+		receipt->published = context_state_publish(state, is_known ? job->touched : NULL);
 	}
-	if (records->lease && !records->is_lost)
-		context_note_use(records->context, &records->scheduler->context_defaults);
-	job->task_status = records_save_final(records, &job->receipt, &job->fault);
+	if (state->lease && !state->is_lost)
+		context_note_use(state->context, &state->scheduler->context_defaults);
+	job->task_status = context_state_save_final(state, &job->receipt, &job->fault);
 }
 
 static void finish_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
-	struct seat *seat = job->seat;
+	struct active_context *active = job->active;
 
 	if (job->task_status < 0)
 		log_fault(&job->fault);
 	if (job->task_status == -ENOLINK)
-		fence_drop(job->seat, &job->fault);
-	job->seat->others_wrote |= job->receipt && publishing_repaired(job->receipt->published);
-	seat_hold(seat);
+		fence_drop(job->active, &job->fault);
+	job->active->others_wrote |= job->receipt && publishing_repaired(job->receipt->published);
+	active_context_hold(active);
 	job_end(job, job->task_status < 0 ? &job->fault : NULL);
-	upkeep_prune(seat);
-	seat_release(seat);
+	prune_receipts(active);
+	active_context_release(active);
 }
 
 static void job_finish(struct job *job)
@@ -169,7 +170,7 @@ static void job_on_view_stuck(void *data)
 	struct job *job = data;
 
 	job->view_retried = true;
-	seat_abort_view(job->seat);
+	active_context_abort_view(job->active);
 }
 
 static void job_limit_start(struct job *job)
@@ -219,7 +220,7 @@ static void job_on_kill_ignored(void *data)
 
 	job_set_timer(job, ABORT_WAIT_MS, job_on_abort_ignored);
 	if (job->view)
-		seat_abort_view(job->seat);
+		active_context_abort_view(job->active);
 }
 
 static void job_kill(void *data)
@@ -273,9 +274,9 @@ static void job_replace_spare(struct job *job)
 	loop_watch_stop(&job->channel_watch);
 	loop_watch_stop(&job->exit_watch);
 	spare_free(TAKE(job->spare));
-	remains_clear(job->seat->scheduler, TAKE(job->sandbox), TAKE(job->enclosure),
-		      fd_take(&job->mounts_fd));
-	json_decref(TAKE(job->receipt->witness));
+	sandbox_cleanup_start(job->active->scheduler, TAKE(job->sandbox), TAKE(job->enclosure),
+			      fd_take(&job->mounts_fd));
+	json_decref(TAKE(job->receipt->identity));
 	json_decref(TAKE(job->receipt->layers));
 	json_decref(TAKE(job->receipt->limits));
 	job_limit_start(job);
@@ -383,7 +384,7 @@ static void record_work(struct task *task)
 
 	job->task_status = job_limits_prepare(job, &job->fault);
 	if (job->task_status >= 0)
-		job->task_status = records_update(&job->seat->records, job->receipt, &job->fault);
+		job->task_status = context_state_update(&job->active->state, job->receipt, &job->fault);
 }
 
 static void confirm_work(struct task *task)
@@ -411,9 +412,9 @@ static void job_on_recorded(struct job *job)
 	job->may_have_run = true;
 	job->phase = PHASE_RUNNING;
 	job_egress_open(job);
-	watches_wake(job->seat, job->id);
+	watches_wake(job->active, job->id);
 	if (job->detach)
-		feed_expect_reader(job);
+		output_buffer_expect_reader(job);
 	job_set_timer(job, job->receipt->timeout_ms, job_on_timeout);
 	job_limits_watch(job);
 }
@@ -437,9 +438,9 @@ static void job_record(struct job *job)
 	struct receipt *receipt = job->receipt;
 	pid_t pids[] = { job->sandbox->pid, job->view->pid };
 
-	receipt->witness = witness_new(pids, COUNT_OF(pids), job_node(job)->volume->is_local);
-	cluster_sign(job->seat->scheduler->cluster, receipt->witness);
-	if (!receipt->witness ||
+	receipt->identity = process_identity_new(pids, COUNT_OF(pids), job_node(job)->volume->is_local);
+	cluster_sign(job->active->scheduler->cluster, receipt->identity);
+	if (!receipt->identity ||
 	    (!receipt->nonce[0] && io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0)) {
 		job_decide(job, JOB_FAILED, "its processes could not be identified in /proc");
 		job_kill(job);
@@ -452,7 +453,7 @@ static void job_record(struct job *job)
 	job->recording_tasks = job->spare ? 2 : 1;
 	job->confirm_task = (struct task){ .work = confirm_work, .done = confirm_done };
 	if (job->spare)
-		task_submit(job->seat->scheduler->workers, NULL, &job->confirm_task);
+		task_submit(job->active->scheduler->workers, NULL, &job->confirm_task);
 	else
 		loop_timer_stop(&job->timer);
 	job_run_task(job, PHASE_RECORDING, record_work, record_done);
@@ -462,7 +463,7 @@ static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
 	int r = spare_take(job) ? 0
-				: seat_make_sandbox(job->seat, job->policy, &job->access, job->enclosure,
+				: job_sandbox_start(job->active, job->policy, &job->access, job->enclosure,
 						    &job->sandbox, fault);
 
 	if (r < 0)
@@ -501,14 +502,14 @@ static void job_on_view_begun(void *data, const json_t *reply, const struct faul
 
 static void job_begin(struct job *job)
 {
-	if (!job_is_decided(job) && seat_need_view(job->seat, job->opening, &job->fault) < 0)
+	if (!job_is_decided(job) && active_context_need_view(job->active, job->opening, &job->fault) < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	if (job_is_decided(job)) {
 		job_close(job);
 		return;
 	}
 	job->phase = PHASE_BEGINNING;
-	job->view = job->seat->view;
+	job->view = job->active->view;
 	job_limit_start(job);
 	view_link_send(job->view, &job->view_request, job_begin_message(job), job_on_view_begun, job);
 }
@@ -518,7 +519,7 @@ void job_lose_view(struct job *job, bool view_had_started, const struct fault *f
 	job->view = NULL;
 	/* A view that died while idle is noticed late, and is no reason for this job to fail. */
 	if (job->phase == PHASE_BEGINNING && view_had_started && !job->view_retried &&
-	    !job->seat->fence.is_down) {
+	    !job->active->fence.is_down) {
 		job->view_retried = true;
 		job_begin(job);
 		return;
@@ -538,20 +539,20 @@ void job_lose_view(struct job *job, bool view_had_started, const struct fault *f
 static void prepare_work(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, task);
-	struct records *records = &job->seat->records;
+	struct context_state *state = &job->active->state;
 
 	json_decref(job->manifest);
-	job->manifest = json_deep_copy(records->manifest);
-	job->task_status = records_check_current(records, &job->fault);
+	job->manifest = json_deep_copy(state->manifest);
+	job->task_status = context_state_check_current(state, &job->fault);
 	if (job->task_status >= 0 && !job->manifest)
 		job->task_status = fault_set(&job->fault, -ENOMEM, "list the context's worktrees");
 	if (job->task_status >= 0)
-		job->task_status = records_check_free(records, &job->fault);
+		job->task_status = context_state_check_free(state, &job->fault);
 	if (job->task_status >= 0 && !job->is_judged)
 		job->task_status = job_judge(job, &job->fault);
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
 		job->task_status =
-			context_prepare(records->context, &records->scheduler->context_defaults, &job->fault);
+			context_prepare(state->context, &state->scheduler->context_defaults, &job->fault);
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED)
 		job->task_status = job_check_quota(job, &job->fault) ?: job_grants_take(job, &job->fault);
 	if (job->task_status >= 0 && job->receipt->state == JOB_SUBMITTED && job_has_runtime(job))
@@ -567,7 +568,7 @@ static void prepare_done(struct task *task)
 	if (job->task_status < 0 || job_grants_watch(job, &job->fault) < 0)
 		job_decide(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
 	if (job->manifest)
-		seat_set_manifest(job->seat, job->manifest);
+		active_context_set_manifest(job->active, job->manifest);
 	job_begin(job);
 }
 

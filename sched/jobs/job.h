@@ -19,10 +19,10 @@
  */
 #pragma once
 
-#include "sched/jobs/job-access.h"
-#include "sched/jobs/proxy-link.h"
+#include "sched/context/active-context.h"
+#include "sched/helpers/proxy-link.h"
+#include "sched/jobs/access.h"
 #include "sched/jobs/relay.h"
-#include "sched/jobs/seat.h"
 
 struct job_request {
 	const char *context; /* optional for a stateless job */
@@ -55,7 +55,7 @@ enum job_phase {
 };
 
 struct job {
-	struct seat *seat;
+	struct active_context *active;
 	struct list link;
 	struct receipt *receipt;
 	struct list callers;
@@ -120,7 +120,7 @@ struct job {
 /* job-admit.c */
 int job_submit(struct scheduler *scheduler, const struct job_request *request, struct caller *caller,
 	       struct fault *fault);
-struct job *job_find(struct seat *seat, const char *id);
+struct job *job_find(struct active_context *active, const char *id);
 void job_add_caller(struct job *job, struct caller *caller);
 void job_run_task(struct job *job, enum job_phase phase, void (*work)(struct task *),
 		  void (*done)(struct task *));
@@ -163,7 +163,8 @@ int job_judge(struct job *job, struct fault *fault);
 /* After the task that prepares it. True: it now asks, and leaves the queue to await approval. */
 bool job_heed_judgement(struct job *job);
 
-/* job-forward.c: forward.h's "submit", from the side of the asker, who then ends the job, and of the holder.
+/* job-forward.c: peer-forward.h's "submit", from the side of the asker, who then ends the job, and of the
+ * holder.
  */
 void job_forward(struct job *job, struct caller *caller);
 int job_submit_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
@@ -189,15 +190,17 @@ void job_note_network_error(struct job *job, const char *text);
 void queue_enter(struct job *job);
 void queue_leave(struct job *job);
 bool queue_has_slot_for(const struct job *job);
-bool queue_is_full(const struct seat *seat);
+bool queue_is_full(const struct active_context *active);
 int queue_explain_full(const struct scheduler *scheduler, struct fault *fault);
 
-/* Starts what can be started, now that this seat has a newly queued job. */
-void queue_offer(struct seat *seat);
+/* Starts what can be started, now that this active context has a newly queued job. */
+void queue_offer(struct active_context *active);
 
-/* job-sandbox.c: starts process 1, over the seat's view. What goes into it must be known to spare.c. */
-int seat_make_sandbox(struct seat *seat, const struct policy *policy, const struct job_access *access,
-		      struct enclosure *enclosure, struct sandbox **ret, struct fault *fault);
+/* job-sandbox.c: starts process 1, over the active context's view. What goes into it must be known to
+ * spare.c. */
+int job_sandbox_start(struct active_context *active, const struct policy *policy,
+		      const struct job_access *access, struct enclosure *enclosure, struct sandbox **ret,
+		      struct fault *fault);
 
 /* Whether an OCI runtime makes its sandbox. Its limits are then made first, and it gets no spare. */
 bool job_has_runtime(const struct job *job);

@@ -4,7 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
-#include "sched/jobs/feed.h"
+#include "sched/jobs/output-buffer.h"
 
 #define RELAY_CHUNK 65536
 #define RELAY_BACKLOG (256 * 1024)
@@ -57,7 +57,8 @@ void relay_resume(struct relay *relay)
 	bool full = relay_is_live(relay) &&
 		    relay->caller->methods->backlog(relay->caller) >= relay->backlog_limit;
 
-	full |= relay->feed && feed_holds_job(relay->feed) && relay->backlog_limit == RELAY_BACKLOG;
+	full |= relay->recent && output_buffer_holds_job(relay->recent) &&
+		relay->backlog_limit == RELAY_BACKLOG;
 	for (int i = 0; i < STREAM_COUNT; i++) {
 		if (relay->streams[i].fd)
 			loop_watch_change(&relay->streams[i].watch, full ? 0 : POLLIN);
@@ -84,8 +85,8 @@ static size_t stream_pump(struct relay_stream *stream)
 		return 0;
 	}
 	capture_add(&stream->capture, chunk, size);
-	if (relay->feed)
-		feed_add(relay->feed, (int)(stream - relay->streams), chunk, size);
+	if (relay->recent)
+		output_buffer_add(relay->recent, (int)(stream - relay->streams), chunk, size);
 	if (relay_is_live(relay))
 		relay->caller->methods->output(relay->caller, (int)(stream - relay->streams), chunk, size);
 	return size;
@@ -146,7 +147,7 @@ static void input_on_ready(void *data, unsigned ready)
 	input_pump(data);
 }
 
-int relay_input(struct relay *relay, const char *data, size_t size)
+int relay_take_input(struct relay *relay, const char *data, size_t size)
 {
 	if (!relay->input_fd)
 		return 0;

@@ -8,9 +8,9 @@
 #include <openssl/types.h>
 
 #include "base/buffer.h"
-#include "sched/jobs/caller.h"
-#include "sched/jobs/loop.h"
-#include "sched/jobs/receipt.h"
+#include "sched/core/caller.h"
+#include "sched/core/loop.h"
+#include "sched/receipts/receipt.h"
 
 /* Tells one standard input from another, without keeping either. It starts as zeros. */
 struct input_digest {
@@ -37,7 +37,7 @@ struct relay {
 	struct caller *caller; /* that submitted the job, while it is there */
 	struct relay_stream streams[STREAM_COUNT];
 	size_t backlog_limit;
-	struct feed *feed; /* if anyone has followed the job */
+	struct output_buffer *recent; /* if anyone has followed the job */
 
 	int *input_fd;
 	struct loop_watch input_watch;
@@ -58,7 +58,7 @@ void relay_clear(struct relay *relay);
 /* Once the shell has exited: stragglers have little time, so a slow caller must not hold them up. */
 void relay_hurry(struct relay *relay);
 
-int relay_input(struct relay *relay, const char *data, size_t size);
+int relay_take_input(struct relay *relay, const char *data, size_t size);
 bool relay_awaits_input(const struct relay *relay);
 void relay_resume(struct relay *relay);
 void relay_forget_caller(struct relay *relay);

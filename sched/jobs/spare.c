@@ -5,18 +5,18 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "sched/jobs/remains.h"
-#include "sched/jobs/survey.h"
+#include "sched/jobs/host-snapshot.h"
+#include "sched/jobs/sandbox-cleanup.h"
 
-/* A job that comes sooner than this would only wait for the survey and the build. */
+/* A job that comes sooner than this would only wait for the snapshot and the build. */
 #define START_DELAY_MS 10
-#define SURVEY_AGAIN_MS 50
+#define SNAPSHOT_AGAIN_MS 50
 /* Their number follows the limit on descriptors, of which a spare takes 10. */
-#define IDLE_SEATS_PER_SPARE 4
+#define IDLE_CONTEXTS_PER_SPARE 4
 
 struct spare {
 	struct scheduler *scheduler;
-	struct seat *seat; /* NULL once it is taken or discarded */
+	struct active_context *active; /* NULL once it is taken or discarded */
 	struct list link;
 	struct loop_timer start_timer, life_timer;
 	struct loop_watch exit_watch;
@@ -29,18 +29,18 @@ struct spare {
 	char scratch[CONTEXT_ID_MAX + sizeof("/" CONTEXT_SCRATCH)]; /* within the view */
 	int view_fd;                                                /* its root */
 
-	/* Its task's, while is_surveying. */
-	bool is_surveying;
+	/* Its task's, while is_snapshotting. */
+	bool is_snapshotting;
 	struct task task;
 	int status;
-	struct survey *survey;
+	struct host_snapshot *snapshot;
 	struct enclosure *enclosure;
 };
 
 void spare_free(struct spare *spare)
 {
-	remains_clear(spare->scheduler, spare->sandbox, spare->enclosure, -1);
-	survey_free(spare->survey);
+	sandbox_cleanup_start(spare->scheduler, spare->sandbox, spare->enclosure, -1);
+	host_snapshot_free(spare->snapshot);
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
 	json_decref(spare->manifest);
@@ -50,7 +50,7 @@ void spare_free(struct spare *spare)
 
 static void spare_detach(struct spare *spare)
 {
-	TAKE(spare->seat)->spare = NULL;
+	TAKE(spare->active)->spare = NULL;
 	list_remove(&spare->link);
 	spare->scheduler->spare_count--;
 	loop_timer_stop(&spare->start_timer);
@@ -63,14 +63,14 @@ static void spare_end(void *data)
 	struct spare *spare = data;
 
 	spare_detach(spare);
-	if (!spare->is_surveying)
+	if (!spare->is_snapshotting)
 		spare_free(spare);
 }
 
-void spare_discard(struct seat *seat)
+void spare_discard(struct active_context *active)
 {
-	if (seat->spare)
-		spare_end(seat->spare);
+	if (active->spare)
+		spare_end(active->spare);
 }
 
 static void spare_on_exit(void *data, unsigned ready)
@@ -86,7 +86,7 @@ static int spare_build(struct spare *spare)
 {
 	struct fault fault;
 
-	if (seat_make_sandbox(spare->seat, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
+	if (job_sandbox_start(spare->active, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
 		    0 ||
 	    enclosure_send(spare->enclosure, spare->sandbox->channel_fd, &fault) < 0)
 		return fault.code;
@@ -94,13 +94,13 @@ static int spare_build(struct spare *spare)
 				POLLIN, spare_on_exit, spare);
 }
 
-/* Before process 1 starts, so that no change can fall between what it saw and what the survey did. */
-static void survey_work(struct task *task)
+/* Before process 1 starts, so that no change can fall between what it saw and what the snapshot did. */
+static void snapshot_work(struct task *task)
 {
 	struct spare *spare = CONTAINER_OF(task, struct spare, task);
 	struct fault fault;
 
-	spare->status = survey_new(spare->scheduler, policy_masks(spare->policy), &spare->survey);
+	spare->status = host_snapshot_new(spare->scheduler, policy_masks(spare->policy), &spare->snapshot);
 	if (spare->status >= 0)
 		spare->status =
 			job_limits_enclose(spare->scheduler, spare->policy, &spare->enclosure, &fault);
@@ -108,15 +108,15 @@ static void survey_work(struct task *task)
 
 static void spare_start(void *data);
 
-static void survey_done(struct task *task)
+static void snapshot_done(struct task *task)
 {
 	struct spare *spare = CONTAINER_OF(task, struct spare, task);
 
-	spare->is_surveying = false;
-	if (!spare->seat)
+	spare->is_snapshotting = false;
+	if (!spare->active)
 		spare_free(spare);
-	else if (spare->status == -EAGAIN && !spare->survey)
-		loop_timer_start(&spare->start_timer, spare->scheduler->options.loop, SURVEY_AGAIN_MS,
+	else if (spare->status == -EAGAIN && !spare->snapshot)
+		loop_timer_start(&spare->start_timer, spare->scheduler->options.loop, SNAPSHOT_AGAIN_MS,
 				 spare_start, spare);
 	else if (spare->status < 0 || spare_build(spare) < 0)
 		spare_end(spare);
@@ -126,8 +126,8 @@ static void spare_start(void *data)
 {
 	struct spare *spare = data;
 
-	spare->is_surveying = true;
-	spare->task = (struct task){ .work = survey_work, .done = survey_done };
+	spare->is_snapshotting = true;
+	spare->task = (struct task){ .work = snapshot_work, .done = snapshot_done };
 	task_submit(spare->scheduler->workers, NULL, &spare->task);
 }
 
@@ -155,7 +155,7 @@ static struct spare *spare_new(const struct job *job)
 
 	if (!spare)
 		return NULL;
-	spare->scheduler = job->seat->scheduler;
+	spare->scheduler = job->active->scheduler;
 	spare->policy = policy_ref(job->policy);
 	spare->access = (struct job_access){
 		.credentials = json_incref(job->access.credentials),
@@ -164,8 +164,8 @@ static struct spare *spare_new(const struct job *job)
 		.files = json_incref(job->access.files),
 	};
 	spare->manifest = json_incref(job->manifest);
-	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->seat->id);
-	spare->view_fd = fcntl(job->seat->view->root_fd, F_DUPFD_CLOEXEC, 0);
+	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->active->id);
+	spare->view_fd = fcntl(job->active->view->root_fd, F_DUPFD_CLOEXEC, 0);
 	if (spare->view_fd < 0)
 		spare_free(TAKE(spare));
 	return spare;
@@ -174,7 +174,7 @@ static struct spare *spare_new(const struct job *job)
 static int64_t spare_limit(const struct scheduler *scheduler)
 {
 	int64_t wanted = scheduler->options.config->max_spare_sandboxes;
-	int64_t affordable = (int64_t)scheduler->idle_seat_limit / IDLE_SEATS_PER_SPARE;
+	int64_t affordable = (int64_t)scheduler->idle_context_limit / IDLE_CONTEXTS_PER_SPARE;
 
 	/* A mount on one of a context's files comes off when that is replaced, as .context.json is. */
 	if (scheduler->options.config->binds)
@@ -184,37 +184,38 @@ static int64_t spare_limit(const struct scheduler *scheduler)
 
 static bool spare_is_wanted(const struct job *job)
 {
-	const struct seat *seat = job->seat;
-	int64_t limit = spare_limit(seat->scheduler);
+	const struct active_context *active = job->active;
+	int64_t limit = spare_limit(active->scheduler);
 
 	if (job_has_runtime(job))
 		return false;
 	/* A job that is waiting already would gain nothing. */
-	if (seat->is_stateless || !seat->view || !seat->view->is_ready || seat->queued_jobs > 0 || limit == 0)
+	if (active->is_stateless || !active->view || !active->view->is_ready || active->queued_jobs > 0 ||
+	    limit == 0)
 		return false;
-	if (seat->spare)
-		return !spare_fits(seat->spare, job);
+	if (active->spare)
+		return !spare_fits(active->spare, job);
 	/* Only a context that has come back takes another's place. */
-	return seat->has_run_job || seat->scheduler->spare_count < limit;
+	return active->has_run_job || active->scheduler->spare_count < limit;
 }
 
 void spare_prepare(const struct job *job)
 {
-	struct seat *seat = job->seat;
-	struct scheduler *scheduler = seat->scheduler;
+	struct active_context *active = job->active;
+	struct scheduler *scheduler = active->scheduler;
 	const struct config *config = scheduler->options.config;
 	bool is_wanted = spare_is_wanted(job);
 	struct spare *spare;
 
-	seat->has_run_job = true;
+	active->has_run_job = true;
 	if (!is_wanted)
 		return;
-	spare_discard(seat);
+	spare_discard(active);
 	spare = spare_new(job);
 	if (!spare)
 		return;
-	spare->seat = seat;
-	seat->spare = spare;
+	spare->active = active;
+	active->spare = spare;
 	list_append(&scheduler->spares, &spare->link);
 	loop_timer_start(&spare->start_timer, scheduler->options.loop, START_DELAY_MS, spare_start, spare);
 	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end,
@@ -225,7 +226,7 @@ void spare_prepare(const struct job *job)
 
 bool spare_take(struct job *job)
 {
-	struct spare *spare = job->seat->spare;
+	struct spare *spare = job->active->spare;
 
 	if (!spare)
 		return false;
@@ -256,5 +257,5 @@ static bool spare_has_scratch(const struct spare *spare, int mounts_fd)
 
 bool spare_confirm(const struct spare *spare, int mounts_fd)
 {
-	return survey_is_current(spare->survey) && spare_has_scratch(spare, mounts_fd);
+	return host_snapshot_is_current(spare->snapshot) && spare_has_scratch(spare, mounts_fd);
 }

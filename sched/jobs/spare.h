@@ -3,7 +3,8 @@
  *
  * A job takes it only if its own policy, grants and worktrees are those that it was built for, and uses it
  * only if spare_confirm then finds the host and the view unchanged. Otherwise the job builds its own, so no
- * failure here is ever a job's. A seat has at most one, which goes with its view and doesn't hold the seat.
+ * failure here is ever a job's. An active context has at most one, which goes with its view and doesn't hold
+ * the active context.
  */
 #pragma once
 
@@ -12,12 +13,12 @@
 /* From a job that is ending. */
 void spare_prepare(const struct job *job);
 
-/* Does nothing if the seat has none. */
-void spare_discard(struct seat *seat);
+/* Does nothing if the active context has none. */
+void spare_discard(struct active_context *active);
 
 /*
- * If the seat has one that fits: sets job->spare, job->sandbox, whose events are still to be read, and
- * job->enclosure, which has been sent.
+ * If the active context has one that fits: sets job->spare, job->sandbox, whose events are still to be read,
+ * and job->enclosure, which has been sent.
  */
 bool spare_take(struct job *job);
 

@@ -12,8 +12,8 @@
 #include <sys/wait.h>
 
 #include "base/path.h"
-#include "sched/jobs/loop.h"
-#include "sched/jobs/worker.h"
+#include "sched/core/loop.h"
+#include "sched/core/worker.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/obstacle.h"
 

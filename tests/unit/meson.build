@@ -39,10 +39,12 @@ unit_tests = {
   'pack': [pack_server],
   'params': [api],
   'path': [],
+  'peer-auth': [jobs],
   'place': [jobs],
   'pod': [jobs],
   'private': [worktree_git],
   'probe': [volume],
+  'process-identity': [jobs],
   'proxy': [proxy],
   'quantity': [jobs],
   'receipt': [jobs],
@@ -51,7 +53,6 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox],
   'scrub': [worktree_git],
-  'seal': [jobs],
   'settings': [jobs],
   'shell': [policy, threads],
   'size': [],
@@ -60,7 +61,6 @@ unit_tests = {
   'store': [jobs],
   'store-prune': [jobs],
   'tokens': [api],
-  'witness': [jobs],
   'worker': [jobs, declare_dependency(link_args: '-Wl,--wrap=pthread_create')],
 }
 

@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 
 #include "base/path.h"
-#include "sched/jobs/file-place.h"
+#include "sched/files/place.h"
 
 #define STAGE_VOLUME "/v"
 #define STAGE_CONTEXT "/v/c"

@@ -5,7 +5,7 @@
 #include "api/operations.h"
 #include "api/token-text.h"
 #include "base/jsonx.h"
-#include "sched/jobs/scheduler.h"
+#include "sched/ops/scheduler.h"
 #include "tests/unit/unit.h"
 
 #define OWN "{\"context\": \"own\"}"

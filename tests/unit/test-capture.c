@@ -1,4 +1,4 @@
-#include "sched/jobs/capture.h"
+#include "sched/receipts/capture.h"
 #include "tests/unit/unit.h"
 
 static char stream[4096];

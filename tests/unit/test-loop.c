@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
-#include "sched/jobs/loop.h"
+#include "sched/core/loop.h"
 #include "tests/unit/refuse.h"
 
 #define MANY 3000 /* more than either of io_uring's queues holds */

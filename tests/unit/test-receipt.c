@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
-#include "sched/jobs/receipt.h"
+#include "sched/receipts/receipt.h"
 #include "tests/unit/unit.h"
 
 #define BYTES(text) text, sizeof(text) - 1
@@ -12,7 +12,7 @@ static char *copy(const char *data, size_t size)
 	return memcpy(calloc(1, size + 1), data, size);
 }
 
-/* Checks the fields that expected names, after a trip through JSON text. Frees the receipt. */
+/* Checks the fields that expected names, after a request through JSON text. Frees the receipt. */
 static void check_json(struct receipt *receipt, bool with_output, const char *expected, const char *reason)
 {
 	AUTO(json_decref) json_t *object = receipt_to_json(receipt, with_output);
@@ -57,7 +57,7 @@ START_TEST(prints_units_and_times)
 	receipt->started_us = 1000001;
 	receipt->ended_us = _i ? 5 : 3500001;
 	receipt->user_cpu_us = 12999;
-	receipt->witness = json_object();
+	receipt->identity = json_object();
 	receipt->changes = json_pack("{s:[s]}", "created", "a");
 	check_json(
 		receipt, false,

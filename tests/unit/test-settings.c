@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/jsonx.h"
-#include "sched/jobs/policy-watch.h"
+#include "sched/core/policy-watch.h"
 #include "sched/policy/config.h"
 #include "sched/policy/settings.h"
 #include "tests/unit/rule-properties.h"

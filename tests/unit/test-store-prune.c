@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/jsonx.h"
-#include "sched/jobs/store.h"
+#include "sched/store/store.h"
 #include "tests/unit/unit.h"
 
 #define DAY_MS INT64_C(86400000)
@@ -74,7 +74,7 @@ START_TEST(limits_spare_the_young_the_unfinished_and_the_reserving)
 	char now[CLOCK_TEXT_SIZE];
 	int64_t bytes;
 
-	reserving->witness = json_object();
+	reserving->identity = json_object();
 	freed->recovery = json_pack("{s:s}", "at", clock_format(clock_wall_us() - 5000000, now));
 	add(reserving);
 	add(freed);

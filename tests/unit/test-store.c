@@ -10,7 +10,7 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
-#include "sched/jobs/store.h"
+#include "sched/store/store.h"
 #include "tests/unit/unit.h"
 
 static struct store *store;
@@ -75,7 +75,7 @@ static void check_stored(const struct receipt *receipt)
 	ASSERT_OK(store_find_key(store, receipt->key, &keyed, &fault), &fault);
 	after = receipt_to_json(found, true);
 	ck_assert(json_equal(before, after) && strcmp(keyed->id, receipt->id) == 0);
-	ck_assert(receipt->witness ? json_equal(receipt->witness, found->witness) : !found->witness);
+	ck_assert(receipt->identity ? json_equal(receipt->identity, found->identity) : !found->identity);
 	ck_assert_mem_eq(found->command, receipt->command, receipt->command_size + 1);
 	ck_assert_mem_eq(found->output[STREAM_ERR].data, receipt->output[STREAM_ERR].data,
 			 receipt->output[STREAM_ERR].size);
@@ -119,7 +119,7 @@ START_TEST(keeps_every_field)
 	receipt->submitted_us = receipt->started_us = receipt->ended_us = 1LL << 50;
 	receipt->user_cpu_us = receipt->system_cpu_us = 5000;
 	receipt->changes = json_pack("{s:[s%]}", "created", "a\0b", (size_t)3);
-	receipt->witness = json_pack("{s:i}", "pid", 1);
+	receipt->identity = json_pack("{s:i}", "pid", 1);
 	receipt->recovery = json_string("proof");
 	ASSERT_OK(store_update(store, receipt, &fault), &fault);
 	if (_i)
@@ -166,7 +166,7 @@ START_TEST(lists_in_order_and_by_filter)
 		AUTO(receipt_free) struct receipt *receipt = sample(99 - state, 10), *bare = NULL;
 
 		receipt->state = state;
-		receipt->witness = state == JOB_UNCERTAIN ? json_object() : NULL;
+		receipt->identity = state == JOB_UNCERTAIN ? json_object() : NULL;
 		ASSERT_OK(store_insert(store, receipt, &fault), &fault);
 		ck_assert_int_eq(store_next(store, STORE_ALL_WITHOUT_OUTPUT, &cursor, &bare, &fault), 1);
 		ck_assert(!bare->output[STREAM_ERR].data && bare->output[STREAM_ERR].head_size == 5);

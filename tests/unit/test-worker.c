@@ -1,7 +1,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "sched/jobs/worker.h"
+#include "sched/core/worker.h"
 #include "tests/unit/unit.h"
 
 #define CROWD 300

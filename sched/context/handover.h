@@ -1,0 +1,49 @@
+/*
+ * How a lease passes between nodes that both have work for a context.
+ *
+ * The node that wants it says so to the holder, and keeps trying the lock. The holder takes no further job,
+ * finishes those that it has accepted, releases the lease, and leaves it alone until someone else has had
+ * it. So no accepted job ever changes nodes, and neither node starves.
+ */
+#pragma once
+
+#include "sched/ops/scheduler.h"
+
+struct active_context;
+
+/* Embed it. Whoever waits holds the active context. */
+struct lease_wait {
+	struct list link;
+	struct caller *caller; /* optional: the wait ends if it leaves */
+	unsigned open_flags;
+	bool if_idle; /* rather be refused than wait for the holder's jobs */
+	/* Without a fault, the lease was ours a moment ago. */
+	void (*resume)(struct lease_wait *wait, const struct fault *fault);
+};
+
+/* A active context's share of this. */
+struct handover {
+	struct list waits;     /* for the lease, in order of arrival */
+	struct list held_back; /* jobs that came after we were asked for it */
+	struct loop_timer timer;
+	bool is_trying, is_asking;
+	int64_t asked_us, asked_generation, silent_since_us;
+	bool is_yielding;
+	unsigned pins;   /* writable mounts in exclusive sharing, which keep the lease */
+	unsigned writes; /* file calls in exclusive sharing, which are waited for as jobs are */
+};
+
+void handover_wait(struct active_context *active, struct lease_wait *wait);
+
+/* Takes a wait out of either list, without resuming it. */
+void handover_cancel(struct active_context *active, struct lease_wait *wait);
+
+/* Ends every wait with the fault. */
+void handover_fail(struct active_context *active, const struct fault *fault);
+
+/* Call when a job or an edit has ended, or pins has changed: releases the lease if that is now due. */
+void handover_settle(struct active_context *active);
+
+/* The holder's side of peer-forward.h's "want". */
+int handover_answer_want(struct scheduler *scheduler, const char *context, const json_t *request,
+			 struct caller *caller, struct fault *fault);

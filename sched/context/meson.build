@@ -1,0 +1,12 @@
+daemon_sources += files(
+  'active-context.c',
+  'context-state.c',
+  'fence.c',
+  'handover.c',
+  'prune.c',
+  'publishing.c',
+  'unfinished-index.c',
+  'volume-task.c',
+  'watch.c',
+  'worktree-transfer.c',
+)

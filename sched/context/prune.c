@@ -1,0 +1,77 @@
+#include "sched/context/prune.h"
+
+#include "base/log.h"
+#include "fs/volume/expiry.h"
+#include "sched/context/active-context.h"
+#include "sched/context/volume-task.h"
+
+void context_note_use_by_id(const struct scheduler *scheduler, const char *id)
+{
+	AUTO(context_close) struct context *context = NULL;
+	struct fault ignored;
+
+	if (context_open(scheduler->options.volume, id, &context, &ignored) >= 0)
+		context_note_use(context, &scheduler->context_defaults);
+}
+
+static int note_work(struct volume_task *task)
+{
+	struct context_state *state = &task->active->state;
+
+	if (state->store && !state->is_lost)
+		context_note_use(state->context, &task->scheduler->context_defaults);
+	return 0;
+}
+
+static void prune_send(struct active_context *active, int (*work)(struct volume_task *),
+		       void (*done)(struct volume_task *))
+{
+	struct volume_task *task;
+	struct fault fault;
+
+	if (active->is_stateless || active->scheduler->stopping)
+		return;
+	task = volume_task_new_in_lane(sizeof(*task), active->scheduler, NULL, active->id, &fault);
+	if (task)
+		volume_task_send(task, work, done);
+}
+
+void active_contexts_note_use(struct scheduler *scheduler)
+{
+	LIST_EACH (active, &scheduler->all_contexts, struct active_context, link) {
+		if (active->running_jobs > 0)
+			prune_send(active, note_work, NULL);
+	}
+}
+
+/* It never takes a lease. Opening records that are open confirms theirs. */
+static int prune_work(struct volume_task *task)
+{
+	const struct config *config = task->scheduler->options.config;
+	struct context_state *state = &task->active->state;
+	struct retention limits = {
+		.min_age_ms = config->receipt_min_ms,
+		.max_age_ms = config->receipt_max_days * 86400000,
+		.count = config->receipt_max_count,
+		.output_bytes = config->receipt_max_output_bytes,
+	};
+	int r;
+
+	if (!state->store || context_state_open(state, 0, &task->fault) < 0)
+		return 0;
+	r = store_prune(state->store, &limits, &task->fault);
+	if (r < 0)
+		log_fault(&task->fault);
+	return r;
+}
+
+static void prune_done(struct volume_task *task)
+{
+	if (task->status > 0 && !task->scheduler->stopping)
+		volume_task_run(task, prune_work, prune_done);
+}
+
+void prune_receipts(struct active_context *active)
+{
+	prune_send(active, prune_work, prune_done);
+}

@@ -1,0 +1,259 @@
+#include "sched/context/publishing.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "sched/context/unfinished-index.h"
+#include "sched/ops/git-task.h"
+#include "worktree/helper.h"
+#include "worktree/manifest.h"
+
+/* What a job wrote decides how long a publish takes, and the job's receipt waits for it. */
+#define PUBLISH_WAIT_SECONDS 300
+#define OWED_FILE "publish.owed"
+#define INTENT_PREFIX OWED_FILE "."
+#define LOCK_FILE "publish.lock"
+
+/* Returns its number, which is an offset that every storage can lock. */
+static off_t intent_make_name(char name[PUBLISH_INTENT_NAME_SIZE])
+{
+	uint64_t number = (uint64_t)clock_wall_us();
+
+	getrandom(&number, sizeof(number), 0);
+	number >>= 2;
+	snprintf(name, PUBLISH_INTENT_NAME_SIZE, INTENT_PREFIX "%" PRIu64, number);
+	return (off_t)number;
+}
+
+static bool intent_is_held(const struct context *context, const char *name)
+{
+	AUTO(close) int fd = open_beneath(context->state_fd, LOCK_FILE, O_RDWR, 0);
+	struct flock lock = {
+		.l_type = F_WRLCK,
+		.l_start = strtoll(name + strlen(INTENT_PREFIX), NULL, 10),
+		.l_len = 1,
+	};
+
+	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+/* The names of the files that call for a publish. On NFS a listing is fresh, and a lookup is not. */
+static json_t *debts_list(const struct context *context)
+{
+	int fd = openat(context->state_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	json_t *names = json_object();
+
+	if (!dir)
+		fd_close(&fd);
+	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+		const char *name = entry->d_name;
+
+		if (strcmp(name, OWED_FILE) == 0 ||
+		    (strncmp(name, INTENT_PREFIX, strlen(INTENT_PREFIX)) == 0 &&
+		     !intent_is_held(context, name)))
+			json_object_set_new(names, name, json_true());
+	}
+	return names;
+}
+
+/* The file of a failure gets a name of its own, so that a later failure's is not removed in its place. */
+static json_t *debts_take(const struct context *context)
+{
+	json_t *names = debts_list(context);
+	char name[PUBLISH_INTENT_NAME_SIZE];
+
+	if (json_object_del(names, OWED_FILE) == 0) {
+		intent_make_name(name);
+		renameat(context->state_fd, OWED_FILE, context->state_fd, name);
+		json_object_set_new(names, name, json_true());
+	}
+	return names;
+}
+
+/* After a failure one file is enough, and renaming one needs no room on the volume. */
+static void debts_settle(const struct context *context, json_t *names, bool failed)
+{
+	const char *name;
+	json_t *unused;
+
+	json_object_foreach (names, name, unused) {
+		if (failed)
+			renameat(context->state_fd, name, context->state_fd, OWED_FILE);
+		else
+			unlinkat(context->state_fd, name, 0);
+	}
+	if (failed)
+		mknodat(context->state_fd, OWED_FILE, S_IFREG | 0600, 0);
+}
+
+bool publishing_is_owed(const struct context *context)
+{
+	AUTO(json_decref) json_t *names = debts_list(context);
+
+	return json_object_size(names) > 0;
+}
+
+bool publishing_is_abandoned(const struct context *context)
+{
+	AUTO(json_decref) json_t *names = debts_list(context);
+
+	json_object_del(names, OWED_FILE);
+	return json_object_size(names) > 0;
+}
+
+void publishing_abandon(const struct context *context)
+{
+	char name[PUBLISH_INTENT_NAME_SIZE];
+
+	intent_make_name(name);
+	mknodat(context->state_fd, name, S_IFREG | 0600, 0);
+}
+
+/* The lock comes first, so that nobody finds a live intent without it. */
+void publishing_begin(const struct scheduler *scheduler, const struct context *context,
+		      struct publish_intent *intent)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = intent_make_name(intent->name), .l_len = 1 };
+
+	unfinished_index_add_for(scheduler, context->id, intent->name);
+	intent->lock_fd = open_beneath(context->state_fd, LOCK_FILE, O_RDWR | O_CREAT, 0600);
+	if (intent->lock_fd >= 0)
+		fcntl(intent->lock_fd, F_OFD_SETLK, &lock);
+	mknodat(context->state_fd, intent->name, S_IFREG | 0600, 0);
+}
+
+void publishing_end(const struct scheduler *scheduler, const struct context *context,
+		    struct publish_intent *intent, const json_t *accounts)
+{
+	if (!intent->name[0])
+		return;
+	if (publishing_failure(accounts))
+		renameat(context->state_fd, intent->name, context->state_fd, OWED_FILE);
+	else
+		unlinkat(context->state_fd, intent->name, 0);
+	fd_close(&intent->lock_fd);
+	unfinished_index_remove_for(scheduler, context->id, intent->name);
+	intent->name[0] = 0;
+}
+
+static bool entry_is_ready(const json_t *entry)
+{
+	const char *state = json_string_value(json_object_get(entry, "state"));
+
+	return state && strcmp(state, "ready") == 0;
+}
+
+bool publishing_is_unsettled(const json_t *manifest)
+{
+	const json_t *entry;
+	const char *name;
+
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		if (!entry_is_ready(entry))
+			return true;
+	}
+	return false;
+}
+
+static bool is_late(void *deadline_us)
+{
+	return clock_steady_us() > *(int64_t *)deadline_us;
+}
+
+static int helper_call(const struct scheduler *scheduler, const char *op, const char *context,
+		       const char *name, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *request = git_request_new(scheduler, context, name);
+	int64_t deadline_us = clock_steady_us() + PUBLISH_WAIT_SECONDS * INT64_C(1000000);
+	struct git_observer observer = { .gives_up = is_late, .data = &deadline_us };
+	int r;
+
+	if (json_object_set_new(request, "op", json_string(op)) < 0)
+		return fault_set(fault, -ENOMEM, "call the git helper");
+	r = git_helper_call(scheduler->git, request, &observer, ret, fault);
+	if (r == -ECANCELED)
+		return fault_say(fault, -ETIMEDOUT, "git took more than %d s", PUBLISH_WAIT_SECONDS);
+	return r;
+}
+
+int publishing_call(const struct scheduler *scheduler, const char *op, const char *context,
+		    struct fault *fault)
+{
+	AUTO(json_decref) json_t *result = NULL;
+
+	return helper_call(scheduler, op, context, NULL, &result, fault);
+}
+
+static json_t *worktrees_publish(const struct scheduler *scheduler, const char *context,
+				 const json_t *manifest, const json_t *only)
+{
+	json_t *accounts = json_array();
+	const json_t *entry;
+	const char *name;
+
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		json_t *account = NULL;
+		struct fault fault;
+
+		if (!entry_is_ready(entry) || (only && !json_object_get(only, name)))
+			continue;
+		if (helper_call(scheduler, "worktree.publish", context, name, &account, &fault) < 0) {
+			log_line("publish worktree \"%s\" of context \"%s\": %s", name, context,
+				 FAULT_MESSAGE(&fault));
+			account = json_pack("{s:s, s:i, s:o}", "worktree", name, "errno", -fault.code,
+					    "error", jsonx_string(FAULT_MESSAGE(&fault)));
+		}
+		json_array_append_new(accounts, account);
+	}
+	return accounts;
+}
+
+/* What is owed may be in a worktree that came after the caller had read the manifest. */
+json_t *publishing_run(const struct scheduler *scheduler, const struct context *context,
+		       const json_t *manifest, const json_t *only)
+{
+	AUTO(json_decref) json_t *debts = NULL;
+	AUTO(json_decref) json_t *newest = NULL;
+	struct fault fault;
+	bool is_owed, is_blind;
+	json_t *accounts;
+
+	if (only && json_object_size(json_object_get(manifest, "worktrees")) == 0)
+		return json_array();
+	debts = debts_take(context);
+	is_owed = json_object_size(debts) > 0;
+	is_blind = is_owed && manifest_read(context, &newest, &fault) < 0;
+	accounts = worktrees_publish(scheduler, context->id, newest ?: manifest, is_owed ? NULL : only);
+	debts_settle(context, debts, is_blind || publishing_failure(accounts));
+	return accounts;
+}
+
+const json_t *publishing_failure(const json_t *accounts)
+{
+	for (size_t i = 0; i < json_array_size(accounts); i++) {
+		const json_t *code = json_object_get(json_array_get(accounts, i), "errno");
+
+		if ((code && json_integer_value(code) != ENOENT) ||
+		    json_object_get(json_array_get(accounts, i), "stranded"))
+			return json_array_get(accounts, i);
+	}
+	return NULL;
+}
+
+bool publishing_repaired(const json_t *accounts)
+{
+	for (size_t i = 0; i < json_array_size(accounts); i++) {
+		if (json_is_true(json_object_get(json_array_get(accounts, i), "repaired")))
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,131 @@
+#include "sched/context/volume-task.h"
+
+#include <stdio.h>
+
+#include "sched/context/active-context.h"
+
+void *volume_task_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+		      struct fault *fault)
+{
+	struct volume_task *task;
+
+	if (context && context_check_id(context, fault) < 0)
+		return NULL;
+	task = calloc(1, size);
+	if (!task) {
+		fault_set(fault, -ENOMEM, "take the request");
+		return NULL;
+	}
+	task->scheduler = scheduler;
+	task->caller = caller;
+	task->holds = 1;
+	snprintf(task->context, sizeof(task->context), "%s", context ? context : "");
+	return task;
+}
+
+void *volume_task_new_in_lane(size_t size, struct scheduler *scheduler, struct caller *caller,
+			      const char *context, struct fault *fault)
+{
+	AUTO(free) struct volume_task *task = volume_task_new(size, scheduler, caller, context, fault);
+
+	if (!task || active_context_take(scheduler, context, &task->active, fault) < 0)
+		return NULL;
+	return TAKE(task);
+}
+
+void volume_task_answer(struct volume_task *task)
+{
+	if (!task->caller)
+		return;
+	if (task->status < 0)
+		caller_fail(task->caller, &task->fault);
+	else
+		caller_reply(task->caller, TAKE(task->result));
+}
+
+static void volume_task_on_work(struct task *run)
+{
+	struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
+
+	task->status = task->work(task);
+	if (task->status == -EREMOTE && task->active && !task->skips_lane)
+		task->holder = task->active->state.holder;
+}
+
+void volume_task_release(struct volume_task *task)
+{
+	if (--task->holds > 0)
+		return;
+	if (task->active)
+		active_context_release(task->active);
+	json_decref(task->result);
+	free(task);
+}
+
+static void volume_task_finish(struct volume_task *task)
+{
+	task->done(task);
+	volume_task_release(task);
+}
+
+static void volume_task_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	struct volume_task *task = CONTAINER_OF(wait, struct volume_task, wait);
+
+	if (fault) {
+		task->fault = *fault;
+		task->status = fault->code;
+		volume_task_finish(task);
+	} else {
+		volume_task_send(task, task->work, task->done);
+	}
+}
+
+void volume_task_need_lease(struct volume_task *task, unsigned open_flags, bool if_idle)
+{
+	task->wait = (struct lease_wait){
+		.caller = task->caller,
+		.open_flags = open_flags,
+		.if_idle = if_idle,
+		.resume = volume_task_resume,
+	};
+}
+
+static void volume_task_on_done(struct task *run)
+{
+	struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
+
+	if (task->status == -EREMOTE && task->wait.resume && !task->scheduler->stopping)
+		handover_wait(task->active, &task->wait);
+	else
+		volume_task_finish(task);
+}
+
+void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *),
+		     void (*done)(struct volume_task *))
+{
+	task->holds++;
+	task->work = work;
+	task->done = done;
+	task->run = (struct task){ .work = volume_task_on_work, .done = volume_task_on_done };
+	task_submit(task->scheduler->workers, task->active && !task->skips_lane ? &task->active->lane : NULL,
+		    &task->run);
+}
+
+void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *),
+		      void (*done)(struct volume_task *))
+{
+	volume_task_run(task, work, done ? done : volume_task_answer);
+	volume_task_release(task);
+}
+
+int volume_task_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+		      int (*work)(struct volume_task *), struct fault *fault)
+{
+	struct volume_task *task = volume_task_new(sizeof(*task), scheduler, caller, context, fault);
+
+	if (!task)
+		return fault->code;
+	volume_task_send(task, work, NULL);
+	return 0;
+}

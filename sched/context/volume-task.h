@@ -1,0 +1,54 @@
+/* One request to a worker on behalf of a caller: the usual shape of an operation that touches the volume. */
+#pragma once
+
+#include "fs/volume/lease.h"
+#include "sched/context/handover.h"
+
+/* Put it first in a larger struct to carry more. */
+struct volume_task {
+	struct task run;
+	struct scheduler *scheduler;
+	struct caller *caller;
+	struct active_context *active;
+	char context[CONTEXT_ID_MAX + 1];
+	int (*work)(struct volume_task *task);
+	void (*done)(struct volume_task *task);
+	unsigned holds;
+	bool skips_lane;
+	struct lease_wait wait;
+
+	/* From work. */
+	int status;
+	json_t *result;
+	struct fault fault;
+	struct holder holder; /* after -EREMOTE */
+};
+
+/* size bytes, zeroed, and held once. Checks the id, if there is one. NULL after a fault. */
+void *volume_task_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+		      struct fault *fault);
+
+/* The same, to be run in the lane of the context's active context, which it holds meanwhile. */
+void *volume_task_new_in_lane(size_t size, struct scheduler *scheduler, struct caller *caller,
+			      const char *context, struct fault *fault);
+
+/* For a task in a lane: whenever work gives -EREMOTE, wait for the lease (handover.h) and run it again. */
+void volume_task_need_lease(struct volume_task *task, unsigned open_flags, bool if_idle);
+
+/* Runs work on a worker, then done on the loop, and holds the task meanwhile. done may run it again. */
+void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *),
+		     void (*done)(struct volume_task *));
+
+/* The last release frees it. */
+void volume_task_release(struct volume_task *task);
+
+/* volume_task_run, then volume_task_release. Without done it calls volume_task_answer. */
+void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *),
+		      void (*done)(struct volume_task *));
+
+/* volume_task_new and volume_task_send, for work that needs nothing but the context's id, if any. */
+int volume_task_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+		      int (*work)(struct volume_task *), struct fault *fault);
+
+/* Gives the caller, if any, the result or the fault. */
+void volume_task_answer(struct volume_task *task);

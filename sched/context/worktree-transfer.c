@@ -1,0 +1,86 @@
+#include "sched/context/worktree-transfer.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "fs/volume/ledger.h"
+#include "fs/volume/storage.h"
+#include "fs/volume/tally.h"
+#include "fs/volume/tree.h"
+#include "sched/ops/git-task.h"
+#include "worktree/helper.h"
+
+#define TRANSFER "transfer"
+#define MANIFEST "worktrees.json"
+#define ORIGIN ".origin" /* the id that it had. No worktree has this name. */
+
+static int transfer_call(const struct context_state *state, json_t *members, json_t **ret,
+			 struct fault *fault)
+{
+	AUTO(json_decref) json_t *request = git_request_new(state->scheduler, state->id, NULL);
+
+	if (json_object_update_new(request, members) < 0)
+		return fault_set(fault, -ENOMEM, "call the git helper");
+	return git_helper_call(state->scheduler->git, request, NULL, ret, fault);
+}
+
+int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault)
+{
+	if (json_object_size(json_object_get(state->manifest, "worktrees")) > 0)
+		return transfer_call(state, json_pack("{s:s}", "op", "worktree.export"), ret, fault);
+	*ret = json_pack("{s:[]}", "warnings");
+	return 0;
+}
+
+void worktree_transfer_clear(int state_fd)
+{
+	struct fault fault;
+
+	if (tree_remove(state_fd, TRANSFER, &fault) < 0)
+		log_fault(&fault);
+}
+
+int worktree_transfer_prepare(const struct context *draft, const char *old_id, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+	int r = storage_has(draft->volume, draft->state_fd, MANIFEST);
+
+	if (r == 0)
+		return tree_remove(draft->state_fd, TRANSFER, fault);
+	if (r > 0)
+		r = fd = storage_open_dir(draft->volume, draft->state_fd, TRANSFER);
+	if (r >= 0)
+		r = errno_result(renameat(draft->state_fd, MANIFEST, fd, MANIFEST));
+	if (r >= 0)
+		r = storage_replace(draft->state_fd, fd, ORIGIN, old_id, NULL);
+	return r < 0 ? fault_set(fault, r, "prepare its worktrees") : 0;
+}
+
+int worktree_transfer_import(const struct context_state *state, json_t **ret, struct fault *fault)
+{
+	const struct context *context = state->context;
+	AUTO(close) int fd = open_beneath(context->state_fd, TRANSFER, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(free) char *old_id = NULL;
+	struct usage usage;
+	int64_t room;
+	int r;
+
+	if (fd < 0 || storage_has(context->volume, fd, MANIFEST) <= 0)
+		return 0;
+	r = storage_read(context->volume, fd, ORIGIN, &old_id);
+	if (r < 0)
+		return fault_set(fault, r, "read \"%s/" TRANSFER "/" ORIGIN "\"", context->state_path);
+	if (ledger_read(context->volume, context->id, &usage, fault) < 0)
+		return fault->code;
+	room = amount_clamp(usage.limits.bytes - amount_clamp(usage.bytes)) ?: 1;
+	if (transfer_call(state,
+			  json_pack("{s:s, s:s, s:I}", "op", "worktree.import", "from", old_id, "max_bytes",
+				    (json_int_t)(usage.limits.bytes > 0 ? room : 0)),
+			  ret, fault) >= 0)
+		return 0;
+	fault_wrap(fault, "connect the imported worktrees");
+	return fault_remedy(fault, "delete the context, and import it again");
+}

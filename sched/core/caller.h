@@ -1,0 +1,112 @@
+/*
+ * Whoever asked for an operation, as the scheduler sees them. Each adapter
+ * (the socket, for one) embeds a caller in its own connection.
+ *
+ * A caller must stay alive until its finish method has been called, even if the
+ * client has left. Methods must not call back into the scheduler.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/fault.h"
+#include "base/list.h"
+#include "fs/volume/context.h"
+#include "sched/core/principal.h"
+
+struct caller;
+
+struct caller_methods {
+	/* The job's receipt is durable. */
+	void (*accepted)(struct caller *caller, const char *job_id);
+	void (*output)(struct caller *caller, int stream, const char *data, size_t size);
+	/* Bytes that the client has yet to take. Call caller_drained when they are gone. */
+	size_t (*backlog)(struct caller *caller);
+	/* Asks for one caller_input. */
+	void (*want_input)(struct caller *caller);
+	/* How far a long operation is: {"step", "done", "total"}. */
+	void (*progress)(struct caller *caller, const json_t *progress);
+	/* Comes exactly once, last, with a borrowed result or with a fault. */
+	void (*finish)(struct caller *caller, const json_t *result, const struct fault *fault);
+};
+
+/* How a caller gets a job's output. */
+enum delivery {
+	DELIVER_IN_RECEIPT,
+	DELIVER_LIVE,   /* through the output method, as it comes */
+	DELIVER_STORED, /* through the output method, from the receipt */
+};
+
+/* What a request asked for in vain, because an earlier job had its key. */
+enum {
+	IGNORED_TIMEOUT = 1 << 0,
+	IGNORED_PARALLEL = 1 << 1,
+	IGNORED_STDIN = 1 << 2,
+};
+
+/* How to run an operation again, once the context that it found packed has been unpacked. */
+struct caller_retry {
+	void (*run)(struct caller *caller); /* NULL: it fails instead */
+	struct scheduler *scheduler;
+	char context[CONTEXT_ID_MAX + 1];
+	bool is_use; /* of the context, for its expiry */
+	unsigned count;
+
+	/* For run. The caller owns params until it is finished. */
+	struct service *service;
+	const char *operation;
+	json_t *params;
+};
+
+/* Takes the caller's events, for an operation that streams and is neither a job nor a file call. */
+struct caller_stream {
+	void (*input)(struct caller_stream *stream, const char *data, size_t size);
+	void (*drained)(struct caller_stream *stream);
+};
+
+struct caller {
+	const struct caller_methods *methods;
+	uid_t uid;
+	gid_t gid;
+	struct principal principal;
+	bool is_remote; /* another node, which is never kept waiting for long, or passed on */
+
+	/* The scheduler's own. */
+	struct job *job;         /* that it waits for */
+	struct file_op *file_op; /* likewise */
+	struct replay *replay;   /* its answer, while its input is compared with the job's */
+	struct caller_stream *stream;
+	struct caller_retry retry;
+	struct list link;
+	enum delivery delivery;
+	bool submitted;     /* it asked for the job to run, and so may cancel it */
+	bool replayed;      /* by repeating a key */
+	bool repeats_input; /* and it has standard input, which must be the job's */
+	unsigned ignored;
+	bool canceled, left;
+	int64_t silent_since_us; /* for peer-request.h */
+};
+
+/* From the adapter. Each does nothing where it doesn't apply. */
+void caller_input(struct caller *caller, const char *data, size_t size); /* size 0 ends the input */
+void caller_drained(struct caller *caller);
+void caller_cancel(struct caller *caller);
+void caller_leave(struct caller *caller);
+
+/* For one that is freed before its call has finished, as the daemon exits. */
+void caller_clear(struct caller *caller);
+
+/*
+ * From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory.
+ * caller_reply_receipt first reads a retry's standard input, and fails the call if the job had another.
+ * After CONTEXT_PACKED, caller_fail leaves the call to its retry instead.
+ */
+struct receipt;
+void caller_reply(struct caller *caller, json_t *result);
+void caller_reply_receipt(struct caller *caller, const struct receipt *receipt);
+void caller_fail(struct caller *caller, const struct fault *fault);
+
+/* -EEXIST. The difference follows "which". */
+int key_explain_taken(const char *key, const char *job_id, const char *difference, struct fault *fault);

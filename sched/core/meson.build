@@ -1,0 +1,11 @@
+daemon_sources += files(
+  'caller.c',
+  'counters.c',
+  'libcurl.c',
+  'loop-epoll.c',
+  'loop-timer.c',
+  'loop-uring.c',
+  'loop.c',
+  'policy-watch.c',
+  'worker.c',
+)

@@ -1,0 +1,135 @@
+/*
+ * One call of a file tool, between the loop and the call's thread. The thread runs plain blocking code. What
+ * it needs of the loop it asks for, and it sleeps until that is answered, so the two never run at once on the
+ * shared fields.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#include "fs/view/rules.h"
+#include "sched/context/handover.h"
+#include "sched/context/publishing.h"
+#include "sched/files/files.h"
+#include "sched/files/view.h"
+
+#define FILE_CHUNK ((size_t)256 * 1024)
+#define FILE_TEXTS 8
+
+struct files {
+	struct scheduler *scheduler;
+	struct list ops, views, bars;
+	size_t op_count;
+	int64_t next_serial;
+	int wake_fd;
+	struct loop_watch watch;
+	struct task probe; /* asks whether the volume answers */
+	bool is_probing;
+	pthread_mutex_t lock; /* for asking */
+	struct list asking;
+};
+
+enum file_ask {
+	ASK_NOTHING,
+	ASK_VIEW,
+	ASK_ANNOUNCE,
+	ASK_OUTPUT,
+	ASK_INPUT,
+	ASK_END,
+};
+
+struct file_op {
+	/* Fixed while the thread runs. */
+	struct files *files;
+	struct file_request request;
+	char *texts[FILE_TEXTS]; /* that request points to */
+	const char *volume_path;
+	struct context *context; /* its descriptors mean nothing to the thread */
+
+	/* The loop's. */
+	struct list link;
+	struct caller *caller;         /* NULL once answered */
+	struct active_context *active; /* for a change in exclusive sharing */
+	struct lease_wait wait;
+	bool is_opening, keeps_lease, wants_input, input_ended;
+	struct task task;
+	ino_t folder_ino, state_ino;
+	struct publish_intent intent;
+	struct file_user user;
+	pthread_t thread;
+	enum file_ask serving;
+	int view_fd; /* the view's root, which mount_path leads to; or -1 */
+	struct buffer input;
+	struct loop_timer watchdog;
+	unsigned steps_seen;
+	struct fault cause; /* of its being stopped */
+
+	/* Shared. */
+	atomic_bool is_stopped;
+	atomic_uint steps;
+	struct list ask_link;
+	sem_t answered;
+	enum file_ask ask;
+	const json_t *announcement;
+	const char *output;
+	size_t output_size;
+	struct buffer received;
+	json_t *manifest, *rule_list;
+	char *mount_path;
+	bool must_sweep;
+	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
+
+	/* The thread's, and after its end the loop's. */
+	int root_fd, state_fd, lock_fd, route_lock_fd;
+	struct rules *rules;
+	int status;
+	json_t *result;
+	struct fault fault;
+};
+
+static inline bool file_op_changes(const struct file_op *op)
+{
+	return op->request.verb >= FILE_WRITE;
+}
+
+/* Copies the request. NULL if memory runs out. */
+struct file_op *file_op_new(struct files *files, const struct file_request *request);
+void file_op_free(struct file_op *op);
+
+/* The thread's main. */
+void *file_thread_run(void *data);
+
+/* The rest is for the thread. A function that fails has set op->fault. */
+
+/* Shows that the call is not stuck. Fails once it has been stopped. */
+int file_step(struct file_op *op);
+
+/* Afterwards root_fd shows every change closed before now, under the newest routes and rules. */
+int file_sync(struct file_op *op);
+
+/* Keeps other calls, on every node, from changing the context until this one ends. Then file_sync. */
+int file_lock(struct file_op *op);
+
+/* Marks a number above 0 as this call's until it ends, and tells whether another call has one. */
+int file_claim(struct file_op *op, int64_t number);
+bool file_is_claimed(const struct file_op *op, int64_t number);
+
+int file_announce(struct file_op *op, const json_t *announcement);
+int file_send(struct file_op *op, const char *data, size_t size);
+
+/* Puts the caller's next bytes in op->received. At their end it is empty. */
+int file_receive(struct file_op *op);
+
+/* The verbs. Each sets op->result. */
+int file_stat(struct file_op *op);
+int file_list(struct file_op *op);
+int file_read(struct file_op *op);
+int file_search(struct file_op *op);
+int file_write(struct file_op *op);
+int file_edit(struct file_op *op);
+int file_move(struct file_op *op);
+int file_delete(struct file_op *op);
+int file_mkdir(struct file_op *op);
+int file_chmod(struct file_op *op);

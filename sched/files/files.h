@@ -1,0 +1,70 @@
+/*
+ * The file tools. Each call has a thread, which works through a view of its context that is kept for these
+ * calls alone, and so needs no lease and waits for no job. See scheduler.h for how callers are answered.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "sched/ops/scheduler.h"
+
+enum file_verb {
+	FILE_STAT,
+	FILE_LIST,
+	FILE_READ,
+	FILE_SEARCH,
+	/* Those from here on change something. */
+	FILE_WRITE,
+	FILE_EDIT,
+	FILE_MOVE,
+	FILE_DELETE,
+	FILE_MKDIR,
+	FILE_CHMOD,
+};
+
+/* docs/files.md has their meanings. Absent ones are NULL, false or -1, but offset is 0. */
+struct file_request {
+	enum file_verb verb;
+	const char *context, *path, *to, *cursor, *pattern, *glob, *if_match, *if_none_match;
+	json_t *content, *old_text, *new_text; /* strings, of any bytes */
+	int64_t offset, length, limit, mode;
+	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
+};
+
+int files_new(struct scheduler *scheduler, struct files **ret, struct fault *fault);
+
+/* Only when it is not busy. NULL is skipped. */
+void files_free(struct files *files);
+
+/* Copies the request. -ESTALE, from the call, means that if_match or if_none_match did not hold. */
+int files_call(struct files *files, const struct file_request *request, struct caller *caller,
+	       struct fault *fault);
+
+bool files_are_busy(const struct files *files);
+
+/* Cancels every call. Each view ends with its last call. */
+void files_stop(struct files *files);
+
+/* Ends the context's view now if no call uses it. */
+void files_give_way(struct files *files, const char *context);
+
+/* While it stands, the context's new calls are refused, and its view ends with the last of the others. */
+struct files_bar {
+	struct list link;
+	const char *context;
+};
+
+void files_bar_start(struct files *files, struct files_bar *bar, const char *context);
+void files_bar_stop(struct files_bar *bar);
+bool files_are_barred(const struct files *files, const char *context);
+
+/* Kills the context's view if a call that relies on the lease uses it. */
+void files_fence(struct files *files, const char *context, const struct fault *cause);
+
+/* How long an unused view stays, and with it the context's in-use lock. */
+#define FILE_VIEW_IDLE_MS 1000
+
+/* caller.h's events, for a caller whose file_op is set. */
+void file_op_input(struct file_op *op, const char *data, size_t size);
+void file_op_drained(struct file_op *op);
+void file_op_cancel(struct file_op *op);
+void file_op_leave(struct file_op *op);

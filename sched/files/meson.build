@@ -1,0 +1,13 @@
+daemon_sources += files(
+  'call.c',
+  'change.c',
+  'describe.c',
+  'files.c',
+  'place.c',
+  'read.c',
+  'search.c',
+  'stage.c',
+  'thread.c',
+  'view.c',
+  'write.c',
+)

@@ -1,0 +1,34 @@
+#include "sched/helpers/view-routes.h"
+
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "worktree/manifest.h"
+
+static json_t *route_new(const char *folder, const char *name, const char *kind)
+{
+	AUTO(free) char *path = path_join(folder, name);
+
+	return path ? json_pack("{s:o, s:s}", "path", jsonx_bytes(path), "kind", kind) : NULL;
+}
+
+/* A job's /tmp is its scratch, so a volume beneath /tmp needs a mount point there, which is never stored. */
+static json_t *mount_point_new(const char *context, const char *beneath_tmp)
+{
+	AUTO(free) char *scratch = path_join(context, CONTEXT_SCRATCH);
+	AUTO(json_decref) json_t *route = scratch ? route_new(scratch, beneath_tmp, "mount_point") : NULL;
+
+	if (!route || json_object_set_new(route, "from", json_string(scratch)) < 0)
+		return NULL;
+	return TAKE(route);
+}
+
+json_t *view_routes_make(const char *context, const json_t *manifest, const char *seen_at, bool for_jobs)
+{
+	AUTO(json_decref) json_t *routes = json_pack("[o]", route_new(context, CONTEXT_FILE, "read_only"));
+	const char *beneath_tmp = for_jobs ? path_beneath(seen_at, "/tmp") : NULL;
+
+	if (beneath_tmp && beneath_tmp[0] &&
+	    json_array_append_new(routes, mount_point_new(context, beneath_tmp)) < 0)
+		return NULL;
+	return routes && manifest_add_routes(manifest, context, seen_at, routes) >= 0 ? TAKE(routes) : NULL;
+}

@@ -1,0 +1,148 @@
+/* A job's way out: what leads its programs to the proxy, and what the proxy is told. */
+#include <string.h>
+
+#include "base/log.h"
+#include "sched/egress/credential.h"
+#include "sched/egress/rules.h"
+#include "sched/jobs/job.h"
+#include "sched/jobs/nodejs.h"
+#include "sched/policy/sources-declared.h"
+
+#define TEXT_OF(number) #number
+#define PROXY_URL_AT(port) "http://127.0.0.1:" TEXT_OF(port)
+#define PROXY_URL PROXY_URL_AT(SANDBOX_PROXY_PORT)
+#define OWN_HOSTS "localhost,127.0.0.1,::1,0.0.0.0,workfs"
+
+static const char *const proxy_variables[] = {
+	"http_proxy=" PROXY_URL,  "HTTP_PROXY=" PROXY_URL,
+	"https_proxy=" PROXY_URL, "HTTPS_PROXY=" PROXY_URL,
+	"no_proxy=" OWN_HOSTS,    "NO_PROXY=" OWN_HOSTS,
+	"NODE_USE_ENV_PROXY=1",   "NODE_OPTIONS=--require " NODE_SCRIPT_PATH,
+};
+
+static const char *const trust_variables[] = {
+	"SSL_CERT_FILE=" SANDBOX_TRUST_PATH,  "REQUESTS_CA_BUNDLE=" SANDBOX_TRUST_PATH,
+	"PIP_CERT=" SANDBOX_TRUST_PATH,       "CURL_CA_BUNDLE=" SANDBOX_TRUST_PATH,
+	"GIT_SSL_CAINFO=" SANDBOX_TRUST_PATH, "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST_PATH,
+};
+
+static const struct config *job_config(const struct job *job)
+{
+	return job->active->scheduler->options.config;
+}
+
+static json_t *job_rules(const struct job *job)
+{
+	return net_rules_plan(job->policy, &job_config(job)->network, job->access.endpoints);
+}
+
+static int variables_add(json_t *variables, const char *const *entries, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (json_array_append_new(variables, json_string(entries[i])) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+/* Whether it may meet a certificate that the system's CAs don't vouch for. */
+static bool needs_trust(const struct config *config, const struct policy *policy,
+			const struct job_access *access)
+{
+	const struct sources *sources = policy->sources;
+
+	return config->network.ca_file || json_array_size(access->credentials) > 0 ||
+	       json_array_size(access->endpoints) > 0 ||
+	       (sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
+}
+
+int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy,
+		       const struct job_access *access, json_t *variables, const char **ret_bundle,
+		       struct fault *fault)
+{
+	const struct config *config = scheduler->options.config;
+	AUTO(json_decref)
+	json_t *placeholders = credentials_variables(config->credentials, access->credentials);
+	int r = variables_add(variables, proxy_variables, COUNT_OF(proxy_variables));
+
+	if (needs_trust(config, policy, access)) {
+		if (trust_make(&scheduler->trust, scheduler->options.runtime_path, config->network.ca_file,
+			       fault) < 0)
+			return fault->code;
+		*ret_bundle = scheduler->trust.bundle_path;
+		r = r ?: variables_add(variables, trust_variables, COUNT_OF(trust_variables));
+	}
+	if (r < 0 || json_array_extend(variables, placeholders) < 0)
+		return fault_set(fault, -ENOMEM, "set the environment");
+	return 0;
+}
+
+static const char *variable_get(const char *name, const char *other_name)
+{
+	const char *value = getenv(name) ?: getenv(other_name);
+
+	return value && *value ? value : NULL;
+}
+
+static json_t *plan_upstream(const struct network_config *network)
+{
+	const char *given = network->upstream_proxy;
+
+	return json_pack("{s:s*, s:s*, s:s*}", "http", given ?: variable_get("http_proxy", "HTTP_PROXY"),
+			 "https", given ?: variable_get("https_proxy", "HTTPS_PROXY"), "no_proxy",
+			 given || network->no_proxy ? network->no_proxy
+						    : variable_get("no_proxy", "NO_PROXY"));
+}
+
+static json_t *job_plan(void *data, struct fault *fault)
+{
+	const struct job *job = data;
+	const struct scheduler *scheduler = job->active->scheduler;
+	const struct config *config = job_config(job);
+	const struct trust *trust = &scheduler->trust;
+	json_t *plan = json_pack(
+		"{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
+		credentials_plan(config->credentials, job->access.credentials), "ca",
+		needs_trust(config, job->policy, &job->access) ? ca_to_json(trust->ca) : NULL, "trusted",
+		trust->extra, "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
+
+	if (!plan)
+		fault_set(fault, -ENOMEM, "make its plan");
+	return plan;
+}
+
+static void job_on_event(void *data, const json_t *event)
+{
+	job_note_connection(data, event);
+}
+
+static void job_on_proxy_failed(void *data, const struct fault *fault)
+{
+	struct job *job = data;
+
+	log_line("job %s of context \"%s\": %s", job->id, job->active->id, FAULT_MESSAGE(fault));
+	job_note_network_error(job, FAULT_MESSAGE(fault));
+}
+
+static void job_on_proxy_gone(void *data)
+{
+	struct job *job = data;
+
+	if (job->phase == PHASE_PARTING)
+		job_close(job);
+}
+
+void job_egress_open(struct job *job)
+{
+	static const struct proxy_events events = { job_plan, job_on_event, job_on_proxy_failed,
+						    job_on_proxy_gone };
+	int fd = fd_take(&job->sandbox->listener_fd);
+	struct fault fault;
+	int r = fd < 0 ? -EMFILE
+		       : proxy_link_open(&job->proxy, job->active->scheduler->options.loop, fd, &events, job);
+
+	if (r >= 0)
+		return;
+	fault_set(&fault, r, "take the listener for the proxy");
+	job_on_proxy_failed(job, &fault);
+}

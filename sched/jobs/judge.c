@@ -1,0 +1,148 @@
+/*
+ * A job is judged when it is admitted or approved, and again when its turn comes if it had to wait: by then
+ * the policy may be another, and an earlier job may have rewritten its requirement files.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "sched/jobs/approvals.h"
+#include "sched/jobs/job.h"
+#include "sched/ops/job-query.h"
+#include "sched/ops/policy-check.h"
+
+int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy)
+{
+	bool config_is_lower = config->has_max_timeout && config->max_timeout_ms < policy->max_time_ms;
+
+	return policy->max_time_ms && !config_is_lower ? policy->max_time_ms : config->max_timeout_ms;
+}
+
+int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy)
+{
+	int64_t max_ms = job_max_timeout_ms(config, policy);
+
+	if (policy->max_time_ms && !config->has_default_timeout)
+		return max_ms;
+	return config->default_timeout_ms < max_ms ? config->default_timeout_ms : max_ms;
+}
+
+void job_take_policy(struct job *job)
+{
+	struct policy *policy = policy_ref(scheduler_policy(job->active->scheduler));
+
+	policy_review(job->active->scheduler);
+	job->is_judged &= policy == job->policy;
+	auto_policy_unref(&job->policy);
+	job->policy = policy;
+}
+
+/* The rule and the part are added unless the sentence has them. */
+static void judgement_describe(const struct judgement *judgement, char *text, size_t size)
+{
+	const char *why = judgement->why ? judgement->why : "the policy does not allow it";
+	bool adds_rule = judgement->rule && !strstr(why, judgement->rule);
+	bool adds_part = judgement->part && !strstr(why, judgement->part);
+
+	snprintf(text, size, "%s%s%s%s%s%s%s", adds_part ? "\"" : "", adds_part ? judgement->part : "",
+		 adds_part ? "\": " : "", why, adds_rule ? " (rule " : "", adds_rule ? judgement->rule : "",
+		 adds_rule ? ")" : "");
+}
+
+static int job_consult_policy(struct job *job, struct fault *fault)
+{
+	const struct context_state *state = &job->active->state;
+	struct judgement *judgement = &job->judgement;
+	struct receipt *receipt = job->receipt;
+	AUTO(free) char *workspace = path_join(state->scheduler->options.volume->path, state->id);
+	struct subject subject = {
+		.command = receipt->command,
+		.command_size = receipt->command_size,
+		.is_argv = receipt->is_argv,
+		.workspace = workspace,
+		.workspace_fd = state->context->fd,
+	};
+
+	judgement_clear(judgement);
+	*judgement = (struct judgement){ 0 };
+	if (!workspace)
+		return fault_set(fault, -ENOMEM, "judge the job");
+	if (policy_judge(job->policy, &subject, judgement, fault) < 0)
+		return fault_wrap(fault, "judge the job");
+	json_decref(TAKE(receipt->policy));
+	if (judgement->decision != DECISION_ALLOW || judgement->rule)
+		receipt->policy = judgement_to_json(judgement);
+	job->is_judged = true;
+	return 0;
+}
+
+int job_judge(struct job *job, struct fault *fault)
+{
+	struct context_state *state = &job->active->state;
+	int64_t max_ms = job_max_timeout_ms(state->scheduler->options.config, job->policy);
+	struct receipt *receipt = job->receipt;
+	enum decision decision;
+	char cause[2048];
+	struct fault why;
+
+	if (job_consult_policy(job, fault) < 0)
+		return fault->code;
+	if (receipt->timeout_ms > max_ms)
+		receipt->timeout_ms = max_ms;
+	decision = job->judgement.decision;
+	if (decision == DECISION_ALLOW || (decision == DECISION_ASK && receipt->approval))
+		return 0;
+	judgement_describe(&job->judgement, cause, sizeof(cause));
+	if (decision == DECISION_DENY) {
+		receipt_end_unstarted(receipt, JOB_REJECTED, cause);
+	} else if (state->own_volume_path) {
+		fault_say(&why, -EPERM, "it needs approval, which a stateless job can't wait for: %s", cause);
+		fault_remedy(&why, "run it at a terminal, or without --stateless");
+		receipt_end_unstarted(receipt, JOB_REJECTED, FAULT_MESSAGE(&why));
+	} else {
+		if (approval_request(state, receipt, fault) < 0)
+			return fault->code;
+		receipt->reason = strdup(cause);
+	}
+	return 0;
+}
+
+static void park_work(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	job->task_status = context_state_update(&job->active->state, job->receipt, &job->fault);
+}
+
+static void park_done(struct task *task)
+{
+	struct job *job = CONTAINER_OF(task, struct job, task);
+
+	job->is_parking = false;
+	if (job->task_status < 0) {
+		job->phase = PHASE_QUEUED;
+		job_interrupt(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
+		return;
+	}
+	LIST_EACH (caller, &job->callers, struct caller, link) {
+		if (caller->submitted)
+			continue;
+		list_remove(&caller->link);
+		caller->job = NULL;
+		if (job_query_ask(job->active->scheduler, job->active->id, job->id, QUERY_WAIT, caller,
+				  &job->fault) < 0)
+			caller_fail(caller, &job->fault);
+	}
+	job_end(job, NULL);
+}
+
+bool job_heed_judgement(struct job *job)
+{
+	if (job->receipt->state == JOB_REJECTED)
+		job_interrupt(job, JOB_REJECTED, job->receipt->reason);
+	if (job->receipt->state != JOB_INPUT_REQUIRED || job->outcome != JOB_SUBMITTED)
+		return false;
+	job->is_parking = true;
+	job_run_task(job, PHASE_FINISHING, park_work, park_done);
+	return true;
+}

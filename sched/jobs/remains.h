@@ -1,9 +1,0 @@
-/* Clears away what is left of a sandbox. That waits for the kernel, so a worker does it, and nobody waits. */
-#pragma once
-
-#include "sched/jobs/scheduler.h"
-#include "sched/sandbox/sandbox.h"
-
-/* Takes over all three; each may be NULL or -1. A sandbox is killed. mounts_fd holds a mount namespace. */
-void remains_clear(struct scheduler *scheduler, struct sandbox *sandbox, struct enclosure *enclosure,
-		   int mounts_fd);

@@ -1,0 +1,167 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sched/egress/credential.h"
+#include "sched/jobs/job.h"
+#include "sched/jobs/nodejs.h"
+#include "sched/jobs/venv.h"
+#include "sched/policy/policy.h"
+#include "sched/policy/sources.h"
+
+/* Borrows the strings of an array, after those of a list that may be NULL. Returns NULL without memory. */
+static char **list_join(char *const *first, const json_t *rest)
+{
+	size_t count = 0;
+	char **list;
+
+	while (first && first[count])
+		count++;
+	list = rest ? calloc(count + json_array_size(rest) + 1, sizeof(*list)) : NULL;
+	for (size_t i = 0; list && i < count + json_array_size(rest); i++)
+		list[i] = i < count ? first[i] : (char *)json_string_value(json_array_get(rest, i - count));
+	return list;
+}
+
+static char **list_files(json_t *files)
+{
+	char **list = calloc(2 * json_object_size(files) + 3, sizeof(*list)), **next = list;
+	const char *path;
+	json_t *text;
+
+	if (!list)
+		return NULL;
+	*next++ = NODE_SCRIPT_PATH;
+	*next++ = (char *)node_script;
+	json_object_foreach (files, path, text) {
+		*next++ = (char *)path;
+		*next++ = (char *)json_string_value(text);
+	}
+	return list;
+}
+
+static int variables_add_granted(json_t *variables, json_t *granted)
+{
+	const char *name;
+	json_t *value;
+
+	json_object_foreach (granted, name, value) {
+		if (json_array_append_new(variables, json_sprintf("%s=%s", name, json_string_value(value))) <
+		    0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+int job_sandbox_start(struct active_context *active, const struct policy *policy,
+		      const struct job_access *access, struct enclosure *enclosure, struct sandbox **ret,
+		      struct fault *fault)
+{
+	const struct scheduler_options *node = &active->scheduler->options;
+	const struct masks *masks = policy_masks(policy);
+	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
+			    (char *)cluster_secret_path(active->scheduler->cluster), NULL };
+	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
+	AUTO(json_decref) json_t *variables = json_array();
+	AUTO(free) char **hidden = list_join(folders, secrets);
+	AUTO(free) char **files = list_files(access->files);
+	AUTO(free) char **base_env = NULL;
+	AUTO(free) char **binds = NULL;
+	struct sandbox_spec spec = {
+		.init_program = active->scheduler->init_program,
+		.isolation = node->config->isolation,
+		.enclosure = enclosure,
+		.view_mount = active->view->mount_path,
+		.view_keeper_fd = active->view->keeper_fd,
+		.volume_path = node->volume->path,
+		.context_id = active->id,
+		.uid = node->config->job_uid,
+		.gid = node->config->job_gid,
+		.paths = node->config->sandbox_paths,
+		.bin = node->config->sandbox_bin,
+		.env = node->config->sandbox_env,
+		.hidden = hidden,
+		.files = files,
+		.denied_programs = masks->programs,
+		.denied_paths = masks->paths,
+		.required_layers = node->config->sandbox_require,
+		.grace_ms = node->config->straggler_grace_ms,
+	};
+
+	if (view_link_binds(active->view, &binds, fault) < 0 ||
+	    job_egress_prepare(active->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
+		return fault->code;
+	if (variables_add_granted(variables, access->env) == 0)
+		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
+	if (!hidden || !files || !base_env)
+		return fault_set(fault, -ENOMEM, "build the sandbox");
+	spec.base_env = base_env;
+	spec.binds = binds;
+	return sandbox_start(&spec, ret, fault);
+}
+
+bool job_has_runtime(const struct job *job)
+{
+	return job->active->scheduler->options.config->isolation.mode != ISOLATION_NAMESPACES;
+}
+
+void job_note_layers(struct job *job, unsigned layers)
+{
+	json_t *names = json_array();
+
+	for (enum layer layer = 0; layer < LAYER_COUNT; layer++)
+		if (layers & 1U << layer)
+			json_array_append_new(names, json_string(layer_name(layer)));
+	json_decref(job->receipt->layers);
+	job->receipt->layers = names;
+	job_note_view(job);
+	free(job->receipt->isolation);
+	job->receipt->isolation =
+		strdup(isolation_names[job->active->scheduler->options.config->isolation.mode]);
+}
+
+static char **receipt_argv(const struct receipt *receipt)
+{
+	char *end = receipt->command + receipt->command_size;
+	size_t count = 0;
+	char **argv;
+
+	for (char *word = receipt->command; word < end; word += strlen(word) + 1)
+		count++;
+	argv = calloc(count + 1, sizeof(*argv));
+	count = 0;
+	for (char *word = receipt->command; argv && word < end; word += strlen(word) + 1)
+		argv[count++] = word;
+	return argv;
+}
+
+int job_send_command(struct job *job, struct fault *fault)
+{
+	const struct receipt *receipt = job->receipt;
+	AUTO(free) char **argv = receipt->is_argv ? receipt_argv(receipt) : NULL;
+	struct sandbox_command command = {
+		.nonce = receipt->nonce,
+		.script = receipt->is_argv ? NULL : receipt->command,
+		.argv = argv,
+	};
+	AUTO(names_clear) struct names wrapped = { 0 };
+	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
+
+	if (r == 0 && job->judgement.wants_venv)
+		r = venv_wrap(&command, sources_python(job->policy ? job->policy->sources : NULL), &wrapped);
+	r = r ?: relay_start(&job->relay, job->active->scheduler->options.loop, job->sandbox);
+	if (r < 0)
+		return fault_set(fault, r, "connect the job's pipes");
+	if (!job->spare && !job_has_runtime(job) &&
+	    enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+		return fault->code;
+	return sandbox_run(job->sandbox, &command, fault);
+}
+
+void job_hold_mounts(struct job *job)
+{
+	char path[40];
+
+	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox->pid);
+	job->mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
+}

@@ -1,0 +1,40 @@
+#include <string.h>
+
+#include "sched/helpers/view-binds.h"
+#include "sched/jobs/job.h"
+#include "worktree/manifest.h"
+
+json_t *job_begin_message(const struct job *job)
+{
+	struct active_context *active = job->active;
+	bool alone = active->scheduler->options.config->is_exclusive && !active->others_wrote &&
+		     active->handover.pins == 0 && active->handover.writes == 0;
+	json_t *rules = policy_file_rules(job->policy, active->scheduler->options.volume->path, active->id);
+
+	active->others_wrote = false;
+	return json_pack("{s:s, s:s, s:b, s:o, s:o, s:I}", "op", "begin", "job", job->id, "alone", alone,
+			 "watches", manifest_watches(job->manifest), "rules", rules, "max_added_bytes",
+			 (json_int_t)job->judgement.max_added_bytes);
+}
+
+int job_check_quota(const struct job *job, struct fault *fault)
+{
+	struct limits limits;
+
+	if (!job->active->scheduler->options.config->binds)
+		return 0;
+	if (ledger_read_limits(job->active->state.context, &limits, fault) < 0)
+		return fault->code;
+	return view_binds_check_limits(&limits, job->active->id, fault);
+}
+
+void job_note_view(struct job *job)
+{
+	const struct scheduler_options *node = &job->active->scheduler->options;
+	struct receipt *receipt = job->receipt;
+
+	free(receipt->view);
+	receipt->view = strdup(node->config->binds ? "bind" : "fuse");
+	json_decref(receipt->waived);
+	receipt->waived = node->config->binds ? view_binds_waived(node->volume->is_local) : json_array();
+}

@@ -1,0 +1,19 @@
+# The daemon's folders, from the lowest up, make one library.
+daemon_sources = []
+subdir('receipts')
+subdir('core')
+subdir('audit')
+subdir('cluster')
+subdir('store')
+subdir('helpers')
+subdir('peers')
+subdir('context')
+subdir('jobs')
+subdir('files')
+subdir('ops')
+
+jobs_dependencies = [base, volume, pack, view, worktree, policy, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
+jobs = declare_dependency(
+  dependencies: jobs_dependencies,
+  link_with: static_library('jobs', daemon_sources, dependencies: jobs_dependencies),
+)

@@ -1,0 +1,197 @@
+#include "sched/ops/context-delete.h"
+
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "fs/volume/storage.h"
+#include "sched/context/active-context.h"
+#include "sched/context/publishing.h"
+#include "sched/files/files.h"
+#include "sched/ops/contexts.h"
+#include "sched/ops/mounts.h"
+#include "worktree/layout.h"
+#include "worktree/manifest.h"
+
+int delete_publish(const struct scheduler *scheduler, const struct context *context, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL, *accounts = NULL;
+	const char *name, *error;
+
+	if (manifest_read(context, &manifest, fault) < 0) {
+		fault_wrap(fault, "it is not known whether its commits are published");
+		return fault->remedy[0] ? fault->code
+					: fault_remedy(fault, "to give them up, remove %s/worktrees.json",
+						       context->state_path);
+	}
+	accounts = publishing_run(scheduler, context, manifest, NULL);
+	name = json_string_value(json_object_get(publishing_failure(accounts), "worktree"));
+	error = json_string_value(json_object_get(publishing_failure(accounts), "error"));
+	if (!name)
+		return 0;
+	fault_say(fault, -EBUSY, "the commits of worktree \"%s\" can't be published: %s", name,
+		  error ? error : "the repo refuses the name of a ref");
+	return fault_remedy(fault,
+			    "keep them with: workfs context export; or to give them up: workfs worktree "
+			    "remove %s %s --force",
+			    context->id, name);
+}
+
+/* Every view makes the folder, so only its entries tell. */
+static bool may_have_bases(const struct volume *volume)
+{
+	AUTO(close) int fd = openat(volume->fd, REPOS_DIR, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+
+	if (!dir)
+		return errno != ENOENT;
+	return storage_next(dir, &(struct dirent *){ NULL }) != 0;
+}
+
+void delete_traces(const struct volume_task *task)
+{
+	struct fault fault;
+
+	if (may_have_bases(task->scheduler->options.volume) &&
+	    publishing_call(task->scheduler, "worktree.prune", task->context, &fault) < 0)
+		log_fault(&fault);
+}
+
+int64_t delete_deadline_us(void)
+{
+	return clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
+}
+
+/*
+ * Only the receipts can say whether an uncertain job may still be writing. Where they can't be opened, as on
+ * a full volume, the in-use lock is all there is; but publishing does without them. A context is packed only
+ * once it has passed both checks.
+ */
+static int delete_check_safe(struct context_state *state, struct fault *fault)
+{
+	struct volume *volume = state->scheduler->options.volume;
+	AUTO(context_close) struct context *context = NULL;
+	int r = context_state_open(state, STATE_OPEN_RENEW, fault);
+
+	if (r >= 0)
+		r = context_state_check_free(state, fault);
+	if (r == -EREMOTE || r == -EBUSY || r == -EPROTONOSUPPORT)
+		return r;
+	r = context_open(volume, state->id, &context, fault);
+	if (r == -ENOENT || r == -ENOTDIR || r == CONTEXT_PACKED)
+		return 0;
+	return r < 0 ? r : delete_publish(state->scheduler, context, fault);
+}
+
+static int delete_work(struct volume_task *task)
+{
+	struct volume *volume = task->scheduler->options.volume;
+	struct context_state *state = &task->active->state;
+	struct fault *fault = &task->fault;
+	int64_t deadline_us;
+	bool had_worktrees;
+	int r = context_check_own(volume, task->context, fault);
+
+	if (r < 0 || (r = delete_check_safe(state, fault)) < 0)
+		return r == -EREMOTE ? r : fault_wrap(fault, "delete context \"%s\"", task->context);
+	had_worktrees =
+		!state->manifest || json_object_size(json_object_get(state->manifest, "worktrees")) > 0;
+	context_state_close(state);
+	deadline_us = delete_deadline_us();
+	do
+		r = context_delete(volume, task->context, fault);
+	while (r == -EBUSY && clock_steady_us() < deadline_us);
+	if (had_worktrees && (r >= 0 || r == -ENOENT))
+		delete_traces(task);
+	if (r < 0)
+		return r;
+	task->result = json_pack("{s:s, s:b}", "context_id", task->context, "deleted", true);
+	return 0;
+}
+
+static int delete_check(struct active_context *active, bool allows_mounts, struct fault *fault)
+{
+	const char *mount_path = allows_mounts ? NULL : mounts_find_context(active->scheduler, active->id);
+
+	if (active_context_check_no_job(active, fault) < 0)
+		return fault->code;
+	if (!list_is_empty(&active->edits))
+		return fault_say(fault, -EBUSY,
+				 "context \"%s\" is in use: a worktree is being added or removed",
+				 active->id);
+	if (active->handover.writes > 0)
+		return fault_say(fault, -EBUSY, "context \"%s\" is in use: a file is being written",
+				 active->id);
+	if (mount_path) {
+		fault_say(fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", active->id,
+			  mount_path);
+		return fault_remedy(fault, "unmount it first with: workfs unmount DIR");
+	}
+	return 0;
+}
+
+static void delete_resume(struct lease_wait *wait, const struct fault *fault);
+static void delete_resume_mounted(struct lease_wait *wait, const struct fault *fault);
+
+/* Runs again after each wait for the lease, since a job may have come meanwhile. */
+static void delete_start(struct volume_task *task, bool allows_mounts, const struct fault *refusal)
+{
+	if (refusal)
+		task->fault = *refusal;
+	if (refusal || delete_check(task->active, allows_mounts, &task->fault) < 0) {
+		task->status = task->fault.code;
+		task->done(task);
+		volume_task_release(task);
+		return;
+	}
+	active_context_end_view(task->active);
+	files_give_way(task->scheduler->files, task->context);
+	volume_task_need_lease(task, 0, true);
+	task->wait.resume = allows_mounts ? delete_resume_mounted : delete_resume;
+	watches_wake(task->active, NULL);
+	volume_task_send(task, task->work, task->done);
+}
+
+static void delete_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	delete_start(CONTAINER_OF(wait, struct volume_task, wait), false, fault);
+}
+
+static void delete_resume_mounted(struct lease_wait *wait, const struct fault *fault)
+{
+	delete_start(CONTAINER_OF(wait, struct volume_task, wait), true, fault);
+}
+
+void delete_send(struct volume_task *task, int (*work)(struct volume_task *),
+		 void (*done)(struct volume_task *), bool allows_mounts)
+{
+	task->work = work;
+	task->done = done;
+	delete_start(task, allows_mounts, NULL);
+}
+
+/* Without the bar, a client that polls a file would keep the context in use for ever. */
+struct deletion {
+	struct volume_task task;
+	struct files_bar bar;
+};
+
+static void delete_done(struct volume_task *task)
+{
+	files_bar_stop(&CONTAINER_OF(task, struct deletion, task)->bar);
+	volume_task_answer(task);
+}
+
+int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
+{
+	struct deletion *deletion = volume_task_new_in_lane(sizeof(*deletion), scheduler, caller, id, fault);
+
+	if (!deletion)
+		return fault->code;
+	/* It would be unpacked only to be deleted. */
+	caller->retry.run = NULL;
+	files_bar_start(scheduler->files, &deletion->bar, deletion->task.context);
+	delete_send(&deletion->task, delete_work, delete_done, false);
+	return 0;
+}

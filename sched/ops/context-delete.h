@@ -1,0 +1,22 @@
+/* The steps of deleting a context that expiry, export and import take too. */
+#pragma once
+
+#include "sched/context/volume-task.h"
+
+/*
+ * volume_task_send, for a task in a lane whose work needs the lease, and closes the records. It is refused if
+ * the context has a job or is being changed.
+ */
+void delete_send(struct volume_task *task, int (*work)(struct volume_task *),
+		 void (*done)(struct volume_task *), bool allows_mounts);
+
+/* These block. */
+
+/* Publishes every worktree. -EBUSY if commits would be left behind. */
+int delete_publish(const struct scheduler *scheduler, const struct context *context, struct fault *fault);
+
+/* Until when to try again if the context is in use: another node's file tools keep it for a moment. */
+int64_t delete_deadline_us(void);
+
+/* Clears a context that is gone from the bases. Its published branches stay. */
+void delete_traces(const struct volume_task *task);

@@ -1,0 +1,346 @@
+/*
+ * Export and import. workfs-pack has one end of a socket, and the loop moves the archive between the other
+ * end and the caller.
+ */
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "fs/volume/pack.h"
+#include "sched/context/active-context.h"
+#include "sched/context/worktree-transfer.h"
+#include "sched/files/files.h"
+#include "sched/ops/context-delete.h"
+#include "sched/ops/contexts.h"
+#include "sched/ops/pack-task.h"
+
+#define CHUNK_BYTES (256 << 10)
+
+/* What an import may hold for receipts, besides twice their output; and in small files of the state. */
+#define RECEIPTS_BYTES ((int64_t)256 << 20)
+#define STATE_INODES 10000
+
+struct transfer {
+	struct pack_task pack;
+	struct caller_stream stream;
+	bool is_import;
+	int ours, theirs;
+	struct loop_watch watch;
+	struct buffer bytes;
+	int64_t moved_bytes, moved_us;
+	bool wants_input, has_ended, is_worked;
+
+	struct context_settings settings; /* an import's */
+	struct files_bar bar;
+};
+
+static struct transfer *transfer_of(struct volume_task *task)
+{
+	return CONTAINER_OF(task, struct transfer, pack.task);
+}
+
+static void transfer_finish(struct transfer *transfer)
+{
+	struct volume_task *task = &transfer->pack.task;
+
+	pack_task_unwatch(&transfer->pack);
+	loop_watch_stop(&transfer->watch);
+	fd_close(&transfer->ours);
+	buffer_clear(&transfer->bytes);
+	if (transfer->is_import)
+		files_bar_stop(&transfer->bar);
+	else if (task->status >= 0)
+		json_object_set_new(task->result, "bytes", json_integer(transfer->moved_bytes));
+	if (task->status < 0 && task->status != CONTEXT_PACKED)
+		fault_wrap(&task->fault, "%s context \"%s\"", transfer->is_import ? "import" : "export",
+			   task->context);
+	task->caller->stream = NULL;
+	volume_task_answer(task);
+	volume_task_release(task);
+}
+
+/* Only an export holds up others, so only its caller can be too slow. */
+static bool transfer_gives_up(struct pack_task *pack)
+{
+	struct transfer *transfer = CONTAINER_OF(pack, struct transfer, pack);
+	struct caller *caller = pack->task.caller;
+	int64_t patience_us = pack->task.scheduler->options.config->max_timeout_ms * 1000;
+
+	return caller->left || caller->canceled ||
+	       (!transfer->is_import && caller->methods->backlog(caller) > 0 &&
+		clock_steady_us() - transfer->moved_us > patience_us);
+}
+
+/* Once the work is over, what is left fits in the socket, so it need not wait for the caller. */
+static void export_pump(struct transfer *transfer)
+{
+	struct caller *caller = transfer->pack.task.caller;
+	int r;
+
+	if (!transfer->is_worked && caller->methods->backlog(caller) > CHUNK_BYTES) {
+		loop_watch_change(&transfer->watch, 0);
+		return;
+	}
+	loop_watch_change(&transfer->watch, POLLIN);
+	r = buffer_read(&transfer->bytes, transfer->ours, CHUNK_BYTES);
+	if (r > 0) {
+		transfer->moved_bytes += r;
+		transfer->moved_us = clock_steady_us();
+		caller->methods->output(caller, STREAM_OUT, buffer_front(&transfer->bytes), r);
+		buffer_consume(&transfer->bytes, r);
+	} else if (r != -EAGAIN && transfer->is_worked) {
+		if (r < 0)
+			transfer->pack.task.status = fault_set(&transfer->pack.task.fault, r, "pass it on");
+		transfer_finish(transfer);
+	}
+}
+
+/* Nothing is asked for before workfs-pack reads, so that a refusal comes before an upload. */
+static void import_pump(struct transfer *transfer)
+{
+	struct caller *caller = transfer->pack.task.caller;
+
+	if (buffer_write(&transfer->bytes, transfer->ours) < 0) {
+		buffer_clear(&transfer->bytes);
+		transfer->has_ended = true;
+	}
+	loop_watch_change(&transfer->watch, buffer_size(&transfer->bytes) > 0 ? POLLOUT : 0);
+	if (buffer_size(&transfer->bytes) > 0 || transfer->wants_input)
+		return;
+	if (transfer->has_ended) {
+		shutdown(transfer->ours, SHUT_WR);
+		return;
+	}
+	transfer->wants_input = true;
+	caller->methods->want_input(caller);
+}
+
+static void transfer_on_ready(void *data, unsigned ready)
+{
+	struct transfer *transfer = data;
+
+	(void)ready;
+	(transfer->is_import ? import_pump : export_pump)(transfer);
+}
+
+static void transfer_on_input(struct caller_stream *stream, const char *data, size_t size)
+{
+	struct transfer *transfer = CONTAINER_OF(stream, struct transfer, stream);
+
+	if (!transfer->wants_input)
+		return;
+	transfer->wants_input = false;
+	transfer->has_ended = size == 0 || buffer_append(&transfer->bytes, data, size) < 0;
+	import_pump(transfer);
+}
+
+static void transfer_on_drained(struct caller_stream *stream)
+{
+	struct transfer *transfer = CONTAINER_OF(stream, struct transfer, stream);
+
+	if (!transfer->is_import)
+		loop_watch_change(&transfer->watch, POLLIN);
+}
+
+static void transfer_done(struct volume_task *task)
+{
+	struct transfer *transfer = transfer_of(task);
+
+	fd_close(&transfer->theirs);
+	transfer->is_worked = true;
+	task->holds++;
+	if (task->status < 0 || transfer->is_import)
+		transfer_finish(transfer);
+	else
+		loop_watch_change(&transfer->watch, POLLIN);
+}
+
+static struct transfer *transfer_new(struct scheduler *scheduler, const char *id, struct caller *caller,
+				     struct fault *fault)
+{
+	struct transfer *transfer = volume_task_new_in_lane(sizeof(*transfer), scheduler, caller, id, fault);
+	int pair[2] = { -1, -1 }, r;
+
+	if (!transfer)
+		return NULL;
+	r = errno_result(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair));
+	if (r >= 0)
+		r = errno_result(fcntl(pair[0], F_SETFL, O_NONBLOCK));
+	if (r >= 0)
+		r = loop_watch_start(&transfer->watch, scheduler->options.loop, pair[0], POLLIN,
+				     transfer_on_ready, transfer);
+	if (r < 0) {
+		fd_close(&pair[0]);
+		fd_close(&pair[1]);
+		volume_task_release(&transfer->pack.task);
+		fault_set(fault, r, "make a socket");
+		return NULL;
+	}
+	transfer->ours = pair[0];
+	transfer->theirs = pair[1];
+	transfer->stream = (struct caller_stream){ transfer_on_input, transfer_on_drained };
+	caller->stream = &transfer->stream;
+	return transfer;
+}
+
+/* Export */
+
+/* Commits that can't be published are in the archive all the same. */
+static int export_work(struct volume_task *task)
+{
+	struct transfer *transfer = transfer_of(task);
+	struct context_state *state = &task->active->state;
+	AUTO(json_decref) json_t *worktrees = NULL, *written = NULL;
+	AUTO(close) int state_fd = -1;
+	struct fault *fault = &task->fault;
+	int r;
+
+	if (context_check_own(task->scheduler->options.volume, task->context, fault) < 0 ||
+	    context_state_open(state, STATE_OPEN_RENEW, fault) < 0 ||
+	    context_state_check_free(state, fault) < 0)
+		return fault->code;
+	json_decref(context_state_publish(state, NULL));
+	state_fd = fcntl(state->context->state_fd, F_DUPFD_CLOEXEC, 0);
+	r = worktree_transfer_export(state, &worktrees, fault);
+	if (r >= 0)
+		r = pack_task_write(&transfer->pack, PACK_EXPORT, transfer->theirs, &written);
+	worktree_transfer_clear(state_fd);
+	if (r >= 0)
+		task->result = json_pack("{s:s, s:O}", "context_id", task->context, "warnings",
+					 json_object_get(worktrees, "warnings"));
+	return r;
+}
+
+int contexts_export(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
+{
+	struct transfer *transfer = transfer_new(scheduler, id, caller, fault);
+
+	if (!transfer)
+		return fault->code;
+	caller->retry.is_use = false;
+	pack_task_watch(&transfer->pack, "Exporting the context, in MiB", transfer_gives_up);
+	delete_send(&transfer->pack.task, export_work, transfer_done, true);
+	return 0;
+}
+
+/* Import */
+
+static int64_t limit_choose(int64_t given, int64_t usual, int64_t archived)
+{
+	if (given >= 0)
+		return given;
+	return archived > 0 && (usual == 0 || archived < usual) ? archived : usual;
+}
+
+/* What bases are given, and further names of files, are bounded by the quota once more. */
+static struct pack_request import_request(const struct transfer *transfer)
+{
+	const struct config *config = transfer->pack.task.scheduler->options.config;
+	struct pack_request request = pack_task_request(&transfer->pack, PACK_IMPORT);
+	const struct limits *given = &transfer->settings.limits;
+	struct amount receipts = { RECEIPTS_BYTES + 2 * config->receipt_max_output_bytes, STATE_INODES };
+
+	request.archive_fd = transfer->theirs;
+	request.job_limit.bytes = limit_choose(given->bytes, config->quota_bytes, 0) ?: AMOUNT_MAX;
+	request.job_limit.inodes = limit_choose(given->inodes, config->quota_inodes, 0) ?: AMOUNT_MAX;
+	request.other_limit = amount_add(request.job_limit, receipts);
+	return request;
+}
+
+/* Gives the tree its new id, limits and time of use while it is still out of sight. */
+static int import_adapt(const struct transfer *transfer, struct context *draft, const char *old_id,
+			struct fault *fault)
+{
+	const struct context_defaults *usual = &transfer->pack.task.scheduler->context_defaults;
+	const struct context_settings *given = &transfer->settings;
+	char now[CLOCK_TEXT_SIZE];
+	AUTO(json_decref)
+	json_t *keys = json_pack("{s:s, s:s, s:o*}", "context_id", draft->id, "last_accessed_at",
+				 clock_format(clock_wall_us(), now), "ttl_days",
+				 given->ttl_days < 0 ? NULL : json_integer(given->ttl_days));
+	struct limits limits;
+
+	/* One that can't be parsed stays as it is, as in any context. */
+	if ((context_update(draft, keys, fault) < 0 && fault->code != -EINVAL) ||
+	    ledger_read_limits(draft, &limits, fault) < 0)
+		return fault->code;
+	limits.bytes = limit_choose(given->limits.bytes, usual->quota_bytes, limits.bytes);
+	limits.inodes = limit_choose(given->limits.inodes, usual->quota_inodes, limits.inodes);
+	if (ledger_set_limits(draft, &limits, false, fault) < 0 || ledger_recount(draft, fault) < 0)
+		return fault->code;
+	return worktree_transfer_prepare(draft, old_id, fault);
+}
+
+static int import_files(struct transfer *transfer, json_t **ret, struct fault *fault)
+{
+	struct volume_task *task = &transfer->pack.task;
+	struct pack_request request = import_request(transfer);
+	AUTO(context_close) struct context *draft = NULL;
+	AUTO(pack_close) struct pack pack = PACK_CLOSED;
+	int r = import_begin(&pack, task->scheduler->options.volume, task->context, fault);
+
+	request.files_fd = pack.tree_fd;
+	/* Wakes the loop, which begins to ask for the archive. */
+	if (r >= 0 && send(transfer->theirs, "", 1, MSG_NOSIGNAL) < 0)
+		r = fault_set(fault, -errno, "ask for the archive");
+	if (r >= 0)
+		r = pack_call(&request, &transfer->pack.progress, ret, fault);
+	if (r >= 0)
+		r = import_open_draft(&pack, &draft, fault);
+	if (r >= 0)
+		r = import_adapt(transfer, draft, json_string_value(json_object_get(*ret, "context_id")),
+				 fault);
+	/* A direct writer may have made the folder meanwhile, and a later failure would delete it with ours.
+	 */
+	if (r >= 0)
+		r = import_check_free(pack.volume, pack.id, fault);
+	if (r >= 0)
+		return unpack_commit(&pack, fault);
+	import_abandon(&pack);
+	return r;
+}
+
+/* Opening the records checks the receipts, and connects the worktrees. */
+static int import_work(struct volume_task *task)
+{
+	struct volume *volume = task->scheduler->options.volume;
+	struct context_state *state = &task->active->state;
+	AUTO(json_decref) json_t *extracted = NULL;
+	struct fault *fault = &task->fault, later;
+	json_t *warnings;
+
+	context_state_close(state);
+	if (import_files(transfer_of(task), &extracted, fault) < 0)
+		return fault->code;
+	if (context_state_open(state, 0, fault) < 0 && fault->code != -EREMOTE) {
+		fault->remedy[0] = 0;
+		if (context_delete(volume, task->context, &later) < 0)
+			log_fault(&later);
+		delete_traces(task);
+		return fault->code;
+	}
+	if (context_describe(volume, task->context, &task->result, fault) < 0)
+		task->result = json_pack("{s:s}", "context_id", task->context);
+	warnings = json_object_get(extracted, "warnings");
+	json_array_extend(warnings, json_object_get(state->imported, "warnings"));
+	json_object_set_new(task->result, "warnings", json_deep_copy(warnings));
+	json_array_clear(warnings);
+	return 0;
+}
+
+int contexts_import(struct scheduler *scheduler, const char *id, const struct context_settings *settings,
+		    struct caller *caller, struct fault *fault)
+{
+	struct transfer *transfer = transfer_new(scheduler, id, caller, fault);
+
+	if (!transfer)
+		return fault->code;
+	transfer->is_import = true;
+	transfer->settings = *settings;
+	files_bar_start(scheduler->files, &transfer->bar, transfer->pack.task.context);
+	pack_task_watch(&transfer->pack, "Importing the context, in MiB", transfer_gives_up);
+	delete_send(&transfer->pack.task, import_work, transfer_done, false);
+	return 0;
+}

@@ -1,0 +1,79 @@
+#include "sched/ops/git-task.h"
+
+#include "base/jsonx.h"
+#include "worktree/helper.h"
+
+#define TICK_MS 100
+
+json_t *git_request_new(const struct scheduler *scheduler, const char *context, const char *name)
+{
+	return json_pack("{s:o, s:s*, s:s*}", "volume", jsonx_bytes(scheduler->options.volume->path),
+			 "context", context, "name", name);
+}
+
+static json_t *progress_swap(struct git_task *git, json_t *progress)
+{
+	json_t *old;
+
+	pthread_mutex_lock(&git->lock);
+	old = git->progress;
+	git->progress = progress;
+	pthread_mutex_unlock(&git->lock);
+	return old;
+}
+
+static void git_task_tick(void *data)
+{
+	struct git_task *git = data;
+	struct caller *caller = git->task.caller;
+	AUTO(json_decref) json_t *progress = progress_swap(git, NULL);
+
+	if (progress && caller->methods->backlog(caller) == 0)
+		caller->methods->progress(caller, progress);
+	git->gives_up = caller->left || git->task.scheduler->stopping;
+	loop_timer_start(&git->timer, git->task.scheduler->options.loop, TICK_MS, git_task_tick, git);
+}
+
+int git_task_init(struct git_task *git, json_t *request, struct fault *fault)
+{
+	if (!request)
+		return fault_set(fault, -ENOMEM, "take the request");
+	git->request = request;
+	pthread_mutex_init(&git->lock, NULL);
+	git_task_tick(git);
+	return 0;
+}
+
+static void observe_progress(void *data, const json_t *progress)
+{
+	json_decref(progress_swap(data, json_deep_copy(progress)));
+}
+
+static bool observe_gives_up(void *data)
+{
+	struct git_task *git = data;
+
+	return git->may_give_up && git->gives_up;
+}
+
+int git_task_call(struct git_task *git, const char *op)
+{
+	struct git_observer observer = { observe_progress, observe_gives_up, git };
+	struct volume_task *task = &git->task;
+
+	json_decref(TAKE(task->result));
+	if (op && json_object_set_new(git->request, "op", json_string(op)) < 0)
+		return fault_set(&task->fault, -ENOMEM, "call the git helper");
+	return git_helper_call(task->scheduler->git, git->request, &observer, &task->result, &task->fault);
+}
+
+void git_task_answer(struct volume_task *task)
+{
+	struct git_task *git = CONTAINER_OF(task, struct git_task, task);
+
+	loop_timer_stop(&git->timer);
+	json_decref(git->request);
+	json_decref(git->progress);
+	pthread_mutex_destroy(&git->lock);
+	volume_task_answer(task);
+}

@@ -1,0 +1,46 @@
+/* The operations on grants (grant.h). Each finishes its caller unless it returns a fault. */
+#pragma once
+
+#include "sched/jobs/grant.h"
+#include "sched/ops/scheduler.h"
+
+/* As in a grant. Each may be NULL. */
+struct grant_request {
+	const json_t *credentials, *endpoints, *files, *env;
+};
+
+/* Who changes a grant. */
+struct grant_author {
+	struct principal principal;
+	uid_t uid;
+};
+
+static inline struct grant_author grant_author_of(const struct caller *caller)
+{
+	return (struct grant_author){ caller->principal, caller->uid };
+}
+
+/* May block. Valid as long as author. */
+const char *grant_author_name(struct grant_author *author);
+
+/* What workfs.json itself gives a context, in the form of a grant. *ret is NULL if that is nothing. */
+int grant_standing(const struct config *config, const char *context, json_t **ret, struct fault *fault);
+
+/* Creates the context if need be. */
+int grants_add(struct scheduler *scheduler, const char *context, const struct grant_request *request,
+	       struct caller *caller, struct fault *fault);
+
+/* Without a context, those of all. */
+int grants_list(struct scheduler *scheduler, const char *context, struct caller *caller, struct fault *fault);
+
+/* A grant as the operations give it. */
+json_t *grant_describe(const char *context, const json_t *grant);
+
+/* grants-revoke.c. It succeeds only once no job holds the grant, on any node. */
+int grants_revoke(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
+		  struct fault *fault);
+
+/* peer-forward.h's "sweep": cancels the jobs that hold a revoked grant, and lists those that have yet to end.
+ */
+int grants_sweep(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
+		 struct fault *fault);

@@ -1,0 +1,78 @@
+#include "sched/ops/pack-task.h"
+
+#include <stdio.h>
+
+#include "base/jsonx.h"
+#include "fs/volume/ledger.h"
+#include "sched/context/active-context.h"
+
+#define TICK_MS 100
+
+static void pack_task_show(const struct pack_task *pack, struct caller *caller)
+{
+	json_int_t done = pack->progress.done >> 20, total = pack->progress.total >> 20;
+	AUTO(json_decref)
+	json_t *progress = json_pack("{s:s, s:I, s:I}", "step", pack->step, "done", done, "total",
+				     total < done ? done : total);
+
+	if (progress && caller->methods->backlog(caller) == 0)
+		caller->methods->progress(caller, progress);
+}
+
+static void pack_task_tick(void *data)
+{
+	struct pack_task *pack = data;
+	struct volume_task *task = &pack->task;
+
+	if (pack->gives_up(pack) || task->scheduler->stopping)
+		pack->progress.gives_up = true;
+	/* Over HTTP, a download takes progress for its file's description. */
+	if (task->caller && task->caller->principal.role == ROLE_SOCKET)
+		pack_task_show(pack, task->caller);
+	loop_timer_start(&pack->timer, task->scheduler->options.loop, TICK_MS, pack_task_tick, pack);
+}
+
+void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack))
+{
+	pack->step = step;
+	pack->gives_up = gives_up;
+	loop_timer_start(&pack->timer, pack->task.scheduler->options.loop, TICK_MS, pack_task_tick, pack);
+}
+
+void pack_task_unwatch(struct pack_task *pack)
+{
+	loop_timer_stop(&pack->timer);
+}
+
+struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op op)
+{
+	struct pack_request request = { .op = op,
+					.archive_fd = -1,
+					.files_fd = -1,
+					.state_fd = -1,
+					.is_local = pack->task.scheduler->options.volume->is_local };
+
+	snprintf(request.context_id, sizeof(request.context_id), "%s", pack->task.context);
+	return request;
+}
+
+int pack_task_write(struct pack_task *pack, enum pack_op op, int archive_fd, json_t **ret)
+{
+	struct context_state *state = &pack->task.active->state;
+	struct pack_request request = pack_task_request(pack, op);
+	struct fault *fault = &pack->task.fault;
+	struct usage usage;
+	int r;
+
+	if (ledger_read(state->context->volume, state->id, &usage, fault) < 0)
+		return fault->code;
+	request.archive_fd = archive_fd;
+	request.files_fd = state->context->fd;
+	request.state_fd = state->context->state_fd;
+	request.total_bytes = amount_clamp(usage.bytes);
+	r = context_state_close_store(state, fault);
+	if (r >= 0)
+		r = pack_call(&request, &pack->progress, ret, fault);
+	context_state_close(state);
+	return r;
+}

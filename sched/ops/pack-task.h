@@ -1,0 +1,28 @@
+/* A task that calls workfs-pack (fs/pack/request.h), in the lane of its context. */
+#pragma once
+
+#include "fs/pack/request.h"
+#include "sched/context/volume-task.h"
+
+struct pack_task {
+	struct volume_task task;
+	struct pack_progress progress;
+
+	/* Private. */
+	const char *step;
+	bool (*gives_up)(struct pack_task *pack);
+	struct loop_timer timer;
+};
+
+/*
+ * From now on, ten times a second: shows the progress to a caller on the command line, and asks gives_up.
+ * The work also ends if the daemon stops.
+ */
+void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack));
+void pack_task_unwatch(struct pack_task *pack);
+
+/* From work. A request for the context, which has no descriptor yet. */
+struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op op);
+
+/* From work. Writes an open context to archive_fd, with its receipts closed meanwhile and afterwards. */
+int pack_task_write(struct pack_task *pack, enum pack_op op, int archive_fd, json_t **ret);

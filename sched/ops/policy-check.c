@@ -1,0 +1,85 @@
+#include "sched/ops/policy-check.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/volume/pack.h"
+#include "sched/context/volume-task.h"
+
+struct check {
+	struct volume_task task;
+	struct policy *policy;
+	json_t *inert_rules;
+	char script[];
+};
+
+static int check_work(struct volume_task *task)
+{
+	struct check *check = CONTAINER_OF(task, struct check, task);
+	const struct volume *volume = task->scheduler->options.volume;
+	const char *id = task->context;
+	AUTO(judgement_clear) struct judgement judgement = { 0 };
+	AUTO(free) char *workspace = path_join(volume->path, id[0] ? id : "ID");
+	AUTO(close) int fd = id[0] ? open_beneath(volume->fd, id, O_PATH | O_DIRECTORY, 0) : -1;
+	struct subject subject = {
+		.command = check->script,
+		.command_size = strlen(check->script),
+		.workspace = workspace,
+		.workspace_fd = fd,
+	};
+
+	if (id[0] && pack_find(volume, id, &(struct stat){ 0 }) > 0)
+		return fault_say(&task->fault, CONTEXT_PACKED, "context \"%s\" is packed", id);
+	if (id[0] && fd == -ENOENT)
+		return fault_say(&task->fault, fd, "there is no context \"%s\"", id);
+	if (id[0] && fd < 0)
+		return fault_set(&task->fault, fd, "open context \"%s\"", id);
+	if (!workspace)
+		return fault_set(&task->fault, -ENOMEM, "check the script");
+	if (policy_judge(check->policy, &subject, &judgement, &task->fault) < 0)
+		return task->fault.code;
+	task->result = judgement_to_json(&judgement);
+	if (json_object_set_new(task->result, "inert_rules", TAKE(check->inert_rules)) < 0)
+		return fault_set(&task->fault, -ENOMEM, "check the script");
+	return 0;
+}
+
+static void check_done(struct volume_task *task)
+{
+	struct check *check = CONTAINER_OF(task, struct check, task);
+
+	policy_unref(check->policy);
+	json_decref(check->inert_rules);
+	volume_task_answer(task);
+}
+
+json_t *policy_review(struct scheduler *scheduler)
+{
+	return policy_watch_review(scheduler->policy_watch, scheduler->options.config,
+				   scheduler->options.volume->path);
+}
+
+int policy_check(struct scheduler *scheduler, const char *context, const char *script, struct caller *caller,
+		 struct fault *fault)
+{
+	struct policy *policy = scheduler_policy(scheduler);
+	const struct fault *malformed = policy_watch_fault(scheduler->policy_watch);
+	size_t size = strlen(script) + 1;
+	struct check *check;
+
+	if (malformed) {
+		*fault = *malformed;
+		if (fault->remedy[0])
+			return fault->code;
+		return fault_remedy(fault, "jobs keep the last good policy until that is put right");
+	}
+	check = volume_task_new(sizeof(*check) + size, scheduler, caller, context, fault);
+	if (!check)
+		return fault->code;
+	check->policy = policy_ref(policy);
+	check->inert_rules = json_deep_copy(policy_review(scheduler));
+	memcpy(check->script, script, size);
+	volume_task_send(&check->task, check_work, check_done);
+	return 0;
+}

@@ -1,0 +1,357 @@
+/*
+ * A new worktree must never be in a view that lacks its routes: through that view its .git could be
+ * replaced. So it is built out of sight, then every view takes the routes, and only then is it put in place.
+ */
+#include "sched/ops/worktrees.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "fs/volume/expiry.h"
+#include "fs/volume/ledger.h"
+#include "sched/context/prune.h"
+#include "sched/core/counters.h"
+#include "sched/helpers/route-lock.h"
+#include "sched/jobs/job.h"
+#include "sched/ops/git-task.h"
+#include "sched/ops/mounts.h"
+#include "worktree/layout.h"
+
+#define ROUTES_WAIT_MS 15000
+
+/* An active context runs one at a time, because each first undoes whatever it finds half done. */
+struct edit {
+	struct git_task git;
+	struct list link;
+	void (*start)(struct edit *edit);
+	unsigned open_flags;
+	bool is_refused;
+	json_t *manifest; /* as the last task left it */
+	struct loop_timer timer;
+	int64_t deadline_us;
+};
+
+static json_t *request_to_json(const struct scheduler *scheduler, const struct git_request *request)
+{
+	AUTO(json_decref) json_t *json = git_request_new(scheduler, request->context, request->name);
+
+	if (!json || json_object_set_new(json, "op", json_string(request->op)) < 0 ||
+	    json_object_set_new(json, "force", json_boolean(request->force)) < 0 ||
+	    (request->source && json_object_set_new(json, "source", jsonx_bytes(request->source)) < 0) ||
+	    (request->from && json_object_set_new(json, "from", jsonx_bytes(request->from)) < 0))
+		return NULL;
+	return TAKE(json);
+}
+
+static int request_take(struct git_task *git, const struct git_request *request, struct fault *fault)
+{
+	if (!git)
+		return fault->code;
+	if ((!request->name || repo_check_name(request->name, fault) >= 0) &&
+	    git_task_init(git, request_to_json(git->task.scheduler, request), fault) >= 0)
+		return 0;
+	volume_task_release(&git->task);
+	return fault->code;
+}
+
+static int call_work(struct volume_task *task)
+{
+	struct git_task *git = CONTAINER_OF(task, struct git_task, task);
+
+	if (task->context[0])
+		context_note_use_by_id(task->scheduler, task->context);
+	return git_task_call(git, NULL);
+}
+
+int worktrees_call(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault)
+{
+	struct git_task *git = volume_task_new(sizeof(*git), scheduler, caller, request->context, fault);
+
+	if (request_take(git, request, fault) < 0)
+		return fault->code;
+	git->may_give_up = !request->context; /* Cloning and fetching can take any time. */
+	volume_task_send(&git->task, call_work, git_task_answer);
+	return 0;
+}
+
+static struct edit *edit_of(struct volume_task *task)
+{
+	return CONTAINER_OF(task, struct edit, git.task);
+}
+
+static int edit_open(struct edit *edit, unsigned flags)
+{
+	struct volume_task *task = &edit->git.task;
+	struct context_state *state = &task->active->state;
+
+	if (context_state_open(state, edit->open_flags | flags, &task->fault) < 0 ||
+	    context_state_check_free(state, &task->fault) < 0)
+		return task->fault.code;
+	context_note_use(state->context, &task->scheduler->context_defaults);
+	return context_state_load_worktrees(state, true, &task->fault);
+}
+
+/* After the last step, whether it worked or not: leaves nothing half done, and the accounts right. */
+static int edit_close(struct edit *edit, int result)
+{
+	struct context_state *state = &edit->git.task.active->state;
+	struct fault fault;
+
+	if (!state->store)
+		return result;
+	if (context_state_load_worktrees(state, true, &fault) < 0 ||
+	    ledger_recount(state->context, &fault) < 0)
+		log_fault(&fault);
+	edit->manifest = json_deep_copy(state->manifest);
+	return result;
+}
+
+static void edit_spread_routes(struct edit *edit)
+{
+	struct active_context *active = edit->git.task.active;
+
+	if (!edit->manifest)
+		return;
+	active_context_set_manifest(active, edit->manifest);
+	json_decref(TAKE(edit->manifest));
+	mounts_refresh(active->scheduler, active->id);
+}
+
+bool worktrees_hold_lease(const struct active_context *active)
+{
+	const struct edit *edit = LIST_FRONT(&active->edits, struct edit, link);
+
+	return edit && list_is_empty(&edit->git.task.wait.link);
+}
+
+static void edit_start_next(struct active_context *active)
+{
+	struct edit *edit = LIST_FRONT(&active->edits, struct edit, link);
+
+	if (!edit)
+		return;
+	edit->open_flags = active_context_renew_flag(active);
+	edit->start(edit);
+}
+
+static void edit_end(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	edit_spread_routes(edit);
+	git_task_answer(task);
+	list_remove(&edit->link);
+	task->active->others_wrote = true;
+	edit_start_next(task->active);
+	handover_settle(task->active);
+	volume_task_release(task);
+}
+
+static int edit_submit(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		       void (*start)(struct edit *), struct fault *fault)
+{
+	struct edit *edit =
+		volume_task_new_in_lane(sizeof(*edit), scheduler, caller, request->context, fault);
+	struct active_context *active;
+	bool is_first;
+
+	if (!edit || request_take(&edit->git, request, fault) < 0)
+		return fault->code;
+	active = edit->git.task.active;
+	is_first = list_is_empty(&active->edits);
+	edit->start = start;
+	list_append(&active->edits, &edit->link);
+	if (is_first)
+		edit_start_next(active);
+	return 0;
+}
+
+static int quota_check(struct context *context, struct fault *fault)
+{
+	struct usage usage;
+
+	if (ledger_recount(context, fault) < 0 ||
+	    ledger_read(context->volume, context->id, &usage, fault) < 0)
+		return fault->code;
+	if (usage.limits.bytes > 0 && usage.bytes > usage.limits.bytes)
+		fault_say(fault, -EDQUOT,
+			  "with this worktree, context \"%s\" would hold %" PRId64
+			  " bytes, and its quota is %" PRId64,
+			  context->id, usage.bytes, usage.limits.bytes);
+	else if (usage.limits.inodes > 0 && usage.inodes > usage.limits.inodes)
+		fault_say(fault, -EDQUOT,
+			  "with this worktree, context \"%s\" would hold %" PRId64
+			  " inodes, and its quota is %" PRId64,
+			  context->id, usage.inodes, usage.limits.inodes);
+	else
+		return 0;
+	counters.worktrees_over_quota++;
+	return fault_remedy(fault, "raise it with: workfs context set %s --quota SIZE --inodes N",
+			    context->id);
+}
+
+static int stage_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	struct context_state *state = &task->active->state;
+	struct fault *fault = &task->fault;
+
+	if (edit->is_refused)
+		return fault->code;
+	edit->git.may_give_up = true;
+	if (edit_open(edit, STATE_OPEN_CREATE) < 0 ||
+	    context_prepare(state->context, &task->scheduler->context_defaults, fault) < 0 ||
+	    git_task_call(&edit->git, "worktree.stage") < 0 || quota_check(state->context, fault) < 0 ||
+	    context_state_load_worktrees(state, false, fault) < 0)
+		return edit_close(edit, fault->code);
+	edit->manifest = json_deep_copy(state->manifest);
+	return 0;
+}
+
+/* The worktree was counted while it was staged. */
+static int place_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	struct context_state *state = &task->active->state;
+	struct fault *fault = &task->fault;
+
+	edit->git.may_give_up = false;
+	if (edit->is_refused ||
+	    route_lock_await(state->context, state->manifest, ROUTES_WAIT_MS, fault) < 0 ||
+	    git_task_call(&edit->git, "worktree.place") < 0 ||
+	    context_state_load_worktrees(state, false, fault) < 0)
+		return edit_close(edit, fault->code);
+	edit->manifest = json_deep_copy(state->manifest);
+	return 0;
+}
+
+/* A job's bind mounts are fixed, so they would not guard the worktree. Later jobs queue behind our step. */
+static void add_check_jobs(struct edit *edit)
+{
+	struct volume_task *task = &edit->git.task;
+
+	edit->is_refused = task->scheduler->options.config->binds &&
+			   active_context_check_no_job(task->active, &task->fault) < 0;
+	if (edit->is_refused)
+		fault_wrap(&task->fault, "add a worktree with " BIND_SETTING);
+}
+
+static void add_await_view(void *data)
+{
+	struct edit *edit = data;
+	struct active_context *active = edit->git.task.active;
+
+	if (clock_steady_us() > edit->deadline_us)
+		active_context_abort_view(active);
+	if (active->view && !view_link_is_routed(active->view)) {
+		loop_timer_start(&edit->timer, active->scheduler->options.loop, 1, add_await_view, edit);
+		return;
+	}
+	add_check_jobs(edit);
+	volume_task_run(&edit->git.task, place_work, edit_end);
+}
+
+static void stage_done(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	if (task->status < 0) {
+		edit_end(task);
+		return;
+	}
+	edit_spread_routes(edit);
+	edit->deadline_us = clock_steady_us() + ROUTES_WAIT_MS * INT64_C(1000);
+	add_await_view(edit);
+}
+
+static void add_start(struct edit *edit)
+{
+	add_check_jobs(edit);
+	volume_task_need_lease(&edit->git.task, STATE_OPEN_CREATE, false);
+	volume_task_run(&edit->git.task, stage_work, stage_done);
+}
+
+int worktrees_add(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		  struct fault *fault)
+{
+	return edit_submit(scheduler, request, caller, add_start, fault);
+}
+
+static int sync_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	return edit_open(edit, 0) < 0 ? task->fault.code : git_task_call(&edit->git, NULL);
+}
+
+static void sync_start(struct edit *edit)
+{
+	volume_task_need_lease(&edit->git.task, 0, false);
+	volume_task_run(&edit->git.task, sync_work, edit_end);
+}
+
+int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault)
+{
+	if (scheduler->options.config->is_exclusive)
+		return edit_submit(scheduler, request, caller, sync_start, fault);
+	return worktrees_call(scheduler, request, caller, fault);
+}
+
+static int remove_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	if (edit->is_refused || edit_open(edit, 0) < 0)
+		return task->fault.code;
+	return edit_close(edit, git_task_call(&edit->git, "worktree.remove"));
+}
+
+static int remove_add_rules(struct edit *edit)
+{
+	struct volume_task *task = &edit->git.task;
+	json_t *rules = policy_file_rules(scheduler_policy(task->scheduler),
+					  task->scheduler->options.volume->path, task->context);
+
+	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
+		return fault_set(&task->fault, -ENOMEM, "list the file rules");
+	return 0;
+}
+
+static void remove_start(struct edit *edit);
+
+/* A job may have come while it waited for the lease. */
+static void remove_resume(struct lease_wait *wait, const struct fault *fault)
+{
+	struct volume_task *task = CONTAINER_OF(wait, struct volume_task, wait);
+
+	if (fault) {
+		task->fault = *fault;
+		task->status = fault->code;
+		edit_end(task);
+	} else {
+		remove_start(edit_of(task));
+	}
+	volume_task_release(task);
+}
+
+/* A job that is submitted after this queues behind it in the lane. */
+static void remove_start(struct edit *edit)
+{
+	struct volume_task *task = &edit->git.task;
+
+	edit->is_refused =
+		active_context_check_no_job(task->active, &task->fault) < 0 || remove_add_rules(edit) < 0;
+	volume_task_need_lease(task, 0, true);
+	task->wait.resume = remove_resume;
+	volume_task_run(task, remove_work, edit_end);
+}
+
+int worktrees_remove(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		     struct fault *fault)
+{
+	return edit_submit(scheduler, request, caller, remove_start, fault);
+}

@@ -1,0 +1,31 @@
+/* Operations on base repositories and worktrees. See scheduler.h for how callers are answered. */
+#pragma once
+
+#include "sched/ops/scheduler.h"
+
+/* Those that an operation doesn't take are NULL. worktree/helper.h gives their meaning, and the results. */
+struct git_request {
+	const char *op;
+	const char *context, *name, *source, *from;
+	bool force;
+};
+
+/* For an operation that changes no context's routes, and so needs no lease. */
+int worktrees_call(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault);
+
+/* Creates the context on first use. Its jobs may be running, and it may be mounted on any node. */
+int worktrees_add(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		  struct fault *fault);
+
+/* It writes to the context, so in exclusive sharing it takes the lease. */
+int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		   struct fault *fault);
+
+/* Refuses while the context has a job. */
+int worktrees_remove(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
+		     struct fault *fault);
+
+/* Whether the active context must keep its lease for an addition or a removal that is under way. */
+struct active_context;
+bool worktrees_hold_lease(const struct active_context *active);

@@ -1,0 +1,153 @@
+#include "sched/peers/inbox.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/frame.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "sched/ops/peer-dispatch.h"
+#include "sched/receipts/receipt.h"
+
+/* One request is usually followed by more. */
+#define QUIET_POLL_MS 100
+#define BUSY_POLL_MS 10
+#define BUSY_FOR_US 2000000
+
+struct mailed_call {
+	struct peer_call call;
+	struct scheduler *scheduler;
+	struct task task;
+	char id[MAIL_NAME_SIZE];
+};
+
+static void peer_call_accepted(struct caller *caller, const char *job_id)
+{
+	(void)caller;
+	(void)job_id;
+}
+
+static void peer_call_output(struct caller *caller, int stream, const char *data, size_t size)
+{
+	struct peer_call *call = CONTAINER_OF(caller, struct peer_call, caller);
+
+	if (frame_put(&call->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) < 0)
+		call->is_spoiled = true;
+}
+
+static void peer_call_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+{
+	struct peer_call *call = CONTAINER_OF(caller, struct peer_call, caller);
+	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
+	int r = frame_put_json(&call->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result);
+
+	call->reply(call, r >= 0 && !call->is_spoiled);
+}
+
+void peer_call_start(struct peer_call *call, struct scheduler *scheduler, const json_t *request)
+{
+	/* No forwarded operation streams, takes input or shows progress. */
+	static const struct caller_methods methods = {
+		.accepted = peer_call_accepted,
+		.output = peer_call_output,
+		.finish = peer_call_finish,
+	};
+
+	call->caller = (struct caller){ .methods = &methods, .is_remote = true };
+	if (scheduler->stopping)
+		forward_fail_stopped(&call->caller);
+	else
+		forward_dispatch(scheduler, request, &call->caller);
+}
+
+static void answer_work(struct task *task)
+{
+	struct mailed_call *mailed = CONTAINER_OF(task, struct mailed_call, task);
+	const struct buffer *answer = &mailed->call.answer;
+	struct fault fault;
+
+	if (buffer_size(answer) > 0 &&
+	    mail_answer(mailed->scheduler->options.volume, mailed->id, answer, &fault) < 0)
+		log_fault(&fault);
+}
+
+static void answer_done(struct task *task)
+{
+	struct mailed_call *mailed = CONTAINER_OF(task, struct mailed_call, task);
+
+	buffer_clear(&mailed->call.answer);
+	free(mailed);
+}
+
+static void mailed_call_reply(struct peer_call *call, bool is_whole)
+{
+	struct mailed_call *mailed = CONTAINER_OF(call, struct mailed_call, call);
+
+	if (!is_whole)
+		buffer_clear(&call->answer);
+	mailed->task = (struct task){ .work = answer_work, .done = answer_done };
+	task_submit(mailed->scheduler->workers, NULL, &mailed->task);
+}
+
+static void mailed_call_open(struct scheduler *scheduler, const char *id, const json_t *request)
+{
+	struct mailed_call *mailed = calloc(1, sizeof(*mailed));
+
+	if (!mailed)
+		return;
+	mailed->call.reply = mailed_call_reply;
+	mailed->scheduler = scheduler;
+	snprintf(mailed->id, sizeof(mailed->id), "%s", id);
+	peer_call_start(&mailed->call, scheduler, request);
+}
+
+static void look_work(struct task *task)
+{
+	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
+	struct inbox *inbox = &scheduler->inbox;
+	int64_t began_us = clock_steady_us();
+	struct fault fault;
+	bool failed = mail_collect(scheduler->options.volume, inbox->name, &inbox->requests, &fault) < 0;
+
+	if (failed && !inbox->has_complained)
+		log_fault(&fault);
+	inbox->has_complained = failed;
+	inbox->rest_ms = mail_rest_ms(began_us);
+}
+
+static void look_done(struct task *task)
+{
+	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
+	struct inbox *inbox = &scheduler->inbox;
+	const json_t *request;
+	const char *id;
+
+	json_object_foreach (inbox->requests, id, request) {
+		inbox->last_request_us = clock_steady_us();
+		mailed_call_open(scheduler, id, request);
+	}
+	json_decref(TAKE(inbox->requests));
+	inbox->is_looking = false;
+	inbox_wake(scheduler);
+}
+
+static void inbox_look(void *data)
+{
+	struct scheduler *scheduler = data;
+
+	scheduler->inbox.is_looking = true;
+	scheduler->inbox.task = (struct task){ .work = look_work, .done = look_done };
+	task_submit(scheduler->workers, NULL, &scheduler->inbox.task);
+}
+
+void inbox_wake(struct scheduler *scheduler)
+{
+	struct inbox *inbox = &scheduler->inbox;
+	bool is_busy = inbox->last_request_us && clock_steady_us() - inbox->last_request_us < BUSY_FOR_US;
+
+	if (scheduler->context_count > 0 && !scheduler->stopping && !inbox->is_looking &&
+	    !loop_timer_is_running(&inbox->timer))
+		loop_timer_start(&inbox->timer, scheduler->options.loop,
+				 inbox->rest_ms + (is_busy ? BUSY_POLL_MS : QUIET_POLL_MS), inbox_look,
+				 scheduler);
+}

@@ -1,0 +1,6 @@
+daemon_sources += files(
+  'inbox.c',
+  'peer-auth.c',
+  'peer-http.c',
+  'peer-request.c',
+)

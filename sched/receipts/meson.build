@@ -1,0 +1,4 @@
+daemon_sources += files(
+  'capture.c',
+  'receipt.c',
+)

@@ -1,0 +1,8 @@
+daemon_sources += files(
+  'proc-stat.c',
+  'process-identity.c',
+  'store-file.c',
+  'store-prune.c',
+  'store-row.c',
+  'store.c',
+)
