@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from e2e import isolation
+import isolation
 
 
 def pytest_configure(config):

@@ -1,7 +1,12 @@
+subdir('client')
+subdir('doctor')
+subdir('bench')
+subdir('cli')
+
 # Every program lands in this folder of the build tree, where each finds the others beside it.
 
 # The command line.
-workfs = executable('workfs', 'workfs.c', dependencies: [client, client_runtime], install: true)
+workfs = executable('workfs', 'workfs.c', dependencies: [cli, client_runtime], install: true)
 
 # The daemon.
 executable('workfsd', 'workfsd.c', dependencies: [api], install: true, install_dir: libexec)

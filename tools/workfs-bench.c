@@ -1,5 +1,5 @@
 /* What "workfs bench" becomes. */
-#include "api/bench/bench.h"
+#include "tools/bench/bench.h"
 
 int main(int argc, char **argv)
 {

@@ -1,8 +1,8 @@
 /* What "workfs doctor" becomes. Its arguments are NAME=VALUE, with the names of that command's options. */
 #include <string.h>
 
-#include "api/doctor/doctor.h"
 #include "base/log.h"
+#include "tools/doctor/doctor.h"
 
 #define DEFAULT_DEADLINE_MS 20000
 

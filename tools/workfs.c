@@ -1,5 +1,5 @@
 /* The command line. */
-#include "api/client/client.h"
+#include "tools/cli/client.h"
 
 int main(int argc, char **argv)
 {

@@ -1,8 +1,8 @@
 /* The daemon. People start it with "workfs serve", or let workfs start it. */
 #include <getopt.h>
 
-#include "api/daemon.h"
-#include "api/reaper.h"
+#include "api/daemon/daemon.h"
+#include "api/daemon/reaper.h"
 #include "base/log.h"
 
 static bool options_read(int argc, char **argv, struct daemon_options *options)

@@ -1,7 +1,7 @@
 #include "api/http/bridge.h"
 
+#include "api/common/prelude.h"
 #include "api/http/internal.h"
-#include "api/opensandbox/prelude.h"
 #include "base/jsonx.h"
 
 enum bridge_state {

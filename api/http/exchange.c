@@ -106,14 +106,14 @@ int64_t exchange_body_length(const struct exchange *exchange)
 void exchange_read(struct exchange *exchange)
 {
 	if (!exchange->wants_body)
-		peer_resume(exchange->peer);
+		conn_resume(exchange->conn);
 	exchange->wants_body = exchange->wants_input = true;
 	exchange_kick(exchange);
 }
 
 struct MHD_Connection *exchange_connection(const struct exchange *exchange)
 {
-	return exchange->has_left ? NULL : exchange->peer->connection;
+	return exchange->has_left ? NULL : exchange->conn->connection;
 }
 
 void exchange_set_hooks(struct exchange *exchange, const struct exchange_hooks *hooks, void *data)

@@ -12,7 +12,7 @@
 
 #include <stdbool.h>
 
-#include "api/operations.h"
+#include "api/calls/operations.h"
 
 struct exchange;
 struct MHD_Connection;

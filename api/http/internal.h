@@ -8,10 +8,10 @@
 
 #include <microhttpd.h>
 
+#include "api/calls/tokens.h"
 #include "api/http/exchange.h"
 #include "api/http/server.h"
 #include "api/http/target.h"
-#include "api/tokens.h"
 #include "base/buffer.h"
 
 #define HTTP_PIECE_BYTES (256 << 10)
@@ -34,27 +34,27 @@ struct http_server {
 	struct loop_timer timer, stop_timer;
 	int hangup_fd; /* an epoll set: the library doesn't watch what it has suspended */
 	bool is_tls, is_stopping;
-	struct list peers, lingerers;
-	int64_t peer_count, lingerer_count, exchange_count;
+	struct list conns, lingerers;
+	int64_t conn_count, lingerer_count, exchange_count;
 	int64_t held_bytes; /* of bodies that are read whole */
 	struct readiness readiness;
 	char url[80];
 };
 
-enum peer_wait {
-	PEER_IDLE,
-	PEER_HEADERS,
-	PEER_TRANSFER,
+enum conn_wait {
+	CONN_IDLE,
+	CONN_HEADERS,
+	CONN_TRANSFER,
 };
 
-struct peer {
+struct conn {
 	struct http_server *server;
 	struct list link;
 	struct MHD_Connection *connection;
 	int fd; /* the library's */
 	struct exchange *exchange;
 	char *target; /* of the request whose headers are coming */
-	enum peer_wait wait;
+	enum conn_wait wait;
 	struct loop_timer timer, hangup_timer;
 	int64_t moved_bytes; /* since the timer started */
 	int unsent_bytes;    /* in the kernel, when it last fired */
@@ -77,7 +77,7 @@ struct reply_header {
 
 struct exchange {
 	struct http_server *server;
-	struct peer *peer; /* NULL once the library has finished with the request */
+	struct conn *conn; /* NULL once the library has finished with the request */
 	struct loop_timer timer;
 	enum exchange_stage stage;
 	struct list allocations;
@@ -116,7 +116,7 @@ struct exchange {
 void server_kick(struct http_server *server);
 
 /* The library's callbacks. */
-void peer_notify(void *data, struct MHD_Connection *connection, void **context,
+void conn_notify(void *data, struct MHD_Connection *connection, void **context,
 		 enum MHD_ConnectionNotificationCode code);
 void *request_begin(void *data, const char *target, struct MHD_Connection *connection);
 enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, const char *url,
@@ -125,14 +125,14 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 void request_complete(void *data, struct MHD_Connection *connection, void **context,
 		      enum MHD_RequestTerminationCode code);
 
-struct peer *peer_of(struct MHD_Connection *connection);
-void peer_await(struct peer *peer, enum peer_wait wait);
-void peer_suspend(struct peer *peer); /* only within a callback */
-void peer_resume(struct peer *peer);
-void peer_drop(struct peer *peer);
-/* Sends these bytes past the library, as far as the socket takes them, and drops the peer. */
-void peer_drop_with(struct peer *peer, const struct buffer *bytes);
-void peers_on_hangup(void *data, unsigned ready);
+struct conn *conn_of(struct MHD_Connection *connection);
+void conn_await(struct conn *conn, enum conn_wait wait);
+void conn_suspend(struct conn *conn); /* only within a callback */
+void conn_resume(struct conn *conn);
+void conn_drop(struct conn *conn);
+/* Sends these bytes past the library, as far as the socket takes them, and drops the connection. */
+void conn_drop_with(struct conn *conn, const struct buffer *bytes);
+void conns_on_hangup(void *data, unsigned ready);
 void lingerers_end(struct http_server *server);
 
 /* Has the exchange look, soon, at what it should do next. */
@@ -142,15 +142,15 @@ void exchange_free(struct exchange *exchange);
 const char *exchange_header_after(const struct exchange *exchange, const char *name, const char *previous);
 
 /* Takes a new exchange to STAGE_ADMITTED, or ends it, at once or later. */
-void gate_enter(struct exchange *exchange);
-int64_t gate_body_limit(const struct exchange *exchange);
+void admission_start(struct exchange *exchange);
+int64_t admission_body_limit(const struct exchange *exchange);
 
 /* Gives the begun reply to the library. */
 enum MHD_Result reply_queue(struct exchange *exchange);
-/* Sends the ended reply in the middle of a request, where the library can't, and drops the peer. */
+/* Sends the ended reply in the middle of a request, where the library can't, and drops the connection. */
 void reply_cut_in(struct exchange *exchange);
 /* The same for an error of the server's own. A handler sees its client leave. */
-PRINTF_LIKE(3) void reply_interrupt(struct peer *peer, int status, const char *format, ...);
+PRINTF_LIKE(3) void reply_interrupt(struct conn *conn, int status, const char *format, ...);
 void reply_clear(struct exchange *exchange);
 
 /* For an ended exchange: has its operation's caller leave. True while that has yet to finish. */

@@ -1,7 +1,7 @@
 /* The route by which other nodes send sched/ops/peer-dispatch.h's requests. */
 #pragma once
 
-#include "api/operations.h"
+#include "api/calls/operations.h"
 
 struct nodes;
 

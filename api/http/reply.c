@@ -93,7 +93,7 @@ static bool reply_begin(struct exchange *exchange, int status, const char *type,
 	headers_complete(exchange, status, type);
 	exchange->status = status;
 	exchange->length = length;
-	peer_resume(exchange->peer);
+	conn_resume(exchange->conn);
 	return true;
 }
 
@@ -115,7 +115,7 @@ void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t 
 	if (buffer_append(&exchange->out, bytes, size) < 0)
 		exchange->is_broken = true;
 	exchange->owes_drained = true;
-	peer_resume(exchange->peer);
+	conn_resume(exchange->conn);
 }
 
 size_t exchange_backlog(const struct exchange *exchange)
@@ -130,7 +130,7 @@ void exchange_stream_end(struct exchange *exchange, bool is_whole)
 	reply_begin(exchange, 500, NULL, 0);
 	exchange->stage = STAGE_ENDED;
 	exchange->is_broken |= !is_whole;
-	peer_resume(exchange->peer);
+	conn_resume(exchange->conn);
 	exchange_kick(exchange);
 }
 
@@ -185,7 +185,7 @@ void exchange_refuse(struct exchange *exchange, int status, const char *format, 
 static ssize_t reply_read(void *data, uint64_t position, char *bytes, size_t room)
 {
 	struct exchange *exchange = data;
-	struct peer *peer = exchange->peer;
+	struct conn *conn = exchange->conn;
 	size_t size = buffer_size(&exchange->out) < room ? buffer_size(&exchange->out) : room;
 
 	(void)position;
@@ -195,12 +195,12 @@ static ssize_t reply_read(void *data, uint64_t position, char *bytes, size_t roo
 		return exchange->length < 0 ? MHD_CONTENT_READER_END_OF_STREAM
 					    : MHD_CONTENT_READER_END_WITH_ERROR;
 	if (size == 0) {
-		peer_suspend(peer);
+		conn_suspend(conn);
 		return 0;
 	}
 	memcpy(bytes, buffer_front(&exchange->out), size);
 	buffer_consume(&exchange->out, size);
-	peer->moved_bytes += (int64_t)size;
+	conn->moved_bytes += (int64_t)size;
 	if (buffer_size(&exchange->out) == 0)
 		exchange_kick(exchange);
 	return (ssize_t)size;
@@ -225,15 +225,15 @@ enum MHD_Result reply_queue(struct exchange *exchange)
 			r = MHD_add_response_header(response, header->name, header->value);
 	}
 	if (r == MHD_YES)
-		r = MHD_queue_response(exchange->peer->connection, exchange->status, response);
+		r = MHD_queue_response(exchange->conn->connection, exchange->status, response);
 	MHD_destroy_response(response);
 	exchange->is_queued = true;
 	counters_note_http(exchange->status);
-	peer_await(exchange->peer, PEER_TRANSFER);
+	conn_await(exchange->conn, CONN_TRANSFER);
 	return r;
 }
 
-static void reply_send_last(struct peer *peer, struct exchange *exchange, int status, const char *body,
+static void reply_send_last(struct conn *conn, struct exchange *exchange, int status, const char *body,
 			    size_t size)
 {
 	AUTO(buffer_clear) struct buffer bytes = { 0 };
@@ -251,21 +251,21 @@ static void reply_send_last(struct peer *peer, struct exchange *exchange, int st
 			r = buffer_append(&bytes, parts[i], strlen(parts[i]));
 	}
 	if (r == 0 && buffer_append(&bytes, "\r\n", 2) == 0 && buffer_append(&bytes, body, size) == 0)
-		peer_drop_with(peer, &bytes);
+		conn_drop_with(conn, &bytes);
 	else
-		peer_drop(peer);
+		conn_drop(conn);
 }
 
 void reply_cut_in(struct exchange *exchange)
 {
-	reply_send_last(exchange->peer, exchange, exchange->status, buffer_front(&exchange->out),
+	reply_send_last(exchange->conn, exchange, exchange->status, buffer_front(&exchange->out),
 			buffer_size(&exchange->out));
 }
 
-void reply_interrupt(struct peer *peer, int status, const char *format, ...)
+void reply_interrupt(struct conn *conn, int status, const char *format, ...)
 {
 	struct exchange blank = { 0 };
-	struct exchange *exchange = peer->exchange ?: &blank;
+	struct exchange *exchange = conn->exchange ?: &blank;
 	struct fault fault = { .code = http_errno_of(status) };
 	AUTO(free) char *text = NULL;
 	va_list arguments;
@@ -279,6 +279,6 @@ void reply_interrupt(struct peer *peer, int status, const char *format, ...)
 	json_decref(error);
 	list_init(&blank.reply_headers);
 	headers_complete(exchange, status, "application/json");
-	reply_send_last(peer, exchange, status, text ?: "", text ? strlen(text) : 0);
+	reply_send_last(conn, exchange, status, text ?: "", text ? strlen(text) : 0);
 	reply_clear(&blank);
 }

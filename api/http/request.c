@@ -38,7 +38,7 @@ static void step_to_handler(struct exchange *exchange)
 		exchange_refuse(exchange, 503, "the daemon is stopping");
 	} else if (reads_whole_body(exchange) && !exchange->is_received) {
 		exchange->wants_body = true;
-		peer_resume(exchange->peer);
+		conn_resume(exchange->conn);
 	} else if (exchange->route->body != HTTP_BODY_JSON || body_parse(exchange)) {
 		exchange->stage = STAGE_HANDLING;
 		exchange->server->held_bytes -= exchange->held_bytes;
@@ -59,7 +59,7 @@ static void step_input(struct exchange *exchange)
 		exchange->hooks->input(exchange->hook_data, buffer_front(&exchange->in), size);
 	buffer_consume(&exchange->in, size);
 	if (!exchange->is_received)
-		peer_resume(exchange->peer);
+		conn_resume(exchange->conn);
 }
 
 static void step_hooks(struct exchange *exchange)
@@ -87,7 +87,7 @@ static void exchange_step(void *data)
 	if (exchange->stage < STAGE_HANDLING && exchange->has_left)
 		exchange->stage = STAGE_ENDED;
 	if (exchange->stage == STAGE_NEW)
-		gate_enter(exchange);
+		admission_start(exchange);
 	if (exchange->stage == STAGE_ADMITTED)
 		step_to_handler(exchange);
 	else if (exchange->stage == STAGE_HANDLING && exchange->hooks)
@@ -95,7 +95,7 @@ static void exchange_step(void *data)
 	if (exchange->stage != STAGE_ENDED)
 		return;
 	token_check_stop(&exchange->token_check);
-	if (!(exchange->bridge && bridge_detach(exchange->bridge)) && !exchange->peer)
+	if (!(exchange->bridge && bridge_detach(exchange->bridge)) && !exchange->conn)
 		exchange_free(exchange);
 	else if (!exchange->has_left && !exchange->is_stream && exchange->is_receiving &&
 		 !exchange->is_received)
@@ -110,13 +110,13 @@ void exchange_kick(struct exchange *exchange)
 
 void *request_begin(void *data, const char *target, struct MHD_Connection *connection)
 {
-	struct peer *peer = peer_of(connection);
+	struct conn *conn = conn_of(connection);
 
 	(void)data;
-	if (peer && !peer->is_dropped) {
-		free(peer->target);
-		peer->target = target ? strdup(target) : NULL;
-		peer_await(peer, PEER_HEADERS);
+	if (conn && !conn->is_dropped) {
+		free(conn->target);
+		conn->target = target ? strdup(target) : NULL;
+		conn_await(conn, CONN_HEADERS);
 	}
 	return NULL;
 }
@@ -139,25 +139,25 @@ static enum MHD_Result header_copy(void *data, enum MHD_ValueKind kind, const ch
 }
 
 /* It copies what it needs, because it may outlive the connection. */
-static enum MHD_Result exchange_start(struct peer *peer, const char *method)
+static enum MHD_Result exchange_start(struct conn *conn, const char *method)
 {
 	struct exchange *exchange = calloc(1, sizeof(*exchange));
 
 	if (!exchange)
 		return MHD_NO;
-	exchange->server = peer->server;
+	exchange->server = conn->server;
 	exchange->server->exchange_count++;
-	exchange->peer = peer;
-	peer->exchange = exchange;
+	exchange->conn = conn;
+	conn->exchange = exchange;
 	list_init(&exchange->allocations);
 	list_init(&exchange->reply_headers);
 	exchange->method = strdup(method);
-	MHD_get_connection_values(peer->connection, MHD_HEADER_KIND, header_copy, exchange);
+	MHD_get_connection_values(conn->connection, MHD_HEADER_KIND, header_copy, exchange);
 	exchange_kick(exchange);
-	if (exchange->has_left || !exchange->method || !peer->target)
+	if (exchange->has_left || !exchange->method || !conn->target)
 		return MHD_NO;
-	peer->wait = PEER_TRANSFER;
-	peer_suspend(peer);
+	conn->wait = CONN_TRANSFER;
+	conn_suspend(conn);
 	return MHD_YES;
 }
 
@@ -167,7 +167,7 @@ static int body_append(struct exchange *exchange, const char *bytes, size_t size
 	struct http_server *server = exchange->server;
 
 	exchange->received_bytes += (int64_t)size;
-	if (exchange->received_bytes > gate_body_limit(exchange))
+	if (exchange->received_bytes > admission_body_limit(exchange))
 		return 413;
 	if (exchange->route->body == HTTP_BODY_NONE)
 		return 0;
@@ -183,7 +183,7 @@ static int body_append(struct exchange *exchange, const char *bytes, size_t size
 
 static enum MHD_Result request_receive(struct exchange *exchange, const char *bytes, size_t *size)
 {
-	struct peer *peer = exchange->peer;
+	struct conn *conn = exchange->conn;
 	size_t taken = *size;
 	int status = 0;
 
@@ -192,19 +192,19 @@ static enum MHD_Result request_receive(struct exchange *exchange, const char *by
 
 		if (taken > room) {
 			taken = room;
-			peer_suspend(peer);
+			conn_suspend(conn);
 		}
 		exchange_kick(exchange);
 	}
 	if (!exchange->status)
 		status = body_append(exchange, bytes, taken);
-	peer->moved_bytes += (int64_t)taken;
+	conn->moved_bytes += (int64_t)taken;
 	*size -= taken;
 	if (status == 413)
-		reply_interrupt(peer, status, "the body is larger than the limit of %lld bytes",
-				(long long)gate_body_limit(exchange));
+		reply_interrupt(conn, status, "the body is larger than the limit of %lld bytes",
+				(long long)admission_body_limit(exchange));
 	else if (status)
-		reply_interrupt(peer, status, "too many large bodies are being received");
+		reply_interrupt(conn, status, "too many large bodies are being received");
 	return MHD_YES;
 }
 
@@ -213,14 +213,14 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 				const char *method, const char *version, const char *bytes, size_t *size,
 				void **context)
 {
-	struct peer *peer = peer_of(connection);
-	struct exchange *exchange = peer ? peer->exchange : NULL;
+	struct conn *conn = conn_of(connection);
+	struct exchange *exchange = conn ? conn->exchange : NULL;
 
 	(void)data, (void)url, (void)version, (void)context;
-	if (!peer || peer->is_dropped)
+	if (!conn || conn->is_dropped)
 		return MHD_NO;
 	if (!exchange)
-		return exchange_start(peer, method);
+		return exchange_start(conn, method);
 	if (*size > 0)
 		return request_receive(exchange, bytes, size);
 	/* A reply before the last call closes the connection, so one without a body always goes on. */
@@ -235,22 +235,22 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 	}
 	if (exchange->status)
 		return reply_queue(exchange);
-	peer_suspend(peer);
+	conn_suspend(conn);
 	return MHD_YES;
 }
 
 void request_complete(void *data, struct MHD_Connection *connection, void **context,
 		      enum MHD_RequestTerminationCode code)
 {
-	struct peer *peer = peer_of(connection);
-	struct exchange *exchange = peer ? TAKE(peer->exchange) : NULL;
+	struct conn *conn = conn_of(connection);
+	struct exchange *exchange = conn ? TAKE(conn->exchange) : NULL;
 
 	(void)data, (void)context, (void)code;
-	if (peer && !peer->is_dropped)
-		peer_await(peer, PEER_IDLE);
+	if (conn && !conn->is_dropped)
+		conn_await(conn, CONN_IDLE);
 	if (!exchange)
 		return;
-	exchange->peer = NULL;
+	exchange->conn = NULL;
 	exchange->has_left = true;
 	exchange_kick(exchange);
 }

@@ -104,7 +104,7 @@ static struct MHD_Daemon *library_start(struct http_server *server, int fd, cons
 		{ MHD_OPTION_LISTEN_SOCKET, fd, NULL },
 		{ MHD_OPTION_CONNECTION_LIMIT, config->max_connections + SURPLUS_CONNECTIONS, NULL },
 		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, (intptr_t)memory, NULL },
-		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)peer_notify, server },
+		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)conn_notify, server },
 		{ MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)request_begin, server },
 		{ MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)request_complete, server },
 		{ MHD_OPTION_END, 0, NULL },
@@ -128,7 +128,7 @@ static int server_watch(struct http_server *server)
 		return server->hangup_fd;
 	server_kick(server);
 	return loop_watch_start(&server->hangup_watch, server->loop, server->hangup_fd, POLLIN,
-				peers_on_hangup, server);
+				conns_on_hangup, server);
 }
 
 static int server_open(struct http_server *server, const struct http_options *options, struct fault *fault)
@@ -181,7 +181,7 @@ int http_server_start(struct service *service, const struct http_options *option
 	*server = (struct http_server){
 		.service = service, .loop = node->loop, .config = config, .hangup_fd = -1
 	};
-	list_init(&server->peers);
+	list_init(&server->conns);
 	list_init(&server->lingerers);
 	list_init(&server->readiness.waiters);
 	if (server_open(server, &chosen, fault) < 0) {
@@ -199,9 +199,9 @@ static void server_drop_readers(void *data)
 {
 	struct http_server *server = data;
 
-	LIST_EACH (peer, &server->peers, struct peer, link) {
-		if (peer->exchange && buffer_size(&peer->exchange->out) > 0)
-			peer_drop(peer);
+	LIST_EACH (conn, &server->conns, struct conn, link) {
+		if (conn->exchange && buffer_size(&conn->exchange->out) > 0)
+			conn_drop(conn);
 	}
 	loop_timer_start(&server->stop_timer, server->loop, STOP_GRACE_MS, server_drop_readers, server);
 }
@@ -211,11 +211,11 @@ void http_server_stop(struct http_server *server)
 	if (!server)
 		return;
 	server->is_stopping = true;
-	LIST_EACH (peer, &server->peers, struct peer, link) {
-		const struct exchange *exchange = peer->exchange;
+	LIST_EACH (conn, &server->conns, struct conn, link) {
+		const struct exchange *exchange = conn->exchange;
 
 		if (exchange && exchange->body_length != 0 && !exchange->is_received && !exchange->status)
-			reply_interrupt(peer, 503, "the daemon is stopping");
+			reply_interrupt(conn, 503, "the daemon is stopping");
 	}
 	loop_timer_start(&server->stop_timer, server->loop, STOP_GRACE_MS, server_drop_readers, server);
 }
@@ -231,8 +231,8 @@ void http_server_close(struct http_server *server)
 		return;
 	server->is_stopping = true;
 	/* The library aborts if it is stopped with a connection suspended. */
-	LIST_EACH (peer, &server->peers, struct peer, link)
-		peer_drop(peer);
+	LIST_EACH (conn, &server->conns, struct conn, link)
+		conn_drop(conn);
 	MHD_run(server->library);
 	loop_watch_stop(&server->watch);
 	loop_watch_stop(&server->hangup_watch);

@@ -2,14 +2,14 @@
  * The HTTP server: libmicrohttpd, with no thread of its own, turned by the daemon's loop.
  *
  *     server.c    starts, turns and stops the library
- *     peer.c      one TCP connection: its deadlines, suspension and end
+ *     conn.c      one TCP connection: its deadlines, suspension and end
  *     request.c   the library's callbacks for one request, and the exchange's life
- *     gate.c      limits, Origin, routing and the token: what comes before a handler
+ *     admission.c limits, Origin, routing and the token: what comes before a handler
  *     exchange.c, reply.c   what adapters call
  */
 #pragma once
 
-#include "api/operations.h"
+#include "api/calls/operations.h"
 
 struct http_server;
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/client/print.h"
+#include "api/common/text.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/tools.h"
 #include "base/clock.h"

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/client/print.h"
+#include "api/common/text.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/tools.h"
 #include "base/jsonx.h"

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "api/access.h"
+#include "api/calls/access.h"
 #include "api/http/routes.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/session-id.h"

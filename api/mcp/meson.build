@@ -10,5 +10,4 @@ mcp_sources = files(
   'session.c',
   'tools.c',
 )
-mcp_http_sources = [mcp_sources, files('../client/text.c', 'http.c', 'session-id.c')]
-mcp_stdio_sources = [mcp_sources, files('socket.c', 'stdio.c')]
+mcp_http_sources = [mcp_sources, files('http.c', 'session-id.c')]

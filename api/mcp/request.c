@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/access.h"
+#include "api/calls/access.h"
 #include "api/mcp/excerpt.h"
 #include "base/clock.h"
 #include "base/jsonx.h"

@@ -1,6 +1,6 @@
 /*
- * OpenSandbox's routes. A sandbox is a context, with a profile (api/profiles.h) for its variables and its
- * metadata. These files share this header:
+ * OpenSandbox's routes. A sandbox is a context, with a profile (api/calls/profile-calls.h) for its variables
+ * and its metadata. These files share this header:
  *
  *     routes.c    the table of routes, and what all handlers need
  *     lifecycle.c creates, describes, lists and kills sandboxes

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/common/prelude.h"
 #include "api/opensandbox/adapter.h"
 #include "api/opensandbox/lines.h"
-#include "api/opensandbox/prelude.h"
 #include "base/clock.h"
 #include "sched/receipts/receipt.h"
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/file-status.h"
+#include "api/common/file-status.h"
 #include "api/opensandbox/adapter.h"
 
 #define STEPS_MAX 10000

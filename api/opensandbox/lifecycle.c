@@ -1,9 +1,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/access.h"
+#include "api/calls/access.h"
+#include "api/common/prelude.h"
 #include "api/opensandbox/adapter.h"
-#include "api/opensandbox/prelude.h"
 #include "base/clock.h"
 #include "base/io.h"
 #include "fs/volume/moment.h"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Needs bash-completion. api/client/complete.h says what workfs answers.
+# Needs bash-completion. tools/cli/complete.h says what workfs answers.
 _workfs() {
 	# shellcheck disable=SC2034 # _init_completion sets them all.
 	local cur prev words cword

@@ -1,4 +1,4 @@
-# api/client/complete.h says what workfs answers.
+# tools/cli/complete.h says what workfs answers.
 function __workfs_complete
     set -l words (commandline -opc)
     set -l partial (commandline -ct)

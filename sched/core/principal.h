@@ -1,4 +1,4 @@
-/* Who a caller is, and how far they may go. A plain value: copy it freely. api/access.h applies it. */
+/* Who a caller is, and how far they may go. A plain value: copy it freely. api/calls/access.h applies it. */
 #pragma once
 
 #include <stdbool.h>

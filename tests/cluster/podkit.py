@@ -168,7 +168,7 @@ class Container:
     def spawn(self, entry, plan, argv, **options):
         runtime = [sys.executable, "-BS", Path(__file__).with_name("container.py"),
                    json.dumps({**self.plan, **plan})]
-        return self.node.spawn([*entry, *runtime, *argv], env={"PYTHONPATH": str(SOURCE / "tests/e2e")},
+        return self.node.spawn([*entry, *runtime, *argv], env={"PYTHONPATH": str(SOURCE / "tests/kit")},
                                **options)
 
     def exec(self, *argv, status=0, **plan):

@@ -83,7 +83,7 @@ def test_man_finds_each_page_and_shows_no_markup(share, page):
 
 
 def test_every_command_is_in_the_man_page_with_its_options_and_is_offered(share, node):
-    source = (harness.SOURCE / "api/client/commands.c").read_text()
+    source = (harness.SOURCE / "tools/cli/commands.c").read_text()
     commands = [name.split() for name in map(" ".join, re.findall(
         r'(?:\.group = "(\w+)",\s*)?\.name = "([\w-]+)"', source))]
     parts = dict(re.findall(r"^   (\w.*)\n((?:    .*\n|\n)*)", read_page(share, "workfs.1"), flags=re.M))
@@ -95,7 +95,7 @@ def test_every_command_is_in_the_man_page_with_its_options_and_is_offered(share,
         assert options == offers(node, "-", *words)
         seen.update(options)
     assert seen == set(re.findall(r'\] = \{\s*(?:\.name = )?"(-[\w-]+)"',
-                                  (harness.SOURCE / "api/client/options.c").read_text()))
+                                  (harness.SOURCE / "tools/cli/options.c").read_text()))
 
 
 def test_every_key_of_workfs_json_is_in_its_man_page(share):

@@ -1,8 +1,8 @@
 /* The input is a command line, with a NUL after each argument. */
 #include <string.h>
 
-#include "api/client/commands.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/cli/commands.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

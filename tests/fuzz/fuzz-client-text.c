@@ -1,10 +1,10 @@
 /* The input is a limit of one byte, then text to show and to resolve as a path. */
 #include <string.h>
 
-#include "api/client/print.h"
-#include "api/client/resolve.h"
 #include "base/jsonx.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/client/print.h"
+#include "tools/client/resolve.h"
 
 static void check_escape(const char *text, size_t size, size_t limit)
 {

@@ -1,4 +1,4 @@
-#include "api/params.h"
+#include "api/calls/params.h"
 #include "base/jsonx.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "api/token-text.h"
+#include "api/calls/token-text.h"
 #include "base/jsonx.h"
 #include "fs/volume/token-table.h"
 #include "tests/fuzz/fuzz.h"

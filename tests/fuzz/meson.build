@@ -4,7 +4,7 @@ fuzz_targets = {
   'book': [volume],
   'cgroup': [sandbox],
   'changes': [view],
-  'client-args': [client],
+  'client-args': [cli],
   'client-text': [client],
   'config': [policy],
   'credentials': [egress],

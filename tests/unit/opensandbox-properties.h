@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "api/common/prelude.h"
 #include "api/opensandbox/lines.h"
-#include "api/opensandbox/prelude.h"
 #include "base/jsonx.h"
 
 static inline void collect_line(void *data, const char *line, size_t size)

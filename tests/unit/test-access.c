@@ -1,9 +1,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/access.h"
-#include "api/operations.h"
-#include "api/token-text.h"
+#include "api/calls/access.h"
+#include "api/calls/operations.h"
+#include "api/calls/token-text.h"
 #include "base/jsonx.h"
 #include "sched/ops/scheduler.h"
 #include "tests/unit/unit.h"

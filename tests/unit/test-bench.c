@@ -1,10 +1,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "api/bench/report.h"
-#include "api/bench/stats.h"
 #include "base/jsonx.h"
 #include "tests/unit/unit.h"
+#include "tools/bench/report.h"
+#include "tools/bench/stats.h"
 
 static const struct {
 	const char *reason;

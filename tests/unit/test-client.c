@@ -1,12 +1,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "api/client/commands.h"
-#include "api/client/print.h"
-#include "api/client/resolve.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "tests/unit/unit.h"
+#include "tools/cli/commands.h"
+#include "tools/client/print.h"
+#include "tools/client/resolve.h"
 
 static const struct {
 	const char *reason;

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "api/params.h"
+#include "api/calls/params.h"
 #include "base/jsonx.h"
 #include "tests/unit/unit.h"
 

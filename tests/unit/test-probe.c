@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "fs/volume/probe.h"
 #include "tests/unit/refuse.h"
+#include "tools/doctor/probe-volume.h"
 
 static const struct {
 	const char *reason;

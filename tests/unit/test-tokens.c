@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/tokens.h"
+#include "api/calls/tokens.h"
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "sched/jobs/approvals.h"

@@ -1,0 +1,444 @@
+#include "api/calls/operations.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "api/calls/call.h"
+#include "api/calls/file-calls.h"
+#include "api/calls/grant-calls.h"
+#include "api/calls/metrics.h"
+#include "api/calls/profile-calls.h"
+#include "api/calls/query-calls.h"
+#include "api/calls/token-calls.h"
+#include "base/jsonx.h"
+#include "build-info.h"
+#include "sched/jobs/approvals.h"
+#include "sched/jobs/job.h"
+#include "sched/ops/contexts.h"
+#include "sched/ops/job-query.h"
+#include "sched/ops/mounts.h"
+#include "sched/ops/policy-check.h"
+#include "sched/ops/worktrees.h"
+
+struct operation {
+	const char *name;
+	enum role least_role;
+	int (*run)(const struct call *call, struct fault *fault);
+	long variant; /* where one function serves several */
+	const char *params[12];
+};
+
+/* With the variant, it is a stateless job that comes with its approval. */
+static int job_run(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	AUTO(json_decref) json_t *approval = NULL;
+	bool is_argv = buffer_size(&params->argv) > 0;
+	struct job_request request = {
+		.context = params->context,
+		.key = params->key,
+		.command = params->script ? params->script : buffer_front(&params->argv),
+		.command_size = params->script ? strlen(params->script) : buffer_size(&params->argv),
+		.is_argv = is_argv,
+		.timeout_ms = params->timeout_ms < 0 ? 0 : params->timeout_ms,
+		.parallel = params->parallel,
+		.detach = params->detach,
+		.with_stdin = params->with_stdin,
+		.stateless = params->stateless || call->variant,
+		.stream = params->stream,
+	};
+
+	if (is_argv == (params->script != NULL))
+		return fault_say(fault, -EINVAL, "a job has either a script or a program with arguments");
+	if (call->variant &&
+	    approval_new(call->scheduler, call->caller, true, params->via, &approval, fault) < 0)
+		return fault->code;
+	request.approval = approval;
+	return job_submit(call->scheduler, &request, call->caller, fault);
+}
+
+static int job_decide(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	AUTO(json_decref) json_t *approval = NULL;
+	bool approves = call->variant;
+	struct job_request request = {
+		.context = params->context,
+		.id = params->job,
+		.command = "",
+		.detach = params->detach,
+		.with_stdin = params->with_stdin,
+		.stream = params->stream,
+	};
+
+	if (approval_new(call->scheduler, call->caller, approves, params->via, &approval, fault) < 0)
+		return fault->code;
+	if (!approves)
+		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
+					fault);
+	request.approval = approval;
+	return job_submit(call->scheduler, &request, call->caller, fault);
+}
+
+static int job_ask(const struct call *call, struct fault *fault)
+{
+	return job_query_ask(call->scheduler, call->params->context, call->params->job, call->variant,
+			     call->caller, fault);
+}
+
+static int settings_read(const struct call *call, struct context_settings *ret, struct fault *fault)
+{
+	const struct params *params = call->params;
+
+	*ret = (struct context_settings){ { params->quota_bytes, params->quota_inodes }, params->ttl_days };
+	if ((params->quota_bytes >= 0 || params->quota_inodes >= 0 || params->ttl_days >= 0) &&
+	    access_check_role(&call->caller->principal, ROLE_ADMIN, "setting a quota or TTL", fault) < 0)
+		return fault->code;
+	return contexts_check_settings(call->scheduler, ret, fault);
+}
+
+static int context_change_call(const struct call *call, struct fault *fault)
+{
+	struct context_settings settings;
+
+	if (settings_read(call, &settings, fault) < 0)
+		return fault->code;
+	return contexts_change(call->scheduler, call->params->context, call->variant, &settings, call->caller,
+			       fault);
+}
+
+/* An archive passes by the file rules, and brings grants with it. Both are the whole node's to decide. */
+static int context_transfer_call(const struct call *call, struct fault *fault)
+{
+	struct context_settings settings;
+
+	if (principal_is_bound(&call->caller->principal))
+		return fault_say(fault, ACCESS_FORBIDDEN,
+				 "a token that is bound to a context can't export or import it");
+	if (!call->variant)
+		return contexts_export(call->scheduler, call->params->context, call->caller, fault);
+	if (settings_read(call, &settings, fault) < 0)
+		return fault->code;
+	return contexts_import(call->scheduler, call->params->context, &settings, call->caller, fault);
+}
+
+static int context_show_call(const struct call *call, struct fault *fault)
+{
+	return contexts_show(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int context_delete_call(const struct call *call, struct fault *fault)
+{
+	return contexts_delete(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int context_recover_call(const struct call *call, struct fault *fault)
+{
+	return contexts_recover(call->scheduler, call->params->context, call->caller, fault);
+}
+
+static int gc_call(const struct call *call, struct fault *fault)
+{
+	return gc_run(call->scheduler, call->params->dry_run, call->caller, fault);
+}
+
+static int policy_check_call(const struct call *call, struct fault *fault)
+{
+	return policy_check(call->scheduler, call->params->context, call->params->script, call->caller,
+			    fault);
+}
+
+static int mount_add_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct view_options options = {
+		.context = params->context,
+		.mount_path = params->path,
+		.uid = params->uid < 0 ? call->caller->uid : (uid_t)params->uid,
+		.gid = params->gid < 0 ? call->caller->gid : (gid_t)params->gid,
+		.read_only = params->read_only,
+	};
+
+	return mounts_add(call->scheduler, &options, call->caller, fault);
+}
+
+static int mount_remove_call(const struct call *call, struct fault *fault)
+{
+	return mounts_remove(call->scheduler, call->params->path, call->caller, fault);
+}
+
+enum {
+	GIT_PLAIN,
+	GIT_ADD,
+	GIT_SYNC,
+	GIT_REMOVE
+};
+
+static int git_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct git_request request = {
+		.op = call->name,
+		.context = params->context,
+		.name = params->name,
+		.source = params->source,
+		.from = params->from,
+		.force = params->force,
+	};
+
+	if (call->variant == GIT_ADD)
+		return worktrees_add(call->scheduler, &request, call->caller, fault);
+	if (call->variant == GIT_SYNC)
+		return worktrees_sync(call->scheduler, &request, call->caller, fault);
+	if (call->variant == GIT_REMOVE)
+		return worktrees_remove(call->scheduler, &request, call->caller, fault);
+	return worktrees_call(call->scheduler, &request, call->caller, fault);
+}
+
+static json_t *policy_error(struct scheduler *scheduler)
+{
+	const struct fault *fault;
+
+	scheduler_policy(scheduler);
+	fault = policy_watch_fault(scheduler->policy_watch);
+	return fault ? jsonx_string(FAULT_MESSAGE(fault)) : json_null();
+}
+
+static int daemon_status(const struct call *call, struct fault *fault)
+{
+	const struct scheduler *scheduler = call->scheduler;
+	const struct scheduler_options *node = &scheduler->options;
+	json_t *error = policy_error(call->scheduler);
+
+	(void)fault;
+	caller_reply(call->caller,
+		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
+			       "pid", getpid(), "node", jsonx_string(scheduler->node), "version",
+			       WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
+			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
+			       "event_loop", loop_name(node->loop), "running_jobs",
+			       (json_int_t)scheduler->running_jobs, "queued_jobs",
+			       (json_int_t)scheduler->queued_jobs, "active_contexts",
+			       (json_int_t)scheduler->context_count, "mounts", mounts_to_json(scheduler),
+			       "policy_error", error, "inert_rules",
+			       json_deep_copy(policy_review(call->scheduler)), "url",
+			       jsonx_string(call->service->http_url), "kubernetes",
+			       cluster_to_json(scheduler->cluster)));
+	return 0;
+}
+
+static int daemon_stop(const struct call *call, struct fault *fault)
+{
+	(void)fault;
+	call->service->stop(call->service, call->caller);
+	return 0;
+}
+
+static const struct operation operations[] = {
+	{ "job.run",
+	  ROLE_AGENT,
+	  job_run,
+	  0,
+	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
+	    "stateless?", "stream?" } },
+	{ "job.list",
+	  ROLE_VIEWER,
+	  job_list_call,
+	  0,
+	  { "context", "cursor?", "limit?", "newest_first?", "output?" } },
+	{ "job.find", ROLE_VIEWER, job_find_call, 0, { "context", "key" } },
+	{ "job.read",
+	  ROLE_VIEWER,
+	  job_read_call,
+	  0,
+	  { "context", "job", "stdout_offset?", "stderr_offset?", "state?", "timeout_seconds?" } },
+	{ "job.show", ROLE_VIEWER, job_ask, QUERY_SHOW, { "context", "job" } },
+	{ "job.logs", ROLE_VIEWER, job_ask, QUERY_LOGS, { "context", "job" } },
+	{ "job.wait", ROLE_VIEWER, job_ask, QUERY_WAIT, { "context", "job" } },
+	{ "job.cancel", ROLE_AGENT, job_ask, QUERY_CANCEL, { "context", "job" } },
+	{ "job.approve",
+	  ROLE_ADMIN,
+	  job_decide,
+	  true,
+	  { "context", "job", "detach?", "stdin?", "stream?", "via?" } },
+	{ "job.approve_stateless",
+	  ROLE_ADMIN,
+	  job_run,
+	  true,
+	  { "context?", "script?", "argv?", "timeout_seconds?", "parallel?", "stdin?", "stateless?",
+	    "stream?", "via?" } },
+	{ "job.reject", ROLE_ADMIN, job_decide, false, { "context", "job", "via?" } },
+	{ "context.create",
+	  ROLE_AGENT,
+	  context_change_call,
+	  true,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "context.set",
+	  ROLE_ADMIN,
+	  context_change_call,
+	  false,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "context.show", ROLE_VIEWER, context_show_call, 0, { "context" } },
+	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
+	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
+	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },
+	{ "context.export", ROLE_ADMIN, context_transfer_call, false, { "context" } },
+	{ "context.import",
+	  ROLE_ADMIN,
+	  context_transfer_call,
+	  true,
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "profile.set", ROLE_AGENT, profile_set_call, 0, { "context", "profile" } },
+	{ "profile.show", ROLE_VIEWER, profile_show_call, 0, { "context" } },
+	{ "profile.list", ROLE_VIEWER, profile_list_call, 0, { "context?" } },
+	{ "file.stat", ROLE_VIEWER, file_call, FILE_STAT, { "context", "path", "follow?" } },
+	{ "file.list", ROLE_VIEWER, file_call, FILE_LIST, { "context", "path", "cursor?", "limit?" } },
+	{ "file.read",
+	  ROLE_VIEWER,
+	  file_call,
+	  FILE_READ,
+	  { "context", "path", "offset?", "length?", "if_match?" } },
+	{ "file.search",
+	  ROLE_VIEWER,
+	  file_call,
+	  FILE_SEARCH,
+	  { "context", "path?", "pattern?", "regex?", "glob?", "ignore_case?", "limit?" } },
+	{ "file.write",
+	  ROLE_AGENT,
+	  file_call,
+	  FILE_WRITE,
+	  { "context", "path", "content?", "mode?", "parents?", "if_match?", "if_none_match?" } },
+	{ "file.edit",
+	  ROLE_AGENT,
+	  file_call,
+	  FILE_EDIT,
+	  { "context", "path", "old", "new", "all?", "if_match?" } },
+	{ "file.move",
+	  ROLE_AGENT,
+	  file_call,
+	  FILE_MOVE,
+	  { "context", "path", "to", "overwrite?", "parents?" } },
+	{ "file.delete",
+	  ROLE_AGENT,
+	  file_call,
+	  FILE_DELETE,
+	  { "context", "path", "recursive?", "if_match?" } },
+	{ "file.mkdir", ROLE_AGENT, file_call, FILE_MKDIR, { "context", "path", "mode?" } },
+	{ "file.chmod", ROLE_AGENT, file_call, FILE_CHMOD, { "context", "path", "mode" } },
+	{ "volume.gc", ROLE_ADMIN, gc_call, 0, { "dry_run?" } },
+	{ "policy.check", ROLE_VIEWER, policy_check_call, 0, { "script", "context?" } },
+	{ "mount.add", ROLE_SOCKET, mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },
+	{ "mount.remove", ROLE_SOCKET, mount_remove_call, 0, { "path" } },
+	{ "repo.add", ROLE_SOCKET, git_call, GIT_PLAIN, { "name", "source" } },
+	{ "repo.list", ROLE_VIEWER, git_call, GIT_PLAIN, { NULL } },
+	{ "repo.fetch", ROLE_ADMIN, git_call, GIT_PLAIN, { "name" } },
+	{ "repo.remove", ROLE_ADMIN, git_call, GIT_PLAIN, { "name", "force?" } },
+	{ "worktree.add", ROLE_ADMIN, git_call, GIT_ADD, { "context", "name", "from?" } },
+	{ "worktree.list", ROLE_VIEWER, git_call, GIT_PLAIN, { "context" } },
+	{ "worktree.sync", ROLE_AGENT, git_call, GIT_SYNC, { "context", "name" } },
+	{ "worktree.remove", ROLE_ADMIN, git_call, GIT_REMOVE, { "context", "name", "force?" } },
+	{ "grant.add",
+	  ROLE_ADMIN,
+	  grant_add_call,
+	  0,
+	  { "context", "credentials?", "endpoints?", "files?", "env?" } },
+	{ "grant.list", ROLE_ADMIN, grant_list_call, 0, { "context?" } },
+	{ "grant.revoke", ROLE_ADMIN, grant_revoke_call, 0, { "context", "grant" } },
+	{ "token.create",
+	  ROLE_ADMIN,
+	  token_create_call,
+	  0,
+	  { "context?", "role?", "name?", "expires_seconds?" } },
+	{ "token.list", ROLE_ADMIN, token_list_call, 0, { "context?" } },
+	{ "token.revoke", ROLE_ADMIN, token_revoke_call, 0, { "token" } },
+	{ "metrics.read", ROLE_VIEWER, metrics_read_call, 0, { NULL } },
+	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
+	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { NULL } },
+};
+
+/* These take no context, and themselves keep a bound principal to its own. */
+static bool operation_narrows_itself(const struct operation *operation)
+{
+	static const char *const names[] = { "context.list", "metrics.read", "token.revoke" };
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		if (strcmp(operation->name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Where the context is optional, a bound principal's is its own. */
+static int operation_confine(const struct operation *operation, const struct principal *principal,
+			     struct params *params, struct fault *fault)
+{
+	if (!principal_is_bound(principal) || operation_narrows_itself(operation))
+		return 0;
+	/* Credentials are the whole node's, so a context's own admin could otherwise take any of them. */
+	if (operation->run == grant_add_call)
+		return fault_say(fault, ACCESS_FORBIDDEN,
+				 "a token that is bound to a context can't add grants");
+	for (const char *const *name = operation->params; *name && !params->context; name++) {
+		if (strcmp(*name, "context?") == 0 && !(params->context = strdup(principal->context)))
+			return fault_set(fault, -ENOMEM, "take the request");
+	}
+	return access_check_context(principal, params->context, operation->name, fault);
+}
+
+/* Replies are still being sent after the scheduler has stopped, but nothing would see new work to its end. */
+static int operation_check_running(const struct operation *operation, const struct scheduler *scheduler,
+				   struct fault *fault)
+{
+	if (!scheduler->stopping || loop_timer_is_running(&scheduler->stop_timer) ||
+	    operation->run == daemon_stop)
+		return 0;
+	return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
+}
+
+static void operation_retry(struct caller *caller)
+{
+	AUTO(json_decref) json_t *params = TAKE(caller->retry.params);
+
+	operation_call(caller->retry.service, caller->retry.operation, params, caller);
+}
+
+/* So that no operation need know of packing. Each finds out before it has done anything. */
+static int operation_run(const struct operation *operation, const struct call *call, const json_t *params,
+			 struct fault *fault)
+{
+	struct caller_retry *retry = &call->caller->retry;
+
+	if (call->params->context) {
+		*retry = (struct caller_retry){ .run = operation_retry,
+						.scheduler = call->scheduler,
+						.is_use = true,
+						.count = retry->count,
+						.service = call->service,
+						.operation = operation->name,
+						.params = json_incref((json_t *)params) };
+		snprintf(retry->context, sizeof(retry->context), "%s", call->params->context);
+	}
+	return operation->run(call, fault);
+}
+
+void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
+{
+	AUTO(params_clear) struct params values = { 0 };
+	struct call call = { service, service->scheduler, caller, &values, name, 0 };
+	struct fault fault;
+
+	for (size_t i = 0; i < COUNT_OF(operations); i++) {
+		if (strcmp(operations[i].name, name) != 0)
+			continue;
+		call.variant = (int)operations[i].variant;
+		if (access_check_role(&caller->principal, operations[i].least_role, name, &fault) < 0 ||
+		    params_read(params, operations[i].params, &values, &fault) < 0 ||
+		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||
+		    operation_check_running(&operations[i], service->scheduler, &fault) < 0 ||
+		    operation_run(&operations[i], &call, params, &fault) < 0)
+			caller_fail(caller, &fault);
+		return;
+	}
+	fault_say(&fault, -ENOSYS, "there is no operation \"%.64s\"", name);
+	caller_fail(caller, &fault);
+}

@@ -1,0 +1,23 @@
+/* Makes any bytes safe to show. */
+#pragma once
+
+#include <jansson.h>
+
+/*
+ * A malloc'd copy that is safe on one line of a terminal: control characters, those that reorder or break
+ * lines, and bytes that are not UTF-8 become \n, \t or \xNN. With more than limit characters, it ends in
+ * "...".
+ */
+char *text_escape(const char *data, size_t size, size_t limit);
+
+/* The same for a JSON value: a string or jsonx_bytes as its text, null as "-", and others as JSON. */
+char *text_of(const json_t *value, size_t limit);
+
+#define TEXT_WHOLE ((size_t)-1)
+
+static inline const char *string_at(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text ? text : "";
+}

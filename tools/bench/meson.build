@@ -1,0 +1,20 @@
+bench_needs = [client, policy, view, volume, xxhash, cc.find_library('m')]
+bench = declare_dependency(
+  dependencies: bench_needs,
+  link_with: static_library('bench',
+    'bench.c',
+    'chart.c',
+    'halt.c',
+    'report.c',
+    'room.c',
+    'save.c',
+    'stats.c',
+    'steps.c',
+    'table.c',
+    'testbed.c',
+    'work-file.c',
+    'work-job.c',
+    'work-tree.c',
+    dependencies: bench_needs,
+  ),
+)

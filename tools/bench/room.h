@@ -1,0 +1,12 @@
+/* What would stop a run midway, found before it starts. */
+#pragma once
+
+#include "sched/policy/config.h"
+#include "tools/bench/bench.h"
+#include "tools/bench/testbed.h"
+
+int room_check_quota(const struct bench_options *options, const struct config *config, struct fault *fault);
+int room_check_volume(const struct bench_options *options, const char *volume, struct fault *fault);
+
+/* Asks the testbed's daemon. */
+int room_check_policy(const struct testbed *testbed, struct fault *fault);

@@ -1,0 +1,74 @@
+/* The work that is timed. A round is every step in order, each on both sides before the next. */
+#pragma once
+
+#include "tools/bench/bench.h"
+#include "tools/bench/testbed.h"
+
+#define STEP_COUNT 15
+#define STEP_SCRIPT "true"
+
+/* One side's turn at a step. */
+struct turn {
+	const struct bench_options *options;
+	const struct testbed *testbed;
+	enum side side;
+	int dir_fd;
+	struct fault *fault;
+	int64_t start_ns; /* a step may move it past its own preparations */
+	int64_t end_ns;   /* and may set this before it tidies up */
+};
+
+/* The functions give a negative errno, and may leave the fault unset. -EINTR: halted. */
+struct step {
+	const char *name, *group, *title;
+	const char *cache; /* "warm", "cold", or NULL where it writes */
+	int repeats;       /* above 1, a turn counts as the median of that many runs */
+	int (*prepare)(struct turn *turn);
+	int (*run)(struct turn *turn);
+	int (*finish)(struct turn *turn);
+};
+
+extern const struct step steps[STEP_COUNT];
+
+int step_time(const struct step *step, struct turn *turn, double *ret_seconds);
+int64_t step_clock_ns(void);
+
+/* work-tree.c: a source tree, the same in every run. */
+struct footprint {
+	int64_t bytes, inodes;
+};
+
+struct footprint tree_footprint(int64_t files);
+int tree_unpack(struct turn *turn);
+int tree_stat(struct turn *turn);
+int tree_read(struct turn *turn);
+int tree_edit(struct turn *turn);
+int tree_delete(struct turn *turn);
+
+/* work-file.c: single files. */
+#define NOISE_SIZE (128 << 10)
+#define APPEND_SIZE 256
+
+uint64_t noise_at(uint64_t index);
+const char *noise_block(void);
+
+/* Closes *fd, and returns r unless only the close fails: that is where NFS reports a failed write. */
+int file_finish(int *fd, int r);
+
+/* Returns how many bytes there were. */
+int64_t file_read_through(int dir_fd, const char *path);
+
+int large_write(struct turn *turn);
+int large_evict(struct turn *turn);
+int large_read(struct turn *turn);
+int large_read_randomly(struct turn *turn);
+int large_delete(struct turn *turn);
+int small_append(struct turn *turn);
+int small_flock(struct turn *turn);
+int small_fcntl(struct turn *turn);
+int small_fsync(struct turn *turn);
+int small_delete(struct turn *turn);
+
+/* work-job.c: the raw side starts bash. */
+int start_warm(struct turn *turn);
+int start_first(struct turn *turn);

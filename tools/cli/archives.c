@@ -1,0 +1,158 @@
+/* workfs context export and import. The archive takes the place of a standard stream while the call lasts. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/jsonx.h"
+#include "tools/cli/commands.h"
+#include "tools/client/print.h"
+
+static char draft_path[PATH_MAX];
+
+/* The daemon never sees the file's name. */
+static int archive_name_take(struct client *client, char **ret, struct fault *fault)
+{
+	if (jsonx_bytes_get(json_object_get(client->args.params, "file"), ret) < 0)
+		return fault_set(fault, -ENOMEM, "build the request");
+	json_object_del(client->args.params, "file");
+	return 0;
+}
+
+static void warnings_print(json_t *result)
+{
+	const json_t *warnings = json_object_get(result, "warnings");
+
+	for (size_t i = 0; i < json_array_size(warnings); i++)
+		print_notice("%s", json_string_value(json_array_get(warnings, i)));
+}
+
+static void draft_on_signal(int number)
+{
+	unlink(draft_path);
+	signal(number, SIG_DFL);
+	raise(number);
+}
+
+/* Under nohup, a hangup must leave the export alone. */
+static void draft_catch(int number)
+{
+	struct sigaction before;
+
+	if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+		signal(number, draft_on_signal);
+}
+
+/* An earlier backup of that name stays until the new one is whole. A pipe or a device is written as it is. */
+static int draft_open(const char *path, struct fault *fault)
+{
+	struct stat status;
+	int fd;
+
+	if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+		fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+	} else if (snprintf(draft_path, sizeof(draft_path), "%s.partial-XXXXXX", path) >= PATH_MAX) {
+		return fault_set(fault, -ENAMETOOLONG, "create \"%.512s\"", path);
+	} else {
+		draft_catch(SIGINT);
+		draft_catch(SIGTERM);
+		draft_catch(SIGHUP);
+		fd = mkostemp(draft_path, O_CLOEXEC);
+	}
+	return fd < 0 ? fault_set(fault, -errno, "create \"%s\"", path) : fd;
+}
+
+static int draft_commit(int fd, const char *path, struct fault *fault)
+{
+	AUTO(close) int dir_fd = -1;
+
+	if (fsync(fd) < 0 || rename(draft_path, path) < 0)
+		return fault_set(fault, -errno, "write \"%s\"", path);
+	dir_fd = open(dirname(draft_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (dir_fd >= 0 && fsync(dir_fd) < 0 && errno != EINVAL)
+		return fault_set(fault, -errno, "flush the folder of \"%s\"", path);
+	return 0;
+}
+
+static int export_to_file(struct client *client, struct call *call, const char *name, struct fault *fault)
+{
+	AUTO(free) char *target = realpath(name, NULL);
+	const char *path = target ?: name;
+	AUTO(close) int fd = draft_open(path, fault), saved_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	int r;
+
+	if (fd < 0)
+		return fd;
+	if (saved_fd < 0 || dup2(fd, STDOUT_FILENO) < 0)
+		r = fault_set(fault, -errno, "open \"%s\"", name);
+	else
+		r = client_call(client, call, fault);
+	dup2(saved_fd, STDOUT_FILENO);
+	if (call->relay.fault.code)
+		fault_set(fault, call->relay.fault.code, "write \"%s\"", name);
+	if (r >= 0 && draft_path[0])
+		r = draft_commit(fd, path, fault);
+	if (r < 0 && draft_path[0])
+		unlink(draft_path);
+	return r;
+}
+
+/* By whatever name: /dev/stdout, or the file that the shell has opened. */
+static bool is_standard_output(const char *name)
+{
+	struct stat named, opened;
+
+	return strcmp(name, "-") == 0 || (stat(name, &named) == 0 && fstat(STDOUT_FILENO, &opened) == 0 &&
+					  named.st_dev == opened.st_dev && named.st_ino == opened.st_ino);
+}
+
+int context_export_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { 0 };
+	AUTO(free) char *name = NULL;
+	bool is_piped;
+
+	if (archive_name_take(client, &name, fault) < 0 || !name)
+		return fault->code;
+	is_piped = is_standard_output(name);
+	if (is_piped && isatty(STDOUT_FILENO)) {
+		fault_say(fault, -EINVAL, "an archive is not written to a terminal");
+		return fault_remedy(fault, "name a file, or redirect the output");
+	}
+	if ((is_piped ? client_call(client, &call, fault) : export_to_file(client, &call, name, fault)) < 0)
+		return fault->code;
+	warnings_print(call.result);
+	if (!is_piped)
+		client_print(client, call.result);
+	return 0;
+}
+
+int context_import_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { 0 };
+	AUTO(free) char *name = NULL;
+	AUTO(close) int fd = -1;
+
+	if (archive_name_take(client, &name, fault) < 0 || !name)
+		return fault->code;
+	if (strcmp(name, "-") != 0 &&
+	    ((fd = open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC)) < 0 || dup2(fd, STDIN_FILENO) < 0))
+		return fault_set(fault, -errno, "open \"%s\"", name);
+	if (client_call(client, &call, fault) < 0)
+		return fd >= 0 && call.relay.fault.code ? fault_set(fault, fault->code, "read \"%s\"", name)
+							: fault->code;
+	warnings_print(call.result);
+	client_print(client, call.result);
+	return 0;
+}
+
+void context_print_exported(const json_t *result)
+{
+	print_sentence("exported context {context_id}, bytes: {bytes}", result);
+}
+
+void context_print_imported(const json_t *result)
+{
+	print_sentence("imported context {context_id} at {path}", result);
+}

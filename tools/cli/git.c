@@ -1,0 +1,113 @@
+/* The repo and worktree commands. */
+#include <string.h>
+
+#include "base/jsonx.h"
+#include "tools/cli/commands.h"
+#include "tools/client/print.h"
+#include "tools/client/resolve.h"
+
+/* As git does: what exists here is a path, and so is anything without a colon before its first slash. */
+int repo_add_run(struct client *client, struct fault *fault)
+{
+	AUTO(free) char *source = NULL;
+	char path[PATH_MAX];
+	int r = jsonx_bytes_get(json_object_get(client->args.params, "source"), &source);
+
+	if (r < 0 || !source[0])
+		return fault_say(fault, -EINVAL, "SOURCE is empty");
+	if (source[strcspn(source, ":/")] == ':' && access(source, F_OK) < 0)
+		return client_run_plain(client, fault);
+	r = resolve_path(source, path);
+	if (r < 0)
+		return fault_set(fault, r, "find \"%s\"", source);
+	return client_set(client, "source", jsonx_bytes(path), fault) < 0 ? fault->code
+									  : client_run_plain(client, fault);
+}
+
+void repo_print_fetched(const json_t *result)
+{
+	print_sentence("repo {name} is at {commit}", result);
+	if (string_at(result, "warning")[0])
+		print_notice("%s", string_at(result, "warning"));
+}
+
+void repos_print(const json_t *repos)
+{
+	static const struct column columns[] = {
+		{ "REPO", "name" },           { "HEAD", "head" },   { "SOURCE", "source" },
+		{ "WORKTREES", "worktrees" }, { "ERROR", "error" }, { 0 },
+	};
+
+	print_table(columns, repos);
+}
+
+void repo_print_removed(const json_t *result)
+{
+	print_sentence("removed repo {name}", result);
+}
+
+void worktree_print_added(const json_t *result)
+{
+	print_sentence("worktree {name} is at {path}, on branch {branch}", result);
+}
+
+void worktree_print_removed(const json_t *result)
+{
+	print_sentence("removed worktree {name}; branch {branch} stays in the repo", result);
+}
+
+static json_t *unpublished_summary(const json_t *unpublished)
+{
+	size_t refs = json_array_size(json_object_get(unpublished, "refs"));
+	json_int_t commits = json_integer_value(json_object_get(unpublished, "commits"));
+
+	if (!json_is_object(unpublished))
+		return json_null();
+	if (refs == 0 && commits == 0)
+		return json_string("nothing");
+	return json_sprintf("%lld commit%s, %zu ref%s", commits, commits == 1 ? "" : "s", refs,
+			    refs == 1 ? "" : "s");
+}
+
+void worktrees_print(const json_t *worktrees)
+{
+	static const struct column columns[] = {
+		{ "WORKTREE", "name" },       { "BRANCH", "branch" }, { "CHECKED OUT", "head" },
+		{ "UNPUBLISHED", "summary" }, { "ERROR", "error" },   { 0 },
+	};
+	AUTO(json_decref) json_t *rows = json_deep_copy(worktrees);
+	json_t *row;
+	size_t i;
+
+	json_array_foreach (rows, i, row)
+		json_object_set_new(row, "summary", unpublished_summary(json_object_get(row, "unpublished")));
+	print_table(columns, rows);
+}
+
+void published_note(const json_t *result)
+{
+	const json_t *account;
+	size_t i;
+
+	json_array_foreach (json_object_get(result, "published"), i, account) {
+		const char *name = string_at(account, "worktree"), *ref;
+		const json_t *set_aside = json_object_get(account, "set_aside"), *reason;
+
+		json_object_foreach (json_object_get(account, "skipped"), ref, reason)
+			print_notice("%s of worktree %s was not published: %s", ref, name,
+				     json_is_string(reason) ? json_string_value(reason) : "");
+		if (json_object_get(account, "error"))
+			print_notice("worktree %s was not published: %s", name, string_at(account, "error"));
+		json_object_foreach (json_object_get(account, "repairs"), ref, reason)
+			print_notice("repaired worktree %s: %s %s", name, ref,
+				     json_is_string(reason) ? json_string_value(reason) : "");
+		if (set_aside)
+			print_notice("the old state is in %s, which jobs see as %s",
+				     string_at(set_aside, "path"), string_at(set_aside, "in_jobs"));
+		if (json_is_true(json_object_get(account, "diverged")))
+			print_notice(
+				"someone else has moved the branch of worktree %s; this context's commits "
+				"are kept beside theirs (see: workfs worktree sync --help)",
+				name);
+	}
+}

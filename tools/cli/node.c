@@ -1,0 +1,91 @@
+/* serve, status and stop. */
+#include <string.h>
+
+#include "base/jsonx.h"
+#include "tools/cli/commands.h"
+#include "tools/client/launch.h"
+#include "tools/client/print.h"
+
+int serve_run(struct client *client, struct fault *fault)
+{
+	static const enum option_id passed[] = { OPTION_LISTEN, OPTION_TLS_CERT, OPTION_TLS_KEY };
+	const char *flags[2 * COUNT_OF(passed) + 1] = { 0 }, **flag = flags;
+
+	for (size_t i = 0; i < COUNT_OF(passed); i++) {
+		if (client->args.options[passed[i]]) {
+			*flag++ = option_specs[passed[i]].name;
+			*flag++ = client->args.options[passed[i]];
+		}
+	}
+	if (client_find_places(client, true, fault) < 0)
+		return fault->code;
+	return launch_in_place(&client->places, flags, fault);
+}
+
+int status_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .never_starts = true };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		return fault_say(fault, -ESRCH, "no daemon is running for the volume \"%s\"",
+				 client->places.volume);
+	client_print(client, call.result);
+	return 0;
+}
+
+void status_print(const json_t *status)
+{
+	static const struct column columns[] = {
+		{ "CONTEXT", "context_id" }, { "READ-ONLY", "read_only" }, { "MOUNTED ON", "path" }, { 0 }
+	};
+	AUTO(json_decref) json_t *fields = json_copy((json_t *)status);
+	const json_t *mounts = json_object_get(status, "mounts");
+	const json_t *inert = json_object_get(status, "inert_rules");
+
+	json_object_del(fields, "mounts");
+	json_object_del(fields, "inert_rules");
+	print_fields(fields);
+	if (json_array_size(inert) > 0)
+		putchar('\n');
+	for (size_t i = 0; i < json_array_size(inert); i++)
+		print_sentence("{file}: {rule} has no effect: {why}", json_array_get(inert, i));
+	if (json_array_size(mounts) > 0)
+		putchar('\n');
+	print_table(columns, mounts);
+}
+
+int stop_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .never_starts = true, .awaits_close = true };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		call.result = json_pack("{s:b}", "stopped", false);
+	client_print(client, call.result);
+	return 0;
+}
+
+void stop_print(const json_t *result)
+{
+	puts(json_is_true(json_object_get(result, "stopped")) ? "stopped the daemon"
+							      : "no daemon is running");
+}
+
+/* Labels may hold any character, and only a terminal needs them tamed. */
+void metrics_print(const json_t *result)
+{
+	const char *text = string_at(result, "text");
+
+	if (!isatty(STDOUT_FILENO)) {
+		fputs(text, stdout);
+		return;
+	}
+	for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
+		AUTO(free) char *line = text_escape(text, end - text, TEXT_WHOLE);
+
+		puts(line ? line : "");
+	}
+}
