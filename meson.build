@@ -57,6 +57,7 @@ top = include_directories('.')
 # Each layer's library may use only those before it.
 subdir('base')
 subdir('fs/volume')
+subdir('fs/context')
 subdir('fs/pack')
 subdir('fs/view')
 subdir('worktree')

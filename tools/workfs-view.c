@@ -1,7 +1,7 @@
-/* The view server. The daemon starts one for each mount, and drives it as fs/view/control.h describes. */
+/* The view server. The daemon starts one for each mount, and drives it as fs/view/server/control.h describes. */
 #include "base/log.h"
-#include "fs/view/control.h"
-#include "fs/view/server.h"
+#include "fs/view/server/control.h"
+#include "fs/view/server/server.h"
 
 int main(void)
 {

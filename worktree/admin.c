@@ -6,7 +6,7 @@
 
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/plant.h"
 
 /* The start of gitdir differs between nodes. */
@@ -40,7 +40,7 @@ static int check_head(const struct base *base, const char *folder, const char *i
 int admin_check_free(const struct base *base, const char *id, struct fault *fault)
 {
 	AUTO(close) int fd = open_beneath(base->git_fd, "worktrees", O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
 	struct dirent *entry;
 
 	if (is_foreign(base, id)) {
@@ -50,7 +50,7 @@ int admin_check_free(const struct base *base, const char *id, struct fault *faul
 	}
 	if (!git_repository_is_bare(base->repository) && check_head(base, ".", id, fault) < 0)
 		return fault->code;
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		char folder[NAME_MAX + 16];
 
 		snprintf(folder, sizeof(folder), "worktrees/%s", entry->d_name);

@@ -228,14 +228,14 @@ int copy_read_config(const struct worktree *worktree, const char *path, git_conf
 // NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
 static void grant_beneath(int dir_fd, unsigned depth)
 {
-	AUTO(closedir) DIR *dir = depth < CHECKOUT_DEPTH_MAX ? storage_scan(dir_fd) : NULL;
+	AUTO(closedir) DIR *dir = depth < CHECKOUT_DEPTH_MAX ? dir_open(dir_fd) : NULL;
 	struct dirent *entry;
 	struct stat st;
 
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		AUTO(close) int fd = -1;
 
-		if (storage_grant_access(dir_fd, entry->d_name) == 0)
+		if (dir_grant_access(dir_fd, entry->d_name) == 0)
 			fd = open_beneath(dir_fd, entry->d_name, O_PATH | O_DIRECTORY, 0);
 		if (fd >= 0)
 			grant_beneath(fd, depth + 1);

@@ -11,7 +11,7 @@
 #include <git2/sys/errors.h>
 #endif
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 
 /* One request of helper.h, with its common members checked and opened. Those that it lacks are NULL. */
 struct git_call {

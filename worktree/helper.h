@@ -24,7 +24,7 @@
  *   worktree.import   context, from, max_bytes -> {"worktrees": [WORKTREE...], "warnings": [TEXT...]}
  *
  * remove sets ignored files aside in the context, unless that would take one out from under its "rules", the
- * context's file rules (fs/view/rules.h). Its result then has "ignored": [PATH...] and "ignored_path".
+ * context's file rules (fs/view/common/rules.h). Its result then has "ignored": [PATH...] and "ignored_path".
  *
  * export writes to STATE/transfer what the worktrees borrow from their bases (transfer/transfer.h); the
  * caller removes that. import takes an unpacked archive of the context "from", whose manifest has been moved

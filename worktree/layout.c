@@ -1,6 +1,6 @@
 #include "worktree/layout.h"
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 
 _Static_assert(REPO_NAME_MAX == CONTEXT_ID_MAX, "names and ids share their rules");
 

@@ -183,7 +183,7 @@ static int search_folder(struct search *search, int parent_fd, const char *name,
 
 	if (!dir)
 		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : errno_result(-1);
-	while ((result = storage_next(dir, &entry)) > 0) {
+	while ((result = dir_next(dir, &entry)) > 0) {
 		if (--search->budget < 0)
 			return -E2BIG;
 		result = depth < 2 ? search_folder(search, dirfd(dir), entry->d_name, depth + 1)

@@ -104,7 +104,7 @@ int manifest_write(const struct context *context, json_t *manifest, struct fault
 	if (json_object_set_new(manifest, "generation", json_integer(generation + 1)) == 0)
 		text = json_dumps(manifest, JSON_INDENT(2) | JSON_SORT_KEYS);
 	if (text)
-		r = storage_replace(context->state_fd, context->state_fd, MANIFEST_FILE, text, NULL);
+		r = file_replace(context->state_fd, context->state_fd, MANIFEST_FILE, text, NULL);
 	return r < 0 ? fault_set(fault, r, "write \"%s/" MANIFEST_FILE "\"", context->state_path) : 0;
 }
 

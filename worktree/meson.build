@@ -1,11 +1,11 @@
 # What the daemon uses. It needs no libgit2.
 worktree = declare_dependency(
-  dependencies: [volume, threads],
+  dependencies: [context, threads],
   link_with: static_library('worktree',
     'helper.c',
     'layout.c',
     'manifest.c',
-    dependencies: [volume, threads],
+    dependencies: [context, threads],
   ),
 )
 

@@ -45,7 +45,7 @@ static int search_folder(struct search *search, int parent_fd, const char *name,
 	if (is_git && depth > 0 &&
 	    json_array_append_new(search->found, json_stringn_nocheck(search->path, length)) < 0)
 		return -ENOMEM;
-	while ((result = storage_next(dir, &entry)) > 0) {
+	while ((result = dir_next(dir, &entry)) > 0) {
 		if (--search->budget < 0 || json_array_size(search->found) > REPOSITORIES_MAX)
 			return -E2BIG;
 		if ((entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) ||

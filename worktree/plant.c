@@ -15,7 +15,7 @@
 
 static int open_or_make(int dir_fd, const char *name)
 {
-	int r = storage_grant_access(dir_fd, name);
+	int r = dir_grant_access(dir_fd, name);
 
 	if (r == -ENOENT && mkdirat(dir_fd, name, 0777) < 0 && errno != EEXIST)
 		return -errno;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
-#include "fs/view/git_names.h"
+#include "fs/view/common/git-names.h"
 #include "worktree/wreckage.h"
 
 #define WORKTREES_MAX 10000

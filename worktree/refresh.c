@@ -28,7 +28,7 @@ static void refresh_tree(const struct volume *volume, int dir_fd, const char *na
 	/* These grow with the number of contexts. */
 	if (depth == DEPTH_MAX || (depth <= 2 && text_equal(name, "workfs")))
 		return;
-	while (--*budget > 0 && storage_next(dir, &entry) > 0) {
+	while (--*budget > 0 && dir_next(dir, &entry) > 0) {
 		if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
 			refresh_tree(volume, dirfd(dir), entry->d_name, depth + 1, budget);
 	}

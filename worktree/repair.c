@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/path.h"
-#include "fs/view/git_names.h"
+#include "fs/view/common/git-names.h"
 #include "fs/volume/storage.h"
 #include "worktree/copy.h"
 #include "worktree/offer.h"
@@ -207,7 +207,7 @@ static int take_corrupt_objects(struct repair *repair, unsigned folder, struct f
 	snprintf(path, sizeof(path), "objects/%02x", folder);
 	AUTO(closedir) DIR *dir = untrusted_list(wreckage->worktree->private_fd, path);
 
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		snprintf(hex, sizeof(hex), "%02x%s", folder, entry->d_name);
 		snprintf(path, sizeof(path), "objects/%02x/%s", folder, entry->d_name);
 		if (strlen(hex) != GIT_OID_HEXSZ || git_oid_fromstr(&id, hex) < 0 ||

@@ -162,9 +162,9 @@ static int place(const struct git_call *call, const struct repo_edit *edit, stru
 	if (r >= 0)
 		r = errno_result(renameat(edit->dir_fd, edit->draft_name, repos_fd, call->name));
 	if (r >= 0)
-		r = storage_sync_dir(repos_fd);
+		r = dir_sync(repos_fd);
 	if (r >= 0)
-		r = storage_sync_dir(call->volume->fd);
+		r = dir_sync(call->volume->fd);
 	return r < 0 ? fault_set(fault, r, "move the clone into \"" REPOS_DIR "\"") : 0;
 }
 

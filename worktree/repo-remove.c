@@ -132,7 +132,7 @@ static int check_worktrees(const struct base *base, struct fault *fault)
 	AUTO(closedir) DIR *dir = untrusted_list(base->git_fd, "worktrees");
 	struct dirent *entry;
 
-	while (dir && storage_next(dir, &entry) > 0)
+	while (dir && dir_next(dir, &entry) > 0)
 		if (!text_after(entry->d_name, ADMIN_PREFIX))
 			return fault_say(fault, -ENOTEMPTY, "it has the git worktree \"%s\"", entry->d_name);
 	return 0;
@@ -172,7 +172,7 @@ static int detach(const struct git_call *call, const struct repo_edit *edit, str
 	if (r >= 0)
 		r = errno_result(renameat(repos_fd, call->name, edit->dir_fd, edit->draft_name));
 	if (r >= 0)
-		r = storage_sync_dir(repos_fd);
+		r = dir_sync(repos_fd);
 	if (r < 0)
 		return fault_set(fault, r, "move it out of \"" REPOS_DIR "\"");
 	snprintf(lock_name, sizeof(lock_name), "%s." BASE_USE_LOCK, call->name);

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/scrub.h"
 
 #define EDIT_LOCK "edit"
@@ -45,10 +45,10 @@ void auto_repo_edit_end(struct repo_edit *edit)
 static void sweep(const struct volume *volume)
 {
 	AUTO(close) int fd = open_beneath(volume->state_fd, BASE_STATE_DIR, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
 	struct dirent *entry;
 
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		AUTO(repo_edit_end) struct repo_edit edit = REPO_EDIT_NONE;
 		const char *dot = strrchr(entry->d_name, '.');
 		char name[REPO_NAME_MAX + 1];

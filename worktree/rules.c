@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/plant.h"
 
 struct rules {

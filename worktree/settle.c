@@ -8,7 +8,7 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
 #include "worktree/pins.h"
@@ -39,7 +39,7 @@ static int state_path_do(const struct worktree *worktree, enum action action, co
 	if (r > 0 && action == REMOVE) {
 		if (tree_remove(fd, name, fault) < 0)
 			return fault->code;
-		r = storage_sync_dir(fd);
+		r = dir_sync(fd);
 	}
 	if (r == -ENOENT)
 		return 0;
@@ -102,7 +102,7 @@ static int move_path(int from_fd, int to_fd, const char *path, struct fault *fau
 	    (new_fd = plant_folder(to_fd, parent, fault)) < 0)
 		return fault->code;
 	/* A folder must be writable to get a new parent. */
-	if (storage_grant_access(old_fd, name) != -ENOENT && renameat(old_fd, name, new_fd, name) < 0)
+	if (dir_grant_access(old_fd, name) != -ENOENT && renameat(old_fd, name, new_fd, name) < 0)
 		return fault_set(fault, -errno, "move \"%.300s\"", path);
 	return 0;
 }

@@ -80,7 +80,7 @@ static int copy_entry(int from_dir_fd, int to_dir_fd, const char *name, struct c
 static int copy_folder(int objects_fd, const char *folder, struct copy *copy)
 {
 	AUTO(close) int from_fd = open_beneath(objects_fd, folder, O_RDONLY | O_DIRECTORY, 0), to_fd = -1;
-	AUTO(closedir) DIR *dir = from_fd < 0 ? NULL : storage_scan(from_fd);
+	AUTO(closedir) DIR *dir = from_fd < 0 ? NULL : dir_open(from_fd);
 	struct dirent *entry;
 	int r, vanished = 0;
 
@@ -91,7 +91,7 @@ static int copy_folder(int objects_fd, const char *folder, struct copy *copy)
 	if (mkdirat(copy->to_fd, folder, 0777) < 0 && errno != EEXIST)
 		return fault_set(copy->fault, -errno, "create \"objects/%s\"", folder);
 	r = to_fd = open_beneath(copy->to_fd, folder, O_RDONLY | O_DIRECTORY, 0);
-	while (r >= 0 && (r = storage_next(dir, &entry)) > 0) {
+	while (r >= 0 && (r = dir_next(dir, &entry)) > 0) {
 		int copied = copy_entry(from_fd, to_fd, entry->d_name, copy);
 
 		if (copied < 0 && copied != -ENOENT)
@@ -100,7 +100,7 @@ static int copy_folder(int objects_fd, const char *folder, struct copy *copy)
 		vanished += copied == -ENOENT;
 	}
 	if (r >= 0 && copy->is_durable)
-		r = storage_sync_dir(to_fd);
+		r = dir_sync(to_fd);
 	return r < 0 ? fault_set(copy->fault, r, "copy \"objects/%s\"", folder) : vanished;
 }
 
@@ -202,7 +202,7 @@ static int extend_shallow_list(int from_fd, int to_fd, git_odb *odb, struct faul
 	if (r >= 0)
 		r = buffer_append(&added, ours ?: "", strlen(ours ?: "") + 1);
 	if (r >= 0)
-		r = storage_replace(to_fd, to_fd, "shallow", buffer_front(&added), NULL);
+		r = file_replace(to_fd, to_fd, "shallow", buffer_front(&added), NULL);
 	return r < 0 ? fault_set(fault, r, "write \"shallow\"") : 0;
 }
 
@@ -226,7 +226,7 @@ int source_copy_objects(git_repository *from, git_repository *to, bool is_durabl
 	/* The list goes first: after a crash it may name a commit that is absent, which git allows. */
 	if (extend_shallow_list(from_fd, to_fd, odb, fault) < 0 || copy_all_objects(from_fd, &copy) < 0)
 		return fault->code;
-	r = is_durable ? storage_sync_dir(objects_fd) : 0;
+	r = is_durable ? dir_sync(objects_fd) : 0;
 	if (r < 0)
 		return fault_set(fault, r, "flush \"objects\"");
 	r = git_odb_refresh(odb);

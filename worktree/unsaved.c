@@ -34,14 +34,14 @@ static int found(struct fault *fault, const char *path, const char *what)
 bool unsaved_folder_has(int dir_fd, const char *path, const char *but)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
 	struct dirent *entry;
 	int r;
 
 	if (!dir)
 		return fd != -ENOENT;
 	do
-		r = storage_next(dir, &entry);
+		r = dir_next(dir, &entry);
 	while (r > 0 && but && text_equal(entry->d_name, but));
 	return r != 0;
 }
@@ -89,7 +89,7 @@ static int check_lfs(const struct worktree *worktree, const char *path, int dept
 
 	if (depth > 2 && fd < 0)
 		return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", basename(path));
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		char inner[PATH_MAX];
 
 		snprintf(inner, sizeof(inner), "%s/%s", path, entry->d_name);
@@ -322,7 +322,7 @@ static int search_ignored(struct scan *scan, int parent_fd, const char *name, un
 	if (has_type(dirfd(dir), "objects", S_IFDIR) && has_type(dirfd(dir), "refs", S_IFDIR) &&
 	    has_type(dirfd(dir), "HEAD", S_IFREG))
 		return found_repository(scan, name, fault);
-	while ((r = storage_next(dir, &entry)) > 0) {
+	while ((r = dir_next(dir, &entry)) > 0) {
 		bool may_be_folder = entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
 
 		scan->path[end] = '/';
@@ -394,7 +394,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 		    load_rules(scan->rules, dirfd(dir), file, scan->path, fault) < 0)
 			return fault->code;
 	}
-	while ((r = storage_next(dir, &entry)) > 0) {
+	while ((r = dir_next(dir, &entry)) > 0) {
 		const char *shown = split_shown_name(dirfd(dir), entry->d_name);
 		size_t end = offset + strlen(shown ?: entry->d_name);
 		bool ignores = is_ignored;

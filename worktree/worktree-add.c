@@ -53,8 +53,8 @@ static int check_target(const struct worktree *worktree, struct fault *fault)
 	fd = open_beneath(parent_fd, worktree->name, O_RDONLY | O_DIRECTORY, 0);
 	if (fd < 0)
 		return fd == -ENOENT ? 0 : target_fault(worktree, fd, fault);
-	dir = storage_scan(fd);
-	return dir && storage_next(dir, &entry) > 0 ? target_fault(worktree, -ENOTEMPTY, fault) : 0;
+	dir = dir_open(fd);
+	return dir && dir_next(dir, &entry) > 0 ? target_fault(worktree, -ENOTEMPTY, fault) : 0;
 }
 
 static int check_new(const struct worktree *worktree, struct fault *fault)
@@ -165,7 +165,7 @@ static int build_files(struct worktree *worktree, const git_oid *commit, struct 
 
 static int mark_staged(const struct worktree *worktree, struct fault *fault)
 {
-	int r = storage_replace(worktree->records_fd, worktree->records_fd, STAGED_MARK, "", NULL);
+	int r = file_replace(worktree->records_fd, worktree->records_fd, STAGED_MARK, "", NULL);
 
 	return r < 0 ? fault_set(fault, r, "record it") : 0;
 }
@@ -233,7 +233,7 @@ static int place(struct worktree *worktree, struct fault *fault)
 	/* It can replace only an empty folder. */
 	r = errno_result(renameat(context->state_fd, wings, parent_fd, worktree->name));
 	if (r >= 0)
-		r = storage_sync_dir(parent_fd);
+		r = dir_sync(parent_fd);
 	if (r < 0 && (r != -ENOENT || faccessat(context->state_fd, wings, F_OK, 0) == 0))
 		return target_fault(worktree, r, fault);
 	return settle_one(worktree, fault);

@@ -120,7 +120,7 @@ static int plan_ignored(struct worktree *worktree, struct ignored *ignored, stru
 		return fault->code;
 	AUTO(close) int fd = open_beneath(worktree->records_fd, IGNORED_LIST, O_RDONLY, 0);
 
-	r = fd < 0 ? fd : errno_result(fsync(fd)) ?: storage_sync_dir(worktree->records_fd);
+	r = fd < 0 ? fd : errno_result(fsync(fd)) ?: dir_sync(worktree->records_fd);
 	return r < 0 ? fault_set(fault, r, "flush the list of its ignored files") : 0;
 }
 
@@ -130,7 +130,7 @@ static int open_folder(const struct volume *volume, int dir_fd, const char *name
 	int r;
 
 	storage_refresh(volume, dir_fd);
-	r = storage_grant_access(dir_fd, name);
+	r = dir_grant_access(dir_fd, name);
 	return r == -ENOTDIR ? -ENOENT : open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
 }
 
@@ -175,7 +175,7 @@ static int commit(struct worktree *worktree, int parent_fd, bool has_files, stru
 		r = errno_result(has_files ? renameat(parent_fd, worktree->name, context->state_fd, wings)
 					   : mkdirat(context->state_fd, wings, 0700));
 	if (r >= 0)
-		r = storage_sync_dir(fd);
+		r = dir_sync(fd);
 	return r < 0 ? fault_set(fault, r, "move it out of the context") : 0;
 }
 

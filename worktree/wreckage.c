@@ -9,9 +9,9 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/volume/ledger.h"
+#include "fs/context/quota-store.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tally.h"
+#include "fs/context/usage-scan.h"
 #include "worktree/copy.h"
 #include "worktree/exchange.h"
 #include "worktree/plant.h"
@@ -24,17 +24,17 @@ void auto_wreckage_clear(struct wreckage *wreckage)
 	json_decref(TAKE(wreckage->repairs));
 }
 
-/* It counts for itself, since the ledger has yet to learn of earlier repairs. */
+/* It counts for itself, since the quota store has yet to learn of earlier repairs. */
 static int check_quota(const struct context *context, struct fault *fault)
 {
 	struct limits limits;
 	struct amount used;
 
-	if (ledger_read_limits(context, &limits, fault) < 0)
+	if (quota_store_read_limits(context, &limits, fault) < 0)
 		return fault->code;
 	if (limits.bytes <= 0 && limits.inodes <= 0)
 		return 0;
-	if (tally_context(context, NULL, &used) == -EACCES) {
+	if (usage_scan_context(context, NULL, &used) == -EACCES) {
 		fault_say(fault, -EDQUOT, "a folder of the context can't be read, so its usage is unknown");
 		return fault_remedy(fault, "in a job, run: chmod -R u+rX .");
 	}
@@ -59,13 +59,13 @@ static int begin(struct wreckage *wreckage, struct fault *fault)
 	if (check_quota(worktree->context, fault) < 0 ||
 	    plant_file(worktree->records_fd, OPEN_MARK, "", 0, fault) < 0)
 		return fault->code;
-	r = storage_sync_dir(worktree->records_fd);
+	r = dir_sync(worktree->records_fd);
 	if (r < 0)
 		return fault_set(fault, r, "flush the worktree's records");
 	strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
 	snprintf(wreckage->path, sizeof(wreckage->path), WRECKAGE_DIR "/%s-%s", date, random);
 	snprintf(aside, sizeof(aside), WRECKAGE_DIR "-%s", random);
-	if (storage_grant_access(worktree->private_fd, WRECKAGE_DIR) == -ENOTDIR &&
+	if (dir_grant_access(worktree->private_fd, WRECKAGE_DIR) == -ENOTDIR &&
 	    renameat(worktree->private_fd, WRECKAGE_DIR, worktree->private_fd, aside) < 0)
 		return fault_set(fault, -errno, "move \"" WRECKAGE_DIR "\" aside");
 	wreckage->repairs = json_object();
@@ -100,7 +100,7 @@ static int put(struct wreckage *wreckage, const char *path, const char *new_name
 	if (from_fd < 0)
 		return from_fd == -ENOENT ? 0 : fault_set(fault, from_fd, "set \"%s\" aside", path);
 	/* A folder must be writable to get a new parent. */
-	if (storage_grant_access(from_fd, name) == -ENOENT)
+	if (dir_grant_access(from_fd, name) == -ENOENT)
 		return 0;
 	snprintf(parent, sizeof(parent), "%s/%.*s", wreckage->path, (int)(name - path), path);
 	AUTO(close) int to_fd = plant_folder(private_fd, parent, fault);

@@ -5,7 +5,7 @@
 #include <sys/statvfs.h>
 
 #include "base/jsonx.h"
-#include "fs/volume/moment.h"
+#include "base/timestamp.h"
 #include "sched/context/volume-task.h"
 
 #define LABEL_MAX 256
@@ -77,7 +77,7 @@ static void write_contexts(const struct scrape *scrape, const json_t *contexts)
 	name = "rossoctl_context_last_accessed_timestamp";
 	metrics_family(scrape->out, name, "gauge", "When a context was last used, in seconds since 1970.");
 	json_array_foreach (contexts, i, context) {
-		int64_t accessed_us = moment_parse(text_or(context, "last_accessed_at", NULL));
+		int64_t accessed_us = timestamp_parse(text_or(context, "last_accessed_at", NULL));
 
 		if (accessed_us >= 0)
 			write_series(scrape, name, context, accessed_us / 1000000);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/volume/expiry.h"
-#include "fs/volume/profile.h"
+#include "fs/context/expiry.h"
+#include "fs/context/profile.h"
 #include "sched/context/volume-task.h"
 
 struct setting {

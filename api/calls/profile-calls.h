@@ -1,4 +1,4 @@
-/* The operations on fs/volume/profile.h, for the table in operations.c. */
+/* The operations on fs/context/profile.h, for the table in operations.c. */
 #pragma once
 
 #include "api/calls/call.h"

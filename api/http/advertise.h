@@ -1,7 +1,7 @@
 /* What a node that listens tells the others, so that they can reach it. */
 #pragma once
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 
 #define ADVERTISE_VARIABLE "WORKFS_ADVERTISE_ADDRESS"
 

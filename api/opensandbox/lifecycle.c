@@ -6,8 +6,8 @@
 #include "api/opensandbox/adapter.h"
 #include "base/clock.h"
 #include "base/io.h"
-#include "fs/volume/moment.h"
-#include "fs/volume/profile.h"
+#include "base/timestamp.h"
+#include "fs/context/profile.h"
 #include "sched/receipts/receipt.h"
 
 #define PAGE_SIZE_DEFAULT 20
@@ -275,7 +275,7 @@ void lifecycle_renew(struct exchange *exchange, const json_t *sandbox)
 	const char *until = member_text(exchange_json(exchange), "expiresAt");
 
 	(void)sandbox;
-	if (!until || moment_parse(until) < 0)
+	if (!until || timestamp_parse(until) < 0)
 		exchange_refuse(exchange, 400, "expiresAt must be a time such as 2026-02-14T10:00:00Z");
 	else
 		exchange_reply_json(exchange, 200, json_pack("{s:s}", "expiresAt", until));

@@ -143,7 +143,7 @@ static int set_attributes(struct extractor *extractor, struct archive_entry *ent
 		r = errno_result(utimensat(dir_fd, name, times, AT_SYMLINK_NOFOLLOW));
 	/* syncfs doesn't reach the server of a FUSE filesystem. */
 	if (r >= 0 && fd >= 0 && !extractor->request->is_local)
-		r = type == AE_IFDIR ? storage_sync_dir(fd) : errno_result(fsync(fd));
+		r = type == AE_IFDIR ? dir_sync(fd) : errno_result(fsync(fd));
 	return r;
 }
 

@@ -8,7 +8,7 @@
 
 #include "fs/pack/format.h"
 #include "fs/pack/request.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 
 struct extractor;
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 
 bool bytes_are_zero(const char *bytes, size_t size)
 {
@@ -114,5 +114,5 @@ enum pack_area pack_area_of(const char *path)
 	snprintf(name, sizeof(name), "%.*s", (int)strcspn(rest, "/"), rest);
 	if (!pack_takes_state(name))
 		return AREA_NONE;
-	return depth > 3 && strcmp(name, TALLY_GIT) == 0 ? AREA_JOB : AREA_TRUSTED;
+	return depth > 3 && strcmp(name, USAGE_SCAN_GIT) == 0 ? AREA_JOB : AREA_TRUSTED;
 }

@@ -1,12 +1,12 @@
 # What the daemon uses. It needs no libarchive.
 pack = declare_dependency(
-  dependencies: [volume],
-  link_with: static_library('pack', 'request.c', dependencies: [volume]),
+  dependencies: [context],
+  link_with: static_library('pack', 'request.c', dependencies: [context]),
 )
 
 # What runs inside workfs-pack.
 pack_server = declare_dependency(
-  dependencies: [volume, libarchive],
+  dependencies: [context, libarchive],
   link_with: static_library('pack-server',
     'extract.c',
     'format.c',
@@ -14,6 +14,6 @@ pack_server = declare_dependency(
     'serve.c',
     'walk.c',
     'write.c',
-    dependencies: [volume, libarchive],
+    dependencies: [context, libarchive],
   ),
 )

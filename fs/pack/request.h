@@ -9,7 +9,7 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
-#include "fs/volume/tally.h"
+#include "fs/context/usage-scan.h"
 
 enum pack_op {
 	PACK_WRITE,  /* files and state -> archive, a file, which is flushed and read back. {"stamp"} */

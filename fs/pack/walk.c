@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 
 /* A folder that the walk is in. Only the innermost is open, and the way back up is "..". */
 struct level {

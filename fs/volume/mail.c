@@ -196,7 +196,7 @@ int mail_collect(const struct volume *volume, const char *inbox, json_t **ret, s
 	int r = requests ? mail_scan(volume, &dir) : -ENOMEM;
 	struct dirent *entry;
 
-	while (dir && json_object_size(requests) < COLLECT_MAX && (r = storage_next(dir, &entry)) > 0) {
+	while (dir && json_object_size(requests) < COLLECT_MAX && (r = dir_next(dir, &entry)) > 0) {
 		if (strlen(entry->d_name) == FILE_NAME_SIZE - 1 &&
 		    strncmp(entry->d_name, inbox, MAIL_NAME_SIZE - 1) == 0)
 			request_take(dirfd(dir), entry->d_name, requests);
@@ -214,7 +214,7 @@ json_t *mail_list_answers(const struct volume *volume)
 	struct dirent *entry;
 
 	mail_scan(volume, &dir);
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		if (strncmp(entry->d_name, ANSWER_PREFIX, strlen(ANSWER_PREFIX)) == 0)
 			json_object_set_new(ids, entry->d_name + strlen(ANSWER_PREFIX), json_true());
 	}
@@ -237,7 +237,7 @@ int mail_sweep(const struct volume *volume, struct fault *fault)
 	struct dirent *entry;
 	struct stat status;
 
-	while (dir && (r = storage_next(dir, &entry)) > 0) {
+	while (dir && (r = dir_next(dir, &entry)) > 0) {
 		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    status.st_mtime < clock_wall_us() / 1000000 - STALE_SECONDS)
 			unlinkat(dirfd(dir), entry->d_name, 0);

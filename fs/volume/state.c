@@ -8,7 +8,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 
 /* Each further attempt means that someone deleted the context meanwhile. */
 #define ENTER_ATTEMPTS 100
@@ -60,10 +60,10 @@ int state_move_workspace(const struct volume *volume, const char *id, int dir_fd
 	int r = errno_result(renameat(volume->fd, id, dir_fd, name));
 
 	/* A folder must be writable to get a new parent. */
-	if (r == -EACCES && storage_grant_access(volume->fd, id) == 0)
+	if (r == -EACCES && dir_grant_access(volume->fd, id) == 0)
 		r = errno_result(renameat(volume->fd, id, dir_fd, name));
 	if (r >= 0)
-		r = storage_sync_dir(volume->fd);
+		r = dir_sync(volume->fd);
 	if (r >= 0)
 		return 0;
 	fault_set(fault, r, "move \"%s/%s\" into \"" STATE_DIR "\"", volume->path, id);
@@ -95,10 +95,10 @@ int state_empty_trash(const struct volume *volume, const char *id, struct fault 
 	int r, failure = 0, count = 0;
 
 	storage_refresh(volume, volume->trash_fd);
-	dir = storage_scan(volume->trash_fd);
+	dir = dir_open(volume->trash_fd);
 	if (!dir)
 		return fault_set(fault, -errno, "open \"" STATE_DIR "/" STATE_TRASH "\"");
-	while ((r = storage_next(dir, &entry)) > 0) {
+	while ((r = dir_next(dir, &entry)) > 0) {
 		if (id && !is_remains_of(entry->d_name, id))
 			continue;
 		count++;
@@ -122,7 +122,7 @@ int state_retire(const struct volume *volume, const char *id, int state_fd)
 	if (lock_fd < 0)
 		return lock_fd;
 	r = state_move_to_trash(volume, id, volume->contexts_fd, id);
-	return r < 0 ? r : storage_sync_dir(volume->contexts_fd);
+	return r < 0 ? r : dir_sync(volume->contexts_fd);
 }
 
 static int try_enter(const struct volume *volume, const char *id, int operation, int *ret_use_fd)

@@ -1,5 +1,5 @@
 /*
- * Where a context's two folders are, and the locks that keep them together. Private to fs/volume.
+ * Where a context's two folders are, and the locks that keep them together. Private to fs.
  *
  * A delete commits by renaming VOLUME/ID to STATE_DELETED inside the context's state. State with that
  * entry is dead: whoever meets it moves it to the trash, and never uses it.

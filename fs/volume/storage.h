@@ -1,11 +1,12 @@
 /*
- * Steps that hold on a local disk, NFS and CephFS alike. Private to fs/volume and worktree.
+ * Steps that hold on a local disk, NFS and CephFS alike. Private to fs and worktree.
  * Errors are negative errnos, and names have one component.
  */
 #pragma once
 
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "fs/volume/volume.h"
 
 /* Makes the next lookups in a folder see other nodes' changes: NFS trusts its cache for up to a minute. */
@@ -23,9 +24,6 @@ int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int
 /* Opens a private folder, and makes it first if need be. */
 int storage_open_dir(const struct volume *volume, int dir_fd, const char *name);
 
-/* Gives the owner full access to a folder. Follows no link. */
-int storage_grant_access(int dir_fd, const char *name);
-
 /* Returns a descriptor that holds a flock on name, made if need be. -ESTALE: it was removed meanwhile. */
 int storage_lock(const struct volume *volume, int dir_fd, const char *name, int operation);
 
@@ -35,20 +33,5 @@ void auto_storage_unlock(int *fd);
 /* Reads a small file as it is now. *ret is malloc'd. */
 int storage_read(const struct volume *volume, int dir_fd, const char *name, char **ret);
 
-/*
- * Replaces name atomically and durably, through a file in temp_dir_fd, which the caller must have locked.
- * The new file has the mode and, where the storage allows, the owner of like. NULL: 0644.
- */
-int storage_replace(int temp_dir_fd, int dir_fd, const char *name, const char *text, const struct stat *like);
-
 /* A rename that replaces nothing: -EEXIST. Network storage has no such step, so there it looks first. */
 int storage_rename_to_new(int from_fd, const char *from, int to_fd, const char *to);
-
-/* Flushes a folder's entries to disk. */
-int storage_sync_dir(int dir_fd);
-
-/* Opens a folder for reading from its start. Sets errno on failure. */
-DIR *storage_scan(int dir_fd);
-
-/* 1 with the next entry other than "." and "..", or 0 at the end. */
-int storage_next(DIR *dir, struct dirent **ret);

@@ -81,7 +81,7 @@ static int part_write(int dir_fd, int part, json_t *tokens, struct fault *fault)
 	int r;
 
 	snprintf(name, sizeof(name), PART_NAME, part);
-	r = text ? storage_replace(dir_fd, dir_fd, name, text, NULL) : -ENOMEM;
+	r = text ? file_replace(dir_fd, dir_fd, name, text, NULL) : -ENOMEM;
 	return r < 0 ? fault_set(fault, r, "write " PART_PATH, part) : 0;
 }
 
@@ -93,7 +93,7 @@ int token_table_edit(const struct volume *volume, int part,
 	AUTO(storage_unlock) int lock_fd = -1;
 	AUTO(json_decref) json_t *tokens = NULL;
 	AUTO(free) char *text = NULL;
-	int r = dir_fd < 0 ? dir_fd : storage_sync_dir(volume->state_fd);
+	int r = dir_fd < 0 ? dir_fd : dir_sync(volume->state_fd);
 
 	if (r < 0)
 		return fault_set(fault, r, "open \"" STATE_DIR "/" TOKENS_DIR "\"");

@@ -73,9 +73,9 @@ static int format_settle(const struct volume *volume, struct fault *fault)
 	if (r != -ENOENT)
 		return r;
 	snprintf(text, sizeof(text), "%d\n", VOLUME_FORMAT);
-	r = storage_replace(volume->state_fd, volume->state_fd, FORMAT_FILE, text, NULL);
+	r = file_replace(volume->state_fd, volume->state_fd, FORMAT_FILE, text, NULL);
 	if (r >= 0)
-		r = storage_sync_dir(volume->fd);
+		r = dir_sync(volume->fd);
 	return r < 0 ? fault_set(fault, r, "write \"" STATE_DIR "/" FORMAT_FILE "\"") : 0;
 }
 

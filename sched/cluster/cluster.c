@@ -5,7 +5,7 @@
 
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/roster.h"
+#include "fs/volume/node-registry.h"
 #include "sched/cluster/recovery.h"
 #include "sched/core/counters.h"
 #include "sched/ops/scheduler.h"
@@ -99,7 +99,7 @@ static int cluster_enroll(struct cluster *cluster, struct fault *fault)
 	if (!cluster->is_indexed && pod_run_mark(&cluster->self, fault) < 0)
 		return fault->code;
 	cluster->is_indexed = true;
-	cluster->roster_fd = roster_join(cluster->recovery.volume, cluster->self.daemon, entry, fault);
+	cluster->roster_fd = node_registry_join(cluster->recovery.volume, cluster->self.daemon, entry, fault);
 	return cluster->roster_fd;
 }
 
@@ -189,7 +189,7 @@ void cluster_free(struct cluster *cluster)
 		return;
 	cluster_stop(cluster);
 	if (cluster->roster_fd >= 0)
-		roster_leave(cluster->recovery.volume, cluster->self.daemon, cluster->roster_fd);
+		node_registry_leave(cluster->recovery.volume, cluster->self.daemon, cluster->roster_fd);
 	json_decref(cluster->recovery.schedule);
 	kube_api_free(cluster->api);
 	free(cluster);

@@ -16,7 +16,7 @@ struct scheduler;
 int cluster_new(struct scheduler *scheduler, struct cluster **ret, struct fault *fault);
 void cluster_stop(struct cluster *cluster);
 
-/* Once it has stopped and has no task. It leaves the roster, and so touches the volume. */
+/* Once it has stopped and has no task. It leaves the node registry, and so touches the volume. */
 void cluster_free(struct cluster *cluster);
 
 /* Its pending tasks, which are no reason for an idle daemon to stay. */

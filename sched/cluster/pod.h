@@ -15,7 +15,7 @@
 /* The strings are borrowed. */
 struct pod_run {
 	const char *namespace_name, *name, *uid, *container;
-	const char *daemon; /* its name in the roster */
+	const char *daemon; /* its name in the node registry */
 };
 
 /* Fills in the pod and the container. 0: the environment names none; 1: done. */

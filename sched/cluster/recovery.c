@@ -3,14 +3,14 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/roster.h"
+#include "fs/volume/node-registry.h"
 
 #define API_REST_MS 15000
 #define PAUSE_PER_AGE 4
 
 struct sweep {
 	struct recovery_means *means;
-	json_t *schedule; /* the next one, without the daemons that have left the roster */
+	json_t *schedule; /* the next one, without the daemons that have left the node registry */
 	struct fault fault;
 };
 
@@ -33,7 +33,7 @@ static int recovery_look_into(struct recovery_means *means, const struct pod_run
 {
 	AUTO(json_decref) json_t *end = recovery_ask(means, run, fault);
 
-	if (end && roster_write_end(means->volume, run->daemon, end, fault) >= 0) {
+	if (end && node_registry_write_end(means->volume, run->daemon, end, fault) >= 0) {
 		log_line("the daemon of pod \"%s/%s\" has died, and its container has terminated",
 			 run->namespace_name, run->name);
 		return 0;
@@ -78,7 +78,7 @@ static bool sweep_visit(void *data, const json_t *entry)
 int recovery_sweep(struct recovery_means *means, const char *own_name, struct fault *fault)
 {
 	struct sweep sweep = { .means = means, .schedule = json_object() };
-	int r = roster_each_dead(means->volume, own_name, sweep_visit, &sweep, fault);
+	int r = node_registry_each_dead(means->volume, own_name, sweep_visit, &sweep, fault);
 
 	json_decref(means->schedule);
 	means->schedule = sweep.schedule;
@@ -89,7 +89,7 @@ int recovery_sweep(struct recovery_means *means, const char *own_name, struct fa
 
 int recovery_prove(struct recovery_means *means, const struct pod_run *run, bool may_ask, struct fault *known)
 {
-	AUTO(json_decref) json_t *kept = roster_read_end(means->volume, run->daemon);
+	AUTO(json_decref) json_t *kept = node_registry_read_end(means->volume, run->daemon);
 	AUTO(json_decref) json_t *end = pod_run_ended_in(run, kept) ? TAKE(kept) : NULL;
 
 	if (!end && !may_ask)

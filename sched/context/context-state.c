@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "sched/audit/audit.h"
 #include "sched/context/publishing.h"
 #include "sched/context/unfinished-index.h"

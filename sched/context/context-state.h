@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/ops/scheduler.h"
 #include "sched/store/store.h"
 

@@ -1,7 +1,7 @@
 #include "sched/context/prune.h"
 
 #include "base/log.h"
-#include "fs/volume/expiry.h"
+#include "fs/context/expiry.h"
 #include "sched/context/active-context.h"
 #include "sched/context/volume-task.h"
 

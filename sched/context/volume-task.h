@@ -1,7 +1,7 @@
 /* One request to a worker on behalf of a caller: the usual shape of an operation that touches the volume. */
 #pragma once
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/context/handover.h"
 
 /* Put it first in a larger struct to carry more. */

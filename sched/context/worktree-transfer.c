@@ -6,10 +6,10 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/volume/ledger.h"
+#include "fs/context/quota-store.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tally.h"
-#include "fs/volume/tree.h"
+#include "fs/context/usage-scan.h"
+#include "base/tree.h"
 #include "sched/ops/git-task.h"
 #include "worktree/helper.h"
 
@@ -55,7 +55,7 @@ int worktree_transfer_prepare(const struct context *draft, const char *old_id, s
 	if (r >= 0)
 		r = errno_result(renameat(draft->state_fd, MANIFEST, fd, MANIFEST));
 	if (r >= 0)
-		r = storage_replace(draft->state_fd, fd, ORIGIN, old_id, NULL);
+		r = file_replace(draft->state_fd, fd, ORIGIN, old_id, NULL);
 	return r < 0 ? fault_set(fault, r, "prepare its worktrees") : 0;
 }
 
@@ -73,7 +73,7 @@ int worktree_transfer_import(const struct context_state *state, json_t **ret, st
 	r = storage_read(context->volume, fd, ORIGIN, &old_id);
 	if (r < 0)
 		return fault_set(fault, r, "read \"%s/" TRANSFER "/" ORIGIN "\"", context->state_path);
-	if (ledger_read(context->volume, context->id, &usage, fault) < 0)
+	if (quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;
 	room = amount_clamp(usage.limits.bytes - amount_clamp(usage.bytes)) ?: 1;
 	if (transfer_call(state,

@@ -13,7 +13,7 @@
 
 #include "base/fault.h"
 #include "base/list.h"
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 #include "sched/core/principal.h"
 
 struct caller;

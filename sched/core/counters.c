@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "fs/volume/moment.h"
+#include "base/timestamp.h"
 
 struct counters counters;
 
@@ -28,7 +28,7 @@ static void histogram_note(struct histogram *histogram, int64_t from_us, int64_t
 static int64_t receipt_queued_us(const struct receipt *receipt)
 {
 	const char *at = json_string_value(json_object_get(receipt->approval, "at"));
-	int64_t approved_us = at ? moment_parse(at) : -1;
+	int64_t approved_us = at ? timestamp_parse(at) : -1;
 
 	return approved_us > receipt->submitted_us ? approved_us : receipt->submitted_us;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "fs/view/meter.h"
+#include "fs/view/common/meter.h"
 #include "sched/receipts/receipt.h"
 
 #define HISTOGRAM_BOUNDS 14

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 
 #define TOKEN_ID_SIZE 17
 #define TOKEN_NAME_MAX 64

@@ -9,7 +9,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-#include "fs/view/rules.h"
+#include "fs/view/common/rules.h"
 #include "sched/context/handover.h"
 #include "sched/context/publishing.h"
 #include "sched/files/files.h"

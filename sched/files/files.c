@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/jsonx.h"
-#include "fs/volume/expiry.h"
+#include "fs/context/expiry.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"
 #include "sched/files/call.h"

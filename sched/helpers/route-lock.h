@@ -8,7 +8,7 @@
 
 #include <jansson.h>
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 
 /* Call before reading the manifest. Returns a descriptor that holds the lock from generation 0. */
 int route_lock_take(const struct context *context, struct fault *fault);

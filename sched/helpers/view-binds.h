@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "fs/volume/ledger.h"
+#include "fs/context/quota-store.h"
 
 /* The routes as sched/sandbox/binds.h's list, which ends with NULL. One free() frees it all. */
 int view_binds_make(const char *volume_path, const char *context, const json_t *routes, char ***ret,

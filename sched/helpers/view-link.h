@@ -1,4 +1,4 @@
-/* The daemon's end of one view server: starts it, talks to it (fs/view/control.h), and sees it off. */
+/* The daemon's end of one view server: starts it, talks to it (fs/view/server/control.h), and sees it off. */
 #pragma once
 
 #include "base/buffer.h"
@@ -33,7 +33,7 @@ struct view_request {
 struct view_link {
 	struct scheduler *scheduler;
 	char *mount_path; /* a mount's; or without FUSE, the outline's; or NULL */
-	int keeper_fd;    /* if there is no mount_path: see fs/view/control.h */
+	int keeper_fd;    /* if there is no mount_path: see fs/view/server/control.h */
 	int root_fd;      /* once it is ready; O_PATH. Whoever uses it off the loop needs a copy. */
 	pid_t pid;
 	bool is_ready;

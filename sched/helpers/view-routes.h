@@ -1,4 +1,4 @@
-/* Which routes (fs/view/control.h) a context's views get. */
+/* Which routes (fs/view/server/control.h) a context's views get. */
 #pragma once
 
 #include <jansson.h>

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/jsonx.h"
-#include "fs/volume/grant-table.h"
+#include "fs/context/grant-table.h"
 
 #define REFERENCE "${credential:"
 #define NAME_MAX_BYTES 128

@@ -12,7 +12,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 
 #define GRANT_ID_SIZE 13
 #define GRANT_STANDING "standing" /* the id under which workfs.json's own grants appear */

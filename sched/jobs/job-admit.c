@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/jsonx.h"
-#include "fs/volume/expiry.h"
+#include "fs/context/expiry.h"
 #include "sched/context/prune.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"

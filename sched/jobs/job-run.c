@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
-#include "fs/volume/expiry.h"
+#include "fs/context/expiry.h"
 #include "sched/context/prune.h"
 #include "sched/context/publishing.h"
 #include "sched/jobs/job.h"

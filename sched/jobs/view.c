@@ -23,7 +23,7 @@ int job_check_quota(const struct job *job, struct fault *fault)
 
 	if (!job->active->scheduler->options.config->binds)
 		return 0;
-	if (ledger_read_limits(job->active->state.context, &limits, fault) < 0)
+	if (quota_store_read_limits(job->active->state.context, &limits, fault) < 0)
 		return fault->code;
 	return view_binds_check_limits(&limits, job->active->id, fault);
 }

@@ -42,11 +42,11 @@ int delete_publish(const struct scheduler *scheduler, const struct context *cont
 static bool may_have_bases(const struct volume *volume)
 {
 	AUTO(close) int fd = openat(volume->fd, REPOS_DIR, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
 
 	if (!dir)
 		return errno != ENOENT;
-	return storage_next(dir, &(struct dirent *){ NULL }) != 0;
+	return dir_next(dir, &(struct dirent *){ NULL }) != 0;
 }
 
 void delete_traces(const struct volume_task *task)

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/jsonx.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 #include "sched/context/active-context.h"
 #include "sched/jobs/approvals.h"
 #include "sched/ops/context-delete.h"

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 #include "sched/context/active-context.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
@@ -264,11 +264,11 @@ static int import_adapt(const struct transfer *transfer, struct context *draft, 
 
 	/* One that can't be parsed stays as it is, as in any context. */
 	if ((context_update(draft, keys, fault) < 0 && fault->code != -EINVAL) ||
-	    ledger_read_limits(draft, &limits, fault) < 0)
+	    quota_store_read_limits(draft, &limits, fault) < 0)
 		return fault->code;
 	limits.bytes = limit_choose(given->limits.bytes, usual->quota_bytes, limits.bytes);
 	limits.inodes = limit_choose(given->limits.inodes, usual->quota_inodes, limits.inodes);
-	if (ledger_set_limits(draft, &limits, false, fault) < 0 || ledger_recount(draft, fault) < 0)
+	if (quota_store_set_limits(draft, &limits, false, fault) < 0 || quota_store_recount(draft, fault) < 0)
 		return fault->code;
 	return worktree_transfer_prepare(draft, old_id, fault);
 }

@@ -1,7 +1,7 @@
 /* Unpacks a context for an operation that found it packed, and then runs that operation again. */
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 #include "sched/ops/contexts.h"
 #include "sched/ops/pack-task.h"
 
@@ -64,7 +64,7 @@ static int unpack_work(struct volume_task *task)
 		return 0;
 	if (unpacking->is_use)
 		context_note_use(context, &task->scheduler->context_defaults);
-	if (ledger_recount(context, fault) < 0)
+	if (quota_store_recount(context, fault) < 0)
 		log_fault(fault);
 	return 0;
 }

@@ -73,10 +73,10 @@ static int change_apply(struct context *context, const struct context_settings *
 	struct usage usage;
 
 	if ((settings->ttl_days >= 0 && context_update(context, keys, fault) < 0) ||
-	    ledger_set_limits(context, &settings->limits, false, fault) < 0 ||
-	    ledger_read(context->volume, context->id, &usage, fault) < 0)
+	    quota_store_set_limits(context, &settings->limits, false, fault) < 0 ||
+	    quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;
-	return usage.bytes < 0 ? ledger_recount(context, fault) : 0;
+	return usage.bytes < 0 ? quota_store_recount(context, fault) : 0;
 }
 
 static int change_work(struct volume_task *task)

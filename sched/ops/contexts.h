@@ -1,8 +1,8 @@
 /* Operations on whole contexts. See scheduler.h for how callers are answered. */
 #pragma once
 
-#include "fs/volume/expiry.h"
-#include "fs/volume/ledger.h"
+#include "fs/context/expiry.h"
+#include "fs/context/quota-store.h"
 #include "sched/ops/scheduler.h"
 
 /* -1 leaves one as it is. */

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/grant-table.h"
+#include "fs/context/grant-table.h"
 #include "sched/audit/audit.h"
 #include "sched/context/volume-task.h"
 #include "sched/jobs/job.h"

@@ -1,7 +1,7 @@
 #include "sched/ops/mount-follow.h"
 
 #include "base/log.h"
-#include "fs/volume/expiry.h"
+#include "fs/context/expiry.h"
 #include "sched/helpers/route-lock.h"
 #include "worktree/manifest.h"
 

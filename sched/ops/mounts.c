@@ -7,7 +7,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/view/mount.h"
+#include "fs/view/common/mount.h"
 #include "sched/context/active-context.h"
 #include "sched/context/volume-task.h"
 #include "sched/ops/mount-follow.h"

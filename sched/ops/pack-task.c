@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/jsonx.h"
-#include "fs/volume/ledger.h"
+#include "fs/context/quota-store.h"
 #include "sched/context/active-context.h"
 
 #define TICK_MS 100
@@ -64,7 +64,7 @@ int pack_task_write(struct pack_task *pack, enum pack_op op, int archive_fd, jso
 	struct usage usage;
 	int r;
 
-	if (ledger_read(state->context->volume, state->id, &usage, fault) < 0)
+	if (quota_store_read(state->context->volume, state->id, &usage, fault) < 0)
 		return fault->code;
 	request.archive_fd = archive_fd;
 	request.files_fd = state->context->fd;

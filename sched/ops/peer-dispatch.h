@@ -17,7 +17,7 @@
  */
 #pragma once
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/ops/scheduler.h"
 
 #define FORWARD_HOLD_MS 2000 /* the longest that a node keeps another waiting for a job */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 #include "sched/context/volume-task.h"
 
 struct check {

@@ -12,9 +12,9 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/view/mount.h"
+#include "fs/view/common/mount.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "sched/context/volume-task.h"
 #include "sched/files/files.h"
 #include "sched/jobs/job.h"
@@ -70,10 +70,10 @@ static bool is_job_folder(const char *name)
 static int job_folders_remove(int runtime_fd, struct fault *fault)
 {
 	AUTO(close) int fd = open_beneath(runtime_fd, JOBS_FOLDER, O_PATH | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : storage_scan(fd);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
 	int r = 0;
 
-	for (struct dirent *entry; dir && storage_next(dir, &entry) > 0;) {
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
 		if (is_job_folder(entry->d_name) && tree_remove(fd, entry->d_name, fault) < 0)
 			r = fault->code;
 	}

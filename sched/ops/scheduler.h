@@ -9,7 +9,7 @@
 
 #include <sys/socket.h>
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 #include "sched/cluster/cluster.h"
 #include "sched/core/caller.h"
 #include "sched/core/policy-watch.h"

@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/volume/expiry.h"
-#include "fs/volume/ledger.h"
+#include "fs/context/expiry.h"
+#include "fs/context/quota-store.h"
 #include "sched/context/prune.h"
 #include "sched/core/counters.h"
 #include "sched/helpers/route-lock.h"
@@ -103,7 +103,7 @@ static int edit_close(struct edit *edit, int result)
 	if (!state->store)
 		return result;
 	if (context_state_load_worktrees(state, true, &fault) < 0 ||
-	    ledger_recount(state->context, &fault) < 0)
+	    quota_store_recount(state->context, &fault) < 0)
 		log_fault(&fault);
 	edit->manifest = json_deep_copy(state->manifest);
 	return result;
@@ -173,8 +173,8 @@ static int quota_check(struct context *context, struct fault *fault)
 {
 	struct usage usage;
 
-	if (ledger_recount(context, fault) < 0 ||
-	    ledger_read(context->volume, context->id, &usage, fault) < 0)
+	if (quota_store_recount(context, fault) < 0 ||
+	    quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;
 	if (usage.limits.bytes > 0 && usage.bytes > usage.limits.bytes)
 		fault_say(fault, -EDQUOT,

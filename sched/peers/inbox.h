@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/core/caller.h"
 #include "sched/core/worker.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/peers/peer-auth.h"
 
 struct peer_http;

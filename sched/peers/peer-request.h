@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "sched/core/worker.h"
 #include "sched/peers/peer-http.h"
 

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "fs/volume/context.h"
+#include "fs/context/context.h"
 #include "sched/receipts/capture.h"
 #include "sched/sandbox/sandbox.h"
 

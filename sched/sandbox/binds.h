@@ -1,6 +1,6 @@
 /*
  * A view without FUSE: process 1 assembles it from bind mounts, in its own mount namespace, on the outline
- * that the view server has made (fs/view/bind.h). The rest of the sandbox then treats it as any view.
+ * that the view server has made (fs/view/server/bind.h). The rest of the sandbox then treats it as any view.
  *
  * The list starts with the volume's path. Each later item is one letter and a path from the view's root, and
  * they are mounted in order, but for pins, which come last and in reverse. What the volume lacks, or has as

@@ -13,7 +13,7 @@
  */
 int obstacle_explain(struct fault *fault);
 
-/* Returns the root that a view's keeper has sent (fs/view/control.h). If it was refused, this explains the
+/* Returns the root that a view's keeper has sent (fs/view/server/control.h). If it was refused, this explains the
  * start's fault. */
 int obstacle_take_view(int keeper_fd, struct fault *fault);
 

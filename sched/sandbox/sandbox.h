@@ -28,7 +28,7 @@ struct sandbox_spec {
 	/* Optional. A runtime starts with its limits, so these are sent at once. */
 	struct enclosure *enclosure;
 	/* A folder that holds the view, or with binds its outline. If it is NULL, the view comes from
-	 * view_keeper_fd, as fs/view/control.h says. */
+	 * view_keeper_fd, as fs/view/server/control.h says. */
 	const char *view_mount;
 	int view_keeper_fd;
 	const char *volume_path; /* where the job sees it */

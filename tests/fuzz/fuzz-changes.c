@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/jsonx.h"
-#include "fs/view/changes.h"
+#include "fs/view/gate/changes.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PATH_SIZE 32

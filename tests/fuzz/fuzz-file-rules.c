@@ -1,6 +1,6 @@
 /* Whatever rules are accepted, what is denied in a folder is denied beneath it. */
 #include "base/jsonx.h"
-#include "fs/view/rules.h"
+#include "fs/view/common/rules.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

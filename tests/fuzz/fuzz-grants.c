@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/volume/grant-table.h"
+#include "fs/context/grant-table.h"
 #include "sched/jobs/grant.h"
 #include "tests/fuzz/fuzz.h"
 

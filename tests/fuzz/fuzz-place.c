@@ -1,7 +1,7 @@
 /* The input is a path that a file tool is given. */
 #include <assert.h>
 
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/place-properties.h"
 

@@ -1,6 +1,6 @@
 /* Whatever routes are accepted, nothing outside the context is writable unless a folder route says so. */
 #include "base/jsonx.h"
-#include "fs/view/route.h"
+#include "fs/view/common/route.h"
 #include "tests/fuzz/fuzz.h"
 
 static void walk(const struct place *dir, bool anchored)

@@ -1,7 +1,6 @@
 # NAME: the libraries that fuzz-NAME.c needs. Sorted.
 fuzz_targets = {
   'advertise': [api],
-  'book': [volume],
   'cgroup': [sandbox],
   'changes': [view],
   'client-args': [cli],
@@ -22,9 +21,8 @@ fuzz_targets = {
   'jsonfile': [],
   'jsonx': [],
   'judge': [policy],
+  'lock-reach': [context],
   'mcp': [api],
-  'moment': [volume],
-  'lock-reach': [volume],
   'net-rules': [policy],
   'opensandbox': [api],
   'pack': [pack_server],
@@ -45,7 +43,9 @@ fuzz_targets = {
   'size': [],
   'sources': [policy],
   'sources-judge': [policy],
+  'timestamp': [],
   'token': [api],
+  'usage-file': [context],
 }
 
 foreach name, libraries : fuzz_targets

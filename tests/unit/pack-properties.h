@@ -14,7 +14,7 @@
 #include "base/jsonx.h"
 #include "fs/pack/format.h"
 #include "fs/pack/serve.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 
 #define FORGED_BYTES 600
 #define FORGED_INODES 8

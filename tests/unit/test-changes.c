@@ -4,7 +4,7 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/view/changes.h"
+#include "fs/view/gate/changes.h"
 #include "tests/unit/unit.h"
 
 DEFINE_AUTO(changes, changes_free)

@@ -2,7 +2,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "tests/unit/volume-fixture.h"
 
 #define RECEIPTS ".workfs/contexts/a/receipts.db"

@@ -2,8 +2,8 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "fs/volume/expiry.h"
-#include "fs/volume/moment.h"
+#include "fs/context/expiry.h"
+#include "base/timestamp.h"
 #include "tests/unit/unit.h"
 
 #define TEN_US INT64_C(1771063200000000) /* 2026-02-14T10:00:00Z */
@@ -38,7 +38,7 @@ static const struct {
 
 START_TEST(times_are_read_for_certain_or_not_at_all)
 {
-	ck_assert_msg(moment_parse(moments[_i].text) == moments[_i].us, "%s", moments[_i].reason);
+	ck_assert_msg(timestamp_parse(moments[_i].text) == moments[_i].us, "%s", moments[_i].reason);
 }
 END_TEST
 
@@ -54,7 +54,7 @@ START_TEST(any_offset_gives_the_same_moment)
 		snprintf(text, sizeof(text), "%.26s%c%02d:%02d",
 			 clock_format(us + minutes * 60000000LL, local), minutes < 0 ? '-' : '+',
 			 abs(minutes) / 60, abs(minutes) % 60);
-		ck_assert_msg(moment_parse(text) == us, "%s", text);
+		ck_assert_msg(timestamp_parse(text) == us, "%s", text);
 	}
 }
 END_TEST

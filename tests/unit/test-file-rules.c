@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/view/rules.h"
+#include "fs/view/common/rules.h"
 #include "tests/unit/unit.h"
 
 static const struct {

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "fs/view/git_config.h"
+#include "fs/view/gate/git-config.h"
 #include "tests/unit/unit.h"
 
 #define FIXED "[core]\n\tcheckStat = minimal\n"

@@ -1,4 +1,4 @@
-#include "fs/view/lock_ranges.h"
+#include "fs/view/locks/lock-ranges.h"
 #include "tests/unit/unit.h"
 
 #define END INT64_MAX

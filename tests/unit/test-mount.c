@@ -7,7 +7,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "fs/view/mount.h"
+#include "fs/view/common/mount.h"
 #include "tests/unit/unit.h"
 
 #define VIEW "fuse." MOUNT_SUBTYPE

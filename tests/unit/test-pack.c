@@ -1,4 +1,4 @@
-#include "fs/volume/pack.h"
+#include "fs/context/pack.h"
 #include "tests/unit/pack-properties.h"
 #include "tests/unit/volume-fixture.h"
 

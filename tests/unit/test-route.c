@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/view/route.h"
+#include "fs/view/common/route.h"
 #include "tests/unit/unit.h"
 
 /* Takes JSON with ' for ". */

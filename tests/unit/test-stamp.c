@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "base/cleanup.h"
-#include "fs/view/stamp.h"
+#include "fs/view/inodes/stamp.h"
 #include "tests/unit/unit.h"
 
 static const struct timespec now = { 1000, 500 };

@@ -15,7 +15,7 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
-#include "fs/volume/lease.h"
+#include "fs/context/lease.h"
 #include "tests/unit/unit.h"
 
 #define FIXTURE_USER 65533

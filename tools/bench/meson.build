@@ -1,4 +1,4 @@
-bench_needs = [client, policy, view, volume, xxhash, cc.find_library('m')]
+bench_needs = [client, policy, view, context, xxhash, cc.find_library('m')]
 bench = declare_dependency(
   dependencies: bench_needs,
   link_with: static_library('bench',

@@ -13,8 +13,8 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/view/mount.h"
-#include "fs/volume/tree.h"
+#include "fs/view/common/mount.h"
+#include "base/tree.h"
 #include "tools/client/call.h"
 #include "tools/client/launch.h"
 #include "tools/client/print.h"
@@ -134,7 +134,7 @@ int testbed_open(struct testbed *testbed, const struct places *places, struct fa
 	testbed->places.runtime_is_default = false;
 	if (home_make(testbed, places, fault) < 0 || volume_open(places->volume, &testbed->volume, fault) < 0)
 		return fault->code;
-	if (claim_sweep(testbed->volume, fault) < 0)
+	if (temp_context_sweep(testbed->volume, fault) < 0)
 		print_notice("%s", FAULT_MESSAGE(fault));
 	return 0;
 }
@@ -160,7 +160,7 @@ __attribute__((noreturn)) static void daemon_become(const struct testbed *testbe
 	struct fault fault;
 
 	if (log_fd < 0 || null_fd < 0 || fcntl(testbed->home_fd, F_DUPFD, KEPT_FD_MIN) < 0 ||
-	    fcntl(testbed->claim.fd, F_DUPFD, KEPT_FD_MIN) < 0 || dup2(null_fd, STDIN_FILENO) < 0 ||
+	    fcntl(testbed->temp.fd, F_DUPFD, KEPT_FD_MIN) < 0 || dup2(null_fd, STDIN_FILENO) < 0 ||
 	    dup2(null_fd, STDOUT_FILENO) < 0 || dup2(log_fd, STDERR_FILENO) < 0 ||
 	    dup2(ready_fd, WIRE_READY_FD) < 0 || fcntl(WIRE_READY_FD, F_SETFD, 0) < 0 || chdir("/") < 0)
 		fault_set(&fault, -errno, "detach it");
@@ -190,7 +190,7 @@ int testbed_start_daemon(struct testbed *testbed, struct fault *fault)
 {
 	int ready[2], r;
 
-	if (claim_take(testbed->volume, &testbed->claim, fault) < 0)
+	if (temp_context_take(testbed->volume, &testbed->temp, fault) < 0)
 		return fault->code;
 	if (pipe2(ready, O_CLOEXEC) < 0)
 		return fault_set(fault, -errno, "make a pipe");
@@ -205,7 +205,7 @@ int testbed_start_daemon(struct testbed *testbed, struct fault *fault)
 
 const char *testbed_context(const struct testbed *testbed, const char *role, char id[CONTEXT_ID_MAX + 1])
 {
-	snprintf(id, CONTEXT_ID_MAX + 1, "%s-%.64s", testbed->claim.name, role);
+	snprintf(id, CONTEXT_ID_MAX + 1, "%s-%.64s", testbed->temp.name, role);
 	return id;
 }
 
@@ -266,7 +266,7 @@ int testbed_close(struct testbed *testbed, struct fault *fault)
 	if (testbed->home_fd >= 0)
 		r = home_remove(&testbed->places, testbed->home, fault);
 	fd_close(&testbed->home_fd);
-	if (claim_release(testbed->volume, &testbed->claim, VIEWS_END_MS, &later) < 0) {
+	if (temp_context_release(testbed->volume, &testbed->temp, VIEWS_END_MS, &later) < 0) {
 		*fault = later;
 		r = fault_remedy(fault, "the next run removes it, and so does: workfs gc");
 	}

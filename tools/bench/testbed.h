@@ -8,8 +8,8 @@
 
 #include <jansson.h>
 
-#include "fs/volume/claim.h"
-#include "fs/volume/context.h"
+#include "fs/context/temp-context.h"
+#include "fs/context/context.h"
 #include "tools/client/places.h"
 
 enum side {
@@ -24,14 +24,14 @@ struct testbed {
 	int home_fd;          /* locked while the run or its daemon lives */
 	pid_t daemon;
 	struct volume *volume;
-	struct claim claim;
+	struct temp_context temp;
 	int work_fds[SIDE_COUNT]; /* an empty folder on each side */
 	int backing_fd;           /* the view's one, on the volume itself */
 };
 
 #define TESTBED_INIT                                                                                         \
 	{                                                                                                    \
-		.home_fd = -1, .claim.fd = -1, .work_fds = { -1, -1 }, .backing_fd = -1                      \
+		.home_fd = -1, .temp.fd = -1, .work_fds = { -1, -1 }, .backing_fd = -1                      \
 	}
 
 /* Opens the volume, and removes what killed runs left there and on this machine. */

@@ -86,7 +86,7 @@ static int walk_folder(struct walk *walk, int parent_fd, const char *name, int l
 
 	if (!dir)
 		return fd < 0 ? fd : file_finish(&fd, -ENOMEM);
-	while ((r = halt_signal() ? -EINTR : storage_next(dir, &entry)) > 0) {
+	while ((r = halt_signal() ? -EINTR : dir_next(dir, &entry)) > 0) {
 		r = level < DEPTH ? walk_folder(walk, fd, entry->d_name, level + 1)
 				  : walk->visit(fd, entry->d_name);
 		if (r < 0)

@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
-#include "fs/volume/ownership.h"
+#include "fs/context/ownership.h"
 #include "fs/volume/state.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"

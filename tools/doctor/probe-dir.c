@@ -7,7 +7,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 
 #define PREFIX ".workfs-doctor."
 #define RANDOM_DIGITS 16
@@ -36,14 +36,14 @@ static bool is_probe_dir_name(const char *name)
 /* The new folder tells the storage's own time, and whom it makes the owner of what we create. */
 static void sweep(int parent_fd, int new_fd)
 {
-	AUTO(closedir) DIR *dir = storage_scan(parent_fd);
+	AUTO(closedir) DIR *dir = dir_open(parent_fd);
 	struct stat new, old;
 	struct dirent *entry;
 	struct fault ignored;
 
 	if (!dir || fstat(new_fd, &new) < 0)
 		return;
-	while (storage_next(dir, &entry) > 0) {
+	while (dir_next(dir, &entry) > 0) {
 		if (is_probe_dir_name(entry->d_name) &&
 		    fstatat(parent_fd, entry->d_name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    S_ISDIR(old.st_mode) && old.st_uid == new.st_uid &&

@@ -69,7 +69,7 @@ int probe_room(const char *path, struct fault *fault)
 
 static int text_write(int dir_fd, const char *name, const char *text, struct fault *fault)
 {
-	int r = storage_replace(dir_fd, dir_fd, name, text, NULL);
+	int r = file_replace(dir_fd, dir_fd, name, text, NULL);
 
 	return r < 0 ? fault_set(fault, r, "write a file, flush it and rename it") : 0;
 }

@@ -110,7 +110,7 @@ static int note_texts(struct search *search, int dir_fd, const char *name, int d
 
 	if (!dir)
 		return note_text(search, dir_fd, name, fault);
-	while (depth < FOLDER_DEPTH_MAX && storage_next(dir, &entry) > 0) {
+	while (depth < FOLDER_DEPTH_MAX && dir_next(dir, &entry) > 0) {
 		/* A submodule borrows nothing. */
 		if (depth == 1 && text_equal(entry->d_name, "modules"))
 			continue;

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/exchange.h"
 #include "worktree/manifest.h"
 #include "worktree/plant.h"

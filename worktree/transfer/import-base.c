@@ -30,7 +30,7 @@ int import_release_base(const struct base *base, struct fault *fault)
 	int r = errno_result(unlinkat(base->git_fd, MARK, 0));
 
 	if (r >= 0)
-		r = storage_sync_dir(base->git_fd);
+		r = dir_sync(base->git_fd);
 	return r < 0 && r != -ENOENT ? fault_set(fault, r, "remove \"%s/" MARK "\"", base->git_dir) : 0;
 }
 
@@ -103,7 +103,7 @@ static int make(const struct import *import, const char *git_dir, struct fault *
 		return fault->code;
 	r = repos_fd = open_beneath(volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY, 0);
 	r = r < 0 ? r : errno_result(renameat(edit.dir_fd, edit.draft_name, repos_fd, name));
-	r = r < 0 ? r : storage_sync_dir(repos_fd);
+	r = r < 0 ? r : dir_sync(repos_fd);
 	return r < 0 ? fault_set(fault, r, "move it into \"" REPOS_DIR "\"") : 0;
 }
 

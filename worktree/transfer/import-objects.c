@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/objects.h"
 #include "worktree/plant.h"
 #include "worktree/transfer/import.h"
@@ -236,17 +236,17 @@ static int take_borrowed(struct load *load, const struct import *import, struct 
 
 static int move_files(int from_fd, int to_fd, const char *ending)
 {
-	AUTO(closedir) DIR *dir = storage_scan(from_fd);
+	AUTO(closedir) DIR *dir = dir_open(from_fd);
 	struct dirent *entry;
 	int r;
 
 	if (!dir)
 		return errno_result(-1);
-	while ((r = storage_next(dir, &entry)) > 0)
+	while ((r = dir_next(dir, &entry)) > 0)
 		if (strstr(entry->d_name, ending) &&
 		    renameat(from_fd, entry->d_name, to_fd, entry->d_name) < 0)
 			return errno_result(-1);
-	return r < 0 ? r : storage_sync_dir(to_fd);
+	return r < 0 ? r : dir_sync(to_fd);
 }
 
 /* Git takes no notice of a pack until its index is there. */

@@ -14,7 +14,7 @@
 #include "base/jsonfile.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
 #include "worktree/offer.h"
@@ -83,7 +83,7 @@ static int move_records(const struct arrival *arrival, struct fault *fault)
 	if (json_integer_value(json_object_get(manifest, "generation")) > 0)
 		return 0;
 	if (has(context->state_fd, RECORDS_DIR)) {
-		storage_grant_access(context->state_fd, RECORDS_DIR);
+		dir_grant_access(context->state_fd, RECORDS_DIR);
 		if (tree_remove(arrival->fd, OLD_RECORDS, fault) < 0)
 			return fault->code;
 		if (renameat(context->state_fd, RECORDS_DIR, arrival->fd, OLD_RECORDS) < 0 ||

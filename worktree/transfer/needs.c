@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
-#include "fs/volume/tree.h"
+#include "base/tree.h"
 #include "worktree/lfs.h"
 #include "worktree/module.h"
 #include "worktree/nested.h"

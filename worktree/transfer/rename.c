@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "base/path.h"
-#include "fs/view/git_names.h"
+#include "fs/view/common/git-names.h"
 #include "fs/volume/storage.h"
 #include "worktree/admin.h"
 #include "worktree/copy.h"
@@ -201,7 +201,7 @@ static int relink_modules(const struct renaming *renaming, int parent_fd, const 
 		return relink_module(renaming, dirfd(dir), path, fault) < 0
 			       ? fault->code
 			       : relink_modules(renaming, dirfd(dir), path, "modules", depth + 1, fault);
-	while (dir && storage_next(dir, &entry) > 0)
+	while (dir && dir_next(dir, &entry) > 0)
 		if (relink_modules(renaming, dirfd(dir), path, entry->d_name, depth + 1, fault) < 0)
 			return fault->code;
 	return 0;
@@ -238,7 +238,7 @@ static int rename_worktrees(const struct renaming *renaming, struct fault *fault
 	AUTO(closedir) DIR *dir = untrusted_list(worktree->private_fd, "worktrees");
 	struct dirent *entry;
 
-	while (dir && storage_next(dir, &entry) > 0) {
+	while (dir && dir_next(dir, &entry) > 0) {
 		AUTO(close) int fd = open_beneath(dirfd(dir), entry->d_name, O_RDONLY | O_DIRECTORY, 0);
 		char git_dir[PATH_MAX];
 

@@ -1,0 +1,181 @@
+/* Judging contexts. metadata.c and delete.c have the rest of expiry.h. */
+#include "fs/context/expiry.h"
+
+#include <fcntl.h>
+#include <search.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/clock.h"
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/context/lifetime.h"
+#include "fs/context/pack.h"
+#include "fs/volume/state.h"
+#include "fs/volume/storage.h"
+
+#define EXPIRY_LOCK "gc.lock"
+
+static enum verdict judge_age(const struct lifetime *lifetime, struct fault *reason)
+{
+	double ttl_days = lifetime->ttl_days;
+	int64_t age_us = clock_wall_us() - lifetime->accessed_us;
+
+	if (ttl_days < 0) {
+		fault_say(reason, -EINVAL, "\"ttl_days\" in its " CONTEXT_FILE " is not a number from 0 up");
+		return VERDICT_UNREADABLE;
+	}
+	if (ttl_days == 0) {
+		fault_say(reason, -EPERM, lifetime->has_ttl ? "its TTL is 0, for never" : "it has no TTL");
+		return VERDICT_FOREVER;
+	}
+	if (lifetime->accessed_us < 0) {
+		fault_say(reason, -EINVAL,
+			  "\"last_accessed_at\" in its " CONTEXT_FILE
+			  " is not a time with a zone, such as 2026-02-14T10:00:00Z");
+		return VERDICT_UNREADABLE;
+	}
+	if (age_us < 0) {
+		fault_say(reason, -EPERM, "its last use lies in the future");
+		return VERDICT_RECENT;
+	}
+	fault_say(reason, -EPERM, "unused for %.2f days, with a TTL of %g", (double)age_us / DAY_US,
+		  ttl_days);
+	return (double)(age_us - lifetime->lag_us) >= ttl_days * DAY_US ? VERDICT_DUE : VERDICT_RECENT;
+}
+
+static enum verdict judge_archive(const struct volume *volume, const char *name, const struct stat *archive,
+				  struct expiry *expiry)
+{
+	double days = (double)(clock_wall_us() - archive->st_mtime * INT64_C(1000000)) / DAY_US;
+
+	/* A folder that was made anew meanwhile shows that someone still wants the context. */
+	if (expiry->purge_days == 0 || archive->st_nlink == 0 || storage_has(volume, volume->fd, name) != 0) {
+		fault_say(&expiry->reason, -EPERM, "it is packed");
+		return VERDICT_PACKED;
+	}
+	fault_say(&expiry->reason, -EPERM, "packed for %.2f days, with a purge after %lld", days,
+		  (long long)expiry->purge_days);
+	return days >= (double)expiry->purge_days ? VERDICT_PURGE : VERDICT_PACKED;
+}
+
+static enum verdict judge_folder(const struct volume *volume, const char *name, struct fault *reason)
+{
+	AUTO(jsonfile_free) struct jsonfile *file = NULL;
+	AUTO(close) int fd = -1;
+	struct lifetime lifetime;
+	int r;
+
+	fd = state_open_workspace(volume, name, O_PATH, reason);
+	reason->remedy[0] = 0;
+	if (fd < 0)
+		return fd == -ENOENT    ? VERDICT_GONE
+		       : fd == -ENOTDIR ? VERDICT_NOT_CONTEXT
+					: VERDICT_UNREADABLE;
+	r = metadata_read(volume, name, fd, &file, NULL, reason);
+	if (r < 0 && storage_is_at(volume, volume->fd, name, fd) == 0)
+		return VERDICT_GONE;
+	if (r == -ENOENT) {
+		fault_say(reason, r, "it has no " CONTEXT_FILE);
+		return VERDICT_NOT_CONTEXT;
+	}
+	if (r < 0 || metadata_lifetime(file, name, &lifetime, reason) < 0)
+		return VERDICT_UNREADABLE;
+	if (!lifetime.names_folder) {
+		fault_say(reason, -EINVAL, "\"context_id\" in its " CONTEXT_FILE " is not the folder's name");
+		return VERDICT_NOT_CONTEXT;
+	}
+	return judge_age(&lifetime, reason);
+}
+
+enum verdict expiry_judge(const struct volume *volume, const char *name, struct expiry *expiry)
+{
+	struct stat archive;
+	int r;
+
+	if (context_check_id(name, &expiry->reason) < 0)
+		return expiry->verdict = VERDICT_NOT_CONTEXT;
+	r = pack_find(volume, name, &archive);
+	if (r < 0) {
+		fault_set(&expiry->reason, r, "look for its archive");
+		return expiry->verdict = VERDICT_UNREADABLE;
+	}
+	return expiry->verdict = r > 0 ? judge_archive(volume, name, &archive, expiry)
+				       : judge_folder(volume, name, &expiry->reason);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static int names_gather(const struct volume *volume, int dir_fd, void **names)
+{
+	AUTO(closedir) DIR *dir = NULL;
+	struct dirent *entry;
+	int r;
+
+	storage_refresh(volume, dir_fd);
+	dir = dir_open(dir_fd);
+	if (!dir)
+		return errno_result(-1);
+	while ((r = dir_next(dir, &entry)) > 0) {
+		char *name;
+
+		if (entry->d_name[0] == '.' || tfind(entry->d_name, names, compare_names))
+			continue;
+		name = strdup(entry->d_name);
+		if (!name || !tsearch(name, names, compare_names)) {
+			free(name);
+			return -ENOMEM;
+		}
+	} // NOLINT(clang-analyzer-unix.Malloc): the tree has it
+	return r;
+}
+
+static void name_append(const void *node, VISIT visit, void *array)
+{
+	if (visit == postorder || visit == leaf)
+		json_array_append_new(array, jsonx_string(*(char *const *)node));
+}
+
+int expiry_list(const struct volume *volume, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *array = json_array();
+	void *names = NULL;
+	int r = array ? names_gather(volume, volume->fd, &names) : -ENOMEM;
+
+	if (r >= 0)
+		r = names_gather(volume, volume->contexts_fd, &names);
+	twalk_r(names, name_append, array);
+	tdestroy(names, free);
+	if (r < 0)
+		return fault_set(fault, r, "list \"%s\"", volume->path);
+	*ret = TAKE(array);
+	return 0;
+}
+
+int expiry_check_unused(const struct volume *volume, const char *id, struct fault *fault)
+{
+	return state_check_unused(volume, id, fault);
+}
+
+int expiry_try_lock(const struct volume *volume)
+{
+	return storage_lock(volume, volume->state_fd, EXPIRY_LOCK, LOCK_EX | LOCK_NB);
+}
+
+void expiry_unlock(int *fd)
+{
+	auto_storage_unlock(fd);
+}
+
+/* Only the holder of the lease makes receipts. */
+bool expiry_has_receipts(const struct volume *volume, const char *id)
+{
+	AUTO(close) int fd = -1;
+
+	storage_refresh(volume, volume->contexts_fd);
+	fd = open_beneath(volume->contexts_fd, id, O_RDONLY | O_DIRECTORY, 0);
+	return fd < 0 ? fd != -ENOENT : storage_has(volume, fd, STATE_LEASE_LOCK) != 0;
+}

@@ -1,0 +1,147 @@
+/*
+ * The generation and the holder's name are in a file of their own, which is replaced and never
+ * rewritten: on ceph-fuse, taking a lock does not refresh the cached pages of the locked file.
+ */
+#include "fs/context/lease.h"
+
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "base/jsonx.h"
+#include "fs/volume/state.h"
+#include "fs/volume/storage.h"
+
+#define HOLDER_FILE "holder.json"
+
+static void text_copy(char *to, size_t size, const json_t *holder, const char *key)
+{
+	const char *text = json_string_value(json_object_get(holder, key));
+
+	snprintf(to, size, "%s", text ? text : "");
+}
+
+/* If nobody has held it, the generation is 0. */
+int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *holder = NULL;
+	AUTO(free) char *text = NULL;
+	int r = storage_read(context->volume, context->state_fd, HOLDER_FILE, &text);
+	json_int_t generation;
+
+	*ret = (struct holder){ 0 };
+	if (r == -ENOENT)
+		return 0;
+	if (r < 0)
+		return fault_set(fault, r, "read \"%s/" HOLDER_FILE "\"", context->state_path);
+	holder = json_loads(text, 0, NULL);
+	generation = json_integer_value(json_object_get(holder, "generation"));
+	if (generation < 1 || generation == INT64_MAX) {
+		fault_say(fault, -EUCLEAN, "\"%s/" HOLDER_FILE "\" is damaged", context->state_path);
+		return fault_remedy(fault,
+				    "write {\"generation\": N} there, with N above that of every receipt");
+	}
+	text_copy(ret->node, sizeof(ret->node), holder, "node");
+	text_copy(ret->inbox, sizeof(ret->inbox), holder, "inbox");
+	text_copy(ret->address.url, sizeof(ret->address.url), holder, "address");
+	text_copy(ret->address.pin, sizeof(ret->address.pin), holder, "pin");
+	ret->generation = generation;
+	return 0;
+}
+
+static int holder_write(const struct context *context, const char *node, const char *inbox,
+			const struct node_address *address, int64_t generation, struct fault *fault)
+{
+	AUTO(json_decref)
+	json_t *holder =
+		json_pack("{s:I, s:o, s:s, s:s*, s:s*}", "generation", (json_int_t)generation, "node",
+			  jsonx_string(node), "inbox", inbox, "address", address ? address->url : NULL, "pin",
+			  address && address->pin[0] ? address->pin : NULL);
+	AUTO(free) char *text = json_dumps(holder, 0);
+	int r = text ? file_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL)
+		     : -ENOMEM;
+
+	/* The state's own name must last as long as the first generation does. */
+	if (r >= 0 && generation == 1)
+		r = dir_sync(context->volume->contexts_fd);
+	return r < 0 ? fault_set(fault, r, "write \"%s/" HOLDER_FILE "\"", context->state_path) : 0;
+}
+
+static int refuse_busy(const struct context *context, struct fault *fault)
+{
+	struct holder holder;
+
+	if (lease_read_holder(context, &holder, fault) >= 0 && holder.node[0])
+		fault_say(fault, -EBUSY, "context \"%s\" is leased to node \"%s\"", context->id, holder.node);
+	else
+		fault_say(fault, -EBUSY, "context \"%s\" is leased to another node", context->id);
+	return fault_remedy(fault, "use that node, or wait until the context is idle there");
+}
+
+int lease_take(struct context *context, const char *node, const char *inbox,
+	       const struct node_address *address, struct lease **ret, struct fault *fault)
+{
+	AUTO(storage_unlock)
+	int fd = storage_lock(context->volume, context->state_fd, STATE_LEASE_LOCK, LOCK_EX | LOCK_NB);
+	AUTO(storage_unlock) int edit_fd = -1;
+	struct holder holder;
+	struct lease *lease;
+	int64_t generation;
+
+	if (fd == -EWOULDBLOCK)
+		return refuse_busy(context, fault);
+	if (fd < 0)
+		return fault_set(fault, fd, "lock \"%s/" STATE_LEASE_LOCK "\"", context->state_path);
+	/* Only now: a waiting node tries often, and one that froze with this lock would stop the holder. */
+	edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
+	if (edit_fd < 0)
+		return fault_wrap(fault, "take the lease of context \"%s\"", context->id);
+	if (lease_read_holder(context, &holder, fault) < 0)
+		return fault->code;
+	generation = holder.generation + 1;
+	if (holder_write(context, node, inbox, address, generation, fault) < 0)
+		return fault->code;
+	lease = malloc(sizeof(*lease));
+	if (!lease)
+		return fault_set(fault, -ENOMEM, "take the lease of context \"%s\"", context->id);
+	*lease = (struct lease){ .fd = fd_take(&fd), .generation = generation };
+	*ret = lease;
+	return 0;
+}
+
+/* NFS refuses I/O under a lock that has expired, and an evicted CephFS client refuses all I/O. */
+static int lock_exercise(const struct lease *lease)
+{
+	if (pwrite(lease->fd, "\n", 1, 0) >= 0 && fdatasync(lease->fd) == 0)
+		return 0;
+	return errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
+}
+
+int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
+		  struct fault *fault)
+{
+	int r = asks_storage && !context->volume->is_local ? lock_exercise(lease) : 0;
+	struct holder holder;
+
+	if (r < 0)
+		fault_set(fault, r, "write under its lock");
+	else if (storage_is_at(context->volume, context->state_fd, STATE_LEASE_LOCK, lease->fd) == 0)
+		fault_say(fault, -ENOENT, "its lock file has been removed");
+	else if (lease_read_holder(context, &holder, fault) < 0)
+		r = fault->code;
+	else if (holder.generation != lease->generation)
+		fault_say(fault, -EBUSY, "node \"%s\" has taken it", holder.node);
+	else
+		return 0;
+	if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+		return fault_wrap(fault, "confirm the lease of context \"%s\"", context->id);
+	fault->code = -ENOLINK;
+	return fault_wrap(fault, "this node has lost the lease of context \"%s\"", context->id);
+}
+
+void lease_release(struct lease *lease)
+{
+	if (!lease)
+		return;
+	auto_storage_unlock(&lease->fd);
+	free(lease);
+}

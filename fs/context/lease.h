@@ -1,0 +1,44 @@
+/* The right to run a context's jobs and to open its receipts: a lock on the volume. */
+#pragma once
+
+#include "fs/context/context.h"
+#include "fs/volume/mail.h"
+
+struct lease {
+	int fd;
+	int64_t generation; /* above that of every earlier holder, and durable */
+};
+
+/* Where a node listens. */
+struct node_address {
+	char url[288]; /* "": nowhere */
+	char pin[56];  /* with TLS, its certificate's public key, as "sha256//BASE64" */
+};
+
+/* The last node to take a lease. */
+struct holder {
+	char node[256];
+	char inbox[MAIL_NAME_SIZE]; /* "": it can't be asked */
+	struct node_address address;
+	int64_t generation;
+	bool is_leaving; /* it is this node, which has let go for the sake of another */
+};
+
+/*
+ * address is optional. -EBUSY, at once, if another node has it. For a moment after it has passed, the last
+ * holder is named.
+ */
+int lease_take(struct context *context, const char *node, const char *inbox,
+	       const struct node_address *address, struct lease **ret, struct fault *fault);
+
+int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
+
+/*
+ * -ENOLINK: the lease is lost. It sees a successor, and a lock file that was removed. Only with
+ * asks_storage, which costs a synchronous write, does it see a lock that has expired and is still free.
+ */
+int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
+		  struct fault *fault);
+
+void lease_release(struct lease *lease);
+DEFINE_AUTO(lease, lease_release)

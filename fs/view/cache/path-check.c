@@ -1,0 +1,99 @@
+/* In a view that is not for jobs, checks a path that the kernel trusts against the volume. */
+#include "fs/view/cache/notify.h"
+#include "fs/view/cache/cache-policy.h"
+#include "fs/view/inodes/resolve.h"
+
+/* Keeps looking up all of a file's names from taking quadratic time. */
+#define LOOKUP_LINKS_MAX 16
+
+/* Checks the name of start and of each folder above it, as far as no watch vouches for an earlier check. */
+static bool chain_is_current(struct view *view, struct inode *start)
+{
+	uint64_t layout = notify_layout(view);
+	bool current = true, is_watched = layout != 0, is_done;
+	struct inode *inode = start;
+	struct inode_name name;
+
+	inodes_hold(view->inodes, inode);
+	while (!(is_done = place_is_anchor(&inode->place) || (layout && inode->layout == layout)) && current &&
+	       inodes_name(view->inodes, inode, 0, &name)) {
+		is_watched = is_watched && name.dir->is_watched;
+		current = resolve_matches(view, &name, inode);
+		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
+		if (!current)
+			inodes_unlink(view->inodes, name.dir, name.text, false);
+		inodes_put(view->inodes, inode);
+		inode = name.dir;
+	}
+	inodes_put(view->inodes, inode);
+	if (current && is_done && is_watched)
+		start->layout = layout;
+	return current;
+}
+
+/* Checks the newest name of inode, and each folder above it. */
+static bool path_is_current(struct view *view, struct inode *inode)
+{
+	struct inode_name name;
+	bool current;
+
+	if (!view->volume->is_local || S_ISDIR(inode->identity.type))
+		return chain_is_current(view, inode);
+	/* On a local disk, opening a file checks its own name well enough. */
+	if (!inodes_name(view->inodes, inode, 0, &name))
+		return true;
+	current = chain_is_current(view, name.dir);
+	inodes_put(view->inodes, name.dir);
+	return current;
+}
+
+/*
+ * A request doesn't say by which of a file's names it came, so one that is out of date refuses them all.
+ * That name stays, for as long as the kernel may use it, and the retry gets a new inode.
+ */
+static bool names_are_current(struct view *view, struct inode *inode)
+{
+	struct inode_name name;
+	bool current = true;
+
+	for (size_t i = 0; current && inodes_name(view->inodes, inode, i, &name); i++) {
+		AUTO(pin_put) struct pin *pin = NULL;
+		struct backing backing;
+
+		current = path_is_current(view, name.dir) &&
+			  resolve_link(view, &name, inode, &pin, &backing) != -ESTALE;
+		inodes_put(view->inodes, name.dir);
+	}
+	if (!current)
+		inodes_retire(view->inodes, inode);
+	return current;
+}
+
+int cache_check_path(struct view *view, struct inode *inode)
+{
+	struct inode_name second;
+
+	if (view->for_jobs)
+		return 0;
+	if (!inodes_name(view->inodes, inode, 1, &second))
+		return path_is_current(view, inode) ? 0 : -ESTALE;
+	inodes_put(view->inodes, second.dir);
+	return names_are_current(view, inode) ? 0 : -ESTALE;
+}
+
+bool cache_retire_renamed(struct view *view, struct inode *inode, nlink_t links)
+{
+	struct inode_name second;
+
+	if (view->for_jobs || links > LOOKUP_LINKS_MAX || !inodes_name(view->inodes, inode, 1, &second))
+		return false;
+	inodes_put(view->inodes, second.dir);
+	return !names_are_current(view, inode);
+}
+
+int cache_resolve(struct view *view, struct inode *inode, struct pin **ret, struct backing *ret_backing)
+{
+	int r = cache_check_path(view, inode);
+
+	return r < 0 ? r : resolve_current(view, inode, ret, ret_backing);
+}

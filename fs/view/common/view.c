@@ -1,0 +1,125 @@
+#include "fs/view/common/view.h"
+
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "fs/view/inodes/fd-cache.h"
+#include "fs/view/cache/cache-policy.h"
+#include "fs/view/gate/gate.h"
+#include "fs/view/inodes/handle.h"
+#include "fs/view/gate/quota.h"
+#include "fs/view/common/rules.h"
+
+#define FD_CACHE_SIZE 128
+/* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
+#define FD_RESERVE (VIEW_THREADS_MAX * 5 + 16 + 32)
+
+/* Raises the limit on descriptors, and returns how many of them open files may have. */
+static long open_file_budget(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max }) == 0)
+		limit.rlim_cur = limit.rlim_max;
+	return (long)(limit.rlim_cur < (1 << 20) ? limit.rlim_cur : (1 << 20)) - FD_CACHE_SIZE - FD_RESERVE;
+}
+
+static void locks_init(struct view *view)
+{
+	pthread_rwlockattr_t attributes;
+
+	/* Otherwise a steady stream of lookups would starve a rename. */
+	pthread_rwlockattr_init(&attributes);
+	pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+	pthread_rwlock_init(&view->tree_lock, &attributes);
+	pthread_rwlockattr_destroy(&attributes);
+	for (size_t i = 0; i < VIEW_NAME_LOCKS; i++)
+		pthread_mutex_init(&view->name_locks[i], NULL);
+}
+
+int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault)
+{
+	struct statfs fs;
+	struct stat st;
+
+	if (open_file_budget() < 16) {
+		fault_say(fault, -EMFILE, "the limit on open files is too low");
+		return fault_remedy(fault, "raise it to 1024 or more with ulimit -n");
+	}
+	if (volume_open(volume_path, &view->volume, fault) < 0 ||
+	    context_open(view->volume, context_id, &view->context, fault) < 0)
+		return fault->code;
+	if (fstat(view->context->fd, &st) < 0)
+		return fault_set(fault, -errno, "examine the context's folder");
+	view->home_dev = st.st_dev;
+	if (fstatfs(view->context->fd, &fs) == 0) {
+		view->births_change = fs.f_type == OVERLAYFS_SUPER_MAGIC;
+		view->is_nfs = fs.f_type == NFS_SUPER_MAGIC;
+		view->is_fuse = fs.f_type == FUSE_SUPER_MAGIC;
+	}
+	return 0;
+}
+
+int view_start(struct view *view, struct fault *fault)
+{
+	clock_gettime(CLOCK_REALTIME, &view->started);
+	locks_init(view);
+	view->fds = fd_cache_new(FD_CACHE_SIZE);
+	view->inodes = inodes_new(view->fds);
+	view->quota = quota_new(view);
+	view->handles = handles_new(open_file_budget(), view->quota);
+	view->gate = gate_new();
+	view->cache_policy = cache_policy_new();
+	if (!view->fds || !view->inodes || !view->quota || !view->handles || !view->gate || !view->cache_policy)
+		return fault_set(fault, -ENOMEM, "set up the view");
+	return 0;
+}
+
+static void name_was_cut(void *view, struct inode *dir, const char *name)
+{
+	cache_name_changed(view, dir, name);
+}
+
+int view_set_routes(struct view *view, const json_t *routes, struct fault *fault)
+{
+	struct route *old = view->routes, *new = NULL;
+
+	if (routes_parse(routes, view->context->id, &new, fault) < 0)
+		return fault->code;
+	if (quota_set_routes(view->quota, new) < 0) {
+		route_free(new);
+		return fault_set(fault, -ENOMEM, "list the folders that count towards the quota");
+	}
+	view_lock_exclusive(view);
+	view->routes = new;
+	inodes_reroute(view->inodes, old, new, name_was_cut, view);
+	fd_cache_clear(view->fds);
+	view_unlock(view);
+	route_free(old);
+	return old ? cache_sync(view, false, fault) : 0;
+}
+
+int view_set_rules(struct view *view, const json_t *rules, struct fault *fault)
+{
+	AUTO(rules_free) struct rules *new = NULL;
+	AUTO(rules_free) struct rules *old = NULL;
+
+	if (view->rules && json_equal(rules, view->rules->source))
+		return 0;
+	if (rules_parse(rules, &new, fault) < 0)
+		return fault->code;
+	if (!new && !view->rules)
+		return 0;
+	/* First, so that what was written to a mapping is stored under the rules that allowed it. */
+	if (view->is_serving && cache_invalidate_all(view, fault) < 0)
+		return fault->code;
+	view_lock_exclusive(view);
+	old = view->rules; // NOLINT(clang-analyzer-deadcode.DeadStores): freed on return
+	view->rules = TAKE(new);
+	view->rules_generation++;
+	view_unlock(view);
+	return view->is_serving ? cache_invalidate_all(view, fault) : 0;
+}

@@ -1,0 +1,72 @@
+/*
+ * The one gate that every change to the volume passes:
+ *
+ *     r = gate_enter(view, &change);
+ *     if (r == 0)
+ *             r = gate_leave(view, &change, errno_result(the system call));
+ *
+ * gate_enter decides whether the change may happen (routes, file rules, quota, jobs' caps), and
+ * gate_leave records what did. The caller holds
+ * tree_lock throughout, so inodes_path gives true paths in both. Thread-safe.
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "fs/view/inodes/inode.h"
+#include "fs/view/common/view.h"
+#include "fs/context/usage-scan.h"
+
+enum change_kind {
+	CHANGE_CREATE,     /* dir, name, mode, and the length of a symbolic link's target */
+	CHANGE_LINK,       /* dir, name, inode, fd */
+	CHANGE_REMOVE,     /* dir, name, mode, lost */
+	CHANGE_RENAME,     /* dir, name, mode, to_dir, to_name, lost if something is replaced */
+	CHANGE_EXCHANGE,   /* dir, name, mode, to_dir, to_name, to_mode */
+	CHANGE_WRITE,      /* inode, fd, offset, length, appends: data is written or space allocated */
+	CHANGE_RESIZE,     /* inode, fd, length */
+	CHANGE_MODE,       /* inode, fd, mode */
+	CHANGE_ATTRIBUTES, /* inode, fd: times, the owner or extended attributes */
+};
+
+/* The quota's notes, from gate_enter to gate_leave. */
+struct charge {
+	struct amount need;
+	int64_t size; /* of inode or of lost, before the change */
+	nlink_t links;
+	pthread_mutex_t *lock;
+};
+
+struct change {
+	enum change_kind kind;
+	struct inode *inode;
+	int fd; /* inode's backing file, perhaps O_PATH */
+	struct inode *dir, *to_dir;
+	const char *name, *to_name;
+	mode_t mode, to_mode;
+	const struct stat *lost; /* the file that loses a name, as it was before */
+	int lost_dir_fd;         /* where that name is on the volume */
+	const char *lost_name;
+	off_t offset, length;
+	bool appends; /* the data goes to the end of the file, wherever that is by then */
+	struct charge charge;
+};
+
+struct gate *gate_new(void);
+
+/* Changes nothing: whether inode's data may be written at all, for open. */
+int gate_may_write(const struct view *view, const struct inode *inode);
+
+int gate_enter(struct view *view, struct change *change);
+
+/* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
+int gate_leave(struct view *view, struct change *change, int result);
+
+/* Starts a job's change log, and its cap unless that is 0. */
+int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, int64_t max_added_bytes,
+		   struct fault *fault);
+
+/* Ends both, and fills in the reply to control.h's "end". */
+int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault);
+
+size_t gate_job_count(struct gate *gate);

@@ -1,0 +1,308 @@
+#include "fs/view/gate/git-dir.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "fs/view/common/git-names.h"
+#include "fs/view/gate/git-split.h"
+#include "fs/volume/storage.h"
+
+#define LOCK_FILE "git-dirs.lock"
+
+/* Exclusive while a split has names missing, since the kernel would remember that. */
+static pthread_rwlock_t names_lock = PTHREAD_RWLOCK_INITIALIZER;
+
+/* Rises when someone has undone a split, and so perhaps given the jobs' files to trusted git. */
+static atomic_uint epoch = 1;
+
+static int lock_take(struct view *view, int *lock_fd)
+{
+	if (*lock_fd < 0)
+		*lock_fd = storage_lock(view->volume, view->context->state_fd, LOCK_FILE, LOCK_EX);
+	return *lock_fd < 0 ? *lock_fd : 0;
+}
+
+static bool is_sign(const char *name)
+{
+	return strcmp(name, "objects") == 0 || strcmp(name, "refs") == 0 || strcmp(name, "commondir") == 0;
+}
+
+/* Whatever its type: git takes a link or a program for "objects" too. */
+static int has(int fd, const char *name, const char *coming)
+{
+	struct stat st;
+
+	if (strcmp(name, coming) == 0 || fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0)
+		return 1;
+	return errno == ENOENT ? 0 : errno_result(-1);
+}
+
+/* 1 if the folder is a git directory once it has the name coming, which may be "". */
+static int is_git_dir(int fd, const char *coming)
+{
+	int r = has(fd, "objects", coming);
+
+	if (r > 0)
+		r = has(fd, "refs", coming);
+	return r ?: has(fd, "commondir", coming);
+}
+
+static int has_git_name(int fd, const char *coming)
+{
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < GIT_NAME_COUNT; i++)
+		r = has(fd, git_names[i].name, coming);
+	return r;
+}
+
+/* 1 if the folder is split. That also makes NFS answer truly about its other names. */
+static int split_learn(struct view *view, struct inode *dir, struct pin **ret)
+{
+	int r = resolve_dir(view, dir, ret);
+
+	if (r == 0)
+		r = storage_has(view->volume, (*ret)->fd, GIT_SPLIT_MARK);
+	if (r >= 0 && !view->read_only && atomic_exchange(&dir->place.is_split, r) && r == 0)
+		epoch++;
+	return r;
+}
+
+/* The same where a split in this process must not be seen half done, and the lock file is not held. */
+static int split_peek(struct view *view, struct inode *dir, struct pin **ret)
+{
+	int r;
+
+	pthread_rwlock_rdlock(&names_lock);
+	r = split_learn(view, dir, ret);
+	pthread_rwlock_unlock(&names_lock);
+	return r;
+}
+
+/* 1 if a read-only view must not show the real names: no split has taken them from the jobs that wrote them.
+ */
+static int is_withheld(struct view *view, struct inode *dir)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r;
+
+	if (!dir->place.is_untrusted)
+		return 0;
+	r = split_learn(view, dir, &pin);
+	if (r != 0)
+		return r < 0 ? r : 0;
+	return is_git_dir(pin->fd, "");
+}
+
+int git_dir_resolve(struct view *view, struct inode *dir, const char *name, struct backing *ret)
+{
+	struct place place = place_child(&dir->place, name);
+	AUTO(pin_put) struct pin *pin = NULL;
+	bool was_split;
+	int r, is_split;
+
+	if (dir->place.is_virtual || !git_name_find(name))
+		return resolve_name(view, dir, name, &place, ret);
+	if (view->read_only) {
+		r = is_withheld(view, dir);
+		if (r != 0)
+			return r < 0 ? r : -ENOENT;
+		return resolve_name(view, dir, name, &place, ret);
+	}
+	/* The mark is read last: if it is missing, what was found before is not trusted git's copy. */
+	pthread_rwlock_rdlock(&names_lock);
+	was_split = dir->place.is_split;
+	r = resolve_name(view, dir, name, &place, ret);
+	is_split = split_learn(view, dir, &pin);
+	if (is_split != was_split)
+		r = is_split < 0 ? is_split : resolve_name(view, dir, name, &place, ret);
+	pthread_rwlock_unlock(&names_lock);
+	return r;
+}
+
+void git_dir_note(const struct inode *dir, const char *name, struct inode *inode)
+{
+	if (dir->is_git_named || git_name_find(name))
+		inode->is_git_named = true;
+}
+
+bool git_dir_shows(struct view *view, struct inode *dir, const char *stored)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+
+	if (git_name_find(stored))
+		return (view->read_only ? is_withheld(view, dir) : split_peek(view, dir, &pin)) <= 0;
+	if (git_name_find_stored(stored))
+		return !view->read_only && split_peek(view, dir, &pin) > 0;
+	return true;
+}
+
+static int split(struct view *view, struct inode *dir, int fd, bool is_trusted)
+{
+	int r = is_trusted ? git_split_prepare(view, fd) : 0;
+
+	if (r < 0)
+		return r;
+	pthread_rwlock_wrlock(&names_lock);
+	r = git_split_commit(view, fd);
+	dir->place.is_split = r == 0;
+	pthread_rwlock_unlock(&names_lock);
+	if (r == 0)
+		git_split_update_config(view, fd);
+	return r;
+}
+
+/* Splits dir if, with the name coming, it is a git directory that has one of git's names. */
+static int protect(struct view *view, struct inode *dir, const char *coming, int *lock_fd)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r;
+
+	if (view->read_only || dir->place.read_only)
+		return 0;
+	if (dir->place.is_untrusted && place_is_anchor(&dir->place))
+		return 0;
+	r = lock_take(view, lock_fd) ?: split_learn(view, dir, &pin);
+	if (r != 0)
+		return r < 0 ? r : 0;
+	r = is_git_dir(pin->fd, coming);
+	if (r > 0)
+		r = has_git_name(pin->fd, coming);
+	if (r <= 0)
+		return r;
+	r = is_git_dir(pin->fd, "");
+	return r < 0 ? r : split(view, dir, pin->fd, r > 0 && !dir->place.is_untrusted);
+}
+
+static bool needs_check(const struct inode *inode)
+{
+	return inode->is_git_named && inode->git_checked != epoch;
+}
+
+/* Protects each folder in which this name, or one above it, is one of git's. Takes the name's reference. */
+static int protect_path(struct view *view, struct inode_name *name, int *lock_fd)
+{
+	for (;;) {
+		struct inode *dir = name->dir;
+		int r = git_name_find(name->text) ? protect(view, dir, "", lock_fd) : 0;
+		bool is_done = r < 0 || !needs_check(dir);
+
+		if (!is_done && !inodes_name(view->inodes, dir, 0, name))
+			r = -ESTALE;
+		inodes_put(view->inodes, dir);
+		if (is_done || r < 0)
+			return r;
+	}
+}
+
+int git_dir_before_change(struct view *view, struct inode *inode)
+{
+	AUTO(storage_unlock) int lock_fd = -1;
+	AUTO(free) struct inode_name *names = NULL;
+	unsigned checked = epoch;
+	int count, r = 0;
+
+	if (!needs_check(inode) || view->read_only || inode->place.read_only)
+		return 0;
+	count = inodes_names(view->inodes, inode, &names);
+	if (count < 0)
+		return count;
+	/* Unless we removed it ourselves, an inode without a name may be anywhere. */
+	if (count == 0 && inode->link_count > 0 && !inode->git_checked)
+		return -ESTALE;
+	for (int i = 0; i < count; i++) {
+		if (strcmp(names[i].text, GIT_CONFIG_NAME) == 0)
+			inode->is_git_config = true;
+		if (r == 0)
+			r = protect_path(view, &names[i], &lock_fd);
+		else
+			inodes_put(view->inodes, names[i].dir);
+	}
+	if (r == 0)
+		inode->git_checked = checked;
+	return r;
+}
+
+void git_dir_after_create(struct inode *inode, const char *name)
+{
+	inode->git_checked = epoch;
+	inode->is_git_config = strcmp(name, GIT_CONFIG_NAME) == 0;
+}
+
+int git_dir_before_loss(struct view *view, struct inode *dir, const char *name, bool is_renamed)
+{
+	AUTO(storage_unlock) int lock_fd = -1;
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r = 0;
+
+	/* If it comes back, the folder would pass for a new repository, and its owner would lose the hooks.
+	 */
+	if (is_renamed && is_sign(name))
+		return protect(view, dir, "", &lock_fd);
+	if (git_name_find(name))
+		r = split_peek(view, dir, &pin);
+	return r < 0 ? r : 0;
+}
+
+static int protect_name(struct view *view, struct inode *dir, const char *name, int *lock_fd)
+{
+	return git_name_find(name) || is_sign(name) ? protect(view, dir, name, lock_fd) : 0;
+}
+
+int git_dir_before_name(struct view *view, struct inode *dir, const char *name, struct inode *other_dir,
+			const char *other_name, int *lock_fd)
+{
+	int r = git_dir_before_change(view, dir);
+
+	if (r == 0 && other_dir)
+		r = git_dir_before_change(view, other_dir);
+	if (r == 0 && other_dir)
+		r = protect_name(view, other_dir, other_name, lock_fd);
+	return r ?: protect_name(view, dir, name, lock_fd);
+}
+
+static void config_update(struct view *view, struct inode *dir)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+
+	if (split_learn(view, dir, &pin) > 0)
+		git_split_update_config(view, pin->fd);
+}
+
+void git_dir_after_name(struct view *view, struct inode *dir, const char *name)
+{
+	struct inode *inode;
+
+	if (!dir->place.is_split || strcmp(name, GIT_CONFIG_NAME) != 0)
+		return;
+	inode = inodes_find(view->inodes, dir, name);
+	if (inode) {
+		inode->is_git_config = true;
+		inodes_put(view->inodes, inode);
+	}
+	config_update(view, dir);
+}
+
+void git_dir_after_write(struct view *view, struct inode *inode)
+{
+	AUTO(storage_unlock) int lock_fd = -1;
+	struct inode_name name;
+
+	for (size_t i = 0; inodes_name(view->inodes, inode, i, &name); i++) {
+		if (name.dir->place.is_split && strcmp(name.text, GIT_CONFIG_NAME) == 0 &&
+		    lock_take(view, &lock_fd) == 0)
+			config_update(view, name.dir);
+		inodes_put(view->inodes, name.dir);
+	}
+}
+
+bool git_dir_clear(struct view *view, struct inode *dir, const char *name)
+{
+	struct place place = place_child(&dir->place, name);
+	AUTO(close) int fd = resolve_open(view, dir, name, &place);
+	AUTO(storage_unlock) int lock_fd = -1;
+
+	return fd >= 0 && has(fd, GIT_SPLIT_MARK, "") > 0 && lock_take(view, &lock_fd) == 0 &&
+	       storage_has(view->volume, fd, GIT_SPLIT_MARK) > 0 && git_split_clear(view, fd) == 0;
+}

@@ -1,0 +1,19 @@
+/*
+ * The steps of git-dir.h on the volume. fd is a git directory, and the caller holds the context's lock on
+ * those. What is made or removed here counts towards the quota, but is no change of a job's.
+ */
+#pragma once
+
+#include "fs/view/common/view.h"
+
+/* Copies what trusted git is to keep as it is, under names that mean nothing to git yet. */
+int git_split_prepare(struct view *view, int fd);
+
+/* Moves the originals to the jobs' names, marks the folder, and puts any copies in their place. */
+int git_split_commit(struct view *view, int fd);
+
+/* Brings trusted git's config in step with the jobs', unless a person wrote or edited it. */
+int git_split_update_config(struct view *view, int fd);
+
+/* Empties a split folder in which a view shows nothing. -ENOTEMPTY if it shows something. */
+int git_split_clear(struct view *view, int fd);

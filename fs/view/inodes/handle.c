@@ -1,0 +1,217 @@
+#include "fs/view/inodes/handle.h"
+
+#include <fcntl.h>
+
+#include "base/log.h"
+#include "base/guard.h"
+#include "fs/view/inodes/silly-rename.h"
+#include "fs/view/gate/open-files.h"
+#include "fs/view/gate/quota.h"
+
+struct handles {
+	struct quota *quota;
+	pthread_mutex_t lock;
+	pthread_cond_t emptied;
+	struct list all;
+	struct table silly_names; /* the handles that are open through one, by inode */
+	atomic_size_t silly_rename_count;
+	size_t count, limit;   /* count includes those being opened or closed */
+	atomic_int unreported; /* an error from a close that no process waited for */
+};
+
+struct handles *handles_new(size_t limit, struct quota *quota)
+{
+	struct handles *handles = calloc(1, sizeof(*handles));
+
+	if (!handles)
+		return NULL;
+	pthread_mutex_init(&handles->lock, NULL);
+	pthread_cond_init(&handles->emptied, NULL);
+	list_init(&handles->all);
+	handles->limit = limit;
+	handles->quota = quota;
+	return handles;
+}
+
+int handles_reserve(struct handles *handles, struct handle **ret)
+{
+	AUTO(free) struct handle *handle = calloc(1, sizeof(*handle));
+	AUTO(free) struct open_file *spare = calloc(1, sizeof(*spare));
+	GUARD(&handles->lock);
+
+	if (handles->count >= handles->limit)
+		return -EMFILE;
+	if (!handle || !spare)
+		return -ENOMEM;
+	handle->spare = TAKE(spare);
+	*ret = TAKE(handle);
+	handles->count++;
+	return 0;
+}
+
+static void silly_rename_note(struct handles *handles, struct handle *handle)
+{
+	const struct identity *identity = &handle->inode->identity;
+
+	if (handle->silly_name)
+		return;
+	handle->silly_name = silly_rename_of_fd(handle->pin->fd, identity->ino);
+	if (!handle->silly_name)
+		return;
+	table_add(&handles->silly_names, &handle->by_silly_name, inode_hash(identity->dev, identity->ino));
+	handles->silly_rename_count++;
+}
+
+void handles_find_silly_names(struct handles *handles, struct inode *inode)
+{
+	GUARD(&handles->lock);
+
+	LIST_EACH (handle, &inode->handles, struct handle, of_inode)
+		silly_rename_note(handles, handle);
+}
+
+static bool silly_rename_recurs(const struct handle *handle)
+{
+	for (struct table_item *item = handle->by_silly_name.next; item; item = item->next)
+		if (CONTAINER_OF(item, struct handle, by_silly_name)->silly_name == handle->silly_name)
+			return true;
+	return false;
+}
+
+nlink_t handles_count_silly_names(struct handles *handles, const struct identity *identity)
+{
+	uint64_t hash = inode_hash(identity->dev, identity->ino);
+	nlink_t count = 0;
+
+	if (!handles->silly_rename_count)
+		return 0;
+	GUARD(&handles->lock);
+	for (struct table_item *item = table_chain(&handles->silly_names, hash); item; item = item->next) {
+		const struct handle *handle = CONTAINER_OF(item, struct handle, by_silly_name);
+
+		count += identity_equal(&handle->inode->identity, identity) && !silly_rename_recurs(handle);
+	}
+	return count;
+}
+
+void handles_attach(struct handles *handles, struct handle *handle, struct inode *inode, struct pin *pin,
+		    bool writable)
+{
+	pin->refs++;
+	handle->pin = pin;
+	/* A deferred handle is already in use. */
+	if (!handle->is_deferred) {
+		handle->inode = inode;
+		handle->writable = writable;
+	}
+	quota_opened(handles->quota, handle);
+
+	GUARD(&handles->lock);
+	list_append(&inode->handles, &handle->of_inode);
+	list_append(&handles->all, &handle->of_all);
+	/* A removed file can be opened again through /proc. */
+	if (handles->silly_rename_count)
+		silly_rename_note(handles, handle);
+}
+
+/* Network filesystems write back at the close of any descriptor, not only the last. */
+static int fd_flush(int fd)
+{
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	return errno_result(copy < 0 ? copy : close(copy));
+}
+
+int handle_flush(struct handle *handle)
+{
+	int r = atomic_exchange(&handle->dirty, false) ? fd_flush(handle->pin->fd) : 0;
+
+	if (r < 0)
+		handle->has_failed = true;
+	return r;
+}
+
+bool handles_release(struct handles *handles, struct handle *handle)
+{
+	/* While it is listed, so that handles_flush can't miss data that is still on its way. */
+	int r = handle_flush(handle);
+	bool has_failed = handle->has_failed;
+	struct fault fault;
+
+	if (r < 0) {
+		handles->unreported = r;
+		fault_set(&fault, r, "close a file that was written");
+		log_fault(&fault);
+	}
+	quota_closed(handles->quota, handle);
+	pthread_mutex_lock(&handles->lock);
+	list_remove(&handle->of_inode);
+	list_remove(&handle->of_all);
+	if (handle->silly_name) {
+		table_remove(&handles->silly_names, &handle->by_silly_name);
+		handles->silly_rename_count--;
+	}
+	pthread_mutex_unlock(&handles->lock);
+	pin_put(handle->pin);
+	free(handle->spare);
+	free(handle);
+
+	GUARD(&handles->lock);
+	if (--handles->count == 0)
+		pthread_cond_broadcast(&handles->emptied);
+	return has_failed;
+}
+
+struct pin *handles_borrow(struct handles *handles, struct inode *inode)
+{
+	GUARD(&handles->lock);
+	struct handle *handle = LIST_FRONT(&inode->handles, struct handle, of_inode);
+
+	if (!handle)
+		return NULL;
+	handle->pin->refs++;
+	return handle->pin;
+}
+
+void handles_wait(struct handles *handles, int timeout_ms)
+{
+	GUARD(&handles->lock);
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_nsec += timeout_ms * 1000000L;
+	deadline.tv_sec += deadline.tv_nsec / 1000000000;
+	deadline.tv_nsec %= 1000000000;
+	while (handles->count &&
+	       pthread_cond_clockwait(&handles->emptied, &handles->lock, CLOCK_MONOTONIC, &deadline) == 0)
+		continue;
+}
+
+/* References to the descriptors that are open for writing, ended by NULL. */
+static struct pin **writable_pins(struct handles *handles)
+{
+	GUARD(&handles->lock);
+	struct pin **pins = calloc(handles->count + 1, sizeof(void *)), **next = pins;
+
+	LIST_EACH (handle, &handles->all, struct handle, of_all) {
+		if (pins && handle->writable) {
+			handle->pin->refs++;
+			*next++ = handle->pin;
+		}
+	}
+	return pins;
+}
+
+int handles_flush(struct handles *handles)
+{
+	AUTO(free) struct pin **pins = writable_pins(handles);
+	int first = pins ? 0 : -ENOMEM;
+
+	for (struct pin **pin = pins; pin && *pin; pin++) {
+		int r = fd_flush((*pin)->fd);
+
+		first = first < 0 ? first : r;
+		pin_put(*pin);
+	}
+	return first < 0 ? first : atomic_exchange(&handles->unreported, 0);
+}

@@ -1,0 +1,55 @@
+/* The files that are open through the view, each with a descriptor on the volume. Thread-safe. */
+#pragma once
+
+#include "fs/view/inodes/fd-cache.h"
+
+struct handles;
+struct quota;
+
+struct handle {
+	struct pin *pin;   /* the open file; NULL until handles_attach */
+	struct inode *inode; /* the caller keeps it alive */
+	bool writable;
+	bool is_new;                /* this open made the file */
+	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
+	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
+	struct list of_deferred;
+	uint64_t silly_name; /* silly_rename_of_fd's answer; the table's lock, like the next */
+	struct table_item by_silly_name;
+	atomic_bool dirty;           /* written since it was last flushed */
+	struct list of_inode, of_all; /* the table's lock */
+	atomic_bool has_failed;      /* the volume refused data that a write had accepted */
+	bool is_counted;             /* it is in of_file, which only the reservation's lock may look at */
+	struct list of_file;         /* the quota's lock */
+	struct open_file *spare;     /* for the quota, so that attaching can't fail */
+};
+
+struct handles *handles_new(size_t limit, struct quota *quota);
+
+/* Reserves room for one open file, before anything is created. -EMFILE at the limit. */
+int handles_reserve(struct handles *handles, struct handle **ret);
+
+/* Takes a reference to pin. */
+void handles_attach(struct handles *handles, struct handle *handle, struct inode *inode, struct pin *pin,
+		    bool writable);
+
+/* Closes the file, if one was attached, and frees the handle. True: has_failed was set. */
+bool handles_release(struct handles *handles, struct handle *handle);
+
+/* A reference to any descriptor open on the inode, or NULL. */
+struct pin *handles_borrow(struct handles *handles, struct inode *inode);
+
+/* The inode has lost a name on NFS. Notes which of its open files that has left as silly names. */
+void handles_find_silly_names(struct handles *handles, struct inode *inode);
+
+/* How many of an inode's links on the volume are such silly names. */
+nlink_t handles_count_silly_names(struct handles *handles, const struct identity *identity);
+
+/* Has the volume do what it does at close, and returns the error that close would give. */
+int handle_flush(struct handle *handle);
+
+/* Waits until no file is open, or the time has passed. */
+void handles_wait(struct handles *handles, int timeout_ms);
+
+/* Flushes every file that is open for writing. Returns an error from that, or from an earlier release. */
+int handles_flush(struct handles *handles);

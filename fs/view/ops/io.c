@@ -1,0 +1,201 @@
+/* The data of open files. */
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "fs/view/inodes/deferred.h"
+#include "fs/view/ops/op.h"
+
+/* Keeps one request, which holds up renames, short. The caller asks again for the rest. */
+#define COPY_MAX (16 * 1024 * 1024)
+
+/* The kernel takes a short read for the end of the file. */
+static int read_fully(int fd, char *data, size_t size, off_t offset)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		int r = errno_result(TEMP_FAILURE_RETRY(pread(fd, data + done, size - done, offset + done)));
+
+		if (r < 0)
+			return r;
+		if (r == 0)
+			break;
+		done += r;
+	}
+	return done;
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	struct handle *handle = op_handle(info);
+	AUTO(free) char *data = malloc(size + 1);
+	int r;
+
+	(void)id;
+	cache_keep(op_view(req), handle->inode);
+	r = data ? access_check_read(op_view(req), handle->inode) : -ENOMEM;
+	if (r == 0)
+		r = deferred_open(op_view(req), handle);
+	if (r == 0)
+		r = read_fully(handle->pin->fd, data, size, offset);
+	if (r < 0)
+		op_reply(req, r);
+	else
+		fuse_reply_buf(req, data, r);
+}
+
+static struct change write_change(const struct handle *handle, off_t offset, off_t length)
+{
+	return (struct change){ .kind = CHANGE_WRITE,
+				.inode = handle->inode,
+				.fd = handle->pin->fd,
+				.offset = offset,
+				.length = length };
+}
+
+static int write_done(struct view *view, struct handle *handle, struct change *change, long result)
+{
+	int r = errno_result(result);
+
+	if (!view->volume->is_local)
+		handle->dirty = true;
+	cache_keep(view, handle->inode);
+	return gate_leave(view, change, r);
+}
+
+static void count_reply(fuse_req_t req, int result)
+{
+	if (result < 0)
+		op_reply(req, result);
+	else
+		fuse_reply_write(req, result);
+}
+
+/*
+ * While a file is open for writing, NFS and ceph-fuse trust its size. NFS also keeps its last page when it
+ * learns of another client's append, which it then overwrites with zeros. Asking is cheap only with no data
+ * unsent.
+ */
+static void append_prepare(struct handle *handle, size_t size)
+{
+	int flags = AT_EMPTY_PATH | (handle->dirty ? AT_STATX_DONT_SYNC : AT_STATX_FORCE_SYNC);
+	struct statx status;
+	int64_t end;
+
+	if (statx(handle->pin->fd, "", flags, STATX_SIZE, &status) < 0)
+		return;
+	end = amount_clamp(status.stx_size);
+	if (atomic_exchange(&handle->append_end, end + size) != end)
+		posix_fadvise(handle->pin->fd, end - end % getpagesize(), 0, POSIX_FADV_DONTNEED);
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
+		     struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = write_change(op_handle(info), offset, size);
+	struct iovec vector = { .iov_base = (void *)data, .iov_len = size };
+	int r;
+
+	(void)id;
+	/* The kernel's idea of the end misses what was appended outside this view. */
+	change.appends = (info->flags & O_APPEND) && !info->writepage;
+	r = gate_enter(view, &change);
+	if (r == 0 && change.appends && !view->volume->is_local)
+		append_prepare(op_handle(info), size);
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change,
+			       pwritev2(change.fd, &vector, 1, offset, change.appends ? RWF_APPEND : 0));
+	count_reply(req, r);
+}
+
+/* Space set aside past the end of a file is in no size, so no count could find it. */
+static int check_allocation(struct view *view, int fd, int mode, off_t offset, off_t length)
+{
+	struct backing backing;
+	int r;
+
+	if (!(mode & FALLOC_FL_KEEP_SIZE) || (mode & FALLOC_FL_PUNCH_HOLE))
+		return 0;
+	r = backing_stat(view, fd, "", &backing);
+	return r == 0 && length > backing.st.st_size - offset ? -EOPNOTSUPP : r;
+}
+
+static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+			 struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change =
+		write_change(op_handle(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
+	int r = check_allocation(view, change.fd, mode, offset, length);
+
+	(void)id;
+	if (r == 0)
+		r = gate_enter(view, &change);
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change, fallocate(change.fd, mode, offset, length));
+	op_reply(req, r);
+}
+
+static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_offset,
+			       struct fuse_file_info *from, fuse_ino_t id, off_t offset,
+			       struct fuse_file_info *info, size_t size, int flags)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = write_change(op_handle(info), offset, size < COPY_MAX ? size : COPY_MAX);
+	struct backing source;
+	int r = deferred_open_locked(view, op_handle(from));
+
+	(void)from_id;
+	(void)id;
+	if (r == 0)
+		r = access_check_open(view, op_handle(from)->inode, DENY_READ);
+	if (r == 0)
+		r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
+	/* Tools ask for far more than there is, and only what there is must fit the quota. */
+	if (r == 0 && change.length > source.st.st_size - from_offset)
+		change.length = amount_clamp(source.st.st_size - from_offset);
+	if (r == 0)
+		r = gate_enter(view, &change);
+	if (r == 0)
+		r = write_done(view, op_handle(info), &change,
+			       copy_file_range(op_handle(from)->pin->fd, &from_offset, change.fd, &offset,
+					       change.length, flags));
+	count_reply(req, r);
+}
+
+static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *info)
+{
+	int r = deferred_open(op_view(req), op_handle(info));
+	off_t found = r < 0 ? -1 : lseek(op_handle(info)->pin->fd, offset, whence);
+
+	(void)id;
+	if (found < 0)
+		op_reply(req, r < 0 ? r : -errno);
+	else
+		fuse_reply_lseek(req, found);
+}
+
+static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+	struct handle *handle = op_handle(info);
+	int r = deferred_open(op_view(req), handle);
+
+	(void)id;
+	handle->dirty = false;
+	if (r == 0)
+		r = errno_result(data_only ? fdatasync(handle->pin->fd) : fsync(handle->pin->fd));
+	if (r < 0)
+		handle->has_failed = handle->dirty = true;
+	op_reply(req, r);
+}
+
+void op_io_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->read = op_read;
+	ops->write = op_write;
+	ops->fallocate = op_fallocate;
+	ops->copy_file_range = op_copy_file_range;
+	ops->lseek = op_lseek;
+	ops->fsync = op_fsync;
+}

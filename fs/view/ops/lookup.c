@@ -1,0 +1,133 @@
+/* Telling the kernel what names lead to, and counting what it remembers. */
+#include <string.h>
+
+#include "fs/view/inodes/silly-rename.h"
+#include "fs/view/ops/op.h"
+#include "fs/view/cache/new-dirs.h"
+
+/* The kernel sends single names, and dots only to filesystems that ask for them. */
+static int name_check(const char *name)
+{
+	if (strlen(name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	return !*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ? -EINVAL : 0;
+}
+
+int entry_parent(struct view *view, struct inode *dir, const char *name, struct pin **ret)
+{
+	int r = name_check(name);
+
+	if (r == 0)
+		r = dir->place.is_virtual ? -EROFS : cache_check_path(view, dir);
+	return r < 0 ? r : resolve_dir(view, dir, ret);
+}
+
+/* NFS says so itself. On CephFS a removed folder is merely empty. */
+int entry_result(struct view *view, struct inode *dir, int result)
+{
+	struct inode_name name;
+
+	if (result != -ENOENT || view->volume->is_local || !inodes_name(view->inodes, dir, 0, &name))
+		return result;
+	if (!resolve_matches(view, &name, dir))
+		result = -ESTALE;
+	inodes_put(view->inodes, name.dir);
+	return result;
+}
+
+int entry_record(struct view *view, struct inode *dir, const char *name, const struct backing *backing,
+		 struct fuse_entry_param *ret)
+{
+	struct place place = place_child(&dir->place, name);
+	struct inode *inode = inodes_remember(view->inodes, dir, name, &place, &backing->identity);
+	struct backing now = *backing;
+	double timeout;
+
+	if (!inode)
+		return -ENOMEM;
+	inode->link_count = backing->st.st_nlink;
+	git_dir_note(dir, name, inode);
+	timeout = cache_keep_entry(view, dir, name, inode, &now);
+	*ret = (struct fuse_entry_param){ .ino = inodes_id(view->inodes, inode),
+					  .attr = attr_shown(view, &now),
+					  .entry_timeout = timeout,
+					  .attr_timeout = timeout };
+	return 0;
+}
+
+int entry_lookup(struct view *view, struct inode *dir, const char *name, struct fuse_entry_param *ret)
+{
+	GUARD(name_lock(view, dir, name));
+	struct backing backing;
+	int r = name_check(name);
+
+	if (r == 0)
+		r = git_dir_resolve(view, dir, name, &backing);
+	if (r == 0 && silly_rename_is_hidden(view, name, backing.identity.ino))
+		r = -ENOENT;
+	if (r == -ENOENT)
+		inodes_unlink(view->inodes, dir, name, false);
+	return r < 0 ? r : entry_record(view, dir, name, &backing, ret);
+}
+
+void entry_undo(struct view *view, const struct fuse_entry_param *entry)
+{
+	if (entry->ino)
+		inodes_forget(view->inodes, inodes_get(view->inodes, entry->ino), 1);
+}
+
+void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry)
+{
+	struct view *view = op_view(req);
+
+	if (result < 0)
+		op_reply(req, result);
+	else if (fuse_reply_entry(req, entry) < 0)
+		entry_undo(view, entry);
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct inode *dir = inodes_get(view->inodes, parent);
+	struct fuse_entry_param entry = { 0 };
+	int r = name_check(name);
+
+	if (r == 0 && new_dirs_lacks(view, dir, name)) {
+		op_reply(req, -ENOENT);
+		return;
+	}
+	r = entry_lookup(view, dir, name, &entry);
+	/* The kernel retries a refused open only once, and this lookup may be that retry's. */
+	if (r == 0 && cache_retire_renamed(view, inodes_get(view->inodes, entry.ino), entry.attr.st_nlink)) {
+		entry_undo(view, &entry);
+		entry = (struct fuse_entry_param){ 0 };
+		r = entry_lookup(view, dir, name, &entry);
+	}
+	if (r == -ENOENT) {
+		r = cache_check_path(view, dir);
+		entry.entry_timeout = cache_keep_missing(view, dir, name);
+	}
+	entry_reply(req, r, &entry);
+}
+
+static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
+{
+	struct inodes *inodes = op_view(req)->inodes;
+
+	for (size_t i = 0; i < count; i++)
+		inodes_forget(inodes, inodes_get(inodes, forgets[i].ino), forgets[i].nlookup);
+	fuse_reply_none(req);
+}
+
+static void op_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+	op_forget_multi(req, 1, &(struct fuse_forget_data){ .ino = id, .nlookup = lookups });
+}
+
+void op_lookup_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->lookup = op_lookup;
+	ops->forget = op_forget;
+	ops->forget_multi = op_forget_multi;
+}

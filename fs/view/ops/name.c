@@ -1,0 +1,339 @@
+/* Making, removing and moving names. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/view/inodes/deferred.h"
+#include "fs/view/inodes/silly-rename.h"
+#include "fs/view/ops/op.h"
+#include "fs/view/common/workers.h"
+#include "fs/view/cache/new-dirs.h"
+#include "fs/volume/storage.h"
+
+static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
+{
+	if (change->kind == CHANGE_LINK)
+		return linkat(AT_FDCWD, FD_PATH(change->fd), dir_fd, stored, AT_SYMLINK_FOLLOW);
+	if (target)
+		return symlinkat(target, dir_fd, stored);
+	if (S_ISDIR(change->mode))
+		return mkdirat(dir_fd, stored, change->mode & MODE_ALLOWED);
+	return mknodat(dir_fd, stored, change->mode & (S_IFMT | MODE_ALLOWED), 0);
+}
+
+/* target is a symbolic link's, or NULL. */
+static int name_make(struct view *view, struct change *change, const char *target,
+		     struct fuse_entry_param *ret)
+{
+	GUARD(name_lock(view, change->dir, change->name));
+	AUTO(storage_unlock) int git_lock_fd = -1;
+	AUTO(pin_put) struct pin *dir = NULL;
+	struct backing backing;
+	const char *stored;
+	int r = entry_parent(view, change->dir, change->name, &dir);
+
+	if (r == 0)
+		r = git_dir_before_name(view, change->dir, change->name, NULL, NULL, &git_lock_fd);
+	stored = place_stored_name(&change->dir->place, change->name);
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r == 0)
+		r = gate_leave(view, change, errno_result(name_make_call(dir->fd, stored, change, target)));
+	if (r == 0 && change->kind == CHANGE_LINK)
+		r = backing_stat(view, dir->fd, stored, &backing);
+	else if (r == 0)
+		r = backing_stat_changed(view, dir->fd, stored, &backing);
+	if (r < 0)
+		return new_dirs_note(change->dir, entry_result(view, change->dir, r));
+	r = entry_record(view, change->dir, change->name, &backing, ret);
+	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode))
+		new_dirs_begin(view, inodes_get(view->inodes, ret->ino));
+	git_dir_after_name(view, change->dir, change->name);
+	return new_dirs_note(change->dir, r);
+}
+
+static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+			   const char *target)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = {
+		.kind = CHANGE_CREATE, .dir = inodes_get(view->inodes, parent), .name = name, .mode = mode
+	};
+	struct fuse_entry_param entry;
+
+	change.length = target ? strlen(target) : 0;
+	entry_reply(req, name_make(view, &change, target, &entry), &entry);
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+{
+	(void)device;
+	if (S_ISREG(mode) || S_ISFIFO(mode) || S_ISSOCK(mode))
+		make_and_reply(req, parent, name, mode, NULL);
+	else
+		op_reply(req, -EPERM);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+	make_and_reply(req, parent, name, S_IFDIR | (mode & MODE_ALLOWED), NULL);
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+	make_and_reply(req, parent, name, S_IFLNK | 0777, target);
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = { .kind = CHANGE_LINK, .dir = inodes_get(view->inodes, parent), .name = name };
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct fuse_entry_param entry;
+	struct backing backing;
+	int r;
+
+	change.inode = inodes_get(view->inodes, id);
+	r = change.inode->place.is_virtual ? -EXDEV : cache_resolve(view, change.inode, &pin, &backing);
+	if (r == 0 && silly_rename_is_hidden(view, name, backing.identity.ino))
+		r = -EPERM;
+	if (r == 0)
+		r = git_dir_before_change(view, change.inode);
+	if (r == 0) {
+		change.fd = pin->fd;
+		r = name_make(view, &change, NULL, &entry);
+	}
+	entry_reply(req, r, &entry);
+}
+
+/* A file that is about to lose a name. */
+struct victim {
+	struct backing backing;
+	struct pin *pin;
+};
+
+static void auto_victim_clear(struct victim *victim)
+{
+	pin_put(victim->pin);
+}
+
+/*
+ * A process may have looked the name up and not yet opened it, or may be in the folder. A descriptor lets
+ * it go on. On NFS that would leave a .nfs file, so there it gets -ESTALE and looks again.
+ */
+static int victim_examine(struct view *view, struct inode *dir, const struct pin *dir_pin, const char *name,
+			  struct victim *ret)
+{
+	struct place place = place_child(&dir->place, name);
+	int fd;
+
+	if (place.route || place.hidden || !view->volume->is_local)
+		return resolve_name(view, dir, name, &place, &ret->backing);
+	fd = open_beneath(dir_pin->fd, place_stored_name(&dir->place, name), O_PATH | O_NOFOLLOW, 0);
+	if (fd < 0)
+		return fd;
+	ret->pin = pin_new(fd);
+	if (!ret->pin)
+		return -ENOMEM;
+	ret->pin->may_linger = true;
+	return backing_stat(view, fd, "", &ret->backing);
+}
+
+/* Whoever has the file open must be able to go on reading it. The caller holds no name's lock. */
+static int victim_prepare(struct view *view, struct inode *dir, const char *name)
+{
+	struct inode *inode = view->volume->is_local ? NULL : inodes_find(view->inodes, dir, name);
+	int r;
+
+	if (!inode)
+		return 0;
+	r = S_ISREG(inode->identity.type) ? deferred_open_all(view, inode) : 0;
+	inodes_put(view->inodes, inode);
+	return r;
+}
+
+/* A file whose close is still on its way here would become a silly name. */
+static struct view *after_closes(struct view *view)
+{
+	if (view->is_nfs)
+		workers_await_releases();
+	return view;
+}
+
+static void victim_unlink(struct view *view, struct inode *dir, const char *name, struct victim *victim)
+{
+	struct inode *inode = inodes_find(view->inodes, dir, name);
+	const struct stat *st = &victim->backing.st;
+	bool same, was_last;
+
+	if (!inode)
+		return;
+	same = identity_equal(&inode->identity, &victim->backing.identity);
+	was_last = same && (S_ISDIR(st->st_mode) || st->st_nlink <= 1);
+	if (same)
+		inode->link_count = was_last ? 0 : st->st_nlink - 1;
+	if (same && victim->pin)
+		fd_cache_add(view->fds, inode, victim->pin);
+	if (view->is_nfs)
+		handles_find_silly_names(view->handles, inode);
+	inodes_unlink(view->inodes, dir, name, was_last);
+	inodes_put(view->inodes, inode);
+}
+
+static int name_remove(struct view *view, struct inode *dir, const char *name, int flags)
+{
+	GUARD(name_lock(view, dir, name));
+	AUTO(victim_clear) struct victim victim = { 0 };
+	struct change change = {
+		.kind = CHANGE_REMOVE, .dir = dir, .name = name, .lost = &victim.backing.st
+	};
+	AUTO(pin_put) struct pin *pin = NULL;
+	int r = entry_parent(view, dir, name, &pin);
+
+	if (r == 0)
+		r = git_dir_before_loss(view, dir, name, false);
+	if (r == 0)
+		r = victim_examine(view, dir, pin, name, &victim);
+	if (r < 0)
+		return entry_result(view, dir, r);
+	change.mode = victim.backing.st.st_mode;
+	change.lost_dir_fd = pin->fd;
+	change.lost_name = place_stored_name(&dir->place, name);
+	r = gate_enter(view, &change);
+	if (r < 0)
+		return r;
+	r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
+	if (r == -ENOTEMPTY || r == -EEXIST)
+		r = silly_rename_rmdir(view, pin->fd, change.lost_name);
+	if (gate_leave(view, &change, r) == 0)
+		victim_unlink(view, dir, name, &victim);
+	return r;
+}
+
+static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(after_closes(op_view(req)));
+	struct inode *dir = inodes_get(view->inodes, parent);
+	int r = victim_prepare(view, dir, name);
+
+	op_reply(req, r < 0 ? r : name_remove(view, dir, name, 0));
+}
+
+static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct inode *dir = inodes_get(view->inodes, parent);
+	int r = name_remove(view, dir, name, AT_REMOVEDIR);
+
+	if (r == -ENOTEMPTY && git_dir_clear(view, dir, name))
+		r = name_remove(view, dir, name, AT_REMOVEDIR);
+	op_reply(req, r);
+}
+
+/* Fills in what the gate needs to know about both ends of a rename. */
+static int move_examine(struct view *view, struct change *change, const struct pin *to, struct victim *victim)
+{
+	struct place place = place_child(&change->dir->place, change->name);
+	struct backing moved;
+	int r = resolve_name(view, change->dir, change->name, &place, &moved);
+
+	if (r < 0)
+		return entry_result(view, change->dir, r);
+	if (silly_rename_is_hidden(view, change->to_name, moved.identity.ino))
+		return -EPERM;
+	change->mode = moved.st.st_mode;
+	r = victim_prepare(view, change->to_dir, change->to_name);
+	if (r == 0)
+		r = victim_examine(view, change->to_dir, to, change->to_name, victim);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	if (change->kind == CHANGE_EXCHANGE)
+		change->to_mode = victim->backing.st.st_mode;
+	else
+		change->lost = &victim->backing.st;
+	change->lost_dir_fd = to->fd;
+	change->lost_name = place_stored_name(&change->to_dir->place, change->to_name);
+	return 0;
+}
+
+static int name_move_call(struct view *view, const struct change *change, int from_fd, int to_fd,
+			  unsigned flags)
+{
+	const char *from = place_stored_name(&change->dir->place, change->name);
+	const char *to = place_stored_name(&change->to_dir->place, change->to_name);
+	int r = errno_result(renameat2(from_fd, from, to_fd, to, flags));
+
+	/* POSIX allows either for a folder that is not empty, and servers differ. */
+	if (!flags && (r == -ENOTEMPTY || r == -EEXIST))
+		return silly_rename_replace_dir(view, from_fd, from, to_fd, to);
+	return r;
+}
+
+static int name_move(struct view *view, struct change *change, unsigned flags)
+{
+	AUTO(victim_clear) struct victim victim = { 0 };
+	AUTO(storage_unlock) int git_lock_fd = -1;
+	AUTO(pin_put) struct pin *from = NULL;
+	AUTO(pin_put) struct pin *to = NULL;
+	int r = entry_parent(view, change->dir, change->name, &from);
+
+	if (r == 0)
+		r = entry_parent(view, change->to_dir, change->to_name, &to);
+	if (r == 0)
+		r = git_dir_before_loss(view, change->dir, change->name, true);
+	if (r == 0)
+		r = git_dir_before_name(view, change->to_dir, change->to_name,
+					flags & RENAME_EXCHANGE ? change->dir : NULL, change->name,
+					&git_lock_fd);
+	if (r == 0)
+		r = move_examine(view, change, to, &victim);
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r != 0)
+		return r;
+	r = name_move_call(view, change, from->fd, to->fd, flags);
+	if (gate_leave(view, change, r) < 0)
+		return entry_result(view, change->to_dir, r);
+	if (change->lost)
+		victim_unlink(view, change->to_dir, change->to_name, &victim);
+	inodes_rename(view->inodes, change->dir, change->name, change->to_dir, change->to_name,
+		     flags & RENAME_EXCHANGE);
+	git_dir_after_name(view, change->to_dir, change->to_name);
+	if (flags & RENAME_EXCHANGE)
+		git_dir_after_name(view, change->dir, change->name);
+	return 0;
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t to_parent,
+		      const char *to_name, unsigned flags)
+{
+	AUTO(view_unlock) struct view *view = view_lock_exclusive(after_closes(op_view(req)));
+	const struct change asked = {
+		.kind = flags & RENAME_EXCHANGE ? CHANGE_EXCHANGE : CHANGE_RENAME,
+		.dir = inodes_get(view->inodes, parent),
+		.name = name,
+		.to_dir = inodes_get(view->inodes, to_parent),
+		.to_name = to_name,
+	};
+	struct change change = asked;
+	/* RENAME_WHITEOUT would leave a device inode. */
+	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, &change, flags);
+
+	if (r == -ENOTEMPTY && git_dir_clear(view, asked.to_dir, to_name)) {
+		change = asked;
+		r = name_move(view, &change, flags);
+	}
+	op_reply(req, r);
+}
+
+void op_name_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->mknod = op_mknod;
+	ops->mkdir = op_mkdir;
+	ops->symlink = op_symlink;
+	ops->link = op_link;
+	ops->unlink = op_unlink;
+	ops->rmdir = op_rmdir;
+	ops->rename = op_rename;
+}

@@ -1,0 +1,72 @@
+/* What the handlers of the kernel's requests share. Each file of this folder fills in its part of the table. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "fs/view/gate/access.h"
+#include "fs/view/cache/cache-policy.h"
+#include "fs/view/gate/gate.h"
+#include "fs/view/gate/git-dir.h"
+#include "base/guard.h"
+#include "fs/view/inodes/handle.h"
+#include "fs/view/inodes/resolve.h"
+
+/* What may reach the volume of a mode: no set-id bits. */
+#define MODE_ALLOWED (S_IRWXU | S_IRWXG | S_IRWXO | S_ISVTX)
+
+void op_lookup_register(struct fuse_lowlevel_ops *ops);
+void op_name_register(struct fuse_lowlevel_ops *ops);
+void op_attr_register(struct fuse_lowlevel_ops *ops);
+void op_open_register(struct fuse_lowlevel_ops *ops);
+void op_io_register(struct fuse_lowlevel_ops *ops);
+void op_dir_register(struct fuse_lowlevel_ops *ops);
+void op_lock_register(struct fuse_lowlevel_ops *ops);
+void op_xattr_register(struct fuse_lowlevel_ops *ops);
+
+static inline struct view *op_view(fuse_req_t req)
+{
+	return fuse_req_userdata(req);
+}
+
+static inline struct handle *op_handle(const struct fuse_file_info *info)
+{
+	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Answers with an error, or with success for any result that is not negative. */
+static inline void op_reply(fuse_req_t req, int result)
+{
+	/* ENOSYS would switch the operation off for the whole mount. */
+	fuse_reply_err(req, result >= 0 ? 0 : result == -ENOSYS ? EOPNOTSUPP : -result);
+}
+
+/* The inode number and the attributes as the view shows them. */
+ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
+struct stat attr_shown(const struct view *view, const struct backing *backing);
+
+/* A descriptor for changing attributes, when the request names no open file. Only the type may be known. */
+int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **ret, struct backing *ret_backing);
+
+/* Sets a file's size through the gate. is_writable: fd is open for writing, so the mode doesn't matter. */
+int attr_resize(struct view *view, struct inode *inode, int fd, bool is_writable, off_t size);
+
+/* Clears set-id bits that someone else gave a file, before it is written. A root server would keep them. */
+int attr_drop_set_id(int fd, const struct backing *backing);
+
+/*
+ * Both count one lookup, which entry_undo takes back if the kernel never hears of it. The caller holds
+ * tree_lock; for entry_record it also holds the name's lock.
+ */
+int entry_lookup(struct view *view, struct inode *dir, const char *name, struct fuse_entry_param *ret);
+int entry_record(struct view *view, struct inode *dir, const char *name, const struct backing *backing,
+		 struct fuse_entry_param *ret);
+void entry_undo(struct view *view, const struct fuse_entry_param *entry);
+
+/* Answers with the entry, or with result if that is an error. */
+void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry);
+
+/* A change's result, or -ESTALE if it failed because another client has removed or replaced the folder. */
+int entry_result(struct view *view, struct inode *dir, int result);
+
+/* The folder in which a name is to be made or removed. */
+int entry_parent(struct view *view, struct inode *dir, const char *name, struct pin **ret);

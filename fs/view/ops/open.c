@@ -1,0 +1,218 @@
+/* Opening, creating and closing regular files. The kernel opens FIFOs and sockets by itself. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/view/inodes/deferred.h"
+#include "fs/view/cache/notify.h"
+#include "fs/view/locks/lock.h"
+#include "fs/view/ops/op.h"
+#include "fs/view/cache/new-dirs.h"
+#include "fs/volume/storage.h"
+
+/* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
+#define FLAGS_PASSED (O_ACCMODE | O_SYNC | O_DSYNC)
+
+static bool opens_for_writing(const struct fuse_file_info *info)
+{
+	return (info->flags & O_ACCMODE) != O_RDONLY;
+}
+
+/* Running a program opens it for reading. */
+static unsigned denials_of(const struct fuse_file_info *info)
+{
+	return ((info->flags & O_ACCMODE) != O_WRONLY ? DENY_READ : 0) |
+	       (opens_for_writing(info) || (info->flags & O_TRUNC) ? DENY_WRITE : 0);
+}
+
+static void file_attach(struct view *view, struct handle *handle, struct inode *inode, struct pin *pin,
+			struct fuse_file_info *info)
+{
+	inodes_hold(view->inodes, inode);
+	handles_attach(view->handles, handle, inode, pin, opens_for_writing(info));
+	info->fh = (uintptr_t)handle;
+	/* A close matters to record locks, and to what was written to a network volume. */
+	info->noflush = !handle->writable && !locks_had_records(handle);
+	cache_open(view, inode, info);
+}
+
+static void file_close(struct view *view, struct handle *handle)
+{
+	struct inode *inode = handle ? handle->inode : NULL;
+
+	if (handle) {
+		deferred_forget(handle);
+		if (handles_release(view->handles, handle))
+			cache_distrust(view, inode);
+	}
+	if (inode)
+		inodes_put(view->inodes, inode);
+}
+
+/* A copy of its own, so that a reader outlives a change of routes. */
+static int content_open(const struct route *route)
+{
+	AUTO(close) int fd = route ? errno_result(memfd_create("route", MFD_CLOEXEC)) : -ESTALE;
+	int r = fd < 0 ? fd : io_write_all(fd, route->text, strlen(route->text));
+
+	return r < 0 ? r : fd_take(&fd);
+}
+
+static int backing_open(struct view *view, struct inode *inode, const struct fuse_file_info *info)
+{
+	bool changes = opens_for_writing(info) || (info->flags & O_TRUNC);
+	AUTO(pin_put) struct pin *pin = NULL;
+	AUTO(close) int fd = -1;
+	struct backing backing;
+	int r = changes ? gate_may_write(view, inode) : 0;
+
+	if (r < 0 || !S_ISREG(inode->identity.type))
+		return r < 0 ? r : -EINVAL;
+	if (inode->place.is_virtual)
+		return content_open(inode->place.route);
+	r = cache_check_path(view, inode);
+	if (r == 0 && !changes && notify_is_current(view, inode))
+		fd = resolve_to_read(view, inode);
+	if (fd >= 0)
+		return fd_take(&fd);
+	r = r ?: resolve_current(view, inode, &pin, &backing);
+	if (r != 0)
+		return r;
+	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
+	if (fd < 0)
+		return fd;
+	if (changes)
+		r = git_dir_before_change(view, inode) ?: attr_drop_set_id(fd, &backing);
+	if (r == 0 && (info->flags & O_TRUNC))
+		r = attr_resize(view, inode, fd, opens_for_writing(info), 0);
+	return r < 0 ? r : fd_take(&fd);
+}
+
+static bool file_defer(struct view *view, struct inode *inode, struct handle *handle,
+		       struct fuse_file_info *info)
+{
+	if (!cache_open_unasked(view, inode, info) || !deferred_attach(handle, inode))
+		return false;
+	inodes_hold(view->inodes, inode);
+	info->fh = (uintptr_t)handle;
+	info->noflush = !locks_had_records(handle);
+	return true;
+}
+
+static int file_open(struct view *view, struct inode *inode, struct handle *handle, struct fuse_file_info *info)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	int fd = backing_open(view, inode, info);
+
+	if (fd < 0)
+		return fd;
+	pin = pin_new(fd);
+	if (!pin)
+		return -ENOMEM;
+	pin->may_linger = !opens_for_writing(info);
+	file_attach(view, handle, inode, pin, info);
+	return 0;
+}
+
+static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct handle *handle = NULL;
+	int r = access_check_inode(view, inodes_get(view->inodes, id), denials_of(info));
+
+	if (r == 0)
+		r = handles_reserve(view->handles, &handle);
+	if (r == 0 && !file_defer(view, inodes_get(view->inodes, id), handle, info))
+		r = file_open(view, inodes_get(view->inodes, id), handle, info);
+	if (r < 0)
+		op_reply(req, r);
+	if (r < 0 || fuse_reply_open(req, info) < 0)
+		file_close(view, handle);
+}
+
+static int file_create(struct view *view, struct change *change, struct handle *handle,
+		       struct fuse_file_info *info, struct fuse_entry_param *ret)
+{
+	GUARD(name_lock(view, change->dir, change->name));
+	AUTO(storage_unlock) int git_lock_fd = -1;
+	AUTO(pin_put) struct pin *dir = NULL;
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct backing backing;
+	int r = entry_parent(view, change->dir, change->name, &dir);
+
+	if (r == 0)
+		r = access_check_name(view, change->dir, change->name, denials_of(info));
+	if (r == 0)
+		r = git_dir_before_name(view, change->dir, change->name, NULL, NULL, &git_lock_fd);
+	if (r == 0)
+		r = gate_enter(view, change);
+	if (r != 0)
+		return r;
+	r = open_beneath(dir->fd, place_stored_name(&change->dir->place, change->name),
+			 (info->flags & FLAGS_PASSED) | O_CREAT | O_EXCL, change->mode & MODE_ALLOWED);
+	/* Someone else made it first. The kernel must look again, to check its type and permissions. */
+	if (gate_leave(view, change, r < 0 ? r : 0) < 0)
+		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : entry_result(view, change->dir, r);
+	pin = pin_new(r);
+	r = pin ? backing_stat_changed(view, pin->fd, "", &backing) : -ENOMEM;
+	handle->is_new = true;
+	if (r == 0)
+		r = entry_record(view, change->dir, change->name, &backing, ret);
+	if (r != 0)
+		return r;
+	git_dir_after_create(inodes_get(view->inodes, ret->ino), change->name);
+	file_attach(view, handle, inodes_get(view->inodes, ret->ino), pin, info);
+	return 0;
+}
+
+static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+		      struct fuse_file_info *info)
+{
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct change change = {
+		.kind = CHANGE_CREATE, .dir = inodes_get(view->inodes, parent), .name = name, .mode = mode
+	};
+	struct fuse_entry_param entry = { 0 };
+	struct handle *handle = NULL;
+	int r = handles_reserve(view->handles, &handle);
+
+	if (r == 0)
+		r = new_dirs_note(change.dir, file_create(view, &change, handle, info, &entry));
+	if (r < 0)
+		op_reply(req, r);
+	if (r < 0 || fuse_reply_create(req, &entry, info) < 0) {
+		file_close(view, handle);
+		entry_undo(view, &entry);
+	}
+}
+
+static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct view *view = op_view(req);
+	int r = view->volume->is_local ? 0 : handle_flush(op_handle(info));
+
+	if (op_handle(info)->writable && inodes_get(view->inodes, id)->is_git_config) {
+		git_dir_after_write(view_lock(view), inodes_get(view->inodes, id));
+		view_unlock(view);
+	}
+	locks_close(view, op_handle(info), info->lock_owner);
+	op_reply(req, r);
+}
+
+static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	(void)id;
+	locks_release(op_view(req), op_handle(info));
+	file_close(op_view(req), op_handle(info));
+	op_reply(req, 0);
+}
+
+void op_open_register(struct fuse_lowlevel_ops *ops)
+{
+	ops->open = op_open;
+	ops->create = op_create;
+	ops->flush = op_flush;
+	ops->release = op_release;
+}
