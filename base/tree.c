@@ -7,8 +7,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/path.h"
 #include "base/dir.h"
+#include "base/path.h"
 
 /* How often to start again when someone else changes the tree. */
 #define ATTEMPTS 8

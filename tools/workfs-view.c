@@ -1,4 +1,5 @@
-/* The view server. The daemon starts one for each mount, and drives it as fs/view/server/control.h describes. */
+/* The view server. The daemon starts one for each mount, and drives it as fs/view/server/control.h describes.
+ */
 #include "base/log.h"
 #include "fs/view/server/control.h"
 #include "fs/view/server/server.h"

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 #include "worktree/plant.h"
 
 /* The start of gitdir differs between nodes. */

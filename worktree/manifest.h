@@ -18,7 +18,8 @@ int manifest_read(const struct context *context, json_t **ret, struct fault *fau
 /* Raises the generation, and replaces the file durably. The caller holds the context's lease. */
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault);
 
-/* Appends the routes (fs/view/common/route.h) for a view whose root its users see at the absolute path seen_at. */
+/* Appends the routes (fs/view/common/route.h) for a view whose root its users see at the absolute path
+ * seen_at. */
 int manifest_add_routes(const json_t *manifest, const char *context_id, const char *seen_at, json_t *routes);
 
 /*

@@ -7,8 +7,8 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 #include "worktree/scrub.h"
 
 #define EDIT_LOCK "edit"

@@ -7,8 +7,8 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
 #include "worktree/pins.h"

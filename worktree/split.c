@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/view/gate/git-config.h"
 #include "fs/view/common/git-names.h"
+#include "fs/view/gate/git-config.h"
 #include "worktree/plant.h"
 #include "worktree/refs.h"
 

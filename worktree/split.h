@@ -1,6 +1,7 @@
 /*
  * A worktree's own files may be laid out as a git folder, as a test's fixture is. A view splits that like any
- * other (fs/view/gate/git-dir.h), so some of the files that the job's index names are stored under other names.
+ * other (fs/view/gate/git-dir.h), so some of the files that the job's index names are stored under other
+ * names.
  */
 #pragma once
 

@@ -10,12 +10,12 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/context/quota-store.h"
+#include "base/tree.h"
 #include "fs/context/metadata.h"
 #include "fs/context/pack.h"
+#include "fs/context/quota-store.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
-#include "base/tree.h"
 
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 

@@ -2,10 +2,10 @@
 #include <fcntl.h>
 
 #include "base/path.h"
-#include "fs/context/temp-context.h"
-#include "fs/context/quota-store.h"
 #include "fs/context/lifetime.h"
 #include "fs/context/pack.h"
+#include "fs/context/quota-store.h"
+#include "fs/context/temp-context.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/context/quota-store.h"
 #include "fs/context/metadata.h"
 #include "fs/context/pack.h"
+#include "fs/context/quota-store.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 

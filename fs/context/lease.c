@@ -57,8 +57,7 @@ static int holder_write(const struct context *context, const char *node, const c
 			  jsonx_string(node), "inbox", inbox, "address", address ? address->url : NULL, "pin",
 			  address && address->pin[0] ? address->pin : NULL);
 	AUTO(free) char *text = json_dumps(holder, 0);
-	int r = text ? file_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL)
-		     : -ENOMEM;
+	int r = text ? file_replace(context->state_fd, context->state_fd, HOLDER_FILE, text, NULL) : -ENOMEM;
 
 	/* The state's own name must last as long as the first generation does. */
 	if (r >= 0 && generation == 1)

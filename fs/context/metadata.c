@@ -8,9 +8,9 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/timestamp.h"
 #include "fs/context/expiry.h"
 #include "fs/context/lifetime.h"
-#include "base/timestamp.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 

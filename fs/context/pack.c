@@ -7,11 +7,11 @@
 #include <sys/file.h>
 
 #include "base/path.h"
+#include "base/tree.h"
 #include "fs/context/metadata.h"
 #include "fs/context/pack-tree.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
-#include "base/tree.h"
 
 #define PACK_LOCK "pack.lock"
 #define DRAFTS "pack.tmp"

@@ -89,8 +89,8 @@ static void await_writers(const struct context *context)
 	if (usage_file_open(context, &usage_file) < 0 || usage_file_begin(usage_file) < 0)
 		return;
 	round = ++usage_file->page.head.round;
-	while (usage_file_commit(usage_file) == 0 && usage_file_count_others(usage_file, SLOT_CHANGING, round) &&
-	       clock_steady_us() < deadline_us) {
+	while (usage_file_commit(usage_file) == 0 &&
+	       usage_file_count_others(usage_file, SLOT_CHANGING, round) && clock_steady_us() < deadline_us) {
 		usleep(ANSWER_POLL_US);
 		if (usage_file_begin(usage_file) < 0)
 			return;
@@ -98,7 +98,7 @@ static void await_writers(const struct context *context)
 }
 
 int quota_store_set_limits(struct context *context, const struct limits *limits, bool only_if_unset,
-		      struct fault *fault)
+			   struct fault *fault)
 {
 	struct limits current = { 0 };
 

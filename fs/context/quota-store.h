@@ -19,7 +19,7 @@ struct usage {
 
 /* -1 leaves one as it is. Waits a moment for views that are writing, so that a new limit holds on return. */
 int quota_store_set_limits(struct context *context, const struct limits *limits, bool only_if_unset,
-		      struct fault *fault);
+			   struct fault *fault);
 
 int quota_store_read_limits(const struct context *context, struct limits *ret, struct fault *fault);
 

@@ -62,7 +62,8 @@ static int contexts_delete(struct volume *volume, const char *name, struct fault
 	return 0;
 }
 
-int temp_context_release(struct volume *volume, struct temp_context *temp, int64_t patience_ms, struct fault *fault)
+int temp_context_release(struct volume *volume, struct temp_context *temp, int64_t patience_ms,
+			 struct fault *fault)
 {
 	int64_t deadline_us = clock_steady_us() + patience_ms * 1000;
 	char path[sizeof(LOCKS_DIR) + sizeof(temp->name)];

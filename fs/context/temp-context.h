@@ -17,9 +17,11 @@ struct temp_context {
 
 int temp_context_take(struct volume *volume, struct temp_context *temp, struct fault *fault);
 
-/* Deletes its contexts, waiting for those in use, and then the claim. A failure leaves them to temp_context_sweep.
+/* Deletes its contexts, waiting for those in use, and then the claim. A failure leaves them to
+ * temp_context_sweep.
  */
-int temp_context_release(struct volume *volume, struct temp_context *temp, int64_t patience_ms, struct fault *fault);
+int temp_context_release(struct volume *volume, struct temp_context *temp, int64_t patience_ms,
+			 struct fault *fault);
 
 /* Releases the claims that nobody holds. One with a context that is still in use waits for the next sweep. */
 int temp_context_sweep(struct volume *volume, struct fault *fault);

@@ -1,6 +1,6 @@
 /*
- * The quota store's file of usage: one page, rewritten in place so that it needs no room on a full volume. It is
- * never flushed, and a damaged one is started afresh, because all of it can be counted again.
+ * The quota store's file of usage: one page, rewritten in place so that it needs no room on a full volume. It
+ * is never flushed, and a damaged one is started afresh, because all of it can be counted again.
  *
  * Record locks on its first bytes guard the page, ask views to pause, and show which slots' views are alive.
  * A usage file is not thread-safe. Errors are negative errnos.
@@ -47,7 +47,8 @@ struct usage_page {
 };
 
 struct usage_file {
-	struct usage_page page; /* between usage_file_begin and usage_file_commit it is the truth; afterwards a copy */
+	struct usage_page
+		page; /* between usage_file_begin and usage_file_commit it is the truth; afterwards a copy */
 	struct usage_page before;
 	int fd;
 	int slot; /* ours, or -1 */

@@ -183,7 +183,7 @@ static void scan_tree(struct scan *scan, int dir_fd, const char *path, const cha
 }
 
 static int scan_once(struct scan scan, const struct context *context, const json_t *extras,
-		      struct amount *ret)
+		     struct amount *ret)
 {
 	char git[sizeof(STATE_DIR "/" STATE_CONTEXTS "//" USAGE_SCAN_GIT) + CONTEXT_ID_MAX];
 
@@ -204,8 +204,8 @@ static int scan_once(struct scan scan, const struct context *context, const json
 	return scan.error;
 }
 
-static int scan_run(const struct context *context, const json_t *extras, usage_scan_visitor *visitor, void *data,
-		     struct amount *ret)
+static int scan_run(const struct context *context, const json_t *extras, usage_scan_visitor *visitor,
+		    void *data, struct amount *ret)
 {
 	const struct scan start = { .volume = context->volume, .fd = -1, .visitor = visitor, .data = data };
 	int r, attempt = 0;

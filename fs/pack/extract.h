@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "fs/context/pack.h"
 #include "fs/pack/format.h"
 #include "fs/pack/request.h"
-#include "fs/context/pack.h"
 
 struct extractor;
 

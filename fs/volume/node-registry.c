@@ -34,7 +34,8 @@ static int json_fetch(const struct volume *volume, int dir_fd, const char *name,
 	return *ret ? 0 : -EBADMSG;
 }
 
-int node_registry_join(const struct volume *volume, const char *name, const json_t *entry, struct fault *fault)
+int node_registry_join(const struct volume *volume, const char *name, const json_t *entry,
+		       struct fault *fault)
 {
 	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, REGISTRY_DIR);
 	AUTO(storage_unlock) int fd = dir_fd < 0 ? dir_fd : storage_lock(volume, dir_fd, name, LOCK_EX);
@@ -53,7 +54,7 @@ void node_registry_leave(const struct volume *volume, const char *name, int fd)
 }
 
 int node_registry_each_dead(const struct volume *volume, const char *own_name,
-		     bool (*visit)(void *data, const json_t *entry), void *data, struct fault *fault)
+			    bool (*visit)(void *data, const json_t *entry), void *data, struct fault *fault)
 {
 	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, REGISTRY_DIR);
 	AUTO(closedir) DIR *dir = dir_fd < 0 ? NULL : dir_open(dir_fd);
@@ -92,7 +93,8 @@ static void ends_prune(int dir_fd)
 }
 
 /* A torn write reads as no JSON, and the entry that it was for is still there to be tried again. */
-int node_registry_write_end(const struct volume *volume, const char *name, const json_t *end, struct fault *fault)
+int node_registry_write_end(const struct volume *volume, const char *name, const json_t *end,
+			    struct fault *fault)
 {
 	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, ENDS_DIR);
 	AUTO(close)

@@ -11,7 +11,8 @@
 #include "fs/volume/volume.h"
 
 /* Returns the descriptor that holds the lock. */
-int node_registry_join(const struct volume *volume, const char *name, const json_t *entry, struct fault *fault);
+int node_registry_join(const struct volume *volume, const char *name, const json_t *entry,
+		       struct fault *fault);
 
 /* Closes fd. */
 void node_registry_leave(const struct volume *volume, const char *name, int fd);
@@ -21,10 +22,11 @@ void node_registry_leave(const struct volume *volume, const char *name, int fd);
  * entry is NULL if it is not JSON.
  */
 int node_registry_each_dead(const struct volume *volume, const char *own_name,
-		     bool (*visit)(void *data, const json_t *entry), void *data, struct fault *fault);
+			    bool (*visit)(void *data, const json_t *entry), void *data, struct fault *fault);
 
 /* Keeps end for at least 90 days. */
-int node_registry_write_end(const struct volume *volume, const char *name, const json_t *end, struct fault *fault);
+int node_registry_write_end(const struct volume *volume, const char *name, const json_t *end,
+			    struct fault *fault);
 
 /* NULL if none was kept, or it can't be read. */
 json_t *node_registry_read_end(const struct volume *volume, const char *name);

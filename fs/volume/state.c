@@ -7,8 +7,8 @@
 
 #include "base/io.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 
 /* Each further attempt means that someone deleted the context meanwhile. */
 #define ENTER_ATTEMPTS 100

@@ -2,8 +2,8 @@
  * Proof, from the API, that the container in which a job ran has ended.
  *
  * A pod's status doesn't keep that for long, and a context may go unused for days. So each daemon in a pod is
- * on the volume's node registry, and whoever finds that one has died asks the API at once and keeps the answer
- * there. All of this blocks.
+ * on the volume's node registry, and whoever finds that one has died asks the API at once and keeps the
+ * answer there. All of this blocks.
  */
 #pragma once
 
@@ -23,8 +23,8 @@ struct recovery_means {
 };
 
 /*
- * Looks into each daemon on the node registry that has died: at once, and then ever less often. A fault stands until
- * the question that caused it is asked again.
+ * Looks into each daemon on the node registry that has died: at once, and then ever less often. A fault
+ * stands until the question that caused it is asked again.
  */
 int recovery_sweep(struct recovery_means *means, const char *own_name, struct fault *fault);
 

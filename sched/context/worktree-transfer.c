@@ -6,10 +6,10 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/context/quota-store.h"
-#include "fs/volume/storage.h"
-#include "fs/context/usage-scan.h"
 #include "base/tree.h"
+#include "fs/context/quota-store.h"
+#include "fs/context/usage-scan.h"
+#include "fs/volume/storage.h"
 #include "sched/ops/git-task.h"
 #include "worktree/helper.h"
 

@@ -31,7 +31,8 @@ DEFINE_AUTO(policy, policy_unref)
 int policy_judge(const struct policy *policy, const struct subject *subject, struct judgement *ret,
 		 struct fault *fault);
 
-/* The denials that a view of this context enforces, as fs/view/server/control.h's "rules". NULL: no memory. */
+/* The denials that a view of this context enforces, as fs/view/server/control.h's "rules". NULL: no memory.
+ */
 json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context);
 
 /*

@@ -13,8 +13,8 @@
  */
 int obstacle_explain(struct fault *fault);
 
-/* Returns the root that a view's keeper has sent (fs/view/server/control.h). If it was refused, this explains the
- * start's fault. */
+/* Returns the root that a view's keeper has sent (fs/view/server/control.h). If it was refused, this explains
+ * the start's fault. */
 int obstacle_take_view(int keeper_fd, struct fault *fault);
 
 /* Whether this process lacks any of a set, which has the bit 1 << CAP_NAME for each. */

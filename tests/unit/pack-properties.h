@@ -12,9 +12,9 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
+#include "base/tree.h"
 #include "fs/pack/format.h"
 #include "fs/pack/serve.h"
-#include "base/tree.h"
 
 #define FORGED_BYTES 600
 #define FORGED_INODES 8

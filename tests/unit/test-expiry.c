@@ -2,8 +2,8 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "fs/context/expiry.h"
 #include "base/timestamp.h"
+#include "fs/context/expiry.h"
 #include "tests/unit/unit.h"
 
 #define TEN_US INT64_C(1771063200000000) /* 2026-02-14T10:00:00Z */

@@ -18,7 +18,7 @@ static struct inode *root_make(void)
 static struct inode *remember(struct inode *dir, const char *name, uint64_t ino, mode_t type)
 {
 	return inodes_remember(inodes, dir, name, &(struct place){ 0 },
-			      &(struct identity){ .ino = ino, .type = type });
+			       &(struct identity){ .ino = ino, .type = type });
 }
 
 static const struct {
@@ -41,11 +41,11 @@ START_TEST(one_inode_for_one_inode)
 	struct inode *root = root_make(), *first, *second;
 
 	first = inodes_remember(inodes, root, "a", &(struct place){ 0 },
-			       &(struct identity){ 1, 5, 9, S_IFREG });
+				&(struct identity){ 1, 5, 9, S_IFREG });
 	if (sightings[_i].removed)
 		inodes_unlink(inodes, root, "a", true);
 	second = inodes_remember(inodes, root, "b", &(struct place){ .zone = sightings[_i].zone },
-				&sightings[_i].second);
+				 &sightings[_i].second);
 	ck_assert_msg((first == second) == sightings[_i].same, "%s", sightings[_i].reason);
 }
 END_TEST
@@ -68,7 +68,7 @@ END_TEST
 START_TEST(names_form_no_cycle)
 {
 	struct inode *outer = remember(root_make(), "a", 2, S_IFDIR),
-		    *inner = remember(outer, "b", 3, S_IFDIR);
+		     *inner = remember(outer, "b", 3, S_IFDIR);
 	struct inode *again = remember(inner, "a", 2, S_IFDIR);
 	AUTO(free) char *path = NULL;
 

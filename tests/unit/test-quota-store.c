@@ -1,7 +1,7 @@
 #include <sys/resource.h>
 
-#include "fs/context/usage-file.h"
 #include "fs/context/quota-store.h"
+#include "fs/context/usage-file.h"
 #include "tests/unit/volume-fixture.h"
 
 #define STATE ".workfs/contexts/demo/"
@@ -114,7 +114,8 @@ START_TEST(a_slice_counts_as_used_once_its_view_is_dead)
 	ck_assert_int_eq(usage_file_commit(usage_file), 0);
 	usage_file_close(dead);
 	ck_assert_int_eq(usage_file_begin(usage_file), 0);
-	ck_assert(usage_file->page.head.used.bytes == 100 && usage_file->page.head.is_stale && !usage_file_slices(usage_file).bytes);
+	ck_assert(usage_file->page.head.used.bytes == 100 && usage_file->page.head.is_stale &&
+		  !usage_file_slices(usage_file).bytes);
 }
 END_TEST
 

@@ -8,8 +8,8 @@
 
 #include <jansson.h>
 
-#include "fs/context/temp-context.h"
 #include "fs/context/context.h"
+#include "fs/context/temp-context.h"
 #include "tools/client/places.h"
 
 enum side {
@@ -31,7 +31,7 @@ struct testbed {
 
 #define TESTBED_INIT                                                                                         \
 	{                                                                                                    \
-		.home_fd = -1, .temp.fd = -1, .work_fds = { -1, -1 }, .backing_fd = -1                      \
+		.home_fd = -1, .temp.fd = -1, .work_fds = { -1, -1 }, .backing_fd = -1                       \
 	}
 
 /* Opens the volume, and removes what killed runs left there and on this machine. */

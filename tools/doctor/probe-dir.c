@@ -6,8 +6,8 @@
 
 #include "base/io.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 
 #define PREFIX ".workfs-doctor."
 #define RANDOM_DIGITS 16

@@ -8,8 +8,8 @@
 #include <git2/sys/repository.h>
 #include <stdio.h>
 
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 #include "worktree/objects.h"
 #include "worktree/plant.h"
 #include "worktree/transfer/import.h"

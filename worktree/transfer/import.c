@@ -13,8 +13,8 @@
 
 #include "base/jsonfile.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/volume/storage.h"
 #include "worktree/admin.h"
 #include "worktree/manifest.h"
 #include "worktree/offer.h"

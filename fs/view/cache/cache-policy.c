@@ -8,10 +8,10 @@
 #include <string.h>
 
 #include "fs/view/cache/invalidate.h"
-#include "fs/view/cache/notify.h"
-#include "fs/view/ops/op.h"
-#include "fs/view/inodes/stamp.h"
 #include "fs/view/cache/new-dirs.h"
+#include "fs/view/cache/notify.h"
+#include "fs/view/inodes/stamp.h"
+#include "fs/view/ops/op.h"
 
 #define LONG_TIMEOUT_S 86400.0
 #define SHORT_TIMEOUT_S 0.9
@@ -159,7 +159,8 @@ void cache_name_changed(struct view *view, struct inode *dir, const char *name)
 static bool data_is_current(struct view *view, struct inode *inode, int fd, bool may_write)
 {
 	bool is_shared = inodes_is_shared(view->inodes, inode), changed = false;
-	uint64_t stamp = may_write || (view->for_jobs && inode->is_checked) ? 0 : stamp_read(view->volume, fd);
+	uint64_t stamp =
+		may_write || (view->for_jobs && inode->is_checked) ? 0 : stamp_read(view->volume, fd);
 	GUARD(&view->cache_policy->lock);
 
 	if (!view->for_jobs || !inode->is_checked) {
@@ -272,14 +273,16 @@ bool cache_keeps_listings(const struct view *view)
 /* On network storage a file's data stays, for the next open to judge, unless it is open already. */
 static int inode_take_back(struct view *view, struct inode *inode)
 {
-	bool data_stays = !view->volume->is_local && S_ISREG(inode->identity.type) && !inode->place.is_virtual;
+	bool data_stays =
+		!view->volume->is_local && S_ISREG(inode->identity.type) && !inode->place.is_virtual;
 	int r = invalidate_names(view, inode);
 
 	if (data_stays) {
 		GUARD(&view->cache_policy->lock);
 		inode->is_checked = false;
 	}
-	return first_error(r, invalidate_inode(view, inode, !data_stays || inodes_is_shared(view->inodes, inode)));
+	return first_error(
+		r, invalidate_inode(view, inode, !data_stays || inodes_is_shared(view->inodes, inode)));
 }
 
 /* Takes a list that is due, or full. */
@@ -344,7 +347,8 @@ static int stale_drop(struct view *view, const struct stale *stale)
 	for (size_t offset = 0; (inode = stale_next(stale, &offset, &name));) {
 		if (!*name && inode->is_gone)
 			r = first_error(r, invalidate_names(view, inode));
-		r = first_error(r, *name ? invalidate_name(view, inode, name) : invalidate_inode(view, inode, true));
+		r = first_error(r, *name ? invalidate_name(view, inode, name)
+					 : invalidate_inode(view, inode, true));
 	}
 	return r;
 }

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "fs/view/inodes/inode.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/inode.h"
 
 struct backing;
 struct fuse_conn_info;

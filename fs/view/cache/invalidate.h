@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "fs/view/inodes/inode.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/inode.h"
 
 /* An inode's attributes and, if asked, its data, target or listing. */
 int invalidate_inode(struct view *view, struct inode *inode, bool with_data);

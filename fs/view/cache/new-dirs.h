@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include "fs/view/inodes/inode.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/inode.h"
 
 /* The view has just made this folder. Under tree_lock. */
 void new_dirs_begin(const struct view *view, struct inode *dir);

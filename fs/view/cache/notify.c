@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "base/path.h"
-#include "fs/view/common/git-names.h"
 #include "base/guard.h"
+#include "base/path.h"
 #include "fs/view/cache/watch.h"
+#include "fs/view/common/git-names.h"
 
 #define STALE_BYTES_MAX (1024 * 1024)
 
@@ -117,7 +117,7 @@ static int inode_watch(struct view *view, int fd, struct inode *inode, struct ba
 }
 
 void follow_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,
-		 struct backing *backing)
+		  struct backing *backing)
 {
 	struct notify *notify = view->notify;
 	AUTO(close) int fd = -1;

@@ -1,6 +1,6 @@
 /* In a view that is not for jobs, checks a path that the kernel trusts against the volume. */
-#include "fs/view/cache/notify.h"
 #include "fs/view/cache/cache-policy.h"
+#include "fs/view/cache/notify.h"
 #include "fs/view/inodes/resolve.h"
 
 /* Keeps looking up all of a file's names from taking quadratic time. */
@@ -15,8 +15,8 @@ static bool chain_is_current(struct view *view, struct inode *start)
 	struct inode_name name;
 
 	inodes_hold(view->inodes, inode);
-	while (!(is_done = place_is_anchor(&inode->place) || (layout && inode->layout == layout)) && current &&
-	       inodes_name(view->inodes, inode, 0, &name)) {
+	while (!(is_done = place_is_anchor(&inode->place) || (layout && inode->layout == layout)) &&
+	       current && inodes_name(view->inodes, inode, 0, &name)) {
 		is_watched = is_watched && name.dir->is_watched;
 		current = resolve_matches(view, &name, inode);
 		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */

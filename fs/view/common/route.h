@@ -66,7 +66,8 @@ struct place {
 	bool is_virtual; /* has no backing file */
 	bool hidden;
 	bool is_untrusted; /* beneath a folder or map_name route: whatever is there, a job may have written */
-	atomic_bool is_split; /* of a folder's inode alone: git-dir.h has found the jobs' files stored apart */
+	atomic_bool
+		is_split; /* of a folder's inode alone: git-dir.h has found the jobs' files stored apart */
 };
 
 /* Returns the root, with the context's own folder beneath it. NULL counts as no routes. Not thread-safe. */

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "fs/view/inodes/fd-cache.h"
 #include "fs/view/cache/cache-policy.h"
-#include "fs/view/gate/gate.h"
-#include "fs/view/inodes/handle.h"
-#include "fs/view/gate/quota.h"
 #include "fs/view/common/rules.h"
+#include "fs/view/gate/gate.h"
+#include "fs/view/gate/quota.h"
+#include "fs/view/inodes/fd-cache.h"
+#include "fs/view/inodes/handle.h"
 
 #define FD_CACHE_SIZE 128
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
@@ -73,7 +73,8 @@ int view_start(struct view *view, struct fault *fault)
 	view->handles = handles_new(open_file_budget(), view->quota);
 	view->gate = gate_new();
 	view->cache_policy = cache_policy_new();
-	if (!view->fds || !view->inodes || !view->quota || !view->handles || !view->gate || !view->cache_policy)
+	if (!view->fds || !view->inodes || !view->quota || !view->handles || !view->gate ||
+	    !view->cache_policy)
 		return fault_set(fault, -ENOMEM, "set up the view");
 	return 0;
 }

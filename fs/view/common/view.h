@@ -31,8 +31,8 @@ struct view {
 	bool is_serving; /* the kernel's requests are being read; the control thread's */
 
 	/*
-	 * Exclusive to rename or to replace the routes or rules, and shared to use an inode's name or place or
-	 * to pass the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
+	 * Exclusive to rename or to replace the routes or rules, and shared to use an inode's name or place
+	 * or to pass the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
 	 */
 	pthread_rwlock_t tree_lock;
 	/* Each makes one step of looking up, making or removing a name and recording the result. */

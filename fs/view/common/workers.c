@@ -12,8 +12,8 @@
 #include "base/guard.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/common/polling.h"
-#include "fs/view/server/server.h"
 #include "fs/view/common/view.h"
+#include "fs/view/server/server.h"
 
 #define IDLE_MAX 4
 #define STACK_SIZE (512 * 1024)

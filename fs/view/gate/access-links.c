@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/guard.h"
 #include "base/path.h"
 #include "fs/view/gate/access.h"
-#include "base/guard.h"
 
 #define SEARCH_ENTRIES_MAX 200000
 #define SEARCH_DEPTH_MAX 32

@@ -135,7 +135,7 @@ int access_check_change(struct view *view, const struct change *change)
 	case CHANGE_LINK:
 		return check_link(view, change)
 			       ?: (S_ISLNK(change->inode->identity.type) ? access_check_symlink(view, change)
-									: 0);
+									 : 0);
 	case CHANGE_REMOVE:
 		return access_check_name(view, change->dir, change->name, DENY_DELETE)
 			       ?: verdict_keep(view, change->dir, change->name);

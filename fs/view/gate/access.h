@@ -1,13 +1,13 @@
 /*
- * Applies the view's file rules. A request names an inode, not a path, so an inode is denied whatever is denied
- * to any of its names. No change may give a file a name that escapes a rule. A refusal is -EACCES.
+ * Applies the view's file rules. A request names an inode, not a path, so an inode is denied whatever is
+ * denied to any of its names. No change may give a file a name that escapes a rule. A refusal is -EACCES.
  *
  * Without rules each function is one test. Thread-safe. The caller holds tree_lock, unless noted.
  */
 #pragma once
 
-#include "fs/view/gate/gate.h"
 #include "fs/view/common/rules.h"
+#include "fs/view/gate/gate.h"
 
 /* wanted is the DENY_ flags that would forbid the access. */
 int access_check_inode(struct view *view, struct inode *inode, unsigned wanted);

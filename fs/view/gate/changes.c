@@ -48,17 +48,18 @@ struct findings {
 };
 
 static struct entry **bucket_of(const struct changes *changes, const struct entry *parent, const char *name,
-			       size_t size)
+				size_t size)
 {
 	return &changes->buckets[XXH64(name, size, (uintptr_t)parent) & (changes->bucket_count - 1)];
 }
 
 static struct entry *entry_find(const struct changes *changes, const struct entry *parent, const char *name,
-			      size_t size)
+				size_t size)
 {
 	struct entry *entry = *bucket_of(changes, parent, name, size);
 
-	while (entry && (entry->parent != parent || strncmp(entry->name, name, size) != 0 || entry->name[size]))
+	while (entry &&
+	       (entry->parent != parent || strncmp(entry->name, name, size) != 0 || entry->name[size]))
 		entry = entry->next_in_bucket;
 	return entry;
 }
@@ -172,8 +173,8 @@ static bool entry_stayed(const struct entry *entry)
 /* Forgets an entry of "now", and the folders above it, for as long as they say nothing. */
 static void entry_prune(struct changes *changes, struct entry *entry)
 {
-	while (entry && entry->parent && !entry->written && entry_stayed(entry) && !entry_first_child(entry) &&
-	       !entry_first_child(entry->twin)) {
+	while (entry && entry->parent && !entry->written && entry_stayed(entry) &&
+	       !entry_first_child(entry) && !entry_first_child(entry->twin)) {
 		struct entry *parent = entry->parent;
 
 		entry_free_leaf(changes, entry->twin);
@@ -183,7 +184,8 @@ static void entry_prune(struct changes *changes, struct entry *entry)
 }
 
 /* The entry for a name that exists. One that is met for the first time has been in its folder all along. */
-static struct entry *entry_existing(struct changes *changes, struct entry *parent, const char *name, size_t size)
+static struct entry *entry_existing(struct changes *changes, struct entry *parent, const char *name,
+				    size_t size)
 {
 	struct entry *entry = entry_find(changes, parent, name, size);
 
@@ -222,7 +224,7 @@ static struct entry *entry_at(struct changes *changes, const char *path)
 
 /* Empties the place at path, and returns its folder. occupied: something was there, logged or not. */
 static struct entry *place_clear(struct changes *changes, const char *path, bool occupied,
-				const char **ret_name)
+				 const char **ret_name)
 {
 	struct entry *folder = folder_of(changes, path, ret_name), *entry;
 	size_t size = strlen(*ret_name);
@@ -230,7 +232,7 @@ static struct entry *place_clear(struct changes *changes, const char *path, bool
 	if (!folder)
 		return NULL;
 	entry = occupied ? entry_existing(changes, folder, *ret_name, size)
-			: entry_find(changes, folder, *ret_name, size);
+			 : entry_find(changes, folder, *ret_name, size);
 	if (entry)
 		entry_free(changes, entry);
 	return folder;
@@ -407,7 +409,8 @@ static void judge_before(struct findings *findings, const struct entry *before, 
 		findings_add(findings, DELETED, before);
 }
 
-/* Shows judge each entry beneath root, folders first, with the other tree's entry at the same path or NULL. */
+/* Shows judge each entry beneath root, folders first, with the other tree's entry at the same path or NULL.
+ */
 static void tree_judge(const struct changes *changes, const struct entry *root, struct findings *findings,
 		       void (*judge)(struct findings *, const struct entry *, const struct entry *))
 {
@@ -418,7 +421,8 @@ static void tree_judge(const struct changes *changes, const struct entry *root, 
 	while (entry || folder != root) {
 		if (entry) {
 			const struct entry *match =
-				unmatched ? NULL : entry_find(changes, peer, entry->name, strlen(entry->name));
+				unmatched ? NULL
+					  : entry_find(changes, peer, entry->name, strlen(entry->name));
 
 			judge(findings, entry, match);
 			unmatched += !match;
@@ -432,7 +436,7 @@ static void tree_judge(const struct changes *changes, const struct entry *root, 
 		else
 			peer = peer->parent;
 		entry = list_member(&folder->parent->children, folder->sibling.next,
-				   offsetof(struct entry, sibling));
+				    offsetof(struct entry, sibling));
 		folder = folder->parent;
 	}
 }

@@ -1,14 +1,14 @@
 #include "fs/view/gate/gate.h"
 
+#include "base/guard.h"
 #include "base/path.h"
+#include "fs/view/cache/cache-policy.h"
+#include "fs/view/common/meter.h"
 #include "fs/view/gate/access.h"
 #include "fs/view/gate/changes.h"
-#include "fs/view/cache/cache-policy.h"
 #include "fs/view/gate/git-dir.h"
-#include "base/guard.h"
-#include "fs/view/common/meter.h"
-#include "fs/view/gate/quota.h"
 #include "fs/view/gate/path-watch.h"
+#include "fs/view/gate/quota.h"
 
 #define GATE_JOBS_MAX 4096
 
@@ -88,7 +88,7 @@ static int check_routes(const struct view *view, const struct change *change)
 	case CHANGE_LINK:
 		r = check_name(change->dir, change->name, false);
 		return r == 0 && (inode->place.route || inode->place.zone != change->dir->place.zone) ? -EXDEV
-												    : r;
+												      : r;
 	case CHANGE_RENAME:
 	case CHANGE_EXCHANGE:
 		return check_move(change);
@@ -155,7 +155,8 @@ static const char *logged_path(struct view *view, const struct inode *dir, const
 	return path;
 }
 
-static void log_name(struct view *view, const struct change *change, const struct inode *dir, const char *name)
+static void log_name(struct view *view, const struct change *change, const struct inode *dir,
+		     const char *name)
 {
 	GUARD(&view->gate->lock);
 	AUTO(free) char *storage = NULL;

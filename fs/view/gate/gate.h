@@ -13,9 +13,9 @@
 
 #include <sys/stat.h>
 
-#include "fs/view/inodes/inode.h"
-#include "fs/view/common/view.h"
 #include "fs/context/usage-scan.h"
+#include "fs/view/common/view.h"
+#include "fs/view/inodes/inode.h"
 
 enum change_kind {
 	CHANGE_CREATE,     /* dir, name, mode, and the length of a symbolic link's target */

@@ -7,12 +7,12 @@
 
 #include "base/io.h"
 #include "base/path.h"
-#include "fs/view/gate/git-config.h"
-#include "fs/view/common/git-names.h"
-#include "fs/view/inodes/silly-rename.h"
-#include "fs/view/gate/quota.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/view/common/git-names.h"
+#include "fs/view/gate/git-config.h"
+#include "fs/view/gate/quota.h"
+#include "fs/view/inodes/silly-rename.h"
+#include "fs/volume/storage.h"
 
 #define COPY_DEPTH_MAX 16
 

@@ -1,8 +1,8 @@
 /* The inodes that are open through the view, for the quota. Not thread-safe. */
 #pragma once
 
-#include "fs/view/inodes/handle.h"
 #include "fs/context/usage-scan.h"
+#include "fs/view/inodes/handle.h"
 
 struct open_file {
 	struct table_item item;

@@ -89,10 +89,10 @@ static void take_slice(struct reservation *reservation, struct slot *slot, struc
 	const struct usage_head *head = &reservation->usage_file->page.head;
 	struct amount taken = amount_add(head->used, usage_file_slices(reservation->usage_file));
 
-	reservation->available.bytes =
-		slice_size(reservation->limits.bytes, taken.bytes, need.bytes, SLICE_BYTES_MAX, head->is_counted);
+	reservation->available.bytes = slice_size(reservation->limits.bytes, taken.bytes, need.bytes,
+						  SLICE_BYTES_MAX, head->is_counted);
 	reservation->available.inodes = slice_size(reservation->limits.inodes, taken.inodes, need.inodes,
-					       SLICE_INODES_MAX, head->is_counted);
+						   SLICE_INODES_MAX, head->is_counted);
 	slot->slice = amount_add(reservation->held, reservation->available);
 }
 
@@ -140,9 +140,10 @@ int reservation_commit(struct reservation *reservation, enum slot_state state, s
 	reservation->owes_notice |= usage_file->page.head.used.bytes != usage_file->before.head.used.bytes;
 	reservation->head = usage_file->page.head;
 	reservation->visited_us = clock_steady_us();
-	reservation->is_alone =
-		r == 0 && state != SLOT_FREE && !usage_file_count_others(usage_file, SLOT_HOLDING, USAGE_ANY_ROUND);
-	reservation->is_only_writer = r == 0 && !usage_file_count_others(usage_file, SLOT_CHANGING, USAGE_ANY_ROUND);
+	reservation->is_alone = r == 0 && state != SLOT_FREE &&
+				!usage_file_count_others(usage_file, SLOT_HOLDING, USAGE_ANY_ROUND);
+	reservation->is_only_writer =
+		r == 0 && !usage_file_count_others(usage_file, SLOT_CHANGING, USAGE_ANY_ROUND);
 	reservation->grown = reservation->freed = nothing;
 	reservation->was_changed = reservation->is_unsure = false;
 	if (r == 0 && state > reservation->state)
@@ -159,7 +160,8 @@ int reservation_visit(struct reservation *reservation, enum slot_state state, st
 	return r < 0 ? r : reservation_commit(reservation, state, need);
 }
 
-/* False while another view asks for quiet. A quota store that fails stops only growth, in reservation_reserve. */
+/* False while another view asks for quiet. A quota store that fails stops only growth, in
+ * reservation_reserve. */
 static bool start_changing(struct reservation *reservation, bool is_patient)
 {
 	bool waits;
@@ -238,12 +240,14 @@ static bool report_can_wait(const struct reservation *reservation)
 {
 	return !reservation->context->volume->is_local && reservation->is_alone && !reservation->is_unsure &&
 	       amount_is_zero(reservation->freed) &&
-	       clock_steady_us() - reservation->visited_us < REPORT_NETWORK_US && !usage_file_has_news(reservation->usage_file);
+	       clock_steady_us() - reservation->visited_us < REPORT_NETWORK_US &&
+	       !usage_file_has_news(reservation->usage_file);
 }
 
 static void tick(struct reservation *reservation)
 {
-	bool goes_on = reservation->state == SLOT_CHANGING && (reservation->was_used || reservation->in_flight) &&
+	bool goes_on = reservation->state == SLOT_CHANGING &&
+		       (reservation->was_used || reservation->in_flight) &&
 		       !usage_file_is_paused(reservation->usage_file);
 
 	reservation->was_used = false;

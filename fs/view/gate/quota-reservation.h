@@ -1,6 +1,6 @@
 /*
- * One view's dealings with the quota store. The quota store's usage plus all slices is never below what views have put
- * on the volume, because:
+ * One view's dealings with the quota store. The quota store's usage plus all slices is never below what views
+ * have put on the volume, because:
  *
  *   - A view says that it is changing files before it does, and grows them only within its slice.
  *   - What it frees is credited only if no other view had a slot meanwhile: that one might have the file
@@ -12,9 +12,9 @@
 
 #include <pthread.h>
 
-#include "fs/view/gate/open-files.h"
-#include "fs/context/usage-file.h"
 #include "fs/context/quota-store.h"
+#include "fs/context/usage-file.h"
+#include "fs/view/gate/open-files.h"
 
 struct reservation {
 	struct context *context;
@@ -49,7 +49,8 @@ struct reservation {
 /* Returns a negative errno if the thread that reports can't be started. */
 int reservation_start(struct reservation *reservation, struct context *context);
 
-/* Locks the quota store and reports to it. reservation_commit follows, and takes a slice that covers need if it can.
+/* Locks the quota store and reports to it. reservation_commit follows, and takes a slice that covers need if
+ * it can.
  */
 int reservation_begin(struct reservation *reservation);
 int reservation_commit(struct reservation *reservation, enum slot_state state, struct amount need);

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 
+#include "base/guard.h"
 #include "base/jsonx.h"
 #include "fs/view/cache/cache-policy.h"
-#include "base/guard.h"
-#include "fs/view/inodes/silly-rename.h"
 #include "fs/view/gate/recount.h"
 #include "fs/view/inodes/resolve.h"
+#include "fs/view/inodes/silly-rename.h"
 #include "fs/volume/state.h"
 
 #define INODE_LOCKS 64
@@ -163,7 +163,8 @@ int quota_enter(struct quota *quota, struct change *change)
 			return r;
 
 		GUARD(&quota->reservation.lock);
-		if (!quota->reservation.usage_file || !recount_make_room(&quota->recount, change->charge.need))
+		if (!quota->reservation.usage_file ||
+		    !recount_make_room(&quota->recount, change->charge.need))
 			return r;
 	}
 	return 0;
@@ -216,7 +217,8 @@ static struct amount record_size(struct quota *quota, const struct change *chang
 
 static void record_loss(struct reservation *reservation, const struct change *change)
 {
-	struct open_file *file = open_files_find(&reservation->files, change->lost->st_dev, change->lost->st_ino);
+	struct open_file *file =
+		open_files_find(&reservation->files, change->lost->st_dev, change->lost->st_ino);
 
 	if (change->charge.links == 0)
 		reservation->is_unsure = true;

@@ -1,6 +1,7 @@
 /*
- * The gate's quota: what each change costs, and whether it fits. quota-reservation.h deals with the quota store, and
- * recount.h corrects it. Thread-safe. Its locks come after a name's: an inode's, then the reservation's.
+ * The gate's quota: what each change costs, and whether it fits. quota-reservation.h deals with the quota
+ * store, and recount.h corrects it. Thread-safe. Its locks come after a name's: an inode's, then the
+ * reservation's.
  */
 #pragma once
 

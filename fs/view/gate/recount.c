@@ -3,9 +3,9 @@
 #include <fcntl.h>
 
 #include "base/clock.h"
+#include "base/guard.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "base/guard.h"
 
 #define USAGE_KEY "disk_usage_bytes"
 
@@ -27,7 +27,8 @@ static const struct amount nothing;
 static int64_t cost_us(const struct recount *recount)
 {
 	const struct reservation *reservation = recount->reservation;
-	int64_t inodes = reservation->head.used.inodes < INT32_MAX ? reservation->head.used.inodes : INT32_MAX;
+	int64_t inodes =
+		reservation->head.used.inodes < INT32_MAX ? reservation->head.used.inodes : INT32_MAX;
 
 	return inodes * (reservation->context->volume->is_local ? LOCAL_US_PER_INODE : NETWORK_US_PER_INODE);
 }
@@ -138,10 +139,12 @@ static void quiet_begin(struct recount *recount)
 	recount->is_pausing = true;
 	reservation_pause(reservation);
 	deadline_us = clock_steady_us() + ANSWER_WAIT_US + cost_us(recount);
-	while (usage_file_set_pause(reservation->usage_file, true) == -EAGAIN && clock_steady_us() < deadline_us)
+	while (usage_file_set_pause(reservation->usage_file, true) == -EAGAIN &&
+	       clock_steady_us() < deadline_us)
 		reservation_sleep(reservation);
 	deadline_us = clock_steady_us() + ANSWER_WAIT_US;
-	while (refresh(reservation) == 0 && others_are_changing(reservation) && clock_steady_us() < deadline_us)
+	while (refresh(reservation) == 0 && others_are_changing(reservation) &&
+	       clock_steady_us() < deadline_us)
 		reservation_sleep(reservation);
 }
 
@@ -175,7 +178,8 @@ void recount_catch_up(struct recount *recount)
 
 static bool fits(struct reservation *reservation, struct amount need)
 {
-	return reservation_visit(reservation, SLOT_CHANGING, need) == 0 && amount_fits(need, reservation->available);
+	return reservation_visit(reservation, SLOT_CHANGING, need) == 0 &&
+	       amount_fits(need, reservation->available);
 }
 
 /* Whether the quota store would have room if no view had a slice. */
@@ -185,7 +189,8 @@ static bool would_fit(const struct reservation *reservation, struct amount need)
 
 	return reservation->head.is_counted &&
 	       (!need.bytes || reservation->limits.bytes <= 0 || total.bytes <= reservation->limits.bytes) &&
-	       (!need.inodes || reservation->limits.inodes <= 0 || total.inodes <= reservation->limits.inodes);
+	       (!need.inodes || reservation->limits.inodes <= 0 ||
+		total.inodes <= reservation->limits.inodes);
 }
 
 bool recount_make_room(struct recount *recount, struct amount need)
@@ -195,11 +200,12 @@ bool recount_make_room(struct recount *recount, struct amount need)
 			   clock_steady_us() >= due_us(recount) || afford(recount, 0);
 	bool has_room;
 
-	if (!is_in_doubt && reservation->head.is_counted && !reservation->head.is_stale && reservation->is_alone &&
-	    !would_fit(reservation, need))
+	if (!is_in_doubt && reservation->head.is_counted && !reservation->head.is_stale &&
+	    reservation->is_alone && !would_fit(reservation, need))
 		return false;
 	quiet_begin(recount);
-	if (!would_fit(reservation, need) && (is_in_doubt || reservation->head.is_stale || !reservation->head.is_counted))
+	if (!would_fit(reservation, need) &&
+	    (is_in_doubt || reservation->head.is_stale || !reservation->head.is_counted))
 		walk(recount);
 	has_room = fits(reservation, need);
 	quiet_end(recount);
@@ -259,7 +265,8 @@ void recount_settle(struct recount *recount)
 	if (recount->is_suspect && !reservation->usage_file)
 		refresh(reservation);
 	if (reservation->usage_file && !others_are_changing(reservation) &&
-	    (!reservation->head.is_counted || (reservation->head.is_stale && cost_us(recount) <= ALLOWANCE_MAX_US) ||
+	    (!reservation->head.is_counted ||
+	     (reservation->head.is_stale && cost_us(recount) <= ALLOWANCE_MAX_US) ||
 	     (recount->is_suspect && afford(recount, ALLOWANCE_MAX_US / 2))))
 		walk(recount);
 	reservation_resume(reservation);
@@ -298,7 +305,8 @@ static void *background_run(void *data)
 		bool may_miss = reservation->state == SLOT_CHANGING && !recount->is_exclusive;
 		bool walks = recount->is_wanted || (is_news && (reservation->head.is_stale || may_miss));
 		int64_t walk_us = walks && !recount->walks ? due_us(recount) : INT64_MAX;
-		int64_t notice_us = reservation->owes_notice ? recount->noticed_us + INTERVAL_MIN_US : INT64_MAX;
+		int64_t notice_us =
+			reservation->owes_notice ? recount->noticed_us + INTERVAL_MIN_US : INT64_MAX;
 		int64_t now_us = clock_steady_us();
 
 		if (now_us >= notice_us) {
@@ -309,7 +317,8 @@ static void *background_run(void *data)
 		} else if (walk_us == INT64_MAX && notice_us == INT64_MAX) {
 			pthread_cond_wait(&reservation->woken, &reservation->lock);
 		} else {
-			reservation_wait(reservation, &reservation->woken, walk_us < notice_us ? walk_us : notice_us);
+			reservation_wait(reservation, &reservation->woken,
+					 walk_us < notice_us ? walk_us : notice_us);
 		}
 	}
 	return NULL;

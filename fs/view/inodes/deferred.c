@@ -75,7 +75,8 @@ int deferred_open_all(struct view *view, struct inode *inode)
 
 	inode->never_defers = true;
 	LIST_EACH (handle, &deferred.handles, struct handle, of_deferred) {
-		int r = handle->inode == inode || S_ISDIR(inode->identity.type) ? handle_open(view, handle) : 0;
+		int r = handle->inode == inode || S_ISDIR(inode->identity.type) ? handle_open(view, handle)
+										: 0;
 
 		/* A file that someone else has replaced is lost to its reader either way. */
 		if (r < 0 && r != -ESTALE)

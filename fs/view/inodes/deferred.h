@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "fs/view/inodes/handle.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/handle.h"
 
 /* Stands in for handles_attach. False if the file must be opened now. */
 bool deferred_attach(struct handle *handle, struct inode *inode);

@@ -6,8 +6,8 @@
 #include <xxhash.h>
 
 #include "base/guard.h"
-#include "fs/view/inodes/silly-rename.h"
 #include "fs/view/inodes/resolve.h"
+#include "fs/view/inodes/silly-rename.h"
 #include "fs/volume/storage.h"
 
 #define SNAPSHOT_BYTES_MAX (16 << 20)

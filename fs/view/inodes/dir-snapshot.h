@@ -10,8 +10,8 @@
 #pragma once
 
 #include "base/list.h"
-#include "fs/view/inodes/inode.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/inode.h"
 
 /* No entry has an offset this low. Asking for what follows one begins a new listing. */
 #define DIR_OFFSET_START (INT64_C(1) << 32)

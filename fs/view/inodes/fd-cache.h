@@ -12,7 +12,7 @@
 struct pin {
 	int fd;
 	atomic_uint refs;
-	bool may_linger;   /* nothing depends on when it is closed; set before it is shared */
+	bool may_linger;     /* nothing depends on when it is closed; set before it is shared */
 	struct inode *inode; /* the cache's lock, like the list */
 	struct list recent;
 };

@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 
-#include "base/log.h"
 #include "base/guard.h"
-#include "fs/view/inodes/silly-rename.h"
+#include "base/log.h"
 #include "fs/view/gate/open-files.h"
 #include "fs/view/gate/quota.h"
+#include "fs/view/inodes/silly-rename.h"
 
 struct handles {
 	struct quota *quota;

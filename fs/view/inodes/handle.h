@@ -7,7 +7,7 @@ struct handles;
 struct quota;
 
 struct handle {
-	struct pin *pin;   /* the open file; NULL until handles_attach */
+	struct pin *pin;     /* the open file; NULL until handles_attach */
 	struct inode *inode; /* the caller keeps it alive */
 	bool writable;
 	bool is_new;                /* this open made the file */
@@ -16,12 +16,12 @@ struct handle {
 	struct list of_deferred;
 	uint64_t silly_name; /* silly_rename_of_fd's answer; the table's lock, like the next */
 	struct table_item by_silly_name;
-	atomic_bool dirty;           /* written since it was last flushed */
+	atomic_bool dirty;            /* written since it was last flushed */
 	struct list of_inode, of_all; /* the table's lock */
-	atomic_bool has_failed;      /* the volume refused data that a write had accepted */
-	bool is_counted;             /* it is in of_file, which only the reservation's lock may look at */
-	struct list of_file;         /* the quota's lock */
-	struct open_file *spare;     /* for the quota, so that attaching can't fail */
+	atomic_bool has_failed;       /* the volume refused data that a write had accepted */
+	bool is_counted;              /* it is in of_file, which only the reservation's lock may look at */
+	struct list of_file;          /* the quota's lock */
+	struct open_file *spare;      /* for the quota, so that attaching can't fail */
 };
 
 struct handles *handles_new(size_t limit, struct quota *quota);

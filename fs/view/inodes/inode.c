@@ -5,8 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "fs/view/inodes/fd-cache.h"
 #include "base/guard.h"
+#include "fs/view/inodes/fd-cache.h"
 
 #define ROOT_ID 1
 
@@ -200,14 +200,15 @@ static void twins_find(struct inodes *inodes, struct inode *inode, uint64_t hash
 }
 
 static struct inode *inode_obtain(struct inodes *inodes, const struct inode *dir, const struct place *place,
-				const struct identity *identity)
+				  const struct identity *identity)
 {
 	uint64_t hash = XXH64(&identity->ino, sizeof(identity->ino), identity->dev);
 	struct inode *inode;
 
 	for (struct table_item *item = table_chain(&inodes->by_identity, hash); item; item = item->next) {
 		inode = CONTAINER_OF(item, struct inode, item);
-		if (inode->retired || !identity_equal(&inode->identity, identity) || !place_fits(inode, place))
+		if (inode->retired || !identity_equal(&inode->identity, identity) ||
+		    !place_fits(inode, place))
 			continue;
 		if (!would_cycle(dir, inode))
 			return inode;
@@ -225,7 +226,7 @@ static struct inode *inode_obtain(struct inodes *inodes, const struct inode *dir
 }
 
 struct inode *inodes_remember(struct inodes *inodes, struct inode *dir, const char *name,
-			    const struct place *place, const struct identity *identity)
+			      const struct place *place, const struct identity *identity)
 {
 	struct inode *inode;
 	struct link *link;
@@ -313,7 +314,7 @@ static void inode_arrive(struct inodes *inodes, struct inode *dir, const char *n
 }
 
 void inodes_rename(struct inodes *inodes, struct inode *dir, const char *name, struct inode *to_dir,
-		  const char *to_name, bool exchange)
+		   const char *to_name, bool exchange)
 {
 	struct inode *moved, *other;
 
@@ -521,8 +522,8 @@ static void reroute_children(struct inodes *inodes, struct inode *dir, const str
 	}
 }
 
-void inodes_reroute(struct inodes *inodes, const struct route *old, const struct route *new, inodes_cut_fn *cut,
-		   void *data)
+void inodes_reroute(struct inodes *inodes, const struct route *old, const struct route *new,
+		    inodes_cut_fn *cut, void *data)
 {
 	pthread_mutex_lock(&inodes->lock);
 	for (size_t i = 0; i <= inodes->by_identity.mask; i++)

@@ -13,8 +13,8 @@
 #include <sys/types.h>
 
 #include "base/list.h"
-#include "fs/view/common/route.h"
 #include "base/table.h"
+#include "fs/view/common/route.h"
 
 struct fd_cache;
 struct inodes;
@@ -88,7 +88,7 @@ struct inode *inodes_get(struct inodes *inodes, uint64_t id);
 
 /* Records what name leads to, and counts one lookup. NULL: out of memory. */
 struct inode *inodes_remember(struct inodes *inodes, struct inode *dir, const char *name,
-			    const struct place *place, const struct identity *identity);
+			      const struct place *place, const struct identity *identity);
 void inodes_forget(struct inodes *inodes, struct inode *inode, uint64_t lookups);
 
 void inodes_hold(struct inodes *inodes, struct inode *inode);
@@ -105,7 +105,7 @@ bool inodes_retire(struct inodes *inodes, struct inode *inode);
 
 /* Moves a name, or swaps two, and marks an inode that arrives in a folder without a watch. */
 void inodes_rename(struct inodes *inodes, struct inode *dir, const char *name, struct inode *to_dir,
-		  const char *to_name, bool exchange);
+		   const char *to_name, bool exchange);
 
 /* False if the inode has no more than index names. */
 bool inodes_name(struct inodes *inodes, const struct inode *inode, size_t index, struct inode_name *ret);
@@ -130,7 +130,8 @@ void inodes_end_lasting(struct inodes *inodes);
 /* True if someone besides the caller has a reference, as each open file does. */
 bool inodes_is_shared(struct inodes *inodes, const struct inode *inode);
 
-/* An inode gets a key at most once. inodes_find_key returns a reference to the index'th that has it, or NULL. */
+/* An inode gets a key at most once. inodes_find_key returns a reference to the index'th that has it, or NULL.
+ */
 void inodes_set_key(struct inodes *inodes, struct inode *inode, uint64_t key);
 struct inode *inodes_find_key(struct inodes *inodes, uint64_t key, size_t index);
 
@@ -148,5 +149,5 @@ bool inodes_take_unguarded(struct inodes *inodes);
  * is cut, which strands the inodes beneath it, and is reported to the callback under the table's lock.
  */
 typedef void inodes_cut_fn(void *data, struct inode *dir, const char *name);
-void inodes_reroute(struct inodes *inodes, const struct route *old, const struct route *new, inodes_cut_fn *cut,
-		   void *data);
+void inodes_reroute(struct inodes *inodes, const struct route *old, const struct route *new,
+		    inodes_cut_fn *cut, void *data);

@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 #include "base/buffer.h"
-#include "base/path.h"
 #include "base/guard.h"
+#include "base/path.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/volume/storage.h"
 
@@ -249,7 +249,7 @@ static int file_by_name(struct view *view, struct inode *inode, struct pin **ret
 }
 
 static int inode_reach(struct view *view, struct inode *inode, bool current, struct pin **ret,
-		      struct backing *ret_backing)
+		       struct backing *ret_backing)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	int r;

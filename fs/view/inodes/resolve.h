@@ -11,8 +11,8 @@
 
 #include <sys/stat.h>
 
-#include "fs/view/inodes/fd-cache.h"
 #include "fs/view/common/view.h"
+#include "fs/view/inodes/fd-cache.h"
 
 /* What is known of a backing file. */
 struct backing {

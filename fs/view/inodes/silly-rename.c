@@ -115,7 +115,8 @@ static int put_back(const struct aside *aside, int dir_fd, const char *name)
 	struct fault fault;
 
 	if (r < 0 && r != -ENOENT) {
-		fault_set(&fault, r, "move a folder back from \"" SILLY_RENAME_DIR "/%s\" in the context's state",
+		fault_set(&fault, r,
+			  "move a folder back from \"" SILLY_RENAME_DIR "/%s\" in the context's state",
 			  aside->name);
 		log_fault(&fault);
 	}

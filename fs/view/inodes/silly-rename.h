@@ -21,7 +21,8 @@ uint64_t silly_rename_of_fd(int fd, uint64_t ino);
 /* Removes a silly name that has been unchanged for so long that its client has probably crashed. */
 void silly_rename_expire(struct view *view, int dir_fd, const char *name);
 
-/* Both follow a call that failed with -ENOTEMPTY, and repeat that unless the folder holds only silly names. */
+/* Both follow a call that failed with -ENOTEMPTY, and repeat that unless the folder holds only silly names.
+ */
 int silly_rename_rmdir(struct view *view, int dir_fd, const char *name);
 int silly_rename_replace_dir(struct view *view, int dir_fd, const char *name, int to_fd, const char *to_name);
 

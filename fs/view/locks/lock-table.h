@@ -8,9 +8,9 @@
  */
 #pragma once
 
+#include "fs/view/common/view.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/view/locks/lock-ranges.h"
-#include "fs/view/common/view.h"
 
 struct lock_request {
 	struct handle *handle;

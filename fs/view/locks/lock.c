@@ -3,10 +3,10 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock-table.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/common/workers.h"
 
 /* Nothing announces an unlock made elsewhere, so waiters try again, ever less often. */
 #define RETRY_MIN_US 500

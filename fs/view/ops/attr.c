@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
+#include "fs/view/gate/quota.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/gate/quota.h"
 
 #define SET_TIMES                                                                                            \
 	(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW | FUSE_SET_ATTR_MTIME_NOW)
@@ -61,7 +61,8 @@ static int attr_reach(struct view *view, struct inode *inode, const struct fuse_
 	return backing_stat(view, (*ret)->fd, "", ret_backing);
 }
 
-int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **ret, struct backing *ret_backing)
+int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **ret,
+			 struct backing *ret_backing)
 {
 	AUTO(pin_put) struct pin *open = handles_borrow(view->handles, inode);
 
@@ -96,7 +97,8 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	if (inode->place.is_virtual)
 		r = backing_virtual(view, &inode->place, &backing);
 	else
-		r = info ? attr_reach(view, inode, info, &pin, &backing) : resolve_stat(view, inode, &backing);
+		r = info ? attr_reach(view, inode, info, &pin, &backing)
+			 : resolve_stat(view, inode, &backing);
 	attr_reply(req, inode, r, &backing);
 }
 

@@ -6,9 +6,9 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/dir-snapshot.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/cache/new-dirs.h"
 
 struct listing {
 	fuse_req_t req;

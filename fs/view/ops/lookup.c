@@ -1,9 +1,9 @@
 /* Telling the kernel what names lead to, and counting what it remembers. */
 #include <string.h>
 
+#include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/cache/new-dirs.h"
 
 /* The kernel sends single names, and dots only to filesystems that ask for them. */
 static int name_check(const char *name)

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/view/cache/new-dirs.h"
+#include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/common/workers.h"
-#include "fs/view/cache/new-dirs.h"
 #include "fs/volume/storage.h"
 
 static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
@@ -298,7 +298,7 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 	if (change->lost)
 		victim_unlink(view, change->to_dir, change->to_name, &victim);
 	inodes_rename(view->inodes, change->dir, change->name, change->to_dir, change->to_name,
-		     flags & RENAME_EXCHANGE);
+		      flags & RENAME_EXCHANGE);
 	git_dir_after_name(view, change->to_dir, change->to_name);
 	if (flags & RENAME_EXCHANGE)
 		git_dir_after_name(view, change->dir, change->name);

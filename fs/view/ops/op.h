@@ -1,13 +1,14 @@
-/* What the handlers of the kernel's requests share. Each file of this folder fills in its part of the table. */
+/* What the handlers of the kernel's requests share. Each file of this folder fills in its part of the table.
+ */
 #pragma once
 
 #include <fuse_lowlevel.h>
 
-#include "fs/view/gate/access.h"
+#include "base/guard.h"
 #include "fs/view/cache/cache-policy.h"
+#include "fs/view/gate/access.h"
 #include "fs/view/gate/gate.h"
 #include "fs/view/gate/git-dir.h"
-#include "base/guard.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/view/inodes/resolve.h"
 
@@ -45,7 +46,8 @@ ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
 struct stat attr_shown(const struct view *view, const struct backing *backing);
 
 /* A descriptor for changing attributes, when the request names no open file. Only the type may be known. */
-int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **ret, struct backing *ret_backing);
+int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **ret,
+			 struct backing *ret_backing);
 
 /* Sets a file's size through the gate. is_writable: fd is open for writing, so the mode doesn't matter. */
 int attr_resize(struct view *view, struct inode *inode, int fd, bool is_writable, off_t size);

@@ -5,11 +5,11 @@
 
 #include "base/io.h"
 #include "base/path.h"
-#include "fs/view/inodes/deferred.h"
+#include "fs/view/cache/new-dirs.h"
 #include "fs/view/cache/notify.h"
+#include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock.h"
 #include "fs/view/ops/op.h"
-#include "fs/view/cache/new-dirs.h"
 #include "fs/volume/storage.h"
 
 /* O_APPEND goes with each write instead, because the same descriptor also takes mapped pages. */
@@ -101,7 +101,8 @@ static bool file_defer(struct view *view, struct inode *inode, struct handle *ha
 	return true;
 }
 
-static int file_open(struct view *view, struct inode *inode, struct handle *handle, struct fuse_file_info *info)
+static int file_open(struct view *view, struct inode *inode, struct handle *handle,
+		     struct fuse_file_info *info)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	int fd = backing_open(view, inode, info);

@@ -5,12 +5,12 @@
 
 #include "base/io.h"
 #include "base/path.h"
-#include "fs/view/server/confine.h"
-#include "fs/view/common/route.h"
-#include "fs/view/server/server.h"
-#include "fs/context/ownership.h"
-#include "fs/volume/storage.h"
 #include "base/tree.h"
+#include "fs/context/ownership.h"
+#include "fs/view/common/route.h"
+#include "fs/view/server/confine.h"
+#include "fs/view/server/server.h"
+#include "fs/volume/storage.h"
 
 static struct {
 	struct view view; /* only its volume, context and owner */

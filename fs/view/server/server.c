@@ -13,10 +13,10 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "fs/view/server/confine.h"
-#include "fs/view/server/control.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/common/meter.h"
+#include "fs/view/server/confine.h"
+#include "fs/view/server/control.h"
 #include "fs/view/server/session.h"
 #include "fs/view/server/unmounter.h"
 

@@ -10,11 +10,11 @@
 #include <sys/vfs.h>
 
 #include "base/path.h"
-#include "fs/view/server/exit-guard.h"
 #include "fs/view/common/mount.h"
-#include "fs/view/ops/op.h"
-#include "fs/view/server/unmounter.h"
 #include "fs/view/common/workers.h"
+#include "fs/view/ops/op.h"
+#include "fs/view/server/exit-guard.h"
+#include "fs/view/server/unmounter.h"
 
 /* Newer than Debian 12's linux/fuse.h. */
 #define OPCODE_STATX 52

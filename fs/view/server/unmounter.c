@@ -8,9 +8,9 @@
 #include <sys/wait.h>
 
 #include "base/log.h"
+#include "fs/view/common/mount.h"
 #include "fs/view/server/control.h"
 #include "fs/view/server/keeper.h"
-#include "fs/view/common/mount.h"
 
 static int channel = -1;
 static pid_t unmounter_pid;
