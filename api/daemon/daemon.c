@@ -13,6 +13,11 @@
 #include "api/common/wire.h"
 #include "api/daemon/connection.h"
 #include "api/http/nodes.h"
+#include "api/http/routes.h"
+#include "api/mcp/http.h"
+#include "api/opensandbox/adapter.h"
+#include "api/rest/rest.h"
+#include "api/rossoctl/rossoctl.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/log.h"
@@ -26,6 +31,11 @@
 #define FLUSH_STEP_MS 5
 #define RUNTIME_CHECK_MS 1000
 #define RUNTIME_LOST "its runtime folder, socket or lock was removed"
+
+static const struct http_adapter *const http_adapters[] = {
+	&health_adapter,      &nodes_adapter,    &rest_adapter, &metrics_adapter,
+	&opensandbox_adapter, &rossoctl_adapter, &mcp_adapter,  NULL,
+};
 
 struct daemon {
 	const struct daemon_options *options;
@@ -259,7 +269,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 			options->on_demand ? options->runtime_path : NULL, fault) < 0 ||
 	    tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
 	    (!options->on_demand &&
-	     http_server_start(&daemon->service, &options->http, &daemon->http, fault) < 0) ||
+	     http_server_start(&daemon->service, http_adapters, &options->http, &daemon->http, fault) < 0) ||
 	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
 		return fault->code;
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,

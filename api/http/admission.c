@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "api/http/internal.h"
-#include "api/http/routes.h"
 #include "sched/peers/peer-auth.h"
 
 #define ALLOW_SIZE 128
@@ -26,7 +25,7 @@ static void allow_add(char allow[ALLOW_SIZE], const char *method)
 /* Without a route, allow gets the methods that the path has. */
 static void route_find(struct exchange *exchange, char allow[ALLOW_SIZE])
 {
-	for (const struct http_adapter *const *adapter = http_adapters; *adapter; adapter++) {
+	for (const struct http_adapter *const *adapter = exchange->server->adapters; *adapter; adapter++) {
 		for (const struct http_route *route = (*adapter)->routes; route->pattern; route++) {
 			if (!target_match(&exchange->target, route->pattern))
 				continue;
@@ -123,7 +122,7 @@ static const char *token_find(const struct exchange *exchange)
 
 	if (text && !strncasecmp(text, "Bearer ", 7))
 		return text + 7 + strspn(text + 7, " ");
-	for (const struct http_adapter *const *adapter = http_adapters; *adapter; adapter++) {
+	for (const struct http_adapter *const *adapter = exchange->server->adapters; *adapter; adapter++) {
 		const char *const *names = (*adapter)->token_headers;
 
 		if (exchange->adapter && exchange->adapter != *adapter)
@@ -206,7 +205,7 @@ static bool origin_passes(struct exchange *exchange)
 /* A node that is full or stopping is still alive, and says so. */
 static bool load_passes(struct exchange *exchange)
 {
-	bool is_health = exchange->route && exchange->adapter == &health_adapter;
+	bool is_health = exchange->route && exchange->adapter->ignores_load;
 	bool is_surplus = exchange->conn->is_surplus;
 
 	if (is_surplus || exchange->server->is_stopping)

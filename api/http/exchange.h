@@ -1,5 +1,5 @@
 /*
- * One HTTP request and its reply, as an adapter sees them. Adapters export routes, which routes.c lists.
+ * One HTTP request and its reply, as an adapter sees them. Adapters export routes, which the daemon lists.
  *
  * A handler owns its exchange until it *ends* it, at once or later, with exactly one exchange_reply*,
  * exchange_fail, exchange_refuse or exchange_stream_end. It must do so even if the client has left. The
@@ -39,6 +39,7 @@ struct http_route {
 struct http_adapter {
 	const struct http_route *routes; /* the first match wins; ends with a zeroed one */
 	const char *token_headers[3];    /* besides Authorization, those that may carry the bare token */
+	bool ignores_load;               /* it is served even while the node is full or stopping */
 	/* Words an error's body. NULL: {"error": {"code", "errno", "message", "remedy"}}. */
 	json_t *(*word_error)(int status, const struct fault *fault);
 };

@@ -107,4 +107,4 @@ static const struct http_route routes[] = {
 	{ 0 },
 };
 
-const struct http_adapter health_adapter = { .routes = routes };
+const struct http_adapter health_adapter = { .routes = routes, .ignores_load = true };

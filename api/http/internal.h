@@ -29,6 +29,7 @@ struct http_server {
 	struct service *service;
 	struct loop *loop;
 	const struct http_config *config;
+	const struct http_adapter *const *adapters;
 	struct MHD_Daemon *library; /* NULL once closed */
 	struct loop_watch watch, hangup_watch;
 	struct loop_timer timer, stop_timer;
@@ -79,6 +80,7 @@ struct exchange {
 	struct http_server *server;
 	struct conn *conn; /* NULL once the library has finished with the request */
 	struct loop_timer timer;
+	void (*step)(void *exchange); /* what the timer runs */
 	enum exchange_stage stage;
 	struct list allocations;
 	struct bridge *bridge;
@@ -112,7 +114,8 @@ struct exchange {
 	bool is_stream, is_queued, is_broken;
 };
 
-/* Has the library run soon. */
+/* Runs the library now, or soon. */
+void server_turn(void *data);
 void server_kick(struct http_server *server);
 
 /* The library's callbacks. */

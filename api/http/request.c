@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "api/http/internal.h"
-#include "api/http/routes.h"
 
 #define HELD_BODIES 16 /* of the largest size, at once */
 
@@ -34,7 +33,7 @@ static bool body_parse(struct exchange *exchange)
 
 static void step_to_handler(struct exchange *exchange)
 {
-	if (exchange->server->is_stopping && exchange->adapter != &health_adapter) {
+	if (exchange->server->is_stopping && !exchange->adapter->ignores_load) {
 		exchange_refuse(exchange, 503, "the daemon is stopping");
 	} else if (reads_whole_body(exchange) && !exchange->is_received) {
 		exchange->wants_body = true;
@@ -102,12 +101,6 @@ static void exchange_step(void *data)
 		reply_cut_in(exchange);
 }
 
-void exchange_kick(struct exchange *exchange)
-{
-	if (!loop_timer_is_running(&exchange->timer))
-		loop_timer_start(&exchange->timer, exchange->server->loop, 0, exchange_step, exchange);
-}
-
 void *request_begin(void *data, const char *target, struct MHD_Connection *connection)
 {
 	struct conn *conn = conn_of(connection);
@@ -146,6 +139,7 @@ static enum MHD_Result exchange_start(struct conn *conn, const char *method)
 	if (!exchange)
 		return MHD_NO;
 	exchange->server = conn->server;
+	exchange->step = exchange_step;
 	exchange->server->exchange_count++;
 	exchange->conn = conn;
 	conn->exchange = exchange;

@@ -12,28 +12,7 @@
 #define PEM_SIZE_MAX (1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 #define SURPLUS_CONNECTIONS 64 /* accepted past the limit, to be told 503 */
-#define RUNS_PER_TURN 8
 #define STOP_GRACE_MS 2000
-
-static void server_turn(void *data)
-{
-	struct http_server *server = data;
-	MHD_UNSIGNED_LONG_LONG wait_ms;
-
-	/* A run moves one piece for each connection. Deadlines are ours, so a timeout means more work. */
-	for (int run = 0; run < RUNS_PER_TURN; run++) {
-		MHD_run(server->library);
-		if (MHD_get_timeout(server->library, &wait_ms) == MHD_NO)
-			return;
-	}
-	server_kick(server);
-}
-
-void server_kick(struct http_server *server)
-{
-	if (server->library && !loop_timer_is_running(&server->timer))
-		loop_timer_start(&server->timer, server->loop, 0, server_turn, server);
-}
 
 static void server_on_ready(void *data, unsigned ready)
 {
@@ -160,8 +139,8 @@ static int server_open(struct http_server *server, const struct http_options *op
 			   fault);
 }
 
-int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,
-		      struct fault *fault)
+int http_server_start(struct service *service, const struct http_adapter *const *adapters,
+		      const struct http_options *options, struct http_server **ret, struct fault *fault)
 {
 	const struct scheduler_options *node = &service->scheduler->options;
 	const struct http_config *config = &node->config->http;
@@ -178,9 +157,11 @@ int http_server_start(struct service *service, const struct http_options *option
 	server = malloc(sizeof(*server));
 	if (!server)
 		return fault_set(fault, -ENOMEM, "start the HTTP server");
-	*server = (struct http_server){
-		.service = service, .loop = node->loop, .config = config, .hangup_fd = -1
-	};
+	*server = (struct http_server){ .service = service,
+					.loop = node->loop,
+					.config = config,
+					.adapters = adapters,
+					.hangup_fd = -1 };
 	list_init(&server->conns);
 	list_init(&server->lingerers);
 	list_init(&server->readiness.waiters);

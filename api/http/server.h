@@ -1,15 +1,16 @@
 /*
  * The HTTP server: libmicrohttpd, with no thread of its own, turned by the daemon's loop.
  *
- *     server.c    starts, turns and stops the library
- *     conn.c      one TCP connection: its deadlines, suspension and end
- *     request.c   the library's callbacks for one request, and the exchange's life
- *     admission.c limits, Origin, routing and the token: what comes before a handler
- *     exchange.c, reply.c   what adapters call
+ *     server.c             starts and stops the library
+ *     request.c            the library's callbacks for one request, and the exchange's life
+ *     admission.c          limits, Origin, routing and the token: what comes before a handler
+ *     exchange.c, reply.c  what adapters call
+ *     conn.c               one TCP connection: its deadlines, suspension and end
+ *     kick.c               asks the loop to run the library or an exchange
  */
 #pragma once
 
-#include "api/calls/operations.h"
+#include "api/http/exchange.h"
 
 struct http_server;
 
@@ -18,9 +19,12 @@ struct http_options {
 	const char *listen, *certificate_path, *key_path;
 };
 
-/* *ret is NULL if no address is given. Sets the service's http_url. Those below accept NULL. */
-int http_server_start(struct service *service, const struct http_options *options, struct http_server **ret,
-		      struct fault *fault);
+/*
+ * adapters are tried in their order, and end with NULL. *ret is NULL if no address is given, which the
+ * functions below accept. Sets the service's http_url.
+ */
+int http_server_start(struct service *service, const struct http_adapter *const *adapters,
+		      const struct http_options *options, struct http_server **ret, struct fault *fault);
 
 /* New requests get 503, and unfinished uploads too. Calls that have begun get their answers. */
 void http_server_stop(struct http_server *server);

@@ -2,10 +2,11 @@
  * Streamable HTTP at /mcp. Each exchange is a visit: a session rebuilt from its id, which lasts until the
  * message has been dealt with. The reply is plain JSON, unless something must be sent before the response.
  */
+#include "api/mcp/http.h"
+
 #include <string.h>
 
 #include "api/calls/access.h"
-#include "api/http/routes.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/session-id.h"
 #include "base/clock.h"

@@ -2,7 +2,8 @@
  * OpenSandbox's routes. A sandbox is a context, with a profile (api/calls/profile-calls.h) for its variables
  * and its metadata. These files share this header:
  *
- *     routes.c    the table of routes, and what all handlers need
+ *     routes.c    the table of routes
+ *     adapter.c   what all handlers need
  *     lifecycle.c creates, describes, lists and kills sandboxes
  *     command.c   runs commands, and tells about them
  *     files.c     the routes that are a list of file operations
@@ -18,6 +19,9 @@
 typedef void adapter_handler(struct exchange *exchange, const json_t *sandbox);
 
 /* routes.c */
+extern const struct http_adapter opensandbox_adapter;
+
+/* adapter.c */
 const char *adapter_sandbox(const struct exchange *exchange);
 
 /* Takes profile.show's outcome. Unless the sandbox lives, ends the exchange. */

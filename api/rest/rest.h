@@ -3,6 +3,8 @@
 
 #include "api/rest/request.h"
 
+extern const struct http_adapter rest_adapter;
+
 /* contexts.c */
 extern const struct bridge_hooks rest_context_page_hooks, rest_created_hooks;
 void rest_export_context(struct exchange *exchange);

@@ -1,5 +1,3 @@
-#include "api/http/routes.h"
-
 #include "api/rest/openapi-text.h"
 #include "api/rest/rest.h"
 

@@ -1,11 +1,10 @@
-/* The route that Rossoctl's file browser calls. A context's id is unique, so namespace and agent have no say.
- */
+#include "api/rossoctl/rossoctl.h"
+
 #include <string.h>
 #include <sys/stat.h>
 
 #include "api/common/file-status.h"
 #include "api/http/bridge.h"
-#include "api/http/routes.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/http/routes.h"
 #include "api/rest/openapi-text.h"
 #include "api/rest/request.h"
+#include "api/rest/rest.h"
 #include "base/jsonx.h"
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,5 @@
 #include "tools/bench/steps.h"
 
-#include <time.h>
-
 #include "tools/bench/halt.h"
 #include "tools/bench/stats.h"
 
@@ -22,15 +20,6 @@ const struct step steps[STEP_COUNT] = {
 	{ "job-warm", "jobs", "Next job of a context", "warm", 9, start_warm, start_warm, NULL },
 	{ "job-first", "jobs", "First job of a context", "cold", 3, NULL, start_first, NULL },
 };
-
-/* A local lock takes less than the microsecond that base/clock.h counts in. */
-int64_t step_clock_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
 
 static int step_time_once(const struct step *step, struct turn *turn, double *ret_seconds)
 {

@@ -1,6 +1,8 @@
 /* The work that is timed. A round is every step in order, each on both sides before the next. */
 #pragma once
 
+#include <time.h>
+
 #include "tools/bench/bench.h"
 #include "tools/bench/testbed.h"
 
@@ -31,7 +33,14 @@ struct step {
 extern const struct step steps[STEP_COUNT];
 
 int step_time(const struct step *step, struct turn *turn, double *ret_seconds);
-int64_t step_clock_ns(void);
+/* A local lock takes less than the microsecond that base/clock.h counts in. */
+static inline int64_t step_clock_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
 
 /* work-tree.c: a source tree, the same in every run. */
 struct footprint {

@@ -20,9 +20,6 @@ struct client {
 	struct places places;
 };
 
-/* Runs a command line, which lacks the program's name, and returns the exit status. */
-int client_main(char *const *argv);
-
 /* Fills in places, once. With create, a missing volume is made. */
 int client_find_places(struct client *client, bool create, struct fault *fault);
 

@@ -30,7 +30,7 @@
 
 struct exam {
 	const struct check_paths *paths;
-	struct progress *progress;
+	struct outcome *outcome;
 	struct places places;
 	char folder[PATH_MAX]; /* the volume, or where it would be made */
 	char *hidden[3];
@@ -121,7 +121,7 @@ static int check_runtime(struct exam *exam, struct fault *fault)
 	if (fd >= 0 && fstat(fd, &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)))
 		return fault_say(fault, -EPERM, "others can write to the runtime folder \"%s\"", path);
 	probe_dir_nearest(path, nearest);
-	probe_fd = probe_dir_make(&exam->progress->in_runtime, nearest, fault);
+	probe_fd = probe_dir_make(&exam->outcome->in_runtime, nearest, fault);
 	return probe_fd < 0 ? probe_fd : verdict_say(fault, VERDICT_PASSED, "\"%s\"", path);
 }
 
@@ -180,7 +180,7 @@ static int check_room(struct exam *exam, struct fault *fault)
 
 static int check_write(struct exam *exam, struct fault *fault)
 {
-	return probe_write(exam->folder, &exam->progress->on_volume, &exam->here_fd, fault);
+	return probe_write(exam->folder, &exam->outcome->on_volume, &exam->here_fd, fault);
 }
 
 static int check_rename(struct exam *exam, struct fault *fault)
@@ -209,7 +209,7 @@ static int check_second_mount(struct exam *exam, struct fault *fault)
 {
 	if (!exam->paths->second_mount)
 		return verdict_say(fault, VERDICT_NOT_TRIED, "needs --second-mount DIR");
-	return probe_second_mount(exam->folder, &exam->progress->on_volume, exam->paths->second_mount,
+	return probe_second_mount(exam->folder, &exam->outcome->on_volume, exam->paths->second_mount,
 				  &exam->there_fd, fault);
 }
 
@@ -244,24 +244,24 @@ static int check_daemon(struct exam *exam, struct fault *fault)
 	return verdict_say(fault, VERDICT_PASSED, "answers, with this version, volume and config");
 }
 
-static int leftovers_remove(struct rehearsal *rehearsal, struct progress *progress, struct fault *fault)
+static int leftovers_remove(struct rehearsal *rehearsal, struct outcome *outcome, struct fault *fault)
 {
 	int r;
 
 	rehearsal_end(rehearsal);
-	r = probe_dir_remove(&progress->in_runtime, fault);
+	r = probe_dir_remove(&outcome->in_runtime, fault);
 	if (r < 0) {
-		probe_dir_remove(&progress->on_volume, &(struct fault){ 0 });
+		probe_dir_remove(&outcome->on_volume, &(struct fault){ 0 });
 		return r;
 	}
-	return probe_dir_remove(&progress->on_volume, fault);
+	return probe_dir_remove(&outcome->on_volume, fault);
 }
 
 static int check_cleanup(struct exam *exam, struct fault *fault)
 {
 	fd_close(&exam->here_fd);
 	fd_close(&exam->there_fd);
-	if (leftovers_remove(&exam->rehearsal, exam->progress, fault) < 0)
+	if (leftovers_remove(&exam->rehearsal, exam->outcome, fault) < 0)
 		return fault->code;
 	return verdict_say(fault, VERDICT_PASSED, "nothing is left");
 }
@@ -344,7 +344,7 @@ const char *check_name(enum check_id id)
 static int check_try(struct exam *exam, const struct check *check, struct fault *fault)
 {
 	for (int id = 0; id < CHECK_COUNT; id++) {
-		int verdict = exam->progress->findings[id].verdict;
+		int verdict = exam->outcome->findings[id].verdict;
 
 		if ((check->needs >> id & 1) && (verdict < 0 || verdict == VERDICT_NOT_TRIED))
 			return verdict_say(fault, VERDICT_NOT_TRIED, "needs %s", checks[id].name);
@@ -380,31 +380,31 @@ int check_died(struct fault *fault)
 	return fault_remedy(fault, "look for a seccomp or out-of-memory kill in dmesg");
 }
 
-void checks_run(const struct check_paths *paths, struct progress *progress)
+void checks_run(const struct check_paths *paths, struct outcome *outcome)
 {
 	struct exam exam = {
 		.paths = paths,
-		.progress = progress,
-		.rehearsal.probe_dir = &progress->in_runtime,
+		.outcome = outcome,
+		.rehearsal.probe_dir = &outcome->in_runtime,
 		.here_fd = -1,
 		.there_fd = -1,
 	};
 
 	for (int id = 0; id < CHECK_COUNT; id++) {
 		const struct check *check = &checks[id];
-		struct finding *finding = &progress->findings[id];
+		struct finding *finding = &outcome->findings[id];
 		int verdict = check->is_optional ? check_try_apart(&exam, check, finding)
 						 : check_try(&exam, check, &finding->fault);
 
 		if (verdict < 0 && !finding->fault.remedy[0])
 			fault_remedy(&finding->fault, "%s", check->remedy);
 		finding->verdict = verdict < 0 && check->is_optional ? VERDICT_WARNING : verdict;
-		progress->done = id + 1;
+		outcome->done = id + 1;
 	}
 	config_free(exam.config);
 }
 
-int checks_clean_up(struct progress *progress, struct fault *fault)
+int checks_clean_up(struct outcome *outcome, struct fault *fault)
 {
-	return leftovers_remove(&(struct rehearsal){ .probe_dir = &progress->in_runtime }, progress, fault);
+	return leftovers_remove(&(struct rehearsal){ .probe_dir = &outcome->in_runtime }, outcome, fault);
 }

@@ -54,7 +54,7 @@ struct finding {
 };
 
 /* Zeroed at first. It holds no pointer, and is shared with the process that waits for the checks. */
-struct progress {
+struct outcome {
 	_Atomic int done; /* so many findings are final */
 	struct finding findings[CHECK_COUNT];
 	struct probe_dir in_runtime, on_volume;
@@ -66,7 +66,7 @@ const char *check_name(enum check_id id);
 int check_died(struct fault *fault);
 
 /* Runs them all. It can hang, so give it a process of its own. */
-void checks_run(const struct check_paths *paths, struct progress *progress);
+void checks_run(const struct check_paths *paths, struct outcome *outcome);
 
 /* Removes what a run that was killed has left. It can hang too. */
-int checks_clean_up(struct progress *progress, struct fault *fault);
+int checks_clean_up(struct outcome *outcome, struct fault *fault);

@@ -57,7 +57,7 @@ static int child_await(pid_t pid, int64_t limit_ms)
 }
 
 /* Without paths, it only cleans up. */
-static int child_run(const struct check_paths *paths, struct progress *progress, int64_t limit_ms)
+static int child_run(const struct check_paths *paths, struct outcome *outcome, int64_t limit_ms)
 {
 	pid_t pid = errno_result(fork());
 
@@ -65,9 +65,9 @@ static int child_run(const struct check_paths *paths, struct progress *progress,
 		return pid < 0 ? pid : child_await(pid, limit_ms);
 	child_detach(limit_ms);
 	if (paths)
-		checks_run(paths, progress);
+		checks_run(paths, outcome);
 	else
-		checks_clean_up(progress, &(struct fault){ 0 });
+		checks_clean_up(outcome, &(struct fault){ 0 });
 	_exit(0);
 }
 
@@ -100,7 +100,7 @@ static void finding_supply(struct finding *finding, int id, int stopped_at, int6
 }
 
 /* waited_ms is 0 unless the run was out of time. */
-static json_t *report_new(const struct progress *progress, int done, int64_t waited_ms)
+static json_t *report_new(const struct outcome *outcome, int done, int64_t waited_ms)
 {
 	AUTO(json_decref) json_t *rows = json_array();
 	bool is_ready = true;
@@ -109,7 +109,7 @@ static json_t *report_new(const struct progress *progress, int done, int64_t wai
 		struct finding finding;
 
 		if (id < done)
-			finding = progress->findings[id];
+			finding = outcome->findings[id];
 		else
 			finding_supply(&finding, id, done, waited_ms);
 		is_ready = is_ready && finding.verdict >= 0;
@@ -137,24 +137,24 @@ static void report_print(const json_t *report)
 
 int doctor_examine(const struct doctor_options *options, struct fault *fault)
 {
-	struct progress *progress =
-		mmap(NULL, sizeof(*progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct outcome *outcome =
+		mmap(NULL, sizeof(*outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	AUTO(json_decref) json_t *report = NULL;
 	sigset_t child;
 	int r, done;
 
-	if (progress == MAP_FAILED)
+	if (outcome == MAP_FAILED)
 		return fault_set(fault, -errno, "make room for the findings");
 	signal(SIGCHLD, SIG_DFL);
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child, NULL);
-	r = child_run(&options->paths, progress, options->deadline_ms);
-	done = progress->done;
-	if (progress->in_runtime.name[0] || progress->on_volume.name[0])
-		child_run(NULL, progress, CLEAN_UP_MS);
-	report = report_new(progress, done, r == -ETIMEDOUT ? options->deadline_ms : 0);
-	munmap(progress, sizeof(*progress));
+	r = child_run(&options->paths, outcome, options->deadline_ms);
+	done = outcome->done;
+	if (outcome->in_runtime.name[0] || outcome->on_volume.name[0])
+		child_run(NULL, outcome, CLEAN_UP_MS);
+	report = report_new(outcome, done, r == -ETIMEDOUT ? options->deadline_ms : 0);
+	munmap(outcome, sizeof(*outcome));
 	if (r < 0 && r != -ETIMEDOUT)
 		return fault_set(fault, r, "start a process for the checks");
 	if (!report)
