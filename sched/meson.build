@@ -12,7 +12,7 @@ subdir('jobs')
 subdir('files')
 subdir('ops')
 
-jobs_dependencies = [base, context, pack, view, worktree, policy, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
+jobs_dependencies = [base, context, pack, view, worktree, judge, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs', daemon_sources, dependencies: jobs_dependencies),

@@ -1,8 +1,8 @@
 /* Process 1 of a job. */
 #include <string.h>
 
-#include "sched/sandbox/init.h"
-#include "sched/sandbox/oci.h"
+#include "sched/init/init.h"
+#include "sched/init/oci.h"
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,5 @@
 /* Builds a job's OCI bundle, and holds the runtime in its PID namespace. */
-#include "sched/sandbox/oci.h"
+#include "sched/init/oci.h"
 
 int main(void)
 {

@@ -8,7 +8,7 @@
 #include "base/frame.h"
 #include "base/log.h"
 #include "sched/egress/protocol.h"
-#include "sched/egress/proxy.h"
+#include "sched/proxy/proxy.h"
 
 static bool is_listening(int fd)
 {

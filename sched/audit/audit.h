@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "sched/receipts/receipt.h"
 
 /* Once. spare_folder is for a daemon that has no standard output, and NULL for one that has. */

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "sched/cluster/kube-api.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 
 enum growth_state {
 	GROWTH_UNCHECKED,

@@ -9,8 +9,8 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "sched/config/config-text.h"
 #include "sched/core/libcurl.h"
-#include "sched/policy/config-text.h"
 
 #define CONNECT_WAIT_MS 3000L
 #define ANSWER_WAIT_MS 10000L

@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 #include "base/fault.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 
 struct loop;
 

@@ -9,6 +9,7 @@
 #include "base/jsonfile.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "sched/judge/judge.h"
 
 /* Two edits this close together can leave the same times on a file. */
 #define SETTLE_SECONDS 3

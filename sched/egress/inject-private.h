@@ -1,9 +1,9 @@
 /* What the injector shares with its injections. */
 #pragma once
 
-#include "sched/egress/credential.h"
-#include "sched/egress/endpoint.h"
+#include "sched/config/credential.h"
 #include "sched/egress/inject.h"
+#include "sched/net/endpoint.h"
 
 /* The texts lie in the injector's plan. Those that were not given are NULL. */
 struct inject_credential {

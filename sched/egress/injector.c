@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/egress/credential-secret.h"
+#include "sched/config/credential-secret.h"
 #include "sched/egress/inject-private.h"
 
 static const char *text_at(const json_t *item, const char *key)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/config/config-network.h"
 #include "sched/egress/rules.h"
-#include "sched/policy/config-network.h"
 #include "sched/policy/settings.h"
 #include "sched/policy/sources-declared.h"
 

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "sched/egress/endpoint.h"
+#include "sched/net/endpoint.h"
 
 struct network_config;
 struct net_rules;

@@ -4,8 +4,8 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "sched/policy/config.h"
-#include "sched/sandbox/binds.h"
+#include "sched/config/config.h"
+#include "sched/init/binds.h"
 
 /* The items so far, each with its NUL. */
 struct items {

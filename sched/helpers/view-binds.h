@@ -5,7 +5,7 @@
 
 #include "fs/context/quota-store.h"
 
-/* The routes as sched/sandbox/binds.h's list, which ends with NULL. One free() frees it all. */
+/* The routes as sched/init/binds.h's list, which ends with NULL. One free() frees it all. */
 int view_binds_make(const char *volume_path, const char *context, const json_t *routes, char ***ret,
 		    struct fault *fault);
 

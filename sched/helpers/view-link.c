@@ -19,7 +19,7 @@
 #include "sched/helpers/view-binds.h"
 #include "sched/helpers/view-routes.h"
 #include "sched/sandbox/cgroup-quota.h"
-#include "sched/sandbox/obstacle.h"
+#include "sched/sandbox/remedy.h"
 #include "worktree/layout.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
@@ -139,7 +139,7 @@ static void link_on_keeper(void *data, unsigned ready)
 /* Returns the code of fault, which is the start's own if that has failed. */
 static int link_take_root(struct view_link *link, struct fault *fault)
 {
-	int r = link->root_fd = obstacle_take_view(link->keeper_fd, fault);
+	int r = link->root_fd = view_root_receive(link->keeper_fd, fault);
 
 	if (fault->code < 0)
 		return fault->code;

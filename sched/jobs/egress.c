@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "sched/egress/credential.h"
+#include "sched/config/credential.h"
 #include "sched/egress/rules.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/nodejs.h"

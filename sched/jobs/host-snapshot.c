@@ -15,7 +15,7 @@
 #include "base/glob.h"
 #include "base/io.h"
 #include "base/path.h"
-#include "sched/sandbox/host-paths.h"
+#include "sched/init/host-paths.h"
 
 #define STAMPS_MAX 2048
 #define MOUNT_TABLE_MAX (16U << 20)

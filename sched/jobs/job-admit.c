@@ -50,7 +50,7 @@ void job_end(struct job *job, const struct fault *fault)
 			caller_reply_receipt(caller, job->receipt);
 	}
 	loop_timer_stop(&job->timer);
-	sandbox_cleanup_start(active->scheduler, NULL, job->enclosure, job->mounts_fd);
+	sandbox_cleanup_start(active->scheduler, NULL, job->limit_group, job->mounts_fd);
 	if (job->spare)
 		spare_free(job->spare);
 	if (job->may_have_run)

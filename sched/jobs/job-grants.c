@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
-#include "sched/egress/credential.h"
 #include "sched/jobs/job.h"
 #include "sched/ops/grants.h"
 

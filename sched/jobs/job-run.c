@@ -80,7 +80,7 @@ static void finish_work(struct task *task)
 	} else {
 		json_decref(TAKE(receipt->identity));
 	}
-	if (job->enclosure)
+	if (job->limit_group)
 		job_limits_settle(job);
 	if (job->may_have_run && !state->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
@@ -274,7 +274,7 @@ static void job_replace_spare(struct job *job)
 	loop_watch_stop(&job->channel_watch);
 	loop_watch_stop(&job->exit_watch);
 	spare_free(TAKE(job->spare));
-	sandbox_cleanup_start(job->active->scheduler, TAKE(job->sandbox), TAKE(job->enclosure),
+	sandbox_cleanup_start(job->active->scheduler, TAKE(job->sandbox), TAKE(job->limit_group),
 			      fd_take(&job->mounts_fd));
 	json_decref(TAKE(job->receipt->identity));
 	json_decref(TAKE(job->receipt->layers));
@@ -463,7 +463,7 @@ static int job_start_sandbox(struct job *job, struct fault *fault)
 {
 	const struct scheduler_options *node = job_node(job);
 	int r = spare_take(job) ? 0
-				: job_sandbox_start(job->active, job->policy, &job->access, job->enclosure,
+				: job_sandbox_start(job->active, job->policy, &job->access, job->limit_group,
 						    &job->sandbox, fault);
 
 	if (r < 0)

@@ -111,7 +111,7 @@ struct job {
 	unsigned recording_tasks;
 	bool spare_is_stale;
 
-	struct enclosure *enclosure; /* a spare's, or else from PHASE_RECORDING */
+	struct limit_group *limit_group; /* a spare's, or else from PHASE_RECORDING */
 	struct loop_timer limits_timer;
 	bool stopped_at_limit, reached_size_cap;
 	bool lost_kernel; /* see job_limits_ended_kernel */
@@ -171,8 +171,8 @@ int job_submit_json(struct scheduler *scheduler, const json_t *json, struct call
 		    struct fault *fault);
 
 /* job-limits.c: for a worker. */
-int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy, struct enclosure **ret,
-		       struct fault *fault);
+int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy,
+		       struct limit_group **ret, struct fault *fault);
 
 /* The first and the last run in its task, before its receipt is stored. */
 int job_limits_prepare(struct job *job, struct fault *fault);
@@ -199,7 +199,7 @@ void queue_offer(struct active_context *active);
 /* job-sandbox.c: starts process 1, over the active context's view. What goes into it must be known to
  * spare.c. */
 int job_sandbox_start(struct active_context *active, const struct policy *policy,
-		      const struct job_access *access, struct enclosure *enclosure, struct sandbox **ret,
+		      const struct job_access *access, struct limit_group *limit_group, struct sandbox **ret,
 		      struct fault *fault);
 
 /* Whether an OCI runtime makes its sandbox. Its limits are then made first, and it gets no spare. */

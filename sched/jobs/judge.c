@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
+#include "sched/judge/judge.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/policy-check.h"
 

@@ -14,25 +14,25 @@ static json_t *count_or_null(int64_t count)
 	return count > 0 ? json_integer(count) : json_null();
 }
 
-int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy, struct enclosure **ret,
-		       struct fault *fault)
+int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy,
+		       struct limit_group **ret, struct fault *fault)
 {
 	struct job_limits limits = scheduler->options.config->limits;
 
 	limits.has_own_kernel = scheduler->options.config->isolation.mode == ISOLATION_GVISOR;
 	if (policy->max_memory_bytes > 0)
 		limits.memory_bytes = policy->max_memory_bytes;
-	return enclosure_new(scheduler->limiter, &limits, ret, fault);
+	return limit_group_new(scheduler->limiter, &limits, ret, fault);
 }
 
 int job_limits_prepare(struct job *job, struct fault *fault)
 {
 	struct job_limits limits;
 
-	if (!job->enclosure &&
-	    job_limits_enclose(job->active->scheduler, job->policy, &job->enclosure, fault) < 0)
+	if (!job->limit_group &&
+	    job_limits_enclose(job->active->scheduler, job->policy, &job->limit_group, fault) < 0)
 		return fault->code;
-	limits = *enclosure_limits(job->enclosure);
+	limits = *limit_group_limits(job->limit_group);
 	json_decref(job->receipt->limits);
 	job->receipt->limits = json_pack(
 		"{s:s, s:I, s:I, s:o, s:o, s:n, s:n, s:n, s:n}", "means", limit_means_names[limits.means],
@@ -52,7 +52,7 @@ static void job_limits_look(void *data)
 
 	if (job->phase != PHASE_RUNNING)
 		return;
-	usage = enclosure_usage(job->enclosure);
+	usage = limit_group_usage(job->limit_group);
 	/* A command that has just ended by itself keeps its result. */
 	if ((!usage.reached_memory && !usage.reached_processes) || poll(&report, 1, 0) > 0) {
 		job_limits_watch(job);
@@ -64,15 +64,15 @@ static void job_limits_look(void *data)
 
 void job_limits_watch(struct job *job)
 {
-	if (enclosure_limits(job->enclosure)->means != LIMIT_RLIMIT)
+	if (limit_group_limits(job->limit_group)->means != LIMIT_RLIMIT)
 		loop_timer_start(&job->limits_timer, job->active->scheduler->options.loop, WATCH_INTERVAL_MS,
 				 job_limits_look, job);
 }
 
 bool job_limits_ended_kernel(struct job *job)
 {
-	if (!enclosure_limits(job->enclosure)->has_own_kernel ||
-	    !enclosure_usage(job->enclosure).reached_memory)
+	if (!limit_group_limits(job->limit_group)->has_own_kernel ||
+	    !limit_group_usage(job->limit_group).reached_memory)
 		return false;
 	job->lost_kernel = true;
 	job->receipt->signal = SIGKILL;
@@ -100,7 +100,7 @@ static bool job_ran_out_of_cpu(const struct receipt *receipt, const struct job_l
 static const char *job_limits_blame(const struct job *job, const struct limit_usage *usage, char *reason,
 				    size_t size)
 {
-	const struct job_limits *limits = enclosure_limits(job->enclosure);
+	const struct job_limits *limits = limit_group_limits(job->limit_group);
 	const struct receipt *receipt = job->receipt;
 	bool was_killed = receipt->exit_code == SIGNAL_STATUS(SIGKILL);
 	bool was_stopped = job->stopped_at_limit;
@@ -133,7 +133,7 @@ static json_t *job_limits_reached(const struct job *job, const struct limit_usag
 		{ "time", job->receipt->state == JOB_TIMED_OUT },
 		{ "memory", usage->reached_memory },
 		{ "processes", usage->reached_processes },
-		{ "cpu_seconds", job_ran_out_of_cpu(job->receipt, enclosure_limits(job->enclosure)) },
+		{ "cpu_seconds", job_ran_out_of_cpu(job->receipt, limit_group_limits(job->limit_group)) },
 		{ "added_bytes", job->reached_size_cap },
 	};
 	json_t *names = json_array();
@@ -146,7 +146,7 @@ static json_t *job_limits_reached(const struct job *job, const struct limit_usag
 
 static void job_limits_report(struct job *job)
 {
-	struct limit_usage usage = enclosure_usage(job->enclosure);
+	struct limit_usage usage = limit_group_usage(job->limit_group);
 	struct receipt *receipt = job->receipt;
 	int64_t peak = usage.peak_memory_bytes < 0 ? receipt->max_rss_bytes : usage.peak_memory_bytes;
 	char reason[192] = "";

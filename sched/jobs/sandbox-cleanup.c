@@ -6,7 +6,7 @@
 struct sandbox_cleanup {
 	struct task task;
 	struct sandbox *sandbox;
-	struct enclosure *enclosure;
+	struct limit_group *limit_group;
 	int mounts_fd;
 };
 
@@ -17,7 +17,7 @@ static void sandbox_cleanup_work(struct task *task)
 	if (cleanup->sandbox)
 		poll(&(struct pollfd){ .fd = cleanup->sandbox->pid_fd, .events = POLLIN }, 1, DEATH_WAIT_MS);
 	fd_close(&cleanup->mounts_fd);
-	enclosure_free(cleanup->enclosure);
+	limit_group_free(cleanup->limit_group);
 }
 
 static void sandbox_cleanup_done(struct task *task)
@@ -28,17 +28,17 @@ static void sandbox_cleanup_done(struct task *task)
 	free(cleanup);
 }
 
-void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox, struct enclosure *enclosure,
-			   int mounts_fd)
+void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox,
+			   struct limit_group *limit_group, int mounts_fd)
 {
 	struct sandbox_cleanup *cleanup;
 
-	if (!sandbox && !enclosure && mounts_fd < 0)
+	if (!sandbox && !limit_group && mounts_fd < 0)
 		return;
 	cleanup = malloc(sizeof(*cleanup));
 	if (!cleanup) {
 		sandbox_free(sandbox);
-		enclosure_free(enclosure);
+		limit_group_free(limit_group);
 		fd_close(&mounts_fd);
 		return;
 	}
@@ -47,7 +47,7 @@ void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox,
 	*cleanup = (struct sandbox_cleanup){
 		.task = { .work = sandbox_cleanup_work, .done = sandbox_cleanup_done },
 		.sandbox = sandbox,
-		.enclosure = enclosure,
+		.limit_group = limit_group,
 		.mounts_fd = mounts_fd,
 	};
 	task_submit(scheduler->workers, NULL, &cleanup->task);

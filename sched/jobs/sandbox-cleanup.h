@@ -5,5 +5,5 @@
 #include "sched/sandbox/sandbox.h"
 
 /* Takes over all three; each may be NULL or -1. A sandbox is killed. mounts_fd holds a mount namespace. */
-void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox, struct enclosure *enclosure,
-			   int mounts_fd);
+void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox,
+			   struct limit_group *limit_group, int mounts_fd);

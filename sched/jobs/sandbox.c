@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/egress/credential.h"
+#include "sched/config/credential.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/nodejs.h"
 #include "sched/jobs/venv.h"
@@ -54,7 +54,7 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 }
 
 int job_sandbox_start(struct active_context *active, const struct policy *policy,
-		      const struct job_access *access, struct enclosure *enclosure, struct sandbox **ret,
+		      const struct job_access *access, struct limit_group *limit_group, struct sandbox **ret,
 		      struct fault *fault)
 {
 	const struct scheduler_options *node = &active->scheduler->options;
@@ -70,7 +70,7 @@ int job_sandbox_start(struct active_context *active, const struct policy *policy
 	struct sandbox_spec spec = {
 		.init_program = active->scheduler->init_program,
 		.isolation = node->config->isolation,
-		.enclosure = enclosure,
+		.limit_group = limit_group,
 		.view_mount = active->view->mount_path,
 		.view_keeper_fd = active->view->keeper_fd,
 		.volume_path = node->volume->path,
@@ -153,7 +153,7 @@ int job_send_command(struct job *job, struct fault *fault)
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
 	if (!job->spare && !job_has_runtime(job) &&
-	    enclosure_send(job->enclosure, job->sandbox->channel_fd, fault) < 0)
+	    limit_group_send(job->limit_group, job->sandbox->channel_fd, fault) < 0)
 		return fault->code;
 	return sandbox_run(job->sandbox, &command, fault);
 }

@@ -34,12 +34,12 @@ struct spare {
 	struct task task;
 	int status;
 	struct host_snapshot *snapshot;
-	struct enclosure *enclosure;
+	struct limit_group *limit_group;
 };
 
 void spare_free(struct spare *spare)
 {
-	sandbox_cleanup_start(spare->scheduler, spare->sandbox, spare->enclosure, -1);
+	sandbox_cleanup_start(spare->scheduler, spare->sandbox, spare->limit_group, -1);
 	host_snapshot_free(spare->snapshot);
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
@@ -88,7 +88,7 @@ static int spare_build(struct spare *spare)
 
 	if (job_sandbox_start(spare->active, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
 		    0 ||
-	    enclosure_send(spare->enclosure, spare->sandbox->channel_fd, &fault) < 0)
+	    limit_group_send(spare->limit_group, spare->sandbox->channel_fd, &fault) < 0)
 		return fault.code;
 	return loop_watch_start(&spare->exit_watch, spare->scheduler->options.loop, spare->sandbox->pid_fd,
 				POLLIN, spare_on_exit, spare);
@@ -103,7 +103,7 @@ static void snapshot_work(struct task *task)
 	spare->status = host_snapshot_new(spare->scheduler, policy_masks(spare->policy), &spare->snapshot);
 	if (spare->status >= 0)
 		spare->status =
-			job_limits_enclose(spare->scheduler, spare->policy, &spare->enclosure, &fault);
+			job_limits_enclose(spare->scheduler, spare->policy, &spare->limit_group, &fault);
 }
 
 static void spare_start(void *data);
@@ -237,7 +237,7 @@ bool spare_take(struct job *job)
 	spare_detach(spare);
 	job->spare = spare;
 	job->sandbox = TAKE(spare->sandbox);
-	job->enclosure = TAKE(spare->enclosure);
+	job->limit_group = TAKE(spare->limit_group);
 	return true;
 }
 

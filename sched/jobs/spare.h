@@ -18,7 +18,7 @@ void spare_discard(struct active_context *active);
 
 /*
  * If the active context has one that fits: sets job->spare, job->sandbox, whose events are still to be read,
- * and job->enclosure, which has been sent.
+ * and job->limit group, which has been sent.
  */
 bool spare_take(struct job *job);
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "sched/sandbox/command.h"
+#include "sched/init/command.h"
 
 #define PIECE_SIZE 100000 /* the kernel takes 128 KiB in one argument */
 

@@ -11,9 +11,9 @@
 #include "base/log.h"
 #include "fs/context/grant-table.h"
 #include "sched/audit/audit.h"
+#include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
-#include "sched/egress/credential.h"
-#include "sched/egress/endpoint.h"
+#include "sched/net/endpoint.h"
 
 /* Of the stored grants. The rest of the file's room is for the marks of revoked ones. */
 #define GRANTS_SIZE_MAX (GRANT_TABLE_SIZE_MAX / 2)

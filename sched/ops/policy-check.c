@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "fs/context/pack.h"
 #include "sched/context/volume-task.h"
+#include "sched/judge/judge.h"
 
 struct check {
 	struct volume_task task;

@@ -3,7 +3,8 @@
 #include <ctype.h>
 
 #include "base/glob.h"
-#include "sched/policy/judge.h"
+#include "sched/policy/wrappers.h"
+#include "sched/shell/words.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 /* A longer word of letters that are not known may well be one option, as -verbose is. */
@@ -106,6 +107,7 @@ struct reader {
 
 static struct syntax syntax_find(const char *program, const char *subcommand)
 {
+	const struct wrapper *wrapper;
 	struct syntax syntax = unknown;
 
 	for (const struct syntax *row = syntaxes; row < syntaxes + COUNT_OF(syntaxes); row++) {
@@ -113,8 +115,11 @@ static struct syntax syntax_find(const char *program, const char *subcommand)
 		    (!subcommand || name_is_in(subcommand, row->subcommand)))
 			return *row;
 	}
-	if (!subcommand && wrapper_find_options(program, &syntax.shorts, &syntax.longs))
+	if (!subcommand && (wrapper = wrapper_find(program))) {
+		syntax.shorts = wrapper->shorts;
+		syntax.longs = wrapper->longs;
 		syntax.flags = OPTIONS_FIRST;
+	}
 	return syntax;
 }
 

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "sched/policy/shell.h"
+#include "sched/shell/shell.h"
 
 /* Stands for a wildcard in a rule's words, which can't hold a control character. */
 #define WILDCARD '\1'

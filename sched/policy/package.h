@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "sched/policy/remote.h"
+#include "sched/net/remote.h"
 
 #define PACKAGE_NAME_MAX 256
 

@@ -27,19 +27,9 @@ struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
 DEFINE_AUTO(policy, policy_unref)
 
-/* May block on the volume, and is quick when neither file exists. *ret starts zeroed. */
-int policy_judge(const struct policy *policy, const struct subject *subject, struct judgement *ret,
-		 struct fault *fault);
-
 /* The denials that a view of this context enforces, as fs/view/server/control.h's "rules". NULL: no memory.
  */
 json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context);
-
-/*
- * The rules that can have no effect on this node, as an array of {"file", "rule", "why"}. NULL: no memory. It
- * resolves links in the host's paths, but doesn't look into the volume.
- */
-json_t *policy_inert_rules(const struct policy *policy, const struct config *config, const char *volume_path);
 
 /* What a sandbox masks. The lists end with NULL. */
 struct masks {

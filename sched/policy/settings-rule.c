@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/egress/endpoint.h"
-#include "sched/policy/judge.h"
+#include "sched/net/endpoint.h"
 #include "sched/policy/settings.h"
+#include "sched/shell/words.h"
 
 #define PATTERN_NAMES_MAX 48 /* leaves room below GLOB_NAMES_MAX for the names that are put in front */
 

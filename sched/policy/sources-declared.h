@@ -57,9 +57,6 @@ const struct manager *sources_find_manager(const struct sources *sources, const 
 /* "pip", "npm" or "conda" for each of their programs, such as "pip3.11" or "yarn"; otherwise NULL. */
 const char *sources_manager_of(const char *program);
 
-/* Whether it is a Python interpreter, of which only the module after -m is checked. */
-bool sources_is_python(const char *program);
-
 /* Fills sources->env from the registries. 0 or -ENOMEM. */
 int sources_make_env(struct sources *sources);
 

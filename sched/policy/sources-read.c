@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/jsonfile.h"
-#include "sched/egress/endpoint.h"
-#include "sched/policy/config-view.h"
+#include "sched/config/config-view.h"
+#include "sched/net/endpoint.h"
 #include "sched/policy/sources-declared.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"

@@ -86,7 +86,7 @@ static bool is_folder_name(const char *name)
 static void folders_sweep(const struct cgroup_tree *tree)
 {
 	int own_fd = tree->own_fd;
-	AUTO(closedir) DIR *list = tree->is_trial ? NULL : list_group(own_fd);
+	AUTO(closedir) DIR *list = tree->is_probe ? NULL : list_group(own_fd);
 
 	for (struct dirent *entry; list && (entry = readdir(list));) {
 		AUTO(close) int fd = is_folder_name(entry->d_name) ? open_group(own_fd, entry->d_name) : -1;
@@ -108,7 +108,7 @@ static int folder_make(struct cgroup_tree *tree, struct fault *fault)
 		    mkdirat(tree->own_fd, tree->name, 0755) < 0)
 			return fault_set(fault, -errno, "create a group beneath this process's own");
 		fd = open_group(tree->own_fd, tree->name);
-		if (fd >= 0 && (tree->is_trial || flock(fd, LOCK_EX | LOCK_NB) == 0) &&
+		if (fd >= 0 && (tree->is_probe || flock(fd, LOCK_EX | LOCK_NB) == 0) &&
 		    faccessat(tree->own_fd, tree->name, F_OK, 0) == 0) {
 			tree->fd = fd_take(&fd);
 			return 0;
@@ -174,11 +174,11 @@ static int tree_claim_v2(struct cgroup_tree *tree, bool is_ours, struct fault *f
 		return fault_say(fault, -ENOENT, "this process's group lacks the memory or pids controller");
 	if (!is_ours && !is_delegated(tree->own_fd))
 		return fault_say(fault, -EPERM, "systemd has not delegated this process's group");
-	if (!is_root && !tree->is_trial && !is_alone(tree->own_fd))
+	if (!is_root && !tree->is_probe && !is_alone(tree->own_fd))
 		return fault_say(fault, -EBUSY, "the daemon's group holds other processes");
 	if (folder_make(tree, fault) < 0)
 		return fault->code;
-	if (tree->is_trial)
+	if (tree->is_probe)
 		return 0;
 	if (!is_root && own_group_vacate(tree, fault) < 0)
 		return fault->code;

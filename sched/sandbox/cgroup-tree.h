@@ -14,7 +14,7 @@
 struct cgroup_tree {
 	int own_fd, fd; /* -1 while it is closed */
 	char name[24];
-	bool is_trial;  /* only makes its folder: no lock, no sweep, no move */
+	bool is_probe;  /* only makes its folder: no lock, no sweep, no move */
 	bool has_moved; /* v2: this process is in NAME/daemon, and OWN hands its controllers down */
 };
 

@@ -15,9 +15,9 @@ struct limit_order {
 	struct limit_entry entry;
 };
 
-union door_list {
+union fd_list {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(LIMIT_DOORS_MAX * sizeof(int))];
+	char space[CMSG_SPACE(LIMIT_CGROUPS_MAX * sizeof(int))];
 };
 
 int limit_entry_send(int channel_fd, const struct limit_entry *entry)
@@ -25,14 +25,14 @@ int limit_entry_send(int channel_fd, const struct limit_entry *entry)
 	struct limit_order order = { ORDER_LIMIT, *entry };
 	struct iovec part = { &order, sizeof(order) };
 	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-	union door_list control = { .space = { 0 } };
-	size_t size = entry->door_count * sizeof(int);
+	union fd_list control = { .space = { 0 } };
+	size_t size = entry->cgroup_count * sizeof(int);
 
 	if (size > 0) {
 		control.header.cmsg_len = CMSG_LEN(size);
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), entry->doors, size);
+		memcpy(CMSG_DATA(&control.header), entry->cgroup_fds, size);
 		message.msg_control = &control;
 		message.msg_controllen = CMSG_SPACE(size);
 	}
@@ -56,7 +56,7 @@ int limit_entry_receive(int channel_fd, struct limit_entry *ret)
 {
 	struct limit_order order;
 	struct iovec part = { &order, sizeof(order) };
-	union door_list control;
+	union fd_list control;
 	struct msghdr message = {
 		.msg_iov = &part,
 		.msg_iovlen = 1,
@@ -64,24 +64,24 @@ int limit_entry_receive(int channel_fd, struct limit_entry *ret)
 		.msg_controllen = sizeof(control),
 	};
 	ssize_t size = TEMP_FAILURE_RETRY(recv(channel_fd, &order.kind, sizeof(order.kind), MSG_PEEK));
-	size_t doors_size;
+	size_t fds_size;
 
 	if (size != sizeof(order.kind) || order.kind != ORDER_LIMIT)
 		return size > 0 ? 0 : -EPIPE;
 	size = TEMP_FAILURE_RETRY(recvmsg(channel_fd, &message, MSG_CMSG_CLOEXEC));
 	if (size != sizeof(order) || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
 		return -EPROTO;
-	doors_size = CMSG_FIRSTHDR(&message) ? control.header.cmsg_len - CMSG_LEN(0) : 0;
-	if (doors_size > sizeof(ret->doors) || doors_size != order.entry.door_count * sizeof(int))
+	fds_size = CMSG_FIRSTHDR(&message) ? control.header.cmsg_len - CMSG_LEN(0) : 0;
+	if (fds_size > sizeof(ret->cgroup_fds) || fds_size != order.entry.cgroup_count * sizeof(int))
 		return -EPROTO;
 	*ret = order.entry;
-	memcpy(ret->doors, CMSG_DATA(&control.header), doors_size);
+	memcpy(ret->cgroup_fds, CMSG_DATA(&control.header), fds_size);
 	return make_room_for_java(ret->data_bytes);
 }
 
 int limit_entry_close(struct limit_entry *entry, struct fault *fault)
 {
-	while (entry->door_count > 0)
-		close(entry->doors[--entry->door_count]);
+	while (entry->cgroup_count > 0)
+		close(entry->cgroup_fds[--entry->cgroup_count]);
 	return entry->failed_code ? fault_set(fault, entry->failed_code, "put it under its limits") : 0;
 }

@@ -12,13 +12,13 @@
 
 #include "base/fault.h"
 
-#define LIMIT_DOORS_MAX 3
+#define LIMIT_CGROUPS_MAX 3
 
 /* A zeroed entry limits nothing. */
 struct limit_entry {
 	int64_t data_bytes, processes, cpu_seconds; /* rlimits; 0: none */
-	int doors[LIMIT_DOORS_MAX];                 /* writing "0" to one joins a cgroup */
-	int door_count;
+	int cgroup_fds[LIMIT_CGROUPS_MAX];          /* writing "0" to one joins a cgroup */
+	int cgroup_count;
 	int failed_code; /* of the child, in applying the entry */
 };
 
@@ -28,5 +28,5 @@ int limit_entry_send(int channel_fd, const struct limit_entry *entry);
 /* Waits for the next order, and takes it only if it is an entry. Call it once the environment is set. */
 int limit_entry_receive(int channel_fd, struct limit_entry *ret);
 
-/* Closes the doors. Fails if the child could not apply the entry, and so ran nothing. */
+/* Closes the cgroups' descriptors. Fails if the child could not apply the entry, and so ran nothing. */
 int limit_entry_close(struct limit_entry *entry, struct fault *fault);

@@ -27,7 +27,7 @@ struct limiter {
 	_Atomic unsigned long serial;
 };
 
-struct enclosure {
+struct limit_group {
 	struct limiter *limiter;
 	struct job_limits limits;
 	struct limit_entry entry;
@@ -72,7 +72,7 @@ static int limiter_open_v2(struct limiter *limiter, bool is_ours, struct fault *
 
 	if (cgroup_tree_open_v2(tree, is_ours, fault) < 0)
 		return fault->code;
-	if (!tree->is_trial && faccessat(tree->fd, "memory.swap.max", F_OK, 0) < 0 &&
+	if (!tree->is_probe && faccessat(tree->fd, "memory.swap.max", F_OK, 0) < 0 &&
 	    sysinfo(&machine) == 0 && machine.totalswap > 0)
 		return fault_say(fault, -ENOTSUP, "the machine has swap, which its cgroups do not count");
 	return 0;
@@ -98,14 +98,14 @@ static enum limit_means limiter_choose(struct limiter *limiter, enum limit_means
 	return LIMIT_RLIMIT;
 }
 
-int limiter_new(enum limit_means means, bool is_trial, struct limiter **ret, struct fault *fault)
+int limiter_new(enum limit_means means, bool is_probe, struct limiter **ret, struct fault *fault)
 {
 	AUTO(limiter_free) struct limiter *limiter = calloc(1, sizeof(*limiter));
 
 	if (!limiter)
 		return fault_set(fault, -ENOMEM, "set up limits");
 	for (int i = 0; i < CONTROLLER_COUNT; i++)
-		limiter->trees[i] = (struct cgroup_tree){ .own_fd = -1, .fd = -1, .is_trial = is_trial };
+		limiter->trees[i] = (struct cgroup_tree){ .own_fd = -1, .fd = -1, .is_probe = is_probe };
 	limiter->means = limiter_choose(limiter, means, fault);
 	if (means != LIMIT_AUTO && limiter->means != means) {
 		fault_wrap(fault, "limit jobs with %s", limit_means_names[means]);
@@ -138,25 +138,26 @@ int limiter_check_for_gvisor(const struct limiter *limiter, struct fault *fault)
 			    "\"limits.means\" other than \"rlimit\", or change \"isolation\" in workfs.json");
 }
 
-static int enclosure_group(const struct enclosure *enclosure, enum controller controller)
+static int limit_group_group(const struct limit_group *limit_group, enum controller controller)
 {
-	return enclosure->group_fds[enclosure->limiter->means == LIMIT_CGROUP2 ? MEMORY : controller];
+	return limit_group->group_fds[limit_group->limiter->means == LIMIT_CGROUP2 ? MEMORY : controller];
 }
 
-static int enclosure_make_group(struct enclosure *enclosure, enum controller controller, struct fault *fault)
+static int limit_group_make_group(struct limit_group *limit_group, enum controller controller,
+				  struct fault *fault)
 {
-	const char *door = enclosure->limiter->means == LIMIT_CGROUP2 ? "cgroup.procs" : "tasks";
-	int tree_fd = enclosure->limiter->trees[controller].fd, fd;
+	const char *procs = limit_group->limiter->means == LIMIT_CGROUP2 ? "cgroup.procs" : "tasks";
+	int tree_fd = limit_group->limiter->trees[controller].fd, fd;
 
 	if (tree_fd < 0)
 		return 0;
-	if (mkdirat(tree_fd, enclosure->name, 0755) < 0)
+	if (mkdirat(tree_fd, limit_group->name, 0755) < 0)
 		return fault_set(fault, -errno, "create a cgroup");
-	fd = openat(tree_fd, enclosure->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	enclosure->group_fds[controller] = fd;
-	if (fd < 0 || (fd = openat(fd, door, O_WRONLY | O_CLOEXEC)) < 0)
+	fd = openat(tree_fd, limit_group->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	limit_group->group_fds[controller] = fd;
+	if (fd < 0 || (fd = openat(fd, procs, O_WRONLY | O_CLOEXEC)) < 0)
 		return fault_set(fault, -errno, "open a cgroup");
-	enclosure->entry.doors[enclosure->entry.door_count++] = fd;
+	limit_group->entry.cgroup_fds[limit_group->entry.cgroup_count++] = fd;
 	return 0;
 }
 
@@ -168,12 +169,12 @@ static int write_if_there(int group_fd, const char *name, int64_t number, struct
 	return r == -ENOENT ? 0 : r;
 }
 
-static int enclosure_limit_memory(const struct enclosure *enclosure, struct fault *fault)
+static int limit_group_limit_memory(const struct limit_group *limit_group, struct fault *fault)
 {
-	int64_t bytes = enclosure->limits.memory_bytes;
-	int fd = enclosure_group(enclosure, MEMORY);
+	int64_t bytes = limit_group->limits.memory_bytes;
+	int fd = limit_group_group(limit_group, MEMORY);
 
-	if (enclosure->limiter->means == LIMIT_CGROUP2)
+	if (limit_group->limiter->means == LIMIT_CGROUP2)
 		return cgroup_write_number(fd, "memory.max", bytes, fault)
 			       ?: write_if_there(fd, "memory.swap.max", 0, fault);
 	/* A parent's "no OOM killer" is inherited, and would make the job hang at its limit. */
@@ -185,11 +186,11 @@ static int enclosure_limit_memory(const struct enclosure *enclosure, struct faul
 	return 0;
 }
 
-static int enclosure_limit_cpu(struct enclosure *enclosure, struct fault *fault)
+static int limit_group_limit_cpu(struct limit_group *limit_group, struct fault *fault)
 {
-	const char *name = enclosure->limiter->means == LIMIT_CGROUP2 ? "cpu.max" : "cpu.cfs_quota_us";
-	int64_t quota_us = enclosure->limits.millicpus * CPU_PERIOD_US / 1000;
-	int fd = enclosure_group(enclosure, CPU), r;
+	const char *name = limit_group->limiter->means == LIMIT_CGROUP2 ? "cpu.max" : "cpu.cfs_quota_us";
+	int64_t quota_us = limit_group->limits.millicpus * CPU_PERIOD_US / 1000;
+	int fd = limit_group_group(limit_group, CPU), r;
 
 	if (quota_us == 0)
 		return 0;
@@ -197,49 +198,50 @@ static int enclosure_limit_cpu(struct enclosure *enclosure, struct fault *fault)
 	/* v1 refuses a quota above that of a parent, which then holds instead. */
 	if (r != -ENOENT && r != -EINVAL)
 		return r;
-	enclosure->limits.millicpus = 0;
+	limit_group->limits.millicpus = 0;
 	return 0;
 }
 
-static int enclosure_build(struct enclosure *enclosure, struct fault *fault)
+static int limit_group_build(struct limit_group *limit_group, struct fault *fault)
 {
-	struct job_limits *limits = &enclosure->limits;
+	struct job_limits *limits = &limit_group->limits;
 
-	enclosure->entry.cpu_seconds = limits->cpu_seconds;
-	if (limits->has_own_kernel && limiter_check_for_gvisor(enclosure->limiter, fault) < 0)
+	limit_group->entry.cpu_seconds = limits->cpu_seconds;
+	if (limits->has_own_kernel && limiter_check_for_gvisor(limit_group->limiter, fault) < 0)
 		return fault->code;
 	if (limits->means == LIMIT_RLIMIT) {
-		enclosure->entry.data_bytes = limits->memory_bytes;
-		enclosure->entry.processes = limits->processes;
+		limit_group->entry.data_bytes = limits->memory_bytes;
+		limit_group->entry.processes = limits->processes;
 		limits->millicpus = 0;
 		return 0;
 	}
 	for (int i = 0; i < CONTROLLER_COUNT; i++)
-		if (enclosure_make_group(enclosure, i, fault) < 0)
+		if (limit_group_make_group(limit_group, i, fault) < 0)
 			return fault->code;
-	if (enclosure_limit_memory(enclosure, fault) < 0)
+	if (limit_group_limit_memory(limit_group, fault) < 0)
 		return fault->code;
 	if (limits->has_own_kernel)
-		enclosure->entry.processes = limits->processes;
-	else if (cgroup_write_number(enclosure_group(enclosure, PIDS), "pids.max", limits->processes, fault) <
-		 0)
+		limit_group->entry.processes = limits->processes;
+	else if (cgroup_write_number(limit_group_group(limit_group, PIDS), "pids.max", limits->processes,
+				     fault) < 0)
 		return fault->code;
-	return enclosure_limit_cpu(enclosure, fault);
+	return limit_group_limit_cpu(limit_group, fault);
 }
 
-int enclosure_new(struct limiter *limiter, const struct job_limits *wanted, struct enclosure **ret,
-		  struct fault *fault)
+int limit_group_new(struct limiter *limiter, const struct job_limits *wanted, struct limit_group **ret,
+		    struct fault *fault)
 {
-	AUTO(enclosure_free) struct enclosure *enclosure = malloc(sizeof(*enclosure));
+	AUTO(limit_group_free) struct limit_group *limit_group = malloc(sizeof(*limit_group));
 
-	if (!enclosure)
+	if (!limit_group)
 		return fault_set(fault, -ENOMEM, "set the job's limits");
-	*enclosure = (struct enclosure){ .limiter = limiter, .limits = *wanted, .group_fds = { -1, -1, -1 } };
-	enclosure->limits.means = limiter->means;
-	snprintf(enclosure->name, sizeof(enclosure->name), "job-%lu", ++limiter->serial);
-	if (enclosure_build(enclosure, fault) < 0)
+	*limit_group =
+		(struct limit_group){ .limiter = limiter, .limits = *wanted, .group_fds = { -1, -1, -1 } };
+	limit_group->limits.means = limiter->means;
+	snprintf(limit_group->name, sizeof(limit_group->name), "job-%lu", ++limiter->serial);
+	if (limit_group_build(limit_group, fault) < 0)
 		return fault_wrap(fault, "set the job's limits");
-	*ret = TAKE(enclosure);
+	*ret = TAKE(limit_group);
 	return 0;
 }
 
@@ -250,37 +252,38 @@ static void group_remove(int tree_fd, const char *name)
 		usleep(REMOVE_PAUSE_US);
 }
 
-void enclosure_free(struct enclosure *enclosure)
+void limit_group_free(struct limit_group *limit_group)
 {
-	if (!enclosure)
+	if (!limit_group)
 		return;
-	limit_entry_close(&enclosure->entry, &(struct fault){ 0 });
+	limit_entry_close(&limit_group->entry, &(struct fault){ 0 });
 	for (int i = 0; i < CONTROLLER_COUNT; i++) {
-		fd_close(&enclosure->group_fds[i]);
-		if (enclosure->limiter->trees[i].fd >= 0)
-			group_remove(enclosure->limiter->trees[i].fd, enclosure->name);
+		fd_close(&limit_group->group_fds[i]);
+		if (limit_group->limiter->trees[i].fd >= 0)
+			group_remove(limit_group->limiter->trees[i].fd, limit_group->name);
 	}
-	free(enclosure);
+	free(limit_group);
 }
 
-const struct job_limits *enclosure_limits(const struct enclosure *enclosure)
+const struct job_limits *limit_group_limits(const struct limit_group *limit_group)
 {
-	return &enclosure->limits;
+	return &limit_group->limits;
 }
 
-int enclosure_send(struct enclosure *enclosure, int channel_fd, struct fault *fault)
+int limit_group_send(struct limit_group *limit_group, int channel_fd, struct fault *fault)
 {
-	int r = limit_entry_send(channel_fd, &enclosure->entry);
+	int r = limit_entry_send(channel_fd, &limit_group->entry);
 
-	limit_entry_close(&enclosure->entry, fault);
+	limit_entry_close(&limit_group->entry, fault);
 	return r < 0 ? fault_set(fault, r, "send the limits to process 1") : 0;
 }
 
 /* The counters of kills and refusals also rise for a limit further up, or for the whole machine's. */
-struct limit_usage enclosure_usage(const struct enclosure *enclosure)
+struct limit_usage limit_group_usage(const struct limit_group *limit_group)
 {
-	int memory_fd = enclosure_group(enclosure, MEMORY), pids_fd = enclosure_group(enclosure, PIDS);
-	const struct job_limits *limits = &enclosure->limits;
+	int memory_fd = limit_group_group(limit_group, MEMORY),
+	    pids_fd = limit_group_group(limit_group, PIDS);
+	const struct job_limits *limits = &limit_group->limits;
 	struct limit_usage usage = { .peak_memory_bytes = -1 };
 
 	if (limits->means == LIMIT_RLIMIT)

@@ -2,16 +2,16 @@
  * Holds jobs to their memory, processes and CPU, by the best means that the host
  * offers. docs/limits.md says what each means can and can't do.
  *
- * Thread-safe, but an enclosure is for one thread at a time. Making and freeing
+ * Thread-safe, but a limit group is for one thread at a time. Making and freeing
  * one takes the kernel's global cgroup lock, so do that off the loop's thread.
  */
 #pragma once
 
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "sched/sandbox/limit-entry.h"
 
 struct limiter;
-struct enclosure; /* one job's limits, and its groups */
+struct limit_group; /* one job's limits, and its groups */
 
 struct limit_usage {
 	int64_t peak_memory_bytes; /* negative: not known */
@@ -21,9 +21,9 @@ struct limit_usage {
 
 /*
  * Call it before the process has children. With LIMIT_AUTO it falls back, and leaves the reason in the fault.
- * A trial changes no group that was there, and can make no enclosure.
+ * A probe changes no group that was there, and can make no limit group.
  */
-int limiter_new(enum limit_means means, bool is_trial, struct limiter **ret, struct fault *fault);
+int limiter_new(enum limit_means means, bool is_probe, struct limiter **ret, struct fault *fault);
 void limiter_free(struct limiter *limiter);
 DEFINE_AUTO(limiter, limiter_free)
 
@@ -32,21 +32,21 @@ enum limit_means limiter_means(const struct limiter *limiter);
 /* Fails unless its means can hold a job under gVisor. */
 int limiter_check_for_gvisor(const struct limiter *limiter, struct fault *fault);
 
-int enclosure_new(struct limiter *limiter, const struct job_limits *wanted, struct enclosure **ret,
-		  struct fault *fault);
+int limit_group_new(struct limiter *limiter, const struct job_limits *wanted, struct limit_group **ret,
+		    struct fault *fault);
 
 /* Once its processes are gone. A group that still has some stays until the limiter is freed. */
-void enclosure_free(struct enclosure *enclosure);
-DEFINE_AUTO(enclosure, enclosure_free)
+void limit_group_free(struct limit_group *limit_group);
+DEFINE_AUTO(limit_group, limit_group_free)
 
 /* Those that are in force; the others are 0. */
-const struct job_limits *enclosure_limits(const struct enclosure *enclosure);
+const struct job_limits *limit_group_limits(const struct limit_group *limit_group);
 
 /*
  * Once, at any time between sandbox_start and sandbox_run. From then on the groups hold a process, until the
  * sandbox is gone.
  */
-int enclosure_send(struct enclosure *enclosure, int channel_fd, struct fault *fault);
+int limit_group_send(struct limit_group *limit_group, int channel_fd, struct fault *fault);
 
 /* Only reads counters, so the loop may call it. */
-struct limit_usage enclosure_usage(const struct enclosure *enclosure);
+struct limit_usage limit_group_usage(const struct limit_group *limit_group);

@@ -1,5 +1,5 @@
 sandbox = declare_dependency(
-  dependencies: [base, policy],
+  dependencies: [config],
   link_with: static_library('sandbox',
     'cgroup-file.c',
     'cgroup-quota.c',
@@ -8,52 +8,9 @@ sandbox = declare_dependency(
     'launch.c',
     'limit-entry.c',
     'limiter.c',
-    'obstacle.c',
     'oci-runtime.c',
+    'remedy.c',
     'sandbox.c',
-    dependencies: [base],
+    dependencies: [config],
   ),
 )
-
-# Process 1 is linked statically and never sanitized, so it compiles what it needs of base itself.
-sandbox_init_sources = files(
-  '../../base/buffer.c',
-  '../../base/clock.c',
-  '../../base/fault.c',
-  '../../base/filter.c',
-  '../../base/glob.c',
-  '../../base/io.c',
-  '../../base/landlock.c',
-  '../../base/path.c',
-  'binds.c',
-  'channel.c',
-  'command.c',
-  'confine.c',
-  'cover.c',
-  'init.c',
-  'layers.c',
-  'limit-entry.c',
-  'limit-spawn.c',
-  'masks.c',
-  'obstacle.c',
-  'oci-link.c',
-  'plan.c',
-  'steps.c',
-  'supervise.c',
-)
-
-# workfs-oci carries this library as an array, and writes it into the bundle.
-oci_statx = shared_module('oci-statx', 'oci-statx.c',
-  c_args: '-fno-sanitize=all',
-  link_args: '-s',
-  override_options: ['b_sanitize=none'],
-)
-oci_statx_bytes = custom_target('oci-statx-bytes.c',
-  input: oci_statx,
-  output: 'oci-statx-bytes.c',
-  capture: true,
-  command: ['sh', '-ec', '''echo '#include "sched/sandbox/oci-bundle.h"'; ''' +
-    '''echo 'const unsigned char bundle_statx[] = {'; od -An -v -tu1 "$0" | sed 's/[0-9][0-9]*/&,/g'; ''' +
-    '''echo '}; const size_t bundle_statx_size = sizeof(bundle_statx);' ''', '@INPUT@'],
-)
-sandbox_oci_sources = [files('oci-bundle.c', 'oci.c'), oci_statx_bytes]

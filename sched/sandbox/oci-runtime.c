@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "sched/sandbox/oci.h"
+#include "sched/sandbox/oci-runtime.h"
 
 /* Not PATH: a daemon may have inherited anybody's. */
 static char *find_installed(const char *name)

@@ -11,12 +11,12 @@
 #include "base/io.h"
 #include "base/list.h"
 #include "base/path.h"
-#include "sched/sandbox/account.h"
 #include "sched/sandbox/channel.h"
+#include "sched/sandbox/job-user.h"
 #include "sched/sandbox/launch.h"
 #include "sched/sandbox/limiter.h"
-#include "sched/sandbox/obstacle.h"
-#include "sched/sandbox/oci.h"
+#include "sched/sandbox/oci-runtime.h"
+#include "sched/sandbox/remedy.h"
 
 struct held_sandbox {
 	struct sandbox sandbox;
@@ -75,7 +75,7 @@ static int connect_ends(struct sandbox *sandbox, const struct sandbox_spec *spec
 
 		if (result < 0) {
 			fault_set(fault, result, "make a pipe owned by %u:%u", spec->uid, spec->gid);
-			return obstacle_explain(fault);
+			return remedy_add(fault);
 		}
 	}
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -105,7 +105,7 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 		if (result == -EINVAL)
 			return fault_remedy(fault,
 					    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS");
-		return obstacle_explain(fault);
+		return remedy_add(fault);
 	}
 	sandbox->pid = launch.pid;
 	sandbox->pid_fd = launch.pid_fd;
@@ -124,15 +124,15 @@ static int write_process_file(pid_t pid, const char *name, const char *text, str
 	if (fd >= 0 && write(fd, text, strlen(text)) >= 0)
 		return 0;
 	fault_set(fault, -errno, "write \"%s\" to %s", text, path);
-	return obstacle_explain(fault);
+	return remedy_add(fault);
 }
 
 static int map_identity(pid_t pid, const struct sandbox_spec *spec, struct fault *fault)
 {
 	char users[32], groups[32];
 
-	snprintf(users, sizeof(users), "%d %u 1", ACCOUNT_ID, spec->uid);
-	snprintf(groups, sizeof(groups), "%d %u 1", ACCOUNT_ID, spec->gid);
+	snprintf(users, sizeof(users), "%d %u 1", JOB_USER_ID, spec->uid);
+	snprintf(groups, sizeof(groups), "%d %u 1", JOB_USER_ID, spec->gid);
 	/* The kernel lets an ordinary user map a group only after giving up setgroups. */
 	if (geteuid() != 0 && write_process_file(pid, "setgroups", "deny", fault) < 0)
 		return fault->code;
@@ -214,8 +214,8 @@ static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec
 	    start(sandbox, spec, program, runtime, fault) < 0)
 		return fault->code;
 	result = io_send_fd(sandbox->channel_fd, init_fd);
-	if (result >= 0 && spec->enclosure)
-		return enclosure_send(spec->enclosure, sandbox->channel_fd, fault);
+	if (result >= 0 && spec->limit_group)
+		return limit_group_send(spec->limit_group, sandbox->channel_fd, fault);
 	if (result >= 0)
 		result = limit_entry_send(sandbox->channel_fd, &(struct limit_entry){ 0 });
 	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;

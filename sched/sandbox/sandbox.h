@@ -13,8 +13,8 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
-#include "sched/policy/config-isolation.h"
-#include "sched/sandbox/layer-names.h"
+#include "sched/config/config-isolation.h"
+#include "sched/config/layer-names.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
@@ -26,7 +26,7 @@ struct sandbox_spec {
 	const char *init_program;
 	struct isolation_config isolation;
 	/* Optional. A runtime starts with its limits, so these are sent at once. */
-	struct enclosure *enclosure;
+	struct limit_group *limit_group;
 	/* A folder that holds the view, or with binds its outline. If it is NULL, the view comes from
 	 * view_keeper_fd, as fs/view/server/control.h says. */
 	const char *view_mount;

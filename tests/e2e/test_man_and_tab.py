@@ -99,7 +99,7 @@ def test_every_command_is_in_the_man_page_with_its_options_and_is_offered(share,
 
 
 def test_every_key_of_workfs_json_is_in_its_man_page(share):
-    sources = "".join(path.read_text() for path in harness.SOURCE.glob("sched/policy/config*.c"))
+    sources = "".join(path.read_text() for path in harness.SOURCE.glob("sched/config/config*.c"))
     keys = set(re.findall(r'\{ "(\w+)", read_', sources))
     roff = (share / "man/man5/workfs.json.5").read_text()
     assert {"sharing", "tls_key", "no_proxy"} <= keys

@@ -1,5 +1,5 @@
 /* Whatever workfs.json holds, a config that is accepted is one that the daemon can rely on. */
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/config/config.h"
 #include "sched/egress/inject.h"
-#include "sched/policy/config.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The input ends a credential's object. The proxy must accept whatever the daemon did. */

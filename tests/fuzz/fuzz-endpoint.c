@@ -1,7 +1,7 @@
 /* Lines: a pattern, a host and a target. A host has one spelling, and a decoded path never climbs. */
 #include <string.h>
 
-#include "sched/egress/endpoint.h"
+#include "sched/net/endpoint.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "sched/egress/credential-secret.h"
+#include "sched/config/credential-secret.h"
 #include "sched/egress/inject.h"
 #include "tests/fuzz/fuzz.h"
 

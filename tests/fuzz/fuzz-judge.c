@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/judge/judge.h"
 #include "sched/policy/settings.h"
 #include "tests/fuzz/fuzz.h"
 

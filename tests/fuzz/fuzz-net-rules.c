@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/config/config-network.h"
 #include "sched/egress/rules.h"
-#include "sched/policy/config-network.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources-declared.h"
 #include "tests/fuzz/fuzz.h"

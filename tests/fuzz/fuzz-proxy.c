@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "sched/egress/proxy-route.h"
-#include "sched/egress/tunnel-hello.h"
+#include "sched/proxy/route.h"
+#include "sched/proxy/tunnel-hello.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

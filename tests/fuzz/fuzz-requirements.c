@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "sched/policy/package.h"
-#include "sched/policy/requirements.h"
+#include "sched/sources/requirements.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
+#include "sched/judge/judge.h"
 #include "sched/policy/settings.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/rule-properties.h"

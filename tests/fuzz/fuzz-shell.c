@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "sched/policy/shell.h"
+#include "sched/shell/shell.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_span(struct shell_span span, size_t size)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "sched/policy/sources-declared.h"
+#include "sched/sources/program.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char declared[] =

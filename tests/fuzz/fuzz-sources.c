@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
+#include "sched/judge/judge.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources-declared.h"
 #include "tests/fuzz/fuzz.h"

@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "sched/policy/shell.h"
+#include "sched/shell/shell.h"
 
 /* Each byte becomes one character, since scripts need not be UTF-8. */
 static json_t *bytes_json(const char *text)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/egress/address.h"
+#include "sched/net/address.h"
 #include "tests/unit/unit.h"
 
 /* Each class's edges and spellings, parted by spaces. */

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "tests/unit/unit.h"
 
 #define FIELD(name) offsetof(struct config, name)

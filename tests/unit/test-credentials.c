@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "sched/egress/credential-secret.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
+#include "sched/config/credential-secret.h"
 #include "tests/unit/unit.h"
 
 #define ENDPOINTS "'endpoints': ['api.test']"

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/egress/endpoint.h"
+#include "sched/net/endpoint.h"
 #include "tests/unit/unit.h"
 
 #define GET(target)                                                                                          \

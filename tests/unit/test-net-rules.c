@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "sched/config/config.h"
 #include "sched/egress/rules.h"
-#include "sched/policy/config.h"
 #include "sched/policy/policy.h"
 #include "tests/unit/unit.h"
 

@@ -1,8 +1,8 @@
 #include <openssl/ssl.h>
 #include <string.h>
 
-#include "sched/egress/proxy-route.h"
-#include "sched/egress/tunnel-hello.h"
+#include "sched/proxy/route.h"
+#include "sched/proxy/tunnel-hello.h"
 #include "tests/unit/unit.h"
 
 static const struct {

@@ -462,9 +462,9 @@ START_TEST(namespace_limit_is_named)
 END_TEST
 
 /* A pipe stands for the cgroup's file. */
-static struct sandbox *start_with_door(int door_fd)
+static struct sandbox *start_with_cgroup(int cgroup_fd)
 {
-	struct limit_entry entry = { .doors = { door_fd }, .door_count = 1, .cpu_seconds = 77 };
+	struct limit_entry entry = { .cgroup_fds = { cgroup_fd }, .cgroup_count = 1, .cpu_seconds = 77 };
 	struct sandbox *sandbox;
 
 	set_up();
@@ -479,16 +479,16 @@ START_TEST(limits_are_entered_before_the_command_comes)
 	struct sandbox_command command = { .nonce = NONCE, .script = "ulimit -t; env pwd -P; echo $$" };
 	struct sandbox *sandbox;
 	char written[8] = "";
-	int door[2];
+	int procs[2];
 
-	ck_assert_int_eq(pipe2(door, O_CLOEXEC), 0);
-	sandbox = start_with_door(door[1]);
-	await(door[0]);
+	ck_assert_int_eq(pipe2(procs, O_CLOEXEC), 0);
+	sandbox = start_with_cgroup(procs[1]);
+	await(procs[0]);
 	host_run("mv view/demo view/old && mkdir view/demo");
 	ASSERT_OK(sandbox_run(sandbox, &command, &fault), &fault);
 	finish(sandbox);
 	ck_assert_str_eq(out, "77\n/srv/volume/demo\n2\n");
-	ck_assert_int_eq(read(door[0], written, sizeof(written) - 1), 1);
+	ck_assert_int_eq(read(procs[0], written, sizeof(written) - 1), 1);
 	ck_assert_str_eq(written, "0");
 }
 END_TEST
@@ -496,7 +496,7 @@ END_TEST
 START_TEST(nothing_runs_outside_its_limits)
 {
 	struct sandbox_command command = { .nonce = NONCE, .script = "echo >ran" };
-	struct sandbox *sandbox = start_with_door(open("/dev/full", O_WRONLY | O_CLOEXEC));
+	struct sandbox *sandbox = start_with_cgroup(open("/dev/full", O_WRONLY | O_CLOEXEC));
 
 	ASSERT_OK(sandbox_run(sandbox, &command, &fault), &fault);
 	fault = expect(sandbox, SANDBOX_FAILED).fault;

@@ -3,8 +3,9 @@
 #include <sys/stat.h>
 
 #include "base/jsonx.h"
+#include "sched/config/config.h"
 #include "sched/core/policy-watch.h"
-#include "sched/policy/config.h"
+#include "sched/judge/judge.h"
 #include "sched/policy/settings.h"
 #include "tests/unit/rule-properties.h"
 #include "tests/unit/unit.h"

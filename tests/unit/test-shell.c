@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "sched/policy/shell.h"
+#include "sched/shell/shell.h"
 #include "tests/unit/unit.h"
 
 /*

@@ -4,8 +4,9 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
-#include "sched/policy/requirements.h"
 #include "sched/policy/sources-declared.h"
+#include "sched/sources/program.h"
+#include "sched/sources/requirements.h"
 #include "tests/unit/unit.h"
 
 #define ALLOW DECISION_ALLOW

@@ -1,7 +1,7 @@
 /* What would stop a run midway, found before it starts. */
 #pragma once
 
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "tools/bench/bench.h"
 #include "tools/bench/testbed.h"
 

@@ -15,7 +15,7 @@
 #include "fs/volume/state.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"
-#include "sched/sandbox/obstacle.h"
+#include "sched/sandbox/remedy.h"
 #include "tools/client/call.h"
 #include "tools/client/places.h"
 #include "tools/client/print.h"
@@ -271,7 +271,7 @@ static const struct check checks[CHECK_COUNT] = {
 				    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS, outside a "
 				    "chroot",
 				    .run_on_host = probe_user_namespaces },
-	[CHECK_PROC] = { "proc", NEEDS(USER_NAMESPACES), false, OBSTACLE_MASKED_PROC,
+	[CHECK_PROC] = { "proc", NEEDS(USER_NAMESPACES), false, REMEDY_MASKED_PROC,
 			 .run_on_host = probe_fresh_proc },
 	[CHECK_LANDLOCK] = { "landlock", 0, true,
 			     "not required; to have it, boot Linux 5.19 or later with landlock in lsm=",

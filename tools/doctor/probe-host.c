@@ -15,7 +15,7 @@
 #include "sched/core/loop.h"
 #include "sched/core/worker.h"
 #include "sched/sandbox/limiter.h"
-#include "sched/sandbox/obstacle.h"
+#include "sched/sandbox/remedy.h"
 
 #define NOT_STARTED 127
 
@@ -48,7 +48,7 @@ int probe_user_namespaces(struct fault *fault)
 	if (r == 0)
 		return verdict_say(fault, VERDICT_PASSED, "made one, and changed its mounts");
 	fault_set(fault, r, "make user, PID and mount namespaces, and mount there");
-	return obstacle_explain(fault);
+	return remedy_add(fault);
 }
 
 static int step_proc(void)
@@ -130,7 +130,7 @@ int probe_capabilities(struct fault *fault)
 {
 	if (geteuid() != 0)
 		return verdict_say(fault, VERDICT_PASSED, "an ordinary user needs none");
-	if (obstacle_lacks(1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER))
+	if (capabilities_are_missing(1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER))
 		return fault_say(fault, -EPERM, "file tools can't write to the files of the jobs' user");
 	return verdict_say(fault, VERDICT_PASSED, "root can change the files of the jobs' user");
 }

@@ -18,8 +18,8 @@
 #include "sched/helpers/view-binds.h"
 #include "sched/helpers/view-routes.h"
 #include "sched/sandbox/limiter.h"
-#include "sched/sandbox/obstacle.h"
-#include "sched/sandbox/oci.h"
+#include "sched/sandbox/oci-runtime.h"
+#include "sched/sandbox/remedy.h"
 #include "sched/sandbox/sandbox.h"
 
 #define CONTEXT "doctor"
@@ -150,7 +150,7 @@ int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 	r = server_ask(rehearsal, request, fault);
 	if (rehearsal->config->binds)
 		return r < 0 ? r : warn_of_waivers(fault);
-	root_fd = obstacle_take_view(rehearsal->keeper_fd, fault);
+	root_fd = view_root_receive(rehearsal->keeper_fd, fault);
 	if (r < 0)
 		return r;
 	if (faccessat(root_fd, CONTEXT "/" CONTEXT_FILE, F_OK, 0) < 0)

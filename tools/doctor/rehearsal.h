@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "base/verdict.h"
-#include "sched/policy/config.h"
+#include "sched/config/config.h"
 #include "tools/doctor/probe-dir.h"
 
 struct rehearsal {

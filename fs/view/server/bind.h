@@ -1,6 +1,6 @@
 /*
  * A view server that mounts nothing. It answers control.h's requests after a "start" with "bind": true, and
- * gets the volume ready for mounts that each job makes for itself (sched/sandbox/binds.h):
+ * gets the volume ready for mounts that each job makes for itself (sched/init/binds.h):
  *
  *   - "mount" becomes an outline of the view: its folders, empty, and the files of "content" routes.
  *   - The volume gets the mount points that it lacks, and the job's user gets the files.

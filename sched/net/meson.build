@@ -1,0 +1,9 @@
+net = declare_dependency(
+  dependencies: [base],
+  link_with: static_library('net',
+    'address.c',
+    'endpoint.c',
+    'remote.c',
+    dependencies: [base],
+  ),
+)

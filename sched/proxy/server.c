@@ -1,0 +1,216 @@
+/*
+ * The side towards the job, on libmicrohttpd, with a thread for each connection.
+ *
+ * That library hands a socket over only after a 101, so a CONNECT is served inside its handler, which then
+ * has the connection closed. Where requests inside a CONNECT must be read, a second server gets their plain
+ * bytes through a socket pair.
+ */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include <openssl/bio.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "sched/proxy/forward.h"
+#include "sched/proxy/tunnel-tls.h"
+#include "sched/proxy/tunnel.h"
+
+/* A request's headers and its reply's must fit in it together. */
+#define CONNECTION_MEMORY ((size_t)128 << 10)
+#define SERVER_FLAGS (MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC)
+
+struct server {
+	struct proxy *proxy;
+	const struct route *tunnel; /* the CONNECT that this server is inside, or NULL */
+};
+
+static struct MHD_Daemon *server_start(struct server *server, int listener_fd);
+
+static int socket_of(struct MHD_Connection *connection)
+{
+	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+/* The reason is also the status line's, since most clients show nothing else of a CONNECT's answer. */
+static void refuse_connect(const struct route *route, int job_fd)
+{
+	char text[3 * sizeof(route->reason) + 256];
+	int size = snprintf(text, sizeof(text),
+			    "HTTP/1.1 %u workfs: %s\r\nWorkfs-Reason: %s\r\nContent-Type: text/plain\r\n"
+			    "Content-Length: %zu\r\nConnection: close\r\n\r\nworkfs: %s\n",
+			    route->status, route->reason, route->reason,
+			    strlen("workfs: \n") + strlen(route->reason), route->reason);
+
+	send(job_fd, text, size, MSG_NOSIGNAL);
+}
+
+static int accept_connect(int job_fd)
+{
+	static const char text[] = "HTTP/1.1 200 Connection established\r\n\r\n";
+
+	setsockopt(job_fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	return io_write_all(job_fd, text, sizeof(text) - 1);
+}
+
+static void serve_tunnel(struct route *route, int job_fd)
+{
+	struct transfer transfer = { 0 };
+	struct upstream_link link;
+	int r = upstream_link_open(&link, route->proxy, -1);
+
+	if (r < 0)
+		route_fail(route, 502, "the proxy ran out of descriptors or memory");
+	r = r ?: transfer_open(&transfer, route, &link);
+	r = r ?: transfer_connect(&transfer);
+	if (r < 0)
+		refuse_connect(route, job_fd);
+	else if (accept_connect(job_fd) == 0)
+		tunnel_run(route, job_fd, r);
+	transfer_close(&transfer);
+	upstream_link_close(&link);
+}
+
+static void serve_inside(struct route *route, int job_fd, BIO *job)
+{
+	struct sockaddr_in nobody = { .sin_family = AF_INET };
+	struct server server = { route->proxy, route };
+	struct MHD_Daemon *daemon = server_start(&server, -1);
+	bool is_served = false;
+	int pair[2];
+
+	if (daemon && socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0) {
+		is_served = MHD_add_connection(daemon, pair[1], (struct sockaddr *)&nobody, sizeof(nobody));
+		if (is_served)
+			tunnel_pump(route->proxy, job, job_fd, pair[0]);
+		close(pair[0]);
+	}
+	if (daemon)
+		MHD_stop_daemon(daemon);
+	if (!is_served)
+		route_fail(route, 502, "the proxy ran out of threads, descriptors or memory");
+}
+
+static void serve_connect(struct route *route, const char *uri, int job_fd)
+{
+	BIO *job = NULL;
+
+	route->is_tls = true;
+	if (!route_parse_authority(uri, strlen(uri), 0, route->host, &route->port))
+		route_refuse(route, 400, "a CONNECT needs HOST:PORT");
+	if (route->verdict || route_check_host(route) < 0 || route_resolve(route) < 0) {
+		refuse_connect(route, job_fd);
+	} else if (!route->needs_inspection) {
+		serve_tunnel(route, job_fd);
+	} else {
+		if (accept_connect(job_fd) == 0 && tunnel_accept(route, job_fd, &job) == 0)
+			serve_inside(route, job_fd, job);
+		BIO_free_all(job);
+		/* Each request inside had an event of its own. */
+		if (!route->verdict)
+			route->host[0] = 0;
+	}
+}
+
+static void on_connection(void *data, struct MHD_Connection *connection, void **state,
+			  enum MHD_ConnectionNotificationCode code)
+{
+	struct upstream_link *link = *state;
+
+	(void)data;
+	(void)connection;
+	if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+		*state = link = malloc(sizeof(*link));
+		if (link)
+			*link = (struct upstream_link){ .wake_fd = -1 };
+	} else if (link) {
+		upstream_link_close(link);
+		free(link);
+	}
+}
+
+static void *on_uri(void *data, const char *uri, struct MHD_Connection *connection)
+{
+	return forward_new(((struct server *)data)->proxy, connection, uri ?: "");
+}
+
+static void on_completed(void *data, struct MHD_Connection *connection, void **state,
+			 enum MHD_RequestTerminationCode code)
+{
+	(void)data;
+	(void)connection;
+	(void)code;
+	if (*state)
+		forward_free(TAKE(*state));
+}
+
+static enum MHD_Result start_request(const struct server *server, struct forward *forward, const char *method)
+{
+	struct MHD_Connection *connection = forward->connection;
+	struct upstream_link *link =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+
+	if (!server->tunnel && !strcmp(method, "CONNECT")) {
+		serve_connect(&forward->route, forward->uri, socket_of(connection));
+		return MHD_NO;
+	}
+	if (!link || (!link->multi && upstream_link_open(link, server->proxy, socket_of(connection)) < 0))
+		return MHD_NO;
+	forward_start(forward, method, server->tunnel, link);
+	/* Any other client is already sending its body, and would miss an answer that came before the end. */
+	if (forward->route.verdict && MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Expect"))
+		return forward_answer(forward);
+	return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *data, struct MHD_Connection *connection, const char *url,
+				  const char *method, const char *version, const char *piece, size_t *size,
+				  void **state)
+{
+	struct forward *forward = *state;
+
+	(void)connection;
+	(void)url;
+	(void)version;
+	if (!forward)
+		return MHD_NO;
+	if (!forward->route.method)
+		return start_request(data, forward, method);
+	if (!*size)
+		return forward_answer(forward);
+	forward_send(forward, piece, *size);
+	*size = 0;
+	return MHD_YES;
+}
+
+static struct MHD_Daemon *server_start(struct server *server, int listener_fd)
+{
+	unsigned flags = listener_fd < 0 ? MHD_USE_NO_LISTEN_SOCKET : MHD_USE_THREAD_PER_CONNECTION;
+
+	/* A little more than our own waits, so that those end first and can say why. */
+	return MHD_start_daemon(
+		SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server, MHD_OPTION_URI_LOG_CALLBACK, on_uri,
+		server, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION,
+		on_connection, NULL, MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
+		MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
+		MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
+		listener_fd < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, listener_fd, MHD_OPTION_END);
+}
+
+int proxy_serve(struct proxy *proxy, int listener_fd, struct fault *fault)
+{
+	struct pollfd control = { .fd = proxy->control_fd, .events = POLLIN };
+	struct server server = { proxy, NULL };
+	struct MHD_Daemon *daemon = server_start(&server, listener_fd);
+
+	if (!daemon)
+		return fault_set(fault, errno_result(-1), "serve the job's listening socket");
+	while (proxy_wait(proxy, &control, 1) == -ETIMEDOUT)
+		continue;
+	eventfd_write(proxy->stop_fd, 1);
+	MHD_stop_daemon(daemon);
+	return 0;
+}

@@ -1,0 +1,18 @@
+shell = declare_dependency(
+  dependencies: [base],
+  link_with: static_library('shell',
+    'arithmetic.c',
+    'brace.c',
+    'command.c',
+    'compound.c',
+    'expansion.c',
+    'input.c',
+    'quote.c',
+    'redirection.c',
+    'shell.c',
+    'test.c',
+    'word.c',
+    'words.c',
+    dependencies: [base],
+  ),
+)

@@ -1,0 +1,26 @@
+/* Checks a command of pip, npm, conda, git or their kin against sources.json. */
+#pragma once
+
+#include "sched/policy/sources.h"
+
+/* Whether it is a Python interpreter, of which only the module after -m is checked. */
+bool sources_is_python(const char *program);
+
+/* Whether a word of the text, in any letter case, is a program that is checked. sources may be NULL. */
+bool sources_are_named_in(const struct sources *sources, const char *text);
+
+/* One simple command of a script, with wrappers such as env taken off. */
+struct invocation {
+	const struct subject *subject;
+	const char *part;         /* its text, for judgement_raise */
+	const char *const *words; /* words[0] is known. Any other is NULL if it is computed. */
+	size_t count;
+	bool has_more; /* xargs or the like adds words that are not known */
+	const char *const
+		*env;       /* set for it by the script: NAME=value, or NAME if computed; ends with NULL */
+	const char *folder; /* absolute, where it runs; NULL: not known */
+};
+
+/* Raises the judgement, and notes wants_venv and the size cap. sources may be NULL. */
+int sources_judge(const struct sources *sources, const struct invocation *invocation,
+		  struct judgement *judgement, struct fault *fault);
