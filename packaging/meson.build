@@ -10,7 +10,7 @@ python = import('python').find_installation(modules: 'markdown_it', required: ge
 if python.found()
   foreach page : ['workfs.1', 'workfs.json.5', 'workfs-settings.json.5', 'workfs-sources.json.5']
     custom_target(page,
-      command: [python, files('make-man'), workfs, docs, '@OUTPUT@', '@DEPFILE@'],
+      command: [python, files('make-man'), workfs, docs / 'reference', '@OUTPUT@', '@DEPFILE@'],
       output: page,
       depfile: page + '.d',
       install: true,

@@ -1,4 +1,4 @@
-/* Metrics in Prometheus's text format, version 0.0.4. docs/metrics.md lists the series. */
+/* Metrics in Prometheus's text format, version 0.0.4. docs/reference/monitoring.md lists the series. */
 #pragma once
 
 #include <stdio.h>

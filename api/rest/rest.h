@@ -1,4 +1,4 @@
-/* The /v1 routes, which docs/api.md and openapi.json describe. routes.c lists these handlers. */
+/* The /v1 routes, which docs/reference/http.md and openapi.json describe. routes.c lists these handlers. */
 #pragma once
 
 #include "api/rest/request.h"

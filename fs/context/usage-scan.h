@@ -1,4 +1,4 @@
-/* Counting what a context's folders hold. docs/quotas.md says what counts. */
+/* Counting what a context's folders hold. docs/reference/contexts.md says what counts. */
 #pragma once
 
 #include <sys/stat.h>

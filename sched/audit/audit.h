@@ -1,5 +1,5 @@
 /*
- * This process's audit trail: OCSF JSON lines, as docs/audit.md describes them.
+ * This process's audit trail: OCSF JSON lines, as docs/reference/monitoring.md describes them.
  *
  * Thread-safe. No report waits for the sink, and none fails: a line that can't be made or held is counted,
  * and a later line gives the count. With no sink, each returns at once.

@@ -1,4 +1,4 @@
-/* The "network" object of workfs.json. docs/network.md gives each key's meaning. */
+/* The "network" object of workfs.json. docs/reference/configuration.md gives each key's meaning. */
 #pragma once
 
 #include "base/jsonfile.h"

@@ -1,4 +1,4 @@
-/* The "view" key of workfs.json, and what can't stand beside "bind". docs/without-fuse.md has the reasons. */
+/* The "view" key of workfs.json, and what "bind" rules out. docs/reference/sandbox.md has the reasons. */
 #pragma once
 
 #include "base/jsonfile.h"

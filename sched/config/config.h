@@ -1,4 +1,4 @@
-/* workfs.json: the node's own settings. docs/configuration.md gives each key's meaning and range. */
+/* workfs.json: the node's own settings. docs/reference/configuration.md describes each key. */
 #pragma once
 
 #include <stdbool.h>
@@ -46,7 +46,7 @@ struct http_config {
 	int64_t max_connections, idle_ms, client_timeout_ms, min_bytes_per_second;
 };
 
-/* docs/cluster.md. */
+/* "kubernetes" in docs/reference/configuration.md. */
 struct kubernetes_config {
 	char *claim;       /* or NULL */
 	char *account_dir; /* NULL: where a pod has it */

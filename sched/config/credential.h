@@ -1,5 +1,5 @@
 /*
- * The "credentials" of workfs.json, as the daemon holds them. docs/credentials.md gives each key's meaning.
+ * The "credentials" of workfs.json, as the daemon holds them. docs/reference/configuration.md has the keys.
  * Nothing changes after credentials_take_environment. Wherever credentials is NULL, there are none.
  *
  * "held" is a JSON array of the names of the credentials that a job may use. Unknown and repeated names are

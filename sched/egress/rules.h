@@ -1,6 +1,6 @@
 /*
  * What a job may reach. The daemon makes the rules as JSON; the proxy loads them, and asks three questions.
- * docs/network.md gives their meaning. Once set up, rules don't change, and any thread may ask.
+ * docs/reference/network.md gives their meaning. Once set up, rules don't change, and any thread may ask.
  */
 #pragma once
 

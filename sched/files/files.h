@@ -21,7 +21,7 @@ enum file_verb {
 	FILE_CHMOD,
 };
 
-/* docs/files.md has their meanings. Absent ones are NULL, false or -1, but offset is 0. */
+/* docs/reference/files.md has their meanings. Absent ones are NULL, false or -1, but offset is 0. */
 struct file_request {
 	enum file_verb verb;
 	const char *context, *path, *to, *cursor, *pattern, *glob, *if_match, *if_none_match;

@@ -12,7 +12,7 @@ int view_binds_make(const char *volume_path, const char *context, const json_t *
 /* What keeps a path from the view's root as it is: -EROFS, or -EBUSY if it is only to keep its name. Or 0. */
 int view_binds_guard(const json_t *routes, const char *path, bool loses_name);
 
-/* The names of docs/without-fuse.md. */
+/* The names under "What is given up" in docs/reference/sandbox.md. */
 json_t *view_binds_waived(bool volume_is_local);
 
 /* Refuses limits other than none and the built-in ones, since someone chose them. */

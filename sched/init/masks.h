@@ -1,4 +1,4 @@
-/* Finds what the policy denies in a job's file tree, and covers it. docs/sandbox.md has the rules. */
+/* Finds what the policy denies in a job's file tree, and covers it. docs/reference/sandbox.md says how. */
 #pragma once
 
 #include "base/fault.h"

@@ -23,5 +23,5 @@ struct gc {
 void gc_start_timers(struct scheduler *scheduler);
 void gc_stop_timers(struct scheduler *scheduler);
 
-/* Answers with "dry_run", "packed", "removed", "kept" and "errors", as docs/expiry.md describes them. */
+/* Answers with "dry_run", "packed", "removed", "kept" and "errors": see docs/reference/contexts.md. */
 int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, struct fault *fault);

@@ -1,4 +1,4 @@
-/* Following a job: a long poll for its output and its state. docs/receipts.md has the answer's form. */
+/* Following a job: a long poll for its output and its state. docs/internals/leases.md has the answer. */
 #pragma once
 
 #include "sched/ops/scheduler.h"

@@ -1,4 +1,4 @@
-/* What sources.json declares, once read. docs/sources.md gives each key's meaning. Nothing here changes. */
+/* What sources.json declares, once read. docs/reference/policy.md has the keys. Nothing here changes. */
 #pragma once
 
 #include "sched/policy/package.h"

@@ -1,4 +1,4 @@
-/* The record of a job, in memory and as JSON. docs/receipts.md describes the fields. */
+/* The record of a job, in memory and as JSON. docs/reference/jobs.md describes the fields. */
 #pragma once
 
 #include <jansson.h>

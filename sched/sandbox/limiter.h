@@ -1,6 +1,6 @@
 /*
  * Holds jobs to their memory, processes and CPU, by the best means that the host
- * offers. docs/limits.md says what each means can and can't do.
+ * offers. docs/reference/jobs.md says what each means can and can't do.
  *
  * Thread-safe, but a limit group is for one thread at a time. Making and freeing
  * one takes the kernel's global cgroup lock, so do that off the loop's thread.

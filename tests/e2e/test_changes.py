@@ -1,4 +1,4 @@
-"""The changes in a receipt, as "Changes" in docs/view.md describes them."""
+"""The changes in a receipt, as "Changes" in docs/reference/jobs.md describes them."""
 
 import pytest
 

@@ -18,7 +18,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount, 
 
 def test_help_and_the_manual_cover_every_command(node):
     listing = node.run("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
-    manual = (SOURCE / "docs/commands.md").read_text()
+    manual = (SOURCE / "docs/reference/commands.md").read_text()
     names = re.findall(r"^  ([a-z]+(?: [a-z]+)?)", listing, re.M)
     assert {"exec", "job wait", "context recover", "stop"} < set(names)
     for name in names:

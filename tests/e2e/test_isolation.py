@@ -1,4 +1,4 @@
-"""The isolation modes, under each runtime. Where gVisor differs, docs/isolation.md says why."""
+"""The isolation modes, under each runtime. Where gVisor differs, docs/reference/sandbox.md says why."""
 
 import fcntl
 import json

@@ -78,8 +78,14 @@ def offers(node, partial, *words, **options):
 def test_man_finds_each_page_and_shows_no_markup(share, page):
     text = read_page(share, page)
     assert not re.search(r"\]\(\S+\.md|```|\|---|\\f[BIR]", text)
-    for name in re.findall(r"\[([\w-]+\.md)\]", text):
-        assert (share / "doc/workfs" / name).is_file()
+    for name in re.findall(r"\[([\w./-]+\.md)\]", text):
+        assert (share / "doc/workfs/reference" / name).is_file()
+
+
+def test_each_file_of_the_policy_has_its_own_man_page(share):
+    settings, sources = (read_page(share, f"workfs-{name}.json.5") for name in ["settings", "sources"])
+    assert "SHELL RULES" in settings and "FILE RULES" in settings and "blocked_packages" not in settings
+    assert "blocked_packages" in sources and "SHELL RULES" not in sources
 
 
 def test_every_command_is_in_the_man_page_with_its_options_and_is_offered(share, node):

@@ -6,7 +6,7 @@ import re
 from harness import SOURCE
 
 README = SOURCE / "README.md"
-DOCS = sorted((SOURCE / "docs").glob("*.md"))
+DOCS = sorted((SOURCE / "docs").rglob("*.md"))
 PAGES = [README, SOURCE / "CONTRIBUTING.md", *DOCS]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 
@@ -39,7 +39,7 @@ def test_every_link_leads_somewhere():
 
 def test_no_page_links_out_of_the_folder_that_is_installed():
     assert [f"{page.name}: {file.name}" for page in DOCS for file, _ in links(page)
-            if not file.is_relative_to(page.parent)] == []
+            if not file.is_relative_to(SOURCE / "docs")] == []
 
 
 def test_the_readme_lists_every_page():

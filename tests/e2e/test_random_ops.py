@@ -71,7 +71,7 @@ class Snapshot:
 
 
 def assert_changes_agree(changes, before, after, linked):
-    """Holds the receipt to what "Changes" in docs/view.md promises."""
+    """Holds the receipt to what "Changes" in docs/reference/jobs.md promises."""
     kinds = {path: kind for kind in ["created", "modified", "deleted"] for path in changes[kind]}
     assert changes["exact"] and not changes["truncated"]
     linked = {*linked, *(st.st_ino for st in before.stat.values() if st.st_nlink > 1)}

@@ -88,7 +88,8 @@ def test_it_holds_man_pages_and_completions_where_debian_looks(deb):
     names = {line.split()[5] for line in run("dpkg-deb", "--contents", deb).splitlines()}
     assert names >= {f"./usr/share/{name}" for name in [
         "man/man1/workfs.1.gz", "man/man5/workfs.json.5.gz", "man/man5/workfs-settings.json.5.gz",
-        "man/man5/workfs-sources.json.5.gz", "bash-completion/completions/workfs", "doc/workfs/install.md",
+        "man/man5/workfs-sources.json.5.gz", "bash-completion/completions/workfs",
+        "doc/workfs/reference/deployment.md", "doc/workfs/internals/architecture.md",
         "zsh/vendor-completions/_workfs", "fish/vendor_completions.d/workfs.fish"]}
 
 

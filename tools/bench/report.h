@@ -1,4 +1,4 @@
-/* A run's results: as JSON, from which the table and the chart are made. docs/bench.md has the keys. */
+/* A run's results: as JSON, for the table and the chart. docs/reference/monitoring.md has the keys. */
 #pragma once
 
 #include <jansson.h>

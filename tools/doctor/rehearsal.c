@@ -118,8 +118,9 @@ static int warn_of_waivers(struct fault *fault)
 			 json_string_value(json_array_get(all, i)));
 	}
 	verdict_say(fault, VERDICT_WARNING, "not used: " BIND_SETTING " gives up %s", names);
-	fault_remedy(fault, "docs/without-fuse.md explains each; to keep them, provide /dev/fuse and set "
-			    "\"view\" to \"fuse\"");
+	fault_remedy(fault,
+		     "docs/reference/sandbox.md explains each; to keep them, provide /dev/fuse and set "
+		     "\"view\" to \"fuse\"");
 	return VERDICT_WARNING;
 }
 

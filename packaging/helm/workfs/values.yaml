@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these, and values.schema.json checks them.
+# docs/reference/deployment.md explains these, and values.schema.json checks them.
 
 image:
   # There is no public image. Build packaging/Containerfile, push it, and name it here.

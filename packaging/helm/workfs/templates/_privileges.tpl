@@ -1,4 +1,4 @@
-{{/* docs/kubernetes.md says what each is for. tests/cluster/test_pod.py shows what fails without it. */}}
+{{/* docs/reference/deployment.md says what each is for. tests/cluster/test_pod.py shows what fails without it. */}}
 {{- define "workfs.capabilities" -}}
 [CHOWN, DAC_OVERRIDE, FOWNER, SETGID, SETUID, SYS_ADMIN]
 {{- end -}}
