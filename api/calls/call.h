@@ -1,4 +1,4 @@
-/* What an operation's function is given. The table in operations.c lists the functions. */
+/* What an operation's function is given, and those that the table in operations.c takes from other files. */
 #pragma once
 
 #include "api/calls/access.h"
@@ -18,3 +18,31 @@ struct call {
 	const char *name;
 	int variant;
 };
+
+/* file-calls.c. The variant is an enum file_verb. */
+int file_call(const struct call *call, struct fault *fault);
+
+/* grant-calls.c */
+int grant_add_call(const struct call *call, struct fault *fault);
+int grant_list_call(const struct call *call, struct fault *fault);
+int grant_revoke_call(const struct call *call, struct fault *fault);
+
+/* profile-calls.c. The first makes the context if need be, and answers as profile_show_call does. */
+int profile_set_call(const struct call *call, struct fault *fault);
+
+/* {"context": its description, "profile", "held_elsewhere": another node was the last to take its lease} */
+int profile_show_call(const struct call *call, struct fault *fault);
+
+/* {ID: profile}, of those that the principal may see. */
+int profile_list_call(const struct call *call, struct fault *fault);
+
+/* query-calls.c */
+int job_read_call(const struct call *call, struct fault *fault);
+int job_find_call(const struct call *call, struct fault *fault);
+int job_list_call(const struct call *call, struct fault *fault);
+int context_list_call(const struct call *call, struct fault *fault);
+
+/* token-calls.c */
+int token_create_call(const struct call *call, struct fault *fault);
+int token_list_call(const struct call *call, struct fault *fault);
+int token_revoke_call(const struct call *call, struct fault *fault);

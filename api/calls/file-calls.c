@@ -1,4 +1,5 @@
-#include "api/calls/file-calls.h"
+#include "api/calls/call.h"
+#include "sched/files/files.h"
 
 int file_call(const struct call *call, struct fault *fault)
 {

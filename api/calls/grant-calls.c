@@ -1,4 +1,4 @@
-#include "api/calls/grant-calls.h"
+#include "api/calls/call.h"
 
 #include "sched/ops/grants.h"
 

@@ -4,14 +4,10 @@
 #include <string.h>
 
 #include "api/calls/call.h"
-#include "api/calls/file-calls.h"
-#include "api/calls/grant-calls.h"
 #include "api/calls/metrics.h"
-#include "api/calls/profile-calls.h"
-#include "api/calls/query-calls.h"
-#include "api/calls/token-calls.h"
 #include "base/jsonx.h"
 #include "build-info.h"
+#include "sched/files/files.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
 #include "sched/ops/contexts.h"

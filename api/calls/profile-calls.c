@@ -1,4 +1,4 @@
-#include "api/calls/profile-calls.h"
+#include "api/calls/call.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "api/calls/query-calls.h"
+#include "api/calls/call.h"
 
 #include <string.h>
 

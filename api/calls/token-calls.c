@@ -1,4 +1,4 @@
-#include "api/calls/token-calls.h"
+#include "api/calls/call.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -3,11 +3,12 @@
 
 #include <sys/stat.h>
 
+#include "api/common/text.h"
 #include "base/jsonx.h"
 
 static inline int file_mode(const json_t *status)
 {
-	return (int)(json_integer_value(json_object_get(status, "mode")) & ALLPERMS);
+	return (int)(number_at(status, "mode") & ALLPERMS);
 }
 
 /* A path or name as a new string, in which bytes that are not UTF-8 are replaced. */

@@ -67,3 +67,15 @@ char *text_of(const json_t *value, size_t limit)
 		text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
 	return text ? text_escape(text, strlen(text), limit) : NULL;
 }
+
+size_t text_whole_size(const char *bytes, size_t size)
+{
+	for (size_t back = 1; back <= 3 && back <= size; back++) {
+		unsigned char lead = (unsigned char)bytes[size - back];
+		size_t needed = lead < 0xc2 || lead > 0xf4 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+
+		if ((lead & 0xc0) != 0x80)
+			return back < needed ? size - back : size;
+	}
+	return size;
+}

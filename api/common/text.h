@@ -1,4 +1,4 @@
-/* Makes any bytes safe to show. */
+/* Makes any bytes safe to show, and reads the members of an operation's result. */
 #pragma once
 
 #include <jansson.h>
@@ -14,6 +14,15 @@ char *text_escape(const char *data, size_t size, size_t limit);
 char *text_of(const json_t *value, size_t limit);
 
 #define TEXT_WHOLE ((size_t)-1)
+
+/* size, less a last UTF-8 character that more bytes might complete. */
+size_t text_whole_size(const char *bytes, size_t size);
+
+/* A member that is absent, or of another type, gives 0 or "". */
+static inline json_int_t number_at(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
 
 static inline const char *string_at(const json_t *object, const char *key)
 {

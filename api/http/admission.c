@@ -231,8 +231,6 @@ static bool target_passes(struct exchange *exchange, const char *target)
 	exchange->target_fault = exchange_alloc(exchange, sizeof(fault), NULL);
 	if (exchange->target_fault)
 		*exchange->target_fault = fault;
-	else
-		exchange_fail(exchange, &fault);
 	return exchange->target_fault;
 }
 
@@ -248,6 +246,7 @@ void admission_start(struct exchange *exchange)
 		return;
 	}
 	exchange->stage = STAGE_CHECKING;
-	token_check(&exchange->token_check, exchange->server->service, token_find(exchange),
-		    admission_on_token, exchange);
+	exchange->token = token_find(exchange);
+	token_check(&exchange->token_check, exchange->server->service, exchange->token, admission_on_token,
+		    exchange);
 }

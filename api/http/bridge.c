@@ -87,6 +87,8 @@ static void bridge_finish(void *data)
 	exchange_kick(bridge->exchange);
 	if (bridge->hooks->finish)
 		bridge->hooks->finish(bridge->exchange, bridge->data, result, result ? NULL : &fault);
+	else if (result && bridge->hooks->succeeded)
+		bridge->hooks->succeeded(bridge->exchange, bridge->data, result);
 	else
 		bridge_answer(bridge->exchange, result, result ? NULL : &fault);
 }
@@ -160,20 +162,6 @@ static void bridge_on_left(void *data)
 	bridge_detach(bridge);
 }
 
-struct caller *bridge_caller(struct exchange *exchange)
-{
-	if (!exchange->bridge) {
-		exchange->bridge = exchange_alloc(exchange, sizeof(struct bridge), NULL);
-		if (!exchange->bridge)
-			return NULL;
-		exchange->bridge->exchange = exchange;
-		exchange->bridge->caller = (struct caller){ .uid = geteuid(),
-							    .gid = getegid(),
-							    .principal = exchange->principal };
-	}
-	return &exchange->bridge->caller;
-}
-
 static int call_check(const struct exchange *exchange, const json_t *params, struct fault *fault)
 {
 	if (exchange->has_left || exchange->stage == STAGE_ENDED)
@@ -188,28 +176,26 @@ void bridge_call(struct exchange *exchange, const char *operation, json_t *param
 {
 	static const struct exchange_hooks own_hooks = { bridge_on_input, bridge_on_drained, bridge_on_left };
 	static const struct bridge_hooks no_hooks = { 0 };
-	struct caller *caller = bridge_caller(exchange);
-	struct bridge *bridge = exchange->bridge;
+	struct bridge *bridge = exchange->bridge ?: exchange_alloc(exchange, sizeof(*bridge), NULL);
 	struct fault fault;
 
-	if (!caller) {
+	if (!bridge) {
 		json_decref(params);
-		exchange_refuse(exchange, 503, "the daemon is out of memory");
 		return;
 	}
-	*caller = (struct caller){ .methods = &methods,
-				   .uid = caller->uid,
-				   .gid = caller->gid,
-				   .principal = caller->principal,
-				   .is_remote = caller->is_remote };
+	exchange->bridge = bridge;
+	bridge->exchange = exchange;
+	bridge->caller = (struct caller){
+		.methods = &methods, .uid = geteuid(), .gid = getegid(), .principal = exchange->principal
+	};
 	bridge->hooks = hooks ?: &no_hooks;
 	bridge->data = data;
 	bridge->state = BRIDGE_CALLING;
 	exchange_set_hooks(exchange, &own_hooks, bridge);
 	if (call_check(exchange, params, &fault) < 0)
-		method_finish(caller, NULL, &fault);
+		method_finish(&bridge->caller, NULL, &fault);
 	else
-		operation_call(exchange_service(exchange), operation, params, caller);
+		operation_call(exchange_service(exchange), operation, params, &bridge->caller);
 	json_decref(params);
 }
 

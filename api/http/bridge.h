@@ -25,6 +25,8 @@ struct bridge_hooks {
 	 */
 	void (*finish)(struct exchange *exchange, void *data, const json_t *result,
 		       const struct fault *fault);
+	/* In place of finish, where a fault only needs bridge_answer. */
+	void (*succeeded)(struct exchange *exchange, void *data, const json_t *result);
 	/* The client has left. It comes before the operation hears, so it may call bridge_cancel. */
 	void (*left)(struct exchange *exchange, void *data);
 	/* The client has taken all that was written. */
@@ -32,9 +34,9 @@ struct bridge_hooks {
 };
 
 /*
- * Takes over params; NULL means no memory. hooks may be NULL. The hooks but finish may be called before it
- * returns. If the exchange is ended while the operation runs, that counts as its caller leaving. After the
- * client has left, the operation is not begun, and finish gets -ECONNRESET.
+ * Takes over params; NULL means no memory. hooks may be NULL. The hooks but finish and succeeded may be
+ * called before it returns. If the exchange is ended while the operation runs, that counts as its caller
+ * leaving. After the client has left, the operation is not begun, and finish gets -ECONNRESET.
  */
 void bridge_call(struct exchange *exchange, const char *operation, json_t *params,
 		 const struct bridge_hooks *hooks, void *data);
@@ -45,6 +47,3 @@ void bridge_answer(struct exchange *exchange, const json_t *result, const struct
 /* caller_input and caller_cancel, for the running operation. */
 void bridge_input(struct exchange *exchange, const char *bytes, size_t size);
 void bridge_cancel(struct exchange *exchange);
-
-/* The caller that operations get, to adjust before bridge_call: on an open route, say. NULL: no memory. */
-struct caller *bridge_caller(struct exchange *exchange);

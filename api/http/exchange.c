@@ -40,9 +40,9 @@ const char *exchange_path(const struct exchange *exchange)
 	return exchange->target.path;
 }
 
-bool exchange_is_tls(const struct exchange *exchange)
+const char *exchange_token(const struct exchange *exchange)
 {
-	return exchange->server->is_tls;
+	return exchange->token;
 }
 
 const char *exchange_value(const struct exchange *exchange, const char *name)
@@ -98,11 +98,6 @@ const char *exchange_body(const struct exchange *exchange, size_t *ret_size)
 	return buffer_front(&exchange->in);
 }
 
-int64_t exchange_body_length(const struct exchange *exchange)
-{
-	return exchange->body_length;
-}
-
 void exchange_read(struct exchange *exchange)
 {
 	if (!exchange->wants_body)
@@ -132,8 +127,10 @@ void *exchange_alloc(struct exchange *exchange, size_t size, void (*clear)(void 
 {
 	struct allocation *allocation = calloc(1, sizeof(*allocation) + size);
 
-	if (!allocation)
+	if (!allocation) {
+		exchange_reply_json(exchange, 500, NULL);
 		return NULL;
+	}
 	allocation->clear = clear;
 	list_append(&exchange->allocations, &allocation->link);
 	return allocation->memory;

@@ -60,8 +60,8 @@ struct loop *exchange_loop(const struct exchange *exchange);
 const struct http_route *exchange_route(const struct exchange *exchange);
 const struct principal *exchange_principal(const struct exchange *exchange); /* NULL on an open route */
 const char *exchange_method(const struct exchange *exchange);
-const char *exchange_path(const struct exchange *exchange); /* as it was sent, without the query */
-bool exchange_is_tls(const struct exchange *exchange);
+const char *exchange_path(const struct exchange *exchange);  /* as it was sent, without the query */
+const char *exchange_token(const struct exchange *exchange); /* the one that admitted it, if any */
 
 /* Decoded, or NULL if absent. Of several, the first. Headers' names match in any case. */
 const char *exchange_value(const struct exchange *exchange, const char *name); /* of the pattern */
@@ -77,9 +77,6 @@ json_t *exchange_json(const struct exchange *exchange);
 /* HTTP_BODY_BYTES. */
 const char *exchange_body(const struct exchange *exchange, size_t *ret_size);
 
-/* The Content-Length, or -1 for a chunked body. */
-int64_t exchange_body_length(const struct exchange *exchange);
-
 /* HTTP_BODY_STREAM: asks for one call of the input hook. The first sends "100 Continue", if expected. */
 void exchange_read(struct exchange *exchange);
 
@@ -91,8 +88,8 @@ void exchange_set_hooks(struct exchange *exchange, const struct exchange_hooks *
 bool exchange_has_left(const struct exchange *exchange);
 
 /*
- * Zeroed memory that lasts as long as the exchange, or NULL. clear, if given, is called on it at the very
- * end: the place to stop timers and drop references.
+ * Zeroed memory that lasts as long as the exchange. With NULL, it has ended the exchange. clear, if given, is
+ * called on the memory at the very end: the place to stop timers and drop references.
  */
 void *exchange_alloc(struct exchange *exchange, size_t size, void (*clear)(void *memory));
 
@@ -115,6 +112,7 @@ PRINTF_LIKE(3) void exchange_refuse(struct exchange *exchange, int status, const
 
 /* Sends the status and headers. length is -1 if unknown. Any of the request's body still unread is lost. */
 void exchange_stream_begin(struct exchange *exchange, int status, const char *type, int64_t length);
+void exchange_events_begin(struct exchange *exchange); /* server-sent ones; does nothing the second time */
 bool exchange_is_streaming(const struct exchange *exchange);
 
 /* Takes all of it. Stop while the backlog is high, and go on in the drained hook. */
@@ -125,9 +123,6 @@ size_t exchange_backlog(const struct exchange *exchange);
 void exchange_stream_end(struct exchange *exchange, bool is_whole);
 
 int http_status_of(const struct fault *fault);
-
-/* The "code" of an error with this status, such as "not_found". */
-const char *http_error_code(int status);
 
 /* {"error": {"code", "errno", "message", "remedy"}} */
 json_t *http_error_json(int status, const struct fault *fault);

@@ -74,10 +74,8 @@ static void readiness_await(struct readiness *readiness, struct exchange *exchan
 	struct scheduler *scheduler = exchange_service(exchange)->scheduler;
 	struct waiter *waiter = exchange_alloc(exchange, sizeof(*waiter), waiter_clear);
 
-	if (!waiter) {
-		exchange_refuse(exchange, 503, "the daemon is out of memory");
+	if (!waiter)
 		return;
-	}
 	waiter->exchange = exchange;
 	list_append(&readiness->waiters, &waiter->link);
 	loop_timer_start(&waiter->timer, exchange_loop(exchange), PROBE_WAIT_MS, waiter_on_timeout, waiter);

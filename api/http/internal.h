@@ -91,12 +91,14 @@ struct exchange {
 	struct buffer request_headers; /* names and values, each with its NUL */
 	const struct http_adapter *adapter;
 	const struct http_route *route;
+	const char *token; /* in request_headers */
 	struct principal principal;
 	bool has_principal;
 	struct token_check token_check;
 	struct token_watch token_watch;
 
-	int64_t body_length, received_bytes, held_bytes;
+	int64_t body_length; /* -1: it is chunked */
+	int64_t received_bytes, held_bytes;
 	struct buffer in;
 	json_t *json;
 	bool wants_body;   /* the library may read it */

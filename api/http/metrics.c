@@ -2,22 +2,18 @@
 #include "api/http/bridge.h"
 #include "api/http/routes.h"
 
-static void metrics_finish(struct exchange *exchange, void *data, const json_t *result,
-			   const struct fault *fault)
+static void metrics_reply(struct exchange *exchange, void *data, const json_t *result)
 {
 	const json_t *text = json_object_get(result, "text");
 
 	(void)data;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		exchange_reply(exchange, 200, "text/plain; version=0.0.4; charset=utf-8",
-			       json_string_value(text), json_string_length(text));
+	exchange_reply(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", json_string_value(text),
+		       json_string_length(text));
 }
 
 static void metrics_get(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .finish = metrics_finish };
+	static const struct bridge_hooks hooks = { .succeeded = metrics_reply };
 
 	bridge_call(exchange, "metrics.read", json_object(), &hooks, NULL);
 }

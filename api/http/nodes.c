@@ -24,7 +24,7 @@ struct nodes {
 	size_t sender_count;
 };
 
-struct guest {
+struct incoming {
 	struct peer_call call;
 	struct exchange *exchange;
 	char signature[SIGNATURE_SIZE];
@@ -47,30 +47,30 @@ static struct sender *nodes_find_sender(struct nodes *nodes, const char *inbox)
 	return added;
 }
 
-static bool guest_is_genuine(struct guest *guest, const char *body, size_t size)
+static bool incoming_is_genuine(struct incoming *incoming, const char *body, size_t size)
 {
-	struct service *service = exchange_service(guest->exchange);
+	struct service *service = exchange_service(incoming->exchange);
 	struct envelope envelope = { service->scheduler->inbox.name,
-				     exchange_header(guest->exchange, PEER_AUTH_SENDER_HEADER),
-				     exchange_header(guest->exchange, PEER_AUTH_SERIAL_HEADER) };
+				     exchange_header(incoming->exchange, PEER_AUTH_SENDER_HEADER),
+				     exchange_header(incoming->exchange, PEER_AUTH_SERIAL_HEADER) };
 	struct sender *sender;
 
 	if (!service->nodes || !envelope.sender || strlen(envelope.sender) != MAIL_NAME_SIZE - 1 ||
 	    !envelope.serial || size > PEER_AUTH_BODY_MAX ||
-	    !peer_auth_sign_request(service->nodes->key, &envelope, body, size, guest->signature) ||
-	    !peer_auth_matches(exchange_header(guest->exchange, PEER_AUTH_HEADER), guest->signature))
+	    !peer_auth_sign_request(service->nodes->key, &envelope, body, size, incoming->signature) ||
+	    !peer_auth_matches(exchange_header(incoming->exchange, PEER_AUTH_HEADER), incoming->signature))
 		return false;
 	sender = nodes_find_sender(service->nodes, envelope.sender);
 	return sender && serials_take(&sender->serials, strtoull(envelope.serial, NULL, 10));
 }
 
-static void guest_reply(struct peer_call *call, bool is_whole)
+static void incoming_reply(struct peer_call *call, bool is_whole)
 {
-	struct guest *guest = CONTAINER_OF(call, struct guest, call);
-	struct exchange *exchange = guest->exchange;
+	struct incoming *incoming = CONTAINER_OF(call, struct incoming, call);
+	struct exchange *exchange = incoming->exchange;
 	char signature[SIGNATURE_SIZE];
 
-	if (is_whole && peer_auth_sign_answer(exchange_service(exchange)->nodes->key, guest->signature,
+	if (is_whole && peer_auth_sign_answer(exchange_service(exchange)->nodes->key, incoming->signature,
 					      &call->answer, signature)) {
 		exchange_set_header(exchange, PEER_AUTH_HEADER, "%s", signature);
 		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&call->answer),
@@ -83,23 +83,21 @@ static void guest_reply(struct peer_call *call, bool is_whole)
 
 static void forward_handle(struct exchange *exchange)
 {
-	struct guest *guest = exchange_alloc(exchange, sizeof(*guest), NULL);
+	struct incoming *incoming = exchange_alloc(exchange, sizeof(*incoming), NULL);
 	AUTO(json_decref) json_t *request = NULL;
 	size_t size = 0;
 	const char *body = exchange_body(exchange, &size);
 
-	if (!guest) {
-		exchange_refuse(exchange, 503, "there is no memory for the request");
+	if (!incoming)
 		return;
-	}
-	guest->exchange = exchange;
-	guest->call.reply = guest_reply;
-	if (!guest_is_genuine(guest, body, size)) {
+	incoming->exchange = exchange;
+	incoming->call.reply = incoming_reply;
+	if (!incoming_is_genuine(incoming, body, size)) {
 		exchange_refuse(exchange, 403, "only the nodes of this volume may use this route");
 		return;
 	}
 	request = json_loadb(body, size, 0, NULL);
-	peer_call_start(&guest->call, exchange_service(exchange)->scheduler, request);
+	peer_call_start(&incoming->call, exchange_service(exchange)->scheduler, request);
 }
 
 static const struct http_route routes[] = {

@@ -103,6 +103,12 @@ void exchange_stream_begin(struct exchange *exchange, int status, const char *ty
 		exchange->is_stream = true;
 }
 
+void exchange_events_begin(struct exchange *exchange)
+{
+	exchange_set_header(exchange, "X-Accel-Buffering", "no");
+	exchange_stream_begin(exchange, 200, "text/event-stream", -1);
+}
+
 bool exchange_is_streaming(const struct exchange *exchange)
 {
 	return exchange->is_stream;

@@ -59,11 +59,6 @@ static const struct status *status_find(int status)
 	return status < 500 ? &client : &server;
 }
 
-const char *http_error_code(int status)
-{
-	return status_find(status)->code;
-}
-
 int http_errno_of(int status)
 {
 	return -status_find(status)->errors[0];
@@ -71,7 +66,7 @@ int http_errno_of(int status)
 
 json_t *http_error_json(int status, const struct fault *fault)
 {
-	json_t *error = json_pack("{s:s}", "code", http_error_code(status));
+	json_t *error = json_pack("{s:s}", "code", status_find(status)->code);
 
 	json_object_update_new(error, jsonx_fault(fault));
 	return json_pack("{s:o}", "error", error);

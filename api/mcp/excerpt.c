@@ -31,26 +31,9 @@ const char *text_at(const json_t *object, const char *key)
 	return text && strlen(text) == json_string_length(value) ? text : "";
 }
 
-int64_t number_at(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 static bool byte_continues(char byte)
 {
 	return ((unsigned char)byte & 0xc0) == 0x80;
-}
-
-size_t text_whole_size(const char *data, size_t size)
-{
-	for (size_t back = 1; back <= 3 && back <= size; back++) {
-		unsigned char byte = data[size - back];
-		size_t needs = byte < 0xc0 ? 1 : byte < 0xe0 ? 2 : byte < 0xf0 ? 3 : 4;
-
-		if (!byte_continues((char)byte))
-			return needs > back ? size - back : size;
-	}
-	return size;
 }
 
 size_t text_stray_size(const char *data, size_t size)

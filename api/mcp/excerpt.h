@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "api/common/text.h"
 #include "base/buffer.h"
 #include "base/cleanup.h"
 
@@ -15,11 +16,6 @@ PRINTF_LIKE(2) int text_add(struct buffer *text, const char *format, ...);
 
 /* A member that is a string, or "". One with a NUL counts as none. */
 const char *text_at(const json_t *object, const char *key);
-
-int64_t number_at(const json_t *object, const char *key);
-
-/* size, less a character that is cut off at the end. */
-size_t text_whole_size(const char *data, size_t size);
 
 /* How many bytes at the start are the end of a character that began earlier. */
 size_t text_stray_size(const char *data, size_t size);

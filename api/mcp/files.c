@@ -64,8 +64,7 @@ static void write_on_done(struct mcp_request *request, const json_t *file, const
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", FIELDS(file, "path", "size", "created"),
-			    "%s %s, with %" PRId64 " bytes.",
+		request_say(request, "ok", FIELDS(file, "path", "size", "created"), "%s %s, with %lld bytes.",
 			    json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
 			    text_at(request->arguments, "path"), number_at(file, "size"));
 }
@@ -154,7 +153,7 @@ static void list_add_entry(const json_t *entry, json_t *entries, struct buffer *
 	json_array_append_new(entries, FIELDS(entry, "name", "type", "size"));
 	text_add_member(body, entry, "name");
 	if (strcmp(type, "file") == 0)
-		text_add(body, "\t%" PRId64 " bytes\n", number_at(entry, "size"));
+		text_add(body, "\t%lld bytes\n", number_at(entry, "size"));
 	else if (strcmp(type, "directory") == 0)
 		text_add(body, "/\n");
 	else
@@ -201,7 +200,7 @@ static void search_add_match(const json_t *match, json_t *matches, struct buffer
 	if (number_at(match, "line") > 0) {
 		json_object_set_new(fields, "text",
 				    json_sprintf("%.*s%s", size, text, is_cut ? "[...]" : ""));
-		text_add(body, ":%" PRId64 ":%s", number_at(match, "line"), text_at(fields, "text"));
+		text_add(body, ":%lld:%s", number_at(match, "line"), text_at(fields, "text"));
 	}
 	text_add(body, "\n");
 	json_array_append_new(matches, fields);

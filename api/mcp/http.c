@@ -134,10 +134,7 @@ static void transport_drop(struct mcp_call *dropped)
 /* Takes over event. */
 static void visit_write(struct visit *visit, struct buffer *event)
 {
-	if (!exchange_is_streaming(visit->exchange)) {
-		exchange_set_header(visit->exchange, "X-Accel-Buffering", "no");
-		exchange_stream_begin(visit->exchange, 200, "text/event-stream", -1);
-	}
+	exchange_events_begin(visit->exchange);
 	exchange_stream_write(visit->exchange, buffer_front(event), buffer_size(event));
 	visit->written_us = clock_steady_us();
 	buffer_clear(event);
@@ -235,14 +232,6 @@ static void visit_clear(void *memory)
 	json_decref(visit->response);
 }
 
-static const char *bearer_token(const struct exchange *exchange)
-{
-	const char *header = exchange_header(exchange, "Authorization");
-	const char *space = header ? strrchr(header, ' ') : NULL;
-
-	return space ? space + 1 : "";
-}
-
 /* Each of these refuses the exchange if it returns false or NULL. */
 static bool headers_are_good(struct exchange *exchange)
 {
@@ -271,7 +260,7 @@ static bool terms_restore(struct exchange *exchange, struct mcp_terms *terms)
 
 	if (!id)
 		exchange_refuse(exchange, 400, "Mcp-Session-Id is missing: send initialize first");
-	else if (session_id_read(id, bearer_token(exchange), terms) < 0)
+	else if (session_id_read(id, exchange_token(exchange), terms) < 0)
 		exchange_refuse(exchange, 404, "this token has no such session: send initialize again");
 	else
 		return true;
@@ -289,10 +278,8 @@ static struct visit *visit_new(struct exchange *exchange, bool initializes)
 	if (!headers_are_good(exchange) || (!initializes && !terms_restore(exchange, &terms)))
 		return NULL;
 	visit = exchange_alloc(exchange, sizeof(*visit), visit_clear);
-	if (!visit) {
-		exchange_reply_json(exchange, 500, NULL);
+	if (!visit)
 		return NULL;
-	}
 	visit->exchange = exchange;
 	visit->session = (struct mcp_session){
 		.transport = &transport,
@@ -314,7 +301,7 @@ static void visit_name_session(struct visit *visit)
 	char id[SESSION_ID_SIZE];
 
 	if (visit->session.terms.version != MCP_UNINITIALIZED &&
-	    session_id_write(&visit->session.terms, bearer_token(visit->exchange), id) == 0)
+	    session_id_write(&visit->session.terms, exchange_token(visit->exchange), id) == 0)
 		exchange_set_header(visit->exchange, "Mcp-Session-Id", "%s", id);
 }
 

@@ -27,7 +27,7 @@ static const char *report_completed(const json_t *receipt, struct buffer *summar
 	}
 	text_add(summary, "%s status %" PRId64 ".", status ? "Failed with exit" : "Exit", status);
 	if (number_at(receipt, "signal") > 0)
-		text_add(summary, " Signal %" PRId64 " ended it.", number_at(receipt, "signal"));
+		text_add(summary, " Signal %lld ended it.", number_at(receipt, "signal"));
 	return status ? "nonzero_exit" : "ok";
 }
 

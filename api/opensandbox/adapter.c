@@ -32,15 +32,6 @@ void adapter_call(struct exchange *exchange, const char *operation, json_t *para
 	bridge_call(exchange, operation, params, hooks, data);
 }
 
-void *adapter_alloc(struct exchange *exchange, size_t size, void (*clear)(void *memory))
-{
-	void *memory = exchange_alloc(exchange, size, clear);
-
-	if (!memory)
-		exchange_reply_json(exchange, 500, NULL);
-	return memory;
-}
-
 bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value)
 {
 	const char *text = exchange_query(exchange, name);

@@ -1,5 +1,5 @@
 /*
- * OpenSandbox's routes. A sandbox is a context, with a profile (api/calls/profile-calls.h) for its variables
+ * OpenSandbox's routes. A sandbox is a context, with a profile (api/calls/profile-calls.c) for its variables
  * and its metadata. These files share this header:
  *
  *     routes.c    the table of routes
@@ -31,9 +31,6 @@ bool adapter_is_live(struct exchange *exchange, const json_t *sandbox, const str
 void adapter_call(struct exchange *exchange, const char *operation, json_t *params,
 		  const struct bridge_hooks *hooks, void *data);
 
-/* exchange_alloc. With NULL, it has ended the exchange. */
-void *adapter_alloc(struct exchange *exchange, size_t size, void (*clear)(void *memory));
-
 /* Leaves *value alone if the query lacks the name. With false, it has ended the exchange. */
 bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value);
 
@@ -52,8 +49,17 @@ adapter_handler lifecycle_describe, lifecycle_endpoint, lifecycle_renew, lifecyc
 adapter_handler command_run, command_interrupt, command_status, command_logs;
 
 /* files.c */
-adapter_handler files_info, files_delete, files_chmod, files_move, files_replace, folders_make,
-	folders_delete;
+enum batch_variant {
+	BATCH_INFO,
+	BATCH_DELETE_FILES,
+	BATCH_DELETE_FOLDERS,
+	BATCH_CHMOD,
+	BATCH_MKDIR,
+	BATCH_MOVE,
+	BATCH_REPLACE,
+};
+
+adapter_handler files_batch; /* the route's variant says which */
 
 /* A FileInfo, from what file.stat gives. */
 json_t *file_info(const json_t *status);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "api/common/prelude.h"
+#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 #include "api/opensandbox/lines.h"
 #include "base/clock.h"
@@ -32,11 +33,6 @@ struct run {
 	char job[JOB_ID_SIZE], state[24];
 	bool is_background, is_detached, is_paused, has_failed;
 };
-
-static int64_t member_count(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
 
 static bool receipt_is(const json_t *receipt, const char *state)
 {
@@ -74,8 +70,8 @@ static int64_t receipt_status(const json_t *receipt)
 {
 	if (!receipt_is(receipt, "completed"))
 		return -1;
-	return member_count(receipt, "signal") > 0 ? 128 + member_count(receipt, "signal")
-						   : member_count(receipt, "exit_code");
+	return number_at(receipt, "signal") > 0 ? 128 + number_at(receipt, "signal")
+						: number_at(receipt, "exit_code");
 }
 
 /* The name of the error for a job that did not run to its end and is not going to by itself, or NULL. */
@@ -153,8 +149,7 @@ static void run_on_accepted(struct exchange *exchange, void *data, const char *j
 	if (exchange_is_streaming(exchange) || !job)
 		return;
 	snprintf(run->job, sizeof(run->job), "%s", job);
-	exchange_set_header(exchange, "X-Accel-Buffering", "no");
-	exchange_stream_begin(exchange, 200, "text/event-stream", -1);
+	exchange_events_begin(exchange);
 	event_send(exchange, json_pack("{s:s, s:s}", "type", "init", "text", job));
 	loop_timer_start(&run->ping_timer, exchange_loop(exchange), PING_MS, run_ping, run);
 }
@@ -230,7 +225,7 @@ static void run_on_read(struct exchange *exchange, void *data, const json_t *res
 	(void)exchange;
 	for (int i = 0; i < STREAM_COUNT && !fault; i++) {
 		struct run_stream *stream = &run->streams[i];
-		int64_t skipped = member_count(result, keys[i][1]);
+		int64_t skipped = number_at(result, keys[i][1]);
 		char notice[96];
 
 		if (skipped > 0) {
@@ -240,7 +235,7 @@ static void run_on_read(struct exchange *exchange, void *data, const json_t *res
 		}
 		run_feed(run, i, buffer_front(&stream->held), buffer_size(&stream->held));
 		buffer_clear(&stream->held);
-		stream->offset = member_count(result, keys[i][0]);
+		stream->offset = number_at(result, keys[i][0]);
 	}
 	snprintf(run->state, sizeof(run->state), "%s", fault ? "" : member_text(result, "state"));
 	if (fault || member_is_set(result, "receipt"))
@@ -336,7 +331,7 @@ void command_run(struct exchange *exchange, const json_t *sandbox)
 		.finish = run_on_finish,
 		.left = run_on_left,
 	};
-	struct run *run = adapter_alloc(exchange, sizeof(*run), run_clear);
+	struct run *run = exchange_alloc(exchange, sizeof(*run), run_clear);
 	const json_t *body = exchange_json(exchange);
 	double seconds = json_number_value(json_object_get(body, "timeout")) / 1000;
 	AUTO(free) char *script = NULL;
@@ -360,19 +355,15 @@ void command_run(struct exchange *exchange, const json_t *sandbox)
 		     &hooks, run);
 }
 
-static void on_interrupted(struct exchange *exchange, void *data, const json_t *receipt,
-			   const struct fault *fault)
+static void on_interrupted(struct exchange *exchange, void *data, const json_t *receipt)
 {
 	(void)data, (void)receipt;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		exchange_reply(exchange, 200, NULL, NULL, 0);
+	exchange_reply(exchange, 200, NULL, NULL, 0);
 }
 
 void command_interrupt(struct exchange *exchange, const json_t *sandbox)
 {
-	static const struct bridge_hooks hooks = { .finish = on_interrupted };
+	static const struct bridge_hooks hooks = { .succeeded = on_interrupted };
 	const char *job = exchange_query(exchange, "id");
 
 	(void)sandbox;
@@ -383,7 +374,7 @@ void command_interrupt(struct exchange *exchange, const json_t *sandbox)
 		exchange_refuse(exchange, 400, "the query needs an id");
 }
 
-static void on_status(struct exchange *exchange, void *data, const json_t *receipt, const struct fault *fault)
+static void on_status(struct exchange *exchange, void *data, const json_t *receipt)
 {
 	const char *script = member_text(receipt, "command"), *name = receipt_error_name(receipt);
 	const char *started = member_text(receipt, "started_at");
@@ -391,10 +382,6 @@ static void on_status(struct exchange *exchange, void *data, const json_t *recei
 	int64_t status = receipt_status(receipt);
 
 	(void)data;
-	if (fault) {
-		exchange_fail(exchange, fault);
-		return;
-	}
 	exchange_reply_json(exchange, 200,
 			    json_pack("{s:s, s:s, s:b, s:o, s:o*, s:s*, s:s?}", "id",
 				      member_text(receipt, "id"), "content",
@@ -408,7 +395,7 @@ static void on_status(struct exchange *exchange, void *data, const json_t *recei
 
 void command_status(struct exchange *exchange, const json_t *sandbox)
 {
-	static const struct bridge_hooks hooks = { .finish = on_status };
+	static const struct bridge_hooks hooks = { .succeeded = on_status };
 
 	(void)sandbox;
 	adapter_call(exchange, "job.show",
@@ -438,7 +425,7 @@ static void logs_on_read(struct exchange *exchange, void *data, const json_t *re
 {
 	struct logs *logs = data;
 	struct buffer *text = &logs->text;
-	int64_t skipped = member_count(result, "stdout_skipped");
+	int64_t skipped = number_at(result, "stdout_skipped");
 	size_t size = buffer_size(&logs->held), unfinished = 0;
 	bool is_drained = member_is_set(result, "receipt");
 	char notice[96];
@@ -449,14 +436,15 @@ static void logs_on_read(struct exchange *exchange, void *data, const json_t *re
 				      (size_t)snprintf(notice, sizeof(notice), "\n" GAP_NOTICE, skipped)) < 0;
 	logs->has_failed |= size > 0 && buffer_append(text, buffer_front(&logs->held), size) < 0;
 	buffer_clear(&logs->held);
-	logs->cursor = member_count(result, "stdout_offset");
+	logs->cursor = number_at(result, "stdout_offset");
 	if (fault || logs->has_failed) {
 		bridge_answer(exchange, NULL, fault);
 	} else if (size > 0 && !is_drained && buffer_size(text) < LOGS_REPLY_MAX) {
 		logs_read(exchange, logs);
 	} else {
 		if (!is_drained)
-			unfinished = utf8_unfinished_size(buffer_front(text), buffer_size(text));
+			unfinished =
+				buffer_size(text) - text_whole_size(buffer_front(text), buffer_size(text));
 		exchange_set_header(exchange, "EXECD-COMMANDS-TAIL-CURSOR", "%" PRId64,
 				    logs->cursor - (int64_t)unfinished);
 		exchange_reply(exchange, 200, "text/plain; charset=utf-8", buffer_front(text),
@@ -484,7 +472,7 @@ static void logs_clear(void *memory)
 
 void command_logs(struct exchange *exchange, const json_t *sandbox)
 {
-	struct logs *logs = adapter_alloc(exchange, sizeof(*logs), logs_clear);
+	struct logs *logs = exchange_alloc(exchange, sizeof(*logs), logs_clear);
 
 	(void)sandbox;
 	if (logs && adapter_query_count(exchange, "cursor", 0, &logs->cursor))

@@ -1,8 +1,9 @@
-#include <inttypes.h>
 
+#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 #include "api/opensandbox/lines.h"
 #include "api/rest/headers.h"
+#include "api/rest/rest.h"
 
 struct download {
 	struct line_window window;
@@ -11,26 +12,17 @@ struct download {
 
 static void download_on_open(struct exchange *exchange, void *data, const json_t *status)
 {
-	int64_t size = json_integer_value(json_object_get(status, "size"));
-	int64_t offset = json_integer_value(json_object_get(status, "offset"));
-	int64_t length = json_integer_value(json_object_get(status, "length"));
 	struct download *download = data;
 
-	if (download->is_range && length == 0) {
-		download->is_over = true;
-		exchange_set_header(exchange, "Content-Range", "bytes */%" PRId64, size);
-		exchange_refuse(exchange, 416, "the range lies outside the file's %" PRId64 " bytes", size);
+	download->is_over = download->is_range && !rest_set_range(exchange, status);
+	if (download->is_over)
 		return;
-	}
-	if (download->is_range)
-		exchange_set_header(exchange, "Content-Range", "bytes %" PRId64 "-%" PRId64 "/%" PRId64,
-				    offset, offset + length - 1, size);
 	exchange_set_header(exchange, "Content-Disposition", "attachment");
 	if (download->is_lines)
 		exchange_stream_begin(exchange, 200, "text/plain; charset=utf-8", -1);
 	else
 		exchange_stream_begin(exchange, download->is_range ? 206 : 200, "application/octet-stream",
-				      length);
+				      number_at(status, "length"));
 }
 
 static void download_on_bytes(struct exchange *exchange, void *data, int stream, const char *bytes,
@@ -59,7 +51,7 @@ void files_download(struct exchange *exchange, const json_t *sandbox)
 {
 	static const struct bridge_hooks hooks = { .progress = download_on_open,
 						   .output = download_on_bytes };
-	struct download *download = adapter_alloc(exchange, sizeof(*download), NULL);
+	struct download *download = exchange_alloc(exchange, sizeof(*download), NULL);
 	const char *path = exchange_query(exchange, "path"), *header = exchange_header(exchange, "Range");
 	int64_t first_line = 1, line_count = INT64_MAX;
 	struct byte_range range;

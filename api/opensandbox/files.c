@@ -4,12 +4,14 @@
 #include <string.h>
 
 #include "api/common/file-status.h"
+#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 
 #define STEPS_MAX 10000
 
 struct batch_kind {
 	const char *operation;
+	int (*plan)(const struct exchange *exchange, json_t *steps, struct fault *fault);
 	int harmless;                            /* a fault that counts as success, with no result */
 	json_t *(*report)(const json_t *result); /* for the reply, under the step's path; optional */
 };
@@ -90,21 +92,6 @@ static void batch_clear(void *memory)
 
 	json_decref(batch->steps);
 	json_decref(batch->reply);
-}
-
-static void batch_start(struct exchange *exchange, const struct batch_kind *kind,
-			int (*plan)(const struct exchange *exchange, json_t *steps, struct fault *fault))
-{
-	struct batch *batch = adapter_alloc(exchange, sizeof(*batch), batch_clear);
-	struct fault fault;
-
-	if (!batch)
-		return;
-	*batch = (struct batch){ kind, json_array(), json_object(), 0 };
-	if (plan(exchange, batch->steps, &fault) < 0)
-		exchange_fail(exchange, &fault);
-	else
-		batch_go_on(exchange, batch);
 }
 
 /* Takes over the step. */
@@ -203,62 +190,30 @@ static int plan_edits(const struct exchange *exchange, json_t *steps, struct fau
 
 static json_t *report_replacements(const json_t *result)
 {
-	return json_pack("{s:I}", "replacedCount",
-			 json_integer_value(json_object_get(result, "replacements")));
+	return json_pack("{s:I}", "replacedCount", number_at(result, "replacements"));
 }
 
-void files_info(struct exchange *exchange, const json_t *sandbox)
+static const struct batch_kind kinds[] = {
+	[BATCH_INFO] = { "file.stat", plan_paths, 0, file_info },
+	[BATCH_DELETE_FILES] = { "file.delete", plan_paths, -ENOENT, NULL },
+	[BATCH_DELETE_FOLDERS] = { "file.delete", plan_trees, -ENOENT, NULL },
+	[BATCH_CHMOD] = { "file.chmod", plan_permissions, 0, NULL },
+	[BATCH_MKDIR] = { "file.mkdir", plan_permissions, 0, NULL },
+	[BATCH_MOVE] = { "file.move", plan_moves, 0, NULL },
+	[BATCH_REPLACE] = { "file.edit", plan_edits, -ENODATA, report_replacements },
+};
+
+void files_batch(struct exchange *exchange, const json_t *sandbox)
 {
-	static const struct batch_kind kind = { "file.stat", 0, file_info };
+	struct batch *batch = exchange_alloc(exchange, sizeof(*batch), batch_clear);
+	struct fault fault;
 
 	(void)sandbox;
-	batch_start(exchange, &kind, plan_paths);
-}
-
-void files_delete(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.delete", -ENOENT, NULL };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_paths);
-}
-
-void folders_delete(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.delete", -ENOENT, NULL };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_trees);
-}
-
-void files_chmod(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.chmod", 0, NULL };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_permissions);
-}
-
-void folders_make(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.mkdir", 0, NULL };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_permissions);
-}
-
-void files_move(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.move", 0, NULL };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_moves);
-}
-
-void files_replace(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct batch_kind kind = { "file.edit", -ENODATA, report_replacements };
-
-	(void)sandbox;
-	batch_start(exchange, &kind, plan_edits);
+	if (!batch)
+		return;
+	*batch = (struct batch){ &kinds[exchange_route(exchange)->variant], json_array(), json_object(), 0 };
+	if (batch->kind->plan(exchange, batch->steps, &fault) < 0)
+		exchange_fail(exchange, &fault);
+	else
+		batch_go_on(exchange, batch);
 }

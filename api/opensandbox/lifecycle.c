@@ -110,13 +110,9 @@ static int creation_profile(const json_t *body, char **ret, struct fault *fault)
 	return 0;
 }
 
-static void on_created(struct exchange *exchange, void *id, const json_t *sandbox, const struct fault *fault)
+static void on_created(struct exchange *exchange, void *id, const json_t *sandbox)
 {
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		exchange_reply_json(exchange, 202,
-				    sandbox_json(id, json_object_get(sandbox, "profile"), NULL));
+	exchange_reply_json(exchange, 202, sandbox_json(id, json_object_get(sandbox, "profile"), NULL));
 }
 
 static int creation_name(const struct exchange *exchange, char id[CONTEXT_ID_MAX + 1], struct fault *fault)
@@ -139,8 +135,8 @@ static int creation_name(const struct exchange *exchange, char id[CONTEXT_ID_MAX
 
 void lifecycle_create(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .finish = on_created };
-	char *id = adapter_alloc(exchange, CONTEXT_ID_MAX + 1, NULL);
+	static const struct bridge_hooks hooks = { .succeeded = on_created };
+	char *id = exchange_alloc(exchange, CONTEXT_ID_MAX + 1, NULL);
 	const json_t *body = exchange_json(exchange);
 	AUTO(free) char *profile = NULL;
 	struct fault fault;
@@ -186,8 +182,7 @@ static int compare_ids(const void *left, const void *right)
 	return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static void on_profiles(struct exchange *exchange, void *data, const json_t *profiles,
-			const struct fault *fault)
+static void on_profiles(struct exchange *exchange, void *data, const json_t *profiles)
 {
 	AUTO(free) const char **ids = calloc(json_object_size(profiles) + 1, sizeof(*ids));
 	AUTO(json_decref) json_t *items = json_array();
@@ -196,8 +191,8 @@ static void on_profiles(struct exchange *exchange, void *data, const json_t *pro
 	const char *id;
 
 	(void)data;
-	if (fault || !ids) {
-		bridge_answer(exchange, NULL, fault);
+	if (!ids) {
+		exchange_reply_json(exchange, 500, NULL);
 		return;
 	}
 	if (!adapter_query_count(exchange, "page", 1, &page) ||
@@ -223,19 +218,9 @@ static void on_profiles(struct exchange *exchange, void *data, const json_t *pro
 
 void lifecycle_list(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .finish = on_profiles };
+	static const struct bridge_hooks hooks = { .succeeded = on_profiles };
 
 	bridge_call(exchange, "profile.list", json_object(), &hooks, NULL);
-}
-
-static const char *request_token(const struct exchange *exchange)
-{
-	const char *bearer = exchange_header(exchange, "Authorization");
-	const char *key = exchange_header(exchange, "OPEN-SANDBOX-API-KEY");
-
-	if (bearer && strncasecmp(bearer, "Bearer ", 7) == 0)
-		return bearer + 6 + strspn(bearer + 6, " ");
-	return key ? key : exchange_header(exchange, "X-EXECD-ACCESS-TOKEN");
 }
 
 /*
@@ -266,7 +251,7 @@ void lifecycle_endpoint(struct exchange *exchange, const json_t *sandbox)
 				  json_sprintf("%.*s%.*s/v1/sandboxes/%s/proxy/%s", (int)strcspn(host, ", "),
 					       host, prefix_size, prefix ? prefix : "",
 					       adapter_sandbox(exchange), port),
-				  "headers", "OPEN-SANDBOX-API-KEY", request_token(exchange)));
+				  "headers", "OPEN-SANDBOX-API-KEY", exchange_token(exchange)));
 }
 
 /* Sandboxes don't expire, so this one lives until then. */
@@ -292,24 +277,20 @@ struct killing {
 
 static void kill_list_jobs(struct exchange *exchange, struct killing *killing, const json_t *cursor);
 
-static void kill_on_marked(struct exchange *exchange, void *data, const json_t *result,
-			   const struct fault *fault)
+static void kill_on_marked(struct exchange *exchange, void *data, const json_t *result)
 {
 	struct killing *killing = data;
 
 	(void)result;
 	killing->is_indexed = true;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		kill_list_jobs(exchange, killing, NULL);
+	kill_list_jobs(exchange, killing, NULL);
 }
 
 /* Newest first, so that none starts because an earlier one has made room. */
 static void kill_go_on(struct exchange *exchange, void *data, const json_t *result, const struct fault *fault)
 {
 	static const struct bridge_hooks cancel = { .finish = kill_go_on },
-					 mark = { .finish = kill_on_marked };
+					 mark = { .succeeded = kill_on_marked };
 	struct killing *killing = data;
 	size_t count = json_array_size(killing->jobs);
 
@@ -362,7 +343,7 @@ static void killing_clear(void *memory)
 
 void lifecycle_kill(struct exchange *exchange, const json_t *sandbox)
 {
-	struct killing *killing = adapter_alloc(exchange, sizeof(*killing), killing_clear);
+	struct killing *killing = exchange_alloc(exchange, sizeof(*killing), killing_clear);
 
 	(void)sandbox;
 	if (!killing)

@@ -1,18 +1,7 @@
 #include "api/opensandbox/lines.h"
 
+#include "api/common/text.h"
 #include <errno.h>
-
-size_t utf8_unfinished_size(const char *bytes, size_t size)
-{
-	for (size_t count = 1; count <= 3 && count <= size; count++) {
-		unsigned char byte = (unsigned char)bytes[size - count];
-		size_t needed = 2U + (byte >= 0xe0) + (byte >= 0xf0);
-
-		if ((byte & 0xc0) != 0x80)
-			return byte >= 0xc0 && count < needed ? count : 0;
-	}
-	return 0;
-}
 
 static void line_cutter_give(struct line_cutter *cutter, size_t size, line_callback *on_line, void *data)
 {
@@ -30,9 +19,8 @@ int line_cutter_feed(struct line_cutter *cutter, const char *bytes, size_t size,
 
 		if (*at != '\n' && *at != '\r') {
 			if (held == LINE_SIZE_MAX)
-				line_cutter_give(cutter,
-						 held - utf8_unfinished_size(buffer_front(line), held),
-						 on_line, data);
+				line_cutter_give(cutter, text_whole_size(buffer_front(line), held), on_line,
+						 data);
 			if (buffer_append(line, at, 1) < 0)
 				return -ENOMEM;
 		} else if (held > 0) {

@@ -34,6 +34,3 @@ struct line_window {
 
 /* Appends to out what belongs in the window, which is complete once to_give is 0. */
 int line_window_feed(struct line_window *window, const char *bytes, size_t size, struct buffer *out);
-
-/* How many bytes at the end are a UTF-8 character that has yet to be completed. */
-size_t utf8_unfinished_size(const char *bytes, size_t size);

@@ -134,7 +134,7 @@ static void walk_clear(void *memory)
 
 static void walk_start(struct exchange *exchange, const char *pattern, int64_t max_depth)
 {
-	struct walk *walk = adapter_alloc(exchange, sizeof(*walk), walk_clear);
+	struct walk *walk = exchange_alloc(exchange, sizeof(*walk), walk_clear);
 	const char *path = exchange_query(exchange, "path");
 
 	if (!walk)

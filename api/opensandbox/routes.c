@@ -66,6 +66,7 @@ static json_t *word_error(int status, const struct fault *fault)
 #define SANDBOX "/v1/sandboxes/{id}"
 #define EXECD SANDBOX "/proxy/44772"
 #define INSIDE(function) .handle = enter_sandbox, .data = (&(const struct inner_route){ function })
+#define BATCH(kind) INSIDE(files_batch), .variant = BATCH_##kind
 
 static const struct http_route routes[] = {
 	{ "POST", "/v1/sandboxes", HTTP_BODY_JSON, .handle = lifecycle_create },
@@ -79,17 +80,17 @@ static const struct http_route routes[] = {
 	{ "DELETE", EXECD "/command", HTTP_BODY_NONE, INSIDE(command_interrupt) },
 	{ "GET", EXECD "/command/status/{job}", HTTP_BODY_NONE, INSIDE(command_status) },
 	{ "GET", EXECD "/command/{job}/logs", HTTP_BODY_NONE, INSIDE(command_logs) },
-	{ "GET", EXECD "/files/info", HTTP_BODY_NONE, INSIDE(files_info) },
-	{ "DELETE", EXECD "/files", HTTP_BODY_NONE, INSIDE(files_delete) },
-	{ "POST", EXECD "/files/permissions", HTTP_BODY_JSON, INSIDE(files_chmod) },
-	{ "POST", EXECD "/files/mv", HTTP_BODY_JSON, INSIDE(files_move) },
-	{ "POST", EXECD "/files/replace", HTTP_BODY_JSON, INSIDE(files_replace) },
+	{ "GET", EXECD "/files/info", HTTP_BODY_NONE, BATCH(INFO) },
+	{ "DELETE", EXECD "/files", HTTP_BODY_NONE, BATCH(DELETE_FILES) },
+	{ "POST", EXECD "/files/permissions", HTTP_BODY_JSON, BATCH(CHMOD) },
+	{ "POST", EXECD "/files/mv", HTTP_BODY_JSON, BATCH(MOVE) },
+	{ "POST", EXECD "/files/replace", HTTP_BODY_JSON, BATCH(REPLACE) },
 	{ "GET", EXECD "/files/search", HTTP_BODY_NONE, INSIDE(files_search) },
 	{ "GET", EXECD "/files/download", HTTP_BODY_NONE, INSIDE(files_download) },
 	{ "POST", EXECD "/files/upload", HTTP_BODY_STREAM, .handle = files_upload },
 	{ "GET", EXECD "/directories/list", HTTP_BODY_NONE, INSIDE(folders_list) },
-	{ "POST", EXECD "/directories", HTTP_BODY_JSON, INSIDE(folders_make) },
-	{ "DELETE", EXECD "/directories", HTTP_BODY_NONE, INSIDE(folders_delete) },
+	{ "POST", EXECD "/directories", HTTP_BODY_JSON, BATCH(MKDIR) },
+	{ "DELETE", EXECD "/directories", HTTP_BODY_NONE, BATCH(DELETE_FOLDERS) },
 	{ "*", SANDBOX "/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },
 	{ "*", "/v1/snapshots", HTTP_BODY_NONE, .handle = refuse_unsupported },
 	{ "*", "/v1/snapshots/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },

@@ -241,7 +241,7 @@ void files_upload(struct exchange *exchange)
 		.finish = upload_on_sandbox,
 		.left = upload_on_left,
 	};
-	struct upload *upload = adapter_alloc(exchange, sizeof(*upload), upload_clear);
+	struct upload *upload = exchange_alloc(exchange, sizeof(*upload), upload_clear);
 
 	if (!upload)
 		return;

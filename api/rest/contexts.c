@@ -4,17 +4,14 @@
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
 
-static void on_contexts(struct exchange *exchange, void *data, const json_t *page, const struct fault *fault)
+static void on_contexts(struct exchange *exchange, void *data, const json_t *page)
 {
 	(void)data;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		rest_reply_page(exchange, "contexts", json_object_get(page, "contexts"),
-				json_object_get(page, "next"));
+	rest_reply_page(exchange, "contexts", json_object_get(page, "contexts"),
+			json_object_get(page, "next"));
 }
 
-const struct bridge_hooks rest_context_page_hooks = { .finish = on_contexts };
+const struct bridge_hooks rest_context_page_hooks = { .succeeded = on_contexts };
 
 static void on_created(struct exchange *exchange, void *data, const json_t *context,
 		       const struct fault *fault)
@@ -81,7 +78,7 @@ static json_t *worktree_after(const json_t *all, const char *after)
 	return found;
 }
 
-static void on_worktrees(struct exchange *exchange, void *data, const json_t *all, const struct fault *fault)
+static void on_worktrees(struct exchange *exchange, void *data, const json_t *all)
 {
 	const char *cursor = exchange_query(exchange, "cursor"), *limit = exchange_query(exchange, "limit");
 	size_t room = limit ? strtoul(limit, NULL, 10) : REST_PAGE_MAX;
@@ -89,10 +86,6 @@ static void on_worktrees(struct exchange *exchange, void *data, const json_t *al
 	AUTO(json_decref) json_t *page = json_array();
 
 	(void)data;
-	if (fault) {
-		exchange_fail(exchange, fault);
-		return;
-	}
 	for (; next && room > 0; room--) {
 		if (json_array_append(page, next) < 0)
 			json_decref(TAKE(page));
@@ -104,7 +97,7 @@ static void on_worktrees(struct exchange *exchange, void *data, const json_t *al
 
 void rest_list_worktrees(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .finish = on_worktrees };
+	static const struct bridge_hooks hooks = { .succeeded = on_worktrees };
 	json_t *params = rest_params(exchange);
 
 	if (!params)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "api/common/text.h"
 #include "api/rest/headers.h"
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
@@ -21,11 +22,6 @@ static void download_clear(void *memory)
 	json_decref(download->if_range);
 }
 
-static int64_t stat_number(const json_t *stat, const char *name)
-{
-	return json_integer_value(json_object_get(stat, name));
-}
-
 /* Whatever the file holds, a browser only saves it. */
 static void download_begin(struct exchange *exchange, int status, int64_t length)
 {
@@ -35,11 +31,25 @@ static void download_begin(struct exchange *exchange, int status, int64_t length
 	exchange_stream_begin(exchange, status, "application/octet-stream", length);
 }
 
+bool rest_set_range(struct exchange *exchange, const json_t *stat)
+{
+	int64_t size = number_at(stat, "size"), offset = number_at(stat, "offset");
+	int64_t length = number_at(stat, "length");
+
+	if (length == 0) {
+		exchange_set_header(exchange, "Content-Range", "bytes */%" PRId64, size);
+		exchange_refuse(exchange, 416, "the range lies outside the file's %" PRId64 " bytes", size);
+		return false;
+	}
+	exchange_set_header(exchange, "Content-Range", "bytes %" PRId64 "-%" PRId64 "/%" PRId64, offset,
+			    offset + length - 1, size);
+	return true;
+}
+
 static void on_opened(struct exchange *exchange, void *data, const json_t *stat)
 {
 	const struct download *download = data;
-	int64_t size = stat_number(stat, "size"), offset = stat_number(stat, "offset");
-	int64_t length = stat_number(stat, "length");
+	int64_t size = number_at(stat, "size");
 	int status = rest_judge_conditions(exchange, json_string_value(json_object_get(stat, "etag")), true);
 
 	rest_set_etag(exchange, stat);
@@ -50,36 +60,26 @@ static void on_opened(struct exchange *exchange, void *data, const json_t *stat)
 		rest_refuse_conditions(exchange);
 	} else if (!download->has_range || (size == 0 && download->range.offset < 0)) {
 		download_begin(exchange, 200, size);
-	} else if (length == 0) {
-		exchange_set_header(exchange, "Content-Range", "bytes */%" PRId64, size);
-		exchange_refuse(exchange, 416, "the range lies outside the file's %" PRId64 " bytes", size);
-	} else {
-		exchange_set_header(exchange, "Content-Range", "bytes %" PRId64 "-%" PRId64 "/%" PRId64,
-				    offset, offset + length - 1, size);
-		download_begin(exchange, 206, length);
+	} else if (rest_set_range(exchange, stat)) {
+		download_begin(exchange, 206, number_at(stat, "length"));
 	}
 }
 
-static void on_listing(struct exchange *exchange, void *data, const json_t *listing,
-		       const struct fault *fault)
+static void on_listing(struct exchange *exchange, void *data, const json_t *listing)
 {
 	json_t *next = json_object_get(listing, "next_cursor");
 
 	(void)data;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		exchange_reply_json(exchange, 200,
-				    json_pack("{s:O, s:O, s:O?}", "path", json_object_get(listing, "path"),
-					      "entries", json_object_get(listing, "entries"), "next_cursor",
-					      next));
+	exchange_reply_json(exchange, 200,
+			    json_pack("{s:O, s:O, s:O?}", "path", json_object_get(listing, "path"), "entries",
+				      json_object_get(listing, "entries"), "next_cursor", next));
 }
 
 static void download_start(struct exchange *exchange, struct download *download);
 
 static void on_read(struct exchange *exchange, void *data, const json_t *stat, const struct fault *fault)
 {
-	static const struct bridge_hooks listing_hooks = { .finish = on_listing };
+	static const struct bridge_hooks listing_hooks = { .succeeded = on_listing };
 	struct download *download = data;
 	bool may_go_on = fault && !exchange_is_streaming(exchange);
 
@@ -130,10 +130,8 @@ void rest_read_file(struct exchange *exchange)
 	if (!params || !rest_check_conditions(exchange))
 		return;
 	download = exchange_alloc(exchange, sizeof(*download), download_clear);
-	if (!download) {
-		exchange_reply_json(exchange, 500, NULL);
+	if (!download)
 		return;
-	}
 	download->params = TAKE(params);
 	download->is_head = strcmp(exchange_method(exchange), "HEAD") == 0;
 	download_choose_range(exchange, download);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/common/text.h"
 #include "api/rest/headers.h"
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
@@ -87,19 +88,6 @@ static json_t *hex_string(const char *bytes, size_t size)
 	return hex ? json_stringn_nocheck(hex, 2 * size) : NULL;
 }
 
-/* The size without a last character that more bytes might complete. */
-static size_t whole_size(const char *bytes, size_t size)
-{
-	for (size_t back = 1; back <= 3 && back <= size; back++) {
-		unsigned char lead = (unsigned char)bytes[size - back];
-		size_t needed = lead < 0xc2 || lead > 0xf4 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-
-		if ((lead & 0xc0) != 0x80)
-			return back < needed ? size - back : size;
-	}
-	return size;
-}
-
 /* is_last: no byte will follow on from these. */
 static void send_held(struct follower *follower, int stream, bool is_last)
 {
@@ -111,7 +99,7 @@ static void send_held(struct follower *follower, int stream, bool is_last)
 		json_t *data;
 
 		if (!is_last || size < buffer_size(held))
-			size = whole_size(bytes, size);
+			size = text_whole_size(bytes, size);
 		if (size == 0)
 			return;
 		data = json_pack("{s:I, s:o}", "offset", (json_int_t)follower->sent.offsets[stream], "text",
@@ -128,7 +116,7 @@ static void send_held(struct follower *follower, int stream, bool is_last)
 
 static void send_stream(struct follower *follower, int stream, const json_t *answer)
 {
-	json_int_t skipped = json_integer_value(json_object_get(answer, skipped_names[stream]));
+	json_int_t skipped = number_at(answer, skipped_names[stream]);
 	struct buffer *fresh = &follower->fresh[stream];
 
 	if (skipped > 0) {
@@ -201,10 +189,7 @@ static void on_answer(struct exchange *exchange, void *data, const json_t *answe
 		follower_end(follower, true);
 		return;
 	}
-	if (!exchange_is_streaming(exchange)) {
-		exchange_set_header(exchange, "X-Accel-Buffering", "no");
-		exchange_stream_begin(exchange, 200, "text/event-stream", -1);
-	}
+	exchange_events_begin(exchange);
 	send_state(follower, answer);
 	for (int i = 0; i < STREAM_COUNT; i++)
 		send_stream(follower, i, answer);
@@ -243,9 +228,9 @@ void rest_follow_job(struct exchange *exchange)
 	if (!last)
 		last = exchange_query(exchange, "last_event_id");
 	follower = exchange_alloc(exchange, sizeof(*follower), follower_clear);
-	if (!follower) {
-		exchange_reply_json(exchange, 500, NULL);
-	} else if (last && *last && event_id_parse(last, &follower->sent) < 0) {
+	if (!follower)
+		return;
+	if (last && *last && event_id_parse(last, &follower->sent) < 0) {
 		exchange_refuse(exchange, 400, "Last-Event-ID must be the id of an event, such as 120-0");
 	} else if (follower->sent.is_end) {
 		/* This is what stops an EventSource from reconnecting. */

@@ -107,15 +107,14 @@ static void probe(struct exchange *exchange, json_t *params)
 {
 	static const struct bridge_hooks hooks = { .finish = on_probe };
 	json_t **kept = exchange_alloc(exchange, sizeof(json_t *), params_drop);
-	bool follows = !method_is(exchange, "DELETE");
-	json_t *question = NULL;
 
-	if (kept) {
-		*kept = json_incref(params);
-		question = json_pack("{s:O, s:O, s:b}", "context", json_object_get(params, "context"), "path",
-				     json_object_get(params, "path"), "follow", follows);
-	}
-	bridge_call(exchange, "file.stat", question, &hooks, kept);
+	if (!kept)
+		return;
+	*kept = json_incref(params);
+	bridge_call(exchange, "file.stat",
+		    json_pack("{s:O, s:O, s:b}", "context", json_object_get(params, "context"), "path",
+			      json_object_get(params, "path"), "follow", !method_is(exchange, "DELETE")),
+		    &hooks, kept);
 }
 
 void rest_change_file(struct exchange *exchange)

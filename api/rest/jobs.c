@@ -1,6 +1,7 @@
 /* Jobs are submitted detached, so that the node with the lease runs them, and waited for apart. */
 #include <string.h>
 
+#include "api/common/text.h"
 #include "api/rest/rest.h"
 #include "base/jsonx.h"
 #include "sched/receipts/receipt.h"
@@ -9,33 +10,20 @@ struct submission {
 	bool waits, is_replayed;
 };
 
-static const char *receipt_text(const json_t *receipt, const char *name)
-{
-	const char *text = json_string_value(json_object_get(receipt, name));
+static void on_receipt(struct exchange *exchange, void *data, const json_t *receipt);
 
-	return text ? text : "";
-}
-
-static void on_receipt(struct exchange *exchange, void *data, const json_t *receipt,
-		       const struct fault *fault);
-
-static const struct bridge_hooks submission_hooks = { .finish = on_receipt };
+static const struct bridge_hooks submission_hooks = { .succeeded = on_receipt };
 
 /* If the wait fails, Location still tells which job was made. */
-static void on_receipt(struct exchange *exchange, void *data, const json_t *receipt,
-		       const struct fault *fault)
+static void on_receipt(struct exchange *exchange, void *data, const json_t *receipt)
 {
-	const char *context = exchange_value(exchange, "id"), *id = receipt_text(receipt, "id");
+	const char *context = exchange_value(exchange, "id"), *id = string_at(receipt, "id");
 	struct submission *submission = data;
 	bool is_active;
 	json_t *reply;
 
-	if (fault) {
-		exchange_fail(exchange, fault);
-		return;
-	}
 	is_active = !receipt_json_is_final(receipt) &&
-		    strcmp(receipt_text(receipt, "state"), job_state_name(JOB_INPUT_REQUIRED)) != 0;
+		    strcmp(string_at(receipt, "state"), job_state_name(JOB_INPUT_REQUIRED)) != 0;
 	submission->is_replayed |= json_is_true(json_object_get(receipt, "replayed"));
 	exchange_set_header(exchange, "Location", "/v1/contexts/%s/jobs/%s", context, id);
 	if (is_active && submission->waits) {
@@ -53,11 +41,12 @@ static void on_receipt(struct exchange *exchange, void *data, const json_t *rece
 static void submission_send(struct exchange *exchange, json_t *params, const char *key)
 {
 	struct submission *submission = exchange_alloc(exchange, sizeof(*submission), NULL);
-	bool is_whole = submission && json_object_set_new(params, "detach", json_true()) == 0 &&
+	bool is_whole = json_object_set_new(params, "detach", json_true()) == 0 &&
 			(!key || json_object_set_new(params, "key", jsonx_bytes(key)) == 0);
 
-	if (submission)
-		submission->waits = rest_param_take(params, "wait") == json_true();
+	if (!submission)
+		return;
+	submission->waits = rest_param_take(params, "wait") == json_true();
 	bridge_call(exchange, rest_action(exchange)->operation, is_whole ? json_incref(params) : NULL,
 		    &submission_hooks, submission);
 }
@@ -97,14 +86,10 @@ void rest_show_job(struct exchange *exchange)
 			    NULL, NULL);
 }
 
-static void on_page(struct exchange *exchange, void *data, const json_t *page, const struct fault *fault)
+static void on_page(struct exchange *exchange, void *data, const json_t *page)
 {
 	(void)data;
-	if (fault)
-		exchange_fail(exchange, fault);
-	else
-		rest_reply_page(exchange, "jobs", json_object_get(page, "jobs"),
-				json_object_get(page, "next"));
+	rest_reply_page(exchange, "jobs", json_object_get(page, "jobs"), json_object_get(page, "next"));
 }
 
-const struct bridge_hooks rest_job_page_hooks = { .finish = on_page };
+const struct bridge_hooks rest_job_page_hooks = { .succeeded = on_page };

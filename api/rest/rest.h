@@ -23,6 +23,9 @@ void rest_follow_job(struct exchange *exchange);
 /* download.c */
 void rest_read_file(struct exchange *exchange);
 
+/* Sets Content-Range from what file.read announces. With false, it has refused a range that is empty. */
+bool rest_set_range(struct exchange *exchange, const json_t *stat);
+
 /* files.c */
 void rest_change_file(struct exchange *exchange);
 

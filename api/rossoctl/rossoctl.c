@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "api/common/file-status.h"
+#include "api/common/text.h"
 #include "api/http/bridge.h"
 #include "base/jsonx.h"
 #include "base/path.h"
@@ -84,7 +85,7 @@ static void browse_on_page(struct exchange *exchange, void *data, const json_t *
 
 static void browse_on_open(struct exchange *exchange, void *data, const json_t *status)
 {
-	json_int_t size = json_integer_value(json_object_get(status, "size"));
+	json_int_t size = number_at(status, "size");
 	struct browse *browse = data;
 
 	browse->is_over = size > CONTENT_SIZE_MAX;
@@ -153,10 +154,8 @@ static void browse_start(struct exchange *exchange)
 	};
 	struct browse *browse = exchange_alloc(exchange, sizeof(*browse), browse_clear);
 
-	if (!browse) {
-		exchange_reply_json(exchange, 500, NULL);
+	if (!browse)
 		return;
-	}
 	browse->path = browse_path(exchange);
 	browse->entries = json_array();
 	bridge_call(exchange, "file.read", browse_params(exchange, browse, NULL), &hooks, browse);

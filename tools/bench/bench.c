@@ -6,8 +6,8 @@
 #include "base/jsonx.h"
 #include "fs/volume/lock-reach.h"
 #include "tools/bench/halt.h"
+#include "tools/bench/preflight.h"
 #include "tools/bench/report.h"
-#include "tools/bench/room.h"
 #include "tools/bench/save.h"
 #include "tools/client/print.h"
 #include "tools/client/progress.h"
@@ -74,7 +74,7 @@ static int run_check(struct run *run, struct fault *fault)
 	if (save_check(run->targets, fault) < 0 ||
 	    places_find(&run->places, options->volume, options->config, true, fault) < 0 ||
 	    config_load(run->places.config, &run->config, fault) < 0 ||
-	    room_check_quota(options, run->config, fault) < 0)
+	    preflight_quota(options, run->config, fault) < 0)
 		return fault->code;
 	if (lock_reach_check(run->places.volume, run->config->is_single_node, fault) == -ENOLCK)
 		return fault_wrap(fault, "use \"%s\"", run->places.volume);
@@ -85,8 +85,8 @@ static int run_check(struct run *run, struct fault *fault)
 static int run_measure(struct run *run, struct fault *fault)
 {
 	if (testbed_open(&run->testbed, &run->places, fault) < 0 ||
-	    room_check_volume(&run->options, run->places.volume, fault) < 0 ||
-	    testbed_start_daemon(&run->testbed, fault) < 0 || room_check_policy(&run->testbed, fault) < 0 ||
+	    preflight_volume(&run->options, run->places.volume, fault) < 0 ||
+	    testbed_start_daemon(&run->testbed, fault) < 0 || preflight_policy(&run->testbed, fault) < 0 ||
 	    testbed_mount(&run->testbed, fault) < 0)
 		return fault->code;
 	noise_block();
@@ -151,11 +151,9 @@ static int run_all(struct run *run)
 	return run_publish(run) && is_clean ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int64_t number_at(const json_t *request, const char *key, int64_t otherwise)
+static int64_t number_or(const json_t *request, const char *key, int64_t otherwise)
 {
-	json_int_t number = json_integer_value(json_object_get(request, key));
-
-	return number > 0 ? number : otherwise;
+	return number_at(request, key) > 0 ? number_at(request, key) : otherwise;
 }
 
 int bench_main(const char *request_text)
@@ -174,9 +172,9 @@ int bench_main(const char *request_text)
 		.config = paths[2],
 		.report = paths[3] ? paths[3] : DEFAULT_REPORT,
 		.chart = paths[4] ? paths[4] : DEFAULT_CHART,
-		.rounds = number_at(request, "rounds", DEFAULT_ROUNDS),
-		.files = number_at(request, "files", DEFAULT_FILES),
-		.size_bytes = number_at(request, "size_bytes", DEFAULT_SIZE),
+		.rounds = number_or(request, "rounds", DEFAULT_ROUNDS),
+		.files = number_or(request, "files", DEFAULT_FILES),
+		.size_bytes = number_or(request, "size_bytes", DEFAULT_SIZE),
 		.json = json_object_get(request, "json"),
 	};
 	if (run.options.program && run.options.rounds <= BENCH_ROUNDS_MAX &&

@@ -34,10 +34,10 @@ const char *figure_ratio(double ratio, char text[FIGURE_SIZE])
 
 void figure_write_setting(FILE *out, const json_t *report)
 {
-	json_int_t rounds = json_integer_value(json_object_get(report, "rounds"));
+	json_int_t rounds = number_at(report, "rounds");
 
 	fprintf(out, "Medians of %lld round%s; %lld files and one of %.4g MiB; sharing is %s", rounds,
-		rounds == 1 ? "" : "s", json_integer_value(json_object_get(report, "files")),
+		rounds == 1 ? "" : "s", number_at(report, "files"),
 		json_number_value(json_object_get(report, "size_bytes")) / (1 << 20),
 		strcmp(string_at(report, "sharing"), "exclusive") == 0 ? "exclusive" : "shared");
 }

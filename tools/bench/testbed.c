@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "api/common/wire.h"
+#include "base/dir.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/path.h"
@@ -24,7 +25,6 @@
 #define HOME_RUNTIME "run"
 #define HOME_MOUNT "view"
 #define WORK_FOLDER "data"
-#define READY_LIMIT 65536
 #define KEPT_FD_MIN 10
 #define VIEWS_END_MS 10000 /* they outlive a daemon that was killed */
 
@@ -88,7 +88,7 @@ static bool home_is_marked(const char *home)
 
 static void homes_sweep(const struct places *places, DIR *runtime)
 {
-	for (struct dirent *entry; (entry = readdir(runtime));) {
+	for (struct dirent *entry; dir_next(runtime, &entry) > 0;) {
 		AUTO(close) int fd = -1;
 		char home[PATH_MAX];
 		struct fault fault;
@@ -170,22 +170,6 @@ __attribute__((noreturn)) static void daemon_become(const struct testbed *testbe
 	_exit(EXIT_FAILURE);
 }
 
-static int daemon_await(int ready_fd, struct fault *fault)
-{
-	AUTO(buffer_clear) struct buffer in = { 0 };
-	AUTO(json_decref) json_t *value = NULL;
-	struct frame frame;
-
-	if (frame_receive(ready_fd, &in, READY_LIMIT, &frame) <= 0) {
-		fault_say(fault, -EIO, "it ended without saying why");
-		return fault_remedy(fault, "try: workfs doctor");
-	}
-	if (frame.type == WIRE_RESULT)
-		return 0;
-	value = frame_json(&frame);
-	return jsonx_fault_get(value, fault);
-}
-
 int testbed_start_daemon(struct testbed *testbed, struct fault *fault)
 {
 	int ready[2], r;
@@ -198,7 +182,8 @@ int testbed_start_daemon(struct testbed *testbed, struct fault *fault)
 	if (testbed->daemon == 0)
 		daemon_become(testbed, ready[1]);
 	close(ready[1]);
-	r = testbed->daemon < 0 ? fault_set(fault, testbed->daemon, "fork") : daemon_await(ready[0], fault);
+	r = testbed->daemon < 0 ? fault_set(fault, testbed->daemon, "fork")
+				: launch_read_report(ready[0], "try: workfs doctor", fault);
 	close(ready[0]);
 	return r < 0 ? fault_wrap(fault, "start a daemon") : 0;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/jsonx.h"
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
@@ -18,14 +19,6 @@ static int archive_name_take(struct client *client, char **ret, struct fault *fa
 		return fault_set(fault, -ENOMEM, "build the request");
 	json_object_del(client->args.params, "file");
 	return 0;
-}
-
-static void warnings_print(json_t *result)
-{
-	const json_t *warnings = json_object_get(result, "warnings");
-
-	for (size_t i = 0; i < json_array_size(warnings); i++)
-		print_notice("%s", json_string_value(json_array_get(warnings, i)));
 }
 
 static void draft_on_signal(int number)
@@ -70,7 +63,7 @@ static int draft_commit(int fd, const char *path, struct fault *fault)
 	if (fsync(fd) < 0 || rename(draft_path, path) < 0)
 		return fault_set(fault, -errno, "write \"%s\"", path);
 	dir_fd = open(dirname(draft_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (dir_fd >= 0 && fsync(dir_fd) < 0 && errno != EINVAL)
+	if (dir_fd >= 0 && dir_sync(dir_fd) < 0)
 		return fault_set(fault, -errno, "flush the folder of \"%s\"", path);
 	return 0;
 }
@@ -122,7 +115,7 @@ int context_export_run(struct client *client, struct fault *fault)
 	}
 	if ((is_piped ? client_call(client, &call, fault) : export_to_file(client, &call, name, fault)) < 0)
 		return fault->code;
-	warnings_print(call.result);
+	print_notices(json_object_get(call.result, "warnings"));
 	if (!is_piped)
 		client_print(client, call.result);
 	return 0;
@@ -142,17 +135,7 @@ int context_import_run(struct client *client, struct fault *fault)
 	if (client_call(client, &call, fault) < 0)
 		return fd >= 0 && call.relay.fault.code ? fault_set(fault, fault->code, "read \"%s\"", name)
 							: fault->code;
-	warnings_print(call.result);
+	print_notices(json_object_get(call.result, "warnings"));
 	client_print(client, call.result);
 	return 0;
-}
-
-void context_print_exported(const json_t *result)
-{
-	print_sentence("exported context {context_id}, bytes: {bytes}", result);
-}
-
-void context_print_imported(const json_t *result)
-{
-	print_sentence("imported context {context_id} at {path}", result);
 }

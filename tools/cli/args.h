@@ -108,6 +108,7 @@ struct command {
 	 */
 	int (*run)(struct client *client, struct fault *fault);
 	void (*print)(const json_t *result); /* for people */
+	const char *sentence;                /* in its place, a format for print_sentence */
 
 	const char *summary, *details, *examples;
 };

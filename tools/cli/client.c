@@ -29,6 +29,8 @@ void client_print(const struct client *client, const json_t *result)
 {
 	if (client->json)
 		print_json(result);
+	else if (client->args.command->sentence)
+		print_sentence(client->args.command->sentence, result);
 	else
 		client->args.command->print(result);
 }

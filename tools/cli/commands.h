@@ -54,10 +54,7 @@ void receipt_note_reason(const json_t *receipt);
 int context_list_run(struct client *client, struct fault *fault);
 int context_export_run(struct client *client, struct fault *fault);
 int context_import_run(struct client *client, struct fault *fault);
-void context_print_exported(const json_t *result);
-void context_print_imported(const json_t *result);
 void contexts_print(const json_t *descriptions);
-void context_print_deleted(const json_t *result);
 void context_print_recovered(const json_t *result);
 
 /* gc.c */
@@ -67,19 +64,14 @@ void gc_print(const json_t *result);
 /* policy.c */
 void policy_print(const json_t *judgement);
 
-/* bench.c */
+/* programs.c */
 int bench_run(struct client *client, struct fault *fault);
-
-/* doctor.c */
 int doctor_run(struct client *client, struct fault *fault);
 
 /* git.c */
 int repo_add_run(struct client *client, struct fault *fault);
 void repo_print_fetched(const json_t *result);
 void repos_print(const json_t *repos);
-void repo_print_removed(const json_t *result);
-void worktree_print_added(const json_t *result);
-void worktree_print_removed(const json_t *result);
 void worktrees_print(const json_t *worktrees);
 
 /* Says on standard error what went wrong in a result's "published", if anything did. */
@@ -95,14 +87,11 @@ void unmount_print(const json_t *result);
 
 /* grants.c */
 int grant_add_run(struct client *client, struct fault *fault);
-void grant_print_added(const json_t *result);
 void grants_print(const json_t *grants);
 void grant_print_revoked(const json_t *result);
 
 /* tokens.c */
-void token_print_created(const json_t *result);
 void tokens_print(const json_t *tokens);
-void token_print_revoked(const json_t *result);
 
 /* node.c */
 int serve_run(struct client *client, struct fault *fault);

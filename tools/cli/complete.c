@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/dir.h"
 #include "tools/client/places.h"
 #include "worktree/layout.h"
 
@@ -57,7 +58,7 @@ static void offer_names(const struct args *args, const char *partial, const char
 {
 	AUTO(closedir) DIR *folder = volume_list(args, subfolder);
 
-	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+	for (struct dirent *entry; folder && dir_next(folder, &entry) > 0;) {
 		const char *name = entry->d_name;
 
 		if (!strchr("._-", name[0]) && !name[strspn(name, NAME_CHARACTERS)] &&

@@ -42,11 +42,6 @@ void contexts_print(const json_t *descriptions)
 	print_table(columns, descriptions);
 }
 
-void context_print_deleted(const json_t *result)
-{
-	print_sentence("deleted context {context_id}", result);
-}
-
 void context_print_recovered(const json_t *result)
 {
 	const json_t *receipts = json_object_get(result, "recovered");

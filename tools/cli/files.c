@@ -38,8 +38,8 @@ static void entry_print(const json_t *entry)
 {
 	const char *type = string_at(entry, "type");
 
-	printf("%04o %12lld  %.19sZ  ", (unsigned)json_integer_value(json_object_get(entry, "mode")),
-	       json_integer_value(json_object_get(entry, "size")), string_at(entry, "modified"));
+	printf("%04o %12lld  %.19sZ  ", (unsigned)number_at(entry, "mode"), number_at(entry, "size"),
+	       string_at(entry, "modified"));
 	if (json_object_get(entry, "target"))
 		print_sentence("{name} -> {target}", entry);
 	else
@@ -84,9 +84,7 @@ void file_print_stat(const json_t *result)
 {
 	AUTO(json_decref) json_t *fields = json_deep_copy(result);
 
-	json_object_set_new(
-		fields, "mode",
-		json_sprintf("%04o", (unsigned)json_integer_value(json_object_get(result, "mode"))));
+	json_object_set_new(fields, "mode", json_sprintf("%04o", (unsigned)number_at(result, "mode")));
 	print_fields(fields);
 }
 

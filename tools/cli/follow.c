@@ -5,11 +5,11 @@
 static void skip_note(const json_t *answer, const json_t *params, const char *skipped_key,
 		      const char *offset_key, const char *stream)
 {
-	json_int_t skipped = json_integer_value(json_object_get(answer, skipped_key));
+	json_int_t skipped = number_at(answer, skipped_key);
 
 	if (skipped > 0)
 		print_notice("%lld bytes of standard %s after its first %lld are no longer kept", skipped,
-			     stream, json_integer_value(json_object_get(params, offset_key)));
+			     stream, number_at(params, offset_key));
 }
 
 static int follow_take(struct client *client, const json_t *answer, struct fault *fault)

@@ -2,23 +2,17 @@
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
 
-static void entries_print(const char *format, const json_t *entries)
-{
-	for (size_t i = 0; i < json_array_size(entries); i++)
-		print_sentence(format, json_array_get(entries, i));
-}
-
 void gc_print(const json_t *result)
 {
 	const json_t *removed = json_object_get(result, "removed"), *kept = json_object_get(result, "kept");
 	const json_t *packed = json_object_get(result, "packed");
 	bool is_dry_run = json_is_true(json_object_get(result, "dry_run"));
 
-	entries_print("kept {context_id}: {reason}", kept);
-	entries_print(is_dry_run ? "would pack {context_id}: {reason}" : "packed {context_id}: {reason}",
-		      packed);
-	entries_print(is_dry_run ? "would remove {context_id}: {reason}" : "removed {context_id}: {reason}",
-		      removed);
+	print_sentences("kept {context_id}: {reason}", kept);
+	print_sentences(is_dry_run ? "would pack {context_id}: {reason}" : "packed {context_id}: {reason}",
+			packed);
+	print_sentences(is_dry_run ? "would remove {context_id}: {reason}" : "removed {context_id}: {reason}",
+			removed);
 	printf("%zu %s, %zu %s, %zu kept\n", json_array_size(packed), is_dry_run ? "to pack" : "packed",
 	       json_array_size(removed), is_dry_run ? "to remove" : "removed", json_array_size(kept));
 }
@@ -33,7 +27,6 @@ int gc_command_run(struct client *client, struct fault *fault)
 	client_print(client, call.result);
 	fflush(stdout);
 	errors = json_object_get(call.result, "errors");
-	for (size_t i = 0; i < json_array_size(errors); i++)
-		print_notice("%s", json_string_value(json_array_get(errors, i)));
+	print_notices(errors);
 	return json_array_size(errors) > 0;
 }

@@ -41,25 +41,10 @@ void repos_print(const json_t *repos)
 	print_table(columns, repos);
 }
 
-void repo_print_removed(const json_t *result)
-{
-	print_sentence("removed repo {name}", result);
-}
-
-void worktree_print_added(const json_t *result)
-{
-	print_sentence("worktree {name} is at {path}, on branch {branch}", result);
-}
-
-void worktree_print_removed(const json_t *result)
-{
-	print_sentence("removed worktree {name}; branch {branch} stays in the repo", result);
-}
-
 static json_t *unpublished_summary(const json_t *unpublished)
 {
 	size_t refs = json_array_size(json_object_get(unpublished, "refs"));
-	json_int_t commits = json_integer_value(json_object_get(unpublished, "commits"));
+	json_int_t commits = number_at(unpublished, "commits");
 
 	if (!json_is_object(unpublished))
 		return json_null();

@@ -48,11 +48,6 @@ int grant_add_run(struct client *client, struct fault *fault)
 	return client_run_plain(client, fault);
 }
 
-void grant_print_added(const json_t *result)
-{
-	print_sentence("{id}", result);
-}
-
 void grants_print(const json_t *grants)
 {
 	for (size_t i = 0; i < json_array_size(grants); i++) {

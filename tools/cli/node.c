@@ -49,8 +49,7 @@ void status_print(const json_t *status)
 	print_fields(fields);
 	if (json_array_size(inert) > 0)
 		putchar('\n');
-	for (size_t i = 0; i < json_array_size(inert); i++)
-		print_sentence("{file}: {rule} has no effect: {why}", json_array_get(inert, i));
+	print_sentences("{file}: {rule} has no effect: {why}", inert);
 	if (json_array_size(mounts) > 0)
 		putchar('\n');
 	print_table(columns, mounts);

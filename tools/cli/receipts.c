@@ -25,7 +25,7 @@ static const struct ending {
 static int command_status(const json_t *receipt)
 {
 	const json_t *code = json_object_get(receipt, "exit_code");
-	json_int_t number = json_integer_value(json_object_get(receipt, "signal"));
+	json_int_t number = number_at(receipt, "signal");
 
 	if (strcmp(string_at(receipt, "state"), "completed") != 0)
 		return -1;
@@ -70,8 +70,7 @@ static void network_note(const json_t *network)
 			const json_t *row = json_array_get(rows, j);
 
 			print_notice("connection to %s:%lld %s: %s", string_at(row, "host"),
-				     json_integer_value(json_object_get(row, "port")), verdicts[i],
-				     string_at(row, "reason"));
+				     number_at(row, "port"), verdicts[i], string_at(row, "reason"));
 		}
 		if (count > HOSTS_NOTED_MAX)
 			print_notice("more connections %s: see the receipt's \"network\"",
@@ -105,8 +104,7 @@ static void gap_note(const json_t *gap, const char *stream)
 {
 	if (json_is_object(gap))
 		print_notice("the stored standard %s lacks %lld bytes after its first %lld", stream,
-			     json_integer_value(json_object_get(gap, "bytes")),
-			     json_integer_value(json_object_get(gap, "offset")));
+			     number_at(gap, "bytes"), number_at(gap, "offset"));
 }
 
 void receipt_note_gaps(const json_t *receipt)

@@ -1,11 +1,6 @@
-/* How the results of the token commands read. */
+/* How a list of tokens reads. */
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
-
-void token_print_created(const json_t *result)
-{
-	print_sentence("{token}", result);
-}
 
 void tokens_print(const json_t *tokens)
 {
@@ -17,9 +12,4 @@ void tokens_print(const json_t *tokens)
 	};
 
 	print_table(columns, tokens);
-}
-
-void token_print_revoked(const json_t *result)
-{
-	print_sentence("revoked token {id}", result);
 }

@@ -103,25 +103,33 @@ static int daemon_spawn(const struct places *places, int runtime_fd, struct faul
 	return ready[0];
 }
 
-static int daemon_await(const struct places *places, int ready_fd, int64_t deadline_us, struct fault *fault)
+int launch_read_report(int ready_fd, const char *remedy, struct fault *fault)
 {
 	AUTO(buffer_clear) struct buffer in = { 0 };
 	AUTO(json_decref) json_t *value = NULL;
-	struct pollfd ready = { .fd = ready_fd, .events = POLLIN };
-	int64_t left_ms = (deadline_us - clock_steady_us()) / 1000;
 	struct frame frame;
 
-	if (TEMP_FAILURE_RETRY(poll(&ready, 1, left_ms > 0 ? (int)left_ms : 0)) == 0) {
-		fault_say(fault, -ETIMEDOUT, "it did not become ready in time");
-	} else if (frame_receive(ready_fd, &in, READY_LIMIT, &frame) <= 0) {
+	if (frame_receive(ready_fd, &in, READY_LIMIT, &frame) <= 0) {
 		fault_say(fault, -EIO, "it ended without saying why");
-	} else if (frame.type == WIRE_RESULT || frame.type == WIRE_RETRY) {
-		return frame.type == WIRE_RESULT;
-	} else {
-		value = frame_json(&frame);
-		return jsonx_fault_get(value, fault);
+		return fault_remedy(fault, "%s", remedy);
 	}
-	return fault_remedy(fault, "see %s/%s", places->runtime, WIRE_LOG);
+	if (frame.type == WIRE_RESULT || frame.type == WIRE_RETRY)
+		return frame.type == WIRE_RESULT;
+	value = frame_json(&frame);
+	return jsonx_fault_get(value, fault);
+}
+
+static int daemon_await(const struct places *places, int ready_fd, int64_t deadline_us, struct fault *fault)
+{
+	struct pollfd ready = { .fd = ready_fd, .events = POLLIN };
+	int64_t left_ms = (deadline_us - clock_steady_us()) / 1000;
+	char remedy[PATH_MAX + sizeof("see /" WIRE_LOG)];
+
+	snprintf(remedy, sizeof(remedy), "see %s/" WIRE_LOG, places->runtime);
+	if (TEMP_FAILURE_RETRY(poll(&ready, 1, left_ms > 0 ? (int)left_ms : 0)) != 0)
+		return launch_read_report(ready_fd, remedy, fault);
+	fault_say(fault, -ETIMEDOUT, "it did not become ready in time");
+	return fault_remedy(fault, "%s", remedy);
 }
 
 int launch_on_demand(const struct places *places, int64_t deadline_us, struct fault *fault)

@@ -13,3 +13,6 @@ int launch_on_demand(const struct places *places, int64_t deadline_us, struct fa
 
 /* Becomes the daemon, with more flags, which end with NULL. Returns only a failure. */
 int launch_in_place(const struct places *places, const char *const *flags, struct fault *fault);
+
+/* Reads what a daemon wrote to WIRE_READY_FD, and returns as launch_on_demand. remedy is for its silence. */
+int launch_read_report(int ready_fd, const char *remedy, struct fault *fault);

@@ -71,6 +71,18 @@ void print_sentence(const char *format, const json_t *object)
 	putchar('\n');
 }
 
+void print_sentences(const char *format, const json_t *objects)
+{
+	for (size_t i = 0; i < json_array_size(objects); i++)
+		print_sentence(format, json_array_get(objects, i));
+}
+
+void print_notices(const json_t *texts)
+{
+	for (size_t i = 0; i < json_array_size(texts); i++)
+		print_notice("%s", json_string_value(json_array_get(texts, i)));
+}
+
 static bool value_is_empty(const json_t *value)
 {
 	return json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||

@@ -20,6 +20,10 @@ void print_json(const json_t *value);
 /* Prints format and a newline, with each {KEY} replaced by that member of object. */
 void print_sentence(const char *format, const json_t *object);
 
+/* A sentence, or a notice, for each item of an array. */
+void print_sentences(const char *format, const json_t *objects);
+void print_notices(const json_t *texts);
+
 /* A line for each member that is not null or empty; members of objects and arrays are indented beneath. */
 void print_fields(const json_t *object);
 

@@ -11,8 +11,8 @@ static bool is_shown;
 
 void progress_show(const json_t *progress)
 {
-	json_int_t done = json_integer_value(json_object_get(progress, "done"));
-	json_int_t total = json_integer_value(json_object_get(progress, "total"));
+	json_int_t done = number_at(progress, "done");
+	json_int_t total = number_at(progress, "total");
 	AUTO(free) char *step = text_of(json_object_get(progress, "step"), STEP_WIDTH);
 
 	if (!step || !json_object_get(progress, "step") || !isatty(STDERR_FILENO))

@@ -1,4 +1,4 @@
-#include "tools/bench/room.h"
+#include "tools/bench/preflight.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -25,7 +25,7 @@ static struct footprint side_footprint(const struct bench_options *options)
 	return side;
 }
 
-int room_check_quota(const struct bench_options *options, const struct config *config, struct fault *fault)
+int preflight_quota(const struct bench_options *options, const struct config *config, struct fault *fault)
 {
 	struct footprint need = side_footprint(options);
 
@@ -44,7 +44,7 @@ int room_check_quota(const struct bench_options *options, const struct config *c
 }
 
 /* A total of 0 is how storage says that it doesn't count. */
-int room_check_volume(const struct bench_options *options, const char *volume, struct fault *fault)
+int preflight_volume(const struct bench_options *options, const char *volume, struct fault *fault)
 {
 	struct footprint side = side_footprint(options);
 	double bytes = (double)(SIDE_COUNT * side.bytes + STATE_BYTES), free_bytes;
@@ -67,7 +67,7 @@ int room_check_volume(const struct bench_options *options, const char *volume, s
 	return 0;
 }
 
-int room_check_policy(const struct testbed *testbed, struct fault *fault)
+int preflight_policy(const struct testbed *testbed, struct fault *fault)
 {
 	AUTO(json_decref) json_t *judgement = NULL;
 	const char *decision;
