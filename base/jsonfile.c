@@ -73,24 +73,6 @@ int jsonfile_next_element(const struct jsonfile *file, struct jsonfile_member *m
 	return step(file, member, false);
 }
 
-const void *jsonfile_find_key(const struct jsonfile *file, const struct jsonfile_member *member,
-			      const void *table, size_t row_size, struct fault *fault)
-{
-	const char *key = json_string_value(member->key), *name;
-	char known[sizeof(fault->remedy)] = "";
-
-	for (const char *row = table; (name = *(const char *const *)row); row += row_size) {
-		size_t used = strlen(known);
-
-		if (!strcmp(name, key))
-			return row;
-		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", name);
-	}
-	jsonfile_refuse(file, member->key_start, fault, "unknown key \"%.200s\"", key);
-	fault_remedy(fault, "the keys here are %s", known);
-	return NULL;
-}
-
 json_t *jsonfile_exact(const struct jsonfile *file, const struct jsonfile_member *member)
 {
 	const char *text = file->text + member->start;

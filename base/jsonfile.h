@@ -54,13 +54,6 @@ static inline struct jsonfile_member jsonfile_enter(size_t offset)
 int jsonfile_next(const struct jsonfile *file, struct jsonfile_member *member);
 int jsonfile_next_element(const struct jsonfile *file, struct jsonfile_member *member);
 
-/*
- * The row for the member's key, in a table whose rows start with a name and whose last name is NULL. For an
- * unknown key, NULL and a fault that lists the known ones.
- */
-const void *jsonfile_find_key(const struct jsonfile *file, const struct jsonfile_member *member,
-			      const void *table, size_t row_size, struct fault *fault);
-
 void auto_jsonfile_member_clear(struct jsonfile_member *member);
 
 /* A new reference to the member's value. One that holds an integer past 64 bits becomes a string of its text.

@@ -9,7 +9,7 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "sched/config/config-text.h"
+#include "sched/config/text.h"
 #include "sched/core/libcurl.h"
 
 #define CONNECT_WAIT_MS 3000L

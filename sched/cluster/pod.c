@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "sched/cluster/kube-api.h"
-#include "sched/config/config-text.h"
+#include "sched/config/text.h"
 
 #define RUN_FORMAT "{s:s, s:s, s:s, s:s, s:s}"
 #define TERMINATION_LOG "/dev/termination-log"

@@ -3,11 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/jsonfile.h"
 #include "base/size.h"
-#include "sched/config/config-reader.h"
-#include "sched/config/config-text.h"
-#include "sched/config/layer-names.h"
+#include "sched/config/sections.h"
+#include "sched/config/text.h"
 
 #define CONFIG_FILE "workfs.json"
 #define DEFAULT_JOB_ID 65533
@@ -18,305 +16,274 @@
 #define MEMORY_MIN_BYTES (16 << 20)
 
 const char *const limit_means_names[LIMIT_MEANS_COUNT] = { "auto", "cgroup2", "cgroup1", "rlimit" };
+const char *const isolation_names[ISOLATION_COUNT] = { "namespaces", "container", "gvisor" };
+static const char *const event_loop_names[] = { "auto", "io_uring", "epoll" };
+static const char *const sharing_names[] = { "shared", "exclusive" };
+static const char *const view_names[] = { "fuse", "bind" };
 
-static bool is_word(const struct jsonfile_member *member, const char *word)
+/* For the checks that concern several keys. An offset of 0 stands for a key that is not there. */
+struct config_state {
+	uid_t uid;
+	size_t default_timeout_at, max_timeout_at;
+	size_t quota_at; /* the first that sets a limit */
+};
+
+static int read_timeout(const struct reader *reader)
 {
-	return json_is_string(member->value) && !strcmp(json_string_value(member->value), word);
+	struct config_state *state = reader->state;
+
+	if (reader->key->field == offsetof(struct config, default_timeout_ms))
+		state->default_timeout_at = reader->offset;
+	else
+		state->max_timeout_at = reader->offset;
+	return read_seconds(reader);
 }
 
-static int read_identity(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_quota(const struct reader *reader)
 {
-	id_t *field = field_of(reader, key);
+	struct config_state *state = reader->state;
+	bool is_size = reader->key->field == offsetof(struct config, quota_bytes);
+
+	if ((is_size ? read_size : read_count)(reader) < 0)
+		return reader->fault->code;
+	if (!state->quota_at && *(int64_t *)reader->target != 0)
+		state->quota_at = reader->offset;
+	return 0;
+}
+
+static int read_identity(const struct reader *reader)
+{
+	const struct config_state *state = reader->state;
+	id_t *field = reader->target;
+	struct reader count = *reader;
 	int64_t value = 0;
 
-	if (get_count(reader, key, member, &value) < 0)
+	count.target = &value;
+	if (read_count(&count) < 0)
 		return reader->fault->code;
-	if (reader->uid != 0 && value != *field) {
-		REFUSE(reader, member, "\"%s\" must be %u, the daemon's own, unless the daemon runs as root",
-		       key->name, *field);
+	if (state->uid != 0 && value != *field) {
+		REFUSE(reader, "\"%s\" must be %u, the daemon's own, unless the daemon runs as root",
+		       reader->name, *field);
 		return fault_remedy(reader->fault, "remove the key");
 	}
 	*field = (id_t)value;
 	return 0;
 }
 
-static int read_log(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_log(const struct reader *reader)
 {
-	const char *text = json_string_value(member->value) ?: "";
+	const char *text = json_string_value(reader->value) ?: "";
 
-	if (!json_is_null(member->value) && text[0] != '/' && strcasecmp(text, "stdout") != 0)
-		return REFUSE(reader, member, "\"%s\" must be an absolute path or \"stdout\"", key->name);
-	return read_name(reader, key, member);
+	if (text[0] != '/' && strcasecmp(text, "stdout") != 0)
+		return REFUSE(reader, "\"%s\" must be an absolute path or \"stdout\"", reader->name);
+	return read_string(reader);
 }
 
-static int read_event_loop(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_absolute(const struct reader *reader)
 {
-	if (is_word(member, "auto"))
-		reader->config->event_loop = CONFIG_LOOP_AUTO;
-	else if (is_word(member, "io_uring"))
-		reader->config->event_loop = CONFIG_LOOP_IO_URING;
-	else if (is_word(member, "epoll"))
-		reader->config->event_loop = CONFIG_LOOP_EPOLL;
-	else
-		return REFUSE(reader, member, "\"%s\" must be \"auto\", \"io_uring\" or \"epoll\"",
-			      key->name);
-	return 0;
-}
+	const char *text = json_string_value(reader->value) ?: "";
 
-static int read_sharing(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	reader->config->is_exclusive = is_word(member, "exclusive");
-	if (reader->config->is_exclusive || is_word(member, "shared"))
-		return 0;
-	return REFUSE(reader, member, "\"%s\" must be \"shared\" or \"exclusive\"", key->name);
+	if (text[0] != '/')
+		return REFUSE(reader, "\"%s\" must be an absolute path, or null", reader->name);
+	return read_string(reader);
 }
 
 /* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
-static int append_item(struct reader *reader, const struct key *key, const struct jsonfile_member *item,
-		       const char *name, const char *text)
+static int append_item(const struct reader *reader, const char *name, const char *text)
 {
-	char **list = *(char ***)field_of(reader, key);
+	char **list = *(char ***)reader->target;
 	size_t length = 0;
 	char *copy;
 
 	while (list[length])
 		length++;
 	if (length == LIST_LENGTH_MAX)
-		return REFUSE(reader, item, "\"%s\" has more than %d entries", key->name, LIST_LENGTH_MAX);
+		return REFUSE(reader, "\"%s\" has more than %d entries", reader->key->name, LIST_LENGTH_MAX);
 	if (asprintf(&copy, "%s%s%s", name ? name : "", name ? "=" : "", text) < 0)
-		return out_of_memory(reader);
+		return reader_check_memory(reader, false);
 	list[length] = copy;
 	return 0;
 }
 
-static int read_path(struct reader *reader, const struct key *key, const struct jsonfile_member *item)
+static int read_path(const struct reader *reader)
 {
-	const char *text = json_string_value(item->value);
+	const char *text = reader_text(reader, PATH_SIZE_MAX);
 	char path[PATH_SIZE_MAX + 1];
 
-	if (!text || strlen(text) > PATH_SIZE_MAX || text_has_control(text))
-		return REFUSE(reader, item,
-			      "\"%s\" must hold strings of at most %d bytes with no control character",
-			      key->name, PATH_SIZE_MAX);
+	if (!text[0])
+		return REFUSE(reader, "\"%s\" must hold strings of 1 to %d bytes with no control character",
+			      reader->name, PATH_SIZE_MAX);
 	if (text[0] != '/' || !text_normalize_path(text, path) || !path[0])
-		return REFUSE(reader, item,
+		return REFUSE(reader,
 			      "\"%s\" must hold absolute paths beneath /, without \"..\", not \"%.200s\"",
-			      key->name, text);
-	if (key->field == offsetof(struct config, sandbox_bin) && strchr(path, ':'))
-		return REFUSE(reader, item, "\"%s\" goes into PATH, which can't hold the \":\" of \"%.200s\"",
-			      key->name, text);
-	return append_item(reader, key, item, NULL, path);
+			      reader->name, text);
+	if (reader->key->field == offsetof(struct config, sandbox_bin) && strchr(path, ':'))
+		return REFUSE(reader, "\"%s\" goes into PATH, which can't hold the \":\" of \"%.200s\"",
+			      reader->name, text);
+	return append_item(reader, NULL, path);
 }
 
 /* As browsers send it: a scheme, a host and perhaps a port. */
-static int read_origin(struct reader *reader, const struct key *key, const struct jsonfile_member *item)
+static int read_origin(const struct reader *reader)
 {
-	const char *text = json_string_value(item->value);
-	const char *host = text ? strstr(text, "://") : NULL;
+	const char *text = reader_text(reader, SIZE_MAX), *host = strstr(text, "://");
 
-	if (!host || host == text || !host[3] || strpbrk(host + 3, "/*?#@ ") || text_has_control(text))
-		return REFUSE(reader, item, "an origin is written \"https://host\", with no path or \"*\"");
-	return append_item(reader, key, item, NULL, text);
+	if (!host || host == text || !host[3] || strpbrk(host + 3, "/*?#@ "))
+		return REFUSE(reader, "an origin is written \"https://host\", with no path or \"*\"");
+	return append_item(reader, NULL, text);
 }
 
-static int read_list(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_variable(const struct reader *reader)
 {
-	bool is_origins = key->field == offsetof(struct config, http.origins);
-	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
-	int r;
+	const char *text = json_string_value(reader->value);
 
-	if (!json_is_array(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an array of %s", key->name,
-			      is_origins ? "origins" : "absolute paths");
-	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
-		if ((is_origins ? read_origin : read_path)(reader, key, &item) < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
+	if (!text_is_variable_name(reader->name))
+		return REFUSE(reader, "\"%.200s\" is not a name for a variable", reader->name);
+	if (!text || strlen(text) > VALUE_SIZE_MAX)
+		return REFUSE(reader, "\"%s\" must be a string of at most %d bytes", reader->name,
+			      VALUE_SIZE_MAX);
+	return append_item(reader, reader->name, text);
 }
 
 /* No key is a comment here: _JAVA_OPTIONS is a real variable. */
-static int read_env(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_env(const struct reader *reader)
 {
-	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
-	int r;
-
-	if (!json_is_object(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an object, such as {\"NAME\": \"value\"}",
-			      key->name);
-	while ((r = jsonfile_next(reader->file, &item)) > 0) {
-		const char *name = json_string_value(item.key), *text = json_string_value(item.value);
-
-		if (!text_is_variable_name(name))
-			return REFUSE(reader, &item, "\"%.200s\" is not a name for a variable", name);
-		if (!text || strlen(text) > VALUE_SIZE_MAX)
-			return REFUSE(reader, &item, "\"%s\" must be a string of at most %d bytes", name,
-				      VALUE_SIZE_MAX);
-		if (append_item(reader, key, &item, name, text) < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
+	if (!json_is_object(reader->value))
+		return REFUSE(reader, "\"%s\" must be an object, such as {\"NAME\": \"value\"}",
+			      reader->name);
+	return reader_each(reader, read_variable);
 }
 
-static int read_layers(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_layer(const struct reader *reader)
 {
-	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
-	int r;
-
-	if (!json_is_array(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an array, such as [\"seccomp\"]", key->name);
-	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
-		const char *text = json_string_value(item.value);
-		enum layer layer = 0;
-
-		while (layer < LAYER_COUNT && (!text || strcasecmp(text, layer_name(layer)) != 0))
-			layer++;
-		if (layer == LAYER_COUNT)
-			return REFUSE(reader, &item,
-				      "\"%s\" may hold only \"namespaces\", \"landlock\" and \"seccomp\"",
-				      key->name);
-		reader->config->sandbox_require |= 1U << layer;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
-}
-
-static int read_sandbox(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	static const struct key keys[] = {
-		{ "paths", read_list, FIELD(sandbox_paths), 0, 0 },
-		{ "bin", read_list, FIELD(sandbox_bin), 0, 0 },
-		{ "env", read_env, FIELD(sandbox_env), 0, 0 },
-		{ "require", read_layers, 0, 0, 0 },
-		{ 0 },
-	};
-
-	if (!json_is_object(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
-	return read_object(reader, keys, member->start);
-}
-
-static int read_means(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	for (int means = 0; means < LIMIT_MEANS_COUNT; means++) {
-		reader->config->limits.means = means;
-		if (is_word(member, limit_means_names[means]))
+	for (enum layer layer = 0; layer < LAYER_COUNT; layer++) {
+		if (!strcasecmp(reader_text(reader, SIZE_MAX), layer_name(layer))) {
+			*(unsigned *)reader->target |= 1U << layer;
 			return 0;
+		}
 	}
-	return REFUSE(reader, member, "\"%s\" must be \"auto\", \"cgroup2\", \"cgroup1\" or \"rlimit\"",
-		      key->name);
+	return REFUSE(reader, "\"%s\" may hold only \"namespaces\", \"landlock\" and \"seccomp\"",
+		      reader->name);
 }
 
-static int read_cpus(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_cpus(const struct reader *reader)
 {
-	double milli = json_number_value(member->value) * 1000;
+	const struct key *key = reader->key;
+	double milli = json_number_value(reader->value) * 1000;
 
-	if (!json_is_number(member->value) || (milli != 0 && milli < (double)key->min) ||
+	if (!json_is_number(reader->value) || (milli != 0 && milli < (double)key->min) ||
 	    milli > (double)key->max)
-		return REFUSE(reader, member, "\"%s\" must be a number from %g to %g, or 0 for no limit",
-			      key->name, (double)key->min / 1000, (double)key->max / 1000);
-	reader->config->limits.millicpus = ((int64_t)(milli * 2) + 1) / 2;
+		return REFUSE(reader, "\"%s\" must be a number from %g to %g, or 0 for no limit", key->name,
+			      (double)key->min / 1000, (double)key->max / 1000);
+	*(int64_t *)reader->target = ((int64_t)(milli * 2) + 1) / 2;
 	return 0;
 }
 
-static int read_limits(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_claim(const struct reader *reader)
 {
-	static const struct key keys[] = {
-		{ "means", read_means, 0, 0, 0 },
-		{ "memory_bytes", read_size, FIELD(limits.memory_bytes), MEMORY_MIN_BYTES, SIZE_MAX_BYTES },
-		{ "processes", read_count, FIELD(limits.processes), 1, 4000000 },
-		{ "cpus", read_cpus, 0, 10, 4096000 },
-		{ "cpu_seconds", read_count, FIELD(limits.cpu_seconds), 0, YEAR_MS / 1000 },
-		{ 0 },
-	};
-
-	if (!json_is_object(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
-	return read_object(reader, keys, member->start);
+	if (!text_is_object_name(json_string_value(reader->value) ?: ""))
+		return REFUSE(reader, "\"%s\" must name a PersistentVolumeClaim: a-z, 0-9, \"-\" and \".\"",
+			      reader->name);
+	return read_string(reader);
 }
 
-static int read_http(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
+static int read_growth_limit(const struct reader *reader)
 {
-	static const struct key keys[] = {
-		{ "listen", read_name, FIELD(http.listen), 0, 0 },
-		{ "tls_cert", read_name, FIELD(http.tls_cert), 0, 0 },
-		{ "tls_key", read_name, FIELD(http.tls_key), 0, 0 },
-		{ "origins", read_list, FIELD(http.origins), 0, 0 },
-		{ "max_body_bytes", read_size, FIELD(http.max_body_bytes), 1024, 1 << 30 },
-		{ "max_upload_bytes", read_size, FIELD(http.max_upload_bytes), 0, SIZE_MAX_BYTES },
-		{ "max_header_bytes", read_size, FIELD(http.max_header_bytes), 1024, 1 << 20 },
-		{ "max_url_bytes", read_size, FIELD(http.max_url_bytes), 256, 1 << 20 },
-		{ "max_connections", read_count, FIELD(http.max_connections), 1, 1000000 },
-		{ "idle_seconds", read_seconds, FIELD(http.idle_ms), 100, YEAR_MS },
-		{ "client_timeout_seconds", read_seconds, FIELD(http.client_timeout_ms), 100, 3600000 },
-		{ "min_bytes_per_second", read_size, FIELD(http.min_bytes_per_second), 0, 1 << 30 },
-		{ 0 },
-	};
-
-	if (!json_is_object(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an object", key->name);
-	return read_object(reader, keys, member->start);
+	return read_size(reader) < 0 ? fault_remedy(reader->fault, "here, 0 or null turns growth off") : 0;
 }
 
-static int read_network(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	return network_config_read(reader->file, member, field_of(reader, key), reader->fault);
-}
+#define FIELD(member) AT(config, member)
+#define NAME(member) FIELD(member), .max = NAME_SIZE_MAX, OR_NULL
 
-static int read_secrets(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	return credentials_read(reader->file, member, field_of(reader, key), reader->fault);
-}
+static const struct key sandbox_keys[] = {
+	{ "paths", read_array, FIELD(sandbox_paths), ITEMS(read_path, "absolute paths", 0) },
+	{ "bin", read_array, FIELD(sandbox_bin), ITEMS(read_path, "absolute paths", 0) },
+	{ "env", read_env, FIELD(sandbox_env) },
+	{ "require", read_array, FIELD(sandbox_require),
+	  ITEMS(read_layer, "layers, such as [\"seccomp\"]", 0) },
+	{ 0 },
+};
 
-static int read_isolation(struct reader *reader, const struct key *key, const struct jsonfile_member *member)
-{
-	return isolation_config_read(reader->file, member, field_of(reader, key), reader->fault);
-}
+static const struct key limit_keys[] = {
+	{ "means", read_enum, FIELD(limits.means), CHOICES(limit_means_names) },
+	{ "memory_bytes", read_size, FIELD(limits.memory_bytes), RANGE(MEMORY_MIN_BYTES, SIZE_MAX_BYTES) },
+	{ "processes", read_count, FIELD(limits.processes), RANGE(1, 4000000) },
+	{ "cpus", read_cpus, FIELD(limits.millicpus), RANGE(10, 4096000) },
+	{ "cpu_seconds", read_count, FIELD(limits.cpu_seconds), RANGE(0, YEAR_MS / 1000) },
+	{ 0 },
+};
+
+static const struct key http_keys[] = {
+	{ "listen", read_string, NAME(http.listen) },
+	{ "tls_cert", read_string, NAME(http.tls_cert) },
+	{ "tls_key", read_string, NAME(http.tls_key) },
+	{ "origins", read_array, FIELD(http.origins), ITEMS(read_origin, "origins", 0) },
+	{ "max_body_bytes", read_size, FIELD(http.max_body_bytes), RANGE(1024, 1 << 30) },
+	{ "max_upload_bytes", read_size, FIELD(http.max_upload_bytes), RANGE(0, SIZE_MAX_BYTES) },
+	{ "max_header_bytes", read_size, FIELD(http.max_header_bytes), RANGE(1024, 1 << 20) },
+	{ "max_url_bytes", read_size, FIELD(http.max_url_bytes), RANGE(256, 1 << 20) },
+	{ "max_connections", read_count, FIELD(http.max_connections), RANGE(1, 1000000) },
+	{ "idle_seconds", read_seconds, FIELD(http.idle_ms), RANGE(100, YEAR_MS) },
+	{ "client_timeout_seconds", read_seconds, FIELD(http.client_timeout_ms), RANGE(100, 3600000) },
+	{ "min_bytes_per_second", read_size, FIELD(http.min_bytes_per_second), RANGE(0, 1 << 30) },
+	{ 0 },
+};
+
+static const struct key kubernetes_keys[] = {
+	{ "claim", read_claim, NAME(kubernetes.claim) },
+	{ "max_size", read_growth_limit, FIELD(kubernetes.max_bytes), RANGE(0, SIZE_MAX_BYTES), OR_NULL },
+	{ "grow_at_percent", read_count, FIELD(kubernetes.grow_at_percent), RANGE(1, 99) },
+	{ "check_interval_seconds", read_seconds, FIELD(kubernetes.check_interval_ms), RANGE(10, 86400000) },
+	{ "recover", read_flag, FIELD(kubernetes.recovers) },
+	{ "service_account_dir", read_absolute, NAME(kubernetes.account_dir) },
+	{ 0 },
+};
 
 static const struct key top_keys[] = {
-	{ "sharing", read_sharing, 0, 0, 0 },
-	{ "event_loop", read_event_loop, 0, 0, 0 },
-	{ "view", NULL, 0, 0, 0 }, /* view_config_read comes last */
-	{ "view_polling", read_flag, FIELD(view_polling), 0, 0 },
-	{ "single_node", read_flag, FIELD(is_single_node), 0, 0 },
-	{ "node", read_name, FIELD(node), 0, 0 },
-	{ "advertise_address", read_name, FIELD(advertise_address), 0, 0 },
-	{ "agent", read_name, FIELD(agent), 0, 0 },
-	{ "namespace", read_name, FIELD(namespace_name), 0, 0 },
-	{ "ttl_days", read_count, FIELD(ttl_days), 0, 36500 },
-	{ "purge_days", read_count, FIELD(purge_days), 0, 36500 },
-	{ "quota_bytes", read_size, FIELD(quota_bytes), 0, SIZE_MAX_BYTES },
-	{ "quota_inodes", read_count, FIELD(quota_inodes), 0, SIZE_MAX_BYTES },
-	{ "default_timeout_seconds", read_seconds, FIELD(default_timeout_ms), 1, YEAR_MS },
-	{ "max_timeout_seconds", read_seconds, FIELD(max_timeout_ms), 1, YEAR_MS },
-	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), 0, 3600000 },
-	{ "max_running_jobs", read_count, FIELD(max_running_jobs), 1, 65536 },
-	{ "max_spare_sandboxes", read_count, FIELD(max_spare_sandboxes), 0, 64 },
-	{ "spare_sandbox_seconds", read_seconds, FIELD(spare_sandbox_ms), 1, 3600000 },
-	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), 1, 1000000 },
-	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), 1, 1000000 },
-	{ "approval_timeout_seconds", read_seconds, FIELD(approval_timeout_ms), 1, YEAR_MS },
-	{ "max_pending_approvals", read_count, FIELD(max_pending_approvals), 1, 1000 },
-	{ "output_limit_bytes", read_count, FIELD(output_limit_bytes), 0, 64 << 20 },
-	{ "gc_interval_seconds", read_seconds, FIELD(gc_interval_ms), 0, YEAR_MS },
-	{ "receipt_min_seconds", read_seconds, FIELD(receipt_min_ms), 1000, YEAR_MS },
-	{ "receipt_max_days", read_count, FIELD(receipt_max_days), 0, 36500 },
-	{ "receipt_max_count", read_count, FIELD(receipt_max_count), 0, 1000000000 },
-	{ "receipt_max_output_bytes", read_size, FIELD(receipt_max_output_bytes), 0, SIZE_MAX_BYTES },
-	{ "lease_timeout_seconds", read_seconds, FIELD(lease_timeout_ms), 100, 3600000 },
-	{ "context_idle_seconds", read_seconds, FIELD(context_idle_ms), 0, YEAR_MS },
-	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), 1, YEAR_MS },
-	{ "job_uid", read_identity, FIELD(job_uid), 1, UINT32_MAX - 1 },
-	{ "job_gid", read_identity, FIELD(job_gid), 1, UINT32_MAX - 1 },
-	{ "audit_log", read_log, FIELD(audit_log), 0, 0 },
-	{ "audit_commands", read_flag, FIELD(audit_commands), 0, 0 },
-	{ "limits", read_limits, 0, 0, 0 },
-	{ "http", read_http, 0, 0, 0 },
-	{ "network", read_network, FIELD(network), 0, 0 },
-	{ "kubernetes", read_kubernetes, 0, 0, 0 },
-	{ "credentials", read_secrets, FIELD(credentials), 0, 0 },
-	{ "sandbox", read_sandbox, 0, 0, 0 },
-	{ "isolation", read_isolation, FIELD(isolation), 0, 0 },
-	{ "oci_runtime", read_isolation, FIELD(isolation), 0, 0 },
+	{ "sharing", read_either, FIELD(is_exclusive), CHOICES(sharing_names) },
+	{ "event_loop", read_enum, FIELD(event_loop), CHOICES(event_loop_names) },
+	{ "view", read_either, FIELD(binds), CHOICES(view_names) },
+	{ "view_polling", read_flag, FIELD(view_polling) },
+	{ "single_node", read_flag, FIELD(is_single_node) },
+	{ "node", read_string, NAME(node) },
+	{ "advertise_address", read_string, NAME(advertise_address) },
+	{ "agent", read_string, NAME(agent) },
+	{ "namespace", read_string, NAME(namespace_name) },
+	{ "ttl_days", read_count, FIELD(ttl_days), RANGE(0, 36500) },
+	{ "purge_days", read_count, FIELD(purge_days), RANGE(0, 36500) },
+	{ "quota_bytes", read_quota, FIELD(quota_bytes), RANGE(0, SIZE_MAX_BYTES) },
+	{ "quota_inodes", read_quota, FIELD(quota_inodes), RANGE(0, SIZE_MAX_BYTES) },
+	{ "default_timeout_seconds", read_timeout, FIELD(default_timeout_ms), RANGE(1, YEAR_MS) },
+	{ "max_timeout_seconds", read_timeout, FIELD(max_timeout_ms), RANGE(1, YEAR_MS) },
+	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), RANGE(0, 3600000) },
+	{ "max_running_jobs", read_count, FIELD(max_running_jobs), RANGE(1, 65536) },
+	{ "max_spare_sandboxes", read_count, FIELD(max_spare_sandboxes), RANGE(0, 64) },
+	{ "spare_sandbox_seconds", read_seconds, FIELD(spare_sandbox_ms), RANGE(1, 3600000) },
+	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), RANGE(1, 1000000) },
+	{ "max_queued_jobs_per_context", read_count, FIELD(max_queued_jobs_per_context), RANGE(1, 1000000) },
+	{ "approval_timeout_seconds", read_seconds, FIELD(approval_timeout_ms), RANGE(1, YEAR_MS) },
+	{ "max_pending_approvals", read_count, FIELD(max_pending_approvals), RANGE(1, 1000) },
+	{ "output_limit_bytes", read_count, FIELD(output_limit_bytes), RANGE(0, 64 << 20) },
+	{ "gc_interval_seconds", read_seconds, FIELD(gc_interval_ms), RANGE(0, YEAR_MS) },
+	{ "receipt_min_seconds", read_seconds, FIELD(receipt_min_ms), RANGE(1000, YEAR_MS) },
+	{ "receipt_max_days", read_count, FIELD(receipt_max_days), RANGE(0, 36500) },
+	{ "receipt_max_count", read_count, FIELD(receipt_max_count), RANGE(0, 1000000000) },
+	{ "receipt_max_output_bytes", read_size, FIELD(receipt_max_output_bytes), RANGE(0, SIZE_MAX_BYTES) },
+	{ "lease_timeout_seconds", read_seconds, FIELD(lease_timeout_ms), RANGE(100, 3600000) },
+	{ "context_idle_seconds", read_seconds, FIELD(context_idle_ms), RANGE(0, YEAR_MS) },
+	{ "daemon_idle_seconds", read_seconds, FIELD(daemon_idle_ms), RANGE(1, YEAR_MS) },
+	{ "job_uid", read_identity, FIELD(job_uid), RANGE(1, UINT32_MAX - 1) },
+	{ "job_gid", read_identity, FIELD(job_gid), RANGE(1, UINT32_MAX - 1) },
+	{ "audit_log", read_log, NAME(audit_log) },
+	{ "audit_commands", read_flag, FIELD(audit_commands) },
+	{ "limits", read_object, .keys = limit_keys },
+	{ "http", read_object, .keys = http_keys },
+	{ "network", read_object, FIELD(network), .keys = network_keys },
+	{ "kubernetes", read_object, .keys = kubernetes_keys },
+	{ "credentials", read_credentials, FIELD(credentials) },
+	{ "sandbox", read_object, .keys = sandbox_keys },
+	{ "isolation", read_enum, FIELD(isolation.mode), CHOICES(isolation_names) },
+	{ "oci_runtime", read_absolute, FIELD(isolation.runtime), .max = PATH_SIZE_MAX, OR_NULL },
 	{ 0 },
 };
 
@@ -376,16 +343,21 @@ static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct
 		       struct fault *fault)
 {
 	AUTO(config_free) struct config *config = config_new(uid, gid);
-	struct reader reader = { .file = file, .config = config, .uid = uid, .fault = fault };
+	struct config_state state = { .uid = uid };
 
 	if (!config)
-		return out_of_memory(&reader);
-	if (read_object(&reader, top_keys, file->root) < 0 ||
-	    view_config_read(file, &config->binds, fault) < 0)
+		return fault_set(fault, -ENOMEM, "read \"%s\"", file->name);
+	if (reader_read_file(file, top_keys, config, &state, fault) < 0)
 		return fault->code;
+	if (config->binds && state.quota_at) {
+		jsonfile_refuse(file, state.quota_at, fault, BIND_SETTING " can't enforce a quota");
+		return fault_remedy(fault, "remove the key and limit the volume itself, " BIND_OR_FUSE);
+	}
+	config->has_default_timeout = state.default_timeout_at != 0;
+	config->has_max_timeout = state.max_timeout_at != 0;
 	if (config->default_timeout_ms > config->max_timeout_ms) {
-		if (reader.default_timeout_at)
-			return jsonfile_refuse(file, reader.default_timeout_at, fault,
+		if (state.default_timeout_at)
+			return jsonfile_refuse(file, state.default_timeout_at, fault,
 					       "\"default_timeout_seconds\" is above "
 					       "\"max_timeout_seconds\", which is %.11g",
 					       (double)config->max_timeout_ms / 1000);
@@ -419,13 +391,6 @@ int config_load(const char *dir, struct config **ret, struct fault *fault)
 	return config_read(file, geteuid(), getegid(), ret, fault);
 }
 
-static void list_free(char **list)
-{
-	for (char **item = list; item && *item; item++)
-		free(*item);
-	free(list);
-}
-
 void config_free(struct config *config)
 {
 	if (!config)
@@ -441,11 +406,13 @@ void config_free(struct config *config)
 	free(config->http.tls_key);
 	free(config->kubernetes.claim);
 	free(config->kubernetes.account_dir);
-	network_config_clear(&config->network);
+	free(config->network.upstream_proxy);
+	free(config->network.no_proxy);
+	free(config->network.ca_file);
 	credentials_free(config->credentials);
-	list_free(config->http.origins);
-	list_free(config->sandbox_paths);
-	list_free(config->sandbox_bin);
-	list_free(config->sandbox_env);
+	string_list_free(config->http.origins);
+	string_list_free(config->sandbox_paths);
+	string_list_free(config->sandbox_bin);
+	string_list_free(config->sandbox_env);
 	free(config);
 }

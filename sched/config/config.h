@@ -6,13 +6,15 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
-#include "sched/config/config-isolation.h"
-#include "sched/config/config-network.h"
-#include "sched/config/config-view.h"
 #include "sched/config/credential.h"
+#include "sched/config/isolation.h"
 
 #define DEFAULT_QUOTA_BYTES (INT64_C(10) << 30)
 #define DEFAULT_QUOTA_INODES 2000000
+
+/* How a refusal names the setting for a node without FUSE, and the way out that is always open. */
+#define BIND_SETTING "\"view\": \"bind\""
+#define BIND_OR_FUSE "or use a node with \"view\": \"fuse\""
 
 enum config_event_loop {
 	CONFIG_LOOP_AUTO,
@@ -36,6 +38,14 @@ struct job_limits {
 	int64_t memory_bytes, processes;
 	int64_t millicpus, cpu_seconds; /* 0: none */
 	bool has_own_kernel; /* gVisor: it counts the processes, and the host limits it as a whole */
+};
+
+/* A NULL string was not given. */
+struct network_config {
+	bool allows_public;
+	char *upstream_proxy; /* http://[USER:PASSWORD@]HOST[:PORT]. It may hold a secret: never show it. */
+	char *no_proxy;       /* joined by commas */
+	char *ca_file;        /* absolute; trusted for real servers besides the system's CAs */
 };
 
 /* For "workfs serve". */
@@ -99,7 +109,7 @@ struct config {
 	char **sandbox_paths;     /* absolute; shown read-only besides the built-in list */
 	char **sandbox_bin;       /* absolute; in PATH after .venv/bin */
 	char **sandbox_env;       /* NAME=value */
-	unsigned sandbox_require; /* layers, as in sched/config/layer-names.h */
+	unsigned sandbox_require; /* layers, as in sched/config/isolation.h */
 };
 
 /* Reads dir/workfs.json. A missing folder or file gives the defaults. */

@@ -24,9 +24,6 @@ struct credentials {
 	json_t *items;
 };
 
-/* Reads the value of the key "credentials". It reads no secret. */
-int credentials_read(const struct jsonfile *file, const struct jsonfile_member *member,
-		     struct credentials **ret, struct fault *fault);
 void credentials_free(struct credentials *credentials);
 DEFINE_AUTO(credentials, credentials_free)
 

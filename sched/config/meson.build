@@ -1,16 +1,13 @@
 config = declare_dependency(
   dependencies: [net],
   link_with: static_library('config',
-    'config-isolation.c',
-    'config-kubernetes.c',
     'config-network.c',
-    'config-reader.c',
-    'config-text.c',
-    'config-view.c',
     'config.c',
     'credential-config.c',
     'credential-secret.c',
     'credential.c',
+    'reader.c',
+    'text.c',
     dependencies: [net],
   ),
 )

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "sched/config/config-network.h"
+#include "sched/config/config.h"
 #include "sched/egress/rules.h"
 #include "sched/policy/settings.h"
 #include "sched/policy/sources-declared.h"

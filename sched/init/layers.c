@@ -4,7 +4,7 @@
 
 #include "base/filter.h"
 #include "base/landlock.h"
-#include "sched/config/layer-names.h"
+#include "sched/config/isolation.h"
 
 #define OR_DO_WITHOUT ", or take it out of sandbox.require in workfs.json"
 

@@ -14,8 +14,8 @@ int policy_load(const char *dir, struct policy **ret, struct fault *fault)
 		    sources_load(dir, &policy->sources, fault) < 0))
 		return fault->code;
 	if (policy->sources) {
-		policy->max_time_ms = sources_max_time_ms(policy->sources);
-		policy->max_memory_bytes = sources_max_memory_bytes(policy->sources);
+		policy->max_time_ms = policy->sources->max_time_ms;
+		policy->max_memory_bytes = policy->sources->max_memory_bytes;
 	}
 	*ret = TAKE(policy);
 	return 0;
@@ -40,8 +40,7 @@ void policy_unref(struct policy *policy)
 	if (!policy || --policy->references > 0)
 		return;
 	settings_free(policy->settings);
-	if (policy->sources)
-		sources_free(policy->sources);
+	sources_free(policy->sources);
 	free(policy);
 }
 

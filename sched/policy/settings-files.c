@@ -7,7 +7,7 @@
 #include "base/glob.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "sched/config/config-view.h"
+#include "sched/config/config.h"
 #include "sched/policy/settings.h"
 
 /* A pattern's names, and at which of them a match can stand. Bit count means that it is complete. */

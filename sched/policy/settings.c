@@ -2,124 +2,69 @@
 
 #include <string.h>
 
-#include "base/jsonfile.h"
+#include "sched/config/reader.h"
 
-struct reader {
-	const struct jsonfile *file;
-	struct settings *settings;
-	struct fault *fault;
-};
-
-#define REFUSE(reader, member, ...)                                                                          \
-	jsonfile_refuse((reader)->file, (member)->key_start, (reader)->fault, __VA_ARGS__)
-
-static int out_of_memory(const struct reader *reader)
+static int read_rule(const struct reader *reader)
 {
-	return fault_set(reader->fault, -ENOMEM, "read \"%s\"", reader->file->name);
-}
-
-static int read_rule(struct reader *reader, const struct jsonfile_member *item, bool denies)
-{
-	const char *text = json_string_value(item->value);
-	struct settings *settings = reader->settings;
+	const char *text = json_string_value(reader->value);
+	struct settings *settings = reader->target;
 	struct setting *rule;
 	struct fault cause;
 
-	if (!text || strlen(text) != json_string_length(item->value))
-		return REFUSE(reader, item, "a rule must be a string, such as \"shell(grep:*)\"");
+	if (!text || strlen(text) != json_string_length(reader->value))
+		return REFUSE(reader, "a rule must be a string, such as \"shell(grep:*)\"");
 	if (settings->count == SETTINGS_RULES_MAX)
-		return REFUSE(reader, item, "there are more than %d rules", SETTINGS_RULES_MAX);
+		return REFUSE(reader, "there are more than %d rules", SETTINGS_RULES_MAX);
 	rule = &settings->rules[settings->count++];
-	*rule = (struct setting){ .denies = denies, .offset = item->key_start };
+	*rule = (struct setting){ .denies = !strcmp(reader->name, "deny"), .offset = reader->offset };
 	if (setting_parse(text, rule, &cause) >= 0)
 		return 0;
 	if (cause.code == -ENOMEM)
-		return out_of_memory(reader);
-	return REFUSE(reader, item, "rule \"%.200s\": %s", text, cause.text);
+		return reader_check_memory(reader, false);
+	return REFUSE(reader, "rule \"%.200s\": %s", text, cause.text);
 }
 
-static int read_rules(struct reader *reader, const struct jsonfile_member *member, bool denies)
+static int read_rules(const struct reader *reader)
 {
-	AUTO(jsonfile_member_clear) struct jsonfile_member item = jsonfile_enter(member->start);
-	struct settings *settings = reader->settings;
-	struct setting *rules;
-	int r;
+	struct settings *settings = reader->target;
+	struct setting *rules = reallocarray(
+		settings->rules, settings->count + json_array_size(reader->value) + 1, sizeof(*rules));
 
-	if (!json_is_array(member->value))
-		return REFUSE(reader, member, "\"%s\" must be an array of rules",
-			      json_string_value(member->key));
-	rules = reallocarray(settings->rules, settings->count + json_array_size(member->value) + 1,
-			     sizeof(*rules));
 	if (!rules)
-		return out_of_memory(reader);
+		return reader_check_memory(reader, false);
 	settings->rules = rules;
-	while ((r = jsonfile_next_element(reader->file, &item)) > 0) {
-		if (read_rule(reader, &item, denies) < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
+	return read_array(reader);
 }
 
-static int refuse_key(struct reader *reader, const struct jsonfile_member *member, const char *known)
+/* The volume alone decides where a context is, so the value is not kept. */
+static int check_workspace(const struct reader *reader)
 {
-	REFUSE(reader, member, "unknown key \"%.200s\"", json_string_value(member->key));
-	return fault_remedy(reader->fault, "the keys here are %s", known);
+	return json_is_string(reader->value) ? 0 : REFUSE(reader, "\"%s\" must be a string", reader->name);
 }
 
-static int read_permissions(struct reader *reader, const struct jsonfile_member *permissions)
-{
-	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(permissions->start);
-	int r;
+static const struct key permission_keys[] = {
+	{ "allow", read_rules, ITEMS(read_rule, "rules", 0) },
+	{ "deny", read_rules, ITEMS(read_rule, "rules", 0) },
+	{ 0 },
+};
 
-	if (!json_is_object(permissions->value))
-		return REFUSE(reader, permissions, "\"permissions\" must be an object");
-	while ((r = jsonfile_next(reader->file, &member)) > 0) {
-		const char *name = json_string_value(member.key);
-
-		if (name[0] == '_')
-			continue;
-		if (strcmp(name, "allow") != 0 && strcmp(name, "deny") != 0)
-			return refuse_key(reader, &member, "allow, deny");
-		if (read_rules(reader, &member, name[0] == 'd') < 0)
-			return reader->fault->code;
-	}
-	return r < 0 ? out_of_memory(reader) : 0;
-}
-
-static int read_member(struct reader *reader, const struct jsonfile_member *member)
-{
-	const char *name = json_string_value(member->key);
-
-	if (name[0] == '_' || !strcmp(name, "$schema"))
-		return 0;
-	if (!strcmp(name, "permissions"))
-		return read_permissions(reader, member);
-	if (strcmp(name, "context_workspace") != 0)
-		return refuse_key(reader, member, "permissions, context_workspace");
-	/* The volume alone decides where a context is. */
-	if (!json_is_string(member->value))
-		return REFUSE(reader, member, "\"context_workspace\" must be a string");
-	return 0;
-}
+static const struct key top_keys[] = {
+	{ "permissions", read_object, .keys = permission_keys },
+	{ "context_workspace", .read = check_workspace },
+	{ "$schema", .read = NULL },
+	{ 0 },
+};
 
 /* On success it takes the file. */
-static int settings_read(struct jsonfile **given, struct settings **ret, struct fault *fault)
+static int settings_read(struct jsonfile **file, struct settings **ret, struct fault *fault)
 {
-	const struct jsonfile *file = *given;
-	AUTO(jsonfile_member_clear) struct jsonfile_member member = jsonfile_enter(file->root);
 	AUTO(settings_free) struct settings *settings = calloc(1, sizeof(*settings));
-	struct reader reader = { file, settings, fault };
-	int r;
 
-	if (!settings)
-		return out_of_memory(&reader);
-	while ((r = jsonfile_next(file, &member)) > 0) {
-		if (read_member(&reader, &member) < 0)
-			return fault->code;
-	}
-	if (r < 0 || settings_find_masks(settings) < 0)
-		return out_of_memory(&reader);
-	settings->file = TAKE(*given);
+	if (settings && reader_read_file(*file, top_keys, settings, NULL, fault) < 0)
+		return fault->code;
+	if (!settings || settings_find_masks(settings) < 0)
+		return fault_set(fault, -ENOMEM, "read \"%s\"", (*file)->name);
+	settings->file = TAKE(*file);
 	*ret = TAKE(settings);
 	return 0;
 }
@@ -146,13 +91,6 @@ int settings_load(const char *dir, struct settings **ret, struct fault *fault)
 	return settings_read(&file, ret, fault);
 }
 
-static void list_free(char **list)
-{
-	for (char **item = list; item && *item; item++)
-		free(*item);
-	free(list);
-}
-
 void settings_free(struct settings *settings)
 {
 	if (!settings)
@@ -162,8 +100,8 @@ void settings_free(struct settings *settings)
 	free(settings->rules);
 	if (settings->file)
 		jsonfile_free(settings->file);
-	list_free(settings->masks.programs);
-	list_free(settings->masks.paths);
+	string_list_free(settings->masks.programs);
+	string_list_free(settings->masks.paths);
 	free(settings);
 }
 

@@ -56,16 +56,6 @@ void sources_free(struct sources *sources)
 	free(sources);
 }
 
-int64_t sources_max_time_ms(const struct sources *sources)
-{
-	return sources ? sources->max_time_ms : 0;
-}
-
-int64_t sources_max_memory_bytes(const struct sources *sources)
-{
-	return sources ? sources->max_memory_bytes : 0;
-}
-
 const char *sources_python(const struct sources *sources)
 {
 	return sources ? sources->python : NULL;

@@ -8,10 +8,7 @@ struct sources;
 /* Reads dir/sources.json. If that is missing, *ret is NULL. */
 int sources_load(const char *dir, struct sources **ret, struct fault *fault);
 void sources_free(struct sources *sources);
-
-/* 0: not given. */
-int64_t sources_max_time_ms(const struct sources *sources);
-int64_t sources_max_memory_bytes(const struct sources *sources);
+DEFINE_AUTO(sources, sources_free)
 
 /* runtime.interpreters.python, or NULL. */
 const char *sources_python(const struct sources *sources);

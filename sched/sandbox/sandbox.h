@@ -13,8 +13,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
-#include "sched/config/config-isolation.h"
-#include "sched/config/layer-names.h"
+#include "sched/config/isolation.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */

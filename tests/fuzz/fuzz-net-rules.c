@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "sched/config/config-network.h"
+#include "sched/config/config.h"
 #include "sched/egress/rules.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources-declared.h"

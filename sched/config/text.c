@@ -1,15 +1,6 @@
-#include "sched/config/config-text.h"
+#include "sched/config/text.h"
 
 #include <string.h>
-
-bool text_has_control(const char *text)
-{
-	for (; *text; text++) {
-		if ((unsigned char)*text < ' ' || *text == 0x7f)
-			return true;
-	}
-	return false;
-}
 
 bool text_normalize_path(const char *path, char *out)
 {

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 
 #define NAME_SIZE_MAX 253
+#define PATH_SIZE_MAX 4095
 
-bool text_has_control(const char *text);
 bool text_is_variable_name(const char *name);
 
 /* Whether it could name a Kubernetes object. Such a name needs no escaping in a URL's path. */
