@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/dir.h"
 #include "base/glob.h"
 #include "base/path.h"
 
@@ -57,23 +58,21 @@ static int search_listing(struct search *search, size_t length, const char *part
 {
 	AUTO(closedir) DIR *folder = opendir(length ? search->path : "/");
 	bool is_deep = !strcmp(part, "**");
-	int result = 0;
+	int result = 0, listed = 0;
 
 	if (!folder)
 		return cover_is_unreachable(errno) ? 0 : -errno;
-	for (struct dirent *entry; !result && (entry = readdir(folder));) {
+	for (struct dirent *entry; !result && (listed = dir_next(folder, &entry)) > 0;) {
 		const char *name = entry->d_name;
 
 		if (++search->names > SEARCH_NAMES_MAX)
 			return -E2BIG;
-		if (!strcmp(name, ".") || !strcmp(name, ".."))
-			continue;
 		if (!is_deep && glob_matches(part, name) && (!*rest || entry->d_type != DT_REG))
 			result = search_in(search, length, name, rest);
 		else if (is_deep && is_folder(folder, entry) && (length || !*rest || !is_system_folder(name)))
 			result = search_in(search, length, name, pattern);
 	}
-	return result;
+	return listed < 0 && !cover_is_unreachable(-listed) ? listed : result;
 }
 
 /* The first length bytes of search->path are where it has got to. */

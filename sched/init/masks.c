@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/path.h"
 #include "sched/init/cover.h"
 #include "sched/init/host-paths.h"
@@ -113,11 +114,11 @@ static bool is_alternative(const char *path)
 static int find_links_in(const char *path, const struct stat *file, struct paths *links)
 {
 	AUTO(closedir) DIR *folder = opendir(path);
-	int result = 0;
+	int result = 0, listed = 0;
 
 	if (!folder)
 		return cover_is_unreachable(errno) ? 0 : -errno;
-	for (struct dirent *entry; !result && (entry = readdir(folder));) {
+	for (struct dirent *entry; !result && (listed = dir_next(folder, &entry)) > 0;) {
 		AUTO(free) char *link = NULL;
 		struct stat status;
 
@@ -128,7 +129,7 @@ static int find_links_in(const char *path, const struct stat *file, struct paths
 		link = path_join(path, entry->d_name);
 		result = link ? paths_add(links, link) : -ENOMEM;
 	}
-	return result;
+	return listed < 0 && !cover_is_unreachable(-listed) ? listed : result;
 }
 
 /* One unrelated name is taken for an alias. More, as bzip2 has, are taken for programs of their own. */

@@ -2,6 +2,7 @@
 sandbox_init_sources = files(
   '../../base/buffer.c',
   '../../base/clock.c',
+  '../../base/dir.c',
   '../../base/fault.c',
   '../../base/filter.c',
   '../../base/glob.c',

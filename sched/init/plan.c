@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/path.h"
 #include "sched/init/host-paths.h"
 #include "sched/sandbox/job-user.h"
@@ -127,7 +128,7 @@ static int add_system(struct mount_steps *steps, const char *context_path, struc
 	    text(steps, "root:x:0:\n" JOB_USER_NAME ":x:%d:\nnogroup:x:65534:\n", JOB_USER_ID));
 	for (size_t i = 0; i < COUNT_OF(system_paths); i++)
 		add_built_in(steps, system_paths[i]);
-	for (struct dirent *entry; (entry = readdir(etc));)
+	for (struct dirent *entry; dir_next(etc, &entry) > 0;)
 		add_etc_entry(steps, entry->d_name);
 	return 0;
 }

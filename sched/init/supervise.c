@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 
 int supervisor_open(struct supervisor *supervisor, int64_t grace_ms, struct fault *fault)
 {
@@ -124,7 +125,7 @@ static int count_living(int proc_fd)
 	AUTO(closedir) DIR *proc = fdopendir(proc_fd);
 	int count = 0;
 
-	for (struct dirent *entry; proc && (entry = readdir(proc));)
+	for (struct dirent *entry; proc && dir_next(proc, &entry) > 0;)
 		count += strtol(entry->d_name, NULL, 10) > 1 && !has_ended(proc_fd, entry->d_name);
 	return count;
 }

@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
+#include "base/dir.h"
 #include "base/io.h"
 #include "sched/sandbox/cgroup-file.h"
 
@@ -23,16 +24,6 @@
 static int open_group(int parent_fd, const char *name)
 {
 	return errno_result(openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-}
-
-static DIR *list_group(int group_fd)
-{
-	int fd = open_group(group_fd, ".");
-	DIR *list = fd < 0 ? NULL : fdopendir(fd);
-
-	if (!list)
-		fd_close(&fd);
-	return list;
 }
 
 static int own_group_find(struct cgroup_tree *tree, const char *controller, struct fault *fault)
@@ -69,10 +60,10 @@ static int own_group_find(struct cgroup_tree *tree, const char *controller, stru
 /* The kernel refuses to remove a group that holds a process. */
 static void folder_remove(int own_fd, const char *name, int fd)
 {
-	AUTO(closedir) DIR *list = list_group(fd);
+	AUTO(closedir) DIR *list = dir_open(fd);
 
-	for (struct dirent *entry; list && (entry = readdir(list));)
-		if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
+	for (struct dirent *entry; list && dir_next(list, &entry) > 0;)
+		if (entry->d_type == DT_DIR)
 			unlinkat(fd, entry->d_name, AT_REMOVEDIR);
 	unlinkat(own_fd, name, AT_REMOVEDIR);
 }
@@ -86,9 +77,9 @@ static bool is_folder_name(const char *name)
 static void folders_sweep(const struct cgroup_tree *tree)
 {
 	int own_fd = tree->own_fd;
-	AUTO(closedir) DIR *list = tree->is_probe ? NULL : list_group(own_fd);
+	AUTO(closedir) DIR *list = tree->is_probe ? NULL : dir_open(own_fd);
 
-	for (struct dirent *entry; list && (entry = readdir(list));) {
+	for (struct dirent *entry; list && dir_next(list, &entry) > 0;) {
 		AUTO(close) int fd = is_folder_name(entry->d_name) ? open_group(own_fd, entry->d_name) : -1;
 
 		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)

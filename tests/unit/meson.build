@@ -15,6 +15,7 @@ unit_tests = {
   'config': [judge],
   'context': [context, threads],
   'context-delete': [context, threads],
+  'cover': [declare_dependency(sources: files('../../sched/init/cover.c'), link_args: '-Wl,--wrap=readdir64')],
   'credentials': [judge],
   'endpoint': [judge],
   'expiry': [context],
