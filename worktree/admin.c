@@ -4,10 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "fs/volume/storage.h"
 #include "worktree/plant.h"
+
+#define EXCLUDE_SIZE_MAX ((size_t)16 << 20)
 
 /* The start of gitdir differs between nodes. */
 static bool is_foreign(const struct base *base, const char *id)
@@ -74,6 +77,24 @@ int admin_make(const struct base *base, const char *id, struct fault *fault)
 	    plant_text(fd, "gitdir", fault, BACK_LINK_FORMAT, base->volume->path, id, base->name) < 0)
 		return fault_wrap(fault, "make \"%s/%s\"", base->git_dir, path);
 	return fd_take(&fd);
+}
+
+/* A base that can't be written to can still be read, so a failure stops nothing. */
+void admin_exclude_nested(const struct base *base)
+{
+	static const char lines[] =
+		"\n# workfs: the git folders of jobs' nested repositories\n" NESTED_GIT_NAME "\n";
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r = plant_read(base->git_fd, "info/exclude", EXCLUDE_SIZE_MAX, &text, &size);
+
+	if (r < 0 ? r != -ENOENT : strstr(text, "\n" NESTED_GIT_NAME "\n") != NULL)
+		return;
+	mkdirat(base->git_fd, "info", 0777);
+	AUTO(close) int fd = open_beneath(base->git_fd, "info/exclude", O_WRONLY | O_CREAT | O_APPEND, 0666);
+
+	if (fd >= 0)
+		io_write_all(fd, lines, strlen(lines));
 }
 
 int admin_clear(const struct base *base, const char *id, struct fault *fault)

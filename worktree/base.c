@@ -196,20 +196,24 @@ int bases_each(struct volume *volume, int (*visit)(struct base *base, void *data
 	return r < 0 ? r : 0;
 }
 
-/* 1 or 0. It does not open the context, whose in-use lock would make a deletion fail. */
-static int context_uses(struct volume *volume, const char *id, const char *name, struct fault *fault)
+static bool has_stash(const struct volume *volume, const char *id, const char *name)
 {
-	AUTO(close) int state_fd = open_folder(volume, volume->contexts_fd, id);
-	struct context context = { .volume = volume, .state_fd = state_fd, .fd = -1, .use_fd = -1 };
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/" PRIVATE_DIR "/%s/logs/refs/stash", id, name);
+	AUTO(close) int fd = open_beneath(volume->contexts_fd, path, O_PATH, 0);
+
+	return fd >= 0;
+}
+
+int base_is_used_by(struct volume *volume, const char *name, const char *id, struct fault *fault)
+{
 	AUTO(json_decref) json_t *manifest = NULL;
 
-	if (state_fd == -ENOENT || state_fd == -ENOTDIR || storage_has(volume, volume->fd, id) == 0)
+	/* A context without its folder may only have been moved, and its stash needs the base. */
+	if (context_is_missing(volume, id) && !has_stash(volume, id, name))
 		return 0;
-	if (state_fd < 0)
-		return fault_set(fault, state_fd, "open the state of context \"%s\"", id);
-	snprintf(context.id, sizeof(context.id), "%s", id);
-	context.state_path = context.id;
-	if (manifest_read(&context, &manifest, fault) < 0)
+	if (manifest_peek(volume, id, &manifest, fault) < 0)
 		return fault_wrap(fault, "context \"%s\"", id);
 	return json_object_get(json_object_get(manifest, "worktrees"), name) != NULL;
 }
@@ -224,7 +228,7 @@ int base_users_by_name(struct volume *volume, const char *name, json_t **ret, st
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		json_t *id = json_array_get(ids, i);
 
-		r = context_uses(volume, json_string_value(id), name, fault);
+		r = base_is_used_by(volume, name, json_string_value(id), fault);
 		if (r < 0)
 			return r;
 		if (r > 0 && json_array_append(users, id) < 0)

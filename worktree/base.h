@@ -49,6 +49,12 @@ int bases_names(const struct volume *volume, json_t **ret, struct fault *fault);
 int bases_each(struct volume *volume, int (*visit)(struct base *base, void *data, struct fault *fault),
 	       void *data, struct fault *fault);
 
+/*
+ * 1 if the context, which may be packed, has a worktree of that base in any state; or 0. It does not open the
+ * context, whose in-use lock would make a deletion fail.
+ */
+int base_is_used_by(struct volume *volume, const char *name, const char *id, struct fault *fault);
+
 /* An array of the ids of the contexts that have a worktree of it, in any state. */
 int base_users(const struct base *base, json_t **ret, struct fault *fault);
 int base_users_by_name(struct volume *volume, const char *name, json_t **ret, struct fault *fault);

@@ -162,7 +162,8 @@ int exchange_open(struct worktree *worktree, struct exchange **ret, struct fault
 	AUTO(exchange_close) struct exchange *exchange = calloc(1, sizeof(*exchange));
 	AUTO(record_clear) struct record crashed = { 0 };
 
-	if (!exchange || !(exchange->pins = json_object()) || record_init(&exchange->intended) < 0)
+	if (!exchange || !(exchange->pins = json_object()) || !(exchange->displaced = json_object()) ||
+	    record_init(&exchange->intended) < 0)
 		return fault_set(fault, -ENOMEM, "read the worktree's record");
 	exchange->worktree = worktree;
 	refresh_sides(worktree);
@@ -195,6 +196,7 @@ void exchange_close(struct exchange *exchange)
 	auto_record_clear(&exchange->record);
 	auto_record_clear(&exchange->intended);
 	json_decref(exchange->pins);
+	json_decref(exchange->displaced);
 	free(exchange);
 }
 
@@ -254,7 +256,8 @@ int exchange_pin(struct exchange *exchange, struct fault *fault)
 	return result < 0 ? fault_set(fault, result, "write the worktree's record") : 0;
 }
 
-int exchange_keep(struct exchange *exchange, const char *old, const char *value, struct fault *fault)
+int exchange_keep(struct exchange *exchange, const char *old, const char *value, const char *what,
+		  struct fault *fault)
 {
 	char name[REF_NAME_MAX], current[REF_VALUE_SIZE];
 	git_oid id = ref_oid(old);
@@ -266,9 +269,10 @@ int exchange_keep(struct exchange *exchange, const char *old, const char *value,
 	if (result != 0)
 		return result;
 	snprintf(name, sizeof(name), NAMESPACE_FORMAT "/kept/%s", exchange->worktree->context->id, old);
-	if (refs_get(&exchange->base.refs, name, current, fault) < 0)
+	if (refs_get(&exchange->base.refs, name, current, fault) < 0 ||
+	    (!*current && ref_store_swap(&exchange->base, name, "", old, fault) < 0))
 		return fault->code;
-	return *current ? 0 : ref_store_swap(&exchange->base, name, "", old, fault);
+	return account_set(exchange->displaced, name, what, fault);
 }
 
 int account_set(json_t *account, const char *name, const char *text, struct fault *fault)

@@ -36,7 +36,9 @@ struct exchange {
 	bool is_changed; /* the record differs from its file */
 	struct intake *intake;
 	struct walk *walk;
-	json_t *pins; /* its keys are the ids that exchange_pin will pin */
+	json_t *pins;      /* its keys are the ids that exchange_pin will pin */
+	json_t *displaced; /* for people, by ref: what of trusted users' had to give way, and is kept there */
+	char trusted_commit[REF_VALUE_SIZE]; /* of the trusted HEAD before any ref moved, if that was read */
 };
 
 int record_init(struct record *record);
@@ -69,9 +71,11 @@ int exchange_pin(struct exchange *exchange, struct fault *fault);
 
 /*
  * Before a ref of the base that someone else has set to old gets value: unless value's history has old, gives
- * that a ref of its own, kept/OLD in the context's namespace. A pin would go with the worktree.
+ * that a ref of its own, kept/OLD in the context's namespace. A pin would go with the worktree. what says to
+ * people what the commit is.
  */
-int exchange_keep(struct exchange *exchange, const char *old, const char *value, struct fault *fault);
+int exchange_keep(struct exchange *exchange, const char *old, const char *value, const char *what,
+		  struct fault *fault);
 
 #define PUBLISHED_NAME_SIZE (REF_NAME_MAX + 256)
 

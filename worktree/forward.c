@@ -12,7 +12,6 @@
 
 #define FOLDER_DEPTH_MAX 64
 
-DEFINE_AUTO(git_blob, git_blob_free)
 DEFINE_AUTO(git_diff, git_diff_free)
 DEFINE_AUTO(git_tree_entry, git_tree_entry_free)
 

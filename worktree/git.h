@@ -26,7 +26,7 @@ struct git_call {
 typedef int git_operation(const struct git_call *call, json_t **ret, struct fault *fault);
 git_operation repo_add, repo_fetch, repo_list, repo_remove;
 git_operation worktree_stage, worktree_place, worktree_list, worktree_sync, worktree_publish, worktree_remove,
-	worktree_settle, worktree_prune, worktree_export, worktree_import;
+	worktree_settle, worktree_hold, worktree_prune, worktree_export, worktree_import;
 
 /* Tells the caller, at most ten times a second. total is -1 where it is not known. */
 void git_progress(const char *step, int64_t done, int64_t total);
@@ -40,6 +40,7 @@ int git_setup(struct fault *fault);
 /* Where git_progress writes. Until this is called, it does nothing. */
 void git_progress_to(int fd);
 
+DEFINE_AUTO(git_blob, git_blob_free)
 DEFINE_AUTO(git_commit, git_commit_free)
 DEFINE_AUTO(git_config, git_config_free)
 DEFINE_AUTO(git_index, git_index_free)

@@ -19,6 +19,7 @@
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
+ *   worktree.hold     context               -> {}   before it is packed: marks its bases as in use
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
  *   worktree.export   context               -> {"worktrees": [NAME...], "warnings": [TEXT...]}
  *   worktree.import   context, from, max_bytes -> {"worktrees": [WORKTREE...], "warnings": [TEXT...]}
@@ -36,7 +37,8 @@
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
  * null if deleted}, "diverged": BOOL, "repaired": BOOL}. It may have "skipped": {REF: TEXT} and "stranded",
- * and after a repair "cause", "repairs": {PATH: TEXT} and "set_aside": {"path", "in_jobs"}.
+ * "displaced": {REF: TEXT} (exchange.h), and after a repair "cause", "repairs": {PATH: TEXT} and "set_aside":
+ * {"path", "in_jobs"}.
  *
  * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between stage
  * and place it gives the new routes to every view.

@@ -70,3 +70,14 @@ void auto_index_file_close(struct index_file *file)
 	git_index_free(TAKE(file->index));
 	auto_lockfile_drop(&file->lock);
 }
+
+int index_read_commit(git_index *index, const struct base *base, const git_oid *id)
+{
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	int r = git_commit_lookup(&commit, base->repository, id);
+
+	if (r >= 0)
+		r = git_commit_tree(&tree, commit);
+	return r < 0 ? r : git_index_read_tree(index, tree);
+}

@@ -16,3 +16,6 @@ int index_file_open(struct index_file *file, const struct worktree *worktree, en
 
 int index_file_commit(struct index_file *file, struct fault *fault);
 void auto_index_file_close(struct index_file *file);
+
+/* Gives any index the files of a commit that the base has. Returns libgit2's result. */
+int index_read_commit(git_index *index, const struct base *base, const git_oid *id);

@@ -33,5 +33,8 @@
 #define LOCKED_FORMAT "remove it with: workfs worktree remove %s %s\n" /* ID, NAME */
 #define COMMON_DIR_TEXT "../..\n"
 
+/* A publish's reason for the one kind of ref that it skips though nothing is wrong. */
+#define SKIPPED_SYMBOLIC "it is a symbolic ref"
+
 /* Names follow the rules for a context's id. Touches no file. */
 int repo_check_name(const char *name, struct fault *fault);

@@ -53,7 +53,7 @@ static int open_object(int git_fd, const char *path, int64_t *ret_size)
 	return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
-/* It hashes what it writes, since a job may still be changing the source. */
+/* It hashes what it writes, since a job may still be changing the source. A to_fd of -1 only verifies. */
 static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *pointer)
 {
 	AUTO(EVP_MD_CTX_free) EVP_MD_CTX *digest = EVP_MD_CTX_new();
@@ -68,8 +68,9 @@ static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *point
 
 		if (count <= 0)
 			return count < 0 ? errno_result(-1) : -EBADMSG;
-		int result =
-			EVP_DigestUpdate(digest, block, count) ? io_write_all(to_fd, block, count) : -EIO;
+		if (!EVP_DigestUpdate(digest, block, count))
+			return -EIO;
+		int result = to_fd < 0 ? 0 : io_write_all(to_fd, block, count);
 
 		if (result < 0)
 			return result;
@@ -79,7 +80,9 @@ static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *point
 		return -EIO;
 	for (size_t i = 0; i < sizeof(hash); i++)
 		snprintf(hex + 2 * i, 3, "%02x", hash[i]);
-	return text_equal(hex, pointer->hex) ? errno_result(fsync(to_fd)) : -EBADMSG;
+	if (!text_equal(hex, pointer->hex))
+		return -EBADMSG;
+	return to_fd < 0 ? 0 : errno_result(fsync(to_fd));
 }
 
 static int deliver(const struct worktree *worktree, int from_fd, const char *path,
@@ -112,6 +115,24 @@ bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
 	AUTO(close) int fd = open_object(git_fd, object_path(pointer->hex, path), &size);
 
 	return fd >= 0 && size == pointer->size;
+}
+
+bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path)
+{
+	AUTO(git_blob_free) git_blob *blob = NULL;
+	struct lfs_pointer pointer;
+	int64_t size = -1;
+
+	/* libgit2 ends an object's data with a NUL. */
+	if (git_blob_lookup(&blob, base->repository, id) < 0 ||
+	    !lfs_parse(&(struct object){ GIT_OBJECT_BLOB, (char *)git_blob_rawcontent(blob),
+					 git_blob_rawsize(blob) },
+		       &pointer) ||
+	    !lfs_has(base->git_fd, &pointer))
+		return false;
+	AUTO(close) int fd = open_object(dir_fd, path, &size);
+
+	return fd >= 0 && size == pointer.size && copy_verified(fd, -1, &pointer) == 0;
 }
 
 int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *pointer, int64_t *budget,

@@ -25,5 +25,8 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 /* Whether a git folder has a file of the pointer's name and size. */
 bool lfs_has(int git_fd, const struct lfs_pointer *pointer);
 
+/* Whether the blob is a pointer to what the file at path holds, and the base has that content too. */
+bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path);
+
 /* Sets in map, from hash to size, each of a git folder's objects whose pointer is in pointers. NULL: all. */
 int lfs_list(int git_fd, git_repository *pointers, json_t *map, struct fault *fault);

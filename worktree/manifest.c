@@ -74,21 +74,40 @@ static int manifest_load(int fd, json_t **ret, struct fault *fault)
 	return 0;
 }
 
-int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
+static int manifest_read_at(const struct volume *volume, int state_fd, const char *id, json_t **ret,
+			    struct fault *fault)
 {
-	AUTO(close) int fd = -1;
+	AUTO(close) int fd = state_fd;
 
-	storage_refresh(context->volume, context->state_fd);
-	fd = open_beneath(context->state_fd, MANIFEST_FILE, O_RDONLY | O_NONBLOCK, 0);
-	if (fd == -ENOENT) {
+	if (state_fd >= 0) {
+		storage_refresh(volume, state_fd);
+		fd = open_beneath(state_fd, MANIFEST_FILE, O_RDONLY | O_NONBLOCK, 0);
+	}
+	if (fd == -ENOENT || fd == -ENOTDIR) {
 		*ret = json_pack("{s:i, s:i, s:{}}", "format", MANIFEST_FORMAT, "generation", 0, "worktrees");
 		return *ret ? 0 : fault_set(fault, -ENOMEM, "list the worktrees");
 	}
 	if (fd < 0)
-		return fault_set(fault, fd, "open \"%s/" MANIFEST_FILE "\"", context->state_path);
-	if (manifest_load(fd, ret, fault) < 0)
-		return fault_wrap(fault, "list the worktrees in \"%s\"", context->state_path);
-	return 0;
+		fault_set(fault, fd, "open \"" MANIFEST_FILE "\"");
+	else if (manifest_load(fd, ret, fault) >= 0)
+		return 0;
+	return fault_wrap(fault, "list the worktrees in \"%s/" STATE_DIR "/" STATE_CONTEXTS "/%s\"",
+			  volume->path, id);
+}
+
+int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
+{
+	return manifest_read_at(context->volume, context->state_fd, context->id, ret, fault);
+}
+
+int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault)
+{
+	storage_refresh(volume, volume->contexts_fd);
+	AUTO(close) int fd = open_beneath(volume->contexts_fd, id, O_RDONLY | O_DIRECTORY, 0);
+
+	if (fd >= 0 && storage_has(volume, fd, STATE_DELETED) > 0)
+		return manifest_read_at(volume, -ENOENT, id, ret, fault);
+	return manifest_read_at(volume, fd, id, ret, fault);
 }
 
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault)

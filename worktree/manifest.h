@@ -15,6 +15,9 @@
 /* A context without the file has generation 0 and no worktrees. Refuses a newer format. */
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault);
 
+/* The same without opening the context, which may be packed, or have lost its folder or even its state. */
+int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault);
+
 /* Raises the generation, and replaces the file durably. The caller holds the context's lease. */
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault);
 

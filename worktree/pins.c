@@ -4,6 +4,8 @@
 #include <time.h>
 
 #include "base/buffer.h"
+#include "fs/volume/storage.h"
+#include "worktree/manifest.h"
 #include "worktree/publish.h"
 
 #define TAG_DEPTH_MAX 100
@@ -139,19 +141,63 @@ int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, j
 	return intake_keep_privately(base->worktree, tags, fault);
 }
 
-int publish_unpin(struct base *base, const char *context_id, struct fault *fault)
+/* "" deletes it. */
+static int set_own_ref(struct base *base, const char *name, const char *value, struct fault *fault)
 {
 	/* There may be no records left to note a lock in. */
 	struct worktree worktree = { .base = base, .records_fd = -1 };
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&worktree, SIDE_BASE);
-	char name[REF_NAME_MAX], lock[REF_NAME_MAX + 8], old[REF_VALUE_SIZE];
+	char lock[REF_NAME_MAX + 8], old[REF_VALUE_SIZE];
 
-	snprintf(name, sizeof(name), PINS_FORMAT, context_id);
+	if (!base->volume->is_local)
+		storage_refresh_path(base->git_fd, name);
 	snprintf(lock, sizeof(lock), "%s.lock", name);
 	/* Nobody else moves this ref, so a lock on it is from our own crash, or git pack-refs's for an
 	 * instant. */
 	unlinkat(base->git_fd, lock, 0);
-	if (refs_get(&store.refs, name, old, fault) < 0 || ref_store_swap(&store, name, old, "", fault) < 0)
+	if (refs_get(&store.refs, name, old, fault) < 0)
+		return fault->code;
+	return text_equal(old, value) ? 0 : ref_store_swap(&store, name, old, value, fault);
+}
+
+int publish_unpin(struct base *base, const char *context_id, struct fault *fault)
+{
+	char held[REF_NAME_MAX], pins[REF_NAME_MAX];
+
+	snprintf(held, sizeof(held), HELD_DIR "/%s", context_id);
+	snprintf(pins, sizeof(pins), PINS_FORMAT, context_id);
+	if (set_own_ref(base, held, "", fault) < 0 || set_own_ref(base, pins, "", fault) < 0)
 		return fault_wrap(fault, "unpin what context \"%s\" borrowed", context_id);
+	return 0;
+}
+
+static int hold_base(struct base *base, const char *context_id, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = base->git_fd };
+	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
+
+	snprintf(name, sizeof(name), PINS_FORMAT, context_id);
+	if (refs_get(&refs, name, value, fault) < 0)
+		return fault->code;
+	snprintf(name, sizeof(name), HELD_DIR "/%s", context_id);
+	return ref_is_direct(value) ? set_own_ref(base, name, value, fault) : 0;
+}
+
+int worktree_hold(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+	const json_t *entry;
+	const char *name;
+
+	if (manifest_read(call->context, &manifest, fault) < 0)
+		return fault->code;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		AUTO(base_close) struct base *base = NULL;
+		int r = base_open(call->volume, name, &base, fault);
+
+		if (r != -ENOENT && (r < 0 || hold_base(base, call->context_id, fault) < 0))
+			return fault_wrap(fault, "mark repository \"%s\" as in use", name);
+	}
+	*ret = json_object();
 	return 0;
 }

@@ -11,6 +11,12 @@
 #define PINS_FORMAT NAMESPACE_FORMAT "/pins"
 
 /*
+ * A copy of that ref, from when the context is first packed. Version 0.1.0 takes a packed context for gone,
+ * and ignores pins, but does not remove a base in which another ref has commits of its own.
+ */
+#define HELD_DIR "refs/workfs/held"
+
+/*
  * Pins the objects whose ids are the keys of ids, each of them in the base or in the intake, and commits the
  * intake on the way.
  */

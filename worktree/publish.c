@@ -46,8 +46,7 @@ static int compare_refs(struct run *run, struct fault *fault)
 		if (text_equal(value, exchange_get(exchange, TABLE_GIVEN, name)) ||
 		    text_equal(value, exchange_get(exchange, TABLE_SENT, name)))
 			continue;
-		const char *cause =
-			text_after(value, "ref: ") ? "it is a symbolic ref" : "it is not a valid ref";
+		const char *cause = text_after(value, "ref: ") ? SKIPPED_SYMBOLIC : "it is not a valid ref";
 
 		run->stranded |= text_equal(value, REF_BROKEN);
 		if ((ref_is_direct(value) ? ref_map_set(run->moved, name, value, fault)
@@ -215,7 +214,11 @@ static int send(struct run *run, const char *name, const char *value, struct fau
 	    0)
 		return fault->code;
 	if (*value || text_equal(old, sent)) {
-		int result = text_equal(old, sent) ? 0 : exchange_keep(exchange, old, value, fault);
+		int result = text_equal(old, sent) ? 0
+						   : exchange_keep(exchange, old, value,
+								   "has a commit that someone else had put "
+								   "on one of the context's refs",
+								   fault);
 
 		if (result >= 0)
 			result = ref_store_swap(&exchange->base, published, old, value, fault);
@@ -333,10 +336,11 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 		return fault->code;
 	const char *commit = run.head;
 	json_t *account =
-		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*}", "worktree", worktree->name, "head",
+		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*, s:O*}", "worktree", worktree->name, "head",
 			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
 			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL,
-			  "stranded", run.stranded ? json_true() : NULL);
+			  "stranded", run.stranded ? json_true() : NULL, "displaced",
+			  json_object_size(run.exchange->displaced) > 0 ? run.exchange->displaced : NULL);
 
 	if (!account)
 		return fault_set(fault, -ENOMEM, "list refs");

@@ -341,6 +341,32 @@ static int mend_main_head(struct repair *repair, struct fault *fault)
 	return replace_head(repair, "HEAD", *commit ? commit : "ref: refs/heads/workfs/none", fault);
 }
 
+/* Then the damage is the base's. Setting refs aside would mend nothing, and they are sound once it is back.
+ */
+static int check_base_has_history(struct repair *repair, const char *head, struct fault *fault)
+{
+	const struct exchange *exchange = repair->exchange;
+	const struct worktree *worktree = exchange->worktree;
+	const char *published[] = { exchange_get(exchange, TABLE_TRUSTED, "commit"),
+				    exchange_get(exchange, TABLE_GIVEN, worktree->branch) };
+
+	for (size_t i = 0; i < COUNT_OF(published); i++) {
+		git_oid id = ref_oid(published[i]);
+
+		if (!ref_is_direct(published[i]) || walk_type(exchange->walk, &id) >= 0 ||
+		    !ref_is_direct(head) || is_sound(repair, "HEAD", head))
+			continue;
+		fault_say(fault, -ESTALE,
+			  "repository \"%s\" no longer has commit %s, which the worktree needs",
+			  worktree->name, published[i]);
+		return fault_remedy(fault,
+				    "fetch that commit into it, or put the old repository back; or copy "
+				    "the files, and use: workfs worktree remove %s %s --force",
+				    worktree->context->id, worktree->name);
+	}
+	return 0;
+}
+
 int repair_refs(struct repair *repair, struct fault *fault)
 {
 	struct exchange *exchange = repair->exchange;
@@ -348,7 +374,8 @@ int repair_refs(struct repair *repair, struct fault *fault)
 
 	snprintf(path, sizeof(path), "worktrees/%s/HEAD", exchange->worktree->admin);
 	if (mend_packed(repair, fault) < 0 ||
-	    refs_resolve(&exchange->private.refs, path, branch, value, fault) < 0)
+	    refs_resolve(&exchange->private.refs, path, branch, value, fault) < 0 ||
+	    check_base_has_history(repair, value, fault) < 0)
 		return fault->code;
 	repair->lacks_heads |= *branch && !*value && private_has_log(exchange->worktree, branch);
 	if (mend_damaged(repair, branch, fault) < 0 ||

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/admin.h"
-#include "worktree/refs.h"
+#include "worktree/pins.h"
 #include "worktree/repo.h"
 #include "worktree/unsaved.h"
 
@@ -44,7 +44,7 @@ static bool is_pin(const char *name)
 	const char *inside = path_beneath(name, "refs/workfs/contexts");
 	const char *rest = inside ? strchr(inside, '/') : NULL;
 
-	return rest && !strcmp(rest, "/pins");
+	return (rest && !strcmp(rest, "/pins")) || path_beneath(name, HELD_DIR);
 }
 
 static int note_tip(const char *name, void *data)

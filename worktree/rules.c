@@ -16,7 +16,6 @@ struct rules {
 	git_repository *repository;
 };
 
-DEFINE_AUTO(git_blob, git_blob_free)
 DEFINE_AUTO(git_filter_list, git_filter_list_free)
 
 static int scratch_remove(const char *path, struct fault *fault)

@@ -15,6 +15,7 @@
 #include "worktree/plant.h"
 #include "worktree/publish.h"
 #include "worktree/ref-store.h"
+#include "worktree/refresh.h"
 #include "worktree/transfer/transfer.h"
 
 enum action {
@@ -77,7 +78,7 @@ static int clear_base(struct worktree *worktree, const struct paths *paths, stru
 {
 	const char *made_at = json_string_value(json_object_get(worktree_entry(worktree), NEW_BRANCH_KEY));
 	struct context *context = worktree->context;
-	char pins[REF_NAME_MAX];
+	char held[REF_NAME_MAX], pins[REF_NAME_MAX];
 
 	if (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0)
 		return fault->code == -ENOENT ? 0 : fault->code;
@@ -85,8 +86,11 @@ static int clear_base(struct worktree *worktree, const struct paths *paths, stru
 		worktree->records_fd =
 			open_beneath(context->state_fd, paths->records, O_RDONLY | O_DIRECTORY, 0);
 	lockfiles_recover(worktree);
+	snprintf(held, sizeof(held), HELD_DIR "/%s", context->id);
 	snprintf(pins, sizeof(pins), PINS_FORMAT, context->id);
-	if (admin_clear(worktree->base, context->id, fault) < 0 || drop_ref(worktree, pins, NULL, fault) < 0)
+	refresh_refs(context->volume, worktree->base->git_fd, HELD_DIR);
+	if (admin_clear(worktree->base, context->id, fault) < 0 ||
+	    drop_ref(worktree, held, NULL, fault) < 0 || drop_ref(worktree, pins, NULL, fault) < 0)
 		return fault->code;
 	return made_at ? drop_ref(worktree, worktree->branch, made_at, fault) : 0;
 }
@@ -186,19 +190,6 @@ int worktree_settle(const struct git_call *call, json_t **ret, struct fault *fau
 	return r;
 }
 
-/* 1 if a context of that id exists, and has a worktree of the base in any state; or 0. */
-static int is_in_use(struct base *base, const char *id, struct fault *fault)
-{
-	AUTO(context_close) struct context *context = NULL;
-	AUTO(json_decref) json_t *manifest = NULL;
-
-	if (context_open(base->volume, id, &context, fault) < 0)
-		return fault->code == -ENOENT ? 0 : fault->code;
-	if (manifest_read(context, &manifest, fault) < 0)
-		return fault->code;
-	return json_object_get(json_object_get(manifest, "worktrees"), base->name) != NULL;
-}
-
 struct pruning {
 	const char *id;
 	struct fault failure; /* One base's does not stop the others. */
@@ -208,7 +199,7 @@ static int prune_base(struct base *base, void *data, struct fault *fault)
 {
 	AUTO(storage_unlock) int lock_fd = base_lock(base->volume, base->name, ADMIN_LOCK, LOCK_EX, fault);
 	struct pruning *pruning = data;
-	int r = lock_fd < 0 ? lock_fd : is_in_use(base, pruning->id, fault);
+	int r = lock_fd < 0 ? lock_fd : base_is_used_by(base->volume, base->name, pruning->id, fault);
 
 	if (r == 0)
 		r = admin_clear(base, pruning->id, fault) < 0 ? fault->code

@@ -177,7 +177,9 @@ int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault)
 		return fault->code;
 	if (exchange_save(exchange, fault) < 0)
 		return fault->code;
-	json_t *account = json_pack("{s:O, s:O}", "updated", sync.updated, "kept", sync.kept);
+	json_t *account =
+		json_pack("{s:O, s:O, s:O*}", "updated", sync.updated, "kept", sync.kept, "displaced",
+			  json_object_size(exchange->displaced) > 0 ? exchange->displaced : NULL);
 
 	if (!account)
 		return fault_set(fault, -ENOMEM, "list refs");

@@ -7,15 +7,18 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/copy.h"
+#include "worktree/index-file.h"
+#include "worktree/lfs.h"
 #include "worktree/plant.h"
 #include "worktree/private.h"
 #include "worktree/rules.h"
 #include "worktree/split.h"
-#include "worktree/walk.h"
+#include "worktree/trusted.h"
 
 #define RULES_SIZE_MAX ((size_t)16 << 20)
 
 struct scan {
+	const struct base *base;
 	git_index *index;
 	int files_fd;
 	git_odb *odb;
@@ -46,6 +49,21 @@ bool unsaved_folder_has(int dir_fd, const char *path, const char *but)
 	return r != 0;
 }
 
+/* These may hold changes that git has stashed by itself, or patches that it has yet to apply. */
+static int check_operations(const struct worktree *worktree, struct fault *fault)
+{
+	static const char *const signs[] = { "rebase-merge", "rebase-apply", "MERGE_AUTOSTASH" };
+
+	for (size_t i = 0; i < COUNT_OF(signs); i++) {
+		bool is_trusted = faccessat(worktree->admin_fd, signs[i], F_OK, 0) == 0;
+
+		if (is_trusted || private_admin_has(worktree, signs[i]))
+			return fault_say(fault, -ENOTEMPTY, "a rebase, a merge or git am is under way%s",
+					 is_trusted ? " outside jobs" : "");
+	}
+	return 0;
+}
+
 static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
 {
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
@@ -62,13 +80,10 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 		return fault->code;
 	if (stash[0])
 		return fault_say(fault, -ENOTEMPTY, "it has a stash");
-	/* These may hold changes that git has stashed by itself, or patches that it has yet to apply. */
-	if (private_admin_has(worktree, "rebase-merge") || private_admin_has(worktree, "rebase-apply") ||
-	    private_admin_has(worktree, "MERGE_AUTOSTASH"))
-		return fault_say(fault, -ENOTEMPTY, "a rebase, a merge or git am is under way");
 	snprintf(modules, sizeof(modules), "worktrees/%s/modules", worktree->admin);
 	if (unsaved_folder_has(worktree->private_fd, "modules", NULL) ||
-	    unsaved_folder_has(worktree->private_fd, modules, NULL))
+	    unsaved_folder_has(worktree->private_fd, modules, NULL) ||
+	    unsaved_folder_has(worktree->admin_fd, "modules", NULL))
 		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
 	if (unsaved_folder_has(worktree->private_fd, "worktrees", worktree->admin))
 		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
@@ -154,9 +169,10 @@ static int check_heads_are_kept(const struct worktree *worktree, const git_oid *
 }
 
 /* Only branches and tags are published, and remote-tracking refs are copies. That leaves notes, say. */
-static int check_other_refs(const struct worktree *worktree, const char *folder, struct fault *fault)
+static int check_other_refs(const struct worktree *worktree, int git_fd, const char *folder,
+			    struct fault *fault)
 {
-	AUTO(close) int fd = open_beneath(worktree->private_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(close) int fd = open_beneath(git_fd, folder, O_RDONLY | O_DIRECTORY, 0);
 	AUTO(refs_clear) struct refs refs = { .fd = fd };
 	AUTO(json_decref) json_t *all = json_object();
 	const char *name;
@@ -184,16 +200,11 @@ static int check_other_refs(const struct worktree *worktree, const char *folder,
 static int check_staged(const struct worktree *worktree, const git_oid *head, git_index *index,
 			struct fault *fault)
 {
-	AUTO(git_commit_free) git_commit *commit = NULL;
 	AUTO(git_index_free) git_index *committed = NULL;
-	AUTO(git_tree_free) git_tree *tree = NULL;
 	int r = git_index_new(&committed);
 
-	if (r >= 0 && head) {
-		r = git_commit_lookup(&commit, worktree->base->repository, head);
-		r = r < 0 ? r : git_commit_tree(&tree, commit);
-		r = r < 0 ? r : git_index_read_tree(committed, tree);
-	}
+	if (r >= 0 && head)
+		r = index_read_commit(committed, worktree->base, head);
 	if (r < 0)
 		return git_fault(fault, r, "read its HEAD");
 	for (size_t i = 0;; i++) {
@@ -229,6 +240,8 @@ static int file_is_same(struct scan *scan, int dir_fd, const char *name, const g
 	/* The base has all that is committed. */
 	if (r < 0)
 		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
+	if (size <= LFS_POINTER_MAX && lfs_file_matches(scan->base, &entry->id, dir_fd, name))
+		return 1;
 	/* No conversion makes a file longer than this. */
 	r = plant_read(dir_fd, name, size * 13, &data, &size);
 	if (r < 0)
@@ -441,7 +454,9 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 {
 	AUTO(rules_free) struct rules *rules = NULL;
 	AUTO(git_odb_free) git_odb *odb = NULL;
-	struct scan scan = { .index = index, .files_fd = files_fd, .ignored = ignored };
+	struct scan scan = {
+		.base = worktree->base, .index = index, .files_fd = files_fd, .ignored = ignored
+	};
 	char scratch[PATH_MAX];
 	int r = git_repository_odb(&odb, worktree->base->repository);
 
@@ -465,9 +480,11 @@ static int check_history(const struct worktree *worktree, const json_t *publishe
 
 	/* Each worktree has refs of its own, such as refs/worktree/. */
 	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
-	if (check_private(worktree, published, fault) < 0 ||
-	    check_heads_are_kept(worktree, head, fault) < 0 || check_other_refs(worktree, ".", fault) < 0 ||
-	    check_other_refs(worktree, admin, fault) < 0)
+	if (check_private(worktree, published, fault) < 0 || check_operations(worktree, fault) < 0 ||
+	    check_heads_are_kept(worktree, head, fault) < 0 ||
+	    check_other_refs(worktree, worktree->private_fd, ".", fault) < 0 ||
+	    check_other_refs(worktree, worktree->private_fd, admin, fault) < 0 ||
+	    check_other_refs(worktree, worktree->admin_fd, ".", fault) < 0)
 		return fault->code;
 	return check_lfs(worktree, "lfs/objects", 0, fault);
 }
@@ -484,7 +501,8 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	if (r >= 0 && files_fd >= 0)
 		r = check_files(worktree, files_fd, index, ignored, &of_files);
 	if (check_history(worktree, published, head, fault) < 0 ||
-	    (index && check_staged(worktree, head, index, fault) < 0))
+	    (index && check_staged(worktree, head, index, fault) < 0) ||
+	    trusted_check_unstaged(worktree, fault) < 0)
 		return fault->code;
 	if (r < 0)
 		*fault = of_files;

@@ -127,6 +127,7 @@ int worktree_attach(struct worktree *worktree, struct fault *fault)
 			  worktree->name, git_dir);
 		return fault_remedy(fault, "put it back, or use: workfs worktree remove --force");
 	}
+	admin_exclude_nested(worktree->base);
 	snprintf(path, sizeof(path), "worktrees/%s", worktree->admin);
 	storage_refresh(volume, worktree->base->git_fd);
 	worktree->admin_fd = open_beneath(worktree->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);

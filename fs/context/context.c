@@ -137,6 +137,13 @@ int context_open(struct volume *volume, const char *id, struct context **ret, st
 	return 0;
 }
 
+/* It may be unpacked between the first two looks. */
+bool context_is_missing(const struct volume *volume, const char *id)
+{
+	return storage_has(volume, volume->fd, id) == 0 && pack_find(volume, id, &(struct stat){ 0 }) == 0 &&
+	       storage_has(volume, volume->fd, id) == 0;
+}
+
 bool context_is_current(const struct context *context)
 {
 	const struct volume *volume = context->volume;

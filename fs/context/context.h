@@ -55,6 +55,9 @@ int context_open_state(struct volume *volume, const char *id, struct context **r
 void context_close(struct context *context);
 DEFINE_AUTO(context, context_close)
 
+/* Whether it surely has no folder, and is not packed either. */
+bool context_is_missing(const struct volume *volume, const char *id);
+
 /* False once someone has removed or replaced the context's folder or its state behind our back. */
 bool context_is_current(const struct context *context);
 

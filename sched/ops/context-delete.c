@@ -1,6 +1,7 @@
 #include "sched/ops/context-delete.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
@@ -14,10 +15,25 @@
 #include "worktree/layout.h"
 #include "worktree/manifest.h"
 
+/* Says why the account is a failure. A symbolic ref is skipped too, but holds no work. */
+static void delete_explain(const json_t *account, struct fault *fault)
+{
+	const char *ref, *error = json_string_value(json_object_get(account, "error"));
+	const json_t *reason;
+
+	fault_say(fault, -EBUSY, "%s", error ? error : "a ref was left out");
+	json_object_foreach (json_object_get(account, "skipped"), ref, reason) {
+		if (json_is_string(reason) && strcmp(json_string_value(reason), SKIPPED_SYMBOLIC) != 0) {
+			fault_say(fault, -EBUSY, "%s: %s", ref, json_string_value(reason));
+			return;
+		}
+	}
+}
+
 int delete_publish(const struct scheduler *scheduler, const struct context *context, struct fault *fault)
 {
 	AUTO(json_decref) json_t *manifest = NULL, *accounts = NULL;
-	const char *name, *error;
+	const char *name;
 
 	if (manifest_read(context, &manifest, fault) < 0) {
 		fault_wrap(fault, "it is not known whether its commits are published");
@@ -27,11 +43,10 @@ int delete_publish(const struct scheduler *scheduler, const struct context *cont
 	}
 	accounts = publishing_run(scheduler, context, manifest, NULL);
 	name = json_string_value(json_object_get(publishing_failure(accounts), "worktree"));
-	error = json_string_value(json_object_get(publishing_failure(accounts), "error"));
 	if (!name)
 		return 0;
-	fault_say(fault, -EBUSY, "the commits of worktree \"%s\" can't be published: %s", name,
-		  error ? error : "the repo refuses the name of a ref");
+	delete_explain(publishing_failure(accounts), fault);
+	fault_wrap(fault, "the commits of worktree \"%s\" can't be published", name);
 	return fault_remedy(fault,
 			    "keep them with: workfs context export; or to give them up: workfs worktree "
 			    "remove %s %s --force",
@@ -63,6 +78,23 @@ int64_t delete_deadline_us(void)
 	return clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
 }
 
+/* The folder may live on under another name, and nothing can be published without it. */
+static int delete_check_missing(struct volume *volume, const char *id, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+
+	if (manifest_peek(volume, id, &manifest, fault) < 0)
+		return fault->code;
+	if (json_object_size(json_object_get(manifest, "worktrees")) == 0)
+		return 0;
+	fault_say(fault, -EBUSY,
+		  "its folder is missing, and its worktrees may have stashes or unpublished commits");
+	return fault_remedy(fault,
+			    "if you moved the folder, move it back, and rename it with context export and "
+			    "import; otherwise first run: workfs context create %s",
+			    id);
+}
+
 /*
  * Only the receipts can say whether an uncertain job may still be writing. Where they can't be opened, as on
  * a full volume, the in-use lock is all there is; but publishing does without them. A context is packed only
@@ -79,7 +111,9 @@ static int delete_check_safe(struct context_state *state, struct fault *fault)
 	if (r == -EREMOTE || r == -EBUSY || r == -EPROTONOSUPPORT)
 		return r;
 	r = context_open(volume, state->id, &context, fault);
-	if (r == -ENOENT || r == -ENOTDIR || r == CONTEXT_PACKED)
+	if (r == -ENOENT)
+		return delete_check_missing(volume, state->id, fault);
+	if (r == -ENOTDIR || r == CONTEXT_PACKED)
 		return 0;
 	return r < 0 ? r : delete_publish(state->scheduler, context, fault);
 }

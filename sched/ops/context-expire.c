@@ -5,6 +5,7 @@
 #include "base/jsonx.h"
 #include "fs/context/pack.h"
 #include "sched/context/active-context.h"
+#include "sched/context/publishing.h"
 #include "sched/jobs/approvals.h"
 #include "sched/ops/context-delete.h"
 #include "sched/ops/contexts.h"
@@ -90,6 +91,8 @@ static int expire_pack(struct expiring *expiring, struct context_state *state, s
 	if (expiring->is_dry_run)
 		return 0;
 	if (pack_begin(&pack, volume, state->id, fault) < 0 || expire_check(expiring, state, fault) < 0 ||
+	    (json_object_size(json_object_get(state->manifest, "worktrees")) > 0 &&
+	     publishing_call(state->scheduler, "worktree.hold", state->id, fault) < 0) ||
 	    pack_task_write(&expiring->pack, PACK_WRITE, pack.archive_fd, &expiring->written) < 0)
 		return fault->code;
 	return pack_commit(&pack, expiry, expire_check_unchanged, expiring, fault);

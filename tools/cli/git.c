@@ -41,6 +41,13 @@ void repos_print(const json_t *repos)
 	print_table(columns, repos);
 }
 
+void worktree_print_removed(const json_t *result)
+{
+	print_sentence("removed worktree {name}; branch {branch} stays in the repo", result);
+	if (json_object_get(result, "ignored_path"))
+		print_sentence("its ignored files are now in {ignored_path}", result);
+}
+
 static json_t *unpublished_summary(const json_t *unpublished)
 {
 	size_t refs = json_array_size(json_object_get(unpublished, "refs"));
@@ -85,6 +92,9 @@ void published_note(const json_t *result)
 			print_notice("worktree %s was not published: %s", name, string_at(account, "error"));
 		json_object_foreach (json_object_get(account, "repairs"), ref, reason)
 			print_notice("repaired worktree %s: %s %s", name, ref,
+				     json_is_string(reason) ? json_string_value(reason) : "");
+		json_object_foreach (json_object_get(account, "displaced"), ref, reason)
+			print_notice("in repo %s, %s %s", name, ref,
 				     json_is_string(reason) ? json_string_value(reason) : "");
 		if (set_aside)
 			print_notice("the old state is in %s, which jobs see as %s",

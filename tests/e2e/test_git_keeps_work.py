@@ -1,0 +1,124 @@
+"""Work survives packing, a moved folder, and a trusted user who works in the same worktree as jobs."""
+
+import shutil
+
+import pytest
+
+from gitkit import commit, git, job, make_repository, publish, refs, run, sync
+from packkit import pack
+
+REMOVE = ("worktree", "remove", "demo", "app")
+STASH = "echo stashed >README; git stash -q"
+STAGE = "echo staged >README; git add README; git show HEAD:README >README"
+
+
+def refusal(node, *command):
+    return node.run(*command, status=1).stderr
+
+
+def test_a_packed_context_still_has_its_worktree(node, base, tree):
+    job(node, STASH)
+    pack(node)
+    assert node.json("repo", "list")[0]["worktrees"] == ["demo"]
+    assert "workfs worktree remove demo app" in refusal(node, "repo", "remove", "app", "--force")
+    assert job(node, "git show stash:README; git stash drop -q") == "stashed"
+    node.run(*REMOVE)
+    assert not [name for name in refs(node, base) if name.startswith("refs/workfs/")]
+    node.run("repo", "remove", "app")
+
+
+@pytest.mark.parametrize("script", ["", "save a 1; "], ids=["as given", "with a commit"])
+def test_sync_does_not_blame_the_worktree_for_what_its_base_has_lost(node, base, tree, script):
+    job(node, script + STASH)
+    old = base.rename(node.root / "old")
+    other = make_repository(node, "other", commits=1)
+    git(node, other, "commit", "-q", "--amend", "-m", "unrelated")
+    git(node, other, "clone", "-q", f"file://{other}", base)
+    assert "no longer has commit" in refusal(node, "worktree", "sync", "demo", "app")
+    shutil.rmtree(base)
+    old.rename(base)
+    assert not sync(node)["published"]["repaired"]
+    assert job(node, "git show stash:README") == "stashed"
+
+
+@pytest.mark.parametrize("script, cause", [
+    ("echo 1 >README; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi --autostash HEAD",
+     "under way outside jobs"),
+    (STAGE, '"README" has a change that was staged outside jobs'),
+    (f"{STAGE}; git update-index --split-index", "may have staged changes"),
+    ("git update-ref refs/worktree/a $(git commit-tree -m a @^{tree})", "refs/worktree/a"),
+], ids=["autostash", "staged", "split index", "own ref"])
+def test_a_trusted_users_work_holds_back_a_removal(node, tree, script, cause):
+    run(node, tree, "sh", "-ec", script)
+    assert cause in refusal(node, *REMOVE)
+    node.run(*REMOVE, "--force")
+
+
+def test_a_jobs_commit_keeps_what_a_trusted_user_staged(node, base, tree):
+    git(node, tree, "switch", "-qc", "mine")
+    mine = commit(node, tree, {"mine": "1\n"})
+    run(node, tree, "sh", "-ec", STAGE)
+    said = node.exec("git -C repos/app -c user.name=a -c user.email=a@b commit -q --allow-empty -m a").stderr
+    [kept] = [name for name in refs(node, base) if "/kept/" in name]
+    assert f"{kept} has what was staged" in said and "refs/heads/mine was checked out" in said
+    node.run("context", "delete", "demo")
+    git(node, base, "gc", "-q", "--prune=now")
+    assert git(node, base, "show", f"{kept}:README") == "staged"
+    assert git(node, base, "rev-parse", f"{kept}~", "mine").split() == [mine, mine]
+
+
+def test_an_index_that_cannot_be_read_is_set_aside(node, tree):
+    run(node, tree, "sh", "-ec", f"{STAGE}; git update-index --split-index")
+    [path] = publish(node, "save a 1")["displaced"]
+    assert git(node, tree, "show", ":README", env={"GIT_INDEX_FILE": str(node.volume / path)}) == "staged"
+
+
+def test_nothing_is_set_aside_that_a_commit_has(node, tree):
+    run(node, tree, "sh", "-ec", "echo 1 >a; git add a")
+    assert "displaced" not in publish(node, "save a 1")
+    commit(node, tree, {"b": "1\n"})
+    assert "displaced" not in publish(node, "save c 1")
+
+
+def test_trusted_git_clean_spares_a_nested_repository(node, tree):
+    job(node, "git init -q inner; cd inner; save a 1")
+    git(node, tree, "clean", "-fdq")
+    assert job(node, "git -C inner show HEAD:a") == "1"
+
+
+def test_remove_knows_whether_an_lfs_file_has_changed(node, tree):
+    job(node, "git lfs install --local; git lfs track '*.bin'; git add .; seq 2000 >b.bin; git add b.bin;"
+              "save a.bin one; echo two >a.bin")
+    assert '"a.bin" is modified' in refusal(node, *REMOVE)
+    job(node, "echo one >a.bin")
+    node.run(*REMOVE)
+
+
+def test_a_moved_folder_keeps_its_git_state(node, tree):
+    job(node, STASH)
+    moved = (node.volume / "demo").rename(node.volume / "moved")
+    assert "move it back" in refusal(node, "context", "delete", "demo")
+    assert 'context "demo" has a worktree' in refusal(node, "repo", "remove", "app")
+    moved.rename(node.volume / "demo")
+    assert job(node, "git show stash:README") == "stashed"
+
+    shutil.rmtree(node.volume / "demo")
+    assert "workfs context create demo" in refusal(node, "context", "delete", "demo")
+    node.run("context", "create", "demo")
+    node.run("context", "delete", "demo")
+    node.run("repo", "remove", "app")
+
+
+def test_delete_says_why_a_ref_is_not_published(node, tree):
+    account = publish(node, """git symbolic-ref refs/heads/alias refs/heads/main
+        git init -q /tmp/o; (cd /tmp/o; save a 1; save a 2)
+        git fetch -q --depth 1 file:///tmp/o HEAD; git branch cut FETCH_HEAD""")
+    reason = account["skipped"]["refs/heads/cut"]
+    assert "shallow" in reason and f"refs/heads/cut: {reason}" in refusal(node, "context", "delete", "demo")
+
+
+def test_remove_says_where_ignored_files_went(node, tree):
+    job(node, "save .gitignore .env; echo KEY=1 >.env")
+    said = node.run(*REMOVE).stdout
+    [folder] = node.volume.glob("demo/ignored-*")
+    assert f"ignored files are now in {folder}" in said
