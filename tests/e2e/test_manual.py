@@ -3,12 +3,12 @@
 import json
 import re
 
+from guidekit import BLOCK
 from harness import SOURCE
 
 README = SOURCE / "README.md"
 DOCS = sorted((SOURCE / "docs").rglob("*.md"))
 PAGES = [README, SOURCE / "CONTRIBUTING.md", *DOCS]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 
 def prose(page):

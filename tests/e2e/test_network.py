@@ -81,7 +81,8 @@ def make_wheel():
     return data.getvalue()
 
 
-def test_pip_installs_from_a_declared_index(node, net):
+def serve_index(net):
+    """A Python package index that has "tiny"."""
     def answer(request):
         if request.route == "/simple/tiny/":
             name = "tiny-1.0-py3-none-any.whl"
@@ -89,7 +90,11 @@ def test_pip_installs_from_a_declared_index(node, net):
         else:
             request.reply(make_wheel(), 200 if request.route.startswith("/files/") else 404)
 
-    index = net.serve(answer, "index.test")
+    return net.serve(answer, "index.test")
+
+
+def test_pip_installs_from_a_declared_index(node, net):
+    index = serve_index(net)
     trust(node, net)
     declare(node, package_managers={"pip": {"registries": [{"url": f"{index.url}/simple/"}]}})
     receipt = succeed(node, "pip install -q --disable-pip-version-check tiny && python -m tiny")
@@ -98,7 +103,8 @@ def test_pip_installs_from_a_declared_index(node, net):
     assert row["host"] == "index.test" and "registries" in row["rule"]
 
 
-def test_npm_installs_from_a_declared_registry(node, net):
+def serve_registry(net):
+    """An npm registry that has "tiny"."""
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w:gz") as archive:
         for name, text in [("package.json", b'{"name": "tiny", "version": "1.0.0"}'),
@@ -108,12 +114,19 @@ def test_npm_installs_from_a_declared_registry(node, net):
             archive.addfile(member, io.BytesIO(text))
 
     def answer(request):
+        if request.command == "POST":  # asks for advisories
+            return request.reply({})
         dist = {"tarball": f"{registry.url}/tiny.tgz", "shasum": hashlib.sha1(data.getvalue()).hexdigest()}
         request.reply(data.getvalue() if request.route == "/tiny.tgz" else {
             "name": "tiny", "dist-tags": {"latest": "1.0.0"},
             "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": dist}}})
 
     registry = net.serve(answer, "registry.test")
+    return registry
+
+
+def test_npm_installs_from_a_declared_registry(node, net):
+    registry = serve_registry(net)
     trust(node, net)
     declare(node, package_managers={"npm": {"registries": [{"url": registry.url}]}})
     receipt = succeed(node, "echo {} > package.json; npm install --no-audit --no-update-notifier tiny >&2 && "
@@ -122,8 +135,7 @@ def test_npm_installs_from_a_declared_registry(node, net):
     assert {host for host, _, _ in rows(receipt, "reached")} == {"registry.test"}
 
 
-@pytest.fixture
-def forge(node, net):
+def serve_git(node, net, user="bot"):
     """git http-backend, with team/app.git and other/app.git. It wants the secret as a password."""
     root = node.site.folder("forge")
     env = {**node.site.env, "GIT_PROJECT_ROOT": str(root), "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "bot"}
@@ -131,9 +143,10 @@ def forge(node, net):
         git -C seed -c user.name=t -c user.email=t@test.invalid commit -qm first &&
         git clone -q --bare seed team/app.git && git clone -q --bare seed other/app.git""",
                    shell=True, cwd=root, env=env, check=True)
+    authorization = "Basic " + base64.b64encode(f"{user}:{SECRET}".encode()).decode()
 
     def answer(request):
-        if request.headers["Authorization"] != "Basic " + base64.b64encode(f"bot:{SECRET}".encode()).decode():
+        if request.headers["Authorization"] != authorization:
             return request.reply(status=401, headers={"WWW-Authenticate": 'Basic realm="forge"'})
         cgi = {"REQUEST_METHOD": request.command, "PATH_INFO": request.route,
                "QUERY_STRING": request.path.partition("?")[2],
@@ -147,6 +160,12 @@ def forge(node, net):
 
     server = net.serve(answer, "git.test")
     server.root = root
+    return server
+
+
+@pytest.fixture
+def forge(node, net):
+    server = serve_git(node, net)
     trust(node, net)
     give_credential(node, server.url, basic_user="bot")
     declare(node, git={"allowed_remotes": [f"{server.url}/team/*"]})
