@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "api/common/text.h"
 #include "base/jsonx.h"
 #include "base/timestamp.h"
 #include "sched/context/volume-task.h"
@@ -20,9 +21,10 @@ struct scrape {
 
 static unsigned scrapes_under_way;
 
-/* Cuts a long value between two characters. */
-static void write_label(FILE *out, const char *name, const char *value)
+/* Cuts a long value between two characters. NULL gives an empty one. */
+static void write_label(FILE *out, const char *name, const char *given)
 {
+	const char *value = given ?: "";
 	size_t size = strnlen(value, LABEL_MAX);
 
 	while (size > 0 && (value[size] & 0xc0) == 0x80)
@@ -36,13 +38,6 @@ static void write_label(FILE *out, const char *name, const char *value)
 	fputc('"', out);
 }
 
-static const char *text_or(const json_t *object, const char *key, const char *fallback)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : fallback ? fallback : "";
-}
-
 /* Without a context's description, the series is the volume's. */
 static void write_series(const struct scrape *scrape, const char *name, const json_t *context, uint64_t value)
 {
@@ -51,12 +46,12 @@ static void write_series(const struct scrape *scrape, const char *name, const js
 
 	fprintf(out, "%s{", name);
 	if (context) {
-		write_label(out, "context_id", text_or(context, "context_id", NULL));
+		write_label(out, "context_id", string_at(context, "context_id"));
 		fputc(',', out);
 	}
-	write_label(out, "agent", text_or(context, "agent", defaults->agent));
+	write_label(out, "agent", string_or_null(context, "agent") ?: defaults->agent);
 	fputc(',', out);
-	write_label(out, "namespace", text_or(context, "namespace", defaults->namespace_name));
+	write_label(out, "namespace", string_or_null(context, "namespace") ?: defaults->namespace_name);
 	fprintf(out, "} %" PRIu64 "\n", value);
 }
 
@@ -77,7 +72,7 @@ static void write_contexts(const struct scrape *scrape, const json_t *contexts)
 	name = "rossoctl_context_last_accessed_timestamp";
 	metrics_family(scrape->out, name, "gauge", "When a context was last used, in seconds since 1970.");
 	json_array_foreach (contexts, i, context) {
-		int64_t accessed_us = timestamp_parse(text_or(context, "last_accessed_at", NULL));
+		int64_t accessed_us = timestamp_parse(string_at(context, "last_accessed_at"));
 
 		if (accessed_us >= 0)
 			write_series(scrape, name, context, accessed_us / 1000000);

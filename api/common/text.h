@@ -2,6 +2,8 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
+#include <string.h>
 
 /*
  * A malloc'd copy that is safe on one line of a terminal: control characters, those that reorder or break
@@ -18,15 +20,27 @@ char *text_of(const json_t *value, size_t limit);
 /* size, less a last UTF-8 character that more bytes might complete. */
 size_t text_whole_size(const char *bytes, size_t size);
 
-/* A member that is absent, or of another type, gives 0 or "". */
+/* 0 unless the member is an integer. */
 static inline json_int_t number_at(const json_t *object, const char *key)
 {
 	return json_integer_value(json_object_get(object, key));
 }
 
+/* NULL unless the member is a string without a NUL. */
+static inline const char *string_or_null(const json_t *object, const char *key)
+{
+	const json_t *value = json_object_get(object, key);
+	const char *text = json_string_value(value);
+
+	return text && strlen(text) == json_string_length(value) ? text : NULL;
+}
+
 static inline const char *string_at(const json_t *object, const char *key)
 {
-	const char *text = json_string_value(json_object_get(object, key));
+	return string_or_null(object, key) ?: "";
+}
 
-	return text ? text : "";
+static inline bool string_is(const json_t *object, const char *key, const char *text)
+{
+	return strcmp(string_at(object, key), text) == 0;
 }

@@ -33,7 +33,7 @@ static void bash_set_key(struct mcp_request *request, const json_t *id)
 
 static bool bash_state_is(const struct mcp_request *request, const char *state)
 {
-	return strcmp(text_at(request->job.receipt, "state"), state) == 0;
+	return string_is(request->job.receipt, "state", state);
 }
 
 static void bash_call_job(struct mcp_request *request, const char *operation, mcp_done *done)
@@ -103,7 +103,7 @@ static void bash_note_receipt(struct mcp_request *request, const json_t *receipt
 {
 	struct mcp_job *job = &request->job;
 
-	snprintf(job->id, sizeof(job->id), "%s", text_at(receipt, "id"));
+	snprintf(job->id, sizeof(job->id), "%s", string_at(receipt, "id"));
 	job->is_replayed |= request->session->is_shared && json_is_true(json_object_get(receipt, "replayed"));
 	json_decref(job->receipt);
 	job->receipt = json_incref((json_t *)receipt);
@@ -138,7 +138,7 @@ static void bash_on_probed(struct mcp_request *request, const json_t *receipt, c
 	request->job.is_probing = false;
 	if (fault || request->job.is_canceled)
 		return;
-	if (request->job.asked_us && strcmp(text_at(receipt, "state"), "input_required") == 0 &&
+	if (request->job.asked_us && string_is(receipt, "state", "input_required") &&
 	    !elicit_is_open(request)) {
 		bash_note_receipt(request, receipt);
 		elicit_withdraw(request);

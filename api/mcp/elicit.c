@@ -53,7 +53,7 @@ static json_t *elicit_message(const struct mcp_request *request)
 
 	if (!why ||
 	    text_add(&text, "Run this command in the workspace \"%s\"?\n\n", request->session->context) < 0 ||
-	    text_add_quoted(&text, text_at(receipt, "command")) < 0 ||
+	    text_add_quoted(&text, string_at(receipt, "command")) < 0 ||
 	    text_add(&text, "\nJob %s needs approval: %s", request->job.id, why) < 0)
 		return NULL;
 	return jsonx_text(buffer_front(&text), buffer_size(&text));
@@ -75,7 +75,7 @@ void elicit_withdraw(struct mcp_request *request)
 {
 	const json_t *approval = json_object_get(request->job.receipt, "approval");
 
-	if (request->job.asked_us && strcmp(text_at(approval, "via"), "elicitation") != 0)
+	if (request->job.asked_us && !string_is(approval, "via", "elicitation"))
 		session_send(request->session,
 			     json_pack("{s:s, s:s, s:{s:o}}", "jsonrpc", "2.0", "method",
 				       "notifications/cancelled", "params", "requestId", elicit_id(request)));
@@ -84,7 +84,7 @@ void elicit_withdraw(struct mcp_request *request)
 
 static void answer_on_shown(struct mcp_request *request, const json_t *receipt, const struct fault *fault)
 {
-	if (fault || strcmp(text_at(receipt, "state"), "input_required") != 0)
+	if (fault || !string_is(receipt, "state", "input_required"))
 		request_free(request);
 	else
 		request_call(request, "job.cancel", json_pack("{s:s}", "job", request->job.id),
@@ -108,7 +108,7 @@ static void answer_on_decided(struct mcp_request *request, const json_t *result,
 
 void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *result)
 {
-	const char *name = json_string_value(id), *action = text_at(result, "action");
+	const char *name = json_string_value(id), *action = string_at(result, "action");
 	bool accepts = strcmp(action, "accept") == 0;
 	struct mcp_request *request;
 	char job[sizeof(request->job.id)];

@@ -23,14 +23,6 @@ int text_add(struct buffer *text, const char *format, ...)
 	return r;
 }
 
-const char *text_at(const json_t *object, const char *key)
-{
-	const json_t *value = json_object_get(object, key);
-	const char *text = json_string_value(value);
-
-	return text && strlen(text) == json_string_length(value) ? text : "";
-}
-
 static bool byte_continues(char byte)
 {
 	return ((unsigned char)byte & 0xc0) == 0x80;

@@ -14,9 +14,6 @@
 
 PRINTF_LIKE(2) int text_add(struct buffer *text, const char *format, ...);
 
-/* A member that is a string, or "". One with a NUL counts as none. */
-const char *text_at(const json_t *object, const char *key);
-
 /* How many bytes at the start are the end of a character that began earlier. */
 size_t text_stray_size(const char *data, size_t size);
 

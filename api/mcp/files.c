@@ -66,7 +66,7 @@ static void write_on_done(struct mcp_request *request, const json_t *file, const
 	else
 		request_say(request, "ok", FIELDS(file, "path", "size", "created"), "%s %s, with %lld bytes.",
 			    json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
-			    text_at(request->arguments, "path"), number_at(file, "size"));
+			    string_at(request->arguments, "path"), number_at(file, "size"));
 }
 
 void write_run(struct mcp_request *request)
@@ -83,7 +83,7 @@ static void edit_on_done(struct mcp_request *request, const json_t *file, const 
 	else
 		request_say(request, "ok", FIELDS(file, "path", "size", "replacements"),
 			    "Made %" PRId64 " replacement%s in %s.", count, count == 1 ? "" : "s",
-			    text_at(request->arguments, "path"));
+			    string_at(request->arguments, "path"));
 }
 
 void edit_run(struct mcp_request *request)
@@ -97,8 +97,8 @@ static void move_on_done(struct mcp_request *request, const json_t *result, cons
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", NULL, "Moved %s to %s.", text_at(request->arguments, "path"),
-			    text_at(request->arguments, "to"));
+		request_say(request, "ok", NULL, "Moved %s to %s.", string_at(request->arguments, "path"),
+			    string_at(request->arguments, "to"));
 }
 
 void move_run(struct mcp_request *request)
@@ -112,7 +112,7 @@ static void delete_on_done(struct mcp_request *request, const json_t *result, co
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", NULL, "Deleted %s.", text_at(request->arguments, "path"));
+		request_say(request, "ok", NULL, "Deleted %s.", string_at(request->arguments, "path"));
 }
 
 void delete_run(struct mcp_request *request)
@@ -148,7 +148,7 @@ void stat_run(struct mcp_request *request)
 
 static void list_add_entry(const json_t *entry, json_t *entries, struct buffer *body)
 {
-	const char *type = text_at(entry, "type");
+	const char *type = string_at(entry, "type");
 
 	json_array_append_new(entries, FIELDS(entry, "name", "type", "size"));
 	text_add_member(body, entry, "name");
@@ -164,7 +164,7 @@ static void list_on_done(struct mcp_request *request, const json_t *page, const 
 {
 	const json_t *all = json_object_get(page, "entries");
 	AUTO(buffer_clear) struct buffer body = { 0 };
-	const char *cursor = text_at(page, "next_cursor");
+	const char *cursor = string_at(page, "next_cursor");
 	char summary[1024];
 	json_t *fields, *entries;
 
@@ -192,7 +192,7 @@ void list_run(struct mcp_request *request)
 static void search_add_match(const json_t *match, json_t *matches, struct buffer *body)
 {
 	json_t *fields = FIELDS(match, "path", "line");
-	const char *text = text_at(match, "text");
+	const char *text = string_at(match, "text");
 	bool is_cut = strlen(text) > LINE_SHOWN_MAX;
 	int size = (int)(is_cut ? text_whole_size(text, LINE_SHOWN_MAX) : strlen(text));
 
@@ -200,7 +200,7 @@ static void search_add_match(const json_t *match, json_t *matches, struct buffer
 	if (number_at(match, "line") > 0) {
 		json_object_set_new(fields, "text",
 				    json_sprintf("%.*s%s", size, text, is_cut ? "[...]" : ""));
-		text_add(body, ":%lld:%s", number_at(match, "line"), text_at(fields, "text"));
+		text_add(body, ":%lld:%s", number_at(match, "line"), string_at(fields, "text"));
 	}
 	text_add(body, "\n");
 	json_array_append_new(matches, fields);

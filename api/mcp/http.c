@@ -323,7 +323,7 @@ static void handle_post(struct exchange *exchange)
 		exchange_reply_json(exchange, 400, error);
 		return;
 	}
-	initializes = strcmp(text_at(message, "method"), "initialize") == 0;
+	initializes = string_is(message, "method", "initialize");
 	visit = visit_new(exchange, initializes);
 	if (!visit)
 		return;

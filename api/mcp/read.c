@@ -130,7 +130,7 @@ static void read_on_window(struct mcp_request *request, const json_t *file, cons
 	int64_t total = number_at(file, "size");
 
 	if (!fault && !reading->etag)
-		reading->etag = strdup(text_at(file, "etag"));
+		reading->etag = strdup(string_at(file, "etag"));
 	if (fault)
 		request_fail(request, fault);
 	else if (reading->is_broken || !reading->etag)

@@ -15,8 +15,8 @@ static const char *report_completed(const json_t *receipt, struct buffer *summar
 	const char *reached = json_string_value(json_array_get(json_object_get(limits, "reached"), 0));
 	int64_t status = number_at(receipt, "exit_code");
 
-	if (text_at(limits, "ended_by")[0]) {
-		text_add(summary, "Limit reached: %s. Exit status %" PRId64 ".", text_at(receipt, "reason"),
+	if (string_at(limits, "ended_by")[0]) {
+		text_add(summary, "Limit reached: %s. Exit status %" PRId64 ".", string_at(receipt, "reason"),
 			 status);
 		return "limit";
 	}
@@ -34,7 +34,7 @@ static const char *report_completed(const json_t *receipt, struct buffer *summar
 /* Returns the outcome. */
 static const char *report_state(const json_t *receipt, const char *context, struct buffer *summary)
 {
-	const char *state = text_at(receipt, "state"), *reason = text_at(receipt, "reason");
+	const char *state = string_at(receipt, "state"), *reason = string_at(receipt, "reason");
 
 	if (strcmp(state, "completed") == 0)
 		return report_completed(receipt, summary);
@@ -45,7 +45,7 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 	}
 	if (strcmp(state, "canceled") == 0) {
 		text_add(summary, "Canceled %s it started: %s.",
-			 text_at(receipt, "started_at")[0] ? "after" : "before", reason);
+			 string_at(receipt, "started_at")[0] ? "after" : "before", reason);
 		return "canceled";
 	}
 	if (strcmp(state, "rejected") == 0) {
@@ -57,7 +57,7 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 			 "Pending approval, and not run yet: %s. Don't send it again: that asks again. An "
 			 "admin "
 			 "can run it with: workfs job approve %s %s",
-			 reason, context, text_at(receipt, "id"));
+			 reason, context, string_at(receipt, "id"));
 		return "pending_approval";
 	}
 	if (strcmp(state, "failed") == 0) {
@@ -83,7 +83,7 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 	if (number_at(receipt, "stragglers") > 0)
 		text_add(summary, "\nBackground processes that outlived the command were killed.");
 	for (size_t i = 0; i < json_array_size(published) && errors < PUBLISH_ERRORS_MAX; i++) {
-		const char *error = text_at(json_array_get(published, i), "error");
+		const char *error = string_at(json_array_get(published, i), "error");
 
 		if (error[0] && ++errors)
 			text_add(summary, "\nCommits were not published: %s", error);
@@ -91,7 +91,7 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 	for (size_t i = 0;
 	     number_at(receipt, "exit_code") != 0 && i < json_array_size(refused) && i < REFUSALS_MAX; i++)
 		text_add(summary, "\nA connection was refused: %s",
-			 text_at(json_array_get(refused, i), "reason"));
+			 string_at(json_array_get(refused, i), "reason"));
 	if (is_cut)
 		text_add(summary,
 			 "\nSome output is left out. To see it, send it to a file and use read or search. "

@@ -47,7 +47,7 @@ static void session_create_context(struct mcp_session *session)
 static json_t *session_initialize(struct mcp_session *session, const json_t *id, const json_t *params)
 {
 	const json_t *elicitation = json_object_get(json_object_get(params, "capabilities"), "elicitation");
-	const char *wanted = text_at(params, "protocolVersion");
+	const char *wanted = string_at(params, "protocolVersion");
 	struct mcp_terms terms = { .version = mcp_version_from_name(wanted) };
 
 	if (session->terms.version != MCP_UNINITIALIZED)
@@ -89,14 +89,14 @@ static bool id_is_valid(const json_t *id)
 static json_t *session_call_tool(struct mcp_session *session, const json_t *id, const json_t *params,
 				 struct mcp_batch *batch)
 {
-	const struct mcp_tool *tool = tool_find(text_at(params, "name"));
+	const struct mcp_tool *tool = tool_find(string_at(params, "name"));
 	const json_t *arguments = json_object_get(params, "arguments");
 	json_t *token = json_object_get(json_object_get(params, "_meta"), "progressToken");
 	struct mcp_request *request;
 
 	if (!tool)
 		return mcp_error(id, MCP_INVALID_PARAMS, "there is no tool \"%.64s\"",
-				 text_at(params, "name"));
+				 string_at(params, "name"));
 	if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
 		return mcp_error(id, MCP_INVALID_PARAMS, "arguments must be an object");
 	if (session_find(session, id))
@@ -157,7 +157,7 @@ static json_t *session_take(struct mcp_session *session, const json_t *message, 
 		     *result = json_object_get(message, "result");
 	const json_t *good_id = id_is_valid(id) ? id : NULL;
 
-	if (strcmp(text_at(message, "jsonrpc"), "2.0") != 0)
+	if (!string_is(message, "jsonrpc", "2.0"))
 		return mcp_error(good_id, MCP_INVALID_REQUEST,
 				 "a message is an object with \"jsonrpc\": \"2.0\"");
 	if (!method && (result || json_object_get(message, "error"))) {
@@ -170,8 +170,8 @@ static json_t *session_take(struct mcp_session *session, const json_t *message, 
 		return mcp_error(NULL, MCP_INVALID_REQUEST,
 				 "id must be an integer, or a string of at most %d bytes", MCP_ID_MAX - 2);
 	if (id)
-		return session_take_request(session, id, text_at(message, "method"), params, batch);
-	if (strcmp(text_at(message, "method"), "notifications/cancelled") == 0)
+		return session_take_request(session, id, string_at(message, "method"), params, batch);
+	if (string_is(message, "method", "notifications/cancelled"))
 		session_cancel(session, json_object_get(params, "requestId"));
 	return NULL;
 }

@@ -3,14 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *member_text(const json_t *object, const char *key)
-{
-	const json_t *value = json_object_get(object, key);
-	const char *text = json_string_value(value);
-
-	return text && strlen(text) == json_string_length(value) ? text : NULL;
-}
-
 bool member_is_set(const json_t *object, const char *key)
 {
 	const json_t *value = json_object_get(object, key);

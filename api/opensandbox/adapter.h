@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "api/common/text.h"
 #include "api/http/bridge.h"
 #include "base/jsonx.h"
 
@@ -33,9 +34,6 @@ void adapter_call(struct exchange *exchange, const char *operation, json_t *para
 
 /* Leaves *value alone if the query lacks the name. With false, it has ended the exchange. */
 bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value);
-
-/* NULL unless it is a string without a NUL. */
-const char *member_text(const json_t *object, const char *key);
 
 /* Neither absent, null, false nor empty. */
 bool member_is_set(const json_t *object, const char *key);

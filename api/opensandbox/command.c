@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "api/common/prelude.h"
-#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 #include "api/opensandbox/lines.h"
 #include "base/clock.h"
@@ -33,13 +32,6 @@ struct run {
 	char job[JOB_ID_SIZE], state[24];
 	bool is_background, is_detached, is_paused, has_failed;
 };
-
-static bool receipt_is(const json_t *receipt, const char *state)
-{
-	const char *actual = member_text(receipt, "state");
-
-	return actual && strcmp(actual, state) == 0;
-}
 
 /* Takes over the event. */
 static void event_send(struct exchange *exchange, json_t *event)
@@ -68,7 +60,7 @@ static void stream_on_line(void *data, const char *line, size_t size)
 /* As a shell gives it, or -1. */
 static int64_t receipt_status(const json_t *receipt)
 {
-	if (!receipt_is(receipt, "completed"))
+	if (!string_is(receipt, "state", "completed"))
 		return -1;
 	return number_at(receipt, "signal") > 0 ? 128 + number_at(receipt, "signal")
 						: number_at(receipt, "exit_code");
@@ -84,7 +76,7 @@ static const char *receipt_error_name(const json_t *receipt)
 	};
 
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
-		if (receipt_is(receipt, names[i][0]))
+		if (string_is(receipt, "state", names[i][0]))
 			return names[i][1];
 	}
 	return NULL;
@@ -92,10 +84,10 @@ static const char *receipt_error_name(const json_t *receipt)
 
 static json_t *receipt_error_text(const json_t *receipt)
 {
-	const char *reason = member_text(receipt, "reason");
+	const char *reason = string_or_null(receipt, "reason");
 
-	return json_sprintf("job %s is %s%s%s", member_text(receipt, "id"), member_text(receipt, "state"),
-			    reason ? ": " : "", reason ? reason : "");
+	return json_sprintf("job %s is %s%s%s", string_or_null(receipt, "id"),
+			    string_or_null(receipt, "state"), reason ? ": " : "", reason ? reason : "");
 }
 
 /* Takes over value. The SDK takes a value that is a number for the exit status. */
@@ -114,7 +106,7 @@ static json_t *receipt_event(const json_t *receipt)
 		return error_event(name, receipt_error_text(receipt), NULL);
 	if (status > 0)
 		return error_event("CommandExecError", json_sprintf("%" PRId64, status),
-				   member_text(receipt, "reason"));
+				   string_or_null(receipt, "reason"));
 	return json_pack("{s:s, s:I}", "type", "execution_complete", "execution_time",
 			 (json_int_t)json_number_value(json_object_get(receipt, "duration_ms")));
 }
@@ -237,7 +229,7 @@ static void run_on_read(struct exchange *exchange, void *data, const json_t *res
 		buffer_clear(&stream->held);
 		stream->offset = number_at(result, keys[i][0]);
 	}
-	snprintf(run->state, sizeof(run->state), "%s", fault ? "" : member_text(result, "state"));
+	snprintf(run->state, sizeof(run->state), "%s", fault ? "" : string_or_null(result, "state"));
 	if (fault || member_is_set(result, "receipt"))
 		run_end(run, json_object_get(result, "receipt"), fault);
 	else
@@ -250,7 +242,7 @@ static void run_on_finish(struct exchange *exchange, void *data, const json_t *r
 	struct run *run = data;
 
 	if (!fault)
-		run_on_accepted(exchange, run, member_text(receipt, "id"));
+		run_on_accepted(exchange, run, string_or_null(receipt, "id"));
 	if (fault || !run->is_detached || run->is_background || receipt_error_name(receipt))
 		run_end(run, receipt, fault);
 	else
@@ -295,9 +287,9 @@ static int request_check(const json_t *body, struct fault *fault)
 {
 	const json_t *timeout = json_object_get(body, "timeout");
 
-	if (!member_text(body, "command") || !member_is_set(body, "command"))
+	if (!string_or_null(body, "command") || !member_is_set(body, "command"))
 		return fault_say(fault, -EINVAL, "command must be text without a NUL");
-	if (member_is_set(body, "cwd") && !member_text(body, "cwd"))
+	if (member_is_set(body, "cwd") && !string_or_null(body, "cwd"))
 		return fault_say(fault, -EINVAL, "cwd must be text without a NUL");
 	if (member_is_set(body, "background") && !json_is_true(json_object_get(body, "background")))
 		return fault_say(fault, -EINVAL, "background must be true or false");
@@ -312,7 +304,8 @@ static int request_check(const json_t *body, struct fault *fault)
 static int request_script(const json_t *body, const json_t *sandbox, char **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *variables = json_object();
-	struct prelude prelude = { member_text(body, "cwd"), variables, member_is_set(body, "background") };
+	struct prelude prelude = { string_or_null(body, "cwd"), variables,
+				   member_is_set(body, "background") };
 	json_t *sources[] = { json_object_get(json_object_get(sandbox, "profile"), "env"),
 			      json_object_get(body, "envs") };
 
@@ -320,7 +313,7 @@ static int request_script(const json_t *body, const json_t *sandbox, char **ret,
 		if (json_is_object(sources[i]) && json_object_update(variables, sources[i]) < 0)
 			return fault_set(fault, -ENOMEM, "take the command");
 	}
-	return prelude_add(&prelude, member_text(body, "command"), ret, fault);
+	return prelude_add(&prelude, string_or_null(body, "command"), ret, fault);
 }
 
 void command_run(struct exchange *exchange, const json_t *sandbox)
@@ -376,21 +369,21 @@ void command_interrupt(struct exchange *exchange, const json_t *sandbox)
 
 static void on_status(struct exchange *exchange, void *data, const json_t *receipt)
 {
-	const char *script = member_text(receipt, "command"), *name = receipt_error_name(receipt);
-	const char *started = member_text(receipt, "started_at");
+	const char *script = string_or_null(receipt, "command"), *name = receipt_error_name(receipt);
+	const char *started = string_or_null(receipt, "started_at");
 	AUTO(json_decref) json_t *why = name ? receipt_error_text(receipt) : NULL;
 	int64_t status = receipt_status(receipt);
 
 	(void)data;
-	exchange_reply_json(exchange, 200,
-			    json_pack("{s:s, s:s, s:b, s:o, s:o*, s:s*, s:s?}", "id",
-				      member_text(receipt, "id"), "content",
-				      script ? prelude_skip(script) : "", "running",
-				      !receipt_json_is_final(receipt), "exit_code",
-				      status < 0 ? json_null() : json_integer(status), "error",
-				      why ? json_sprintf("%s: %s", name, json_string_value(why)) : NULL,
-				      "started_at", started ? started : member_text(receipt, "submitted_at"),
-				      "finished_at", member_text(receipt, "ended_at")));
+	exchange_reply_json(
+		exchange, 200,
+		json_pack("{s:s, s:s, s:b, s:o, s:o*, s:s*, s:s?}", "id", string_or_null(receipt, "id"),
+			  "content", script ? prelude_skip(script) : "", "running",
+			  !receipt_json_is_final(receipt), "exit_code",
+			  status < 0 ? json_null() : json_integer(status), "error",
+			  why ? json_sprintf("%s: %s", name, json_string_value(why)) : NULL, "started_at",
+			  started ? started : string_or_null(receipt, "submitted_at"), "finished_at",
+			  string_or_null(receipt, "ended_at")));
 }
 
 void command_status(struct exchange *exchange, const json_t *sandbox)

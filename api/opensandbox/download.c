@@ -1,5 +1,4 @@
 
-#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 #include "api/opensandbox/lines.h"
 #include "api/rest/headers.h"

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "api/common/file-status.h"
-#include "api/common/text.h"
 #include "api/opensandbox/adapter.h"
 
 #define STEPS_MAX 10000
@@ -155,7 +154,7 @@ static int plan_moves(const struct exchange *exchange, json_t *steps, struct fau
 	if (!json_is_array(exchange_json(exchange)))
 		return fault_say(fault, -EINVAL, "the body must be a list of moves");
 	json_array_foreach (exchange_json(exchange), i, move) {
-		const char *from = member_text(move, "src"), *to = member_text(move, "dest");
+		const char *from = string_or_null(move, "src"), *to = string_or_null(move, "dest");
 
 		if (!from || !to)
 			return fault_say(fault, -EINVAL, "a move needs the paths src and dest");
@@ -174,7 +173,7 @@ static int plan_edits(const struct exchange *exchange, json_t *steps, struct fau
 	if (!json_is_object(exchange_json(exchange)))
 		return fault_say(fault, -EINVAL, "the body must be an object of paths and replacements");
 	json_object_foreach (exchange_json(exchange), path, edit) {
-		const char *old = member_text(edit, "old"), *new = member_text(edit, "new");
+		const char *old = string_or_null(edit, "old"), *new = string_or_null(edit, "new");
 
 		if (!old || !old[0] || !new)
 			return fault_say(fault, -EINVAL,

@@ -31,7 +31,7 @@ void lifecycle_describe(struct exchange *exchange, const json_t *sandbox)
 {
 	exchange_reply_json(exchange, 200,
 			    sandbox_json(adapter_sandbox(exchange), json_object_get(sandbox, "profile"),
-					 member_text(json_object_get(sandbox, "context"), "created_at")));
+					 string_or_null(json_object_get(sandbox, "context"), "created_at")));
 }
 
 static bool member_is_unset_or(const json_t *object, const char *key, const char *json)
@@ -81,7 +81,7 @@ static int creation_check(const json_t *body, struct fault *fault)
 	if (member_is_set(body, "metadata") && !json_is_object(metadata))
 		return fault_say(fault, -EINVAL, "metadata must be an object");
 	json_object_foreach (metadata, key, value) {
-		if (!member_text(metadata, key))
+		if (!string_or_null(metadata, key))
 			return fault_say(fault, -EINVAL, "metadata \"%.64s\" must be text", key);
 	}
 	if (creation_check_support(body, fault) < 0)
@@ -92,7 +92,7 @@ static int creation_check(const json_t *body, struct fault *fault)
 /* Of the image only the name is kept: the rest is a registry's password. */
 static int creation_profile(const json_t *body, char **ret, struct fault *fault)
 {
-	const char *image = member_text(json_object_get(body, "image"), "uri");
+	const char *image = string_or_null(json_object_get(body, "image"), "uri");
 	char now[CLOCK_TEXT_SIZE];
 	AUTO(json_decref)
 	json_t *profile =
@@ -118,7 +118,8 @@ static void on_created(struct exchange *exchange, void *id, const json_t *sandbo
 static int creation_name(const struct exchange *exchange, char id[CONTEXT_ID_MAX + 1], struct fault *fault)
 {
 	const struct principal *principal = exchange_principal(exchange);
-	const char *named = member_text(json_object_get(exchange_json(exchange), "metadata"), "context_id");
+	const char *named =
+		string_or_null(json_object_get(exchange_json(exchange), "metadata"), "context_id");
 	char random[25];
 	int r = io_random_hex(random, sizeof(random));
 
@@ -257,7 +258,7 @@ void lifecycle_endpoint(struct exchange *exchange, const json_t *sandbox)
 /* Sandboxes don't expire, so this one lives until then. */
 void lifecycle_renew(struct exchange *exchange, const json_t *sandbox)
 {
-	const char *until = member_text(exchange_json(exchange), "expiresAt");
+	const char *until = string_or_null(exchange_json(exchange), "expiresAt");
 
 	(void)sandbox;
 	if (!until || timestamp_parse(until) < 0)

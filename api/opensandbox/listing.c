@@ -31,7 +31,7 @@ static bool walk_wants(const struct walk *walk, const char *path, bool is_folder
 static int walk_take(struct walk *walk, const json_t *entry)
 {
 	json_int_t depth = json_integer_value(json_array_get(walk->folder, 1));
-	bool is_folder = strcmp(member_text(entry, "type"), "directory") == 0;
+	bool is_folder = string_is(entry, "type", "directory");
 	AUTO(free) char *path = NULL;
 
 	if (jsonx_bytes_get(json_object_get(entry, "path"), &path) < 0)
@@ -49,8 +49,8 @@ static int walk_take(struct walk *walk, const json_t *entry)
 /* A folder's entries come right after it. */
 static int compare_entries(const void *left_entry, const void *right_entry)
 {
-	const char *left = member_text(*(json_t *const *)left_entry, "path");
-	const char *right = member_text(*(json_t *const *)right_entry, "path");
+	const char *left = string_or_null(*(json_t *const *)left_entry, "path");
+	const char *right = string_or_null(*(json_t *const *)right_entry, "path");
 
 	while (*left && *left == *right)
 		left++, right++;

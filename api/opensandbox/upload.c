@@ -44,7 +44,7 @@ static int upload_begin_file(struct upload *upload, struct fault *fault)
 	AUTO(json_decref)
 	json_t *metadata =
 		json_loadb(buffer_front(&upload->metadata), buffer_size(&upload->metadata), 0, NULL);
-	const char *path = member_text(metadata, "path");
+	const char *path = string_or_null(metadata, "path");
 	struct part *part;
 
 	if (!path)

@@ -39,7 +39,7 @@ void figure_write_setting(FILE *out, const json_t *report)
 	fprintf(out, "Medians of %lld round%s; %lld files and one of %.4g MiB; sharing is %s", rounds,
 		rounds == 1 ? "" : "s", number_at(report, "files"),
 		json_number_value(json_object_get(report, "size_bytes")) / (1 << 20),
-		strcmp(string_at(report, "sharing"), "exclusive") == 0 ? "exclusive" : "shared");
+		string_is(report, "sharing", "exclusive") ? "exclusive" : "shared");
 }
 
 const char *figure_heading(const json_t *list, size_t index)

@@ -41,8 +41,6 @@ void receipt_print_row(const json_t *receipt);
 /* Says on standard error where stored output has a gap. */
 void receipt_note_gaps(const json_t *receipt);
 
-bool receipt_has_state(const json_t *receipt, const char *state);
-
 /* The exit status that stands for a final or pending receipt. */
 int receipt_status(const json_t *receipt);
 
@@ -91,9 +89,6 @@ int grant_add_run(struct client *client, struct fault *fault);
 void grants_print(const json_t *grants);
 void grant_print_revoked(const json_t *result);
 
-/* tokens.c */
-void tokens_print(const json_t *tokens);
-
 /* node.c */
 int serve_run(struct client *client, struct fault *fault);
 int status_run(struct client *client, struct fault *fault);
@@ -101,3 +96,4 @@ void status_print(const json_t *status);
 void metrics_print(const json_t *result);
 int stop_run(struct client *client, struct fault *fault);
 void stop_print(const json_t *result);
+void tokens_print(const json_t *tokens);

@@ -110,7 +110,7 @@ void file_print_changed(const json_t *result)
 		print_sentence("edited {path}, replacements: {replacements}", result);
 	else if (!json_object_get(result, "created"))
 		print_sentence("moved to {path}", result);
-	else if (strcmp(string_at(result, "type"), "file") == 0)
+	else if (string_is(result, "type", "file"))
 		print_sentence("wrote {path}, bytes: {size}", result);
 	else if (json_is_true(json_object_get(result, "created")))
 		print_sentence("created {path}", result);

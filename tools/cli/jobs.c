@@ -66,7 +66,7 @@ static int exec_finish(const struct client *client, const struct call *call)
 
 static bool receipt_is_held(const json_t *receipt)
 {
-	return receipt_has_state(receipt, "input_required") || receipt_has_state(receipt, "rejected");
+	return string_is(receipt, "state", "input_required") || string_is(receipt, "state", "rejected");
 }
 
 /* For a call that returned as soon as its job was accepted. */
@@ -136,7 +136,7 @@ static int pending_settle(struct client *client, struct call *call, struct fault
 	enum answer answer = approval_ask(client, call->result);
 	int r = answer == ANSWER_NONE ? 0 : pending_decide(client, call, answer, fault);
 
-	if (channel_is_signaled() && !call->lost && receipt_has_state(call->result, "input_required")) {
+	if (channel_is_signaled() && !call->lost && string_is(call->result, "state", "input_required")) {
 		channel_forget_signal();
 		return call_follow(client, call, "job.cancel", json_object(), fault);
 	}
@@ -163,8 +163,7 @@ static int stateless_settle(struct client *client, struct call *call, struct fau
 
 static bool receipt_asks(const json_t *receipt)
 {
-	return receipt_is_held(receipt) &&
-	       strcmp(string_at(json_object_get(receipt, "policy"), "decision"), "ask") == 0;
+	return receipt_is_held(receipt) && string_is(json_object_get(receipt, "policy"), "decision", "ask");
 }
 
 int exec_run(struct client *client, struct fault *fault)
@@ -178,7 +177,7 @@ int exec_run(struct client *client, struct fault *fault)
 	r = client_call(client, &call, fault);
 	if (r >= 0 && !client->json)
 		receipt_note_ignored(call.result);
-	if (r >= 0 && receipt_has_state(call.result, "input_required"))
+	if (r >= 0 && string_is(call.result, "state", "input_required"))
 		r = pending_settle(client, &call, fault);
 	else if (r >= 0 && client->args.options[OPTION_STATELESS] && receipt_asks(call.result))
 		r = stateless_settle(client, &call, fault);

@@ -23,7 +23,6 @@ cli = declare_dependency(
     'policy.c',
     'programs.c',
     'receipts.c',
-    'tokens.c',
     mcp_sources,
     dependencies: client,
   ),

@@ -1,4 +1,4 @@
-/* serve, status and stop. */
+/* The commands about the daemon itself: serve, status, metrics, stop, and the list of its tokens. */
 #include <string.h>
 
 #include "base/jsonx.h"
@@ -87,4 +87,16 @@ void metrics_print(const json_t *result)
 
 		puts(line ? line : "");
 	}
+}
+
+void tokens_print(const json_t *tokens)
+{
+	static const struct column columns[] = {
+		{ "TOKEN", "id" },           { "NAME", "name" },
+		{ "ROLE", "role" },          { "CONTEXT", "context" },
+		{ "CREATED", "created_at" }, { "BY", "created_by" },
+		{ "EXPIRES", "expires_at" }, { 0 },
+	};
+
+	print_table(columns, tokens);
 }

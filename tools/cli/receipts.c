@@ -27,7 +27,7 @@ static int command_status(const json_t *receipt)
 	const json_t *code = json_object_get(receipt, "exit_code");
 	json_int_t number = number_at(receipt, "signal");
 
-	if (strcmp(string_at(receipt, "state"), "completed") != 0)
+	if (!string_is(receipt, "state", "completed"))
 		return -1;
 	if (json_is_integer(code) && json_integer_value(code) >= 0 && json_integer_value(code) <= 255)
 		return (int)json_integer_value(code);
@@ -43,11 +43,6 @@ static const struct ending *ending_find(const json_t *receipt)
 			return &endings[i];
 	}
 	return &unknown;
-}
-
-bool receipt_has_state(const json_t *receipt, const char *state)
-{
-	return strcmp(string_at(receipt, "state"), state) == 0;
 }
 
 int receipt_status(const json_t *receipt)
@@ -95,7 +90,7 @@ void receipt_note_reason(const json_t *receipt)
 		print_notice("job %s %s", id, reason);
 	else
 		print_notice("job %s %s%s%s", id, phrase, reason[0] ? ": " : "", reason);
-	if (receipt_has_state(receipt, "input_required"))
+	if (string_is(receipt, "state", "input_required"))
 		print_notice("approve it with: workfs job approve %s %s%s", string_at(receipt, "context"), id,
 			     json_is_true(json_object_get(receipt, "stdin")) ? " --stdin < FILE" : "");
 }

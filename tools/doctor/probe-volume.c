@@ -157,15 +157,14 @@ static int name_draw(char name[NAME_SIZE], struct fault *fault)
 }
 
 /* Runs one direction of a trial and then, between two mounts, the other. */
-static int both_ways(int (*probe_dir)(int, int, const char *, struct fault *), int here_fd, int there_fd,
+static int both_ways(int (*trial)(int, int, const char *, struct fault *), int here_fd, int there_fd,
 		     struct fault *fault)
 {
 	char name[NAME_SIZE];
 
-	if (name_draw(name, fault) < 0 || probe_dir(here_fd, there_fd, name, fault) < 0)
+	if (name_draw(name, fault) < 0 || trial(here_fd, there_fd, name, fault) < 0)
 		return fault->code;
-	if (here_fd != there_fd &&
-	    (name_draw(name, fault) < 0 || probe_dir(there_fd, here_fd, name, fault) < 0))
+	if (here_fd != there_fd && (name_draw(name, fault) < 0 || trial(there_fd, here_fd, name, fault) < 0))
 		return fault->code;
 	return 0;
 }
