@@ -1,6 +1,6 @@
 /* The git helper. The daemon starts it, with the control socket as its standard input. */
 #include "base/log.h"
-#include "worktree/server.h"
+#include "worktree/server/server.h"
 
 int main(void)
 {

@@ -17,7 +17,7 @@
 #define PRIVATE_DIR "git"       /* in its state */
 #define RECORDS_DIR "worktrees" /* likewise */
 
-/* In a base's GITDIR: ID.git, with the commits of submodules that a context has published (module.h). */
+/* In a base's GITDIR: ID.git, with the commits of submodules that a context has published (submodule.h). */
 #define MODULES_DIR "workfs-modules"
 
 /* Inside a worktree, what a job calls .git is stored under this name, so that trusted git passes it by. */

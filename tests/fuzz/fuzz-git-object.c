@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "worktree/lfs.h"
-#include "worktree/verify.h"
+#include "worktree/objects/lfs.h"
+#include "worktree/objects/verify.h"
 
 static int check_link(const struct object_link *link, void *data, struct fault *fault)
 {

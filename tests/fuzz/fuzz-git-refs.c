@@ -1,5 +1,5 @@
 #include "tests/fuzz/fuzz.h"
-#include "worktree/exchange.h"
+#include "worktree/publish/exchange.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

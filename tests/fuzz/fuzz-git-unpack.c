@@ -3,7 +3,7 @@
 
 #include "base/io.h"
 #include "tests/fuzz/fuzz.h"
-#include "worktree/unpack.h"
+#include "worktree/objects/unpack.h"
 
 #define LIMIT 65536
 

@@ -3,7 +3,7 @@
 
 #include "base/cleanup.h"
 #include "tests/fuzz/fuzz.h"
-#include "worktree/scrub.h"
+#include "worktree/common/scrub.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,5 +1,5 @@
 #include "tests/unit/volume-fixture.h"
-#include "worktree/base.h"
+#include "worktree/common/base.h"
 
 /* libgit2 1.5 leaks the state of each regular expression that does not match. We use none ourselves. */
 const char *lsan_suppressions(void) __asm__("__lsan_default_suppressions");

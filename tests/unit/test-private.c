@@ -4,9 +4,9 @@
 
 #include "base/io.h"
 #include "tests/unit/unit.h"
-#include "worktree/exchange.h"
-#include "worktree/lfs.h"
-#include "worktree/verify.h"
+#include "worktree/objects/lfs.h"
+#include "worktree/objects/verify.h"
+#include "worktree/publish/exchange.h"
 
 #define HEX "0123456789abcdef0123456789abcdef01234567"
 #define RAW "\0rrrrrrrrrrrrrrrrrrrr"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "tests/unit/unit.h"
-#include "worktree/scrub.h"
+#include "worktree/common/scrub.h"
 
 struct row {
 	const char *reason, *given, *expected;

@@ -6,11 +6,11 @@
 #include <fcntl.h>
 
 #include "fs/volume/storage.h"
-#include "worktree/copy.h"
-#include "worktree/objects.h"
-#include "worktree/plant.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/objects/objects.h"
+#include "worktree/objects/verify.h"
 #include "worktree/transfer/transfer.h"
-#include "worktree/verify.h"
 
 #define EMPTY_TREE "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 #define HEX_DIGITS "0123456789abcdef"
@@ -74,7 +74,7 @@ static int note_index(struct search *search, struct fault *fault)
 {
 	AUTO(git_index_free) git_index *index = NULL;
 	const git_index_entry *entry;
-	int r = copy_read_index(search->worktree, &index, fault);
+	int r = private_read_index(search->worktree, &index, fault);
 
 	if (r < 0)
 		return r == -EBADMSG || r == -ENOTSUP || r == -ENOTDIR ? 0 : r;
@@ -89,7 +89,7 @@ static int note_text(struct search *search, int dir_fd, const char *name, struct
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
 
-	if (plant_read(dir_fd, name, REFS_TEXT_MAX, &text, &size) < 0)
+	if (safe_read(dir_fd, name, REFS_TEXT_MAX, &text, &size) < 0)
 		return 0;
 	for (size_t at = 0; at < size; at++) {
 		size_t length = strspn(text + at, HEX_DIGITS);
@@ -105,7 +105,7 @@ static int note_text(struct search *search, int dir_fd, const char *name, struct
 // NOLINTNEXTLINE(misc-no-recursion): FOLDER_DEPTH_MAX bounds it
 static int note_texts(struct search *search, int dir_fd, const char *name, int depth, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = untrusted_list(dir_fd, name);
+	AUTO(closedir) DIR *dir = safe_list(dir_fd, name);
 	struct dirent *entry;
 
 	if (!dir)
@@ -169,7 +169,7 @@ int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *f
 
 	if (r < 0)
 		return git_fault(fault, r, "open the repository's objects");
-	copy_grant_access(worktree);
+	private_grant_access(worktree);
 	if (transfer_read_shallow(worktree->private_fd, search.shallow, fault) < 0 ||
 	    note_refs(&search, fault) < 0 || note_index(&search, fault) < 0 ||
 	    follow(&search, &last, fault) < 0)

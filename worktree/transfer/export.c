@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "base/tree.h"
-#include "worktree/exchange.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/common/scrub.h"
 #include "worktree/manifest.h"
-#include "worktree/plant.h"
-#include "worktree/repo.h"
-#include "worktree/scrub.h"
+#include "worktree/publish/exchange.h"
+#include "worktree/repo/repo.h"
 #include "worktree/transfer/transfer.h"
 
 struct export
@@ -108,7 +108,7 @@ static int add_values(struct export *export, json_t *refs)
 
 static int write_objects(struct export *export, json_t *refs, const char *head, int fd, struct fault *fault)
 {
-	AUTO(close) int pack_fd = plant_folder(fd, "objects/pack", fault);
+	AUTO(close) int pack_fd = safe_make_dir(fd, "objects/pack", fault);
 	AUTO(json_decref) json_t *borrowed = NULL;
 	int64_t budget = INT64_MAX;
 	const char *hex;
@@ -164,7 +164,7 @@ static int write_refs(json_t *refs, int fd, struct fault *fault)
 			    0)
 			return fault_set(fault, -ENOMEM, "list refs");
 	}
-	return plant_file(fd, "packed-refs", buffer_front(&text), buffer_size(&text), fault);
+	return safe_write(fd, "packed-refs", buffer_front(&text), buffer_size(&text), fault);
 }
 
 static int write_description(const struct base *base, int fd, struct fault *fault)
@@ -180,7 +180,7 @@ static int write_description(const struct base *base, int fd, struct fault *faul
 	description = json_pack("{s:i, s:o}", "format", TRANSFER_FORMAT, "source",
 				source ? jsonx_bytes(source) : json_null());
 	text = json_dumps(description, 0);
-	return text ? plant_text(fd, TRANSFER_FILE, fault, "%s\n", text)
+	return text ? safe_printf(fd, TRANSFER_FILE, fault, "%s\n", text)
 		    : fault_set(fault, -ENOMEM, "describe the repository");
 }
 
@@ -196,12 +196,12 @@ static int write_all(struct worktree *worktree, json_t *warnings, struct fault *
 	AUTO(close) int fd = -1;
 
 	snprintf(path, sizeof(path), TRANSFER_DIR "/%s", worktree->name);
-	fd = plant_folder(worktree->context->state_fd, path, fault);
+	fd = safe_make_dir(worktree->context->state_fd, path, fault);
 	if (fd < 0 || exchange_open(worktree, &export.exchange, fault) < 0 ||
 	    refs_get(&export.exchange->base.refs, "HEAD", head, fault) < 0 ||
 	    list_refs(export.exchange, head, refs, fault) < 0 ||
 	    write_objects(&export, refs, head, fd, fault) < 0 || write_refs(refs, fd, fault) < 0 ||
-	    plant_text(fd, "HEAD", fault, "%s\n", head) < 0 ||
+	    safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
 	    transfer_read_shallow(worktree->base->git_fd, shallow, fault) < 0 ||
 	    transfer_write_shallow(fd, shallow, fault) < 0 ||
 	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0)

@@ -8,9 +8,9 @@
 
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "worktree/plant.h"
-#include "worktree/scrub.h"
-#include "worktree/source.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/common/scrub.h"
+#include "worktree/repo/source.h"
 #include "worktree/transfer/import.h"
 
 #define MARK "workfs-importing" /* in its git folder */
@@ -21,7 +21,7 @@ bool import_owns_base(const struct base *base, const char *context_id)
 	AUTO(free) char *owner = NULL;
 	size_t size;
 
-	return plant_read(base->git_fd, MARK, CONTEXT_ID_MAX, &owner, &size) >= 0 &&
+	return safe_read(base->git_fd, MARK, CONTEXT_ID_MAX, &owner, &size) >= 0 &&
 	       text_equal(owner, context_id);
 }
 
@@ -72,7 +72,7 @@ static int build(const struct import *import, const char *path, struct fault *fa
 			   EMPTY_BASE_BYTES + (int64_t)json_object_size(shallow) * (GIT_OID_HEXSZ + 1),
 			   fault) < 0 ||
 	    transfer_write_shallow(fd, shallow, fault) < 0 ||
-	    plant_text(fd, MARK, fault, "%s", import->worktree->context->id) < 0)
+	    safe_printf(fd, MARK, fault, "%s", import->worktree->context->id) < 0)
 		return fault->code;
 	if (syncfs(fd) < 0)
 		return fault_set(fault, -errno, "flush it to disk");
@@ -142,11 +142,11 @@ static int write_head(const struct import *import, struct exchange *exchange, st
 	if (!import_ref_is_sound(exchange, "HEAD", commit))
 		return 0;
 	if (!branch || !text_after(branch, "refs/heads/") || !is_for_base(branch))
-		return plant_text(exchange->base.refs.fd, "HEAD", fault, "%s\n", commit);
+		return safe_printf(exchange->base.refs.fd, "HEAD", fault, "%s\n", commit);
 	if (refs_get(&exchange->base.refs, branch, old, fault) < 0 ||
 	    (!*old && ref_store_swap(&exchange->base, branch, "", commit, fault) < 0))
 		return fault->code;
-	return plant_text(exchange->base.refs.fd, "HEAD", fault, "%s\n", import->head);
+	return safe_printf(exchange->base.refs.fd, "HEAD", fault, "%s\n", import->head);
 }
 
 int import_fill_base(const struct import *import, struct exchange *exchange, struct fault *fault)

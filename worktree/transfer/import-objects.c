@@ -10,10 +10,10 @@
 
 #include "base/tree.h"
 #include "fs/volume/storage.h"
-#include "worktree/objects.h"
-#include "worktree/plant.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/objects/objects.h"
+#include "worktree/objects/verify.h"
 #include "worktree/transfer/import.h"
-#include "worktree/verify.h"
 
 #define STAGE "imported" /* in the records */
 #define BYTES_MAX ((uint64_t)64 << 30)
@@ -259,7 +259,7 @@ static int deliver(struct load *load, const struct import *import, struct fault 
 
 	if (tree_remove(worktree->records_fd, STAGE, fault) < 0)
 		return fault->code;
-	stage_fd = plant_folder(worktree->records_fd, STAGE, fault);
+	stage_fd = safe_make_dir(worktree->records_fd, STAGE, fault);
 	if (stage_fd < 0 || transfer_write_pack(load->builder, stage_fd, import->budget, fault) < 0)
 		return fault->code;
 	r = pack_fd = parent_make(worktree->base->git_fd, "objects/pack/", &unused);

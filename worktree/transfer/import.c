@@ -15,19 +15,19 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "fs/volume/storage.h"
-#include "worktree/admin.h"
+#include "worktree/common/admin.h"
+#include "worktree/common/safe-file.h"
 #include "worktree/manifest.h"
-#include "worktree/offer.h"
-#include "worktree/plant.h"
-#include "worktree/publish.h"
-#include "worktree/settle.h"
+#include "worktree/ops/settle.h"
+#include "worktree/publish/base-refs.h"
+#include "worktree/publish/publish.h"
 
 #define OLD_MANIFEST "worktrees.json" /* in TRANSFER_DIR */
 #define OLD_RECORDS ".records"        /* likewise. No base's name starts with a dot. */
 #define WORKTREES_MAX 256
 #define REF_FILE_BYTES 4096
 
-struct arrival {
+struct session {
 	struct context *context;
 	const char *old_id;
 	int64_t budget;
@@ -36,12 +36,12 @@ struct arrival {
 	json_t *worktrees, *warnings;
 };
 
-static void auto_arrival_clear(struct arrival *arrival)
+static void auto_session_clear(struct session *session)
 {
-	fd_close(&arrival->fd);
-	json_decref(arrival->entries);
-	json_decref(arrival->worktrees);
-	json_decref(arrival->warnings);
+	fd_close(&session->fd);
+	json_decref(session->entries);
+	json_decref(session->worktrees);
+	json_decref(session->warnings);
 }
 
 static void auto_import_clear(struct import *import)
@@ -61,21 +61,21 @@ static bool has(int dir_fd, const char *path)
 }
 
 /* As settle_one would decide, for one that was being added or removed when the archive was written. */
-static bool is_whole(const struct arrival *arrival, const char *name)
+static bool is_whole(const struct session *session, const char *name)
 {
-	const char *state = ref_map_get(json_object_get(arrival->entries, name), "state");
-	char wings[PATH_MAX], sign[PATH_MAX];
+	const char *state = ref_map_get(json_object_get(session->entries, name), "state");
+	char staging[PATH_MAX], sign[PATH_MAX];
 
-	snprintf(wings, sizeof(wings), WINGS_FORMAT, name);
+	snprintf(staging, sizeof(staging), STAGING_FORMAT, name);
 	snprintf(sign, sizeof(sign), OLD_RECORDS "/%s%s", name,
 		 text_equal(state, "adding") ? "/" STAGED_MARK : "");
 	return text_equal(state, "ready") ||
-	       (has(arrival->fd, sign) && !has(arrival->context->state_fd, wings));
+	       (has(session->fd, sign) && !has(session->context->state_fd, staging));
 }
 
-static int move_records(const struct arrival *arrival, struct fault *fault)
+static int move_records(const struct session *session, struct fault *fault)
 {
-	const struct context *context = arrival->context;
+	const struct context *context = session->context;
 	AUTO(json_decref) json_t *manifest = NULL;
 
 	if (manifest_read(context, &manifest, fault) < 0)
@@ -84,10 +84,10 @@ static int move_records(const struct arrival *arrival, struct fault *fault)
 		return 0;
 	if (has(context->state_fd, RECORDS_DIR)) {
 		dir_grant_access(context->state_fd, RECORDS_DIR);
-		if (tree_remove(arrival->fd, OLD_RECORDS, fault) < 0)
+		if (tree_remove(session->fd, OLD_RECORDS, fault) < 0)
 			return fault->code;
-		if (renameat(context->state_fd, RECORDS_DIR, arrival->fd, OLD_RECORDS) < 0 ||
-		    fsync(arrival->fd) < 0)
+		if (renameat(context->state_fd, RECORDS_DIR, session->fd, OLD_RECORDS) < 0 ||
+		    fsync(session->fd) < 0)
 			return fault_set(fault, -errno, "move the archive's records aside");
 	}
 	return manifest_write(context, manifest, fault);
@@ -115,11 +115,11 @@ static int read_description(struct import *import, struct fault *fault)
 	return 0;
 }
 
-static int read_transfer(const struct arrival *arrival, struct import *import, struct fault *fault)
+static int read_transfer(const struct session *session, struct import *import, struct fault *fault)
 {
 	AUTO(refs_clear) struct refs refs = { .fd = -1 };
 
-	refs.fd = import->fd = open_beneath(arrival->fd, import->worktree->name, O_RDONLY | O_DIRECTORY, 0);
+	refs.fd = import->fd = open_beneath(session->fd, import->worktree->name, O_RDONLY | O_DIRECTORY, 0);
 	if (import->fd == -ENOENT)
 		return 0;
 	if (import->fd < 0)
@@ -131,7 +131,7 @@ static int read_transfer(const struct arrival *arrival, struct import *import, s
 }
 
 /* Without it, each of the private copy's branches counts as the context's own, and nothing is lost. */
-static int read_record(const struct arrival *arrival, struct import *import, struct fault *fault)
+static int read_record(const struct session *session, struct import *import, struct fault *fault)
 {
 	AUTO(record_clear) struct record record = { 0 };
 	AUTO(free) char *text = NULL;
@@ -139,24 +139,24 @@ static int read_record(const struct arrival *arrival, struct import *import, str
 	size_t size = 0;
 
 	snprintf(path, sizeof(path), OLD_RECORDS "/%s/exchanged", import->worktree->name);
-	plant_read(arrival->fd, path, REFS_TEXT_MAX, &text, &size);
+	safe_read(session->fd, path, REFS_TEXT_MAX, &text, &size);
 	if (record_init(&record) < 0 || record_parse(text, size, &record) == -ENOMEM)
 		return fault_set(fault, -ENOMEM, "read the archive's record");
 	import->given = json_incref(record.tables[TABLE_GIVEN]);
 	return 0;
 }
 
-static int import_open(struct arrival *arrival, const char *name, struct import *import, struct fault *fault)
+static int import_open(struct session *session, const char *name, struct import *import, struct fault *fault)
 {
-	*import = (struct import){ .worktree = worktree_lock(arrival->context, name, fault),
-				   .old_id = arrival->old_id,
-				   .warnings = arrival->warnings,
-				   .budget = &arrival->budget,
+	*import = (struct import){ .worktree = worktree_lock(session->context, name, fault),
+				   .old_id = session->old_id,
+				   .warnings = session->warnings,
+				   .budget = &session->budget,
 				   .fd = -1,
 				   .refs = json_object() };
-	if (!import->worktree || read_transfer(arrival, import, fault) < 0)
+	if (!import->worktree || read_transfer(session, import, fault) < 0)
 		return fault->code;
-	return read_record(arrival, import, fault);
+	return read_record(session, import, fault);
 }
 
 static int borrow(const struct import *import, struct fault *fault)
@@ -174,7 +174,7 @@ static int borrow(const struct import *import, struct fault *fault)
 	if (import->fd >= 0 &&
 	    transfer_import_needs(worktree, import->fd, import->old_id, import->budget, fault) < 0)
 		return fault->code;
-	return offer_shallow(exchange, fault);
+	return base_refs_copy_shallow(exchange, fault);
 }
 
 static int list(struct worktree *worktree, struct fault *fault)
@@ -189,14 +189,14 @@ static int list(struct worktree *worktree, struct fault *fault)
 	return worktree_set_state(worktree, "ready", fault);
 }
 
-static int restore(struct arrival *arrival, const char *name, struct fault *fault)
+static int restore(struct session *session, const char *name, struct fault *fault)
 {
-	const char *id = arrival->context->id,
-		   *git_dir = ref_map_get(json_object_get(arrival->entries, name), "git_dir");
+	const char *id = session->context->id,
+		   *git_dir = ref_map_get(json_object_get(session->entries, name), "git_dir");
 	AUTO(import_clear) struct import import = { .fd = -1 };
 	struct worktree *worktree;
 
-	if (import_open(arrival, name, &import, fault) < 0)
+	if (import_open(session, name, &import, fault) < 0)
 		return fault->code;
 	worktree = import.worktree;
 	if (worktree_entry(worktree))
@@ -209,14 +209,14 @@ static int restore(struct arrival *arrival, const char *name, struct fault *faul
 	lockfiles_recover(worktree);
 	worktree->admin_fd = admin_make(worktree->base, id, fault);
 	if (worktree->admin_fd < 0 ||
-	    rename_private(worktree, arrival->old_id, arrival->warnings, fault) < 0 ||
+	    rename_private(worktree, session->old_id, session->warnings, fault) < 0 ||
 	    borrow(&import, fault) < 0)
 		return fault->code;
 	return list(worktree, fault);
 }
 
 /* After all renaming, so that no link which an archive asks for has the last word. */
-static int link_files(struct arrival *arrival, const char *name, struct fault *fault)
+static int link_files(struct session *session, const char *name, struct fault *fault)
 {
 	AUTO(worktree_close) struct worktree *worktree = NULL;
 	AUTO(close) int fd = -1;
@@ -224,16 +224,16 @@ static int link_files(struct arrival *arrival, const char *name, struct fault *f
 
 	snprintf(path, sizeof(path), WORKTREES_DIR "/%s", name);
 	/* Someone had removed its files by hand. */
-	if (!has(arrival->context->fd, path))
+	if (!has(session->context->fd, path))
 		return 0;
-	fd = plant_folder(arrival->context->fd, path, fault);
-	if (fd < 0 || worktree_open(arrival->context, name, &worktree, fault) < 0)
+	fd = safe_make_dir(session->context->fd, path, fault);
+	if (fd < 0 || worktree_open(session->context, name, &worktree, fault) < 0)
 		return fault->code;
-	return plant_text(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin);
+	return safe_printf(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin);
 }
 
 /* A backup must come back even with what can't be published, as it was before. */
-static int publish(struct arrival *arrival, const char *name, struct fault *fault)
+static int publish(struct session *session, const char *name, struct fault *fault)
 {
 	AUTO(import_clear) struct import import = { .fd = -1 };
 	AUTO(json_decref) json_t *published = NULL, *description = NULL;
@@ -241,20 +241,20 @@ static int publish(struct arrival *arrival, const char *name, struct fault *faul
 	const char *ref;
 	json_t *cause;
 
-	if (import_open(arrival, name, &import, fault) < 0 || worktree_attach(import.worktree, fault) < 0)
+	if (import_open(session, name, &import, fault) < 0 || worktree_attach(import.worktree, fault) < 0)
 		return fault->code;
 	worktree = import.worktree;
 	if (import_refs(&import, fault) < 0 && fault->code != -EBADMSG)
 		return fault->code;
 	if (publish_run(worktree, &published, fault) < 0)
-		transfer_warn(arrival->warnings, worktree, "it could not be published: %s",
+		transfer_warn(session->warnings, worktree, "it could not be published: %s",
 			      FAULT_MESSAGE(fault));
 	json_object_foreach (json_object_get(published, "skipped"), ref, cause)
-		transfer_warn(arrival->warnings, worktree, "%.300s was not published: %s", ref,
+		transfer_warn(session->warnings, worktree, "%.300s was not published: %s", ref,
 			      json_string_value(cause));
 	if (json_is_true(json_object_get(published, "diverged")))
 		transfer_warn(
-			arrival->warnings, worktree,
+			session->warnings, worktree,
 			"branch \"workfs/%s\" has other commits in the repository, so the archive's are at "
 			"\"" NAMESPACE_FORMAT "/heads/workfs/%s\"",
 			worktree->context->id, worktree->context->id, worktree->context->id);
@@ -263,89 +263,89 @@ static int publish(struct arrival *arrival, const char *name, struct fault *faul
 					"error", jsonx_string(FAULT_MESSAGE(fault)));
 	if (published)
 		json_object_set(description, "published", published);
-	return json_array_append(arrival->worktrees, description) < 0
+	return json_array_append(session->worktrees, description) < 0
 		       ? fault_set(fault, -ENOMEM, "describe it")
 		       : 0;
 }
 
-static int release(struct arrival *arrival, const char *name, struct fault *fault)
+static int release(struct session *session, const char *name, struct fault *fault)
 {
 	AUTO(base_close) struct base *base = NULL;
 
-	if (base_open(arrival->context->volume, name, &base, fault) < 0)
+	if (base_open(session->context->volume, name, &base, fault) < 0)
 		return fault->code;
 	return import_release_base(base, fault);
 }
 
-static int each_whole(struct arrival *arrival, int (*step)(struct arrival *, const char *, struct fault *),
+static int each_whole(struct session *session, int (*step)(struct session *, const char *, struct fault *),
 		      struct fault *fault)
 {
 	const char *name;
 	json_t *entry;
 
-	json_object_foreach (arrival->entries, name, entry)
-		if (is_whole(arrival, name) && step(arrival, name, fault) < 0)
+	json_object_foreach (session->entries, name, entry)
+		if (is_whole(session, name) && step(session, name, fault) < 0)
 			return fault_wrap(fault, "import worktree \"%s\"", name);
 	return 0;
 }
 
 /* What was half added or half removed goes, as it would at the next settle. */
-static int drop_unfinished(const struct arrival *arrival, struct fault *fault)
+static int drop_unfinished(const struct session *session, struct fault *fault)
 {
-	AUTO(close) int fd = open_beneath(arrival->context->state_fd, PRIVATE_DIR, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(close) int fd = open_beneath(session->context->state_fd, PRIVATE_DIR, O_RDONLY | O_DIRECTORY, 0);
 	const char *name;
 	json_t *entry;
 
-	json_object_foreach (arrival->entries, name, entry) {
-		char wings[PATH_MAX];
+	json_object_foreach (session->entries, name, entry) {
+		char staging[PATH_MAX];
 
-		if (fd < 0 || is_whole(arrival, name))
+		if (fd < 0 || is_whole(session, name))
 			continue;
-		snprintf(wings, sizeof(wings), WINGS_FORMAT, name);
-		if (tree_remove(fd, name, fault) < 0 || tree_remove(fd, basename(wings), fault) < 0)
+		snprintf(staging, sizeof(staging), STAGING_FORMAT, name);
+		if (tree_remove(fd, name, fault) < 0 || tree_remove(fd, basename(staging), fault) < 0)
 			return fault->code;
 	}
 	return 0;
 }
 
-static int arrival_open(struct arrival *arrival, const json_t *request, struct fault *fault)
+static int arrival_open(struct session *session, const json_t *request, struct fault *fault)
 {
 	const json_t *max_bytes = json_object_get(request, "max_bytes");
-	struct context archive = { .volume = arrival->context->volume, .state_path = TRANSFER_DIR };
+	struct context archive = { .volume = session->context->volume, .state_path = TRANSFER_DIR };
 	AUTO(json_decref) json_t *manifest = NULL;
 
-	arrival->old_id = ref_map_get(request, "from");
-	if (context_check_id(arrival->old_id, fault) < 0)
+	session->old_id = ref_map_get(request, "from");
+	if (context_check_id(session->old_id, fault) < 0)
 		return fault_wrap(fault, "read the archive's context");
 	if (json_integer_value(max_bytes) < 0 || (max_bytes && !json_is_integer(max_bytes)))
 		return fault_say(fault, -EINVAL, "the request to the git helper has no valid \"max_bytes\"");
-	arrival->budget = json_integer_value(max_bytes) ?: INT64_MAX;
-	archive.state_fd = arrival->fd = plant_folder(arrival->context->state_fd, TRANSFER_DIR, fault);
-	if (arrival->fd < 0 || manifest_read(&archive, &manifest, fault) < 0)
+	session->budget = json_integer_value(max_bytes) ?: INT64_MAX;
+	archive.state_fd = session->fd = safe_make_dir(session->context->state_fd, TRANSFER_DIR, fault);
+	if (session->fd < 0 || manifest_read(&archive, &manifest, fault) < 0)
 		return fault->code;
-	arrival->entries = json_incref(json_object_get(manifest, "worktrees"));
-	if (json_object_size(arrival->entries) > WORKTREES_MAX)
+	session->entries = json_incref(json_object_get(manifest, "worktrees"));
+	if (json_object_size(session->entries) > WORKTREES_MAX)
 		return fault_say(fault, -E2BIG, "the archive has more than %d worktrees", WORKTREES_MAX);
 	return 0;
 }
 
 int worktree_import(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(arrival_clear)
-	struct arrival arrival = {
+	AUTO(session_clear)
+	struct session session = {
 		.context = call->context, .fd = -1, .worktrees = json_array(), .warnings = json_array()
 	};
 
-	if (arrival_open(&arrival, call->request, fault) < 0 || move_records(&arrival, fault) < 0 ||
-	    each_whole(&arrival, restore, fault) < 0 || each_whole(&arrival, link_files, fault) < 0 ||
-	    each_whole(&arrival, publish, fault) < 0 || each_whole(&arrival, release, fault) < 0)
+	if (arrival_open(&session, call->request, fault) < 0 || move_records(&session, fault) < 0 ||
+	    each_whole(&session, restore, fault) < 0 || each_whole(&session, link_files, fault) < 0 ||
+	    each_whole(&session, publish, fault) < 0 || each_whole(&session, release, fault) < 0)
 		return fault->code;
 	/* First, so that no call is repeated with half of the folder. */
-	if ((unlinkat(arrival.fd, OLD_MANIFEST, 0) < 0 && errno != ENOENT) || fsync(arrival.fd) < 0)
+	if ((unlinkat(session.fd, OLD_MANIFEST, 0) < 0 && errno != ENOENT) || fsync(session.fd) < 0)
 		return fault_set(fault, -errno, "remove \"" TRANSFER_DIR "/" OLD_MANIFEST "\"");
-	if (drop_unfinished(&arrival, fault) < 0 ||
+	if (drop_unfinished(&session, fault) < 0 ||
 	    tree_remove(call->context->state_fd, TRANSFER_DIR, fault) < 0)
 		return fault->code;
-	*ret = json_pack("{s:O, s:O}", "worktrees", arrival.worktrees, "warnings", arrival.warnings);
+	*ret = json_pack("{s:O, s:O}", "worktrees", session.worktrees, "warnings", session.warnings);
 	return 0;
 }

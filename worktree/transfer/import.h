@@ -1,7 +1,7 @@
 /* The steps of importing one worktree. All that comes from the archive is untrusted. Each can be repeated. */
 #pragma once
 
-#include "worktree/exchange.h"
+#include "worktree/publish/exchange.h"
 #include "worktree/transfer/transfer.h"
 
 struct import {

@@ -2,17 +2,17 @@
  * LFS objects and the commits of submodules, on their way between a base and an archive. The archive keeps
  * them as a base does, so each direction is a publish, with the source in the place of the private copy.
  */
-#include "worktree/needs.h"
+#include "worktree/publish/needs.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "base/path.h"
 #include "base/tree.h"
-#include "worktree/lfs.h"
-#include "worktree/module.h"
-#include "worktree/nested.h"
-#include "worktree/plant.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/objects/lfs.h"
+#include "worktree/publish/nested.h"
+#include "worktree/publish/submodule.h"
 #include "worktree/transfer/transfer.h"
 
 #define SCRATCH "scratch" /* in the archive's folder, while it is written */
@@ -43,7 +43,7 @@ static int list_store(int git_fd, const char *id, json_t *map, struct fault *fau
 	const char *name;
 	json_t *value;
 
-	snprintf(path, sizeof(path), MODULE_STORE_FORMAT, id);
+	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, id);
 	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_DIRECTORY, 0);
 	AUTO(refs_clear) struct refs refs = { .fd = fd };
 
@@ -100,7 +100,7 @@ int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, 
 			  struct fault *fault)
 {
 	const struct context *context = worktree->context;
-	AUTO(close) int scratch_fd = plant_folder(fd, SCRATCH, fault);
+	AUTO(close) int scratch_fd = safe_make_dir(fd, SCRATCH, fault);
 	char path[PATH_MAX];
 	struct base archive = { .volume = context->volume, .git_dir = path, .git_fd = fd };
 	struct worktree route = { .context = worktree->context,

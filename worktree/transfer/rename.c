@@ -9,11 +9,11 @@
 #include "base/path.h"
 #include "fs/view/common/git-names.h"
 #include "fs/volume/storage.h"
-#include "worktree/admin.h"
-#include "worktree/copy.h"
-#include "worktree/plant.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/common/admin.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/objects/walk.h"
 #include "worktree/transfer/transfer.h"
-#include "worktree/walk.h"
 
 #define TEXT_MAX ((size_t)16 << 20)
 #define MODULE_DEPTH_MAX 64
@@ -30,8 +30,8 @@ static char *read_text(int dir_fd, const char *path)
 	AUTO(free) char *text = NULL;
 	size_t size;
 
-	return plant_read(dir_fd, path, TEXT_MAX, &text, &size) >= 0 && strlen(text) == size ? TAKE(text)
-											     : NULL;
+	return safe_read(dir_fd, path, TEXT_MAX, &text, &size) >= 0 && strlen(text) == size ? TAKE(text)
+											    : NULL;
 }
 
 /* The name under which a git folder has the jobs' version of a file, if a view has split it (git_dir.h). */
@@ -59,7 +59,7 @@ static int rename_lines(const struct renaming *renaming, int dir_fd, const char 
 		is_changed |= is_old;
 		line += size;
 	}
-	return is_changed ? plant_file(dir_fd, path, buffer_front(&changed), buffer_size(&changed), fault)
+	return is_changed ? safe_write(dir_fd, path, buffer_front(&changed), buffer_size(&changed), fault)
 			  : 0;
 }
 
@@ -141,7 +141,8 @@ static int link_checkout(const struct renaming *renaming, const char *checkout, 
 		AUTO(free) char *text = read_text(fd, names[i]);
 
 		if (text && text_after(text, "gitdir: "))
-			return plant_text(fd, names[i], fault, "gitdir: %s\n", git_dir) < 0 ? fault->code : 1;
+			return safe_printf(fd, names[i], fault, "gitdir: %s\n", git_dir) < 0 ? fault->code
+											     : 1;
 	}
 	return 0;
 }
@@ -182,8 +183,8 @@ static int relink_module(const struct renaming *renaming, int fd, const char *gi
 		return fault_set(fault, -ENOMEM, "link a submodule");
 	if (link_checkout(renaming, checkout, back, fault) < 0)
 		return fault->code;
-	return plant_text(fd, JOBS_NAME(fd, "config"), fault, "%.*s%s%s", (int)(value - config), config,
-			  forth, path + strlen(old));
+	return safe_printf(fd, JOBS_NAME(fd, "config"), fault, "%.*s%s%s", (int)(value - config), config,
+			   forth, path + strlen(old));
 }
 
 /* A submodule's name may have slashes, and it may have submodules of its own. */
@@ -191,7 +192,7 @@ static int relink_module(const struct renaming *renaming, int fd, const char *gi
 static int relink_modules(const struct renaming *renaming, int parent_fd, const char *parent,
 			  const char *name, int depth, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = depth < MODULE_DEPTH_MAX ? untrusted_list(parent_fd, name) : NULL;
+	AUTO(closedir) DIR *dir = depth < MODULE_DEPTH_MAX ? safe_list(parent_fd, name) : NULL;
 	AUTO(free) char *path = path_join(parent, name), *head = dir ? read_text(dirfd(dir), "HEAD") : NULL;
 	struct dirent *entry;
 
@@ -223,8 +224,8 @@ static int relink_worktree(const struct renaming *renaming, int fd, const char *
 
 		if (r != 0)
 			return r < 0 ? r
-				     : plant_text(fd, "gitdir", fault, "%s/%s/%s/.git\n", root, renaming->id,
-						  checkout);
+				     : safe_printf(fd, "gitdir", fault, "%s/%s/%s/.git\n", root, renaming->id,
+						   checkout);
 	}
 	if (!path_beneath(old, "/tmp"))
 		return 0;
@@ -235,7 +236,7 @@ static int relink_worktree(const struct renaming *renaming, int fd, const char *
 static int rename_worktrees(const struct renaming *renaming, struct fault *fault)
 {
 	const struct worktree *worktree = renaming->worktree;
-	AUTO(closedir) DIR *dir = untrusted_list(worktree->private_fd, "worktrees");
+	AUTO(closedir) DIR *dir = safe_list(worktree->private_fd, "worktrees");
 	struct dirent *entry;
 
 	while (dir && dir_next(dir, &entry) > 0) {
@@ -257,7 +258,7 @@ int rename_private(const struct worktree *worktree, const char *old_id, json_t *
 	struct renaming renaming = { .worktree = worktree, .old_id = old_id, .id = worktree->context->id };
 	int fd = worktree->private_fd;
 
-	copy_grant_access(worktree);
+	private_grant_access(worktree);
 	if (!text_equal(old_id, renaming.id) &&
 	    (rename_entry(&renaming, "worktrees", ADMIN_PREFIX, fault) < 0 ||
 	     rename_branch(&renaming, warnings, fault) < 0 || rename_head(&renaming, fd, fault) < 0 ||

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "worktree/plant.h"
+#include "worktree/common/safe-file.h"
 
 #define SHALLOW_SIZE_MAX ((size_t)64 << 20)
 #define INDEX_BYTES_PER_OBJECT 32
@@ -84,7 +84,7 @@ int transfer_read_shallow(int git_fd, json_t *set, struct fault *fault)
 {
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
-	int r = plant_read(git_fd, "shallow", SHALLOW_SIZE_MAX, &text, &size);
+	int r = safe_read(git_fd, "shallow", SHALLOW_SIZE_MAX, &text, &size);
 
 	if (r < 0 && r != -ENOENT && r != -EINVAL && r != -ELOOP)
 		return fault_set(fault, r, "read \"shallow\"");
@@ -109,7 +109,7 @@ int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault)
 			return fault_set(fault, -ENOMEM, "write \"shallow\"");
 	if (buffer_size(&text) == 0)
 		return 0;
-	return plant_file(git_fd, "shallow", buffer_front(&text), buffer_size(&text), fault);
+	return safe_write(git_fd, "shallow", buffer_front(&text), buffer_size(&text), fault);
 }
 
 int transfer_set_aside(struct ref_store *store, const char *name, const char *value, json_t *warnings,

@@ -6,12 +6,12 @@
  *     packed-refs       the base's copy of the context's branch, its namespace, and the branch of its HEAD
  *     HEAD, shallow     the base's
  *     lfs/objects/      the LFS objects that all this needs, and that the private copy lacks
- *     workfs-modules/   the context's store (module.h), with the commits of submodules that all this needs
+ *     workfs-modules/   the context's store (submodule.h), with the commits of submodules that all this needs
  *     base.json         {"format": 1, "source": URL or null}. It is written last.
  */
 #pragma once
 
-#include "worktree/ref-store.h"
+#include "worktree/common/ref-store.h"
 
 #define TRANSFER_DIR "transfer" /* in a context's state */
 #define TRANSFER_FILE "base.json"

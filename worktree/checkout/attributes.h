@@ -1,0 +1,29 @@
+/*
+ * What a tree's .gitignore and .gitattributes files say. libgit2 would follow a link or block on a FIFO to
+ * read them, so it is given copies, in a scratch repository. Not thread-safe.
+ */
+#pragma once
+
+#include "worktree/common/base.h"
+
+#define EXCLUDE_PATH ".git/info/exclude"
+
+struct attributes;
+
+/* Replaces whatever is at the trusted path scratch. attributes_free removes it. */
+int attributes_new(struct base *base, const char *scratch, struct attributes **ret, struct fault *fault);
+void attributes_free(struct attributes *attributes);
+DEFINE_AUTO(attributes, attributes_free)
+
+/* path is such a file's in the tree, or EXCLUDE_PATH. Add it before asking about a path that it governs. */
+int attributes_add(struct attributes *attributes, const char *path, const char *text, size_t size,
+		   struct fault *fault);
+
+/* 1 or 0. */
+int attributes_ignore(struct attributes *attributes, const char *path, bool is_folder, struct fault *fault);
+
+/* Each returns 1 and fills ret if a conversion applies to path, and otherwise 0. */
+int attributes_to_worktree(struct attributes *attributes, const char *path, const git_oid *blob, git_buf *ret,
+			   struct fault *fault);
+int attributes_to_blob(struct attributes *attributes, const char *path, const char *data, size_t size,
+		       git_buf *ret, struct fault *fault);

@@ -1,0 +1,21 @@
+/* The index of a worktree, trusted or private, under git's lock. libgit2 sees only a copy in our records. */
+#pragma once
+
+#include "worktree/common/lockfile.h"
+
+/* Start with { 0 }. */
+struct index_file {
+	struct lockfile lock;
+	git_index *index;
+	struct timespec modified;
+};
+
+/* -EBADMSG: there is none, or libgit2 can't read it. It is then locked all the same, and index is empty. */
+int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
+		    struct fault *fault);
+
+int index_file_commit(struct index_file *file, struct fault *fault);
+void auto_index_file_close(struct index_file *file);
+
+/* Gives any index the files of a commit that the base has. Returns libgit2's result. */
+int index_read_commit(git_index *index, const struct base *base, const git_oid *id);

@@ -1,0 +1,231 @@
+#include "worktree/common/worktree.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/common/admin.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/manifest.h"
+#include "worktree/publish/publish.h"
+
+#define LOCK_FILE "worktrees.lock"
+
+void worktree_close(struct worktree *worktree)
+{
+	if (!worktree)
+		return;
+	fd_close(&worktree->admin_fd);
+	fd_close(&worktree->private_fd);
+	fd_close(&worktree->records_fd);
+	base_close(worktree->base);
+	auto_storage_unlock(&worktree->lock_fd);
+	json_decref(worktree->manifest);
+	free(worktree);
+}
+
+struct worktree *worktree_lock(struct context *context, const char *name, struct fault *fault)
+{
+	struct whole {
+		struct worktree worktree;
+		char name[REPO_NAME_MAX + 1];
+		char admin[sizeof(ADMIN_PREFIX) + CONTEXT_ID_MAX];
+		char branch[sizeof(BRANCH_FORMAT) + CONTEXT_ID_MAX];
+	} *whole = malloc(sizeof(*whole));
+	AUTO(worktree_close) struct worktree *worktree = (struct worktree *)whole;
+
+	if (!whole) {
+		fault_set(fault, -ENOMEM, "open worktree \"%s\"", name);
+		return NULL;
+	}
+	snprintf(whole->name, sizeof(whole->name), "%s", name);
+	snprintf(whole->admin, sizeof(whole->admin), ADMIN_PREFIX "%s", context->id);
+	snprintf(whole->branch, sizeof(whole->branch), BRANCH_FORMAT, context->id);
+	*worktree = (struct worktree){ .context = context,
+				       .name = whole->name,
+				       .admin = whole->admin,
+				       .branch = whole->branch,
+				       .admin_fd = -1,
+				       .private_fd = -1,
+				       .records_fd = -1 };
+	worktree->lock_fd = storage_lock(context->volume, context->state_fd, LOCK_FILE, LOCK_EX);
+	if (worktree->lock_fd < 0) {
+		fault_set(fault, worktree->lock_fd, "lock \"%s/" LOCK_FILE "\"", context->state_path);
+		return NULL;
+	}
+	return manifest_read(context, &worktree->manifest, fault) < 0 ? NULL : TAKE(worktree);
+}
+
+json_t *worktree_entry(const struct worktree *worktree)
+{
+	return json_object_get(json_object_get(worktree->manifest, "worktrees"), worktree->name);
+}
+
+bool worktree_is(const struct worktree *worktree, const char *state)
+{
+	return !strcmp(json_string_value(json_object_get(worktree_entry(worktree), "state")) ?: "", state);
+}
+
+int worktree_check_ready(const struct worktree *worktree, struct fault *fault)
+{
+	const char *id = worktree->context->id;
+
+	if (worktree_is(worktree, "ready"))
+		return 0;
+	fault_say(fault, -ENOENT, "context \"%s\" has no worktree \"%s\"", id, worktree->name);
+	return fault_remedy(fault, "add it with: workfs worktree add %s %s", id, worktree->name);
+}
+
+int worktree_set_state(struct worktree *worktree, const char *state, struct fault *fault)
+{
+	if (!state)
+		json_object_del(json_object_get(worktree->manifest, "worktrees"), worktree->name);
+	else if (json_object_set_new(worktree_entry(worktree), "state", json_string(state)) < 0)
+		return fault_set(fault, -ENOMEM, "list worktree \"%s\"", worktree->name);
+	return manifest_write(worktree->context, worktree->manifest, fault);
+}
+
+static int open_state_folder(const struct worktree *worktree, const char *parent, struct fault *fault)
+{
+	const struct context *context = worktree->context;
+	AUTO(close) int parent_fd = storage_open_dir(context->volume, context->state_fd, parent);
+	int fd;
+
+	if (parent_fd < 0)
+		return fault_set(fault, parent_fd, "open \"%s/%s\"", context->state_path, parent);
+	storage_refresh(context->volume, parent_fd);
+	fd = safe_make_dir(parent_fd, worktree->name, fault);
+	if (fd < 0)
+		return fault_wrap(fault, "open \"%s/%s\"", context->state_path, parent);
+	storage_refresh(context->volume, fd);
+	return fd;
+}
+
+int worktree_open_state(struct worktree *worktree, struct fault *fault)
+{
+	worktree->records_fd = open_state_folder(worktree, RECORDS_DIR, fault);
+	if (worktree->records_fd < 0)
+		return fault->code;
+	worktree->private_fd = open_state_folder(worktree, PRIVATE_DIR, fault);
+	return worktree->private_fd < 0 ? fault->code : 0;
+}
+
+int worktree_attach(struct worktree *worktree, struct fault *fault)
+{
+	const char *git_dir = json_string_value(json_object_get(worktree_entry(worktree), "git_dir"));
+	struct volume *volume = worktree->context->volume;
+	char path[PATH_MAX];
+
+	if (!worktree->base && base_open(volume, worktree->name, &worktree->base, fault) < 0)
+		return fault->code;
+	if (strcmp(git_dir, worktree->base->git_dir) != 0) {
+		fault_say(fault, -ESTALE, "worktree \"%s\" was made from \"%s\", which has been replaced",
+			  worktree->name, git_dir);
+		return fault_remedy(fault, "put it back, or use: workfs worktree remove --force");
+	}
+	admin_exclude_nested(worktree->base);
+	snprintf(path, sizeof(path), "worktrees/%s", worktree->admin);
+	storage_refresh(volume, worktree->base->git_fd);
+	worktree->admin_fd = open_beneath(worktree->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	/* Someone has removed it by hand, and the context's commits still need a way out. */
+	if (worktree->admin_fd == -ENOENT)
+		worktree->admin_fd = admin_make(worktree->base, worktree->context->id, fault);
+	else if (worktree->admin_fd < 0)
+		fault_set(fault, worktree->admin_fd, "open \"%s/%s\"", git_dir, path);
+	return worktree->admin_fd < 0 ? fault->code : worktree_open_state(worktree, fault);
+}
+
+int worktree_open(struct context *context, const char *name, struct worktree **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
+
+	if (!worktree || worktree_check_ready(worktree, fault) < 0 || worktree_attach(worktree, fault) < 0)
+		return fault->code;
+	*ret = TAKE(worktree);
+	return 0;
+}
+
+char *worktree_record_path(const struct worktree *worktree, const char *name, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%s/" RECORDS_DIR "/%s/%s", worktree->context->state_path, worktree->name,
+		 name);
+	return path;
+}
+
+int worktree_trusted_head(const struct worktree *worktree, git_oid *ret, struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r;
+
+	storage_refresh(worktree->context->volume, worktree->admin_fd);
+	r = safe_read(worktree->admin_fd, "HEAD", PATH_MAX, &text, &size);
+	if (r < 0)
+		return fault_set(fault, r, "read \"%s/worktrees/%s/HEAD\"", worktree->base->git_dir,
+				 worktree->admin);
+	if (size >= GIT_OID_HEXSZ && git_oid_fromstrn(ret, text, GIT_OID_HEXSZ) == 0)
+		return 1;
+	r = git_reference_name_to_id(ret, worktree->base->repository, worktree->branch);
+	return r < 0 ? git_fault(fault, r, "read \"%s\"", worktree->branch) : 0;
+}
+
+/* What it is and where, which can be said of any. */
+static json_t *outline(const struct context *context, const char *name)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s/" WORKTREES_DIR "/%s", context->volume->path, context->id, name);
+	return json_pack("{s:s, s:s, s:o, s:s+}", "context_id", context->id, "name", name, "path",
+			 jsonx_string(path), "branch", "workfs/", context->id);
+}
+
+int worktree_describe(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *description = outline(worktree->context, worktree->name), *state = NULL;
+
+	if (publish_describe(worktree, &state, fault) < 0)
+		return fault->code;
+	if (json_object_update(description, state) < 0)
+		return fault_set(fault, -ENOMEM, "describe worktree \"%s\"", worktree->name);
+	*ret = TAKE(description);
+	return 0;
+}
+
+/* One that can't be read has an "error", and does not hide the others. */
+static int list_one(struct context *context, const char *name, json_t *list, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
+	json_t *row = NULL;
+
+	if (!worktree)
+		return fault->code;
+	if (!worktree_is(worktree, "ready"))
+		return 0;
+	if (worktree_attach(worktree, fault) < 0 || worktree_describe(worktree, &row, fault) < 0) {
+		if (fault->code == -ENOTRECOVERABLE)
+			fault_remedy(fault, "restore it with: workfs worktree sync %s %s", context->id, name);
+		row = outline(context, name);
+		json_object_set_new(row, "error", jsonx_string(FAULT_MESSAGE(fault)));
+	}
+	return json_array_append_new(list, row) < 0 ? fault_set(fault, -ENOMEM, "list the worktrees") : 0;
+}
+
+int worktree_list(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL, *list = json_array();
+	const json_t *entry;
+	const char *name;
+
+	if (manifest_read(call->context, &manifest, fault) < 0)
+		return fault->code;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		if (list_one(call->context, name, list, fault) < 0)
+			return fault->code;
+	}
+	*ret = TAKE(list);
+	return 0;
+}

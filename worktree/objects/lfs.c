@@ -1,0 +1,227 @@
+#include "worktree/objects/lfs.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+
+#include "base/io.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/common/lockfile.h"
+#include "worktree/common/refs.h"
+
+#define HEX_DIGITS "0123456789abcdef"
+#define VERSION_LINE "version https://git-lfs.github.com/spec/v1"
+#define OBJECTS_DIR "lfs/objects"
+#define OBJECT_PATH_SIZE (sizeof(OBJECTS_DIR "/00/00/") + LFS_HEX_SIZE)
+#define DRAFT "lfs-draft" /* in the records */
+#define ENTRIES_MAX 5000000
+
+DEFINE_AUTO(evp_md_ctx_st, EVP_MD_CTX_free)
+
+bool lfs_parse(const struct object *blob, struct lfs_pointer *ret)
+{
+	if (blob->size > LFS_POINTER_MAX || !text_after(blob->data, VERSION_LINE))
+		return false;
+	const char *hex = strstr(blob->data, "\noid sha256:"), *size = strstr(blob->data, "\nsize ");
+
+	if (!hex || !size)
+		return false;
+	hex = strchr(hex, ':') + 1;
+	size = strchr(size, ' ') + 1;
+	size_t digits = strspn(size, "0123456789");
+
+	if (strspn(hex, HEX_DIGITS) != LFS_HEX_SIZE || digits == 0 || digits > 18)
+		return false;
+	snprintf(ret->hex, sizeof(ret->hex), "%.*s", LFS_HEX_SIZE, hex);
+	ret->size = strtoll(size, NULL, 10);
+	return true;
+}
+
+/* Whatever is not a regular file, reached without a link, is not there. */
+static int open_object(int git_fd, const char *path, int64_t *ret_size)
+{
+	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	struct stat status;
+
+	if (fd < 0)
+		return fd == -ELOOP || fd == -ENOTDIR || fd == -ENXIO ? -ENOENT : fd;
+	if (fstat(fd, &status) < 0)
+		return errno_result(-1);
+	*ret_size = status.st_size;
+	return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
+}
+
+/* It hashes what it writes, since a job may still be changing the source. A to_fd of -1 only verifies. */
+static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *pointer)
+{
+	AUTO(EVP_MD_CTX_free) EVP_MD_CTX *digest = EVP_MD_CTX_new();
+	unsigned char block[65536], hash[LFS_HEX_SIZE / 2];
+	char hex[LFS_HEX_SIZE + 1];
+
+	if (!digest || !EVP_DigestInit_ex(digest, EVP_sha256(), NULL))
+		return -ENOMEM;
+	for (int64_t left = pointer->size; left > 0;) {
+		ssize_t count =
+			read(from_fd, block, left < (int64_t)sizeof(block) ? (size_t)left : sizeof(block));
+
+		if (count <= 0)
+			return count < 0 ? errno_result(-1) : -EBADMSG;
+		if (!EVP_DigestUpdate(digest, block, count))
+			return -EIO;
+		int result = to_fd < 0 ? 0 : io_write_all(to_fd, block, count);
+
+		if (result < 0)
+			return result;
+		left -= count;
+	}
+	if (!EVP_DigestFinal_ex(digest, hash, NULL))
+		return -EIO;
+	for (size_t i = 0; i < sizeof(hash); i++)
+		snprintf(hex + 2 * i, 3, "%02x", hash[i]);
+	if (!text_equal(hex, pointer->hex))
+		return -EBADMSG;
+	return to_fd < 0 ? 0 : errno_result(fsync(to_fd));
+}
+
+static int deliver(const struct worktree *worktree, int from_fd, const char *path,
+		   const struct lfs_pointer *pointer)
+{
+	const char *name = "";
+
+	unlinkat(worktree->records_fd, DRAFT, 0);
+	AUTO(close) int fd = open_beneath(worktree->records_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0444);
+	int result = fd < 0 ? fd : copy_verified(from_fd, fd, pointer);
+	AUTO(close) int dir_fd = result < 0 ? result : parent_make(worktree->base->git_fd, path, &name);
+
+	result = dir_fd < 0 ? dir_fd : errno_result(renameat(worktree->records_fd, DRAFT, dir_fd, name));
+	if (result >= 0)
+		return errno_result(fsync(dir_fd));
+	unlinkat(worktree->records_fd, DRAFT, 0);
+	return result;
+}
+
+static const char *object_path(const char *hex, char path[OBJECT_PATH_SIZE])
+{
+	snprintf(path, OBJECT_PATH_SIZE, OBJECTS_DIR "/%.2s/%.2s/%s", hex, hex + 2, hex);
+	return path;
+}
+
+bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
+{
+	char path[OBJECT_PATH_SIZE];
+	int64_t size = -1;
+	AUTO(close) int fd = open_object(git_fd, object_path(pointer->hex, path), &size);
+
+	return fd >= 0 && size == pointer->size;
+}
+
+bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path)
+{
+	AUTO(git_blob_free) git_blob *blob = NULL;
+	struct lfs_pointer pointer;
+	int64_t size = -1;
+
+	/* libgit2 ends an object's data with a NUL. */
+	if (git_blob_lookup(&blob, base->repository, id) < 0 ||
+	    !lfs_parse(&(struct object){ GIT_OBJECT_BLOB, (char *)git_blob_rawcontent(blob),
+					 git_blob_rawsize(blob) },
+		       &pointer) ||
+	    !lfs_has(base->git_fd, &pointer))
+		return false;
+	AUTO(close) int fd = open_object(dir_fd, path, &size);
+
+	return fd >= 0 && size == pointer.size && copy_verified(fd, -1, &pointer) == 0;
+}
+
+int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *pointer, int64_t *budget,
+		struct fault *fault)
+{
+	const char *hex = pointer->hex;
+	char path[OBJECT_PATH_SIZE];
+	int64_t size = -1;
+
+	if (lfs_has(worktree->base->git_fd, pointer))
+		return 0;
+	object_path(hex, path);
+	if (!worktree->context->volume->is_local)
+		storage_refresh_path(worktree->private_fd, path);
+	AUTO(close) int fd = open_object(worktree->private_fd, path, &size);
+
+	/* The pointer came from elsewhere without its content, so the context has nothing to lose. */
+	if (fd == -ENOENT)
+		return 0;
+	if (fd >= 0 && size == pointer->size && size > *budget)
+		return fault_say(fault, -EFBIG, "LFS object %s is past the limit on one publish", hex);
+	int result = fd < 0 ? fd : -EBADMSG;
+
+	if (fd >= 0 && size == pointer->size) {
+		*budget -= size;
+		result = deliver(worktree, fd, path, pointer);
+	}
+	if (result == -EBADMSG) {
+		fault_say(fault, result, "LFS object %s is corrupt", hex);
+		return fault_remedy(
+			fault,
+			"in a job, rename %s in git's folder, and then run: git add --renormalize FILE",
+			path);
+	}
+	return result < 0 ? fault_set(fault, result, "copy LFS object %s", hex) : 0;
+}
+
+struct search {
+	git_odb *odb;
+	json_t *found;
+	long budget;
+};
+
+/* Git LFS writes a pointer in only one way, so its id follows from the content's hash and size. */
+static int note_object(struct search *search, int dir_fd, const char *name)
+{
+	char text[LFS_POINTER_MAX];
+	struct stat status;
+	git_oid id;
+
+	if (strlen(name) != LFS_HEX_SIZE || strspn(name, HEX_DIGITS) != LFS_HEX_SIZE ||
+	    fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+		return 0;
+	int length = snprintf(text, sizeof(text), VERSION_LINE "\noid sha256:%s\nsize %" PRId64 "\n", name,
+			      (int64_t)status.st_size);
+
+	if (search->odb &&
+	    (git_odb_hash(&id, text, length, GIT_OBJECT_BLOB) < 0 || !git_odb_exists(search->odb, &id)))
+		return 0;
+	return json_object_set_new(search->found, name, json_integer(status.st_size)) < 0 ? -ENOMEM : 0;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): objects lie two folders deep
+static int search_folder(struct search *search, int parent_fd, const char *name, int depth)
+{
+	AUTO(closedir) DIR *dir = safe_list(parent_fd, name);
+	struct dirent *entry;
+	int result;
+
+	if (!dir)
+		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : errno_result(-1);
+	while ((result = dir_next(dir, &entry)) > 0) {
+		if (--search->budget < 0)
+			return -E2BIG;
+		result = depth < 2 ? search_folder(search, dirfd(dir), entry->d_name, depth + 1)
+				   : note_object(search, dirfd(dir), entry->d_name);
+		if (result < 0)
+			break;
+	}
+	return result;
+}
+
+int lfs_list(int git_fd, git_repository *pointers, json_t *map, struct fault *fault)
+{
+	AUTO(git_odb_free) git_odb *odb = NULL;
+	int result = pointers ? git_repository_odb(&odb, pointers) : 0;
+
+	if (result < 0)
+		return git_fault(fault, result, "open the base's objects");
+	result = search_folder(&(struct search){ odb, map, ENTRIES_MAX }, git_fd, OBJECTS_DIR, 0);
+	return result < 0 ? fault_set(fault, result, "list \"" OBJECTS_DIR "\"") : 0;
+}

@@ -1,0 +1,32 @@
+/* Git LFS keeps a file's content outside git's objects, and commits a pointer to it. */
+#pragma once
+
+#include "worktree/common/worktree.h"
+#include "worktree/objects/unpack.h"
+
+#define LFS_HEX_SIZE 64
+#define LFS_POINTER_MAX 1024 /* the specification's limit */
+
+struct lfs_pointer {
+	char hex[LFS_HEX_SIZE + 1]; /* the content's SHA-256 */
+	int64_t size;
+};
+
+/* False for a blob that is no pointer. */
+bool lfs_parse(const struct object *blob, struct lfs_pointer *ret);
+
+/*
+ * Durably gives the base the content, if the private copy has it and the base does not. Takes its size from
+ * *budget. -EBADMSG: it does not match the pointer.
+ */
+int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *pointer, int64_t *budget,
+		struct fault *fault);
+
+/* Whether a git folder has a file of the pointer's name and size. */
+bool lfs_has(int git_fd, const struct lfs_pointer *pointer);
+
+/* Whether the blob is a pointer to what the file at path holds, and the base has that content too. */
+bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path);
+
+/* Sets in map, from hash to size, each of a git folder's objects whose pointer is in pointers. NULL: all. */
+int lfs_list(int git_fd, git_repository *pointers, json_t *map, struct fault *fault);

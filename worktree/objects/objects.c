@@ -1,0 +1,149 @@
+#include "worktree/objects/objects.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/common/refs.h"
+
+#define PACK_FILES_MAX 50000
+
+void auto_objects_clear(struct objects *objects)
+{
+	json_decref(TAKE(objects->packs));
+	objects->current = 0;
+	fd_close(&objects->index_fd);
+	fd_close(&objects->pack_fd);
+}
+
+/* Whatever is not a regular file, reached without a link, is not there. */
+static int open_regular(int git_fd, const char *path)
+{
+	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	struct stat status;
+
+	if (fd < 0)
+		return fd == -ELOOP || fd == -ENOTDIR || fd == -ENXIO ? -ENOENT : fd;
+	if (fstat(fd, &status) < 0)
+		return errno_result(-1);
+	return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
+}
+
+static int check_hash(const git_oid *id, struct object *object)
+{
+	git_oid actual;
+
+	if (git_odb_hash(&actual, object->data, object->size, object->type) == 0 &&
+	    git_oid_equal(id, &actual))
+		return 0;
+	auto_object_clear(object);
+	return -EBADMSG;
+}
+
+static int read_loose(const struct objects *objects, const git_oid *id, struct object *ret)
+{
+	const char *hex = OID_TEXT(id);
+	char path[64];
+
+	snprintf(path, sizeof(path), "objects/%.2s/%s", hex, hex + 2);
+	AUTO(close) int fd = open_regular(objects->git_fd, path);
+	int result = fd < 0 ? fd : unpack_loose(fd, OBJECT_SIZE_MAX, ret);
+
+	return result < 0 ? result : check_hash(id, ret);
+}
+
+static int list_packs(struct objects *objects)
+{
+	AUTO(closedir) DIR *dir = safe_list(objects->git_fd, "objects/pack");
+	int count = 0;
+
+	objects->packs = json_array();
+	for (struct dirent *entry; dir && (entry = readdir(dir));) {
+		const char *ending = strrchr(entry->d_name, '.');
+
+		if (++count > PACK_FILES_MAX)
+			return -EMFILE;
+		if (ending && text_equal(ending, ".idx") &&
+		    json_array_append_new(objects->packs,
+					  json_stringn_nocheck(entry->d_name, ending - entry->d_name)) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int read_current_pack(struct objects *objects, const git_oid *id, struct object *ret)
+{
+	if (objects->index_fd < 0) {
+		const char *name = json_string_value(json_array_get(objects->packs, objects->current));
+		char path[PATH_MAX];
+
+		snprintf(path, sizeof(path), "objects/pack/%s.idx", name);
+		objects->index_fd = open_regular(objects->git_fd, path);
+		snprintf(path, sizeof(path), "objects/pack/%s.pack", name);
+		objects->pack_fd = open_regular(objects->git_fd, path);
+	}
+	if (objects->index_fd < 0 || objects->pack_fd < 0)
+		return objects->index_fd < 0 ? objects->index_fd : objects->pack_fd;
+	int result = unpack_packed(objects->index_fd, objects->pack_fd, id, OBJECT_SIZE_MAX, ret);
+
+	return result < 0 ? result : check_hash(id, ret);
+}
+
+/* Any sound copy will do. Without one, the result is the worst that was met. */
+static int read_any(struct objects *objects, const git_oid *id, struct object *ret)
+{
+	int worst = read_loose(objects, id, ret);
+
+	if (worst == 0)
+		return 0;
+	int result = objects->packs ? 0 : list_packs(objects);
+
+	if (result < 0)
+		return result;
+	for (size_t count = json_array_size(objects->packs), tried = 0; tried < count; tried++) {
+		result = read_current_pack(objects, id, ret);
+		if (result == 0)
+			return 0;
+		if (result != -ENOENT)
+			worst = result;
+		fd_close(&objects->index_fd);
+		fd_close(&objects->pack_fd);
+		objects->current = (objects->current + 1) % count;
+	}
+	return worst;
+}
+
+int objects_read(struct objects *objects, const git_oid *id, struct object *ret, struct fault *fault)
+{
+	int result = read_any(objects, id, ret);
+
+	/* A job may be repacking, or NFS may remember the name as missing. */
+	for (int attempt = 0; result == -ENOENT && attempt < 2; attempt++) {
+		char folder[sizeof("objects/00")];
+
+		snprintf(folder, sizeof(folder), "objects/%02x", id->id[0]);
+		storage_refresh_path(objects->git_fd, folder);
+		auto_objects_clear(objects);
+		result = read_any(objects, id, ret);
+	}
+	if (result == -ENOENT || result == -EBADMSG)
+		return fault_say(fault, result, "object %s is %s", OID_TEXT(id),
+				 result == -ENOENT ? "missing" : "corrupt");
+	if (result == -EFBIG)
+		return fault_say(fault, result, "object %s is larger than %zu GiB", OID_TEXT(id),
+				 OBJECT_SIZE_MAX >> 30);
+	return result < 0 ? fault_set(fault, result, "read object %s", OID_TEXT(id)) : 0;
+}
+
+bool objects_are_partial(const struct objects *objects)
+{
+	AUTO(closedir) DIR *dir = safe_list(objects->git_fd, "objects/pack");
+	struct dirent *entry;
+
+	for (int count = 0; dir && count < PACK_FILES_MAX && (entry = readdir(dir)); count++)
+		if (text_equal(strrchr(entry->d_name, '.') ?: "", ".promisor"))
+			return true;
+	return false;
+}

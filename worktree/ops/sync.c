@@ -1,0 +1,71 @@
+/* worktree.publish and worktree.sync: publish.h's steps, with a repair where one is needed. */
+#include "base/jsonx.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/publish/publish.h"
+#include "worktree/repair/repair.h"
+
+static int repair_and_publish(struct worktree *worktree, bool is_thorough, json_t **ret, struct fault *fault)
+{
+	AUTO(repair_clear)
+	struct repair repair = { .wreckage.worktree = worktree, .is_thorough = is_thorough };
+	AUTO(json_decref) json_t *published = NULL;
+	int r = repair_before_publish(&repair, worktree, fault);
+
+	if (r < 0 || ((r = publish_run(worktree, &published, fault)) >= 0 &&
+		      (r = repair_after_publish(&repair, worktree, fault)) < 0))
+		fault_wrap(fault, "repair its git state");
+	wreckage_report(&repair.wreckage, published);
+	if (r >= 0)
+		*ret = TAKE(published);
+	else if (repair.wreckage.is_used)
+		fault_wrap(fault, "after setting damaged state aside in \"%s/%s\"", worktree->base->git_dir,
+			   repair.wreckage.path);
+	return r;
+}
+
+/* A ref with corrupt objects stays until someone asks for a sync, so that the job can still mend them. */
+static int publish_or_repair(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	int r = publish_run(worktree, ret, fault);
+
+	if (r == -EACCES || r == -ENOTRECOVERABLE) {
+		private_grant_access(worktree);
+		r = publish_run(worktree, ret, fault);
+	}
+	return r == -ENOTRECOVERABLE ? repair_and_publish(worktree, false, ret, fault) : r;
+}
+
+int worktree_publish(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = NULL;
+
+	if (worktree_open(call->context, call->name, &worktree, fault) < 0)
+		return fault->code;
+	return publish_or_repair(worktree, ret, fault);
+}
+
+static int sync_open(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *description = NULL;
+
+	private_grant_access(worktree);
+	if (base_check(worktree->base, fault) < 0 ||
+	    repair_and_publish(worktree, true, &published, fault) < 0 ||
+	    publish_sync(worktree, &moved, fault) < 0 || worktree_describe(worktree, &description, fault) < 0)
+		return fault->code;
+	if (json_object_set(description, "published", published) < 0 ||
+	    json_object_set(description, "sync", moved) < 0)
+		return fault_set(fault, -ENOMEM, "describe it");
+	*ret = TAKE(description);
+	return 0;
+}
+
+int worktree_sync(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = NULL;
+
+	if (worktree_open(call->context, call->name, &worktree, fault) < 0)
+		return fault->code;
+	return sync_open(worktree, ret, fault) < 0 ? fault_wrap(fault, "sync worktree \"%s\"", call->name)
+						   : 0;
+}

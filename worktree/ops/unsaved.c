@@ -1,0 +1,511 @@
+#include "worktree/ops/unsaved.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/checkout/attributes.h"
+#include "worktree/checkout/index-file.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/checkout/private-refs.h"
+#include "worktree/checkout/split.h"
+#include "worktree/common/safe-file.h"
+#include "worktree/objects/lfs.h"
+#include "worktree/publish/trusted.h"
+
+#define RULES_SIZE_MAX ((size_t)16 << 20)
+
+struct scan {
+	const struct base *base;
+	git_index *index;
+	int files_fd;
+	git_odb *odb;
+	struct attributes *attributes;
+	size_t seen; /* of the entries that must have a file */
+	struct buffer *ignored;
+	struct fault first; /* of the findings. The scan goes on, to list all that is ignored. */
+	char path[PATH_MAX];
+};
+
+static int found(struct fault *fault, const char *path, const char *what)
+{
+	return fault_say(fault, -ENOTEMPTY, "\"%.300s\" %s", path, what);
+}
+
+bool unsaved_folder_has(int dir_fd, const char *path, const char *but)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
+	struct dirent *entry;
+	int r;
+
+	if (!dir)
+		return fd != -ENOENT;
+	do
+		r = dir_next(dir, &entry);
+	while (r > 0 && but && text_equal(entry->d_name, but));
+	return r != 0;
+}
+
+/* These may hold changes that git has stashed by itself, or patches that it has yet to apply. */
+static int check_operations(const struct worktree *worktree, struct fault *fault)
+{
+	static const char *const signs[] = { "rebase-merge", "rebase-apply", "MERGE_AUTOSTASH" };
+
+	for (size_t i = 0; i < COUNT_OF(signs); i++) {
+		bool is_trusted = faccessat(worktree->admin_fd, signs[i], F_OK, 0) == 0;
+
+		if (is_trusted || private_admin_has(worktree, signs[i]))
+			return fault_say(fault, -ENOTEMPTY, "a rebase, a merge or git am is under way%s",
+					 is_trusted ? " outside jobs" : "");
+	}
+	return 0;
+}
+
+static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE], modules[PATH_MAX];
+	const char *name;
+	json_t *cause;
+
+	/* A symbolic ref is only another name for one that is checked by itself. */
+	json_object_foreach (json_object_get(published, "skipped"), name, cause)
+		if (!text_after(name, "refs/") || refs_get(&refs, name, value, fault) < 0 ||
+		    !text_after(value, "ref: "))
+			return found(fault, name, "could not be published");
+	if (refs_get(&refs, "refs/stash", stash, fault) < 0)
+		return fault->code;
+	if (stash[0])
+		return fault_say(fault, -ENOTEMPTY, "it has a stash");
+	snprintf(modules, sizeof(modules), "worktrees/%s/modules", worktree->admin);
+	if (unsaved_folder_has(worktree->private_fd, "modules", NULL) ||
+	    unsaved_folder_has(worktree->private_fd, modules, NULL) ||
+	    unsaved_folder_has(worktree->admin_fd, "modules", NULL))
+		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
+	if (unsaved_folder_has(worktree->private_fd, "worktrees", worktree->admin))
+		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
+	if (unsaved_folder_has(worktree->private_fd, WRECKAGE_DIR, NULL))
+		return fault_say(fault, -ENOTEMPTY,
+				 "\"%s/" WRECKAGE_DIR "\", which a repair set aside, may hold commits",
+				 worktree->base->git_dir);
+	return 0;
+}
+
+/* path is that of a folder of the private copy's LFS objects, or of one object. */
+// NOLINTNEXTLINE(misc-no-recursion): objects lie two folders deep
+static int check_lfs(const struct worktree *worktree, const char *path, int depth, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = depth <= 2 ? safe_list(worktree->private_fd, path) : NULL;
+	AUTO(close) int fd = depth > 2 ? open_beneath(worktree->base->git_fd, path, O_PATH, 0) : -1;
+	struct dirent *entry;
+
+	if (depth > 2 && fd < 0)
+		return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", basename(path));
+	while (dir && dir_next(dir, &entry) > 0) {
+		char inner[PATH_MAX];
+
+		snprintf(inner, sizeof(inner), "%s/%s", path, entry->d_name);
+		if (check_lfs(worktree, inner, depth + 1, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+static bool is_on_ref(const struct base *base, const git_oid *commit, const char *glob)
+{
+	git_reference_iterator *iterator = NULL;
+	struct fault ignored;
+	git_reference *ref;
+	bool is_on = false;
+
+	if (git_reference_iterator_glob_new(&iterator, base->repository, glob) < 0)
+		return false;
+	while (!is_on && git_reference_next(&ref, iterator) == 0) {
+		AUTO(git_object_free) git_object *tip = NULL;
+
+		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
+			history_contains(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
+		git_reference_free(ref);
+	}
+	git_reference_iterator_free(iterator);
+	return is_on;
+}
+
+/* Whether the base keeps the commit without the context's pins, which go with the worktree. */
+static bool is_kept(const struct worktree *worktree, const git_oid *commit)
+{
+	AUTO(git_commit_free) git_commit *in_base = NULL;
+	char heads[PATH_MAX], tags[PATH_MAX];
+	const char *globs[] = {
+		worktree->branch, heads, tags, "refs/heads/*", "refs/tags/*", "refs/remotes/*"
+	};
+
+	if (git_commit_lookup(&in_base, worktree->base->repository, commit) < 0)
+		return false;
+	snprintf(heads, sizeof(heads), NAMESPACE_FORMAT "/heads/*", worktree->context->id);
+	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/*", worktree->context->id);
+	for (size_t i = 0; i < COUNT_OF(globs); i++)
+		if (is_on_ref(worktree->base, commit, globs[i]))
+			return true;
+	return false;
+}
+
+/* A trusted user can commit on the trusted HEAD while it is detached. */
+static int check_heads_are_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
+{
+	git_oid trusted;
+	int is_detached = worktree_trusted_head(worktree, &trusted, fault);
+
+	if (head && !is_kept(worktree, head))
+		return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch",
+				 git_oid_tostr_s(head));
+	if (is_detached > 0 && !is_kept(worktree, &trusted))
+		return fault_say(fault, -ENOTEMPTY, "its HEAD outside jobs, %.12s, is on no branch",
+				 git_oid_tostr_s(&trusted));
+	return is_detached < 0 && is_detached != -ENOENT ? is_detached : 0;
+}
+
+/* Only branches and tags are published, and remote-tracking refs are copies. That leaves notes, say. */
+static int check_other_refs(const struct worktree *worktree, int git_fd, const char *folder,
+			    struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(git_fd, folder, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(refs_clear) struct refs refs = { .fd = fd };
+	AUTO(json_decref) json_t *all = json_object();
+	const char *name;
+	json_t *entry;
+
+	if (fd < 0)
+		return fault_set(fault, fd, "open \"%s\"", folder);
+	if (refs_list(&refs, "refs/", all, fault) < 0)
+		return fault->code;
+	json_object_foreach (all, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (!ref_is_direct(value) || text_after(name, "refs/heads/") ||
+		    text_after(name, "refs/tags/") || text_after(name, "refs/remotes/"))
+			continue;
+		git_oid id = ref_oid(value);
+
+		if (!is_kept(worktree, &id))
+			return found(fault, name, "holds work that is on no branch");
+	}
+	return 0;
+}
+
+/* Both are sorted. A NULL head is a branch without commits. */
+static int check_staged(const struct worktree *worktree, const git_oid *head, git_index *index,
+			struct fault *fault)
+{
+	AUTO(git_index_free) git_index *committed = NULL;
+	int r = git_index_new(&committed);
+
+	if (r >= 0 && head)
+		r = index_read_commit(committed, worktree->base, head);
+	if (r < 0)
+		return git_fault(fault, r, "read its HEAD");
+	for (size_t i = 0;; i++) {
+		const git_index_entry *old = git_index_get_byindex(committed, i);
+		const git_index_entry *new = git_index_get_byindex(index, i);
+		int order = old && new ? strcmp(old->path, new->path) : old ? -1 : 1;
+
+		if (!old && !new)
+			return 0;
+		if (order || old->mode != new->mode || !git_oid_equal(&old->id, &new->id) ||
+		    git_index_entry_is_conflict(new))
+			return found(fault, order < 0 ? old->path : new->path, "has a staged change");
+	}
+}
+
+static bool hashes_to(const char *data, size_t size, const git_oid *id)
+{
+	git_oid hash;
+
+	return git_odb_hash(&hash, data, size, GIT_OBJECT_BLOB) == 0 && git_oid_equal(&hash, id);
+}
+
+/* 1 or 0. The index is the job's, so its stat data proves nothing. */
+static int file_is_same(struct scan *scan, int dir_fd, const char *name, const git_index_entry *entry,
+			struct fault *fault)
+{
+	git_buf converted = GIT_BUF_INIT;
+	AUTO(free) char *data = NULL;
+	git_object_t type;
+	size_t size;
+	int r = git_odb_read_header(&size, &type, scan->odb, &entry->id);
+
+	/* The base has all that is committed. */
+	if (r < 0)
+		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
+	if (size <= LFS_POINTER_MAX && lfs_file_matches(scan->base, &entry->id, dir_fd, name))
+		return 1;
+	/* No conversion makes a file longer than this. */
+	r = safe_read(dir_fd, name, size * 13, &data, &size);
+	if (r < 0)
+		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", scan->path);
+	if (hashes_to(data, size, &entry->id))
+		return 1;
+	r = attributes_to_blob(scan->attributes, scan->path, data, size, &converted, fault);
+	if (r > 0)
+		r = hashes_to(converted.ptr, converted.size, &entry->id);
+	git_buf_dispose(&converted);
+	return r;
+}
+
+static bool must_exist(const git_index_entry *entry)
+{
+	return !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE);
+}
+
+static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t mode,
+			 const git_index_entry *entry, struct fault *fault)
+{
+	char target[PATH_MAX];
+	int r = 0;
+
+	scan->seen += must_exist(entry);
+	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
+		return unsaved_folder_has(dir_fd, name, NULL) ? found(fault, scan->path, "is a submodule")
+							      : 0;
+	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
+		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
+
+		r = size >= 0 && hashes_to(target, size, &entry->id);
+	} else if (S_ISREG(mode) && S_ISREG(entry->mode) && !((mode ^ entry->mode) & S_IXUSR)) {
+		r = file_is_same(scan, dir_fd, name, entry, fault);
+	}
+	return r < 0 ? r : r ? 0 : found(fault, scan->path, "is modified");
+}
+
+/* Git too passes over one that is a link. */
+static int load_patterns(struct attributes *attributes, int dir_fd, const char *name, const char *path,
+			 struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r = safe_read(dir_fd, name, RULES_SIZE_MAX, &text, &size);
+
+	if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EINVAL)
+		return 0;
+	return r < 0 ? fault_set(fault, r, "read \"%.300s\"", path)
+		     : attributes_add(attributes, path, text, size, fault);
+}
+
+/* Puts name at an offset of the scan's path, with room for a slash. */
+static int path_set(struct scan *scan, size_t offset, const char *name, struct fault *fault)
+{
+	size_t size = strlen(name) + 1;
+
+	if (offset + size >= sizeof(scan->path))
+		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", scan->path);
+	memcpy(scan->path + offset, name, size);
+	return 0;
+}
+
+static bool has_type(int dir_fd, const char *name, mode_t type)
+{
+	struct stat st;
+
+	return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && (st.st_mode & S_IFMT) == type;
+}
+
+static int found_repository(const struct scan *scan, const char *name, struct fault *fault)
+{
+	return fault_say(fault, -ENOTEMPTY, "\"%.*s%s\" is a nested repository",
+			 (int)(strlen(scan->path) - strlen(name)), scan->path,
+			 text_equal(name, NESTED_GIT_NAME) ? ".git" : name);
+}
+
+/* Looks for repositories, bare ones too, in an ignored folder. Returns 1 if it holds any file, or 0. */
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static int search_ignored(struct scan *scan, int parent_fd, const char *name, unsigned depth,
+			  struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = depth > CHECKOUT_DEPTH_MAX ? NULL : safe_list(parent_fd, name);
+	size_t end = strlen(scan->path);
+	struct dirent *entry;
+	int r, has_file = 0;
+
+	/* What can't be searched is set aside all the same. */
+	if (!dir)
+		return 1;
+	if (has_type(dirfd(dir), "objects", S_IFDIR) && has_type(dirfd(dir), "refs", S_IFDIR) &&
+	    has_type(dirfd(dir), "HEAD", S_IFREG))
+		return found_repository(scan, name, fault);
+	while ((r = dir_next(dir, &entry)) > 0) {
+		bool may_be_folder = entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
+
+		scan->path[end] = '/';
+		if (may_be_folder && path_set(scan, end + 1, entry->d_name, fault) >= 0)
+			r = search_ignored(scan, dirfd(dir), entry->d_name, depth + 1, fault);
+		scan->path[end] = 0;
+		if (r < 0)
+			return r;
+		has_file |= r;
+	}
+	return r < 0 || has_file;
+}
+
+static int note_ignored(struct scan *scan, int dir_fd, const char *name, struct fault *fault)
+{
+	int r = search_ignored(scan, dir_fd, name, 0, fault);
+	char stored[PATH_MAX];
+
+	if (r > 0 && split_stored_path(scan->files_fd, scan->path, stored) < 0)
+		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", scan->path);
+	if (r > 0 && buffer_append(scan->ignored, stored, strlen(stored) + 1) < 0)
+		return fault_set(fault, -ENOMEM, "list the ignored files");
+	return r < 0 ? r : 0;
+}
+
+/* Returns 1 for a folder that must be entered. Beneath an ignored one, all is ignored but tracked files. */
+static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
+{
+	const git_index_entry *entry = git_index_get_bypath(scan->index, scan->path, 0);
+	char prefix[PATH_MAX + 1];
+	struct stat st;
+	int r;
+
+	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return fault_set(fault, -errno, "read \"%.300s\"", scan->path);
+	if (entry)
+		return check_tracked(scan, dir_fd, name, st.st_mode, entry, fault);
+	if (!strcmp(name, NESTED_GIT_NAME) || !strcmp(name, ".git"))
+		return found_repository(scan, name, fault);
+	if (!S_ISDIR(st.st_mode) && !S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
+		return 0;
+	r = *is_ignored ? 1 : attributes_ignore(scan->attributes, scan->path, S_ISDIR(st.st_mode), fault);
+	if (r < 0)
+		return r;
+	*is_ignored = r;
+	snprintf(prefix, sizeof(prefix), "%s/", scan->path);
+	if (S_ISDIR(st.st_mode) && (!r || git_index_find_prefix(NULL, scan->index, prefix) == 0))
+		return 1;
+	return r ? note_ignored(scan, dir_fd, name, fault) : found(fault, scan->path, "is untracked");
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_t offset, unsigned depth,
+		       bool is_ignored, struct fault *fault)
+{
+	AUTO(close)
+	int fd = depth > CHECKOUT_DEPTH_MAX ? -E2BIG : open_beneath(parent_fd, name, O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct dirent *entry;
+	int r;
+
+	if (!dir)
+		return fault_set(fault, fd < 0 ? fd : -errno, "open \"%.300s\"", scan->path);
+	fd_take(&fd);
+	for (int i = 0; i < 2; i++) {
+		const char *file = i ? ".gitignore" : ".gitattributes";
+
+		if (path_set(scan, offset, file, fault) < 0 ||
+		    load_patterns(scan->attributes, dirfd(dir), file, scan->path, fault) < 0)
+			return fault->code;
+	}
+	while ((r = dir_next(dir, &entry)) > 0) {
+		const char *shown = split_shown_name(dirfd(dir), entry->d_name);
+		size_t end = offset + strlen(shown ?: entry->d_name);
+		bool ignores = is_ignored;
+
+		if (depth == 0 && !strcmp(entry->d_name, ".git") && !has_type(dirfd(dir), ".git", S_IFDIR))
+			continue;
+		r = path_set(scan, offset, shown ?: entry->d_name, fault);
+		if (r >= 0 && shown)
+			r = check_entry(scan, dirfd(dir), entry->d_name, &ignores, fault);
+		else if (r >= 0 && !split_is_generated(dirfd(dir), entry->d_name))
+			r = found(fault, scan->path, "was written outside jobs, which don't see it");
+		if (r > 0) {
+			memcpy(scan->path + end, "/", 2);
+			r = scan_folder(scan, dirfd(dir), entry->d_name, end + 1, depth + 1, ignores, fault);
+		}
+		if (r == -ENOTEMPTY && scan->first.code == 0)
+			scan->first = *fault;
+		if (r < 0 && r != -ENOTEMPTY)
+			return r;
+	}
+	return r < 0 ? fault_set(fault, r, "list \"%.*s\"", (int)offset, scan->path) : 0;
+}
+
+static int check_deleted(const struct scan *scan, struct fault *fault)
+{
+	const git_index_entry *entry;
+	size_t wanted = 0;
+
+	for (size_t i = 0; (entry = git_index_get_byindex(scan->index, i)); i++)
+		wanted += must_exist(entry);
+	for (size_t i = 0; wanted > scan->seen && (entry = git_index_get_byindex(scan->index, i)); i++) {
+		char stored[PATH_MAX];
+		int r = split_stored_path(scan->files_fd, entry->path, stored);
+		AUTO(close) int fd = r ?: open_beneath(scan->files_fd, stored, O_PATH | O_NOFOLLOW, 0);
+
+		if (fd < 0 && must_exist(entry))
+			return found(fault, entry->path, "is deleted");
+	}
+	return 0;
+}
+
+static int check_files(struct worktree *worktree, int files_fd, git_index *index, struct buffer *ignored,
+		       struct fault *fault)
+{
+	AUTO(attributes_free) struct attributes *attributes = NULL;
+	AUTO(git_odb_free) git_odb *odb = NULL;
+	struct scan scan = {
+		.base = worktree->base, .index = index, .files_fd = files_fd, .ignored = ignored
+	};
+	char scratch[PATH_MAX];
+	int r = git_repository_odb(&odb, worktree->base->repository);
+
+	if (r < 0)
+		return git_fault(fault, r, "open the repository's objects");
+	if (attributes_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &attributes,
+			   fault) < 0 ||
+	    load_patterns(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
+		return fault->code;
+	scan.odb = odb;
+	scan.attributes = attributes;
+	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
+		return fault->code;
+	*fault = scan.first;
+	return fault->code ?: check_deleted(&scan, fault);
+}
+
+static int check_history(const struct worktree *worktree, const json_t *published, const git_oid *head,
+			 struct fault *fault)
+{
+	char admin[PATH_MAX];
+
+	/* Each worktree has refs of its own, such as refs/worktree/. */
+	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
+	if (check_private(worktree, published, fault) < 0 || check_operations(worktree, fault) < 0 ||
+	    check_heads_are_kept(worktree, head, fault) < 0 ||
+	    check_other_refs(worktree, worktree->private_fd, ".", fault) < 0 ||
+	    check_other_refs(worktree, worktree->private_fd, admin, fault) < 0 ||
+	    check_other_refs(worktree, worktree->admin_fd, ".", fault) < 0)
+		return fault->code;
+	return check_lfs(worktree, "lfs/objects", 0, fault);
+}
+
+int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,
+		  struct fault *fault)
+{
+	const char *head_text = json_string_value(json_object_get(published, "head"));
+	AUTO(git_index_free) git_index *index = NULL;
+	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
+	struct fault of_files;
+	int r = private_read_index(worktree, &index, &of_files);
+
+	if (r >= 0 && files_fd >= 0)
+		r = check_files(worktree, files_fd, index, ignored, &of_files);
+	if (check_history(worktree, published, head, fault) < 0 ||
+	    (index && check_staged(worktree, head, index, fault) < 0) ||
+	    trusted_check_unstaged(worktree, fault) < 0)
+		return fault->code;
+	if (r < 0)
+		*fault = of_files;
+	return r;
+}

@@ -1,0 +1,203 @@
+#include "worktree/publish/pins.h"
+
+#include <stdio.h>
+#include <time.h>
+
+#include "base/buffer.h"
+#include "fs/volume/storage.h"
+#include "worktree/manifest.h"
+#include "worktree/publish/publish.h"
+
+#define TAG_DEPTH_MAX 100
+
+struct pin {
+	struct walk *walk;
+	struct intake *intake;
+	json_t *targets; /* from ids to types */
+	json_t *tags;
+};
+
+/* Notes the object, or if it is an annotated tag, that and what it leads to. */
+static int peel(struct pin *pin, git_oid id, struct fault *fault)
+{
+	for (int depth = 0; depth < TAG_DEPTH_MAX; depth++) {
+		AUTO(object_clear) struct object object = { 0 };
+		int type = walk_type(pin->walk, &id);
+
+		if (type < 0)
+			return 0;
+		if (json_object_set_new(type == GIT_OBJECT_TAG ? pin->tags : pin->targets, OID_TEXT(&id),
+					json_integer(type)) < 0)
+			return fault_set(fault, -ENOMEM, "pin objects");
+		if (type != GIT_OBJECT_TAG)
+			return 0;
+		if (walk_read(pin->walk, &id, &object, fault) < 0)
+			return fault->code;
+		if (object.size < 7 + GIT_OID_HEXSZ ||
+		    git_oid_fromstrn(&id, object.data + 7, GIT_OID_HEXSZ) < 0)
+			return 0;
+	}
+	return fault_say(fault, -EBADMSG, "object %s lies behind more than %d tags", OID_TEXT(&id),
+			 TAG_DEPTH_MAX);
+}
+
+static int add_object(struct pin *pin, git_object_t type, struct buffer *text, git_oid *ret,
+		      struct fault *fault)
+{
+	AUTO(object_clear) struct object object = { type, malloc(buffer_size(text) + 1), buffer_size(text) };
+
+	if (!object.data)
+		return fault_set(fault, -ENOMEM, "pin objects");
+	memcpy(object.data, buffer_front(text), object.size);
+	int result = git_odb_hash(ret, object.data, object.size, type);
+
+	if (result < 0)
+		return git_fault(fault, result, "pin objects");
+	if (walk_type(pin->walk, ret) >= 0)
+		return 0;
+	if (intake_add(pin->intake, ret, &object, fault) < 0)
+		return fault->code;
+	intake_complete(pin->intake, ret);
+	return 0;
+}
+
+/* Entries are named by number, which keeps them in order. */
+static int add_tree(struct pin *pin, git_oid *ret, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer text = { 0 };
+	const char *hex;
+	json_t *type;
+	int count = 0;
+
+	json_object_foreach (pin->targets, hex, type) {
+		git_oid id = ref_oid(hex);
+		char entry[32];
+
+		if (json_integer_value(type) == GIT_OBJECT_COMMIT)
+			continue;
+		int length =
+			snprintf(entry, sizeof(entry), "%s %09d",
+				 json_integer_value(type) == GIT_OBJECT_TREE ? "40000" : "100644", count++);
+
+		if (buffer_append(&text, entry, length + 1) < 0 ||
+		    buffer_append(&text, id.id, GIT_OID_RAWSZ) < 0)
+			return fault_set(fault, -ENOMEM, "pin objects");
+	}
+	return add_object(pin, GIT_OBJECT_TREE, &text, ret, fault);
+}
+
+static int append_line(struct buffer *text, const char *key, const char *value)
+{
+	char line[128];
+
+	return buffer_append(text, line, snprintf(line, sizeof(line), "%s %s\n", key, value));
+}
+
+static int add_commit(struct pin *pin, git_oid *ret, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer text = { 0 };
+	const char *hex;
+	char person[64];
+	json_t *type;
+	git_oid tree;
+
+	if (add_tree(pin, &tree, fault) < 0)
+		return fault->code;
+	int result = append_line(&text, "tree", OID_TEXT(&tree));
+
+	json_object_foreach (pin->targets, hex, type)
+		if (result >= 0 && json_integer_value(type) == GIT_OBJECT_COMMIT)
+			result = append_line(&text, "parent", hex);
+	snprintf(person, sizeof(person), "workfs <workfs@localhost> %lld +0000", (long long)time(NULL));
+	if (result < 0 || append_line(&text, "author", person) < 0 ||
+	    append_line(&text, "committer", person) < 0 ||
+	    append_line(&text, "\nworkfs:", "keep what a context borrows") < 0)
+		return fault_set(fault, -ENOMEM, "pin objects");
+	return add_object(pin, GIT_OBJECT_COMMIT, &text, ret, fault);
+}
+
+int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
+	     struct fault *fault)
+{
+	AUTO(json_decref) json_t *targets = json_object(), *tags = json_object();
+	struct pin pin = { .walk = walk, .intake = intake, .targets = targets, .tags = tags };
+	char name[REF_NAME_MAX], old[REF_VALUE_SIZE];
+	const char *hex;
+	json_t *unused;
+	git_oid commit;
+
+	if (json_object_size(ids) == 0)
+		return 0;
+	snprintf(name, sizeof(name), PINS_FORMAT, base->worktree->context->id);
+	if (refs_get(&base->refs, name, old, fault) < 0 ||
+	    (ref_is_direct(old) && peel(&pin, ref_oid(old), fault) < 0))
+		return fault->code;
+	json_object_foreach (ids, hex, unused)
+		if (peel(&pin, ref_oid(hex), fault) < 0)
+			return fault->code;
+	if (add_commit(&pin, &commit, fault) < 0 || intake_commit(intake, fault) < 0 ||
+	    ref_store_swap(base, name, old, OID_TEXT(&commit), fault) < 0)
+		return fault->code;
+	return intake_keep_privately(base->worktree, tags, fault);
+}
+
+/* "" deletes it. */
+static int set_own_ref(struct base *base, const char *name, const char *value, struct fault *fault)
+{
+	/* There may be no records left to note a lock in. */
+	struct worktree worktree = { .base = base, .records_fd = -1 };
+	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&worktree, SIDE_BASE);
+	char lock[REF_NAME_MAX + 8], old[REF_VALUE_SIZE];
+
+	if (!base->volume->is_local)
+		storage_refresh_path(base->git_fd, name);
+	snprintf(lock, sizeof(lock), "%s.lock", name);
+	/* Nobody else moves this ref, so a lock on it is from our own crash, or git pack-refs's for an
+	 * instant. */
+	unlinkat(base->git_fd, lock, 0);
+	if (refs_get(&store.refs, name, old, fault) < 0)
+		return fault->code;
+	return text_equal(old, value) ? 0 : ref_store_swap(&store, name, old, value, fault);
+}
+
+int pins_remove(struct base *base, const char *context_id, struct fault *fault)
+{
+	char held[REF_NAME_MAX], pins[REF_NAME_MAX];
+
+	snprintf(held, sizeof(held), HELD_DIR "/%s", context_id);
+	snprintf(pins, sizeof(pins), PINS_FORMAT, context_id);
+	if (set_own_ref(base, held, "", fault) < 0 || set_own_ref(base, pins, "", fault) < 0)
+		return fault_wrap(fault, "unpin what context \"%s\" borrowed", context_id);
+	return 0;
+}
+
+static int hold_base(struct base *base, const char *context_id, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = base->git_fd };
+	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
+
+	snprintf(name, sizeof(name), PINS_FORMAT, context_id);
+	if (refs_get(&refs, name, value, fault) < 0)
+		return fault->code;
+	snprintf(name, sizeof(name), HELD_DIR "/%s", context_id);
+	return ref_is_direct(value) ? set_own_ref(base, name, value, fault) : 0;
+}
+
+int worktree_hold(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+	const json_t *entry;
+	const char *name;
+
+	if (manifest_read(call->context, &manifest, fault) < 0)
+		return fault->code;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		AUTO(base_close) struct base *base = NULL;
+		int r = base_open(call->volume, name, &base, fault);
+
+		if (r != -ENOENT && (r < 0 || hold_base(base, call->context_id, fault) < 0))
+			return fault_wrap(fault, "mark repository \"%s\" as in use", name);
+	}
+	*ret = json_object();
+	return 0;
+}

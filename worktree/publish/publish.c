@@ -1,0 +1,389 @@
+#include "worktree/publish/publish.h"
+
+#include "worktree/publish/needs.h"
+#include "worktree/publish/trusted.h"
+
+#define SWAP_ATTEMPTS 10
+
+struct run {
+	struct exchange *exchange;
+	struct needs needs;
+	char head[GIT_OID_HEXSZ + 1]; /* the job's commit, which the exchange forgets if it is refused */
+	json_t *moved;                /* a ref map of what the base has yet to get */
+	json_t *dropped;              /* and of what was sent, but is now gone or as it was given */
+	json_t *refs, *skipped;       /* for the report */
+	bool stranded;                /* a skipped ref may be all that leads to a commit */
+	bool diverged;
+	bool is_behind; /* the needs of what was published earlier are not met */
+};
+
+static void auto_run_clear(struct run *run)
+{
+	auto_exchange_close(&run->exchange);
+	auto_needs_clear(&run->needs);
+	json_decref(run->moved);
+	json_decref(run->dropped);
+	json_decref(run->refs);
+	json_decref(run->skipped);
+}
+
+/* Leaves a ref out for the reason in fault, as unpublished work. */
+static int strand(struct run *run, const char *name, struct fault *fault)
+{
+	run->stranded = true;
+	return report_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
+}
+
+static int compare_refs(struct run *run, struct fault *fault)
+{
+	const struct exchange *exchange = run->exchange;
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (exchange->job.refs, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (text_equal(value, exchange_get(exchange, TABLE_GIVEN, name)) ||
+		    text_equal(value, exchange_get(exchange, TABLE_SENT, name)))
+			continue;
+		const char *cause = text_after(value, "ref: ") ? SKIPPED_SYMBOLIC : "it is not a valid ref";
+
+		run->stranded |= text_equal(value, REF_BROKEN);
+		if ((ref_is_direct(value) ? ref_map_set(run->moved, name, value, fault)
+					  : report_set(run->skipped, name, cause, fault)) < 0)
+			return fault->code;
+	}
+	json_object_foreach (exchange->record.tables[TABLE_SENT], name, entry) {
+		const char *value = ref_map_get(exchange->job.refs, name);
+
+		if ((!*value || text_equal(value, exchange_get(exchange, TABLE_GIVEN, name))) &&
+		    ref_map_set(run->dropped, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+static int run_open(struct run *run, struct worktree *worktree, struct fault *fault)
+{
+	*run = (struct run){ .needs = NEEDS_OF(worktree),
+			     .moved = json_object(),
+			     .dropped = json_object(),
+			     .refs = json_object(),
+			     .skipped = json_object() };
+	int result = exchange_open(worktree, &run->exchange, fault);
+
+	if (result >= 0)
+		result = private_read(worktree, &run->exchange->job, fault);
+	return result < 0 ? result : compare_refs(run, fault);
+}
+
+static bool head_has_moved(const struct exchange *exchange)
+{
+	return *exchange->job.commit &&
+	       !text_equal(exchange->job.commit, exchange_get(exchange, TABLE_TRUSTED, "commit"));
+}
+
+static int walk_ref(struct walk *walk, const char *name, const char *value, struct fault *fault)
+{
+	git_oid id = ref_oid(value);
+
+	return walk_from(walk, &id, text_after(name, "refs/tags/") ? GIT_OBJECT_ANY : GIT_OBJECT_COMMIT,
+			 fault);
+}
+
+/* Returns 1 if the base can have all that value leads to, or 0 with the reason in fault. */
+static int admit(struct run *run, const char *name, const char *value, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	int result = walk_ref(exchange->walk, name, value, fault);
+
+	if (result == -EBADMSG)
+		fault_remedy(fault,
+			     "to set the damage aside and keep all that is sound: workfs worktree sync %s %s",
+			     exchange->worktree->context->id, exchange->worktree->name);
+	if (result < 0)
+		return walk_refused_tip(result) ? 0 : fault_wrap(fault, "verify \"%s\"", name);
+	if (needs_publish(&run->needs, walk_needs(exchange->walk), fault) < 0) {
+		walk_undo(exchange->walk);
+		return 0;
+	}
+	return exchange_want(exchange, value, fault) < 0 ? fault->code : 1;
+}
+
+/* What someone else has put in the context's namespace gives way to the job's, but is not lost. */
+static int want_displaced(struct exchange *exchange, const char *name, struct fault *fault)
+{
+	char published[PUBLISHED_NAME_SIZE], value[REF_VALUE_SIZE];
+
+	if (refs_get(&exchange->base.refs, exchange_published_name(exchange, name, published), value, fault) <
+	    0)
+		return fault->code;
+	return text_equal(value, exchange_get(exchange, TABLE_SENT, name))
+		       ? 0
+		       : exchange_want(exchange, value, fault);
+}
+
+static int catch_up(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *commit = exchange_get(exchange, TABLE_TRUSTED, "commit"),
+		   *branch = exchange->worktree->branch;
+
+	/* There is no commit yet after an import, which gives the base objects without a publish. */
+	if (*commit && text_equal(commit, exchange_get(exchange, TABLE_TRUSTED, NEEDS_MET_KEY)))
+		return 0;
+	AUTO(json_decref) json_t *tips = json_copy(exchange->record.tables[TABLE_SENT]);
+
+	if (json_object_update_missing(tips, run->moved) < 0)
+		return fault_set(fault, -ENOMEM, "list refs");
+	if (ref_map_set(tips, "HEAD", commit, fault) < 0 ||
+	    (!json_object_get(tips, branch) &&
+	     ref_map_set(tips, branch, exchange_get(exchange, TABLE_GIVEN, branch), fault) < 0))
+		return fault->code;
+	run->is_behind = needs_catch_up(&run->needs, tips, fault) < 0;
+	return run->is_behind ? strand(run, "LFS or submodule content", fault) : 0;
+}
+
+static int import_ref(struct run *run, const char *name, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	json_t *const *intended = exchange->intended.tables;
+	const char *value = ref_map_get(run->moved, name);
+	int result = admit(run, name, value, fault);
+
+	if (result < 0)
+		return result;
+	if (result == 0) {
+		result = strand(run, name, fault);
+		json_object_del(run->moved, name);
+		return result;
+	}
+	if (want_displaced(exchange, name, fault) < 0 ||
+	    ref_map_set(intended[TABLE_SENT], name, value, fault) < 0)
+		return fault->code;
+	return text_equal(name, exchange->worktree->branch)
+		       ? ref_map_set(intended[TABLE_GIVEN], name, value, fault)
+		       : 0;
+}
+
+/* If its commit can't be published, the trusted HEAD stays where it is, as it does on an unborn branch. */
+static int import_head(struct run *run, struct fault *fault)
+{
+	struct private_state *job = &run->exchange->job;
+
+	memcpy(run->head, job->commit, sizeof(run->head));
+	if (!head_has_moved(run->exchange))
+		return 0;
+	int result = json_object_get(run->skipped, job->branch) ? 0 : admit(run, "HEAD", job->commit, fault);
+
+	if (result != 0)
+		return result;
+	*job->commit = 0;
+	return json_object_get(run->skipped, job->branch) ? 0 : strand(run, "HEAD", fault);
+}
+
+/* The context's own branch goes first, so that no other ref uses up the limits before it. */
+static int import_objects(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *branch = exchange->worktree->branch, *name;
+	json_t *entry;
+	void *next;
+
+	walk_compare_with(exchange->walk, exchange_get(exchange, TABLE_TRUSTED, "commit"));
+	if (json_object_get(run->moved, branch) && import_ref(run, branch, fault) < 0)
+		return fault->code;
+	json_object_foreach_safe (run->moved, next, name, entry)
+		if (!text_equal(name, branch) && import_ref(run, name, fault) < 0)
+			return fault->code;
+	if (import_head(run, fault) < 0 || trusted_prepare(exchange, fault) < 0)
+		return fault->code;
+	return exchange_pin(exchange, fault);
+}
+
+/* Sets the ref in the context's namespace. "" deletes it, unless someone else has moved it. */
+static int send(struct run *run, const char *name, const char *value, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *sent = exchange_get(exchange, TABLE_SENT, name);
+	char published[PUBLISHED_NAME_SIZE], old[REF_VALUE_SIZE];
+
+	if (text_equal(sent, value))
+		return 0;
+	if (refs_get(&exchange->base.refs, exchange_published_name(exchange, name, published), old, fault) <
+	    0)
+		return fault->code;
+	if (*value || text_equal(old, sent)) {
+		int result = text_equal(old, sent) ? 0
+						   : exchange_keep(exchange, old, value,
+								   "has a commit that someone else had put "
+								   "on one of the context's refs",
+								   fault);
+
+		if (result >= 0)
+			result = ref_store_swap(&exchange->base, published, old, value, fault);
+		if (ref_store_refused_name(result) || result == -EBUSY || result == -EAGAIN)
+			return strand(run, name, fault);
+		if (result < 0 || report_set(run->refs, published, value, fault) < 0)
+			return fault->code;
+	}
+	return exchange_set(exchange, TABLE_SENT, name, value, fault);
+}
+
+/* Returns 1 if moving the base's branch from theirs to ours would undo nothing that someone else did. */
+static int may_follow(const struct base *base, const char *given, const char *theirs, const char *ours,
+		      struct fault *fault)
+{
+	if (!*theirs || text_equal(theirs, given) || text_equal(theirs, ours))
+		return 1;
+	int result = history_contains(base, ours, theirs, fault);
+
+	if (result <= 0)
+		return result;
+	/* They may have taken commits off the branch, which ours would put back. */
+	result = history_contains(base, given, theirs, fault);
+	if (result > 0)
+		result = history_contains(base, ours, given, fault);
+	return result < 0 ? result : !result;
+}
+
+static int move_branch(struct run *run, const char *ours, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const struct worktree *worktree = exchange->worktree;
+	const char *branch = worktree->branch;
+	char theirs[REF_VALUE_SIZE];
+
+	if (refs_get(&exchange->base.refs, branch, theirs, fault) < 0)
+		return fault->code;
+	int result =
+		may_follow(worktree->base, exchange_get(exchange, TABLE_GIVEN, branch), theirs, ours, fault);
+
+	if (result > 0) {
+		if (ref_store_swap(&exchange->base, branch, theirs, ours, fault) < 0 ||
+		    report_set(run->refs, branch, ours, fault) < 0)
+			return fault->code;
+	} else if (result == 0) {
+		result = history_contains(worktree->base, theirs, ours, fault);
+	}
+	if (result < 0)
+		return result;
+	run->diverged = result == 0;
+	if (!run->diverged && exchange_set(exchange, TABLE_GIVEN, branch, ours, fault) < 0)
+		return fault->code;
+	return send(run, branch, run->diverged ? ours : "", fault);
+}
+
+/* Each deletion needs the lock on packed-refs, so after one has failed the others wait for the next run. */
+static int drop_refs(struct run *run, struct fault *fault)
+{
+	size_t skipped_before = json_object_size(run->skipped);
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach (run->dropped, name, entry) {
+		if ((run->exchange->job.is_whole
+			     ? send(run, name, "", fault)
+			     : exchange_set(run->exchange, TABLE_SENT, name, "", fault)) < 0)
+			return fault->code;
+		if (json_object_size(run->skipped) > skipped_before)
+			break;
+	}
+	return 0;
+}
+
+static int move_refs(struct run *run, struct fault *fault)
+{
+	struct exchange *exchange = run->exchange;
+	const char *branch = exchange->worktree->branch, *ours = ref_map_get(exchange->job.refs, branch),
+		   *name;
+	json_t *entry;
+
+	/* Deletions come first, since they may free a name. */
+	if (drop_refs(run, fault) < 0)
+		return fault->code;
+	json_object_foreach (run->moved, name, entry)
+		if (!text_equal(name, branch) && send(run, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	if (!ref_is_direct(ours) || text_equal(ours, exchange_get(exchange, TABLE_GIVEN, branch)) ||
+	    json_object_get(run->skipped, branch))
+		return 0;
+	int result = -EAGAIN;
+
+	for (int attempt = 0; result == -EAGAIN && attempt < SWAP_ATTEMPTS; attempt++)
+		result = move_branch(run, ours, fault);
+	return result;
+}
+
+int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(run_clear) struct run run = { 0 };
+	int result = run_open(&run, worktree, fault);
+
+	if (result < 0)
+		return result;
+	lockfiles_recover(worktree);
+	if (catch_up(&run, fault) < 0 || import_objects(&run, fault) < 0 || move_refs(&run, fault) < 0)
+		return fault->code;
+	/* The commits are published by now. The next run tries this again. */
+	if (trusted_follow(run.exchange, fault) < 0 &&
+	    report_set(run.skipped, "HEAD", FAULT_MESSAGE(fault), fault) < 0)
+		return fault->code;
+	if ((!run.is_behind &&
+	     exchange_set(run.exchange, TABLE_TRUSTED, NEEDS_MET_KEY,
+			  exchange_get(run.exchange, TABLE_TRUSTED, "commit"), fault) < 0) ||
+	    exchange_save(run.exchange, fault) < 0)
+		return fault->code;
+	const char *commit = run.head;
+	json_t *report =
+		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*, s:O*}", "worktree", worktree->name, "head",
+			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
+			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL,
+			  "stranded", run.stranded ? json_true() : NULL, "displaced",
+			  json_object_size(run.exchange->displaced) > 0 ? run.exchange->displaced : NULL);
+
+	if (!report)
+		return fault_set(fault, -ENOMEM, "list refs");
+	*ret = report;
+	return 0;
+}
+
+/* A ref whose objects are damaged is unpublished all the same, and counts as far as it can be read. */
+static int describe_ref(struct walk *walk, json_t *names, const char *name, const char *value,
+			struct fault *fault)
+{
+	if (*value && walk_ref(walk, name, value, fault) < 0 && !walk_refused_tip(fault->code))
+		return fault->code;
+	return json_array_append_new(names, jsonx_string(name)) < 0 ? fault_set(fault, -ENOMEM, "list refs")
+								    : 0;
+}
+
+int publish_describe(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(run_clear) struct run run = { 0 };
+	AUTO(walk_free) struct walk *walk = NULL;
+	AUTO(json_decref) json_t *names = json_array();
+	const char *name;
+	json_t *entry;
+	int result = run_open(&run, worktree, fault);
+
+	if (result < 0 || (result = walk_new(worktree, NULL, &walk, fault)) < 0)
+		return result;
+	const struct private_state *job = &run.exchange->job;
+
+	json_object_foreach (run.moved, name, entry)
+		if (describe_ref(walk, names, name, json_string_value(entry), fault) < 0)
+			return fault->code;
+	if (!*job->branch && head_has_moved(run.exchange) &&
+	    describe_ref(walk, names, "HEAD", job->commit, fault) < 0)
+		return fault->code;
+	name = text_after(job->branch, "refs/heads/");
+	json_t *report = json_pack("{s:o, s:s?, s:{s:O, s:I}}", "head", jsonx_string(name), "commit",
+				   *job->commit ? job->commit : NULL, "unpublished", "refs", names, "commits",
+				   (json_int_t)walk_commit_count(walk));
+
+	if (!report)
+		return fault_set(fault, -ENOMEM, "list refs");
+	*ret = report;
+	return 0;
+}

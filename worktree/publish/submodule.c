@@ -1,0 +1,223 @@
+#include "worktree/publish/submodule.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/buffer.h"
+#include "base/path.h"
+#include "fs/volume/storage.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/common/ref-store.h"
+#include "worktree/publish/base-refs.h"
+
+#define BRANCH_PREFIX "refs/heads/commit-"
+#define STORE_CONFIG "[core]\n\trepositoryformatversion = 0\n\tbare = true\n"
+
+DEFINE_AUTO(git_config_iterator, git_config_iterator_free)
+
+int submodule_is_published(const struct worktree *worktree, const char *commit, struct fault *fault)
+{
+	char path[PATH_MAX], value[REF_VALUE_SIZE];
+
+	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, worktree->context->id);
+	AUTO(close) int fd = open_beneath(worktree->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(refs_clear) struct refs refs = { .fd = fd };
+
+	if (fd < 0)
+		return fd == -ENOENT ? 0 : fault_set(fault, fd, "open \"%s\" in the base", path);
+	snprintf(path, sizeof(path), BRANCH_PREFIX "%s", commit);
+	return refs_get(&refs, path, value, fault) < 0 ? fault->code : text_equal(value, commit);
+}
+
+static int write_file(const struct worktree *worktree, const char *name, const char *text,
+		      struct fault *fault)
+{
+	AUTO(lockfile_drop) struct lockfile lock = { 0 };
+
+	if (lockfile_take(&lock, worktree, SIDE_BASE, name, fault) < 0)
+		return fault->code;
+	return lockfile_commit(&lock, text, strlen(text), NULL, fault);
+}
+
+static int open_store(struct submodule *submodule, const struct base *base, struct fault *fault)
+{
+	struct base *store = &submodule->store;
+	char folder[NAME_MAX], path[PATH_MAX];
+	const char *unused;
+
+	snprintf(folder, sizeof(folder), SUBMODULE_STORE_FORMAT "/", submodule->worktree.context->id);
+	storage_refresh_path(base->git_fd, folder);
+	int result = store->git_fd = parent_make(base->git_fd, folder, &unused);
+
+	for (int i = 0; result >= 0 && i < 2; i++) {
+		AUTO(close)
+		int fd = result = parent_make(store->git_fd, i ? "refs/heads/" : "objects/", &unused);
+	}
+	if (result < 0)
+		return fault_set(fault, result, "make \"%s\" in the base", folder);
+	lockfiles_recover(&submodule->worktree);
+	if (faccessat(store->git_fd, "HEAD", F_OK, 0) < 0 &&
+	    (write_file(&submodule->worktree, "config", STORE_CONFIG, fault) < 0 ||
+	     write_file(&submodule->worktree, "HEAD", "ref: refs/heads/main\n", fault) < 0))
+		return fault->code;
+	snprintf(path, sizeof(path), "%s/%s/%s", base->volume->path, base->git_dir, folder);
+	result = git_repository_open_bare(&store->repository, path);
+	return result < 0 ? git_fault(fault, result, "open \"%s\" in the base", folder) : 0;
+}
+
+static bool is_shallow(void *data, const git_oid *commit)
+{
+	const struct submodule *submodule = data;
+
+	return json_object_get(submodule->shallow, OID_TEXT(commit));
+}
+
+/* If it can't be noted, the commit's parents are followed after all. */
+static bool cut_if_borrowed(void *data, const git_oid *commit)
+{
+	struct submodule *submodule = data;
+
+	return (is_shallow(submodule, commit) || submodule_is_upstream(submodule, commit)) &&
+	       json_object_set_new(submodule->cut, OID_TEXT(commit), json_null()) == 0;
+}
+
+/* As git reads a URL. A path may lead into the context, and go with it. */
+static bool is_on_another_host(const char *url)
+{
+	return url && url[strcspn(url, ":/")] == ':' && !text_after(url, "file:");
+}
+
+/* What can't be read here is only copied needlessly. */
+static void walk_remote(struct submodule *submodule, const char *url_key)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = submodule->worktree.private_fd };
+	AUTO(json_decref) json_t *tips = json_object();
+	const char *remote = url_key + strlen("remote."), *name;
+	char prefix[REF_NAME_MAX];
+	struct fault ignored;
+	json_t *value;
+
+	snprintf(prefix, sizeof(prefix), "refs/remotes/%.*s/", (int)(strlen(remote) - strlen(".url")),
+		 remote);
+	refs_list(&refs, prefix, tips, &ignored);
+	json_object_foreach (tips, name, value) {
+		git_oid id = ref_oid(json_string_value(value));
+
+		if (ref_is_direct(json_string_value(value)))
+			walk_from(submodule->upstream, &id, GIT_OBJECT_COMMIT, &ignored);
+	}
+}
+
+static int walk_upstream(struct submodule *submodule, struct fault *fault)
+{
+	AUTO(git_config_free) git_config *config = NULL;
+	AUTO(git_config_iterator_free) git_config_iterator *iterator = NULL;
+	git_config_entry *entry;
+	struct fault ignored;
+
+	if (walk_new(&submodule->worktree, NULL, &submodule->upstream, fault) < 0)
+		return fault->code;
+	walk_cut_history(submodule->upstream, is_shallow, submodule);
+	if (private_read_config(&submodule->worktree, "config", &config, &ignored) < 0 ||
+	    git_config_iterator_glob_new(&iterator, config, "^remote\\..+\\.url$") < 0)
+		return 0;
+	while (git_config_next(&entry, iterator) == 0)
+		if (is_on_another_host(entry->value))
+			walk_remote(submodule, entry->name);
+	return 0;
+}
+
+int submodule_open(const struct worktree *worktree, int git_fd, int depth, struct submodule **ret,
+		   struct fault *fault)
+{
+	AUTO(submodule_close) struct submodule *submodule = malloc(sizeof(*submodule));
+	AUTO(buffer_clear) struct buffer lines = { 0 };
+	const char *unused;
+	char records[32];
+
+	if (!submodule)
+		return fault_set(fault, -ENOMEM, "open a submodule");
+	snprintf(records, sizeof(records), "module-%d/", depth);
+	*submodule = (struct submodule){ .worktree = { .context = worktree->context,
+						       .base = &submodule->store,
+						       .private_fd = git_fd,
+						       .records_fd = parent_make(worktree->records_fd,
+										 records, &unused) },
+					 .store = { .volume = worktree->base->volume, .git_fd = -1 },
+					 .shallow = json_object(),
+					 .cut = json_object() };
+	int result = submodule->worktree.records_fd;
+
+	if (result < 0 || (result = shallow_read(git_fd, submodule->shallow, &lines)) < 0)
+		return fault_set(fault, result, "open a submodule");
+	if (open_store(submodule, worktree->base, fault) < 0 || walk_upstream(submodule, fault) < 0 ||
+	    intake_new(&submodule->worktree, &submodule->intake, fault) < 0 ||
+	    walk_new(&submodule->worktree, submodule->intake, &submodule->walk, fault) < 0)
+		return fault->code;
+	walk_cut_history(submodule->walk, cut_if_borrowed, submodule);
+	*ret = TAKE(submodule);
+	return 0;
+}
+
+void submodule_close(struct submodule *submodule)
+{
+	auto_walk_free(&submodule->upstream);
+	auto_walk_free(&submodule->walk);
+	auto_intake_free(&submodule->intake);
+	git_repository_free(submodule->store.repository);
+	fd_close(&submodule->store.git_fd);
+	fd_close(&submodule->worktree.records_fd);
+	json_decref(submodule->shallow);
+	json_decref(submodule->cut);
+	free(submodule);
+}
+
+bool submodule_is_upstream(const struct submodule *submodule, const git_oid *commit)
+{
+	return walk_has_seen(submodule->upstream, commit);
+}
+
+static int write_shallow(struct submodule *submodule, struct fault *fault)
+{
+	AUTO(lockfile_drop) struct lockfile lock = { 0 };
+	AUTO(buffer_clear) struct buffer lines = { 0 };
+	AUTO(json_decref) json_t *listed = json_object();
+	const char *hex;
+	json_t *unused;
+
+	if (json_object_size(submodule->cut) == 0)
+		return 0;
+	if (lockfile_take(&lock, &submodule->worktree, SIDE_BASE, "shallow", fault) < 0)
+		return fault->code;
+	int result = shallow_read(submodule->store.git_fd, listed, &lines);
+
+	json_object_foreach (submodule->cut, hex, unused)
+		if (!json_object_get(listed, hex) &&
+		    (buffer_append(&lines, hex, GIT_OID_HEXSZ) < 0 || buffer_append(&lines, "\n", 1) < 0))
+			result = -ENOMEM;
+	if (result < 0)
+		return fault_set(fault, result, "update \"shallow\"");
+	return lockfile_commit(&lock, buffer_front(&lines), buffer_size(&lines), NULL, fault);
+}
+
+int submodule_commit(struct submodule *submodule, json_t *commits, struct fault *fault)
+{
+	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&submodule->worktree, SIDE_BASE);
+	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
+	const char *hex;
+	json_t *unused;
+
+	if (json_object_size(commits) == 0)
+		return 0;
+	if (write_shallow(submodule, fault) < 0 || intake_commit(submodule->intake, fault) < 0)
+		return fault->code;
+	json_object_foreach (commits, hex, unused) {
+		snprintf(name, sizeof(name), BRANCH_PREFIX "%s", hex);
+		if (refs_get(&store.refs, name, value, fault) < 0 ||
+		    ref_store_swap(&store, name, value, hex, fault) < 0)
+			return fault->code;
+	}
+	/* Git warns of a HEAD that leads nowhere. */
+	snprintf(value, sizeof(value), "ref: %s\n", name);
+	return write_file(&submodule->worktree, "HEAD", value, fault);
+}

@@ -1,0 +1,191 @@
+#include "worktree/publish/trusted.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "worktree/checkout/index-file.h"
+
+#define UNREAD_INDEX "index.old" /* in the admin folder */
+
+DEFINE_AUTO(git_signature, git_signature_free)
+
+static int read_head(struct exchange *exchange, char name[REF_NAME_MAX], char value[REF_VALUE_SIZE],
+		     struct fault *fault)
+{
+	snprintf(name, REF_NAME_MAX, "worktrees/%s/HEAD", exchange->worktree->admin);
+	return refs_get(&exchange->base.refs, name, value, fault);
+}
+
+static int note_commit(struct exchange *exchange, struct fault *fault)
+{
+	char name[REF_NAME_MAX], branch[REF_VALUE_SIZE];
+
+	if (*exchange->trusted_commit)
+		return 0;
+	snprintf(name, sizeof(name), "worktrees/%s/HEAD", exchange->worktree->admin);
+	return refs_resolve(&exchange->base.refs, name, branch, exchange->trusted_commit, fault);
+}
+
+int trusted_prepare(struct exchange *exchange, struct fault *fault)
+{
+	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
+	const char *commit = exchange_get(exchange, TABLE_TRUSTED, "commit");
+
+	if (read_head(exchange, name, value, fault) < 0 || note_commit(exchange, fault) < 0)
+		return fault->code;
+	if (text_equal(value, commit) || !*exchange->job.commit || text_equal(exchange->job.commit, commit))
+		return 0;
+	return exchange_want(exchange, value, fault);
+}
+
+/* Whether a commit, which may be "" or missing, has that entry. *files caches its files. */
+static bool commit_has(const struct base *base, const char *commit, git_index **files,
+		       const git_index_entry *entry)
+{
+	git_oid id = ref_oid(commit);
+
+	if (!*files && git_index_new(files) == 0 && ref_is_direct(commit))
+		index_read_commit(*files, base, &id);
+	const git_index_entry *same = *files ? git_index_get_bypath(*files, entry->path, 0) : NULL;
+
+	return same && same->mode == entry->mode && git_oid_equal(&same->id, &entry->id);
+}
+
+/*
+ * The path of a file whose content may be only in the trusted index, or NULL. The index may be that of the
+ * last publish, or of a trusted user's own commit, or have what the job has now committed too.
+ */
+static const char *find_staged(const struct exchange *exchange, git_index *index)
+{
+	const struct base *base = exchange->worktree->base;
+	AUTO(git_index_free) git_index *last = NULL, *own = NULL, *next = NULL;
+	const git_index_entry *entry;
+
+	for (size_t i = 0; (entry = git_index_get_byindex(index, i)); i++)
+		if (!git_index_entry_is_conflict(entry) &&
+		    !(entry->flags_extended & GIT_INDEX_ENTRY_INTENT_TO_ADD) &&
+		    !commit_has(base, exchange_get(exchange, TABLE_TRUSTED, "commit"), &last, entry) &&
+		    !commit_has(base, exchange->trusted_commit, &own, entry) &&
+		    !commit_has(base, exchange->job.commit, &next, entry) &&
+		    walk_type(exchange->walk, &entry->id) >= 0)
+			return entry->path;
+	return NULL;
+}
+
+/* Commits the index on top of the trusted HEAD, as git stash would. Both sides of a conflict are in commits.
+ */
+static int keep_staged(struct exchange *exchange, git_index *index, struct fault *fault)
+{
+	git_repository *repository = exchange->worktree->base->repository;
+	AUTO(git_signature_free) git_signature *author = NULL;
+	AUTO(git_commit_free) git_commit *parent = NULL;
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	git_oid id = ref_oid(exchange->trusted_commit);
+	int parents = git_commit_lookup(&parent, repository, &id) == 0, r;
+
+	if ((r = git_index_conflict_cleanup(index)) < 0 ||
+	    (r = git_index_write_tree_to(&id, index, repository)) < 0 ||
+	    (r = git_tree_lookup(&tree, repository, &id)) < 0 ||
+	    (r = git_signature_now(&author, "workfs", "workfs@localhost")) < 0 ||
+	    (r = git_commit_create_v(&id, repository, NULL, author, author, NULL,
+				     "workfs: keep what was staged outside jobs\n", tree, parents, parent)) <
+		    0)
+		return git_fault(fault, r, "keep what was staged outside jobs");
+	return exchange_keep(exchange, OID_TEXT(&id), exchange->job.commit,
+			     "has what was staged outside jobs", fault);
+}
+
+/* libgit2 can't say what a split or sparse index holds, but git can. */
+static int keep_unread(struct exchange *exchange, struct fault *fault)
+{
+	const struct worktree *worktree = exchange->worktree;
+	char path[PATH_MAX];
+
+	if (renameat(worktree->admin_fd, "index", worktree->admin_fd, UNREAD_INDEX) < 0)
+		return errno == ENOENT ? 0 : fault_set(fault, -errno, "set the index aside");
+	snprintf(path, sizeof(path), "%s/worktrees/%s/" UNREAD_INDEX, worktree->base->git_dir,
+		 worktree->admin);
+	return report_set(exchange->displaced, path,
+			  "is the index from outside jobs, which could not be read", fault);
+}
+
+static int rebuild_index(struct exchange *exchange, struct fault *fault)
+{
+	AUTO(index_file_close) struct index_file file = { 0 };
+	git_oid id = ref_oid(exchange->job.commit);
+	int r = index_file_open(&file, exchange->worktree, SIDE_BASE, fault);
+
+	if (!file.index || (r < 0 && keep_unread(exchange, fault) < 0) || note_commit(exchange, fault) < 0 ||
+	    (find_staged(exchange, file.index) && keep_staged(exchange, file.index, fault) < 0))
+		return fault->code;
+	/* This keeps the stat data of the entries that stay the same. */
+	r = index_read_commit(file.index, exchange->worktree->base, &id);
+	if (r < 0)
+		return git_fault(fault, r, "read the files of commit %s", exchange->job.commit);
+	/* Nor does git flush an index. */
+	file.lock.skips_flush = true;
+	return index_file_commit(&file, fault);
+}
+
+/* old is where a trusted user has put HEAD. */
+static int keep_head(struct exchange *exchange, const char *old, struct fault *fault)
+{
+	const char *branch = text_after(old, "ref: ");
+
+	if (!branch)
+		return exchange_keep(exchange, old, exchange->job.commit,
+				     "has a commit that was made outside jobs", fault);
+	if (text_equal(branch, exchange->worktree->branch))
+		return 0;
+	return report_set(exchange->displaced, branch,
+			  "was checked out outside jobs, where HEAD now follows the job's", fault);
+}
+
+int trusted_follow(struct exchange *exchange, struct fault *fault)
+{
+	const struct private_state *job = &exchange->job;
+	const char *branch = exchange->worktree->branch;
+	char name[REF_NAME_MAX], old[REF_VALUE_SIZE], tip[REF_VALUE_SIZE], attached[REF_VALUE_SIZE];
+
+	if (!*job->commit)
+		return 0;
+	if (refs_get(&exchange->base.refs, branch, tip, fault) < 0)
+		return fault->code;
+	snprintf(attached, sizeof(attached), "ref: %s", branch);
+	bool is_on_branch = text_equal(job->branch, branch);
+	const char *head = is_on_branch && text_equal(tip, job->commit) ? attached : job->commit;
+	const char *last = exchange_get(exchange, TABLE_TRUSTED, "HEAD");
+
+	/* A trusted user who has moved the branch keeps HEAD and the index until the job moves too. */
+	if (text_equal(exchange_get(exchange, TABLE_TRUSTED, "commit"), job->commit) &&
+	    (text_equal(last, head) || (is_on_branch && text_equal(last, attached))))
+		return 0;
+	if (rebuild_index(exchange, fault) < 0 || read_head(exchange, name, old, fault) < 0 ||
+	    (!text_equal(old, last) && keep_head(exchange, old, fault) < 0) ||
+	    ref_store_swap(&exchange->base, name, old, head, fault) < 0 ||
+	    exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0)
+		return fault_wrap(fault, "update the trusted HEAD and index");
+	return exchange_set(exchange, TABLE_TRUSTED, "commit", job->commit, fault);
+}
+
+int trusted_check_unstaged(struct worktree *worktree, struct fault *fault)
+{
+	AUTO(exchange_close) struct exchange *exchange = NULL;
+	AUTO(index_file_close) struct index_file file = { 0 };
+
+	if (faccessat(worktree->admin_fd, "index", F_OK, 0) < 0 && errno == ENOENT)
+		return 0;
+	if (exchange_open(worktree, &exchange, fault) < 0 || note_commit(exchange, fault) < 0)
+		return fault->code;
+	int r = index_file_open(&file, worktree, SIDE_BASE, fault);
+
+	if (r == -EBADMSG)
+		return fault_say(
+			fault, -ENOTEMPTY,
+			"its index outside jobs is damaged, split or sparse, and may have staged changes");
+	const char *path = r < 0 ? NULL : find_staged(exchange, file.index);
+
+	return path ? fault_say(fault, -ENOTEMPTY, "\"%.300s\" has a change that was staged outside jobs",
+				path)
+		    : r;
+}

@@ -1,0 +1,192 @@
+#include "worktree/repo/repo.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "fs/volume/storage.h"
+#include "worktree/common/scrub.h"
+
+#define EDIT_LOCK "edit"
+#define DRAFT_SUFFIX ".draft"
+
+static int edit_lock(const struct volume *volume, const char *name, int operation, struct repo_edit *edit,
+		     struct fault *fault)
+{
+	snprintf(edit->lock_name, sizeof(edit->lock_name), "%s." EDIT_LOCK, name);
+	snprintf(edit->draft_name, sizeof(edit->draft_name), "%s" DRAFT_SUFFIX, name);
+	edit->dir_fd = storage_open_dir(volume, volume->state_fd, BASE_STATE_DIR);
+	if (edit->dir_fd < 0)
+		return fault_set(fault, edit->dir_fd, "open \".workfs/" BASE_STATE_DIR "\"");
+	edit->lock_fd = base_lock(volume, name, EDIT_LOCK, operation, fault);
+	storage_refresh(volume, edit->dir_fd);
+	return edit->lock_fd < 0 ? edit->lock_fd : 0;
+}
+
+void auto_repo_edit_end(struct repo_edit *edit)
+{
+	struct fault fault;
+
+	if (edit->lock_fd >= 0) {
+		/* The operation's outcome stands, and the next one tries again. */
+		if (tree_remove(edit->dir_fd, edit->draft_name, &fault) < 0)
+			log_fault(&fault);
+		unlinkat(edit->dir_fd, edit->lock_name, 0);
+	}
+	fd_close(&edit->lock_fd);
+	fd_close(&edit->dir_fd);
+}
+
+/* A crash leaves the lock's file, and a failed removal leaves the draft. */
+static void sweep(const struct volume *volume)
+{
+	AUTO(close) int fd = open_beneath(volume->state_fd, BASE_STATE_DIR, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
+	struct dirent *entry;
+
+	while (dir && dir_next(dir, &entry) > 0) {
+		AUTO(repo_edit_end) struct repo_edit edit = REPO_EDIT_NONE;
+		const char *dot = strrchr(entry->d_name, '.');
+		char name[REPO_NAME_MAX + 1];
+		struct fault ignored;
+
+		if (!dot || (strcmp(dot, DRAFT_SUFFIX) != 0 && strcmp(dot + 1, EDIT_LOCK) != 0))
+			continue;
+		snprintf(name, sizeof(name), "%.*s", (int)(dot - entry->d_name), entry->d_name);
+		edit_lock(volume, name, LOCK_EX | LOCK_NB, &edit, &ignored);
+	}
+}
+
+int repo_edit_begin(const struct volume *volume, const char *name, struct repo_edit *edit,
+		    struct fault *fault)
+{
+	sweep(volume);
+	if (edit_lock(volume, name, LOCK_EX, edit, fault) < 0)
+		return fault->code;
+	return tree_remove(edit->dir_fd, edit->draft_name, fault);
+}
+
+bool repo_is_context_branch(const char *name)
+{
+	return path_beneath(name, "refs/heads/workfs") != NULL;
+}
+
+int repo_find_remote(git_repository *repository, git_remote **ret, struct fault *fault)
+{
+	git_strarray names = { 0 };
+	int r = git_remote_lookup(ret, repository, DEFAULT_REMOTE);
+
+	if (r == GIT_ENOTFOUND) {
+		*ret = NULL;
+		r = git_remote_list(&names, repository);
+		if (r >= 0 && names.count > 0)
+			r = git_remote_lookup(ret, repository, names.strings[0]);
+		git_strarray_dispose(&names);
+	}
+	return r < 0 ? git_fault(fault, r, "read its remotes") : 0;
+}
+
+static int queue_parents(git_repository *repository, const char *hex, json_t *seen, struct fault *fault)
+{
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	git_oid id;
+	int r = git_oid_fromstr(&id, hex);
+
+	if (r >= 0)
+		r = git_commit_lookup(&commit, repository, &id);
+	if (r < 0)
+		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read commit %s", hex);
+	for (unsigned i = 0; i < git_commit_parentcount(commit); i++) {
+		if (json_object_set_new(seen, git_oid_tostr_s(git_commit_parent_id(commit, i)), json_null()) <
+		    0)
+			return fault_set(fault, -ENOMEM, "walk the history");
+	}
+	return 0;
+}
+
+int history_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault)
+{
+	/* jansson keeps keys in the order of their insertion, which makes this both the set and the queue. */
+	AUTO(json_decref) json_t *seen = json_copy(tips);
+
+	if (!seen || !wanted)
+		return fault_set(fault, -ENOMEM, "walk the history");
+	for (void *at = json_object_iter(seen); at && json_object_size(wanted) > 0;
+	     at = json_object_iter_next(seen, at)) {
+		json_object_del(wanted, json_object_iter_key(at));
+		if (queue_parents(repository, json_object_iter_key(at), seen, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+static json_t *describe_path(const struct volume *volume, const char *name)
+{
+	char path[PATH_MAX + sizeof(REPOS_DIR) + REPO_NAME_MAX + 2];
+
+	snprintf(path, sizeof(path), "%s/" REPOS_DIR "/%s", volume->path, name);
+	return jsonx_string(path);
+}
+
+int repo_describe(const struct base *base, json_t **ret, struct fault *fault)
+{
+	AUTO(git_reference_free) git_reference *head = NULL;
+	AUTO(git_remote_free) git_remote *remote = NULL;
+	AUTO(free) char *source = NULL;
+	const char *branch = NULL, *commit = NULL;
+	json_t *users = NULL;
+	git_oid id;
+	int r = git_reference_lookup(&head, base->repository, "HEAD");
+
+	if (r < 0)
+		return git_fault(fault, r, "read the HEAD of repository \"%s\"", base->name);
+	if (repo_find_remote(base->repository, &remote, fault) < 0 || base_users(base, &users, fault) < 0)
+		return fault_wrap(fault, "describe repository \"%s\"", base->name);
+	if (remote && git_remote_url(remote))
+		source = scrub_url(git_remote_url(remote));
+	if (git_reference_symbolic_target(head))
+		branch = path_beneath(git_reference_symbolic_target(head), "refs/heads");
+	if (git_reference_name_to_id(&id, base->repository, "HEAD") == 0)
+		commit = git_oid_tostr_s(&id);
+	*ret = json_pack("{s:s, s:o, s:o, s:o, s:s?, s:b, s:b, s:o}", "name", base->name, "path",
+			 describe_path(base->volume, base->name), "source", jsonx_string(source), "head",
+			 jsonx_string(branch), "commit", commit, "bare",
+			 git_repository_is_bare(base->repository), "shallow", base->is_shallow, "worktrees",
+			 users);
+	return *ret ? 0 : fault_set(fault, -ENOMEM, "describe repository \"%s\"", base->name);
+}
+
+static int list_one(struct volume *volume, const char *name, json_t *list)
+{
+	AUTO(base_close) struct base *base = NULL;
+	json_t *entry = NULL;
+	struct fault fault;
+	int r = base_open(volume, name, &base, &fault);
+
+	/* Removed meanwhile. */
+	if (r == -ENOENT)
+		return 0;
+	if (r < 0 || base_check(base, &fault) < 0 || repo_describe(base, &entry, &fault) < 0)
+		entry = json_pack("{s:s, s:o, s:o}", "name", name, "path", describe_path(volume, name),
+				  "error", jsonx_string(FAULT_MESSAGE(&fault)));
+	return json_array_append_new(list, entry);
+}
+
+int repo_list(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *names = NULL, *list = json_array();
+
+	sweep(call->volume);
+	if (bases_names(call->volume, &names, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		if (list_one(call->volume, json_string_value(json_array_get(names, i)), list) < 0)
+			return fault_set(fault, -ENOMEM, "list the repositories");
+	}
+	*ret = TAKE(list);
+	return 0;
+}

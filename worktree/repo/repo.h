@@ -1,0 +1,45 @@
+/*
+ * What the repo.* operations share.
+ *
+ * Whoever adds, fetches or removes NAME holds .workfs/repos/NAME.edit, and takes it before the in-use lock.
+ * NAME.draft beside it is a clone on its way in or out; with nobody holding the lock it is a leftover.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "worktree/common/base.h"
+
+#define DEFAULT_REMOTE "origin"
+
+struct repo_edit {
+	int dir_fd; /* .workfs/repos */
+	int lock_fd;
+	char lock_name[NAME_MAX + 1], draft_name[NAME_MAX + 1];
+};
+
+#define REPO_EDIT_NONE ((struct repo_edit){ .dir_fd = -1, .lock_fd = -1 })
+
+/* Removes every leftover, and waits for the lock. */
+int repo_edit_begin(const struct volume *volume, const char *name, struct repo_edit *edit,
+		    struct fault *fault);
+
+/* Removes the draft, if there is one, and unlocks. */
+void auto_repo_edit_end(struct repo_edit *edit);
+
+/* Returns REPO (helper.h). */
+int repo_describe(const struct base *base, json_t **ret, struct fault *fault);
+
+/* The remote to fetch from: "origin", or else the first. *ret is NULL if there is none. */
+int repo_find_remote(git_repository *repository, git_remote **ret, struct fault *fault);
+
+/*
+ * Takes out of wanted each commit that one of tips leads to. Both are objects whose keys are commits in hex.
+ * Unlike libgit2's own walks, it stops quietly where a shallow history ends.
+ */
+int history_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault);
+
+/* Whether a full ref name is, or would stand in the way of, a context's branch. */
+bool repo_is_context_branch(const char *name);
+
+DEFINE_AUTO(git_remote, git_remote_free)

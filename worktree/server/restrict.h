@@ -1,0 +1,16 @@
+/* Confines the process of one call, before it reads anything that a job or a remote wrote. */
+#pragma once
+
+#include "worktree/common/git.h"
+
+/* What a call may reach besides its own context, its base, and the bases' locks. */
+enum {
+	REACH_BASES = 1,  /* all of .repos, and for reading, every context's records */
+	REACH_SOURCE = 2, /* sockets, and any file for reading: a local source, certificates, git's config */
+	REACH_STATES =
+		4, /* with REACH_BASES: those records for writing too, to take a context's in-use lock */
+	REACH_NEW_BASE = 8, /* with REACH_BASES: .repos is made if there is none */
+};
+
+/* A layer that the kernel lacks is left out. */
+int restrict_call(const struct git_call *call, unsigned reach, struct fault *fault);
