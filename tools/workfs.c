@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "build-info.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/complete.h"

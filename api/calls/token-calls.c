@@ -1,6 +1,5 @@
 #include "api/calls/call.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "api/calls/tokens.h"

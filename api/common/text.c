@@ -1,6 +1,5 @@
 #include "api/common/text.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 #include "base/jsonx.h"

@@ -4,9 +4,8 @@
  */
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
-#include "api/mcp/excerpt.h"
+#include "api/common/text.h"
 #include "api/mcp/tools.h"
 #include "base/clock.h"
 #include "base/jsonx.h"

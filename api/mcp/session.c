@@ -1,7 +1,7 @@
 /* JSON-RPC, and the methods that need no operation. */
 #include <string.h>
 
-#include "api/mcp/excerpt.h"
+#include "api/common/text.h"
 #include "api/mcp/tools.h"
 #include "base/io.h"
 #include "base/jsonx.h"

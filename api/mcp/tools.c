@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "api/mcp/excerpt.h"
+#include "api/common/text.h"
 #include "base/jsonx.h"
 
 #define INTEGER_MAX 9007199254740991.0 /* the largest that every JSON parser keeps */

@@ -1,7 +1,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/calls/access.h"
 #include "api/common/prelude.h"
 #include "api/opensandbox/adapter.h"
 #include "base/clock.h"

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "api/common/text.h"
 #include "tools/bench/report.h"
-#include "tools/client/print.h"
 
 #define WIDTH 860
 #define MARGIN 20

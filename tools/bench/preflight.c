@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "api/common/text.h"
 #include "base/jsonx.h"
 #include "tools/bench/steps.h"
-#include "tools/client/print.h"
 
 #define MIB (1 << 20)
 /* A context's own files, and for the volume those of all four with their receipts. */

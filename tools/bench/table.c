@@ -1,8 +1,8 @@
 /* The report as a table, and the figures and words that the chart shares with it. */
 #include <string.h>
 
+#include "api/common/text.h"
 #include "tools/bench/report.h"
-#include "tools/client/print.h"
 
 double figure_at(const json_t *step, const char *series, const char *key)
 {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
 #include "base/io.h"
-#include "fs/volume/storage.h"
 #include "tools/bench/halt.h"
 #include "tools/bench/steps.h"
 

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "api/common/text.h"
 #include "tools/cli/commands.h"
 #include "tools/client/channel.h"
-#include "tools/client/print.h"
 
 #define ANSWER_MAX 16
 

@@ -1,6 +1,5 @@
 #include "tools/cli/client.h"
 
-#include "base/jsonx.h"
 #include "tools/client/print.h"
 
 int client_find_places(struct client *client, bool create, struct fault *fault)

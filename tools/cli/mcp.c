@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/signalfd.h>
 
+#include "api/common/text.h"
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/mcp-socket.h"
-#include "tools/client/print.h"
 
 #define READ_SIZE 65536
 #define BACKLOG_MAX (1 << 20) /* no input is read while more than this waits to go out */

@@ -2,7 +2,8 @@
 
 #include <stdbool.h>
 
-#include "tools/client/print.h"
+#include "api/common/text.h"
+#include "base/cleanup.h"
 
 #define CLEAR_LINE "\r\033[K"
 #define STEP_WIDTH 40

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "api/common/text.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "build-info.h"
@@ -18,7 +19,6 @@
 #include "sched/sandbox/remedy.h"
 #include "tools/client/call.h"
 #include "tools/client/places.h"
-#include "tools/client/print.h"
 #include "tools/doctor/probe-host.h"
 #include "tools/doctor/probe-volume.h"
 #include "tools/doctor/rehearsal.h"

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/dir.h"
 #include "base/io.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "fs/volume/storage.h"
 
 #define PREFIX ".workfs-doctor."
 #define RANDOM_DIGITS 16
