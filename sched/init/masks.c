@@ -20,7 +20,7 @@ struct paths {
 	size_t count;
 };
 
-struct hunt {
+struct program_search {
 	struct paths folders; /* real, and each once */
 	struct paths found;   /* covered only at the end, since a cover cuts the links that lead through it */
 	struct stat shell, ls;
@@ -51,10 +51,10 @@ static void auto_paths_clear(struct paths *paths)
 	free(paths->items);
 }
 
-static void auto_hunt_clear(struct hunt *hunt)
+static void auto_program_search_clear(struct program_search *search)
 {
-	auto_paths_clear(&hunt->folders);
-	auto_paths_clear(&hunt->found);
+	auto_paths_clear(&search->folders);
+	auto_paths_clear(&search->found);
 }
 
 static int add_folder(const char *path, void *data)
@@ -133,25 +133,25 @@ static int find_links_in(const char *path, const struct stat *file, struct paths
 }
 
 /* One unrelated name is taken for an alias. More, as bzip2 has, are taken for programs of their own. */
-static int add_hard_links(struct hunt *hunt, const char *name, const struct stat *file)
+static int add_hard_links(struct program_search *search, const char *name, const struct stat *file)
 {
 	AUTO(paths_clear) struct paths links = { 0 };
 	size_t unrelated = 0;
 	int result = 0;
 
-	for (size_t i = 0; i < hunt->folders.count && !result; i++)
-		result = find_links_in(hunt->folders.items[i], file, &links);
+	for (size_t i = 0; i < search->folders.count && !result; i++)
+		result = find_links_in(search->folders.items[i], file, &links);
 	for (size_t i = 0; i < links.count; i++)
 		if (!is_variant(basename(links.items[i]), name))
 			unrelated += is_multi_call(basename(links.items[i])) ? 2 : 1;
 	for (size_t i = 0; i < links.count && !result; i++)
 		if (unrelated <= 1 || is_variant(basename(links.items[i]), name))
-			result = paths_add(&hunt->found, links.items[i]);
+			result = paths_add(&search->found, links.items[i]);
 	return result;
 }
 
 /* path ends with a name that is denied. */
-static int add_program(struct hunt *hunt, const char *path)
+static int add_program(struct program_search *search, const char *path)
 {
 	const char *name = basename(path), *real_name;
 	char real[PATH_MAX];
@@ -164,47 +164,47 @@ static int add_program(struct hunt *hunt, const char *path)
 		return 0;
 	real_name = basename(real);
 	/* Every script is run by bash; and where ls is busybox, so is everything else. */
-	is_needed =
-		is_same_file(&file, &hunt->shell) || (is_multi_call(name) && is_same_file(&file, &hunt->ls));
+	is_needed = is_same_file(&file, &search->shell) ||
+		    (is_multi_call(name) && is_same_file(&file, &search->ls));
 	if (is_needed && (is_variant(real_name, name) || !strcmp(name, basename(JOB_USER_SHELL))))
 		return 0;
 	if (is_needed ||
 	    (!is_variant(real_name, name) && (is_multi_call(real_name) || !is_alternative(path))))
-		return paths_add(&hunt->found, path);
-	return paths_add(&hunt->found, real) ?: file.st_nlink > 1 ? add_hard_links(hunt, name, &file) : 0;
+		return paths_add(&search->found, path);
+	return paths_add(&search->found, real) ?: file.st_nlink > 1 ? add_hard_links(search, name, &file) : 0;
 }
 
-static int add_copies(struct hunt *hunt, const struct init_settings *settings, const char *name)
+static int add_copies(struct program_search *search, const struct init_settings *settings, const char *name)
 {
 	int result = 0;
 
-	for (size_t i = 0; i < hunt->folders.count && !result; i++) {
-		AUTO(free) char *path = path_join(hunt->folders.items[i], name);
+	for (size_t i = 0; i < search->folders.count && !result; i++) {
+		AUTO(free) char *path = path_join(search->folders.items[i], name);
 
-		result = path ? add_program(hunt, path) : -ENOMEM;
+		result = path ? add_program(search, path) : -ENOMEM;
 	}
 	for (char **path = settings->paths; *path && !result; path++)
 		if (!strcmp(basename(*path), name))
-			result = add_program(hunt, *path);
+			result = add_program(search, *path);
 	return result;
 }
 
 static int mask_programs(const struct init_settings *settings, struct fault *fault)
 {
-	AUTO(hunt_clear) struct hunt hunt = { 0 };
-	int result = find_folders(settings, &hunt.folders);
+	AUTO(program_search_clear) struct program_search search = { 0 };
+	int result = find_folders(settings, &search.folders);
 
 	/* One that is missing stays zeroed, and equals no file. */
-	stat(JOB_USER_SHELL, &hunt.shell);
-	stat("/bin/ls", &hunt.ls);
+	stat(JOB_USER_SHELL, &search.shell);
+	stat("/bin/ls", &search.ls);
 	for (char **name = settings->denied_programs; *name && !result; name++)
-		result = *basename(*name) ? add_copies(&hunt, settings, basename(*name)) : 0;
+		result = *basename(*name) ? add_copies(&search, settings, basename(*name)) : 0;
 	if (result < 0)
 		return fault_set(fault, result, "look for denied programs");
-	for (size_t i = 0; i < hunt.found.count; i++) {
-		result = cover_name(hunt.found.items[i]);
+	for (size_t i = 0; i < search.found.count; i++) {
+		result = cover_name(search.found.items[i]);
 		if (result < 0)
-			return fault_set(fault, result, "mask \"%s\"", hunt.found.items[i]);
+			return fault_set(fault, result, "mask \"%s\"", search.found.items[i]);
 	}
 	return 0;
 }

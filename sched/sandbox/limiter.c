@@ -1,5 +1,6 @@
 #include "sched/sandbox/limiter.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -138,26 +139,26 @@ int limiter_check_for_gvisor(const struct limiter *limiter, struct fault *fault)
 			    "\"limits.means\" other than \"rlimit\", or change \"isolation\" in workfs.json");
 }
 
-static int limit_group_group(const struct limit_group *limit_group, enum controller controller)
+static int limit_group_cgroup_fd(const struct limit_group *group, enum controller controller)
 {
-	return limit_group->group_fds[limit_group->limiter->means == LIMIT_CGROUP2 ? MEMORY : controller];
+	return group->group_fds[group->limiter->means == LIMIT_CGROUP2 ? MEMORY : controller];
 }
 
-static int limit_group_make_group(struct limit_group *limit_group, enum controller controller,
-				  struct fault *fault)
+static int limit_group_make_cgroup(struct limit_group *group, enum controller controller, struct fault *fault)
 {
-	const char *procs = limit_group->limiter->means == LIMIT_CGROUP2 ? "cgroup.procs" : "tasks";
-	int tree_fd = limit_group->limiter->trees[controller].fd, fd;
+	const char *procs = group->limiter->means == LIMIT_CGROUP2 ? "cgroup.procs" : "tasks";
+	int tree_fd = group->limiter->trees[controller].fd, fd;
 
 	if (tree_fd < 0)
 		return 0;
-	if (mkdirat(tree_fd, limit_group->name, 0755) < 0)
+	if (mkdirat(tree_fd, group->name, 0755) < 0)
 		return fault_set(fault, -errno, "create a cgroup");
-	fd = openat(tree_fd, limit_group->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	limit_group->group_fds[controller] = fd;
+	fd = openat(tree_fd, group->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	group->group_fds[controller] = fd;
 	if (fd < 0 || (fd = openat(fd, procs, O_WRONLY | O_CLOEXEC)) < 0)
 		return fault_set(fault, -errno, "open a cgroup");
-	limit_group->entry.cgroup_fds[limit_group->entry.cgroup_count++] = fd;
+	assert(group->entry.cgroup_count < LIMIT_CGROUPS_MAX);
+	group->entry.cgroup_fds[group->entry.cgroup_count++] = fd;
 	return 0;
 }
 
@@ -169,12 +170,12 @@ static int write_if_there(int group_fd, const char *name, int64_t number, struct
 	return r == -ENOENT ? 0 : r;
 }
 
-static int limit_group_limit_memory(const struct limit_group *limit_group, struct fault *fault)
+static int limit_group_limit_memory(const struct limit_group *group, struct fault *fault)
 {
-	int64_t bytes = limit_group->limits.memory_bytes;
-	int fd = limit_group_group(limit_group, MEMORY);
+	int64_t bytes = group->limits.memory_bytes;
+	int fd = limit_group_cgroup_fd(group, MEMORY);
 
-	if (limit_group->limiter->means == LIMIT_CGROUP2)
+	if (group->limiter->means == LIMIT_CGROUP2)
 		return cgroup_write_number(fd, "memory.max", bytes, fault)
 			       ?: write_if_there(fd, "memory.swap.max", 0, fault);
 	/* A parent's "no OOM killer" is inherited, and would make the job hang at its limit. */
@@ -186,11 +187,11 @@ static int limit_group_limit_memory(const struct limit_group *limit_group, struc
 	return 0;
 }
 
-static int limit_group_limit_cpu(struct limit_group *limit_group, struct fault *fault)
+static int limit_group_limit_cpu(struct limit_group *group, struct fault *fault)
 {
-	const char *name = limit_group->limiter->means == LIMIT_CGROUP2 ? "cpu.max" : "cpu.cfs_quota_us";
-	int64_t quota_us = limit_group->limits.millicpus * CPU_PERIOD_US / 1000;
-	int fd = limit_group_group(limit_group, CPU), r;
+	const char *name = group->limiter->means == LIMIT_CGROUP2 ? "cpu.max" : "cpu.cfs_quota_us";
+	int64_t quota_us = group->limits.millicpus * CPU_PERIOD_US / 1000;
+	int fd = limit_group_cgroup_fd(group, CPU), r;
 
 	if (quota_us == 0)
 		return 0;
@@ -198,50 +199,50 @@ static int limit_group_limit_cpu(struct limit_group *limit_group, struct fault *
 	/* v1 refuses a quota above that of a parent, which then holds instead. */
 	if (r != -ENOENT && r != -EINVAL)
 		return r;
-	limit_group->limits.millicpus = 0;
+	group->limits.millicpus = 0;
 	return 0;
 }
 
-static int limit_group_build(struct limit_group *limit_group, struct fault *fault)
+static int limit_group_build(struct limit_group *group, struct fault *fault)
 {
-	struct job_limits *limits = &limit_group->limits;
+	struct job_limits *limits = &group->limits;
 
-	limit_group->entry.cpu_seconds = limits->cpu_seconds;
-	if (limits->has_own_kernel && limiter_check_for_gvisor(limit_group->limiter, fault) < 0)
+	group->entry.cpu_seconds = limits->cpu_seconds;
+	if (limits->has_own_kernel && limiter_check_for_gvisor(group->limiter, fault) < 0)
 		return fault->code;
 	if (limits->means == LIMIT_RLIMIT) {
-		limit_group->entry.data_bytes = limits->memory_bytes;
-		limit_group->entry.processes = limits->processes;
+		group->entry.data_bytes = limits->memory_bytes;
+		group->entry.processes = limits->processes;
 		limits->millicpus = 0;
 		return 0;
 	}
 	for (int i = 0; i < CONTROLLER_COUNT; i++)
-		if (limit_group_make_group(limit_group, i, fault) < 0)
+		if (limit_group_make_cgroup(group, i, fault) < 0)
 			return fault->code;
-	if (limit_group_limit_memory(limit_group, fault) < 0)
+	if (limit_group_limit_memory(group, fault) < 0)
 		return fault->code;
 	if (limits->has_own_kernel)
-		limit_group->entry.processes = limits->processes;
-	else if (cgroup_write_number(limit_group_group(limit_group, PIDS), "pids.max", limits->processes,
+		group->entry.processes = limits->processes;
+	else if (cgroup_write_number(limit_group_cgroup_fd(group, PIDS), "pids.max", limits->processes,
 				     fault) < 0)
 		return fault->code;
-	return limit_group_limit_cpu(limit_group, fault);
+	return limit_group_limit_cpu(group, fault);
 }
 
 int limit_group_new(struct limiter *limiter, const struct job_limits *wanted, struct limit_group **ret,
 		    struct fault *fault)
 {
-	AUTO(limit_group_free) struct limit_group *limit_group = malloc(sizeof(*limit_group));
+	AUTO(limit_group_free) struct limit_group *group = malloc(sizeof(*group));
 
-	if (!limit_group)
+	assert(!limiter->trees[MEMORY].is_probe);
+	if (!group)
 		return fault_set(fault, -ENOMEM, "set the job's limits");
-	*limit_group =
-		(struct limit_group){ .limiter = limiter, .limits = *wanted, .group_fds = { -1, -1, -1 } };
-	limit_group->limits.means = limiter->means;
-	snprintf(limit_group->name, sizeof(limit_group->name), "job-%lu", ++limiter->serial);
-	if (limit_group_build(limit_group, fault) < 0)
+	*group = (struct limit_group){ .limiter = limiter, .limits = *wanted, .group_fds = { -1, -1, -1 } };
+	group->limits.means = limiter->means;
+	snprintf(group->name, sizeof(group->name), "job-%lu", ++limiter->serial);
+	if (limit_group_build(group, fault) < 0)
 		return fault_wrap(fault, "set the job's limits");
-	*ret = TAKE(limit_group);
+	*ret = TAKE(group);
 	return 0;
 }
 
@@ -252,38 +253,37 @@ static void group_remove(int tree_fd, const char *name)
 		usleep(REMOVE_PAUSE_US);
 }
 
-void limit_group_free(struct limit_group *limit_group)
+void limit_group_free(struct limit_group *group)
 {
-	if (!limit_group)
+	if (!group)
 		return;
-	limit_entry_close(&limit_group->entry, &(struct fault){ 0 });
+	limit_entry_close(&group->entry, &(struct fault){ 0 });
 	for (int i = 0; i < CONTROLLER_COUNT; i++) {
-		fd_close(&limit_group->group_fds[i]);
-		if (limit_group->limiter->trees[i].fd >= 0)
-			group_remove(limit_group->limiter->trees[i].fd, limit_group->name);
+		fd_close(&group->group_fds[i]);
+		if (group->limiter->trees[i].fd >= 0)
+			group_remove(group->limiter->trees[i].fd, group->name);
 	}
-	free(limit_group);
+	free(group);
 }
 
-const struct job_limits *limit_group_limits(const struct limit_group *limit_group)
+const struct job_limits *limit_group_limits(const struct limit_group *group)
 {
-	return &limit_group->limits;
+	return &group->limits;
 }
 
-int limit_group_send(struct limit_group *limit_group, int channel_fd, struct fault *fault)
+int limit_group_send(struct limit_group *group, int channel_fd, struct fault *fault)
 {
-	int r = limit_entry_send(channel_fd, &limit_group->entry);
+	int r = limit_entry_send(channel_fd, &group->entry);
 
-	limit_entry_close(&limit_group->entry, fault);
+	limit_entry_close(&group->entry, fault);
 	return r < 0 ? fault_set(fault, r, "send the limits to process 1") : 0;
 }
 
 /* The counters of kills and refusals also rise for a limit further up, or for the whole machine's. */
-struct limit_usage limit_group_usage(const struct limit_group *limit_group)
+struct limit_usage limit_group_usage(const struct limit_group *group)
 {
-	int memory_fd = limit_group_group(limit_group, MEMORY),
-	    pids_fd = limit_group_group(limit_group, PIDS);
-	const struct job_limits *limits = &limit_group->limits;
+	int memory_fd = limit_group_cgroup_fd(group, MEMORY), pids_fd = limit_group_cgroup_fd(group, PIDS);
+	const struct job_limits *limits = &group->limits;
 	struct limit_usage usage = { .peak_memory_bytes = -1 };
 
 	if (limits->means == LIMIT_RLIMIT)

@@ -36,17 +36,17 @@ int limit_group_new(struct limiter *limiter, const struct job_limits *wanted, st
 		    struct fault *fault);
 
 /* Once its processes are gone. A group that still has some stays until the limiter is freed. */
-void limit_group_free(struct limit_group *limit_group);
+void limit_group_free(struct limit_group *group);
 DEFINE_AUTO(limit_group, limit_group_free)
 
 /* Those that are in force; the others are 0. */
-const struct job_limits *limit_group_limits(const struct limit_group *limit_group);
+const struct job_limits *limit_group_limits(const struct limit_group *group);
 
 /*
  * Once, at any time between sandbox_start and sandbox_run. From then on the groups hold a process, until the
  * sandbox is gone.
  */
-int limit_group_send(struct limit_group *limit_group, int channel_fd, struct fault *fault);
+int limit_group_send(struct limit_group *group, int channel_fd, struct fault *fault);
 
 /* Only reads counters, so the loop may call it. */
-struct limit_usage limit_group_usage(const struct limit_group *limit_group);
+struct limit_usage limit_group_usage(const struct limit_group *group);

@@ -8,16 +8,6 @@
 
 #include "sched/net/endpoint.h"
 
-bool word_is_in(const char *word, const char *list)
-{
-	for (size_t size; word && list && *list; list += size + (list[size] != 0)) {
-		size = strcspn(list, " ");
-		if (!strncmp(word, list, size) && !word[size])
-			return true;
-	}
-	return false;
-}
-
 void source_check_raise(struct source_check *check, enum decision decision, const char *section,
 			const char *key, const char *format, ...)
 {

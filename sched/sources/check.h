@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sched/policy/sources-declared.h"
+#include "sched/shell/words.h"
 #include "sched/sources/program.h"
 
 struct source_check {
@@ -31,8 +32,11 @@ static inline struct words words_from(struct words words, size_t start)
 				   : (struct words){ 0 };
 }
 
-/* Whether word is one of those that list separates with spaces. False if either is NULL. */
-bool word_is_in(const char *word, const char *list);
+/* As name_is_in, but false if either is NULL. */
+static inline bool word_is_in(const char *word, const char *list)
+{
+	return word && list && name_is_in(word, list);
+}
 
 /* Judges words as a command of its own. */
 void source_check_command(struct source_check *check, struct words words);
