@@ -9,8 +9,10 @@ subdir('helpers')
 subdir('peers')
 subdir('context')
 subdir('jobs')
+subdir('steps')
 subdir('files')
 subdir('ops')
+subdir('daemon')
 
 jobs_dependencies = [base, context, pack, view, worktree, judge, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(

@@ -3,6 +3,7 @@
 
 #include "api/calls/metrics.h"
 #include "build-info.h"
+#include "sched/cluster/cluster.h"
 #include "sched/core/counters.h"
 
 /* Newer than Debian 12's linux/fuse.h. libfuse serves it from 3.18 on. */
@@ -72,8 +73,8 @@ static void write_jobs(FILE *out, const struct scheduler *scheduler)
 	const char *name = "workfs_jobs";
 
 	metrics_family(out, name, "gauge", "Jobs that are queued or running on this node.");
-	write_labeled(out, name, "state", job_state_name(JOB_SUBMITTED), scheduler->queued_jobs);
-	write_labeled(out, name, "state", job_state_name(JOB_WORKING), scheduler->running_jobs);
+	write_labeled(out, name, "state", job_state_name(JOB_SUBMITTED), scheduler->jobs.queued_count);
+	write_labeled(out, name, "state", job_state_name(JOB_WORKING), scheduler->jobs.running_count);
 	name = "workfs_jobs_total";
 	metrics_family(out, name, "counter", "Jobs that have entered each state.");
 	for (enum job_state state = 0; state < COUNT_OF(counters.jobs); state++)
@@ -156,5 +157,5 @@ void metrics_write_node(FILE *out, const struct scheduler *scheduler)
 	write_leases(out);
 	write_views(out);
 	write_http(out);
-	write_claim(out, scheduler->cluster);
+	write_claim(out, scheduler->node.cluster);
 }

@@ -41,7 +41,7 @@ static void write_label(FILE *out, const char *name, const char *given)
 /* Without a context's description, the series is the volume's. */
 static void write_series(const struct scrape *scrape, const char *name, const json_t *context, uint64_t value)
 {
-	const struct context_defaults *defaults = &scrape->task.scheduler->context_defaults;
+	const struct context_defaults *defaults = &scrape->task.node->context_defaults;
 	FILE *out = scrape->out;
 
 	fprintf(out, "%s{", name);
@@ -84,7 +84,7 @@ static int scrape_one(struct scrape *scrape)
 	struct volume_task *task = &scrape->task;
 	AUTO(json_decref) json_t *contexts = json_array();
 	json_t *context = NULL;
-	int r = context_describe(task->scheduler->options.volume, task->context, &context, &task->fault);
+	int r = context_describe(task->node->volume, task->context, &context, &task->fault);
 
 	if (r < 0 && r != -ENOENT)
 		return r;
@@ -96,7 +96,7 @@ static int scrape_one(struct scrape *scrape)
 
 static bool scrape_volume(struct scrape *scrape)
 {
-	struct volume *volume = scrape->task.scheduler->options.volume;
+	struct volume *volume = scrape->task.node->volume;
 	AUTO(json_decref) json_t *contexts = NULL;
 	const char *name = "rossoctl_workspace_pvc_usage_bytes";
 	struct statvfs space;
@@ -150,7 +150,7 @@ int metrics_read_call(const struct call *call, struct fault *fault)
 	if (scrapes_under_way >= SCRAPES_MAX)
 		return fault_say(fault, -EAGAIN, "%d scrapes are waiting for the volume already",
 				 SCRAPES_MAX);
-	scrape = volume_task_new(sizeof(*scrape), call->scheduler, call->caller, context, fault);
+	scrape = volume_task_new(sizeof(*scrape), &call->scheduler->node, call->caller, context, fault);
 	if (!scrape)
 		return fault->code;
 	scrape->out = open_memstream(&scrape->text, &scrape->size);

@@ -7,14 +7,14 @@
 #include "api/calls/metrics.h"
 #include "base/jsonx.h"
 #include "build-info.h"
-#include "sched/files/files.h"
+#include "sched/cluster/cluster.h"
 #include "sched/jobs/approvals.h"
-#include "sched/jobs/job.h"
 #include "sched/ops/contexts.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/policy-check.h"
 #include "sched/ops/worktrees.h"
+#include "sched/steps/submit.h"
 
 struct operation {
 	const char *name;
@@ -47,10 +47,10 @@ static int job_run(const struct call *call, struct fault *fault)
 	if (is_argv == (params->script != NULL))
 		return fault_say(fault, -EINVAL, "a job has either a script or a program with arguments");
 	if (call->variant &&
-	    approval_new(call->scheduler, call->caller, true, params->via, &approval, fault) < 0)
+	    approval_new(&call->scheduler->node, call->caller, true, params->via, &approval, fault) < 0)
 		return fault->code;
 	request.approval = approval;
-	return job_submit(call->scheduler, &request, call->caller, fault);
+	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
 }
 
 static int job_decide(const struct call *call, struct fault *fault)
@@ -67,13 +67,13 @@ static int job_decide(const struct call *call, struct fault *fault)
 		.stream = params->stream,
 	};
 
-	if (approval_new(call->scheduler, call->caller, approves, params->via, &approval, fault) < 0)
+	if (approval_new(&call->scheduler->node, call->caller, approves, params->via, &approval, fault) < 0)
 		return fault->code;
 	if (!approves)
 		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
 					fault);
 	request.approval = approval;
-	return job_submit(call->scheduler, &request, call->caller, fault);
+	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
 }
 
 static int job_ask(const struct call *call, struct fault *fault)
@@ -195,31 +195,31 @@ static json_t *policy_error(struct scheduler *scheduler)
 {
 	const struct fault *fault;
 
-	scheduler_policy(scheduler);
-	fault = policy_watch_fault(scheduler->policy_watch);
+	node_policy(&scheduler->node);
+	fault = policy_watch_fault(scheduler->node.policy_watch);
 	return fault ? jsonx_string(FAULT_MESSAGE(fault)) : json_null();
 }
 
 static int daemon_status(const struct call *call, struct fault *fault)
 {
 	const struct scheduler *scheduler = call->scheduler;
-	const struct scheduler_options *node = &scheduler->options;
+	const struct node *node = &scheduler->node;
 	json_t *error = policy_error(call->scheduler);
 
 	(void)fault;
 	caller_reply(call->caller,
 		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
-			       "pid", getpid(), "node", jsonx_string(scheduler->node), "version",
+			       "pid", getpid(), "node", jsonx_string(scheduler->node.name), "version",
 			       WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
 			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
 			       "event_loop", loop_name(node->loop), "running_jobs",
-			       (json_int_t)scheduler->running_jobs, "queued_jobs",
-			       (json_int_t)scheduler->queued_jobs, "active_contexts",
-			       (json_int_t)scheduler->context_count, "mounts", mounts_to_json(scheduler),
+			       (json_int_t)scheduler->jobs.running_count, "queued_jobs",
+			       (json_int_t)scheduler->jobs.queued_count, "active_contexts",
+			       (json_int_t)scheduler->contexts.count, "mounts", mounts_to_json(scheduler),
 			       "policy_error", error, "inert_rules",
-			       json_deep_copy(policy_review(call->scheduler)), "url",
+			       json_deep_copy(node_review_policy(&call->scheduler->node)), "url",
 			       jsonx_string(call->service->http_url), "kubernetes",
-			       cluster_to_json(scheduler->cluster)));
+			       cluster_to_json(scheduler->node.cluster)));
 	return 0;
 }
 
@@ -385,10 +385,15 @@ static int operation_confine(const struct operation *operation, const struct pri
 static int operation_check_running(const struct operation *operation, const struct scheduler *scheduler,
 				   struct fault *fault)
 {
-	if (!scheduler->stopping || loop_timer_is_running(&scheduler->stop_timer) ||
+	if (!scheduler->node.stopping || loop_timer_is_running(&scheduler->stop_timer) ||
 	    operation->run == daemon_stop)
 		return 0;
 	return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
+}
+
+static int operation_unpack(struct caller *caller, struct fault *fault)
+{
+	return contexts_unpack(caller->retry.service->scheduler, caller, fault);
 }
 
 static void operation_retry(struct caller *caller)
@@ -405,8 +410,8 @@ static int operation_run(const struct operation *operation, const struct call *c
 	struct caller_retry *retry = &call->caller->retry;
 
 	if (call->params->context) {
-		*retry = (struct caller_retry){ .run = operation_retry,
-						.scheduler = call->scheduler,
+		*retry = (struct caller_retry){ .unpack = operation_unpack,
+						.run = operation_retry,
 						.is_use = true,
 						.count = retry->count,
 						.service = call->service,

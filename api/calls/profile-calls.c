@@ -14,7 +14,7 @@ struct setting {
 
 static int show_work(struct volume_task *task)
 {
-	struct volume *volume = task->scheduler->options.volume;
+	struct volume *volume = task->node->volume;
 	AUTO(json_decref) json_t *description = NULL, *profile = NULL;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;
@@ -27,19 +27,20 @@ static int show_work(struct volume_task *task)
 		return fault->code;
 	task->result =
 		json_pack("{s:O, s:O, s:b}", "context", description, "profile", profile, "held_elsewhere",
-			  holder.node[0] && strcmp(holder.node, task->scheduler->node) != 0);
+			  holder.node[0] && strcmp(holder.node, task->node->name) != 0);
 	return 0;
 }
 
 int profile_show_call(const struct call *call, struct fault *fault)
 {
-	return volume_task_start(call->scheduler, call->caller, call->params->context, show_work, fault);
+	return volume_task_start(&call->scheduler->node, call->caller, call->params->context, show_work,
+				 fault);
 }
 
 static int set_work(struct volume_task *task)
 {
-	const struct context_defaults *defaults = &task->scheduler->context_defaults;
-	struct volume *volume = task->scheduler->options.volume;
+	const struct context_defaults *defaults = &task->node->context_defaults;
+	struct volume *volume = task->node->volume;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;
 
@@ -54,7 +55,7 @@ static int set_work(struct volume_task *task)
 int profile_set_call(const struct call *call, struct fault *fault)
 {
 	size_t size = strlen(call->params->profile) + 1;
-	struct setting *setting = volume_task_new_in_lane(sizeof(*setting) + size, call->scheduler,
+	struct setting *setting = volume_task_new_in_lane(sizeof(*setting) + size, &call->scheduler->contexts,
 							  call->caller, call->params->context, fault);
 
 	if (!setting)
@@ -66,7 +67,7 @@ int profile_set_call(const struct call *call, struct fault *fault)
 
 static int list_work(struct volume_task *task)
 {
-	const struct volume *volume = task->scheduler->options.volume;
+	const struct volume *volume = task->node->volume;
 	AUTO(json_decref) json_t *profile = NULL;
 
 	if (!task->context[0])
@@ -79,5 +80,6 @@ static int list_work(struct volume_task *task)
 
 int profile_list_call(const struct call *call, struct fault *fault)
 {
-	return volume_task_start(call->scheduler, call->caller, call->params->context, list_work, fault);
+	return volume_task_start(&call->scheduler->node, call->caller, call->params->context, list_work,
+				 fault);
 }

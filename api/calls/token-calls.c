@@ -122,8 +122,8 @@ static int create_work(struct volume_task *task)
 	struct token_task *making = CONTAINER_OF(task, struct token_task, task);
 	AUTO(json_decref) json_t *record = NULL;
 
-	if (token_table_edit(task->scheduler->options.volume, token_table_part(making->id), create_edit,
-			     making, &task->fault) < 0)
+	if (token_table_edit(task->node->volume, token_table_part(making->id), create_edit, making,
+			     &task->fault) < 0)
 		return task->fault.code;
 	record = TAKE(task->result);
 	task->result = record_describe(record);
@@ -135,8 +135,8 @@ static int create_work(struct volume_task *task)
 
 int token_create_call(const struct call *call, struct fault *fault)
 {
-	struct token_task *making =
-		volume_task_new(sizeof(*making), call->scheduler, call->caller, call->params->context, fault);
+	struct token_task *making = volume_task_new(sizeof(*making), &call->scheduler->node, call->caller,
+						    call->params->context, fault);
 
 	if (!making)
 		return fault->code;
@@ -155,7 +155,7 @@ static int list_part(struct volume_task *task, int part)
 	const json_t *record;
 	const char *id;
 
-	if (token_table_read(task->scheduler->options.volume, part, &text, &task->fault) < 0 ||
+	if (token_table_read(task->node->volume, part, &text, &task->fault) < 0 ||
 	    token_table_parse(part, text, &tokens, &task->fault) < 0)
 		return task->fault.code;
 	json_object_foreach (tokens, id, record) {
@@ -178,7 +178,8 @@ static int list_work(struct volume_task *task)
 
 int token_list_call(const struct call *call, struct fault *fault)
 {
-	return volume_task_start(call->scheduler, call->caller, call->params->context, list_work, fault);
+	return volume_task_start(&call->scheduler->node, call->caller, call->params->context, list_work,
+				 fault);
 }
 
 static int revoke_edit(json_t *tokens, void *data, struct fault *fault)
@@ -199,8 +200,8 @@ static int revoke_work(struct volume_task *task)
 {
 	struct token_task *revoking = CONTAINER_OF(task, struct token_task, task);
 
-	if (token_table_edit(task->scheduler->options.volume, token_table_part(revoking->id), revoke_edit,
-			     revoking, &task->fault) < 0)
+	if (token_table_edit(task->node->volume, token_table_part(revoking->id), revoke_edit, revoking,
+			     &task->fault) < 0)
 		return task->fault.code;
 	log_line("token %s is revoked", revoking->id);
 	return 0;
@@ -225,7 +226,7 @@ int token_revoke_call(const struct call *call, struct fault *fault)
 		memcpy(id, text, sizeof(id));
 	else if (token_text_read(text, id, hash) < 0)
 		return fault_say(fault, -EINVAL, "give a token's id, which is 16 hex digits, or the token");
-	revoking = volume_task_new(sizeof(*revoking), call->scheduler, call->caller,
+	revoking = volume_task_new(sizeof(*revoking), &call->scheduler->node, call->caller,
 				   principal_is_bound(principal) ? principal->context : NULL, fault);
 	if (!revoking)
 		return fault->code;

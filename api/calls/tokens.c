@@ -104,7 +104,7 @@ static void part_read(struct task *task)
 	struct part *part = CONTAINER_OF(task, struct part, task);
 	char *text = NULL;
 
-	part->status = token_table_read(part->scheduler->options.volume, part->number, &text, &part->fault);
+	part->status = token_table_read(part->scheduler->node.volume, part->number, &text, &part->fault);
 	if (part->status >= 0 && (!part->text || strcmp(text, part->text) != 0))
 		part->status = token_table_parse(part->number, text, &part->changed, &part->fault);
 	free(TAKE(part->text));
@@ -156,14 +156,14 @@ static void part_on_timer(void *data)
 {
 	struct part *part = data;
 
-	if (part->scheduler->stopping) {
+	if (part->scheduler->node.stopping) {
 		part_answer(part, true);
 		return;
 	}
 	part->is_reading = true;
 	part->began_us = clock_steady_us();
 	part->task = (struct task){ .work = part_read, .done = part_on_read };
-	task_submit(part->scheduler->workers, NULL, &part->task);
+	task_submit(part->scheduler->node.workers, NULL, &part->task);
 }
 
 static void part_schedule(struct part *part)
@@ -173,7 +173,7 @@ static void part_schedule(struct part *part)
 	if (part->is_reading || loop_timer_is_running(&part->timer) || list_is_empty(&part->checks))
 		return;
 	wait_us = part->began_us + READ_GAP_US - clock_steady_us();
-	loop_timer_start(&part->timer, part->scheduler->options.loop, wait_us > 0 ? wait_us / 1000 + 1 : 0,
+	loop_timer_start(&part->timer, part->scheduler->node.loop, wait_us > 0 ? wait_us / 1000 + 1 : 0,
 			 part_on_timer, part);
 }
 
@@ -224,8 +224,8 @@ static void watch_on_check(void *data, const struct principal *principal, const 
 
 	(void)principal;
 	/* A daemon that stops has last words for its callers. */
-	if (!fault || (scheduler->stopping && fault->code != ACCESS_UNKNOWN))
-		loop_timer_start(&watch->timer, scheduler->options.loop, WATCH_MS, watch_on_timer, watch);
+	if (!fault || (scheduler->node.stopping && fault->code != ACCESS_UNKNOWN))
+		loop_timer_start(&watch->timer, scheduler->node.loop, WATCH_MS, watch_on_timer, watch);
 	else
 		watch->callback(watch->data, fault);
 }

@@ -142,8 +142,7 @@ static int request_check_place(const json_t *request, const char *key, const cha
 }
 
 /* A daemon that doesn't match can still be looked at and stopped, since that is the remedy. */
-static int request_check(const json_t *request, const char *op, const struct scheduler_options *node,
-			 struct fault *fault)
+static int request_check(const json_t *request, const char *op, const struct node *node, struct fault *fault)
 {
 	const char *version = json_string_value(json_object_get(request, "version"));
 
@@ -170,7 +169,7 @@ static void connection_call(struct connection *connection, const struct frame *f
 
 	loop_timer_stop(&connection->timer);
 	connection->state = CONNECTION_CALLING;
-	if (request_check(request, op, &service->scheduler->options, &fault) < 0)
+	if (request_check(request, op, &service->scheduler->node, &fault) < 0)
 		caller_fail(&connection->caller, &fault);
 	else
 		operation_call(service, op, json_object_get(request, "params"), &connection->caller);

@@ -24,6 +24,7 @@
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
 #include "sched/audit/audit.h"
+#include "sched/daemon/lifecycle.h"
 
 #define LOCK_FILE "daemon.lock"
 #define STOP_WAIT_MS 60000 /* for a volume that hangs */
@@ -108,7 +109,7 @@ static void daemon_stop(struct service *service, struct caller *caller)
 
 	if (caller)
 		list_append(&daemon->stoppers, &caller->link);
-	if (service->scheduler->stopping)
+	if (service->scheduler->node.stopping)
 		return;
 	loop_timer_stop(&daemon->runtime_timer);
 	listener_stop(&daemon->listener);
@@ -153,7 +154,7 @@ static void daemon_on_signal(void *data, unsigned ready)
 	(void)ready;
 	if (read(daemon->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
-	if (daemon->service.scheduler->stopping && signal.ssi_signo == SIGINT)
+	if (daemon->service.scheduler->node.stopping && signal.ssi_signo == SIGINT)
 		daemon_give_up(daemon);
 	daemon_stop(&daemon->service, NULL);
 }
@@ -260,12 +261,15 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 			     daemon);
 	if (r < 0)
 		return fault_set(fault, r, "watch for signals");
-	if (scheduler_new(&(struct scheduler_options){ daemon->loop, daemon->config, daemon->volume,
-						       options->runtime_path, daemon->runtime_fd,
-						       options->config_path },
+	if (scheduler_new(&(struct node){ .loop = daemon->loop,
+					  .config = daemon->config,
+					  .volume = daemon->volume,
+					  .runtime_path = options->runtime_path,
+					  .runtime_fd = daemon->runtime_fd,
+					  .config_path = options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
-	if (audit_start(daemon->config, daemon->service.scheduler->node,
+	if (audit_start(daemon->config, daemon->service.scheduler->node.name,
 			options->on_demand ? options->runtime_path : NULL, fault) < 0 ||
 	    tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||
 	    (!options->on_demand &&
@@ -273,7 +277,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
 		return fault->code;
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
-		 daemon->service.scheduler->node, loop_name(daemon->loop));
+		 daemon->service.scheduler->node.name, loop_name(daemon->loop));
 	if (daemon->http)
 		log_line("listens on %s", daemon->service.http_url);
 	loop_timer_start(&daemon->runtime_timer, daemon->loop, RUNTIME_CHECK_MS, daemon_check_runtime,

@@ -71,7 +71,7 @@ int listener_start(struct listener *listener, struct service *service, int runti
 
 	*listener = (struct listener){
 		.service = service,
-		.loop = service->scheduler->options.loop,
+		.loop = service->scheduler->node.loop,
 		.runtime_fd = runtime_fd,
 		.fd = -1,
 		.connection_limit = connection_limit(),
@@ -90,7 +90,7 @@ int listener_start(struct listener *listener, struct service *service, int runti
 				     listener);
 	if (r < 0)
 		return fault_set(fault, r, "listen on \"%s/" WIRE_SOCKET "\"",
-				 service->scheduler->options.runtime_path);
+				 service->scheduler->node.runtime_path);
 	listener->fd = fd_take(&fd);
 	listener->socket_ino = socket_find(runtime_fd);
 	return 0;

@@ -82,9 +82,9 @@ static void readiness_await(struct readiness *readiness, struct exchange *exchan
 	if (readiness->is_probing)
 		return;
 	readiness->is_probing = true;
-	readiness->volume = scheduler->options.volume;
+	readiness->volume = scheduler->node.volume;
 	readiness->task = (struct task){ .work = probe_work, .done = probe_done };
-	task_submit(scheduler->workers, NULL, &readiness->task);
+	task_submit(scheduler->node.workers, NULL, &readiness->task);
 }
 
 static void readiness_reply(struct exchange *exchange)

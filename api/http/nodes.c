@@ -50,7 +50,7 @@ static struct sender *nodes_find_sender(struct nodes *nodes, const char *inbox)
 static bool incoming_is_genuine(struct incoming *incoming, const char *body, size_t size)
 {
 	struct service *service = exchange_service(incoming->exchange);
-	struct envelope envelope = { service->scheduler->inbox.name,
+	struct envelope envelope = { service->scheduler->node.inbox,
 				     exchange_header(incoming->exchange, PEER_AUTH_SENDER_HEADER),
 				     exchange_header(incoming->exchange, PEER_AUTH_SERIAL_HEADER) };
 	struct sender *sender;
@@ -97,7 +97,7 @@ static void forward_handle(struct exchange *exchange)
 		return;
 	}
 	request = json_loadb(body, size, 0, NULL);
-	peer_call_start(&incoming->call, exchange_service(exchange)->scheduler, request);
+	peer_call_start(&incoming->call, &exchange_service(exchange)->scheduler->peers, request);
 }
 
 static const struct http_route routes[] = {
@@ -118,18 +118,17 @@ int nodes_start(struct service *service, const char *bound_url, const char *cert
 
 	if (!nodes)
 		return fault_set(fault, -ENOMEM, "listen for other nodes");
-	if (advertise_url(bound_url, scheduler->options.config->advertise_address, &nodes->address, fault) <
-		    0 ||
+	if (advertise_url(bound_url, scheduler->node.config->advertise_address, &nodes->address, fault) < 0 ||
 	    (certificate && advertise_pin(certificate, &nodes->address, fault) < 0))
 		return fault->code;
 	/* A full volume must not stop the daemon that can make room. */
-	if (mail_key(scheduler->options.volume, nodes->key, fault) < 0) {
+	if (mail_key(scheduler->node.volume, nodes->key, fault) < 0) {
 		fault_wrap(fault, "other nodes must ask through the volume");
 		log_fault(fault);
 		return 0;
 	}
 	list_init(&nodes->senders);
-	scheduler->inbox.address = &nodes->address;
+	scheduler->node.address = &nodes->address;
 	service->nodes = TAKE(nodes);
 	return 0;
 }

@@ -8,6 +8,7 @@
 #include "api/http/address.h"
 #include "api/http/internal.h"
 #include "api/http/nodes.h"
+#include "sched/jobs/egress.h"
 
 #define PEM_SIZE_MAX (1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
@@ -133,7 +134,7 @@ static int server_open(struct http_server *server, const struct http_options *op
 	r = server_watch(server);
 	if (r < 0)
 		return fault_set(fault, r, "watch %s", server->url);
-	if (scheduler_note_listener(server->service->scheduler, &address.any, fault) < 0)
+	if (jobs_note_listener(&server->service->scheduler->jobs, &address.any, fault) < 0)
 		return fault->code;
 	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL,
 			   fault);
@@ -142,7 +143,7 @@ static int server_open(struct http_server *server, const struct http_options *op
 int http_server_start(struct service *service, const struct http_adapter *const *adapters,
 		      const struct http_options *options, struct http_server **ret, struct fault *fault)
 {
-	const struct scheduler_options *node = &service->scheduler->options;
+	const struct node *node = &service->scheduler->node;
 	const struct http_config *config = &node->config->http;
 	struct http_options chosen = { options->listen ?: config->listen,
 				       options->certificate_path ?: config->tls_cert,

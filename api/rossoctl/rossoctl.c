@@ -129,7 +129,7 @@ static void browse_on_read(struct exchange *exchange, void *data, const json_t *
 /* The browser starts at "/", which is the context's folder. It then asks for the paths that it was given. */
 static const char *browse_path(const struct exchange *exchange)
 {
-	const char *volume = exchange_service(exchange)->scheduler->options.volume->path;
+	const char *volume = exchange_service(exchange)->scheduler->node.volume->path;
 	const char *path = exchange_query(exchange, "path");
 
 	if (path && path[0] == '/' && !path_beneath(path, volume) && !path_beneath(path, "/tmp"))

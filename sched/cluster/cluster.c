@@ -8,7 +8,7 @@
 #include "fs/volume/node-registry.h"
 #include "sched/cluster/recovery.h"
 #include "sched/core/counters.h"
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 #define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 #define SWEEP_MS 2000 /* while every daemon lives, a sweep only tries their locks */
@@ -23,7 +23,7 @@ struct round {
 };
 
 struct cluster {
-	struct scheduler *scheduler;
+	struct node *node;
 	const struct kubernetes_config *config;
 	const char *account_dir;
 	struct kube_api *api;
@@ -45,32 +45,31 @@ static void round_start(void *data)
 	struct round *round = data;
 
 	round->is_pending = true;
-	task_submit(round->cluster->scheduler->workers, NULL, &round->task);
+	task_submit(round->cluster->node->workers, NULL, &round->task);
 }
 
 /* False if the daemon is stopping, which may have cut the task short. */
 static bool round_end(struct round *round)
 {
-	const struct scheduler *scheduler = round->cluster->scheduler;
+	const struct node *node = round->cluster->node;
 
 	round->is_pending = false;
-	if (!scheduler->stopping)
-		loop_timer_start(&round->timer, scheduler->options.loop, round->pause_ms, round_start, round);
-	return !scheduler->stopping;
+	if (!node->stopping)
+		loop_timer_start(&round->timer, node->loop, round->pause_ms, round_start, round);
+	return !node->stopping;
 }
 
 static void round_begin(struct round *round, struct cluster *cluster, struct task task, int64_t pause_ms)
 {
 	*round = (struct round){ .task = task, .cluster = cluster, .pause_ms = pause_ms };
-	loop_timer_start(&round->timer, cluster->scheduler->options.loop, 0, round_start, round);
+	loop_timer_start(&round->timer, cluster->node->loop, 0, round_start, round);
 }
 
 static void grow_work(struct task *task)
 {
 	struct cluster *cluster = CONTAINER_OF(task, struct cluster, growing.task);
 
-	growth_check(cluster->api, cluster->config, cluster->scheduler->options.volume->fd,
-		     &cluster->next_growth);
+	growth_check(cluster->api, cluster->config, cluster->node->volume->fd, &cluster->next_growth);
 }
 
 static void grow_done(struct task *task)
@@ -142,7 +141,7 @@ static void cluster_begin(struct cluster *cluster)
 		log_fault(&fault);
 	cluster->is_in_pod = r > 0;
 	cluster->recovery.api = cluster->api;
-	cluster->recovery.volume = cluster->scheduler->options.volume;
+	cluster->recovery.volume = cluster->node->volume;
 	cluster->recovery.interval_ms = interval_ms;
 	if (cluster_grows(cluster))
 		round_begin(&cluster->growing, cluster, (struct task){ .work = grow_work, .done = grow_done },
@@ -153,18 +152,18 @@ static void cluster_begin(struct cluster *cluster)
 			    interval_ms < SWEEP_MS ? interval_ms : SWEEP_MS);
 }
 
-int cluster_new(struct scheduler *scheduler, struct cluster **ret, struct fault *fault)
+int cluster_new(struct node *node, struct cluster **ret, struct fault *fault)
 {
-	const struct kubernetes_config *config = &scheduler->options.config->kubernetes;
+	const struct kubernetes_config *config = &node->config->kubernetes;
 	AUTO(free) struct cluster *cluster = malloc(sizeof(*cluster));
 
 	if (cluster) {
 		*cluster = (struct cluster){
-			.scheduler = scheduler,
+			.node = node,
 			.config = config,
 			.account_dir = config->account_dir ?: ACCOUNT_DIR,
 			.has_account = config->account_dir || getenv("KUBERNETES_SERVICE_HOST"),
-			.self = { .daemon = scheduler->inbox.name },
+			.self = { .daemon = node->inbox },
 			.roster_fd = -1,
 		};
 		cluster->api = kube_api_new(cluster->account_dir);

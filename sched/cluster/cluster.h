@@ -10,10 +10,10 @@
 #include "sched/cluster/growth.h"
 
 struct cluster;
-struct scheduler;
+struct node;
 
 /* The scheduler must have its name and its workers. */
-int cluster_new(struct scheduler *scheduler, struct cluster **ret, struct fault *fault);
+int cluster_new(struct node *node, struct cluster **ret, struct fault *fault);
 void cluster_stop(struct cluster *cluster);
 
 /* Once it has stopped and has no task. It leaves the node registry, and so touches the volume. */

@@ -1,14 +1,15 @@
 #include "sched/context/active-context.h"
 
+#include <assert.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
-#include "sched/jobs/job.h"
-#include "sched/jobs/output-buffer.h"
-#include "sched/jobs/spare.h"
 
+#define IDLE_CONTEXTS_MAX 256
+#define DESCRIPTORS_PER_IDLE_CONTEXT 32 /* it needs a quarter of that; the rest is for jobs and clients */
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
 #define READER_IDLE_MS 1000
 #define FLUSH_RETRY_MS 1000
@@ -18,50 +19,66 @@ static int active_context_compare(const void *one, const void *other)
 	return strcmp(one, other);
 }
 
-static struct active_context *active_context_new(struct scheduler *scheduler, const char *id)
+void active_contexts_init(struct active_contexts *contexts, struct peers *peers)
+{
+	struct rlimit files;
+
+	*contexts = (struct active_contexts){ .node = peers->node,
+					      .peers = peers,
+					      .idle_limit = IDLE_CONTEXTS_MAX };
+	list_init(&contexts->all);
+	list_init(&contexts->idle);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+	    files.rlim_cur / DESCRIPTORS_PER_IDLE_CONTEXT < IDLE_CONTEXTS_MAX)
+		contexts->idle_limit = files.rlim_cur / DESCRIPTORS_PER_IDLE_CONTEXT;
+}
+
+static struct active_context *active_context_new(struct active_contexts *contexts, const char *id)
 {
 	struct active_context *active = calloc(1, sizeof(*active));
 
 	if (!active)
 		return NULL;
 	snprintf(active->id, sizeof(active->id), "%s", id);
-	active->scheduler = scheduler;
-	active->state = (struct context_state){ .scheduler = scheduler, .id = active->id };
+	active->node = contexts->node;
+	active->contexts = contexts;
+	active->state = (struct context_state){ .node = contexts->node, .id = active->id };
 	pthread_mutex_init(&active->state.lease_lock, NULL);
 	list_init(&active->handover.waits);
 	list_init(&active->handover.held_back);
-	list_init(&active->jobs);
-	list_init(&active->edits);
+	list_init(&active->users);
 	list_init(&active->watches);
-	list_init(&active->output_buffers);
-	list_append(&scheduler->all_contexts, &active->link);
-	scheduler->context_count++;
-	inbox_wake(scheduler);
+	list_append(&contexts->all, &active->link);
+	contexts->count++;
+	inbox_hold(contexts->peers);
 	return active;
 }
 
 static void active_context_free(struct active_context *active)
 {
-	if (!active->is_stateless)
-		tdelete(active->id, &active->scheduler->contexts, active_context_compare);
+	assert(list_is_empty(&active->users) && list_is_empty(&active->handover.waits) && !active->view);
+	if (!active->own_volume_path)
+		tdelete(active->id, &active->contexts->by_id, active_context_compare);
+	if (active->events)
+		active->events->freed(active->data);
 	list_remove(&active->link);
-	active->scheduler->context_count--;
+	active->contexts->count--;
+	inbox_release(active->contexts->peers);
 	loop_timer_stop(&active->fence.timer);
 	loop_timer_stop(&active->handover.timer);
 	pthread_mutex_destroy(&active->state.lease_lock);
-	output_buffers_free(active);
 	json_decref(active->manifest);
 	free(active->own_volume_path);
 	free(active);
 }
 
-int active_context_take(struct scheduler *scheduler, const char *id, struct active_context **ret,
+int active_context_take(struct active_contexts *contexts, const char *id, struct active_context **ret,
 			struct fault *fault)
 {
-	struct active_context **found = tfind(id, &scheduler->contexts, active_context_compare);
-	struct active_context *active = found ? *found : active_context_new(scheduler, id);
+	struct active_context **found = tfind(id, &contexts->by_id, active_context_compare);
+	struct active_context *active = found ? *found : active_context_new(contexts, id);
 
-	if (active && !found && !tsearch(active, &scheduler->contexts, active_context_compare))
+	if (active && !found && !tsearch(active, &contexts->by_id, active_context_compare))
 		active_context_free(TAKE(active));
 	if (!active)
 		return fault_set(fault, -ENOMEM, "open context \"%s\"", id);
@@ -70,19 +87,18 @@ int active_context_take(struct scheduler *scheduler, const char *id, struct acti
 	return 0;
 }
 
-int active_context_take_stateless(struct scheduler *scheduler, const char *id, struct active_context **ret,
-				  struct fault *fault)
+int active_context_take_stateless(struct active_contexts *contexts, const char *id,
+				  struct active_context **ret, struct fault *fault)
 {
-	struct active_context *active = active_context_new(scheduler, id);
+	AUTO(free) char *path = NULL;
+	struct active_context *active;
 
+	if (node_make_folder(contexts->node, &path, fault) < 0)
+		return fault->code;
+	active = active_context_new(contexts, id);
 	if (!active)
 		return fault_set(fault, -ENOMEM, "make a stateless context");
-	active->is_stateless = true;
-	if (scheduler_make_folder(scheduler, &active->own_volume_path, fault) < 0) {
-		active_context_free(active);
-		return fault->code;
-	}
-	active->state.own_volume_path = active->own_volume_path;
+	active->state.own_volume_path = active->own_volume_path = TAKE(path);
 	active_context_hold(active);
 	*ret = active;
 	return 0;
@@ -91,7 +107,7 @@ int active_context_take_stateless(struct scheduler *scheduler, const char *id, s
 void active_context_hold(struct active_context *active)
 {
 	if (!list_is_empty(&active->idle_link))
-		active->scheduler->idle_context_count--;
+		active->contexts->idle_count--;
 	list_remove(&active->idle_link);
 	loop_timer_stop(&active->idle_timer);
 	active->holds++;
@@ -119,7 +135,7 @@ static void active_context_wind_down(struct active_context *active, void (*work)
 	active_context_hold(active);
 	active_context_end_view(active);
 	active->close_task = (struct task){ .work = work, .done = close_done };
-	task_submit(active->scheduler->workers, &active->lane, &active->close_task);
+	task_submit(active->node->workers, &active->lane, &active->close_task);
 }
 
 /* Whoever takes the active context meanwhile queues behind this in the lane, and opens it again. */
@@ -137,18 +153,17 @@ static void active_context_flush(void *data)
 
 static void active_context_idle(struct active_context *active)
 {
-	struct scheduler *scheduler = active->scheduler;
-	int64_t idle_ms = scheduler->options.config->context_idle_ms;
+	struct active_contexts *contexts = active->contexts;
+	struct node *node = active->node;
+	int64_t idle_ms = node->config->context_idle_ms;
 
 	if (!active->view && idle_ms > READER_IDLE_MS)
 		idle_ms = READER_IDLE_MS;
-	scheduler->last_busy_us = clock_steady_us();
-	list_append(&scheduler->idle_contexts, &active->idle_link);
-	loop_timer_start(&active->idle_timer, scheduler->options.loop, idle_ms, active_context_retire,
-			 active);
-	if (++scheduler->idle_context_count > scheduler->idle_context_limit)
-		active_context_retire(
-			CONTAINER_OF(scheduler->idle_contexts.next, struct active_context, idle_link));
+	node->last_busy_us = clock_steady_us();
+	list_append(&contexts->idle, &active->idle_link);
+	loop_timer_start(&active->idle_timer, node->loop, idle_ms, active_context_retire, active);
+	if (++contexts->idle_count > contexts->idle_limit)
+		active_context_retire(CONTAINER_OF(contexts->idle.next, struct active_context, idle_link));
 }
 
 static void active_context_end_early_view(struct active_context *active)
@@ -161,6 +176,7 @@ void active_context_release(struct active_context *active)
 {
 	bool is_closed;
 
+	assert(active->holds > 0);
 	if (--active->holds > 0)
 		return;
 	if (active->early_view) {
@@ -169,46 +185,24 @@ void active_context_release(struct active_context *active)
 	}
 	is_closed = !active->state.context && !active->view;
 	/* A closed active context stays only to remember that it is another node's turn. */
-	if (is_closed && context_state_has_yielded(&active->state) && !active->scheduler->stopping)
-		loop_timer_start(&active->idle_timer, active->scheduler->options.loop, READER_IDLE_MS,
+	if (is_closed && context_state_has_yielded(&active->state) && !active->node->stopping)
+		loop_timer_start(&active->idle_timer, active->node->loop, READER_IDLE_MS,
 				 active_context_retire, active);
 	else if (is_closed)
 		active_context_free(active);
-	else if (active->is_stateless || active->scheduler->stopping || !active->state.store ||
+	else if (active->own_volume_path || active->node->stopping || !active->state.store ||
 		 active->state.is_lost)
 		active_context_retire(active);
 	else if (active->state.unsaved_count > 0)
-		loop_timer_start(&active->idle_timer, active->scheduler->options.loop, FLUSH_RETRY_MS,
+		loop_timer_start(&active->idle_timer, active->node->loop, FLUSH_RETRY_MS,
 				 active_context_flush, active);
 	else
 		active_context_idle(active);
 }
 
-unsigned active_context_renew_flag(struct active_context *active)
+unsigned active_context_renew_flag(const struct active_context *active)
 {
-	return active_context_accepted_job(active) || active->handover.pins > 0 || active->handover.writes > 0
-		       ? 0
-		       : STATE_OPEN_RENEW;
-}
-
-struct job *active_context_accepted_job(struct active_context *active)
-{
-	LIST_EACH (job, &active->jobs, struct job, link) {
-		if (job->phase != PHASE_WAITING)
-			return job;
-	}
-	return NULL;
-}
-
-int active_context_check_no_job(struct active_context *active, struct fault *fault)
-{
-	const struct job *job = LIST_FRONT(&active->jobs, struct job, link);
-
-	if (!job)
-		return 0;
-	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s", active->id, job->id);
-	return fault_remedy(fault, "wait for it, or end it with: workfs job cancel %s %s", active->id,
-			    job->id);
+	return lease_user_find(&active->users, ~LEASE_EDIT) ? 0 : STATE_OPEN_RENEW;
 }
 
 void active_context_set_manifest(struct active_context *active, json_t *manifest)
@@ -225,7 +219,8 @@ void active_context_end_view(struct active_context *active)
 {
 	if (!active->view)
 		return;
-	spare_discard(active);
+	if (active->events)
+		active->events->view_ends(active->data);
 	active_context_hold(active);
 	view_link_end(TAKE(active->view), &active->lane);
 }
@@ -239,13 +234,10 @@ static void active_context_on_view_lost(void *data, const struct fault *fault)
 {
 	struct active_context *active = data;
 	const struct view_link *view = active->view;
-	bool had_started = view->is_ready;
 
 	active_context_end_view(active);
-	LIST_EACH (job, &active->jobs, struct job, link) {
-		if (job->view == view)
-			job_lose_view(job, had_started, fault);
-	}
+	if (active->events)
+		active->events->view_lost(active->data, view, fault);
 }
 
 void active_context_kill_view(struct active_context *active, const struct fault *cause)
@@ -273,15 +265,15 @@ void active_context_expect_view(struct active_context *active)
 	struct fault met_again_later;
 
 	if (!active->view && !active->early_view)
-		view_link_spawn(active->scheduler, NULL, &view_events, active, &active->early_view,
+		view_link_spawn(active->node, NULL, &view_events, active, &active->early_view,
 				&met_again_later);
 }
 
 int active_context_need_view(struct active_context *active, unsigned opening, struct fault *fault)
 {
-	const struct scheduler_options *node = &active->scheduler->options;
+	const struct node *node = active->node;
 	struct view_options options = {
-		.volume_path = active->is_stateless ? active->own_volume_path : node->volume->path,
+		.volume_path = active->own_volume_path ?: node->volume->path,
 		.context = active->id,
 		.manifest = active->manifest,
 		.uid = node->config->job_uid,
@@ -296,8 +288,7 @@ int active_context_need_view(struct active_context *active, unsigned opening, st
 	if (active->early_view && view_link_has_exited(active->early_view))
 		active_context_end_early_view(active);
 	if (!active->early_view)
-		return view_link_start(active->scheduler, &options, &view_events, active, &active->view,
-				       fault);
+		return view_link_start(active->node, &options, &view_events, active, &active->view, fault);
 	active->view = TAKE(active->early_view);
 	view_link_serve(active->view, &options);
 	return 0;

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/tree.h"
 #include "sched/audit/audit.h"
+#include "sched/cluster/cluster.h"
 #include "sched/context/publishing.h"
 #include "sched/context/unfinished-index.h"
 #include "sched/context/worktree-transfer.h"
@@ -25,7 +26,7 @@
 
 static struct volume *context_state_volume(const struct context_state *state)
 {
-	return state->own_volume ? state->own_volume : state->scheduler->options.volume;
+	return state->own_volume ? state->own_volume : state->node->volume;
 }
 
 /* Nobody watched this job end, so only what was stored before it started is known. */
@@ -95,11 +96,11 @@ static int context_state_settle_one(struct context_state *state, struct receipt 
 	if (!receipt->identity)
 		return store_update(state->store, receipt, fault);
 	if (context_state_prove(state, receipt->identity, settling->wait_ms, &doubt) >= 0) {
-		r = receipt_release_context(receipt, state->scheduler->node, "its processes are gone");
-	} else if (cluster_prove(state->scheduler->cluster, receipt->identity, settling->asks_cluster,
-				 &doubt) >= 0) {
+		r = receipt_release_context(receipt, state->node->name, "its processes are gone");
+	} else if (cluster_prove(state->node->cluster, receipt->identity, settling->asks_cluster, &doubt) >=
+		   0) {
 		volume_flush_leftovers(context_state_volume(state));
-		r = receipt_release_context(receipt, state->scheduler->node, doubt.text);
+		r = receipt_release_context(receipt, state->node->name, doubt.text);
 	} else if (settling->decided_by) {
 		r = receipt_release_context(receipt, settling->decided_by, doubt.text);
 	} else {
@@ -241,7 +242,7 @@ bool context_state_has_yielded(const struct context_state *state)
 
 static int context_state_take_lease(struct context_state *state, struct fault *fault)
 {
-	const struct scheduler *scheduler = state->scheduler;
+	const struct node *node = state->node;
 	struct holder *holder = &state->holder;
 	struct lease *lease;
 
@@ -254,8 +255,7 @@ static int context_state_take_lease(struct context_state *state, struct fault *f
 					 state->id);
 		}
 	}
-	if (lease_take(state->context, scheduler->node, scheduler->inbox.name, scheduler->inbox.address,
-		       &lease, fault) < 0) {
+	if (lease_take(state->context, node->name, node->inbox, node->address, &lease, fault) < 0) {
 		if (fault->code == -EBUSY && lease_read_holder(state->context, holder, fault) >= 0)
 			fault->code = -EREMOTE;
 		return fault->code;
@@ -286,14 +286,14 @@ int context_state_load_worktrees(struct context_state *state, bool settle, struc
 		return fault->code;
 	if (!settle || !publishing_is_unsettled(state->manifest))
 		return 0;
-	if (publishing_call(state->scheduler, "worktree.settle", state->id, fault) < 0)
+	if (publishing_call(state->node, "worktree.settle", state->id, fault) < 0)
 		log_fault(fault);
 	return context_state_read_manifest(state, fault);
 }
 
 json_t *context_state_publish(struct context_state *state, const json_t *only)
 {
-	json_t *accounts = publishing_run(state->scheduler, state->context, state->manifest,
+	json_t *accounts = publishing_run(state->node, state->context, state->manifest,
 					  state->owes_publish ? NULL : only);
 
 	state->owes_publish = publishing_failure(accounts);
@@ -303,7 +303,7 @@ json_t *context_state_publish(struct context_state *state, const json_t *only)
 /* The runtime folder is often small and in memory, and the daemon needs room there too. */
 static struct context_defaults context_state_defaults(const struct context_state *state)
 {
-	struct context_defaults defaults = state->scheduler->context_defaults;
+	struct context_defaults defaults = state->node->context_defaults;
 	struct statvfs room;
 	int64_t half;
 
@@ -379,7 +379,7 @@ int context_state_open(struct context_state *state, unsigned flags, struct fault
 	/* Reading goes on while the volume is full. A new job finds out in context_state_check_free. */
 	context_state_flush(state, &ignored);
 	if ((flags & STATE_OPEN_MARK) && state->lease && !state->is_indexed) {
-		unfinished_index_add(state->scheduler, state->id);
+		unfinished_index_add(state->node, state->id);
 		state->is_indexed = true;
 	}
 	return 0;
@@ -425,7 +425,7 @@ void context_state_close(struct context_state *state)
 	    (context_state_confirm(state, false, &fault) < 0 || context_state_flush(state, &fault) < 0))
 		log_fault(&fault);
 	if (state->is_indexed && !state->is_lost && !state->is_reserved && state->unsaved_count == 0)
-		unfinished_index_remove(state->scheduler, state->id);
+		unfinished_index_remove(state->node, state->id);
 	state->is_indexed = false;
 	while (state->unsaved_count > 0)
 		receipt_free(state->unsaved[--state->unsaved_count]);

@@ -10,11 +10,11 @@
 #include <stdatomic.h>
 
 #include "fs/context/lease.h"
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 #include "sched/store/store.h"
 
 struct context_state {
-	const struct scheduler *scheduler;
+	const struct node *node;
 	const char *id;
 	const char *own_volume_path; /* for a stateless job: the throwaway folder that it has for a volume */
 

@@ -3,16 +3,12 @@
 #include "base/log.h"
 #include "sched/context/unfinished-index.h"
 #include "sched/context/volume-task.h"
-#include "sched/files/files.h"
-#include "sched/jobs/job.h"
-#include "sched/ops/mounts.h"
 
 #define CONFIRMATIONS_PER_TIMEOUT 6
 
 static bool active_context_may_write(struct active_context *active)
 {
-	return active->handover.pins > 0 || active->handover.writes > 0 ||
-	       active_context_accepted_job(active);
+	return lease_user_find(&active->users, ~LEASE_EDIT);
 }
 
 void fence_drop(struct active_context *active, const struct fault *cause)
@@ -23,11 +19,9 @@ void fence_drop(struct active_context *active, const struct fault *cause)
 	active->fence.is_down = active->handover.is_yielding = true;
 	active_context_hold(active);
 	active_context_kill_view(active, cause);
-	files_fence(active->scheduler->files, active->id, cause);
-	mounts_abort_pinned(active->scheduler, active->id);
-	LIST_EACH (job, &active->jobs, struct job, link) {
-		if (job->phase != PHASE_WAITING)
-			job_interrupt(job, JOB_FAILED, cause->text);
+	LIST_EACH (user, &active->users, struct lease_user, link) {
+		if (user->lost)
+			user->lost(user, cause);
 	}
 	handover_settle(active);
 	active_context_release(active);
@@ -59,30 +53,30 @@ static void fence_on_deadline(void *data)
 	struct fault fault;
 
 	fault_say(&fault, -ETIMEDOUT, "this node could not confirm its lease within %g s",
-		  (double)active->scheduler->options.config->lease_timeout_ms / 1000);
+		  (double)active->node->config->lease_timeout_ms / 1000);
 	fence_drop(active, &fault);
 }
 
 static void fence_confirm(void *data)
 {
 	struct active_context *active = data;
-	const struct scheduler_options *node = &active->scheduler->options;
+	const struct node *node = active->node;
 
 	if (!active_context_may_write(active))
 		return;
 	active_context_hold(active);
 	active->fence.is_confirming = true;
 	active->fence.task = (struct task){ .work = confirm_work, .done = confirm_done };
-	task_submit(active->scheduler->workers, NULL, &active->fence.task);
+	task_submit(active->node->workers, NULL, &active->fence.task);
 	loop_timer_start(&active->fence.timer, node->loop, node->config->lease_timeout_ms, fence_on_deadline,
 			 active);
 }
 
 void fence_watch(struct active_context *active)
 {
-	const struct scheduler_options *node = &active->scheduler->options;
+	const struct node *node = active->node;
 
-	if (!active->is_stateless && !active->fence.is_confirming &&
+	if (!active->own_volume_path && !active->fence.is_confirming &&
 	    !loop_timer_is_running(&active->fence.timer) && active_context_may_write(active))
 		loop_timer_start(&active->fence.timer, node->loop,
 				 node->config->lease_timeout_ms / CONFIRMATIONS_PER_TIMEOUT, fence_confirm,
@@ -95,23 +89,23 @@ static int reclaim_work(struct volume_task *task)
 	return context_state_open(&task->active->state, STATE_OPEN_MARK, &task->fault);
 }
 
-static void fence_reclaim(struct scheduler *scheduler, const char *context);
+static void fence_reclaim(void *contexts, const char *context);
 
 /* A holder that is running jobs has no reserved context. One that is silent may answer later. */
 static void reclaim_done(struct volume_task *task)
 {
 	if (task->status == -ENOENT || task->status == -EBUSY)
-		unfinished_index_remove(task->scheduler, task->context);
-	else if (task->status == -EHOSTUNREACH && !task->scheduler->stopping)
-		fence_reclaim(task->scheduler, task->context);
+		unfinished_index_remove(task->node, task->context);
+	else if (task->status == -EHOSTUNREACH && !task->node->stopping)
+		fence_reclaim(task->active->contexts, task->context);
 	else if (task->status < 0)
 		log_line("settle context \"%s\": %s", task->context, FAULT_MESSAGE(&task->fault));
 }
 
-static void fence_reclaim(struct scheduler *scheduler, const char *context)
+static void fence_reclaim(void *contexts, const char *context)
 {
 	struct fault fault;
-	struct volume_task *task = volume_task_new_in_lane(sizeof(*task), scheduler, NULL, context, &fault);
+	struct volume_task *task = volume_task_new_in_lane(sizeof(*task), contexts, NULL, context, &fault);
 
 	if (!task)
 		return;
@@ -121,12 +115,12 @@ static void fence_reclaim(struct scheduler *scheduler, const char *context)
 
 void fence_released(struct active_context *active)
 {
-	if (active->fence.is_down && !active->scheduler->stopping)
-		fence_reclaim(active->scheduler, active->id);
+	if (active->fence.is_down && !active->node->stopping)
+		fence_reclaim(active->contexts, active->id);
 	active->fence.is_down = false;
 }
 
-void fence_reclaim_all(struct scheduler *scheduler)
+void fence_reclaim_all(struct active_contexts *contexts)
 {
-	unfinished_index_each(scheduler, fence_reclaim);
+	unfinished_index_each(contexts->node, fence_reclaim, contexts);
 }

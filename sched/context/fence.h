@@ -8,9 +8,10 @@
  */
 #pragma once
 
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 struct active_context;
+struct active_contexts;
 
 /* A active context's share of this. */
 struct fence {
@@ -22,7 +23,7 @@ struct fence {
 	bool is_down; /* its jobs have been killed, and the lease is not yet released */
 };
 
-/* Call when the active context gets a job or a pin. */
+/* Call when the active context gets a user of its lease. */
 void fence_watch(struct active_context *active);
 
 void fence_drop(struct active_context *active, const struct fault *cause);
@@ -31,4 +32,4 @@ void fence_drop(struct active_context *active, const struct fault *cause);
 void fence_released(struct active_context *active);
 
 /* Settles the contexts that this runtime folder's last daemon had jobs in when it died. */
-void fence_reclaim_all(struct scheduler *scheduler);
+void fence_reclaim_all(struct active_contexts *contexts);

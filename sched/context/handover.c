@@ -3,9 +3,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "sched/context/volume-task.h"
-#include "sched/jobs/job.h"
-#include "sched/ops/peer-dispatch.h"
-#include "sched/ops/worktrees.h"
+#include "sched/peers/peer-forward.h"
 
 #define TRY_LOCAL_MS 10
 #define TRY_NETWORK_MS 50
@@ -93,7 +91,7 @@ static void handover_ask(struct active_context *active, const struct holder *hol
 
 	if (handover->is_asking || (!is_new && clock_steady_us() - handover->asked_us < ASK_AGAIN_US))
 		return;
-	want = volume_task_new_in_lane(sizeof(*want), active->scheduler, NULL, active->id, &fault);
+	want = volume_task_new_in_lane(sizeof(*want), active->contexts, NULL, active->id, &fault);
 	if (!want)
 		return;
 	want->if_idle = true;
@@ -106,7 +104,7 @@ static void handover_ask(struct active_context *active, const struct holder *hol
 	want->request.done = ask_done;
 	handover->is_asking = true;
 	handover->asked_generation = holder->generation;
-	peer_request_start(&want->request, active->scheduler, &want->task.holder, message);
+	peer_request_start(&want->request, active->contexts->peers, &want->task.holder, message);
 }
 
 static int try_work(struct volume_task *task)
@@ -139,7 +137,7 @@ static void try_done(struct volume_task *task)
 {
 	struct active_context *active = task->active;
 	struct handover *handover = &active->handover;
-	const struct scheduler_options *node = &active->scheduler->options;
+	const struct node *node = active->node;
 	int64_t pause_ms = CONTAINER_OF(task, struct attempt, task)->rest_ms +
 			   (node->volume->is_local ? TRY_LOCAL_MS : TRY_NETWORK_MS);
 
@@ -167,7 +165,7 @@ static void handover_try(void *data)
 
 	if (handover->is_trying || list_is_empty(&handover->waits))
 		return;
-	attempt = volume_task_new_in_lane(sizeof(*attempt), active->scheduler, NULL, active->id, &fault);
+	attempt = volume_task_new_in_lane(sizeof(*attempt), active->contexts, NULL, active->id, &fault);
 	if (!attempt) {
 		handover_fail(active, &fault);
 		return;
@@ -184,7 +182,7 @@ void handover_wait(struct active_context *active, struct lease_wait *wait)
 
 	list_append(&handover->waits, &wait->link);
 	if (!handover->is_trying && !loop_timer_is_running(&handover->timer))
-		loop_timer_start(&handover->timer, active->scheduler->options.loop, 0, handover_try, active);
+		loop_timer_start(&handover->timer, active->node->loop, 0, handover_try, active);
 }
 
 /* Yielding */
@@ -199,7 +197,7 @@ static void handover_yield(struct active_context *active)
 {
 	struct fault fault;
 	struct volume_task *task =
-		volume_task_new_in_lane(sizeof(*task), active->scheduler, NULL, active->id, &fault);
+		volume_task_new_in_lane(sizeof(*task), active->contexts, NULL, active->id, &fault);
 
 	if (!task)
 		return;
@@ -216,9 +214,8 @@ void handover_settle(struct active_context *active)
 
 	if (!handover->is_yielding)
 		return;
-	if (handover->pins == 0 || active->fence.is_down) {
-		if (active_context_accepted_job(active) || handover->writes > 0 ||
-		    worktrees_hold_lease(active))
+	if (!lease_user_find(&active->users, LEASE_MOUNT) || active->fence.is_down) {
+		if (lease_user_find(&active->users, ~LEASE_MOUNT))
 			return;
 		handover_yield(active);
 	}
@@ -240,31 +237,31 @@ static int want_work(struct volume_task *task)
 }
 
 /* One that is still being admitted may yet be refused, as every job of a reserved context is. */
-static const struct job *active_context_stored_job(struct active_context *active)
+static const char *stored_job_id(const struct active_context *active)
 {
-	LIST_EACH (job, &active->jobs, struct job, link) {
-		if (job->phase > PHASE_ADMITTING)
-			return job;
+	LIST_EACH (user, &active->users, struct lease_user, link) {
+		if (user->job_id)
+			return user->job_id;
 	}
 	return NULL;
 }
 
 static int want_check(struct active_context *active, bool if_idle, struct fault *fault)
 {
-	const struct job *job = active_context_stored_job(active);
-	const char *node = active->scheduler->node;
+	const char *job_id = stored_job_id(active);
+	const char *node = active->node->name;
 
-	if (active->handover.pins > 0) {
+	if (lease_user_find(&active->users, LEASE_MOUNT)) {
 		fault_say(fault, -EBUSY, "context \"%s\" is leased to node \"%s\", which has it mounted",
 			  active->id, node);
 		return fault_remedy(fault, "use that node, or unmount it there");
 	}
-	if (!job || !if_idle)
+	if (!job_id || !if_idle)
 		return 0;
-	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s on node \"%s\"", active->id, job->id,
+	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s on node \"%s\"", active->id, job_id,
 		  node);
 	return fault_remedy(fault, "wait for it, or end it with: workfs job cancel %s %s", active->id,
-			    job->id);
+			    job_id);
 }
 
 static void want_done(struct volume_task *task)
@@ -275,18 +272,18 @@ static void want_done(struct volume_task *task)
 		task->status =
 			want_check(active, CONTAINER_OF(task, struct want, task)->if_idle, &task->fault);
 	if (task->status >= 0 && !active->handover.is_yielding) {
-		LIST_EACH (job, &active->jobs, struct job, link)
-			job->came_before_want = job->phase != PHASE_WAITING;
+		LIST_EACH (user, &active->users, struct lease_user, link)
+			user->came_before_want = true;
 		active->handover.is_yielding = true;
 		handover_settle(active);
 	}
 	volume_task_answer(task);
 }
 
-int handover_answer_want(struct scheduler *scheduler, const char *context, const json_t *request,
+int handover_answer_want(struct active_contexts *contexts, const char *context, const json_t *request,
 			 struct caller *caller, struct fault *fault)
 {
-	struct want *want = volume_task_new_in_lane(sizeof(*want), scheduler, caller, context, fault);
+	struct want *want = volume_task_new_in_lane(sizeof(*want), contexts, caller, context, fault);
 
 	if (!want)
 		return fault->code;

@@ -7,9 +7,10 @@
  */
 #pragma once
 
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 struct active_context;
+struct active_contexts;
 
 /* Embed it. Whoever waits holds the active context. */
 struct lease_wait {
@@ -29,8 +30,6 @@ struct handover {
 	bool is_trying, is_asking;
 	int64_t asked_us, asked_generation, silent_since_us;
 	bool is_yielding;
-	unsigned pins;   /* writable mounts in exclusive sharing, which keep the lease */
-	unsigned writes; /* file calls in exclusive sharing, which are waited for as jobs are */
 };
 
 void handover_wait(struct active_context *active, struct lease_wait *wait);
@@ -41,9 +40,9 @@ void handover_cancel(struct active_context *active, struct lease_wait *wait);
 /* Ends every wait with the fault. */
 void handover_fail(struct active_context *active, const struct fault *fault);
 
-/* Call when a job or an edit has ended, or pins has changed: releases the lease if that is now due. */
+/* Call when one of the lease's users has left, or a mount has come: releases the lease if that is now due. */
 void handover_settle(struct active_context *active);
 
 /* The holder's side of peer-forward.h's "want". */
-int handover_answer_want(struct scheduler *scheduler, const char *context, const json_t *request,
+int handover_answer_want(struct active_contexts *contexts, const char *context, const json_t *request,
 			 struct caller *caller, struct fault *fault);

@@ -5,13 +5,13 @@
 #include "sched/context/active-context.h"
 #include "sched/context/volume-task.h"
 
-void context_note_use_by_id(const struct scheduler *scheduler, const char *id)
+void context_note_use_by_id(const struct node *node, const char *id)
 {
 	AUTO(context_close) struct context *context = NULL;
 	struct fault ignored;
 
-	if (context_open(scheduler->options.volume, id, &context, &ignored) >= 0)
-		context_note_use(context, &scheduler->context_defaults);
+	if (context_open(node->volume, id, &context, &ignored) >= 0)
+		context_note_use(context, &node->context_defaults);
 }
 
 static int note_work(struct volume_task *task)
@@ -19,7 +19,7 @@ static int note_work(struct volume_task *task)
 	struct context_state *state = &task->active->state;
 
 	if (state->store && !state->is_lost)
-		context_note_use(state->context, &task->scheduler->context_defaults);
+		context_note_use(state->context, &task->node->context_defaults);
 	return 0;
 }
 
@@ -29,17 +29,17 @@ static void prune_send(struct active_context *active, int (*work)(struct volume_
 	struct volume_task *task;
 	struct fault fault;
 
-	if (active->is_stateless || active->scheduler->stopping)
+	if (active->own_volume_path || active->node->stopping)
 		return;
-	task = volume_task_new_in_lane(sizeof(*task), active->scheduler, NULL, active->id, &fault);
+	task = volume_task_new_in_lane(sizeof(*task), active->contexts, NULL, active->id, &fault);
 	if (task)
 		volume_task_send(task, work, done);
 }
 
-void active_contexts_note_use(struct scheduler *scheduler)
+void active_contexts_note_use(struct active_contexts *contexts)
 {
-	LIST_EACH (active, &scheduler->all_contexts, struct active_context, link) {
-		if (active->running_jobs > 0)
+	LIST_EACH (active, &contexts->all, struct active_context, link) {
+		if (lease_user_find(&active->users, LEASE_JOB))
 			prune_send(active, note_work, NULL);
 	}
 }
@@ -47,7 +47,7 @@ void active_contexts_note_use(struct scheduler *scheduler)
 /* It never takes a lease. Opening records that are open confirms theirs. */
 static int prune_work(struct volume_task *task)
 {
-	const struct config *config = task->scheduler->options.config;
+	const struct config *config = task->node->config;
 	struct context_state *state = &task->active->state;
 	struct retention limits = {
 		.min_age_ms = config->receipt_min_ms,
@@ -67,7 +67,7 @@ static int prune_work(struct volume_task *task)
 
 static void prune_done(struct volume_task *task)
 {
-	if (task->status > 0 && !task->scheduler->stopping)
+	if (task->status > 0 && !task->node->stopping)
 		volume_task_run(task, prune_work, prune_done);
 }
 

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "sched/context/unfinished-index.h"
-#include "sched/ops/git-task.h"
 #include "worktree/helper.h"
 #include "worktree/manifest.h"
 
@@ -119,20 +118,19 @@ void publishing_abandon(const struct context *context)
 }
 
 /* The lock comes first, so that nobody finds a live intent without it. */
-void publishing_begin(const struct scheduler *scheduler, const struct context *context,
-		      struct publish_intent *intent)
+void publishing_begin(const struct node *node, const struct context *context, struct publish_intent *intent)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = intent_make_name(intent->name), .l_len = 1 };
 
-	unfinished_index_add_for(scheduler, context->id, intent->name);
+	unfinished_index_add_for(node, context->id, intent->name);
 	intent->lock_fd = open_beneath(context->state_fd, LOCK_FILE, O_RDWR | O_CREAT, 0600);
 	if (intent->lock_fd >= 0)
 		fcntl(intent->lock_fd, F_OFD_SETLK, &lock);
 	mknodat(context->state_fd, intent->name, S_IFREG | 0600, 0);
 }
 
-void publishing_end(const struct scheduler *scheduler, const struct context *context,
-		    struct publish_intent *intent, const json_t *accounts)
+void publishing_end(const struct node *node, const struct context *context, struct publish_intent *intent,
+		    const json_t *accounts)
 {
 	if (!intent->name[0])
 		return;
@@ -141,7 +139,7 @@ void publishing_end(const struct scheduler *scheduler, const struct context *con
 	else
 		unlinkat(context->state_fd, intent->name, 0);
 	fd_close(&intent->lock_fd);
-	unfinished_index_remove_for(scheduler, context->id, intent->name);
+	unfinished_index_remove_for(node, context->id, intent->name);
 	intent->name[0] = 0;
 }
 
@@ -169,32 +167,31 @@ static bool is_late(void *deadline_us)
 	return clock_steady_us() > *(int64_t *)deadline_us;
 }
 
-static int helper_call(const struct scheduler *scheduler, const char *op, const char *context,
-		       const char *name, json_t **ret, struct fault *fault)
+static int helper_call(const struct node *node, const char *op, const char *context, const char *name,
+		       json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *request = git_request_new(scheduler, context, name);
+	AUTO(json_decref) json_t *request = git_request_new(node, context, name);
 	int64_t deadline_us = clock_steady_us() + PUBLISH_WAIT_SECONDS * INT64_C(1000000);
 	struct git_observer observer = { .gives_up = is_late, .data = &deadline_us };
 	int r;
 
 	if (json_object_set_new(request, "op", json_string(op)) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
-	r = git_helper_call(scheduler->git, request, &observer, ret, fault);
+	r = git_helper_call(node->git, request, &observer, ret, fault);
 	if (r == -ECANCELED)
 		return fault_say(fault, -ETIMEDOUT, "git took more than %d s", PUBLISH_WAIT_SECONDS);
 	return r;
 }
 
-int publishing_call(const struct scheduler *scheduler, const char *op, const char *context,
-		    struct fault *fault)
+int publishing_call(const struct node *node, const char *op, const char *context, struct fault *fault)
 {
 	AUTO(json_decref) json_t *result = NULL;
 
-	return helper_call(scheduler, op, context, NULL, &result, fault);
+	return helper_call(node, op, context, NULL, &result, fault);
 }
 
-static json_t *worktrees_publish(const struct scheduler *scheduler, const char *context,
-				 const json_t *manifest, const json_t *only)
+static json_t *worktrees_publish(const struct node *node, const char *context, const json_t *manifest,
+				 const json_t *only)
 {
 	json_t *accounts = json_array();
 	const json_t *entry;
@@ -206,7 +203,7 @@ static json_t *worktrees_publish(const struct scheduler *scheduler, const char *
 
 		if (!entry_is_ready(entry) || (only && !json_object_get(only, name)))
 			continue;
-		if (helper_call(scheduler, "worktree.publish", context, name, &account, &fault) < 0) {
+		if (helper_call(node, "worktree.publish", context, name, &account, &fault) < 0) {
 			log_line("publish worktree \"%s\" of context \"%s\": %s", name, context,
 				 FAULT_MESSAGE(&fault));
 			account = json_pack("{s:s, s:i, s:o}", "worktree", name, "errno", -fault.code,
@@ -218,8 +215,8 @@ static json_t *worktrees_publish(const struct scheduler *scheduler, const char *
 }
 
 /* What is owed may be in a worktree that came after the caller had read the manifest. */
-json_t *publishing_run(const struct scheduler *scheduler, const struct context *context,
-		       const json_t *manifest, const json_t *only)
+json_t *publishing_run(const struct node *node, const struct context *context, const json_t *manifest,
+		       const json_t *only)
 {
 	AUTO(json_decref) json_t *debts = NULL;
 	AUTO(json_decref) json_t *newest = NULL;
@@ -232,7 +229,7 @@ json_t *publishing_run(const struct scheduler *scheduler, const struct context *
 	debts = debts_take(context);
 	is_owed = json_object_size(debts) > 0;
 	is_blind = is_owed && manifest_read(context, &newest, &fault) < 0;
-	accounts = worktrees_publish(scheduler, context->id, newest ?: manifest, is_owed ? NULL : only);
+	accounts = worktrees_publish(node, context->id, newest ?: manifest, is_owed ? NULL : only);
 	debts_settle(context, debts, is_blind || publishing_failure(accounts));
 	return accounts;
 }

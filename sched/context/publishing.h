@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 #define PUBLISH_INTENT_NAME_SIZE 40
 
@@ -17,8 +17,8 @@
  * publish is owed. A failure makes one owed. Returns an array with the helper's account of each, or with
  * {"worktree", "errno", "error"}, which is also logged.
  */
-json_t *publishing_run(const struct scheduler *scheduler, const struct context *context,
-		       const json_t *manifest, const json_t *only);
+json_t *publishing_run(const struct node *node, const struct context *context, const json_t *manifest,
+		       const json_t *only);
 
 /* Whether a publish has failed, or is abandoned: the writer that should have tried it is gone. */
 bool publishing_is_owed(const struct context *context);
@@ -34,12 +34,11 @@ struct publish_intent {
 };
 
 /* Before the first write. It can't fail: on a full volume, deleting must still work. */
-void publishing_begin(const struct scheduler *scheduler, const struct context *context,
-		      struct publish_intent *intent);
+void publishing_begin(const struct node *node, const struct context *context, struct publish_intent *intent);
 
 /* With publishing_run's accounts, or NULL if no ref has moved. Does nothing without a begin. */
-void publishing_end(const struct scheduler *scheduler, const struct context *context,
-		    struct publish_intent *intent, const json_t *accounts);
+void publishing_end(const struct node *node, const struct context *context, struct publish_intent *intent,
+		    const json_t *accounts);
 
 /* The first of those accounts that tells of a failure, or NULL. A base that is gone doesn't count. */
 const json_t *publishing_failure(const json_t *accounts);
@@ -48,8 +47,7 @@ const json_t *publishing_failure(const json_t *accounts);
 bool publishing_repaired(const json_t *accounts);
 
 /* Calls an operation of worktree/helper.h that takes only the context. */
-int publishing_call(const struct scheduler *scheduler, const char *op, const char *context,
-		    struct fault *fault);
+int publishing_call(const struct node *node, const char *op, const char *context, struct fault *fault);
 
 /* Whether a crash or a fault has left a worktree half added or half removed. */
 bool publishing_is_unsettled(const json_t *manifest);

@@ -10,17 +10,17 @@
 #define WRITER_SEPARATOR "+" /* which no id holds */
 
 /* By descriptor: if the runtime folder has been replaced, its path leads to another daemon's marks. */
-static int unfinished_index_open(const struct scheduler *scheduler)
+static int unfinished_index_open(const struct node *node)
 {
-	int runtime_fd = scheduler->options.runtime_fd;
+	int runtime_fd = node->runtime_fd;
 
 	mkdirat(runtime_fd, INDEX_FOLDER, 0700);
 	return errno_result(openat(runtime_fd, INDEX_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-void unfinished_index_add(const struct scheduler *scheduler, const char *context)
+void unfinished_index_add(const struct node *node, const char *context)
 {
-	AUTO(close) int fd = unfinished_index_open(scheduler);
+	AUTO(close) int fd = unfinished_index_open(node);
 
 	if (fd >= 0)
 		mknodat(fd, context, S_IFREG | 0600, 0);
@@ -35,34 +35,33 @@ static bool is_mark(int dir_fd, const char *name)
 	       status.st_size == 0;
 }
 
-void unfinished_index_remove(const struct scheduler *scheduler, const char *context)
+void unfinished_index_remove(const struct node *node, const char *context)
 {
-	AUTO(close) int fd = unfinished_index_open(scheduler);
+	AUTO(close) int fd = unfinished_index_open(node);
 
 	if (fd >= 0 && is_mark(fd, context))
 		unlinkat(fd, context, 0);
 }
 
-void unfinished_index_add_for(const struct scheduler *scheduler, const char *context, const char *writer)
+void unfinished_index_add_for(const struct node *node, const char *context, const char *writer)
 {
 	char name[NAME_MAX + 1];
 
 	snprintf(name, sizeof(name), "%s" WRITER_SEPARATOR "%s", context, writer);
-	unfinished_index_add(scheduler, name);
+	unfinished_index_add(node, name);
 }
 
-void unfinished_index_remove_for(const struct scheduler *scheduler, const char *context, const char *writer)
+void unfinished_index_remove_for(const struct node *node, const char *context, const char *writer)
 {
 	char name[NAME_MAX + 1];
 
 	snprintf(name, sizeof(name), "%s" WRITER_SEPARATOR "%s", context, writer);
-	unfinished_index_remove(scheduler, name);
+	unfinished_index_remove(node, name);
 }
 
-void unfinished_index_each(struct scheduler *scheduler,
-			   void (*visit)(struct scheduler *scheduler, const char *context))
+void unfinished_index_each(struct node *node, void (*visit)(void *data, const char *context), void *data)
 {
-	int fd = unfinished_index_open(scheduler);
+	int fd = unfinished_index_open(node);
 	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
 
 	if (!dir)
@@ -75,9 +74,9 @@ void unfinished_index_each(struct scheduler *scheduler,
 			continue;
 		snprintf(context, sizeof(context), "%.*s", (int)strcspn(name, WRITER_SEPARATOR), name);
 		if (strcmp(context, name) != 0) {
-			unfinished_index_add(scheduler, context);
+			unfinished_index_add(node, context);
 			unlinkat(fd, name, 0);
 		}
-		visit(scheduler, context);
+		visit(data, context);
 	}
 }

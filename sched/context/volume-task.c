@@ -1,10 +1,9 @@
 #include "sched/context/volume-task.h"
 
+#include <assert.h>
 #include <stdio.h>
 
-#include "sched/context/active-context.h"
-
-void *volume_task_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+void *volume_task_new(size_t size, struct node *node, struct caller *caller, const char *context,
 		      struct fault *fault)
 {
 	struct volume_task *task;
@@ -16,19 +15,19 @@ void *volume_task_new(size_t size, struct scheduler *scheduler, struct caller *c
 		fault_set(fault, -ENOMEM, "take the request");
 		return NULL;
 	}
-	task->scheduler = scheduler;
+	task->node = node;
 	task->caller = caller;
 	task->holds = 1;
 	snprintf(task->context, sizeof(task->context), "%s", context ? context : "");
 	return task;
 }
 
-void *volume_task_new_in_lane(size_t size, struct scheduler *scheduler, struct caller *caller,
+void *volume_task_new_in_lane(size_t size, struct active_contexts *contexts, struct caller *caller,
 			      const char *context, struct fault *fault)
 {
-	AUTO(free) struct volume_task *task = volume_task_new(size, scheduler, caller, context, fault);
+	AUTO(free) struct volume_task *task = volume_task_new(size, contexts->node, caller, context, fault);
 
-	if (!task || active_context_take(scheduler, context, &task->active, fault) < 0)
+	if (!task || active_context_take(contexts, context, &task->active, fault) < 0)
 		return NULL;
 	return TAKE(task);
 }
@@ -54,6 +53,7 @@ static void volume_task_on_work(struct task *run)
 
 void volume_task_release(struct volume_task *task)
 {
+	assert(task->holds > 0);
 	if (--task->holds > 0)
 		return;
 	if (task->active)
@@ -95,7 +95,7 @@ static void volume_task_on_done(struct task *run)
 {
 	struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
 
-	if (task->status == -EREMOTE && task->wait.resume && !task->scheduler->stopping)
+	if (task->status == -EREMOTE && task->wait.resume && !task->node->stopping)
 		handover_wait(task->active, &task->wait);
 	else
 		volume_task_finish(task);
@@ -108,7 +108,7 @@ void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *)
 	task->work = work;
 	task->done = done;
 	task->run = (struct task){ .work = volume_task_on_work, .done = volume_task_on_done };
-	task_submit(task->scheduler->workers, task->active && !task->skips_lane ? &task->active->lane : NULL,
+	task_submit(task->node->workers, task->active && !task->skips_lane ? &task->active->lane : NULL,
 		    &task->run);
 }
 
@@ -119,10 +119,10 @@ void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *
 	volume_task_release(task);
 }
 
-int volume_task_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+int volume_task_start(struct node *node, struct caller *caller, const char *context,
 		      int (*work)(struct volume_task *), struct fault *fault)
 {
-	struct volume_task *task = volume_task_new(sizeof(*task), scheduler, caller, context, fault);
+	struct volume_task *task = volume_task_new(sizeof(*task), node, caller, context, fault);
 
 	if (!task)
 		return fault->code;

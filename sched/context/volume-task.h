@@ -1,13 +1,12 @@
-/* One request to a worker on behalf of a caller: the usual shape of an operation that touches the volume. */
+/* Work on a worker, on behalf of a caller: the usual shape of an operation that touches the volume. */
 #pragma once
 
-#include "fs/context/lease.h"
-#include "sched/context/handover.h"
+#include "sched/context/active-context.h"
 
 /* Put it first in a larger struct to carry more. */
 struct volume_task {
 	struct task run;
-	struct scheduler *scheduler;
+	struct node *node;
 	struct caller *caller;
 	struct active_context *active;
 	char context[CONTEXT_ID_MAX + 1];
@@ -25,11 +24,11 @@ struct volume_task {
 };
 
 /* size bytes, zeroed, and held once. Checks the id, if there is one. NULL after a fault. */
-void *volume_task_new(size_t size, struct scheduler *scheduler, struct caller *caller, const char *context,
+void *volume_task_new(size_t size, struct node *node, struct caller *caller, const char *context,
 		      struct fault *fault);
 
 /* The same, to be run in the lane of the context's active context, which it holds meanwhile. */
-void *volume_task_new_in_lane(size_t size, struct scheduler *scheduler, struct caller *caller,
+void *volume_task_new_in_lane(size_t size, struct active_contexts *contexts, struct caller *caller,
 			      const char *context, struct fault *fault);
 
 /* For a task in a lane: whenever work gives -EREMOTE, wait for the lease (handover.h) and run it again. */
@@ -47,7 +46,7 @@ void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *
 		      void (*done)(struct volume_task *));
 
 /* volume_task_new and volume_task_send, for work that needs nothing but the context's id, if any. */
-int volume_task_start(struct scheduler *scheduler, struct caller *caller, const char *context,
+int volume_task_start(struct node *node, struct caller *caller, const char *context,
 		      int (*work)(struct volume_task *), struct fault *fault);
 
 /* Gives the caller, if any, the result or the fault. */

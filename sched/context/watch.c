@@ -15,7 +15,7 @@ static void watch_on_due(void *data)
 void watch_start(struct watch *watch, struct active_context *active, int64_t wait_ms)
 {
 	list_append(&active->watches, &watch->link);
-	loop_timer_start(&watch->timer, active->scheduler->options.loop, wait_ms, watch_on_due, watch);
+	loop_timer_start(&watch->timer, active->node->loop, wait_ms, watch_on_due, watch);
 }
 
 static void wake_matching(struct active_context *active, const char *job_id, bool only_readers)
@@ -24,7 +24,7 @@ static void wake_matching(struct active_context *active, const char *job_id, boo
 		if ((only_readers && !watch->wants_output) || (job_id && strcmp(watch->job_id, job_id) != 0))
 			continue;
 		list_remove(&watch->link);
-		loop_timer_start(&watch->timer, active->scheduler->options.loop, 0, watch_on_due, watch);
+		loop_timer_start(&watch->timer, active->node->loop, 0, watch_on_due, watch);
 	}
 }
 

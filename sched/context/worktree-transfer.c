@@ -10,7 +10,7 @@
 #include "fs/context/quota-store.h"
 #include "fs/context/usage-scan.h"
 #include "fs/volume/storage.h"
-#include "sched/ops/git-task.h"
+#include "sched/core/node.h"
 #include "worktree/helper.h"
 
 #define TRANSFER "transfer"
@@ -20,11 +20,11 @@
 static int transfer_call(const struct context_state *state, json_t *members, json_t **ret,
 			 struct fault *fault)
 {
-	AUTO(json_decref) json_t *request = git_request_new(state->scheduler, state->id, NULL);
+	AUTO(json_decref) json_t *request = git_request_new(state->node, state->id, NULL);
 
 	if (json_object_update_new(request, members) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
-	return git_helper_call(state->scheduler->git, request, NULL, ret, fault);
+	return git_helper_call(state->node->git, request, NULL, ret, fault);
 }
 
 int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault)

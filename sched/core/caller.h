@@ -3,7 +3,9 @@
  * (the socket, for one) embeds a caller in its own connection.
  *
  * A caller must stay alive until its finish method has been called, even if the
- * client has left. Methods must not call back into the scheduler.
+ * client has left. Methods must not call back into the scheduler. An operation
+ * that returns a fault has done nothing; otherwise it finishes its caller, at
+ * once or later.
  */
 #pragma once
 
@@ -46,10 +48,20 @@ enum {
 	IGNORED_STDIN = 1 << 2,
 };
 
-/* How to run an operation again, once the context that it found packed has been unpacked. */
+/* The events of a caller, for the operation that has attached it. Each is optional. */
+struct caller_handler {
+	void (*input)(struct caller *caller, const char *data, size_t size);
+	void (*drained)(struct caller *caller);
+	void (*cancel)(struct caller *caller);
+	void (*leave)(struct caller *caller);
+	void (*detach)(struct caller *caller); /* comes last */
+};
+
+/* How to run an operation again, if it finds its context packed. */
 struct caller_retry {
-	void (*run)(struct caller *caller); /* NULL: it fails instead */
-	struct scheduler *scheduler;
+	/* NULL: it fails instead. Unpacks the context, and then calls run. */
+	int (*unpack)(struct caller *caller, struct fault *fault);
+	void (*run)(struct caller *caller);
 	char context[CONTEXT_ID_MAX + 1];
 	bool is_use; /* of the context, for its expiry */
 	unsigned count;
@@ -60,12 +72,6 @@ struct caller_retry {
 	json_t *params;
 };
 
-/* Takes the caller's events, for an operation that streams and is neither a job nor a file call. */
-struct caller_stream {
-	void (*input)(struct caller_stream *stream, const char *data, size_t size);
-	void (*drained)(struct caller_stream *stream);
-};
-
 struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
@@ -73,11 +79,9 @@ struct caller {
 	struct principal principal;
 	bool is_remote; /* another node, which is never kept waiting for long, or passed on */
 
-	/* The scheduler's own. */
-	struct job *job;         /* that it waits for */
-	struct file_op *file_op; /* likewise */
-	struct replay *replay;   /* its answer, while its input is compared with the job's */
-	struct caller_stream *stream;
+	/* The operation's own. */
+	const struct caller_handler *handler;
+	void *operation; /* for the handler */
 	struct caller_retry retry;
 	struct list link;
 	enum delivery delivery;
@@ -98,15 +102,13 @@ void caller_leave(struct caller *caller);
 /* For one that is freed before its call has finished, as the daemon exits. */
 void caller_clear(struct caller *caller);
 
-/*
- * From the scheduler: each finishes the call. caller_reply takes over result; NULL means no memory.
- * caller_reply_receipt first reads a retry's standard input, and fails the call if the job had another.
- * After CONTEXT_PACKED, caller_fail leaves the call to its retry instead.
- */
-struct receipt;
-void caller_reply(struct caller *caller, json_t *result);
-void caller_reply_receipt(struct caller *caller, const struct receipt *receipt);
-void caller_fail(struct caller *caller, const struct fault *fault);
+/* From the operation. Attaching detaches it from any other, and finishing the call does too. */
+void caller_attach(struct caller *caller, const struct caller_handler *handler, void *operation);
+void caller_detach(struct caller *caller);
 
-/* -EEXIST. The difference follows "which". */
-int key_explain_taken(const char *key, const char *job_id, const char *difference, struct fault *fault);
+/*
+ * Each finishes the call. caller_reply takes over result; NULL means no memory. After CONTEXT_PACKED,
+ * caller_fail leaves the call to its retry instead.
+ */
+void caller_reply(struct caller *caller, json_t *result);
+void caller_fail(struct caller *caller, const struct fault *fault);

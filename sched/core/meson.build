@@ -6,6 +6,7 @@ daemon_sources += files(
   'loop-timer.c',
   'loop-uring.c',
   'loop.c',
+  'node.c',
   'policy-watch.c',
   'worker.c',
 )

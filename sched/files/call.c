@@ -36,8 +36,8 @@ struct file_op *file_op_new(struct files *files, const struct file_request *requ
 	sem_init(&op->answered, 0, 0);
 	op->files = files;
 	op->view_fd = -1;
-	op->volume_path = files->scheduler->options.volume->path;
-	op->is_direct = files->scheduler->options.config->binds;
+	op->volume_path = files->node->volume->path;
+	op->is_direct = files->node->config->binds;
 	/* No view is there to drop them, and the file may be root's. */
 	if (op->is_direct && own->mode >= 0)
 		own->mode &= ~(S_ISUID | S_ISGID);

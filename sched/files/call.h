@@ -19,7 +19,8 @@
 #define FILE_TEXTS 8
 
 struct files {
-	struct scheduler *scheduler;
+	struct node *node;
+	struct active_contexts *contexts;
 	struct list ops, views, bars;
 	size_t op_count;
 	int64_t next_serial;
@@ -52,8 +53,9 @@ struct file_op {
 	struct list link;
 	struct caller *caller;         /* NULL once answered */
 	struct active_context *active; /* for a change in exclusive sharing */
+	struct lease_user lease;
 	struct lease_wait wait;
-	bool is_opening, keeps_lease, wants_input, input_ended;
+	bool is_opening, wants_input, input_ended;
 	struct task task;
 	ino_t folder_ino, state_ino;
 	struct publish_intent intent;

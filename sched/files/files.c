@@ -18,9 +18,9 @@
 #define CALLS_MAX 1024
 #define STACK_BYTES ((size_t)2 * 1024 * 1024)
 
-static struct scheduler *op_scheduler(const struct file_op *op)
+static struct node *op_node(const struct file_op *op)
 {
-	return op->files->scheduler;
+	return op->files->node;
 }
 
 static void op_answer(struct file_op *op, const struct fault *fault)
@@ -29,7 +29,6 @@ static void op_answer(struct file_op *op, const struct fault *fault)
 
 	if (!caller)
 		return;
-	caller->file_op = NULL;
 	if (fault)
 		caller_fail(caller, fault);
 	else
@@ -38,10 +37,9 @@ static void op_answer(struct file_op *op, const struct fault *fault)
 
 static void op_drop_lease(struct file_op *op)
 {
-	if (!op->keeps_lease)
+	if (list_is_empty(&op->lease.link))
 		return;
-	op->keeps_lease = false;
-	op->active->handover.writes--;
+	list_remove(&op->lease.link);
 	op->active->others_wrote = true;
 	handover_settle(op->active);
 }
@@ -54,7 +52,7 @@ static void op_finish(struct file_op *op)
 		active_context_release(op->active);
 	list_remove(&op->link);
 	op->files->op_count--;
-	op_scheduler(op)->last_busy_us = clock_steady_us();
+	op_node(op)->last_busy_us = clock_steady_us();
 	if (op->status >= 0)
 		op_answer(op, NULL);
 	else
@@ -103,7 +101,7 @@ static void op_on_watchdog(void *data)
 		return;
 	}
 	fault_say(&fault, -ETIMEDOUT, "the files of context \"%s\" did not answer within %g s%s",
-		  op->request.context, (double)op_scheduler(op)->options.config->lease_timeout_ms / 500,
+		  op->request.context, (double)op_node(op)->config->lease_timeout_ms / 500,
 		  file_op_changes(op) ? ", so it is not known whether the change was made" : "");
 	fault_remedy(&fault, "check that the volume responds");
 	op_mark_stopped(op, &fault);
@@ -116,7 +114,7 @@ static void probe_work(struct task *task)
 {
 	struct statvfs unused;
 
-	fstatvfs(CONTAINER_OF(task, struct files, probe)->scheduler->options.volume->fd, &unused);
+	fstatvfs(CONTAINER_OF(task, struct files, probe)->node->volume->fd, &unused);
 }
 
 static void probe_done(struct task *task)
@@ -133,20 +131,20 @@ static void op_on_slow_opening(void *data)
 {
 	struct file_op *op = data;
 	struct files *files = op->files;
-	const struct scheduler_options *node = &op_scheduler(op)->options;
+	const struct node *node = op_node(op);
 
 	loop_timer_start(&op->watchdog, node->loop, node->config->lease_timeout_ms, op_on_watchdog, op);
 	if (files->is_probing)
 		return;
 	files->is_probing = true;
 	files->probe = (struct task){ .work = probe_work, .done = probe_done };
-	task_submit(op_scheduler(op)->workers, NULL, &files->probe);
+	task_submit(op_node(op)->workers, NULL, &files->probe);
 }
 
 /* Runs except while the call waits for its caller, the lease or git. */
 static void op_watch(struct file_op *op)
 {
-	const struct scheduler_options *node = &op_scheduler(op)->options;
+	const struct node *node = op_node(op);
 	int64_t timeout_ms = node->config->lease_timeout_ms;
 
 	op->steps_seen = op->steps;
@@ -176,10 +174,10 @@ static void close_work(struct task *task)
 	if (!op->context)
 		return;
 	if (op_must_publish(op)) {
-		accounts = publishing_run(op_scheduler(op), op->context, op->manifest, only);
+		accounts = publishing_run(op_node(op), op->context, op->manifest, only);
 		json_object_set(op->result, "published", accounts);
 	}
-	publishing_end(op_scheduler(op), op->context, &op->intent, accounts);
+	publishing_end(op_node(op), op->context, &op->intent, accounts);
 	context_close(TAKE(op->context));
 }
 
@@ -195,7 +193,7 @@ static void op_close(struct file_op *op, const struct fault *fault)
 	if (op_must_publish(op))
 		loop_timer_stop(&op->watchdog);
 	op->task = (struct task){ .work = close_work, .done = close_done };
-	task_submit(op_scheduler(op)->workers, NULL, &op->task);
+	task_submit(op_node(op)->workers, NULL, &op->task);
 }
 
 /* Serving the thread */
@@ -234,8 +232,9 @@ static void op_move_input(struct file_op *op)
 	}
 }
 
-void file_op_input(struct file_op *op, const char *data, size_t size)
+static void op_on_input(struct caller *caller, const char *data, size_t size)
 {
+	struct file_op *op = caller->operation;
 	struct fault fault;
 
 	if (!op->wants_input || op->is_stopped) {
@@ -251,22 +250,25 @@ void file_op_input(struct file_op *op, const char *data, size_t size)
 	}
 }
 
-void file_op_drained(struct file_op *op)
+static void op_on_drained(struct caller *caller)
 {
+	struct file_op *op = caller->operation;
+
 	if (op->serving == ASK_OUTPUT && op->caller->methods->backlog(op->caller) <= FILE_CHUNK)
 		op_resume(op);
 }
 
-void file_op_cancel(struct file_op *op)
+static void op_on_cancel(struct caller *caller)
 {
 	struct fault fault;
 
 	fault_say(&fault, -ECANCELED, "canceled by its caller");
-	op_stop(op, &fault);
+	op_stop(caller->operation, &fault);
 }
 
-void file_op_leave(struct file_op *op)
+static void op_on_leave(struct caller *caller)
 {
+	struct file_op *op = caller->operation;
 	struct fault fault;
 
 	fault_say(&fault, -ECONNRESET, "the caller left");
@@ -295,7 +297,7 @@ static void op_serve(struct file_op *op)
 	} else if (op->ask == ASK_OUTPUT) {
 		loop_timer_stop(&op->watchdog);
 		caller->methods->output(caller, STREAM_OUT, op->output, op->output_size);
-		file_op_drained(op);
+		op_on_drained(caller);
 	} else {
 		loop_timer_stop(&op->watchdog);
 		op_move_input(op);
@@ -359,8 +361,8 @@ static bool op_may_move_ref(const struct file_op *op)
 
 static int op_open_context(struct file_op *op, struct fault *fault)
 {
-	const struct context_defaults *defaults = &op_scheduler(op)->context_defaults;
-	struct volume *volume = op_scheduler(op)->options.volume;
+	const struct context_defaults *defaults = &op_node(op)->context_defaults;
+	struct volume *volume = op_node(op)->volume;
 	const char *id = op->request.context;
 	struct stat folder, state;
 
@@ -379,7 +381,7 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	op->folder_ino = folder.st_ino;
 	op->state_ino = state.st_ino;
 	if (op_may_move_ref(op))
-		publishing_begin(op_scheduler(op), op->context, &op->intent);
+		publishing_begin(op_node(op), op->context, &op->intent);
 	return 0;
 }
 
@@ -416,14 +418,12 @@ static void open_done(struct task *task)
 /* It counts as a write first, so that the lease can't leave between the task's taking it and its done. */
 static void op_open(struct file_op *op)
 {
-	if (op->active) {
-		op->keeps_lease = true;
-		op->active->handover.writes++;
-	}
+	if (op->active)
+		list_append(&op->active->users, &op->lease.link);
 	op->is_opening = true;
 	op_watch(op);
 	op->task = (struct task){ .work = open_work, .done = open_done };
-	task_submit(op_scheduler(op)->workers, op->active ? &op->active->lane : NULL, &op->task);
+	task_submit(op_node(op)->workers, op->active ? &op->active->lane : NULL, &op->task);
 }
 
 static void op_on_lease(struct lease_wait *wait, const struct fault *fault)
@@ -439,9 +439,20 @@ static void op_on_lease(struct lease_wait *wait, const struct fault *fault)
 	op_finish(op);
 }
 
+static void op_on_lease_lost(struct lease_user *lease, const struct fault *cause)
+{
+	struct file_op *op = CONTAINER_OF(lease, struct file_op, lease);
+
+	op_stop(op, cause);
+	if (op->user.view)
+		file_view_kill(op->user.view, cause);
+}
+
 int files_call(struct files *files, const struct file_request *request, struct caller *caller,
 	       struct fault *fault)
 {
+	static const struct caller_handler handler = { op_on_input, op_on_drained, op_on_cancel, op_on_leave,
+						       NULL };
 	struct file_op *op;
 
 	if (context_check_id(request->context, fault) < 0)
@@ -454,15 +465,16 @@ int files_call(struct files *files, const struct file_request *request, struct c
 	if (!op)
 		return fault_set(fault, -ENOMEM, "take the request");
 	op->user.on_lost = op_on_view_lost;
+	op->lease = (struct lease_user){ .kind = LEASE_FILE_CALL, .lost = op_on_lease_lost };
 	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? STATE_OPEN_CREATE : 0,
 					.resume = op_on_lease };
-	if (files->scheduler->options.config->is_exclusive && file_op_changes(op) &&
-	    active_context_take(files->scheduler, request->context, &op->active, fault) < 0) {
+	if (files->node->config->is_exclusive && file_op_changes(op) &&
+	    active_context_take(files->contexts, request->context, &op->active, fault) < 0) {
 		file_op_free(op);
 		return fault->code;
 	}
 	op->caller = caller;
-	caller->file_op = op;
+	caller_attach(caller, &handler, op);
 	list_append(&files->ops, &op->link);
 	files->op_count++;
 	if (op->active && op->active->handover.is_yielding)
@@ -474,22 +486,22 @@ int files_call(struct files *files, const struct file_request *request, struct c
 
 /* All calls */
 
-int files_new(struct scheduler *scheduler, struct files **ret, struct fault *fault)
+int files_new(struct active_contexts *contexts, struct files **ret, struct fault *fault)
 {
+	struct node *node = contexts->node;
 	struct files *files = malloc(sizeof(*files));
 	int r;
 
 	if (!files)
 		return fault_set(fault, -ENOMEM, "set up the file tools");
-	*files = (struct files){ .scheduler = scheduler, .lock = PTHREAD_MUTEX_INITIALIZER };
+	*files = (struct files){ .node = node, .contexts = contexts, .lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&files->ops);
 	list_init(&files->views);
 	list_init(&files->bars);
 	list_init(&files->asking);
 	r = files->wake_fd = errno_result(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (r >= 0)
-		r = loop_watch_start(&files->watch, scheduler->options.loop, files->wake_fd, POLLIN,
-				     files_on_wake, files);
+		r = loop_watch_start(&files->watch, node->loop, files->wake_fd, POLLIN, files_on_wake, files);
 	if (r < 0) {
 		files_free(files);
 		return fault_set(fault, r, "set up the file tools");
@@ -545,15 +557,4 @@ bool files_are_barred(const struct files *files, const char *context)
 			return true;
 	}
 	return false;
-}
-
-void files_fence(struct files *files, const char *context, const struct fault *cause)
-{
-	LIST_EACH (op, &files->ops, struct file_op, link) {
-		if (!op->keeps_lease || strcmp(op->request.context, context) != 0)
-			continue;
-		op_stop(op, cause);
-		if (op->user.view)
-			file_view_kill(op->user.view, cause);
-	}
 }

@@ -1,11 +1,12 @@
 /*
  * The file tools. Each call has a thread, which works through a view of its context that is kept for these
- * calls alone, and so needs no lease and waits for no job. See scheduler.h for how callers are answered.
+ * calls alone, and so needs no lease and waits for no job.
  */
 #pragma once
 
-#include "base/list.h"
-#include "sched/ops/scheduler.h"
+#include "sched/context/active-context.h"
+
+struct files;
 
 enum file_verb {
 	FILE_STAT,
@@ -30,7 +31,7 @@ struct file_request {
 	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
 };
 
-int files_new(struct scheduler *scheduler, struct files **ret, struct fault *fault);
+int files_new(struct active_contexts *contexts, struct files **ret, struct fault *fault);
 
 /* Only when it is not busy. NULL is skipped. */
 void files_free(struct files *files);
@@ -57,14 +58,5 @@ void files_bar_start(struct files *files, struct files_bar *bar, const char *con
 void files_bar_stop(struct files_bar *bar);
 bool files_are_barred(const struct files *files, const char *context);
 
-/* Kills the context's view if a call that relies on the lease uses it. */
-void files_fence(struct files *files, const char *context, const struct fault *cause);
-
 /* How long an unused view stays, and with it the context's in-use lock. */
 #define FILE_VIEW_IDLE_MS 1000
-
-/* caller.h's events, for a caller whose file_op is set. */
-void file_op_input(struct file_op *op, const char *data, size_t size);
-void file_op_drained(struct file_op *op);
-void file_op_cancel(struct file_op *op);
-void file_op_leave(struct file_op *op);

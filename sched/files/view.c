@@ -40,7 +40,7 @@ static void view_on_ended(void *data)
 {
 	struct file_view *view = data;
 
-	view->files->scheduler->last_busy_us = clock_steady_us();
+	view->files->node->last_busy_us = clock_steady_us();
 	list_remove(&view->link);
 	free(view);
 }
@@ -108,8 +108,7 @@ static void user_send_begin(struct file_op *op)
 
 	user->awaits_routes = false;
 	json_decref(op->rule_list);
-	op->rule_list = policy_file_rules(scheduler_policy(op->files->scheduler), op->volume_path,
-					  op->request.context);
+	op->rule_list = policy_file_rules(node_policy(op->files->node), op->volume_path, op->request.context);
 	view_link_send(user->view->server, &user->request,
 		       json_pack("{s:s, s:I, s:o, s:O}", "op", "begin", "job", user_job(user), "watches",
 				 manifest_watches(op->manifest), "rules", op->rule_list),
@@ -131,21 +130,21 @@ static struct file_view *view_start(const struct file_op *op, struct fault *faul
 		.lost = view_on_lost,
 		.ended = view_on_ended,
 	};
-	struct scheduler *scheduler = op->files->scheduler;
+	struct node *node = op->files->node;
 	AUTO(free) struct file_view *view = calloc(1, sizeof(*view));
 	struct view_options options = {
 		.volume_path = op->volume_path,
 		.context = op->request.context,
 		.manifest = op->manifest,
-		.uid = scheduler->options.config->job_uid,
-		.gid = scheduler->options.config->job_gid,
+		.uid = node->config->job_uid,
+		.gid = node->config->job_gid,
 	};
 
 	if (!view) {
 		fault_set(fault, -ENOMEM, "start the view server");
 		return NULL;
 	}
-	if (view_link_start(scheduler, &options, &events, view, &view->server, fault) < 0)
+	if (view_link_start(node, &options, &events, view, &view->server, fault) < 0)
 		return NULL;
 	view->files = op->files;
 	view->folder_ino = op->folder_ino;
@@ -222,13 +221,13 @@ void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, co
 static void user_leave(struct file_user *user)
 {
 	struct file_view *view = TAKE(user->view);
-	struct scheduler *scheduler = view->files->scheduler;
-	bool may_linger = !scheduler->stopping && !files_are_barred(view->files, view->context);
+	struct node *node = view->files->node;
+	bool may_linger = !node->stopping && !files_are_barred(view->files, view->context);
 
 	list_remove(&user->link);
 	if (list_is_empty(&view->users))
-		loop_timer_start(&view->idle_timer, scheduler->options.loop,
-				 may_linger ? FILE_VIEW_IDLE_MS : 0, view_end, view);
+		loop_timer_start(&view->idle_timer, node->loop, may_linger ? FILE_VIEW_IDLE_MS : 0, view_end,
+				 view);
 }
 
 static void user_on_ended(void *data, const json_t *reply, const struct fault *fault)

@@ -4,6 +4,7 @@
 #include "sched/helpers/view-link.h"
 
 struct file_op;
+struct files;
 
 /* A call's share of this. */
 struct file_user {

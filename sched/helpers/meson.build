@@ -1,7 +1,11 @@
 daemon_sources += files(
+  'host-snapshot.c',
+  'nodejs.c',
   'proxy-link.c',
   'route-lock.c',
+  'sandbox-cleanup.c',
   'trust.c',
+  'venv.c',
   'view-binds.c',
   'view-link.c',
   'view-routes.c',

@@ -144,8 +144,8 @@ static int link_take_root(struct view_link *link, struct fault *fault)
 	if (fault->code < 0)
 		return fault->code;
 	if (r >= 0)
-		r = loop_watch_start(&link->keeper_watch, link->scheduler->options.loop, link->keeper_fd,
-				     POLLIN, link_on_keeper, link);
+		r = loop_watch_start(&link->keeper_watch, link->node->loop, link->keeper_fd, POLLIN,
+				     link_on_keeper, link);
 	return r < 0 ? fault_set(fault, r, "take the view from its server") : 0;
 }
 
@@ -196,7 +196,7 @@ static int socket_make(int type, int *ret_ours)
 
 static int link_connect(struct view_link *link, struct fault *fault)
 {
-	const char *program = link->scheduler->view_program;
+	const char *program = link->node->view_program;
 	AUTO(close) int server_fd = socket_make(SOCK_STREAM, &link->socket_fd);
 	AUTO(close) int meter_fd = view_meter_open(&link->meter); /* without it, the view goes uncounted */
 	AUTO(close) int keeper_fd = -1;
@@ -206,8 +206,7 @@ static int link_connect(struct view_link *link, struct fault *fault)
 		r = keeper_fd = socket_make(SOCK_SEQPACKET, &link->keeper_fd);
 	if (r < 0)
 		return fault_set(fault, r, "make a socket for the view server");
-	r = loop_watch_start(&link->watch, link->scheduler->options.loop, link->socket_fd, 0, link_on_ready,
-			     link);
+	r = loop_watch_start(&link->watch, link->node->loop, link->socket_fd, 0, link_on_ready, link);
 	if (r >= 0)
 		r = server_spawn(program, server_fd, meter_fd, keeper_fd, &link->pid);
 	if (r < 0)
@@ -223,7 +222,7 @@ static int link_connect(struct view_link *link, struct fault *fault)
 
 static json_t *link_make_routes(const struct view_link *link, const json_t *manifest)
 {
-	const char *seen_at = link->is_for_jobs ? link->scheduler->options.volume->path : link->mount_path;
+	const char *seen_at = link->is_for_jobs ? link->node->volume->path : link->mount_path;
 
 	return view_routes_make(link->context, manifest, seen_at, link->is_for_jobs);
 }
@@ -251,7 +250,7 @@ static void link_send_routes(struct view_link *link)
 
 int view_link_binds(const struct view_link *link, char ***ret, struct fault *fault)
 {
-	if (!link->scheduler->options.config->binds)
+	if (!link->node->config->binds)
 		return 0;
 	if (!link->volume_path)
 		return fault_set(fault, -ENOMEM, "list the view's mounts");
@@ -279,8 +278,7 @@ void view_link_set_manifest(struct view_link *link, const json_t *manifest)
 
 static json_t *link_make_rules(const struct view_link *link)
 {
-	return policy_file_rules(scheduler_policy(link->scheduler), link->scheduler->options.volume->path,
-				 link->context);
+	return policy_file_rules(node_policy(link->node), link->node->volume->path, link->context);
 }
 
 static void link_on_ruled(void *data, const json_t *reply, const struct fault *fault)
@@ -304,7 +302,7 @@ void view_link_follow_policy(struct view_link *link)
 /* Under a quota, polling would use up the time that the caller needs. */
 static bool may_poll(const struct view_link *link)
 {
-	return link->scheduler->options.config->view_polling &&
+	return link->node->config->view_polling &&
 	       !cgroup_quota_is_below("/proc/self/cgroup", "/sys/fs/cgroup", 2);
 }
 
@@ -313,15 +311,15 @@ static json_t *start_message(const struct view_link *link, const struct view_opt
 	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}",
 			 "op", "start", "volume", jsonx_bytes(options->volume_path), "context",
 			 options->context, "mount", jsonx_bytes(link->mount_path ?: options->volume_path),
-			 "source", link->scheduler->mount_source, "uid", (json_int_t)options->uid, "gid",
+			 "source", link->node->mount_source, "uid", (json_int_t)options->uid, "gid",
 			 (json_int_t)options->gid, "read_only", options->read_only, "for_jobs",
-			 link->is_for_jobs, "polling", may_poll(link), "bind",
-			 link->scheduler->options.config->binds, "routes", link->routes, "rules", link->rules,
-			 "sources", "name", REPOS_DIR, "read_only", true);
+			 link->is_for_jobs, "polling", may_poll(link), "bind", link->node->config->binds,
+			 "routes", link->routes, "rules", link->rules, "sources", "name", REPOS_DIR,
+			 "read_only", true);
 }
 
-int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
-		    void *data, struct view_link **ret, struct fault *fault)
+int view_link_spawn(struct node *node, const char *mount_path, const struct view_events *events, void *data,
+		    struct view_link **ret, struct fault *fault)
 {
 	struct view_link *link = malloc(sizeof(*link));
 	int r = 0;
@@ -329,7 +327,7 @@ int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const s
 	if (!link)
 		return fault_set(fault, -ENOMEM, "start the view server");
 	*link = (struct view_link){
-		.scheduler = scheduler,
+		.node = node,
 		.events = events,
 		.data = data,
 		.is_for_jobs = !mount_path,
@@ -340,8 +338,8 @@ int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const s
 	};
 	list_init(&link->requests);
 	link->mount_path = mount_path ? strdup(mount_path) : NULL;
-	if (link->is_for_jobs && scheduler->options.config->binds)
-		r = scheduler_make_folder(scheduler, &link->mount_path, fault);
+	if (link->is_for_jobs && node->config->binds)
+		r = node_make_folder(node, &link->mount_path, fault);
 	else if (mount_path && !link->mount_path)
 		r = fault_set(fault, -ENOMEM, "start the view server");
 	if (r < 0 || link_connect(link, fault) < 0) {
@@ -364,10 +362,10 @@ void view_link_serve(struct view_link *link, const struct view_options *options)
 	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
 }
 
-int view_link_start(struct scheduler *scheduler, const struct view_options *options,
-		    const struct view_events *events, void *data, struct view_link **ret, struct fault *fault)
+int view_link_start(struct node *node, const struct view_options *options, const struct view_events *events,
+		    void *data, struct view_link **ret, struct fault *fault)
 {
-	int r = view_link_spawn(scheduler, options->mount_path, events, data, ret, fault);
+	int r = view_link_spawn(node, options->mount_path, events, data, ret, fault);
 
 	if (r == 0)
 		view_link_serve(*ret, options);
@@ -442,5 +440,5 @@ void view_link_end(struct view_link *link, struct lane *lane)
 {
 	link_hang_up(link);
 	link->task = (struct task){ .work = link_reap, .done = link_on_reaped };
-	task_submit(link->scheduler->workers, lane, &link->task);
+	task_submit(link->node->workers, lane, &link->task);
 }

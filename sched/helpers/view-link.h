@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "sched/core/counters.h"
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 struct view_options {
 	const char *volume_path; /* that it serves */
@@ -31,7 +31,7 @@ struct view_request {
 };
 
 struct view_link {
-	struct scheduler *scheduler;
+	struct node *node;
 	char *mount_path; /* a mount's; or without FUSE, the outline's; or NULL */
 	int keeper_fd;    /* if there is no mount_path: see fs/view/server/control.h */
 	int root_fd;      /* once it is ready; O_PATH. Whoever uses it off the loop needs a copy. */
@@ -55,16 +55,15 @@ struct view_link {
 	struct task task;
 };
 
-int view_link_start(struct scheduler *scheduler, const struct view_options *options,
-		    const struct view_events *events, void *data, struct view_link **ret,
-		    struct fault *fault);
+int view_link_start(struct node *node, const struct view_options *options, const struct view_events *events,
+		    void *data, struct view_link **ret, struct fault *fault);
 
 /*
  * The same in two steps, so that the program can load while its context is being opened. Between them the
  * server touches no volume, no event comes, and only view_link_has_exited and view_link_end may be called.
  */
-int view_link_spawn(struct scheduler *scheduler, const char *mount_path, const struct view_events *events,
-		    void *data, struct view_link **ret, struct fault *fault);
+int view_link_spawn(struct node *node, const char *mount_path, const struct view_events *events, void *data,
+		    struct view_link **ret, struct fault *fault);
 void view_link_serve(struct view_link *link, const struct view_options *options);
 bool view_link_has_exited(const struct view_link *link);
 

@@ -16,8 +16,8 @@ static const char *approval_text(const json_t *approval, const char *key)
 	return text ? text : "?";
 }
 
-int approval_new(const struct scheduler *scheduler, const struct caller *caller, bool approves,
-		 const char *via, json_t **ret, struct fault *fault)
+int approval_new(const struct node *node, const struct caller *caller, bool approves, const char *via,
+		 json_t **ret, struct fault *fault)
 {
 	const char *name = caller->principal.name[0] ? caller->principal.name : NULL;
 	char now[CLOCK_TEXT_SIZE];
@@ -30,7 +30,7 @@ int approval_new(const struct scheduler *scheduler, const struct caller *caller,
 		via = caller->principal.token[0] ? "http" : "command";
 	approval = json_pack("{s:s, s:o, s:o, s:o, s:s, s:s}", "decision", approves ? "approved" : "rejected",
 			     "by", jsonx_string(name), "uid", name ? json_null() : json_integer(caller->uid),
-			     "node", jsonx_string(scheduler->node), "at", clock_format(clock_wall_us(), now),
+			     "node", jsonx_string(node->name), "at", clock_format(clock_wall_us(), now),
 			     "via", via);
 	if (!approval)
 		return fault_set(fault, -ENOMEM, "record the decision");
@@ -81,7 +81,7 @@ int approvals_count(struct context_state *state, struct fault *fault)
 
 int approval_request(struct context_state *state, struct receipt *receipt, struct fault *fault)
 {
-	const struct config *config = state->scheduler->options.config;
+	const struct config *config = state->node->config;
 	int count = approvals_count(state, fault);
 
 	if (count < 0)

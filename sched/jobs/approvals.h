@@ -9,8 +9,8 @@
 #include "sched/context/context-state.h"
 
 /* A receipt's "approval". A NULL via is HTTP or a command. For the loop: approval_sign completes it. */
-int approval_new(const struct scheduler *scheduler, const struct caller *caller, bool approves,
-		 const char *via, json_t **ret, struct fault *fault);
+int approval_new(const struct node *node, const struct caller *caller, bool approves, const char *via,
+		 json_t **ret, struct fault *fault);
 
 /* The rest may block. */
 

@@ -1,11 +1,11 @@
-/* A job's way out: what leads its programs to the proxy, and what the proxy is told. */
+#include <netdb.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "sched/config/credential.h"
 #include "sched/egress/rules.h"
+#include "sched/helpers/nodejs.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/nodejs.h"
 #include "sched/policy/sources-declared.h"
 
 #define TEXT_OF(number) #number
@@ -26,14 +26,9 @@ static const char *const trust_variables[] = {
 	"GIT_SSL_CAINFO=" SANDBOX_TRUST_PATH, "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST_PATH,
 };
 
-static const struct config *job_config(const struct job *job)
-{
-	return job->active->scheduler->options.config;
-}
-
 static json_t *job_rules(const struct job *job)
 {
-	return net_rules_plan(job->policy, &job_config(job)->network, job->access.endpoints);
+	return net_rules_plan(job->ruling.policy, &job->node->config->network, job->grants.access.endpoints);
 }
 
 static int variables_add(json_t *variables, const char *const *entries, size_t count)
@@ -56,20 +51,34 @@ static bool needs_trust(const struct config *config, const struct policy *policy
 	       (sources && sources->allowed_remotes.count + sources->allowed_endpoints.count > 0);
 }
 
-int job_egress_prepare(struct scheduler *scheduler, const struct policy *policy,
-		       const struct job_access *access, json_t *variables, const char **ret_bundle,
-		       struct fault *fault)
+int jobs_note_listener(struct jobs *jobs, const struct sockaddr *address, struct fault *fault)
 {
-	const struct config *config = scheduler->options.config;
+	socklen_t size =
+		address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+	char host[NI_MAXHOST], port[NI_MAXSERV];
+
+	if (getnameinfo(address, size, host, sizeof(host), port, sizeof(port),
+			NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+		return fault_set(fault, -EINVAL, "spell the address that the daemon listens on");
+	jobs->listeners = jobs->listeners ?: json_array();
+	if (json_array_append_new(jobs->listeners, json_pack("{s:s, s:i}", "address", host, "port",
+							     (int)strtol(port, NULL, 10))) < 0)
+		return fault_set(fault, -ENOMEM, "note the address that the daemon listens on");
+	return 0;
+}
+
+int job_egress_prepare(struct jobs *jobs, const struct policy *policy, const struct job_access *access,
+		       json_t *variables, const char **ret_bundle, struct fault *fault)
+{
+	const struct config *config = jobs->node->config;
 	AUTO(json_decref)
 	json_t *placeholders = credentials_variables(config->credentials, access->credentials);
 	int r = variables_add(variables, proxy_variables, COUNT_OF(proxy_variables));
 
 	if (needs_trust(config, policy, access)) {
-		if (trust_make(&scheduler->trust, scheduler->options.runtime_path, config->network.ca_file,
-			       fault) < 0)
+		if (trust_make(&jobs->trust, jobs->node->runtime_path, config->network.ca_file, fault) < 0)
 			return fault->code;
-		*ret_bundle = scheduler->trust.bundle_path;
+		*ret_bundle = jobs->trust.bundle_path;
 		r = r ?: variables_add(variables, trust_variables, COUNT_OF(trust_variables));
 	}
 	if (r < 0 || json_array_extend(variables, placeholders) < 0)
@@ -97,14 +106,15 @@ static json_t *plan_upstream(const struct network_config *network)
 static json_t *job_plan(void *data, struct fault *fault)
 {
 	const struct job *job = data;
-	const struct scheduler *scheduler = job->active->scheduler;
-	const struct config *config = job_config(job);
-	const struct trust *trust = &scheduler->trust;
+	const struct jobs *jobs = job->slot.queue->jobs;
+	const struct config *config = job->node->config;
+	const struct trust *trust = &jobs->trust;
 	json_t *plan = json_pack(
 		"{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
-		credentials_plan(config->credentials, job->access.credentials), "ca",
-		needs_trust(config, job->policy, &job->access) ? ca_to_json(trust->ca) : NULL, "trusted",
-		trust->extra, "upstream", plan_upstream(&config->network), "listeners", scheduler->listeners);
+		credentials_plan(config->credentials, job->grants.access.credentials), "ca",
+		needs_trust(config, job->ruling.policy, &job->grants.access) ? ca_to_json(trust->ca) : NULL,
+		"trusted", trust->extra, "upstream", plan_upstream(&config->network), "listeners",
+		jobs->listeners);
 
 	if (!plan)
 		fault_set(fault, -ENOMEM, "make its plan");
@@ -126,20 +136,16 @@ static void job_on_proxy_failed(void *data, const struct fault *fault)
 
 static void job_on_proxy_gone(void *data)
 {
-	struct job *job = data;
-
-	if (job->phase == PHASE_PARTING)
-		job_close(job);
+	job_advance(data, EVENT_PROXY_GONE);
 }
 
 void job_egress_open(struct job *job)
 {
 	static const struct proxy_events events = { job_plan, job_on_event, job_on_proxy_failed,
 						    job_on_proxy_gone };
-	int fd = fd_take(&job->sandbox->listener_fd);
+	int fd = fd_take(&job->sandbox.process->listener_fd);
 	struct fault fault;
-	int r = fd < 0 ? -EMFILE
-		       : proxy_link_open(&job->proxy, job->active->scheduler->options.loop, fd, &events, job);
+	int r = fd < 0 ? -EMFILE : proxy_link_open(&job->egress.proxy, job->node->loop, fd, &events, job);
 
 	if (r >= 0)
 		return;

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/jsonx.h"
 #include "fs/context/grant-table.h"
+#include "sched/config/credential.h"
 
 #define REFERENCE "${credential:"
 #define NAME_MAX_BYTES 128
@@ -209,4 +210,16 @@ int grants_read(const struct context *context, json_t **ret, struct fault *fault
 		return fault->code;
 	*ret = TAKE(grants);
 	return 0;
+}
+
+int grant_standing(const struct config *config, const char *context, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *names = credentials_standing(config->credentials, context);
+
+	*ret = NULL;
+	if (names && json_array_size(names) == 0)
+		return 0;
+	*ret = json_pack("{s:s, s:o, s:[], s:{}, s:{}}", "id", GRANT_STANDING, "credentials",
+			 json_deep_copy(names), "endpoints", "files", "env");
+	return *ret ? 0 : fault_set(fault, -ENOMEM, "list the standing grants");
 }

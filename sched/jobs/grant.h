@@ -12,7 +12,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "fs/context/context.h"
+#include "sched/core/node.h"
 
 #define GRANT_ID_SIZE 13
 #define GRANT_STANDING "standing" /* the id under which workfs.json's own grants appear */
@@ -44,3 +44,6 @@ int grants_read(const struct context *context, json_t **ret, struct fault *fault
 
 /* That check alone. */
 int grants_check(const struct context *context, const json_t *grants, struct fault *fault);
+
+/* What workfs.json itself gives a context, in the form of a grant. *ret is NULL if that is nothing. */
+int grant_standing(const struct config *config, const char *context, json_t **ret, struct fault *fault);

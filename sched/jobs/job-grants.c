@@ -1,15 +1,11 @@
-/*
- * A job's grants are read once, when its turn comes. While it holds any, the file is read again every few
- * seconds, only to see that they are still there: the node that revoked one may have died before it told us.
- */
 #include <stdio.h>
 #include <string.h>
 
 #include "base/jsonx.h"
 #include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
+#include "sched/jobs/grant.h"
 #include "sched/jobs/job.h"
-#include "sched/ops/grants.h"
 
 #define REVIEW_EVERY_MS 2000
 #define UNREAD_MAX 3
@@ -41,11 +37,11 @@ static int texts_take(json_t *into, const char *prefix, json_t *texts, const jso
 /* Nodes' workfs.json may differ, and a credential may have been taken out of it. */
 static int credential_take(struct job *job, json_t *name, json_t *summary)
 {
-	const struct config *config = job->active->scheduler->options.config;
+	const struct config *config = job->node->config;
 	const char *key = "missing_credentials";
 
 	if (credentials_has(config->credentials, json_string_value(name)))
-		return json_array_append(job->access.credentials, name);
+		return json_array_append(job->grants.access.credentials, name);
 	if (!json_object_get(summary, key))
 		json_object_set_new(summary, key, json_array());
 	return json_array_append_new(json_object_get(summary, key), json_deep_copy(name));
@@ -66,12 +62,12 @@ static int grant_take(struct job *job, const json_t *grant, struct fault *fault)
 			    ?: json_object_set_new(placeholders, text,
 						   json_sprintf(CREDENTIAL_PLACEHOLDER_FORMAT, text));
 	}
-	if (r < 0 || json_array_extend(job->access.endpoints, json_object_get(grant, "endpoints")) < 0)
+	if (r < 0 || json_array_extend(job->grants.access.endpoints, json_object_get(grant, "endpoints")) < 0)
 		return fault_set(fault, -ENOMEM, "take the grants");
-	if (texts_take(job->access.env, "", json_object_get(grant, "env"), placeholders, fault) < 0)
+	if (texts_take(job->grants.access.env, "", json_object_get(grant, "env"), placeholders, fault) < 0)
 		return fault->code;
-	return texts_take(job->access.files, GRANT_FOLDER "/", json_object_get(grant, "files"), placeholders,
-			  fault);
+	return texts_take(job->grants.access.files, GRANT_FOLDER "/", json_object_get(grant, "files"),
+			  placeholders, fault);
 }
 
 static void job_grants_begin(struct job *job)
@@ -79,7 +75,7 @@ static void job_grants_begin(struct job *job)
 	if (job->receipt->grants)
 		return;
 	job->receipt->grants = json_array();
-	job->access = (struct job_access){
+	job->grants.access = (struct job_access){
 		.credentials = json_array(),
 		.endpoints = json_array(),
 		.env = json_object(),
@@ -89,13 +85,13 @@ static void job_grants_begin(struct job *job)
 
 int job_grants_take(struct job *job, struct fault *fault)
 {
-	const struct config *config = job->active->scheduler->options.config;
+	const struct config *config = job->node->config;
 	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL, *endpoints = NULL;
 	json_t *grant;
 	size_t index;
 
 	if (grant_standing(config, job->active->id, &standing, fault) < 0 ||
-	    (!job->active->is_stateless && grants_read(job->active->state.context, &stored, fault) < 0))
+	    (!job->active->own_volume_path && grants_read(job->active->state.context, &stored, fault) < 0))
 		return fault->code;
 	if (!standing && !stored)
 		return 0;
@@ -111,8 +107,8 @@ int job_grants_take(struct job *job, struct fault *fault)
 	}
 	if (!job->receipt->grants)
 		return 0;
-	endpoints = credentials_endpoints(config->credentials, job->access.credentials);
-	if (json_array_extend(job->access.endpoints, endpoints) < 0)
+	endpoints = credentials_endpoints(config->credentials, job->grants.access.credentials);
+	if (json_array_extend(job->grants.access.endpoints, endpoints) < 0)
 		return fault_set(fault, -ENOMEM, "take the grants");
 	return 0;
 }
@@ -121,7 +117,7 @@ bool job_grants_revoke(struct job *job, const char *id)
 {
 	char reason[64];
 
-	if (!grants_find(job->grants, id, NULL))
+	if (!grants_find(job->grants.held, id, NULL))
 		return false;
 	snprintf(reason, sizeof(reason), "grant %s was revoked", id);
 	job_interrupt(job, JOB_CANCELED, reason);
@@ -132,7 +128,7 @@ static int review_work(struct volume_task *task)
 {
 	AUTO(context_close) struct context *context = NULL;
 
-	if (context_open(task->scheduler->options.volume, task->context, &context, &task->fault) < 0)
+	if (context_open(task->node->volume, task->context, &context, &task->fault) < 0)
 		return task->fault.code;
 	return grants_read(context, &task->result, &task->fault);
 }
@@ -141,13 +137,12 @@ static void review_start(void *data);
 
 static void review_schedule(struct job *job)
 {
-	loop_timer_start(&job->grants_timer, job->active->scheduler->options.loop, REVIEW_EVERY_MS,
-			 review_start, job);
+	loop_timer_start(&job->grants.timer, job->node->loop, REVIEW_EVERY_MS, review_start, job);
 }
 
 static void review_fail(struct job *job, struct fault *fault)
 {
-	if (++job->grants_unread < UNREAD_MAX) {
+	if (++job->grants.failed_reads < UNREAD_MAX) {
 		review_schedule(job);
 		return;
 	}
@@ -165,10 +160,10 @@ static void review_done(struct volume_task *task)
 		review_fail(job, &task->fault);
 		return;
 	}
-	job->grants_unread = 0;
+	job->grants.failed_reads = 0;
 	review_schedule(job);
-	for (size_t i = 0; i < json_array_size(job->grants); i++) {
-		const char *id = grant_id(json_array_get(job->grants, i));
+	for (size_t i = 0; i < json_array_size(job->grants.held); i++) {
+		const char *id = grant_id(json_array_get(job->grants.held, i));
 		const json_t *stored = grants_find(task->result, id, NULL);
 
 		if (strcmp(id, GRANT_STANDING) != 0 && (!stored || grant_is_revoked(stored)))
@@ -181,7 +176,7 @@ static void review_start(void *data)
 {
 	struct job *job = data;
 	struct fault fault;
-	struct review *review = volume_task_new_in_lane(sizeof(*review), job->active->scheduler, NULL,
+	struct review *review = volume_task_new_in_lane(sizeof(*review), job->active->contexts, NULL,
 							job->active->id, &fault);
 
 	if (!review) {
@@ -197,10 +192,10 @@ int job_grants_watch(struct job *job, struct fault *fault)
 {
 	if (!job->receipt->grants)
 		return 0;
-	job->grants = json_deep_copy(job->receipt->grants);
-	if (!job->grants)
+	job->grants.held = json_deep_copy(job->receipt->grants);
+	if (!job->grants.held)
 		return fault_set(fault, -ENOMEM, "take the grants");
-	if (json_array_size(job->grants) > 1 || !grants_find(job->grants, GRANT_STANDING, NULL))
+	if (json_array_size(job->grants.held) > 1 || !grants_find(job->grants.held, GRANT_STANDING, NULL))
 		review_schedule(job);
 	return 0;
 }

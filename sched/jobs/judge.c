@@ -1,7 +1,3 @@
-/*
- * A job is judged when it is admitted or approved, and again when its turn comes if it had to wait: by then
- * the policy may be another, and an earlier job may have rewritten its requirement files.
- */
 #include <stdio.h>
 #include <string.h>
 
@@ -9,8 +5,6 @@
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
 #include "sched/judge/judge.h"
-#include "sched/ops/job-query.h"
-#include "sched/ops/policy-check.h"
 
 int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy)
 {
@@ -30,12 +24,12 @@ int64_t job_default_timeout_ms(const struct config *config, const struct policy 
 
 void job_take_policy(struct job *job)
 {
-	struct policy *policy = policy_ref(scheduler_policy(job->active->scheduler));
+	struct policy *policy = policy_ref(node_policy(job->node));
 
-	policy_review(job->active->scheduler);
-	job->is_judged &= policy == job->policy;
-	auto_policy_unref(&job->policy);
-	job->policy = policy;
+	node_review_policy(job->node);
+	job->ruling.is_current &= policy == job->ruling.policy;
+	auto_policy_unref(&job->ruling.policy);
+	job->ruling.policy = policy;
 }
 
 /* The rule and the part are added unless the sentence has them. */
@@ -53,9 +47,9 @@ static void judgement_describe(const struct judgement *judgement, char *text, si
 static int job_consult_policy(struct job *job, struct fault *fault)
 {
 	const struct context_state *state = &job->active->state;
-	struct judgement *judgement = &job->judgement;
+	struct judgement *judgement = &job->ruling.judgement;
 	struct receipt *receipt = job->receipt;
-	AUTO(free) char *workspace = path_join(state->scheduler->options.volume->path, state->id);
+	AUTO(free) char *workspace = path_join(state->node->volume->path, state->id);
 	struct subject subject = {
 		.command = receipt->command,
 		.command_size = receipt->command_size,
@@ -68,19 +62,19 @@ static int job_consult_policy(struct job *job, struct fault *fault)
 	*judgement = (struct judgement){ 0 };
 	if (!workspace)
 		return fault_set(fault, -ENOMEM, "judge the job");
-	if (policy_judge(job->policy, &subject, judgement, fault) < 0)
+	if (policy_judge(job->ruling.policy, &subject, judgement, fault) < 0)
 		return fault_wrap(fault, "judge the job");
 	json_decref(TAKE(receipt->policy));
 	if (judgement->decision != DECISION_ALLOW || judgement->rule)
 		receipt->policy = judgement_to_json(judgement);
-	job->is_judged = true;
+	job->ruling.is_current = true;
 	return 0;
 }
 
 int job_judge(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
-	int64_t max_ms = job_max_timeout_ms(state->scheduler->options.config, job->policy);
+	int64_t max_ms = job_max_timeout_ms(state->node->config, job->ruling.policy);
 	struct receipt *receipt = job->receipt;
 	enum decision decision;
 	char cause[2048];
@@ -90,10 +84,10 @@ int job_judge(struct job *job, struct fault *fault)
 		return fault->code;
 	if (receipt->timeout_ms > max_ms)
 		receipt->timeout_ms = max_ms;
-	decision = job->judgement.decision;
+	decision = job->ruling.judgement.decision;
 	if (decision == DECISION_ALLOW || (decision == DECISION_ASK && receipt->approval))
 		return 0;
-	judgement_describe(&job->judgement, cause, sizeof(cause));
+	judgement_describe(&job->ruling.judgement, cause, sizeof(cause));
 	if (decision == DECISION_DENY) {
 		receipt_end_unstarted(receipt, JOB_REJECTED, cause);
 	} else if (state->own_volume_path) {
@@ -106,44 +100,4 @@ int job_judge(struct job *job, struct fault *fault)
 		receipt->reason = strdup(cause);
 	}
 	return 0;
-}
-
-static void park_work(struct task *task)
-{
-	struct job *job = CONTAINER_OF(task, struct job, task);
-
-	job->task_status = context_state_update(&job->active->state, job->receipt, &job->fault);
-}
-
-static void park_done(struct task *task)
-{
-	struct job *job = CONTAINER_OF(task, struct job, task);
-
-	job->is_parking = false;
-	if (job->task_status < 0) {
-		job->phase = PHASE_QUEUED;
-		job_interrupt(job, JOB_FAILED, FAULT_MESSAGE(&job->fault));
-		return;
-	}
-	LIST_EACH (caller, &job->callers, struct caller, link) {
-		if (caller->submitted)
-			continue;
-		list_remove(&caller->link);
-		caller->job = NULL;
-		if (job_query_ask(job->active->scheduler, job->active->id, job->id, QUERY_WAIT, caller,
-				  &job->fault) < 0)
-			caller_fail(caller, &job->fault);
-	}
-	job_end(job, NULL);
-}
-
-bool job_heed_judgement(struct job *job)
-{
-	if (job->receipt->state == JOB_REJECTED)
-		job_interrupt(job, JOB_REJECTED, job->receipt->reason);
-	if (job->receipt->state != JOB_INPUT_REQUIRED || job->outcome != JOB_SUBMITTED)
-		return false;
-	job->is_parking = true;
-	job_run_task(job, PHASE_FINISHING, park_work, park_done);
-	return true;
 }

@@ -14,25 +14,25 @@ static json_t *count_or_null(int64_t count)
 	return count > 0 ? json_integer(count) : json_null();
 }
 
-int job_limits_enclose(const struct scheduler *scheduler, const struct policy *policy,
-		       struct limit_group **ret, struct fault *fault)
+int job_limits_enclose(const struct node *node, const struct policy *policy, struct limit_group **ret,
+		       struct fault *fault)
 {
-	struct job_limits limits = scheduler->options.config->limits;
+	struct job_limits limits = node->config->limits;
 
-	limits.has_own_kernel = scheduler->options.config->isolation.mode == ISOLATION_GVISOR;
+	limits.has_own_kernel = node->config->isolation.mode == ISOLATION_GVISOR;
 	if (policy->max_memory_bytes > 0)
 		limits.memory_bytes = policy->max_memory_bytes;
-	return limit_group_new(scheduler->limiter, &limits, ret, fault);
+	return limit_group_new(node->limiter, &limits, ret, fault);
 }
 
 int job_limits_prepare(struct job *job, struct fault *fault)
 {
 	struct job_limits limits;
 
-	if (!job->limit_group &&
-	    job_limits_enclose(job->active->scheduler, job->policy, &job->limit_group, fault) < 0)
+	if (!job->limits.limit_group &&
+	    job_limits_enclose(job->node, job->ruling.policy, &job->limits.limit_group, fault) < 0)
 		return fault->code;
-	limits = *limit_group_limits(job->limit_group);
+	limits = *limit_group_limits(job->limits.limit_group);
 	json_decref(job->receipt->limits);
 	job->receipt->limits = json_pack(
 		"{s:s, s:I, s:I, s:o, s:o, s:n, s:n, s:n, s:n}", "means", limit_means_names[limits.means],
@@ -47,34 +47,34 @@ int job_limits_prepare(struct job *job, struct fault *fault)
 static void job_limits_look(void *data)
 {
 	struct job *job = data;
-	struct pollfd report = { .fd = job->sandbox->channel_fd, .events = POLLIN };
+	struct pollfd report = { .fd = job->sandbox.process->channel_fd, .events = POLLIN };
 	struct limit_usage usage;
 
-	if (job->phase != PHASE_RUNNING)
+	if (!job_is_at(job, STEP_RUN))
 		return;
-	usage = limit_group_usage(job->limit_group);
+	usage = limit_group_usage(job->limits.limit_group);
 	/* A command that has just ended by itself keeps its result. */
 	if ((!usage.reached_memory && !usage.reached_processes) || poll(&report, 1, 0) > 0) {
 		job_limits_watch(job);
 		return;
 	}
-	job->stopped_at_limit = true;
-	sandbox_stop(job->sandbox);
+	job->limits.has_stopped_job = true;
+	sandbox_stop(job->sandbox.process);
 }
 
 void job_limits_watch(struct job *job)
 {
-	if (limit_group_limits(job->limit_group)->means != LIMIT_RLIMIT)
-		loop_timer_start(&job->limits_timer, job->active->scheduler->options.loop, WATCH_INTERVAL_MS,
-				 job_limits_look, job);
+	if (limit_group_limits(job->limits.limit_group)->means != LIMIT_RLIMIT)
+		loop_timer_start(&job->limits.timer, job->node->loop, WATCH_INTERVAL_MS, job_limits_look,
+				 job);
 }
 
 bool job_limits_ended_kernel(struct job *job)
 {
-	if (!limit_group_limits(job->limit_group)->has_own_kernel ||
-	    !limit_group_usage(job->limit_group).reached_memory)
+	if (!limit_group_limits(job->limits.limit_group)->has_own_kernel ||
+	    !limit_group_usage(job->limits.limit_group).reached_memory)
 		return false;
-	job->lost_kernel = true;
+	job->limits.lost_kernel = true;
 	job->receipt->signal = SIGKILL;
 	job->receipt->exit_code = SIGNAL_STATUS(SIGKILL);
 	return true;
@@ -86,7 +86,7 @@ void job_limits_note_view(struct job *job, const json_t *end_reply)
 
 	if (job->receipt->limits && added)
 		json_object_set_new(job->receipt->limits, "added_bytes", json_deep_copy(added));
-	job->reached_size_cap = json_is_true(json_object_get(end_reply, "cap_refused"));
+	job->limits.reached_size_cap = json_is_true(json_object_get(end_reply, "cap_refused"));
 }
 
 /* The kernel keeps no count of this. The time that it goes by is a little coarser than the one it reports. */
@@ -100,16 +100,17 @@ static bool job_ran_out_of_cpu(const struct receipt *receipt, const struct job_l
 static const char *job_limits_blame(const struct job *job, const struct limit_usage *usage, char *reason,
 				    size_t size)
 {
-	const struct job_limits *limits = limit_group_limits(job->limit_group);
+	const struct job_limits *limits = limit_group_limits(job->limits.limit_group);
 	const struct receipt *receipt = job->receipt;
 	bool was_killed = receipt->exit_code == SIGNAL_STATUS(SIGKILL);
-	bool was_stopped = job->stopped_at_limit;
+	bool was_stopped = job->limits.has_stopped_job;
 
 	if (receipt->state != JOB_COMPLETED)
 		return receipt->state == JOB_TIMED_OUT ? "time" : NULL;
 	if (usage->reached_memory && (was_stopped || was_killed)) {
 		snprintf(reason, size, "ended by its memory limit of %.6g MiB%s",
-			 (double)limits->memory_bytes / (1 << 20), job->lost_kernel ? LOST_KERNEL : "");
+			 (double)limits->memory_bytes / (1 << 20),
+			 job->limits.lost_kernel ? LOST_KERNEL : "");
 		return "memory";
 	}
 	if (usage->reached_processes && was_stopped) {
@@ -133,8 +134,9 @@ static json_t *job_limits_reached(const struct job *job, const struct limit_usag
 		{ "time", job->receipt->state == JOB_TIMED_OUT },
 		{ "memory", usage->reached_memory },
 		{ "processes", usage->reached_processes },
-		{ "cpu_seconds", job_ran_out_of_cpu(job->receipt, limit_group_limits(job->limit_group)) },
-		{ "added_bytes", job->reached_size_cap },
+		{ "cpu_seconds",
+		  job_ran_out_of_cpu(job->receipt, limit_group_limits(job->limits.limit_group)) },
+		{ "added_bytes", job->limits.reached_size_cap },
 	};
 	json_t *names = json_array();
 
@@ -146,7 +148,7 @@ static json_t *job_limits_reached(const struct job *job, const struct limit_usag
 
 static void job_limits_report(struct job *job)
 {
-	struct limit_usage usage = limit_group_usage(job->limit_group);
+	struct limit_usage usage = limit_group_usage(job->limits.limit_group);
 	struct receipt *receipt = job->receipt;
 	int64_t peak = usage.peak_memory_bytes < 0 ? receipt->max_rss_bytes : usage.peak_memory_bytes;
 	char reason[192] = "";
@@ -161,7 +163,7 @@ static void job_limits_report(struct job *job)
 
 void job_limits_settle(struct job *job)
 {
-	if (job->may_have_run)
+	if (job->machine.may_have_run)
 		job_limits_report(job);
 	else
 		json_decref(TAKE(job->receipt->limits));

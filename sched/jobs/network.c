@@ -6,10 +6,10 @@
 
 static json_t *job_network(struct job *job)
 {
-	if (!job->network)
-		job->network = json_pack("{s:[], s:[], s:[], s:i, s:n}", "reached", "refused", "failed",
-					 "omitted", 0, "error");
-	return job->network;
+	if (!job->egress.summary)
+		job->egress.summary = json_pack("{s:[], s:[], s:[], s:i, s:n}", "reached", "refused",
+						"failed", "omitted", 0, "error");
+	return job->egress.summary;
 }
 
 static json_t *member_or_null(const json_t *object, const char *key)

@@ -37,7 +37,7 @@ struct output_buffer {
 static void output_buffer_free(struct output_buffer *recent)
 {
 	if (recent->job)
-		recent->job->relay.recent = NULL;
+		recent->job->callers.relay.recent = NULL;
 	list_remove(&recent->link);
 	loop_timer_stop(&recent->timer);
 	for (int i = 0; i < STREAM_COUNT; i++)
@@ -59,10 +59,10 @@ static void output_buffer_on_timer(void *data)
 		if (recent->marks[i].expires_us <= now_us)
 			recent->marks[i] = recent->marks[--recent->mark_count];
 	}
-	loop_timer_start(&recent->timer, recent->active->scheduler->options.loop, SWEEP_MS,
-			 output_buffer_on_timer, recent);
+	loop_timer_start(&recent->timer, recent->active->node->loop, SWEEP_MS, output_buffer_on_timer,
+			 recent);
 	if (recent->job)
-		relay_resume(&recent->job->relay);
+		relay_resume(&recent->job->callers.relay);
 	if (recent->mark_count > 0)
 		return;
 	if (!recent->job) {
@@ -77,13 +77,17 @@ static void output_buffer_on_timer(void *data)
 
 static void output_buffer_set_timer(struct output_buffer *recent, int64_t delay_ms)
 {
-	loop_timer_start(&recent->timer, recent->active->scheduler->options.loop, delay_ms,
-			 output_buffer_on_timer, recent);
+	loop_timer_start(&recent->timer, recent->active->node->loop, delay_ms, output_buffer_on_timer,
+			 recent);
 }
 
 struct output_buffer *output_buffer_find(struct active_context *active, const char *job_id)
 {
-	LIST_EACH (recent, &active->output_buffers, struct output_buffer, link) {
+	const struct job_queue *queue = active->data;
+
+	if (!queue)
+		return NULL;
+	LIST_EACH (recent, &queue->output_buffers, struct output_buffer, link) {
 		if (strcmp(recent->job_id, job_id) == 0)
 			return recent;
 	}
@@ -92,7 +96,7 @@ struct output_buffer *output_buffer_find(struct active_context *active, const ch
 
 struct output_buffer *output_buffer_of(struct job *job)
 {
-	struct output_buffer *recent = job->relay.recent;
+	struct output_buffer *recent = job->callers.relay.recent;
 
 	if (recent || !(recent = calloc(1, sizeof(*recent))))
 		return recent;
@@ -101,9 +105,9 @@ struct output_buffer *output_buffer_of(struct job *job)
 	recent->credit_us = CREDIT_MAX_US;
 	memcpy(recent->job_id, job->id, sizeof(recent->job_id));
 	for (int i = 0; i < STREAM_COUNT; i++)
-		recent->totals[i] = job->relay.streams[i].capture.total;
-	list_append(&job->active->output_buffers, &recent->link);
-	job->relay.recent = recent;
+		recent->totals[i] = job->callers.relay.streams[i].capture.total;
+	list_append(&job->slot.queue->output_buffers, &recent->link);
+	job->callers.relay.recent = recent;
 	return recent;
 }
 
@@ -134,7 +138,7 @@ void output_buffer_move_mark(struct output_buffer *recent, const int64_t from[ST
 	if (!loop_timer_is_running(&recent->timer))
 		output_buffer_set_timer(recent, SWEEP_MS);
 	if (recent->job)
-		relay_resume(&recent->job->relay);
+		relay_resume(&recent->job->callers.relay);
 }
 
 struct span output_buffer_span(const struct output_buffer *recent, int stream, int64_t offset)
@@ -193,20 +197,20 @@ bool output_buffer_holds_job(struct output_buffer *recent)
 
 void output_buffer_end(struct job *job)
 {
-	struct output_buffer *recent = TAKE(job->relay.recent);
+	struct output_buffer *recent = TAKE(job->callers.relay.recent);
 	bool has_gap = false;
 
 	if (!recent)
 		return;
 	recent->job = NULL;
 	for (int i = 0; i < STREAM_COUNT; i++)
-		has_gap |= recent->totals[i] > (int64_t)job->relay.streams[i].capture.limit;
+		has_gap |= recent->totals[i] > (int64_t)job->callers.relay.streams[i].capture.limit;
 	if (!has_gap || recent->mark_count == 0)
 		output_buffer_free(recent);
 }
 
-void output_buffers_free(struct active_context *active)
+void output_buffers_free(struct job_queue *queue)
 {
-	LIST_EACH (recent, &active->output_buffers, struct output_buffer, link)
+	LIST_EACH (recent, &queue->output_buffers, struct output_buffer, link)
 		output_buffer_free(recent);
 }

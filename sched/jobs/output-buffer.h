@@ -13,6 +13,7 @@
 
 struct output_buffer;
 struct job;
+struct job_queue;
 struct active_context;
 
 /* The output buffer of a job that is live, or that has ended a moment ago. NULL if there is none. */
@@ -38,4 +39,4 @@ bool output_buffer_holds_job(struct output_buffer *recent);
 /* When the job ends. The output buffer stays while a reader may need it, and at most as long as the active
  * context. */
 void output_buffer_end(struct job *job);
-void output_buffers_free(struct active_context *active);
+void output_buffers_free(struct job_queue *queue);

@@ -1,115 +1,204 @@
-/*
- * Within a context, ordinary jobs run one at a time, in order. A parallel job
- * stands outside that order: it waits for none of them, and none waits for it.
- *
- * Between contexts, a free slot goes to the one that has the fewest jobs running,
- * and among those to the one that has waited longest.
- */
+#include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "sched/jobs/job.h"
+#include "sched/jobs/output-buffer.h"
+#include "sched/jobs/spare.h"
 
-/* Jobs are admitted in order, so none that is queued comes after one that is not yet. */
-static struct job *queue_next_job(struct active_context *active)
+void jobs_init(struct jobs *jobs, struct active_contexts *contexts)
 {
-	LIST_EACH (job, &active->jobs, struct job, link) {
-		if (job->phase == PHASE_QUEUED && (job->parallel || !active->serial_job_runs))
+	*jobs = (struct jobs){ .node = contexts->node, .contexts = contexts };
+	list_init(&jobs->busy_queues);
+	list_init(&jobs->spares);
+}
+
+void jobs_clear(struct jobs *jobs)
+{
+	trust_clear(&jobs->trust);
+	json_decref(jobs->listeners);
+}
+
+const struct list *jobs_of(const struct active_context *active)
+{
+	static struct list none = { &none, &none };
+	const struct job_queue *queue = active->data;
+
+	return queue ? &queue->members : &none;
+}
+
+void jobs_stop(struct jobs *jobs, const char *reason)
+{
+	LIST_EACH (active, &jobs->contexts->all, struct active_context, link) {
+		LIST_EACH (job, jobs_of(active), struct job, slot.link)
+			job_interrupt(job, JOB_CANCELED, reason);
+	}
+}
+
+struct job *job_find(const struct active_context *active, const char *id)
+{
+	LIST_EACH (job, jobs_of(active), struct job, slot.link) {
+		if (job->lease.job_id && strcmp(job->id, id) == 0)
 			return job;
 	}
 	return NULL;
 }
 
-static struct job *queue_pick(struct scheduler *scheduler)
+int jobs_check_none(const struct active_context *active, struct fault *fault)
+{
+	const struct job *job = LIST_FRONT(jobs_of(active), struct job, slot.link);
+
+	if (!job)
+		return 0;
+	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s", active->id, job->id);
+	return fault_remedy(fault, "wait for it, or end it with: workfs job cancel %s %s", active->id,
+			    job->id);
+}
+
+static bool slot_is_free_in_order(const struct job_slot *slot)
+{
+	return slot->is_parallel || !slot->queue->serial_job_runs;
+}
+
+/* Jobs are admitted in order, so none that is queued comes after one that is not yet. */
+static struct job *queue_next_job(const struct job_queue *queue)
+{
+	LIST_EACH (job, &queue->members, struct job, slot.link) {
+		if (job_is_at(job, STEP_QUEUE) && slot_is_free_in_order(&job->slot))
+			return job;
+	}
+	return NULL;
+}
+
+static struct job *queue_pick(struct jobs *jobs)
 {
 	struct job *best = NULL;
 
-	LIST_EACH (active, &scheduler->busy_contexts, struct active_context, busy_link) {
-		struct job *job = queue_next_job(active);
+	LIST_EACH (queue, &jobs->busy_queues, struct job_queue, busy_link) {
+		struct job *job = queue_next_job(queue);
 
 		if (!job)
-			list_remove(&active->busy_link);
-		else if (!best || active->running_jobs < best->active->running_jobs)
+			list_remove(&queue->busy_link);
+		else if (!best || queue->running_count < best->slot.queue->running_count)
 			best = job;
-		if (best && best->active->running_jobs == 0)
+		if (best && best->slot.queue->running_count == 0)
 			break;
 	}
 	return best;
 }
 
-static void queue_count(struct job *job, int change)
+static void slot_count(const struct job_slot *slot, int change)
 {
-	struct active_context *active = job->active;
+	struct job_queue *queue = slot->queue;
 
-	if (job->has_slot) {
-		active->running_jobs += change;
-		active->scheduler->running_jobs += change;
-		if (!job->parallel)
-			active->serial_job_runs = change > 0;
-	} else if (!job->queue_full) {
-		active->queued_jobs += change;
-		active->scheduler->queued_jobs += change;
+	if (slot->is_running) {
+		queue->running_count += change;
+		queue->jobs->running_count += change;
+		if (!slot->is_parallel)
+			queue->serial_job_runs = change > 0;
+	} else if (!slot->queue_was_full) {
+		queue->queued_count += change;
+		queue->jobs->queued_count += change;
 	}
+	assert(queue->running_count >= 0 && queue->queued_count >= 0);
 }
 
-void queue_offer(struct active_context *active)
+void queue_offer(struct job_queue *queue)
 {
-	struct scheduler *scheduler = active->scheduler;
+	struct jobs *jobs = queue->jobs;
 	struct job *job;
 
-	if (!queue_next_job(active))
-		list_remove(&active->busy_link);
-	else if (list_is_empty(&active->busy_link))
-		list_append(&scheduler->busy_contexts, &active->busy_link);
+	if (!queue_next_job(queue))
+		list_remove(&queue->busy_link);
+	else if (list_is_empty(&queue->busy_link))
+		list_append(&jobs->busy_queues, &queue->busy_link);
 
-	while (scheduler->running_jobs < scheduler->options.config->max_running_jobs &&
-	       (job = queue_pick(scheduler))) {
-		queue_count(job, -1);
-		job->has_slot = true;
-		queue_count(job, 1);
-		list_remove(&job->active->busy_link);
-		list_append(&scheduler->busy_contexts, &job->active->busy_link);
-		job_start(job);
+	while (jobs->running_count < jobs->node->config->max_running_jobs && (job = queue_pick(jobs))) {
+		slot_count(&job->slot, -1);
+		job->slot.is_running = true;
+		slot_count(&job->slot, 1);
+		list_remove(&job->slot.queue->busy_link);
+		list_append(&jobs->busy_queues, &job->slot.queue->busy_link);
+		job_advance(job, EVENT_DONE);
 	}
 }
 
-void queue_enter(struct job *job)
+static void queue_on_view_ends(void *data)
 {
-	list_append(&job->active->jobs, &job->link);
-	queue_count(job, 1);
+	spare_discard(data);
+}
+
+/* A view that died while idle is noticed late, and is no reason for a job to fail. */
+static void queue_on_view_lost(void *data, const struct view_link *view, const struct fault *cause)
+{
+	struct job_queue *queue = data;
+
+	LIST_EACH (job, &queue->members, struct job, slot.link) {
+		if (job->view.link == view)
+			job_lose_view(job, cause, view->is_ready && !queue->active->fence.is_down);
+	}
+}
+
+static void queue_free(void *data)
+{
+	struct job_queue *queue = data;
+
+	assert(list_is_empty(&queue->members) && list_is_empty(&queue->busy_link) && !queue->spare);
+	output_buffers_free(queue);
+	free(queue);
+}
+
+static struct job_queue *queue_new(struct jobs *jobs, struct active_context *active)
+{
+	static const struct context_events events = { queue_on_view_ends, queue_on_view_lost, queue_free };
+	struct job_queue *queue = malloc(sizeof(*queue));
+
+	if (!queue)
+		return NULL;
+	*queue = (struct job_queue){ .jobs = jobs, .active = active };
+	list_init(&queue->members);
+	list_init(&queue->output_buffers);
+	active->events = &events;
+	return active->data = queue;
+}
+
+int queue_enter(struct jobs *jobs, struct job *job)
+{
+	const struct config *config = jobs->node->config;
+	struct job_queue *queue = job->active->data ?: queue_new(jobs, job->active);
+
+	if (!queue)
+		return -ENOMEM;
+	job->slot.queue = queue;
+	job->slot.queue_was_full = jobs->queued_count >= config->max_queued_jobs ||
+				   queue->queued_count >= config->max_queued_jobs_per_context;
+	list_append(&queue->members, &job->slot.link);
+	slot_count(&job->slot, 1);
+	return 0;
 }
 
 void queue_leave(struct job *job)
 {
-	list_remove(&job->link);
-	queue_count(job, -1);
+	struct job_slot *slot = &job->slot;
+
+	list_remove(&slot->link);
+	slot_count(slot, -1);
 	/* A context that has just had its turn goes behind those that came meanwhile. */
-	if (job->has_slot)
-		list_remove(&job->active->busy_link);
-	queue_offer(job->active);
+	if (slot->is_running)
+		list_remove(&slot->queue->busy_link);
+	queue_offer(slot->queue);
 }
 
 bool queue_has_slot_for(const struct job *job)
 {
-	const struct active_context *active = job->active;
-	const struct scheduler *scheduler = active->scheduler;
+	const struct jobs *jobs = job->slot.queue->jobs;
 
-	return active->queued_jobs == 1 && (job->parallel || !active->serial_job_runs) &&
-	       scheduler->running_jobs + scheduler->queued_jobs <=
-		       scheduler->options.config->max_running_jobs;
+	return job->slot.queue->queued_count == 1 && slot_is_free_in_order(&job->slot) &&
+	       jobs->running_count + jobs->queued_count <= job->node->config->max_running_jobs;
 }
 
-bool queue_is_full(const struct active_context *active)
+int queue_explain_full(const struct config *config, struct fault *fault)
 {
-	const struct config *config = active->scheduler->options.config;
-
-	return active->scheduler->queued_jobs >= config->max_queued_jobs ||
-	       active->queued_jobs >= config->max_queued_jobs_per_context;
-}
-
-int queue_explain_full(const struct scheduler *scheduler, struct fault *fault)
-{
-	const struct config *config = scheduler->options.config;
-
 	fault_say(fault, -EAGAIN,
 		  "the queue is full: %" PRId64 " jobs may wait in a context, and %" PRId64 " on this node",
 		  config->max_queued_jobs_per_context, config->max_queued_jobs);

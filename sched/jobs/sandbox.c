@@ -2,10 +2,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sched/cluster/cluster.h"
 #include "sched/config/credential.h"
+#include "sched/helpers/nodejs.h"
+#include "sched/helpers/venv.h"
 #include "sched/jobs/job.h"
-#include "sched/jobs/nodejs.h"
-#include "sched/jobs/venv.h"
 #include "sched/policy/policy.h"
 #include "sched/policy/sources.h"
 
@@ -53,14 +54,14 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 	return 0;
 }
 
-int job_sandbox_start(struct active_context *active, const struct policy *policy,
-		      const struct job_access *access, struct limit_group *limit_group, struct sandbox **ret,
-		      struct fault *fault)
+int job_sandbox_start(struct job_queue *queue, const struct policy *policy, const struct job_access *access,
+		      struct limit_group *limit_group, struct sandbox **ret, struct fault *fault)
 {
-	const struct scheduler_options *node = &active->scheduler->options;
+	const struct active_context *active = queue->active;
+	const struct node *node = active->node;
 	const struct masks *masks = policy_masks(policy);
 	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
-			    (char *)cluster_secret_path(active->scheduler->cluster), NULL };
+			    (char *)cluster_secret_path(node->cluster), NULL };
 	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
 	AUTO(json_decref) json_t *variables = json_array();
 	AUTO(free) char **hidden = list_join(folders, secrets);
@@ -68,7 +69,7 @@ int job_sandbox_start(struct active_context *active, const struct policy *policy
 	AUTO(free) char **base_env = NULL;
 	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
-		.init_program = active->scheduler->init_program,
+		.init_program = node->init_program,
 		.isolation = node->config->isolation,
 		.limit_group = limit_group,
 		.view_mount = active->view->mount_path,
@@ -89,7 +90,7 @@ int job_sandbox_start(struct active_context *active, const struct policy *policy
 	};
 
 	if (view_link_binds(active->view, &binds, fault) < 0 ||
-	    job_egress_prepare(active->scheduler, policy, access, variables, &spec.trust_bundle, fault) < 0)
+	    job_egress_prepare(queue->jobs, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)
 		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
@@ -102,7 +103,7 @@ int job_sandbox_start(struct active_context *active, const struct policy *policy
 
 bool job_has_runtime(const struct job *job)
 {
-	return job->active->scheduler->options.config->isolation.mode != ISOLATION_NAMESPACES;
+	return job->node->config->isolation.mode != ISOLATION_NAMESPACES;
 }
 
 void job_note_layers(struct job *job, unsigned layers)
@@ -116,8 +117,7 @@ void job_note_layers(struct job *job, unsigned layers)
 	job->receipt->layers = names;
 	job_note_view(job);
 	free(job->receipt->isolation);
-	job->receipt->isolation =
-		strdup(isolation_names[job->active->scheduler->options.config->isolation.mode]);
+	job->receipt->isolation = strdup(isolation_names[job->node->config->isolation.mode]);
 }
 
 static char **receipt_argv(const struct receipt *receipt)
@@ -147,21 +147,23 @@ int job_send_command(struct job *job, struct fault *fault)
 	AUTO(names_clear) struct names wrapped = { 0 };
 	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
 
-	if (r == 0 && job->judgement.wants_venv)
-		r = venv_wrap(&command, sources_python(job->policy ? job->policy->sources : NULL), &wrapped);
-	r = r ?: relay_start(&job->relay, job->active->scheduler->options.loop, job->sandbox);
+	if (r == 0 && job->ruling.judgement.wants_venv)
+		r = venv_wrap(&command,
+			      sources_python(job->ruling.policy ? job->ruling.policy->sources : NULL),
+			      &wrapped);
+	r = r ?: relay_start(&job->callers.relay, job->node->loop, job->sandbox.process);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
-	if (!job->spare && !job_has_runtime(job) &&
-	    limit_group_send(job->limit_group, job->sandbox->channel_fd, fault) < 0)
+	if (!job->sandbox.spare && !job_has_runtime(job) &&
+	    limit_group_send(job->limits.limit_group, job->sandbox.process->channel_fd, fault) < 0)
 		return fault->code;
-	return sandbox_run(job->sandbox, &command, fault);
+	return sandbox_run(job->sandbox.process, &command, fault);
 }
 
 void job_hold_mounts(struct job *job)
 {
 	char path[40];
 
-	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox->pid);
-	job->mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
+	snprintf(path, sizeof(path), "/proc/%d/mountinfo", job->sandbox.process->pid);
+	job->sandbox.mounts_fd = open(path, O_RDONLY | O_CLOEXEC);
 }

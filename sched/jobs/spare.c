@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/path.h"
-#include "sched/jobs/host-snapshot.h"
-#include "sched/jobs/sandbox-cleanup.h"
+#include "sched/helpers/host-snapshot.h"
+#include "sched/helpers/sandbox-cleanup.h"
 
 /* A job that comes sooner than this would only wait for the snapshot and the build. */
 #define START_DELAY_MS 10
@@ -15,8 +15,8 @@
 #define IDLE_CONTEXTS_PER_SPARE 4
 
 struct spare {
-	struct scheduler *scheduler;
-	struct active_context *active; /* NULL once it is taken or discarded */
+	struct node *node;
+	struct job_queue *queue; /* NULL once it is taken or discarded */
 	struct list link;
 	struct loop_timer start_timer, life_timer;
 	struct loop_watch exit_watch;
@@ -39,7 +39,7 @@ struct spare {
 
 void spare_free(struct spare *spare)
 {
-	sandbox_cleanup_start(spare->scheduler, spare->sandbox, spare->limit_group, -1);
+	sandbox_cleanup_start(spare->node, spare->sandbox, spare->limit_group, -1);
 	host_snapshot_free(spare->snapshot);
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
@@ -50,9 +50,9 @@ void spare_free(struct spare *spare)
 
 static void spare_detach(struct spare *spare)
 {
-	TAKE(spare->active)->spare = NULL;
+	spare->queue->jobs->spare_count--;
+	TAKE(spare->queue)->spare = NULL;
 	list_remove(&spare->link);
-	spare->scheduler->spare_count--;
 	loop_timer_stop(&spare->start_timer);
 	loop_timer_stop(&spare->life_timer);
 	loop_watch_stop(&spare->exit_watch);
@@ -67,10 +67,10 @@ static void spare_end(void *data)
 		spare_free(spare);
 }
 
-void spare_discard(struct active_context *active)
+void spare_discard(struct job_queue *queue)
 {
-	if (active->spare)
-		spare_end(active->spare);
+	if (queue->spare)
+		spare_end(queue->spare);
 }
 
 static void spare_on_exit(void *data, unsigned ready)
@@ -86,12 +86,12 @@ static int spare_build(struct spare *spare)
 {
 	struct fault fault;
 
-	if (job_sandbox_start(spare->active, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
+	if (job_sandbox_start(spare->queue, spare->policy, &spare->access, NULL, &spare->sandbox, &fault) <
 		    0 ||
 	    limit_group_send(spare->limit_group, spare->sandbox->channel_fd, &fault) < 0)
 		return fault.code;
-	return loop_watch_start(&spare->exit_watch, spare->scheduler->options.loop, spare->sandbox->pid_fd,
-				POLLIN, spare_on_exit, spare);
+	return loop_watch_start(&spare->exit_watch, spare->node->loop, spare->sandbox->pid_fd, POLLIN,
+				spare_on_exit, spare);
 }
 
 /* Before process 1 starts, so that no change can fall between what it saw and what the snapshot did. */
@@ -100,10 +100,9 @@ static void snapshot_work(struct task *task)
 	struct spare *spare = CONTAINER_OF(task, struct spare, task);
 	struct fault fault;
 
-	spare->status = host_snapshot_new(spare->scheduler, policy_masks(spare->policy), &spare->snapshot);
+	spare->status = host_snapshot_new(spare->node, policy_masks(spare->policy), &spare->snapshot);
 	if (spare->status >= 0)
-		spare->status =
-			job_limits_enclose(spare->scheduler, spare->policy, &spare->limit_group, &fault);
+		spare->status = job_limits_enclose(spare->node, spare->policy, &spare->limit_group, &fault);
 }
 
 static void spare_start(void *data);
@@ -113,11 +112,11 @@ static void snapshot_done(struct task *task)
 	struct spare *spare = CONTAINER_OF(task, struct spare, task);
 
 	spare->is_snapshotting = false;
-	if (!spare->active)
+	if (!spare->queue)
 		spare_free(spare);
 	else if (spare->status == -EAGAIN && !spare->snapshot)
-		loop_timer_start(&spare->start_timer, spare->scheduler->options.loop, SNAPSHOT_AGAIN_MS,
-				 spare_start, spare);
+		loop_timer_start(&spare->start_timer, spare->node->loop, SNAPSHOT_AGAIN_MS, spare_start,
+				 spare);
 	else if (spare->status < 0 || spare_build(spare) < 0)
 		spare_end(spare);
 }
@@ -128,7 +127,7 @@ static void spare_start(void *data)
 
 	spare->is_snapshotting = true;
 	spare->task = (struct task){ .work = snapshot_work, .done = snapshot_done };
-	task_submit(spare->scheduler->workers, NULL, &spare->task);
+	task_submit(spare->node->workers, NULL, &spare->task);
 }
 
 static bool is_same(const json_t *one, const json_t *other)
@@ -145,8 +144,8 @@ static bool access_is_same(const struct job_access *one, const struct job_access
 /* The node's own settings never change, and a spare doesn't outlive its view. */
 static bool spare_fits(const struct spare *spare, const struct job *job)
 {
-	return spare->policy == job->policy && access_is_same(&spare->access, &job->access) &&
-	       is_same(spare->manifest, job->manifest);
+	return spare->policy == job->ruling.policy && access_is_same(&spare->access, &job->grants.access) &&
+	       is_same(spare->manifest, job->view.manifest);
 }
 
 static struct spare *spare_new(const struct job *job)
@@ -155,15 +154,15 @@ static struct spare *spare_new(const struct job *job)
 
 	if (!spare)
 		return NULL;
-	spare->scheduler = job->active->scheduler;
-	spare->policy = policy_ref(job->policy);
+	spare->node = job->node;
+	spare->policy = policy_ref(job->ruling.policy);
 	spare->access = (struct job_access){
-		.credentials = json_incref(job->access.credentials),
-		.endpoints = json_incref(job->access.endpoints),
-		.env = json_incref(job->access.env),
-		.files = json_incref(job->access.files),
+		.credentials = json_incref(job->grants.access.credentials),
+		.endpoints = json_incref(job->grants.access.endpoints),
+		.env = json_incref(job->grants.access.env),
+		.files = json_incref(job->grants.access.files),
 	};
-	spare->manifest = json_incref(job->manifest);
+	spare->manifest = json_incref(job->view.manifest);
 	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->active->id);
 	spare->view_fd = fcntl(job->active->view->root_fd, F_DUPFD_CLOEXEC, 0);
 	if (spare->view_fd < 0)
@@ -171,13 +170,14 @@ static struct spare *spare_new(const struct job *job)
 	return spare;
 }
 
-static int64_t spare_limit(const struct scheduler *scheduler)
+static int64_t spare_limit(const struct jobs *jobs)
 {
-	int64_t wanted = scheduler->options.config->max_spare_sandboxes;
-	int64_t affordable = (int64_t)scheduler->idle_context_limit / IDLE_CONTEXTS_PER_SPARE;
+	const struct node *node = jobs->node;
+	int64_t wanted = node->config->max_spare_sandboxes;
+	int64_t affordable = (int64_t)jobs->contexts->idle_limit / IDLE_CONTEXTS_PER_SPARE;
 
 	/* A mount on one of a context's files comes off when that is replaced, as .context.json is. */
-	if (scheduler->options.config->binds)
+	if (node->config->binds)
 		return 0;
 	return wanted < affordable ? wanted : affordable;
 }
@@ -185,48 +185,49 @@ static int64_t spare_limit(const struct scheduler *scheduler)
 static bool spare_is_wanted(const struct job *job)
 {
 	const struct active_context *active = job->active;
-	int64_t limit = spare_limit(active->scheduler);
+	const struct job_queue *queue = job->slot.queue;
+	int64_t limit = spare_limit(queue->jobs);
 
 	if (job_has_runtime(job))
 		return false;
 	/* A job that is waiting already would gain nothing. */
-	if (active->is_stateless || !active->view || !active->view->is_ready || active->queued_jobs > 0 ||
+	if (active->own_volume_path || !active->view || !active->view->is_ready || queue->queued_count > 0 ||
 	    limit == 0)
 		return false;
-	if (active->spare)
-		return !spare_fits(active->spare, job);
+	if (queue->spare)
+		return !spare_fits(queue->spare, job);
 	/* Only a context that has come back takes another's place. */
-	return active->has_run_job || active->scheduler->spare_count < limit;
+	return queue->has_run_job || queue->jobs->spare_count < limit;
 }
 
 void spare_prepare(const struct job *job)
 {
-	struct active_context *active = job->active;
-	struct scheduler *scheduler = active->scheduler;
-	const struct config *config = scheduler->options.config;
+	struct job_queue *queue = job->slot.queue;
+	struct jobs *jobs = queue->jobs;
+	struct node *node = job->node;
+	const struct config *config = node->config;
 	bool is_wanted = spare_is_wanted(job);
 	struct spare *spare;
 
-	active->has_run_job = true;
+	queue->has_run_job = true;
 	if (!is_wanted)
 		return;
-	spare_discard(active);
+	spare_discard(queue);
 	spare = spare_new(job);
 	if (!spare)
 		return;
-	spare->active = active;
-	active->spare = spare;
-	list_append(&scheduler->spares, &spare->link);
-	loop_timer_start(&spare->start_timer, scheduler->options.loop, START_DELAY_MS, spare_start, spare);
-	loop_timer_start(&spare->life_timer, scheduler->options.loop, config->spare_sandbox_ms, spare_end,
-			 spare);
-	if (++scheduler->spare_count > spare_limit(scheduler))
-		spare_end(LIST_FRONT(&scheduler->spares, struct spare, link));
+	spare->queue = queue;
+	queue->spare = spare;
+	list_append(&jobs->spares, &spare->link);
+	loop_timer_start(&spare->start_timer, node->loop, START_DELAY_MS, spare_start, spare);
+	loop_timer_start(&spare->life_timer, node->loop, config->spare_sandbox_ms, spare_end, spare);
+	if (++jobs->spare_count > spare_limit(jobs))
+		spare_end(LIST_FRONT(&jobs->spares, struct spare, link));
 }
 
 bool spare_take(struct job *job)
 {
-	struct spare *spare = job->active->spare;
+	struct spare *spare = job->slot.queue->spare;
 
 	if (!spare)
 		return false;
@@ -235,9 +236,9 @@ bool spare_take(struct job *job)
 		return false;
 	}
 	spare_detach(spare);
-	job->spare = spare;
-	job->sandbox = TAKE(spare->sandbox);
-	job->limit_group = TAKE(spare->limit_group);
+	job->sandbox.spare = spare;
+	job->sandbox.process = TAKE(spare->sandbox);
+	job->limits.limit_group = TAKE(spare->limit_group);
 	return true;
 }
 

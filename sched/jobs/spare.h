@@ -14,11 +14,11 @@
 void spare_prepare(const struct job *job);
 
 /* Does nothing if the active context has none. */
-void spare_discard(struct active_context *active);
+void spare_discard(struct job_queue *queue);
 
 /*
  * If the active context has one that fits: sets job->spare, job->sandbox, whose events are still to be read,
- * and job->limit group, which has been sent.
+ * and its limits, which has been sent.
  */
 bool spare_take(struct job *job);
 

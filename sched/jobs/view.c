@@ -7,21 +7,21 @@
 json_t *job_begin_message(const struct job *job)
 {
 	struct active_context *active = job->active;
-	bool alone = active->scheduler->options.config->is_exclusive && !active->others_wrote &&
-		     active->handover.pins == 0 && active->handover.writes == 0;
-	json_t *rules = policy_file_rules(job->policy, active->scheduler->options.volume->path, active->id);
+	bool alone = active->node->config->is_exclusive && !active->others_wrote &&
+		     !lease_user_find(&active->users, LEASE_MOUNT | LEASE_FILE_CALL);
+	json_t *rules = policy_file_rules(job->ruling.policy, active->node->volume->path, active->id);
 
 	active->others_wrote = false;
 	return json_pack("{s:s, s:s, s:b, s:o, s:o, s:I}", "op", "begin", "job", job->id, "alone", alone,
-			 "watches", manifest_watches(job->manifest), "rules", rules, "max_added_bytes",
-			 (json_int_t)job->judgement.max_added_bytes);
+			 "watches", manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",
+			 (json_int_t)job->ruling.judgement.max_added_bytes);
 }
 
 int job_check_quota(const struct job *job, struct fault *fault)
 {
 	struct limits limits;
 
-	if (!job->active->scheduler->options.config->binds)
+	if (!job->node->config->binds)
 		return 0;
 	if (quota_store_read_limits(job->active->state.context, &limits, fault) < 0)
 		return fault->code;
@@ -30,7 +30,7 @@ int job_check_quota(const struct job *job, struct fault *fault)
 
 void job_note_view(struct job *job)
 {
-	const struct scheduler_options *node = &job->active->scheduler->options;
+	const struct node *node = job->node;
 	struct receipt *receipt = job->receipt;
 
 	free(receipt->view);

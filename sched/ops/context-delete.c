@@ -12,6 +12,7 @@
 #include "sched/files/files.h"
 #include "sched/ops/contexts.h"
 #include "sched/ops/mounts.h"
+#include "sched/ops/worktrees.h"
 #include "worktree/layout.h"
 #include "worktree/manifest.h"
 
@@ -30,7 +31,7 @@ static void delete_explain(const json_t *account, struct fault *fault)
 	}
 }
 
-int delete_publish(const struct scheduler *scheduler, const struct context *context, struct fault *fault)
+int delete_publish(const struct node *node, const struct context *context, struct fault *fault)
 {
 	AUTO(json_decref) json_t *manifest = NULL, *accounts = NULL;
 	const char *name;
@@ -41,7 +42,7 @@ int delete_publish(const struct scheduler *scheduler, const struct context *cont
 					: fault_remedy(fault, "to give them up, remove %s/worktrees.json",
 						       context->state_path);
 	}
-	accounts = publishing_run(scheduler, context, manifest, NULL);
+	accounts = publishing_run(node, context, manifest, NULL);
 	name = json_string_value(json_object_get(publishing_failure(accounts), "worktree"));
 	if (!name)
 		return 0;
@@ -68,8 +69,8 @@ void delete_traces(const struct volume_task *task)
 {
 	struct fault fault;
 
-	if (may_have_bases(task->scheduler->options.volume) &&
-	    publishing_call(task->scheduler, "worktree.prune", task->context, &fault) < 0)
+	if (may_have_bases(task->node->volume) &&
+	    publishing_call(task->node, "worktree.prune", task->context, &fault) < 0)
 		log_fault(&fault);
 }
 
@@ -102,7 +103,7 @@ static int delete_check_missing(struct volume *volume, const char *id, struct fa
  */
 static int delete_check_safe(struct context_state *state, struct fault *fault)
 {
-	struct volume *volume = state->scheduler->options.volume;
+	struct volume *volume = state->node->volume;
 	AUTO(context_close) struct context *context = NULL;
 	int r = context_state_open(state, STATE_OPEN_RENEW, fault);
 
@@ -115,12 +116,12 @@ static int delete_check_safe(struct context_state *state, struct fault *fault)
 		return delete_check_missing(volume, state->id, fault);
 	if (r == -ENOTDIR || r == CONTEXT_PACKED)
 		return 0;
-	return r < 0 ? r : delete_publish(state->scheduler, context, fault);
+	return r < 0 ? r : delete_publish(state->node, context, fault);
 }
 
 static int delete_work(struct volume_task *task)
 {
-	struct volume *volume = task->scheduler->options.volume;
+	struct volume *volume = task->node->volume;
 	struct context_state *state = &task->active->state;
 	struct fault *fault = &task->fault;
 	int64_t deadline_us;
@@ -146,15 +147,16 @@ static int delete_work(struct volume_task *task)
 
 static int delete_check(struct active_context *active, bool allows_mounts, struct fault *fault)
 {
-	const char *mount_path = allows_mounts ? NULL : mounts_find_context(active->scheduler, active->id);
+	const char *mount_path =
+		allows_mounts ? NULL : mounts_find_context(scheduler_of(active->node), active->id);
 
-	if (active_context_check_no_job(active, fault) < 0)
+	if (jobs_check_none(active, fault) < 0)
 		return fault->code;
-	if (!list_is_empty(&active->edits))
+	if (worktrees_are_edited(active))
 		return fault_say(fault, -EBUSY,
 				 "context \"%s\" is in use: a worktree is being added or removed",
 				 active->id);
-	if (active->handover.writes > 0)
+	if (lease_user_find(&active->users, LEASE_FILE_CALL))
 		return fault_say(fault, -EBUSY, "context \"%s\" is in use: a file is being written",
 				 active->id);
 	if (mount_path) {
@@ -180,7 +182,7 @@ static void delete_start(struct volume_task *task, bool allows_mounts, const str
 		return;
 	}
 	active_context_end_view(task->active);
-	files_give_way(task->scheduler->files, task->context);
+	files_give_way(scheduler_of(task->node)->files, task->context);
 	volume_task_need_lease(task, 0, true);
 	task->wait.resume = allows_mounts ? delete_resume_mounted : delete_resume;
 	watches_wake(task->active, NULL);
@@ -219,12 +221,13 @@ static void delete_done(struct volume_task *task)
 
 int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
-	struct deletion *deletion = volume_task_new_in_lane(sizeof(*deletion), scheduler, caller, id, fault);
+	struct deletion *deletion =
+		volume_task_new_in_lane(sizeof(*deletion), &scheduler->contexts, caller, id, fault);
 
 	if (!deletion)
 		return fault->code;
 	/* It would be unpacked only to be deleted. */
-	caller->retry.run = NULL;
+	caller->retry.unpack = NULL;
 	files_bar_start(scheduler->files, &deletion->bar, deletion->task.context);
 	delete_send(&deletion->task, delete_work, delete_done, false);
 	return 0;

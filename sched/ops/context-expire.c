@@ -22,7 +22,7 @@ struct expiring {
 
 static struct volume *expiring_volume(const struct expiring *expiring)
 {
-	return expiring->pack.task.scheduler->options.volume;
+	return expiring->pack.task.node->volume;
 }
 
 /* Unlike a delete that someone asked for, it gives up where the receipts can't be opened. */
@@ -40,7 +40,7 @@ static int expire_check(struct expiring *expiring, struct context_state *state, 
 	if (r < 0)
 		return r;
 	if (!expiring->is_dry_run)
-		r = delete_publish(state->scheduler, state->context, fault);
+		r = delete_publish(state->node, state->context, fault);
 	else if (state->owes_publish)
 		r = fault_say(fault, -EBUSY, "its commits could not be published at the last try");
 	if (r < 0)
@@ -92,7 +92,7 @@ static int expire_pack(struct expiring *expiring, struct context_state *state, s
 		return 0;
 	if (pack_begin(&pack, volume, state->id, fault) < 0 || expire_check(expiring, state, fault) < 0 ||
 	    (json_object_size(json_object_get(state->manifest, "worktrees")) > 0 &&
-	     publishing_call(state->scheduler, "worktree.hold", state->id, fault) < 0) ||
+	     publishing_call(state->node, "worktree.hold", state->id, fault) < 0) ||
 	    pack_task_write(&expiring->pack, PACK_WRITE, pack.archive_fd, &expiring->written) < 0)
 		return fault->code;
 	return pack_commit(&pack, expiry, expire_check_unchanged, expiring, fault);
@@ -169,13 +169,13 @@ void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_ru
 {
 	struct expiry_outcome failure = { .obstacle = "failed", .is_error = true };
 	struct expiring *expiring =
-		volume_task_new_in_lane(sizeof(*expiring), scheduler, NULL, id, &failure.fault);
+		volume_task_new_in_lane(sizeof(*expiring), &scheduler->contexts, NULL, id, &failure.fault);
 
 	if (!expiring) {
 		on_outcome(data, &failure);
 		return;
 	}
-	expiring->outcome.expiry.purge_days = scheduler->options.config->purge_days;
+	expiring->outcome.expiry.purge_days = scheduler->node.config->purge_days;
 	expiring->is_dry_run = is_dry_run;
 	expiring->on_outcome = on_outcome;
 	expiring->data = data;

@@ -24,7 +24,6 @@
 
 struct transfer {
 	struct pack_task pack;
-	struct caller_stream stream;
 	bool is_import;
 	int ours, theirs;
 	struct loop_watch watch;
@@ -56,7 +55,6 @@ static void transfer_finish(struct transfer *transfer)
 	if (task->status < 0 && task->status != CONTEXT_PACKED)
 		fault_wrap(&task->fault, "%s context \"%s\"", transfer->is_import ? "import" : "export",
 			   task->context);
-	task->caller->stream = NULL;
 	volume_task_answer(task);
 	volume_task_release(task);
 }
@@ -66,7 +64,7 @@ static bool transfer_gives_up(struct pack_task *pack)
 {
 	struct transfer *transfer = CONTAINER_OF(pack, struct transfer, pack);
 	struct caller *caller = pack->task.caller;
-	int64_t patience_us = pack->task.scheduler->options.config->max_timeout_ms * 1000;
+	int64_t patience_us = pack->task.node->config->max_timeout_ms * 1000;
 
 	return caller->left || caller->canceled ||
 	       (!transfer->is_import && caller->methods->backlog(caller) > 0 &&
@@ -125,9 +123,9 @@ static void transfer_on_ready(void *data, unsigned ready)
 	(transfer->is_import ? import_pump : export_pump)(transfer);
 }
 
-static void transfer_on_input(struct caller_stream *stream, const char *data, size_t size)
+static void transfer_on_input(struct caller *caller, const char *data, size_t size)
 {
-	struct transfer *transfer = CONTAINER_OF(stream, struct transfer, stream);
+	struct transfer *transfer = caller->operation;
 
 	if (!transfer->wants_input)
 		return;
@@ -136,9 +134,9 @@ static void transfer_on_input(struct caller_stream *stream, const char *data, si
 	import_pump(transfer);
 }
 
-static void transfer_on_drained(struct caller_stream *stream)
+static void transfer_on_drained(struct caller *caller)
 {
-	struct transfer *transfer = CONTAINER_OF(stream, struct transfer, stream);
+	struct transfer *transfer = caller->operation;
 
 	if (!transfer->is_import)
 		loop_watch_change(&transfer->watch, POLLIN);
@@ -160,7 +158,10 @@ static void transfer_done(struct volume_task *task)
 static struct transfer *transfer_new(struct scheduler *scheduler, const char *id, struct caller *caller,
 				     struct fault *fault)
 {
-	struct transfer *transfer = volume_task_new_in_lane(sizeof(*transfer), scheduler, caller, id, fault);
+	static const struct caller_handler handler = { .input = transfer_on_input,
+						       .drained = transfer_on_drained };
+	struct transfer *transfer =
+		volume_task_new_in_lane(sizeof(*transfer), &scheduler->contexts, caller, id, fault);
 	int pair[2] = { -1, -1 }, r;
 
 	if (!transfer)
@@ -169,7 +170,7 @@ static struct transfer *transfer_new(struct scheduler *scheduler, const char *id
 	if (r >= 0)
 		r = errno_result(fcntl(pair[0], F_SETFL, O_NONBLOCK));
 	if (r >= 0)
-		r = loop_watch_start(&transfer->watch, scheduler->options.loop, pair[0], POLLIN,
+		r = loop_watch_start(&transfer->watch, scheduler->node.loop, pair[0], POLLIN,
 				     transfer_on_ready, transfer);
 	if (r < 0) {
 		fd_close(&pair[0]);
@@ -180,8 +181,7 @@ static struct transfer *transfer_new(struct scheduler *scheduler, const char *id
 	}
 	transfer->ours = pair[0];
 	transfer->theirs = pair[1];
-	transfer->stream = (struct caller_stream){ transfer_on_input, transfer_on_drained };
-	caller->stream = &transfer->stream;
+	caller_attach(caller, &handler, transfer);
 	return transfer;
 }
 
@@ -197,7 +197,7 @@ static int export_work(struct volume_task *task)
 	struct fault *fault = &task->fault;
 	int r;
 
-	if (context_check_own(task->scheduler->options.volume, task->context, fault) < 0 ||
+	if (context_check_own(task->node->volume, task->context, fault) < 0 ||
 	    context_state_open(state, STATE_OPEN_RENEW, fault) < 0 ||
 	    context_state_check_free(state, fault) < 0)
 		return fault->code;
@@ -237,7 +237,7 @@ static int64_t limit_choose(int64_t given, int64_t usual, int64_t archived)
 /* What bases are given, and further names of files, are bounded by the quota once more. */
 static struct pack_request import_request(const struct transfer *transfer)
 {
-	const struct config *config = transfer->pack.task.scheduler->options.config;
+	const struct config *config = transfer->pack.task.node->config;
 	struct pack_request request = pack_task_request(&transfer->pack, PACK_IMPORT);
 	const struct limits *given = &transfer->settings.limits;
 	struct amount receipts = { RECEIPTS_BYTES + 2 * config->receipt_max_output_bytes, STATE_INODES };
@@ -253,7 +253,7 @@ static struct pack_request import_request(const struct transfer *transfer)
 static int import_adapt(const struct transfer *transfer, struct context *draft, const char *old_id,
 			struct fault *fault)
 {
-	const struct context_defaults *usual = &transfer->pack.task.scheduler->context_defaults;
+	const struct context_defaults *usual = &transfer->pack.task.node->context_defaults;
 	const struct context_settings *given = &transfer->settings;
 	char now[CLOCK_TEXT_SIZE];
 	AUTO(json_decref)
@@ -279,7 +279,7 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	struct pack_request request = import_request(transfer);
 	AUTO(context_close) struct context *draft = NULL;
 	AUTO(pack_close) struct pack pack = PACK_CLOSED;
-	int r = import_begin(&pack, task->scheduler->options.volume, task->context, fault);
+	int r = import_begin(&pack, task->node->volume, task->context, fault);
 
 	request.files_fd = pack.tree_fd;
 	/* Wakes the loop, which begins to ask for the archive. */
@@ -305,7 +305,7 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 /* Opening the records checks the receipts, and connects the worktrees. */
 static int import_work(struct volume_task *task)
 {
-	struct volume *volume = task->scheduler->options.volume;
+	struct volume *volume = task->node->volume;
 	struct context_state *state = &task->active->state;
 	AUTO(json_decref) json_t *extracted = NULL;
 	struct fault *fault = &task->fault, later;

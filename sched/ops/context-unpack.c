@@ -15,7 +15,7 @@ struct unpacking {
 static int unpack_files(struct unpacking *unpacking, struct fault *fault)
 {
 	struct pack_task *task = &unpacking->pack;
-	struct volume *volume = task->task.scheduler->options.volume;
+	struct volume *volume = task->task.node->volume;
 	struct pack_request request = pack_task_request(task, PACK_UNPACK);
 	AUTO(pack_close) struct pack pack = PACK_CLOSED;
 	AUTO(json_decref) json_t *result = NULL;
@@ -60,10 +60,10 @@ static int unpack_work(struct volume_task *task)
 	}
 	if (r < 0)
 		return fault_wrap(fault, "unpack context \"%s\"", task->context);
-	if (context_open(task->scheduler->options.volume, task->context, &context, fault) < 0)
+	if (context_open(task->node->volume, task->context, &context, fault) < 0)
 		return 0;
 	if (unpacking->is_use)
-		context_note_use(context, &task->scheduler->context_defaults);
+		context_note_use(context, &task->node->context_defaults);
 	if (quota_store_recount(context, fault) < 0)
 		log_fault(fault);
 	return 0;
@@ -97,11 +97,11 @@ static void unpack_done(struct volume_task *task)
 		task->caller->retry.run(task->caller);
 }
 
-int contexts_unpack(struct caller *caller, struct fault *fault)
+int contexts_unpack(struct scheduler *scheduler, struct caller *caller, struct fault *fault)
 {
 	const struct caller_retry *retry = &caller->retry;
-	struct unpacking *unpacking =
-		volume_task_new_in_lane(sizeof(*unpacking), retry->scheduler, caller, retry->context, fault);
+	struct unpacking *unpacking = volume_task_new_in_lane(sizeof(*unpacking), &scheduler->contexts,
+							      caller, retry->context, fault);
 
 	if (!unpacking)
 		return fault->code;

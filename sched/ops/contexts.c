@@ -28,7 +28,7 @@ struct recovery {
 
 static struct volume *task_volume(const struct volume_task *task)
 {
-	return task->scheduler->options.volume;
+	return task->node->volume;
 }
 
 static int show_work(struct volume_task *task)
@@ -38,7 +38,7 @@ static int show_work(struct volume_task *task)
 
 int contexts_show(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
-	return volume_task_start(scheduler, caller, id, show_work, fault);
+	return volume_task_start(&scheduler->node, caller, id, show_work, fault);
 }
 
 static int list_work(struct volume_task *task)
@@ -58,7 +58,7 @@ int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit
 		return fault_say(fault, -EINVAL, "the cursor is not one that a page of contexts gave");
 	if (page_check_limit(limit, fault) < 0)
 		return fault->code;
-	listing = volume_task_new(sizeof(*listing), scheduler, caller, cursor, fault);
+	listing = volume_task_new(sizeof(*listing), &scheduler->node, caller, cursor, fault);
 	if (!listing)
 		return fault->code;
 	listing->limit = limit < 0 ? PAGE_LIMIT_MAX : limit;
@@ -82,7 +82,7 @@ static int change_apply(struct context *context, const struct context_settings *
 static int change_work(struct volume_task *task)
 {
 	struct change *change = CONTAINER_OF(task, struct change, task);
-	const struct context_defaults *defaults = &task->scheduler->context_defaults;
+	const struct context_defaults *defaults = &task->node->context_defaults;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;
 
@@ -97,8 +97,7 @@ static int change_work(struct volume_task *task)
 int contexts_check_settings(const struct scheduler *scheduler, const struct context_settings *settings,
 			    struct fault *fault)
 {
-	if (!scheduler->options.config->binds ||
-	    (settings->limits.bytes <= 0 && settings->limits.inodes <= 0))
+	if (!scheduler->node.config->binds || (settings->limits.bytes <= 0 && settings->limits.inodes <= 0))
 		return 0;
 	fault_say(fault, -EINVAL, BIND_SETTING " can't enforce a quota");
 	return fault_remedy(fault, "leave it out and limit the volume itself, " BIND_OR_FUSE);
@@ -107,7 +106,8 @@ int contexts_check_settings(const struct scheduler *scheduler, const struct cont
 int contexts_change(struct scheduler *scheduler, const char *id, bool create,
 		    const struct context_settings *settings, struct caller *caller, struct fault *fault)
 {
-	struct change *change = volume_task_new_in_lane(sizeof(*change), scheduler, caller, id, fault);
+	struct change *change =
+		volume_task_new_in_lane(sizeof(*change), &scheduler->contexts, caller, id, fault);
 
 	if (!change)
 		return fault->code;
@@ -128,21 +128,22 @@ static int recover_work(struct volume_task *task)
 
 	getpwuid_r(uid, &entry, names, sizeof(names), &user);
 	snprintf(decided_by, sizeof(decided_by), "%s (uid %u) on %s", user ? user->pw_name : "a user", uid,
-		 task->scheduler->node);
+		 task->node->name);
 	if (recovery->principal.name[0])
 		snprintf(decided_by, sizeof(decided_by), "%s on %s", recovery->principal.name,
-			 task->scheduler->node);
+			 task->node->name);
 	if (context_state_open(state, 0, &task->fault) < 0 ||
 	    context_state_recover(state, decided_by, &freed, &task->fault) < 0)
 		return task->fault.code;
-	context_note_use(state->context, &task->scheduler->context_defaults);
+	context_note_use(state->context, &task->node->context_defaults);
 	task->result = json_pack("{s:s, s:o}", "context_id", task->context, "recovered", freed);
 	return 0;
 }
 
 int contexts_recover(struct scheduler *scheduler, const char *id, struct caller *caller, struct fault *fault)
 {
-	struct recovery *recovery = volume_task_new_in_lane(sizeof(*recovery), scheduler, caller, id, fault);
+	struct recovery *recovery =
+		volume_task_new_in_lane(sizeof(*recovery), &scheduler->contexts, caller, id, fault);
 
 	if (!recovery)
 		return fault->code;

@@ -1,4 +1,4 @@
-/* Operations on whole contexts. See scheduler.h for how callers are answered. */
+/* Operations on whole contexts. */
 #pragma once
 
 #include "fs/context/expiry.h"
@@ -31,7 +31,7 @@ int contexts_import(struct scheduler *scheduler, const char *id, const struct co
 		    struct caller *caller, struct fault *fault);
 
 /* Unpacks the context of the caller's retry, and then runs that. */
-int contexts_unpack(struct caller *caller, struct fault *fault);
+int contexts_unpack(struct scheduler *scheduler, struct caller *caller, struct fault *fault);
 
 /* Answers with a page of context_list. The first cursor is NULL, and a limit of -1 is the default. */
 int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit, struct caller *caller,

@@ -61,7 +61,7 @@ static void run_keep(struct run *run, const char *id, const char *why, const str
 static void run_step(struct run *run, int (*work)(struct volume_task *), void (*done)(struct volume_task *))
 {
 	if (!run->task.caller)
-		run->task.scheduler->gc.timed_task_pending = true;
+		scheduler_of(run->task.node)->gc.timed_task_pending = true;
 	volume_task_run(&run->task, work, done);
 }
 
@@ -69,19 +69,19 @@ static void gc_on_timer(void *data);
 
 static void gc_schedule(struct scheduler *scheduler, int64_t delay_ms)
 {
-	if (delay_ms > 0 && !scheduler->stopping)
-		loop_timer_start(&scheduler->gc.timer, scheduler->options.loop, delay_ms, gc_on_timer,
+	if (delay_ms > 0 && !scheduler->node.stopping)
+		loop_timer_start(&scheduler->gc.timer, scheduler->node.loop, delay_ms, gc_on_timer,
 				 scheduler);
 }
 
 static void run_end(struct volume_task *task)
 {
-	struct scheduler *scheduler = task->scheduler;
+	struct scheduler *scheduler = scheduler_of(task->node);
 	struct run *run = run_of(task);
 
 	if (!task->caller) {
 		scheduler->gc.timed_task_pending = false;
-		gc_schedule(scheduler, scheduler->options.config->gc_interval_ms);
+		gc_schedule(scheduler, scheduler->node.config->gc_interval_ms);
 	}
 	if (run->next_name < json_array_size(run->names) || run->next_due < json_array_size(run->due))
 		json_array_append_new(run->errors, json_string("the daemon was stopped before gc had ended"));
@@ -127,7 +127,7 @@ static void run_on_outcome(void *data, const struct expiry_outcome *outcome)
 	struct run *run = data;
 
 	run_take_outcome(run, outcome);
-	loop_timer_start(&run->timer, run->task.scheduler->options.loop, 0, run_expire_next, run);
+	loop_timer_start(&run->timer, run->task.node->loop, 0, run_expire_next, run);
 }
 
 static void run_expire_next(void *data)
@@ -135,15 +135,15 @@ static void run_expire_next(void *data)
 	struct run *run = data;
 	const char *id = json_string_value(json_array_get(run->due, run->next_due));
 
-	if (id && !run->task.scheduler->stopping)
-		contexts_expire(run->task.scheduler, id, run->is_dry_run, run_on_outcome, run);
+	if (id && !run->task.node->stopping)
+		contexts_expire(scheduler_of(run->task.node), id, run->is_dry_run, run_on_outcome, run);
 	else
 		run_step(run, unlock_work, run_end);
 }
 
 static int lock_work(struct volume_task *task)
 {
-	run_of(task)->lock_fd = expiry_try_lock(task->scheduler->options.volume);
+	run_of(task)->lock_fd = expiry_try_lock(task->node->volume);
 	return 0;
 }
 
@@ -152,13 +152,14 @@ static void run_lock(void *data);
 /* A node that is frozen with the lock must not end expiry for all. */
 static void lock_done(struct volume_task *task)
 {
-	struct scheduler *scheduler = task->scheduler;
+	struct scheduler *scheduler = scheduler_of(task->node);
 	struct run *run = run_of(task);
 
 	if (!task->caller)
 		scheduler->gc.timed_task_pending = false;
-	if (run->lock_fd == -EWOULDBLOCK && !scheduler->stopping && clock_steady_us() < run->lock_deadline_us)
-		loop_timer_start(&run->timer, scheduler->options.loop, LOCK_RETRY_MS, run_lock, run);
+	if (run->lock_fd == -EWOULDBLOCK && !scheduler->node.stopping &&
+	    clock_steady_us() < run->lock_deadline_us)
+		loop_timer_start(&run->timer, scheduler->node.loop, LOCK_RETRY_MS, run_lock, run);
 	else
 		run_expire_next(run);
 }
@@ -170,7 +171,7 @@ static void run_lock(void *data)
 
 static int scan_work(struct volume_task *task)
 {
-	const struct scheduler_options *node = &task->scheduler->options;
+	const struct node *node = task->node;
 	struct run *run = run_of(task);
 
 	for (int i = 0; i < SCAN_STEP && run->next_name < json_array_size(run->names); i++) {
@@ -189,9 +190,9 @@ static int scan_work(struct volume_task *task)
 static void scan_done(struct volume_task *task)
 {
 	struct run *run = run_of(task);
-	bool goes_on = task->status >= 0 && !task->scheduler->stopping;
+	bool goes_on = task->status >= 0 && !task->node->stopping;
 
-	run->lock_deadline_us = clock_steady_us() + task->scheduler->options.config->lease_timeout_ms * 1000;
+	run->lock_deadline_us = clock_steady_us() + task->node->config->lease_timeout_ms * 1000;
 	if (goes_on && run->next_name < json_array_size(run->names))
 		run_step(run, scan_work, scan_done);
 	else if (!goes_on || json_array_size(run->due) == 0)
@@ -204,7 +205,7 @@ static void scan_done(struct volume_task *task)
 
 static int list_work(struct volume_task *task)
 {
-	struct volume *volume = task->scheduler->options.volume;
+	struct volume *volume = task->node->volume;
 	struct run *run = run_of(task);
 	int r;
 
@@ -220,7 +221,7 @@ static int list_work(struct volume_task *task)
 
 int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, struct fault *fault)
 {
-	struct run *run = volume_task_new(sizeof(*run), scheduler, caller, NULL, fault);
+	struct run *run = volume_task_new(sizeof(*run), &scheduler->node, caller, NULL, fault);
 
 	if (!run)
 		return fault->code;
@@ -243,48 +244,49 @@ static void gc_on_timer(void *data)
 
 	if (gc_run(scheduler, false, NULL, &fault) < 0) {
 		log_fault(&fault);
-		gc_schedule(scheduler, scheduler->options.config->gc_interval_ms);
+		gc_schedule(scheduler, scheduler->node.config->gc_interval_ms);
 	}
 }
 
 static int clock_work(struct volume_task *task)
 {
-	volume_follow_clock(task->scheduler->options.volume);
+	volume_follow_clock(task->node->volume);
 	return 0;
 }
 
 static void clock_done(struct volume_task *task)
 {
-	task->scheduler->gc.reads_clock = false;
+	scheduler_of(task->node)->gc.reads_clock = false;
 }
 
 static void gc_every_minute(void *data)
 {
 	struct scheduler *scheduler = data;
 	struct fault fault;
-	struct volume_task *task = scheduler->gc.reads_clock
-					   ? NULL
-					   : volume_task_new(sizeof(*task), scheduler, NULL, NULL, &fault);
+	struct volume_task *task =
+		scheduler->gc.reads_clock
+			? NULL
+			: volume_task_new(sizeof(*task), &scheduler->node, NULL, NULL, &fault);
 
 	if (task) {
 		scheduler->gc.reads_clock = true;
 		volume_task_send(task, clock_work, clock_done);
 	}
-	active_contexts_note_use(scheduler);
-	loop_timer_start(&scheduler->gc.minute_timer, scheduler->options.loop, MINUTE_MS, gc_every_minute,
+	active_contexts_note_use(&scheduler->contexts);
+	loop_timer_start(&scheduler->gc.minute_timer, scheduler->node.loop, MINUTE_MS, gc_every_minute,
 			 scheduler);
 }
 
 /* The first run comes before a daemon that was started on demand would leave. */
 void gc_start_timers(struct scheduler *scheduler)
 {
-	const struct config *config = scheduler->options.config;
+	const struct config *config = scheduler->node.config;
 	int64_t delay_ms = config->daemon_idle_ms / 2 + 1;
 
 	if (delay_ms > FIRST_RUN_MS)
 		delay_ms = FIRST_RUN_MS;
 	gc_schedule(scheduler, delay_ms < config->gc_interval_ms ? delay_ms : config->gc_interval_ms);
-	loop_timer_start(&scheduler->gc.minute_timer, scheduler->options.loop, MINUTE_MS, gc_every_minute,
+	loop_timer_start(&scheduler->gc.minute_timer, scheduler->node.loop, MINUTE_MS, gc_every_minute,
 			 scheduler);
 }
 

@@ -5,12 +5,6 @@
 
 #define TICK_MS 100
 
-json_t *git_request_new(const struct scheduler *scheduler, const char *context, const char *name)
-{
-	return json_pack("{s:o, s:s*, s:s*}", "volume", jsonx_bytes(scheduler->options.volume->path),
-			 "context", context, "name", name);
-}
-
 static json_t *progress_swap(struct git_task *git, json_t *progress)
 {
 	json_t *old;
@@ -30,8 +24,8 @@ static void git_task_tick(void *data)
 
 	if (progress && caller->methods->backlog(caller) == 0)
 		caller->methods->progress(caller, progress);
-	git->gives_up = caller->left || git->task.scheduler->stopping;
-	loop_timer_start(&git->timer, git->task.scheduler->options.loop, TICK_MS, git_task_tick, git);
+	git->gives_up = caller->left || git->task.node->stopping;
+	loop_timer_start(&git->timer, git->task.node->loop, TICK_MS, git_task_tick, git);
 }
 
 int git_task_init(struct git_task *git, json_t *request, struct fault *fault)
@@ -64,7 +58,7 @@ int git_task_call(struct git_task *git, const char *op)
 	json_decref(TAKE(task->result));
 	if (op && json_object_set_new(git->request, "op", json_string(op)) < 0)
 		return fault_set(&task->fault, -ENOMEM, "call the git helper");
-	return git_helper_call(task->scheduler->git, git->request, &observer, &task->result, &task->fault);
+	return git_helper_call(task->node->git, git->request, &observer, &task->result, &task->fault);
 }
 
 void git_task_answer(struct volume_task *task)

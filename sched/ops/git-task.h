@@ -18,9 +18,6 @@ struct git_task {
 	json_t *progress;
 };
 
-/* The members that every request has. context and name may be NULL. */
-json_t *git_request_new(const struct scheduler *scheduler, const char *context, const char *name);
-
 /* Takes over request. After a fault, only release the task. */
 int git_task_init(struct git_task *git, json_t *request, struct fault *fault);
 

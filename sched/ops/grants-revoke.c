@@ -15,7 +15,7 @@
 #include "sched/context/volume-task.h"
 #include "sched/jobs/job.h"
 #include "sched/ops/grants.h"
-#include "sched/ops/peer-dispatch.h"
+#include "sched/peers/peer-forward.h"
 
 #define SWEEP_AGAIN_MS 50
 #define ENDING_WAIT_MS 60000 /* beyond the stragglers' grace */
@@ -67,14 +67,14 @@ static void sweep_done(struct volume_task *task)
 	const struct sweep *sweep = CONTAINER_OF(task, struct sweep, task);
 
 	if (task->status == -EREMOTE) {
-		peer_forward(task->scheduler, &task->holder,
+		peer_forward(task->active->contexts->peers, &task->holder,
 			     json_pack("{s:s, s:s, s:s}", "op", "sweep", "context", task->context, "grant",
 				       sweep->id),
 			     task->caller);
 		return;
 	}
 	task->result = json_array();
-	LIST_EACH (job, &task->active->jobs, struct job, link) {
+	LIST_EACH (job, jobs_of(task->active), struct job, slot.link) {
 		if (job_grants_revoke(job, sweep->id) &&
 		    json_array_append_new(task->result, json_string(job->id)) < 0)
 			task->status = fault_set(&task->fault, -ENOMEM, "list the jobs");
@@ -85,7 +85,8 @@ static void sweep_done(struct volume_task *task)
 int grants_sweep(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
 		 struct fault *fault)
 {
-	struct sweep *sweep = volume_task_new_in_lane(sizeof(*sweep), scheduler, caller, context, fault);
+	struct sweep *sweep =
+		volume_task_new_in_lane(sizeof(*sweep), &scheduler->contexts, caller, context, fault);
 
 	if (!sweep)
 		return fault->code;
@@ -144,7 +145,7 @@ static int revocation_edit(struct volume_task *task, int (*edit)(json_t *, void 
 	AUTO(context_close) struct context *context = NULL;
 	struct editing editing = { .revocation = CONTAINER_OF(task, struct revocation, task) };
 
-	if (context_open(task->scheduler->options.volume, task->context, &context, &task->fault) < 0)
+	if (context_open(task->node->volume, task->context, &context, &task->fault) < 0)
 		return task->fault.code;
 	editing.context = context;
 	return grant_table_edit(context, edit, &editing, &task->fault);
@@ -195,14 +196,14 @@ static void revocation_sweep(struct volume_task *task)
 	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
 	struct fault fault;
 
-	if (task->scheduler->stopping) {
+	if (task->node->stopping) {
 		fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
 	} else if (clock_steady_us() > revocation->deadline_us) {
 		fault_say(&fault, -ETIMEDOUT, "a job has been canceled, and has yet to end");
 	} else {
 		task->holds++;
-		if (grants_sweep(task->scheduler, task->context, revocation->id, &revocation->sweeper,
-				 &fault) >= 0)
+		if (grants_sweep(scheduler_of(task->node), task->context, revocation->id,
+				 &revocation->sweeper, &fault) >= 0)
 			return;
 		task->holds--;
 	}
@@ -239,7 +240,7 @@ static void revocation_on_swept(struct caller *sweeper, const json_t *live, cons
 static void mark_done(struct volume_task *task)
 {
 	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
-	int64_t wait_ms = task->scheduler->options.config->straggler_grace_ms + ENDING_WAIT_MS;
+	int64_t wait_ms = task->node->config->straggler_grace_ms + ENDING_WAIT_MS;
 
 	if (task->status < 0) {
 		volume_task_answer(task);
@@ -263,7 +264,7 @@ int grants_revoke(struct scheduler *scheduler, const char *context, const char *
 	}
 	if (strlen(id) >= GRANT_ID_SIZE)
 		return explain_no_grant(context, id, fault);
-	revocation = volume_task_new(sizeof(*revocation), scheduler, caller, context, fault);
+	revocation = volume_task_new(sizeof(*revocation), &scheduler->node, caller, context, fault);
 	if (!revocation)
 		return fault->code;
 	revocation->sweeper.methods = &methods;

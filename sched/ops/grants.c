@@ -45,18 +45,6 @@ const char *grant_author_name(struct grant_author *author)
 	return principal->name;
 }
 
-int grant_standing(const struct config *config, const char *context, json_t **ret, struct fault *fault)
-{
-	AUTO(json_decref) json_t *names = credentials_standing(config->credentials, context);
-
-	*ret = NULL;
-	if (names && json_array_size(names) == 0)
-		return 0;
-	*ret = json_pack("{s:s, s:o, s:[], s:{}, s:{}}", "id", GRANT_STANDING, "credentials",
-			 json_deep_copy(names), "endpoints", "files", "env");
-	return *ret ? 0 : fault_set(fault, -ENOMEM, "list the standing grants");
-}
-
 json_t *grant_describe(const char *context, const json_t *grant)
 {
 	static const char *const keys[] = { "created_at", "created_by", "revoked_at" };
@@ -195,20 +183,20 @@ static int add_edit(json_t *grants, void *data, struct fault *fault)
 static int add_work(struct volume_task *task)
 {
 	struct addition *addition = CONTAINER_OF(task, struct addition, task);
-	const struct scheduler *scheduler = task->scheduler;
+	const struct scheduler *scheduler = scheduler_of(task->node);
 	AUTO(json_decref) json_t *grant = addition->grant;
 	AUTO(context_close) struct context *context = NULL;
 	const char *author = grant_author_name(&addition->author);
 	struct fault *fault = &task->fault;
 
-	if (grant_check(grant, fault) < 0 || grant_check_meaning(grant, scheduler->options.config, fault) < 0)
+	if (grant_check(grant, fault) < 0 || grant_check_meaning(grant, scheduler->node.config, fault) < 0)
 		return fault->code;
 	if (json_object_set_new(grant, "created_by", jsonx_string(author)) < 0 ||
 	    !(task->result = grant_describe(task->context, grant)))
 		return fault_set(fault, -ENOMEM, "make the grant");
-	if (context_create(scheduler->options.volume, task->context, &scheduler->context_defaults, fault) <
+	if (context_create(scheduler->node.volume, task->context, &scheduler->node.context_defaults, fault) <
 		    0 ||
-	    context_open(scheduler->options.volume, task->context, &context, fault) < 0)
+	    context_open(scheduler->node.volume, task->context, &context, fault) < 0)
 		return fault->code;
 	addition->context = context;
 	if (grant_table_edit(context, add_edit, addition, fault) < 0)
@@ -240,7 +228,7 @@ int grants_add(struct scheduler *scheduler, const char *context, const struct gr
 			  copy_or(request->files, json_object), "env", copy_or(request->env, json_object));
 	if (!grant)
 		return fault_set(fault, -ENOMEM, "make the grant");
-	addition = volume_task_new(sizeof(*addition), scheduler, caller, context, fault);
+	addition = volume_task_new(sizeof(*addition), &scheduler->node, caller, context, fault);
 	if (!addition)
 		return fault->code;
 	addition->author = grant_author_of(caller);
@@ -253,7 +241,7 @@ int grants_add(struct scheduler *scheduler, const char *context, const struct gr
 
 static int list_context(struct volume_task *task, const char *id)
 {
-	const struct scheduler_options *node = &task->scheduler->options;
+	const struct node *node = task->node;
 	AUTO(json_decref) json_t *standing = NULL, *grants = NULL;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;
@@ -279,7 +267,7 @@ static int list_work(struct volume_task *task)
 	task->result = json_array();
 	if (task->context[0])
 		return list_context(task, task->context);
-	if (context_list_all(task->scheduler->options.volume, &contexts, &task->fault) < 0)
+	if (context_list_all(task->node->volume, &contexts, &task->fault) < 0)
 		return task->fault.code;
 	json_array_foreach (contexts, index, context) {
 		const char *id = json_string_value(json_object_get(context, "context_id"));
@@ -294,5 +282,5 @@ static int list_work(struct volume_task *task)
 
 int grants_list(struct scheduler *scheduler, const char *context, struct caller *caller, struct fault *fault)
 {
-	return volume_task_start(scheduler, caller, context, list_work, fault);
+	return volume_task_start(&scheduler->node, caller, context, list_work, fault);
 }

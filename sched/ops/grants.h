@@ -23,9 +23,6 @@ static inline struct grant_author grant_author_of(const struct caller *caller)
 /* May block. Valid as long as author. */
 const char *grant_author_name(struct grant_author *author);
 
-/* What workfs.json itself gives a context, in the form of a grant. *ret is NULL if that is nothing. */
-int grant_standing(const struct config *config, const char *context, json_t **ret, struct fault *fault);
-
 /* Creates the context if need be. */
 int grants_add(struct scheduler *scheduler, const char *context, const struct grant_request *request,
 	       struct caller *caller, struct fault *fault);

@@ -14,7 +14,7 @@
 #include "sched/jobs/job.h"
 #include "sched/jobs/output-buffer.h"
 #include "sched/ops/job-query.h"
-#include "sched/ops/peer-dispatch.h"
+#include "sched/peers/peer-forward.h"
 
 #define ANSWER_MAX (512 * 1024) /* for each stream */
 #define WAIT_DEFAULT_MS 15000
@@ -126,16 +126,16 @@ static void follower_settle(struct follower *follower, const struct finding *fin
 
 static void follower_look_live(struct follower *follower, struct job *job)
 {
-	struct finding finding = { .state = job->may_have_run ? JOB_WORKING : JOB_SUBMITTED };
+	struct finding finding = { .state = job->machine.may_have_run ? JOB_WORKING : JOB_SUBMITTED };
 
 	/* Its output is on the way to the store, and its end will wake us. */
-	if (job->phase == PHASE_FINISHING) {
+	if (job_is_being_stored(job)) {
 		follower_wait(follower, WAIT_MAX_MS);
 		return;
 	}
 	finding.recent = output_buffer_of(job);
 	for (int i = 0; i < STREAM_COUNT; i++) {
-		const struct capture *capture = &job->relay.streams[i].capture;
+		const struct capture *capture = &job->callers.relay.streams[i].capture;
 
 		if (finding_add(&finding, follower, i, capture_span(capture, follower->offsets[i]),
 				capture->total) < 0) {
@@ -193,11 +193,11 @@ static void lookup_done(struct volume_task *task)
 	struct job *job = job_find(task->active, follower->job_id);
 
 	if (task->status == -EREMOTE)
-		peer_forward(task->scheduler, &task->holder, follower_to_json(follower), task->caller);
+		peer_forward(task->active->contexts->peers, &task->holder, follower_to_json(follower),
+			     task->caller);
 	else if (task->status >= 0 && job)
 		follower_look_live(follower, job);
-	else if (task->status >= 0 && task->scheduler->stopping &&
-		 !job_state_is_final(follower->receipt->state))
+	else if (task->status >= 0 && task->node->stopping && !job_state_is_final(follower->receipt->state))
 		forward_fail_stopped(task->caller);
 	else if (task->status < 0 || follower_look_stored(follower) < 0)
 		caller_fail(task->caller, &task->fault);
@@ -237,7 +237,8 @@ int job_follow(struct scheduler *scheduler, const struct read_request *request, 
 		return receipt_explain_missing(request->context, request->job, fault);
 	if (wait_ms > WAIT_MAX_MS)
 		return fault_say(fault, -EINVAL, "a read waits for at most %d s", WAIT_MAX_MS / 1000);
-	follower = volume_task_new_in_lane(sizeof(*follower), scheduler, caller, request->context, fault);
+	follower = volume_task_new_in_lane(sizeof(*follower), &scheduler->contexts, caller, request->context,
+					   fault);
 	if (!follower)
 		return fault->code;
 	snprintf(follower->job_id, sizeof(follower->job_id), "%s", request->job);

@@ -8,7 +8,8 @@
 #include "sched/context/volume-task.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
-#include "sched/ops/peer-dispatch.h"
+#include "sched/jobs/replay.h"
+#include "sched/peers/peer-forward.h"
 
 #define PAGE_JOBS 200
 #define PAGE_BYTES (1024 * 1024)
@@ -36,12 +37,6 @@ struct page {
 	unsigned open_flags;
 	struct page_request request;
 };
-
-int receipt_explain_missing(const char *context, const char *job_id, struct fault *fault)
-{
-	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
-	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
-}
 
 int job_query_look_up(struct context_state *state, const char *job_id, struct receipt **ret,
 		      struct fault *fault)
@@ -91,7 +86,7 @@ static int receipt_add_live_output(struct receipt *receipt, const struct job *jo
 {
 	for (int i = 0; i < STREAM_COUNT; i++) {
 		free(TAKE(receipt->output[i].data));
-		if (capture_copy(&job->relay.streams[i].capture, &receipt->output[i]) < 0)
+		if (capture_copy(&job->callers.relay.streams[i].capture, &receipt->output[i]) < 0)
 			return fault_set(fault, -ENOMEM, "copy the output of job %s", job->id);
 	}
 	return 0;
@@ -111,6 +106,14 @@ static int question_watch(struct question *question, int64_t wait_ms)
 	return 1;
 }
 
+static void job_wait_stored(struct job *job, struct caller *caller)
+{
+	struct fault fault;
+
+	if (job_query_ask(scheduler_of(job->node), job->active->id, job->id, QUERY_WAIT, caller, &fault) < 0)
+		caller_fail(caller, &fault);
+}
+
 /* Returns 1 if the caller is seen to. */
 static int question_follow(struct question *question, struct receipt *receipt)
 {
@@ -118,9 +121,9 @@ static int question_follow(struct question *question, struct receipt *receipt)
 	struct job *job = job_find(task->active, receipt->id);
 	bool waits = job_query_action_waits(question->action);
 
-	if (job && job->is_parking)
+	if (job && job_is_at(job, STEP_ASK))
 		return waits ? question_watch(question, LOOK_AGAIN_MS) : 0;
-	if (receipt->state == JOB_INPUT_REQUIRED && waits && task->scheduler->stopping) {
+	if (receipt->state == JOB_INPUT_REQUIRED && waits && task->node->stopping) {
 		forward_fail_stopped(task->caller);
 		return 1;
 	}
@@ -130,11 +133,12 @@ static int question_follow(struct question *question, struct receipt *receipt)
 		return context_state_explain_unsaved(receipt->id, &task->fault);
 	if (question->action == QUERY_CANCEL)
 		job_interrupt(job, JOB_CANCELED, "canceled on request");
-	if (waits && task->caller->is_remote && job->phase != PHASE_FINISHING)
+	if (waits && task->caller->is_remote && !job_is_being_stored(job))
 		return question_watch(question, LOOK_AGAIN_MS);
 	/* While it finishes, its output is on the way to the store. */
-	if (task->caller->left || (!waits && job->phase != PHASE_FINISHING))
+	if (task->caller->left || (!waits && !job_is_being_stored(job)))
 		return receipt_add_live_output(receipt, job, &task->fault);
+	job->callers.wait_stored = job_wait_stored;
 	job_add_caller(job, task->caller);
 	return 1;
 }
@@ -147,7 +151,7 @@ static void question_done(struct volume_task *task)
 	int r = task->status < 0 ? task->status : 0;
 
 	if (r == -EREMOTE) {
-		peer_forward(task->scheduler, &task->holder,
+		peer_forward(task->active->contexts->peers, &task->holder,
 			     request_new(task->context, question->job_id, question->action, rejection),
 			     task->caller);
 		return;
@@ -179,7 +183,7 @@ static int question_send(struct scheduler *scheduler, const char *context, const
 	if (strlen(job_id) >= JOB_ID_SIZE)
 		return context_check_id(context, fault) < 0 ? fault->code
 							    : receipt_explain_missing(context, job_id, fault);
-	question = volume_task_new_in_lane(sizeof(*question), scheduler, caller, context, fault);
+	question = volume_task_new_in_lane(sizeof(*question), &scheduler->contexts, caller, context, fault);
 	if (!question)
 		return fault->code;
 	question->watch = (struct watch){ .job_id = question->job_id, .callback = question_look };
@@ -227,7 +231,7 @@ static void search_done(struct volume_task *task)
 	if (task->status != -EREMOTE)
 		volume_task_answer(task);
 	else
-		peer_forward(task->scheduler, &task->holder,
+		peer_forward(task->active->contexts->peers, &task->holder,
 			     json_pack("{s:s, s:s, s:s}", "op", "find", "context", task->context, "key",
 				       CONTAINER_OF(task, struct search, task)->key),
 			     task->caller);
@@ -240,7 +244,7 @@ int job_query_find(struct scheduler *scheduler, const char *context, const char 
 
 	if (!key[0] || strlen(key) > JOB_KEY_MAX || !jsonx_is_utf8(key, strlen(key)))
 		return fault_say(fault, -EINVAL, "a key is 1 to %d bytes of UTF-8 text", JOB_KEY_MAX);
-	search = volume_task_new_in_lane(sizeof(*search), scheduler, caller, context, fault);
+	search = volume_task_new_in_lane(sizeof(*search), &scheduler->contexts, caller, context, fault);
 	if (!search)
 		return fault->code;
 	search->open_flags = active_context_renew_flag(search->task.active);
@@ -301,7 +305,7 @@ static void page_done(struct volume_task *task)
 	if (task->status != -EREMOTE)
 		volume_task_answer(task);
 	else
-		peer_forward(task->scheduler, &task->holder,
+		peer_forward(task->active->contexts->peers, &task->holder,
 			     json_pack("{s:s, s:s, s:I, s:I, s:b, s:b}", "op", "list", "context",
 				       task->context, "cursor", (json_int_t)request->cursor, "limit",
 				       (json_int_t)request->limit, "output", request->with_output,
@@ -323,7 +327,7 @@ int job_query_list(struct scheduler *scheduler, const char *context, const struc
 
 	if (page_check_limit(request->limit, fault) < 0)
 		return fault->code;
-	page = volume_task_new_in_lane(sizeof(*page), scheduler, caller, context, fault);
+	page = volume_task_new_in_lane(sizeof(*page), &scheduler->contexts, caller, context, fault);
 	if (!page)
 		return fault->code;
 	page->open_flags = active_context_renew_flag(page->task.active);

@@ -1,19 +1,8 @@
-/* Operations on a context's receipts, live or final. See scheduler.h for how callers are answered. */
+/* Operations on a context's receipts, live or final. */
 #pragma once
 
-#include "sched/context/context-state.h"
-
-enum job_query_action {
-	QUERY_SHOW,
-	QUERY_LOGS,
-	QUERY_WAIT,
-	QUERY_CANCEL, /* and wait; a job that has ended stays as it is */
-};
-
-static inline bool job_query_action_waits(json_int_t action)
-{
-	return action == QUERY_WAIT || action == QUERY_CANCEL;
-}
+#include "sched/ops/scheduler.h"
+#include "sched/peers/peer-forward.h"
 
 /* Answers with the job's receipt. Both operations are forwarded if another node holds the lease. */
 int job_query_ask(struct scheduler *scheduler, const char *context, const char *job_id,
@@ -26,8 +15,6 @@ int job_query_reject(struct scheduler *scheduler, const char *context, const cha
 /* Answers with the receipt that has the key. */
 int job_query_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
 		   struct fault *fault);
-
-int receipt_explain_missing(const char *context, const char *job_id, struct fault *fault);
 
 /* For the lane, with open records: the stored receipt, which has expired if that was due. */
 int job_query_look_up(struct context_state *state, const char *job_id, struct receipt **ret,

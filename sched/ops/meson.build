@@ -15,6 +15,5 @@ daemon_sources += files(
   'pack-task.c',
   'peer-dispatch.c',
   'policy-check.c',
-  'scheduler.c',
   'worktrees.c',
 )

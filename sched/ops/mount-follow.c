@@ -18,16 +18,16 @@ static void follow_run(struct mount_follow *follow, void (*work)(struct task *),
 	follow->is_busy = true;
 	follow->is_due = false;
 	follow->task = (struct task){ .work = work, .done = done };
-	task_submit(follow->scheduler->workers, NULL, &follow->task);
+	task_submit(follow->node->workers, NULL, &follow->task);
 }
 
-int mount_follow_open(struct mount_follow *follow, struct scheduler *scheduler, const char *context,
-		      bool read_only, struct fault *fault)
+int mount_follow_open(struct mount_follow *follow, struct node *node, const char *context, bool read_only,
+		      struct fault *fault)
 {
 	AUTO(context_close) struct context *opened = NULL;
 	AUTO(close) int lock_fd = -1;
 
-	if (context_open(scheduler->options.volume, context, &opened, fault) < 0)
+	if (context_open(node->volume, context, &opened, fault) < 0)
 		return fault->code;
 	if (!read_only) {
 		lock_fd = route_lock_take(opened, fault);
@@ -37,10 +37,10 @@ int mount_follow_open(struct mount_follow *follow, struct scheduler *scheduler, 
 	if (manifest_read(opened, &follow->manifest, fault) < 0)
 		return fault->code;
 	route_lock_advance(lock_fd, follow->manifest);
-	context_keep_using(opened, &scheduler->context_defaults);
+	context_keep_using(opened, &node->context_defaults);
 	if (!read_only)
-		publishing_begin(scheduler, opened, &follow->intent);
-	follow->scheduler = scheduler;
+		publishing_begin(node, opened, &follow->intent);
+	follow->node = node;
 	follow->context = TAKE(opened);
 	follow->lock_fd = fd_take(&lock_fd);
 	return 0;
@@ -64,11 +64,11 @@ static void end_work(struct task *task)
 	if (follow->lock_fd >= 0) {
 		fd_close(&follow->lock_fd);
 		follow_read(follow);
-		follow->published = publishing_run(follow->scheduler, follow->context,
+		follow->published = publishing_run(follow->node, follow->context,
 						   follow->found ? follow->found : follow->manifest, NULL);
-		publishing_end(follow->scheduler, follow->context, &follow->intent, follow->published);
+		publishing_end(follow->node, follow->context, &follow->intent, follow->published);
 	}
-	context_note_use(follow->context, &follow->scheduler->context_defaults);
+	context_note_use(follow->context, &follow->node->context_defaults);
 	context_close(TAKE(follow->context));
 	json_decref(TAKE(follow->found));
 	json_decref(TAKE(follow->manifest));
@@ -95,7 +95,7 @@ static void poll_work(struct task *task)
 
 	if (follow->in_force)
 		route_lock_advance(follow->lock_fd, follow->manifest);
-	context_keep_using(follow->context, &follow->scheduler->context_defaults);
+	context_keep_using(follow->context, &follow->node->context_defaults);
 	follow_read(follow);
 }
 
@@ -122,8 +122,8 @@ static void poll_done(struct task *task)
 	if (follow->on_ended)
 		follow_run(follow, end_work, end_done);
 	else
-		loop_timer_start(&follow->timer, follow->scheduler->options.loop,
-				 follow->is_due ? 0 : POLL_MS, follow_on_timer, follow);
+		loop_timer_start(&follow->timer, follow->node->loop, follow->is_due ? 0 : POLL_MS,
+				 follow_on_timer, follow);
 }
 
 void mount_follow_refresh(struct mount_follow *follow)

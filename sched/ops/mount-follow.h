@@ -14,7 +14,7 @@ struct mount_follow {
 	json_t *published;      /* after the end, if it was writable; the owner frees it */
 
 	/* Private. */
-	struct scheduler *scheduler;
+	struct node *node;
 	struct context *context;
 	int lock_fd;
 	struct publish_intent intent;
@@ -28,8 +28,8 @@ struct mount_follow {
 };
 
 /* On a worker. If it succeeds, mount_follow_end must follow. */
-int mount_follow_open(struct mount_follow *follow, struct scheduler *scheduler, const char *context,
-		      bool read_only, struct fault *fault);
+int mount_follow_open(struct mount_follow *follow, struct node *node, const char *context, bool read_only,
+		      struct fault *fault);
 
 void mount_follow_start(struct mount_follow *follow, struct view_link *view);
 

@@ -20,6 +20,7 @@ struct mount {
 	struct view_options options;
 	struct view_link *view; /* NULL before it starts and while it ends */
 	struct mount_follow follow;
+	struct lease_user lease;
 	struct active_context *pinned; /* whose lease it keeps, if it is writable and sharing is exclusive */
 	unsigned holds;                /* its tasks, its view and its follower */
 	struct caller *adder;          /* until it is mounted */
@@ -91,7 +92,7 @@ static void mount_release(void *data)
 	if (--mount->holds > 0)
 		return;
 	if (mount->pinned) {
-		mount->pinned->handover.pins--;
+		list_remove(&mount->lease.link);
 		mount->pinned->others_wrote = true;
 		handover_settle(mount->pinned);
 		active_context_release(mount->pinned);
@@ -103,7 +104,7 @@ static void mount_release(void *data)
 	if (mount->remover)
 		caller_reply(mount->remover, json_pack("{s:o, s:O?}", "path", jsonx_string(mount->path),
 						       "published", mount->follow.published));
-	mount->scheduler->last_busy_us = clock_steady_us();
+	mount->scheduler->node.last_busy_us = clock_steady_us();
 	list_remove(&mount->link);
 	json_decref(mount->follow.published);
 	free(mount->path);
@@ -117,14 +118,14 @@ static void mount_end_view(struct mount *mount)
 		view_link_end(TAKE(mount->view), NULL);
 }
 
-void mounts_abort_pinned(struct scheduler *scheduler, const char *context)
+static void mount_on_lease_lost(struct lease_user *lease, const struct fault *cause)
 {
-	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
-		if (mount->pinned && mount->view && strcmp(mount->context, context) == 0) {
-			view_link_abort(mount->view);
-			mount_end_view(mount);
-		}
-	}
+	struct mount *mount = CONTAINER_OF(lease, struct mount, lease);
+
+	(void)cause;
+	if (mount->view)
+		view_link_abort(mount->view);
+	mount_end_view(mount);
 }
 
 void mounts_refresh(struct scheduler *scheduler, const char *context)
@@ -173,16 +174,15 @@ static void mount_on_lost(void *data, const struct fault *fault)
 static int add_work(struct volume_task *task)
 {
 	struct mount *mount = CONTAINER_OF(task, struct mount_task, task)->mount;
-	struct scheduler *scheduler = task->scheduler;
 	struct context_state *state = task->active ? &task->active->state : NULL;
 	struct fault *fault = &task->fault;
 
 	if (state && (context_state_open(state, STATE_OPEN_CREATE, fault) < 0 ||
 		      context_state_check_free(state, fault) < 0))
 		return fault->code;
-	if (context_create(scheduler->options.volume, task->context, &scheduler->context_defaults, fault) < 0)
+	if (context_create(task->node->volume, task->context, &task->node->context_defaults, fault) < 0)
 		return fault->code;
-	return mount_follow_open(&mount->follow, scheduler, mount->context, mount->options.read_only,
+	return mount_follow_open(&mount->follow, task->node, mount->context, mount->options.read_only,
 				 &task->fault);
 }
 
@@ -200,8 +200,9 @@ static void add_done(struct volume_task *task)
 	if (task->status < 0) {
 		mount->fault = task->fault;
 		mount_release(mount);
-	} else if (mount->scheduler->stopping || view_link_start(mount->scheduler, &mount->options, &events,
-								 mount, &mount->view, &mount->fault) < 0) {
+	} else if (mount->scheduler->node.stopping ||
+		   view_link_start(task->node, &mount->options, &events, mount, &mount->view, &mount->fault) <
+			   0) {
 		mount_on_view_ended(mount);
 	} else {
 		mount_follow_start(&mount->follow, mount->view);
@@ -213,10 +214,10 @@ static void add_done(struct volume_task *task)
 /* A view inside the volume would serve itself, and one on top of our own folders would hide them. */
 static int path_check(const struct scheduler *scheduler, const char *path, struct fault *fault)
 {
-	const char *ours[] = { scheduler->options.volume->path, scheduler->options.runtime_path };
+	const char *ours[] = { scheduler->node.volume->path, scheduler->node.runtime_path };
 	const char *names[] = { "the volume", "the daemon's runtime folder" };
 
-	if (scheduler->options.config->binds) {
+	if (scheduler->node.config->binds) {
 		fault_say(fault, -EINVAL, "a mount needs FUSE, and this node has " BIND_SETTING);
 		return fault_remedy(fault, "use workfs file, " BIND_OR_FUSE);
 	}
@@ -242,11 +243,12 @@ static int path_check(const struct scheduler *scheduler, const char *path, struc
 /* The pin comes first, so that the lease can't leave between the task's taking it and the view's start. */
 static int mount_pin(struct mount *mount, struct volume_task *task, struct fault *fault)
 {
-	if (active_context_take(mount->scheduler, mount->context, &task->active, fault) < 0)
+	if (active_context_take(&mount->scheduler->contexts, mount->context, &task->active, fault) < 0)
 		return fault->code;
 	mount->pinned = task->active;
 	active_context_hold(mount->pinned);
-	mount->pinned->handover.pins++;
+	mount->lease = (struct lease_user){ .kind = LEASE_MOUNT, .lost = mount_on_lease_lost };
+	list_append(&mount->pinned->users, &mount->lease.link);
 	handover_settle(mount->pinned);
 	volume_task_need_lease(task, STATE_OPEN_CREATE, false);
 	task->wait.caller = mount->adder;
@@ -257,7 +259,8 @@ int mounts_add(struct scheduler *scheduler, const struct view_options *options, 
 	       struct fault *fault)
 {
 	AUTO(free)
-	struct mount_task *add = volume_task_new(sizeof(*add), scheduler, NULL, options->context, fault);
+	struct mount_task *add =
+		volume_task_new(sizeof(*add), &scheduler->node, NULL, options->context, fault);
 	struct mount *mount;
 
 	if (!add || path_check(scheduler, options->mount_path, fault) < 0)
@@ -267,13 +270,13 @@ int mounts_add(struct scheduler *scheduler, const struct view_options *options, 
 		return fault_set(fault, -ENOMEM, "mount context \"%s\"", options->context);
 	snprintf(mount->context, sizeof(mount->context), "%s", options->context);
 	mount->options = *options;
-	mount->options.volume_path = scheduler->options.volume->path;
+	mount->options.volume_path = scheduler->node.volume->path;
 	mount->options.context = mount->context;
 	mount->options.mount_path = mount->path;
 	mount->adder = caller;
 	mount->holds++;
 	add->mount = mount;
-	if (scheduler->options.config->is_exclusive && !options->read_only &&
+	if (scheduler->node.config->is_exclusive && !options->read_only &&
 	    mount_pin(mount, &add->task, &mount->fault) < 0) {
 		mount_release(mount);
 		return 0;
@@ -303,7 +306,8 @@ static void remove_done(struct volume_task *task)
 /* A view that another daemon made is unmounted too; its server notices and ends. */
 int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *caller, struct fault *fault)
 {
-	AUTO(free) struct mount_task *remove = volume_task_new(sizeof(*remove), scheduler, NULL, NULL, fault);
+	AUTO(free)
+	struct mount_task *remove = volume_task_new(sizeof(*remove), &scheduler->node, NULL, NULL, fault);
 	struct mount *mount = mount_find(scheduler, path);
 
 	if (!remove)

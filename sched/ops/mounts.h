@@ -1,8 +1,7 @@
-/* The views that "workfs mount" shows to pods and other tools. See scheduler.h for how callers are answered.
- */
+/* The views that "workfs mount" shows to pods and other tools. */
 #pragma once
 
-#include "sched/helpers/view-link.h"
+#include "sched/ops/scheduler.h"
 
 /* Creates the context on first use, and answers once it is mounted. options->volume_path is not used. */
 int mounts_add(struct scheduler *scheduler, const struct view_options *options, struct caller *caller,
@@ -13,9 +12,6 @@ int mounts_remove(struct scheduler *scheduler, const char *path, struct caller *
 
 /* The context's worktrees have changed. Other nodes' mounts notice within a second. */
 void mounts_refresh(struct scheduler *scheduler, const char *context);
-
-/* Kills those that rely on the context's lease. */
-void mounts_abort_pinned(struct scheduler *scheduler, const char *context);
 
 /* Ends them all, in use or not. */
 void mounts_end_all(struct scheduler *scheduler);

@@ -24,19 +24,19 @@ static void pack_task_tick(void *data)
 	struct pack_task *pack = data;
 	struct volume_task *task = &pack->task;
 
-	if (pack->gives_up(pack) || task->scheduler->stopping)
+	if (pack->gives_up(pack) || task->node->stopping)
 		pack->progress.gives_up = true;
 	/* Over HTTP, a download takes progress for its file's description. */
 	if (task->caller && task->caller->principal.role == ROLE_SOCKET)
 		pack_task_show(pack, task->caller);
-	loop_timer_start(&pack->timer, task->scheduler->options.loop, TICK_MS, pack_task_tick, pack);
+	loop_timer_start(&pack->timer, task->node->loop, TICK_MS, pack_task_tick, pack);
 }
 
 void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack))
 {
 	pack->step = step;
 	pack->gives_up = gives_up;
-	loop_timer_start(&pack->timer, pack->task.scheduler->options.loop, TICK_MS, pack_task_tick, pack);
+	loop_timer_start(&pack->timer, pack->task.node->loop, TICK_MS, pack_task_tick, pack);
 }
 
 void pack_task_unwatch(struct pack_task *pack)
@@ -50,7 +50,7 @@ struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op
 					.archive_fd = -1,
 					.files_fd = -1,
 					.state_fd = -1,
-					.is_local = pack->task.scheduler->options.volume->is_local };
+					.is_local = pack->task.node->volume->is_local };
 
 	snprintf(request.context_id, sizeof(request.context_id), "%s", pack->task.context);
 	return request;

@@ -18,7 +18,7 @@ struct check {
 static int check_work(struct volume_task *task)
 {
 	struct check *check = CONTAINER_OF(task, struct check, task);
-	const struct volume *volume = task->scheduler->options.volume;
+	const struct volume *volume = task->node->volume;
 	const char *id = task->context;
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
 	AUTO(free) char *workspace = path_join(volume->path, id[0] ? id : "ID");
@@ -55,17 +55,11 @@ static void check_done(struct volume_task *task)
 	volume_task_answer(task);
 }
 
-json_t *policy_review(struct scheduler *scheduler)
-{
-	return policy_watch_review(scheduler->policy_watch, scheduler->options.config,
-				   scheduler->options.volume->path);
-}
-
 int policy_check(struct scheduler *scheduler, const char *context, const char *script, struct caller *caller,
 		 struct fault *fault)
 {
-	struct policy *policy = scheduler_policy(scheduler);
-	const struct fault *malformed = policy_watch_fault(scheduler->policy_watch);
+	struct policy *policy = node_policy(&scheduler->node);
+	const struct fault *malformed = policy_watch_fault(scheduler->node.policy_watch);
 	size_t size = strlen(script) + 1;
 	struct check *check;
 
@@ -75,11 +69,11 @@ int policy_check(struct scheduler *scheduler, const char *context, const char *s
 			return fault->code;
 		return fault_remedy(fault, "jobs keep the last good policy until that is put right");
 	}
-	check = volume_task_new(sizeof(*check) + size, scheduler, caller, context, fault);
+	check = volume_task_new(sizeof(*check) + size, &scheduler->node, caller, context, fault);
 	if (!check)
 		return fault->code;
 	check->policy = policy_ref(policy);
-	check->inert_rules = json_deep_copy(policy_review(scheduler));
+	check->inert_rules = json_deep_copy(node_review_policy(&scheduler->node));
 	memcpy(check->script, script, size);
 	volume_task_send(&check->task, check_work, check_done);
 	return 0;

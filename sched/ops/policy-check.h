@@ -6,6 +6,3 @@
 /* With a context, which may be NULL, its requirement files are read. Nothing is made on the volume. */
 int policy_check(struct scheduler *scheduler, const char *context, const char *script, struct caller *caller,
 		 struct fault *fault);
-
-/* policy_watch_review, for this node. */
-json_t *policy_review(struct scheduler *scheduler);

@@ -24,18 +24,18 @@
 /* An active context runs one at a time, because each first undoes whatever it finds half done. */
 struct edit {
 	struct git_task git;
-	struct list link;
+	struct lease_user lease;
 	void (*start)(struct edit *edit);
 	unsigned open_flags;
-	bool is_refused;
+	bool has_begun, is_refused;
 	json_t *manifest; /* as the last task left it */
 	struct loop_timer timer;
 	int64_t deadline_us;
 };
 
-static json_t *request_to_json(const struct scheduler *scheduler, const struct git_request *request)
+static json_t *request_to_json(const struct node *node, const struct git_request *request)
 {
-	AUTO(json_decref) json_t *json = git_request_new(scheduler, request->context, request->name);
+	AUTO(json_decref) json_t *json = git_request_new(node, request->context, request->name);
 
 	if (!json || json_object_set_new(json, "op", json_string(request->op)) < 0 ||
 	    json_object_set_new(json, "force", json_boolean(request->force)) < 0 ||
@@ -50,7 +50,7 @@ static int request_take(struct git_task *git, const struct git_request *request,
 	if (!git)
 		return fault->code;
 	if ((!request->name || repo_check_name(request->name, fault) >= 0) &&
-	    git_task_init(git, request_to_json(git->task.scheduler, request), fault) >= 0)
+	    git_task_init(git, request_to_json(git->task.node, request), fault) >= 0)
 		return 0;
 	volume_task_release(&git->task);
 	return fault->code;
@@ -61,14 +61,15 @@ static int call_work(struct volume_task *task)
 	struct git_task *git = CONTAINER_OF(task, struct git_task, task);
 
 	if (task->context[0])
-		context_note_use_by_id(task->scheduler, task->context);
+		context_note_use_by_id(task->node, task->context);
 	return git_task_call(git, NULL);
 }
 
 int worktrees_call(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		   struct fault *fault)
 {
-	struct git_task *git = volume_task_new(sizeof(*git), scheduler, caller, request->context, fault);
+	struct git_task *git =
+		volume_task_new(sizeof(*git), &scheduler->node, caller, request->context, fault);
 
 	if (request_take(git, request, fault) < 0)
 		return fault->code;
@@ -90,7 +91,7 @@ static int edit_open(struct edit *edit, unsigned flags)
 	if (context_state_open(state, edit->open_flags | flags, &task->fault) < 0 ||
 	    context_state_check_free(state, &task->fault) < 0)
 		return task->fault.code;
-	context_note_use(state->context, &task->scheduler->context_defaults);
+	context_note_use(state->context, &task->node->context_defaults);
 	return context_state_load_worktrees(state, true, &task->fault);
 }
 
@@ -117,22 +118,37 @@ static void edit_spread_routes(struct edit *edit)
 		return;
 	active_context_set_manifest(active, edit->manifest);
 	json_decref(TAKE(edit->manifest));
-	mounts_refresh(active->scheduler, active->id);
+	mounts_refresh(scheduler_of(active->node), active->id);
 }
 
-bool worktrees_hold_lease(const struct active_context *active)
+static bool edit_is_busy(const struct lease_user *lease)
 {
-	const struct edit *edit = LIST_FRONT(&active->edits, struct edit, link);
+	const struct edit *edit = CONTAINER_OF(lease, struct edit, lease);
 
-	return edit && list_is_empty(&edit->git.task.wait.link);
+	return edit->has_begun && list_is_empty(&edit->git.task.wait.link);
+}
+
+static struct edit *edit_first(const struct active_context *active)
+{
+	LIST_EACH (user, &active->users, struct lease_user, link) {
+		if (user->kind == LEASE_EDIT)
+			return CONTAINER_OF(user, struct edit, lease);
+	}
+	return NULL;
+}
+
+bool worktrees_are_edited(const struct active_context *active)
+{
+	return edit_first(active);
 }
 
 static void edit_start_next(struct active_context *active)
 {
-	struct edit *edit = LIST_FRONT(&active->edits, struct edit, link);
+	struct edit *edit = edit_first(active);
 
-	if (!edit)
+	if (!edit || edit->has_begun)
 		return;
+	edit->has_begun = true;
 	edit->open_flags = active_context_renew_flag(active);
 	edit->start(edit);
 }
@@ -143,7 +159,7 @@ static void edit_end(struct volume_task *task)
 
 	edit_spread_routes(edit);
 	git_task_answer(task);
-	list_remove(&edit->link);
+	list_remove(&edit->lease.link);
 	task->active->others_wrote = true;
 	edit_start_next(task->active);
 	handover_settle(task->active);
@@ -154,18 +170,16 @@ static int edit_submit(struct scheduler *scheduler, const struct git_request *re
 		       void (*start)(struct edit *), struct fault *fault)
 {
 	struct edit *edit =
-		volume_task_new_in_lane(sizeof(*edit), scheduler, caller, request->context, fault);
+		volume_task_new_in_lane(sizeof(*edit), &scheduler->contexts, caller, request->context, fault);
 	struct active_context *active;
-	bool is_first;
 
 	if (!edit || request_take(&edit->git, request, fault) < 0)
 		return fault->code;
 	active = edit->git.task.active;
-	is_first = list_is_empty(&active->edits);
 	edit->start = start;
-	list_append(&active->edits, &edit->link);
-	if (is_first)
-		edit_start_next(active);
+	edit->lease = (struct lease_user){ .kind = LEASE_EDIT, .busy = edit_is_busy };
+	list_append(&active->users, &edit->lease.link);
+	edit_start_next(active);
 	return 0;
 }
 
@@ -203,7 +217,7 @@ static int stage_work(struct volume_task *task)
 		return fault->code;
 	edit->git.may_give_up = true;
 	if (edit_open(edit, STATE_OPEN_CREATE) < 0 ||
-	    context_prepare(state->context, &task->scheduler->context_defaults, fault) < 0 ||
+	    context_prepare(state->context, &task->node->context_defaults, fault) < 0 ||
 	    git_task_call(&edit->git, "worktree.stage") < 0 || quota_check(state->context, fault) < 0 ||
 	    context_state_load_worktrees(state, false, fault) < 0)
 		return edit_close(edit, fault->code);
@@ -233,8 +247,7 @@ static void add_check_jobs(struct edit *edit)
 {
 	struct volume_task *task = &edit->git.task;
 
-	edit->is_refused = task->scheduler->options.config->binds &&
-			   active_context_check_no_job(task->active, &task->fault) < 0;
+	edit->is_refused = task->node->config->binds && jobs_check_none(task->active, &task->fault) < 0;
 	if (edit->is_refused)
 		fault_wrap(&task->fault, "add a worktree with " BIND_SETTING);
 }
@@ -247,7 +260,7 @@ static void add_await_view(void *data)
 	if (clock_steady_us() > edit->deadline_us)
 		active_context_abort_view(active);
 	if (active->view && !view_link_is_routed(active->view)) {
-		loop_timer_start(&edit->timer, active->scheduler->options.loop, 1, add_await_view, edit);
+		loop_timer_start(&edit->timer, active->node->loop, 1, add_await_view, edit);
 		return;
 	}
 	add_check_jobs(edit);
@@ -296,7 +309,7 @@ static void sync_start(struct edit *edit)
 int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		   struct fault *fault)
 {
-	if (scheduler->options.config->is_exclusive)
+	if (scheduler->node.config->is_exclusive)
 		return edit_submit(scheduler, request, caller, sync_start, fault);
 	return worktrees_call(scheduler, request, caller, fault);
 }
@@ -313,8 +326,7 @@ static int remove_work(struct volume_task *task)
 static int remove_add_rules(struct edit *edit)
 {
 	struct volume_task *task = &edit->git.task;
-	json_t *rules = policy_file_rules(scheduler_policy(task->scheduler),
-					  task->scheduler->options.volume->path, task->context);
+	json_t *rules = policy_file_rules(node_policy(task->node), task->node->volume->path, task->context);
 
 	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
 		return fault_set(&task->fault, -ENOMEM, "list the file rules");
@@ -343,8 +355,7 @@ static void remove_start(struct edit *edit)
 {
 	struct volume_task *task = &edit->git.task;
 
-	edit->is_refused =
-		active_context_check_no_job(task->active, &task->fault) < 0 || remove_add_rules(edit) < 0;
+	edit->is_refused = jobs_check_none(task->active, &task->fault) < 0 || remove_add_rules(edit) < 0;
 	volume_task_need_lease(task, 0, true);
 	task->wait.resume = remove_resume;
 	volume_task_run(task, remove_work, edit_end);

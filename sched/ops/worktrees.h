@@ -1,4 +1,4 @@
-/* Operations on base repositories and worktrees. See scheduler.h for how callers are answered. */
+/* Operations on base repositories and worktrees. */
 #pragma once
 
 #include "sched/ops/scheduler.h"
@@ -26,6 +26,5 @@ int worktrees_sync(struct scheduler *scheduler, const struct git_request *reques
 int worktrees_remove(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		     struct fault *fault);
 
-/* Whether the active context must keep its lease for an addition or a removal that is under way. */
-struct active_context;
-bool worktrees_hold_lease(const struct active_context *active);
+/* Whether one is being added or removed, or waits to be. */
+bool worktrees_are_edited(const struct active_context *active);

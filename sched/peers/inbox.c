@@ -6,7 +6,7 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "sched/ops/peer-dispatch.h"
+#include "sched/peers/peer-forward.h"
 #include "sched/receipts/receipt.h"
 
 /* One request is usually followed by more. */
@@ -16,7 +16,7 @@
 
 struct mailed_call {
 	struct peer_call call;
-	struct scheduler *scheduler;
+	struct peers *peers;
 	struct task task;
 	char id[MAIL_NAME_SIZE];
 };
@@ -44,7 +44,7 @@ static void peer_call_finish(struct caller *caller, const json_t *result, const 
 	call->reply(call, r >= 0 && !call->is_spoiled);
 }
 
-void peer_call_start(struct peer_call *call, struct scheduler *scheduler, const json_t *request)
+void peer_call_start(struct peer_call *call, struct peers *peers, const json_t *request)
 {
 	/* No forwarded operation streams, takes input or shows progress. */
 	static const struct caller_methods methods = {
@@ -54,10 +54,10 @@ void peer_call_start(struct peer_call *call, struct scheduler *scheduler, const 
 	};
 
 	call->caller = (struct caller){ .methods = &methods, .is_remote = true };
-	if (scheduler->stopping)
+	if (peers->node->stopping)
 		forward_fail_stopped(&call->caller);
 	else
-		forward_dispatch(scheduler, request, &call->caller);
+		peers->serve(peers, request, &call->caller);
 }
 
 static void answer_work(struct task *task)
@@ -67,7 +67,7 @@ static void answer_work(struct task *task)
 	struct fault fault;
 
 	if (buffer_size(answer) > 0 &&
-	    mail_answer(mailed->scheduler->options.volume, mailed->id, answer, &fault) < 0)
+	    mail_answer(mailed->peers->node->volume, mailed->id, answer, &fault) < 0)
 		log_fault(&fault);
 }
 
@@ -86,28 +86,28 @@ static void mailed_call_reply(struct peer_call *call, bool is_whole)
 	if (!is_whole)
 		buffer_clear(&call->answer);
 	mailed->task = (struct task){ .work = answer_work, .done = answer_done };
-	task_submit(mailed->scheduler->workers, NULL, &mailed->task);
+	task_submit(mailed->peers->node->workers, NULL, &mailed->task);
 }
 
-static void mailed_call_open(struct scheduler *scheduler, const char *id, const json_t *request)
+static void mailed_call_open(struct peers *peers, const char *id, const json_t *request)
 {
 	struct mailed_call *mailed = calloc(1, sizeof(*mailed));
 
 	if (!mailed)
 		return;
 	mailed->call.reply = mailed_call_reply;
-	mailed->scheduler = scheduler;
+	mailed->peers = peers;
 	snprintf(mailed->id, sizeof(mailed->id), "%s", id);
-	peer_call_start(&mailed->call, scheduler, request);
+	peer_call_start(&mailed->call, peers, request);
 }
 
 static void look_work(struct task *task)
 {
-	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
-	struct inbox *inbox = &scheduler->inbox;
+	struct peers *peers = CONTAINER_OF(task, struct peers, inbox.task);
+	struct inbox *inbox = &peers->inbox;
 	int64_t began_us = clock_steady_us();
 	struct fault fault;
-	bool failed = mail_collect(scheduler->options.volume, inbox->name, &inbox->requests, &fault) < 0;
+	bool failed = mail_collect(peers->node->volume, peers->node->inbox, &inbox->requests, &fault) < 0;
 
 	if (failed && !inbox->has_complained)
 		log_fault(&fault);
@@ -115,39 +115,52 @@ static void look_work(struct task *task)
 	inbox->rest_ms = mail_rest_ms(began_us);
 }
 
+static void inbox_wake(struct peers *peers);
+
 static void look_done(struct task *task)
 {
-	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, inbox.task);
-	struct inbox *inbox = &scheduler->inbox;
+	struct peers *peers = CONTAINER_OF(task, struct peers, inbox.task);
+	struct inbox *inbox = &peers->inbox;
 	const json_t *request;
 	const char *id;
 
 	json_object_foreach (inbox->requests, id, request) {
 		inbox->last_request_us = clock_steady_us();
-		mailed_call_open(scheduler, id, request);
+		mailed_call_open(peers, id, request);
 	}
 	json_decref(TAKE(inbox->requests));
 	inbox->is_looking = false;
-	inbox_wake(scheduler);
+	inbox_wake(peers);
 }
 
 static void inbox_look(void *data)
 {
-	struct scheduler *scheduler = data;
+	struct peers *peers = data;
 
-	scheduler->inbox.is_looking = true;
-	scheduler->inbox.task = (struct task){ .work = look_work, .done = look_done };
-	task_submit(scheduler->workers, NULL, &scheduler->inbox.task);
+	peers->inbox.is_looking = true;
+	peers->inbox.task = (struct task){ .work = look_work, .done = look_done };
+	task_submit(peers->node->workers, NULL, &peers->inbox.task);
 }
 
-void inbox_wake(struct scheduler *scheduler)
+static void inbox_wake(struct peers *peers)
 {
-	struct inbox *inbox = &scheduler->inbox;
+	struct inbox *inbox = &peers->inbox;
 	bool is_busy = inbox->last_request_us && clock_steady_us() - inbox->last_request_us < BUSY_FOR_US;
 
-	if (scheduler->context_count > 0 && !scheduler->stopping && !inbox->is_looking &&
+	if (inbox->holds > 0 && !peers->node->stopping && !inbox->is_looking &&
 	    !loop_timer_is_running(&inbox->timer))
-		loop_timer_start(&inbox->timer, scheduler->options.loop,
+		loop_timer_start(&inbox->timer, peers->node->loop,
 				 inbox->rest_ms + (is_busy ? BUSY_POLL_MS : QUIET_POLL_MS), inbox_look,
-				 scheduler);
+				 peers);
+}
+
+void inbox_hold(struct peers *peers)
+{
+	peers->inbox.holds++;
+	inbox_wake(peers);
+}
+
+void inbox_release(struct peers *peers)
+{
+	peers->inbox.holds--;
 }

@@ -8,12 +8,10 @@
 #include "sched/core/caller.h"
 #include "sched/core/worker.h"
 
-struct scheduler;
+struct peers;
 
-/* Embed it, zeroed. Workers may read name and address. */
 struct inbox {
-	char name[MAIL_NAME_SIZE];
-	const struct node_address *_Atomic address; /* once this node listens */
+	size_t holds;
 	struct loop_timer timer;
 	struct task task;
 	json_t *requests;
@@ -30,7 +28,8 @@ struct peer_call {
 	bool is_spoiled;
 };
 
-void peer_call_start(struct peer_call *call, struct scheduler *scheduler, const json_t *request);
+void peer_call_start(struct peer_call *call, struct peers *peers, const json_t *request);
 
-/* Call whenever a context becomes active. */
-void inbox_wake(struct scheduler *scheduler);
+/* Each active context holds it. */
+void inbox_hold(struct peers *peers);
+void inbox_release(struct peers *peers);

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "sched/core/libcurl.h"
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 #define CONNECT_WAIT_MS 2000L
 #define CONNECTIONS_KEPT 256L
@@ -21,7 +21,7 @@ struct shunned {
 };
 
 struct peer_http {
-	struct scheduler *scheduler;
+	struct node *node;
 	struct libcurl curl;
 	CURLM *multi;
 	struct loop_timer timer;
@@ -141,8 +141,7 @@ static int peer_http_set_timer(CURLM *multi, long delay_ms, void *data)
 	if (delay_ms < 0)
 		loop_timer_stop(&http->timer);
 	else
-		loop_timer_start(&http->timer, http->scheduler->options.loop, delay_ms, peer_http_on_timer,
-				 http);
+		loop_timer_start(&http->timer, http->node->loop, delay_ms, peer_http_on_timer, http);
 	return 0;
 }
 
@@ -183,8 +182,8 @@ static int peer_http_watch(CURL *easy, curl_socket_t fd, int what, void *data, v
 		descriptors_hide();
 		*socket = (struct socket_watch){ .http = http, .fd = fd };
 		list_append(&http->sockets, &socket->link);
-		if (loop_watch_start(&socket->watch, http->scheduler->options.loop, fd, events,
-				     socket_on_ready, socket) < 0)
+		if (loop_watch_start(&socket->watch, http->node->loop, fd, events, socket_on_ready, socket) <
+		    0)
 			socket_free(socket);
 		else
 			http->curl.multi_assign(http->multi, fd, socket);
@@ -218,7 +217,7 @@ static bool peer_post_sign(struct peer_post *post)
 {
 	struct peer_http *http = post->http;
 	char serial[24];
-	struct envelope envelope = { post->holder->inbox, http->scheduler->inbox.name, serial };
+	struct envelope envelope = { post->holder->inbox, http->node->inbox, serial };
 
 	snprintf(serial, sizeof(serial), "%" PRIu64, ++http->serial);
 	return peer_auth_sign_request(http->key, &envelope, post->text, strlen(post->text),
@@ -267,7 +266,7 @@ static void prepare_work(struct task *task)
 {
 	struct peer_http *http = CONTAINER_OF(task, struct peer_http, task);
 
-	http->task_status = mail_key(http->scheduler->options.volume, http->read_key, &http->fault);
+	http->task_status = mail_key(http->node->volume, http->read_key, &http->fault);
 	if (http->task_status >= 0 && !http->curl.multi_init)
 		http->task_status = libcurl_load(&http->curl, &http->fault);
 }
@@ -321,7 +320,7 @@ bool peer_post_start(struct peer_http *http, struct peer_post *post)
 	if (!http->is_preparing) {
 		http->is_preparing = true;
 		http->task = (struct task){ .work = prepare_work, .done = prepare_done };
-		task_submit(http->scheduler->workers, NULL, &http->task);
+		task_submit(http->node->workers, NULL, &http->task);
 	}
 	return true;
 }
@@ -332,13 +331,13 @@ void peer_post_cancel(struct peer_post *post)
 		peer_post_end(post, false);
 }
 
-struct peer_http *peer_http_new(struct scheduler *scheduler)
+struct peer_http *peer_http_new(struct node *node)
 {
 	struct peer_http *http = calloc(1, sizeof(*http));
 
 	if (!http)
 		return NULL;
-	http->scheduler = scheduler;
+	http->node = node;
 	list_init(&http->sockets);
 	list_init(&http->early_posts);
 	return http;

@@ -6,7 +6,7 @@
 #include "sched/peers/peer-auth.h"
 
 struct peer_http;
-struct scheduler;
+struct node;
 
 /* Embed it. What it points to must last until done is called. */
 struct peer_post {
@@ -24,7 +24,7 @@ struct peer_post {
 };
 
 /* NULL without memory. */
-struct peer_http *peer_http_new(struct scheduler *scheduler);
+struct peer_http *peer_http_new(struct node *node);
 
 /* Only when no POST is under way. Takes NULL. */
 void peer_http_free(struct peer_http *http);

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/jsonx.h"
-#include "sched/ops/scheduler.h"
+#include "sched/peers/peers.h"
 
 #define FIRST_WAIT_MS 500
 #define LONGEST_WAIT_MS 8000 /* CephFS may take 5 s to open a request */
@@ -16,7 +16,7 @@
 static void peer_request_set_timer(struct peer_request *request, int64_t delay_ms,
 				   void (*callback)(void *data))
 {
-	loop_timer_start(&request->timer, request->scheduler->options.loop, delay_ms, callback, request);
+	loop_timer_start(&request->timer, request->peers->node->loop, delay_ms, callback, request);
 }
 
 static void peer_request_on_over(void *data)
@@ -24,8 +24,8 @@ static void peer_request_on_over(void *data)
 	struct peer_request *request = data;
 
 	list_remove(&request->link);
-	if (--request->scheduler->requests.count == 0)
-		loop_timer_stop(&request->scheduler->requests.timer);
+	if (--request->peers->requests.count == 0)
+		loop_timer_stop(&request->peers->requests.timer);
 	free(TAKE(request->text));
 	request->done(request);
 }
@@ -42,12 +42,12 @@ static void peer_request_end(struct peer_request *request, int status, int64_t d
 
 static bool peer_request_is_unwanted(const struct peer_request *request)
 {
-	return request->scheduler->stopping && request->hold_ms > 0;
+	return request->peers->node->stopping && request->hold_ms > 0;
 }
 
 /* Through the volume. One scan of the folder serves all requests that wait. */
 
-static void peer_requests_watch(struct scheduler *scheduler);
+static void peer_requests_watch(struct peers *peers);
 
 static void peer_request_run(struct peer_request *request, void (*work)(struct task *),
 			     void (*done)(struct task *))
@@ -55,14 +55,14 @@ static void peer_request_run(struct peer_request *request, void (*work)(struct t
 	request->is_waiting = false;
 	loop_timer_stop(&request->timer);
 	request->task = (struct task){ .work = work, .done = done };
-	task_submit(request->scheduler->workers, NULL, &request->task);
+	task_submit(request->peers->node->workers, NULL, &request->task);
 }
 
 /* -ETIMEDOUT: the request has been withdrawn. -ENOENT: the holder has taken it, and owes the answer. */
 static void fetch_work(struct task *task)
 {
 	struct peer_request *request = CONTAINER_OF(task, struct peer_request, task);
-	const struct volume *volume = request->scheduler->options.volume;
+	const struct volume *volume = request->peers->node->volume;
 
 	request->status = mail_fetch(volume, request->id, &request->answer, &request->fault);
 	if (request->status == -ENOENT && !request->was_taken &&
@@ -90,7 +90,7 @@ static void peer_request_await(struct peer_request *request, int64_t wait_ms)
 	request->is_waiting = true;
 	peer_request_set_timer(request, peer_request_is_unwanted(request) ? 0 : wait_ms,
 			       peer_request_on_overdue);
-	peer_requests_watch(request->scheduler);
+	peer_requests_watch(request->peers);
 }
 
 static void peer_request_fail(struct peer_request *request)
@@ -115,17 +115,17 @@ static void fetch_done(struct task *task)
 
 static void look_work(struct task *task)
 {
-	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, requests.task);
+	struct peers *peers = CONTAINER_OF(task, struct peers, requests.task);
 	int64_t began_us = clock_steady_us();
 
-	scheduler->requests.answered = mail_list_answers(scheduler->options.volume);
-	scheduler->requests.rest_ms = mail_rest_ms(began_us);
+	peers->requests.answered = mail_list_answers(peers->node->volume);
+	peers->requests.rest_ms = mail_rest_ms(began_us);
 }
 
 static void look_done(struct task *task)
 {
-	struct scheduler *scheduler = CONTAINER_OF(task, struct scheduler, requests.task);
-	struct peer_requests *requests = &scheduler->requests;
+	struct peers *peers = CONTAINER_OF(task, struct peers, requests.task);
+	struct peer_requests *requests = &peers->requests;
 	bool some_wait = false;
 
 	LIST_EACH (request, &requests->all, struct peer_request, link) {
@@ -138,32 +138,32 @@ static void look_done(struct task *task)
 	if (requests->pause_ms < PAUSE_MAX_MS)
 		requests->pause_ms += PAUSE_MIN_MS;
 	if (some_wait)
-		peer_requests_watch(scheduler);
+		peer_requests_watch(peers);
 }
 
 static void peer_requests_look(void *data)
 {
-	struct scheduler *scheduler = data;
+	struct peers *peers = data;
 
-	scheduler->requests.is_looking = true;
-	scheduler->requests.task = (struct task){ .work = look_work, .done = look_done };
-	task_submit(scheduler->workers, NULL, &scheduler->requests.task);
+	peers->requests.is_looking = true;
+	peers->requests.task = (struct task){ .work = look_work, .done = look_done };
+	task_submit(peers->node->workers, NULL, &peers->requests.task);
 }
 
-static void peer_requests_watch(struct scheduler *scheduler)
+static void peer_requests_watch(struct peers *peers)
 {
-	struct peer_requests *requests = &scheduler->requests;
+	struct peer_requests *requests = &peers->requests;
 
 	if (!requests->is_looking && !loop_timer_is_running(&requests->timer))
-		loop_timer_start(&requests->timer, scheduler->options.loop,
-				 requests->pause_ms + requests->rest_ms, peer_requests_look, scheduler);
+		loop_timer_start(&requests->timer, peers->node->loop, requests->pause_ms + requests->rest_ms,
+				 peer_requests_look, peers);
 }
 
 static void post_work(struct task *task)
 {
 	struct peer_request *request = CONTAINER_OF(task, struct peer_request, task);
 
-	request->status = mail_post(request->scheduler->options.volume, request->holder->inbox, request->text,
+	request->status = mail_post(request->peers->node->volume, request->holder->inbox, request->text,
 				    request->id, &request->fault);
 }
 
@@ -171,7 +171,7 @@ static void post_done(struct task *task)
 {
 	struct peer_request *request = CONTAINER_OF(task, struct peer_request, task);
 
-	request->scheduler->requests.pause_ms = PAUSE_MIN_MS;
+	request->peers->requests.pause_ms = PAUSE_MIN_MS;
 	if (request->status < 0)
 		peer_request_fail(request);
 	else
@@ -192,13 +192,13 @@ static void peer_request_on_reply(struct peer_post *post, bool is_answered)
 
 static bool peer_request_try_http(struct peer_request *request)
 {
-	struct scheduler *scheduler = request->scheduler;
-	int64_t timeout_ms = scheduler->options.config->lease_timeout_ms;
+	struct peers *peers = request->peers;
+	int64_t timeout_ms = peers->node->config->lease_timeout_ms;
 
 	if (!request->holder->address.url[0])
 		return false;
-	if (!scheduler->requests.http)
-		scheduler->requests.http = peer_http_new(scheduler);
+	if (!peers->requests.http)
+		peers->requests.http = peer_http_new(peers->node);
 	request->post = (struct peer_post){
 		.holder = request->holder,
 		.text = request->text,
@@ -206,27 +206,27 @@ static bool peer_request_try_http(struct peer_request *request)
 		.timeout_ms = request->hold_ms + (timeout_ms < ANSWER_WAIT_MS ? timeout_ms : ANSWER_WAIT_MS),
 		.done = peer_request_on_reply,
 	};
-	return scheduler->requests.http && peer_post_start(scheduler->requests.http, &request->post);
+	return peers->requests.http && peer_post_start(peers->requests.http, &request->post);
 }
 
 /* A short first wait notices soon that the holder has died; longer ones give a slow one its chance. */
-void peer_request_start(struct peer_request *request, struct scheduler *scheduler,
-			const struct holder *holder, const json_t *message)
+void peer_request_start(struct peer_request *request, struct peers *peers, const struct holder *holder,
+			const json_t *message)
 {
 	int64_t silent_ms =
 		request->silent_since_us ? (clock_steady_us() - request->silent_since_us) / 1000 : 0;
 
-	request->scheduler = scheduler;
+	request->peers = peers;
 	request->holder = holder;
 	request->text = json_dumps(message, JSON_COMPACT);
 	request->wait_ms = silent_ms < LONGEST_WAIT_MS ? FIRST_WAIT_MS + silent_ms : LONGEST_WAIT_MS;
-	if (scheduler->requests.count++ == 0)
-		list_init(&scheduler->requests.all);
-	list_append(&scheduler->requests.all, &request->link);
+	if (peers->requests.count++ == 0)
+		list_init(&peers->requests.all);
+	list_append(&peers->requests.all, &request->link);
 	if (holder->is_leaving) {
 		request->silent_since_us = 0; /* There is nobody to ask, so nobody is silent. */
 		peer_request_end(request, 0, NOBODY_MS);
-	} else if (silent_ms > scheduler->options.config->lease_timeout_ms) {
+	} else if (silent_ms > peers->node->config->lease_timeout_ms) {
 		fault_say(&request->fault, -EHOSTUNREACH,
 			  "context \"%s\" is leased to node \"%s\", which does not answer",
 			  json_string_value(json_object_get(message, "context")), holder->node);

@@ -8,7 +8,7 @@
 #include "sched/core/worker.h"
 #include "sched/peers/peer-http.h"
 
-struct scheduler;
+struct peers;
 
 /* Embed it, zeroed. */
 struct peer_request {
@@ -21,7 +21,7 @@ struct peer_request {
 	struct buffer answer; /* the owner clears it */
 	struct fault fault;
 
-	struct scheduler *scheduler; /* private from here on */
+	struct peers *peers; /* private from here on */
 	const struct holder *holder;
 	char *text;
 	struct list link;
@@ -33,7 +33,7 @@ struct peer_request {
 	bool is_waiting, was_taken, is_last;
 };
 
-/* The scheduler's share. Embed it, zeroed. */
+/* Those that are under way. */
 struct peer_requests {
 	size_t count;
 	struct list all;
@@ -46,8 +46,8 @@ struct peer_requests {
 };
 
 /* holder must last until done is called, which is never from within this. */
-void peer_request_start(struct peer_request *request, struct scheduler *scheduler,
-			const struct holder *holder, const json_t *message);
+void peer_request_start(struct peer_request *request, struct peers *peers, const struct holder *holder,
+			const json_t *message);
 
 /* Cuts short those that wait for a job. */
 void peer_requests_stop(struct peer_requests *requests);

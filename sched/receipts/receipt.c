@@ -348,3 +348,9 @@ json_t *receipt_to_json(const struct receipt *receipt, bool with_output)
 	}
 	return TAKE(object);
 }
+
+int receipt_explain_missing(const char *context, const char *job_id, struct fault *fault)
+{
+	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
+	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
+}

@@ -85,3 +85,6 @@ bool receipt_json_is_final(const json_t *receipt);
 
 /* Without with_output, "stdout" and "stderr" are left out; their counts stay. */
 json_t *receipt_to_json(const struct receipt *receipt, bool with_output);
+
+/* -ENOENT, with the remedy. */
+int receipt_explain_missing(const char *context, const char *job_id, struct fault *fault);

@@ -24,7 +24,7 @@ static void on_end(void *data, const struct fault *fault)
 	(void)data;
 	last.code = fault ? fault->code : 0;
 	last.is_done = true;
-	loop_quit(scheduler.options.loop);
+	loop_quit(scheduler.node.loop);
 }
 
 static void on_finish(struct caller *caller, const json_t *result, const struct fault *fault)
@@ -46,7 +46,7 @@ static int await(void)
 	struct fault fault;
 
 	while (!last.is_done)
-		ck_assert_int_eq(loop_run(scheduler.options.loop, &fault), 0);
+		ck_assert_int_eq(loop_run(scheduler.node.loop, &fault), 0);
 	last.is_done = false;
 	return last.code;
 }
@@ -81,9 +81,9 @@ static void set_up(void)
 {
 	struct fault fault;
 
-	ck_assert_int_eq(volume_open(unit_dir(), &scheduler.options.volume, &fault), 0);
-	ck_assert_int_eq(loop_new(CONFIG_LOOP_AUTO, &scheduler.options.loop, &fault), 0);
-	ck_assert_int_eq(workers_new(scheduler.options.loop, &scheduler.workers, &fault), 0);
+	ck_assert_int_eq(volume_open(unit_dir(), &scheduler.node.volume, &fault), 0);
+	ck_assert_int_eq(loop_new(CONFIG_LOOP_AUTO, &scheduler.node.loop, &fault), 0);
+	ck_assert_int_eq(workers_new(scheduler.node.loop, &scheduler.node.workers, &fault), 0);
 	ck_assert_int_eq(tokens_new(&scheduler, &service.tokens, &fault), 0);
 }
 
@@ -91,9 +91,9 @@ static void tear_down(void)
 {
 	json_decref(TAKE(last.result));
 	tokens_free(service.tokens);
-	workers_free(scheduler.workers);
-	loop_free(scheduler.options.loop);
-	volume_close(scheduler.options.volume);
+	workers_free(scheduler.node.workers);
+	loop_free(scheduler.node.loop);
+	volume_close(scheduler.node.volume);
 }
 
 START_TEST(a_token_makes_none_that_is_wider)
@@ -151,7 +151,7 @@ START_TEST(an_approval_names_the_token)
 	char expected[64];
 
 	snprintf(expected, sizeof(expected), "token %s (on-call)", caller.principal.token);
-	ck_assert_int_eq(approval_new(&scheduler, &caller, true, NULL, &approval, &fault), 0);
+	ck_assert_int_eq(approval_new(&scheduler.node, &caller, true, NULL, &approval, &fault), 0);
 	approval_sign(approval);
 	ck_assert_str_eq(json_string_value(json_object_get(approval, "by")), expected);
 	ck_assert(json_is_null(json_object_get(approval, "uid")));

@@ -1,4 +1,4 @@
-#include "sched/jobs/venv.h"
+#include "sched/helpers/venv.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
  * that it has and lacks, but not for where a link among them leads. The folders above a stamp are passages,
  * of which only the permissions count: process 1 masks nothing behind one that it can't enter.
  */
-#include "sched/jobs/host-snapshot.h"
+#include "sched/helpers/host-snapshot.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -36,7 +36,7 @@ struct stamp {
 };
 
 struct host_snapshot {
-	const struct scheduler *scheduler;
+	const struct node *node;
 	struct stamp *stamps;
 	size_t count;
 	json_t *hidden;
@@ -180,7 +180,7 @@ static void snapshot_program_folders(struct host_snapshot *snapshot, const char 
 
 static void snapshot_programs(struct host_snapshot *snapshot, char *const *names)
 {
-	const struct config *config = snapshot->scheduler->options.config;
+	const struct config *config = snapshot->node->config;
 
 	for (size_t i = 0; i < COUNT_OF(system_folders); i++)
 		snapshot_program_folders(snapshot, "", system_folders[i], names);
@@ -229,7 +229,7 @@ static void snapshot_matches_anywhere(struct host_snapshot *snapshot, const char
 		if (strchr(etc_entries[i], '/') && snapshot_join(snapshot, path, "/etc", etc_entries[i]))
 			snapshot_matches(snapshot, path, name, true);
 	}
-	for (char **shown = snapshot->scheduler->options.config->sandbox_paths; *shown; shown++)
+	for (char **shown = snapshot->node->config->sandbox_paths; *shown; shown++)
 		snapshot_matches(snapshot, *shown, name, true);
 }
 
@@ -251,8 +251,8 @@ static void snapshot_denied(struct host_snapshot *snapshot, const char *pattern)
 	bool is_deep;
 
 	/* The view has the say there. */
-	if (path_beneath(pattern, snapshot->scheduler->options.volume->path) ||
-	    path_beneath(pattern, "/tmp") || !snapshot_join(snapshot, path, "", pattern + 1))
+	if (path_beneath(pattern, snapshot->node->volume->path) || path_beneath(pattern, "/tmp") ||
+	    !snapshot_join(snapshot, path, "", pattern + 1))
 		return;
 	path_cut_any_depth(path);
 	if (path[0] && !strpbrk(path, WILDCARDS)) {
@@ -274,9 +274,8 @@ static void snapshot_denied(struct host_snapshot *snapshot, const char *pattern)
 /* A bind mount keeps the file that it was made of, and a mask goes with the name that it covered. */
 static void snapshot_shown(struct host_snapshot *snapshot)
 {
-	const struct scheduler *scheduler = snapshot->scheduler;
-	const char *const own[] = { "/", "/etc", scheduler->init_program, scheduler->options.runtime_path,
-				    scheduler->options.config_path };
+	const struct node *node = snapshot->node;
+	const char *const own[] = { "/", "/etc", node->init_program, node->runtime_path, node->config_path };
 	char path[PATH_MAX];
 
 	for (size_t i = 0; i < COUNT_OF(own); i++) {
@@ -289,7 +288,7 @@ static void snapshot_shown(struct host_snapshot *snapshot)
 		if (strchr(etc_entries[i], '/') && snapshot_join(snapshot, path, "/etc", etc_entries[i]))
 			snapshot_stamp(snapshot, path);
 	}
-	for (char **shown = scheduler->options.config->sandbox_paths; *shown; shown++)
+	for (char **shown = node->config->sandbox_paths; *shown; shown++)
 		snapshot_stamp(snapshot, *shown);
 	for (size_t i = 0; i < json_array_size(snapshot->hidden); i++)
 		snapshot_stamp(snapshot, json_string_value(json_array_get(snapshot->hidden, i)));
@@ -307,7 +306,7 @@ static int snapshot_read_mounts(const struct host_snapshot *snapshot, char **ret
 {
 	AUTO(free) char *table = NULL;
 	int r = mount_table_read(snapshot->mounts_fd, &table);
-	const char *source = snapshot->scheduler->mount_source;
+	const char *source = snapshot->node->mount_source;
 	size_t kept = 0, size;
 
 	if (r < 0)
@@ -325,18 +324,17 @@ static int snapshot_read_mounts(const struct host_snapshot *snapshot, char **ret
 	return 0;
 }
 
-int host_snapshot_new(const struct scheduler *scheduler, const struct masks *masks,
-		      struct host_snapshot **ret)
+int host_snapshot_new(const struct node *node, const struct masks *masks, struct host_snapshot **ret)
 {
 	AUTO(host_snapshot_free) struct host_snapshot *snapshot = calloc(1, sizeof(*snapshot));
 
 	if (!snapshot)
 		return -ENOMEM;
-	snapshot->scheduler = scheduler;
+	snapshot->node = node;
 	snapshot->mounts_fd = errno_result(open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC));
 	snapshot->error = snapshot->mounts_fd < 0 ? snapshot->mounts_fd
 						  : snapshot_read_mounts(snapshot, &snapshot->mounts);
-	snapshot->hidden = credentials_hidden_paths(scheduler->options.config->credentials);
+	snapshot->hidden = credentials_hidden_paths(node->config->credentials);
 	snapshot_shown(snapshot);
 	if (masks->programs[0])
 		snapshot_programs(snapshot, masks->programs);
@@ -364,7 +362,7 @@ void host_snapshot_free(struct host_snapshot *snapshot)
 bool host_snapshot_is_current(const struct host_snapshot *snapshot)
 {
 	AUTO(json_decref)
-	json_t *hidden = credentials_hidden_paths(snapshot->scheduler->options.config->credentials);
+	json_t *hidden = credentials_hidden_paths(snapshot->node->config->credentials);
 	AUTO(free) char *mounts = NULL;
 
 	for (size_t i = 0; i < snapshot->count; i++) {

@@ -1,4 +1,4 @@
-#include "sched/jobs/nodejs.h"
+#include "sched/helpers/nodejs.h"
 
 const char node_script[] =
 	"'use strict';\n"

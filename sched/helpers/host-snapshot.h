@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "sched/ops/scheduler.h"
+#include "sched/core/node.h"
 
 struct host_snapshot;
 
@@ -14,8 +14,7 @@ struct host_snapshot;
  * -EAGAIN: something changed so recently that another change might leave the same times.
  * -E2BIG: it would take too many paths to tell. -ENOTSUP: a pattern has a form that is not followed.
  */
-int host_snapshot_new(const struct scheduler *scheduler, const struct masks *masks,
-		      struct host_snapshot **ret);
+int host_snapshot_new(const struct node *node, const struct masks *masks, struct host_snapshot **ret);
 void host_snapshot_free(struct host_snapshot *snapshot);
 DEFINE_AUTO(host_snapshot, host_snapshot_free)
 

@@ -1,4 +1,4 @@
-#include "sched/jobs/sandbox-cleanup.h"
+#include "sched/helpers/sandbox-cleanup.h"
 
 /* Only a request that a hung view has read keeps a process from dying. */
 #define DEATH_WAIT_MS 2000
@@ -28,8 +28,8 @@ static void sandbox_cleanup_done(struct task *task)
 	free(cleanup);
 }
 
-void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox,
-			   struct limit_group *limit_group, int mounts_fd)
+void sandbox_cleanup_start(struct node *node, struct sandbox *sandbox, struct limit_group *limit_group,
+			   int mounts_fd)
 {
 	struct sandbox_cleanup *cleanup;
 
@@ -50,5 +50,5 @@ void sandbox_cleanup_start(struct scheduler *scheduler, struct sandbox *sandbox,
 		.limit_group = limit_group,
 		.mounts_fd = mounts_fd,
 	};
-	task_submit(scheduler->workers, NULL, &cleanup->task);
+	task_submit(node->workers, NULL, &cleanup->task);
 }

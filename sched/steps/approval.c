@@ -1,13 +1,33 @@
 /*
- * An approval enters as a job with no command, and waits for the lease like any other. In the lane it takes
- * over the pending receipt, and from the commit of "submitted" on it is an ordinary job.
+ * A job that awaits approval is only its receipt. An approval enters as a job with no command, and waits for
+ * the lease like any other. In the lane it takes over that receipt, and from then on it is an ordinary job.
  */
-#include <stdio.h>
-#include <string.h>
-
+#include "base/jsonx.h"
 #include "sched/jobs/approvals.h"
-#include "sched/jobs/job.h"
-#include "sched/ops/job-query.h"
+#include "sched/steps/steps.h"
+
+static int ask_work(struct job *job, struct fault *fault)
+{
+	return context_state_update(&job->active->state, job->receipt, fault);
+}
+
+static enum job_event ask_done(struct job *job)
+{
+	if (job->task.status < 0)
+		return job_fail(job, &job->task.fault);
+	LIST_EACH (caller, &job->callers.all, struct caller, link) {
+		if (caller->submitted)
+			continue;
+		caller_detach(caller);
+		job->callers.wait_stored(job, caller);
+	}
+	return EVENT_ANSWERED;
+}
+
+enum job_event step_ask(struct job *job)
+{
+	return job_run_task(job, ask_work, ask_done);
+}
 
 static int pending_check_input(const struct receipt *pending, bool with_stdin, struct fault *fault)
 {
@@ -30,7 +50,7 @@ int job_claim_pending(struct job *job, struct fault *fault)
 		return r == -ENOENT ? receipt_explain_missing(state->id, job->id, fault) : r;
 	/* Another node has repeated its request. */
 	if (job->detach && json_equal(pending->approval, own->approval)) {
-		job->earlier = TAKE(pending);
+		job->admission.earlier = TAKE(pending);
 		return 1;
 	}
 	approval_expire(state, pending);

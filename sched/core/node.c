@@ -1,0 +1,167 @@
+#include "sched/core/node.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/jsonx.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "fs/view/common/mount.h"
+#include "fs/volume/storage.h"
+#include "worktree/helper.h"
+
+/* In the runtime folder: the outlines of views without FUSE, and the volumes of stateless jobs. */
+#define JOBS_FOLDER "jobs"
+
+static int find_program(const char *name, char **ret, struct fault *fault)
+{
+	int r = path_find_program(name, ret);
+
+	if (r >= 0)
+		return 0;
+	fault_set(fault, r, "find the program \"%s\"", name);
+	return fault_remedy(fault, "install workfs again");
+}
+
+/* Two daemons on one machine differ in their runtime folders. */
+static int node_name(struct node *node, struct fault *fault)
+{
+	const char *configured = node->config->node;
+	char host[HOST_NAME_MAX + 1] = "", name[sizeof(host) + 24], source[64];
+	struct stat runtime;
+
+	if (fstat(node->runtime_fd, &runtime) < 0)
+		return fault_set(fault, -errno, "inspect the runtime folder");
+	gethostname(host, sizeof(host) - 1);
+	snprintf(name, sizeof(name), "%s:%d", host, getpid());
+	snprintf(source, sizeof(source), "workfs-%jx-%jx", (uintmax_t)runtime.st_dev,
+		 (uintmax_t)runtime.st_ino);
+	if (io_random_hex(node->inbox, sizeof(node->inbox)) < 0)
+		return fault_set(fault, -errno, "name this node");
+	node->name = strdup(configured ? configured : name);
+	node->mount_source = strdup(source);
+	if (!node->name || !node->mount_source)
+		return fault_set(fault, -ENOMEM, "name this node");
+	return 0;
+}
+
+/* The user chooses the runtime folder, so it may hold a folder "jobs" of their own. */
+static bool is_job_folder(const char *name)
+{
+	const size_t digits = MAIL_NAME_SIZE - 1;
+
+	return strspn(name, "0123456789abcdef") == digits && name[digits] == '-' &&
+	       !name[digits + 1 + strspn(name + digits + 1, "0123456789")];
+}
+
+static int job_folders_remove(int runtime_fd, struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(runtime_fd, JOBS_FOLDER, O_PATH | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
+	int r = 0;
+
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
+		if (is_job_folder(entry->d_name) && tree_remove(fd, entry->d_name, fault) < 0)
+			r = fault->code;
+	}
+	return r;
+}
+
+/* A leftover that won't go is no reason to refuse work: new folders get new names. */
+static int node_clear_runtime(struct node *node, struct fault *fault)
+{
+	if (mount_remove_all(node->mount_source, fault) < 0 ||
+	    job_folders_remove(node->runtime_fd, fault) < 0) {
+		fault_wrap(fault, "clean up after an earlier daemon");
+		log_fault(fault);
+	}
+	if (mkdirat(node->runtime_fd, JOBS_FOLDER, 0700) < 0 && errno != EEXIST)
+		return fault_set(fault, -errno, "create \"%s/" JOBS_FOLDER "\"", node->runtime_path);
+	return 0;
+}
+
+static int node_choose_limits(struct node *node, struct fault *fault)
+{
+	enum limit_means means = node->config->limits.means;
+
+	if (limiter_new(means, false, &node->limiter, fault) < 0)
+		return fault->code;
+	if (means == LIMIT_AUTO && limiter_means(node->limiter) == LIMIT_RLIMIT)
+		log_line("jobs get rlimits, not cgroups: %s", fault->text);
+	return 0;
+}
+
+int node_open(struct node *node, struct fault *fault)
+{
+	const struct config *config = node->config;
+	const char *bound_volume = config->binds ? node->volume->path : NULL;
+
+	node->context_defaults = (struct context_defaults){
+		.agent = config->agent,
+		.namespace_name = config->namespace_name,
+		.ttl_days = config->ttl_days,
+		.quota_bytes = config->quota_bytes,
+		.quota_inodes = config->quota_inodes,
+	};
+	node->last_busy_us = clock_steady_us();
+	if (policy_watch_new(node->config_path, bound_volume, &node->policy_watch, fault) < 0 ||
+	    node_name(node, fault) < 0 || find_program("workfs-init", &node->init_program, fault) < 0 ||
+	    find_program("workfs-view", &node->view_program, fault) < 0 ||
+	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
+	    git_helper_new(&node->git, fault) < 0)
+		return fault->code;
+	return workers_new(node->loop, &node->workers, fault);
+}
+
+void node_close(struct node *node)
+{
+	if (node->workers)
+		workers_free(node->workers);
+	if (node->git)
+		git_helper_free(node->git);
+	policy_watch_free(node->policy_watch);
+	limiter_free(node->limiter);
+	free(node->name);
+	free(node->mount_source);
+	free(node->init_program);
+	free(node->view_program);
+}
+
+struct policy *node_policy(struct node *node)
+{
+	return policy_watch_get(node->policy_watch);
+}
+
+json_t *node_review_policy(struct node *node)
+{
+	return policy_watch_review(node->policy_watch, node->config, node->volume->path);
+}
+
+int node_make_folder(struct node *node, char **ret, struct fault *fault)
+{
+	char name[sizeof(JOBS_FOLDER) + MAIL_NAME_SIZE + 24];
+	AUTO(free) char *path = NULL;
+
+	snprintf(name, sizeof(name), JOBS_FOLDER "/%s-%lu", node->inbox, ++node->folder_count);
+	path = path_join(node->runtime_path, name);
+	if (!path)
+		return fault_set(fault, -ENOMEM, "name a folder");
+	/* It is mostly empty, and so the first thing that a cleaner removes. */
+	mkdirat(node->runtime_fd, JOBS_FOLDER, 0700);
+	if (mkdirat(node->runtime_fd, name, 0700) < 0)
+		return fault_set(fault, -errno, "create \"%s\"", path);
+	*ret = TAKE(path);
+	return 0;
+}
+
+json_t *git_request_new(const struct node *node, const char *context, const char *name)
+{
+	return json_pack("{s:o, s:s*, s:s*}", "volume", jsonx_bytes(node->volume->path), "context", context,
+			 "name", name);
+}

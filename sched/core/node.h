@@ -1,0 +1,55 @@
+/* What every part of a daemon shares: its settings, its volume, its loop and its helpers. */
+#pragma once
+
+#include "fs/context/lease.h"
+#include "sched/core/caller.h"
+#include "sched/core/policy-watch.h"
+#include "sched/core/worker.h"
+#include "sched/sandbox/limiter.h"
+
+struct node {
+	/* Whoever starts the daemon sets these, and keeps them. */
+	struct loop *loop;
+	const struct config *config;
+	struct volume *volume;
+	const char *runtime_path; /* which this daemon alone has */
+	int runtime_fd;           /* the same, even once that path leads elsewhere */
+	const char *config_path;
+
+	/* Fixed once it has started. Workers may read these, and those above. */
+	char *name;
+	char inbox[MAIL_NAME_SIZE]; /* drawn at each start, so it also tells one run from another */
+	const struct node_address *_Atomic address; /* once it listens */
+	char *mount_source; /* marks this runtime folder's mounts in the mount table */
+	char *init_program, *view_program;
+	struct context_defaults context_defaults;
+	struct workers *workers;
+	struct git_helper *git;
+	struct limiter *limiter;
+	struct cluster *cluster;
+
+	/* The loop's. */
+	struct policy_watch *policy_watch;
+	int64_t last_busy_us;
+	unsigned long folder_count;
+	bool stopping;
+};
+
+/*
+ * Sets up all but the cluster, and clears away the mounts and folders that a dead daemon left in the runtime
+ * folder. Call node_close also after a fault.
+ */
+int node_open(struct node *node, struct fault *fault);
+void node_close(struct node *node);
+
+/* The policy as its files are now, or the last good one. Borrowed until the next call: see policy_ref. */
+struct policy *node_policy(struct node *node);
+
+/* policy_watch_review, for this node. */
+json_t *node_review_policy(struct node *node);
+
+/* Makes an empty folder in the runtime folder, with a name that no other daemon uses. *ret is malloc'd. */
+int node_make_folder(struct node *node, char **ret, struct fault *fault);
+
+/* The members that every request to the git helper has. context and name may be NULL. */
+json_t *git_request_new(const struct node *node, const char *context, const char *name);

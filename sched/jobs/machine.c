@@ -1,0 +1,131 @@
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sched/jobs/job.h"
+
+static const struct step *job_step(const struct job *job)
+{
+	return &job->machine.steps[job->machine.step];
+}
+
+static void job_on_deadline(void *data)
+{
+	struct job *job = data;
+
+	if (job_step(job)->overdue)
+		job_step(job)->overdue(job);
+	else
+		job_advance(job, EVENT_DEADLINE);
+}
+
+/* A step's start may advance the job itself, or free it. It then returns EVENT_NONE. */
+void job_advance(struct job *job, enum job_event event)
+{
+	while (event != EVENT_NONE && job_step(job)->on[event] != STEP_NONE) {
+		struct job_machine *machine = &job->machine;
+		int64_t deadline_ms;
+
+		assert(job->task.pending == 0);
+		machine->step = job_step(job)->on[event];
+		if (job_is_decided(job) && job_step(job)->instead)
+			machine->step = job_step(job)->instead;
+		deadline_ms = job_step(job)->deadline_ms ? job_step(job)->deadline_ms(job) : -1;
+		if (deadline_ms < 0)
+			loop_timer_stop(&machine->deadline);
+		else
+			loop_timer_start(&machine->deadline, job->node->loop, deadline_ms, job_on_deadline,
+					 job);
+		event = job_step(job)->start(job);
+	}
+}
+
+void job_start(struct job *job, const struct step *steps)
+{
+	job->machine = (struct job_machine){ .steps = steps, .outcome = JOB_SUBMITTED };
+	job_advance(job, EVENT_DONE);
+}
+
+bool job_is_decided(const struct job *job)
+{
+	return job->machine.outcome != JOB_SUBMITTED;
+}
+
+bool job_is_at(const struct job *job, enum job_step step)
+{
+	return job->machine.step == step;
+}
+
+bool job_is_being_stored(const struct job *job)
+{
+	return job_is_at(job, STEP_ASK) || job_is_at(job, STEP_FINISH);
+}
+
+static void job_overrule(struct job *job, enum job_state outcome, const char *reason)
+{
+	assert(job_state_is_final(outcome));
+	job->machine.outcome = outcome;
+	free(job->machine.reason);
+	job->machine.reason = reason ? strdup(reason) : NULL;
+}
+
+void job_decide(struct job *job, enum job_state outcome, const char *reason)
+{
+	if (!job_is_decided(job))
+		job_overrule(job, outcome, reason);
+}
+
+enum job_event job_fail(struct job *job, const struct fault *fault)
+{
+	job_decide(job, JOB_FAILED, FAULT_MESSAGE(fault));
+	return EVENT_FAILED;
+}
+
+void job_doubt_writes(struct job *job, const struct fault *cause)
+{
+	const struct job_machine *machine = &job->machine;
+	struct fault fault = *cause;
+
+	if (machine->outcome == JOB_TIMED_OUT || machine->outcome == JOB_CANCELED) {
+		fault_wrap(&fault, "%s, and its last writes may be lost", machine->reason ?: "stopped");
+		job_overrule(job, machine->outcome, fault.text);
+	} else {
+		fault_wrap(&fault, "what it wrote may be incomplete");
+		job_overrule(job, JOB_UNCERTAIN, fault.text);
+	}
+}
+
+void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
+{
+	if (job_step(job)->interrupted)
+		job_step(job)->interrupted(job);
+	job_decide(job, outcome, reason);
+	job_advance(job, EVENT_CANCEL);
+}
+
+void job_time_out(struct job *job)
+{
+	char reason[64];
+
+	snprintf(reason, sizeof(reason), "timed out after %g s", (double)job->receipt->timeout_ms / 1000);
+	job_interrupt(job, JOB_TIMED_OUT, reason);
+}
+
+void job_lose_view(struct job *job, const struct fault *cause, bool may_retry)
+{
+	struct job_machine *machine = &job->machine;
+
+	job->view.link = NULL;
+	if (may_retry && !machine->view_was_retried && job_step(job)->on[EVENT_VIEW_STALE]) {
+		machine->view_was_retried = true;
+		job_advance(job, EVENT_VIEW_STALE);
+		return;
+	}
+	if (machine->may_have_run) {
+		machine->needs_proof = true;
+		job_doubt_writes(job, cause);
+	} else {
+		job_fail(job, cause);
+	}
+	job_advance(job, EVENT_VIEW_LOST);
+}

@@ -1,0 +1,108 @@
+/*
+ * A job's life, from its submission until its receipt is final. A job is in one step at a time, and only
+ * job_advance moves it to another. sched/steps has the steps, and the table that joins them.
+ *
+ * For the loop's thread.
+ */
+#pragma once
+
+#include "sched/core/loop.h"
+#include "sched/receipts/receipt.h"
+
+struct job;
+
+enum job_step {
+	STEP_NONE, /* in the table: the job stays where it is */
+	STEP_ARRIVE,
+	STEP_AWAIT_LEASE,
+	STEP_WITHDRAW,
+	STEP_ADMIT,
+	STEP_QUEUE,
+	STEP_PREPARE,
+	STEP_ASK,
+	STEP_BEGIN_VIEW,
+	STEP_BUILD,
+	STEP_RECORD,
+	STEP_RUN,
+	STEP_STOP,
+	STEP_GRACE,
+	STEP_KILL,
+	STEP_ABORT_VIEW,
+	STEP_ABANDON,
+	STEP_REAP,
+	STEP_END_VIEW,
+	STEP_END_PROXY,
+	STEP_FINISH,
+	STEP_END,
+	STEP_COUNT,
+};
+
+enum job_event {
+	EVENT_NONE, /* from a step: it goes on, and will call job_advance later */
+	EVENT_DONE,
+	EVENT_FAILED,
+	EVENT_ANSWERED, /* nothing is left to do here but to answer the callers */
+	EVENT_LEASE_ELSEWHERE,
+	EVENT_NEEDS_APPROVAL,
+	EVENT_SPARE_UNFIT,
+	EVENT_SANDBOX_READY,
+	EVENT_COMMAND_EXITED,
+	EVENT_SANDBOX_GONE,
+	EVENT_PROXY_GONE,
+	EVENT_DEADLINE,
+	EVENT_CANCEL,
+	EVENT_VIEW_LOST,
+	EVENT_VIEW_STALE, /* it was lost, perhaps while it was idle, so a new one is worth a try */
+	EVENT_COUNT,
+};
+
+struct step {
+	const char *name;
+	enum job_event (*start)(struct job *job);
+	enum job_step instead; /* where a job goes that would come here with its outcome decided */
+
+	int64_t (*deadline_ms)(const struct job *job); /* optional; negative: none */
+	void (*overdue)(struct job *job);              /* optional; in place of EVENT_DEADLINE */
+	void (*interrupted)(struct job *job);          /* optional; before EVENT_CANCEL */
+
+	/* A cancel or a loss that leads nowhere still decides the outcome, which the next step finds. */
+	enum job_step on[EVENT_COUNT];
+};
+
+struct job_machine {
+	const struct step *steps; /* STEP_COUNT of them */
+	enum job_step step;
+	struct loop_timer deadline;
+
+	/* The first cause to end the job sets these. */
+	enum job_state outcome; /* JOB_SUBMITTED until then */
+	char *reason;
+
+	bool may_have_run;
+	bool needs_proof; /* that its processes and its view server are gone */
+	bool view_was_retried;
+};
+
+/* Both may free the job. */
+void job_start(struct job *job, const struct step *steps);
+void job_advance(struct job *job, enum job_event event);
+
+/* These two never free the job, or finish a caller, from within the call. */
+void job_interrupt(struct job *job, enum job_state outcome, const char *reason);
+void job_lose_view(struct job *job, const struct fault *cause, bool may_retry);
+
+/* An overdue for a step that runs the command. */
+void job_time_out(struct job *job);
+
+/* Each leaves an outcome that is decided as it is. job_fail returns EVENT_FAILED. */
+void job_decide(struct job *job, enum job_state outcome, const char *reason);
+enum job_event job_fail(struct job *job, const struct fault *fault);
+
+/* The command's own result stands in the receipt, but what became of its writes is not known. */
+void job_doubt_writes(struct job *job, const struct fault *cause);
+
+bool job_is_decided(const struct job *job);
+bool job_is_at(const struct job *job, enum job_step step);
+
+/* Its receipt, with its output, is on the way to the store. */
+bool job_is_being_stored(const struct job *job);

@@ -1,0 +1,41 @@
+/* The job's turn has come: what must be so on the volume before it starts. */
+#include "sched/steps/steps.h"
+
+static int prepare_work(struct job *job, struct fault *fault)
+{
+	struct context_state *state = &job->active->state;
+
+	job->view.manifest = json_deep_copy(state->manifest);
+	if (context_state_check_current(state, fault) < 0)
+		return fault->code;
+	if (!job->view.manifest)
+		return fault_set(fault, -ENOMEM, "list the context's worktrees");
+	if (context_state_check_free(state, fault) < 0 ||
+	    (!job->ruling.is_current && job_judge(job, fault) < 0))
+		return fault->code;
+	if (job->receipt->state != JOB_SUBMITTED)
+		return 0;
+	if (context_prepare(state->context, &job->node->context_defaults, fault) < 0 ||
+	    job_check_quota(job, fault) < 0 || job_grants_take(job, fault) < 0)
+		return fault->code;
+	return job_has_runtime(job) ? job_limits_prepare(job, fault) : 0;
+}
+
+static enum job_event prepare_done(struct job *job)
+{
+	if (job->receipt->state == JOB_INPUT_REQUIRED)
+		return EVENT_NEEDS_APPROVAL;
+	if (job->receipt->state == JOB_REJECTED)
+		job_decide(job, JOB_REJECTED, job->receipt->reason);
+	if (job->view.manifest)
+		active_context_set_manifest(job->active, job->view.manifest);
+	if (job->task.status < 0 || job_grants_watch(job, &job->task.fault) < 0)
+		return job_fail(job, &job->task.fault);
+	return EVENT_DONE;
+}
+
+enum job_event step_prepare(struct job *job)
+{
+	job_take_policy(job);
+	return job_run_task(job, prepare_work, prepare_done);
+}

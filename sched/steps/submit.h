@@ -1,0 +1,22 @@
+/* Where a job's life begins. */
+#pragma once
+
+#include "sched/jobs/queue.h"
+
+struct job_request {
+	const char *context; /* optional for a stateless job */
+	const char *key;
+	const char *id;      /* from an earlier try, which may have been accepted; optional */
+	const char *command; /* as in struct receipt */
+	size_t command_size;
+	bool is_argv;
+	int64_t timeout_ms;      /* 0: the default */
+	bool timeout_is_default; /* another node's */
+	bool parallel, detach, with_stdin, stateless, stream;
+
+	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */
+	const json_t *approval;
+};
+
+int job_submit(struct jobs *jobs, const struct job_request *request, struct caller *caller,
+	       struct fault *fault);
