@@ -144,8 +144,7 @@ static void active_context_retire(void *data)
 	active_context_wind_down(data, close_work);
 }
 
-/* A receipt that is only in memory would go with the active context, so until it is stored the active context
- * is not idle. */
+/* A receipt that is only in memory would go with the context, which is not idle until that is stored. */
 static void active_context_flush(void *data)
 {
 	active_context_wind_down(data, flush_work);

@@ -1,8 +1,8 @@
 /*
  * What a node holds of one context on the volume: the context itself, its lease
- * and its receipts. Opening them settles what an earlier holder left unfinished.
+ * and its receipts. Opening it settles what an earlier holder left unfinished.
  *
- * Everything here blocks, and so runs in the lane of the context's active context.
+ * Everything here blocks, and so runs in the active context's lane.
  */
 #pragma once
 
@@ -44,14 +44,14 @@ enum {
 	STATE_OPEN_MARK = 8,   /* jobs may follow */
 };
 
-/* Cheap when they are open already. -EREMOTE: it is another node's turn. -ENOLINK: the lease is lost. */
+/* Cheap when it is open already. -EREMOTE: it is another node's turn. -ENOLINK: the lease is lost. */
 int context_state_open(struct context_state *state, unsigned flags, struct fault *fault);
 void context_state_close(struct context_state *state);
 
 /* Leaves receipts.db whole in one file, and keeps the lease. Only context_state_close may follow. */
 int context_state_close_store(struct context_state *state, struct fault *fault);
 
-/* Closes them for another node's sake, and for a while won't open them before that one has. */
+/* Closes it for another node's sake, and for a while won't open it before that one has. */
 void context_state_yield(struct context_state *state);
 
 /* Whether that while is still going on. It does not block. */
@@ -85,7 +85,7 @@ int context_state_recover(struct context_state *state, const char *decided_by, j
 
 /*
  * Stores a final receipt. If that fails it takes the receipt over, leaving NULL, and tries again
- * whenever the records are used or flushed. Closing them is its last chance.
+ * whenever the state is used or flushed. Closing it is its last chance.
  */
 int context_state_save_final(struct context_state *state, struct receipt **receipt, struct fault *fault);
 int context_state_flush(struct context_state *state, struct fault *fault);

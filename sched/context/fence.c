@@ -83,7 +83,7 @@ void fence_watch(struct active_context *active)
 				 active);
 }
 
-/* Opening the records is all it takes. */
+/* Opening the state is all it takes. */
 static int reclaim_work(struct volume_task *task)
 {
 	return context_state_open(&task->active->state, STATE_OPEN_MARK, &task->fault);

@@ -44,7 +44,7 @@ void active_contexts_note_use(struct active_contexts *contexts)
 	}
 }
 
-/* It never takes a lease. Opening records that are open confirms theirs. */
+/* It never takes a lease. Opening a state that is open confirms its own. */
 static int prune_work(struct volume_task *task)
 {
 	const struct config *config = task->node->config;

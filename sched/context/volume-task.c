@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdio.h>
 
+#include "sched/peers/peer-forward.h"
+
 void *volume_task_new(size_t size, struct node *node, struct caller *caller, const char *context,
 		      struct fault *fault)
 {
@@ -36,7 +38,10 @@ void volume_task_answer(struct volume_task *task)
 {
 	if (!task->caller)
 		return;
-	if (task->status < 0)
+	if (task->status == -EREMOTE && task->to_message)
+		peer_forward(task->active->contexts->peers, &task->holder, task->to_message(task),
+			     task->caller);
+	else if (task->status < 0)
 		caller_fail(task->caller, &task->fault);
 	else
 		caller_reply(task->caller, TAKE(task->result));
@@ -46,6 +51,8 @@ static void volume_task_on_work(struct task *run)
 {
 	struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
 
+	if (task->status < 0)
+		return;
 	task->status = task->work(task);
 	if (task->status == -EREMOTE && task->active && !task->skips_lane)
 		task->holder = task->active->state.holder;
@@ -104,12 +111,17 @@ static void volume_task_on_done(struct task *run)
 void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *),
 		     void (*done)(struct volume_task *))
 {
+	struct lane *lane = NULL;
+
 	task->holds++;
 	task->work = work;
 	task->done = done;
 	task->run = (struct task){ .work = volume_task_on_work, .done = volume_task_on_done };
-	task_submit(task->node->workers, task->active && !task->skips_lane ? &task->active->lane : NULL,
-		    &task->run);
+	task->status = task->check ? task->check(task) : 0;
+	if (task->active && !task->skips_lane && task->status >= 0)
+		lane = &task->active->lane;
+	task->renew_flag = lane ? active_context_renew_flag(task->active) : 0;
+	task_submit(task->node->workers, lane, &task->run);
 }
 
 void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *),
@@ -128,4 +140,9 @@ int volume_task_start(struct node *node, struct caller *caller, const char *cont
 		return fault->code;
 	volume_task_send(task, work, NULL);
 	return 0;
+}
+
+int volume_task_open(struct volume_task *task, unsigned flags)
+{
+	return context_state_open(&task->active->state, task->renew_flag | flags, &task->fault);
 }

@@ -12,7 +12,12 @@ struct volume_task {
 	char context[CONTEXT_ID_MAX + 1];
 	int (*work)(struct volume_task *task);
 	void (*done)(struct volume_task *task);
-	unsigned holds;
+	/* Optional. On the loop, before each run of work, since a job may come while it waits for the lease.
+	 */
+	int (*check)(struct volume_task *task);
+	/* Optional. What to ask the lease's holder, if work gives -EREMOTE: see peer-forward.h. */
+	json_t *(*to_message)(struct volume_task *task);
+	unsigned holds, renew_flag;
 	bool skips_lane;
 	struct lease_wait wait;
 
@@ -49,5 +54,8 @@ void volume_task_send(struct volume_task *task, int (*work)(struct volume_task *
 int volume_task_start(struct node *node, struct caller *caller, const char *context,
 		      int (*work)(struct volume_task *), struct fault *fault);
 
-/* Gives the caller, if any, the result or the fault. */
+/* Gives the caller, if any, the result or the fault, or forwards it. */
 void volume_task_answer(struct volume_task *task);
+
+/* From work in a lane: opens the context's state, anew if it is out of date and nobody relies on it. */
+int volume_task_open(struct volume_task *task, unsigned flags);

@@ -8,5 +8,6 @@ daemon_sources += files(
   'loop.c',
   'node.c',
   'policy-watch.c',
+  'principal.c',
   'worker.c',
 )

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "fs/context/context.h"
 
@@ -30,3 +31,6 @@ static inline bool principal_is_bound(const struct principal *principal)
 {
 	return principal->context[0] != '\0';
 }
+
+/* May block. Gives a principal that has no name that of the user, or "uid N". */
+const char *principal_name(struct principal *principal, uid_t uid);

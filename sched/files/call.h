@@ -105,6 +105,12 @@ void *file_thread_run(void *data);
 
 /* The rest is for the thread. A function that fails has set op->fault. */
 
+/* Does not wait for the answer. */
+void file_ask(struct file_op *op, enum file_ask ask);
+
+/* Sets state_fd, and for a change lock_fd. */
+int file_open_state(struct file_op *op);
+
 /* Shows that the call is not stuck. Fails once it has been stopped. */
 int file_step(struct file_op *op);
 

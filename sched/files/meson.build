@@ -1,4 +1,5 @@
 daemon_sources += files(
+  'ask.c',
   'call.c',
   'change.c',
   'describe.c',

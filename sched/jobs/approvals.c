@@ -1,7 +1,6 @@
 #include "sched/jobs/approvals.h"
 
 #include <inttypes.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -41,14 +40,10 @@ int approval_new(const struct node *node, const struct caller *caller, bool appr
 void approval_sign(json_t *approval)
 {
 	uid_t uid = (uid_t)json_integer_value(json_object_get(approval, "uid"));
-	struct passwd entry, *user = NULL;
-	char names[2048], number[32];
+	struct principal decider = { 0 };
 
-	if (!json_is_null(json_object_get(approval, "by")))
-		return;
-	getpwuid_r(uid, &entry, names, sizeof(names), &user);
-	snprintf(number, sizeof(number), "uid %u", uid);
-	json_object_set_new(approval, "by", jsonx_string(user ? user->pw_name : number));
+	if (json_is_null(json_object_get(approval, "by")))
+		json_object_set_new(approval, "by", jsonx_string(principal_name(&decider, uid)));
 }
 
 void approval_expire(struct context_state *state, struct receipt *receipt)

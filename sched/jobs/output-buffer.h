@@ -36,7 +36,6 @@ struct span output_buffer_span(const struct output_buffer *recent, int stream, i
 void output_buffer_add(struct output_buffer *recent, int stream, const char *data, size_t size);
 bool output_buffer_holds_job(struct output_buffer *recent);
 
-/* When the job ends. The output buffer stays while a reader may need it, and at most as long as the active
- * context. */
+/* When the job ends. The buffer stays while a reader may need it, and the context is active. */
 void output_buffer_end(struct job *job);
 void output_buffers_free(struct job_queue *queue);

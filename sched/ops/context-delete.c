@@ -145,10 +145,10 @@ static int delete_work(struct volume_task *task)
 	return 0;
 }
 
-static int delete_check(struct active_context *active, bool allows_mounts, struct fault *fault)
+static int delete_check_idle(struct volume_task *task)
 {
-	const char *mount_path =
-		allows_mounts ? NULL : mounts_find_context(scheduler_of(active->node), active->id);
+	struct active_context *active = task->active;
+	struct fault *fault = &task->fault;
 
 	if (jobs_check_none(active, fault) < 0)
 		return fault->code;
@@ -159,52 +159,29 @@ static int delete_check(struct active_context *active, bool allows_mounts, struc
 	if (lease_user_find(&active->users, LEASE_FILE_CALL))
 		return fault_say(fault, -EBUSY, "context \"%s\" is in use: a file is being written",
 				 active->id);
-	if (mount_path) {
-		fault_say(fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", active->id,
-			  mount_path);
-		return fault_remedy(fault, "unmount it first with: workfs unmount DIR");
-	}
+	active_context_end_view(active);
+	files_give_way(scheduler_of(task->node)->files, task->context);
+	watches_wake(active, NULL);
 	return 0;
 }
 
-static void delete_resume(struct lease_wait *wait, const struct fault *fault);
-static void delete_resume_mounted(struct lease_wait *wait, const struct fault *fault);
-
-/* Runs again after each wait for the lease, since a job may have come meanwhile. */
-static void delete_start(struct volume_task *task, bool allows_mounts, const struct fault *refusal)
+static int delete_check_unmounted(struct volume_task *task)
 {
-	if (refusal)
-		task->fault = *refusal;
-	if (refusal || delete_check(task->active, allows_mounts, &task->fault) < 0) {
-		task->status = task->fault.code;
-		task->done(task);
-		volume_task_release(task);
-		return;
-	}
-	active_context_end_view(task->active);
-	files_give_way(scheduler_of(task->node)->files, task->context);
-	volume_task_need_lease(task, 0, true);
-	task->wait.resume = allows_mounts ? delete_resume_mounted : delete_resume;
-	watches_wake(task->active, NULL);
-	volume_task_send(task, task->work, task->done);
-}
+	const char *path = mounts_find_context(scheduler_of(task->node), task->context);
 
-static void delete_resume(struct lease_wait *wait, const struct fault *fault)
-{
-	delete_start(CONTAINER_OF(wait, struct volume_task, wait), false, fault);
-}
-
-static void delete_resume_mounted(struct lease_wait *wait, const struct fault *fault)
-{
-	delete_start(CONTAINER_OF(wait, struct volume_task, wait), true, fault);
+	if (!path || jobs_check_none(task->active, &task->fault) < 0)
+		return delete_check_idle(task);
+	fault_say(&task->fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", task->context,
+		  path);
+	return fault_remedy(&task->fault, "unmount it first with: workfs unmount DIR");
 }
 
 void delete_send(struct volume_task *task, int (*work)(struct volume_task *),
 		 void (*done)(struct volume_task *), bool allows_mounts)
 {
-	task->work = work;
-	task->done = done;
-	delete_start(task, allows_mounts, NULL);
+	task->check = allows_mounts ? delete_check_idle : delete_check_unmounted;
+	volume_task_need_lease(task, 0, true);
+	volume_task_send(task, work, done);
 }
 
 /* Without the bar, a client that polls a file would keep the context in use for ever. */

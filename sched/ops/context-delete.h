@@ -4,7 +4,7 @@
 #include "sched/context/volume-task.h"
 
 /*
- * volume_task_send, for a task in a lane whose work needs the lease, and closes the records. It is refused if
+ * volume_task_send, for a task in a lane whose work needs the lease, and closes the state. It is refused if
  * the context has a job or is being changed.
  */
 void delete_send(struct volume_task *task, int (*work)(struct volume_task *),

@@ -302,7 +302,7 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	return r;
 }
 
-/* Opening the records checks the receipts, and connects the worktrees. */
+/* Opening the state checks the receipts, and connects the worktrees. */
 static int import_work(struct volume_task *task)
 {
 	struct volume *volume = task->node->volume;

@@ -44,7 +44,6 @@ struct expiry_outcome {
 	bool is_error;
 };
 
-/* Packs or purges the context, if that is due and it is provably free. Calls back once, perhaps before it
- * returns. */
+/* Packs or purges the context, if that is due and it is provably free. Calls back once, perhaps at once. */
 void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_run,
 		     void (*on_outcome)(void *data, const struct expiry_outcome *outcome), void *data);

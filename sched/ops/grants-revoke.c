@@ -22,7 +22,6 @@
 
 struct sweep {
 	struct volume_task task;
-	unsigned open_flags;
 	char id[GRANT_ID_SIZE];
 };
 
@@ -30,7 +29,8 @@ struct revocation {
 	struct volume_task task;
 	struct caller sweeper;
 	char id[GRANT_ID_SIZE];
-	struct grant_author author;
+	struct principal author;
+	uid_t uid;
 	int64_t deadline_us;
 	bool was_marked;
 };
@@ -43,7 +43,7 @@ static int sweep_work(struct volume_task *task)
 	struct fault hindrance;
 	int64_t cursor = 0;
 
-	if (context_state_open(state, sweep->open_flags, &task->fault) < 0)
+	if (volume_task_open(task, 0) < 0)
 		return task->fault.code;
 	if (!state->is_reserved || context_state_check_free(state, &hindrance) >= 0)
 		return 0;
@@ -90,7 +90,6 @@ int grants_sweep(struct scheduler *scheduler, const char *context, const char *i
 
 	if (!sweep)
 		return fault->code;
-	sweep->open_flags = active_context_renew_flag(sweep->task.active);
 	snprintf(sweep->id, sizeof(sweep->id), "%s", id);
 	volume_task_send(&sweep->task, sweep_work, sweep_done);
 	return 0;
@@ -159,7 +158,7 @@ static int mark_work(struct volume_task *task)
 		return task->fault.code;
 	if (!revocation->was_marked) {
 		log_line("grant %s of context \"%s\" is revoked", revocation->id, task->context);
-		audit_grant(task->result, false, grant_author_name(&revocation->author));
+		audit_grant(task->result, false, principal_name(&revocation->author, revocation->uid));
 	}
 	return 0;
 }
@@ -268,7 +267,8 @@ int grants_revoke(struct scheduler *scheduler, const char *context, const char *
 	if (!revocation)
 		return fault->code;
 	revocation->sweeper.methods = &methods;
-	revocation->author = grant_author_of(caller);
+	revocation->author = caller->principal;
+	revocation->uid = caller->uid;
 	snprintf(revocation->id, sizeof(revocation->id), "%s", id);
 	volume_task_send(&revocation->task, mark_work, mark_done);
 	return 0;

@@ -1,7 +1,6 @@
 #include "sched/ops/grants.h"
 
 #include <openssl/evp.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -24,26 +23,11 @@ static const char *const text_keys[] = { "files", "env" };
 
 struct addition {
 	struct volume_task task;
-	struct grant_author author;
+	struct principal author;
+	uid_t uid;
 	json_t *grant;
 	const struct context *context;
 };
-
-const char *grant_author_name(struct grant_author *author)
-{
-	struct principal *principal = &author->principal;
-	struct passwd entry, *user = NULL;
-	char names[2048];
-
-	if (principal->name[0])
-		return principal->name;
-	getpwuid_r(author->uid, &entry, names, sizeof(names), &user);
-	if (user)
-		snprintf(principal->name, sizeof(principal->name), "%s", user->pw_name);
-	else
-		snprintf(principal->name, sizeof(principal->name), "uid %u", author->uid);
-	return principal->name;
-}
 
 json_t *grant_describe(const char *context, const json_t *grant)
 {
@@ -186,7 +170,7 @@ static int add_work(struct volume_task *task)
 	const struct scheduler *scheduler = scheduler_of(task->node);
 	AUTO(json_decref) json_t *grant = addition->grant;
 	AUTO(context_close) struct context *context = NULL;
-	const char *author = grant_author_name(&addition->author);
+	const char *author = principal_name(&addition->author, addition->uid);
 	struct fault *fault = &task->fault;
 
 	if (grant_check(grant, fault) < 0 || grant_check_meaning(grant, scheduler->node.config, fault) < 0)
@@ -231,7 +215,8 @@ int grants_add(struct scheduler *scheduler, const char *context, const struct gr
 	addition = volume_task_new(sizeof(*addition), &scheduler->node, caller, context, fault);
 	if (!addition)
 		return fault->code;
-	addition->author = grant_author_of(caller);
+	addition->author = caller->principal;
+	addition->uid = caller->uid;
 	addition->grant = TAKE(grant);
 	volume_task_send(&addition->task, add_work, NULL);
 	return 0;

@@ -9,20 +9,6 @@ struct grant_request {
 	const json_t *credentials, *endpoints, *files, *env;
 };
 
-/* Who changes a grant. */
-struct grant_author {
-	struct principal principal;
-	uid_t uid;
-};
-
-static inline struct grant_author grant_author_of(const struct caller *caller)
-{
-	return (struct grant_author){ caller->principal, caller->uid };
-}
-
-/* May block. Valid as long as author. */
-const char *grant_author_name(struct grant_author *author);
-
 /* Creates the context if need be. */
 int grants_add(struct scheduler *scheduler, const char *context, const struct grant_request *request,
 	       struct caller *caller, struct fault *fault);

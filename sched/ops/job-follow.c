@@ -28,7 +28,6 @@ struct follower {
 	bool knows_state;
 	char state[24];
 	int64_t deadline_us;
-	unsigned open_flags;
 	struct receipt *receipt;
 };
 
@@ -170,7 +169,7 @@ static int lookup_work(struct volume_task *task)
 {
 	struct follower *follower = CONTAINER_OF(task, struct follower, task);
 	struct context_state *state = &task->active->state;
-	int r = context_state_open(state, follower->open_flags, &task->fault);
+	int r = volume_task_open(task, 0);
 
 	return r < 0 ? r : job_query_look_up(state, follower->job_id, &follower->receipt, &task->fault);
 }
@@ -211,12 +210,10 @@ static void follower_look(struct follower *follower)
 	struct volume_task *task = &follower->task;
 	struct job *job = job_find(task->active, follower->job_id);
 
-	if (job) {
+	if (job)
 		follower_look_live(follower, job);
-	} else {
-		follower->open_flags = active_context_renew_flag(task->active);
+	else
 		volume_task_run(task, lookup_work, lookup_done);
-	}
 	volume_task_release(task);
 }
 

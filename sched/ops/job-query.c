@@ -17,7 +17,6 @@
 
 struct question {
 	struct volume_task task;
-	unsigned open_flags;
 	enum job_query_action action;
 	char job_id[JOB_ID_SIZE];
 	json_t *rejection; /* optional */
@@ -28,13 +27,11 @@ struct question {
 
 struct search {
 	struct volume_task task;
-	unsigned open_flags;
 	char key[JOB_KEY_MAX + 1];
 };
 
 struct page {
 	struct volume_task task;
-	unsigned open_flags;
 	struct page_request request;
 };
 
@@ -60,7 +57,7 @@ static int question_work(struct volume_task *task)
 {
 	struct question *question = CONTAINER_OF(task, struct question, task);
 	struct context_state *state = &task->active->state;
-	int r = context_state_open(state, question->open_flags, &task->fault);
+	int r = volume_task_open(task, 0);
 
 	approval_sign(question->rejection);
 	if (r >= 0)
@@ -170,7 +167,6 @@ static void question_look(struct watch *watch)
 {
 	struct question *question = CONTAINER_OF(watch, struct question, watch);
 
-	question->open_flags = active_context_renew_flag(question->task.active);
 	volume_task_send(&question->task, question_work, question_done);
 }
 
@@ -218,7 +214,7 @@ static int search_work(struct volume_task *task)
 	struct context_state *state = &task->active->state;
 	AUTO(receipt_free) struct receipt *receipt = NULL;
 
-	if (context_state_open(state, search->open_flags, &task->fault) < 0 ||
+	if (volume_task_open(task, 0) < 0 ||
 	    store_find_key(state->store, search->key, &receipt, &task->fault) < 0)
 		return task->fault.code;
 	approval_expire(state, receipt);
@@ -226,15 +222,10 @@ static int search_work(struct volume_task *task)
 	return 0;
 }
 
-static void search_done(struct volume_task *task)
+static json_t *search_to_message(struct volume_task *task)
 {
-	if (task->status != -EREMOTE)
-		volume_task_answer(task);
-	else
-		peer_forward(task->active->contexts->peers, &task->holder,
-			     json_pack("{s:s, s:s, s:s}", "op", "find", "context", task->context, "key",
-				       CONTAINER_OF(task, struct search, task)->key),
-			     task->caller);
+	return json_pack("{s:s, s:s, s:s}", "op", "find", "context", task->context, "key",
+			 CONTAINER_OF(task, struct search, task)->key);
 }
 
 int job_query_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
@@ -247,9 +238,9 @@ int job_query_find(struct scheduler *scheduler, const char *context, const char 
 	search = volume_task_new_in_lane(sizeof(*search), &scheduler->contexts, caller, context, fault);
 	if (!search)
 		return fault->code;
-	search->open_flags = active_context_renew_flag(search->task.active);
 	snprintf(search->key, sizeof(search->key), "%s", key);
-	volume_task_send(&search->task, search_work, search_done);
+	search->task.to_message = search_to_message;
+	volume_task_send(&search->task, search_work, NULL);
 	return 0;
 }
 
@@ -288,7 +279,7 @@ static int page_work(struct volume_task *task)
 {
 	struct page *page = CONTAINER_OF(task, struct page, task);
 	AUTO(json_decref) json_t *jobs = json_array();
-	int r = context_state_open(&task->active->state, page->open_flags, &task->fault);
+	int r = volume_task_open(task, 0);
 
 	if (r >= 0)
 		r = page_fill(page, jobs, &task->fault);
@@ -298,19 +289,13 @@ static int page_work(struct volume_task *task)
 	return r;
 }
 
-static void page_done(struct volume_task *task)
+static json_t *page_to_message(struct volume_task *task)
 {
 	const struct page_request *request = &CONTAINER_OF(task, struct page, task)->request;
 
-	if (task->status != -EREMOTE)
-		volume_task_answer(task);
-	else
-		peer_forward(task->active->contexts->peers, &task->holder,
-			     json_pack("{s:s, s:s, s:I, s:I, s:b, s:b}", "op", "list", "context",
-				       task->context, "cursor", (json_int_t)request->cursor, "limit",
-				       (json_int_t)request->limit, "output", request->with_output,
-				       "newest_first", request->newest_first),
-			     task->caller);
+	return json_pack("{s:s, s:s, s:I, s:I, s:b, s:b}", "op", "list", "context", task->context, "cursor",
+			 (json_int_t)request->cursor, "limit", (json_int_t)request->limit, "output",
+			 request->with_output, "newest_first", request->newest_first);
 }
 
 int page_check_limit(int64_t limit, struct fault *fault)
@@ -330,10 +315,10 @@ int job_query_list(struct scheduler *scheduler, const char *context, const struc
 	page = volume_task_new_in_lane(sizeof(*page), &scheduler->contexts, caller, context, fault);
 	if (!page)
 		return fault->code;
-	page->open_flags = active_context_renew_flag(page->task.active);
 	page->request = *request;
 	if (request->limit < 0)
 		page->request.limit = PAGE_JOBS;
-	volume_task_send(&page->task, page_work, page_done);
+	page->task.to_message = page_to_message;
+	volume_task_send(&page->task, page_work, NULL);
 	return 0;
 }

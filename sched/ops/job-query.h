@@ -16,7 +16,7 @@ int job_query_reject(struct scheduler *scheduler, const char *context, const cha
 int job_query_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
 		   struct fault *fault);
 
-/* For the lane, with open records: the stored receipt, which has expired if that was due. */
+/* For the lane, with the state open: the stored receipt, which has expired if that was due. */
 int job_query_look_up(struct context_state *state, const char *job_id, struct receipt **ret,
 		      struct fault *fault);
 

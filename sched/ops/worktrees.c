@@ -26,7 +26,6 @@ struct edit {
 	struct git_task git;
 	struct lease_user lease;
 	void (*start)(struct edit *edit);
-	unsigned open_flags;
 	bool has_begun, is_refused;
 	json_t *manifest; /* as the last task left it */
 	struct loop_timer timer;
@@ -88,8 +87,7 @@ static int edit_open(struct edit *edit, unsigned flags)
 	struct volume_task *task = &edit->git.task;
 	struct context_state *state = &task->active->state;
 
-	if (context_state_open(state, edit->open_flags | flags, &task->fault) < 0 ||
-	    context_state_check_free(state, &task->fault) < 0)
+	if (volume_task_open(task, flags) < 0 || context_state_check_free(state, &task->fault) < 0)
 		return task->fault.code;
 	context_note_use(state->context, &task->node->context_defaults);
 	return context_state_load_worktrees(state, true, &task->fault);
@@ -149,7 +147,6 @@ static void edit_start_next(struct active_context *active)
 	if (!edit || edit->has_begun)
 		return;
 	edit->has_begun = true;
-	edit->open_flags = active_context_renew_flag(active);
 	edit->start(edit);
 }
 
@@ -318,47 +315,26 @@ static int remove_work(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
 
-	if (edit->is_refused || edit_open(edit, 0) < 0)
+	if (edit_open(edit, 0) < 0)
 		return task->fault.code;
 	return edit_close(edit, git_task_call(&edit->git, "worktree.remove"));
 }
 
-static int remove_add_rules(struct edit *edit)
+/* A job that is submitted after this queues behind it in the lane. */
+static int remove_check(struct volume_task *task)
 {
-	struct volume_task *task = &edit->git.task;
 	json_t *rules = policy_file_rules(node_policy(task->node), task->node->volume->path, task->context);
 
-	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
+	if (json_object_set_new(edit_of(task)->git.request, "rules", rules) < 0)
 		return fault_set(&task->fault, -ENOMEM, "list the file rules");
-	return 0;
+	return jobs_check_none(task->active, &task->fault);
 }
 
-static void remove_start(struct edit *edit);
-
-/* A job may have come while it waited for the lease. */
-static void remove_resume(struct lease_wait *wait, const struct fault *fault)
-{
-	struct volume_task *task = CONTAINER_OF(wait, struct volume_task, wait);
-
-	if (fault) {
-		task->fault = *fault;
-		task->status = fault->code;
-		edit_end(task);
-	} else {
-		remove_start(edit_of(task));
-	}
-	volume_task_release(task);
-}
-
-/* A job that is submitted after this queues behind it in the lane. */
 static void remove_start(struct edit *edit)
 {
-	struct volume_task *task = &edit->git.task;
-
-	edit->is_refused = jobs_check_none(task->active, &task->fault) < 0 || remove_add_rules(edit) < 0;
-	volume_task_need_lease(task, 0, true);
-	task->wait.resume = remove_resume;
-	volume_task_run(task, remove_work, edit_end);
+	edit->git.task.check = remove_check;
+	volume_task_need_lease(&edit->git.task, 0, true);
+	volume_task_run(&edit->git.task, remove_work, edit_end);
 }
 
 int worktrees_remove(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
