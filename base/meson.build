@@ -30,6 +30,7 @@ base = declare_dependency(
     'program.c',
     'size.c',
     'table.c',
+    'thread.c',
     'timestamp.c',
     'tree.c',
     include_directories: top,

@@ -89,3 +89,6 @@ int context_check_own(struct volume *volume, const char *id, struct fault *fault
 
 /* Deletes the files and the receipts. -EBUSY while anyone, the caller too, has it open or holds its lease. */
 int context_delete(struct volume *volume, const char *id, struct fault *fault);
+
+/* Finishes deletions that a crash interrupted, and removes temporary contexts whose process has ended. */
+int volume_sweep(struct volume *volume, struct fault *fault);

@@ -1,6 +1,7 @@
 #include "fs/context/pack-tree.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "fs/context/pack.h"
+#include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define RECEIPTS "receipts.db"
@@ -22,6 +24,37 @@ static const char stub[100] = {
 	'S', 'Q', 'L', 'i', 't',         'e',    ' ',    'f',    'o',        'r', 'm', 'a',
 	't', ' ', '3', 0,   [60] = 0x7f, '\xff', '\xff', '\xff', [68] = 'w', 'k', 'f', 's'
 };
+
+bool pack_takes_state(const char *name)
+{
+	/* SQLite would act on a journal, which ours never has. */
+	static const char *const left_out[] = { "*.lock",      ".*",    DRAFTS,        STATE_PACKED,
+						PACK_ARCHIVE,  "usage", STATE_DELETED, STATE_DRAFT,
+						"replacement", "*-shm", "*-journal",   "*.new" };
+
+	for (size_t i = 0; i < COUNT_OF(left_out); i++) {
+		if (fnmatch(left_out[i], name, 0) == 0)
+			return false;
+	}
+	return true;
+}
+
+int pack_find(const struct volume *volume, const char *id, struct stat *ret)
+{
+	AUTO(close) int fd = -1;
+	int r;
+
+	storage_refresh(volume, volume->contexts_fd);
+	fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
+	if (fd < 0)
+		return fd == -ENOENT || fd == -ESTALE || fd == -ENOTDIR ? 0 : fd;
+	r = storage_has(volume, fd, STATE_PACKED);
+	if (r <= 0 || storage_has(volume, fd, STATE_DELETED) > 0)
+		return r < 0 ? r : 0;
+	if (fstatat(fd, PACK_ARCHIVE, ret, AT_SYMLINK_NOFOLLOW) < 0)
+		*ret = (struct stat){ 0 };
+	return 1;
+}
 
 bool pack_tree_has_stub(int state_fd)
 {

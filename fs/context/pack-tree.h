@@ -6,6 +6,8 @@
 
 #include "fs/volume/volume.h"
 
+#define DRAFTS "pack.tmp"
+
 /* Takes the state's folders, and receipts.db, in whose place it leaves a stub. */
 int pack_tree_take_state(const struct volume *volume, int state_fd, int tree_fd);
 

@@ -1,7 +1,7 @@
 /*
  * The shared folder, and the version of its layout.
  *
- * Everything in fs/volume may block on the storage. A volume is thread-safe.
+ * Everything in fs/volume and fs/context may block on the storage. A volume is thread-safe.
  */
 #pragma once
 
@@ -24,9 +24,6 @@ struct volume {
 int volume_open(const char *path, struct volume **ret, struct fault *fault);
 void volume_close(struct volume *volume);
 DEFINE_AUTO(volume, volume_close)
-
-/* Finishes deletions that a crash interrupted, and sweeps claims. Safe beside other nodes and threads. */
-int volume_sweep(struct volume *volume, struct fault *fault);
 
 /* The time that the storage gives a file now, or 0 if the volume can't be written to. */
 int64_t volume_time_us(const struct volume *volume);

@@ -7,11 +7,13 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/guard.h"
+#include "base/thread.h"
 #include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/cache/notify.h"
+#include "fs/view/inodes/request.h"
 #include "fs/view/inodes/stamp.h"
-#include "fs/view/ops/op.h"
 
 #define LONG_TIMEOUT_S 86400.0
 #define SHORT_TIMEOUT_S 0.9
@@ -106,7 +108,7 @@ double cache_keep_entry(struct view *view, struct inode *dir, const char *name, 
 	if (name_is_exposed(dir, name))
 		inode->is_exposed = true;
 	if (!atomic_exchange(&inode->was_offered, true)) {
-		follow_inode(view, dir, name, inode, backing);
+		notify_watch_inode(view, dir, name, inode, backing);
 	} else if (!inode->is_watched) {
 		is_guarded = false;
 	} else if (!S_ISDIR(inode->identity.type) && backing->st.st_nlink > 1) {
@@ -201,11 +203,9 @@ void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *i
 		invalidate_inode(view, inode, false);
 }
 
-void cache_open_folder(struct view *view, struct inode *dir, struct fuse_file_info *info)
+bool cache_listing_is_current(struct view *view, struct inode *dir)
 {
-	/* The rules are otherwise applied when it is read, and a folder above it may have been moved. */
-	info->keep_cache = info->cache_readdir = inode_is_guarded(dir) && notify_is_current(view, dir) &&
-						 access_check_inode(view, dir, DENY_READ) == 0;
+	return inode_is_guarded(dir) && notify_is_current(view, dir);
 }
 
 /*
@@ -378,7 +378,7 @@ static int pass(struct view *view, bool is_sync, bool everything)
 	if (everything)
 		notify_caught_up(view);
 	stale_clear(view, &policy->again);
-	if (!view->notify || (is_sync && view->for_jobs && gate_job_count(view->gate) == 0))
+	if (!view->notify || (is_sync && view->for_jobs && view->job_count == 0))
 		stale_clear(view, &stale);
 	policy->again = stale;
 	/* What was not taken back is no longer listed, so no later sync could keep the promise either. */
@@ -440,20 +440,13 @@ static void *notifier_run(void *data)
 /* Without the thread, nothing may count as watched. */
 static void notifier_start(struct view *view)
 {
-	pthread_attr_t attributes;
-	pthread_t thread;
-
 	view->notify = notify_new(view);
 	if (!view->notify)
 		return;
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	if (pthread_create(&thread, &attributes, notifier_run, view) != 0)
+	if (thread_start(notifier_run, view, STACK_SIZE) < 0)
 		notify_free(TAKE(view->notify));
 	else
 		following = view->cache_policy;
-	pthread_attr_destroy(&attributes);
 }
 
 void cache_stop(void)

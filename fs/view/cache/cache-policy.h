@@ -45,8 +45,8 @@ int cache_resolve(struct view *view, struct inode *inode, struct pin **ret, stru
 /* Sets the caching flags of a file that is being opened. */
 void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *info);
 
-/* The same for a folder, in a view that is not for jobs. Under tree_lock. */
-void cache_open_folder(struct view *view, struct inode *dir, struct fuse_file_info *info);
+/* In a view that is not for jobs: true if the kernel may keep a folder's listing. Under tree_lock. */
+bool cache_listing_is_current(struct view *view, struct inode *dir);
 
 /* Before serving a listing from past its start. It waits for requests, so the caller holds no lock. */
 void cache_continue_listing(struct view *view, struct inode *dir);

@@ -116,8 +116,8 @@ static int inode_watch(struct view *view, int fd, struct inode *inode, struct ba
 	return 0;
 }
 
-void follow_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,
-		  struct backing *backing)
+void notify_watch_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,
+			struct backing *backing)
 {
 	struct notify *notify = view->notify;
 	AUTO(close) int fd = -1;

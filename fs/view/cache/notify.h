@@ -27,8 +27,8 @@ struct notify *notify_new(struct view *view);
 void notify_free(struct notify *notify);
 
 /* Watches an inode that was just made for name, if it can, and then examines it again. Under tree_lock. */
-void follow_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,
-		  struct backing *backing);
+void notify_watch_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,
+			struct backing *backing);
 
 /* Watches the context's other folders too, so that notify_counts misses nothing. It reads the tree. */
 void notify_folders(struct view *view);

@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/guard.h"
+#include "base/thread.h"
 
 #define LOOK_US 100
 /* So many requests, each within LOOK_US of the last answer, begin a lead. */
@@ -119,11 +120,10 @@ static void leader_watch(void)
 {
 	uint64_t served = polling.served, lead = polling.lead;
 	int64_t until_us = clock_steady_us() + TICK_US;
-	struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
 
 	polling.has_timer = true;
-	if (pthread_cond_clockwait(&polling.ended, &polling.lock, CLOCK_MONOTONIC, &until) != 0 &&
-	    polling.lead == lead && polling.served == served)
+	if (thread_wait(&polling.ended, &polling.lock, until_us) < 0 && polling.lead == lead &&
+	    polling.served == served)
 		lead_end(polling.is_asleep);
 	polling.has_timer = false;
 }

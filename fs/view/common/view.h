@@ -15,6 +15,16 @@
 #define VIEW_THREADS_MAX 16
 #define VIEW_NAME_LOCKS 64
 
+struct handle;
+struct quota;
+
+/* How the folders below the gate report to the quota. gate/quota.h describes each. */
+struct quota_methods {
+	void (*opened)(struct quota *quota, struct handle *handle);
+	void (*closed)(struct quota *quota, struct handle *handle);
+	void (*doubt)(struct quota *quota);
+};
+
 struct view {
 	struct volume *volume;
 	struct context *context;
@@ -28,7 +38,8 @@ struct view {
 	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;
-	bool is_serving; /* the kernel's requests are being read; the control thread's */
+	bool is_serving;         /* the kernel's requests are being read; the control thread's */
+	atomic_size_t job_count; /* those between "begin" and "end"; changed under the gate's lock */
 
 	/*
 	 * Exclusive to rename or to replace the routes or rules, and shared to use an inode's name or place
@@ -46,21 +57,10 @@ struct view {
 	struct handles *handles;
 	struct gate *gate;
 	struct quota *quota;
+	struct quota_methods quota_methods;
 	struct cache_policy *cache_policy;
 	struct notify *notify; /* NULL unless changes on the volume are followed */
 };
-
-/* Opens the volume and the context. The caller has set the identity and the flags. */
-int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault);
-
-/* Makes the tables, and starts their threads. */
-int view_start(struct view *view, struct fault *fault);
-
-/* Replaces the routes with those of a JSON array. A fault in the array leaves the old ones. */
-int view_set_routes(struct view *view, const json_t *routes, struct fault *fault);
-
-/* The same for the file rules (rules.h). Those that are in force already cost only a comparison. */
-int view_set_rules(struct view *view, const json_t *rules, struct fault *fault);
 
 /* AUTO(view_unlock) struct view *view = view_lock(...); holds tree_lock, shared, for the scope. */
 static inline struct view *view_lock(struct view *view)

@@ -10,10 +10,10 @@
 
 #include "base/clock.h"
 #include "base/guard.h"
+#include "base/thread.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/common/polling.h"
 #include "fs/view/common/view.h"
-#include "fs/view/server/server.h"
 
 #define IDLE_MAX 4
 #define STACK_SIZE (512 * 1024)
@@ -34,6 +34,7 @@ static struct {
 	struct worker workers[VIEW_THREADS_MAX];
 	pthread_mutex_t lock;
 	unsigned count, idle;
+	void (*on_end)(void);
 } pool = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void *worker_run(void *data);
@@ -44,8 +45,6 @@ static int worker_add(struct fuse_session *session)
 	AUTO(close) int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	struct epoll_event event = { .events = EPOLLIN | EPOLLEXCLUSIVE };
 	struct worker *worker = pool.workers;
-	pthread_attr_t attributes;
-	pthread_t thread;
 	int r;
 
 	if (epoll_fd < 0 || epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fuse_session_fd(session), &event) < 0)
@@ -54,11 +53,7 @@ static int worker_add(struct fuse_session *session)
 		worker++;
 	worker->session = session;
 	worker->epoll_fd = epoll_fd;
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	r = -pthread_create(&thread, &attributes, worker_run, worker);
-	pthread_attr_destroy(&attributes);
+	r = thread_start(worker_run, worker, STACK_SIZE);
 	if (r < 0) {
 		worker->session = NULL;
 		return r;
@@ -131,7 +126,7 @@ static void *worker_run(void *data)
 		if (r == -EINTR || r == -EAGAIN)
 			continue;
 		if (r <= 0)
-			server_stop();
+			pool.on_end();
 		if (r <= 0 || !worker_turn_idle(data, polling_served()))
 			break;
 	}
@@ -139,12 +134,13 @@ static void *worker_run(void *data)
 	return NULL;
 }
 
-int workers_start(struct fuse_session *session, struct fault *fault)
+int workers_start(struct fuse_session *session, void (*on_end)(void), struct fault *fault)
 {
 	GUARD(&pool.lock);
 	int fd = fuse_session_fd(session);
 	int r = errno_result(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK));
 
+	pool.on_end = on_end;
 	if (r == 0)
 		r = worker_add(session);
 	return r < 0 ? fault_set(fault, r, "start a thread") : 0;

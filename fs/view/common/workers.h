@@ -5,8 +5,8 @@
 
 struct fuse_session;
 
-/* When the connection ends, the process gets SIGTERM. */
-int workers_start(struct fuse_session *session, struct fault *fault);
+/* When the connection ends, each thread that finds that out calls on_end. */
+int workers_start(struct fuse_session *session, void (*on_end)(void), struct fault *fault);
 
 /*
  * A close doesn't wait for its RELEASE, so a later request may overtake it on another thread. This returns

@@ -1,5 +1,5 @@
 /*
- * Applies the view's file rules. A request names an inode, not a path, so an inode is denied whatever is
+ * Applies the view's file rules. A request names an inode, not a path, so a file is denied whatever is
  * denied to any of its names. No change may give a file a name that escapes a rule. A refusal is -EACCES.
  *
  * Without rules each function is one test. Thread-safe. The caller holds tree_lock, unless noted.

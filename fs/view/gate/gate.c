@@ -26,7 +26,7 @@ struct job_log {
 struct gate {
 	pthread_mutex_t lock;
 	struct list logs;
-	atomic_size_t log_count, cap_count;
+	atomic_size_t cap_count;
 	atomic_uint_fast64_t epoch; /* rises with each new log, which knows of no earlier write */
 };
 
@@ -198,7 +198,7 @@ static void log_inode(struct view *view, const struct change *change)
 int gate_leave(struct view *view, struct change *change, int result)
 {
 	quota_leave(view->quota, change, result);
-	if (result < 0 || view->gate->log_count == 0)
+	if (result < 0 || view->job_count == 0)
 		return result;
 	if (change->dir)
 		log_name(view, change, change->dir, change->name);
@@ -238,7 +238,7 @@ int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, 
 
 	if (log_find(gate, job))
 		return fault_say(fault, -EEXIST, "the job has already begun");
-	if (gate->log_count >= GATE_JOBS_MAX)
+	if (view->job_count >= GATE_JOBS_MAX)
 		return fault_say(fault, -EBUSY, "%d jobs are already running in this view", GATE_JOBS_MAX);
 	if (new) {
 		new->job = json_deep_copy(job);
@@ -254,7 +254,7 @@ int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, 
 	list_append(&gate->logs, &TAKE(new)->link);
 	gate->epoch++;
 	gate->cap_count += max_added_bytes != 0;
-	if (++gate->log_count > 1)
+	if (++view->job_count > 1)
 		LIST_EACH (log, &gate->logs, struct job_log, link)
 			changes_overlapped(log->changes);
 	return 0;
@@ -270,7 +270,7 @@ int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fau
 
 	if (!log)
 		return fault_say(fault, -ENOENT, "the job has not begun");
-	gate->log_count--;
+	view->job_count--;
 	if (log->max_added_bytes) {
 		gate->cap_count--;
 		json_object_set_new(reply, "added_bytes", json_integer(growth - log->growth));
@@ -286,9 +286,4 @@ int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fau
 	else
 		json_object_set(reply, "touched", log->touched);
 	return 0;
-}
-
-size_t gate_job_count(struct gate *gate)
-{
-	return gate->log_count;
 }

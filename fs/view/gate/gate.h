@@ -68,5 +68,3 @@ int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, 
 
 /* Ends both, and fills in the reply to control.h's "end". */
 int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault);
-
-size_t gate_job_count(struct gate *gate);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/guard.h"
+#include "base/thread.h"
 
 #define TICK_LOCAL_US 25000
 /* There a report is several round trips, during which no change is admitted. */
@@ -19,13 +20,6 @@
 #define SLICE_INODES_MAX 4096
 
 static const struct amount nothing;
-
-void reservation_wait(struct reservation *reservation, pthread_cond_t *condition, int64_t until_us)
-{
-	struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
-
-	pthread_cond_clockwait(condition, &reservation->lock, CLOCK_MONOTONIC, &until);
-}
 
 void reservation_sleep(struct reservation *reservation)
 {
@@ -284,7 +278,7 @@ static void *reporter_run(void *data)
 		last_news = news;
 		due_us = clock_steady_us() + interval_us;
 		while (reservation->state <= state && clock_steady_us() < due_us)
-			reservation_wait(reservation, &reservation->woken, due_us);
+			thread_wait(&reservation->woken, &reservation->lock, due_us);
 		if (reservation->state <= state && reservation->state != SLOT_FREE)
 			tick(reservation);
 	}
@@ -293,14 +287,10 @@ static void *reporter_run(void *data)
 
 int reservation_start(struct reservation *reservation, struct context *context)
 {
-	pthread_t thread;
-	int r;
-
 	reservation->context = context;
 	pthread_mutex_init(&reservation->lock, NULL);
 	pthread_cond_init(&reservation->drained, NULL);
 	pthread_cond_init(&reservation->woken, NULL);
 	list_init(&reservation->files.all);
-	r = pthread_create(&thread, NULL, reporter_run, reservation);
-	return -(r ? r : pthread_detach(thread));
+	return thread_start(reporter_run, reservation, 0);
 }

@@ -14,7 +14,7 @@
 
 #include "fs/context/quota-store.h"
 #include "fs/context/usage-file.h"
-#include "fs/view/gate/open-files.h"
+#include "fs/view/inodes/open-files.h"
 
 struct reservation {
 	struct context *context;
@@ -71,9 +71,6 @@ void reservation_hold(struct reservation *reservation);
 /* Stops admitting, waits for the changes in flight and gives the slice back. reservation_resume follows. */
 void reservation_pause(struct reservation *reservation);
 void reservation_resume(struct reservation *reservation);
-
-/* Waits for a signal, or until a time of clock_steady_us. */
-void reservation_wait(struct reservation *reservation, pthread_cond_t *condition, int64_t until_us);
 
 /* The pause between two looks at the quota store, while waiting for other views. */
 void reservation_sleep(struct reservation *reservation);

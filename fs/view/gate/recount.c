@@ -6,6 +6,7 @@
 #include "base/guard.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "base/thread.h"
 
 #define USAGE_KEY "disk_usage_bytes"
 
@@ -317,8 +318,8 @@ static void *background_run(void *data)
 		} else if (walk_us == INT64_MAX && notice_us == INT64_MAX) {
 			pthread_cond_wait(&reservation->woken, &reservation->lock);
 		} else {
-			reservation_wait(reservation, &reservation->woken,
-					 walk_us < notice_us ? walk_us : notice_us);
+			thread_wait(&reservation->woken, &reservation->lock,
+				    walk_us < notice_us ? walk_us : notice_us);
 		}
 	}
 	return NULL;
@@ -326,13 +327,9 @@ static void *background_run(void *data)
 
 int recount_start(struct recount *recount, struct reservation *reservation)
 {
-	pthread_t thread;
-	int r;
-
 	recount->reservation = reservation;
 	recount->is_unchecked = recount->is_suspect = true;
 	recount->allowance_us = ALLOWANCE_MAX_US;
 	recount->allowance_at_us = clock_steady_us();
-	r = pthread_create(&thread, NULL, background_run, recount);
-	return -(r ? r : pthread_detach(thread));
+	return thread_start(background_run, recount, 0);
 }

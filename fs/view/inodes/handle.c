@@ -2,24 +2,25 @@
 
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/guard.h"
 #include "base/log.h"
-#include "fs/view/gate/open-files.h"
-#include "fs/view/gate/quota.h"
+#include "base/thread.h"
+#include "fs/view/inodes/open-files.h"
 #include "fs/view/inodes/silly-rename.h"
 
 struct handles {
-	struct quota *quota;
+	const struct view *view;
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
 	struct list all;
 	struct table silly_names; /* the handles that are open through one, by inode */
-	atomic_size_t silly_rename_count;
+	atomic_size_t silly_count;
 	size_t count, limit;   /* count includes those being opened or closed */
 	atomic_int unreported; /* an error from a close that no process waited for */
 };
 
-struct handles *handles_new(size_t limit, struct quota *quota)
+struct handles *handles_new(size_t limit, const struct view *view)
 {
 	struct handles *handles = calloc(1, sizeof(*handles));
 
@@ -29,7 +30,7 @@ struct handles *handles_new(size_t limit, struct quota *quota)
 	pthread_cond_init(&handles->emptied, NULL);
 	list_init(&handles->all);
 	handles->limit = limit;
-	handles->quota = quota;
+	handles->view = view;
 	return handles;
 }
 
@@ -49,7 +50,7 @@ int handles_reserve(struct handles *handles, struct handle **ret)
 	return 0;
 }
 
-static void silly_rename_note(struct handles *handles, struct handle *handle)
+static void silly_name_note(struct handles *handles, struct handle *handle)
 {
 	const struct identity *identity = &handle->inode->identity;
 
@@ -59,7 +60,7 @@ static void silly_rename_note(struct handles *handles, struct handle *handle)
 	if (!handle->silly_name)
 		return;
 	table_add(&handles->silly_names, &handle->by_silly_name, inode_hash(identity->dev, identity->ino));
-	handles->silly_rename_count++;
+	handles->silly_count++;
 }
 
 void handles_find_silly_names(struct handles *handles, struct inode *inode)
@@ -67,10 +68,10 @@ void handles_find_silly_names(struct handles *handles, struct inode *inode)
 	GUARD(&handles->lock);
 
 	LIST_EACH (handle, &inode->handles, struct handle, of_inode)
-		silly_rename_note(handles, handle);
+		silly_name_note(handles, handle);
 }
 
-static bool silly_rename_recurs(const struct handle *handle)
+static bool silly_name_recurs(const struct handle *handle)
 {
 	for (struct table_item *item = handle->by_silly_name.next; item; item = item->next)
 		if (CONTAINER_OF(item, struct handle, by_silly_name)->silly_name == handle->silly_name)
@@ -83,13 +84,13 @@ nlink_t handles_count_silly_names(struct handles *handles, const struct identity
 	uint64_t hash = inode_hash(identity->dev, identity->ino);
 	nlink_t count = 0;
 
-	if (!handles->silly_rename_count)
+	if (!handles->silly_count)
 		return 0;
 	GUARD(&handles->lock);
 	for (struct table_item *item = table_chain(&handles->silly_names, hash); item; item = item->next) {
 		const struct handle *handle = CONTAINER_OF(item, struct handle, by_silly_name);
 
-		count += identity_equal(&handle->inode->identity, identity) && !silly_rename_recurs(handle);
+		count += identity_equal(&handle->inode->identity, identity) && !silly_name_recurs(handle);
 	}
 	return count;
 }
@@ -104,14 +105,14 @@ void handles_attach(struct handles *handles, struct handle *handle, struct inode
 		handle->inode = inode;
 		handle->writable = writable;
 	}
-	quota_opened(handles->quota, handle);
+	handles->view->quota_methods.opened(handles->view->quota, handle);
 
 	GUARD(&handles->lock);
 	list_append(&inode->handles, &handle->of_inode);
 	list_append(&handles->all, &handle->of_all);
 	/* A removed file can be opened again through /proc. */
-	if (handles->silly_rename_count)
-		silly_rename_note(handles, handle);
+	if (handles->silly_count)
+		silly_name_note(handles, handle);
 }
 
 /* Network filesystems write back at the close of any descriptor, not only the last. */
@@ -143,13 +144,13 @@ bool handles_release(struct handles *handles, struct handle *handle)
 		fault_set(&fault, r, "close a file that was written");
 		log_fault(&fault);
 	}
-	quota_closed(handles->quota, handle);
+	handles->view->quota_methods.closed(handles->view->quota, handle);
 	pthread_mutex_lock(&handles->lock);
 	list_remove(&handle->of_inode);
 	list_remove(&handle->of_all);
 	if (handle->silly_name) {
 		table_remove(&handles->silly_names, &handle->by_silly_name);
-		handles->silly_rename_count--;
+		handles->silly_count--;
 	}
 	pthread_mutex_unlock(&handles->lock);
 	pin_put(handle->pin);
@@ -176,14 +177,9 @@ struct pin *handles_borrow(struct handles *handles, struct inode *inode)
 void handles_wait(struct handles *handles, int timeout_ms)
 {
 	GUARD(&handles->lock);
-	struct timespec deadline;
+	int64_t until_us = clock_steady_us() + timeout_ms * INT64_C(1000);
 
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_nsec += timeout_ms * 1000000L;
-	deadline.tv_sec += deadline.tv_nsec / 1000000000;
-	deadline.tv_nsec %= 1000000000;
-	while (handles->count &&
-	       pthread_cond_clockwait(&handles->emptied, &handles->lock, CLOCK_MONOTONIC, &deadline) == 0)
+	while (handles->count && thread_wait(&handles->emptied, &handles->lock, until_us) == 0)
 		continue;
 }
 

@@ -4,7 +4,7 @@
 #include "fs/view/inodes/fd-cache.h"
 
 struct handles;
-struct quota;
+struct view;
 
 struct handle {
 	struct pin *pin;     /* the open file; NULL until handles_attach */
@@ -24,7 +24,7 @@ struct handle {
 	struct open_file *spare;      /* for the quota, so that attaching can't fail */
 };
 
-struct handles *handles_new(size_t limit, struct quota *quota);
+struct handles *handles_new(size_t limit, const struct view *view);
 
 /* Reserves room for one open file, before anything is created. -EMFILE at the limit. */
 int handles_reserve(struct handles *handles, struct handle **ret);

@@ -179,7 +179,7 @@ static bool place_fits(const struct inode *inode, const struct place *place)
 	       (!S_ISDIR(inode->identity.type) || inode->place.map == place->map);
 }
 
-/* Notices of our own changes are ignored, so neither of two inodes for one inode can rely on its watch. */
+/* Notices of our own changes are ignored, so neither of two inodes for one file can rely on its watch. */
 static void twins_find(struct inodes *inodes, struct inode *inode, uint64_t hash)
 {
 	for (struct table_item *item = table_chain(&inodes->by_identity, hash); item; item = item->next) {

@@ -19,7 +19,7 @@
 struct fd_cache;
 struct inodes;
 
-/* Tells one backing inode from another, also from a later one with the same number. */
+/* Tells one file on the volume from another, also from a later one with the same number. */
 struct identity {
 	uint64_t dev, ino;
 	uint32_t birth; /* a digest of the creation time or the NFS handle; 0 if there is neither */
@@ -38,14 +38,14 @@ struct inode {
 	uint32_t refs;        /* ours: names inside it, handles, and requests passing through */
 	bool is_lasting;      /* its mark is of that kind */
 	bool retired;         /* no lookup finds it again */
-	atomic_bool has_twin; /* another inode stands for the same inode, so our changes can leave it stale */
+	atomic_bool has_twin; /* another inode stands for the same file, so our changes can leave it stale */
 	atomic_bool is_watched;   /* every change by others is reported; once false, it stays so */
 	atomic_bool was_offered;  /* it has had its one chance of a watch */
 	struct table_item by_key; /* the hash is its key in notices, or 0 */
 
 	atomic_bool is_exposed;   /* others change it even while the view is alone */
 	atomic_bool was_mappable; /* it has been open for reading and writing */
-	atomic_bool is_gone;      /* its inode was deleted by someone else */
+	atomic_bool is_gone;      /* its file was deleted by someone else */
 	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
 	_Atomic uint64_t layout;  /* notify_layout's, when this folder's path was last found true */
 	/* Data cached from network storage, under the lock of the cache policy. */
@@ -97,7 +97,7 @@ void inodes_put(struct inodes *inodes, struct inode *inode);
 /* A reference to the inode last seen under name, or NULL. dir is only compared, so it may be gone. */
 struct inode *inodes_find(struct inodes *inodes, const struct inode *dir, const char *name);
 
-/* The name leads nowhere now. was_last: the inode has no other, so its number may be given out again. */
+/* The name leads nowhere now. was_last: the file has no other, so its number may be given out again. */
 void inodes_unlink(struct inodes *inodes, struct inode *dir, const char *name, bool was_last);
 
 /* No lookup finds the inode again. It keeps its names until they are looked up. False: it already was. */
@@ -138,7 +138,7 @@ struct inode *inodes_find_key(struct inodes *inodes, uint64_t key, size_t index)
 /* Counts a watch, and sets is_watched unless the inode has a twin. */
 void inodes_set_watched(struct inodes *inodes, struct inode *inode);
 
-/* The watches in use. That of an inode which the kernel forgot stays, unless we saw the inode deleted. */
+/* The watches in use. That of an inode which the kernel forgot stays, unless we saw the file deleted. */
 size_t inodes_watch_count(struct inodes *inodes);
 
 /* True, once, after a folder has lost its watch: the names cached in it are no longer guarded. */

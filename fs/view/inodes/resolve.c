@@ -133,7 +133,7 @@ static int anchor_open(const struct view *view, const struct route *route)
 	return open_beneath(view->volume->fd, route->text, O_PATH | O_DIRECTORY, 0);
 }
 
-/* Takes the result of an open, and pins it if it is the inode's inode. */
+/* Takes the result of an open, and pins it if it is the inode's file. */
 static int pin_checked(struct view *view, int opened, const struct inode *inode, struct pin **ret,
 		       struct backing *ret_backing)
 {

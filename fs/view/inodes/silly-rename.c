@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "fs/view/gate/quota.h"
 #include "fs/view/inodes/resolve.h"
 #include "fs/view/inodes/stamp.h"
 #include "fs/volume/storage.h"
@@ -71,7 +70,7 @@ void silly_rename_expire(struct view *view, int dir_fd, const char *name)
 	    silly_rename_is_name(name, backing.st.st_ino) &&
 	    stamp_now(view->volume).tv_sec - backing.st.st_ctim.tv_sec >= lifetime_s &&
 	    unlinkat(dir_fd, name, 0) == 0)
-		quota_doubt(view->quota);
+		view->quota_methods.doubt(view->quota);
 }
 
 static DIR *folder_scan(int dir_fd, const char *name)
@@ -173,7 +172,7 @@ static bool folder_sweep(struct view *view, int dir_fd, const char *name)
 		silly_rename_expire(view, dirfd(dir), entry->d_name);
 	if (unlinkat(dir_fd, name, AT_REMOVEDIR) < 0)
 		return errno == ENOENT;
-	quota_doubt(view->quota);
+	view->quota_methods.doubt(view->quota);
 	return true;
 }
 

@@ -3,10 +3,12 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "base/guard.h"
+#include "base/thread.h"
+#include "fs/view/cache/cache-policy.h"
 #include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock-table.h"
-#include "fs/view/ops/op.h"
 
 /* Nothing announces an unlock made elsewhere, so waiters try again, ever less often. */
 #define RETRY_MIN_US 500
@@ -153,10 +155,9 @@ static void answer(fuse_req_t req, const struct lock_request *request, int resul
 static void waiters_sleep(void)
 {
 	int64_t until_us = clock_steady_us() + locks.retry_us + locks.try_cost_us * (RETRY_SHARE - 1);
-	struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
 
 	locks.retry_us = locks.retry_us < RETRY_MAX_US / 2 ? locks.retry_us * 2 : RETRY_MAX_US;
-	pthread_cond_clockwait(&locks.changed, &locks.lock, CLOCK_MONOTONIC, &until);
+	thread_wait(&locks.changed, &locks.lock, until_us);
 }
 
 /* The next waiter to answer. NULL once there are none, and the thread must end. */
@@ -194,12 +195,10 @@ static void *waiters_run(void *view)
 static bool waiters_add(fuse_req_t req, const struct lock_request *request, int result)
 {
 	struct waiter *waiter;
-	pthread_t thread;
 
 	if (!locks.has_thread) {
-		if (pthread_create(&thread, NULL, waiters_run, op_view(req)) != 0)
+		if (thread_start(waiters_run, op_view(req), 0) < 0)
 			return false;
-		pthread_detach(thread);
 		locks.has_thread = true;
 	}
 	waiter = malloc(sizeof(*waiter));

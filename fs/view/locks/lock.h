@@ -5,8 +5,9 @@
  */
 #pragma once
 
-#include "fs/view/common/view.h"
-#include "fs/view/inodes/handle.h"
+#include "fs/view/inodes/request.h"
+
+void op_lock_register(struct fuse_lowlevel_ops *ops);
 
 /* False if nobody has ever asked this view for a record lock on the handle's file. */
 bool locks_had_records(const struct handle *handle);

@@ -21,7 +21,7 @@ struct listing {
 	size_t counted_count;
 };
 
-static int dir_open(struct view *view, struct inode *dir)
+static int folder_open(struct view *view, struct inode *dir)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	int r = resolve_dir(view, dir, &pin);
@@ -192,7 +192,10 @@ static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	} else if (r < 0) {
 		op_reply(req, r);
 	} else {
-		cache_open_folder(view, dir, info);
+		/* The rules are otherwise applied when it is read, and a folder above it may have been moved.
+		 */
+		info->keep_cache = info->cache_readdir =
+			cache_listing_is_current(view, dir) && access_check_inode(view, dir, DENY_READ) == 0;
 		fuse_reply_open(req, info);
 	}
 }
@@ -208,7 +211,7 @@ static void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fus
 		op_reply(req, 0);
 		return;
 	}
-	fd = dir_open(view_lock(view), dir);
+	fd = folder_open(view_lock(view), dir);
 	view_unlock(view);
 	op_reply(req, fd < 0 ? fd : errno_result(data_only ? fdatasync(fd) : fsync(fd)));
 }

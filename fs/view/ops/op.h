@@ -2,14 +2,12 @@
  */
 #pragma once
 
-#include <fuse_lowlevel.h>
-
 #include "base/guard.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/gate/access.h"
 #include "fs/view/gate/gate.h"
 #include "fs/view/gate/git-dir.h"
-#include "fs/view/inodes/handle.h"
+#include "fs/view/inodes/request.h"
 #include "fs/view/inodes/resolve.h"
 
 /* What may reach the volume of a mode: no set-id bits. */
@@ -21,25 +19,7 @@ void op_attr_register(struct fuse_lowlevel_ops *ops);
 void op_open_register(struct fuse_lowlevel_ops *ops);
 void op_io_register(struct fuse_lowlevel_ops *ops);
 void op_dir_register(struct fuse_lowlevel_ops *ops);
-void op_lock_register(struct fuse_lowlevel_ops *ops);
 void op_xattr_register(struct fuse_lowlevel_ops *ops);
-
-static inline struct view *op_view(fuse_req_t req)
-{
-	return fuse_req_userdata(req);
-}
-
-static inline struct handle *op_handle(const struct fuse_file_info *info)
-{
-	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
-}
-
-/* Answers with an error, or with success for any result that is not negative. */
-static inline void op_reply(fuse_req_t req, int result)
-{
-	/* ENOSYS would switch the operation off for the whole mount. */
-	fuse_reply_err(req, result >= 0 ? 0 : result == -ENOSYS ? EOPNOTSUPP : -result);
-}
 
 /* The inode number and the attributes as the view shows them. */
 ino_t attr_shown_ino(const struct view *view, const struct identity *identity);

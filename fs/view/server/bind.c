@@ -9,7 +9,7 @@
 #include "fs/context/ownership.h"
 #include "fs/view/common/route.h"
 #include "fs/view/server/confine.h"
-#include "fs/view/server/server.h"
+#include "fs/view/server/main-thread.h"
 #include "fs/volume/storage.h"
 
 static struct {
@@ -47,8 +47,9 @@ static int bind_confine(struct fault *fault)
 		if (r < 0)
 			fault_set(fault, r, "keep the view's outline within reach");
 	}
-	return r < 0 || server_confine(&landlock, fault) < 0 ? fault_wrap(fault, "confine the view server")
-							     : 0;
+	return r < 0 || main_thread_confine(&landlock, fault) < 0
+		       ? fault_wrap(fault, "confine the view server")
+		       : 0;
 }
 
 int bind_start(const struct bind_options *options, const json_t *routes, struct fault *fault)

@@ -14,14 +14,16 @@
 #include "fs/view/locks/lock.h"
 #include "fs/view/server/bind.h"
 #include "fs/view/server/confine.h"
-#include "fs/view/server/server.h"
+#include "fs/view/server/main-thread.h"
 #include "fs/view/server/session.h"
+#include "fs/view/server/setup.h"
 
 /* The kernel sends a dead process's closes at once. Files open after this long belong to someone else. */
 #define RELEASE_WAIT_MS 1000
 
 /* Set once the view is mounted. */
 static struct quota *_Atomic running_quota;
+static atomic_bool has_failed;
 
 static int field_text(const json_t *request, const char *key, char **ret, struct fault *fault)
 {
@@ -64,7 +66,7 @@ static int control_confine(const struct view *view, const json_t *request, struc
 
 	if (confine_prepare(view, json_object_get(request, "routes"), json_object_get(request, "sources"),
 			    &landlock, fault) < 0 ||
-	    server_confine(&landlock, fault) < 0)
+	    main_thread_confine(&landlock, fault) < 0)
 		return fault_wrap(fault, "confine the view server");
 	return 0;
 }
@@ -133,7 +135,7 @@ static int control_end(struct view *view, const json_t *job, json_t *reply, stru
 	int flushed;
 
 	locks_settle(view);
-	if (view->for_jobs && gate_job_count(view->gate) == 1)
+	if (view->for_jobs && view->job_count == 1)
 		handles_wait(view->handles, RELEASE_WAIT_MS);
 	flushed = handles_flush(view->handles);
 	silly_rename_sweep(view);
@@ -182,19 +184,20 @@ static int control_answer(struct view *view, int fd, const struct frame *frame)
 		return frame_send_json(fd, VIEW_REPLY, reply);
 	/* First, since whoever reads the refusal may hang up, and that ends the server. */
 	if (!was_started)
-		server_note_failure();
+		has_failed = true;
 	refusal = jsonx_fault(&fault);
 	r = frame_send_json(fd, VIEW_FAULT, refusal);
 	return was_started ? r : fault.code;
 }
 
-void control_finish(void)
+bool control_finish(void)
 {
 	if (running_quota)
 		quota_finish(running_quota);
+	return has_failed;
 }
 
-int control_serve(int fd)
+void control_serve(int fd)
 {
 	/* Other threads use it until the process ends. */
 	static struct view view;
@@ -207,5 +210,6 @@ int control_serve(int fd)
 		if (r < 0)
 			break;
 	}
-	return r;
+	if (r < 0)
+		has_failed = true;
 }

@@ -47,6 +47,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #define VIEW_CONTROL_FD 3
 #define VIEW_KEEPER_FD 5
 /* The exit status of a server that could not remove its mount. */
@@ -58,3 +60,9 @@ enum {
 	VIEW_REPLY = 'R',
 	VIEW_FAULT = 'F',
 };
+
+/* The server's side. Answers requests on fd until it closes, or the server can't go on. */
+void control_serve(int fd);
+
+/* Reports the last usage, from any thread, before the exit. Waits only briefly. True: serving failed. */
+bool control_finish(void);

@@ -12,8 +12,10 @@
 #include "base/path.h"
 #include "fs/view/common/mount.h"
 #include "fs/view/common/workers.h"
+#include "fs/view/locks/lock.h"
 #include "fs/view/ops/op.h"
 #include "fs/view/server/exit-guard.h"
+#include "fs/view/server/main-thread.h"
 #include "fs/view/server/unmounter.h"
 
 /* Newer than Debian 12's linux/fuse.h. */
@@ -243,7 +245,8 @@ int session_mount(struct view *view, const char *mount_path, const char *source,
 
 int session_serve(struct view *view, struct fault *fault)
 {
-	if (session_handshake(view->session, fault) < 0 || workers_start(view->session, fault) < 0)
+	if (session_handshake(view->session, fault) < 0 ||
+	    workers_start(view->session, main_thread_stop, fault) < 0)
 		return fault_wrap(fault, "mount the view on \"%s\"", mounted.path);
 	return 0;
 }

@@ -1,4 +1,4 @@
-#include "fs/view/common/view.h"
+#include "fs/view/server/setup.h"
 
 #include <linux/magic.h>
 #include <sys/resource.h>
@@ -70,7 +70,8 @@ int view_start(struct view *view, struct fault *fault)
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
 	view->inodes = inodes_new(view->fds);
 	view->quota = quota_new(view);
-	view->handles = handles_new(open_file_budget(), view->quota);
+	view->quota_methods = (struct quota_methods){ quota_opened, quota_closed, quota_doubt };
+	view->handles = handles_new(open_file_budget(), view);
 	view->gate = gate_new();
 	view->cache_policy = cache_policy_new();
 	if (!view->fds || !view->inodes || !view->quota || !view->handles || !view->gate ||

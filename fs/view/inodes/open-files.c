@@ -1,4 +1,4 @@
-#include "fs/view/gate/open-files.h"
+#include "fs/view/inodes/open-files.h"
 
 #include <fcntl.h>
 

@@ -1,0 +1,24 @@
+/* From a request of the kernel's to the view and the open file, and the plainest answer. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include "fs/view/common/view.h"
+#include "fs/view/inodes/handle.h"
+
+static inline struct view *op_view(fuse_req_t req)
+{
+	return fuse_req_userdata(req);
+}
+
+static inline struct handle *op_handle(const struct fuse_file_info *info)
+{
+	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Answers with an error, or with success for any result that is not negative. */
+static inline void op_reply(fuse_req_t req, int result)
+{
+	/* ENOSYS would switch the operation off for the whole mount. */
+	fuse_reply_err(req, result >= 0 ? 0 : result == -ENOSYS ? EOPNOTSUPP : -result);
+}
