@@ -1,5 +1,6 @@
 #include "base/io.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/random.h>
@@ -45,49 +46,71 @@ int io_read_all(int fd, size_t limit, char **ret, size_t *ret_size)
 	return 0;
 }
 
-union one_descriptor {
+union fd_list {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
+	char space[CMSG_SPACE(IO_FDS_MAX * sizeof(int))];
 };
 
-int io_send_fd(int socket_fd, int fd)
+int io_send(int socket_fd, const void *data, size_t size, const int *fds, size_t fd_count, int flags)
 {
-	struct iovec part = { &fd, sizeof(fd) };
+	struct iovec part = { (void *)data, size };
 	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-	union one_descriptor control = { .space = { 0 } };
+	union fd_list control = { .space = { 0 } };
 
-	if (fd >= 0) {
-		control.header.cmsg_len = CMSG_LEN(sizeof(fd));
+	assert(fd_count <= IO_FDS_MAX);
+	if (fd_count > 0) {
+		control.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+		memcpy(CMSG_DATA(&control.header), fds, fd_count * sizeof(int));
 		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
+		message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
 	}
-	return sendmsg(socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+	return errno_result(TEMP_FAILURE_RETRY(sendmsg(socket_fd, &message, flags | MSG_NOSIGNAL)));
 }
 
-int io_receive_fd(int socket_fd)
+int io_receive(int socket_fd, void *data, size_t size, int *fds, size_t fd_count)
 {
-	int fd = 0;
-	struct iovec part = { &fd, sizeof(fd) };
-	union one_descriptor control;
+	struct iovec part = { data, size };
+	union fd_list control;
 	struct msghdr message = {
 		.msg_iov = &part,
 		.msg_iovlen = 1,
 		.msg_control = &control,
 		.msg_controllen = sizeof(control),
 	};
-	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
+	int r = errno_result(TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_TRUNC | MSG_CMSG_CLOEXEC)));
+	size_t count = 0;
+
+	if (r >= 0 && CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS)
+		count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	for (size_t i = 0; i < count || i < fd_count; i++) {
+		int fd = message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
+
+		if (i < count)
+			memcpy(&fd, CMSG_DATA(&control.header) + i * sizeof(fd), sizeof(fd));
+		if (i < fd_count)
+			fds[i] = fd;
+		else
+			close(fd);
+	}
+	return r;
+}
+
+int io_send_fd(int socket_fd, int fd)
+{
+	int r = io_send(socket_fd, &fd, sizeof(fd), &fd, fd >= 0, MSG_DONTWAIT);
+
+	return r < 0 ? r : 0;
+}
+
+int io_receive_fd(int socket_fd)
+{
+	int code = 0, fd = -1, size = io_receive(socket_fd, &code, sizeof(code), &fd, 1);
 
 	if (size <= 0)
-		return size < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
-	if (message.msg_flags & MSG_CTRUNC)
-		return -EMFILE;
-	if (!CMSG_FIRSTHDR(&message))
-		return size == sizeof(fd) && fd < 0 ? fd : -EPROTO;
-	memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
-	return fd;
+		return size == -EAGAIN ? -EAGAIN : -EPIPE;
+	return fd == -EPROTO && size == sizeof(code) && code < 0 ? code : fd;
 }
 
 int io_random_hex(char *text, size_t size)

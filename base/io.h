@@ -9,7 +9,20 @@ int io_write_all(int fd, const void *data, size_t size);
 /* Reads to the end. *ret is malloc'd and has a NUL after it. -EFBIG: there are more than limit bytes. */
 int io_read_all(int fd, size_t limit, char **ret, size_t *ret_size);
 
-/* On a SOCK_SEQPACKET socket: a copy of fd, or if that is a negative errno, that. Never waits. */
+#define IO_FDS_MAX 3
+
+/* Sends one message on a SOCK_SEQPACKET socket, with copies of fds. flags is 0 or MSG_DONTWAIT. No SIGPIPE.
+ */
+int io_send(int socket_fd, const void *data, size_t size, const int *fds, size_t fd_count, int flags);
+
+/*
+ * Receives one, and returns its whole size, which may be more than size, or 0 if the other end is closed.
+ * Always fills in fds: with a descriptor that is close-on-exec, or -EMFILE for one that found no room, or
+ * -EPROTO for one that was not sent. Any further ones are closed.
+ */
+int io_receive(int socket_fd, void *data, size_t size, int *fds, size_t fd_count);
+
+/* A message that is only a copy of fd, or if that is a negative errno, that. Never waits. */
 int io_send_fd(int socket_fd, int fd);
 
 /* Returns what was sent, close-on-exec. -EPIPE: the other end is closed. */

@@ -1,45 +1,141 @@
 /*
- * Walks without recursion, and with one folder open. Each folder is read once: its files go at once, and
- * its folders go on a stack. The way back up is "..", checked against the identity seen on the way down.
+ * Walks without recursion, and with one folder open. The folders that are still to be entered or left are on
+ * a stack. The way back up is "..", checked against the identity seen on the way down.
  */
 #include "base/tree.h"
 
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/dir.h"
 #include "base/path.h"
 
 /* How often to start again when someone else changes the tree. */
 #define ATTEMPTS 8
 
-struct folder {
-	struct folder *next;
+struct tree_folder {
+	struct tree_folder *next;
 	bool is_entered;
-	dev_t parent_dev;
-	ino_t parent_ino;
+	uint64_t parent_dev, parent_ino;
 	char name[];
 };
 
-struct walk {
-	int fd; /* the folder that holds the top of the stack or, once that is entered, the top itself */
-	struct folder *stack;
-	char name[NAME_MAX + 1]; /* the last one tried, for messages */
-};
-
-static void walk_pop(struct walk *walk)
+static int walk_push(struct tree_walk *walk, const char *name)
 {
-	struct folder *top = walk->stack;
+	size_t size = strlen(name) + 1;
+	struct tree_folder *folder = malloc(sizeof(*folder) + size);
+
+	if (!folder)
+		return -ENOMEM;
+	*folder =
+		(struct tree_folder){ .next = walk->stack, .parent_dev = walk->dev, .parent_ino = walk->ino };
+	memcpy(folder->name, name, size);
+	walk->stack = folder;
+	return 0;
+}
+
+static void walk_pop(struct tree_walk *walk)
+{
+	struct tree_folder *top = walk->stack;
 
 	walk->stack = top->next;
 	free(top);
 }
 
-/* Removes a file or an empty folder, and stacks any other folder. A mount point gives -EBUSY. */
-static int walk_visit(struct walk *walk, const char *name, bool is_dir)
+/* What is left of a result once the owner has had the chance to go on. */
+static int walk_excuse(struct tree_walk *walk, int r)
 {
-	size_t size = strlen(name) + 1;
-	struct folder *folder;
+	if (r >= 0 || !walk->skip)
+		return r;
+	walk->skip(walk, r);
+	return 0;
+}
+
+static int walk_examine(const struct tree_walk *walk, int fd, struct statx *ret)
+{
+	return fd < 0 ? fd
+		      : errno_result(
+				statx(fd, "", AT_EMPTY_PATH | walk->statx_flags, STATX_BASIC_STATS, ret));
+}
+
+static void walk_move(struct tree_walk *walk, int *fd, const struct statx *status)
+{
+	fd_close(&walk->fd);
+	walk->fd = fd_take(fd);
+	walk->dev = statx_dev(status);
+	walk->ino = status->stx_ino;
+}
+
+/* Returns 1 if it has entered the folder, and read it. */
+static int walk_down(struct tree_walk *walk, int dir_fd, const char *path)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, path, O_PATH | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *dir = NULL;
+	struct statx status = { 0 };
+	struct dirent *entry;
+	int r = walk_examine(walk, fd, &status) ?: walk->enter(walk, &status);
+
+	*stpncpy(walk->name, path, NAME_MAX) = 0;
+	/* This needs the right to search it too, so the way back up is open. */
+	if (r > 0 && !(dir = dir_open(fd)))
+		r = errno_result(-1);
+	if (r <= 0)
+		return r == -ENOENT ? 0 : walk_excuse(walk, r);
+	walk_move(walk, &fd, &status);
+	while ((r = dir_next(dir, &entry)) > 0) {
+		r = walk->visit(walk, entry->d_name, entry->d_type == DT_DIR);
+		if (r > 0)
+			r = walk_push(walk, entry->d_name);
+		if (walk_excuse(walk, r) < 0)
+			return r;
+	}
+	return walk_excuse(walk, r) ?: 1;
+}
+
+static int walk_up(struct tree_walk *walk, const struct tree_folder *top)
+{
+	AUTO(close) int fd = errno_result(openat(walk->fd, "..", O_PATH | O_DIRECTORY | O_CLOEXEC));
+	struct statx status = { 0 };
+	int r = walk_examine(walk, fd, &status);
+
+	*stpncpy(walk->name, top->name, NAME_MAX) = 0;
+	if (r < 0)
+		return r;
+	if (statx_dev(&status) != top->parent_dev || status.stx_ino != top->parent_ino)
+		return -ESTALE;
+	walk_move(walk, &fd, &status);
+	return walk->leave ? walk->leave(walk, top->name) : 0;
+}
+
+int tree_walk(struct tree_walk *walk, int dir_fd, const char *path)
+{
+	int r;
+
+	walk->fd = -1;
+	r = walk_down(walk, dir_fd, path);
+	while (r >= 0 && walk->stack) {
+		struct tree_folder *top = walk->stack;
+
+		r = top->is_entered ? walk_up(walk, top) : walk_down(walk, walk->fd, top->name);
+		if (r == 0)
+			walk_pop(walk);
+		else
+			top->is_entered = true;
+	}
+	while (walk->stack)
+		walk_pop(walk);
+	fd_close(&walk->fd);
+	return r < 0 ? r : 0;
+}
+
+static int remove_enter(struct tree_walk *walk, const struct statx *folder)
+{
+	(void)walk;
+	return folder->stx_attributes & STATX_ATTR_MOUNT_ROOT ? -EBUSY : 1;
+}
+
+/* Removes a file or an empty folder, and returns 1 for any other folder. A mount point gives -EBUSY. */
+static int remove_visit(struct tree_walk *walk, const char *name, bool is_dir)
+{
 	int r = errno_result(unlinkat(walk->fd, name, is_dir ? AT_REMOVEDIR : 0));
 
 	if (r == -EISDIR || r == -ENOTDIR)
@@ -49,91 +145,27 @@ static int walk_visit(struct walk *walk, const char *name, bool is_dir)
 	*stpncpy(walk->name, name, NAME_MAX) = 0;
 	if (r != -ENOTEMPTY && r != -EEXIST)
 		return r;
-	folder = calloc(1, sizeof(*folder) + size);
-	if (!folder)
-		return -ENOMEM;
-	memcpy(folder->name, name, size);
-	folder->next = walk->stack;
-	walk->stack = folder;
-	return 0;
-}
-
-static int walk_scan(struct walk *walk)
-{
-	AUTO(closedir) DIR *dir = dir_open(walk->fd);
-	struct dirent *entry;
-	int r;
-
-	if (!dir)
-		return errno_result(-1);
-	while ((r = dir_next(dir, &entry)) > 0) {
-		r = walk_visit(walk, entry->d_name, entry->d_type == DT_DIR);
-		if (r < 0)
-			break;
-	}
-	return r;
-}
-
-static int walk_down(struct walk *walk)
-{
-	struct folder *top = walk->stack;
-	AUTO(close) int fd = -1;
-	struct statx child;
-	struct stat parent;
-
-	*stpncpy(walk->name, top->name, NAME_MAX) = 0;
 	/* If this fails and mattered, so does a later step. */
-	dir_grant_access(walk->fd, top->name);
-	fd = open_beneath(walk->fd, top->name, O_RDONLY | O_DIRECTORY, 0);
-	if (fd == -ENOENT) {
-		walk_pop(walk);
-		return 0;
-	}
-	if (fd < 0)
-		return fd;
-	if (fstat(walk->fd, &parent) < 0 || statx(fd, "", AT_EMPTY_PATH, 0, &child) < 0)
-		return errno_result(-1);
-	if (child.stx_attributes & STATX_ATTR_MOUNT_ROOT)
-		return -EBUSY;
-	top->is_entered = true;
-	top->parent_dev = parent.st_dev;
-	top->parent_ino = parent.st_ino;
-	fd_close(&walk->fd);
-	walk->fd = fd_take(&fd);
-	return walk_scan(walk);
+	dir_grant_access(walk->fd, name);
+	return 1;
 }
 
-static int walk_up(struct walk *walk)
+static int remove_leave(struct tree_walk *walk, const char *name)
 {
-	struct folder *top = walk->stack;
-	AUTO(close) int fd = openat(walk->fd, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct stat parent;
-
-	*stpncpy(walk->name, top->name, NAME_MAX) = 0;
-	if (fd < 0 || fstat(fd, &parent) < 0)
-		return errno_result(-1);
-	if (parent.st_dev != top->parent_dev || parent.st_ino != top->parent_ino)
-		return -ESTALE;
-	fd_close(&walk->fd);
-	walk->fd = fd_take(&fd);
-	if (unlinkat(walk->fd, top->name, AT_REMOVEDIR) < 0 && errno != ENOENT)
-		return errno_result(-1);
-	walk_pop(walk);
-	return 0;
+	return unlinkat(walk->fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : errno_result(-1);
 }
 
-static int walk_run(struct walk *walk, int dir_fd, const char *name)
+static int remove_once(struct tree_walk *walk, int dir_fd, const char *name)
 {
 	int r;
 
-	walk->fd = errno_result(openat(dir_fd, ".", O_PATH | O_DIRECTORY | O_CLOEXEC));
-	r = walk->fd < 0 ? walk->fd : walk_visit(walk, name, false);
-	while (r >= 0 && walk->stack)
-		r = walk->stack->is_entered ? walk_up(walk) : walk_down(walk);
-	while (walk->stack)
-		walk_pop(walk);
-	fd_close(&walk->fd);
-	return r;
+	walk->fd = dir_fd;
+	r = remove_visit(walk, name, false);
+	if (r <= 0 || (r = tree_walk(walk, dir_fd, name)) < 0)
+		return r;
+	walk->fd = dir_fd;
+	walk->name[0] = 0;
+	return remove_leave(walk, name);
 }
 
 static bool is_race(int code)
@@ -144,13 +176,13 @@ static bool is_race(int code)
 
 int tree_remove(int dir_fd, const char *name, struct fault *fault)
 {
-	struct walk walk = { .fd = -1 };
+	struct tree_walk walk = { .enter = remove_enter, .visit = remove_visit, .leave = remove_leave };
 	int r, attempt = 0;
 
 	if (!name[0] || strchr(name, '/') || !strcmp(name, ".") || !strcmp(name, ".."))
 		return fault_say(fault, -EINVAL, "remove \"%s\": not the name of an entry in a folder", name);
 	do
-		r = walk_run(&walk, dir_fd, name);
+		r = remove_once(&walk, dir_fd, name);
 	while (is_race(r) && ++attempt < ATTEMPTS);
 	if (r >= 0)
 		return 0;

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/frame.h"
+#include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "base/program.h"
@@ -102,21 +103,7 @@ static int server_start(struct git_helper *helper, struct fault *fault)
 
 static int send_sockets(int control_fd, const int fds[CALL_SOCKETS])
 {
-	union call_rights rights = { .space = { 0 } };
-	struct iovec byte = { .iov_base = "", .iov_len = 1 };
-	struct msghdr message = {
-		.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights)
-	};
-	int r;
-
-	rights.header.cmsg_level = SOL_SOCKET;
-	rights.header.cmsg_type = SCM_RIGHTS;
-	rights.header.cmsg_len = CMSG_LEN(CALL_SOCKETS * sizeof(int));
-	memcpy(CMSG_DATA(&rights.header), fds, CALL_SOCKETS * sizeof(int));
-	do
-		r = errno_result(sendmsg(control_fd, &message, MSG_NOSIGNAL));
-	while (r == -EINTR);
-	return r;
+	return io_send(control_fd, "", 1, fds, CALL_SOCKETS, 0);
 }
 
 /* The caller holds the lock. */

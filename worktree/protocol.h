@@ -24,8 +24,3 @@ enum {
 
 #define CALL_REQUEST_MAX ((size_t)1 << 20)
 #define CALL_REPLY_MAX ((size_t)64 << 20)
-
-union call_rights {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(CALL_SOCKETS * sizeof(int))];
-};

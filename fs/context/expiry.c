@@ -2,10 +2,10 @@
 #include "fs/context/expiry.h"
 
 #include <fcntl.h>
-#include <search.h>
 #include <string.h>
 #include <sys/file.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
@@ -106,49 +106,51 @@ enum verdict expiry_judge(const struct volume *volume, const char *name, struct 
 
 static int compare_names(const void *left, const void *right)
 {
-	return strcmp(left, right);
+	return strcmp(*(char *const *)left, *(char *const *)right);
 }
 
-static int names_gather(const struct volume *volume, int dir_fd, void **names)
+/* Appends a pointer to a copy of each name. */
+static int names_gather(const struct volume *volume, int dir_fd, struct buffer *names)
 {
-	AUTO(closedir) DIR *dir = NULL;
+	AUTO(closedir) DIR *dir = storage_list(volume, dir_fd);
 	struct dirent *entry;
 	int r;
 
-	storage_refresh(volume, dir_fd);
-	dir = dir_open(dir_fd);
 	if (!dir)
 		return errno_result(-1);
 	while ((r = dir_next(dir, &entry)) > 0) {
 		char *name;
 
-		if (entry->d_name[0] == '.' || tfind(entry->d_name, names, compare_names))
+		if (entry->d_name[0] == '.')
 			continue;
 		name = strdup(entry->d_name);
-		if (!name || !tsearch(name, names, compare_names)) {
+		if (!name || buffer_append(names, (void *)&name, sizeof(name)) < 0) {
 			free(name);
 			return -ENOMEM;
 		}
-	} // NOLINT(clang-analyzer-unix.Malloc): the tree has it
+	}
 	return r;
-}
-
-static void name_append(const void *node, VISIT visit, void *array)
-{
-	if (visit == postorder || visit == leaf)
-		json_array_append_new(array, jsonx_string(*(char *const *)node));
 }
 
 int expiry_list(const struct volume *volume, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *array = json_array();
-	void *names = NULL;
-	int r = array ? names_gather(volume, volume->fd, &names) : -ENOMEM;
+	AUTO(buffer_clear) struct buffer found = { 0 };
+	int r = array ? names_gather(volume, volume->fd, &found) : -ENOMEM;
+	char **names;
+	size_t count;
 
 	if (r >= 0)
-		r = names_gather(volume, volume->contexts_fd, &names);
-	twalk_r(names, name_append, array);
-	tdestroy(names, free);
+		r = names_gather(volume, volume->contexts_fd, &found);
+	names = (void *)found.data;
+	count = buffer_size(&found) / sizeof(*names);
+	if (count > 0)
+		qsort(names, count, sizeof(*names), compare_names);
+	for (size_t i = 0; i < count; i++) {
+		if (i + 1 == count || strcmp(names[i], names[i + 1]) != 0)
+			json_array_append_new(array, jsonx_string(names[i]));
+		free(names[i]);
+	}
 	if (r < 0)
 		return fault_set(fault, r, "list \"%s\"", volume->path);
 	*ret = TAKE(array);

@@ -1,21 +1,16 @@
 #include "fs/context/ownership.h"
 
 #include <fcntl.h>
-#include <search.h>
-#include <stdlib.h>
 
+#include "base/table.h"
+#include "base/tree.h"
 #include "fs/context/usage-scan.h"
 
 struct gift {
 	uid_t uid;
 	gid_t gid;
 	uint64_t mount_id;
-	void *linked; /* a tsearch tree of the files that have several names */
-};
-
-struct linked_file {
-	uint64_t dev, ino;
-	uint32_t names_seen;
+	struct table names_seen; /* a file map, of those that have several */
 };
 
 int ownership_check(int fd, uid_t uid, struct fault *fault)
@@ -34,30 +29,13 @@ int ownership_check(int fd, uid_t uid, struct fault *fault)
 	return fault_remedy(fault, "run the daemon as user %u", status.st_uid);
 }
 
-static int linked_compare(const void *left, const void *right)
-{
-	const struct linked_file *one = left, *other = right;
-
-	if (one->dev != other->dev)
-		return one->dev < other->dev ? -1 : 1;
-	return (one->ino > other->ino) - (one->ino < other->ino);
-}
-
 /* 1 at a file's last name. One with a name outside, as a local git clone of a base makes, never gets there.
  */
 static int count_name(struct gift *gift, const struct statx *status)
 {
-	struct linked_file *file = malloc(sizeof(*file)), **found = NULL;
+	unsigned *seen = file_map_add(&gift->names_seen, statx_dev(status), status->stx_ino);
 
-	if (file) {
-		*file = (struct linked_file){ (uint64_t)status->stx_dev_major << 32 | status->stx_dev_minor,
-					      status->stx_ino, 0 };
-		found = tsearch(file, &gift->linked, linked_compare);
-	}
-	if (!found || *found != file)
-		free(file);
-	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the tree has it
-	return found ? ++(*found)->names_seen == status->stx_nlink : -ENOMEM;
+	return seen ? ++*seen == status->stx_nlink : -ENOMEM;
 }
 
 /* A folder's group counts too: process 1 has power only over what has both of the job's ids. */
@@ -116,7 +94,7 @@ int ownership_give(const struct context *context, uid_t uid, gid_t gid, struct f
 	if (geteuid() != 0)
 		return 0;
 	r = give_folder(&gift, context->fd) ?: usage_scan_walk(context, give, &gift);
-	tdestroy(gift.linked, free);
+	file_map_clear(&gift.names_seen);
 	/* A job that keeps moving its folders must not keep a parallel one from starting. */
 	return r == -ESTALE ? 0 : explain(r, &gift, fault);
 }

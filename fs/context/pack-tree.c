@@ -90,21 +90,13 @@ static int move(int from_fd, const char *from, int to_fd, const char *to)
 /* The name is never without a file. */
 static int take_receipts(int state_fd, int to_fd)
 {
-	AUTO(close) int fd = -1;
-	int r;
+	struct file_content content = { stub, sizeof(stub), .mode = 0600, .is_durable = true };
 
 	if (faccessat(state_fd, RECEIPTS_LOG, F_OK, 0) == 0)
 		return -EBUSY;
 	if (linkat(state_fd, RECEIPTS, to_fd, RECEIPTS, 0) < 0)
 		return errno == ENOENT ? 0 : errno_result(-1);
-	r = dir_sync(to_fd);
-	if (r >= 0)
-		r = fd = open_beneath(state_fd, RECEIPTS ".new", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-	if (r >= 0)
-		r = io_write_all(fd, stub, sizeof(stub));
-	if (r >= 0)
-		r = errno_result(fsync(fd));
-	return r < 0 ? r : errno_result(renameat(state_fd, RECEIPTS ".new", state_fd, RECEIPTS));
+	return dir_sync(to_fd) ?: file_put(state_fd, RECEIPTS ".new", state_fd, RECEIPTS, &content);
 }
 
 int pack_tree_take_state(const struct volume *volume, int state_fd, int tree_fd)

@@ -65,12 +65,10 @@ int profile_write(const struct context *context, const char *text, struct fault 
 int profile_list(const struct volume *volume, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *all = json_object();
-	AUTO(closedir) DIR *dir = NULL;
+	AUTO(closedir) DIR *dir = storage_list(volume, volume->contexts_fd);
 	struct dirent *entry;
 	int r;
 
-	storage_refresh(volume, volume->contexts_fd);
-	dir = dir_open(volume->contexts_fd);
 	if (!dir)
 		return fault_set(fault, errno_result(-1), "list the sandboxes");
 	while ((r = dir_next(dir, &entry)) > 0) {

@@ -23,13 +23,11 @@ static int sweep_state(struct volume *volume, const char *id, struct fault *faul
 
 static int sweep_states(struct volume *volume, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = NULL;
+	AUTO(closedir) DIR *dir = storage_list(volume, volume->contexts_fd);
 	struct dirent *entry;
 	struct fault problem;
 	int r, failure = 0;
 
-	storage_refresh(volume, volume->contexts_fd);
-	dir = dir_open(volume->contexts_fd);
 	if (!dir)
 		return fault_set(fault, -errno, "open \"" STATE_DIR "/" STATE_CONTEXTS "\"");
 	while ((r = dir_next(dir, &entry)) > 0) {

@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/jsonx.h"
-#include "base/path.h"
 #include "fs/context/expiry.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
@@ -92,25 +91,22 @@ static bool is_prefix(const char *name)
 
 int temp_context_sweep(struct volume *volume, struct fault *fault)
 {
-	AUTO(close) int dir_fd = -1;
 	AUTO(closedir) DIR *dir = NULL;
 	struct dirent *entry;
 	struct fault problem;
 	int r = 0;
 
 	storage_refresh(volume, volume->state_fd);
-	dir_fd = open_beneath(volume->state_fd, LOCKS_DIR, O_RDONLY | O_DIRECTORY, 0);
-	if (dir_fd == -ENOENT)
-		return 0;
-	if (dir_fd < 0 || !(dir = dir_open(dir_fd)))
-		return fault_set(fault, dir_fd < 0 ? dir_fd : -errno, "open \"" STATE_DIR "/" LOCKS_DIR "\"");
+	dir = dir_open_beneath(volume->state_fd, LOCKS_DIR);
+	if (!dir)
+		return errno == ENOENT ? 0 : fault_set(fault, -errno, "open \"" STATE_DIR "/" LOCKS_DIR "\"");
 	while (dir_next(dir, &entry) > 0) {
 		struct temp_context temp = { 0 };
 
 		if (!is_prefix(entry->d_name))
 			continue;
 		memcpy(temp.name, entry->d_name, strlen(PREFIX) + RANDOM_DIGITS);
-		temp.fd = storage_lock(volume, dir_fd, temp.name, LOCK_EX | LOCK_NB);
+		temp.fd = storage_lock(volume, dirfd(dir), temp.name, LOCK_EX | LOCK_NB);
 		if (temp_context_release(volume, &temp, 0, &problem) < 0 && problem.code != -EBUSY) {
 			*fault = problem;
 			r = fault_wrap(fault, "remove what a killed workfs bench left");

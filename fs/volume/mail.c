@@ -47,18 +47,9 @@ static int mail_open(const struct volume *volume, struct fault *fault)
 
 static int file_post(int dir_fd, const char *kind, const char *id, const char *data, size_t size)
 {
-	int fd = open_beneath(dir_fd, FILE_NAME("draft", id), O_WRONLY | O_CREAT | O_EXCL, 0600), r;
+	struct file_content content = { data, size, .mode = 0600 };
 
-	if (fd < 0)
-		return fd;
-	r = io_write_all(fd, data, size);
-	if (close(fd) < 0 && r >= 0)
-		r = -errno;
-	if (r >= 0)
-		r = errno_result(renameat(dir_fd, FILE_NAME("draft", id), dir_fd, FILE_NAME(kind, id)));
-	if (r < 0)
-		unlinkat(dir_fd, FILE_NAME("draft", id), 0);
-	return r;
+	return file_put(dir_fd, FILE_NAME("draft", id), dir_fd, FILE_NAME(kind, id), &content);
 }
 
 /* -ENOENT unless it was we who removed it. It is closed first, or NFS would only rename it. */
@@ -131,14 +122,11 @@ static int key_create(const struct volume *volume)
 	char key[MAIL_KEY_SIZE], id[MAIL_NAME_SIZE];
 	AUTO(close) int dir_fd = storage_open_dir(volume, volume->state_fd, MAIL_DIR);
 	int r = dir_fd < 0 ? dir_fd : io_random_hex(key, sizeof(key)) ?: io_random_hex(id, sizeof(id));
-	int fd = r < 0 ? r : open_beneath(dir_fd, FILE_NAME("draft", id), O_WRONLY | O_CREAT | O_EXCL, 0600);
+	struct file_content content = { key, sizeof(key) - 1, .mode = 0600, .is_durable = true };
 
-	if (fd < 0)
-		return fd;
-	r = io_write_all(fd, key, sizeof(key) - 1) ?: errno_result(fsync(fd));
-	close(fd);
-	if (r >= 0)
-		r = errno_result(linkat(dir_fd, FILE_NAME("draft", id), volume->state_fd, KEY_FILE, 0));
+	if (r < 0 || (r = file_create(dir_fd, FILE_NAME("draft", id), &content)) < 0)
+		return r;
+	r = errno_result(linkat(dir_fd, FILE_NAME("draft", id), volume->state_fd, KEY_FILE, 0));
 	unlinkat(dir_fd, FILE_NAME("draft", id), 0);
 	return r == -EEXIST ? 0 : r;
 }
@@ -176,16 +164,12 @@ static void request_take(int dir_fd, const char *name, json_t *requests)
 /* Until a node has had to ask, there is no folder, and *ret stays NULL. */
 static int mail_scan(const struct volume *volume, DIR **ret)
 {
-	AUTO(close) int dir_fd = open_beneath(volume->state_fd, MAIL_DIR, O_RDONLY | O_DIRECTORY, 0);
-
-	if (dir_fd == -ENOENT)
-		storage_refresh(volume, volume->state_fd);
-	if (dir_fd < 0)
-		return dir_fd == -ENOENT ? 0 : dir_fd;
-	*ret = fdopendir(dir_fd);
-	if (!*ret)
+	*ret = dir_open_beneath(volume->state_fd, MAIL_DIR);
+	if (*ret)
+		return 0;
+	if (errno != ENOENT)
 		return errno_result(-1);
-	fd_take(&dir_fd);
+	storage_refresh(volume, volume->state_fd);
 	return 0;
 }
 
@@ -234,13 +218,8 @@ int mail_sweep(const struct volume *volume, struct fault *fault)
 {
 	AUTO(closedir) DIR *dir = NULL;
 	int r = mail_scan(volume, &dir);
-	struct dirent *entry;
-	struct stat status;
 
-	while (dir && (r = dir_next(dir, &entry)) > 0) {
-		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    status.st_mtime < clock_wall_us() / 1000000 - STALE_SECONDS)
-			unlinkat(dirfd(dir), entry->d_name, 0);
-	}
+	if (dir)
+		r = dir_prune(dir, clock_wall_us() / 1000000 - STALE_SECONDS);
 	return r < 0 ? fault_set(fault, r, "sweep \"%s/.workfs/" MAIL_DIR "\"", volume->path) : 0;
 }

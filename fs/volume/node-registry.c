@@ -82,14 +82,9 @@ int node_registry_each_dead(const struct volume *volume, const char *own_name,
 static void ends_prune(int dir_fd)
 {
 	AUTO(closedir) DIR *dir = dir_open(dir_fd);
-	struct dirent *item;
-	struct stat info;
 
-	while (dir && dir_next(dir, &item) > 0) {
-		if (fstatat(dir_fd, item->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    info.st_mtime < clock_wall_us() / 1000000 - END_KEPT_SECONDS)
-			unlinkat(dir_fd, item->d_name, 0);
-	}
+	if (dir)
+		dir_prune(dir, clock_wall_us() / 1000000 - END_KEPT_SECONDS);
 }
 
 /* A torn write reads as no JSON, and the entry that it was for is still there to be tried again. */

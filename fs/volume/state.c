@@ -57,13 +57,8 @@ int state_lock_edit(const struct volume *volume, int state_fd, struct fault *fau
 int state_move_workspace(const struct volume *volume, const char *id, int dir_fd, const char *name,
 			 struct fault *fault)
 {
-	int r = errno_result(renameat(volume->fd, id, dir_fd, name));
+	int r = dir_move(volume->fd, id, dir_fd, name) ?: dir_sync(volume->fd);
 
-	/* A folder must be writable to get a new parent. */
-	if (r == -EACCES && dir_grant_access(volume->fd, id) == 0)
-		r = errno_result(renameat(volume->fd, id, dir_fd, name));
-	if (r >= 0)
-		r = dir_sync(volume->fd);
 	if (r >= 0)
 		return 0;
 	fault_set(fault, r, "move \"%s/%s\" into \"" STATE_DIR "\"", volume->path, id);
@@ -90,12 +85,10 @@ static bool is_remains_of(const char *name, const char *id)
 
 int state_empty_trash(const struct volume *volume, const char *id, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = NULL;
+	AUTO(closedir) DIR *dir = storage_list(volume, volume->trash_fd);
 	struct dirent *entry;
 	int r, failure = 0, count = 0;
 
-	storage_refresh(volume, volume->trash_fd);
-	dir = dir_open(volume->trash_fd);
 	if (!dir)
 		return fault_set(fault, -errno, "open \"" STATE_DIR "/" STATE_TRASH "\"");
 	while ((r = dir_next(dir, &entry)) > 0) {

@@ -45,6 +45,12 @@ void storage_refresh_path(int dir_fd, const char *path)
 	}
 }
 
+DIR *storage_list(const struct volume *volume, int dir_fd)
+{
+	storage_refresh(volume, dir_fd);
+	return dir_open(dir_fd);
+}
+
 static int look_up(const struct volume *volume, int dir_fd, const char *name, struct stat *ret)
 {
 	storage_refresh(volume, dir_fd);

@@ -15,6 +15,9 @@ void storage_refresh(const struct volume *volume, int dir_fd);
 /* The same on any volume, for a folder and each one on a path beneath it, as far as that exists. */
 void storage_refresh_path(int dir_fd, const char *path);
 
+/* dir_open, for a listing that shows other nodes' changes. */
+DIR *storage_list(const struct volume *volume, int dir_fd);
+
 /* 1 if name exists now, or 0. */
 int storage_has(const struct volume *volume, int dir_fd, const char *name);
 

@@ -1,7 +1,6 @@
 #include "sched/context/active-context.h"
 
 #include <assert.h>
-#include <search.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -13,11 +12,6 @@
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
 #define READER_IDLE_MS 1000
 #define FLUSH_RETRY_MS 1000
-
-static int active_context_compare(const void *one, const void *other)
-{
-	return strcmp(one, other);
-}
 
 void active_contexts_init(struct active_contexts *contexts, struct peers *peers)
 {
@@ -58,7 +52,9 @@ static void active_context_free(struct active_context *active)
 {
 	assert(list_is_empty(&active->users) && list_is_empty(&active->handover.waits) && !active->view);
 	if (!active->own_volume_path)
-		tdelete(active->id, &active->contexts->by_id, active_context_compare);
+		table_remove(&active->contexts->by_id, &active->by_id);
+	if (active->contexts->by_id.count == 0)
+		table_clear(&active->contexts->by_id);
 	if (active->events)
 		active->events->freed(active->data);
 	list_remove(&active->link);
@@ -72,14 +68,25 @@ static void active_context_free(struct active_context *active)
 	free(active);
 }
 
+static struct active_context *active_context_obtain(struct active_contexts *contexts, const char *id)
+{
+	uint64_t hash = text_hash(id);
+	struct active_context *active;
+
+	TABLE_EACH (known, &contexts->by_id, hash, struct active_context, by_id)
+		if (strcmp(known->id, id) == 0)
+			return known;
+	active = active_context_new(contexts, id);
+	if (active)
+		table_add(&contexts->by_id, &active->by_id, hash);
+	return active;
+}
+
 int active_context_take(struct active_contexts *contexts, const char *id, struct active_context **ret,
 			struct fault *fault)
 {
-	struct active_context **found = tfind(id, &contexts->by_id, active_context_compare);
-	struct active_context *active = found ? *found : active_context_new(contexts, id);
+	struct active_context *active = active_context_obtain(contexts, id);
 
-	if (active && !found && !tsearch(active, &contexts->by_id, active_context_compare))
-		active_context_free(TAKE(active));
 	if (!active)
 		return fault_set(fault, -ENOMEM, "open context \"%s\"", id);
 	active_context_hold(active);

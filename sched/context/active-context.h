@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/table.h"
 #include "sched/context/context-state.h"
 #include "sched/context/fence.h"
 #include "sched/context/handover.h"
@@ -18,7 +19,7 @@
 struct active_contexts {
 	struct node *node;
 	struct peers *peers;
-	void *by_id;      /* a tsearch tree */
+	struct table by_id;
 	struct list all;  /* the same, and the stateless ones */
 	struct list idle; /* longest idle first */
 	size_t count, idle_count, idle_limit;
@@ -32,7 +33,8 @@ struct context_events {
 };
 
 struct active_context {
-	char id[CONTEXT_ID_MAX + 1]; /* first: the tree compares it */
+	char id[CONTEXT_ID_MAX + 1];
+	struct table_item by_id;
 	struct node *node;
 	struct active_contexts *contexts;
 	struct list link, idle_link;

@@ -6,11 +6,6 @@
 
 #include "base/io.h"
 
-union one_descriptor {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
-};
-
 /* Room grows in powers of two, so it follows from the size alone. */
 static size_t room_for(size_t size)
 {
@@ -86,27 +81,6 @@ char **order_strings_list(const struct order_strings *strings, enum order_tag ta
 	return list;
 }
 
-static void attach_descriptor(struct msghdr *message, union one_descriptor *control, int fd)
-{
-	control->header.cmsg_len = CMSG_LEN(sizeof(int));
-	control->header.cmsg_level = SOL_SOCKET;
-	control->header.cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(&control->header), &fd, sizeof(int));
-	message->msg_control = control;
-	message->msg_controllen = sizeof(*control);
-}
-
-static int send_order(int fd, const struct order *order, int passed_fd)
-{
-	struct iovec part = { (void *)order, sizeof(*order) };
-	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-	union one_descriptor control = { .space = { 0 } };
-
-	if (passed_fd >= 0)
-		attach_descriptor(&message, &control, passed_fd);
-	return errno_result(sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
-}
-
 int channel_send_order(int fd, const struct order *order, const struct order_strings *strings)
 {
 	AUTO(close) int memory_fd = -1;
@@ -123,29 +97,7 @@ int channel_send_order(int fd, const struct order *order, const struct order_str
 		if (lseek(memory_fd, 0, SEEK_SET) < 0)
 			return -errno;
 	}
-	return send_order(fd, order, memory_fd);
-}
-
-/* Leaves *passed_fd alone if no descriptor came. */
-static int receive_order(int fd, struct order *ret, int *passed_fd)
-{
-	struct iovec part = { ret, sizeof(*ret) };
-	union one_descriptor control;
-	struct msghdr message = {
-		.msg_iov = &part,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
-	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
-
-	if (size <= 0)
-		return -EPIPE;
-	if (size != sizeof(*ret) || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
-		return -EPROTO;
-	if (CMSG_FIRSTHDR(&message))
-		memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
-	return 0;
+	return io_send(fd, order, sizeof(*order), &memory_fd, memory_fd >= 0, MSG_DONTWAIT);
 }
 
 int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_strings)
@@ -153,9 +105,13 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 	int result;
 
 	*ret_strings = (struct order_strings){ .fd = -1 };
-	result = receive_order(fd, ret, &ret_strings->fd);
-	if (result < 0 || ret_strings->fd < 0)
-		return result;
+	result = io_receive(fd, ret, sizeof(*ret), &ret_strings->fd, 1);
+	if (result <= 0)
+		return -EPIPE;
+	if (result != sizeof(*ret) || ret_strings->fd == -EMFILE)
+		return -EPROTO;
+	if (ret_strings->fd < 0)
+		return 0;
 	return io_read_all(ret_strings->fd, CHANNEL_STRINGS_MAX, &ret_strings->data, &ret_strings->size);
 }
 
@@ -166,36 +122,23 @@ int channel_send_event(int fd, const struct sandbox_event *event)
 
 int channel_send_event_with(int fd, const struct sandbox_event *event, int passed_fd)
 {
-	struct iovec part = { (void *)event, sizeof(*event) };
-	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-	union one_descriptor control = { .space = { 0 } };
-
-	attach_descriptor(&message, &control, passed_fd);
-	return errno_result(TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)));
+	return io_send(fd, event, sizeof(*event), &passed_fd, 1, 0);
 }
 
 int channel_receive_event(int fd, struct sandbox_event *ret, int *passed_fd)
 {
 	struct sandbox_event event;
-	struct iovec part = { &event, sizeof(event) };
-	union one_descriptor control;
-	struct msghdr message = {
-		.msg_iov = &part,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
-	ssize_t size;
+	int size, new_fd;
 
 	/* An order that process 1 left unread shows once as ECONNRESET, ahead of its events. */
 	do
-		size = recvmsg(fd, &message, MSG_TRUNC | MSG_CMSG_CLOEXEC);
-	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+		size = io_receive(fd, &event, sizeof(event), &new_fd, 1);
+	while (size == -ECONNRESET);
 	if (size < 0)
-		return errno == EAGAIN ? 0 : -EPIPE;
-	if (CMSG_FIRSTHDR(&message)) {
+		return size == -EAGAIN ? 0 : -EPIPE;
+	if (new_fd >= 0) {
 		fd_close(passed_fd);
-		memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
+		*passed_fd = new_fd;
 	}
 	if (size != sizeof(event))
 		return -EPIPE;

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/sysinfo.h>
 
+#include "base/io.h"
 #include "sched/sandbox/channel.h"
 
 #define JAVA_INITIAL_HEAP_SHARE 64 /* of the machine's memory */
@@ -15,28 +16,12 @@ struct limit_order {
 	struct limit_entry entry;
 };
 
-union fd_list {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(LIMIT_CGROUPS_MAX * sizeof(int))];
-};
-
 int limit_entry_send(int channel_fd, const struct limit_entry *entry)
 {
 	struct limit_order order = { ORDER_LIMIT, *entry };
-	struct iovec part = { &order, sizeof(order) };
-	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1 };
-	union fd_list control = { .space = { 0 } };
-	size_t size = entry->cgroup_count * sizeof(int);
 
-	if (size > 0) {
-		control.header.cmsg_len = CMSG_LEN(size);
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), entry->cgroup_fds, size);
-		message.msg_control = &control;
-		message.msg_controllen = CMSG_SPACE(size);
-	}
-	return errno_result(sendmsg(channel_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+	return io_send(channel_fd, &order, sizeof(order), entry->cgroup_fds, entry->cgroup_count,
+		       MSG_DONTWAIT);
 }
 
 /* Java sizes its first heap by the machine, and won't start if that is above RLIMIT_DATA. */
@@ -55,27 +40,19 @@ static int make_room_for_java(int64_t data_bytes)
 int limit_entry_receive(int channel_fd, struct limit_entry *ret)
 {
 	struct limit_order order;
-	struct iovec part = { &order, sizeof(order) };
-	union fd_list control;
-	struct msghdr message = {
-		.msg_iov = &part,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
+	int fds[LIMIT_CGROUPS_MAX];
 	ssize_t size = TEMP_FAILURE_RETRY(recv(channel_fd, &order.kind, sizeof(order.kind), MSG_PEEK));
-	size_t fds_size;
+	size_t count = 0;
 
 	if (size != sizeof(order.kind) || order.kind != ORDER_LIMIT)
 		return size > 0 ? 0 : -EPIPE;
-	size = TEMP_FAILURE_RETRY(recvmsg(channel_fd, &message, MSG_CMSG_CLOEXEC));
-	if (size != sizeof(order) || (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
-		return -EPROTO;
-	fds_size = CMSG_FIRSTHDR(&message) ? control.header.cmsg_len - CMSG_LEN(0) : 0;
-	if (fds_size > sizeof(ret->cgroup_fds) || fds_size != order.entry.cgroup_count * sizeof(int))
+	size = io_receive(channel_fd, &order, sizeof(order), fds, LIMIT_CGROUPS_MAX);
+	while (count < LIMIT_CGROUPS_MAX && fds[count] >= 0)
+		count++;
+	if (size != sizeof(order) || count != (size_t)order.entry.cgroup_count)
 		return -EPROTO;
 	*ret = order.entry;
-	memcpy(ret->cgroup_fds, CMSG_DATA(&control.header), fds_size);
+	memcpy(ret->cgroup_fds, fds, count * sizeof(int));
 	return make_room_for_java(ret->data_bytes);
 }
 

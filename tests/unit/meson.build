@@ -29,6 +29,7 @@ unit_tests = {
   'http-target': [api],
   'inject': [egress],
   'inode': [view_server],
+  'io': [],
   'job-machine': [jobs],
   'jsonfile': [],
   'jsonx': [],

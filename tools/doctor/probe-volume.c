@@ -239,7 +239,7 @@ int probe_record_locks(int here_fd, int there_fd, struct fault *fault)
 	return verdict_say(fault, VERDICT_PASSED, "exclude until released");
 }
 
-static int file_create(int dir_fd, const char *name)
+static int file_make(int dir_fd, const char *name)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 
@@ -262,10 +262,10 @@ static int create_trial(int here_fd, int there_fd, const char *name, struct faul
 
 	if (absence_expect(there_fd, name, "a file that was never made", fault) < 0)
 		return fault->code;
-	r = file_create(here_fd, name);
+	r = file_make(here_fd, name);
 	if (r < 0)
 		return fault_set(fault, r, "create a file with O_EXCL");
-	r = file_create(there_fd, name);
+	r = file_make(there_fd, name);
 	if (r == 0)
 		return fault_say(fault, -EIO, "O_EXCL created one file twice");
 	return r == -EEXIST ? 0 : fault_set(fault, r, "create a file again with O_EXCL");

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/io.h"
 #include "worktree/common/git.h"
 #include "worktree/protocol.h"
 
@@ -53,20 +54,14 @@ static _Noreturn void run_call(const struct server *server, pid_t server_pid, co
 /* 1: go on; 0: the daemon is gone. */
 static int accept_call(struct server *server)
 {
-	union call_rights rights = { .space = { 0 } };
 	char byte;
-	struct iovec data = { .iov_base = &byte, .iov_len = 1 };
-	struct msghdr message = {
-		.msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights)
-	};
-	int fds[CALL_SOCKETS], r = errno_result(recvmsg(server->control_fd, &message, MSG_CMSG_CLOEXEC));
+	int fds[CALL_SOCKETS], r = io_receive(server->control_fd, &byte, 1, fds, CALL_SOCKETS);
 	pid_t self = getpid(), pid;
 
 	if (r <= 0)
 		return r == -ECONNRESET ? 0 : r;
-	if (rights.header.cmsg_type != SCM_RIGHTS || rights.header.cmsg_len != CMSG_LEN(sizeof(fds)))
-		return message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
-	memcpy(fds, CMSG_DATA(&rights.header), sizeof(fds));
+	if (fds[CALL_SOCKETS - 1] < 0)
+		return fds[CALL_SOCKETS - 1];
 	pid = errno_result(fork());
 	if (pid == 0)
 		run_call(server, self, fds);

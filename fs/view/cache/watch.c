@@ -9,6 +9,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/dir.h"
 #include "base/path.h"
 #include "fs/view/inodes/resolve.h"
 
@@ -74,36 +75,26 @@ struct walk {
 // NOLINTNEXTLINE(misc-no-recursion): TREE_DEPTH_MAX bounds it
 static int walk_folder(struct walk *walk, int parent, const char *name, unsigned depth)
 {
-	AUTO(close) int fd = errno_result(openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-	AUTO(closedir) DIR *stream = NULL;
+	AUTO(closedir) DIR *stream = dir_open_beneath(parent, name);
+	struct dirent *found;
 	struct stat st;
 	int r;
 
-	if (fd < 0)
-		return fd == -ENOTDIR || fd == -ELOOP ? 0 : fd;
-	if (fstat(fd, &st) < 0 || (depth && st.st_dev != walk->dev))
+	if (!stream)
+		return errno == ENOTDIR || errno == ELOOP ? 0 : errno_result(-1);
+	if (fstat(dirfd(stream), &st) < 0 || (depth && st.st_dev != walk->dev))
 		return -EXDEV;
 	if (depth > TREE_DEPTH_MAX || !walk->folders_left)
 		return -E2BIG;
 	walk->dev = st.st_dev;
 	walk->folders_left--;
-	r = watch_add(walk->group, fd, true);
-	stream = fdopendir(fd);
-	if (!stream)
-		return -ENOMEM;
-	fd_take(&fd);
-	while (r == 0) {
-		const struct dirent *found;
+	r = watch_add(walk->group, dirfd(stream), true);
+	while (r == 0 && (r = dir_next(stream, &found)) > 0) {
+		bool may_be_folder = found->d_type == DT_DIR || found->d_type == DT_UNKNOWN;
 
-		errno = 0;
-		found = readdir(stream);
-		if (!found)
-			return -errno;
 		if (!walk->entries_left--)
 			return -E2BIG;
-		if ((found->d_type == DT_DIR || found->d_type == DT_UNKNOWN) &&
-		    strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0)
-			r = walk_folder(walk, dirfd(stream), found->d_name, depth + 1);
+		r = may_be_folder ? walk_folder(walk, dirfd(stream), found->d_name, depth + 1) : 0;
 	}
 	return r;
 }

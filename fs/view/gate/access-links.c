@@ -3,12 +3,10 @@
  * judged, the context is searched, as far as any rule can still match, for covered files that have several.
  */
 #include <fcntl.h>
-#include <search.h>
-#include <string.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 #include "base/guard.h"
-#include "base/path.h"
 #include "fs/view/gate/access.h"
 
 #define SEARCH_ENTRIES_MAX 200000
@@ -16,38 +14,21 @@
 /* A result is used for this many times as long as it took. */
 #define SEARCH_RATION 50
 
-struct linked {
-	uint64_t dev, ino;
-	unsigned denied;
-};
-
 static struct {
 	pthread_mutex_t lock;
-	void *files; /* a tree of struct linked */
+	struct table files; /* a file map, of what is denied */
 	unsigned generation;
 	int64_t until_us;
 	size_t entries_left;
 } found = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static int linked_compare(const void *left, const void *right)
-{
-	return memcmp(left, right, offsetof(struct linked, denied));
-}
-
 static int linked_add(const struct stat *st, unsigned denied)
 {
-	AUTO(free) struct linked *new = malloc(sizeof(*new));
-	struct linked **slot;
+	unsigned *flags = file_map_add(&found.files, st->st_dev, st->st_ino);
 
-	if (!new)
+	if (!flags)
 		return -ENOMEM;
-	*new = (struct linked){ .dev = st->st_dev, .ino = st->st_ino };
-	slot = tsearch(new, &found.files, linked_compare);
-	if (!slot)
-		return -ENOMEM;
-	(*slot)->denied |= denied;
-	if (*slot == new)
-		new = NULL;
+	*flags |= denied;
 	return 0;
 }
 
@@ -74,23 +55,18 @@ static bool states_step(const struct rules *rules, const uint64_t *above, const 
 static int folder_search(const struct rules *rules, int dir_fd, const char *name, uint64_t *states,
 			 unsigned depth)
 {
-	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+	AUTO(closedir) DIR *stream = dir_open_beneath(dir_fd, name);
 	uint64_t *next = states + rules->count;
-	const struct dirent *entry;
+	struct dirent *entry;
 	int r = 0;
 
-	if (!stream)
-		return 0;
-	fd_take(&fd);
-	while (r == 0 && found.entries_left && (entry = readdir(stream))) {
+	while (stream && r == 0 && found.entries_left && dir_next(stream, &entry) > 0) {
 		const char *child = entry->d_name;
 		unsigned denied;
 		struct stat st;
 
 		found.entries_left--;
-		if (strcmp(child, ".") == 0 || strcmp(child, "..") == 0 ||
-		    !states_step(rules, states, child, next, &denied))
+		if (!states_step(rules, states, child, next, &denied))
 			continue;
 		if (denied && fstatat(dirfd(stream), child, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    S_ISREG(st.st_mode) && st.st_nlink > 1)
@@ -114,7 +90,7 @@ static int context_search(const struct view *view)
 	for (size_t i = 0; i < rules->count; i++)
 		if (rules->items[i].denies != DENY_DELETE)
 			states[i] = rule_state(&rules->items[i], view->context->id);
-	tdestroy(TAKE(found.files), free);
+	file_map_clear(&found.files);
 	found.entries_left = SEARCH_ENTRIES_MAX;
 	r = folder_search(rules, view->context->fd, ".", states, 0);
 	found.generation = r < 0 ? 0 : view->rules_generation;
@@ -125,10 +101,9 @@ static int context_search(const struct view *view)
 int access_denied_by_links(const struct view *view, const struct inode *inode)
 {
 	GUARD(&found.lock);
-	struct linked key = { .dev = inode->identity.dev, .ino = inode->identity.ino }, **slot;
 	bool is_current = found.generation == view->rules_generation && clock_steady_us() < found.until_us;
 	int r = is_current ? 0 : context_search(view);
+	const unsigned *denied = file_map_find(&found.files, inode->identity.dev, inode->identity.ino);
 
-	slot = tfind(&key, &found.files, linked_compare);
-	return r < 0 || !slot ? r : (int)(*slot)->denied;
+	return r < 0 || !denied ? r : (int)*denied;
 }

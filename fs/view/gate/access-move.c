@@ -4,9 +4,8 @@
  * as deep as they differ. Renames hold tree_lock exclusively, so the view changes nothing meanwhile.
  */
 #include <fcntl.h>
-#include <string.h>
 
-#include "base/path.h"
+#include "base/dir.h"
 #include "fs/view/gate/access.h"
 #include "fs/view/inodes/resolve.h"
 
@@ -66,24 +65,13 @@ static int item_check(struct walk *walk, const struct item *item, unsigned depth
 // NOLINTNEXTLINE(misc-no-recursion): WALK_DEPTH_MAX bounds it
 static int folder_check(struct walk *walk, const struct item *folder, unsigned depth)
 {
-	AUTO(close) int fd = open_beneath(folder->dir_fd, folder->stored, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *stream = fd < 0 ? NULL : fdopendir(fd);
-	int r = 0;
+	AUTO(closedir) DIR *stream = dir_open_beneath(folder->dir_fd, folder->stored);
+	struct dirent *found;
+	int r = stream ? 0 : errno_result(-1);
 
-	if (!stream)
-		return fd < 0 ? fd : -ENOMEM;
-	fd_take(&fd);
-	while (r == 0) {
-		const struct dirent *found;
-		const char *name;
+	while (r == 0 && (r = dir_next(stream, &found)) > 0) {
+		const char *name = place_shown_name(&walk->place, found->d_name) ?: found->d_name;
 
-		errno = 0;
-		found = readdir(stream);
-		if (!found)
-			return -errno;
-		name = place_shown_name(&walk->place, found->d_name) ?: found->d_name;
-		if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-			continue;
 		if (depth > WALK_DEPTH_MAX || !walk->entries_left--)
 			return -EXDEV;
 		r = item_check(

@@ -15,13 +15,14 @@
 #include "base/jsonx.h"
 #include "base/list.h"
 #include "base/path.h"
+#include "base/table.h"
 
 /* What an entry costs besides its name: itself, its share of the buckets, and malloc's headers. */
 #define ENTRY_BYTES (sizeof(struct entry) + 48)
-#define FIRST_BUCKETS 64
 
 struct entry {
-	struct entry *parent, *twin, *next_in_bucket;
+	struct table_item item;
+	struct entry *parent, *twin;
 	struct list children, sibling;
 	char *name;
 	bool written;
@@ -29,8 +30,8 @@ struct entry {
 
 struct changes {
 	struct entry before, now;
-	struct entry **buckets; /* both trees' entries, by parent and name */
-	size_t bucket_count, entry_count, bytes;
+	struct table entries; /* both trees' entries, by parent and name */
+	size_t bytes;
 	bool lost; /* something went unlogged; no entry is added from then on */
 	bool overlapped;
 };
@@ -47,64 +48,32 @@ struct findings {
 	const struct entry *entries[KIND_COUNT][CHANGES_LIST_LIMIT];
 };
 
-static struct entry **bucket_of(const struct changes *changes, const struct entry *parent, const char *name,
-				size_t size)
+static uint64_t entry_hash(const struct entry *parent, const char *name, size_t size)
 {
-	return &changes->buckets[XXH64(name, size, (uintptr_t)parent) & (changes->bucket_count - 1)];
+	return XXH64(name, size, (uintptr_t)parent);
 }
 
 static struct entry *entry_find(const struct changes *changes, const struct entry *parent, const char *name,
 				size_t size)
 {
-	struct entry *entry = *bucket_of(changes, parent, name, size);
+	uint64_t hash = entry_hash(parent, name, size);
 
-	while (entry &&
-	       (entry->parent != parent || strncmp(entry->name, name, size) != 0 || entry->name[size]))
-		entry = entry->next_in_bucket;
-	return entry;
-}
-
-static void bucket_add(struct changes *changes, struct entry *entry)
-{
-	struct entry **bucket = bucket_of(changes, entry->parent, entry->name, strlen(entry->name));
-
-	entry->next_in_bucket = *bucket;
-	*bucket = entry;
-}
-
-/* Without memory for more buckets, the chains just get longer. */
-static void buckets_grow(struct changes *changes)
-{
-	size_t old_count = changes->bucket_count;
-	struct entry **old = changes->buckets, **grown = calloc(2 * old_count, sizeof(void *));
-
-	if (!grown)
-		return;
-	changes->buckets = grown;
-	changes->bucket_count = 2 * old_count;
-	for (size_t i = 0; i < old_count; i++) {
-		for (struct entry *entry = old[i], *next; entry; entry = next) {
-			next = entry->next_in_bucket;
-			bucket_add(changes, entry);
-		}
-	}
-	free(old);
+	TABLE_EACH (entry, &changes->entries, hash, struct entry, item)
+		if (entry->parent == parent && strncmp(entry->name, name, size) == 0 && !entry->name[size])
+			return entry;
+	return NULL;
 }
 
 static void entry_link(struct changes *changes, struct entry *entry, struct entry *parent)
 {
 	entry->parent = parent;
 	list_append(&parent->children, &entry->sibling);
-	bucket_add(changes, entry);
+	table_add(&changes->entries, &entry->item, entry_hash(parent, entry->name, strlen(entry->name)));
 }
 
 static void entry_unlink(struct changes *changes, struct entry *entry)
 {
-	struct entry **link = bucket_of(changes, entry->parent, entry->name, strlen(entry->name));
-
-	while (*link != entry)
-		link = &(*link)->next_in_bucket;
-	*link = entry->next_in_bucket;
+	table_remove(&changes->entries, &entry->item);
 	list_remove(&entry->sibling);
 }
 
@@ -122,8 +91,6 @@ static struct entry *entry_add(struct changes *changes, struct entry *parent, co
 	}
 	list_init(&entry->children);
 	changes->bytes += ENTRY_BYTES + size;
-	if (++changes->entry_count > changes->bucket_count)
-		buckets_grow(changes);
 	entry_link(changes, entry, parent);
 	return entry;
 }
@@ -139,7 +106,6 @@ static void entry_free_leaf(struct changes *changes, struct entry *entry)
 		entry->twin->twin = NULL;
 	entry_unlink(changes, entry);
 	changes->bytes -= ENTRY_BYTES + strlen(entry->name);
-	changes->entry_count--;
 	free(entry->name);
 	free(entry);
 }
@@ -265,12 +231,6 @@ struct changes *changes_new(void)
 
 	if (!changes)
 		return NULL;
-	changes->bucket_count = FIRST_BUCKETS;
-	changes->buckets = calloc(FIRST_BUCKETS, sizeof(void *));
-	if (!changes->buckets) {
-		free(changes);
-		return NULL;
-	}
 	list_init(&changes->before.children);
 	list_init(&changes->now.children);
 	changes->before.twin = &changes->now;
@@ -284,7 +244,7 @@ void changes_free(struct changes *changes)
 		return;
 	entry_free_children(changes, &changes->now);
 	entry_free_children(changes, &changes->before);
-	free(changes->buckets);
+	table_clear(&changes->entries);
 	free(changes);
 }
 

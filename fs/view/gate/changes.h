@@ -18,7 +18,7 @@
 #define CHANGES_LIST_LIMIT 1000
 
 /* Room for about 130,000 created paths, or half as many modified ones. Past it, "exact" is false. */
-#define CHANGES_MEMORY_LIMIT ((size_t)16 * 1024 * 1024)
+#define CHANGES_MEMORY_LIMIT ((size_t)17 * 1024 * 1024)
 
 struct changes;
 

@@ -44,23 +44,21 @@ static int entry_remove(struct view *view, int fd, const char *name)
 	return r;
 }
 
-/* The file holds size bytes of text or, if that is NULL, of from_fd. A failure leaves no file. */
-static int file_write(int fd, const char *name, mode_t mode, const char *text, int from_fd, off_t size)
+/* The file holds size bytes of from_fd. A failure leaves no file. */
+static int file_copy(int fd, const char *name, mode_t mode, int from_fd, off_t size)
 {
 	AUTO(close) int to_fd = open_beneath(fd, name, O_WRONLY | O_CREAT | O_EXCL, mode & ACCESSPERMS);
 	int r = 0;
 
 	if (to_fd < 0)
 		return to_fd;
-	if (text)
-		r = io_write_all(to_fd, text, size);
-	for (off_t at = 0; !text && at < size;) {
+	for (off_t at = 0; at < size;) {
 		r = errno_result(sendfile(to_fd, from_fd, &at, size - at));
 		if (r <= 0)
 			break;
 	}
 	/* A copy is about to take the place of someone's own file. */
-	if (r >= 0 && !text)
+	if (r >= 0)
 		r = errno_result(fsync(to_fd));
 	if (r >= 0)
 		r = errno_result(close(fd_take(&to_fd)));
@@ -76,7 +74,7 @@ static int text_write(struct view *view, int fd, const char *name, mode_t mode, 
 
 	if (r < 0)
 		return r;
-	r = file_write(fd, name, mode, text, -1, change.length);
+	r = file_create(fd, name, &(struct file_content){ text, size, .mode = mode & ACCESSPERMS });
 	quota_leave(view->quota, &change, r);
 	return r;
 }
@@ -97,7 +95,7 @@ static int inode_copy(int from_fd, const char *from, const struct stat *st, int 
 	if (!S_ISREG(st->st_mode))
 		return errno_result(mknodat(to_fd, to, S_IFIFO | (st->st_mode & ACCESSPERMS), 0));
 	fd = open_beneath(from_fd, from, O_RDONLY | O_NONBLOCK, 0);
-	return fd < 0 ? fd : file_write(to_fd, to, st->st_mode, NULL, fd, st->st_size);
+	return fd < 0 ? fd : file_copy(to_fd, to, st->st_mode, fd, st->st_size);
 }
 
 static int attributes_copy(const struct stat *st, int fd, const char *name)
@@ -131,18 +129,14 @@ static int tree_copy(struct view *view, int from_fd, const char *from, int to_fd
 	r = inode_copy(from_fd, from, &st, to_fd, to);
 	quota_leave(view->quota, &change, r);
 	if (r == 0 && S_ISDIR(st.st_mode)) {
-		AUTO(close) int source_fd = open_beneath(from_fd, from, O_PATH | O_DIRECTORY, 0);
 		AUTO(close) int copy_fd = open_beneath(to_fd, to, O_PATH | O_DIRECTORY, 0);
-		AUTO(closedir) DIR *stream = NULL;
+		AUTO(closedir) DIR *stream = dir_open_beneath(from_fd, from);
 		struct dirent *entry;
 
-		if (source_fd < 0 || copy_fd < 0)
-			return source_fd < 0 ? source_fd : copy_fd;
-		stream = dir_open(source_fd);
-		if (!stream)
-			return errno_result(-1);
+		if (!stream || copy_fd < 0)
+			return stream ? copy_fd : errno_result(-1);
 		while (r == 0 && (r = dir_next(stream, &entry)) > 0)
-			r = tree_copy(view, source_fd, entry->d_name, copy_fd, entry->d_name, depth + 1);
+			r = tree_copy(view, dirfd(stream), entry->d_name, copy_fd, entry->d_name, depth + 1);
 	}
 	return r < 0 ? r : attributes_copy(&st, to_fd, to);
 }

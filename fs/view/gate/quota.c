@@ -42,7 +42,7 @@ struct quota *quota_new(struct view *view)
 
 static pthread_mutex_t *inode_lock(struct quota *quota, uint64_t dev, uint64_t ino)
 {
-	return &quota->inode_locks[inode_hash(dev, ino) % INODE_LOCKS];
+	return &quota->inode_locks[file_hash(dev, ino) % INODE_LOCKS];
 }
 
 static bool changes_size(const struct change *change)

@@ -84,16 +84,14 @@ static int snapshot_read(struct view *view, struct inode *dir, struct dir_snapsh
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	AUTO(closedir) DIR *stream = NULL;
-	AUTO(close) int fd = -1;
 	struct dirent *found;
 	int r = resolve_dir(view, dir, &pin);
 
-	if (r < 0 || (fd = fd_reopen(pin->fd, O_RDONLY | O_DIRECTORY)) < 0)
-		return r < 0 ? r : fd;
-	stream = fdopendir(fd);
+	if (r < 0)
+		return r;
+	stream = dir_adopt(fd_reopen(pin->fd, O_RDONLY | O_DIRECTORY));
 	if (!stream)
-		return -ENOMEM;
-	fd_take(&fd);
+		return errno_result(-1);
 	while ((r = dir_next(stream, &found)) > 0) {
 		int64_t offset = offset_of(view, found->d_name);
 

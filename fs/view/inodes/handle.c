@@ -59,7 +59,7 @@ static void silly_name_note(struct handles *handles, struct handle *handle)
 	handle->silly_name = silly_rename_of_fd(handle->pin->fd, identity->ino);
 	if (!handle->silly_name)
 		return;
-	table_add(&handles->silly_names, &handle->by_silly_name, inode_hash(identity->dev, identity->ino));
+	table_add(&handles->silly_names, &handle->by_silly_name, file_hash(identity->dev, identity->ino));
 	handles->silly_count++;
 }
 
@@ -81,17 +81,14 @@ static bool silly_name_recurs(const struct handle *handle)
 
 nlink_t handles_count_silly_names(struct handles *handles, const struct identity *identity)
 {
-	uint64_t hash = inode_hash(identity->dev, identity->ino);
+	uint64_t hash = file_hash(identity->dev, identity->ino);
 	nlink_t count = 0;
 
 	if (!handles->silly_count)
 		return 0;
 	GUARD(&handles->lock);
-	for (struct table_item *item = table_chain(&handles->silly_names, hash); item; item = item->next) {
-		const struct handle *handle = CONTAINER_OF(item, struct handle, by_silly_name);
-
+	TABLE_EACH (handle, &handles->silly_names, hash, struct handle, by_silly_name)
 		count += identity_equal(&handle->inode->identity, identity) && !silly_name_recurs(handle);
-	}
 	return count;
 }
 

@@ -1,5 +1,6 @@
 #include "fs/view/inodes/inode.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/stat.h>
 #define XXH_INLINE_ALL
@@ -90,12 +91,9 @@ static struct link *link_find(struct inodes *inodes, const struct inode *dir, co
 {
 	uint64_t hash = name_hash(dir, name);
 
-	for (struct table_item *item = table_chain(&inodes->by_name, hash); item; item = item->next) {
-		struct link *link = CONTAINER_OF(item, struct link, item);
-
-		if (item->hash == hash && link->dir == dir && strcmp(link->name, name) == 0)
+	TABLE_EACH (link, &inodes->by_name, hash, struct link, item)
+		if (link->dir == dir && strcmp(link->name, name) == 0)
 			return link;
-	}
 	return NULL;
 }
 
@@ -182,9 +180,7 @@ static bool place_fits(const struct inode *inode, const struct place *place)
 /* Notices of our own changes are ignored, so neither of two inodes for one file can rely on its watch. */
 static void twins_find(struct inodes *inodes, struct inode *inode, uint64_t hash)
 {
-	for (struct table_item *item = table_chain(&inodes->by_identity, hash); item; item = item->next) {
-		struct inode *other = CONTAINER_OF(item, struct inode, item);
-
+	TABLE_EACH (other, &inodes->by_identity, hash, struct inode, item) {
 		if (!identity_equal(&other->identity, &inode->identity) ||
 		    (other->retired && !other->links && !other->refs))
 			continue;
@@ -202,17 +198,16 @@ static void twins_find(struct inodes *inodes, struct inode *inode, uint64_t hash
 static struct inode *inode_obtain(struct inodes *inodes, const struct inode *dir, const struct place *place,
 				  const struct identity *identity)
 {
-	uint64_t hash = XXH64(&identity->ino, sizeof(identity->ino), identity->dev);
+	uint64_t hash = file_hash(identity->dev, identity->ino);
 	struct inode *inode;
 
-	for (struct table_item *item = table_chain(&inodes->by_identity, hash); item; item = item->next) {
-		inode = CONTAINER_OF(item, struct inode, item);
-		if (inode->retired || !identity_equal(&inode->identity, identity) ||
-		    !place_fits(inode, place))
+	TABLE_EACH (known, &inodes->by_identity, hash, struct inode, item) {
+		if (known->retired || !identity_equal(&known->identity, identity) ||
+		    !place_fits(known, place))
 			continue;
-		if (!would_cycle(dir, inode))
-			return inode;
-		inode->retired = true;
+		if (!would_cycle(dir, known))
+			return known;
+		known->retired = true;
 	}
 	inode = calloc(1, sizeof(*inode));
 	if (!inode)
@@ -269,6 +264,7 @@ void inodes_hold(struct inodes *inodes, struct inode *inode)
 void inodes_put(struct inodes *inodes, struct inode *inode)
 {
 	pthread_mutex_lock(&inodes->lock);
+	assert(inode->refs > 0);
 	inode->refs--;
 	inode_check_unused(inodes, inode);
 	inodes_unlock(inodes);
@@ -473,10 +469,8 @@ struct inode *inodes_find_key(struct inodes *inodes, uint64_t key, size_t index)
 {
 	GUARD(&inodes->lock);
 
-	for (struct table_item *item = table_chain(&inodes->by_key, key); item; item = item->next) {
-		struct inode *inode = CONTAINER_OF(item, struct inode, by_key);
-
-		if (item->hash == key && index-- == 0) {
+	TABLE_EACH (inode, &inodes->by_key, key, struct inode, by_key) {
+		if (index-- == 0) {
 			inode->refs++;
 			return inode;
 		}

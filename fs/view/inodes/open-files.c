@@ -2,20 +2,13 @@
 
 #include <fcntl.h>
 
-uint64_t inode_hash(uint64_t dev, uint64_t ino)
-{
-	return (ino ^ dev << 20) * 0x9e3779b97f4a7c15ULL >> 24;
-}
-
 struct open_file *open_files_find(struct open_files *files, uint64_t dev, uint64_t ino)
 {
-	for (struct table_item *item = table_chain(&files->table, inode_hash(dev, ino)); item;
-	     item = item->next) {
-		struct open_file *file = CONTAINER_OF(item, struct open_file, item);
+	uint64_t hash = file_hash(dev, ino);
 
+	TABLE_EACH (file, &files->table, hash, struct open_file, item)
 		if (file->dev == dev && file->ino == ino)
 			return file;
-	}
 	return NULL;
 }
 
@@ -30,7 +23,7 @@ struct open_file *open_files_add(struct open_files *files, struct handle *handle
 		file->ino = identity->ino;
 		list_init(&file->handles);
 		list_append(&files->all, &file->of_all);
-		table_add(&files->table, &file->item, inode_hash(file->dev, file->ino));
+		table_add(&files->table, &file->item, file_hash(file->dev, file->ino));
 	}
 	list_append(&file->handles, &handle->of_file);
 	return file;

@@ -17,8 +17,6 @@ struct open_files {
 	struct list all;
 };
 
-uint64_t inode_hash(uint64_t dev, uint64_t ino);
-
 /* NULL if it is not open. */
 struct open_file *open_files_find(struct open_files *files, uint64_t dev, uint64_t ino);
 

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "fs/view/inodes/resolve.h"
 #include "fs/view/inodes/stamp.h"
 #include "fs/volume/storage.h"
@@ -73,16 +72,9 @@ void silly_rename_expire(struct view *view, int dir_fd, const char *name)
 		view->quota_methods.doubt(view->quota);
 }
 
-static DIR *folder_scan(int dir_fd, const char *name)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, name, O_PATH | O_DIRECTORY, 0);
-
-	return fd < 0 ? NULL : dir_open(fd);
-}
-
 static bool holds_only_silly_names(int dir_fd, const char *name)
 {
-	AUTO(closedir) DIR *dir = folder_scan(dir_fd, name);
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, name);
 	struct dirent *entry;
 	int r = -1;
 
@@ -95,16 +87,6 @@ static bool holds_only_silly_names(int dir_fd, const char *name)
 static void auto_aside_clear(struct aside *aside)
 {
 	fd_close(&aside->dir_fd);
-}
-
-/* Moving a folder, and the client's last removal from it, need the right to write it. */
-static int folder_move(int dir_fd, const char *name, const struct aside *aside)
-{
-	int r = errno_result(renameat(dir_fd, name, aside->dir_fd, aside->name));
-
-	if (r == -EACCES && dir_grant_access(dir_fd, name) == 0)
-		r = errno_result(renameat(dir_fd, name, aside->dir_fd, aside->name));
-	return r;
 }
 
 /* -ENOENT: it was empty by now, and has been swept. */
@@ -133,7 +115,7 @@ static int set_aside(struct view *view, int dir_fd, const char *name, struct asi
 		silly_rename_sweep(view);
 	snprintf(ret->name, sizeof(ret->name), "%016" PRIx64, random);
 	ret->dir_fd = storage_open_dir(view->volume, view->context->state_fd, SILLY_RENAME_DIR);
-	if (ret->dir_fd < 0 || folder_move(dir_fd, name, ret) < 0)
+	if (ret->dir_fd < 0 || dir_move(dir_fd, name, ret->dir_fd, ret->name) < 0)
 		return -ENOTEMPTY;
 	is_swept = false;
 	/* Another client may have put a file there since we looked. */
@@ -165,7 +147,7 @@ int silly_rename_replace_dir(struct view *view, int dir_fd, const char *name, in
 /* Removes nothing but silly names, since a process on another client may still have been working in there. */
 static bool folder_sweep(struct view *view, int dir_fd, const char *name)
 {
-	AUTO(closedir) DIR *dir = folder_scan(dir_fd, name);
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, name);
 	struct dirent *entry;
 
 	while (dir && dir_next(dir, &entry) > 0)
@@ -184,7 +166,7 @@ void silly_rename_sweep(struct view *view)
 	if (view->volume->is_local || view->read_only || atomic_exchange(&is_swept, true))
 		return;
 	storage_refresh(view->volume, view->context->state_fd);
-	dir = folder_scan(view->context->state_fd, SILLY_RENAME_DIR);
+	dir = dir_open_beneath(view->context->state_fd, SILLY_RENAME_DIR);
 	while (dir && dir_next(dir, &entry) > 0)
 		if (!folder_sweep(view, dirfd(dir), entry->d_name))
 			is_swept = false;

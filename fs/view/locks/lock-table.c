@@ -6,7 +6,7 @@
 
 uint64_t lock_file_hash(const struct identity *identity)
 {
-	return ((identity->ino ^ identity->dev << 40) * 0x9e3779b97f4a7c15) >> 24;
+	return file_hash(identity->dev, identity->ino);
 }
 
 static struct lock_holder *holder_next(struct table *table, const struct identity *identity,

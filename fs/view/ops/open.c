@@ -133,8 +133,8 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 		file_close(view, handle);
 }
 
-static int file_create(struct view *view, struct change *change, struct handle *handle,
-		       struct fuse_file_info *info, struct fuse_entry_param *ret)
+static int create_and_open(struct view *view, struct change *change, struct handle *handle,
+			   struct fuse_file_info *info, struct fuse_entry_param *ret)
 {
 	GUARD(name_lock(view, change->dir, change->name));
 	AUTO(storage_unlock) int git_lock_fd = -1;
@@ -180,7 +180,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	int r = handles_reserve(view->handles, &handle);
 
 	if (r == 0)
-		r = new_dirs_note(change.dir, file_create(view, &change, handle, info, &entry));
+		r = new_dirs_note(change.dir, create_and_open(view, &change, handle, info, &entry));
 	if (r < 0)
 		op_reply(req, r);
 	if (r < 0 || fuse_reply_create(req, &entry, info) < 0) {
