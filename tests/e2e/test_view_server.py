@@ -12,7 +12,7 @@ import pytest
 
 import harness
 import isolation
-from view_server import CONTEXT_FILE, Refused
+from view_server import CONTEXT_FILE, Refused, ViewServer
 
 FEW_DESCRIPTORS = ["prlimit", "--nofile=1024:1024"]
 NO_EXPIRE = {"WORKFS_VIEW_NO_EXPIRE": "1"}
@@ -478,3 +478,20 @@ def test_a_hung_volume_does_not_keep_the_server(launch):
         assert reader.wait(harness.PATIENCE_SECONDS) != 0 and not view.is_mounted()
     finally:
         storage.process.send_signal(signal.SIGCONT)
+
+
+def test_the_first_use_of_a_view_survives_an_invalidation(node):
+    """The kernel starts the root with mode 0, and ignores attributes that an invalidation has overtaken."""
+    for number in range(10):
+        with contextlib.closing(ViewServer(node, f"view{number}").start()) as view:
+            process = view.spawn(["true"], stderr=subprocess.PIPE)
+            while process.poll() is None:
+                view.ask("routes", routes=[])
+            assert process.stderr.read() == ""
+
+
+def test_a_listing_of_the_root_follows_the_routes(node):
+    with contextlib.closing(ViewServer(node, "view").start()) as view:
+        assert os.listdir(view.mount) == ["demo"]
+        view.ask("routes", routes=[{"path": "note", "kind": "content", "content": "hello"}])
+        assert sorted(os.listdir(view.mount)) == ["demo", "note"]

@@ -45,8 +45,16 @@ static bool entry_stays(struct view *view, struct inode *inode, const struct ino
 
 int invalidate_inode(struct view *view, struct inode *inode, bool with_data)
 {
-	return first_error(0, fuse_lowlevel_notify_inval_inode(view->session, inodes_id(view->inodes, inode),
-							       with_data ? 0 : -1, 0));
+	uint64_t id = inodes_id(view->inodes, inode);
+
+	/*
+	 * The root starts with mode 0, and the kernel ignores attributes that an invalidation has overtaken,
+	 * so its first user could get EACCES. Only its listing ever changes, and whoever listed it got the
+	 * mode.
+	 */
+	if (id == FUSE_ROOT_ID && !view->was_root_listed)
+		return 0;
+	return first_error(0, fuse_lowlevel_notify_inval_inode(view->session, id, with_data ? 0 : -1, 0));
 }
 
 int invalidate_names(struct view *view, struct inode *inode)

@@ -38,8 +38,9 @@ struct view {
 	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
 	struct timespec started; /* the time of whatever has no backing file */
 	struct fuse_session *session;
-	bool is_serving;         /* the kernel's requests are being read; the control thread's */
-	atomic_size_t job_count; /* those between "begin" and "end"; changed under the gate's lock */
+	bool is_serving;             /* the kernel's requests are being read; the control thread's */
+	atomic_bool was_root_listed; /* set under tree_lock */
+	atomic_size_t job_count;     /* those between "begin" and "end"; changed under the gate's lock */
 
 	/*
 	 * Exclusive to rename or to replace the routes or rules, and shared to use an inode's name or place

@@ -151,6 +151,8 @@ static void list_and_reply(fuse_req_t req, fuse_ino_t id, size_t size, off_t off
 				   .counted = counted };
 	int r = data && counted ? listing_fill(&listing, offset) : -ENOMEM;
 
+	if (id == FUSE_ROOT_ID)
+		view->was_root_listed = true;
 	if (r < 0)
 		op_reply(req, r);
 	if (r < 0 || fuse_reply_buf(req, data, listing.used) < 0)
