@@ -52,24 +52,15 @@ def temporary_node(volume: Path | None = None) -> Iterator[Node]:
 
 
 def bubblewrap_command(node: Node) -> list[str]:
-    """`bash -c true` in a job's kinds of namespace, with the system paths that a job's mount table shows.
-
-    It works in the context "bench", which this mounts on the node's view.
-    """
+    """`bash -c true` in a job's kinds of namespace, with /usr, /etc and one folder of the disk."""
     bwrap = shutil.which("bwrap") or fail("no bwrap (install the bubblewrap package)")
     command = [bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--unshare-uts",
                "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--clearenv",
                "--setenv", "PATH", "/usr/bin:/bin"]
-    table = node.run("exec", "bench", "-c", "cat /proc/self/mounts")
-    for path in sorted({Path(line.split()[1]) for line in table.splitlines()} - {Path("/")}):
-        if path.exists() and not any(map(path.is_relative_to, ["/dev", "/proc", "/tmp", str(node.volume)])):
-            command += ["--ro-bind", str(path), str(path)]
     for link in filter(Path.is_symlink, [Path("/bin"), Path("/sbin"), *Path("/").glob("lib*")]):
         command += ["--symlink", os.readlink(link), str(link)]
-    node.run("mount", "bench", node.view)
-    return command + ["--proc", "/proc", "--dev", "/dev", "--bind", str(node.view / "bench/.scratch"), "/tmp",
-                      "--bind", str(node.view), str(node.volume), "--chdir", str(node.volume / "bench"),
-                      "bash", "-c", "true"]
+    return command + ["--ro-bind", "/usr", "/usr", "--ro-bind", "/etc", "/etc", "--proc", "/proc", "--dev",
+                      "/dev", "--bind", str(node.view), "/work", "--chdir", "/work", "bash", "-c", "true"]
 
 
 def run(*command: object, stdin: bytes = b"") -> str:

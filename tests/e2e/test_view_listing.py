@@ -40,12 +40,11 @@ def wide(node, view):
     source, folder = node.site.folder("source"), view.raw / "wide"
     fill(source / "many", NAMES)
     folder.mkdir()
-    process = node.spawn([harness.PROGRAMS.parent / "tests/wide-cookies", source, folder])
-    harness.wait_until(lambda: process.poll() is not None or os.path.ismount(folder), "the mount")
-    assert process.poll() is None, process.stderr.read()
+    process = node.spawn([harness.PROGRAMS.parent / "tests/slow-volume", source, folder, "0", "0"],
+                         env={"WIDE_COOKIES": "1"})
+    assert process.wait() == 0, process.stderr.read()
     yield view.home / "wide"
     isolation.unmount(folder)
-    process.kill()
 
 
 def test_a_listing_ends_although_cookies_have_64_bits(wide):
