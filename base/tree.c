@@ -72,7 +72,7 @@ static int walk_down(struct tree_walk *walk, int dir_fd, const char *path)
 	AUTO(closedir) DIR *dir = NULL;
 	struct statx status = { 0 };
 	struct dirent *entry;
-	int r = walk_examine(walk, fd, &status) ?: walk->enter(walk, &status);
+	int r = walk_examine(walk, fd, &status) ?: (walk->enter ? walk->enter(walk, &status) : 1);
 
 	*stpncpy(walk->name, path, NAME_MAX) = 0;
 	/* This needs the right to search it too, so the way back up is open. */

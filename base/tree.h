@@ -9,7 +9,8 @@
 /* Each folder is read once, and its folders afterwards. Its owner fills in the methods, and zeroes the rest.
  */
 struct tree_walk {
-	/* A folder has been opened. Returns 1 to read it, 0 to pass it over, or a negative errno. */
+	/* May be NULL. A folder has been opened. Returns 1 to read it, 0 to pass it over, or a negative
+	 * errno. */
 	int (*enter)(struct tree_walk *walk, const struct statx *folder);
 	/* An entry of fd. Returns 1 for a folder to enter later, 0, or a negative errno. */
 	int (*visit)(struct tree_walk *walk, const char *name, bool is_dir);

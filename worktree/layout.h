@@ -27,6 +27,17 @@
 #define BRANCH_FORMAT "refs/heads/workfs/%s"
 #define NAMESPACE_FORMAT "refs/workfs/contexts/%s" /* beneath it: heads/, tags/, and the pins */
 
+#define PINS_FORMAT NAMESPACE_FORMAT "/pins" /* publish/pins.h */
+
+/*
+ * A copy of that ref, from when the context is first packed. Version 0.1.0 takes a packed context for gone,
+ * and ignores pins, but does not remove a base in which another ref has commits of its own.
+ */
+#define HELD_DIR "refs/workfs/held"
+
+/* In the private copy: a folder for each repair, with whatever it replaced. */
+#define WRECKAGE_DIR "wreckage"
+
 /* The files that tie a worktree to its admin folder, on the volume and in a view. */
 #define GIT_FILE_FORMAT "gitdir: ../../../%s/worktrees/%s\n"           /* GITDIR, ADMIN */
 #define BACK_LINK_FORMAT "%s/%s/" WORKTREES_DIR "/%s/.git\n"           /* the root's path, ID, NAME */

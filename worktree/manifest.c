@@ -74,7 +74,7 @@ static int manifest_load(int fd, json_t **ret, struct fault *fault)
 	return 0;
 }
 
-static int manifest_read_at(const struct volume *volume, int state_fd, const char *id, json_t **ret,
+static int manifest_read_at(const struct volume *volume, int state_fd, const char *place, json_t **ret,
 			    struct fault *fault)
 {
 	AUTO(close) int fd = state_fd;
@@ -91,13 +91,12 @@ static int manifest_read_at(const struct volume *volume, int state_fd, const cha
 		fault_set(fault, fd, "open \"" MANIFEST_FILE "\"");
 	else if (manifest_load(fd, ret, fault) >= 0)
 		return 0;
-	return fault_wrap(fault, "list the worktrees in \"%s/" STATE_DIR "/" STATE_CONTEXTS "/%s\"",
-			  volume->path, id);
+	return fault_wrap(fault, "list the worktrees in \"%s\"", place);
 }
 
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
 {
-	return manifest_read_at(context->volume, context->state_fd, context->id, ret, fault);
+	return manifest_read_at(context->volume, context->state_fd, context->state_path, ret, fault);
 }
 
 int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault)

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/path.h"
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"
 
@@ -44,7 +43,6 @@ void attributes_free(struct attributes *attributes)
 int attributes_new(struct base *base, const char *scratch, struct attributes **ret, struct fault *fault)
 {
 	AUTO(attributes_free) struct attributes *attributes = malloc(sizeof(*attributes));
-	AUTO(git_odb_free) git_odb *odb = NULL;
 	int r;
 
 	if (attributes)
@@ -55,9 +53,7 @@ int attributes_new(struct base *base, const char *scratch, struct attributes **r
 		return fault->code;
 	r = git_repository_init(&attributes->repository, scratch, false);
 	if (r >= 0)
-		r = git_repository_odb(&odb, base->repository);
-	if (r >= 0)
-		r = git_repository_set_odb(attributes->repository, odb);
+		r = git_repository_set_odb(attributes->repository, base->odb);
 	if (r < 0)
 		return git_fault(fault, r, "make \"%s\"", scratch);
 	attributes->fd = open(scratch, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -130,14 +126,16 @@ int attributes_to_worktree(struct attributes *attributes, const char *path, cons
 	return r < 0 ? git_fault(fault, r, "convert \"%.300s\"", path) : filters != NULL;
 }
 
-int attributes_to_blob(struct attributes *attributes, const char *path, const char *data, size_t size,
-		       git_buf *ret, struct fault *fault)
+int attributes_hash(struct attributes *attributes, const char *path, const char *data, size_t size,
+		    git_oid *ret, struct fault *fault)
 {
 	AUTO(git_filter_list_free) git_filter_list *filters = NULL;
+	git_buf converted = GIT_BUF_INIT;
 	int r = git_filter_list_load(&filters, attributes->repository, NULL, path, GIT_FILTER_TO_ODB,
 				     GIT_FILTER_ALLOW_UNSAFE);
 
-	if (r >= 0 && filters)
-		r = git_filter_list_apply_to_buffer(ret, filters, data, size);
+	if (r >= 0 && filters && (r = git_filter_list_apply_to_buffer(&converted, filters, data, size)) >= 0)
+		r = git_odb_hash(ret, converted.ptr, converted.size, GIT_OBJECT_BLOB);
+	git_buf_dispose(&converted);
 	return r < 0 ? git_fault(fault, r, "convert \"%.300s\"", path) : filters != NULL;
 }

@@ -22,8 +22,10 @@ int attributes_add(struct attributes *attributes, const char *path, const char *
 /* 1 or 0. */
 int attributes_ignore(struct attributes *attributes, const char *path, bool is_folder, struct fault *fault);
 
-/* Each returns 1 and fills ret if a conversion applies to path, and otherwise 0. */
+/* Returns 1 and fills ret if a conversion applies to path, and otherwise 0. */
 int attributes_to_worktree(struct attributes *attributes, const char *path, const git_oid *blob, git_buf *ret,
 			   struct fault *fault);
-int attributes_to_blob(struct attributes *attributes, const char *path, const char *data, size_t size,
-		       git_buf *ret, struct fault *fault);
+
+/* The same for the id that git add would give a file with this content. */
+int attributes_hash(struct attributes *attributes, const char *path, const char *data, size_t size,
+		    git_oid *ret, struct fault *fault);

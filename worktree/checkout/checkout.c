@@ -31,7 +31,7 @@ struct checkout {
 
 	int dir_fd;
 	struct attributes *attributes; /* NULL unless an attribute may convert a file */
-	pthread_mutex_t rules_lock;
+	pthread_mutex_t attributes_lock;
 	atomic_size_t next;
 };
 
@@ -41,8 +41,6 @@ struct writer {
 	bool reports;
 	struct fault fault;
 };
-
-DEFINE_AUTO(git_odb_object, git_odb_object_free)
 
 void checkout_free(struct checkout *checkout)
 {
@@ -129,15 +127,12 @@ static int plan_tree(struct checkout *checkout, const char *path, const git_tree
 int checkout_plan(struct base *base, const git_oid *commit_id, struct checkout **ret, struct fault *fault)
 {
 	AUTO(checkout_free) struct checkout *checkout = calloc(1, sizeof(*checkout));
-	AUTO(git_commit_free) git_commit *commit = NULL;
 	int r;
 
 	if (!checkout)
 		return fault_set(fault, -ENOMEM, "list the files");
-	*checkout = (struct checkout){ .base = base, .rules_lock = PTHREAD_MUTEX_INITIALIZER };
-	r = git_commit_lookup(&commit, base->repository, commit_id);
-	if (r >= 0)
-		r = git_commit_tree(&checkout->tree, commit);
+	*checkout = (struct checkout){ .base = base, .attributes_lock = PTHREAD_MUTEX_INITIALIZER };
+	r = commit_read_tree(base->repository, *commit_id, &checkout->tree);
 	if (r < 0)
 		return git_fault(fault, r, "read commit %s", git_oid_tostr_s(commit_id));
 	if (plan_tree(checkout, NULL, checkout->tree, 0, fault) < 0)
@@ -204,9 +199,9 @@ static int write_file(struct checkout *checkout, git_odb *odb, struct item *item
 	if (blob_read(odb, item, &blob, fault) < 0)
 		return fault->code;
 	if (checkout->attributes && item->mode != GIT_FILEMODE_LINK) {
-		pthread_mutex_lock(&checkout->rules_lock);
+		pthread_mutex_lock(&checkout->attributes_lock);
 		r = attributes_to_worktree(checkout->attributes, item->path, &item->id, &converted, fault);
-		pthread_mutex_unlock(&checkout->rules_lock);
+		pthread_mutex_unlock(&checkout->attributes_lock);
 	}
 	if (r < 0)
 		return r;
@@ -282,7 +277,7 @@ static int write_files(struct checkout *checkout, struct fault *fault)
 }
 
 /* With only_if_needed, returns 1 at the first file that may ask for a conversion, and loads nothing. */
-static int load_attributes(struct checkout *checkout, git_odb *odb, bool only_if_needed, struct fault *fault)
+static int load_attributes(struct checkout *checkout, bool only_if_needed, struct fault *fault)
 {
 	for (const struct item *item = checkout->items; item < checkout->items + checkout->count; item++) {
 		AUTO(git_odb_object_free) git_odb_object *blob = NULL;
@@ -291,7 +286,7 @@ static int load_attributes(struct checkout *checkout, git_odb *odb, bool only_if
 
 		if (!S_ISREG(item->mode) || strcmp(basename(item->path), ".gitattributes") != 0)
 			continue;
-		if (blob_read(odb, item, &blob, fault) < 0)
+		if (blob_read(checkout->base->odb, item, &blob, fault) < 0)
 			return fault->code;
 		text = git_odb_object_data(blob);
 		size = git_odb_object_size(blob);
@@ -306,14 +301,10 @@ static int load_attributes(struct checkout *checkout, git_odb *odb, bool only_if
 
 int checkout_write(struct checkout *checkout, int dir_fd, const char *scratch, struct fault *fault)
 {
-	AUTO(git_odb_free) git_odb *odb = NULL;
-	int r = git_repository_odb(&odb, checkout->base->repository);
+	int r = load_attributes(checkout, true, fault);
 
-	if (r < 0)
-		return git_fault(fault, r, "open the repository's objects");
-	r = load_attributes(checkout, odb, true, fault);
 	if (r < 0 || (r > 0 && (attributes_new(checkout->base, scratch, &checkout->attributes, fault) < 0 ||
-				load_attributes(checkout, odb, false, fault) < 0)))
+				load_attributes(checkout, false, fault) < 0)))
 		return fault->code;
 	/* All folders come before any link, so no path can lead through one. */
 	for (const struct item *item = checkout->items; item < checkout->items + checkout->count; item++)

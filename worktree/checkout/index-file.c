@@ -1,48 +1,69 @@
 #include "worktree/checkout/index-file.h"
 
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 
-#include "base/io.h"
-#include "base/path.h"
 #include "worktree/common/refs.h"
 
-#define INDEX_SIZE_MAX ((size_t)1 << 30)
 #define COPY "index.copy"
 
-static int copy_in(struct index_file *file, int records_fd)
+/* An index that is as git wrote it may still be split, sparse or otherwise too new for libgit2. */
+static bool index_may_be_newer(const char *data, size_t size)
+{
+	static const char no_checksum[GIT_OID_RAWSZ];
+	unsigned char checksum[GIT_OID_RAWSZ];
+
+	if (size <= sizeof(checksum) || memcmp(data, "DIRC", 4) != 0)
+		return false;
+	size -= sizeof(checksum);
+	return !memcmp(data + size, no_checksum, sizeof(checksum)) ||
+	       !EVP_Digest(data, size, checksum, NULL, EVP_sha1(), NULL) ||
+	       !memcmp(data + size, checksum, sizeof(checksum));
+}
+
+int index_read(const struct worktree *worktree, enum side side, git_index **ret, struct fault *fault)
 {
 	AUTO(free) char *data = NULL;
-	struct stat status;
+	char path[PATH_MAX];
 	size_t size;
-	int result = untrusted_read(file->lock.dir_fd, "index", INDEX_SIZE_MAX, &data, &size, &status);
+	int r = safe_read(side_fd(worktree, side), ADMIN_PATH(worktree, "index"), INDEX_SIZE_MAX, &data,
+			  &size);
 
-	if (result < 0)
-		return result;
-	file->modified = status.st_mtim;
-	AUTO(close) int fd = open_beneath(records_fd, COPY, O_WRONLY | O_CREAT | O_EXCL, 0600);
-
-	return fd < 0 ? fd : io_write_all(fd, data, size);
+	if (r == -ENOENT || r == -EINVAL || r == -ELOOP || r == -EFBIG)
+		return fault_say(fault, -EBADMSG, "its index is missing or damaged");
+	if (r < 0)
+		return fault_set(fault, r, "read its index");
+	if (safe_write(worktree->records_fd, COPY, data, size, fault) < 0)
+		return fault->code;
+	r = git_index_open(ret, worktree_record_path(worktree, COPY, path));
+	unlinkat(worktree->records_fd, COPY, 0);
+	if (r >= 0)
+		return 0;
+	if (data && index_may_be_newer(data, size))
+		return fault_say(fault, -ENOTSUP,
+				 "its index is split, sparse or has no checksum, and can't be read");
+	git_fault(fault, r, "read its index");
+	return fault->code = fault->code == -ENOMEM ? -ENOMEM : -EBADMSG;
 }
 
 int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
 		    struct fault *fault)
 {
 	char path[PATH_MAX];
+	struct stat status;
 
-	snprintf(path, sizeof(path), "worktrees/%s/index", worktree->admin);
-	if (lockfile_take(&file->lock, worktree, side, path, fault) < 0)
+	if (lockfile_take(&file->lock, worktree, side, ADMIN_PATH(worktree, "index"), fault) < 0)
 		return fault->code;
 	unlinkat(worktree->records_fd, COPY, 0);
 	unlinkat(worktree->records_fd, COPY ".lock", 0);
-	snprintf(path, sizeof(path), "/proc/self/fd/%d/" COPY, worktree->records_fd);
-	bool is_read = copy_in(file, worktree->records_fd) >= 0 && git_index_open(&file->index, path) == 0;
-
-	unlinkat(worktree->records_fd, COPY, 0);
-	if (is_read)
-		return 0;
 	file->modified.tv_nsec = UTIME_NOW;
-	int result = git_index_open(&file->index, path);
+	if (index_read(worktree, side, &file->index, fault) == 0) {
+		if (fstatat(file->lock.dir_fd, "index", &status, AT_SYMLINK_NOFOLLOW) == 0)
+			file->modified = status.st_mtim;
+		return 0;
+	}
+	int result = git_index_open(&file->index, worktree_record_path(worktree, COPY, path));
 
 	if (result < 0)
 		return git_fault(fault, result, "start an index");
@@ -57,7 +78,7 @@ int index_file_commit(struct index_file *file, struct fault *fault)
 
 	if (result < 0)
 		return git_fault(fault, result, "write the index");
-	result = untrusted_read(records_fd, COPY, INDEX_SIZE_MAX, &data, &size, NULL);
+	result = safe_read(records_fd, COPY, INDEX_SIZE_MAX, &data, &size);
 	unlinkat(records_fd, COPY, 0);
 	if (result < 0)
 		return fault_set(fault, result, "write the index");
@@ -73,11 +94,8 @@ void auto_index_file_close(struct index_file *file)
 
 int index_read_commit(git_index *index, const struct base *base, const git_oid *id)
 {
-	AUTO(git_commit_free) git_commit *commit = NULL;
 	AUTO(git_tree_free) git_tree *tree = NULL;
-	int r = git_commit_lookup(&commit, base->repository, id);
+	int r = commit_read_tree(base->repository, *id, &tree);
 
-	if (r >= 0)
-		r = git_commit_tree(&tree, commit);
 	return r < 0 ? r : git_index_read_tree(index, tree);
 }

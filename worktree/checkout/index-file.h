@@ -3,6 +3,11 @@
 
 #include "worktree/common/lockfile.h"
 
+#define INDEX_SIZE_MAX ((size_t)1 << 30)
+
+/* Takes no lock. -EBADMSG: it is missing or damaged; -ENOTSUP: libgit2 may not know its form. */
+int index_read(const struct worktree *worktree, enum side side, git_index **ret, struct fault *fault);
+
 /* Start with { 0 }. */
 struct index_file {
 	struct lockfile lock;

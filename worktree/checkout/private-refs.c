@@ -6,7 +6,6 @@
 
 #include "base/path.h"
 #include "fs/view/common/git-names.h"
-#include "worktree/repair/wreckage.h"
 
 #define WORKTREES_MAX 10000
 #define ATTEMPTS 4
@@ -34,10 +33,9 @@ bool private_has_log(const struct worktree *worktree, const char *name)
 static int read_head(const struct worktree *worktree, struct refs *refs, struct private_state *state,
 		     struct fault *fault)
 {
-	char path[PATH_MAX], value[REF_VALUE_SIZE];
+	char value[REF_VALUE_SIZE];
 
-	snprintf(path, sizeof(path), "worktrees/%s/HEAD", worktree->admin);
-	if (refs_resolve(refs, path, state->branch, value, fault) < 0)
+	if (refs_resolve(refs, ADMIN_PATH(worktree, "HEAD"), state->branch, value, fault) < 0)
 		return fault->code;
 	/* The listed value, so that HEAD and its branch agree while a job commits. */
 	if (text_after(state->branch, "refs/heads/"))
@@ -79,7 +77,7 @@ static int read_once(const struct worktree *worktree, struct private_state *stat
 
 int private_read(const struct worktree *worktree, struct private_state *state, struct fault *fault)
 {
-	if (!worktree->is_in_repair && wreckage_is_open(worktree))
+	if (!worktree->is_in_repair && worktree_has_open_repair(worktree))
 		return fault_say(fault, -ENOTRECOVERABLE,
 				 "a repair of the context's git state was cut short");
 	int result = read_once(worktree, state, fault);
@@ -100,9 +98,7 @@ static bool has(const struct worktree *worktree, const char *folder, const char 
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/%s%s", folder, name, suffix);
-	AUTO(close) int fd = open_beneath(worktree->private_fd, path, O_PATH | O_NOFOLLOW, 0);
-
-	return fd >= 0;
+	return safe_type(worktree->private_fd, path) != 0;
 }
 
 bool private_is_split(const struct worktree *worktree, const char *folder)
@@ -112,21 +108,21 @@ bool private_is_split(const struct worktree *worktree, const char *folder)
 
 bool private_admin_has(const struct worktree *worktree, const char *name)
 {
-	char folder[NAME_MAX + 16];
 
-	snprintf(folder, sizeof(folder), "worktrees/%s", worktree->admin);
+	const char *folder = ADMIN_PATH(worktree, ".");
+
 	return has(worktree, folder, name, "") || has(worktree, folder, name, GIT_NAME_SUFFIX);
 }
 
 int private_other_heads(const struct worktree *worktree, json_t *map, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = safe_list(worktree->private_fd, "worktrees");
+	AUTO(closedir) DIR *dir = dir_open_beneath(worktree->private_fd, "worktrees");
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
 	int count = 0;
 
 	if (!dir)
 		return fault_set(fault, errno_result(-1), "open \"worktrees\"");
-	for (struct dirent *entry; (entry = readdir(dir));) {
+	for (struct dirent *entry; dir_next(dir, &entry) > 0;) {
 		char path[PATH_MAX], value[REF_VALUE_SIZE];
 
 		if (++count > WORKTREES_MAX)

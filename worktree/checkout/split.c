@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/path.h"
 #include "fs/view/common/git-names.h"
 #include "fs/view/gate/git-config.h"
 #include "worktree/common/refs.h"
@@ -16,9 +15,7 @@ static bool is_split(int dir_fd, const char *folder)
 	char path[PATH_MAX + sizeof(GIT_SPLIT_MARK)];
 
 	snprintf(path, sizeof(path), "%s" GIT_SPLIT_MARK, folder);
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_PATH | O_NOFOLLOW, 0);
-
-	return fd >= 0;
+	return safe_type(dir_fd, path) != 0;
 }
 
 int split_stored_path(int root_fd, const char *path, char ret[PATH_MAX])

@@ -42,8 +42,7 @@ static int check_head(const struct base *base, const char *folder, const char *i
 
 int admin_check_free(const struct base *base, const char *id, struct fault *fault)
 {
-	AUTO(close) int fd = open_beneath(base->git_fd, "worktrees", O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
+	AUTO(closedir) DIR *dir = dir_open_beneath(base->git_fd, "worktrees");
 	struct dirent *entry;
 
 	if (is_foreign(base, id)) {

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/refresh.h"
+#include "worktree/common/safe-file.h"
 #include "worktree/manifest.h"
 
 int base_lock(const struct volume *volume, const char *name, const char *suffix, int operation,
@@ -95,6 +96,8 @@ static int open_repository(struct base *base, struct fault *fault)
 	r = git_repository_open_ext(&base->repository, path,
 				    GIT_REPOSITORY_OPEN_NO_SEARCH | GIT_REPOSITORY_OPEN_NO_DOTGIT, NULL);
 	if (r >= 0)
+		r = git_repository_odb(&base->odb, base->repository);
+	if (r >= 0)
 		r = refresh_objects_on_use(base);
 	if (r < 0) {
 		git_fault(fault, r, "libgit2 can't open it");
@@ -132,6 +135,7 @@ void base_close(struct base *base)
 {
 	if (!base)
 		return;
+	git_odb_free(base->odb);
 	git_repository_free(base->repository);
 	fd_close(&base->git_fd);
 	fd_close(&base->use_fd);
@@ -201,9 +205,7 @@ static bool has_stash(const struct volume *volume, const char *id, const char *n
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/" PRIVATE_DIR "/%s/logs/refs/stash", id, name);
-	AUTO(close) int fd = open_beneath(volume->contexts_fd, path, O_PATH, 0);
-
-	return fd >= 0;
+	return safe_type(volume->contexts_fd, path) != 0;
 }
 
 int base_is_used_by(struct volume *volume, const char *name, const char *id, struct fault *fault)
@@ -218,7 +220,7 @@ int base_is_used_by(struct volume *volume, const char *name, const char *id, str
 	return json_object_get(json_object_get(manifest, "worktrees"), name) != NULL;
 }
 
-int base_users_by_name(struct volume *volume, const char *name, json_t **ret, struct fault *fault)
+int base_users(struct volume *volume, const char *name, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *ids = NULL, *users = json_array();
 	int r = users ? list_names(volume, volume->contexts_fd, &ids) : -ENOMEM;
@@ -236,9 +238,4 @@ int base_users_by_name(struct volume *volume, const char *name, json_t **ret, st
 	}
 	*ret = TAKE(users);
 	return 0;
-}
-
-int base_users(const struct base *base, json_t **ret, struct fault *fault)
-{
-	return base_users_by_name(base->volume, base->name, ret, fault);
 }

@@ -14,6 +14,7 @@ struct base {
 	char *git_dir; /* relative to the volume */
 	int git_fd;
 	git_repository *repository;
+	git_odb *odb; /* the repository's */
 	bool is_shallow;
 	int use_fd;
 };
@@ -56,5 +57,4 @@ int bases_each(struct volume *volume, int (*visit)(struct base *base, void *data
 int base_is_used_by(struct volume *volume, const char *name, const char *id, struct fault *fault);
 
 /* An array of the ids of the contexts that have a worktree of it, in any state. */
-int base_users(const struct base *base, json_t **ret, struct fault *fault);
-int base_users_by_name(struct volume *volume, const char *name, json_t **ret, struct fault *fault);
+int base_users(struct volume *volume, const char *name, json_t **ret, struct fault *fault);

@@ -102,3 +102,11 @@ int git_fault(struct fault *fault, int git_result, const char *format, ...)
 	fault_say(fault, errno_of(git_result, error, system_errno), "%s", cause);
 	return fault_wrap(fault, "%s", step);
 }
+
+int commit_read_tree(git_repository *repository, git_oid id, git_tree **ret)
+{
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	int r = git_commit_lookup(&commit, repository, &id);
+
+	return r < 0 ? r : git_commit_tree(ret, commit);
+}

@@ -13,6 +13,9 @@
 
 #include "fs/context/context.h"
 
+#define HEX_DIGITS "0123456789abcdef"
+#define EMPTY_TREE "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
 /* One request of helper.h, with its common members checked and opened. Those that it lacks are NULL. */
 struct git_call {
 	const json_t *request;
@@ -40,12 +43,17 @@ int git_setup(struct fault *fault);
 /* Where git_progress writes. Until this is called, it does nothing. */
 void git_progress_to(int fd);
 
+/* Returns libgit2's result. */
+int commit_read_tree(git_repository *repository, git_oid id, git_tree **ret);
+
 DEFINE_AUTO(git_blob, git_blob_free)
 DEFINE_AUTO(git_commit, git_commit_free)
 DEFINE_AUTO(git_config, git_config_free)
 DEFINE_AUTO(git_index, git_index_free)
 DEFINE_AUTO(git_object, git_object_free)
 DEFINE_AUTO(git_odb, git_odb_free)
+DEFINE_AUTO(git_odb_object, git_odb_object_free)
+DEFINE_AUTO(git_packbuilder, git_packbuilder_free)
 DEFINE_AUTO(git_reference, git_reference_free)
 DEFINE_AUTO(git_repository, git_repository_free)
 DEFINE_AUTO(git_tree, git_tree_free)

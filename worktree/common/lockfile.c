@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "worktree/common/safe-file.h"
 
 #define PATIENCE_MS 2000
 #define PAUSE_MS 5
@@ -15,50 +16,6 @@
 
 /* A note is a symbolic link whose text is the side's digit and the lock's path. */
 static const char *const notes[] = { "held.0", "held.1", "held.2", "held.3" };
-
-int parent_make(int dir_fd, const char *path, const char **ret_name)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, ".", O_RDONLY | O_DIRECTORY, 0);
-
-	for (const char *slash; fd >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
-		AUTO(close) int parent_fd = fd_take(&fd);
-		char name[NAME_MAX + 1];
-
-		if (slash - path > NAME_MAX)
-			return -ENAMETOOLONG;
-		snprintf(name, sizeof(name), "%.*s", (int)(slash - path), path);
-		fd = open_beneath(parent_fd, name, O_RDONLY | O_DIRECTORY, 0);
-		if (fd != -ENOENT)
-			continue;
-		if ((mkdirat(parent_fd, name, 0777) < 0 && errno != EEXIST) || fsync(parent_fd) < 0)
-			return errno_result(-1);
-		fd = open_beneath(parent_fd, name, O_RDONLY | O_DIRECTORY, 0);
-	}
-	*ret_name = path;
-	return fd_take(&fd);
-}
-
-void parents_prune(int dir_fd, const char *path, int kept)
-{
-	AUTO(free) char *copy = strdup(path);
-	int depth = 0;
-
-	for (const char *at = path; *at; at++)
-		depth += *at == '/';
-	if (!copy || depth == 0)
-		return;
-	*strrchr(copy, '/') = 0;
-	for (; depth > kept; depth--) {
-		char *slash = strrchr(copy, '/');
-
-		if (slash)
-			*slash = 0;
-		AUTO(close) int fd = open_beneath(dir_fd, slash ? copy : ".", O_PATH | O_DIRECTORY, 0);
-
-		if (fd < 0 || unlinkat(fd, slash ? slash + 1 : copy, AT_REMOVEDIR) < 0)
-			return;
-	}
-}
 
 static int write_note(int records_fd, const char *text)
 {
@@ -75,8 +32,8 @@ static int write_note(int records_fd, const char *text)
 
 static int try_take(struct lockfile *lock, const struct worktree *worktree, enum side side, const char *note)
 {
-	const char *name = "";
-	AUTO(close) int dir_fd = parent_make(side_fd(worktree, side), note + 1, &name);
+	const char *name = basename(note + 1);
+	AUTO(close) int dir_fd = safe_make_parent(side_fd(worktree, side), note + 1);
 
 	if (dir_fd < 0)
 		return dir_fd;
@@ -153,19 +110,14 @@ void auto_lockfile_drop(struct lockfile *lock)
 	forget(lock);
 }
 
-static void remove_if_ours(int git_fd, char *path, const struct stat *note)
+static void remove_if_ours(int git_fd, const char *path, const struct stat *note)
 {
-	char *slash = strrchr(path, '/');
+	AUTO(close) int dir_fd = safe_open_parent(git_fd, path, O_PATH);
 	struct stat status;
 
-	if (slash)
-		*slash = 0;
-	AUTO(close) int dir_fd = open_beneath(git_fd, slash ? path : ".", O_PATH | O_DIRECTORY, 0);
-	const char *name = slash ? slash + 1 : path;
-
-	if (dir_fd >= 0 && fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+	if (dir_fd >= 0 && fstatat(dir_fd, basename(path), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
 	    status.st_mtime <= note->st_mtime + OURS_WITHIN_SECONDS)
-		unlinkat(dir_fd, name, 0);
+		unlinkat(dir_fd, basename(path), 0);
 }
 
 void lockfiles_recover(const struct worktree *worktree)

@@ -28,12 +28,6 @@ static inline int side_fd(const struct worktree *worktree, enum side side)
 	return side == SIDE_BASE ? worktree->base->git_fd : worktree->private_fd;
 }
 
-/* Opens the folder that holds path, and makes it, durably, if need be. *ret_name points into path. */
-int parent_make(int dir_fd, const char *path, const char **ret_name);
-
-/* Removes the empty folders above path, except for the topmost kept. */
-void parents_prune(int dir_fd, const char *path, int kept);
-
 /* path is relative to the side's git folder. -EBUSY: somebody else kept it for two seconds. */
 int lockfile_take(struct lockfile *lock, const struct worktree *worktree, enum side side, const char *path,
 		  struct fault *fault);

@@ -5,17 +5,16 @@
 #include <time.h>
 
 #include "base/buffer.h"
-#include "base/io.h"
 #include "base/path.h"
 
 /* Folders that hold no ref may be left where one is to go. Returns whether name is now free of them. */
 static bool remove_empty(int dir_fd, const char *name, int depth)
 {
-	AUTO(closedir) DIR *dir = safe_list(dir_fd, name);
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, name);
 
 	if (!dir)
 		return depth == 0;
-	for (struct dirent *entry; depth < 64 && (entry = readdir(dir));)
+	for (struct dirent *entry; depth < 64 && dir_next(dir, &entry) > 0;)
 		if (entry->d_name[0] != '.' && !remove_empty(dirfd(dir), entry->d_name, depth + 1))
 			return false;
 	return unlinkat(dir_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT;
@@ -75,33 +74,20 @@ static int remove_packed(struct ref_store *store, const char *name, struct fault
 
 	if (end - rest >= GIT_OID_HEXSZ + 2 && *rest == '^')
 		rest += GIT_OID_HEXSZ + 2;
-	unlinkat(refs->fd, "packed-refs.workfs", 0);
-	AUTO(close) int fd = open_beneath(refs->fd, "packed-refs.workfs", O_WRONLY | O_CREAT | O_EXCL, 0666);
-	int result = fd < 0 ? fd : io_write_all(fd, refs->packed, line - refs->packed);
+	size_t start = line - refs->packed, size = start + (end - rest);
 
-	if (result >= 0)
-		result = io_write_all(fd, rest, end - rest);
-	if (result >= 0 &&
-	    (fsync(fd) < 0 || renameat(refs->fd, "packed-refs.workfs", refs->fd, "packed-refs") < 0))
-		result = errno_result(-1);
+	memmove(refs->packed + start, rest, end - rest);
+	int result = file_put(refs->fd, "packed-refs.workfs", refs->fd, "packed-refs",
+			      &(struct file_content){ refs->packed, size, .mode = 0666, .is_durable = true });
+
+	auto_refs_clear(refs);
 	return result < 0 ? fault_set(fault, result, "rewrite \"packed-refs\"") : 0;
-}
-
-static void remove_log(int git_fd, const char *name)
-{
-	char path[PATH_MAX];
-	const char *last = strrchr(name, '/');
-
-	snprintf(path, sizeof(path), "logs/%.*s", (int)(last - name), name);
-	AUTO(close) int dir_fd = open_beneath(git_fd, path, O_PATH | O_DIRECTORY, 0);
-
-	if (dir_fd >= 0)
-		unlinkat(dir_fd, last + 1, 0);
 }
 
 static int remove_ref(struct ref_store *store, const char *name, struct lockfile *lock, struct fault *fault)
 {
 	AUTO(lockfile_drop) struct lockfile packed = { 0 };
+	char log[PATH_MAX];
 
 	if (lockfile_take(&packed, store->worktree, store->side, "packed-refs", fault) < 0 ||
 	    remove_packed(store, name, fault) < 0)
@@ -110,9 +96,10 @@ static int remove_ref(struct ref_store *store, const char *name, struct lockfile
 	    (unlinkat(lock->dir_fd, strrchr(name, '/') + 1, 0) < 0 && errno != ENOENT) ||
 	    fsync(lock->dir_fd) < 0)
 		return fault_set(fault, errno_result(-1), "delete \"%s\"", name);
-	remove_log(store->refs.fd, name);
+	snprintf(log, sizeof(log), "logs/%s", name);
+	safe_unlink(store->refs.fd, log, 0);
 	auto_lockfile_drop(lock);
-	parents_prune(store->refs.fd, name, 2);
+	safe_prune_parents(store->refs.fd, name, 2);
 	return 0;
 }
 
@@ -159,12 +146,20 @@ int ref_store_swap(struct ref_store *store, const char *name, const char *old, c
 	return result < 0 ? result : ref_store_commit(store, name, old, value, &lock, fault);
 }
 
+int ref_store_set(struct ref_store *store, const char *name, const char *value, struct fault *fault)
+{
+	char old[REF_VALUE_SIZE];
+
+	return refs_get(&store->refs, name, old, fault) < 0 ? fault->code
+							    : ref_store_swap(store, name, old, value, fault);
+}
+
 static int compare_names(const void *left, const void *right)
 {
 	return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static int format_packed(json_t *refs, struct buffer *text)
+int ref_map_format(json_t *refs, struct buffer *text)
 {
 	static const char header[] = "# pack-refs with: sorted \n";
 	AUTO(free) const char **names = calloc(json_object_size(refs) + 1, sizeof(*names));
@@ -227,7 +222,7 @@ int ref_store_create_packed(struct ref_store *store, json_t *refs, struct fault 
 	if (result >= 0)
 		result = refs_parse_packed(store->refs.packed, store->refs.packed_size, "", packed);
 	if (result >= 0)
-		result = json_object_update(packed, refs) < 0 ? -ENOMEM : format_packed(packed, &text);
+		result = json_object_update(packed, refs) < 0 ? -ENOMEM : ref_map_format(packed, &text);
 	if (result < 0)
 		return fault_set(fault, result, "rewrite \"packed-refs\"");
 	return lockfile_commit(&lock, buffer_front(&text), buffer_size(&text), NULL, fault);

@@ -1,6 +1,7 @@
 /* Changes the refs of the base or of the private copy, by git's own protocol, beside a running git. */
 #pragma once
 
+#include "base/buffer.h"
 #include "worktree/common/lockfile.h"
 #include "worktree/common/refs.h"
 
@@ -32,11 +33,17 @@ int ref_store_commit(struct ref_store *store, const char *name, const char *old,
 int ref_store_swap(struct ref_store *store, const char *name, const char *old, const char *value,
 		   struct fault *fault);
 
+/* The same, whatever its value was. */
+int ref_store_set(struct ref_store *store, const char *name, const char *value, struct fault *fault);
+
 /*
  * Creates many refs by one rewrite of packed-refs. Those that it can't, because they are symbolic, exist or
  * clash with one that does, it removes from the ref map.
  */
 int ref_store_create_packed(struct ref_store *store, json_t *refs, struct fault *fault);
+
+/* Appends a ref map as the text of a packed-refs. -EBADMSG: a value is not direct. */
+int ref_map_format(json_t *refs, struct buffer *text);
 
 /* Whether a failure concerns only that one ref's name. */
 static inline bool ref_store_refused_name(int result)

@@ -19,7 +19,7 @@ struct refresher {
 
 static void refresh_tree(const struct volume *volume, int dir_fd, const char *name, int depth, long *budget)
 {
-	AUTO(closedir) DIR *dir = safe_list(dir_fd, name);
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, name);
 	struct dirent *entry;
 
 	if (!dir)
@@ -87,15 +87,11 @@ static void refresher_free(git_odb_backend *backend)
 
 int refresh_objects_on_use(struct base *base)
 {
-	AUTO(git_odb_free) git_odb *odb = NULL;
 	struct refresher *refresher;
 	int r;
 
 	if (base->volume->is_local)
 		return 0;
-	r = git_repository_odb(&odb, base->repository);
-	if (r < 0)
-		return r;
 	refresher = malloc(sizeof(*refresher));
 	if (!refresher) {
 		git_error_set_oom();
@@ -109,7 +105,7 @@ int refresh_objects_on_use(struct base *base)
 					 .base = base };
 	/* An abbreviated id is looked for in a listing, which needs only this. */
 	storage_refresh_path(base->git_fd, "objects");
-	r = git_odb_add_backend(odb, &refresher->backend, PRIORITY);
+	r = git_odb_add_backend(base->odb, &refresher->backend, PRIORITY);
 	if (r < 0)
 		free(refresher);
 	return r;

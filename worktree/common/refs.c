@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/io.h"
 #include "base/path.h"
 
 #define DEPTH_MAX 64
@@ -14,40 +13,6 @@ void auto_refs_clear(struct refs *refs)
 {
 	free(TAKE(refs->packed));
 	refs->packed_size = 0;
-}
-
-int untrusted_read(int dir_fd, const char *path, size_t limit, char **ret, size_t *ret_size,
-		   struct stat *ret_stat)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	struct stat status;
-
-	if (fd < 0)
-		return fd == -ENXIO ? -EINVAL : fd;
-	if (fstat(fd, &status) < 0)
-		return errno_result(-1);
-	if (!S_ISREG(status.st_mode))
-		return S_ISDIR(status.st_mode) ? -EISDIR : -EINVAL;
-	if ((uint64_t)status.st_size > limit)
-		return -EFBIG;
-	if (ret_stat)
-		*ret_stat = status;
-	return io_read_all(fd, limit, ret, ret_size);
-}
-
-DIR *safe_list(int dir_fd, const char *path)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
-
-	if (fd < 0) {
-		errno = -fd;
-		return NULL;
-	}
-	DIR *dir = fdopendir(fd);
-
-	if (dir)
-		fd_take(&fd);
-	return dir;
 }
 
 bool ref_name_is_valid(const char *name)
@@ -189,7 +154,7 @@ int refs_load_packed(struct refs *refs, struct fault *fault)
 	if (refs->packed && fd >= 0 && fstat(fd, &status) == 0 && is_same_file(&status, &refs->packed_stat))
 		return 0;
 	auto_refs_clear(refs);
-	int result = untrusted_read(refs->fd, "packed-refs", REFS_TEXT_MAX, &refs->packed, &refs->packed_size,
+	int result = safe_read_stat(refs->fd, "packed-refs", REFS_TEXT_MAX, &refs->packed, &refs->packed_size,
 				    &refs->packed_stat);
 
 	if (result == -EINVAL || result == -ELOOP || result == -EISDIR)
@@ -227,7 +192,7 @@ static int read_loose(int dir_fd, const char *name, char value[REF_VALUE_SIZE])
 {
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
-	int result = untrusted_read(dir_fd, name, REF_VALUE_SIZE, &text, &size, NULL);
+	int result = safe_read_stat(dir_fd, name, REF_VALUE_SIZE, &text, &size, NULL);
 
 	*value = 0;
 	if (result >= 0)
@@ -276,13 +241,15 @@ int refs_resolve(struct refs *refs, const char *name, char last[REF_VALUE_SIZE],
 static int list_loose(int git_fd, const char *prefix, int depth, long *budget, json_t *map,
 		      struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = safe_list(git_fd, prefix);
+	AUTO(closedir) DIR *dir = dir_open_beneath(git_fd, prefix);
+	struct dirent *entry;
+	int listed;
 
 	if (!dir && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
 		return 0;
 	if (!dir)
 		return fault_set(fault, errno_result(-1), "open \"%s\"", prefix);
-	for (struct dirent *entry; errno = 0, (entry = readdir(dir));) {
+	while ((listed = dir_next(dir, &entry)) > 0) {
 		char name[REF_NAME_MAX + NAME_MAX + 2], value[REF_VALUE_SIZE];
 		int length = snprintf(name, sizeof(name) - 1, "%s%s", prefix, entry->d_name);
 
@@ -304,7 +271,7 @@ static int list_loose(int git_fd, const char *prefix, int depth, long *budget, j
 		if (result < 0)
 			return result;
 	}
-	return errno ? fault_set(fault, -errno, "list \"%s\"", prefix) : 0;
+	return listed < 0 ? fault_set(fault, listed, "list \"%s\"", prefix) : 0;
 }
 
 int refs_list(struct refs *refs, const char *prefix, json_t *map, struct fault *fault)

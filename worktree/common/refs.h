@@ -12,6 +12,7 @@
 
 #include "base/jsonx.h"
 #include "worktree/common/git.h"
+#include "worktree/common/safe-file.h"
 
 #define REF_NAME_MAX 1024
 #define REF_VALUE_SIZE (REF_NAME_MAX + 8)
@@ -28,13 +29,6 @@ struct refs {
 };
 
 void auto_refs_clear(struct refs *refs);
-
-/* Reads a regular file beneath dir_fd. -EINVAL: it is something else. ret_stat may be NULL. */
-int untrusted_read(int dir_fd, const char *path, size_t limit, char **ret, size_t *ret_size,
-		   struct stat *ret_stat);
-
-/* Opens a folder beneath dir_fd for reading. NULL, with errno, if it can't. */
-DIR *safe_list(int dir_fd, const char *path);
 
 bool ref_name_is_valid(const char *name);
 

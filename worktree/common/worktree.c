@@ -11,7 +11,6 @@
 #include "worktree/common/admin.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/manifest.h"
-#include "worktree/publish/publish.h"
 
 #define LOCK_FILE "worktrees.lock"
 
@@ -68,6 +67,11 @@ json_t *worktree_entry(const struct worktree *worktree)
 bool worktree_is(const struct worktree *worktree, const char *state)
 {
 	return !strcmp(json_string_value(json_object_get(worktree_entry(worktree), "state")) ?: "", state);
+}
+
+bool worktree_has_open_repair(const struct worktree *worktree)
+{
+	return faccessat(worktree->records_fd, REPAIR_MARK, F_OK, 0) == 0;
 }
 
 int worktree_check_ready(const struct worktree *worktree, struct fault *fault)
@@ -156,76 +160,27 @@ char *worktree_record_path(const struct worktree *worktree, const char *name, ch
 	return path;
 }
 
-int worktree_trusted_head(const struct worktree *worktree, git_oid *ret, struct fault *fault)
+const char *worktree_admin_path(const struct worktree *worktree, const char *name, char path[PATH_MAX])
 {
-	AUTO(free) char *text = NULL;
-	size_t size;
-	int r;
-
-	storage_refresh(worktree->context->volume, worktree->admin_fd);
-	r = safe_read(worktree->admin_fd, "HEAD", PATH_MAX, &text, &size);
-	if (r < 0)
-		return fault_set(fault, r, "read \"%s/worktrees/%s/HEAD\"", worktree->base->git_dir,
-				 worktree->admin);
-	if (size >= GIT_OID_HEXSZ && git_oid_fromstrn(ret, text, GIT_OID_HEXSZ) == 0)
-		return 1;
-	r = git_reference_name_to_id(ret, worktree->base->repository, worktree->branch);
-	return r < 0 ? git_fault(fault, r, "read \"%s\"", worktree->branch) : 0;
+	snprintf(path, PATH_MAX, "worktrees/%s/%s", worktree->admin, name);
+	return path;
 }
 
-/* What it is and where, which can be said of any. */
-static json_t *outline(const struct context *context, const char *name)
+int worktrees_each(struct context *context,
+		   int (*visit)(struct worktree *worktree, void *data, struct fault *fault), void *data,
+		   struct fault *fault)
 {
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/%s/" WORKTREES_DIR "/%s", context->volume->path, context->id, name);
-	return json_pack("{s:s, s:s, s:o, s:s+}", "context_id", context->id, "name", name, "path",
-			 jsonx_string(path), "branch", "workfs/", context->id);
-}
-
-int worktree_describe(struct worktree *worktree, json_t **ret, struct fault *fault)
-{
-	AUTO(json_decref) json_t *description = outline(worktree->context, worktree->name), *state = NULL;
-
-	if (publish_describe(worktree, &state, fault) < 0)
-		return fault->code;
-	if (json_object_update(description, state) < 0)
-		return fault_set(fault, -ENOMEM, "describe worktree \"%s\"", worktree->name);
-	*ret = TAKE(description);
-	return 0;
-}
-
-/* One that can't be read has an "error", and does not hide the others. */
-static int list_one(struct context *context, const char *name, json_t *list, struct fault *fault)
-{
-	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
-	json_t *row = NULL;
-
-	if (!worktree)
-		return fault->code;
-	if (!worktree_is(worktree, "ready"))
-		return 0;
-	if (worktree_attach(worktree, fault) < 0 || worktree_describe(worktree, &row, fault) < 0) {
-		if (fault->code == -ENOTRECOVERABLE)
-			fault_remedy(fault, "restore it with: workfs worktree sync %s %s", context->id, name);
-		row = outline(context, name);
-		json_object_set_new(row, "error", jsonx_string(FAULT_MESSAGE(fault)));
-	}
-	return json_array_append_new(list, row) < 0 ? fault_set(fault, -ENOMEM, "list the worktrees") : 0;
-}
-
-int worktree_list(const struct git_call *call, json_t **ret, struct fault *fault)
-{
-	AUTO(json_decref) json_t *manifest = NULL, *list = json_array();
+	AUTO(json_decref) json_t *manifest = NULL;
 	const json_t *entry;
 	const char *name;
 
-	if (manifest_read(call->context, &manifest, fault) < 0)
+	if (manifest_read(context, &manifest, fault) < 0)
 		return fault->code;
 	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		if (list_one(call->context, name, list, fault) < 0)
+		AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
+
+		if (!worktree || visit(worktree, data, fault) < 0)
 			return fault->code;
 	}
-	*ret = TAKE(list);
 	return 0;
 }

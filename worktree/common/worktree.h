@@ -3,6 +3,8 @@
 
 #include "worktree/common/base.h"
 
+#define REPAIR_MARK "repairing" /* in the records, while a repair is open */
+
 struct worktree {
 	struct context *context; /* borrowed */
 	struct base *base;
@@ -27,9 +29,15 @@ DEFINE_AUTO(worktree, worktree_close)
 struct worktree *worktree_lock(struct context *context, const char *name, struct fault *fault);
 int worktree_attach(struct worktree *worktree, struct fault *fault);
 
+/* Calls visit for each in the manifest, locked but not attached, and stops at its first error. */
+int worktrees_each(struct context *context,
+		   int (*visit)(struct worktree *worktree, void *data, struct fault *fault), void *data,
+		   struct fault *fault);
+
 /* Its entry in the manifest, or NULL. */
 json_t *worktree_entry(const struct worktree *worktree);
 bool worktree_is(const struct worktree *worktree, const char *state);
+bool worktree_has_open_repair(const struct worktree *worktree);
 int worktree_check_ready(const struct worktree *worktree, struct fault *fault);
 
 /* Writes the manifest. A NULL state drops the entry. */
@@ -41,8 +49,7 @@ int worktree_open_state(struct worktree *worktree, struct fault *fault);
 /* The absolute path of a file in its records. */
 char *worktree_record_path(const struct worktree *worktree, const char *name, char path[PATH_MAX]);
 
-/* WORKTREE (helper.h). */
-int worktree_describe(struct worktree *worktree, json_t **ret, struct fault *fault);
-
-/* The commit of the trusted HEAD: the job's, as last published. Returns 1 if it is detached. */
-int worktree_trusted_head(const struct worktree *worktree, git_oid *ret, struct fault *fault);
+/* The path of an entry of its admin folder, from either side's git folder. Valid until the end of the block.
+ */
+#define ADMIN_PATH(worktree, name) worktree_admin_path((worktree), (name), (char[PATH_MAX]){ 0 })
+const char *worktree_admin_path(const struct worktree *worktree, const char *name, char path[PATH_MAX]);

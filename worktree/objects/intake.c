@@ -9,14 +9,12 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "base/path.h"
-#include "worktree/common/lockfile.h"
+#include "base/tree.h"
 #include "worktree/common/refs.h"
 
 #define HELD_MAX 100 /* where git fetch, too, starts to keep a pack */
 #define HELD_BYTES_MAX ((size_t)32 << 20)
 #define STAGE "incoming"
-
-DEFINE_AUTO(git_packbuilder, git_packbuilder_free)
 
 struct held {
 	git_oid id;
@@ -33,20 +31,16 @@ struct intake {
 	struct buffer staged; /* of git_oid */
 };
 
-static void remove_stage(int dir_fd, const char *name)
+static void remove_stage(const struct worktree *worktree)
 {
-	AUTO(closedir) DIR *dir = safe_list(dir_fd, name);
+	struct fault ignored; /* Making the next one fails, and says why. */
 
-	for (struct dirent *entry; dir && (entry = readdir(dir));)
-		if (entry->d_name[0] != '.' && unlinkat(dirfd(dir), entry->d_name, 0) < 0)
-			remove_stage(dirfd(dir), entry->d_name);
-	if (dir)
-		unlinkat(dir_fd, name, AT_REMOVEDIR);
+	tree_remove(worktree->records_fd, STAGE, &ignored);
 }
 
 static int make_stage(const struct worktree *worktree, struct fault *fault)
 {
-	remove_stage(worktree->records_fd, STAGE);
+	remove_stage(worktree);
 	int fd = errno_result(mkdirat(worktree->records_fd, STAGE, 0700));
 
 	if (fd >= 0)
@@ -75,7 +69,7 @@ void intake_free(struct intake *intake)
 			unlinkat(intake->worktree->base->git_fd, held->temporary, 0);
 	}
 	fd_close(&intake->stage_fd);
-	remove_stage(intake->worktree->records_fd, STAGE);
+	remove_stage(intake->worktree);
 	buffer_clear(&intake->staged);
 	free(intake);
 }
@@ -261,25 +255,40 @@ static int commit_loose(struct intake *intake)
 	return objects_fd < 0 ? objects_fd : errno_result(fsync(objects_fd));
 }
 
-static int move_pack_file(int stage_fd, int pack_fd, const char *name)
+/* Git takes no notice of a pack until its index is there. */
+int intake_move_packs(int stage_fd, int git_fd)
 {
-	AUTO(close) int fd = open_beneath(stage_fd, name, O_RDONLY | O_CREAT, 0444);
+	static const char *const endings[] = { ".keep", ".pack", ".idx" };
+	AUTO(close) int pack_fd = safe_make_parent(git_fd, "objects/pack/");
+	int r = pack_fd;
 
-	if (fd < 0)
-		return fd;
-	if (fsync(fd) < 0 || renameat(stage_fd, name, pack_fd, name) < 0 || fsync(pack_fd) < 0)
-		return errno_result(-1);
-	return 0;
+	for (size_t i = 0; r >= 0 && i < COUNT_OF(endings); i++) {
+		AUTO(closedir) DIR *dir = dir_open(stage_fd);
+		struct dirent *entry;
+
+		if (!dir)
+			return errno_result(-1);
+		while ((r = dir_next(dir, &entry)) > 0) {
+			if (!strstr(entry->d_name, endings[i]))
+				continue;
+			AUTO(close) int fd = safe_open(stage_fd, entry->d_name, NULL);
+
+			if (fd < 0)
+				return fd;
+			if (fsync(fd) < 0 || renameat(stage_fd, entry->d_name, pack_fd, entry->d_name) < 0 ||
+			    fsync(pack_fd) < 0)
+				return errno_result(-1);
+		}
+	}
+	return r;
 }
 
-/* Builds a pack in the stage, and moves it to git_fd. Git takes no notice of it until its index is there. */
+/* Builds a pack in the stage, and moves it to git_fd.  */
 static int deliver_pack(git_repository *source, const struct buffer *ids, int stage_fd, int git_fd, bool keep,
 			struct fault *fault)
 {
-	static const char *const endings[] = { "keep", "pack", "idx" };
 	AUTO(git_packbuilder_free) git_packbuilder *builder = NULL;
 	int result = git_packbuilder_new(&builder, source);
-	const char *unused;
 	char path[80];
 
 	for (size_t at = 0; result >= 0 && at < buffer_size(ids); at += sizeof(git_oid))
@@ -287,12 +296,10 @@ static int deliver_pack(git_repository *source, const struct buffer *ids, int st
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", stage_fd);
 	if (result < 0 || (result = git_packbuilder_write(builder, path, 0, NULL, NULL)) < 0)
 		return git_fault(fault, result, "pack objects");
-	AUTO(close) int pack_fd = result = parent_make(git_fd, "objects/pack/", &unused);
-
-	for (size_t i = keep ? 0 : 1; result >= 0 && i < COUNT_OF(endings); i++) {
-		snprintf(path, sizeof(path), "pack-%s.%s", git_packbuilder_name(builder), endings[i]);
-		result = move_pack_file(stage_fd, pack_fd, path);
-	}
+	snprintf(path, sizeof(path), "pack-%s.keep", git_packbuilder_name(builder));
+	result = keep ? file_create(stage_fd, path, &(struct file_content){ .mode = 0444 }) : 0;
+	if (result >= 0)
+		result = intake_move_packs(stage_fd, git_fd);
 	return result < 0 ? fault_set(fault, result, "add a pack to \"objects/pack\"") : 0;
 }
 
@@ -333,6 +340,6 @@ int intake_keep_privately(const struct worktree *worktree, json_t *ids, struct f
 				  : deliver_pack(worktree->base->repository, &list, stage_fd,
 						 worktree->private_fd, true, fault);
 
-	remove_stage(worktree->records_fd, STAGE);
+	remove_stage(worktree);
 	return result;
 }

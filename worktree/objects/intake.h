@@ -28,3 +28,6 @@ int intake_commit(struct intake *intake, struct fault *fault);
 
 /* Copies objects of the base, the keys of ids, to a pack in the private copy that git gc leaves alone. */
 int intake_keep_privately(const struct worktree *worktree, json_t *ids, struct fault *fault);
+
+/* Durably gives a git folder the packs in a folder of our own. */
+int intake_move_packs(int stage_fd, int git_fd);

@@ -7,11 +7,10 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "base/tree.h"
 #include "fs/volume/storage.h"
-#include "worktree/common/lockfile.h"
 #include "worktree/common/refs.h"
 
-#define HEX_DIGITS "0123456789abcdef"
 #define VERSION_LINE "version https://git-lfs.github.com/spec/v1"
 #define OBJECTS_DIR "lfs/objects"
 #define OBJECT_PATH_SIZE (sizeof(OBJECTS_DIR "/00/00/") + LFS_HEX_SIZE)
@@ -37,20 +36,6 @@ bool lfs_parse(const struct object *blob, struct lfs_pointer *ret)
 	snprintf(ret->hex, sizeof(ret->hex), "%.*s", LFS_HEX_SIZE, hex);
 	ret->size = strtoll(size, NULL, 10);
 	return true;
-}
-
-/* Whatever is not a regular file, reached without a link, is not there. */
-static int open_object(int git_fd, const char *path, int64_t *ret_size)
-{
-	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	struct stat status;
-
-	if (fd < 0)
-		return fd == -ELOOP || fd == -ENOTDIR || fd == -ENXIO ? -ENOENT : fd;
-	if (fstat(fd, &status) < 0)
-		return errno_result(-1);
-	*ret_size = status.st_size;
-	return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
 /* It hashes what it writes, since a job may still be changing the source. A to_fd of -1 only verifies. */
@@ -88,14 +73,14 @@ static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *point
 static int deliver(const struct worktree *worktree, int from_fd, const char *path,
 		   const struct lfs_pointer *pointer)
 {
-	const char *name = "";
 
 	unlinkat(worktree->records_fd, DRAFT, 0);
 	AUTO(close) int fd = open_beneath(worktree->records_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0444);
 	int result = fd < 0 ? fd : copy_verified(from_fd, fd, pointer);
-	AUTO(close) int dir_fd = result < 0 ? result : parent_make(worktree->base->git_fd, path, &name);
+	AUTO(close) int dir_fd = result < 0 ? result : safe_make_parent(worktree->base->git_fd, path);
 
-	result = dir_fd < 0 ? dir_fd : errno_result(renameat(worktree->records_fd, DRAFT, dir_fd, name));
+	result = dir_fd < 0 ? dir_fd
+			    : errno_result(renameat(worktree->records_fd, DRAFT, dir_fd, basename(path)));
 	if (result >= 0)
 		return errno_result(fsync(dir_fd));
 	unlinkat(worktree->records_fd, DRAFT, 0);
@@ -112,25 +97,33 @@ bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
 {
 	char path[OBJECT_PATH_SIZE];
 	int64_t size = -1;
-	AUTO(close) int fd = open_object(git_fd, object_path(pointer->hex, path), &size);
+	AUTO(close) int fd = safe_open(git_fd, object_path(pointer->hex, path), &size);
 
 	return fd >= 0 && size == pointer->size;
 }
 
+int lfs_read_pointer(git_odb *odb, const git_oid *id, struct lfs_pointer *ret)
+{
+	AUTO(git_odb_object_free) git_odb_object *blob = NULL;
+	char text[LFS_POINTER_MAX + 1] = "";
+	struct object object = { .data = text };
+	int r = git_odb_read_header(&object.size, &object.type, odb, id);
+
+	if (r < 0 || object.type != GIT_OBJECT_BLOB || object.size > LFS_POINTER_MAX ||
+	    (r = git_odb_read(&blob, odb, id)) < 0)
+		return r;
+	memcpy(text, git_odb_object_data(blob), object.size);
+	return lfs_parse(&object, ret);
+}
+
 bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path)
 {
-	AUTO(git_blob_free) git_blob *blob = NULL;
-	struct lfs_pointer pointer;
+	struct lfs_pointer pointer = { 0 };
 	int64_t size = -1;
 
-	/* libgit2 ends an object's data with a NUL. */
-	if (git_blob_lookup(&blob, base->repository, id) < 0 ||
-	    !lfs_parse(&(struct object){ GIT_OBJECT_BLOB, (char *)git_blob_rawcontent(blob),
-					 git_blob_rawsize(blob) },
-		       &pointer) ||
-	    !lfs_has(base->git_fd, &pointer))
+	if (lfs_read_pointer(base->odb, id, &pointer) <= 0 || !lfs_has(base->git_fd, &pointer))
 		return false;
-	AUTO(close) int fd = open_object(dir_fd, path, &size);
+	AUTO(close) int fd = safe_open(dir_fd, path, &size);
 
 	return fd >= 0 && size == pointer.size && copy_verified(fd, -1, &pointer) == 0;
 }
@@ -147,7 +140,7 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 	object_path(hex, path);
 	if (!worktree->context->volume->is_local)
 		storage_refresh_path(worktree->private_fd, path);
-	AUTO(close) int fd = open_object(worktree->private_fd, path, &size);
+	AUTO(close) int fd = safe_open(worktree->private_fd, path, &size);
 
 	/* The pointer came from elsewhere without its content, so the context has nothing to lose. */
 	if (fd == -ENOENT)
@@ -171,6 +164,7 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 }
 
 struct search {
+	struct tree_walk walk;
 	git_odb *odb;
 	json_t *found;
 	long budget;
@@ -195,33 +189,19 @@ static int note_object(struct search *search, int dir_fd, const char *name)
 	return json_object_set_new(search->found, name, json_integer(status.st_size)) < 0 ? -ENOMEM : 0;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): objects lie two folders deep
-static int search_folder(struct search *search, int parent_fd, const char *name, int depth)
+static int search_visit(struct tree_walk *walk, const char *name, bool is_dir)
 {
-	AUTO(closedir) DIR *dir = safe_list(parent_fd, name);
-	struct dirent *entry;
-	int result;
+	struct search *search = CONTAINER_OF(walk, struct search, walk);
 
-	if (!dir)
-		return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? 0 : errno_result(-1);
-	while ((result = dir_next(dir, &entry)) > 0) {
-		if (--search->budget < 0)
-			return -E2BIG;
-		result = depth < 2 ? search_folder(search, dirfd(dir), entry->d_name, depth + 1)
-				   : note_object(search, dirfd(dir), entry->d_name);
-		if (result < 0)
-			break;
-	}
-	return result;
+	if (--search->budget < 0)
+		return -E2BIG;
+	return is_dir || safe_type(walk->fd, name) == S_IFDIR ? 1 : note_object(search, walk->fd, name);
 }
 
-int lfs_list(int git_fd, git_repository *pointers, json_t *map, struct fault *fault)
+int lfs_list(int git_fd, git_odb *pointers, json_t *map, struct fault *fault)
 {
-	AUTO(git_odb_free) git_odb *odb = NULL;
-	int result = pointers ? git_repository_odb(&odb, pointers) : 0;
+	struct search search = { { .visit = search_visit }, pointers, map, ENTRIES_MAX };
+	int r = tree_walk(&search.walk, git_fd, OBJECTS_DIR);
 
-	if (result < 0)
-		return git_fault(fault, result, "open the base's objects");
-	result = search_folder(&(struct search){ odb, map, ENTRIES_MAX }, git_fd, OBJECTS_DIR, 0);
-	return result < 0 ? fault_set(fault, result, "list \"" OBJECTS_DIR "\"") : 0;
+	return r < 0 && !safe_is_no_file(r) ? fault_set(fault, r, "list \"" OBJECTS_DIR "\"") : 0;
 }

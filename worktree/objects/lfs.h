@@ -15,6 +15,9 @@ struct lfs_pointer {
 /* False for a blob that is no pointer. */
 bool lfs_parse(const struct object *blob, struct lfs_pointer *ret);
 
+/* The same for an object of a database. Returns 1, 0 or libgit2's error. */
+int lfs_read_pointer(git_odb *odb, const git_oid *id, struct lfs_pointer *ret);
+
 /*
  * Durably gives the base the content, if the private copy has it and the base does not. Takes its size from
  * *budget. -EBADMSG: it does not match the pointer.
@@ -29,4 +32,4 @@ bool lfs_has(int git_fd, const struct lfs_pointer *pointer);
 bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path);
 
 /* Sets in map, from hash to size, each of a git folder's objects whose pointer is in pointers. NULL: all. */
-int lfs_list(int git_fd, git_repository *pointers, json_t *map, struct fault *fault);
+int lfs_list(int git_fd, git_odb *pointers, json_t *map, struct fault *fault);

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
 
@@ -16,19 +15,6 @@ void auto_objects_clear(struct objects *objects)
 	objects->current = 0;
 	fd_close(&objects->index_fd);
 	fd_close(&objects->pack_fd);
-}
-
-/* Whatever is not a regular file, reached without a link, is not there. */
-static int open_regular(int git_fd, const char *path)
-{
-	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	struct stat status;
-
-	if (fd < 0)
-		return fd == -ELOOP || fd == -ENOTDIR || fd == -ENXIO ? -ENOENT : fd;
-	if (fstat(fd, &status) < 0)
-		return errno_result(-1);
-	return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
 static int check_hash(const git_oid *id, struct object *object)
@@ -48,7 +34,7 @@ static int read_loose(const struct objects *objects, const git_oid *id, struct o
 	char path[64];
 
 	snprintf(path, sizeof(path), "objects/%.2s/%s", hex, hex + 2);
-	AUTO(close) int fd = open_regular(objects->git_fd, path);
+	AUTO(close) int fd = safe_open(objects->git_fd, path, NULL);
 	int result = fd < 0 ? fd : unpack_loose(fd, OBJECT_SIZE_MAX, ret);
 
 	return result < 0 ? result : check_hash(id, ret);
@@ -56,11 +42,11 @@ static int read_loose(const struct objects *objects, const git_oid *id, struct o
 
 static int list_packs(struct objects *objects)
 {
-	AUTO(closedir) DIR *dir = safe_list(objects->git_fd, "objects/pack");
+	AUTO(closedir) DIR *dir = dir_open_beneath(objects->git_fd, "objects/pack");
 	int count = 0;
 
 	objects->packs = json_array();
-	for (struct dirent *entry; dir && (entry = readdir(dir));) {
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
 		const char *ending = strrchr(entry->d_name, '.');
 
 		if (++count > PACK_FILES_MAX)
@@ -80,9 +66,9 @@ static int read_current_pack(struct objects *objects, const git_oid *id, struct 
 		char path[PATH_MAX];
 
 		snprintf(path, sizeof(path), "objects/pack/%s.idx", name);
-		objects->index_fd = open_regular(objects->git_fd, path);
+		objects->index_fd = safe_open(objects->git_fd, path, NULL);
 		snprintf(path, sizeof(path), "objects/pack/%s.pack", name);
-		objects->pack_fd = open_regular(objects->git_fd, path);
+		objects->pack_fd = safe_open(objects->git_fd, path, NULL);
 	}
 	if (objects->index_fd < 0 || objects->pack_fd < 0)
 		return objects->index_fd < 0 ? objects->index_fd : objects->pack_fd;
@@ -139,10 +125,10 @@ int objects_read(struct objects *objects, const git_oid *id, struct object *ret,
 
 bool objects_are_partial(const struct objects *objects)
 {
-	AUTO(closedir) DIR *dir = safe_list(objects->git_fd, "objects/pack");
+	AUTO(closedir) DIR *dir = dir_open_beneath(objects->git_fd, "objects/pack");
 	struct dirent *entry;
 
-	for (int count = 0; dir && count < PACK_FILES_MAX && (entry = readdir(dir)); count++)
+	for (int count = 0; dir && count < PACK_FILES_MAX && dir_next(dir, &entry) > 0; count++)
 		if (text_equal(strrchr(entry->d_name, '.') ?: "", ".promisor"))
 			return true;
 	return false;

@@ -13,8 +13,6 @@
 #define BYTES_MAX ((uint64_t)64 << 30)
 #define TREE_DEPTH_MAX 2048
 
-DEFINE_AUTO(git_odb_object, git_odb_object_free)
-
 struct step {
 	git_oid id;
 	git_oid peer; /* for a tree: the one at its path in the commit's first parent, if the base has that */
@@ -26,7 +24,6 @@ struct step {
 struct walk {
 	const struct worktree *worktree;
 	struct intake *intake;
-	git_odb *odb;
 	struct objects objects;
 	json_t *seen;        /* from raw ids to types */
 	struct buffer steps; /* a stack */
@@ -64,17 +61,12 @@ int walk_new(const struct worktree *worktree, struct intake *intake, struct walk
 			       .seen = json_object(),
 			       .failed = json_object(),
 			       .needs = json_object() };
-	int result = git_repository_odb(&walk->odb, worktree->base->repository);
-
-	if (result < 0)
-		return git_fault(fault, result, "open the base's objects");
 	*ret = TAKE(walk);
 	return 0;
 }
 
 void walk_free(struct walk *walk)
 {
-	git_odb_free(walk->odb);
 	auto_objects_clear(&walk->objects);
 	json_decref(walk->seen);
 	json_decref(walk->failed);
@@ -132,8 +124,8 @@ int walk_type(struct walk *walk, const git_oid *id)
 	if (type > 0)
 		return type;
 	/* git_odb_read_header alone would make up the empty tree. The second try is for a git gc's moves. */
-	for (int attempt = 0; attempt < 2 && git_odb_exists(walk->odb, id); attempt++)
-		if (git_odb_read_header(&size, &type, walk->odb, id) == 0)
+	for (int attempt = 0; attempt < 2 && git_odb_exists(walk->worktree->base->odb, id); attempt++)
+		if (git_odb_read_header(&size, &type, walk->worktree->base->odb, id) == 0)
 			return type;
 	return -ENOENT;
 }
@@ -142,7 +134,7 @@ int walk_read(struct walk *walk, const git_oid *id, struct object *ret, struct f
 {
 	AUTO(git_odb_object_free) git_odb_object *object = NULL;
 
-	if (git_odb_read(&object, walk->odb, id) < 0)
+	if (git_odb_read(&object, walk->worktree->base->odb, id) < 0)
 		return objects_read(&walk->objects, id, ret, fault);
 	size_t size = git_odb_object_size(object);
 	char *data = calloc(1, size + 1);
@@ -301,8 +293,7 @@ static int visit(struct walk *walk, const struct step *step, struct fault *fault
 		int result = objects_read(&walk->objects, &step->id, &object, fault);
 
 		/* Git takes the empty tree for granted, and may not have written it. */
-		if (result == -ENOENT &&
-		    git_oid_streq(&step->id, "4b825dc642cb6eb9a060e54bf8d69288fbee4904") == 0)
+		if (result == -ENOENT && git_oid_streq(&step->id, EMPTY_TREE) == 0)
 			result = walk_read(walk, &step->id, &object, fault);
 		if (result < 0)
 			return result == -ENOENT ? explain_missing(walk, step, fault) : result;
@@ -366,30 +357,41 @@ int walk_from(struct walk *walk, const git_oid *tip, git_object_t type, struct f
 	return result;
 }
 
-/* libgit2 stops at the first missing parent. A shallow history is short, so this may read all of it. */
-static int shallow_contains(git_repository *repository, const git_oid *tip, const git_oid *ancestor)
+static int queue_parents(git_repository *repository, const char *hex, json_t *seen, struct fault *fault)
 {
-	AUTO(buffer_clear) struct buffer queue = { 0 };
-	AUTO(json_decref) json_t *seen = json_object();
-	int result = buffer_append(&queue, tip, sizeof(*tip));
+	AUTO(git_commit_free) git_commit *commit = NULL;
+	git_oid id;
+	int r = git_oid_fromstr(&id, hex);
 
-	while (result >= 0 && buffer_size(&queue) > 0) {
-		AUTO(git_commit_free) git_commit *commit = NULL;
-		git_oid id = *(const git_oid *)buffer_front(&queue);
-
-		buffer_consume(&queue, sizeof(id));
-		if (git_oid_equal(&id, ancestor))
-			return 1;
-		if (json_object_get(seen, OID_TEXT(&id)) || git_commit_lookup(&commit, repository, &id) < 0)
-			continue;
-		result = json_object_set_new(seen, OID_TEXT(&id), json_null()) < 0 ? -ENOMEM : 0;
-		for (unsigned i = 0; result >= 0 && i < git_commit_parentcount(commit); i++)
-			result = buffer_append(&queue, git_commit_parent_id(commit, i), sizeof(id));
+	if (r >= 0)
+		r = git_commit_lookup(&commit, repository, &id);
+	if (r < 0)
+		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read commit %s", hex);
+	for (unsigned i = 0; i < git_commit_parentcount(commit); i++) {
+		if (json_object_set_new(seen, git_oid_tostr_s(git_commit_parent_id(commit, i)), json_null()) <
+		    0)
+			return fault_set(fault, -ENOMEM, "walk the history");
 	}
-	return result < 0 ? result : 0;
+	return 0;
 }
 
-int history_contains(const struct base *base, const char *commit, const char *ancestor, struct fault *fault)
+int commits_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault)
+{
+	/* jansson keeps keys in the order of their insertion, which makes this both the set and the queue. */
+	AUTO(json_decref) json_t *seen = json_copy(tips);
+
+	if (!seen || !wanted)
+		return fault_set(fault, -ENOMEM, "walk the history");
+	for (void *at = json_object_iter(seen); at && json_object_size(wanted) > 0;
+	     at = json_object_iter_next(seen, at)) {
+		json_object_del(wanted, json_object_iter_key(at));
+		if (queue_parents(repository, json_object_iter_key(at), seen, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+int commit_reaches(const struct base *base, const char *commit, const char *ancestor, struct fault *fault)
 {
 	if (!ref_is_direct(commit) || !ref_is_direct(ancestor))
 		return 0;
@@ -398,7 +400,13 @@ int history_contains(const struct base *base, const char *commit, const char *an
 	git_oid tip = ref_oid(commit), wanted = ref_oid(ancestor);
 	int result = base->is_shallow ? -1 : git_graph_descendant_of(base->repository, &tip, &wanted);
 
-	if (result < 0)
-		result = shallow_contains(base->repository, &tip, &wanted);
-	return result < 0 ? fault_set(fault, result, "read the history of %s", commit) : result;
+	if (result >= 0)
+		return result;
+	/* libgit2 stops at the first missing parent. A shallow history is short, so this may read all of it.
+	 */
+	AUTO(json_decref) json_t *tips = json_pack("{s:n}", commit), *left = json_pack("{s:n}", ancestor);
+
+	return commits_remove_reachable(base->repository, tips, left, fault) < 0
+		       ? fault->code
+		       : json_object_size(left) == 0;
 }

@@ -52,4 +52,10 @@ int walk_read(struct walk *walk, const git_oid *id, struct object *ret, struct f
 int walk_type(struct walk *walk, const git_oid *id);
 
 /* Returns 1 if ancestor is commit, or in its history, as far as the base has that; otherwise 0. */
-int history_contains(const struct base *base, const char *commit, const char *ancestor, struct fault *fault);
+int commit_reaches(const struct base *base, const char *commit, const char *ancestor, struct fault *fault);
+
+/*
+ * Takes out of wanted each commit that one of tips leads to. Both are objects whose keys are commits in hex.
+ * Unlike libgit2's own walks, it stops quietly where a shallow history ends.
+ */
+int commits_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault);

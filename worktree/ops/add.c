@@ -12,9 +12,10 @@
 #include "worktree/common/admin.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/safe-file.h"
-#include "worktree/manifest.h"
+#include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
-#include "worktree/transfer/transfer.h"
+#include "worktree/publish/publish.h"
+#include "worktree/repo/import-mark.h"
 
 static int target_fault(const struct worktree *worktree, int r, struct fault *fault)
 {
@@ -44,8 +45,6 @@ static int open_parent(const struct context *context, struct fault *fault)
 static int check_target(const struct worktree *worktree, struct fault *fault)
 {
 	AUTO(close) int parent_fd = open_parent(worktree->context, fault), fd = -1;
-	AUTO(closedir) DIR *dir = NULL;
-	struct dirent *entry;
 
 	if (parent_fd < 0)
 		return parent_fd;
@@ -53,8 +52,7 @@ static int check_target(const struct worktree *worktree, struct fault *fault)
 	fd = open_beneath(parent_fd, worktree->name, O_RDONLY | O_DIRECTORY, 0);
 	if (fd < 0)
 		return fd == -ENOENT ? 0 : target_fault(worktree, fd, fault);
-	dir = dir_open(fd);
-	return dir && dir_next(dir, &entry) > 0 ? target_fault(worktree, -ENOTEMPTY, fault) : 0;
+	return safe_has_entries(fd, ".", NULL) ? target_fault(worktree, -ENOTEMPTY, fault) : 0;
 }
 
 static int check_new(const struct worktree *worktree, struct fault *fault)
@@ -186,7 +184,7 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 	if (is_new < 0 || record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
 	    worktree_open_state(worktree, fault) < 0 ||
 	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
-	    private_seed(worktree, &own, fault) < 0 || build_files(worktree, &own, fault) < 0)
+	    publish_seed(worktree, &own, fault) < 0 || build_files(worktree, &own, fault) < 0)
 		return fault->code;
 	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch.
 	 */

@@ -10,7 +10,6 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
-#include "worktree/common/safe-file.h"
 #include "worktree/ops/settle.h"
 #include "worktree/ops/unsaved.h"
 #include "worktree/publish/publish.h"
@@ -115,13 +114,12 @@ static int plan_ignored(struct worktree *worktree, struct ignored *ignored, stru
 		r = -ENOMEM;
 	if (r < 0)
 		return fault_set(fault, r, "name a folder for its ignored files");
-	if (safe_write(worktree->records_fd, IGNORED_LIST, buffer_front(&ignored->paths),
-		       buffer_size(&ignored->paths), fault) < 0)
-		return fault->code;
-	AUTO(close) int fd = open_beneath(worktree->records_fd, IGNORED_LIST, O_RDONLY, 0);
+	struct file_content list = { buffer_front(&ignored->paths), buffer_size(&ignored->paths),
+				     .mode = 0666, .is_durable = true };
 
-	r = fd < 0 ? fd : errno_result(fsync(fd)) ?: dir_sync(worktree->records_fd);
-	return r < 0 ? fault_set(fault, r, "flush the list of its ignored files") : 0;
+	r = file_put(worktree->records_fd, IGNORED_LIST ".new", worktree->records_fd, IGNORED_LIST, &list)
+		    ?: dir_sync(worktree->records_fd);
+	return r < 0 ? fault_set(fault, r, "write the list of its ignored files") : 0;
 }
 
 /* -ENOENT unless the context has a real folder there. What else is there is not the worktree, and stays. */

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/file.h>
 
-#include "base/jsonx.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "fs/volume/storage.h"
@@ -13,10 +12,8 @@
 #include "worktree/common/ref-store.h"
 #include "worktree/common/refresh.h"
 #include "worktree/common/safe-file.h"
-#include "worktree/manifest.h"
 #include "worktree/publish/pins.h"
-#include "worktree/publish/publish.h"
-#include "worktree/transfer/transfer.h"
+#include "worktree/repo/import-mark.h"
 
 enum action {
 	LOOK,
@@ -29,12 +26,9 @@ static int state_path_do(const struct worktree *worktree, enum action action, co
 {
 	const struct context *context = worktree->context;
 	const char *name = basename(path);
-	AUTO(close) int fd = -1;
-	char parent[PATH_MAX];
-	int r;
+	AUTO(close) int fd = safe_open_parent(context->state_fd, path, O_RDONLY);
+	int r = fd;
 
-	snprintf(parent, sizeof(parent), "%.*s", (int)(name - path), path);
-	r = fd = open_beneath(context->state_fd, parent, O_RDONLY | O_DIRECTORY, 0);
 	if (fd >= 0)
 		r = storage_has(context->volume, fd, name);
 	if (r > 0 && action == REMOVE) {
@@ -99,11 +93,9 @@ static int move_path(int from_fd, int to_fd, const char *path, struct fault *fau
 {
 	const char *name = basename(path);
 	AUTO(close) int old_fd = -1, new_fd = -1;
-	char parent[PATH_MAX];
 
-	snprintf(parent, sizeof(parent), "%.*s", (int)(name - path), path);
-	if ((old_fd = safe_make_dir(from_fd, parent, fault)) < 0 ||
-	    (new_fd = safe_make_dir(to_fd, parent, fault)) < 0)
+	if ((old_fd = safe_make_dir_for(from_fd, path, fault)) < 0 ||
+	    (new_fd = safe_make_dir_for(to_fd, path, fault)) < 0)
 		return fault->code;
 	/* A folder must be writable to get a new parent. */
 	if (dir_grant_access(old_fd, name) != -ENOENT && renameat(old_fd, name, new_fd, name) < 0)
@@ -166,28 +158,27 @@ int settle_one(struct worktree *worktree, struct fault *fault)
 	return worktree_set_state(worktree, "ready", fault);
 }
 
+/* One's failure does not stop the others. */
+static int settle_visit(struct worktree *worktree, void *failure, struct fault *fault)
+{
+	if (settle_one(worktree, fault) < 0) {
+		fault_wrap(fault, "settle worktree \"%s\" of context \"%s\"", worktree->name,
+			   worktree->context->id);
+		*(struct fault *)failure = *fault;
+	}
+	return 0;
+}
+
 int worktree_settle(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *manifest = NULL;
-	const json_t *entry;
-	const char *name;
-	int r = 0;
+	struct fault failure = { 0 };
 
-	if (manifest_read(call->context, &manifest, fault) < 0)
+	if (worktrees_each(call->context, settle_visit, &failure, fault) < 0)
 		return fault->code;
-	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		struct fault one;
-		AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, name, &one);
-
-		if (!worktree || settle_one(worktree, &one) < 0) {
-			*fault = one;
-			r = fault_wrap(fault, "settle worktree \"%s\" of context \"%s\"", name,
-				       call->context_id);
-		}
-	}
-	if (r == 0)
+	*fault = failure;
+	if (fault->code == 0)
 		*ret = json_object();
-	return r;
+	return fault->code;
 }
 
 struct pruning {

@@ -7,8 +7,8 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/attributes.h"
+#include "worktree/checkout/checkout.h"
 #include "worktree/checkout/index-file.h"
-#include "worktree/checkout/private-copy.h"
 #include "worktree/checkout/private-refs.h"
 #include "worktree/checkout/split.h"
 #include "worktree/common/safe-file.h"
@@ -21,7 +21,6 @@ struct scan {
 	const struct base *base;
 	git_index *index;
 	int files_fd;
-	git_odb *odb;
 	struct attributes *attributes;
 	size_t seen; /* of the entries that must have a file */
 	struct buffer *ignored;
@@ -32,21 +31,6 @@ struct scan {
 static int found(struct fault *fault, const char *path, const char *what)
 {
 	return fault_say(fault, -ENOTEMPTY, "\"%.300s\" %s", path, what);
-}
-
-bool unsaved_folder_has(int dir_fd, const char *path, const char *but)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
-	struct dirent *entry;
-	int r;
-
-	if (!dir)
-		return fd != -ENOENT;
-	do
-		r = dir_next(dir, &entry);
-	while (r > 0 && but && text_equal(entry->d_name, but));
-	return r != 0;
 }
 
 /* These may hold changes that git has stashed by itself, or patches that it has yet to apply. */
@@ -67,7 +51,7 @@ static int check_operations(const struct worktree *worktree, struct fault *fault
 static int check_private(const struct worktree *worktree, const json_t *published, struct fault *fault)
 {
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
-	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE], modules[PATH_MAX];
+	char stash[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
 	const char *name;
 	json_t *cause;
 
@@ -80,36 +64,33 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 		return fault->code;
 	if (stash[0])
 		return fault_say(fault, -ENOTEMPTY, "it has a stash");
-	snprintf(modules, sizeof(modules), "worktrees/%s/modules", worktree->admin);
-	if (unsaved_folder_has(worktree->private_fd, "modules", NULL) ||
-	    unsaved_folder_has(worktree->private_fd, modules, NULL) ||
-	    unsaved_folder_has(worktree->admin_fd, "modules", NULL))
+	if (safe_has_entries(worktree->private_fd, "modules", NULL) ||
+	    safe_has_entries(worktree->private_fd, ADMIN_PATH(worktree, "modules"), NULL) ||
+	    safe_has_entries(worktree->admin_fd, "modules", NULL))
 		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
-	if (unsaved_folder_has(worktree->private_fd, "worktrees", worktree->admin))
+	if (safe_has_entries(worktree->private_fd, "worktrees", worktree->admin))
 		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
-	if (unsaved_folder_has(worktree->private_fd, WRECKAGE_DIR, NULL))
+	if (safe_has_entries(worktree->private_fd, WRECKAGE_DIR, NULL))
 		return fault_say(fault, -ENOTEMPTY,
 				 "\"%s/" WRECKAGE_DIR "\", which a repair set aside, may hold commits",
 				 worktree->base->git_dir);
 	return 0;
 }
 
-/* path is that of a folder of the private copy's LFS objects, or of one object. */
-// NOLINTNEXTLINE(misc-no-recursion): objects lie two folders deep
-static int check_lfs(const struct worktree *worktree, const char *path, int depth, struct fault *fault)
+static int check_lfs(const struct worktree *worktree, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = depth <= 2 ? safe_list(worktree->private_fd, path) : NULL;
-	AUTO(close) int fd = depth > 2 ? open_beneath(worktree->base->git_fd, path, O_PATH, 0) : -1;
-	struct dirent *entry;
+	AUTO(json_decref) json_t *objects = json_object();
+	const char *hex;
+	json_t *size;
 
-	if (depth > 2 && fd < 0)
-		return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", basename(path));
-	while (dir && dir_next(dir, &entry) > 0) {
-		char inner[PATH_MAX];
+	if (lfs_list(worktree->private_fd, NULL, objects, fault) < 0)
+		return fault->code;
+	json_object_foreach (objects, hex, size) {
+		struct lfs_pointer pointer = { .size = json_integer_value(size) };
 
-		snprintf(inner, sizeof(inner), "%s/%s", path, entry->d_name);
-		if (check_lfs(worktree, inner, depth + 1, fault) < 0)
-			return fault->code;
+		snprintf(pointer.hex, sizeof(pointer.hex), "%s", hex);
+		if (!lfs_has(worktree->base->git_fd, &pointer))
+			return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", hex);
 	}
 	return 0;
 }
@@ -127,7 +108,7 @@ static bool is_on_ref(const struct base *base, const git_oid *commit, const char
 		AUTO(git_object_free) git_object *tip = NULL;
 
 		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
-			history_contains(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
+			commit_reaches(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
 		git_reference_free(ref);
 	}
 	git_reference_iterator_free(iterator);
@@ -156,16 +137,20 @@ static bool is_kept(const struct worktree *worktree, const git_oid *commit)
 /* A trusted user can commit on the trusted HEAD while it is detached. */
 static int check_heads_are_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
 {
-	git_oid trusted;
-	int is_detached = worktree_trusted_head(worktree, &trusted, fault);
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->admin_fd };
+	char value[REF_VALUE_SIZE];
 
 	if (head && !is_kept(worktree, head))
 		return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch",
 				 git_oid_tostr_s(head));
-	if (is_detached > 0 && !is_kept(worktree, &trusted))
-		return fault_say(fault, -ENOTEMPTY, "its HEAD outside jobs, %.12s, is on no branch",
-				 git_oid_tostr_s(&trusted));
-	return is_detached < 0 && is_detached != -ENOENT ? is_detached : 0;
+	storage_refresh(worktree->context->volume, worktree->admin_fd);
+	if (refs_get(&refs, "HEAD", value, fault) < 0)
+		return fault->code;
+	git_oid trusted = ref_oid(value);
+
+	if (ref_is_direct(value) && !is_kept(worktree, &trusted))
+		return fault_say(fault, -ENOTEMPTY, "its HEAD outside jobs, %.12s, is on no branch", value);
+	return 0;
 }
 
 /* Only branches and tags are published, and remote-tracking refs are copies. That leaves notes, say. */
@@ -231,16 +216,16 @@ static bool hashes_to(const char *data, size_t size, const git_oid *id)
 static int file_is_same(struct scan *scan, int dir_fd, const char *name, const git_index_entry *entry,
 			struct fault *fault)
 {
-	git_buf converted = GIT_BUF_INIT;
+	git_oid converted;
 	AUTO(free) char *data = NULL;
 	git_object_t type;
 	size_t size;
-	int r = git_odb_read_header(&size, &type, scan->odb, &entry->id);
+	int r = git_odb_read_header(&size, &type, scan->base->odb, &entry->id);
 
 	/* The base has all that is committed. */
 	if (r < 0)
 		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
-	if (size <= LFS_POINTER_MAX && lfs_file_matches(scan->base, &entry->id, dir_fd, name))
+	if (lfs_file_matches(scan->base, &entry->id, dir_fd, name))
 		return 1;
 	/* No conversion makes a file longer than this. */
 	r = safe_read(dir_fd, name, size * 13, &data, &size);
@@ -248,11 +233,8 @@ static int file_is_same(struct scan *scan, int dir_fd, const char *name, const g
 		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", scan->path);
 	if (hashes_to(data, size, &entry->id))
 		return 1;
-	r = attributes_to_blob(scan->attributes, scan->path, data, size, &converted, fault);
-	if (r > 0)
-		r = hashes_to(converted.ptr, converted.size, &entry->id);
-	git_buf_dispose(&converted);
-	return r;
+	r = attributes_hash(scan->attributes, scan->path, data, size, &converted, fault);
+	return r > 0 ? git_oid_equal(&converted, &entry->id) : r;
 }
 
 static bool must_exist(const git_index_entry *entry)
@@ -268,8 +250,7 @@ static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t
 
 	scan->seen += must_exist(entry);
 	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
-		return unsaved_folder_has(dir_fd, name, NULL) ? found(fault, scan->path, "is a submodule")
-							      : 0;
+		return safe_has_entries(dir_fd, name, NULL) ? found(fault, scan->path, "is a submodule") : 0;
 	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
 		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
 
@@ -288,7 +269,7 @@ static int load_patterns(struct attributes *attributes, int dir_fd, const char *
 	size_t size;
 	int r = safe_read(dir_fd, name, RULES_SIZE_MAX, &text, &size);
 
-	if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EINVAL)
+	if (safe_is_no_file(r))
 		return 0;
 	return r < 0 ? fault_set(fault, r, "read \"%.300s\"", path)
 		     : attributes_add(attributes, path, text, size, fault);
@@ -305,13 +286,6 @@ static int path_set(struct scan *scan, size_t offset, const char *name, struct f
 	return 0;
 }
 
-static bool has_type(int dir_fd, const char *name, mode_t type)
-{
-	struct stat st;
-
-	return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && (st.st_mode & S_IFMT) == type;
-}
-
 static int found_repository(const struct scan *scan, const char *name, struct fault *fault)
 {
 	return fault_say(fault, -ENOTEMPTY, "\"%.*s%s\" is a nested repository",
@@ -324,7 +298,7 @@ static int found_repository(const struct scan *scan, const char *name, struct fa
 static int search_ignored(struct scan *scan, int parent_fd, const char *name, unsigned depth,
 			  struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = depth > CHECKOUT_DEPTH_MAX ? NULL : safe_list(parent_fd, name);
+	AUTO(closedir) DIR *dir = depth > CHECKOUT_DEPTH_MAX ? NULL : dir_open_beneath(parent_fd, name);
 	size_t end = strlen(scan->path);
 	struct dirent *entry;
 	int r, has_file = 0;
@@ -332,8 +306,8 @@ static int search_ignored(struct scan *scan, int parent_fd, const char *name, un
 	/* What can't be searched is set aside all the same. */
 	if (!dir)
 		return 1;
-	if (has_type(dirfd(dir), "objects", S_IFDIR) && has_type(dirfd(dir), "refs", S_IFDIR) &&
-	    has_type(dirfd(dir), "HEAD", S_IFREG))
+	if (safe_type(dirfd(dir), "objects") == S_IFDIR && safe_type(dirfd(dir), "refs") == S_IFDIR &&
+	    safe_type(dirfd(dir), "HEAD") == S_IFREG)
 		return found_repository(scan, name, fault);
 	while ((r = dir_next(dir, &entry)) > 0) {
 		bool may_be_folder = entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
@@ -391,15 +365,14 @@ static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is
 static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_t offset, unsigned depth,
 		       bool is_ignored, struct fault *fault)
 {
-	AUTO(close)
-	int fd = depth > CHECKOUT_DEPTH_MAX ? -E2BIG : open_beneath(parent_fd, name, O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO(closedir)
+	DIR *dir = dir_adopt(depth > CHECKOUT_DEPTH_MAX ? -E2BIG
+							: open_beneath(parent_fd, name, O_DIRECTORY, 0));
 	struct dirent *entry;
 	int r;
 
 	if (!dir)
-		return fault_set(fault, fd < 0 ? fd : -errno, "open \"%.300s\"", scan->path);
-	fd_take(&fd);
+		return fault_set(fault, -errno, "open \"%.300s\"", scan->path);
 	for (int i = 0; i < 2; i++) {
 		const char *file = i ? ".gitignore" : ".gitattributes";
 
@@ -412,7 +385,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 		size_t end = offset + strlen(shown ?: entry->d_name);
 		bool ignores = is_ignored;
 
-		if (depth == 0 && !strcmp(entry->d_name, ".git") && !has_type(dirfd(dir), ".git", S_IFDIR))
+		if (depth == 0 && !strcmp(entry->d_name, ".git") && safe_type(dirfd(dir), ".git") != S_IFDIR)
 			continue;
 		r = path_set(scan, offset, shown ?: entry->d_name, fault);
 		if (r >= 0 && shown)
@@ -453,20 +426,15 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 		       struct fault *fault)
 {
 	AUTO(attributes_free) struct attributes *attributes = NULL;
-	AUTO(git_odb_free) git_odb *odb = NULL;
 	struct scan scan = {
 		.base = worktree->base, .index = index, .files_fd = files_fd, .ignored = ignored
 	};
 	char scratch[PATH_MAX];
-	int r = git_repository_odb(&odb, worktree->base->repository);
 
-	if (r < 0)
-		return git_fault(fault, r, "open the repository's objects");
 	if (attributes_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &attributes,
 			   fault) < 0 ||
 	    load_patterns(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
 		return fault->code;
-	scan.odb = odb;
 	scan.attributes = attributes;
 	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
 		return fault->code;
@@ -477,17 +445,14 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 static int check_history(const struct worktree *worktree, const json_t *published, const git_oid *head,
 			 struct fault *fault)
 {
-	char admin[PATH_MAX];
-
 	/* Each worktree has refs of its own, such as refs/worktree/. */
-	snprintf(admin, sizeof(admin), "worktrees/%s", worktree->admin);
 	if (check_private(worktree, published, fault) < 0 || check_operations(worktree, fault) < 0 ||
 	    check_heads_are_kept(worktree, head, fault) < 0 ||
 	    check_other_refs(worktree, worktree->private_fd, ".", fault) < 0 ||
-	    check_other_refs(worktree, worktree->private_fd, admin, fault) < 0 ||
+	    check_other_refs(worktree, worktree->private_fd, ADMIN_PATH(worktree, ""), fault) < 0 ||
 	    check_other_refs(worktree, worktree->admin_fd, ".", fault) < 0)
 		return fault->code;
-	return check_lfs(worktree, "lfs/objects", 0, fault);
+	return check_lfs(worktree, fault);
 }
 
 int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,
@@ -497,7 +462,7 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
 	struct fault of_files;
-	int r = private_read_index(worktree, &index, &of_files);
+	int r = index_read(worktree, SIDE_PRIVATE, &index, &of_files);
 
 	if (r >= 0 && files_fd >= 0)
 		r = check_files(worktree, files_fd, index, ignored, &of_files);

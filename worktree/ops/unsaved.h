@@ -11,6 +11,3 @@
  */
 int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,
 		  struct fault *fault);
-
-/* Whether a folder has an entry other than but, which may be NULL. */
-bool unsaved_folder_has(int dir_fd, const char *path, const char *but);

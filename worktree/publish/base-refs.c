@@ -1,10 +1,7 @@
 #include "worktree/publish/base-refs.h"
+#include "worktree/common/shallow.h"
 
 #include <stdio.h>
-
-#include "base/buffer.h"
-
-#define SHALLOW_SIZE_MAX ((size_t)64 << 20)
 
 static bool is_sound(struct exchange *exchange, const char *name, const char *value)
 {
@@ -69,44 +66,13 @@ int base_refs_published(struct exchange *exchange, json_t *map, struct fault *fa
 	return 0;
 }
 
-int shallow_read(int git_fd, json_t *set, struct buffer *lines)
-{
-	AUTO(free) char *text = NULL;
-	size_t size = 0;
-	int result = untrusted_read(git_fd, "shallow", SHALLOW_SIZE_MAX, &text, &size, NULL), count = 0;
-
-	if (result < 0)
-		return result == -ENOENT ? 0 : result;
-	for (size_t at = 0; at + GIT_OID_HEXSZ < size; at += GIT_OID_HEXSZ + 1) {
-		char value[REF_VALUE_SIZE];
-
-		ref_parse(text + at, GIT_OID_HEXSZ + 1, value);
-		if (!ref_is_direct(value) || json_object_get(set, value))
-			continue;
-		if (json_object_set_new(set, value, json_null()) < 0 ||
-		    buffer_append(lines, text + at, GIT_OID_HEXSZ + 1) < 0)
-			return -ENOMEM;
-		count++;
-	}
-	return count;
-}
-
 int base_refs_copy_shallow(struct exchange *exchange, struct fault *fault)
 {
 	const struct worktree *worktree = exchange->worktree;
-	AUTO(lockfile_drop) struct lockfile lock = { 0 };
-	AUTO(buffer_clear) struct buffer lines = { 0 };
 	AUTO(json_decref) json_t *set = json_object();
 
 	if (!worktree->base->is_shallow)
 		return 0;
-	if (lockfile_take(&lock, worktree, SIDE_PRIVATE, "shallow", fault) < 0)
-		return fault->code;
-	int result = shallow_read(worktree->private_fd, set, &lines);
-
-	if (result >= 0)
-		result = shallow_read(worktree->base->git_fd, set, &lines);
-	if (result <= 0)
-		return result < 0 ? fault_set(fault, result, "read \"shallow\"") : 0;
-	return lockfile_commit(&lock, buffer_front(&lines), buffer_size(&lines), NULL, fault);
+	return shallow_read(worktree->base->git_fd, set, fault)
+		       ?: shallow_add(worktree, SIDE_PRIVATE, set, fault);
 }

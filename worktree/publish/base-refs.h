@@ -12,8 +12,5 @@ int base_refs_list(struct exchange *exchange, bool with_mirrors, json_t **ret, s
 /* Adds to a ref map the branches and tags that the context has published, by its own names for them. */
 int base_refs_published(struct exchange *exchange, json_t *map, struct fault *fault);
 
-/* Adds the commits in a git folder's "shallow" that set lacks to it and to lines. Returns how many. */
-int shallow_read(int git_fd, json_t *set, struct buffer *lines);
-
 /* Adds the base's shallow commits to the private copy's list. */
 int base_refs_copy_shallow(struct exchange *exchange, struct fault *fault);

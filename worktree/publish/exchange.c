@@ -4,8 +4,6 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
-#include "base/io.h"
-#include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/refresh.h"
 
@@ -71,7 +69,7 @@ static int record_read(int dir_fd, const char *file, struct record *record)
 	int result = record_init(record);
 
 	if (result >= 0)
-		result = untrusted_read(dir_fd, file, 4 * REFS_TEXT_MAX, &text, &size, NULL);
+		result = safe_read_stat(dir_fd, file, 4 * REFS_TEXT_MAX, &text, &size, NULL);
 	if (result < 0)
 		return result == -ENOENT ? 0 : result;
 	return record_parse(text, size, record);
@@ -103,14 +101,10 @@ static int record_write(int dir_fd, const char *file, const struct record *recor
 
 	if (result < 0 || buffer_size(&text) == 0)
 		return result;
-	AUTO(close) int fd = open_beneath(dir_fd, "record.new", O_WRONLY | O_CREAT | O_TRUNC, 0644);
-
-	result = fd < 0 ? fd : io_write_all(fd, buffer_front(&text), buffer_size(&text));
-	if (result >= 0 &&
-	    ((is_durable && fsync(fd) < 0) || renameat(dir_fd, "record.new", dir_fd, file) < 0 ||
-	     (is_durable && fsync(dir_fd) < 0)))
-		return errno_result(-1);
-	return result;
+	result = file_put(dir_fd, "record.new", dir_fd, file,
+			  &(struct file_content){ buffer_front(&text), buffer_size(&text), .mode = 0644,
+						  .is_durable = is_durable });
+	return result < 0 || !is_durable ? result : dir_sync(dir_fd);
 }
 
 const char *exchange_published_name(const struct exchange *exchange, const char *name,
@@ -227,17 +221,12 @@ int exchange_want(struct exchange *exchange, const char *value, struct fault *fa
 	return ref_is_direct(value) ? ref_map_set(exchange->pins, value, value, fault) : 0;
 }
 
-/* If someone has deleted the pins, all that the record names is pinned afresh. */
-static int want_lost_pins(struct exchange *exchange, struct fault *fault)
+int exchange_want_record(struct exchange *exchange, struct fault *fault)
 {
-	char pins[REF_NAME_MAX], current[REF_VALUE_SIZE];
 	const char *name;
 	json_t *value;
 
-	snprintf(pins, sizeof(pins), PINS_FORMAT, exchange->worktree->context->id);
-	if (refs_get(&exchange->base.refs, pins, current, fault) < 0)
-		return fault->code;
-	for (int table = 0; !*current && table < TABLE_COUNT; table++)
+	for (int table = 0; table < TABLE_COUNT; table++)
 		json_object_foreach (exchange->record.tables[table], name, value)
 			if (exchange_want(exchange, json_string_value(value), fault) < 0)
 				return fault->code;
@@ -246,9 +235,15 @@ static int want_lost_pins(struct exchange *exchange, struct fault *fault)
 
 int exchange_pin(struct exchange *exchange, struct fault *fault)
 {
+	char pins[REF_NAME_MAX], current[REF_VALUE_SIZE];
+
+	/* If someone has deleted the pins, all that the record names is pinned afresh. */
+	snprintf(pins, sizeof(pins), PINS_FORMAT, exchange->worktree->context->id);
+	if (refs_get(&exchange->base.refs, pins, current, fault) < 0 ||
+	    (!*current && exchange_want_record(exchange, fault) < 0))
+		return fault->code;
 	/* The save is for what was recalled from the file that is about to be replaced. */
-	if (want_lost_pins(exchange, fault) < 0 ||
-	    pins_add(&exchange->base, exchange->walk, exchange->intake, exchange->pins, fault) < 0 ||
+	if (pins_add(&exchange->base, exchange->walk, exchange->intake, exchange->pins, fault) < 0 ||
 	    exchange_save(exchange, fault) < 0)
 		return fault->code;
 	int result = record_write(exchange->worktree->records_fd, INTENDED_FILE, &exchange->intended, false);
@@ -264,7 +259,7 @@ int exchange_keep(struct exchange *exchange, const char *old, const char *value,
 
 	if (!ref_is_direct(old) || walk_type(exchange->walk, &id) < 0)
 		return 0;
-	int result = history_contains(exchange->worktree->base, value, old, fault);
+	int result = commit_reaches(exchange->worktree->base, value, old, fault);
 
 	if (result != 0)
 		return result;

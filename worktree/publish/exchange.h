@@ -66,6 +66,9 @@ int exchange_save(struct exchange *exchange, struct fault *fault);
 /* Adds a ref's value, if it is direct, to what is to be pinned. */
 int exchange_want(struct exchange *exchange, const char *value, struct fault *fault);
 
+/* The same for every value in the record. */
+int exchange_want_record(struct exchange *exchange, struct fault *fault);
+
 /* Once, before any ref moves: gives the base the intake, pins what is wanted, and writes what is intended. */
 int exchange_pin(struct exchange *exchange, struct fault *fault);
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/io.h"
 #include "base/path.h"
 #include "worktree/checkout/attributes.h"
 #include "worktree/checkout/index-file.h"
@@ -41,19 +40,6 @@ static bool is_content(uint32_t mode)
 	return S_ISREG(mode) || S_ISLNK(mode);
 }
 
-static int hash_converted(const struct forward *forward, const char *path, const char *data, size_t size,
-			  git_oid *ret)
-{
-	git_buf converted = GIT_BUF_INIT;
-	struct fault fault;
-	int result = attributes_to_blob(forward->attributes, path, data, size, &converted, &fault);
-
-	if (result > 0 && git_odb_hash(ret, converted.ptr, converted.size, GIT_OBJECT_BLOB) < 0)
-		result = -EIO;
-	git_buf_dispose(&converted);
-	return result;
-}
-
 static int read_version(const struct forward *forward, const char *path, struct version *ret)
 {
 	char stored[PATH_MAX];
@@ -74,12 +60,13 @@ static int read_version(const struct forward *forward, const char *path, struct 
 		size = result = data ? errno_result(readlinkat(fd, "", data, PATH_MAX)) : -ENOMEM;
 	} else if (S_ISREG(status.st_mode)) {
 		ret->mode |= status.st_mode & S_IXUSR ? 0755 : 0644;
-		result = untrusted_read(forward->root_fd, stored, OBJECT_SIZE_MAX, &data, &size, NULL);
+		result = safe_read_stat(forward->root_fd, stored, OBJECT_SIZE_MAX, &data, &size, NULL);
 	}
 	if (result >= 0 && data && git_odb_hash(&ret->id, data, size, GIT_OBJECT_BLOB) < 0)
 		return -EIO;
 	if (result >= 0 && data && S_ISREG(status.st_mode) && forward->attributes)
-		result = hash_converted(forward, path, data, size, &ret->converted_id);
+		result = attributes_hash(forward->attributes, path, data, size, &ret->converted_id,
+					 &(struct fault){ 0 });
 	return result < 0 ? result : 0;
 }
 
@@ -94,14 +81,12 @@ static bool was_tracked_file(const struct forward *forward, const char *path)
 /* Whether the folder will be gone once the old commit's files are. */
 static bool will_empty(const struct forward *forward, const char *path, int depth)
 {
-	AUTO(closedir) DIR *dir = depth < FOLDER_DEPTH_MAX ? safe_list(forward->root_fd, path) : NULL;
+	AUTO(closedir) DIR *dir = depth < FOLDER_DEPTH_MAX ? dir_open_beneath(forward->root_fd, path) : NULL;
 	int count = 0;
 
 	if (!dir)
 		return errno == ENOTDIR || errno == ELOOP ? was_tracked_file(forward, path) : false;
-	for (struct dirent *entry; (entry = readdir(dir));) {
-		if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
-			continue;
+	for (struct dirent *entry; dir_next(dir, &entry) > 0;) {
 		AUTO(free) char *child = path_join(path, entry->d_name);
 
 		if (!child || !will_empty(forward, child, depth + 1))
@@ -186,62 +171,58 @@ static int check_change(const struct forward *forward, const git_diff_delta *del
 
 static int remove_file(const struct forward *forward, const char *path)
 {
-	const char *slash = strrchr(path, '/');
-	AUTO(free) char *parent = slash ? strndup(path, slash - path) : strdup(".");
-	AUTO(close)
-	int dir_fd = parent ? open_beneath(forward->root_fd, parent, O_PATH | O_DIRECTORY, 0) : -ENOMEM;
-	const char *name = slash ? slash + 1 : path;
-	int result = dir_fd < 0 ? dir_fd : errno_result(unlinkat(dir_fd, name, 0));
+	int result = safe_unlink(forward->root_fd, path, 0);
 
 	/* A submodule's folder stays, unless it is empty. */
 	if (result == -EISDIR)
-		unlinkat(dir_fd, name, AT_REMOVEDIR);
-	parents_prune(forward->root_fd, path, 0);
+		safe_unlink(forward->root_fd, path, AT_REMOVEDIR);
+	safe_prune_parents(forward->root_fd, path, 0);
 	return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -EISDIR ? 0 : result;
 }
 
-static int write_content(const struct forward *forward, int fd, const git_diff_file *file,
-			 const git_blob *blob)
+static int put_link(int dir_fd, const char *temporary, const char *name, const git_blob *blob)
 {
-	git_buf converted = GIT_BUF_INIT;
-	struct fault fault;
-	int result = forward->attributes ? attributes_to_worktree(forward->attributes, file->path, &file->id,
-								  &converted, &fault)
-					 : 0;
+	AUTO(free) char *target = strndup(git_blob_rawcontent(blob), git_blob_rawsize(blob));
+	int result = -ENOMEM;
 
-	if (result > 0)
-		result = io_write_all(fd, converted.ptr, converted.size);
-	else if (result == 0)
-		result = io_write_all(fd, git_blob_rawcontent(blob), git_blob_rawsize(blob));
-	git_buf_dispose(&converted);
-	return result < 0 ? result : errno_result(fsync(fd));
+	unlinkat(dir_fd, temporary, 0);
+	if (target && (result = errno_result(symlinkat(target, dir_fd, temporary))) == 0 &&
+	    (result = errno_result(renameat(dir_fd, temporary, dir_fd, name))) < 0)
+		unlinkat(dir_fd, temporary, 0);
+	return result;
 }
 
-static int write_temporary(const struct forward *forward, int dir_fd, const char *temporary,
-			   const git_diff_file *file)
+static int put_blob(const struct forward *forward, int dir_fd, const char *name, const git_diff_file *file)
 {
 	AUTO(git_blob_free) git_blob *blob = NULL;
+	git_buf converted = GIT_BUF_INIT;
+	char temporary[64];
+	struct fault fault;
 
 	if (git_blob_lookup(&blob, forward->repository, &file->id) < 0)
 		return -EIO;
-	unlinkat(dir_fd, temporary, 0);
-	if (S_ISLNK(file->mode)) {
-		AUTO(free) char *target = strndup(git_blob_rawcontent(blob), git_blob_rawsize(blob));
+	/* No file of the job's has this name, and a second try finds what a crash has left. */
+	snprintf(temporary, sizeof(temporary), ".workfs-sync-%s", OID_TEXT(&file->id));
+	if (S_ISLNK(file->mode))
+		return put_link(dir_fd, temporary, name, blob);
+	int result = forward->attributes ? attributes_to_worktree(forward->attributes, file->path, &file->id,
+								  &converted, &fault)
+					 : 0;
+	struct file_content content = { .data = result > 0 ? converted.ptr : git_blob_rawcontent(blob),
+					.size = result > 0 ? converted.size : git_blob_rawsize(blob),
+					.mode = file->mode & S_IXUSR ? 0777 : 0666,
+					.is_durable = true };
 
-		return target ? errno_result(symlinkat(target, dir_fd, temporary)) : -ENOMEM;
-	}
-	AUTO(close)
-	int fd = open_beneath(dir_fd, temporary, O_WRONLY | O_CREAT | O_EXCL,
-			      file->mode & S_IXUSR ? 0777 : 0666);
-
-	return fd < 0 ? fd : write_content(forward, fd, file, blob);
+	if (result >= 0)
+		result = file_put(dir_fd, temporary, dir_fd, name, &content);
+	git_buf_dispose(&converted);
+	return result;
 }
 
 static int write_file(const struct forward *forward, const git_diff_delta *delta)
 {
 	const git_diff_file *file = &delta->new_file;
-	const char *name = "";
-	char temporary[64], stored[PATH_MAX];
+	char stored[PATH_MAX];
 	struct version version;
 	int result = read_version(forward, file->path, &version);
 
@@ -251,7 +232,8 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 	if (is_content(version.mode) && !is_version(&version, &delta->old_file))
 		return -EBUSY;
 	result = split_stored_path(forward->root_fd, file->path, stored);
-	AUTO(close) int dir_fd = result ?: parent_make(forward->root_fd, stored, &name);
+	AUTO(close) int dir_fd = result ?: safe_make_parent(forward->root_fd, stored);
+	const char *name = basename(stored);
 
 	if (dir_fd < 0)
 		return dir_fd;
@@ -262,14 +244,7 @@ static int write_file(const struct forward *forward, const git_diff_delta *delta
 	}
 	if (S_ISDIR(version.mode))
 		unlinkat(dir_fd, name, AT_REMOVEDIR);
-	/* No file of the job's has this name, and a second try finds what a crash has left. */
-	snprintf(temporary, sizeof(temporary), ".workfs-sync-%s", OID_TEXT(&file->id));
-	result = write_temporary(forward, dir_fd, temporary, file);
-	if (result >= 0 && (renameat(dir_fd, temporary, dir_fd, name) < 0 || fsync(dir_fd) < 0))
-		result = errno_result(-1);
-	if (result < 0)
-		unlinkat(dir_fd, temporary, 0);
-	return result;
+	return put_blob(forward, dir_fd, name, file) ?: dir_sync(dir_fd);
 }
 
 static int apply_removal(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
@@ -306,15 +281,6 @@ static int apply_write(const struct forward *forward, const git_diff_delta *delt
 	result = git_index_add(forward->index,
 			       &(git_index_entry){ .mode = file->mode, .id = file->id, .path = file->path });
 	return result < 0 ? git_fault(fault, result, "update the index") : 0;
-}
-
-static int read_tree(git_repository *repository, const char *hex, git_tree **ret)
-{
-	AUTO(git_commit_free) git_commit *commit = NULL;
-	git_oid id = ref_oid(hex);
-	int result = git_commit_lookup(&commit, repository, &id);
-
-	return result < 0 ? result : git_commit_tree(ret, commit);
 }
 
 struct loading {
@@ -383,8 +349,8 @@ static int move_files(const struct exchange *exchange, git_index *index, const c
 
 	if (root_fd < 0)
 		return fault_set(fault, root_fd, "open the worktree");
-	if ((result = read_tree(repository, exchange->job.commit, &old_tree)) < 0 ||
-	    (result = read_tree(repository, commit, &new_tree)) < 0 ||
+	if ((result = commit_read_tree(repository, ref_oid(exchange->job.commit), &old_tree)) < 0 ||
+	    (result = commit_read_tree(repository, ref_oid(commit), &new_tree)) < 0 ||
 	    (result = git_diff_tree_to_tree(&diff, repository, old_tree, new_tree, &options)) < 0)
 		return git_fault(fault, result, "compare the commits");
 	if (load_patterns(worktree, new_tree, &attributes, fault) < 0)
@@ -403,17 +369,17 @@ int fast_forward_checkout(struct exchange *exchange, const char *commit, struct 
 	const struct private_state *job = &exchange->job;
 	AUTO(index_file_close) struct index_file file = { 0 };
 	AUTO(lockfile_drop) struct lockfile head_lock = { 0 }, branch_lock = { 0 };
-	char name[REF_NAME_MAX], head[REF_VALUE_SIZE + 8];
-	int result = history_contains(exchange->worktree->base, commit, job->commit, fault);
+	char head[REF_VALUE_SIZE + 8];
+	int result = commit_reaches(exchange->worktree->base, commit, job->commit, fault);
 
 	if (result <= 0)
 		return result < 0 ? result
 				  : fault_say(fault, -EBUSY,
 					      "it is checked out, and the base's is not ahead of it");
-	snprintf(name, sizeof(name), "worktrees/%s/HEAD", exchange->worktree->admin);
 	snprintf(head, sizeof(head), "ref: %s", job->branch);
 	if (index_file_open(&file, exchange->worktree, SIDE_PRIVATE, fault) < 0 ||
-	    ref_store_lock(&exchange->private, name, head, &head_lock, fault) < 0 ||
+	    ref_store_lock(&exchange->private, ADMIN_PATH(exchange->worktree, "HEAD"), head, &head_lock,
+			   fault) < 0 ||
 	    ref_store_lock(&exchange->private, job->branch, job->commit, &branch_lock, fault) < 0)
 		return fault->code;
 	if (git_index_has_conflicts(file.index))

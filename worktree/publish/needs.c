@@ -139,16 +139,16 @@ int needs_publish(struct needs *needs, json_t *map, struct fault *fault)
 	return publish_from(needs, needs->worktree, map, 0, fault);
 }
 
-struct survey {
+struct listing {
 	json_t *map, *trees;
 };
 
 /* A result of 1 skips a tree that has been read. */
 static int note_entry(const char *root, const git_tree_entry *entry, void *data)
 {
-	struct survey *survey = data;
+	struct listing *listing = data;
 	git_object_t type = git_tree_entry_type(entry);
-	json_t *set = type == GIT_OBJECT_TREE ? survey->trees : survey->map;
+	json_t *set = type == GIT_OBJECT_TREE ? listing->trees : listing->map;
 
 	(void)root;
 	if (type == GIT_OBJECT_BLOB)
@@ -174,12 +174,12 @@ int needs_catch_up(struct needs *needs, json_t *tips, struct fault *fault)
 		    git_object_peel(&tree, tip, GIT_OBJECT_TREE) < 0)
 			continue;
 		int result = git_tree_walk((git_tree *)tree, GIT_TREEWALK_PRE, note_entry,
-					   &(struct survey){ map, trees });
+					   &(struct listing){ map, trees });
 
 		if (result < 0)
 			return git_fault(fault, result, "read the files of \"%s\"", name);
 	}
-	if (lfs_list(needs->worktree->private_fd, repository, map, fault) < 0)
+	if (lfs_list(needs->worktree->private_fd, needs->worktree->base->odb, map, fault) < 0)
 		return fault->code;
 	return needs_publish(needs, map, fault);
 }

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
 
 #define ENTRIES_MAX 20000000
@@ -17,13 +16,6 @@ struct search {
 	char path[PATH_MAX];
 };
 
-static bool has_folder(int dir_fd, const char *name)
-{
-	struct stat status;
-
-	return fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
-}
-
 static bool is_git_data(const char *name)
 {
 	return text_equal(name, "objects") || text_equal(name, "refs") || text_equal(name, "logs") ||
@@ -34,13 +26,13 @@ static bool is_git_data(const char *name)
 // NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds it
 static int search_folder(struct search *search, int parent_fd, const char *name, size_t length, int depth)
 {
-	AUTO(closedir) DIR *dir = depth < DEPTH_MAX ? safe_list(parent_fd, name) : NULL;
+	AUTO(closedir) DIR *dir = depth < DEPTH_MAX ? dir_open_beneath(parent_fd, name) : NULL;
 	struct dirent *entry;
 	int result;
 
 	if (!dir)
 		return 0;
-	bool is_git = has_folder(dirfd(dir), "objects") && has_folder(dirfd(dir), "refs");
+	bool is_git = safe_type(dirfd(dir), "objects") == S_IFDIR && safe_type(dirfd(dir), "refs") == S_IFDIR;
 
 	if (is_git && depth > 0 &&
 	    json_array_append_new(search->found, json_stringn_nocheck(search->path, length)) < 0)

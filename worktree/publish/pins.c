@@ -5,8 +5,6 @@
 
 #include "base/buffer.h"
 #include "fs/volume/storage.h"
-#include "worktree/manifest.h"
-#include "worktree/publish/publish.h"
 
 #define TAG_DEPTH_MAX 100
 
@@ -147,7 +145,7 @@ static int set_own_ref(struct base *base, const char *name, const char *value, s
 	/* There may be no records left to note a lock in. */
 	struct worktree worktree = { .base = base, .records_fd = -1 };
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&worktree, SIDE_BASE);
-	char lock[REF_NAME_MAX + 8], old[REF_VALUE_SIZE];
+	char lock[REF_NAME_MAX + 8];
 
 	if (!base->volume->is_local)
 		storage_refresh_path(base->git_fd, name);
@@ -155,9 +153,7 @@ static int set_own_ref(struct base *base, const char *name, const char *value, s
 	/* Nobody else moves this ref, so a lock on it is from our own crash, or git pack-refs's for an
 	 * instant. */
 	unlinkat(base->git_fd, lock, 0);
-	if (refs_get(&store.refs, name, old, fault) < 0)
-		return fault->code;
-	return text_equal(old, value) ? 0 : ref_store_swap(&store, name, old, value, fault);
+	return ref_store_set(&store, name, value, fault);
 }
 
 int pins_remove(struct base *base, const char *context_id, struct fault *fault)
@@ -171,33 +167,26 @@ int pins_remove(struct base *base, const char *context_id, struct fault *fault)
 	return 0;
 }
 
-static int hold_base(struct base *base, const char *context_id, struct fault *fault)
+static int hold_base(struct worktree *worktree, void *unused, struct fault *fault)
 {
-	AUTO(refs_clear) struct refs refs = { .fd = base->git_fd };
 	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
 
-	snprintf(name, sizeof(name), PINS_FORMAT, context_id);
+	(void)unused;
+	if (base_open(worktree->context->volume, worktree->name, &worktree->base, fault) < 0)
+		return fault->code == -ENOENT ? 0 : fault->code;
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->base->git_fd };
+
+	snprintf(name, sizeof(name), PINS_FORMAT, worktree->context->id);
 	if (refs_get(&refs, name, value, fault) < 0)
 		return fault->code;
-	snprintf(name, sizeof(name), HELD_DIR "/%s", context_id);
-	return ref_is_direct(value) ? set_own_ref(base, name, value, fault) : 0;
+	snprintf(name, sizeof(name), HELD_DIR "/%s", worktree->context->id);
+	return ref_is_direct(value) ? set_own_ref(worktree->base, name, value, fault) : 0;
 }
 
 int worktree_hold(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *manifest = NULL;
-	const json_t *entry;
-	const char *name;
-
-	if (manifest_read(call->context, &manifest, fault) < 0)
-		return fault->code;
-	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		AUTO(base_close) struct base *base = NULL;
-		int r = base_open(call->volume, name, &base, fault);
-
-		if (r != -ENOENT && (r < 0 || hold_base(base, call->context_id, fault) < 0))
-			return fault_wrap(fault, "mark repository \"%s\" as in use", name);
-	}
+	if (worktrees_each(call->context, hold_base, NULL, fault) < 0)
+		return fault_wrap(fault, "mark its repositories as in use");
 	*ret = json_object();
 	return 0;
 }

@@ -236,14 +236,14 @@ static int may_follow(const struct base *base, const char *given, const char *th
 {
 	if (!*theirs || text_equal(theirs, given) || text_equal(theirs, ours))
 		return 1;
-	int result = history_contains(base, ours, theirs, fault);
+	int result = commit_reaches(base, ours, theirs, fault);
 
 	if (result <= 0)
 		return result;
 	/* They may have taken commits off the branch, which ours would put back. */
-	result = history_contains(base, given, theirs, fault);
+	result = commit_reaches(base, given, theirs, fault);
 	if (result > 0)
-		result = history_contains(base, ours, given, fault);
+		result = commit_reaches(base, ours, given, fault);
 	return result < 0 ? result : !result;
 }
 
@@ -264,7 +264,7 @@ static int move_branch(struct run *run, const char *ours, struct fault *fault)
 		    report_set(run->refs, branch, ours, fault) < 0)
 			return fault->code;
 	} else if (result == 0) {
-		result = history_contains(worktree->base, theirs, ours, fault);
+		result = commit_reaches(worktree->base, theirs, ours, fault);
 	}
 	if (result < 0)
 		return result;

@@ -7,11 +7,11 @@
 #include "worktree/common/worktree.h"
 
 /*
- * Gives a private copy that has none its refs: the base's, and whatever the context has published before.
- * Pins them all, records them as exchanged, and copies the shallow list. The branch must exist in the base.
- * It writes neither the private HEAD nor the index.
+ * Fills a new private copy, all but the worktree's HEAD and index. Its refs are the base's, and whatever the
+ * context has published before; they are pinned, and recorded as exchanged. The branch must exist in the
+ * base. ret is where the context has it, which is not where the base has it if the two have diverged.
  */
-int publish_seed(struct worktree *worktree, struct fault *fault);
+int publish_seed(struct worktree *worktree, git_oid *ret, struct fault *fault);
 
 /* Returns PUBLISHED (helper.h). -ENOTRECOVERABLE: the private state needs a repair, and nothing was changed.
  */
@@ -23,6 +23,3 @@ int publish_describe(struct worktree *worktree, json_t **ret, struct fault *faul
 
 /* After publish_run: brings the base's newer refs to the private copy. Returns a report of what moved. */
 int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault);
-
-/* Lets go of what only this context's pins keep. Its published branches and tags stay. */
-int pins_remove(struct base *base, const char *context_id, struct fault *fault);

@@ -1,5 +1,7 @@
 #include <stdio.h>
+#include <time.h>
 
+#include "worktree/checkout/private-copy.h"
 #include "worktree/publish/base-refs.h"
 #include "worktree/publish/publish.h"
 
@@ -51,7 +53,7 @@ static int write_refs(struct exchange *exchange, json_t *refs, struct fault *fau
 	const struct worktree *worktree = exchange->worktree;
 	AUTO(json_decref) json_t *packed = json_copy(refs);
 	const char *name;
-	AUTO(close) int tags_fd = packed ? parent_make(worktree->private_fd, "refs/tags/", &name) : -ENOMEM;
+	AUTO(close) int tags_fd = packed ? safe_make_parent(worktree->private_fd, "refs/tags/") : -ENOMEM;
 	json_t *entry;
 
 	if (tags_fd < 0)
@@ -59,23 +61,17 @@ static int write_refs(struct exchange *exchange, json_t *refs, struct fault *fau
 	json_object_del(packed, worktree->branch);
 	if (ref_store_create_packed(&exchange->private, packed, fault) < 0)
 		return fault->code;
-	json_object_foreach (refs, name, entry) {
-		char old[REF_VALUE_SIZE];
-
+	json_object_foreach (refs, name, entry)
 		if (!json_object_get(packed, name) &&
-		    (refs_get(&exchange->private.refs, name, old, fault) < 0 ||
-		     ref_store_swap(&exchange->private, name, old, json_string_value(entry), fault) < 0))
+		    ref_store_set(&exchange->private, name, json_string_value(entry), fault) < 0)
 			return fault->code;
-	}
 	return 0;
 }
 
-int publish_seed(struct worktree *worktree, struct fault *fault)
+static int seed_refs(struct worktree *worktree, struct fault *fault)
 {
 	AUTO(exchange_close) struct exchange *exchange = NULL;
 	AUTO(json_decref) json_t *refs = NULL;
-	const char *name;
-	json_t *value;
 
 	lockfiles_recover(worktree);
 	int result = exchange_open(worktree, &exchange, fault);
@@ -83,13 +79,40 @@ int publish_seed(struct worktree *worktree, struct fault *fault)
 	if (result < 0 || (result = base_refs_list(exchange, false, &refs, fault)) < 0 ||
 	    (result = choose_refs(exchange, refs, fault)) < 0)
 		return result;
-	for (int table = 0; table < TABLE_COUNT; table++)
-		json_object_foreach (exchange->record.tables[table], name, value)
-			if (exchange_want(exchange, json_string_value(value), fault) < 0)
-				return fault->code;
 	/* exchange_pin saves the record. */
 	exchange->is_changed = true;
-	if (exchange_pin(exchange, fault) < 0 || base_refs_copy_shallow(exchange, fault) < 0)
+	if (exchange_want_record(exchange, fault) < 0 || exchange_pin(exchange, fault) < 0 ||
+	    base_refs_copy_shallow(exchange, fault) < 0)
 		return fault->code;
 	return write_refs(exchange, refs, fault);
+}
+
+/* By this reflog, the loss of the branch's file is told from a branch that git has deleted. */
+static int write_log(const struct worktree *worktree, const char *commit, struct fault *fault)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "logs/%s", worktree->branch);
+	return safe_printf(worktree->private_fd, path, fault,
+			   "%040d %s workfs <workfs@localhost> %lld +0000\tworkfs: add the worktree\n", 0,
+			   commit, (long long)time(NULL));
+}
+
+int publish_seed(struct worktree *worktree, git_oid *ret, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = worktree->private_fd };
+	char value[REF_VALUE_SIZE];
+
+	if (private_make_folders(worktree, fault) < 0 ||
+	    private_write_config(worktree, "config", fault) < 0 || seed_refs(worktree, fault) < 0 ||
+	    refs_get(&refs, worktree->branch, value, fault) < 0)
+		return fault->code;
+	if (!ref_is_direct(value))
+		return fault_say(fault, -EBUSY, "a job changed \"%s\" while it was written",
+				 worktree->branch);
+	if (write_log(worktree, value, fault) < 0)
+		return fault->code;
+	*ret = ref_oid(value);
+	/* The main worktree's HEAD is detached, so that git counts no branch as checked out there. */
+	return safe_printf(worktree->private_fd, "HEAD", fault, "%s\n", value);
 }

@@ -3,12 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/buffer.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/ref-store.h"
-#include "worktree/publish/base-refs.h"
+#include "worktree/common/shallow.h"
 
 #define BRANCH_PREFIX "refs/heads/commit-"
 #define STORE_CONFIG "[core]\n\trepositoryformatversion = 0\n\tbare = true\n"
@@ -43,15 +42,14 @@ static int open_store(struct submodule *submodule, const struct base *base, stru
 {
 	struct base *store = &submodule->store;
 	char folder[NAME_MAX], path[PATH_MAX];
-	const char *unused;
 
 	snprintf(folder, sizeof(folder), SUBMODULE_STORE_FORMAT "/", submodule->worktree.context->id);
 	storage_refresh_path(base->git_fd, folder);
-	int result = store->git_fd = parent_make(base->git_fd, folder, &unused);
+	int result = store->git_fd = safe_make_parent(base->git_fd, folder);
 
 	for (int i = 0; result >= 0 && i < 2; i++) {
 		AUTO(close)
-		int fd = result = parent_make(store->git_fd, i ? "refs/heads/" : "objects/", &unused);
+		int fd = result = safe_make_parent(store->git_fd, i ? "refs/heads/" : "objects/");
 	}
 	if (result < 0)
 		return fault_set(fault, result, "make \"%s\" in the base", folder);
@@ -62,6 +60,8 @@ static int open_store(struct submodule *submodule, const struct base *base, stru
 		return fault->code;
 	snprintf(path, sizeof(path), "%s/%s/%s", base->volume->path, base->git_dir, folder);
 	result = git_repository_open_bare(&store->repository, path);
+	if (result >= 0)
+		result = git_repository_odb(&store->odb, store->repository);
 	return result < 0 ? git_fault(fault, result, "open \"%s\" in the base", folder) : 0;
 }
 
@@ -131,8 +131,6 @@ int submodule_open(const struct worktree *worktree, int git_fd, int depth, struc
 		   struct fault *fault)
 {
 	AUTO(submodule_close) struct submodule *submodule = malloc(sizeof(*submodule));
-	AUTO(buffer_clear) struct buffer lines = { 0 };
-	const char *unused;
 	char records[32];
 
 	if (!submodule)
@@ -141,16 +139,17 @@ int submodule_open(const struct worktree *worktree, int git_fd, int depth, struc
 	*submodule = (struct submodule){ .worktree = { .context = worktree->context,
 						       .base = &submodule->store,
 						       .private_fd = git_fd,
-						       .records_fd = parent_make(worktree->records_fd,
-										 records, &unused) },
+						       .records_fd = safe_make_parent(worktree->records_fd,
+										      records) },
 					 .store = { .volume = worktree->base->volume, .git_fd = -1 },
 					 .shallow = json_object(),
 					 .cut = json_object() };
 	int result = submodule->worktree.records_fd;
 
-	if (result < 0 || (result = shallow_read(git_fd, submodule->shallow, &lines)) < 0)
+	if (result < 0)
 		return fault_set(fault, result, "open a submodule");
-	if (open_store(submodule, worktree->base, fault) < 0 || walk_upstream(submodule, fault) < 0 ||
+	if (shallow_read(git_fd, submodule->shallow, fault) < 0 ||
+	    open_store(submodule, worktree->base, fault) < 0 || walk_upstream(submodule, fault) < 0 ||
 	    intake_new(&submodule->worktree, &submodule->intake, fault) < 0 ||
 	    walk_new(&submodule->worktree, submodule->intake, &submodule->walk, fault) < 0)
 		return fault->code;
@@ -164,6 +163,7 @@ void submodule_close(struct submodule *submodule)
 	auto_walk_free(&submodule->upstream);
 	auto_walk_free(&submodule->walk);
 	auto_intake_free(&submodule->intake);
+	git_odb_free(submodule->store.odb);
 	git_repository_free(submodule->store.repository);
 	fd_close(&submodule->store.git_fd);
 	fd_close(&submodule->worktree.records_fd);
@@ -177,29 +177,6 @@ bool submodule_is_upstream(const struct submodule *submodule, const git_oid *com
 	return walk_has_seen(submodule->upstream, commit);
 }
 
-static int write_shallow(struct submodule *submodule, struct fault *fault)
-{
-	AUTO(lockfile_drop) struct lockfile lock = { 0 };
-	AUTO(buffer_clear) struct buffer lines = { 0 };
-	AUTO(json_decref) json_t *listed = json_object();
-	const char *hex;
-	json_t *unused;
-
-	if (json_object_size(submodule->cut) == 0)
-		return 0;
-	if (lockfile_take(&lock, &submodule->worktree, SIDE_BASE, "shallow", fault) < 0)
-		return fault->code;
-	int result = shallow_read(submodule->store.git_fd, listed, &lines);
-
-	json_object_foreach (submodule->cut, hex, unused)
-		if (!json_object_get(listed, hex) &&
-		    (buffer_append(&lines, hex, GIT_OID_HEXSZ) < 0 || buffer_append(&lines, "\n", 1) < 0))
-			result = -ENOMEM;
-	if (result < 0)
-		return fault_set(fault, result, "update \"shallow\"");
-	return lockfile_commit(&lock, buffer_front(&lines), buffer_size(&lines), NULL, fault);
-}
-
 int submodule_commit(struct submodule *submodule, json_t *commits, struct fault *fault)
 {
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&submodule->worktree, SIDE_BASE);
@@ -209,12 +186,12 @@ int submodule_commit(struct submodule *submodule, json_t *commits, struct fault 
 
 	if (json_object_size(commits) == 0)
 		return 0;
-	if (write_shallow(submodule, fault) < 0 || intake_commit(submodule->intake, fault) < 0)
+	if (shallow_add(&submodule->worktree, SIDE_BASE, submodule->cut, fault) < 0 ||
+	    intake_commit(submodule->intake, fault) < 0)
 		return fault->code;
 	json_object_foreach (commits, hex, unused) {
 		snprintf(name, sizeof(name), BRANCH_PREFIX "%s", hex);
-		if (refs_get(&store.refs, name, value, fault) < 0 ||
-		    ref_store_swap(&store, name, value, hex, fault) < 0)
+		if (ref_store_set(&store, name, hex, fault) < 0)
 			return fault->code;
 	}
 	/* Git warns of a HEAD that leads nowhere. */

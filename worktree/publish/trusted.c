@@ -9,29 +9,23 @@
 
 DEFINE_AUTO(git_signature, git_signature_free)
 
-static int read_head(struct exchange *exchange, char name[REF_NAME_MAX], char value[REF_VALUE_SIZE],
-		     struct fault *fault)
-{
-	snprintf(name, REF_NAME_MAX, "worktrees/%s/HEAD", exchange->worktree->admin);
-	return refs_get(&exchange->base.refs, name, value, fault);
-}
-
 static int note_commit(struct exchange *exchange, struct fault *fault)
 {
-	char name[REF_NAME_MAX], branch[REF_VALUE_SIZE];
+	char branch[REF_VALUE_SIZE];
 
 	if (*exchange->trusted_commit)
 		return 0;
-	snprintf(name, sizeof(name), "worktrees/%s/HEAD", exchange->worktree->admin);
-	return refs_resolve(&exchange->base.refs, name, branch, exchange->trusted_commit, fault);
+	return refs_resolve(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), branch,
+			    exchange->trusted_commit, fault);
 }
 
 int trusted_prepare(struct exchange *exchange, struct fault *fault)
 {
-	char name[REF_NAME_MAX], value[REF_VALUE_SIZE];
+	char value[REF_VALUE_SIZE];
 	const char *commit = exchange_get(exchange, TABLE_TRUSTED, "commit");
 
-	if (read_head(exchange, name, value, fault) < 0 || note_commit(exchange, fault) < 0)
+	if (refs_get(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), value, fault) < 0 ||
+	    note_commit(exchange, fault) < 0)
 		return fault->code;
 	if (text_equal(value, commit) || !*exchange->job.commit || text_equal(exchange->job.commit, commit))
 		return 0;
@@ -144,8 +138,8 @@ static int keep_head(struct exchange *exchange, const char *old, struct fault *f
 int trusted_follow(struct exchange *exchange, struct fault *fault)
 {
 	const struct private_state *job = &exchange->job;
-	const char *branch = exchange->worktree->branch;
-	char name[REF_NAME_MAX], old[REF_VALUE_SIZE], tip[REF_VALUE_SIZE], attached[REF_VALUE_SIZE];
+	const char *branch = exchange->worktree->branch, *name = ADMIN_PATH(exchange->worktree, "HEAD");
+	char old[REF_VALUE_SIZE], tip[REF_VALUE_SIZE], attached[REF_VALUE_SIZE];
 
 	if (!*job->commit)
 		return 0;
@@ -160,7 +154,7 @@ int trusted_follow(struct exchange *exchange, struct fault *fault)
 	if (text_equal(exchange_get(exchange, TABLE_TRUSTED, "commit"), job->commit) &&
 	    (text_equal(last, head) || (is_on_branch && text_equal(last, attached))))
 		return 0;
-	if (rebuild_index(exchange, fault) < 0 || read_head(exchange, name, old, fault) < 0 ||
+	if (rebuild_index(exchange, fault) < 0 || refs_get(&exchange->base.refs, name, old, fault) < 0 ||
 	    (!text_equal(old, last) && keep_head(exchange, old, fault) < 0) ||
 	    ref_store_swap(&exchange->base, name, old, head, fault) < 0 ||
 	    exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0)

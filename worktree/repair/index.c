@@ -9,15 +9,11 @@
 /* Empty on an unborn branch, and if HEAD's commit could not be published. */
 static int read_committed(const struct exchange *exchange, git_index **ret, struct fault *fault)
 {
-	AUTO(git_commit_free) git_commit *commit = NULL;
-	AUTO(git_tree_free) git_tree *tree = NULL;
 	git_oid id = ref_oid(exchange->job.commit);
 	int r = git_index_new(ret);
 
-	if (r >= 0 && *exchange->job.commit &&
-	    git_commit_lookup(&commit, exchange->worktree->base->repository, &id) == 0 &&
-	    (r = git_commit_tree(&tree, commit)) >= 0)
-		r = git_index_read_tree(*ret, tree);
+	if (r >= 0 && walk_type(exchange->walk, &id) == GIT_OBJECT_COMMIT)
+		r = index_read_commit(*ret, exchange->worktree->base, &id);
 	return r < 0 ? git_fault(fault, r, "read the files of HEAD") : 0;
 }
 
@@ -82,10 +78,9 @@ int repair_index(struct repair *repair, struct fault *fault)
 	git_oid commit = ref_oid(exchange->job.commit);
 	bool can_rebuild = *exchange->job.commit && walk_type(exchange->walk, &commit) >= 0;
 	bool exists = private_admin_has(worktree, "index");
-	int r = private_read_index(worktree, &index, fault);
-	char path[PATH_MAX];
+	int r = index_read(worktree, SIDE_PRIVATE, &index, fault);
+	const char *path = ADMIN_PATH(worktree, "index");
 
-	snprintf(path, sizeof(path), "worktrees/%s/index", worktree->admin);
 	if (r >= 0)
 		return repair_entries(repair, index, path, fault);
 	if (r != -EBADMSG)

@@ -29,11 +29,7 @@ static bool is_sound(struct repair *repair, const char *name, const char *value)
 
 static bool is_regular(const struct repair *repair, const char *path)
 {
-	AUTO(close)
-	int fd = open_beneath(repair->wreckage.worktree->private_fd, path, O_PATH | O_NOFOLLOW, 0);
-	struct stat status;
-
-	return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+	return safe_type(repair->wreckage.worktree->private_fd, path) == S_IFREG;
 }
 
 static const char *log_path(const struct repair *repair, const char *name, char path[PATH_MAX])
@@ -370,9 +366,9 @@ static int check_base_has_history(struct repair *repair, const char *head, struc
 int repair_refs(struct repair *repair, struct fault *fault)
 {
 	struct exchange *exchange = repair->exchange;
-	char path[PATH_MAX], branch[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
+	const char *path = ADMIN_PATH(exchange->worktree, "HEAD");
+	char branch[REF_VALUE_SIZE], value[REF_VALUE_SIZE];
 
-	snprintf(path, sizeof(path), "worktrees/%s/HEAD", exchange->worktree->admin);
 	if (repair_packed(repair, fault) < 0 ||
 	    refs_resolve(&exchange->private.refs, path, branch, value, fault) < 0 ||
 	    check_base_has_history(repair, value, fault) < 0)

@@ -6,7 +6,6 @@
 #include "base/buffer.h"
 #include "base/path.h"
 #include "fs/view/common/git-names.h"
-#include "fs/volume/storage.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/publish/base-refs.h"
@@ -36,7 +35,7 @@ static int filter_lines(int dir_fd, const char *path, line_filter *keeps, void *
 	int r = safe_read(dir_fd, path, REFS_TEXT_MAX, &text, &size);
 
 	if (r < 0)
-		return r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EINVAL || r == -EFBIG ? 0 : r;
+		return safe_is_no_file(r) || r == -EFBIG ? 0 : r;
 	for (size_t at = 0, length; at < size; at += length) {
 		const char *end = memchr(text + at, '\n', size - at);
 
@@ -179,21 +178,19 @@ static int restore_seeded(struct repair *repair, struct worktree *worktree, stru
 
 int repair_before_publish(struct repair *repair, struct worktree *worktree, struct fault *fault)
 {
-	char admin[NAME_MAX + 16];
 
-	snprintf(admin, sizeof(admin), "worktrees/%s/", worktree->admin);
 	/* A repair that was cut short has removed the signs of what was lost. */
-	repair->lacks_others = wreckage_is_open(worktree);
+	repair->lacks_others = worktree_has_open_repair(worktree);
 	worktree->is_in_repair = true;
 	lockfiles_recover(worktree);
 	if (restore_folders(repair, fault) < 0 || repair_config(repair, "", "config", true, fault) < 0 ||
-	    repair_config(repair, admin, "config.worktree", false, fault) < 0 ||
+	    repair_config(repair, ADMIN_PATH(worktree, ""), "config.worktree", false, fault) < 0 ||
 	    repair_lines(repair, "shallow", is_commit_line, NULL, fault) < 0 ||
 	    exchange_open(worktree, &repair->exchange, fault) < 0 || repair_refs(repair, fault) < 0)
 		return fault->code;
 	auto_exchange_close(&repair->exchange);
 	repair->exchange = NULL;
-	return wreckage_is_open(worktree) ? restore_seeded(repair, worktree, fault) : 0;
+	return worktree_has_open_repair(worktree) ? restore_seeded(repair, worktree, fault) : 0;
 }
 
 /* While the file is there, git takes the object for written, and adding the same content can't mend it. */
@@ -205,7 +202,7 @@ static int take_corrupt_objects(struct repair *repair, unsigned folder, struct f
 	git_oid id;
 
 	snprintf(path, sizeof(path), "objects/%02x", folder);
-	AUTO(closedir) DIR *dir = safe_list(wreckage->worktree->private_fd, path);
+	AUTO(closedir) DIR *dir = dir_open_beneath(wreckage->worktree->private_fd, path);
 
 	while (dir && dir_next(dir, &entry) > 0) {
 		snprintf(hex, sizeof(hex), "%02x%s", folder, entry->d_name);

@@ -8,15 +8,11 @@
 
 #include "base/io.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "fs/context/quota-store.h"
 #include "fs/context/usage-scan.h"
-#include "fs/volume/storage.h"
-#include "worktree/checkout/private-copy.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/publish/exchange.h"
 
-#define OPEN_MARK "repairing" /* in the records */
 #define NOTES_MAX 100
 
 void auto_wreckage_clear(struct wreckage *wreckage)
@@ -57,7 +53,7 @@ static int begin(struct wreckage *wreckage, struct fault *fault)
 	if (r < 0)
 		return fault_set(fault, r, "name the wreckage");
 	if (check_quota(worktree->context, fault) < 0 ||
-	    safe_write(worktree->records_fd, OPEN_MARK, "", 0, fault) < 0)
+	    safe_write(worktree->records_fd, REPAIR_MARK, "", 0, fault) < 0)
 		return fault->code;
 	r = dir_sync(worktree->records_fd);
 	if (r < 0)
@@ -92,10 +88,8 @@ static int put(struct wreckage *wreckage, const char *path, const char *new_name
 {
 	int private_fd = wreckage->worktree->private_fd;
 	const char *name = basename(path);
+	AUTO(close) int from_fd = safe_open_parent(private_fd, path, O_RDONLY);
 	char parent[PATH_MAX];
-
-	snprintf(parent, sizeof(parent), "./%.*s", (int)(name - path), path);
-	AUTO(close) int from_fd = open_beneath(private_fd, parent, O_RDONLY | O_DIRECTORY, 0);
 
 	if (from_fd < 0)
 		return from_fd == -ENOENT ? 0 : fault_set(fault, from_fd, "set \"%s\" aside", path);
@@ -139,14 +133,9 @@ int wreckage_keep_ref(struct wreckage *wreckage, const char *name, const char *v
 	return safe_printf(wreckage->worktree->private_fd, path, fault, "%s\n", value);
 }
 
-bool wreckage_is_open(const struct worktree *worktree)
-{
-	return faccessat(worktree->records_fd, OPEN_MARK, F_OK, 0) == 0;
-}
-
 void wreckage_finish(const struct worktree *worktree)
 {
-	unlinkat(worktree->records_fd, OPEN_MARK, 0);
+	unlinkat(worktree->records_fd, REPAIR_MARK, 0);
 }
 
 void wreckage_report(const struct wreckage *wreckage, json_t *published)

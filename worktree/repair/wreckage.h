@@ -33,7 +33,6 @@ int wreckage_keep_ref(struct wreckage *wreckage, const char *name, const char *v
 int wreckage_take_as(struct wreckage *wreckage, const char *path, const char *name, struct fault *fault);
 
 /* From the first note until wreckage_finish, and so also after a crash, the worktree has a repair open. */
-bool wreckage_is_open(const struct worktree *worktree);
 void wreckage_finish(const struct worktree *worktree);
 
 /* If anything was repaired, logs that and adds it to PUBLISHED (helper.h), which may be NULL. */

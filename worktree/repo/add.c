@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/scrub.h"
 #include "worktree/repo/source.h"
@@ -149,25 +148,6 @@ static int check_free(const struct git_call *call, struct fault *fault)
 			    call->name);
 }
 
-static int place(const struct git_call *call, const struct repo_edit *edit, struct fault *fault)
-{
-	AUTO(close) int repos_fd = -1;
-	int r;
-
-	if (mkdirat(call->volume->fd, REPOS_DIR, 0755) < 0 && errno != EEXIST)
-		return fault_set(fault, -errno, "create \"" REPOS_DIR "\"");
-	storage_refresh(call->volume, call->volume->fd);
-	r = repos_fd = open_beneath(call->volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY, 0);
-	/* NFS has no RENAME_NOREPLACE, but this replaces nothing except an empty folder. */
-	if (r >= 0)
-		r = errno_result(renameat(edit->dir_fd, edit->draft_name, repos_fd, call->name));
-	if (r >= 0)
-		r = dir_sync(repos_fd);
-	if (r >= 0)
-		r = dir_sync(call->volume->fd);
-	return r < 0 ? fault_set(fault, r, "move the clone into \"" REPOS_DIR "\"") : 0;
-}
-
 static int add(const struct git_call *call, const char *source, const char *shown, struct fault *fault)
 {
 	AUTO(repo_edit_end) struct repo_edit edit = REPO_EDIT_NONE;
@@ -192,7 +172,10 @@ static int add(const struct git_call *call, const char *source, const char *show
 		return fault_set(fault, -errno, "make its config private");
 	if (flush(path, edit.dir_fd, fault) < 0 || check_free(call, fault) < 0)
 		return fault->code;
-	return place(call, &edit, fault);
+	if (mkdirat(call->volume->fd, REPOS_DIR, 0755) < 0 && errno != EEXIST)
+		return fault_set(fault, -errno, "create \"" REPOS_DIR "\"");
+	storage_refresh(call->volume, call->volume->fd);
+	return repo_edit_move(&edit, call->volume, call->name, true, fault);
 }
 
 int repo_add(const struct git_call *call, json_t **ret, struct fault *fault)

@@ -5,7 +5,9 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
+#include "worktree/common/refs.h"
 #include "worktree/common/scrub.h"
+#include "worktree/objects/walk.h"
 #include "worktree/repo/source.h"
 
 struct conflicts {
@@ -35,11 +37,9 @@ static int judge_conflict(git_checkout_notify_t why, const char *path, const git
 
 static bool index_matches(git_repository *repository, git_index *index, const git_oid *commit_id)
 {
-	AUTO(git_commit_free) git_commit *commit = NULL;
 	AUTO(git_tree_free) git_tree *tree = NULL;
 	git_diff *diff = NULL;
-	bool matches = git_commit_lookup(&commit, repository, commit_id) == 0 &&
-		       git_commit_tree(&tree, commit) == 0 &&
+	bool matches = commit_read_tree(repository, *commit_id, &tree) == 0 &&
 		       git_diff_tree_to_index(&diff, repository, tree, index, NULL) == 0 &&
 		       git_diff_num_deltas(diff) == 0;
 
@@ -85,19 +85,6 @@ static int move_files(const struct base *base, const git_oid *old, const git_oid
 	return r < 0 ? git_fault(fault, r, "update the base's files") : 0;
 }
 
-static int check_ancestry(const struct base *base, const git_oid *old, const git_oid *new,
-			  struct fault *fault)
-{
-	AUTO(json_decref) json_t *tips = json_pack("{s:n}", git_oid_tostr_s(new));
-	AUTO(json_decref) json_t *wanted = json_pack("{s:n}", git_oid_tostr_s(old));
-
-	if (history_remove_reachable(base->repository, tips, wanted, fault) < 0)
-		return fault->code;
-	if (json_object_size(wanted) == 0)
-		return 0;
-	return fault_say(fault, -EBUSY, "it has commits that the fetched history lacks");
-}
-
 static int find_upstream(git_repository *repository, const char *branch, const char *remote, git_oid *ret)
 {
 	git_buf configured = { 0 };
@@ -125,8 +112,9 @@ static int fast_forward(const struct base *base, const char *remote, struct faul
 		return fault_say(fault, -ENOENT, "it follows no branch of the remote");
 	if (git_oid_equal(&id, git_reference_target(branch)))
 		return 0;
-	if (check_ancestry(base, git_reference_target(branch), &id, fault) < 0)
-		return fault->code;
+	r = commit_reaches(base, OID_TEXT(&id), OID_TEXT(git_reference_target(branch)), fault);
+	if (r <= 0)
+		return r < 0 ? r : fault_say(fault, -EBUSY, "it has commits that the fetched history lacks");
 	if (git_repository_is_bare(base->repository)) {
 		if (git_branch_is_checked_out(branch) != 0)
 			return fault_say(fault, -EBUSY, "its branch is checked out in a linked worktree");

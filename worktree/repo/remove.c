@@ -6,10 +6,9 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
 #include "worktree/common/admin.h"
-#include "worktree/ops/unsaved.h"
-#include "worktree/publish/pins.h"
+#include "worktree/common/refs.h"
+#include "worktree/objects/walk.h"
 #include "worktree/repo/repo.h"
 
 DEFINE_AUTO(git_status_list, git_status_list_free)
@@ -25,7 +24,7 @@ static int check_unused(const struct git_call *call, struct fault *fault)
 	AUTO(json_decref) json_t *users = NULL;
 	const char *first;
 
-	if (base_users_by_name(call->volume, call->name, &users, fault) < 0)
+	if (base_users(call->volume, call->name, &users, fault) < 0)
 		return fault->code;
 	first = json_string_value(json_array_get(users, 0));
 	if (!first)
@@ -78,7 +77,7 @@ static int check_commits(const struct base *base, struct fault *fault)
 		r = git_reference_foreach_name(base->repository, note_tip, &tips);
 	if (r < 0)
 		return git_fault(fault, r, "read its refs");
-	if (history_remove_reachable(base->repository, fetched, own, fault) < 0)
+	if (commits_remove_reachable(base->repository, fetched, own, fault) < 0)
 		return fault->code;
 	if (json_object_size(own) == 0)
 		return 0;
@@ -119,7 +118,7 @@ static int check_stores(const struct base *base, struct fault *fault)
 		       { MODULES_DIR, "published commits of submodules" } };
 
 	for (size_t i = 0; i < COUNT_OF(stores); i++)
-		if (unsaved_folder_has(base->git_fd, stores[i].path, NULL))
+		if (safe_has_entries(base->git_fd, stores[i].path, NULL))
 			return fault_say(fault, -ENOTEMPTY,
 					 "\"%s/%s\" holds %s, which may exist nowhere else", base->git_dir,
 					 stores[i].path, stores[i].what);
@@ -129,7 +128,7 @@ static int check_stores(const struct base *base, struct fault *fault)
 /* A worktree that someone added with git has its HEAD and its index here. */
 static int check_worktrees(const struct base *base, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = safe_list(base->git_fd, "worktrees");
+	AUTO(closedir) DIR *dir = dir_open_beneath(base->git_fd, "worktrees");
 	struct dirent *entry;
 
 	while (dir && dir_next(dir, &entry) > 0)
@@ -158,23 +157,16 @@ static int lock_if_expendable(const struct git_call *call, struct fault *fault)
 static int detach(const struct git_call *call, const struct repo_edit *edit, struct fault *fault)
 {
 	AUTO(close)
-	int folder_fd = base_open_folder(call->volume, call->name, fault), use_fd = -1, repos_fd = -1;
+	int folder_fd = base_open_folder(call->volume, call->name, fault), use_fd = -1;
 	char lock_name[NAME_MAX + 1];
-	int r;
 
 	if (folder_fd < 0 || check_unused(call, fault) < 0)
 		return fault->code;
 	use_fd = lock_if_expendable(call, fault);
 	/* A worktree may have been on its way in. */
-	if (use_fd < 0 || check_unused(call, fault) < 0)
+	if (use_fd < 0 || check_unused(call, fault) < 0 ||
+	    repo_edit_move(edit, call->volume, call->name, false, fault) < 0)
 		return fault->code;
-	r = repos_fd = open_beneath(call->volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY, 0);
-	if (r >= 0)
-		r = errno_result(renameat(repos_fd, call->name, edit->dir_fd, edit->draft_name));
-	if (r >= 0)
-		r = dir_sync(repos_fd);
-	if (r < 0)
-		return fault_set(fault, r, "move it out of \"" REPOS_DIR "\"");
 	snprintf(lock_name, sizeof(lock_name), "%s." BASE_USE_LOCK, call->name);
 	unlinkat(edit->dir_fd, lock_name, 0);
 	return 0;

@@ -44,8 +44,7 @@ void auto_repo_edit_end(struct repo_edit *edit)
 /* A crash leaves the lock's file, and a failed removal leaves the draft. */
 static void sweep(const struct volume *volume)
 {
-	AUTO(close) int fd = open_beneath(volume->state_fd, BASE_STATE_DIR, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : dir_open(fd);
+	AUTO(closedir) DIR *dir = dir_open_beneath(volume->state_fd, BASE_STATE_DIR);
 	struct dirent *entry;
 
 	while (dir && dir_next(dir, &entry) > 0) {
@@ -90,40 +89,6 @@ int repo_find_remote(git_repository *repository, git_remote **ret, struct fault 
 	return r < 0 ? git_fault(fault, r, "read its remotes") : 0;
 }
 
-static int queue_parents(git_repository *repository, const char *hex, json_t *seen, struct fault *fault)
-{
-	AUTO(git_commit_free) git_commit *commit = NULL;
-	git_oid id;
-	int r = git_oid_fromstr(&id, hex);
-
-	if (r >= 0)
-		r = git_commit_lookup(&commit, repository, &id);
-	if (r < 0)
-		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read commit %s", hex);
-	for (unsigned i = 0; i < git_commit_parentcount(commit); i++) {
-		if (json_object_set_new(seen, git_oid_tostr_s(git_commit_parent_id(commit, i)), json_null()) <
-		    0)
-			return fault_set(fault, -ENOMEM, "walk the history");
-	}
-	return 0;
-}
-
-int history_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault)
-{
-	/* jansson keeps keys in the order of their insertion, which makes this both the set and the queue. */
-	AUTO(json_decref) json_t *seen = json_copy(tips);
-
-	if (!seen || !wanted)
-		return fault_set(fault, -ENOMEM, "walk the history");
-	for (void *at = json_object_iter(seen); at && json_object_size(wanted) > 0;
-	     at = json_object_iter_next(seen, at)) {
-		json_object_del(wanted, json_object_iter_key(at));
-		if (queue_parents(repository, json_object_iter_key(at), seen, fault) < 0)
-			return fault->code;
-	}
-	return 0;
-}
-
 static json_t *describe_path(const struct volume *volume, const char *name)
 {
 	char path[PATH_MAX + sizeof(REPOS_DIR) + REPO_NAME_MAX + 2];
@@ -144,7 +109,8 @@ int repo_describe(const struct base *base, json_t **ret, struct fault *fault)
 
 	if (r < 0)
 		return git_fault(fault, r, "read the HEAD of repository \"%s\"", base->name);
-	if (repo_find_remote(base->repository, &remote, fault) < 0 || base_users(base, &users, fault) < 0)
+	if (repo_find_remote(base->repository, &remote, fault) < 0 ||
+	    base_users(base->volume, base->name, &users, fault) < 0)
 		return fault_wrap(fault, "describe repository \"%s\"", base->name);
 	if (remote && git_remote_url(remote))
 		source = scrub_url(git_remote_url(remote));
@@ -189,4 +155,19 @@ int repo_list(const struct git_call *call, json_t **ret, struct fault *fault)
 	}
 	*ret = TAKE(list);
 	return 0;
+}
+
+int repo_edit_move(const struct repo_edit *edit, const struct volume *volume, const char *name, bool is_in,
+		   struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY, 0);
+	int r = fd;
+
+	/* NFS has no RENAME_NOREPLACE, but this replaces nothing except an empty folder. */
+	if (r >= 0)
+		r = errno_result(is_in ? renameat(edit->dir_fd, edit->draft_name, fd, name)
+				       : renameat(fd, name, edit->dir_fd, edit->draft_name));
+	if (r >= 0)
+		r = dir_sync(fd) ?: dir_sync(volume->fd);
+	return r < 0 ? fault_set(fault, r, "move it %s \"" REPOS_DIR "\"", is_in ? "into" : "out of") : 0;
 }

@@ -24,6 +24,10 @@ struct repo_edit {
 int repo_edit_begin(const struct volume *volume, const char *name, struct repo_edit *edit,
 		    struct fault *fault);
 
+/* Durably makes the draft the base of that name, or the base the draft. */
+int repo_edit_move(const struct repo_edit *edit, const struct volume *volume, const char *name, bool is_in,
+		   struct fault *fault);
+
 /* Removes the draft, if there is one, and unlocks. */
 void auto_repo_edit_end(struct repo_edit *edit);
 
@@ -32,12 +36,6 @@ int repo_describe(const struct base *base, json_t **ret, struct fault *fault);
 
 /* The remote to fetch from: "origin", or else the first. *ret is NULL if there is none. */
 int repo_find_remote(git_repository *repository, git_remote **ret, struct fault *fault);
-
-/*
- * Takes out of wanted each commit that one of tips leads to. Both are objects whose keys are commits in hex.
- * Unlike libgit2's own walks, it stops quietly where a shallow history ends.
- */
-int history_remove_reachable(git_repository *repository, json_t *tips, json_t *wanted, struct fault *fault);
 
 /* Whether a full ref name is, or would stand in the way of, a context's branch. */
 bool repo_is_context_branch(const char *name);

@@ -7,9 +7,8 @@
 #include <sys/sendfile.h>
 
 #include "base/buffer.h"
-#include "base/io.h"
 #include "base/path.h"
-#include "fs/volume/storage.h"
+#include "worktree/common/safe-file.h"
 
 #define TEMP_FILE "tmp_workfs_copy" /* git gc clears away names that start with tmp_ */
 #define LIST_SIZE_MAX ((size_t)16 << 20)
@@ -67,7 +66,7 @@ static int copy_entry(int from_dir_fd, int to_dir_fd, const char *name, struct c
 	char pack[NAME_MAX + 2];
 	int r;
 
-	if (strlen(name) == GIT_OID_HEXSZ - 2 && !name[strspn(name, "0123456789abcdef")])
+	if (strlen(name) == GIT_OID_HEXSZ - 2 && !name[strspn(name, HEX_DIGITS)])
 		return copy_file(from_dir_fd, to_dir_fd, name, copy);
 	if (fnmatch("*.idx", name, FNM_PERIOD) != 0)
 		return 0;
@@ -128,9 +127,8 @@ static int copy_objects(int objects_fd, struct copy *copy)
 /* A missing file leaves *ret as it is. */
 static int read_list(int dir_fd, const char *name, char **ret, struct fault *fault)
 {
-	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
 	size_t size;
-	int r = fd < 0 ? fd : io_read_all(fd, LIST_SIZE_MAX, ret, &size);
+	int r = safe_read(dir_fd, name, LIST_SIZE_MAX, ret, &size);
 
 	return r < 0 && r != -ENOENT ? fault_set(fault, r, "read \"%s\"", name) : 0;
 }

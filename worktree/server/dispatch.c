@@ -36,7 +36,7 @@ static const struct operation {
 	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.hold", worktree_hold, NEEDS_CONTEXT, REACH_BASES },
-	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES | REACH_STATES },
+	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES },
 	{ "worktree.export", worktree_export, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.import", worktree_import, NEEDS_CONTEXT, REACH_BASES | REACH_NEW_BASE },
 

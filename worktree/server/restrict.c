@@ -51,9 +51,7 @@ static int allow_bases(const struct landlock *landlock, const struct git_call *c
 	int r = allow_folder(landlock, locks_fd, OWN);
 
 	if (reach & REACH_BASES) {
-		r = r
-			    ?: allow_folder(landlock, volume->contexts_fd,
-					    reach & REACH_STATES ? OWN : LANDLOCK_READ);
+		r = r ?: allow_folder(landlock, volume->contexts_fd, LANDLOCK_READ);
 		return r ?: allow_folder(landlock, repos_fd, OWN);
 	}
 	if (repos_fd >= 0 && call->name)

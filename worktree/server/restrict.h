@@ -7,9 +7,7 @@
 enum {
 	REACH_BASES = 1,  /* all of .repos, and for reading, every context's records */
 	REACH_SOURCE = 2, /* sockets, and any file for reading: a local source, certificates, git's config */
-	REACH_STATES =
-		4, /* with REACH_BASES: those records for writing too, to take a context's in-use lock */
-	REACH_NEW_BASE = 8, /* with REACH_BASES: .repos is made if there is none */
+	REACH_NEW_BASE = 4, /* with REACH_BASES: .repos is made if there is none */
 };
 
 /* A layer that the kernel lacks is left out. */

@@ -5,20 +5,17 @@
  */
 #include <fcntl.h>
 
-#include "fs/volume/storage.h"
+#include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/verify.h"
 #include "worktree/transfer/transfer.h"
 
-#define EMPTY_TREE "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-#define HEX_DIGITS "0123456789abcdef"
 #define FOLDER_DEPTH_MAX 72
 
 struct search {
 	const struct worktree *worktree;
-	git_odb *odb;
 	struct objects objects;
 	json_t *shallow, *found;
 	json_t *seen; /* jansson keeps keys in the order of their insertion, so this is the queue too */
@@ -27,7 +24,6 @@ struct search {
 
 static void auto_search_clear(struct search *search)
 {
-	git_odb_free(search->odb);
 	auto_objects_clear(&search->objects);
 	json_decref(search->shallow);
 	json_decref(search->found);
@@ -74,7 +70,7 @@ static int note_index(struct search *search, struct fault *fault)
 {
 	AUTO(git_index_free) git_index *index = NULL;
 	const git_index_entry *entry;
-	int r = private_read_index(search->worktree, &index, fault);
+	int r = index_read(search->worktree, SIDE_PRIVATE, &index, fault);
 
 	if (r < 0)
 		return r == -EBADMSG || r == -ENOTSUP || r == -ENOTDIR ? 0 : r;
@@ -105,7 +101,7 @@ static int note_text(struct search *search, int dir_fd, const char *name, struct
 // NOLINTNEXTLINE(misc-no-recursion): FOLDER_DEPTH_MAX bounds it
 static int note_texts(struct search *search, int dir_fd, const char *name, int depth, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = safe_list(dir_fd, name);
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, name);
 	struct dirent *entry;
 
 	if (!dir)
@@ -124,8 +120,9 @@ static int visit(struct search *search, const char *hex, struct fault *fault)
 {
 	AUTO(object_clear) struct object object = { 0 };
 	git_oid id = ref_oid(hex);
-	int r = git_odb_exists(search->odb, &id) ? -ENOENT
-						 : objects_read(&search->objects, &id, &object, fault);
+	int r = git_odb_exists(search->worktree->base->odb, &id)
+			? -ENOENT
+			: objects_read(&search->objects, &id, &object, fault);
 
 	if (r == -ENOMEM)
 		return r;
@@ -164,15 +161,11 @@ int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *f
 				 .found = json_object(),
 				 .seen = json_object(),
 				 .is_sure = true };
-	int r = git_repository_odb(&search.odb, worktree->base->repository);
 	void *last = NULL;
 
-	if (r < 0)
-		return git_fault(fault, r, "open the repository's objects");
 	private_grant_access(worktree);
-	if (transfer_read_shallow(worktree->private_fd, search.shallow, fault) < 0 ||
-	    note_refs(&search, fault) < 0 || note_index(&search, fault) < 0 ||
-	    follow(&search, &last, fault) < 0)
+	if (shallow_read(worktree->private_fd, search.shallow, fault) < 0 || note_refs(&search, fault) < 0 ||
+	    note_index(&search, fault) < 0 || follow(&search, &last, fault) < 0)
 		return fault->code;
 	search.is_sure = false;
 	for (size_t i = 0; i < COUNT_OF(texts); i++)

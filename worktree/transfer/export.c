@@ -5,7 +5,6 @@
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/common/scrub.h"
-#include "worktree/manifest.h"
 #include "worktree/publish/exchange.h"
 #include "worktree/repo/repo.h"
 #include "worktree/transfer/transfer.h"
@@ -13,8 +12,7 @@
 struct export
 {
 	struct exchange *exchange;
-	git_repository *repository;
-	git_odb *odb;
+	const struct base *base;
 	git_packbuilder *builder;
 	json_t *queue; /* of the ids that have been met, but for those of files */
 	json_t *needs; /* a map of those (needs.h) */
@@ -24,7 +22,6 @@ struct export
 static void auto_export_clear(struct export *export)
 {
 	git_packbuilder_free(export->builder);
-	git_odb_free(export->odb);
 	json_decref(export->queue);
 	json_decref(export->needs);
 	auto_exchange_close(&export->exchange);
@@ -33,7 +30,7 @@ static void auto_export_clear(struct export *export)
 /* Returns libgit2's result. What the base lacks, as beyond the end of a shallow history, is left out. */
 static int add(struct export *export, const git_oid *id, git_object_t type, const char *name)
 {
-	if (json_object_get(export->queue, OID_TEXT(id)) || !git_odb_exists(export->odb, id))
+	if (json_object_get(export->queue, OID_TEXT(id)) || !git_odb_exists(export->base->odb, id))
 		return 0;
 	if (type != GIT_OBJECT_BLOB && json_object_set_new(export->queue, OID_TEXT(id), json_null()) < 0) {
 		git_error_set_oom();
@@ -45,7 +42,7 @@ static int add(struct export *export, const git_oid *id, git_object_t type, cons
 
 	if (r < 0 || !export->has_lfs || git_packbuilder_object_count(export->builder) == count)
 		return r;
-	return transfer_note_pointer(export->exchange->worktree, export->odb, id, export->needs);
+	return transfer_note_pointer(export->exchange->worktree, id, export->needs);
 }
 
 static int add_entries(struct export *export, const git_tree *tree)
@@ -72,10 +69,10 @@ static int add_links(struct export *export, const git_oid *id)
 	const git_commit *commit;
 	git_object_t type;
 	size_t size;
-	int r = git_odb_read_header(&size, &type, export->odb, id);
+	int r = git_odb_read_header(&size, &type, export->base->odb, id);
 
 	if (r < 0 || type == GIT_OBJECT_BLOB ||
-	    (r = git_object_lookup(&object, export->repository, id, type)) < 0)
+	    (r = git_object_lookup(&object, export->base->repository, id, type)) < 0)
 		return r;
 	if (type == GIT_OBJECT_TREE)
 		return add_entries(export, (git_tree *)object);
@@ -117,8 +114,7 @@ static int write_objects(struct export *export, json_t *refs, const char *head, 
 
 	if (pack_fd < 0 || borrowed_list(export->exchange->worktree, &borrowed, fault) < 0)
 		return fault->code;
-	r = git_repository_odb(&export->odb, export->repository);
-	r = r < 0 ? r : git_packbuilder_new(&export->builder, export->repository);
+	r = git_packbuilder_new(&export->builder, export->base->repository);
 	r = r < 0 ? r : add_value(export, head);
 	r = r < 0 ? r : add_values(export, refs);
 	r = r < 0 ? r : add_values(export, export->exchange->record.tables[TABLE_GIVEN]);
@@ -154,16 +150,13 @@ static int write_refs(json_t *refs, int fd, struct fault *fault)
 	AUTO(buffer_clear) struct buffer text = { 0 };
 	const char *name;
 	json_t *value;
+	void *next;
 
-	json_object_foreach (refs, name, value) {
-		char line[2 * REF_VALUE_SIZE];
-
-		if (ref_is_direct(json_string_value(value)) &&
-		    buffer_append(&text, line,
-				  snprintf(line, sizeof(line), "%s %s\n", json_string_value(value), name)) <
-			    0)
-			return fault_set(fault, -ENOMEM, "list refs");
-	}
+	json_object_foreach_safe (refs, next, name, value)
+		if (!ref_is_direct(json_string_value(value)))
+			json_object_del(refs, name);
+	if (ref_map_format(refs, &text) < 0)
+		return fault_set(fault, -ENOMEM, "list refs");
 	return safe_write(fd, "packed-refs", buffer_front(&text), buffer_size(&text), fault);
 }
 
@@ -187,7 +180,7 @@ static int write_description(const struct base *base, int fd, struct fault *faul
 static int write_all(struct worktree *worktree, json_t *warnings, struct fault *fault)
 {
 	AUTO(export_clear)
-	struct export export = { .repository = worktree->base->repository,
+	struct export export = { .base = worktree->base,
 				 .queue = json_object(),
 				 .needs = json_object(),
 				 .has_lfs = faccessat(worktree->base->git_fd, "lfs/objects", F_OK, 0) == 0 };
@@ -202,8 +195,8 @@ static int write_all(struct worktree *worktree, json_t *warnings, struct fault *
 	    list_refs(export.exchange, head, refs, fault) < 0 ||
 	    write_objects(&export, refs, head, fd, fault) < 0 || write_refs(refs, fd, fault) < 0 ||
 	    safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
-	    transfer_read_shallow(worktree->base->git_fd, shallow, fault) < 0 ||
-	    transfer_write_shallow(fd, shallow, fault) < 0 ||
+	    shallow_read(worktree->base->git_fd, shallow, fault) < 0 ||
+	    shallow_write(fd, shallow, fault) < 0 ||
 	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0)
 		return fault->code;
 	return write_description(worktree->base, fd, fault);
@@ -215,44 +208,36 @@ static bool is_lost(int code)
 	return code == -ENOENT || code == -ESTALE || code == -ENOTDIR || code == -EINVAL || code == -ENOTSUP;
 }
 
-static int export_one(struct context *context, const char *name, json_t *result, struct fault *fault)
+static int export_one(struct worktree *worktree, void *result, struct fault *fault)
 {
-	AUTO(worktree_close) struct worktree *worktree = worktree_lock(context, name, fault);
+	json_t *warnings = json_object_get(result, "warnings");
+	int r;
 
-	if (!worktree)
-		return fault->code;
 	if (!worktree_is(worktree, "ready"))
 		return 0;
-	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(name)) < 0)
-		return fault_set(fault, -ENOMEM, "list it");
-	if (worktree_attach(worktree, fault) >= 0)
-		return write_all(worktree, json_object_get(result, "warnings"), fault);
-	if (!is_lost(fault->code))
-		return fault->code;
-	transfer_warn(
-		json_object_get(result, "warnings"), worktree,
-		"the archive lacks its history, and can be imported only where a repository has that: %s",
-		fault->text);
+	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(worktree->name)) < 0)
+		return fault_set(fault, -ENOMEM, "list the worktrees");
+	r = worktree_attach(worktree, fault);
+	if (is_lost(r))
+		transfer_warn(warnings, worktree,
+			      "the archive lacks its history, and can be imported only where a repository "
+			      "has that: %s",
+			      fault->text);
+	else if (r < 0 || write_all(worktree, warnings, fault) < 0)
+		return fault_wrap(fault, "export worktree \"%s\"", worktree->name);
 	return 0;
 }
 
 int worktree_export(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref)
-	json_t *manifest = NULL, *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
-	const json_t *entry;
-	const char *name;
+	AUTO(json_decref) json_t *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
+	struct fault ignored;
 
-	if (manifest_read(call->context, &manifest, fault) < 0 ||
-	    tree_remove(call->context->state_fd, TRANSFER_DIR, fault) < 0)
+	if (tree_remove(call->context->state_fd, TRANSFER_DIR, fault) < 0)
 		return fault->code;
-	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		struct fault ignored;
-
-		if (export_one(call->context, name, result, fault) < 0) {
-			tree_remove(call->context->state_fd, TRANSFER_DIR, &ignored);
-			return fault_wrap(fault, "export worktree \"%s\"", name);
-		}
+	if (worktrees_each(call->context, export_one, result, fault) < 0) {
+		tree_remove(call->context->state_fd, TRANSFER_DIR, &ignored);
+		return fault->code;
 	}
 	*ret = TAKE(result);
 	return 0;

@@ -6,38 +6,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/path.h"
-#include "fs/volume/storage.h"
-#include "worktree/common/safe-file.h"
 #include "worktree/common/scrub.h"
 #include "worktree/repo/source.h"
 #include "worktree/transfer/import.h"
 
-#define MARK "workfs-importing" /* in its git folder */
 #define EMPTY_BASE_BYTES 65536
-
-bool import_owns_base(const struct base *base, const char *context_id)
-{
-	AUTO(free) char *owner = NULL;
-	size_t size;
-
-	return safe_read(base->git_fd, MARK, CONTEXT_ID_MAX, &owner, &size) >= 0 &&
-	       text_equal(owner, context_id);
-}
-
-int import_release_base(const struct base *base, struct fault *fault)
-{
-	int r = errno_result(unlinkat(base->git_fd, MARK, 0));
-
-	if (r >= 0)
-		r = dir_sync(base->git_fd);
-	return r < 0 && r != -ENOENT ? fault_set(fault, r, "remove \"%s/" MARK "\"", base->git_dir) : 0;
-}
-
-int import_claim_base(const struct base *base, const char *context_id, struct fault *fault)
-{
-	return import_owns_base(base, context_id) ? 0 : import_release_base(base, fault);
-}
 
 /* A URL or an absolute path that neither git nor ssh takes for an option or a command. */
 static bool is_plain_source(const char *source)
@@ -67,12 +40,12 @@ static int build(const struct import *import, const char *path, struct fault *fa
 	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return fault_set(fault, -errno, "open \"%s\"", path);
-	if (transfer_read_shallow(import->fd, shallow, fault) < 0 ||
+	if (shallow_read(import->fd, shallow, fault) < 0 ||
 	    transfer_spend(import->budget,
 			   EMPTY_BASE_BYTES + (int64_t)json_object_size(shallow) * (GIT_OID_HEXSZ + 1),
 			   fault) < 0 ||
-	    transfer_write_shallow(fd, shallow, fault) < 0 ||
-	    safe_printf(fd, MARK, fault, "%s", import->worktree->context->id) < 0)
+	    shallow_write(fd, shallow, fault) < 0 ||
+	    safe_printf(fd, IMPORT_MARK, fault, "%s", import->worktree->context->id) < 0)
 		return fault->code;
 	if (syncfs(fd) < 0)
 		return fault_set(fault, -errno, "flush it to disk");
@@ -87,9 +60,8 @@ static int make(const struct import *import, const char *git_dir, struct fault *
 	AUTO(repo_edit_end) struct repo_edit edit = REPO_EDIT_NONE;
 	const struct volume *volume = import->worktree->context->volume;
 	const char *name = import->worktree->name;
-	AUTO(close) int folder_fd = -1, repos_fd = -1;
+	AUTO(close) int folder_fd = -1;
 	char path[2 * PATH_MAX];
-	int r;
 
 	if (repo_edit_begin(volume, name, &edit, fault) < 0)
 		return fault->code;
@@ -101,10 +73,7 @@ static int make(const struct import *import, const char *git_dir, struct fault *
 		 text_equal(basename(git_dir), ".git") ? "/.git" : "");
 	if (build(import, path, fault) < 0)
 		return fault->code;
-	r = repos_fd = open_beneath(volume->fd, REPOS_DIR, O_RDONLY | O_DIRECTORY, 0);
-	r = r < 0 ? r : errno_result(renameat(edit.dir_fd, edit.draft_name, repos_fd, name));
-	r = r < 0 ? r : dir_sync(repos_fd);
-	return r < 0 ? fault_set(fault, r, "move it into \"" REPOS_DIR "\"") : 0;
+	return repo_edit_move(&edit, volume, name, true, fault);
 }
 
 int import_open_base(struct import *import, const char *git_dir, struct fault *fault)
@@ -166,26 +135,4 @@ int import_fill_base(const struct import *import, struct exchange *exchange, str
 	if (ref_store_create_packed(&exchange->base, refs, fault) < 0)
 		return fault->code;
 	return write_head(import, exchange, fault);
-}
-
-int import_undo(struct volume *volume, const char *context_id, struct fault *fault)
-{
-	AUTO(json_decref) json_t *names = NULL;
-
-	if (bases_names(volume, &names, fault) < 0)
-		return fault->code;
-	for (size_t i = 0; i < json_array_size(names); i++) {
-		const char *name = json_string_value(json_array_get(names, i));
-		struct git_call call = { .volume = volume, .name = name, .force = true };
-		AUTO(json_decref) json_t *removed = NULL;
-		AUTO(base_close) struct base *base = NULL;
-
-		if (base_open(volume, name, &base, fault) < 0 || !import_owns_base(base, context_id))
-			continue;
-		base_close(TAKE(base));
-		/* Even by force, it is refused while any context has a worktree of it. */
-		if (repo_remove(&call, &removed, fault) < 0 && fault->code != -EBUSY)
-			return fault->code;
-	}
-	return 0;
 }

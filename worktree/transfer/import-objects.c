@@ -9,7 +9,6 @@
 #include <stdio.h>
 
 #include "base/tree.h"
-#include "fs/volume/storage.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/verify.h"
@@ -86,7 +85,7 @@ static int load_open(struct load *load, struct fault *fault)
 	r = r < 0 ? r : git_packbuilder_new(&load->builder, load->source);
 	if (r < 0)
 		return git_fault(fault, r, "open the archive's objects");
-	return transfer_read_shallow(load->exchange->worktree->base->git_fd, load->shallow, fault);
+	return shallow_read(load->exchange->worktree->base->git_fd, load->shallow, fault);
 }
 
 static int check_type(const git_oid *id, git_object_t type, git_object_t wanted, struct fault *fault)
@@ -234,27 +233,10 @@ static int take_borrowed(struct load *load, const struct import *import, struct 
 	return 0;
 }
 
-static int move_files(int from_fd, int to_fd, const char *ending)
-{
-	AUTO(closedir) DIR *dir = dir_open(from_fd);
-	struct dirent *entry;
-	int r;
-
-	if (!dir)
-		return errno_result(-1);
-	while ((r = dir_next(dir, &entry)) > 0)
-		if (strstr(entry->d_name, ending) &&
-		    renameat(from_fd, entry->d_name, to_fd, entry->d_name) < 0)
-			return errno_result(-1);
-	return r < 0 ? r : dir_sync(to_fd);
-}
-
-/* Git takes no notice of a pack until its index is there. */
 static int deliver(struct load *load, const struct import *import, struct fault *fault)
 {
 	const struct worktree *worktree = import->worktree;
-	AUTO(close) int stage_fd = -1, pack_fd = -1;
-	const char *unused;
+	AUTO(close) int stage_fd = -1;
 	int r;
 
 	if (tree_remove(worktree->records_fd, STAGE, fault) < 0)
@@ -262,9 +244,7 @@ static int deliver(struct load *load, const struct import *import, struct fault 
 	stage_fd = safe_make_dir(worktree->records_fd, STAGE, fault);
 	if (stage_fd < 0 || transfer_write_pack(load->builder, stage_fd, import->budget, fault) < 0)
 		return fault->code;
-	r = pack_fd = parent_make(worktree->base->git_fd, "objects/pack/", &unused);
-	r = r < 0 ? r : move_files(stage_fd, pack_fd, ".pack");
-	r = r < 0 ? r : move_files(stage_fd, pack_fd, ".idx");
+	r = intake_move_packs(stage_fd, worktree->base->git_fd);
 	if (r < 0)
 		return fault_set(fault, r, "add a pack to \"%s/objects/pack\"", worktree->base->git_dir);
 	return tree_remove(worktree->records_fd, STAGE, fault);

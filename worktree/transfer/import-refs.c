@@ -63,7 +63,7 @@ int import_record(const struct import *import, struct exchange *exchange, struct
 static int either_contains(const struct base *base, const char *one, const char *other, const char *commit,
 			   struct fault *fault)
 {
-	return history_contains(base, one, commit, fault) ?: history_contains(base, other, commit, fault);
+	return commit_reaches(base, one, commit, fault) ?: commit_reaches(base, other, commit, fault);
 }
 
 /* Sees to it that some ref leads to a value of the published ref name, also after the next publish. */

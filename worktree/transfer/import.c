@@ -14,10 +14,10 @@
 #include "base/jsonfile.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "fs/volume/storage.h"
 #include "worktree/common/admin.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/manifest.h"
+#include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
 #include "worktree/publish/base-refs.h"
 #include "worktree/publish/publish.h"
@@ -53,13 +53,6 @@ static void auto_import_clear(struct import *import)
 	json_decref(import->given);
 }
 
-static bool has(int dir_fd, const char *path)
-{
-	AUTO(close) int fd = open_beneath(dir_fd, path, O_PATH | O_NOFOLLOW, 0);
-
-	return fd >= 0;
-}
-
 /* As settle_one would decide, for one that was being added or removed when the archive was written. */
 static bool is_whole(const struct session *session, const char *name)
 {
@@ -70,7 +63,7 @@ static bool is_whole(const struct session *session, const char *name)
 	snprintf(sign, sizeof(sign), OLD_RECORDS "/%s%s", name,
 		 text_equal(state, "adding") ? "/" STAGED_MARK : "");
 	return text_equal(state, "ready") ||
-	       (has(session->fd, sign) && !has(session->context->state_fd, staging));
+	       (safe_type(session->fd, sign) && !safe_type(session->context->state_fd, staging));
 }
 
 static int move_records(const struct session *session, struct fault *fault)
@@ -82,7 +75,7 @@ static int move_records(const struct session *session, struct fault *fault)
 		return fault->code;
 	if (json_integer_value(json_object_get(manifest, "generation")) > 0)
 		return 0;
-	if (has(context->state_fd, RECORDS_DIR)) {
+	if (safe_type(context->state_fd, RECORDS_DIR)) {
 		dir_grant_access(context->state_fd, RECORDS_DIR);
 		if (tree_remove(session->fd, OLD_RECORDS, fault) < 0)
 			return fault->code;
@@ -224,7 +217,7 @@ static int link_files(struct session *session, const char *name, struct fault *f
 
 	snprintf(path, sizeof(path), WORKTREES_DIR "/%s", name);
 	/* Someone had removed its files by hand. */
-	if (!has(session->context->fd, path))
+	if (!safe_type(session->context->fd, path))
 		return 0;
 	fd = safe_make_dir(session->context->fd, path, fault);
 	if (fd < 0 || worktree_open(session->context, name, &worktree, fault) < 0)
@@ -308,7 +301,7 @@ static int drop_unfinished(const struct session *session, struct fault *fault)
 	return 0;
 }
 
-static int arrival_open(struct session *session, const json_t *request, struct fault *fault)
+static int session_open(struct session *session, const json_t *request, struct fault *fault)
 {
 	const json_t *max_bytes = json_object_get(request, "max_bytes");
 	struct context archive = { .volume = session->context->volume, .state_path = TRANSFER_DIR };
@@ -336,7 +329,7 @@ int worktree_import(const struct git_call *call, json_t **ret, struct fault *fau
 		.context = call->context, .fd = -1, .worktrees = json_array(), .warnings = json_array()
 	};
 
-	if (arrival_open(&session, call->request, fault) < 0 || move_records(&session, fault) < 0 ||
+	if (session_open(&session, call->request, fault) < 0 || move_records(&session, fault) < 0 ||
 	    each_whole(&session, restore, fault) < 0 || each_whole(&session, link_files, fault) < 0 ||
 	    each_whole(&session, publish, fault) < 0 || each_whole(&session, release, fault) < 0)
 		return fault->code;

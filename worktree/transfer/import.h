@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worktree/publish/exchange.h"
+#include "worktree/repo/import-mark.h"
 #include "worktree/transfer/transfer.h"
 
 struct import {
@@ -21,14 +22,8 @@ struct import {
 /* Opens the base. If there is none, it makes an empty one, with its git folder at git_dir. */
 int import_open_base(struct import *import, const char *git_dir, struct fault *fault);
 
-/* Whether this context's import made the base, and has not finished. */
-bool import_owns_base(const struct base *base, const char *context_id);
-
 /* Gives such a base the refs that the context had from the old one, and a HEAD. */
 int import_fill_base(const struct import *import, struct exchange *exchange, struct fault *fault);
-
-/* From then on the base is one like any other. */
-int import_release_base(const struct base *base, struct fault *fault);
 
 /* Gives the base what the context borrows and it lacks, and adds all of that to what exchange is to pin. */
 int import_objects(const struct import *import, struct exchange *exchange, struct fault *fault);

@@ -17,21 +17,13 @@
 
 #define SCRATCH "scratch" /* in the archive's folder, while it is written */
 
-int transfer_note_pointer(const struct worktree *worktree, git_odb *odb, const git_oid *id, json_t *map)
+int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, json_t *map)
 {
-	git_odb_object *blob = NULL;
-	char text[LFS_POINTER_MAX + 1] = "";
-	struct object object = { .data = text };
 	struct lfs_pointer pointer;
-	int r = git_odb_read_header(&object.size, &object.type, odb, id);
+	int r = lfs_read_pointer(worktree->base->odb, id, &pointer);
 
-	if (r < 0 || object.type != GIT_OBJECT_BLOB || object.size > LFS_POINTER_MAX ||
-	    (r = git_odb_read(&blob, odb, id)) < 0)
-		return r;
-	memcpy(text, git_odb_object_data(blob), object.size);
-	git_odb_object_free(blob);
-	if (!lfs_parse(&object, &pointer) || lfs_has(worktree->private_fd, &pointer))
-		return 0;
+	if (r <= 0 || lfs_has(worktree->private_fd, &pointer))
+		return r < 0 ? r : 0;
 	return json_object_set_new(map, pointer.hex, json_integer(pointer.size));
 }
 

@@ -8,7 +8,6 @@
 
 #include "base/path.h"
 #include "fs/view/common/git-names.h"
-#include "fs/volume/storage.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/admin.h"
 #include "worktree/common/safe-file.h"
@@ -114,7 +113,7 @@ static int rename_branch(const struct renaming *renaming, json_t *warnings, stru
 		return fault->code == -EBADMSG ? 0 : fault->code;
 	if (!ref_is_direct(value))
 		return 0;
-	if (ref_is_direct(other) && history_contains(worktree->base, value, other, fault) <= 0 &&
+	if (ref_is_direct(other) && commit_reaches(worktree->base, value, other, fault) <= 0 &&
 	    transfer_set_aside(&store, worktree->branch, other, warnings, fault) < 0)
 		return fault->code;
 	if (ref_store_swap(&store, worktree->branch, other, value, fault) < 0 ||
@@ -192,7 +191,7 @@ static int relink_module(const struct renaming *renaming, int fd, const char *gi
 static int relink_modules(const struct renaming *renaming, int parent_fd, const char *parent,
 			  const char *name, int depth, struct fault *fault)
 {
-	AUTO(closedir) DIR *dir = depth < MODULE_DEPTH_MAX ? safe_list(parent_fd, name) : NULL;
+	AUTO(closedir) DIR *dir = depth < MODULE_DEPTH_MAX ? dir_open_beneath(parent_fd, name) : NULL;
 	AUTO(free) char *path = path_join(parent, name), *head = dir ? read_text(dirfd(dir), "HEAD") : NULL;
 	struct dirent *entry;
 
@@ -236,7 +235,7 @@ static int relink_worktree(const struct renaming *renaming, int fd, const char *
 static int rename_worktrees(const struct renaming *renaming, struct fault *fault)
 {
 	const struct worktree *worktree = renaming->worktree;
-	AUTO(closedir) DIR *dir = safe_list(worktree->private_fd, "worktrees");
+	AUTO(closedir) DIR *dir = dir_open_beneath(worktree->private_fd, "worktrees");
 	struct dirent *entry;
 
 	while (dir && dir_next(dir, &entry) > 0) {

@@ -3,9 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "worktree/common/safe-file.h"
-
-#define SHALLOW_SIZE_MAX ((size_t)64 << 20)
 #define INDEX_BYTES_PER_OBJECT 32
 
 DEFINE_AUTO(git_indexer, git_indexer_free)
@@ -78,38 +75,6 @@ int transfer_write_pack(git_packbuilder *builder, int dir_fd, int64_t *budget, s
 		return git_fault(fault, r, "pack objects");
 	*budget = writer.budget;
 	return 0;
-}
-
-int transfer_read_shallow(int git_fd, json_t *set, struct fault *fault)
-{
-	AUTO(free) char *text = NULL;
-	size_t size = 0;
-	int r = safe_read(git_fd, "shallow", SHALLOW_SIZE_MAX, &text, &size);
-
-	if (r < 0 && r != -ENOENT && r != -EINVAL && r != -ELOOP)
-		return fault_set(fault, r, "read \"shallow\"");
-	for (size_t at = 0; at + GIT_OID_HEXSZ < size; at += GIT_OID_HEXSZ + 1) {
-		char value[REF_VALUE_SIZE];
-
-		ref_parse(text + at, GIT_OID_HEXSZ + 1, value);
-		if (ref_is_direct(value) && ref_map_set(set, value, value, fault) < 0)
-			return fault->code;
-	}
-	return 0;
-}
-
-int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault)
-{
-	AUTO(buffer_clear) struct buffer text = { 0 };
-	const char *hex;
-	json_t *unused;
-
-	json_object_foreach (set, hex, unused)
-		if (buffer_append(&text, hex, GIT_OID_HEXSZ) < 0 || buffer_append(&text, "\n", 1) < 0)
-			return fault_set(fault, -ENOMEM, "write \"shallow\"");
-	if (buffer_size(&text) == 0)
-		return 0;
-	return safe_write(git_fd, "shallow", buffer_front(&text), buffer_size(&text), fault);
 }
 
 int transfer_set_aside(struct ref_store *store, const char *name, const char *value, json_t *warnings,

@@ -12,13 +12,12 @@
 #pragma once
 
 #include "worktree/common/ref-store.h"
+#include "worktree/common/shallow.h"
 
 #define TRANSFER_DIR "transfer" /* in a context's state */
 #define TRANSFER_FILE "base.json"
 #define TRANSFER_FORMAT 1
 #define TRANSFER_OBJECTS_MAX 5000000
-
-DEFINE_AUTO(git_packbuilder, git_packbuilder_free)
 
 /* Adds a sentence about a worktree to an array of warnings. */
 PRINTF_LIKE(3) void transfer_warn(json_t *warnings, const struct worktree *worktree, const char *format, ...);
@@ -29,12 +28,6 @@ int transfer_spend(int64_t *budget, int64_t size, struct fault *fault);
 /* Writes the pack and its index durably into a folder of our own, and takes their size from the budget. */
 int transfer_write_pack(git_packbuilder *builder, int dir_fd, int64_t *budget, struct fault *fault);
 
-/* Makes the commits in a git folder's "shallow" keys of set. */
-int transfer_read_shallow(int git_fd, json_t *set, struct fault *fault);
-
-/* Writes the keys of set as a git folder's "shallow", unless there are none. */
-int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault);
-
 /*
  * The objects at which the private copy's refs, reflogs, index and operations in progress leave its own
  * objects: {ID: true if it is surely needed, false if it only looks like an id}. The base may lack them.
@@ -42,7 +35,7 @@ int transfer_write_shallow(int git_fd, json_t *set, struct fault *fault);
 int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault);
 
 /* Adds a blob of the base to a map of needs (needs.h), if it points to what the private copy lacks. */
-int transfer_note_pointer(const struct worktree *worktree, git_odb *odb, const git_oid *id, json_t *map);
+int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, json_t *map);
 
 /* Copies from the base to the folder fd what it has of a map of needs, and all of the context's store. */
 int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, json_t *warnings,
@@ -59,9 +52,3 @@ int transfer_set_aside(struct ref_store *store, const char *name, const char *va
 /* Makes the private copy, and the links to it from submodules and a job's own worktrees, fit the context. */
 int rename_private(const struct worktree *worktree, const char *old_id, json_t *warnings,
 		   struct fault *fault);
-
-/* Removes each base that an unfinished import of that context made, unless someone else has used it since. */
-int import_undo(struct volume *volume, const char *context_id, struct fault *fault);
-
-/* Before a context uses a base: keeps import_undo from removing it for another. */
-int import_claim_base(const struct base *base, const char *context_id, struct fault *fault);
