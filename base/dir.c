@@ -80,6 +80,7 @@ int dir_prune(DIR *dir, time_t before_s)
 	int r;
 
 	while ((r = dir_next(dir, &entry)) > 0)
+		// NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): dir_next's errors are negative
 		if (fstatat(dirfd(dir), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    status.st_mtime < before_s)
 			unlinkat(dirfd(dir), entry->d_name, 0);

@@ -1,17 +1,13 @@
 #include "fs/context/grant-table.h"
 
-#include <fcntl.h>
 #include <string.h>
 
-#include "base/io.h"
 #include "base/jsonx.h"
-#include "base/path.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define GRANTS_FILE "grants.json"
 #define GRANTS_VERSION 1
-#define READ_TRIES 5
 
 int grant_table_parse(const char *text, size_t size, json_t **ret, struct fault *fault)
 {
@@ -38,23 +34,13 @@ int grant_table_blame(const struct context *context, struct fault *fault)
 	return fault_remedy(fault, "restore it, or remove it to revoke its grants");
 }
 
-static int text_read(const struct context *context, char **ret, size_t *ret_size)
-{
-	AUTO(close) int fd = -1;
-
-	storage_refresh(context->volume, context->state_fd);
-	fd = open_beneath(context->state_fd, GRANTS_FILE, O_RDONLY | O_NONBLOCK, 0);
-	return fd < 0 ? fd : io_read_all(fd, GRANT_TABLE_SIZE_MAX, ret, ret_size);
-}
-
 int grant_table_read(const struct context *context, json_t **ret, struct fault *fault)
 {
 	AUTO(free) char *text = NULL;
 	size_t size = 0;
-	int r = -ESTALE; /* another node replaced the file while we read it */
+	int r = storage_read_sized(context->volume, context->state_fd, GRANTS_FILE, GRANT_TABLE_SIZE_MAX,
+				   &text, &size);
 
-	for (int tries = 0; r == -ESTALE && tries < READ_TRIES; tries++)
-		r = text_read(context, &text, &size);
 	if (r == -ENOENT) {
 		*ret = NULL;
 		return 0;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/state.h"
@@ -11,24 +10,13 @@
 
 #define PROFILE_FILE "profile.json"
 
-static int profile_read_text(const struct volume *volume, const char *id, char **ret)
-{
-	AUTO(close) int state_fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
-	AUTO(close) int fd = -1;
-	size_t size;
-
-	if (state_fd < 0)
-		return state_fd;
-	storage_refresh(volume, state_fd);
-	fd = open_beneath(state_fd, PROFILE_FILE, O_RDONLY | O_NONBLOCK, 0);
-	return fd < 0 ? fd : io_read_all(fd, PROFILE_SIZE_MAX, ret, &size);
-}
-
 int profile_read(const struct volume *volume, const char *id, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *profile = NULL;
 	AUTO(free) char *text = NULL;
-	int r = profile_read_text(volume, id, &text);
+	AUTO(close) int fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
+	size_t size;
+	int r = fd < 0 ? fd : storage_read_sized(volume, fd, PROFILE_FILE, PROFILE_SIZE_MAX, &text, &size);
 
 	if (r < 0 && r != -ENOENT)
 		return fault_set(fault, r, "read " PROFILE_FILE " of context \"%s\"", id);

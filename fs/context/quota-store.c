@@ -23,9 +23,6 @@ static int limits_read(const struct volume *volume, int state_fd, const char *id
 	json_int_t version, bytes, inodes;
 	int r = storage_read(volume, state_fd, LIMITS_FILE, &text);
 
-	/* NFS: it was replaced between the open and the read. */
-	if (r == -ESTALE)
-		r = storage_read(volume, state_fd, LIMITS_FILE, &text);
 	if (r == -ENOENT) {
 		*ret = (struct limits){ -1, -1 };
 		return 0;

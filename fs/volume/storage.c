@@ -11,6 +11,7 @@
 #define LOCK_PAUSE_MIN_US 1000
 #define LOCK_PAUSE_MAX_US 32000
 #define SMALL_FILE_MAX 4096
+#define READ_TRIES 5
 
 static void ask_server(int dir_fd)
 {
@@ -132,14 +133,24 @@ void auto_storage_unlock(int *fd)
 	fd_close(fd);
 }
 
+int storage_read_sized(const struct volume *volume, int dir_fd, const char *name, size_t limit, char **ret,
+		       size_t *ret_size)
+{
+	int r = -ESTALE; /* another node replaced the file while we read it */
+
+	for (int tries = 0; r == -ESTALE && tries < READ_TRIES; tries++) {
+		AUTO(close) int fd = -1;
+
+		storage_refresh(volume, dir_fd);
+		fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
+		r = fd < 0 ? fd : io_read_all(fd, limit, ret, ret_size);
+	}
+	return r;
+}
+
 int storage_read(const struct volume *volume, int dir_fd, const char *name, char **ret)
 {
-	AUTO(close) int fd = -1;
-	size_t size;
-
-	storage_refresh(volume, dir_fd);
-	fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
-	return fd < 0 ? fd : io_read_all(fd, SMALL_FILE_MAX, ret, &size);
+	return storage_read_sized(volume, dir_fd, name, SMALL_FILE_MAX, ret, &(size_t){ 0 });
 }
 
 int storage_rename_to_new(int from_fd, const char *from, int to_fd, const char *to)

@@ -36,5 +36,9 @@ void auto_storage_unlock(int *fd);
 /* Reads a small file as it is now. *ret is malloc'd. */
 int storage_read(const struct volume *volume, int dir_fd, const char *name, char **ret);
 
+/* The same for a file of up to limit bytes. */
+int storage_read_sized(const struct volume *volume, int dir_fd, const char *name, size_t limit, char **ret,
+		       size_t *ret_size);
+
 /* A rename that replaces nothing: -EEXIST. Network storage has no such step, so there it looks first. */
 int storage_rename_to_new(int from_fd, const char *from, int to_fd, const char *to);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/file.h>
 
-#include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/state.h"
@@ -18,36 +17,23 @@
 #define PART_PATH "\"" STATE_DIR "/" TOKENS_DIR "/" PART_NAME "\""
 #define PART_SIZE_MAX ((size_t)4 << 20)
 #define PART_EMPTY "{\"version\": 1, \"tokens\": {}}"
-#define READ_TRIES 5
 
 int token_table_part(const char *id)
 {
 	return id[0] <= '9' ? id[0] - '0' : id[0] - 'a' + 10;
 }
 
-static int part_read(const struct volume *volume, int part, char **ret)
+int token_table_read(const struct volume *volume, int part, char **ret, struct fault *fault)
 {
 	AUTO(close) int dir_fd = -1;
-	AUTO(close) int fd = -1;
 	char name[16];
-	size_t size;
+	int r;
 
 	snprintf(name, sizeof(name), PART_NAME, part);
 	storage_refresh(volume, volume->state_fd);
-	dir_fd = open_beneath(volume->state_fd, TOKENS_DIR, O_PATH | O_DIRECTORY, 0);
-	if (dir_fd < 0)
-		return dir_fd;
-	storage_refresh(volume, dir_fd);
-	fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
-	return fd < 0 ? fd : io_read_all(fd, PART_SIZE_MAX, ret, &size);
-}
-
-int token_table_read(const struct volume *volume, int part, char **ret, struct fault *fault)
-{
-	int r = -ESTALE; /* another node replaced the file while we read it */
-
-	for (int tries = 0; r == -ESTALE && tries < READ_TRIES; tries++)
-		r = part_read(volume, part, ret);
+	r = dir_fd = open_beneath(volume->state_fd, TOKENS_DIR, O_PATH | O_DIRECTORY, 0);
+	if (dir_fd >= 0)
+		r = storage_read_sized(volume, dir_fd, name, PART_SIZE_MAX, ret, &(size_t){ 0 });
 	if (r == -ENOENT)
 		r = (*ret = strdup(PART_EMPTY)) ? 0 : -ENOMEM;
 	return r < 0 ? fault_set(fault, r, "read " PART_PATH, part) : 0;

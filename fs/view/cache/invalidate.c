@@ -103,14 +103,10 @@ int invalidate_missing(struct view *view, struct buffer *names)
 
 	while (buffer_size(names)) {
 		const char *record = names->data + names->start, *name = record + sizeof(uint64_t);
-		struct inode *inode;
 		uint64_t dir_id;
 
 		memcpy(&dir_id, record, sizeof(dir_id));
-		inode = inodes_find(view->inodes, inodes_get(view->inodes, dir_id), name);
-		if (inode)
-			inodes_put(view->inodes, inode);
-		else
+		if (!inodes_peek(view->inodes, inodes_get(view->inodes, dir_id), name))
 			r = first_error(r, entry_drop(view, dir_id, name));
 		buffer_consume(names, sizeof(dir_id) + strlen(name) + 1);
 	}

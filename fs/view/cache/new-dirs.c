@@ -25,15 +25,8 @@ int new_dirs_note(struct inode *dir, int result)
 
 bool new_dirs_lacks(struct view *view, struct inode *dir, const char *name)
 {
-	struct inode *known;
-
-	if (!dir->new_epoch || dir->has_twin || dir->place.route)
+	if (!dir->new_epoch || dir->has_twin || dir->place.route || inodes_peek(view->inodes, dir, name))
 		return false;
-	known = inodes_find(view->inodes, dir, name);
-	if (known) {
-		inodes_put(view->inodes, known);
-		return false;
-	}
 	/* The epoch comes after the search, since forgetting a name clears it. */
 	return dir->new_epoch == epoch && clock_steady_us() < atomic_exchange(&dir->new_until_us, 0);
 }

@@ -67,8 +67,10 @@ static int folder_check(struct walk *walk, const struct item *folder, unsigned d
 {
 	AUTO(closedir) DIR *stream = dir_open_beneath(folder->dir_fd, folder->stored);
 	struct dirent *found;
-	int r = stream ? 0 : errno_result(-1);
+	int r = 0;
 
+	if (!stream)
+		return errno_result(-1);
 	while (r == 0 && (r = dir_next(stream, &found)) > 0) {
 		const char *name = place_shown_name(&walk->place, found->d_name) ?: found->d_name;
 

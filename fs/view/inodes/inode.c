@@ -281,6 +281,14 @@ struct inode *inodes_find(struct inodes *inodes, const struct inode *dir, const 
 	return link->inode;
 }
 
+const struct inode *inodes_peek(struct inodes *inodes, const struct inode *dir, const char *name)
+{
+	GUARD(&inodes->lock);
+	const struct link *link = link_find(inodes, dir, name);
+
+	return link ? link->inode : NULL;
+}
+
 void inodes_unlink(struct inodes *inodes, struct inode *dir, const char *name, bool was_last)
 {
 	struct inode *inode;

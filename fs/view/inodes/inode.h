@@ -97,6 +97,9 @@ void inodes_put(struct inodes *inodes, struct inode *inode);
 /* A reference to the inode last seen under name, or NULL. dir is only compared, so it may be gone. */
 struct inode *inodes_find(struct inodes *inodes, const struct inode *dir, const char *name);
 
+/* The same without a reference, so the result may only be compared. */
+const struct inode *inodes_peek(struct inodes *inodes, const struct inode *dir, const char *name);
+
 /* The name leads nowhere now. was_last: the file has no other, so its number may be given out again. */
 void inodes_unlink(struct inodes *inodes, struct inode *dir, const char *name, bool was_last);
 

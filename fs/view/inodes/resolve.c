@@ -220,13 +220,10 @@ int resolve_link(struct view *view, const struct inode_name *name, struct inode 
 		 struct backing *ret_backing)
 {
 	GUARD(name_lock(view, name->dir, name->text));
-	struct inode *found = inodes_find(view->inodes, name->dir, name->text);
 	AUTO(pin_put) struct pin *dir = NULL;
 	int r;
 
-	if (found)
-		inodes_put(view->inodes, found);
-	if (found != inode)
+	if (inodes_peek(view->inodes, name->dir, name->text) != inode)
 		return -ENOENT;
 	r = resolve_dir(view, name->dir, &dir);
 	if (r < 0 || !dir)

@@ -10,6 +10,7 @@
 #include <sys/vfs.h>
 
 #include "base/path.h"
+#include "base/tree.h"
 #include "fs/view/common/mount.h"
 #include "fs/view/common/workers.h"
 #include "fs/view/locks/lock.h"
@@ -183,9 +184,7 @@ static uint64_t device_at(const char *path)
 {
 	struct statx x;
 
-	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &x) < 0)
-		return 0;
-	return (uint64_t)x.stx_dev_major << 32 | x.stx_dev_minor;
+	return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &x) < 0 ? 0 : statx_dev(&x);
 }
 
 static int mount_record(struct view *view, const char *path, struct fault *fault)
