@@ -103,10 +103,12 @@ int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fa
 {
 	storage_refresh(volume, volume->contexts_fd);
 	AUTO(close) int fd = open_beneath(volume->contexts_fd, id, O_RDONLY | O_DIRECTORY, 0);
+	char place[PATH_MAX + 2 * NAME_MAX];
 
-	if (fd >= 0 && storage_has(volume, fd, STATE_DELETED) > 0)
-		return manifest_read_at(volume, -ENOENT, id, ret, fault);
-	return manifest_read_at(volume, fd, id, ret, fault);
+	snprintf(place, sizeof(place), "%s/" STATE_DIR "/" STATE_CONTEXTS "/%s", volume->path, id);
+	bool is_deleted = fd >= 0 && storage_has(volume, fd, STATE_DELETED) > 0;
+
+	return manifest_read_at(volume, is_deleted ? -ENOENT : fd, place, ret, fault);
 }
 
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault)

@@ -22,7 +22,7 @@ static inline void auto_private_state_clear(struct private_state *state)
 /* Whether the ref has a reflog with an entry. */
 bool private_has_log(const struct worktree *worktree, const char *name);
 
-/* Whether a view has split a git folder of the private copy, and keeps the jobs' config apart (git_dir.h). */
+/* Whether a view has split a git folder of the private copy, and keeps the jobs' config apart (git-dir.h). */
 bool private_is_split(const struct worktree *worktree, const char *folder);
 
 /* Whether the worktree's own folder in the private copy has an entry that jobs know by that name. */

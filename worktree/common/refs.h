@@ -67,6 +67,12 @@ static inline const char *text_after(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+/* Only these are published. */
+static inline bool ref_is_branch_or_tag(const char *name)
+{
+	return text_after(name, "refs/heads/") || text_after(name, "refs/tags/");
+}
+
 static inline bool ref_is_direct(const char *value)
 {
 	return strlen(value) == GIT_OID_HEXSZ && !text_after(value, "ref: ");

@@ -324,3 +324,11 @@ int verify_content(const char *name, const struct object *blob, struct fault *fa
 	}
 	return 0;
 }
+
+int verify_type(const git_oid *id, git_object_t type, git_object_t wanted, struct fault *fault)
+{
+	if (wanted == GIT_OBJECT_ANY || wanted == type)
+		return 0;
+	return fault_say(fault, -EBADMSG, "object %s is a %s, where a %s is needed", OID_TEXT(id),
+			 git_object_type2string(type), git_object_type2string(wanted));
+}

@@ -5,6 +5,11 @@
 
 #define STRUCTURE_SIZE_MAX ((size_t)64 << 20) /* of a commit, a tree or a tag */
 
+/* The limits on one walk over untrusted objects. */
+#define OBJECTS_MAX 5000000
+#define OBJECTS_BYTES_MAX ((uint64_t)64 << 30)
+#define TREE_DEPTH_MAX 2048
+
 struct object_link {
 	git_oid id;
 	git_object_t type;
@@ -26,3 +31,6 @@ bool verify_name(const char *name);
 /* Whether git fsck reads a file of that name, and then whether it accepts what is in it. */
 bool verify_wants_content(const char *name);
 int verify_content(const char *name, const struct object *blob, struct fault *fault);
+
+/* -EBADMSG unless an object has the type that is wanted, which may be GIT_OBJECT_ANY. */
+int verify_type(const git_oid *id, git_object_t type, git_object_t wanted, struct fault *fault);

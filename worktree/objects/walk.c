@@ -8,10 +8,7 @@
 #include "worktree/objects/objects.h"
 #include "worktree/objects/verify.h"
 
-#define OBJECTS_MAX 5000000
 #define STEPS_MAX ((size_t)4 * OBJECTS_MAX)
-#define BYTES_MAX ((uint64_t)64 << 30)
-#define TREE_DEPTH_MAX 2048
 
 struct step {
 	git_oid id;
@@ -241,9 +238,9 @@ static int take(struct walk *walk, const struct step *step, struct object *objec
 
 	walk->commits += object->type == GIT_OBJECT_COMMIT;
 	walk->bytes += object->size;
-	if (walk->bytes > BYTES_MAX || json_object_size(walk->seen) > OBJECTS_MAX)
+	if (walk->bytes > OBJECTS_BYTES_MAX || json_object_size(walk->seen) > OBJECTS_MAX)
 		return fault_say(fault, -E2BIG, "there are more than %d new objects, or %d GiB of them",
-				 OBJECTS_MAX, (int)(BYTES_MAX >> 30));
+				 OBJECTS_MAX, (int)(OBJECTS_BYTES_MAX >> 30));
 	if (object->type == GIT_OBJECT_TREE && !git_oid_is_zero(&step->peer))
 		git_tree_lookup(&peer, walk->worktree->base->repository, &step->peer);
 	struct parent parent = { .walk = walk, .step = step, .peer = peer };
@@ -299,10 +296,8 @@ static int visit(struct walk *walk, const struct step *step, struct fault *fault
 			return result == -ENOENT ? explain_missing(walk, step, fault) : result;
 		type = object.type;
 	}
-	if (step->type != GIT_OBJECT_ANY && step->type != type)
-		return fault_say(fault, -EILSEQ, "object %s is a %s, where a %s is needed",
-				 OID_TEXT(&step->id), git_object_type2string(type),
-				 git_object_type2string(step->type));
+	if (verify_type(&step->id, type, step->type, fault) < 0)
+		return fault->code = -EILSEQ;
 	if ((object.data && buffer_append(&walk->added, &step->id, sizeof(step->id)) < 0) ||
 	    json_object_setn_new_nocheck(walk->seen, (const char *)step->id.id, GIT_OID_RAWSZ,
 					 json_integer(type)) < 0)

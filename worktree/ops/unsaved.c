@@ -170,8 +170,7 @@ static int check_other_refs(const struct worktree *worktree, int git_fd, const c
 	json_object_foreach (all, name, entry) {
 		const char *value = json_string_value(entry);
 
-		if (!ref_is_direct(value) || text_after(name, "refs/heads/") ||
-		    text_after(name, "refs/tags/") || text_after(name, "refs/remotes/"))
+		if (!ref_is_direct(value) || ref_is_branch_or_tag(name) || text_after(name, "refs/remotes/"))
 			continue;
 		git_oid id = ref_oid(value);
 

@@ -57,8 +57,7 @@ int base_refs_published(struct exchange *exchange, json_t *map, struct fault *fa
 		snprintf(name, sizeof(name), "refs/%s", full + strlen(prefix));
 		const char *rest = text_after(name, branch) ?: text_after(branch, name);
 
-		if (!ref_is_direct(value) || (rest && *rest == '/') ||
-		    (!text_after(name, "refs/heads/") && !text_after(name, "refs/tags/")))
+		if (!ref_is_direct(value) || (rest && *rest == '/') || !ref_is_branch_or_tag(name))
 			continue;
 		if (ref_map_set(map, name, value, fault) < 0)
 			return fault->code;

@@ -34,8 +34,8 @@ static int note(struct search *search, const char *hex, struct fault *fault)
 {
 	if (json_object_getn(search->seen, hex, GIT_OID_HEXSZ))
 		return 0;
-	if (json_object_size(search->seen) >= TRANSFER_OBJECTS_MAX)
-		return fault_say(fault, -E2BIG, "it names more than %d objects", TRANSFER_OBJECTS_MAX);
+	if (json_object_size(search->seen) >= OBJECTS_MAX)
+		return fault_say(fault, -E2BIG, "it names more than %d objects", OBJECTS_MAX);
 	if (json_object_setn_new(search->seen, hex, GIT_OID_HEXSZ, json_boolean(search->is_sure)) < 0)
 		return fault_set(fault, -ENOMEM, "list objects");
 	return 0;

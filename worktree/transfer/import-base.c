@@ -98,8 +98,7 @@ static bool is_for_base(const char *name)
 {
 	return ref_name_is_valid(name) && !repo_is_context_branch(name) &&
 	       !text_after(name, "refs/remotes/base/") &&
-	       (text_after(name, "refs/heads/") || text_after(name, "refs/tags/") ||
-		text_after(name, "refs/remotes/"));
+	       (ref_is_branch_or_tag(name) || text_after(name, "refs/remotes/"));
 }
 
 static int write_head(const struct import *import, struct exchange *exchange, struct fault *fault)

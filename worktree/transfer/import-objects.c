@@ -15,8 +15,6 @@
 #include "worktree/transfer/import.h"
 
 #define STAGE "imported" /* in the records */
-#define BYTES_MAX ((uint64_t)64 << 30)
-#define TREE_DEPTH_MAX 2048
 
 struct step {
 	git_oid id;
@@ -88,14 +86,6 @@ static int load_open(struct load *load, struct fault *fault)
 	return shallow_read(load->exchange->worktree->base->git_fd, load->shallow, fault);
 }
 
-static int check_type(const git_oid *id, git_object_t type, git_object_t wanted, struct fault *fault)
-{
-	if (wanted == GIT_OBJECT_ANY || wanted == type)
-		return 0;
-	return fault_say(fault, -EBADMSG, "object %s is a %s, where a %s is needed", OID_TEXT(id),
-			 git_object_type2string(type), git_object_type2string(wanted));
-}
-
 static int read_archived(struct load *load, const git_oid *id, struct object *ret, struct fault *fault)
 {
 	if (load->objects.git_fd < 0)
@@ -122,15 +112,15 @@ static int add(struct load *load, const struct step *step, const char *name, str
 	int type = (int)json_integer_value(json_object_get(load->seen, hex)), r;
 
 	if (type > 0)
-		return check_type(&step->id, type, step->type, fault);
-	if (json_object_size(load->seen) >= TRANSFER_OBJECTS_MAX)
-		return fault_say(fault, -E2BIG, "there are more than %d objects", TRANSFER_OBJECTS_MAX);
+		return verify_type(&step->id, type, step->type, fault);
+	if (json_object_size(load->seen) >= OBJECTS_MAX)
+		return fault_say(fault, -E2BIG, "there are more than %d objects", OBJECTS_MAX);
 	type = walk_type(load->exchange->walk, &step->id);
 	if (json_object_set_new(load->seen, hex, json_integer(type < 0 ? step->type : type)) < 0 ||
 	    (type < 0 && buffer_append(&load->steps, step, sizeof(*step)) < 0))
 		return fault_set(fault, -ENOMEM, "list objects");
 	if (type >= 0)
-		return check_type(&step->id, type, step->type, fault);
+		return verify_type(&step->id, type, step->type, fault);
 	r = git_packbuilder_insert(load->builder, &step->id, name);
 	return r < 0 ? git_fault(fault, r, "read the archive's objects") : 0;
 }
@@ -154,12 +144,12 @@ static int visit(struct load *load, const struct step *step, struct fault *fault
 	AUTO(object_clear) struct object object = { 0 };
 
 	if (read_archived(load, &step->id, &object, fault) < 0 ||
-	    check_type(&step->id, object.type, step->type, fault) < 0)
+	    verify_type(&step->id, object.type, step->type, fault) < 0)
 		return fault->code;
 	load->bytes += object.size;
-	if (load->bytes > BYTES_MAX)
+	if (load->bytes > OBJECTS_BYTES_MAX)
 		return fault_say(fault, -E2BIG, "there are more than %d GiB of objects",
-				 (int)(BYTES_MAX >> 30));
+				 (int)(OBJECTS_BYTES_MAX >> 30));
 	load->depth = step->depth;
 	load->skips_parents =
 		object.type == GIT_OBJECT_COMMIT && json_object_get(load->shallow, OID_TEXT(&step->id));

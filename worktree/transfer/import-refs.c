@@ -14,11 +14,6 @@ bool import_ref_is_sound(struct exchange *exchange, const char *name, const char
 	return type == GIT_OBJECT_COMMIT || (type >= 0 && text_after(name, "refs/tags/"));
 }
 
-static bool is_published_kind(const char *name)
-{
-	return text_after(name, "refs/heads/") || text_after(name, "refs/tags/");
-}
-
 static const char *old_branch(const struct import *import, char name[REF_NAME_MAX])
 {
 	snprintf(name, REF_NAME_MAX, BRANCH_FORMAT, import->old_id);
@@ -48,7 +43,7 @@ int import_record(const struct import *import, struct exchange *exchange, struct
 	json_object_foreach (import->given, name, value) {
 		/* One that this base lacks becomes the context's own, or a sync would delete it. */
 		if (!ref_name_is_valid(name) || text_equal(name, old) || text_equal(name, branch) ||
-		    (is_published_kind(name) && !json_object_get(present, name)))
+		    (ref_is_branch_or_tag(name) && !json_object_get(present, name)))
 			continue;
 		if (exchange_set(exchange, TABLE_GIVEN, name, json_string_value(value), fault) < 0)
 			return fault->code;
@@ -101,7 +96,7 @@ static int keep_all(const struct import *import, struct exchange *exchange, json
 		snprintf(name, sizeof(name), "refs/%s", rest ?: "");
 		if (refs == import->refs && text_equal(name, old_branch(import, old)))
 			snprintf(name, sizeof(name), "%s", import->worktree->branch);
-		if (is_published_kind(name) && import_ref_is_sound(exchange, name, value) &&
+		if (ref_is_branch_or_tag(name) && import_ref_is_sound(exchange, name, value) &&
 		    keep(import, exchange, name, value, fault) < 0)
 			return fault->code;
 	}

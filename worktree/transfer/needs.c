@@ -95,16 +95,16 @@ int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, 
 	AUTO(close) int scratch_fd = safe_make_dir(fd, SCRATCH, fault);
 	char path[PATH_MAX];
 	struct base archive = { .volume = context->volume, .git_dir = path, .git_fd = fd };
-	struct worktree route = { .context = worktree->context,
+	struct worktree proxy = { .context = worktree->context,
 				  .name = worktree->name,
 				  .base = &archive,
 				  .private_fd = worktree->base->git_fd,
 				  .records_fd = scratch_fd };
-	AUTO(needs_clear) struct needs needs = { .worktree = &route, .budget = INT64_MAX };
+	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .budget = INT64_MAX };
 
 	snprintf(path, sizeof(path), "%s/" TRANSFER_DIR "/%s",
 		 context->state_path + strlen(context->volume->path) + 1, worktree->name);
-	if (scratch_fd < 0 || list_store(route.private_fd, context->id, map, fault) < 0 ||
+	if (scratch_fd < 0 || list_store(proxy.private_fd, context->id, map, fault) < 0 ||
 	    search_stores(&needs, fault) < 0 || export_each(&needs, map, warnings, fault) < 0)
 		return fault->code;
 	fd_close(&scratch_fd);
@@ -115,10 +115,10 @@ int transfer_import_needs(const struct worktree *worktree, int fd, const char *o
 			  struct fault *fault)
 {
 	AUTO(json_decref) json_t *map = json_object();
-	struct worktree route = *worktree;
-	AUTO(needs_clear) struct needs needs = { .worktree = &route, .budget = *budget };
+	struct worktree proxy = *worktree;
+	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .budget = *budget };
 
-	route.private_fd = fd;
+	proxy.private_fd = fd;
 	if (lfs_list(fd, NULL, map, fault) < 0 || list_store(fd, old_id, map, fault) < 0 ||
 	    search_stores(&needs, fault) < 0)
 		return fault->code;

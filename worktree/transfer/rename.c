@@ -33,7 +33,7 @@ static char *read_text(int dir_fd, const char *path)
 											    : NULL;
 }
 
-/* The name under which a git folder has the jobs' version of a file, if a view has split it (git_dir.h). */
+/* The name under which a git folder has the jobs' version of a file, if a view has split it (git-dir.h). */
 #define JOBS_NAME(dir_fd, name)                                                                              \
 	(faccessat((dir_fd), GIT_SPLIT_MARK, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ? name GIT_NAME_SUFFIX : (name))
 

@@ -17,7 +17,6 @@
 #define TRANSFER_DIR "transfer" /* in a context's state */
 #define TRANSFER_FILE "base.json"
 #define TRANSFER_FORMAT 1
-#define TRANSFER_OBJECTS_MAX 5000000
 
 /* Adds a sentence about a worktree to an array of warnings. */
 PRINTF_LIKE(3) void transfer_warn(json_t *warnings, const struct worktree *worktree, const char *format, ...);
