@@ -10,13 +10,6 @@
 
 static char *stage;
 
-static const char *temporary_dir(void)
-{
-	const char *path = getenv("TMPDIR");
-
-	return path ? path : "/tmp";
-}
-
 static void stage_remove(void)
 {
 	AUTO(close) int parent_fd = open(temporary_dir(), O_PATH | O_CLOEXEC);

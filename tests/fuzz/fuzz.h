@@ -5,3 +5,10 @@
 #include <stdint.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static inline const char *temporary_dir(void)
+{
+	const char *path = getenv("TMPDIR");
+
+	return path ? path : "/tmp";
+}
