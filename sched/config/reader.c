@@ -154,6 +154,8 @@ int reader_each(const struct reader *reader, read_fn *visit)
 	return reader_check_memory(reader, r == 0);
 }
 
+#define KEYS_ARE "the keys here are "
+
 static int refuse_key(const struct reader *reader)
 {
 	char known[sizeof(reader->fault->remedy)] = "";
@@ -164,7 +166,9 @@ static int refuse_key(const struct reader *reader)
 		snprintf(known + used, sizeof(known) - used, "%s%s", used ? ", " : "", key->name);
 	}
 	REFUSE(reader, "unknown key \"%.200s\"", reader->name);
-	return fault_remedy(reader->fault, "the keys here are %s", known);
+	if (strlen(KEYS_ARE) + strlen(known) >= sizeof(known))
+		return fault_remedy(reader->fault, "the manual lists the keys");
+	return fault_remedy(reader->fault, KEYS_ARE "%s", known);
 }
 
 static int read_member(const struct reader *reader)

@@ -105,6 +105,7 @@ static const struct {
 	const char *member, *cause;
 } refusals[] = {
 	{ "\"Event_Loop\": \"epoll\"", "unknown key \"Event_Loop\"" },
+	{ "\"max_timeout\": 3", "(the manual lists the keys)" },
 	{ "\"node\": \"a\", \"node\": \"b\"", "duplicate" },
 	{ "\"event_loop\": \"poll\"", "\"auto\", \"io_uring\" or \"epoll\"" },
 	{ "\"sharing\": \"Exclusive\"", "or \"exclusive\"" },
