@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -47,13 +48,10 @@ static bool intent_is_held(const struct context *context, const char *name)
 /* The names of the files that call for a publish. On NFS a listing is fresh, and a lookup is not. */
 static json_t *debts_list(const struct context *context)
 {
-	int fd = openat(context->state_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO(closedir) DIR *dir = dir_open(context->state_fd);
 	json_t *names = json_object();
 
-	if (!dir)
-		fd_close(&fd);
-	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
 		const char *name = entry->d_name;
 
 		if (strcmp(name, OWED_FILE) == 0 ||

@@ -62,11 +62,9 @@ void unfinished_index_remove_for(const struct node *node, const char *context, c
 void unfinished_index_each(struct node *node, void (*visit)(void *data, const char *context), void *data)
 {
 	int fd = unfinished_index_open(node);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO(closedir) DIR *dir = dir_adopt(fd);
 
-	if (!dir)
-		fd_close(&fd);
-	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
 		const char *name = entry->d_name;
 		char context[NAME_MAX + 1];
 
@@ -80,3 +78,4 @@ void unfinished_index_each(struct node *node, void (*visit)(void *data, const ch
 		visit(data, context);
 	}
 }
+#error

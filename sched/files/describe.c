@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 #include "base/jsonx.h"
 #include "sched/files/place.h"
 
@@ -134,30 +135,26 @@ static int names_add(struct names *names, size_t *capacity, const char *name)
 /* It holds twice the limit at most, however large the folder is. */
 int names_read(struct file_op *op, int dir_fd, const char *after, size_t limit, struct names *names)
 {
-	int fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
-	AUTO(closedir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO(closedir) DIR *dir = dir_adopt(errno_result(fcntl(dir_fd, F_DUPFD_CLOEXEC, 0)));
 	struct dirent *entry;
 	size_t capacity = 0;
+	int r;
 
-	if (!dir) {
-		fd_close(&fd);
+	if (!dir)
 		return -errno;
-	}
 	rewinddir(dir);
-	for (errno = 0; (entry = readdir(dir)); errno = 0) {
+	while ((r = dir_next(dir, &entry)) > 0) {
 		const char *name = entry->d_name;
 
 		if (file_step(op) < 0)
 			return -ECANCELED;
-		if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strcmp(name, after) <= 0)
+		if (strcmp(name, after) <= 0)
 			continue;
 		if (names_add(names, &capacity, name) < 0)
 			return -ENOMEM;
 		if (names->count == 2 * limit)
 			names_trim(names, limit);
 	}
-	if (errno)
-		return -errno;
 	names_trim(names, limit);
-	return 0;
+	return r;
 }

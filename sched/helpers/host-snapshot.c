@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 #include "base/glob.h"
 #include "base/io.h"
 #include "base/path.h"
@@ -131,15 +132,14 @@ static DIR *snapshot_open(struct host_snapshot *snapshot, const char *path)
 	return folder;
 }
 
-static const struct dirent *snapshot_next(const struct host_snapshot *snapshot, DIR *folder)
+static const struct dirent *snapshot_next(struct host_snapshot *snapshot, DIR *folder)
 {
-	const struct dirent *entry;
+	struct dirent *entry = NULL;
+	int r = folder && !snapshot->error ? dir_next(folder, &entry) : 0;
 
-	while (folder && !snapshot->error && (entry = readdir(folder))) {
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			return entry;
-	}
-	return NULL;
+	if (r < 0)
+		snapshot->error = r;
+	return entry;
 }
 
 static void snapshot_programs_in(struct host_snapshot *snapshot, const char *folder, char *const *names)
