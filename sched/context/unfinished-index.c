@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/dir.h"
+
 #define INDEX_FOLDER "held"
 #define WRITER_SEPARATOR "+" /* which no id holds */
 
@@ -78,4 +80,3 @@ void unfinished_index_each(struct node *node, void (*visit)(void *data, const ch
 		visit(data, context);
 	}
 }
-#error
