@@ -1,6 +1,5 @@
 #include "worktree/helper.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>

@@ -4,7 +4,6 @@
 #include "api/common/text.h"
 #include "api/mcp/tools.h"
 #include "base/io.h"
-#include "base/jsonx.h"
 #include "build-info.h"
 
 #define BATCH_MAX 32

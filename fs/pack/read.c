@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "base/path.h"
 #include "fs/pack/extract.h"
 #include "fs/pack/serve.h"
 

@@ -2,7 +2,6 @@
 #include "sched/audit/audit.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/io.h"

@@ -12,7 +12,7 @@
 struct cluster;
 struct node;
 
-/* The scheduler must have its name and its workers. */
+/* The node must have its name and its workers. */
 int cluster_new(struct node *node, struct cluster **ret, struct fault *fault);
 void cluster_stop(struct cluster *cluster);
 

@@ -13,7 +13,7 @@
 struct active_context;
 struct active_contexts;
 
-/* A active context's share of this. */
+/* An active context's share of this. */
 struct fence {
 	struct loop_timer timer; /* until the next confirmation, or the deadline of the one under way */
 	struct task task;

@@ -22,7 +22,7 @@ struct lease_wait {
 	void (*resume)(struct lease_wait *wait, const struct fault *fault);
 };
 
-/* A active context's share of this. */
+/* An active context's share of this. */
 struct handover {
 	struct list waits;     /* for the lease, in order of arrival */
 	struct list held_back; /* jobs that came after we were asked for it */

@@ -8,9 +8,7 @@ enum lease_user_kind {
 	LEASE_JOB = 1 << 0,
 	LEASE_FILE_CALL = 1 << 1, /* a change in exclusive sharing */
 	LEASE_EDIT = 1 << 2,      /* a worktree is being added or removed */
-	LEASE_MOUNT =
-		1 << 3, /* a writable one in exclusive sharing. Other nodes are refused, not kept waiting. */
-	LEASE_ANY = ~0,
+	LEASE_MOUNT = 1 << 3,     /* a writable one in exclusive sharing; other nodes are refused */
 };
 
 /* Embed it, and put it in the active context's list of users. After taking it out, call handover_settle. */

@@ -1,4 +1,4 @@
-/* The part of file-place.h that tells what is at a place. */
+/* The part of place.h that tells what is at a place. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>

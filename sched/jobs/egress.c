@@ -1,5 +1,4 @@
 #include <netdb.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "sched/config/credential.h"

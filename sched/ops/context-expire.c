@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "fs/context/pack.h"
-#include "sched/context/active-context.h"
 #include "sched/context/publishing.h"
 #include "sched/jobs/approvals.h"
 #include "sched/ops/context-delete.h"

@@ -9,7 +9,6 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/context/pack.h"
-#include "sched/context/active-context.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
 #include "sched/ops/context-delete.h"

@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/context/grant-table.h"
 #include "sched/audit/audit.h"

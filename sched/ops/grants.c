@@ -1,7 +1,6 @@
 #include "sched/ops/grants.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"

@@ -10,7 +10,6 @@
 #include "base/jsonx.h"
 #include "sched/context/volume-task.h"
 #include "sched/context/watch.h"
-#include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
 #include "sched/jobs/output-buffer.h"
 #include "sched/ops/job-query.h"

@@ -4,7 +4,6 @@
 
 #include "base/jsonx.h"
 #include "fs/context/quota-store.h"
-#include "sched/context/active-context.h"
 
 #define TICK_MS 100
 

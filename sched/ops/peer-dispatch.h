@@ -3,5 +3,5 @@
 
 #include "sched/peers/peers.h"
 
-/* The serve of a scheduler's peers. */
+/* Carries out another node's request. It is the serve method of struct peers. */
 void peer_dispatch(struct peers *peers, const json_t *message, struct caller *caller);

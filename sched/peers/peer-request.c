@@ -1,7 +1,5 @@
 #include "sched/peers/peer-request.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "sched/peers/peers.h"

@@ -1,6 +1,5 @@
 /* Reads sources.json. Each object has a table of its keys, and fills the struct that is its target. */
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "sched/config/config.h"

@@ -13,7 +13,6 @@
 
 #include <openssl/bio.h>
 
-#include "base/clock.h"
 #include "base/io.h"
 #include "sched/proxy/forward.h"
 #include "sched/proxy/tunnel-tls.h"

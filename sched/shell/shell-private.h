@@ -144,7 +144,7 @@ void shell_add_hazard(struct shell_parser *p, size_t start, enum shell_hazard_ki
 void shell_complain(struct shell_parser *p, size_t at, const char *cause);
 void shell_fail(struct shell_parser *p, size_t at, const char *cause);
 
-/* shell-input.c: characters. All but shell_take_raw skip a backslash that ends a line. 0 is the end. */
+/* input.c: characters. All but shell_take_raw skip a backslash that ends a line. 0 is the end. */
 
 char shell_peek(struct shell_parser *p);
 char shell_take(struct shell_parser *p);
@@ -171,7 +171,7 @@ void shell_read_nested(struct shell_parser *p, struct shell_input input, void (*
 /* Input for text that was made from what lies between start and the current position. */
 struct shell_input shell_input_copied(const struct shell_parser *p, size_t start, const char *text);
 
-/* shell-word.c */
+/* word.c */
 
 void shell_push(struct shell_parser *p, char c, enum shell_cell_kind kind);
 struct shell_token shell_read_token(struct shell_parser *p, unsigned flags);
@@ -185,7 +185,7 @@ struct shell_token shell_expect_token(struct shell_parser *p, unsigned flags, co
 /* Takes "[...]=" or "=", or either with "+=", if it is next. *flags gains what reading it as a word needs. */
 bool shell_accept_assigning(struct shell_parser *p, struct shell_assignment *assignment, unsigned *flags);
 
-/* shell-quote.c: each starts after the opening quote, and pushes cells. */
+/* quote.c: each starts after the opening quote, and pushes cells. */
 
 void shell_read_single_quoted(struct shell_parser *p);
 void shell_read_double_quoted(struct shell_parser *p);
@@ -195,7 +195,7 @@ void shell_read_text(struct shell_parser *p);
 /* Reads '...' or $'...', if it is next, where it groups text but doesn't keep it from being expanded. */
 bool shell_accept_weak_quotes(struct shell_parser *p);
 
-/* shell-expansion.c */
+/* expansion.c */
 
 enum shell_quoting {
 	QUOTING_NONE,
@@ -210,7 +210,7 @@ void shell_push_expansion(struct shell_parser *p, size_t start, struct shell_exp
 /* Reads one character, escape, quoted string or expansion of an unquoted word. */
 void shell_read_word_part(struct shell_parser *p);
 
-/* shell-arithmetic.c */
+/* arithmetic.c */
 
 /* Reads up to the first of closers that is outside brackets, and leaves it. */
 void shell_read_arithmetic(struct shell_parser *p, const char *closers);
@@ -218,11 +218,11 @@ void shell_read_whole_arithmetic(struct shell_parser *p);
 /* Reads ((...)) if it is next, and is not a subshell within a subshell. */
 bool shell_accept_arithmetic(struct shell_parser *p);
 
-/* shell-brace.c: pops the token's cells, and appends the words that it makes. */
+/* brace.c: pops the token's cells, and appends the words that it makes. */
 void shell_expand_braces(struct shell_parser *p, struct shell_token token, struct shell_word **words,
 			 size_t *count);
 
-/* shell-redirection.c */
+/* redirection.c */
 
 bool shell_at_redirection(struct shell_parser *p);
 /* If the token is the 2 of 2> or the {x} of {x}>, pops it and reads the redirection. */
@@ -230,17 +230,17 @@ bool shell_accept_numbered_redirection(struct shell_parser *p, size_t command, s
 void shell_read_redirection(struct shell_parser *p, size_t command);
 void shell_read_here_bodies(struct shell_parser *p);
 
-/* shell-test.c: what follows [[. */
+/* test.c: what follows [[. */
 void shell_read_test(struct shell_parser *p);
 
-/* shell-compound.c */
+/* compound.c */
 
 bool shell_at_compound(struct shell_parser *p);
 bool shell_accept_compound(struct shell_parser *p);
 /* Reads the body of a function. name is NULL if bash would refuse it. */
 void shell_read_function_body(struct shell_parser *p, size_t start, const char *name);
 
-/* shell-command.c */
+/* command.c */
 
 /* Reads commands up to a closing word or operator, which it leaves. Returns whether there were any. */
 bool shell_read_list(struct shell_parser *p);

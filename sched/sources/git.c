@@ -3,7 +3,6 @@
  * was checked when a command set it up.
  */
 #include <fnmatch.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "sched/sources/check.h"

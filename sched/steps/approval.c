@@ -2,7 +2,6 @@
  * A job that awaits approval is only its receipt. An approval enters as a job with no command, and waits for
  * the lease like any other. In the lane it takes over that receipt, and from then on it is an ordinary job.
  */
-#include "base/jsonx.h"
 #include "sched/jobs/approvals.h"
 #include "sched/steps/steps.h"
 

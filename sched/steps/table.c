@@ -3,8 +3,8 @@
  *
  *   - The command is sent to process 1 only after "working", the nonce and the processes' identity are
  *     durable. So a job that is not working never ran.
- *   - A final state is stored only after the kernel has said that the PID namespace is gone, and the view
- * that the job's files are closed. Where either is missing, the job is uncertain.
+ *   - A final state is stored only after the kernel has said that the PID namespace is gone, and the
+ *     view that the job's files are closed. Where either is missing, the job is uncertain.
  *
  * A step that runs a task can't be left before that has ended, so no cancel or loss leads out of it.
  */

@@ -1,6 +1,5 @@
 #include "worktree/checkout/split.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -1,6 +1,5 @@
 #include "worktree/objects/objects.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 

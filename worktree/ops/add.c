@@ -1,7 +1,6 @@
 /* worktree.stage and worktree.place. settle.h explains what makes them all or nothing. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 
 #include "base/jsonx.h"

@@ -125,7 +125,7 @@ static int keep_ignored(const struct worktree *worktree, const struct paths *pat
 	return r < 0 ? fault_wrap(fault, "keep its ignored files in \"%s\"", folder) : 0;
 }
 
-/* The mark goes first and the staging folder last, so that no step changes what is_committed says. */
+/* The mark goes first and the staging folder last, so that no step changes what settle_one decides. */
 static int clear_all(struct worktree *worktree, const struct paths *paths, struct fault *fault)
 {
 	if (keep_ignored(worktree, paths, fault) < 0 ||

@@ -1,6 +1,5 @@
 #include "worktree/publish/exchange.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "base/buffer.h"

@@ -1,5 +1,4 @@
 /* The step of repair.h for the job's index. */
-#include <stdio.h>
 
 #include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-copy.h"

@@ -4,7 +4,6 @@
 #include <linux/capability.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <time.h>
 
 #include "base/filter.h"
 #include "base/landlock.h"

@@ -3,7 +3,6 @@
  * archive may come without pins, so this looks at the private copy itself. Damage there is passed over: a
  * backup must not depend on what a job has left.
  */
-#include <fcntl.h>
 
 #include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-copy.h"

@@ -3,10 +3,8 @@
  * and those that the base lacks go into a new pack. A publish stages its objects one by one, but a whole
  * history is many times larger that way.
  */
-#include <fcntl.h>
 #include <git2/sys/odb_backend.h>
 #include <git2/sys/repository.h>
-#include <stdio.h>
 
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"

@@ -4,7 +4,6 @@
  * The first offsets count ".", ".." and the folder's routed names. The rest are those of dir-snapshot.h.
  */
 #include <fcntl.h>
-#include <string.h>
 
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/dir-snapshot.h"
