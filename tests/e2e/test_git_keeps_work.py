@@ -70,7 +70,10 @@ def test_a_jobs_commit_keeps_what_a_trusted_user_staged(node, base, tree):
 def test_an_index_that_cannot_be_read_is_set_aside(node, tree):
     run(node, tree, "sh", "-ec", f"{STAGE}; git update-index --split-index")
     [path] = publish(node, "save a 1")["displaced"]
+    run(node, tree, "sh", "-ec", "git update-index --split-index")
+    [later] = publish(node, "save b 1")["displaced"]
     assert git(node, tree, "show", ":README", env={"GIT_INDEX_FILE": str(node.volume / path)}) == "staged"
+    assert git(node, tree, "show", ":a", env={"GIT_INDEX_FILE": str(node.volume / later)}) == "1"
 
 
 def test_nothing_is_set_aside_that_a_commit_has(node, tree):

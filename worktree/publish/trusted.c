@@ -3,9 +3,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "fs/volume/storage.h"
 #include "worktree/checkout/index-file.h"
-
-#define UNREAD_INDEX "index.old" /* in the admin folder */
 
 DEFINE_AUTO(git_signature, git_signature_free)
 
@@ -93,12 +92,16 @@ static int keep_staged(struct exchange *exchange, git_index *index, struct fault
 static int keep_unread(struct exchange *exchange, struct fault *fault)
 {
 	const struct worktree *worktree = exchange->worktree;
-	char path[PATH_MAX];
+	char name[32], path[PATH_MAX];
+	int r = -EEXIST;
 
-	if (renameat(worktree->admin_fd, "index", worktree->admin_fd, UNREAD_INDEX) < 0)
-		return errno == ENOENT ? 0 : fault_set(fault, -errno, "set the index aside");
-	snprintf(path, sizeof(path), "%s/worktrees/%s/" UNREAD_INDEX, worktree->base->git_dir,
-		 worktree->admin);
+	for (unsigned serial = 1; r == -EEXIST; serial++) {
+		snprintf(name, sizeof(name), "index.old.%u", serial);
+		r = storage_rename_to_new(worktree->admin_fd, "index", worktree->admin_fd, name);
+	}
+	if (r < 0)
+		return r == -ENOENT ? 0 : fault_set(fault, r, "set the index aside");
+	snprintf(path, sizeof(path), "%s/worktrees/%s/%s", worktree->base->git_dir, worktree->admin, name);
 	return report_set(exchange->displaced, path,
 			  "is the index from outside jobs, which could not be read", fault);
 }
