@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/jsonx.h"
 #include "fs/context/expiry.h"
 #include "fs/context/profile.h"
 #include "sched/context/volume-task.h"

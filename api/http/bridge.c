@@ -2,7 +2,6 @@
 
 #include "api/common/prelude.h"
 #include "api/http/internal.h"
-#include "base/jsonx.h"
 
 enum bridge_state {
 	BRIDGE_IDLE,

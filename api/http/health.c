@@ -5,7 +5,6 @@
 #include <sys/statfs.h>
 
 #include "api/http/internal.h"
-#include "api/http/routes.h"
 #include "base/clock.h"
 
 #define FRESH_US 1000000

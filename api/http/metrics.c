@@ -1,6 +1,5 @@
 /* GET /metrics. */
 #include "api/http/bridge.h"
-#include "api/http/routes.h"
 
 static void metrics_reply(struct exchange *exchange, void *data, const json_t *result)
 {

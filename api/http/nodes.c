@@ -4,7 +4,6 @@
 
 #include "api/http/advertise.h"
 #include "api/http/routes.h"
-#include "base/jsonx.h"
 #include "base/log.h"
 #include "sched/peers/peer-auth.h"
 

@@ -8,7 +8,6 @@
 #include "api/common/text.h"
 #include "api/mcp/tools.h"
 #include "base/clock.h"
-#include "base/jsonx.h"
 
 #define FAILURES_MAX 3
 #define FIND_TRIES 8 /* a cancellation can overtake its request on the way to another node */

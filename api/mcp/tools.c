@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "api/common/text.h"
-
 #define INTEGER_MAX 9007199254740991.0 /* the largest that every JSON parser keeps */
 #define PATH_HELP "Relative to the workspace's root, or absolute as bash sees it. /tmp works too."
 

@@ -229,7 +229,7 @@ static void run_on_read(struct exchange *exchange, void *data, const json_t *res
 		buffer_clear(&stream->held);
 		stream->offset = number_at(result, keys[i][0]);
 	}
-	snprintf(run->state, sizeof(run->state), "%s", fault ? "" : string_or_null(result, "state"));
+	snprintf(run->state, sizeof(run->state), "%s", string_at(result, "state"));
 	if (fault || member_is_set(result, "receipt"))
 		run_end(run, json_object_get(result, "receipt"), fault);
 	else

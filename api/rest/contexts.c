@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "api/rest/rest.h"
-#include "base/jsonx.h"
 
 static void on_contexts(struct exchange *exchange, void *data, const json_t *page)
 {

@@ -5,7 +5,6 @@
 #include "api/common/text.h"
 #include "api/rest/headers.h"
 #include "api/rest/rest.h"
-#include "base/jsonx.h"
 
 struct download {
 	json_t *params; /* those of file.list */

@@ -3,7 +3,6 @@
 
 #include "api/rest/headers.h"
 #include "api/rest/rest.h"
-#include "base/jsonx.h"
 
 static const char *const condition_names[] = { "If-Match", "If-None-Match" };
 

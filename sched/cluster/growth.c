@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "base/jsonx.h"
 #include "sched/cluster/quantity.h"
 
 #define ELASTIC_BYTES (INT64_C(1) << 60) /* EFS shows 8 EiB */

@@ -1,7 +1,6 @@
 #include "sched/context/handover.h"
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "sched/context/volume-task.h"
 #include "sched/peers/peer-forward.h"
 

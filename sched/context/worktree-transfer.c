@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/tree.h"

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/jsonx.h"
 #include "sched/config/config.h"
 #include "sched/egress/rules.h"
 #include "sched/policy/settings.h"

@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "base/path.h"
 #include "sched/files/call.h"
 #include "sched/helpers/route-lock.h"

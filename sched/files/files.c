@@ -8,7 +8,6 @@
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "fs/context/expiry.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"

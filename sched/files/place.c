@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/jsonx.h"
 #include "base/path.h"
 #include "sched/helpers/view-binds.h"
 #include "sched/helpers/view-routes.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "sched/files/call.h"
 #include "worktree/manifest.h"
 

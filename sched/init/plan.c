@@ -1,6 +1,5 @@
 #include "sched/init/plan.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "base/jsonx.h"
 #include "fs/context/grant-table.h"
 #include "sched/config/credential.h"
 

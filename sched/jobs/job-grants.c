@@ -1,7 +1,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/jsonx.h"
 #include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
 #include "sched/jobs/grant.h"

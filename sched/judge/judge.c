@@ -1,6 +1,5 @@
 #include "sched/judge/judge-private.h"
 
-#include "base/jsonx.h"
 #include "sched/policy/settings.h"
 
 static void judge_argv(struct judge *judge, struct command *cmd)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"

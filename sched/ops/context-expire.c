@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "fs/context/pack.h"
 #include "sched/context/publishing.h"
 #include "sched/jobs/approvals.h"

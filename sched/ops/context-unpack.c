@@ -1,5 +1,4 @@
 /* Unpacks a context for an operation that found it packed, and then runs that operation again. */
-#include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/context/pack.h"
 #include "sched/ops/contexts.h"

@@ -3,8 +3,6 @@
 #include <pwd.h>
 #include <stdio.h>
 
-#include "base/jsonx.h"
-#include "sched/context/active-context.h"
 #include "sched/context/volume-task.h"
 #include "sched/ops/job-query.h"
 

@@ -1,6 +1,5 @@
 #include "sched/ops/git-task.h"
 
-#include "base/jsonx.h"
 #include "worktree/helper.h"
 
 #define TICK_MS 100

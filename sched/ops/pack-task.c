@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/jsonx.h"
 #include "fs/context/quota-store.h"
 
 #define TICK_MS 100

@@ -14,7 +14,6 @@
 #include "sched/context/prune.h"
 #include "sched/core/counters.h"
 #include "sched/helpers/route-lock.h"
-#include "sched/jobs/job.h"
 #include "sched/ops/git-task.h"
 #include "sched/ops/mounts.h"
 #include "worktree/layout.h"

@@ -1,7 +1,6 @@
 #include "sched/peers/peer-request.h"
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "sched/peers/peers.h"
 
 #define FIRST_WAIT_MS 500

@@ -5,7 +5,6 @@
 #include <sys/statvfs.h>
 
 #include "api/common/text.h"
-#include "base/jsonx.h"
 #include "tools/bench/steps.h"
 
 #define MIB (1 << 20)

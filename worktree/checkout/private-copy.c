@@ -6,7 +6,6 @@
 
 #include "base/tree.h"
 #include "worktree/checkout/index-file.h"
-#include "worktree/common/refs.h"
 #include "worktree/common/safe-file.h"
 
 #define CONFIG_SIZE_MAX ((size_t)16 << 20)

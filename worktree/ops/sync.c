@@ -1,5 +1,4 @@
 /* worktree.publish and worktree.sync: publish.h's steps, with a repair where one is needed. */
-#include "base/jsonx.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/ops/list.h"
 #include "worktree/publish/publish.h"

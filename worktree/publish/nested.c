@@ -1,6 +1,5 @@
 #include "worktree/publish/nested.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 

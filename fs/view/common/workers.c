@@ -4,7 +4,6 @@
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 
