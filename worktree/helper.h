@@ -19,6 +19,7 @@
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
+ *   worktree.keep     context               -> {REF: TEXT}   before it goes: see publish_keep
  *   worktree.hold     context               -> {}   before it is packed: marks its bases as in use
  *   worktree.prune    context               -> {}   after its deletion: clears its traces from every base
  *   worktree.export   context               -> {"worktrees": [NAME...], "warnings": [TEXT...]}

@@ -44,7 +44,8 @@ int delete_publish(const struct node *node, const struct context *context, struc
 	accounts = publishing_run(node, context, manifest, NULL);
 	name = json_string_value(json_object_get(publishing_failure(accounts), "worktree"));
 	if (!name)
-		return 0;
+		return json_array_size(accounts) ? publishing_call(node, "worktree.keep", context->id, fault)
+						 : 0;
 	delete_explain(publishing_failure(accounts), fault);
 	fault_wrap(fault, "the commits of worktree \"%s\" can't be published", name);
 	return fault_remedy(fault,

@@ -300,6 +300,28 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	return r;
 }
 
+/* Such a job may have been approved, and have run, since the export. */
+static int import_reject_pending(struct context_state *state, json_t *warnings, struct fault *fault)
+{
+	static const char reason[] =
+		"it awaited approval when its context was exported, and may have run since";
+
+	for (int64_t cursor = 0;;) {
+		AUTO(receipt_free) struct receipt *receipt = NULL;
+		int r = store_next(state->store, STORE_UNSETTLED, &cursor, &receipt, fault);
+
+		if (r <= 0)
+			return r;
+		if (receipt->state != JOB_INPUT_REQUIRED)
+			continue;
+		receipt_end_unstarted(receipt, JOB_REJECTED, reason);
+		receipt->expires_us = -1;
+		if (context_state_update(state, receipt, fault) < 0)
+			return fault->code;
+		json_array_append_new(warnings, json_sprintf("job %s is rejected: %s", receipt->id, reason));
+	}
+}
+
 /* Opening the state checks the receipts, and connects the worktrees. */
 static int import_work(struct volume_task *task)
 {
@@ -312,7 +334,10 @@ static int import_work(struct volume_task *task)
 	context_state_close(state);
 	if (import_files(transfer_of(task), &extracted, fault) < 0)
 		return fault->code;
-	if (context_state_open(state, 0, fault) < 0 && fault->code != -EREMOTE) {
+	warnings = json_object_get(extracted, "warnings");
+	if ((context_state_open(state, 0, fault) < 0 || import_reject_pending(state, warnings, fault) < 0) &&
+	    fault->code != -EREMOTE) {
+		context_state_close(state);
 		fault->remedy[0] = 0;
 		if (context_delete(volume, task->context, &later) < 0)
 			log_fault(&later);
@@ -321,7 +346,6 @@ static int import_work(struct volume_task *task)
 	}
 	if (context_describe(volume, task->context, &task->result, fault) < 0)
 		task->result = json_pack("{s:s}", "context_id", task->context);
-	warnings = json_object_get(extracted, "warnings");
 	json_array_extend(warnings, json_object_get(state->imported, "warnings"));
 	json_object_set_new(task->result, "warnings", json_deep_copy(warnings));
 	json_array_clear(warnings);

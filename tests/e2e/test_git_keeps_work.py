@@ -1,6 +1,7 @@
 """Work survives packing, a moved folder, and a trusted user who works in the same worktree as jobs."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -65,6 +66,75 @@ def test_a_jobs_commit_keeps_what_a_trusted_user_staged(node, base, tree):
     git(node, base, "gc", "-q", "--prune=now")
     assert git(node, base, "show", f"{kept}:README") == "staged"
     assert git(node, base, "rev-parse", f"{kept}~", "mine").split() == [mine, mine]
+
+
+def held(node, base, value):
+    return git(node, base, "for-each-ref", "--contains", value, "--format=%(refname)",
+               "refs/workfs/*/*/kept/*")
+
+
+@pytest.mark.parametrize("end", [("context", "delete", "demo"), (*REMOVE, "--force")], ids=["delete", "rm"])
+@pytest.mark.parametrize("script, ref", [("", "refs/heads/workfs/demo"),
+                                         ("git switch -qc b;", "refs/workfs/contexts/demo/heads/b")])
+def test_a_commit_that_someone_took_off_its_branch_is_kept(node, base, tree, script, ref, end):
+    head = publish(node, script + "save a 1; git switch -q --detach @~")["refs"][ref]
+    git(node, base, "update-ref", ref, f"{head}~")
+    assert node.json("worktree", "list", "demo")[0]["unpublished"]["refs"]
+    node.run(*end)
+    assert held(node, base, head)
+
+
+def test_so_is_one_that_was_taken_off_while_the_context_was_packed(node, base, tree):
+    head = publish(node, "save a 1")["head"]
+    pack(node)
+    git(node, base, "update-ref", "refs/heads/workfs/demo", f"{head}~")
+    node.run("context", "delete", "demo")
+    assert held(node, base, head)
+
+
+@pytest.mark.parametrize("travels", [False, True], ids=["delete", "export"])
+def test_trusted_work_outlives_the_context(node, base, tree, travels):
+    job(node, "git switch -qc b; save a 1")
+    mine = commit(node, tree, {"mine": "1\n"})
+    run(node, tree, "sh", "-ec", STAGE)
+    if travels:
+        assert "has what was staged" in node.run("context", "export", "demo", node.root / "a.zst").stderr
+    node.run("context", "delete", "demo")
+    if travels:
+        node.run("repo", "remove", "app", "--force")
+        node.run("context", "import", "copy", node.root / "a.zst")
+    assert git(node, base, "show", f"{held(node, base, mine)}:README") == "staged"
+
+
+def test_the_trusted_head_never_moves_without_its_index(node, tree):
+    lock = tree / git(node, tree, "rev-parse", "--git-path", "index.lock")
+    lock.touch()
+    assert "HEAD" in publish(node, "save a 1")["skipped"]
+    lock.unlink()
+    assert not git(node, tree, "diff", "--cached", "--name-only")
+    sync(node)
+    assert git(node, tree, "symbolic-ref", "HEAD") == "refs/heads/workfs/demo"
+
+
+def test_a_trusted_commit_during_a_publish_undoes_nothing(node, base, tree):
+    add = "echo 1 >o$1 && git add o$1 && git commit -qm o || true"
+    with ThreadPoolExecutor() as pool:
+        jobs = pool.submit(lambda: [job(node, f"save j{number} 1") for number in range(20)])
+        number = 0
+        while not jobs.done():
+            run(node, tree, "sh", "-c", add, "sh", str(number := number + 1))
+        jobs.result()
+    assert git(node, base, "log", "--all", "--grep=^o$", "--format=%h")
+    assert not git(node, base, "log", "--all", "--grep=^o$", "--diff-filter=D", "--format=%h")
+
+
+def test_an_import_rejects_what_awaited_approval(node):
+    (node.config / "settings.json").write_text('{"permissions": {"allow": ["shell(ls:*)"]}}')
+    node.run("exec", "demo", "--detach", "-c", "uname", status=None)
+    node.run("context", "export", "demo", node.root / "a.zst")
+    [warning] = node.json("context", "import", "copy", node.root / "a.zst")["warnings"]
+    [receipt] = node.json("job", "list", "copy")
+    assert receipt["state"] == "rejected" and receipt["id"] in warning and receipt["reason"] in warning
 
 
 def test_an_index_that_cannot_be_read_is_set_aside(node, tree):

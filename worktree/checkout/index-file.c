@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <openssl/evp.h>
 
+#include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
 
 #define COPY "index.copy"
@@ -82,7 +83,14 @@ int index_file_commit(struct index_file *file, struct fault *fault)
 	if (result < 0)
 		return fault_set(fault, result, "write the index");
 	/* Git doubts the stat data of files as new as the index. The old time keeps that doubt alive. */
-	return lockfile_commit(&file->lock, data, size, &file->modified, fault);
+	if (!file->stays_locked)
+		return lockfile_commit(&file->lock, data, size, &file->modified, fault);
+	int fd = file->lock.dir_fd;
+
+	result = file_put(fd, "index.workfs", fd, "index", &(struct file_content){ data, size, .mode = 0666 })
+			 ?: errno_result(utimensat(fd, "index",
+						   (struct timespec[]){ file->modified, file->modified }, 0));
+	return result < 0 ? fault_set(fault, result, "replace the index") : 0;
 }
 
 void auto_index_file_close(struct index_file *file)

@@ -13,6 +13,7 @@ struct index_file {
 	struct lockfile lock;
 	git_index *index;
 	struct timespec modified;
+	bool stays_locked; /* the holder may set it: a commit then keeps the lock, and does not flush */
 };
 
 /* -EBADMSG: there is none, or libgit2 can't read it. It is then locked all the same, and index is empty. */

@@ -135,18 +135,20 @@ static int open_folder(const struct volume *volume, int dir_fd, const char *name
 static int save(struct worktree *worktree, int files_fd, bool force, struct ignored *ignored,
 		struct fault *fault)
 {
-	AUTO(json_decref) json_t *published = NULL;
+	AUTO(json_decref) json_t *published = NULL, *kept = NULL;
 	const char *id = worktree->context->id;
 	int r = worktree_attach(worktree, fault);
 
 	if (r >= 0)
 		r = publish_run(worktree, &published, fault);
+	if (force && r >= 0)
+		publish_keep(worktree, &kept, fault);
 	if (force)
 		return 0;
 	if (r < 0)
 		fault_wrap(fault, "publish it first");
 	else if (unsaved_check(worktree, files_fd, published, &ignored->paths, fault) >= 0)
-		return 0;
+		return publish_keep(worktree, &kept, fault);
 	name_ignored(ignored, fault);
 	if (r >= 0 && fault->code == -ENOTSUP)
 		return fault_remedy(

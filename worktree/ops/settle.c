@@ -54,7 +54,7 @@ static void paths_init(struct paths *paths, const char *name)
 	snprintf(paths->ignored, NAME_MAX, RECORDS_DIR "/%s/" IGNORED_LIST, name);
 }
 
-/* Only if it is at value, unless that is NULL: one that someone has moved is theirs. */
+/* Only if it is at value: one that someone has moved is theirs. */
 static int drop_ref(const struct worktree *worktree, const char *name, const char *value, struct fault *fault)
 {
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(worktree, SIDE_BASE);
@@ -62,7 +62,7 @@ static int drop_ref(const struct worktree *worktree, const char *name, const cha
 
 	if (refs_get(&store.refs, name, old, fault) < 0)
 		return fault->code;
-	if (!old[0] || (value && !text_equal(old, value)))
+	if (!old[0] || !text_equal(old, value))
 		return 0;
 	return ref_store_swap(&store, name, old, "", fault);
 }
@@ -72,7 +72,6 @@ static int clear_base(struct worktree *worktree, const struct paths *paths, stru
 {
 	const char *made_at = json_string_value(json_object_get(worktree_entry(worktree), NEW_BRANCH_KEY));
 	struct context *context = worktree->context;
-	char held[REF_NAME_MAX], pins[REF_NAME_MAX];
 
 	if (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0)
 		return fault->code == -ENOENT ? 0 : fault->code;
@@ -80,11 +79,9 @@ static int clear_base(struct worktree *worktree, const struct paths *paths, stru
 		worktree->records_fd =
 			open_beneath(context->state_fd, paths->records, O_RDONLY | O_DIRECTORY, 0);
 	lockfiles_recover(worktree);
-	snprintf(held, sizeof(held), HELD_DIR "/%s", context->id);
-	snprintf(pins, sizeof(pins), PINS_FORMAT, context->id);
 	refresh_refs(context->volume, worktree->base->git_fd, HELD_DIR);
 	if (admin_clear(worktree->base, context->id, fault) < 0 ||
-	    drop_ref(worktree, held, NULL, fault) < 0 || drop_ref(worktree, pins, NULL, fault) < 0)
+	    pins_remove(worktree->base, worktree->records_fd, context->id, fault) < 0)
 		return fault->code;
 	return made_at ? drop_ref(worktree, worktree->branch, made_at, fault) : 0;
 }
@@ -194,7 +191,7 @@ static int prune_base(struct base *base, void *data, struct fault *fault)
 
 	if (r == 0)
 		r = admin_clear(base, pruning->id, fault) < 0 ? fault->code
-							      : pins_remove(base, pruning->id, fault);
+							      : pins_remove(base, -1, pruning->id, fault);
 	if (r < 0) {
 		fault_wrap(fault, "clear context \"%s\" from repository \"%s\"", pruning->id, base->name);
 		pruning->failure = *fault;

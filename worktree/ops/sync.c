@@ -44,6 +44,30 @@ int worktree_publish(const struct git_call *call, json_t **ret, struct fault *fa
 	return publish_or_repair(worktree, ret, fault);
 }
 
+/* Without its base, it has nowhere to keep anything. */
+static int keep_one(struct worktree *worktree, void *all, struct fault *fault)
+{
+	AUTO(json_decref) json_t *kept = NULL;
+
+	if (!worktree_is(worktree, "ready"))
+		return 0;
+	if (worktree_attach(worktree, fault) < 0 || publish_keep(worktree, &kept, fault) < 0)
+		return fault->code == -ENOENT
+			       ? 0
+			       : fault_wrap(fault, "keep the commits of worktree \"%s\"", worktree->name);
+	return json_object_update(all, kept) < 0 ? fault_set(fault, -ENOMEM, "list refs") : 0;
+}
+
+int worktree_keep(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *all = json_object();
+
+	if (worktrees_each(call->context, keep_one, all, fault) < 0)
+		return fault->code;
+	*ret = TAKE(all);
+	return 0;
+}
+
 static int sync_open(struct worktree *worktree, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *description = NULL;

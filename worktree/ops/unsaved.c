@@ -95,52 +95,13 @@ static int check_lfs(const struct worktree *worktree, struct fault *fault)
 	return 0;
 }
 
-static bool is_on_ref(const struct base *base, const git_oid *commit, const char *glob)
-{
-	git_reference_iterator *iterator = NULL;
-	struct fault ignored;
-	git_reference *ref;
-	bool is_on = false;
-
-	if (git_reference_iterator_glob_new(&iterator, base->repository, glob) < 0)
-		return false;
-	while (!is_on && git_reference_next(&ref, iterator) == 0) {
-		AUTO(git_object_free) git_object *tip = NULL;
-
-		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
-			commit_reaches(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
-		git_reference_free(ref);
-	}
-	git_reference_iterator_free(iterator);
-	return is_on;
-}
-
-/* Whether the base keeps the commit without the context's pins, which go with the worktree. */
-static bool is_kept(const struct worktree *worktree, const git_oid *commit)
-{
-	AUTO(git_commit_free) git_commit *in_base = NULL;
-	char heads[PATH_MAX], tags[PATH_MAX];
-	const char *globs[] = {
-		worktree->branch, heads, tags, "refs/heads/*", "refs/tags/*", "refs/remotes/*"
-	};
-
-	if (git_commit_lookup(&in_base, worktree->base->repository, commit) < 0)
-		return false;
-	snprintf(heads, sizeof(heads), NAMESPACE_FORMAT "/heads/*", worktree->context->id);
-	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/*", worktree->context->id);
-	for (size_t i = 0; i < COUNT_OF(globs); i++)
-		if (is_on_ref(worktree->base, commit, globs[i]))
-			return true;
-	return false;
-}
-
 /* A trusted user can commit on the trusted HEAD while it is detached. */
 static int check_heads_are_kept(const struct worktree *worktree, const git_oid *head, struct fault *fault)
 {
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->admin_fd };
 	char value[REF_VALUE_SIZE];
 
-	if (head && !is_kept(worktree, head))
+	if (head && !commit_is_kept(worktree->base, worktree->context->id, head))
 		return fault_say(fault, -ENOTEMPTY, "its HEAD, %.12s, is on no branch",
 				 git_oid_tostr_s(head));
 	storage_refresh(worktree->context->volume, worktree->admin_fd);
@@ -148,7 +109,7 @@ static int check_heads_are_kept(const struct worktree *worktree, const git_oid *
 		return fault->code;
 	git_oid trusted = ref_oid(value);
 
-	if (ref_is_direct(value) && !is_kept(worktree, &trusted))
+	if (ref_is_direct(value) && !commit_is_kept(worktree->base, worktree->context->id, &trusted))
 		return fault_say(fault, -ENOTEMPTY, "its HEAD outside jobs, %.12s, is on no branch", value);
 	return 0;
 }
@@ -174,7 +135,7 @@ static int check_other_refs(const struct worktree *worktree, int git_fd, const c
 			continue;
 		git_oid id = ref_oid(value);
 
-		if (!is_kept(worktree, &id))
+		if (!commit_is_kept(worktree->base, worktree->context->id, &id))
 			return found(fault, name, "holds work that is on no branch");
 	}
 	return 0;

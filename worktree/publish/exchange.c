@@ -181,6 +181,8 @@ int exchange_open(struct worktree *worktree, struct exchange **ret, struct fault
 
 void exchange_close(struct exchange *exchange)
 {
+	auto_lockfile_drop(&exchange->head_lock);
+	auto_lockfile_drop(&exchange->index_lock);
 	auto_walk_free(&exchange->walk);
 	auto_intake_free(&exchange->intake);
 	auto_ref_store_clear(&exchange->base);
@@ -267,6 +269,16 @@ int exchange_keep(struct exchange *exchange, const char *old, const char *value,
 	    (!*current && ref_store_swap(&exchange->base, name, "", old, fault) < 0))
 		return fault->code;
 	return report_set(exchange->displaced, name, what, fault);
+}
+
+int exchange_keep_loose(struct exchange *exchange, const char *value, const char *what, struct fault *fault)
+{
+	git_oid id = ref_oid(value);
+
+	if (!ref_is_direct(value) ||
+	    commit_is_kept(exchange->worktree->base, exchange->worktree->context->id, &id))
+		return 0;
+	return exchange_keep(exchange, value, "", what, fault);
 }
 
 int report_set(json_t *report, const char *name, const char *text, struct fault *fault)

@@ -38,7 +38,8 @@ struct exchange {
 	struct walk *walk;
 	json_t *pins;      /* its keys are the ids that exchange_pin will pin */
 	json_t *displaced; /* for people, by ref: what of trusted users' had to give way, and is kept there */
-	char trusted_commit[REF_VALUE_SIZE]; /* of the trusted HEAD before any ref moved, if that was read */
+	struct lockfile index_lock, head_lock; /* the trusted ones, from trusted_begin to trusted_follow */
+	char trusted_commit[REF_VALUE_SIZE];   /* of the trusted HEAD, when its index was read */
 };
 
 int record_init(struct record *record);
@@ -79,6 +80,9 @@ int exchange_pin(struct exchange *exchange, struct fault *fault);
  */
 int exchange_keep(struct exchange *exchange, const char *old, const char *value, const char *what,
 		  struct fault *fault);
+
+/* As exchange_keep, for a value that may be "", unless commit_is_kept. */
+int exchange_keep_loose(struct exchange *exchange, const char *value, const char *what, struct fault *fault);
 
 #define PUBLISHED_NAME_SIZE (REF_NAME_MAX + 256)
 

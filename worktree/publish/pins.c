@@ -7,6 +7,7 @@
 #include "fs/volume/storage.h"
 
 #define TAG_DEPTH_MAX 100
+#define PACKED_FORMAT NAMESPACE_FORMAT "/packed/" /* then a commit that a branch had at the last packing */
 
 struct pin {
 	struct walk *walk;
@@ -140,10 +141,10 @@ int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, j
 }
 
 /* "" deletes it. */
-static int set_own_ref(struct base *base, const char *name, const char *value, struct fault *fault)
+static int set_own_ref(struct base *base, int records_fd, const char *name, const char *value,
+		       struct fault *fault)
 {
-	/* There may be no records left to note a lock in. */
-	struct worktree worktree = { .base = base, .records_fd = -1 };
+	struct worktree worktree = { .base = base, .records_fd = records_fd };
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&worktree, SIDE_BASE);
 	char lock[REF_NAME_MAX + 8];
 
@@ -156,13 +157,101 @@ static int set_own_ref(struct base *base, const char *name, const char *value, s
 	return ref_store_set(&store, name, value, fault);
 }
 
-int pins_remove(struct base *base, const char *context_id, struct fault *fault)
+static bool is_on_ref(const struct base *base, const git_oid *commit, const char *glob)
+{
+	git_reference_iterator *iterator = NULL;
+	struct fault ignored;
+	git_reference *ref;
+	bool is_on = false;
+
+	if (git_reference_iterator_glob_new(&iterator, base->repository, glob) < 0)
+		return false;
+	while (!is_on && git_reference_next(&ref, iterator) == 0) {
+		AUTO(git_object_free) git_object *tip = NULL;
+
+		is_on = git_reference_peel(&tip, ref, GIT_OBJECT_COMMIT) == 0 &&
+			commit_reaches(base, OID_TEXT(git_object_id(tip)), OID_TEXT(commit), &ignored) > 0;
+		git_reference_free(ref);
+	}
+	git_reference_iterator_free(iterator);
+	return is_on;
+}
+
+bool commit_is_kept(const struct base *base, const char *id, const git_oid *commit)
+{
+	AUTO(git_commit_free) git_commit *in_base = NULL;
+	char branch[PATH_MAX], heads[PATH_MAX], tags[PATH_MAX], kept[PATH_MAX];
+	const char *globs[] = { branch, heads, tags, kept, "refs/heads/*", "refs/tags/*", "refs/remotes/*" };
+
+	if (git_commit_lookup(&in_base, base->repository, commit) < 0)
+		return false;
+	snprintf(branch, sizeof(branch), BRANCH_FORMAT, id);
+	snprintf(heads, sizeof(heads), NAMESPACE_FORMAT "/heads/*", id);
+	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/*", id);
+	snprintf(kept, sizeof(kept), NAMESPACE_FORMAT "/kept/*", id);
+	for (size_t i = 0; i < COUNT_OF(globs); i++)
+		if (is_on_ref(base, commit, globs[i]))
+			return true;
+	return false;
+}
+
+/* Deletes the packed/ refs. With keeps, one that is all that leads to its commit moves to kept/. */
+static int release_packed(struct base *base, int records_fd, const char *id, bool keeps, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = base->git_fd };
+	AUTO(json_decref) json_t *tips = json_object();
+	char path[REF_NAME_MAX];
+	const char *name;
+	json_t *value;
+
+	snprintf(path, sizeof(path), PACKED_FORMAT, id);
+	if (refs_list(&refs, path, tips, fault) < 0)
+		return fault->code;
+	json_object_foreach (tips, name, value) {
+		const char *commit = json_string_value(value);
+		git_oid tip = ref_oid(commit);
+
+		snprintf(path, sizeof(path), NAMESPACE_FORMAT "/kept/%s", id, commit);
+		if ((keeps && ref_is_direct(commit) && !commit_is_kept(base, id, &tip) &&
+		     set_own_ref(base, records_fd, path, commit, fault) < 0) ||
+		    set_own_ref(base, records_fd, name, "", fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+/* Someone may move a branch while the context is packed, and a purge does not read the pack. */
+static int note_packed(struct worktree *worktree, struct refs *refs, struct fault *fault)
+{
+	AUTO(json_decref) json_t *tips = json_object();
+	char path[REF_NAME_MAX], tip[REF_VALUE_SIZE];
+	const char *id = worktree->context->id, *name;
+	json_t *value;
+
+	snprintf(path, sizeof(path), NAMESPACE_FORMAT "/heads/", id);
+	if (release_packed(worktree->base, -1, id, false, fault) < 0 ||
+	    refs_list(refs, path, tips, fault) < 0 || refs_get(refs, worktree->branch, tip, fault) < 0 ||
+	    ref_map_set(tips, worktree->branch, tip, fault) < 0)
+		return fault->code;
+	json_object_foreach (tips, name, value) {
+		const char *commit = json_string_value(value);
+
+		snprintf(path, sizeof(path), PACKED_FORMAT "%s", id, commit);
+		if (ref_is_direct(commit) && set_own_ref(worktree->base, -1, path, commit, fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+int pins_remove(struct base *base, int records_fd, const char *context_id, struct fault *fault)
 {
 	char held[REF_NAME_MAX], pins[REF_NAME_MAX];
 
 	snprintf(held, sizeof(held), HELD_DIR "/%s", context_id);
 	snprintf(pins, sizeof(pins), PINS_FORMAT, context_id);
-	if (set_own_ref(base, held, "", fault) < 0 || set_own_ref(base, pins, "", fault) < 0)
+	if (release_packed(base, records_fd, context_id, true, fault) < 0 ||
+	    set_own_ref(base, records_fd, held, "", fault) < 0 ||
+	    set_own_ref(base, records_fd, pins, "", fault) < 0)
 		return fault_wrap(fault, "unpin what context \"%s\" borrowed", context_id);
 	return 0;
 }
@@ -177,10 +266,10 @@ static int hold_base(struct worktree *worktree, void *unused, struct fault *faul
 	AUTO(refs_clear) struct refs refs = { .fd = worktree->base->git_fd };
 
 	snprintf(name, sizeof(name), PINS_FORMAT, worktree->context->id);
-	if (refs_get(&refs, name, value, fault) < 0)
+	if (note_packed(worktree, &refs, fault) < 0 || refs_get(&refs, name, value, fault) < 0)
 		return fault->code;
 	snprintf(name, sizeof(name), HELD_DIR "/%s", worktree->context->id);
-	return ref_is_direct(value) ? set_own_ref(worktree->base, name, value, fault) : 0;
+	return ref_is_direct(value) ? set_own_ref(worktree->base, -1, name, value, fault) : 0;
 }
 
 int worktree_hold(const struct git_call *call, json_t **ret, struct fault *fault)

@@ -15,5 +15,9 @@
 int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
 	     struct fault *fault);
 
-/* Lets go of what only this context's pins keep. Its published branches and tags stay. */
-int pins_remove(struct base *base, const char *context_id, struct fault *fault);
+/* Whether the base keeps the commit without the context's pins, which go with the worktree. */
+bool commit_is_kept(const struct base *base, const char *id, const git_oid *commit);
+
+/* Lets go of what only this context's pins keep. Its published branches and tags stay, and so does
+ * what they had when it was packed. records_fd is -1 if no records are left to note a lock in. */
+int pins_remove(struct base *base, int records_fd, const char *context_id, struct fault *fault);

@@ -315,6 +315,53 @@ static int move_refs(struct run *run, struct fault *fault)
 	return result;
 }
 
+/* Whether the job's ref was published, but someone else has since left the base no ref that leads to it. */
+static bool is_dislodged(struct exchange *exchange, const char *name)
+{
+	const char *value = ref_map_get(exchange->job.refs, name);
+	bool is_sent = text_equal(value, exchange_get(exchange, TABLE_SENT, name));
+	char published[PUBLISHED_NAME_SIZE], theirs[REF_VALUE_SIZE];
+	git_oid id = ref_oid(value);
+	struct fault ignored;
+
+	if (!ref_is_direct(value) ||
+	    (!is_sent && (!text_equal(name, exchange->worktree->branch) ||
+			  !text_equal(value, exchange_get(exchange, TABLE_GIVEN, name)))))
+		return false;
+	if (refs_get(&exchange->base.refs,
+		     is_sent ? exchange_published_name(exchange, name, published) : name, theirs,
+		     &ignored) >= 0 &&
+	    text_equal(theirs, value))
+		return false;
+	return !commit_is_kept(exchange->worktree->base, exchange->worktree->context->id, &id);
+}
+
+static int keep_dislodged(struct exchange *exchange, const char *name, struct fault *fault)
+{
+	if (!is_dislodged(exchange, name))
+		return 0;
+	return exchange_keep(exchange, ref_map_get(exchange->job.refs, name), "",
+			     "has a published commit that someone else took off its branch", fault);
+}
+
+int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	AUTO(run_clear) struct run run = { 0 };
+	const char *name;
+	json_t *entry;
+	int result = run_open(&run, worktree, fault);
+
+	if (result < 0)
+		return result;
+	json_object_foreach (run.exchange->job.refs, name, entry)
+		if (keep_dislodged(run.exchange, name, fault) < 0)
+			return fault->code;
+	if (trusted_keep(run.exchange, fault) < 0)
+		return fault->code;
+	*ret = json_incref(run.exchange->displaced);
+	return 0;
+}
+
 int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 {
 	AUTO(run_clear) struct run run = { 0 };
@@ -323,11 +370,18 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 	if (result < 0)
 		return result;
 	lockfiles_recover(worktree);
-	if (catch_up(&run, fault) < 0 || import_objects(&run, fault) < 0 || move_refs(&run, fault) < 0)
+	if (catch_up(&run, fault) < 0 || import_objects(&run, fault) < 0)
+		return fault->code;
+	struct fault of_head;
+
+	result = trusted_begin(run.exchange, &of_head);
+	if (move_refs(&run, fault) < 0)
 		return fault->code;
 	/* The commits are published by now. The next run tries this again. */
-	if (trusted_follow(run.exchange, fault) < 0 &&
-	    report_set(run.skipped, "HEAD", FAULT_MESSAGE(fault), fault) < 0)
+	if ((result < 0 || trusted_follow(run.exchange, &of_head) < 0) &&
+	    report_set(run.skipped, "HEAD", FAULT_MESSAGE(&of_head), fault) < 0)
+		return fault->code;
+	if (keep_dislodged(run.exchange, worktree->branch, fault) < 0)
 		return fault->code;
 	if ((!run.is_behind &&
 	     exchange_set(run.exchange, TABLE_TRUSTED, NEEDS_MET_KEY,
@@ -371,8 +425,9 @@ int publish_describe(struct worktree *worktree, json_t **ret, struct fault *faul
 		return result;
 	const struct private_state *job = &run.exchange->job;
 
-	json_object_foreach (run.moved, name, entry)
-		if (describe_ref(walk, names, name, json_string_value(entry), fault) < 0)
+	json_object_foreach (job->refs, name, entry)
+		if ((json_object_get(run.moved, name) || is_dislodged(run.exchange, name)) &&
+		    describe_ref(walk, names, name, json_string_value(entry), fault) < 0)
 			return fault->code;
 	if (!*job->branch && head_has_moved(run.exchange) &&
 	    describe_ref(walk, names, "HEAD", job->commit, fault) < 0)

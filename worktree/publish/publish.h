@@ -17,6 +17,12 @@ int publish_seed(struct worktree *worktree, git_oid *ret, struct fault *fault);
  */
 int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault);
 
+/*
+ * After publish_run, before the worktree goes or is exported: gives a ref under kept/ to each commit of the
+ * job's refs, and to all trusted work, that would go with it. Returns a map like PUBLISHED's "displaced".
+ */
+int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault);
+
 /* Changes nothing. Returns {"head": a branch or null, "commit", "unpublished": {"refs": [...], "commits":
  * N}}. */
 int publish_describe(struct worktree *worktree, json_t **ret, struct fault *fault);

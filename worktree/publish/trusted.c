@@ -12,8 +12,6 @@ static int note_commit(struct exchange *exchange, struct fault *fault)
 {
 	char branch[REF_VALUE_SIZE];
 
-	if (*exchange->trusted_commit)
-		return 0;
 	return refs_resolve(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), branch,
 			    exchange->trusted_commit, fault);
 }
@@ -23,8 +21,7 @@ int trusted_prepare(struct exchange *exchange, struct fault *fault)
 	char value[REF_VALUE_SIZE];
 	const char *commit = exchange_get(exchange, TABLE_TRUSTED, "commit");
 
-	if (refs_get(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), value, fault) < 0 ||
-	    note_commit(exchange, fault) < 0)
+	if (refs_get(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), value, fault) < 0)
 		return fault->code;
 	if (text_equal(value, commit) || !*exchange->job.commit || text_equal(exchange->job.commit, commit))
 		return 0;
@@ -76,10 +73,12 @@ static int keep_staged(struct exchange *exchange, git_index *index, struct fault
 	git_oid id = ref_oid(exchange->trusted_commit);
 	int parents = git_commit_lookup(&parent, repository, &id) == 0, r;
 
+	/* With its parent's time, the same work is the same commit however often it is kept. */
 	if ((r = git_index_conflict_cleanup(index)) < 0 ||
 	    (r = git_index_write_tree_to(&id, index, repository)) < 0 ||
 	    (r = git_tree_lookup(&tree, repository, &id)) < 0 ||
-	    (r = git_signature_now(&author, "workfs", "workfs@localhost")) < 0 ||
+	    (r = git_signature_new(&author, "workfs", "workfs@localhost",
+				   parents ? git_commit_time(parent) : 0, 0)) < 0 ||
 	    (r = git_commit_create_v(&id, repository, NULL, author, author, NULL,
 				     "workfs: keep what was staged outside jobs\n", tree, parents, parent)) <
 		    0)
@@ -106,22 +105,52 @@ static int keep_unread(struct exchange *exchange, struct fault *fault)
 			  "is the index from outside jobs, which could not be read", fault);
 }
 
+/*
+ * git commit reads HEAD, then the index, and only then takes its locks. So the index changes before any ref,
+ * and both locks stay held until HEAD agrees with it: a commit that overlaps fails, and gets no wrong tree.
+ */
 static int rebuild_index(struct exchange *exchange, struct fault *fault)
 {
 	AUTO(index_file_close) struct index_file file = { 0 };
 	git_oid id = ref_oid(exchange->job.commit);
 	int r = index_file_open(&file, exchange->worktree, SIDE_BASE, fault);
 
-	if (!file.index || (r < 0 && keep_unread(exchange, fault) < 0) || note_commit(exchange, fault) < 0 ||
+	if (!file.index ||
+	    lockfile_take(&exchange->head_lock, exchange->worktree, SIDE_BASE,
+			  ADMIN_PATH(exchange->worktree, "HEAD"), fault) < 0 ||
+	    (r < 0 && keep_unread(exchange, fault) < 0) || note_commit(exchange, fault) < 0 ||
 	    (find_staged(exchange, file.index) && keep_staged(exchange, file.index, fault) < 0))
 		return fault->code;
 	/* This keeps the stat data of the entries that stay the same. */
 	r = index_read_commit(file.index, exchange->worktree->base, &id);
 	if (r < 0)
 		return git_fault(fault, r, "read the files of commit %s", exchange->job.commit);
-	/* Nor does git flush an index. */
-	file.lock.skips_flush = true;
-	return index_file_commit(&file, fault);
+	file.stays_locked = true;
+	if (index_file_commit(&file, fault) < 0)
+		return fault->code;
+	exchange->index_lock = file.lock;
+	file.lock.worktree = NULL;
+	return 0;
+}
+
+int trusted_begin(struct exchange *exchange, struct fault *fault)
+{
+	const char *last = exchange_get(exchange, TABLE_TRUSTED, "commit");
+	const char *name = ADMIN_PATH(exchange->worktree, "HEAD");
+	char branch[REF_VALUE_SIZE], commit[REF_VALUE_SIZE], old[REF_VALUE_SIZE];
+	struct fault later;
+
+	if (!*exchange->job.commit || text_equal(exchange->job.commit, last) ||
+	    rebuild_index(exchange, fault) >= 0)
+		return 0;
+	/* HEAD must not move with the branch while the index stays behind. */
+	auto_lockfile_drop(&exchange->head_lock);
+	if (refs_get(&exchange->base.refs, name, old, &later) >= 0 &&
+	    text_equal(text_after(old, "ref: ") ?: "", exchange->worktree->branch) &&
+	    refs_resolve(&exchange->base.refs, name, branch, commit, &later) >= 0 && ref_is_direct(commit) &&
+	    ref_store_swap(&exchange->base, name, old, commit, &later) >= 0)
+		exchange_set(exchange, TABLE_TRUSTED, "HEAD", last, &later);
+	return fault_wrap(fault, "update the trusted HEAD and index");
 }
 
 /* old is where a trusted user has put HEAD. */
@@ -157,12 +186,39 @@ int trusted_follow(struct exchange *exchange, struct fault *fault)
 	if (text_equal(exchange_get(exchange, TABLE_TRUSTED, "commit"), job->commit) &&
 	    (text_equal(last, head) || (is_on_branch && text_equal(last, attached))))
 		return 0;
-	if (rebuild_index(exchange, fault) < 0 || refs_get(&exchange->base.refs, name, old, fault) < 0 ||
+	if ((!exchange->index_lock.worktree && rebuild_index(exchange, fault) < 0) ||
+	    refs_get(&exchange->base.refs, name, old, fault) < 0 ||
 	    (!text_equal(old, last) && keep_head(exchange, old, fault) < 0) ||
-	    ref_store_swap(&exchange->base, name, old, head, fault) < 0 ||
+	    (!text_equal(old, head) &&
+	     ref_store_commit(&exchange->base, name, old, head, &exchange->head_lock, fault) < 0) ||
 	    exchange_set(exchange, TABLE_TRUSTED, "HEAD", head, fault) < 0)
 		return fault_wrap(fault, "update the trusted HEAD and index");
+	auto_lockfile_drop(&exchange->head_lock);
+	auto_lockfile_drop(&exchange->index_lock);
 	return exchange_set(exchange, TABLE_TRUSTED, "commit", job->commit, fault);
+}
+
+int trusted_keep(struct exchange *exchange, struct fault *fault)
+{
+	static const char *const names[] = { "HEAD", "MERGE_AUTOSTASH", "rebase-merge/autostash",
+					     "rebase-apply/autostash" };
+	AUTO(git_index_free) git_index *index = NULL;
+	char value[REF_VALUE_SIZE];
+
+	if (note_commit(exchange, fault) < 0)
+		return fault->code;
+	int r = index_read(exchange->worktree, SIDE_BASE, &index, fault);
+
+	if ((r < 0 && r != -EBADMSG && r != -ENOTSUP) ||
+	    (r >= 0 && find_staged(exchange, index) && keep_staged(exchange, index, fault) < 0))
+		return fault->code;
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		if (refs_get(&exchange->base.refs, ADMIN_PATH(exchange->worktree, names[i]), value, fault) <
+			    0 ||
+		    exchange_keep_loose(exchange, value, "has a commit of the worktree that is on no branch",
+					fault) < 0)
+			return fault->code;
+	return 0;
 }
 
 int trusted_check_unstaged(struct worktree *worktree, struct fault *fault)

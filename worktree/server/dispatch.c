@@ -35,6 +35,7 @@ static const struct operation {
 	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.keep", worktree_keep, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.hold", worktree_hold, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES },
 	{ "worktree.export", worktree_export, NEEDS_CONTEXT, REACH_BASES },

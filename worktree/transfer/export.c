@@ -1,4 +1,4 @@
-/* worktree.export. It only reads the bases. transfer.h says what it writes. */
+/* worktree.export. transfer.h says what it writes. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -6,6 +6,7 @@
 #include "worktree/common/safe-file.h"
 #include "worktree/common/scrub.h"
 #include "worktree/publish/exchange.h"
+#include "worktree/publish/publish.h"
 #include "worktree/repo/repo.h"
 #include "worktree/transfer/transfer.h"
 
@@ -177,6 +178,21 @@ static int write_description(const struct base *base, int fd, struct fault *faul
 		    : fault_set(fault, -ENOMEM, "describe the repository");
 }
 
+/* The archive has neither the trusted HEAD nor its index, but it has the context's refs. */
+static void keep_loose_work(struct worktree *worktree, json_t *warnings)
+{
+	AUTO(json_decref) json_t *kept = NULL;
+	struct fault fault;
+	const char *name;
+	json_t *what;
+
+	if (publish_keep(worktree, &kept, &fault) < 0)
+		transfer_warn(warnings, worktree, "the archive may lack work from outside jobs: %s",
+			      fault.text);
+	json_object_foreach (kept, name, what)
+		transfer_warn(warnings, worktree, "%s %s", name, json_string_value(what));
+}
+
 static int write_all(struct worktree *worktree, json_t *warnings, struct fault *fault)
 {
 	AUTO(export_clear)
@@ -218,6 +234,8 @@ static int export_one(struct worktree *worktree, void *result, struct fault *fau
 	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(worktree->name)) < 0)
 		return fault_set(fault, -ENOMEM, "list the worktrees");
 	r = worktree_attach(worktree, fault);
+	if (r >= 0)
+		keep_loose_work(worktree, warnings);
 	if (is_lost(r))
 		transfer_warn(warnings, worktree,
 			      "the archive lacks its history, and can be imported only where a repository "

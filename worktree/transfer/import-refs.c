@@ -96,7 +96,9 @@ static int keep_all(const struct import *import, struct exchange *exchange, json
 		snprintf(name, sizeof(name), "refs/%s", rest ?: "");
 		if (refs == import->refs && text_equal(name, old_branch(import, old)))
 			snprintf(name, sizeof(name), "%s", import->worktree->branch);
-		if (ref_is_branch_or_tag(name) && import_ref_is_sound(exchange, name, value) &&
+		if ((ref_is_branch_or_tag(name) ||
+		     (text_after(name, "refs/kept/") && ref_name_is_valid(name))) &&
+		    import_ref_is_sound(exchange, name, value) &&
 		    keep(import, exchange, name, value, fault) < 0)
 			return fault->code;
 	}
