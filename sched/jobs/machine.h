@@ -59,12 +59,12 @@ enum job_event {
 struct step {
 	const char *name;
 	enum job_event (*start)(struct job *job);
-	enum job_step instead; /* where a job goes that would come here with its outcome decided */
 
 	int64_t (*deadline_ms)(const struct job *job); /* optional; negative: none */
 	void (*overdue)(struct job *job);              /* optional; in place of EVENT_DEADLINE */
 	void (*interrupted)(struct job *job);          /* optional; before EVENT_CANCEL */
 
+	enum job_step instead; /* where a job goes that would come here with its outcome decided */
 	/* A cancel or a loss that leads nowhere still decides the outcome, which the next step finds. */
 	enum job_step on[EVENT_COUNT];
 };
