@@ -148,6 +148,6 @@ const struct step job_steps[STEP_COUNT] = {
 	[STEP_FINISH] = { "finish", step_finish, .on = { [EVENT_DONE] = STEP_END } },
 
 	/* Answers its callers, and frees it. */
-	[STEP_END] = { "end", step_end },
+	[STEP_END] = { "end", .start = step_end },
 };
 /* clang-format on */

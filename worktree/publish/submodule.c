@@ -48,8 +48,9 @@ static int open_store(struct submodule *submodule, const struct base *base, stru
 	int result = store->git_fd = safe_make_parent(base->git_fd, folder);
 
 	for (int i = 0; result >= 0 && i < 2; i++) {
-		AUTO(close)
-		int fd = result = safe_make_parent(store->git_fd, i ? "refs/heads/" : "objects/");
+		AUTO(close) int fd = safe_make_parent(store->git_fd, i ? "refs/heads/" : "objects/");
+
+		result = fd;
 	}
 	if (result < 0)
 		return fault_set(fault, result, "make \"%s\" in the base", folder);
