@@ -31,6 +31,7 @@ view_server = declare_dependency(
     'gate/access.c',
     'gate/gate.c',
     'gate/git-dir.c',
+    'gate/git-index.c',
     'gate/git-split.c',
     'gate/path-watch.c',
     'gate/quota-reservation.c',

@@ -188,6 +188,19 @@ int publishing_call(const struct node *node, const char *op, const char *context
 	return helper_call(node, op, context, NULL, &result, fault);
 }
 
+int publishing_keep(const struct node *node, const char *context, const json_t *accounts, json_t *kept,
+		    struct fault *fault)
+{
+	AUTO(json_decref) json_t *result = NULL;
+
+	if (helper_call(node, "worktree.keep", context, NULL, &result, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < json_array_size(accounts); i++)
+		json_object_update(kept, json_object_get(json_array_get(accounts, i), "displaced"));
+	json_object_update(kept, result);
+	return 0;
+}
+
 static json_t *worktrees_publish(const struct node *node, const char *context, const json_t *manifest,
 				 const json_t *only)
 {

@@ -51,3 +51,7 @@ int publishing_call(const struct node *node, const char *op, const char *context
 
 /* Whether a crash or a fault has left a worktree half added or half removed. */
 bool publishing_is_unsettled(const json_t *manifest);
+
+/* Calls worktree.keep after a publish. kept, unless NULL, gains the refs under which either has kept work. */
+int publishing_keep(const struct node *node, const char *context, const json_t *accounts, json_t *kept,
+		    struct fault *fault);

@@ -30,7 +30,7 @@ static void delete_explain(const json_t *account, struct fault *fault)
 	}
 }
 
-int delete_publish(const struct node *node, const struct context *context, struct fault *fault)
+int delete_publish(const struct node *node, const struct context *context, json_t *kept, struct fault *fault)
 {
 	AUTO(json_decref) json_t *manifest = NULL, *accounts = NULL;
 	const char *name;
@@ -44,7 +44,7 @@ int delete_publish(const struct node *node, const struct context *context, struc
 	accounts = publishing_run(node, context, manifest, NULL);
 	name = json_string_value(json_object_get(publishing_failure(accounts), "worktree"));
 	if (!name)
-		return json_array_size(accounts) ? publishing_call(node, "worktree.keep", context->id, fault)
+		return json_array_size(accounts) ? publishing_keep(node, context->id, accounts, kept, fault)
 						 : 0;
 	delete_explain(publishing_failure(accounts), fault);
 	fault_wrap(fault, "the commits of worktree \"%s\" can't be published", name);
@@ -101,7 +101,7 @@ static int delete_check_missing(struct volume *volume, const char *id, struct fa
  * a full volume, the in-use lock is all there is; but publishing does without them. A context is packed only
  * once it has passed both checks.
  */
-static int delete_check_safe(struct context_state *state, struct fault *fault)
+static int delete_check_safe(struct context_state *state, json_t *kept, struct fault *fault)
 {
 	struct volume *volume = state->node->volume;
 	AUTO(context_close) struct context *context = NULL;
@@ -116,7 +116,7 @@ static int delete_check_safe(struct context_state *state, struct fault *fault)
 		return delete_check_missing(volume, state->id, fault);
 	if (r == -ENOTDIR || r == CONTEXT_PACKED)
 		return 0;
-	return r < 0 ? r : delete_publish(state->node, context, fault);
+	return r < 0 ? r : delete_publish(state->node, context, kept, fault);
 }
 
 static int delete_work(struct volume_task *task)
@@ -124,11 +124,12 @@ static int delete_work(struct volume_task *task)
 	struct volume *volume = task->node->volume;
 	struct context_state *state = &task->active->state;
 	struct fault *fault = &task->fault;
+	AUTO(json_decref) json_t *kept = json_object();
 	int64_t deadline_us;
 	bool had_worktrees;
 	int r = context_check_own(volume, task->context, fault);
 
-	if (r < 0 || (r = delete_check_safe(state, fault)) < 0)
+	if (r < 0 || (r = delete_check_safe(state, kept, fault)) < 0)
 		return r == -EREMOTE ? r : fault_wrap(fault, "delete context \"%s\"", task->context);
 	had_worktrees =
 		!state->manifest || json_object_size(json_object_get(state->manifest, "worktrees")) > 0;
@@ -141,7 +142,8 @@ static int delete_work(struct volume_task *task)
 		delete_traces(task);
 	if (r < 0)
 		return r;
-	task->result = json_pack("{s:s, s:b}", "context_id", task->context, "deleted", true);
+	task->result = json_pack("{s:s, s:b, s:O*}", "context_id", task->context, "deleted", true, "kept",
+				 json_object_size(kept) > 0 ? kept : NULL);
 	return 0;
 }
 

@@ -12,8 +12,8 @@ void delete_send(struct volume_task *task, int (*work)(struct volume_task *),
 
 /* These block. */
 
-/* Publishes every worktree. -EBUSY if commits would be left behind. */
-int delete_publish(const struct node *node, const struct context *context, struct fault *fault);
+/* Publishes every worktree. -EBUSY if commits would be left behind. kept is publishing_keep's. */
+int delete_publish(const struct node *node, const struct context *context, json_t *kept, struct fault *fault);
 
 /* Until when to try again if the context is in use: another node's file tools keep it for a moment. */
 int64_t delete_deadline_us(void);

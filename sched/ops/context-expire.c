@@ -38,7 +38,7 @@ static int expire_check(struct expiring *expiring, struct context_state *state, 
 	if (r < 0)
 		return r;
 	if (!expiring->is_dry_run)
-		r = delete_publish(state->node, state->context, fault);
+		r = delete_publish(state->node, state->context, NULL, fault);
 	else if (state->owes_publish)
 		r = fault_say(fault, -EBUSY, "its commits could not be published at the last try");
 	if (r < 0)

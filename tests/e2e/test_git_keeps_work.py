@@ -1,6 +1,7 @@
 """Work survives packing, a moved folder, and a trusted user who works in the same worktree as jobs."""
 
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,10 +154,94 @@ def test_nothing_is_set_aside_that_a_commit_has(node, tree):
     assert "displaced" not in publish(node, "save c 1")
 
 
-def test_trusted_git_clean_spares_a_nested_repository(node, tree):
-    job(node, "git init -q inner; cd inner; save a 1")
+@pytest.mark.parametrize("script", ["git update-index --split-index",
+                                    "git sparse-checkout set --sparse-index other"], ids=["split", "sparse"])
+def test_an_index_that_cannot_be_read_holds_back_a_deletion(node, tree, script):
+    job(node, "mkdir d; save d/a 1")
+    run(node, tree, "sh", "-ec", f"{STAGE}; {script}")
+    assert "may have staged changes" in refusal(node, "context", "delete", "demo")
+    [path] = publish(node, "save b 1")["displaced"]
+    assert path in refusal(node, "context", "delete", "demo") and path in refusal(node, *REMOVE)
+    (node.volume / path).unlink()
+    node.run("context", "delete", "demo")
+
+
+def test_a_full_disk_is_not_taken_for_a_damaged_index(node, base, tree):
+    run(node, tree, "sh", "-ec", f"{STAGE}; seq -f %0200g 1000 | xargs touch; git add 0*")
+    records = node.volume / ".workfs/contexts/demo/worktrees/app"
+    saved = shutil.copytree(records, node.root / "saved")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128k", "small", records], check=True)
+    try:
+        shutil.copytree(saved, records, dirs_exist_ok=True)
+        account = publish(node, "save a 1")
+    finally:
+        subprocess.run(["umount", "-l", records], check=True)
+    assert "displaced" not in account and "No space" in account["skipped"]["HEAD"]
+    assert git(node, tree, "show", ":README") == "staged"
+
+
+def test_delete_names_the_refs_that_keep_work(node, base, tree):
+    run(node, tree, "sh", "-ec", STAGE)
+    said = node.run("context", "delete", "demo").stderr
+    [kept] = [name for name in refs(node, base) if "/kept/" in name]
+    assert f"{kept} has what was staged" in said
+
+
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["left", "deleted"])
+def test_a_tag_that_was_deleted_while_the_context_was_packed(node, base, tree, is_deleted):
+    tagged = job(node, "git tag -am note v1 $(git commit-tree -m a @^{tree}); git rev-parse v1^{}")
+    pack(node)
+    if is_deleted:
+        git(node, base, "update-ref", "-d", "refs/workfs/contexts/demo/tags/v1")
+    node.run("context", "delete", "demo")
+    assert bool(held(node, base, tagged)) == is_deleted
+
+
+@pytest.mark.parametrize("script", [
+    "git init -q inner", "git worktree add -q inner", "git init -q o; mkdir inner; mv o/.git inner"])
+def test_trusted_git_clean_spares_a_nested_repository(node, tree, script):
+    job(node, f"{script}; touch junk; cd inner; save a 1; echo 2 >a")
+    git(node, tree, "add", "-n", "-A", "--", ":!inner")
+    for folder in [tree, tree / "inner"]:
+        git(node, folder, "clean", "-fdxq")
+    assert job(node, "git -C inner show HEAD:a; cat inner/a") == "1\n2"
+    assert not (tree / "junk").exists() and not (tree / "o").exists()
+    job(node, "rm -rf inner/.git")
+    assert not (tree / "inner/.git").exists()
+
+
+def test_so_it_does_one_that_an_older_version_stored(node, tree):
+    shutil.copytree(make_repository(node, "old"), tree / "old")
+    (tree / "old/.git").rename(tree / "old/.git-workfs")
+    job(node, "git status")
+    git(node, tree, "clean", "-fdxq")
+    assert job(node, "git -C old status -s; git -C old cat-file -t @; rm -rf old") == "commit"
+    assert not (tree / "old").exists()
+
+
+def test_a_placeholder_that_a_crash_left_does_not_keep_its_folder(node, tree):
+    job(node, "git init -q inner")
+    shutil.rmtree(tree / "inner/.git-workfs")
+    job(node, "rmdir inner")
+
+
+def test_trusted_git_reads_nothing_of_a_committed_nested_repository(node, tree):
+    job(node, f"""git init -q inner; (cd inner; save a 1); git add inner 2>/dev/null; git commit -qm inner
+        git -C inner config core.fsmonitor 'touch {node.root}/mark'; echo junk >inner/.git/index""")
+    git(node, tree, "add", "-A")
+    assert git(node, tree, "status", "-s") == "" and not (node.root / "mark").exists()
+
+
+def test_a_repository_that_a_trusted_user_nested_outlives_the_jobs(node, tree):
+    git(node, tree, "init", "-q", "inner")
+    job(node, "git init -q inner; rm -rf inner/.git")
+    assert (tree / "inner/.git/HEAD").exists()
+
+
+def test_trusted_git_leaves_the_jobs_side_of_a_fixture_alone(node, tree):
+    job(node, "mkdir -p f/objects f/refs; save f/config one; echo two >f/config")
     git(node, tree, "clean", "-fdq")
-    assert job(node, "git -C inner show HEAD:a") == "1"
+    assert job(node, "cat f/config") == "two"
 
 
 def test_remove_knows_whether_an_lfs_file_has_changed(node, tree):

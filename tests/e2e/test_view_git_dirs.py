@@ -213,6 +213,15 @@ echo 1 >f; touch -d @1000 f; git add f; echo 2 >f; touch -d @1000 f .git/index""
     assert job(node, "git -C x status -s").stdout == "AM f\n"
 
 
+def test_nor_in_a_repository_that_was_there_before(node):
+    folder = adopt(node, "x")
+    git(node, folder, "config", "core.trustCtime", "false")
+    job(node, """cd x; touch -d @1000 f; echo 2 >g; touch -d @1000 g; git add f g; echo 3 >g; touch -d @1000 g
+cp .git/index .git/new; touch -d @1000 .git/new; mv .git/new .git/index""")
+    assert git(node, folder, "status", "-s") == "AM g"
+    assert job(node, "git -C x status -s").stdout == "AM g\n"
+
+
 def test_file_tools_and_writable_mounts(node):
     job(node, "new tool/x; new mount/x; hook h")
     top, run = node.volume / "demo", node.volume / "demo/data/run"

@@ -139,7 +139,7 @@ const struct command commands[] = {
 		.name = "delete",
 		.operands = { { "ID", "context" } },
 		.op = "context.delete",
-		.sentence = "deleted context {context_id}",
+		.print = context_print_deleted,
 		.summary = "Delete a context's files and receipts",
 		.examples = "workfs context delete demo",
 	},

@@ -71,6 +71,7 @@ int repo_add_run(struct client *client, struct fault *fault);
 void repo_print_fetched(const json_t *result);
 void repos_print(const json_t *repos);
 void worktree_print_removed(const json_t *result);
+void context_print_deleted(const json_t *result);
 void worktrees_print(const json_t *worktrees);
 
 /* Says on standard error what went wrong in a result's "published", if anything did. */

@@ -76,6 +76,16 @@ void worktrees_print(const json_t *worktrees)
 	print_table(columns, rows);
 }
 
+void context_print_deleted(const json_t *result)
+{
+	const json_t *what;
+	const char *ref;
+
+	print_sentence("deleted context {context_id}", result);
+	json_object_foreach (json_object_get(result, "kept"), ref, what)
+		print_notice("%s %s", ref, json_is_string(what) ? json_string_value(what) : "");
+}
+
 void published_note(const json_t *result)
 {
 	const json_t *account;

@@ -40,6 +40,10 @@ int index_read(const struct worktree *worktree, enum side side, git_index **ret,
 	unlinkat(worktree->records_fd, COPY, 0);
 	if (r >= 0)
 		return 0;
+	const git_error *error = git_error_last();
+
+	if (error && (error->klass == GIT_ERROR_OS || error->klass == GIT_ERROR_NOMEMORY))
+		return git_fault(fault, r, "read its index");
 	if (data && index_may_be_newer(data, size))
 		return fault_say(fault, -ENOTSUP,
 				 "its index is split, sparse or has no checksum, and can't be read");
@@ -58,13 +62,16 @@ int index_file_open(struct index_file *file, const struct worktree *worktree, en
 	unlinkat(worktree->records_fd, COPY, 0);
 	unlinkat(worktree->records_fd, COPY ".lock", 0);
 	file->modified.tv_nsec = UTIME_NOW;
-	if (index_read(worktree, side, &file->index, fault) == 0) {
+	int result = index_read(worktree, side, &file->index, fault);
+
+	if (result == 0) {
 		if (fstatat(file->lock.dir_fd, "index", &status, AT_SYMLINK_NOFOLLOW) == 0)
 			file->modified = status.st_mtim;
 		return 0;
 	}
-	int result = git_index_open(&file->index, worktree_record_path(worktree, COPY, path));
-
+	if (result != -EBADMSG && result != -ENOTSUP)
+		return result;
+	result = git_index_open(&file->index, worktree_record_path(worktree, COPY, path));
 	if (result < 0)
 		return git_fault(fault, result, "start an index");
 	return fault_say(fault, -EBADMSG, "the index is missing, damaged, split or sparse");

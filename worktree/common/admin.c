@@ -81,13 +81,13 @@ int admin_make(const struct base *base, const char *id, struct fault *fault)
 /* A base that can't be written to can still be read, so a failure stops nothing. */
 void admin_exclude_nested(const struct base *base)
 {
-	static const char lines[] =
-		"\n# workfs: the git folders of jobs' nested repositories\n" NESTED_GIT_NAME "\n";
+	static const char lines[] = "\n# workfs: the git folders of jobs' nested repositories, and their "
+				    "config and hooks\n*" NESTED_GIT_NAME "\n";
 	AUTO(free) char *text = NULL;
 	size_t size;
 	int r = safe_read(base->git_fd, "info/exclude", EXCLUDE_SIZE_MAX, &text, &size);
 
-	if (r < 0 ? r != -ENOENT : strstr(text, "\n" NESTED_GIT_NAME "\n") != NULL)
+	if (r < 0 ? r != -ENOENT : strstr(text, "\n*" NESTED_GIT_NAME "\n") != NULL)
 		return;
 	mkdirat(base->git_fd, "info", 0777);
 	AUTO(close) int fd = open_beneath(base->git_fd, "info/exclude", O_WRONLY | O_CREAT | O_APPEND, 0666);

@@ -51,10 +51,16 @@ static int keep_one(struct worktree *worktree, void *all, struct fault *fault)
 
 	if (!worktree_is(worktree, "ready"))
 		return 0;
-	if (worktree_attach(worktree, fault) < 0 || publish_keep(worktree, &kept, fault) < 0)
-		return fault->code == -ENOENT
-			       ? 0
-			       : fault_wrap(fault, "keep the commits of worktree \"%s\"", worktree->name);
+	int r = worktree_attach(worktree, fault) < 0 ? fault->code : publish_keep(worktree, &kept, fault);
+
+	if (r == -ENOTEMPTY)
+		fault_remedy(fault,
+			     "commit what it has and delete that index; or to give it up: workfs worktree "
+			     "remove %s %s --force",
+			     worktree->context->id, worktree->name);
+	if (r < 0)
+		return r == -ENOENT ? 0
+				    : fault_wrap(fault, "keep the work of worktree \"%s\"", worktree->name);
 	return json_object_update(all, kept) < 0 ? fault_set(fault, -ENOMEM, "list refs") : 0;
 }
 

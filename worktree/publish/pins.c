@@ -7,7 +7,7 @@
 #include "fs/volume/storage.h"
 
 #define TAG_DEPTH_MAX 100
-#define PACKED_FORMAT NAMESPACE_FORMAT "/packed/" /* then a commit that a branch had at the last packing */
+#define PACKED_FORMAT NAMESPACE_FORMAT "/packed/" /* then what a branch or tag had at the last packing */
 
 struct pin {
 	struct walk *walk;
@@ -195,6 +195,18 @@ bool commit_is_kept(const struct base *base, const char *id, const git_oid *comm
 	return false;
 }
 
+/* An annotated tag stands for its commit. */
+static git_oid commit_of(const struct base *base, const char *value)
+{
+	AUTO(git_object_free) git_object *object = NULL, *commit = NULL;
+	git_oid id = ref_oid(value);
+
+	if (git_object_lookup(&object, base->repository, &id, GIT_OBJECT_ANY) < 0 ||
+	    git_object_peel(&commit, object, GIT_OBJECT_COMMIT) < 0)
+		return id;
+	return *git_object_id(commit);
+}
+
 /* Deletes the packed/ refs. With keeps, one that is all that leads to its commit moves to kept/. */
 static int release_packed(struct base *base, int records_fd, const char *id, bool keeps, struct fault *fault)
 {
@@ -209,7 +221,7 @@ static int release_packed(struct base *base, int records_fd, const char *id, boo
 		return fault->code;
 	json_object_foreach (tips, name, value) {
 		const char *commit = json_string_value(value);
-		git_oid tip = ref_oid(commit);
+		git_oid tip = commit_of(base, commit);
 
 		snprintf(path, sizeof(path), NAMESPACE_FORMAT "/kept/%s", id, commit);
 		if ((keeps && ref_is_direct(commit) && !commit_is_kept(base, id, &tip) &&
@@ -220,17 +232,19 @@ static int release_packed(struct base *base, int records_fd, const char *id, boo
 	return 0;
 }
 
-/* Someone may move a branch while the context is packed, and a purge does not read the pack. */
+/* Someone may move a branch or tag while the context is packed, and a purge does not read the pack. */
 static int note_packed(struct worktree *worktree, struct refs *refs, struct fault *fault)
 {
 	AUTO(json_decref) json_t *tips = json_object();
-	char path[REF_NAME_MAX], tip[REF_VALUE_SIZE];
+	char path[REF_NAME_MAX], tags[REF_NAME_MAX], tip[REF_VALUE_SIZE];
 	const char *id = worktree->context->id, *name;
 	json_t *value;
 
 	snprintf(path, sizeof(path), NAMESPACE_FORMAT "/heads/", id);
+	snprintf(tags, sizeof(tags), NAMESPACE_FORMAT "/tags/", id);
 	if (release_packed(worktree->base, -1, id, false, fault) < 0 ||
-	    refs_list(refs, path, tips, fault) < 0 || refs_get(refs, worktree->branch, tip, fault) < 0 ||
+	    refs_list(refs, path, tips, fault) < 0 || refs_list(refs, tags, tips, fault) < 0 ||
+	    refs_get(refs, worktree->branch, tip, fault) < 0 ||
 	    ref_map_set(tips, worktree->branch, tip, fault) < 0)
 		return fault->code;
 	json_object_foreach (tips, name, value) {

@@ -20,6 +20,7 @@ int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault);
 /*
  * After publish_run, before the worktree goes or is exported: gives a ref under kept/ to each commit of the
  * job's refs, and to all trusted work, that would go with it. Returns a map like PUBLISHED's "displaced".
+ * -ENOTEMPTY: some trusted work may be left without a ref.
  */
 int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault);
 

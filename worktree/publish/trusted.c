@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/index-file.h"
+
+#define OLD_INDEX_PREFIX "index.old."
 
 DEFINE_AUTO(git_signature, git_signature_free)
 
@@ -95,7 +98,7 @@ static int keep_unread(struct exchange *exchange, struct fault *fault)
 	int r = -EEXIST;
 
 	for (unsigned serial = 1; r == -EEXIST; serial++) {
-		snprintf(name, sizeof(name), "index.old.%u", serial);
+		snprintf(name, sizeof(name), OLD_INDEX_PREFIX "%u", serial);
 		r = storage_rename_to_new(worktree->admin_fd, "index", worktree->admin_fd, name);
 	}
 	if (r < 0)
@@ -198,6 +201,33 @@ int trusted_follow(struct exchange *exchange, struct fault *fault)
 	return exchange_set(exchange, TABLE_TRUSTED, "commit", job->commit, fault);
 }
 
+static int refuse_unread(struct fault *fault)
+{
+	return fault_say(fault, -ENOTEMPTY,
+			 "its index outside jobs is damaged, split or sparse, and may have staged changes");
+}
+
+/* What keep_unread has set aside would go with the worktree. */
+static int check_none_set_aside(const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(closedir) DIR *dir = dir_open(worktree->admin_fd);
+	struct dirent *entry;
+	int r = dir ? 0 : -errno;
+
+	while (dir && (r = dir_next(dir, &entry)) > 0)
+		if (text_after(entry->d_name, OLD_INDEX_PREFIX))
+			return fault_say(fault, -ENOTEMPTY,
+					 "\"%s/worktrees/%s/%s\", an index from outside jobs that was set "
+					 "aside, may have staged changes",
+					 worktree->base->git_dir, worktree->admin, entry->d_name);
+	return r < 0 ? fault_set(fault, r, "look for an index that was set aside") : 0;
+}
+
+static bool has_no_index(const struct worktree *worktree)
+{
+	return faccessat(worktree->admin_fd, "index", F_OK, 0) < 0 && errno == ENOENT;
+}
+
 int trusted_keep(struct exchange *exchange, struct fault *fault)
 {
 	static const char *const names[] = { "HEAD", "MERGE_AUTOSTASH", "rebase-merge/autostash",
@@ -218,7 +248,9 @@ int trusted_keep(struct exchange *exchange, struct fault *fault)
 		    exchange_keep_loose(exchange, value, "has a commit of the worktree that is on no branch",
 					fault) < 0)
 			return fault->code;
-	return 0;
+	if (r < 0 && !has_no_index(exchange->worktree))
+		return refuse_unread(fault);
+	return check_none_set_aside(exchange->worktree, fault);
 }
 
 int trusted_check_unstaged(struct worktree *worktree, struct fault *fault)
@@ -226,16 +258,16 @@ int trusted_check_unstaged(struct worktree *worktree, struct fault *fault)
 	AUTO(exchange_close) struct exchange *exchange = NULL;
 	AUTO(index_file_close) struct index_file file = { 0 };
 
-	if (faccessat(worktree->admin_fd, "index", F_OK, 0) < 0 && errno == ENOENT)
+	if (check_none_set_aside(worktree, fault) < 0)
+		return fault->code;
+	if (has_no_index(worktree))
 		return 0;
 	if (exchange_open(worktree, &exchange, fault) < 0 || note_commit(exchange, fault) < 0)
 		return fault->code;
 	int r = index_file_open(&file, worktree, SIDE_BASE, fault);
 
 	if (r == -EBADMSG)
-		return fault_say(
-			fault, -ENOTEMPTY,
-			"its index outside jobs is damaged, split or sparse, and may have staged changes");
+		return refuse_unread(fault);
 	const char *path = r < 0 ? NULL : find_staged(exchange, file.index);
 
 	return path ? fault_say(fault, -ENOTEMPTY, "\"%.300s\" has a change that was staged outside jobs",

@@ -16,7 +16,8 @@ int trusted_begin(struct exchange *exchange, struct fault *fault);
  * What a trusted user had staged or committed there is kept, and noted in the exchange's displaced. */
 int trusted_follow(struct exchange *exchange, struct fault *fault);
 
-/* Gives refs to what only the trusted HEAD, index or autostash has, and changes none of them. */
+/* Gives refs to what only the trusted HEAD, index or autostash has, and changes none of them.
+ * -ENOTEMPTY, once all else is kept: an index that can't be read may have more. */
 int trusted_keep(struct exchange *exchange, struct fault *fault);
 
 /* -ENOTEMPTY if the trusted index may have content that no commit has. */

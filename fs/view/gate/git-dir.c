@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "fs/view/common/git-names.h"
+#include "fs/view/gate/git-index.h"
 #include "fs/view/gate/git-split.h"
 #include "fs/volume/storage.h"
 
@@ -95,6 +96,56 @@ static int is_withheld(struct view *view, struct inode *dir)
 	return is_git_dir(pin->fd, "");
 }
 
+/* 1 or 0. Some tools mark their caches with an empty ".git" file, which is no repository. */
+static int has_repository(int fd, const char *stored)
+{
+	struct stat st;
+
+	if (fstatat(fd, stored, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return errno == ENOENT ? 0 : errno_result(-1);
+	return !S_ISREG(st.st_mode) || st.st_size > 0;
+}
+
+/* Gives the folder a placeholder if the jobs have a repository in it, and otherwise removes any. */
+static void placeholder_update(struct view *view, struct inode *dir, const char *name, int *lock_fd)
+{
+	const struct name_map *map = dir->place.map;
+	AUTO(pin_put) struct pin *pin = NULL;
+	int is_wanted;
+
+	if (!map || place_stored_name(&dir->place, name) != map->stored || view->read_only ||
+	    dir->place.read_only || resolve_dir(view, dir, &pin) < 0 ||
+	    has_repository(pin->fd, map->stored) == has(pin->fd, name, "") || lock_take(view, lock_fd) < 0)
+		return;
+	is_wanted = storage_has(view->volume, pin->fd, map->stored);
+	if (is_wanted > 0)
+		is_wanted = has_repository(pin->fd, map->stored);
+	if (is_wanted == 0)
+		git_placeholder_remove(view, pin->fd, name);
+	else if (is_wanted > 0 && has(pin->fd, name, "") == 0)
+		git_placeholder_add(view, pin->fd, name);
+}
+
+/* Whether name is an index that the jobs share with git that has its owner's config. */
+static bool is_shared_index(struct view *view, struct inode *dir, const char *name, struct pin **ret)
+{
+	if (strcmp(name, GIT_INDEX_NAME) != 0 || view->read_only || dir->place.read_only ||
+	    dir->place.is_virtual || dir->place.is_untrusted || resolve_dir(view, dir, ret) < 0)
+		return false;
+	return is_git_dir((*ret)->fd, "") > 0 && !git_split_has_generated_config((*ret)->fd);
+}
+
+/* Catches up with what trusted git, a crash or an older version has left. */
+static void before_lookup(struct view *view, struct inode *dir, const char *name)
+{
+	AUTO(storage_unlock) int lock_fd = -1;
+	AUTO(pin_put) struct pin *pin = NULL;
+
+	placeholder_update(view, dir, name, &lock_fd);
+	if (is_shared_index(view, dir, name, &pin))
+		git_index_restore_time(view, pin->fd);
+}
+
 int git_dir_resolve(struct view *view, struct inode *dir, const char *name, struct backing *ret)
 {
 	struct place place = place_child(&dir->place, name);
@@ -102,6 +153,7 @@ int git_dir_resolve(struct view *view, struct inode *dir, const char *name, stru
 	bool was_split;
 	int r, is_split;
 
+	before_lookup(view, dir, name);
 	if (dir->place.is_virtual || !git_name_find(name))
 		return resolve_name(view, dir, name, &place, ret);
 	if (view->read_only) {
@@ -226,8 +278,10 @@ int git_dir_before_change(struct view *view, struct inode *inode)
 
 void git_dir_after_create(struct inode *inode, const char *name)
 {
+	const struct name_map *map = inode->place.map;
+
 	inode->git_checked = epoch;
-	inode->is_git_config = strcmp(name, GIT_CONFIG_NAME) == 0;
+	inode->is_git_config = strcmp(name, GIT_CONFIG_NAME) == 0 || (map && strcmp(name, map->name) == 0);
 }
 
 int git_dir_before_loss(struct view *view, struct inode *dir, const char *name, bool is_renamed)
@@ -243,6 +297,11 @@ int git_dir_before_loss(struct view *view, struct inode *dir, const char *name, 
 	if (git_name_find(name))
 		r = split_peek(view, dir, &pin);
 	return r < 0 ? r : 0;
+}
+
+void git_dir_after_loss(struct view *view, struct inode *dir, const char *name, int *lock_fd)
+{
+	placeholder_update(view, dir, name, lock_fd);
 }
 
 static int protect_name(struct view *view, struct inode *dir, const char *name, int *lock_fd)
@@ -270,10 +329,14 @@ static void config_update(struct view *view, struct inode *dir)
 		git_split_update_config(view, pin->fd);
 }
 
-void git_dir_after_name(struct view *view, struct inode *dir, const char *name)
+void git_dir_after_name(struct view *view, struct inode *dir, const char *name, int *lock_fd)
 {
+	AUTO(pin_put) struct pin *pin = NULL;
 	struct inode *inode;
 
+	placeholder_update(view, dir, name, lock_fd);
+	if (is_shared_index(view, dir, name, &pin))
+		git_index_note_time(view, pin->fd);
 	if (!dir->place.is_split || strcmp(name, GIT_CONFIG_NAME) != 0)
 		return;
 	inode = inodes_find(view->inodes, dir, name);
@@ -293,8 +356,20 @@ void git_dir_after_write(struct view *view, struct inode *inode)
 		if (name.dir->place.is_split && strcmp(name.text, GIT_CONFIG_NAME) == 0 &&
 		    lock_take(view, &lock_fd) == 0)
 			config_update(view, name.dir);
+		placeholder_update(view, name.dir, name.text, &lock_fd);
 		inodes_put(view->inodes, name.dir);
 	}
+}
+
+/* A crash may have left a placeholder, or its draft, without the jobs' ".git". */
+static bool placeholder_clear(struct view *view, int fd, const struct name_map *map)
+{
+	AUTO(storage_unlock) int lock_fd = -1;
+
+	if (has(fd, map->name, "") <= 0 && has(fd, GIT_CONFIG_DRAFT, "") <= 0)
+		return false;
+	return lock_take(view, &lock_fd) == 0 && storage_has(view->volume, fd, map->stored) == 0 &&
+	       git_placeholder_remove(view, fd, map->name) == 0;
 }
 
 bool git_dir_clear(struct view *view, struct inode *dir, const char *name)
@@ -303,6 +378,8 @@ bool git_dir_clear(struct view *view, struct inode *dir, const char *name)
 	AUTO(close) int fd = resolve_open(view, dir, name, &place);
 	AUTO(storage_unlock) int lock_fd = -1;
 
+	if (fd >= 0 && place.map && !place.route && has(fd, GIT_SPLIT_MARK, "") == 0)
+		return placeholder_clear(view, fd, place.map);
 	return fd >= 0 && has(fd, GIT_SPLIT_MARK, "") > 0 && lock_take(view, &lock_fd) == 0 &&
 	       storage_has(view->volume, fd, GIT_SPLIT_MARK) > 0 && git_split_clear(view, fd) == 0;
 }

@@ -10,6 +10,8 @@
  *
  * All of that is inside the folder, so it holds wherever the folder is moved or unpacked.
  *
+ * The same calls keep git-split.h's placeholder beside a nested repository, and git-index.h's times.
+ *
  * Callers hold tree_lock. A lock file in the context's state makes the views of all nodes take turns. It
  * comes after a name's lock, and before the quota's.
  */
@@ -40,10 +42,13 @@ int git_dir_before_name(struct view *view, struct inode *dir, const char *name, 
 			const char *other_name, int *lock_fd);
 
 /* After that change, with the lock. If this fails, trusted git's config merely stays as it was. */
-void git_dir_after_name(struct view *view, struct inode *dir, const char *name);
+void git_dir_after_name(struct view *view, struct inode *dir, const char *name, int *lock_fd);
 
 /* In its place, for a file that was made by opening it. */
 void git_dir_after_create(struct inode *inode, const char *name);
+
+/* After a name was removed, or renamed to another. */
+void git_dir_after_loss(struct view *view, struct inode *dir, const char *name, int *lock_fd);
 
 /* After a close of an inode that has is_git_config set. */
 void git_dir_after_write(struct view *view, struct inode *inode);

@@ -16,6 +16,10 @@
 
 #define COPY_DEPTH_MAX 16
 
+#define PLACEHOLDER_HEAD "ref: refs/heads/only-jobs-see-this-repository\n"
+/* With a working tree of its own, git that runs inside it neither reports nor deletes the jobs' files. */
+#define PLACEHOLDER_CONFIG "[core]\n\trepositoryformatversion = 0\n\tworktree = empty\n"
+
 static int examine(int fd, const char *name, struct stat *ret)
 {
 	return errno_result(fstatat(fd, name, ret, AT_SYMLINK_NOFOLLOW));
@@ -232,6 +236,13 @@ static int config_read(int dir_fd, const char *name, struct config_file *file)
 					 : -EINVAL;
 }
 
+bool git_split_has_generated_config(int fd)
+{
+	AUTO(config_file_clear) struct config_file file = { 0 };
+
+	return config_read(fd, GIT_CONFIG_NAME, &file) >= 0 && git_config_is_generated(file.text, file.size);
+}
+
 /* lost is the config that the draft replaces, or NULL. */
 static int draft_install(struct view *view, int fd, const struct stat *lost)
 {
@@ -301,4 +312,65 @@ int git_split_clear(struct view *view, int fd)
 	}
 	r = r ?: entry_remove(view, fd, GIT_CONFIG_DRAFT);
 	return r ?: entry_remove(view, fd, GIT_SPLIT_MARK);
+}
+
+static int folder_make(struct view *view, int fd, const char *name)
+{
+	struct change change = { .kind = CHANGE_CREATE, .mode = S_IFDIR };
+	int r = quota_enter(view->quota, &change);
+
+	if (r < 0)
+		return r;
+	r = errno_result(mkdirat(fd, name, 0755));
+	quota_leave(view->quota, &change, r);
+	return r;
+}
+
+static int placeholder_draft(struct view *view, int parent_fd)
+{
+	static const char *const folders[] = { "objects", "refs", "empty" };
+	int r = folder_make(view, parent_fd, GIT_CONFIG_DRAFT);
+	AUTO(close) int fd = r ?: open_beneath(parent_fd, GIT_CONFIG_DRAFT, O_PATH | O_DIRECTORY, 0);
+
+	if (fd < 0)
+		return fd;
+	for (size_t i = 0; r == 0 && i < COUNT_OF(folders); i++)
+		r = folder_make(view, fd, folders[i]);
+	if (r == 0)
+		r = text_write(view, fd, GIT_CONFIG_NAME, 0644, PLACEHOLDER_CONFIG,
+			       strlen(PLACEHOLDER_CONFIG));
+	return r ?: text_write(view, fd, "HEAD", 0644, PLACEHOLDER_HEAD, strlen(PLACEHOLDER_HEAD));
+}
+
+/* It comes and goes in one step, because trusted git fails on half a repository. */
+int git_placeholder_add(struct view *view, int fd, const char *name)
+{
+	int r = entry_remove(view, fd, GIT_CONFIG_DRAFT) ?: placeholder_draft(view, fd);
+
+	if (r == 0)
+		r = storage_rename_to_new(fd, GIT_CONFIG_DRAFT, fd, name);
+	if (r < 0)
+		entry_remove(view, fd, GIT_CONFIG_DRAFT);
+	return r;
+}
+
+static bool placeholder_is_unused(int parent_fd, const char *name)
+{
+	AUTO(close) int fd = open_beneath(parent_fd, name, O_PATH | O_DIRECTORY, 0);
+	AUTO(closedir) DIR *objects = fd < 0 ? NULL : dir_open_beneath(fd, "objects");
+	AUTO(config_file_clear) struct config_file head = { 0 };
+	struct dirent *entry;
+
+	return objects && dir_next(objects, &entry) == 0 && config_read(fd, "HEAD", &head) >= 0 &&
+	       head.size == strlen(PLACEHOLDER_HEAD) && memcmp(head.text, PLACEHOLDER_HEAD, head.size) == 0;
+}
+
+int git_placeholder_remove(struct view *view, int fd, const char *name)
+{
+	int r = entry_remove(view, fd, GIT_CONFIG_DRAFT);
+
+	if (r < 0 || !placeholder_is_unused(fd, name))
+		return r;
+	return errno_result(renameat(fd, name, fd, GIT_CONFIG_DRAFT))
+		       ?: entry_remove(view, fd, GIT_CONFIG_DRAFT);
 }

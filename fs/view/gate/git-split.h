@@ -15,5 +15,16 @@ int git_split_commit(struct view *view, int fd);
 /* Brings trusted git's config in step with the jobs', unless a person wrote or edited it. */
 int git_split_update_config(struct view *view, int fd);
 
+/* True if trusted git's config is one that the function above wrote. */
+bool git_split_has_generated_config(int fd);
+
 /* Empties a split folder in which a view shows nothing. -ENOTEMPTY if it shows something. */
 int git_split_clear(struct view *view, int fd);
+
+/*
+ * Here fd is a folder in which the jobs' ".git" is stored under another name. The placeholder is an empty
+ * repository under the real name, which makes trusted "git clean" spare the folder. It leads to nothing that
+ * a job wrote, since git also enters nested repositories unasked. One that someone has put to use is kept.
+ */
+int git_placeholder_add(struct view *view, int fd, const char *name);
+int git_placeholder_remove(struct view *view, int fd, const char *name);

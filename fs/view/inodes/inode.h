@@ -59,7 +59,7 @@ struct inode {
 	/* See git-dir.h. */
 	atomic_bool is_git_named;  /* it was seen at or beneath one of git-names.h, in some folder */
 	atomic_uint git_checked;   /* the epoch in which it was found not to be trusted git's */
-	atomic_bool is_git_config; /* it was changed under the name of git's config, in some folder */
+	atomic_bool is_git_config; /* it was changed as git's config, or made as a nested ".git" */
 
 	/* See new-dirs.h. The epoch becomes 0 once the table may lack a name that we gave the folder. */
 	atomic_uint new_epoch;

@@ -49,7 +49,7 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	r = entry_record(view, change->dir, change->name, &backing, ret);
 	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode))
 		new_dirs_begin(view, inodes_get(view->inodes, ret->ino));
-	git_dir_after_name(view, change->dir, change->name);
+	git_dir_after_name(view, change->dir, change->name, &git_lock_fd);
 	return new_dirs_note(change->dir, r);
 }
 
@@ -184,6 +184,7 @@ static void victim_unlink(struct view *view, struct inode *dir, const char *name
 static int name_remove(struct view *view, struct inode *dir, const char *name, int flags)
 {
 	GUARD(name_lock(view, dir, name));
+	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(victim_clear) struct victim victim = { 0 };
 	struct change change = {
 		.kind = CHANGE_REMOVE, .dir = dir, .name = name, .lost = &victim.backing.st
@@ -208,6 +209,7 @@ static int name_remove(struct view *view, struct inode *dir, const char *name, i
 		r = silly_rename_rmdir(view, pin->fd, change.lost_name);
 	if (gate_leave(view, &change, r) == 0)
 		victim_unlink(view, dir, name, &victim);
+	git_dir_after_loss(view, dir, name, &git_lock_fd);
 	return r;
 }
 
@@ -299,9 +301,11 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 		victim_unlink(view, change->to_dir, change->to_name, &victim);
 	inodes_rename(view->inodes, change->dir, change->name, change->to_dir, change->to_name,
 		      flags & RENAME_EXCHANGE);
-	git_dir_after_name(view, change->to_dir, change->to_name);
+	git_dir_after_name(view, change->to_dir, change->to_name, &git_lock_fd);
 	if (flags & RENAME_EXCHANGE)
-		git_dir_after_name(view, change->dir, change->name);
+		git_dir_after_name(view, change->dir, change->name, &git_lock_fd);
+	else
+		git_dir_after_loss(view, change->dir, change->name, &git_lock_fd);
 	return 0;
 }
 

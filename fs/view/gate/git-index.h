@@ -1,0 +1,21 @@
+/*
+ * Keeps trusted git from hiding an edit from the jobs' git, in a repository whose config is its owner's.
+ *
+ * Git trusts a file's size and times only if the file is older than the index. When it writes a newer index,
+ * it marks the entries of files that were edited within that second, but only those whose other stat data
+ * match. The two sides see different owners, so trusted git marks none of the jobs'. An index that trusted
+ * git wrote therefore gets back the time of the jobs' last one, which makes git compare those files again.
+ *
+ * fd is a git directory. Both functions do their best, and cost git at most a comparison of newer files.
+ */
+#pragma once
+
+#include "fs/view/common/view.h"
+
+#define GIT_INDEX_NAME "index"
+
+/* After the view has given the git directory a new index. */
+void git_index_note_time(struct view *view, int fd);
+
+/* Before the view looks up its index. */
+void git_index_restore_time(struct view *view, int fd);
