@@ -269,6 +269,17 @@ new sub; monitor >>sub/.git/config; echo 3 >README; git status""")
     assert git(node, mounted / "repos/app", "diff", "--name-only") == "README"
 
 
+@pytest.mark.parametrize("script", ['git config core.fsmonitor "$run"',
+                                    'hook "$(git rev-parse --git-path hooks)"'], ids=["config", "hook"])
+def test_a_git_file_that_leads_to_a_worktrees_private_state(node, script):
+    add_base(node)
+    add_worktree(node)
+    job(node, f"""mkdir x; touch x/f; echo 'gitdir: ../../.workfs/contexts/demo/git/app' >x/.git
+cd repos/app; {script}""")
+    assert not runs_the_trap(node, node.volume / "demo/x")
+    assert "ran" in job(node, "cd repos/app; echo 3 >README; git add README").stderr
+
+
 def test_it_holds_under_another_id(node):
     job(node, in_folders({name: TRAPS[name] for name in ["config", "hook", "submodule"]}))
     gitkit.run(node, node.volume, "sh", "-c",

@@ -213,8 +213,6 @@ static int protect(struct view *view, struct inode *dir, const char *coming, int
 
 	if (view->read_only || dir->place.read_only)
 		return 0;
-	if (dir->place.is_untrusted && place_is_anchor(&dir->place))
-		return 0;
 	r = lock_take(view, lock_fd) ?: split_learn(view, dir, &pin);
 	if (r != 0)
 		return r < 0 ? r : 0;
