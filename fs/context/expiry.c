@@ -157,7 +157,7 @@ int expiry_list(const struct volume *volume, json_t **ret, struct fault *fault)
 	return 0;
 }
 
-int expiry_check_unused(const struct volume *volume, const char *id, struct fault *fault)
+int expiry_check_unused(struct volume *volume, const char *id, struct fault *fault)
 {
 	return state_check_unused(volume, id, fault);
 }

@@ -42,7 +42,7 @@ void expiry_unlock(int *fd);
 bool expiry_has_receipts(const struct volume *volume, const char *id);
 
 /* -EBUSY if anyone has the context open, the caller too. Makes nothing. */
-int expiry_check_unused(const struct volume *volume, const char *id, struct fault *fault);
+int expiry_check_unused(struct volume *volume, const char *id, struct fault *fault);
 
 /* Deletes a packed context, if that is due once the exclusive locks are held. Not being due is no fault. */
 int context_purge(struct volume *volume, const char *id, struct expiry *expiry, struct fault *fault);

@@ -5,6 +5,8 @@
 
 #include "sched/peers/peer-forward.h"
 
+#define TICK_MS 100
+
 void *volume_task_new(size_t size, struct node *node, struct caller *caller, const char *context,
 		      struct fault *fault)
 {
@@ -34,8 +36,25 @@ void *volume_task_new_in_lane(size_t size, struct active_contexts *contexts, str
 	return TAKE(task);
 }
 
+static void volume_task_on_tick(void *data)
+{
+	struct volume_task *task = data;
+	AUTO(json_decref) json_t *progress = task->tick(task);
+
+	if (progress && task->caller && task->caller->methods->backlog(task->caller) == 0)
+		task->caller->methods->progress(task->caller, progress);
+	volume_task_watch(task, task->tick);
+}
+
+void volume_task_watch(struct volume_task *task, json_t *(*tick)(struct volume_task *))
+{
+	task->tick = tick;
+	loop_timer_start(&task->ticker, task->node->loop, TICK_MS, volume_task_on_tick, task);
+}
+
 void volume_task_answer(struct volume_task *task)
 {
+	loop_timer_stop(&task->ticker);
 	if (!task->caller)
 		return;
 	if (task->status == -EREMOTE && task->to_message)
@@ -63,6 +82,7 @@ void volume_task_release(struct volume_task *task)
 	assert(task->holds > 0);
 	if (--task->holds > 0)
 		return;
+	loop_timer_stop(&task->ticker);
 	if (task->active)
 		active_context_release(task->active);
 	json_decref(task->result);

@@ -20,6 +20,8 @@ struct volume_task {
 	unsigned holds, renew_flag;
 	bool skips_lane;
 	struct lease_wait wait;
+	json_t *(*tick)(struct volume_task *task);
+	struct loop_timer ticker;
 
 	/* From work. */
 	int status;
@@ -42,6 +44,12 @@ void volume_task_need_lease(struct volume_task *task, unsigned open_flags, bool 
 /* Runs work on a worker, then done on the loop, and holds the task meanwhile. done may run it again. */
 void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *),
 		     void (*done)(struct volume_task *));
+
+/*
+ * Calls tick on the loop ten times a second, until the task is answered or freed. There it can decide to give
+ * up. What it returns, if anything, is progress for the caller.
+ */
+void volume_task_watch(struct volume_task *task, json_t *(*tick)(struct volume_task *));
 
 /* The last release frees it. */
 void volume_task_release(struct volume_task *task);

@@ -74,9 +74,15 @@ void delete_traces(const struct volume_task *task)
 		log_fault(&fault);
 }
 
-int64_t delete_deadline_us(void)
+int delete_retry(struct volume_task *task, int (*step)(struct volume *, const char *id, struct fault *))
 {
-	return clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
+	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
+	int r;
+
+	do
+		r = step(task->node->volume, task->context, &task->fault);
+	while (r == -EBUSY && clock_steady_us() < deadline_us);
+	return r;
 }
 
 /* The folder may live on under another name, and nothing can be published without it. */
@@ -125,7 +131,6 @@ static int delete_work(struct volume_task *task)
 	struct context_state *state = &task->active->state;
 	struct fault *fault = &task->fault;
 	AUTO(json_decref) json_t *kept = json_object();
-	int64_t deadline_us;
 	bool had_worktrees;
 	int r = context_check_own(volume, task->context, fault);
 
@@ -134,10 +139,7 @@ static int delete_work(struct volume_task *task)
 	had_worktrees =
 		!state->manifest || json_object_size(json_object_get(state->manifest, "worktrees")) > 0;
 	context_state_close(state);
-	deadline_us = delete_deadline_us();
-	do
-		r = context_delete(volume, task->context, fault);
-	while (r == -EBUSY && clock_steady_us() < deadline_us);
+	r = delete_retry(task, context_delete);
 	if (had_worktrees && (r >= 0 || r == -ENOENT))
 		delete_traces(task);
 	if (r < 0)
@@ -171,7 +173,7 @@ static int delete_check_unmounted(struct volume_task *task)
 {
 	const char *path = mounts_find_context(scheduler_of(task->node), task->context);
 
-	if (!path || jobs_check_none(task->active, &task->fault) < 0)
+	if (!path)
 		return delete_check_idle(task);
 	fault_say(&task->fault, -EBUSY, "context \"%s\" is in use: it is mounted at \"%s\"", task->context,
 		  path);

@@ -15,8 +15,8 @@ void delete_send(struct volume_task *task, int (*work)(struct volume_task *),
 /* Publishes every worktree. -EBUSY if commits would be left behind. kept is publishing_keep's. */
 int delete_publish(const struct node *node, const struct context *context, json_t *kept, struct fault *fault);
 
-/* Until when to try again if the context is in use: another node's file tools keep it for a moment. */
-int64_t delete_deadline_us(void);
+/* Repeats a step for a while if it gives -EBUSY: another node's file tools keep a context for a moment. */
+int delete_retry(struct volume_task *task, int (*step)(struct volume *, const char *id, struct fault *));
 
 /* Clears a context that is gone from the bases. Its published branches stay. */
 void delete_traces(const struct volume_task *task);

@@ -1,7 +1,6 @@
 /* Packs a context that has passed its TTL, or purges one that has been packed for long enough. */
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "fs/context/pack.h"
 #include "sched/context/publishing.h"
 #include "sched/jobs/approvals.h"
@@ -59,17 +58,6 @@ static int expire_check_unchanged(void *data, int files_fd, int state_fd, struct
 	return pack_call(&request, &expiring->pack.progress, &result, fault);
 }
 
-static int expire_check_unused(const struct expiring *expiring, struct fault *fault)
-{
-	int64_t deadline_us = delete_deadline_us();
-	int r;
-
-	do
-		r = expiry_check_unused(expiring_volume(expiring), expiring->pack.task.context, fault);
-	while (r == -EBUSY && clock_steady_us() < deadline_us);
-	return r;
-}
-
 /* Others may open the context while its archive is written. It is they who win. */
 static int expire_pack(struct expiring *expiring, struct context_state *state, struct fault *fault)
 {
@@ -82,7 +70,7 @@ static int expire_pack(struct expiring *expiring, struct context_state *state, s
 		r = expire_check(expiring, state, fault);
 	if (state->unsaved_count == 0)
 		context_state_close(state);
-	if (r < 0 || (r = expire_check_unused(expiring, fault)) < 0 ||
+	if (r < 0 || (r = delete_retry(&expiring->pack.task, expiry_check_unused)) < 0 ||
 	    expiry_judge(volume, state->id, expiry) != VERDICT_DUE)
 		return r;
 	expiry->is_done = expiring->is_dry_run;
@@ -138,7 +126,6 @@ static void expire_done(struct volume_task *task)
 	struct expiry_outcome *outcome = &expiring->outcome;
 	int r = task->status;
 
-	pack_task_unwatch(&expiring->pack);
 	json_decref(expiring->written);
 	outcome->fault = task->fault;
 	if (outcome->expiry.is_done) {

@@ -42,7 +42,6 @@ static void transfer_finish(struct transfer *transfer)
 {
 	struct volume_task *task = &transfer->pack.task;
 
-	pack_task_unwatch(&transfer->pack);
 	loop_watch_stop(&transfer->watch);
 	fd_close(&transfer->ours);
 	buffer_clear(&transfer->bytes);

@@ -86,7 +86,6 @@ static void unpack_done(struct volume_task *task)
 {
 	struct pack_task *pack = CONTAINER_OF(task, struct pack_task, task);
 
-	pack_task_unwatch(pack);
 	unpack_drop_caller(pack);
 	if (task->status < 0 && !task->caller)
 		log_fault(&task->fault);

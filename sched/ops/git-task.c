@@ -2,8 +2,6 @@
 
 #include "worktree/helper.h"
 
-#define TICK_MS 100
-
 static json_t *progress_swap(struct git_task *git, json_t *progress)
 {
 	json_t *old;
@@ -15,16 +13,12 @@ static json_t *progress_swap(struct git_task *git, json_t *progress)
 	return old;
 }
 
-static void git_task_tick(void *data)
+static json_t *git_task_tick(struct volume_task *task)
 {
-	struct git_task *git = data;
-	struct caller *caller = git->task.caller;
-	AUTO(json_decref) json_t *progress = progress_swap(git, NULL);
+	struct git_task *git = CONTAINER_OF(task, struct git_task, task);
 
-	if (progress && caller->methods->backlog(caller) == 0)
-		caller->methods->progress(caller, progress);
-	git->gives_up = caller->left || git->task.node->stopping;
-	loop_timer_start(&git->timer, git->task.node->loop, TICK_MS, git_task_tick, git);
+	git->gives_up = task->caller->left || task->node->stopping;
+	return progress_swap(git, NULL);
 }
 
 int git_task_init(struct git_task *git, json_t *request, struct fault *fault)
@@ -33,7 +27,7 @@ int git_task_init(struct git_task *git, json_t *request, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "take the request");
 	git->request = request;
 	pthread_mutex_init(&git->lock, NULL);
-	git_task_tick(git);
+	volume_task_watch(&git->task, git_task_tick);
 	return 0;
 }
 
@@ -64,7 +58,6 @@ void git_task_answer(struct volume_task *task)
 {
 	struct git_task *git = CONTAINER_OF(task, struct git_task, task);
 
-	loop_timer_stop(&git->timer);
 	json_decref(git->request);
 	json_decref(git->progress);
 	pthread_mutex_destroy(&git->lock);

@@ -12,7 +12,6 @@ struct git_task {
 	bool may_give_up; /* when the caller leaves or the daemon stops */
 
 	/* Private. */
-	struct loop_timer timer;
 	atomic_bool gives_up;
 	pthread_mutex_t lock;
 	json_t *progress;

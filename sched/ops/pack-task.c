@@ -4,42 +4,25 @@
 
 #include "fs/context/quota-store.h"
 
-#define TICK_MS 100
-
-static void pack_task_show(const struct pack_task *pack, struct caller *caller)
+static json_t *pack_task_tick(struct volume_task *task)
 {
+	struct pack_task *pack = CONTAINER_OF(task, struct pack_task, task);
 	json_int_t done = pack->progress.done >> 20, total = pack->progress.total >> 20;
-	AUTO(json_decref)
-	json_t *progress = json_pack("{s:s, s:I, s:I}", "step", pack->step, "done", done, "total",
-				     total < done ? done : total);
-
-	if (progress && caller->methods->backlog(caller) == 0)
-		caller->methods->progress(caller, progress);
-}
-
-static void pack_task_tick(void *data)
-{
-	struct pack_task *pack = data;
-	struct volume_task *task = &pack->task;
 
 	if (pack->gives_up(pack) || task->node->stopping)
 		pack->progress.gives_up = true;
 	/* Over HTTP, a download takes progress for its file's description. */
-	if (task->caller && task->caller->principal.role == ROLE_SOCKET)
-		pack_task_show(pack, task->caller);
-	loop_timer_start(&pack->timer, task->node->loop, TICK_MS, pack_task_tick, pack);
+	if (!task->caller || task->caller->principal.role != ROLE_SOCKET)
+		return NULL;
+	return json_pack("{s:s, s:I, s:I}", "step", pack->step, "done", done, "total",
+			 total < done ? done : total);
 }
 
 void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack))
 {
 	pack->step = step;
 	pack->gives_up = gives_up;
-	loop_timer_start(&pack->timer, pack->task.node->loop, TICK_MS, pack_task_tick, pack);
-}
-
-void pack_task_unwatch(struct pack_task *pack)
-{
-	loop_timer_stop(&pack->timer);
+	volume_task_watch(&pack->task, pack_task_tick);
 }
 
 struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op op)

@@ -11,15 +11,13 @@ struct pack_task {
 	/* Private. */
 	const char *step;
 	bool (*gives_up)(struct pack_task *pack);
-	struct loop_timer timer;
 };
 
 /*
- * From now on, ten times a second: shows the progress to a caller on the command line, and asks gives_up.
+ * With volume_task_watch, shows the progress to a caller on the command line, and asks gives_up.
  * The work also ends if the daemon stops.
  */
 void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack));
-void pack_task_unwatch(struct pack_task *pack);
 
 /* From work. A request for the context, which has no descriptor yet. */
 struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op op);

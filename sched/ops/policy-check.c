@@ -1,10 +1,8 @@
 #include "sched/ops/policy-check.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #include "base/path.h"
-#include "fs/context/pack.h"
 #include "sched/context/volume-task.h"
 #include "sched/judge/judge.h"
 
@@ -18,24 +16,22 @@ struct check {
 static int check_work(struct volume_task *task)
 {
 	struct check *check = CONTAINER_OF(task, struct check, task);
-	const struct volume *volume = task->node->volume;
+	struct volume *volume = task->node->volume;
 	const char *id = task->context;
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
 	AUTO(free) char *workspace = path_join(volume->path, id[0] ? id : "ID");
-	AUTO(close) int fd = id[0] ? open_beneath(volume->fd, id, O_PATH | O_DIRECTORY, 0) : -1;
+	AUTO(context_close) struct context *context = NULL;
 	struct subject subject = {
 		.command = check->script,
 		.command_size = strlen(check->script),
 		.workspace = workspace,
-		.workspace_fd = fd,
+		.workspace_fd = -1,
 	};
 
-	if (id[0] && pack_find(volume, id, &(struct stat){ 0 }) > 0)
-		return fault_say(&task->fault, CONTEXT_PACKED, "context \"%s\" is packed", id);
-	if (id[0] && fd == -ENOENT)
-		return fault_say(&task->fault, fd, "there is no context \"%s\"", id);
-	if (id[0] && fd < 0)
-		return fault_set(&task->fault, fd, "open context \"%s\"", id);
+	if (id[0] && context_open(volume, id, &context, &task->fault) < 0)
+		return task->fault.code;
+	if (context)
+		subject.workspace_fd = context->fd;
 	if (!workspace)
 		return fault_set(&task->fault, -ENOMEM, "check the script");
 	if (policy_judge(check->policy, &subject, &judgement, &task->fault) < 0)
