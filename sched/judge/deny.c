@@ -4,12 +4,14 @@
  * that depends on something that is not known, the answer is "maybe", and the job asks.
  */
 #include <fnmatch.h>
+#include <limits.h>
 
 #include "base/glob.h"
 #include "sched/judge/judge-private.h"
 #include "sched/policy/settings.h"
 
-#define WORD_COST 256 /* of reading one, as judge_compare counts */
+#define WORD_COST 256         /* of reading one, as judge_compare counts */
+#define ATTACHED_AFTER_MAX 64 /* letters, which is more than a program has options */
 
 /* In this order, so that "and" is the lesser of two and "or" the greater. */
 enum match {
@@ -24,6 +26,7 @@ struct sorted_words {
 	struct argument *arguments;
 	size_t count;
 	size_t size, glob_size;         /* in bytes, of all words and of the globs */
+	size_t path_size;               /* and of the words with a slash */
 	size_t unknown_count;           /* of the arguments that may become any option */
 	const struct argument *unknown; /* the last of them */
 };
@@ -85,7 +88,7 @@ static bool word_may_become(const struct shell_word *word, const struct shell_wo
 }
 
 /* An expansion matches as it is typed too, so that a rule can name '$HOME'. */
-static enum match word_match(const struct shell_word *word, const struct shell_word *wanted)
+static enum match spelling_match(const struct shell_word *word, const struct shell_word *wanted)
 {
 	if (!strcmp(word->text, wanted->text))
 		return MATCH_YES;
@@ -95,14 +98,98 @@ static enum match word_match(const struct shell_word *word, const struct shell_w
 	return word_may_become(word, wanted) ? MATCH_MAYBE : MATCH_NO;
 }
 
-/* --har may be --hard. A whole first word, as --force is of --force-with-lease, is an option of its own. */
+/*
+ * Spells a path without "." and needless slashes, and if climbs without "name/..", as far as it is known. The
+ * text needs room for the word's and two more bytes.
+ */
+static struct shell_word path_tidy(const struct shell_word *word, bool climbs, char *text)
+{
+	const char *from = word->text, *end = from + word->known;
+	size_t root = from[0] == '/', size = root, floor = root;
+	struct shell_word tidy = *word;
+
+	text[0] = '/';
+	while (word->computed && end > from && end[-1] != '/')
+		end--;
+	for (size_t length; from < end; from += length + (from + length < end)) {
+		bool is_up;
+
+		length = strcspn(from, "/");
+		is_up = climbs && length == 2 && !strncmp(from, "..", 2);
+		if (length == 0 || (length == 1 && from[0] == '.') || (is_up && root && size == root))
+			continue;
+		if (is_up && size > floor) {
+			for (size--; size > floor && text[size - 1] != '/';)
+				size--;
+			continue;
+		}
+		memcpy(text + size, from, length);
+		size += length;
+		text[size++] = '/';
+		if (is_up)
+			floor = size;
+	}
+	if (!word->computed && size > root)
+		size--;
+	else if (!word->computed && size == 0)
+		text[size++] = '.';
+	memcpy(text + size, end, strlen(end) + 1);
+	tidy.text = text;
+	tidy.known = size + (size_t)(word->text + word->known - end);
+	return tidy;
+}
+
+/* Whether /a/x, ~/x or ../x may be x, from another folder; or "x/$y" may be x, with nothing in $y. */
+static bool path_may_lead_to(const struct shell_word *path, const struct shell_word *wanted)
+{
+	size_t size = wanted->known;
+
+	if (path->computed)
+		return path->known == size + 1 && path->text[size] == '/' &&
+		       !strncmp(path->text, wanted->text, size);
+	if (wanted->text[0] == '/' ||
+	    (path->text[0] != '/' && !path->tilde && strncmp(path->text, "../", 3) != 0))
+		return false;
+	for (const char *slash = path->text; (slash = strchr(slash, '/')); slash++) {
+		struct shell_word rest = word_after(path, (size_t)(slash + 1 - path->text));
+
+		/* A pattern would have to be tried on every ending, so only what precedes its wildcard is. */
+		size = (size_t)(strchrnul(wanted->text, WILDCARD) - wanted->text);
+		if (size > 0 && !strncmp(rest.text, wanted->text, size + !wanted->text[size]))
+			return true;
+	}
+	return false;
+}
+
+/* ./x and x/ are x. So is a/../x, unless a is a link. The kernel takes no path that is longer than PATH_MAX.
+ */
+static enum match word_match(const struct shell_word *word, const struct shell_word *wanted)
+{
+	enum match match = spelling_match(word, wanted);
+	char path_text[PATH_MAX + 2], goal_text[PATH_MAX + 2];
+	struct shell_word path, goal;
+
+	if (match == MATCH_YES || word->known == 0 || wanted->known == 0 ||
+	    strnlen(word->text, PATH_MAX) == PATH_MAX || strnlen(wanted->text, PATH_MAX) == PATH_MAX ||
+	    (!strchr(word->text, '/') && !strchr(wanted->text, '/')))
+		return match;
+	for (int climbs = 0; climbs < 2; climbs++) {
+		path = path_tidy(word, climbs, path_text);
+		goal = path_tidy(wanted, climbs, goal_text);
+		if ((path.text[0] == '/') == (goal.text[0] == '/') && strcmp(goal.text, WILDCARD_TEXT) != 0)
+			match = either(match,
+				       both(spelling_match(&path, &goal), climbs ? MATCH_MAYBE : MATCH_YES));
+	}
+	return either(match, path_may_lead_to(&path, &goal) ? MATCH_MAYBE : MATCH_NO);
+}
+
+/* --har may be --hard, and --upload may be --upload-pack. */
 static bool may_abbreviate(const struct argument *option, const struct argument *wanted)
 {
 	size_t size = option->name_size;
 
 	return option->word->text[1] == '-' && !option->is_known && wanted->is_long && size > 0 &&
-	       size < wanted->name_size && !strncmp(option->name, wanted->name, size) &&
-	       memchr(wanted->name, '-', wanted->name_size) != wanted->name + size;
+	       size < wanted->name_size && !strncmp(option->name, wanted->name, size);
 }
 
 static enum match name_match(const struct argument *option, const struct argument *wanted)
@@ -116,28 +203,41 @@ static enum match name_match(const struct argument *option, const struct argumen
 	return may_abbreviate(option, wanted) ? MATCH_MAYBE : MATCH_NO;
 }
 
+/* In -vofile, with letters that are not known, the value of -o may be "file". */
+static enum match attached_match(const struct argument *option, letter_set letters,
+				 const struct shell_word *wanted)
+{
+	enum match match = MATCH_NO;
+
+	for (size_t i = 0; i < option->name_size && i < ATTACHED_AFTER_MAX && option->name[i + 1]; i++) {
+		struct shell_word rest = word_after(option->word, i + 2);
+
+		if (letters & letter_set_of(option->name[i]))
+			match = either(match,
+				       both(word_match(&rest, wanted), i == 0 ? MATCH_YES : MATCH_MAYBE));
+	}
+	return match;
+}
+
 static enum match value_match(const struct sorted_words *command, const struct argument *option,
-			      const struct shell_word *wanted)
+			      letter_set letters, const struct shell_word *wanted)
 {
 	const struct argument *next = option + 1;
 	enum match match = MATCH_NO;
 
 	if (option->value.text)
-		return word_match(&option->value, wanted);
-	if (next < command->arguments + command->count &&
-	    (next->kind == ARGUMENT_VALUE || next->may_be_value))
+		match = word_match(&option->value, wanted);
+	else if (next < command->arguments + command->count &&
+		 (next->kind == ARGUMENT_VALUE || next->may_be_value))
 		match = word_match(next->word, wanted);
-	if (!option->is_long && !option->is_known && option->name_size > 1) {
-		struct shell_word rest = word_after(option->word, 2);
-
-		match = either(match, word_match(&rest, wanted));
-	}
-	return match;
+	if (option->is_long || option->is_known)
+		return match;
+	return either(match, attached_match(option, letters, wanted));
 }
 
 /* Looks for an option with one of the letters, or if by_name with that name. value may be NULL. */
 static enum match option_find(const struct sorted_words *command, const struct argument *wanted, bool by_name,
-			      uint64_t letters, const struct shell_word *value)
+			      letter_set letters, const struct shell_word *value)
 {
 	enum match best = MATCH_NO;
 
@@ -157,7 +257,7 @@ static enum match option_find(const struct sorted_words *command, const struct a
 		if (by_name)
 			match = either(match, name_match(option, wanted));
 		if (value && match != MATCH_NO)
-			match = both(match, value_match(command, option, value));
+			match = both(match, value_match(command, option, letters, value));
 		best = either(best, option->is_doubtful ? both(match, MATCH_MAYBE) : match);
 	}
 	return best;
@@ -169,10 +269,17 @@ static enum match option_match(const struct sorted_words *command, const struct 
 	enum match whole = option_find(command, wanted, true, wanted->is_long ? wanted->letters : 0, value);
 	enum match each = wanted->doubtful ? MATCH_MAYBE : MATCH_YES;
 
+	/* A rule's -ofile may be -o with a value, which a command can give as a word of its own. */
+	if (!wanted->is_long && !wanted->is_known && wanted->name_size > 1) {
+		struct shell_word rest = word_after(wanted->word, 2);
+
+		whole = either(whole, both(MATCH_MAYBE, option_find(command, wanted, false,
+								    letter_set_of(wanted->name[0]), &rest)));
+	}
 	if (!wanted->is_cluster)
 		return whole;
-	for (uint64_t left = wanted->letters | wanted->doubtful; left; left &= left - 1) {
-		uint64_t letter = left & -left;
+	for (letter_set left = wanted->letters | wanted->doubtful; left; left &= left - 1) {
+		letter_set letter = left & -left;
 
 		each = both(each, option_find(command, wanted, false, letter,
 					      letter == wanted->last_letter ? value : NULL));
@@ -322,6 +429,7 @@ static bool command_read(const struct command *cmd, const char *name, struct sor
 		size_t size = strlen(command->words[i].text);
 
 		command->size += size;
+		command->path_size += strchr(command->words[i].text, '/') && size < PATH_MAX ? size : 0;
 		command->glob_size += command->words[i].glob ? size : 0;
 		if (command->arguments[i].may_be_option) {
 			command->unknown = &command->arguments[i];
@@ -334,7 +442,7 @@ static bool command_read(const struct command *cmd, const char *name, struct sor
 static size_t rule_cost(const struct setting *rule, const struct sorted_words *command)
 {
 	return strlen(rule->text) * (1 + command->count + command->glob_size) +
-	       (rule->has_wildcard ? rule->count * command->size : 0);
+	       rule->count * (rule->has_wildcard ? command->size : command->path_size);
 }
 
 void judge_denials(struct judge *judge, const struct command *cmd)

@@ -6,7 +6,8 @@
 #include "sched/policy/wrappers.h"
 #include "sched/shell/words.h"
 
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+/* What a short option can be. Any other character, such as a slash, belongs to a value. */
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789#:?@%+!$&^~"
 /* A longer word of letters that are not known may well be one option, as -verbose is. */
 #define CLUSTER_SIZE_MAX 4
 
@@ -40,7 +41,7 @@ static const struct syntax syntaxes[] = {
 	  "" },
 	{ "cp", NULL, 0, "abdfilnprRsuvxHLPTS:t:", "archive=a force=f recursive=r target-directory=t", "Rr",
 	  "" },
-	{ "curl", NULL, 0, "fiksvILOSA:b:d:F:H:o:T:u:x:X:",
+	{ "curl", NULL, 0, "#012346fiksvILOSA:b:d:F:H:o:T:u:x:X:",
 	  "insecure=k location=L silent=s data=d form=F header=H output=o upload-file=T user=u request=X", "",
 	  "" },
 	{ "docker", NULL, OPTIONS_FIRST, "Dc:H:l:", "debug=D context=c host=H log-level=l config:", "", "" },
@@ -123,12 +124,9 @@ static struct syntax syntax_find(const char *program, const char *subcommand)
 	return syntax;
 }
 
-static uint64_t letter_bit(const struct syntax *syntax, char letter)
+static letter_set letter_bit(const struct syntax *syntax, char letter)
 {
-	static const char letters[] = ALPHANUMERIC;
-
-	return (uint64_t)1 << (strchr(letters, letter == syntax->synonym[0] ? syntax->synonym[1] : letter) -
-			       letters);
+	return letter == syntax->synonym[0] ? letter_set_of(syntax->synonym[1]) : letter_set_of(letter);
 }
 
 static enum expectation read_long(const struct syntax *syntax, struct argument *option)
@@ -138,7 +136,7 @@ static enum expectation read_long(const struct syntax *syntax, struct argument *
 	for (const char *entry = syntax->longs; *entry;
 	     entry += strcspn(entry, " "), entry += *entry == ' ') {
 		size_t size = strcspn(entry, " =:");
-		uint64_t letter = entry[size] == '=' ? letter_bit(syntax, entry[size + 1]) : 0;
+		letter_set letter = entry[size] == '=' ? letter_bit(syntax, entry[size + 1]) : 0;
 
 		if (size > option->name_size && !strncmp(entry, option->name, option->name_size))
 			option->doubtful |= letter;
@@ -168,21 +166,34 @@ static enum expectation read_valued_letter(struct reader *reader, struct argumen
 		option->value = word_after(option->word, at + 2 + (*rest == '='));
 		return EXPECT_ANYTHING;
 	}
-	return letter_colons(reader->syntax.shorts, option->name[at]) == 1 ? EXPECT_VALUE : EXPECT_ANYTHING;
+	if (letter_colons(reader->syntax.shorts, option->name[at]) != 1)
+		return EXPECT_ANYTHING;
+	/* The letter may itself be the value of an unknown one before it. */
+	return option->is_known ? EXPECT_VALUE : EXPECT_PERHAPS_VALUE;
+}
+
+/* -20 is more likely a number than -2 and -0. */
+static bool is_in_number(const char *name, size_t at)
+{
+	return isdigit((unsigned char)name[at]) &&
+	       (isdigit((unsigned char)name[at + 1]) || (at > 0 && isdigit((unsigned char)name[at - 1])));
 }
 
 static enum expectation read_letters(struct reader *reader, struct argument *option)
 {
-	size_t size = strspn(option->name, ALPHANUMERIC);
-	bool is_short = size <= CLUSTER_SIZE_MAX && !option->name[size];
+	size_t size = strspn(option->name, LETTERS), certain = word_certain_size(option->word) - 1;
+	bool is_short;
 
+	if (size > certain)
+		size = certain;
+	is_short = size <= CLUSTER_SIZE_MAX && !option->name[size];
 	option->is_known = option->is_cluster = true;
 	for (size_t i = 0; i < size; i++) {
 		int colons = letter_colons(reader->syntax.shorts, option->name[i]);
-		bool is_number = colons < 0 && isdigit((unsigned char)option->name[i]);
+		bool is_number = colons < 0 && is_in_number(option->name, i);
 
-		option->last_letter = is_number ? 0 : letter_bit(&reader->syntax, option->name[i]);
-		if (option->is_known || is_short)
+		option->last_letter = letter_bit(&reader->syntax, option->name[i]);
+		if ((option->is_known || is_short) && !is_number)
 			option->letters |= option->last_letter;
 		else
 			option->doubtful |= option->last_letter;

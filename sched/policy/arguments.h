@@ -13,6 +13,14 @@
 #define WILDCARD '\1'
 #define WILDCARD_TEXT "\1"
 
+/* A bit for each ASCII character. */
+typedef __uint128_t letter_set;
+
+static inline letter_set letter_set_of(char letter)
+{
+	return (unsigned char)letter < 128 ? (letter_set)1 << letter : 0;
+}
+
 enum argument_kind {
 	ARGUMENT_OPERAND,
 	ARGUMENT_OPTION, /* "--" too */
@@ -40,9 +48,9 @@ struct argument {
 	const char *name; /* without its dashes and its value */
 	size_t name_size;
 	struct shell_word value; /* within the word; its text is NULL if there is none */
-	uint64_t letters;        /* a bit for each short option that it holds or stands for */
-	uint64_t doubtful;       /* and for each that it may */
-	uint64_t last_letter;    /* the one that a value belongs to */
+	letter_set letters;      /* a bit for each short option that it holds or stands for */
+	letter_set doubtful;     /* and for each that it may */
+	letter_set last_letter;  /* the one that a value belongs to */
 	bool is_long;
 	bool is_cluster; /* its name is nothing but short options */
 	bool is_known;   /* to the table */
