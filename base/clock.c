@@ -18,6 +18,11 @@ int64_t clock_steady_us(void)
 	return clock_us(CLOCK_MONOTONIC);
 }
 
+int64_t clock_boot_us(void)
+{
+	return clock_us(CLOCK_BOOTTIME);
+}
+
 int64_t clock_node_us(void)
 {
 	return clock_us(CLOCK_REALTIME);
@@ -27,12 +32,12 @@ int64_t clock_wall_us(void)
 {
 	int64_t offset_us = boot_wall_us;
 
-	return offset_us ? offset_us + clock_us(CLOCK_BOOTTIME) : clock_node_us();
+	return offset_us ? offset_us + clock_boot_us() : clock_node_us();
 }
 
 void clock_follow(int64_t now_us)
 {
-	boot_wall_us = now_us - clock_us(CLOCK_BOOTTIME);
+	boot_wall_us = now_us - clock_boot_us();
 }
 
 const char *clock_format(int64_t wall_us, char buffer[CLOCK_TEXT_SIZE])

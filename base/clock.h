@@ -8,6 +8,9 @@
 /* For deadlines and durations. */
 int64_t clock_steady_us(void);
 
+/* Since the machine started, with the time that it slept. */
+int64_t clock_boot_us(void);
+
 /* Since 1970, for records and ages. It is the node's clock until clock_follow is called. Thread-safe. */
 int64_t clock_wall_us(void);
 

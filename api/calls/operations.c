@@ -391,6 +391,20 @@ static int operation_check_running(const struct operation *operation, const stru
 	return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
 }
 
+/* The daemon runs on an unfit volume only so that its contexts can be taken elsewhere. */
+static int operation_check_volume(const struct operation *operation, const struct scheduler *scheduler,
+				  struct fault *fault)
+{
+	static const char *const names[] = { "context.list", "context.show", "context.export",
+					     "daemon.status", "daemon.stop" };
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		if (strcmp(operation->name, names[i]) == 0)
+			return 0;
+	}
+	return volume_check_case(scheduler->node.volume, fault);
+}
+
 static int operation_unpack(struct caller *caller, struct fault *fault)
 {
 	return contexts_unpack(caller->retry.service->scheduler, caller, fault);
@@ -436,6 +450,7 @@ void operation_call(struct service *service, const char *name, const json_t *par
 		    params_read(params, operations[i].params, &values, &fault) < 0 ||
 		    operation_confine(&operations[i], &caller->principal, &values, &fault) < 0 ||
 		    operation_check_running(&operations[i], service->scheduler, &fault) < 0 ||
+		    operation_check_volume(&operations[i], service->scheduler, &fault) < 0 ||
 		    operation_run(&operations[i], &call, params, &fault) < 0)
 			caller_fail(caller, &fault);
 		return;

@@ -11,12 +11,22 @@
 #include "base/path.h"
 #include "fs/context/lifetime.h"
 #include "fs/context/pack.h"
+#include "fs/volume/clock-record.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define EXPIRY_LOCK "gc.lock"
 
-static enum verdict judge_age(const struct lifetime *lifetime, struct fault *reason)
+/* For what is due by the wall clock alone. */
+static enum verdict verdict_put_off(enum verdict verdict, struct fault *reason)
+{
+	fault_remedy(reason,
+		     "the clock has leapt, or differs between nodes, and that time does not count yet");
+	return verdict;
+}
+
+static enum verdict judge_age(const struct volume *volume, const struct lifetime *lifetime,
+			      struct fault *reason)
 {
 	double ttl_days = lifetime->ttl_days;
 	int64_t age_us = clock_wall_us() - lifetime->accessed_us;
@@ -41,13 +51,19 @@ static enum verdict judge_age(const struct lifetime *lifetime, struct fault *rea
 	}
 	fault_say(reason, -EPERM, "unused for %.2f days, with a TTL of %g", (double)age_us / DAY_US,
 		  ttl_days);
-	return (double)(age_us - lifetime->lag_us) >= ttl_days * DAY_US ? VERDICT_DUE : VERDICT_RECENT;
+	if ((double)(age_us - lifetime->lag_us) < ttl_days * DAY_US)
+		return VERDICT_RECENT;
+	age_us = clock_record_likely_us(volume) - lifetime->accessed_us;
+	if ((double)(age_us - lifetime->lag_us) < ttl_days * DAY_US)
+		return verdict_put_off(VERDICT_RECENT, reason);
+	return VERDICT_DUE;
 }
 
 static enum verdict judge_archive(const struct volume *volume, const char *name, const struct stat *archive,
 				  struct expiry *expiry)
 {
-	double days = (double)(clock_wall_us() - archive->st_mtime * INT64_C(1000000)) / DAY_US;
+	int64_t packed_us = archive->st_mtime * INT64_C(1000000);
+	double days = (double)(clock_wall_us() - packed_us) / DAY_US;
 
 	/* A folder that was made anew meanwhile shows that someone still wants the context. */
 	if (expiry->purge_days == 0 || archive->st_nlink == 0 || storage_has(volume, volume->fd, name) != 0) {
@@ -56,7 +72,11 @@ static enum verdict judge_archive(const struct volume *volume, const char *name,
 	}
 	fault_say(&expiry->reason, -EPERM, "packed for %.2f days, with a purge after %lld", days,
 		  (long long)expiry->purge_days);
-	return days >= (double)expiry->purge_days ? VERDICT_PURGE : VERDICT_PACKED;
+	if (days < (double)expiry->purge_days)
+		return VERDICT_PACKED;
+	days = (double)(clock_record_certain_us(volume) - packed_us) / DAY_US;
+	return days < (double)expiry->purge_days ? verdict_put_off(VERDICT_PACKED, &expiry->reason)
+						 : VERDICT_PURGE;
 }
 
 static enum verdict judge_folder(const struct volume *volume, const char *name, struct fault *reason)
@@ -85,7 +105,7 @@ static enum verdict judge_folder(const struct volume *volume, const char *name, 
 		fault_say(reason, -EINVAL, "\"context_id\" in its " CONTEXT_FILE " is not the folder's name");
 		return VERDICT_NOT_CONTEXT;
 	}
-	return judge_age(&lifetime, reason);
+	return judge_age(volume, &lifetime, reason);
 }
 
 enum verdict expiry_judge(const struct volume *volume, const char *name, struct expiry *expiry)

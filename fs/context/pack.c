@@ -249,9 +249,12 @@ int import_open_draft(const struct pack *pack, struct context **ret, struct faul
 	snprintf(draft->id, sizeof(draft->id), "%s", pack->id);
 	draft->fd = open_beneath(pack->tree_fd, PACK_FILES, O_RDONLY | O_DIRECTORY, 0);
 	draft->state_fd = open_beneath(pack->tree_fd, PACK_STATE, O_RDONLY | O_DIRECTORY, 0);
-	draft->state_path = strdup(PACK_STATE);
 	draft->use_fd = -1;
-	if (draft->fd < 0 || draft->state_fd < 0 || !draft->state_path)
+	if (asprintf(&draft->state_path,
+		     "%s/" STATE_DIR "/" STATE_CONTEXTS "/%s/" DRAFTS "/" TREE "/" PACK_STATE,
+		     pack->volume->path, pack->id) < 0)
+		return fault_set(fault, -ENOMEM, "open its files");
+	if (draft->fd < 0 || draft->state_fd < 0)
 		return fault_say(fault, -EINVAL,
 				 "the archive lacks the folder " PACK_FILES " or " PACK_STATE);
 	*ret = TAKE(draft);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/frame.h"
 #include "base/io.h"
 #include "base/jsonx.h"
@@ -15,6 +16,7 @@
 #define PROGRAM "workfs-pack"
 #define REPLY_MAX 65536
 #define LOOK_MS 50
+#define CANCEL_WAIT_US 10000000
 
 /* Returns the socket to it. Its other descriptors keep their numbers. */
 static int program_begin(const struct pack_request *request, pid_t *ret_pid)
@@ -63,6 +65,20 @@ static int await_reply(int fd, struct buffer *in, struct pack_progress *progress
 	return -ECANCELED;
 }
 
+/* Gives it time to put back the modes that it has changed. */
+static void program_cancel(pid_t pid, int fd)
+{
+	int64_t deadline_us = clock_steady_us() + CANCEL_WAIT_US;
+	char dropped[4096];
+
+	kill(pid, SIGTERM);
+	while (clock_steady_us() < deadline_us) {
+		if (poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, LOOK_MS) > 0 &&
+		    read(fd, dropped, sizeof(dropped)) <= 0)
+			return;
+	}
+}
+
 int pack_call(const struct pack_request *request, struct pack_progress *progress, json_t **ret,
 	      struct fault *fault)
 {
@@ -78,6 +94,8 @@ int pack_call(const struct pack_request *request, struct pack_progress *progress
 		return fault->code = -EIO;
 	}
 	r = await_reply(fd, &in, progress, &frame);
+	if (r == -ECANCELED)
+		program_cancel(pid, fd);
 	kill(pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 	if (r == -ECANCELED)

@@ -39,7 +39,7 @@ struct pack_request {
 /* Shared with another thread. */
 struct pack_progress {
 	_Atomic int64_t done, total;
-	atomic_bool gives_up; /* ends the call with -ECANCELED, as a crash would */
+	atomic_bool gives_up; /* ends the call with -ECANCELED */
 };
 
 /* Blocks until the program has ended. Thread-safe. */

@@ -23,7 +23,7 @@
 #define IMPORT_MEMORY_MAX ((rlim_t)1 << 30)
 #endif
 
-static int report_fd = -1;
+static int report_fd = -1, archive_fd = -1;
 
 void pack_report(int64_t done, int64_t total)
 {
@@ -35,7 +35,19 @@ void pack_report(int64_t done, int64_t total)
 		return;
 	next_us = now_us + REPORT_EVERY_US;
 	if (frame_put(&out, PACK_PROGRESS, counts, sizeof(counts)) < 0 || buffer_write(&out, report_fd) < 0)
-		_exit(EXIT_FAILURE);
+		raise(SIGTERM);
+}
+
+/* Without its descriptor, a write that waits for a slow reader fails, and so does reading the archive back.
+ */
+static void on_cancel(int number)
+{
+	int saved_errno = errno;
+
+	(void)number;
+	walk_cancel();
+	fd_close(&archive_fd);
+	errno = saved_errno;
 }
 
 static int confine(const struct pack_request *request)
@@ -72,8 +84,15 @@ static int pack_check(const struct pack_request *request, json_t **ret, struct f
 
 static int request_run(const struct pack_request *request, json_t **ret, struct fault *fault)
 {
-	int r = confine(request);
+	int r;
 
+	/* A walk that was killed would leave open what it has found closed. */
+	if (request->op != PACK_UNPACK && request->op != PACK_IMPORT) {
+		archive_fd = request->archive_fd;
+		sigaction(SIGTERM, &(struct sigaction){ .sa_handler = on_cancel, .sa_flags = SA_RESTART },
+			  NULL);
+	}
+	r = confine(request);
 	if (r < 0)
 		return fault_set(fault, r, "confine workfs-pack");
 	if (request->op == PACK_CHECK)
@@ -91,7 +110,7 @@ int pack_serve(int fd)
 	int r;
 
 	/* The daemon's locks cover our work. If it has died already, the first report finds out. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGIO, SIG_IGN);
 	if (recv(fd, &request, sizeof(request), MSG_WAITALL) != sizeof(request))

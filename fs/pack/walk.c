@@ -1,6 +1,7 @@
 #include "fs/pack/walk.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,6 +26,18 @@ struct walk {
 	int fd;
 	char path[PACK_PATH_MAX + NAME_MAX + 2];
 };
+
+static volatile sig_atomic_t is_canceled;
+
+void walk_cancel(void)
+{
+	is_canceled = true;
+}
+
+int walk_check_canceled(struct fault *fault)
+{
+	return is_canceled ? fault_say(fault, -ECANCELED, "it was interrupted") : 0;
+}
 
 int walk_explain_change(struct fault *fault)
 {
@@ -119,6 +132,8 @@ static int entry_open(struct walk_entry *entry)
 		     AT_SYMLINK_NOFOLLOW) < 0)
 		return errno_result(-1);
 	entry->fd = open_beneath(entry->dir_fd, entry->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	if (entry->fd < 0 && unlocks)
+		fchmodat(entry->dir_fd, entry->name, status->stx_mode & ALLPERMS, AT_SYMLINK_NOFOLLOW);
 	return entry->fd < 0 ? entry->fd : unlocks;
 }
 
@@ -156,6 +171,8 @@ static int walk_step(struct walk *walk, struct fault *fault)
 	struct level *level = walk->level;
 	const char *name;
 
+	if (walk_check_canceled(fault) < 0)
+		return fault->code;
 	if (level->next == level->count)
 		return walk_up(walk) < 0 ? walk_explain_change(fault) : 0;
 	name = level->names[level->next++]->d_name;

@@ -23,5 +23,11 @@ typedef int walk_visitor(void *data, const struct walk_entry *entry, struct faul
 int walk_context(const struct pack_request *request, walk_visitor *visitor, void *data,
 		 char stamp[PACK_DIGEST_SIZE], struct fault *fault);
 
+/* Makes the walk fail at its next step, so that it closes again what it has opened. For a signal handler. */
+void walk_cancel(void);
+
+/* -ECANCELED after that. A visitor asks during long work. */
+int walk_check_canceled(struct fault *fault);
+
 /* -EBUSY, for whoever finds that out. */
 int walk_explain_change(struct fault *fault);

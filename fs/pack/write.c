@@ -85,7 +85,7 @@ static int write_range(struct writer *writer, int fd, int64_t *offset, int64_t e
 			return writer_fail(writer, fault);
 		*offset += size;
 		pack_report(writer->done += size, writer->request->total_bytes);
-		if (writer_check_room(writer, fault) < 0)
+		if (walk_check_canceled(fault) < 0 || writer_check_room(writer, fault) < 0)
 			return fault->code;
 	}
 	return 0;
@@ -109,12 +109,15 @@ static int write_contents(struct writer *writer, struct archive_entry *entry, in
 static int entry_find_holes(struct archive_entry *entry, int fd, char *block)
 {
 	int64_t size = archive_entry_size(entry);
+	struct fault ignored;
 
 	for (int64_t offset = 0; offset < size; offset += BLOCK_BYTES) {
 		ssize_t count = pread(fd, block, BLOCK_BYTES, offset);
 
 		if (count != (size - offset < BLOCK_BYTES ? size - offset : BLOCK_BYTES))
 			return count < 0 ? errno_result(-1) : -EBUSY;
+		if (walk_check_canceled(&ignored) < 0)
+			return ignored.code;
 		for (ssize_t at = 0; at < count; at += PACK_HOLE_BYTES) {
 			ssize_t length = count - at < PACK_HOLE_BYTES ? count - at : PACK_HOLE_BYTES;
 

@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "fs/volume/clock-record.h"
 #include "fs/volume/storage.h"
 
 /* Its files are named INBOX.ID, answer.ID and, while they are being written, draft.ID. */
@@ -220,6 +221,6 @@ int mail_sweep(const struct volume *volume, struct fault *fault)
 	int r = mail_scan(volume, &dir);
 
 	if (dir)
-		r = dir_prune(dir, clock_wall_us() / 1000000 - STALE_SECONDS);
+		r = dir_prune(dir, clock_record_likely_us(volume) / 1000000 - STALE_SECONDS);
 	return r < 0 ? fault_set(fault, r, "sweep \"%s/.workfs/" MAIL_DIR "\"", volume->path) : 0;
 }

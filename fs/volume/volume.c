@@ -12,6 +12,7 @@
 #include "fs/volume/storage.h"
 
 #define FORMAT_FILE "format"
+#define FORMAT_IN_CAPITALS "FORMAT"
 #define FORMAT_LOCK "format.lock"
 #define ZFS_MAGIC 0x2fc12fc1
 
@@ -111,6 +112,10 @@ static int volume_set_up(struct volume *volume, struct fault *fault)
 		return fault_set(fault, r, "set the mode of \"" STATE_DIR "\" to 0700");
 	if (format_settle(volume, fault) < 0)
 		return fault->code;
+	r = storage_has(volume, volume->state_fd, FORMAT_IN_CAPITALS);
+	if (r < 0)
+		return fault_set(fault, r, "find out whether letter case counts");
+	volume->ignores_case = r > 0;
 	volume->contexts_fd = storage_open_dir(volume, volume->state_fd, STATE_CONTEXTS);
 	if (volume->contexts_fd < 0)
 		return fault_set(fault, volume->contexts_fd, "open \"" STATE_DIR "/" STATE_CONTEXTS "\"");
@@ -126,7 +131,9 @@ int volume_open(const char *path, struct volume **ret, struct fault *fault)
 
 	if (!volume)
 		return fault_set(fault, -ENOMEM, "open volume \"%s\"", path);
-	*volume = (struct volume){ .fd = -1, .state_fd = -1, .contexts_fd = -1, .trash_fd = -1 };
+	*volume = (struct volume){
+		.fd = -1, .state_fd = -1, .contexts_fd = -1, .trash_fd = -1, .running_fd = -1
+	};
 	volume->path = realpath(path, NULL);
 	if (volume->path)
 		volume->fd = open(volume->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -144,12 +151,25 @@ void volume_close(struct volume *volume)
 {
 	if (!volume)
 		return;
+	fd_close(&(int){ volume->running_fd });
 	fd_close(&volume->trash_fd);
 	fd_close(&volume->contexts_fd);
 	fd_close(&volume->state_fd);
 	fd_close(&volume->fd);
 	free(volume->path);
 	free(volume);
+}
+
+int volume_check_case(const struct volume *volume, struct fault *fault)
+{
+	if (!volume->ignores_case)
+		return 0;
+	fault_say(fault, -EMEDIUMTYPE,
+		  "volume \"%s\" ignores letter case, so a job could get past file rules and write git's "
+		  "config",
+		  volume->path);
+	return fault_remedy(
+		fault, "use one on which case counts; workfs context list and export still work on this one");
 }
 
 /* Touching the trash needs no room, and spoils no cache that anyone relies on. */

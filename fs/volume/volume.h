@@ -13,17 +13,22 @@
 
 struct volume {
 	char *path;
-	int fd;          /* the volume's root */
-	int state_fd;    /* .workfs */
-	bool is_local;   /* on a filesystem that only one kernel can have mounted */
-	int contexts_fd; /* .workfs/contexts */
-	int trash_fd;    /* .workfs/trash */
+	int fd;                 /* the volume's root */
+	int state_fd;           /* .workfs */
+	bool is_local;          /* on a filesystem that only one kernel can have mounted */
+	int contexts_fd;        /* .workfs/contexts */
+	int trash_fd;           /* .workfs/trash */
+	_Atomic int running_fd; /* clock-record.c's */
+	bool ignores_case;
 };
 
 /* Opens the existing folder at path, and sets up .workfs on first use. Refuses a newer format. */
 int volume_open(const char *path, struct volume **ret, struct fault *fault);
 void volume_close(struct volume *volume);
 DEFINE_AUTO(volume, volume_close)
+
+/* -EMEDIUMTYPE if it ignores letter case. Nothing but an export may use such a volume. */
+int volume_check_case(const struct volume *volume, struct fault *fault);
 
 /* The time that the storage gives a file now, or 0 if the volume can't be written to. */
 int64_t volume_time_us(const struct volume *volume);

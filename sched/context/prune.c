@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "fs/context/expiry.h"
+#include "fs/volume/clock-record.h"
 #include "sched/context/active-context.h"
 #include "sched/context/volume-task.h"
 
@@ -44,6 +45,20 @@ void active_contexts_note_use(struct active_contexts *contexts)
 	}
 }
 
+void prune_record_clock(struct volume *volume, const struct config *config)
+{
+	int64_t days =
+		config->purge_days > config->receipt_max_days ? config->purge_days : config->receipt_max_days;
+	int64_t kept_ms = days * 86400000;
+
+	clock_record_update(volume, kept_ms > config->receipt_min_ms ? kept_ms : config->receipt_min_ms);
+}
+
+static int64_t certain_us(const void *volume)
+{
+	return clock_record_certain_us(volume);
+}
+
 /* It never takes a lease. Opening a state that is open confirms its own. */
 static int prune_work(struct volume_task *task)
 {
@@ -54,6 +69,8 @@ static int prune_work(struct volume_task *task)
 		.max_age_ms = config->receipt_max_days * 86400000,
 		.count = config->receipt_max_count,
 		.output_bytes = config->receipt_max_output_bytes,
+		.certain_us = certain_us,
+		.data = task->node->volume,
 	};
 	int r;
 

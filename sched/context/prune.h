@@ -11,3 +11,6 @@ void active_contexts_note_use(struct active_contexts *contexts);
 
 /* After a job. Each step is a task of its own in the lane, so the next job waits for one at most. */
 void prune_receipts(struct active_context *active);
+
+/* clock_record_update, for as long as the settings keep receipts and packed contexts. It blocks. */
+void prune_record_clock(struct volume *volume, const struct config *config);

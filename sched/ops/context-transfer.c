@@ -5,6 +5,9 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "fs/context/pack.h"
@@ -27,6 +30,7 @@ struct transfer {
 	struct loop_watch watch;
 	struct buffer bytes;
 	int64_t moved_bytes, moved_us;
+	XXH64_state_t hash; /* of an export, so that the caller can check what it has stored */
 	bool wants_input, has_ended, is_worked;
 
 	struct context_settings settings; /* an import's */
@@ -48,7 +52,11 @@ static void transfer_finish(struct transfer *transfer)
 	if (transfer->is_import)
 		files_bar_stop(&transfer->bar);
 	else if (task->status >= 0)
-		json_object_set_new(task->result, "bytes", json_integer(transfer->moved_bytes));
+		json_object_update_new(
+			task->result,
+			json_pack(
+				"{s:I, s:o}", "bytes", (json_int_t)transfer->moved_bytes, "xxh64",
+				json_sprintf("%016llx", (unsigned long long)XXH64_digest(&transfer->hash))));
 	if (task->status < 0 && task->status != CONTEXT_PACKED)
 		fault_wrap(&task->fault, "%s context \"%s\"", transfer->is_import ? "import" : "export",
 			   task->context);
@@ -82,6 +90,7 @@ static void export_pump(struct transfer *transfer)
 	r = buffer_read(&transfer->bytes, transfer->ours, CHUNK_BYTES);
 	if (r > 0) {
 		transfer->moved_bytes += r;
+		XXH64_update(&transfer->hash, buffer_front(&transfer->bytes), r);
 		transfer->moved_us = clock_steady_us();
 		caller->methods->output(caller, STREAM_OUT, buffer_front(&transfer->bytes), r);
 		buffer_consume(&transfer->bytes, r);
@@ -217,6 +226,7 @@ int contexts_export(struct scheduler *scheduler, const char *id, struct caller *
 	if (!transfer)
 		return fault->code;
 	caller->retry.is_use = false;
+	XXH64_reset(&transfer->hash, 0);
 	pack_task_watch(&transfer->pack, "Exporting the context, in MiB", transfer_gives_up);
 	delete_send(&transfer->pack.task, export_work, transfer_done, true);
 	return 0;
@@ -270,6 +280,33 @@ static int import_adapt(const struct transfer *transfer, struct context *draft, 
 	return worktree_transfer_prepare(draft, old_id, fault);
 }
 
+/* Such a job may have been approved, and have run, since the export. */
+static int import_reject_pending(const struct context *draft, json_t *warnings, struct fault *fault)
+{
+	static const char reason[] =
+		"it awaited approval when its context was exported, and may have run since";
+	AUTO(store_close) struct store *store = NULL;
+
+	if (store_open(draft->state_path, draft->id, &store, fault) < 0) {
+		fault->remedy[0] = 0;
+		return fault->code;
+	}
+	for (int64_t cursor = 0;;) {
+		AUTO(receipt_free) struct receipt *receipt = NULL;
+		int r = store_next(store, STORE_UNSETTLED, &cursor, &receipt, fault);
+
+		if (r <= 0)
+			return r;
+		if (receipt->state != JOB_INPUT_REQUIRED)
+			continue;
+		receipt_end_unstarted(receipt, JOB_REJECTED, reason);
+		receipt->expires_us = -1;
+		if (store_update(store, receipt, fault) < 0)
+			return fault->code;
+		json_array_append_new(warnings, json_sprintf("job %s is rejected: %s", receipt->id, reason));
+	}
+}
+
 static int import_files(struct transfer *transfer, json_t **ret, struct fault *fault)
 {
 	struct volume_task *task = &transfer->pack.task;
@@ -289,6 +326,8 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	if (r >= 0)
 		r = import_adapt(transfer, draft, json_string_value(json_object_get(*ret, "context_id")),
 				 fault);
+	if (r >= 0)
+		r = import_reject_pending(draft, json_object_get(*ret, "warnings"), fault);
 	/* A direct writer may have made the folder meanwhile, and a later failure would delete it with ours.
 	 */
 	if (r >= 0)
@@ -299,29 +338,7 @@ static int import_files(struct transfer *transfer, json_t **ret, struct fault *f
 	return r;
 }
 
-/* Such a job may have been approved, and have run, since the export. */
-static int import_reject_pending(struct context_state *state, json_t *warnings, struct fault *fault)
-{
-	static const char reason[] =
-		"it awaited approval when its context was exported, and may have run since";
-
-	for (int64_t cursor = 0;;) {
-		AUTO(receipt_free) struct receipt *receipt = NULL;
-		int r = store_next(state->store, STORE_UNSETTLED, &cursor, &receipt, fault);
-
-		if (r <= 0)
-			return r;
-		if (receipt->state != JOB_INPUT_REQUIRED)
-			continue;
-		receipt_end_unstarted(receipt, JOB_REJECTED, reason);
-		receipt->expires_us = -1;
-		if (context_state_update(state, receipt, fault) < 0)
-			return fault->code;
-		json_array_append_new(warnings, json_sprintf("job %s is rejected: %s", receipt->id, reason));
-	}
-}
-
-/* Opening the state checks the receipts, and connects the worktrees. */
+/* Opening the state connects the worktrees. */
 static int import_work(struct volume_task *task)
 {
 	struct volume *volume = task->node->volume;
@@ -334,8 +351,7 @@ static int import_work(struct volume_task *task)
 	if (import_files(transfer_of(task), &extracted, fault) < 0)
 		return fault->code;
 	warnings = json_object_get(extracted, "warnings");
-	if ((context_state_open(state, 0, fault) < 0 || import_reject_pending(state, warnings, fault) < 0) &&
-	    fault->code != -EREMOTE) {
+	if (context_state_open(state, 0, fault) < 0 && fault->code != -EREMOTE) {
 		context_state_close(state);
 		fault->remedy[0] = 0;
 		if (context_delete(volume, task->context, &later) < 0)

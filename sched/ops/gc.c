@@ -251,6 +251,7 @@ static void gc_on_timer(void *data)
 static int clock_work(struct volume_task *task)
 {
 	volume_follow_clock(task->node->volume);
+	prune_record_clock(task->node->volume, task->node->config);
 	return 0;
 }
 

@@ -27,9 +27,12 @@ static int check_work(struct volume_task *task)
 		.workspace = workspace,
 		.workspace_fd = -1,
 	};
+	int r = id[0] ? context_open(volume, id, &context, &task->fault) : 0;
 
-	if (id[0] && context_open(volume, id, &context, &task->fault) < 0)
-		return task->fault.code;
+	if (r == -ENOENT)
+		return fault_say(&task->fault, r, "there is no context \"%s\"", id);
+	if (r < 0)
+		return r;
 	if (context)
 		subject.workspace_fd = context->fd;
 	if (!workspace)

@@ -78,15 +78,23 @@ static int select_number(sqlite3 *db, const char *sql, int64_t *ret)
 	return SQLITE_OK;
 }
 
-static int prune_receipts(sqlite3 *db, const struct retention *limits, struct batch *batch)
+static int select_old(sqlite3 *db, const struct retention *limits, long long now_us, struct batch *batch)
 {
-	long long now_us = clock_wall_us();
 	AUTO(sqlite3_free)
 	char *sql = sqlite3_mprintf(old_receipts, now_us, STEP_ROWS, now_us - limits->min_age_ms * 1000,
 				    limits->max_age_ms ? now_us - limits->max_age_ms * 1000 : 0,
 				    (long long)(limits->count ? limits->count : INT64_MAX));
-	int result = batch_select(db, sql, STEP_BYTES, batch);
 
+	*batch = (struct batch){ 0 };
+	return batch_select(db, sql, STEP_BYTES, batch);
+}
+
+static int prune_receipts(sqlite3 *db, const struct retention *limits, struct batch *batch)
+{
+	int result = select_old(db, limits, clock_wall_us(), batch);
+
+	if (result == SQLITE_OK && batch->count && limits->certain_us)
+		result = select_old(db, limits, limits->certain_us(limits->data), batch);
 	return result == SQLITE_OK && batch->count ? batch_apply(db, batch, "DELETE FROM receipts") : result;
 }
 

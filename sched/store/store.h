@@ -61,6 +61,9 @@ int store_previous(struct store *store, enum store_filter filter, int64_t *curso
 struct retention {
 	int64_t min_age_ms; /* a younger receipt stays, whatever the others say; its output need not */
 	int64_t max_age_ms, count, output_bytes;
+	/* Optional. Asked only when the wall clock would drop a receipt: the time to go by instead. */
+	int64_t (*certain_us)(const void *data);
+	const void *data;
 };
 
 /*

@@ -19,6 +19,13 @@ def snapshot(node):
     return {path: path.stat().st_mtime_ns for path in node.volume.rglob("*")}
 
 
+def serve_with_wrong_clock(node, days, **env):
+    node.popen("serve", env={"LD_PRELOAD": str(PROGRAMS.parent / "tests/wrong-clock.so"),
+                             "WRONG_CLOCK_DAYS": str(days), **env,
+                             "ASAN_OPTIONS": node.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"})
+    wait_until(node.pid, "the daemon")
+
+
 def test_only_expired_contexts_are_packed_and_the_rest_is_untouched(node):
     age(node, "old")
     age(node, "half", days=0.6, zone=12, ttl_days=0.5)
@@ -79,10 +86,7 @@ def test_ages_follow_the_volumes_clock(node, days):
     first = node.receipt("echo ran >>data/runs", "--key", "k")
     age(node, "old")
     node.stop()
-    node.popen("serve", env={"LD_PRELOAD": str(PROGRAMS.parent / "tests/wrong-clock.so"),
-                             "WRONG_CLOCK_DAYS": str(days),
-                             "ASAN_OPTIONS": node.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"})
-    wait_until(node.pid, "the daemon")
+    serve_with_wrong_clock(node, days)
     assert gc(node) == {"demo": "recent", "old": "expired"}
     for _ in range(3):
         later = node.receipt("true", context="demo")
@@ -91,6 +95,31 @@ def test_ages_follow_the_volumes_clock(node, days):
     assert (node.volume / "demo/data/runs").read_text() == "ran\n"
     node.run("file", "write", "demo", "data/note", input="text")
     assert abs((node.volume / "demo/data/note").stat().st_mtime - time.time()) < 3600
+
+
+@pytest.mark.parametrize("days", [40, -40])
+def test_a_wrong_clock_that_dates_the_files_too_loses_nothing(node, days):
+    def work():
+        node.exec("touch data/work", context="packed")
+        age(node, "packed", days=60)
+        assert gc(node)["packed"] == "expired"
+        os.utime(archive_of(node, "packed"), (time.time() + min(days, 0) * 86400,) * 2)
+        first = node.receipt("echo ran >>data/runs", "--key", "k")
+        node.stop()
+        return first
+
+    node.configure(purge_days=30)
+    if days < 0:
+        serve_with_wrong_clock(node, days, WRONG_FILE_TIMES="1")
+    first = work()
+    if days > 0:
+        serve_with_wrong_clock(node, days, WRONG_FILE_TIMES="1")
+    assert gc(node) == {"demo": "recent", "packed": "packed"}
+    assert "the clock has leapt" in node.run("gc", "--dry-run").stdout
+    for _ in range(3):
+        node.exec("true")
+    assert node.receipt("echo ran >>data/runs", "--key", "k")["id"] == first["id"]
+    node.exec("test -e data/work", context="packed")
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "elsewhere"])

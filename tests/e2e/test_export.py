@@ -1,6 +1,7 @@
 """context export and import."""
 
 import io
+import json
 import os
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import tarfile
 import pytest
 
 import httpkit
+import isolation
 from gitkit import add_base, add_worktree, fsck, git, job
-from harness import Node, wait_until
+from harness import PROGRAMS, Node, wait_until
 from jobs import hold, release
 from packkit import ODD_FILES, WORK, WORK_STATE, age, gc, inventory, pack
 from test_git_needs import ADD, BUMP, LFS, lfs_path
@@ -187,3 +189,77 @@ def test_a_folder_that_appears_during_an_import_is_left_alone(node):
     (node.volume / "copy").mkdir()
     assert b"exists already" in client.communicate(good[3 << 20:])[1]
     assert not list((node.volume / "copy").iterdir())
+
+
+def test_a_pending_job_is_rejected_before_the_copy_can_be_seen(node):
+    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": []}}))
+    pending = node.receipt("touch data/ran", status=126)["id"]
+    archive = export(node)
+    assert pending in node.run("context", "import", "whole", "-", input=archive).stderr
+    node.stop()
+    # The daemon dies when it first opens the receipts at their final place.
+    node.spawn(["strace", "-f", "-o", os.devnull, "-P", node.volume / ".workfs/contexts/copy/receipts.db",
+                "-e", "inject=openat:signal=KILL", node.program, "serve"])
+    wait_until(node.pid, "the daemon")
+    assert node.run("context", "import", "copy", "-", input=archive, status=None).returncode != 0
+    assert [job["state"] for job in node.json("job", "list", "copy")] == ["rejected"]
+    assert [job["state"] for job in node.jobs()] == ["input_required"]
+
+
+def test_a_backup_that_does_not_read_back_replaces_nothing(node):
+    node.exec("echo work >data/a")
+    (node.root / "backup").write_text("last")
+    daemon = node.pid()
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        client = node.popen("context", "export", "demo", "backup")
+        wait_until(lambda: list(node.root.glob("backup.partial-*")), "the draft")
+        os.truncate(next(node.root.glob("backup.partial-*")), 1 << 20)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert b"read back" in client.communicate()[1] and client.returncode == 1
+    assert [path.read_text() for path in node.root.glob("backup*")] == ["last"]
+
+
+def test_an_export_to_redirected_output_fails_if_that_cannot_be_flushed(node):
+    node.exec("true")
+    with open(node.root / "backup", "wb") as file:
+        client = node.spawn(["strace", "-o", os.devnull, "-e", "inject=fsync:error=EIO", node.program,
+                             "context", "export", "demo", "-"], stdout=file)
+    assert b"Input/output error" in client.communicate()[1] and client.returncode == 1
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_an_interrupted_export_closes_what_it_had_to_open(user_node, how):
+    node = user_node
+    node.exec("mkdir data/shut; head -c 8M /dev/urandom >data/shut/file; chmod 0 data/shut/file data/shut")
+    paths = [node.volume / "demo/data/shut", node.volume / "demo/data/shut/file"]
+    daemon = node.pid()
+    client = node.popen("context", "export", "demo", "-")
+    wait_until(lambda: all(path.stat().st_mode & 0o777 for path in paths), "the export to reach the file")
+    os.kill(daemon, how)
+    wait_until(lambda: not any(path.stat().st_mode & 0o777 for path in paths), "the modes to come back")
+    client.kill()
+
+
+def test_a_volume_that_ignores_letter_case_can_only_be_left(node):
+    node.configure(single_node=True)
+    node.exec("echo work >data/a")
+    node.stop()
+    source = node.volume.rename(node.root / "source")
+    node.volume.mkdir()
+    process = node.spawn([PROGRAMS.parent / "tests/slow-volume", source, node.volume, "0", "0"],
+                         env={"IGNORE_CASE": "1"})
+    assert process.wait() == 0, process.stderr.read()
+    try:
+        for command in ["exec demo -c true", "file read demo data/a", "context create new",
+                        f"mount demo {node.site.folder('mount')}"]:
+            done = node.run(*command.split(), status=None)
+            assert done.returncode != 0 and "ignores letter case" in done.stderr, command
+        assert [each["context_id"] for each in node.json("context", "list")] == ["demo"]
+        archive = export(node)
+    finally:
+        node.stop()
+        isolation.unmount(node.volume)
+    node.run("context", "import", "demo", "-", input=archive)
+    assert node.exec("cat data/a").stdout == "work\n"

@@ -7,12 +7,15 @@
  * READ_US (600), and one that changes something WRITE_US (2700). Requests overlap freely, except that
  * the kernel makes changes to one folder take turns. Open and close each cost a request, data is sent
  * at close or fsync, and names and attributes are cached for 30 s. Bandwidth is not limited.
- * With WIDE_COOKIES set, half of the directory cookies have their top bit set, as EFS's can.
+ * With WIDE_COOKIES set, half of the directory cookies have their top bit set, as EFS's can. With
+ * IGNORE_CASE, names are stored and looked up in lower case.
  */
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,11 +35,20 @@ struct open_file {
 
 static int source_fd;
 static unsigned read_us = 600, write_us = 2700;
-static bool wide_cookies;
+static bool wide_cookies, ignores_case;
 
 static const char *inside(const char *path)
 {
-	return path[1] ? path + 1 : ".";
+	static _Thread_local char lowered[2][PATH_MAX]; /* a rename has two */
+	static _Thread_local unsigned turn;
+	char *copy = lowered[turn++ % 2];
+
+	if (!ignores_case || !path[1])
+		return path[1] ? path + 1 : ".";
+	snprintf(copy, PATH_MAX, "%s", path + 1);
+	for (char *at = copy; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return copy;
 }
 
 static struct open_file *file_of(struct fuse_file_info *info)
@@ -283,6 +295,7 @@ int main(int argc, char **argv)
 		write_us = strtoul(argv[4], NULL, 10);
 	}
 	wide_cookies = getenv("WIDE_COOKIES");
+	ignores_case = getenv("IGNORE_CASE");
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);

@@ -11,6 +11,7 @@ unit_tests = {
   'cgroup-quota': [sandbox],
   'changes': [view],
   'client': [cli],
+  'clock-record': [context],
   'clock': [],
   'config': [judge],
   'context': [context, threads],

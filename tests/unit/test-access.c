@@ -82,7 +82,8 @@ static void note_finish(struct caller *caller, const json_t *result, const struc
 START_TEST(refuses)
 {
 	static const struct caller_methods methods = { .finish = note_finish };
-	static struct scheduler scheduler;
+	static struct volume volume;
+	static struct scheduler scheduler = { .node.volume = &volume };
 	struct service service = { .scheduler = &scheduler };
 	AUTO(json_decref) json_t *params = json_loads(refusals[_i].params, 0, NULL);
 	struct caller caller = { .methods = &methods, .principal.role = refusals[_i].role };

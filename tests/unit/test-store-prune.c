@@ -61,11 +61,11 @@ static const struct {
 	int left;
 	const char *reason;
 } cases[] = {
-	{ { DAY_MS, 0, 0, 0 }, 214, "no limit" },
-	{ { DAY_MS, 30 * DAY_MS, 0, 0 }, 114, "age" },
-	{ { DAY_MS, 0, 50, 0 }, 54, "count" },
-	{ { DAY_MS, 0, 1, 0 }, 14, "the count can't undercut the least age" },
-	{ { 50 * DAY_MS, DAY_MS, 1, 0 }, 214, "nor can the greatest age" },
+	{ { DAY_MS, 0, 0, 0, NULL, NULL }, 214, "no limit" },
+	{ { DAY_MS, 30 * DAY_MS, 0, 0, NULL, NULL }, 114, "age" },
+	{ { DAY_MS, 0, 50, 0, NULL, NULL }, 54, "count" },
+	{ { DAY_MS, 0, 1, 0, NULL, NULL }, 14, "the count can't undercut the least age" },
+	{ { 50 * DAY_MS, DAY_MS, 1, 0, NULL, NULL }, 214, "nor can the greatest age" },
 };
 
 START_TEST(limits_spare_the_young_the_unfinished_and_the_reserving)
@@ -92,7 +92,7 @@ END_TEST
 
 START_TEST(output_goes_first_and_the_file_stops_growing)
 {
-	struct retention limits = { DAY_MS, 0, 50, 200000 };
+	struct retention limits = { DAY_MS, 0, 50, 200000, NULL, NULL };
 	struct stat status;
 	int64_t bytes;
 

@@ -5,6 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "base/dir.h"
 #include "base/jsonx.h"
 #include "tools/cli/commands.h"
@@ -56,16 +59,43 @@ static int draft_open(const char *path, struct fault *fault)
 	return fd < 0 ? fault_set(fault, -errno, "create \"%s\"", path) : fd;
 }
 
+/* A pipe or a terminal has nothing to flush. */
+static int archive_flush(int fd, const char *name, struct fault *fault)
+{
+	return fsync(fd) < 0 && errno != EINVAL ? fault_set(fault, -errno, "write \"%s\"", name) : 0;
+}
+
+/* Reads it from the storage, not from the cache, and compares it with what the daemon sent. */
+static int draft_verify(int fd, const char *path, const json_t *result, struct fault *fault)
+{
+	const char *sent = json_string_value(json_object_get(result, "xxh64"));
+	char block[65536];
+	XXH64_state_t hash;
+	ssize_t size;
+
+	XXH64_reset(&hash, 0);
+	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	for (off_t offset = 0; (size = pread(fd, block, sizeof(block), offset)) > 0; offset += size)
+		XXH64_update(&hash, block, size);
+	if (size < 0)
+		return fault_set(fault, -errno, "read \"%s\" back", path);
+	if (sent && strtoull(sent, NULL, 16) == XXH64_digest(&hash))
+		return 0;
+	fault_say(fault, -EIO, "write \"%s\": what was read back is not what was written", path);
+	return fault_remedy(fault, "check that storage, or export to another");
+}
+
 static int draft_commit(int fd, const char *path, struct fault *fault)
 {
 	AUTO(close) int dir_fd = -1;
+	int r;
 
-	if (fsync(fd) < 0 || rename(draft_path, path) < 0)
+	if (rename(draft_path, path) < 0)
 		return fault_set(fault, -errno, "write \"%s\"", path);
 	dir_fd = open(dirname(draft_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (dir_fd >= 0 && dir_sync(dir_fd) < 0)
-		return fault_set(fault, -errno, "flush the folder of \"%s\"", path);
-	return 0;
+	draft_path[0] = 0;
+	r = dir_fd >= 0 ? dir_sync(dir_fd) : errno_result(syncfs(fd));
+	return r < 0 ? fault_set(fault, r, "flush the folder of \"%s\"", path) : 0;
 }
 
 static int export_to_file(struct client *client, struct call *call, const char *name, struct fault *fault)
@@ -84,6 +114,10 @@ static int export_to_file(struct client *client, struct call *call, const char *
 	dup2(saved_fd, STDOUT_FILENO);
 	if (call->relay.fault.code)
 		fault_set(fault, call->relay.fault.code, "write \"%s\"", name);
+	if (r >= 0)
+		r = archive_flush(fd, name, fault);
+	if (r >= 0 && draft_path[0])
+		r = draft_verify(fd, path, call->result, fault);
 	if (r >= 0 && draft_path[0])
 		r = draft_commit(fd, path, fault);
 	if (r < 0 && draft_path[0])
@@ -113,7 +147,8 @@ int context_export_run(struct client *client, struct fault *fault)
 		fault_say(fault, -EINVAL, "an archive is not written to a terminal");
 		return fault_remedy(fault, "name a file, or redirect the output");
 	}
-	if ((is_piped ? client_call(client, &call, fault) : export_to_file(client, &call, name, fault)) < 0)
+	if ((is_piped ? client_call(client, &call, fault) : export_to_file(client, &call, name, fault)) < 0 ||
+	    (is_piped && archive_flush(STDOUT_FILENO, name, fault) < 0))
 		return fault->code;
 	print_notices(json_object_get(call.result, "warnings"));
 	if (!is_piped)

@@ -36,7 +36,7 @@ int probe_format(const char *path, struct fault *fault)
 	state_fd = open_beneath(fd, STATE_DIR, O_RDONLY | O_DIRECTORY, 0);
 	if (state_fd == -ENOENT || (state_fd >= 0 && storage_has(&shared, state_fd, "format") == 0))
 		return verdict_say(fault, VERDICT_PASSED, "a new volume");
-	if (volume_open(path, &volume, fault) < 0)
+	if (volume_open(path, &volume, fault) < 0 || volume_check_case(volume, fault) < 0)
 		return fault->code;
 	return verdict_say(fault, VERDICT_PASSED, "one that this workfs knows");
 }
