@@ -24,7 +24,6 @@
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
 #include "sched/audit/audit.h"
-#include "sched/context/prune.h"
 #include "sched/daemon/lifecycle.h"
 
 #define LOCK_FILE "daemon.lock"
@@ -242,7 +241,6 @@ static int daemon_open_volume(struct daemon *daemon, struct fault *fault)
 	if (volume_check_case(daemon->volume, &unfit) < 0)
 		log_fault(&unfit);
 	ahead_seconds = volume_follow_clock(daemon->volume);
-	prune_record_clock(daemon->volume, daemon->config);
 	if (ahead_seconds != 0)
 		log_line("this node's clock is %lld s %s the volume's, which workfs follows",
 			 llabs(ahead_seconds), ahead_seconds > 0 ? "ahead of" : "behind");

@@ -141,7 +141,7 @@ static void record_weigh_leap(struct record *record, int64_t kept_ms)
 	record->leap_seen_us = now_us;
 }
 
-/* A node that is frozen with the lock must not keep others from starting. */
+/* A node that is frozen with the lock must not keep others from stopping. */
 static int record_lock(const struct volume *volume)
 {
 	int fd = storage_lock(volume, volume->state_fd, RECORD_LOCK, LOCK_EX | LOCK_NB);

@@ -13,8 +13,9 @@
 #include "fs/volume/volume.h"
 
 /*
- * For a daemon, before it dates anything and then every minute. A large leap must last for as long as the
- * daemon keeps anything, which is kept_ms. A failure only keeps things for longer.
+ * For a daemon, when it starts and then every minute. It can take seconds on shared storage. A large leap
+ * must last for as long as the daemon keeps anything, which is kept_ms. A failure only keeps things for
+ * longer.
  */
 void clock_record_update(struct volume *volume, int64_t kept_ms);
 

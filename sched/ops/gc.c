@@ -287,8 +287,7 @@ void gc_start_timers(struct scheduler *scheduler)
 	if (delay_ms > FIRST_RUN_MS)
 		delay_ms = FIRST_RUN_MS;
 	gc_schedule(scheduler, delay_ms < config->gc_interval_ms ? delay_ms : config->gc_interval_ms);
-	loop_timer_start(&scheduler->gc.minute_timer, scheduler->node.loop, MINUTE_MS, gc_every_minute,
-			 scheduler);
+	gc_every_minute(scheduler);
 }
 
 void gc_stop_timers(struct scheduler *scheduler)

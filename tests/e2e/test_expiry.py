@@ -36,6 +36,7 @@ def test_only_expired_contexts_are_packed_and_the_rest_is_untouched(node):
     (node.volume / "plain").mkdir()
     (node.volume / "link").symlink_to("young")
     node.run("context", "list")
+    wait_until((node.volume / ".workfs/clock.json").exists, "the clock's record")
     before = snapshot(node)
     kept = {"young": "recent", "forever": "never_expires", "vague": "unreadable", "copy": "not_a_context",
             "plain": "not_a_context", "link": "not_a_context"}
@@ -120,6 +121,20 @@ def test_a_wrong_clock_that_dates_the_files_too_loses_nothing(node, days):
         node.exec("true")
     assert node.receipt("echo ran >>data/runs", "--key", "k")["id"] == first["id"]
     node.exec("test -e data/work", context="packed")
+
+
+def test_a_daemon_serves_while_the_clocks_record_stalls(node):
+    node.exec("true")
+    node.stop()
+    # Whoever opens a file that has a lease waits for its holder.
+    previous = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    try:
+        with open(node.volume / ".workfs/clock.lock") as stalled:
+            fcntl.fcntl(stalled, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            assert node.exec("echo ran").stdout == "ran\n"
+            wait_until(lambda: fcntl.fcntl(stalled, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the daemon's open")
+    finally:
+        signal.signal(signal.SIGIO, previous)
 
 
 @pytest.mark.parametrize("remote", [False, True], ids=["here", "elsewhere"])
