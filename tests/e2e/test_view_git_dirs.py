@@ -222,6 +222,17 @@ cp .git/index .git/new; touch -d @1000 .git/new; mv .git/new .git/index""")
     assert job(node, "git -C x status -s").stdout == "AM g\n"
 
 
+@pytest.mark.parametrize("version", ["2", "4"])
+def test_a_jobs_status_hides_no_edit_from_the_owner(node, version):
+    folder = adopt(node, "x")
+    gitkit.run(node, folder, "sh", "-ec", f"""git config core.trustCtime false; echo 2 >g; touch -d @1000 f g
+git add f g; git update-index --index-version {version}; echo 3 >g; touch -d @1000 g .git/index""")
+    assert job(node, "cd x; git status -s; git status -s").stdout == "AM g\n" * 2
+    assert git(node, folder, "--no-optional-locks", "status", "-s") == "AM g"
+    job(node, "git -C x add g")
+    assert (folder / ".git/index").stat().st_mtime > 1000
+
+
 def test_file_tools_and_writable_mounts(node):
     job(node, "new tool/x; new mount/x; hook h")
     top, run = node.volume / "demo", node.volume / "demo/data/run"

@@ -15,6 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	    git_config_filter(buffer_front(&once), buffer_size(&once), &twice) < 0)
 		return 0;
 	if (!git_config_is_generated(buffer_front(&once), buffer_size(&once)) ||
+	    !git_config_is_harmless(buffer_front(&once), buffer_size(&once)) ||
 	    memchr(buffer_front(&once), 0, buffer_size(&once)) || buffer_size(&once) != buffer_size(&twice) ||
 	    memcmp(buffer_front(&once), buffer_front(&twice), buffer_size(&once)) != 0)
 		abort();

@@ -44,6 +44,16 @@ static const struct {
 	{ "submodule", true, " active ", " url " },
 };
 
+/* These run nothing either, but trusted git does without them. */
+static const char *const inert[][2] = {
+	{ "core", " checkstat safecrlf whitespace " },
+	{ "i18n", " commitencoding " },
+	{ "merge", " conflictstyle " },
+	{ "pull", " ff rebase " },
+	{ "push", " default " },
+	{ "remote", " tagopt " },
+};
+
 struct word {
 	char text[GIT_CONFIG_TEXT_MAX + 1];
 	size_t size;
@@ -259,30 +269,61 @@ static void heading_make(const char *body, size_t size, char heading[HEADING_SIZ
 	snprintf(heading, HEADING_SIZE + 1, HEADING "%016" PRIx64 "\n", digest);
 }
 
+static struct parser parser_start(const char *text, size_t size)
+{
+	bool has_bom = size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0;
+
+	return (struct parser){ .at = text + (has_bom ? strlen(BOM) : 0), .end = text + size };
+}
+
+/* False at the end. */
+static bool read_next_setting(struct parser *parser)
+{
+	while (parser->at < parser->end) {
+		if (isspace(peek(parser))) {
+			next(parser);
+		} else if (take(parser, '[')) {
+			read_section(parser);
+		} else if (!isalpha(peek(parser))) {
+			skip_to_newline(parser);
+		} else {
+			read_setting(parser);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool setting_is_inert(const struct parser *parser)
+{
+	for (size_t i = 0; i < COUNT_OF(inert); i++)
+		if (strcmp(inert[i][0], parser->section.text) == 0)
+			return list_has(inert[i][1], parser->key.text, parser->key.size);
+	return false;
+}
+
+bool git_config_is_harmless(const char *text, size_t size)
+{
+	struct parser parser = parser_start(text, size);
+
+	while (read_next_setting(&parser))
+		if (!setting_is_kept(&parser) && !setting_is_inert(&parser))
+			return false;
+	return true;
+}
+
 int git_config_filter(const char *text, size_t size, struct buffer *ret)
 {
-	struct parser parser = { .at = text, .end = text + size };
+	struct parser parser = parser_start(text, size);
 	AUTO(buffer_clear) struct buffer body = { 0 };
 	char heading[HEADING_SIZE + 1];
 
 	if (put(&body, FIXED_SETTINGS) < 0)
 		return -ENOMEM;
-	if (size >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0)
-		parser.at += strlen(BOM);
 	/* Stops while the heading and the longest setting would still fit. */
-	while (parser.at < parser.end && buffer_size(&body) < GIT_CONFIG_MAX - 5 * GIT_CONFIG_TEXT_MAX) {
-		if (isspace(peek(&parser))) {
-			next(&parser);
-		} else if (take(&parser, '[')) {
-			read_section(&parser);
-		} else if (!isalpha(peek(&parser))) {
-			skip_to_newline(&parser);
-		} else {
-			read_setting(&parser);
-			if (setting_is_kept(&parser) && put_setting(&parser, &body) < 0)
-				return -ENOMEM;
-		}
-	}
+	while (buffer_size(&body) < GIT_CONFIG_MAX - 5 * GIT_CONFIG_TEXT_MAX && read_next_setting(&parser))
+		if (setting_is_kept(&parser) && put_setting(&parser, &body) < 0)
+			return -ENOMEM;
 	heading_make(buffer_front(&body), buffer_size(&body), heading);
 	return put(ret, heading) ?: buffer_append(ret, buffer_front(&body), buffer_size(&body));
 }

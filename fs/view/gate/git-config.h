@@ -17,5 +17,8 @@
 /* Appends to an empty buffer. A malformed line is passed over. */
 int git_config_filter(const char *text, size_t size, struct buffer *ret);
 
+/* True if git_config_filter leaves out no setting, other than those that workfs gives a private copy. */
+bool git_config_is_harmless(const char *text, size_t size);
+
 /* True for a result of git_config_filter that nobody has edited. Its first line has a digest of the rest. */
 bool git_config_is_generated(const char *text, size_t size);

@@ -4,18 +4,23 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "base/path.h"
 #include "fs/view/common/git-names.h"
 #include "fs/view/gate/git-index.h"
 #include "fs/view/gate/git-split.h"
 #include "fs/volume/storage.h"
 
 #define LOCK_FILE "git-dirs.lock"
+#define NESTING_MAX 32
 
 /* Exclusive while a split has names missing, since the kernel would remember that. */
 static pthread_rwlock_t names_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 /* Rises when someone has undone a split, and so perhaps given the jobs' files to trusted git. */
 static atomic_uint epoch = 1;
+
+/* The last routes whose private copies were found safe, or made so. */
+static const struct route *_Atomic protected_routes;
 
 static int lock_take(struct view *view, int *lock_fd)
 {
@@ -135,12 +140,71 @@ static bool is_shared_index(struct view *view, struct inode *dir, const char *na
 	return is_git_dir((*ret)->fd, "") > 0 && !git_split_has_generated_config((*ret)->fd);
 }
 
+static int split(struct view *view, struct place *place, int fd, bool is_trusted)
+{
+	int r = is_trusted ? git_split_prepare(view, fd) : 0;
+
+	if (r < 0)
+		return r;
+	pthread_rwlock_wrlock(&names_lock);
+	r = git_split_commit(view, fd);
+	place->is_split = r == 0;
+	pthread_rwlock_unlock(&names_lock);
+	if (r == 0)
+		git_split_update_config(view, fd);
+	return r;
+}
+
+static bool is_exposed(struct view *view, int fd)
+{
+	return storage_has(view->volume, fd, GIT_SPLIT_MARK) == 0 && git_split_is_needed(fd);
+}
+
+/* Splits what needs it in a private copy, with its submodules and worktrees. False: there was no room. */
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
+static bool private_dir_protect(struct view *view, int parent_fd, const char *path, int depth, int *lock_fd)
+{
+	AUTO(closedir) DIR *stream = depth > NESTING_MAX ? NULL : dir_open_beneath(parent_fd, path);
+	struct dirent *entry;
+	bool is_done;
+	int r = 0;
+
+	if (!stream)
+		return true;
+	int fd = dirfd(stream);
+	bool is_git = is_git_dir(fd, "") > 0;
+
+	if (is_git && is_exposed(view, fd) && lock_take(view, lock_fd) == 0 && is_exposed(view, fd))
+		r = split(view, &(struct place){ 0 }, fd, false);
+	is_done = r != -EDQUOT && r != -ENOSPC;
+	while (dir_next(stream, &entry) > 0)
+		if (!is_git || strcmp(entry->d_name, "modules") == 0 ||
+		    strcmp(entry->d_name, "worktrees") == 0)
+			is_done &= private_dir_protect(view, fd, entry->d_name, depth + 1, lock_fd);
+	return is_done;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): ROUTE_DEPTH_MAX bounds it
+static bool routes_protect(struct view *view, const struct route *route, int *lock_fd)
+{
+	bool is_done = route->kind != ROUTE_FOLDER || route->read_only ||
+		       private_dir_protect(view, view->volume->fd, route->text, 0, lock_fd);
+
+	for (size_t i = 0; i < route->child_count; i++)
+		is_done &= routes_protect(view, route->children[i], lock_fd);
+	return is_done;
+}
+
 /* Catches up with what trusted git, a crash or an older version has left. */
 static void before_lookup(struct view *view, struct inode *dir, const char *name)
 {
 	AUTO(storage_unlock) int lock_fd = -1;
 	AUTO(pin_put) struct pin *pin = NULL;
 
+	/* Any job can point a ".git" file at a private copy, without ever looking into that. */
+	if (!view->read_only && protected_routes != view->routes &&
+	    routes_protect(view, view->routes, &lock_fd))
+		protected_routes = view->routes;
 	placeholder_update(view, dir, name, &lock_fd);
 	if (is_shared_index(view, dir, name, &pin))
 		git_index_restore_time(view, pin->fd);
@@ -190,21 +254,6 @@ bool git_dir_shows(struct view *view, struct inode *dir, const char *stored)
 	return true;
 }
 
-static int split(struct view *view, struct inode *dir, int fd, bool is_trusted)
-{
-	int r = is_trusted ? git_split_prepare(view, fd) : 0;
-
-	if (r < 0)
-		return r;
-	pthread_rwlock_wrlock(&names_lock);
-	r = git_split_commit(view, fd);
-	dir->place.is_split = r == 0;
-	pthread_rwlock_unlock(&names_lock);
-	if (r == 0)
-		git_split_update_config(view, fd);
-	return r;
-}
-
 /* Splits dir if, with the name coming, it is a git directory that has one of git's names. */
 static int protect(struct view *view, struct inode *dir, const char *coming, int *lock_fd)
 {
@@ -222,7 +271,7 @@ static int protect(struct view *view, struct inode *dir, const char *coming, int
 	if (r <= 0)
 		return r;
 	r = is_git_dir(pin->fd, "");
-	return r < 0 ? r : split(view, dir, pin->fd, r > 0 && !dir->place.is_untrusted);
+	return r < 0 ? r : split(view, &dir->place, pin->fd, r > 0 && !dir->place.is_untrusted);
 }
 
 static bool needs_check(const struct inode *inode)
@@ -310,8 +359,11 @@ static int protect_name(struct view *view, struct inode *dir, const char *name, 
 int git_dir_before_name(struct view *view, struct inode *dir, const char *name, struct inode *other_dir,
 			const char *other_name, int *lock_fd)
 {
+	AUTO(pin_put) struct pin *pin = NULL;
 	int r = git_dir_before_change(view, dir);
 
+	if (is_shared_index(view, dir, name, &pin))
+		git_index_hold_time(view, pin->fd);
 	if (r == 0 && other_dir)
 		r = git_dir_before_change(view, other_dir);
 	if (r == 0 && other_dir)

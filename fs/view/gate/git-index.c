@@ -1,7 +1,9 @@
 #include "fs/view/gate/git-index.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/path.h"
 #include "fs/volume/storage.h"
@@ -9,6 +11,13 @@
 /* In the context's state: an empty file for each git directory, with the time of the jobs' last index. */
 #define TIMES_DIR ".index-times"
 #define TIMES_MAX 65521
+#define INDEX_SCAN_MAX (256 << 20)
+#define JOB_USER_ID 1000 /* the owner and group that a job sees */
+
+/* How an entry begins in every version of the index, in big-endian order. */
+struct entry_stat {
+	uint32_t ctime, ctime_ns, mtime, mtime_ns, dev, ino, mode, uid, gid;
+};
 
 /* The name goes by the folder's inode, and so follows a move. */
 static bool time_name(int fd, char ret[NAME_MAX])
@@ -25,6 +34,46 @@ static void mtime_copy(const struct stat *from, int fd, const char *name)
 {
 	utimensat(fd, name, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, from->st_mtim },
 		  AT_SYMLINK_NOFOLLOW);
+}
+
+/*
+ * Lowers *oldest to the time of any file, from since on, that git saw with another owner than the view's.
+ * Every offset is tried in place of parsing, since a false match merely costs git some comparisons.
+ */
+static void entries_scan(const struct view *view, const char *data, size_t size, time_t since, time_t *oldest)
+{
+	uint32_t uid = view->for_jobs ? JOB_USER_ID : view->uid,
+		 gid = view->for_jobs ? JOB_USER_ID : view->gid;
+	struct entry_stat entry;
+
+	for (size_t at = 0; at + sizeof(entry) <= size; at++) {
+		memcpy(&entry, data + at, sizeof(entry));
+		uint32_t mode = be32toh(entry.mode);
+		time_t mtime = be32toh(entry.mtime);
+
+		if ((mode == (S_IFREG | 0644) || mode == (S_IFREG | 0755)) && mtime >= since &&
+		    mtime < *oldest && (be32toh(entry.uid) != uid || be32toh(entry.gid) != gid))
+			*oldest = mtime;
+	}
+}
+
+void git_index_hold_time(const struct view *view, int fd)
+{
+	AUTO(close) int new_fd = open_beneath(fd, GIT_INDEX_NAME ".lock", O_RDONLY | O_NONBLOCK, 0);
+	struct stat old, new;
+	char block[32768];
+	time_t oldest;
+	ssize_t size;
+
+	if (new_fd < 0 || fstat(new_fd, &new) < 0 || new.st_size > INDEX_SCAN_MAX ||
+	    fstatat(fd, GIT_INDEX_NAME, &old, AT_SYMLINK_NOFOLLOW) < 0)
+		return;
+	oldest = new.st_mtime;
+	for (off_t at = 0; at < new.st_size && (size = pread(new_fd, block, sizeof(block), at)) > 0;
+	     at += sizeof(block) - sizeof(struct entry_stat))
+		entries_scan(view, block, size, old.st_mtime, &oldest);
+	if (oldest < new.st_mtime)
+		mtime_copy(&(struct stat){ .st_mtime = oldest }, fd, GIT_INDEX_NAME ".lock");
 }
 
 void git_index_note_time(struct view *view, int fd)

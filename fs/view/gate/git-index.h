@@ -1,18 +1,24 @@
 /*
- * Keeps trusted git from hiding an edit from the jobs' git, in a repository whose config is its owner's.
+ * Keeps trusted git and the jobs' git from hiding edits from each other, where the config is the owner's.
  *
  * Git trusts a file's size and times only if the file is older than the index. When it writes a newer index,
  * it marks the entries of files that were edited within that second, but only those whose other stat data
  * match. The two sides see different owners, so trusted git marks none of the jobs'. An index that trusted
  * git wrote therefore gets back the time of the jobs' last one, which makes git compare those files again.
  *
- * fd is a git directory. Both functions do their best, and cost git at most a comparison of newer files.
+ * The jobs' git likewise marks none of the owner's entries. It takes over those that are unchanged, and while
+ * a recent one remains, the jobs' index is dated no later than that file.
+ *
+ * fd is a git directory. The functions do their best, and cost git at most a comparison of newer files.
  */
 #pragma once
 
 #include "fs/view/common/view.h"
 
 #define GIT_INDEX_NAME "index"
+
+/* Before the view renames "index.lock" over the index. */
+void git_index_hold_time(const struct view *view, int fd);
 
 /* After the view has given the git directory a new index. */
 void git_index_note_time(struct view *view, int fd);

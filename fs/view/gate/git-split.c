@@ -243,6 +243,27 @@ bool git_split_has_generated_config(int fd)
 	return config_read(fd, GIT_CONFIG_NAME, &file) >= 0 && git_config_is_generated(file.text, file.size);
 }
 
+static bool is_empty_dir(int fd, const char *name)
+{
+	AUTO(closedir) DIR *stream = dir_open_beneath(fd, name);
+	struct dirent *entry;
+
+	return stream && dir_next(stream, &entry) == 0;
+}
+
+bool git_split_is_needed(int fd)
+{
+	for (const struct git_name *git = git_names; git < git_names + GIT_NAME_COUNT; git++) {
+		AUTO(config_file_clear) struct config_file file = { 0 };
+		int r = config_read(fd, git->name, &file);
+
+		if (r >= 0 ? !git_config_is_harmless(file.text, file.size)
+			   : r != -ENOENT && !is_empty_dir(fd, git->name))
+			return true;
+	}
+	return false;
+}
+
 /* lost is the config that the draft replaces, or NULL. */
 static int draft_install(struct view *view, int fd, const struct stat *lost)
 {
@@ -357,11 +378,9 @@ int git_placeholder_add(struct view *view, int fd, const char *name)
 static bool placeholder_is_unused(int parent_fd, const char *name)
 {
 	AUTO(close) int fd = open_beneath(parent_fd, name, O_PATH | O_DIRECTORY, 0);
-	AUTO(closedir) DIR *objects = fd < 0 ? NULL : dir_open_beneath(fd, "objects");
 	AUTO(config_file_clear) struct config_file head = { 0 };
-	struct dirent *entry;
 
-	return objects && dir_next(objects, &entry) == 0 && config_read(fd, "HEAD", &head) >= 0 &&
+	return fd >= 0 && is_empty_dir(fd, "objects") && config_read(fd, "HEAD", &head) >= 0 &&
 	       head.size == strlen(PLACEHOLDER_HEAD) && memcmp(head.text, PLACEHOLDER_HEAD, head.size) == 0;
 }
 

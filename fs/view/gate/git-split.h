@@ -18,6 +18,9 @@ int git_split_update_config(struct view *view, int fd);
 /* True if trusted git's config is one that the function above wrote. */
 bool git_split_has_generated_config(int fd);
 
+/* False if git finds nothing to run under the real names: no hook, no rebase, and only harmless settings. */
+bool git_split_is_needed(int fd);
+
 /* Empties a split folder in which a view shows nothing. -ENOTEMPTY if it shows something. */
 int git_split_clear(struct view *view, int fd);
 
