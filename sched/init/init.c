@@ -209,5 +209,6 @@ int init_main(bool is_in_bundle)
 	fd_close(&strings.fd);
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		close(fd);
-	return supervisor_run(&supervisor, &outcome, order.nonce) < 0 ? 2 : 0;
+	memory_watch_start(&supervisor.memory, spawner.entry.data_bytes);
+	return supervisor_run(&supervisor, &outcome, &order) < 0 ? 2 : 0;
 }

@@ -20,6 +20,7 @@ sandbox_init_sources = files(
   'layers.c',
   'limit-spawn.c',
   'masks.c',
+  'memory-watch.c',
   'mount-steps.c',
   'oci-link.c',
   'plan.c',

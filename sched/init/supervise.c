@@ -33,6 +33,7 @@ int supervisor_open(struct supervisor *supervisor, int64_t grace_ms, struct faul
 
 static void start_grace(struct supervisor *supervisor)
 {
+	supervisor->timeout_us = 0;
 	if (!supervisor->deadline_us)
 		supervisor->deadline_us = clock_steady_us() + supervisor->grace_ms * 1000;
 }
@@ -69,36 +70,63 @@ static bool reap(struct supervisor *supervisor, int options)
 	}
 }
 
+static void stop(struct supervisor *supervisor)
+{
+	if (supervisor->stopping)
+		return;
+	supervisor->stopping = true;
+	kill(-1, SIGTERM);
+	kill(-1, SIGCONT);
+	start_grace(supervisor);
+}
+
 static int obey(struct supervisor *supervisor)
 {
 	struct order_strings strings;
 	struct order order;
 	int result = channel_receive_order(CHANNEL_FD, &order, &strings);
 
-	if (result < 0 || order.kind != ORDER_STOP || supervisor->stopping)
-		return result;
-	supervisor->stopping = true;
-	kill(-1, SIGTERM);
-	kill(-1, SIGCONT);
-	start_grace(supervisor);
-	return 0;
+	if (result >= 0 && order.kind == ORDER_STOP)
+		stop(supervisor);
+	return result;
 }
 
-/* Returns 1 when the deadline has passed. Not poll, which fails if the job lowers our RLIMIT_NOFILE. */
+/* Returns whether what is left of the job must be killed now. */
+static bool enforce_limits(struct supervisor *supervisor)
+{
+	int64_t now_us = clock_steady_us();
+
+	if (supervisor->timeout_us && now_us >= supervisor->timeout_us) {
+		supervisor->event.timed_out = true;
+		stop(supervisor);
+	}
+	supervisor->event.excess_memory_bytes = memory_watch_check(&supervisor->memory, supervisor->proc_fd);
+	return supervisor->event.excess_memory_bytes > 0 ||
+	       (supervisor->deadline_us && now_us >= supervisor->deadline_us);
+}
+
+/* 0 stands for never. */
+static int64_t earlier_us(int64_t one_us, int64_t other_us)
+{
+	return one_us && (!other_us || one_us < other_us) ? one_us : other_us;
+}
+
+/* Not poll, which fails if the job lowers our RLIMIT_NOFILE. */
 static int wait_for_news(struct supervisor *supervisor)
 {
-	int64_t left_us = supervisor->deadline_us - clock_steady_us();
+	int64_t due_us = earlier_us(earlier_us(supervisor->timeout_us, supervisor->deadline_us),
+				    supervisor->memory.due_us);
+	int64_t left_us = due_us - clock_steady_us();
 	struct timeval timeout = { left_us / 1000000, left_us % 1000000 };
 	struct signalfd_siginfo info;
 	fd_set ready;
 
-	if (supervisor->deadline_us && left_us <= 0)
-		return 1;
+	if (due_us && left_us <= 0)
+		return 0;
 	FD_ZERO(&ready);
 	FD_SET(CHANNEL_FD, &ready);
 	FD_SET(supervisor->child_fd, &ready);
-	if (select(supervisor->child_fd + 1, &ready, NULL, NULL, supervisor->deadline_us ? &timeout : NULL) <
-	    0)
+	if (select(supervisor->child_fd + 1, &ready, NULL, NULL, due_us ? &timeout : NULL) < 0)
 		return errno == EINTR ? 0 : -errno;
 	if (FD_ISSET(supervisor->child_fd, &ready) && read(supervisor->child_fd, &info, sizeof(info)) < 0 &&
 	    errno != EAGAIN)
@@ -149,18 +177,21 @@ static int64_t microseconds(struct timeval time)
 	return (int64_t)time.tv_sec * 1000000 + time.tv_usec;
 }
 
-int supervisor_run(struct supervisor *supervisor, const struct outcome *outcome, const char *nonce)
+int supervisor_run(struct supervisor *supervisor, const struct outcome *outcome, const struct order *order)
 {
 	struct sandbox_event *event = &supervisor->event;
 	struct rusage usage = { 0 };
-	int result = 0;
 
-	memcpy(event->nonce, nonce, sizeof(event->nonce));
+	memcpy(event->nonce, order->nonce, sizeof(event->nonce));
+	if (order->timeout_ms > 0)
+		supervisor->timeout_us = clock_steady_us() + order->timeout_ms * 1000;
 	supervisor->shell = outcome->pid;
 	if (!outcome->pid)
 		report_exit(supervisor, W_EXITCODE(outcome->exit_code, 0));
 	while (reap(supervisor, WNOHANG)) {
-		if (result > 0) {
+		int result;
+
+		if (enforce_limits(supervisor)) {
 			kill_the_rest(supervisor);
 			break;
 		}

@@ -80,6 +80,13 @@ bool job_limits_ended_kernel(struct job *job)
 	return true;
 }
 
+void job_limits_note_report(struct job *job, const struct sandbox_event *report)
+{
+	job->limits.excess_memory_bytes = report->excess_memory_bytes;
+	if (report->timed_out)
+		job_decide_timeout(job);
+}
+
 void job_limits_note_view(struct job *job, const json_t *end_reply)
 {
 	const json_t *added = json_object_get(end_reply, "added_bytes");
@@ -152,8 +159,13 @@ static void job_limits_report(struct job *job)
 	struct receipt *receipt = job->receipt;
 	int64_t peak = usage.peak_memory_bytes < 0 ? receipt->max_rss_bytes : usage.peak_memory_bytes;
 	char reason[192] = "";
-	const char *cause = job_limits_blame(job, &usage, reason, sizeof(reason));
+	const char *cause;
 
+	if (job->limits.excess_memory_bytes > 0) {
+		usage.reached_memory = true;
+		peak = job->limits.excess_memory_bytes;
+	}
+	cause = job_limits_blame(job, &usage, reason, sizeof(reason));
 	json_object_set_new(receipt->limits, "peak_memory_bytes", count_or_null(peak));
 	json_object_set_new(receipt->limits, "reached", job_limits_reached(job, &usage));
 	json_object_set_new(receipt->limits, "ended_by", cause ? json_string(cause) : json_null());

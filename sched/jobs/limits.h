@@ -4,10 +4,12 @@
 #include "sched/core/node.h"
 
 struct job;
+struct sandbox_event;
 
 struct job_limit_watch {
 	struct limit_group *limit_group; /* a spare's, or else from STEP_RECORD */
 	struct loop_timer timer;
+	int64_t excess_memory_bytes; /* from process 1 */
 	bool has_stopped_job, reached_size_cap;
 	bool lost_kernel; /* see job_limits_ended_kernel */
 };
@@ -21,5 +23,6 @@ int job_limits_prepare(struct job *job, struct fault *fault);
 void job_limits_watch(struct job *job);
 /* Whether the memory limit killed gVisor, and process 1 with it. If so, it sets the status of a kill. */
 bool job_limits_ended_kernel(struct job *job);
+void job_limits_note_report(struct job *job, const struct sandbox_event *report);
 void job_limits_note_view(struct job *job, const json_t *end_reply);
 void job_limits_settle(struct job *job);

@@ -103,12 +103,20 @@ void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
 	job_advance(job, EVENT_CANCEL);
 }
 
-void job_time_out(struct job *job)
+void job_decide_timeout(struct job *job)
 {
 	char reason[64];
 
 	snprintf(reason, sizeof(reason), "timed out after %g s", (double)job->receipt->timeout_ms / 1000);
-	job_interrupt(job, JOB_TIMED_OUT, reason);
+	job_decide(job, JOB_TIMED_OUT, reason);
+}
+
+void job_time_out(struct job *job)
+{
+	if (job_step(job)->interrupted)
+		job_step(job)->interrupted(job);
+	job_decide_timeout(job);
+	job_advance(job, EVENT_CANCEL);
 }
 
 void job_lose_view(struct job *job, const struct fault *cause, bool may_retry)

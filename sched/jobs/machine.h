@@ -94,6 +94,9 @@ void job_lose_view(struct job *job, const struct fault *cause, bool may_retry);
 /* An overdue for a step that runs the command. */
 void job_time_out(struct job *job);
 
+/* Only decides, for a job that process 1 has stopped already. */
+void job_decide_timeout(struct job *job);
+
 /* Each leaves an outcome that is decided as it is. job_fail returns EVENT_FAILED. */
 void job_decide(struct job *job, enum job_state outcome, const char *reason);
 enum job_event job_fail(struct job *job, const struct fault *fault);

@@ -143,6 +143,7 @@ int job_send_command(struct job *job, struct fault *fault)
 		.nonce = receipt->nonce,
 		.script = receipt->is_argv ? NULL : receipt->command,
 		.argv = argv,
+		.timeout_ms = receipt->timeout_ms,
 	};
 	AUTO(names_clear) struct names wrapped = { 0 };
 	int r = receipt->is_argv && !argv ? -ENOMEM : 0;

@@ -42,6 +42,7 @@ struct order {
 	enum isolation isolation;       /* ORDER_BUILD */
 	unsigned required_layers;       /* ORDER_BUILD */
 	int64_t grace_ms;               /* ORDER_BUILD */
+	int64_t timeout_ms;             /* ORDER_RUN */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
 };
 

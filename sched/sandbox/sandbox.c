@@ -258,7 +258,7 @@ static size_t command_size(const struct sandbox_command *command)
 int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, struct fault *fault)
 {
 	AUTO(order_strings_clear) struct order_strings strings = { 0 };
-	struct order order = { .kind = ORDER_RUN };
+	struct order order = { .kind = ORDER_RUN, .timeout_ms = command->timeout_ms };
 	int result;
 
 	if (!command->script && (!command->argv || !command->argv[0]))

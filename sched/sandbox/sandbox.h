@@ -52,6 +52,7 @@ struct sandbox_command {
 	const char *nonce;
 	const char *script; /* run by bash; or NULL, and then */
 	char *const *argv;  /* a program, looked up in PATH, and its arguments */
+	int64_t timeout_ms; /* after which process 1 stops it unasked; 0: never */
 };
 
 enum sandbox_event_kind {
@@ -66,10 +67,12 @@ struct sandbox_event {
 	unsigned layers;          /* those in force */
 	bool old_root_is_covered; /* SANDBOX_READY: not unmounted, since pivot_root was refused */
 	char nonce[SANDBOX_NONCE_SIZE];
+	bool timed_out; /* process 1 stopped the job at its timeout */
 	int exit_code;  /* 128 + signal, if there was one */
 	int signal;     /* or 0 */
 	int stragglers; /* processes that had to be killed after the shell exited by itself */
 	int64_t user_cpu_us, system_cpu_us, max_rss_bytes;
+	int64_t excess_memory_bytes; /* what the job held when process 1 killed it for that; or 0 */
 	struct fault fault;
 };
 

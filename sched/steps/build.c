@@ -53,6 +53,7 @@ static enum job_event job_take_report(struct job *job, const struct sandbox_even
 		job_decide(job, JOB_UNCERTAIN, "process 1 sent a report without the job's nonce");
 		return EVENT_FAILED;
 	}
+	job_limits_note_report(job, report);
 	if (report->kind == SANDBOX_EXITED) {
 		receipt->exit_code = report->exit_code;
 		receipt->signal = report->signal ?: -1;

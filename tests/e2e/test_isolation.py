@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -59,6 +60,33 @@ def start(node, *flags):
 
 def test_the_default_mode_is_named_in_the_receipt(node):
     assert node.receipt("true")["isolation"] == "namespaces"
+
+
+@pytest.mark.parametrize("runtime", [None, *MODES])
+def test_the_timeout_holds_while_the_daemon_is_frozen(node, runtime):
+    if runtime:
+        use(node, runtime)
+    node.configure(straggler_grace_seconds=0.1)
+    client = node.start("trap '' TERM; echo started; sleep 600", "--timeout", "1.5")
+    assert client.stdout.readline() == b"started\n", client.stderr.read()
+    daemon = node.pid()
+    name = b"workfs-oci\n" if runtime else b"workfs-init\n"
+    first, = [pid for pid in descendants(daemon) if proc_read(pid, "comm") == name]
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        wait_until(lambda: not is_alive(first), "the job to end")
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert client.wait() == 124
+    receipt, = node.jobs()
+    assert (receipt["state"], receipt["reason"]) == ("timed_out", "timed out after 1.5 s")
+
+
+@pytest.mark.parametrize("runtime", ["crun", "runc"])
+def test_without_cgroups_the_memory_limit_covers_a_whole_container(boxed):
+    boxed.configure(limits={"means": "rlimit", "memory_bytes": "32M"})
+    receipt = boxed.receipt("head -c 64M /dev/zero > /dev/shm/fill; sleep 600", "--timeout", "20", status=137)
+    assert receipt["limits"]["ended_by"] == "memory"
 
 
 def test_shell_cases(make_node, runtime):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,49 @@ def test_under_rlimits_an_allocation_fails_and_no_cause_is_claimed(node):
     receipt = node.receipt(f"ulimit -d unlimited; {HOG}", status=1)
     assert "Out of memory" in receipt["stderr"] and receipt["stdout"] == ""
     assert [receipt["limits"][key] for key in ("reached", "ended_by", "cpus")] == [[], None, None]
+
+
+HOLD = "held = bytearray(b'x') * (40 << 20)"
+FILL = "[os.write(fd, bytes(1 << 20)) for _ in range(100)]"
+SPRAWLS = {
+    "processes": f"os.fork(); os.fork(); {HOLD}",
+    "copied-on-write": f"{HOLD}; os.fork(); held[::4096] = bytes(10240)",
+    "shared-mapping": "m = mmap.mmap(-1, 100 << 20); m[::4096] = bytes(25600)",
+    "dev-shm": f"fd = os.open('/dev/shm/fill', os.O_WRONLY | os.O_CREAT); {FILL}; os.close(fd)",
+    "memfd": f"fd = os.memfd_create('fill'); {FILL}",
+    "system-v": "libc.shmat.restype = ctypes.c_void_p\nfor _ in range(10):\n"
+                " at = ctypes.c_void_p(libc.shmat(libc.shmget(0, 10 << 20, 0o600), None, 0))\n"
+                " ctypes.memset(at, 1, 10 << 20); libc.shmdt(at)",
+    "first-thread-gone": f"os.fork(); os.fork()\ndef hold():\n time.sleep(.1); {HOLD}; time.sleep(600)\n"
+                         "threading.Thread(target=hold).start(); libc.pthread_exit(None)",
+}
+
+
+def python(code):
+    prelude = "import ctypes, mmap, os, threading, time; libc = ctypes.CDLL(None)"
+    return "python3 -c " + shlex.quote(f"{prelude}\n{code}")
+
+
+@pytest.mark.parametrize("sprawl", SPRAWLS)
+def test_under_rlimits_the_memory_limit_covers_the_whole_job(node, sprawl):
+    node.configure(limits={"means": "rlimit", "memory_bytes": "72M"})
+    receipt = node.receipt(python(SPRAWLS[sprawl] + "\ntime.sleep(600)"), "--timeout", "20", status=137)
+    assert receipt["reason"] == "ended by its memory limit of 72 MiB"
+    assert (receipt["limits"]["ended_by"], receipt["limits"]["reached"]) == ("memory", ["memory"])
+    assert receipt["limits"]["peak_memory_bytes"] > 72 * MIB
+
+
+@pytest.mark.parametrize("code", [
+    f"{HOLD}; os.fork(); os.fork(); time.sleep(.5)",
+    f"{HOLD}; os.mkfifo('/dev/shm/gate'); os.system('(sleep .5; : > /dev/shm/gate) &')\n"
+    "os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "
+    "'/dev/shm/gate', 0, 0)])",
+    "fd = os.memfd_create('m'); os.ftruncate(fd, 40 << 20); m = mmap.mmap(fd, 0); os.fork()\n"
+    "m[::4096] = bytes(10240); time.sleep(.5)",
+], ids=["fork", "vfork", "mapped-memfd"])
+def test_under_rlimits_memory_that_processes_share_counts_once(node, code):
+    node.configure(limits={"means": "rlimit", "memory_bytes": "72M"})
+    assert node.receipt(python(code))["limits"]["reached"] == []
 
 
 @needs_v1
