@@ -28,6 +28,7 @@ api = declare_dependency(
     'http/admission.c',
     'http/advertise.c',
     'http/bridge.c',
+    'http/capacity.c',
     'http/conn.c',
     'http/exchange.c',
     'http/health.c',

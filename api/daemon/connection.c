@@ -232,6 +232,7 @@ void connection_start(struct listener *listener, int fd)
 	}
 	connection->listener = listener;
 	connection->fd = fd;
+	connection->started_us = clock_steady_us();
 	connection->caller = (struct caller){ .methods = &methods, .uid = peer.uid, .gid = peer.gid };
 	connection->caller.principal.role = ROLE_SOCKET;
 	list_append(&listener->connections, &connection->link);

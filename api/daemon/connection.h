@@ -16,6 +16,7 @@ struct connection {
 	struct caller caller;
 	enum connection_state state;
 	int fd;
+	int64_t started_us;
 	bool broken; /* nothing more can be sent */
 	struct loop_watch watch;
 	struct loop_timer timer;

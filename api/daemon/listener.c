@@ -13,6 +13,7 @@
 
 #define CONNECTIONS_MAX 4096
 #define ACCEPT_PAUSE_MS 20
+#define SILENCE_US 1000000 /* before its request, at the limit */
 
 /* Returns 1 if it took a connection. */
 static int listener_accept(struct listener *listener)
@@ -32,6 +33,16 @@ static void listener_resume(void *data)
 	loop_watch_change(&listener->watch, POLLIN);
 }
 
+static void listener_drop_silent(struct listener *listener)
+{
+	int64_t now_us = clock_steady_us();
+
+	LIST_EACH (connection, &listener->connections, struct connection, link) {
+		if (now_us - connection->started_us > SILENCE_US)
+			connection_turn_away(connection);
+	}
+}
+
 /* Past the limit, or out of descriptors, clients wait in the kernel's queue. */
 static void listener_on_ready(void *data, unsigned ready)
 {
@@ -40,6 +51,7 @@ static void listener_on_ready(void *data, unsigned ready)
 	(void)ready;
 	if (listener->connection_count < listener->connection_limit && listener_accept(listener) >= 0)
 		return;
+	listener_drop_silent(listener);
 	loop_watch_change(&listener->watch, 0);
 	loop_timer_start(&listener->pause_timer, listener->loop, ACCEPT_PAUSE_MS, listener_resume, listener);
 }

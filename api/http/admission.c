@@ -110,6 +110,8 @@ static void admission_on_token(void *data, const struct principal *principal, co
 	}
 	exchange->principal = *principal;
 	exchange->has_principal = true;
+	if (!capacity_take_place(exchange))
+		return;
 	token_watch_start(&exchange->token_watch, exchange->server->service, principal,
 			  admission_on_token_end, exchange);
 	admit(exchange);
@@ -202,18 +204,13 @@ static bool origin_passes(struct exchange *exchange)
 	return exchange->stage != STAGE_ENDED;
 }
 
-/* A node that is full or stopping is still alive, and says so. */
-static bool load_passes(struct exchange *exchange)
+/* A node that is stopping is still alive, and says so. */
+static bool stop_passes(struct exchange *exchange)
 {
-	bool is_health = exchange->route && exchange->adapter->ignores_load;
-	bool is_surplus = exchange->conn->is_surplus;
-
-	if (is_surplus || exchange->server->is_stopping)
-		exchange_set_header(exchange, "Connection", "close");
-	if (!is_health && is_surplus)
-		exchange_refuse(exchange, 503, "this node has reached its limit of %" PRId64 " connections",
-				exchange->server->config->max_connections);
-	else if (!is_health && exchange->server->is_stopping)
+	if (!exchange->server->is_stopping)
+		return true;
+	exchange_set_header(exchange, "Connection", "close");
+	if (!exchange->route || !exchange->adapter->ignores_load)
 		exchange_refuse(exchange, 503, "the daemon is stopping");
 	return exchange->stage != STAGE_ENDED;
 }
@@ -239,7 +236,7 @@ void admission_start(struct exchange *exchange)
 	AUTO(free) char *target = TAKE(exchange->conn->target);
 
 	if (!framing_passes(exchange) || !sizes_pass(exchange, target) || !target_passes(exchange, target) ||
-	    !origin_passes(exchange) || !load_passes(exchange))
+	    !origin_passes(exchange) || !stop_passes(exchange))
 		return;
 	if (exchange->route && exchange->route->is_open) {
 		admit(exchange);

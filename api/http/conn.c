@@ -14,6 +14,7 @@
 
 #define HANGUP_GRACE_MS 250 /* a client that only closed its sending side still gets a quick answer */
 #define LINGER_MS 10000
+#define LINGERERS_MIN 16
 
 /* Closing a socket with input unread resets it, and the client may then never see why it was refused. */
 struct lingerer {
@@ -53,7 +54,7 @@ static void lingerer_start(struct http_server *server, int fd)
 
 	if (!lingerer)
 		return;
-	if (server->lingerer_count >= server->config->max_connections)
+	if (server->lingerer_count >= LINGERERS_MIN + capacity_limit(server) / 4)
 		lingerer_end(LIST_FRONT(&server->lingerers, struct lingerer, link));
 	lingerer->server = server;
 	lingerer->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -112,6 +113,10 @@ void conn_await(struct conn *conn, enum conn_wait wait)
 {
 	const struct http_config *config = conn->server->config;
 
+	if (wait != CONN_TRANSFER) {
+		list_remove(&conn->link);
+		list_append(&conn->server->conns, &conn->link);
+	}
 	conn->wait = wait;
 	conn->moved_bytes = 0;
 	loop_timer_start(&conn->timer, conn->server->loop,
@@ -225,7 +230,7 @@ static struct conn *conn_new(struct http_server *server, struct MHD_Connection *
 		return NULL;
 	}
 	*conn = (struct conn){ .server = server, .connection = connection, .fd = fd };
-	conn->is_surplus = ++server->conn_count > server->config->max_connections;
+	server->conn_count++;
 	list_append(&server->conns, &conn->link);
 	/* Finds a client that vanished while it waits for a silent job. */
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
@@ -233,6 +238,7 @@ static struct conn *conn_new(struct http_server *server, struct MHD_Connection *
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ 10 }, sizeof(int));
 	loop_timer_start(&conn->timer, server->loop, server->config->client_timeout_ms, conn_on_timeout,
 			 conn);
+	capacity_make_room(server);
 	return conn;
 }
 
@@ -241,7 +247,7 @@ static void conn_free(struct conn *conn)
 	struct http_server *server = conn->server;
 
 	epoll_ctl(server->hangup_fd, EPOLL_CTL_DEL, conn->fd, NULL);
-	if (!conn->has_hung_up)
+	if (!conn->has_hung_up && !conn->is_evicted)
 		lingerer_start(server, conn->fd);
 	list_remove(&conn->link);
 	server->conn_count--;
@@ -249,7 +255,7 @@ static void conn_free(struct conn *conn)
 	loop_timer_stop(&conn->hangup_timer);
 	free(conn->target);
 	free(conn);
-	/* At its limit, the library takes up accepting again only in its next run. */
+	/* Out of descriptors, the library takes up accepting again only in its next run. */
 	server_kick(server);
 }
 

@@ -35,7 +35,8 @@ struct http_server {
 	struct loop_timer timer, stop_timer;
 	int hangup_fd; /* an epoll set: the library doesn't watch what it has suspended */
 	bool is_tls, is_stopping;
-	struct list conns, lingerers;
+	struct list conns; /* the one whose last request began or ended longest ago is first */
+	struct list lingerers;
 	int64_t conn_count, lingerer_count, exchange_count;
 	int64_t held_bytes; /* of bodies that are read whole */
 	struct readiness readiness;
@@ -59,7 +60,7 @@ struct conn {
 	struct loop_timer timer, hangup_timer;
 	int64_t moved_bytes; /* since the timer started */
 	int unsent_bytes;    /* in the kernel, when it last fired */
-	bool is_surplus, is_suspended, is_dropped, has_hung_up;
+	bool is_suspended, is_dropped, is_evicted, has_hung_up;
 };
 
 enum exchange_stage {
@@ -93,7 +94,7 @@ struct exchange {
 	const struct http_route *route;
 	const char *token; /* in request_headers */
 	struct principal principal;
-	bool has_principal;
+	bool has_principal, has_place;
 	struct token_check token_check;
 	struct token_watch token_watch;
 
@@ -139,6 +140,13 @@ void conn_drop(struct conn *conn);
 void conn_drop_with(struct conn *conn, const struct buffer *bytes);
 void conns_on_hangup(void *data, unsigned ready);
 void lingerers_end(struct http_server *server);
+
+/* max_connections, or less where descriptors are few. */
+int64_t capacity_limit(const struct http_server *server);
+/* After a new connection: drops those without a place that are too many. */
+void capacity_make_room(struct http_server *server);
+/* False: it has refused the request. */
+bool capacity_take_place(struct exchange *exchange);
 
 /* Has the exchange look, soon, at what it should do next. */
 void exchange_kick(struct exchange *exchange);

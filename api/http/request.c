@@ -3,7 +3,8 @@
 
 #include "api/http/internal.h"
 
-#define HELD_BODIES 16 /* of the largest size, at once */
+#define HELD_BODIES 16       /* of the largest size, at once */
+#define SMALL_BODY_SHARE 128 /* of that size. Such a body always has room. */
 
 static bool reads_whole_body(const struct exchange *exchange)
 {
@@ -39,6 +40,9 @@ static void step_to_handler(struct exchange *exchange)
 		exchange->wants_body = true;
 		conn_resume(exchange->conn);
 	} else if (exchange->route->body != HTTP_BODY_JSON || body_parse(exchange)) {
+		if (!exchange->has_place && !exchange->adapter->ignores_load &&
+		    !capacity_take_place(exchange))
+			return;
 		exchange->stage = STAGE_HANDLING;
 		exchange->server->held_bytes -= exchange->held_bytes;
 		exchange->held_bytes = 0;
@@ -169,7 +173,8 @@ static int body_append(struct exchange *exchange, const char *bytes, size_t size
 	if (reads_whole_body(exchange) && !exchange->route->is_open) {
 		exchange->held_bytes += (int64_t)size;
 		server->held_bytes += (int64_t)size;
-		if (server->held_bytes > HELD_BODIES * server->config->max_body_bytes)
+		if (server->held_bytes > HELD_BODIES * server->config->max_body_bytes &&
+		    exchange->received_bytes > server->config->max_body_bytes / SMALL_BODY_SHARE)
 			return 503;
 	}
 	return buffer_append(&exchange->in, bytes, size) < 0 ? 503 : 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <gnutls/gnutls.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/epoll.h>
 
@@ -12,7 +13,6 @@
 
 #define PEM_SIZE_MAX (1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
-#define SURPLUS_CONNECTIONS 64 /* accepted past the limit, to be told 503 */
 #define STOP_GRACE_MS 2000
 
 static void server_on_ready(void *data, unsigned ready)
@@ -82,7 +82,7 @@ static struct MHD_Daemon *library_start(struct http_server *server, int fd, cons
 	};
 	struct MHD_OptionItem options[] = {
 		{ MHD_OPTION_LISTEN_SOCKET, fd, NULL },
-		{ MHD_OPTION_CONNECTION_LIMIT, config->max_connections + SURPLUS_CONNECTIONS, NULL },
+		{ MHD_OPTION_CONNECTION_LIMIT, INT_MAX, NULL }, /* see capacity.c */
 		{ MHD_OPTION_CONNECTION_MEMORY_LIMIT, (intptr_t)memory, NULL },
 		{ MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)conn_notify, server },
 		{ MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)request_begin, server },

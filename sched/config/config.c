@@ -257,6 +257,7 @@ static const struct key top_keys[] = {
 	{ "max_timeout_seconds", read_timeout, FIELD(max_timeout_ms), RANGE(1, YEAR_MS) },
 	{ "straggler_grace_seconds", read_seconds, FIELD(straggler_grace_ms), RANGE(0, 3600000) },
 	{ "max_running_jobs", read_count, FIELD(max_running_jobs), RANGE(1, 65536) },
+	{ "reserved_job_slots", read_count, FIELD(reserved_job_slots), RANGE(0, 65536), OR_NULL },
 	{ "max_spare_sandboxes", read_count, FIELD(max_spare_sandboxes), RANGE(0, 64) },
 	{ "spare_sandbox_seconds", read_seconds, FIELD(spare_sandbox_ms), RANGE(1, 3600000) },
 	{ "max_queued_jobs", read_count, FIELD(max_queued_jobs), RANGE(1, 1000000) },
@@ -302,6 +303,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		.max_timeout_ms = DEFAULT_TIMEOUT_MS,
 		.straggler_grace_ms = 250,
 		.max_running_jobs = 64,
+		.reserved_job_slots = -1,
 		.max_spare_sandboxes = 16,
 		.spare_sandbox_ms = 30000,
 		.max_queued_jobs = 1024,
@@ -353,6 +355,8 @@ static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct
 		jsonfile_refuse(file, state.quota_at, fault, BIND_SETTING " can't enforce a quota");
 		return fault_remedy(fault, "remove the key and limit the volume itself, " BIND_OR_FUSE);
 	}
+	if (config->reserved_job_slots < 0)
+		config->reserved_job_slots = (config->max_running_jobs + 3) / 4;
 	config->has_default_timeout = state.default_timeout_at != 0;
 	config->has_max_timeout = state.max_timeout_at != 0;
 	if (config->default_timeout_ms > config->max_timeout_ms) {

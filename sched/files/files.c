@@ -14,7 +14,7 @@
 #include "sched/files/call.h"
 #include "worktree/manifest.h"
 
-#define CALLS_MAX 1024
+#define CALLS_MAX 2048 /* more than one HTTP client can hold open by default */
 #define STACK_BYTES ((size_t)2 * 1024 * 1024)
 
 static struct node *op_node(const struct file_op *op)

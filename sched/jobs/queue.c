@@ -10,6 +10,7 @@ void jobs_init(struct jobs *jobs, struct active_contexts *contexts)
 {
 	*jobs = (struct jobs){ .node = contexts->node, .contexts = contexts };
 	list_init(&jobs->busy_queues);
+	list_init(&jobs->running);
 	list_init(&jobs->spares);
 }
 
@@ -70,6 +71,25 @@ static struct job *queue_next_job(const struct job_queue *queue)
 	return NULL;
 }
 
+/* Whether it may have one more slot, out of this many. */
+static bool queue_may_take(const struct job_queue *queue, int64_t free_slots)
+{
+	if (free_slots > queue->jobs->node->config->reserved_job_slots)
+		return true;
+	if (free_slots <= 0 || queue->running_count > 0)
+		return false;
+	LIST_EACH (job, &queue->jobs->running, struct job, slot.running_link) {
+		if (strcmp(job->active->id, queue->active->id) == 0)
+			return false;
+	}
+	return true;
+}
+
+static int64_t jobs_free_slots(const struct jobs *jobs)
+{
+	return jobs->node->config->max_running_jobs - jobs->running_count;
+}
+
 static struct job *queue_pick(struct jobs *jobs)
 {
 	struct job *best = NULL;
@@ -79,7 +99,8 @@ static struct job *queue_pick(struct jobs *jobs)
 
 		if (!job)
 			list_remove(&queue->busy_link);
-		else if (!best || queue->running_count < best->slot.queue->running_count)
+		else if ((!best || queue->running_count < best->slot.queue->running_count) &&
+			 queue_may_take(queue, jobs_free_slots(jobs)))
 			best = job;
 		if (best && best->slot.queue->running_count == 0)
 			break;
@@ -113,10 +134,11 @@ void queue_offer(struct job_queue *queue)
 	else if (list_is_empty(&queue->busy_link))
 		list_append(&jobs->busy_queues, &queue->busy_link);
 
-	while (jobs->running_count < jobs->node->config->max_running_jobs && (job = queue_pick(jobs))) {
+	while (jobs_free_slots(jobs) > 0 && (job = queue_pick(jobs))) {
 		slot_count(&job->slot, -1);
 		job->slot.is_running = true;
 		slot_count(&job->slot, 1);
+		list_append(&jobs->running, &job->slot.running_link);
 		list_remove(&job->slot.queue->busy_link);
 		list_append(&jobs->busy_queues, &job->slot.queue->busy_link);
 		job_advance(job, EVENT_DONE);
@@ -162,6 +184,22 @@ static struct job_queue *queue_new(struct jobs *jobs, struct active_context *act
 	return active->data = queue;
 }
 
+/* Each stateless job has a queue of its own. */
+static int64_t queue_count_waiting(const struct job_queue *queue)
+{
+	int64_t count = 0;
+
+	if (!queue->active->own_volume_path || strcmp(queue->active->id, STATELESS_ID) == 0)
+		return queue->queued_count;
+	LIST_EACH (active, &queue->jobs->contexts->all, struct active_context, link) {
+		const struct job_queue *other = active->data;
+
+		if (other && strcmp(active->id, queue->active->id) == 0)
+			count += other->queued_count;
+	}
+	return count;
+}
+
 int queue_enter(struct jobs *jobs, struct job *job)
 {
 	const struct config *config = jobs->node->config;
@@ -171,7 +209,7 @@ int queue_enter(struct jobs *jobs, struct job *job)
 		return -ENOMEM;
 	job->slot.queue = queue;
 	job->slot.queue_was_full = jobs->queued_count >= config->max_queued_jobs ||
-				   queue->queued_count >= config->max_queued_jobs_per_context;
+				   queue_count_waiting(queue) >= config->max_queued_jobs_per_context;
 	list_append(&queue->members, &job->slot.link);
 	slot_count(&job->slot, 1);
 	return 0;
@@ -182,6 +220,7 @@ void queue_leave(struct job *job)
 	struct job_slot *slot = &job->slot;
 
 	list_remove(&slot->link);
+	list_remove(&slot->running_link);
 	slot_count(slot, -1);
 	/* A context that has just had its turn goes behind those that came meanwhile. */
 	if (slot->is_running)
@@ -194,7 +233,7 @@ bool queue_has_slot_for(const struct job *job)
 	const struct jobs *jobs = job->slot.queue->jobs;
 
 	return job->slot.queue->queued_count == 1 && slot_is_free_in_order(&job->slot) &&
-	       jobs->running_count + jobs->queued_count <= job->node->config->max_running_jobs;
+	       queue_may_take(job->slot.queue, jobs_free_slots(jobs) - jobs->queued_count + 1);
 }
 
 int queue_explain_full(const struct config *config, struct fault *fault)

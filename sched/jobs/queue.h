@@ -3,7 +3,8 @@
  *
  * Within a context, ordinary jobs run one at a time, in order. A parallel job stands outside that order: it
  * waits for none of them, and none waits for it. Between contexts, a free slot goes to the one that has the
- * fewest jobs running, and among those to the one that has waited longest.
+ * fewest jobs running, and among those to the one that has waited longest. The last reserved_job_slots are
+ * only for contexts that have none running. A stateless job counts as the context's whose id it has.
  */
 #pragma once
 
@@ -12,12 +13,15 @@
 #include "sched/context/active-context.h"
 #include "sched/helpers/trust.h"
 
+#define STATELESS_ID "stateless" /* for a job that names no context */
+
 struct job;
 
 struct jobs {
 	struct node *node;
 	struct active_contexts *contexts;
 	struct list busy_queues; /* those with a queued job, longest without a turn first */
+	struct list running;     /* by slot.running_link */
 	int64_t running_count, queued_count;
 	struct list spares; /* spare.h; oldest first */
 	int64_t spare_count;
@@ -39,7 +43,7 @@ struct job_queue {
 
 struct job_slot {
 	struct job_queue *queue;
-	struct list link;
+	struct list link, running_link;
 	bool is_parallel, is_running;
 	bool queue_was_full; /* so it is not counted */
 };

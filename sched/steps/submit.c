@@ -8,8 +8,6 @@
 #include "base/jsonx.h"
 #include "sched/steps/steps.h"
 
-#define STATELESS_ID "stateless"
-
 static int request_check_key(const char *key, struct fault *fault)
 {
 	size_t size = strlen(key);

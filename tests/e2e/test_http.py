@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import resource
 import select
 import socket
 import ssl
@@ -184,17 +185,67 @@ def test_slow_clients_are_dropped(node, tls):
         assert [sock.recv(1) for sock in socks] == [b""] * 4
 
 
-def test_connections_past_the_limit_are_told_so(node):
+def begin_body(web, token, length=2):
+    """A request whose body the daemon has asked for, and not got."""
+    sock = web.socket()
+    sock.sendall(f"POST /v1/contexts HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n"
+                 f"Expect: 100-continue\r\nContent-Length: {length}\r\n\r\n".encode())
+    assert sock.recv(4096).startswith(b"HTTP/1.1 100 ")
+    return sock
+
+
+@pytest.mark.parametrize("bound", [None, "demo"], ids=["one-token", "one-context"])
+def test_a_client_that_has_filled_the_limit_is_told_so_and_others_are_served(node, bound):
     web = httpkit.serve(node, max_connections=2)
-    with web.socket(), web.socket():
-        reply = web.request("GET", "/x")
+    tokens = [web.token(context=bound) for _ in range(3)] if bound else [web.token()] * 3
+    with begin_body(web, tokens[0]), begin_body(web, tokens[1]):
+        reply = web.request("GET", "/x", token=tokens[2])
         assert_error(reply, 503, "unavailable", "2 connections")
         assert reply.headers["Retry-After"]
         assert web.request("GET", "/healthz").status == 200
-        with contextlib.ExitStack() as stack:
-            for _ in range(100):
-                stack.enter_context(web.socket())
-    wait_until(lambda: web.request("GET", "/x").status == 404, "room for a connection")
+        assert web.request("GET", "/v1/contexts").status == 200
+    wait_until(lambda: web.request("GET", "/x", token=tokens[2]).status == 404, "room for a connection")
+
+
+@pytest.mark.parametrize("text", [
+    "", "GET /hea", "GET /healthz HTTP/1.1\r\nHost: a\r\n",
+    "GET /v1/contexts HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n",
+    "POST /node/forward HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n",
+    "POST /v1/contexts HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n",
+    "POST /v1/contexts HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: 9\r\n\r\n",
+], ids=["silent", "line", "headers", "kept-alive", "open-body", "refused-body", "known-body"])
+def test_idle_and_slow_connections_lock_nobody_out(node, text):
+    web = httpkit.serve(node, max_connections=4, client_timeout_seconds=600, idle_seconds=600)
+    token = web.token()
+    with contextlib.ExitStack() as stack:
+        upload = stack.enter_context(begin_body(web, web.admin, 19))
+        for _ in range(200):
+            stack.enter_context(web.socket()).sendall(text.format(token=token).encode())
+        assert web.request("GET", "/healthz", token=None).status == 200
+        assert web.request("GET", "/v1/contexts").status == 200
+        upload.sendall(b'{"context_id": "a"}')
+        assert read_reply(upload).status == 200
+
+
+def test_idle_connections_leave_descriptors_for_jobs(node):
+    web = httpkit.serve(node, client_timeout_seconds=600)
+    resource.prlimit(node.pid(), resource.RLIMIT_NOFILE, (1024, 1024))
+    ours = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (ours[1], ours[1]))
+    with contextlib.ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, ours)
+        for _ in range(1100):
+            stack.enter_context(web.socket())
+        assert web.request("GET", "/healthz", token=None).status == 200
+        node.exec("true")
+
+
+def test_idle_connections_to_the_socket_lock_nobody_out(node):
+    node.run("context", "list", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120)))
+    with contextlib.ExitStack() as stack:
+        for _ in range(50):
+            stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(node.runtime / "socket"))
+        node.run("status", timeout=10)
 
 
 def test_pipelined_requests_are_answered(node):
@@ -234,6 +285,7 @@ def test_unfinished_bodies_have_a_sum_that_strangers_can_not_use_up(node):
                  for _ in range(17)]
         refused = wait_until(lambda: select.select(known, [], [], 0)[0], "a body to be refused")
         assert read_reply(refused[0]).status == 503
+        assert web.request("POST", "/v1/contexts", json={"context_id": "b"}).status == 200
 
 
 def test_a_header_that_would_go_unheeded_changes_no_file(node):

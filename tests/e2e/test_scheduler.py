@@ -242,3 +242,35 @@ def test_serve_stays_in_the_foreground_until_it_is_signaled(node):
     node.exec("true")
     daemon.terminate()
     assert daemon.wait() == 0 and node.mounts() == []
+
+
+@pytest.mark.parametrize("flag", ["--parallel", "--stateless"])
+def test_one_context_leaves_slots_to_the_others(node, flag):
+    node.configure(max_running_jobs=4)
+    node.run("context", "create", "quiet")
+    for _ in range(4):
+        node.start("sleep 300", flag, context="busy")
+
+    def counts():
+        status = node.json("status")
+        return status["running_jobs"], status["queued_jobs"]
+
+    wait_until(lambda: sum(counts()) == 4, "the jobs to arrive")
+    node.exec("true", context="quiet")
+    wait_until(lambda: counts() == (3, 1), "one job to be left waiting")
+
+
+def test_no_slot_need_be_reserved(node):
+    node.configure(max_running_jobs=2, reserved_job_slots=0)
+    for client in [hold(node, "--parallel") for _ in range(2)]:
+        release(client)
+
+
+def test_stateless_jobs_count_in_their_context_s_queue(node):
+    node.configure(max_running_jobs=1, max_queued_jobs_per_context=1)
+    first = hold(node, context="other")
+    waiting = node.start("true", "--stateless")
+    wait_until(lambda: node.json("status")["queued_jobs"] == 1, "the job to wait")
+    assert "the queue is full" in node.exec("true", "--stateless", status=125).stderr
+    release(first)
+    assert waiting.wait() == 0
