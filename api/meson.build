@@ -14,6 +14,7 @@ api = declare_dependency(
     'calls/metrics.c',
     'calls/operations.c',
     'calls/params.c',
+    'calls/policy-wait.c',
     'calls/profile-calls.c',
     'calls/query-calls.c',
     'calls/token-calls.c',

@@ -191,13 +191,12 @@ static int git_call(const struct call *call, struct fault *fault)
 	return worktrees_call(call->scheduler, &request, call->caller, fault);
 }
 
-static json_t *policy_error(struct scheduler *scheduler)
+static json_t *policy_error(const struct scheduler *scheduler)
 {
-	const struct fault *fault;
+	struct fault fault;
 
-	node_policy(&scheduler->node);
-	fault = policy_watch_fault(scheduler->node.policy_watch);
-	return fault ? jsonx_string(FAULT_MESSAGE(fault)) : json_null();
+	return node_policy_check(&scheduler->node, &fault) < 0 ? jsonx_string(FAULT_MESSAGE(&fault))
+							       : json_null();
 }
 
 static int daemon_status(const struct call *call, struct fault *fault)
@@ -217,8 +216,8 @@ static int daemon_status(const struct call *call, struct fault *fault)
 			       (json_int_t)scheduler->jobs.queued_count, "active_contexts",
 			       (json_int_t)scheduler->contexts.count, "mounts", mounts_to_json(scheduler),
 			       "policy_error", error, "inert_rules",
-			       json_deep_copy(node_review_policy(&call->scheduler->node)), "url",
-			       jsonx_string(call->service->http_url), "kubernetes",
+			       json_deep_copy(policy_watch_inert_rules(node->policy_watch)) ?: json_array(),
+			       "url", jsonx_string(call->service->http_url), "kubernetes",
 			       cluster_to_json(scheduler->node.cluster)));
 	return 0;
 }
@@ -436,7 +435,8 @@ static int operation_run(const struct operation *operation, const struct call *c
 	return operation->run(call, fault);
 }
 
-void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller)
+void operation_dispatch(struct service *service, const char *name, const json_t *params,
+			struct caller *caller)
 {
 	AUTO(params_clear) struct params values = { 0 };
 	struct call call = { service, service->scheduler, caller, &values, name, 0 };

@@ -15,3 +15,7 @@ struct service {
 
 /* Refuses what the caller's principal may not do (access.h). Finishes the caller, at once or later. */
 void operation_call(struct service *service, const char *name, const json_t *params, struct caller *caller);
+
+/* For operation_call, once the policy is up to date. */
+void operation_dispatch(struct service *service, const char *name, const json_t *params,
+			struct caller *caller);

@@ -5,7 +5,7 @@
  *     {"version": WORKFS_VERSION, "volume": PATH, "config": PATH, "op": NAME, "params": {...}}
  *
  * and ends with WIRE_RESULT, WIRE_FAULT or WIRE_RETRY. api/calls/operations.c has the
- * operations. Paths, scripts and arguments are jsonx_bytes.
+ * operations. Paths, scripts and arguments are jsonx_bytes. An empty "config" matches any daemon's.
  */
 #pragma once
 

@@ -135,7 +135,7 @@ static int request_check_place(const json_t *request, const char *key, const cha
 
 	if (jsonx_bytes_get(json_object_get(request, key), &theirs) < 0)
 		return fault_say(fault, -EPROTO, "the request names no %s", what);
-	if (strcmp(theirs, ours) == 0)
+	if (!theirs[0] || strcmp(theirs, ours) == 0)
 		return 0;
 	fault_say(fault, -EINVAL, "the running daemon has the %s \"%s\", not \"%s\"", what, ours, theirs);
 	return fault_remedy(fault, "end it with \"workfs stop\", or set another WORKFS_RUNTIME_DIR");

@@ -333,7 +333,9 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 		return options->on_demand && r == -EALREADY ? 0 : r;
 	if (loop_run(daemon.loop, fault) < 0)
 		return fault->code;
-	daemon_clear(&daemon);
+	/* A worker that hangs in the config folder may yet wake. */
+	if (!node_has_tasks(&daemon.service.scheduler->node))
+		daemon_clear(&daemon);
 	/* A failure, so that a service manager starts another. */
 	if (daemon.has_lost_runtime)
 		return fault_say(fault, -ENOENT, "the daemon of \"%s\" has stopped, as " RUNTIME_LOST,

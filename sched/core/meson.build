@@ -2,6 +2,7 @@ daemon_sources += files(
   'caller.c',
   'counters.c',
   'libcurl.c',
+  'look.c',
   'loop-epoll.c',
   'loop-timer.c',
   'loop-uring.c',

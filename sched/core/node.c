@@ -18,6 +18,9 @@
 
 /* In the runtime folder: the outlines of views without FUSE, and the volumes of stateless jobs. */
 #define JOBS_FOLDER "jobs"
+#define POLICY_POLL_MS 250
+#define POLICY_WANTED_US 2000000
+#define POLICY_RECENT_US 500000
 
 static int find_program(const char *name, char **ret, struct fault *fault)
 {
@@ -97,6 +100,21 @@ static int node_choose_limits(struct node *node, struct fault *fault)
 	return 0;
 }
 
+static void policy_look_work(struct look *look)
+{
+	const struct node *node = CONTAINER_OF(look, struct node, policy_look);
+
+	policy_watch_read(node->policy_watch, node->config, node->volume->path);
+}
+
+static void policy_look_done(struct look *look)
+{
+	struct node *node = CONTAINER_OF(look, struct node, policy_look);
+
+	node->policy_read_us = look->started_us;
+	policy_watch_adopt(node->policy_watch);
+}
+
 int node_open(struct node *node, struct fault *fault)
 {
 	const struct config *config = node->config;
@@ -114,8 +132,16 @@ int node_open(struct node *node, struct fault *fault)
 	    node_name(node, fault) < 0 || find_program("workfs-init", &node->init_program, fault) < 0 ||
 	    find_program("workfs-view", &node->view_program, fault) < 0 ||
 	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
-	    git_helper_new(&node->git, fault) < 0)
+	    git_helper_new(&node->git, fault) < 0 ||
+	    workers_new(node->loop, &node->config_workers, fault) < 0)
 		return fault->code;
+	node->policy_look = (struct look){
+		.loop = node->loop,
+		.workers = node->config_workers,
+		.work = policy_look_work,
+		.done = policy_look_done,
+	};
+	look_init(&node->policy_look);
 	return workers_new(node->loop, &node->workers, fault);
 }
 
@@ -125,6 +151,8 @@ void node_close(struct node *node)
 		workers_free(node->workers);
 	if (node->git)
 		git_helper_free(node->git);
+	workers_free(node->config_workers);
+	loop_timer_stop(&node->policy_timer);
 	policy_watch_free(node->policy_watch);
 	limiter_free(node->limiter);
 	free(node->name);
@@ -133,14 +161,46 @@ void node_close(struct node *node)
 	free(node->view_program);
 }
 
+bool node_has_tasks(const struct node *node)
+{
+	return workers_pending(node->workers) + workers_pending(node->config_workers) > 0;
+}
+
+static void node_poll_policy(void *data)
+{
+	struct node *node = data;
+
+	if (node->stopping || clock_steady_us() - node->policy_asked_us > POLICY_WANTED_US)
+		return;
+	look_start(&node->policy_look);
+	loop_timer_start(&node->policy_timer, node->loop, POLICY_POLL_MS, node_poll_policy, node);
+}
+
 struct policy *node_policy(struct node *node)
 {
+	node->policy_asked_us = clock_steady_us();
+	if (!loop_timer_is_running(&node->policy_timer))
+		loop_timer_start(&node->policy_timer, node->loop, POLICY_POLL_MS, node_poll_policy, node);
 	return policy_watch_get(node->policy_watch);
 }
 
-json_t *node_review_policy(struct node *node)
+bool node_policy_is_recent(const struct node *node)
 {
-	return policy_watch_review(node->policy_watch, node->config, node->volume->path);
+	return clock_steady_us() - node->policy_read_us < POLICY_RECENT_US;
+}
+
+int node_policy_check(const struct node *node, struct fault *fault)
+{
+	const struct fault *malformed = policy_watch_fault(node->policy_watch);
+	const struct look *look = &node->policy_look;
+
+	if (look->is_running && look->started_us != node->policy_read_us &&
+	    clock_steady_us() - look->started_us > POLICY_RECENT_US)
+		return look_explain_silence(fault);
+	if (!malformed)
+		return 0;
+	*fault = *malformed;
+	return fault->code;
 }
 
 int node_make_folder(struct node *node, char **ret, struct fault *fault)

@@ -3,6 +3,7 @@
 
 #include "fs/context/lease.h"
 #include "sched/core/caller.h"
+#include "sched/core/look.h"
 #include "sched/core/policy-watch.h"
 #include "sched/core/worker.h"
 #include "sched/sandbox/limiter.h"
@@ -29,7 +30,11 @@ struct node {
 	struct cluster *cluster;
 
 	/* The loop's. */
+	struct workers *config_workers; /* for the config folder. A daemon stops without waiting for these. */
 	struct policy_watch *policy_watch;
+	struct look policy_look; /* await it to have node_policy show every edit made so far */
+	struct loop_timer policy_timer;
+	int64_t policy_asked_us, policy_read_us;
 	int64_t last_busy_us;
 	unsigned long folder_count;
 	bool stopping;
@@ -42,11 +47,20 @@ struct node {
 int node_open(struct node *node, struct fault *fault);
 void node_close(struct node *node);
 
-/* The policy as its files are now, or the last good one. Borrowed until the next call: see policy_ref. */
+/* While it has, it can't be closed. */
+bool node_has_tasks(const struct node *node);
+
+/*
+ * The last good policy, as of the last look at its files. It does not block. For as long as it is called at
+ * least once a second, the files are looked at four times a second. Borrowed for this turn: see policy_ref.
+ */
 struct policy *node_policy(struct node *node);
 
-/* policy_watch_review, for this node. */
-json_t *node_review_policy(struct node *node);
+/* Whether the last look was only a moment ago. */
+bool node_policy_is_recent(const struct node *node);
+
+/* Negative if the files are malformed, or don't answer. */
+int node_policy_check(const struct node *node, struct fault *fault);
 
 /* Makes an empty folder in the runtime folder, with a name that no other daemon uses. *ret is malloc'd. */
 int node_make_folder(struct node *node, char **ret, struct fault *fault);

@@ -27,8 +27,13 @@ struct policy_watch {
 	struct watched files[2];
 	struct policy *policy;
 	struct fault fault;
-	json_t *inert_rules; /* as last logged */
-	bool is_reviewed;    /* they are this policy's */
+	json_t *inert_rules;
+
+	/* From policy_watch_read. */
+	const struct config *reviewed_with;
+	struct policy *next_policy; /* or NULL */
+	struct fault next_fault;
+	json_t *next_inert_rules; /* or NULL */
 };
 
 static bool is_same_status(const struct stat *left, const struct stat *right)
@@ -126,26 +131,29 @@ void policy_watch_free(struct policy_watch *watch)
 	free(watch);
 }
 
-struct policy *policy_watch_get(struct policy_watch *watch)
+void policy_watch_read(struct policy_watch *watch, const struct config *config, const char *volume_path)
 {
 	/* A failure to read, unlike a malformed text, can pass with no edit. */
-	bool tries_again = watch->fault.code < 0 && watch->fault.code != -EINVAL;
-	struct policy *policy;
-	struct fault fault;
+	bool tries_again = watch->next_fault.code < 0 && watch->next_fault.code != -EINVAL;
 
-	if (!watch_changed(watch) && !tries_again)
-		return watch->policy;
-	if (watch_load(watch, &policy, &fault) < 0) {
-		if (watch->fault.code == 0 || strcmp(watch->fault.text, fault.text) != 0)
-			log_line("keeping the last good policy: %s", FAULT_MESSAGE(&fault));
-		watch->fault = fault;
-		return watch->policy;
-	}
-	policy_unref(watch->policy);
-	watch->policy = policy;
-	watch->is_reviewed = false;
-	watch->fault.code = 0;
-	return policy;
+	if ((watch_changed(watch) || tries_again) &&
+	    watch_load(watch, &watch->next_policy, &watch->next_fault) >= 0)
+		watch->next_fault.code = 0;
+	if (!watch->next_policy && watch->reviewed_with == config)
+		return;
+	watch->next_inert_rules =
+		policy_inert_rules(watch->next_policy ?: watch->policy, config, volume_path);
+	watch->reviewed_with = watch->next_inert_rules ? config : NULL;
+}
+
+struct policy *policy_watch_get(const struct policy_watch *watch)
+{
+	return watch->policy;
+}
+
+json_t *policy_watch_inert_rules(const struct policy_watch *watch)
+{
+	return watch->inert_rules;
 }
 
 const struct fault *policy_watch_fault(const struct policy_watch *watch)
@@ -160,19 +168,24 @@ static void log_inert_rule(const json_t *entry)
 		 json_string_value(json_object_get(entry, "why")));
 }
 
-json_t *policy_watch_review(struct policy_watch *watch, const struct config *config, const char *volume_path)
+void policy_watch_adopt(struct policy_watch *watch)
 {
-	json_t *found;
+	const struct fault *fault = &watch->next_fault;
+	json_t *found = TAKE(watch->next_inert_rules);
 
-	if (watch->is_reviewed)
-		return watch->inert_rules;
-	found = policy_inert_rules(watch->policy, config, volume_path);
+	if (fault->code < 0 && (watch->fault.code == 0 || strcmp(watch->fault.text, fault->text) != 0))
+		log_line("keeping the last good policy: %s", FAULT_MESSAGE(fault));
+	watch->fault = *fault;
+	if (watch->next_policy) {
+		policy_unref(watch->policy);
+		watch->policy = TAKE(watch->next_policy);
+	}
+	if (!found)
+		return;
 	if (!json_equal(found, watch->inert_rules)) {
 		for (size_t i = 0; i < json_array_size(found); i++)
 			log_inert_rule(json_array_get(found, i));
 	}
 	json_decref(watch->inert_rules);
 	watch->inert_rules = found;
-	watch->is_reviewed = found != NULL;
-	return found;
 }

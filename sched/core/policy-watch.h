@@ -1,8 +1,8 @@
 /*
- * Keeps the policy in step with its two files. It looks at them each time it is asked, since no change
+ * Keeps the policy in step with its two files. It must be told to look at them, since no change
  * notification covers links, network storage and a folder that does not exist yet.
  *
- * For one thread.
+ * For one thread, except that policy_watch_read may run on another, beside the functions that only get.
  */
 #pragma once
 
@@ -19,14 +19,19 @@ int policy_watch_new(const char *dir, const char *bound_volume, struct policy_wa
 void policy_watch_free(struct policy_watch *watch);
 DEFINE_AUTO(policy_watch, policy_watch_free)
 
-/* The last good policy. Borrowed until the next call: take a reference to keep it. */
-struct policy *policy_watch_get(struct policy_watch *watch);
+/* Looks at the files, which may block. Follow each call with policy_watch_adopt. */
+void policy_watch_read(struct policy_watch *watch, const struct config *config, const char *volume_path);
 
-/* What was wrong with the files at the last policy_watch_get, or NULL. */
+/* Puts what was read into force, and logs a new fault or new inert rules. */
+void policy_watch_adopt(struct policy_watch *watch);
+
+/* Each of these is borrowed until the next policy_watch_adopt. */
+
+/* The last good policy. */
+struct policy *policy_watch_get(const struct policy_watch *watch);
+
+/* What was wrong with the files, or NULL. */
 const struct fault *policy_watch_fault(const struct policy_watch *watch);
 
-/*
- * The policy_inert_rules of what policy_watch_get last gave. Logs them if they differ from those before.
- * Borrowed until the next call. NULL: no memory.
- */
-json_t *policy_watch_review(struct policy_watch *watch, const struct config *config, const char *volume_path);
+/* Its policy_inert_rules. NULL before the first reading, or for want of memory. */
+json_t *policy_watch_inert_rules(const struct policy_watch *watch);

@@ -7,6 +7,8 @@
 #include "sched/ops/mounts.h"
 #include "sched/ops/peer-dispatch.h"
 
+#define CONFIG_WAIT_US 1000000 /* at a stop, for a config folder that hangs */
+
 static int sweep_work(struct volume_task *task)
 {
 	struct volume *volume = task->node->volume;
@@ -76,7 +78,9 @@ static void scheduler_check_stopped(void *data)
 	struct scheduler *scheduler = data;
 
 	if (scheduler->contexts.count > 0 || scheduler->gc.runs > 0 || timers_tasks(scheduler) > 0 ||
-	    scheduler_is_busy(scheduler))
+	    scheduler_is_busy(scheduler) ||
+	    (workers_pending(scheduler->node.config_workers) > 0 &&
+	     clock_steady_us() - scheduler->stopping_since_us < CONFIG_WAIT_US))
 		loop_timer_start(&scheduler->stop_timer, scheduler->node.loop, 2, scheduler_check_stopped,
 				 scheduler);
 	else
@@ -93,6 +97,7 @@ void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_s
 	gc_stop_timers(scheduler);
 	cluster_stop(scheduler->node.cluster);
 	scheduler->node.stopping = true;
+	scheduler->stopping_since_us = clock_steady_us();
 	scheduler->on_stopped = on_stopped;
 	scheduler->on_stopped_data = data;
 	LIST_EACH (active, &scheduler->contexts.all, struct active_context, link) {
@@ -100,6 +105,7 @@ void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_s
 		handover_fail(active, &fault);
 	}
 	jobs_stop(&scheduler->jobs, fault.text);
+	look_fail_waits(&scheduler->node.policy_look, &fault);
 	files_stop(scheduler->files);
 	peer_requests_stop(&scheduler->peers.requests);
 	mounts_end_all(scheduler);

@@ -79,6 +79,7 @@ static void job_grants_begin(struct job *job)
 		.endpoints = json_array(),
 		.env = json_object(),
 		.files = json_object(),
+		.hidden = job->grants.access.hidden,
 	};
 }
 
@@ -89,6 +90,7 @@ int job_grants_take(struct job *job, struct fault *fault)
 	json_t *grant;
 	size_t index;
 
+	job->grants.access.hidden = credentials_hidden_paths(config->credentials);
 	if (grant_standing(config, job->active->id, &standing, fault) < 0 ||
 	    (!job->active->own_volume_path && grants_read(job->active->state.context, &stored, fault) < 0))
 		return fault->code;

@@ -15,7 +15,8 @@ struct job_access {
 	json_t *credentials; /* an array of names from workfs.json */
 	json_t *endpoints;   /* an array of further endpoints that it may reach */
 	json_t *env;         /* an object of variables */
-	json_t *files; /* an object: an absolute path outside the workspace, and the text to show there */
+	json_t *files;  /* an object: an absolute path outside the workspace, and the text to show there */
+	json_t *hidden; /* credentials_hidden_paths, which the loop must not call. Never NULL once taken. */
 };
 
 static inline void job_access_clear(struct job_access *access)
@@ -24,6 +25,7 @@ static inline void job_access_clear(struct job_access *access)
 	json_decref(access->endpoints);
 	json_decref(access->env);
 	json_decref(access->files);
+	json_decref(access->hidden);
 	*access = (struct job_access){ 0 };
 }
 

@@ -26,7 +26,6 @@ void job_take_policy(struct job *job)
 {
 	struct policy *policy = policy_ref(node_policy(job->node));
 
-	node_review_policy(job->node);
 	job->ruling.is_current &= policy == job->ruling.policy;
 	auto_policy_unref(&job->ruling.policy);
 	job->ruling.policy = policy;

@@ -65,7 +65,7 @@ static bool slot_is_free_in_order(const struct job_slot *slot)
 static struct job *queue_next_job(const struct job_queue *queue)
 {
 	LIST_EACH (job, &queue->members, struct job, slot.link) {
-		if (job_is_at(job, STEP_QUEUE) && slot_is_free_in_order(&job->slot))
+		if (job_is_at(job, STEP_QUEUE) && !job->slot.is_running && slot_is_free_in_order(&job->slot))
 			return job;
 	}
 	return NULL;
@@ -124,6 +124,27 @@ static void slot_count(const struct job_slot *slot, int change)
 	assert(queue->running_count >= 0 && queue->queued_count >= 0);
 }
 
+static void slot_on_policy(struct look_wait *wait, const struct fault *fault)
+{
+	struct job *job = CONTAINER_OF(wait, struct job, slot.policy_wait);
+
+	if (!job_is_at(job, STEP_QUEUE))
+		return;
+	if (fault)
+		job_interrupt(job, JOB_FAILED, FAULT_MESSAGE(fault));
+	else
+		job_advance(job, EVENT_DONE);
+}
+
+/* A job that has waited goes by the policy's files as they are now. */
+static void slot_begin(struct job *job)
+{
+	if (job->ruling.is_current && node_policy_is_recent(job->node))
+		job_advance(job, EVENT_DONE);
+	else
+		look_await(&job->node->policy_look, &job->slot.policy_wait, LOOK_WAIT_MS, slot_on_policy);
+}
+
 void queue_offer(struct job_queue *queue)
 {
 	struct jobs *jobs = queue->jobs;
@@ -141,7 +162,7 @@ void queue_offer(struct job_queue *queue)
 		list_append(&jobs->running, &job->slot.running_link);
 		list_remove(&job->slot.queue->busy_link);
 		list_append(&jobs->busy_queues, &job->slot.queue->busy_link);
-		job_advance(job, EVENT_DONE);
+		slot_begin(job);
 	}
 }
 
@@ -221,6 +242,7 @@ void queue_leave(struct job *job)
 
 	list_remove(&slot->link);
 	list_remove(&slot->running_link);
+	look_wait_stop(&slot->policy_wait);
 	slot_count(slot, -1);
 	/* A context that has just had its turn goes behind those that came meanwhile. */
 	if (slot->is_running)

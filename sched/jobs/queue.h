@@ -44,6 +44,7 @@ struct job_queue {
 struct job_slot {
 	struct job_queue *queue;
 	struct list link, running_link;
+	struct look_wait policy_wait; /* it has its slot, and will be judged again */
 	bool is_parallel, is_running;
 	bool queue_was_full; /* so it is not counted */
 };

@@ -62,9 +62,8 @@ int job_sandbox_start(struct job_queue *queue, const struct policy *policy, cons
 	const struct masks *masks = policy_masks(policy);
 	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
 			    (char *)cluster_secret_path(node->cluster), NULL };
-	AUTO(json_decref) json_t *secrets = credentials_hidden_paths(node->config->credentials);
 	AUTO(json_decref) json_t *variables = json_array();
-	AUTO(free) char **hidden = list_join(folders, secrets);
+	AUTO(free) char **hidden = list_join(folders, access->hidden);
 	AUTO(free) char **files = list_files(access->files);
 	AUTO(free) char **base_env = NULL;
 	AUTO(free) char **binds = NULL;

@@ -101,8 +101,10 @@ static void snapshot_work(struct task *task)
 	struct fault fault;
 
 	spare->status = host_snapshot_new(spare->node, policy_masks(spare->policy), &spare->snapshot);
-	if (spare->status >= 0)
-		spare->status = job_limits_enclose(spare->node, spare->policy, &spare->limit_group, &fault);
+	if (spare->status < 0)
+		return;
+	spare->access.hidden = credentials_hidden_paths(spare->node->config->credentials);
+	spare->status = job_limits_enclose(spare->node, spare->policy, &spare->limit_group, &fault);
 }
 
 static void spare_start(void *data);
@@ -127,7 +129,7 @@ static void spare_start(void *data)
 
 	spare->is_snapshotting = true;
 	spare->task = (struct task){ .work = snapshot_work, .done = snapshot_done };
-	task_submit(spare->node->workers, NULL, &spare->task);
+	task_submit(spare->node->config_workers, NULL, &spare->task);
 }
 
 static bool is_same(const json_t *one, const json_t *other)

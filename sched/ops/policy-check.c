@@ -72,7 +72,7 @@ int policy_check(struct scheduler *scheduler, const char *context, const char *s
 	if (!check)
 		return fault->code;
 	check->policy = policy_ref(policy);
-	check->inert_rules = json_deep_copy(node_review_policy(&scheduler->node));
+	check->inert_rules = json_deep_copy(policy_watch_inert_rules(scheduler->node.policy_watch));
 	memcpy(check->script, script, size);
 	volume_task_send(&check->task, check_work, check_done);
 	return 0;

@@ -21,6 +21,7 @@ struct scheduler {
 
 	/* sched/daemon's. */
 	struct loop_timer stop_timer;
+	int64_t stopping_since_us;
 	void (*on_stopped)(void *data);
 	void *on_stopped_data;
 };

@@ -151,8 +151,13 @@ END_TEST
 
 static const char *first_rule(struct policy_watch *watch)
 {
-	const struct settings *settings = policy_watch_get(watch)->settings;
+	static char *nothing[] = { NULL };
+	static const struct config config = { .sandbox_paths = nothing, .sandbox_bin = nothing };
+	const struct settings *settings;
 
+	policy_watch_read(watch, &config, "/volume");
+	policy_watch_adopt(watch);
+	settings = policy_watch_get(watch)->settings;
 	return settings ? settings->rules[0].text : "none";
 }
 
