@@ -33,6 +33,7 @@ static int job_run(const struct call *call, struct fault *fault)
 	struct job_request request = {
 		.context = params->context,
 		.key = params->key,
+		.id = json_string_value(json_object_get(call->caller->forwarding.origin, "job")),
 		.command = params->script ? params->script : buffer_front(&params->argv),
 		.command_size = params->script ? strlen(params->script) : buffer_size(&params->argv),
 		.is_argv = is_argv,

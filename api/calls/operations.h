@@ -9,6 +9,7 @@ struct service {
 	struct tokens *tokens;
 	struct nodes *nodes;  /* NULL unless other nodes can reach it over the network */
 	const char *http_url; /* such as "http://127.0.0.1:8080"; NULL if it does not listen */
+	size_t file_searches; /* file-calls.c */
 	/* Stops the daemon, and finishes the caller when nothing of it is left. */
 	void (*stop)(struct service *service, struct caller *caller);
 };

@@ -272,6 +272,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 					  .config_path = options->config_path },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
+	daemon->service.scheduler->peers.call = operation_call;
+	daemon->service.scheduler->peers.service = &daemon->service;
 	if (audit_start(daemon->config, daemon->service.scheduler->node.name,
 			options->on_demand ? options->runtime_path : NULL, fault) < 0 ||
 	    tokens_new(daemon->service.scheduler, &daemon->service.tokens, fault) < 0 ||

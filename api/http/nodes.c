@@ -6,6 +6,7 @@
 #include "api/http/routes.h"
 #include "base/log.h"
 #include "sched/peers/peer-auth.h"
+#include "sched/peers/peer-serve.h"
 
 /* To forget a sender would let its requests be replayed, so those past this many must use the volume. */
 #define SENDERS_MAX 16384
@@ -75,7 +76,7 @@ static void incoming_reply(struct peer_call *call, bool is_whole)
 		exchange_reply(exchange, 200, "application/octet-stream", buffer_front(&call->answer),
 			       buffer_size(&call->answer));
 	} else {
-		exchange_refuse(exchange, 503, "there is no memory for the answer");
+		exchange_refuse(exchange, 500, "there is no memory for the answer");
 	}
 	buffer_clear(&call->answer);
 }

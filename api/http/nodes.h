@@ -1,4 +1,4 @@
-/* The route by which other nodes send sched/ops/peer-dispatch.h's requests. */
+/* The route by which other nodes send their messages (sched/peers/peer-message.h). */
 #pragma once
 
 #include "api/calls/operations.h"

@@ -6,7 +6,7 @@
 static const struct status {
 	int status;
 	const char *code;
-	int errors[12];
+	int errors[13];
 } statuses[] = {
 	{ 400, "bad_request", { EINVAL, ERANGE, ENAMETOOLONG, EILSEQ, ELOOP, ENOEXEC } },
 	{ 401, "unauthorized", { -ACCESS_UNKNOWN } },
@@ -21,7 +21,7 @@ static const struct status {
 	{ 503,
 	  "unavailable",
 	  { ECONNABORTED, ECANCELED, ESHUTDOWN, EREMOTE, ENOLINK, ENOMEM, EMFILE, ENFILE, ECONNREFUSED,
-	    ENOMEDIUM, EHOSTUNREACH } },
+	    ENOMEDIUM, EHOSTUNREACH, EPROTOTYPE } },
 	{ 504, "timeout", { ETIMEDOUT, ENOMSG } },
 	{ 507, "insufficient_storage", { EDQUOT, ENOSPC } },
 	{ 405, "method_not_allowed", { ENOTSUP } },

@@ -4,10 +4,12 @@
  */
 #include "fs/context/lease.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/jsonx.h"
+#include "base/path.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
@@ -102,7 +104,7 @@ int lease_take(struct context *context, const char *node, const char *inbox,
 	lease = malloc(sizeof(*lease));
 	if (!lease)
 		return fault_set(fault, -ENOMEM, "take the lease of context \"%s\"", context->id);
-	*lease = (struct lease){ .fd = fd_take(&fd), .generation = generation };
+	*lease = (struct lease){ .fd = fd_take(&fd), .mark_fd = -1, .generation = generation };
 	*ret = lease;
 	return 0;
 }
@@ -137,10 +139,47 @@ int lease_confirm(const struct context *context, const struct lease *lease, bool
 	return fault_wrap(fault, "this node has lost the lease of context \"%s\"", context->id);
 }
 
+static bool mark_set(int fd, short type)
+{
+	return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type }) == 0;
+}
+
+/* Each generation has a holder's file of its own, so the mark of a node that lost the lease is never seen. */
+void lease_mark_live(const struct context *context, struct lease *lease, bool is_live)
+{
+	if (lease->is_marked == is_live)
+		return;
+	if (lease->mark_fd < 0)
+		lease->mark_fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
+	if (lease->mark_fd >= 0 && mark_set(lease->mark_fd, is_live ? F_RDLCK : F_UNLCK))
+		lease->is_marked = is_live;
+}
+
+bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret)
+{
+	struct context state = { .volume = (struct volume *)volume, .state_path = (char *)id };
+	struct flock mark = { .l_type = F_WRLCK };
+	AUTO(close) int state_fd = -1;
+	AUTO(close) int fd = -1;
+	struct fault ignored;
+
+	storage_refresh(volume, volume->contexts_fd);
+	state.state_fd = state_fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
+	if (state_fd < 0)
+		return false;
+	storage_refresh(volume, state_fd);
+	fd = open_beneath(state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
+	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK &&
+	       lease_read_holder(&state, ret, &ignored) >= 0;
+}
+
 void lease_release(struct lease *lease)
 {
 	if (!lease)
 		return;
+	if (lease->is_marked)
+		mark_set(lease->mark_fd, F_UNLCK);
+	fd_close(&lease->mark_fd);
 	auto_storage_unlock(&lease->fd);
 	free(lease);
 }

@@ -5,7 +5,8 @@
 #include "fs/volume/mail.h"
 
 struct lease {
-	int fd;
+	int fd, mark_fd;
+	bool is_marked;
 	int64_t generation; /* above that of every earlier holder, and durable */
 };
 
@@ -39,6 +40,15 @@ int lease_read_holder(const struct context *context, struct holder *ret, struct 
  */
 int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
 		  struct fault *fault);
+
+/*
+ * Shows other nodes whether the context has a live job here. The mark is a lock, so it goes with a dead node.
+ * If it can't be made, they take the context for idle.
+ */
+void lease_mark_live(const struct context *context, struct lease *lease, bool is_live);
+
+/* Whether a node has made that mark, and which. It takes no lock, and asks no node. */
+bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret);
 
 void lease_release(struct lease *lease);
 DEFINE_AUTO(lease, lease_release)

@@ -17,7 +17,6 @@
 #define KEY_FILE "nodes.key"
 #define FILE_NAME_SIZE (2 * MAIL_NAME_SIZE)
 #define LINK_MAX_SIZE 1000 /* every filesystem takes a target this long */
-#define REQUEST_MAX (16 << 20)
 #define ANSWER_MAX (1 << 30)
 #define COLLECT_MAX 256
 #define REST_FACTOR 8
@@ -158,7 +157,7 @@ static void request_take(int dir_fd, const char *name, json_t *requests)
 
 	if (length >= 0 && unlinkat(dir_fd, name, 0) == 0)
 		json_object_set_new(requests, name + MAIL_NAME_SIZE, json_loadb(target, length, 0, NULL));
-	else if (length < 0 && file_take(dir_fd, name, REQUEST_MAX, &text, &size) >= 0)
+	else if (length < 0 && file_take(dir_fd, name, MAIL_REQUEST_MAX, &text, &size) >= 0)
 		json_object_set_new(requests, name + MAIL_NAME_SIZE, json_loadb(text, size, 0, NULL));
 }
 

@@ -14,6 +14,7 @@
 
 #define MAIL_NAME_SIZE 17 /* of an inbox or a request: 16 hex digits and a NUL */
 #define MAIL_KEY_SIZE 65
+#define MAIL_REQUEST_MAX (16 << 20)
 
 /* Leaves a request, which is JSON, and gives its id. */
 int mail_post(const struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],

@@ -1,5 +1,7 @@
 #include "sched/context/handover.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "sched/context/volume-task.h"
 #include "sched/peers/peer-forward.h"
@@ -19,6 +21,7 @@ struct want {
 	struct peer_request request;
 	int64_t generation;
 	bool if_idle;
+	bool is_foreign; /* it is a call of another version */
 };
 
 /* Resuming one may add another, which is for the next round. */
@@ -65,7 +68,7 @@ static void ask_done(struct peer_request *request)
 	struct handover *handover = &active->handover;
 
 	if (request->status > 0)
-		request->status = forward_read(&request->answer, NULL, &task->result, &request->fault);
+		request->status = peer_answer_read(&request->answer, &task->result, &request->fault);
 	handover->is_asking = false;
 	/* Whatever it says is out of date if we have had the lease since. */
 	if (handover->asked_generation == task->holder.generation) {
@@ -96,8 +99,7 @@ static void handover_ask(struct active_context *active, const struct holder *hol
 	want->if_idle = true;
 	LIST_EACH (wait, &handover->waits, struct lease_wait, link)
 		want->if_idle &= wait->if_idle;
-	message = json_pack("{s:s, s:s, s:I, s:b}", "op", "want", "context", active->id, "generation",
-			    (json_int_t)holder->generation, "if_idle", want->if_idle);
+	message = peer_want_new(active->id, holder->generation, want->if_idle);
 	want->request.silent_since_us = is_new ? 0 : handover->silent_since_us;
 	want->task.holder = *holder;
 	want->request.done = ask_done;
@@ -119,7 +121,7 @@ static int try_work(struct volume_task *task)
 
 static void handover_try(void *data);
 
-static void waits_drop_left(struct list *waits)
+static void waits_drop_stale(struct list *waits, const struct holder *holder)
 {
 	struct fault fault;
 
@@ -128,6 +130,10 @@ static void waits_drop_left(struct list *waits)
 		if (wait->caller && wait->caller->left) {
 			list_remove(&wait->link);
 			wait->resume(wait, &fault);
+		} else if (wait->generation && wait->generation != holder->generation &&
+			   !holder->is_leaving) {
+			list_remove(&wait->link);
+			wait->resume(wait, NULL);
 		}
 	}
 }
@@ -146,7 +152,7 @@ static void try_done(struct volume_task *task)
 		waits_resume(&handover->waits, false, task->status < 0 ? &task->fault : NULL);
 		return;
 	}
-	waits_drop_left(&handover->waits);
+	waits_drop_stale(&handover->waits, &task->holder);
 	if (list_is_empty(&handover->waits)) {
 		handover->asked_generation = 0;
 		return;
@@ -207,10 +213,33 @@ static void handover_yield(struct active_context *active)
 	watches_wake(active, NULL);
 }
 
+static int unmark_work(struct volume_task *task)
+{
+	struct context_state *state = &task->active->state;
+
+	if (state->lease)
+		lease_mark_live(state->context, state->lease, false);
+	return 0;
+}
+
+/* A job that comes after this is admitted behind it in the lane, and makes the mark again. */
+static void handover_unmark(struct active_context *active)
+{
+	struct fault fault;
+	struct volume_task *task =
+		volume_task_new_in_lane(sizeof(*task), active->contexts, NULL, active->id, &fault);
+
+	active->handover.is_marked = !task;
+	if (task)
+		volume_task_send(task, unmark_work, NULL);
+}
+
 void handover_settle(struct active_context *active)
 {
 	struct handover *handover = &active->handover;
 
+	if (handover->is_marked && !lease_user_find(&active->users, LEASE_JOB))
+		handover_unmark(active);
 	if (!handover->is_yielding)
 		return;
 	if (!lease_user_find(&active->users, LEASE_MOUNT) || active->fence.is_down) {
@@ -227,9 +256,10 @@ void handover_settle(struct active_context *active)
 
 static int want_work(struct volume_task *task)
 {
+	const struct want *want = CONTAINER_OF(task, struct want, task);
 	struct context_state *state = &task->active->state;
 
-	if (!state->lease || state->lease->generation != CONTAINER_OF(task, struct want, task)->generation)
+	if (!state->lease || (!want->is_foreign && state->lease->generation != want->generation))
 		return fault_say(&task->fault, -EREMOTE, "this node does not hold that lease");
 	task->result = json_object();
 	return 0;
@@ -242,6 +272,14 @@ static const char *stored_job_id(const struct active_context *active)
 		if (user->job_id)
 			return user->job_id;
 	}
+	return NULL;
+}
+
+const char *handover_live_job(const struct active_contexts *contexts, const char *context)
+{
+	TABLE_EACH (active, &contexts->by_id, text_hash(context), struct active_context, by_id)
+		if (strcmp(active->id, context) == 0)
+			return stored_job_id(active);
 	return NULL;
 }
 
@@ -263,31 +301,49 @@ static int want_check(struct active_context *active, bool if_idle, struct fault 
 			    job_id);
 }
 
+int handover_grant(struct active_context *active, bool if_idle, struct fault *fault)
+{
+	if (want_check(active, if_idle, fault) < 0)
+		return fault->code;
+	if (active->handover.is_yielding)
+		return 0;
+	LIST_EACH (user, &active->users, struct lease_user, link)
+		user->came_before_want = true;
+	active->handover.is_yielding = true;
+	handover_settle(active);
+	return 0;
+}
+
 static void want_done(struct volume_task *task)
 {
-	struct active_context *active = task->active;
+	const struct want *want = CONTAINER_OF(task, struct want, task);
 
 	if (task->status >= 0)
-		task->status =
-			want_check(active, CONTAINER_OF(task, struct want, task)->if_idle, &task->fault);
-	if (task->status >= 0 && !active->handover.is_yielding) {
-		LIST_EACH (user, &active->users, struct lease_user, link)
-			user->came_before_want = true;
-		active->handover.is_yielding = true;
-		handover_settle(active);
-	}
+		task->status = handover_grant(task->active, want->if_idle, &task->fault);
+	if (want->is_foreign && task->status >= 0)
+		task->status = fault_say(&task->fault, -EREMOTE, "the lease is being handed over");
+	else if (want->is_foreign && task->status == -EBUSY)
+		task->status = forward_explain_foreign(task->node->name, &task->fault);
 	volume_task_answer(task);
 }
 
-int handover_answer_want(struct active_contexts *contexts, const char *context, const json_t *request,
-			 struct caller *caller, struct fault *fault)
+void handover_answer(struct active_contexts *contexts, const json_t *request, struct caller *caller)
 {
-	struct want *want = volume_task_new_in_lane(sizeof(*want), contexts, caller, context, fault);
+	const char *context = json_string_value(json_object_get(request, "context")) ?: "";
+	struct fault fault;
+	struct want *want;
 
-	if (!want)
-		return fault->code;
+	if (contexts->node->stopping) {
+		forward_fail_stopped(caller);
+		return;
+	}
+	want = volume_task_new_in_lane(sizeof(*want), contexts, caller, context, &fault);
+	if (!want) {
+		caller_fail(caller, &fault);
+		return;
+	}
+	want->is_foreign = strcmp(json_string_value(json_object_get(request, "op")) ?: "", "want") != 0;
 	want->generation = json_integer_value(json_object_get(request, "generation"));
-	want->if_idle = json_is_true(json_object_get(request, "if_idle"));
+	want->if_idle = want->is_foreign || json_is_true(json_object_get(request, "if_idle"));
 	volume_task_send(&want->task, want_work, want_done);
-	return 0;
 }

@@ -18,7 +18,9 @@ struct lease_wait {
 	struct caller *caller; /* optional: the wait ends if it leaves */
 	unsigned open_flags;
 	bool if_idle; /* rather be refused than wait for the holder's jobs */
-	/* Without a fault, the lease was ours a moment ago. */
+	/* Unless it is 0, the wait also ends once another node has the lease under any other generation. */
+	int64_t generation;
+	/* Without a fault, the lease was ours a moment ago, or has that new holder. */
 	void (*resume)(struct lease_wait *wait, const struct fault *fault);
 };
 
@@ -30,6 +32,7 @@ struct handover {
 	bool is_trying, is_asking;
 	int64_t asked_us, asked_generation, silent_since_us;
 	bool is_yielding;
+	bool is_marked; /* see lease_mark_live */
 };
 
 void handover_wait(struct active_context *active, struct lease_wait *wait);
@@ -43,6 +46,14 @@ void handover_fail(struct active_context *active, const struct fault *fault);
 /* Call when one of the lease's users has left, or a mount has come: releases the lease if that is now due. */
 void handover_settle(struct active_context *active);
 
-/* The holder's side of peer-forward.h's "want". */
-int handover_answer_want(struct active_contexts *contexts, const char *context, const json_t *request,
-			 struct caller *caller, struct fault *fault);
+/* The first job that has a receipt and has not ended here, or NULL. It looks only at memory. */
+const char *handover_live_job(const struct active_contexts *contexts, const char *context);
+
+/* Begins to hand the lease to another node, unless it must stay. See if_idle above. */
+int handover_grant(struct active_context *active, bool if_idle, struct fault *fault);
+
+/*
+ * Answers another node's request for a lease. A node of another version can't have its call served here, so
+ * any other message is taken as a request for the lease if that is idle.
+ */
+void handover_answer(struct active_contexts *contexts, const json_t *request, struct caller *caller);

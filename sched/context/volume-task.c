@@ -57,9 +57,8 @@ void volume_task_answer(struct volume_task *task)
 	loop_timer_stop(&task->ticker);
 	if (!task->caller)
 		return;
-	if (task->status == -EREMOTE && task->to_message)
-		peer_forward(task->active->contexts->peers, &task->holder, task->to_message(task),
-			     task->caller);
+	if (task->status == -EREMOTE && task->is_forwarded)
+		peer_forward(task->active->contexts->peers, &task->holder, FORWARD_QUERY, task->caller);
 	else if (task->status < 0)
 		caller_fail(task->caller, &task->fault);
 	else

@@ -15,8 +15,7 @@ struct volume_task {
 	/* Optional. On the loop, before each run of work, since a job may come while it waits for the lease.
 	 */
 	int (*check)(struct volume_task *task);
-	/* Optional. What to ask the lease's holder, if work gives -EREMOTE: see peer-forward.h. */
-	json_t *(*to_message)(struct volume_task *task);
+	bool is_forwarded; /* to the lease's holder, if work gives -EREMOTE */
 	unsigned holds, renew_flag;
 	bool skips_lane;
 	struct lease_wait wait;

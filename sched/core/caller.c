@@ -25,6 +25,8 @@ void caller_clear(struct caller *caller)
 	caller_detach(caller);
 	json_decref(caller->retry.params);
 	caller->retry = (struct caller_retry){ 0 };
+	json_decref(caller->forwarding.origin);
+	caller->forwarding = (struct caller_forwarding){ 0 };
 }
 
 static void caller_finish(struct caller *caller, const json_t *result, const struct fault *fault)

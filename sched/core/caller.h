@@ -16,6 +16,7 @@
 #include "base/fault.h"
 #include "base/list.h"
 #include "fs/context/context.h"
+#include "fs/volume/mail.h"
 #include "sched/core/principal.h"
 
 struct caller;
@@ -57,7 +58,7 @@ struct caller_handler {
 	void (*detach)(struct caller *caller); /* comes last */
 };
 
-/* How to run an operation again, if it finds its context packed. */
+/* How to run an operation again, if it finds its context packed, and how to send it to another node. */
 struct caller_retry {
 	/* NULL: it fails instead. Unpacks the context, and then calls run. */
 	int (*unpack)(struct caller *caller, struct fault *fault);
@@ -72,17 +73,30 @@ struct caller_retry {
 	json_t *params;
 };
 
+/* What outlasts one try of an operation that is forwarded. See peer-forward.h. */
+struct caller_forwarding {
+	/* {"job": the id for a job that it makes, "node": where it was called, "at": when}; the holder's too
+	 */
+	json_t *origin;
+	char call[MAIL_NAME_SIZE];
+	unsigned strays;
+	int64_t silent_since_us;
+	int64_t declined_generation; /* of the lease whose holder would rather hand it over */
+	bool stays_here;
+};
+
 struct caller {
 	const struct caller_methods *methods;
 	uid_t uid;
 	gid_t gid;
 	struct principal principal;
-	bool is_remote; /* another node, which is never kept waiting for long, or passed on */
+	bool is_remote; /* another node, whose call is never passed on */
 
 	/* The operation's own. */
 	const struct caller_handler *handler;
 	void *operation; /* for the handler */
 	struct caller_retry retry;
+	struct caller_forwarding forwarding;
 	struct list link;
 	enum delivery delivery;
 	bool submitted;     /* it asked for the job to run, and so may cancel it */
@@ -90,7 +104,6 @@ struct caller {
 	bool repeats_input; /* and it has standard input, which must be the job's */
 	unsigned ignored;
 	bool canceled, left;
-	int64_t silent_since_us; /* for peer-request.h */
 };
 
 /* From the adapter. Each does nothing where it doesn't apply. */

@@ -5,7 +5,8 @@
 #include "sched/cluster/cluster.h"
 #include "sched/context/volume-task.h"
 #include "sched/ops/mounts.h"
-#include "sched/ops/peer-dispatch.h"
+#include "sched/peers/peer-forward.h"
+#include "sched/peers/peer-serve.h"
 
 #define CONFIG_WAIT_US 1000000 /* at a stop, for a config folder that hangs */
 
@@ -18,6 +19,11 @@ static int sweep_work(struct volume_task *task)
 	return 0;
 }
 
+static void scheduler_answer_want(struct peers *peers, const json_t *message, struct caller *caller)
+{
+	handover_answer(&scheduler_of(peers->node)->contexts, message, caller);
+}
+
 int scheduler_new(const struct node *given, struct scheduler **ret, struct fault *fault)
 {
 	struct scheduler *scheduler = calloc(1, sizeof(*scheduler));
@@ -27,7 +33,7 @@ int scheduler_new(const struct node *given, struct scheduler **ret, struct fault
 		return fault_set(fault, -ENOMEM, "start the scheduler");
 	node = &scheduler->node;
 	*node = *given;
-	scheduler->peers = (struct peers){ .node = node, .serve = peer_dispatch };
+	peers_init(&scheduler->peers, node, scheduler_answer_want);
 	active_contexts_init(&scheduler->contexts, &scheduler->peers);
 	jobs_init(&scheduler->jobs, &scheduler->contexts);
 	list_init(&scheduler->mounts);
@@ -64,7 +70,8 @@ static bool scheduler_is_busy(const struct scheduler *scheduler)
 {
 	return scheduler->contexts.count > scheduler->contexts.idle_count ||
 	       !list_is_empty(&scheduler->mounts) || files_are_busy(scheduler->files) ||
-	       scheduler->peers.requests.count > 0 ||
+	       scheduler->peers.requests.count > 0 || !list_is_empty(&scheduler->peers.forwards) ||
+	       !list_is_empty(&scheduler->peers.served) ||
 	       workers_pending(scheduler->node.workers) > timers_tasks(scheduler);
 }
 
@@ -93,7 +100,6 @@ void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_s
 	struct fault fault;
 
 	fault_say(&fault, -ECONNABORTED, "%s", reason);
-	loop_timer_stop(&scheduler->peers.inbox.timer);
 	gc_stop_timers(scheduler);
 	cluster_stop(scheduler->node.cluster);
 	scheduler->node.stopping = true;
@@ -107,7 +113,8 @@ void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_s
 	jobs_stop(&scheduler->jobs, fault.text);
 	look_fail_waits(&scheduler->node.policy_look, &fault);
 	files_stop(scheduler->files);
-	peer_requests_stop(&scheduler->peers.requests);
+	peer_forward_stop(&scheduler->peers);
+	peer_serve_stop(&scheduler->peers);
 	mounts_end_all(scheduler);
 	loop_timer_start(&scheduler->stop_timer, scheduler->node.loop, 0, scheduler_check_stopped, scheduler);
 }

@@ -19,6 +19,8 @@ int approval_new(const struct node *node, const struct caller *caller, bool appr
 		 json_t **ret, struct fault *fault)
 {
 	const char *name = caller->principal.name[0] ? caller->principal.name : NULL;
+	const char *origin = json_string_value(json_object_get(caller->forwarding.origin, "node"));
+	const char *at = json_string_value(json_object_get(caller->forwarding.origin, "at"));
 	char now[CLOCK_TEXT_SIZE];
 	json_t *approval;
 
@@ -29,8 +31,8 @@ int approval_new(const struct node *node, const struct caller *caller, bool appr
 		via = caller->principal.token[0] ? "http" : "command";
 	approval = json_pack("{s:s, s:o, s:o, s:o, s:s, s:s}", "decision", approves ? "approved" : "rejected",
 			     "by", jsonx_string(name), "uid", name ? json_null() : json_integer(caller->uid),
-			     "node", jsonx_string(node->name), "at", clock_format(clock_wall_us(), now),
-			     "via", via);
+			     "node", jsonx_string(origin ?: node->name), "at",
+			     at ?: clock_format(clock_wall_us(), now), "via", via);
 	if (!approval)
 		return fault_set(fault, -ENOMEM, "record the decision");
 	*ret = approval;

@@ -1,5 +1,6 @@
 /*
- * Revoking marks the stored grant, has the lease's holder sweep until no job holds it, and then removes it.
+ * Revoking marks the stored grant, sweeps until no job holds it, and then removes it. If another node has the
+ * lease, the revocation is forwarded once the mark is made.
  *
  * A job reads its grants in the context's lane, and a sweep passes through that lane after the mark is
  * durable. So each job has either read the mark, or is there for the sweep to find.
@@ -66,10 +67,7 @@ static void sweep_done(struct volume_task *task)
 	const struct sweep *sweep = CONTAINER_OF(task, struct sweep, task);
 
 	if (task->status == -EREMOTE) {
-		peer_forward(task->active->contexts->peers, &task->holder,
-			     json_pack("{s:s, s:s, s:s}", "op", "sweep", "context", task->context, "grant",
-				       sweep->id),
-			     task->caller);
+		peer_forward(task->active->contexts->peers, &task->holder, FORWARD_QUERY, task->caller);
 		return;
 	}
 	task->result = json_array();
@@ -81,8 +79,9 @@ static void sweep_done(struct volume_task *task)
 	volume_task_answer(task);
 }
 
-int grants_sweep(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
-		 struct fault *fault)
+/* Cancels the jobs that hold a revoked grant, and lists those that have yet to end. */
+static int grants_sweep(struct scheduler *scheduler, const char *context, const char *id,
+			struct caller *caller, struct fault *fault)
 {
 	struct sweep *sweep =
 		volume_task_new_in_lane(sizeof(*sweep), &scheduler->contexts, caller, context, fault);
@@ -189,6 +188,35 @@ static void revocation_give_up(struct revocation *revocation, const struct fault
 	caller_fail(task->caller, &fault);
 }
 
+static void revocation_on_swept(struct caller *sweeper, const json_t *live, const struct fault *fault);
+
+static void sweeper_start(struct caller *sweeper)
+{
+	struct revocation *revocation = CONTAINER_OF(sweeper, struct revocation, sweeper);
+	struct volume_task *task = &revocation->task;
+	struct fault fault;
+
+	if (grants_sweep(scheduler_of(task->node), task->context, revocation->id, sweeper, &fault) < 0)
+		caller_fail(sweeper, &fault);
+}
+
+/* It can be forwarded in the caller's place, so that a failure there is still told as one of the sweep. */
+static void revocation_ready_sweeper(struct revocation *revocation)
+{
+	static const struct caller_methods methods = { .finish = revocation_on_swept };
+	const struct caller *caller = revocation->task.caller;
+
+	revocation->sweeper = (struct caller){ .methods = &methods,
+					       .uid = caller->uid,
+					       .gid = caller->gid,
+					       .principal = caller->principal,
+					       .is_remote = caller->is_remote,
+					       .retry = caller->retry };
+	revocation->sweeper.retry.unpack = NULL;
+	revocation->sweeper.retry.run = sweeper_start;
+	json_incref(caller->retry.params);
+}
+
 static void revocation_sweep(struct volume_task *task)
 {
 	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
@@ -200,10 +228,9 @@ static void revocation_sweep(struct volume_task *task)
 		fault_say(&fault, -ETIMEDOUT, "a job has been canceled, and has yet to end");
 	} else {
 		task->holds++;
-		if (grants_sweep(scheduler_of(task->node), task->context, revocation->id,
-				 &revocation->sweeper, &fault) >= 0)
-			return;
-		task->holds--;
+		revocation_ready_sweeper(revocation);
+		sweeper_start(&revocation->sweeper);
+		return;
 	}
 	revocation_give_up(revocation, &fault);
 }
@@ -222,8 +249,12 @@ static void revocation_on_swept(struct caller *sweeper, const json_t *live, cons
 	struct revocation *revocation = CONTAINER_OF(sweeper, struct revocation, sweeper);
 	struct volume_task *task = &revocation->task;
 
-	if (fault) {
-		revocation_give_up(revocation, fault);
+	/* A revocation that was forwarded gives its whole result. */
+	if (fault || json_is_object(live)) {
+		if (fault)
+			revocation_give_up(revocation, fault);
+		else
+			caller_reply(task->caller, json_incref((json_t *)live));
 		volume_task_release(task);
 		return;
 	}
@@ -251,7 +282,6 @@ static void mark_done(struct volume_task *task)
 int grants_revoke(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
 		  struct fault *fault)
 {
-	static const struct caller_methods methods = { .finish = revocation_on_swept };
 	struct revocation *revocation;
 
 	if (context_check_id(context, fault) < 0)
@@ -265,7 +295,6 @@ int grants_revoke(struct scheduler *scheduler, const char *context, const char *
 	revocation = volume_task_new(sizeof(*revocation), &scheduler->node, caller, context, fault);
 	if (!revocation)
 		return fault->code;
-	revocation->sweeper.methods = &methods;
 	revocation->author = caller->principal;
 	revocation->uid = caller->uid;
 	snprintf(revocation->id, sizeof(revocation->id), "%s", id);

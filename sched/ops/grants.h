@@ -22,8 +22,3 @@ json_t *grant_describe(const char *context, const json_t *grant);
 /* grants-revoke.c. It succeeds only once no job holds the grant, on any node. */
 int grants_revoke(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
 		  struct fault *fault);
-
-/* peer-forward.h's "sweep": cancels the jobs that hold a revoked grant, and lists those that have yet to end.
- */
-int grants_sweep(struct scheduler *scheduler, const char *context, const char *id, struct caller *caller,
-		 struct fault *fault);

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/jsonx.h"
 #include "sched/context/volume-task.h"
 #include "sched/context/watch.h"
 #include "sched/jobs/job.h"
@@ -173,26 +172,13 @@ static int lookup_work(struct volume_task *task)
 	return r < 0 ? r : job_query_look_up(state, follower->job_id, &follower->receipt, &task->fault);
 }
 
-static json_t *follower_to_json(const struct follower *follower)
-{
-	int64_t wait_ms = follower_left_ms(follower);
-
-	return json_pack("{s:s, s:s, s:o, s:I, s:I, s:o, s:I}", "op", "read", "context",
-			 follower->task.context, "job", jsonx_string(follower->job_id), "stdout_offset",
-			 (json_int_t)follower->offsets[STREAM_OUT], "stderr_offset",
-			 (json_int_t)follower->offsets[STREAM_ERR], "state",
-			 jsonx_string(follower->knows_state ? follower->state : NULL), "wait_ms",
-			 (json_int_t)(wait_ms < FORWARD_HOLD_MS ? wait_ms : FORWARD_HOLD_MS));
-}
-
 static void lookup_done(struct volume_task *task)
 {
 	struct follower *follower = CONTAINER_OF(task, struct follower, task);
 	struct job *job = job_find(task->active, follower->job_id);
 
 	if (task->status == -EREMOTE)
-		peer_forward(task->active->contexts->peers, &task->holder, follower_to_json(follower),
-			     task->caller);
+		peer_forward(task->active->contexts->peers, &task->holder, FORWARD_QUERY, task->caller);
 	else if (task->status >= 0 && job)
 		follower_look_live(follower, job);
 	else if (task->status >= 0 && task->node->stopping && !job_state_is_final(follower->receipt->state))
@@ -248,21 +234,4 @@ int job_follow(struct scheduler *scheduler, const struct read_request *request, 
 					  .callback = follower_on_woken };
 	follower_look(follower);
 	return 0;
-}
-
-int job_follow_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
-		    struct fault *fault)
-{
-	struct read_request request = {
-		.context = json_string_value(json_object_get(json, "context")),
-		.job = json_string_value(json_object_get(json, "job")),
-		.offsets = { json_integer_value(json_object_get(json, "stdout_offset")),
-			     json_integer_value(json_object_get(json, "stderr_offset")) },
-		.state = json_string_value(json_object_get(json, "state")),
-		.wait_ms = json_integer_value(json_object_get(json, "wait_ms")),
-	};
-
-	if (!request.context || !request.job)
-		return fault_say(fault, -EPROTO, "another node's request makes no sense");
-	return job_follow(scheduler, &request, caller, fault);
 }

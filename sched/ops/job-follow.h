@@ -14,7 +14,3 @@ struct read_request {
 /* Makes at most one output call for each stream, just before the answer. Forwarded like job_query_ask. */
 int job_follow(struct scheduler *scheduler, const struct read_request *request, struct caller *caller,
 	       struct fault *fault);
-
-/* peer-forward.h's "read". */
-int job_follow_json(struct scheduler *scheduler, const json_t *json, struct caller *caller,
-		    struct fault *fault);

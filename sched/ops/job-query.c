@@ -22,7 +22,6 @@ struct question {
 	json_t *rejection; /* optional */
 	struct receipt *receipt;
 	struct watch watch;
-	int64_t deadline_us; /* for another node's caller */
 };
 
 struct search {
@@ -71,13 +70,6 @@ static int question_work(struct volume_task *task)
 	return 0;
 }
 
-static json_t *request_new(const char *context, const char *job_id, enum job_query_action action,
-			   json_t *rejection)
-{
-	return json_pack("{s:s, s:s, s:o, s:i, s:O*}", "op", rejection ? "reject" : "ask", "context", context,
-			 "job", jsonx_string(job_id), "action", action, "approval", rejection);
-}
-
 /* A running job's output is only in memory. */
 static int receipt_add_live_output(struct receipt *receipt, const struct job *job, struct fault *fault)
 {
@@ -93,13 +85,11 @@ static int receipt_add_live_output(struct receipt *receipt, const struct job *jo
 static int question_watch(struct question *question, int64_t wait_ms)
 {
 	struct volume_task *task = &question->task;
-	int64_t left_ms =
-		task->caller->is_remote ? (question->deadline_us - clock_steady_us()) / 1000 : LOOK_AGAIN_MS;
 
-	if (left_ms <= 0 || task->caller->left)
+	if (task->caller->left)
 		return 0;
 	task->holds++;
-	watch_start(&question->watch, task->active, wait_ms < left_ms ? wait_ms : left_ms);
+	watch_start(&question->watch, task->active, wait_ms < LOOK_AGAIN_MS ? wait_ms : LOOK_AGAIN_MS);
 	return 1;
 }
 
@@ -116,7 +106,7 @@ static int question_follow(struct question *question, struct receipt *receipt)
 {
 	struct volume_task *task = &question->task;
 	struct job *job = job_find(task->active, receipt->id);
-	bool waits = job_query_action_waits(question->action);
+	bool waits = question->action == QUERY_WAIT || question->action == QUERY_CANCEL;
 
 	if (job && job_is_at(job, STEP_ASK))
 		return waits ? question_watch(question, LOOK_AGAIN_MS) : 0;
@@ -130,8 +120,6 @@ static int question_follow(struct question *question, struct receipt *receipt)
 		return context_state_explain_unsaved(receipt->id, &task->fault);
 	if (question->action == QUERY_CANCEL)
 		job_interrupt(job, JOB_CANCELED, "canceled on request");
-	if (waits && task->caller->is_remote && !job_is_being_stored(job))
-		return question_watch(question, LOOK_AGAIN_MS);
 	/* While it finishes, its output is on the way to the store. */
 	if (task->caller->left || (!waits && !job_is_being_stored(job)))
 		return receipt_add_live_output(receipt, job, &task->fault);
@@ -148,9 +136,7 @@ static void question_done(struct volume_task *task)
 	int r = task->status < 0 ? task->status : 0;
 
 	if (r == -EREMOTE) {
-		peer_forward(task->active->contexts->peers, &task->holder,
-			     request_new(task->context, question->job_id, question->action, rejection),
-			     task->caller);
+		peer_forward(task->active->contexts->peers, &task->holder, FORWARD_QUERY, task->caller);
 		return;
 	}
 	if (r == 0 && !job_state_is_final(receipt->state))
@@ -183,7 +169,6 @@ static int question_send(struct scheduler *scheduler, const char *context, const
 	if (!question)
 		return fault->code;
 	question->watch = (struct watch){ .job_id = question->job_id, .callback = question_look };
-	question->deadline_us = clock_steady_us() + FORWARD_HOLD_MS * 1000L;
 	question->action = action;
 	question->rejection = json_incref(rejection);
 	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
@@ -222,12 +207,6 @@ static int search_work(struct volume_task *task)
 	return 0;
 }
 
-static json_t *search_to_message(struct volume_task *task)
-{
-	return json_pack("{s:s, s:s, s:s}", "op", "find", "context", task->context, "key",
-			 CONTAINER_OF(task, struct search, task)->key);
-}
-
 int job_query_find(struct scheduler *scheduler, const char *context, const char *key, struct caller *caller,
 		   struct fault *fault)
 {
@@ -239,7 +218,7 @@ int job_query_find(struct scheduler *scheduler, const char *context, const char 
 	if (!search)
 		return fault->code;
 	snprintf(search->key, sizeof(search->key), "%s", key);
-	search->task.to_message = search_to_message;
+	search->task.is_forwarded = true;
 	volume_task_send(&search->task, search_work, NULL);
 	return 0;
 }
@@ -289,15 +268,6 @@ static int page_work(struct volume_task *task)
 	return r;
 }
 
-static json_t *page_to_message(struct volume_task *task)
-{
-	const struct page_request *request = &CONTAINER_OF(task, struct page, task)->request;
-
-	return json_pack("{s:s, s:s, s:I, s:I, s:b, s:b}", "op", "list", "context", task->context, "cursor",
-			 (json_int_t)request->cursor, "limit", (json_int_t)request->limit, "output",
-			 request->with_output, "newest_first", request->newest_first);
-}
-
 int page_check_limit(int64_t limit, struct fault *fault)
 {
 	if (limit == 0 || limit < -1 || limit > PAGE_LIMIT_MAX)
@@ -318,7 +288,7 @@ int job_query_list(struct scheduler *scheduler, const char *context, const struc
 	page->request = *request;
 	if (request->limit < 0)
 		page->request.limit = PAGE_JOBS;
-	page->task.to_message = page_to_message;
+	page->task.is_forwarded = true;
 	volume_task_send(&page->task, page_work, NULL);
 	return 0;
 }

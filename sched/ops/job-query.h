@@ -2,7 +2,13 @@
 #pragma once
 
 #include "sched/ops/scheduler.h"
-#include "sched/peers/peer-forward.h"
+
+enum job_query_action {
+	QUERY_SHOW,
+	QUERY_LOGS,
+	QUERY_WAIT,
+	QUERY_CANCEL, /* and wait; a job that has ended stays as it is */
+};
 
 /* Answers with the job's receipt. Both operations are forwarded if another node holds the lease. */
 int job_query_ask(struct scheduler *scheduler, const char *context, const char *job_id,

@@ -13,7 +13,6 @@ daemon_sources += files(
   'mount-follow.c',
   'mounts.c',
   'pack-task.c',
-  'peer-dispatch.c',
   'policy-check.c',
   'worktrees.c',
 )

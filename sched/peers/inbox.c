@@ -3,11 +3,9 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/frame.h"
-#include "base/jsonx.h"
 #include "base/log.h"
-#include "sched/peers/peer-forward.h"
-#include "sched/receipts/receipt.h"
+#include "sched/peers/peer-serve.h"
+#include "sched/peers/peers.h"
 
 /* One request is usually followed by more. */
 #define QUIET_POLL_MS 100
@@ -20,45 +18,6 @@ struct mailed_call {
 	struct task task;
 	char id[MAIL_NAME_SIZE];
 };
-
-static void peer_call_accepted(struct caller *caller, const char *job_id)
-{
-	(void)caller;
-	(void)job_id;
-}
-
-static void peer_call_output(struct caller *caller, int stream, const char *data, size_t size)
-{
-	struct peer_call *call = CONTAINER_OF(caller, struct peer_call, caller);
-
-	if (frame_put(&call->answer, stream == STREAM_OUT ? FORWARD_STDOUT : FORWARD_STDERR, data, size) < 0)
-		call->is_spoiled = true;
-}
-
-static void peer_call_finish(struct caller *caller, const json_t *result, const struct fault *fault)
-{
-	struct peer_call *call = CONTAINER_OF(caller, struct peer_call, caller);
-	AUTO(json_decref) json_t *error = fault ? jsonx_fault(fault) : NULL;
-	int r = frame_put_json(&call->answer, fault ? FORWARD_FAULT : FORWARD_RESULT, fault ? error : result);
-
-	call->reply(call, r >= 0 && !call->is_spoiled);
-}
-
-void peer_call_start(struct peer_call *call, struct peers *peers, const json_t *request)
-{
-	/* No forwarded operation streams, takes input or shows progress. */
-	static const struct caller_methods methods = {
-		.accepted = peer_call_accepted,
-		.output = peer_call_output,
-		.finish = peer_call_finish,
-	};
-
-	call->caller = (struct caller){ .methods = &methods, .is_remote = true };
-	if (peers->node->stopping)
-		forward_fail_stopped(&call->caller);
-	else
-		peers->serve(peers, request, &call->caller);
-}
 
 static void answer_work(struct task *task)
 {
@@ -146,9 +105,9 @@ static void inbox_wake(struct peers *peers)
 {
 	struct inbox *inbox = &peers->inbox;
 	bool is_busy = inbox->last_request_us && clock_steady_us() - inbox->last_request_us < BUSY_FOR_US;
+	bool is_needed = peers->node->stopping ? !list_is_empty(&peers->served) : inbox->holds > 0;
 
-	if (inbox->holds > 0 && !peers->node->stopping && !inbox->is_looking &&
-	    !loop_timer_is_running(&inbox->timer))
+	if (is_needed && !inbox->is_looking && !loop_timer_is_running(&inbox->timer))
 		loop_timer_start(&inbox->timer, peers->node->loop,
 				 inbox->rest_ms + (is_busy ? BUSY_POLL_MS : QUIET_POLL_MS), inbox_look,
 				 peers);
@@ -163,4 +122,6 @@ void inbox_hold(struct peers *peers)
 void inbox_release(struct peers *peers)
 {
 	peers->inbox.holds--;
+	if (peers->node->stopping && list_is_empty(&peers->served))
+		loop_timer_stop(&peers->inbox.timer);
 }

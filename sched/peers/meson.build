@@ -3,5 +3,7 @@ daemon_sources += files(
   'peer-auth.c',
   'peer-forward.c',
   'peer-http.c',
+  'peer-message.c',
   'peer-request.c',
+  'peer-serve.c',
 )

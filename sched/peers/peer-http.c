@@ -93,13 +93,16 @@ static void peer_post_conclude(struct peer_post *post, CURLcode code)
 	struct peer_http *http = post->http;
 	struct curl_header *header = NULL;
 	char signature[SIGNATURE_SIZE], cause[64];
-	long status = 0;
+	long status = 0, sent_bytes = 1;
 
+	http->curl.easy_getinfo(post->easy, CURLINFO_REQUEST_SIZE, &sent_bytes);
+	http->curl.easy_getinfo(post->easy, CURLINFO_RESPONSE_CODE, &status);
+	/* A node gives these before it looks at a request. */
+	post->may_have_arrived = sent_bytes > 0 && status != 403 && status != 413 && status != 503;
 	if (code != CURLE_OK) {
 		peer_post_fail(post, http->curl.easy_strerror(code));
 		return;
 	}
-	http->curl.easy_getinfo(post->easy, CURLINFO_RESPONSE_CODE, &status);
 	if (status != 200) {
 		http->has_key &= status != 403;
 		snprintf(cause, sizeof(cause), "it answered with status %ld", status);
@@ -327,8 +330,10 @@ bool peer_post_start(struct peer_http *http, struct peer_post *post)
 
 void peer_post_cancel(struct peer_post *post)
 {
-	if (post->http)
-		peer_post_end(post, false);
+	if (!post->http)
+		return;
+	post->may_have_arrived = true;
+	peer_post_end(post, false);
 }
 
 struct peer_http *peer_http_new(struct node *node)

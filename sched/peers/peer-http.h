@@ -15,6 +15,7 @@ struct peer_post {
 	struct buffer *answer; /* appended to, and of use only if it is answered */
 	int64_t timeout_ms;
 	void (*done)(struct peer_post *post, bool is_answered);
+	bool may_have_arrived; /* for done */
 
 	struct peer_http *http; /* private from here on */
 	struct list link;

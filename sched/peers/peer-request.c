@@ -1,5 +1,7 @@
 #include "sched/peers/peer-request.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "sched/peers/peers.h"
 
@@ -35,11 +37,6 @@ static void peer_request_end(struct peer_request *request, int status, int64_t d
 	else if (status == 0 && !request->silent_since_us && !request->holder->is_leaving)
 		request->silent_since_us = clock_steady_us();
 	peer_request_set_timer(request, delay_ms, peer_request_on_over);
-}
-
-static bool peer_request_is_unwanted(const struct peer_request *request)
-{
-	return request->peers->node->stopping && request->hold_ms > 0;
 }
 
 /* Through the volume. One scan of the folder serves all requests that wait. */
@@ -85,8 +82,7 @@ static void peer_request_on_overdue(void *data)
 static void peer_request_await(struct peer_request *request, int64_t wait_ms)
 {
 	request->is_waiting = true;
-	peer_request_set_timer(request, peer_request_is_unwanted(request) ? 0 : wait_ms,
-			       peer_request_on_overdue);
+	peer_request_set_timer(request, request->is_cut ? 0 : wait_ms, peer_request_on_overdue);
 	peer_requests_watch(request->peers);
 }
 
@@ -99,6 +95,7 @@ static void fetch_done(struct task *task)
 {
 	struct peer_request *request = CONTAINER_OF(task, struct peer_request, task);
 
+	request->may_have_arrived = request->status != -ETIMEDOUT;
 	if (request->status == -ENOENT && !request->is_last) {
 		request->was_taken = true;
 		peer_request_await(request,
@@ -182,6 +179,7 @@ static void peer_request_on_reply(struct peer_post *post, bool is_answered)
 {
 	struct peer_request *request = CONTAINER_OF(post, struct peer_request, post);
 
+	request->may_have_arrived = post->may_have_arrived;
 	if (!is_answered)
 		buffer_clear(&request->answer);
 	peer_request_end(request, is_answered, 0);
@@ -232,26 +230,23 @@ void peer_request_start(struct peer_request *request, struct peers *peers, const
 			fault_remedy(&request->fault,
 				     "try again: if that node is dead, the storage will free its lock"),
 			0);
-	} else if (!request->text) {
-		fault_set(&request->fault, -ENOMEM, "make the request");
+	} else if (!request->text || strlen(request->text) > MAIL_REQUEST_MAX) {
+		fault_set(&request->fault, request->text ? -E2BIG : -ENOMEM, "make the request");
 		peer_request_fail(request);
-	} else if (!holder->inbox[0] || peer_request_is_unwanted(request)) {
+	} else if (!holder->inbox[0]) {
 		peer_request_end(request, 0, NOBODY_MS);
 	} else if (!peer_request_try_http(request)) {
 		peer_request_run(request, post_work, post_done);
 	}
 }
 
-void peer_requests_stop(struct peer_requests *requests)
+void peer_request_cut(struct peer_request *request)
 {
-	if (requests->count == 0)
-		return;
-	LIST_EACH (request, &requests->all, struct peer_request, link) {
-		if (peer_request_is_unwanted(request) && request->is_waiting)
-			peer_request_set_timer(request, 0, peer_request_on_overdue);
-		else if (peer_request_is_unwanted(request))
-			peer_post_cancel(&request->post);
-	}
+	request->is_cut = true;
+	if (request->is_waiting)
+		peer_request_set_timer(request, 0, peer_request_on_overdue);
+	else
+		peer_post_cancel(&request->post);
 }
 
 void peer_requests_clear(struct peer_requests *requests)

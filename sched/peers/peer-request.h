@@ -18,7 +18,8 @@ struct peer_request {
 
 	/* 1: the holder answered. 0: it didn't, so start over. A fault: not for lease_timeout_seconds. */
 	int status;
-	struct buffer answer; /* the owner clears it */
+	bool may_have_arrived; /* unless it is answered */
+	struct buffer answer;  /* the owner clears it */
 	struct fault fault;
 
 	struct peers *peers; /* private from here on */
@@ -30,7 +31,7 @@ struct peer_request {
 	struct peer_post post;
 	char id[MAIL_NAME_SIZE];
 	int64_t wait_ms;
-	bool is_waiting, was_taken, is_last;
+	bool is_waiting, was_taken, is_last, is_cut;
 };
 
 /* Those that are under way. */
@@ -49,6 +50,7 @@ struct peer_requests {
 void peer_request_start(struct peer_request *request, struct peers *peers, const struct holder *holder,
 			const json_t *message);
 
-/* Cuts short those that wait for a job. */
-void peer_requests_stop(struct peer_requests *requests);
+/* Waits no longer for the answer. done follows soon. */
+void peer_request_cut(struct peer_request *request);
+
 void peer_requests_clear(struct peer_requests *requests);

@@ -44,7 +44,7 @@ static int job_look_up(struct job *job, struct fault *fault)
 }
 
 /* A job that is refused here leaves no receipt, so its key stays free for a retry. A pending one stays so. */
-static int admit_work(struct job *job, struct fault *fault)
+static int job_admit(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
 	int r = context_state_open(state, job->admission.open_flags, fault);
@@ -72,6 +72,16 @@ static int admit_work(struct job *job, struct fault *fault)
 	if (job->admission.starts_at_once && job->receipt->state == JOB_SUBMITTED)
 		return store_insert_unflushed(state->store, job->receipt, fault);
 	return store_insert(state->store, job->receipt, fault);
+}
+
+static int admit_work(struct job *job, struct fault *fault)
+{
+	struct context_state *state = &job->active->state;
+	int r = job_admit(job, fault);
+
+	if (r == 0 && state->lease && job->receipt->state == JOB_SUBMITTED)
+		lease_mark_live(state->context, state->lease, true);
+	return r;
 }
 
 /*
@@ -135,6 +145,7 @@ static enum job_event admit_done(struct job *job)
 	job->slot.is_parallel = job->receipt->parallel;
 	job->callers.relay.digests_input = job->receipt->key && job->receipt->with_stdin;
 	job->lease.job_id = job->id;
+	job->active->handover.is_marked = !job->active->own_volume_path;
 	watches_wake(job->active, job->id);
 	fence_watch(job->active);
 	return EVENT_DONE;

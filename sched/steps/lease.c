@@ -1,7 +1,4 @@
 /* The steps of a job whose context is leased to another node, or is about to be. It has no receipt yet. */
-#include <string.h>
-
-#include "base/jsonx.h"
 #include "sched/peers/peer-forward.h"
 #include "sched/steps/steps.h"
 
@@ -35,60 +32,53 @@ static bool job_is_held_back(const struct job *job)
 	return true;
 }
 
+/* An attached job is best run where its caller is, unless that means waiting for this node's jobs. */
+static enum job_event job_decline(struct job *job)
+{
+	struct fault *fault = &job->task.fault;
+
+	job->task.status = handover_grant(job->active, false, fault);
+	if (job->task.status >= 0)
+		job->task.status = fault_say(fault, FORWARD_DECLINED, "the lease is being handed over");
+	return EVENT_ANSWERED;
+}
+
 enum job_event step_arrive(struct job *job)
 {
-	struct handover *handover = &job->active->handover;
 	struct job_admission *admission = &job->admission;
+	bool is_remote = job->callers.relay.caller->is_remote;
+	bool is_held_back = job_is_held_back(job);
 
 	admission->wait = (struct lease_wait){ .open_flags = admission->was_pending ? 0 : STATE_OPEN_CREATE,
+					       .generation = -1,
 					       .resume = job_on_lease };
-	if (!job_is_held_back(job))
-		return job->detach || list_is_empty(&handover->waits) ? EVENT_DONE : EVENT_LEASE_ELSEWHERE;
-	if (job->callers.relay.caller->is_remote)
+	if (is_remote && !job->detach && (is_held_back || !lease_user_find(&job->active->users, LEASE_JOB)))
+		return job_decline(job);
+	if (!is_held_back)
+		return EVENT_DONE;
+	if (is_remote)
 		return EVENT_LEASE_ELSEWHERE;
-	list_append(&handover->held_back, &admission->wait.link);
+	list_append(&job->active->handover.held_back, &admission->wait.link);
 	return EVENT_NONE;
 }
 
-/* A script is one word. */
-static json_t *command_to_words(const struct receipt *receipt)
-{
-	AUTO(json_decref) json_t *words = json_array();
-	size_t at = 0;
-
-	do {
-		if (json_array_append_new(words, jsonx_bytes(receipt->command + at)) < 0)
-			return NULL;
-		at += strlen(receipt->command + at) + 1;
-	} while (at < receipt->command_size);
-	return TAKE(words);
-}
-
-static json_t *job_to_message(const struct job *job)
-{
-	const struct receipt *receipt = job->receipt;
-
-	return json_pack("{s:s, s:s, s:s, s:s*, s:o, s:b, s:I, s:b, s:b, s:o*}", "op",
-			 job->admission.was_pending ? "approve" : "submit", "context", receipt->context,
-			 "job", receipt->id, "key", receipt->key, "words", command_to_words(receipt),
-			 "is_argv", receipt->is_argv, "timeout_ms", (json_int_t)receipt->timeout_ms,
-			 "has_own_timeout", job->admission.has_own_timeout, "parallel", job->slot.is_parallel,
-			 "approval", json_deep_copy(receipt->approval));
-}
-
-/* A job that streams must run here. A detached one can run wherever the lease is. */
+/* The holder is offered every job. If it declines one, that waits for the lease, or for the next holder. */
 enum job_event step_await_lease(struct job *job)
 {
 	struct caller *caller = job->callers.relay.caller;
+	const struct holder *holder = &job->admission.holder;
+	bool is_declined;
 
 	if (!caller)
 		return EVENT_CANCEL;
-	if (job->detach) {
+	is_declined = holder->generation > 0 && holder->generation == caller->forwarding.declined_generation;
+	if (job->detach || caller->is_remote || !(is_declined || holder->is_leaving)) {
 		caller_detach(caller);
-		peer_forward(job->active->contexts->peers, &job->admission.holder, job_to_message(job),
-			     caller);
+		peer_forward(job->active->contexts->peers, holder,
+			     job->detach ? FORWARD_DETACHED_JOB : FORWARD_ATTACHED_JOB, caller);
 		return EVENT_ANSWERED;
 	}
+	job->admission.wait.generation = holder->generation;
 	handover_wait(job->active, &job->admission.wait);
 	handover_settle(job->active);
 	return EVENT_NONE;

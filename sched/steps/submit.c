@@ -117,7 +117,7 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	job->receipt = TAKE(receipt);
 	job->sandbox.mounts_fd = -1;
 	job->slot.is_parallel = request->parallel;
-	job->admission.has_own_timeout = request->timeout_ms && !request->timeout_is_default;
+	job->admission.has_own_timeout = request->timeout_ms;
 	job->admission.is_retry = request->id;
 	job->admission.was_pending = request->id && request->approval;
 	relay_init(&job->callers.relay, caller, node->config->output_limit_bytes, request->with_stdin);

@@ -10,8 +10,7 @@ struct job_request {
 	const char *command; /* as in struct receipt */
 	size_t command_size;
 	bool is_argv;
-	int64_t timeout_ms;      /* 0: the default */
-	bool timeout_is_default; /* another node's */
+	int64_t timeout_ms; /* 0: the default */
 	bool parallel, detach, with_stdin, stateless, stream;
 
 	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */

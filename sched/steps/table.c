@@ -65,12 +65,12 @@ static int64_t close_ms(const struct job *job)
 const struct step job_steps[STEP_COUNT] = {
 	[STEP_NONE] = { "new", .on = { [EVENT_DONE] = STEP_ARRIVE } },
 
-	/* Waits only if this node is about to hand the lease to another. */
+	/* Waits only if this node is about to hand the lease to another. It may decline another node's job. */
 	[STEP_ARRIVE] = { "arrive", step_arrive,
 		.on = { [EVENT_DONE] = STEP_ADMIT, [EVENT_LEASE_ELSEWHERE] = STEP_AWAIT_LEASE,
 			[EVENT_ANSWERED] = STEP_END, [EVENT_CANCEL] = STEP_WITHDRAW } },
 
-	/* Asks the holder for the lease, or hands it a detached job. */
+	/* Hands it to the holder, or waits for the lease if the holder declines it. */
 	[STEP_AWAIT_LEASE] = { "await-lease", step_await_lease, .instead = STEP_WITHDRAW,
 		.on = { [EVENT_DONE] = STEP_ADMIT, [EVENT_ANSWERED] = STEP_END, [EVENT_CANCEL] = STEP_WITHDRAW } },
 

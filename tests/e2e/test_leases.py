@@ -11,7 +11,7 @@ import pytest
 
 from gitkit import add_base, add_worktree
 from harness import PATIENCE_SECONDS, descendants, is_alive, wait_until
-from jobs import hold, release, start_sleeper, states
+from jobs import ask_for_lease, hold, release, start_sleeper, states
 
 COUNT = 'n=$(cat n 2>/dev/null || echo 0); mkdir busy && rmdir busy && echo $((n + 1)) | tee n'
 
@@ -84,7 +84,7 @@ def test_a_detached_job_joins_the_holders_queue(node, other, word):
 
 
 def test_a_job_that_waits_for_the_lease_can_be_interrupted_and_leaves_no_receipt(node, other):
-    client = hold(node)
+    client, asker = hold(node), ask_for_lease(other)
     for end, status in [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]:
         waiting = other.start("touch ran")
         await_waiting(other)
@@ -94,7 +94,7 @@ def test_a_job_that_waits_for_the_lease_can_be_interrupted_and_leaves_no_receipt
     waiting = other.start("touch ran")
     await_waiting(other)
     other.stop()
-    assert waiting.wait() == 125
+    assert (waiting.wait(), asker.wait()) == (125, 1)
     release(client)
     node.exec("test ! -e ran")
     assert states(node) == ["completed"] * 2
@@ -102,30 +102,24 @@ def test_a_job_that_waits_for_the_lease_can_be_interrupted_and_leaves_no_receipt
 
 def test_a_node_that_has_yielded_leaves_the_lease_to_a_slow_successor(node, other):
     client = hold(node)
-    second = other.start("echo second >>order")
-    wait_until((node.volume / ".workfs/mail").exists, "the request for the lease")
-    for _ in range(2):
-        other.jobs()
+    second = ask_for_lease(other)
     pid = other.pid()
     os.kill(pid, signal.SIGSTOP)
     try:
         release(client)
         wait_until(lambda: not node.view_servers(), "the first node to let go")
-        first = node.start("echo first >>order")
+        first = node.start("true")
         await_waiting(node)
     finally:
         os.kill(pid, signal.SIGCONT)
     assert (first.wait(), second.wait()) == (0, 0)
-    assert (node.volume / "demo/order").read_text() == "second\nfirst\n"
+    assert [job["generation"] for job in node.jobs()] == [1, 3]
 
 
 def test_a_node_that_has_yielded_to_nobody_takes_the_lease_back(node, other):
     node.configure(lease_timeout_seconds=1)
     client = hold(node)
-    waiting = other.start("true")
-    wait_until((node.volume / ".workfs/mail").exists, "the request for the lease")
-    for _ in range(2):
-        other.jobs()
+    waiting = ask_for_lease(other)
     other.kill()
     waiting.wait()
     release(client)
@@ -148,7 +142,9 @@ def test_a_key_waits_for_the_job_on_the_other_node(node, other):
     first = node.start(script, "--key", "k")
     assert first.stdout.readline() == b"ran\n"
     retry = other.start(script, "--key", "k")
-    await_waiting(other)
+    wait_until((node.volume / ".workfs/mail").exists, "the request")
+    for _ in range(2):
+        other.jobs()
     node.exec("touch go", "--parallel")
     assert (first.wait(), retry.communicate()[0]) == (0, b"ran\n")
     assert (node.volume / "demo/runs").read_text() == "ran\n"

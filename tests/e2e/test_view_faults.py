@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import descendants, is_alive, proc_read, wait_until
-from jobs import hold, release
+from jobs import ask_for_lease, hold, release
 from storage import stacked
 
 
@@ -41,8 +41,8 @@ def test_a_server_that_was_started_for_a_job_which_never_runs_is_ended(node):
 
 def test_a_server_that_dies_while_its_job_waits_for_the_lease_is_replaced(node):
     holder = hold(node.second())
+    ask_for_lease(node)
     client = node.start("echo ran")
-    wait_until(node.pid, "the daemon")
     # Its unmounter has the same name for a moment, and comes later in the list.
     node.kill(wait_until(lambda: servers(node), "the server to load")[0])
     release(holder)

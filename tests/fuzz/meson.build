@@ -28,6 +28,7 @@ fuzz_targets = {
   'pack': [pack_server],
   'params': [api],
   'path': [],
+  'peer-message': [jobs],
   'place': [jobs],
   'proc-stat': [jobs],
   'proxy': [proxy],

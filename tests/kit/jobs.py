@@ -19,6 +19,15 @@ def release(client):
     return out
 
 
+def ask_for_lease(other):
+    """Returns a client that waits for the lease, once the holder has heard of that."""
+    client = other.popen("context", "recover", "demo")
+    wait_until((other.volume / ".workfs/mail").exists, "the request for the lease")
+    for _ in range(2):
+        other.jobs()
+    return client
+
+
 def start_sleeper(node, *flags, first=":", context="demo", **options):
     """Returns the client of a job that never ends by itself, and the host's pid of its sleep."""
     known = set(descendants(node.pid()))

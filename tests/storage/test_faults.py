@@ -126,13 +126,21 @@ class Trial:
 
     @contextlib.contextmanager
     def victim(self, pod, ticks, *states):
-        """A job that runs on the pod when the body begins, and must end in one of the states."""
+        """A job that runs on the pod when the body begins, and must end in one of the states.
+
+        One that was forwarded to the other pod is canceled, and another is tried.
+        """
         def start():
             job = self.new_job(ticks)
             client = pod.popen(*job.arguments())
             if client.stdout.readline():
-                return job, client
-            self.answer(client)
+                [receipt] = [each for each in self.history(pod, job.context) if each["key"] == job.key]
+                if receipt["node"] == pod.node.settings["node"]:
+                    return job, client
+                self.insist(lambda: self.ask(pod, "job", "cancel", job.context, receipt["id"]), "a cancel")
+                client.communicate(timeout=PATIENCE_SECONDS)
+            else:
+                self.answer(client)
             if job.key not in [receipt["key"] for receipt in self.history(pod, job.context)]:
                 job.ticks = 0
             self.call(job)

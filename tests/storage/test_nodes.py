@@ -4,7 +4,7 @@ import os
 
 import clients
 from harness import PATIENCE_SECONDS, is_alive
-from jobs import start_sleeper
+from jobs import hold, release, start_sleeper
 from packkit import age, gc
 
 COUNT = 'n=$(cat n 2>/dev/null || echo 0); echo $((n + 1)) | tee n'
@@ -31,6 +31,17 @@ def test_list_wait_and_cancel_reach_the_node_that_runs_the_job(running_nodes, co
     assert b.json("job", "cancel", context, job["id"])["state"] == "canceled"
     assert not is_alive(sleeper) and (waiter.wait(), client.wait()) == (130, 130)
     assert b.wait(queued, context)["stdout"] == "queued\n"
+
+
+def test_a_job_and_file_calls_go_to_the_node_that_has_a_live_job(running_nodes, context):
+    a, b = running_nodes
+    running, data, before = hold(a, context=context), os.urandom(300000), set(b.view_servers())
+    b.run("file", "write", context, "f", input=data, text=False)
+    assert set(b.view_servers()) <= before
+    done = b.exec("cat f -", "--parallel", "--stdin", input=b"!", text=False, context=context)
+    assert done.stdout == data + b"!"
+    release(running)
+    assert [job["node"] for job in b.jobs(context)] == ["a", "a"]
 
 
 def test_100_increments_under_flock_from_two_clients_give_100(running_nodes, context, mount):

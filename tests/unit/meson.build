@@ -44,6 +44,7 @@ unit_tests = {
   'params': [api],
   'path': [],
   'peer-auth': [jobs],
+  'peer-message': [jobs],
   'place': [jobs],
   'pod': [jobs],
   'private': [worktree_git],

@@ -43,7 +43,7 @@ static void side_serve(struct peers *peers, const json_t *message, struct caller
 {
 	struct side *side = CONTAINER_OF(peers, struct side, peers);
 
-	ASSERT_OK(handover_answer_want(&side->contexts, "a", message, caller, &fault), &fault);
+	handover_answer(&side->contexts, message, caller);
 }
 
 static void side_on_resume(struct lease_wait *wait, const struct fault *cause)
@@ -71,7 +71,7 @@ static void side_open(struct side *side, char *name)
 	memset(side->node.inbox, name[0], sizeof(side->node.inbox) - 1);
 	ASSERT_OK(volume_open(unit_dir(), &side->node.volume, &fault), &fault);
 	ASSERT_OK(workers_new(loop, &side->node.workers, &fault), &fault);
-	side->peers = (struct peers){ .node = &side->node, .serve = side_serve };
+	peers_init(&side->peers, &side->node, side_serve);
 	active_contexts_init(&side->contexts, &side->peers);
 	ASSERT_OK(active_context_take(&side->contexts, "a", &side->active, &fault), &fault);
 	side->wait = (struct lease_wait){ .open_flags = STATE_OPEN_CREATE, .resume = side_on_resume };

@@ -14,6 +14,8 @@ from old_volume import assert_kept, lines
 from packkit import age
 from test_approvals import ASKS, pending, runs, set_rules
 
+OTHER_VERSION = "runs another version of workfs"
+
 
 @pytest.fixture(params=["release-first", "release-second"])
 def pair(request, node, old):
@@ -24,7 +26,13 @@ def test_keys_that_race_on_both_run_once(node, old):
     node.exec("true")
     clients = [(key, each.start(f"echo {key} | tee -a data/runs", "--key", key, "--json", *flags))
                for key in map(str, range(12)) for each in (old, node) for flags in ([], ["--detach"])]
-    found = {(key, json.loads(release(client))["id"]) for key, client in clients}
+    found = set()
+    for key, client in clients:
+        out, err = client.communicate()
+        if client.returncode == 0:
+            found.add((key, json.loads(out)["id"]))
+        else:
+            assert "--detach" in client.args and OTHER_VERSION in err.decode()
     assert len(found) == 12 and sorted(lines(node.volume / "demo/data/runs")) == sorted(dict(found))
     assert_kept(old.jobs(), node.jobs())
     node.stop()
@@ -34,19 +42,21 @@ def test_keys_that_race_on_both_run_once(node, old):
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["by-mail", "by-http"])
-def test_requests_are_forwarded_to_the_holder(pair, listens):
+def test_a_busy_holder_refuses_the_other_versions_requests_and_an_idle_one_hands_over(pair, listens):
     holder, asker = pair
     if listens:
         httpkit.serve(holder)
     running = hold(holder)
     script = "echo ran | tee -a data/runs"
-    queued, canceled = asker.detach(script, "--key", "k"), asker.detach("echo canceled >> data/runs")
-    assert asker.detach(script, "--key", "k") == holder.detach(script, "--key", "k") == queued
-    assert asker.json("job", "cancel", "demo", canceled)["state"] == "canceled"
-    first = asker.jobs()[0]
+    assert OTHER_VERSION in asker.exec(script, "--detach", "--key", "k", status=125).stderr
+    assert OTHER_VERSION in asker.run("job", "list", "demo", status=1).stderr
+    asker.run("file", "write", "demo", "data/file", input="written")
+    attached = asker.start("cat data/file")
     release(running)
-    receipt = asker.wait(queued)
-    assert (receipt["stdout"], receipt["node"]) == ("ran\n", first["node"])
+    assert release(attached) == b"written"
+    queued = holder.detach(script, "--key", "k")
+    assert holder.wait(queued)["stdout"] == "ran\n"
+    assert asker.detach(script, "--key", "k") == queued and len(asker.jobs()) == 3
     assert lines(asker.volume / "demo/data/runs") == ["ran"]
 
 
@@ -101,7 +111,9 @@ def test_quotas_grants_and_tokens_hold_on_both(pair):
     grant = first.run("grant", "add", "demo", "--env", "GRANTED=yes").stdout.strip()
     assert second.exec("echo $GRANTED").stdout == "yes\n"
     client, _ = start_sleeper(second)
-    first.run("grant", "revoke", "demo", grant)
+    refusal = first.run("grant", "revoke", "demo", grant, status=1).stderr
+    assert "revoked for new jobs" in refusal and OTHER_VERSION in refusal
+    second.run("grant", "revoke", "demo", grant)
     assert client.wait(PATIENCE_SECONDS) == 130
     tokens = [each.json("token", "create")["id"] for each in pair]
     second.run("token", "revoke", tokens[0])
