@@ -188,6 +188,21 @@ int publishing_call(const struct node *node, const char *op, const char *context
 	return helper_call(node, op, context, NULL, &result, fault);
 }
 
+int publishing_prune(const struct node *node, const char *context, json_t *kept, struct fault *fault)
+{
+	AUTO(json_decref) json_t *result = NULL;
+	const char *path;
+	json_t *what;
+
+	if (helper_call(node, "worktree.prune", context, NULL, &result, fault) < 0)
+		return fault->code;
+	json_object_foreach (result, path, what) {
+		log_line("context \"%s\": %s %s", context, path, json_string_value(what));
+		json_object_set(kept, path, what);
+	}
+	return 0;
+}
+
 int publishing_keep(const struct node *node, const char *context, const json_t *accounts, json_t *kept,
 		    struct fault *fault)
 {

@@ -5,6 +5,7 @@
  */
 #include <fnmatch.h>
 #include <limits.h>
+#include <stdio.h>
 
 #include "base/glob.h"
 #include "sched/judge/judge-private.h"
@@ -163,7 +164,7 @@ static bool path_may_lead_to(const struct shell_word *path, const struct shell_w
 
 /* ./x and x/ are x. So is a/../x, unless a is a link. The kernel takes no path that is longer than PATH_MAX.
  */
-static enum match word_match(const struct shell_word *word, const struct shell_word *wanted)
+static enum match path_match(const struct shell_word *word, const struct shell_word *wanted)
 {
 	enum match match = spelling_match(word, wanted);
 	char path_text[PATH_MAX + 2], goal_text[PATH_MAX + 2];
@@ -181,6 +182,47 @@ static enum match word_match(const struct shell_word *word, const struct shell_w
 				       both(spelling_match(&path, &goal), climbs ? MATCH_MAYBE : MATCH_YES));
 	}
 	return either(match, path_may_lead_to(&path, &goal) ? MATCH_MAYBE : MATCH_NO);
+}
+
+/* Whether a glob's last name, of that size, spells out nothing but dots, as in * or .[!.]* */
+static bool takes_any_name(const char *name, size_t size)
+{
+	for (size_t i = 0; i < size; i++) {
+		const char *end = name[i] == '[' ? memchr(name + i, ']', size - i) : NULL;
+
+		if (end)
+			i = (size_t)(end - name);
+		else if (!strchr("*?.", name[i]))
+			return false;
+	}
+	return memchr(name, '*', size);
+}
+
+/* A glob for all that a folder holds may do to it what naming the folder would. */
+static enum match word_match(const struct shell_word *word, const struct shell_word *wanted)
+{
+	enum match match = path_match(word, wanted);
+	struct shell_word folder = *word;
+	char text[PATH_MAX];
+	size_t end = word->known, start;
+
+	if (match != MATCH_NO || !word->glob || word->computed || end >= PATH_MAX)
+		return match;
+	for (;; end = start, folder.known = start) {
+		while (end > 0 && word->text[end - 1] == '/')
+			end--;
+		for (start = end; start > 0 && word->text[start - 1] != '/';)
+			start--;
+		if (!takes_any_name(word->text + start, end - start))
+			break;
+	}
+	if (folder.known == word->known)
+		return MATCH_NO;
+	snprintf(text, sizeof(text), "%.*s", (int)folder.known, word->text);
+	folder.text = folder.known > 0 ? text : ".";
+	folder.known = strlen(folder.text);
+	folder.glob = strpbrk(text, "*?[");
+	return both(path_match(&folder, wanted), MATCH_MAYBE);
 }
 
 /* --har may be --hard, and --upload may be --upload-pack. */
@@ -445,7 +487,29 @@ static size_t rule_cost(const struct setting *rule, const struct sorted_words *c
 	       rule->count * (rule->has_wildcard ? command->size : command->path_size);
 }
 
-void judge_denials(struct judge *judge, const struct command *cmd)
+/* pip, pip3 and pip3.11 are one program, and so are the names of python. */
+static size_t size_without_version(const char *name)
+{
+	size_t size = strcspn(name, "0123456789");
+
+	if (name[size + strspn(name + size, "0123456789.")])
+		return 0;
+	return (size == 6 && !strncmp(name, "python", size)) || (size == 3 && !strncmp(name, "pip", size))
+		       ? size
+		       : 0;
+}
+
+static bool program_matches(const struct setting *rule, const char *name, size_t name_size)
+{
+	size_t size = size_without_version(name);
+
+	/* A rule that is only a name may be meant to keep jobs off one version. */
+	if (size > 0 && rule->count > 1 && size == size_without_version(rule->program.text))
+		return true;
+	return glob_wildcards_match(rule->program.text, rule->program.known, name, name_size, WILDCARD);
+}
+
+static void judge_program(struct judge *judge, const struct command *cmd)
 {
 	AUTO(command_clear) struct sorted_words command = { 0 };
 	const char *name = basename(cmd->words[0].text);
@@ -459,8 +523,7 @@ void judge_denials(struct judge *judge, const struct command *cmd)
 		if (!rule->denies)
 			continue;
 		if (rule->count > 0) {
-			if (!glob_wildcards_match(rule->program.text, rule->program.known, name, name_size,
-						  WILDCARD))
+			if (!program_matches(rule, name, name_size))
 				continue;
 			if (!command.words && judge_compare(judge, cmd, cmd->count * WORD_COST))
 				judge_check_memory(judge, command_read(cmd, name, &command));
@@ -478,4 +541,40 @@ void judge_denials(struct judge *judge, const struct command *cmd)
 				"words that are not known before it runs, or options that workfs does not "
 				"know, could match a deny rule");
 	}
+}
+
+/* "python -m pip install" is also judged as "pip install". */
+static void judge_module(struct judge *judge, const struct command *cmd)
+{
+	AUTO(command_clear) struct sorted_words command = { 0 };
+	struct command module = *cmd;
+
+	if (!judge_compare(judge, cmd, cmd->count * WORD_COST))
+		return;
+	judge_check_memory(judge, command_read(cmd, "python", &command));
+	for (size_t i = 0; !judge->failed && i + 1 < cmd->count; i++) {
+		const struct argument *option = &command.arguments[i];
+
+		if (option->kind != ARGUMENT_OPTION || option->owner == OWNER_SUBCOMMAND ||
+		    option->last_letter != letter_set_of('m'))
+			continue;
+		if (option->value.text)
+			command.words[i] = option->value;
+		else
+			i++;
+		module.words = command.words + i;
+		module.count = cmd->count - 1 - i;
+		if (module.count > 0)
+			judge_program(judge, &module);
+		return;
+	}
+}
+
+void judge_denials(struct judge *judge, const struct command *cmd)
+{
+	const char *name = basename(cmd->words[0].text);
+
+	judge_program(judge, cmd);
+	if (size_without_version(name) == strlen("python"))
+		judge_module(judge, cmd);
 }

@@ -65,12 +65,12 @@ static bool may_have_bases(const struct volume *volume)
 	return dir_next(dir, &(struct dirent *){ NULL }) != 0;
 }
 
-void delete_traces(const struct volume_task *task)
+void delete_traces(const struct volume_task *task, json_t *kept)
 {
 	struct fault fault;
 
 	if (may_have_bases(task->node->volume) &&
-	    publishing_call(task->node, "worktree.prune", task->context, &fault) < 0)
+	    publishing_prune(task->node, task->context, kept, &fault) < 0)
 		log_fault(&fault);
 }
 
@@ -141,7 +141,7 @@ static int delete_work(struct volume_task *task)
 	context_state_close(state);
 	r = delete_retry(task, context_delete);
 	if (had_worktrees && (r >= 0 || r == -ENOENT))
-		delete_traces(task);
+		delete_traces(task, kept);
 	if (r < 0)
 		return r;
 	task->result = json_pack("{s:s, s:b, s:O*}", "context_id", task->context, "deleted", true, "kept",

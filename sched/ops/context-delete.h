@@ -18,5 +18,5 @@ int delete_publish(const struct node *node, const struct context *context, json_
 /* Repeats a step for a while if it gives -EBUSY: another node's file tools keep a context for a moment. */
 int delete_retry(struct volume_task *task, int (*step)(struct volume *, const char *id, struct fault *));
 
-/* Clears a context that is gone from the bases. Its published branches stay. */
-void delete_traces(const struct volume_task *task);
+/* Clears a context that is gone from the bases. Its published branches stay. kept is publishing_prune's. */
+void delete_traces(const struct volume_task *task, json_t *kept);

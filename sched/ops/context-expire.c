@@ -95,7 +95,7 @@ static int expire_purge(struct expiring *expiring, struct fault *fault)
 		return 0;
 	r = context_purge(expiring_volume(expiring), task->context, expiry, fault);
 	if (expiry->is_done)
-		delete_traces(task);
+		delete_traces(task, NULL);
 	return r;
 }
 

@@ -356,7 +356,7 @@ static int import_work(struct volume_task *task)
 		fault->remedy[0] = 0;
 		if (context_delete(volume, task->context, &later) < 0)
 			log_fault(&later);
-		delete_traces(task);
+		delete_traces(task, NULL);
 		return fault->code;
 	}
 	if (context_describe(volume, task->context, &task->result, fault) < 0)

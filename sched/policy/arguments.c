@@ -22,7 +22,7 @@ struct syntax {
 	const char *programs, *subcommand;
 	unsigned flags;
 	const char *shorts, *longs; /* as in struct options */
-	const char *synonym;        /* a letter, and the one that it stands for */
+	const char *synonyms;       /* words: a letter, and those that it stands for */
 	const char *finals;         /* letters whose value ends the program's own options */
 };
 
@@ -56,7 +56,8 @@ static const struct syntax syntaxes[] = {
 	  "work-tree: namespace: attr-source: config-env:",
 	  "", "" },
 	{ "git", "add rm", MANY_OPERANDS, "Afnpqruv", "all=A force=f dry-run=n update=u cached", "", "" },
-	{ "git", "branch", 0, "acCdDfmMqrvu:", "all=a delete=d force=f move=m set-upstream-to=u", "", "" },
+	{ "git", "branch", 0, "acCdDfmMqrvu:", "all=a copy=c delete=d force=f move=m set-upstream-to=u",
+	  "Ccf Ddf Mmf", "" },
 	{ "git", "checkout", 0, "fmpqb:B:", "force=f merge=m patch=p quiet=q", "", "" },
 	{ "git", "clean", 0, "dfinqxXe:", "force=f interactive=i dry-run=n quiet=q exclude=e", "", "" },
 	{ "git", "commit", 0, "aeinopqsvc:C:F:m:t:S::u::",
@@ -126,7 +127,12 @@ static struct syntax syntax_find(const char *program, const char *subcommand)
 
 static letter_set letter_bit(const struct syntax *syntax, char letter)
 {
-	return letter == syntax->synonym[0] ? letter_set_of(syntax->synonym[1]) : letter_set_of(letter);
+	letter_set letters = 0;
+
+	for (const char *at = syntax->synonyms; *at; at += strcspn(at, " "), at += *at == ' ')
+		for (size_t i = 1; *at == letter && at[i] && at[i] != ' '; i++)
+			letters |= letter_set_of(at[i]);
+	return letters ?: letter_set_of(letter);
 }
 
 static enum expectation read_long(const struct syntax *syntax, struct argument *option)

@@ -233,8 +233,10 @@ def test_trusted_git_reads_nothing_of_a_committed_nested_repository(node, tree):
 
 
 def test_a_repository_that_a_trusted_user_nested_outlives_the_jobs(node, tree):
+    job(node, "git init -q inner")
+    shutil.rmtree(tree / "inner/.git")
     git(node, tree, "init", "-q", "inner")
-    job(node, "git init -q inner; rm -rf inner/.git")
+    job(node, "rm -rf inner/.git")
     assert (tree / "inner/.git/HEAD").exists()
 
 

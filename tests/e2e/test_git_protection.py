@@ -233,9 +233,10 @@ def test_a_worktree_that_is_added_later_is_guarded_in_every_view(node):
         assert gitkit.run(node, mounted, "bash", "-c", script, "bash", mounted.parent.name) == "guarded"
     assert release(running) == b"guarded\n"
     assert len(list(tree.glob("nested-*"))) == 3
-    assert set(tree.rglob(".git")) == {tree / ".git", *(folder / ".git" for folder in tree.glob("nested-*"))}
-    for folder in tree.glob("nested-*"):
-        assert "only-jobs-see" in (folder / ".git/HEAD").read_text() and (folder / ".git-workfs").exists()
+    placeholders = {one / name for one in tree.glob("nested-*") for name in [".git", ".git-workfs/.git"]}
+    assert set(tree.rglob(".git")) == {tree / ".git", *placeholders}
+    for folder in placeholders:
+        assert "only-jobs-see" in (folder / "HEAD").read_text()
     assert git(node, base, "rev-parse", "main") == before
     assert git(node, base, "log", "-3", "--format=%s", "workfs/demo") == "job 1\nhere 1\nthere 1"
 

@@ -13,7 +13,7 @@
 #define EXCLUDE_SIZE_MAX ((size_t)16 << 20)
 
 /* The start of gitdir differs between nodes. */
-static bool is_foreign(const struct base *base, const char *id)
+bool admin_is_foreign(const struct base *base, const char *id)
 {
 	AUTO(free) char *text = NULL;
 	char path[PATH_MAX], ending[PATH_MAX];
@@ -45,7 +45,7 @@ int admin_check_free(const struct base *base, const char *id, struct fault *faul
 	AUTO(closedir) DIR *dir = dir_open_beneath(base->git_fd, "worktrees");
 	struct dirent *entry;
 
-	if (is_foreign(base, id)) {
+	if (admin_is_foreign(base, id)) {
 		fault_say(fault, -EEXIST, "\"%s/worktrees/" ADMIN_PREFIX "%s\" belongs to another worktree",
 			  base->git_dir, id);
 		return fault_remedy(fault, "remove that one with: git worktree remove");
@@ -107,7 +107,7 @@ int admin_clear(const struct base *base, const char *id, struct fault *fault)
 		return fault_set(fault, fd, "open \"%s/worktrees\"", base->git_dir);
 	snprintf(name, sizeof(name), ADMIN_PREFIX "%s", id);
 	snprintf(gitdir, sizeof(gitdir), "%s/gitdir", name);
-	if (fd >= 0 && !is_foreign(base, id)) {
+	if (fd >= 0 && !admin_is_foreign(base, id)) {
 		/* First, so that trusted git never meets half a worktree. */
 		unlinkat(fd, gitdir, 0);
 		if (tree_remove(fd, name, fault) < 0)

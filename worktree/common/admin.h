@@ -5,6 +5,9 @@
 
 #define ADMIN_PREFIX "workfs-" /* then the context's id */
 
+/* Whether a worktree that is not ours has the folder's name. */
+bool admin_is_foreign(const struct base *base, const char *context_id);
+
 /* Refuses if a worktree that is not ours has the folder's name, or has the context's branch checked out. */
 int admin_check_free(const struct base *base, const char *context_id, struct fault *fault);
 

@@ -9,6 +9,7 @@
 #include "worktree/checkout/checkout.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/admin.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/ops/list.h"
@@ -135,7 +136,8 @@ static int build_base_part(struct worktree *worktree, const git_oid *new_branch,
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(worktree, SIDE_BASE);
 
 	/* What is there is from a deleted context of the same id. */
-	if (admin_clear(worktree->base, worktree->context->id, fault) < 0)
+	if (modules_set_aside(worktree->base, worktree->context->id, NULL, fault) < 0 ||
+	    admin_clear(worktree->base, worktree->context->id, fault) < 0)
 		return fault->code;
 	if (new_branch && ref_store_swap(&store, worktree->branch, "", OID_TEXT(new_branch), fault) < 0)
 		return fault_wrap(fault, "create branch \"workfs/%s\"", worktree->context->id);

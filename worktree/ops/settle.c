@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/admin.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/refresh.h"
 #include "worktree/common/safe-file.h"
@@ -180,6 +181,7 @@ int worktree_settle(const struct git_call *call, json_t **ret, struct fault *fau
 
 struct pruning {
 	const char *id;
+	json_t *kept;
 	struct fault failure; /* One base's does not stop the others. */
 };
 
@@ -189,6 +191,8 @@ static int prune_base(struct base *base, void *data, struct fault *fault)
 	struct pruning *pruning = data;
 	int r = lock_fd < 0 ? lock_fd : base_is_used_by(base->volume, base->name, pruning->id, fault);
 
+	if (r == 0)
+		r = modules_set_aside(base, pruning->id, pruning->kept, fault);
 	if (r == 0)
 		r = admin_clear(base, pruning->id, fault) < 0 ? fault->code
 							      : pins_remove(base, -1, pruning->id, fault);
@@ -201,7 +205,8 @@ static int prune_base(struct base *base, void *data, struct fault *fault)
 
 int worktree_prune(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	struct pruning pruning = { .id = call->context_id };
+	AUTO(json_decref) json_t *kept = json_object();
+	struct pruning pruning = { .id = call->context_id, .kept = kept };
 
 	if (import_undo(call->volume, call->context_id, fault) < 0)
 		pruning.failure = *fault;
@@ -209,6 +214,6 @@ int worktree_prune(const struct git_call *call, json_t **ret, struct fault *faul
 		return fault->code;
 	*fault = pruning.failure;
 	if (fault->code == 0)
-		*ret = json_object();
+		*ret = TAKE(kept);
 	return fault->code;
 }

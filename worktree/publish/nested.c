@@ -18,7 +18,7 @@ struct search {
 static bool is_git_data(const char *name)
 {
 	return text_equal(name, "objects") || text_equal(name, "refs") || text_equal(name, "logs") ||
-	       text_equal(name, "lfs");
+	       text_equal(name, "lfs") || text_equal(name, ".git");
 }
 
 /* The search's path, of that length, is the folder's. One that can't be opened is passed by. */

@@ -213,7 +213,8 @@ static int write_all(struct worktree *worktree, json_t *warnings, struct fault *
 	    safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
 	    shallow_read(worktree->base->git_fd, shallow, fault) < 0 ||
 	    shallow_write(fd, shallow, fault) < 0 ||
-	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0)
+	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0 ||
+	    transfer_copy_modules(worktree->admin_fd, fd, &(int64_t){ INT64_MAX }, fault) < 0)
 		return fault->code;
 	return write_description(worktree->base, fd, fault);
 }

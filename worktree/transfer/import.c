@@ -15,6 +15,7 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "worktree/common/admin.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/manifest.h"
 #include "worktree/ops/list.h"
@@ -26,6 +27,7 @@
 #define OLD_RECORDS ".records"        /* likewise. No base's name starts with a dot. */
 #define WORKTREES_MAX 256
 #define REF_FILE_BYTES 4096
+#define INCOMING "incoming" /* in the admin folder: what a failed import need not set aside */
 
 struct session {
 	struct context *context;
@@ -170,6 +172,18 @@ static int borrow(const struct import *import, struct fault *fault)
 	return base_refs_copy_shallow(exchange, fault);
 }
 
+static int restore_modules(const struct import *import, struct fault *fault)
+{
+	AUTO(close) int fd = -1;
+
+	if (import->fd < 0 || !safe_type(import->fd, MODULES_NAME))
+		return 0;
+	fd = safe_make_dir(import->worktree->admin_fd, INCOMING, fault);
+	if (fd < 0 || transfer_copy_modules(import->fd, fd, import->budget, fault) < 0)
+		return fault->code;
+	return rename_trusted_modules(import->worktree, fd, import->old_id, fault);
+}
+
 static int list(struct worktree *worktree, struct fault *fault)
 {
 	/* No crash may keep the entry and lose the renames. */
@@ -197,13 +211,14 @@ static int restore(struct session *session, const char *name, struct fault *faul
 	if (import_open_base(&import, git_dir, fault) < 0 || base_check(worktree->base, fault) < 0 ||
 	    admin_check_free(worktree->base, id, fault) < 0 ||
 	    import_claim_base(worktree->base, id, fault) < 0 || worktree_open_state(worktree, fault) < 0 ||
+	    modules_set_aside(worktree->base, id, NULL, fault) < 0 ||
 	    admin_clear(worktree->base, id, fault) < 0)
 		return fault->code;
 	lockfiles_recover(worktree);
 	worktree->admin_fd = admin_make(worktree->base, id, fault);
 	if (worktree->admin_fd < 0 ||
 	    rename_private(worktree, session->old_id, session->warnings, fault) < 0 ||
-	    borrow(&import, fault) < 0)
+	    borrow(&import, fault) < 0 || restore_modules(&import, fault) < 0)
 		return fault->code;
 	return list(worktree, fault);
 }
@@ -264,9 +279,19 @@ static int publish(struct session *session, const char *name, struct fault *faul
 static int release(struct session *session, const char *name, struct fault *fault)
 {
 	AUTO(base_close) struct base *base = NULL;
+	AUTO(close) int fd = -1;
+	char path[PATH_MAX];
 
 	if (base_open(session->context->volume, name, &base, fault) < 0)
 		return fault->code;
+	snprintf(path, sizeof(path), "worktrees/" ADMIN_PREFIX "%s", session->context->id);
+	fd = open_beneath(base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	if (fd < 0)
+		return fault_set(fault, fd, "open \"%s/%s\"", base->git_dir, path);
+	if (renameat(fd, INCOMING "/" MODULES_NAME, fd, MODULES_NAME) < 0 && errno != ENOENT)
+		return fault_set(fault, -errno, "move its submodules into place");
+	if (unlinkat(fd, INCOMING, AT_REMOVEDIR) == 0 && fsync(fd) < 0)
+		return fault_set(fault, -errno, "flush its submodules to disk");
 	return import_release_base(base, fault);
 }
 

@@ -10,17 +10,18 @@
 #include "fs/view/common/git-names.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/admin.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/walk.h"
 #include "worktree/transfer/transfer.h"
 
 #define TEXT_MAX ((size_t)16 << 20)
 #define MODULE_DEPTH_MAX 64
-#define WORKTREE_SETTING "\n\tworktree = "
 
 struct renaming {
 	const struct worktree *worktree;
 	const char *old_id, *id;
+	bool is_trusted; /* the submodules are trusted git's */
 };
 
 /* A file that is missing, or is not text, gives NULL. */
@@ -136,7 +137,7 @@ static int link_checkout(const struct renaming *renaming, const char *checkout, 
 	AUTO(close)
 	int fd = open_beneath(renaming->worktree->context->fd, checkout, O_RDONLY | O_DIRECTORY, 0);
 
-	for (size_t i = 0; fd >= 0 && i < COUNT_OF(names); i++) {
+	for (size_t i = renaming->is_trusted; fd >= 0 && i < COUNT_OF(names); i++) {
 		AUTO(free) char *text = read_text(fd, names[i]);
 
 		if (text && text_after(text, "gitdir: "))
@@ -163,25 +164,30 @@ static int relink_module(const struct renaming *renaming, int fd, const char *gi
 	AUTO(free)
 	char *config = read_text(fd, JOBS_NAME(fd, "config")), *old = NULL, *new = NULL, *forth = NULL,
 	     *back = NULL;
-	const char *value = config ? strstr(config, WORKTREE_SETTING) : NULL, *path, *checkout;
+	const char *value = config ? strstr(config, MODULE_WORKTREE_SETTING) : NULL, *path, *checkout;
 
 	if (!value)
 		return 0;
-	value += strlen(WORKTREE_SETTING);
+	value += strlen(MODULE_WORKTREE_SETTING);
 	value += *value == '"';
 	for (path = value; text_after(path, "../");)
 		path += 3;
 	old = strndup(path, strcspn(path, "\"\n"));
 	checkout = old ? in_context(renaming, old) : NULL;
 	if (old && !checkout)
-		return 0;
+		return renaming->is_trusted ? module_unlink(fd, fault) : 0;
 	new = old ? path_join(renaming->id, checkout) : NULL;
 	forth = new ? path_across(git_dir, new) : NULL;
 	back = forth ? path_across(new, git_dir) : NULL;
 	if (!back)
 		return fault_set(fault, -ENOMEM, "link a submodule");
-	if (link_checkout(renaming, checkout, back, fault) < 0)
-		return fault->code;
+	int r = link_checkout(renaming, checkout, back, fault);
+
+	if (r < 0)
+		return r;
+	/* An archive must not send trusted git to a folder outside the context. */
+	if (renaming->is_trusted && (r == 0 || path[strlen(old) + (path[strlen(old)] == '"')] != '\n'))
+		return module_unlink(fd, fault);
 	return safe_printf(fd, JOBS_NAME(fd, "config"), fault, "%.*s%s%s", (int)(value - config), config,
 			   forth, path + strlen(old));
 }
@@ -266,4 +272,15 @@ int rename_private(const struct worktree *worktree, const char *old_id, json_t *
 	if (rename_worktrees(&renaming, fault) < 0)
 		return fault->code;
 	return relink_modules(&renaming, fd, worktree->base->git_dir, "modules", 0, fault);
+}
+
+int rename_trusted_modules(const struct worktree *worktree, int fd, const char *old_id, struct fault *fault)
+{
+	struct renaming renaming = {
+		.worktree = worktree, .old_id = old_id, .id = worktree->context->id, .is_trusted = true
+	};
+	char git_dir[PATH_MAX];
+
+	snprintf(git_dir, sizeof(git_dir), "%s/worktrees/%s", worktree->base->git_dir, worktree->admin);
+	return relink_modules(&renaming, fd, git_dir, MODULES_NAME, 0, fault);
 }

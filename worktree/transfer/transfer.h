@@ -7,6 +7,7 @@
  *     HEAD, shallow     the base's
  *     lfs/objects/      the LFS objects that all this needs, and that the private copy lacks
  *     workfs-modules/   the context's store (submodule.h), with the commits of submodules that all this needs
+ *     modules/          the repositories of trusted git's submodules in the worktree
  *     base.json         {"format": 1, "source": URL or null}. It is written last.
  */
 #pragma once
@@ -51,3 +52,9 @@ int transfer_set_aside(struct ref_store *store, const char *name, const char *va
 /* Makes the private copy, and the links to it from submodules and a job's own worktrees, fit the context. */
 int rename_private(const struct worktree *worktree, const char *old_id, json_t *warnings,
 		   struct fault *fault);
+
+/* Copies the "modules" of one folder, if it has any, to another, and takes the size from the budget. */
+int transfer_copy_modules(int from_fd, int to_fd, int64_t *budget, struct fault *fault);
+
+/* Points the checkouts of such a copy, in the folder fd, at where it will be in the admin folder. */
+int rename_trusted_modules(const struct worktree *worktree, int fd, const char *old_id, struct fault *fault);

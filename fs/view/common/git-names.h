@@ -10,6 +10,9 @@
 #define GIT_SPLIT_MARK "split" GIT_NAME_SUFFIX
 #define GIT_NAME_COUNT 5
 
+/* With a working tree of its own, git that runs in a placeholder's folder leaves the files there alone. */
+#define GIT_PLACEHOLDER_CONFIG "[core]\n\trepositoryformatversion = 0\n\tworktree = empty\n"
+
 /* Something in a git directory that can make git run a program. */
 struct git_name {
 	const char *name;   /* what git calls it; on the volume, trusted git's */

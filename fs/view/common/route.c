@@ -7,6 +7,21 @@
 
 #include "fs/view/common/git-names.h"
 
+#define STAND_IN(entry, ...)                                                                                 \
+	(&(struct route){ .name = (char[]){ entry }, .path_hash = __LINE__, __VA_ARGS__ })
+#define STAND_IN_FILE(entry, content) STAND_IN(entry, .kind = ROUTE_CONTENT, .text = (char[]){ content })
+
+/* An empty repository, which git-dir.h shows in place of a trusted user's. */
+static struct route *stand_in_entries[] = {
+	STAND_IN_FILE("HEAD", "ref: refs/heads/jobs-do-not-see-this-repository\n"),
+	STAND_IN_FILE(GIT_CONFIG_NAME, GIT_PLACEHOLDER_CONFIG),
+	STAND_IN("empty", .kind = ROUTE_PARENT),
+	STAND_IN("objects", .kind = ROUTE_PARENT),
+	STAND_IN("refs", .kind = ROUTE_PARENT),
+};
+static const struct route stand_in = { .children = stand_in_entries,
+				       .child_count = COUNT_OF(stand_in_entries) };
+
 size_t route_child_index(const struct route *route, const char *name)
 {
 	size_t low = 0, high = route->child_count;
@@ -56,8 +71,16 @@ struct place place_child(const struct place *dir, const char *name)
 			       .read_only = dir->read_only,
 			       .is_virtual = dir->is_virtual,
 			       .hidden = dir->hidden,
-			       .is_untrusted = dir->is_untrusted };
+			       .is_untrusted = dir->is_untrusted,
+			       .is_stand_in = dir->is_stand_in };
+	uint64_t key = dir->stand_in_key;
 
+	if (key && !route && dir->map && strcmp(name, dir->map->name) == 0)
+		return (struct place){ .route = &stand_in,
+				       .zone = XXH64(&key, sizeof(key), dir->zone),
+				       .read_only = true,
+				       .is_virtual = true,
+				       .is_stand_in = true };
 	if (!route || route->kind == ROUTE_PARENT)
 		place.hidden = (!route && dir->is_virtual) || git_name_is_reserved(name) ||
 			       (dir->map && strcmp(name, dir->map->stored) == 0);

@@ -66,6 +66,8 @@ struct place {
 	bool is_virtual; /* has no backing file */
 	bool hidden;
 	bool is_untrusted; /* beneath a folder or map_name route: whatever is there, a job may have written */
+	bool is_stand_in;  /* or in one: its route is no part of the tree, and outlives it */
+	_Atomic uint64_t stand_in_key; /* of a folder's inode alone: unless 0, the map's name is a stand-in */
 	atomic_bool
 		is_split; /* of a folder's inode alone: git-dir.h has found the jobs' files stored apart */
 };

@@ -111,24 +111,70 @@ static int has_repository(int fd, const char *stored)
 	return !S_ISREG(st.st_mode) || st.st_size > 0;
 }
 
+/* Whether name is a nested repository's ".git". */
+static bool is_mapped(const struct inode *dir, const char *name)
+{
+	return dir->place.map && place_stored_name(&dir->place, name) == dir->place.map->stored;
+}
+
+static bool folder_is_mapped(struct view *view, struct inode *dir)
+{
+	struct inode_name name;
+	bool result;
+
+	if (!inodes_name(view->inodes, dir, 0, &name))
+		return false;
+	result = is_mapped(name.dir, name.text);
+	inodes_put(view->inodes, name.dir);
+	return result;
+}
+
 /* Gives the folder a placeholder if the jobs have a repository in it, and otherwise removes any. */
-static void placeholder_update(struct view *view, struct inode *dir, const char *name, int *lock_fd)
+static void placeholder_update_beside(struct view *view, struct inode *dir, int fd, int *lock_fd)
 {
 	const struct name_map *map = dir->place.map;
-	AUTO(pin_put) struct pin *pin = NULL;
 	int is_wanted;
 
-	if (!map || place_stored_name(&dir->place, name) != map->stored || view->read_only ||
-	    dir->place.read_only || resolve_dir(view, dir, &pin) < 0 ||
-	    has_repository(pin->fd, map->stored) == has(pin->fd, name, "") || lock_take(view, lock_fd) < 0)
+	if (has_repository(fd, map->stored) == has(fd, map->name, "") || lock_take(view, lock_fd) < 0)
 		return;
-	is_wanted = storage_has(view->volume, pin->fd, map->stored);
+	is_wanted = storage_has(view->volume, fd, map->stored);
 	if (is_wanted > 0)
-		is_wanted = has_repository(pin->fd, map->stored);
-	if (is_wanted == 0)
-		git_placeholder_remove(view, pin->fd, name);
-	else if (is_wanted > 0 && has(pin->fd, name, "") == 0)
-		git_placeholder_add(view, pin->fd, name);
+		is_wanted = has_repository(fd, map->stored);
+	if (is_wanted == 0 && !folder_is_mapped(view, dir))
+		git_placeholder_remove(view, fd, map->name);
+	else if (is_wanted > 0 && has(fd, map->name, "") == 0)
+		git_placeholder_add(view, fd, map->name);
+}
+
+/* Unless it is new, a ".git" without a HEAD may be on its way out, and must stay empty for rmdir. */
+static void placeholders_update(struct view *view, struct inode *dir, const char *name, bool is_new,
+				int *lock_fd)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	AUTO(close) int fd = -1;
+
+	if (!is_mapped(dir, name) || view->read_only || dir->place.read_only ||
+	    resolve_dir(view, dir, &pin) < 0)
+		return;
+	placeholder_update_beside(view, dir, pin->fd, lock_fd);
+	fd = open_beneath(pin->fd, dir->place.map->stored, O_PATH | O_DIRECTORY, 0);
+	if (fd >= 0 && has(fd, name, "") == 0 && (is_new || has(fd, "HEAD", "") > 0) &&
+	    lock_take(view, lock_fd) == 0 && storage_has(view->volume, fd, name) == 0)
+		git_placeholder_add(view, fd, name);
+}
+
+/* The key gives each folder's stand-in inodes of its own. */
+static void stand_in_learn(struct view *view, struct inode *dir, const char *name)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	bool is_wanted;
+
+	if (!is_mapped(dir, name) || dir->place.is_virtual || resolve_dir(view, dir, &pin) < 0)
+		return;
+	is_wanted = has_repository(pin->fd, name) > 0 &&
+		    storage_has(view->volume, pin->fd, dir->place.map->stored) == 0 &&
+		    !git_placeholder_is_unused(pin->fd, name);
+	dir->place.stand_in_key = is_wanted ? inodes_id(view->inodes, dir) : 0;
 }
 
 /* Whether name is an index that the jobs share with git that has its owner's config. */
@@ -205,19 +251,21 @@ static void before_lookup(struct view *view, struct inode *dir, const char *name
 	if (!view->read_only && protected_routes != view->routes &&
 	    routes_protect(view, view->routes, &lock_fd))
 		protected_routes = view->routes;
-	placeholder_update(view, dir, name, &lock_fd);
+	placeholders_update(view, dir, name, false, &lock_fd);
+	stand_in_learn(view, dir, name);
 	if (is_shared_index(view, dir, name, &pin))
 		git_index_restore_time(view, pin->fd);
 }
 
 int git_dir_resolve(struct view *view, struct inode *dir, const char *name, struct backing *ret)
 {
-	struct place place = place_child(&dir->place, name);
 	AUTO(pin_put) struct pin *pin = NULL;
 	bool was_split;
 	int r, is_split;
 
 	before_lookup(view, dir, name);
+	struct place place = place_child(&dir->place, name);
+
 	if (dir->place.is_virtual || !git_name_find(name))
 		return resolve_name(view, dir, name, &place, ret);
 	if (view->read_only) {
@@ -346,9 +394,22 @@ int git_dir_before_loss(struct view *view, struct inode *dir, const char *name, 
 	return r < 0 ? r : 0;
 }
 
+void git_dir_after_move(struct view *view, struct inode *dir, const char *name, struct inode *to_dir,
+			const char *to_name, int *lock_fd)
+{
+	struct inode *moved = is_mapped(dir, name) ? inodes_find(view->inodes, to_dir, to_name) : NULL;
+
+	/* Under another name, a ".git" is an ordinary folder. */
+	if (moved && S_ISDIR(moved->identity.type))
+		placeholders_update(view, moved, name, false, lock_fd);
+	if (moved)
+		inodes_put(view->inodes, moved);
+	placeholders_update(view, dir, name, false, lock_fd);
+}
+
 void git_dir_after_loss(struct view *view, struct inode *dir, const char *name, int *lock_fd)
 {
-	placeholder_update(view, dir, name, lock_fd);
+	placeholders_update(view, dir, name, false, lock_fd);
 }
 
 static int protect_name(struct view *view, struct inode *dir, const char *name, int *lock_fd)
@@ -384,7 +445,7 @@ void git_dir_after_name(struct view *view, struct inode *dir, const char *name, 
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct inode *inode;
 
-	placeholder_update(view, dir, name, lock_fd);
+	placeholders_update(view, dir, name, true, lock_fd);
 	if (is_shared_index(view, dir, name, &pin))
 		git_index_note_time(view, pin->fd);
 	if (!dir->place.is_split || strcmp(name, GIT_CONFIG_NAME) != 0)
@@ -406,30 +467,35 @@ void git_dir_after_write(struct view *view, struct inode *inode)
 		if (name.dir->place.is_split && strcmp(name.text, GIT_CONFIG_NAME) == 0 &&
 		    lock_take(view, &lock_fd) == 0)
 			config_update(view, name.dir);
-		placeholder_update(view, name.dir, name.text, &lock_fd);
+		placeholders_update(view, name.dir, name.text, false, &lock_fd);
 		inodes_put(view->inodes, name.dir);
 	}
 }
 
-/* A crash may have left a placeholder, or its draft, without the jobs' ".git". */
-static bool placeholder_clear(struct view *view, int fd, const struct name_map *map)
+/* For the one inside a ".git", and for one, or its draft, that a crash has left without the jobs' ".git". */
+static bool placeholder_clear(struct view *view, struct inode *dir, const char *name)
 {
+	struct place place = place_child(&dir->place, name);
+	AUTO(close) int fd = place.map && !place.route ? resolve_open(view, dir, name, &place) : -ENOENT;
 	AUTO(storage_unlock) int lock_fd = -1;
 
-	if (has(fd, map->name, "") <= 0 && has(fd, GIT_CONFIG_DRAFT, "") <= 0)
+	if (fd < 0 || view->read_only || place.read_only ||
+	    (has(fd, place.map->name, "") <= 0 && has(fd, GIT_CONFIG_DRAFT, "") <= 0))
 		return false;
-	return lock_take(view, &lock_fd) == 0 && storage_has(view->volume, fd, map->stored) == 0 &&
-	       git_placeholder_remove(view, fd, map->name) == 0;
+	return lock_take(view, &lock_fd) == 0 && storage_has(view->volume, fd, place.map->stored) == 0 &&
+	       git_placeholder_remove(view, fd, place.map->name) == 0;
 }
 
 bool git_dir_clear(struct view *view, struct inode *dir, const char *name)
 {
 	struct place place = place_child(&dir->place, name);
 	AUTO(close) int fd = resolve_open(view, dir, name, &place);
+	bool is_changed = placeholder_clear(view, dir, name);
 	AUTO(storage_unlock) int lock_fd = -1;
 
-	if (fd >= 0 && place.map && !place.route && has(fd, GIT_SPLIT_MARK, "") == 0)
-		return placeholder_clear(view, fd, place.map);
-	return fd >= 0 && has(fd, GIT_SPLIT_MARK, "") > 0 && lock_take(view, &lock_fd) == 0 &&
-	       storage_has(view->volume, fd, GIT_SPLIT_MARK) > 0 && git_split_clear(view, fd) == 0;
+	if (fd < 0 || has(fd, GIT_SPLIT_MARK, "") <= 0)
+		return is_changed;
+	return (lock_take(view, &lock_fd) == 0 && storage_has(view->volume, fd, GIT_SPLIT_MARK) > 0 &&
+		git_split_clear(view, fd) == 0) ||
+	       is_changed;
 }

@@ -10,7 +10,9 @@
  *
  * All of that is inside the folder, so it holds wherever the folder is moved or unpacked.
  *
- * The same calls keep git-split.h's placeholder beside a nested repository, and git-index.h's times.
+ * The same calls keep git-index.h's times, and git-split.h's placeholders: one beside a nested repository's
+ * ".git", and one inside it, for when trusted git tracks files in that folder and so enters it. The other way
+ * round, a trusted user's ".git" is shown as a stand-in: an empty, read-only repository that is not listed.
  *
  * Callers hold tree_lock. A lock file in the context's state makes the views of all nodes take turns. It
  * comes after a name's lock, and before the quota's.
@@ -49,6 +51,8 @@ void git_dir_after_create(struct inode *inode, const char *name);
 
 /* After a name was removed, or renamed to another. */
 void git_dir_after_loss(struct view *view, struct inode *dir, const char *name, int *lock_fd);
+void git_dir_after_move(struct view *view, struct inode *dir, const char *name, struct inode *to_dir,
+			const char *to_name, int *lock_fd);
 
 /* After a close of an inode that has is_git_config set. */
 void git_dir_after_write(struct view *view, struct inode *inode);

@@ -17,8 +17,6 @@
 #define COPY_DEPTH_MAX 16
 
 #define PLACEHOLDER_HEAD "ref: refs/heads/only-jobs-see-this-repository\n"
-/* With a working tree of its own, git that runs inside it neither reports nor deletes the jobs' files. */
-#define PLACEHOLDER_CONFIG "[core]\n\trepositoryformatversion = 0\n\tworktree = empty\n"
 
 static int examine(int fd, const char *name, struct stat *ret)
 {
@@ -358,8 +356,8 @@ static int placeholder_draft(struct view *view, int parent_fd)
 	for (size_t i = 0; r == 0 && i < COUNT_OF(folders); i++)
 		r = folder_make(view, fd, folders[i]);
 	if (r == 0)
-		r = text_write(view, fd, GIT_CONFIG_NAME, 0644, PLACEHOLDER_CONFIG,
-			       strlen(PLACEHOLDER_CONFIG));
+		r = text_write(view, fd, GIT_CONFIG_NAME, 0644, GIT_PLACEHOLDER_CONFIG,
+			       strlen(GIT_PLACEHOLDER_CONFIG));
 	return r ?: text_write(view, fd, "HEAD", 0644, PLACEHOLDER_HEAD, strlen(PLACEHOLDER_HEAD));
 }
 
@@ -375,7 +373,7 @@ int git_placeholder_add(struct view *view, int fd, const char *name)
 	return r;
 }
 
-static bool placeholder_is_unused(int parent_fd, const char *name)
+bool git_placeholder_is_unused(int parent_fd, const char *name)
 {
 	AUTO(close) int fd = open_beneath(parent_fd, name, O_PATH | O_DIRECTORY, 0);
 	AUTO(config_file_clear) struct config_file head = { 0 };
@@ -388,7 +386,7 @@ int git_placeholder_remove(struct view *view, int fd, const char *name)
 {
 	int r = entry_remove(view, fd, GIT_CONFIG_DRAFT);
 
-	if (r < 0 || !placeholder_is_unused(fd, name))
+	if (r < 0 || !git_placeholder_is_unused(fd, name))
 		return r;
 	return errno_result(renameat(fd, name, fd, GIT_CONFIG_DRAFT))
 		       ?: entry_remove(view, fd, GIT_CONFIG_DRAFT);

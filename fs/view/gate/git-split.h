@@ -31,3 +31,4 @@ int git_split_clear(struct view *view, int fd);
  */
 int git_placeholder_add(struct view *view, int fd, const char *name);
 int git_placeholder_remove(struct view *view, int fd, const char *name);
+bool git_placeholder_is_unused(int parent_fd, const char *name);

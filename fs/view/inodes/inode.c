@@ -530,7 +530,8 @@ void inodes_reroute(struct inodes *inodes, const struct route *old, const struct
 	pthread_mutex_lock(&inodes->lock);
 	for (size_t i = 0; i <= inodes->by_identity.mask; i++)
 		for (struct table_item *item = table_chain(&inodes->by_identity, i); item; item = item->next)
-			CONTAINER_OF(item, struct inode, item)->place.route = NULL;
+			if (!CONTAINER_OF(item, struct inode, item)->place.is_stand_in)
+				CONTAINER_OF(item, struct inode, item)->place.route = NULL;
 	inodes->root.place.route = new;
 	reroute_children(inodes, &inodes->root, new, cut, data);
 	reroute_children(inodes, &inodes->root, old, cut, data);

@@ -305,7 +305,8 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 	if (flags & RENAME_EXCHANGE)
 		git_dir_after_name(view, change->dir, change->name, &git_lock_fd);
 	else
-		git_dir_after_loss(view, change->dir, change->name, &git_lock_fd);
+		git_dir_after_move(view, change->dir, change->name, change->to_dir, change->to_name,
+				   &git_lock_fd);
 	return 0;
 }
 
