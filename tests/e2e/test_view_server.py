@@ -344,11 +344,11 @@ def test_routes_serve(routed):
         "../.repos/api/base/object", "../demo", "../demo/repos", "../demo/repos/api",
         "../demo/repos/api/.git", "../demo/repos/api/sub", "../demo/repos/api/sub/.git"]
     assert lists(changes) == (["repos/api/sub/.git"], [], [])
-    assert os.listdir(routed.raw / "repos/api/sub") == [".git-kept"]
+    assert sorted(os.listdir(routed.raw / "repos/api/sub")) == [".git", ".git-kept"]
     assert (routed.volume / "private/git/HEAD").read_text() == "x\n"
     routed.ask("routes", routes=[])
     assert routed.sh("cat repos/api/.git; ls -A .. repos/api/sub secret").split() == \
-        ["trusted..:", "demo", "repos/api/sub:", ".git-kept", "secret:"]
+        ["trusted..:", "demo", "repos/api/sub:", ".git", ".git-kept", "secret:"]
 
 
 def test_routes_hold(routed):
