@@ -17,6 +17,9 @@
 #define PRIVATE_DIR "git"       /* in its state */
 #define RECORDS_DIR "worktrees" /* likewise */
 
+#define ADMIN_PREFIX "workfs-"                  /* then the context's id */
+#define STAGING_FORMAT PRIVATE_DIR "/.files-%s" /* in its state, for a base's name: see ops/settle.h */
+
 /* In a base's GITDIR: ID.git, with the commits of submodules that a context has published (submodule.h). */
 #define MODULES_DIR "workfs-modules"
 

@@ -7,6 +7,7 @@
 
 #include "base/jsonfile.h"
 #include "base/jsonx.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
@@ -14,6 +15,7 @@
 
 #define MANIFEST_FILE "worktrees.json"
 #define MANIFEST_FORMAT 1
+#define REBUILT_KEY "rebuilt" /* only in memory */
 
 /* Where a view shows a base's objects. No base's name starts with a dot. */
 #define BORROWED_FORMAT REPOS_DIR "/.borrowed/%s/objects"
@@ -74,8 +76,62 @@ static int manifest_load(int fd, json_t **ret, struct fault *fault)
 	return 0;
 }
 
-static int manifest_read_at(const struct volume *volume, int state_fd, const char *place, json_t **ret,
-			    struct fault *fault)
+/* Only a worktree that was half added or removed has more to its entry than its name tells. */
+static int entry_rebuild(const struct volume *volume, int state_fd, const char *id, const char *name,
+			 json_t *worktrees, struct fault *fault)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), STAGING_FORMAT, name);
+	if (faccessat(state_fd, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return fault_remedy(
+			fault,
+			"restore it; or move \"%s\" out of that folder: it has the files of a worktree "
+			"that was being added or removed",
+			path);
+	snprintf(path, sizeof(path), REPOS_DIR "/%s/HEAD", name);
+	bool is_bare = faccessat(volume->fd, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+
+	snprintf(path, sizeof(path), REPOS_DIR "/%s/.git", name);
+	is_bare &= faccessat(volume->fd, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
+	if (json_object_set_new(worktrees, name,
+				json_pack("{s:s++, s:s+, s:s}", "git_dir", REPOS_DIR "/", name,
+					  is_bare ? "" : "/.git", "admin", ADMIN_PREFIX, id, "state",
+					  "ready")) < 0)
+		return fault_set(fault, -ENOMEM, "rebuild " MANIFEST_FILE);
+	return 0;
+}
+
+/*
+ * Each worktree has a folder of records. For a generation it takes the damaged file's time, which is above
+ * any count, and the same for every reader. If it fails, the fault still tells of the damage.
+ */
+static int manifest_rebuild(const struct volume *volume, int state_fd, int damaged_fd, const char *id,
+			    json_t **ret, struct fault *fault)
+{
+	AUTO(closedir) DIR *records = dir_open_beneath(state_fd, RECORDS_DIR);
+	AUTO(json_decref) json_t *worktrees = json_object();
+	struct dirent *entry;
+	struct stat status;
+	int r;
+
+	if (!records && errno == ENOENT)
+		return fault_remedy(fault, "remove it: no worktree has records there");
+	if (!records || fstat(damaged_fd, &status) < 0)
+		return fault_set(fault, -errno, "rebuild " MANIFEST_FILE);
+	while ((r = dir_next(records, &entry)) > 0) {
+		if (!context_id_flaw(entry->d_name) &&
+		    entry_rebuild(volume, state_fd, id, entry->d_name, worktrees, fault) < 0)
+			return fault->code;
+	}
+	*ret = r < 0 ? NULL
+		     : json_pack("{s:i, s:I, s:O, s:b}", "format", MANIFEST_FORMAT, "generation",
+				 (json_int_t)status.st_ctime, "worktrees", worktrees, REBUILT_KEY, true);
+	return *ret ? 0 : fault_set(fault, r < 0 ? r : -ENOMEM, "rebuild " MANIFEST_FILE);
+}
+
+static int manifest_read_at(const struct volume *volume, int state_fd, const char *id, const char *place,
+			    json_t **ret, struct fault *fault)
 {
 	AUTO(close) int fd = state_fd;
 
@@ -91,12 +147,16 @@ static int manifest_read_at(const struct volume *volume, int state_fd, const cha
 		fault_set(fault, fd, "open \"" MANIFEST_FILE "\"");
 	else if (manifest_load(fd, ret, fault) >= 0)
 		return 0;
+	if (fd >= 0 && (fault->code == -EINVAL || fault->code == -EFBIG) &&
+	    manifest_rebuild(volume, state_fd, fd, id, ret, fault) >= 0)
+		return 0;
 	return fault_wrap(fault, "list the worktrees in \"%s\"", place);
 }
 
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
 {
-	return manifest_read_at(context->volume, context->state_fd, context->state_path, ret, fault);
+	return manifest_read_at(context->volume, context->state_fd, context->id, context->state_path, ret,
+				fault);
 }
 
 int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault)
@@ -108,7 +168,7 @@ int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fa
 	snprintf(place, sizeof(place), "%s/" STATE_DIR "/" STATE_CONTEXTS "/%s", volume->path, id);
 	bool is_deleted = fd >= 0 && storage_has(volume, fd, STATE_DELETED) > 0;
 
-	return manifest_read_at(volume, is_deleted ? -ENOENT : fd, place, ret, fault);
+	return manifest_read_at(volume, is_deleted ? -ENOENT : fd, id, place, ret, fault);
 }
 
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault)
@@ -121,11 +181,22 @@ int manifest_write(const struct context *context, json_t *manifest, struct fault
 
 	if (lock_fd < 0)
 		return lock_fd;
+	if (json_object_del(manifest, REBUILT_KEY) == 0)
+		linkat(context->state_fd, MANIFEST_FILE, context->state_fd, MANIFEST_FILE ".damaged", 0);
 	if (json_object_set_new(manifest, "generation", json_integer(generation + 1)) == 0)
 		text = json_dumps(manifest, JSON_INDENT(2) | JSON_SORT_KEYS);
 	if (text)
 		r = file_replace(context->state_fd, context->state_fd, MANIFEST_FILE, text, NULL);
 	return r < 0 ? fault_set(fault, r, "write \"%s/" MANIFEST_FILE "\"", context->state_path) : 0;
+}
+
+int manifest_mend(const struct context *context, json_t *manifest, struct fault *fault)
+{
+	if (!json_object_get(manifest, REBUILT_KEY))
+		return 0;
+	log_line("\"%s/" MANIFEST_FILE "\" is damaged, and is rebuilt from the worktrees' records",
+		 context->state_path);
+	return manifest_write(context, manifest, fault);
 }
 
 /* NULL without memory, which json_pack passes on. */

@@ -4,7 +4,8 @@
  *     {"format": 1, "generation": N, "worktrees": {NAME: {"git_dir": ".repos/NAME/.git", "admin": ADMIN,
  *                                                          "state": "adding" | "ready" | "removing"}}}
  *
- * A worktree is guarded by routes in every state. Only the git helper writes the file, by replacing it.
+ * A worktree is guarded by routes in every state. Only the git helper changes the list, by replacing the
+ * file.
  */
 #pragma once
 
@@ -12,7 +13,10 @@
 
 #include "fs/context/context.h"
 
-/* A context without the file has generation 0 and no worktrees. Refuses a newer format. */
+/*
+ * A context without the file has generation 0 and no worktrees. Refuses a newer format. A damaged one is
+ * rebuilt, in memory.
+ */
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault);
 
 /* The same without opening the context, which may be packed, or have lost its folder or even its state. */
@@ -20,6 +24,9 @@ int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fa
 
 /* Raises the generation, and replaces the file durably. The caller holds the context's lease. */
 int manifest_write(const struct context *context, json_t *manifest, struct fault *fault);
+
+/* manifest_write, if it had to be rebuilt. The damaged file is set aside. */
+int manifest_mend(const struct context *context, json_t *manifest, struct fault *fault);
 
 /* Appends the routes (fs/view/common/route.h) for a view whose root its users see at the absolute path
  * seen_at. */

@@ -32,6 +32,7 @@ void context_close(struct context *context)
 static struct context *context_enter(struct volume *volume, const char *id, struct fault *fault)
 {
 	AUTO(context_close) struct context *context = calloc(1, sizeof(*context));
+	bool is_stateless = false;
 	int r = -ENOMEM;
 
 	if (context) {
@@ -40,8 +41,14 @@ static struct context *context_enter(struct volume *volume, const char *id, stru
 		snprintf(context->id, sizeof(context->id), "%s", id);
 		r = context->state_fd = state_enter(volume, id, LOCK_SH, &context->use_fd);
 	}
-	if (r >= 0 &&
-	    asprintf(&context->state_path, "%s/" STATE_DIR "/" STATE_CONTEXTS "/%s", volume->path, id) < 0)
+	/* No state can be made for a folder that workfs has never used. The trash has none of its names. */
+	if (r == -EROFS && storage_has(volume, volume->contexts_fd, id) == 0) {
+		is_stateless = true;
+		r = context->state_fd = errno_result(fcntl(volume->trash_fd, F_DUPFD_CLOEXEC, 0));
+		context->use_fd = fcntl(volume->trash_fd, F_DUPFD_CLOEXEC, 0);
+	}
+	if (r >= 0 && asprintf(&context->state_path, "%s/" STATE_DIR "/%s%s", volume->path,
+			       is_stateless ? STATE_TRASH : STATE_CONTEXTS "/", is_stateless ? "" : id) < 0)
 		r = -ENOMEM;
 	if (r >= 0)
 		return TAKE(context);
@@ -192,7 +199,7 @@ int context_prepare(struct context *context, const struct context_defaults *defa
 	struct fault skipped;
 
 	if (mend_folders(context, fault) < 0)
-		return fault->code;
+		return volume_explain(fault);
 	if (now_us < context->next_touch_us)
 		return 0;
 	if (seed_limits(context, defaults, fault) < 0)
@@ -272,8 +279,8 @@ static int adopt_workspace(struct context *context, const struct context_default
 	return lock_fd < 0 ? lock_fd : metadata_seed(context, context->fd, defaults, fault);
 }
 
-int context_create(struct volume *volume, const char *id, const struct context_defaults *defaults,
-		   struct fault *fault)
+static int make_or_adopt(struct volume *volume, const char *id, const struct context_defaults *defaults,
+			 struct fault *fault)
 {
 	AUTO(context_close) struct context *context = NULL;
 	int r = check_workspace(volume, id, fault);
@@ -292,4 +299,12 @@ int context_create(struct volume *volume, const char *id, const struct context_d
 		r = fault->code;
 	auto_storage_unlock(&context->use_fd);
 	return r < 0 ? fault_wrap(fault, "create context \"%s\"", id) : r;
+}
+
+int context_create(struct volume *volume, const char *id, const struct context_defaults *defaults,
+		   struct fault *fault)
+{
+	int r = make_or_adopt(volume, id, defaults, fault);
+
+	return r < 0 ? volume_explain(fault) : r;
 }

@@ -104,8 +104,12 @@ int context_describe(struct volume *volume, const char *id, json_t **ret, struct
 	r = metadata_read(volume, id, fd, &file, NULL, fault);
 	if (r < 0 && r != -ENOENT)
 		return r;
-	if (quota_store_read(volume, id, &usage, fault) < 0)
-		return fault->code;
+	/* Figures that are damaged, or from a newer version, show as unknown. */
+	r = quota_store_read(volume, id, &usage, fault);
+	if (r == -EBADMSG || r == -EPROTO)
+		usage = (struct usage){ { -1, -1 }, -1, -1 };
+	else if (r < 0)
+		return r;
 	description = description_new(volume, id, file);
 	if (!description || add_usage(description, &usage) < 0 ||
 	    add_pack(description, is_packed ? &archive : NULL) < 0)

@@ -109,6 +109,23 @@ int lease_take(struct context *context, const char *node, const char *inbox,
 	return 0;
 }
 
+int lease_share(struct context *context, struct lease **ret, struct fault *fault)
+{
+	AUTO(storage_unlock)
+	int fd = storage_lock(context->volume, context->state_fd, STATE_LEASE_LOCK, LOCK_SH | LOCK_NB);
+
+	if (fd == -EWOULDBLOCK)
+		return refuse_busy(context, fault);
+	/* Without the file, nobody has ever had the lease. */
+	if (fd < 0 && fd != -EROFS)
+		return fault_set(fault, fd, "lock \"%s/" STATE_LEASE_LOCK "\"", context->state_path);
+	*ret = malloc(sizeof(**ret));
+	if (!*ret)
+		return fault_set(fault, -ENOMEM, "read the receipts of context \"%s\"", context->id);
+	**ret = (struct lease){ .fd = fd_take(&fd), .mark_fd = -1 };
+	return 0;
+}
+
 /* NFS refuses I/O under a lock that has expired, and an evicted CephFS client refuses all I/O. */
 static int lock_exercise(const struct lease *lease)
 {

@@ -32,6 +32,12 @@ struct holder {
 int lease_take(struct context *context, const char *node, const char *inbox,
 	       const struct node_address *address, struct lease **ret, struct fault *fault);
 
+/*
+ * For reading the receipts on a read-only volume: keeps every node from taking the lease, and has no
+ * generation. -EBUSY as above.
+ */
+int lease_share(struct context *context, struct lease **ret, struct fault *fault);
+
 int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
 
 /*

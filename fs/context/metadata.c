@@ -15,6 +15,7 @@
 #include "fs/volume/storage.h"
 
 #define ACCESSED_KEY "last_accessed_at"
+#define DAMAGE_REMEDY "correct it, or move it away: the next job then writes a new one, without a TTL"
 
 int metadata_read(const struct volume *volume, const char *id, int dir_fd, struct jsonfile **ret,
 		  struct stat *ret_status, struct fault *fault)
@@ -26,13 +27,18 @@ int metadata_read(const struct volume *volume, const char *id, int dir_fd, struc
 		return fault_set(fault, -ENOMEM, "read \"" CONTEXT_FILE "\"");
 	storage_refresh(volume, dir_fd);
 	fd = open_beneath(dir_fd, CONTEXT_FILE, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	if (fd == -ELOOP)
-		return fault_say(fault, -EINVAL, "\"%s\" is a link, not a regular file", path);
+	if (fd == -ELOOP) {
+		fault_say(fault, -EINVAL, "\"%s\" is a link, not a regular file", path);
+		return fault_remedy(fault, DAMAGE_REMEDY);
+	}
 	if (fd < 0)
 		return fault_set(fault, fd, "open \"%s\"", path);
 	if (ret_status && fstat(fd, ret_status) < 0)
 		return fault_set(fault, -errno, "read \"%s\"", path);
-	return jsonfile_read(fd, path, ret, fault);
+	if (jsonfile_read(fd, path, ret, fault) >= 0)
+		return 0;
+	return fault->code == -EINVAL || fault->code == -EFBIG ? fault_remedy(fault, DAMAGE_REMEDY)
+							       : fault->code;
 }
 
 /* A folder that was there before workfs is not for workfs to expire. */
@@ -188,7 +194,7 @@ static int64_t note_use(struct context *context, const struct context_defaults *
 	if (storage_has(context->volume, context->fd, CONTEXT_FILE) == 0)
 		return METADATA_STALE_US;
 	wait_us = metadata_touch(context, defaults, &fault);
-	if (wait_us < 0 && wait_us != -EINVAL) {
+	if (wait_us < 0 && wait_us != -EINVAL && wait_us != -EROFS) {
 		fault_wrap(&fault, "record the use of context \"%s\"", context->id);
 		log_fault(&fault);
 	}

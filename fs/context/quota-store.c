@@ -27,9 +27,9 @@ static int limits_read(const struct volume *volume, int state_fd, const char *id
 		*ret = (struct limits){ -1, -1 };
 		return 0;
 	}
-	if (r < 0)
+	if (r < 0 && r != -EFBIG)
 		return fault_set(fault, r, "read the limits of context \"%s\"", id);
-	object = json_loads(text, 0, NULL);
+	object = r < 0 ? NULL : json_loads(text, 0, NULL);
 	r = json_unpack(object, "{s:I, s:I, s:I}", "version", &version, "bytes", &bytes, "inodes", &inodes);
 	if (r < 0 || version != LIMITS_VERSION || bytes < -1 || inodes < -1) {
 		fault_say(fault, -EBADMSG,
@@ -127,8 +127,10 @@ int quota_store_read(struct volume *volume, const char *id, struct usage *ret, s
 			return fault->code;
 		r = usage_file_peek(volume, fd, &head);
 	}
-	if (r < 0 && r != -ENOENT)
-		return fault_set(fault, r, "read the usage of context \"%s\"", id);
+	if (r < 0 && r != -ENOENT) {
+		fault_set(fault, r, "read the usage of context \"%s\"", id);
+		return r == -EPROTO ? fault_remedy(fault, "a newer workfs has counted it: upgrade") : r;
+	}
 	if (head.is_counted) {
 		usage.bytes = head.used.bytes;
 		usage.inodes = head.used.inodes;

@@ -20,7 +20,7 @@ struct writer {
 	const struct pack_request *request;
 	struct archive *archive;
 	struct archive_entry_linkresolver *links;
-	int64_t done, next_look;
+	int64_t done, looked_at;
 	char *block;
 };
 
@@ -34,14 +34,15 @@ static int writer_fail(const struct writer *writer, struct fault *fault)
 			 archive_error_string(writer->archive) ?: "failed");
 }
 
+/* A small archive is always tried, so that gc can make room on a volume that is full. */
 static int writer_check_room(struct writer *writer, struct fault *fault)
 {
 	int64_t written = archive_filter_bytes(writer->archive, -1);
 	struct statvfs room;
 
-	if (writer->request->op != PACK_WRITE || written < writer->next_look)
+	if (writer->request->op != PACK_WRITE || written < writer->looked_at + LOOK_EVERY_BYTES)
 		return 0;
-	writer->next_look = written + LOOK_EVERY_BYTES;
+	writer->looked_at = written;
 	if (fstatvfs(writer->request->archive_fd, &room) < 0 || room.f_bavail >= room.f_blocks / 20 ||
 	    room.f_bavail * room.f_frsize >= RESERVE_BYTES)
 		return 0;

@@ -5,6 +5,7 @@ volume = declare_dependency(
     'lock-reach.c',
     'mail.c',
     'node-registry.c',
+    'reserve.c',
     'state.c',
     'storage.c',
     'token-table.c',

@@ -115,6 +115,9 @@ int storage_lock(const struct volume *volume, int dir_fd, const char *name, int 
 	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDWR | O_CREAT, 0600);
 	int r;
 
+	/* NFS grants an exclusive lock only on a file that is open for writing. */
+	if (fd == -EROFS && (operation & LOCK_SH) && storage_has(volume, dir_fd, name) > 0)
+		fd = open_beneath(dir_fd, name, O_RDONLY, 0);
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd;
 	r = lock_take(volume, fd, operation);

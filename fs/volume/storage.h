@@ -27,7 +27,10 @@ int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int
 /* Opens a private folder, and makes it first if need be. */
 int storage_open_dir(const struct volume *volume, int dir_fd, const char *name);
 
-/* Returns a descriptor that holds a flock on name, made if need be. -ESTALE: it was removed meanwhile. */
+/*
+ * Returns a descriptor that holds a flock on name, made if need be. -ESTALE: it was removed meanwhile. A
+ * read-only volume allows only a shared lock, on a file that is there.
+ */
 int storage_lock(const struct volume *volume, int dir_fd, const char *name, int operation);
 
 /* Unlocks before closing, since a child between fork and exec has a copy of the descriptor. */

@@ -37,6 +37,12 @@ static bool is_local(int fd)
 	return false;
 }
 
+static int format_explain_damage(struct fault *fault)
+{
+	fault_say(fault, -EINVAL, "\"" STATE_DIR "/" FORMAT_FILE "\" does not hold a version number");
+	return fault_remedy(fault, "if no newer workfs has used the volume, remove that file");
+}
+
 /* -ENOENT: the volume is new. */
 static int format_check(const struct volume *volume, struct fault *fault)
 {
@@ -45,12 +51,13 @@ static int format_check(const struct volume *volume, struct fault *fault)
 	long format;
 	char *end;
 
+	if (r == -EFBIG)
+		return format_explain_damage(fault);
 	if (r < 0)
 		return fault_set(fault, r, "read \"" STATE_DIR "/" FORMAT_FILE "\"");
 	format = strtol(text, &end, 10);
 	if (format < 1 || end[strspn(end, " \r\n")])
-		return fault_say(fault, -EINVAL,
-				 "\"" STATE_DIR "/" FORMAT_FILE "\" does not hold a version number");
+		return format_explain_damage(fault);
 	if (format > VOLUME_FORMAT) {
 		fault_say(fault, -EPROTONOSUPPORT, "it has format %ld, and this workfs knows only format %d",
 			  format, VOLUME_FORMAT);
@@ -91,7 +98,7 @@ static int make_private(int fd)
 		return 0;
 	if (fchmod(fd, (status.st_mode & S_ISGID) | S_IRWXU) == 0)
 		return 0;
-	return errno == EPERM && !(status.st_mode & S_IRWXO) ? 0 : errno_result(-1);
+	return (errno == EPERM || errno == EROFS) && !(status.st_mode & S_IRWXO) ? 0 : errno_result(-1);
 }
 
 static int volume_set_up(struct volume *volume, struct fault *fault)
@@ -103,7 +110,8 @@ static int volume_set_up(struct volume *volume, struct fault *fault)
 	if (volume->state_fd == -ELOOP || volume->state_fd == -ENOTDIR)
 		return fault_say(fault, -ENOTDIR, "\"" STATE_DIR "\" is a link or a file, not a folder");
 	if (volume->state_fd < 0) {
-		fault_set(fault, volume->state_fd, "open \"" STATE_DIR "\"");
+		if (fault_set(fault, volume->state_fd, "open \"" STATE_DIR "\"") == -EROFS)
+			return volume_explain(fault);
 		return fault_remedy(fault,
 				    "run as the volume's owner, or choose another folder with --volume");
 	}
@@ -170,6 +178,19 @@ int volume_check_case(const struct volume *volume, struct fault *fault)
 		  volume->path);
 	return fault_remedy(
 		fault, "use one on which case counts; workfs context list and export still work on this one");
+}
+
+int volume_explain(struct fault *fault)
+{
+	if (fault->remedy[0])
+		return fault->code;
+	if (fault->code == -EROFS)
+		return fault_remedy(
+			fault, "the volume is read-only, and this must write to it: mount it read-write");
+	if (fault->code == -ENOSPC)
+		return fault_remedy(
+			fault, "the volume is full: make room with workfs file delete or context delete");
+	return fault->code;
 }
 
 /* Touching the trash needs no room, and spoils no cache that anyone relies on. */

@@ -13,12 +13,13 @@
 
 struct volume {
 	char *path;
-	int fd;                 /* the volume's root */
-	int state_fd;           /* .workfs */
-	bool is_local;          /* on a filesystem that only one kernel can have mounted */
-	int contexts_fd;        /* .workfs/contexts */
-	int trash_fd;           /* .workfs/trash */
-	_Atomic int running_fd; /* clock-record.c's */
+	int fd;                        /* the volume's root */
+	int state_fd;                  /* .workfs */
+	bool is_local;                 /* on a filesystem that only one kernel can have mounted */
+	int contexts_fd;               /* .workfs/contexts */
+	int trash_fd;                  /* .workfs/trash */
+	_Atomic int running_fd;        /* clock-record.c's */
+	_Atomic bool is_reserve_short; /* reserve.c's */
 	bool ignores_case;
 };
 
@@ -29,6 +30,9 @@ DEFINE_AUTO(volume, volume_close)
 
 /* -EMEDIUMTYPE if it ignores letter case. Nothing but an export may use such a volume. */
 int volume_check_case(const struct volume *volume, struct fault *fault);
+
+/* Gives a fault that a full or a read-only volume has caused its remedy. Returns its code. */
+int volume_explain(struct fault *fault);
 
 /* The time that the storage gives a file now, or 0 if the volume can't be written to. */
 int64_t volume_time_us(const struct volume *volume);

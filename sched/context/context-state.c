@@ -9,6 +9,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/tree.h"
+#include "fs/volume/reserve.h"
 #include "sched/audit/audit.h"
 #include "sched/cluster/cluster.h"
 #include "sched/context/publishing.h"
@@ -27,17 +28,6 @@
 static struct volume *context_state_volume(const struct context_state *state)
 {
 	return state->own_volume ? state->own_volume : state->node->volume;
-}
-
-/* Nobody watched this job end, so only what was stored before it started is known. */
-static void receipt_orphan(struct receipt *receipt)
-{
-	bool may_have_run = receipt->state == JOB_WORKING;
-
-	receipt->state = may_have_run ? JOB_UNCERTAIN : JOB_FAILED;
-	free(receipt->reason);
-	receipt->reason = strdup(may_have_run ? "its daemon ended before it had stored the job's result"
-					      : "its daemon ended before the job started");
 }
 
 static int receipt_release_context(struct receipt *receipt, const char *by, const char *known)
@@ -214,6 +204,8 @@ int context_state_save_final(struct context_state *state, struct receipt **recei
 {
 	struct receipt **unsaved;
 
+	/* Of what the job has deleted, the reserve gets its share first. */
+	reserve_top_up(state->node->volume);
 	if (context_state_store_final(state, *receipt, fault) >= 0)
 		return 0;
 	if (fault->code == -ENOLINK) {
@@ -240,11 +232,12 @@ bool context_state_has_yielded(const struct context_state *state)
 	return state->yielded_us && clock_steady_us() - state->yielded_us < YIELD_US;
 }
 
-static int context_state_take_lease(struct context_state *state, struct fault *fault)
+static int context_state_take_lease(struct context_state *state, unsigned flags, struct fault *fault)
 {
 	const struct node *node = state->node;
 	struct holder *holder = &state->holder;
 	struct lease *lease;
+	int r;
 
 	if (context_state_has_yielded(state)) {
 		if (lease_read_holder(state->context, holder, fault) < 0)
@@ -255,11 +248,13 @@ static int context_state_take_lease(struct context_state *state, struct fault *f
 					 state->id);
 		}
 	}
-	if (lease_take(state->context, node->name, node->inbox, node->address, &lease, fault) < 0) {
-		if (fault->code == -EBUSY && lease_read_holder(state->context, holder, fault) >= 0)
-			fault->code = -EREMOTE;
-		return fault->code;
-	}
+	r = lease_take(state->context, node->name, node->inbox, node->address, &lease, fault);
+	if (r == -EROFS && (flags & STATE_OPEN_READ))
+		r = lease_share(state->context, &state->shared_lease, fault);
+	if (r == -EBUSY && lease_read_holder(state->context, holder, fault) >= 0)
+		fault->code = -EREMOTE;
+	if (r < 0 || state->shared_lease)
+		return r < 0 ? fault->code : 0;
 	pthread_mutex_lock(&state->lease_lock);
 	state->lease = lease;
 	counters.leases_taken++;
@@ -274,6 +269,8 @@ static int context_state_read_manifest(struct context_state *state, struct fault
 
 	if (manifest_read(state->context, &manifest, fault) < 0)
 		return fault->code;
+	if (state->lease && manifest_mend(state->context, manifest, fault) < 0)
+		log_fault(fault);
 	json_decref(state->manifest);
 	state->manifest = manifest;
 	return 0;
@@ -344,12 +341,16 @@ static int context_state_acquire(struct context_state *state, unsigned flags, st
 		context_close(TAKE(state->context));
 	if (!state->context)
 		context_state_open_context(state, flags, fault);
-	if (!state->context || (!stateless && context_state_take_lease(state, fault) < 0))
+	if (!state->context || (!stateless && context_state_take_lease(state, flags, fault) < 0))
 		return fault->code;
 	if (!context_state_volume(state)->is_local)
 		store_drop_cache(state->context->state_fd);
+	if (state->shared_lease)
+		return store_open_read_only(state->context->state_path, state->id, &state->store, fault)
+			       ?: context_state_read_manifest(state, fault);
 	if (store_open(stateless ? NULL : state->context->state_path, state->id, &state->store, fault) < 0)
 		return fault->code;
+	store_use_reserve(state->store, context_state_volume(state));
 	state->openings++;
 	if (context_state_settle(state, &settling, fault) < 0 ||
 	    worktree_transfer_import(state, &state->imported, fault) < 0 ||
@@ -359,6 +360,21 @@ static int context_state_acquire(struct context_state *state, unsigned flags, st
 	if (settling.found_orphan || (state->owes_publish && publishing_is_abandoned(state->context)))
 		json_decref(context_state_publish(state, NULL));
 	return 0;
+}
+
+/* The reserve is for reaching what is there, not for making new contexts. */
+static int context_state_acquire_anyhow(struct context_state *state, unsigned flags, struct fault *fault)
+{
+	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
+	struct volume *volume = state->node->volume;
+	int r = context_state_acquire(state, flags, fault);
+
+	while (reserve_is_shortage(r) && !state->own_volume_path && !context_is_missing(volume, state->id) &&
+	       reserve_borrow(&loan, volume, RESERVE_TO_BEGIN, r)) {
+		context_state_close(state);
+		r = context_state_acquire(state, flags, fault);
+	}
+	return r < 0 ? volume_explain(fault) : 0;
 }
 
 int context_state_open(struct context_state *state, unsigned flags, struct fault *fault)
@@ -371,7 +387,7 @@ int context_state_open(struct context_state *state, unsigned flags, struct fault
 		context_state_close(state);
 	else if (r < 0)
 		return r;
-	if (!state->store && context_state_acquire(state, flags, fault) < 0) {
+	if (!state->store && context_state_acquire_anyhow(state, flags, fault) < 0) {
 		if (fault->code != -EREMOTE || !(flags & STATE_OPEN_LINGER))
 			context_state_close(state);
 		return fault->code;
@@ -437,6 +453,7 @@ void context_state_close(struct context_state *state)
 	pthread_mutex_lock(&state->lease_lock);
 	counters.leases_released += state->lease != NULL;
 	lease_release(TAKE(state->lease));
+	lease_release(TAKE(state->shared_lease));
 	state->is_lost = false;
 	pthread_mutex_unlock(&state->lease_lock);
 	context_close(TAKE(state->context));
@@ -444,6 +461,13 @@ void context_state_close(struct context_state *state)
 		volume_close(TAKE(state->own_volume));
 	if (state->own_volume_path && folder_remove(state->own_volume_path, &fault) < 0)
 		log_fault(&fault);
+	reserve_top_up(state->node->volume);
+}
+
+void context_state_end_reading(struct context_state *state)
+{
+	if (state->shared_lease)
+		context_state_close(state);
 }
 
 int context_state_check_current(const struct context_state *state, struct fault *fault)

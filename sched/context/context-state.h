@@ -21,6 +21,7 @@ struct context_state {
 	struct volume *own_volume;
 	struct context *context;
 	struct lease *lease;
+	struct lease *shared_lease;   /* in its place, on a read-only volume */
 	pthread_mutex_t lease_lock;   /* to change or, outside the lane, to use the lease and its context */
 	_Atomic int64_t confirmed_us; /* when the storage last vouched for it */
 	atomic_bool is_lost;
@@ -42,11 +43,15 @@ enum {
 	STATE_OPEN_RENEW = 2, /* start over if someone removed it behind our back; only while it has no job */
 	STATE_OPEN_LINGER = 4, /* keep the context open if the lease is busy, for the next try */
 	STATE_OPEN_MARK = 8,   /* jobs may follow */
+	STATE_OPEN_READ = 16,  /* a read-only volume will do; context_state_end_reading follows */
 };
 
 /* Cheap when it is open already. -EREMOTE: it is another node's turn. -ENOLINK: the lease is lost. */
 int context_state_open(struct context_state *state, unsigned flags, struct fault *fault);
 void context_state_close(struct context_state *state);
+
+/* Closes it if it is open only for reading, since no other node could ask for the lease meanwhile. */
+void context_state_end_reading(struct context_state *state);
 
 /* Leaves receipts.db whole in one file, and keeps the lease. Only context_state_close may follow. */
 int context_state_close_store(struct context_state *state, struct fault *fault);

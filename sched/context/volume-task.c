@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdio.h>
 
+#include "fs/volume/reserve.h"
 #include "sched/peers/peer-forward.h"
 
 #define TICK_MS 100
@@ -68,10 +69,17 @@ void volume_task_answer(struct volume_task *task)
 static void volume_task_on_work(struct task *run)
 {
 	struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
+	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
 
 	if (task->status < 0)
 		return;
+	if (task->makes_room)
+		reserve_borrow_all(&loan, task->node->volume);
 	task->status = task->work(task);
+	if (task->status < 0)
+		volume_explain(&task->fault);
+	if (task->active && !task->skips_lane)
+		context_state_end_reading(&task->active->state);
 	if (task->status == -EREMOTE && task->active && !task->skips_lane)
 		task->holder = task->active->state.holder;
 }

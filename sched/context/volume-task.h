@@ -18,6 +18,7 @@ struct volume_task {
 	bool is_forwarded; /* to the lease's holder, if work gives -EREMOTE */
 	unsigned holds, renew_flag;
 	bool skips_lane;
+	bool makes_room; /* it deletes, so on a full volume its work gets the reserve */
 	struct lease_wait wait;
 	json_t *(*tick)(struct volume_task *task);
 	struct loop_timer ticker;

@@ -28,9 +28,18 @@ static int transfer_call(const struct context_state *state, json_t *members, jso
 
 int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault)
 {
-	if (json_object_size(json_object_get(state->manifest, "worktrees")) > 0)
+	json_t *worktrees = json_object_get(state->manifest, "worktrees"), *entry;
+	const char *name;
+
+	if (json_object_size(worktrees) > 0 && !state->shared_lease)
 		return transfer_call(state, json_pack("{s:s}", "op", "worktree.export"), ret, fault);
 	*ret = json_pack("{s:[]}", "warnings");
+	json_object_foreach (worktrees, name, entry)
+		json_array_append_new(
+			json_object_get(*ret, "warnings"),
+			json_sprintf("worktree \"%s\": the volume is read-only, so the archive lacks its "
+				     "history, and can be imported only where a repository has that",
+				     name));
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "fs/volume/reserve.h"
 #include "sched/cluster/cluster.h"
 #include "sched/context/volume-task.h"
 #include "sched/ops/mounts.h"
@@ -14,6 +15,7 @@ static int sweep_work(struct volume_task *task)
 {
 	struct volume *volume = task->node->volume;
 
+	reserve_fill(volume);
 	if (volume_sweep(volume, &task->fault) < 0 || mail_sweep(volume, &task->fault) < 0)
 		log_fault(&task->fault);
 	return 0;
@@ -37,6 +39,9 @@ int scheduler_new(const struct node *given, struct scheduler **ret, struct fault
 	active_contexts_init(&scheduler->contexts, &scheduler->peers);
 	jobs_init(&scheduler->jobs, &scheduler->contexts);
 	list_init(&scheduler->mounts);
+	/* A local disk can be full before the sweep has begun. */
+	if (node->volume->is_local)
+		reserve_fill(node->volume);
 	if (node_open(node, fault) < 0 || files_new(&scheduler->contexts, &scheduler->files, fault) < 0 ||
 	    cluster_new(node, &node->cluster, fault) < 0 ||
 	    volume_task_start(node, NULL, NULL, sweep_work, fault) < 0) {

@@ -1,6 +1,7 @@
 /* What a call's thread asks of the loop, and the locks that it takes. */
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/path.h"
@@ -143,6 +144,16 @@ int file_lock(struct file_op *op)
 	return file_sync(op);
 }
 
+/* A call's thread makes them itself, but by then the reserve has taken its room back. */
+void file_make_locks(const struct context *context)
+{
+	struct fault ignored;
+	int fd = route_lock_take(context, &ignored);
+
+	fd_close(&fd);
+	mknodat(context->state_fd, LOCK_FILE, S_IFREG | 0600, 0);
+}
+
 int file_open_state(struct file_op *op)
 {
 	const char *state_path = op->context->state_path;
@@ -152,8 +163,10 @@ int file_open_state(struct file_op *op)
 		return fault_set(&op->fault, -errno, "open \"%s\"", state_path);
 	if (file_op_changes(op)) {
 		op->lock_fd = open_beneath(op->state_fd, LOCK_FILE, O_RDWR | O_CREAT, 0600);
-		if (op->lock_fd < 0)
-			return fault_set(&op->fault, op->lock_fd, "open \"%s/" LOCK_FILE "\"", state_path);
+		if (op->lock_fd < 0) {
+			fault_set(&op->fault, op->lock_fd, "open \"%s/" LOCK_FILE "\"", state_path);
+			return volume_explain(&op->fault);
+		}
 	}
 	return 0;
 }

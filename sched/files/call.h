@@ -111,6 +111,9 @@ void file_ask(struct file_op *op, enum file_ask ask);
 /* Sets state_fd, and for a change lock_fd. */
 int file_open_state(struct file_op *op);
 
+/* For a worker, while it has room on loan. */
+void file_make_locks(const struct context *context);
+
 /* Shows that the call is not stuck. Fails once it has been stopped. */
 int file_step(struct file_op *op);
 

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "fs/context/expiry.h"
+#include "fs/volume/reserve.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"
 #include "sched/files/call.h"
@@ -363,8 +364,11 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	const struct context_defaults *defaults = &op_node(op)->context_defaults;
 	struct volume *volume = op_node(op)->volume;
 	const char *id = op->request.context;
+	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
 	struct stat folder, state;
 
+	if (op->request.verb == FILE_DELETE)
+		reserve_borrow_all(&loan, volume);
 	if (op->active && (context_state_open(&op->active->state, op->wait.open_flags, fault) < 0 ||
 			   context_state_check_free(&op->active->state, fault) < 0))
 		return fault->code;
@@ -372,6 +376,8 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	    context_open(volume, id, &op->context, fault) < 0 ||
 	    (file_op_changes(op) && context_prepare(op->context, defaults, fault) < 0))
 		return fault->code;
+	if (loan.volume)
+		file_make_locks(op->context);
 	/* Reading is a use too, but makes no context of a folder that is none. */
 	if (!file_op_changes(op) && storage_has(volume, op->context->fd, CONTEXT_FILE) > 0)
 		context_note_use(op->context, defaults);

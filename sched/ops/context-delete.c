@@ -115,7 +115,7 @@ static int delete_check_safe(struct context_state *state, json_t *kept, struct f
 
 	if (r >= 0)
 		r = context_state_check_free(state, fault);
-	if (r == -EREMOTE || r == -EBUSY || r == -EPROTONOSUPPORT)
+	if (r == -EREMOTE || r == -EBUSY || r == -EPROTONOSUPPORT || r == -EROFS)
 		return r;
 	r = context_open(volume, state->id, &context, fault);
 	if (r == -ENOENT)
@@ -209,6 +209,7 @@ int contexts_delete(struct scheduler *scheduler, const char *id, struct caller *
 		return fault->code;
 	/* It would be unpacked only to be deleted. */
 	caller->retry.unpack = NULL;
+	deletion->task.makes_room = true;
 	files_bar_start(scheduler->files, &deletion->bar, deletion->task.context);
 	delete_send(&deletion->task, delete_work, delete_done, false);
 	return 0;

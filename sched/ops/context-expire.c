@@ -162,6 +162,7 @@ void contexts_expire(struct scheduler *scheduler, const char *id, bool is_dry_ru
 	}
 	expiring->outcome.expiry.purge_days = scheduler->node.config->purge_days;
 	expiring->is_dry_run = is_dry_run;
+	expiring->pack.task.makes_room = !is_dry_run;
 	expiring->on_outcome = on_outcome;
 	expiring->data = data;
 	pack_task_watch(&expiring->pack, NULL, expire_is_in_the_way);

@@ -204,10 +204,11 @@ static int export_work(struct volume_task *task)
 	int r;
 
 	if (context_check_own(task->node->volume, task->context, fault) < 0 ||
-	    context_state_open(state, STATE_OPEN_RENEW, fault) < 0 ||
+	    context_state_open(state, STATE_OPEN_RENEW | STATE_OPEN_READ, fault) < 0 ||
 	    context_state_check_free(state, fault) < 0)
 		return fault->code;
-	json_decref(context_state_publish(state, NULL));
+	if (state->lease)
+		json_decref(context_state_publish(state, NULL));
 	state_fd = fcntl(state->context->state_fd, F_DUPFD_CLOEXEC, 0);
 	r = worktree_transfer_export(state, &worktrees, fault);
 	if (r >= 0)

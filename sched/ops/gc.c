@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "fs/volume/reserve.h"
 #include "sched/context/prune.h"
 #include "sched/context/volume-task.h"
 #include "sched/ops/contexts.h"
@@ -16,7 +17,7 @@ struct run {
 	struct volume_task task; /* without a caller, it is the timer's */
 	bool is_dry_run;
 	json_t *names, *due, *packed, *removed, *kept, *errors;
-	size_t next_name, next_due;
+	size_t next_name, next_due, purge_count;
 	int lock_fd;
 	int64_t lock_deadline_us;
 	struct loop_timer timer;
@@ -179,7 +180,10 @@ static int scan_work(struct volume_task *task)
 		struct expiry expiry = { .purge_days = node->config->purge_days };
 		enum verdict verdict = expiry_judge(node->volume, json_string_value(name), &expiry);
 
-		if (verdict == VERDICT_DUE || verdict == VERDICT_PURGE)
+		/* A purge makes room, which packing needs. */
+		if (verdict == VERDICT_PURGE)
+			json_array_insert(run->due, run->purge_count++, name);
+		else if (verdict == VERDICT_DUE)
 			json_array_append(run->due, name);
 		else if (verdict != VERDICT_GONE)
 			run_keep(run, json_string_value(name), verdict_name(verdict), &expiry.reason);
@@ -251,6 +255,7 @@ static void gc_on_timer(void *data)
 static int clock_work(struct volume_task *task)
 {
 	volume_follow_clock(task->node->volume);
+	reserve_fill(task->node->volume);
 	prune_record_clock(task->node->volume, task->node->config);
 	return 0;
 }

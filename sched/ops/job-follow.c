@@ -167,7 +167,7 @@ static int lookup_work(struct volume_task *task)
 {
 	struct follower *follower = CONTAINER_OF(task, struct follower, task);
 	struct context_state *state = &task->active->state;
-	int r = volume_task_open(task, 0);
+	int r = volume_task_open(task, STATE_OPEN_READ);
 
 	return r < 0 ? r : job_query_look_up(state, follower->job_id, &follower->receipt, &task->fault);
 }

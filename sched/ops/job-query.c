@@ -56,7 +56,7 @@ static int question_work(struct volume_task *task)
 {
 	struct question *question = CONTAINER_OF(task, struct question, task);
 	struct context_state *state = &task->active->state;
-	int r = volume_task_open(task, 0);
+	int r = volume_task_open(task, STATE_OPEN_READ);
 
 	approval_sign(question->rejection);
 	if (r >= 0)
@@ -199,7 +199,7 @@ static int search_work(struct volume_task *task)
 	struct context_state *state = &task->active->state;
 	AUTO(receipt_free) struct receipt *receipt = NULL;
 
-	if (volume_task_open(task, 0) < 0 ||
+	if (volume_task_open(task, STATE_OPEN_READ) < 0 ||
 	    store_find_key(state->store, search->key, &receipt, &task->fault) < 0)
 		return task->fault.code;
 	approval_expire(state, receipt);
@@ -258,7 +258,7 @@ static int page_work(struct volume_task *task)
 {
 	struct page *page = CONTAINER_OF(task, struct page, task);
 	AUTO(json_decref) json_t *jobs = json_array();
-	int r = volume_task_open(task, 0);
+	int r = volume_task_open(task, STATE_OPEN_READ);
 
 	if (r >= 0)
 		r = page_fill(page, jobs, &task->fault);

@@ -180,7 +180,8 @@ static int add_work(struct volume_task *task)
 	if (state && (context_state_open(state, STATE_OPEN_CREATE, fault) < 0 ||
 		      context_state_check_free(state, fault) < 0))
 		return fault->code;
-	if (context_create(task->node->volume, task->context, &task->node->context_defaults, fault) < 0)
+	if ((!mount->options.read_only || context_is_missing(task->node->volume, task->context)) &&
+	    context_create(task->node->volume, task->context, &task->node->context_defaults, fault) < 0)
 		return fault->code;
 	return mount_follow_open(&mount->follow, task->node, mount->context, mount->options.read_only,
 				 &task->fault);

@@ -332,6 +332,7 @@ static int remove_check(struct volume_task *task)
 static void remove_start(struct edit *edit)
 {
 	edit->git.task.check = remove_check;
+	edit->git.task.makes_room = true;
 	volume_task_need_lease(&edit->git.task, 0, true);
 	volume_task_run(&edit->git.task, remove_work, edit_end);
 }

@@ -354,3 +354,13 @@ int receipt_explain_missing(const char *context, const char *job_id, struct faul
 	fault_say(fault, -ENOENT, "context \"%s\" has no job \"%.64s\"", context, job_id);
 	return fault_remedy(fault, "see its jobs with: workfs job list %s", context);
 }
+
+void receipt_orphan(struct receipt *receipt)
+{
+	bool may_have_run = receipt->state == JOB_WORKING;
+
+	receipt->state = may_have_run ? JOB_UNCERTAIN : JOB_FAILED;
+	free(receipt->reason);
+	receipt->reason = strdup(may_have_run ? "its daemon ended before it had stored the job's result"
+					      : "its daemon ended before the job started");
+}

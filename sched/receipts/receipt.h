@@ -88,3 +88,6 @@ json_t *receipt_to_json(const struct receipt *receipt, bool with_output);
 
 /* -ENOENT, with the remedy. */
 int receipt_explain_missing(const char *context, const char *job_id, struct fault *fault);
+
+/* Ends a job whose end nobody watched, so that only what was stored before it started is known. */
+void receipt_orphan(struct receipt *receipt);

@@ -237,15 +237,24 @@ static int column_add_if_missing(sqlite3 *db, const char *column)
 	return sql ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
 }
 
-static int database_upgrade(sqlite3 *db, struct fault *fault)
+static int columns_add(sqlite3 *db)
 {
-	/* An inspecting tool may have left it in another mode. */
-	int result = sqlite3_exec(db, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
+	int result = SQLITE_OK;
 
 	for (size_t i = 0; result == SQLITE_OK && i < receipt_field_count; i++) {
 		if (receipt_fields[i].column)
 			result = column_add_if_missing(db, receipt_fields[i].column);
 	}
+	return result;
+}
+
+static int database_upgrade(sqlite3 *db, struct fault *fault)
+{
+	/* An inspecting tool may have left it in another mode. */
+	int result = sqlite3_exec(db, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
+
+	if (result == SQLITE_OK)
+		result = columns_add(db);
 	return result == SQLITE_OK ? 0 : store_fault(db, result, fault);
 }
 
@@ -268,6 +277,65 @@ int store_file_open(const char *dir, sqlite3 **ret, struct fault *fault)
 	if (header_check(db, fault) < 0 || database_check(db, fault) < 0 || database_upgrade(db, fault) < 0)
 		return fault->code;
 	sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+	*ret = TAKE(db);
+	return 0;
+}
+
+/* Without a log SQLite would make one, unless it is told that the file never changes. */
+static int database_connect_read_only(const char *dir, bool has_log, sqlite3 **db)
+{
+	sqlite3_str *text = sqlite3_str_new(NULL);
+	AUTO(sqlite3_free) char *uri = NULL;
+
+	sqlite3_str_appendall(text, "file:");
+	for (const char *at = dir; *at; at++)
+		sqlite3_str_appendf(text, "%%%02x", (unsigned char)*at);
+	sqlite3_str_appendf(text, "/" STORE_FILE "?%s", has_log ? "vfs=unix-none" : "immutable=1");
+	uri = sqlite3_str_finish(text);
+	return uri ? sqlite3_open_v2(uri, db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX,
+				     NULL)
+		   : SQLITE_NOMEM;
+}
+
+/* One that an older version wrote gets its further columns in a temporary copy. */
+static int database_upgrade_copy(sqlite3 **db, struct fault *fault)
+{
+	AUTO(sqlite3_close) sqlite3 *copy = NULL;
+	sqlite3_backup *backup;
+
+	if (columns_add(*db) == SQLITE_OK)
+		return 0;
+	backup = database_connect("", &copy) == SQLITE_OK ? sqlite3_backup_init(copy, "main", *db, "main")
+							  : NULL;
+	if (backup)
+		sqlite3_backup_step(backup, -1);
+	if (!backup || sqlite3_backup_finish(backup) != SQLITE_OK || columns_add(copy) != SQLITE_OK)
+		return store_fault(copy, sqlite3_errcode(copy), fault);
+	sqlite3_close(*db);
+	*db = TAKE(copy);
+	return 0;
+}
+
+int store_file_open_read_only(const char *dir, sqlite3 **ret, struct fault *fault)
+{
+	AUTO(close) int dir_fd = errno_result(open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	AUTO(sqlite3_close) sqlite3 *db = NULL;
+	int r = dir_fd < 0 ? dir_fd : database_exists(dir_fd), result;
+
+	if (r == 0 || r == -ENOENT)
+		return database_in_memory(ret, fault);
+	if (r < 0)
+		return fault_set(fault, r, "look for it");
+	result = database_connect_read_only(dir, faccessat(dir_fd, STORE_FILE "-wal", F_OK, 0) == 0, &db);
+	if (result != SQLITE_OK)
+		return store_fault(db, result, fault);
+	sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+	if (header_check(db, fault) < 0 || database_check(db, fault) < 0 ||
+	    database_upgrade_copy(&db, fault) < 0)
+		return fault->code;
+	result = sqlite3_exec(db, "PRAGMA query_only = ON", NULL, NULL, NULL);
+	if (result != SQLITE_OK)
+		return store_fault(db, result, fault);
 	*ret = TAKE(db);
 	return 0;
 }

@@ -29,6 +29,9 @@ static inline void auto_sqlite3_finalize(sqlite3_stmt **statement)
 /* The database has been checked, has every column, and is locked. */
 int store_file_open(const char *dir, sqlite3 **ret, struct fault *fault);
 
+/* The same without writing to dir, and without a lock. Every change is refused. */
+int store_file_open_read_only(const char *dir, sqlite3 **ret, struct fault *fault);
+
 /* Starts a fault from an SQLite result. Its code is never one to which store.h gives a meaning of its own. */
 int store_fault(sqlite3 *db, int result, struct fault *fault);
 

@@ -3,10 +3,13 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "fs/volume/reserve.h"
 #include "sched/audit/audit.h"
 #include "sched/core/counters.h"
 #include "sched/receipts/receipt-fields.h"
 #include "sched/store/store-private.h"
+
+#define RESERVE_COMMAND_MAX 4096 /* a longer one is no way to make room, and would use the reserve up */
 
 enum query {
 	QUERY_BEGIN,
@@ -49,6 +52,8 @@ struct store {
 	sqlite3_stmt *statements[QUERY_COUNT]; /* each prepared on first use */
 	char context[CONTEXT_ID_MAX + 1];
 	struct pruning pruning;
+	struct volume *volume; /* whose reserve it may use, or NULL */
+	bool is_read_only;
 };
 
 static char *query_expand(const char *text)
@@ -195,8 +200,8 @@ static int transaction_begin(struct store *store, bool flushes)
 }
 
 /* Inserts if seq is 0. */
-static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
-			 struct fault *fault)
+static int receipt_commit(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
+			  struct fault *fault)
 {
 	int result = transaction_begin(store, flushes);
 
@@ -215,6 +220,24 @@ static int receipt_write(struct store *store, int64_t seq, const struct receipt 
 	if (!sqlite3_get_autocommit(store->db))
 		query_run(store, QUERY_ROLLBACK);
 	return fault->code;
+}
+
+static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
+			 struct fault *fault)
+{
+	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
+	bool may_borrow = store->volume && !receipt->output[STREAM_OUT].data &&
+			  !receipt->output[STREAM_ERR].data &&
+			  (seq || receipt->command_size <= RESERVE_COMMAND_MAX);
+	int r = receipt_commit(store, seq, receipt, flushes, fault);
+
+	while (may_borrow &&
+	       reserve_borrow(&loan, store->volume, seq ? RESERVE_TO_FINISH : RESERVE_TO_BEGIN, r)) {
+		/* Once it has been copied into the database, the log is written again from its start. */
+		sqlite3_wal_checkpoint(store->db, NULL);
+		r = receipt_commit(store, seq, receipt, flushes, fault);
+	}
+	return r < 0 ? volume_explain(fault) : 0;
 }
 
 /* Returns 1, or 0 if no row matches. Looks up by text, or without it after *seq. */
@@ -237,23 +260,43 @@ static int receipt_read(struct store *store, enum query query, const char *text,
 		store_fault(store->db, result, fault);
 		return fault_wrap(fault, "read the receipts of context \"%s\"", store->context);
 	}
+	if (store->is_read_only && !job_state_is_final(receipt->state) &&
+	    receipt->state != JOB_INPUT_REQUIRED)
+		receipt_orphan(receipt);
 	memcpy(receipt->context, store->context, sizeof(receipt->context));
 	*seq = sqlite3_column_int64(statement, 0);
 	*ret = TAKE(receipt);
 	return 1;
 }
 
-int store_open(const char *dir, const char *context, struct store **ret, struct fault *fault)
+static int store_new(const char *dir, const char *context, bool is_read_only, struct store **ret,
+		     struct fault *fault)
 {
 	AUTO(store_close) struct store *store = calloc(1, sizeof(*store));
 
 	if (!store)
 		return fault_set(fault, -ENOMEM, "open the receipts");
 	snprintf(store->context, sizeof(store->context), "%s", context ? context : "");
-	if (store_file_open(dir, &store->db, fault) < 0)
+	store->is_read_only = is_read_only;
+	if ((is_read_only ? store_file_open_read_only : store_file_open)(dir, &store->db, fault) < 0)
 		return fault_wrap(fault, "open \"%s/" STORE_FILE "\"", dir ? dir : "(memory)");
 	*ret = TAKE(store);
 	return 0;
+}
+
+int store_open(const char *dir, const char *context, struct store **ret, struct fault *fault)
+{
+	return store_new(dir, context, false, ret, fault);
+}
+
+int store_open_read_only(const char *dir, const char *context, struct store **ret, struct fault *fault)
+{
+	return store_new(dir, context, true, ret, fault);
+}
+
+void store_use_reserve(struct store *store, struct volume *volume)
+{
+	store->volume = volume;
 }
 
 void store_abandon(struct store *store)

@@ -11,6 +11,7 @@
 #define STORE_FORMAT 1
 
 struct store;
+struct volume;
 
 /*
  * Drops what this machine has cached of the database's files, which must not be open. On ceph-fuse a lock
@@ -20,6 +21,13 @@ void store_drop_cache(int dir_fd);
 
 /* Creates the database if need be, and refuses a newer format. Without dir it lives in memory. */
 int store_open(const char *dir, const char *context, struct store **ret, struct fault *fault);
+
+/* For a read-only volume. A job that its daemon left unfinished reads as the next holder would store it. */
+int store_open_read_only(const char *dir, const char *context, struct store **ret, struct fault *fault);
+
+/* From now on, a receipt without output is stored on a full volume too (fs/volume/reserve.h). */
+void store_use_reserve(struct store *store, struct volume *volume);
+
 void store_close(struct store *store);
 DEFINE_AUTO(store, store_close)
 

@@ -52,9 +52,16 @@ def test_process_1_killed_from_outside_leaves_no_result_but_frees_the_context(lo
     assert loop_node.exec("echo next").stdout == "next\n"
 
 
+def lose_reserve(node):
+    """As if it were used up. No daemon can make a folder in the place of this file."""
+    (node.volume / ".workfs").mkdir()
+    (node.volume / ".workfs/reserve").touch()
+
+
 def test_a_full_volume_gives_no_false_receipt_and_loses_none(node):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", node.volume], check=True)
     try:
+        lose_reserve(node)
         done = node.run("exec", "demo", "--json", "-c", "cat /dev/zero >big; echo full", status=None)
         assert done.returncode == 125 and "could not be stored" in json.loads(done.stdout)["error"]["message"]
         assert "could not be stored" in node.run("job", "wait", "demo", node.jobs()[0]["id"],
@@ -98,9 +105,10 @@ def test_no_job_starts_in_a_folder_that_was_moved_while_another_ran(node, replac
 
 @pytest.fixture
 def small_node(node):
-    """On a volume of 2 MiB, and letting go of a context as soon as it is idle."""
+    """On a volume of 2 MiB without a reserve, and letting go of a context as soon as it is idle."""
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", node.volume], check=True)
     node.configure(context_idle_seconds=0)
+    lose_reserve(node)
     yield node
     node.stop()
     isolation.unmount(node.volume)

@@ -3,8 +3,6 @@
 
 #include "worktree/common/base.h"
 
-#define ADMIN_PREFIX "workfs-" /* then the context's id */
-
 /* Whether a worktree that is not ours has the folder's name. */
 bool admin_is_foreign(const struct base *base, const char *context_id);
 

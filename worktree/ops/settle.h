@@ -9,7 +9,6 @@
 
 #include "worktree/common/worktree.h"
 
-#define STAGING_FORMAT PRIVATE_DIR "/.files-%s" /* in the context's state, for a base's name */
 #define STAGED_MARK "staged"
 
 /* A key of an "adding" entry: the commit at which it creates the branch. */
