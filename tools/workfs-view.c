@@ -1,4 +1,5 @@
-/* The view server. The daemon starts one for each mount, and drives it as fs/view/server/control.h describes.
+/* The view server. The daemon starts one for each context, and drives it as fs/view/server/control.h
+ * describes.
  */
 #include "base/log.h"
 #include "fs/view/server/control.h"
@@ -7,5 +8,5 @@
 int main(void)
 {
 	log_setup("workfs-view", true);
-	_exit(server_run(VIEW_CONTROL_FD));
+	_exit(server_run());
 }

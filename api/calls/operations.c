@@ -148,11 +148,11 @@ static int policy_check_call(const struct call *call, struct fault *fault)
 static int mount_add_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
-	struct view_options options = {
+	struct mount_options options = {
 		.context = params->context,
-		.mount_path = params->path,
-		.uid = params->uid < 0 ? call->caller->uid : (uid_t)params->uid,
-		.gid = params->gid < 0 ? call->caller->gid : (gid_t)params->gid,
+		.path = params->path,
+		.owner.uid = params->uid < 0 ? call->caller->uid : (uid_t)params->uid,
+		.owner.gid = params->gid < 0 ? call->caller->gid : (gid_t)params->gid,
 		.read_only = params->read_only,
 	};
 
@@ -226,7 +226,7 @@ static int daemon_status(const struct call *call, struct fault *fault)
 static int daemon_stop(const struct call *call, struct fault *fault)
 {
 	(void)fault;
-	call->service->stop(call->service, call->caller);
+	call->service->stop(call->service, call->caller, call->params->keep_mounts);
 	return 0;
 }
 
@@ -349,7 +349,7 @@ static const struct operation operations[] = {
 	{ "token.revoke", ROLE_ADMIN, token_revoke_call, 0, { "token" } },
 	{ "metrics.read", ROLE_VIEWER, metrics_read_call, 0, { NULL } },
 	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
-	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { NULL } },
+	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { "keep_mounts?" } },
 };
 
 /* These take no context, and themselves keep a bound principal to its own. */

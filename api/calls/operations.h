@@ -11,7 +11,7 @@ struct service {
 	const char *http_url; /* such as "http://127.0.0.1:8080"; NULL if it does not listen */
 	size_t file_searches; /* file-calls.c */
 	/* Stops the daemon, and finishes the caller when nothing of it is left. */
-	void (*stop)(struct service *service, struct caller *caller);
+	void (*stop)(struct service *service, struct caller *caller, bool keeps_mounts);
 };
 
 /* Refuses what the caller's principal may not do (access.h). Finishes the caller, at once or later. */

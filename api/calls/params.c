@@ -72,6 +72,7 @@ static const struct param all_params[] = {
 	{ "profile", PARAM_BYTES, AT(profile), 0 },
 	{ "quota_bytes", PARAM_COUNT, AT(quota_bytes), SIZE_MAX_BYTES },
 	{ "quota_inodes", PARAM_COUNT, AT(quota_inodes), SIZE_MAX_BYTES },
+	{ "keep_mounts", PARAM_FLAG, AT(keep_mounts), 0 },
 	{ "read_only", PARAM_FLAG, AT(read_only), 0 },
 	{ "recursive", PARAM_FLAG, AT(recursive), 0 },
 	{ "regex", PARAM_FLAG, AT(regex), 0 },

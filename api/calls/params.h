@@ -25,7 +25,7 @@ struct params {
 	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, quota_bytes, quota_inodes, ttl_days, uid, gid;
-	bool parallel, detach, with_stdin, stateless, stream, output, read_only, force, dry_run;
+	bool parallel, detach, with_stdin, stateless, stream, output, read_only, keep_mounts, force, dry_run;
 };
 
 /*

@@ -89,7 +89,7 @@ static void daemon_flush(void *data)
 	loop_quit(daemon->loop);
 }
 
-/* As after a crash: jobs and views die with the daemon, and the next one settles their receipts. */
+/* As after a crash: jobs die with the daemon, and the next one settles their receipts. */
 static void daemon_give_up(void *data)
 {
 	struct daemon *daemon = data;
@@ -103,7 +103,7 @@ static void daemon_give_up(void *data)
 	_exit(EXIT_FAILURE);
 }
 
-static void daemon_stop(struct service *service, struct caller *caller)
+static void daemon_stop(struct service *service, struct caller *caller, bool keeps_mounts)
 {
 	struct daemon *daemon = CONTAINER_OF(service, struct daemon, service);
 
@@ -119,7 +119,7 @@ static void daemon_stop(struct service *service, struct caller *caller)
 	scheduler_stop(service->scheduler,
 		       daemon->has_lost_runtime ? "the daemon stopped, as " RUNTIME_LOST
 						: "the daemon was stopped",
-		       daemon_flush, daemon);
+		       keeps_mounts, daemon_flush, daemon);
 }
 
 /* By its path, as clients look for it: a folder above may have been renamed or unmounted. */
@@ -140,7 +140,7 @@ static void daemon_check_runtime(void *data)
 
 	daemon->has_lost_runtime = !daemon_has_lock(daemon) || !listener_has_socket(&daemon->listener);
 	if (daemon->has_lost_runtime)
-		daemon_stop(&daemon->service, NULL);
+		daemon_stop(&daemon->service, NULL, false);
 	else
 		loop_timer_start(&daemon->runtime_timer, daemon->loop, RUNTIME_CHECK_MS, daemon_check_runtime,
 				 daemon);
@@ -156,7 +156,9 @@ static void daemon_on_signal(void *data, unsigned ready)
 		return;
 	if (daemon->service.scheduler->node.stopping && signal.ssi_signo == SIGINT)
 		daemon_give_up(daemon);
-	daemon_stop(&daemon->service, NULL);
+	/* SIGTERM may be a restart. But nothing outlives a container's process 1, or the owner of a guest. */
+	daemon_stop(&daemon->service, NULL,
+		    signal.ssi_signo == SIGTERM && getpid() != 1 && !daemon->options->is_guest);
 }
 
 static void daemon_check_idle(void *data)
@@ -170,7 +172,7 @@ static void daemon_check_idle(void *data)
 	if (left_ms > 0)
 		loop_timer_start(&daemon->timer, daemon->loop, left_ms, daemon_check_idle, daemon);
 	else
-		daemon_stop(&daemon->service, NULL);
+		daemon_stop(&daemon->service, NULL, false);
 }
 
 /*

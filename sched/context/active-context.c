@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "sched/helpers/route-lock.h"
 
 #define IDLE_CONTEXTS_MAX 256
 #define DESCRIPTORS_PER_IDLE_CONTEXT 32 /* it needs a quarter of that; the rest is for jobs and clients */
@@ -50,7 +51,8 @@ static struct active_context *active_context_new(struct active_contexts *context
 
 static void active_context_free(struct active_context *active)
 {
-	assert(list_is_empty(&active->users) && list_is_empty(&active->handover.waits) && !active->view);
+	assert(list_is_empty(&active->users) && list_is_empty(&active->handover.waits) &&
+	       !active->view_user.view);
 	if (!active->own_volume_path)
 		table_remove(&active->contexts->by_id, &active->by_id);
 	if (active->contexts->by_id.count == 0)
@@ -163,7 +165,7 @@ static void active_context_idle(struct active_context *active)
 	struct node *node = active->node;
 	int64_t idle_ms = node->config->context_idle_ms;
 
-	if (!active->view && idle_ms > READER_IDLE_MS)
+	if (!active->view_user.view && idle_ms > READER_IDLE_MS)
 		idle_ms = READER_IDLE_MS;
 	node->last_busy_us = clock_steady_us();
 	list_append(&contexts->idle, &active->idle_link);
@@ -172,10 +174,9 @@ static void active_context_idle(struct active_context *active)
 		active_context_retire(CONTAINER_OF(contexts->idle.next, struct active_context, idle_link));
 }
 
-static void active_context_end_early_view(struct active_context *active)
+static void early_view_on_ended(void *active)
 {
-	active_context_hold(active);
-	view_link_end(TAKE(active->early_view), &active->lane);
+	active_context_release(active);
 }
 
 void active_context_release(struct active_context *active)
@@ -186,10 +187,11 @@ void active_context_release(struct active_context *active)
 	if (--active->holds > 0)
 		return;
 	if (active->early_view) {
-		active_context_end_early_view(active);
+		active_context_hold(active);
+		view_link_end(TAKE(active->early_view), &active->lane, early_view_on_ended, active);
 		return;
 	}
-	is_closed = !active->state.context && !active->view;
+	is_closed = !active->state.context && !active->view_user.view;
 	/* A closed active context stays only to remember that it is another node's turn. */
 	if (is_closed && context_state_has_yielded(&active->state) && !active->node->stopping)
 		loop_timer_start(&active->idle_timer, active->node->loop, READER_IDLE_MS,
@@ -217,85 +219,95 @@ void active_context_set_manifest(struct active_context *active, json_t *manifest
 		return;
 	json_decref(active->manifest);
 	active->manifest = json_incref(manifest);
-	if (active->view)
-		view_link_set_manifest(active->view, manifest);
+	if (active->view_user.view)
+		shared_view_set_manifest(active->view_user.view, manifest);
+}
+
+static struct active_context *active_context_of(struct view_user *user)
+{
+	return CONTAINER_OF(user, struct active_context, view_user);
+}
+
+/* Without a view an idle context has less reason to stay, which the release works out. */
+static void user_on_lost(struct view_user *user, const struct fault *cause, bool may_retry)
+{
+	struct active_context *active = active_context_of(user);
+
+	(void)cause;
+	(void)may_retry;
+	active_context_hold(active);
+	if (active->events)
+		active->events->view_ends(active->data);
+	active_context_release(active);
+}
+
+static struct lane *user_on_ending(struct view_user *user)
+{
+	active_context_hold(active_context_of(user));
+	return &active_context_of(user)->lane;
+}
+
+static void user_on_ended(void *user)
+{
+	active_context_release(active_context_of(user));
 }
 
 void active_context_end_view(struct active_context *active)
 {
-	if (!active->view)
-		return;
-	if (active->events)
+	if (active->view_user.view && active->events)
 		active->events->view_ends(active->data);
-	active_context_hold(active);
-	view_link_end(TAKE(active->view), &active->lane);
+	shared_view_leave(&active->view_user);
 }
-
-static void active_context_on_view_ended(void *data)
-{
-	active_context_release(data);
-}
-
-static void active_context_on_view_lost(void *data, const struct fault *fault)
-{
-	struct active_context *active = data;
-	const struct view_link *view = active->view;
-
-	active_context_end_view(active);
-	if (active->events)
-		active->events->view_lost(active->data, view, fault);
-}
-
-void active_context_kill_view(struct active_context *active, const struct fault *cause)
-{
-	if (!active->view)
-		return;
-	view_link_abort(active->view);
-	active_context_on_view_lost(active, cause);
-}
-
-void active_context_abort_view(struct active_context *active)
-{
-	struct fault fault;
-
-	fault_say(&fault, -ETIMEDOUT, "the view server did not answer, and was killed");
-	fault_remedy(&fault, "check that the volume responds");
-	active_context_kill_view(active, &fault);
-}
-
-static const struct view_events view_events = { .lost = active_context_on_view_lost,
-						.ended = active_context_on_view_ended };
 
 void active_context_expect_view(struct active_context *active)
 {
 	struct fault met_again_later;
 
-	if (!active->view && !active->early_view)
-		view_link_spawn(active->node, NULL, &view_events, active, &active->early_view,
-				&met_again_later);
+	if (!active->view_user.view && !active->early_view &&
+	    (active->own_volume_path || !shared_views_have(active->node, active->id)))
+		view_link_spawn(active->node, &active->early_view, &met_again_later);
 }
 
-int active_context_need_view(struct active_context *active, unsigned opening, struct fault *fault)
+int active_context_read_key(struct active_context *active, struct view_key *ret, struct fault *fault)
 {
-	const struct node *node = active->node;
-	struct view_options options = {
-		.volume_path = active->own_volume_path ?: node->volume->path,
-		.context = active->id,
-		.manifest = active->manifest,
-		.uid = node->config->job_uid,
-		.gid = node->config->job_gid,
+	const struct context_state *state = &active->state;
+
+	if (active->node->config->is_exclusive && active->checked_opening != state->openings)
+		active->has_outside_writer = route_lock_is_held(state->context);
+	active->checked_opening = state->openings;
+	return view_key_read(state->context, ret, fault);
+}
+
+int active_context_need_view(struct active_context *active, const struct view_key *key, unsigned opening,
+			     struct fault *fault)
+{
+	static const struct view_user_methods methods = {
+		.kind = VIEW_CONTEXT, .lost = user_on_lost, .ending = user_on_ending, .ended = user_on_ended
 	};
+	struct view_user *user = &active->view_user;
 
 	if (active->view_opening != opening)
 		active_context_end_view(active);
 	active->view_opening = opening;
-	if (active->view)
+	if (user->view)
 		return 0;
-	if (active->early_view && view_link_has_exited(active->early_view))
-		active_context_end_early_view(active);
-	if (!active->early_view)
-		return view_link_start(active->node, &options, &view_events, active, &active->view, fault);
-	active->view = TAKE(active->early_view);
-	view_link_serve(active->view, &options);
+	user->methods = &methods;
+	active->others_wrote = true;
+	if (shared_view_join(active->node, user, key, active->own_volume_path, active->manifest,
+			     &active->early_view, fault) < 0)
+		return fault->code;
+	shared_view_open(user->view);
 	return 0;
+}
+
+bool active_context_take_alone(struct shared_view *view)
+{
+	struct view_user *user = shared_view_user(view, VIEW_CONTEXT);
+	struct active_context *active = user ? active_context_of(user) : NULL;
+	bool is_alone = active && active->node->config->is_exclusive && !active->others_wrote &&
+			!active->has_outside_writer && !lease_user_find(&active->users, LEASE_MOUNT);
+
+	if (active)
+		active->others_wrote = false;
+	return is_alone;
 }

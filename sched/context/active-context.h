@@ -1,7 +1,7 @@
 /*
- * A context that is active on this node: its state, its lease's users, and the view that its jobs share.
+ * A context that is active on this node: its state, its lease's users, and its hold on the view.
  *
- * It lives while it is held, by a job or a task, and then idles for a while before it stops the view and
+ * It lives while it is held, by a job or a task, and then idles for a while before it leaves the view and
  * releases the lease. Its work on the volume goes through one lane, which gives that work an order without
  * any lock. For the loop's thread.
  */
@@ -13,7 +13,7 @@
 #include "sched/context/handover.h"
 #include "sched/context/lease-user.h"
 #include "sched/context/watch.h"
-#include "sched/helpers/view-link.h"
+#include "sched/helpers/shared-view.h"
 #include "sched/peers/peers.h"
 
 struct active_contexts {
@@ -28,7 +28,6 @@ struct active_contexts {
 /* For what the jobs keep of a context. */
 struct context_events {
 	void (*view_ends)(void *data);
-	void (*view_lost)(void *data, const struct view_link *view, const struct fault *cause);
 	void (*freed)(void *data);
 };
 
@@ -54,10 +53,13 @@ struct active_context {
 	struct fence fence;
 
 	json_t *manifest; /* the state's, as of the last task that has ended */
-	struct view_link *view;
-	unsigned view_opening;        /* state.openings when it started */
+	struct view_user view_user;
+	unsigned view_opening;        /* state.openings when it joined */
 	struct view_link *early_view; /* spawned, and not yet serving */
 	bool others_wrote;            /* workfs has, other than through the view, since the last job began */
+	/* The lane's. A mount may outlive its daemon, and so write without the lease. */
+	unsigned checked_opening;
+	atomic_bool has_outside_writer;
 };
 
 void active_contexts_init(struct active_contexts *contexts, struct peers *peers);
@@ -76,20 +78,21 @@ void active_context_release(struct active_context *active);
 /* Lets a view server load meanwhile, if there is none. Unless it is needed, it ends with the last hold. */
 void active_context_expect_view(struct active_context *active);
 
-/* Makes sure that active->view serves the context as of this opening of its state. */
-int active_context_need_view(struct active_context *active, unsigned opening, struct fault *fault);
+/* Makes sure that it has the view of the context as of this opening of its state. */
+int active_context_need_view(struct active_context *active, const struct view_key *key, unsigned opening,
+			     struct fault *fault);
+
+/* In the lane, with the state open: what the last needs. */
+int active_context_read_key(struct active_context *active, struct view_key *ret, struct fault *fault);
+
+/* control.h's "alone", for a job or a file call that is about to begin in this view. */
+bool active_context_take_alone(struct shared_view *view);
 
 /* From a task's done. The view, if there is one, is sent the routes. */
 void active_context_set_manifest(struct active_context *active, json_t *manifest);
 
-/* Stops the view, which no job may be using. Later tasks in the lane find it gone. */
+/* Leaves the view, which no job may be using. If that ends it, later tasks in the lane find it gone. */
 void active_context_end_view(struct active_context *active);
-
-/* Kills a view that hangs. Every job that uses it is told. */
-void active_context_abort_view(struct active_context *active);
-
-/* The same, for another cause. */
-void active_context_kill_view(struct active_context *active, const struct fault *cause);
 
 /* For context_state_open, in a task that is about to be submitted. */
 unsigned active_context_renew_flag(const struct active_context *active);

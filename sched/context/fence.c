@@ -18,7 +18,8 @@ void fence_drop(struct active_context *active, const struct fault *cause)
 	log_line("end the jobs of context \"%s\": %s", active->id, cause->text);
 	active->fence.is_down = active->handover.is_yielding = true;
 	active_context_hold(active);
-	active_context_kill_view(active, cause);
+	if (active->view_user.view)
+		shared_view_fence(active->view_user.view, cause);
 	LIST_EACH (user, &active->users, struct lease_user, link) {
 		if (user->lost)
 			user->lost(user, cause);

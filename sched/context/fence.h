@@ -1,7 +1,8 @@
 /*
  * Stops a node's writing when it can't be sure of a lease. Network storage takes a lock away from a client
  * that it hasn't heard from, and doesn't say so. So while a context has jobs its lease is confirmed at
- * intervals, and if that fails or takes lease_timeout_seconds, its jobs and their view are killed.
+ * intervals, and if that fails or takes lease_timeout_seconds, its jobs are killed, and their view takes no
+ * more changes from them.
  *
  * Afterwards, and after a crash, the node takes the lease once more: only it can prove that those jobs are
  * gone.

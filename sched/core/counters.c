@@ -63,7 +63,8 @@ int view_meter_open(struct view_meter *meter)
 		return errno_result(-1);
 	*meter = (struct view_meter){ .shared = shared };
 	list_append(&meters, &meter->link);
-	return errno_result(fcntl(fd, F_DUPFD_CLOEXEC, METER_FD + 1));
+	/* Above all the places of a view server's descriptors. */
+	return errno_result(fcntl(fd, F_DUPFD_CLOEXEC, METER_FD + 3));
 }
 
 static void view_meter_collect(struct view_meter *meter)

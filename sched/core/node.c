@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "fs/view/common/mount.h"
 #include "fs/volume/storage.h"
 #include "worktree/helper.h"
 
@@ -79,8 +78,7 @@ static int job_folders_remove(int runtime_fd, struct fault *fault)
 /* A leftover that won't go is no reason to refuse work: new folders get new names. */
 static int node_clear_runtime(struct node *node, struct fault *fault)
 {
-	if (mount_remove_all(node->mount_source, fault) < 0 ||
-	    job_folders_remove(node->runtime_fd, fault) < 0) {
+	if (job_folders_remove(node->runtime_fd, fault) < 0) {
 		fault_wrap(fault, "clean up after an earlier daemon");
 		log_fault(fault);
 	}
@@ -127,6 +125,7 @@ int node_open(struct node *node, struct fault *fault)
 		.quota_bytes = config->quota_bytes,
 		.quota_inodes = config->quota_inodes,
 	};
+	list_init(&node->views);
 	node->last_busy_us = clock_steady_us();
 	if (policy_watch_new(node->config_path, bound_volume, &node->policy_watch, fault) < 0 ||
 	    node_name(node, fault) < 0 || find_program("workfs-init", &node->init_program, fault) < 0 ||

@@ -35,13 +35,14 @@ struct node {
 	struct look policy_look; /* await it to have node_policy show every edit made so far */
 	struct loop_timer policy_timer;
 	int64_t policy_asked_us, policy_read_us;
+	struct list views; /* shared-view.h */
 	int64_t last_busy_us;
 	unsigned long folder_count;
 	bool stopping;
 };
 
 /*
- * Sets up all but the cluster, and clears away the mounts and folders that a dead daemon left in the runtime
+ * Sets up all but the cluster, and clears away the folders that a dead daemon left in the runtime
  * folder. Call node_close also after a fault.
  */
 int node_open(struct node *node, struct fault *fault);

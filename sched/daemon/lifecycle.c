@@ -49,6 +49,7 @@ int scheduler_new(const struct node *given, struct scheduler **ret, struct fault
 		return fault->code;
 	}
 	fence_reclaim_all(&scheduler->contexts);
+	mounts_resume(scheduler);
 	gc_start_timers(scheduler);
 	*ret = scheduler;
 	return 0;
@@ -99,8 +100,8 @@ static void scheduler_check_stopped(void *data)
 		scheduler->on_stopped(scheduler->on_stopped_data);
 }
 
-void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_stopped)(void *data),
-		    void *data)
+void scheduler_stop(struct scheduler *scheduler, const char *reason, bool keeps_mounts,
+		    void (*on_stopped)(void *data), void *data)
 {
 	struct fault fault;
 
@@ -120,6 +121,6 @@ void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_s
 	files_stop(scheduler->files);
 	peer_forward_stop(&scheduler->peers);
 	peer_serve_stop(&scheduler->peers);
-	mounts_end_all(scheduler);
+	mounts_end_all(scheduler, keeps_mounts);
 	loop_timer_start(&scheduler->stop_timer, scheduler->node.loop, 0, scheduler_check_stopped, scheduler);
 }

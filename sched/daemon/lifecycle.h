@@ -11,10 +11,10 @@ void scheduler_free(struct scheduler *scheduler);
 
 /*
  * Cancels all jobs, with this reason in their receipts, ends all views and releases all leases, then calls
- * back. Send no operation after it.
+ * back. Send no operation after it. With keeps_mounts, the mounts and their servers go on.
  */
-void scheduler_stop(struct scheduler *scheduler, const char *reason, void (*on_stopped)(void *data),
-		    void *data);
+void scheduler_stop(struct scheduler *scheduler, const char *reason, bool keeps_mounts,
+		    void (*on_stopped)(void *data), void *data);
 
 /* For how long it has had no job, no mount and no work. */
 int64_t scheduler_idle_ms(const struct scheduler *scheduler);

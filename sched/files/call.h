@@ -21,9 +21,8 @@
 struct files {
 	struct node *node;
 	struct active_contexts *contexts;
-	struct list ops, views, bars;
+	struct list ops, bars;
 	size_t op_count;
-	int64_t next_serial;
 	int wake_fd;
 	struct loop_watch watch;
 	struct task probe; /* asks whether the volume answers */
@@ -57,7 +56,7 @@ struct file_op {
 	struct lease_wait wait;
 	bool is_opening, wants_input, input_ended;
 	struct task task;
-	ino_t folder_ino, state_ino;
+	struct view_key view_key;
 	struct publish_intent intent;
 	struct file_user user;
 	pthread_t thread;
@@ -71,6 +70,7 @@ struct file_op {
 	/* Shared. */
 	atomic_bool is_stopped;
 	atomic_uint steps;
+	pid_t thread_id;
 	struct list ask_link;
 	sem_t answered;
 	enum file_ask ask;

@@ -40,7 +40,8 @@ static void op_drop_lease(struct file_op *op)
 	if (list_is_empty(&op->lease.link))
 		return;
 	list_remove(&op->lease.link);
-	op->active->others_wrote = true;
+	/* Publishing may repair, which passes no view. */
+	op->active->others_wrote |= json_object_get(op->result, "published") || op->status < 0;
 	handover_settle(op->active);
 }
 
@@ -106,8 +107,7 @@ static void op_on_watchdog(void *data)
 	fault_remedy(&fault, "check that the volume responds");
 	op_mark_stopped(op, &fault);
 	op_answer(op, &fault);
-	if (op->user.view)
-		file_view_kill(op->user.view, &fault);
+	file_view_give_up(op, &fault);
 }
 
 static void probe_work(struct task *task)
@@ -365,7 +365,6 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	struct volume *volume = op_node(op)->volume;
 	const char *id = op->request.context;
 	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
-	struct stat folder, state;
 
 	if (op->request.verb == FILE_DELETE)
 		reserve_borrow_all(&loan, volume);
@@ -381,10 +380,8 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	/* Reading is a use too, but makes no context of a folder that is none. */
 	if (!file_op_changes(op) && storage_has(volume, op->context->fd, CONTEXT_FILE) > 0)
 		context_note_use(op->context, defaults);
-	if (fstat(op->context->fd, &folder) < 0 || fstat(op->context->state_fd, &state) < 0)
-		return fault_set(fault, -errno, "examine context \"%s\"", id);
-	op->folder_ino = folder.st_ino;
-	op->state_ino = state.st_ino;
+	if (view_key_read(op->context, &op->view_key, fault) < 0)
+		return fault->code;
 	if (op_may_move_ref(op))
 		publishing_begin(op_node(op), op->context, &op->intent);
 	return 0;
@@ -449,8 +446,7 @@ static void op_on_lease_lost(struct lease_user *lease, const struct fault *cause
 	struct file_op *op = CONTAINER_OF(lease, struct file_op, lease);
 
 	op_stop(op, cause);
-	if (op->user.view)
-		file_view_kill(op->user.view, cause);
+	file_view_give_up(op, cause);
 }
 
 int files_call(struct files *files, const struct file_request *request, struct caller *caller,
@@ -501,7 +497,6 @@ int files_new(struct active_contexts *contexts, struct files **ret, struct fault
 		return fault_set(fault, -ENOMEM, "set up the file tools");
 	*files = (struct files){ .node = node, .contexts = contexts, .lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&files->ops);
-	list_init(&files->views);
 	list_init(&files->bars);
 	list_init(&files->asking);
 	r = files->wake_fd = errno_result(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -526,7 +521,7 @@ void files_free(struct files *files)
 
 bool files_are_busy(const struct files *files)
 {
-	return files->op_count > 0 || !list_is_empty(&files->views);
+	return files->op_count > 0 || shared_views_linger(files->node);
 }
 
 void files_stop(struct files *files)
@@ -536,12 +531,7 @@ void files_stop(struct files *files)
 	fault_say(&fault, -ECONNABORTED, "the daemon was stopped");
 	LIST_EACH (op, &files->ops, struct file_op, link)
 		op_stop(op, &fault);
-	file_views_end_idle(files, NULL);
-}
-
-void files_give_way(struct files *files, const char *context)
-{
-	file_views_end_idle(files, context);
+	shared_views_give_way(files->node, NULL);
 }
 
 void files_bar_start(struct files *files, struct files_bar *bar, const char *context)

@@ -1,6 +1,6 @@
 /*
- * The file tools. Each call has a thread, which works through a view of its context that is kept for these
- * calls alone, and so needs no lease and waits for no job.
+ * The file tools. Each call has a thread, which works through its context's view as a job does, but needs no
+ * lease and waits for no job.
  */
 #pragma once
 
@@ -42,13 +42,10 @@ int files_call(struct files *files, const struct file_request *request, struct c
 
 bool files_are_busy(const struct files *files);
 
-/* Cancels every call. Each view ends with its last call. */
+/* Cancels every call. */
 void files_stop(struct files *files);
 
-/* Ends the context's view now if no call uses it. */
-void files_give_way(struct files *files, const char *context);
-
-/* While it stands, the context's new calls are refused, and its view ends with the last of the others. */
+/* While it stands, the context's new calls are refused, and its view doesn't linger after the others. */
 struct files_bar {
 	struct list link;
 	const char *context;
@@ -57,6 +54,3 @@ struct files_bar {
 void files_bar_start(struct files *files, struct files_bar *bar, const char *context);
 void files_bar_stop(struct files_bar *bar);
 bool files_are_barred(const struct files *files, const char *context);
-
-/* How long an unused view stays, and with it the context's in-use lock. */
-#define FILE_VIEW_IDLE_MS 1000

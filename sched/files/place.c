@@ -77,6 +77,13 @@ int path_fail(struct file_op *op, int code, const char *step, const char *path, 
 		return fault_say(fault, code, "%s \"%.600s\": denied by the rule %s", step, path, rule);
 	if (code == -ESTALE)
 		return fault_say(fault, -EAGAIN, "%s \"%.600s\": it was replaced meanwhile", step, path);
+	if (code == -ETXTBSY) {
+		fault_say(
+			fault, -EBUSY,
+			"change \"%.600s\": a program has it open for writing, and would lose what it writes",
+			path);
+		return fault_remedy(fault, "wait until that has closed it, or end it");
+	}
 	if (code == -EROFS || code == -EBUSY)
 		return fault_say(fault, code, "%s \"%.600s\": workfs keeps that path as it is", step, path);
 	if (code == -ENOTCONN || code == -ECONNABORTED)

@@ -168,21 +168,44 @@ static int stage_seal(struct stage *stage, mode_t mode, struct stat *ret)
 	return errno_result(close(fd_take(&stage->fd)));
 }
 
+static int fail_changed(struct file_op *op, const struct place *target)
+{
+	return fault_say(&op->fault, op->request.if_match ? -ESTALE : -EAGAIN,
+			 "\"%.600s\" was changed by someone else during the edit", target->path);
+}
+
+/* The view keeps out its own users, but not those who write to the volume in another way. */
+static bool target_has_changed(const struct file_op *op, const struct place *target)
+{
+	char before[ETAG_SIZE], after[ETAG_SIZE];
+	struct stat now;
+
+	return (op->request.verb == FILE_EDIT || op->request.if_match) &&
+	       (stat_now(target->dir_fd, target->name, &now) < 0 ||
+		strcmp(etag_of(&target->st, before), etag_of(&now, after)) != 0);
+}
+
 int stage_commit(struct stage *stage, struct place *target)
 {
 	struct file_op *op = stage->op;
 	const char *unless = op->request.if_none_match;
 	mode_t mode = target->exists ? target->st.st_mode & ACCESSPERMS : 0644;
-	int r = stage_seal(stage, op->request.mode < 0 ? mode : (mode_t)op->request.mode, &target->st);
+	struct stat sealed;
+	int r = stage_seal(stage, op->request.mode < 0 ? mode : (mode_t)op->request.mode, &sealed);
 
 	if (r < 0)
 		return path_fail(op, r, "write", target->path, DENY_WRITE);
 	if (file_step(op) < 0)
 		return op->fault.code;
+	if (target_has_changed(op, target))
+		return fail_changed(op, target);
+	target->st = sealed;
 	if (unless && strcmp(unless, "*") == 0)
 		r = storage_rename_to_new(stage_folder(stage), stage->file, target->dir_fd, target->name);
 	else
 		r = errno_result(renameat(stage_folder(stage), stage->file, target->dir_fd, target->name));
+	if (r == -EAGAIN)
+		return fail_changed(op, target);
 	if (r == -EEXIST)
 		return fault_say(&op->fault, -ESTALE, "\"%.600s\" already exists", target->path);
 	if (r == -ENOENT)

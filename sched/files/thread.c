@@ -45,6 +45,7 @@ void *file_thread_run(void *data)
 {
 	struct file_op *op = data;
 
+	op->thread_id = gettid();
 	descriptors_detach(op->files->wake_fd);
 	op->root_fd = op->state_fd = op->lock_fd = op->route_lock_fd = -1;
 	op->status = thread_work(op);

@@ -47,6 +47,16 @@ static int write_content(struct file_op *op, struct stage *stage, const struct p
 	return 0;
 }
 
+/* Opening it has the view keep other writers away until it is replaced, so the etag holds until then. */
+static int target_claim(struct file_op *op, struct place *target)
+{
+	AUTO(close) int fd = op->request.if_match && target->exists ? place_open_file(op, target) : -EACCES;
+
+	if (fd == -EACCES)
+		return 0;
+	return fd < 0 ? fd : place_check_etag(op, target);
+}
+
 /* The target is checked first to spare the caller its bytes, and again under the lock, where it counts. */
 int file_write(struct file_op *op)
 {
@@ -55,7 +65,8 @@ int file_write(struct file_op *op)
 
 	if (target_find(op, PLACE_PLAN_PARENTS, &target) < 0 || stage_open(op, &target, &stage) < 0 ||
 	    write_content(op, &stage, &target) < 0 || stage_flush(&stage, &target) < 0 || file_lock(op) < 0 ||
-	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || stage_commit(&stage, &target) < 0)
+	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || target_claim(op, &target) < 0 ||
+	    stage_commit(&stage, &target) < 0)
 		return op->fault.code;
 	json_object_set_new(op->result, "created", json_boolean(!target.exists));
 	return 0;
@@ -171,19 +182,6 @@ static int edit_check_count(struct file_op *op, const char *path, struct text te
 	return fault_remedy(&op->fault, "give more of the text around it, or ask to replace all");
 }
 
-/* The lock keeps out other calls, but not jobs. */
-static int edit_check_unchanged(struct file_op *op, const struct place *target)
-{
-	char before[ETAG_SIZE], after[ETAG_SIZE];
-	struct stat now;
-
-	if (stat_now(target->dir_fd, target->name, &now) >= 0 &&
-	    strcmp(etag_of(&target->st, before), etag_of(&now, after)) == 0)
-		return 0;
-	return fault_say(&op->fault, op->request.if_match ? -ESTALE : -EAGAIN,
-			 "\"%.600s\" was changed by someone else during the edit", target->path);
-}
-
 int file_edit(struct file_op *op)
 {
 	AUTO(place_close) struct place target = PLACE_NONE;
@@ -202,7 +200,7 @@ int file_edit(struct file_op *op)
 	if (count == 0)
 		return edit_fail_missing(op, target.path, data, text.size);
 	if (edit_check_count(op, target.path, text, count) < 0 || edit_stage(op, &stage, &target, text) < 0 ||
-	    edit_check_unchanged(op, &target) < 0 || stage_commit(&stage, &target) < 0)
+	    stage_commit(&stage, &target) < 0)
 		return op->fault.code;
 	json_object_set_new(op->result, "replacements", json_integer((json_int_t)count));
 	return 0;

@@ -4,6 +4,7 @@ daemon_sources += files(
   'proxy-link.c',
   'route-lock.c',
   'sandbox-cleanup.c',
+  'shared-view.c',
   'trust.c',
   'venv.c',
   'view-binds.c',

@@ -61,3 +61,12 @@ int route_lock_await(const struct context *context, const json_t *manifest, int 
 		  context->id, wait_ms / 1000);
 	return fault_remedy(fault, "check the nodes that have it mounted, or unmount it there");
 }
+
+bool route_lock_is_held(const struct context *context)
+{
+	struct flock any = { .l_type = F_WRLCK };
+	struct fault unheard;
+	AUTO(close) int fd = lock_open(context, &unheard);
+
+	return fd < 0 || fcntl(fd, F_OFD_GETLK, &any) < 0 || any.l_type != F_UNLCK;
+}

@@ -18,3 +18,6 @@ void route_lock_advance(int fd, const json_t *manifest);
 
 /* Waits until no mount has routes older than this manifest's. */
 int route_lock_await(const struct context *context, const json_t *manifest, int wait_ms, struct fault *fault);
+
+/* True if some mount or file call, on any node, may be writing. Any doubt counts as yes. */
+bool route_lock_is_held(const struct context *context);

@@ -7,30 +7,38 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/frame.h"
+#include "base/io.h"
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/program.h"
 #include "base/tree.h"
-#include "fs/view/common/mount.h"
 #include "fs/view/server/control.h"
-#include "sched/helpers/view-binds.h"
-#include "sched/helpers/view-routes.h"
-#include "sched/sandbox/cgroup-quota.h"
-#include "sched/sandbox/remedy.h"
-#include "worktree/layout.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
+
+struct post {
+	struct view_request request;
+	struct view_link *link;
+	bool is_of_mount;
+};
+
+static void post_on_answer(void *data, const json_t *reply, const struct fault *fault);
 
 static void link_hang_up(struct view_link *link)
 {
 	loop_watch_stop(&link->watch);
-	loop_watch_stop(&link->keeper_watch);
 	fd_close(&link->socket_fd);
-	LIST_EACH (request, &link->requests, struct view_request, link)
+	fd_close(&link->descriptors_fd);
+	LIST_EACH (request, &link->requests, struct view_request, link) {
 		list_remove(&request->link);
+		if (request->callback == post_on_answer)
+			free(request->data);
+	}
 }
 
 static void link_free(struct view_link *link)
@@ -41,12 +49,10 @@ static void link_free(struct view_link *link)
 	view_meter_close(&link->meter);
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
-	json_decref(link->routes);
-	json_decref(link->rules);
-	free(link->volume_path);
-	free(link->mount_path);
+	free(link->outline_path);
 	free(link);
 }
+DEFINE_AUTO(view_link, link_free)
 
 static void link_lose(struct view_link *link, const struct fault *fault)
 {
@@ -56,18 +62,25 @@ static void link_lose(struct view_link *link, const struct fault *fault)
 
 static int link_deliver(struct view_link *link, const struct frame *frame)
 {
-	struct view_request *request = LIST_FRONT(&link->requests, struct view_request, link);
-	AUTO(json_decref) json_t *reply = frame_json(frame);
+	AUTO(json_decref) json_t *message = frame_json(frame);
 	struct fault fault;
 
-	if (!request || !reply)
+	if (!message)
 		return -EPROTO;
-	list_remove(&request->link);
-	if (frame->type == VIEW_REPLY) {
-		request->callback(request->data, reply, NULL);
-	} else {
-		jsonx_fault_get(reply, &fault);
-		request->callback(request->data, NULL, &fault);
+	if (frame->type == VIEW_EVENT) {
+		link->events->unmounted(link->data,
+					json_integer_value(json_object_get(message, "unmounted")));
+		return 0;
+	}
+	LIST_EACH (request, &link->requests, struct view_request, link) {
+		if (request->id != json_integer_value(json_object_get(message, "id")))
+			continue;
+		list_remove(&request->link);
+		if (frame->type != VIEW_REPLY)
+			jsonx_fault_get(message, &fault);
+		request->callback(request->data, frame->type == VIEW_REPLY ? message : NULL,
+				  frame->type == VIEW_REPLY ? NULL : &fault);
+		break;
 	}
 	return 0;
 }
@@ -111,69 +124,69 @@ static void link_on_ready(void *data, unsigned ready)
 	link_lose(link, &fault);
 }
 
-void view_link_send(struct view_link *link, struct view_request *request, json_t *message,
-		    void (*callback)(void *data, const json_t *reply, const struct fault *fault), void *data)
+/* Sends a descriptor ahead of its message. Returns NULL after a failure. */
+static json_t *message_add_fd(const struct view_link *link, json_t *message, int fd)
 {
-	request->callback = callback;
-	request->data = data;
+	json_int_t count = json_integer_value(json_object_get(message, "descriptors"));
+
+	if (fd < 0 || (json_object_set_new(message, "descriptors", json_integer(count + 1)) == 0 &&
+		       io_send_fd(link->descriptors_fd, fd) >= 0))
+		return message;
+	json_decref(message);
+	return NULL;
+}
+
+void view_link_send(struct view_link *link, struct view_request *request, json_t *message, int fd,
+		    view_reply_fn *callback, void *data)
+{
+	*request = (struct view_request){ .id = ++link->last_id, .callback = callback, .data = data };
 	list_append(&link->requests, &request->link);
-	if (!message || frame_put_json(&link->out, VIEW_REQUEST, message) < 0)
+	message = message_add_fd(link, message, fd);
+	if (json_object_set_new(message, "id", json_integer(request->id)) < 0 ||
+	    frame_put_json(&link->out, VIEW_REQUEST, message) < 0)
 		shutdown(link->socket_fd, SHUT_RDWR);
 	json_decref(message);
 	link_flush(link);
 }
 
-/* It sends nothing but the root, so this is its end. No later job could get the view. */
-static void link_on_keeper(void *data, unsigned ready)
+static void post_on_answer(void *data, const json_t *reply, const struct fault *fault)
 {
-	struct view_link *link = data;
-	struct fault fault;
+	AUTO(free) struct post *post = data;
+	struct view_link *link = post->link;
 
-	(void)ready;
-	if (poll(&(struct pollfd){ .fd = link->keeper_fd, .events = POLLIN }, 1, 0) <= 0)
-		return;
-	fault_say(&fault, -EIO, "the view server ended unexpectedly");
-	link_lose(link, &fault);
+	if (!reply && !(post->is_of_mount && fault->code == -ENOENT))
+		link_lose(link, fault);
+	else if (--link->unanswered_posts == 0)
+		link->events->settled(link->data);
 }
 
-/* Returns the code of fault, which is the start's own if that has failed. */
-static int link_take_root(struct view_link *link, struct fault *fault)
+void view_link_post(struct view_link *link, json_t *message, int fd)
 {
-	int r = link->root_fd = view_root_receive(link->keeper_fd, fault);
+	struct post *post = malloc(sizeof(*post));
 
-	if (fault->code < 0)
-		return fault->code;
-	if (r >= 0)
-		r = loop_watch_start(&link->keeper_watch, link->node->loop, link->keeper_fd, POLLIN,
-				     link_on_keeper, link);
-	return r < 0 ? fault_set(fault, r, "take the view from its server") : 0;
-}
-
-static void link_on_started(void *data, const json_t *reply, const struct fault *failure)
-{
-	struct fault fault = reply ? (struct fault){ 0 } : *failure;
-	struct view_link *link = data;
-
-	if ((link->keeper_fd >= 0 && link_take_root(link, &fault) < 0) || !reply) {
-		link_lose(link, &fault);
+	link->unanswered_posts++;
+	if (!post) {
+		json_decref(message);
+		shutdown(link->socket_fd, SHUT_RDWR);
 		return;
 	}
-	link->is_ready = true;
-	if (link->events->ready)
-		link->events->ready(link->data);
+	*post = (struct post){ .link = link, .is_of_mount = json_object_get(message, "mount") };
+	view_link_send(link, &post->request, message, fd, post_on_answer, post);
+}
+
+bool view_link_is_settled(const struct view_link *link)
+{
+	return link->unanswered_posts == 0;
 }
 
 /* In a session of its own, so that Ctrl-C at the daemon's terminal lets the daemon stop it in order. */
-static int server_spawn(const char *program, int control_fd, int meter_fd, int keeper_fd, pid_t *ret)
+static int server_spawn(const char *program, const struct program_fd wanted[4], pid_t *ret)
 {
 	char *argv[] = { "workfs-view", NULL };
-	const struct program_fd wanted[] = { { control_fd, VIEW_CONTROL_FD },
-					     { meter_fd, METER_FD },
-					     { keeper_fd, VIEW_KEEPER_FD } };
-	struct program_fd fds[COUNT_OF(wanted)];
+	struct program_fd fds[4];
 	size_t count = 0;
 
-	for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+	for (size_t i = 0; i < COUNT_OF(fds); i++) {
 		if (wanted[i].from >= 0)
 			fds[count++] = wanted[i];
 	}
@@ -191,24 +204,47 @@ static int socket_make(int type, int *ret_ours)
 	*ret_ours = pair[0];
 	theirs = pair[1];
 	fcntl(pair[0], F_SETFL, O_NONBLOCK);
-	return errno_result(fcntl(theirs, F_DUPFD_CLOEXEC, VIEW_KEEPER_FD + 1));
+	return errno_result(fcntl(theirs, F_DUPFD_CLOEXEC, VIEW_DESCRIPTORS_FD + 1));
 }
 
-static int link_connect(struct view_link *link, struct fault *fault)
+/* Its ids are above those of the daemon before, whose requests may still be answered. */
+static struct view_link *link_new(struct node *node)
+{
+	struct view_link *link = malloc(sizeof(*link));
+
+	if (!link)
+		return NULL;
+	*link = (struct view_link){ .node = node,
+				    .keeper_fd = -1,
+				    .pid_fd = -1,
+				    .socket_fd = -1,
+				    .descriptors_fd = -1,
+				    .last_id = clock_steady_us() };
+	list_init(&link->requests);
+	return link;
+}
+
+static int link_spawn(struct view_link *link, struct fault *fault)
 {
 	const char *program = link->node->view_program;
 	AUTO(close) int server_fd = socket_make(SOCK_STREAM, &link->socket_fd);
+	AUTO(close) int descriptors_fd = socket_make(SOCK_SEQPACKET, &link->descriptors_fd);
 	AUTO(close) int meter_fd = view_meter_open(&link->meter); /* without it, the view goes uncounted */
 	AUTO(close) int keeper_fd = -1;
-	int r = server_fd;
+	int r = server_fd < 0 ? server_fd : descriptors_fd;
 
-	if (r >= 0 && !link->mount_path)
+	if (r >= 0 && !link->outline_path)
 		r = keeper_fd = socket_make(SOCK_SEQPACKET, &link->keeper_fd);
 	if (r < 0)
 		return fault_set(fault, r, "make a socket for the view server");
 	r = loop_watch_start(&link->watch, link->node->loop, link->socket_fd, 0, link_on_ready, link);
 	if (r >= 0)
-		r = server_spawn(program, server_fd, meter_fd, keeper_fd, &link->pid);
+		r = server_spawn(program,
+				 (struct program_fd[]){ { server_fd, VIEW_CONTROL_FD },
+							{ meter_fd, METER_FD },
+							{ keeper_fd, VIEW_KEEPER_FD },
+							{ descriptors_fd, VIEW_DESCRIPTORS_FD } },
+				 &link->pid);
 	if (r < 0)
 		return fault_set(fault, r, "start \"%s\"", program);
 	link->pid_fd = pidfd_open(link->pid, 0);
@@ -220,156 +256,103 @@ static int link_connect(struct view_link *link, struct fault *fault)
 	return fault->code;
 }
 
-static json_t *link_make_routes(const struct view_link *link, const json_t *manifest)
+int view_link_spawn(struct node *node, struct view_link **ret, struct fault *fault)
 {
-	const char *seen_at = link->is_for_jobs ? link->node->volume->path : link->mount_path;
-
-	return view_routes_make(link->context, manifest, seen_at, link->is_for_jobs);
-}
-
-static void link_send_routes(struct view_link *link);
-
-static void link_on_routed(void *data, const json_t *reply, const struct fault *fault)
-{
-	struct view_link *link = data;
-
-	if (!reply)
-		link_lose(link, fault);
-	else if (link->routes_unsent)
-		link_send_routes(link);
-	else if (link->events->routed)
-		link->events->routed(link->data);
-}
-
-static void link_send_routes(struct view_link *link)
-{
-	link->routes_unsent = false;
-	view_link_send(link, &link->routes_request,
-		       json_pack("{s:s, s:O}", "op", "routes", "routes", link->routes), link_on_routed, link);
-}
-
-int view_link_binds(const struct view_link *link, char ***ret, struct fault *fault)
-{
-	if (!link->node->config->binds)
-		return 0;
-	if (!link->volume_path)
-		return fault_set(fault, -ENOMEM, "list the view's mounts");
-	return view_binds_make(link->volume_path, link->context, link->routes, ret, fault);
-}
-
-bool view_link_is_routed(const struct view_link *link)
-{
-	return list_is_empty(&link->routes_request.link);
-}
-
-/* New routes cost the kernel's caches, so equal ones are not sent. */
-void view_link_set_manifest(struct view_link *link, const json_t *manifest)
-{
-	AUTO(json_decref) json_t *routes = link_make_routes(link, manifest);
-
-	if (json_equal(routes, link->routes))
-		return;
-	json_decref(link->routes);
-	link->routes = TAKE(routes);
-	link->routes_unsent = true;
-	if (view_link_is_routed(link))
-		link_send_routes(link);
-}
-
-static json_t *link_make_rules(const struct view_link *link)
-{
-	return policy_file_rules(node_policy(link->node), link->node->volume->path, link->context);
-}
-
-static void link_on_ruled(void *data, const json_t *reply, const struct fault *fault)
-{
-	if (!reply)
-		link_lose(data, fault);
-}
-
-void view_link_follow_policy(struct view_link *link)
-{
-	AUTO(json_decref) json_t *rules = link_make_rules(link);
-
-	if (!rules || !list_is_empty(&link->rules_request.link) || json_equal(rules, link->rules))
-		return;
-	json_decref(link->rules);
-	link->rules = TAKE(rules);
-	view_link_send(link, &link->rules_request,
-		       json_pack("{s:s, s:O}", "op", "rules", "rules", link->rules), link_on_ruled, link);
-}
-
-/* Under a quota, polling would use up the time that the caller needs. */
-static bool may_poll(const struct view_link *link)
-{
-	return link->node->config->view_polling &&
-	       !cgroup_quota_is_below("/proc/self/cgroup", "/sys/fs/cgroup", 2);
-}
-
-static json_t *start_message(const struct view_link *link, const struct view_options *options)
-{
-	return json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:b, s:O, s:O, s:[{s:s, s:b}]}",
-			 "op", "start", "volume", jsonx_bytes(options->volume_path), "context",
-			 options->context, "mount", jsonx_bytes(link->mount_path ?: options->volume_path),
-			 "source", link->node->mount_source, "uid", (json_int_t)options->uid, "gid",
-			 (json_int_t)options->gid, "read_only", options->read_only, "for_jobs",
-			 link->is_for_jobs, "polling", may_poll(link), "bind", link->node->config->binds,
-			 "routes", link->routes, "rules", link->rules, "sources", "name", REPOS_DIR,
-			 "read_only", true);
-}
-
-int view_link_spawn(struct node *node, const char *mount_path, const struct view_events *events, void *data,
-		    struct view_link **ret, struct fault *fault)
-{
-	struct view_link *link = malloc(sizeof(*link));
-	int r = 0;
+	AUTO(link_free) struct view_link *link = link_new(node);
 
 	if (!link)
 		return fault_set(fault, -ENOMEM, "start the view server");
-	*link = (struct view_link){
-		.node = node,
-		.events = events,
-		.data = data,
-		.is_for_jobs = !mount_path,
-		.keeper_fd = -1,
-		.root_fd = -1,
-		.pid_fd = -1,
-		.socket_fd = -1,
-	};
-	list_init(&link->requests);
-	link->mount_path = mount_path ? strdup(mount_path) : NULL;
-	if (link->is_for_jobs && node->config->binds)
-		r = node_make_folder(node, &link->mount_path, fault);
-	else if (mount_path && !link->mount_path)
-		r = fault_set(fault, -ENOMEM, "start the view server");
-	if (r < 0 || link_connect(link, fault) < 0) {
-		if (link->is_for_jobs && link->mount_path)
-			rmdir(link->mount_path);
-		link_free(link);
+	if (node->config->binds && node_make_folder(node, &link->outline_path, fault) < 0)
+		return fault->code;
+	if (link_spawn(link, fault) < 0) {
+		if (link->outline_path)
+			rmdir(link->outline_path);
 		return fault->code;
 	}
-	*ret = link;
+	*ret = TAKE(link);
 	return 0;
 }
 
-void view_link_serve(struct view_link *link, const struct view_options *options)
+/* Through the folder's descriptor, since its path may be too long for a socket's. */
+static struct sockaddr_un socket_address(const struct node *node, int64_t number)
 {
-	snprintf(link->context, sizeof(link->context), "%s", options->context);
-	link->volume_path = strdup(options->volume_path);
-	link->routes = link_make_routes(link, options->manifest);
-	/* A job brings its own. */
-	link->rules = link->is_for_jobs ? json_array() : link_make_rules(link);
-	view_link_send(link, &link->start_request, start_message(link, options), link_on_started, link);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/view-%lld.sock",
+		 node->runtime_fd, (long long)number);
+	return address;
 }
 
-int view_link_start(struct node *node, const struct view_options *options, const struct view_events *events,
-		    void *data, struct view_link **ret, struct fault *fault)
+int64_t view_link_linger(struct view_link *link, int64_t socket_number, struct fault *fault)
 {
-	int r = view_link_spawn(node, options->mount_path, events, data, ret, fault);
+	struct sockaddr_un address = socket_address(link->node, socket_number);
+	AUTO(close) int fd = -1;
 
-	if (r == 0)
-		view_link_serve(*ret, options);
-	return r;
+	if (link->socket_number)
+		return link->socket_number;
+	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	unlink(address.sun_path);
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+		return fault_set(fault, -errno, "make a socket in \"%s\"", link->node->runtime_path);
+	view_link_post(link, message_add_fd(link, json_pack("{s:s}", "op", "linger"), fd), link->keeper_fd);
+	link->socket_number = socket_number;
+	return socket_number;
+}
+
+static void link_on_resumed(void *data, const json_t *reply, const struct fault *failure)
+{
+	struct view_link *link = data;
+	struct fault fault;
+
+	link->keeper_fd = reply ? io_receive_fd(link->descriptors_fd) : -1;
+	if (link->keeper_fd >= 0)
+		return;
+	if (reply)
+		fault_set(&fault, link->keeper_fd, "take up the view server");
+	link_lose(link, reply ? &fault : failure);
+}
+
+/* Whoever listens is the server, so its number can't be another process's yet. */
+static int link_connect(struct view_link *link)
+{
+	struct sockaddr_un address = socket_address(link->node, link->socket_number);
+	AUTO(close) int server_fd = socket_make(SOCK_STREAM, &link->socket_fd);
+	struct ucred peer;
+
+	link->descriptors_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (server_fd < 0)
+		return server_fd;
+	if (connect(link->descriptors_fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    getsockopt(link->descriptors_fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) <
+		    0 ||
+	    (link->pid_fd = pidfd_open(peer.pid, 0)) < 0)
+		return errno_result(-1);
+	link->pid = peer.pid;
+	return io_send_fd(link->descriptors_fd, server_fd);
+}
+
+int view_link_resume(struct node *node, int64_t socket_number, struct view_link **ret, struct fault *fault)
+{
+	AUTO(link_free) struct view_link *link = link_new(node);
+	AUTO(close) int meter_fd = -1;
+	int r = -ENOMEM;
+
+	if (link) {
+		link->socket_number = socket_number;
+		r = link_connect(link);
+	}
+	if (r >= 0)
+		r = loop_watch_start(&link->watch, node->loop, link->socket_fd, 0, link_on_ready, link);
+	if (r < 0) {
+		unlink(socket_address(node, socket_number).sun_path);
+		return fault_set(fault, r, "take up the view server");
+	}
+	meter_fd = view_meter_open(&link->meter);
+	view_link_send(link, &link->resume_request,
+		       json_pack("{s:s, s:i}", "op", "resume", "protocol", VIEW_PROTOCOL), meter_fd,
+		       link_on_resumed, link);
+	*ret = TAKE(link);
+	return 0;
 }
 
 void view_link_abort(struct view_link *link)
@@ -389,56 +372,64 @@ bool view_link_has_exited(const struct view_link *link)
 
 static void outline_remove(const struct view_link *link)
 {
-	AUTO(free) char *parent = strdup(link->mount_path);
+	AUTO(free) char *parent = strdup(link->outline_path);
 	AUTO(close) int fd = parent ? open(dirname(parent), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 	struct fault fault;
 
-	if (fd >= 0 && tree_remove(fd, strrchr(link->mount_path, '/') + 1, &fault) < 0)
+	if (fd >= 0 && tree_remove(fd, strrchr(link->outline_path, '/') + 1, &fault) < 0)
 		log_fault(&fault);
 }
 
 static void link_reap(struct task *task)
 {
 	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
-	const char *name = link->is_for_jobs ? link->context : link->mount_path;
-	struct fault fault;
-	int status = -1;
+	siginfo_t end = { 0 };
 
-	if (server_await(link, VIEW_EXIT_WAIT_MS))
-		waitpid(link->pid, &status, WNOHANG);
-	else
+	if (!server_await(link, VIEW_EXIT_WAIT_MS))
 		view_link_abort(link);
 	/* If the server is stuck, the keeper is left, and aborts the connection at this. */
-	fd_close(&link->keeper_fd);
-	fd_close(&link->root_fd);
-	/* Otherwise it has unmounted, or never mounted, and the path may be another's by now. */
-	if (!link->is_for_jobs && (!WIFEXITED(status) || WEXITSTATUS(status) == VIEW_EXIT_MOUNTED) &&
-	    mount_remove(link->mount_path, &fault) < 0)
-		log_fault(&fault);
-	if (status == -1 && server_await(link, VIEW_EXIT_WAIT_MS))
-		waitpid(link->pid, &status, WNOHANG);
-	if (status == -1)
-		log_line("the view server for \"%s\", process %d, is stuck and can't be killed", name,
-			 link->pid);
-	else if (WIFSIGNALED(status))
-		log_line("the view server for \"%s\" died of signal %d", name, WTERMSIG(status));
-	if (link->is_for_jobs && link->mount_path && rmdir(link->mount_path) < 0)
+	shutdown(link->keeper_fd, SHUT_RDWR);
+	if (!server_await(link, VIEW_EXIT_WAIT_MS))
+		log_line("the view server, process %d, is stuck and can't be killed", link->pid);
+	else if (waitid(P_PIDFD, link->pid_fd, &end, WEXITED | WNOHANG) == 0 && end.si_code != CLD_EXITED)
+		log_line("the view server, process %d, died of signal %d", link->pid, end.si_status);
+	if (link->outline_path && rmdir(link->outline_path) < 0)
 		outline_remove(link);
 }
 
 static void link_on_reaped(struct task *task)
 {
 	struct view_link *link = CONTAINER_OF(task, struct view_link, task);
-	const struct view_events *events = link->events;
+	void (*ended)(void *data) = link->ended;
 	void *data = link->data;
 
 	link_free(link);
-	events->ended(data);
+	if (ended)
+		ended(data);
 }
 
-void view_link_end(struct view_link *link, struct lane *lane)
+void view_link_end(struct view_link *link, struct lane *lane, void (*ended)(void *data), void *data)
 {
 	link_hang_up(link);
+	if (link->socket_number) {
+		unlink(socket_address(link->node, link->socket_number).sun_path);
+		pidfd_send_signal(link->pid_fd, SIGTERM, NULL, 0);
+	}
+	link->ended = ended;
+	link->data = data;
 	link->task = (struct task){ .work = link_reap, .done = link_on_reaped };
 	task_submit(link->node->workers, lane, &link->task);
+}
+
+static void link_keep(struct task *task)
+{
+	(void)task;
+}
+
+/* Not freed at once, since this may be within one of its callbacks. */
+void view_link_leave_running(struct view_link *link)
+{
+	link_hang_up(link);
+	link->task = (struct task){ .work = link_keep, .done = link_on_reaped };
+	task_submit(link->node->workers, NULL, &link->task);
 }

@@ -32,3 +32,23 @@ json_t *view_routes_make(const char *context, const json_t *manifest, const char
 		return NULL;
 	return routes && manifest_add_routes(manifest, context, seen_at, routes) >= 0 ? TAKE(routes) : NULL;
 }
+
+json_t *view_routes_share(json_t *routes, const char *context, const json_t *manifest, const char *seen_at)
+{
+	AUTO(json_decref) json_t *theirs = view_routes_make(context, manifest, seen_at, false);
+	AUTO(json_decref) json_t *ours = routes;
+
+	if (!ours || !theirs)
+		return NULL;
+	/* Both end with the routes of the worktrees. */
+	for (size_t back = 1; back < json_array_size(theirs); back++) {
+		json_t *content =
+			json_object_get(json_array_get(theirs, json_array_size(theirs) - back), "content");
+		json_t *route = json_array_get(ours, json_array_size(ours) - back);
+
+		if (content && !json_equal(content, json_object_get(route, "content")) &&
+		    json_object_set(route, "mount_content", content) < 0)
+			return NULL;
+	}
+	return TAKE(ours);
+}

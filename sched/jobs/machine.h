@@ -23,6 +23,7 @@ enum job_step {
 	STEP_BEGIN_VIEW,
 	STEP_BUILD,
 	STEP_RECORD,
+	STEP_ATTACH_VIEW,
 	STEP_RUN,
 	STEP_STOP,
 	STEP_GRACE,
@@ -79,7 +80,7 @@ struct job_machine {
 	char *reason;
 
 	bool may_have_run;
-	bool needs_proof; /* that its processes and its view server are gone */
+	bool needs_proof; /* that its processes are gone, and that the view has let go of it */
 	bool view_was_retried;
 };
 

@@ -171,17 +171,6 @@ static void queue_on_view_ends(void *data)
 	spare_discard(data);
 }
 
-/* A view that died while idle is noticed late, and is no reason for a job to fail. */
-static void queue_on_view_lost(void *data, const struct view_link *view, const struct fault *cause)
-{
-	struct job_queue *queue = data;
-
-	LIST_EACH (job, &queue->members, struct job, slot.link) {
-		if (job->view.link == view)
-			job_lose_view(job, cause, view->is_ready && !queue->active->fence.is_down);
-	}
-}
-
 static void queue_free(void *data)
 {
 	struct job_queue *queue = data;
@@ -193,7 +182,7 @@ static void queue_free(void *data)
 
 static struct job_queue *queue_new(struct jobs *jobs, struct active_context *active)
 {
-	static const struct context_events events = { queue_on_view_ends, queue_on_view_lost, queue_free };
+	static const struct context_events events = { queue_on_view_ends, queue_free };
 	struct job_queue *queue = malloc(sizeof(*queue));
 
 	if (!queue)

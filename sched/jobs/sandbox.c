@@ -58,6 +58,7 @@ int job_sandbox_start(struct job_queue *queue, const struct policy *policy, cons
 		      struct limit_group *limit_group, struct sandbox **ret, struct fault *fault)
 {
 	const struct active_context *active = queue->active;
+	const struct shared_view *view = active->view_user.view;
 	const struct node *node = active->node;
 	const struct masks *masks = policy_masks(policy);
 	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
@@ -71,8 +72,8 @@ int job_sandbox_start(struct job_queue *queue, const struct policy *policy, cons
 		.init_program = node->init_program,
 		.isolation = node->config->isolation,
 		.limit_group = limit_group,
-		.view_mount = active->view->mount_path,
-		.view_keeper_fd = active->view->keeper_fd,
+		.view_mount = view->link->outline_path,
+		.view_keeper_fd = view->link->keeper_fd,
 		.volume_path = node->volume->path,
 		.context_id = active->id,
 		.uid = node->config->job_uid,
@@ -88,7 +89,7 @@ int job_sandbox_start(struct job_queue *queue, const struct policy *policy, cons
 		.grace_ms = node->config->straggler_grace_ms,
 	};
 
-	if (view_link_binds(active->view, &binds, fault) < 0 ||
+	if (shared_view_binds(view, &binds, fault) < 0 ||
 	    job_egress_prepare(queue->jobs, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)

@@ -166,7 +166,7 @@ static struct spare *spare_new(const struct job *job)
 	};
 	spare->manifest = json_incref(job->view.manifest);
 	snprintf(spare->scratch, sizeof(spare->scratch), "%s/" CONTEXT_SCRATCH, job->active->id);
-	spare->view_fd = fcntl(job->active->view->root_fd, F_DUPFD_CLOEXEC, 0);
+	spare->view_fd = fcntl(job->active->view_user.view->root_fd, F_DUPFD_CLOEXEC, 0);
 	if (spare->view_fd < 0)
 		spare_free(TAKE(spare));
 	return spare;
@@ -187,14 +187,14 @@ static int64_t spare_limit(const struct jobs *jobs)
 static bool spare_is_wanted(const struct job *job)
 {
 	const struct active_context *active = job->active;
+	const struct shared_view *view = active->view_user.view;
 	const struct job_queue *queue = job->slot.queue;
 	int64_t limit = spare_limit(queue->jobs);
 
 	if (job_has_runtime(job))
 		return false;
 	/* A job that is waiting already would gain nothing. */
-	if (active->own_volume_path || !active->view || !active->view->is_ready || queue->queued_count > 0 ||
-	    limit == 0)
+	if (active->own_volume_path || !view || !view->is_ready || queue->queued_count > 0 || limit == 0)
 		return false;
 	if (queue->spare)
 		return !spare_fits(queue->spare, job);

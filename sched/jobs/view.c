@@ -4,15 +4,11 @@
 #include "sched/jobs/job.h"
 #include "worktree/manifest.h"
 
-json_t *job_begin_message(const struct job *job)
+json_t *job_begin_fields(const struct job *job)
 {
-	struct active_context *active = job->active;
-	bool alone = active->node->config->is_exclusive && !active->others_wrote &&
-		     !lease_user_find(&active->users, LEASE_MOUNT | LEASE_FILE_CALL);
-	json_t *rules = policy_file_rules(job->ruling.policy, active->node->volume->path, active->id);
+	json_t *rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id);
 
-	active->others_wrote = false;
-	return json_pack("{s:s, s:s, s:b, s:o, s:o, s:I}", "op", "begin", "job", job->id, "alone", alone,
+	return json_pack("{s:b, s:o, s:o, s:I}", "alone", active_context_take_alone(job->view.user.view),
 			 "watches", manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",
 			 (json_int_t)job->ruling.judgement.max_added_bytes);
 }

@@ -1,20 +1,22 @@
 /* A job's use of its context's view. */
 #pragma once
 
-#include "sched/helpers/view-link.h"
+#include "sched/helpers/shared-view.h"
 
 struct job;
 
 struct job_view {
 	struct view_link *link; /* from "begin" until "end" */
-	struct view_request request;
+	struct view_user user;
+	struct view_key key;
+	pid_t thread;     /* the server's for this job, or 0 */
 	unsigned opening; /* of the context's state, when it was admitted */
 	json_t *manifest; /* the state's, when it started */
 	json_t *touched;  /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
 };
 
-/* control.h's "begin". */
-json_t *job_begin_message(const struct job *job);
+/* The fields of control.h's "begin". */
+json_t *job_begin_fields(const struct job *job);
 
 /* In the lane. Refuses a context with a quota that this node's views can't enforce. */
 int job_check_quota(const struct job *job, struct fault *fault);

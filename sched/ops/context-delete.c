@@ -76,7 +76,7 @@ void delete_traces(const struct volume_task *task, json_t *kept)
 
 int delete_retry(struct volume_task *task, int (*step)(struct volume *, const char *id, struct fault *))
 {
-	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * FILE_VIEW_IDLE_MS;
+	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * VIEW_LINGER_MS;
 	int r;
 
 	do
@@ -163,8 +163,8 @@ static int delete_check_idle(struct volume_task *task)
 	if (lease_user_find(&active->users, LEASE_FILE_CALL))
 		return fault_say(fault, -EBUSY, "context \"%s\" is in use: a file is being written",
 				 active->id);
+	shared_views_give_way(task->node, task->context);
 	active_context_end_view(active);
-	files_give_way(scheduler_of(task->node)->files, task->context);
 	watches_wake(active, NULL);
 	return 0;
 }

@@ -22,12 +22,13 @@ static void follow_run(struct mount_follow *follow, void (*work)(struct task *),
 }
 
 int mount_follow_open(struct mount_follow *follow, struct node *node, const char *context, bool read_only,
-		      struct fault *fault)
+		      struct view_key *ret_key, struct fault *fault)
 {
 	AUTO(context_close) struct context *opened = NULL;
 	AUTO(close) int lock_fd = -1;
 
-	if (context_open(node->volume, context, &opened, fault) < 0)
+	if (context_open(node->volume, context, &opened, fault) < 0 ||
+	    view_key_read(opened, ret_key, fault) < 0)
 		return fault->code;
 	if (!read_only) {
 		lock_fd = route_lock_take(opened, fault);
@@ -110,15 +111,15 @@ static void poll_done(struct task *task)
 	json_t *found = TAKE(follow->found);
 
 	follow->is_busy = false;
+	follow->is_behind &= !follow->in_force;
 	if (found && follow->view && !json_equal(found, follow->manifest)) {
 		json_decref(follow->manifest);
 		follow->manifest = TAKE(found);
-		view_link_set_manifest(follow->view, follow->manifest);
-		follow->is_due = true;
+		follow->is_behind = follow->is_due = true;
 	}
 	json_decref(found);
 	if (follow->view)
-		view_link_follow_policy(follow->view);
+		follow->apply(follow);
 	if (follow->on_ended)
 		follow_run(follow, end_work, end_done);
 	else
@@ -134,12 +135,14 @@ void mount_follow_refresh(struct mount_follow *follow)
 		follow->is_due = true;
 		return;
 	}
-	follow->in_force = view_link_is_routed(follow->view);
+	follow->in_force = view_link_is_settled(follow->view);
 	follow_run(follow, poll_work, poll_done);
 }
 
-void mount_follow_start(struct mount_follow *follow, struct view_link *view)
+void mount_follow_start(struct mount_follow *follow, struct view_link *view,
+			void (*apply)(struct mount_follow *follow))
 {
+	follow->apply = apply;
 	follow->view = view;
 	mount_follow_refresh(follow);
 }

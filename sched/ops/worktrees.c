@@ -252,10 +252,13 @@ static void add_await_view(void *data)
 {
 	struct edit *edit = data;
 	struct active_context *active = edit->git.task.active;
+	struct fault fault;
 
-	if (clock_steady_us() > edit->deadline_us)
-		active_context_abort_view(active);
-	if (active->view && !view_link_is_routed(active->view)) {
+	if (active->view_user.view && clock_steady_us() > edit->deadline_us) {
+		fault_say(&fault, -ETIMEDOUT, "the view server did not answer, and was killed");
+		shared_view_kill(active->view_user.view, &fault);
+	}
+	if (active->view_user.view && !view_link_is_settled(active->view_user.view->link)) {
 		loop_timer_start(&edit->timer, active->node->loop, 1, add_await_view, edit);
 		return;
 	}

@@ -65,6 +65,8 @@ static int job_admit(struct job *job, struct fault *fault)
 	if (job->receipt->state != JOB_SUBMITTED && state->lease)
 		context_note_use(state->context, &job->node->context_defaults);
 	job->view.opening = state->openings;
+	if (active_context_read_key(job->active, &job->view.key, fault) < 0)
+		return fault->code;
 	if (state->lease)
 		job->receipt->generation = state->lease->generation;
 	if (job->admission.was_pending)

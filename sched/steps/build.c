@@ -114,8 +114,10 @@ enum job_event step_build(struct job *job)
 	if (r >= 0)
 		r = loop_watch_start(&sandbox->exit_watch, loop, sandbox->process->pid_fd, POLLIN,
 				     job_on_exit, job);
-	if (r >= 0)
+	if (r >= 0) {
+		job_attach_view(job);
 		return EVENT_NONE;
+	}
 	job_drop_sandbox(job);
 	fault_set(&fault, r, "watch the sandbox");
 	return job_fail(job, &fault);

@@ -17,6 +17,9 @@ enum job_event step_end_proxy(struct job *job)
 	return proxy_link_end(&job->egress.proxy) ? EVENT_NONE : EVENT_PROXY_GONE;
 }
 
+/* For the view to notice that its processes are gone. */
+#define PROOF_WAIT_MS 500
+
 static int finish_work(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
@@ -24,7 +27,7 @@ static int finish_work(struct job *job, struct fault *fault)
 	struct fault doubt;
 
 	if (job->machine.needs_proof && receipt->identity &&
-	    context_state_prove(state, receipt->identity, 0, &doubt) < 0) {
+	    context_state_prove(state, receipt->identity, PROOF_WAIT_MS, &doubt) < 0) {
 		fault_wrap(&doubt, "%s, but it could not be ended", receipt->reason ?: "it exited");
 		receipt->state = JOB_UNCERTAIN;
 		free(receipt->reason);

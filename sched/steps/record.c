@@ -53,6 +53,7 @@ enum job_event step_record(struct job *job)
 	pid_t pids[] = { sandbox->process->pid, job->view.link->pid };
 
 	receipt->identity = process_identity_new(pids, COUNT_OF(pids), job->node->volume->is_local);
+	process_identity_name_thread(receipt->identity, job->view.thread);
 	cluster_sign(job->node->cluster, receipt->identity);
 	if (!receipt->identity ||
 	    (!receipt->nonce[0] && io_random_hex(receipt->nonce, sizeof(receipt->nonce)) < 0)) {

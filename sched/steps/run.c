@@ -55,8 +55,7 @@ enum job_event step_kill(struct job *job)
 
 enum job_event step_abort_view(struct job *job)
 {
-	if (job->view.link)
-		active_context_abort_view(job->active);
+	job_give_up_view(job);
 	return EVENT_NONE;
 }
 

@@ -25,9 +25,13 @@ int job_claim_pending(struct job *job, struct fault *fault);
 
 /* view.c */
 enum job_event step_begin_view(struct job *job);
+enum job_event step_attach_view(struct job *job);
 enum job_event step_end_view(struct job *job);
 
-/* Kills the view, and so every job that uses it loses it. */
+/* Tells the view of its process 1, without waiting. */
+void job_attach_view(struct job *job);
+
+/* It loses the view, which frees its processes. Others who use that keep it. */
 void job_give_up_view(struct job *job);
 
 /* build.c */

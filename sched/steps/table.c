@@ -110,7 +110,13 @@ const struct step job_steps[STEP_COUNT] = {
 
 	/* A task: stores it as working, with its nonce. */
 	[STEP_RECORD] = { "record", step_record, .deadline_ms = confirm_ms, .overdue = job_give_up_view,
-		.on = { [EVENT_DONE] = STEP_RUN, [EVENT_SPARE_UNFIT] = STEP_BUILD, [EVENT_FAILED] = STEP_KILL } },
+		.on = { [EVENT_DONE] = STEP_ATTACH_VIEW, [EVENT_SPARE_UNFIT] = STEP_BUILD, [EVENT_FAILED] = STEP_KILL } },
+
+	/* The view must know its processes from other jobs'. It was told during the build, so this seldom waits. */
+	[STEP_ATTACH_VIEW] = { "attach-view", step_attach_view, .instead = STEP_KILL,
+		.deadline_ms = start_ms, .overdue = job_give_up_view,
+		.on = { [EVENT_DONE] = STEP_RUN, [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_FAILED] = STEP_KILL,
+			[EVENT_CANCEL] = STEP_KILL, [EVENT_VIEW_LOST] = STEP_KILL } },
 
 	[STEP_RUN] = { "run", step_run, .instead = STEP_KILL,
 		.deadline_ms = timeout_ms, .overdue = job_time_out, .interrupted = job_look_and_cut_network,
@@ -128,7 +134,7 @@ const struct step job_steps[STEP_COUNT] = {
 		.on = { [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_DONE] = STEP_END_VIEW,
 			[EVENT_DEADLINE] = STEP_ABORT_VIEW } },
 
-	/* SIGKILL waits for a request that the view server has read, so the server has to go. */
+	/* SIGKILL waits for a request that the view server has read, so the server must fail that, or go. */
 	[STEP_ABORT_VIEW] = { "abort-view", step_abort_view, .deadline_ms = kill_ms,
 		.on = { [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_DEADLINE] = STEP_ABANDON } },
 

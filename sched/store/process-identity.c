@@ -4,7 +4,8 @@
  *     {"host": "a", "boot": "...", "pid_ns": 4026531836, "time_ns": 4026531834, "local": true,
  *      "processes": [{"pid": 41, "start": 1234}]}
  *
- * In a pod it also has "pod", which is sched/cluster's to write and to judge.
+ * A view server also has "thread". In a pod it also has "pod", which is sched/cluster's to write and to
+ * judge.
  *
  * A namespace's number is used again only once it has no process left, so a match
  * by chance can't pass off a live process as gone.
@@ -26,6 +27,7 @@
 #include "sched/store/proc-stat.h"
 
 #define BOOT_ID_LENGTH 36
+#define THREAD_PAUSE_US 2000
 #define PROC_FILE_MAX (1024 * 1024) /* status lists every group */
 
 /* Where a process id and a start time have their meaning. */
@@ -130,6 +132,15 @@ json_t *process_identity_new(const pid_t *pids, size_t count, bool volume_is_loc
 			 volume_is_local, "processes", processes);
 }
 
+void process_identity_name_thread(json_t *identity, pid_t thread)
+{
+	json_t *processes = json_object_get(identity, "processes");
+
+	if (thread > 0)
+		json_object_set_new(json_array_get(processes, json_array_size(processes) - 1), "thread",
+				    json_integer(thread));
+}
+
 static bool process_unpack(json_t *process, pid_t *ret_pid, int64_t *ret_start)
 {
 	json_int_t pid, start;
@@ -192,6 +203,31 @@ static int process_is_gone(pid_t pid, int64_t start, bool same_clock, int64_t un
 	return fd < 0 ? fd : pidfd_await(fd, until_us);
 }
 
+/* A process that is being killed loses that thread too, while another may still be writing. */
+static bool thread_has_ended(pid_t pid, json_int_t thread)
+{
+	AUTO(free) char *status = NULL;
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/task/%lld", pid, thread);
+	if (access(path, F_OK) == 0 || errno != ENOENT)
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d/status", pid);
+	return proc_read(path, &status) >= 0 && strstr(status, "\nState:\tS");
+}
+
+static int server_is_done(pid_t pid, int64_t start, json_int_t thread, bool same_clock, int64_t until_us)
+{
+	int r;
+
+	while ((r = process_is_gone(pid, start, same_clock, 0)) == 0 && !thread_has_ended(pid, thread)) {
+		if (clock_steady_us() >= until_us)
+			return 0;
+		usleep(THREAD_PAUSE_US);
+	}
+	return r < 0 ? r : 1;
+}
+
 static int processes_check(json_t *processes, const char *host, bool same_clock, int wait_ms,
 			   struct fault *fault)
 {
@@ -199,7 +235,10 @@ static int processes_check(json_t *processes, const char *host, bool same_clock,
 	pid_t pid;
 
 	for (size_t i = 0; process_unpack(json_array_get(processes, i), &pid, &start); i++) {
-		int r = process_is_gone(pid, start, same_clock, until_us);
+		json_int_t thread =
+			json_integer_value(json_object_get(json_array_get(processes, i), "thread"));
+		int r = thread ? server_is_done(pid, start, thread, same_clock, until_us)
+			       : process_is_gone(pid, start, same_clock, until_us);
 
 		if (r == 0)
 			return fault_say(fault, -EBUSY, "process %d on host \"%s\" has not ended", pid, host);

@@ -11,8 +11,11 @@
 
 #include "base/fault.h"
 
-/* Describes our own children: process 1 and the view server. NULL if that fails. Reads only /proc. */
+/* Describes process 1 and the view server. NULL if that fails. Reads only /proc. */
 json_t *process_identity_new(const pid_t *pids, size_t count, bool volume_is_local);
+
+/* The last of them, a view server, may go on for others. Then the end of this thread of it is proof too. */
+void process_identity_name_thread(json_t *identity, pid_t thread);
 
 /*
  * 0: there is proof that they are gone. Otherwise -EBUSY, and the fault says what is known.

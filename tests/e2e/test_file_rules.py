@@ -211,16 +211,6 @@ def test_the_cap_counts_net_growth(launch):
         view.ask("begin", job=2, max_added_bytes=-1)
 
 
-def test_parallel_jobs_are_held_to_each_cap(launch):
-    view = launch()
-    for job, cap in enumerate([KIB, 0, 100 * KIB]):
-        view.ask("begin", job=job, max_added_bytes=cap)
-    check(view, 'EDQUOT os.truncate("free", 2048)')
-    assert view.ask("end", job=0)["cap_refused"]
-    check(view, 'ok os.truncate("free", 2048)')
-    assert not any("cap_refused" in view.ask("end", job=job) for job in (1, 2))
-
-
 def set_denials(node, *rules):
     (node.config / "new").write_text(json.dumps({"permissions": {"allow": ["shell(cat:*)"], "deny": rules}}))
     (node.config / "new").rename(node.config / "settings.json")

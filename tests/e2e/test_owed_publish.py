@@ -51,13 +51,14 @@ def test_what_a_mount_moved_is_published_after_its_daemon_was_killed(node, other
     if by == "idle-holder":
         assert other.receipt("true")["published"] == []
     node.kill()
-    wait_until(lambda: node.root / "mount" not in node.mounts(), "the mount to go")
     assert branch(node, base) != moved
     if by == "restart":
         node.run("context", "list")
     else:
         other.exec("true")
-    wait_until(lambda: branch(node, base) == moved and not markers(node), "the publish")
+    wait_until(lambda: branch(node, base) == moved, "the publish")
+    node.stop()
+    assert not markers(node)
 
 
 def test_what_a_file_call_moved_is_published_after_its_daemon_was_killed(node, base, tree):

@@ -33,7 +33,7 @@ def start_job(node, script="", *flags, **options):
 
 
 def keepers(node):
-    return [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-unmount\n"]
+    return [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-keeper\n"]
 
 
 @pytest.mark.parametrize("fixture, settings, in_docker", [

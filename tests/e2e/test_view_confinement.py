@@ -25,12 +25,6 @@ def status_of(pid):
     return dict(line.split(":\t", 1) for line in harness.proc_read(pid, "status").decode().splitlines())
 
 
-def unmounter_of(view):
-    pid, = (pid for pid in harness.descendants(view.process.pid)
-            if harness.proc_read(pid, "comm") == b"workfs-unmount\n")
-    return pid
-
-
 def test_every_thread_is_confined(view):
     assert view.start().job("echo data > f; cat f")[0] == "data"
     threads = [status_of(task) for task in os.listdir(f"/proc/{view.process.pid}/task")]
@@ -74,16 +68,8 @@ def test_a_source_must_be_in_the_volume(view):
     assert view.close() == 1 and not view.is_mounted()
 
 
-def test_the_unmounter_ends_with_a_server_that_is_killed(view):
-    unmounter = unmounter_of(view.start())
-    view.process.kill()
-    harness.wait_until(lambda: not harness.is_alive(unmounter), "the unmounter to end")
-    isolation.unmount(view.mount)
-
-
-def test_the_daemon_unmounts_if_the_unmounter_has_died(node):
-    folder = node.mount().parent
+def test_the_keeper_ends_with_a_server_that_is_killed(node):
+    node.exec("true")
     pids = {harness.proc_read(pid, "comm"): pid for pid in harness.descendants(node.pid())}
-    os.kill(pids[b"workfs-unmount\n"], signal.SIGKILL)
-    os.kill(pids[b"workfs-view\n"], signal.SIGTERM)
-    harness.wait_until(lambda: folder not in node.mounts(), "the mount to go")
+    os.kill(pids[b"workfs-view\n"], signal.SIGKILL)
+    harness.wait_until(lambda: not harness.is_alive(pids[b"workfs-keeper\n"]), "the keeper to end")

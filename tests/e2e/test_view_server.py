@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -275,16 +276,14 @@ def test_changes_are_logged(view):
     assert lists(view.job("echo x >>written")[1]) == ([], ["written"], [])
 
 
-def test_parallel_jobs_have_their_own_logs(view):
-    view.ask("begin", job="one")
+def test_a_file_is_its_openers_whoever_writes_to_it(view):
+    view.ask("begin", job="one", pid=os.getpid())
     with open(view.home / "early", "wb", buffering=0) as file:
-        file.write(b"x")
-        view.ask("begin", job="two")
-        file.write(b"y")
-        one = view.ask("end", job="one")["changes"]
-    (view.home / "late").touch()
-    two = view.ask("end", job="two")["changes"]
-    assert (lists(one), lists(two)) == ((["early"], [], []), (["late"], ["early"], []))
+        shell = view.spawn(["bash"], stdin=subprocess.PIPE, pass_fds=[file.fileno()])
+        view.ask("begin", job="two", pid=shell.pid)
+        shell.communicate(f"echo x >&{file.fileno()}; touch late")
+    one, two = (view.ask("end", job=job)["changes"] for job in ("one", "two"))
+    assert (lists(one), lists(two)) == ((["early"], [], []), (["late"], [], []))
     assert one["overlapped"] and two["overlapped"]
 
 
@@ -418,26 +417,27 @@ def assert_start_fails(server, cause, **fields):
 
 def test_a_failed_start_names_the_cause(launch, node):
     assert_start_fails(launch(), "absent", context="absent")
-    assert_start_fails(launch(), '"uid"', uid=-1)
-    assert_start_fails(launch(), "folder that exists", mount="/nonexistent")
-    assert_start_fails(launch(), "inside the context", mount=str(node.volume / "demo"))
+    with pytest.raises(Refused, match='"uid"'):
+        launch().start(uid=-1)
     assert_start_fails(launch(wrapper=["prlimit", "--nofile=64:64"]), "ulimit")
     no_device = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /dev && touch /dev/null && exec "$@"', "-"]
-    assert_start_fails(launch(wrapper=no_device), "/dev/fuse.*modprobe")
+    mounter = node.spawn([*no_device, node.program, "mount", "demo", node.site.folder("mount")], text=True)
+    assert re.search("/dev/fuse.*modprobe", mounter.communicate()[1])
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a server that needs fusermount3")
-def test_a_missing_fusermount_is_named(launch, user_node):
+def test_a_missing_fusermount_is_named(user_node):
     program = shutil.which("fusermount3")
     isolation.mount("/dev/null", program, flags=isolation.MS_BIND)
     try:
-        assert_start_fails(launch(on=user_node), "install fusermount3")
+        failed = user_node.run("mount", "demo", user_node.site.folder("mount"), status=1)
+        assert "install fusermount3" in failed.stderr
     finally:
         isolation.unmount(program)
 
 
 @pytest.mark.parametrize("reason", ["socket", "signal", "unmount", "abort"])
-def test_the_server_exits_and_unmounts(any_view, reason):
+def test_the_server_exits_and_ends_the_connection(any_view, reason):
     with contextlib.ExitStack() as stack:
         if reason != "unmount":
             stack.callback(os.close, os.open(any_view.mount, os.O_PATH))
@@ -452,17 +452,7 @@ def test_the_server_exits_and_unmounts(any_view, reason):
             if os.geteuid() != 0:
                 any_view.process.terminate()
         assert any_view.process.wait(harness.PATIENCE_SECONDS) == 0
-    assert not any_view.is_mounted()
-
-
-def test_a_late_exit_spares_the_next_mount(launch):
-    old, new = launch().start(), launch()
-    old.process.send_signal(signal.SIGSTOP)
-    isolation.unmount(old.mount, 0)
-    new.start(mount=str(old.mount))
-    old.process.send_signal(signal.SIGCONT)
-    assert old.close() == 0
-    assert os.listdir(old.mount) == ["demo"]
+    assert reason == "unmount" or "not connected" in any_view.sh("true")
 
 
 def test_a_hung_volume_does_not_keep_the_server(launch):

@@ -7,6 +7,7 @@ import struct
 import subprocess
 
 import harness
+import isolation
 
 CONTEXT_FILE = {"path": "demo/.context.json", "kind": "read_only"}
 
@@ -27,10 +28,12 @@ class ViewServer:
         if not program.exists():
             program = next(node.site.programs.parent.rglob("workfs-view"))
         self.socket, theirs = socket.socketpair()
+        self.descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.settimeout(harness.PATIENCE_SECONDS)
-        with theirs:
-            self.process = node.spawn([*wrapper, "/bin/sh", "-c", 'exec "$0" 3<&0 </dev/null', program],
-                                      stdin=theirs, stdout=None, stderr=None, env=env, **options)
+        self.which = {}
+        with theirs, their_descriptors:
+            self.process = node.spawn([*wrapper, "/bin/sh", "-c", 'exec "$0" 3<&0 6<&1 </dev/null >&2', program],
+                                      stdin=theirs, stdout=their_descriptors, stderr=None, env=env, **options)
         # Never root, whom the kernel would let through every permission check.
         user = node.site.user
         self.uid = user.pw_uid if user else os.getuid() or 4321
@@ -53,12 +56,30 @@ class ViewServer:
         return answer
 
     def ask(self, op, **fields):
-        return self.send(json.dumps({"op": op, **fields}).encode())
+        which = self.which if op in ("routes", "rules") else {}
+        return self.send(json.dumps({"op": op, **which, **fields}).encode())
 
-    def start(self, **fields):
-        self.ask("start", **{"volume": str(self.volume), "context": "demo", "mount": str(self.mount),
-                             "source": "test, view", "uid": self.uid, "gid": self.gid, "for_jobs": True,
-                             "polling": True, "routes": [CONTEXT_FILE], **fields})
+    def connect(self, folder, read_only=False):
+        """Mounts a connection there, and sends it ahead of the next request."""
+        ours, theirs = socket.socketpair()
+        options = "nosuid,nodev,noatime,default_permissions,subtype=workfs,fsname=test" + \
+            (",ro" if read_only else "") + ("" if self.node.site.user or os.geteuid() else ",allow_other")
+        with ours, theirs:
+            mounter = self.node.spawn(["fusermount3", "-o", options, "--", folder], stdin=theirs,
+                                      env={"_FUSE_COMMFD": "0"})
+            assert mounter.wait(harness.PATIENCE_SECONDS) == 0, mounter.communicate()
+            devices = socket.recv_fds(ours, 1, 1)[1]
+        socket.send_fds(self.descriptors, [struct.pack("i", 0)], devices)
+        os.close(devices[0])
+
+    def start(self, for_jobs=True, **fields):
+        """Starts the server, and its view: the jobs', or a mount's own."""
+        fields = {"volume": str(self.volume), "context": "demo", "uid": self.uid, "gid": self.gid, "polling": True,
+                  "routes": [CONTEXT_FILE], **fields}
+        self.ask("start", **fields)
+        self.connect(self.mount, fields.get("read_only") is True)
+        self.which = {} if for_jobs else {"mount": 1}
+        self.ask("open" if for_jobs else "mount", descriptors=1, **self.which, **fields)
         return self
 
     def spawn(self, argv, **options):
@@ -83,7 +104,9 @@ class ViewServer:
                         "    except OSError as error: return errno.errorcode[error.errno]\n" + code)
 
     def job(self, script):
-        """A script's outputs and its changes."""
+        """A script's outputs and its changes. On a mount's own connection it is no job, and has none."""
+        if self.which:
+            return self.sh(script), None
         self.ask("begin", job="job")
         return self.sh(script), self.ask("end", job="job")["changes"]
 
@@ -96,4 +119,8 @@ class ViewServer:
 
     def close(self):
         self.socket.close()
-        return self.process.wait(harness.PATIENCE_SECONDS)
+        self.descriptors.close()
+        status = self.process.wait(harness.PATIENCE_SECONDS)
+        if self.is_mounted():
+            isolation.unmount(self.mount)
+        return status

@@ -99,6 +99,12 @@ START_TEST(only_views_are_removed)
 }
 END_TEST
 
+static bool is_named_kept(const char *path, void *data)
+{
+	(void)data;
+	return strcmp(strrchr(path, '/'), "/kept") == 0;
+}
+
 START_TEST(remove_all_goes_by_source)
 {
 	namespace_enter();
@@ -107,9 +113,10 @@ START_TEST(remove_all_goes_by_source)
 	fuse_mount(unit_dir(), "twice", VIEW, 0);
 	fuse_mount("another node", "theirs", VIEW, 0);
 	fuse_mount(unit_dir(), "other", "fuse.other", 0);
-	ck_assert_int_eq(mount_remove_all(unit_dir(), &fault), 3);
+	fuse_mount(unit_dir(), "kept", VIEW, 0);
+	ck_assert_int_eq(mount_remove_all(unit_dir(), is_named_kept, NULL, &fault), 0);
 	ck_assert(!is_mounted("dead") && !is_mounted("twice") && is_mounted("theirs") && is_mounted("other"));
-	ck_assert_int_eq(mount_remove_all(unit_dir(), &fault), 0);
+	ck_assert(is_mounted("kept"));
 }
 END_TEST
 

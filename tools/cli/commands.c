@@ -523,6 +523,7 @@ const struct command commands[] = {
 	{
 		.name = "stop",
 		.op = "daemon.stop",
+		.options = OPTION_BIT(KEEP_MOUNTS),
 		.run = stop_run,
 		.print = stop_print,
 		.summary = "End the daemon and its mounts",

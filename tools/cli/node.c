@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "fs/view/common/mount.h"
 #include "tools/cli/commands.h"
 #include "tools/client/launch.h"
 #include "tools/client/print.h"
@@ -55,9 +56,23 @@ void status_print(const json_t *status)
 	print_table(columns, mounts);
 }
 
+/* Mounts outlive a daemon, and it takes one to end them. */
+static bool has_mounts_to_end(struct client *client)
+{
+	AUTO(close) int fd = -1;
+	struct fault met_again;
+	uid_t owner;
+
+	if (client->args.options[OPTION_KEEP_MOUNTS] || client_find_places(client, false, &met_again) < 0)
+		return false;
+	fd = places_open_runtime(&client->places, &owner, &met_again);
+	return fd >= 0 && faccessat(fd, MOUNTS_FOLDER, F_OK, 0) == 0;
+}
+
 int stop_run(struct client *client, struct fault *fault)
 {
-	AUTO(call_clear) struct call call = { .never_starts = true, .awaits_close = true };
+	AUTO(call_clear)
+	struct call call = { .never_starts = !has_mounts_to_end(client), .awaits_close = true };
 
 	if (client_call(client, &call, fault) < 0)
 		return fault->code;

@@ -180,6 +180,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 			    convert_count, "a whole number" },
 	[OPTION_TTL_DAYS] = { "--ttl-days", "N", "remove it after N days without use; 0 for never",
 			      "ttl_days", convert_count, "a whole number of days" },
+	[OPTION_KEEP_MOUNTS] = { "--keep-mounts", NULL, "leave the mounts running, for the next daemon",
+				 "keep_mounts", convert_flag, NULL },
 	[OPTION_READ_ONLY] = { "--read-only", NULL, "refuse every change", "read_only", convert_flag, NULL },
 	[OPTION_OWNER] = { "--owner", "UID:GID", "show files as this user's and group's", "uid",
 			   convert_owner, "two numbers, such as 1000:1000" },

@@ -135,19 +135,21 @@ static int binds_make(const struct rehearsal *rehearsal, char ***ret, struct fau
 int rehearsal_mount(struct rehearsal *rehearsal, struct fault *fault)
 {
 	AUTO(close) int root_fd = -1;
-	json_t *request;
+	AUTO(json_decref) json_t *request = NULL;
 	int r;
 
 	if (folders_make(rehearsal, fault) < 0 || server_start(rehearsal, fault) < 0)
 		return fault->code;
-	request = json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:b, s:b, s:o}", "op", "start",
-			    "volume", jsonx_bytes(INSIDE(rehearsal, "volume")), "context", CONTEXT, "mount",
+	request = json_pack("{s:s, s:o, s:s, s:o, s:s, s:I, s:I, s:b, s:o}", "op", "start", "volume",
+			    jsonx_bytes(INSIDE(rehearsal, "volume")), "context", CONTEXT, "outline",
 			    jsonx_bytes(INSIDE(rehearsal, "view")), "source", "workfs-doctor", "uid",
 			    (json_int_t)rehearsal->config->job_uid, "gid",
-			    (json_int_t)rehearsal->config->job_gid, "read_only", false, "for_jobs", true,
-			    "bind", rehearsal->config->binds, "routes",
-			    view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
-	r = server_ask(rehearsal, request, fault);
+			    (json_int_t)rehearsal->config->job_gid, "bind", rehearsal->config->binds,
+			    "routes", view_routes_make(CONTEXT, NULL, rehearsal->seen_at, true));
+	r = server_ask(rehearsal, json_incref(request), fault);
+	json_object_set_new(request, "op", json_string("open"));
+	if (r >= 0)
+		r = server_ask(rehearsal, json_incref(request), fault);
 	if (rehearsal->config->binds)
 		return r < 0 ? r : warn_of_waivers(fault);
 	root_fd = view_root_receive(rehearsal->keeper_fd, fault);

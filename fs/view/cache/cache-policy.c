@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/guard.h"
-#include "base/thread.h"
 #include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/cache/notify.h"
@@ -28,14 +27,15 @@ struct cache_policy {
 	struct buffer unguarded, guarded; /* names that lead to no inode, by whether a watch hears of them */
 	struct buffer lasting;            /* unguarded ones that stay while the view is alone */
 	atomic_bool lost_track, is_alone;
+	_Atomic uint64_t changes_seen;
 
 	pthread_mutex_t pass_lock; /* held while telling the kernel, and before every other lock */
 	struct stale again;
 	const struct route *routes; /* as of the last cache_sync; only compared */
-};
 
-/* Set once a thread may notify the kernel at any time. */
-static _Atomic(struct cache_policy *) following;
+	pthread_t notifier; /* if the view has a notify */
+	atomic_bool is_stopping;
+};
 
 struct cache_policy *cache_policy_new(void)
 {
@@ -91,7 +91,7 @@ static double keep(struct view *view, struct inode *inode, bool is_guarded)
 {
 	if (!is_guarded && view->for_jobs)
 		inodes_mark_lasting(view->inodes, inode);
-	return is_guarded || view->for_jobs ? LONG_TIMEOUT_S : SHORT_TIMEOUT_S;
+	return is_guarded || !view->is_mounted ? LONG_TIMEOUT_S : SHORT_TIMEOUT_S;
 }
 
 double cache_keep(struct view *view, struct inode *inode)
@@ -128,7 +128,7 @@ double cache_keep_missing(struct view *view, struct inode *dir, const char *name
 	struct buffer *names = name_is_exposed(dir, name) ? &policy->unguarded : &policy->lasting;
 
 	/* An open of a name that the kernel takes for missing would never reach us. */
-	if (!view->for_jobs)
+	if (view->is_mounted)
 		return 0;
 	if (name_is_guarded(dir, name))
 		names = &policy->guarded;
@@ -141,7 +141,7 @@ double cache_keep_missing(struct view *view, struct inode *dir, const char *name
 bool cache_has_entry(struct view *view, struct inode *dir, const char *name, uint64_t ino)
 {
 	struct inode *inode =
-		view->for_jobs && !view->volume->is_local ? inodes_find(view->inodes, dir, name) : NULL;
+		!view->is_mounted && !view->volume->is_local ? inodes_find(view->inodes, dir, name) : NULL;
 	bool has = inode && inode->identity.ino == ino && inodes_is_marked(view->inodes, inode);
 
 	if (inode)
@@ -161,11 +161,11 @@ void cache_name_changed(struct view *view, struct inode *dir, const char *name)
 static bool data_is_current(struct view *view, struct inode *inode, int fd, bool may_write)
 {
 	bool is_shared = inodes_is_shared(view->inodes, inode), changed = false;
-	uint64_t stamp =
-		may_write || (view->for_jobs && inode->is_checked) ? 0 : stamp_read(view->volume, fd);
+	bool asks_once = !view->is_mounted;
+	uint64_t stamp = may_write || (asks_once && inode->is_checked) ? 0 : stamp_read(view->volume, fd);
 	GUARD(&view->cache_policy->lock);
 
-	if (!view->for_jobs || !inode->is_checked) {
+	if (!asks_once || !inode->is_checked) {
 		changed = inode->has_data && (!stamp || stamp != inode->stamp);
 		inode->stamp = stamp;
 	} else if (may_write) {
@@ -192,14 +192,15 @@ void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *i
 	if (may_map && view->for_jobs)
 		inodes_mark(view->inodes, inode);
 	if (view->volume->is_local || inode->place.is_virtual)
-		info->keep_cache = view->for_jobs || (notify_is_current(view, inode) && !inode->was_mappable);
+		info->keep_cache =
+			!view->is_mounted || (notify_is_current(view, inode) && !inode->was_mappable);
 	else
 		info->keep_cache =
 			data_is_current(view, inode, op_handle(info)->pin->fd, op_handle(info)->writable);
 	if (may_map)
 		inode->was_mappable = true;
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
-	if (!view->for_jobs && !info->keep_cache)
+	if (view->is_mounted && !info->keep_cache)
 		invalidate_inode(view, inode, false);
 }
 
@@ -210,13 +211,26 @@ bool cache_listing_is_current(struct view *view, struct inode *dir)
 
 /*
  * Others rearrange a read-only route during a job, and git looks at the listing again for an object that
- * has moved. The kernel can't be told not to keep one folder's listing, but it uses none that lacks a page,
- * and every listing ends with a request that is not its first.
+ * has moved. A mount's users must see a change at their next listing. And an actor must not be shown what
+ * another's rules allowed. The kernel can't be told not to keep one folder's listing, but it uses none that
+ * lacks a page, and every listing ends with a request that is not its first.
  */
 void cache_continue_listing(struct view *view, struct inode *dir)
 {
-	if (cache_keeps_listings(view) && dir->place.read_only && !dir->place.is_virtual)
+	if (view->skips_opendir && !dir->place.is_virtual &&
+	    (dir->place.read_only || view->is_mounted || cache_rules_differ(view)))
 		invalidate_inode(view, dir, true);
+}
+
+bool cache_rules_differ(struct view *view)
+{
+	bool differ;
+
+	if (!view->had_rules)
+		return false;
+	differ = actors_differ_from(view_lock(view)->rules);
+	view_unlock(view);
+	return differ;
 }
 
 bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info)
@@ -251,13 +265,24 @@ void cache_reload(struct view *view, struct inode *inode, int fd)
 	invalidate_inode(view, inode, true);
 }
 
-bool cache_saw_outside_change(struct view *view, uint64_t *cursor)
+void cache_reload_name(struct view *view, struct inode *dir, const char *name)
+{
+	struct inode *inode = inodes_find(view->inodes, dir, name);
+
+	invalidate_name(view, dir, name);
+	if (!inode)
+		return;
+	cache_distrust(view, inode);
+	invalidate_inode(view, inode, true);
+	inodes_put(view->inodes, inode);
+}
+
+bool cache_saw_outside_change(struct view *view)
 {
 	struct notify_counts counts = notify_counts(view);
-	bool saw = !counts.is_complete || counts.anywhere != *cursor;
 
-	*cursor = counts.anywhere;
-	return saw;
+	return atomic_exchange(&view->cache_policy->changes_seen, counts.anywhere) != counts.anywhere ||
+	       !counts.is_complete;
 }
 
 uint64_t cache_outside_writes(struct view *view)
@@ -265,9 +290,11 @@ uint64_t cache_outside_writes(struct view *view)
 	return notify_counts(view).in_context;
 }
 
-bool cache_keeps_listings(const struct view *view)
+bool cache_skip_opendir(struct view *view)
 {
-	return view->for_jobs;
+	if (!view->is_mounted)
+		view->skips_opendir = true;
+	return view->skips_opendir;
 }
 
 /* On network storage a file's data stays, for the next open to judge, unless it is open already. */
@@ -358,8 +385,9 @@ static bool stale_is_empty(const struct stale *stale)
 	return !stale->everything && !buffer_size(&stale->records);
 }
 
-/* Tells the kernel of all that is stale, under pass_lock. is_sync: also of what no watch guards. */
-static int pass(struct view *view, bool is_sync, bool everything)
+/* Tells the kernel of all that is stale, under pass_lock. is_sync: also of what no watch guards. is_unused:
+ * no request can be under way. */
+static int pass(struct view *view, bool is_sync, bool everything, bool is_unused)
 {
 	struct cache_policy *policy = view->cache_policy;
 	struct stale stale = notify_take(view);
@@ -367,8 +395,7 @@ static int pass(struct view *view, bool is_sync, bool everything)
 
 	stale.everything |= inodes_take_unguarded(view->inodes) || everything;
 	everything = stale.everything || policy->again.everything;
-	/* Without jobs, only an inode that has lost its guard is marked. */
-	if (is_sync || everything || (!view->for_jobs && inodes_has_marked(view->inodes))) {
+	if ((inodes_take_lost_guard(view->inodes) && view->is_mounted) || is_sync || everything) {
 		r = take_back(view, everything);
 	} else if (!stale_is_empty(&stale)) {
 		view_unlock(view_lock_exclusive(view));
@@ -378,7 +405,7 @@ static int pass(struct view *view, bool is_sync, bool everything)
 	if (everything)
 		notify_caught_up(view);
 	stale_clear(view, &policy->again);
-	if (!view->notify || (is_sync && view->for_jobs && view->job_count == 0))
+	if (!view->notify || is_unused)
 		stale_clear(view, &stale);
 	policy->again = stale;
 	/* What was not taken back is no longer listed, so no later sync could keep the promise either. */
@@ -387,14 +414,15 @@ static int pass(struct view *view, bool is_sync, bool everything)
 	return r;
 }
 
-int cache_sync(struct view *view, bool is_alone, struct fault *fault)
+int cache_sync(struct view *view, bool is_alone, size_t idle_actors, struct fault *fault)
 {
 	struct cache_policy *policy = view->cache_policy;
 	GUARD(&policy->pass_lock);
+	bool is_unused = !view->is_mounted && actors_count() <= idle_actors;
 	int r;
 
-	policy->is_alone = is_alone && view->for_jobs;
-	r = policy->lost_track ? -ENOMEM : pass(view, true, policy->routes != view->routes);
+	policy->is_alone = is_alone && !view->is_mounted;
+	r = policy->lost_track ? -ENOMEM : pass(view, true, policy->routes != view->routes, is_unused);
 	policy->routes = view->routes;
 	if (!stale_is_empty(&policy->again))
 		notify_wake(view);
@@ -404,9 +432,12 @@ int cache_sync(struct view *view, bool is_alone, struct fault *fault)
 int cache_invalidate_all(struct view *view, struct fault *fault)
 {
 	GUARD(&view->cache_policy->pass_lock);
-	int r = pass(view, true, true);
+	int r;
 
-	if (!stale_is_empty(&view->cache_policy->again))
+	if (view->is_mounted)
+		view->cache_policy->is_alone = false;
+	r = pass(view, true, true, false);
+	if (view->notify)
 		notify_wake(view);
 	return r < 0 ? fault_set(fault, r, "drop the kernel's caches") : 0;
 }
@@ -418,7 +449,7 @@ static void *notifier_run(void *data)
 	struct timespec now;
 	time_t next_walk = 0;
 
-	for (;;) {
+	while (!view->cache_policy->is_stopping) {
 		bool wants_folders = notify_counts(view).wants_folders, is_settled;
 
 		clock_gettime(CLOCK_MONOTONIC, &now);
@@ -427,7 +458,7 @@ static void *notifier_run(void *data)
 			next_walk = now.tv_sec + FOLDERS_PAUSE_S;
 		}
 		pthread_mutex_lock(&view->cache_policy->pass_lock);
-		pass(view, false, false);
+		pass(view, false, false, false);
 		is_settled = stale_is_empty(&view->cache_policy->again);
 		pthread_mutex_unlock(&view->cache_policy->pass_lock);
 		usleep(GATHER_MS * 1000);
@@ -440,24 +471,47 @@ static void *notifier_run(void *data)
 /* Without the thread, nothing may count as watched. */
 static void notifier_start(struct view *view)
 {
+	pthread_attr_t attributes;
+
 	view->notify = notify_new(view);
 	if (!view->notify)
 		return;
-	if (thread_start(notifier_run, view, STACK_SIZE) < 0)
-		notify_free(TAKE(view->notify));
-	else
-		following = view->cache_policy;
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	if (pthread_create(&view->cache_policy->notifier, &attributes, notifier_run, view) != 0)
+		notify_free(view);
+	pthread_attr_destroy(&attributes);
 }
 
-void cache_stop(void)
+void cache_stop(struct view *view)
 {
-	struct cache_policy *policy = following;
+	view->cache_policy->is_stopping = true;
+	if (!view->notify)
+		return;
+	notify_wake(view);
+	pthread_join(view->cache_policy->notifier, NULL);
+}
+
+void cache_policy_free(struct view *view)
+{
+	struct cache_policy *policy = TAKE(view->cache_policy);
+
+	if (view->notify)
+		notify_free(view);
+	stale_clear(view, &policy->again);
+	buffer_clear(&policy->unguarded);
+	buffer_clear(&policy->guarded);
+	buffer_clear(&policy->lasting);
+	free(policy);
+}
+
+void cache_freeze(struct view *view)
+{
 	struct timespec deadline;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec++;
-	if (policy)
-		pthread_mutex_timedlock(&policy->pass_lock, &deadline);
+	pthread_mutex_timedlock(&view->cache_policy->pass_lock, &deadline);
 }
 
 void cache_negotiate(struct view *view, struct fuse_conn_info *connection)
@@ -465,7 +519,9 @@ void cache_negotiate(struct view *view, struct fuse_conn_info *connection)
 	view->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) && !getenv("WORKFS_VIEW_NO_EXPIRE");
 	if (view->for_jobs) {
 		connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
-		connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+		/* A new link must not pass for the one that had its number. */
+		if (!view->births_change)
+			connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
 	}
 	/* On a local disk, attributes that nobody wants cost less than the lookups that they save. */
 	if (view->volume->is_local)

@@ -2,7 +2,7 @@
  * What the kernel may cache, and when it must let go. Nothing else chooses a timeout or notifies it.
  *
  * What a watch guards (notify.h) is kept until someone else changes it. The rest is taken back when a job
- * begins or, in a view that is not for jobs, has a short timeout and is checked at each open. While the view
+ * begins and, while the view is mounted, has a short timeout and is checked at each open. While the view
  * is alone (control.h), only what others change all the same is taken back. Thread-safe.
  */
 #pragma once
@@ -16,8 +16,12 @@ struct fuse_file_info;
 
 struct cache_policy *cache_policy_new(void);
 
+/* Ends the thread that follows the volume, while the workers still serve. Once they have ended, the next. */
+void cache_stop(struct view *view);
+void cache_policy_free(struct view *view);
+
 /* Before the exit. A notification that waited for a request which nobody will answer could not be killed. */
-void cache_stop(void);
+void cache_freeze(struct view *view);
 
 /* Takes part in the handshake with the kernel. */
 void cache_negotiate(struct view *view, struct fuse_conn_info *connection);
@@ -45,7 +49,7 @@ int cache_resolve(struct view *view, struct inode *inode, struct pin **ret, stru
 /* Sets the caching flags of a file that is being opened. */
 void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *info);
 
-/* In a view that is not for jobs: true if the kernel may keep a folder's listing. Under tree_lock. */
+/* When a folder is opened: true if the kernel may keep a folder's listing. Under tree_lock. */
 bool cache_listing_is_current(struct view *view, struct inode *dir);
 
 /* Before serving a listing from past its start. It waits for requests, so the caller holds no lock. */
@@ -58,8 +62,11 @@ bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file
 /* The volume refused data that the kernel has cached as written. The next job must not see it. */
 void cache_distrust(struct view *view, struct inode *inode);
 
-/* True if the kernel may list folders without opening them, and keep the listings. */
-bool cache_keeps_listings(const struct view *view);
+/* True if the kernel is to list folders without opening them from now on, and keep the listings. */
+bool cache_skip_opendir(struct view *view);
+
+/* True if what one user of the view may read, another may not. The caller holds no lock. */
+bool cache_rules_differ(struct view *view);
 
 /* True if a listing should leave out this inode's attributes: the kernel has them, and asking is slow. */
 bool cache_has_entry(struct view *view, struct inode *dir, const char *name, uint64_t ino);
@@ -74,8 +81,11 @@ void cache_name_changed(struct view *view, struct inode *dir, const char *name);
  */
 void cache_reload(struct view *view, struct inode *inode, int fd);
 
-/* True if someone else may have changed something since *cursor, which starts at 0 and is moved on. */
-bool cache_saw_outside_change(struct view *view, uint64_t *cursor);
+/* Much the same for a name, and the file that it led to. */
+void cache_reload_name(struct view *view, struct inode *dir, const char *name);
+
+/* True if someone else may have changed something since the last call. */
+bool cache_saw_outside_change(struct view *view);
 
 /* How often others have been seen changing the context. A job was overlapped if this moved while it ran. */
 uint64_t cache_outside_writes(struct view *view);
@@ -83,5 +93,8 @@ uint64_t cache_outside_writes(struct view *view);
 /* Has the kernel ask again about everything. The caller holds no lock, as for the next. */
 int cache_invalidate_all(struct view *view, struct fault *fault);
 
-/* Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none. */
-int cache_sync(struct view *view, bool is_alone, struct fault *fault);
+/*
+ * Makes every earlier change visible. It waits for requests, so the caller holds no lock and serves none.
+ * idle_actors: how many of the actors are waiting for this, and so make no request.
+ */
+int cache_sync(struct view *view, bool is_alone, size_t idle_actors, struct fault *fault);

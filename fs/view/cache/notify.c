@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "fs/view/cache/watch.h"
 #include "fs/view/common/git-names.h"
+#include "fs/view/common/workers.h"
 
 #define STALE_BYTES_MAX (1024 * 1024)
 
@@ -23,9 +24,10 @@ struct notify {
 	struct stale stale;
 	struct notify_counts counts;
 	uint64_t mounts_digest;
-	uint64_t layout;     /* for notify_layout */
-	bool mounts_changed; /* since the digest */
-	bool is_behind;      /* everything is stale, and not yet dropped */
+	uint64_t others_finished; /* workers_of_others, before notices were last read */
+	uint64_t layout;          /* for notify_layout */
+	bool mounts_changed;      /* since the digest */
+	bool is_behind;           /* everything is stale, and not yet dropped */
 };
 
 struct inode *stale_next(const struct stale *stale, size_t *offset, const char **ret_name)
@@ -76,8 +78,7 @@ struct notify *notify_new(struct view *view)
 	*notify = (struct notify){ .group = fd_take(&group),
 				   .wake = fd_take(&wake),
 				   .mounts = fd_take(&mounts),
-				   /* For jobs it is enough to look when one begins. */
-				   .mounts_to_wait = view->for_jobs ? -1 : fd_take(&mounts_to_wait),
+				   .mounts_to_wait = fd_take(&mounts_to_wait),
 				   .budget = budget,
 				   .home_key = home_key,
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -87,13 +88,15 @@ struct notify *notify_new(struct view *view)
 	return notify;
 }
 
-void notify_free(struct notify *notify)
+void notify_free(struct view *view)
 {
+	struct notify *notify = TAKE(view->notify);
+
+	stale_clear(view, &notify->stale);
 	close(notify->group);
 	close(notify->wake);
 	close(notify->mounts);
-	if (notify->mounts_to_wait >= 0)
-		close(notify->mounts_to_wait);
+	close(notify->mounts_to_wait);
 	free(notify);
 }
 
@@ -151,8 +154,10 @@ void notify_folders(struct view *view)
 
 void notify_wait(struct view *view)
 {
+	/* For jobs it is enough to look at the mounts when one begins. */
 	struct pollfd sources[] = { { .fd = view->notify->group, .events = POLLIN },
-				    { .fd = view->notify->mounts_to_wait, .events = POLLPRI },
+				    { .fd = view->is_mounted ? view->notify->mounts_to_wait : -1,
+				      .events = POLLPRI },
 				    { .fd = view->notify->wake, .events = POLLIN } };
 	eventfd_t wakes;
 
@@ -249,6 +254,8 @@ static void note(void *data, const struct notice *notice)
 	struct notify *notify = view->notify;
 	/* workfs replaces this file directly, from this process too. */
 	bool is_ours = notice->dir == notify->home_key && strcmp(notice->name, CONTEXT_FILE) == 0;
+	/* The kernel names only the process, so a notice is another view's if it can be. */
+	bool is_own = notice->is_own && workers_of_others(view).begun == notify->others_finished;
 	struct inode *inode;
 
 	if (notice->is_loss) {
@@ -257,10 +264,10 @@ static void note(void *data, const struct notice *notice)
 		notify->counts.in_context++;
 		return;
 	}
-	notify->layout += notice->is_of_folder || !notice->is_own;
+	notify->layout += notice->is_of_folder || !is_own;
 	if (notice->is_gone && notice->inode)
 		note_gone(view, notice->inode);
-	if (notice->is_own && !is_ours)
+	if (is_own && !is_ours)
 		return;
 	if (notice->dir && notice->is_certain && !is_ours) {
 		notify->counts.anywhere++;
@@ -292,10 +299,12 @@ static void notices_read(struct view *view)
 {
 	struct pollfd sources[] = { { .fd = view->notify->group, .events = POLLIN },
 				    { .fd = view->notify->mounts, .events = POLLPRI } };
+	uint64_t others_finished = workers_of_others(view).finished;
 	bool failed = poll(sources, COUNT_OF(sources), 0) < 0;
 
 	if (failed || sources[0].revents)
 		watch_read(view->notify->group, note, view);
+	view->notify->others_finished = others_finished;
 	if (failed || sources[1].revents) {
 		view->notify->mounts_changed = true;
 		view->notify->layout++;

@@ -24,7 +24,7 @@ void stale_clear(struct view *view, struct stale *stale);
 
 /* NULL where changes can't be followed. The functions that take a view then do nothing, or say "unknown". */
 struct notify *notify_new(struct view *view);
-void notify_free(struct notify *notify);
+void notify_free(struct view *view);
 
 /* Watches an inode that was just made for name, if it can, and then examines it again. Under tree_lock. */
 void notify_watch_inode(struct view *view, struct inode *dir, const char *name, struct inode *inode,

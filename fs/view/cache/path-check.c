@@ -1,6 +1,7 @@
-/* In a view that is not for jobs, checks a path that the kernel trusts against the volume. */
+/* For a mount's users, checks a path that the kernel trusts against the volume. */
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/cache/notify.h"
+#include "fs/view/common/actor.h"
 #include "fs/view/inodes/resolve.h"
 
 /* Keeps looking up all of a file's names from taking quadratic time. */
@@ -73,7 +74,7 @@ int cache_check_path(struct view *view, struct inode *inode)
 {
 	struct inode_name second;
 
-	if (view->for_jobs)
+	if (!actor_is_mount_user())
 		return 0;
 	if (!inodes_name(view->inodes, inode, 1, &second))
 		return path_is_current(view, inode) ? 0 : -ESTALE;
@@ -85,7 +86,7 @@ bool cache_retire_renamed(struct view *view, struct inode *inode, nlink_t links)
 {
 	struct inode_name second;
 
-	if (view->for_jobs || links > LOOKUP_LINKS_MAX || !inodes_name(view->inodes, inode, 1, &second))
+	if (links > LOOKUP_LINKS_MAX || !view->is_mounted || !inodes_name(view->inodes, inode, 1, &second))
 		return false;
 	inodes_put(view->inodes, second.dir);
 	return !names_are_current(view, inode);

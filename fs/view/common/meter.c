@@ -5,21 +5,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static struct meter unshared, *meter = &unshared;
+static struct meter unshared, *_Atomic meter = &unshared;
 
-void meter_attach(void)
+void meter_attach(int fd)
 {
-	int seals = fcntl(METER_FD, F_GET_SEALS);
+	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 	void *shared;
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(METER_FD, &status) < 0 ||
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0 ||
 	    status.st_size != sizeof(*meter))
 		return;
-	shared = mmap(NULL, sizeof(*meter), PROT_READ | PROT_WRITE, MAP_SHARED, METER_FD, 0);
+	shared = meter == &unshared ? NULL : meter;
+	shared = mmap(shared, sizeof(*meter), PROT_READ | PROT_WRITE, MAP_SHARED | (shared ? MAP_FIXED : 0),
+		      fd, 0);
 	if (shared != MAP_FAILED)
 		meter = shared;
-	close(METER_FD);
+	close(fd);
 }
 
 void meter_note(unsigned what)

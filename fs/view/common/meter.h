@@ -22,7 +22,7 @@ struct meter {
 	_Atomic uint64_t counts[METER_COUNT];
 };
 
-/* Maps and closes METER_FD. Before any thread starts. */
-void meter_attach(void);
+/* Counts in that memfd from now on, and closes it. The first call comes before any thread starts. */
+void meter_attach(int fd);
 
 void meter_note(unsigned what);

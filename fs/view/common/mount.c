@@ -118,15 +118,15 @@ bool mount_abort(int connections_fd, const char *path)
 	return false;
 }
 
-static int fusermount_spawn(const char *path, bool detach, int error_fd, pid_t *ret)
+static int fusermount_spawn(char *const argv[], int socket_fd, int error_fd, pid_t *ret)
 {
-	char *argv[] = { "fusermount3", detach ? "-uz" : "-u", "--", (char *)path, NULL };
-	const struct program_fd errors = { error_fd, STDERR_FILENO };
+	const struct program_fd fds[] = { { error_fd, STDERR_FILENO }, { socket_fd, 3 } };
 
-	return program_start(argv[0], argv, (char *[]){ "LC_ALL=C", NULL }, &errors, 1, 0, ret);
+	return program_start(argv[0], argv, (char *[]){ "LC_ALL=C", "_FUSE_COMMFD=3", NULL }, fds,
+			     socket_fd < 0 ? 1 : 2, 0, ret);
 }
 
-static int fusermount_run(const char *path, bool detach, struct fault *fault)
+int fusermount_run(char *const argv[], int socket_fd, struct fault *fault)
 {
 	AUTO(free) char *said = NULL;
 	int ends[2], status = -1, r;
@@ -135,7 +135,7 @@ static int fusermount_run(const char *path, bool detach, struct fault *fault)
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return fault_set(fault, -errno, "make a pipe");
-	r = fusermount_spawn(path, detach, ends[1], &pid);
+	r = fusermount_spawn(argv, socket_fd, ends[1], &pid);
 	close(ends[1]);
 	if (r == 0)
 		io_read_all(ends[0], 2 * PATH_MAX, &said, &size);
@@ -153,30 +153,32 @@ static int fusermount_run(const char *path, bool detach, struct fault *fault)
 	return fault_say(fault, -EPERM, "%.*s", (int)size - (said[size - 1] == '\n'), said);
 }
 
-static int top_unmount(const char *path, bool detach, struct fault *fault)
+/* flags are umount2's. */
+static int top_unmount(const char *path, int flags, struct fault *fault)
 {
 	AUTO(close) int connections_fd = open(MOUNT_CONNECTIONS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	char *argv[] = { "fusermount3", flags & MNT_DETACH ? "-uz" : "-u", "--", (char *)path, NULL };
 
-	if ((detach && mount_abort(connections_fd, path)) ||
-	    umount2(path, UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) == 0)
+	if (((flags & MNT_FORCE) && mount_abort(connections_fd, path)) ||
+	    umount2(path, UMOUNT_NOFOLLOW | (flags & MNT_DETACH)) == 0)
 		return 0;
 	if (errno != EPERM)
 		return fault_set(fault, -errno, "unmount \"%s\"", path);
-	if (fusermount_run(path, detach, fault) < 0)
+	if (fusermount_run(argv, -1, fault) < 0)
 		return fault_wrap(fault, "unmount \"%s\"", path);
 	return 0;
 }
 
-static int view_unmount(const char *path, const char *source, bool detach, struct fault *fault)
+static int view_unmount(const char *path, const char *source, int flags, struct fault *fault)
 {
 	int count = views_count(path, source, fault), left;
 	struct fault attempt = { 0 }, recount;
 
 	if (count <= 0)
 		return count;
-	if (top_unmount(path, detach, &attempt) == 0)
+	if (top_unmount(path, flags, &attempt) == 0)
 		return 1;
-	/* A server unmounts when its connection ends, and may have come first. */
+	/* Someone else may have come first. */
 	left = views_count(path, source, &recount);
 	if (left >= 0 && left < count)
 		return 1;
@@ -184,38 +186,48 @@ static int view_unmount(const char *path, const char *source, bool detach, struc
 	return fault->code;
 }
 
-static int path_unmount(const char *path, bool detach, struct fault *fault)
+static int path_unmount(const char *path, int flags, struct fault *fault)
 {
 	AUTO(free) char *resolved = path_resolve(path);
 
 	if (!resolved)
 		return fault_set(fault, -ENOMEM, "unmount \"%s\"", path);
-	return view_unmount(resolved, NULL, detach, fault);
+	return view_unmount(resolved, NULL, flags, fault);
 }
 
 int mount_remove(const char *path, struct fault *fault)
 {
-	return path_unmount(path, true, fault);
+	return path_unmount(path, MNT_DETACH | MNT_FORCE, fault);
+}
+
+int mount_detach(const char *path, struct fault *fault)
+{
+	return path_unmount(path, MNT_DETACH, fault);
 }
 
 int mount_remove_unused(const char *path, struct fault *fault)
 {
-	return path_unmount(path, false, fault);
+	return path_unmount(path, 0, fault);
 }
 
-int mount_remove_all(const char *source, struct fault *fault)
+int mount_count(const char *path, const char *source, struct fault *fault)
+{
+	AUTO(free) char *resolved = path_resolve(path);
+
+	return resolved ? views_count(resolved, source, fault)
+			: fault_set(fault, -ENOMEM, "find \"%s\"", path);
+}
+
+int mount_remove_all(const char *source, bool (*is_kept)(const char *path, void *data), void *data,
+		     struct fault *fault)
 {
 	AUTO(table_free) struct entry *table = NULL;
-	int count = 0, r = 0;
+	int r = table_read(source, &table, fault);
 
-	if (table_read(source, &table, fault) < 0)
-		return fault->code;
 	for (const struct entry *entry = table; entry; entry = entry->earlier) {
-		if (!entry->has_source)
-			continue;
-		count++;
-		if (view_unmount(entry->path, source, true, fault) < 0)
+		if (entry->has_source && !is_kept(entry->path, data) &&
+		    view_unmount(entry->path, source, MNT_DETACH | MNT_FORCE, fault) < 0)
 			r = fault->code;
 	}
-	return r < 0 ? r : count;
+	return r;
 }

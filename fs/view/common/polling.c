@@ -26,8 +26,7 @@
 /* A lead that served so many requests was worth having. */
 #define GOOD_LEAD 256
 
-static struct {
-	bool is_allowed;
+struct polling {
 	_Atomic uint64_t lead; /* the current one's number, or 0; changed under the lock */
 	_Atomic uint64_t served;
 	atomic_bool is_asleep; /* the leader, for lack of requests */
@@ -38,7 +37,9 @@ static struct {
 	uint64_t lead_count, served_before;
 	unsigned close_requests;
 	int64_t answered_us, rest_us, rested_us;
-} polling = { .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER, .rest_us = REST_MIN_US };
+};
+
+static _Thread_local struct polling *polling; /* NULL: it never leads */
 
 static _Thread_local struct {
 	uint64_t lead; /* its number, or 0 */
@@ -47,60 +48,79 @@ static _Thread_local struct {
 	int lingering_fd, due_fd; /* from this request, and from the one before */
 } own = { .lingering_fd = -1, .due_fd = -1 };
 
-void polling_allow(void)
+struct polling *polling_new(void)
 {
-	polling.is_allowed = true;
+	struct polling *new = malloc(sizeof(*new));
+
+	if (new)
+		*new = (struct polling){ .lock = PTHREAD_MUTEX_INITIALIZER,
+					 .ended = PTHREAD_COND_INITIALIZER,
+					 .rest_us = REST_MIN_US };
+	return new;
+}
+
+void polling_join(struct polling *shared)
+{
+	polling = shared;
 }
 
 /* Under the lock. */
 static void rest_begin(bool was_good)
 {
 	if (was_good)
-		polling.rest_us = REST_MIN_US;
-	else if (polling.rest_us < REST_MAX_US)
-		polling.rest_us *= 2;
-	polling.rested_us = clock_steady_us() + polling.rest_us;
-	polling.close_requests = 0;
+		polling->rest_us = REST_MIN_US;
+	else if (polling->rest_us < REST_MAX_US)
+		polling->rest_us *= 2;
+	polling->rested_us = clock_steady_us() + polling->rest_us;
+	polling->close_requests = 0;
 }
 
 /* Under the lock. */
 static void lead_end(bool ran_dry)
 {
-	rest_begin(ran_dry || polling.served - polling.served_before >= GOOD_LEAD);
-	polling.lead = 0;
-	pthread_cond_broadcast(&polling.ended);
+	rest_begin(ran_dry || polling->served - polling->served_before >= GOOD_LEAD);
+	polling->lead = 0;
+	pthread_cond_broadcast(&polling->ended);
 }
 
 static bool lead_give_up(void)
 {
 	fd_close(&own.due_fd);
 
-	GUARD(&polling.lock);
-	if (polling.lead == own.lead)
+	GUARD(&polling->lock);
+	if (polling->lead == own.lead)
 		lead_end(false);
 	own.lead = 0;
 	return false;
 }
 
-static bool device_is_ready(int fd, int timeout_ms)
+void polling_leave(void)
 {
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) > 0;
+	if (own.lead)
+		lead_give_up();
 }
 
-bool polling_await(int device_fd)
+static bool device_is_ready(int fd)
 {
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
+}
+
+bool polling_await(int device_fd, int stop_fd)
+{
+	struct pollfd reasons[] = { { .fd = device_fd, .events = POLLIN },
+				    { .fd = stop_fd, .events = POLLIN } };
 	int64_t until_us;
 
 	if (!own.lead)
 		return false;
-	if (own.lead != polling.lead || own.backlog >= BACKLOG_MAX)
+	if (own.lead != polling->lead || own.backlog >= BACKLOG_MAX)
 		return lead_give_up();
 	own.backlog++;
-	if (device_is_ready(device_fd, 0))
+	if (device_is_ready(device_fd))
 		return true;
 	own.backlog = 0;
 	for (until_us = clock_steady_us() + LOOK_US; clock_steady_us() < until_us;) {
-		if (device_is_ready(device_fd, 0)) {
+		if (device_is_ready(device_fd)) {
 			own.credit += own.credit < CREDIT_MAX;
 			return true;
 		}
@@ -109,36 +129,36 @@ bool polling_await(int device_fd)
 	if (own.credit < 0)
 		return lead_give_up();
 	fd_close(&own.due_fd);
-	polling.is_asleep = true;
-	device_is_ready(device_fd, -1);
-	polling.is_asleep = false;
+	polling->is_asleep = true;
+	poll(reasons, COUNT_OF(reasons), -1);
+	polling->is_asleep = false;
 	return true;
 }
 
 /* Under the lock. Ends the lead after a tick in which no request was finished. */
 static void leader_watch(void)
 {
-	uint64_t served = polling.served, lead = polling.lead;
+	uint64_t served = polling->served, lead = polling->lead;
 	int64_t until_us = clock_steady_us() + TICK_US;
 
-	polling.has_timer = true;
-	if (thread_wait(&polling.ended, &polling.lock, until_us) < 0 && polling.lead == lead &&
-	    polling.served == served)
-		lead_end(polling.is_asleep);
-	polling.has_timer = false;
+	polling->has_timer = true;
+	if (thread_wait(&polling->ended, &polling->lock, until_us) < 0 && polling->lead == lead &&
+	    polling->served == served)
+		lead_end(polling->is_asleep);
+	polling->has_timer = false;
 }
 
 void polling_stand_by(void)
 {
-	if (!polling.is_allowed)
+	if (!polling)
 		return;
-	GUARD(&polling.lock);
-	if (!polling.lead)
-		polling.close_requests =
-			clock_steady_us() - polling.answered_us < LOOK_US ? polling.close_requests + 1 : 0;
-	while (polling.lead) {
-		if (polling.has_timer)
-			pthread_cond_wait(&polling.ended, &polling.lock);
+	GUARD(&polling->lock);
+	if (!polling->lead)
+		polling->close_requests =
+			clock_steady_us() - polling->answered_us < LOOK_US ? polling->close_requests + 1 : 0;
+	while (polling->lead) {
+		if (polling->has_timer)
+			pthread_cond_wait(&polling->ended, &polling->lock);
 		else
 			leader_watch();
 	}
@@ -154,19 +174,19 @@ static bool has_two_cores(void)
 
 static void lead_try(void)
 {
-	GUARD(&polling.lock);
+	GUARD(&polling->lock);
 
-	polling.answered_us = clock_steady_us();
-	if (polling.lead || polling.close_requests < CLOSE_REQUESTS ||
-	    polling.answered_us < polling.rested_us)
+	polling->answered_us = clock_steady_us();
+	if (polling->lead || polling->close_requests < CLOSE_REQUESTS ||
+	    polling->answered_us < polling->rested_us)
 		return;
 	if (!has_two_cores()) {
 		rest_begin(false);
 		return;
 	}
-	polling.lead = own.lead = ++polling.lead_count;
-	polling.served_before = polling.served;
-	polling.is_asleep = false;
+	polling->lead = own.lead = ++polling->lead_count;
+	polling->served_before = polling->served;
+	polling->is_asleep = false;
 	own.credit = CREDIT_FIRST;
 	own.backlog = 0;
 	/* So that top -H shows where the time goes. */
@@ -177,9 +197,9 @@ bool polling_served(void)
 {
 	fd_close(&own.due_fd);
 	own.due_fd = fd_take(&own.lingering_fd);
-	if (own.lead && own.lead == polling.lead)
-		polling.served++;
-	else if (polling.is_allowed)
+	if (own.lead && own.lead == polling->lead)
+		polling->served++;
+	else if (polling)
 		lead_try();
 	return own.lead;
 }

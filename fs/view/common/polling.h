@@ -12,11 +12,15 @@
 
 #include <stdbool.h>
 
-/* Without this call no thread ever leads. Before the workers start. */
-void polling_allow(void);
+/* What the threads of one view share. free() frees it. NULL: out of memory. */
+struct polling *polling_new(void);
 
-/* Waits for a request on the device. False at once, or after a pause, if the thread does not lead. */
-bool polling_await(int device_fd);
+/* A worker's first and last call. With NULL it never leads. */
+void polling_join(struct polling *shared);
+void polling_leave(void);
+
+/* Waits for a request, or for stop_fd. False at once, or after a pause, if the thread does not lead. */
+bool polling_await(int device_fd, int stop_fd);
 
 /* For any other thread that a request has woken. Returns when nobody leads. */
 void polling_stand_by(void);

@@ -3,7 +3,8 @@
  * relative to the view's root, and a "kind". Strings other than the kind are jsonx_bytes.
  *
  *   "folder"       "source": PATH, "read_only": BOOL   Served from this folder, relative to the volume.
- *   "content"      "content": TEXT                     A read-only file.
+ *   "content"      "content": TEXT                     A read-only file. "mount_content", if there is one, is
+ *                                                      what a mount's users read instead.
  *   "read_only"                                        What is there, and beneath, can't be changed or made.
  *   "hidden"                                           Missing, and can't be made.
  *   "mount_point"  "from": PATH                        Each folder of path below "from" is an empty
@@ -51,6 +52,7 @@ struct route {
 	enum route_kind kind;
 	bool read_only;
 	char *text; /* a folder's source, or a file's content */
+	char *mount_text;
 	const struct name_map *map;
 	uint64_t path_hash;
 	struct route **children; /* sorted by name */

@@ -46,6 +46,7 @@ static int rule_parse(const json_t *object, struct rule *rule, struct fault *fau
 
 int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 {
+	static atomic_uint last_generation;
 	AUTO(rules_free) struct rules *rules = NULL;
 	size_t count = json_array_size(array);
 
@@ -54,6 +55,8 @@ int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 	rules = calloc(1, sizeof(*rules) + count * sizeof(struct rule));
 	if (!rules)
 		return fault_set(fault, -ENOMEM, "read the file rules");
+	rules->refs = 1;
+	rules->generation = ++last_generation;
 	rules->source = json_incref((json_t *)array);
 	for (size_t i = 0; i < count; i++) {
 		const json_t *object = json_array_get(array, i);
@@ -66,8 +69,17 @@ int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 	return 0;
 }
 
+struct rules *rules_hold(struct rules *rules)
+{
+	if (rules)
+		rules->refs++;
+	return rules;
+}
+
 void rules_free(struct rules *rules)
 {
+	if (--rules->refs > 0)
+		return;
 	for (size_t i = 0; i < rules->count; i++)
 		free(rules->items[i].pattern);
 	json_decref(rules->source);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 #include "base/fault.h"
 #include "base/glob.h"
@@ -32,12 +33,17 @@ struct rule {
 
 struct rules {
 	json_t *source;
+	atomic_uint refs;
+	unsigned generation; /* no other rules of this process have it; never 0 */
 	size_t count;
 	struct rule items[];
 };
 
 /* An empty array gives NULL. */
 int rules_parse(const json_t *array, struct rules **ret, struct fault *fault);
+
+/* Another reference, which passes NULL through. rules_free gives one up. */
+struct rules *rules_hold(struct rules *rules);
 void rules_free(struct rules *rules);
 DEFINE_AUTO(rules, rules_free)
 

@@ -1,8 +1,10 @@
 /*
- * What the parts of a view server share. It lives as long as the process.
+ * One FUSE connection of a view server. The jobs, the file tools and most mounts share one, and any other
+ * mount has its own. They all pass the same gate.
  *
  * Locks are taken in this order: tree_lock, that of deferred opens, a name's, those of git-dir.h, the
- * quota's, the gate's, and last that of one table (inodes, descriptors, handles or the cache policy).
+ * quota's, an actor's log's, and last that of one table (inodes, descriptors, handles, actors or the cache
+ * policy).
  */
 #pragma once
 
@@ -10,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/list.h"
 #include "fs/context/context.h"
 
 #define VIEW_THREADS_MAX 16
@@ -26,39 +29,49 @@ struct quota_methods {
 };
 
 struct view {
+	/* The same in all of a server's views: each starts as a copy of base, which has no connection. */
+	struct view *base;
 	struct volume *volume;
 	struct context *context;
-	uid_t uid;
-	gid_t gid;
-	bool read_only, for_jobs;
 	dev_t home_dev;          /* the device of the context's folder */
 	bool births_change;      /* creation times don't tell inodes apart on this volume */
 	bool is_nfs;             /* which reuses inode numbers, and may give no creation times */
 	bool is_fuse;            /* the volume, as with ceph-fuse */
-	bool can_expire;         /* the kernel can be made to ask about a name again without dropping it */
+	bool may_poll;           /* see polling.h */
 	struct timespec started; /* the time of whatever has no backing file */
-	struct fuse_session *session;
-	bool is_serving;             /* the kernel's requests are being read; the control thread's */
-	atomic_bool was_root_listed; /* set under tree_lock */
-	atomic_size_t job_count;     /* those between "begin" and "end"; changed under the gate's lock */
-
 	/*
 	 * Exclusive to rename or to replace the routes or rules, and shared to use an inode's name or place
 	 * or to pass the gate. Not recursive. Never held while notifying the kernel in a way that can wait.
 	 */
-	pthread_rwlock_t tree_lock;
+	pthread_rwlock_t *tree_lock;
 	/* Each makes one step of looking up, making or removing a name and recording the result. */
-	pthread_mutex_t name_locks[VIEW_NAME_LOCKS];
-
-	struct route *routes;         /* tree_lock */
-	struct rules *rules;          /* tree_lock; NULL if there are none */
-	atomic_uint rules_generation; /* rises when they change; 0: there never were any */
-	struct inodes *inodes;
+	pthread_mutex_t *name_locks;
 	struct fd_cache *fds;
 	struct handles *handles;
-	struct gate *gate;
 	struct quota *quota;
 	struct quota_methods quota_methods;
+
+	/* Its own. */
+	struct list link; /* among those that are being served */
+	uid_t uid;
+	gid_t gid;
+	atomic_uint mount_uid, mount_gid; /* as its newest mount shows them */
+	bool read_only;
+	bool for_jobs;             /* actors use it, and it catches up with the volume when one begins */
+	atomic_bool is_mounted;    /* others use it, at any time */
+	atomic_bool is_ending;     /* it takes no more waiters for locks */
+	atomic_bool skips_opendir; /* the kernel lists folders without opening them, and keeps the listings */
+	bool can_expire;           /* the kernel can be made to ask about a name again without dropping it */
+	struct fuse_session *session;
+	struct pool *pool;           /* set once the kernel's requests are being read */
+	atomic_bool was_root_listed; /* set under tree_lock */
+	atomic_uint lock_waiters;
+
+	struct route *routes;         /* tree_lock */
+	struct rules *rules;          /* tree_lock; for requests without an actor; NULL if there are none */
+	atomic_uint rules_generation; /* theirs, or 0 */
+	atomic_bool had_rules;        /* it, or one of its actors */
+	struct inodes *inodes;
 	struct cache_policy *cache_policy;
 	struct notify *notify; /* NULL unless changes on the volume are followed */
 };
@@ -66,18 +79,18 @@ struct view {
 /* AUTO(view_unlock) struct view *view = view_lock(...); holds tree_lock, shared, for the scope. */
 static inline struct view *view_lock(struct view *view)
 {
-	pthread_rwlock_rdlock(&view->tree_lock);
+	pthread_rwlock_rdlock(view->tree_lock);
 	return view;
 }
 
 static inline struct view *view_lock_exclusive(struct view *view)
 {
-	pthread_rwlock_wrlock(&view->tree_lock);
+	pthread_rwlock_wrlock(view->tree_lock);
 	return view;
 }
 
 static inline void view_unlock(struct view *view)
 {
-	pthread_rwlock_unlock(&view->tree_lock);
+	pthread_rwlock_unlock(view->tree_lock);
 }
 DEFINE_AUTO(view, view_unlock)

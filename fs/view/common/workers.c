@@ -3,16 +3,13 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
-#include <poll.h>
-#include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
-#include "base/clock.h"
 #include "base/guard.h"
 #include "base/thread.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/common/polling.h"
-#include "fs/view/common/view.h"
 
 #define IDLE_MAX 4
 #define STACK_SIZE (512 * 1024)
@@ -25,91 +22,172 @@
 struct worker {
 	/* Odd from before a read until the request is known to be no RELEASE, or is done. */
 	_Alignas(64) atomic_uint phase;
-	struct fuse_session *session; /* the pool's lock; NULL in a free place */
+	_Atomic uint64_t unique; /* of the request that it serves, or 0 */
+	_Atomic pid_t asker;
+	struct view *view; /* the pool's lock; NULL in a free place */
 	int epoll_fd;
 };
 
-static struct {
+struct pool {
 	struct worker workers[VIEW_THREADS_MAX];
 	pthread_mutex_t lock;
+	pthread_cond_t emptied;
 	unsigned count, idle;
-	void (*on_end)(void);
-} pool = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	int stop_fd;
+	atomic_bool is_stopping, has_ended;
+	void (*on_end)(struct view *view);
+	struct polling *polling;
+	struct change_requests changes; /* the lock of all_changes */
+};
+
+static pthread_mutex_t changes_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct change_requests all_changes;
 
 static void *worker_run(void *data);
 
 /* Under the pool's lock, with a place free. */
-static int worker_add(struct fuse_session *session)
+static int worker_add(struct view *view)
 {
 	AUTO(close) int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	struct epoll_event event = { .events = EPOLLIN | EPOLLEXCLUSIVE };
-	struct worker *worker = pool.workers;
+	struct epoll_event request = { .events = EPOLLIN | EPOLLEXCLUSIVE }, stop = { .events = EPOLLIN };
+	struct pool *pool = view->pool;
+	struct worker *worker = pool->workers;
 	int r;
 
-	if (epoll_fd < 0 || epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fuse_session_fd(session), &event) < 0)
+	if (epoll_fd < 0 ||
+	    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fuse_session_fd(view->session), &request) < 0 ||
+	    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, pool->stop_fd, &stop) < 0)
 		return errno_result(-1);
-	while (worker->session)
+	while (worker->view)
 		worker++;
-	worker->session = session;
+	worker->view = view;
 	worker->epoll_fd = epoll_fd;
 	r = thread_start(worker_run, worker, STACK_SIZE);
 	if (r < 0) {
-		worker->session = NULL;
+		worker->view = NULL;
 		return r;
 	}
 	fd_take(&epoll_fd);
-	pool.count++;
-	pool.idle++;
+	pool->count++;
+	pool->idle++;
 	return 0;
 }
 
 /* Leaves another thread listening. If none can be started, requests wait their turn. */
-static void worker_turn_busy(struct fuse_session *session)
+static void worker_turn_busy(struct view *view)
 {
-	GUARD(&pool.lock);
+	GUARD(&view->pool->lock);
 
-	if (--pool.idle == 0 && pool.count < VIEW_THREADS_MAX)
-		worker_add(session);
+	if (--view->pool->idle == 0 && view->pool->count < VIEW_THREADS_MAX)
+		worker_add(view);
+}
+
+/* Under the pool's lock, after which the pool may be freed. */
+static void worker_leave(struct pool *pool, struct worker *worker)
+{
+	close(worker->epoll_fd);
+	worker->view = NULL;
+	if (--pool->count == 0)
+		pthread_cond_signal(&pool->emptied);
 }
 
 /* False if the thread is not needed, and has lost its place. */
-static bool worker_turn_idle(struct worker *worker, bool leads)
+static bool worker_turn_idle(struct pool *pool, struct worker *worker, bool leads)
 {
-	GUARD(&pool.lock);
+	GUARD(&pool->lock);
 
-	if (pool.idle >= IDLE_MAX && !leads) {
-		close(worker->epoll_fd);
-		worker->session = NULL;
-		pool.count--;
+	if (pool->idle >= IDLE_MAX && !leads) {
+		worker_leave(pool, worker);
 		return false;
 	}
-	pool.idle++;
+	pool->idle++;
 	return true;
 }
 
+static bool request_may_change(const struct view *view, const struct fuse_in_header *header)
+{
+	const struct fuse_open_in *opening = (const void *)(header + 1);
+
+	switch (header->opcode) {
+	case FUSE_OPEN:
+		return !view->read_only && (opening->flags & (O_ACCMODE | O_TRUNC)) != O_RDONLY;
+	case FUSE_COPY_FILE_RANGE:
+	case FUSE_CREATE:
+	case FUSE_FALLOCATE:
+	case FUSE_FLUSH:
+	case FUSE_LINK:
+	case FUSE_MKDIR:
+	case FUSE_MKNOD:
+	case FUSE_REMOVEXATTR:
+	case FUSE_RENAME:
+	case FUSE_RENAME2:
+	case FUSE_RMDIR:
+	case FUSE_SETATTR:
+	case FUSE_SETXATTR:
+	case FUSE_SYMLINK:
+	case FUSE_UNLINK:
+	case FUSE_WRITE:
+		return !view->read_only;
+	default:
+		return false;
+	}
+}
+
+static void changes_count(uint64_t *own, uint64_t *all)
+{
+	GUARD(&changes_lock);
+
+	++*own;
+	++*all;
+}
+
+struct change_requests workers_of_others(const struct view *view)
+{
+	GUARD(&changes_lock);
+	struct change_requests own = view->pool ? view->pool->changes : (struct change_requests){ 0 };
+
+	return (struct change_requests){ all_changes.begun - own.begun, all_changes.finished - own.finished };
+}
+
+static void worker_answer(struct worker *worker, struct view *view, const struct fuse_buf *request)
+{
+	const struct fuse_in_header *header = request->mem;
+	bool may_change = request_may_change(view, header);
+
+	meter_note(header->opcode < METER_OPCODES ? header->opcode : 0);
+	worker_turn_busy(view);
+	worker->asker = (pid_t)header->pid;
+	worker->unique = header->unique;
+	if (may_change)
+		changes_count(&view->pool->changes.begun, &all_changes.begun);
+	actor_request_begin(view, (pid_t)header->pid);
+	fuse_session_process_buf(view->session, request);
+	actor_request_end();
+	if (may_change)
+		changes_count(&view->pool->changes.finished, &all_changes.finished);
+	worker->unique = 0;
+}
+
 /* Returns the size of the request that it served, or what libfuse gave instead of one. */
-static int worker_serve(struct worker *worker, struct fuse_buf *request)
+static int worker_serve(struct worker *worker, struct view *view, struct fuse_buf *request)
 {
 	struct epoll_event event;
-	unsigned opcode;
 	bool is_release;
 	int r;
 
-	if (!polling_await(fuse_session_fd(worker->session))) {
+	if (!polling_await(fuse_session_fd(view->session), view->pool->stop_fd)) {
 		epoll_wait(worker->epoll_fd, &event, 1, -1);
 		polling_stand_by();
 	}
+	if (view->pool->is_stopping)
+		return 0;
 	worker->phase++;
-	r = fuse_session_receive_buf(worker->session, request);
-	opcode = r > 0 ? ((const struct fuse_in_header *)request->mem)->opcode : 0;
-	is_release = opcode == FUSE_RELEASE;
+	r = fuse_session_receive_buf(view->session, request);
+	is_release = r > 0 && ((const struct fuse_in_header *)request->mem)->opcode == FUSE_RELEASE;
 	if (!is_release)
 		worker->phase++;
-	if (r <= 0)
-		return r;
-	meter_note(opcode < METER_OPCODES ? opcode : 0);
-	worker_turn_busy(worker->session);
-	fuse_session_process_buf(worker->session, request);
+	if (r > 0)
+		worker_answer(worker, view, request);
 	if (is_release)
 		worker->phase++;
 	return r;
@@ -117,49 +195,96 @@ static int worker_serve(struct worker *worker, struct fuse_buf *request)
 
 static void *worker_run(void *data)
 {
+	struct worker *worker = data;
+	struct view *view = worker->view;
+	struct pool *pool = view->pool;
 	struct fuse_buf request = { 0 };
+	int r;
 
-	for (;;) {
-		int r = worker_serve(data, &request);
-
-		if (r == -EINTR || r == -EAGAIN)
-			continue;
-		if (r <= 0)
-			pool.on_end();
-		if (r <= 0 || !worker_turn_idle(data, polling_served()))
-			break;
-	}
+	polling_join(pool->polling);
+	do
+		r = worker_serve(worker, view, &request);
+	while (r == -EINTR || r == -EAGAIN || (r > 0 && worker_turn_idle(pool, worker, polling_served())));
 	free(request.mem);
+	if (r > 0)
+		return NULL;
+	polling_leave();
+	if (!atomic_exchange(&pool->has_ended, true))
+		pool->on_end(view);
+
+	GUARD(&pool->lock);
+	worker_leave(pool, worker);
 	return NULL;
 }
 
-int workers_start(struct fuse_session *session, void (*on_end)(void), struct fault *fault)
+int workers_start(struct view *view, void (*on_end)(struct view *view), struct fault *fault)
 {
-	GUARD(&pool.lock);
-	int fd = fuse_session_fd(session);
-	int r = errno_result(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK));
+	struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof(*pool));
+	int fd = fuse_session_fd(view->session), r;
 
-	pool.on_end = on_end;
-	if (r == 0)
-		r = worker_add(session);
+	if (!pool)
+		return fault_set(fault, -ENOMEM, "start a thread");
+	*pool = (struct pool){ .lock = PTHREAD_MUTEX_INITIALIZER,
+			       .emptied = PTHREAD_COND_INITIALIZER,
+			       .stop_fd = errno_result(eventfd(0, EFD_CLOEXEC)),
+			       .on_end = on_end,
+			       .polling = view->may_poll ? polling_new() : NULL };
+	pthread_mutex_lock(&changes_lock);
+	view->pool = pool;
+	pthread_mutex_unlock(&changes_lock);
+
+	GUARD(&pool->lock);
+	r = pool->stop_fd;
+	if (r >= 0)
+		r = errno_result(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK)) ?: worker_add(view);
 	return r < 0 ? fault_set(fault, r, "start a thread") : 0;
 }
 
-void workers_await_releases(void)
+void workers_stop(struct view *view)
+{
+	struct pool *pool = view->pool;
+
+	if (!pool)
+		return;
+	pool->has_ended = pool->is_stopping = true;
+	eventfd_write(pool->stop_fd, 1);
+	pthread_mutex_lock(&pool->lock);
+	while (pool->count > 0)
+		pthread_cond_wait(&pool->emptied, &pool->lock);
+	pthread_mutex_unlock(&pool->lock);
+	fd_close(&pool->stop_fd);
+	free(pool->polling);
+	free(TAKE(view->pool));
+}
+
+void workers_await_releases(const struct view *view)
 {
 	for (size_t i = 0; i < VIEW_THREADS_MAX; i++) {
-		unsigned phase = pool.workers[i].phase;
+		const struct worker *worker = &view->pool->workers[i];
+		unsigned phase = worker->phase;
 
-		while (phase % 2 && pool.workers[i].phase == phase)
+		while (phase % 2 && worker->phase == phase)
 			usleep(PAUSE_US);
 	}
 }
 
-void workers_drain(struct fuse_session *session, int timeout_ms)
+void workers_fail_stuck(const struct view *view, const struct actor *actor, uint64_t seen[VIEW_THREADS_MAX])
 {
-	struct pollfd device = { .fd = fuse_session_fd(session), .events = POLLIN };
-	int64_t deadline_us = clock_steady_us() + timeout_ms * 1000L;
+	for (size_t i = 0; i < VIEW_THREADS_MAX; i++) {
+		const struct worker *worker = &view->pool->workers[i];
+		struct fuse_out_header reply = { .len = sizeof(reply),
+						 .error = -EIO,
+						 .unique = worker->unique };
+		AUTO(actor_put) struct actor *asker = NULL;
 
-	while (poll(&device, 1, 0) > 0 && device.revents == POLLIN && clock_steady_us() < deadline_us)
-		usleep(PAUSE_US);
+		if (reply.unique && reply.unique == seen[i]) {
+			pid_t pid = worker->asker;
+
+			asker = actor_find(view, pid);
+			/* Without a mount, who else asks is the daemon, as it readies a job. */
+			if (asker == actor || (!asker && pid > 0 && !view->is_mounted))
+				(void)!write(fuse_session_fd(view->session), &reply, sizeof(reply));
+		}
+		seen[i] = reply.unique;
+	}
 }

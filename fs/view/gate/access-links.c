@@ -79,7 +79,7 @@ static int folder_search(const struct rules *rules, int dir_fd, const char *name
 
 static int context_search(const struct view *view)
 {
-	const struct rules *rules = view->rules;
+	const struct rules *rules = actor_rules(view);
 	AUTO(free) uint64_t *states = calloc(rules->count * (SEARCH_DEPTH_MAX + 2), sizeof(*states));
 	int64_t started_us = clock_steady_us();
 	int r;
@@ -93,7 +93,7 @@ static int context_search(const struct view *view)
 	file_map_clear(&found.files);
 	found.entries_left = SEARCH_ENTRIES_MAX;
 	r = folder_search(rules, view->context->fd, ".", states, 0);
-	found.generation = r < 0 ? 0 : view->rules_generation;
+	found.generation = r < 0 ? 0 : rules->generation;
 	found.until_us = started_us + (clock_steady_us() - started_us) * SEARCH_RATION;
 	return r;
 }
@@ -101,7 +101,8 @@ static int context_search(const struct view *view)
 int access_denied_by_links(const struct view *view, const struct inode *inode)
 {
 	GUARD(&found.lock);
-	bool is_current = found.generation == view->rules_generation && clock_steady_us() < found.until_us;
+	bool is_current =
+		found.generation == actor_rules(view)->generation && clock_steady_us() < found.until_us;
 	int r = is_current ? 0 : context_search(view);
 	const unsigned *denied = file_map_find(&found.files, inode->identity.dev, inode->identity.ino);
 

@@ -108,8 +108,8 @@ static int move_check(struct view *view, struct inode *dir, const char *name, st
 	r = r ?: dir_path(view, dir, &from_path);
 	r = r ?: dir_path(view, to_dir, &to_path);
 	r = r ?: resolve_dir(view, dir, &pin);
-	for (size_t i = 0; r == 0 && i < view->rules->count; i++) {
-		const struct rule *rule = walk.rule = &view->rules->items[i];
+	for (size_t i = 0; r == 0 && i < actor_rules(view)->count; i++) {
+		const struct rule *rule = walk.rule = &actor_rules(view)->items[i];
 		uint64_t to_dir_state = rule_state(rule, to_path);
 		struct item item = { .dir_fd = pin->fd,
 				     .stored = place_stored_name(&dir->place, name),
@@ -137,8 +137,8 @@ int access_check_symlink(struct view *view, const struct change *change)
 	AUTO(free) char *path = NULL;
 	int r = dir_path(view, change->dir, &path);
 
-	for (size_t i = 0; r == 0 && i < view->rules->count; i++) {
-		const struct rule *rule = &view->rules->items[i];
+	for (size_t i = 0; r == 0 && i < actor_rules(view)->count; i++) {
+		const struct rule *rule = &actor_rules(view)->items[i];
 
 		if (is_on_the_way(rule, rule_state(rule, path), change->name))
 			r = -EACCES;

@@ -14,7 +14,7 @@ static int name_denied(struct view *view, const struct inode *dir, const char *n
 
 	if (r < 0)
 		return r == -ENOENT ? -ESTALE : r;
-	return (int)rules_denied(view->rules, path);
+	return (int)rules_denied(actor_rules(view), path);
 }
 
 /* Someone else has renamed or removed it. Any doubt counts as no. */
@@ -52,14 +52,14 @@ static int names_denied(struct view *view, struct inode *inode)
 static int inode_denied(struct view *view, struct inode *inode)
 {
 	int denied = inode->place.is_virtual && inode->place.route == view->routes
-			     ? (int)rules_denied(view->rules, "")
+			     ? (int)rules_denied(actor_rules(view), "")
 			     : names_denied(view, inode);
 	unsigned last = inode->verdict;
 
 	if (denied == -ESTALE && last)
 		denied = (int)(last & VERDICT_DENIED);
 	if (denied >= 0)
-		inode->verdict = view->rules_generation << VERDICT_SHIFT | denied;
+		inode->verdict = actor_rules(view)->generation << VERDICT_SHIFT | denied;
 	return denied;
 }
 
@@ -70,19 +70,23 @@ static int refusal(int denied, unsigned wanted)
 
 int access_check_inode(struct view *view, struct inode *inode, unsigned wanted)
 {
-	return view->rules ? refusal(inode_denied(view, inode), wanted) : 0;
+	return actor_rules(view) ? refusal(inode_denied(view, inode), wanted) : 0;
 }
 
 int access_check_name(struct view *view, struct inode *dir, const char *name, unsigned wanted)
 {
-	return view->rules ? refusal(name_denied(view, dir, name), wanted) : 0;
+	return actor_rules(view) ? refusal(name_denied(view, dir, name), wanted) : 0;
 }
 
+/* Needs no lock. */
 static bool verdict_allows(const struct view *view, const struct inode *inode, unsigned wanted)
 {
-	unsigned verdict = inode->verdict;
+	const struct actor *actor = actor_current();
+	unsigned generation = view->rules_generation, verdict = inode->verdict;
 
-	return verdict >> VERDICT_SHIFT == view->rules_generation && !(verdict & wanted);
+	if (actor)
+		generation = actor->rules ? actor->rules->generation : 0;
+	return !generation || (verdict >> VERDICT_SHIFT == generation && !(verdict & wanted));
 }
 
 int access_check_open(struct view *view, struct inode *inode, unsigned wanted)
@@ -126,7 +130,7 @@ static int check_link(struct view *view, const struct change *change)
 
 int access_check_change(struct view *view, const struct change *change)
 {
-	if (!view->rules)
+	if (!actor_rules(view))
 		return 0;
 	switch (change->kind) {
 	case CHANGE_CREATE:

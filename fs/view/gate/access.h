@@ -1,6 +1,6 @@
 /*
- * Applies the view's file rules. A request names an inode, not a path, so a file is denied whatever is
- * denied to any of its names. No change may give a file a name that escapes a rule. A refusal is -EACCES.
+ * Applies the file rules of whoever asks. A request names an inode, not a path, so a file is denied whatever
+ * is denied to any of its names. No change may give a file a name that escapes a rule. A refusal is -EACCES.
  *
  * Without rules each function is one test. Thread-safe. The caller holds tree_lock, unless noted.
  */

@@ -33,7 +33,7 @@ void changes_deleted(struct changes *changes, const char *path);
 void changes_renamed(struct changes *changes, const char *from, const char *to, bool replaced);
 void changes_exchanged(struct changes *changes, const char *one, const char *other);
 
-/* Another job or writer was at work too, so the lists may hold its changes or lack them. */
+/* Another job or writer was at work too, so the files may have changed in other ways as well. */
 void changes_overlapped(struct changes *changes);
 
 /*

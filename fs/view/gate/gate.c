@@ -6,40 +6,19 @@
 #include "fs/view/common/meter.h"
 #include "fs/view/gate/access.h"
 #include "fs/view/gate/changes.h"
+#include "fs/view/gate/edit.h"
 #include "fs/view/gate/git-dir.h"
 #include "fs/view/gate/path-watch.h"
 #include "fs/view/gate/quota.h"
 
-#define GATE_JOBS_MAX 4096
-
-struct job_log {
-	struct list link;
-	json_t *job;
+struct change_log {
 	struct changes *changes;
 	json_t *watches, *touched;
-	uint64_t outside_writes; /* when the job began */
-	int64_t growth;          /* the view's, likewise */
-	int64_t max_added_bytes; /* 0: no cap */
-	bool incomplete, cap_refused;
+	uint64_t outside_writes, all_changes; /* when it began */
+	bool incomplete;
 };
 
-struct gate {
-	pthread_mutex_t lock;
-	struct list logs;
-	atomic_size_t cap_count;
-	atomic_uint_fast64_t epoch; /* rises with each new log, which knows of no earlier write */
-};
-
-struct gate *gate_new(void)
-{
-	struct gate *gate = calloc(1, sizeof(*gate));
-
-	if (!gate)
-		return NULL;
-	pthread_mutex_init(&gate->lock, NULL);
-	list_init(&gate->logs);
-	return gate;
-}
+static _Atomic uint64_t all_changes;
 
 int gate_may_write(const struct view *view, const struct inode *inode)
 {
@@ -104,180 +83,158 @@ static int check_routes(const struct view *view, const struct change *change)
 	}
 }
 
-/* A request does not say which job it is from, so every job's cap holds for all that the view adds. */
-static int check_caps(struct view *view)
+static int check_cap(struct actor *actor, const struct change *change)
 {
-	int64_t growth = quota_growth(view->quota);
-	GUARD(&view->gate->lock);
-	int r = 0;
+	int64_t need = change->charge.need.bytes, added = actor->added_bytes += need;
 
-	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
-		if (log->max_added_bytes && growth - log->growth > log->max_added_bytes) {
-			log->cap_refused = true;
-			r = -EDQUOT;
-		}
-	}
-	return r;
+	if (!actor->max_added_bytes || need == 0 || added <= actor->max_added_bytes)
+		return 0;
+	actor->added_bytes -= need;
+	actor->cap_refused = true;
+	meter_note(METER_CAP_REFUSALS);
+	return -EDQUOT;
 }
 
 int gate_enter(struct view *view, struct change *change)
 {
+	struct actor *actor = actor_current();
 	int r = view->read_only ? -EROFS : check_routes(view, change);
 
+	/* A mapped page may hold what others have stored. */
+	if (r == 0 && actor && actor->is_aborted && !change->is_of_page)
+		r = -EIO;
 	if (r == 0)
 		r = access_check_change(view, change);
+	if (r == 0 && change->kind == CHANGE_RENAME)
+		r = edit_check_rename(view, change);
 	if (r == 0 && !change->dir)
 		r = git_dir_before_change(view, change->inode);
 	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT)
 		meter_note(METER_QUOTA_REFUSALS);
-	if (r < 0 || !view->gate->cap_count || change->charge.need.bytes == 0)
-		return r;
-	r = check_caps(view);
-	if (r < 0) {
-		meter_note(METER_CAP_REFUSALS);
+	if (r == 0 && actor && (r = check_cap(actor, change)) < 0)
 		quota_leave(view->quota, change, -ECANCELED);
-	}
 	return r;
 }
 
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
-static const char *logged_path(struct view *view, const struct inode *dir, const char *name, char **storage)
+static const char *logged_path(struct view *view, struct change_log *log, const struct inode *dir,
+			       const char *name, char **storage)
 {
 	int r = inodes_path(view->inodes, dir, name, storage);
 	const char *path = *storage ? path_beneath(*storage, view->context->id) : NULL;
 
-	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
-		if (r == -ENOMEM)
-			log->incomplete = true;
-		else if (*storage && !path)
-			path_watch_note(log->watches, *storage, log->touched);
-	}
+	if (r == -ENOMEM)
+		log->incomplete = true;
+	else if (*storage && !path)
+		path_watch_note(log->watches, *storage, log->touched);
 	return path;
 }
 
-static void log_name(struct view *view, const struct change *change, const struct inode *dir,
-		     const char *name)
+static void log_name(struct view *view, struct change_log *log, const struct change *change,
+		     const struct inode *dir, const char *name)
 {
-	GUARD(&view->gate->lock);
 	AUTO(free) char *storage = NULL;
 	AUTO(free) char *to_storage = NULL;
-	const char *path = logged_path(view, dir, name, &storage);
+	const char *path = logged_path(view, log, dir, name, &storage);
 	const char *to =
-		change->to_dir ? logged_path(view, change->to_dir, change->to_name, &to_storage) : NULL;
+		change->to_dir ? logged_path(view, log, change->to_dir, change->to_name, &to_storage) : NULL;
 
 	if (!path || (change->to_dir && !to))
 		return;
-	LIST_EACH (log, &view->gate->logs, struct job_log, link) {
-		if (change->kind == CHANGE_CREATE || change->kind == CHANGE_LINK)
-			changes_created(log->changes, path);
-		else if (change->kind == CHANGE_REMOVE)
-			changes_deleted(log->changes, path);
-		else if (change->kind == CHANGE_RENAME)
-			changes_renamed(log->changes, path, to, change->lost != NULL);
-		else if (change->kind == CHANGE_EXCHANGE)
-			changes_exchanged(log->changes, path, to);
-		else
-			changes_modified(log->changes, path);
-	}
+	if (change->kind == CHANGE_CREATE || change->kind == CHANGE_LINK)
+		changes_created(log->changes, path);
+	else if (change->kind == CHANGE_REMOVE)
+		changes_deleted(log->changes, path);
+	else if (change->kind == CHANGE_RENAME)
+		changes_renamed(log->changes, path, to, change->lost != NULL);
+	else if (change->kind == CHANGE_EXCHANGE)
+		changes_exchanged(log->changes, path, to);
+	else
+		changes_modified(log->changes, path);
 }
 
-/* A file is logged once for each job, however often it is written. A folder's attributes are not. */
-static void log_inode(struct view *view, const struct change *change)
+/* A file is logged once, however often one actor writes it. A folder's attributes are not logged. */
+static void log_change(struct view *view, struct actor *actor, const struct change *change)
 {
-	uint_fast64_t epoch = view->gate->epoch;
+	GUARD(&actor->log_lock);
+	struct inode *inode = change->inode;
 	struct inode_name name;
 
-	if (S_ISDIR(change->inode->identity.type) || atomic_exchange(&change->inode->logged, epoch) == epoch)
+	if (!actor->log)
 		return;
-	for (size_t i = 0; inodes_name(view->inodes, change->inode, i, &name); i++) {
-		log_name(view, change, name.dir, name.text);
+	actor->change_count++;
+	if (change->dir) {
+		log_name(view, actor->log, change, change->dir, change->name);
+		return;
+	}
+	if (S_ISDIR(inode->identity.type) || atomic_exchange(&inode->logged, actor->serial) == actor->serial)
+		return;
+	for (size_t i = 0; inodes_name(view->inodes, inode, i, &name); i++) {
+		log_name(view, actor->log, change, name.dir, name.text);
 		inodes_put(view->inodes, name.dir);
 	}
 }
 
 int gate_leave(struct view *view, struct change *change, int result)
 {
+	struct actor *actor = actor_current();
+
 	quota_leave(view->quota, change, result);
-	if (result < 0 || view->job_count == 0)
+	if (actor)
+		actor->added_bytes += change->charge.growth - change->charge.need.bytes;
+	if (result < 0)
 		return result;
-	if (change->dir)
-		log_name(view, change, change->dir, change->name);
-	else
-		log_inode(view, change);
+	all_changes++;
+	edit_note_change(change);
+	if (actor)
+		log_change(view, actor, change);
 	return result;
 }
 
-static struct job_log *log_find(struct gate *gate, const json_t *job)
+static void log_free(struct change_log *log)
 {
-	LIST_EACH (log, &gate->logs, struct job_log, link)
-		if (json_equal(log->job, job))
-			return log;
-	return NULL;
-}
-
-static void log_free(struct job_log *log)
-{
-	list_remove(&log->link);
-	json_decref(log->job);
 	json_decref(log->watches);
 	json_decref(log->touched);
-	if (log->changes)
-		changes_free(log->changes);
+	changes_free(log->changes);
 	free(log);
 }
-DEFINE_AUTO(job_log, log_free)
+DEFINE_AUTO(change_log, log_free)
 
-int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, int64_t max_added_bytes,
-		   struct fault *fault)
+int gate_begin_log(struct view *view, struct actor *actor, const json_t *watches, struct fault *fault)
 {
 	uint64_t outside_writes = cache_outside_writes(view);
-	int64_t growth = quota_growth(view->quota);
-	struct gate *gate = view->gate;
-	GUARD(&gate->lock);
-	AUTO(log_free) struct job_log *new = calloc(1, sizeof(*new));
+	GUARD(&actor->log_lock);
+	AUTO(log_free) struct change_log *log = TAKE(actor->log);
 
-	if (log_find(gate, job))
-		return fault_say(fault, -EEXIST, "the job has already begun");
-	if (view->job_count >= GATE_JOBS_MAX)
-		return fault_say(fault, -EBUSY, "%d jobs are already running in this view", GATE_JOBS_MAX);
-	if (new) {
-		new->job = json_deep_copy(job);
-		new->changes = changes_new();
-		new->watches = watches ? json_deep_copy(watches) : json_object();
-		new->touched = json_object();
-		new->outside_writes = outside_writes;
-		new->growth = growth;
-		new->max_added_bytes = max_added_bytes;
+	if (!log && (log = malloc(sizeof(*log))))
+		*log = (struct change_log){ .changes = changes_new(),
+					    .touched = json_object(),
+					    .outside_writes = outside_writes,
+					    .all_changes = all_changes };
+	if (log) {
+		json_decref(log->watches);
+		log->watches = watches ? json_deep_copy(watches) : json_object();
 	}
-	if (!new || !new->job || !new->changes || !new->watches || !new->touched)
+	if (!log || !log->changes || !log->watches || !log->touched)
 		return fault_set(fault, -ENOMEM, "start the change log");
-	list_append(&gate->logs, &TAKE(new)->link);
-	gate->epoch++;
-	gate->cap_count += max_added_bytes != 0;
-	if (++view->job_count > 1)
-		LIST_EACH (log, &gate->logs, struct job_log, link)
-			changes_overlapped(log->changes);
+	actor->log = TAKE(log);
 	return 0;
 }
 
-int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
+int gate_end_log(struct view *view, struct actor *actor, json_t *reply, struct fault *fault)
 {
 	uint64_t outside_writes = cache_outside_writes(view);
-	int64_t growth = quota_growth(view->quota);
-	struct gate *gate = view->gate;
-	GUARD(&gate->lock);
-	AUTO(log_free) struct job_log *log = log_find(gate, job);
+	GUARD(&actor->log_lock);
+	AUTO(log_free) struct change_log *log = TAKE(actor->log);
 
 	if (!log)
-		return fault_say(fault, -ENOENT, "the job has not begun");
-	view->job_count--;
-	if (log->max_added_bytes) {
-		gate->cap_count--;
-		json_object_set_new(reply, "added_bytes", json_integer(growth - log->growth));
-	}
-	if (log->cap_refused)
+		return 0;
+	if (actor->max_added_bytes)
+		json_object_set_new(reply, "added_bytes", json_integer(actor->added_bytes));
+	if (actor->cap_refused)
 		json_object_set(reply, "cap_refused", json_true());
-	if (outside_writes != log->outside_writes)
+	if (actor->met_job || outside_writes != log->outside_writes ||
+	    all_changes - log->all_changes > actor->change_count)
 		changes_overlapped(log->changes);
 	if (json_object_set_new(reply, "changes", changes_to_json(log->changes)) < 0)
 		return fault_set(fault, -ENOMEM, "list the job's changes");

@@ -5,16 +5,16 @@
  *     if (r == 0)
  *             r = gate_leave(view, &change, errno_result(the system call));
  *
- * gate_enter decides whether the change may happen (routes, file rules, quota, jobs' caps), and
- * gate_leave records what did. The caller holds
- * tree_lock throughout, so inodes_path gives true paths in both. Thread-safe.
+ * gate_enter decides whether the change may happen (routes, file rules, the quota, the actor's cap), and
+ * gate_leave records what did, for the actor that asked. The caller holds tree_lock throughout, so
+ * inodes_path gives true paths in both. Thread-safe.
  */
 #pragma once
 
 #include <sys/stat.h>
 
 #include "fs/context/usage-scan.h"
-#include "fs/view/common/view.h"
+#include "fs/view/common/actor.h"
 #include "fs/view/inodes/inode.h"
 
 enum change_kind {
@@ -32,7 +32,8 @@ enum change_kind {
 /* The quota's notes, from gate_enter to gate_leave. */
 struct charge {
 	struct amount need;
-	int64_t size; /* of inode or of lost, before the change */
+	int64_t growth; /* bytes added less those freed, once it is done */
+	int64_t size;   /* of inode or of lost, before the change */
 	nlink_t links;
 	pthread_mutex_t *lock;
 };
@@ -48,11 +49,10 @@ struct change {
 	int lost_dir_fd;         /* where that name is on the volume */
 	const char *lost_name;
 	off_t offset, length;
-	bool appends; /* the data goes to the end of the file, wherever that is by then */
+	bool appends;    /* the data goes to the end of the file, wherever that is by then */
+	bool is_of_page; /* the kernel writes back a mapping, through any file that is open for writing */
 	struct charge charge;
 };
-
-struct gate *gate_new(void);
 
 /* Changes nothing: whether inode's data may be written at all, for open. */
 int gate_may_write(const struct view *view, const struct inode *inode);
@@ -62,9 +62,8 @@ int gate_enter(struct view *view, struct change *change);
 /* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
 int gate_leave(struct view *view, struct change *change, int result);
 
-/* Starts a job's change log, and its cap unless that is 0. */
-int gate_begin_job(struct view *view, const json_t *job, const json_t *watches, int64_t max_added_bytes,
-		   struct fault *fault);
+/* Starts an actor's log of changes, or gives one that has a log these watches (path-watch.h). */
+int gate_begin_log(struct view *view, struct actor *actor, const json_t *watches, struct fault *fault);
 
-/* Ends both, and fills in the reply to control.h's "end". */
-int gate_end_job(struct view *view, const json_t *job, json_t *reply, struct fault *fault);
+/* Ends it, if there is one, and fills in the reply to control.h's "end". */
+int gate_end_log(struct view *view, struct actor *actor, json_t *reply, struct fault *fault);

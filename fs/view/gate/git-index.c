@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/view/common/actor.h"
 #include "fs/volume/storage.h"
 
 /* In the context's state: an empty file for each git directory, with the time of the jobs' last index. */
@@ -42,8 +43,8 @@ static void mtime_copy(const struct stat *from, int fd, const char *name)
  */
 static void entries_scan(const struct view *view, const char *data, size_t size, time_t since, time_t *oldest)
 {
-	uint32_t uid = view->for_jobs ? JOB_USER_ID : view->uid,
-		 gid = view->for_jobs ? JOB_USER_ID : view->gid;
+	uint32_t uid = actor_is_mount_user() ? view->mount_uid : JOB_USER_ID;
+	uint32_t gid = actor_is_mount_user() ? view->mount_gid : JOB_USER_ID;
 	struct entry_stat entry;
 
 	for (size_t at = 0; at + sizeof(entry) <= size; at++) {

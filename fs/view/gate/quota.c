@@ -4,7 +4,6 @@
 
 #include "base/guard.h"
 #include "base/jsonx.h"
-#include "fs/view/cache/cache-policy.h"
 #include "fs/view/gate/recount.h"
 #include "fs/view/inodes/resolve.h"
 #include "fs/view/inodes/silly-rename.h"
@@ -19,7 +18,6 @@ struct quota {
 	struct view *view;
 	struct reservation reservation;
 	struct recount recount; /* the reservation's lock */
-	uint64_t cursor;        /* for cache_saw_outside_change; the control thread's */
 	/* Each makes one step of measuring a file, changing it and recording the difference. */
 	pthread_mutex_t inode_locks[INODE_LOCKS];
 };
@@ -107,11 +105,12 @@ static struct amount need_of(const struct change *change)
 static bool admit(struct quota *quota, const struct change *change)
 {
 	struct reservation *reservation = &quota->reservation;
+	bool is_mount_user = actor_is_mount_user();
 	GUARD(&reservation->lock);
 	struct open_file *file;
 
 	/* A mount has no jobs, so each burst of changes counts as one. */
-	if (!quota->view->for_jobs && reservation->state != SLOT_CHANGING && !reservation->pauses)
+	if (is_mount_user && reservation->state != SLOT_CHANGING && !reservation->pauses)
 		quota->recount.is_unchecked = quota->recount.is_suspect = true;
 	recount_catch_up(&quota->recount);
 	reservation_admit(reservation);
@@ -215,6 +214,14 @@ static struct amount record_size(struct quota *quota, const struct change *chang
 	return (struct amount){ .bytes = amount_clamp(after - change->charge.size) };
 }
 
+static void orphan_make(struct open_file *file)
+{
+	const struct actor *actor = actor_current();
+
+	file->is_orphan = true;
+	file->removed_by = actor ? actor->serial : 0;
+}
+
 static void record_loss(struct reservation *reservation, const struct change *change)
 {
 	struct open_file *file =
@@ -222,16 +229,16 @@ static void record_loss(struct reservation *reservation, const struct change *ch
 
 	if (change->charge.links == 0)
 		reservation->is_unsure = true;
-	else if (change->charge.links == 1 && file)
-		file->is_orphan = true;
-	else if (change->charge.links == 1)
+	else if (change->charge.links == 1 && !file)
 		record_freed(reservation, amount_of(change->lost->st_mode, change->charge.size));
+	else if (change->charge.links == 1)
+		orphan_make(file);
 }
 
 void quota_leave(struct quota *quota, struct change *change, int result)
 {
 	struct reservation *reservation = &quota->reservation;
-	const struct charge *charge = &change->charge;
+	struct charge *charge = &change->charge;
 	int64_t after = changes_size(change) ? size_after(change, result) : 0;
 	struct amount spent = { 0 };
 
@@ -239,6 +246,7 @@ void quota_leave(struct quota *quota, struct change *change, int result)
 		return;
 
 	GUARD(&reservation->lock);
+	charge->growth = -reservation->growth;
 	if (changes_size(change))
 		spent = record_size(quota, change, after);
 	else if (result >= 0 && change->lost)
@@ -250,17 +258,11 @@ void quota_leave(struct quota *quota, struct change *change, int result)
 	reservation->held = amount_sub(reservation->held, charge->need);
 	reservation->available = amount_add(reservation->available, amount_sub(charge->need, spent));
 	record_growth(reservation, spent);
+	charge->growth += reservation->growth;
 	reservation->was_changed = true;
 	reservation_dismiss(reservation);
 	if (charge->lock)
 		pthread_mutex_unlock(charge->lock);
-}
-
-int64_t quota_growth(struct quota *quota)
-{
-	GUARD(&quota->reservation.lock);
-
-	return quota->reservation.growth + quota->reservation.held.bytes;
 }
 
 static bool is_counted(const struct inode *inode)
@@ -295,19 +297,25 @@ void quota_opened(struct quota *quota, struct handle *handle)
 			 !handle->is_new && fstat(handle->pin->fd, &st) == 0 ? &st : NULL);
 }
 
+/* What a job has removed counts towards its cap until it has closed that too. */
 static void file_remove(struct reservation *reservation, struct handle *handle, bool has_lost_data)
 {
 	GUARD(&reservation->lock);
+	const struct identity *identity = &handle->inode->identity;
+	uint64_t removed_by = open_files_find(&reservation->files, identity->dev, identity->ino)->removed_by;
 	struct stat st;
 
 	reservation->is_unsure |= has_lost_data;
 	if (!open_files_remove(&reservation->files, handle))
 		return;
 	reservation->was_changed = true;
-	if (fstat(handle->pin->fd, &st) == 0)
-		record_freed(reservation, amount_of(st.st_mode, st.st_size));
-	else
+	if (fstat(handle->pin->fd, &st) < 0) {
 		reservation->is_unsure = true;
+		return;
+	}
+	record_freed(reservation, amount_of(st.st_mode, st.st_size));
+	if (handle->actor && handle->actor->serial == removed_by)
+		handle->actor->added_bytes -= st.st_size;
 }
 
 void quota_closed(struct quota *quota, struct handle *handle)
@@ -350,9 +358,8 @@ int quota_set_routes(struct quota *quota, const struct route *routes)
 	return 0;
 }
 
-void quota_begin_job(struct quota *quota, bool is_alone)
+void quota_begin_job(struct quota *quota, bool is_alone, bool is_suspect)
 {
-	bool is_suspect = cache_saw_outside_change(quota->view, &quota->cursor);
 	GUARD(&quota->reservation.lock);
 
 	quota->recount.is_exclusive = is_alone;
@@ -408,11 +415,12 @@ static uint64_t smaller(uint64_t one, uint64_t other)
 void quota_statfs(struct quota *quota, struct statvfs *st)
 {
 	struct reservation *reservation = &quota->reservation;
+	bool is_mount_user = actor_is_mount_user();
 	GUARD(&reservation->lock);
 	uint64_t room;
 
 	/* A mount has no job's start at which to look for direct writers. */
-	if (!quota->view->for_jobs)
+	if (is_mount_user)
 		quota->recount.is_unchecked = quota->recount.is_suspect = true;
 	reservation_visit(reservation, reservation->state, (struct amount){ 0 });
 	/* What was deleted while another view had files open is credited only by a count. */

@@ -10,15 +10,12 @@
 #include "fs/view/gate/gate.h"
 #include "fs/view/inodes/handle.h"
 
-/* NULL: out of memory or threads. The view's context is open. */
+/* NULL: out of memory or threads. It serves all views that are copies of this one. */
 struct quota *quota_new(struct view *view);
 
 /* -EDQUOT if the change does not fit. Otherwise quota_leave follows, with the change's result. */
 int quota_enter(struct quota *quota, struct change *change);
 void quota_leave(struct quota *quota, struct change *change, int result);
-
-/* The bytes that this view has added less those it has freed, with the changes in flight. */
-int64_t quota_growth(struct quota *quota);
 
 /* A file counts while it is open, even without a name. The handle's descriptor is open in both. */
 void quota_opened(struct quota *quota, struct handle *handle);
@@ -27,8 +24,9 @@ void quota_closed(struct quota *quota, struct handle *handle);
 /* Counts the writable folders among these routes from now on. */
 int quota_set_routes(struct quota *quota, const struct route *routes);
 
-/* is_alone: nobody else has written since the last job began, so there is nothing to count again. */
-void quota_begin_job(struct quota *quota, bool is_alone);
+/* is_alone: nobody else has written since the last job began, so there is nothing to count again.
+ * is_suspect: someone may have. */
+void quota_begin_job(struct quota *quota, bool is_alone, bool is_suspect);
 
 /* Something that counts was removed without passing the gate. */
 void quota_doubt(struct quota *quota);

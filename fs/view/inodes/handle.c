@@ -12,12 +12,11 @@
 struct handles {
 	const struct view *view;
 	pthread_mutex_t lock;
-	pthread_cond_t emptied;
+	pthread_cond_t released;
 	struct list all;
 	struct table silly_names; /* the handles that are open through one, by inode */
 	atomic_size_t silly_count;
-	size_t count, limit;   /* count includes those being opened or closed */
-	atomic_int unreported; /* an error from a close that no process waited for */
+	size_t count, limit; /* count includes those being opened or closed */
 };
 
 struct handles *handles_new(size_t limit, const struct view *view)
@@ -27,15 +26,16 @@ struct handles *handles_new(size_t limit, const struct view *view)
 	if (!handles)
 		return NULL;
 	pthread_mutex_init(&handles->lock, NULL);
-	pthread_cond_init(&handles->emptied, NULL);
+	pthread_cond_init(&handles->released, NULL);
 	list_init(&handles->all);
 	handles->limit = limit;
 	handles->view = view;
 	return handles;
 }
 
-int handles_reserve(struct handles *handles, struct handle **ret)
+int handles_reserve(struct view *view, struct actor *actor, struct handle **ret)
 {
+	struct handles *handles = view->handles;
 	AUTO(free) struct handle *handle = calloc(1, sizeof(*handle));
 	AUTO(free) struct open_file *spare = calloc(1, sizeof(*spare));
 	GUARD(&handles->lock);
@@ -45,6 +45,10 @@ int handles_reserve(struct handles *handles, struct handle **ret)
 	if (!handle || !spare)
 		return -ENOMEM;
 	handle->spare = TAKE(spare);
+	handle->view = view;
+	handle->actor = actor_hold(actor);
+	if (actor)
+		actor->open_files++;
 	*ret = TAKE(handle);
 	handles->count++;
 	return 0;
@@ -133,11 +137,13 @@ bool handles_release(struct handles *handles, struct handle *handle)
 {
 	/* While it is listed, so that handles_flush can't miss data that is still on its way. */
 	int r = handle_flush(handle);
+	AUTO(actor_put) struct actor *actor = handle->actor;
 	bool has_failed = handle->has_failed;
 	struct fault fault;
 
+	if (r < 0 && actor)
+		actor->write_error = r;
 	if (r < 0) {
-		handles->unreported = r;
 		fault_set(&fault, r, "close a file that was written");
 		log_fault(&fault);
 	}
@@ -155,8 +161,10 @@ bool handles_release(struct handles *handles, struct handle *handle)
 	free(handle);
 
 	GUARD(&handles->lock);
-	if (--handles->count == 0)
-		pthread_cond_broadcast(&handles->emptied);
+	handles->count--;
+	if (actor)
+		actor->open_files--;
+	pthread_cond_broadcast(&handles->released);
 	return has_failed;
 }
 
@@ -171,40 +179,79 @@ struct pin *handles_borrow(struct handles *handles, struct inode *inode)
 	return handle->pin;
 }
 
-void handles_wait(struct handles *handles, int timeout_ms)
+void handles_await_actor(struct handles *handles, const struct actor *actor, int timeout_ms)
 {
 	GUARD(&handles->lock);
 	int64_t until_us = clock_steady_us() + timeout_ms * INT64_C(1000);
 
-	while (handles->count && thread_wait(&handles->emptied, &handles->lock, until_us) == 0)
+	while (actor->open_files && thread_wait(&handles->released, &handles->lock, until_us) == 0)
 		continue;
 }
 
-/* References to the descriptors that are open for writing, ended by NULL. */
-static struct pin **writable_pins(struct handles *handles)
+static bool has_writer(struct handles *handles, const struct identity *file)
 {
-	GUARD(&handles->lock);
-	struct pin **pins = calloc(handles->count + 1, sizeof(void *)), **next = pins;
-
 	LIST_EACH (handle, &handles->all, struct handle, of_all) {
-		if (pins && handle->writable) {
-			handle->pin->refs++;
-			*next++ = handle->pin;
-		}
+		if (handle->writable && identity_equal(&handle->inode->identity, file))
+			return true;
 	}
-	return pins;
+	return false;
 }
 
-int handles_flush(struct handles *handles)
+bool handles_await_writers(struct handles *handles, const struct identity *file, int timeout_ms)
 {
-	AUTO(free) struct pin **pins = writable_pins(handles);
-	int first = pins ? 0 : -ENOMEM;
+	GUARD(&handles->lock);
+	int64_t until_us = clock_steady_us() + timeout_ms * INT64_C(1000);
 
-	for (struct pin **pin = pins; pin && *pin; pin++) {
-		int r = fd_flush((*pin)->fd);
-
-		first = first < 0 ? first : r;
-		pin_put(*pin);
+	while (has_writer(handles, file)) {
+		if (thread_wait(&handles->released, &handles->lock, until_us) < 0)
+			return false;
 	}
-	return first < 0 ? first : atomic_exchange(&handles->unreported, 0);
+	return true;
+}
+
+struct writer {
+	struct pin *pin;
+	struct actor *actor;
+};
+
+/* References to the descriptors that are open for writing, ended by a NULL pin. */
+static struct writer *writers_list(struct handles *handles, const struct actor *actor)
+{
+	GUARD(&handles->lock);
+	struct writer *writers = calloc(handles->count + 1, sizeof(*writers)), *next = writers;
+
+	LIST_EACH (handle, &handles->all, struct handle, of_all) {
+		if (writers && handle->writable && (!actor || handle->actor == actor)) {
+			handle->pin->refs++;
+			*next++ = (struct writer){ handle->pin, actor_hold(handle->actor) };
+		}
+	}
+	return writers;
+}
+
+void handles_flush(struct handles *handles, struct actor *actor)
+{
+	AUTO(free) struct writer *writers = writers_list(handles, actor);
+
+	if (!writers && actor)
+		actor->write_error = -ENOMEM;
+	for (struct writer *writer = writers; writer && writer->pin; writer++) {
+		int r = fd_flush(writer->pin->fd);
+
+		if (r < 0 && writer->actor)
+			writer->actor->write_error = r;
+		pin_put(writer->pin);
+		actor_put(writer->actor);
+	}
+}
+
+struct handle *handles_of_view(struct handles *handles, const struct view *view)
+{
+	GUARD(&handles->lock);
+
+	LIST_EACH (handle, &handles->all, struct handle, of_all) {
+		if (handle->view == view && !handle->actor)
+			return handle;
+	}
+	return NULL;
 }

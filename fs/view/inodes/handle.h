@@ -1,12 +1,14 @@
-/* The files that are open through the view, each with a descriptor on the volume. Thread-safe. */
+/* The files that are open through any of the views, each with a descriptor on the volume. Thread-safe. */
 #pragma once
 
+#include "fs/view/common/actor.h"
 #include "fs/view/inodes/fd-cache.h"
 
 struct handles;
-struct view;
 
 struct handle {
+	struct view *view;
+	struct actor *actor; /* who opened it, or NULL; a reference */
 	struct pin *pin;     /* the open file; NULL until handles_attach */
 	struct inode *inode; /* the caller keeps it alive */
 	bool writable;
@@ -27,7 +29,7 @@ struct handle {
 struct handles *handles_new(size_t limit, const struct view *view);
 
 /* Reserves room for one open file, before anything is created. -EMFILE at the limit. */
-int handles_reserve(struct handles *handles, struct handle **ret);
+int handles_reserve(struct view *view, struct actor *actor, struct handle **ret);
 
 /* Takes a reference to pin. */
 void handles_attach(struct handles *handles, struct handle *handle, struct inode *inode, struct pin *pin,
@@ -48,8 +50,14 @@ nlink_t handles_count_silly_names(struct handles *handles, const struct identity
 /* Has the volume do what it does at close, and returns the error that close would give. */
 int handle_flush(struct handle *handle);
 
-/* Waits until no file is open, or the time has passed. */
-void handles_wait(struct handles *handles, int timeout_ms);
+/* Waits until the actor has no file open, or the time has passed. */
+void handles_await_actor(struct handles *handles, const struct actor *actor, int timeout_ms);
 
-/* Flushes every file that is open for writing. Returns an error from that, or from an earlier release. */
-int handles_flush(struct handles *handles);
+/* Likewise until nobody has this file open for writing. False if someone still has. */
+bool handles_await_writers(struct handles *handles, const struct identity *file, int timeout_ms);
+
+/* Flushes an actor's files that are open for writing, or with NULL everyone's. Errors go to their actors. */
+void handles_flush(struct handles *handles, struct actor *actor);
+
+/* One of the files that a mount's users have open through the view, or NULL. It may be closed at any time. */
+struct handle *handles_of_view(struct handles *handles, const struct view *view);

@@ -23,7 +23,7 @@ struct inodes {
 	pthread_mutex_t lock;
 	struct table by_identity, by_name, by_key;
 	atomic_size_t watch_count;
-	atomic_bool has_unguarded;
+	atomic_bool has_unguarded, has_lost_guard;
 	struct list marked, lasting;
 	struct list unused; /* inodes that inodes_unlock frees, linked through their marks */
 	struct fd_cache *fds;
@@ -161,6 +161,23 @@ static void inodes_unlock(struct inodes *inodes)
 	}
 }
 
+void inodes_free(struct inodes *inodes)
+{
+	pthread_mutex_lock(&inodes->lock);
+	for (size_t i = 0; i <= inodes->by_identity.mask; i++) {
+		for (struct table_item *item = table_chain(&inodes->by_identity, i); item;
+		     item = item->next) {
+			CONTAINER_OF(item, struct inode, item)->lookups = 0;
+			inode_check_unused(inodes, CONTAINER_OF(item, struct inode, item));
+		}
+	}
+	inodes_unlock(inodes);
+	table_clear(&inodes->by_identity);
+	table_clear(&inodes->by_name);
+	table_clear(&inodes->by_key);
+	free(inodes);
+}
+
 /* Renames made outside the view can turn what we know of the tree upside down. */
 static bool would_cycle(const struct inode *dir, const struct inode *inode)
 {
@@ -190,6 +207,7 @@ static void twins_find(struct inodes *inodes, struct inode *inode, uint64_t hash
 			continue;
 		if (other->refs || other->lookups)
 			inode_mark(inodes, other);
+		inodes->has_lost_guard = true;
 		if (S_ISDIR(other->identity.type))
 			inodes->has_unguarded = true;
 	}
@@ -313,8 +331,10 @@ bool inodes_retire(struct inodes *inodes, struct inode *inode)
 static void inode_arrive(struct inodes *inodes, struct inode *dir, const char *name, struct inode *inode)
 {
 	dir->new_epoch = 0;
-	if (inode && !would_cycle(dir, inode) && link_add(inodes, dir, name, inode) && !dir->is_watched)
+	if (inode && !would_cycle(dir, inode) && link_add(inodes, dir, name, inode) && !dir->is_watched) {
 		inode_mark(inodes, inode);
+		inodes->has_lost_guard = true;
+	}
 }
 
 void inodes_rename(struct inodes *inodes, struct inode *dir, const char *name, struct inode *to_dir,
@@ -434,12 +454,6 @@ bool inodes_is_marked(struct inodes *inodes, const struct inode *inode)
 	return !list_is_empty(&inode->marked);
 }
 
-bool inodes_has_marked(struct inodes *inodes)
-{
-	GUARD(&inodes->lock);
-	return !list_is_empty(&inodes->marked);
-}
-
 int inodes_take_marked(struct inodes *inodes, struct inode ***ret, size_t *ret_count)
 {
 	GUARD(&inodes->lock);
@@ -496,6 +510,11 @@ void inodes_set_watched(struct inodes *inodes, struct inode *inode)
 size_t inodes_watch_count(struct inodes *inodes)
 {
 	return inodes->watch_count;
+}
+
+bool inodes_take_lost_guard(struct inodes *inodes)
+{
+	return atomic_exchange(&inodes->has_lost_guard, false);
 }
 
 bool inodes_take_unguarded(struct inodes *inodes)

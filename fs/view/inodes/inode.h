@@ -46,8 +46,11 @@ struct inode {
 	atomic_bool is_exposed;   /* others change it even while the view is alone */
 	atomic_bool was_mappable; /* it has been open for reading and writing */
 	atomic_bool is_gone;      /* its file was deleted by someone else */
-	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
-	_Atomic uint64_t layout;  /* notify_layout's, when this folder's path was last found true */
+	atomic_bool is_replaced;  /* by an edit, so whoever would write to it must look its name up again */
+	atomic_bool
+		was_taken; /* as a database (locks/wal.h), and the files beside it are yet to be reloaded */
+	atomic_uint stale_count; /* reported changes that the kernel may not have acted on */
+	_Atomic uint64_t layout; /* notify_layout's, when this folder's path was last found true */
 	/* Data cached from network storage, under the lock of the cache policy. */
 	bool has_data, is_dropping;
 	atomic_bool is_checked;
@@ -68,7 +71,7 @@ struct inode {
 	bool never_defers;           /* the lock of deferred opens */
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */
-	atomic_uint_fast64_t logged; /* the gate's epoch when a change to it was last logged */
+	atomic_uint_fast64_t logged; /* the serial of the actor that last logged a change to it */
 };
 
 /* A copy of one of an inode's names. */
@@ -81,6 +84,9 @@ bool identity_equal(const struct identity *one, const struct identity *other);
 uint64_t name_hash(const struct inode *dir, const char *name);
 
 struct inodes *inodes_new(struct fd_cache *fds);
+
+/* Once the connection has ended, and nothing has a reference. */
+void inodes_free(struct inodes *inodes);
 
 /* The kernel's name for an inode, and back. */
 uint64_t inodes_id(struct inodes *inodes, const struct inode *inode);
@@ -123,7 +129,6 @@ int inodes_path(struct inodes *inodes, const struct inode *dir, const char *name
 void inodes_mark(struct inodes *inodes, struct inode *inode);
 void inodes_mark_all(struct inodes *inodes);
 bool inodes_is_marked(struct inodes *inodes, const struct inode *inode);
-bool inodes_has_marked(struct inodes *inodes);
 int inodes_take_marked(struct inodes *inodes, struct inode ***ret, size_t *ret_count);
 
 /* A lasting mark is not taken before inodes_end_lasting. An inode that others can change gets a plain one. */
@@ -143,6 +148,9 @@ void inodes_set_watched(struct inodes *inodes, struct inode *inode);
 
 /* The watches in use. That of an inode which the kernel forgot stays, unless we saw the file deleted. */
 size_t inodes_watch_count(struct inodes *inodes);
+
+/* True, once, after an inode was marked because it lost its guard. */
+bool inodes_take_lost_guard(struct inodes *inodes);
 
 /* True, once, after a folder has lost its watch: the names cached in it are no longer guarded. */
 bool inodes_take_unguarded(struct inodes *inodes);

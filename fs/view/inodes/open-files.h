@@ -8,8 +8,9 @@ struct open_file {
 	struct table_item item;
 	uint64_t dev, ino;
 	struct list handles, of_all;
-	bool is_orphan;  /* it has no name left, and counts until its last close */
-	uint64_t period; /* the reservation's, when it was last measured for a change */
+	bool is_orphan;      /* it has no name left, and counts until its last close */
+	uint64_t removed_by; /* the serial of the actor that took that name, or 0 */
+	uint64_t period;     /* the reservation's, when it was last measured for a change */
 };
 
 struct open_files {

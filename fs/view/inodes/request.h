@@ -16,6 +16,13 @@ static inline struct handle *op_handle(const struct fuse_file_info *info)
 	return (struct handle *)(uintptr_t)info->fh; // NOLINT(performance-no-int-to-ptr)
 }
 
+/* The same for a request that is its opener's, whoever sends it. Once, before anything asks for the actor. */
+static inline struct handle *op_handle_as_opener(const struct fuse_file_info *info)
+{
+	actor_assume(op_handle(info)->actor);
+	return op_handle(info);
+}
+
 /* Answers with an error, or with success for any result that is not negative. */
 static inline void op_reply(fuse_req_t req, int result)
 {

@@ -342,7 +342,7 @@ int resolve_name(struct view *view, struct inode *dir, const char *name, const s
 	 * NFS trusts what it knows of a name until it sees that the folder has changed. In a job, the
 	 * kernel's permission check has already had us examine the folder.
 	 */
-	if (!view->volume->is_local && !view->for_jobs)
+	if (!view->volume->is_local && view->is_mounted)
 		r = backing_stat(view, pin->fd, "", ret);
 	if (r == 0)
 		r = backing_stat(view, pin->fd, stored, ret);

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include "fs/view/inodes/resolve.h"
+#include "fs/view/locks/wal.h"
 
 uint64_t lock_file_hash(const struct identity *identity)
 {
@@ -78,9 +79,27 @@ static void holder_unlock(struct lock_holder *holder)
 			   &(struct lock_range){ .last = INT64_MAX, .type = F_UNLCK });
 }
 
+/* Another of the view's users who has the same file as a database in WAL mode, or NULL. */
+static struct lock_holder *wal_sharer(struct table *table, const struct lock_holder *holder)
+{
+	struct lock_holder *other = NULL;
+
+	while ((other = holder_next(table, &holder->identity, other)))
+		if (other != holder && other->is_of_wal && other->view == holder->view)
+			break;
+	return other;
+}
+
 static void holder_free(struct view *view, struct table *table, struct lock_holder *holder)
 {
-	holder_unlock(holder);
+	if (!holder->is_of_wal) {
+		holder_unlock(holder);
+	} else if (!wal_sharer(table, holder)) {
+		/* A process that dies closes the database before its log. */
+		if (!view->volume->is_local)
+			handles_flush(view->handles, NULL);
+		volume_set(holder->fd, false, &(struct lock_range){ .last = INT64_MAX, .type = F_UNLCK });
+	}
 	if (holder->room) {
 		fd_close(&holder->fd);
 		handles_release(view->handles, holder->room);
@@ -124,7 +143,7 @@ static int holder_reopen(struct view *view, struct lock_holder *holder, int from
 	for (size_t i = 0; !holder->latest.is_flock && i < holder->ranges.count; i++)
 		if (volume_set(fd, false, &holder->ranges.items[i]) < 0)
 			return -ENOLCK;
-	if (!had_own && handles_reserve(view->handles, &holder->room) < 0)
+	if (!had_own && handles_reserve(holder->view, NULL, &holder->room) < 0)
 		return -ENOLCK;
 	holder_unlock(holder);
 	if (had_own)
@@ -151,14 +170,54 @@ static int holder_set_on_volume(struct view *view, struct lock_holder *holder,
 	return r == -ENOSYS || r == -EOPNOTSUPP ? -ENOLCK : r;
 }
 
-static int holder_set(struct view *view, struct lock_holder *holder, const struct lock_request *request)
+static int wal_join(struct lock_holder *holder, const struct lock_holder *sharer)
+{
+	if (handles_reserve(holder->view, NULL, &holder->room) < 0)
+		return -ENOLCK;
+	holder->fd = fcntl(sharer->fd, F_DUPFD_CLOEXEC, 0);
+	holder->is_of_wal = holder->fd >= 0;
+	return holder->is_of_wal ? 0 : -ENOLCK;
+}
+
+/* The holder has its first lock on the volume. If it fails, it has none. */
+static int wal_take(struct view *view, struct lock_holder *holder, const struct lock_request *request)
+{
+	struct lock_range whole = { .last = INT64_MAX, .type = F_UNLCK };
+	int r = volume_set(holder->fd, false, &whole);
+
+	/* Nobody can write to a volume that can't be opened for writing. */
+	if (r == 0 && !holder->writable && holder_reopen(view, holder, holder->fd, true) < 0)
+		return volume_set(holder->fd, false, &request->range);
+	whole.type = F_WRLCK;
+	r = r ?: volume_set(holder->fd, false, &whole);
+	holder->is_of_wal = request->handle->inode->was_taken = r == 0;
+	return r;
+}
+
+static int holder_set_or_share(struct view *view, struct table *table, struct lock_holder *holder,
+			       const struct lock_request *request)
+{
+	bool is_new = !request->is_flock && holder->fd < 0;
+	const struct lock_holder *sharer = is_new ? wal_sharer(table, holder) : NULL;
+	int r;
+
+	if (sharer || holder->is_of_wal)
+		return sharer ? wal_join(holder, sharer) : 0;
+	r = holder_set_on_volume(view, holder, request);
+	if (r == 0 && is_new && wal_is_first_lock(&request->range) && wal_is_database(view, holder->fd))
+		return wal_take(view, holder, request);
+	return r;
+}
+
+static int holder_set(struct view *view, struct table *table, struct lock_holder *holder,
+		      const struct lock_request *request)
 {
 	struct lock_ranges next;
 	int r = lock_ranges_with(&holder->ranges, &request->range, &next);
 
 	if (r < 0)
 		return r;
-	r = holder_set_on_volume(view, holder, request);
+	r = holder_set_or_share(view, table, holder, request);
 	if (r < 0) {
 		free(next.items);
 		return r;
@@ -177,6 +236,7 @@ static struct lock_holder *holder_new(struct table *table, const struct lock_req
 	if (!holder)
 		return NULL;
 	holder->identity = request->handle->inode->identity;
+	holder->view = request->handle->view;
 	holder->latest = *request;
 	holder->fd = request->is_flock ? request->handle->pin->fd : -1;
 	table_add(table, &holder->item, lock_file_hash(&holder->identity));
@@ -195,7 +255,7 @@ int lock_table_set(struct view *view, struct table *table, const struct lock_req
 		r = -EAGAIN;
 	} else {
 		holder = holder ? holder : holder_new(table, request);
-		r = holder ? holder_set(view, holder, request) : -ENOLCK;
+		r = holder ? holder_set(view, table, holder, request) : -ENOLCK;
 	}
 	/* Linux lets go of a flock before converting it, so that two who convert don't wait for each other.
 	 */

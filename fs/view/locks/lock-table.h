@@ -1,5 +1,6 @@
 /*
- * The locks that are held through this view, each of them also on the volume. Nothing here waits for a lock.
+ * The locks that are held through the views, each of them also on the volume, but see wal.h. Nothing here
+ * waits for a lock.
  *
  * A flock sits on its open file's descriptor. Record locks are OFD locks on a descriptor for each owner and
  * file. The kernel doesn't say whether an owner is a process or an open file: see lock_table_drop.
@@ -24,11 +25,13 @@ struct lock_request {
 struct lock_holder {
 	struct table_item item;
 	struct identity identity;
+	struct view *view;
 	struct lock_request latest; /* the last request that took something */
 	struct lock_ranges ranges;
 	struct handle *room; /* fd's place in the budget of open files; NULL if fd is the handle's */
 	int fd;
-	bool writable; /* fd is ours, and open for reading and writing */
+	bool writable;  /* fd is ours, and open for reading and writing */
+	bool is_of_wal; /* fd is a copy of the one that holds the whole file for the view */
 };
 
 uint64_t lock_file_hash(const struct identity *identity);

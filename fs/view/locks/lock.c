@@ -9,6 +9,7 @@
 #include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock-table.h"
+#include "fs/view/locks/wal.h"
 
 /* Nothing announces an unlock made elsewhere, so waiters try again, ever less often. */
 #define RETRY_MIN_US 500
@@ -22,7 +23,6 @@
 #define PAUSE_US 40000
 /* A reload waits for other requests, which need threads too. */
 #define RELOADS_MAX (VIEW_THREADS_MAX / 2)
-#define DRAIN_MS 1000
 #define MARK_COUNT 16384
 
 enum {
@@ -116,7 +116,7 @@ static void waiters_try(struct view *view, const struct identity *only)
 
 		if (only && !identity_equal(only, file_of(request->handle)))
 			continue;
-		if (fuse_req_interrupted(waiter->req))
+		if (fuse_req_interrupted(waiter->req) || request->handle->view->is_ending)
 			waiter->result = -EINTR;
 		else if (lock_table_blocker(&locks.held, request, NULL) ||
 			 (refused && request_repeats(refused, request)))
@@ -149,6 +149,8 @@ static void answer(fuse_req_t req, const struct lock_request *request, int resul
 
 	if (result == 0 && request->range.type != F_UNLCK && !inode->place.is_virtual)
 		cache_reload(op_view(req), inode, request->handle->pin->fd);
+	if (result == 0 && atomic_exchange(&inode->was_taken, false))
+		wal_reload(op_view(req), inode);
 	op_reply(req, result);
 }
 
@@ -186,8 +188,12 @@ static struct waiter *waiters_next(struct view *view)
 
 static void *waiters_run(void *view)
 {
-	for (struct waiter *waiter; (waiter = waiters_next(view)); free(waiter))
+	for (struct waiter *waiter; (waiter = waiters_next(view)); free(waiter)) {
+		struct view *own = op_view(waiter->req);
+
 		answer(waiter->req, &waiter->request, waiter->result);
+		own->lock_waiters--;
+	}
 	return NULL;
 }
 
@@ -196,8 +202,10 @@ static bool waiters_add(fuse_req_t req, const struct lock_request *request, int 
 {
 	struct waiter *waiter;
 
+	if (op_view(req)->is_ending)
+		return false;
 	if (!locks.has_thread) {
-		if (thread_start(waiters_run, op_view(req), 0) < 0)
+		if (thread_start(waiters_run, op_view(req)->base, 0) < 0)
 			return false;
 		locks.has_thread = true;
 	}
@@ -206,6 +214,7 @@ static bool waiters_add(fuse_req_t req, const struct lock_request *request, int 
 		return false;
 	*waiter = (struct waiter){ .req = req, .request = *request, .result = result };
 	list_append(result == -EAGAIN ? &locks.waiting : &locks.decided, &waiter->link);
+	op_view(req)->lock_waiters++;
 	locks.retry_us = RETRY_MIN_US;
 	pthread_cond_signal(&locks.changed);
 	return true;
@@ -280,7 +289,7 @@ static void lock_set(fuse_req_t req, const struct lock_request *request, bool ma
 	may_wait = may_wait && request->range.type != F_UNLCK;
 	*mark_of(request->handle) |= request->is_flock ? MARK_ANY : MARK_ANY | MARK_RECORD;
 	/* A close that came first may hold the lock still, or an owner's name that the kernel has reused. */
-	workers_await_releases();
+	workers_await_releases(op_view(req));
 	if (may_wait)
 		fuse_req_interrupt_func(req, waiters_wake, NULL);
 	r = lock_decide(req, request, may_wait);
@@ -313,7 +322,7 @@ static void op_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
 	int r = deferred_open(op_view(req), request.handle);
 
 	(void)id;
-	workers_await_releases();
+	workers_await_releases(op_view(req));
 	pthread_mutex_lock(&locks.lock);
 	if (r == 0)
 		r = lock_table_test(&locks.held, &request, lock);
@@ -372,15 +381,12 @@ void locks_release(struct view *view, const struct handle *handle)
 		locks_drop(view, handle, NULL);
 }
 
-void locks_settle(struct view *view)
+void locks_end_waits(struct view *view)
 {
-	bool any;
-
 	pthread_mutex_lock(&locks.lock);
-	any = locks.held.count;
+	view->is_ending = true;
+	pthread_cond_signal(&locks.changed);
 	pthread_mutex_unlock(&locks.lock);
-	if (!any)
-		return;
-	workers_drain(view->session, DRAIN_MS);
-	workers_await_releases();
+	while (view->lock_waiters > 0)
+		usleep(RETRY_MIN_US);
 }

@@ -18,5 +18,6 @@ void locks_close(struct view *view, const struct handle *handle, uint64_t owner)
 /* The last descriptor is closed, and the handle is about to go. */
 void locks_release(struct view *view, const struct handle *handle);
 
-/* Returns once the locks of processes that have ended are free on the volume. Not for use in a request. */
-void locks_settle(struct view *view);
+/* Fails those who wait through this view, and returns once they have their answers. Not for use in a request.
+ */
+void locks_end_waits(struct view *view);

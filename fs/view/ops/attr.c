@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
+#include "fs/view/cache/invalidate.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/ops/op.h"
@@ -164,6 +165,8 @@ static int attr_set(struct view *view, struct inode *inode, const struct stat *w
 		return -EPERM;
 	if (info)
 		r = attr_reach(view, inode, info, &pin, ret);
+	else if (inode->is_replaced && (fields & FUSE_SET_ATTR_SIZE))
+		r = -ESTALE;
 	else if (fields & FUSE_SET_ATTR_SIZE)
 		r = cache_resolve(view, inode, &pin, ret);
 	else
@@ -195,10 +198,9 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int f
 	attr_reply(req, inode, attr_set(view, inode, wanted, fields, info, &backing), &backing);
 }
 
-static void op_readlink(fuse_req_t req, fuse_ino_t id)
+static void readlink_and_reply(fuse_req_t req, struct inode *inode)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct inode *inode = inodes_get(view->inodes, id);
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
 	char target[PATH_MAX];
@@ -215,6 +217,18 @@ static void op_readlink(fuse_req_t req, fuse_ino_t id)
 	target[r] = 0;
 	cache_keep(view, inode);
 	fuse_reply_readlink(req, target);
+}
+
+static void op_readlink(fuse_req_t req, fuse_ino_t id)
+{
+	struct view *view = op_view(req);
+	struct inode *inode = inodes_get(view->inodes, id);
+
+	inodes_hold(view->inodes, inode);
+	readlink_and_reply(req, inode);
+	if (cache_rules_differ(view))
+		invalidate_inode(view, inode, true);
+	inodes_put(view->inodes, inode);
 }
 
 static void op_statfs(fuse_req_t req, fuse_ino_t id)

@@ -188,7 +188,7 @@ static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	int r = cache_check_path(view, dir);
 
 	/* After ENOSYS the kernel stops asking, and caches listings. */
-	if (cache_keeps_listings(view)) {
+	if (cache_skip_opendir(view)) {
 		fuse_reply_err(req, ENOSYS);
 	} else if (r < 0) {
 		op_reply(req, r);

@@ -27,7 +27,7 @@ static int read_fully(int fd, char *data, size_t size, off_t offset)
 
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
-	struct handle *handle = op_handle(info);
+	struct handle *handle = op_handle_as_opener(info);
 	AUTO(free) char *data = malloc(size + 1);
 	int r;
 
@@ -93,13 +93,14 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 		     struct fuse_file_info *info)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct change change = write_change(op_handle(info), offset, size);
+	struct change change = write_change(op_handle_as_opener(info), offset, size);
 	struct iovec vector = { .iov_base = (void *)data, .iov_len = size };
 	int r;
 
 	(void)id;
 	/* The kernel's idea of the end misses what was appended outside this view. */
 	change.appends = (info->flags & O_APPEND) && !info->writepage;
+	change.is_of_page = info->writepage;
 	r = gate_enter(view, &change);
 	if (r == 0 && change.appends && !view->volume->is_local)
 		append_prepare(op_handle(info), size);
@@ -126,7 +127,7 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct change change =
-		write_change(op_handle(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
+		write_change(op_handle_as_opener(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
 	int r = check_allocation(view, change.fd, mode, offset, length);
 
 	(void)id;
@@ -142,7 +143,8 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 			       struct fuse_file_info *info, size_t size, int flags)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct change change = write_change(op_handle(info), offset, size < COPY_MAX ? size : COPY_MAX);
+	struct change change =
+		write_change(op_handle_as_opener(info), offset, size < COPY_MAX ? size : COPY_MAX);
 	struct backing source;
 	int r = deferred_open_locked(view, op_handle(from));
 

@@ -157,7 +157,7 @@ static int victim_prepare(struct view *view, struct inode *dir, const char *name
 static struct view *after_closes(struct view *view)
 {
 	if (view->is_nfs)
-		workers_await_releases();
+		workers_await_releases(view);
 	return view;
 }
 

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/cache/notify.h"
+#include "fs/view/gate/edit.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock.h"
 #include "fs/view/ops/op.h"
@@ -20,11 +21,16 @@ static bool opens_for_writing(const struct fuse_file_info *info)
 	return (info->flags & O_ACCMODE) != O_RDONLY;
 }
 
+static bool opens_to_change(const struct fuse_file_info *info)
+{
+	return opens_for_writing(info) || (info->flags & O_TRUNC);
+}
+
 /* Running a program opens it for reading. */
 static unsigned denials_of(const struct fuse_file_info *info)
 {
 	return ((info->flags & O_ACCMODE) != O_WRONLY ? DENY_READ : 0) |
-	       (opens_for_writing(info) || (info->flags & O_TRUNC) ? DENY_WRITE : 0);
+	       (opens_to_change(info) ? DENY_WRITE : 0);
 }
 
 static void file_attach(struct view *view, struct handle *handle, struct inode *inode, struct pin *pin,
@@ -52,17 +58,24 @@ static void file_close(struct view *view, struct handle *handle)
 }
 
 /* A copy of its own, so that a reader outlives a change of routes. */
-static int content_open(const struct route *route)
+static int content_open(const struct route *route, struct fuse_file_info *info)
 {
 	AUTO(close) int fd = route ? errno_result(memfd_create("route", MFD_CLOEXEC)) : -ESTALE;
-	int r = fd < 0 ? fd : io_write_all(fd, route->text, strlen(route->text));
+	const char *text;
+	int r;
 
+	if (fd < 0 || !route)
+		return fd;
+	/* The kernel's cache, and the size that it knows, are the jobs'. */
+	info->direct_io = route->mount_text && actor_is_mount_user();
+	text = info->direct_io ? route->mount_text : route->text;
+	r = io_write_all(fd, text, strlen(text));
 	return r < 0 ? r : fd_take(&fd);
 }
 
-static int backing_open(struct view *view, struct inode *inode, const struct fuse_file_info *info)
+static int backing_open(struct view *view, struct inode *inode, struct fuse_file_info *info)
 {
-	bool changes = opens_for_writing(info) || (info->flags & O_TRUNC);
+	bool changes = opens_to_change(info);
 	AUTO(pin_put) struct pin *pin = NULL;
 	AUTO(close) int fd = -1;
 	struct backing backing;
@@ -71,8 +84,8 @@ static int backing_open(struct view *view, struct inode *inode, const struct fus
 	if (r < 0 || !S_ISREG(inode->identity.type))
 		return r < 0 ? r : -EINVAL;
 	if (inode->place.is_virtual)
-		return content_open(inode->place.route);
-	r = cache_check_path(view, inode);
+		return content_open(inode->place.route, info);
+	r = changes && inode->is_replaced ? -ESTALE : cache_check_path(view, inode);
 	if (r == 0 && !changes && notify_is_current(view, inode))
 		fd = resolve_to_read(view, inode);
 	if (fd >= 0)
@@ -119,14 +132,17 @@ static int file_open(struct view *view, struct inode *inode, struct handle *hand
 
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	struct inode *inode = inodes_get(op_view(req)->inodes, id);
+	int r = edit_lock_to_open(op_view(req), inode, opens_to_change(info));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct handle *handle = NULL;
-	int r = access_check_inode(view, inodes_get(view->inodes, id), denials_of(info));
 
 	if (r == 0)
-		r = handles_reserve(view->handles, &handle);
-	if (r == 0 && !file_defer(view, inodes_get(view->inodes, id), handle, info))
-		r = file_open(view, inodes_get(view->inodes, id), handle, info);
+		r = access_check_inode(view, inode, denials_of(info));
+	if (r == 0)
+		r = handles_reserve(view, actor_current(), &handle);
+	if (r == 0 && !file_defer(view, inode, handle, info))
+		r = file_open(view, inode, handle, info);
 	if (r < 0)
 		op_reply(req, r);
 	if (r < 0 || fuse_reply_open(req, info) < 0)
@@ -177,7 +193,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	};
 	struct fuse_entry_param entry = { 0 };
 	struct handle *handle = NULL;
-	int r = handles_reserve(view->handles, &handle);
+	int r = handles_reserve(view, actor_current(), &handle);
 
 	if (r == 0)
 		r = new_dirs_note(change.dir, create_and_open(view, &change, handle, info, &entry));
@@ -192,13 +208,14 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct view *view = op_view(req);
-	int r = view->volume->is_local ? 0 : handle_flush(op_handle(info));
+	struct handle *handle = op_handle_as_opener(info);
+	int r = view->volume->is_local ? 0 : handle_flush(handle);
 
-	if (op_handle(info)->writable && inodes_get(view->inodes, id)->is_git_config) {
+	if (handle->writable && inodes_get(view->inodes, id)->is_git_config) {
 		git_dir_after_write(view_lock(view), inodes_get(view->inodes, id));
 		view_unlock(view);
 	}
-	locks_close(view, op_handle(info), info->lock_owner);
+	locks_close(view, handle, info->lock_owner);
 	op_reply(req, r);
 }
 
@@ -208,6 +225,14 @@ static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	locks_release(op_view(req), op_handle(info));
 	file_close(op_view(req), op_handle(info));
 	op_reply(req, 0);
+}
+
+void op_close_all(struct view *view)
+{
+	for (struct handle *handle; (handle = handles_of_view(view->handles, view));) {
+		locks_release(view, handle);
+		file_close(view, handle);
+	}
 }
 
 void op_open_register(struct fuse_lowlevel_ops *ops)

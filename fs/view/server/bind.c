@@ -203,11 +203,13 @@ static int bind_end(struct fault *fault)
 
 int bind_answer(const char *op, const json_t *request, struct fault *fault)
 {
-	if (strcmp(op, "routes") == 0)
+	if (strcmp(op, "open") == 0 || strcmp(op, "routes") == 0)
 		return routes_take(json_object_get(request, "routes") ?: json_null(), fault);
 	if (strcmp(op, "begin") == 0)
 		return bind_begin(request, fault);
-	if (strcmp(op, "end") == 0)
+	if (strcmp(op, "attach") == 0)
+		return 0;
+	if (strcmp(op, "end") == 0 || strcmp(op, "abort") == 0)
 		return bind_end(fault);
 	return fault_say(fault, -EINVAL, "a view of bind mounts has no op \"%s\"", op);
 }

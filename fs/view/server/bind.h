@@ -1,8 +1,8 @@
 /*
- * A view server that mounts nothing. It answers control.h's requests after a "start" with "bind": true, and
- * gets the volume ready for mounts that each job makes for itself (sched/init/binds.h):
+ * A view server that mounts nothing. It answers control.h's requests after a "start" with "bind": true, "uid"
+ * and "gid", and gets the volume ready for mounts that each job makes for itself (sched/init/binds.h):
  *
- *   - "mount" becomes an outline of the view: its folders, empty, and the files of "content" routes.
+ *   - The folder "outline" gets the view's folders, empty, and the files of "content" routes.
  *   - The volume gets the mount points that it lacks, and the job's user gets the files.
  *
  * It takes no rules and no cap, and its answer to "end" is empty: it sees nothing of what jobs do.

@@ -1,193 +1,159 @@
-/* Carries out the requests of control.h, one at a time. */
+/* Reads the requests of control.h, and hands each to the part that it concerns. */
 #include "fs/view/server/control.h"
 
 #include <string.h>
 
 #include "base/frame.h"
 #include "base/jsonx.h"
-#include "fs/view/cache/cache-policy.h"
-#include "fs/view/common/polling.h"
-#include "fs/view/gate/gate.h"
 #include "fs/view/gate/quota.h"
-#include "fs/view/inodes/handle.h"
 #include "fs/view/inodes/silly-rename.h"
-#include "fs/view/locks/lock.h"
 #include "fs/view/server/bind.h"
 #include "fs/view/server/confine.h"
+#include "fs/view/server/jobs.h"
+#include "fs/view/server/keeper.h"
 #include "fs/view/server/main-thread.h"
+#include "fs/view/server/mounts.h"
 #include "fs/view/server/session.h"
 #include "fs/view/server/setup.h"
 
-/* The kernel sends a dead process's closes at once. Files open after this long belong to someone else. */
-#define RELEASE_WAIT_MS 1000
+/* Other threads use these until the process ends. */
+static struct view base;
+static struct view *jobs_view;
 
-/* Set once the view is mounted. */
+/* Set once the server has started. */
 static struct quota *_Atomic running_quota;
 static atomic_bool has_failed;
 
-static int field_text(const json_t *request, const char *key, char **ret, struct fault *fault)
-{
-	if (jsonx_bytes_get(json_object_get(request, key), ret) < 0 || !**ret)
-		return fault_say(fault, -EINVAL, "\"%s\" is missing or is not text", key);
-	return 0;
-}
-
-static int field_id(const json_t *request, const char *key, unsigned *ret, struct fault *fault)
-{
-	const json_t *value = json_object_get(request, key);
-
-	if (!json_is_integer(value) || json_integer_value(value) < 0 ||
-	    json_integer_value(value) >= UINT32_MAX)
-		return fault_say(fault, -EINVAL, "\"%s\" is missing or is not a user or group number", key);
-	*ret = json_integer_value(value);
-	return 0;
-}
-
-static int field_flag(const json_t *request, const char *key, bool *ret, struct fault *fault)
-{
-	const json_t *value = json_object_get(request, key);
-
-	*ret = json_is_true(value);
-	return value && !json_is_boolean(value)
-		       ? fault_say(fault, -EINVAL, "\"%s\" must be true or false", key)
-		       : 0;
-}
-
-static int rules_take(struct view *view, const json_t *request, struct fault *fault)
-{
-	const json_t *rules = json_object_get(request, "rules");
-
-	return rules ? view_set_rules(view, rules, fault) : 0;
-}
-
-static int control_confine(const struct view *view, const json_t *request, struct fault *fault)
+static int control_confine(const json_t *request, struct fault *fault)
 {
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
 
-	if (confine_prepare(view, json_object_get(request, "routes"), json_object_get(request, "sources"),
+	if (confine_prepare(&base, json_object_get(request, "routes"), json_object_get(request, "sources"),
 			    &landlock, fault) < 0 ||
 	    main_thread_confine(&landlock, fault) < 0)
 		return fault_wrap(fault, "confine the view server");
 	return 0;
 }
 
-/* On network storage a request takes far longer than waking a thread. */
-static int polling_take(const struct view *view, const json_t *request, struct fault *fault)
+static int control_start_binds(const char *volume, const char *context, const json_t *request,
+			       struct fault *fault)
 {
-	bool is_wanted;
+	struct bind_options options = { .volume = volume, .context = context };
+	AUTO(free) char *outline = NULL;
 
-	if (field_flag(request, "polling", &is_wanted, fault) < 0)
+	if (request_text(request, "outline", &outline, fault) < 0 ||
+	    request_id(request, "uid", &options.uid, fault) < 0 ||
+	    request_id(request, "gid", &options.gid, fault) < 0)
 		return fault->code;
-	if (is_wanted && view->volume->is_local)
-		polling_allow();
-	return 0;
+	options.mount = outline;
+	return bind_start(&options, json_object_get(request, "routes"), fault);
 }
 
-static int control_start(struct view *view, const json_t *request, struct fault *fault)
+static int control_start(const json_t *request, struct fault *fault)
 {
 	AUTO(free) char *volume = NULL;
 	AUTO(free) char *context = NULL;
-	AUTO(free) char *mount = NULL;
-	AUTO(free) char *source = NULL;
 
-	if (field_text(request, "volume", &volume, fault) < 0 ||
-	    field_text(request, "context", &context, fault) < 0 ||
-	    field_text(request, "mount", &mount, fault) < 0 ||
-	    field_text(request, "source", &source, fault) < 0 ||
-	    field_id(request, "uid", &view->uid, fault) < 0 ||
-	    field_id(request, "gid", &view->gid, fault) < 0 ||
-	    field_flag(request, "read_only", &view->read_only, fault) < 0 ||
-	    field_flag(request, "for_jobs", &view->for_jobs, fault) < 0)
+	if (request_text(request, "volume", &volume, fault) < 0 ||
+	    request_text(request, "context", &context, fault) < 0 ||
+	    request_flag(request, "polling", &base.may_poll, fault) < 0)
 		return fault->code;
 	if (json_is_true(json_object_get(request, "bind")))
-		return bind_start(&(struct bind_options){ volume, context, mount, view->uid, view->gid },
-				  json_object_get(request, "routes"), fault);
-	if (view_open(view, volume, context, fault) < 0 || polling_take(view, request, fault) < 0 ||
-	    session_mount(view, mount, source, fault) < 0 || control_confine(view, request, fault) < 0)
+		return control_start_binds(volume, context, request, fault);
+	if (view_open_base(&base, volume, context, fault) < 0 || control_confine(request, fault) < 0 ||
+	    view_start_base(&base, fault) < 0)
 		return fault->code;
-	if (view_start(view, fault) < 0 ||
-	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0 ||
-	    rules_take(view, request, fault) < 0 || session_serve(view, fault) < 0)
-		return fault->code;
-	view->is_serving = true;
-	running_quota = view->quota;
-	silly_rename_sweep(view);
+	running_quota = base.quota;
 	return 0;
 }
 
-static int control_begin(struct view *view, const json_t *job, const json_t *request, struct fault *fault)
+static void on_jobs_view_end(struct view *view)
 {
-	const json_t *watches = json_object_get(request, "watches");
-	const json_t *cap = json_object_get(request, "max_added_bytes");
-	bool is_alone;
-
-	if (cap && (!json_is_integer(cap) || json_integer_value(cap) < 0))
-		return fault_say(fault, -EINVAL, "\"max_added_bytes\" must be a whole number, 0 or more");
-	if (field_flag(request, "alone", &is_alone, fault) < 0 || rules_take(view, request, fault) < 0 ||
-	    cache_sync(view, is_alone, fault) < 0)
-		return fault->code;
-	quota_begin_job(view->quota, is_alone);
-	return gate_begin_job(view, job, watches, json_integer_value(cap), fault);
+	(void)view;
+	main_thread_stop();
 }
 
-static int control_end(struct view *view, const json_t *job, json_t *reply, struct fault *fault)
+static int control_open(struct request *request, struct fault *fault)
 {
-	int flushed;
+	AUTO(free) char *source = NULL;
 
-	locks_settle(view);
-	if (view->for_jobs && view->job_count == 1)
-		handles_wait(view->handles, RELEASE_WAIT_MS);
-	flushed = handles_flush(view->handles);
-	silly_rename_sweep(view);
-	quota_end_job(view->quota);
-	if (gate_end_job(view, job, reply, fault) < 0)
+	if (request->fds[0] < 0 && (request_text(request->json, "source", &source, fault) < 0 ||
+				    keeper_mount(source, &request->fds[0], fault) < 0))
 		return fault->code;
-	return flushed < 0 ? fault_set(fault, flushed, "close the files that the job wrote") : 0;
+	if (jobs_view)
+		return view_answer(jobs_view, "routes", request->json, fault);
+	if (session_start(&base, true, request, on_jobs_view_end, &jobs_view, fault) < 0)
+		return fault->code;
+	silly_rename_sweep(jobs_view);
+	return 0;
 }
 
-static int control_dispatch(struct view *view, const json_t *request, json_t *reply, struct fault *fault)
+static int control_job(const char *op, json_t *request, struct fault *fault)
 {
-	const char *op = json_string_value(json_object_get(request, "op"));
-	const json_t *job = json_object_get(request, "job"), *routes = json_object_get(request, "routes");
+	const json_t *job = json_object_get(request, "job");
+
+	if (!json_is_string(job) && !json_is_integer(job))
+		return fault_say(fault, -EINVAL, "\"job\" must be text or a whole number");
+	if (strcmp(op, "begin") == 0)
+		return jobs_begin(jobs_view, request, fault);
+	if (strcmp(op, "attach") == 0)
+		return jobs_attach(request, fault);
+	if (strcmp(op, "end") == 0)
+		return jobs_end(request, fault);
+	jobs_abort(request);
+	return 0;
+}
+
+static int control_dispatch(struct request *request, struct fault *fault)
+{
+	const char *op = json_string_value(json_object_get(request->json, "op"));
 
 	if (!op)
 		return fault_say(fault, -EINVAL, "a request must be a JSON object with an \"op\"");
 	if (bind_is_started())
-		return bind_answer(op, request, fault);
-	if ((strcmp(op, "start") == 0) != !view->session)
+		return bind_answer(op, request->json, fault);
+	if ((strcmp(op, "start") == 0) != !running_quota)
 		return fault_say(fault, -EINVAL, "\"start\" must come first, and only once");
 	if (strcmp(op, "start") == 0)
-		return control_start(view, request, fault);
-	if (strcmp(op, "routes") == 0)
-		return view_set_routes(view, routes ? routes : json_null(), fault);
-	if (strcmp(op, "rules") == 0)
-		return view_set_rules(view, json_object_get(request, "rules"), fault);
-	if (strcmp(op, "begin") != 0 && strcmp(op, "end") != 0)
-		return fault_say(fault, -EINVAL, "unknown op \"%s\"", op);
-	if (!json_is_string(job) && !json_is_integer(job))
-		return fault_say(fault, -EINVAL, "\"job\" must be text or a whole number");
-	return strcmp(op, "begin") == 0 ? control_begin(view, job, request, fault)
-					: control_end(view, job, reply, fault);
+		return control_start(request->json, fault);
+	if (strcmp(op, "open") == 0)
+		return control_open(request, fault);
+	if (strcmp(op, "linger") == 0)
+		return daemon_link_linger(request, fault);
+	if (strcmp(op, "resume") == 0)
+		return daemon_link_resume(request, fault);
+	if (strcmp(op, "mount") == 0)
+		return host_mounts_add(&base, jobs_view, request, fault);
+	if (json_object_get(request->json, "mount"))
+		return host_mounts_answer(op, request, fault);
+	if (!jobs_view)
+		return fault_say(fault, -EINVAL, "the jobs' view is not open");
+	if (strcmp(op, "begin") == 0 || strcmp(op, "attach") == 0 || strcmp(op, "end") == 0 ||
+	    strcmp(op, "abort") == 0)
+		return control_job(op, request->json, fault);
+	return view_answer(jobs_view, op, request->json, fault);
 }
 
-/* Returns a negative errno if the server can't go on. */
-static int control_answer(struct view *view, int fd, const struct frame *frame)
+/* False if the server can't go on. */
+static bool control_answer(const struct frame *frame)
 {
-	AUTO(json_decref) json_t *request = frame->type == VIEW_REQUEST ? frame_json(frame) : NULL;
+	AUTO(request_clear)
+	struct request request = { frame->type == VIEW_REQUEST ? frame_json(frame) : NULL, { -1, -1 } };
 	AUTO(json_decref) json_t *reply = json_object();
-	AUTO(json_decref) json_t *refusal = NULL;
-	bool was_started = view->session || bind_is_started();
+	bool was_started = running_quota || bind_is_started();
 	struct fault fault = { 0 };
 	int r;
 
-	if (control_dispatch(view, request, reply, &fault) >= 0)
-		return frame_send_json(fd, VIEW_REPLY, reply);
+	request_take_descriptors(&request);
+	r = control_dispatch(&request, &fault);
+	if (r == ANSWERED_LATER)
+		return true;
+	fault.code = r < 0 ? fault.code : 0;
 	/* First, since whoever reads the refusal may hang up, and that ends the server. */
-	if (!was_started)
+	if (r < 0 && !was_started)
 		has_failed = true;
-	refusal = jsonx_fault(&fault);
-	r = frame_send_json(fd, VIEW_FAULT, refusal);
-	return was_started ? r : fault.code;
+	daemon_link_answer(request.json, reply, &fault);
+	return !has_failed;
 }
 
 bool control_finish(void)
@@ -197,19 +163,24 @@ bool control_finish(void)
 	return has_failed;
 }
 
-void control_serve(int fd)
+static void daemon_serve(void)
 {
-	/* Other threads use it until the process ends. */
-	static struct view view;
 	AUTO(buffer_clear) struct buffer in = { 0 };
 	struct frame frame;
 	int r;
 
-	while ((r = frame_receive(fd, &in, VIEW_FRAME_LIMIT, &frame)) > 0) {
-		r = control_answer(&view, fd, &frame);
-		if (r < 0)
-			break;
-	}
-	if (r < 0)
+	while ((r = frame_receive(VIEW_CONTROL_FD, &in, VIEW_FRAME_LIMIT, &frame)) > 0 &&
+	       control_answer(&frame))
+		continue;
+	if (r < 0 && r != -ECONNRESET)
 		has_failed = true;
+}
+
+void control_serve(void)
+{
+	do {
+		daemon_serve();
+		jobs_abort(NULL);
+		daemon_link_down();
+	} while (host_mounts_count() > 0 && daemon_link_await());
 }

@@ -10,7 +10,7 @@
 
 #define PATIENCE_MS 250
 
-void exit_guard_start(int fd, int connection)
+int exit_guard_start(int fd)
 {
 	pid_t pid = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
 	AUTO(close) int handle = -1;
@@ -21,10 +21,8 @@ void exit_guard_start(int fd, int connection)
 	}
 	if (pid > 0)
 		handle = (int)syscall(SYS_pidfd_open, pid, 0);
-	if (handle < 0)
-		return;
-	if (poll(&(struct pollfd){ .fd = handle, .events = POLLIN }, 1, PATIENCE_MS) > 0)
-		waitpid(pid, NULL, 0);
-	else /* Closes it, and keeps its number from threads that still use it. */
-		dup2(handle, connection);
+	if (handle < 0 || poll(&(struct pollfd){ .fd = handle, .events = POLLIN }, 1, PATIENCE_MS) <= 0)
+		return fd_take(&handle);
+	waitpid(pid, NULL, 0);
+	return -1;
 }

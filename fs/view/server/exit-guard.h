@@ -3,7 +3,7 @@
 
 /*
  * Each close on a FUSE volume waits for that volume's server, even during an exit. This starts a process that
- * shares our descriptors and tries such a close of fd. If that hangs, the closing of all is left to it,
- * except for connection, which is closed at once so that the view's users don't hang too.
+ * shares our descriptors and tries such a close of fd. If that hangs, the closing of all is left to it, and
+ * the result is a descriptor: dup2 it over whatever must be closed at once. Otherwise it is negative.
  */
-void exit_guard_start(int fd, int connection);
+int exit_guard_start(int fd);

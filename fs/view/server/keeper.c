@@ -8,19 +8,28 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/io.h"
 #include "fs/view/common/mount.h"
+#include "fs/view/server/control.h"
 
 #define VIEW_NAME "view" /* in the current folder, an empty root */
 
 struct keeper {
 	int device_fd;
 	int connections_fd; /* or -1 */
+	int root_fd;        /* once it is mounted */
+	struct fault fault; /* why it can't be */
 };
+
+/* The server's. */
+static int keeper_fd = -1;
+static pid_t keeper_pid;
 
 static int write_own(const char *path, const char *text)
 {
@@ -44,16 +53,21 @@ static int user_namespace_enter(void)
 
 static int keeper_prepare(struct keeper *keeper, struct fault *fault)
 {
-	int r = geteuid() == 0 ? 0 : user_namespace_enter();
+	int r = mount_open_device(fault);
 
+	/* That is the first thing to put right. */
+	if (r < 0)
+		return r;
+	close(r);
+	r = geteuid() == 0 ? 0 : user_namespace_enter();
 	if (r < 0)
 		return fault_set(fault, r, "create a user namespace");
 	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
 		return fault_set(fault, -errno, "create a mount namespace");
 	/* Linux wants it opened in the user namespace that mounts it. */
-	keeper->device_fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	keeper->device_fd = mount_open_device(fault);
 	if (keeper->device_fd < 0)
-		return fault_set(fault, -errno, "open /dev/fuse");
+		return fault->code;
 	keeper->connections_fd = open(MOUNT_CONNECTIONS, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	/* Any folder can hold the new root; /dev is one that must exist anyway. */
 	if (mount("tmpfs", "/dev", "tmpfs", MS_NOSUID | MS_NODEV, "mode=700") < 0 || chdir("/dev") < 0 ||
@@ -66,68 +80,108 @@ static int keeper_prepare(struct keeper *keeper, struct fault *fault)
 	return 0;
 }
 
-/* Returns the view's root. */
-static int keeper_mount(const struct keeper *keeper, const char *source, struct fault *fault)
+static void keeper_mount_view(struct keeper *keeper, const char *source)
 {
-	char options[128];
-	int fd;
+	int r = mount_device(keeper->device_fd, source, VIEW_NAME, 0);
 
-	snprintf(options, sizeof(options), "fd=%d,rootmode=%o,user_id=%u,group_id=%u,default_permissions%s",
-		 keeper->device_fd, S_IFDIR, geteuid(), getegid(), geteuid() == 0 ? ",allow_other" : "");
-	if (mount(source, VIEW_NAME, "fuse." MOUNT_SUBTYPE, MS_NOSUID | MS_NODEV | MS_NOATIME, options) < 0)
-		return fault_set(fault, -errno, "mount FUSE in a namespace");
-	fd = open(VIEW_NAME, O_PATH | O_CLOEXEC);
-	return fd < 0 ? fault_set(fault, -errno, "open the view's root") : fd;
+	if (r < 0)
+		fault_set(&keeper->fault, r, "mount FUSE in a namespace");
+	else if ((keeper->root_fd = open(VIEW_NAME, O_PATH | O_CLOEXEC)) < 0)
+		fault_set(&keeper->fault, -errno, "open the view's root");
+}
+
+/* The answer is the fault, which comes with the connection the first time that it has no code. */
+static bool keeper_answer_server(struct keeper *keeper, int server_fd)
+{
+	char source[NAME_MAX + 1] = "";
+	bool is_new = keeper->fault.code == 0 && keeper->root_fd < 0;
+
+	if (TEMP_FAILURE_RETRY(recv(server_fd, source, NAME_MAX, 0)) <= 0)
+		return false;
+	if (is_new)
+		keeper_mount_view(keeper, source);
+	io_send_fd(VIEW_KEEPER_FD, keeper->fault.code ?: keeper->root_fd);
+	io_send(server_fd, &keeper->fault, sizeof(keeper->fault), &keeper->device_fd,
+		is_new && keeper->fault.code == 0, 0);
+	fd_close(&keeper->device_fd);
+	return true;
+}
+
+static bool keeper_answer_daemon(void)
+{
+	AUTO(close) int asker_fd = io_receive_fd(VIEW_KEEPER_FD);
+	AUTO(close) int copy_fd = -1;
+
+	if (asker_fd < 0)
+		return false;
+	copy_fd = errno_result(open_tree(AT_FDCWD, VIEW_NAME, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+	io_send_fd(asker_fd, copy_fd);
+	return true;
 }
 
 /* Nothing here waits for the server. */
-static void keeper_serve(int server_fd, int daemon_fd)
+static void keeper_run(int server_fd)
 {
 	struct pollfd peers[] = { { .fd = server_fd, .events = POLLIN },
-				  { .fd = daemon_fd, .events = POLLIN } };
+				  { .fd = VIEW_KEEPER_FD, .events = POLLIN } };
+	struct keeper keeper = { .device_fd = -1, .connections_fd = -1, .root_fd = -1 };
 
-	while (TEMP_FAILURE_RETRY(poll(peers, COUNT_OF(peers), -1)) > 0 && !peers[0].revents) {
-		AUTO(close) int asker_fd = io_receive_fd(daemon_fd);
-		AUTO(close) int copy_fd = -1;
-
-		if (asker_fd < 0)
-			return;
-		copy_fd = errno_result(open_tree(AT_FDCWD, VIEW_NAME, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
-		io_send_fd(asker_fd, copy_fd);
-	}
+	prctl(PR_SET_NAME, "workfs-keeper");
+	/* The slow part overlaps the server's own start. */
+	keeper_prepare(&keeper, &keeper.fault);
+	while (TEMP_FAILURE_RETRY(poll(peers, COUNT_OF(peers), -1)) > 0 &&
+	       (peers[0].revents ? keeper_answer_server(&keeper, server_fd) : keeper_answer_daemon()))
+		continue;
+	if (keeper.root_fd >= 0)
+		mount_abort(keeper.connections_fd, VIEW_NAME);
 }
 
-int keeper_run(int server_fd, int daemon_fd)
+int keeper_start(struct fault *fault)
 {
-	struct keeper keeper = { -1, -1 };
-	char source[NAME_MAX + 1] = "";
-	struct fault fault = { 0 };
-	/* The slow part overlaps the server's own start. */
-	int root_fd = keeper_prepare(&keeper, &fault);
+	AUTO(close) int theirs = -1;
+	struct stat status;
+	int pair[2];
 
-	if (TEMP_FAILURE_RETRY(recv(server_fd, source, NAME_MAX, 0)) <= 0)
+	if (fstat(VIEW_KEEPER_FD, &status) < 0 || !S_ISSOCK(status.st_mode))
 		return 0;
-	if (root_fd == 0)
-		root_fd = keeper_mount(&keeper, source, &fault);
-	io_send_fd(daemon_fd, root_fd);
-	io_send_fd(server_fd, root_fd < 0 ? root_fd : keeper.device_fd);
-	if (root_fd < 0) {
-		send(server_fd, &fault, sizeof(fault), MSG_NOSIGNAL);
-		return 0;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+		return fault_set(fault, -errno, "make a socket");
+	keeper_fd = pair[0];
+	theirs = pair[1];
+	keeper_pid = fork();
+	if (keeper_pid == 0) {
+		close(VIEW_CONTROL_FD);
+		if (theirs != VIEW_DESCRIPTORS_FD)
+			close(VIEW_DESCRIPTORS_FD);
+		close(keeper_fd);
+		keeper_run(theirs);
+		_exit(0);
 	}
-	close(keeper.device_fd);
-	keeper_serve(server_fd, daemon_fd);
-	mount_abort(keeper.connections_fd, VIEW_NAME);
+	if (keeper_pid < 0)
+		return fault_set(fault, -errno, "start the process that mounts");
+	close(VIEW_KEEPER_FD);
 	return 0;
 }
 
-int keeper_ask_mount(int keeper_fd, const char *source, struct fault *fault)
+int keeper_mount(const char *source, int *ret_fd, struct fault *fault)
 {
-	int fd = errno_result(send(keeper_fd, source, strlen(source) + 1, MSG_NOSIGNAL));
+	int r = errno_result(send(keeper_fd, source, strlen(source) + 1, MSG_NOSIGNAL));
 
-	if (fd >= 0)
-		fd = io_receive_fd(keeper_fd);
-	if (fd < 0 && TEMP_FAILURE_RETRY(recv(keeper_fd, fault, sizeof(*fault), 0)) != sizeof(*fault))
-		fault_set(fault, fd, "reach the process that mounts");
-	return fd;
+	if (r >= 0)
+		r = io_receive(keeper_fd, fault, sizeof(*fault), ret_fd, 1);
+	if (r != sizeof(*fault))
+		return fault_set(fault, r < 0 ? r : -EPIPE, "reach the process that mounts");
+	if (fault->code == 0)
+		return 0;
+	if (!fault->remedy[0])
+		fault_remedy(fault, "mounting needs CAP_SYS_ADMIN" MOUNT_OR_BIND);
+	return fault_wrap(fault, "mount the view");
+}
+
+void keeper_finish(void)
+{
+	if (keeper_pid <= 0)
+		return;
+	shutdown(keeper_fd, SHUT_WR);
+	TEMP_FAILURE_RETRY(waitpid(keeper_pid, NULL, 0));
 }

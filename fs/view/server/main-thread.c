@@ -48,7 +48,7 @@ int main_thread_confine(const struct landlock *landlock, struct fault *fault)
 	return confine_thread(landlock, fault) < 0 ? fault->code : confine_process(fault);
 }
 
-void main_thread_wait(int control_fd)
+bool main_thread_wait(int control_fd)
 {
 	struct pollfd reasons[] = { { .fd = control_fd, .events = POLLRDHUP },
 				    { .fd = signal_fd, .events = POLLIN },
@@ -66,4 +66,5 @@ void main_thread_wait(int control_fd)
 			sem_post(&confining.done);
 		}
 	}
+	return !is_stopping && reasons[0].revents && !reasons[1].revents;
 }

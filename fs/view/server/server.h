@@ -2,7 +2,7 @@
 #pragma once
 
 /*
- * Serves requests from fd until it closes, a signal asks us to stop or the view is unmounted; then unmounts
- * and returns the exit status. Threads may still hang on the volume, so the caller must use _exit.
+ * Serves until it has neither a daemon nor a mount, a signal asks it to stop, or the connection of the jobs'
+ * view ends. Returns the exit status. Threads may still hang on the volume, so the caller must use _exit.
  */
-int server_run(int fd);
+int server_run(void);

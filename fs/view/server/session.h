@@ -1,14 +1,19 @@
-/* The view's mount and its connection to the kernel. */
+/* A view's connection to the kernel, from the handshake to its end. Thread-safe. */
 #pragma once
 
 #include "fs/view/common/view.h"
+#include "fs/view/server/daemon-link.h"
 
-/* Mounts, and starts no thread. Whoever uses the mount waits for session_serve. */
-int session_mount(struct view *view, const char *mount_path, const char *source, struct fault *fault);
+/*
+ * Makes the view of an "open" or a "mount" (control.h), takes the request's descriptor, answers the kernel's
+ * handshake and starts the threads that serve it. One of them calls on_end when the connection ends.
+ */
+int session_start(struct view *base, bool for_jobs, struct request *request,
+		  void (*on_end)(struct view *view), struct view **ret, struct fault *fault);
 
-/* Answers the kernel's handshake, and starts the threads that serve it. The end of the connection stops the
- * server. */
-int session_serve(struct view *view, struct fault *fault);
+/* Closes a mount's view, and its files, and frees it. Not for one of its own threads. */
+void session_end(struct view *view);
 
-/* Once, before the exit, from any thread. Never waits for the volume. False: the mount is still there. */
-bool session_unmount(void);
+/* Once, before the exit, from any thread. Neither waits for the volume. The keeper ends between the two. */
+void sessions_freeze(void);
+void sessions_guard_exit(void);

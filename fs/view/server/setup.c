@@ -1,6 +1,7 @@
 #include "fs/view/server/setup.h"
 
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -11,6 +12,7 @@
 #include "fs/view/gate/quota.h"
 #include "fs/view/inodes/fd-cache.h"
 #include "fs/view/inodes/handle.h"
+#include "fs/view/server/daemon-link.h"
 
 #define FD_CACHE_SIZE 128
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
@@ -29,18 +31,22 @@ static long open_file_budget(void)
 
 static void locks_init(struct view *view)
 {
+	static pthread_mutex_t name_locks[VIEW_NAME_LOCKS];
+	static pthread_rwlock_t tree_lock;
 	pthread_rwlockattr_t attributes;
 
+	view->tree_lock = &tree_lock;
+	view->name_locks = name_locks;
 	/* Otherwise a steady stream of lookups would starve a rename. */
 	pthread_rwlockattr_init(&attributes);
 	pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-	pthread_rwlock_init(&view->tree_lock, &attributes);
+	pthread_rwlock_init(&tree_lock, &attributes);
 	pthread_rwlockattr_destroy(&attributes);
 	for (size_t i = 0; i < VIEW_NAME_LOCKS; i++)
 		pthread_mutex_init(&view->name_locks[i], NULL);
 }
 
-int view_open(struct view *view, const char *volume_path, const char *context_id, struct fault *fault)
+int view_open_base(struct view *view, const char *volume_path, const char *context_id, struct fault *fault)
 {
 	struct statfs fs;
 	struct stat st;
@@ -55,6 +61,8 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 	if (fstat(view->context->fd, &st) < 0)
 		return fault_set(fault, -errno, "examine the context's folder");
 	view->home_dev = st.st_dev;
+	/* On network storage a request takes far longer than waking a thread. */
+	view->may_poll &= view->volume->is_local;
 	if (fstatfs(view->context->fd, &fs) == 0) {
 		view->births_change = fs.f_type == OVERLAYFS_SUPER_MAGIC;
 		view->is_nfs = fs.f_type == NFS_SUPER_MAGIC;
@@ -63,21 +71,16 @@ int view_open(struct view *view, const char *volume_path, const char *context_id
 	return 0;
 }
 
-int view_start(struct view *view, struct fault *fault)
+int view_start_base(struct view *view, struct fault *fault)
 {
 	clock_gettime(CLOCK_REALTIME, &view->started);
 	locks_init(view);
+	view->base = view;
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
-	view->inodes = inodes_new(view->fds);
 	view->quota = quota_new(view);
 	view->quota_methods = (struct quota_methods){ quota_opened, quota_closed, quota_doubt };
 	view->handles = handles_new(open_file_budget(), view);
-	view->gate = gate_new();
-	view->cache_policy = cache_policy_new();
-	if (!view->fds || !view->inodes || !view->quota || !view->handles || !view->gate ||
-	    !view->cache_policy)
-		return fault_set(fault, -ENOMEM, "set up the view");
-	return 0;
+	return view->fds && view->quota && view->handles ? 0 : fault_set(fault, -ENOMEM, "set up the view");
 }
 
 static void name_was_cut(void *view, struct inode *dir, const char *name)
@@ -85,7 +88,7 @@ static void name_was_cut(void *view, struct inode *dir, const char *name)
 	cache_name_changed(view, dir, name);
 }
 
-int view_set_routes(struct view *view, const json_t *routes, struct fault *fault)
+static int view_set_routes(struct view *view, const json_t *routes, struct fault *fault)
 {
 	struct route *old = view->routes, *new = NULL;
 
@@ -101,7 +104,13 @@ int view_set_routes(struct view *view, const json_t *routes, struct fault *fault
 	fd_cache_clear(view->fds);
 	view_unlock(view);
 	route_free(old);
-	return old ? cache_sync(view, false, fault) : 0;
+	return old ? cache_sync(view, false, 0, fault) : 0;
+}
+
+bool view_has_rules(const struct view *view, const json_t *rules)
+{
+	return view->rules ? json_equal(rules, view->rules->source)
+			   : json_is_array(rules) && json_array_size(rules) == 0;
 }
 
 int view_set_rules(struct view *view, const json_t *rules, struct fault *fault)
@@ -109,19 +118,66 @@ int view_set_rules(struct view *view, const json_t *rules, struct fault *fault)
 	AUTO(rules_free) struct rules *new = NULL;
 	AUTO(rules_free) struct rules *old = NULL;
 
-	if (view->rules && json_equal(rules, view->rules->source))
+	if (view_has_rules(view, rules))
 		return 0;
 	if (rules_parse(rules, &new, fault) < 0)
 		return fault->code;
-	if (!new && !view->rules)
-		return 0;
 	/* First, so that what was written to a mapping is stored under the rules that allowed it. */
-	if (view->is_serving && cache_invalidate_all(view, fault) < 0)
+	if (view->pool && cache_invalidate_all(view, fault) < 0)
 		return fault->code;
 	view_lock_exclusive(view);
 	old = view->rules; // NOLINT(clang-analyzer-deadcode.DeadStores): freed on return
+	view->had_rules = true;
+	view->rules_generation = new ? new->generation : 0;
 	view->rules = TAKE(new);
-	view->rules_generation++;
 	view_unlock(view);
-	return view->is_serving ? cache_invalidate_all(view, fault) : 0;
+	return view->pool ? cache_invalidate_all(view, fault) : 0;
+}
+
+int view_answer(struct view *view, const char *op, const json_t *request, struct fault *fault)
+{
+	if (strcmp(op, "routes") == 0)
+		return view_set_routes(view, json_object_get(request, "routes") ?: json_null(), fault);
+	if (strcmp(op, "rules") == 0)
+		return view_set_rules(view, json_object_get(request, "rules"), fault);
+	return fault_say(fault, -EINVAL, "unknown op \"%s\"", op);
+}
+
+int view_new(struct view *base, bool for_jobs, const json_t *request, struct view **ret, struct fault *fault)
+{
+	const json_t *rules = json_object_get(request, "rules");
+	AUTO(view_free) struct view *view = malloc(sizeof(*view));
+
+	if (view) {
+		*view = *base;
+		view->for_jobs = for_jobs;
+		view->is_mounted = !for_jobs;
+		view->inodes = inodes_new(view->fds);
+		view->cache_policy = cache_policy_new();
+	}
+	if (!view || !view->inodes || !view->cache_policy)
+		return fault_set(fault, -ENOMEM, "set up the view");
+	if (request_id(request, "uid", &view->uid, fault) < 0 ||
+	    request_id(request, "gid", &view->gid, fault) < 0 ||
+	    request_flag(request, "read_only", &view->read_only, fault) < 0 ||
+	    view_set_routes(view, json_object_get(request, "routes"), fault) < 0 ||
+	    (rules && view_set_rules(view, rules, fault) < 0))
+		return fault->code;
+	view->mount_uid = view->uid;
+	view->mount_gid = view->gid;
+	*ret = TAKE(view);
+	return 0;
+}
+
+void view_free(struct view *view)
+{
+	if (view->cache_policy)
+		cache_policy_free(view);
+	if (view->inodes)
+		inodes_free(view->inodes);
+	if (view->routes)
+		route_free(view->routes);
+	if (view->rules)
+		rules_free(view->rules);
+	free(view);
 }

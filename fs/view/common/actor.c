@@ -1,0 +1,242 @@
+#include "fs/view/common/actor.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/guard.h"
+
+/* Too short for the kernel to have used up all other numbers, and given this one to another process. */
+#define REMEMBER_US 100000
+#define ANCESTORS_MAX 65536
+#define CLIMBS_MAX 8
+
+struct memo {
+	pid_t pid;
+	uint64_t serial; /* 0: it has no actor */
+	int64_t until_us;
+};
+
+static struct {
+	pthread_mutex_t lock;
+	struct list all;
+	atomic_size_t count;
+	struct memo memos[64];
+	uint64_t memo_epoch;
+} actors = { .lock = PTHREAD_MUTEX_INITIALIZER, .all = { &actors.all, &actors.all } };
+
+static _Thread_local struct {
+	const struct view *view;
+	pid_t pid;
+	bool is_known;
+	struct actor *actor;
+} request;
+
+struct actor *actor_new(enum actor_kind kind, struct rules *rules)
+{
+	static _Atomic uint64_t last_serial;
+	struct actor *actor = malloc(sizeof(*actor));
+
+	if (actor)
+		*actor = (struct actor){ .kind = kind,
+					 .serial = ++last_serial,
+					 .rules = rules,
+					 .refs = 1,
+					 .log_lock = PTHREAD_MUTEX_INITIALIZER };
+	else if (rules)
+		rules_free(rules);
+	return actor;
+}
+
+struct actor *actor_hold(struct actor *actor)
+{
+	if (actor)
+		actor->refs++;
+	return actor;
+}
+
+void actor_put(struct actor *actor)
+{
+	if (!actor || --actor->refs > 0)
+		return;
+	if (actor->rules)
+		rules_free(actor->rules);
+	free(actor);
+}
+
+int actors_add(struct actor *actor)
+{
+	GUARD(&actors.lock);
+
+	if (actors.count >= ACTORS_MAX)
+		return -EBUSY;
+	LIST_EACH (other, &actors.all, struct actor, link) {
+		if (actor->kind == ACTOR_JOB && other->kind == ACTOR_JOB)
+			actor->met_job = other->met_job = true;
+	}
+	list_append(&actors.all, &actor->link);
+	actors.count++;
+	return 0;
+}
+
+void actors_remove(struct actor *actor)
+{
+	GUARD(&actors.lock);
+
+	actors.count -= !list_is_empty(&actor->link);
+	list_remove(&actor->link);
+}
+
+size_t actors_count(void)
+{
+	return actors.count;
+}
+
+void actor_set_pid(struct actor *actor, pid_t pid)
+{
+	GUARD(&actors.lock);
+
+	actor->pid = pid;
+	memset(actors.memos, 0, sizeof(actors.memos));
+	actors.memo_epoch++;
+}
+
+bool actors_differ_from(const struct rules *rules)
+{
+	GUARD(&actors.lock);
+
+	LIST_EACH (actor, &actors.all, struct actor, link) {
+		if (actor->rules != rules)
+			return true;
+	}
+	return false;
+}
+
+/* -ESRCH: it has ended. Not from "stat", which waits while the process is in an exec that may wait for us. */
+static pid_t parent_of(pid_t pid)
+{
+	AUTO(close) int fd = -1;
+	char path[32], status[1024] = "";
+	const char *parent;
+
+	snprintf(path, sizeof(path), "/proc/%d/status", pid);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || read(fd, status, sizeof(status) - 1) <= 0)
+		return -ESRCH;
+	parent = strstr(status, "\nPPid:");
+	/* A process whose first thread has ended looks like a zombie too. */
+	if (!parent || (strstr(status, "\nState:\tZ") && strstr(status, "\nThreads:\t1\n")))
+		return -ESRCH;
+	return (pid_t)strtol(parent + strlen("\nPPid:"), NULL, 10);
+}
+
+bool actor_is_alive(struct actor *actor)
+{
+	pid_t pid;
+
+	pthread_mutex_lock(&actors.lock);
+	pid = actor->pid;
+	pthread_mutex_unlock(&actors.lock);
+	return pid > 0 && parent_of(pid) >= 0;
+}
+
+static uint64_t serial_of(pid_t pid)
+{
+	GUARD(&actors.lock);
+
+	LIST_EACH (actor, &actors.all, struct actor, link) {
+		if (actor->pid == pid)
+			return actor->serial;
+	}
+	return 0;
+}
+
+/* An ancestor that ends meanwhile leaves its children to another, so the climb starts again. */
+static uint64_t ancestors_search(pid_t asker)
+{
+	pid_t pid = -ESRCH;
+
+	for (int climb = 0; climb < CLIMBS_MAX && pid < 0; climb++) {
+		pid = asker;
+		for (int step = 0; step < ANCESTORS_MAX && pid > 0; step++) {
+			uint64_t serial = serial_of(pid);
+
+			if (serial)
+				return serial;
+			pid = parent_of(pid);
+		}
+	}
+	return 0;
+}
+
+struct actor *actor_find(const struct view *view, pid_t pid)
+{
+	struct memo *memo = &actors.memos[(unsigned)pid % COUNT_OF(actors.memos)], found;
+
+	if (!view->for_jobs || actors.count == 0)
+		return NULL;
+	GUARD(&actors.lock);
+	if (actors.count == 1 && !view->is_mounted)
+		return actor_hold(LIST_FRONT(&actors.all, struct actor, link));
+	found = *memo;
+	if (found.pid != pid || clock_steady_us() >= found.until_us) {
+		uint64_t epoch = actors.memo_epoch;
+
+		pthread_mutex_unlock(&actors.lock);
+		found = (struct memo){ pid, ancestors_search(pid), clock_steady_us() + REMEMBER_US };
+		pthread_mutex_lock(&actors.lock);
+		if (epoch == actors.memo_epoch)
+			*memo = found;
+	}
+	LIST_EACH (actor, &actors.all, struct actor, link) {
+		if (actor->serial == found.serial)
+			return actor_hold(actor);
+	}
+	return NULL;
+}
+
+void actor_request_begin(const struct view *view, pid_t pid)
+{
+	request.view = view;
+	request.pid = pid;
+}
+
+void actor_request_end(void)
+{
+	if (request.actor)
+		request.actor->requests--;
+	actor_put(TAKE(request.actor));
+	request.view = NULL;
+	request.is_known = false;
+}
+
+void actor_assume(struct actor *actor)
+{
+	request.is_known = true;
+	request.actor = actor_hold(actor);
+	if (actor)
+		actor->requests++;
+}
+
+struct actor *actor_current(void)
+{
+	if (request.view && !request.is_known) {
+		AUTO(actor_put) struct actor *found = actor_find(request.view, request.pid);
+
+		actor_assume(found);
+	}
+	return request.actor;
+}
+
+bool actor_is_mount_user(void)
+{
+	return request.view && request.view->is_mounted && !actor_current();
+}
+
+const struct rules *actor_rules(const struct view *view)
+{
+	const struct actor *actor = view->had_rules ? actor_current() : NULL;
+
+	return actor ? actor->rules : view->rules;
+}

@@ -1,0 +1,147 @@
+#include "fs/view/gate/edit.h"
+
+#include <fcntl.h>
+
+#include "base/clock.h"
+#include "base/guard.h"
+#include "base/path.h"
+#include "base/thread.h"
+#include "fs/view/inodes/handle.h"
+
+#define CLOSE_WAIT_MS 1000
+/* Past either, a writer goes ahead, and it is the edit that fails. The edit needs threads too. */
+#define WRITER_WAIT_US 5000000
+#define WAITERS_MAX (VIEW_THREADS_MAX / 2)
+/* The kernel looks a name up again only once, so those who waited must get the new file before it is edited.
+ */
+#define WRITERS_TURN_US 100000
+
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t ended;
+	const struct actor *_Atomic editor; /* changed under the lock; NULL if there is no edit */
+	struct identity file;
+	bool was_changed;
+	unsigned waiters;
+	int64_t next_us; /* when the next may begin */
+} edit = { .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER };
+
+static void edit_claim(const struct inode *inode)
+{
+	const struct actor *editor = actor_current();
+	GUARD(&edit.lock);
+
+	while (thread_wait(&edit.ended, &edit.lock, edit.next_us) == 0)
+		continue;
+	edit.editor = editor;
+	edit.file = inode->identity;
+}
+
+static int edit_begin(struct view *view, const struct inode *inode)
+{
+	edit_claim(inode);
+	/* For the opens that have got past the check. */
+	view_unlock(view_lock_exclusive(view));
+	if (!handles_await_writers(view->handles, &inode->identity, CLOSE_WAIT_MS)) {
+		edit_end(actor_current());
+		return -ETXTBSY;
+	}
+
+	GUARD(&edit.lock);
+	edit.was_changed = false;
+	return 0;
+}
+
+/* Under tree_lock, which it gives up if it waits, and then returns true. */
+static bool writer_wait(struct view *view, const struct inode *inode, int64_t until_us)
+{
+	GUARD(&edit.lock);
+
+	if (!edit.editor || !identity_equal(&edit.file, &inode->identity) || edit.waiters >= WAITERS_MAX ||
+	    clock_steady_us() >= until_us)
+		return false;
+	view_unlock(view);
+	edit.waiters++;
+	thread_wait(&edit.ended, &edit.lock, until_us);
+	edit.waiters--;
+	return true;
+}
+
+int edit_lock_to_open(struct view *view, struct inode *inode, bool changes)
+{
+	const struct actor *actor = actor_current();
+	bool is_editor = actor && actor->kind == ACTOR_EDITOR;
+	int r = is_editor && !changes ? edit_begin(view, inode) : 0;
+
+	view_lock(view);
+	if (changes && !is_editor && edit.editor) {
+		int64_t until_us = clock_steady_us() + WRITER_WAIT_US;
+
+		while (writer_wait(view, inode, until_us))
+			view_lock(view);
+	}
+	return r;
+}
+
+/* Linux gives no read lease on a file that is open for writing. Network storage has its own reasons. */
+static bool has_direct_writer(const struct view *view, const struct change *change)
+{
+	AUTO(close)
+	int fd = view->volume->is_local
+			 ? open_beneath(change->lost_dir_fd, change->lost_name, O_RDONLY | O_NONBLOCK, 0)
+			 : -1;
+
+	return fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN;
+}
+
+int edit_check_rename(struct view *view, const struct change *change)
+{
+	struct identity file;
+	struct inode *inode;
+	bool was_changed;
+
+	if (!edit.editor || edit.editor != actor_current())
+		return 0;
+	pthread_mutex_lock(&edit.lock);
+	file = edit.file;
+	was_changed = edit.was_changed;
+	pthread_mutex_unlock(&edit.lock);
+	if (was_changed || !change->lost || change->lost->st_dev != file.dev ||
+	    change->lost->st_ino != file.ino || !handles_await_writers(view->handles, &file, 0))
+		return -EAGAIN;
+	if (has_direct_writer(view, change))
+		return -ETXTBSY;
+	inode = inodes_find(view->inodes, change->to_dir, change->to_name);
+	if (inode) {
+		/* Its other names, if it has any, get a new inode. */
+		inodes_retire(view->inodes, inode);
+		inode->is_replaced = true;
+		inodes_put(view->inodes, inode);
+	}
+	return 0;
+}
+
+void edit_note_change(const struct change *change)
+{
+	if (!edit.editor)
+		return;
+	if (change->kind == CHANGE_RENAME && edit.editor == actor_current()) {
+		edit_end(edit.editor);
+		return;
+	}
+
+	GUARD(&edit.lock);
+	edit.was_changed |= change->inode && identity_equal(&edit.file, &change->inode->identity);
+}
+
+void edit_end(const struct actor *actor)
+{
+	GUARD(&edit.lock);
+
+	if (!actor || edit.editor != actor)
+		return;
+	edit.editor = NULL;
+	if (edit.waiters > 0)
+		edit.next_us = clock_steady_us() + WRITERS_TURN_US;
+	pthread_cond_broadcast(&edit.ended);
+}

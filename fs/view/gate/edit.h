@@ -1,0 +1,25 @@
+/*
+ * Keeps an edit from losing what others write. An editor (actor.h) reads a file, and renames a new one over
+ * it. From its opening of the file, those who would open it for writing wait, and then get the new file. If
+ * the file has changed all the same, the rename is refused.
+ *
+ * A context has one edit at a time, which the file tools' lock ensures. Thread-safe.
+ */
+#pragma once
+
+#include "fs/view/gate/gate.h"
+
+/*
+ * Takes tree_lock, shared, for an open, also if it fails. It may wait first. -ETXTBSY, for an editor: a
+ * program keeps the file open for writing, and would go on writing to the old one.
+ */
+int edit_lock_to_open(struct view *view, struct inode *inode, bool changes);
+
+/* Under the exclusive tree_lock. -EAGAIN if an editor's rename would lose a change. */
+int edit_check_rename(struct view *view, const struct change *change);
+
+/* Someone has changed something. */
+void edit_note_change(const struct change *change);
+
+/* Lets the writers go on, if the edit is this actor's. NULL does nothing. */
+void edit_end(const struct actor *actor);

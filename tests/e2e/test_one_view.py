@@ -1,0 +1,281 @@
+"""Jobs, file tools and mounts of one context share one view server, and each job answers for itself."""
+
+import json
+import os
+import select
+import signal
+import sqlite3
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import gitkit
+from harness import PATIENCE_SECONDS, is_alive, proc_read, wait_until
+from jobs import hold, release
+from storage import stacked
+from view_server import Refused
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can put a copy of a mount in the host's tree")
+
+WATCHER = """/usr/bin/python3 -c '
+import ctypes, os
+libc = ctypes.CDLL(None)
+fd = libc.inotify_init()
+libc.inotify_add_watch(fd, b"data", 0x88)  # IN_CLOSE_WRITE | IN_MOVED_TO
+print("watching", flush=True)
+print(os.read(fd, 4096)[16:].split(bytes(1))[0].decode(), open("data/w").read())'"""
+
+INSERT = """import sqlite3, sys
+db = sqlite3.connect(sys.argv[1], timeout=0, isolation_level=None)
+for line in sys.stdin:
+    try:
+        db.execute("insert into t values (1)")
+        print(db.execute("select count(*) from t").fetchone()[0], flush=True)
+    except sqlite3.Error as error:
+        print(error, flush=True)
+"""
+
+
+@pytest.fixture(params=["local", "network"])
+def any_node(request, node):
+    """Once on a local disk, and once on a FUSE mount, which counts as network storage."""
+    if request.param == "local":
+        yield node
+        return
+    node.configure(single_node=True)
+    with stacked(node, node.volume):
+        yield node
+
+
+def write(node, path, text):
+    node.run("file", "write", "demo", path, input=text)
+
+
+def edit(node, path, old, new, **options):
+    return node.run("file", "edit", "demo", path, "--old", old, "--new", new, **options)
+
+
+def start_watcher(node):
+    write(node, "data/w", "old")
+    client = node.start("cat data/w >/dev/null; " + WATCHER, bufsize=0)
+    assert client.stdout.readline() == b"watching\n"
+    return client
+
+
+def test_jobs_file_tools_and_mounts_have_one_server(node):
+    client = hold(node)
+    write(node, "data/f", "text")
+    homes = [node.mount(), node.mount("--read-only", name="other")]
+    assert [(home / "data/f").read_text() for home in homes] == ["text", "text"]
+    assert len(node.view_servers()) == 1
+    release(client)
+
+
+def test_a_running_job_hears_of_an_edit(any_node):
+    client = start_watcher(any_node)
+    edit(any_node, "data/w", "old", "new")
+    assert release(client) == b"w new\n"
+
+
+@as_root
+@pytest.mark.parametrize("owner", [(), ("--owner", "1234:5678")], ids=["callers", "another"])
+def test_a_running_job_hears_of_a_write_through_a_mount(any_node, owner):
+    client = start_watcher(any_node)
+    path = any_node.mount(*owner) / "data/w"
+    path.write_text("new")
+    assert release(client) == b"w new\n"
+    assert (path.stat().st_uid, path.stat().st_gid) == ((1234, 5678) if owner else (0, 0))
+
+
+def test_a_mount_with_a_connection_of_its_own_and_jobs_see_each_others_changes(node):
+    node.env["WORKFS_VIEW_NO_IDMAP"] = "1"
+    node.exec("echo one >data/f")
+    home = node.mount("--owner", f"{os.getuid() or 1234}:{os.getgid()}")
+    for turn in range(3):
+        assert (home / "data/f").read_text() == "one\n" and not (home / f"data/{turn}").exists()
+        (home / "data/f").write_text("two\n")
+        assert node.exec(f"cat data/f; echo one >data/f; touch data/{turn}").stdout == "two\n"
+        assert str(turn) in os.listdir(home / "data")
+
+
+def test_a_shared_mount_sees_direct_changes_at_once_and_so_does_the_next_job(any_node):
+    any_node.exec("echo 0 >data/f; ls data; cat data/f; ! test -e data/0")
+    home, raw = any_node.mount() / "data", any_node.volume / "demo/data"
+    for turn in range(3):
+        assert sorted(os.listdir(home)) == sorted(os.listdir(raw)) and not (home / str(turn)).exists()
+        (raw / str(turn)).touch()
+        (raw / "f").write_text(f"{turn}\n")
+        assert (home / "f").read_text() == f"{turn}\n" and (home / str(turn)).exists()
+        (raw / "f").write_text("longer\n")
+        assert any_node.exec("stat -c %s data/f; cat data/f").stdout == "7\nlonger\n"
+
+
+def test_git_names_the_worktree_as_each_user_sees_it(node, tree):
+    home = node.mount()
+    assert str(home / "repos/app") in gitkit.git(node, home / "repos/app", "worktree", "list")
+    assert str(tree) in node.exec("git -C repos/app worktree list").stdout
+
+
+def test_edits_lose_no_line_that_a_job_appends(any_node):
+    write(any_node, "data/log", "v=0;\n")
+    client = any_node.start("n=0; until [ -e data/stop ]; do echo line >>data/log; n=$((n + 1)); done; echo $n")
+    wait_until(lambda: "line" in (any_node.volume / "demo/data/log").read_text(), "the job to start")
+    for version in range(10):
+        edit(any_node, "data/log", f"v={version};", f"v={version + 1};")
+    write(any_node, "data/stop", "")
+    count = int(release(client))
+    assert (any_node.volume / "demo/data/log").read_text() == "v=10;\n" + "line\n" * count
+
+
+@pytest.mark.parametrize("writer", ["job", "mount", "direct"])
+def test_an_edit_is_refused_while_a_program_keeps_the_file_open_for_writing(node, writer):
+    write(node, "data/log", "old\n")
+    if writer == "job":
+        client = node.start("exec 3>>data/log; echo open; read -r _; echo late >&3", "--stdin",
+                            stdin=subprocess.PIPE, bufsize=0)
+    else:
+        home = node.mount() if writer == "mount" else node.volume / "demo"
+        client = node.spawn(["bash", "-c", "exec 3>>data/log; echo open; read -r _; echo late >&3"], cwd=home,
+                            stdin=subprocess.PIPE, bufsize=0)
+    assert client.stdout.readline() == b"open\n"
+    assert "has it open for writing" in edit(node, "data/log", "old", "new", status=1).stderr
+    release(client)
+    edit(node, "data/log", "old", "new")
+    assert (node.volume / "demo/data/log").read_text() == "new\nlate\n"
+
+
+def insert(process):
+    process.stdin.write(b"\n")
+    assert select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]
+    return process.stdout.readline().decode().strip()
+
+
+def start_database(node):
+    write(node, "scripts/insert.py", INSERT)
+    db = sqlite3.connect(node.volume / "demo/data/db")
+    db.executescript("pragma journal_mode = wal; create table t (a)")
+    db.close()
+
+
+def job_inserter(node):
+    return node.start("/usr/bin/python3 scripts/insert.py data/db", "--stdin", "--parallel", stdin=subprocess.PIPE,
+                      bufsize=0)
+
+
+def host_inserter(node, home):
+    return node.spawn(["/usr/bin/python3", "-c", INSERT, home / "data/db"], stdin=subprocess.PIPE, bufsize=0)
+
+
+@as_root
+def test_a_database_in_wal_mode_is_shared_by_jobs_and_a_mount(any_node):
+    start_database(any_node)
+    users = [job_inserter(any_node), job_inserter(any_node), host_inserter(any_node, any_node.mount())]
+    assert [insert(user) for user in users * 3] == [str(count) for count in range(1, 10)]
+    for user in users:
+        release(user)
+
+
+@pytest.mark.parametrize("way", ["direct", "second-connection", "another-node"])
+def test_a_database_in_wal_mode_is_locked_against_another_cache(node, other, way):
+    node.env["WORKFS_VIEW_NO_IDMAP"] = "1"
+    start_database(node)
+    home = node.volume / "demo" if way == "direct" else \
+        (node if way == "second-connection" else other).mount("--owner", f"{os.getuid() or 1234}:{os.getgid()}")
+    job, outsider = job_inserter(node), host_inserter(node, home)
+    assert (insert(job), insert(outsider), insert(job)) == ("1", "database is locked", "2")
+    release(job)
+    job = job_inserter(node)
+    assert (insert(outsider), insert(job), insert(outsider)) == ("3", "database is locked", "4")
+    outsider.kill()
+    assert wait_until(lambda: insert(job).replace("database is locked", ""), "the lock to be free") == "5"
+    release(job)
+
+
+def changed(node, client):
+    release(client)
+    [receipt] = [node.show(job["id"]) for job in node.jobs() if job["command"] == client.args[-1]]
+    return receipt["changes"]["created"], receipt["changes"]["overlapped"]
+
+
+def test_each_parallel_job_lists_only_its_own_changes(node):
+    first = hold(node, "--parallel", then="(setsid sh -c 'touch data/first; echo' &) | cat")
+    second = hold(node, "--parallel", then="touch data/second")
+    write(node, "data/by-tool", "")
+    (node.mount() / "data/by-mount").touch()
+    assert changed(node, first) == (["data/first"], True)
+    assert changed(node, second) == (["data/second"], True)
+
+
+def test_reading_beside_a_job_is_no_overlap(node):
+    write(node, "data/f", "")
+    client = hold(node, then="touch data/own")
+    node.run("file", "read", "demo", "data/f")
+    assert changed(node, client) == (["data/own"], False)
+
+
+def set_denials(node, *rules):
+    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": ["shell(*:*)"], "deny": rules}}))
+
+
+def test_each_parallel_job_keeps_the_rules_that_it_began_with(node):
+    node.exec("mkdir data/d; echo text >data/d/f; ln -s target data/d/link")
+    look = "cat data/d/f || echo no; ls data/d || echo no; readlink data/d/link || echo no"
+    set_denials(node, "file(read:data/d/**)", "file(read:data/d)")
+    strict = hold(node, "--parallel", then=look)
+    set_denials(node)
+    lax = hold(node, "--parallel", then=look)
+    assert node.exec(look, "--parallel").stdout.split() == ["text", "f", "link", "target"]
+    assert release(strict).split() == [b"no"] * 3
+    set_denials(node, "file(read:data/d/**)", "file(read:data/d)")
+    assert node.exec(look, "--parallel").stdout.split() == ["no"] * 3
+    assert release(lax).split() == [b"text", b"f", b"link", b"target"]
+
+
+def test_each_job_has_its_own_cap(view):
+    shells = {name: view.spawn(["bash"], stdin=subprocess.PIPE, bufsize=1) for name in ("capped", "free")}
+    for name, shell in shells.items():
+        view.ask("begin", job=name, max_added_bytes=1000 if name == "capped" else 10 ** 9)
+        view.ask("attach", job=name, pid=shell.pid)
+    outputs = [shells[name].communicate(f"for n in 1 2; do head -c 800 /dev/zero >{name}$n; echo $?; done")[0].split()
+               for name in ("free", "capped")]
+    ends = [view.ask("end", job=name) for name in ("free", "capped")]
+    assert outputs == [["0", "0"], ["0", "1"]]
+    assert [(end["added_bytes"], "cap_refused" in end) for end in ends] == [(1600, False), (800, True)]
+
+
+def test_a_write_error_is_that_of_the_job_that_wrote(launch):
+    storage = launch(volume=launch().start(for_jobs=False).home).start(for_jobs=False)
+    view = launch(volume=storage.home).start()
+    view.ask("begin", job="writer", pid=os.getpid())
+    view.ask("begin", job="idle")
+    file = os.open(view.home / "f", os.O_WRONLY | os.O_CREAT)
+    os.write(file, b"x")
+    storage.close()
+    assert view.ask("end", job="idle")["changes"]["created"] == []
+    with pytest.raises(Refused, match="close the files that the job wrote"):
+        view.ask("end", job="writer")
+    with pytest.raises(OSError):
+        os.close(file)
+
+
+def waits_for_fuse(pid):
+    return any(b"request_wait" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
+
+
+def test_canceling_a_job_that_hangs_leaves_the_view_to_the_others(node):
+    node.configure(straggler_grace_seconds=0)
+    node.run("context", "create", "demo")
+    with stacked(node, node.volume / "demo/data") as storage, ThreadPoolExecutor() as pool:
+        stuck = hold(node, "--parallel", then="cat data/f")
+        neighbour = hold(node, "--parallel", then="echo whole >output/f")
+        [server] = node.view_servers()
+        job = next(job["id"] for job in node.jobs() if "cat data" in job["command"])
+        storage.send_signal(signal.SIGSTOP)
+        stuck.stdin.write(b"\n")
+        wait_until(lambda: waits_for_fuse(server), "the server to block")
+        pool.submit(node.run, "job", "cancel", "demo", job, status=None)
+        assert node.wait(job)["state"] in ("canceled", "uncertain") and is_alive(server)
+        storage.send_signal(signal.SIGCONT)
+        release(neighbour)
+        assert node.exec("cat output/f").stdout == "whole\n"
