@@ -44,7 +44,7 @@ static void walk_pop(struct tree_walk *walk)
 /* What is left of a result once the owner has had the chance to go on. */
 static int walk_excuse(struct tree_walk *walk, int r)
 {
-	if (r >= 0 || !walk->skip)
+	if (r >= 0 || r == -ECANCELED || !walk->skip)
 		return r;
 	walk->skip(walk, r);
 	return 0;

@@ -17,7 +17,7 @@ struct tree_walk {
 	/* May be NULL. All beneath this entry of fd has been walked. An error ends the walk. */
 	int (*leave)(struct tree_walk *walk, const char *name);
 	/* May be NULL. It hears of each error in opening, reading or visiting, which then doesn't end the
-	 * walk. */
+	 * walk. Only -ECANCELED still does. */
 	void (*skip)(struct tree_walk *walk, int code);
 	int statx_flags; /* for examining folders */
 

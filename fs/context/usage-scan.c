@@ -19,6 +19,7 @@ struct scan {
 	struct tree_walk walk;
 	const char *left_out; /* a name in the top folder, or NULL */
 	bool is_at_top;
+	struct usage_scan_bound bound;
 	struct amount sum;
 	int error;         /* the first reason why something was left out */
 	struct table seen; /* a file map, of the top folders and the files that have several names */
@@ -60,6 +61,9 @@ static int scan_visit(struct tree_walk *walk, const char *name, bool is_dir)
 
 	if (scan->is_at_top && scan->left_out && strcmp(name, scan->left_out) == 0)
 		return 0;
+	if ((scan->bound.inodes && scan->sum.inodes >= scan->bound.inodes) ||
+	    (scan->bound.gives_up && *scan->bound.gives_up))
+		return -ECANCELED;
 	if (statx(walk->fd, name, walk->statx_flags, STATX_BASIC_STATS, &status) < 0)
 		return errno_result(-1);
 	is_dir = S_ISDIR(status.stx_mode);
@@ -67,15 +71,22 @@ static int scan_visit(struct tree_walk *walk, const char *name, bool is_dir)
 		scan_skip(walk, scan->visitor(scan->data, walk->fd, name, &status));
 	if (is_dir || status.stx_nlink <= 1 || is_first_sight(scan, &status))
 		scan->sum = amount_add(scan->sum, amount_of(status.stx_mode, status.stx_size));
+	else
+		scan->sum = amount_add(scan->sum, AMOUNT_OF_LINK);
 	return is_dir;
 }
 
 static void scan_tree(struct scan *scan, int dir_fd, const char *path, const char *left_out)
 {
+	int r;
+
+	if (scan->error == -ECANCELED)
+		return;
 	scan->left_out = left_out;
-	/* Only the way back up can fail. */
-	if (tree_walk(&scan->walk, dir_fd, path) < 0)
-		scan->error = -ESTALE;
+	r = tree_walk(&scan->walk, dir_fd, path);
+	/* Short of the bound, only the way back up can fail. */
+	if (r < 0)
+		scan->error = r == -ECANCELED ? r : -ESTALE;
 }
 
 static int scan_once(struct scan scan, const struct context *context, const json_t *extras,
@@ -100,18 +111,14 @@ static int scan_once(struct scan scan, const struct context *context, const json
 	return scan.error;
 }
 
-static int scan_run(const struct context *context, const json_t *extras, usage_scan_visitor *visitor,
-		    void *data, struct amount *ret)
+static int scan_run(const struct context *context, const json_t *extras, struct scan start,
+		    struct amount *ret)
 {
 	int flags =
 		AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | (context->volume->is_local ? 0 : AT_STATX_FORCE_SYNC);
-	const struct scan start = {
-		.walk = { scan_enter, scan_visit, .skip = scan_skip, .statx_flags = flags },
-		.visitor = visitor,
-		.data = data,
-	};
 	int r, attempt = 0;
 
+	start.walk = (struct tree_walk){ scan_enter, scan_visit, .skip = scan_skip, .statx_flags = flags };
 	do
 		r = scan_once(start, context, extras, ret);
 	while (r == -ESTALE && ++attempt < ATTEMPTS);
@@ -120,10 +127,17 @@ static int scan_run(const struct context *context, const json_t *extras, usage_s
 
 int usage_scan_context(const struct context *context, const json_t *extras, struct amount *ret)
 {
-	return scan_run(context, extras, NULL, NULL, ret);
+	return scan_run(context, extras, (struct scan){ 0 }, ret);
+}
+
+int usage_scan_bounded(const struct context *context, const json_t *extras, struct usage_scan_bound bound,
+		       struct amount *ret)
+{
+	return scan_run(context, extras, (struct scan){ .bound = bound }, ret);
 }
 
 int usage_scan_walk(const struct context *context, usage_scan_visitor *visitor, void *data)
 {
-	return scan_run(context, NULL, visitor, data, &(struct amount){ 0 });
+	return scan_run(context, NULL, (struct scan){ .visitor = visitor, .data = data },
+			&(struct amount){ 0 });
 }

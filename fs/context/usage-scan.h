@@ -1,6 +1,7 @@
 /* Counting what a context's folders hold. docs/reference/contexts.md says what counts. */
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "fs/context/context.h"
@@ -43,7 +44,10 @@ static inline bool amount_is_zero(struct amount amount)
 	return !amount.bytes && !amount.inodes;
 }
 
-/* What one inode costs. */
+/* What a further name of a file costs. */
+#define AMOUNT_OF_LINK ((struct amount){ .inodes = 1 })
+
+/* What an inode costs, with its first name. */
 static inline struct amount amount_of(mode_t mode, int64_t size)
 {
 	return (struct amount){ S_ISREG(mode) || S_ISLNK(mode) ? amount_clamp(size) : 0, 1 };
@@ -55,6 +59,16 @@ static inline struct amount amount_of(mode_t mode, int64_t size)
  * is what could be counted.
  */
 int usage_scan_context(const struct context *context, const json_t *extras, struct amount *ret);
+
+/* When a count is not worth finishing. */
+struct usage_scan_bound {
+	int64_t inodes;              /* 0: any number */
+	const atomic_bool *gives_up; /* or NULL */
+};
+
+/* The same, or -ECANCELED at the bound. */
+int usage_scan_bounded(const struct context *context, const json_t *extras, struct usage_scan_bound bound,
+		       struct amount *ret);
 
 /* Returns 0 or a negative errno. The walk goes on either way. */
 typedef int usage_scan_visitor(void *data, int dir_fd, const char *name, const struct statx *status);

@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import random
+import signal
 import stat
 import struct
 import subprocess
@@ -54,12 +55,13 @@ def ledger(view):
 
 
 def count(folder):
-    found = {}
+    found, names = {}, 0
     for parent, folders, files in os.walk(folder):
         for name in {*folders, *files} - {".context.json"}:
             st = os.lstat(os.path.join(parent, name))
             found[st.st_ino] = 0 if stat.S_ISDIR(st.st_mode) else st.st_size
-    return sum(found.values()), len(found)
+            names += 1
+    return sum(found.values()), names
 
 
 def why(call, *args):
@@ -108,16 +110,29 @@ def test_every_way_to_grow_is_charged(launch):
 
 
 def test_inodes_and_hard_links(launch):
-    view = limit(launch(), MIB, 3)
+    view = limit(launch(), MIB, 4)
     (view.home / "a").write_bytes(bytes(MIB))
     (view.home / "d").mkdir()
     os.mkfifo(view.home / "p")
     os.link(view.home / "a", view.home / "d/b")
     assert why((view.home / "x").touch) == why((view.home / "x").mkdir) == "EDQUOT"
+    assert why(os.link, view.home / "a", view.home / "x") == "EDQUOT" and os.statvfs(view.home).f_files == 4
     (view.home / "a").unlink()
-    assert why((view.home / "x").touch) == "EDQUOT" and os.statvfs(view.home).f_files == 3
+    os.link(view.home / "d/b", view.home / "c")
+    assert why((view.home / "x").touch) == "EDQUOT"
+    (view.home / "c").unlink()
     (view.home / "p").rename(view.home / "d/b")
     assert why((view.home / "x").write_bytes, bytes(MIB)) == "ok"
+
+
+def test_links_that_an_older_version_did_not_count_are_found(launch):
+    first = limit(launch(for_jobs=True), MIB, 3)
+    first.job("touch a")
+    for name in "bc":
+        os.link(first.raw / "a", first.raw / name)
+    assert ledger(first) == (0, 1)
+    view = launch(for_jobs=True)
+    assert view.job("ln a d 2>&1 | grep -c quota")[0].strip() == "1" and ledger(view) == (0, 3)
 
 
 def test_over_the_limit_a_job_can_still_tidy_up(launch):
@@ -285,7 +300,17 @@ def test_a_large_tree_is_counted_in_the_background_and_before_a_refusal(launch, 
         for name in range(files):
             os.mknod(f"{folder}/demo/{name}")
         first = limit(launch(folder, for_jobs=True), MIB)
-        assert first.job("true")[0] == "" and ledger(first) == (0, files)
+        # A count that reached this folder would wait there.
+        hung = launch()
+        (first.raw / "far/hung").mkdir(parents=True)
+        subprocess.run(["mount", "--bind", hung.home, first.raw / "far/hung"], check=True)
+        hung.process.send_signal(signal.SIGSTOP)
+        try:
+            assert first.job("true")[0] == ""
+        finally:
+            hung.process.send_signal(signal.SIGCONT)
+        files += count(first.raw / "far")[1] + 1
+        wait_until(lambda: ledger(first) == (0, files))
         os.truncate(first.raw / "0", MIB)
         view = launch(folder, for_jobs=True)
         view.job("true")

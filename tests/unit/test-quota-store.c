@@ -30,7 +30,7 @@ static const struct {
 } trees[] = {
 	{ "a new context has only its folders", "true", 0, 0 },
 	{ "holes count", "truncate -s 1G demo/f", 1 << 30, 1 },
-	{ "hard links count once", "echo abc > demo/f; ln demo/f demo/data/g", 4, 1 },
+	{ "a hard link counts only as a name", "echo abc > demo/f; ln demo/f demo/data/g", 4, 2 },
 	{ "a link counts as its text, and is not followed", "ln -s /usr demo/l", 4, 1 },
 	{ "folders and FIFOs have no bytes", "mkdir demo/d; mkfifo demo/d/p", 0, 2 },
 	{ "scratch and HOME count", "echo > demo/.scratch/f; echo > demo/.home/f", 2, 2 },

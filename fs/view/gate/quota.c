@@ -96,6 +96,8 @@ static struct amount need_of(const struct change *change)
 {
 	if (change->kind == CHANGE_CREATE)
 		return amount_of(change->mode, change->length);
+	if (change->kind == CHANGE_LINK)
+		return AMOUNT_OF_LINK;
 	if (!changes_size(change))
 		return (struct amount){ 0 };
 	return (struct amount){ .bytes = amount_clamp(end_of(change, change->length) - change->charge.size) };
@@ -233,6 +235,8 @@ static void record_loss(struct reservation *reservation, const struct change *ch
 		record_freed(reservation, amount_of(change->lost->st_mode, change->charge.size));
 	else if (change->charge.links == 1)
 		orphan_make(file);
+	else
+		record_freed(reservation, AMOUNT_OF_LINK);
 }
 
 void quota_leave(struct quota *quota, struct change *change, int result)

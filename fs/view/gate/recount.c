@@ -7,6 +7,7 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "base/thread.h"
+#include "fs/view/common/actor.h"
 
 #define USAGE_KEY "disk_usage_bytes"
 
@@ -24,6 +25,12 @@
 #define ANSWER_WAIT_US 3000000
 
 static const struct amount nothing;
+static const struct usage_scan_bound unbounded;
+
+static int64_t inode_cost_us(const struct reservation *reservation)
+{
+	return reservation->context->volume->is_local ? LOCAL_US_PER_INODE : NETWORK_US_PER_INODE;
+}
 
 static int64_t cost_us(const struct recount *recount)
 {
@@ -31,7 +38,7 @@ static int64_t cost_us(const struct recount *recount)
 	int64_t inodes =
 		reservation->head.used.inodes < INT32_MAX ? reservation->head.used.inodes : INT32_MAX;
 
-	return inodes * (reservation->context->volume->is_local ? LOCAL_US_PER_INODE : NETWORK_US_PER_INODE);
+	return inodes * inode_cost_us(reservation);
 }
 
 static int64_t due_us(const struct recount *recount)
@@ -95,12 +102,21 @@ static void record(struct reservation *reservation, const struct outset *outset,
 	}
 }
 
-static void walk(struct recount *recount)
+static void want(struct recount *recount)
+{
+	if (!recount->is_wanted)
+		pthread_cond_broadcast(&recount->reservation->woken);
+	recount->is_wanted = true;
+}
+
+/* One that reaches its bound records nothing, and leaves the count to the background. */
+static void walk(struct recount *recount, struct usage_scan_bound bound)
 {
 	struct reservation *reservation = recount->reservation;
 	AUTO(json_decref) json_t *extras = json_incref(recount->extras);
 	struct outset outset;
 	struct amount found;
+	int r;
 
 	recount->is_unchecked = recount->is_suspect = recount->is_wanted = false;
 	recount->walked_us = clock_steady_us();
@@ -113,19 +129,30 @@ static void walk(struct recount *recount)
 	outset.was_quiet = reservation->state != SLOT_CHANGING && !others_are_changing(reservation);
 	recount->walks++;
 	pthread_mutex_unlock(&reservation->lock);
-	if (usage_scan_context(reservation->context, extras, &found) < 0)
-		outset.was_quiet = false;
+	r = usage_scan_bounded(reservation->context, extras, bound, &found);
+	outset.was_quiet &= r == 0;
 	pthread_mutex_lock(&reservation->lock);
-	record(reservation, &outset, found);
+	if (r == -ECANCELED)
+		want(recount);
+	else
+		record(reservation, &outset, found);
 	recount->walks--;
-	recount->walked_us = clock_steady_us();
+	recount->walked_us = r == -ECANCELED ? 0 : clock_steady_us();
 	pthread_cond_broadcast(&reservation->woken);
+}
+
+/* A process can't be killed while it waits for the view, so its job's end must not wait for the count. */
+static struct usage_scan_bound bound_of_request(void)
+{
+	const struct actor *actor = actor_current();
+
+	return (struct usage_scan_bound){ .gives_up = actor ? &actor->is_aborted : NULL };
 }
 
 static void walk_paused(struct recount *recount)
 {
 	reservation_pause(recount->reservation);
-	walk(recount);
+	walk(recount, bound_of_request());
 	reservation_resume(recount->reservation);
 }
 
@@ -154,13 +181,6 @@ static void quiet_end(struct recount *recount)
 	usage_file_set_pause(recount->reservation->usage_file, false);
 	recount->is_pausing = false;
 	reservation_resume(recount->reservation);
-}
-
-static void want(struct recount *recount)
-{
-	if (!recount->is_wanted)
-		pthread_cond_broadcast(&recount->reservation->woken);
-	recount->is_wanted = true;
 }
 
 void recount_catch_up(struct recount *recount)
@@ -207,7 +227,7 @@ bool recount_make_room(struct recount *recount, struct amount need)
 	quiet_begin(recount);
 	if (!would_fit(reservation, need) &&
 	    (is_in_doubt || reservation->head.is_stale || !reservation->head.is_counted))
-		walk(recount);
+		walk(recount, bound_of_request());
 	has_room = fits(reservation, need);
 	quiet_end(recount);
 	return has_room;
@@ -261,15 +281,17 @@ static void notice(struct recount *recount)
 void recount_settle(struct recount *recount)
 {
 	struct reservation *reservation = recount->reservation;
+	/* The last count, if there was one, says nothing of what a direct writer has added since. */
+	struct usage_scan_bound bound = { .inodes = ALLOWANCE_MAX_US / inode_cost_us(reservation) };
 
 	reservation_pause(reservation);
 	if (recount->is_suspect && !reservation->usage_file)
 		refresh(reservation);
 	if (reservation->usage_file && !others_are_changing(reservation) &&
-	    (!reservation->head.is_counted ||
+	    ((!reservation->head.is_counted && !recount->walks) ||
 	     (reservation->head.is_stale && cost_us(recount) <= ALLOWANCE_MAX_US) ||
 	     (recount->is_suspect && afford(recount, ALLOWANCE_MAX_US / 2))))
-		walk(recount);
+		walk(recount, bound);
 	reservation_resume(reservation);
 	if (recount->is_unchecked || reservation->head.is_stale)
 		want(recount);
@@ -285,10 +307,10 @@ static void walk_in_background(struct recount *recount)
 	/* Busy views would otherwise keep each other's deletions from ever being credited. */
 	if (was_stale && cost_us(recount) <= ALLOWANCE_MAX_US) {
 		quiet_begin(recount);
-		walk(recount);
+		walk(recount, unbounded);
 		quiet_end(recount);
 	} else {
-		walk(recount);
+		walk(recount, unbounded);
 	}
 }
 

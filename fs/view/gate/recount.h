@@ -34,5 +34,6 @@ void recount_catch_up(struct recount *recount);
 /* Before refusing: takes back other views' slices, and counts if that could help. True if need then fits. */
 bool recount_make_room(struct recount *recount, struct amount need);
 
-/* Gives the slice back, and brings the quota store and .context.json up to date. */
+/* Gives the slice back, and brings the quota store and .context.json up to date. It walks only a small tree.
+ */
 void recount_settle(struct recount *recount);
