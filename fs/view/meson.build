@@ -55,6 +55,7 @@ view_server = declare_dependency(
     'locks/wal.c',
     'ops/attr.c',
     'ops/dir.c',
+    'ops/getcwd.c',
     'ops/io.c',
     'ops/lookup.c',
     'ops/name.c',

@@ -70,6 +70,24 @@ START_TEST(a_folder_that_cannot_be_read_hides_nothing)
 }
 END_TEST
 
+START_TEST(a_count_ends_at_its_bound)
+{
+	AUTO(volume_close) struct volume *volume = fixture_volume();
+	AUTO(context_close) struct context *context = fixture_context(volume, "demo");
+	atomic_bool gives_up = false;
+	struct usage_scan_bound bound = { FIRST_FOLDERS + 2, &gives_up };
+	struct amount found;
+
+	fixture_shell("touch demo/data/a demo/data/b");
+	ck_assert_int_eq(usage_scan_bounded(context, NULL, bound, &found), 0);
+	bound.inodes--;
+	ck_assert_int_eq(usage_scan_bounded(context, NULL, bound, &found), -ECANCELED);
+	bound.inodes = 0;
+	gives_up = true;
+	ck_assert_int_eq(usage_scan_bounded(context, NULL, bound, &found), -ECANCELED);
+}
+END_TEST
+
 START_TEST(limits_are_kept)
 {
 	AUTO(volume_close) struct volume *volume = fixture_volume();
@@ -159,6 +177,7 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, what_counts, 0, COUNT_OF(trees));
 	tcase_add_test(tests, a_folder_that_cannot_be_read_hides_nothing);
+	tcase_add_test(tests, a_count_ends_at_its_bound);
 	tcase_add_test(tests, limits_are_kept);
 	tcase_add_test(tests, a_slice_counts_as_used_once_its_view_is_dead);
 	tcase_add_test(tests, usage_from_before_a_restart_is_not_trusted);

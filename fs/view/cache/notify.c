@@ -264,7 +264,8 @@ static void note(void *data, const struct notice *notice)
 		notify->counts.in_context++;
 		return;
 	}
-	notify->layout += notice->is_of_folder || !is_own;
+	/* Of the view's own changes, only a move can put a checked folder beneath an unchecked one. */
+	notify->layout += (notice->is_of_folder && notice->is_move) || !is_own;
 	if (notice->is_gone && notice->inode)
 		note_gone(view, notice->inode);
 	if (is_own && !is_ours)

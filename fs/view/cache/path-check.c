@@ -1,4 +1,7 @@
 /* For a mount's users, checks a path that the kernel trusts against the volume. */
+#include <string.h>
+
+#include "base/buffer.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/cache/notify.h"
 #include "fs/view/common/actor.h"
@@ -7,28 +10,55 @@
 /* Keeps looking up all of a file's names from taking quadratic time. */
 #define LOOKUP_LINKS_MAX 16
 
-/* Checks the name of start and of each folder above it, as far as no watch vouches for an earlier check. */
-static bool chain_is_current(struct view *view, struct inode *start)
+/* Lists references to start and the folders above it, as far as no watch vouches for an earlier check. */
+static int chain_list(struct view *view, struct inode *start, uint64_t layout, struct buffer *chain)
 {
-	uint64_t layout = notify_layout(view);
-	bool current = true, is_watched = layout != 0, is_done;
 	struct inode *inode = start;
 	struct inode_name name;
+	int r = 0;
 
 	inodes_hold(view->inodes, inode);
-	while (!(is_done = place_is_anchor(&inode->place) || (layout && inode->layout == layout)) &&
-	       current && inodes_name(view->inodes, inode, 0, &name)) {
-		is_watched = is_watched && name.dir->is_watched;
-		current = resolve_matches(view, &name, inode);
-		/* The kernel's retry may come by a hard link elsewhere, and must not fail here again. */
-		if (!current)
-			inodes_unlink(view->inodes, name.dir, name.text, false);
-		inodes_put(view->inodes, inode);
+	while (!place_is_anchor(&inode->place) && !(layout && inode->layout == layout)) {
+		r = buffer_append(chain, &inode, sizeof(void *));
+		if (r < 0)
+			break;
+		if (!inodes_name(view->inodes, inode, 0, &name))
+			return -ENOENT;
 		inode = name.dir;
 	}
 	inodes_put(view->inodes, inode);
-	if (current && is_done && is_watched)
-		start->layout = layout;
+	return r;
+}
+
+/* Checks those names from the top, so that each step finds its folder's descriptor cached by the one before.
+ */
+static bool chain_is_current(struct view *view, struct inode *start)
+{
+	AUTO(buffer_clear) struct buffer chain = { 0 };
+	uint64_t layout = notify_layout(view);
+	int r = chain_list(view, start, layout, &chain);
+	bool current = r != -ENOMEM, is_watched = layout != 0 && r == 0;
+
+	for (size_t left = buffer_size(&chain); left; left -= sizeof(void *)) {
+		struct inode_name name;
+		struct inode *inode;
+
+		memcpy(&inode, buffer_front(&chain) + left - sizeof(void *), sizeof(void *));
+		if (current && inodes_name(view->inodes, inode, 0, &name)) {
+			is_watched = is_watched && name.dir->is_watched;
+			current = resolve_matches(view, &name, inode);
+			/* The kernel's retry may come by a hard link elsewhere, and must not fail here again.
+			 */
+			if (!current)
+				inodes_unlink(view->inodes, name.dir, name.text, false);
+			else if (is_watched)
+				inode->layout = layout;
+			inodes_put(view->inodes, name.dir);
+		} else {
+			is_watched = false;
+		}
+		inodes_put(view->inodes, inode);
+	}
 	return current;
 }
 

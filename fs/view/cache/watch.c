@@ -114,6 +114,7 @@ static struct notice notice_of(const struct fanotify_event_metadata *event, cons
 				 .is_certain = event->mask &
 					       ~(uint64_t)(FAN_CLOSE_WRITE | FAN_DELETE_SELF | FAN_ONDIR),
 				 .is_gone = event->mask & FAN_DELETE_SELF,
+				 .is_move = event->mask & (FAN_MOVE | FAN_MOVE_SELF),
 				 .is_of_name = event->mask & NAME_EVENTS,
 				 .is_of_folder = event->mask & FAN_ONDIR };
 

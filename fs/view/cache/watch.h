@@ -15,6 +15,7 @@ struct notice {
 	bool is_own;     /* this process caused it */
 	bool is_certain; /* false: a writer closed the file, and may have changed it through a mapping */
 	bool is_of_name; /* name was made, removed or moved */
+	bool is_move;
 	bool is_of_folder;
 	bool is_gone;   /* the inode is deleted, and its watch with it */
 	uint64_t inode; /* the inode that changed, or 0 */

@@ -11,6 +11,8 @@
 #include "fs/view/gate/path-watch.h"
 #include "fs/view/gate/quota.h"
 
+#define FOLDER_DEPTH_MAX 10000 /* beneath the context's own */
+
 struct change_log {
 	struct changes *changes;
 	json_t *watches, *touched;
@@ -52,6 +54,17 @@ static int check_move(const struct change *change)
 		return -EXDEV;
 	/* The names inside a folder would change their meaning. */
 	return from->map != to->map && (S_ISDIR(change->mode) || S_ISDIR(change->to_mode)) ? -EXDEV : 0;
+}
+
+/* Every request costs time in proportion to its depth: for Landlock, the rules and the log of changes. */
+static int check_depth(struct view *view, const struct change *change)
+{
+	bool places_folder =
+		(change->kind == CHANGE_CREATE || change->kind == CHANGE_RENAME) && S_ISDIR(change->mode);
+
+	if (places_folder && inodes_depth(view->inodes, change->to_dir ?: change->dir) > FOLDER_DEPTH_MAX)
+		return -ENAMETOOLONG;
+	return 0;
 }
 
 static int check_routes(const struct view *view, const struct change *change)
@@ -104,7 +117,7 @@ int gate_enter(struct view *view, struct change *change)
 	if (r == 0 && actor && actor->is_aborted && !change->is_of_page)
 		r = -EIO;
 	if (r == 0)
-		r = access_check_change(view, change);
+		r = check_depth(view, change) ?: access_check_change(view, change);
 	if (r == 0 && change->kind == CHANGE_RENAME)
 		r = edit_check_rename(view, change);
 	if (r == 0 && !change->dir)

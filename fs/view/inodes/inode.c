@@ -387,6 +387,16 @@ int inodes_names(struct inodes *inodes, const struct inode *inode, struct inode_
 	return count;
 }
 
+size_t inodes_depth(struct inodes *inodes, const struct inode *dir)
+{
+	GUARD(&inodes->lock);
+	size_t depth = 0;
+
+	for (; dir->links; dir = dir->links->dir)
+		depth++;
+	return depth;
+}
+
 int inodes_path(struct inodes *inodes, const struct inode *dir, const char *name, char **ret)
 {
 	GUARD(&inodes->lock);

@@ -122,6 +122,9 @@ bool inodes_name(struct inodes *inodes, const struct inode *inode, size_t index,
 /* All its names at one moment, in a malloc'd array. Returns how many. */
 int inodes_names(struct inodes *inodes, const struct inode *inode, struct inode_name **ret);
 
+/* How many names lead from the view's root to dir. */
+size_t inodes_depth(struct inodes *inodes, const struct inode *dir);
+
 /* The malloc'd path of name in dir, from the view's root. -ENOENT: dir has been removed. */
 int inodes_path(struct inodes *inodes, const struct inode *dir, const char *name, char **ret);
 

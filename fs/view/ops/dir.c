@@ -5,8 +5,10 @@
  */
 #include <fcntl.h>
 
+#include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/dir-snapshot.h"
+#include "fs/view/ops/getcwd.h"
 #include "fs/view/ops/op.h"
 
 struct listing {
@@ -14,6 +16,7 @@ struct listing {
 	struct view *view;
 	struct inode *dir;
 	bool plus, full;
+	bool shows_mount_point; /* getcwd.h */
 	char *data;
 	size_t size, used;
 	fuse_ino_t *counted; /* the inodes whose lookups we have counted */
@@ -66,11 +69,32 @@ static void list_dot(struct listing *listing, const char *dots, off_t next)
 		listing_add(listing, dots, &entry, next);
 }
 
+/*
+ * With the number that getcwd looks for: on the last folder, the view's own root is mounted. The answer ends
+ * here, at an offset that no other listing reaches, so the kernel can't complete a cached listing with it.
+ */
+static void list_mount_point(struct listing *listing, const struct route *route, off_t next)
+{
+	struct view *view = listing->view;
+	struct place place = route->child_count ? place_child(&listing->dir->place, route->name)
+						: place_root(view->routes);
+	struct fuse_entry_param entry = { .attr.st_mode = S_IFDIR };
+	struct backing backing;
+
+	if (backing_virtual(view, &place, &backing) < 0 || !listing_has_room(listing, route->name))
+		return;
+	entry.attr.st_ino = attr_shown_ino(view, &backing.identity);
+	listing_add(listing, route->name, &entry, next);
+	listing->full = true;
+}
+
 static int list_route(struct listing *listing, const struct route *route, off_t next)
 {
 	struct fuse_entry_param entry;
 	int r;
 
+	if (route->kind == ROUTE_MOUNT_POINT && listing->shows_mount_point)
+		list_mount_point(listing, route, next);
 	if (route->kind == ROUTE_MOUNT_POINT || !listing_has_room(listing, route->name))
 		return 0;
 	r = entry_lookup(listing->view, listing->dir, route->name, &entry);
@@ -124,6 +148,9 @@ static int listing_fill(struct listing *listing, off_t offset)
 		return -EINVAL;
 	cache_keep(listing->view, listing->dir);
 	new_dirs_end(listing->dir);
+	if (offset == 0)
+		listing->shows_mount_point =
+			getcwd_note_listing(listing->view, listing->dir, fuse_req_ctx(listing->req)->pid);
 	for (; offset < routed_end && r == 0 && !listing->full; offset++) {
 		if (offset < 2)
 			list_dot(listing, offset ? ".." : ".", offset + 1);
@@ -162,9 +189,17 @@ static void list_and_reply(fuse_req_t req, fuse_ino_t id, size_t size, off_t off
 static void list_part(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, bool plus)
 {
 	struct view *view = op_view(req);
+	struct inode *dir = inodes_get(view->inodes, id);
 
-	if (offset > 0)
-		cache_continue_listing(view, inodes_get(view->inodes, id));
+	if (offset > 0) {
+		bool is_needed = getcwd_needs_listing(view_lock(view), dir);
+
+		view_unlock(view);
+		if (is_needed)
+			invalidate_inode(view, dir, true);
+		else
+			cache_continue_listing(view, dir);
+	}
 	list_and_reply(req, id, size, offset, plus);
 }
 
