@@ -166,8 +166,10 @@ void lease_mark_live(const struct context *context, struct lease *lease, bool is
 {
 	if (lease->is_marked == is_live)
 		return;
+	/* For writing: NFS delegates a file that is only read, and its clients then keep their locks to
+	 * themselves. */
 	if (lease->mark_fd < 0)
-		lease->mark_fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
+		lease->mark_fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDWR | O_NONBLOCK, 0);
 	if (lease->mark_fd >= 0 && mark_set(lease->mark_fd, is_live ? F_RDLCK : F_UNLCK))
 		lease->is_marked = is_live;
 }
