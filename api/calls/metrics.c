@@ -41,7 +41,7 @@ static void write_label(FILE *out, const char *name, const char *given)
 /* Without a context's description, the series is the volume's. */
 static void write_series(const struct scrape *scrape, const char *name, const json_t *context, uint64_t value)
 {
-	const struct context_defaults *defaults = &scrape->task.node->context_defaults;
+	const struct context_defaults *defaults = &scrape->task.node->config->context_defaults;
 	FILE *out = scrape->out;
 
 	fprintf(out, "%s{", name);

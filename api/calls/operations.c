@@ -230,6 +230,13 @@ static int daemon_stop(const struct call *call, struct fault *fault)
 	return 0;
 }
 
+static int daemon_reload(const struct call *call, struct fault *fault)
+{
+	(void)fault;
+	call->service->reload(call->service, call->caller);
+	return 0;
+}
+
 static const struct operation operations[] = {
 	{ "job.run",
 	  ROLE_AGENT,
@@ -349,6 +356,7 @@ static const struct operation operations[] = {
 	{ "token.revoke", ROLE_ADMIN, token_revoke_call, 0, { "token" } },
 	{ "metrics.read", ROLE_VIEWER, metrics_read_call, 0, { NULL } },
 	{ "daemon.status", ROLE_ADMIN, daemon_status, 0, { NULL } },
+	{ "daemon.reload", ROLE_ADMIN, daemon_reload, 0, { NULL } },
 	{ "daemon.stop", ROLE_ADMIN, daemon_stop, 0, { "keep_mounts?" } },
 };
 

@@ -12,6 +12,7 @@ struct service {
 	size_t file_searches; /* file-calls.c */
 	/* Stops the daemon, and finishes the caller when nothing of it is left. */
 	void (*stop)(struct service *service, struct caller *caller, bool keeps_mounts);
+	void (*reload)(struct service *service, struct caller *caller);
 };
 
 /* Refuses what the caller's principal may not do (access.h). Finishes the caller, at once or later. */

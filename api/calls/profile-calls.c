@@ -38,7 +38,7 @@ int profile_show_call(const struct call *call, struct fault *fault)
 
 static int set_work(struct volume_task *task)
 {
-	const struct context_defaults *defaults = &task->node->context_defaults;
+	const struct context_defaults *defaults = &task->node->config->context_defaults;
 	struct volume *volume = task->node->volume;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;

@@ -12,6 +12,7 @@
 #include "api/calls/tokens.h"
 #include "api/common/wire.h"
 #include "api/daemon/connection.h"
+#include "api/daemon/reload.h"
 #include "api/http/nodes.h"
 #include "api/http/routes.h"
 #include "api/mcp/http.h"
@@ -41,7 +42,8 @@ static const struct http_adapter *const http_adapters[] = {
 struct daemon {
 	const struct daemon_options *options;
 	int runtime_fd, lock_fd, signal_fd;
-	struct config *config;
+	struct config *config; /* the first */
+	struct reload reload;
 	struct volume *volume;
 	struct loop *loop;
 	struct service service;
@@ -112,6 +114,7 @@ static void daemon_stop(struct service *service, struct caller *caller, bool kee
 	if (service->scheduler->node.stopping)
 		return;
 	loop_timer_stop(&daemon->runtime_timer);
+	reload_stop(&daemon->reload);
 	listener_stop(&daemon->listener);
 	http_server_stop(daemon->http);
 	daemon->flush_left_ms = FLUSH_WAIT_MS;
@@ -154,6 +157,10 @@ static void daemon_on_signal(void *data, unsigned ready)
 	(void)ready;
 	if (read(daemon->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
+	if (signal.ssi_signo == SIGHUP) {
+		reload_start(&daemon->reload, NULL);
+		return;
+	}
 	if (daemon->service.scheduler->node.stopping && signal.ssi_signo == SIGINT)
 		daemon_give_up(daemon);
 	/* SIGTERM may be a restart. But nothing outlives a container's process 1, or the owner of a guest. */
@@ -166,13 +173,32 @@ static void daemon_check_idle(void *data)
 	struct daemon *daemon = data;
 	int64_t scheduler_ms = scheduler_idle_ms(daemon->service.scheduler);
 	int64_t listener_ms = listener_idle_ms(&daemon->listener);
-	int64_t left_ms =
-		daemon->config->daemon_idle_ms - (scheduler_ms < listener_ms ? scheduler_ms : listener_ms);
+	int64_t left_ms = daemon->service.scheduler->node.config->daemon_idle_ms -
+			  (scheduler_ms < listener_ms ? scheduler_ms : listener_ms);
 
 	if (left_ms > 0)
 		loop_timer_start(&daemon->timer, daemon->loop, left_ms, daemon_check_idle, daemon);
 	else
 		daemon_stop(&daemon->service, NULL, false);
+}
+
+static void daemon_reload(struct service *service, struct caller *caller)
+{
+	reload_start(&CONTAINER_OF(service, struct daemon, service)->reload, caller);
+}
+
+static void daemon_on_reloaded(struct reload *reload, const struct config *old)
+{
+	struct daemon *daemon = CONTAINER_OF(reload, struct daemon, reload);
+	struct scheduler *scheduler = daemon->service.scheduler;
+
+	if (scheduler->node.config->gc_interval_ms != old->gc_interval_ms &&
+	    !scheduler->gc.timed_task_pending) {
+		gc_stop_timers(scheduler);
+		gc_start_timers(scheduler);
+	}
+	if (loop_timer_is_running(&daemon->timer))
+		loop_timer_start(&daemon->timer, daemon->loop, 0, daemon_check_idle, daemon);
 }
 
 /*
@@ -206,7 +232,7 @@ static int daemon_claim_runtime(struct daemon *daemon, struct fault *fault)
 static int daemon_set_up_process(struct daemon *daemon, struct fault *fault)
 {
 	struct rlimit files;
-	sigset_t stopping;
+	sigset_t handled;
 
 	json_object_seed(0);
 	umask(022);
@@ -217,15 +243,13 @@ static int daemon_set_up_process(struct daemon *daemon, struct fault *fault)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
-	sigemptyset(&stopping);
-	sigaddset(&stopping, SIGTERM);
-	sigaddset(&stopping, SIGINT);
-	if (signal(SIGHUP, SIG_IGN) != SIG_IGN) { /* nohup is respected */
-		signal(SIGHUP, SIG_DFL);
-		sigaddset(&stopping, SIGHUP);
-	}
-	sigprocmask(SIG_SETMASK, &stopping, NULL);
-	daemon->signal_fd = signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
+	sigemptyset(&handled);
+	sigaddset(&handled, SIGTERM);
+	sigaddset(&handled, SIGINT);
+	sigaddset(&handled, SIGHUP);
+	sigprocmask(SIG_SETMASK, &handled, NULL);
+	signal(SIGHUP, SIG_DFL); /* also under nohup */
+	daemon->signal_fd = signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
 	return daemon->signal_fd < 0 ? fault_set(fault, -errno, "watch for signals") : 0;
 }
 
@@ -283,6 +307,12 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 	     http_server_start(&daemon->service, http_adapters, &options->http, &daemon->http, fault) < 0) ||
 	    listener_start(&daemon->listener, &daemon->service, daemon->runtime_fd, fault) < 0)
 		return fault->code;
+	daemon->reload = (struct reload){ .service = &daemon->service,
+					  .http = daemon->http,
+					  .options = &options->http,
+					  .is_guest = options->is_guest,
+					  .applied = daemon_on_reloaded };
+	reload_init(&daemon->reload);
 	log_line("version %s serves \"%s\" as node %s, on %s", WORKFS_VERSION, options->volume_path,
 		 daemon->service.scheduler->node.name, loop_name(daemon->loop));
 	if (daemon->http)
@@ -315,6 +345,7 @@ static void daemon_clear(struct daemon *daemon)
 	loop_watch_stop(&daemon->signal_watch);
 	loop_free(daemon->loop);
 	volume_close(daemon->volume);
+	reload_clear(&daemon->reload);
 	config_free(daemon->config);
 	fd_close(&daemon->signal_fd);
 	fd_close(&daemon->runtime_fd);
@@ -326,7 +357,8 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 	static struct daemon daemon;
 	int r;
 
-	daemon = (struct daemon){ .options = options, .service.stop = daemon_stop };
+	daemon = (struct daemon){ .options = options,
+				  .service = { .stop = daemon_stop, .reload = daemon_reload } };
 	list_init(&daemon.stoppers);
 	/* View servers must not inherit what whoever started us left open. */
 	close_range(WIRE_READY_FD, ~0U, CLOSE_RANGE_CLOEXEC);

@@ -218,6 +218,16 @@ struct conn *conn_of(struct MHD_Connection *connection)
 	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
+/* The library knows only the certificate that it was started with. The handshake has yet to begin. */
+static void conn_take_certificate(struct conn *conn)
+{
+	const union MHD_ConnectionInfo *tls =
+		MHD_get_connection_info(conn->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+
+	conn->certificate = certificate_ref(conn->server->certificate);
+	gnutls_credentials_set(tls->tls_session, GNUTLS_CRD_CERTIFICATE, conn->certificate->credentials);
+}
+
 static struct conn *conn_new(struct http_server *server, struct MHD_Connection *connection)
 {
 	int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -230,6 +240,8 @@ static struct conn *conn_new(struct http_server *server, struct MHD_Connection *
 		return NULL;
 	}
 	*conn = (struct conn){ .server = server, .connection = connection, .fd = fd };
+	if (server->is_tls)
+		conn_take_certificate(conn);
 	server->conn_count++;
 	list_append(&server->conns, &conn->link);
 	/* Finds a client that vanished while it waits for a silent job. */
@@ -253,6 +265,7 @@ static void conn_free(struct conn *conn)
 	server->conn_count--;
 	loop_timer_stop(&conn->timer);
 	loop_timer_stop(&conn->hangup_timer);
+	certificate_unref(conn->certificate);
 	free(conn->target);
 	free(conn);
 	/* Out of descriptors, the library takes up accepting again only in its next run. */

@@ -35,7 +35,8 @@ struct http_server {
 	struct loop_timer timer, stop_timer;
 	int hangup_fd; /* an epoll set: the library doesn't watch what it has suspended */
 	bool is_tls, is_stopping;
-	struct list conns; /* the one whose last request began or ended longest ago is first */
+	struct certificate *certificate; /* with TLS */
+	struct list conns;               /* the one whose last request began or ended longest ago is first */
 	struct list lingerers;
 	int64_t conn_count, lingerer_count, exchange_count;
 	int64_t held_bytes; /* of bodies that are read whole */
@@ -54,6 +55,7 @@ struct conn {
 	struct list link;
 	struct MHD_Connection *connection;
 	int fd; /* the library's */
+	struct certificate *certificate;
 	struct exchange *exchange;
 	char *target; /* of the request whose headers are coming */
 	enum conn_wait wait;

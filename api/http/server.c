@@ -1,7 +1,5 @@
 #include "api/http/server.h"
 
-#include <fcntl.h>
-#include <gnutls/gnutls.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -11,7 +9,6 @@
 #include "api/http/nodes.h"
 #include "sched/jobs/egress.h"
 
-#define PEM_SIZE_MAX (1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 #define STOP_GRACE_MS 2000
 
@@ -21,62 +18,16 @@ static void server_on_ready(void *data, unsigned ready)
 	server_turn(data);
 }
 
-/* Appends the file and a NUL. */
-static int pem_read(const char *path, const char *what, struct buffer *text, struct fault *fault)
+static struct MHD_Daemon *library_start(struct http_server *server, int fd)
 {
-	AUTO(close) int fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-	int r = fd < 0 ? fd : 1;
-
-	while (r > 0)
-		r = buffer_size(text) > PEM_SIZE_MAX ? -EFBIG : buffer_read(text, fd, 16384);
-	if (r == 0)
-		r = buffer_append(text, "", 1);
-	return r < 0 ? fault_set(fault, r, "read the TLS %s \"%s\"", what, path) : 0;
-}
-
-/* The library would only say that it could not start. */
-static int pem_check(const char *certificate, const char *key)
-{
-	gnutls_datum_t certificate_data = { (unsigned char *)certificate, strlen(certificate) };
-	gnutls_datum_t key_data = { (unsigned char *)key, strlen(key) };
-	gnutls_certificate_credentials_t credentials;
-	int r = gnutls_certificate_allocate_credentials(&credentials);
-
-	if (r < 0)
-		return r;
-	r = gnutls_certificate_set_x509_key_mem(credentials, &certificate_data, &key_data,
-						GNUTLS_X509_FMT_PEM);
-	gnutls_certificate_free_credentials(credentials);
-	return r;
-}
-
-static int tls_load(const struct http_options *options, struct buffer *certificate, struct buffer *key,
-		    struct fault *fault)
-{
-	int r;
-
-	if (!options->certificate_path || !options->key_path)
-		return fault_say(fault, -EINVAL, "TLS needs both a certificate and a key");
-	if (pem_read(options->certificate_path, "certificate", certificate, fault) < 0 ||
-	    pem_read(options->key_path, "key", key, fault) < 0)
-		return fault->code;
-	r = pem_check(buffer_front(certificate), buffer_front(key));
-	if (r >= 0)
-		return 0;
-	fault_say(fault, -EINVAL, "use the TLS certificate \"%s\" with the key \"%s\": %s",
-		  options->certificate_path, options->key_path, gnutls_strerror(r));
-	return fault_remedy(fault, "both must be PEM, and the key must have no password");
-}
-
-static struct MHD_Daemon *library_start(struct http_server *server, int fd, const char *certificate,
-					const char *key)
-{
+	const struct certificate *certificate = server->certificate;
 	const struct http_config *config = server->config;
 	/* Half of it is the buffer for reading, and the rest holds the parsed headers. */
 	size_t memory = 2 * (size_t)(config->max_header_bytes + config->max_url_bytes) + (16 << 10);
 	struct MHD_OptionItem tls[] = {
-		{ MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate },
-		{ MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key },
+		{ MHD_OPTION_HTTPS_MEM_CERT, 0,
+		  certificate ? (void *)buffer_front(&certificate->chain) : NULL },
+		{ MHD_OPTION_HTTPS_MEM_KEY, 0, certificate ? (void *)buffer_front(&certificate->key) : NULL },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
 		{ MHD_OPTION_END, 0, NULL },
 	};
@@ -113,22 +64,21 @@ static int server_watch(struct http_server *server)
 
 static int server_open(struct http_server *server, const struct http_options *options, struct fault *fault)
 {
-	AUTO(buffer_clear) struct buffer certificate = { 0 };
-	AUTO(buffer_clear) struct buffer key = { 0 };
 	char text[ADDRESS_TEXT_SIZE];
 	union address address;
 	int r;
 
 	server->is_tls = options->certificate_path || options->key_path;
 	if (http_address_parse(options->listen, &address, fault) < 0 ||
-	    (server->is_tls && tls_load(options, &certificate, &key, fault) < 0))
+	    (server->is_tls &&
+	     certificate_load(options->certificate_path, options->key_path, &server->certificate, fault) < 0))
 		return fault->code;
 	r = http_address_listen(&address, fault);
 	if (r < 0)
 		return r;
 	snprintf(server->url, sizeof(server->url), "%s://%s", server->is_tls ? "https" : "http",
 		 http_address_format(&address, text));
-	server->library = library_start(server, r, buffer_front(&certificate), buffer_front(&key));
+	server->library = library_start(server, r);
 	if (!server->library)
 		return fault_say(fault, -EIO, "libmicrohttpd could not start on %s", server->url);
 	r = server_watch(server);
@@ -136,8 +86,32 @@ static int server_open(struct http_server *server, const struct http_options *op
 		return fault_set(fault, r, "watch %s", server->url);
 	if (jobs_note_listener(&server->service->scheduler->jobs, &address.any, fault) < 0)
 		return fault->code;
-	return nodes_start(server->service, server->url, server->is_tls ? buffer_front(&certificate) : NULL,
-			   fault);
+	return nodes_start(server->service, server->url,
+			   server->is_tls ? buffer_front(&server->certificate->chain) : NULL, fault);
+}
+
+struct http_options http_options_choose(const struct http_options *given, const struct http_config *config)
+{
+	return (struct http_options){ given->listen ?: config->listen,
+				      given->certificate_path ?: config->tls_cert,
+				      given->key_path ?: config->tls_key };
+}
+
+bool http_server_has_tls(const struct http_server *server)
+{
+	return server && server->is_tls;
+}
+
+void http_server_reconfigure(struct http_server *server, const struct http_config *config,
+			     struct certificate *certificate)
+{
+	if (!server)
+		return;
+	server->config = config;
+	if (!certificate)
+		return;
+	certificate_unref(server->certificate);
+	server->certificate = certificate_ref(certificate);
 }
 
 int http_server_start(struct service *service, const struct http_adapter *const *adapters,
@@ -145,9 +119,7 @@ int http_server_start(struct service *service, const struct http_adapter *const 
 {
 	const struct node *node = &service->scheduler->node;
 	const struct http_config *config = &node->config->http;
-	struct http_options chosen = { options->listen ?: config->listen,
-				       options->certificate_path ?: config->tls_cert,
-				       options->key_path ?: config->tls_key };
+	struct http_options chosen = http_options_choose(options, config);
 	struct http_server *server;
 
 	*ret = NULL;
@@ -227,5 +199,7 @@ void http_server_close(struct http_server *server)
 
 void http_server_free(struct http_server *server)
 {
+	if (server)
+		certificate_unref(server->certificate);
 	free(server);
 }

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "api/http/certificate.h"
 #include "api/http/exchange.h"
 
 struct http_server;
@@ -20,12 +21,20 @@ struct http_options {
 	const char *listen, *certificate_path, *key_path;
 };
 
+struct http_options http_options_choose(const struct http_options *given, const struct http_config *config);
+
 /*
  * adapters are tried in their order, and end with NULL. *ret is NULL if no address is given, which the
  * functions below accept. Sets the service's http_url.
  */
 int http_server_start(struct service *service, const struct http_adapter *const *adapters,
 		      const struct http_options *options, struct http_server **ret, struct fault *fault);
+
+bool http_server_has_tls(const struct http_server *server);
+
+/* config must outlive it. certificate, unless NULL, is for the connections to come. */
+void http_server_reconfigure(struct http_server *server, const struct http_config *config,
+			     struct certificate *certificate);
 
 /* New requests get 503, and unfinished uploads too. Calls that have begun get their answers. */
 void http_server_stop(struct http_server *server);

@@ -64,6 +64,8 @@ static const struct http_route routes[] = {
 	      .query = { "force" }),
 	ROUTE("POST", CONTEXT "/worktrees/{name}/sync", JSON, rest_call, .operation = "worktree.sync"),
 
+	ROUTE("POST", "/v1/reload", JSON, rest_call, .operation = "daemon.reload"),
+
 	{ "GET", "/openapi.json", HTTP_BODY_NONE, .handle = describe },
 	{ 0 },
 };

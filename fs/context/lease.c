@@ -126,6 +126,16 @@ int lease_share(struct context *context, struct lease **ret, struct fault *fault
 	return 0;
 }
 
+int lease_announce(const struct context *context, const struct lease *lease, const char *node,
+		   const char *inbox, const struct node_address *address, struct fault *fault)
+{
+	AUTO(storage_unlock) int edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
+
+	if (edit_fd < 0 || lease_confirm(context, lease, true, fault) < 0)
+		return fault->code;
+	return holder_write(context, node, inbox, address, lease->generation, fault);
+}
+
 /* NFS refuses I/O under a lock that has expired, and an evicted CephFS client refuses all I/O. */
 static int lock_exercise(const struct lease *lease)
 {

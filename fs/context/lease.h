@@ -38,6 +38,10 @@ int lease_take(struct context *context, const char *node, const char *inbox,
  */
 int lease_share(struct context *context, struct lease **ret, struct fault *fault);
 
+/* Tells other nodes of the holder's new address. */
+int lease_announce(const struct context *context, const struct lease *lease, const char *node,
+		   const char *inbox, const struct node_address *address, struct fault *fault);
+
 int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
 
 /*

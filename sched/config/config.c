@@ -357,6 +357,15 @@ static int config_read(const struct jsonfile *file, uid_t uid, gid_t gid, struct
 	}
 	if (config->reserved_job_slots < 0)
 		config->reserved_job_slots = (config->max_running_jobs + 3) / 4;
+	config->source = json_loadb(file->text + file->root, file->size - file->root,
+				    JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+	config->context_defaults = (struct context_defaults){
+		.agent = config->agent,
+		.namespace_name = config->namespace_name,
+		.ttl_days = config->ttl_days,
+		.quota_bytes = config->quota_bytes,
+		.quota_inodes = config->quota_inodes,
+	};
 	config->has_default_timeout = state.default_timeout_at != 0;
 	config->has_max_timeout = state.max_timeout_at != 0;
 	if (config->default_timeout_ms > config->max_timeout_ms) {
@@ -399,6 +408,7 @@ void config_free(struct config *config)
 {
 	if (!config)
 		return;
+	json_decref(config->source);
 	free(config->node);
 	free(config->advertise_address);
 	free(config->agent);

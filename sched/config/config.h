@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/fault.h"
+#include "fs/context/context.h"
 #include "sched/config/credential.h"
 #include "sched/config/isolation.h"
 
@@ -67,6 +68,7 @@ struct kubernetes_config {
 
 /* Lists end with NULL and are never NULL themselves. */
 struct config {
+	json_t *source; /* the file, which may hold a secret */
 	enum config_event_loop event_loop;
 	bool is_exclusive;       /* sharing: every writer goes through workfs and takes the lease */
 	char *node;              /* NULL: the daemon makes up a name */
@@ -76,7 +78,8 @@ struct config {
 	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
 	int64_t ttl_days, purge_days;
-	int64_t quota_bytes, quota_inodes; /* for a context that has no limits yet; 0: none */
+	int64_t quota_bytes, quota_inodes;        /* for a context that has no limits yet; 0: none */
+	struct context_defaults context_defaults; /* the same, with the names and ttl_days */
 
 	int64_t default_timeout_ms, max_timeout_ms;
 	bool has_default_timeout, has_max_timeout; /* the file gives it */
@@ -121,3 +124,10 @@ int config_parse(const char *text, size_t size, uid_t uid, gid_t gid, struct con
 
 void config_free(struct config *config);
 DEFINE_AUTO(config, config_free)
+
+/*
+ * Readies a config for a daemon that is running with another: gives it the old value of each key that needs a
+ * restart, and the secrets that first took from the environment. Returns {"changed": [KEY...],
+ * "needs_restart": [KEY...]}, or NULL for want of memory.
+ */
+json_t *config_succeed(struct config *config, const struct config *running, const struct config *first);

@@ -94,6 +94,43 @@ int credentials_take_environment(struct credentials *credentials, struct fault *
 	return 0;
 }
 
+static const json_t *credential_with_variable(const struct credentials *credentials, const char *variable)
+{
+	const char *name;
+	json_t *item;
+
+	json_object_foreach (items_of(credentials), name, item) {
+		if (strcmp(text_at(item, "env") ?: "", variable) == 0)
+			return item;
+	}
+	return NULL;
+}
+
+int credentials_inherit_environment(struct credentials *credentials, const struct credentials *first,
+				    json_t *lacking)
+{
+	const char *name;
+	json_t *item;
+
+	json_object_foreach (items_of(credentials), name, item) {
+		const char *variable = text_at(item, "env"), *key;
+		const json_t *taken = variable ? credential_with_variable(first, variable) : NULL;
+		json_t *value;
+
+		if (!variable)
+			continue;
+		if (!taken && json_array_append_new(lacking, json_sprintf("credentials.%s.env", name)) < 0)
+			return -ENOMEM;
+		key = json_object_get(taken, "secret") ? "secret" : "flaw";
+		value = taken ? json_deep_copy(json_object_get(taken, key))
+			      : json_sprintf("the daemon takes the variable %s only when it starts",
+					     variable);
+		if (json_object_set_new(item, key, value) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 bool credentials_has(const struct credentials *credentials, const char *name)
 {
 	return credentials && json_object_get(credentials->items, name);

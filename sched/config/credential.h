@@ -30,6 +30,13 @@ DEFINE_AUTO(credentials, credentials_free)
 /* Moves secrets out of this process's environment. Call it before any thread or child starts. */
 int credentials_take_environment(struct credentials *credentials, struct fault *fault);
 
+/*
+ * In its place, in a daemon that is running: copies what first took. The key of a credential that names any
+ * other variable is appended to the array lacking, since children may have inherited that variable.
+ */
+int credentials_inherit_environment(struct credentials *credentials, const struct credentials *first,
+				    json_t *lacking);
+
 bool credentials_has(const struct credentials *credentials, const char *name);
 
 /* The name of a credential whose secret is in text, or NULL. It reads every secret's file. */

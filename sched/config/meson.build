@@ -2,6 +2,7 @@ config = declare_dependency(
   dependencies: [net],
   link_with: static_library('config',
     'config-network.c',
+    'config-reload.c',
     'config.c',
     'credential-config.c',
     'credential-secret.c',

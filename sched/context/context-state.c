@@ -248,7 +248,8 @@ static int context_state_take_lease(struct context_state *state, unsigned flags,
 					 state->id);
 		}
 	}
-	r = lease_take(state->context, node->name, node->inbox, node->address, &lease, fault);
+	state->announced = node->address;
+	r = lease_take(state->context, node->name, node->inbox, state->announced, &lease, fault);
 	if (r == -EROFS && (flags & STATE_OPEN_READ))
 		r = lease_share(state->context, &state->shared_lease, fault);
 	if (r == -EBUSY && lease_read_holder(state->context, holder, fault) >= 0)
@@ -300,7 +301,7 @@ json_t *context_state_publish(struct context_state *state, const json_t *only)
 /* The runtime folder is often small and in memory, and the daemon needs room there too. */
 static struct context_defaults context_state_defaults(const struct context_state *state)
 {
-	struct context_defaults defaults = state->node->context_defaults;
+	struct context_defaults defaults = state->node->config->context_defaults;
 	struct statvfs room;
 	int64_t half;
 
@@ -377,6 +378,20 @@ static int context_state_acquire_anyhow(struct context_state *state, unsigned fl
 	return r < 0 ? volume_explain(fault) : 0;
 }
 
+/* Until they know a renewed certificate's key, other nodes must ask through the volume. */
+static void context_state_announce(struct context_state *state)
+{
+	const struct node *node = state->node;
+	struct fault fault;
+
+	if (!state->lease || state->announced == node->address)
+		return;
+	state->announced = node->address;
+	if (lease_announce(state->context, state->lease, node->name, node->inbox, state->announced, &fault) <
+	    0)
+		log_fault(&fault);
+}
+
 int context_state_open(struct context_state *state, unsigned flags, struct fault *fault)
 {
 	int r = state->store ? context_state_confirm(state, false, fault) : 0;
@@ -392,6 +407,7 @@ int context_state_open(struct context_state *state, unsigned flags, struct fault
 			context_state_close(state);
 		return fault->code;
 	}
+	context_state_announce(state);
 	/* Reading goes on while the volume is full. A new job finds out in context_state_check_free. */
 	context_state_flush(state, &ignored);
 	if ((flags & STATE_OPEN_MARK) && state->lease && !state->is_indexed) {

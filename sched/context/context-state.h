@@ -25,7 +25,8 @@ struct context_state {
 	pthread_mutex_t lease_lock;   /* to change or, outside the lane, to use the lease and its context */
 	_Atomic int64_t confirmed_us; /* when the storage last vouched for it */
 	atomic_bool is_lost;
-	struct holder holder; /* after -EREMOTE */
+	const struct node_address *announced; /* with the lease */
+	struct holder holder;                 /* after -EREMOTE */
 	int64_t yielded_generation, yielded_us;
 	bool is_indexed;     /* unfinished-index.h */
 	struct store *store; /* NULL while closed */

@@ -12,7 +12,7 @@ void context_note_use_by_id(const struct node *node, const char *id)
 	struct fault ignored;
 
 	if (context_open(node->volume, id, &context, &ignored) >= 0)
-		context_note_use(context, &node->context_defaults);
+		context_note_use(context, &node->config->context_defaults);
 }
 
 static int note_work(struct volume_task *task)
@@ -20,7 +20,7 @@ static int note_work(struct volume_task *task)
 	struct context_state *state = &task->active->state;
 
 	if (state->store && !state->is_lost)
-		context_note_use(state->context, &task->node->context_defaults);
+		context_note_use(state->context, &task->node->config->context_defaults);
 	return 0;
 }
 

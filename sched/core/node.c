@@ -118,13 +118,6 @@ int node_open(struct node *node, struct fault *fault)
 	const struct config *config = node->config;
 	const char *bound_volume = config->binds ? node->volume->path : NULL;
 
-	node->context_defaults = (struct context_defaults){
-		.agent = config->agent,
-		.namespace_name = config->namespace_name,
-		.ttl_days = config->ttl_days,
-		.quota_bytes = config->quota_bytes,
-		.quota_inodes = config->quota_inodes,
-	};
 	list_init(&node->views);
 	node->last_busy_us = clock_steady_us();
 	if (policy_watch_new(node->config_path, bound_volume, &node->policy_watch, fault) < 0 ||

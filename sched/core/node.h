@@ -11,7 +11,7 @@
 struct node {
 	/* Whoever starts the daemon sets these, and keeps them. */
 	struct loop *loop;
-	const struct config *config;
+	const struct config *_Atomic config; /* a reload replaces it, and keeps the old one valid */
 	struct volume *volume;
 	const char *runtime_path; /* which this daemon alone has */
 	int runtime_fd;           /* the same, even once that path leads elsewhere */
@@ -23,7 +23,6 @@ struct node {
 	const struct node_address *_Atomic address; /* once it listens */
 	char *mount_source; /* marks this runtime folder's mounts in the mount table */
 	char *init_program, *view_program;
-	struct context_defaults context_defaults;
 	struct workers *workers;
 	struct git_helper *git;
 	struct limiter *limiter;

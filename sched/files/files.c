@@ -361,7 +361,7 @@ static bool op_may_move_ref(const struct file_op *op)
 
 static int op_open_context(struct file_op *op, struct fault *fault)
 {
-	const struct context_defaults *defaults = &op_node(op)->context_defaults;
+	const struct context_defaults *defaults = &op_node(op)->config->context_defaults;
 	struct volume *volume = op_node(op)->volume;
 	const char *id = op->request.context;
 	AUTO(reserve_repay) struct reserve_loan loan = { 0 };

@@ -1,6 +1,8 @@
 #include "sched/helpers/trust.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -42,36 +44,44 @@ static int keep_certificates(char *text)
 	return count;
 }
 
-static int read_extra(const char *path, char **ret, struct fault *fault)
+int trust_read_extra(const char *ca_file, char **ret, struct fault *fault)
 {
-	int r = read_text(path, ret);
+	AUTO(free) char *text = NULL;
+	int r = read_text(ca_file, &text);
 
-	if (r < 0)
-		fault_set(fault, r, "read \"%s\"", path);
-	else if (keep_certificates(*ret) == 0)
-		fault_say(fault, -EINVAL, "\"%s\" holds no certificate in PEM form", path);
-	else
+	if (r >= 0 && keep_certificates(text) > 0) {
+		*ret = TAKE(text);
 		return 0;
+	}
+	if (r < 0)
+		fault_set(fault, r, "read \"%s\"", ca_file);
+	else
+		fault_say(fault, -EINVAL, "\"%s\" holds no certificate in PEM form", ca_file);
 	return fault_remedy(fault, "correct network.ca_file in workfs.json");
 }
 
-static int write_bundle(const struct trust *trust, const char *system)
+/* Running jobs have the old file mounted, so it is not written over. */
+static int bundle_replace(const char *path, const char *text)
 {
-	const char *parts[] = { system, trust->extra, ca_certificate(trust->ca) };
-	AUTO(close)
-	int fd = open(trust->bundle_path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
-	int r = fd < 0 ? -errno : errno_result(fchmod(fd, 0644));
+	AUTO(free) char *old = NULL;
+	AUTO(close) int fd = -1;
+	char draft[PATH_MAX];
+	int r;
 
-	for (size_t i = 0; i < COUNT_OF(parts) && r == 0; i++) {
-		if (parts[i])
-			r = io_write_all(fd, parts[i], strlen(parts[i])) ?: io_write_all(fd, "\n", 1);
-	}
-	return r;
+	if (read_text(path, &old) >= 0 && strcmp(old, text) == 0)
+		return 0;
+	snprintf(draft, sizeof(draft), "%s.new", path);
+	fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
+	r = fd < 0 ? -errno : errno_result(fchmod(fd, 0644));
+	if (r == 0)
+		r = io_write_all(fd, text, strlen(text));
+	return r < 0 ? r : errno_result(rename(draft, path));
 }
 
-static int trust_fill(struct trust *trust, const char *runtime_path, const char *ca_file, struct fault *fault)
+static int bundle_write(const struct trust *trust, const char *extra, struct fault *fault)
 {
 	AUTO(free) char *system = NULL;
+	AUTO(free) char *text = NULL;
 	int r;
 
 	for (size_t i = 0; i < COUNT_OF(system_bundles) && !system; i++) {
@@ -79,11 +89,30 @@ static int trust_fill(struct trust *trust, const char *runtime_path, const char 
 		if (r < 0 && r != -ENOENT)
 			return fault_set(fault, r, "read \"%s\"", system_bundles[i]);
 	}
-	if ((ca_file && read_extra(ca_file, &trust->extra, fault) < 0) || ca_new(&trust->ca, fault) < 0)
+	if (asprintf(&text, "%s\n%s\n%s\n", system ?: "", extra ?: "", ca_certificate(trust->ca)) < 0)
+		text = NULL;
+	r = text ? bundle_replace(trust->bundle_path, text) : -ENOMEM;
+	return r < 0 ? fault_set(fault, r, "write \"%s\"", trust->bundle_path) : 0;
+}
+
+int trust_renew(struct trust *trust, char **extra, struct fault *fault)
+{
+	if (trust->ca && bundle_write(trust, *extra, fault) < 0)
+		return fault->code;
+	free(trust->extra);
+	trust->extra = TAKE(*extra);
+	return 0;
+}
+
+static int trust_fill(struct trust *trust, const char *runtime_path, const char *ca_file, struct fault *fault)
+{
+	if ((ca_file && !trust->extra && trust_read_extra(ca_file, &trust->extra, fault) < 0) ||
+	    ca_new(&trust->ca, fault) < 0)
 		return fault->code;
 	trust->bundle_path = path_join(runtime_path, BUNDLE_NAME);
-	r = trust->bundle_path ? write_bundle(trust, system) : -ENOMEM;
-	return r < 0 ? fault_set(fault, r, "write \"%s/" BUNDLE_NAME "\"", runtime_path) : 0;
+	if (!trust->bundle_path)
+		return fault_set(fault, -ENOMEM, "name their file");
+	return bundle_write(trust, trust->extra, fault);
 }
 
 int trust_make(struct trust *trust, const char *runtime_path, const char *ca_file, struct fault *fault)

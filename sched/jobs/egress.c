@@ -27,7 +27,7 @@ static const char *const trust_variables[] = {
 
 static json_t *job_rules(const struct job *job)
 {
-	return net_rules_plan(job->ruling.policy, &job->node->config->network, job->grants.access.endpoints);
+	return net_rules_plan(job->ruling.policy, &job->ruling.config->network, job->grants.access.endpoints);
 }
 
 static int variables_add(json_t *variables, const char *const *entries, size_t count)
@@ -106,14 +106,15 @@ static json_t *job_plan(void *data, struct fault *fault)
 {
 	const struct job *job = data;
 	const struct jobs *jobs = job->slot.queue->jobs;
-	const struct config *config = job->node->config;
+	const struct config *config = job->ruling.config;
 	const struct trust *trust = &jobs->trust;
-	json_t *plan = json_pack(
-		"{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
-		credentials_plan(config->credentials, job->grants.access.credentials), "ca",
-		needs_trust(config, job->ruling.policy, &job->grants.access) ? ca_to_json(trust->ca) : NULL,
-		"trusted", trust->extra, "upstream", plan_upstream(&config->network), "listeners",
-		jobs->listeners);
+	json_t *plan = json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
+				 credentials_plan(config->credentials, job->grants.access.credentials), "ca",
+				 trust->ca && needs_trust(config, job->ruling.policy, &job->grants.access)
+					 ? ca_to_json(trust->ca)
+					 : NULL,
+				 "trusted", trust->extra, "upstream", plan_upstream(&config->network),
+				 "listeners", jobs->listeners);
 
 	if (!plan)
 		fault_set(fault, -ENOMEM, "make its plan");

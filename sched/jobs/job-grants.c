@@ -36,7 +36,7 @@ static int texts_take(json_t *into, const char *prefix, json_t *texts, const jso
 /* Nodes' workfs.json may differ, and a credential may have been taken out of it. */
 static int credential_take(struct job *job, json_t *name, json_t *summary)
 {
-	const struct config *config = job->node->config;
+	const struct config *config = job->ruling.config;
 	const char *key = "missing_credentials";
 
 	if (credentials_has(config->credentials, json_string_value(name)))
@@ -85,7 +85,7 @@ static void job_grants_begin(struct job *job)
 
 int job_grants_take(struct job *job, struct fault *fault)
 {
-	const struct config *config = job->node->config;
+	const struct config *config = job->ruling.config;
 	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL, *endpoints = NULL;
 	json_t *grant;
 	size_t index;

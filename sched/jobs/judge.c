@@ -26,7 +26,8 @@ void job_take_policy(struct job *job)
 {
 	struct policy *policy = policy_ref(node_policy(job->node));
 
-	job->ruling.is_current &= policy == job->ruling.policy;
+	job->ruling.is_current &= policy == job->ruling.policy && job->node->config == job->ruling.config;
+	job->ruling.config = job->node->config;
 	auto_policy_unref(&job->ruling.policy);
 	job->ruling.policy = policy;
 }

@@ -8,10 +8,15 @@
 
 void jobs_init(struct jobs *jobs, struct active_contexts *contexts)
 {
+	const char *ca_file = contexts->node->config->network.ca_file;
+
 	*jobs = (struct jobs){ .node = contexts->node, .contexts = contexts };
 	list_init(&jobs->busy_queues);
 	list_init(&jobs->running);
 	list_init(&jobs->spares);
+	/* Now, since it may lie in the config folder. The first job that needs it meets a fault again. */
+	if (ca_file)
+		trust_read_extra(ca_file, &jobs->trust.extra, &(struct fault){ 0 });
 }
 
 void jobs_clear(struct jobs *jobs)
@@ -145,15 +150,9 @@ static void slot_begin(struct job *job)
 		look_await(&job->node->policy_look, &job->slot.policy_wait, LOOK_WAIT_MS, slot_on_policy);
 }
 
-void queue_offer(struct job_queue *queue)
+static void jobs_fill_slots(struct jobs *jobs)
 {
-	struct jobs *jobs = queue->jobs;
 	struct job *job;
-
-	if (!queue_next_job(queue))
-		list_remove(&queue->busy_link);
-	else if (list_is_empty(&queue->busy_link))
-		list_append(&jobs->busy_queues, &queue->busy_link);
 
 	while (jobs_free_slots(jobs) > 0 && (job = queue_pick(jobs))) {
 		slot_count(&job->slot, -1);
@@ -164,6 +163,24 @@ void queue_offer(struct job_queue *queue)
 		list_append(&jobs->busy_queues, &job->slot.queue->busy_link);
 		slot_begin(job);
 	}
+}
+
+void queue_offer(struct job_queue *queue)
+{
+	if (!queue_next_job(queue))
+		list_remove(&queue->busy_link);
+	else if (list_is_empty(&queue->busy_link))
+		list_append(&queue->jobs->busy_queues, &queue->busy_link);
+	jobs_fill_slots(queue->jobs);
+}
+
+void jobs_follow_config(struct jobs *jobs)
+{
+	LIST_EACH (active, &jobs->contexts->all, struct active_context, link) {
+		if (active->data)
+			spare_discard(active->data);
+	}
+	jobs_fill_slots(jobs);
 }
 
 static void queue_on_view_ends(void *data)

@@ -143,7 +143,7 @@ static bool access_is_same(const struct job_access *one, const struct job_access
 	       is_same(one->env, other->env) && is_same(one->files, other->files);
 }
 
-/* The node's own settings never change, and a spare doesn't outlive its view. */
+/* A spare outlives neither its view nor the node's settings. */
 static bool spare_fits(const struct spare *spare, const struct job *job)
 {
 	return spare->policy == job->ruling.policy && access_is_same(&spare->access, &job->grants.access) &&

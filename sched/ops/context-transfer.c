@@ -261,7 +261,7 @@ static struct pack_request import_request(const struct transfer *transfer)
 static int import_adapt(const struct transfer *transfer, struct context *draft, const char *old_id,
 			struct fault *fault)
 {
-	const struct context_defaults *usual = &transfer->pack.task.node->context_defaults;
+	const struct context_defaults *usual = &transfer->pack.task.node->config->context_defaults;
 	const struct context_settings *given = &transfer->settings;
 	char now[CLOCK_TEXT_SIZE];
 	AUTO(json_decref)

@@ -62,7 +62,7 @@ static int unpack_work(struct volume_task *task)
 	if (context_open(task->node->volume, task->context, &context, fault) < 0)
 		return 0;
 	if (unpacking->is_use)
-		context_note_use(context, &task->node->context_defaults);
+		context_note_use(context, &task->node->config->context_defaults);
 	if (quota_store_recount(context, fault) < 0)
 		log_fault(fault);
 	return 0;

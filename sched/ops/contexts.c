@@ -80,7 +80,7 @@ static int change_apply(struct context *context, const struct context_settings *
 static int change_work(struct volume_task *task)
 {
 	struct change *change = CONTAINER_OF(task, struct change, task);
-	const struct context_defaults *defaults = &task->node->context_defaults;
+	const struct context_defaults *defaults = &task->node->config->context_defaults;
 	AUTO(context_close) struct context *context = NULL;
 	struct fault *fault = &task->fault;
 
@@ -133,7 +133,7 @@ static int recover_work(struct volume_task *task)
 	if (context_state_open(state, 0, &task->fault) < 0 ||
 	    context_state_recover(state, decided_by, &freed, &task->fault) < 0)
 		return task->fault.code;
-	context_note_use(state->context, &task->node->context_defaults);
+	context_note_use(state->context, &task->node->config->context_defaults);
 	task->result = json_pack("{s:s, s:o}", "context_id", task->context, "recovered", freed);
 	return 0;
 }

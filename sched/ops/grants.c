@@ -177,8 +177,8 @@ static int add_work(struct volume_task *task)
 	if (json_object_set_new(grant, "created_by", jsonx_string(author)) < 0 ||
 	    !(task->result = grant_describe(task->context, grant)))
 		return fault_set(fault, -ENOMEM, "make the grant");
-	if (context_create(scheduler->node.volume, task->context, &scheduler->node.context_defaults, fault) <
-		    0 ||
+	if (context_create(scheduler->node.volume, task->context, &scheduler->node.config->context_defaults,
+			   fault) < 0 ||
 	    context_open(scheduler->node.volume, task->context, &context, fault) < 0)
 		return fault->code;
 	addition->context = context;

@@ -38,7 +38,7 @@ int mount_follow_open(struct mount_follow *follow, struct node *node, const char
 	if (manifest_read(opened, &follow->manifest, fault) < 0)
 		return fault->code;
 	route_lock_advance(lock_fd, follow->manifest);
-	context_keep_using(opened, &node->context_defaults);
+	context_keep_using(opened, &node->config->context_defaults);
 	if (!read_only)
 		publishing_begin(node, opened, &follow->intent);
 	follow->node = node;
@@ -69,7 +69,7 @@ static void end_work(struct task *task)
 						   follow->found ? follow->found : follow->manifest, NULL);
 		publishing_end(follow->node, follow->context, &follow->intent, follow->published);
 	}
-	context_note_use(follow->context, &follow->node->context_defaults);
+	context_note_use(follow->context, &follow->node->config->context_defaults);
 	context_close(TAKE(follow->context));
 	json_decref(TAKE(follow->found));
 	json_decref(TAKE(follow->manifest));
@@ -96,7 +96,7 @@ static void poll_work(struct task *task)
 
 	if (follow->in_force)
 		route_lock_advance(follow->lock_fd, follow->manifest);
-	context_keep_using(follow->context, &follow->node->context_defaults);
+	context_keep_using(follow->context, &follow->node->config->context_defaults);
 	follow_read(follow);
 }
 

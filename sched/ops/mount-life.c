@@ -418,7 +418,8 @@ static int open_work(struct volume_task *task)
 		      (open->is_new && context_state_check_free(state, fault) < 0)))
 		return fault->code;
 	if (open->is_new && (!open->read_only || context_is_missing(task->node->volume, task->context)) &&
-	    context_create(task->node->volume, task->context, &task->node->context_defaults, fault) < 0)
+	    context_create(task->node->volume, task->context, &task->node->config->context_defaults, fault) <
+		    0)
 		return fault->code;
 	return mount_follow_open(&open->mount->follow, task->node, task->context, open->read_only, &open->key,
 				 fault);

@@ -88,7 +88,7 @@ static int edit_open(struct edit *edit, unsigned flags)
 
 	if (volume_task_open(task, flags) < 0 || context_state_check_free(state, &task->fault) < 0)
 		return task->fault.code;
-	context_note_use(state->context, &task->node->context_defaults);
+	context_note_use(state->context, &task->node->config->context_defaults);
 	return context_state_load_worktrees(state, true, &task->fault);
 }
 
@@ -213,7 +213,7 @@ static int stage_work(struct volume_task *task)
 		return fault->code;
 	edit->git.may_give_up = true;
 	if (edit_open(edit, STATE_OPEN_CREATE) < 0 ||
-	    context_prepare(state->context, &task->node->context_defaults, fault) < 0 ||
+	    context_prepare(state->context, &task->node->config->context_defaults, fault) < 0 ||
 	    git_task_call(&edit->git, "worktree.stage") < 0 || quota_check(state->context, fault) < 0 ||
 	    context_state_load_worktrees(state, false, fault) < 0)
 		return edit_close(edit, fault->code);

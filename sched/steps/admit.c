@@ -63,7 +63,7 @@ static int job_admit(struct job *job, struct fault *fault)
 	if (job->receipt->state == JOB_SUBMITTED && job->slot.queue_was_full)
 		return queue_explain_full(job->node->config, fault);
 	if (job->receipt->state != JOB_SUBMITTED && state->lease)
-		context_note_use(state->context, &job->node->context_defaults);
+		context_note_use(state->context, &job->node->config->context_defaults);
 	job->view.opening = state->openings;
 	if (active_context_read_key(job->active, &job->view.key, fault) < 0)
 		return fault->code;

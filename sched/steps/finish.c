@@ -44,7 +44,7 @@ static int finish_work(struct job *job, struct fault *fault)
 		receipt->published = context_state_publish(state, is_known ? job->view.touched : NULL);
 	}
 	if (state->lease && !state->is_lost)
-		context_note_use(state->context, &job->node->context_defaults);
+		context_note_use(state->context, &job->node->config->context_defaults);
 	return context_state_save_final(state, &job->receipt, fault);
 }
 

@@ -15,7 +15,7 @@ static int prepare_work(struct job *job, struct fault *fault)
 		return fault->code;
 	if (job->receipt->state != JOB_SUBMITTED)
 		return 0;
-	if (context_prepare(state->context, &job->node->context_defaults, fault) < 0 ||
+	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0 || job_grants_take(job, fault) < 0)
 		return fault->code;
 	return job_has_runtime(job) ? job_limits_prepare(job, fault) : 0;

@@ -59,6 +59,7 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("GET", "/openapi.json").json == DOCUMENT
     for schema in DOCUMENT["components"]["schemas"].values():
         jsonschema.Draft202012Validator.check_schema(schema)
+    assert api.call("POST", "/v1/reload").json["reloaded"]
     made = api.call("POST", "/v1/contexts", {"context_id": "demo", "quota_bytes": 10**7})
     assert (made.headers["Location"], made.json["quota_bytes"]) == (DEMO, 10**7)
     assert api.call("PATCH", DEMO, {"ttl_days": 3}).json["ttl_days"] == 3

@@ -521,6 +521,15 @@ const struct command commands[] = {
 		.examples = "workfs metrics | grep workfs_jobs",
 	},
 	{
+		.name = "reload",
+		.op = "daemon.reload",
+		.run = reload_run,
+		.print = reload_print,
+		.summary = "Take up a changed workfs.json and certificates",
+		.details = "Jobs, mounts and connections go on. It names any key that needs a restart.",
+		.examples = "workfs reload",
+	},
+	{
 		.name = "stop",
 		.op = "daemon.stop",
 		.options = OPTION_BIT(KEEP_MOUNTS),

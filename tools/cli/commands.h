@@ -95,6 +95,8 @@ int serve_run(struct client *client, struct fault *fault);
 int status_run(struct client *client, struct fault *fault);
 void status_print(const json_t *status);
 void metrics_print(const json_t *result);
+int reload_run(struct client *client, struct fault *fault);
 int stop_run(struct client *client, struct fault *fault);
+void reload_print(const json_t *result);
 void stop_print(const json_t *result);
 void tokens_print(const json_t *tokens);

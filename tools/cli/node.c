@@ -56,16 +56,44 @@ void status_print(const json_t *status)
 	print_table(columns, mounts);
 }
 
+int reload_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .never_starts = true };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	if (call.no_daemon)
+		call.result = json_pack("{s:b, s:[], s:[]}", "reloaded", false, "changed", "needs_restart");
+	client_print(client, call.result);
+	return 0;
+}
+
+static void keys_print(const char *label, const json_t *keys)
+{
+	for (size_t i = 0; i < json_array_size(keys); i++)
+		printf("%s: %s\n", label, json_string_value(json_array_get(keys, i)));
+}
+
+void reload_print(const json_t *result)
+{
+	puts(json_is_true(json_object_get(result, "reloaded")) ? "reloaded workfs.json"
+							       : "no daemon is running");
+	keys_print("changed", json_object_get(result, "changed"));
+	keys_print("needs a restart", json_object_get(result, "needs_restart"));
+}
+
 /* Mounts outlive a daemon, and it takes one to end them. */
 static bool has_mounts_to_end(struct client *client)
 {
 	AUTO(close) int fd = -1;
 	struct fault met_again;
+	struct places places; /* without the config folder, which may hang */
 	uid_t owner;
 
-	if (client->args.options[OPTION_KEEP_MOUNTS] || client_find_places(client, false, &met_again) < 0)
+	if (client->args.options[OPTION_KEEP_MOUNTS] ||
+	    places_find(&places, client->args.options[OPTION_VOLUME], "/", false, &met_again) < 0)
 		return false;
-	fd = places_open_runtime(&client->places, &owner, &met_again);
+	fd = places_open_runtime(&places, &owner, &met_again);
 	return fd >= 0 && faccessat(fd, MOUNTS_FOLDER, F_OK, 0) == 0;
 }
 

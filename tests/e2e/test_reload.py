@@ -1,0 +1,128 @@
+"""workfs reload and SIGHUP."""
+
+import contextlib
+import json
+import os
+import signal
+import ssl
+
+import httpkit
+import pytest
+from harness import wait_until
+from jobs import hold, release, sandboxes, states
+
+pytestmark = pytest.mark.threads
+
+
+def test_new_settings_apply_and_nothing_ends(node):
+    web = httpkit.serve(node)
+    running = hold(node, then="echo $MOOD")
+    node.exec("true", context="idle")
+    wait_until(lambda: len(sandboxes(node)) == 2, "a spare")
+    with contextlib.closing(web.connect()) as connection, open(node.mount() / "data/open", "w") as mounted:
+        assert web.request("GET", "/healthz", connection=connection).status == 200
+        node.configure(sandbox={"env": {"MOOD": "new"}}, ttl_days=3, http={"origins": ["https://a.example"]})
+        assert node.json("reload") == {"reloaded": True, "needs_restart": [],
+                                       "changed": ["sandbox.env", "ttl_days", "http.origins"]}
+        origin = {"Origin": "https://a.example"}
+        assert web.request("GET", "/v1/contexts", headers=origin, connection=connection).status == 200
+        mounted.write("still here")
+    assert release(running) == b"\n"
+    assert node.exec("echo $MOOD", context="idle").stdout == "new\n"
+    assert node.exec("cat data/open").stdout == "still here"
+    node.run("context", "create", "later")
+    assert json.loads((node.volume / "later/.context.json").read_text())["ttl_days"] == 3
+    assert node.json("reload")["changed"] == [] and node.pid() == web.process.pid
+
+
+def test_keys_that_need_a_restart_are_named_each_time_and_keep_their_values(node):
+    node.configure(node="old")
+    httpkit.serve(node)
+    certificate, key = httpkit.make_certificate(node)
+    node.configure(node="new", sharing="shared", view="bind", max_timeout_seconds=1,
+                   http={"tls_cert": str(certificate), "tls_key": str(key)})
+    assert "needs a restart: view\nneeds a restart: node\n" in node.run("reload").stdout
+    assert node.json("reload")["needs_restart"] == ["view", "node", "http.tls_cert", "http.tls_key"]
+    receipt = node.receipt("true")
+    assert (receipt["node"], receipt["view"], receipt["timeout_seconds"]) == ("old", "fuse", 1)
+
+
+@pytest.mark.parametrize("bad, cause", [
+    ({"max_running_jobs": 0}, 'line 1: "max_running_jobs" must be'),
+    ({"network": {"ca_file": "/missing.pem"}}, "/missing.pem"),
+    ({"http": {"tls_cert": "/missing.crt", "tls_key": "/missing.key"}}, "/missing.crt"),
+], ids=["file", "ca", "tls"])
+def test_a_mistake_changes_nothing(node, bad, cause):
+    web = httpkit.serve(node)
+    node.configure(sandbox={"env": {"MOOD": "new"}}, **bad)
+    assert cause in node.run("reload", status=1).stderr
+    web.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: node.log().count("nothing was reloaded") == 2, "the error in the log")
+    assert node.exec("echo $MOOD").stdout == "\n"
+
+
+@pytest.mark.parametrize("nohup", [signal.SIG_DFL, signal.SIG_IGN], ids=["plain", "nohup"])
+def test_a_hangup_reloads_and_waiting_jobs_get_the_new_slots(node, nohup):
+    node.configure(max_running_jobs=1)
+    node.popen("serve", preexec_fn=lambda: signal.signal(signal.SIGHUP, nohup))
+    pid = wait_until(node.pid, "the daemon")
+    running = hold(node)
+    queued = node.detach("true", context="other")
+    assert states(node, "other") == ["submitted"]
+    node.configure(max_running_jobs=2)
+    os.kill(pid, signal.SIGHUP)
+    assert node.wait(queued, "other")["state"] == "completed"
+    release(running)
+
+
+def test_a_shorter_idle_time_applies_and_no_daemon_is_started(node):
+    node.run("context", "list")
+    node.configure(daemon_idle_seconds=0.05)
+    node.run("reload")
+    wait_until(lambda: not (node.runtime / "socket").exists(), "the daemon to leave")
+    assert node.json("reload")["reloaded"] is False
+
+
+def test_only_an_admin_of_the_whole_node_may_reload(node):
+    web = httpkit.serve(node)
+    for token, status in [(web.token("agent"), 403), (web.token(context="demo"), 403), (web.admin, 200)]:
+        assert web.request("POST", "/v1/reload", token=token).status == status
+
+
+def test_a_renewed_certificate_serves_new_connections_and_other_nodes(node):
+    other, third = node.second(), node.second()
+    web = httpkit.serve(node, tls=True)
+    running = hold(node)
+    with contextlib.closing(web.connect()) as connection:
+        httpkit.make_certificate(node)
+        node.run("reload")
+        with pytest.raises(ssl.SSLCertVerificationError):
+            web.socket()
+        assert web.request("GET", "/healthz", connection=connection).status == 200
+    web.tls = ssl.create_default_context(cafile=web.certificate)
+    assert web.request("GET", "/healthz").status == 200
+    assert states(other) == states(third) == ["working"] and "through the volume" not in third.log()
+    release(running)
+
+
+def test_credentials_and_cas_are_taken_up(node, net):
+    server = net.serve()
+    (secret := node.site.folder("secrets") / "token").write_text("from-a-file")
+    use = {"endpoints": [server.url], "contexts": ["*"]}
+    old = {"old": {"env": "OLD", "header": "X-Old: {secret}", **use}}
+    node.configure(credentials=old)
+    node.run("context", "list", env={"OLD": "from-the-start", "LATE": "too-late"})
+    running = hold(node, context="early", then="test -s $SSL_CERT_FILE")
+    assert node.exec(f"curl -fsS {server.url}", status=None).stdout == ""
+    node.configure(network={"ca_file": str(net.ca)}, credentials={
+        **old, "new": {"file": str(secret), "header": "X-New: {secret}", **use},
+        "late": {"env": "LATE", "variable": "LATE", "endpoints": ["example.org"]}})
+    assert node.json("reload")["needs_restart"] == ["credentials.late.env"]
+    assert net.ca.read_text() in node.exec(f"curl -fsS {server.url}; cat $SSL_CERT_FILE").stdout
+    headers = server.requests[-1].headers
+    assert (headers["X-Old"], headers["X-New"]) == ("from-the-start", "from-a-file")
+    release(running)
+
+    node.configure(credentials={})
+    assert node.json("reload")["changed"] == ["credentials.old", "credentials.new", "credentials.late"]
+    assert node.exec(f"curl -fsS {server.url}", status=None).stdout == ""
