@@ -2,6 +2,11 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <time.h>
+
+#include "base/clock.h"
+
+#define GAP_MAX_US 500000
 
 static int fd_place(posix_spawn_file_actions_t *actions, const struct program_fd *fd)
 {
@@ -32,4 +37,22 @@ int program_start(const char *path, char *const argv[], char *const env[], const
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return -r;
+}
+
+void stall_update(struct stall *stall)
+{
+	int64_t now_us = clock_steady_us(), cpu_ns = stall->cpu_ns;
+	int64_t gap_us = stall->checked_us ? now_us - stall->checked_us : 0;
+	struct timespec used;
+	clockid_t clock;
+
+	if (stall->pid > 0 && clock_getcpuclockid(stall->pid, &clock) == 0 &&
+	    clock_gettime(clock, &used) == 0)
+		cpu_ns = used.tv_sec * INT64_C(1000000000) + used.tv_nsec;
+	if (cpu_ns != stall->cpu_ns)
+		stall->still_us = 0;
+	else
+		stall->still_us += gap_us < GAP_MAX_US ? gap_us : GAP_MAX_US;
+	stall->cpu_ns = cpu_ns;
+	stall->checked_us = now_us;
 }

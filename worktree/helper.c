@@ -1,9 +1,11 @@
 #include "worktree/helper.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
+#include <sys/pidfd.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -14,21 +16,31 @@
 #include "base/program.h"
 #include "worktree/protocol.h"
 
-#define PROGRAM "workfs-git"
-#define ASK_INTERVAL_MS 100
+#define TICK_MS 100
+#define SERVER_WAIT_MS 2000 /* for it to kill a call, or to exit */
 
 struct git_helper {
-	pthread_mutex_t lock; /* for all the rest */
-	int control_fd;       /* -1 while there is no server */
-	int pid_fd;           /* the server's, or -1 */
+	atomic_int started_count; /* of calls that have a process */
+	pthread_mutex_t lock;     /* for all the rest */
+	int control_fd;           /* -1 while there is no server */
+	int pid_fd;               /* the server's, or -1 */
 };
 
 struct call {
+	struct git_helper *helper;
 	int fds[CALL_SOCKETS];
+	bool is_closed[CALL_SOCKETS]; /* nothing more will come */
+	int server_fd;                /* a pidfd of the server that got it */
 	struct buffer in, out;
 	struct git_observer observer;
+	struct stall stall;
+	int status; /* CALL_ENDED's, or -ESRCH: the server died, and so did the call's process */
 	char reply_type;
 	json_t *reply;
+
+	struct fault failure; /* why it was given up */
+	int ticks_since;
+	bool is_killed;
 };
 
 int git_helper_new(struct git_helper **ret, struct fault *fault)
@@ -42,6 +54,11 @@ int git_helper_new(struct git_helper **ret, struct fault *fault)
 	return 0;
 }
 
+static bool server_await_exit(int pid_fd)
+{
+	return poll(&(struct pollfd){ .fd = pid_fd, .events = POLLIN }, 1, SERVER_WAIT_MS) > 0;
+}
+
 static void server_stop(struct git_helper *helper)
 {
 	siginfo_t info;
@@ -51,6 +68,8 @@ static void server_stop(struct git_helper *helper)
 	/* Closing is not enough while a child between fork and exec has a copy. */
 	shutdown(helper->control_fd, SHUT_RDWR);
 	fd_close(&helper->control_fd);
+	if (!server_await_exit(helper->pid_fd))
+		pidfd_send_signal(helper->pid_fd, SIGKILL, NULL, 0);
 	/* Not by its pid: a daemon that is process 1 may have reaped it, and given that to another child. */
 	TEMP_FAILURE_RETRY(waitid(P_PIDFD, helper->pid_fd, &info, WEXITED));
 	fd_close(&helper->pid_fd);
@@ -78,15 +97,15 @@ static int spawn(char *path, int control_fd, pid_t *ret)
 static int server_start(struct git_helper *helper, struct fault *fault)
 {
 	AUTO(free) char *path = NULL;
-	int pair[2], r = path_find_program(PROGRAM, &path);
+	int pair[2], r = path_find_program(GIT_PROGRAM, &path);
 	pid_t pid;
 
 	if (r == -ENOENT) {
-		fault_say(fault, -ENOEXEC, "the program \"" PROGRAM "\" is missing");
+		fault_say(fault, -ENOEXEC, "the program \"" GIT_PROGRAM "\" is missing");
 		return fault_remedy(fault, "install workfs again");
 	}
 	if (r < 0)
-		return fault_set(fault, r, "find the program \"" PROGRAM "\"");
+		return fault_set(fault, r, "find the program \"" GIT_PROGRAM "\"");
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return fault_set(fault, -errno, "start the git helper");
 	r = spawn(path, pair[1], &pid);
@@ -95,7 +114,7 @@ static int server_start(struct git_helper *helper, struct fault *fault)
 		close(pair[0]);
 		return fault_set(fault, r, "start \"%s\"", path);
 	}
-	helper->pid_fd = errno_result(syscall(SYS_pidfd_open, pid, 0));
+	helper->pid_fd = errno_result(pidfd_open(pid, 0));
 	helper->control_fd = pair[0];
 	return 0;
 }
@@ -135,6 +154,8 @@ static int call_start(struct git_helper *helper, struct call *call, struct fault
 	} else {
 		pthread_mutex_lock(&helper->lock);
 		r = server_submit(helper, theirs, fault);
+		if (r >= 0)
+			call->server_fd = fcntl(helper->pid_fd, F_DUPFD_CLOEXEC, 0);
 		pthread_mutex_unlock(&helper->lock);
 	}
 	fd_close(&theirs[CALL_DATA]);
@@ -154,14 +175,11 @@ static void call_send(struct call *call)
 		buffer_clear(&call->out);
 }
 
-/* 1: more may come; 0: the stream has ended. */
-static int call_receive(struct call *call)
+static int call_take_frames(struct call *call)
 {
-	int r = buffer_read(&call->in, call->fds[CALL_DATA], 65536);
 	struct frame frame;
+	int r;
 
-	if (r <= 0)
-		return r == -ECONNRESET ? 0 : r;
 	while ((r = frame_take(&call->in, CALL_REPLY_MAX, &frame)) > 0) {
 		AUTO(json_decref) json_t *value = frame_json(&frame);
 
@@ -174,51 +192,93 @@ static int call_receive(struct call *call)
 			call->observer.progress(call->observer.data, value);
 		}
 	}
-	return r < 0 ? r : 1;
+	return r;
 }
 
-/* Until the reply or the end of the stream. */
-static int call_converse(struct call *call)
+/* Asks the server to kill the process. The first cause counts. */
+static void call_give_up(struct call *call, const struct fault *cause)
 {
-	int64_t ask_us = clock_steady_us() + ASK_INTERVAL_MS * INT64_C(1000);
-	int r = 1;
+	if (call->failure.code < 0)
+		return;
+	call->failure = *cause;
+	buffer_clear(&call->out);
+	shutdown(call->fds[CALL_LIFE], SHUT_WR);
+}
 
-	while (r > 0 && !call->reply) {
-		struct pollfd ready = { .fd = call->fds[CALL_DATA], .events = POLLIN };
+static void call_receive(struct call *call)
+{
+	int r = buffer_read(&call->in, call->fds[CALL_DATA], 65536);
+	struct fault fault;
 
-		if (buffer_size(&call->out) > 0)
-			ready.events |= POLLOUT;
-		if (poll(&ready, 1, call->observer.gives_up ? ASK_INTERVAL_MS : -1) < 0 && errno != EINTR)
-			return errno_result(-1);
-		if (ready.revents & POLLOUT)
-			call_send(call);
-		if (ready.revents & ~POLLOUT)
-			r = call_receive(call);
-		if (call->reply || !call->observer.gives_up || clock_steady_us() < ask_us)
-			continue;
-		if (call->observer.gives_up(call->observer.data))
-			return -ECANCELED;
-		ask_us = clock_steady_us() + ASK_INTERVAL_MS * INT64_C(1000);
+	call->is_closed[CALL_DATA] = r <= 0;
+	if (r > 0)
+		r = call_take_frames(call);
+	if (r >= 0 || r == -ECONNRESET)
+		return;
+	buffer_clear(&call->in);
+	fault_set(&fault, r, "wait for the git helper");
+	call_give_up(call, &fault);
+}
+
+static void call_hear_server(struct call *call)
+{
+	struct call_news news;
+
+	if (TEMP_FAILURE_RETRY(recv(call->fds[CALL_LIFE], &news, sizeof(news), MSG_WAITALL)) != sizeof(news))
+		news = (struct call_news){ CALL_ENDED, -ESRCH };
+	if (news.kind == CALL_STARTED) {
+		call->stall.pid = news.value;
+		call->helper->started_count++;
+	} else if (news.kind == CALL_KILLED) {
+		call->is_killed = true;
+	} else {
+		call->status = news.value;
+		call->is_closed[CALL_LIFE] = true;
+		call->helper->started_count -= call->stall.pid > 0;
 	}
-	return r < 0 ? r : 0;
 }
 
-/* Returns the wait status or a negative errno. -ESRCH: the server died, and so did the call's process. */
-static int call_await_end(struct call *call)
+/* A server that hangs takes its other calls with it. They could not have ended either. */
+static void call_tick(struct call *call)
 {
-	char rest[4096];
-	ssize_t size;
-	int status;
+	bool awaits_turn = !call->stall.pid && call->helper->started_count >= CALLS_MAX;
+	struct fault fault;
 
-	do
-		size = recv(call->fds[CALL_LIFE], &status, sizeof(status), MSG_WAITALL);
-	while (size < 0 && errno == EINTR);
-	if (size == sizeof(status))
-		return status;
-	do
-		size = read(call->fds[CALL_DATA], rest, sizeof(rest));
-	while (size > 0 || (size < 0 && errno == EINTR));
-	return -ESRCH;
+	stall_update(&call->stall);
+	if (call->observer.check && call->observer.check(call->observer.data, &call->stall, &fault) < 0)
+		call_give_up(call, &fault);
+	if (call->failure.code == 0 || call->is_killed || call->is_closed[CALL_LIFE] || awaits_turn ||
+	    ++call->ticks_since < SERVER_WAIT_MS / TICK_MS)
+		return;
+	pidfd_send_signal(call->server_fd, SIGKILL, NULL, 0);
+	server_await_exit(call->server_fd);
+}
+
+/* Until the process is gone. */
+static void call_converse(struct call *call)
+{
+	int64_t tick_us = clock_steady_us() + TICK_MS * INT64_C(1000);
+
+	while (!call->is_closed[CALL_DATA] || !call->is_closed[CALL_LIFE]) {
+		struct pollfd ready[CALL_SOCKETS];
+
+		for (int i = 0; i < CALL_SOCKETS; i++)
+			ready[i] = (struct pollfd){ .fd = call->is_closed[i] ? -1 : call->fds[i],
+						    .events = POLLIN };
+		if (buffer_size(&call->out) > 0)
+			ready[CALL_DATA].events |= POLLOUT;
+		poll(ready, CALL_SOCKETS, TICK_MS);
+		if (ready[CALL_DATA].revents & POLLOUT)
+			call_send(call);
+		if (ready[CALL_DATA].revents & ~POLLOUT)
+			call_receive(call);
+		if (ready[CALL_LIFE].revents)
+			call_hear_server(call);
+		if (clock_steady_us() < tick_us)
+			continue;
+		tick_us = clock_steady_us() + TICK_MS * INT64_C(1000);
+		call_tick(call);
+	}
 }
 
 static int explain_silence(int status, struct fault *fault)
@@ -240,6 +300,7 @@ static void auto_call_clear(struct call *call)
 {
 	fd_close(&call->fds[CALL_DATA]);
 	fd_close(&call->fds[CALL_LIFE]);
+	fd_close(&call->server_fd);
 	buffer_clear(&call->in);
 	buffer_clear(&call->out);
 	json_decref(call->reply);
@@ -248,8 +309,8 @@ static void auto_call_clear(struct call *call)
 int git_helper_call(struct git_helper *helper, const json_t *request, const struct git_observer *observer,
 		    json_t **ret, struct fault *fault)
 {
-	AUTO(call_clear) struct call call = { .fds = { -1, -1 } };
-	int status, r = frame_put_json(&call.out, CALL_REQUEST, request);
+	AUTO(call_clear) struct call call = { .helper = helper, .fds = { -1, -1 }, .server_fd = -1 };
+	int r = frame_put_json(&call.out, CALL_REQUEST, request);
 
 	if (r >= 0 && buffer_size(&call.out) > CALL_REQUEST_MAX)
 		r = -EMSGSIZE;
@@ -259,14 +320,13 @@ int git_helper_call(struct git_helper *helper, const json_t *request, const stru
 		call.observer = *observer;
 	if (call_start(helper, &call, fault) < 0)
 		return fault->code;
-	r = call_converse(&call);
-	if (r < 0)
-		shutdown(call.fds[CALL_LIFE], SHUT_WR);
-	status = call_await_end(&call);
-	if (r < 0)
-		return fault_set(fault, r, "wait for the git helper");
+	call_converse(&call);
+	if (!call.reply && call.failure.code < 0) {
+		*fault = call.failure;
+		return fault->code;
+	}
 	if (!call.reply)
-		return explain_silence(status, fault);
+		return explain_silence(call.status, fault);
 	if (call.reply_type != CALL_RESULT)
 		return jsonx_fault_get(call.reply, fault);
 	*ret = TAKE(call.reply);

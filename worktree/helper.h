@@ -50,6 +50,9 @@
 #include <stdbool.h>
 
 #include "base/fault.h"
+#include "base/program.h"
+
+#define GIT_PROGRAM "workfs-git"
 
 struct git_helper;
 
@@ -57,8 +60,8 @@ struct git_helper;
 struct git_observer {
 	/* {"step": TEXT, "done": N, "total": N or null} */
 	void (*progress)(void *data, const json_t *progress);
-	/* Asked about ten times a second. True ends the call with -ECANCELED, as a crash would. */
-	bool (*gives_up)(void *data);
+	/* Asked about ten times a second. A fault ends the call, as a crash would, and is the call's. */
+	int (*check)(void *data, const struct stall *stall, struct fault *fault);
 	void *data;
 };
 
@@ -68,6 +71,6 @@ int git_helper_new(struct git_helper **ret, struct fault *fault);
 /* Only when no call is under way. Ends the helper and reaps it. */
 void git_helper_free(struct git_helper *helper);
 
-/* When it returns, the call's process is gone. observer may be NULL. */
+/* When it returns, the call's process is gone. A server that won't end it is killed. observer may be NULL. */
 int git_helper_call(struct git_helper *helper, const json_t *request, const struct git_observer *observer,
 		    json_t **ret, struct fault *fault);

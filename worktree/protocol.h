@@ -3,8 +3,8 @@
  *
  * A call is one byte on the control socket, with two sockets attached. On the first, the call's process reads
  * a request frame, and writes progress frames and then a result or a fault. The server keeps the second: it
- * kills the process when the caller shuts that down, and writes one int to it when the process is gone:
- * its wait status, or a negative errno if it could not be started.
+ * kills the process when the caller shuts that down, and writes a call_news to it at each turn of
+ * the process's life.
  */
 #pragma once
 
@@ -22,5 +22,15 @@ enum {
 	CALL_FAULT = 'F'
 };
 
+struct call_news {
+	enum {
+		CALL_STARTED, /* value is its pid */
+		CALL_KILLED,
+		CALL_ENDED, /* value is its wait status, or a negative errno if it could not be started */
+	} kind;
+	int value;
+};
+
+#define CALLS_MAX 256 /* further ones wait in the control socket */
 #define CALL_REQUEST_MAX ((size_t)1 << 20)
 #define CALL_REPLY_MAX ((size_t)64 << 20)

@@ -44,9 +44,12 @@ static int program_begin(const struct pack_request *request, pid_t *ret_pid)
 	return r < 0 ? r : pair[0];
 }
 
-/* 1 with the last frame, or 0 if the program ended without one. */
-static int await_reply(int fd, struct buffer *in, struct pack_progress *progress, struct frame *ret)
+/* 1 with the last frame, or 0 if the program ended without one. -ECANCELED comes with a fault. */
+static int await_reply(int fd, pid_t pid, struct buffer *in, struct pack_progress *progress,
+		       struct frame *ret, struct fault *fault)
 {
+	struct stall stall = { .pid = pid };
+
 	while (!progress->gives_up) {
 		int64_t counts[2];
 		int r = frame_take(in, REPLY_MAX, ret);
@@ -61,8 +64,11 @@ static int await_reply(int fd, struct buffer *in, struct pack_progress *progress
 			   buffer_read(in, fd, REPLY_MAX) <= 0) {
 			return 0;
 		}
+		stall_update(&stall);
+		if (progress->check && progress->check(progress, &stall, fault) < 0)
+			return -ECANCELED;
 	}
-	return -ECANCELED;
+	return fault_say(fault, -ECANCELED, "it was interrupted");
 }
 
 /* Gives it time to put back the modes that it has changed. */
@@ -72,6 +78,7 @@ static void program_cancel(pid_t pid, int fd)
 	char dropped[4096];
 
 	kill(pid, SIGTERM);
+	kill(pid, SIGCONT);
 	while (clock_steady_us() < deadline_us) {
 		if (poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, LOOK_MS) > 0 &&
 		    read(fd, dropped, sizeof(dropped)) <= 0)
@@ -93,13 +100,13 @@ int pack_call(const struct pack_request *request, struct pack_progress *progress
 		fault_set(fault, fd, "start " PROGRAM);
 		return fault->code = -EIO;
 	}
-	r = await_reply(fd, &in, progress, &frame);
+	r = await_reply(fd, pid, &in, progress, &frame, fault);
 	if (r == -ECANCELED)
 		program_cancel(pid, fd);
 	kill(pid, SIGKILL);
 	TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 	if (r == -ECANCELED)
-		return fault_say(fault, r, "it was interrupted");
+		return fault->code;
 	reply = r > 0 ? frame_json(&frame) : NULL;
 	if (!reply) {
 		fault_say(fault, -EIO, PROGRAM " ended before it answered");

@@ -9,6 +9,7 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
+#include "base/program.h"
 #include "fs/context/usage-scan.h"
 
 enum pack_op {
@@ -40,6 +41,8 @@ struct pack_request {
 struct pack_progress {
 	_Atomic int64_t done, total;
 	atomic_bool gives_up; /* ends the call with -ECANCELED */
+	/* Optional. On the calling thread, many times a second. A fault ends the call, and is the call's. */
+	int (*check)(struct pack_progress *progress, struct stall *stall, struct fault *fault);
 };
 
 /* Blocks until the program has ended. Thread-safe. */

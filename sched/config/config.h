@@ -103,9 +103,10 @@ struct config {
 	int64_t receipt_min_ms;
 	int64_t receipt_max_days, receipt_max_count, receipt_max_output_bytes; /* per context; 0: no limit */
 
-	int64_t lease_timeout_ms; /* for the storage to confirm a lease, and for its holder to answer */
-	int64_t context_idle_ms;  /* then its view stops and its lease is released */
-	int64_t daemon_idle_ms;   /* then a daemon that workfs started exits */
+	int64_t lease_timeout_ms;  /* for the storage to confirm a lease, and for its holder to answer */
+	int64_t helper_timeout_ms; /* for workfs-git and workfs-pack to stand still */
+	int64_t context_idle_ms;   /* then its view stops and its lease is released */
+	int64_t daemon_idle_ms;    /* then a daemon that workfs started exits */
 
 	uid_t job_uid; /* on the host: the daemon's own, unless that is root */
 	gid_t job_gid;

@@ -162,6 +162,10 @@ int context_state_update(struct context_state *state, const struct receipt *rece
 {
 	struct fault loss;
 
+	if (state->is_frozen) {
+		fault_say(fault, -EBUSY, "context \"%s\" is being written to an archive", state->id);
+		return fault_remedy(fault, "try again when that has ended");
+	}
 	if (context_state_confirm(state, false, fault) < 0)
 		return fault->code;
 	if (store_update(state->store, receipt, fault) >= 0)
@@ -445,7 +449,8 @@ int context_state_close_store(struct context_state *state, struct fault *fault)
 	if (context_state_confirm(state, true, fault) < 0 || context_state_flush(state, fault) < 0)
 		return fault->code;
 	store_close(TAKE(state->store));
-	return 0;
+	state->is_frozen = true;
+	return store_open_read_only(state->context->state_path, state->id, &state->store, fault);
 }
 
 void context_state_close(struct context_state *state)
@@ -458,7 +463,7 @@ void context_state_close(struct context_state *state)
 		log_fault(&fault);
 	if (state->is_indexed && !state->is_lost && !state->is_reserved && state->unsaved_count == 0)
 		unfinished_index_remove(state->node, state->id);
-	state->is_indexed = false;
+	state->is_indexed = state->is_frozen = false;
 	while (state->unsaved_count > 0)
 		receipt_free(state->unsaved[--state->unsaved_count]);
 	free(TAKE(state->unsaved));

@@ -30,6 +30,7 @@ struct context_state {
 	int64_t yielded_generation, yielded_us;
 	bool is_indexed;     /* unfinished-index.h */
 	struct store *store; /* NULL while closed */
+	bool is_frozen;      /* store only reads */
 	unsigned openings;   /* a view from an earlier opening may show a folder that is gone */
 	bool is_reserved;    /* an uncertain job's processes may live */
 	json_t *manifest;    /* worktree/manifest.h; the loop gets copies, since jansson's counts race */
@@ -54,7 +55,8 @@ void context_state_close(struct context_state *state);
 /* Closes it if it is open only for reading, since no other node could ask for the lease meanwhile. */
 void context_state_end_reading(struct context_state *state);
 
-/* Leaves receipts.db whole in one file, and keeps the lease. Only context_state_close may follow. */
+/* Leaves receipts.db whole in one file, and keeps the lease. Only queries and context_state_close may follow.
+ */
 int context_state_close_store(struct context_state *state, struct fault *fault);
 
 /* Closes it for another node's sake, and for a while won't open it before that one has. */

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "sched/context/unfinished-index.h"
+#include "sched/core/helper-wait.h"
 #include "worktree/helper.h"
 #include "worktree/manifest.h"
 
@@ -160,25 +161,33 @@ bool publishing_is_unsettled(const json_t *manifest)
 	return false;
 }
 
-static bool is_late(void *deadline_us)
+struct timed_wait {
+	struct helper_wait wait;
+	int64_t deadline_us;
+};
+
+static int timed_wait_check(void *data, const struct stall *stall, struct fault *fault)
 {
-	return clock_steady_us() > *(int64_t *)deadline_us;
+	struct timed_wait *timed = data;
+
+	if (clock_steady_us() > timed->deadline_us)
+		return fault_say(fault, -ETIMEDOUT, "git took more than %d s", PUBLISH_WAIT_SECONDS);
+	return helper_wait_check(&timed->wait, stall, fault);
 }
 
 static int helper_call(const struct node *node, const char *op, const char *context, const char *name,
 		       json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *request = git_request_new(node, context, name);
-	int64_t deadline_us = clock_steady_us() + PUBLISH_WAIT_SECONDS * INT64_C(1000000);
-	struct git_observer observer = { .gives_up = is_late, .data = &deadline_us };
-	int r;
+	struct timed_wait timed = { { .node = node, .program = GIT_PROGRAM, .can_be_put_off = true },
+				    clock_steady_us() + PUBLISH_WAIT_SECONDS * INT64_C(1000000) };
+	struct git_observer observer = { .check = timed_wait_check, .data = &timed };
 
+	if (task_current() && task_current()->is_passing)
+		return fault_say(fault, -ETIMEDOUT, GIT_PROGRAM " was busy with other work on this context");
 	if (json_object_set_new(request, "op", json_string(op)) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
-	r = git_helper_call(node->git, request, &observer, ret, fault);
-	if (r == -ECANCELED)
-		return fault_say(fault, -ETIMEDOUT, "git took more than %d s", PUBLISH_WAIT_SECONDS);
-	return r;
+	return git_helper_call(node->git, request, &observer, ret, fault);
 }
 
 int publishing_call(const struct node *node, const char *op, const char *context, struct fault *fault)
@@ -216,20 +225,27 @@ int publishing_keep(const struct node *node, const char *context, const json_t *
 	return 0;
 }
 
+static bool publish_is_hurried(const struct node *node)
+{
+	return node->stopping || (task_current() && task_current()->hurried_us);
+}
+
 static json_t *worktrees_publish(const struct node *node, const char *context, const json_t *manifest,
 				 const json_t *only)
 {
 	json_t *accounts = json_array();
+	struct fault fault = { 0 };
 	const json_t *entry;
 	const char *name;
 
 	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
 		json_t *account = NULL;
-		struct fault fault;
 
 		if (!entry_is_ready(entry) || (only && !json_object_get(only, name)))
 			continue;
-		if (helper_call(node, "worktree.publish", context, name, &account, &fault) < 0) {
+		/* Whoever could not wait for one worktree can't wait for each. */
+		if ((fault.code == -ETIMEDOUT && publish_is_hurried(node)) ||
+		    helper_call(node, "worktree.publish", context, name, &account, &fault) < 0) {
 			log_line("publish worktree \"%s\" of context \"%s\": %s", name, context,
 				 FAULT_MESSAGE(&fault));
 			account = json_pack("{s:s, s:i, s:o}", "worktree", name, "errno", -fault.code,

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "fs/volume/reserve.h"
 #include "sched/peers/peer-forward.h"
 
@@ -78,7 +79,7 @@ static void volume_task_on_work(struct task *run)
 	task->status = task->work(task);
 	if (task->status < 0)
 		volume_explain(&task->fault);
-	if (task->active && !task->skips_lane)
+	if (task->active && !task->skips_lane && !run->is_passing)
 		context_state_end_reading(&task->active->state);
 	if (task->status == -EREMOTE && task->active && !task->skips_lane)
 		task->holder = task->active->state.holder;
@@ -135,6 +136,14 @@ static void volume_task_on_done(struct task *run)
 		volume_task_finish(task);
 }
 
+static bool volume_task_may_pass(struct task *run, bool is_behind_plain)
+{
+	const struct volume_task *task = CONTAINER_OF(run, struct volume_task, run);
+
+	(void)is_behind_plain;
+	return task->is_query && task->active->state.store;
+}
+
 void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *),
 		     void (*done)(struct volume_task *))
 {
@@ -143,7 +152,10 @@ void volume_task_run(struct volume_task *task, int (*work)(struct volume_task *)
 	task->holds++;
 	task->work = work;
 	task->done = done;
-	task->run = (struct task){ .work = volume_task_on_work, .done = volume_task_on_done };
+	task->run = (struct task){ .work = volume_task_on_work,
+				   .done = volume_task_on_done,
+				   .may_pass = volume_task_may_pass,
+				   .hurried_us = task->is_query ? clock_steady_us() : 0 };
 	task->status = task->check ? task->check(task) : 0;
 	if (task->active && !task->skips_lane && task->status >= 0)
 		lane = &task->active->lane;
@@ -171,5 +183,8 @@ int volume_task_start(struct node *node, struct caller *caller, const char *cont
 
 int volume_task_open(struct volume_task *task, unsigned flags)
 {
-	return context_state_open(&task->active->state, task->renew_flag | flags, &task->fault);
+	/* The task that it passes relies on the state. */
+	unsigned renew_flag = task->run.is_passing ? 0 : task->renew_flag;
+
+	return context_state_open(&task->active->state, renew_flag | flags, &task->fault);
 }

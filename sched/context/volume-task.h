@@ -18,6 +18,7 @@ struct volume_task {
 	bool is_forwarded; /* to the lease's holder, if work gives -EREMOTE */
 	unsigned holds, renew_flag;
 	bool skips_lane;
+	bool is_query;   /* it needs only the receipts, so it passes a task that waits for a helper */
 	bool makes_room; /* it deletes, so on a full volume its work gets the reserve */
 	struct lease_wait wait;
 	json_t *(*tick)(struct volume_task *task);

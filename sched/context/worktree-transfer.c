@@ -9,21 +9,28 @@
 #include "fs/context/quota-store.h"
 #include "fs/context/usage-scan.h"
 #include "fs/volume/storage.h"
-#include "sched/core/node.h"
+#include "sched/core/helper-wait.h"
 #include "worktree/helper.h"
 
 #define TRANSFER "transfer"
 #define MANIFEST "worktrees.json"
 #define ORIGIN ".origin" /* the id that it had. No worktree has this name. */
 
+static int transfer_check(void *wait, const struct stall *stall, struct fault *fault)
+{
+	return helper_wait_check(wait, stall, fault);
+}
+
 static int transfer_call(const struct context_state *state, json_t *members, json_t **ret,
 			 struct fault *fault)
 {
 	AUTO(json_decref) json_t *request = git_request_new(state->node, state->id, NULL);
+	struct helper_wait wait = { .node = state->node, .program = GIT_PROGRAM };
+	struct git_observer observer = { .check = transfer_check, .data = &wait };
 
 	if (json_object_update_new(request, members) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
-	return git_helper_call(state->node->git, request, NULL, ret, fault);
+	return git_helper_call(state->node->git, request, &observer, ret, fault);
 }
 
 int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault)

@@ -1,6 +1,7 @@
 daemon_sources += files(
   'caller.c',
   'counters.c',
+  'helper-wait.c',
   'libcurl.c',
   'look.c',
   'loop-epoll.c',

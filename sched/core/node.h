@@ -37,7 +37,7 @@ struct node {
 	struct list views; /* shared-view.h */
 	int64_t last_busy_us;
 	unsigned long folder_count;
-	bool stopping;
+	atomic_bool stopping; /* workers may read it */
 };
 
 /*

@@ -14,6 +14,7 @@
 #define STACK_SIZE (512 * 1024)
 #define IDLE_MS 30000
 #define RETRY_MS 50
+#define PASSERS_MAX 64 /* at a time, so that the task that waits gets on too */
 
 /* Only the loop's thread frees a worker, so it can wake one outside the lock. */
 struct worker {
@@ -39,6 +40,11 @@ struct workers {
 	bool closing;
 };
 
+static _Thread_local struct {
+	struct workers *workers;
+	struct task *task;
+} current;
+
 static struct task *tasks_pop(struct list *tasks)
 {
 	struct task *task = LIST_FRONT(tasks, struct task, link);
@@ -48,11 +54,70 @@ static struct task *tasks_pop(struct list *tasks)
 	return task;
 }
 
+/* Called with the lock, which it may let go for a moment. */
+static void workers_report(struct workers *workers, struct task *task)
+{
+	bool is_first = list_is_empty(&workers->finished);
+
+	list_append(&workers->finished, &task->link);
+	if (is_first) {
+		pthread_mutex_unlock(&workers->lock);
+		eventfd_write(workers->event_fd, 1);
+		pthread_mutex_lock(&workers->lock);
+	}
+}
+
+/* Called with the lock, which it lets go meanwhile. */
+static void task_work(struct workers *workers, struct task *task)
+{
+	struct task *outer = current.task;
+
+	pthread_mutex_unlock(&workers->lock);
+	task->is_passing = outer;
+	current.workers = workers;
+	current.task = task;
+	task->work(task);
+	current.task = outer;
+	pthread_mutex_lock(&workers->lock);
+}
+
+struct task *task_current(void)
+{
+	return current.task;
+}
+
+static struct task *lane_find_passer(struct lane *lane)
+{
+	bool is_behind_plain = false;
+
+	LIST_EACH (task, &lane->tasks, struct task, link) {
+		if (task->may_pass && task->may_pass(task, is_behind_plain))
+			return task;
+		is_behind_plain |= !task->may_pass;
+	}
+	return NULL;
+}
+
+void task_let_pass(void)
+{
+	struct workers *workers = current.workers;
+	struct task *passer;
+
+	if (!current.task || !current.task->lane || current.task->is_passing)
+		return;
+	pthread_mutex_lock(&workers->lock);
+	for (int i = 0; i < PASSERS_MAX && (passer = lane_find_passer(current.task->lane)); i++) {
+		list_remove(&passer->link);
+		task_work(workers, passer);
+		workers_report(workers, passer);
+	}
+	pthread_mutex_unlock(&workers->lock);
+}
+
 /* Called with the lock. The worker is idle before the loop hears, so that a follow-up task finds it. */
 static void worker_finish(struct worker *worker, struct task *task)
 {
 	struct workers *workers = worker->workers;
-	bool is_first = list_is_empty(&workers->finished);
 
 	worker->task = task->lane ? tasks_pop(&task->lane->tasks) : NULL;
 	if (task->lane)
@@ -61,12 +126,7 @@ static void worker_finish(struct worker *worker, struct task *task)
 		worker->task = tasks_pop(&workers->backlog);
 	if (!worker->task)
 		list_append(&workers->idle, &worker->state_link);
-	list_append(&workers->finished, &task->link);
-	if (is_first) {
-		pthread_mutex_unlock(&workers->lock);
-		eventfd_write(workers->event_fd, 1);
-		pthread_mutex_lock(&workers->lock);
-	}
+	workers_report(workers, task);
 }
 
 /* Called with the lock. NULL: the thread is to end. */
@@ -91,9 +151,7 @@ static void *worker_main(void *data)
 
 	pthread_mutex_lock(&workers->lock);
 	while ((task = worker_await(worker))) {
-		pthread_mutex_unlock(&workers->lock);
-		task->work(task);
-		pthread_mutex_lock(&workers->lock);
+		task_work(workers, task);
 		worker_finish(worker, task);
 	}
 	list_remove(&worker->state_link);

@@ -65,3 +65,6 @@ struct job {
 /* Runs work in the lane, and then advances the job by what done returns. Returns EVENT_NONE. */
 enum job_event job_run_task(struct job *job, int (*work)(struct job *job, struct fault *fault),
 			    enum job_event (*done)(struct job *job));
+
+/* For the lane, once the job has ended. */
+bool job_may_have_moved_refs(const struct job *job);

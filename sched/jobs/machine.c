@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "sched/jobs/job.h"
 
 static const struct step *job_step(const struct job *job)
@@ -56,11 +57,6 @@ bool job_is_at(const struct job *job, enum job_step step)
 	return job->machine.step == step;
 }
 
-bool job_is_being_stored(const struct job *job)
-{
-	return job_is_at(job, STEP_ASK) || job_is_at(job, STEP_FINISH);
-}
-
 static void job_overrule(struct job *job, enum job_state outcome, const char *reason)
 {
 	assert(job_state_is_final(outcome));
@@ -97,6 +93,8 @@ void job_doubt_writes(struct job *job, const struct fault *cause)
 
 void job_interrupt(struct job *job, enum job_state outcome, const char *reason)
 {
+	if (outcome == JOB_CANCELED && !job->task.run.hurried_us)
+		job->task.run.hurried_us = clock_steady_us();
 	if (job_step(job)->interrupted)
 		job_step(job)->interrupted(job);
 	job_decide(job, outcome, reason);

@@ -107,6 +107,3 @@ void job_doubt_writes(struct job *job, const struct fault *cause);
 
 bool job_is_decided(const struct job *job);
 bool job_is_at(const struct job *job, enum job_step step);
-
-/* Its receipt, with its output, is on the way to the store. */
-bool job_is_being_stored(const struct job *job);

@@ -71,6 +71,8 @@ static bool transfer_gives_up(struct pack_task *pack)
 	struct caller *caller = pack->task.caller;
 	int64_t patience_us = pack->task.node->config->max_timeout_ms * 1000;
 
+	pack->awaits_caller =
+		transfer->is_import ? transfer->wants_input : caller->methods->backlog(caller) > 0;
 	return caller->left || caller->canceled ||
 	       (!transfer->is_import && caller->methods->backlog(caller) > 0 &&
 		clock_steady_us() - transfer->moved_us > patience_us);

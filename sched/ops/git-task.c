@@ -36,18 +36,21 @@ static void observe_progress(void *data, const json_t *progress)
 	json_decref(progress_swap(data, json_deep_copy(progress)));
 }
 
-static bool observe_gives_up(void *data)
+static int observe_check(void *data, const struct stall *stall, struct fault *fault)
 {
 	struct git_task *git = data;
 
-	return git->may_give_up && git->gives_up;
+	if (git->may_give_up && git->gives_up)
+		return fault_set(fault, -ECANCELED, "wait for the git helper");
+	return helper_wait_check(&git->wait, stall, fault);
 }
 
 int git_task_call(struct git_task *git, const char *op)
 {
-	struct git_observer observer = { observe_progress, observe_gives_up, git };
+	struct git_observer observer = { observe_progress, observe_check, git };
 	struct volume_task *task = &git->task;
 
+	git->wait = (struct helper_wait){ .node = task->node, .program = GIT_PROGRAM };
 	json_decref(TAKE(task->result));
 	if (op && json_object_set_new(git->request, "op", json_string(op)) < 0)
 		return fault_set(&task->fault, -ENOMEM, "call the git helper");

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "sched/context/volume-task.h"
+#include "sched/core/helper-wait.h"
 
 struct git_task {
 	struct volume_task task;
@@ -12,6 +13,7 @@ struct git_task {
 	bool may_give_up; /* when the caller leaves or the daemon stops */
 
 	/* Private. */
+	struct helper_wait wait;
 	atomic_bool gives_up;
 	pthread_mutex_t lock;
 	json_t *progress;

@@ -125,8 +125,8 @@ static void follower_look_live(struct follower *follower, struct job *job)
 {
 	struct finding finding = { .state = job->machine.may_have_run ? JOB_WORKING : JOB_SUBMITTED };
 
-	/* Its output is on the way to the store, and its end will wake us. */
-	if (job_is_being_stored(job)) {
+	/* Its receipt is on the way to the store, and its end will wake us. */
+	if (job_is_at(job, STEP_ASK)) {
 		follower_wait(follower, WAIT_MAX_MS);
 		return;
 	}
@@ -226,6 +226,7 @@ int job_follow(struct scheduler *scheduler, const struct read_request *request, 
 	snprintf(follower->job_id, sizeof(follower->job_id), "%s", request->job);
 	snprintf(follower->state, sizeof(follower->state), "%s", request->state ? request->state : "");
 	follower->knows_state = request->state;
+	follower->task.is_query = true;
 	for (int i = 0; i < STREAM_COUNT; i++)
 		follower->offsets[i] = request->offsets[i] < 0 ? 0 : request->offsets[i];
 	follower->deadline_us = clock_steady_us() + wait_ms * 1000;

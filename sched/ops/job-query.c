@@ -120,8 +120,7 @@ static int question_follow(struct question *question, struct receipt *receipt)
 		return context_state_explain_unsaved(receipt->id, &task->fault);
 	if (question->action == QUERY_CANCEL)
 		job_interrupt(job, JOB_CANCELED, "canceled on request");
-	/* While it finishes, its output is on the way to the store. */
-	if (task->caller->left || (!waits && !job_is_being_stored(job)))
+	if (task->caller->left || !waits)
 		return receipt_add_live_output(receipt, job, &task->fault);
 	job->callers.wait_stored = job_wait_stored;
 	job_add_caller(job, task->caller);
@@ -169,6 +168,7 @@ static int question_send(struct scheduler *scheduler, const char *context, const
 	if (!question)
 		return fault->code;
 	question->watch = (struct watch){ .job_id = question->job_id, .callback = question_look };
+	question->task.is_query = !rejection;
 	question->action = action;
 	question->rejection = json_incref(rejection);
 	snprintf(question->job_id, sizeof(question->job_id), "%s", job_id);
@@ -219,6 +219,7 @@ int job_query_find(struct scheduler *scheduler, const char *context, const char 
 		return fault->code;
 	snprintf(search->key, sizeof(search->key), "%s", key);
 	search->task.is_forwarded = true;
+	search->task.is_query = true;
 	volume_task_send(&search->task, search_work, NULL);
 	return 0;
 }
@@ -289,6 +290,7 @@ int job_query_list(struct scheduler *scheduler, const char *context, const struc
 	if (request->limit < 0)
 		page->request.limit = PAGE_JOBS;
 	page->task.is_forwarded = true;
+	page->task.is_query = true;
 	volume_task_send(&page->task, page_work, NULL);
 	return 0;
 }

@@ -18,8 +18,19 @@ static json_t *pack_task_tick(struct volume_task *task)
 			 total < done ? done : total);
 }
 
+static int pack_task_check(struct pack_progress *progress, struct stall *stall, struct fault *fault)
+{
+	struct pack_task *pack = CONTAINER_OF(progress, struct pack_task, progress);
+
+	if (pack->awaits_caller)
+		stall->still_us = 0;
+	return helper_wait_check(&pack->wait, stall, fault);
+}
+
 void pack_task_watch(struct pack_task *pack, const char *step, bool (*gives_up)(struct pack_task *pack))
 {
+	pack->wait = (struct helper_wait){ .node = pack->task.node, .program = "workfs-pack" };
+	pack->progress.check = pack_task_check;
 	pack->step = step;
 	pack->gives_up = gives_up;
 	volume_task_watch(&pack->task, pack_task_tick);

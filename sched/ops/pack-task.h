@@ -3,12 +3,15 @@
 
 #include "fs/pack/request.h"
 #include "sched/context/volume-task.h"
+#include "sched/core/helper-wait.h"
 
 struct pack_task {
 	struct volume_task task;
 	struct pack_progress progress;
+	atomic_bool awaits_caller; /* so the program has reason to stand still */
 
 	/* Private. */
+	struct helper_wait wait;
 	const char *step;
 	bool (*gives_up)(struct pack_task *pack);
 };

@@ -37,7 +37,9 @@ static int finish_work(struct job *job, struct fault *fault)
 	}
 	if (job->limits.limit_group)
 		job_limits_settle(job);
-	if (job->machine.may_have_run && !state->is_lost) {
+	if (job->machine.may_have_run && job->task.run.is_passing && !job_may_have_moved_refs(job)) {
+		receipt->published = json_array(); /* what is owed can wait for a later job */
+	} else if (job->machine.may_have_run && !state->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = json_equal(state->manifest, job->view.manifest);
 
@@ -78,8 +80,11 @@ enum job_event step_finish(struct job *job)
 	} else if (relay->digests_input) {
 		receipt->input = input_digest_finish(&relay->digest);
 	}
-	for (int i = 0; i < STREAM_COUNT; i++)
-		capture_take(&relay->streams[i].capture, &receipt->output[i]);
+	/* A copy, so that its output can be read while it waits for git. */
+	for (int i = 0; i < STREAM_COUNT; i++) {
+		if (capture_copy(&relay->streams[i].capture, &receipt->output[i]) < 0)
+			capture_take(&relay->streams[i].capture, &receipt->output[i]);
+	}
 	return job_run_task(job, finish_work, finish_done);
 }
 

@@ -11,9 +11,6 @@
 #include "worktree/common/git.h"
 #include "worktree/protocol.h"
 
-/* Further calls wait in the control socket. */
-#define CALLS_MAX 256
-
 enum {
 	POLL_CONTROL,
 	POLL_CHILDREN,
@@ -30,10 +27,15 @@ struct server {
 	} calls[CALLS_MAX];
 };
 
+/* It fails only if the caller is gone. */
+static void report(int life_fd, struct call_news news)
+{
+	send(life_fd, &news, sizeof(news), MSG_NOSIGNAL);
+}
+
 static void report_end(int life_fd, int status)
 {
-	/* It fails only if the caller is gone. */
-	send(life_fd, &status, sizeof(status), MSG_NOSIGNAL);
+	report(life_fd, (struct call_news){ CALL_ENDED, status });
 	close(life_fd);
 }
 
@@ -65,10 +67,12 @@ static int accept_call(struct server *server)
 	if (pid == 0)
 		run_call(server, self, fds);
 	close(fds[CALL_DATA]);
-	if (pid < 0)
+	if (pid < 0) {
 		report_end(fds[CALL_LIFE], pid);
-	else
-		server->calls[server->count++] = (struct running){ .pid = pid, .life_fd = fds[CALL_LIFE] };
+		return 1;
+	}
+	report(fds[CALL_LIFE], (struct call_news){ CALL_STARTED, pid });
+	server->calls[server->count++] = (struct running){ .pid = pid, .life_fd = fds[CALL_LIFE] };
 	return 1;
 }
 
@@ -109,8 +113,10 @@ static int serve_once(struct server *server)
 	if (ready[POLL_CONTROL].revents & ~POLLIN)
 		return 0;
 	for (size_t i = 0; i < server->count; i++) {
-		if (ready[POLL_CALLS + i].revents)
-			server->calls[i].is_killed = kill(server->calls[i].pid, SIGKILL) == 0;
+		if (ready[POLL_CALLS + i].revents && kill(server->calls[i].pid, SIGKILL) == 0) {
+			server->calls[i].is_killed = true;
+			report(server->calls[i].life_fd, (struct call_news){ .kind = CALL_KILLED });
+		}
 	}
 	if (ready[POLL_CHILDREN].revents)
 		reap_calls(server);
