@@ -242,7 +242,7 @@ def test_a_new_file_with_the_old_number_is_watched(view):
 def test_an_idle_server_does_not_wake(view):
     def switches():
         return [line for task in sorted(Path(f"/proc/{view.process.pid}/task").iterdir())
-                for line in (task / "status").read_text().splitlines() if "ctxt_switches" in line]
+                for line in harness.proc_read(task.name, "status").splitlines() if b"ctxt_switches" in line]
 
     def is_still():
         before = switches()

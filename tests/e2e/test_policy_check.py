@@ -90,6 +90,7 @@ def test_a_file_rule_with_no_slash_holds_at_any_depth(node):
 def test_it_names_the_rule_and_the_part_and_leaves_nothing(node):
     use_examples(node)
     node.run("context", "list")
+    node.stop()
     before = set(node.volume.rglob("*"))
     lines = node.run("policy", "check", "ls && curl '\x1b'").stdout.splitlines()
     assert lines == ["deny", "rule: shell(curl:*)", "part: curl '\\x1b'", "why:  a rule denies it"]
@@ -97,6 +98,7 @@ def test_it_names_the_rule_and_the_part_and_leaves_nothing(node):
     del answer["inert_rules"]
     assert answer == {"decision": "ask", "rule": None, "part": "make all", "why": "no rule allows it"}
     assert "no context" in node.run("policy", "check", "--context", "demo", "ls", status=1).stderr
+    node.stop()
     assert set(node.volume.rglob("*")) == before
 
 
