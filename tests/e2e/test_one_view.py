@@ -13,7 +13,7 @@ import pytest
 import gitkit
 from harness import PATIENCE_SECONDS, is_alive, proc_read, wait_until
 from jobs import hold, release
-from storage import stacked
+from storage import stacked, waits_for_fuse
 from view_server import Refused
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can put a copy of a mount in the host's tree")
@@ -259,8 +259,35 @@ def test_a_write_error_is_that_of_the_job_that_wrote(launch):
         os.close(file)
 
 
-def waits_for_fuse(pid):
-    return any(b"request_wait" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
+def count_lock_waits(pid):
+    return sum(b"futex" in proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
+
+
+def test_a_write_that_was_failed_to_end_its_job_is_not_made_later(node, launch):
+    view = launch(env={"MALLOC_PERTURB_": "165"})
+    (view.raw / "slow").mkdir()
+    with stacked(node, view.raw / "slow") as storage:
+        server = view.start().process.pid
+        writer = view.spawn(["bash", "-c", "exec 3>f; echo open; read -r _; printf late >&3"], stdin=subprocess.PIPE)
+        view.ask("begin", job="others", pid=os.getpid())
+        thread = view.ask("begin", job="writer", pid=writer.pid)["thread"]
+        assert writer.stdout.readline() == "open\n"
+        view.sh("mkdir d; touch d/old; ls slow; ! test -e d/new")
+        # The write waits for a rename, which waits for a request that hangs.
+        storage.send_signal(signal.SIGSTOP)
+        view.spawn(["cat", "slow/f"])
+        wait_until(lambda: waits_for_fuse(server), "the server to block")
+        waits = count_lock_waits(server)
+        mover = view.spawn(["/usr/bin/python3", "-c", "import os; os.rename('d/old', 'd/new')"])
+        wait_until(lambda: count_lock_waits(server) > waits, "the rename to wait")
+        writer.stdin.close()
+        wait_until(lambda: count_lock_waits(server) > waits + 1, "the write to wait")
+        view.ask("abort", job="writer")
+        assert writer.wait(PATIENCE_SECONDS) == 1
+        storage.send_signal(signal.SIGCONT)
+        wait_until(lambda: not os.path.exists(f"/proc/{server}/task/{thread}"), "the job's files to be closed")
+        assert mover.wait(PATIENCE_SECONDS) == 0 and view.sh("ls d; cat f") == "new"
+        assert view.close() == 0 and (view.raw / "f").read_text() == ""
 
 
 def test_canceling_a_job_that_hangs_leaves_the_view_to_the_others(node):

@@ -22,3 +22,7 @@ def stacked(node, folder, for_others=False):
         node.stop()
         isolation.unmount(folder)
         process.kill()
+
+
+def waits_for_fuse(pid):
+    return any(b"request_wait" in harness.proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))

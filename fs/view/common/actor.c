@@ -29,6 +29,7 @@ static struct {
 static _Thread_local struct {
 	const struct view *view;
 	pid_t pid;
+	struct actor *_Atomic *failed_for;
 	bool is_known;
 	struct actor *actor;
 } request;
@@ -196,9 +197,10 @@ struct actor *actor_find(const struct view *view, pid_t pid)
 	return NULL;
 }
 
-void actor_request_begin(const struct view *view, pid_t pid)
+void actor_request_begin(const struct view *view, pid_t pid, struct actor *_Atomic *failed_for)
 {
 	request.view = view;
+	request.failed_for = failed_for;
 	request.pid = pid;
 }
 
@@ -223,8 +225,9 @@ struct actor *actor_current(void)
 {
 	if (request.view && !request.is_known) {
 		AUTO(actor_put) struct actor *found = actor_find(request.view, request.pid);
+		struct actor *failed_for = *request.failed_for;
 
-		actor_assume(found);
+		actor_assume(failed_for ?: found);
 	}
 	return request.actor;
 }

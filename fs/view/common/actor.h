@@ -71,8 +71,8 @@ bool actors_differ_from(const struct rules *rules);
 /* A reference to the actor of a thread that uses the view, or NULL. */
 struct actor *actor_find(const struct view *view, pid_t pid);
 
-/* A worker's, around each request. */
-void actor_request_begin(const struct view *view, pid_t pid);
+/* A worker's, around each request. Once *failed_for is set, the thread may be gone, and that is its actor. */
+void actor_request_begin(const struct view *view, pid_t pid, struct actor *_Atomic *failed_for);
 void actor_request_end(void);
 
 /* The request is about a file that this actor opened, or nobody's if that is NULL. Comes before the next. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -22,10 +23,17 @@
 struct worker {
 	/* Odd from before a read until the request is known to be no RELEASE, or is done. */
 	_Alignas(64) atomic_uint phase;
-	_Atomic uint64_t unique; /* of the request that it serves, or 0 */
-	_Atomic pid_t asker;
-	struct view *view; /* the pool's lock; NULL in a free place */
+	/* Changed under the pool's lock. First: the request that it serves, or zeros. */
+	struct fuse_in_header serving;
+	struct actor *_Atomic failed_for; /* if that request has had its answer from workers_fail_stuck */
+	struct view *view;                /* NULL in a free place */
 	int epoll_fd;
+};
+
+/* A request that frees what a failed one may still be using. */
+struct put_off {
+	struct list link;
+	struct fuse_in_header request[];
 };
 
 struct pool {
@@ -33,6 +41,7 @@ struct pool {
 	pthread_mutex_t lock;
 	pthread_cond_t emptied;
 	unsigned count, idle;
+	struct list put_off;
 	int stop_fd;
 	atomic_bool is_stopping, has_ended;
 	void (*on_end)(struct view *view);
@@ -74,10 +83,11 @@ static int worker_add(struct view *view)
 }
 
 /* Leaves another thread listening. If none can be started, requests wait their turn. */
-static void worker_turn_busy(struct view *view)
+static void worker_turn_busy(struct worker *worker, struct view *view, const struct fuse_in_header *header)
 {
 	GUARD(&view->pool->lock);
 
+	worker->serving = *header;
 	if (--view->pool->idle == 0 && view->pool->count < VIEW_THREADS_MAX)
 		worker_add(view);
 }
@@ -149,23 +159,82 @@ struct change_requests workers_of_others(const struct view *view)
 	return (struct change_requests){ all_changes.begun - own.begun, all_changes.finished - own.finished };
 }
 
+static bool request_frees(const struct fuse_in_header *request, const struct fuse_in_header *failed)
+{
+	return request->opcode == FUSE_FORGET || request->opcode == FUSE_BATCH_FORGET ||
+	       request->nodeid == failed->nodeid || failed->opcode == FUSE_COPY_FILE_RANGE;
+}
+
+/* The kernel keeps a request's files and inodes only until it has an answer. Without memory, they leak. */
+static bool request_put_off(struct pool *pool, const struct fuse_in_header *request)
+{
+	if (request->opcode != FUSE_FORGET && request->opcode != FUSE_BATCH_FORGET &&
+	    request->opcode != FUSE_RELEASE && request->opcode != FUSE_RELEASEDIR)
+		return false;
+
+	GUARD(&pool->lock);
+	for (size_t i = 0; i < VIEW_THREADS_MAX; i++) {
+		struct put_off *kept;
+
+		if (!pool->workers[i].failed_for || !request_frees(request, &pool->workers[i].serving))
+			continue;
+		kept = malloc(sizeof(*kept) + request->len);
+		if (kept) {
+			memcpy(kept->request, request, request->len);
+			list_append(&pool->put_off, &kept->link);
+		}
+		return true;
+	}
+	return false;
+}
+
+/* Returns the actor for which its request was failed, or NULL. With one, it takes what was put off. */
+static struct actor *worker_end_request(struct pool *pool, struct worker *worker, struct list *due)
+{
+	GUARD(&pool->lock);
+
+	worker->serving = (struct fuse_in_header){ 0 };
+	if (!worker->failed_for)
+		return NULL;
+	LIST_EACH (kept, &pool->put_off, struct put_off, link) {
+		list_remove(&kept->link);
+		list_append(due, &kept->link);
+	}
+	return atomic_exchange(&worker->failed_for, NULL);
+}
+
+static void worker_finish(struct worker *worker, struct view *view)
+{
+	struct list due = { &due, &due };
+	AUTO(actor_put) struct actor *failed_for = worker_end_request(view->pool, worker, &due);
+
+	LIST_EACH (kept, &due, struct put_off, link) {
+		if (!request_put_off(view->pool, kept->request))
+			fuse_session_process_buf(
+				view->session,
+				&(struct fuse_buf){ .size = kept->request->len, .mem = kept->request });
+		free(kept);
+	}
+	if (failed_for)
+		failed_for->requests--;
+}
+
 static void worker_answer(struct worker *worker, struct view *view, const struct fuse_buf *request)
 {
 	const struct fuse_in_header *header = request->mem;
 	bool may_change = request_may_change(view, header);
 
 	meter_note(header->opcode < METER_OPCODES ? header->opcode : 0);
-	worker_turn_busy(view);
-	worker->asker = (pid_t)header->pid;
-	worker->unique = header->unique;
+	worker_turn_busy(worker, view, header);
 	if (may_change)
 		changes_count(&view->pool->changes.begun, &all_changes.begun);
-	actor_request_begin(view, (pid_t)header->pid);
-	fuse_session_process_buf(view->session, request);
+	actor_request_begin(view, (pid_t)header->pid, &worker->failed_for);
+	if (!request_put_off(view->pool, header))
+		fuse_session_process_buf(view->session, request);
 	actor_request_end();
 	if (may_change)
 		changes_count(&view->pool->changes.finished, &all_changes.finished);
-	worker->unique = 0;
+	worker_finish(worker, view);
 }
 
 /* Returns the size of the request that it served, or what libfuse gave instead of one. */
@@ -226,6 +295,7 @@ int workers_start(struct view *view, void (*on_end)(struct view *view), struct f
 		return fault_set(fault, -ENOMEM, "start a thread");
 	*pool = (struct pool){ .lock = PTHREAD_MUTEX_INITIALIZER,
 			       .emptied = PTHREAD_COND_INITIALIZER,
+			       .put_off = { &pool->put_off, &pool->put_off },
 			       .stop_fd = errno_result(eventfd(0, EFD_CLOEXEC)),
 			       .on_end = on_end,
 			       .polling = view->may_poll ? polling_new() : NULL };
@@ -268,23 +338,36 @@ void workers_await_releases(const struct view *view)
 	}
 }
 
-void workers_fail_stuck(const struct view *view, const struct actor *actor, uint64_t seen[VIEW_THREADS_MAX])
+/* A lock request may go on to wait on another thread, where nothing would keep its file for it. */
+static void worker_fail(const struct view *view, struct worker *worker, uint64_t unique, struct actor *actor)
+{
+	struct fuse_out_header reply = { .len = sizeof(reply), .error = -EIO, .unique = unique };
+	GUARD(&view->pool->lock);
+
+	if (worker->serving.unique != unique || worker->failed_for || worker->serving.opcode == FUSE_SETLK ||
+	    worker->serving.opcode == FUSE_SETLKW)
+		return;
+	actor->requests++;
+	worker->failed_for = actor_hold(actor);
+	(void)!write(fuse_session_fd(view->session), &reply, sizeof(reply));
+}
+
+void workers_fail_stuck(const struct view *view, struct actor *actor, uint64_t seen[VIEW_THREADS_MAX])
 {
 	for (size_t i = 0; i < VIEW_THREADS_MAX; i++) {
-		const struct worker *worker = &view->pool->workers[i];
-		struct fuse_out_header reply = { .len = sizeof(reply),
-						 .error = -EIO,
-						 .unique = worker->unique };
-		AUTO(actor_put) struct actor *asker = NULL;
+		struct worker *worker = &view->pool->workers[i];
+		struct fuse_in_header request;
 
-		if (reply.unique && reply.unique == seen[i]) {
-			pid_t pid = worker->asker;
+		pthread_mutex_lock(&view->pool->lock);
+		request = worker->serving;
+		pthread_mutex_unlock(&view->pool->lock);
+		if (request.unique && request.unique == seen[i]) {
+			AUTO(actor_put) struct actor *asker = actor_find(view, (pid_t)request.pid);
 
-			asker = actor_find(view, pid);
 			/* Without a mount, who else asks is the daemon, as it readies a job. */
-			if (asker == actor || (!asker && pid > 0 && !view->is_mounted))
-				(void)!write(fuse_session_fd(view->session), &reply, sizeof(reply));
+			if (asker == actor || (!asker && request.pid && !view->is_mounted))
+				worker_fail(view, worker, request.unique, actor);
 		}
-		seen[i] = reply.unique;
+		seen[i] = request.unique;
 	}
 }

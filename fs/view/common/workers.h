@@ -22,8 +22,9 @@ void workers_await_releases(const struct view *view);
 /*
  * SIGKILL waits for a request that the server has read. This answers EIO to those of the actor that were
  * already being served at the last call, whose notes are in seen. Their threads go on, and answer in vain.
+ * Until then they count among the actor's requests, and the files and inodes that they use are kept.
  */
-void workers_fail_stuck(const struct view *view, const struct actor *actor, uint64_t seen[VIEW_THREADS_MAX]);
+void workers_fail_stuck(const struct view *view, struct actor *actor, uint64_t seen[VIEW_THREADS_MAX]);
 
 /* How many requests that may change the volume the server's other views have begun, and finished. */
 struct change_requests {
