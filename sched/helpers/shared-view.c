@@ -194,26 +194,32 @@ static void user_abort(struct view_user *user)
 				 view);
 }
 
+/* A mount that is kept for the next daemon has left, but still needs the server. */
+static bool view_serves_others(const struct shared_view *view, int kinds, const struct view_user *user)
+{
+	LIST_EACH (other, &view->users, struct view_user, link) {
+		if (other != user && (other->methods->kind & kinds))
+			return true;
+	}
+	return view->outlives_daemon;
+}
+
 void shared_view_give_up(struct view_user *user, const struct fault *cause)
 {
-	struct shared_view *view = user->view;
-
-	LIST_EACH (other, &view->users, struct view_user, link) {
-		if (other == user || other->methods->kind == VIEW_CONTEXT)
-			continue;
-		user_abort(user);
-		user_remove(user);
-		user->methods->lost(user, cause, false);
+	if (!view_serves_others(user->view, ~VIEW_CONTEXT, user)) {
+		shared_view_kill(user->view, cause);
 		return;
 	}
-	shared_view_kill(view, cause);
+	user_abort(user);
+	user_remove(user);
+	user->methods->lost(user, cause, false);
 }
 
 void shared_view_fence(struct shared_view *view, const struct fault *cause)
 {
 	struct list taken;
 
-	if (!shared_view_user(view, VIEW_FILE_CALL | VIEW_MOUNT)) {
+	if (!view_serves_others(view, VIEW_FILE_CALL | VIEW_MOUNT, NULL)) {
 		shared_view_kill(view, cause);
 		return;
 	}

@@ -12,6 +12,7 @@ import pytest
 import isolation
 from harness import is_alive, wait_until
 from jobs import hold
+from storage import stacked, waits_for_fuse
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="an ordinary user can't mount over a dead mount")
 
@@ -76,6 +77,20 @@ def test_a_job_of_a_daemon_that_was_killed_does_not_reserve_a_mounted_context(no
     client.communicate()
     assert node.exec("echo next").stdout == "next\n"
     assert [job["state"] for job in node.jobs()] == ["uncertain", "completed"]
+
+
+def test_a_job_that_hangs_while_the_daemon_stops_does_not_end_a_kept_mount(node):
+    node.configure(straggler_grace_seconds=0)
+    home = node.mount()
+    with stacked(node, node.volume / "demo/data") as storage, open(home / "output/f", "wb", buffering=0) as file:
+        stuck = hold(node, then="cat data/f")
+        [server] = node.view_servers()
+        storage.send_signal(signal.SIGSTOP)
+        stuck.stdin.write(b"\n")
+        wait_until(lambda: waits_for_fuse(server), "the server to block")
+        end_daemon(node, "SIGTERM")
+        storage.send_signal(signal.SIGCONT)
+        assert file.write(b"x") == 1 and is_alive(server)
 
 
 def test_the_next_daemon_keeps_rules_and_worktrees_up(node, home, base):
