@@ -155,12 +155,25 @@ static void mount_drop_view(struct mount *mount)
 	mount_release(mount);
 }
 
+/* Git is told the path of only one of the mounts that share a view, which must not be one that has gone. */
+static void mount_show_another(const struct mount *mount)
+{
+	struct shared_view *view = mount->user.view;
+
+	LIST_EACH (other, &mount->scheduler->mounts, struct mount, link) {
+		if (other != mount && other->user.view == view && other->record.shares && other->follow.view)
+			shared_view_show(view, other->record.path);
+	}
+}
+
 static void mount_leave_view(void *data)
 {
 	struct mount *mount = data;
 
 	if (!mount->user.view)
 		return;
+	if (mount->record.shares && !mount->user.view->outlives_daemon)
+		mount_show_another(mount);
 	shared_view_leave(&mount->user);
 	mount_drop_view(mount);
 }

@@ -117,6 +117,13 @@ def test_git_names_the_worktree_as_each_user_sees_it(node, tree):
     assert str(tree) in node.exec("git -C repos/app worktree list").stdout
 
 
+def test_git_does_not_name_a_mount_that_has_gone(node, tree):
+    home, second = node.mount(), node.mount(name="second")
+    node.run("unmount", second.parent)
+    wait_until(lambda: str(home / "repos/app") in gitkit.git(node, home / "repos/app", "worktree", "list"),
+               "git to name the mount that is left")
+
+
 def test_edits_lose_no_line_that_a_job_appends(any_node):
     write(any_node, "data/log", "v=0;\n")
     client = any_node.start("n=0; until [ -e data/stop ]; do echo line >>data/log; n=$((n + 1)); done; echo $n")
