@@ -82,7 +82,7 @@ def test_a_job_of_a_daemon_that_was_killed_does_not_reserve_a_mounted_context(no
 def test_a_job_that_hangs_while_the_daemon_stops_does_not_end_a_kept_mount(node):
     node.configure(straggler_grace_seconds=0)
     home = node.mount()
-    with stacked(node, node.volume / "demo/data") as storage, open(home / "output/f", "wb", buffering=0) as file:
+    with stacked(node, node.volume / "demo/data") as storage, open(home / "output/f", "wb", 0) as file:
         stuck = hold(node, then="cat data/f")
         [server] = node.view_servers()
         storage.send_signal(signal.SIGSTOP)

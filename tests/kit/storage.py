@@ -25,4 +25,5 @@ def stacked(node, folder, for_others=False):
 
 
 def waits_for_fuse(pid):
-    return any(b"request_wait" in harness.proc_read(task, "wchan") for task in os.listdir(f"/proc/{pid}/task"))
+    tasks = os.listdir(f"/proc/{pid}/task")
+    return any(b"request_wait" in harness.proc_read(task, "wchan") for task in tasks)

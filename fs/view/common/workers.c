@@ -23,11 +23,11 @@
 struct worker {
 	/* Odd from before a read until the request is known to be no RELEASE, or is done. */
 	_Alignas(64) atomic_uint phase;
-	/* Changed under the pool's lock. First: the request that it serves, or zeros. */
-	struct fuse_in_header serving;
+	/* Changed under the pool's lock. */
+	int epoll_fd;
+	struct fuse_in_header serving;    /* or zeros */
 	struct actor *_Atomic failed_for; /* if that request has had its answer from workers_fail_stuck */
 	struct view *view;                /* NULL in a free place */
-	int epoll_fd;
 };
 
 /* A request that frees what a failed one may still be using. */
