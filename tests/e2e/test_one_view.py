@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import sqlite3
@@ -16,7 +17,7 @@ from jobs import hold, release
 from storage import stacked, waits_for_fuse
 from view_server import Refused
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can put a copy of a mount in the host's tree")
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can copy a mount into the host's tree")
 
 WATCHER = """/usr/bin/python3 -c '
 import ctypes, os
@@ -126,7 +127,8 @@ def test_git_does_not_name_a_mount_that_has_gone(node, tree):
 
 def test_edits_lose_no_line_that_a_job_appends(any_node):
     write(any_node, "data/log", "v=0;\n")
-    client = any_node.start("n=0; until [ -e data/stop ]; do echo line >>data/log; n=$((n + 1)); done; echo $n")
+    script = "n=0; until [ -e data/stop ]; do echo line >>data/log; n=$((n + 1)); done; echo $n"
+    client = any_node.start(script)
     wait_until(lambda: "line" in (any_node.volume / "demo/data/log").read_text(), "the job to start")
     for version in range(10):
         edit(any_node, "data/log", f"v={version};", f"v={version + 1};")
@@ -166,8 +168,8 @@ def start_database(node):
 
 
 def job_inserter(node):
-    return node.start("/usr/bin/python3 scripts/insert.py data/db", "--stdin", "--parallel", stdin=subprocess.PIPE,
-                      bufsize=0)
+    return node.start("/usr/bin/python3 scripts/insert.py data/db", "--stdin", "--parallel",
+                      stdin=subprocess.PIPE, bufsize=0)
 
 
 def host_inserter(node, home):
@@ -187,8 +189,9 @@ def test_a_database_in_wal_mode_is_shared_by_jobs_and_a_mount(any_node):
 def test_a_database_in_wal_mode_is_locked_against_another_cache(node, other, way):
     node.env["WORKFS_VIEW_NO_IDMAP"] = "1"
     start_database(node)
+    owner = f"{os.getuid() or 1234}:{os.getgid()}"
     home = node.volume / "demo" if way == "direct" else \
-        (node if way == "second-connection" else other).mount("--owner", f"{os.getuid() or 1234}:{os.getgid()}")
+        (node if way == "second-connection" else other).mount("--owner", owner)
     job, outsider = job_inserter(node), host_inserter(node, home)
     assert (insert(job), insert(outsider), insert(job)) == ("1", "database is locked", "2")
     release(job)
@@ -222,7 +225,8 @@ def test_reading_beside_a_job_is_no_overlap(node):
 
 
 def set_denials(node, *rules):
-    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": ["shell(*:*)"], "deny": rules}}))
+    settings = {"permissions": {"allow": ["shell(*:*)"], "deny": rules}}
+    (node.config / "settings.json").write_text(json.dumps(settings))
 
 
 def test_each_parallel_job_keeps_the_rules_that_it_began_with(node):
@@ -244,8 +248,8 @@ def test_each_job_has_its_own_cap(view):
     for name, shell in shells.items():
         view.ask("begin", job=name, max_added_bytes=1000 if name == "capped" else 10 ** 9)
         view.ask("attach", job=name, pid=shell.pid)
-    outputs = [shells[name].communicate(f"for n in 1 2; do head -c 800 /dev/zero >{name}$n; echo $?; done")[0].split()
-               for name in ("free", "capped")]
+    script = "for n in 1 2; do head -c 800 /dev/zero >{}$n; echo $?; done"
+    outputs = [shells[name].communicate(script.format(name))[0].split() for name in ("free", "capped")]
     ends = [view.ask("end", job=name) for name in ("free", "capped")]
     assert outputs == [["0", "0"], ["0", "1"]]
     assert [(end["added_bytes"], "cap_refused" in end) for end in ends] == [(1600, False), (800, True)]
@@ -271,30 +275,31 @@ def count_lock_waits(pid):
 
 
 def test_a_write_that_was_failed_to_end_its_job_is_not_made_later(node, launch):
-    view = launch(env={"MALLOC_PERTURB_": "165"})
+    view = launch(env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"})
     (view.raw / "slow").mkdir()
     with stacked(node, view.raw / "slow") as storage:
         server = view.start().process.pid
-        writer = view.spawn(["bash", "-c", "exec 3>f; echo open; read -r _; printf late >&3"], stdin=subprocess.PIPE)
+        script = "exec 3>f; echo open; read -r _; while printf x >&3; do :; done"
+        writer = view.spawn(["bash", "-c", script], stdin=subprocess.PIPE)
         view.ask("begin", job="others", pid=os.getpid())
         thread = view.ask("begin", job="writer", pid=writer.pid)["thread"]
         assert writer.stdout.readline() == "open\n"
-        view.sh("mkdir d; touch d/old; ls slow; ! test -e d/new")
-        # The write waits for a rename, which waits for a request that hangs.
+        view.sh("mkdir d; touch d/a; ls slow")
+        waits = min(count_lock_waits(server) for _ in range(20))
+        # A write waits for a rename, which waits for a request that hangs.
         storage.send_signal(signal.SIGSTOP)
+        mover = view.spawn(["bash", "-c", "cd d; while mv a b && mv b a; do :; done"])
         view.spawn(["cat", "slow/f"])
-        wait_until(lambda: waits_for_fuse(server), "the server to block")
-        waits = count_lock_waits(server)
-        mover = view.spawn(["/usr/bin/python3", "-c", "import os; os.rename('d/old', 'd/new')"])
-        wait_until(lambda: count_lock_waits(server) > waits, "the rename to wait")
+        wait_until(lambda: waits_for_fuse(server) and count_lock_waits(server) > waits, "a rename to wait")
         writer.stdin.close()
-        wait_until(lambda: count_lock_waits(server) > waits + 1, "the write to wait")
+        wait_until(lambda: waits_for_fuse(writer.pid), "the write to wait")
         view.ask("abort", job="writer")
-        assert writer.wait(PATIENCE_SECONDS) == 1
+        writer.wait(PATIENCE_SECONDS)
+        written = (view.raw / "f").read_text()
+        mover.kill()
         storage.send_signal(signal.SIGCONT)
-        wait_until(lambda: not os.path.exists(f"/proc/{server}/task/{thread}"), "the job's files to be closed")
-        assert mover.wait(PATIENCE_SECONDS) == 0 and view.sh("ls d; cat f") == "new"
-        assert view.close() == 0 and (view.raw / "f").read_text() == ""
+        wait_until(lambda: not os.path.exists(f"/proc/{server}/task/{thread}"), "the job to be over")
+        assert view.sh("cat f") == written and view.close() == 0
 
 
 def test_canceling_a_job_that_hangs_leaves_the_view_to_the_others(node):
@@ -313,3 +318,20 @@ def test_canceling_a_job_that_hangs_leaves_the_view_to_the_others(node):
         storage.send_signal(signal.SIGCONT)
         release(neighbour)
         assert node.exec("cat output/f").stdout == "whole\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a /proc that hides processes")
+@pytest.mark.parametrize("env", [{}, {"WORKFS_VIEW_NO_PIDFD_INFO": "1"}], ids=["kernel", "old-kernel"])
+def test_where_proc_hides_jobs_they_are_told_apart_or_their_changes_are_not_exact(launch, env):
+    hide = 'mount -t proc -o hidepid=invisible,gid=4242 proc /proc && exec "$@"'
+    view = launch(wrapper=["unshare", "--mount", "sh", "-c", hide, "sh"], env=env).start()
+    shell = view.spawn(["bash"], stdin=subprocess.PIPE)
+    view.ask("begin", job="idle")
+    view.ask("begin", job="writer", pid=shell.pid)
+    shell.communicate("(touch f; true); true")
+    idle, writer = (view.ask("end", job=job) for job in ("idle", "writer"))
+    if env or tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2]) < (6, 13):
+        assert not writer["changes"]["exact"] and "touched" not in writer
+    else:
+        assert (idle["changes"]["created"], writer["changes"]["created"]) == ([], ["f"])
+        assert writer["changes"]["exact"]

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
 
 #include "base/clock.h"
 #include "base/guard.h"
@@ -11,6 +13,14 @@
 #define REMEMBER_US 100000
 #define ANCESTORS_MAX 65536
 #define CLIMBS_MAX 8
+
+/* From linux/pidfd.h of Linux 6.13. */
+struct process_info {
+	uint64_t mask, cgroup;
+	uint32_t pid, tgid, ppid, rest[9];
+};
+#define PROCESS_GET_INFO _IOWR(0xFF, 11, struct process_info)
+#define PROCESS_OR_THREAD O_EXCL
 
 struct memo {
 	pid_t pid;
@@ -114,6 +124,18 @@ bool actors_differ_from(const struct rules *rules)
 	return false;
 }
 
+/* Mounted with hidepid, /proc hides every other process from a confined server. -EPERM: there is no telling.
+ */
+static pid_t parent_of_hidden(pid_t pid)
+{
+	AUTO(close) int fd = getenv("WORKFS_VIEW_NO_PIDFD_INFO") ? -1 : pidfd_open(pid, PROCESS_OR_THREAD);
+	struct process_info info = { 0 };
+
+	if (fd >= 0 && ioctl(fd, PROCESS_GET_INFO, &info) == 0)
+		return (pid_t)info.ppid;
+	return getpgid(pid) < 0 && errno == ESRCH ? -ESRCH : -EPERM;
+}
+
 /* -ESRCH: it has ended. Not from "stat", which waits while the process is in an exec that may wait for us. */
 static pid_t parent_of(pid_t pid)
 {
@@ -123,7 +145,9 @@ static pid_t parent_of(pid_t pid)
 
 	snprintf(path, sizeof(path), "/proc/%d/status", pid);
 	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0 || read(fd, status, sizeof(status) - 1) <= 0)
+	if (fd < 0)
+		return parent_of_hidden(pid);
+	if (read(fd, status, sizeof(status) - 1) <= 0)
 		return -ESRCH;
 	parent = strstr(status, "\nPPid:");
 	/* A process whose first thread has ended looks like a zombie too. */
@@ -139,7 +163,7 @@ bool actor_is_alive(struct actor *actor)
 	pthread_mutex_lock(&actors.lock);
 	pid = actor->pid;
 	pthread_mutex_unlock(&actors.lock);
-	return pid > 0 && parent_of(pid) >= 0;
+	return pid > 0 && parent_of(pid) != -ESRCH;
 }
 
 static uint64_t serial_of(pid_t pid)
@@ -151,6 +175,14 @@ static uint64_t serial_of(pid_t pid)
 			return actor->serial;
 	}
 	return 0;
+}
+
+static void actors_doubt(void)
+{
+	GUARD(&actors.lock);
+
+	LIST_EACH (actor, &actors.all, struct actor, link)
+		actor->may_have_strays = true;
 }
 
 /* An ancestor that ends meanwhile leaves its children to another, so the climb starts again. */
@@ -168,6 +200,8 @@ static uint64_t ancestors_search(pid_t asker)
 			pid = parent_of(pid);
 		}
 	}
+	if (pid != 0 && parent_of(asker) != -ESRCH)
+		actors_doubt();
 	return 0;
 }
 

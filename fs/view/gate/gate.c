@@ -251,7 +251,7 @@ int gate_end_log(struct view *view, struct actor *actor, json_t *reply, struct f
 		changes_overlapped(log->changes);
 	if (json_object_set_new(reply, "changes", changes_to_json(log->changes)) < 0)
 		return fault_set(fault, -ENOMEM, "list the job's changes");
-	if (log->incomplete)
+	if (log->incomplete || actor->may_have_strays)
 		json_object_set(json_object_get(reply, "changes"), "exact", json_false());
 	else
 		json_object_set(reply, "touched", log->touched);
