@@ -233,15 +233,20 @@ void shared_view_fence(struct shared_view *view, const struct fault *cause)
 
 /* Serving */
 
+static void users_tell_change(struct shared_view *view)
+{
+	LIST_EACH (user, &view->users, struct view_user, link) {
+		if (user->methods->changed)
+			user->methods->changed(user);
+	}
+}
+
 static void view_on_settled(void *data)
 {
 	struct shared_view *view = data;
 
 	loop_timer_stop(&view->answer_timer);
-	LIST_EACH (user, &view->users, struct view_user, link) {
-		if (user->methods->changed)
-			user->methods->changed(user);
-	}
+	users_tell_change(view);
 }
 
 static void view_on_unmounted(void *data, int64_t mount)
@@ -356,11 +361,8 @@ static void view_on_opened(void *data, const json_t *reply, const struct fault *
 		view_on_lost(view, &fault);
 		return;
 	}
+	users_tell_change(view);
 	users_take(view, view->is_ready ? 0 : ~VIEW_MOUNT, &taken);
-	LIST_EACH (user, &view->users, struct view_user, link) {
-		if (user->methods->changed)
-			user->methods->changed(user);
-	}
 	users_tell(&taken, &fault, false);
 }
 

@@ -239,7 +239,7 @@ void mount_remove_if_unused(struct mount *mount)
 static void mount_fail(struct mount *mount, const struct fault *fault)
 {
 	mount->fault = *fault;
-	mount_leave_view(mount);
+	mount_end_service(mount);
 }
 
 static json_t *mount_routes(const struct mount *mount)
@@ -287,6 +287,7 @@ static void mount_on_held(void *data, const json_t *reply, const struct fault *f
 	struct mount *mount = data;
 
 	if (!reply) {
+		mount->is_served = fault->code != -ENOENT;
 		mount_fail(mount, fault);
 		return;
 	}
@@ -309,10 +310,13 @@ static void mount_hold(struct mount *mount)
 
 static void mount_on_served(void *data, const json_t *reply, const struct fault *fault)
 {
+	struct mount *mount = data;
+
+	mount->is_served = reply || fault->code == -EEXIST;
 	if (reply)
-		mount_hold(data);
+		mount_hold(mount);
 	else
-		mount_fail(data, fault);
+		mount_fail(mount, fault);
 }
 
 static json_t *mount_message(struct mount *mount, const struct placing *placing)
@@ -462,9 +466,14 @@ static void mount_go_on(struct mount *mount, struct open_task *open)
 {
 	struct volume_task *task = &open->task;
 
+	/* A copy of the jobs' view can't be cut off alone, and must not go on without its lease and its
+	 * routes. */
+	if (task->status < 0 && mount->is_served && mount->record.shares) {
+		shared_view_kill(mount->user.view, &task->fault);
+		return;
+	}
 	if (task->status < 0) {
-		mount->fault = task->fault;
-		mount_end_service(mount);
+		mount_fail(mount, &task->fault);
 		return;
 	}
 	if (mount->pinned)

@@ -202,6 +202,18 @@ def test_a_database_in_wal_mode_is_locked_against_another_cache(node, other, way
     release(job)
 
 
+def test_the_index_of_an_encrypted_database_is_held_against_another_cache(node):
+    lock = "import fcntl, sys; file = open('data/db-shm', 'a+'); " \
+        "fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 128)"
+    client = node.start(f'/usr/bin/python3 -uc "{lock}; print(); sys.stdin.read()"', "--stdin",
+                        stdin=subprocess.PIPE)
+    assert client.stdout.readline() == b"\n"
+    node.exec(f'/usr/bin/python3 -c "{lock}"', "--parallel")
+    direct = node.spawn(["/usr/bin/python3", "-c", lock], cwd=node.volume / "demo")
+    assert b"BlockingIOError" in direct.communicate()[1]
+    release(client)
+
+
 def changed(node, client):
     release(client)
     [receipt] = [node.show(job["id"]) for job in node.jobs() if job["command"] == client.args[-1]]

@@ -6,7 +6,6 @@ import signal
 import pytest
 
 import harness
-import isolation
 from containerkit import refusing
 from test_layers import needs_landlock
 from view_server import Refused, ViewServer

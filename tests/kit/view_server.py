@@ -32,7 +32,8 @@ class ViewServer:
         self.socket.settimeout(harness.PATIENCE_SECONDS)
         self.which = {}
         with theirs, their_descriptors:
-            self.process = node.spawn([*wrapper, "/bin/sh", "-c", 'exec "$0" 3<&0 6<&1 </dev/null >&2', program],
+            script = 'exec "$0" 3<&0 6<&1 </dev/null >&2'
+            self.process = node.spawn([*wrapper, "/bin/sh", "-c", script, program],
                                       stdin=theirs, stdout=their_descriptors, stderr=None, env=env, **options)
         # Never root, whom the kernel would let through every permission check.
         user = node.site.user
@@ -74,8 +75,8 @@ class ViewServer:
 
     def start(self, for_jobs=True, **fields):
         """Starts the server, and its view: the jobs', or a mount's own."""
-        fields = {"volume": str(self.volume), "context": "demo", "uid": self.uid, "gid": self.gid, "polling": True,
-                  "routes": [CONTEXT_FILE], **fields}
+        fields = {"volume": str(self.volume), "context": "demo", "uid": self.uid, "gid": self.gid,
+                  "polling": True, "routes": [CONTEXT_FILE], **fields}
         self.ask("start", **fields)
         self.connect(self.mount, fields.get("read_only") is True)
         self.which = {} if for_jobs else {"mount": 1}

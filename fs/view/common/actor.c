@@ -12,7 +12,6 @@
 /* Too short for the kernel to have used up all other numbers, and given this one to another process. */
 #define REMEMBER_US 100000
 #define ANCESTORS_MAX 65536
-#define CLIMBS_MAX 8
 
 /* From linux/pidfd.h of Linux 6.13. */
 struct process_info {
@@ -185,12 +184,14 @@ static void actors_doubt(void)
 		actor->may_have_strays = true;
 }
 
-/* An ancestor that ends meanwhile leaves its children to another, so the climb starts again. */
+/* An ancestor that ends meanwhile leaves its children to another, so the climb starts again, and is shorter.
+ */
 static uint64_t ancestors_search(pid_t asker)
 {
 	pid_t pid = -ESRCH;
 
-	for (int climb = 0; climb < CLIMBS_MAX && pid < 0; climb++) {
+	for (int climb = 0; climb < ANCESTORS_MAX && pid == -ESRCH && (!climb || parent_of(asker) >= 0);
+	     climb++) {
 		pid = asker;
 		for (int step = 0; step < ANCESTORS_MAX && pid > 0; step++) {
 			uint64_t serial = serial_of(pid);

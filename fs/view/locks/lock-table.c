@@ -204,7 +204,7 @@ static int holder_set_or_share(struct view *view, struct table *table, struct lo
 	if (sharer || holder->is_of_wal)
 		return sharer ? wal_join(holder, sharer) : 0;
 	r = holder_set_on_volume(view, holder, request);
-	if (r == 0 && is_new && wal_is_first_lock(&request->range) && wal_is_database(view, holder->fd))
+	if (r == 0 && is_new && wal_begins(request->handle, &request->range, holder->fd))
 		return wal_take(view, holder, request);
 	return r;
 }

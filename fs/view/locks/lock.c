@@ -149,8 +149,11 @@ static void answer(fuse_req_t req, const struct lock_request *request, int resul
 
 	if (result == 0 && request->range.type != F_UNLCK && !inode->place.is_virtual)
 		cache_reload(op_view(req), inode, request->handle->pin->fd);
-	if (result == 0 && atomic_exchange(&inode->was_taken, false))
+	/* Cleared last, so that whoever joins meanwhile doesn't go ahead with the old caches. */
+	if (result == 0 && inode->was_taken) {
 		wal_reload(op_view(req), inode);
+		inode->was_taken = false;
+	}
 	op_reply(req, result);
 }
 

@@ -10,13 +10,21 @@
 #define MAGIC "SQLite format 3"
 #define WRITE_VERSION_AT 18
 #define VERSION_WAL 2
+#define SHM_SUFFIX "-shm"
+#define SHM_IN_USE_BYTE 128
 
-bool wal_is_first_lock(const struct lock_range *range)
+/* Cuts that suffix off. False if it has another. */
+static bool name_cut_shm(char *name)
 {
-	return range->type == F_RDLCK && range->first == PENDING_BYTE && range->last == PENDING_BYTE;
+	char *suffix = strrchr(name, '-');
+
+	if (!suffix || strcmp(suffix, SHM_SUFFIX) != 0)
+		return false;
+	*suffix = 0;
+	return true;
 }
 
-bool wal_is_database(const struct view *view, int fd)
+static bool header_says_wal(const struct view *view, int fd)
 {
 	char header[WRITE_VERSION_AT + 1];
 
@@ -26,14 +34,30 @@ bool wal_is_database(const struct view *view, int fd)
 	       memcmp(header, MAGIC, sizeof(MAGIC)) == 0 && header[WRITE_VERSION_AT] == VERSION_WAL;
 }
 
-void wal_reload(struct view *view, struct inode *database)
+/* SQLite begins each use of a database with a read lock on one byte. While that is held, the mode stays. */
+bool wal_begins(const struct handle *handle, const struct lock_range *range, int fd)
 {
-	static const char *const suffixes[] = { "-wal", "-shm" };
+	struct view *view = handle->view;
+	struct inode_name name;
+
+	if (range->first == PENDING_BYTE && range->last == PENDING_BYTE)
+		return range->type == F_RDLCK && header_says_wal(view, fd);
+	if (range->first != SHM_IN_USE_BYTE || range->last != SHM_IN_USE_BYTE ||
+	    !inodes_name(view->inodes, handle->inode, 0, &name))
+		return false;
+	inodes_put(view->inodes, name.dir);
+	return name_cut_shm(name.text);
+}
+
+void wal_reload(struct view *view, struct inode *taken)
+{
+	static const char *const suffixes[] = { "-wal", SHM_SUFFIX };
 	struct inode_name name;
 	char beside[NAME_MAX + 1];
 
-	if (!inodes_name(view->inodes, database, 0, &name))
+	if (!inodes_name(view->inodes, taken, 0, &name))
 		return;
+	name_cut_shm(name.text);
 	for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
 		if (snprintf(beside, sizeof(beside), "%s%s", name.text, suffixes[i]) <= NAME_MAX)
 			cache_reload_name(view, name.dir, beside);

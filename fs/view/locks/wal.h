@@ -11,11 +11,11 @@
 #include "fs/view/inodes/handle.h"
 #include "fs/view/locks/lock-ranges.h"
 
-/* True for the lock with which SQLite begins each use of a database. While it is held, the mode stays. */
-bool wal_is_first_lock(const struct lock_range *range);
+/*
+ * True if this first lock of an owner, which fd has on the volume, shows that the file is such a database.
+ * For one that is encrypted only the lock on its "-shm" file does, and then that file is held instead.
+ */
+bool wal_begins(const struct handle *handle, const struct lock_range *range, int fd);
 
-/* fd has that lock. */
-bool wal_is_database(const struct view *view, int fd);
-
-/* After the view has taken the database: drops what is cached of the two files beside it. No lock is held. */
-void wal_reload(struct view *view, struct inode *database);
+/* After the view has taken that file: drops what is cached of the log and its index. No lock is held. */
+void wal_reload(struct view *view, struct inode *taken);
