@@ -11,6 +11,8 @@ import pytest
 import harness
 
 KINDS = {"nfs4": "nfs", "fuse.ceph-fuse": "cephfs", "ceph": "cephfs"}
+# With the jobs' user as its owner, a mount shares their connection on any kernel.
+AS_JOBS = ["--owner", "65533:65533"]
 
 
 def kind():

@@ -54,10 +54,11 @@ class Pod:
 
     def __init__(self, node):
         self.node = node
-        self.lock = threading.Lock()  # No process starts while it is held.
+        self.lock = threading.RLock()  # No process starts while it is held.
         self.begin()
 
     def begin(self):
+        self.mounted = set()  # Its users note their mounts here, which end with it.
         self.keeper = self.node.spawn(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child",
                                        "bash", "-c", INIT])
         assert self.keeper.stdout.readline(), self.keeper.stderr.read()
@@ -76,12 +77,15 @@ class Pod:
             self.end()
             self.begin()
 
-    def popen(self, *args):
+    def popen(self, *args, **options):
+        return self.spawn([self.node.program, *args], **options)
+
+    def spawn(self, argv, **options):
         """Namespaces belong to a thread, so a short-lived one enters them."""
         def enter_and_start():
             isolation.call("unshare", CLONE_FS)
             isolation.call("setns", self.handle, CLONE_NEWPID | isolation.CLONE_NEWNS)
-            return self.node.popen(*args)
+            return self.node.spawn(argv, **options)
 
         with self.lock, ThreadPoolExecutor(1) as thread:
             return thread.submit(enter_and_start).result()

@@ -1,12 +1,13 @@
-"""Keyed jobs from concurrent callers over two nodes, while the nodes and their storage fail.
+"""Keyed jobs, file calls and mounts' users on two nodes at once, while the nodes and their storage fail.
 
 WORKFS_TEST_JOBS is the number of jobs, and WORKFS_TEST_SEED chooses them and the faults. The work goes in
-rounds of one fault each. The verdict comes from the files that the jobs themselves leave.
+rounds of one fault each. The verdict comes from the files that the callers themselves leave.
 """
 
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import random
@@ -14,17 +15,23 @@ import re
 import shutil
 import signal
 import sqlite3
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from clients import AS_JOBS
+from file_users import LOG, FileUsers
 from harness import SANITIZER_REPORT, wait_until
 from pods import Pod, client_frozen, link_down
 
 JOBS = int(os.environ.get("WORKFS_TEST_JOBS", 48))
 SEED = int(os.environ.get("WORKFS_TEST_SEED", 1))
 CONTEXTS = ["red", "green", "blue"]
+# Red's mounts share the jobs' connection, green's have their own, and blue has none.
+MOUNTS = {"red": AS_JOBS, "green": []}
+JOBS_PER_FILE_CHANGE = 3
 CALLERS = 6
 ROUND_JOBS = 40
 LEASE_TIMEOUT_SECONDS = 7  # under three quarters of the NFS server's lease time
@@ -33,9 +40,10 @@ FINAL = {"completed", "failed", "uncertain", "canceled", "timed_out"}
 OUTCOME = ["state", "exit_code", "stdout", "nonce", "started_at", "ended_at"]
 
 # Each mark is a new name, so nothing that one client writes can hide what another wrote. Both nodes share a
-# clock. A job prints its predecessor's key, and with ticks lives on, leaving marks, for a fault to hit it.
+# clock. A job prints the key of its predecessor in the queue, and with ticks lives on, leaving marks, for a
+# fault to hit it or for other jobs to run beside it.
 SCRIPT = """mark() {{ : >{key}_$run"_$1_${{EPOCHREALTIME/./}}"; }}; run=$SRANDOM; mark start
-read -r last 2>/dev/null <last; echo {key} 1<>last; echo "$run $last"
+{queued} && {{ read -r last 2>/dev/null <last; echo {key} 1<>last; }}; echo "$run $last"; echo {key} >>{log}
 for ((i = 0; i < {ticks}; i++)); do sleep 0.1; mark tick; done
 mark end; exit {status}"""
 UNTIL_KILLED = 900  # ends within the patience, so that a second run is reported and is no mere hang
@@ -47,14 +55,16 @@ class Job:
     context: str
     dice: random.Random
     ticks: int = 0
+    is_parallel: bool = False
 
     @property
     def status(self):
         return int(self.key) % 3
 
     def arguments(self, *flags):
-        return ["exec", self.context, "--key", self.key, *flags, "-c",
-                SCRIPT.format(key=self.key, ticks=self.ticks, status=self.status)]
+        return ["exec", self.context, "--key", self.key, *flags, *["--parallel"] * self.is_parallel, "-c",
+                SCRIPT.format(key=self.key, ticks=self.ticks, status=self.status, log=LOG,
+                              queued="false" if self.is_parallel else "true")]
 
 
 class Trial:
@@ -64,15 +74,24 @@ class Trial:
         self.pods, self.dice = pods, random.Random(SEED)
         self.jobs, self.seen, self.errors = [], [], []
         self.is_over = False
+        self.files = FileUsers(self, CONTEXTS, MOUNTS)
 
-    def new_job(self, ticks=0):
+    def new_job(self, ticks=0, is_parallel=False):
         self.jobs.append(Job(f"{len(self.jobs):06}", self.dice.choice(CONTEXTS),
-                             random.Random(self.dice.random()), ticks))
+                             random.Random(self.dice.random()), ticks, is_parallel))
         return self.jobs[-1]
 
-    def answer(self, client):
+    def new_calls(self, count):
+        """For that many jobs, and the changes of files among them."""
+        for _ in range(count):
+            job = self.new_job(2, True) if self.dice.random() < 0.2 else self.new_job()
+            yield self.call, job
+            if len(self.jobs) % JOBS_PER_FILE_CHANGE == 0:
+                yield self.files.call, random.Random(self.dice.random())
+
+    def answer(self, client, input=None):
         """What a --json client printed, or None after an error."""
-        out, err = client.communicate(timeout=PATIENCE_SECONDS)
+        out, err = client.communicate(input, PATIENCE_SECONDS)
         assert not SANITIZER_REPORT.search(err), err
         assert client.returncode >= 0 or client.returncode == -signal.SIGKILL, f"a client crashed: {err}"
         with contextlib.suppress(ValueError):
@@ -81,8 +100,8 @@ class Trial:
                 return value
         self.errors.append((err or out).decode(errors="replace").strip() or "the client was killed")
 
-    def ask(self, pod, *args):
-        return self.answer(pod.popen("--json", *args))
+    def ask(self, pod, *args, input=None):
+        return self.answer(pod.popen("--json", *args, stdin=subprocess.PIPE if input else subprocess.DEVNULL), input)
 
     def insist(self, attempt, what):
         """The first value of attempt that is not None."""
@@ -160,7 +179,7 @@ class Trial:
 # The faults. Each is given the pod to hit, and the other one.
 
 def kill_daemon(trial, pod, other):
-    with trial.victim(pod, UNTIL_KILLED, "uncertain"):
+    with trial.files.undisturbed(pod), trial.victim(pod, UNTIL_KILLED, "uncertain"):
         pod.kill("workfsd")
 
 
@@ -170,7 +189,7 @@ def kill_view_servers(trial, pod, other):
 
 
 def stop_daemon(trial, pod, other):
-    with trial.victim(pod, UNTIL_KILLED, "canceled", "uncertain"):
+    with trial.files.undisturbed(pod), trial.victim(pod, UNTIL_KILLED, "canceled", "uncertain"):
         pod.kill("workfsd", signal.SIGTERM)
 
 
@@ -180,6 +199,7 @@ def replace_pod(trial, pod, other):
         pod.replace()
         for context in CONTEXTS:
             trial.insist(lambda: trial.ask(other, "context", "recover", context), "a recovery")
+        trial.files.mount_all(pod)
 
 
 def freeze_node(trial, pod, other):
@@ -216,12 +236,13 @@ def run_rounds(trial, kinds):
     try:
         for done, fault in enumerate(faults):
             began, count = time.monotonic(), (JOBS - len(trial.jobs)) // (rounds - done) - 1
-            calls = [callers.submit(trial.call, trial.new_job()) for _ in range(count)]
-            for call in calls[:trial.dice.randrange(max(1, count - 2 * CALLERS))]:
+            calls = [callers.submit(*call) for call in trial.new_calls(count)]
+            for call in calls[:trial.dice.randrange(max(1, len(calls) - 2 * CALLERS))]:
                 call.result()
             fault(trial, *trial.dice.sample(trial.pods, 2))
             for call in calls:
                 call.result()
+            trial.files.await_mounts()
             print(f"{len(trial.jobs)} jobs, {fault.__name__}, {time.monotonic() - began:.1f} s", flush=True)
     finally:
         trial.is_over = True
@@ -231,7 +252,7 @@ def run_rounds(trial, kinds):
 
 # The verdict
 
-Run = collections.namedtuple("Run", "first_us last_us key id has_ended")
+Run = collections.namedtuple("Run", "first_us last_us key id has_ended marks")
 
 
 def read_runs(folder):
@@ -240,9 +261,10 @@ def read_runs(folder):
     for entry in os.scandir(folder):
         if match := re.fullmatch(r"(\d+)_(\d+)_(\w+)_(\d+)", entry.name):
             key, run, kind, made_us = match.groups()
-            marks[key, run].append((kind, int(made_us), entry.stat().st_mtime_ns // 1000))
-    return sorted(Run(min(made_us for _, made_us, _ in own), max(max(times) for _, *times in own), key, run,
-                      any(kind == "end" for kind, *_ in own)) for (key, run), own in marks.items())
+            marks[key, run].append((kind, int(made_us), entry.stat().st_mtime_ns // 1000, entry.name))
+    return sorted(Run(min(made_us for _, made_us, *_ in own), max(max(times) for _, *times, _ in own), key, run,
+                      any(kind == "end" for kind, *_ in own), {name for *_, name in own})
+                  for (key, run), own in marks.items())
 
 
 def check_history(history, jobs, seen):
@@ -259,22 +281,38 @@ def check_history(history, jobs, seen):
 
 
 def check_runs(runs, history, jobs):
-    by_key = {run.key: run for run in runs}
+    by_key, jobs = {run.key: run for run in runs}, {job.key: job for job in jobs}
     assert len(by_key) == len(runs), f"a job ran twice: {[run for run in runs if by_key[run.key] != run]}"
+    generations = {receipt["key"]: receipt["generation"] for receipt in history}
+    for run, other in itertools.permutations(runs, 2):
+        assert generations[run.key] >= generations[other.key] or run.last_us < other.first_us, \
+            "jobs of two leases overlapped"
+    for receipt in history:
+        job, run = jobs[receipt["key"]], by_key.get(receipt["key"])
+        assert not run or receipt["state"] != "failed", f"a failed job ran: {receipt}"
+        if receipt["state"] == "completed":
+            assert run and run.has_ended and (receipt["exit_code"], receipt["stderr"]) == (job.status, ""), receipt
+            assert receipt["stdout"].split()[0] == run.id, receipt
+            changes = receipt["changes"]
+            assert {*changes["created"], *changes["modified"], *changes["deleted"]} == \
+                {*run.marks, LOG, *["last"] * (not job.is_parallel)}, f"a job's changes are not its own: {receipt}"
+    check_queue([run for run in runs if not jobs[run.key].is_parallel],
+                [receipt for receipt in history if not jobs[receipt["key"]].is_parallel])
+
+
+def check_queue(runs, history):
+    by_key = {run.key: run for run in runs}
     for run, following in zip(runs, runs[1:]):
         assert run.last_us < following.first_us, "two jobs overlapped"
     assert [run.key for run in runs] == [receipt["key"] for receipt in history if receipt["key"] in by_key]
-    statuses = {job.key: job.status for job in jobs}
     possible_last = {""}
     for receipt in history:
         key, run = receipt["key"], by_key.get(receipt["key"])
         if receipt["state"] == "completed":
-            assert run and run.has_ended and receipt["exit_code"] == statuses[key], receipt
-            run_id, _, last = receipt["stdout"].rstrip("\n").partition(" ")
-            assert run_id == run.id and last in possible_last, f"a job saw stale files: {receipt}"
+            last = receipt["stdout"].rstrip("\n").partition(" ")[2]
+            assert last in possible_last, f"a job saw stale files: {receipt}"
             possible_last = {key}
         elif run:
-            assert receipt["state"] != "failed", f"a failed job ran: {receipt}"
             possible_last.add(key)
 
 
@@ -295,6 +333,7 @@ def report(trial, faults, histories):
     receipts = [receipt for history in histories.values() for receipt in history]
     print(f"seed {SEED}: {len(receipts)} jobs: {counts(receipt['state'] for receipt in receipts)}")
     print(f"by node: {counts(receipt['node'] for receipt in receipts)}")
+    print(f"{sum(job.is_parallel for job in trial.jobs)} parallel jobs, {counts(trial.files.done)}")
     print(f"{len(faults)} faults: {counts(fault.__name__ for fault in faults)}")
     print(f"{sum(history[-1]['generation'] for history in histories.values())} lease generations, "
           f"{len(trial.seen)} receipts seen, {len(trial.errors)} errors retried:")
@@ -307,6 +346,7 @@ def report(trial, faults, histories):
 def pods(nodes):
     for node in nodes:
         node.configure(lease_timeout_seconds=LEASE_TIMEOUT_SECONDS)
+        node.env["WORKFS_VIEW_NO_IDMAP"] = "1"
     pods = [Pod(node) for node in nodes]
     yield pods
     for pod in pods:
@@ -318,6 +358,7 @@ def test_faults_never_run_a_job_twice_or_lose_a_receipt(pods, storage, capsys):
     trial, node = Trial(pods), pods[0].node
     for context in CONTEXTS:
         assert trial.ask(pods[0], "context", "create", context), trial.errors
+    trial.files.begin()
     kinds = [kill_daemon, kill_view_servers, stop_daemon, replace_pod, freeze_node,
              cut_off_client if storage == "nfs" else freeze_client]
     with capsys.disabled():
@@ -331,6 +372,7 @@ def test_faults_never_run_a_job_twice_or_lose_a_receipt(pods, storage, capsys):
     for pod in pods:
         client = pod.popen("stop")
         assert client.wait(PATIENCE_SECONDS) == 0, client.stderr.read()
+    trial.files.check(histories)
     for context, history in histories.items():
         jobs = [job for job in trial.jobs if job.context == context]
         check_history(history, jobs, [receipt for receipt in trial.seen if receipt["context"] == context])
