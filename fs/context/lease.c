@@ -6,14 +6,18 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 
+#include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 #define HOLDER_FILE "holder.json"
+#define EDIT_BYTE (INT64_C(1) << 60) /* of STATE_FILES_LOCK, above every claim */
+#define EDIT_PAUSE_US 2000
 
 static void text_copy(char *to, size_t size, const json_t *holder, const char *key)
 {
@@ -104,7 +108,8 @@ int lease_take(struct context *context, const char *node, const char *inbox,
 	lease = malloc(sizeof(*lease));
 	if (!lease)
 		return fault_set(fault, -ENOMEM, "take the lease of context \"%s\"", context->id);
-	*lease = (struct lease){ .fd = fd_take(&fd), .mark_fd = -1, .generation = generation };
+	*lease =
+		(struct lease){ .fd = fd_take(&fd), .mark_fd = -1, .edits_fd = -1, .generation = generation };
 	*ret = lease;
 	return 0;
 }
@@ -122,7 +127,7 @@ int lease_share(struct context *context, struct lease **ret, struct fault *fault
 	*ret = malloc(sizeof(**ret));
 	if (!*ret)
 		return fault_set(fault, -ENOMEM, "read the receipts of context \"%s\"", context->id);
-	**ret = (struct lease){ .fd = fd_take(&fd), .mark_fd = -1 };
+	**ret = (struct lease){ .fd = fd_take(&fd), .mark_fd = -1, .edits_fd = -1 };
 	return 0;
 }
 
@@ -184,22 +189,74 @@ void lease_mark_live(const struct context *context, struct lease *lease, bool is
 		lease->is_marked = is_live;
 }
 
-bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret)
+static bool mark_find(const struct context *context, struct holder *ret)
 {
-	struct context state = { .volume = (struct volume *)volume, .state_path = (char *)id };
 	struct flock mark = { .l_type = F_WRLCK };
-	AUTO(close) int state_fd = -1;
 	AUTO(close) int fd = -1;
 	struct fault ignored;
 
+	storage_refresh(context->volume, context->state_fd);
+	fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
+	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK &&
+	       lease_read_holder(context, ret, &ignored) >= 0;
+}
+
+bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret)
+{
+	struct context state = { .volume = (struct volume *)volume, .state_path = (char *)id };
+	AUTO(close) int state_fd = -1;
+
 	storage_refresh(volume, volume->contexts_fd);
 	state.state_fd = state_fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
-	if (state_fd < 0)
-		return false;
-	storage_refresh(volume, state_fd);
-	fd = open_beneath(state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
-	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK &&
-	       lease_read_holder(&state, ret, &ignored) >= 0;
+	return state_fd >= 0 && mark_find(&state, ret);
+}
+
+static struct flock edit_byte(short type)
+{
+	return (struct flock){ .l_type = type, .l_start = EDIT_BYTE, .l_len = 1 };
+}
+
+int lease_hold_off_jobs(const struct context *context, int lock_fd, const char *inbox, struct fault *fault)
+{
+	struct flock byte = edit_byte(F_RDLCK);
+	struct holder holder;
+
+	if (fcntl(lock_fd, F_OFD_SETLK, &byte) < 0)
+		return fault_set(fault, -errno, "lock \"%s/" STATE_FILES_LOCK "\"", context->state_path);
+	if (!mark_find(context, &holder) || strcmp(holder.inbox, inbox) == 0)
+		return 0;
+	fault_say(fault, -EAGAIN, "a job has started on node \"%s\" meanwhile, and may be writing it",
+		  holder.node);
+	return fault_remedy(fault, "nothing was changed, so try again");
+}
+
+static bool edit_is_under_way(int lock_fd)
+{
+	struct flock byte = edit_byte(F_WRLCK);
+
+	return lock_fd >= 0 && fcntl(lock_fd, F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
+}
+
+/* Without the file, no file tool has ever changed the context. */
+int lease_await_edits(const struct context *context, struct lease *lease, int64_t timeout_ms,
+		      struct fault *fault)
+{
+	int64_t deadline_us = clock_steady_us() + timeout_ms * 1000;
+
+	if (lease->edits_fd < 0) {
+		storage_refresh(context->volume, context->state_fd);
+		lease->edits_fd = open_beneath(context->state_fd, STATE_FILES_LOCK, O_RDWR | O_NONBLOCK, 0);
+	}
+	while (edit_is_under_way(lease->edits_fd)) {
+		if (clock_steady_us() > deadline_us) {
+			fault_say(fault, -EBUSY,
+				  "an edit of a file in context \"%s\" did not finish within %g s",
+				  context->id, (double)timeout_ms / 1000);
+			return fault_remedy(fault, "check that every node and the volume respond");
+		}
+		usleep(EDIT_PAUSE_US);
+	}
+	return 0;
 }
 
 void lease_release(struct lease *lease)
@@ -209,6 +266,7 @@ void lease_release(struct lease *lease)
 	if (lease->is_marked)
 		mark_set(lease->mark_fd, F_UNLCK);
 	fd_close(&lease->mark_fd);
+	fd_close(&lease->edits_fd);
 	auto_storage_unlock(&lease->fd);
 	free(lease);
 }

@@ -5,7 +5,7 @@
 #include "fs/volume/mail.h"
 
 struct lease {
-	int fd, mark_fd;
+	int fd, mark_fd, edits_fd;
 	bool is_marked;
 	int64_t generation; /* above that of every earlier holder, and durable */
 };
@@ -59,6 +59,17 @@ void lease_mark_live(const struct context *context, struct lease *lease, bool is
 
 /* Whether a node has made that mark, and which. It takes no lock, and asks no node. */
 bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret);
+
+/*
+ * An edit replaces a file, and would lose what a job on another node writes to the old one. So each side
+ * first shows itself and then looks for the other. An edit does both here, with a descriptor of
+ * STATE_FILES_LOCK that it closes after its rename. -EAGAIN if a node other than inbox's has a live job.
+ */
+int lease_hold_off_jobs(const struct context *context, int lock_fd, const char *inbox, struct fault *fault);
+
+/* The job's side, after the mark. -EBUSY if an edit has not finished in time. */
+int lease_await_edits(const struct context *context, struct lease *lease, int64_t timeout_ms,
+		      struct fault *fault);
 
 void lease_release(struct lease *lease);
 DEFINE_AUTO(lease, lease_release)

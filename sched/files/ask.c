@@ -5,12 +5,13 @@
 
 #include "base/clock.h"
 #include "base/path.h"
+#include "fs/context/lease.h"
+#include "fs/volume/state.h"
 #include "sched/files/call.h"
 #include "sched/helpers/route-lock.h"
 #include "worktree/manifest.h"
 
-/* In the context's state. Byte 0 is locked for a change, and the others are claims. */
-#define LOCK_FILE "files.lock"
+/* Of STATE_FILES_LOCK, byte 0 is locked for a change, one is lease.c's, and the others are claims. */
 #define LOCK_WAIT_SECONDS 120
 #define LOCK_PAUSE_MAX_US 8000
 
@@ -59,7 +60,8 @@ int file_receive(struct file_op *op)
 	return ask_loop(op, ASK_INPUT);
 }
 
-static int routes_read(struct file_op *op)
+/* The context's state, by this thread's descriptor. */
+static struct context state_of(const struct file_op *op)
 {
 	struct context state = {
 		.volume = op->context->volume,
@@ -70,6 +72,13 @@ static int routes_read(struct file_op *op)
 	};
 
 	snprintf(state.id, sizeof(state.id), "%s", op->request.context);
+	return state;
+}
+
+static int routes_read(struct file_op *op)
+{
+	struct context state = state_of(op);
+
 	if (file_op_changes(op) && op->route_lock_fd < 0) {
 		op->route_lock_fd = route_lock_take(&state, &op->fault);
 		if (op->route_lock_fd < 0)
@@ -112,7 +121,8 @@ int file_claim(struct file_op *op, int64_t number)
 {
 	int r = byte_lock(op, number);
 
-	return r < 0 ? fault_set(&op->fault, r, "lock \"%s/" LOCK_FILE "\"", op->context->state_path) : 0;
+	return r < 0 ? fault_set(&op->fault, r, "lock \"%s/" STATE_FILES_LOCK "\"", op->context->state_path)
+		     : 0;
 }
 
 bool file_is_claimed(const struct file_op *op, int64_t number)
@@ -140,8 +150,15 @@ int file_lock(struct file_op *op)
 		pause_us = pause_us < LOCK_PAUSE_MAX_US ? 2 * pause_us : pause_us;
 	}
 	if (r < 0)
-		return fault_set(&op->fault, r, "lock \"%s/" LOCK_FILE "\"", op->context->state_path);
+		return fault_set(&op->fault, r, "lock \"%s/" STATE_FILES_LOCK "\"", op->context->state_path);
 	return file_sync(op);
+}
+
+int file_hold_off_jobs(struct file_op *op)
+{
+	struct context state = state_of(op);
+
+	return lease_hold_off_jobs(&state, op->lock_fd, op->files->node->inbox, &op->fault);
 }
 
 /* A call's thread makes them itself, but by then the reserve has taken its room back. */
@@ -151,7 +168,7 @@ void file_make_locks(const struct context *context)
 	int fd = route_lock_take(context, &ignored);
 
 	fd_close(&fd);
-	mknodat(context->state_fd, LOCK_FILE, S_IFREG | 0600, 0);
+	mknodat(context->state_fd, STATE_FILES_LOCK, S_IFREG | 0600, 0);
 }
 
 int file_open_state(struct file_op *op)
@@ -162,9 +179,9 @@ int file_open_state(struct file_op *op)
 	if (op->state_fd < 0)
 		return fault_set(&op->fault, -errno, "open \"%s\"", state_path);
 	if (file_op_changes(op)) {
-		op->lock_fd = open_beneath(op->state_fd, LOCK_FILE, O_RDWR | O_CREAT, 0600);
+		op->lock_fd = open_beneath(op->state_fd, STATE_FILES_LOCK, O_RDWR | O_CREAT, 0600);
 		if (op->lock_fd < 0) {
-			fault_set(&op->fault, op->lock_fd, "open \"%s/" LOCK_FILE "\"", state_path);
+			fault_set(&op->fault, op->lock_fd, "open \"%s/" STATE_FILES_LOCK "\"", state_path);
 			return volume_explain(&op->fault);
 		}
 	}

@@ -123,6 +123,9 @@ int file_sync(struct file_op *op);
 /* Keeps other calls, on every node, from changing the context until this one ends. Then file_sync. */
 int file_lock(struct file_op *op);
 
+/* Fails if another node has a live job, and otherwise keeps it from starting one until this call ends. */
+int file_hold_off_jobs(struct file_op *op);
+
 /* Marks a number above 0 as this call's until it ends, and tells whether another call has one. */
 int file_claim(struct file_op *op, int64_t number);
 bool file_is_claimed(const struct file_op *op, int64_t number);

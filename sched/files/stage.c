@@ -174,15 +174,21 @@ static int fail_changed(struct file_op *op, const struct place *target)
 			 "\"%.600s\" was changed by someone else during the edit", target->path);
 }
 
-/* The view keeps out its own users, but not those who write to the volume in another way. */
-static bool target_has_changed(const struct file_op *op, const struct place *target)
+/* The view keeps out its own users, but not another node's jobs, or those who write to the volume directly.
+ */
+static int target_check_unchanged(struct file_op *op, const struct place *target)
 {
 	char before[ETAG_SIZE], after[ETAG_SIZE];
 	struct stat now;
 
-	return (op->request.verb == FILE_EDIT || op->request.if_match) &&
-	       (stat_now(target->dir_fd, target->name, &now) < 0 ||
-		strcmp(etag_of(&target->st, before), etag_of(&now, after)) != 0);
+	if (op->request.verb != FILE_EDIT && !op->request.if_match)
+		return 0;
+	if (file_hold_off_jobs(op) < 0)
+		return fault_wrap(&op->fault, "replace \"%.600s\"", target->path);
+	if (stat_now(target->dir_fd, target->name, &now) < 0 ||
+	    strcmp(etag_of(&target->st, before), etag_of(&now, after)) != 0)
+		return fail_changed(op, target);
+	return 0;
 }
 
 int stage_commit(struct stage *stage, struct place *target)
@@ -195,10 +201,8 @@ int stage_commit(struct stage *stage, struct place *target)
 
 	if (r < 0)
 		return path_fail(op, r, "write", target->path, DENY_WRITE);
-	if (file_step(op) < 0)
+	if (file_step(op) < 0 || target_check_unchanged(op, target) < 0)
 		return op->fault.code;
-	if (target_has_changed(op, target))
-		return fail_changed(op, target);
 	target->st = sealed;
 	if (unless && strcmp(unless, "*") == 0)
 		r = storage_rename_to_new(stage_folder(stage), stage->file, target->dir_fd, target->name);

@@ -69,6 +69,12 @@ static int job_admit(struct job *job, struct fault *fault)
 		return fault->code;
 	if (state->lease)
 		job->receipt->generation = state->lease->generation;
+	if (state->lease && !state->lease->is_marked && job->receipt->state == JOB_SUBMITTED) {
+		lease_mark_live(state->context, state->lease, true);
+		if (lease_await_edits(state->context, state->lease, job->node->config->lease_timeout_ms,
+				      fault) < 0)
+			return fault->code;
+	}
 	if (job->admission.was_pending)
 		return context_state_update(state, job->receipt, fault);
 	if (job->admission.starts_at_once && job->receipt->state == JOB_SUBMITTED)
@@ -79,10 +85,11 @@ static int job_admit(struct job *job, struct fault *fault)
 static int admit_work(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
+	bool was_marked = state->lease && state->lease->is_marked;
 	int r = job_admit(job, fault);
 
-	if (r == 0 && state->lease && job->receipt->state == JOB_SUBMITTED)
-		lease_mark_live(state->context, state->lease, true);
+	if (r < 0 && state->lease && !was_marked)
+		lease_mark_live(state->context, state->lease, false);
 	return r;
 }
 

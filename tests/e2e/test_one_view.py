@@ -1,5 +1,6 @@
 """Jobs, file tools and mounts of one context share one view server, and each job answers for itself."""
 
+import fcntl
 import json
 import os
 import re
@@ -152,6 +153,17 @@ def test_an_edit_is_refused_while_a_program_keeps_the_file_open_for_writing(node
     release(client)
     edit(node, "data/log", "old", "new")
     assert (node.volume / "demo/data/log").read_text() == "new\nlate\n"
+
+
+def test_a_job_does_not_start_while_another_node_renames_an_edit(node):
+    node.configure(lease_timeout_seconds=1)
+    write(node, "data/log", "old\n")
+    with open(node.volume / ".workfs/contexts/demo/files.lock") as file:
+        fcntl.lockf(file, fcntl.LOCK_SH, 1, 1 << 60)
+        assert "an edit of a file" in node.exec("echo early >>data/log", status=125).stderr
+        assert node.jobs() == []
+        client = node.start("cat data/log")
+    assert release(client) == b"old\n"
 
 
 def insert(process):

@@ -103,3 +103,16 @@ def test_a_job_beside_a_shared_mount_sees_the_other_clients_changes(running_node
     (there / "gone").unlink()
     assert a.exec(look, context=context).stdout == "7\nNEW\nlonger\nmade\ngrown new same\n"
     assert int(release(beside)) == home.stat().st_dev, "the mount has a connection of its own"
+
+
+def test_a_change_gives_way_to_a_job_that_has_started_on_the_other_node(running_nodes, context):
+    a, b = running_nodes
+    etag = b.json("file", "write", context, "log", input="old\n")["etag"]
+    writer = b.popen("file", "write", context, "log", "--if-match", etag, stdin=subprocess.PIPE)
+    wait_until(lambda: list((b.volume / context / ".scratch").glob(".workfs-write-*")), "the write to begin")
+    job = a.start("exec 3>>log; echo open; read -r _; echo late >&3", "--stdin", context=context,
+                  stdin=subprocess.PIPE, bufsize=0)
+    assert job.stdout.readline() == b"open\n"
+    assert b'a job has started on node "a"' in writer.communicate(b"new\n")[1]
+    release(job)
+    assert b.run("file", "read", context, "log").stdout == "old\nlate\n"
