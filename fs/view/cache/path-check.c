@@ -10,6 +10,12 @@
 /* Keeps looking up all of a file's names from taking quadratic time. */
 #define LOOKUP_LINKS_MAX 16
 
+/* Where every folder is checked anyway, so is a route's source, which may have been replaced as a whole. */
+static bool has_replaceable_source(const struct inode *inode, uint64_t layout)
+{
+	return !layout && place_is_anchor(&inode->place) && inode->place.route->kind == ROUTE_FOLDER;
+}
+
 /* Lists references to start and the folders above it, as far as no watch vouches for an earlier check. */
 static int chain_list(struct view *view, struct inode *start, uint64_t layout, struct buffer *chain)
 {
@@ -25,6 +31,11 @@ static int chain_list(struct view *view, struct inode *start, uint64_t layout, s
 		if (!inodes_name(view->inodes, inode, 0, &name))
 			return -ENOENT;
 		inode = name.dir;
+	}
+	if (r == 0 && has_replaceable_source(inode, layout)) {
+		r = buffer_append(chain, &inode, sizeof(void *));
+		if (r == 0)
+			return 0;
 	}
 	inodes_put(view->inodes, inode);
 	return r;
