@@ -106,6 +106,7 @@ int usage_file_open(const struct context *context, struct usage_file **ret)
 		return -ENOMEM;
 	*ret = memset(memory, 0, sizeof(struct usage_file));
 	(*ret)->fd = fd_take(&fd);
+	(*ret)->volume = context->volume;
 	(*ret)->slot = -1;
 	(*ret)->boot = context->volume->is_local ? boot_digest() : 0;
 	return 0;
@@ -117,10 +118,10 @@ void usage_file_close(struct usage_file *file)
 	free(file);
 }
 
-static int byte_lock(const struct usage_file *file, int command, short type, off_t byte)
+static int byte_lock(const struct usage_file *file, short type, off_t byte)
 {
 	struct flock lock = { .l_type = type, .l_start = byte, .l_len = 1 };
-	int r = errno_result(TEMP_FAILURE_RETRY(fcntl(file->fd, command, &lock)));
+	int r = errno_result(TEMP_FAILURE_RETRY(fcntl(file->fd, F_OFD_SETLK, &lock)));
 
 	return r == -EACCES ? -EAGAIN : r;
 }
@@ -152,13 +153,13 @@ static void reclaim_dead_slots(struct usage_file *file)
 int usage_file_begin(struct usage_file *file)
 {
 	struct usage_head *head = &file->page.head;
-	int r = byte_lock(file, F_OFD_SETLKW, F_WRLCK, BYTE_PAGE);
+	int r = storage_lock_byte(file->volume, file->fd, BYTE_PAGE);
 
 	if (r < 0)
 		return r;
 	r = page_read(file->fd, &file->page);
 	if (r < 0 && r != -EBADMSG) {
-		byte_lock(file, F_OFD_SETLK, F_UNLCK, BYTE_PAGE);
+		byte_lock(file, F_UNLCK, BYTE_PAGE);
 		return r;
 	}
 	file->before = file->page;
@@ -184,16 +185,15 @@ int usage_file_commit(struct usage_file *file)
 	usage_file_seal(&file->page);
 	if (memcmp(&file->page, &file->before, USAGE_FILE_SIZE) != 0)
 		r = errno_result(TEMP_FAILURE_RETRY(pwrite(file->fd, page, USAGE_FILE_SIZE, 0)));
-	byte_lock(file, F_OFD_SETLK, F_UNLCK, BYTE_PAGE);
+	byte_lock(file, F_UNLCK, BYTE_PAGE);
 	return r == USAGE_FILE_SIZE ? 0 : r < 0 ? r : -ENOSPC;
 }
 
 int usage_file_take_slot(struct usage_file *file)
 {
 	for (int i = 0; i < USAGE_SLOTS && file->slot < 0; i++) {
-		int r = file->page.slots[i].state == SLOT_FREE
-				? byte_lock(file, F_OFD_SETLK, F_WRLCK, BYTE_FIRST_SLOT + i)
-				: -EAGAIN;
+		int r = file->page.slots[i].state == SLOT_FREE ? byte_lock(file, F_WRLCK, BYTE_FIRST_SLOT + i)
+							       : -EAGAIN;
 
 		if (r == 0)
 			file->slot = i;
@@ -212,13 +212,13 @@ void usage_file_free_slot(struct usage_file *file)
 	if (file->slot < 0)
 		return;
 	file->page.slots[file->slot] = (struct slot){ 0 };
-	byte_lock(file, F_OFD_SETLK, F_UNLCK, BYTE_FIRST_SLOT + file->slot);
+	byte_lock(file, F_UNLCK, BYTE_FIRST_SLOT + file->slot);
 	file->slot = -1;
 }
 
 int usage_file_set_pause(struct usage_file *file, bool on)
 {
-	return byte_lock(file, F_OFD_SETLK, on ? F_WRLCK : F_UNLCK, BYTE_PAUSE);
+	return byte_lock(file, on ? F_WRLCK : F_UNLCK, BYTE_PAUSE);
 }
 
 bool usage_file_is_paused(const struct usage_file *file)

@@ -50,6 +50,7 @@ struct usage_file {
 	struct usage_page
 		page; /* between usage_file_begin and usage_file_commit it is the truth; afterwards a copy */
 	struct usage_page before;
+	const struct volume *volume;
 	int fd;
 	int slot; /* ours, or -1 */
 	uint64_t boot;

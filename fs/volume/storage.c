@@ -95,16 +95,34 @@ int storage_open_dir(const struct volume *volume, int dir_fd, const char *name)
 
 /*
  * A network filesystem is asked again and again rather than left to wait: NFS's own wait backs off to 30 s,
- * and a wait that a kill interrupts leaves the client and the server to agree on who has the lock.
+ * and on ceph-fuse a wait that a kill interrupts can leave the lock taken until that client is unmounted.
  */
-static int lock_take(const struct volume *volume, int fd, int operation)
+static void lock_pause(useconds_t *pause_us)
 {
-	for (useconds_t pause_us = LOCK_PAUSE_MIN_US;;
-	     pause_us += pause_us < LOCK_PAUSE_MAX_US ? pause_us : 0) {
+	usleep(*pause_us);
+	*pause_us += *pause_us < LOCK_PAUSE_MAX_US ? *pause_us : 0;
+}
+
+int storage_lock_byte(const struct volume *volume, int fd, off_t byte)
+{
+	for (useconds_t pause_us = LOCK_PAUSE_MIN_US;;) {
+		struct flock lock = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
+		int r = errno_result(fcntl(fd, volume->is_local ? F_OFD_SETLKW : F_OFD_SETLK, &lock));
+
+		if (r == -EAGAIN || r == -EACCES)
+			lock_pause(&pause_us);
+		else if (r != -EINTR)
+			return r;
+	}
+}
+
+int storage_flock(const struct volume *volume, int fd, int operation)
+{
+	for (useconds_t pause_us = LOCK_PAUSE_MIN_US;;) {
 		int r = errno_result(flock(fd, volume->is_local ? operation : operation | LOCK_NB));
 
 		if (r == -EWOULDBLOCK && !(operation & LOCK_NB))
-			usleep(pause_us);
+			lock_pause(&pause_us);
 		else if (r != -EINTR)
 			return r;
 	}
@@ -120,7 +138,7 @@ int storage_lock(const struct volume *volume, int dir_fd, const char *name, int 
 		fd = open_beneath(dir_fd, name, O_RDONLY, 0);
 	if (fd < 0)
 		return fd == -ENOENT ? -ESTALE : fd;
-	r = lock_take(volume, fd, operation);
+	r = storage_flock(volume, fd, operation);
 	if (r < 0)
 		return r;
 	r = storage_is_at(volume, dir_fd, name, fd);

@@ -27,6 +27,10 @@ int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int
 /* Opens a private folder, and makes it first if need be. */
 int storage_open_dir(const struct volume *volume, int dir_fd, const char *name);
 
+/* Only these may wait for a lock on the volume: a flock, and an exclusive OFD lock on one byte. */
+int storage_flock(const struct volume *volume, int fd, int operation);
+int storage_lock_byte(const struct volume *volume, int fd, off_t byte);
+
 /*
  * Returns a descriptor that holds a flock on name, made if need be. -ESTALE: it was removed meanwhile. A
  * read-only volume allows only a shared lock, on a file that is there.

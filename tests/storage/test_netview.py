@@ -125,7 +125,8 @@ def test_a_direct_writers_changes_show(nodes, for_jobs):
         there, base = view.there, view.there.parent / BASE["source"]
         (there / "d").mkdir()
         base.parent.mkdir(parents=True)
-        view.ask("begin", job="job")
+        if for_jobs:
+            view.ask("begin", job="job")
         assert (read("d/f"), read("../base/f")) == (None, None)
         steps = [lambda: base.mkdir(),
                  lambda: None,
@@ -137,9 +138,26 @@ def test_a_direct_writers_changes_show(nodes, for_jobs):
             for folder in there / "d", base:
                 (folder / "f").write_text(str(number))
                 os.utime(folder / "f", (1, 1))
-            next_job(view)
+            if for_jobs:
+                next_job(view)
             assert (read("d/f"), read("../base/f")) == (str(number), str(number))
             assert os.listdir(view.home / "d") == ["f"]
+
+
+def test_a_view_polls_for_the_quotas_lock(view):
+    """A kill during the storage's own wait can leave that lock taken, and so hang every node's writers."""
+    def is_pausing():
+        return any(b"nanosleep" in harness.proc_read(task, "wchan")
+                   for task in os.listdir(f"/proc/{view.process.pid}/task"))
+
+    (view.home / "first").touch()
+    next_job(view)
+    with open(view.there.parent / ".workfs/contexts/demo/usage", "r+") as usage:
+        fcntl.lockf(usage, fcntl.LOCK_EX, 1)
+        writer = view.spawn(["touch", "second"])
+        harness.wait_until(is_pausing, "the view to pause between tries")
+        assert writer.poll() is None
+    assert writer.wait(harness.PATIENCE_SECONDS) == 0
 
 
 def test_what_is_replaced_during_a_job_is_found_by_its_path(view):

@@ -6,6 +6,7 @@
 
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "fs/volume/storage.h"
 #include "worktree/common/admin.h"
 #include "worktree/common/refs.h"
 #include "worktree/objects/walk.h"
@@ -141,13 +142,15 @@ static int check_worktrees(const struct base *base, struct fault *fault)
 static int lock_if_expendable(const struct git_call *call, struct fault *fault)
 {
 	AUTO(base_close) struct base *base = NULL;
+	int r;
 
 	if (call->force)
 		return base_lock(call->volume, call->name, BASE_USE_LOCK, LOCK_EX, fault);
 	if (base_open(call->volume, call->name, &base, fault) < 0)
 		return fault_remedy(fault, "to remove it unchecked, use --force");
-	if (flock(base->use_fd, LOCK_EX) < 0)
-		return fault_set(fault, -errno, "lock it");
+	r = storage_flock(call->volume, base->use_fd, LOCK_EX);
+	if (r < 0)
+		return fault_set(fault, r, "lock it");
 	if (check_commits(base, fault) < 0 || check_files(base, fault) < 0 || check_stores(base, fault) < 0 ||
 	    check_worktrees(base, fault) < 0)
 		return fault_remedy(fault, "push or save that work first, or drop it with --force");
