@@ -41,6 +41,7 @@ static struct placing *placing_prepare(struct mount *mount, struct placing *plac
 	*placing = (struct placing){ .node = mount_node(mount),
 				     .record = mount->record,
 				     .data = mount,
+				     .is_gone = mount->is_gone,
 				     .keeper_fd = -1,
 				     .device_fd = -1 };
 	mount->holds++;
@@ -547,6 +548,9 @@ void mount_resume(struct mount *mount)
 	if (mount->is_served) {
 		mount->holds++;
 		mount->user.view->was_shared |= record->shares;
+	} else {
+		mount->is_gone =
+			mount_count(record->path, mount_node(mount)->mount_source, &mount->fault) == 0;
 	}
 	mount_start(mount);
 }

@@ -16,6 +16,7 @@ struct mount {
 	struct caller *adder; /* until it is mounted */
 	struct caller *remover;
 	bool is_placed; /* in the tree */
+	bool is_gone;   /* since before this daemon started, so its folder is free for another */
 	bool is_over;   /* it won't start again */
 
 	/* Private. */

@@ -5,7 +5,7 @@
 
 static int layers_count(const struct placing *placing, struct fault *fault)
 {
-	return mount_count(placing->record.path, placing->node->mount_source, fault);
+	return placing->is_gone ? 0 : mount_count(placing->record.path, placing->node->mount_source, fault);
 }
 
 /* One dead mount stays beneath, so that the folder is never bare. */

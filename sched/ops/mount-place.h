@@ -8,6 +8,7 @@ struct placing {
 	const struct node *node;
 	struct mount_record record; /* a copy, which borrows the path */
 	void *data;
+	bool is_gone; /* whatever is at its path is another's */
 	int status;
 	struct fault fault;
 

@@ -18,7 +18,7 @@ struct foreign_task {
 static struct mount *mount_find(const struct scheduler *scheduler, const char *path)
 {
 	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
-		if (strcmp(mount->record.path, path) == 0)
+		if (!mount->is_gone && strcmp(mount->record.path, path) == 0)
 			return mount;
 	}
 	return NULL;
@@ -38,7 +38,7 @@ json_t *mounts_to_json(const struct scheduler *scheduler)
 	json_t *list = json_array();
 
 	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
-		if (!mount->adder)
+		if (!mount->adder && !mount->is_gone)
 			json_array_append_new(list, mount_to_json(mount));
 	}
 	return list;
@@ -102,7 +102,8 @@ static int path_check(const struct scheduler *scheduler, const char *path, struc
 		return fault_remedy(fault, "choose a folder elsewhere");
 	}
 	LIST_EACH (mount, &scheduler->mounts, struct mount, link) {
-		if (!path_beneath(path, mount->record.path) && !path_beneath(mount->record.path, path))
+		if (mount->is_gone ||
+		    (!path_beneath(path, mount->record.path) && !path_beneath(mount->record.path, path)))
 			continue;
 		fault_say(fault, -EBUSY, "context \"%s\" is already mounted at \"%s\"",
 			  mount->record.key.context, mount->record.path);

@@ -117,6 +117,20 @@ def test_a_server_without_a_daemon_ends_with_its_mount(node, home):
     wait_until(lambda: listed(node) == [], "the mount to be forgotten")
 
 
+def test_a_mount_that_went_with_its_container_leaves_its_folder_free_at_once(node, home):
+    [server] = node.view_servers()
+    node.kill()
+    isolation.unmount(home.parent, 0)
+    wait_until(lambda: not is_alive(server), "the server to end")
+    # The lock holds up the next daemon's last look at the old mount.
+    with open(node.volume / ".workfs/contexts/demo/use.lock", "r+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        new = node.mount(context="new")
+        assert listed(node) == [str(new.parent)]
+    wait_until(lambda: "has ended" in node.log(), "the old mount to be forgotten")
+    assert (new / "data").is_dir() and node.mounts() == [new.parent]
+
+
 def test_open_files_outlive_a_lazy_unmount(node, home):
     with open(home / "data/f", "wb", buffering=0) as file:
         isolation.unmount(home.parent)
