@@ -73,10 +73,10 @@ class FileUsers:
 
     @contextlib.contextmanager
     def undisturbed(self, pod):
-        """No use of a mount fails during the body, and a file that was open before it can be written after."""
+        """No use of a mount fails during the body, and a file that is open across it stays usable."""
         self.await_mounts()
         errors, name = len(self.mount_errors), f"open{next(self.numbers)}"
-        script = f"exec 3>{name}; echo before >&3; echo; read -r _ || :; echo after >&3; exec 3>&-; cat {name}"
+        script = f"{{ echo before >&3; echo; read -r _ || :; echo after >&3; }} 3>{name}; cat {name}"
         shells = [self.start_in_mount(pod, context, script, stdin=subprocess.PIPE, bufsize=0)
                   for context in self.mounts]
         for shell in shells:
@@ -94,7 +94,7 @@ class FileUsers:
             pod, by_mount = self.choose(dice, context)
             way = f"{'the mount' if by_mount else 'a file call'} on {pod.node.settings['node']}"
             if by_mount:
-                text = self.in_mount(pod, context, f'IFS= read -rd "" text <{path} || [[ $text ]]; echo -n "$text"')
+                text = self.in_mount(pod, context, f"exec cat {path}")
             else:
                 text = (self.trial.ask(pod, "file", "read", context, path) or {}).get("content")
             return None if text is None else (text, way)
@@ -155,7 +155,7 @@ class FileUsers:
             self.wrong.append(f"{way} repeats {repeated} in {context}/{LOG}")
 
     def check(self, histories):
-        """Once the nodes have stopped. Opening the folder first makes an NFS client look its names up again."""
+        """Once the nodes have stopped. Listing a folder makes an NFS client look its names up again."""
         volume = self.trial.pods[0].node.volume
         for context, history in histories.items():
             os.listdir(volume / context)

@@ -101,7 +101,8 @@ class Trial:
         self.errors.append((err or out).decode(errors="replace").strip() or "the client was killed")
 
     def ask(self, pod, *args, input=None):
-        return self.answer(pod.popen("--json", *args, stdin=subprocess.PIPE if input else subprocess.DEVNULL), input)
+        stdin = subprocess.PIPE if input else subprocess.DEVNULL
+        return self.answer(pod.popen("--json", *args, stdin=stdin), input)
 
     def insist(self, attempt, what):
         """The first value of attempt that is not None."""
@@ -262,8 +263,8 @@ def read_runs(folder):
         if match := re.fullmatch(r"(\d+)_(\d+)_(\w+)_(\d+)", entry.name):
             key, run, kind, made_us = match.groups()
             marks[key, run].append((kind, int(made_us), entry.stat().st_mtime_ns // 1000, entry.name))
-    return sorted(Run(min(made_us for _, made_us, *_ in own), max(max(times) for _, *times, _ in own), key, run,
-                      any(kind == "end" for kind, *_ in own), {name for *_, name in own})
+    return sorted(Run(min(made_us for _, made_us, *_ in own), max(max(times) for _, *times, _ in own),
+                      key, run, any(kind == "end" for kind, *_ in own), {name for *_, name in own})
                   for (key, run), own in marks.items())
 
 
@@ -291,11 +292,11 @@ def check_runs(runs, history, jobs):
         job, run = jobs[receipt["key"]], by_key.get(receipt["key"])
         assert not run or receipt["state"] != "failed", f"a failed job ran: {receipt}"
         if receipt["state"] == "completed":
-            assert run and run.has_ended and (receipt["exit_code"], receipt["stderr"]) == (job.status, ""), receipt
-            assert receipt["stdout"].split()[0] == run.id, receipt
+            assert run and run.has_ended and receipt["stdout"].split()[0] == run.id, receipt
+            assert (receipt["exit_code"], receipt["stderr"]) == (job.status, ""), receipt
             changes = receipt["changes"]
             assert {*changes["created"], *changes["modified"], *changes["deleted"]} == \
-                {*run.marks, LOG, *["last"] * (not job.is_parallel)}, f"a job's changes are not its own: {receipt}"
+                {*run.marks, LOG, *["last"] * (not job.is_parallel)}, f"not its own changes: {receipt}"
     check_queue([run for run in runs if not jobs[run.key].is_parallel],
                 [receipt for receipt in history if not jobs[receipt["key"]].is_parallel])
 
