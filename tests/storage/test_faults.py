@@ -1,7 +1,8 @@
 """Keyed jobs, file calls and mounts' users on two nodes at once, while the nodes and their storage fail.
 
 WORKFS_TEST_JOBS is the number of jobs, and WORKFS_TEST_SEED chooses them and the faults. The work goes in
-rounds of one fault each. The verdict comes from the files that the callers themselves leave.
+rounds of one fault each, and with WORKFS_TEST_SECONDS none begins after that time. The verdict comes from the
+files that the callers themselves leave.
 """
 
 import collections
@@ -28,6 +29,7 @@ from pods import Pod, client_frozen, link_down
 
 JOBS = int(os.environ.get("WORKFS_TEST_JOBS", 48))
 SEED = int(os.environ.get("WORKFS_TEST_SEED", 1))
+SECONDS = float(os.environ.get("WORKFS_TEST_SECONDS", "inf"))
 CONTEXTS = ["red", "green", "blue"]
 # Red's mounts share the jobs' connection, green's have their own, and blue has none.
 MOUNTS = {"red": AS_JOBS, "green": []}
@@ -233,9 +235,11 @@ def run_rounds(trial, kinds):
     rounds = max(len(kinds), JOBS // ROUND_JOBS)
     faults = [kinds[i % len(kinds)] for i in range(rounds)]
     trial.dice.shuffle(faults)
-    callers = ThreadPoolExecutor(CALLERS)
+    callers, deadline = ThreadPoolExecutor(CALLERS), time.monotonic() + SECONDS
     try:
         for done, fault in enumerate(faults):
+            if time.monotonic() > deadline:
+                return faults[:done]
             began, count = time.monotonic(), (JOBS - len(trial.jobs)) // (rounds - done) - 1
             calls = [callers.submit(*call) for call in trial.new_calls(count)]
             for call in calls[:trial.dice.randrange(max(1, len(calls) - 2 * CALLERS))]:
