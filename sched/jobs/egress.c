@@ -66,10 +66,10 @@ int jobs_note_listener(struct jobs *jobs, const struct sockaddr *address, struct
 	return 0;
 }
 
-int job_egress_prepare(struct jobs *jobs, const struct policy *policy, const struct job_access *access,
-		       json_t *variables, const char **ret_bundle, struct fault *fault)
+int job_egress_prepare(struct jobs *jobs, const struct config *config, const struct policy *policy,
+		       const struct job_access *access, json_t *variables, const char **ret_bundle,
+		       struct fault *fault)
 {
-	const struct config *config = jobs->node->config;
 	AUTO(json_decref)
 	json_t *placeholders = credentials_variables(config->credentials, access->credentials);
 	int r = variables_add(variables, proxy_variables, COUNT_OF(proxy_variables));

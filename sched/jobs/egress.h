@@ -14,8 +14,9 @@ struct job_egress {
 int jobs_note_listener(struct jobs *jobs, const struct sockaddr *address, struct fault *fault);
 
 /* Appends NAME=value to an array, and sets *ret_bundle if the job needs more CAs. */
-int job_egress_prepare(struct jobs *jobs, const struct policy *policy, const struct job_access *access,
-		       json_t *variables, const char **ret_bundle, struct fault *fault);
+int job_egress_prepare(struct jobs *jobs, const struct config *config, const struct policy *policy,
+		       const struct job_access *access, json_t *variables, const char **ret_bundle,
+		       struct fault *fault);
 
 /* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
 void job_egress_open(struct job *job);

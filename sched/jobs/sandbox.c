@@ -54,8 +54,9 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 	return 0;
 }
 
-int job_sandbox_start(struct job_queue *queue, const struct policy *policy, const struct job_access *access,
-		      struct limit_group *limit_group, struct sandbox **ret, struct fault *fault)
+int job_sandbox_start(struct job_queue *queue, const struct config *config, const struct policy *policy,
+		      const struct job_access *access, struct limit_group *limit_group, struct sandbox **ret,
+		      struct fault *fault)
 {
 	const struct active_context *active = queue->active;
 	const struct shared_view *view = active->view_user.view;
@@ -70,27 +71,27 @@ int job_sandbox_start(struct job_queue *queue, const struct policy *policy, cons
 	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
 		.init_program = node->init_program,
-		.isolation = node->config->isolation,
+		.isolation = config->isolation,
 		.limit_group = limit_group,
 		.view_mount = view->link->outline_path,
 		.view_keeper_fd = view->link->keeper_fd,
 		.volume_path = node->volume->path,
 		.context_id = active->id,
-		.uid = node->config->job_uid,
-		.gid = node->config->job_gid,
-		.paths = node->config->sandbox_paths,
-		.bin = node->config->sandbox_bin,
-		.env = node->config->sandbox_env,
+		.uid = config->job_uid,
+		.gid = config->job_gid,
+		.paths = config->sandbox_paths,
+		.bin = config->sandbox_bin,
+		.env = config->sandbox_env,
 		.hidden = hidden,
 		.files = files,
 		.denied_programs = masks->programs,
 		.denied_paths = masks->paths,
-		.required_layers = node->config->sandbox_require,
-		.grace_ms = node->config->straggler_grace_ms,
+		.required_layers = config->sandbox_require,
+		.grace_ms = config->straggler_grace_ms,
 	};
 
 	if (shared_view_binds(view, &binds, fault) < 0 ||
-	    job_egress_prepare(queue->jobs, policy, access, variables, &spec.trust_bundle, fault) < 0)
+	    job_egress_prepare(queue->jobs, config, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)
 		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);

@@ -106,8 +106,9 @@ enum job_event step_build(struct job *job)
 	struct fault fault;
 	int r;
 
-	if (!spare_take(job) && job_sandbox_start(job->slot.queue, job->ruling.policy, &job->grants.access,
-						  job->limits.limit_group, &sandbox->process, &fault) < 0)
+	if (!spare_take(job) &&
+	    job_sandbox_start(job->slot.queue, job->ruling.config, job->ruling.policy, &job->grants.access,
+			      job->limits.limit_group, &sandbox->process, &fault) < 0)
 		return job_fail(job, &fault);
 	r = loop_watch_start(&sandbox->channel_watch, loop, sandbox->process->channel_fd, POLLIN,
 			     job_on_channel, job);

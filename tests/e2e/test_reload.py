@@ -126,3 +126,20 @@ def test_credentials_and_cas_are_taken_up(node, net):
     node.configure(credentials={})
     assert node.json("reload")["changed"] == ["credentials.old", "credentials.new", "credentials.late"]
     assert node.exec(f"curl -fsS {server.url}", status=None).stdout == ""
+
+
+def test_a_job_that_is_starting_gets_no_new_path_without_its_secret_hidden(node):
+    (secret := node.site.folder("secrets") / "token").write_text("the-secret")
+    node.configure(max_spare_sandboxes=0)
+    node.exec("true")
+    [server] = node.view_servers()
+    os.kill(server, signal.SIGSTOP)
+    starting = node.detach(f"cat {secret}; echo ran")
+    wait_until(lambda: node.json("status")["running_jobs"] == 1, "its turn")
+    node.configure(sandbox={"paths": [str(secret.parent.parent)]}, credentials={
+        "new": {"file": str(secret), "header": "X-New: {secret}", "endpoints": ["example.org"]}})
+    node.run("reload")
+    os.kill(server, signal.SIGCONT)
+    node.wait(starting)
+    assert node.run("job", "logs", "demo", starting).stdout == "ran\n"
+    assert node.exec(f"cat {secret}; test -d {secret.parent.parent}").stdout == ""
