@@ -9,6 +9,7 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/clock-record.h"
+#include "fs/volume/reserve.h"
 #include "fs/volume/storage.h"
 
 /* Its files are named INBOX.ID, answer.ID and, while they are being written, draft.ID. */
@@ -79,18 +80,32 @@ static int request_post(int dir_fd, const char *inbox, const char *id, const cha
 	return file_post(dir_fd, inbox, id, text, strlen(text));
 }
 
-int mail_post(const struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
-	      struct fault *fault)
+/* With an inbox it is a request. A full volume must still carry the calls that make room on it. */
+static int message_post(struct volume *volume, const char *inbox, const char *id, const char *data,
+			size_t size)
 {
-	AUTO(close) int dir_fd = mail_open(volume, fault);
+	AUTO(reserve_repay) struct reserve_loan loan = { 0 };
 	int r;
 
-	if (dir_fd < 0)
-		return dir_fd;
-	r = io_random_hex(ret_id, MAIL_NAME_SIZE);
+	do {
+		AUTO(close) int dir_fd = r = storage_open_dir(volume, volume->state_fd, MAIL_DIR);
+
+		if (dir_fd >= 0)
+			r = inbox ? request_post(dir_fd, inbox, id, data)
+				  : file_post(dir_fd, "answer", id, data, size);
+	} while (reserve_borrow(&loan, volume, RESERVE_TO_FINISH, r));
+	return r;
+}
+
+int mail_post(struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
+	      struct fault *fault)
+{
+	int r = io_random_hex(ret_id, MAIL_NAME_SIZE);
+
 	if (r >= 0)
-		r = request_post(dir_fd, inbox, ret_id, text);
-	return r < 0 ? fault_set(fault, r, "leave a request on the volume") : 0;
+		r = message_post(volume, inbox, ret_id, text, 0);
+	return r < 0 ? fault_set(fault, r, "leave a request in \"%s/.workfs/" MAIL_DIR "\"", volume->path)
+		     : 0;
 }
 
 bool mail_withdraw(const struct volume *volume, const char *inbox, const char *id)
@@ -205,11 +220,9 @@ json_t *mail_list_answers(const struct volume *volume)
 	return ids;
 }
 
-int mail_answer(const struct volume *volume, const char *id, const struct buffer *answer, struct fault *fault)
+int mail_answer(struct volume *volume, const char *id, const struct buffer *answer, struct fault *fault)
 {
-	AUTO(close) int dir_fd = mail_open(volume, fault);
-	int r = dir_fd < 0 ? dir_fd
-			   : file_post(dir_fd, "answer", id, buffer_front(answer), buffer_size(answer));
+	int r = message_post(volume, NULL, id, buffer_front(answer), buffer_size(answer));
 
 	return r < 0 ? fault_set(fault, r, "answer another node") : 0;
 }

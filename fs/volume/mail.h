@@ -17,7 +17,7 @@
 #define MAIL_REQUEST_MAX (16 << 20)
 
 /* Leaves a request, which is JSON, and gives its id. */
-int mail_post(const struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
+int mail_post(struct volume *volume, const char *inbox, const char *text, char ret_id[MAIL_NAME_SIZE],
 	      struct fault *fault);
 
 /* True if nobody had taken the request, and now nobody will. */
@@ -35,8 +35,7 @@ int mail_key(const struct volume *volume, char ret[MAIL_KEY_SIZE], struct fault 
 /* Takes the requests that are waiting: {ID: REQUEST, ...}. */
 int mail_collect(const struct volume *volume, const char *inbox, json_t **ret, struct fault *fault);
 
-int mail_answer(const struct volume *volume, const char *id, const struct buffer *answer,
-		struct fault *fault);
+int mail_answer(struct volume *volume, const char *id, const struct buffer *answer, struct fault *fault);
 
 /* Removes what dead nodes left more than an hour ago. */
 int mail_sweep(const struct volume *volume, struct fault *fault);

@@ -178,7 +178,8 @@ static int move_visit(struct tree *tree, int dir_fd, const char *name, int to_fd
 static int move_fail(struct tree *tree, int code, const struct place *to)
 {
 	struct file_op *op = tree->op;
-	bool is_target = code == -EEXIST || code == -ENOTEMPTY || code == -EISDIR || code == -ENOTDIR ||
+	bool is_target = code == -EEXIST || code == -ETXTBSY || code == -ENOTEMPTY || code == -EISDIR ||
+			 code == -ENOTDIR ||
 			 (code == -EACCES && !path_denial(op, tree->path, DENY_READ | DENY_DELETE) &&
 			  path_denial(op, to->path, DENY_WRITE | DENY_DELETE));
 
@@ -220,6 +221,8 @@ int file_move(struct file_op *op)
 			  to.path);
 		return fault_remedy(&op->fault, "delete the name that you don't need");
 	}
+	if (op->request.overwrite && place_claim(op, &to) < 0)
+		return op->fault.code;
 	memcpy(tree.path, from.path, sizeof(tree.path));
 	r = op->request.overwrite ? errno_result(renameat(from.dir_fd, from.name, to.dir_fd, to.name))
 				  : storage_rename_to_new(from.dir_fd, from.name, to.dir_fd, to.name);

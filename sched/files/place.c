@@ -318,6 +318,14 @@ int place_open_file(struct file_op *op, struct place *place)
 	return place_check_file(op, place) < 0 ? op->fault.code : fd_take(&fd);
 }
 
+int place_claim(struct file_op *op, struct place *place)
+{
+	AUTO(close)
+	int fd = place->exists && S_ISREG(place->st.st_mode) ? place_open_file(op, place) : -EACCES;
+
+	return fd >= 0 || fd == -EACCES ? 0 : fd;
+}
+
 int place_open_folder(struct file_op *op, struct place *place)
 {
 	int fd = openat(place->dir_fd, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

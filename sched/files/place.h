@@ -45,6 +45,12 @@ static inline void auto_place_close(struct place *place)
 int place_open_file(struct file_op *op, struct place *place);
 int place_open_folder(struct file_op *op, struct place *place);
 
+/*
+ * Before a rename over it. If it is a file, the view keeps other writers away until then, and refuses if one
+ * has it open: what that wrote later would be lost.
+ */
+int place_claim(struct file_op *op, struct place *place);
+
 /* Asks the view, not the kernel's cache. An empty name means dir_fd itself. */
 int stat_now(int dir_fd, const char *name, struct stat *ret);
 

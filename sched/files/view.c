@@ -55,7 +55,8 @@ static void user_on_begun(void *data, const json_t *reply, const struct fault *f
 
 static const char *call_kind(const struct file_op *op)
 {
-	if (op->request.verb == FILE_EDIT || (op->request.verb == FILE_WRITE && op->request.if_match))
+	if (op->request.verb == FILE_EDIT || op->request.verb == FILE_WRITE ||
+	    (op->request.verb == FILE_MOVE && op->request.overwrite))
 		return "edit";
 	return file_op_changes(op) ? "write" : "read";
 }

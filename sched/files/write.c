@@ -47,16 +47,6 @@ static int write_content(struct file_op *op, struct stage *stage, const struct p
 	return 0;
 }
 
-/* Opening it has the view keep other writers away until it is replaced, so the etag holds until then. */
-static int target_claim(struct file_op *op, struct place *target)
-{
-	AUTO(close) int fd = op->request.if_match && target->exists ? place_open_file(op, target) : -EACCES;
-
-	if (fd == -EACCES)
-		return 0;
-	return fd < 0 ? fd : place_check_etag(op, target);
-}
-
 /* The target is checked first to spare the caller its bytes, and again under the lock, where it counts. */
 int file_write(struct file_op *op)
 {
@@ -65,8 +55,8 @@ int file_write(struct file_op *op)
 
 	if (target_find(op, PLACE_PLAN_PARENTS, &target) < 0 || stage_open(op, &target, &stage) < 0 ||
 	    write_content(op, &stage, &target) < 0 || stage_flush(&stage, &target) < 0 || file_lock(op) < 0 ||
-	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || target_claim(op, &target) < 0 ||
-	    stage_commit(&stage, &target) < 0)
+	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || place_claim(op, &target) < 0 ||
+	    place_check_etag(op, &target) < 0 || stage_commit(&stage, &target) < 0)
 		return op->fault.code;
 	json_object_set_new(op->result, "created", json_boolean(!target.exists));
 	return 0;

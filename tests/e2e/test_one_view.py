@@ -139,7 +139,7 @@ def test_edits_lose_no_line_that_a_job_appends(any_node):
 
 
 @pytest.mark.parametrize("writer", ["job", "mount", "direct"])
-def test_an_edit_is_refused_while_a_program_keeps_the_file_open_for_writing(node, writer):
+def test_a_file_is_not_replaced_while_a_program_keeps_it_open_for_writing(node, writer):
     write(node, "data/log", "old\n")
     if writer == "job":
         client = node.start("exec 3>>data/log; echo open; read -r _; echo late >&3", "--stdin",
@@ -149,7 +149,11 @@ def test_an_edit_is_refused_while_a_program_keeps_the_file_open_for_writing(node
         client = node.spawn(["bash", "-c", "exec 3>>data/log; echo open; read -r _; echo late >&3"], cwd=home,
                             stdin=subprocess.PIPE, bufsize=0)
     assert client.stdout.readline() == b"open\n"
-    assert "has it open for writing" in edit(node, "data/log", "old", "new", status=1).stderr
+    write(node, "data/other", "")
+    refusals = [edit(node, "data/log", "old", "new", status=1),
+                node.run("file", "write", "demo", "data/log", input="", status=1),
+                node.run("file", "move", "demo", "data/other", "data/log", "--overwrite", status=1)]
+    assert all("has it open for writing" in refusal.stderr for refusal in refusals)
     release(client)
     edit(node, "data/log", "old", "new")
     assert (node.volume / "demo/data/log").read_text() == "new\nlate\n"

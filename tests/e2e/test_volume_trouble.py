@@ -207,3 +207,19 @@ def test_a_damaged_list_of_worktrees_is_rebuilt(node, tree):
     after = json.loads(manifest.read_text())
     assert after.pop("generation") > before.pop("generation") and after == before
     assert manifest.with_suffix(".json.damaged").read_text() == "{}"
+
+
+@pytest.mark.parametrize("what", ["blocks", "inodes"])
+def test_another_node_can_make_room_through_the_holder(small, what):
+    other = small.second()
+    small.exec("touch data/old data/older")
+    client = hold(small)
+    other.run("context", "list")
+    fill(small, what)
+    other.run("file", "delete", "demo", "data/old")
+    fill(small, what, "demo/output")
+    other.run("job", "cancel", "demo", other.jobs()[-1]["id"])
+    client.communicate()
+    other.exec("rm data/older")
+    other.stop()
+    assert not list((small.volume / "demo/data").glob("old*"))

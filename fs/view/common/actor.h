@@ -22,7 +22,7 @@ enum actor_kind {
 	/* File calls. */
 	ACTOR_READER,
 	ACTOR_WRITER,
-	ACTOR_EDITOR, /* replaces a file that it has read: see gate/edit.h */
+	ACTOR_EDITOR, /* may replace the file that it opens for reading: see gate/edit.h */
 };
 
 struct actor {

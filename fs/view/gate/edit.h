@@ -1,7 +1,7 @@
 /*
- * Keeps an edit from losing what others write. An editor (actor.h) reads a file, and renames a new one over
- * it. From its opening of the file, those who would open it for writing wait, and then get the new file. If
- * the file has changed all the same, the rename is refused.
+ * Keeps an edit from losing what others write. An editor (actor.h) opens a file to read, and renames a new
+ * one over it. From its opening of the file, those who would open it for writing wait, and then get the new
+ * file. If the file has changed all the same, the rename is refused.
  *
  * A context has one edit at a time, which the file tools' lock ensures. Thread-safe.
  */
