@@ -295,7 +295,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 					  .volume = daemon->volume,
 					  .runtime_path = options->runtime_path,
 					  .runtime_fd = daemon->runtime_fd,
-					  .config_path = options->config_path },
+					  .config_path = options->config_path,
+					  .is_guest = options->is_guest },
 			  &daemon->service.scheduler, fault) < 0)
 		return fault->code;
 	daemon->service.scheduler->peers.call = operation_call;

@@ -1,5 +1,7 @@
 #include "api/http/bridge.h"
 
+#include <string.h>
+
 #include "api/common/prelude.h"
 #include "api/http/internal.h"
 
@@ -161,11 +163,14 @@ static void bridge_on_left(void *data)
 	bridge_detach(bridge);
 }
 
-static int call_check(const struct exchange *exchange, const json_t *params, struct fault *fault)
+/* A stream that is between two reads of its job must still get to hear how the stop ended that. */
+static int call_check(const struct exchange *exchange, const char *operation, const json_t *params,
+		      struct fault *fault)
 {
 	if (exchange->has_left || exchange->stage == STAGE_ENDED)
 		return fault_say(fault, -ECONNRESET, "the caller left");
-	if (exchange->server->is_stopping)
+	if (exchange->server->is_stopping &&
+	    !(exchange_is_streaming(exchange) && strcmp(operation, "job.read") == 0))
 		return fault_say(fault, -ESHUTDOWN, "the daemon is stopping");
 	return params ? 0 : fault_set(fault, -ENOMEM, "read the request");
 }
@@ -191,7 +196,7 @@ void bridge_call(struct exchange *exchange, const char *operation, json_t *param
 	bridge->data = data;
 	bridge->state = BRIDGE_CALLING;
 	exchange_set_hooks(exchange, &own_hooks, bridge);
-	if (call_check(exchange, params, &fault) < 0)
+	if (call_check(exchange, operation, params, &fault) < 0)
 		method_finish(&bridge->caller, NULL, &fault);
 	else
 		operation_call(exchange_service(exchange), operation, params, &bridge->caller);

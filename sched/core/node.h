@@ -16,6 +16,7 @@ struct node {
 	const char *runtime_path; /* which this daemon alone has */
 	int runtime_fd;           /* the same, even once that path leads elsewhere */
 	const char *config_path;
+	bool is_guest; /* it serves one run of another program, and nothing of it may last */
 
 	/* Fixed once it has started. Workers may read these, and those above. */
 	char *name;

@@ -451,7 +451,9 @@ static int mount_join(struct mount *mount, const struct view_key *key, struct fa
 	if (shared_view_join(mount_node(mount), user, key, NULL, mount->follow.manifest, NULL, fault) < 0)
 		return fault->code;
 	mount->holds++;
-	socket_number = view_link_linger(user->view->link, mount->record.number, fault);
+	socket_number = mount_node(mount)->is_guest
+				? 0
+				: view_link_linger(user->view->link, mount->record.number, fault);
 	if (socket_number < 0)
 		return fault->code;
 	mount->record.key = *key;

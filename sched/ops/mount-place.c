@@ -50,7 +50,7 @@ static int attach(struct placing *placing, struct fault *fault)
 	}
 	count = placing->is_again ? layers_count(placing, fault) : 1;
 	record->layers = count > 0 ? count : 1;
-	return mount_record_save(placing->node, record, fault);
+	return placing->node->is_guest ? 0 : mount_record_save(placing->node, record, fault);
 }
 
 void placing_attach(struct task *task)

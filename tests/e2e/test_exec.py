@@ -110,7 +110,8 @@ def test_ordinary_user_mounts_and_recovers_from_a_crash(user_node):
     user_node.kill()
     assert client.wait() == 125
     assert user_node.exec("cat data/answer").stdout == "42\n"
-    assert not is_alive(sleeper) and folder.parent not in user_node.mounts()
+    assert not is_alive(sleeper)
+    assert user_node.spawn(["cat", folder / "data/answer"]).communicate() == (b"42\n", b"")
 
 
 @pytest.mark.timeout(900)

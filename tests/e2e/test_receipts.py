@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import time
 from collections import Counter
@@ -75,7 +76,7 @@ def test_after_kill_9_a_started_job_is_uncertain_and_a_queued_one_failed(loop_no
     assert runs(node) == ["started", "next"]
 
 
-def test_the_next_daemon_removes_stale_mounts(node):
+def test_the_next_daemon_removes_stale_mounts_of_which_it_has_no_record(node):
     node.run("context", "create", "demo")
     folder = node.mount()
     daemon, server = node.pid(), view_server(node)
@@ -83,6 +84,7 @@ def test_the_next_daemon_removes_stale_mounts(node):
     node.kill(server)
     node.kill(daemon)
     assert node.mounts() == [folder.parent]
+    shutil.rmtree(node.runtime / "mounts")
     node.run("context", "list")
     assert node.mounts() == []
     assert (node.mount() / ".context.json").is_file()

@@ -160,13 +160,14 @@ def test_a_job_is_unknown_to_other_contexts(node):
 
 def test_stateless_leaves_nothing(node):
     node.run("context", "list")
+    node.stop()
     before = sorted(node.volume.rglob("*"))
     for _ in range(2):
         receipt = node.json("exec", "--stateless", "-c", "test ! -e file && echo 42 | tee file /tmp/a ~/a")
         assert (receipt["state"], receipt["stdout"]) == ("completed", "42\n")
-    assert sorted(node.volume.rglob("*")) == before
     assert "key" in node.run("exec", "--stateless", "--key", "k", "-c", "true", status=125).stderr
     node.stop()
+    assert sorted(node.volume.rglob("*")) == before
     assert list(node.root.rglob("file")) == []
 
 
