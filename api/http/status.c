@@ -6,7 +6,7 @@
 static const struct status {
 	int status;
 	const char *code;
-	int errors[13];
+	int errors[14];
 } statuses[] = {
 	{ 400, "bad_request", { EINVAL, ERANGE, ENAMETOOLONG, EILSEQ, ELOOP, ENOEXEC } },
 	{ 401, "unauthorized", { -ACCESS_UNKNOWN } },

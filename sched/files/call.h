@@ -70,10 +70,10 @@ struct file_op {
 	/* Shared. */
 	atomic_bool is_stopped;
 	atomic_uint steps;
-	pid_t thread_id;
 	struct list ask_link;
 	sem_t answered;
 	enum file_ask ask;
+	pid_t thread_id;
 	const json_t *announcement;
 	const char *output;
 	size_t output_size;

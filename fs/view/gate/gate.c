@@ -98,7 +98,7 @@ static int check_routes(const struct view *view, const struct change *change)
 
 static int check_cap(struct actor *actor, const struct change *change)
 {
-	int64_t need = change->charge.need.bytes, added = actor->added_bytes += need;
+	int64_t need = change->charge.need.bytes, added = atomic_fetch_add(&actor->added_bytes, need) + need;
 
 	if (!actor->max_added_bytes || need == 0 || added <= actor->max_added_bytes)
 		return 0;

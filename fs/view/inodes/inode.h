@@ -32,25 +32,24 @@ struct inode {
 
 	/* Under the table's lock. */
 	struct table_item item;
-	struct link *links; /* the newest first */
+	struct table_item by_key; /* the hash is its key in notices, or 0 */
+	struct link *links;       /* the newest first */
 	struct list marked;
 	uint64_t lookups;     /* the kernel's count */
 	uint32_t refs;        /* ours: names inside it, handles, and requests passing through */
 	bool is_lasting;      /* its mark is of that kind */
 	bool retired;         /* no lookup finds it again */
 	atomic_bool has_twin; /* another inode stands for the same file, so our changes can leave it stale */
-	atomic_bool is_watched;   /* every change by others is reported; once false, it stays so */
-	atomic_bool was_offered;  /* it has had its one chance of a watch */
-	struct table_item by_key; /* the hash is its key in notices, or 0 */
+	atomic_bool is_watched;  /* every change by others is reported; once false, it stays so */
+	atomic_bool was_offered; /* it has had its one chance of a watch */
 
 	atomic_bool is_exposed;   /* others change it even while the view is alone */
 	atomic_bool was_mappable; /* it has been open for reading and writing */
 	atomic_bool is_gone;      /* its file was deleted by someone else */
 	atomic_bool is_replaced;  /* by an edit, so whoever would write to it must look its name up again */
-	atomic_bool
-		was_taken; /* as a database (locks/wal.h), and the files beside it are yet to be reloaded */
-	atomic_uint stale_count; /* reported changes that the kernel may not have acted on */
-	_Atomic uint64_t layout; /* notify_layout's, when this folder's path was last found true */
+	atomic_bool was_taken;    /* as a database, and locks/wal.h has yet to reload the files beside it */
+	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */
+	_Atomic uint64_t layout;  /* notify_layout's, when this folder's path was last found true */
 	/* Data cached from network storage, under the lock of the cache policy. */
 	bool has_data, is_dropping;
 	atomic_bool is_checked;
@@ -61,8 +60,8 @@ struct inode {
 
 	/* See git-dir.h. */
 	atomic_bool is_git_named;  /* it was seen at or beneath one of git-names.h, in some folder */
-	atomic_uint git_checked;   /* the epoch in which it was found not to be trusted git's */
 	atomic_bool is_git_config; /* it was changed as git's config, or made as a nested ".git" */
+	atomic_uint git_checked;   /* the epoch in which it was found not to be trusted git's */
 
 	/* See new-dirs.h. The epoch becomes 0 once the table may lack a name that we gave the folder. */
 	atomic_uint new_epoch;

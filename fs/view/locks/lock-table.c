@@ -190,7 +190,9 @@ static int wal_take(struct view *view, struct lock_holder *holder, const struct 
 		return volume_set(holder->fd, false, &request->range);
 	whole.type = F_WRLCK;
 	r = r ?: volume_set(holder->fd, false, &whole);
-	holder->is_of_wal = request->handle->inode->was_taken = r == 0;
+	holder->is_of_wal = r == 0;
+	if (r == 0)
+		request->handle->inode->was_taken = true;
 	return r;
 }
 

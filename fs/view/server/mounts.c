@@ -107,8 +107,11 @@ static void *copy_watch(void *data)
 	if (!table)
 		return NULL;
 	/* A table that changes while it is read may have a line missing, so it must be missing twice. */
-	while (table_has_view(table, copy->mount_id) || table_has_view(table, copy->mount_id))
-		poll(&(struct pollfd){ .fd = fileno(table), .events = POLLPRI }, 1, -1);
+	for (int misses = 0; misses < 2;) {
+		misses = table_has_view(table, copy->mount_id) ? 0 : misses + 1;
+		if (misses == 0)
+			poll(&(struct pollfd){ .fd = fileno(table), .events = POLLPRI }, 1, -1);
+	}
 	fclose(table);
 	while (handles_of_view(copy->view->handles, copy->view))
 		usleep(CLOSE_PAUSE_US);
