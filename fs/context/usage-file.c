@@ -112,6 +112,18 @@ int usage_file_open(const struct context *context, struct usage_file **ret)
 	return 0;
 }
 
+int usage_file_reopen(struct usage_file *file, const struct context *context)
+{
+	int fd = file_open(context->volume, context->state_fd, O_RDWR | O_CREAT);
+
+	if (fd < 0)
+		return fd;
+	fd_close(&file->fd);
+	file->fd = fd;
+	file->slot = -1;
+	return 0;
+}
+
 void usage_file_close(struct usage_file *file)
 {
 	fd_close(&file->fd);

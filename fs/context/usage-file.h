@@ -58,6 +58,12 @@ struct usage_file {
 
 int usage_file_open(const struct context *context, struct usage_file **ret);
 void usage_file_close(struct usage_file *file);
+
+/*
+ * Once NFS has taken a descriptor's locks away, it answers EIO on it for good. This takes a new one, and
+ * leaves our slot to be reclaimed as a dead view's is.
+ */
+int usage_file_reopen(struct usage_file *file, const struct context *context);
 DEFINE_AUTO(usage_file, usage_file_close)
 
 /* Locks and reads the page. A dead view's slice then counts as used. -EPROTO: a newer version wrote it. */

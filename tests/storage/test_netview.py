@@ -11,6 +11,7 @@ import pytest
 
 import clients
 import harness
+from pods import link_down
 from view_server import CONTEXT_FILE, ViewServer
 
 BASE = {"path": "base", "kind": "folder", "source": "repos/deep/base", "read_only": True}
@@ -158,6 +159,20 @@ def test_a_view_polls_for_the_quotas_lock(view):
         harness.wait_until(is_pausing, "the view to pause between tries")
         assert writer.poll() is None
     assert writer.wait(harness.PATIENCE_SECONDS) == 0
+
+
+@pytest.mark.only("nfs")
+def test_a_mount_can_be_written_after_its_client_was_cut_off_and_lost_its_locks(nodes):
+    def has_expired():
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.lockf(usage, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+
+    with serving(nodes, for_jobs=False) as view:
+        (view.home / "before").write_text("before")
+        with link_down(nodes[0]), open(nodes[1].volume / ".workfs/contexts/demo/usage", "r+") as usage:
+            harness.wait_until(has_expired, "the server to free the view's locks")
+        (view.home / "after").write_bytes(bytes(8 << 20))
+        assert (view.there / "after").stat().st_size == 8 << 20
 
 
 def test_what_is_replaced_during_a_job_is_found_by_its_path(view):

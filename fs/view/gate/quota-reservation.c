@@ -51,6 +51,11 @@ int reservation_begin(struct reservation *reservation)
 
 	if (r == 0)
 		r = usage_file_begin(reservation->usage_file);
+	if (r == -EIO && reservation->usage_file &&
+	    usage_file_reopen(reservation->usage_file, reservation->context) == 0) {
+		reservation->is_alone = reservation->is_only_writer = false;
+		r = usage_file_begin(reservation->usage_file);
+	}
 	/* After the page, so that whoever answers a round knows the limits that were set before it. */
 	limits_result = quota_store_read_limits(reservation->context, &reservation->limits, &fault);
 	if (r == 0 && limits_result < 0) {
