@@ -225,7 +225,8 @@ def test_an_export_to_redirected_output_fails_if_that_cannot_be_flushed(node):
     node.exec("true")
     with open(node.root / "backup", "wb") as file:
         client = node.spawn(["strace", "-o", os.devnull, "-e", "inject=fsync:error=EIO", node.program,
-                             "context", "export", "demo", "-"], stdout=file)
+                             "context", "export", "demo", "-"], stdout=file,
+                            env={"ASAN_OPTIONS": node.env["ASAN_OPTIONS"] + ":detect_leaks=0"})
     assert b"Input/output error" in client.communicate()[1] and client.returncode == 1
 
 

@@ -26,6 +26,8 @@ def stoppable_config(node):
 
 
 def test_cancel_health_and_stop_answer(node):
+    # The search for leaks at the daemon's exit would wait for the thread that hangs.
+    node.env["ASAN_OPTIONS"] += ":detect_leaks=0"
     with stoppable_config(node) as folder:
         (node.config / "secret").write_text("s3cret")
         node.configure(credentials={"key": {"file": str(node.config / "secret"), "variable": "KEY",

@@ -14,6 +14,7 @@ from harness import is_alive, wait_until
 from jobs import hold
 from storage import stacked, waits_for_fuse
 
+pytestmark = pytest.mark.threads
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="an ordinary user can't mount over a dead mount")
 
 

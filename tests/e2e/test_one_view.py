@@ -18,6 +18,7 @@ from jobs import hold, release
 from storage import stacked, waits_for_fuse
 from view_server import Refused
 
+pytestmark = pytest.mark.threads
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can copy a mount into the host's tree")
 
 WATCHER = """/usr/bin/python3 -c '

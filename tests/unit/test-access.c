@@ -91,7 +91,7 @@ START_TEST(refuses)
 	ck_assert_ptr_nonnull(params);
 	snprintf(caller.principal.context, sizeof(caller.principal.context), "%s", refusals[_i].bound);
 	outcome = 0;
-	operation_call(&service, refusals[_i].operation, params, &caller);
+	operation_dispatch(&service, refusals[_i].operation, params, &caller);
 	ck_assert_msg(outcome == ACCESS_FORBIDDEN, "%s gave %d", refusals[_i].operation, outcome);
 }
 END_TEST

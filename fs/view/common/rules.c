@@ -57,7 +57,7 @@ int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "read the file rules");
 	rules->refs = 1;
 	rules->generation = ++last_generation;
-	rules->source = json_incref((json_t *)array);
+	rules->source = json_deep_copy(array);
 	for (size_t i = 0; i < count; i++) {
 		const json_t *object = json_array_get(array, i);
 		const char *spelled = json_string_value(json_object_get(object, "rule"));

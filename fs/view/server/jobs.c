@@ -27,7 +27,7 @@ struct job {
 	struct actor *actor;
 	bool has_own_rules; /* which the kernel's caches know nothing of */
 	pthread_cond_t asked;
-	json_t *request; /* "begin" or "end", until the thread takes it */
+	json_t *request; /* "begin" or "end", until the thread takes it; a copy, as threads share no JSON */
 };
 
 static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -200,7 +200,9 @@ static int job_ask(json_t *request, struct fault *fault)
 		return -ENOENT;
 	if (job->request)
 		return fault_say(fault, -EBUSY, "the job's last request has not been answered");
-	job->request = json_incref(request);
+	job->request = json_deep_copy(request);
+	if (!job->request)
+		return fault_set(fault, -ENOMEM, "take the request");
 	pthread_cond_signal(&job->asked);
 	return ANSWERED_LATER;
 }
@@ -215,10 +217,12 @@ int jobs_begin(struct view *view, json_t *request, struct fault *fault)
 	job = malloc(sizeof(*job));
 	if (!job)
 		return fault_set(fault, -ENOMEM, "begin the job");
-	*job = (struct job){ .id = json_incref(json_object_get(request, "job")),
+	*job = (struct job){ .id = json_deep_copy(json_object_get(request, "job")),
 			     .view = view,
 			     .asked = PTHREAD_COND_INITIALIZER,
-			     .request = json_incref(request) };
+			     .request = json_deep_copy(request) };
+	if (!job->id || !job->request)
+		return fault_set(fault, -ENOMEM, "begin the job");
 	if (job_read_actor(job, request, fault) < 0)
 		return fault->code;
 
