@@ -14,7 +14,6 @@ from harness import is_alive, wait_until
 from jobs import hold
 from storage import stacked, waits_for_fuse
 
-pytestmark = pytest.mark.threads
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="an ordinary user can't mount over a dead mount")
 
 
@@ -56,6 +55,7 @@ def can_read(path):
 
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", "stop"])
+@pytest.mark.threads
 def test_open_files_and_locks_outlive_the_daemon_and_the_next_takes_the_mount_up(node, home, how):
     [server] = node.view_servers()
     with open(home / "data/f", "wb", buffering=0) as file:
@@ -72,6 +72,7 @@ def test_open_files_and_locks_outlive_the_daemon_and_the_next_takes_the_mount_up
     assert node.mounts() == [] and not list(node.runtime.glob("mounts")) + list(node.runtime.glob("view-*"))
 
 
+@pytest.mark.threads
 def test_a_job_of_a_daemon_that_was_killed_does_not_reserve_a_mounted_context(node, home):
     client = hold(node)
     node.kill()
@@ -80,6 +81,7 @@ def test_a_job_of_a_daemon_that_was_killed_does_not_reserve_a_mounted_context(no
     assert [job["state"] for job in node.jobs()] == ["uncertain", "completed"]
 
 
+@pytest.mark.threads
 def test_a_job_that_hangs_while_the_daemon_stops_does_not_end_a_kept_mount(node):
     node.configure(straggler_grace_seconds=0)
     home = node.mount()
@@ -94,6 +96,7 @@ def test_a_job_that_hangs_while_the_daemon_stops_does_not_end_a_kept_mount(node)
         assert file.write(b"x") == 1 and is_alive(server)
 
 
+@pytest.mark.threads
 def test_the_next_daemon_keeps_rules_and_worktrees_up(node, home, base):
     node.kill()
     node.run("worktree", "add", "demo", "app")
@@ -102,6 +105,7 @@ def test_the_next_daemon_keeps_rules_and_worktrees_up(node, home, base):
     wait_until(lambda: subprocess.run(["cat", home / "repos/app/README"], capture_output=True).returncode)
 
 
+@pytest.mark.threads
 def test_stop_ends_mounts_also_when_no_daemon_runs(node, home):
     [server] = node.view_servers()
     node.kill()
@@ -109,6 +113,7 @@ def test_stop_ends_mounts_also_when_no_daemon_runs(node, home):
     assert node.mounts() == [] and not is_alive(server)
 
 
+@pytest.mark.threads
 def test_a_server_without_a_daemon_ends_with_its_mount(node, home):
     [server] = node.view_servers()
     node.kill()
@@ -118,6 +123,7 @@ def test_a_server_without_a_daemon_ends_with_its_mount(node, home):
     wait_until(lambda: listed(node) == [], "the mount to be forgotten")
 
 
+@pytest.mark.threads
 def test_a_mount_that_went_with_its_container_leaves_its_folder_free_at_once(node, home):
     [server] = node.view_servers()
     node.kill()
@@ -132,6 +138,7 @@ def test_a_mount_that_went_with_its_container_leaves_its_folder_free_at_once(nod
     assert (new / "data").is_dir() and node.mounts() == [new.parent]
 
 
+@pytest.mark.threads
 def test_open_files_outlive_a_lazy_unmount(node, home):
     with open(home / "data/f", "wb", buffering=0) as file:
         isolation.unmount(home.parent)
@@ -143,6 +150,7 @@ def test_open_files_outlive_a_lazy_unmount(node, home):
 
 @as_root
 @pytest.mark.parametrize("with_daemon", [False, True], ids=["alone", "with-the-daemon"])
+@pytest.mark.threads
 def test_a_mount_whose_server_dies_is_mounted_again_and_never_falls_through(node, home, with_daemon):
     (home / "data/f").write_text("kept")
     for _ in range(3):
@@ -171,6 +179,7 @@ def test_an_ordinary_users_mount_comes_back_too(user_node):
     assert len(user_node.mounts()) == 1
 
 
+@pytest.mark.threads
 def test_jobs_are_not_called_alone_beside_a_mount_whose_daemon_is_gone(node, other):
     for each in node, other:
         each.configure(sharing="exclusive")
