@@ -28,8 +28,9 @@
 #include "sched/daemon/lifecycle.h"
 
 #define LOCK_FILE "daemon.lock"
-#define STOP_WAIT_MS 60000 /* for a volume that hangs */
-#define FLUSH_WAIT_MS 2000 /* for clients to take their last answers */
+#define HOST_PID_NAMESPACE 0xEFFFFFFC /* its inode number is fixed */
+#define STOP_WAIT_MS 60000            /* for a volume that hangs */
+#define FLUSH_WAIT_MS 2000            /* for clients to take their last answers */
 #define FLUSH_STEP_MS 5
 #define RUNTIME_CHECK_MS 1000
 #define RUNTIME_LOST "its runtime folder, socket or lock was removed"
@@ -52,7 +53,7 @@ struct daemon {
 	struct loop_watch signal_watch;
 	struct loop_timer timer; /* idleness, and then the deadlines of stopping */
 	struct loop_timer runtime_timer;
-	bool has_lost_runtime;
+	bool has_lost_runtime, is_container_command;
 	struct list stoppers;
 	int flush_left_ms;
 };
@@ -163,9 +164,10 @@ static void daemon_on_signal(void *data, unsigned ready)
 	}
 	if (daemon->service.scheduler->node.stopping && signal.ssi_signo == SIGINT)
 		daemon_give_up(daemon);
-	/* SIGTERM may be a restart. But nothing outlives a container's process 1, or the owner of a guest. */
+	/* SIGTERM may be a restart. But nothing outlives a container, or the owner of a guest. */
 	daemon_stop(&daemon->service, NULL,
-		    signal.ssi_signo == SIGTERM && getpid() != 1 && !daemon->options->is_guest);
+		    signal.ssi_signo == SIGTERM && !daemon->is_container_command &&
+			    !daemon->options->is_guest);
 }
 
 static void daemon_check_idle(void *data)
@@ -273,11 +275,22 @@ static int daemon_open_volume(struct daemon *daemon, struct fault *fault)
 	return 0;
 }
 
+/* A container ends with its process 1, and that with the command that it started, as tini and scripts do. */
+static bool is_container_command(const struct daemon_options *options)
+{
+	struct stat space;
+
+	return getpid() == 1 ||
+	       (!options->on_demand && getppid() == 1 && stat("/proc/self/ns/pid", &space) == 0 &&
+		space.st_ino != HOST_PID_NAMESPACE);
+}
+
 static int daemon_start(struct daemon *daemon, struct fault *fault)
 {
 	const struct daemon_options *options = daemon->options;
 	int r;
 
+	daemon->is_container_command = is_container_command(options);
 	if (daemon_claim_runtime(daemon, fault) < 0 ||
 	    config_load(options->config_path, &daemon->config, fault) < 0 ||
 	    credentials_take_environment(daemon->config->credentials, fault) < 0 ||

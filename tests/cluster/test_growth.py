@@ -102,9 +102,10 @@ def test_three_nodes_double_the_claim_once_for_each_filling_up_to_the_cap(volume
         assert volume.request() == request
         assert sum(metric(each, "workfs_claim_growths_total") for each in nodes) == growths
 
-    volume.fill(6.25)
+    # The volume's reserve takes another sixteenth.
+    volume.fill(5.75)
     expect("ok", "8Mi", 0)
-    volume.fill(6.5)
+    volume.fill(6)
     expect("resizing", "16Mi", 1)
     volume.report(capacity={"storage": "16Mi"})
     expect("resizing", "16Mi", 1)
