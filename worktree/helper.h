@@ -21,8 +21,9 @@
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.keep     context               -> {REF: TEXT}   before it goes: see publish_keep
  *   worktree.hold     context               -> {}   before it is packed: marks its bases as in use
- *   worktree.prune    context               -> {PATH: what is kept there}   clears a deleted one from every
- * base worktree.export   context               -> {"worktrees": [NAME...], "warnings": [TEXT...]}
+ *   worktree.prune    context               -> {PATH: what is kept}   clears a deleted one from every base
+ *   worktree.export   context               -> {"worktrees": [NAME...], "warnings": [TEXT...]}
+ *   worktree.fork     context, to           -> the same, but it writes into the draft of the context "to"
  *   worktree.import   context, from, max_bytes -> {"worktrees": [WORKTREE...], "warnings": [TEXT...]}
  *
  * remove sets ignored files aside in the context, unless that would take one out from under its "rules", the

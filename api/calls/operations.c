@@ -119,6 +119,19 @@ static int context_transfer_call(const struct call *call, struct fault *fault)
 	return contexts_import(call->scheduler, call->params->context, &settings, call->caller, fault);
 }
 
+/* A fork gets worktrees, and its source's quota. Both are for an admin of the whole node to give. */
+static int context_fork_call(const struct call *call, struct fault *fault)
+{
+	struct context_settings settings;
+
+	if (principal_is_bound(&call->caller->principal))
+		return fault_say(fault, ACCESS_FORBIDDEN, "a token that is bound to a context can't fork it");
+	if (settings_read(call, &settings, fault) < 0)
+		return fault->code;
+	return contexts_fork(call->scheduler, call->params->context, call->params->to, &settings,
+			     call->caller, fault);
+}
+
 static int context_show_call(const struct call *call, struct fault *fault)
 {
 	return contexts_show(call->scheduler, call->params->context, call->caller, fault);
@@ -291,6 +304,11 @@ static const struct operation operations[] = {
 	  context_transfer_call,
 	  true,
 	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "context.fork",
+	  ROLE_ADMIN,
+	  context_fork_call,
+	  0,
+	  { "context", "to", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "profile.set", ROLE_AGENT, profile_set_call, 0, { "context", "profile" } },
 	{ "profile.show", ROLE_VIEWER, profile_show_call, 0, { "context" } },
 	{ "profile.list", ROLE_VIEWER, profile_list_call, 0, { "context?" } },

@@ -30,6 +30,8 @@ static const struct http_route routes[] = {
 	ROUTE("GET", CONTEXT "/archive", NONE, rest_export_context, .operation = "context.export"),
 	ROUTE("PUT", CONTEXT "/archive", STREAM, rest_call, "context.import", .query = { SETTINGS },
 	      .hooks = &rest_created_hooks),
+	ROUTE("POST", CONTEXT "/fork", JSON, rest_call, "context.fork", .body = { "to", SETTINGS },
+	      .hooks = &rest_created_hooks),
 
 	ROUTE("GET", CONTEXT "/jobs", NONE, rest_call, "job.list",
 	      .query = { PAGING, "output", "newest_first" }, .hooks = &rest_job_page_hooks),

@@ -5,6 +5,7 @@ context = declare_dependency(
     'delete.c',
     'describe.c',
     'expiry.c',
+    'former-ids.c',
     'grant-table.c',
     'id.c',
     'lease.c',

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "base/jsonx.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "fs/context/metadata.h"
@@ -250,15 +251,26 @@ int import_open_draft(const struct pack *pack, struct context **ret, struct faul
 	draft->fd = open_beneath(pack->tree_fd, PACK_FILES, O_RDONLY | O_DIRECTORY, 0);
 	draft->state_fd = open_beneath(pack->tree_fd, PACK_STATE, O_RDONLY | O_DIRECTORY, 0);
 	draft->use_fd = -1;
-	if (asprintf(&draft->state_path,
-		     "%s/" STATE_DIR "/" STATE_CONTEXTS "/%s/" DRAFTS "/" TREE "/" PACK_STATE,
-		     pack->volume->path, pack->id) < 0)
+	if (asprintf(&draft->state_path, "%s/" PACK_DRAFT_STATE_FORMAT, pack->volume->path, pack->id) < 0)
 		return fault_set(fault, -ENOMEM, "open its files");
 	if (draft->fd < 0 || draft->state_fd < 0)
 		return fault_say(fault, -EINVAL,
 				 "the archive lacks the folder " PACK_FILES " or " PACK_STATE);
 	*ret = TAKE(draft);
 	return 0;
+}
+
+int import_seed_draft(struct context *draft, const char *source_id, const struct context_defaults *defaults,
+		      struct fault *fault)
+{
+	AUTO(json_decref)
+	json_t *keys =
+		json_pack("{s:s, s:I}", "forked_from", source_id, "ttl_days", (json_int_t)defaults->ttl_days);
+
+	if (mkdirat(draft->fd, CONTEXT_SCRATCH, 0700) < 0)
+		return fault_set(fault, -errno, "make \"" CONTEXT_SCRATCH "\"");
+	return metadata_seed(draft, draft->fd, defaults, fault) < 0 ? fault->code
+								    : context_update(draft, keys, fault);
 }
 
 void import_abandon(struct pack *pack)

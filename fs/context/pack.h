@@ -25,6 +25,9 @@
 #define PACK_STATE "state"
 #define PACK_ARCHIVE "pack.tar.zst"
 
+/* For an id: the state of its draft, from the volume's root. */
+#define PACK_DRAFT_STATE_FORMAT ".workfs/contexts/%s/pack.tmp/tree/" PACK_STATE
+
 /* Whether an entry of a context's state belongs in its archive. */
 bool pack_takes_state(const char *name);
 
@@ -69,6 +72,10 @@ int import_begin(struct pack *pack, struct volume *volume, const char *id, struc
 
 /* The tree, as a context that is open but nowhere in sight. */
 int import_open_draft(const struct pack *pack, struct context **ret, struct fault *fault);
+
+/* Gives the draft of a fork what is not copied: .context.json and the scratch folder. */
+int import_seed_draft(struct context *draft, const char *source_id, const struct context_defaults *defaults,
+		      struct fault *fault);
 
 /* Leaves nothing of an import that was not committed. */
 void import_abandon(struct pack *pack);

@@ -25,6 +25,7 @@ struct extractor {
 	int parent_fd;
 	struct folder *folders;
 	size_t xattrs_dropped;
+	struct amount job_used, other_used;
 };
 
 struct extractor *extractor_new(const struct pack_request *request)
@@ -50,6 +51,35 @@ void extractor_free(struct extractor *extractor)
 	fd_close(&extractor->parent_fd);
 	free(extractor->parent);
 	free(extractor);
+}
+
+void extractor_join(struct extractor *extractor, struct extractor *other)
+{
+	extractor->xattrs_dropped += other->xattrs_dropped;
+	extractor_free(other);
+}
+
+/* In an archive a further name of a file costs no quota, but can't be free. */
+int extract_charge(struct extractor *extractor, struct archive_entry *entry, struct fault *fault)
+{
+	const struct pack_request *request = extractor->request;
+	const char *path = archive_entry_pathname(entry), *target = archive_entry_symlink(entry);
+	const char *holder = request->op == PACK_COPY ? "it" : "the archive";
+	const char *whose = request->op == PACK_COPY ? "the new" : "the";
+	bool counts = pack_area_of(path) == AREA_JOB && strcmp(path, PACK_FILES "/" CONTEXT_FILE) != 0 &&
+		      (request->op == PACK_COPY || !archive_entry_hardlink(entry));
+	struct amount *used = counts ? &extractor->job_used : &extractor->other_used;
+	struct amount limit = counts ? request->job_limit : request->other_limit;
+	bool lacks_bytes;
+
+	*used = amount_add(*used, (struct amount){ archive_entry_size(entry), 1 });
+	*used = amount_add(*used, (struct amount){ target ? (int64_t)strlen(target) : 0, 0 });
+	if (request->op == PACK_UNPACK || amount_fits(*used, limit))
+		return 0;
+	lacks_bytes = used->bytes > limit.bytes;
+	fault_say(fault, -EDQUOT, "%s holds more %s than %s context's quota allows", holder,
+		  lacks_bytes ? "bytes" : "files", whose);
+	return fault_remedy(fault, "give a larger one with %s", lacks_bytes ? "--quota" : "--inodes");
 }
 
 /* Opens the folder that the first size bytes of path name, in as many steps as that length takes. */
@@ -198,6 +228,11 @@ int extract_begin(struct extractor *extractor, struct archive_entry *entry, stru
 	else
 		r = extractor->fd = open_beneath(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
 	return r < 0 ? extractor_fail(entry, r, fault) : 0;
+}
+
+int extract_file(const struct extractor *extractor)
+{
+	return extractor->fd;
 }
 
 static int write_at(int fd, int64_t offset, const char *data, size_t size)

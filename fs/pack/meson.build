@@ -8,6 +8,7 @@ pack = declare_dependency(
 pack_server = declare_dependency(
   dependencies: [context, libarchive],
   link_with: static_library('pack-server',
+    'copy.c',
     'extract.c',
     'format.c',
     'read.c',

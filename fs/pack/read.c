@@ -14,7 +14,6 @@ struct reader {
 	struct archive *archive;
 	struct archive_entry *entry; /* the member that is being read */
 	struct extractor *extractor; /* or NULL */
-	struct amount job_used, other_used;
 	int64_t done, total;
 };
 
@@ -105,28 +104,6 @@ static bool member_is_allowed(struct archive_entry *entry, enum pack_area area)
 	return type == AE_IFDIR || (type == AE_IFIFO && area == AREA_JOB);
 }
 
-/* Before anything of it is written. A further name of a file costs no quota, but can't be free. */
-static int member_charge(struct reader *reader, enum pack_area area, struct fault *fault)
-{
-	struct archive_entry *entry = reader->entry;
-	const char *target = archive_entry_symlink(entry);
-	bool counts = area == AREA_JOB && !archive_entry_hardlink(entry) &&
-		      !reader_is_at(reader, PACK_FILES "/" CONTEXT_FILE);
-	struct amount *used = counts ? &reader->job_used : &reader->other_used;
-	struct amount limit = counts ? reader->request->job_limit : reader->request->other_limit;
-
-	*used = amount_add(*used, (struct amount){ archive_entry_size(entry), 1 });
-	*used = amount_add(*used, (struct amount){ target ? (int64_t)strlen(target) : 0, 0 });
-	if (reader->request->op != PACK_IMPORT || amount_fits(*used, limit))
-		return 0;
-	if (used->bytes > limit.bytes) {
-		fault_say(fault, -EDQUOT, "the archive holds more bytes than the context's quota allows");
-		return fault_remedy(fault, "give a larger one with --quota");
-	}
-	fault_say(fault, -EDQUOT, "the archive holds more files than the context's quota allows");
-	return fault_remedy(fault, "give a larger one with --inodes");
-}
-
 static int read_contents(struct reader *reader, struct fault *fault)
 {
 	int64_t end = archive_entry_size(reader->entry), offset;
@@ -158,8 +135,8 @@ static int read_member(struct reader *reader, struct fault *fault)
 		return fault_say(fault, -EINVAL, "the archive holds \"%.512s\", which no context can have",
 				 path);
 	digest_add_entry(&reader->digest, reader->entry);
-	if (member_charge(reader, area, fault) < 0 ||
-	    (extractor && extract_begin(extractor, reader->entry, fault) < 0) ||
+	if ((extractor && (extract_charge(extractor, reader->entry, fault) < 0 ||
+			   extract_begin(extractor, reader->entry, fault) < 0)) ||
 	    read_contents(reader, fault) < 0)
 		return fault->code;
 	return extractor ? extract_end(extractor, fault) : 0;

@@ -21,7 +21,7 @@
 /* Returns the socket to it. Its other descriptors keep their numbers. */
 static int program_begin(const struct pack_request *request, pid_t *ret_pid)
 {
-	const int shared[] = { request->archive_fd, request->files_fd, request->state_fd };
+	const int shared[] = { request->archive_fd, request->files_fd, request->state_fd, request->tree_fd };
 	struct program_fd fds[1 + COUNT_OF(shared)];
 	AUTO(free) char *path = NULL;
 	size_t count = 1;

@@ -18,6 +18,7 @@ enum pack_op {
 	PACK_EXPORT, /* files and state -> archive, a stream. {} */
 	PACK_UNPACK, /* archive -> files, an empty folder, which gets both. {"context_id", "warnings"} */
 	PACK_IMPORT, /* the same, for an archive that anyone may have made */
+	PACK_COPY,   /* files and state -> tree, an empty folder. {"context_id", "stamp", "warnings"} */
 };
 
 enum {
@@ -28,13 +29,15 @@ enum {
 
 struct pack_request {
 	enum pack_op op;
-	int archive_fd, files_fd, state_fd; /* -1 where the op has no use for one */
-	bool is_local;                      /* the volume */
+	int archive_fd, files_fd, state_fd, tree_fd; /* -1 where the op has no use for one */
+	bool is_local;                               /* the volume */
+	bool is_fork;                                /* the walk meets only what a fork gets */
+	bool keeps_modes; /* it gives -EACCES rather than open up what is closed to its owner */
 	char context_id[CONTEXT_ID_MAX + 1];
 	char stamp[64];
 	int64_t total_bytes;
 	struct amount job_limit,
-		other_limit; /* of an import: for what counts against a quota, and the rest */
+		other_limit; /* of an import or a copy: for what counts against a quota, and the rest */
 };
 
 /* Shared with another thread. */

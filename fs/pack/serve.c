@@ -11,7 +11,6 @@
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "base/landlock.h"
-#include "fs/pack/walk.h"
 
 #define REPORT_EVERY_US 50000
 
@@ -63,6 +62,8 @@ static int confine(const struct pack_request *request)
 				   LANDLOCK_READ | (extracts ? LANDLOCK_CHANGE : 0));
 	if (r == 0 && !extracts)
 		r = landlock_allow(&landlock, request->state_fd, "", LANDLOCK_READ);
+	if (r == 0 && request->op == PACK_COPY)
+		r = landlock_allow(&landlock, request->tree_fd, "", LANDLOCK_READ | LANDLOCK_CHANGE);
 	if (r == 0)
 		r = landlock_enforce(&landlock);
 	if (r == 0 || r == -EOPNOTSUPP)
@@ -97,6 +98,8 @@ static int request_run(const struct pack_request *request, json_t **ret, struct 
 		return fault_set(fault, r, "confine workfs-pack");
 	if (request->op == PACK_CHECK)
 		return pack_check(request, ret, fault);
+	if (request->op == PACK_COPY)
+		return pack_copy(request, ret, fault);
 	if (request->op == PACK_WRITE || request->op == PACK_EXPORT)
 		return pack_write(request, ret, fault);
 	return pack_read(request, ret, fault);

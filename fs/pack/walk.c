@@ -1,11 +1,11 @@
 #include "fs/pack/walk.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/context/former-ids.h"
 #include "fs/context/pack.h"
 
 /* A folder that the walk is in. Only the innermost is open, and the way back up is "..". */
@@ -20,6 +20,7 @@ struct level {
 
 struct walk {
 	struct digest stamp;
+	const struct pack_request *request;
 	walk_visitor *visitor;
 	void *data;
 	struct level *level;
@@ -27,7 +28,7 @@ struct walk {
 	char path[PACK_PATH_MAX + NAME_MAX + 2];
 };
 
-static volatile sig_atomic_t is_canceled;
+static atomic_bool is_canceled;
 
 void walk_cancel(void)
 {
@@ -70,8 +71,8 @@ static void walk_stamp(struct walk *walk, const struct statx *status)
 			    S_ISDIR(status->stx_mode) ? 0 : (int64_t)status->stx_size, changed.tv_sec,
 			    changed.tv_nsec };
 
-	/* Locks and drafts come and go there. */
-	if (strcmp(walk->path, PACK_STATE) == 0)
+	/* Locks and drafts come and go there, and any use of a fork's source replaces .context.json. */
+	if (strcmp(walk->path, PACK_STATE) == 0 || (walk->request->is_fork && !walk->level))
 		return;
 	digest_add(&walk->stamp, walk->path, strlen(walk->path) + 1);
 	digest_add(&walk->stamp, facts, sizeof(facts));
@@ -121,12 +122,14 @@ static int walk_up(struct walk *walk)
 }
 
 /* Returns 1 if that took a change of its mode. */
-static int entry_open(struct walk_entry *entry)
+static int entry_open(struct walk_entry *entry, bool keeps_modes)
 {
 	const struct statx *status = &entry->status;
 	bool unlocks = is_closed(status) && faccessat(entry->dir_fd, entry->name,
 						      S_ISDIR(status->stx_mode) ? R_OK | X_OK : R_OK, 0) < 0;
 
+	if (unlocks && keeps_modes)
+		return -EACCES;
 	if (unlocks &&
 	    fchmodat(entry->dir_fd, entry->name, (status->stx_mode & ALLPERMS) | rights_needed(status),
 		     AT_SYMLINK_NOFOLLOW) < 0)
@@ -152,7 +155,7 @@ static int walk_visit(struct walk *walk, int dir_fd, const char *name, struct fa
 	}
 	walk_stamp(walk, &entry.status);
 	if (S_ISDIR(entry.status.stx_mode) || (S_ISREG(entry.status.stx_mode) && walk->visitor))
-		r = entry_open(&entry);
+		r = entry_open(&entry, walk->request->keeps_modes);
 	if (r < 0)
 		return walk_fail(walk, r, fault);
 	if (r > 0)
@@ -164,6 +167,22 @@ static int walk_visit(struct walk *walk, int dir_fd, const char *name, struct fa
 		fchmod(entry.fd, closed_mode);
 	fd_close(&entry.fd);
 	return r < 0 ? fault->code : 0;
+}
+
+/* For an entry of either top folder. What is added to the state stays the source's unless it is named here.
+ */
+static bool fork_takes(const char *path)
+{
+	static const char *const state[] = { USAGE_SCAN_GIT, "worktrees", "worktrees.json", FORMER_IDS_FILE };
+	const char *name = path_beneath(path, PACK_FILES);
+
+	if (name)
+		return strcmp(name, CONTEXT_SCRATCH) != 0 && strcmp(name, CONTEXT_FILE) != 0;
+	for (size_t i = 0; i < COUNT_OF(state); i++) {
+		if (strcmp(path_beneath(path, PACK_STATE), state[i]) == 0)
+			return true;
+	}
+	return false;
 }
 
 static int walk_step(struct walk *walk, struct fault *fault)
@@ -180,7 +199,8 @@ static int walk_step(struct walk *walk, struct fault *fault)
 	if (level->path_size + strlen(name) + 2 > PACK_PATH_MAX)
 		return fault_say(fault, -ENAMETOOLONG, "\"%.200s...\" is longer than %d bytes", walk->path,
 				 PACK_PATH_MAX);
-	if (!level->outer && pack_area_of(walk->path) == AREA_NONE)
+	if (!level->outer &&
+	    (pack_area_of(walk->path) == AREA_NONE || (walk->request->is_fork && !fork_takes(walk->path))))
 		return 0;
 	return walk_visit(walk, walk->fd, name, fault);
 }
@@ -201,7 +221,7 @@ static int walk_tree(struct walk *walk, int fd, const char *member, struct fault
 int walk_context(const struct pack_request *request, walk_visitor *visitor, void *data,
 		 char stamp[PACK_DIGEST_SIZE], struct fault *fault)
 {
-	struct walk walk = { .visitor = visitor, .data = data, .fd = -1 };
+	struct walk walk = { .request = request, .visitor = visitor, .data = data, .fd = -1 };
 
 	digest_start(&walk.stamp);
 	if (walk_tree(&walk, request->files_fd, PACK_FILES, fault) < 0 ||

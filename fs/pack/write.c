@@ -7,7 +7,6 @@
 
 #include "base/jsonx.h"
 #include "fs/pack/serve.h"
-#include "fs/pack/walk.h"
 
 #define BLOCK_BYTES (1 << 20)
 
@@ -211,25 +210,39 @@ static bool is_being_written(const struct pack_request *request, int fd)
 	return false;
 }
 
-static int write_member(void *data, const struct walk_entry *found, struct fault *fault)
+int pack_describe(const struct walk_entry *found, struct archive_entry_linkresolver *links,
+		  struct archive_entry **ret, struct fault *fault)
 {
 	AUTO(archive_entry_free) struct archive_entry *entry = archive_entry_new();
-	const struct statx *status = &found->status;
+	mode_t mode = found->status.stx_mode;
 	struct archive_entry *spare = NULL;
-	struct writer *writer = data;
 	int r;
 
 	/* A socket's name is of no use without the process that bound it. */
-	if (S_ISSOCK(status->stx_mode))
+	if (S_ISSOCK(mode))
 		return 0;
-	if (S_ISBLK(status->stx_mode) || S_ISCHR(status->stx_mode))
+	if (S_ISBLK(mode) || S_ISCHR(mode))
 		return fault_say(fault, -EINVAL, "\"%.512s\" is a device", found->path);
+	r = entry ? entry_describe(entry, found) : -ENOMEM;
+	if (r < 0)
+		return fault_set(fault, r, "read \"%.512s\"", found->path);
+	archive_entry_linkify(links, &entry, &spare);
+	*ret = TAKE(entry);
+	return 0;
+}
+
+static int write_member(void *data, const struct walk_entry *found, struct fault *fault)
+{
+	AUTO(archive_entry_free) struct archive_entry *entry = NULL;
+	const struct statx *status = &found->status;
+	struct writer *writer = data;
+	int r = pack_describe(found, writer->links, &entry, fault);
+
+	if (!entry)
+		return r;
 	if (S_ISREG(status->stx_mode) && is_being_written(writer->request, found->fd))
 		return fault_say(fault, -EBUSY, "a program has \"%.512s\" open for writing", found->path);
-	r = entry ? entry_describe(entry, found) : -ENOMEM;
-	if (r >= 0)
-		archive_entry_linkify(writer->links, &entry, &spare);
-	if (r >= 0 && archive_entry_size(entry) > (int64_t)status->stx_blocks * 512)
+	if (archive_entry_size(entry) > (int64_t)status->stx_blocks * 512)
 		r = entry_add_holes(entry, found->fd, writer->block);
 	if (r < 0)
 		return fault_set(fault, r, "read \"%.512s\"", found->path);

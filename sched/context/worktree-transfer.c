@@ -21,16 +21,16 @@ static int transfer_check(void *wait, const struct stall *stall, struct fault *f
 	return helper_wait_check(wait, stall, fault);
 }
 
-static int transfer_call(const struct context_state *state, json_t *members, json_t **ret,
+static int transfer_call(const struct node *node, const char *id, json_t *members, json_t **ret,
 			 struct fault *fault)
 {
-	AUTO(json_decref) json_t *request = git_request_new(state->node, state->id, NULL);
-	struct helper_wait wait = { .node = state->node, .program = GIT_PROGRAM };
+	AUTO(json_decref) json_t *request = git_request_new(node, id, NULL);
+	struct helper_wait wait = { .node = node, .program = GIT_PROGRAM };
 	struct git_observer observer = { .check = transfer_check, .data = &wait };
 
 	if (json_object_update_new(request, members) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
-	return git_helper_call(state->node->git, request, &observer, ret, fault);
+	return git_helper_call(node->git, request, &observer, ret, fault);
 }
 
 int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault)
@@ -39,7 +39,8 @@ int worktree_transfer_export(const struct context_state *state, json_t **ret, st
 	const char *name;
 
 	if (json_object_size(worktrees) > 0 && !state->shared_lease)
-		return transfer_call(state, json_pack("{s:s}", "op", "worktree.export"), ret, fault);
+		return transfer_call(state->node, state->id, json_pack("{s:s}", "op", "worktree.export"), ret,
+				     fault);
 	*ret = json_pack("{s:[]}", "warnings");
 	json_object_foreach (worktrees, name, entry)
 		json_array_append_new(
@@ -48,6 +49,22 @@ int worktree_transfer_export(const struct context_state *state, json_t **ret, st
 				     "history, and can be imported only where a repository has that",
 				     name));
 	return 0;
+}
+
+int worktree_transfer_fork(const struct node *node, const struct context *source, const struct context *draft,
+			   struct fault *fault)
+{
+	AUTO(close) int fd = open_beneath(source->state_fd, TRANSFER, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(json_decref) json_t *result = NULL;
+
+	if (fd >= 0 && storage_has(source->volume, fd, MANIFEST) > 0) {
+		fault_say(fault, -EBUSY, "its own worktrees are not yet connected to their repositories");
+		return fault_remedy(fault, "first run a job in it: workfs exec %s -c true", source->id);
+	}
+	if (storage_has(draft->volume, draft->state_fd, MANIFEST) == 0)
+		return 0;
+	return transfer_call(node, source->id,
+			     json_pack("{s:s, s:s}", "op", "worktree.fork", "to", draft->id), &result, fault);
 }
 
 void worktree_transfer_clear(int state_fd)
@@ -91,7 +108,7 @@ int worktree_transfer_import(const struct context_state *state, json_t **ret, st
 	if (quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;
 	room = amount_clamp(usage.limits.bytes - amount_clamp(usage.bytes)) ?: 1;
-	if (transfer_call(state,
+	if (transfer_call(state->node, state->id,
 			  json_pack("{s:s, s:s, s:I}", "op", "worktree.import", "from", old_id, "max_bytes",
 				    (json_int_t)(usage.limits.bytes > 0 ? room : 0)),
 			  ret, fault) >= 0)

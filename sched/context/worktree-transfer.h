@@ -7,6 +7,10 @@
 int worktree_transfer_export(const struct context_state *state, json_t **ret, struct fault *fault);
 void worktree_transfer_clear(int state_fd);
 
+/* The same for a fork, into its draft, and without what it can borrow too. It needs no lease. */
+int worktree_transfer_fork(const struct node *node, const struct context *source, const struct context *draft,
+			   struct fault *fault);
+
 /* Before an import is committed: takes its worktrees out of the manifest, until they have been connected. */
 int worktree_transfer_prepare(const struct context *draft, const char *old_id, struct fault *fault);
 

@@ -9,12 +9,10 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "fs/context/pack.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
 #include "sched/ops/context-delete.h"
-#include "sched/ops/contexts.h"
+#include "sched/ops/context-draft.h"
 #include "sched/ops/pack-task.h"
 
 #define CHUNK_BYTES (256 << 10)
@@ -237,50 +235,17 @@ int contexts_export(struct scheduler *scheduler, const char *id, struct caller *
 
 /* Import */
 
-static int64_t limit_choose(int64_t given, int64_t usual, int64_t archived)
-{
-	if (given >= 0)
-		return given;
-	return archived > 0 && (usual == 0 || archived < usual) ? archived : usual;
-}
-
 /* What bases are given, and further names of files, are bounded by the quota once more. */
 static struct pack_request import_request(const struct transfer *transfer)
 {
 	const struct config *config = transfer->pack.task.node->config;
 	struct pack_request request = pack_task_request(&transfer->pack, PACK_IMPORT);
-	const struct limits *given = &transfer->settings.limits;
 	struct amount receipts = { RECEIPTS_BYTES + 2 * config->receipt_max_output_bytes, STATE_INODES };
 
 	request.archive_fd = transfer->theirs;
-	request.job_limit.bytes = limit_choose(given->bytes, config->quota_bytes, 0) ?: AMOUNT_MAX;
-	request.job_limit.inodes = limit_choose(given->inodes, config->quota_inodes, 0) ?: AMOUNT_MAX;
+	request.job_limit = draft_job_limit(config, &transfer->settings.limits);
 	request.other_limit = amount_add(request.job_limit, receipts);
 	return request;
-}
-
-/* Gives the tree its new id, limits and time of use while it is still out of sight. */
-static int import_adapt(const struct transfer *transfer, struct context *draft, const char *old_id,
-			struct fault *fault)
-{
-	const struct context_defaults *usual = &transfer->pack.task.node->config->context_defaults;
-	const struct context_settings *given = &transfer->settings;
-	char now[CLOCK_TEXT_SIZE];
-	AUTO(json_decref)
-	json_t *keys = json_pack("{s:s, s:s, s:o*}", "context_id", draft->id, "last_accessed_at",
-				 clock_format(clock_wall_us(), now), "ttl_days",
-				 given->ttl_days < 0 ? NULL : json_integer(given->ttl_days));
-	struct limits limits;
-
-	/* One that can't be parsed stays as it is, as in any context. */
-	if ((context_update(draft, keys, fault) < 0 && fault->code != -EINVAL) ||
-	    quota_store_read_limits(draft, &limits, fault) < 0)
-		return fault->code;
-	limits.bytes = limit_choose(given->limits.bytes, usual->quota_bytes, limits.bytes);
-	limits.inodes = limit_choose(given->limits.inodes, usual->quota_inodes, limits.inodes);
-	if (quota_store_set_limits(draft, &limits, false, fault) < 0 || quota_store_recount(draft, fault) < 0)
-		return fault->code;
-	return worktree_transfer_prepare(draft, old_id, fault);
 }
 
 /* Such a job may have been approved, and have run, since the export. */
@@ -310,64 +275,26 @@ static int import_reject_pending(const struct context *draft, json_t *warnings, 
 	}
 }
 
-static int import_files(struct transfer *transfer, json_t **ret, struct fault *fault)
+static int import_fill(struct volume_task *task, const struct pack *pack, struct context **ret_draft,
+		       json_t **ret)
 {
-	struct volume_task *task = &transfer->pack.task;
+	struct transfer *transfer = transfer_of(task);
 	struct pack_request request = import_request(transfer);
-	AUTO(context_close) struct context *draft = NULL;
-	AUTO(pack_close) struct pack pack = PACK_CLOSED;
-	int r = import_begin(&pack, task->node->volume, task->context, fault);
+	struct fault *fault = &task->fault;
 
-	request.files_fd = pack.tree_fd;
+	request.files_fd = pack->tree_fd;
 	/* Wakes the loop, which begins to ask for the archive. */
-	if (r >= 0 && send(transfer->theirs, "", 1, MSG_NOSIGNAL) < 0)
-		r = fault_set(fault, -errno, "ask for the archive");
-	if (r >= 0)
-		r = pack_call(&request, &transfer->pack.progress, ret, fault);
-	if (r >= 0)
-		r = import_open_draft(&pack, &draft, fault);
-	if (r >= 0)
-		r = import_adapt(transfer, draft, json_string_value(json_object_get(*ret, "context_id")),
-				 fault);
-	if (r >= 0)
-		r = import_reject_pending(draft, json_object_get(*ret, "warnings"), fault);
-	/* A direct writer may have made the folder meanwhile, and a later failure would delete it with ours.
-	 */
-	if (r >= 0)
-		r = import_check_free(pack.volume, pack.id, fault);
-	if (r >= 0)
-		return unpack_commit(&pack, fault);
-	import_abandon(&pack);
-	return r;
+	if (send(transfer->theirs, "", 1, MSG_NOSIGNAL) < 0)
+		return fault_set(fault, -errno, "ask for the archive");
+	if (pack_call(&request, &transfer->pack.progress, ret, fault) < 0 ||
+	    import_open_draft(pack, ret_draft, fault) < 0)
+		return fault->code;
+	return import_reject_pending(*ret_draft, json_object_get(*ret, "warnings"), fault);
 }
 
-/* Opening the state connects the worktrees. */
 static int import_work(struct volume_task *task)
 {
-	struct volume *volume = task->node->volume;
-	struct context_state *state = &task->active->state;
-	AUTO(json_decref) json_t *extracted = NULL;
-	struct fault *fault = &task->fault, later;
-	json_t *warnings;
-
-	context_state_close(state);
-	if (import_files(transfer_of(task), &extracted, fault) < 0)
-		return fault->code;
-	warnings = json_object_get(extracted, "warnings");
-	if (context_state_open(state, 0, fault) < 0 && fault->code != -EREMOTE) {
-		context_state_close(state);
-		fault->remedy[0] = 0;
-		if (context_delete(volume, task->context, &later) < 0)
-			log_fault(&later);
-		delete_traces(task, NULL);
-		return fault->code;
-	}
-	if (context_describe(volume, task->context, &task->result, fault) < 0)
-		task->result = json_pack("{s:s}", "context_id", task->context);
-	json_array_extend(warnings, json_object_get(state->imported, "warnings"));
-	json_object_set_new(task->result, "warnings", json_deep_copy(warnings));
-	json_array_clear(warnings);
-	return 0;
+	return draft_make_context(task, &transfer_of(task)->settings, import_fill);
 }
 
 int contexts_import(struct scheduler *scheduler, const char *id, const struct context_settings *settings,

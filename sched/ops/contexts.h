@@ -30,6 +30,10 @@ int contexts_export(struct scheduler *scheduler, const char *id, struct caller *
 int contexts_import(struct scheduler *scheduler, const char *id, const struct context_settings *settings,
 		    struct caller *caller, struct fault *fault);
 
+/* Makes the context id as a copy of source_id. Answers with the description, and "warnings". */
+int contexts_fork(struct scheduler *scheduler, const char *source_id, const char *id,
+		  const struct context_settings *settings, struct caller *caller, struct fault *fault);
+
 /* Unpacks the context of the caller's retry, and then runs that. */
 int contexts_unpack(struct scheduler *scheduler, struct caller *caller, struct fault *fault);
 

@@ -1,6 +1,8 @@
 daemon_sources += files(
   'context-delete.c',
+  'context-draft.c',
   'context-expire.c',
+  'context-fork.c',
   'context-transfer.c',
   'context-unpack.c',
   'contexts.c',

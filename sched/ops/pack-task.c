@@ -42,6 +42,7 @@ struct pack_request pack_task_request(const struct pack_task *pack, enum pack_op
 					.archive_fd = -1,
 					.files_fd = -1,
 					.state_fd = -1,
+					.tree_fd = -1,
 					.is_local = pack->task.node->volume->is_local };
 
 	snprintf(request.context_id, sizeof(request.context_id), "%s", pack->task.context);

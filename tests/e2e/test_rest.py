@@ -98,6 +98,7 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("DELETE", f"{DEMO}/worktrees/app").json["removed"]
     archive = api.call("GET", f"{DEMO}/archive").body
     assert api.call("PUT", "/v1/contexts/copy/archive", archive).json["context_id"] == "copy"
+    assert api.call("POST", f"{DEMO}/fork", {"to": "fork"}).json["forked_from"] == "demo"
     assert api.call("DELETE", DEMO).json["deleted"]
     api.call("GET", DEMO, status=404)
     assert api.succeeded == {operation["operationId"] for _, _, operation in operations()}

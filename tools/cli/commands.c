@@ -181,6 +181,19 @@ const struct command commands[] = {
 		.examples = "workfs context import copy demo.tar.zst",
 	},
 	{
+		.group = "context",
+		.name = "fork",
+		.operands = { { "ID", "context" }, { "NEW", "to" } },
+		.options = OPTION_BIT(QUOTA) | OPTION_BIT(INODES) | OPTION_BIT(TTL_DAYS),
+		.op = "context.fork",
+		.run = context_fork_run,
+		.sentence = "forked context {forked_from} as {context_id} at {path}",
+		.summary = "Create an independent context with the same files",
+		.details =
+			"Its worktrees are on its own branch. It gets no receipts, keys, grants or history.",
+		.examples = "workfs context fork demo second-try",
+	},
+	{
 		.name = "mcp",
 		.operands = { { "ID", "context" } },
 		.run = mcp_run,

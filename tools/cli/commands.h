@@ -52,6 +52,7 @@ void receipt_note_reason(const json_t *receipt);
 int context_list_run(struct client *client, struct fault *fault);
 int context_export_run(struct client *client, struct fault *fault);
 int context_import_run(struct client *client, struct fault *fault);
+int context_fork_run(struct client *client, struct fault *fault);
 void contexts_print(const json_t *descriptions);
 void context_print_recovered(const json_t *result);
 

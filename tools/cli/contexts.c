@@ -25,6 +25,17 @@ int context_list_run(struct client *client, struct fault *fault)
 	return 0;
 }
 
+int context_fork_run(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { 0 };
+
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	print_notices(json_object_get(call.result, "warnings"));
+	client_print(client, call.result);
+	return 0;
+}
+
 void contexts_print(const json_t *descriptions)
 {
 	static const struct column columns[] = {

@@ -24,12 +24,15 @@ struct git_call {
 	struct context *context; /* except for worktree.prune */
 	const char *name;
 	bool force;
+	const char *draft_path; /* for worktree.fork: the new context's state, from the volume's root */
+	int draft_fd;
 };
 
 typedef int git_operation(const struct git_call *call, json_t **ret, struct fault *fault);
 git_operation repo_add, repo_fetch, repo_list, repo_remove;
 git_operation worktree_stage, worktree_place, worktree_list, worktree_sync, worktree_publish, worktree_remove,
-	worktree_settle, worktree_keep, worktree_hold, worktree_prune, worktree_export, worktree_import;
+	worktree_settle, worktree_keep, worktree_hold, worktree_prune, worktree_export, worktree_fork,
+	worktree_import;
 
 /* Tells the caller, at most ten times a second. total is -1 where it is not known. */
 void git_progress(const char *step, int64_t done, int64_t total);

@@ -1,8 +1,12 @@
 /* From a request's frame to its operation, and back. */
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/frame.h"
 #include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/context/pack.h"
 #include "worktree/common/git.h"
 #include "worktree/layout.h"
 #include "worktree/protocol.h"
@@ -14,6 +18,7 @@ enum {
 	NEEDS_NAME = 1,
 	NEEDS_CONTEXT_ID = 2, /* of a context that may be gone */
 	NEEDS_CONTEXT = 4,
+	NEEDS_DRAFT = 8, /* that of the context "to" */
 };
 
 static const struct operation {
@@ -39,6 +44,7 @@ static const struct operation {
 	{ "worktree.hold", worktree_hold, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.prune", worktree_prune, NEEDS_CONTEXT_ID, REACH_BASES },
 	{ "worktree.export", worktree_export, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.fork", worktree_fork, NEEDS_CONTEXT | NEEDS_DRAFT, REACH_BASES },
 	{ "worktree.import", worktree_import, NEEDS_CONTEXT, REACH_BASES | REACH_NEW_BASE },
 
 	{ NULL, NULL, 0, 0 },
@@ -56,6 +62,18 @@ static const char *get_string(const json_t *request, const char *key, struct fau
 	return NULL;
 }
 
+static int draft_open(const struct git_call *call, char path[PATH_MAX], struct fault *fault)
+{
+	const char *id = get_string(call->request, "to", fault);
+	int fd;
+
+	if (!id || context_check_id(id, fault) < 0)
+		return fault->code;
+	snprintf(path, PATH_MAX, PACK_DRAFT_STATE_FORMAT, id);
+	fd = open_beneath(call->volume->fd, path, O_RDONLY | O_DIRECTORY, 0);
+	return fd < 0 ? fault_set(fault, fd, "open \"%s\"", path) : fd;
+}
+
 static int run_operation(const struct operation *operation, const json_t *request, json_t **ret,
 			 struct fault *fault)
 {
@@ -64,6 +82,8 @@ static int run_operation(const struct operation *operation, const json_t *reques
 	AUTO(volume_close) struct volume *volume = NULL;
 	AUTO(context_close) struct context *context = NULL;
 	AUTO(free) char *path = NULL;
+	AUTO(close) int draft_fd = -1;
+	char draft_path[PATH_MAX] = "";
 
 	if (operation->needs & NEEDS_NAME) {
 		call.name = get_string(request, "name", fault);
@@ -83,6 +103,10 @@ static int run_operation(const struct operation *operation, const json_t *reques
 		return fault->code;
 	call.volume = volume;
 	call.context = context;
+	if (operation->needs & NEEDS_DRAFT && (draft_fd = draft_open(&call, draft_path, fault)) < 0)
+		return fault->code;
+	call.draft_path = draft_path;
+	call.draft_fd = draft_fd;
 	if (restrict_call(&call, operation->reach, fault) < 0)
 		return fault->code;
 	return operation->run(&call, ret, fault);

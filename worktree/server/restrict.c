@@ -71,6 +71,7 @@ static int apply_landlock(const struct git_call *call, unsigned reach)
 		r = r ?: allow_folder(&landlock, call->context->fd, OWN);
 		r = r ?: allow_folder(&landlock, call->context->state_fd, OWN);
 	}
+	r = r ?: allow_folder(&landlock, call->draft_fd, OWN);
 	if (reach & REACH_SOURCE)
 		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/", LANDLOCK_READ);
 	return r ?: landlock_enforce(&landlock);

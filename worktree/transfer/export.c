@@ -1,4 +1,4 @@
-/* worktree.export. transfer.h says what it writes. */
+/* worktree.export and worktree.fork. transfer.h says what they write. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -18,6 +18,14 @@ struct export
 	json_t *queue; /* of the ids that have been met, but for those of files */
 	json_t *needs; /* a map of those (needs.h) */
 	bool has_lfs;
+};
+
+/* The state folder that gets TRANSFER_DIR. */
+struct target {
+	int fd;
+	const char *path; /* from the volume's root */
+	bool is_fork;
+	json_t *result;
 };
 
 static void auto_export_clear(struct export *export)
@@ -193,7 +201,8 @@ static void keep_loose_work(struct worktree *worktree, json_t *warnings)
 		transfer_warn(warnings, worktree, "%s %s", name, json_string_value(what));
 }
 
-static int write_all(struct worktree *worktree, json_t *warnings, struct fault *fault)
+static int write_all(struct worktree *worktree, const struct target *target, json_t *warnings,
+		     struct fault *fault)
 {
 	AUTO(export_clear)
 	struct export export = { .base = worktree->base,
@@ -204,16 +213,16 @@ static int write_all(struct worktree *worktree, json_t *warnings, struct fault *
 	char path[PATH_MAX], head[REF_VALUE_SIZE];
 	AUTO(close) int fd = -1;
 
-	snprintf(path, sizeof(path), TRANSFER_DIR "/%s", worktree->name);
-	fd = safe_make_dir(worktree->context->state_fd, path, fault);
+	snprintf(path, sizeof(path), "%s/" TRANSFER_DIR "/%s", target->path, worktree->name);
+	fd = safe_make_dir(target->fd, path + strlen(target->path) + 1, fault);
 	if (fd < 0 || exchange_open(worktree, &export.exchange, fault) < 0 ||
 	    refs_get(&export.exchange->base.refs, "HEAD", head, fault) < 0 ||
 	    list_refs(export.exchange, head, refs, fault) < 0 ||
-	    write_objects(&export, refs, head, fd, fault) < 0 || write_refs(refs, fd, fault) < 0 ||
-	    safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
+	    (!target->is_fork && write_objects(&export, refs, head, fd, fault) < 0) ||
+	    write_refs(refs, fd, fault) < 0 || safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
 	    shallow_read(worktree->base->git_fd, shallow, fault) < 0 ||
 	    shallow_write(fd, shallow, fault) < 0 ||
-	    transfer_export_needs(worktree, export.needs, fd, warnings, fault) < 0 ||
+	    transfer_export_needs(worktree, export.needs, fd, path, warnings, fault) < 0 ||
 	    transfer_copy_modules(worktree->admin_fd, fd, &(int64_t){ INT64_MAX }, fault) < 0)
 		return fault->code;
 	return write_description(worktree->base, fd, fault);
@@ -225,9 +234,10 @@ static bool is_lost(int code)
 	return code == -ENOENT || code == -ESTALE || code == -ENOTDIR || code == -EINVAL || code == -ENOTSUP;
 }
 
-static int export_one(struct worktree *worktree, void *result, struct fault *fault)
+static int export_one(struct worktree *worktree, void *data, struct fault *fault)
 {
-	json_t *warnings = json_object_get(result, "warnings");
+	const struct target *target = data;
+	json_t *result = target->result, *warnings = json_object_get(result, "warnings");
 	int r;
 
 	if (!worktree_is(worktree, "ready"))
@@ -235,29 +245,48 @@ static int export_one(struct worktree *worktree, void *result, struct fault *fau
 	if (json_array_append_new(json_object_get(result, "worktrees"), json_string(worktree->name)) < 0)
 		return fault_set(fault, -ENOMEM, "list the worktrees");
 	r = worktree_attach(worktree, fault);
-	if (r >= 0)
+	if (r >= 0 && !target->is_fork)
 		keep_loose_work(worktree, warnings);
-	if (is_lost(r))
+	if (is_lost(r) && !target->is_fork)
 		transfer_warn(warnings, worktree,
 			      "the archive lacks its history, and can be imported only where a repository "
 			      "has that: %s",
 			      fault->text);
-	else if (r < 0 || write_all(worktree, warnings, fault) < 0)
-		return fault_wrap(fault, "export worktree \"%s\"", worktree->name);
+	else if (r < 0 || write_all(worktree, target, warnings, fault) < 0)
+		return fault_wrap(fault, "%s worktree \"%s\"", target->is_fork ? "copy" : "export",
+				  worktree->name);
+	return 0;
+}
+
+static int export_all(struct context *context, struct target *target, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
+	struct fault ignored;
+
+	target->result = result;
+	if (tree_remove(target->fd, TRANSFER_DIR, fault) < 0)
+		return fault->code;
+	if (worktrees_each(context, export_one, target, fault) < 0) {
+		tree_remove(target->fd, TRANSFER_DIR, &ignored);
+		return fault->code;
+	}
+	*ret = TAKE(result);
 	return 0;
 }
 
 int worktree_export(const struct git_call *call, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *result = json_pack("{s:[], s:[]}", "worktrees", "warnings");
-	struct fault ignored;
+	struct target target = { .fd = call->context->state_fd,
+				 .path = call->context->state_path + strlen(call->volume->path) + 1 };
 
-	if (tree_remove(call->context->state_fd, TRANSFER_DIR, fault) < 0)
+	return export_all(call->context, &target, ret, fault);
+}
+
+int worktree_fork(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	struct target target = { .fd = call->draft_fd, .path = call->draft_path, .is_fork = true };
+
+	if (export_all(call->context, &target, ret, fault) < 0)
 		return fault->code;
-	if (worktrees_each(call->context, export_one, result, fault) < 0) {
-		tree_remove(call->context->state_fd, TRANSFER_DIR, &ignored);
-		return fault->code;
-	}
-	*ret = TAKE(result);
-	return 0;
+	return syncfs(target.fd) < 0 ? fault_set(fault, -errno, "flush its worktrees to disk") : 0;
 }

@@ -88,12 +88,11 @@ static int export_each(struct needs *needs, json_t *map, json_t *warnings, struc
 	return 0;
 }
 
-int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, json_t *warnings,
+int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
 			  struct fault *fault)
 {
 	const struct context *context = worktree->context;
 	AUTO(close) int scratch_fd = safe_make_dir(fd, SCRATCH, fault);
-	char path[PATH_MAX];
 	struct base archive = { .volume = context->volume, .git_dir = path, .git_fd = fd };
 	struct worktree proxy = { .context = worktree->context,
 				  .name = worktree->name,
@@ -102,8 +101,6 @@ int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, 
 				  .records_fd = scratch_fd };
 	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .budget = INT64_MAX };
 
-	snprintf(path, sizeof(path), "%s/" TRANSFER_DIR "/%s",
-		 context->state_path + strlen(context->volume->path) + 1, worktree->name);
 	if (scratch_fd < 0 || list_store(proxy.private_fd, context->id, map, fault) < 0 ||
 	    search_stores(&needs, fault) < 0 || export_each(&needs, map, warnings, fault) < 0)
 		return fault->code;

@@ -9,6 +9,9 @@
  *     workfs-modules/   the context's store (submodule.h), with the commits of submodules that all this needs
  *     modules/          the repositories of trusted git's submodules in the worktree
  *     base.json         {"format": 1, "source": URL or null}. It is written last.
+ *
+ * A fork has the same bases, so worktree.fork writes all this but the pack and the LFS objects, into its
+ * draft.
  */
 #pragma once
 
@@ -37,8 +40,11 @@ int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *f
 /* Adds a blob of the base to a map of needs (needs.h), if it points to what the private copy lacks. */
 int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, json_t *map);
 
-/* Copies from the base to the folder fd what it has of a map of needs, and all of the context's store. */
-int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, json_t *warnings,
+/*
+ * Copies from the base to the folder fd, which is at path in the volume, what it has of a map of needs, and
+ * all of the context's store.
+ */
+int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
 			  struct fault *fault);
 
 /* Verifies what that wrote, gives the base what it lacks of it, and takes the size from the budget. */
