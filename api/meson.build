@@ -10,6 +10,7 @@ api = declare_dependency(
     'calls/access.c',
     'calls/file-calls.c',
     'calls/grant-calls.c',
+    'calls/history-calls.c',
     'calls/metrics-node.c',
     'calls/metrics.c',
     'calls/operations.c',

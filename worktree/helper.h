@@ -26,6 +26,12 @@
  *   worktree.fork     context, to           -> the same, but it writes into the draft of the context "to"
  *   worktree.import   context, from, max_bytes -> {"worktrees": [WORKTREE...], "warnings": [TEXT...]}
  *
+ *   history.diff   context, step?, since, OPTIONS -> DIFF, with "steps": [ID...]
+ *   worktree.diff  context, name, OPTIONS         -> DIFF, with "worktree" and "base": a commit
+ *
+ * OPTIONS are rules, paths?, stat, text_only and max_bytes?. DIFF is {"context_id", "patch" unless stat,
+ * "files", "totals"}, as docs/reference/history.md describes it. Neither needs the lease.
+ *
  * remove sets ignored files aside in the context, unless that would take one out from under its "rules", the
  * context's file rules (fs/view/common/rules.h). Its result then has "ignored": [PATH...] and "ignored_path".
  *

@@ -50,5 +50,9 @@
 /* A publish's reason for the one kind of ref that it skips though nothing is wrong. */
 #define SKIPPED_SYMBOLIC "it is a symbolic ref"
 
+/* The limits of a diff: on each version of a file, and on the patch. */
+#define PATCH_FILE_MAX ((size_t)8 << 20)
+#define PATCH_BYTES_MAX ((size_t)16 << 20)
+
 /* Names follow the rules for a context's id. Touches no file. */
 int repo_check_name(const char *name, struct fault *fault);

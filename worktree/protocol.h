@@ -33,4 +33,4 @@ struct call_news {
 
 #define CALLS_MAX 256 /* further ones wait in the control socket */
 #define CALL_REQUEST_MAX ((size_t)1 << 20)
-#define CALL_REPLY_MAX ((size_t)64 << 20)
+#define CALL_REPLY_MAX ((size_t)160 << 20) /* a diff in which JSON escapes every byte */

@@ -6,6 +6,7 @@
 
 #include "base/jsonx.h"
 #include "base/size.h"
+#include "worktree/layout.h"
 
 #define SECONDS_MAX 1e9
 #define ID_MAX (UINT32_MAX - 1)
@@ -57,6 +58,7 @@ static const struct param all_params[] = {
 	{ "key", PARAM_BYTES, AT(key), 0 },
 	{ "length", PARAM_COUNT, AT(length), INT64_MAX },
 	{ "limit", PARAM_COUNT, AT(limit), INT32_MAX },
+	{ "max_bytes", PARAM_COUNT, AT(max_bytes), PATCH_BYTES_MAX },
 	{ "mode", PARAM_COUNT, AT(mode), 07777 },
 	{ "name", PARAM_BYTES, AT(name), 0 },
 	{ "new", PARAM_DATA, AT(new_text), 0 },
@@ -68,6 +70,7 @@ static const struct param all_params[] = {
 	{ "parallel", PARAM_FLAG, AT(parallel), 0 },
 	{ "parents", PARAM_FLAG, AT(parents), 0 },
 	{ "path", PARAM_BYTES, AT(path), 0 },
+	{ "paths", PARAM_JSON, AT(paths), 0 },
 	{ "pattern", PARAM_BYTES, AT(pattern), 0 },
 	{ "profile", PARAM_BYTES, AT(profile), 0 },
 	{ "quota_bytes", PARAM_COUNT, AT(quota_bytes), SIZE_MAX_BYTES },
@@ -78,19 +81,24 @@ static const struct param all_params[] = {
 	{ "regex", PARAM_FLAG, AT(regex), 0 },
 	{ "role", PARAM_BYTES, AT(role), 0 },
 	{ "script", PARAM_BYTES, AT(script), 0 },
+	{ "since", PARAM_FLAG, AT(since), 0 },
 	{ "source", PARAM_BYTES, AT(source), 0 },
+	{ "stat", PARAM_FLAG, AT(stat), 0 },
 	{ "state", PARAM_BYTES, AT(state), 0 },
 	{ "stateless", PARAM_FLAG, AT(stateless), 0 },
 	{ "stderr_offset", PARAM_COUNT, AT(stderr_offset), INT64_MAX },
 	{ "stdin", PARAM_FLAG, AT(with_stdin), 0 },
 	{ "stdout_offset", PARAM_COUNT, AT(stdout_offset), INT64_MAX },
+	{ "step", PARAM_BYTES, AT(step), 0 },
 	{ "stream", PARAM_FLAG, AT(stream), 0 },
+	{ "text_only", PARAM_FLAG, AT(text_only), 0 },
 	{ "timeout_seconds", PARAM_SECONDS, AT(timeout_ms), 0 },
 	{ "to", PARAM_BYTES, AT(to), 0 },
 	{ "token", PARAM_BYTES, AT(token), 0 },
 	{ "ttl_days", PARAM_COUNT, AT(ttl_days), 36500 },
 	{ "uid", PARAM_COUNT, AT(uid), ID_MAX },
 	{ "via", PARAM_BYTES, AT(via), 0 },
+	{ "worktree", PARAM_BYTES, AT(worktree), 0 },
 };
 
 static void *param_place(const struct param *param, struct params *params)

@@ -23,6 +23,10 @@ struct params {
 	int64_t offset;                        /* may be negative; absent, it is 0 */
 	int64_t length, mode;
 	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
+	char *step, *worktree;
+	json_t *paths; /* the operation checks their form */
+	int64_t max_bytes;
+	bool since, stat, text_only;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only, keep_mounts, force, dry_run;

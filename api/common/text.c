@@ -67,6 +67,14 @@ char *text_of(const json_t *value, size_t limit)
 	return text ? text_escape(text, strlen(text), limit) : NULL;
 }
 
+char *text_of_path(const json_t *object, const char *key)
+{
+	char exact[64];
+
+	snprintf(exact, sizeof(exact), "%s_bytes", key);
+	return text_of(json_object_get(object, exact) ?: json_object_get(object, key), TEXT_WHOLE);
+}
+
 size_t text_whole_size(const char *bytes, size_t size)
 {
 	for (size_t back = 1; back <= 3 && back <= size; back++) {

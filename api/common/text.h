@@ -15,7 +15,13 @@ char *text_escape(const char *data, size_t size, size_t limit);
 /* The same for a JSON value: a string or jsonx_bytes as its text, null as "-", and others as JSON. */
 char *text_of(const json_t *value, size_t limit);
 
+/* The same for the whole of a path, by its member KEY_bytes if it has that. */
+char *text_of_path(const json_t *object, const char *key);
+
 #define TEXT_WHOLE ((size_t)-1)
+
+/* The two arguments for "%lld file%s". */
+#define COUNTED(count) (long long)(count), (count) == 1 ? "" : "s"
 
 /* size, less a last UTF-8 character that more bytes might complete. */
 size_t text_whole_size(const char *bytes, size_t size);

@@ -10,6 +10,7 @@ daemon_sources += files(
   'git-task.c',
   'grants-revoke.c',
   'grants.c',
+  'history.c',
   'job-follow.c',
   'job-query.c',
   'mount-follow.c',

@@ -164,7 +164,7 @@ static int operands_convert(struct args *args, const char *const *words, struct 
 	for (size_t i = 0; i < OPERANDS_MAX && command->operands[i].name; i++) {
 		const char *word = *words ? *words++ : NULL;
 
-		if (!word && args->options[OPTION_STATELESS])
+		if (!word && (args->options[OPTION_STATELESS] || command->operands[i].is_absent))
 			return 0;
 		if (!word && command->operands[i].name[0] != '[')
 			return fault_say(fault, -EINVAL, "%s is missing", command->operands[i].name);

@@ -65,6 +65,10 @@ enum option_id {
 	OPTION_ENDPOINT,
 	OPTION_FILE,
 	OPTION_ENV,
+	OPTION_SINCE,
+	OPTION_STAT,
+	OPTION_PATH,
+	OPTION_WORKTREE,
 	/* Every command takes those from here on. */
 	OPTION_VOLUME,
 	OPTION_CONFIG,
@@ -74,10 +78,13 @@ enum option_id {
 	OPTION_COUNT
 };
 
+_Static_assert(OPTION_COUNT <= 64, "each option has a bit");
+
 #define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
 #define OPTIONS_GLOBAL (UINT64_MAX << OPTION_VOLUME)
 #define OPTIONS_REPEATABLE                                                                                   \
-	(OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV))
+	(OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV) |                \
+	 OPTION_BIT(PATH))
 #define OPERANDS_MAX 3
 
 struct option_spec {
@@ -92,6 +99,7 @@ struct option_spec {
 /* One whose name is in brackets may be left out, and is then empty. */
 struct operand {
 	const char *name, *param;
+	bool is_absent; /* then, rather than empty */
 };
 
 struct client;

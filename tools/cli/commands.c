@@ -194,6 +194,19 @@ const struct command commands[] = {
 		.examples = "workfs context fork demo second-try",
 	},
 	{
+		.name = "diff",
+		.operands = { { "ID", "context" }, { "[STEP]", "step", true } },
+		.options = OPTION_BIT(SINCE) | OPTION_BIT(STAT) | OPTION_BIT(PATH) | OPTION_BIT(WORKTREE),
+		.op = "history.diff",
+		.print = diff_print,
+		.summary = "Print what a step changed, as a patch that git apply takes",
+		.details = "Without STEP, it is the one that undo would take back. Paths are from the "
+			   "context's folder.",
+		.examples =
+			"workfs diff demo --stat\nworkfs diff demo 3f9c2a71b0de --since --path '**/*.py'\n"
+			"workfs diff demo --worktree api",
+	},
+	{
 		.name = "mcp",
 		.operands = { { "ID", "context" } },
 		.run = mcp_run,

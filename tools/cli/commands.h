@@ -15,6 +15,9 @@ enum answer {
 
 enum answer approval_ask(const struct client *client, const json_t *receipt);
 
+/* diff.c */
+void diff_print(const json_t *result);
+
 /* files.c */
 int file_read_run(struct client *client, struct fault *fault);
 int file_list_run(struct client *client, struct fault *fault);

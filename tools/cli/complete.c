@@ -78,6 +78,14 @@ static void offer_values(const struct args *args, const char *partial, const cha
 		puts(":files");
 }
 
+static void offer_option_values(const struct args *args, const char *partial, const struct option_spec *spec)
+{
+	if (spec == &option_specs[OPTION_WORKTREE])
+		offer_names(args, partial, REPOS_DIR);
+	else
+		offer_values(args, partial, spec->value);
+}
+
 static void offer_options(const struct args *args, const char *partial)
 {
 	uint64_t options = OPTIONS_GLOBAL | (args->command ? args->command->options : 0);
@@ -89,7 +97,7 @@ static void offer_options(const struct args *args, const char *partial)
 		if (!(options >> id & 1))
 			continue;
 		if (strncmp(partial, spec->name, size) == 0 && partial[size] == '=')
-			offer_values(args, partial + size + 1, spec->value);
+			offer_option_values(args, partial + size + 1, spec);
 		else if (!args->options[id] || OPTIONS_REPEATABLE >> id & 1)
 			offer(partial, spec->name, spec->help);
 	}
@@ -124,7 +132,7 @@ void complete_print(const struct command *commands, const char *partial, char *c
 	if (end.is_past_options)
 		return;
 	if (end.awaits_value)
-		offer_values(&args, partial, end.awaits_value->value);
+		offer_option_values(&args, partial, end.awaits_value);
 	else if (partial[0] == '-')
 		offer_options(&args, partial);
 	else if (args.command)

@@ -8,6 +8,7 @@ cli = declare_dependency(
     'commands.c',
     'complete.c',
     'contexts.c',
+    'diff.c',
     'files.c',
     'follow.c',
     'gc.c',

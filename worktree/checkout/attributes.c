@@ -9,6 +9,8 @@
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"
 
+#define RULES_SIZE_MAX ((size_t)16 << 20)
+
 struct attributes {
 	char *path;
 	int fd;
@@ -99,6 +101,19 @@ int attributes_add(struct attributes *attributes, const char *path, const char *
 	if (strcmp(basename(path), ".gitattributes") != 0 && keep_negations(text, size, &patterns, &size) < 0)
 		return fault_set(fault, -ENOMEM, "copy \"%.300s\"", path);
 	return safe_write(attributes->fd, path, patterns ?: text, size, fault);
+}
+
+int attributes_load(struct attributes *attributes, int dir_fd, const char *name, const char *path,
+		    struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r = safe_read(dir_fd, name, RULES_SIZE_MAX, &text, &size);
+
+	if (safe_is_no_file(r))
+		return 0;
+	return r < 0 ? fault_set(fault, r, "read \"%.300s\"", path)
+		     : attributes_add(attributes, path, text, size, fault);
 }
 
 int attributes_ignore(struct attributes *attributes, const char *path, bool is_folder, struct fault *fault)

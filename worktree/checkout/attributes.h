@@ -19,6 +19,10 @@ DEFINE_AUTO(attributes, attributes_free)
 int attributes_add(struct attributes *attributes, const char *path, const char *text, size_t size,
 		   struct fault *fault);
 
+/* The same from the file name in a folder, if there is one. Git too passes over one that is a link. */
+int attributes_load(struct attributes *attributes, int dir_fd, const char *name, const char *path,
+		    struct fault *fault);
+
 /* 1 or 0. */
 int attributes_ignore(struct attributes *attributes, const char *path, bool is_folder, struct fault *fault);
 

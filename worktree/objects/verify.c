@@ -147,10 +147,14 @@ static bool is_special(const char *name, git_path_gitfile which)
 	return false;
 }
 
+bool verify_is_gitmodules(const char *name)
+{
+	return is_special(name, GIT_PATH_GITFILE_GITMODULES);
+}
+
 bool verify_wants_content(const char *name)
 {
-	return is_special(name, GIT_PATH_GITFILE_GITMODULES) ||
-	       is_special(name, GIT_PATH_GITFILE_GITATTRIBUTES);
+	return verify_is_gitmodules(name) || is_special(name, GIT_PATH_GITFILE_GITATTRIBUTES);
 }
 
 /* In a tree, a folder's name sorts as if a slash followed it. */
@@ -188,7 +192,7 @@ static int take_entry(const char **at, const char *end, struct object_link *link
 
 	git_oid_fromraw(&link->id, (const unsigned char *)id);
 	if (!verify_name(link->name) || git_oid_is_zero(&link->id) ||
-	    (!text_after(*at, "100") && is_special(link->name, GIT_PATH_GITFILE_GITMODULES)) ||
+	    (!text_after(*at, "100") && verify_is_gitmodules(link->name)) ||
 	    (link->type != GIT_OBJECT_BLOB && verify_wants_content(link->name)))
 		return fault_say(fault, -EBADMSG, "it has the forbidden entry \"%.200s\"", link->name);
 	*at = id + GIT_OID_RAWSZ;
@@ -313,7 +317,7 @@ int verify_content(const char *name, const struct object *blob, struct fault *fa
 {
 	if (blob->size > SPECIAL_FILE_MAX)
 		return fault_say(fault, -EBADMSG, "it is larger than %zu MiB", SPECIAL_FILE_MAX >> 20);
-	if (is_special(name, GIT_PATH_GITFILE_GITMODULES))
+	if (verify_is_gitmodules(name))
 		return verify_modules(blob, fault);
 	for (const char *line = blob->data; *line; line += *line == '\n') {
 		size_t length = strcspn(line, "\n");

@@ -28,6 +28,9 @@ int verify_list_submodules(const struct object *tree, link_visitor *visit, void 
  */
 bool verify_name(const char *name);
 
+/* No link may have such a name. */
+bool verify_is_gitmodules(const char *name);
+
 /* Whether git fsck reads a file of that name, and then whether it accepts what is in it. */
 bool verify_wants_content(const char *name);
 int verify_content(const char *name, const struct object *blob, struct fault *fault);

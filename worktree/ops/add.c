@@ -12,6 +12,7 @@
 #include "worktree/common/modules.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/safe-file.h"
+#include "worktree/common/start.h"
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
 #include "worktree/publish/publish.h"
@@ -185,6 +186,7 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 	if (is_new < 0 || record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
 	    worktree_open_state(worktree, fault) < 0 ||
 	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
+	    (is_new && start_record(worktree, OID_TEXT(&start), fault) < 0) ||
 	    publish_seed(worktree, &own, fault) < 0 || build_files(worktree, &own, fault) < 0)
 		return fault->code;
 	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch.

@@ -15,8 +15,6 @@
 #include "worktree/objects/lfs.h"
 #include "worktree/publish/trusted.h"
 
-#define RULES_SIZE_MAX ((size_t)16 << 20)
-
 struct scan {
 	const struct base *base;
 	git_index *index;
@@ -221,20 +219,6 @@ static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t
 	return r < 0 ? r : r ? 0 : found(fault, scan->path, "is modified");
 }
 
-/* Git too passes over one that is a link. */
-static int load_patterns(struct attributes *attributes, int dir_fd, const char *name, const char *path,
-			 struct fault *fault)
-{
-	AUTO(free) char *text = NULL;
-	size_t size;
-	int r = safe_read(dir_fd, name, RULES_SIZE_MAX, &text, &size);
-
-	if (safe_is_no_file(r))
-		return 0;
-	return r < 0 ? fault_set(fault, r, "read \"%.300s\"", path)
-		     : attributes_add(attributes, path, text, size, fault);
-}
-
 /* Puts name at an offset of the scan's path, with room for a slash. */
 static int path_set(struct scan *scan, size_t offset, const char *name, struct fault *fault)
 {
@@ -337,7 +321,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 		const char *file = i ? ".gitignore" : ".gitattributes";
 
 		if (path_set(scan, offset, file, fault) < 0 ||
-		    load_patterns(scan->attributes, dirfd(dir), file, scan->path, fault) < 0)
+		    attributes_load(scan->attributes, dirfd(dir), file, scan->path, fault) < 0)
 			return fault->code;
 	}
 	while ((r = dir_next(dir, &entry)) > 0) {
@@ -393,7 +377,7 @@ static int check_files(struct worktree *worktree, int files_fd, git_index *index
 
 	if (attributes_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &attributes,
 			   fault) < 0 ||
-	    load_patterns(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
+	    attributes_load(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
 		return fault->code;
 	scan.attributes = attributes;
 	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)

@@ -47,6 +47,9 @@ static const struct operation {
 	{ "worktree.fork", worktree_fork, NEEDS_CONTEXT | NEEDS_DRAFT, REACH_BASES },
 	{ "worktree.import", worktree_import, NEEDS_CONTEXT, REACH_BASES | REACH_NEW_BASE },
 
+	/* Diffs. */
+	{ "worktree.diff", worktree_diff, NEEDS_CONTEXT | NEEDS_NAME, REACH_ONLY_READS },
+
 	{ NULL, NULL, 0, 0 },
 };
 

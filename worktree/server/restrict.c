@@ -68,7 +68,9 @@ static int apply_landlock(const struct git_call *call, unsigned reach)
 	r = r ?: allow_folder(&landlock, call->volume->trash_fd, OWN);
 	r = r ?: allow_bases(&landlock, call, reach);
 	if (call->context) {
-		r = r ?: allow_folder(&landlock, call->context->fd, OWN);
+		r = r
+			    ?: allow_folder(&landlock, call->context->fd,
+					    reach & REACH_ONLY_READS ? LANDLOCK_READ : OWN);
 		r = r ?: allow_folder(&landlock, call->context->state_fd, OWN);
 	}
 	r = r ?: allow_folder(&landlock, call->draft_fd, OWN);

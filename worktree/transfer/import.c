@@ -17,6 +17,7 @@
 #include "worktree/common/admin.h"
 #include "worktree/common/modules.h"
 #include "worktree/common/safe-file.h"
+#include "worktree/common/start.h"
 #include "worktree/manifest.h"
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
@@ -184,6 +185,19 @@ static int restore_modules(const struct import *import, struct fault *fault)
 	return rename_trusted_modules(import->worktree, fd, import->old_id, fault);
 }
 
+/* start_find checks that the base has the commit. */
+static int restore_start(const struct session *session, const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(free) char *commit = NULL;
+	char path[PATH_MAX];
+	size_t size;
+
+	snprintf(path, sizeof(path), OLD_RECORDS "/%s/" START_RECORD, worktree->name);
+	return safe_read(session->fd, path, GIT_OID_HEXSZ, &commit, &size) < 0
+		       ? 0
+		       : start_record(worktree, commit, fault);
+}
+
 static int list(struct worktree *worktree, struct fault *fault)
 {
 	/* No crash may keep the entry and lose the renames. */
@@ -218,7 +232,8 @@ static int restore(struct session *session, const char *name, struct fault *faul
 	worktree->admin_fd = admin_make(worktree->base, id, fault);
 	if (worktree->admin_fd < 0 ||
 	    rename_private(worktree, session->old_id, session->warnings, fault) < 0 ||
-	    borrow(&import, fault) < 0 || restore_modules(&import, fault) < 0)
+	    borrow(&import, fault) < 0 || restore_modules(&import, fault) < 0 ||
+	    restore_start(session, worktree, fault) < 0)
 		return fault->code;
 	return list(worktree, fault);
 }
