@@ -9,13 +9,15 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "fs/context/former-ids.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "worktree/layout.h"
 
 #define MANIFEST_FILE "worktrees.json"
 #define MANIFEST_FORMAT 1
-#define REBUILT_KEY "rebuilt" /* only in memory */
+#define REBUILT_KEY "rebuilt"   /* only in memory */
+#define FORMER_KEY "former_ids" /* likewise */
 
 /* Where a view shows a base's objects. No base's name starts with a dot. */
 #define BORROWED_FORMAT REPOS_DIR "/.borrowed/%s/objects"
@@ -155,8 +157,22 @@ static int manifest_read_at(const struct volume *volume, int state_fd, const cha
 
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault)
 {
-	return manifest_read_at(context->volume, context->state_fd, context->id, context->state_path, ret,
-				fault);
+	AUTO(json_decref) json_t *manifest = NULL, *ids = NULL;
+
+	if (manifest_read_at(context->volume, context->state_fd, context->id, context->state_path, &manifest,
+			     fault) < 0 ||
+	    former_ids_read(context->volume, context->state_fd, context->id, &ids, fault) < 0)
+		return fault->code;
+	json_object_del(manifest, FORMER_KEY);
+	if (ids && json_object_set(manifest, FORMER_KEY, ids) < 0)
+		return fault_set(fault, -ENOMEM, "list the worktrees");
+	*ret = TAKE(manifest);
+	return 0;
+}
+
+const json_t *manifest_former_ids(const json_t *manifest)
+{
+	return json_object_get(manifest, FORMER_KEY);
 }
 
 int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault)
@@ -176,6 +192,7 @@ int manifest_write(const struct context *context, json_t *manifest, struct fault
 	json_int_t generation = json_integer_value(json_object_get(manifest, "generation"));
 	/* Others replace files in this folder too, through the same temporary name. */
 	AUTO(storage_unlock) int lock_fd = state_lock_edit(context->volume, context->state_fd, fault);
+	AUTO(json_decref) json_t *stored = NULL;
 	AUTO(free) char *text = NULL;
 	int r = -ENOMEM;
 
@@ -184,7 +201,9 @@ int manifest_write(const struct context *context, json_t *manifest, struct fault
 	if (json_object_del(manifest, REBUILT_KEY) == 0)
 		linkat(context->state_fd, MANIFEST_FILE, context->state_fd, MANIFEST_FILE ".damaged", 0);
 	if (json_object_set_new(manifest, "generation", json_integer(generation + 1)) == 0)
-		text = json_dumps(manifest, JSON_INDENT(2) | JSON_SORT_KEYS);
+		stored = json_copy(manifest);
+	json_object_del(stored, FORMER_KEY);
+	text = json_dumps(stored, JSON_INDENT(2) | JSON_SORT_KEYS);
 	if (text)
 		r = file_replace(context->state_fd, context->state_fd, MANIFEST_FILE, text, NULL);
 	return r < 0 ? fault_set(fault, r, "write \"%s/" MANIFEST_FILE "\"", context->state_path) : 0;
@@ -256,6 +275,12 @@ int manifest_add_routes(const json_t *manifest, const char *context_id, const ch
 	const json_t *entry;
 	const char *name;
 
+	for (size_t i = 0; (name = json_string_value(json_array_get(manifest_former_ids(manifest), i)));
+	     i++) {
+		if (json_array_append_new(routes, json_pack("{s:s, s:s, s:s}", "kind", "link", "path", name,
+							    "target", context_id)) < 0)
+			return -ENOMEM;
+	}
 	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
 		AUTO(json_decref) json_t *more = entry_routes(context_id, name, entry, seen_at);
 

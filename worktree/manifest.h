@@ -19,7 +19,11 @@
  */
 int manifest_read(const struct context *context, json_t **ret, struct fault *fault);
 
-/* The same without opening the context, which may be packed, or have lost its folder or even its state. */
+/* Views need those too (fs/context/former-ids.h), so manifest_read brings them along. An array, or NULL. */
+const json_t *manifest_former_ids(const json_t *manifest);
+
+/* manifest_read without opening the context, which may be packed, or have lost its folder or even its state.
+ */
 int manifest_peek(struct volume *volume, const char *id, json_t **ret, struct fault *fault);
 
 /* Raises the generation, and replaces the file durably. The caller holds the context's lease. */

@@ -12,7 +12,7 @@
 #define FORMER_IDS_FORMAT 1
 #define FILE_BYTES_MAX 16384
 
-static bool ids_have(const json_t *ids, const char *id)
+bool former_ids_have(const json_t *ids, const char *id)
 {
 	for (size_t i = 0; i < json_array_size(ids); i++) {
 		if (strcmp(json_string_value(json_array_get(ids, i)), id) == 0)
@@ -21,8 +21,7 @@ static bool ids_have(const json_t *ids, const char *id)
 	return false;
 }
 
-/* An archive may have brought the file, so nothing in it is taken on trust. NULL if it is not sound. */
-static json_t *ids_parse(const char *text, size_t size, const char *own_id)
+json_t *former_ids_parse(const char *text, size_t size, const char *own_id)
 {
 	AUTO(json_decref) json_t *file = json_loadb(text, size, 0, NULL), *ids = json_array();
 	json_t *listed = json_object_get(file, "ids");
@@ -34,7 +33,7 @@ static json_t *ids_parse(const char *text, size_t size, const char *own_id)
 		const char *id = json_string_value(json_array_get(listed, i));
 
 		if (!id || context_id_flaw(id) ||
-		    (strcmp(id, own_id) != 0 && !ids_have(ids, id) &&
+		    (strcmp(id, own_id) != 0 && !former_ids_have(ids, id) &&
 		     json_array_append(ids, json_array_get(listed, i)) < 0))
 			return NULL;
 	}
@@ -49,7 +48,7 @@ int former_ids_read(const struct volume *volume, int state_fd, const char *id, j
 	size_t size = 0;
 	int r = fd < 0 ? fd : io_read_all(fd, FILE_BYTES_MAX, &text, &size);
 
-	*ret = r < 0 ? NULL : ids_parse(text, size, id);
+	*ret = r < 0 ? NULL : former_ids_parse(text, size, id);
 	if (*ret || r == -ENOENT)
 		return 0;
 	if (r < 0 && r != -EFBIG)
@@ -74,7 +73,7 @@ int former_ids_add(const struct context *draft, const char *old_id, json_t *warn
 					   "its " FORMER_IDS_FILE " is damaged, or is from a newer workfs")
 			       : fault->code;
 	}
-	if (strcmp(old_id, draft->id) == 0 || ids_have(ids, old_id))
+	if (strcmp(old_id, draft->id) == 0 || former_ids_have(ids, old_id))
 		return 0;
 	ids = ids ?: json_array();
 	/* The first are a template's, and the last are those of recent work. */

@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/context/former-ids.h"
 #include "sched/helpers/view-binds.h"
 #include "sched/helpers/view-routes.h"
 #include "worktree/layout.h"
+#include "worktree/manifest.h"
 
 #define LINKS_MAX 40
 #define NAMES_WALKED_MAX 20000
@@ -203,6 +205,8 @@ static int walk_name(struct walk *walk, bool is_last)
 		return walk_fail(walk, -ENAMETOOLONG);
 	if (strcmp(place->path, op->volume_path) == 0)
 		return is_last ? walk_fail_outside(walk) : walk_enter(walk, op->root_fd, ".");
+	if (is_in_root && former_ids_have(manifest_former_ids(op->manifest), place->name))
+		return walk_restart(walk, op->volume_path, op->request.context);
 	if (is_in_root && strcmp(place->name, op->request.context) != 0 &&
 	    strcmp(place->name, REPOS_DIR) != 0)
 		return walk_fail_outside(walk);

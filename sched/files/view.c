@@ -72,7 +72,8 @@ static int user_join(struct file_op *op, struct fault *fault)
 		return fault->code;
 	shared_view_open(use->view);
 	json_decref(op->rule_list);
-	op->rule_list = policy_file_rules(node_policy(node), op->volume_path, op->request.context);
+	op->rule_list = policy_file_rules(node_policy(node), op->volume_path, op->request.context,
+					  manifest_former_ids(op->manifest));
 	op->must_sweep = file_op_changes(op) && !use->view->was_swept;
 	use->view->was_swept |= op->must_sweep;
 	return 0;

@@ -13,6 +13,7 @@
 #include "sched/sandbox/cgroup-quota.h"
 #include "sched/sandbox/remedy.h"
 #include "worktree/layout.h"
+#include "worktree/manifest.h"
 
 /* A server that can't even answer an abort is of no use to its other users. */
 #define ANSWER_WAIT_MS 3000
@@ -298,7 +299,8 @@ void shared_view_set_manifest(struct shared_view *view, json_t *manifest)
 
 static json_t *rules_make(const struct shared_view *view)
 {
-	return policy_file_rules(node_policy(view->node), view->node->volume->path, view->key.context);
+	return policy_file_rules(node_policy(view->node), view->node->volume->path, view->key.context,
+				 manifest_former_ids(view->manifest));
 }
 
 void shared_view_show(struct shared_view *view, const char *path)

@@ -60,7 +60,8 @@ static int items_add_route(struct items *items, const json_t *route)
 	AUTO(free) char *other = NULL;
 	int r = jsonx_bytes_get(json_object_get(route, "path"), &path);
 
-	if (r < 0 || route_is(route, "map_name"))
+	/* A link is in the outline's root, which jobs see as it is. */
+	if (r < 0 || route_is(route, "map_name") || route_is(route, "link"))
 		return r;
 	if (route_is(route, "folder")) {
 		char kind = json_is_true(json_object_get(route, "read_only")) ? BIND_BORROWED : BIND_FOLDER;

@@ -6,7 +6,8 @@
 
 json_t *job_begin_fields(const struct job *job)
 {
-	json_t *rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id);
+	json_t *rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id,
+					  manifest_former_ids(job->view.manifest));
 
 	return json_pack("{s:b, s:o, s:o, s:I}", "alone", active_context_take_alone(job->view.user.view),
 			 "watches", manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",

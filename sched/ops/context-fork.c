@@ -99,10 +99,10 @@ static int fork_fill(struct volume_task *task, const struct pack *pack, struct c
 	struct fork *fork = fork_of(task);
 	struct pack_request request = fork_request(fork, pack);
 	AUTO(json_decref) json_t *checked = NULL;
-	AUTO(storage_unlock) int lock_fd = -1;
 	struct fault *fault = &task->fault;
+	AUTO(storage_unlock) int lock_fd = source_lock(fork, fault);
 
-	if ((lock_fd = source_lock(fork, fault)) < 0 || source_check_idle(fork, fault) < 0 ||
+	if (lock_fd < 0 || source_check_idle(fork, fault) < 0 ||
 	    pack_call(&request, &fork->pack.progress, ret, fault) < 0 ||
 	    import_open_draft(pack, ret_draft, fault) < 0 ||
 	    worktree_transfer_fork(task->node, fork->source, *ret_draft, fault) < 0)

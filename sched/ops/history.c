@@ -3,9 +3,15 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "fs/context/former-ids.h"
 #include "sched/context/prune.h"
 #include "sched/ops/git-task.h"
 #include "worktree/layout.h"
+
+struct diff_task {
+	struct git_task git;
+	struct policy *policy;
+};
 
 int history_check_available(const struct node *node, struct fault *fault)
 {
@@ -32,39 +38,64 @@ static int diff_check(const struct node *node, const struct diff_request *reques
 static json_t *diff_to_json(struct node *node, const struct diff_request *request)
 {
 	AUTO(json_decref) json_t *json = git_request_new(node, request->context, request->worktree);
-	json_t *members = json_pack(
-		"{s:s, s:o, s:b, s:o*, s:b, s:b, s:o*, s:o}", "op",
-		request->worktree ? "worktree.diff" : "history.diff", "step", jsonx_string(request->step),
-		"since", request->since, "paths", json_deep_copy(request->paths), "stat", request->is_summary,
-		"text_only", request->is_text_only, "max_bytes",
-		request->max_bytes < 0 ? NULL : json_integer(request->max_bytes), "rules",
-		policy_file_rules(node_policy(node), node->volume->path, request->context));
+	json_t *members = json_pack("{s:s, s:o, s:b, s:o*, s:b, s:b, s:o*}", "op",
+				    request->worktree ? "worktree.diff" : "history.diff", "step",
+				    jsonx_string(request->step), "since", request->since, "paths",
+				    json_deep_copy(request->paths), "stat", request->is_summary, "text_only",
+				    request->is_text_only, "max_bytes",
+				    request->max_bytes < 0 ? NULL : json_integer(request->max_bytes));
 
 	return json_object_update_new(json, members) < 0 ? NULL : TAKE(json);
 }
 
+/* The rules depend on the context's former ids, which are on the volume. */
+static int diff_add_rules(struct diff_task *diff, struct fault *fault)
+{
+	const struct volume_task *task = &diff->git.task;
+	AUTO(context_close) struct context *context = NULL;
+	AUTO(json_decref) json_t *ids = NULL;
+	struct volume *volume = task->node->volume;
+
+	if (context_open(volume, task->context, &context, fault) < 0 ||
+	    former_ids_read(volume, context->state_fd, context->id, &ids, fault) < 0)
+		return fault->code;
+	if (json_object_set_new(diff->git.request, "rules",
+				policy_file_rules(diff->policy, volume->path, context->id, ids)) < 0)
+		return fault_set(fault, -ENOMEM, "list the file rules");
+	return 0;
+}
+
 static int diff_work(struct volume_task *task)
 {
+	struct diff_task *diff = CONTAINER_OF(task, struct diff_task, git.task);
+
 	context_note_use_by_id(task->node, task->context);
-	return git_task_call(CONTAINER_OF(task, struct git_task, task), NULL);
+	return diff_add_rules(diff, &task->fault) < 0 ? task->fault.code : git_task_call(&diff->git, NULL);
+}
+
+static void diff_done(struct volume_task *task)
+{
+	policy_unref(CONTAINER_OF(task, struct diff_task, git.task)->policy);
+	git_task_answer(task);
 }
 
 int history_ask_diff(struct scheduler *scheduler, const struct diff_request *request, struct caller *caller,
 		     struct fault *fault)
 {
 	struct node *node = &scheduler->node;
-	struct git_task *git;
+	struct diff_task *diff;
 
 	if (diff_check(node, request, fault) < 0)
 		return fault->code;
-	git = volume_task_new(sizeof(*git), node, caller, request->context, fault);
-	if (!git)
+	diff = volume_task_new(sizeof(*diff), node, caller, request->context, fault);
+	if (!diff)
 		return fault->code;
-	if (git_task_init(git, diff_to_json(node, request), fault) < 0) {
-		volume_task_release(&git->task);
+	if (git_task_init(&diff->git, diff_to_json(node, request), fault) < 0) {
+		volume_task_release(&diff->git.task);
 		return fault->code;
 	}
-	git->may_give_up = true;
-	volume_task_send(&git->task, diff_work, git_task_answer);
+	diff->git.may_give_up = true;
+	diff->policy = policy_ref(node_policy(node));
+	volume_task_send(&diff->git.task, diff_work, diff_done);
 	return 0;
 }

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "sched/context/volume-task.h"
 #include "sched/helpers/view-routes.h"
+#include "worktree/manifest.h"
 
 #define UNMOUNT_WAIT_MS 2000
 /* A mount that keeps failing is tried again ever less often. */
@@ -252,7 +253,8 @@ static json_t *mount_rules(const struct mount *mount)
 {
 	struct node *node = mount_node(mount);
 
-	return policy_file_rules(node_policy(node), node->volume->path, mount->record.key.context);
+	return policy_file_rules(node_policy(node), node->volume->path, mount->record.key.context,
+				 manifest_former_ids(mount->follow.manifest));
 }
 
 /* Takes over value, and sends it as "routes" or "rules" if it is news. */

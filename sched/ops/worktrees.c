@@ -17,6 +17,7 @@
 #include "sched/ops/git-task.h"
 #include "sched/ops/mounts.h"
 #include "worktree/layout.h"
+#include "worktree/manifest.h"
 
 #define ROUTES_WAIT_MS 15000
 
@@ -26,7 +27,8 @@ struct edit {
 	struct lease_user lease;
 	void (*start)(struct edit *edit);
 	bool has_begun, is_refused;
-	json_t *manifest; /* as the last task left it */
+	json_t *manifest;      /* as the last task left it */
+	struct policy *policy; /* a removal's, as of its last check */
 	struct loop_timer timer;
 	int64_t deadline_us;
 };
@@ -153,6 +155,7 @@ static void edit_end(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
 
+	policy_unref(TAKE(edit->policy));
 	edit_spread_routes(edit);
 	git_task_answer(task);
 	list_remove(&edit->lease.link);
@@ -316,19 +319,24 @@ int worktrees_sync(struct scheduler *scheduler, const struct git_request *reques
 static int remove_work(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
+	json_t *rules;
 
 	if (edit_open(edit, 0) < 0)
 		return task->fault.code;
+	rules = policy_file_rules(edit->policy, task->node->volume->path, task->context,
+				  manifest_former_ids(task->active->state.manifest));
+	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
+		return fault_set(&task->fault, -ENOMEM, "list the file rules");
 	return edit_close(edit, git_task_call(&edit->git, "worktree.remove"));
 }
 
 /* A job that is submitted after this queues behind it in the lane. */
 static int remove_check(struct volume_task *task)
 {
-	json_t *rules = policy_file_rules(node_policy(task->node), task->node->volume->path, task->context);
+	struct edit *edit = edit_of(task);
 
-	if (json_object_set_new(edit_of(task)->git.request, "rules", rules) < 0)
-		return fault_set(&task->fault, -ENOMEM, "list the file rules");
+	policy_unref(edit->policy);
+	edit->policy = policy_ref(node_policy(task->node));
 	return jobs_check_none(task->active, &task->fault);
 }
 

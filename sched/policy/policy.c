@@ -44,9 +44,10 @@ void policy_unref(struct policy *policy)
 	free(policy);
 }
 
-json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context)
+json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context,
+			  const json_t *former_ids)
 {
-	return settings_file_rules(policy->settings, volume_path, context);
+	return settings_file_rules(policy->settings, volume_path, context, former_ids);
 }
 
 const struct masks *policy_masks(const struct policy *policy)

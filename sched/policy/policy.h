@@ -27,9 +27,12 @@ struct policy *policy_ref(struct policy *policy);
 void policy_unref(struct policy *policy);
 DEFINE_AUTO(policy, policy_unref)
 
-/* The denials that a view of this context enforces, as fs/view/server/control.h's "rules". NULL: no memory.
+/*
+ * The denials that a view of this context enforces, as fs/view/server/control.h's "rules". former_ids is an
+ * array, or NULL. NULL: no memory.
  */
-json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context);
+json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context,
+			  const json_t *former_ids);
 
 /* What a sandbox masks. The lists end with NULL. */
 struct masks {

@@ -144,13 +144,50 @@ static int add_denial(json_t *rules, const struct setting *rule, const char *vol
 	return add_rebased(rules, rule, pattern, "/tmp", scratch, context);
 }
 
-json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context)
+/*
+ * A rule that names a former id and denies reading guards contents, which this context has too. One that
+ * denies changes guards the other context's files, such as a template's, and stays with those.
+ */
+static int add_inherited(json_t *rules, const struct setting *rule, const char *volume_path,
+			 const char *context, const char *former_id)
+{
+	AUTO(free) char *id = quote_literal(context), *folder = path_join(volume_path, former_id);
+	AUTO(free) char *pattern = replace_context(rule->pattern, former_id);
+	struct setting reading = *rule;
+
+	if (!setting_is_masked(rule) || starts_with_any_depth(rule->pattern + 1))
+		return 0;
+	reading.access = "read";
+	return id && folder && pattern ? add_rebased(rules, &reading, pattern, folder, id, context) : -ENOMEM;
+}
+
+/* Several former ids may give the same rule, and a view checks each that it is given. */
+static void drop_repeats(json_t *rules, size_t first)
+{
+	for (size_t i = first; i < json_array_size(rules); i++) {
+		for (size_t later = json_array_size(rules) - 1; later > i; later--) {
+			if (json_equal(json_array_get(rules, i), json_array_get(rules, later)))
+				json_array_remove(rules, later);
+		}
+	}
+}
+
+json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context,
+			    const json_t *former_ids)
 {
 	AUTO(json_decref) json_t *rules = json_array();
 
 	SETTINGS_EACH (rule, settings, SETTING_FILE) {
+		size_t first = json_array_size(rules);
+
 		if (rule->denies && add_denial(rules, rule, volume_path, context) < 0)
 			return NULL;
+		for (size_t i = 0; rule->denies && i < json_array_size(former_ids); i++) {
+			if (add_inherited(rules, rule, volume_path, context,
+					  json_string_value(json_array_get(former_ids, i))) < 0)
+				return NULL;
+			drop_repeats(rules, first);
+		}
 	}
 	return TAKE(rules);
 }

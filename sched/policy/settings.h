@@ -64,7 +64,8 @@ int setting_parse(const char *text, struct setting *rule, struct fault *fault);
 void setting_clear(struct setting *rule);
 
 /* settings-files.c. See policy_file_rules, policy_check_binds and policy_masks. */
-json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context);
+json_t *settings_file_rules(const struct settings *settings, const char *volume_path, const char *context,
+			    const json_t *former_ids);
 int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault);
 int settings_find_masks(struct settings *settings);
 

@@ -76,19 +76,23 @@ def test_a_fork_has_the_files_and_nothing_else(request, kind):
     assert files_of(node, "demo") == before
 
 
-@pytest.mark.parametrize("lacking", ["copy_file_range", "lseek-data"])
-def test_a_plain_copy_will_do(node, lacking):
-    """bindfs can't say where holes are, and counts as network storage."""
-    if lacking == "lseek-data":
-        node.configure(single_node=True)
-    with storage.stacked(node, node.volume) if lacking == "lseek-data" else open(os.devnull):
-        node.exec(ODD_FILES + "head -c 3000000 /dev/urandom >large")
-        if lacking == "copy_file_range":
-            serve_traced(node, "--seccomp-bpf", "-e", "trace=copy_file_range", "-e",
-                         "inject=copy_file_range:error=EXDEV")
+def test_a_plain_copy_will_do(node):
+    node.exec(ODD_FILES + "head -c 3000000 /dev/urandom >large")
+    serve_traced(node, "--seccomp-bpf", "-e", "trace=copy_file_range", "-e",
+                 "inject=copy_file_range:error=EXDEV")
+    fork(node)
+    assert files_of(node, "copy") == files_of(node, "demo")
+    assert "INJECTED" in (node.root / "trace").read_text()
+
+
+def test_on_network_storage_that_cannot_say_where_holes_are(node):
+    node.configure(single_node=True)
+    with storage.stacked(node, node.volume):
+        node.exec(ODD_FILES + 'ln -s "$PWD/a" link')
         fork(node)
         assert files_of(node, "copy") == files_of(node, "demo")
-        assert lacking != "copy_file_range" or "INJECTED" in (node.root / "trace").read_text()
+        assert node.exec("stat -c %F ../demo; cat data/link", context="copy").stdout == \
+            "symbolic link\nlinked\n"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root mounts XFS")

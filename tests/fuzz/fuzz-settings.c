@@ -14,13 +14,13 @@
 static void try_file(const char *text, size_t size)
 {
 	AUTO(settings_free) struct settings *settings = NULL;
-	AUTO(json_decref) json_t *rules = NULL, *inert = NULL;
+	AUTO(json_decref) json_t *rules = NULL, *inert = NULL, *former_ids = json_pack("[s]", "b");
 	struct config config = { .sandbox_paths = (char *[]){ NULL } };
 	struct fault fault;
 
 	if (settings_parse(text, size, &settings, &fault) < 0)
 		return;
-	rules = settings_file_rules(settings, "/tmp/v", "c");
+	rules = settings_file_rules(settings, "/tmp/v", "c", former_ids);
 	inert = policy_inert_rules(&(struct policy){ .settings = settings }, &config, "/tmp/v");
 	if (!rules || !inert)
 		abort();

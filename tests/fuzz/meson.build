@@ -9,6 +9,7 @@ fuzz_targets = {
   'credentials': [egress],
   'endpoint': [judge],
   'file-rules': [view_server],
+  'former-ids': [context],
   'frame': [],
   'git-config': [view_server],
   'git-object': [worktree_git],

@@ -120,3 +120,16 @@ def test_one_node_packs_and_the_other_unpacks_and_exports(running_nodes, context
     b.run("context", "import", "copy", "-", input=archive)
     assert a.exec(show, context="copy").stdout == before
     assert a.jobs("copy")[0]["id"] == first["id"]
+
+
+def test_both_nodes_fork_one_template_at_once(running_nodes, context):
+    a, b = running_nodes
+    a.exec('cd data; echo work >a; ln a b; ln -s "$PWD/a" link; truncate -s 3M holes', context=context)
+    clients = [node.popen("context", "fork", context, f"{context}-{name}")
+               for node, name in [(a, "a"), (b, "b")]]
+    for client in clients:
+        assert client.wait() == 0, client.stderr.read()
+    for node, name in [(b, "a"), (a, "b")]:
+        assert node.exec(f"echo {name} >>data/link; cat data/b; stat -c %s data/holes",
+                         context=f"{context}-{name}").stdout == f"work\n{name}\n{3 << 20}\n"
+    assert b.exec("cat data/a", context=context).stdout == "work\n"

@@ -2,6 +2,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "fs/context/former-ids.h"
 #include "tests/unit/volume-fixture.h"
 
 #define RACERS 6
@@ -376,6 +377,27 @@ START_TEST(lease_excludes_and_counts)
 	ASSERT_FAULT(lease_take(context, "other", "", NULL, &other, &fault), &fault, -EUCLEAN, "damaged");
 }
 
+START_TEST(former_ids_are_few_valid_and_distinct)
+{
+	static const char *const names[] = { "a", "b", "c", "d", "../b", ".repos" };
+	uint64_t seed = _i + 1;
+	size_t count = unit_random(&seed, FORMER_IDS_MAX + 8), range = 4 + unit_random(&seed, 3);
+	AUTO(json_decref) json_t *file = json_pack("{s:i, s:[]}", "format", 1, "ids"), *parsed = NULL;
+	AUTO(free) char *text = NULL;
+	unsigned seen = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		unsigned index = unit_random(&seed, range);
+
+		seen |= 1U << index;
+		json_array_append_new(json_object_get(file, "ids"), json_string(names[index]));
+	}
+	text = json_dumps(file, 0);
+	parsed = former_ids_parse(text, strlen(text), "a");
+	ck_assert_msg(!parsed == (count > FORMER_IDS_MAX || seen >> 4), "%s", text);
+	ck_assert_int_eq(json_array_size(parsed), parsed ? __builtin_popcount(seen >> 1) : 0);
+}
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, id_rules, 0, COUNT_OF(ids));
@@ -394,4 +416,5 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, racers_make_one_context_and_lose_no_key, 0, 5);
 	tcase_add_test(tests, moved_private_folder_is_not_used);
 	tcase_add_test(tests, lease_excludes_and_counts);
+	tcase_add_loop_test(tests, former_ids_are_few_valid_and_distinct, 0, 30);
 }

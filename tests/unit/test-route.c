@@ -43,6 +43,7 @@ static const struct {
 	{ "two on a path", "[{'path':'a','kind':'hidden'},{'path':'a','kind':'read_only'}]", "route 2" },
 	{ "a mount point elsewhere", "[{'path':'a/b','kind':'mount_point','from':'c'}]", "beneath" },
 	{ "a mapped path", "[{'path':'a','kind':'map_name','name':'b','stored':'c/d'}]", "\"stored\"" },
+	{ "a link that leaves", "[{'path':'a','kind':'link','target':'../b'}]", "\"target\"" },
 	{ "no content", "[{'path':'a','kind':'content'}]", "\"content\"" },
 };
 

@@ -77,7 +77,7 @@ START_TEST(a_bad_file_is_refused_with_its_place)
 }
 END_TEST
 
-/* A rule, the volume, and the patterns for the context "c". */
+/* A rule, the volume, and the patterns for the context "c", which was "old" and "older" before. */
 static const char *const file_rules[][3] = {
 	{ "file(read:${WORKSPACE}/a/**)", "/srv/v", "c/a/** " },
 	{ "file(read:${WORKSPACE})", "/srv/v", "c " },
@@ -92,8 +92,11 @@ static const char *const file_rules[][3] = {
 	{ "file(read:/etc/shadow:*)", "/srv/v", "" },
 	{ "file(read:/srv/v/${CONTEXT_ID}/x)", "/srv/v", "c/x " },
 	{ "file(read:/srv/v/other/x)", "/srv/v", "" },
-	{ "file(read:/srv/*/*/x)", "/srv/v", "*/x " },
-	{ "file(read:/srv/**/key)", "/srv/a/v", "**/key " },
+	{ "file(read:/srv/*/*/x)", "/srv/v", "*/x c/x " },
+	{ "file(read:/srv/**/key)", "/srv/a/v", "**/key c/**/key " },
+	{ "file(read:/srv/v/old*/x)", "/srv/v", "c/x " },
+	{ "file(*:/srv/v/older)", "/srv/v", "c/** " },
+	{ "file(write:/srv/v/old/**)", "/srv/v", "" },
 	{ "file(write:/srv/**)", "/srv/v", "** " },
 	{ "file(write:/srv)", "/srv/v", "** " },
 	{ "file(write:/srv/vv/**)", "/srv/v", "" },
@@ -105,7 +108,8 @@ START_TEST(file_rules_are_rebased_on_the_view)
 {
 	struct fault fault;
 	AUTO(settings_free) struct settings *settings = denying(file_rules[_i][0], &fault);
-	AUTO(json_decref) json_t *rules = settings_file_rules(settings, file_rules[_i][1], "c");
+	AUTO(json_decref) json_t *former_ids = json_pack("[s, s]", "old", "older");
+	AUTO(json_decref) json_t *rules = settings_file_rules(settings, file_rules[_i][1], "c", former_ids);
 	char patterns[256] = "", *end = patterns;
 
 	ck_assert_ptr_nonnull(settings);

@@ -184,6 +184,9 @@ static int parse_route(struct route *root, const json_t *json, struct fault *fau
 		return parse_folder(route, json, fault);
 	if (strcmp(kind, "content") == 0)
 		return parse_content(route, json, fault);
+	if (strcmp(kind, "link") == 0)
+		return kind_set(route, ROUTE_LINK, fault)
+			       ?: field_path(json, "target", 1, &route->text, fault);
 	if (strcmp(kind, "read_only") == 0)
 		return kind_set(route, ROUTE_READ_ONLY, fault);
 	if (strcmp(kind, "hidden") == 0)

@@ -95,7 +95,8 @@ struct place place_child(const struct place *dir, const char *name)
 		place.is_virtual = false;
 		place.read_only = route->read_only;
 	} else if (route->kind != ROUTE_PARENT) {
-		place.is_virtual |= route->kind == ROUTE_CONTENT || route->kind == ROUTE_MOUNT_POINT;
+		place.is_virtual |= route->kind == ROUTE_CONTENT || route->kind == ROUTE_LINK ||
+				    route->kind == ROUTE_MOUNT_POINT;
 		place.hidden = route->kind == ROUTE_HIDDEN;
 		place.read_only = true;
 	}

@@ -5,6 +5,7 @@
  *   "folder"       "source": PATH, "read_only": BOOL   Served from this folder, relative to the volume.
  *   "content"      "content": TEXT                     A read-only file. "mount_content", if there is one, is
  *                                                      what a mount's users read instead.
+ *   "link"         "target": NAME                      A symbolic link to a name beside it.
  *   "read_only"                                        What is there, and beneath, can't be changed or made.
  *   "hidden"                                           Missing, and can't be made.
  *   "mount_point"  "from": PATH                        Each folder of path below "from" is an empty
@@ -36,6 +37,7 @@ enum route_kind {
 	ROUTE_CONTEXT,
 	ROUTE_FOLDER,
 	ROUTE_CONTENT,
+	ROUTE_LINK,
 	ROUTE_READ_ONLY,
 	ROUTE_HIDDEN,
 	ROUTE_MOUNT_POINT,
@@ -51,7 +53,7 @@ struct route {
 	char *name;
 	enum route_kind kind;
 	bool read_only;
-	char *text; /* a folder's source, or a file's content */
+	char *text; /* a folder's source, a file's content, or a link's target */
 	char *mount_text;
 	const struct name_map *map;
 	uint64_t path_hash;

@@ -82,14 +82,17 @@ int backing_stat_changed(const struct view *view, int fd, const char *name, stru
 int backing_virtual(const struct view *view, const struct place *place, struct backing *ret)
 {
 	bool is_file = place->route && place->route->kind == ROUTE_CONTENT;
+	bool is_link = place->route && place->route->kind == ROUTE_LINK;
 
 	if (!place->route)
 		return -ESTALE;
 	ret->st = (struct stat){
 		.st_ino = place->zone >> 2 | 1ULL << 62,
-		.st_mode = is_file ? S_IFREG | 0444 : S_IFDIR | 0755,
+		.st_mode = is_file   ? S_IFREG | 0444
+			   : is_link ? S_IFLNK | 0777
+				     : S_IFDIR | 0755,
 		.st_nlink = 1,
-		.st_size = is_file ? strlen(place->route->text) : 0,
+		.st_size = is_file || is_link ? strlen(place->route->text) : 0,
 		.st_atim = view->started,
 		.st_mtim = view->started,
 		.st_ctim = view->started,

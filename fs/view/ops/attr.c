@@ -1,5 +1,6 @@
 /* Attributes, the targets of symbolic links, and the room that is left. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/statvfs.h>
 
 #include "fs/view/cache/invalidate.h"
@@ -206,9 +207,10 @@ static void readlink_and_reply(fuse_req_t req, struct inode *inode)
 	char target[PATH_MAX];
 	int r = access_check_inode(view, inode, DENY_READ);
 
-	if (r == 0)
-		r = resolve_inode(view, inode, &pin, &backing);
-	if (r == 0)
+	if (r == 0 && inode->place.is_virtual)
+		r = inode->place.route ? snprintf(target, sizeof(target), "%s", inode->place.route->text)
+				       : -ESTALE;
+	else if (r == 0 && (r = resolve_inode(view, inode, &pin, &backing)) == 0)
 		r = errno_result(readlinkat(pin->fd, "", target, sizeof(target)));
 	if (r < 0 || r == sizeof(target)) {
 		op_reply(req, r < 0 ? r : -ENAMETOOLONG);

@@ -93,6 +93,8 @@ static int entry_make(int dir_fd, const struct route *route)
 		/* Git distrusts a link that is not its user's. */
 		if (r == 0 && geteuid() == 0)
 			r = errno_result(fchown(fd, server.view.uid, server.view.gid));
+	} else if (route->kind == ROUTE_LINK) {
+		r = errno_result(symlinkat(route->text, dir_fd, route->name));
 	} else {
 		r = errno_result(mkdirat(dir_fd, route->name, 0755));
 	}
