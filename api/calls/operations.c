@@ -10,6 +10,7 @@
 #include "sched/cluster/cluster.h"
 #include "sched/jobs/approvals.h"
 #include "sched/ops/contexts.h"
+#include "sched/ops/history.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/policy-check.h"
@@ -74,6 +75,35 @@ static int job_decide(const struct call *call, struct fault *fault)
 		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
 					fault);
 	request.approval = approval;
+	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
+}
+
+static int undo_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+	struct undo_options undo = { .since = params->since, .force = params->force };
+	char command[CONTEXT_ID_MAX + 64];
+	struct job_request request = {
+		.context = params->context,
+		.key = params->key,
+		.id = json_string_value(json_object_get(call->caller->forwarding.origin, "job")),
+		.command = command,
+		.undo = &undo,
+	};
+
+	if (history_check_available(&call->scheduler->node, fault) < 0)
+		return fault->code;
+	if (params->step &&
+	    (strlen(params->step) != STEP_ID_SIZE - 1 || !jsonx_is_utf8(params->step, STEP_ID_SIZE - 1))) {
+		fault_say(fault, -ENOENT, "there is no step \"%.64s\": an id has %d hex digits", params->step,
+			  STEP_ID_SIZE - 1);
+		return fault_remedy(fault, "list the steps with: workfs history %.128s", params->context);
+	}
+	snprintf(undo.step, sizeof(undo.step), "%s", params->step ?: "");
+	snprintf(command, sizeof(command), "workfs undo %.128s%s%s%s%s", params->context,
+		 params->step ? " " : "", undo.step, undo.since ? " --since" : "",
+		 undo.force ? " --force" : "");
+	request.command_size = strlen(command);
 	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
 }
 
@@ -351,6 +381,7 @@ static const struct operation operations[] = {
 	  history_diff_call,
 	  0,
 	  { "context", "step?", "since?", "worktree?", "paths?", "stat?", "text_only?", "max_bytes?" } },
+	{ "history.undo", ROLE_AGENT, undo_call, 0, { "context", "step?", "since?", "force?", "key?" } },
 	{ "volume.gc", ROLE_ADMIN, gc_call, 0, { "dry_run?" } },
 	{ "policy.check", ROLE_VIEWER, policy_check_call, 0, { "script", "context?" } },
 	{ "mount.add", ROLE_SOCKET, mount_add_call, 0, { "context", "path", "read_only?", "uid?", "gid?" } },

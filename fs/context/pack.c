@@ -62,7 +62,8 @@ int pack_begin(struct pack *pack, struct volume *volume, const char *id, struct 
 {
 	if (pack_enter(pack, volume, id, fault) == -EWOULDBLOCK)
 		return fault_say(fault, -EBUSY, "another node is packing it");
-	if (pack->lock_fd < 0 || (pack->archive_fd = draft_make(pack, PACK_ARCHIVE, fault)) < 0)
+	if (pack->lock_fd < 0 || state_check_settled(volume, id, pack->state_fd, fault) < 0 ||
+	    (pack->archive_fd = draft_make(pack, PACK_ARCHIVE, fault)) < 0)
 		return fault->code;
 	auto_storage_unlock(&pack->use_fd);
 	return 0;
@@ -141,6 +142,8 @@ static int pack_discard_tree(const struct pack *pack, struct fault *fault)
 {
 	int r = dir_sync(pack->state_fd);
 
+	if (r >= 0 && storage_has(pack->volume, pack->state_fd, STATE_HISTORY) > 0)
+		r = state_move_to_trash(pack->volume, pack->id, pack->state_fd, STATE_HISTORY);
 	if (r >= 0)
 		r = state_move_to_trash(pack->volume, pack->id, pack->state_fd, STATE_PACKED "/" TREE);
 	return r < 0 && r != -ENOENT ? fault_set(fault, r, "move its files to the trash") : 0;

@@ -1,6 +1,6 @@
 # What the daemon uses too. It needs no libfuse.
 view = declare_dependency(
-  dependencies: [base, context],
+  dependencies: [base, context, history],
   link_with: static_library('view',
     'common/git-names.c',
     'common/mount-attach.c',
@@ -39,7 +39,14 @@ view_server = declare_dependency(
     'gate/path-watch.c',
     'gate/quota-reservation.c',
     'gate/quota.c',
+    'gate/recorder-data.c',
+    'gate/recorder-names.c',
+    'gate/recorder-tree.c',
+    'gate/recorder.c',
     'gate/recount.c',
+    'gate/step-room.c',
+    'gate/step.c',
+    'gate/touch.c',
     'inodes/deferred.c',
     'inodes/dir-snapshot.c',
     'inodes/fd-cache.c',

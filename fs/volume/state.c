@@ -197,3 +197,11 @@ int state_check_unused(const struct volume *volume, const char *id, struct fault
 	}
 	return r < 0 && r != -ENOENT ? explain_lock(r, fault) : 0;
 }
+
+int state_check_settled(const struct volume *volume, const char *id, int state_fd, struct fault *fault)
+{
+	if (storage_has(volume, state_fd, STATE_UNDOING) <= 0)
+		return 0;
+	fault_say(fault, -EBUSY, "an undo in context \"%s\" has not finished", id);
+	return fault_remedy(fault, "wait for it, or have it rolled back, with: workfs exec %s -c true", id);
+}

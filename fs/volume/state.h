@@ -19,8 +19,10 @@
 #define STATE_FILES_LOCK "files.lock" /* the file tools' */
 #define STATE_LEASE_LOCK "lease.lock"
 #define STATE_DELETED "deleted"
-#define STATE_DRAFT "draft"   /* a new context is built here, and then renamed into sight */
-#define STATE_PACKED "packed" /* pack.h */
+#define STATE_DRAFT "draft"     /* a new context is built here, and then renamed into sight */
+#define STATE_PACKED "packed"   /* pack.h */
+#define STATE_HISTORY "history" /* fs/history/store.h, like the next */
+#define STATE_UNDOING "undoing"
 
 /* Ends the id in a name in the trash. No id has one. */
 #define STATE_TRASH_MARK '@'
@@ -40,6 +42,9 @@ int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, in
 
 /* -EBUSY where state_seize would give it. Makes no state. */
 int state_check_unused(const struct volume *volume, const char *id, struct fault *fault);
+
+/* -EBUSY while an undo is half done. Some of the context's files may then be only in its history. */
+int state_check_settled(const struct volume *volume, const char *id, int state_fd, struct fault *fault);
 
 /* Renames VOLUME/ID, durably. */
 int state_move_workspace(const struct volume *volume, const char *id, int dir_fd, const char *name,

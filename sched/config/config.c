@@ -244,6 +244,7 @@ static const struct key top_keys[] = {
 	{ "event_loop", read_enum, FIELD(event_loop), CHOICES(event_loop_names) },
 	{ "view", read_either, FIELD(binds), CHOICES(view_names) },
 	{ "view_polling", read_flag, FIELD(view_polling) },
+	{ "history", read_flag, FIELD(keeps_history) },
 	{ "single_node", read_flag, FIELD(is_single_node) },
 	{ "node", read_string, NAME(node) },
 	{ "advertise_address", read_string, NAME(advertise_address) },
@@ -297,6 +298,7 @@ static struct config *config_new(uid_t uid, gid_t gid)
 		return NULL;
 	*config = (struct config){
 		.view_polling = true,
+		.keeps_history = true,
 		.ttl_days = 7,
 		.quota_bytes = DEFAULT_QUOTA_BYTES,
 		.quota_inodes = DEFAULT_QUOTA_INODES,

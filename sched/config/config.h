@@ -74,8 +74,9 @@ struct config {
 	char *node;              /* NULL: the daemon makes up a name */
 	char *advertise_address; /* or NULL */
 	bool binds;              /* view: jobs get bind mounts, not FUSE */
-	bool view_polling;       /* a view server may poll for requests */
-	bool is_single_node;     /* no other node uses the volume, so its locks may be local */
+	bool keeps_history;
+	bool view_polling;   /* a view server may poll for requests */
+	bool is_single_node; /* no other node uses the volume, so its locks may be local */
 	char *agent, *namespace_name;
 	int64_t ttl_days, purge_days;
 	int64_t quota_bytes, quota_inodes;        /* for a context that has no limits yet; 0: none */

@@ -36,6 +36,11 @@ struct node {
 	struct loop_timer policy_timer;
 	int64_t policy_asked_us, policy_read_us;
 	struct list views; /* shared-view.h */
+	struct {
+		struct task task;
+		bool is_running, is_awaited, is_wanted_again;
+		int64_t next_us;
+	} history_sweep; /* history-sweep.h */
 	int64_t last_busy_us;
 	unsigned long folder_count;
 	atomic_bool stopping; /* workers may read it */

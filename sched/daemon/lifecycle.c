@@ -48,6 +48,7 @@ int scheduler_new(const struct node *given, struct scheduler **ret, struct fault
 		scheduler_free(scheduler);
 		return fault->code;
 	}
+	scheduler->jobs.files = scheduler->files;
 	fence_reclaim_all(&scheduler->contexts);
 	mounts_resume(scheduler);
 	gc_start_timers(scheduler);

@@ -60,8 +60,7 @@ int file_receive(struct file_op *op)
 	return ask_loop(op, ASK_INPUT);
 }
 
-/* The context's state, by this thread's descriptor. */
-static struct context state_of(const struct file_op *op)
+struct context file_op_state(const struct file_op *op)
 {
 	struct context state = {
 		.volume = op->context->volume,
@@ -77,7 +76,7 @@ static struct context state_of(const struct file_op *op)
 
 static int routes_read(struct file_op *op)
 {
-	struct context state = state_of(op);
+	struct context state = file_op_state(op);
 
 	if (file_op_changes(op) && op->route_lock_fd < 0) {
 		op->route_lock_fd = route_lock_take(&state, &op->fault);
@@ -88,9 +87,14 @@ static int routes_read(struct file_op *op)
 	return manifest_read(&state, &op->manifest, &op->fault);
 }
 
+int file_ask_view(struct file_op *op)
+{
+	return ask_loop(op, ASK_VIEW);
+}
+
 int file_sync(struct file_op *op)
 {
-	if (routes_read(op) < 0 || ask_loop(op, ASK_VIEW) < 0)
+	if (routes_read(op) < 0 || file_ask_view(op) < 0)
 		return op->fault.code;
 	route_lock_advance(op->route_lock_fd, op->manifest);
 	if (op->rules)
@@ -151,12 +155,12 @@ int file_lock(struct file_op *op)
 	}
 	if (r < 0)
 		return fault_set(&op->fault, r, "lock \"%s/" STATE_FILES_LOCK "\"", op->context->state_path);
-	return file_sync(op);
+	return file_sync(op) ?: file_roll_back(op);
 }
 
 int file_hold_off_jobs(struct file_op *op)
 {
-	struct context state = state_of(op);
+	struct context state = file_op_state(op);
 
 	return lease_hold_off_jobs(&state, op->lock_fd, op->files->node->inbox, &op->fault);
 }

@@ -13,6 +13,7 @@ void file_op_free(struct file_op *op)
 	json_decref(op->manifest);
 	json_decref(op->rule_list);
 	json_decref(op->result);
+	json_decref(op->undo_label);
 	json_decref(op->user.touched);
 	buffer_clear(&op->input);
 	buffer_clear(&op->received);
@@ -43,7 +44,8 @@ struct file_op *file_op_new(struct files *files, const struct file_request *requ
 		own->mode &= ~(S_ISUID | S_ISGID);
 
 	const char **texts[FILE_TEXTS] = { &own->context, &own->path, &own->to,       &own->cursor,
-					   &own->pattern, &own->glob, &own->if_match, &own->if_none_match };
+					   &own->pattern, &own->glob, &own->if_match, &own->if_none_match,
+					   &own->job_id,  &own->step };
 
 	for (size_t i = 0; i < FILE_TEXTS; i++) {
 		if (!*texts[i])

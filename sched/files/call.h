@@ -9,6 +9,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "fs/history/history.h"
 #include "fs/view/common/rules.h"
 #include "sched/context/handover.h"
 #include "sched/context/publishing.h"
@@ -16,7 +17,7 @@
 #include "sched/files/view.h"
 
 #define FILE_CHUNK ((size_t)256 * 1024)
-#define FILE_TEXTS 8
+#define FILE_TEXTS 10
 
 struct files {
 	struct node *node;
@@ -47,6 +48,10 @@ struct file_op {
 	char *texts[FILE_TEXTS]; /* that request points to */
 	const char *volume_path;
 	struct context *context; /* its descriptors mean nothing to the thread */
+	struct principal principal;
+	uid_t uid;
+	char step_id[STEP_ID_SIZE];
+	bool finds_undo; /* that has not finished, so even a reader must wait for it, or roll it back */
 
 	/* The loop's. */
 	struct list link;
@@ -79,6 +84,7 @@ struct file_op {
 	size_t output_size;
 	struct buffer received;
 	json_t *manifest, *rule_list;
+	json_t *undo_label; /* or NULL: in place of the call's own */
 	char *mount_path;
 	bool must_sweep;
 	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
@@ -93,7 +99,7 @@ struct file_op {
 
 static inline bool file_op_changes(const struct file_op *op)
 {
-	return op->request.verb >= FILE_WRITE;
+	return op->request.verb >= FILE_WRITE || op->finds_undo;
 }
 
 /* Copies the request. NULL if memory runs out. */
@@ -120,8 +126,18 @@ int file_step(struct file_op *op);
 /* Afterwards root_fd shows every change closed before now, under the newest routes and rules. */
 int file_sync(struct file_op *op);
 
-/* Keeps other calls, on every node, from changing the context until this one ends. Then file_sync. */
+/* Has the view catch up, and take the call's label. */
+int file_ask_view(struct file_op *op);
+
+/* Keeps other calls, on every node, from changing the context until this one ends. Then file_sync, and the
+ * next. */
 int file_lock(struct file_op *op);
+
+/* Takes back an undo that has not finished, if there is one. */
+int file_roll_back(struct file_op *op);
+
+/* The context's state, by this thread's descriptor. */
+struct context file_op_state(const struct file_op *op);
 
 /* Fails if another node has a live job, and otherwise keeps it from starting one until this call ends. */
 int file_hold_off_jobs(struct file_op *op);
@@ -147,3 +163,5 @@ int file_move(struct file_op *op);
 int file_delete(struct file_op *op);
 int file_mkdir(struct file_op *op);
 int file_chmod(struct file_op *op);
+int file_undo(struct file_op *op);
+int file_settle(struct file_op *op);

@@ -1,15 +1,19 @@
 /* The loop's side of a call: the lease if it needs one, the context, the thread, then publishing. */
 #include "sched/files/files.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "fs/context/expiry.h"
 #include "fs/volume/reserve.h"
+#include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"
 #include "sched/files/call.h"
@@ -359,6 +363,16 @@ static bool op_may_move_ref(const struct file_op *op)
 	       json_object_size(json_object_get(manifest, "worktrees")) > 0;
 }
 
+static int op_name_step(struct file_op *op, struct fault *fault)
+{
+	int r = io_random_hex(op->step_id, sizeof(op->step_id));
+
+	principal_name(&op->principal, op->uid);
+	if (op->request.verb == FILE_UNDO)
+		snprintf(op->step_id, sizeof(op->step_id), "%s", op->request.job_id);
+	return r < 0 ? fault_set(fault, r, "name a step") : 0;
+}
+
 static int op_open_context(struct file_op *op, struct fault *fault)
 {
 	const struct context_defaults *defaults = &op_node(op)->config->context_defaults;
@@ -374,6 +388,10 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	if ((op_creates(op) && context_create(volume, id, defaults, fault) < 0) ||
 	    context_open(volume, id, &op->context, fault) < 0 ||
 	    (file_op_changes(op) && context_prepare(op->context, defaults, fault) < 0))
+		return fault->code;
+	op->finds_undo = !op->is_direct && (op->active || !op_node(op)->config->is_exclusive) &&
+			 faccessat(op->context->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+	if (file_op_changes(op) && op_name_step(op, fault) < 0)
 		return fault->code;
 	if (loan.volume)
 		file_make_locks(op->context);
@@ -469,12 +487,14 @@ int files_call(struct files *files, const struct file_request *request, struct c
 	op->lease = (struct lease_user){ .kind = LEASE_FILE_CALL, .lost = op_on_lease_lost };
 	op->wait = (struct lease_wait){ .open_flags = op_creates(op) ? STATE_OPEN_CREATE : 0,
 					.resume = op_on_lease };
-	if (files->node->config->is_exclusive && file_op_changes(op) &&
+	if (files->node->config->is_exclusive && file_op_changes(op) && !request->job_id &&
 	    active_context_take(files->contexts, request->context, &op->active, fault) < 0) {
 		file_op_free(op);
 		return fault->code;
 	}
 	op->caller = caller;
+	op->principal = caller->principal;
+	op->uid = caller->uid;
 	caller_attach(caller, &handler, op);
 	list_append(&files->ops, &op->link);
 	files->op_count++;

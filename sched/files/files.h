@@ -20,6 +20,9 @@ enum file_verb {
 	FILE_DELETE,
 	FILE_MKDIR,
 	FILE_CHMOD,
+	/* These are a job's, and rely on its lease. */
+	FILE_UNDO,   /* answers {"report": as history_undo's, "changes", "history", "published", "fault"?} */
+	FILE_SETTLE, /* only does what every call does first: rolls back an undo that has not finished */
 };
 
 /* docs/reference/files.md has their meanings. Absent ones are NULL, false or -1, but offset is 0. */
@@ -28,6 +31,8 @@ struct file_request {
 	const char *context, *path, *to, *cursor, *pattern, *glob, *if_match, *if_none_match;
 	json_t *content, *old_text, *new_text; /* strings, of any bytes */
 	int64_t offset, length, limit, mode;
+	const char *job_id, *step;
+	bool since, force;
 	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
 };
 

@@ -9,6 +9,7 @@ daemon_sources += files(
   'search.c',
   'stage.c',
   'thread.c',
+  'undo.c',
   'view.c',
   'write.c',
 )

@@ -29,12 +29,13 @@ static int thread_work(struct file_op *op)
 		[FILE_STAT] = file_stat,     [FILE_LIST] = file_list,     [FILE_READ] = file_read,
 		[FILE_SEARCH] = file_search, [FILE_WRITE] = file_write,   [FILE_EDIT] = file_edit,
 		[FILE_MOVE] = file_move,     [FILE_DELETE] = file_delete, [FILE_MKDIR] = file_mkdir,
-		[FILE_CHMOD] = file_chmod,
+		[FILE_CHMOD] = file_chmod,   [FILE_UNDO] = file_undo,     [FILE_SETTLE] = file_settle,
 	};
 	enum file_verb verb = op->request.verb;
 
 	/* A write locks only once it has its bytes. */
-	if (file_open_state(op) < 0 || (verb > FILE_WRITE ? file_lock(op) : file_sync(op)) < 0)
+	if (file_open_state(op) < 0 ||
+	    (verb > FILE_WRITE || op->finds_undo ? file_lock(op) : file_sync(op)) < 0)
 		return op->fault.code;
 	if (op->must_sweep)
 		stages_sweep(op);

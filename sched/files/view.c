@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/jsonx.h"
 #include "sched/context/active-context.h"
 #include "sched/files/call.h"
 #include "worktree/manifest.h"
@@ -61,6 +62,31 @@ static const char *call_kind(const struct file_op *op)
 	return file_op_changes(op) ? "write" : "read";
 }
 
+static json_t *call_command(const struct file_request *request)
+{
+	static const char *const verbs[] = {
+		[FILE_WRITE] = "write",   [FILE_EDIT] = "edit",   [FILE_MOVE] = "move",
+		[FILE_DELETE] = "delete", [FILE_MKDIR] = "mkdir", [FILE_CHMOD] = "chmod",
+		[FILE_SETTLE] = NULL
+	};
+	char text[1024];
+
+	snprintf(text, sizeof(text), "file %s %.500s%s%.500s", verbs[request->verb] ?: "",
+		 request->path ?: "", request->to ? " " : "", request->to ?: "");
+	return jsonx_string(text);
+}
+
+/* A node that keeps no history still finishes with an undo that another has begun. */
+static json_t *call_label(const struct file_op *op)
+{
+	if (op->undo_label)
+		return json_deep_copy(op->undo_label);
+	if (!file_op_changes(op) || !shared_view_has_history(op->user.use.view))
+		return NULL;
+	return json_pack("{s:s, s:s, s:o, s:o}", "id", op->step_id, "kind", "file", "who",
+			 jsonx_string(op->principal.name), "command", call_command(&op->request));
+}
+
 static int user_join(struct file_op *op, struct fault *fault)
 {
 	static const struct view_user_methods methods = { .kind = VIEW_FILE_CALL, .lost = user_on_lost };
@@ -106,9 +132,10 @@ void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, co
 	shared_view_set_manifest(use->view, op->manifest);
 	op->user.callback = callback;
 	shared_view_ask(use, "begin",
-			json_pack("{s:s, s:i, s:b, s:o, s:O}", "call", call_kind(op), "pid", op->thread_id,
-				  "alone", active_context_take_alone(use->view), "watches",
-				  manifest_watches(op->manifest), "rules", op->rule_list),
+			json_pack("{s:s, s:i, s:b, s:o, s:O, s:o*}", "call", call_kind(op), "pid",
+				  op->thread_id, "alone", active_context_take_alone(use->view), "watches",
+				  manifest_watches(op->manifest), "rules", op->rule_list, "step",
+				  call_label(op)),
 			user_on_begun, op);
 }
 
@@ -127,6 +154,10 @@ static void user_on_ended(void *data, const json_t *reply, const struct fault *f
 
 	(void)fault;
 	op->user.touched = json_incref(json_object_get(reply, "touched")) ?: json_true();
+	if (op->request.verb >= FILE_WRITE && json_is_object(json_object_get(reply, "history")))
+		json_object_set_new(op->result, "history", json_deep_copy(json_object_get(reply, "history")));
+	if (op->request.verb == FILE_UNDO)
+		json_object_set_new(op->result, "changes", json_deep_copy(json_object_get(reply, "changes")));
 	user_leave(op);
 }
 

@@ -1,4 +1,5 @@
 daemon_sources += files(
+  'history-sweep.c',
   'host-snapshot.c',
   'nodejs.c',
   'proxy-link.c',

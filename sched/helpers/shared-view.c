@@ -436,16 +436,30 @@ static bool may_poll(const struct node *node)
 	return node->config->view_polling && !cgroup_quota_is_below("/proc/self/cgroup", "/sys/fs/cgroup", 2);
 }
 
+bool shared_view_has_history(const struct shared_view *view)
+{
+	return view->node->config->keeps_history && !view->link->outline_path &&
+	       strcmp(view->volume_path, view->node->volume->path) == 0;
+}
+
+void shared_views_post(struct node *node, const char *op)
+{
+	LIST_EACH (view, &node->views, struct shared_view, of_node)
+		if (!view->link->outline_path)
+			view_link_post(view->link, json_pack("{s:s}", "op", op), -1);
+}
+
 static json_t *start_message(const struct shared_view *view)
 {
 	const char *outline = view->link->outline_path;
 
-	return json_pack("{s:s, s:o, s:s, s:b, s:b, s:o*, s:I, s:I, s:o, s:[{s:s, s:b}]}", "op", "start",
-			 "volume", jsonx_bytes(view->volume_path), "context", view->key.context, "polling",
-			 may_poll(view->node), "bind", outline != NULL, "outline",
-			 outline ? jsonx_bytes(outline) : NULL, "uid", (json_int_t)view->owner.uid, "gid",
-			 (json_int_t)view->owner.gid, "routes", routes_make(view), "sources", "name",
-			 REPOS_DIR, "read_only", true);
+	return json_pack("{s:s, s:o, s:s, s:b, s:b, s:o*, s:I, s:I, s:o, s:[{s:s, s:b}], s:b, s:o, s:I}",
+			 "op", "start", "volume", jsonx_bytes(view->volume_path), "context",
+			 view->key.context, "polling", may_poll(view->node), "bind", outline != NULL,
+			 "outline", outline ? jsonx_bytes(outline) : NULL, "uid", (json_int_t)view->owner.uid,
+			 "gid", (json_int_t)view->owner.gid, "routes", routes_make(view), "sources", "name",
+			 REPOS_DIR, "read_only", true, "history", shared_view_has_history(view), "node",
+			 jsonx_string(view->node->name), "now_us", (json_int_t)clock_wall_us());
 }
 
 /* One that an earlier daemon left with another user for jobs serves only its mounts. */

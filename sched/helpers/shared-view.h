@@ -119,6 +119,12 @@ struct view_user *shared_view_user(const struct shared_view *view, int kinds);
 /* The mounts that make this view in a sandbox, from view_binds_make. With FUSE, *ret is left alone. */
 int shared_view_binds(const struct shared_view *view, char ***ret, struct fault *fault);
 
+/* Sends a request without members to each view's server. */
+void shared_views_post(struct node *node, const char *op);
+
+/* Whether its changes are to be recorded. */
+bool shared_view_has_history(const struct shared_view *view);
+
 bool shared_views_have(const struct node *node, const char *context);
 
 /* Ends a context's views that only linger, or with NULL all such. */

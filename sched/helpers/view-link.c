@@ -18,6 +18,7 @@
 #include "base/program.h"
 #include "base/tree.h"
 #include "fs/view/server/control.h"
+#include "sched/helpers/history-sweep.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
 
@@ -67,6 +68,10 @@ static int link_deliver(struct view_link *link, const struct frame *frame)
 
 	if (!message)
 		return -EPROTO;
+	if (frame->type == VIEW_EVENT && json_object_get(message, "filling")) {
+		history_sweep_ask(link->node, json_is_true(json_object_get(message, "waits")));
+		return 0;
+	}
 	if (frame->type == VIEW_EVENT) {
 		link->events->unmounted(link->data,
 					json_integer_value(json_object_get(message, "unmounted")));

@@ -14,6 +14,7 @@
 #include "sched/jobs/machine.h"
 #include "sched/jobs/queue.h"
 #include "sched/jobs/sandbox.h"
+#include "sched/jobs/undo.h"
 #include "sched/jobs/view.h"
 
 /* What its step does in the context's lane. */
@@ -60,6 +61,7 @@ struct job {
 	struct job_sandbox sandbox;
 	struct job_limit_watch limits;
 	struct job_egress egress;
+	struct job_undo undo;
 };
 
 /* Runs work in the lane, and then advances the job by what done returns. Returns EVENT_NONE. */

@@ -80,6 +80,9 @@ int job_judge(struct job *job, struct fault *fault)
 	char cause[2048];
 	struct fault why;
 
+	/* It runs no command. File rules hold for it in the view. */
+	if (job->undo.is_wanted)
+		return 0;
 	if (job_consult_policy(job, fault) < 0)
 		return fault->code;
 	if (receipt->timeout_ms > max_ms)

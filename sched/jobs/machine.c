@@ -57,7 +57,7 @@ bool job_is_at(const struct job *job, enum job_step step)
 	return job->machine.step == step;
 }
 
-static void job_overrule(struct job *job, enum job_state outcome, const char *reason)
+void job_overrule(struct job *job, enum job_state outcome, const char *reason)
 {
 	assert(job_state_is_final(outcome));
 	job->machine.outcome = outcome;

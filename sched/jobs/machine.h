@@ -20,6 +20,10 @@ enum job_step {
 	STEP_QUEUE,
 	STEP_PREPARE,
 	STEP_ASK,
+	STEP_RECORD_UNDO,
+	STEP_UNDO,
+	STEP_ROLL_BACK,
+	STEP_AWAIT_UNDO,
 	STEP_BEGIN_VIEW,
 	STEP_BUILD,
 	STEP_RECORD,
@@ -45,6 +49,8 @@ enum job_event {
 	EVENT_ANSWERED, /* nothing is left to do here but to answer the callers */
 	EVENT_LEASE_ELSEWHERE,
 	EVENT_NEEDS_APPROVAL,
+	EVENT_IS_UNDO,
+	EVENT_UNDO_UNFINISHED,
 	EVENT_SPARE_UNFIT,
 	EVENT_SANDBOX_READY,
 	EVENT_COMMAND_EXITED,
@@ -101,6 +107,9 @@ void job_decide_timeout(struct job *job);
 /* Each leaves an outcome that is decided as it is. job_fail returns EVENT_FAILED. */
 void job_decide(struct job *job, enum job_state outcome, const char *reason);
 enum job_event job_fail(struct job *job, const struct fault *fault);
+
+/* Replaces the outcome. */
+void job_overrule(struct job *job, enum job_state outcome, const char *reason);
 
 /* The command's own result stands in the receipt, but what became of its writes is not known. */
 void job_doubt_writes(struct job *job, const struct fault *cause);

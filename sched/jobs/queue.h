@@ -20,6 +20,7 @@ struct job;
 struct jobs {
 	struct node *node;
 	struct active_contexts *contexts;
+	struct files *files;
 	struct list busy_queues; /* those with a queued job, longest without a turn first */
 	struct list running;     /* by slot.running_link */
 	int64_t running_count, queued_count;

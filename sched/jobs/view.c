@@ -1,17 +1,41 @@
+#include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "base/jsonx.h"
 #include "sched/helpers/view-binds.h"
 #include "sched/jobs/job.h"
 #include "worktree/manifest.h"
+
+#define LABEL_COMMAND_MAX 1000
+
+static json_t *job_label(const struct job *job)
+{
+	const struct receipt *receipt = job->receipt;
+	char command[LABEL_COMMAND_MAX], who[sizeof(job->undo.caller.principal.name) + 16];
+	size_t size =
+		MIN(receipt->command_size - (receipt->is_argv && receipt->command_size), sizeof(command));
+
+	if (!shared_view_has_history(job->view.user.view))
+		return NULL;
+	memcpy(command, receipt->command, size);
+	for (char *end; (end = memchr(command, 0, size));)
+		*end = ' ';
+	snprintf(who, sizeof(who), "%s%s", job->admission.was_pending ? "approved by " : "",
+		 job->undo.caller.principal.name);
+	return json_pack("{s:s, s:s, s:o, s:o}", "id", job->id, "kind", "job", "who", jsonx_string(who),
+			 "command", jsonx_text(command, size));
+}
 
 json_t *job_begin_fields(const struct job *job)
 {
 	json_t *rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id,
 					  manifest_former_ids(job->view.manifest));
 
-	return json_pack("{s:b, s:o, s:o, s:I}", "alone", active_context_take_alone(job->view.user.view),
-			 "watches", manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",
-			 (json_int_t)job->ruling.judgement.max_added_bytes);
+	return json_pack("{s:b, s:o, s:o, s:I, s:o*}", "alone",
+			 active_context_take_alone(job->view.user.view), "watches",
+			 manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",
+			 (json_int_t)job->ruling.judgement.max_added_bytes, "step", job_label(job));
 }
 
 int job_check_quota(const struct job *job, struct fault *fault)

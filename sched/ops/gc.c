@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/log.h"
+#include "fs/history/prune.h"
 #include "fs/volume/reserve.h"
 #include "sched/context/prune.h"
 #include "sched/context/volume-task.h"
@@ -180,6 +181,8 @@ static int scan_work(struct volume_task *task)
 		struct expiry expiry = { .purge_days = node->config->purge_days };
 		enum verdict verdict = expiry_judge(node->volume, json_string_value(name), &expiry);
 
+		if (!run->is_dry_run)
+			history_sweep(node->volume, json_string_value(name));
 		/* A purge makes room, which packing needs. */
 		if (verdict == VERDICT_PURGE)
 			json_array_insert(run->due, run->purge_count++, name);

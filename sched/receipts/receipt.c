@@ -287,6 +287,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(JSON, network), .column = "network", "network" },
 	{ MEMBER(JSON, grants), .column = "grants", "grants" },
 	{ MEMBER(JSON, changes), .column = "changes", "changes" },
+	{ MEMBER(JSON, history), .column = "history", "history" },
 	{ MEMBER(JSON, published), .column = "published", "published" },
 	{ MEMBER(JSON, input), .column = "input" },
 	{ MEMBER(JSON, identity), .column = "witness" },

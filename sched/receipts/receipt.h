@@ -61,6 +61,7 @@ struct receipt {
 	json_t *grants;   /* those that it started with, if any */
 	json_t *input;    /* with a key: a digest of the standard input that it took; never printed */
 	json_t *changes;
+	json_t *history;   /* its step, and whether that can be undone; for an undo, also what that did */
 	json_t *published; /* an account for each worktree in which it moved a ref */
 	json_t *identity;  /* set while the job's processes may live; never printed */
 	json_t *recovery;  /* how an uncertain job's hold on its context ended */

@@ -24,6 +24,7 @@ static int finish_work(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
 	struct receipt *receipt = job->receipt;
+	bool ran_command = job->machine.may_have_run && !job->undo.is_wanted; /* an undo has published */
 	struct fault doubt;
 
 	if (job->machine.needs_proof && receipt->identity &&
@@ -37,9 +38,9 @@ static int finish_work(struct job *job, struct fault *fault)
 	}
 	if (job->limits.limit_group)
 		job_limits_settle(job);
-	if (job->machine.may_have_run && job->task.run.is_passing && !job_may_have_moved_refs(job)) {
+	if (ran_command && job->task.run.is_passing && !job_may_have_moved_refs(job)) {
 		receipt->published = json_array(); /* what is owed can wait for a later job */
-	} else if (job->machine.may_have_run && !state->is_lost) {
+	} else if (ran_command && !state->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = json_equal(state->manifest, job->view.manifest);
 
@@ -112,7 +113,7 @@ enum job_event step_end(struct job *job)
 	sandbox_cleanup_start(job->node, NULL, job->limits.limit_group, job->sandbox.mounts_fd);
 	if (job->sandbox.spare)
 		spare_free(job->sandbox.spare);
-	if (job->machine.may_have_run)
+	if (job->machine.may_have_run && !job->undo.is_wanted)
 		spare_prepare(job);
 	queue_leave(job);
 	list_remove(&job->lease.link);

@@ -49,7 +49,9 @@ enum job_event step_arrive(struct job *job)
 	bool is_remote = job->callers.relay.caller->is_remote;
 	bool is_held_back = job_is_held_back(job);
 
-	admission->wait = (struct lease_wait){ .open_flags = admission->was_pending ? 0 : STATE_OPEN_CREATE,
+	admission->wait = (struct lease_wait){ .open_flags = admission->was_pending || job->undo.is_wanted
+								     ? 0
+								     : STATE_OPEN_CREATE,
 					       .generation = -1,
 					       .resume = job_on_lease };
 	if (is_remote && !job->detach && (is_held_back || !lease_user_find(&job->active->users, LEASE_JOB)))

@@ -9,5 +9,6 @@ daemon_sources += files(
   'run.c',
   'submit.c',
   'table.c',
+  'undo.c',
   'view.c',
 )

@@ -1,4 +1,7 @@
 /* The job's turn has come: what must be so on the volume before it starts. */
+#include <fcntl.h>
+
+#include "fs/volume/state.h"
 #include "sched/steps/steps.h"
 
 static int prepare_work(struct job *job, struct fault *fault)
@@ -15,6 +18,12 @@ static int prepare_work(struct job *job, struct fault *fault)
 		return fault->code;
 	if (job->receipt->state != JOB_SUBMITTED)
 		return 0;
+	principal_name(&job->undo.caller.principal, job->undo.caller.uid);
+	if (job->undo.is_wanted)
+		return 0;
+	job->undo.finds_unfinished =
+		!job->node->config->binds &&
+		faccessat(state->context->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0 || job_grants_take(job, fault) < 0)
 		return fault->code;
@@ -31,7 +40,9 @@ static enum job_event prepare_done(struct job *job)
 		active_context_set_manifest(job->active, job->view.manifest);
 	if (job->task.status < 0 || job_grants_watch(job, &job->task.fault) < 0)
 		return job_fail(job, &job->task.fault);
-	return EVENT_DONE;
+	if (job->undo.is_wanted)
+		return EVENT_IS_UNDO;
+	return job->undo.finds_unfinished ? EVENT_UNDO_UNFINISHED : EVENT_DONE;
 }
 
 enum job_event step_prepare(struct job *job)

@@ -23,6 +23,12 @@ enum job_event step_ask(struct job *job);
 /* For the lane. Makes the pending receipt the job's. 1: admission.earlier has this very approval. */
 int job_claim_pending(struct job *job, struct fault *fault);
 
+/* undo.c */
+enum job_event step_record_undo(struct job *job);
+enum job_event step_undo(struct job *job);
+enum job_event step_roll_back(struct job *job);
+void job_cancel_call(struct job *job);
+
 /* view.c */
 enum job_event step_begin_view(struct job *job);
 enum job_event step_attach_view(struct job *job);

@@ -87,6 +87,14 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 	return TAKE(receipt);
 }
 
+static void job_take_caller(struct job *job, const struct job_request *request, const struct caller *caller)
+{
+	job->undo.caller = (struct caller){ .uid = caller->uid, .principal = caller->principal };
+	job->undo.is_wanted = request->undo;
+	if (request->undo)
+		job->undo.options = *request->undo;
+}
+
 int job_submit(struct jobs *jobs, const struct job_request *request, struct caller *caller,
 	       struct fault *fault)
 {
@@ -120,6 +128,7 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	job->admission.has_own_timeout = request->timeout_ms;
 	job->admission.is_retry = request->id;
 	job->admission.was_pending = request->id && request->approval;
+	job_take_caller(job, request, caller);
 	relay_init(&job->callers.relay, caller, node->config->output_limit_bytes, request->with_stdin);
 	list_init(&job->callers.all);
 	caller->submitted = true;

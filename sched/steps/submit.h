@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sched/jobs/queue.h"
+#include "sched/jobs/undo.h"
 
 struct job_request {
 	const char *context; /* optional for a stateless job */
@@ -12,6 +13,8 @@ struct job_request {
 	bool is_argv;
 	int64_t timeout_ms; /* 0: the default */
 	bool parallel, detach, with_stdin, stateless, stream;
+
+	const struct undo_options *undo; /* or NULL. The command then only names it. */
 
 	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */
 	const json_t *approval;

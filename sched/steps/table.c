@@ -89,11 +89,28 @@ const struct step job_steps[STEP_COUNT] = {
 	/* A task: judges it again if it had to wait, readies the context, and reads its grants. */
 	[STEP_PREPARE] = { "prepare", step_prepare,
 		.on = { [EVENT_DONE] = STEP_BEGIN_VIEW, [EVENT_NEEDS_APPROVAL] = STEP_ASK,
+			[EVENT_IS_UNDO] = STEP_RECORD_UNDO, [EVENT_UNDO_UNFINISHED] = STEP_AWAIT_UNDO,
 			[EVENT_FAILED] = STEP_FINISH } },
 
 	/* A task: stores it as awaiting approval. From then on it is only that receipt. */
 	[STEP_ASK] = { "ask", step_ask, .instead = STEP_FINISH,
 		.on = { [EVENT_ANSWERED] = STEP_END, [EVENT_FAILED] = STEP_FINISH } },
+
+	/* A task: stores an undo as working. It has no sandbox. */
+	[STEP_RECORD_UNDO] = { "record-undo", step_record_undo, .instead = STEP_FINISH,
+		.on = { [EVENT_DONE] = STEP_UNDO, [EVENT_FAILED] = STEP_FINISH } },
+
+	/* A file call does the work. It has a watchdog, and so no deadline. */
+	[STEP_UNDO] = { "undo", step_undo, .instead = STEP_FINISH, .interrupted = job_cancel_call,
+		.on = { [EVENT_DONE] = STEP_FINISH, [EVENT_FAILED] = STEP_ROLL_BACK } },
+
+	/* Takes back whatever an undo that failed has done. It can't be canceled. */
+	[STEP_ROLL_BACK] = { "roll-back", step_roll_back,
+		.on = { [EVENT_DONE] = STEP_FINISH, [EVENT_FAILED] = STEP_FINISH } },
+
+	/* No job begins on an undo that is half done. It waits for one that runs, and rolls back any other. */
+	[STEP_AWAIT_UNDO] = { "await-undo", step_roll_back, .instead = STEP_FINISH, .interrupted = job_cancel_call,
+		.on = { [EVENT_DONE] = STEP_BEGIN_VIEW, [EVENT_FAILED] = STEP_FINISH } },
 
 	/* The view starts, or catches up with the volume. */
 	[STEP_BEGIN_VIEW] = { "begin-view", step_begin_view, .instead = STEP_FINISH,

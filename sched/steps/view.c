@@ -80,6 +80,8 @@ static void job_on_view_ended(void *data, const json_t *reply, const struct faul
 	job_leave_view(job);
 	job->view.touched = json_deep_copy(json_object_get(reply, "touched"));
 	job_limits_note_view(job, reply);
+	if (json_is_object(json_object_get(reply, "history")))
+		job->receipt->history = json_deep_copy(json_object_get(reply, "history"));
 	if (job->machine.may_have_run && reply)
 		job->receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
 	else if (job->machine.may_have_run)

@@ -267,6 +267,11 @@ struct actor *actor_current(void)
 	return request.actor;
 }
 
+pid_t actor_request_pid(void)
+{
+	return request.pid;
+}
+
 bool actor_is_mount_user(void)
 {
 	return request.view && request.view->is_mounted && !actor_current();
@@ -276,5 +281,7 @@ const struct rules *actor_rules(const struct view *view)
 {
 	const struct actor *actor = view->had_rules ? actor_current() : NULL;
 
-	return actor ? actor->rules : view->rules;
+	if (actor)
+		return actor->rolls_back ? NULL : actor->rules;
+	return view->rules;
 }

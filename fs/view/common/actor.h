@@ -46,6 +46,12 @@ struct actor {
 
 	pthread_mutex_t log_lock;
 	struct change_log *log; /* the gate's */
+
+	struct step *step;         /* gate/step.h's, under its lock */
+	atomic_bool has_begun_step; /* so it is recorded to its end, also if history is turned off */
+	atomic_bool is_undo;       /* only then may it restore */
+	atomic_bool rolls_back;    /* an undo, which no rule may keep half done */
+	_Atomic uint64_t restores; /* see HISTORY_IOCTL_RESTORE */
 };
 
 /* Takes over rules. NULL: out of memory. */
@@ -82,6 +88,9 @@ void actor_assume(struct actor *actor);
 /* The actor of this thread's request, valid until that ends. It is looked for only once. NULL if it has none.
  */
 struct actor *actor_current(void);
+
+/* The thread that has sent this thread's request. */
+pid_t actor_request_pid(void);
 
 /* True if this thread's request comes from a user of a mount. */
 bool actor_is_mount_user(void);

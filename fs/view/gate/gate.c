@@ -10,6 +10,7 @@
 #include "fs/view/gate/git-dir.h"
 #include "fs/view/gate/path-watch.h"
 #include "fs/view/gate/quota.h"
+#include "fs/view/gate/recorder.h"
 
 #define FOLDER_DEPTH_MAX 10000 /* beneath the context's own */
 
@@ -124,9 +125,19 @@ int gate_enter(struct view *view, struct change *change)
 		r = git_dir_before_change(view, change->inode);
 	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT)
 		meter_note(METER_QUOTA_REFUSALS);
-	if (r == 0 && actor && (r = check_cap(actor, change)) < 0)
+	if (r < 0)
+		return r;
+	r = actor ? check_cap(actor, change) : 0;
+	if (r == 0 && (r = recorder_before(view, change)) < 0 && actor)
+		actor->added_bytes -= change->charge.need.bytes;
+	if (r < 0)
 		quota_leave(view->quota, change, -ECANCELED);
 	return r;
+}
+
+bool gate_make_way(struct view *view, const struct change *change, int code)
+{
+	return steps_give_way(view, code, change->charge.need.bytes);
 }
 
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
@@ -191,8 +202,12 @@ static void log_change(struct view *view, struct actor *actor, const struct chan
 int gate_leave(struct view *view, struct change *change, int result)
 {
 	struct actor *actor = actor_current();
+	struct amount growth = recorder_after(view, change, result);
 
 	quota_leave(view->quota, change, result);
+	growth = amount_add(growth, result < 0 ? (struct amount){ 0 } : change->charge.need);
+	if (!amount_is_zero(growth))
+		steps_note_growth(view, growth);
 	if (actor)
 		actor->added_bytes += change->charge.growth - change->charge.need.bytes;
 	if (result < 0)

@@ -5,9 +5,9 @@
  *     if (r == 0)
  *             r = gate_leave(view, &change, errno_result(the system call));
  *
- * gate_enter decides whether the change may happen (routes, file rules, the quota, the actor's cap), and
- * gate_leave records what did, for the actor that asked. The caller holds tree_lock throughout, so
- * inodes_path gives true paths in both. Thread-safe.
+ * gate_enter decides whether the change may happen (routes, file rules, the quota, the actor's cap) and
+ * gives the old state to the history. gate_leave records what did, for the actor that asked. The caller holds
+ * tree_lock throughout, so inodes_path gives true paths in both. Thread-safe.
  */
 #pragma once
 
@@ -18,15 +18,15 @@
 #include "fs/view/inodes/inode.h"
 
 enum change_kind {
-	CHANGE_CREATE,     /* dir, name, mode, and the length of a symbolic link's target */
-	CHANGE_LINK,       /* dir, name, inode, fd */
-	CHANGE_REMOVE,     /* dir, name, mode, lost */
-	CHANGE_RENAME,     /* dir, name, mode, to_dir, to_name, lost if something is replaced */
-	CHANGE_EXCHANGE,   /* dir, name, mode, to_dir, to_name, to_mode */
-	CHANGE_WRITE,      /* inode, fd, offset, length, appends: data is written or space allocated */
-	CHANGE_RESIZE,     /* inode, fd, length */
-	CHANGE_MODE,       /* inode, fd, mode */
-	CHANGE_ATTRIBUTES, /* inode, fd: times, the owner or extended attributes */
+	CHANGE_CREATE,   /* dir, name, mode, and the length of a symbolic link's target */
+	CHANGE_LINK,     /* dir, name, inode, fd */
+	CHANGE_REMOVE,   /* dir, name, mode, file, lost */
+	CHANGE_RENAME,   /* dir, name, mode, file, to_dir, to_name; other and lost if something is replaced */
+	CHANGE_EXCHANGE, /* dir, name, mode, file, to_dir, to_name, to_mode, other */
+	CHANGE_WRITE,    /* inode, fd, pin, offset, length, overwritten, appends: data, or space for it */
+	CHANGE_RESIZE,   /* inode, fd, length */
+	CHANGE_MODE,     /* inode, fd, mode */
+	CHANGE_ATTRIBUTES, /* inode, fd, sets_xattr: times, the owner or extended attributes */
 };
 
 /* The quota's notes, from gate_enter to gate_leave. */
@@ -36,6 +36,21 @@ struct charge {
 	int64_t size;   /* of inode or of lost, before the change */
 	nlink_t links;
 	pthread_mutex_t *lock;
+};
+
+/* The recorder's, likewise. */
+struct note {
+	struct step *step; /* NULL: the change is not recorded */
+	char *path, *to;
+	int error; /* why it could not be */
+	off_t records[3];
+	unsigned record_count;
+	struct amount size_before;
+	int64_t new_names;
+	uint64_t linked_ino;
+	bool changes_old, is_refresh;
+	bool keeps, has_moved; /* the file that loses a name is to go to the history, and has */
+	bool has_left;         /* something is moved to scratch or HOME */
 };
 
 struct change {
@@ -48,10 +63,16 @@ struct change {
 	const struct stat *lost; /* the file that loses a name, as it was before */
 	int lost_dir_fd;         /* where that name is on the volume */
 	const char *lost_name;
+	const struct backing *file, *other; /* what is at name and at to_name, or what an undo restores */
+	uint64_t restores;                  /* recorder.h */
+	struct pin *pin;
 	off_t offset, length;
+	off_t overwritten; /* how much from offset on may get other bytes */
+	bool sets_xattr;
 	bool appends;    /* the data goes to the end of the file, wherever that is by then */
 	bool is_of_page; /* the kernel writes back a mapping, through any file that is open for writing */
 	struct charge charge;
+	struct note note;
 };
 
 /* Changes nothing: whether inode's data may be written at all, for open. */
@@ -61,6 +82,17 @@ int gate_enter(struct view *view, struct change *change);
 
 /* Follows each gate_enter that succeeded. result is a negative errno or a byte count, and is returned. */
 int gate_leave(struct view *view, struct change *change, int result);
+
+/* Between the two, makes the change. While the volume is full and history can make way, it tries again. */
+#define GATE_CALL(view, change, call)                                                                        \
+	({                                                                                                   \
+		int result_;                                                                                 \
+		do                                                                                           \
+			result_ = (call);                                                                    \
+		while (result_ < 0 && gate_make_way((view), (change), result_));                             \
+		result_;                                                                                     \
+	})
+bool gate_make_way(struct view *view, const struct change *change, int code);
 
 /* Starts an actor's log of changes, or gives one that has a log these watches (path-watch.h). */
 int gate_begin_log(struct view *view, struct actor *actor, const json_t *watches, struct fault *fault);

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "fs/view/common/actor.h"
 #include "fs/volume/storage.h"
@@ -13,6 +15,11 @@
 #define TIMES_DIR ".index-times"
 #define TIMES_MAX 65521
 #define INDEX_SCAN_MAX (256 << 20)
+#define INDEX_COMPARE_MAX (64 << 20)
+#define HEADER_SIZE 12
+#define HASH_SIZE 20
+#define ENTRY_HASH_AT 40
+#define ENTRY_FLAGS_AT (ENTRY_HASH_AT + HASH_SIZE)
 #define JOB_USER_ID 1000 /* the owner and group that a job sees */
 
 /* How an entry begins in every version of the index, in big-endian order. */
@@ -109,4 +116,68 @@ void git_index_restore_time(struct view *view, int fd)
 
 	if (index_fd >= 0 && fstat(index_fd, &index) == 0 && index.st_mtime > noted.st_mtime)
 		mtime_copy(&noted, fd, GIT_INDEX_NAME);
+}
+
+static uint32_t number_at(const unsigned char *data)
+{
+	uint32_t number;
+
+	memcpy(&number, data, sizeof(number));
+	return be32toh(number);
+}
+
+/* An entry has 40 bytes of which only the mode counts, a SHA-1, flags, perhaps more flags, and a path. */
+static size_t entry_size(const unsigned char *entry, size_t left, uint32_t version)
+{
+	size_t at = ENTRY_FLAGS_AT + 2, length;
+
+	if (left < at + 4)
+		return 0;
+	at += entry[ENTRY_FLAGS_AT] & 0x40 ? 2 : 0;
+	/* Version 4 has how much of the last path to drop, and no padding. */
+	while (version == 4 && at < left && (entry[at++] & 0x80))
+		continue;
+	length = strnlen((const char *)entry + at, left - at);
+	if (version != 4 &&
+	    MIN(length, 0xfff) != (size_t)((entry[ENTRY_FLAGS_AT] & 0xf) << 8 | entry[ENTRY_FLAGS_AT + 1]))
+		return 0;
+	at = version == 4 ? at + length + 1 : (at + length + 8) / 8 * 8;
+	return at <= left ? at : 0;
+}
+
+bool git_index_equal(const unsigned char *one, const unsigned char *other, size_t size)
+{
+	size_t at = HEADER_SIZE, mode_at = offsetof(struct entry_stat, mode);
+
+	if (size < HEADER_SIZE + HASH_SIZE || memcmp(one, "DIRC", 4) != 0 || memcmp(one, other, at) != 0)
+		return false;
+	size -= HASH_SIZE;
+	for (uint32_t left = number_at(one + 8); left > 0; left--) {
+		size_t length = entry_size(one + at, size - at, number_at(one + 4));
+
+		if (!length || number_at(one + at + mode_at) != number_at(other + at + mode_at) ||
+		    !(number_at(one + at + mode_at) & S_IFMT) ||
+		    memcmp(one + at + ENTRY_HASH_AT, other + at + ENTRY_HASH_AT, length - ENTRY_HASH_AT) != 0)
+			return false;
+		at += length;
+	}
+	return memcmp(one + at, other + at, size - at) == 0;
+}
+
+static size_t index_read(int fd, const char *name, char **ret)
+{
+	AUTO(close) int file_fd = open_beneath(fd, name, O_RDONLY | O_NONBLOCK, 0);
+	size_t size;
+
+	return file_fd < 0 || io_read_all(file_fd, INDEX_COMPARE_MAX, ret, &size) < 0 ? 0 : size;
+}
+
+bool git_index_is_refreshed(int fd)
+{
+	AUTO(free) char *old = NULL;
+	AUTO(free) char *new = NULL;
+	size_t size = index_read(fd, GIT_INDEX_NAME, &old);
+
+	return size > 0 && index_read(fd, GIT_INDEX_NAME ".lock", &new) == size &&
+	       git_index_equal((unsigned char *)old, (unsigned char *)new, size);
 }

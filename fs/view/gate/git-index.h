@@ -25,3 +25,9 @@ void git_index_note_time(struct view *view, int fd);
 
 /* Before the view looks up its index. */
 void git_index_restore_time(struct view *view, int fd);
+
+/* True if "index.lock" says the same as "index", but for the files' times and numbers that git has cached. */
+bool git_index_is_refreshed(int fd);
+
+/* The same for two indexes of this size. False for one that it can't follow. */
+bool git_index_equal(const unsigned char *one, const unsigned char *other, size_t size);

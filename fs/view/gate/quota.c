@@ -4,6 +4,7 @@
 
 #include "base/guard.h"
 #include "base/jsonx.h"
+#include "fs/history/prune.h"
 #include "fs/view/gate/recount.h"
 #include "fs/view/inodes/resolve.h"
 #include "fs/view/inodes/silly-rename.h"
@@ -209,7 +210,7 @@ static struct amount record_size(struct quota *quota, const struct change *chang
 	if (file)
 		file->period = reservation->period;
 	/* A file without a name may have been credited already. */
-	if (change->charge.links == 0 && !(file && file->is_orphan))
+	if ((change->charge.links == 0 || change->inode->is_kept) && !(file && file->is_orphan))
 		reservation->is_unsure = true;
 	else
 		record_freed(reservation, cut);
@@ -409,6 +410,17 @@ void quota_finish(struct quota *quota)
 	if (pthread_create(&thread, NULL, finish_run, quota) == 0 &&
 	    pthread_timedjoin_np(thread, NULL, &deadline) != 0)
 		pthread_detach(thread);
+}
+
+struct amount quota_history_room(struct quota *quota)
+{
+	struct reservation *reservation = &quota->reservation;
+	GUARD(&reservation->lock);
+	struct amount used =
+		amount_sub(amount_add(reservation->head.used, reservation->grown), reservation->freed);
+
+	return history_quota_room((struct amount){ reservation->limits.bytes, reservation->limits.inodes },
+				  used);
 }
 
 static uint64_t smaller(uint64_t one, uint64_t other)

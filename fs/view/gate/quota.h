@@ -39,3 +39,6 @@ void quota_finish(struct quota *quota);
 
 /* Narrows the volume's figures to the limits. */
 void quota_statfs(struct quota *quota, struct statvfs *st);
+
+/* What the context leaves unused, as far as this view knows. */
+struct amount quota_history_room(struct quota *quota);

@@ -46,6 +46,7 @@ struct inode {
 	atomic_bool is_exposed;   /* others change it even while the view is alone */
 	atomic_bool was_mappable; /* it has been open for reading and writing */
 	atomic_bool is_gone;      /* its file was deleted by someone else */
+	atomic_bool is_kept;      /* it has lost its last name here, and lives on in the history */
 	atomic_bool is_replaced;  /* by an edit, so whoever would write to it must look its name up again */
 	atomic_bool was_taken;    /* as a database, and locks/wal.h has yet to reload the files beside it */
 	atomic_uint stale_count;  /* reported changes that the kernel may not have acted on */

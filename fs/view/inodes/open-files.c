@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "fs/history/store.h"
+
 struct open_file *open_files_find(struct open_files *files, uint64_t dev, uint64_t ino)
 {
 	uint64_t hash = file_hash(dev, ino);
@@ -48,8 +50,13 @@ bool open_files_remove(struct open_files *files, struct handle *handle)
 static int examine(struct open_file *file, struct statx *ret)
 {
 	struct handle *handle = CONTAINER_OF(file->handles.next, struct handle, of_file);
+	struct stat kept;
 
-	return statx(handle->pin->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, ret);
+	if (statx(handle->pin->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, ret) < 0)
+		return -errno;
+	if (ret->stx_nlink == 1 && kept_stat(handle->view->context, ret->stx_ino, &kept) == 0)
+		ret->stx_nlink = 0;
+	return 0;
 }
 
 struct amount open_files_find_orphans(struct open_files *files)

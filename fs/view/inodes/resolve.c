@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "base/guard.h"
 #include "base/path.h"
+#include "fs/history/store.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/volume/storage.h"
 
@@ -37,6 +38,7 @@ static int examine(const struct view *view, int fd, const char *name, int sync, 
 {
 	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync;
 	struct statx x;
+	struct stat kept;
 	nlink_t hidden;
 	int r;
 
@@ -59,6 +61,9 @@ static int examine(const struct view *view, int fd, const char *name, int sync, 
 	/* overlayfs gives a file a new creation time, under the same number, when it copies it up. */
 	if ((x.stx_mask & STATX_BTIME) && !view->births_change)
 		ret->identity.birth = (uint32_t)x.stx_btime.tv_sec * 1000000000U + x.stx_btime.tv_nsec;
+	ret->is_kept =
+		x.stx_nlink > 1 && !S_ISDIR(x.stx_mode) && kept_stat(view->context, x.stx_ino, &kept) == 0;
+	ret->st.st_nlink -= ret->is_kept;
 	if (!view->is_nfs)
 		return 0;
 	r = nfs_identify(fd, name, &ret->identity);
@@ -97,6 +102,7 @@ int backing_virtual(const struct view *view, const struct place *place, struct b
 		.st_mtim = view->started,
 		.st_ctim = view->started,
 	};
+	ret->is_kept = false;
 	ret->identity = (struct identity){ .ino = ret->st.st_ino, .type = ret->st.st_mode & S_IFMT };
 	return 0;
 }

@@ -18,6 +18,7 @@
 struct backing {
 	struct stat st;
 	struct identity identity;
+	bool is_kept; /* it has one link more than st says, in the history */
 };
 
 static inline pthread_mutex_t *name_lock(struct view *view, const struct inode *dir, const char *name)

@@ -85,6 +85,7 @@ static void attr_reply(fuse_req_t req, struct inode *inode, int result, const st
 		return;
 	}
 	st = attr_shown(op_view(req), backing);
+	st.st_nlink = inode->is_kept ? 0 : st.st_nlink;
 	fuse_reply_attr(req, &st, cache_keep(op_view(req), inode));
 }
 

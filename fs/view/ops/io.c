@@ -49,14 +49,14 @@ static struct change write_change(const struct handle *handle, off_t offset, off
 	return (struct change){ .kind = CHANGE_WRITE,
 				.inode = handle->inode,
 				.fd = handle->pin->fd,
+				.pin = handle->pin,
 				.offset = offset,
-				.length = length };
+				.length = length,
+				.overwritten = length };
 }
 
-static int write_done(struct view *view, struct handle *handle, struct change *change, long result)
+static int write_done(struct view *view, struct handle *handle, struct change *change, int r)
 {
-	int r = errno_result(result);
-
 	if (!view->volume->is_local)
 		handle->dirty = true;
 	cache_keep(view, handle->inode);
@@ -106,7 +106,9 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 		append_prepare(op_handle(info), size);
 	if (r == 0)
 		r = write_done(view, op_handle(info), &change,
-			       pwritev2(change.fd, &vector, 1, offset, change.appends ? RWF_APPEND : 0));
+			       GATE_CALL(view, &change,
+					 errno_result(pwritev2(change.fd, &vector, 1, offset,
+							       change.appends ? RWF_APPEND : 0))));
 	count_reply(req, r);
 }
 
@@ -131,10 +133,13 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
 	int r = check_allocation(view, change.fd, mode, offset, length);
 
 	(void)id;
+	change.overwritten = mode & ~FALLOC_FL_KEEP_SIZE ? length : 0;
 	if (r == 0)
 		r = gate_enter(view, &change);
 	if (r == 0)
-		r = write_done(view, op_handle(info), &change, fallocate(change.fd, mode, offset, length));
+		r = write_done(
+			view, op_handle(info), &change,
+			GATE_CALL(view, &change, errno_result(fallocate(change.fd, mode, offset, length))));
 	op_reply(req, r);
 }
 
@@ -156,13 +161,15 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 		r = backing_stat(view, op_handle(from)->pin->fd, "", &source);
 	/* Tools ask for far more than there is, and only what there is must fit the quota. */
 	if (r == 0 && change.length > source.st.st_size - from_offset)
-		change.length = amount_clamp(source.st.st_size - from_offset);
+		change.overwritten = change.length = amount_clamp(source.st.st_size - from_offset);
 	if (r == 0)
 		r = gate_enter(view, &change);
 	if (r == 0)
-		r = write_done(view, op_handle(info), &change,
-			       copy_file_range(op_handle(from)->pin->fd, &from_offset, change.fd, &offset,
-					       change.length, flags));
+		r = write_done(
+			view, op_handle(info), &change,
+			GATE_CALL(view, &change,
+				  errno_result(copy_file_range(op_handle(from)->pin->fd, &from_offset,
+							       change.fd, &offset, change.length, flags))));
 	count_reply(req, r);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "fs/history/undo.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
@@ -11,15 +12,19 @@
 #include "fs/view/ops/op.h"
 #include "fs/volume/storage.h"
 
-static int name_make_call(int dir_fd, const char *stored, const struct change *change, const char *target)
+static int name_make_call(struct view *view, int dir_fd, const struct change *change, const char *target)
 {
+	const char *stored = place_stored_name(&change->dir->place, change->name);
+
 	if (change->kind == CHANGE_LINK)
-		return linkat(AT_FDCWD, FD_PATH(change->fd), dir_fd, stored, AT_SYMLINK_FOLLOW);
+		return errno_result(linkat(AT_FDCWD, FD_PATH(change->fd), dir_fd, stored, AT_SYMLINK_FOLLOW));
+	if (change->file)
+		return recorder_restore(view, change, dir_fd, stored);
 	if (target)
-		return symlinkat(target, dir_fd, stored);
+		return errno_result(symlinkat(target, dir_fd, stored));
 	if (S_ISDIR(change->mode))
-		return mkdirat(dir_fd, stored, change->mode & MODE_ALLOWED);
-	return mknodat(dir_fd, stored, change->mode & (S_IFMT | MODE_ALLOWED), 0);
+		return errno_result(mkdirat(dir_fd, stored, change->mode & MODE_ALLOWED));
+	return errno_result(mknodat(dir_fd, stored, change->mode & (S_IFMT | MODE_ALLOWED), 0));
 }
 
 /* target is a symbolic link's, or NULL. */
@@ -29,9 +34,10 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	GUARD(name_lock(view, change->dir, change->name));
 	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(pin_put) struct pin *dir = NULL;
-	struct backing backing;
+	struct backing backing, kept;
 	const char *stored;
-	int r = entry_parent(view, change->dir, change->name, &dir);
+	int r = recorder_prepare_restore(view, change, &kept)
+			?: entry_parent(view, change->dir, change->name, &dir);
 
 	if (r == 0)
 		r = git_dir_before_name(view, change->dir, change->name, NULL, NULL, &git_lock_fd);
@@ -39,8 +45,10 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	if (r == 0)
 		r = gate_enter(view, change);
 	if (r == 0)
-		r = gate_leave(view, change, errno_result(name_make_call(dir->fd, stored, change, target)));
-	if (r == 0 && change->kind == CHANGE_LINK)
+		r = gate_leave(view, change,
+			       GATE_CALL(view, change, name_make_call(view, dir->fd, change, target)));
+	change->file = NULL;
+	if (r == 0 && (change->kind == CHANGE_LINK || change->restores))
 		r = backing_stat(view, dir->fd, stored, &backing);
 	else if (r == 0)
 		r = backing_stat_changed(view, dir->fd, stored, &backing);
@@ -111,6 +119,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 struct victim {
 	struct backing backing;
 	struct pin *pin;
+	bool is_kept; /* the history has taken it */
 };
 
 static void auto_victim_clear(struct victim *victim)
@@ -173,6 +182,8 @@ static void victim_unlink(struct view *view, struct inode *dir, const char *name
 	was_last = same && (S_ISDIR(st->st_mode) || st->st_nlink <= 1);
 	if (same)
 		inode->link_count = was_last ? 0 : st->st_nlink - 1;
+	if (was_last)
+		inode->is_kept = victim->is_kept || victim->backing.is_kept;
 	if (same && victim->pin)
 		fd_cache_add(view->fds, inode, victim->pin);
 	if (view->is_nfs)
@@ -186,9 +197,11 @@ static int name_remove(struct view *view, struct inode *dir, const char *name, i
 	GUARD(name_lock(view, dir, name));
 	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(victim_clear) struct victim victim = { 0 };
-	struct change change = {
-		.kind = CHANGE_REMOVE, .dir = dir, .name = name, .lost = &victim.backing.st
-	};
+	struct change change = { .kind = CHANGE_REMOVE,
+				 .dir = dir,
+				 .name = name,
+				 .file = &victim.backing,
+				 .lost = &victim.backing.st };
 	AUTO(pin_put) struct pin *pin = NULL;
 	int r = entry_parent(view, dir, name, &pin);
 
@@ -204,9 +217,13 @@ static int name_remove(struct view *view, struct inode *dir, const char *name, i
 	r = gate_enter(view, &change);
 	if (r < 0)
 		return r;
-	r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
-	if (r == -ENOTEMPTY || r == -EEXIST)
+	if (flags || S_ISDIR(change.mode))
+		r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
+	else
+		r = recorder_unlink(view, &change);
+	if (flags && (r == -ENOTEMPTY || r == -EEXIST))
 		r = silly_rename_rmdir(view, pin->fd, change.lost_name);
+	victim.is_kept = change.note.has_moved || change.note.linked_ino;
 	if (gate_leave(view, &change, r) == 0)
 		victim_unlink(view, dir, name, &victim);
 	git_dir_after_loss(view, dir, name, &git_lock_fd);
@@ -234,22 +251,24 @@ static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 }
 
 /* Fills in what the gate needs to know about both ends of a rename. */
-static int move_examine(struct view *view, struct change *change, const struct pin *to, struct victim *victim)
+static int move_examine(struct view *view, struct change *change, const struct pin *to, struct backing *moved,
+			struct victim *victim)
 {
 	struct place place = place_child(&change->dir->place, change->name);
-	struct backing moved;
-	int r = resolve_name(view, change->dir, change->name, &place, &moved);
+	int r = resolve_name(view, change->dir, change->name, &place, moved);
 
 	if (r < 0)
 		return entry_result(view, change->dir, r);
-	if (silly_rename_is_hidden(view, change->to_name, moved.identity.ino))
+	if (silly_rename_is_hidden(view, change->to_name, moved->identity.ino))
 		return -EPERM;
-	change->mode = moved.st.st_mode;
+	change->file = moved;
+	change->mode = moved->st.st_mode;
 	r = victim_prepare(view, change->to_dir, change->to_name);
 	if (r == 0)
 		r = victim_examine(view, change->to_dir, to, change->to_name, victim);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
+	change->other = &victim->backing;
 	if (change->kind == CHANGE_EXCHANGE)
 		change->to_mode = victim->backing.st.st_mode;
 	else
@@ -272,8 +291,10 @@ static int name_move_call(struct view *view, const struct change *change, int fr
 	return r;
 }
 
-static int name_move(struct view *view, struct change *change, unsigned flags)
+static int name_move(struct view *view, struct change asked, unsigned flags)
 {
+	struct change *change = &asked;
+	struct backing moved;
 	AUTO(victim_clear) struct victim victim = { 0 };
 	AUTO(storage_unlock) int git_lock_fd = -1;
 	AUTO(pin_put) struct pin *from = NULL;
@@ -289,12 +310,15 @@ static int name_move(struct view *view, struct change *change, unsigned flags)
 					flags & RENAME_EXCHANGE ? change->dir : NULL, change->name,
 					&git_lock_fd);
 	if (r == 0)
-		r = move_examine(view, change, to, &victim);
+		r = move_examine(view, change, to, &moved, &victim);
+	if (r == 0 && (flags & RENAME_EXCHANGE) && !change->other)
+		r = -ENOENT;
 	if (r == 0)
 		r = gate_enter(view, change);
 	if (r != 0)
 		return r;
-	r = name_move_call(view, change, from->fd, to->fd, flags);
+	r = GATE_CALL(view, change, name_move_call(view, change, from->fd, to->fd, flags));
+	victim.is_kept = change->note.linked_ino;
 	if (gate_leave(view, change, r) < 0)
 		return entry_result(view, change->to_dir, r);
 	if (change->lost)
@@ -321,15 +345,33 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		.to_dir = inodes_get(view->inodes, to_parent),
 		.to_name = to_name,
 	};
-	struct change change = asked;
 	/* RENAME_WHITEOUT would leave a device inode. */
-	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, &change, flags);
+	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, asked, flags);
 
-	if (r == -ENOTEMPTY && git_dir_clear(view, asked.to_dir, to_name)) {
-		change = asked;
-		r = name_move(view, &change, flags);
-	}
+	if (r == -ENOTEMPTY && git_dir_clear(view, asked.to_dir, to_name))
+		r = name_move(view, asked, flags);
 	op_reply(req, r);
+}
+
+static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argument,
+		     struct fuse_file_info *info, unsigned flags, const void *data, size_t size,
+		     size_t out_size)
+{
+	struct actor *actor = command == HISTORY_IOCTL_RESTORE ? actor_current() : NULL;
+	uint64_t key;
+
+	(void)id;
+	(void)argument;
+	(void)info;
+	(void)flags;
+	(void)out_size;
+	if (!actor || !actor->is_undo || size != sizeof(key)) {
+		op_reply(req, -ENOTTY);
+		return;
+	}
+	memcpy(&key, data, sizeof(key));
+	actor->restores = key;
+	fuse_reply_ioctl(req, 0, NULL, 0);
 }
 
 void op_name_register(struct fuse_lowlevel_ops *ops)
@@ -341,4 +383,5 @@ void op_name_register(struct fuse_lowlevel_ops *ops)
 	ops->unlink = op_unlink;
 	ops->rmdir = op_rmdir;
 	ops->rename = op_rename;
+	ops->ioctl = op_ioctl;
 }

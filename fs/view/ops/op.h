@@ -7,6 +7,7 @@
 #include "fs/view/gate/access.h"
 #include "fs/view/gate/gate.h"
 #include "fs/view/gate/git-dir.h"
+#include "fs/view/gate/recorder.h"
 #include "fs/view/inodes/request.h"
 #include "fs/view/inodes/resolve.h"
 

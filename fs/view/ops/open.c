@@ -49,6 +49,7 @@ static void file_close(struct view *view, struct handle *handle)
 	struct inode *inode = handle ? handle->inode : NULL;
 
 	if (handle) {
+		recorder_close(handle);
 		deferred_forget(handle);
 		if (handles_release(view->handles, handle))
 			cache_distrust(view, inode);
@@ -167,8 +168,10 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 		r = gate_enter(view, change);
 	if (r != 0)
 		return r;
-	r = open_beneath(dir->fd, place_stored_name(&change->dir->place, change->name),
-			 (info->flags & FLAGS_PASSED) | O_CREAT | O_EXCL, change->mode & MODE_ALLOWED);
+	r = GATE_CALL(view, change,
+		      open_beneath(dir->fd, place_stored_name(&change->dir->place, change->name),
+				   (info->flags & FLAGS_PASSED) | O_CREAT | O_EXCL,
+				   change->mode & MODE_ALLOWED));
 	/* Someone else made it first. The kernel must look again, to check its type and permissions. */
 	if (gate_leave(view, change, r < 0 ? r : 0) < 0)
 		return r == -EEXIST && !(info->flags & O_EXCL) ? -ESTALE : entry_result(view, change->dir, r);

@@ -93,7 +93,9 @@ static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const ch
 		       int flags)
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct change change = { .kind = CHANGE_ATTRIBUTES, .inode = inodes_get(view->inodes, id) };
+	struct change change = { .kind = CHANGE_ATTRIBUTES,
+				 .inode = inodes_get(view->inodes, id),
+				 .sets_xattr = true };
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
 	int r = name_has_prefix(name, "user.") ? gate_may_write(view, change.inode) : -EOPNOTSUPP;

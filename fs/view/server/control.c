@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
 #include "fs/view/gate/quota.h"
+#include "fs/view/gate/step.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/server/bind.h"
 #include "fs/view/server/confine.h"
@@ -15,6 +17,12 @@
 #include "fs/view/server/mounts.h"
 #include "fs/view/server/session.h"
 #include "fs/view/server/setup.h"
+
+#define SWEEP_WAIT_US 20000000
+#define SWEEP_PAUSE_US 2000
+#define SWEEP_INTERVAL_US 2000000
+
+static atomic_uint sweep_count;
 
 /* Other threads use these until the process ends. */
 static struct view base;
@@ -49,6 +57,22 @@ static int control_start_binds(const char *volume, const char *context, const js
 	return bind_start(&options, json_object_get(request, "routes"), fault);
 }
 
+/* A write that keeps failing asks only now and then. Returns whether the daemon has swept meanwhile. */
+static bool on_volume_filling(bool must_wait)
+{
+	static int64_t next_us[2];
+	int64_t until_us = clock_steady_us() + SWEEP_WAIT_US;
+	unsigned seen = sweep_count;
+
+	if (clock_steady_us() < next_us[must_wait] || !daemon_link_is_up())
+		return false;
+	daemon_link_tell(json_pack("{s:b, s:b}", "filling", true, "waits", must_wait));
+	while (must_wait && sweep_count == seen && daemon_link_is_up() && clock_steady_us() < until_us)
+		usleep(SWEEP_PAUSE_US);
+	next_us[must_wait] = clock_steady_us() + SWEEP_INTERVAL_US;
+	return sweep_count != seen;
+}
+
 static int control_start(const json_t *request, struct fault *fault)
 {
 	AUTO(free) char *volume = NULL;
@@ -63,6 +87,10 @@ static int control_start(const json_t *request, struct fault *fault)
 	if (view_open_base(&base, volume, context, fault) < 0 || control_confine(request, fault) < 0 ||
 	    view_start_base(&base, fault) < 0)
 		return fault->code;
+	if (json_integer_value(json_object_get(request, "now_us")) > 0)
+		clock_follow(json_integer_value(json_object_get(request, "now_us")));
+	steps_set_up(json_string_value(json_object_get(request, "node")) ?: "", on_volume_filling);
+	steps_switch(json_is_true(json_object_get(request, "history")));
 	running_quota = base.quota;
 	return 0;
 }
@@ -118,6 +146,10 @@ static int control_dispatch(struct request *request, struct fault *fault)
 		return control_start(request->json, fault);
 	if (strcmp(op, "open") == 0)
 		return control_open(request, fault);
+	if (strcmp(op, "swept") == 0) {
+		sweep_count++;
+		return 0;
+	}
 	if (strcmp(op, "linger") == 0)
 		return daemon_link_linger(request, fault);
 	if (strcmp(op, "resume") == 0)
@@ -158,6 +190,7 @@ static bool control_answer(const struct frame *frame)
 
 bool control_finish(void)
 {
+	steps_finish();
 	if (running_quota)
 		quota_finish(running_quota);
 	return has_failed;

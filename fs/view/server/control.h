@@ -13,8 +13,9 @@
  * told to "linger". It mounts and unmounts nothing in the host's tree.
  *
  * {"op": "start", "volume": PATH, "context": ID, "polling": BOOL, "routes": [ROUTE...],
- *  "sources": [{"name": NAME, "read_only": BOOL}...]}                                       -> {}
- *     Comes first. After a fault the server exits. polling: it may poll (polling.h).
+ *  "sources": [{"name": NAME, "read_only": BOOL}...], "history": BOOL, "node": NAME, "now_us": N}   -> {}
+ *     Comes first. After a fault the server exits. polling: it may poll (polling.h). history: it records
+ *     steps (gate/step.h), by the volume's clock, which now_us gives.
  *     The server confines itself (confine.h). Of the volume it can reach the context, its state, the
  *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
  *     which it makes if they are missing. A route to anywhere else gives EACCES.
@@ -41,6 +42,9 @@
  * {"op": "resume", "protocol": VIEW_PROTOCOL}                                               -> {}
  *     The first request on that. Its descriptor is a new meter. The peer of descriptor 5 is sent back.
  *
+ * {"op": "swept"}                                                                           -> {}
+ *     Follows the event {"filling": true, "waits": true}: the histories of all contexts have been pruned.
+ *
  * {"op": "routes", "mount": N, "routes": [ROUTE...]}                                        -> {}
  *     Replaces all routes of a mount's view, or without "mount" of the jobs'. The view's root holds the
  *     context's folder and what routes add.
@@ -49,10 +53,11 @@
  * too.
  *
  * {"op": "begin", "job": ID, "call": "read" | "write" | "edit", "pid": N, "alone": BOOL,
- *  "watches": {PATH: LABEL}, "rules": [RULE...], "max_added_bytes": N}                      -> {"thread": N}
+ *  "watches": {PATH: LABEL}, "rules": [RULE...], "max_added_bytes": N, "step": LABEL}        -> {"thread": N}
  *     Once answered, the jobs' view shows every change closed before it was sent, and logs the changes of
  * this actor (actor.h). With "call" it is a file call, and pid its thread. For a job that has begun, it only
  *     catches up again and takes the watches.
+ *     step: what it changes is recorded under this label (gate/step.h). Without one, nothing more is.
  *     alone: nobody has written to the context since the last "begin", except through this view, so all
  *     caches stay. Not so for read-only routes, or .context.json, .scratch and .home themselves.
  *     Without rules it has those of the view. A change that would make its net growth pass max_added_bytes
@@ -60,7 +65,7 @@
  * files.
  * {"op": "attach", "job": ID, "pid": N}                                                     -> {}
  *     Names the job's process 1.
- * {"op": "end", "job": ID}                            -> {"changes": {...}, "touched": {LABEL: true}}
+ * {"op": "end", "job": ID}           -> {"changes": {...}, "history": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
  *     "touched" has the optional watches (path-watch.h) that it changed, and is absent if that is not known.
  *     With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.

@@ -9,6 +9,7 @@
 #include "fs/view/common/workers.h"
 #include "fs/view/gate/edit.h"
 #include "fs/view/gate/quota.h"
+#include "fs/view/gate/step.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/server/daemon-link.h"
 #include "fs/view/server/setup.h"
@@ -56,6 +57,7 @@ DEFINE_AUTO(job, job_free)
 static int job_catch_up(struct job *job, const json_t *request, json_t *reply, struct fault *fault)
 {
 	bool is_alone = json_is_true(json_object_get(request, "alone"));
+	const json_t *step = json_object_get(request, "step");
 	struct view *view = job->view;
 
 	if ((job->has_own_rules && cache_invalidate_all(view, fault) < 0) ||
@@ -65,6 +67,11 @@ static int job_catch_up(struct job *job, const json_t *request, json_t *reply, s
 	if (job->actor->kind == ACTOR_READER)
 		return 0;
 	quota_begin_job(view->quota, is_alone, cache_saw_outside_change(view));
+	steps_switch(step);
+	job->actor->is_undo = json_object_get(step, "undoes");
+	job->actor->rolls_back = json_is_true(json_object_get(step, "rolls_back"));
+	if (step && step_begin(view, job->actor, step, fault) < 0)
+		return fault->code;
 	return gate_begin_log(view, job->actor, json_object_get(request, "watches"), fault);
 }
 
@@ -81,6 +88,7 @@ static void job_close(struct job *job, json_t *reply, struct fault *fault)
 		silly_rename_sweep(view);
 		quota_end_job(view->quota);
 	}
+	json_object_set_new(reply, "history", step_end(actor) ?: json_null());
 	if (gate_end_log(view, actor, reply, fault) == 0 && actor->write_error < 0)
 		fault_set(fault, actor->write_error, "close the files that the job wrote");
 }

@@ -1,0 +1,21 @@
+# compare.c and undo.c also need the dependency "view".
+history = declare_dependency(
+  dependencies: [context],
+  link_with: static_library('history',
+    'compare.c',
+    'content.c',
+    'history.c',
+    'journal.c',
+    'model-load.c',
+    'model.c',
+    'prune.c',
+    'steps.c',
+    'store.c',
+    'undo-apply.c',
+    'undo-file.c',
+    'undo-survey.c',
+    'undo.c',
+    'xattrs.c',
+    dependencies: [context],
+  ),
+)

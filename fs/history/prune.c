@@ -1,0 +1,302 @@
+#include "fs/history/prune.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/table.h"
+#include "fs/context/quota-store.h"
+#include "fs/history/journal.h"
+#include "fs/volume/storage.h"
+
+#define VOLUME_FULL_PERCENT 70
+/* However full the volume is, the newest steps may have this share of what is free. */
+#define FREE_SHARE 64
+#define SLACK_SHARE 64
+#define SLACK ((struct amount){ 65536, 16 })
+
+/* Its view server has died, so nobody else will. */
+static int journal_close(const struct context *context, struct step_name *name)
+{
+	AUTO(fclose) FILE *file = step_open(context, name);
+	AUTO(free) struct record *record = malloc(sizeof(*record));
+	struct step_name closed = *name;
+	struct stat st;
+	int r;
+
+	if (!file || !record || fstat(fileno(file), &st) < 0)
+		return errno_result(-1);
+	closed.end_us = name->begin_us;
+	closed.size = amount_of(S_IFREG, st.st_size);
+	closed.flags |= STEP_IS_INTERRUPTED | STEP_SHARES_FILES;
+	while ((r = journal_next(file, record)) > 0) {
+		closed.end_us = MAX(closed.end_us, amount_clamp(record->head.time_us));
+		if (record->head.flags & RECORD_IS_KEPT)
+			closed.size =
+				amount_add(closed.size, amount_of(record->head.mode, record->head.size));
+	}
+	r = r ?: step_rename(context, name, &closed);
+	if (r == 0)
+		*name = closed;
+	return r;
+}
+
+static bool step_has_ended(const struct step_name *name)
+{
+	return name->end_us && !(name->flags & STEP_IS_PRUNED);
+}
+
+static struct history_totals totals_of(const struct step_name *names, size_t count)
+{
+	struct history_totals totals = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		totals.newest_us = MAX(totals.newest_us, MAX(names[i].begin_us, names[i].end_us));
+		totals.running += !names[i].end_us;
+		if (!step_has_ended(&names[i]))
+			continue;
+		totals.size = amount_add(totals.size, names[i].size);
+		totals.oldest_end_us = totals.count++ ? totals.oldest_end_us : names[i].end_us;
+	}
+	return totals;
+}
+
+static int names_take(const struct context *context, struct step_name **ret, size_t *ret_count)
+{
+	int r = history_store_list(context, ret, ret_count);
+
+	for (size_t i = 0; r == 0 && i < *ret_count; i++)
+		if (!(*ret)[i].end_us && !step_is_running(context, &(*ret)[i]))
+			journal_close(context, &(*ret)[i]);
+	return r;
+}
+
+int history_measure(const struct context *context, struct history_totals *ret)
+{
+	AUTO(free) struct step_name *names = NULL;
+	size_t count;
+	int r = names_take(context, &names, &count);
+
+	if (r == 0)
+		*ret = totals_of(names, count);
+	return r;
+}
+
+bool history_is_overdue(const struct history_totals *totals)
+{
+	return totals->count > HISTORY_STEPS_MAX ||
+	       (totals->count && totals->oldest_end_us < clock_wall_us() - HISTORY_AGE_MAX_US);
+}
+
+/* Follows a journal in a file map, where 1 stands for a kept file that nobody needs. */
+static int kept_note(const struct context *context, const struct step_name *name, struct table *unneeded)
+{
+	AUTO(fclose) FILE *file = step_open(context, name);
+	AUTO(free) struct record *record = malloc(sizeof(*record));
+	int r;
+
+	if (!file || !record)
+		return errno_result(-1);
+	while ((r = journal_next(file, record)) > 0) {
+		bool goes = (name->flags & STEP_IS_PRUNED) && (record->head.flags & RECORD_IS_KEPT);
+		unsigned *mark = goes ? file_map_add(unneeded, 0, record->head.ino)
+				      : file_map_find(unneeded, 0, record->head.ino);
+
+		if (goes && !mark)
+			return -ENOMEM;
+		if (mark && (record->head.flags & (RECORD_IS_KEPT | RECORD_IS_RESTORED)))
+			*mark = goes;
+	}
+	return r;
+}
+
+static bool time_is_after(struct timespec one, struct timespec other)
+{
+	return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
+}
+
+/* One that has changed since the journals were read may have been kept again meanwhile. */
+static int kept_remove(const struct context *context, const struct step_name *name, struct table *unneeded,
+		       struct timespec since)
+{
+	AUTO(fclose) FILE *file = step_open(context, name);
+	AUTO(free) struct record *record = malloc(sizeof(*record));
+	int r;
+
+	if (!file || !record)
+		return errno_result(-1);
+	while ((r = journal_next(file, record)) > 0) {
+		const unsigned *mark = file_map_find(unneeded, 0, record->head.ino);
+		const char *path = KEPT_PATH(record->head.ino);
+		struct stat st;
+
+		if ((record->head.flags & RECORD_IS_KEPT) && mark && *mark &&
+		    fstatat(context->state_fd, path, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    !time_is_after(st.st_ctim, since))
+			unlinkat(context->state_fd, path, 0);
+	}
+	return r ?: errno_result(unlinkat(context->state_fd, STEP_PATH(name), 0));
+}
+
+static bool may_share_files(const struct step_name *name)
+{
+	return !name->end_us || (name->flags & (STEP_IS_PRUNED | STEP_SHARES_FILES));
+}
+
+/* Also finishes what a crash has left. A journal that is closed meanwhile makes it start again. */
+static int pruned_remove(const struct context *context, int lock_fd)
+{
+	AUTO(free) struct step_name *names = NULL;
+	struct table unneeded = { 0 };
+	struct stat now;
+	size_t count = 0;
+	int r = futimens(lock_fd, NULL) < 0 || fstat(lock_fd, &now) < 0 ? errno_result(-1) : 0;
+
+	r = r ?: history_store_list(context, &names, &count);
+	for (size_t i = 0; r == 0 && i < count; i++)
+		if (names[i].flags & STEP_IS_PRUNED)
+			r = kept_note(context, &names[i], &unneeded);
+	for (size_t i = 0; r == 0 && i < count && unneeded.count > 0; i++)
+		if (may_share_files(&names[i]) && !(names[i].flags & STEP_IS_PRUNED))
+			r = kept_note(context, &names[i], &unneeded);
+	for (size_t i = 0; r == 0 && i < count; i++)
+		if (names[i].flags & STEP_IS_PRUNED)
+			r = kept_remove(context, &names[i], &unneeded, now.st_ctim);
+	file_map_clear(&unneeded);
+	return r;
+}
+
+/* With no step left, nothing needs any kept file. A step that begins meanwhile leaves later change times. */
+static void leftovers_remove(const struct context *context, int lock_fd)
+{
+	AUTO(closedir) DIR *dir = dir_open_beneath(context->state_fd, HISTORY_FILES);
+	struct history_totals totals;
+	struct dirent *entry;
+	struct stat now, st;
+
+	if (!dir || futimens(lock_fd, NULL) < 0 || fstat(lock_fd, &now) < 0 ||
+	    history_measure(context, &totals) < 0 || totals.count || totals.running)
+		return;
+	while (dir_next(dir, &entry) > 0)
+		if (fstatat(dirfd(dir), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    time_is_after(now.st_ctim, st.st_ctim))
+			unlinkat(dirfd(dir), entry->d_name, 0);
+}
+
+/* Returns whether any journal waits to be removed. Too many steps are cut by a tenth, to do so seldom. */
+static bool oldest_mark(const struct context *context, struct step_name *names, size_t count,
+			struct amount room)
+{
+	struct history_totals left = totals_of(names, count);
+	size_t most = left.count > HISTORY_STEPS_MAX ? HISTORY_STEPS_MAX / 10 * 9 : HISTORY_STEPS_MAX;
+	int64_t oldest_us = clock_wall_us() - HISTORY_AGE_MAX_US;
+	bool has_marked = false, goes_on = true;
+
+	for (size_t i = 0; i < count; i++) {
+		struct step_name marked = names[i];
+
+		marked.flags |= STEP_IS_PRUNED;
+		if (step_has_ended(&names[i]) && goes_on) {
+			goes_on = (!amount_fits(left.size, room) || left.count > most ||
+				   names[i].end_us < oldest_us) &&
+				  step_rename(context, &names[i], &marked) == 0;
+			left.size = amount_sub(left.size, names[i].size);
+			left.count--;
+			names[i] = goes_on ? marked : names[i];
+		}
+		has_marked |= (names[i].flags & STEP_IS_PRUNED) != 0;
+	}
+	return has_marked;
+}
+
+int history_prune(const struct context *context, struct amount room, struct history_totals *ret)
+{
+	AUTO(close) int lock_fd = history_store_open_lock(context);
+	AUTO(free) struct step_name *names = NULL;
+	size_t count = 0;
+	int r = lock_fd < 0 ? lock_fd : storage_lock_byte(context->volume, lock_fd, 0);
+
+	r = r ?: names_take(context, &names, &count);
+	if (r < 0)
+		return r;
+	if (storage_has(context->volume, context->state_fd, STATE_UNDOING) != 0) {
+		r = -EBUSY;
+	} else if (oldest_mark(context, names, count, room)) {
+		for (int attempt = 0; attempt < 3 && (r = pruned_remove(context, lock_fd)) == -ENOENT;)
+			attempt++;
+	}
+	*ret = totals_of(names, count);
+	if (r == 0 && !ret->count && !ret->running)
+		leftovers_remove(context, lock_fd);
+	return r;
+}
+
+static int64_t room_of(int64_t used, int64_t available, int64_t held, bool *is_filling)
+{
+	int64_t excess = used - (used + available) / 100 * VOLUME_FULL_PERCENT;
+
+	*is_filling |= excess > 0;
+	return amount_clamp(MAX(held - excess, available / FREE_SHARE));
+}
+
+struct volume_room history_volume_room(const struct volume *volume, struct amount held)
+{
+	struct volume_room result = { { AMOUNT_MAX, AMOUNT_MAX }, { AMOUNT_MAX, AMOUNT_MAX }, false };
+	struct statvfs st;
+
+	if (fstatvfs(volume->fd, &st) < 0)
+		return result;
+	if (st.f_blocks > 0 && st.f_blocks < AMOUNT_MAX / MAX(st.f_frsize, 1)) {
+		result.free.bytes = amount_clamp((int64_t)(st.f_bavail * st.f_frsize));
+		result.room.bytes = room_of(amount_clamp((int64_t)((st.f_blocks - st.f_bfree) * st.f_frsize)),
+					    result.free.bytes, held.bytes, &result.is_filling);
+	}
+	/* CephFS counts the inodes in use, and has -1 free. */
+	if (st.f_files > 0 && st.f_files < AMOUNT_MAX && st.f_ffree <= st.f_files) {
+		result.free.inodes = (int64_t)st.f_ffree;
+		result.room.inodes = room_of((int64_t)(st.f_files - st.f_ffree), result.free.inodes,
+					     held.inodes, &result.is_filling);
+	}
+	return result;
+}
+
+struct amount history_quota_room(struct amount limits, struct amount used)
+{
+	struct amount room = amount_add(amount_sub(limits, used), SLACK);
+
+	room = amount_add(room, (struct amount){ limits.bytes / SLACK_SHARE, limits.inodes / SLACK_SHARE });
+	return (struct amount){ limits.bytes > 0 ? room.bytes : AMOUNT_MAX,
+				limits.inodes > 0 ? room.inodes : AMOUNT_MAX };
+}
+
+int history_sweep(struct volume *volume, const char *id)
+{
+	AUTO(context_close) struct context *context = NULL;
+	struct history_totals before, after;
+	struct amount room;
+	struct usage usage;
+	struct fault fault;
+	char path[CONTEXT_ID_MAX + sizeof(STATE_HISTORY) + 1];
+	int r;
+
+	/* Opening it would give an untouched folder a state, and stand in the way of a delete. */
+	snprintf(path, sizeof(path), "%s/" STATE_HISTORY, id);
+	if (faccessat(volume->contexts_fd, path, F_OK, 0) < 0)
+		return 0;
+	r = context_open_state(volume, id, &context, &fault);
+	if (r < 0 || (r = history_measure(context, &before)) < 0)
+		return r;
+	room = history_volume_room(volume, before.size).room;
+	if (quota_store_read(volume, id, &usage, &fault) >= 0)
+		room = amount_min(
+			room, history_quota_room((struct amount){ usage.limits.bytes, usage.limits.inodes },
+						 (struct amount){ usage.bytes, usage.inodes }));
+	if (amount_fits(before.size, room) && !history_is_overdue(&before))
+		return 0;
+	r = history_prune(context, room, &after);
+	return r < 0 ? r : (int)(before.count - MIN(after.count, before.count));
+}

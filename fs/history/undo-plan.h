@@ -1,0 +1,57 @@
+/* What undo.c, undo-survey.c and undo-apply.c share. The model's TIME_LAST is kept true to the view. */
+#pragma once
+
+#include "fs/history/content.h"
+#include "fs/history/undo.h"
+
+/* A file's marks. Its target is where a folder belongs, or a name that another file has got back. */
+enum {
+	MARK_MOVES = 1 << 0,   /* from its slot to one of its old names */
+	MARK_DOOMED = 1 << 1,  /* a folder that goes */
+	MARK_PLACING = 1 << 2, /* a folder, like the next two */
+	MARK_PLACED = 1 << 3,
+	MARK_UNLOCKED = 1 << 4, /* it was closed to its owner; "names" has its mode */
+	MARK_MISSING = 1 << 5,  /* there is nothing to restore it from */
+	MARK_FINISHED = 1 << 6,
+};
+
+struct plan {
+	const struct undo_request *request;
+	struct fault *fault;
+	struct history_steps steps;
+	struct model model;
+	struct content_reader reader;
+	bool force, has_changed;
+	json_t *conflicts, *skipped;
+	size_t conflict_count;
+
+	const struct model_file *open_dir;
+	int open_fd, hint_fd;
+	unsigned aside_count;
+	char path[PATH_MAX];
+};
+
+/* Declares each. A slot is planned if it is to get back what it had at TIME_BEFORE. */
+#define PLAN_EACH(each, plan)                                                                                \
+	LIST_EACH (each, &(plan)->model.slots, struct model_slot, link)                                      \
+		if ((each)->is_planned)
+
+/* Chooses the slots, compares them with the view, and lists the conflicts. */
+int plan_survey(struct plan *plan);
+int plan_apply(struct plan *plan);
+
+/* A borrowed O_PATH descriptor, valid until the next call. access is what the folder's owner must have. */
+int plan_open_dir(struct plan *plan, struct model_file *dir, mode_t access);
+
+/* The path as people know it: relative to the context, where it is in that. Valid until the next call. */
+const char *plan_path(struct plan *plan, const struct model_slot *slot, int time);
+
+/* Sets the fault, unless it has been. */
+int plan_fail(struct plan *plan, int code, const char *action, const struct model_slot *slot);
+
+/* undo-file.c: both are for a file that is no folder, and return an errno without setting the fault. */
+int plan_copy_file(struct plan *plan, struct model_slot *slot, enum source source);
+int plan_finish_file(struct plan *plan, struct model_slot *slot);
+
+/* Gives any file the extended attributes, mode and, if asked, time of TIME_BEFORE. */
+int plan_set_attributes(struct plan *plan, const struct model_file *file, int fd, bool with_time);

@@ -1,0 +1,341 @@
+/* Before anything is changed: which names an undo concerns, and whether each is as the steps left it. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/dir.h"
+#include "base/jsonx.h"
+#include "fs/history/undo-plan.h"
+
+#define PATHS_LISTED_MAX 1000
+
+static const struct history_step *slot_culprit(const struct model_slot *slot)
+{
+	const struct model_file *after = slot->file[TIME_AFTER];
+
+	if (after && after->changed_by)
+		return after->changed_by;
+	for (int depth = 0; slot && depth < PATH_MAX; depth++, slot = slot->dir->slot[TIME_AFTER])
+		if (slot->changed_by && slot->file[TIME_LAST] != slot->file[TIME_AFTER])
+			return slot->changed_by;
+	return NULL;
+}
+
+static void conflict_add(struct plan *plan, const struct model_slot *slot)
+{
+	const struct history_step *step = slot_culprit(slot);
+
+	if (plan->conflict_count++ < PATHS_LISTED_MAX)
+		json_array_append_new(plan->conflicts,
+				      json_pack("{s:o, s:s?}", "path",
+						jsonx_string(plan_path(plan, slot, TIME_AFTER)), "step",
+						step ? step->name.id : NULL));
+}
+
+/* Choosing */
+
+/* How much of plan->path is the git directory that the slot is in, or 0. */
+static size_t slot_git_prefix(struct plan *plan, const struct model_slot *slot)
+{
+	return model_path(slot, TIME_LAST, plan->path) < 0
+		       ? 0
+		       : history_git_prefix(plan->steps.context->id, plan->path);
+}
+
+/* The git directories that later steps have changed, as keys. */
+static json_t *repositories_in_use(struct plan *plan)
+{
+	json_t *used = json_object();
+
+	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
+		const struct model_file *last = slot->file[TIME_LAST];
+		size_t size;
+
+		if (slot->changed_by &&
+		    (model_original(last) != model_original(slot->file[TIME_AFTER]) ||
+		     (last && last->changed_by)) &&
+		    (size = slot_git_prefix(plan, slot)))
+			json_object_setn_new_nocheck(used, plan->path, size, json_true());
+	}
+	return used;
+}
+
+/* Git makes no second copy of an object, so a later step may rely on one without having touched it. */
+static bool slot_has_needed_object(struct plan *plan, const struct model_slot *slot, const json_t *used)
+{
+	size_t size = json_object_size(used) ? slot_git_prefix(plan, slot) : 0;
+
+	return size && slot->file[TIME_AFTER] && strstr(plan->path + size, "/objects/") &&
+	       !strstr(plan->path + size, "/refs/") &&
+	       (!slot->file[TIME_BEFORE] || slot->file[TIME_BEFORE] == slot->file[TIME_AFTER]) &&
+	       json_object_getn(used, plan->path, size);
+}
+
+static int slots_choose(struct plan *plan)
+{
+	AUTO(json_decref) json_t *used = repositories_in_use(plan);
+
+	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
+		/* Someone else has put it into a folder that a step made. */
+		if (slot->is_selected && slot->dir->is_born && slot->file[TIME_BEFORE]) {
+			slot->file[TIME_BEFORE] = NULL;
+			slot->has_gap = true;
+		}
+		slot->is_planned = model_slot_differs(slot) && !slot_has_needed_object(plan, slot, used);
+		if (slot->is_planned && model_is_dir(slot->file[TIME_BEFORE]))
+			slot->file[TIME_BEFORE]->target = slot;
+	}
+	return used ? 0 : fault_set(plan->fault, -ENOMEM, "plan the undo");
+}
+
+/* Looking */
+
+/* A mode of 0 if nothing is there. A folder that is yet to be brought back has nothing in it. */
+static int slot_stat(struct plan *plan, const struct model_slot *slot, struct stat *ret)
+{
+	int r = -ENOENT;
+
+	*ret = (struct stat){ 0 };
+	for (const struct model_slot *above = slot; above;
+	     above = above->dir->slot[TIME_LAST] ?: above->dir->former) {
+		if (above->dir->target && !above->dir->slot[TIME_LAST])
+			return 0;
+		if (above == slot && (r = model_path(slot, TIME_LAST, plan->path)) < 0)
+			return plan_fail(plan, r, "examine", slot);
+	}
+	r = plan_open_dir(plan, slot->dir, S_IXUSR);
+	if (r >= 0)
+		r = errno_result(fstatat(r, slot->name, ret, AT_SYMLINK_NOFOLLOW));
+	return r < 0 && r != -ENOENT ? plan_fail(plan, r, "examine", slot) : 0;
+}
+
+static bool file_is(const struct model_file *file, const struct stat *st)
+{
+	return file && st->st_mode && file->ino == st->st_ino && file->type == (st->st_mode & S_IFMT);
+}
+
+static void slot_occupy(struct model_slot *slot, struct model_file *file)
+{
+	struct model_file *had = slot->file[TIME_LAST];
+
+	if (had && had->slot[TIME_LAST] == slot) {
+		had->slot[TIME_LAST] = NULL;
+		had->former = slot;
+	}
+	if (model_is_dir(file) && file->slot[TIME_LAST])
+		file->slot[TIME_LAST]->file[TIME_LAST] = NULL;
+	slot->file[TIME_LAST] = file;
+	if (file)
+		file->slot[TIME_LAST] = slot;
+}
+
+/* A step that was cut short may have recorded a move or a removal of a folder, and not made it. */
+static int folders_find(struct plan *plan)
+{
+	LIST_EACH (dir, &plan->model.files, struct model_file, link) {
+		struct stat st;
+
+		if (!model_is_dir(dir) || !dir->former || !dir->former->is_unsure ||
+		    dir->former->changed_by || dir->former == dir->slot[TIME_LAST])
+			continue;
+		if (slot_stat(plan, dir->former, &st) < 0)
+			return plan->fault->code;
+		if (file_is(dir, &st)) {
+			struct model_slot *former = dir->former;
+
+			if (model_is_dir(former->file[TIME_LAST]))
+				former->file[TIME_LAST]->slot[TIME_LAST] = NULL;
+			slot_occupy(former, dir);
+			former->file[TIME_AFTER] = dir;
+		}
+	}
+	return 0;
+}
+
+static bool slot_has_moved(struct plan *plan, const struct model_slot *slot)
+{
+	char then[PATH_MAX];
+
+	return model_path(slot, TIME_AFTER, then) == 0 && model_path(slot, TIME_LAST, plan->path) == 0 &&
+	       strcmp(then, plan->path) != 0;
+}
+
+/* All that can be told of a step that was cut short is whether the name has gone to a file that it never had.
+ */
+static bool unsure_slot_conflicts(const struct model_slot *slot, const struct stat *st)
+{
+	const struct model_file *after = slot->file[TIME_AFTER];
+
+	if (slot->changed_by && model_original(slot->file[TIME_LAST]) != model_original(after))
+		return true;
+	return st->st_mode && !S_ISDIR(st->st_mode) && !slot->dir->is_born && after && after->ino &&
+	       !file_is(slot->file[TIME_LAST], st) && !file_is(slot->file[TIME_BEFORE], st);
+}
+
+static bool slot_conflicts(struct plan *plan, const struct model_slot *slot, const struct stat *st)
+{
+	const struct model_file *after = slot->file[TIME_AFTER], *last = slot->file[TIME_LAST];
+	struct file_state now = file_state_of(st);
+
+	if (slot->has_gap || (after && (after->has_gap || after->changed_by)) ||
+	    (!slot->is_unsure && slot_has_moved(plan, slot)))
+		return true;
+	if (slot->is_unsure)
+		return unsure_slot_conflicts(slot, st);
+	if (!after || !st->st_mode)
+		return after || st->st_mode;
+	if (model_is_dir(after))
+		return !S_ISDIR(st->st_mode) || last != after ||
+		       (after->is_changed && after->state[TIME_AFTER].mode &&
+			!file_state_equal(&after->state[TIME_AFTER], &now));
+	/* The view itself adjusts the time of an index that trusted git shares. */
+	if (strcmp(slot->name, "index") == 0 && slot_git_prefix(plan, slot) &&
+	    model_original(last) == model_original(after))
+		return !file_is(last, st);
+	if (!file_is(after, st) && !(file_is(last, st) && last->is_made_by_undo))
+		return true;
+	return after->state[TIME_AFTER].mode && !file_state_equal(&after->state[TIME_AFTER], &now);
+}
+
+/* Makes the model agree with what is there. A folder that has been made anew stands in for the old one. */
+static int slot_learn(struct plan *plan, struct model_slot *slot, const struct stat *st)
+{
+	struct model_file *before = slot->file[TIME_BEFORE], *file = slot->file[TIME_LAST];
+
+	if (!st->st_mode) {
+		file = NULL;
+	} else if (S_ISDIR(st->st_mode) && model_is_dir(before) && !before->slot[TIME_LAST] &&
+		   !(file && (file->is_born || file->target))) {
+		file = before;
+	} else if (!S_ISDIR(st->st_mode) && file_is(before, st) && before->is_listed) {
+		file = before;
+	} else if (file && !file->type) {
+		file->type = st->st_mode & S_IFMT;
+		file->former = slot;
+	} else if (S_ISDIR(st->st_mode) ? !model_is_dir(file) : !file_is(file, st)) {
+		file = model_file_new(&plan->model, st->st_mode);
+		if (!file)
+			return plan_fail(plan, -ENOMEM, "examine", slot);
+		file->former = slot;
+	}
+	if (file != slot->file[TIME_LAST])
+		slot_occupy(slot, file);
+	if (file)
+		file->slot[TIME_LAST] = slot;
+	if (model_is_dir(file) && !file->target)
+		file->marks |= MARK_DOOMED;
+	return 0;
+}
+
+/* Scratch and HOME have no records of their names. Only a file there that has other names is put right. */
+static bool slot_is_covered(struct plan *plan, const struct model_slot *slot)
+{
+	return model_path(slot, TIME_LAST, plan->path) < 0 ||
+	       history_covers(plan->steps.context->id, plan->path);
+}
+
+static int slot_survey(struct plan *plan, struct model_slot *slot)
+{
+	struct stat st;
+
+	if (plan->request->progress(plan->request->data) < 0 || slot_stat(plan, slot, &st) < 0)
+		return plan->fault->code;
+	if (!slot_is_covered(plan, slot) && !file_is(slot->file[TIME_BEFORE], &st)) {
+		slot->is_planned = false;
+		return 0;
+	}
+	slot->has_gap = slot_conflicts(plan, slot, &st);
+	slot->is_planned = !slot->has_gap || !model_slot_is_refreshed(slot);
+	if (!slot->is_planned)
+		return 0;
+	if (slot->has_gap)
+		conflict_add(plan, slot);
+	return slot_learn(plan, slot, &st);
+}
+
+/* What is in a folder that goes would go with it. */
+static int doomed_check(struct plan *plan, struct model_file *dir)
+{
+	int r = plan_open_dir(plan, dir, S_IRUSR | S_IXUSR);
+	AUTO(closedir) DIR *stream = r < 0 ? NULL : dir_open(r);
+	struct dirent *entry;
+
+	if (!stream)
+		return plan_fail(plan, r < 0 ? r : -errno, "list", dir->slot[TIME_LAST]);
+	while ((r = dir_next(stream, &entry)) > 0) {
+		const struct model_slot *slot = model_slot_get(&plan->model, dir, entry->d_name);
+
+		if (!slot)
+			return plan_fail(plan, -ENOMEM, "list", dir->slot[TIME_LAST]);
+		if (!slot->is_planned && (!dir->is_unfinished || (slot->changed_by && slot->file[TIME_LAST])))
+			conflict_add(plan, slot);
+	}
+	return r < 0 ? plan_fail(plan, r, "list", dir->slot[TIME_LAST]) : 0;
+}
+
+/* Whether what a slot is to get back can be had, and is as the last step left it. */
+static void source_check(struct plan *plan, struct model_slot *slot)
+{
+	struct model_file *file = slot->file[TIME_BEFORE];
+	struct file_state now;
+	enum source source;
+	struct stat st = { 0 };
+
+	file->names++;
+	if (slot->file[TIME_LAST] == file || content_is_whole(file, TIME_BEFORE))
+		return;
+	source = content_locate(&plan->reader, file, &st);
+	now = file_state_of(&st);
+	if (source == SOURCE_NONE) {
+		file->marks |= MARK_MISSING;
+		slot->is_planned = false;
+		if (json_array_size(plan->skipped) < PATHS_LISTED_MAX)
+			json_array_append_new(plan->skipped,
+					      jsonx_string(plan_path(plan, slot, TIME_BEFORE)));
+	}
+	if (!slot->has_gap && (source == SOURCE_NONE ||
+			       (source == SOURCE_KEPT && st.st_nlink > 0 && file->state[TIME_LAST].mode &&
+				!file_state_equal(&file->state[TIME_LAST], &now))))
+		conflict_add(plan, slot);
+}
+
+/* The view would refuse too, but only half way through. It can't know where a kept file has been. */
+static int rules_check(struct plan *plan, const struct model_slot *slot)
+{
+	const struct model_file *before = slot->file[TIME_BEFORE], *now = slot->file[TIME_LAST];
+	unsigned denied = 0, wanted = (before ? DENY_WRITE : 0) | (now && now != before ? DENY_DELETE : 0);
+
+	if (model_path(slot, before ? TIME_BEFORE : TIME_LAST, plan->path) == 0)
+		denied = rules_denied(plan->request->rules, plan->path);
+	if (!(denied & wanted) && !(before && before != now && before->is_secret && !(denied & DENY_READ)))
+		return 0;
+	return fault_say(plan->fault, -EACCES, "a file rule forbids %s \"%.600s\", so nothing was undone",
+			 before ? "restoring" : "removing", plan_path(plan, slot, TIME_BEFORE));
+}
+
+int plan_survey(struct plan *plan)
+{
+	if (slots_choose(plan) < 0 || folders_find(plan) < 0)
+		return plan->fault->code;
+	/* Folders come first, since they decide where the rest is. */
+	for (int pass = 0; pass < 2; pass++) {
+		PLAN_EACH (slot, plan) {
+			bool has_dir =
+				model_is_dir(slot->file[TIME_BEFORE]) || model_is_dir(slot->file[TIME_AFTER]);
+
+			if (has_dir == (pass == 0) && slot_survey(plan, slot) < 0)
+				return plan->fault->code;
+		}
+	}
+	LIST_EACH (dir, &plan->model.files, struct model_file, link)
+		if ((dir->marks & MARK_DOOMED) && dir->is_born && dir->slot[TIME_LAST] &&
+		    doomed_check(plan, dir) < 0)
+			return plan->fault->code;
+	PLAN_EACH (slot, plan) {
+		if (plan->request->progress(plan->request->data) < 0 ||
+		    (plan->request->rules && rules_check(plan, slot) < 0))
+			return plan->fault->code;
+		if (slot->file[TIME_BEFORE] && !model_is_dir(slot->file[TIME_BEFORE]))
+			source_check(plan, slot);
+	}
+	return 0;
+}

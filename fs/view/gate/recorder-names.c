@@ -1,0 +1,305 @@
+/* Records the making, removing and moving of names. A NULL path in a note is in scratch or HOME. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "fs/view/gate/git-index.h"
+#include "fs/view/gate/recorder.h"
+
+/* One that is voided if the change fails. */
+static int intent_record(struct recording *recording, struct record_head *head, const char *path,
+			 const char *to)
+{
+	struct note *note = &recording->change->note;
+	off_t at;
+	int r = step_record(recording->step, head, path, to, NULL, &at);
+
+	if (r == 0 && !note->has_left && note->record_count < COUNT_OF(note->records))
+		note->records[note->record_count++] = at;
+	return r;
+}
+
+/* Notes the folder's time before the step first changes it. Returns 1 if the step made the folder. */
+static int parent_see(struct recording *recording, struct inode *dir, const char *path)
+{
+	struct touch *touch = touch_find(recording->step, dir->identity.ino);
+	AUTO(free) char *dir_path = NULL;
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct record_head head;
+	struct backing backing;
+	int r;
+
+	if (touch)
+		return touch->is_new;
+	dir_path = strndup(path, (strrchr(path, '/') ?: path) - path);
+	r = dir_path ? resolve_dir(recording->view, dir, &pin) : -ENOMEM;
+	r = r ?: backing_stat_changed(recording->view, pin->fd, "", &backing);
+	if (r < 0)
+		return r;
+	head = record_head_of(RECORD_SEEN, &backing);
+	r = step_record(recording->step, &head, dir_path, NULL, NULL, NULL);
+	return r < 0 || touch_take(recording->step, dir->identity.ino, true) ? r : -ENOMEM;
+}
+
+static int dir_save_xattrs(struct recording *recording, int dir_fd, const char *stored,
+			   const struct backing *dir, const char *path)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, stored, O_PATH | O_DIRECTORY, 0);
+
+	return fd < 0 ? fd : recorder_save_xattrs(recording, fd, dir, path);
+}
+
+int recorder_remove(struct recording *recording, int dir_fd, const char *stored, const struct backing *file,
+		    const char *path)
+{
+	struct record_head head = record_head_of(RECORD_REMOVE, file),
+			   seen = record_head_of(RECORD_SEEN, file);
+	struct note *note = &recording->change->note;
+	bool is_dir = S_ISDIR(file->st.st_mode);
+	const struct touch *touch = touch_take(recording->step, file->st.st_ino, is_dir);
+	int r = 0;
+
+	if (!touch)
+		return -ENOMEM;
+	note->keeps = !touch->is_new && !is_dir;
+	note->new_names -= touch->is_new;
+	note->changes_old |= !touch->is_new && !note->is_refresh;
+	recording->must_write |= !touch->is_new;
+	head.flags = (note->keeps ? RECORD_IS_KEPT : 0) | (note->is_refresh ? RECORD_IS_REFRESH : 0);
+	if (is_dir && !touch->is_new)
+		r = step_record(recording->step, &seen, path, NULL, NULL, NULL)
+			    ?: dir_save_xattrs(recording, dir_fd, stored, file, path);
+	return r ?: intent_record(recording, &head, path, NULL);
+}
+
+int recorder_add(struct recording *recording, const struct backing *file, const char *path, bool is_new)
+{
+	struct record_head head = record_head_of(RECORD_ADD, file);
+	const struct change *change = recording->change;
+	struct note *note = &recording->change->note;
+	struct touch *touch;
+
+	if (is_new)
+		touch_forget(file->st.st_ino);
+	touch = touch_take(recording->step, file->st.st_ino, S_ISDIR(file->st.st_mode));
+	if (!touch)
+		return -ENOMEM;
+	touch->is_new |= is_new;
+	note->new_names += touch->is_new;
+	note->changes_old |= !touch->is_new;
+	head.flags = is_new ? RECORD_IS_NEW : change->restores ? RECORD_IS_RESTORED : 0;
+	head.offset = S_ISDIR(file->st.st_mode) ? amount_clamp((int64_t)change->restores) : 0;
+	return intent_record(recording, &head, path, NULL);
+}
+
+/* In a folder that the step made, whatever a crash leaves is known to be the step's. */
+static int creation_announce(struct recording *recording, struct inode *dir, const char *path)
+{
+	struct record_head head = { .type = RECORD_INTENT };
+	int r = parent_see(recording, dir, path);
+
+	recording->must_write |= r == 0;
+	return r == 0 ? intent_record(recording, &head, path, NULL) : r < 0 ? r : 0;
+}
+
+/* The file may be changed through the new name, which then goes again. An undo must know one that stays. */
+static int link_source_see(struct recording *recording, const struct backing *file)
+{
+	struct record_head head = record_head_of(RECORD_SEEN, file);
+	struct view *view = recording->view;
+	AUTO(free) char *path = NULL;
+	struct inode_name name;
+	int r;
+
+	if (touch_find(recording->step, file->st.st_ino) ||
+	    !inodes_name(view->inodes, recording->change->inode, 0, &name))
+		return 0;
+	r = inodes_path(view->inodes, name.dir, name.text, &path);
+	inodes_put(view->inodes, name.dir);
+	if (r < 0 || !history_covers(view->context->id, path))
+		return 0;
+	return touch_take(recording->step, file->st.st_ino, false)
+		       ? step_record(recording->step, &head, path, NULL, NULL, NULL)
+		       : -ENOMEM;
+}
+
+static int link_record(struct recording *recording)
+{
+	struct change *change = recording->change;
+	int r = parent_see(recording, change->dir, change->note.path);
+	struct backing file;
+
+	recording->must_write |= r == 0;
+	if (r >= 0 && change->file)
+		return recorder_add(recording, change->file, change->note.path, false);
+	if (r >= 0)
+		r = backing_stat_changed(recording->view, change->fd, "", &file);
+	return r ?: link_source_see(recording, &file) ?: recorder_add(recording, &file, change->note.path, false);
+}
+
+/* "git status" replaces the index, and should neither be a step nor stand in the way of an undo. */
+static bool move_is_refresh(struct recording *recording)
+{
+	const struct change *change = recording->change;
+	const struct touch *old = touch_find(recording->step, change->other->st.st_ino);
+	const struct touch *new = touch_find(recording->step, change->file->st.st_ino);
+
+	return strcmp(change->to_name, GIT_INDEX_NAME) == 0 &&
+	       strcmp(change->name, GIT_INDEX_NAME ".lock") == 0 && change->dir == change->to_dir &&
+	       new &&new->is_new && !(old && old->is_new) &&
+	       change->file->st.st_size == change->other->st.st_size &&history_git_prefix(
+						   recording->view->context->id, change->note.to) &&
+	       git_index_is_refreshed(change->lost_dir_fd);
+}
+
+static int target_remove(struct recording *recording)
+{
+	struct change *change = recording->change;
+	int r;
+
+	if (!change->lost)
+		return 0;
+	change->note.is_refresh = change->note.path && move_is_refresh(recording);
+	r = recorder_remove(recording, change->lost_dir_fd, change->lost_name, change->other,
+			    change->note.to);
+	if (r < 0 || !change->note.keeps)
+		return r;
+	return step_write(recording->step)
+		       ?: recorder_keep(recording, change->lost_dir_fd, change->lost_name, change->other);
+}
+
+static int move_record(struct recording *recording, bool is_to_new_dir)
+{
+	struct change *change = recording->change;
+	bool exchanges = change->kind == CHANGE_EXCHANGE, is_dir = S_ISDIR(change->mode);
+	struct record_head head = record_head_of(exchanges ? RECORD_EXCHANGE : RECORD_MOVE, change->file);
+	const struct touch *touch = touch_take(recording->step, change->file->st.st_ino, is_dir);
+	int r;
+
+	if (!touch ||
+	    (exchanges && !touch_take(recording->step, change->other->st.st_ino, S_ISDIR(change->to_mode))))
+		return -ENOMEM;
+	change->note.changes_old |= exchanges || !touch->is_new;
+	recording->must_write |= exchanges || is_dir || !touch->is_new || !is_to_new_dir;
+	if (exchanges) {
+		struct record_head seen = record_head_of(RECORD_SEEN, change->other);
+
+		r = step_record(recording->step, &seen, change->note.to, NULL, NULL, NULL);
+	} else {
+		r = target_remove(recording);
+	}
+	return r ?: intent_record(recording, &head, change->note.path, change->note.to);
+}
+
+/* Across the edge of what is covered, a move is a removal or a creation, and an exchange is both. */
+static int rename_record(struct recording *recording)
+{
+	struct change *change = recording->change;
+	struct note *note = &change->note;
+	struct inode *dir = note->path ? change->dir : change->to_dir;
+	const char *path = note->path ?: note->to;
+	int r = parent_see(recording, dir, path);
+
+	if (r >= 0 && note->path && note->to && (r = parent_see(recording, change->to_dir, note->to)) >= 0)
+		return move_record(recording, r);
+	if (r < 0)
+		return r;
+	note->has_left = note->path || change->kind == CHANGE_EXCHANGE;
+	r = note->has_left
+		    ? recorder_remove_tree(recording, dir, note->path ? change->name : change->to_name, path)
+		    : target_remove(recording);
+	if (r == 0 && (note->to || change->kind == CHANGE_EXCHANGE))
+		r = creation_announce(recording, dir, path);
+	return r;
+}
+
+/* Then the volume does nothing. */
+static bool is_between_own_names(const struct change *change)
+{
+	return change->other && identity_equal(&change->other->identity, &change->file->identity);
+}
+
+int recorder_before_names(struct recording *recording)
+{
+	struct change *change = recording->change;
+	int r;
+
+	if (change->to_dir)
+		return is_between_own_names(change) ? 0 : rename_record(recording);
+	if (change->kind == CHANGE_LINK || (change->kind == CHANGE_CREATE && change->file))
+		return link_record(recording);
+	if (change->kind == CHANGE_CREATE)
+		return creation_announce(recording, change->dir, change->note.path);
+	r = parent_see(recording, change->dir, change->note.path);
+	return r < 0 ? r
+		     : recorder_remove(recording, change->lost_dir_fd, change->lost_name, change->file,
+				       change->note.path);
+}
+
+static int creation_record(struct recording *recording)
+{
+	const struct change *change = recording->change;
+	AUTO(pin_put) struct pin *dir = NULL;
+	struct backing file;
+	int r = resolve_dir(recording->view, change->dir, &dir);
+
+	r = r
+		    ?: backing_stat_changed(recording->view, dir->fd,
+					    place_stored_name(&change->dir->place, change->name), &file);
+	/* Someone else has removed it already. */
+	return r == -ENOENT ? 0 : r ?: recorder_add(recording, &file, change->note.path, true);
+}
+
+/* A new file that has lost its last name is gone, and its number is free. */
+static void loss_note(struct recording *recording, const struct backing *file)
+{
+	struct note *note = &recording->change->note;
+
+	if (note->has_moved)
+		recording->step->kept =
+			amount_add(recording->step->kept, amount_of(file->st.st_mode, file->st.st_size));
+	if (!note->keeps && (S_ISDIR(file->st.st_mode) || file->st.st_nlink <= 1))
+		touch_forget(file->st.st_ino);
+}
+
+static int rename_finish(struct recording *recording, int result)
+{
+	struct change *change = recording->change;
+	struct note *note = &change->note;
+	bool has_come = result < 0
+				? note->has_left
+				: !(note->path && note->to) && (note->to || change->kind == CHANGE_EXCHANGE);
+
+	if (result >= 0 && change->lost && note->to)
+		loss_note(recording, change->other);
+	if (result >= 0 && note->is_refresh) {
+		touch_forget(change->file->st.st_ino);
+		recording->step->is_needed = true;
+		note->new_names--;
+	}
+	/* After a failure, what was to leave is still there. */
+	if (has_come && note->path)
+		return recorder_add_tree(recording, change->dir, change->name, note->path);
+	return has_come ? recorder_add_tree(recording, change->to_dir, change->to_name, note->to) : 0;
+}
+
+int recorder_after_names(struct recording *recording, int result)
+{
+	struct change *change = recording->change;
+	struct note *note = &change->note;
+	int r = 0;
+
+	if (result < 0 && note->linked_ino && !note->has_left)
+		unlinkat(recording->view->context->state_fd, KEPT_PATH(note->linked_ino), 0);
+	if (change->to_dir && !is_between_own_names(change))
+		r = note->error < 0 && note->has_left ? note->error : rename_finish(recording, result);
+	else if (result >= 0 && change->kind == CHANGE_CREATE && !change->file)
+		r = creation_record(recording);
+	else if (result >= 0 && change->kind == CHANGE_REMOVE)
+		loss_note(recording, change->file);
+	if (result >= 0 || note->has_left) {
+		recording->step->new_names += note->new_names;
+		recording->step->has_old_change |= note->changes_old;
+	}
+	return r;
+}

@@ -1,0 +1,97 @@
+/* An undo is a file call: it works through the view on a thread of its own, while no other call changes
+ * anything. */
+#include "fs/history/undo.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/jsonx.h"
+#include "fs/volume/state.h"
+#include "sched/files/call.h"
+
+struct undoing {
+	struct file_op *op;
+	char id[STEP_ID_SIZE];
+	bool rolls_back;
+};
+
+static int undoing_progress(void *data)
+{
+	return file_step(((struct undoing *)data)->op);
+}
+
+static int undoing_begin(void *data, const char *step, bool since)
+{
+	struct undoing *undoing = data;
+	struct file_op *op = undoing->op;
+
+	json_decref(op->undo_label);
+	op->undo_label =
+		json_pack("{s:s, s:s, s:o, s:o, s:{s:s, s:b}, s:b}", "id", undoing->id, "kind", "undo", "who",
+			  jsonx_string(undoing->rolls_back ? "workfs" : op->principal.name), "command",
+			  undoing->rolls_back ? json_sprintf("roll back the unfinished undo %s", step)
+					      : json_sprintf("undo %s%s%s", step, since ? " --since" : "",
+							     op->request.force ? " --force" : ""),
+			  "undoes", "step", step, "since", since, "rolls_back", undoing->rolls_back);
+	return op->undo_label ? file_ask_view(op) : fault_set(&op->fault, -ENOMEM, "begin the undo");
+}
+
+static struct undo_request request_of(struct undoing *undoing, const struct context *state)
+{
+	struct file_op *op = undoing->op;
+
+	return (struct undo_request){ .context = state,
+				      .root_fd = op->root_fd,
+				      .rules = undoing->rolls_back ? NULL : op->rules,
+				      .id = undoing->id,
+				      .step = op->request.step,
+				      .since = op->request.since,
+				      .force = op->request.force,
+				      .begin = undoing_begin,
+				      .progress = undoing_progress,
+				      .data = undoing };
+}
+
+int file_roll_back(struct file_op *op)
+{
+	struct undoing undoing = { .op = op, .rolls_back = true };
+	struct context state = file_op_state(op);
+	struct undo_request request = request_of(&undoing, &state);
+	int r;
+
+	if (op->is_direct || faccessat(op->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+		return 0;
+	r = io_random_hex(undoing.id, sizeof(undoing.id));
+	if (r < 0)
+		return fault_set(&op->fault, r, "name a step");
+	if (history_roll_back(&request, &op->fault) < 0)
+		return fault_remedy(&op->fault,
+				    "to keep the files as they are, remove \"%s/" STATE_UNDOING "\"",
+				    state.state_path);
+	json_decref(TAKE(op->undo_label));
+	return file_ask_view(op);
+}
+
+int file_settle(struct file_op *op)
+{
+	op->result = json_object();
+	return 0;
+}
+
+/* A refusal has more to say than a fault can, so it is a result too. */
+int file_undo(struct file_op *op)
+{
+	struct undoing undoing = { .op = op };
+	struct context state = file_op_state(op);
+	struct undo_request request = request_of(&undoing, &state);
+	json_t *report = json_object();
+
+	memcpy(undoing.id, op->step_id, sizeof(undoing.id));
+	op->result = json_pack("{s:o}", "report", report);
+	if (!op->result)
+		return fault_set(&op->fault, -ENOMEM, "begin the undo");
+	if (history_undo(&request, report, &op->fault) < 0)
+		json_object_set_new(op->result, "fault", jsonx_fault(&op->fault));
+	return 0;
+}
