@@ -2,7 +2,7 @@ subdir('mcp')
 subdir('rest')
 
 # The programs under tools/ build it too.
-text_sources = files('common/text.c')
+text_sources = files('common/step-text.c', 'common/text.c')
 
 api = declare_dependency(
   dependencies: [jobs, gnutls, microhttpd, libcrypto],

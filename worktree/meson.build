@@ -39,6 +39,7 @@ worktree_git = declare_dependency(
     'diff/report.c',
     'diff/scan.c',
     'diff/section.c',
+    'diff/steps.c',
     'diff/worktree.c',
     'objects/intake.c',
     'objects/lfs.c',

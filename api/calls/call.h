@@ -28,6 +28,8 @@ int grant_list_call(const struct call *call, struct fault *fault);
 int grant_revoke_call(const struct call *call, struct fault *fault);
 
 /* history-calls.c */
+int history_list_call(const struct call *call, struct fault *fault);
+int history_clear_call(const struct call *call, struct fault *fault);
 int history_diff_call(const struct call *call, struct fault *fault);
 
 /* profile-calls.c. The first makes the context if need be, and answers as profile_show_call does. */

@@ -2,6 +2,19 @@
 
 #include "sched/ops/history.h"
 
+int history_list_call(const struct call *call, struct fault *fault)
+{
+	const struct params *params = call->params;
+
+	return history_ask_list(call->scheduler, params->context, params->cursor, params->limit, call->caller,
+				fault);
+}
+
+int history_clear_call(const struct call *call, struct fault *fault)
+{
+	return history_ask_clear(call->scheduler, call->params->context, call->caller, fault);
+}
+
 int history_diff_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;

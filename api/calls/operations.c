@@ -376,6 +376,8 @@ static const struct operation operations[] = {
 	  { "context", "path", "recursive?", "if_match?" } },
 	{ "file.mkdir", ROLE_AGENT, file_call, FILE_MKDIR, { "context", "path", "mode?" } },
 	{ "file.chmod", ROLE_AGENT, file_call, FILE_CHMOD, { "context", "path", "mode" } },
+	{ "history.list", ROLE_VIEWER, history_list_call, 0, { "context", "cursor?", "limit?" } },
+	{ "history.clear", ROLE_ADMIN, history_clear_call, 0, { "context" } },
 	{ "history.diff",
 	  ROLE_VIEWER,
 	  history_diff_call,

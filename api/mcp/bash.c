@@ -2,7 +2,6 @@
  * The tool bash: submits a detached job, and follows it to its end. The job's key is made from the session
  * and the request's id, so every step can be repeated, by any node, without running the command twice.
  */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "api/common/text.h"
@@ -15,19 +14,6 @@
 #define PROGRESS_US 5000000
 
 static mcp_done bash_on_receipt;
-
-/* A session that is not shared gets no request twice, so there a reused id means a new command. */
-static void bash_set_key(struct mcp_request *request, const json_t *id)
-{
-	struct mcp_session *session = request->session;
-	char name[MCP_ID_MAX + 1] = "";
-
-	if (session->is_shared)
-		json_dumpb(id, name, MCP_ID_MAX, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-	else
-		snprintf(name, sizeof(name), "%" PRIu64, ++session->serial);
-	snprintf(request->job.key, sizeof(request->job.key), "mcp-%s-%s", session->terms.nonce, name);
-}
 
 static bool bash_state_is(const struct mcp_request *request, const char *state)
 {
@@ -227,7 +213,7 @@ static void bash_find(struct mcp_request *request)
 
 static void bash_begin(struct mcp_request *request, const json_t *id)
 {
-	bash_set_key(request, id);
+	session_make_key(request->session, id, request->job.key);
 	request->tick = bash_tick;
 	request->job.progress_us = request->started_us + FIRST_PROGRESS_US;
 }

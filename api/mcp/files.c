@@ -1,5 +1,6 @@
 /* The file tools that are one operation each. */
 #include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "api/common/text.h"
@@ -59,14 +60,32 @@ static void change_fail(struct mcp_request *request, const struct fault *fault)
 		request_fail(request, fault);
 }
 
+/* Takes over fields. */
+static PRINTF_LIKE(4) void change_report(struct mcp_request *request, const json_t *result, json_t *fields,
+					 const char *format, ...)
+{
+	AUTO(buffer_clear) struct buffer note = { 0 };
+	AUTO(free) char *summary = NULL;
+	va_list args;
+
+	va_start(args, format);
+	if (vasprintf(&summary, format, args) < 0)
+		summary = NULL;
+	va_end(args);
+	history_note_step(result, fields, &note);
+	request_say(request, "ok", fields, "%s%.*s", summary ?: "Done.", (int)buffer_size(&note),
+		    buffer_front(&note));
+}
+
 static void write_on_done(struct mcp_request *request, const json_t *file, const struct fault *fault)
 {
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", FIELDS(file, "path", "size", "created"), "%s %s, with %lld bytes.",
-			    json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
-			    string_at(request->arguments, "path"), number_at(file, "size"));
+		change_report(request, file, FIELDS(file, "path", "size", "created"),
+			      "%s %s, with %lld bytes.",
+			      json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
+			      string_at(request->arguments, "path"), number_at(file, "size"));
 }
 
 void write_run(struct mcp_request *request)
@@ -81,9 +100,9 @@ static void edit_on_done(struct mcp_request *request, const json_t *file, const 
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", FIELDS(file, "path", "size", "replacements"),
-			    "Made %" PRId64 " replacement%s in %s.", count, count == 1 ? "" : "s",
-			    string_at(request->arguments, "path"));
+		change_report(request, file, FIELDS(file, "path", "size", "replacements"),
+			      "Made %" PRId64 " replacement%s in %s.", count, count == 1 ? "" : "s",
+			      string_at(request->arguments, "path"));
 }
 
 void edit_run(struct mcp_request *request)
@@ -93,12 +112,11 @@ void edit_run(struct mcp_request *request)
 
 static void move_on_done(struct mcp_request *request, const json_t *result, const struct fault *fault)
 {
-	(void)result;
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", NULL, "Moved %s to %s.", string_at(request->arguments, "path"),
-			    string_at(request->arguments, "to"));
+		change_report(request, result, json_object(), "Moved %s to %s.",
+			      string_at(request->arguments, "path"), string_at(request->arguments, "to"));
 }
 
 void move_run(struct mcp_request *request)
@@ -108,11 +126,11 @@ void move_run(struct mcp_request *request)
 
 static void delete_on_done(struct mcp_request *request, const json_t *result, const struct fault *fault)
 {
-	(void)result;
 	if (fault)
 		change_fail(request, fault);
 	else
-		request_say(request, "ok", NULL, "Deleted %s.", string_at(request->arguments, "path"));
+		change_report(request, result, json_object(), "Deleted %s.",
+			      string_at(request->arguments, "path"));
 }
 
 void delete_run(struct mcp_request *request)

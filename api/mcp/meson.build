@@ -4,6 +4,7 @@ mcp_sources = files(
   'elicit.c',
   'excerpt.c',
   'files.c',
+  'history.c',
   'read.c',
   'report.c',
   'request.c',

@@ -136,6 +136,7 @@ void report_job(struct mcp_request *request)
 	}
 	is_cut = report_stream(receipt, "stdout", "stdout_omitted_bytes", fields, &body);
 	is_cut |= report_stream(receipt, "stderr", "stderr_omitted_bytes", fields, &body);
+	history_note_step(receipt, fields, &summary);
 	report_notes(request, is_cut, &summary);
 	request_report(request, outcome,
 		       buffer_append(&summary, "", 1) < 0 ? outcome : buffer_front(&summary), fields, &body);

@@ -1,5 +1,6 @@
 #include "api/mcp/request.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -41,6 +42,18 @@ void session_respond(struct mcp_session *session, struct mcp_batch *batch, json_
 		json_array_append_new(batch->responses, response);
 	else
 		session_send(session, response);
+}
+
+/* A session that is not shared gets no request twice, so there a reused id means a new command. */
+void session_make_key(struct mcp_session *session, const json_t *id, char key[MCP_KEY_SIZE])
+{
+	char name[MCP_ID_MAX + 1] = "";
+
+	if (session->is_shared)
+		json_dumpb(id, name, MCP_ID_MAX, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+	else
+		snprintf(name, sizeof(name), "%" PRIu64, ++session->serial);
+	snprintf(key, MCP_KEY_SIZE, "mcp-%s-%s", session->terms.nonce, name);
 }
 
 void batch_release(struct mcp_session *session, struct mcp_batch *batch)

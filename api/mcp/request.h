@@ -85,6 +85,9 @@ void request_fail(struct mcp_request *request, const struct fault *fault);
 void session_send(struct mcp_session *session, json_t *message);
 void session_respond(struct mcp_session *session, struct mcp_batch *batch, json_t *response);
 
+/* The key of the job that the request with this id runs. */
+void session_make_key(struct mcp_session *session, const json_t *id, char key[MCP_KEY_SIZE]);
+
 json_t *response_new(const json_t *id, json_t *result);
 
 /* The last release sends the responses. */

@@ -8,6 +8,8 @@
 #define STRING "{\"type\": \"string\"}"
 #define INTEGER "{\"type\": \"integer\"}"
 #define BOOLEAN "{\"type\": \"boolean\"}"
+#define STEP "\"step\": " STRING
+#define STRINGS "{\"type\": \"array\", \"items\": " STRING "}"
 #define OBJECTS "{\"type\": \"array\", \"items\": {\"type\": \"object\"}}"
 
 /* clang-format off */
@@ -29,7 +31,7 @@ static const struct mcp_tool tools[] = {
 		},
 		.fields = "{\"job\": " STRING ", \"state\": " STRING ", \"exit_code\": " INTEGER
 			", \"duration_ms\": " INTEGER ", \"stdout\": " STRING ", \"stderr\": " STRING
-			", \"stdout_omitted_bytes\": " INTEGER ", \"stderr_omitted_bytes\": " INTEGER "}",
+			", \"stdout_omitted_bytes\": " INTEGER ", \"stderr_omitted_bytes\": " INTEGER ", " STEP "}",
 	},
 	{
 		.name = "read",
@@ -60,7 +62,7 @@ static const struct mcp_tool tools[] = {
 			{ "path", MCP_TEXT, true, PATH_HELP },
 			{ "content", MCP_TEXT, true, "The whole new text." },
 		},
-		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"created\": " BOOLEAN "}",
+		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"created\": " BOOLEAN ", " STEP "}",
 	},
 	{
 		.name = "edit",
@@ -75,7 +77,7 @@ static const struct mcp_tool tools[] = {
 			{ "new", MCP_TEXT, true, "What to put in its place." },
 			{ "all", MCP_FLAG, false, "Replace every occurrence." },
 		},
-		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"replacements\": " INTEGER "}",
+		.fields = "{\"path\": " STRING ", \"size\": " INTEGER ", \"replacements\": " INTEGER ", " STEP "}",
 	},
 	{
 		.name = "list",
@@ -124,12 +126,12 @@ static const struct mcp_tool tools[] = {
 			{ "to", MCP_TEXT, true, "Its whole new path, name included." },
 			{ "overwrite", MCP_FLAG, false, "Replace what is there." },
 		},
-		.fields = "{}",
+		.fields = "{" STEP "}",
 	},
 	{
 		.name = "delete",
 		.title = "Delete a file",
-		.description = "Deletes a file, a link or a folder, for good.",
+		.description = "Deletes a file, a link or a folder.",
 		.writes = true,
 		.is_idempotent = true,
 		.run = delete_run,
@@ -137,7 +139,47 @@ static const struct mcp_tool tools[] = {
 			{ "path", MCP_TEXT, true, PATH_HELP },
 			{ "recursive", MCP_FLAG, false, "Needed for a folder that is not empty." },
 		},
-		.fields = "{}",
+		.fields = "{" STEP "}",
+	},
+	{
+		.name = "history",
+		.title = "List the steps",
+		.description = "Lists the last 20 steps that changed the workspace: commands, file tools and undos. "
+			"Each has an id for diff and undo.",
+		.run = history_tool_run,
+		.arguments = { { "cursor", MCP_TEXT, false, "The next_cursor of the previous page, for older steps." } },
+		.fields = "{\"steps\": " OBJECTS ", \"next_cursor\": " STRING "}",
+	},
+	{
+		.name = "diff",
+		.title = "Show changes",
+		.description = "Shows what a step changed, ignored files included, as up to 32 KiB of a git patch. "
+			"Binary files, and those that don't fit, are only named.",
+		.run = diff_tool_run,
+		.arguments = {
+			{ "step", MCP_TEXT, false, "A step's id; by default the one that undo would take back." },
+			{ "since", MCP_FLAG, false, "Also all later steps." },
+			{ "worktree", MCP_TEXT, false,
+			  "In place of a step: the NAME of repos/NAME, for all that differs from where its branch began." },
+			{ "path", MCP_TEXT, false, "Only this file, folder or glob, from the workspace's root." },
+			{ "stat", MCP_FLAG, false, "Only list the files, with counts of lines." },
+		},
+		.fields = "{\"patch\": " STRING ", \"files\": " OBJECTS ", \"truncated\": " BOOLEAN "}",
+	},
+	{
+		.name = "undo",
+		.title = "Undo a step",
+		.description = "Puts the files that a step changed, and its commits, back as they were. If they have "
+			"changed since, it names them and does nothing. An undo is a step too, so it can be undone. It "
+			"doesn't cover /tmp, the home folder, or what a command did over the network.",
+		.writes = true,
+		.run = undo_tool_run,
+		.arguments = {
+			{ "step", MCP_TEXT, false, "A step's id. Without it, each call goes one step further back." },
+			{ "since", MCP_FLAG, false, "Also undo all later steps." },
+			{ "force", MCP_FLAG, false, "Overwrite later changes to the same files." },
+		},
+		.fields = "{\"undid\": " STRINGS ", \"conflicts\": " OBJECTS ", " STEP "}",
 	},
 };
 

@@ -56,6 +56,14 @@ void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *
 /* report.c: ends the request with its job's latest receipt. */
 void report_job(struct mcp_request *request);
 
+/* history.c */
+void history_tool_run(struct mcp_request *request);
+void diff_tool_run(struct mcp_request *request);
+void undo_tool_run(struct mcp_request *request);
+
+/* If a receipt or a file call's result was a step, adds that to fields, and a line to summary. */
+void history_note_step(const json_t *result, json_t *fields, struct buffer *summary);
+
 /* read.c */
 void read_run(struct mcp_request *request);
 

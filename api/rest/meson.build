@@ -7,6 +7,7 @@ rest_sources = files(
   'events.c',
   'files.c',
   'headers.c',
+  'history.c',
   'jobs.c',
   'request.c',
   'routes.c',

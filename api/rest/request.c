@@ -4,9 +4,10 @@
 
 #include "base/jsonx.h"
 
-static const char *const flag_names[] = { "force",     "ignore_case", "newest_first", "output", "parents",
-					  "recursive", "regex",       "wait",         NULL };
-static const char *const count_names[] = { "quota_bytes", "quota_inodes", "ttl_days", NULL };
+static const char *const flag_names[] = { "force",   "ignore_case", "newest_first", "output",
+					  "parents", "recursive",   "regex",        "since",
+					  "stat",    "text_only",   "wait",         NULL };
+static const char *const count_names[] = { "max_bytes", "quota_bytes", "quota_inodes", "ttl_days", NULL };
 
 static bool names_have(const char *const *names, const char *name)
 {
@@ -75,6 +76,16 @@ static int add_path_values(const struct exchange *exchange, json_t *params, stru
 	return 0;
 }
 
+/* The one parameter of a query that may be repeated. */
+static int add_to_paths(json_t *params, const char *text, struct fault *fault)
+{
+	if (!json_object_get(params, "paths") && param_add(params, "paths", json_array(), fault) < 0)
+		return fault->code;
+	if (json_array_append_new(json_object_get(params, "paths"), jsonx_bytes(text)) < 0)
+		return fault_set(fault, -ENOMEM, "read the request");
+	return 0;
+}
+
 static int add_query(const struct exchange *exchange, json_t *params, struct fault *fault)
 {
 	const char *name, *text;
@@ -86,6 +97,11 @@ static int add_query(const struct exchange *exchange, json_t *params, struct fau
 			continue;
 		if (!names_have(rest_action(exchange)->query, name))
 			return fault_say(fault, -EINVAL, "this route has no query parameter \"%.64s\"", name);
+		if (strcmp(name, "path") == 0) {
+			if (add_to_paths(params, text ? text : "", fault) < 0)
+				return fault->code;
+			continue;
+		}
 		if (json_object_get(params, name))
 			return fault_say(fault, -EINVAL, "the query gives %s twice", name);
 		if (query_value(name, text ? text : "", &value, fault) < 0 ||

@@ -17,6 +17,10 @@ void rest_submit_job(struct exchange *exchange);
 void rest_approve_job(struct exchange *exchange);
 void rest_show_job(struct exchange *exchange);
 
+/* history.c */
+extern const struct bridge_hooks rest_step_page_hooks;
+void rest_undo(struct exchange *exchange);
+
 /* events.c */
 void rest_follow_job(struct exchange *exchange);
 

@@ -60,6 +60,13 @@ static const struct http_route routes[] = {
 	ROUTE("GET", CONTEXT "/search/{path...}", NONE, rest_call, "file.search",
 	      .query = { "pattern", "regex", "glob", "ignore_case", "limit" }),
 
+	ROUTE("GET", CONTEXT "/history", NONE, rest_call, "history.list", .query = { PAGING },
+	      .hooks = &rest_step_page_hooks),
+	ROUTE("DELETE", CONTEXT "/history", NONE, rest_call, .operation = "history.clear"),
+	ROUTE("GET", CONTEXT "/diff", NONE, rest_call, "history.diff",
+	      .query = { "step", "since", "worktree", "path", "stat", "text_only", "max_bytes" }),
+	ROUTE("POST", CONTEXT "/undo", JSON, rest_undo, .body = { "step", "since", "force" }),
+
 	ROUTE("GET", CONTEXT "/worktrees", NONE, rest_list_worktrees, .query = { PAGING }),
 	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add", .body = { "name", "from" }),
 	ROUTE("DELETE", CONTEXT "/worktrees/{name}", NONE, rest_call, "worktree.remove",

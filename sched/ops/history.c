@@ -3,14 +3,23 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "fs/context/expiry.h"
 #include "fs/context/former-ids.h"
+#include "fs/history/history.h"
 #include "sched/context/prune.h"
 #include "sched/ops/git-task.h"
+#include "sched/ops/job-query.h"
 #include "worktree/layout.h"
 
 struct diff_task {
 	struct git_task git;
 	struct policy *policy;
+};
+
+struct listing {
+	struct volume_task task;
+	char cursor[STEP_ID_SIZE]; /* or "" */
+	size_t limit;
 };
 
 int history_check_available(const struct node *node, struct fault *fault)
@@ -21,7 +30,63 @@ int history_check_available(const struct node *node, struct fault *fault)
 			  ", because only FUSE shows workfs each change");
 		return fault_remedy(fault, "use git in a job, " BIND_OR_FUSE);
 	}
+	if (!node->config->keeps_history) {
+		fault_say(fault, -EOPNOTSUPP, "history is turned off");
+		return fault_remedy(fault, "set \"history\" to true in workfs.json");
+	}
 	return 0;
+}
+
+static int context_use(struct volume_task *task, struct context **ret)
+{
+	if (context_open(task->node->volume, task->context, ret, &task->fault) < 0)
+		return task->fault.code;
+	context_note_use(*ret, &task->node->config->context_defaults);
+	return 0;
+}
+
+static int list_work(struct volume_task *task)
+{
+	const struct listing *listing = CONTAINER_OF(task, struct listing, task);
+	AUTO(context_close) struct context *context = NULL;
+
+	if (context_use(task, &context) < 0)
+		return task->fault.code;
+	return history_list(context, listing->cursor[0] ? listing->cursor : NULL, listing->limit,
+			    &task->result, &task->fault);
+}
+
+int history_ask_list(struct scheduler *scheduler, const char *context, const char *cursor, int64_t limit,
+		     struct caller *caller, struct fault *fault)
+{
+	struct listing *listing;
+
+	if (history_check_available(&scheduler->node, fault) < 0 || page_check_limit(limit, fault) < 0)
+		return fault->code;
+	if (cursor && strlen(cursor) != STEP_ID_SIZE - 1)
+		return fault_say(fault, -EINVAL, "the cursor is not one that a page of steps gave");
+	listing = volume_task_new(sizeof(*listing), &scheduler->node, caller, context, fault);
+	if (!listing)
+		return fault->code;
+	listing->limit = limit < 0 ? PAGE_LIMIT_MAX : limit;
+	snprintf(listing->cursor, sizeof(listing->cursor), "%s", cursor ?: "");
+	volume_task_send(&listing->task, list_work, NULL);
+	return 0;
+}
+
+static int clear_work(struct volume_task *task)
+{
+	AUTO(context_close) struct context *context = NULL;
+
+	if (context_use(task, &context) < 0)
+		return task->fault.code;
+	return history_clear(context, &task->result, &task->fault);
+}
+
+int history_ask_clear(struct scheduler *scheduler, const char *context, struct caller *caller,
+		      struct fault *fault)
+{
+	return volume_task_start(&scheduler->node, caller, context, clear_work, fault);
 }
 
 static int diff_check(const struct node *node, const struct diff_request *request, struct fault *fault)

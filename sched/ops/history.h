@@ -6,6 +6,12 @@
 /* -EOPNOTSUPP, with the cause and the remedy, on a node that records no steps. */
 int history_check_available(const struct node *node, struct fault *fault);
 
+/* Each answers as its namesake in fs/history/history.h does. limit is -1 for the most. */
+int history_ask_list(struct scheduler *scheduler, const char *context, const char *cursor, int64_t limit,
+		     struct caller *caller, struct fault *fault);
+int history_ask_clear(struct scheduler *scheduler, const char *context, struct caller *caller,
+		      struct fault *fault);
+
 struct diff_request {
 	const char *context;
 	const char *step; /* NULL: the one that an undo would take back */

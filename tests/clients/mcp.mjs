@@ -47,7 +47,7 @@ async function awaitFile(client, path) {
 const [client, tools] = await connect({});
 const bash = (outcome, command, more, options) => client.expect(outcome, "bash", { command, ...more }, options);
 assert.deepEqual(tools.map((tool) => tool.name),
-  ["bash", "read", "write", "edit", "list", "stat", "search", "move", "delete"]);
+  ["bash", "read", "write", "edit", "list", "stat", "search", "move", "delete", "history", "diff", "undo"]);
 assert.deepEqual(Object.keys(tools[0].inputSchema.properties), ["command", "timeout_seconds"]);
 await client.ping();
 
@@ -72,6 +72,10 @@ const [match] = (await client.expect("ok", "search", { pattern: "three", glob: "
 assert.deepEqual([match.path.endsWith("output/new/b.txt"), match.line, match.text], [true, 3, "three"]);
 await client.expect("ok", "delete", { path: "output/new", recursive: true });
 await client.expect("error", "read", { path: "output/new/b.txt" });
+const deletion = (await client.expect("ok", "history", {})).steps.at(-1).id;
+assert.ok((await client.expect("ok", "diff", { step: deletion })).patch.endsWith("-three\n"));
+assert.deepEqual((await client.expect("ok", "undo", {})).undid, [deletion]);
+await client.expect("ok", "stat", { path: "output/new/b.txt" });
 
 // The next job can run only once the canceled one has ended.
 const abort = new AbortController();

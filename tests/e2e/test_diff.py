@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import shutil
 import stat
 import subprocess
@@ -11,7 +12,7 @@ import tty
 import pytest
 
 from gitkit import add_base, add_worktree, commit, git, job, run
-from harness import PATIENCE_SECONDS, wait_until
+from harness import PATIENCE_SECONDS, SOURCE, wait_until
 
 WORKTREE = ("diff", "demo", "--worktree", "app")
 
@@ -80,6 +81,12 @@ def patch_of(node, *args):
     return done.stdout
 
 
+def step_of(node, script, **options):
+    receipt = node.receipt(script, **options)
+    assert receipt["exit_code"] == 0, receipt
+    return receipt["history"] and receipt["history"]["step"]
+
+
 def rows(node, *args):
     """{path: its status, or why it is left out}"""
     return {row["path"].removeprefix("repos/app/"): row.get("left_out", row["status"])
@@ -110,6 +117,78 @@ def on_terminal(node, *args, **env):
                 shown += terminal.read(4096)
     assert client.wait(PATIENCE_SECONDS) == 0
     return shown
+
+
+def test_every_kind_of_change_in_a_step(node):
+    first = step_of(node, "set -e" + BEFORE)
+    before = files(node.volume / "demo")
+    step = step_of(node, "set -e" + CHANGE + "git init -q nested; echo x | tee /tmp/x ~/x")
+    after = files(node.volume / "demo")
+    assert_turns(node, patch_of(node, "diff", "demo"), before, after)
+    assert rows(node, "diff", "demo").items() >= {
+        "dir/moved": "renamed", "edited": "renamed", "copy": "renamed", "dir/shallow/x": "renamed",
+        "log.1": "modified", "to-link": "type_changed"}.items()
+    last = step_of(node, "rm -r text dir; echo later >>log")
+    assert_turns(node, patch_of(node, "diff", "demo", step), before, after)
+    assert_turns(node, patch_of(node, "diff", "demo", step, "--since"), before, files(node.volume / "demo"))
+    assert node.json("diff", "demo", first, "--since")["steps"] == [first, step, last]
+
+
+def random_script(rng):
+    """Few names and few contents, so that files, links and folders take each other's places."""
+    def path():
+        return "/".join(rng.choices(["a", "b", "'c d'", r"$'\xe9\n'"], k=rng.choice([1, 1, 2, 3])))
+
+    commands = ["seq {n} >{p}", "seq {n} >{p}", "echo {n} >>{p}", r"printf '\0{n}' >>{p}", "mkdir -p {p}",
+                "mkdir -p {p}", "mv -T {p} {q}", "mv -T {p} {q}", "cp -aT {p} {q}", "rm -r {p}",
+                "ln -P {p} {q}", "ln -sfT nowhere{n} {p}", "test -f {p} && chmod a+x {p}", "sed -i 1d {p}",
+                "truncate -s {n} {p}", "mv -T {p} t && mkdir {p} && mv t {p}/a"]
+    return "\n".join(rng.choice(commands).format(p=path(), q=path(), n=rng.choice([0, 2, 9]))
+                     for _ in range(rng.randint(3, 25))) + "\ntrue"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKFS_TEST_SEEDS", 2))))
+def test_each_patch_of_random_steps_turns_the_tree_before_into_the_tree_after(node, seed):
+    rng, top = random.Random(seed), node.volume / "demo"
+    node.run("file", "write", "demo", "play.py", input=(SOURCE / "tests/kit/random_ops.py").read_text())
+    steps = []
+    for turn in range(10):
+        before = files(top)
+        play = f"mkdir -p r; cd r; python3 ../play.py {seed}{turn} 150 >/dev/null"
+        if step := step_of(node, play if turn % 4 == 1 else random_script(rng)):
+            steps.append((step, before, files(top)))
+    assert len(steps) > 5
+    for step, before, after in steps:
+        assert_turns(node, node.run("diff", "demo", step, text=False).stdout, before, after)
+    for step, before, _ in rng.sample(steps, 3):
+        assert_turns(node, node.run("diff", "demo", step, "--since", text=False).stdout, before, files(top))
+
+
+def test_a_step_s_denied_files_are_withheld(node):
+    first = step_of(node, "mkdir keys; echo SECRET | tee .env gone.pem keys/hidden-name was-open")
+    step_of(node, "echo SECRET >>.env; rm gone.pem; rm -r keys; mv was-open now.pem; echo 1 >open")
+    deny_reading(node, ".env", "*.pem", "keys/")
+    for args in [], [first], [first, "--since"]:
+        done = node.run("diff", "demo", *args)
+        assert "SECRET" not in done.stdout and "hidden-name" not in done.stdout + done.stderr
+    assert rows(node, "diff", "demo") == {
+        "open": "added", **dict.fromkeys([".env", "gone.pem", "keys", "now.pem", "was-open"], "withheld")}
+
+
+def test_a_step_s_file_is_withheld_for_another_of_its_names(node):
+    step_of(node, "echo SECRET >.env; ln .env alias")
+    step = step_of(node, "echo MORE >>alias")
+    deny_reading(node, ".env")
+    assert rows(node, "diff", "demo", step)["alias"] == "withheld"
+
+
+def test_what_a_step_s_patch_can_not_have_is_named(node):
+    step_of(node, "echo 1 | tee private changed; truncate -s 1G database")
+    step_of(node, "chmod 600 private; echo 2 >changed; echo x | dd of=database conv=notrunc; echo 3 >kept")
+    (node.volume / "demo/changed").write_text("by a direct writer\n")
+    assert rows(node, "diff", "demo") == {
+        "private": "permissions", "changed": "gone", "database": "too_large", "kept": "added"}
+    assert rows(node, "diff", "demo", "--path", "k*") == {"kept": "added"}
 
 
 def test_every_kind_of_change_in_a_worktree(node):

@@ -70,7 +70,7 @@ def test_a_viewer_only_reads(node, web):
     node.exec("echo text >output/f")
     session = Session(web, "viewer")
     tools = session.post(request(1, "tools/list")).json["result"]["tools"]
-    assert [tool["name"] for tool in tools] == ["read", "list", "stat", "search"]
+    assert [tool["name"] for tool in tools] == ["read", "list", "stat", "search", "history", "diff"]
     assert session.call(2, "delete", path="output/f")["outcome"] == "denied"
     assert session.call(3, "bash", command="echo")["outcome"] == "denied"
     assert session.call(4, "read", path="output/f")["content"] == "text\n"

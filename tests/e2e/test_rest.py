@@ -90,6 +90,10 @@ def test_every_described_operation_answers_as_described(node):
     api.call("DELETE", f"{DEMO}/files/new", status=409)
     api.call("DELETE", f"{DEMO}/files/new?recursive=true", status=204)
     assert not (node.volume / "demo/new").exists()
+    deletion = api.call("GET", f"{DEMO}/history").json["steps"][-1]["id"]
+    assert api.call("GET", f"{DEMO}/diff").json["patch"].endswith("-one 2\n")
+    assert api.call("POST", f"{DEMO}/undo").json["history"]["undid"] == [deletion]
+    assert api.call("DELETE", f"{DEMO}/history").json["cleared"] > 1
 
     tree = api.call("POST", f"{DEMO}/worktrees", {"name": "app", "from": "main~1"}).json
     assert api.call("GET", f"{DEMO}/files/repos/app/README").body == b"version 1\n"

@@ -57,9 +57,8 @@ static void call_script(struct fake_call *call, const char *line, size_t size)
 
 static void line_take(struct mcp_session *session, const char *line, size_t size)
 {
-	static const char *const tools[] = {
-		"bash", "read", "write", "edit", "list", "stat", "search", "move"
-	};
+	static const char *const tools[] = { "bash",   "read", "write",   "edit", "list", "stat",
+					     "search", "move", "history", "diff", "undo" };
 	struct fake_call *call = LIST_FRONT(&calls, struct fake_call, link);
 	AUTO(json_decref) json_t *message = NULL;
 	AUTO(json_decref) json_t *error = NULL;

@@ -194,6 +194,15 @@ const struct command commands[] = {
 		.examples = "workfs context fork demo second-try",
 	},
 	{
+		.name = "history",
+		.operands = { { "ID", "context" } },
+		.options = OPTION_BIT(CLEAR),
+		.op = "history.list",
+		.run = history_run,
+		.summary = "List the steps that changed a context's files, oldest first",
+		.examples = "workfs history demo",
+	},
+	{
 		.name = "diff",
 		.operands = { { "ID", "context" }, { "[STEP]", "step", true } },
 		.options = OPTION_BIT(SINCE) | OPTION_BIT(STAT) | OPTION_BIT(PATH) | OPTION_BIT(WORKTREE),
@@ -205,6 +214,16 @@ const struct command commands[] = {
 		.examples =
 			"workfs diff demo --stat\nworkfs diff demo 3f9c2a71b0de --since --path '**/*.py'\n"
 			"workfs diff demo --worktree api",
+	},
+	{
+		.name = "undo",
+		.operands = { { "ID", "context" }, { "[STEP]", "step", true } },
+		.options = OPTION_BIT(SINCE) | OPTION_BIT(FORCE) | OPTION_BIT(KEY),
+		.op = "history.undo",
+		.run = undo_run,
+		.summary = "Take back what a step did to a context's files",
+		.details = "Without STEP, it goes one further back each time. An undo can be undone too.",
+		.examples = "workfs undo demo\nworkfs undo demo 3f9c2a71b0de --since",
 	},
 	{
 		.name = "mcp",

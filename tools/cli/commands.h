@@ -25,6 +25,13 @@ void file_print_stat(const json_t *result);
 void file_print_matches(const json_t *result);
 void file_print_changed(const json_t *result);
 
+/* history.c */
+int history_run(struct client *client, struct fault *fault);
+int undo_run(struct client *client, struct fault *fault);
+
+/* Says on standard error if a result's "history" can't be undone. */
+void history_note(const json_t *result);
+
 /* jobs.c */
 int exec_run(struct client *client, struct fault *fault);
 int job_approve_run(struct client *client, struct fault *fault);

@@ -117,4 +117,5 @@ void file_print_changed(const json_t *result)
 	else
 		print_sentence("{path} exists already", result);
 	published_note(result);
+	history_note(result);
 }

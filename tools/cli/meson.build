@@ -15,6 +15,7 @@ cli = declare_dependency(
     'git.c',
     'grants.c',
     'help.c',
+    'history.c',
     'jobs.c',
     'mcp-socket.c',
     'mcp.c',

@@ -81,6 +81,7 @@ void receipt_note_reason(const json_t *receipt)
 	const char *phrase = ending_find(receipt)->phrase;
 
 	published_note(receipt);
+	history_note(receipt);
 	if (command_status(receipt) != 0)
 		network_note(json_object_get(receipt, "network"));
 	if (command_status(receipt) >= 0 && !reason[0])

@@ -39,6 +39,25 @@ static int filter_add(struct diff *diff, const char *text, struct fault *fault)
 								: 0;
 }
 
+bool rules_may_deny_reading(const struct rules *rules, const char *path)
+{
+	for (size_t i = 0; i < rules->count; i++)
+		if (rules->items[i].denies & DENY_READ && rule_state(&rules->items[i], path))
+			return true;
+	return false;
+}
+
+static int rules_load(struct diff *diff, const json_t *list, struct fault *fault)
+{
+	AUTO(rules_free) struct rules *rules = NULL;
+
+	if (rules_parse(list, &rules, fault) < 0)
+		return fault->code;
+	if (rules && rules_may_deny_reading(rules, diff->context->id))
+		diff->rules = TAKE(rules);
+	return 0;
+}
+
 int diff_begin(struct diff *diff, const json_t *request, struct fault *fault)
 {
 	const json_t *paths = json_object_get(request, "paths");
@@ -58,7 +77,7 @@ int diff_begin(struct diff *diff, const json_t *request, struct fault *fault)
 		if (filter_add(diff, text, fault) < 0)
 			return fault->code;
 	}
-	return rules_parse(json_object_get(request, "rules"), &diff->rules, fault);
+	return rules_load(diff, json_object_get(request, "rules"), fault);
 }
 
 void auto_diff_clear(struct diff *diff)

@@ -47,7 +47,7 @@ struct diff {
 	void *owner;
 
 	/* From the request. */
-	struct rules *rules;   /* or NULL */
+	struct rules *rules;   /* NULL unless one may deny reading something in the context */
 	struct buffer filters; /* each with a NUL */
 	bool is_summary, is_text_only;
 	size_t max_bytes;
@@ -60,6 +60,9 @@ struct diff {
 
 int diff_begin(struct diff *diff, const json_t *request, struct fault *fault);
 void auto_diff_clear(struct diff *diff);
+
+/* At or beneath a path from the view's root. */
+bool rules_may_deny_reading(const struct rules *rules, const char *path);
 
 bool diff_denies(const struct diff *diff, const char *path);
 

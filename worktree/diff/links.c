@@ -15,14 +15,6 @@ void auto_denied_links_clear(struct denied_links *links)
 	file_map_clear(&links->files);
 }
 
-static bool may_be_denied(const struct rules *rules, const char *path)
-{
-	for (size_t i = 0; i < rules->count; i++)
-		if (rules->items[i].denies & DENY_READ && rule_state(&rules->items[i], path))
-			return true;
-	return false;
-}
-
 // NOLINTNEXTLINE(misc-no-recursion): SEARCH_DEPTH_MAX bounds it
 static int search(struct denied_links *links, const struct rules *rules, int dir_fd, const char *name,
 		  unsigned depth)
@@ -41,7 +33,7 @@ static int search(struct denied_links *links, const struct rules *rules, int dir
 		    S_ISREG(file.stx_mode) && file.stx_nlink > 1)
 			r = file_map_add(&links->files, statx_dev(&file), file.stx_ino) ? 0 : -ENOMEM;
 		else if ((entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN) &&
-			 depth < SEARCH_DEPTH_MAX && may_be_denied(rules, links->path))
+			 depth < SEARCH_DEPTH_MAX && rules_may_deny_reading(rules, links->path))
 			r = search(links, rules, dirfd(dir), entry->d_name, depth + 1);
 	}
 	return r;

@@ -48,6 +48,7 @@ static const struct operation {
 	{ "worktree.import", worktree_import, NEEDS_CONTEXT, REACH_BASES | REACH_NEW_BASE },
 
 	/* Diffs. */
+	{ "history.diff", history_diff, NEEDS_CONTEXT, REACH_ONLY_READS },
 	{ "worktree.diff", worktree_diff, NEEDS_CONTEXT | NEEDS_NAME, REACH_ONLY_READS },
 
 	{ NULL, NULL, 0, 0 },

@@ -1,0 +1,47 @@
+#include "api/common/step-text.h"
+
+#include "api/common/text.h"
+#include "base/cleanup.h"
+
+json_t *step_describe_changes(const json_t *step)
+{
+	static const char *const kinds[] = { "created", "modified", "deleted", "renamed", "git" };
+	const json_t *changes = json_object_get(step, "changes");
+	char text[COUNT_OF(kinds) * 40] = "";
+	size_t end = 0;
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		if (number_at(changes, kinds[i]) > 0)
+			end += snprintf(text + end, sizeof(text) - end, "%s%lld %s%s", end ? ", " : "",
+					number_at(changes, kinds[i]),
+					strcmp(kinds[i], "git") == 0 ? "in " : "", kinds[i]);
+	}
+	return json_string(end ? text : json_is_object(changes) ? "none" : "not known");
+}
+
+bool step_is_lost(const json_t *step)
+{
+	return !json_is_true(json_object_get(step, "undoable")) && !string_or_null(step, "undone_by") &&
+	       !string_is(step, "state", "running");
+}
+
+json_t *step_describe_undo(const json_t *step)
+{
+	if (string_or_null(step, "undone_by"))
+		return json_sprintf("undone by %s", string_at(step, "undone_by"));
+	if (string_is(step, "state", "running"))
+		return json_string("running");
+	return json_string(step_is_lost(step) ? "no" : "yes");
+}
+
+char *conflict_describe(const json_t *conflict)
+{
+	AUTO(free) char *path = text_of_path(conflict, "path");
+	const char *step = string_or_null(conflict, "step");
+	char *text;
+
+	if (!path || asprintf(&text, "%s was changed %s%s", path, step ? "by step " : "outside workfs",
+			      step ?: "") < 0)
+		return NULL;
+	return text;
+}
