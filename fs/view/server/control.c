@@ -89,7 +89,8 @@ static int control_start(const json_t *request, struct fault *fault)
 		return fault->code;
 	if (json_integer_value(json_object_get(request, "now_us")) > 0)
 		clock_follow(json_integer_value(json_object_get(request, "now_us")));
-	steps_set_up(json_string_value(json_object_get(request, "node")) ?: "", on_volume_filling);
+	steps_set_up(json_string_value(json_object_get(request, "node")) ?: "",
+		     json_object_get(request, "history") ? on_volume_filling : NULL);
 	steps_switch(json_is_true(json_object_get(request, "history")));
 	running_quota = base.quota;
 	return 0;

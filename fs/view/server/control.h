@@ -15,7 +15,8 @@
  * {"op": "start", "volume": PATH, "context": ID, "polling": BOOL, "routes": [ROUTE...],
  *  "sources": [{"name": NAME, "read_only": BOOL}...], "history": BOOL, "node": NAME, "now_us": N}   -> {}
  *     Comes first. After a fault the server exits. polling: it may poll (polling.h). history: it records
- *     steps (gate/step.h), by the volume's clock, which now_us gives.
+ *     steps (gate/step.h), by the volume's clock, which now_us gives. Without the member it sends no
+ *     "filling" either.
  *     The server confines itself (confine.h). Of the volume it can reach the context, its state, the
  *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
  *     which it makes if they are missing. A route to anywhere else gives EACCES.
