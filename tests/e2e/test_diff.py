@@ -149,19 +149,26 @@ def random_script(rng):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WORKFS_TEST_SEEDS", 2))))
 def test_each_patch_of_random_steps_turns_the_tree_before_into_the_tree_after(node, seed):
+    def whole_patch(*args):
+        done = node.run("diff", "demo", *args, text=False)
+        assert [line for line in done.stderr.splitlines() if b"only permissions" not in line] == []
+        return done.stdout
+
     rng, top = random.Random(seed), node.volume / "demo"
     node.run("file", "write", "demo", "play.py", input=(SOURCE / "tests/kit/random_ops.py").read_text())
     steps = []
     for turn in range(10):
         before = files(top)
-        play = f"mkdir -p r; cd r; python3 ../play.py {seed}{turn} 150 >/dev/null"
+        # git apply can't look past a link that loops, in a patch of git's own either.
+        play = (f"mkdir -p r; cd r; python3 ../play.py {seed}{turn} 150 >/dev/null;"
+                r"find . -type l ! -exec test -e {} \; -delete")
         if step := step_of(node, play if turn % 4 == 1 else random_script(rng)):
             steps.append((step, before, files(top)))
     assert len(steps) > 5
     for step, before, after in steps:
-        assert_turns(node, node.run("diff", "demo", step, text=False).stdout, before, after)
+        assert_turns(node, whole_patch(step), before, after)
     for step, before, _ in rng.sample(steps, 3):
-        assert_turns(node, node.run("diff", "demo", step, "--since", text=False).stdout, before, files(top))
+        assert_turns(node, whole_patch(step, "--since"), before, files(top))
 
 
 def test_a_step_s_denied_files_are_withheld(node):
