@@ -242,6 +242,10 @@ void bash_cancel(struct mcp_request *request)
 		bash_send_cancel(request);
 	} else if (job->retry) {
 		job->retry = bash_find;
+	} else if (!request->tick) {
+		/* An undo's call tells the job's id only when it has ended. */
+		request->tick = bash_tick;
+		bash_find(request);
 	}
 }
 

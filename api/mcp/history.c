@@ -221,11 +221,10 @@ static void undo_on_done(struct mcp_request *request, const json_t *receipt, con
 /* With a key, since a request that is sent again must not go one step further back. */
 void undo_tool_run(struct mcp_request *request)
 {
-	char key[MCP_KEY_SIZE];
 	json_t *params;
 
-	session_make_key(request->session, request->id, key);
-	params = json_pack("{s:s}", "key", key);
+	session_make_key(request->session, request->id, request->job.key);
+	params = json_pack("{s:s}", "key", request->job.key);
 	json_object_update(params, request->arguments);
 	request_call(request, "history.undo", params, undo_on_done);
 }

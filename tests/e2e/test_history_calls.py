@@ -2,6 +2,7 @@
 
 import errno
 import re
+import subprocess
 
 import httpkit
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import test_mcp
 import test_mcp_http
 from gitkit import add_base, add_worktree, job
+from harness import PATIENCE_SECONDS, wait_until
 from restkit import Api
 from test_diff import WORKTREE, patch_of, rows, step_of
 
@@ -117,6 +119,18 @@ def test_the_v1_routes(node):
     assert text_of(node) == "1\n"
 
 
+def test_an_undo_that_a_rule_or_the_quota_refuses(node):
+    api = Api(node)
+    step_of(node, "head -c 1M /dev/urandom >a")
+    step_of(node, "rm a")
+    (node.config / "settings.json").write_text('{"permissions": {"deny": ["file(write:a)"]}}')
+    assert api.call("POST", f"{DEMO}/undo", status=403).json["error"]["errno"] == errno.EACCES
+    (node.config / "settings.json").unlink()
+    node.run("context", "set", "demo", "--quota", "500K")
+    error = api.call("POST", f"{DEMO}/undo", status=409).json["error"]
+    assert (error["errno"], node.show(error["job"])["state"]) == (errno.EDQUOT, "failed")
+
+
 def test_the_mcp_tools(node):
     session = test_mcp.Session(node)
     assert "step" not in session.call("bash", command="true")
@@ -137,6 +151,19 @@ def test_the_mcp_tools(node):
     assert (session.call("undo", step=done["step"])["outcome"], text_of(node)) == ("ok", "2\n")
     assert {session.call(tool, step="none")["outcome"] for tool in ("undo", "diff")} == {"error"}
     assert session.end() == []
+
+
+def test_an_undo_that_waits_its_turn_can_be_canceled_over_mcp(node):
+    step_of(node, "echo 1 >a")
+    session = test_mcp.Session(node)
+    client = node.start("touch /tmp/started; cat", "--stdin", stdin=subprocess.PIPE)
+    wait_until((node.volume / "demo/.scratch/started").exists)
+    session.send(test_mcp.call("undo", "undo"))
+    wait_until(lambda: len(node.jobs()) == 3)
+    session.send(test_mcp.cancel("undo"))
+    assert session.end() == [] and node.jobs()[-1]["state"] == "canceled"
+    client.communicate(b"", PATIENCE_SECONDS)
+    assert text_of(node) == "1\n"
 
 
 def test_mcp_pages_its_history_and_a_resent_undo_goes_no_further(node):

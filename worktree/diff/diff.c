@@ -155,8 +155,12 @@ static bool name_is_refused(const struct version *version)
 	char name[NAME_MAX + 1] = "";
 
 	for (const char *at = version->path; *at; at += *at == '/') {
-		snprintf(name, sizeof(name), "%.*s", (int)strcspn(at, "/"), at);
-		at = strchrnul(at, '/');
+		size_t size = strcspn(at, "/");
+
+		if (size > NAME_MAX)
+			return true;
+		*(char *)mempcpy(name, at, size) = 0;
+		at += size;
 		if (!verify_name(name) || (S_ISLNK(version->mode) && verify_is_gitmodules(name)))
 			return true;
 	}
