@@ -104,9 +104,15 @@ static void slot_expect(const struct turn *turn, struct model_slot *slot, struct
 
 	if (slot->is_known && had == file)
 		return;
-	if (model_is_dir(had) && had->slot[TIME_LAST] == slot)
+	if (model_is_dir(had) && had->slot[TIME_LAST] == slot) {
 		had->slot[TIME_LAST] = NULL;
-	slot->has_gap |= slot->is_selected && turn->step->is_selected;
+		had->former = slot;
+	}
+	/* The records of a step that was cut short may be a little ahead of its changes, or behind. */
+	if ((slot->is_unsure || slot->dir->is_unfinished) && slot->is_selected && !slot->changed_by)
+		slot->file[TIME_AFTER] = file;
+	slot->has_gap |=
+		slot->is_selected && turn->step->is_selected && !slot->is_unsure && !slot->dir->is_unfinished;
 	slot->is_known = true;
 	for (int time = slot->is_selected ? TIME_LAST : 0; time < TIME_COUNT; time++)
 		slot->file[time] = file;
@@ -119,7 +125,8 @@ static void slot_set(const struct turn *turn, struct model_slot *slot, struct mo
 	if (turn->step->is_selected) {
 		if (!slot->is_selected)
 			slot->file[TIME_BEFORE] = slot->file[TIME_LAST];
-		else if (model_original(slot->file[TIME_AFTER]) != model_original(slot->file[TIME_LAST]))
+		else if (slot->changed_by &&
+			 model_original(slot->file[TIME_AFTER]) != model_original(slot->file[TIME_LAST]))
 			slot->has_gap = true;
 		slot->is_selected = true;
 		slot->is_unsure = !history_step_is_whole(turn->step);
@@ -127,6 +134,7 @@ static void slot_set(const struct turn *turn, struct model_slot *slot, struct mo
 	}
 	slot->changed_by = turn->step->is_selected ? NULL : turn->step;
 	slot->file[TIME_LAST] = file;
+	slot->removed = NULL;
 }
 
 /* Folders */
@@ -141,18 +149,34 @@ static void dir_pass(const struct turn *turn, struct model_file *dir)
 	dir->slot[TIME_AFTER] = dir->slot[TIME_LAST];
 }
 
-static struct model_file *dir_at(const struct turn *turn, struct model_slot *slot)
+/* One that the model has not seen come. A step that was cut short may have made it, or not removed it. */
+static struct model_file *dir_discover(const struct turn *turn, struct model_slot *slot)
 {
 	struct model_file *dir = slot->file[TIME_LAST];
 
-	if (!model_is_dir(dir)) {
-		dir = model_file_new(turn->model, S_IFDIR);
-		if (!dir)
-			return NULL;
-		dir->slot[TIME_BEFORE] = dir->slot[TIME_AFTER] = dir->former = slot;
-		slot_expect(turn, slot, dir);
+	if (dir && !dir->type) {
+		dir->type = S_IFDIR;
+		dir->former = slot;
+		return dir;
 	}
-	dir_pass(turn, dir);
+	dir = slot->removed && !slot->removed->slot[TIME_LAST] ? slot->removed : NULL;
+	if (!dir && (dir = model_file_new(turn->model, S_IFDIR))) {
+		dir->slot[TIME_BEFORE] = dir->slot[TIME_AFTER] = dir->former = slot;
+		dir->is_born = slot->dir->is_born;
+		dir->is_unfinished = slot->dir->is_unfinished;
+	}
+	if (dir)
+		slot_expect(turn, slot, dir);
+	return dir;
+}
+
+static struct model_file *dir_at(const struct turn *turn, struct model_slot *slot)
+{
+	struct model_file *dir =
+		model_is_dir(slot->file[TIME_LAST]) ? slot->file[TIME_LAST] : dir_discover(turn, slot);
+
+	if (dir)
+		dir_pass(turn, dir);
 	return dir;
 }
 
@@ -185,6 +209,11 @@ static struct model_file *file_find(const struct table *table, uint64_t key, boo
 		if ((is_dir ? (uint64_t)file->removed_us : file->ino) == key)
 			return file;
 	return NULL;
+}
+
+struct model_file *model_file_find(const struct model *model, uint64_t ino)
+{
+	return file_find(&model->file_table, ino, false);
 }
 
 /* An inode number is given out again once its file is gone. */
@@ -232,8 +261,10 @@ static struct model_file *file_at(const struct turn *turn, struct model_slot *sl
 		return file;
 	}
 	file = file_by_number(turn, unnumbered_at(slot));
-	if (file && slot)
+	if (file && slot) {
 		slot_expect(turn, slot, file);
+		file->slot[TIME_LAST] = slot;
+	}
 	return file;
 }
 
@@ -326,7 +357,6 @@ static struct model_file *dir_made(const struct turn *turn, struct model_file *u
 	if (dir) {
 		dir->type = S_IFDIR;
 		dir->is_born = turn->step->is_selected;
-		dir->is_unfinished = !history_step_is_whole(turn->step);
 	}
 	return dir;
 }
@@ -343,6 +373,7 @@ static struct model_file *apply_add(const struct turn *turn, struct model_slot *
 	if (model_is_dir(file)) {
 		file->ino = turn->head->ino;
 		file->is_changed |= turn->step->is_selected;
+		file->is_unfinished = !history_step_is_whole(turn->step);
 	} else if (turn->head->flags & RECORD_IS_NEW) {
 		file->is_born = turn->step->is_selected;
 		file->is_made_by_undo = turn->step->name.flags & STEP_IS_UNDO;
@@ -365,6 +396,7 @@ static void apply_remove(const struct turn *turn, struct model_slot *slot, struc
 		turn->model->refreshed = model_original(file);
 	if (!model_is_dir(file))
 		return;
+	slot->removed = history_step_is_whole(turn->step) ? NULL : file;
 	if (file->removed_us)
 		table_remove(removed, &file->item);
 	file->removed_us = turn->head->time_us ?: 1;

@@ -76,6 +76,7 @@ struct model_slot {
 	struct table_item item;
 	struct list link;
 	struct model_file *dir, *file[TIME_COUNT]; /* NULL: nothing has that name */
+	struct model_file *removed; /* a folder that a step which was cut short may have left there */
 	struct model_slot *sibling;
 	const struct history_step *changed_by; /* the last to touch it, unless that is selected */
 	bool is_known, is_selected, has_gap;
@@ -106,6 +107,9 @@ int model_load(struct model *model, struct fault *fault);
 void auto_model_clear(struct model *model);
 
 struct model_slot *model_slot_find(const struct model *model, const struct model_file *dir, const char *name);
+
+/* The last file that had this inode number, or NULL. Never a folder. */
+struct model_file *model_file_find(const struct model *model, uint64_t ino);
 
 /* These make what is missing, and give NULL without memory. A new file is in no table. */
 struct model_slot *model_slot_get(struct model *model, struct model_file *dir, const char *name);

@@ -19,12 +19,34 @@
 #define SLACK_SHARE 64
 #define SLACK ((struct amount){ 65536, 16 })
 
+/* A rename has the view to itself, so only the last can be in doubt. Later steps would make it hard to tell.
+ */
+static int move_settle(const struct context *context, const struct step_name *name,
+		       const struct record_head *head, off_t data_at)
+{
+	AUTO(close) int fd = open_beneath(context->state_fd, STEP_PATH(name), O_RDWR, 0);
+	struct journal journal = { .fd = fd, .written = data_at };
+	char path[PATH_MAX] = "";
+	struct stat st;
+
+	if (fd < 0 || head->data_size >= PATH_MAX ||
+	    journal_read(fd, data_at, head->data_size, &head->data_sum, path) < 0)
+		return MIN(fd, 0);
+	storage_refresh_path(context->volume->fd, path);
+	if (fstatat(context->volume->fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_ino != head->ino)
+		return 0;
+	return journal_void(&journal, data_at - head->to_size - head->path_size - (off_t)sizeof(*head))
+		       ?: errno_result(fdatasync(fd));
+}
+
 /* Its view server has died, so nobody else will. */
 static int journal_close(const struct context *context, struct step_name *name)
 {
 	AUTO(fclose) FILE *file = step_open(context, name);
 	AUTO(free) struct record *record = malloc(sizeof(*record));
 	struct step_name closed = *name;
+	struct record_head move = { 0 };
+	off_t move_at = 0;
 	struct stat st;
 	int r;
 
@@ -35,10 +57,16 @@ static int journal_close(const struct context *context, struct step_name *name)
 	closed.flags |= STEP_IS_INTERRUPTED | STEP_SHARES_FILES;
 	while ((r = journal_next(file, record)) > 0) {
 		closed.end_us = MAX(closed.end_us, amount_clamp(record->head.time_us));
+		if (record->head.type != RECORD_AFTER) {
+			move = record->head;
+			move_at = move.to_size ? record->data_at : 0;
+		}
 		if (record->head.flags & RECORD_IS_KEPT)
 			closed.size =
 				amount_add(closed.size, amount_of(record->head.mode, record->head.size));
 	}
+	if (r == 0 && move_at)
+		r = move_settle(context, name, &move, move_at);
 	r = r ?: step_rename(context, name, &closed);
 	if (r == 0)
 		*name = closed;
@@ -243,7 +271,7 @@ static int64_t room_of(int64_t used, int64_t available, int64_t held, bool *is_f
 	return amount_clamp(MAX(held - excess, available / FREE_SHARE));
 }
 
-struct volume_room history_volume_room(const struct volume *volume, struct amount held)
+struct volume_room history_volume_room(const struct volume *volume, struct amount held, int64_t coming_bytes)
 {
 	struct volume_room result = { { AMOUNT_MAX, AMOUNT_MAX }, { AMOUNT_MAX, AMOUNT_MAX }, false };
 	struct statvfs st;
@@ -251,9 +279,13 @@ struct volume_room history_volume_room(const struct volume *volume, struct amoun
 	if (fstatvfs(volume->fd, &st) < 0)
 		return result;
 	if (st.f_blocks > 0 && st.f_blocks < AMOUNT_MAX / MAX(st.f_frsize, 1)) {
+		int64_t used = amount_clamp((int64_t)((st.f_blocks - st.f_bfree) * st.f_frsize));
+
 		result.free.bytes = amount_clamp((int64_t)(st.f_bavail * st.f_frsize));
-		result.room.bytes = room_of(amount_clamp((int64_t)((st.f_blocks - st.f_bfree) * st.f_frsize)),
-					    result.free.bytes, held.bytes, &result.is_filling);
+		/* What could never fit is no reason to make way. */
+		coming_bytes = coming_bytes <= used + result.free.bytes ? amount_clamp(coming_bytes) : 0;
+		result.room.bytes = room_of(used + coming_bytes, result.free.bytes - coming_bytes, held.bytes,
+					    &result.is_filling);
 	}
 	/* CephFS counts the inodes in use, and has -1 free. */
 	if (st.f_files > 0 && st.f_files < AMOUNT_MAX && st.f_ffree <= st.f_files) {
@@ -273,7 +305,7 @@ struct amount history_quota_room(struct amount limits, struct amount used)
 				limits.inodes > 0 ? room.inodes : AMOUNT_MAX };
 }
 
-int history_sweep(struct volume *volume, const char *id)
+int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 {
 	AUTO(context_close) struct context *context = NULL;
 	struct history_totals before, after;
@@ -290,7 +322,7 @@ int history_sweep(struct volume *volume, const char *id)
 	r = context_open_state(volume, id, &context, &fault);
 	if (r < 0 || (r = history_measure(context, &before)) < 0)
 		return r;
-	room = history_volume_room(volume, before.size).room;
+	room = history_volume_room(volume, before.size, coming_bytes).room;
 	if (quota_store_read(volume, id, &usage, &fault) >= 0)
 		room = amount_min(
 			room, history_quota_room((struct amount){ usage.limits.bytes, usage.limits.inodes },

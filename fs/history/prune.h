@@ -36,8 +36,8 @@ struct volume_room {
 	bool is_filling;    /* it is over 70% full */
 };
 
-/* For a history that now takes held. */
-struct volume_room history_volume_room(const struct volume *volume, struct amount held);
+/* For a history that now takes held, once so much more has been written. */
+struct volume_room history_volume_room(const struct volume *volume, struct amount held, int64_t coming_bytes);
 
 /* What is left of these limits, where 0 or less is none. A little more, for the journals of a full context.
  */
@@ -50,4 +50,4 @@ static inline struct amount amount_min(struct amount one, struct amount other)
 }
 
 /* Prunes a context that nobody need be using, by all of those rules. Returns how many steps went. */
-int history_sweep(struct volume *volume, const char *id);
+int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes);

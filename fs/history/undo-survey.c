@@ -70,6 +70,23 @@ static bool slot_has_needed_object(struct plan *plan, const struct model_slot *s
 	       json_object_getn(used, plan->path, size);
 }
 
+/* What is to come back needs its folders, also those that later steps have removed. */
+static void folders_revive(struct model_slot *slot)
+{
+	for (struct model_file *dir = slot->dir; dir->former && !dir->slot[TIME_LAST] && !dir->target;) {
+		struct model_slot *place = dir->slot[TIME_BEFORE];
+
+		if (!place || (place->is_planned && place->file[TIME_BEFORE] != dir)) {
+			slot->is_planned = false;
+			return;
+		}
+		place->is_planned = place->has_gap = dir->is_changed = true;
+		place->file[TIME_BEFORE] = dir;
+		dir->target = place;
+		dir = place->dir;
+	}
+}
+
 static int slots_choose(struct plan *plan)
 {
 	AUTO(json_decref) json_t *used = repositories_in_use(plan);
@@ -78,31 +95,30 @@ static int slots_choose(struct plan *plan)
 		/* Someone else has put it into a folder that a step made. */
 		if (slot->is_selected && slot->dir->is_born && slot->file[TIME_BEFORE]) {
 			slot->file[TIME_BEFORE] = NULL;
-			slot->has_gap = true;
+			slot->has_gap |= !slot->dir->is_unfinished;
 		}
 		slot->is_planned = model_slot_differs(slot) && !slot_has_needed_object(plan, slot, used);
 		if (slot->is_planned && model_is_dir(slot->file[TIME_BEFORE]))
 			slot->file[TIME_BEFORE]->target = slot;
 	}
+	PLAN_EACH (slot, plan)
+		if (slot->file[TIME_BEFORE])
+			folders_revive(slot);
 	return used ? 0 : fault_set(plan->fault, -ENOMEM, "plan the undo");
 }
 
 /* Looking */
 
-/* A mode of 0 if nothing is there. A folder that is yet to be brought back has nothing in it. */
+/* A mode of 0 if nothing is there, as in a folder that is gone. */
 static int slot_stat(struct plan *plan, const struct model_slot *slot, struct stat *ret)
 {
-	int r = -ENOENT;
+	int r = model_path(slot, TIME_LAST, plan->path);
 
 	*ret = (struct stat){ 0 };
-	for (const struct model_slot *above = slot; above;
-	     above = above->dir->slot[TIME_LAST] ?: above->dir->former) {
-		if (above->dir->target && !above->dir->slot[TIME_LAST])
+	for (const struct model_slot *above = slot; r == 0 && above; above = above->dir->slot[TIME_LAST])
+		if (above->dir->former && !above->dir->slot[TIME_LAST])
 			return 0;
-		if (above == slot && (r = model_path(slot, TIME_LAST, plan->path)) < 0)
-			return plan_fail(plan, r, "examine", slot);
-	}
-	r = plan_open_dir(plan, slot->dir, S_IXUSR);
+	r = r ?: plan_open_dir(plan, slot->dir, S_IXUSR);
 	if (r >= 0)
 		r = errno_result(fstatat(r, slot->name, ret, AT_SYMLINK_NOFOLLOW));
 	return r < 0 && r != -ENOENT ? plan_fail(plan, r, "examine", slot) : 0;
@@ -128,29 +144,6 @@ static void slot_occupy(struct model_slot *slot, struct model_file *file)
 		file->slot[TIME_LAST] = slot;
 }
 
-/* A step that was cut short may have recorded a move or a removal of a folder, and not made it. */
-static int folders_find(struct plan *plan)
-{
-	LIST_EACH (dir, &plan->model.files, struct model_file, link) {
-		struct stat st;
-
-		if (!model_is_dir(dir) || !dir->former || !dir->former->is_unsure ||
-		    dir->former->changed_by || dir->former == dir->slot[TIME_LAST])
-			continue;
-		if (slot_stat(plan, dir->former, &st) < 0)
-			return plan->fault->code;
-		if (file_is(dir, &st)) {
-			struct model_slot *former = dir->former;
-
-			if (model_is_dir(former->file[TIME_LAST]))
-				former->file[TIME_LAST]->slot[TIME_LAST] = NULL;
-			slot_occupy(former, dir);
-			former->file[TIME_AFTER] = dir;
-		}
-	}
-	return 0;
-}
-
 static bool slot_has_moved(struct plan *plan, const struct model_slot *slot)
 {
 	char then[PATH_MAX];
@@ -161,14 +154,15 @@ static bool slot_has_moved(struct plan *plan, const struct model_slot *slot)
 
 /* All that can be told of a step that was cut short is whether the name has gone to a file that it never had.
  */
-static bool unsure_slot_conflicts(const struct model_slot *slot, const struct stat *st)
+static bool unsure_slot_conflicts(const struct model *model, const struct model_slot *slot,
+				  const struct stat *st)
 {
 	const struct model_file *after = slot->file[TIME_AFTER];
 
 	if (slot->changed_by && model_original(slot->file[TIME_LAST]) != model_original(after))
 		return true;
 	return st->st_mode && !S_ISDIR(st->st_mode) && !slot->dir->is_born && after && after->ino &&
-	       !file_is(slot->file[TIME_LAST], st) && !file_is(slot->file[TIME_BEFORE], st);
+	       !slot->dir->is_unfinished && !model_file_find(model, st->st_ino);
 }
 
 static bool slot_conflicts(struct plan *plan, const struct model_slot *slot, const struct stat *st)
@@ -180,7 +174,7 @@ static bool slot_conflicts(struct plan *plan, const struct model_slot *slot, con
 	    (!slot->is_unsure && slot_has_moved(plan, slot)))
 		return true;
 	if (slot->is_unsure)
-		return unsure_slot_conflicts(slot, st);
+		return unsure_slot_conflicts(&plan->model, slot, st);
 	if (!after || !st->st_mode)
 		return after || st->st_mode;
 	if (model_is_dir(after))
@@ -200,14 +194,16 @@ static bool slot_conflicts(struct plan *plan, const struct model_slot *slot, con
 static int slot_learn(struct plan *plan, struct model_slot *slot, const struct stat *st)
 {
 	struct model_file *before = slot->file[TIME_BEFORE], *file = slot->file[TIME_LAST];
+	struct model_file *known =
+		slot->is_unsure || file_is(before, st) ? model_file_find(&plan->model, st->st_ino) : NULL;
 
 	if (!st->st_mode) {
 		file = NULL;
 	} else if (S_ISDIR(st->st_mode) && model_is_dir(before) && !before->slot[TIME_LAST] &&
-		   !(file && (file->is_born || file->target))) {
+		   !(file && (file->is_passed || file->target))) {
 		file = before;
-	} else if (!S_ISDIR(st->st_mode) && file_is(before, st) && before->is_listed) {
-		file = before;
+	} else if (!S_ISDIR(st->st_mode) && file_is(known, st)) {
+		file = known;
 	} else if (file && !file->type) {
 		file->type = st->st_mode & S_IFMT;
 		file->former = slot;
@@ -239,7 +235,8 @@ static int slot_survey(struct plan *plan, struct model_slot *slot)
 
 	if (plan->request->progress(plan->request->data) < 0 || slot_stat(plan, slot, &st) < 0)
 		return plan->fault->code;
-	if (!slot_is_covered(plan, slot) && !file_is(slot->file[TIME_BEFORE], &st)) {
+	if (!slot_is_covered(plan, slot) &&
+	    (!file_is(slot->file[TIME_BEFORE], &st) || slot->file[TIME_BEFORE]->slot[TIME_BEFORE])) {
 		slot->is_planned = false;
 		return 0;
 	}
@@ -312,9 +309,23 @@ static int rules_check(struct plan *plan, const struct model_slot *slot)
 			 before ? "restoring" : "removing", plan_path(plan, slot, TIME_BEFORE));
 }
 
+/* The view keeps no link to a file of which it knows another name. */
+static void other_names_show(struct plan *plan)
+{
+	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
+		const struct model_file *file = slot->file[TIME_LAST];
+		int fd = slot->is_selected && !slot->is_planned && file && !model_is_dir(file)
+				 ? plan_open_dir(plan, slot->dir, 0)
+				 : -1;
+
+		if (fd >= 0)
+			faccessat(fd, slot->name, F_OK, AT_SYMLINK_NOFOLLOW);
+	}
+}
+
 int plan_survey(struct plan *plan)
 {
-	if (slots_choose(plan) < 0 || folders_find(plan) < 0)
+	if (slots_choose(plan) < 0)
 		return plan->fault->code;
 	/* Folders come first, since they decide where the rest is. */
 	for (int pass = 0; pass < 2; pass++) {
@@ -337,5 +348,6 @@ int plan_survey(struct plan *plan)
 		if (slot->file[TIME_BEFORE] && !model_is_dir(slot->file[TIME_BEFORE]))
 			source_check(plan, slot);
 	}
+	other_names_show(plan);
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/path.h"
+#include "fs/history/prune.h"
 #include "fs/history/undo-plan.h"
 #include "fs/volume/storage.h"
 
@@ -106,6 +107,13 @@ static void auto_plan_clear(struct plan *plan)
 	auto_history_steps_clear(&plan->steps);
 }
 
+/* Measuring closes the journals of view servers that have died. */
+static int steps_load(struct plan *plan)
+{
+	history_measure(plan->request->context, &(struct history_totals){ 0 });
+	return history_steps_load(plan->request->context, &plan->steps, plan->fault);
+}
+
 static int conflicts_explain(struct plan *plan, const struct history_step *step)
 {
 	const json_t *first = json_array_get(plan->conflicts, 0);
@@ -184,7 +192,7 @@ int history_undo(const struct undo_request *request, json_t *report, struct faul
 	plan_init(&plan, request, fault);
 	if (undoing_begin(request, fault) < 0)
 		return fault->code;
-	r = history_steps_load(request->context, &plan.steps, fault)
+	r = steps_load(&plan)
 		    ?: history_steps_select(&plan.steps, request->step, request->since, &first, fault);
 	if (r == 0 && first)
 		r = selection_check(&plan, first) ?: plan_run(&plan, first, request->since);
@@ -207,8 +215,7 @@ static int unfinished_select(struct plan *plan, const char *id, struct history_s
 {
 	bool is_running = false;
 
-	auto_history_steps_clear(&plan->steps);
-	if (history_steps_load(plan->request->context, &plan->steps, plan->fault) < 0)
+	if (steps_load(plan) < 0)
 		return plan->fault->code;
 	*ret = NULL;
 	for (size_t i = 0; i < plan->steps.count; i++) {

@@ -38,8 +38,8 @@ struct node {
 	struct list views; /* shared-view.h */
 	struct {
 		struct task task;
-		bool is_running, is_awaited, is_wanted_again;
-		int64_t next_us;
+		bool is_running;
+		int64_t need_bytes, next_need_bytes, next_us;
 	} history_sweep; /* history-sweep.h */
 	int64_t last_busy_us;
 	unsigned long folder_count;

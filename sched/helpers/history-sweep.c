@@ -1,5 +1,7 @@
 #include "sched/helpers/history-sweep.h"
 
+#include <sys/param.h>
+
 #include "base/clock.h"
 #include "fs/context/expiry.h"
 #include "fs/history/prune.h"
@@ -16,32 +18,32 @@ static void sweep_work(struct task *task)
 	if (expiry_list(node->volume, &names, &ignored) < 0)
 		return;
 	for (size_t i = 0; i < json_array_size(names) && !node->stopping; i++)
-		history_sweep(node->volume, json_string_value(json_array_get(names, i)));
+		history_sweep(node->volume, json_string_value(json_array_get(names, i)),
+			      node->history_sweep.need_bytes);
 }
 
 static void sweep_done(struct task *task)
 {
 	struct node *node = CONTAINER_OF(task, struct node, history_sweep.task);
-	bool is_wanted = node->history_sweep.is_wanted_again;
 
-	node->history_sweep.is_running = node->history_sweep.is_wanted_again = false;
+	node->history_sweep.is_running = false;
 	node->history_sweep.next_us = clock_steady_us() + INTERVAL_US;
-	if (is_wanted) {
-		history_sweep_ask(node, true);
-	} else if (node->history_sweep.is_awaited) {
-		node->history_sweep.is_awaited = false;
+	if (node->history_sweep.next_need_bytes > 0)
+		history_sweep_ask(node, 0);
+	else if (node->history_sweep.need_bytes > 0)
 		shared_views_post(node, "swept");
-	}
 }
 
-void history_sweep_ask(struct node *node, bool is_urgent)
+void history_sweep_ask(struct node *node, int64_t need_bytes)
 {
-	node->history_sweep.is_wanted_again |=
-		is_urgent && node->history_sweep.is_running && !node->history_sweep.is_awaited;
-	node->history_sweep.is_awaited |= is_urgent;
-	if (node->history_sweep.is_running || (!is_urgent && clock_steady_us() < node->history_sweep.next_us))
+	need_bytes = node->history_sweep.next_need_bytes =
+		MAX(need_bytes, node->history_sweep.next_need_bytes);
+	if (node->history_sweep.is_running ||
+	    (need_bytes == 0 && clock_steady_us() < node->history_sweep.next_us))
 		return;
 	node->history_sweep.is_running = true;
+	node->history_sweep.need_bytes = need_bytes;
+	node->history_sweep.next_need_bytes = 0;
 	node->history_sweep.task = (struct task){ .work = sweep_work, .done = sweep_done };
 	task_submit(node->workers, NULL, &node->history_sweep.task);
 }

@@ -6,5 +6,6 @@
 
 #include "sched/core/node.h"
 
-/* is_urgent: a write has failed, and its server waits to be told "swept". Others are heeded once a minute. */
-void history_sweep_ask(struct node *node, bool is_urgent);
+/* With need_bytes a write has failed, and its server waits to be told "swept". Others are heeded once a
+ * minute. */
+void history_sweep_ask(struct node *node, int64_t need_bytes);

@@ -69,7 +69,7 @@ static int link_deliver(struct view_link *link, const struct frame *frame)
 	if (!message)
 		return -EPROTO;
 	if (frame->type == VIEW_EVENT && json_object_get(message, "filling")) {
-		history_sweep_ask(link->node, json_is_true(json_object_get(message, "waits")));
+		history_sweep_ask(link->node, json_integer_value(json_object_get(message, "filling")));
 		return 0;
 	}
 	if (frame->type == VIEW_EVENT) {

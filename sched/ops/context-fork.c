@@ -8,6 +8,7 @@
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
@@ -57,7 +58,7 @@ static int source_check_idle(struct fork *fork, struct fault *fault)
 		if (fork_pause(fork, fault) < 0)
 			return fault->code;
 	}
-	return 0;
+	return state_check_settled(fork->source->volume, fork->source_id, fork->source->state_fd, fault);
 }
 
 /*

@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "fs/volume/state.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
 #include "sched/ops/context-delete.h"
@@ -205,7 +206,8 @@ static int export_work(struct volume_task *task)
 
 	if (context_check_own(task->node->volume, task->context, fault) < 0 ||
 	    context_state_open(state, STATE_OPEN_RENEW | STATE_OPEN_READ, fault) < 0 ||
-	    context_state_check_free(state, fault) < 0)
+	    context_state_check_free(state, fault) < 0 ||
+	    state_check_settled(task->node->volume, task->context, state->context->state_fd, fault) < 0)
 		return fault->code;
 	if (state->lease)
 		json_decref(context_state_publish(state, NULL));

@@ -182,7 +182,7 @@ static int scan_work(struct volume_task *task)
 		enum verdict verdict = expiry_judge(node->volume, json_string_value(name), &expiry);
 
 		if (!run->is_dry_run)
-			history_sweep(node->volume, json_string_value(name));
+			history_sweep(node->volume, json_string_value(name), 0);
 		/* A purge makes room, which packing needs. */
 		if (verdict == VERDICT_PURGE)
 			json_array_insert(run->due, run->purge_count++, name);

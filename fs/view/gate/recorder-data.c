@@ -126,7 +126,7 @@ static int blocks_save(struct recording *recording, struct touch *touch, int fd,
 
 int recorder_save_xattrs(struct recording *recording, int fd, const struct backing *file, const char *path)
 {
-	struct record_head head = { .type = RECORD_XATTRS, .ino = file->st.st_ino };
+	struct record_head head = { .type = RECORD_XATTRS, .ino = file->number };
 	AUTO(buffer_clear) struct buffer xattrs = { 0 };
 	int r = xattrs_pack(fd, &xattrs);
 
@@ -141,7 +141,7 @@ int recorder_save_xattrs(struct recording *recording, int fd, const struct backi
 
 static int target_save(struct recording *recording, int fd, const struct backing *file)
 {
-	struct record_head head = { .type = RECORD_BYTES, .ino = file->st.st_ino };
+	struct record_head head = { .type = RECORD_BYTES, .ino = file->number };
 	AUTO(free) char *target = malloc(PATH_MAX);
 	int r = target ? errno_result(readlinkat(fd, "", target, PATH_MAX)) : -ENOMEM;
 
@@ -161,7 +161,7 @@ static int room_check(const struct recording *recording, const struct stat *st, 
 static int file_copy(struct recording *recording, int dir_fd, const char *stored, const struct backing *file)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, stored, O_PATH | O_NOFOLLOW, 0);
-	struct touch touch = { .ino = file->st.st_ino, .saved_from = file->st.st_size };
+	struct touch touch = { .ino = file->number, .saved_from = file->st.st_size };
 
 	if (fd < 0 || S_ISLNK(file->st.st_mode))
 		return fd < 0 ? fd : target_save(recording, fd, file);
@@ -176,7 +176,7 @@ int recorder_keep(struct recording *recording, int dir_fd, const char *stored, c
 {
 	const struct context *context = recording->view->context;
 	struct step *step = recording->step;
-	uint64_t ino = file->st.st_ino;
+	uint64_t ino = file->number;
 	int r = errno_result(linkat(dir_fd, stored, context->state_fd, KEPT_PATH(ino), 0));
 	struct stat st;
 
@@ -221,7 +221,8 @@ bool recorder_wants_data(struct recording *recording)
 	struct change *change = recording->change;
 	struct inode *inode = change->inode;
 	const struct step *step = step_current(recording->view, false);
-	const struct touch *touch = step ? touch_find(step, inode->identity.ino) : NULL;
+	const struct touch *touch =
+		step ? touch_find(step, identity_number(recording->view, &inode->identity)) : NULL;
 	bool is_dir = S_ISDIR(inode->identity.type);
 	struct stat st = { .st_nlink = change->charge.links };
 	int r;
@@ -258,8 +259,9 @@ static int state_save(struct recording *recording, struct touch *touch, struct b
 int recorder_before_data(struct recording *recording)
 {
 	struct change *change = recording->change;
-	struct touch *touch = touch_take(recording->step, change->inode->identity.ino,
-					 S_ISDIR(change->inode->identity.type));
+	struct touch *touch =
+		touch_take(recording->step, identity_number(recording->view, &change->inode->identity),
+			   S_ISDIR(change->inode->identity.type));
 	bool cuts = change->kind == CHANGE_RESIZE;
 	int64_t start = cuts ? change->length : change->offset;
 	int64_t length = cuts ? AMOUNT_MAX : change->appends ? 0 : amount_clamp(change->overwritten);
@@ -286,7 +288,7 @@ int recorder_after_data(struct recording *recording)
 {
 	struct change *change = recording->change;
 	struct step *step = recording->step;
-	struct touch *touch = touch_find(step, change->inode->identity.ino);
+	struct touch *touch = touch_find(step, identity_number(recording->view, &change->inode->identity));
 	struct record_head head;
 	struct backing file;
 

@@ -6,13 +6,15 @@
 #include "fs/view/gate/git-index.h"
 #include "fs/view/gate/recorder.h"
 
+#define SURVIVOR_TRIES 4
+
 /* One that is voided if the change fails. */
 static int intent_record(struct recording *recording, struct record_head *head, const char *path,
-			 const char *to)
+			 const char *to, const char *data)
 {
 	struct note *note = &recording->change->note;
 	off_t at;
-	int r = step_record(recording->step, head, path, to, NULL, &at);
+	int r = step_record(recording->step, head, path, to, data, &at);
 
 	if (r == 0 && !note->has_left && note->record_count < COUNT_OF(note->records))
 		note->records[note->record_count++] = at;
@@ -22,7 +24,7 @@ static int intent_record(struct recording *recording, struct record_head *head, 
 /* Notes the folder's time before the step first changes it. Returns 1 if the step made the folder. */
 static int parent_see(struct recording *recording, struct inode *dir, const char *path)
 {
-	struct touch *touch = touch_find(recording->step, dir->identity.ino);
+	struct touch *touch = touch_find(recording->step, identity_number(recording->view, &dir->identity));
 	AUTO(free) char *dir_path = NULL;
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct record_head head;
@@ -38,7 +40,9 @@ static int parent_see(struct recording *recording, struct inode *dir, const char
 		return r;
 	head = record_head_of(RECORD_SEEN, &backing);
 	r = step_record(recording->step, &head, dir_path, NULL, NULL, NULL);
-	return r < 0 || touch_take(recording->step, dir->identity.ino, true) ? r : -ENOMEM;
+	return r < 0 || touch_take(recording->step, identity_number(recording->view, &dir->identity), true)
+		       ? r
+		       : -ENOMEM;
 }
 
 static int dir_save_xattrs(struct recording *recording, int dir_fd, const char *stored,
@@ -49,6 +53,45 @@ static int dir_save_xattrs(struct recording *recording, int dir_fd, const char *
 	return fd < 0 ? fd : recorder_save_xattrs(recording, fd, dir, path);
 }
 
+/* The path of another covered name that the file is known to have, or NULL. */
+static char *survivor_find(struct recording *recording, struct inode *dir, const char *name)
+{
+	struct view *view = recording->view;
+	struct inode *inode = inodes_find(view->inodes, dir, name);
+	struct inode_name other;
+	char *path = NULL;
+
+	for (size_t i = 0;
+	     inode && !path && i < SURVIVOR_TRIES && inodes_name(view->inodes, inode, i, &other); i++) {
+		if ((other.dir != dir || strcmp(other.text, name) != 0) &&
+		    inodes_path(view->inodes, other.dir, other.text, &path) == 0 &&
+		    (!history_covers(view->context->id, path) || !resolve_matches(view, &other, inode)))
+			free(TAKE(path));
+		inodes_put(view->inodes, other.dir);
+	}
+	if (inode)
+		inodes_put(view->inodes, inode);
+	return path;
+}
+
+/* A file that lives on under a known name needs no link in the history, which direct readers would count. */
+static int name_remove(struct recording *recording, struct inode *dir, const char *name,
+		       const struct backing *file, const char *path)
+{
+	const struct change *change = recording->change;
+	bool may_survive = !S_ISDIR(file->st.st_mode) && file->st.st_nlink > 1;
+	const struct touch *touch = touch_find(recording->step, file->number);
+	AUTO(free)
+	char *survivor =
+		may_survive && !(touch && touch->is_new) ? survivor_find(recording, dir, name) : NULL;
+	struct record_head seen = record_head_of(RECORD_SEEN, file);
+	int r;
+
+	recording->survives = survivor;
+	r = recorder_remove(recording, change->lost_dir_fd, change->lost_name, file, path);
+	return r < 0 || !survivor ? r : step_record(recording->step, &seen, survivor, NULL, NULL, NULL);
+}
+
 int recorder_remove(struct recording *recording, int dir_fd, const char *stored, const struct backing *file,
 		    const char *path)
 {
@@ -56,12 +99,12 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 			   seen = record_head_of(RECORD_SEEN, file);
 	struct note *note = &recording->change->note;
 	bool is_dir = S_ISDIR(file->st.st_mode);
-	const struct touch *touch = touch_take(recording->step, file->st.st_ino, is_dir);
+	const struct touch *touch = touch_take(recording->step, file->number, is_dir);
 	int r = 0;
 
 	if (!touch)
 		return -ENOMEM;
-	note->keeps = !touch->is_new && !is_dir;
+	note->keeps = !touch->is_new && !is_dir && !recording->survives;
 	note->new_names -= touch->is_new;
 	note->changes_old |= !touch->is_new && !note->is_refresh;
 	recording->must_write |= !touch->is_new;
@@ -69,7 +112,7 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 	if (is_dir && !touch->is_new)
 		r = step_record(recording->step, &seen, path, NULL, NULL, NULL)
 			    ?: dir_save_xattrs(recording, dir_fd, stored, file, path);
-	return r ?: intent_record(recording, &head, path, NULL);
+	return r ?: intent_record(recording, &head, path, NULL, NULL);
 }
 
 int recorder_add(struct recording *recording, const struct backing *file, const char *path, bool is_new)
@@ -80,8 +123,8 @@ int recorder_add(struct recording *recording, const struct backing *file, const 
 	struct touch *touch;
 
 	if (is_new)
-		touch_forget(file->st.st_ino);
-	touch = touch_take(recording->step, file->st.st_ino, S_ISDIR(file->st.st_mode));
+		touch_forget(file->number);
+	touch = touch_take(recording->step, file->number, S_ISDIR(file->st.st_mode));
 	if (!touch)
 		return -ENOMEM;
 	touch->is_new |= is_new;
@@ -89,7 +132,7 @@ int recorder_add(struct recording *recording, const struct backing *file, const 
 	note->changes_old |= !touch->is_new;
 	head.flags = is_new ? RECORD_IS_NEW : change->restores ? RECORD_IS_RESTORED : 0;
 	head.offset = S_ISDIR(file->st.st_mode) ? amount_clamp((int64_t)change->restores) : 0;
-	return intent_record(recording, &head, path, NULL);
+	return intent_record(recording, &head, path, NULL, NULL);
 }
 
 /* In a folder that the step made, whatever a crash leaves is known to be the step's. */
@@ -99,7 +142,7 @@ static int creation_announce(struct recording *recording, struct inode *dir, con
 	int r = parent_see(recording, dir, path);
 
 	recording->must_write |= r == 0;
-	return r == 0 ? intent_record(recording, &head, path, NULL) : r < 0 ? r : 0;
+	return r == 0 ? intent_record(recording, &head, path, NULL, NULL) : r < 0 ? r : 0;
 }
 
 /* The file may be changed through the new name, which then goes again. An undo must know one that stays. */
@@ -111,14 +154,14 @@ static int link_source_see(struct recording *recording, const struct backing *fi
 	struct inode_name name;
 	int r;
 
-	if (touch_find(recording->step, file->st.st_ino) ||
+	if (touch_find(recording->step, file->number) ||
 	    !inodes_name(view->inodes, recording->change->inode, 0, &name))
 		return 0;
 	r = inodes_path(view->inodes, name.dir, name.text, &path);
 	inodes_put(view->inodes, name.dir);
 	if (r < 0 || !history_covers(view->context->id, path))
 		return 0;
-	return touch_take(recording->step, file->st.st_ino, false)
+	return touch_take(recording->step, file->number, false)
 		       ? step_record(recording->step, &head, path, NULL, NULL, NULL)
 		       : -ENOMEM;
 }
@@ -141,8 +184,8 @@ static int link_record(struct recording *recording)
 static bool move_is_refresh(struct recording *recording)
 {
 	const struct change *change = recording->change;
-	const struct touch *old = touch_find(recording->step, change->other->st.st_ino);
-	const struct touch *new = touch_find(recording->step, change->file->st.st_ino);
+	const struct touch *old = touch_find(recording->step, change->other->number);
+	const struct touch *new = touch_find(recording->step, change->file->number);
 
 	return strcmp(change->to_name, GIT_INDEX_NAME) == 0 &&
 	       strcmp(change->name, GIT_INDEX_NAME ".lock") == 0 && change->dir == change->to_dir &&
@@ -160,12 +203,27 @@ static int target_remove(struct recording *recording)
 	if (!change->lost)
 		return 0;
 	change->note.is_refresh = change->note.path && move_is_refresh(recording);
-	r = recorder_remove(recording, change->lost_dir_fd, change->lost_name, change->other,
-			    change->note.to);
+	r = name_remove(recording, change->to_dir, change->to_name, change->other, change->note.to);
 	if (r < 0 || !change->note.keeps)
 		return r;
 	return step_write(recording->step)
 		       ?: recorder_keep(recording, change->lost_dir_fd, change->lost_name, change->other);
+}
+
+/* The malloc'd path from the volume's root, by which anyone can tell after a crash whether it has moved. */
+static char *source_on_volume(struct recording *recording)
+{
+	const struct change *change = recording->change;
+	AUTO(pin_put) struct pin *dir = NULL;
+	AUTO(free) char *top = calloc(2, PATH_MAX);
+	const char *beneath;
+
+	if (!top || resolve_dir(recording->view, change->dir, &dir) < 0 ||
+	    readlink(FD_PATH(recording->view->volume->fd), top, PATH_MAX - 1) < 0 ||
+	    readlink(FD_PATH(dir->fd), top + PATH_MAX, PATH_MAX - 1) < 0)
+		return NULL;
+	beneath = path_beneath(top + PATH_MAX, top);
+	return beneath ? path_join(beneath, place_stored_name(&change->dir->place, change->name)) : NULL;
 }
 
 static int move_record(struct recording *recording, bool is_to_new_dir)
@@ -173,11 +231,12 @@ static int move_record(struct recording *recording, bool is_to_new_dir)
 	struct change *change = recording->change;
 	bool exchanges = change->kind == CHANGE_EXCHANGE, is_dir = S_ISDIR(change->mode);
 	struct record_head head = record_head_of(exchanges ? RECORD_EXCHANGE : RECORD_MOVE, change->file);
-	const struct touch *touch = touch_take(recording->step, change->file->st.st_ino, is_dir);
+	const struct touch *touch = touch_take(recording->step, change->file->number, is_dir);
+	AUTO(free) char *source = NULL;
 	int r;
 
 	if (!touch ||
-	    (exchanges && !touch_take(recording->step, change->other->st.st_ino, S_ISDIR(change->to_mode))))
+	    (exchanges && !touch_take(recording->step, change->other->number, S_ISDIR(change->to_mode))))
 		return -ENOMEM;
 	change->note.changes_old |= exchanges || !touch->is_new;
 	recording->must_write |= exchanges || is_dir || !touch->is_new || !is_to_new_dir;
@@ -188,7 +247,9 @@ static int move_record(struct recording *recording, bool is_to_new_dir)
 	} else {
 		r = target_remove(recording);
 	}
-	return r ?: intent_record(recording, &head, change->note.path, change->note.to);
+	source = r == 0 && (exchanges || is_dir) ? source_on_volume(recording) : NULL;
+	head.data_size = source ? strlen(source) : 0;
+	return r ?: intent_record(recording, &head, change->note.path, change->note.to, source);
 }
 
 /* Across the edge of what is covered, a move is a removal or a creation, and an exchange is both. */
@@ -231,9 +292,7 @@ int recorder_before_names(struct recording *recording)
 	if (change->kind == CHANGE_CREATE)
 		return creation_announce(recording, change->dir, change->note.path);
 	r = parent_see(recording, change->dir, change->note.path);
-	return r < 0 ? r
-		     : recorder_remove(recording, change->lost_dir_fd, change->lost_name, change->file,
-				       change->note.path);
+	return r < 0 ? r : name_remove(recording, change->dir, change->name, change->file, change->note.path);
 }
 
 static int creation_record(struct recording *recording)
@@ -259,7 +318,7 @@ static void loss_note(struct recording *recording, const struct backing *file)
 		recording->step->kept =
 			amount_add(recording->step->kept, amount_of(file->st.st_mode, file->st.st_size));
 	if (!note->keeps && (S_ISDIR(file->st.st_mode) || file->st.st_nlink <= 1))
-		touch_forget(file->st.st_ino);
+		touch_forget(file->number);
 }
 
 static int rename_finish(struct recording *recording, int result)
@@ -273,7 +332,7 @@ static int rename_finish(struct recording *recording, int result)
 	if (result >= 0 && change->lost && note->to)
 		loss_note(recording, change->other);
 	if (result >= 0 && note->is_refresh) {
-		touch_forget(change->file->st.st_ino);
+		touch_forget(change->file->number);
 		recording->step->is_needed = true;
 		note->new_names--;
 	}

@@ -62,7 +62,7 @@ static int entry_walk(struct walk *walk, int dir_fd, const char *stored, int dep
 	if (r == 0 && recording->change->note.keeps)
 		return recorder_keep(recording, dir_fd, stored, &file);
 	if (r == 0 && (is_dir || file.st.st_nlink == 1))
-		touch_forget(file.st.st_ino);
+		touch_forget(file.number);
 	return r;
 }
 

@@ -47,7 +47,7 @@ static struct pin *records_write(struct recording *recording)
 
 static struct pin *change_record(struct view *view, struct change *change)
 {
-	struct recording recording = { view, change, NULL, false };
+	struct recording recording = { .view = view, .change = change };
 	struct note *note = &change->note;
 	GUARD(&steps.lock);
 
@@ -120,7 +120,7 @@ static int change_finish(struct recording *recording, int result)
 struct amount recorder_after(struct view *view, struct change *change, int result)
 {
 	AUTO(note_clear) struct note *note = &change->note;
-	struct recording recording = { view, change, note->step, false };
+	struct recording recording = { .view = view, .change = change, .step = note->step };
 	int r;
 
 	if (!note->step)
@@ -139,7 +139,7 @@ struct amount recorder_after(struct view *view, struct change *change, int resul
 static int kept_move_in(struct view *view, const struct change *change)
 {
 	const struct context *context = view->context;
-	uint64_t ino = change->file->st.st_ino;
+	uint64_t ino = change->file->number;
 	int r = storage_rename_to_new(change->lost_dir_fd, change->lost_name, context->state_fd,
 				      KEPT_PATH(ino));
 	struct stat st;
@@ -152,7 +152,7 @@ static int kept_move_in(struct view *view, const struct change *change)
 
 static struct pin *kept_link_in(struct view *view, struct change *change)
 {
-	struct recording recording = { view, change, change->note.step, false };
+	struct recording recording = { .view = view, .change = change, .step = change->note.step };
 	GUARD(&steps.lock);
 
 	if (recording.step->is_lost)
@@ -188,7 +188,8 @@ void recorder_close(const struct handle *handle)
 
 	GUARD(&steps.lock);
 	LIST_EACH (step, &steps.running, struct step, link) {
-		struct touch *touch = touch_find(step, handle->inode->identity.ino);
+		struct touch *touch =
+			touch_find(step, identity_number(handle->view, &handle->inode->identity));
 
 		if (touch)
 			touch_settle(step, touch);
@@ -204,7 +205,7 @@ int recorder_prepare_restore(struct view *view, struct change *change, struct ba
 	if (!change->restores || S_ISDIR(change->mode))
 		return 0;
 	r = backing_stat(view, view->context->state_fd, KEPT_PATH(change->restores), kept);
-	if (r < 0 || kept->st.st_ino != change->restores || (kept->st.st_mode ^ change->mode) & S_IFMT)
+	if (r < 0 || kept->number != change->restores || (kept->st.st_mode ^ change->mode) & S_IFMT)
 		return r < 0 && r != -ENOENT ? r : -ENODATA;
 	kept->st.st_nlink -= !kept->is_kept;
 	change->file = kept;

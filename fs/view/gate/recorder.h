@@ -34,6 +34,7 @@ struct recording {
 	struct view *view;
 	struct change *change;
 	struct step *step;
+	bool survives;   /* the file that loses a name has another */
 	bool must_write; /* a crash after the change must find the records */
 };
 

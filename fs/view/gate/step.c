@@ -33,7 +33,7 @@ static int64_t burst_quiet_us;         /* steady, like the next */
 static _Atomic int64_t burst_until_us; /* steps_finish takes no lock */
 static atomic_bool has_burst_thread;
 
-void steps_set_up(const char *node, bool (*on_filling)(bool must_wait))
+void steps_set_up(const char *node, bool (*on_filling)(int64_t need_bytes))
 {
 	GUARD(&steps.lock);
 
@@ -64,7 +64,7 @@ int steps_look(const struct view *view)
 	struct statx now = folder_examine(view);
 	int r;
 
-	if (now.stx_ino && now.stx_ino == folder_seen.stx_ino &&
+	if (!steps.totals.running && now.stx_ino && now.stx_ino == folder_seen.stx_ino &&
 	    now.stx_ctime.tv_sec == folder_seen.stx_ctime.tv_sec &&
 	    now.stx_ctime.tv_nsec == folder_seen.stx_ctime.tv_nsec)
 		return 0;

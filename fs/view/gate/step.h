@@ -46,9 +46,9 @@ struct step {
 
 /*
  * node goes into each label. on_filling is called, under the lock, when the volume is over 70% full, or with
- * must_wait, full. It returns whether other contexts' histories have made way.
+ * need_bytes, has no room for them. It returns whether other contexts' histories have made way.
  */
-void steps_set_up(const char *node, bool (*on_filling)(bool must_wait));
+void steps_set_up(const char *node, bool (*on_filling)(int64_t need_bytes));
 void steps_switch(bool is_on);
 bool steps_are_on(void);
 
@@ -77,7 +77,7 @@ struct steps {
 	pthread_mutex_t lock;
 	struct list running;
 	struct history_totals totals; /* of those that have ended, on any node */
-	bool (*on_filling)(bool must_wait);
+	bool (*on_filling)(int64_t need_bytes);
 };
 
 extern struct steps steps;

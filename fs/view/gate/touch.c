@@ -9,7 +9,7 @@ struct record_head record_head_of(enum record_type type, const struct backing *b
 				     .mode = st->st_mode,
 				     .links = st->st_nlink,
 				     .birth = backing->identity.birth,
-				     .ino = st->st_ino,
+				     .ino = backing->number,
 				     .size = st->st_size,
 				     .mtime_s = st->st_mtim.tv_sec,
 				     .mtime_ns = st->st_mtim.tv_nsec };

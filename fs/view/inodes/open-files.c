@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "fs/history/store.h"
+#include "fs/view/inodes/resolve.h"
 
 struct open_file *open_files_find(struct open_files *files, uint64_t dev, uint64_t ino)
 {
@@ -54,7 +55,9 @@ static int examine(struct open_file *file, struct statx *ret)
 
 	if (statx(handle->pin->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, ret) < 0)
 		return -errno;
-	if (ret->stx_nlink == 1 && kept_stat(handle->view->context, ret->stx_ino, &kept) == 0)
+	if (ret->stx_nlink == 1 &&
+	    kept_stat(handle->view->context, identity_number(handle->view, &handle->inode->identity),
+		      &kept) == 0)
 		ret->stx_nlink = 0;
 	return 0;
 }

@@ -34,6 +34,14 @@ static int nfs_identify(int fd, const char *name, struct identity *identity)
 	return 0;
 }
 
+ino_t identity_number(const struct view *view, const struct identity *identity)
+{
+	/* The view is one device, so the numbers of a mount or subvolume inside it must not clash. */
+	if (identity->dev == view->home_dev || identity->dev == 0)
+		return identity->ino;
+	return identity->ino ^ (identity->dev * 0x9e3779b97f4a7c15ULL >> 41 << 40);
+}
+
 static int examine(const struct view *view, int fd, const char *name, int sync, struct backing *ret)
 {
 	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | sync;
@@ -61,8 +69,9 @@ static int examine(const struct view *view, int fd, const char *name, int sync, 
 	/* overlayfs gives a file a new creation time, under the same number, when it copies it up. */
 	if ((x.stx_mask & STATX_BTIME) && !view->births_change)
 		ret->identity.birth = (uint32_t)x.stx_btime.tv_sec * 1000000000U + x.stx_btime.tv_nsec;
+	ret->number = identity_number(view, &ret->identity);
 	ret->is_kept =
-		x.stx_nlink > 1 && !S_ISDIR(x.stx_mode) && kept_stat(view->context, x.stx_ino, &kept) == 0;
+		x.stx_nlink > 1 && !S_ISDIR(x.stx_mode) && kept_stat(view->context, ret->number, &kept) == 0;
 	ret->st.st_nlink -= ret->is_kept;
 	if (!view->is_nfs)
 		return 0;

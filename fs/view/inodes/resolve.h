@@ -18,6 +18,7 @@
 struct backing {
 	struct stat st;
 	struct identity identity;
+	ino_t number; /* identity_number; unset for what is virtual */
 	bool is_kept; /* it has one link more than st says, in the history */
 };
 
@@ -25,6 +26,9 @@ static inline pthread_mutex_t *name_lock(struct view *view, const struct inode *
 {
 	return &view->name_locks[name_hash(dir, name) % VIEW_NAME_LOCKS];
 }
+
+/* The inode number that the view shows. */
+ino_t identity_number(const struct view *view, const struct identity *identity);
 
 /* Examines name in the folder fd, or fd itself for "". Asks the server where the volume has one. */
 int backing_stat(const struct view *view, int fd, const char *name, struct backing *ret);

@@ -11,19 +11,11 @@
 #define SET_TIMES                                                                                            \
 	(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW | FUSE_SET_ATTR_MTIME_NOW)
 
-ino_t attr_shown_ino(const struct view *view, const struct identity *identity)
-{
-	/* The view is one device, so the numbers of a mount or subvolume inside it must not clash. */
-	if (identity->dev == view->home_dev || identity->dev == 0)
-		return identity->ino;
-	return identity->ino ^ (identity->dev * 0x9e3779b97f4a7c15ULL >> 41 << 40);
-}
-
 struct stat attr_shown(const struct view *view, const struct backing *backing)
 {
 	struct stat st = backing->st;
 
-	st.st_ino = attr_shown_ino(view, &backing->identity);
+	st.st_ino = identity_number(view, &backing->identity);
 	st.st_mode &= S_IFMT | MODE_ALLOWED;
 	st.st_uid = view->uid;
 	st.st_gid = view->gid;

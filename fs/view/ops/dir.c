@@ -60,9 +60,9 @@ static void list_dot(struct listing *listing, const char *dots, off_t next)
 	struct fuse_entry_param entry = { .attr.st_mode = S_IFDIR };
 	struct inode_name name;
 
-	entry.attr.st_ino = attr_shown_ino(listing->view, &listing->dir->identity);
+	entry.attr.st_ino = identity_number(listing->view, &listing->dir->identity);
 	if (dots[1] && inodes_name(listing->view->inodes, listing->dir, 0, &name)) {
-		entry.attr.st_ino = attr_shown_ino(listing->view, &name.dir->identity);
+		entry.attr.st_ino = identity_number(listing->view, &name.dir->identity);
 		inodes_put(listing->view->inodes, name.dir);
 	}
 	if (listing_has_room(listing, dots))
@@ -83,7 +83,7 @@ static void list_mount_point(struct listing *listing, const struct route *route,
 
 	if (backing_virtual(view, &place, &backing) < 0 || !listing_has_room(listing, route->name))
 		return;
-	entry.attr.st_ino = attr_shown_ino(view, &backing.identity);
+	entry.attr.st_ino = identity_number(view, &backing.identity);
 	listing_add(listing, route->name, &entry, next);
 	listing->full = true;
 }
@@ -112,7 +112,7 @@ static void list_stored(struct listing *listing, const struct dir_entry *found)
 	if (!name || !git_dir_shows(listing->view, listing->dir, found->name) ||
 	    !listing_has_room(listing, name))
 		return;
-	entry.attr.st_ino = attr_shown_ino(listing->view, &identity);
+	entry.attr.st_ino = identity_number(listing->view, &identity);
 	/* An entry that can't be examined is still listed, without attributes. */
 	if (!listing->plus || cache_has_entry(listing->view, listing->dir, name, found->ino) ||
 	    entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)

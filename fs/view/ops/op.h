@@ -25,8 +25,7 @@ void op_xattr_register(struct fuse_lowlevel_ops *ops);
 /* The kernel releases no file of a connection that was aborted. This does, once the workers have ended. */
 void op_close_all(struct view *view);
 
-/* The inode number and the attributes as the view shows them. */
-ino_t attr_shown_ino(const struct view *view, const struct identity *identity);
+/* The attributes as the view shows them. */
 struct stat attr_shown(const struct view *view, const struct backing *backing);
 
 /* A descriptor for changing attributes, when the request names no open file. Only the type may be known. */

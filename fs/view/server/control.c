@@ -58,15 +58,16 @@ static int control_start_binds(const char *volume, const char *context, const js
 }
 
 /* A write that keeps failing asks only now and then. Returns whether the daemon has swept meanwhile. */
-static bool on_volume_filling(bool must_wait)
+static bool on_volume_filling(int64_t need_bytes)
 {
+	bool must_wait = need_bytes > 0;
 	static int64_t next_us[2];
 	int64_t until_us = clock_steady_us() + SWEEP_WAIT_US;
 	unsigned seen = sweep_count;
 
 	if (clock_steady_us() < next_us[must_wait] || !daemon_link_is_up())
 		return false;
-	daemon_link_tell(json_pack("{s:b, s:b}", "filling", true, "waits", must_wait));
+	daemon_link_tell(json_pack("{s:I}", "filling", (json_int_t)need_bytes));
 	while (must_wait && sweep_count == seen && daemon_link_is_up() && clock_steady_us() < until_us)
 		usleep(SWEEP_PAUSE_US);
 	next_us[must_wait] = clock_steady_us() + SWEEP_INTERVAL_US;

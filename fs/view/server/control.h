@@ -44,7 +44,7 @@
  *     The first request on that. Its descriptor is a new meter. The peer of descriptor 5 is sent back.
  *
  * {"op": "swept"}                                                                           -> {}
- *     Follows the event {"filling": true, "waits": true}: the histories of all contexts have been pruned.
+ *     Follows the event {"filling": N}, unless N is 0: all contexts' histories have made way for N bytes.
  *
  * {"op": "routes", "mount": N, "routes": [ROUTE...]}                                        -> {}
  *     Replaces all routes of a mount's view, or without "mount" of the jobs'. The view's root holds the
