@@ -21,7 +21,8 @@ struct whole {
 };
 
 enum {
-	MARK_EXPANDED = 1,
+	MARK_EXPANDED = 1 << 0,
+	MARK_SEARCHED = 1 << 1,
 };
 
 /* On the volume, the jobs' config and hooks in a git directory have other names. */
@@ -109,6 +110,11 @@ static int entry_learn(struct whole *whole, struct model_file *dir, int fd, cons
 	    model_slot_find(&whole->model, dir, name) || fstatat(fd, stored, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
 	slot = model_slot_get(&whole->model, dir, name);
+	file = st.st_nlink > 1 && !S_ISDIR(st.st_mode) ? model_file_find(&whole->model, st.st_ino) : NULL;
+	for (int time = 0; slot && file && time < TIME_COUNT; time++)
+		slot->file[time] = time == TIME_BEFORE && file->is_born ? NULL : file;
+	if (slot && file)
+		return 0;
 	file = slot ? model_file_new(&whole->model, st.st_mode) : NULL;
 	if (!file)
 		return -ENOMEM;
@@ -122,7 +128,14 @@ static int entry_learn(struct whole *whole, struct model_file *dir, int fd, cons
 	return 0;
 }
 
-static int dir_learn(struct whole *whole, struct model_file *dir, char path[PATH_MAX])
+static bool file_has_other_names(const struct model_file *file)
+{
+	return file && !model_is_dir(file) && file->is_changed &&
+	       (file->state[TIME_BEFORE].links > 1 || file->state[TIME_AFTER].links > 1);
+}
+
+/* With only_links, it passes over the entries that can't lead to a file with other names. */
+static int dir_learn(struct whole *whole, struct model_file *dir, char path[PATH_MAX], bool only_links)
 {
 	AUTO(closedir) DIR *stream = NULL;
 	struct dirent *entry;
@@ -133,9 +146,14 @@ static int dir_learn(struct whole *whole, struct model_file *dir, char path[PATH
 	stream = dir_adopt(volume_open_path(&whole->reader, path, O_RDONLY | O_DIRECTORY));
 	if (!stream)
 		return errno == ENOENT || errno == ENOTDIR ? 0 : errno_result(-1);
-	while ((r = dir_next(stream, &entry)) > 0)
-		if ((r = entry_learn(whole, dir, dirfd(stream), entry->d_name)) < 0)
+	while ((r = dir_next(stream, &entry)) > 0) {
+		if (only_links && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN &&
+		    !file_has_other_names(model_file_find(&whole->model, entry->d_ino)))
+			continue;
+		r = entry_learn(whole, dir, dirfd(stream), entry->d_name);
+		if (r < 0)
 			break;
+	}
 	return r;
 }
 
@@ -148,33 +166,64 @@ static int dir_expand(struct whole *whole, struct model_file *dir, char path[PAT
 	if (dir->marks & MARK_EXPANDED)
 		return 0;
 	dir->marks |= MARK_EXPANDED;
-	r = depth < DEPTH_MAX ? dir_learn(whole, dir, path) : -ENAMETOOLONG;
+	r = depth < DEPTH_MAX ? dir_learn(whole, dir, path, false) : -ENAMETOOLONG;
 	for (struct model_slot *slot = dir->children; r == 0 && slot; slot = slot->sibling) {
 		if (model_is_dir(slot->file[TIME_AFTER]) && strcmp(slot->name, ".git") != 0)
 			r = dir_expand(whole, slot->file[TIME_AFTER], path, depth + 1);
 		else if (!slot->is_selected)
-			r = side_add(whole, slot, TIME_BEFORE) ?: side_add(whole, slot, TIME_AFTER);
+			slot->is_planned = true;
 	}
 	return r;
 }
 
-static int sides_collect(struct whole *whole)
+/* A record has one of a file's names, and a patch needs them all. Only a walk finds the others. */
+// NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds it
+static int links_search(struct whole *whole, struct model_file *dir, char path[PATH_MAX], int depth)
 {
+	int r;
+
+	if ((dir->marks & MARK_SEARCHED) || depth >= DEPTH_MAX ||
+	    model_path(dir->slot[TIME_LAST], TIME_LAST, path) < 0 || !path_is_shown(whole, path))
+		return 0;
+	dir->marks |= MARK_SEARCHED;
+	r = dir_learn(whole, dir, path, true);
+	for (struct model_slot *slot = dir->children; r == 0 && slot; slot = slot->sibling)
+		if (model_is_dir(slot->file[TIME_LAST]))
+			r = links_search(whole, slot->file[TIME_LAST], path, depth + 1);
+	return r == -EACCES ? 0 : r;
+}
+
+/* Marks the slots that are compared as planned. */
+static int slots_choose(struct whole *whole)
+{
+	const struct model_slot *top =
+		model_slot_find(&whole->model, whole->model.root, whole->steps.context->id);
 	char path[PATH_MAX];
+	bool has_links = false;
 	int r = 0;
 
 	LIST_EACH (slot, &whole->model.slots, struct model_slot, link) {
 		struct model_file *after = slot->file[TIME_AFTER];
 
-		if (!slot->is_selected)
-			continue;
-		r = side_add(whole, slot, TIME_BEFORE) ?: side_add(whole, slot, TIME_AFTER);
-		if (r == 0 && model_is_dir(after) && after != slot->file[TIME_BEFORE] &&
+		slot->is_planned |= slot->is_selected;
+		if (r == 0 && slot->is_selected && model_is_dir(after) && after != slot->file[TIME_BEFORE] &&
 		    (!after->is_born || after->is_unfinished))
 			r = dir_expand(whole, after, path, 0);
-		if (r < 0)
-			break;
 	}
+	LIST_EACH (file, &whole->model.files, struct model_file, link)
+		has_links |= file_has_other_names(file);
+	if (r == 0 && has_links && top && model_is_dir(top->file[TIME_LAST]))
+		r = links_search(whole, top->file[TIME_LAST], path, 0);
+	return r;
+}
+
+static int sides_collect(struct whole *whole)
+{
+	int r = slots_choose(whole);
+
+	LIST_EACH (slot, &whole->model.slots, struct model_slot, link)
+		if (r == 0 && (slot->is_planned || file_has_other_names(slot->file[TIME_AFTER])))
+			r = side_add(whole, slot, TIME_BEFORE) ?: side_add(whole, slot, TIME_AFTER);
 	return r;
 }
 

@@ -24,6 +24,10 @@ static enum count slot_count(const char *context_id, const struct model_slot *sl
 	if (!model_slot_differs(slot) || model_slot_is_refreshed(slot) ||
 	    model_path(slot, TIME_LAST, path) < 0 || !history_covers(context_id, path))
 		return COUNT_NOTHING;
+	/* An undo sets the times of the folders whose entries it changes. */
+	if (before == after && model_is_dir(before) &&
+	    before->state[TIME_BEFORE].mode == before->state[TIME_AFTER].mode)
+		return COUNT_NOTHING;
 	if (history_git_prefix(context_id, path))
 		return COUNT_GIT;
 	if (after && after != before && after->slot[TIME_BEFORE])

@@ -130,6 +130,10 @@ static int journals_merge(struct model *model, int64_t start_us, const struct hi
 static void names_note(struct model *model)
 {
 	LIST_EACH (slot, &model->slots, struct model_slot, link) {
+		struct model_file *last = slot->file[TIME_LAST];
+
+		if (last && (!last->slot[TIME_LAST] || last->slot[TIME_LAST]->file[TIME_LAST] != last))
+			last->slot[TIME_LAST] = slot;
 		if (slot->file[TIME_BEFORE] == slot->file[TIME_AFTER])
 			continue;
 		for (int time = TIME_BEFORE; time <= TIME_AFTER; time++)

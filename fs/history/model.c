@@ -342,7 +342,7 @@ static int apply_intent(const struct turn *turn, struct model_slot *slot)
 		return -ENOMEM;
 	slot_expect(turn, slot, NULL);
 	file->is_born = turn->step->is_selected;
-	file->is_unfinished = true;
+	file->is_unfinished = !history_step_is_whole(turn->step);
 	file_move(turn, file, slot);
 	return 0;
 }
@@ -373,7 +373,7 @@ static struct model_file *apply_add(const struct turn *turn, struct model_slot *
 	if (model_is_dir(file)) {
 		file->ino = turn->head->ino;
 		file->is_changed |= turn->step->is_selected;
-		file->is_unfinished = !history_step_is_whole(turn->step);
+		file->is_unfinished |= !history_step_is_whole(turn->step);
 	} else if (turn->head->flags & RECORD_IS_NEW) {
 		file->is_born = turn->step->is_selected;
 		file->is_made_by_undo = turn->step->name.flags & STEP_IS_UNDO;

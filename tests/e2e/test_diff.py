@@ -359,3 +359,13 @@ def test_bad_requests_for_a_worktree(node, tree):
         assert cause in node.run("diff", "demo", *args, status=1).stderr
     job(node, 'echo junk >"$(git rev-parse --git-path index)"')
     assert "worktree sync demo app" in node.run(*WORKTREE, status=1).stderr
+
+
+def test_a_change_through_one_name_shows_under_all_of_them(node):
+    node.exec("mkdir d; echo 1 >a; ln a d/b; ln a c; ln a gone; rm gone")
+    node.stop()
+    step = node.receipt("echo 2 >>a")["id"]
+    node.exec("mv c moved")
+    patch = node.run("diff", "demo", step).stdout
+    assert [line for line in patch.splitlines() if line.startswith("+")] == [
+        "+++ b/a", "+2", "+++ b/c", "+2", "+++ b/d/b", "+2"]

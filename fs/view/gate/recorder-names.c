@@ -24,15 +24,16 @@ static int intent_record(struct recording *recording, struct record_head *head, 
 /* Notes the folder's time before the step first changes it. Returns 1 if the step made the folder. */
 static int parent_see(struct recording *recording, struct inode *dir, const char *path)
 {
-	struct touch *touch = touch_find(recording->step, identity_number(recording->view, &dir->identity));
+	struct touch *touch =
+		touch_take(recording->step, identity_number(recording->view, &dir->identity), true);
 	AUTO(free) char *dir_path = NULL;
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct record_head head;
 	struct backing backing;
 	int r;
 
-	if (touch)
-		return touch->is_new;
+	if (!touch || touch->is_new || touch->is_seen)
+		return touch ? touch->is_new : -ENOMEM;
 	dir_path = strndup(path, (strrchr(path, '/') ?: path) - path);
 	r = dir_path ? resolve_dir(recording->view, dir, &pin) : -ENOMEM;
 	r = r ?: backing_stat_changed(recording->view, pin->fd, "", &backing);
@@ -40,9 +41,8 @@ static int parent_see(struct recording *recording, struct inode *dir, const char
 		return r;
 	head = record_head_of(RECORD_SEEN, &backing);
 	r = step_record(recording->step, &head, dir_path, NULL, NULL, NULL);
-	return r < 0 || touch_take(recording->step, identity_number(recording->view, &dir->identity), true)
-		       ? r
-		       : -ENOMEM;
+	touch->is_seen = r == 0;
+	return r;
 }
 
 static int dir_save_xattrs(struct recording *recording, int dir_fd, const char *stored,
@@ -148,22 +148,22 @@ static int creation_announce(struct recording *recording, struct inode *dir, con
 /* The file may be changed through the new name, which then goes again. An undo must know one that stays. */
 static int link_source_see(struct recording *recording, const struct backing *file)
 {
+	const struct touch *touch = touch_take(recording->step, file->number, false);
 	struct record_head head = record_head_of(RECORD_SEEN, file);
 	struct view *view = recording->view;
 	AUTO(free) char *path = NULL;
 	struct inode_name name;
 	int r;
 
-	if (touch_find(recording->step, file->number) ||
-	    !inodes_name(view->inodes, recording->change->inode, 0, &name))
+	if (!touch)
+		return -ENOMEM;
+	if (touch->is_new || !inodes_name(view->inodes, recording->change->inode, 0, &name))
 		return 0;
 	r = inodes_path(view->inodes, name.dir, name.text, &path);
 	inodes_put(view->inodes, name.dir);
 	if (r < 0 || !history_covers(view->context->id, path))
 		return 0;
-	return touch_take(recording->step, file->number, false)
-		       ? step_record(recording->step, &head, path, NULL, NULL, NULL)
-		       : -ENOMEM;
+	return step_record(recording->step, &head, path, NULL, NULL, NULL);
 }
 
 static int link_record(struct recording *recording)

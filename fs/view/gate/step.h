@@ -18,6 +18,7 @@ struct touch {
 	struct list link, dirty_link;
 	uint64_t ino;
 	bool is_new;               /* the step made it, so there is nothing to keep */
+	bool is_seen;              /* a folder has its RECORD_SEEN */
 	bool is_saved, has_xattrs; /* it has its RECORD_BEFORE, and its RECORD_XATTRS */
 	int64_t saved_from;        /* the old bytes from here on are saved, or there were none */
 	struct table blocks;       /* a file map, of the other blocks that are */
