@@ -6,7 +6,6 @@
 #include "base/jsonx.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789"
-#define PRELUDE_END "; } || exit;"
 #define HIDDEN "'***'"
 
 /* Bash evaluates what is assigned to these, or keeps them for itself. */
@@ -110,31 +109,6 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 	return 0;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
-}
-
-const char *prelude_skip(const char *script)
-{
-	bool is_quoted = false;
-
-	if (!starts_with(script, "{ exec 2>&1") && !starts_with(script, "{ cd '") &&
-	    !starts_with(script, "{ export "))
-		return script;
-	for (const char *at = script; *at; at++) {
-		if (*at == '\'')
-			is_quoted = !is_quoted;
-		else if (!is_quoted && *at == '\\' && at[1])
-			at++;
-		else if (!is_quoted && *at == ';')
-			return starts_with(at, PRELUDE_END " ") || starts_with(at, PRELUDE_END "\n")
-				       ? at + strlen(PRELUDE_END " ")
-				       : script;
-	}
-	return script;
-}
-
 /* A value runs from an unquoted "=" to the next unquoted space or ";". */
 static json_t *script_without_values(const char *text, const char *command)
 {
@@ -170,7 +144,7 @@ static int judgement_hide_value(json_t *receipt)
 	AUTO(json_decref) json_t *assignment = NULL;
 	AUTO(json_decref) json_t *why = NULL;
 
-	if (!part || !starts_with(part, "export "))
+	if (!part || !text_starts_with(part, "export "))
 		return 0;
 	assignment = json_sprintf("%.*s=" HIDDEN, (int)strcspn(part, "="), part);
 	why = json_string("the policy objects to a variable, whose value a viewer may not see");

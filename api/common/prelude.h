@@ -11,6 +11,7 @@
 #include <stdbool.h>
 
 #include "base/fault.h"
+#include "sched/receipts/prelude-end.h"
 
 struct prelude {
 	const char *cwd;         /* optional */
@@ -23,9 +24,6 @@ int prelude_check_variables(const json_t *variables, struct fault *fault);
 
 /* *ret is malloc'd. */
 int prelude_add(const struct prelude *prelude, const char *command, char **ret, struct fault *fault);
-
-/* The command within a script that prelude_add made. */
-const char *prelude_skip(const char *script);
 
 /*
  * Takes the variables' values, which are often secrets, out of every receipt within an operation's result.

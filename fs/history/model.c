@@ -460,8 +460,10 @@ static int apply_edit(const struct turn *turn, struct model_file *file, off_t da
 				     .offset = head->offset,
 				     .length = head->type == RECORD_HOLE ? head->size : head->data_size };
 	file->edit[TIME_LAST] = edit;
-	if (turn->step->is_selected)
+	if (turn->step->is_selected) {
 		file->edit[TIME_AFTER] = edit;
+		file->is_broken[TIME_AFTER] = false;
+	}
 	return 0;
 }
 

@@ -320,7 +320,10 @@ int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 	if (faccessat(volume->contexts_fd, path, F_OK, 0) < 0)
 		return 0;
 	r = context_open_state(volume, id, &context, &fault);
-	if (r < 0 || (r = history_measure(context, &before)) < 0)
+	if (r < 0 || state_check_settled(volume, id, context->state_fd, &fault) < 0)
+		return r == -EBUSY ? 0 : fault.code;
+	r = history_measure(context, &before);
+	if (r < 0)
 		return r;
 	room = history_volume_room(volume, before.size, coming_bytes).room;
 	if (quota_store_read(volume, id, &usage, &fault) >= 0)
@@ -329,6 +332,5 @@ int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 						 (struct amount){ usage.bytes, usage.inodes }));
 	if (amount_fits(before.size, room) && !history_is_overdue(&before))
 		return 0;
-	r = history_prune(context, room, &after);
-	return r < 0 ? r : (int)(before.count - MIN(after.count, before.count));
+	return history_prune(context, room, &after);
 }

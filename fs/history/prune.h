@@ -49,5 +49,5 @@ static inline struct amount amount_min(struct amount one, struct amount other)
 				one.inodes < other.inodes ? one.inodes : other.inodes };
 }
 
-/* Prunes a context that nobody need be using, by all of those rules. Returns how many steps went. */
+/* Prunes a context that nobody need be using, by all of those rules. -EBUSY as above. */
 int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes);

@@ -20,7 +20,7 @@ enum file_verb {
 	FILE_DELETE,
 	FILE_MKDIR,
 	FILE_CHMOD,
-	/* These are a job's, and rely on its lease. */
+	/* With a job_id these rely on that job's lease. */
 	FILE_UNDO,   /* answers {"report": as history_undo's, "changes", "history", "published", "fault"?} */
 	FILE_SETTLE, /* only does what every call does first: rolls back an undo that has not finished */
 };
@@ -44,6 +44,9 @@ void files_free(struct files *files);
 /* Copies the request. -ESTALE, from the call, means that if_match or if_none_match did not hold. */
 int files_call(struct files *files, const struct file_request *request, struct caller *caller,
 	       struct fault *fault);
+
+/* A FILE_SETTLE that nobody waits for. A failure is logged. */
+void files_settle(struct files *files, const char *context);
 
 bool files_are_busy(const struct files *files);
 

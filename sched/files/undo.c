@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/jsonx.h"
+#include "base/log.h"
 #include "fs/volume/state.h"
 #include "sched/files/call.h"
 
@@ -94,4 +95,26 @@ int file_undo(struct file_op *op)
 	if (history_undo(&request, report, &op->fault) < 0)
 		json_object_set_new(op->result, "fault", jsonx_fault(&op->fault));
 	return 0;
+}
+
+static void settler_finish(struct caller *caller, const json_t *result, const struct fault *fault)
+{
+	(void)result;
+	if (fault)
+		log_fault(fault);
+	free(caller);
+}
+
+void files_settle(struct files *files, const char *context)
+{
+	static const struct caller_methods methods = { .finish = settler_finish };
+	struct caller *caller = calloc(1, sizeof(*caller));
+	struct fault fault;
+
+	if (!caller)
+		return;
+	caller->methods = &methods;
+	if (files_call(files, &(struct file_request){ .verb = FILE_SETTLE, .context = context }, caller,
+		       &fault) < 0)
+		settler_finish(caller, NULL, &fault);
 }

@@ -5,6 +5,7 @@
 #include "base/jsonx.h"
 #include "sched/helpers/view-binds.h"
 #include "sched/jobs/job.h"
+#include "sched/receipts/prelude-end.h"
 #include "worktree/manifest.h"
 
 #define LABEL_COMMAND_MAX 1000
@@ -13,12 +14,14 @@ static json_t *job_label(const struct job *job)
 {
 	const struct receipt *receipt = job->receipt;
 	char command[LABEL_COMMAND_MAX], who[sizeof(job->undo.caller.principal.name) + 16];
-	size_t size =
-		MIN(receipt->command_size - (receipt->is_argv && receipt->command_size), sizeof(command));
+	const char *text = receipt->is_argv ? receipt->command : prelude_skip(receipt->command);
+	size_t size = MIN(receipt->command_size - (text - receipt->command) -
+				  (receipt->is_argv && receipt->command_size),
+			  sizeof(command));
 
 	if (!shared_view_has_history(job->view.user.view))
 		return NULL;
-	memcpy(command, receipt->command, size);
+	memcpy(command, text, size);
 	for (char *end; (end = memchr(command, 0, size));)
 		*end = ' ';
 	snprintf(who, sizeof(who), "%s%s", job->admission.was_pending ? "approved by " : "",

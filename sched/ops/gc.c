@@ -17,7 +17,7 @@
 struct run {
 	struct volume_task task; /* without a caller, it is the timer's */
 	bool is_dry_run;
-	json_t *names, *due, *packed, *removed, *kept, *errors;
+	json_t *names, *unsettled, *due, *packed, *removed, *kept, *errors;
 	size_t next_name, next_due, purge_count;
 	int lock_fd;
 	int64_t lock_deadline_us;
@@ -92,6 +92,7 @@ static void run_end(struct volume_task *task)
 			  "removed", run->removed, "kept", run->kept, "errors", run->errors);
 	volume_task_answer(task);
 	json_decref(run->names);
+	json_decref(run->unsettled);
 	json_decref(run->due);
 	scheduler->gc.runs--;
 	volume_task_release(task);
@@ -181,8 +182,8 @@ static int scan_work(struct volume_task *task)
 		struct expiry expiry = { .purge_days = node->config->purge_days };
 		enum verdict verdict = expiry_judge(node->volume, json_string_value(name), &expiry);
 
-		if (!run->is_dry_run)
-			history_sweep(node->volume, json_string_value(name), 0);
+		if (!run->is_dry_run && history_sweep(node->volume, json_string_value(name), 0) == -EBUSY)
+			json_array_append(run->unsettled, name);
 		/* A purge makes room, which packing needs. */
 		if (verdict == VERDICT_PURGE)
 			json_array_insert(run->due, run->purge_count++, name);
@@ -199,6 +200,10 @@ static void scan_done(struct volume_task *task)
 	struct run *run = run_of(task);
 	bool goes_on = task->status >= 0 && !task->node->stopping;
 
+	for (size_t i = 0; goes_on && i < json_array_size(run->unsettled); i++)
+		files_settle(scheduler_of(task->node)->files,
+			     json_string_value(json_array_get(run->unsettled, i)));
+	json_array_clear(run->unsettled);
 	run->lock_deadline_us = clock_steady_us() + task->node->config->lease_timeout_ms * 1000;
 	if (goes_on && run->next_name < json_array_size(run->names))
 		run_step(run, scan_work, scan_done);
@@ -234,6 +239,7 @@ int gc_run(struct scheduler *scheduler, bool is_dry_run, struct caller *caller, 
 		return fault->code;
 	run->is_dry_run = is_dry_run;
 	run->lock_fd = -1;
+	run->unsettled = json_array();
 	run->due = json_array();
 	run->packed = json_array();
 	run->removed = json_array();

@@ -216,3 +216,8 @@ def test_a_damaged_or_newer_journal_is_refused(node):
     journal.rename(journal.with_name("2" + journal.name[1:]))
     assert "newer version" in node.run("history", "demo", status=1).stderr
     assert "newer version" in node.receipt("touch c")["history"]["reason"]
+
+
+def test_a_step_never_has_the_values_of_a_commands_variables(node):
+    step_of(node, "{ export KEY='%s'; } || exit; touch f" % ("secret" * 300))
+    assert steps(node)[0]["command"] == "touch f"

@@ -226,13 +226,13 @@ def large_step(node):
 
 
 @pytest.mark.parametrize("victim, next_use", [("client", "job"), ("view", "job"), ("daemon", "job"),
-                                              ("both", "file")])
+                                              ("both", "file"), ("both", "gc")])
 def test_an_undo_is_all_or_nothing(node, large_step, victim, next_use):
     data, pids = node.volume / "demo/data", [*node.view_servers(), node.pid()]
     client = node.popen("undo", "demo")
     wait_until(lambda: (data / "old/2/1").exists() or client.poll() is not None, "the undo to be under way")
     os.kill(pids[0], signal.SIGSTOP)
-    has_finished = not os.path.lexists(node.volume / ".workfs/contexts/demo/undoing")
+    has_finished = not os.path.lexists(marker := node.volume / ".workfs/contexts/demo/undoing")
     if victim == "client":
         client.send_signal(signal.SIGINT)
     for pid in {"view": pids[:1], "daemon": pids[1:], "both": pids[::-1]}.get(victim, []):
@@ -240,6 +240,9 @@ def test_an_undo_is_all_or_nothing(node, large_step, victim, next_use):
     if victim in ("client", "daemon"):
         os.kill(pids[0], signal.SIGCONT)
     client.wait()
+    if next_use == "gc":
+        node.run("gc")
+        wait_until(lambda: not os.path.lexists(marker), "gc to roll it back")
     listed = node.exec("ls data").stdout if next_use == "job" else node.run("file", "list", "demo", "data").stdout
     if has_finished or client.returncode == 0:
         assert listed.split()[-1].rstrip("/").endswith("old") and len(picture(data)) == 1862

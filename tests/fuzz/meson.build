@@ -17,6 +17,7 @@ fuzz_targets = {
   'git-unpack': [worktree_git],
   'glob': [],
   'grants': [jobs],
+  'history': [view_server],
   'http-target': [api],
   'inject': [egress],
   'jsonfile': [],

@@ -27,6 +27,7 @@ unit_tests = {
   'glob': [],
   'grant': [jobs],
   'handover': [jobs],
+  'history': [view_server],
   'http-target': [api],
   'inject': [egress],
   'inode': [view_server],

@@ -24,7 +24,7 @@ static int runs;
 static bool step_has_task(enum job_step step)
 {
 	return step == STEP_ADMIT || step == STEP_PREPARE || step == STEP_ASK || step == STEP_RECORD ||
-	       step == STEP_FINISH;
+	       step == STEP_RECORD_UNDO || step == STEP_FINISH;
 }
 
 static enum job_event stand_in_start(struct job *started)
@@ -88,7 +88,7 @@ static void job_set_up(void)
 static void step_ends(enum job_event event)
 {
 	job.task.pending = 0;
-	if (event == EVENT_COMMAND_EXITED)
+	if (event == EVENT_COMMAND_EXITED || (event == EVENT_DONE && job_is_at(&job, STEP_UNDO)))
 		job_decide(&job, JOB_COMPLETED, NULL);
 	if (event == EVENT_FAILED)
 		job_fail(&job, &loss);
@@ -124,6 +124,10 @@ static void job_reach(enum job_step wanted)
 	while (!job_is_at(&job, wanted)) {
 		if (job_is_at(&job, STEP_PREPARE) && wanted == STEP_ASK)
 			step_ends(EVENT_NEEDS_APPROVAL);
+		else if (job_is_at(&job, STEP_PREPARE) && wanted > STEP_ASK && wanted < STEP_BEGIN_VIEW)
+			step_ends(wanted == STEP_AWAIT_UNDO ? EVENT_UNDO_UNFINISHED : EVENT_IS_UNDO);
+		else if (job_is_at(&job, STEP_UNDO))
+			step_ends(EVENT_FAILED);
 		else if ((wanted == STEP_KILL || wanted == STEP_ABORT_VIEW) && job.machine.step >= STEP_GRACE)
 			step_ends(EVENT_DEADLINE);
 		else
@@ -167,6 +171,10 @@ static const struct {
 	{ STEP_QUEUE, CANCEL, JOB_CANCELED, "finish end" },
 	{ STEP_PREPARE, CANCEL, JOB_CANCELED, "finish end" },
 	{ STEP_ASK, CANCEL, JOB_CANCELED, "end" },
+	{ STEP_RECORD_UNDO, CANCEL, JOB_CANCELED, "finish end" },
+	{ STEP_UNDO, CANCEL, JOB_CANCELED, "finish end" },
+	{ STEP_ROLL_BACK, CANCEL, JOB_FAILED, "finish end" },
+	{ STEP_AWAIT_UNDO, CANCEL, JOB_CANCELED, "finish end" },
 	{ STEP_BEGIN_VIEW, CANCEL, JOB_CANCELED, CLOSING },
 	{ STEP_BEGIN_VIEW, DEADLINE, JOB_FAILED, "finish end" },
 	{ STEP_BEGIN_VIEW, VIEW_LOSS, JOB_FAILED, "finish end" },
@@ -231,8 +239,10 @@ START_TEST(a_stopped_job_that_loses_its_view_keeps_its_outcome)
 /* Other ways for a step to end, as far as its row has them. */
 static void step_branches(uint64_t *seed)
 {
-	static const enum job_event others[] = { EVENT_FAILED, EVENT_LEASE_ELSEWHERE, EVENT_NEEDS_APPROVAL,
-						 EVENT_SPARE_UNFIT, EVENT_SANDBOX_GONE };
+	static const enum job_event others[] = { EVENT_FAILED,         EVENT_LEASE_ELSEWHERE,
+						 EVENT_NEEDS_APPROVAL, EVENT_SPARE_UNFIT,
+						 EVENT_SANDBOX_GONE,   EVENT_IS_UNDO,
+						 EVENT_UNDO_UNFINISHED };
 	enum job_event event = others[unit_random(seed, COUNT_OF(others))];
 
 	if (steps[job.machine.step].on[event])

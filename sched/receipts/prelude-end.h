@@ -1,0 +1,33 @@
+/* Where the words end that api/common/prelude.h puts before a command. They may hold secrets. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#define PRELUDE_END "; } || exit;"
+
+static inline bool text_starts_with(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* The command within a script that prelude_add made. */
+static inline const char *prelude_skip(const char *script)
+{
+	bool is_quoted = false;
+
+	if (!text_starts_with(script, "{ exec 2>&1") && !text_starts_with(script, "{ cd '") &&
+	    !text_starts_with(script, "{ export "))
+		return script;
+	for (const char *at = script; *at; at++) {
+		if (*at == '\'')
+			is_quoted = !is_quoted;
+		else if (!is_quoted && *at == '\\' && at[1])
+			at++;
+		else if (!is_quoted && *at == ';')
+			return text_starts_with(at, PRELUDE_END " ") || text_starts_with(at, PRELUDE_END "\n")
+				       ? at + strlen(PRELUDE_END " ")
+				       : script;
+	}
+	return script;
+}
