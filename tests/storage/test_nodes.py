@@ -124,7 +124,9 @@ def test_one_node_packs_and_the_other_unpacks_and_exports(running_nodes, context
 
 def test_both_nodes_fork_one_template_at_once(running_nodes, context):
     a, b = running_nodes
-    a.exec('cd data; echo work >a; ln a b; ln -s "$PWD/a" link; truncate -s 3M holes', context=context)
+    # The two nodes have the volume at different paths.
+    a.exec(f"cd data; echo work >a; ln a b; ln -s ../../{context}/data/a link; truncate -s 3M holes",
+           context=context)
     clients = [node.popen("context", "fork", context, f"{context}-{name}")
                for node, name in [(a, "a"), (b, "b")]]
     for client in clients:

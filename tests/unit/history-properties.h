@@ -55,9 +55,9 @@ static inline void check_model(const struct model *model)
 /* Returns how many records it has. They take turns among three steps, as their times say. */
 static inline int check_journal(const void *data, size_t size)
 {
-	struct history_step three[] = { { .name = { 1, 2 }, .is_selected = true },
-					{ .name = { 3, 0 }, .is_selected = true },
-					{ .name = { 4, 5 } } };
+	struct history_step three[] = { { .name = { .begin_us = 1, .end_us = 2 }, .is_selected = true },
+					{ .name = { .begin_us = 3, .end_us = 0 }, .is_selected = true },
+					{ .name = { .begin_us = 4, .end_us = 5 } } };
 	AUTO(fclose) FILE *file = size ? fmemopen((void *)data, size, "r") : NULL;
 	AUTO(model_clear) struct model model = { 0 };
 	static struct record record;
