@@ -160,7 +160,8 @@ void diff_tool_run(struct mcp_request *request)
 static void undo_report_done(struct mcp_request *request, const json_t *receipt)
 {
 	const json_t *history = json_object_get(receipt, "history"),
-		     *undid = json_object_get(history, "undid");
+		     *undid = json_object_get(history, "undid"),
+		     *skipped = json_object_get(history, "skipped");
 	json_t *fields = json_pack("{s:O*}", "undid", undid);
 	AUTO(buffer_clear) struct buffer summary = { 0 };
 
@@ -168,6 +169,11 @@ static void undo_report_done(struct mcp_request *request, const json_t *receipt)
 		text_add(&summary, "Undid step %s.", json_string_value(json_array_get(undid, 0)) ?: "");
 	else
 		text_add(&summary, "Undid %zu steps.", json_array_size(undid));
+	if (json_array_size(undid) == 1 && json_is_string(json_object_get(history, "command")))
+		text_add(&summary, " It was: %.200s\n", string_at(history, "command"));
+	for (size_t i = 0; i < json_array_size(skipped) && i < CONFLICTS_SHOWN; i++)
+		text_add(&summary, " \"%s\" could not be brought back.",
+			 json_string_value(json_array_get(skipped, i)));
 	text_add(&summary, " %s", string_at(history, "note"));
 	history_note_step(receipt, fields, &summary);
 	if (json_is_true(json_object_get(history, "undoable")))

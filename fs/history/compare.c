@@ -97,7 +97,8 @@ static int side_add(struct whole *whole, struct model_slot *slot, int time)
 }
 
 /* Gives the model an entry that no step has touched, and that so was always there. */
-static int entry_learn(struct whole *whole, struct model_file *dir, int fd, const char *stored)
+static int entry_learn(struct whole *whole, struct model_file *dir, int fd, const char *stored,
+		       char path[PATH_MAX])
 {
 	const struct git_name *git = git_name_find_stored(stored);
 	const char *name = git ? git->name : stored;
@@ -120,6 +121,8 @@ static int entry_learn(struct whole *whole, struct model_file *dir, int fd, cons
 		return -ENOMEM;
 	file->ino = st.st_ino;
 	file->former = slot;
+	file->is_secret = whole->model.is_denied && (model_path(slot, TIME_LAST, path) < 0 ||
+						     whole->model.is_denied(whole->model.data, path));
 	for (int time = 0; time < TIME_COUNT; time++) {
 		slot->file[time] = file;
 		file->slot[time] = slot;
@@ -150,7 +153,7 @@ static int dir_learn(struct whole *whole, struct model_file *dir, char path[PATH
 		if (only_links && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN &&
 		    !file_has_other_names(model_file_find(&whole->model, entry->d_ino)))
 			continue;
-		r = entry_learn(whole, dir, dirfd(stream), entry->d_name);
+		r = entry_learn(whole, dir, dirfd(stream), entry->d_name, path);
 		if (r < 0)
 			break;
 	}

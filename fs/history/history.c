@@ -7,6 +7,8 @@
 #include "fs/history/model.h"
 #include "fs/history/prune.h"
 
+#define COUNTED_RECORDS_MAX 400000 /* any viewer may ask, and the daemon holds them all */
+
 enum count {
 	COUNT_CREATED,
 	COUNT_MODIFIED,
@@ -39,7 +41,8 @@ static enum count slot_count(const char *context_id, const struct model_slot *sl
 
 static json_t *changes_count(struct history_steps *steps, struct history_step *step, struct fault *fault)
 {
-	AUTO(model_clear) struct model model = { .steps = steps, .only_selected = true };
+	AUTO(model_clear)
+	struct model model = { .steps = steps, .records_max = COUNTED_RECORDS_MAX, .only_selected = true };
 	int counts[COUNT_NOTHING + 1] = { 0 }, r;
 
 	step->is_selected = true;
@@ -71,11 +74,11 @@ static json_t *step_describe(struct history_steps *steps, struct history_step *s
 	const json_t *label = history_step_label(steps, step);
 	const char *reason = step->is_running ? "it is still running" : NULL;
 	json_t *changes = NULL;
-	struct fault fault;
+	struct fault fault = { 0 };
 
-	if (step->name.flags & STEP_IS_LOST)
+	if (history_step_is_lost(step))
 		reason = history_step_loss(steps, step);
-	else if (!(changes = changes_count(steps, step, &fault)))
+	else if (!(changes = changes_count(steps, step, &fault)) && fault.code != -E2BIG)
 		reason = fault.text;
 	else if (step->undone_by)
 		reason = "it has been undone";

@@ -42,6 +42,7 @@ enum {
 	RECORD_IS_KEPT = 1 << 2,     /* REMOVE: it goes there */
 	RECORD_IS_REFRESH = 1 << 3,  /* REMOVE: git's index, for one that differs only in its cached times */
 	RECORD_IS_CLONED = 1 << 4,   /* BYTES: a reflink, which has no checksum */
+	RECORD_FOLLOWS_OTHERS = 1 << 5, /* BEFORE, REMOVE: someone has changed it since the step last did */
 };
 
 struct record_head {

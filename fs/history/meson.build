@@ -12,6 +12,7 @@ history = declare_dependency(
     'steps.c',
     'store.c',
     'undo-apply.c',
+    'undo-choose.c',
     'undo-file.c',
     'undo-survey.c',
     'undo.c',

@@ -86,7 +86,7 @@ static int cursor_take(struct model *model, struct cursor *cursor, int64_t start
 {
 	int r = 0;
 
-	if (++model->record_count > MODEL_RECORDS_MAX)
+	if (++model->record_count > (model->records_max ?: MODEL_RECORDS_MAX))
 		return -E2BIG;
 	if (model->progress && model->record_count % PROGRESS_RECORDS == 0)
 		r = model->progress(model->data);
@@ -129,16 +129,54 @@ static int journals_merge(struct model *model, int64_t start_us, const struct hi
 
 static void names_note(struct model *model)
 {
+	char path[PATH_MAX];
+
 	LIST_EACH (slot, &model->slots, struct model_slot, link) {
 		struct model_file *last = slot->file[TIME_LAST];
 
 		if (last && (!last->slot[TIME_LAST] || last->slot[TIME_LAST]->file[TIME_LAST] != last))
 			last->slot[TIME_LAST] = slot;
+		/* A folder above it may have been renamed. */
+		if (last && model->is_denied && !last->is_secret && model_path(slot, TIME_LAST, path) == 0)
+			last->is_secret = model->is_denied(model->data, path);
 		if (slot->file[TIME_BEFORE] == slot->file[TIME_AFTER])
 			continue;
 		for (int time = TIME_BEFORE; time <= TIME_AFTER; time++)
 			if (slot->file[time] && !model_is_dir(slot->file[time]))
 				slot->file[time]->slot[time] = slot;
+	}
+}
+
+static bool folders_could_stay(const struct model_slot *slot)
+{
+	for (int depth = 0; slot->dir->is_born; depth++) {
+		slot = slot->dir->slot[TIME_AFTER] ?: slot->dir->former;
+		if (!slot || (slot->file[TIME_BEFORE] && !slot->dir->is_born) || depth == PATH_MAX)
+			return false;
+	}
+	return true;
+}
+
+/* Where nothing was before the steps, what they took from others counts as having been there, with its
+ * folders. */
+static void taken_note(struct model_slot *slot)
+{
+	struct model_file *file = slot->taken;
+
+	if (!file || slot->file[TIME_AFTER] || file->slot[TIME_AFTER] ||
+	    (file->slot[TIME_BEFORE] && file->slot[TIME_BEFORE] != slot) ||
+	    (slot->file[TIME_BEFORE] && !slot->dir->is_born) || !folders_could_stay(slot))
+		return;
+	file->state[TIME_BEFORE] = file->taken_state;
+	file->edit[TIME_BEFORE] = file->taken_edit;
+	file->is_broken[TIME_BEFORE] = file->has_gap = slot->has_gap = false;
+	file->changed_by = NULL;
+	for (bool was_born = true; was_born; slot = file->slot[TIME_AFTER] ?: file->former) {
+		slot->file[TIME_BEFORE] = file;
+		file->slot[TIME_BEFORE] = slot;
+		file->is_born = false;
+		file = slot->dir;
+		was_born = file->is_born;
 	}
 }
 
@@ -165,6 +203,8 @@ int model_load(struct model *model, struct fault *fault)
 	if (r < 0)
 		return fault_set(fault, r, "read the history");
 	names_note(model);
+	LIST_EACH (slot, &model->slots, struct model_slot, link)
+		taken_note(slot);
 	return 0;
 }
 

@@ -113,6 +113,8 @@ static void slot_expect(const struct turn *turn, struct model_slot *slot, struct
 		slot->file[TIME_AFTER] = file;
 	slot->has_gap |=
 		slot->is_selected && turn->step->is_selected && !slot->is_unsure && !slot->dir->is_unfinished;
+	if (file)
+		file->is_added |= slot->is_unsure || slot->dir->is_unfinished;
 	slot->is_known = true;
 	for (int time = slot->is_selected ? TIME_LAST : 0; time < TIME_COUNT; time++)
 		slot->file[time] = file;
@@ -127,7 +129,8 @@ static void slot_set(const struct turn *turn, struct model_slot *slot, struct mo
 			slot->file[TIME_BEFORE] = slot->file[TIME_LAST];
 		else if (slot->changed_by &&
 			 model_original(slot->file[TIME_AFTER]) != model_original(slot->file[TIME_LAST]))
-			slot->has_gap = true;
+			slot->gap_by = slot->changed_by;
+		slot->has_gap |= slot->gap_by != NULL;
 		slot->is_selected = true;
 		slot->is_unsure = !history_step_is_whole(turn->step);
 		slot->file[TIME_AFTER] = file;
@@ -273,16 +276,20 @@ static bool file_differs(const struct turn *turn, const struct model_file *file,
 			 const struct file_state *state)
 {
 	const struct history_step *last = file->last_step;
+	bool is_in_order = (turn->head->flags & RECORD_FOLLOWS_OTHERS) ||
+			   (last && last->name.end_us && last->name.end_us < turn->step->name.begin_us);
 
-	return file->state[TIME_LAST].mode && last && last->name.end_us &&
-	       last->name.end_us < turn->step->name.begin_us &&
+	return file->state[TIME_LAST].mode && is_in_order &&
 	       !file_state_equal(&file->state[TIME_LAST], state);
 }
 
 static void break_note(const struct turn *turn, struct model_file *file, struct file_state state)
 {
+	/* A step that was lost may have gone on to change it without a record. */
+	bool is_lost = turn->head->type == RECORD_BEFORE && (turn->step->name.flags & STEP_IS_LOST);
+
 	state.mode = file->state[TIME_LAST].mode;
-	for (int time = 0; time < TIME_LAST && file_differs(turn, file, &state); time++) {
+	for (int time = 0; time < TIME_LAST && (is_lost || file_differs(turn, file, &state)); time++) {
 		if (!file->is_broken[time])
 			file->last_sound[time] = file->edit[TIME_LAST];
 		file->is_broken[time] = true;
@@ -341,7 +348,7 @@ static int apply_intent(const struct turn *turn, struct model_slot *slot)
 	if (!file)
 		return -ENOMEM;
 	slot_expect(turn, slot, NULL);
-	file->is_born = turn->step->is_selected;
+	file->is_born = file->is_added = turn->step->is_selected;
 	file->is_unfinished = !history_step_is_whole(turn->step);
 	file_move(turn, file, slot);
 	return 0;
@@ -381,17 +388,37 @@ static struct model_file *apply_add(const struct turn *turn, struct model_slot *
 	/* A folder that is made again starts with another mode than it had. */
 	if (model_is_dir(file))
 		file->state[TIME_LAST].mode = 0;
+	file->is_added |= turn->step->is_selected;
 	file_touch(turn, file, true);
 	file_move(turn, file, slot);
 	return file;
+}
+
+static void loss_note(const struct turn *turn, struct model_slot *slot, struct model_file *file)
+{
+	/* Whatever takes its place was probably made from it. */
+	slot->has_gap |= file->has_gap;
+	slot->gap_by = slot->gap_by ?: file->has_gap ? file->changed_by : NULL;
+	if (!(turn->head->flags & RECORD_IS_KEPT) || turn->head->links != 1 ||
+	    (file->is_added && !file->has_gap))
+		return;
+	slot->taken = file;
+	file->taken_state = record_state(turn->head);
+	file->taken_edit = file->edit[TIME_LAST];
 }
 
 static void apply_remove(const struct turn *turn, struct model_slot *slot, struct model_file *file)
 {
 	struct table *removed = &turn->model->removed_folders;
 
+	if (turn->step->is_selected && !model_is_dir(file))
+		loss_note(turn, slot, file);
 	slot_set(turn, slot, NULL);
 	file_move(turn, file, NULL);
+	if (turn->head->flags & RECORD_IS_KEPT) {
+		file->kept_by = turn->head->links == 1 ? turn->step : NULL;
+		file->kept_bytes = turn->head->size;
+	}
 	if (turn->head->flags & RECORD_IS_REFRESH)
 		turn->model->refreshed = model_original(file);
 	if (!model_is_dir(file))
@@ -513,6 +540,7 @@ int model_apply(struct model *model, const struct history_step *step, const stru
 	secret_note(model, file, record);
 	if (type != RECORD_ADD)
 		file_touch(&turn, file, type != RECORD_BEFORE);
+
 	if (type == RECORD_REMOVE)
 		apply_remove(&turn, slot, file);
 	else if (type == RECORD_MOVE || type == RECORD_EXCHANGE)

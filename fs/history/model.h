@@ -58,10 +58,15 @@ struct model_file {
 	int64_t removed_us;                    /* a folder's last time */
 	const struct history_step *last_step;  /* that touched it */
 	const struct history_step *changed_by; /* in place, after a selected step; it is in effect */
-	const struct model_file *original;     /* of an index that git has only refreshed; or NULL */
-	bool is_listed;                        /* in the table: no later file has had its number */
-	bool is_selected, is_passed;           /* a selected step touched it, or a path through it */
-	bool is_born, is_changed;              /* one made it, or changed it in place */
+	const struct history_step *kept_by;    /* that was charged kept_bytes for it; or NULL */
+	int64_t kept_bytes;
+	struct file_state taken_state; /* when it was some slot's "taken" */
+	struct model_edit *taken_edit;
+	const struct model_file *original; /* of an index that git has only refreshed; or NULL */
+	bool is_listed;                    /* in the table: no later file has had its number */
+	bool is_selected, is_passed;       /* a selected step touched it, or a path through it */
+	bool is_born, is_changed;          /* one made it, or changed it in place */
+	bool is_added;                     /* one gave it a name */
 	bool is_made_by_undo;
 	bool is_unfinished; /* a folder whose step may have made more in it than is known */
 	bool has_gap;       /* something else changed it between two selected steps */
@@ -77,6 +82,9 @@ struct model_slot {
 	struct list link;
 	struct model_file *dir, *file[TIME_COUNT]; /* NULL: nothing has that name */
 	struct model_file *removed; /* a folder that a step which was cut short may have left there */
+	struct model_file
+		*taken; /* someone else put it there while a selected step ran, and that removed it */
+	const struct history_step *gap_by; /* NULL: a direct writer */
 	struct model_slot *sibling;
 	const struct history_step *changed_by; /* the last to touch it, unless that is selected */
 	bool is_known, is_selected, has_gap;
@@ -91,6 +99,7 @@ struct model {
 	bool (*is_denied)(void *data, const char *path); /* or NULL */
 	int (*progress)(void *data);                     /* or NULL; a negative result ends the work */
 	void *data;
+	size_t records_max; /* 0: MODEL_RECORDS_MAX */
 	bool only_selected; /* TIME_LAST is of no interest */
 
 	struct model_file *root;  /* the view's */

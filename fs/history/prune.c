@@ -85,6 +85,7 @@ static struct history_totals totals_of(const struct step_name *names, size_t cou
 	for (size_t i = 0; i < count; i++) {
 		totals.newest_us = MAX(totals.newest_us, MAX(names[i].begin_us, names[i].end_us));
 		totals.running += !names[i].end_us;
+		totals.pruned_us = names[i].flags & STEP_IS_PRUNED ? names[i].begin_us : totals.pruned_us;
 		if (!step_has_ended(&names[i]))
 			continue;
 		totals.size = amount_add(totals.size, names[i].size);
@@ -147,13 +148,13 @@ static bool time_is_after(struct timespec one, struct timespec other)
 	return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
 }
 
-/* One that has changed since the journals were read may have been kept again meanwhile. */
+/* One that has changed since the journals were read may have been kept again meanwhile: -EAGAIN. */
 static int kept_remove(const struct context *context, const struct step_name *name, struct table *unneeded,
 		       struct timespec since)
 {
 	AUTO(fclose) FILE *file = step_open(context, name);
 	AUTO(free) struct record *record = malloc(sizeof(*record));
-	int r;
+	int r, left = 0;
 
 	if (!file || !record)
 		return errno_result(-1);
@@ -162,38 +163,67 @@ static int kept_remove(const struct context *context, const struct step_name *na
 		const char *path = KEPT_PATH(record->head.ino);
 		struct stat st;
 
-		if ((record->head.flags & RECORD_IS_KEPT) && mark && *mark &&
-		    fstatat(context->state_fd, path, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    !time_is_after(st.st_ctim, since))
+		if (!(record->head.flags & RECORD_IS_KEPT) || !mark || !*mark ||
+		    fstatat(context->state_fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0)
+			continue;
+		if (time_is_after(st.st_ctim, since))
+			left = -EAGAIN;
+		else
 			unlinkat(context->state_fd, path, 0);
 	}
-	return r ?: errno_result(unlinkat(context->state_fd, STEP_PATH(name), 0));
+	return r ?: left;
 }
 
-static bool may_share_files(const struct step_name *name)
+/* Behind a step that is still there, the last one stays, empty, to show that some are missing. */
+static int journal_remove(const struct context *context, const struct step_name *name, bool marks_gap)
 {
-	return !name->end_us || (name->flags & (STEP_IS_PRUNED | STEP_SHARES_FILES));
+	AUTO(close)
+	int fd = marks_gap ? open_beneath(context->state_fd, STEP_PATH(name), O_WRONLY | O_TRUNC, 0) : -1;
+
+	return marks_gap ? MIN(fd, 0) : errno_result(unlinkat(context->state_fd, STEP_PATH(name), 0));
 }
 
-/* Also finishes what a crash has left. A journal that is closed meanwhile makes it start again. */
+/* A file that a pruned step has certainly kept can have come to another only by a link, or through an undo.
+ */
+static int unneeded_find(const struct context *context, const struct step_name *names, size_t count,
+			 struct table *unneeded)
+{
+	bool is_unsure = false;
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < count; i++) {
+		if (!(names[i].flags & STEP_IS_PRUNED))
+			continue;
+		is_unsure |= names[i].flags & (STEP_IS_LOST | STEP_IS_INTERRUPTED | STEP_MAY_LACK_FILES);
+		r = kept_note(context, &names[i], unneeded);
+	}
+	for (size_t i = 0; r == 0 && i < count && unneeded->count > 0; i++)
+		if (!(names[i].flags & STEP_IS_PRUNED) &&
+		    (is_unsure || !names[i].end_us || (names[i].flags & STEP_SHARES_FILES)))
+			r = kept_note(context, &names[i], unneeded);
+	return r;
+}
+
+/* Also finishes what a crash has left. A journal that is closed meanwhile gives -ENOENT. */
 static int pruned_remove(const struct context *context, int lock_fd)
 {
 	AUTO(free) struct step_name *names = NULL;
 	struct table unneeded = { 0 };
-	struct stat now;
+	bool follows_step = false;
+	struct stat now = { 0 };
 	size_t count = 0;
 	int r = futimens(lock_fd, NULL) < 0 || fstat(lock_fd, &now) < 0 ? errno_result(-1) : 0;
 
 	r = r ?: history_store_list(context, &names, &count);
-	for (size_t i = 0; r == 0 && i < count; i++)
+	r = r ?: unneeded_find(context, names, count, &unneeded);
+	for (size_t i = 0; r == 0 && i < count; i++) {
+		bool is_last = i + 1 == count || !(names[i + 1].flags & STEP_IS_PRUNED);
+
+		follows_step |= !(names[i].flags & STEP_IS_PRUNED);
 		if (names[i].flags & STEP_IS_PRUNED)
-			r = kept_note(context, &names[i], &unneeded);
-	for (size_t i = 0; r == 0 && i < count && unneeded.count > 0; i++)
-		if (may_share_files(&names[i]) && !(names[i].flags & STEP_IS_PRUNED))
-			r = kept_note(context, &names[i], &unneeded);
-	for (size_t i = 0; r == 0 && i < count; i++)
-		if (names[i].flags & STEP_IS_PRUNED)
-			r = kept_remove(context, &names[i], &unneeded, now.st_ctim);
+			r = kept_remove(context, &names[i], &unneeded, now.st_ctim)
+				    ?: journal_remove(context, &names[i], follows_step && is_last);
+	}
 	file_map_clear(&unneeded);
 	return r;
 }
@@ -254,8 +284,9 @@ int history_prune(const struct context *context, struct amount room, struct hist
 	if (storage_has(context->volume, context->state_fd, STATE_UNDOING) != 0) {
 		r = -EBUSY;
 	} else if (oldest_mark(context, names, count, room)) {
-		for (int attempt = 0; attempt < 3 && (r = pruned_remove(context, lock_fd)) == -ENOENT;)
-			attempt++;
+		r = -EAGAIN;
+		for (int attempt = 0; attempt < 3 && (r == -ENOENT || r == -EAGAIN); attempt++)
+			r = pruned_remove(context, lock_fd);
 	}
 	*ret = totals_of(names, count);
 	if (r == 0 && !ret->count && !ret->running)
@@ -282,8 +313,7 @@ struct volume_room history_volume_room(const struct volume *volume, struct amoun
 		int64_t used = amount_clamp((int64_t)((st.f_blocks - st.f_bfree) * st.f_frsize));
 
 		result.free.bytes = amount_clamp((int64_t)(st.f_bavail * st.f_frsize));
-		/* What could never fit is no reason to make way. */
-		coming_bytes = coming_bytes <= used + result.free.bytes ? amount_clamp(coming_bytes) : 0;
+		coming_bytes = amount_clamp(coming_bytes);
 		result.room.bytes = room_of(used + coming_bytes, result.free.bytes - coming_bytes, held.bytes,
 					    &result.is_filling);
 	}
@@ -305,32 +335,48 @@ struct amount history_quota_room(struct amount limits, struct amount used)
 				limits.inodes > 0 ? room.inodes : AMOUNT_MAX };
 }
 
+/* False if it has no history. Opening it would give an untouched folder a state, and stand in the way of a
+ * delete. */
+static bool context_enter(struct volume *volume, const char *id, struct context **ret)
+{
+	char path[CONTEXT_ID_MAX + sizeof(STATE_HISTORY) + 1];
+	struct fault fault;
+
+	snprintf(path, sizeof(path), "%s/" STATE_HISTORY, id);
+	return faccessat(volume->contexts_fd, path, F_OK, 0) == 0 &&
+	       context_open_state(volume, id, ret, &fault) >= 0;
+}
+
+int64_t history_bytes(struct volume *volume, const char *id)
+{
+	AUTO(context_close) struct context *context = NULL;
+	struct history_totals totals;
+
+	return context_enter(volume, id, &context) && history_measure(context, &totals) == 0
+		       ? totals.size.bytes
+		       : 0;
+}
+
 int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 {
 	AUTO(context_close) struct context *context = NULL;
-	struct history_totals before, after;
+	struct history_totals totals;
 	struct amount room;
 	struct usage usage;
 	struct fault fault;
-	char path[CONTEXT_ID_MAX + sizeof(STATE_HISTORY) + 1];
 	int r;
 
-	/* Opening it would give an untouched folder a state, and stand in the way of a delete. */
-	snprintf(path, sizeof(path), "%s/" STATE_HISTORY, id);
-	if (faccessat(volume->contexts_fd, path, F_OK, 0) < 0)
+	if (!context_enter(volume, id, &context))
 		return 0;
-	r = context_open_state(volume, id, &context, &fault);
-	if (r < 0 || state_check_settled(volume, id, context->state_fd, &fault) < 0)
-		return r == -EBUSY ? 0 : fault.code;
-	r = history_measure(context, &before);
+	r = state_check_settled(volume, id, context->state_fd, &fault) ?: history_measure(context, &totals);
 	if (r < 0)
 		return r;
-	room = history_volume_room(volume, before.size, coming_bytes).room;
+	room = history_volume_room(volume, totals.size, coming_bytes).room;
 	if (quota_store_read(volume, id, &usage, &fault) >= 0)
 		room = amount_min(
 			room, history_quota_room((struct amount){ usage.limits.bytes, usage.limits.inodes },
 						 (struct amount){ usage.bytes, usage.inodes }));
-	if (amount_fits(before.size, room) && !history_is_overdue(&before))
+	if (amount_fits(totals.size, room) && !history_is_overdue(&totals) && !totals.pruned_us)
 		return 0;
-	return history_prune(context, room, &after);
+	return history_prune(context, room, &totals);
 }

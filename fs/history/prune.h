@@ -16,6 +16,7 @@ struct history_totals {
 	int64_t oldest_end_us;
 	int64_t newest_us; /* no closed journal has a later record, and no open one began later */
 	size_t running;
+	int64_t pruned_us; /* a step that began before this lacks the records of later ones */
 };
 
 /* Also closes the journals of view servers that have died. */
@@ -51,3 +52,6 @@ static inline struct amount amount_min(struct amount one, struct amount other)
 
 /* Prunes a context that nobody need be using, by all of those rules. -EBUSY as above. */
 int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes);
+
+/* What that could free at most. */
+int64_t history_bytes(struct volume *volume, const char *id);

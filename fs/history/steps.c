@@ -95,6 +95,9 @@ static int steps_list(struct history_steps *steps)
 	for (size_t i = 0; steps->items && i < count; i++) {
 		struct history_step step = { .name = names[i], .fd = -1 };
 
+		for (size_t k = steps->count;
+		     (names[i].flags & STEP_IS_PRUNED) && k > 0 && !steps->items[k - 1].is_cut_off; k--)
+			steps->items[k - 1].is_cut_off = true;
 		if (names[i].flags & STEP_IS_PRUNED)
 			continue;
 		if (!names[i].end_us) {
@@ -150,12 +153,15 @@ static int missing_explain(const struct history_steps *steps, const char *id, st
 			  "history",
 			  steps->context->id, id);
 	else
-		fault_say(fault, -ENOENT, "context \"%s\" has no step left to undo", steps->context->id);
+		fault_say(fault, -ENOENT, "context \"%s\" has no step left that is in effect",
+			  steps->context->id);
 	return fault_remedy(fault, "list the steps with: workfs history %s", steps->context->id);
 }
 
 const char *history_step_loss(const struct history_steps *steps, struct history_step *step)
 {
+	if (!(step->name.flags & STEP_IS_LOST))
+		return STEP_CUT_OFF_REASON;
 	return json_string_value(json_object_get(history_step_label(steps, step), "reason"))
 		       ?: "its records could not be written";
 }
@@ -169,7 +175,7 @@ int history_steps_select(struct history_steps *steps, const char *id, bool since
 		return missing_explain(steps, id, fault);
 	end = since ? steps->items + steps->count : first + 1;
 	for (struct history_step *step = first; step < end; step++) {
-		if (step->name.flags & STEP_IS_LOST)
+		if (history_step_is_lost(step))
 			return fault_say(
 				fault, -ENODATA, "step %s was not kept whole: %s", step->name.id,
 				history_step_loss(steps, history_steps_find(steps, step->name.id) ?: step));

@@ -7,7 +7,9 @@ struct history_step {
 	struct step_name name;
 	int fd; /* of a journal that is not closed, whose name will change; or -1 */
 	bool is_running, is_selected;
+	bool is_cut_off;                      /* later steps were pruned while it ran */
 	const struct history_step *undone_by; /* an undo that is in effect, or NULL */
+	struct amount restored;               /* of its kept files, by the present undo */
 	json_t *label;                        /* NULL until it is read */
 };
 
@@ -27,7 +29,12 @@ FILE *history_step_open(const struct history_steps *steps, const struct history_
 /* An empty object if it can't be read. */
 const json_t *history_step_label(const struct history_steps *steps, struct history_step *step);
 
-/* Why one with STEP_IS_LOST is. */
+static inline bool history_step_is_lost(const struct history_step *step)
+{
+	return (step->name.flags & STEP_IS_LOST) || step->is_cut_off;
+}
+
+/* Why one is. */
 const char *history_step_loss(const struct history_steps *steps, struct history_step *step);
 
 /* NULL if there is none that people see. For no id, see the next. */

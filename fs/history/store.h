@@ -29,8 +29,11 @@ enum {
 	STEP_IS_INTERRUPTED = 1 << 2, /* its view server died */
 	STEP_IS_UNLISTED = 1 << 3,    /* other steps need its records, but people don't */
 	STEP_SHARES_FILES = 1 << 4,   /* it may have kept a file that an earlier step kept too */
-	STEP_IS_PRUNED = 1 << 5,      /* only its files have yet to go */
+	STEP_IS_PRUNED = 1 << 5,      /* its files have yet to go, or it marks a gap behind an older step */
+	STEP_MAY_LACK_FILES = 1 << 6, /* it has kept a copy of a file, whose number another may now have */
 };
+
+#define STEP_CUT_OFF_REASON "later steps, without which it can't be read, left the history while it ran"
 
 struct step_name {
 	int64_t begin_us, end_us; /* end_us is 0 until it is closed, and so is the size */

@@ -151,10 +151,15 @@ static int file_restore(struct plan *plan, const struct model_file *file, const 
 {
 	int fd = slot_open(plan, slot), r = fd < 0 ? fd : restore_hint(plan, file->ino);
 
-	if (r < 0)
-		return r;
-	return errno_result(S_ISLNK(file->type) ? symlinkat(".", fd, slot->name)
-						: mknodat(fd, slot->name, file->type | S_IRUSR, 0));
+	r = r
+		    ?: errno_result(S_ISLNK(file->type) ? symlinkat(".", fd, slot->name)
+							: mknodat(fd, slot->name, file->type | S_IRUSR, 0));
+	if (r == 0 && file->kept_by) {
+		struct history_step *step = &plan->steps.items[file->kept_by - plan->steps.items];
+
+		step->restored = amount_add(step->restored, amount_of(file->type, file->kept_bytes));
+	}
+	return r;
 }
 
 /* A file that lives on under a name which it didn't have then is left to that name, and copied. */
@@ -162,7 +167,7 @@ static int file_bring(struct plan *plan, struct model_file *file, struct model_s
 {
 	struct stat st;
 	enum source source = content_locate(&plan->reader, file, &st);
-	bool had_other_names = file->state[TIME_BEFORE].links > file->names;
+	bool had_other_names = file->state[TIME_BEFORE].links > file->names && !(file->marks & MARK_COPIED);
 	int r;
 
 	if (source == SOURCE_KEPT && (st.st_nlink == 0 || had_other_names))
@@ -301,6 +306,12 @@ static int dir_finish(struct plan *plan, struct model_file *dir)
 
 int plan_apply(struct plan *plan)
 {
+	/* So that it is a step, and its own steps count as undone, even if it finds nothing to change. */
+	int r = restore_hint(plan, 0);
+
+	plan->has_changed = true;
+	if (r < 0)
+		return fault_set(plan->fault, r, "begin the undo");
 	if (files_remove(plan) < 0)
 		return plan->fault->code;
 	PLAN_EACH (slot, plan)

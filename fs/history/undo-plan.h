@@ -1,4 +1,4 @@
-/* What undo.c, undo-survey.c and undo-apply.c share. The model's TIME_LAST is kept true to the view. */
+/* What undo.c and the undo-*.c share. The model's TIME_LAST is kept true to the view. */
 #pragma once
 
 #include "fs/history/content.h"
@@ -11,8 +11,8 @@ enum {
 	MARK_PLACING = 1 << 2, /* a folder, like the next two */
 	MARK_PLACED = 1 << 3,
 	MARK_UNLOCKED = 1 << 4, /* it was closed to its owner; "names" has its mode */
-	MARK_MISSING = 1 << 5,  /* there is nothing to restore it from */
-	MARK_FINISHED = 1 << 6,
+	MARK_FINISHED = 1 << 5,
+	MARK_COPIED = 1 << 6, /* others have changed it under another name, which keeps that */
 };
 
 struct plan {
@@ -21,9 +21,11 @@ struct plan {
 	struct history_steps steps;
 	struct model model;
 	struct content_reader reader;
-	bool force, has_changed;
+	const struct history_step *first;
+	bool force, rolls_back, has_changed;
 	json_t *conflicts, *skipped;
-	size_t conflict_count;
+	size_t conflict_count, plain_conflict_count; /* those come first that are in no git directory */
+	const struct history_step *earlier_culprit;  /* that began before the first selected step */
 
 	const struct model_file *open_dir;
 	int open_fd, hint_fd;
@@ -36,8 +38,10 @@ struct plan {
 	LIST_EACH (each, &(plan)->model.slots, struct model_slot, link)                                      \
 		if ((each)->is_planned)
 
-/* Chooses the slots, compares them with the view, and lists the conflicts. */
+/* In this order. The second compares the slots with the view, and lists the conflicts. */
+int plan_choose(struct plan *plan);
 int plan_survey(struct plan *plan);
+int plan_check_room(struct plan *plan);
 int plan_apply(struct plan *plan);
 
 /* A borrowed O_PATH descriptor, valid until the next call. access is what the folder's owner must have. */

@@ -1,37 +1,32 @@
-/* Before anything is changed: which names an undo concerns, and whether each is as the steps left it. */
+/* Before anything is changed: whether each name is as the steps left it. */
 #include <fcntl.h>
 #include <string.h>
 
 #include "base/dir.h"
 #include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/history/prune.h"
 #include "fs/history/undo-plan.h"
 
 #define PATHS_LISTED_MAX 1000
+#define ROOM_BYTES 32768
+#define ROOM_BYTES_PER_SLOT 512
 
 static const struct history_step *slot_culprit(const struct model_slot *slot)
 {
 	const struct model_file *after = slot->file[TIME_AFTER];
 
+	if (slot->gap_by)
+		return slot->gap_by;
 	if (after && after->changed_by)
 		return after->changed_by;
+	if (slot->file[TIME_BEFORE] && slot->file[TIME_BEFORE]->changed_by)
+		return slot->file[TIME_BEFORE]->changed_by;
 	for (int depth = 0; slot && depth < PATH_MAX; depth++, slot = slot->dir->slot[TIME_AFTER])
 		if (slot->changed_by && slot->file[TIME_LAST] != slot->file[TIME_AFTER])
 			return slot->changed_by;
 	return NULL;
 }
-
-static void conflict_add(struct plan *plan, const struct model_slot *slot)
-{
-	const struct history_step *step = slot_culprit(slot);
-
-	if (plan->conflict_count++ < PATHS_LISTED_MAX)
-		json_array_append_new(plan->conflicts,
-				      json_pack("{s:o, s:s?}", "path",
-						jsonx_string(plan_path(plan, slot, TIME_AFTER)), "step",
-						step ? step->name.id : NULL));
-}
-
-/* Choosing */
 
 /* How much of plan->path is the git directory that the slot is in, or 0. */
 static size_t slot_git_prefix(struct plan *plan, const struct model_slot *slot)
@@ -41,75 +36,24 @@ static size_t slot_git_prefix(struct plan *plan, const struct model_slot *slot)
 		       : history_git_prefix(plan->steps.context->id, plan->path);
 }
 
-/* The git directories that later steps have changed, as keys. */
-static json_t *repositories_in_use(struct plan *plan)
+static void conflict_add(struct plan *plan, const struct model_slot *slot)
 {
-	json_t *used = json_object();
+	const struct history_step *step = slot_culprit(slot);
+	size_t at = slot_git_prefix(plan, slot) ? plan->conflict_count : plan->plain_conflict_count++;
 
-	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
-		const struct model_file *last = slot->file[TIME_LAST];
-		size_t size;
-
-		if (slot->changed_by &&
-		    (model_original(last) != model_original(slot->file[TIME_AFTER]) ||
-		     (last && last->changed_by)) &&
-		    (size = slot_git_prefix(plan, slot)))
-			json_object_setn_new_nocheck(used, plan->path, size, json_true());
-	}
-	return used;
+	plan->conflict_count++;
+	if (step && step < plan->first)
+		plan->earlier_culprit = step;
+	if (at >= PATHS_LISTED_MAX)
+		return;
+	json_array_insert_new(plan->conflicts, at,
+			      json_pack("{s:o, s:s?}", "path",
+					jsonx_string(plan_path(plan, slot, TIME_AFTER)), "step",
+					step ? step->name.id : NULL));
+	json_array_remove(plan->conflicts, PATHS_LISTED_MAX);
 }
 
-/* Git makes no second copy of an object, so a later step may rely on one without having touched it. */
-static bool slot_has_needed_object(struct plan *plan, const struct model_slot *slot, const json_t *used)
-{
-	size_t size = json_object_size(used) ? slot_git_prefix(plan, slot) : 0;
-
-	return size && slot->file[TIME_AFTER] && strstr(plan->path + size, "/objects/") &&
-	       !strstr(plan->path + size, "/refs/") &&
-	       (!slot->file[TIME_BEFORE] || slot->file[TIME_BEFORE] == slot->file[TIME_AFTER]) &&
-	       json_object_getn(used, plan->path, size);
-}
-
-/* What is to come back needs its folders, also those that later steps have removed. */
-static void folders_revive(struct model_slot *slot)
-{
-	for (struct model_file *dir = slot->dir; dir->former && !dir->slot[TIME_LAST] && !dir->target;) {
-		struct model_slot *place = dir->slot[TIME_BEFORE];
-
-		if (!place || (place->is_planned && place->file[TIME_BEFORE] != dir)) {
-			slot->is_planned = false;
-			return;
-		}
-		place->is_planned = place->has_gap = dir->is_changed = true;
-		place->file[TIME_BEFORE] = dir;
-		dir->target = place;
-		dir = place->dir;
-	}
-}
-
-static int slots_choose(struct plan *plan)
-{
-	AUTO(json_decref) json_t *used = repositories_in_use(plan);
-
-	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
-		/* Someone else has put it into a folder that a step made. */
-		if (slot->is_selected && slot->dir->is_born && slot->file[TIME_BEFORE]) {
-			slot->file[TIME_BEFORE] = NULL;
-			slot->has_gap |= !slot->dir->is_unfinished;
-		}
-		slot->is_planned = model_slot_differs(slot) && !slot_has_needed_object(plan, slot, used);
-		if (slot->is_planned && model_is_dir(slot->file[TIME_BEFORE]))
-			slot->file[TIME_BEFORE]->target = slot;
-	}
-	PLAN_EACH (slot, plan)
-		if (slot->file[TIME_BEFORE])
-			folders_revive(slot);
-	return used ? 0 : fault_set(plan->fault, -ENOMEM, "plan the undo");
-}
-
-/* Looking */
-
-/* A mode of 0 if nothing is there, as in a folder that is gone. */
+/* A mode of 0 if nothing is there. Returns 1 if that is because a direct writer has taken its folder. */
 static int slot_stat(struct plan *plan, const struct model_slot *slot, struct stat *ret)
 {
 	int r = model_path(slot, TIME_LAST, plan->path);
@@ -119,6 +63,8 @@ static int slot_stat(struct plan *plan, const struct model_slot *slot, struct st
 		if (above->dir->former && !above->dir->slot[TIME_LAST])
 			return 0;
 	r = r ?: plan_open_dir(plan, slot->dir, S_IXUSR);
+	if (r == -ENOENT)
+		return 1;
 	if (r >= 0)
 		r = errno_result(fstatat(r, slot->name, ret, AT_SYMLINK_NOFOLLOW));
 	return r < 0 && r != -ENOENT ? plan_fail(plan, r, "examine", slot) : 0;
@@ -142,6 +88,19 @@ static void slot_occupy(struct model_slot *slot, struct model_file *file)
 	slot->file[TIME_LAST] = file;
 	if (file)
 		file->slot[TIME_LAST] = slot;
+}
+
+static bool slot_is_private(struct plan *plan, const struct model_slot *slot)
+{
+	return slot_git_prefix(plan, slot) && !path_beneath(plan->path, plan->steps.context->id);
+}
+
+static bool slot_has_lost_worktree(struct plan *plan, const struct model_slot *slot)
+{
+	if (!slot_is_private(plan, slot))
+		return false;
+	plan->path[slot_git_prefix(plan, slot)] = 0;
+	return faccessat(plan->request->root_fd, plan->path, F_OK, 0) < 0 && errno == ENOENT;
 }
 
 static bool slot_has_moved(struct plan *plan, const struct model_slot *slot)
@@ -175,10 +134,13 @@ static bool slot_conflicts(struct plan *plan, const struct model_slot *slot, con
 		return true;
 	if (slot->is_unsure)
 		return unsure_slot_conflicts(&plan->model, slot, st);
+	/* In private git state, only a repair puts back what a job has removed. */
+	if (!after && !slot->changed_by && slot_is_private(plan, slot))
+		return false;
 	if (!after || !st->st_mode)
 		return after || st->st_mode;
 	if (model_is_dir(after))
-		return !S_ISDIR(st->st_mode) || last != after ||
+		return !S_ISDIR(st->st_mode) || last != after || (after->ino && after->ino != st->st_ino) ||
 		       (after->is_changed && after->state[TIME_AFTER].mode &&
 			!file_state_equal(&after->state[TIME_AFTER], &now));
 	/* The view itself adjusts the time of an index that trusted git shares. */
@@ -231,16 +193,21 @@ static bool slot_is_covered(struct plan *plan, const struct model_slot *slot)
 
 static int slot_survey(struct plan *plan, struct model_slot *slot)
 {
-	struct stat st;
+	struct stat st = { 0 };
+	int r = plan->request->progress(plan->request->data) ?: slot_stat(plan, slot, &st);
 
-	if (plan->request->progress(plan->request->data) < 0 || slot_stat(plan, slot, &st) < 0)
-		return plan->fault->code;
+	if (r < 0)
+		return r;
+	if (!st.st_mode && slot_has_lost_worktree(plan, slot)) {
+		slot->is_planned = false;
+		return 0;
+	}
 	if (!slot_is_covered(plan, slot) &&
 	    (!file_is(slot->file[TIME_BEFORE], &st) || slot->file[TIME_BEFORE]->slot[TIME_BEFORE])) {
 		slot->is_planned = false;
 		return 0;
 	}
-	slot->has_gap = slot_conflicts(plan, slot, &st);
+	slot->has_gap = (r > 0 && !slot->is_unsure) || slot_conflicts(plan, slot, &st);
 	slot->is_planned = !slot->has_gap || !model_slot_is_refreshed(slot);
 	if (!slot->is_planned)
 		return 0;
@@ -269,29 +236,42 @@ static int doomed_check(struct plan *plan, struct model_file *dir)
 	return r < 0 ? plan_fail(plan, r, "list", dir->slot[TIME_LAST]) : 0;
 }
 
+/* Putting it back as it was would change it under its other names too. */
+static bool file_is_changed_elsewhere(const struct model_file *file, const struct stat *st)
+{
+	struct file_state now = file_state_of(st);
+
+	return st->st_nlink > 0 && file->state[TIME_BEFORE].links > 1 &&
+	       (file->changed_by ||
+		(file->state[TIME_AFTER].mode && !file_state_equal(&file->state[TIME_AFTER], &now)));
+}
+
 /* Whether what a slot is to get back can be had, and is as the last step left it. */
 static void source_check(struct plan *plan, struct model_slot *slot)
 {
 	struct model_file *file = slot->file[TIME_BEFORE];
-	struct file_state now;
-	enum source source;
+	bool is_whole = content_is_whole(file, TIME_BEFORE), conflicts = false;
 	struct stat st = { 0 };
+	enum source source =
+		slot->file[TIME_LAST] == file ? SOURCE_TREE : content_locate(&plan->reader, file, &st);
+	struct file_state now = file_state_of(&st);
 
 	file->names++;
-	if (slot->file[TIME_LAST] == file || content_is_whole(file, TIME_BEFORE))
-		return;
-	source = content_locate(&plan->reader, file, &st);
-	now = file_state_of(&st);
-	if (source == SOURCE_NONE) {
-		file->marks |= MARK_MISSING;
+	if (source == SOURCE_NONE && !is_whole) {
 		slot->is_planned = false;
-		if (json_array_size(plan->skipped) < PATHS_LISTED_MAX)
+		conflicts = slot->is_selected;
+		if (conflicts && json_array_size(plan->skipped) < PATHS_LISTED_MAX)
 			json_array_append_new(plan->skipped,
 					      jsonx_string(plan_path(plan, slot, TIME_BEFORE)));
+	} else if (source != SOURCE_NONE && file_is_changed_elsewhere(file, &st)) {
+		file->marks |= MARK_COPIED;
+		conflicts = !(source == SOURCE_TREE && file->slot[TIME_LAST]->has_gap);
+	} else if (!is_whole) {
+		conflicts = file->is_broken[TIME_BEFORE] ||
+			    (source == SOURCE_KEPT && st.st_nlink > 0 && file->state[TIME_LAST].mode &&
+			     !file_state_equal(&file->state[TIME_LAST], &now));
 	}
-	if (!slot->has_gap && (source == SOURCE_NONE ||
-			       (source == SOURCE_KEPT && st.st_nlink > 0 && file->state[TIME_LAST].mode &&
-				!file_state_equal(&file->state[TIME_LAST], &now))))
+	if (conflicts && !slot->has_gap)
 		conflict_add(plan, slot);
 }
 
@@ -325,8 +305,7 @@ static void other_names_show(struct plan *plan)
 
 int plan_survey(struct plan *plan)
 {
-	if (slots_choose(plan) < 0)
-		return plan->fault->code;
+
 	/* Folders come first, since they decide where the rest is. */
 	for (int pass = 0; pass < 2; pass++) {
 		PLAN_EACH (slot, plan) {
@@ -350,4 +329,31 @@ int plan_survey(struct plan *plan)
 	}
 	other_names_show(plan);
 	return 0;
+}
+
+/* What it writes or cuts off is recorded too, and rolling it back would need as much again. */
+int plan_check_room(struct plan *plan)
+{
+	int64_t free_bytes =
+		history_volume_room(plan->steps.context->volume, (struct amount){ 0 }, 0).free.bytes;
+	int64_t need = ROOM_BYTES;
+
+	PLAN_EACH (slot, plan) {
+		const struct model_file *file = slot->file[TIME_BEFORE];
+
+		need = amount_clamp(need + ROOM_BYTES_PER_SLOT);
+		if (!file || !S_ISREG(file->type))
+			continue;
+		need = amount_clamp(
+			need + amount_clamp(file->state[TIME_LAST].size - file->state[TIME_BEFORE].size));
+		for (const struct model_edit *edit = file->edit[TIME_LAST]; edit != file->edit[TIME_BEFORE];
+		     edit = edit->older)
+			need = amount_clamp(need + (edit->type == RECORD_BYTES ? edit->length : 0));
+	}
+	if (need <= free_bytes / 2)
+		return 0;
+	fault_say(plan->fault, -ENOSPC,
+		  "the undo needs %lld KiB on the volume, which has %lld KiB free, so nothing was undone",
+		  (long long)need / 512, (long long)free_bytes / 1024);
+	return fault_remedy(plan->fault, "make room there first");
 }

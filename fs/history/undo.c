@@ -11,6 +11,9 @@
 #define CLOSE_WAIT_US 30000000
 #define CLOSE_PAUSE_US 20000
 
+#define NETWORK_NOTE "Only the context's files were put back. What a job did over the network stays done."
+#define TIMES_NOTE " Files have their old times again: touch them if a later step built something from them."
+
 const char *plan_path(struct plan *plan, const struct model_slot *slot, int time)
 {
 	if (model_path(slot, time, plan->path) < 0 && model_path(slot, TIME_LAST, plan->path) < 0)
@@ -125,22 +128,57 @@ static int conflicts_explain(struct plan *plan, const struct history_step *step)
 			  step->name.id);
 	else
 		fault_say(plan->fault, -EEXIST,
-			  "\"%.600s\" and %zu more paths have been changed since step %s, so nothing was "
+			  "\"%.600s\" and %zu more have been changed since step %s, so nothing was "
 			  "undone",
 			  path, plan->conflict_count - 1, step->name.id);
-	return fault_remedy(plan->fault, "undo the later steps first, or go ahead with --force");
+	if (plan->earlier_culprit)
+		return fault_remedy(plan->fault,
+				    "step %s ran beside it: undo that with --since to take back both, or go "
+				    "ahead with --force",
+				    plan->earlier_culprit->name.id);
+	return fault_remedy(
+		plan->fault,
+		"undo the later steps first, take them back too with --since, or go ahead with --force");
+}
+
+/* Otherwise what has come back would count in the quota and in the history, and steps would go for nothing.
+ */
+static void steps_credit(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->steps.count; i++) {
+		const struct history_step *step = &plan->steps.items[i];
+		struct step_name smaller = step->name;
+
+		smaller.size = amount_sub(smaller.size, step->restored);
+		if (step->name.end_us && !amount_is_zero(step->restored))
+			step_rename(plan->steps.context, &step->name, &smaller);
+	}
+}
+
+static bool later_steps_stay(const struct plan *plan)
+{
+	for (const struct history_step *step = plan->first; step < plan->steps.items + plan->steps.count;
+	     step++)
+		if (!step->is_selected && !step->undone_by &&
+		    !(step->name.flags & (STEP_IS_UNDO | STEP_IS_UNLISTED)))
+			return true;
+	return false;
 }
 
 static int plan_run(struct plan *plan, const struct history_step *first, bool since)
 {
 	const struct undo_request *request = plan->request;
+	int r;
 
+	plan->first = first;
 	if (request->begin(request->data, first->name.id, since) < 0 ||
-	    model_load(&plan->model, plan->fault) < 0 || plan_survey(plan) < 0)
+	    model_load(&plan->model, plan->fault) < 0 || plan_choose(plan) < 0 || plan_survey(plan) < 0)
 		return plan->fault->code;
 	if (plan->conflict_count > 0 && !plan->force)
 		return conflicts_explain(plan, first);
-	return plan_apply(plan);
+	r = (plan->rolls_back ? 0 : plan_check_room(plan)) ?: plan_apply(plan);
+	steps_credit(plan);
+	return r;
 }
 
 static int selection_check(const struct plan *plan, const struct history_step *first)
@@ -195,6 +233,10 @@ int history_undo(const struct undo_request *request, json_t *report, struct faul
 	r = steps_load(&plan)
 		    ?: history_steps_select(&plan.steps, request->step, request->since, &first, fault);
 	if (r == 0 && first)
+		json_object_set(report, "command",
+				json_object_get(history_step_label(&plan.steps, first), "command")
+					?: json_null());
+	if (r == 0 && first)
 		r = selection_check(&plan, first) ?: plan_run(&plan, first, request->since);
 	if (plan.conflict_count > 0) {
 		json_object_set(report, "conflicts", plan.conflicts);
@@ -205,6 +247,8 @@ int history_undo(const struct undo_request *request, json_t *report, struct faul
 	if (r < 0 || undoing_end(request->context, fault) < 0)
 		return fault->code;
 	json_object_set_new(report, "undid", history_steps_selected(&plan.steps));
+	json_object_set_new(report, "note",
+			    json_sprintf(NETWORK_NOTE "%s", later_steps_stay(&plan) ? TIMES_NOTE : ""));
 	if (json_array_size(plan.skipped) > 0)
 		json_object_set(report, "skipped", plan.skipped);
 	return 0;
@@ -239,7 +283,7 @@ int history_roll_back(const struct undo_request *request, struct fault *fault)
 	int r;
 
 	plan_init(&plan, request, fault);
-	plan.force = true;
+	plan.force = plan.rolls_back = true;
 	storage_refresh(context->volume, context->state_fd);
 	if (readlinkat(context->state_fd, STATE_UNDOING, id, sizeof(id) - 1) < 0)
 		return errno == ENOENT ? 0

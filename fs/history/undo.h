@@ -14,7 +14,8 @@
 
 /*
  * On a folder of the view, from an undo's thread. The next thing that it makes is not new. It is the kept
- * file with this inode number, or the folder that was removed at this time.
+ * file with this inode number, or the folder that was removed at this time. 0 is neither. From the first such
+ * call on, the undo is a step.
  */
 #define HISTORY_IOCTL_RESTORE _IOW('w', 1, uint64_t)
 
@@ -33,8 +34,9 @@ struct undo_request {
 };
 
 /*
- * Adds "undid" to report, and "skipped" for paths that force could not restore. -EEXIST: others have changed
- * the paths in report's "conflicts", of which there are "conflict_count".
+ * Adds "undid", the first one's "command" and a "note" to report, and "skipped" for paths that force could
+ * not restore. -EEXIST: others have changed the paths in report's "conflicts", of which there are
+ * "conflict_count".
  */
 int history_undo(const struct undo_request *request, json_t *report, struct fault *fault);
 

@@ -68,7 +68,8 @@ int file_roll_back(struct file_op *op)
 		return fault_set(&op->fault, r, "name a step");
 	if (history_roll_back(&request, &op->fault) < 0)
 		return fault_remedy(&op->fault,
-				    "to keep the files as they are, remove \"%s/" STATE_UNDOING "\"",
+				    "remove the cause and try again; or to keep the files half undone, "
+				    "remove \"%s/" STATE_UNDOING "\"",
 				    state.state_path);
 	json_decref(TAKE(op->undo_label));
 	return file_ask_view(op);

@@ -13,13 +13,19 @@ static void sweep_work(struct task *task)
 {
 	struct node *node = CONTAINER_OF(task, struct node, history_sweep.task);
 	AUTO(json_decref) json_t *names = NULL;
+	int64_t need_bytes = node->history_sweep.need_bytes, missing;
 	struct fault ignored;
 
 	if (expiry_list(node->volume, &names, &ignored) < 0)
 		return;
-	for (size_t i = 0; i < json_array_size(names) && !node->stopping; i++)
-		history_sweep(node->volume, json_string_value(json_array_get(names, i)),
-			      node->history_sweep.need_bytes);
+	/* What could never fit is no reason to make way. */
+	missing = need_bytes
+			  ? need_bytes - history_volume_room(node->volume, (struct amount){ 0 }, 0).free.bytes
+			  : 0;
+	for (size_t i = 0; i < json_array_size(names) && missing > 0; i++)
+		missing -= history_bytes(node->volume, json_string_value(json_array_get(names, i)));
+	for (size_t i = 0; i < json_array_size(names) && missing <= 0 && !node->stopping; i++)
+		history_sweep(node->volume, json_string_value(json_array_get(names, i)), need_bytes);
 }
 
 static void sweep_done(struct task *task)

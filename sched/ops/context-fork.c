@@ -5,6 +5,7 @@
  * any nodes, copy one template at once. That the copy shows one moment is checked afterwards.
  */
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
@@ -170,6 +171,8 @@ int contexts_fork(struct scheduler *scheduler, const char *source_id, const char
 
 	if (context_check_id(source_id, fault) < 0)
 		return fault->code;
+	if (strcmp(source_id, id) == 0)
+		return fault_say(fault, -EINVAL, "a fork needs another id than its source's");
 	fork = volume_task_new_in_lane(sizeof(*fork), &scheduler->contexts, caller, id, fault);
 	if (!fork)
 		return fault->code;

@@ -8,8 +8,6 @@
 #include "sched/steps/steps.h"
 #include "sched/store/process-identity.h"
 
-#define NETWORK_NOTE "Only the context's files were put back. What a job did over the network stays done."
-
 static struct job *job_of(struct caller *caller)
 {
 	return CONTAINER_OF(caller, struct job, undo.caller);
@@ -72,6 +70,8 @@ static void undo_on_finish(struct caller *caller, const json_t *result, const st
 	if (json_object_get(result, "fault")) {
 		jsonx_fault_get(json_object_get(result, "fault"), &refusal);
 		fault = &refusal;
+		if (refusal.code == -ENOTCONN || refusal.code == -ECONNABORTED)
+			fault_say(&refusal, refusal.code, "its view server ended, so nothing was undone");
 	}
 	receipt->published = json_deep_copy(json_object_get(result, "published")) ?: json_array();
 	receipt->changes = fault ? NULL : json_deep_copy(json_object_get(result, "changes"));
@@ -84,7 +84,6 @@ static void undo_on_finish(struct caller *caller, const json_t *result, const st
 		job_advance(job, job_fail(job, fault));
 		return;
 	}
-	json_object_set_new(receipt->history, "note", json_string(NETWORK_NOTE));
 	receipt->exit_code = 0;
 	job_overrule(job, JOB_COMPLETED, NULL);
 	job_advance(job, EVENT_DONE);

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import isolation
-from undokit import assert_same, picture, step_of, steps, undo
+from undokit import assert_same, paused, picture, step_of, steps, undo
 
 MIB = 1 << 20
 
@@ -221,3 +221,72 @@ def test_a_damaged_or_newer_journal_is_refused(node):
 def test_a_step_never_has_the_values_of_a_commands_variables(node):
     step_of(node, "{ export KEY='%s'; } || exit; touch f" % ("secret" * 300))
     assert steps(node)[0]["command"] == "touch f"
+
+
+LOSE_THE_STEP = "for i in {1..20}; do mkdir $(printf %0250d 0); cd 0*; done"
+
+
+@pytest.mark.parametrize("first, then", [
+    ("mv f? ~/", "for f in ~/f?; do head -c 8M /dev/urandom >>$f; rm $f; done"),
+    ("true", f"exec 3>>f1 4>>f2 5>>f3; rm f?; ({LOSE_THE_STEP}); for n in 3 4 5; do "
+             "head -c 8M /dev/urandom >&$n; exec {n}>&-; done")])
+def test_a_kept_file_cannot_grow_past_the_quota(node, first, then):
+    node.run("context", "create", "demo", "--quota", "10M")
+    for script in ["touch f{1..3}", first, then]:
+        node.exec(script)
+    assert kept_bytes(node) < 11 * MIB
+
+
+def test_undoing_and_redoing_stays_within_the_quota(node):
+    node.run("context", "create", "demo", "--quota", "10M")
+    node.exec(fill("f", 3))
+    step = step_of(node, fill("f", 3))
+    for _ in range(5):
+        step = undo(node, step)["step"]
+    assert kept_bytes(node) < 8 * MIB
+
+
+def test_what_an_undo_has_brought_back_takes_no_room_in_the_history(node):
+    node.run("context", "create", "demo", "--quota", "10M")
+    first = step_of(node, fill("f", 7))
+    step_of(node, "rm f")
+    undo(node)
+    step_of(node, "touch g")
+    assert steps(node)[0]["id"] == first
+
+
+def test_a_step_behind_which_others_were_cleared_cannot_be_undone(node):
+    node.exec("echo original >f")
+    job = paused(node, "echo L1 >>f", "echo L2 >>f")
+    node.exec("echo XXXXXXXXXXXXXXXX >f", "--parallel")
+    node.run("history", "demo", "--clear")
+    assert "left the history while it ran" in steps(node)[0]["reason"]
+    assert b"left the history while it ran" in job.communicate(b"\n")[1]
+    assert "not kept whole" in node.run("undo", "demo", status=1).stderr
+    step_of(node, "rm f")
+    undo(node)
+
+
+def test_an_undo_is_rolled_back_also_over_the_quota(node):
+    node.run("context", "create", "demo", "--quota", "4M")
+    node.exec(fill("data/y", 1))
+    step_of(node, f"{fill('data/x', 1)}; rm data/y")
+    (node.volume / "demo/direct").write_bytes(bytes(5 * MIB))
+    before = picture(node.volume / "demo/data")
+    assert node.json("undo", "demo", status=1)["state"] == "failed"
+    assert_same(picture(node.volume / "demo/data"), before)
+
+
+def test_an_undo_that_the_volume_has_no_room_for_does_not_begin(small):
+    small.exec(fill("f", 1))
+    step_of(small, fill("f", 1))
+    (small.volume / "filler").write_bytes(bytes(os.statvfs(small.volume).f_bavail * 4096 - MIB))
+    assert "make room there first" in small.run("undo", "demo", status=1).stderr
+
+
+def test_a_write_that_could_never_fit_takes_nobodys_history(small):
+    small.exec("echo precious >f")
+    step_of(small, "rm f")
+    (small.volume / "filler").write_bytes(bytes(15 * MIB))
+    small.exec("fallocate -l 35M f", context="other", status=1)
+    assert len(steps(small)) == 2

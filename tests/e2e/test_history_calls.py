@@ -40,7 +40,7 @@ def test_undo_says_what_it_did_and_how_to_take_that_back(node):
     step_of(node, "echo 1 >a")
     step = step_of(node, "echo 2 >a")
     done, note, back = node.run("undo", "demo").stdout.splitlines()
-    assert (done, text_of(node)) == (f"undid step {step}", "1\n") and "network" in note
+    assert (done, text_of(node)) == (f"undid step {step}: echo 2 >a", "1\n") and "network" in note
     node.run(*back.partition(": workfs ")[2].split())
     assert text_of(node) == "2\n"
 

@@ -10,7 +10,7 @@ import pytest
 import gitkit
 from harness import wait_until
 from jobs import hold, release
-from undokit import assert_same, picture, step_of, steps, undo
+from undokit import assert_same, paused, picture, step_of, steps, undo
 
 TREE = """mkdir -p d/e empty; echo one >d/e/f; echo two >g; ln g h; ln -s g s; mkfifo p; seq 30000 >big
 chmod 750 d; chmod 444 d/e/f; truncate -s 9M sparse; echo end >>sparse
@@ -190,8 +190,7 @@ def test_an_undo_takes_its_turn_and_has_a_receipt(node):
 
 
 def test_a_step_that_runs_is_not_undone(node):
-    client = node.start("touch f; echo made; read -r _", "--parallel", "--stdin", stdin=subprocess.PIPE)
-    assert client.stdout.readline()
+    client = paused(node, "touch f", "true")
     [step] = steps(node)
     assert (step["state"], step["undoable"]) == ("running", False)
     assert "still running" in node.run("undo", "demo", step["id"], status=1).stderr

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 from pathlib import Path
 
 import random_ops
@@ -53,6 +54,13 @@ def step_of(node, script, *flags, **options):
     receipt = node.receipt(script, *flags, **options)
     assert receipt["history"] == {"step": receipt["id"], "undoable": True}, receipt
     return receipt["id"]
+
+
+def paused(node, first, then):
+    """A parallel job that has done the first, and waits for a line before it does the rest."""
+    client = node.start(f"{first}; echo ready; read -r _; {then}", "--parallel", "--stdin", stdin=subprocess.PIPE)
+    assert client.stdout.readline() == b"ready\n"
+    return client
 
 
 def steps(node, context="demo"):

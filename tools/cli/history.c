@@ -93,35 +93,49 @@ void history_note(const json_t *result)
 			     string_at(history, "reason"));
 }
 
+#define COMMAND_SHOWN 60
+
 static void undo_print_done(const json_t *receipt)
 {
 	const json_t *history = json_object_get(receipt, "history"),
-		     *undid = json_object_get(history, "undid");
+		     *undid = json_object_get(history, "undid"),
+		     *skipped = json_object_get(history, "skipped");
 
 	printf("undid step%s", json_array_size(undid) == 1 ? "" : "s");
 	for (size_t i = 0; i < json_array_size(undid); i++) {
 		fputs(i == 0 ? " " : ", ", stdout);
 		print_value(json_array_get(undid, i), TEXT_WHOLE);
 	}
+	if (json_is_string(json_object_get(history, "command"))) {
+		fputs(json_array_size(undid) == 1 ? ": " : ", from: ", stdout);
+		print_value(json_object_get(history, "command"), COMMAND_SHOWN);
+	}
 	putchar('\n');
+	for (size_t i = 0; i < json_array_size(skipped); i++)
+		print_notice("could not bring back \"%s\": it was removed outside workfs",
+			     json_string_value(json_array_get(skipped, i)));
 	print_sentence("{note}", history);
 	if (json_is_true(json_object_get(history, "undoable")))
 		printf("take this back with: workfs undo %s %s\n", string_at(receipt, "context"),
 		       string_at(history, "step"));
 }
 
+#define CONFLICTS_SHOWN 40
+
 static void undo_note_refusal(const json_t *receipt)
 {
 	const json_t *history = json_object_get(receipt, "history");
 	const json_t *conflicts = json_object_get(history, "conflicts");
-	json_int_t unlisted = number_at(history, "conflict_count") - (json_int_t)json_array_size(conflicts);
+	size_t shown =
+		json_array_size(conflicts) < CONFLICTS_SHOWN ? json_array_size(conflicts) : CONFLICTS_SHOWN;
+	json_int_t unlisted = number_at(history, "conflict_count") - (json_int_t)shown;
 
 	if (!string_is(receipt, "state", "failed")) {
 		receipt_note_reason(receipt);
 		return;
 	}
 	print_notice("%s", string_at(receipt, "reason"));
-	for (size_t i = 0; i < json_array_size(conflicts); i++) {
+	for (size_t i = 0; i < shown; i++) {
 		AUTO(free) char *line = conflict_describe(json_array_get(conflicts, i));
 
 		print_notice("  %s", line ?: "?");

@@ -116,6 +116,7 @@ bool diff_denies(const struct diff *diff, const char *path)
 /* A filter is tried as it is spelled, and then as a pattern. */
 static bool filter_wants(const char *filter, const char *path, bool is_folder)
 {
+	bool is_name = !strchr(filter, '/'); /* at any depth */
 	struct glob glob;
 	uint64_t state;
 
@@ -124,13 +125,13 @@ static bool filter_wants(const char *filter, const char *path, bool is_folder)
 	if (!strpbrk(filter, "*?[") || !glob_compile(filter, &glob))
 		return false;
 	state = glob_start(&glob);
-	for (const char *at = path; state && *at; at += *at == '/') {
-		state = glob_step(&glob, state, at);
+	for (const char *at = path; (state || is_name) && *at; at += *at == '/') {
+		state = glob_step(&glob, is_name ? glob_start(&glob) : state, at);
 		if (glob_accepts(&glob, state))
 			return true;
 		at = strchrnul(at, '/');
 	}
-	return is_folder && state;
+	return is_folder && (state || is_name);
 }
 
 /* In a folder that may not be listed, a filter must not be able to try names. */

@@ -48,7 +48,7 @@ struct note {
 	struct amount size_before;
 	int64_t new_names;
 	uint64_t linked_ino;
-	bool changes_old, is_refresh;
+	bool changes_old, is_refresh, follows_others;
 	bool keeps, has_moved; /* the file that loses a name is to go to the history, and has */
 	bool has_left;         /* something is moved to scratch or HOME */
 };

@@ -6,6 +6,7 @@
 #include <sys/sendfile.h>
 
 #include "base/io.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "fs/view/common/git-names.h"
@@ -14,6 +15,7 @@
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/volume/storage.h"
 
+#define SET_ASIDE_DIR ".set-aside" /* in the context's state; no archive takes it */
 #define COPY_DEPTH_MAX 16
 
 #define PLACEHOLDER_HEAD "ref: refs/heads/only-jobs-see-this-repository\n"
@@ -320,12 +322,56 @@ static int check_shows_nothing(struct view *view, int fd)
 	return r;
 }
 
+static bool is_written_after(int fd, const char *name, const struct stat *mark)
+{
+	struct stat st;
+
+	return examine(fd, name, &st) == 0 &&
+	       (st.st_mtim.tv_sec != mark->st_mtim.tv_sec ? st.st_mtim.tv_sec > mark->st_mtim.tv_sec
+							  : st.st_mtim.tv_nsec > mark->st_mtim.tv_nsec);
+}
+
+/* Whether a person has changed trusted git's copy since the split. No job had that, so no history has. */
+static bool is_owners_work(int fd, const struct git_name *git)
+{
+	AUTO(closedir) DIR *stream = dir_open_beneath(fd, git->name);
+	struct dirent *entry;
+	struct stat mark;
+
+	if (!git->copy || examine(fd, GIT_SPLIT_MARK, &mark) < 0)
+		return false;
+	while (stream && dir_next(stream, &entry) > 0)
+		if (is_written_after(dirfd(stream), entry->d_name, &mark))
+			return true;
+	return !stream && is_written_after(fd, git->name, &mark) &&
+	       !(strcmp(git->name, GIT_CONFIG_NAME) == 0 && git_split_has_generated_config(fd));
+}
+
+static int entry_set_aside(struct view *view, int fd, const char *name)
+{
+	AUTO(close) int to_fd = storage_open_dir(view->volume, view->context->state_fd, SET_ASIDE_DIR);
+	char aside[64], random[9];
+	int r = to_fd < 0 ? to_fd : io_random_hex(random, sizeof(random));
+
+	if (r < 0)
+		return r;
+	snprintf(aside, sizeof(aside), "%s-%s", name, random);
+	r = errno_result(renameat(fd, name, to_fd, aside));
+	if (r == 0)
+		log_line("a job removed a repository whose \"%s\" was changed on the volume; that is now "
+			 "\"%s/" SET_ASIDE_DIR "/%s\"",
+			 name, view->context->state_path, aside);
+	quota_doubt(view->quota);
+	return r;
+}
+
 int git_split_clear(struct view *view, int fd)
 {
 	int r = check_shows_nothing(view, fd);
 
 	for (const struct git_name *git = git_names; r == 0 && git < git_names + GIT_NAME_COUNT; git++) {
-		r = entry_remove(view, fd, git->name);
+		r = is_owners_work(fd, git) ? entry_set_aside(view, fd, git->name)
+					    : entry_remove(view, fd, git->name);
 		if (r == 0 && git->copy)
 			r = entry_remove(view, fd, git->copy);
 	}

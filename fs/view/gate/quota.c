@@ -125,7 +125,7 @@ static int try_enter(struct quota *quota, struct change *change)
 {
 	struct reservation *reservation = &quota->reservation;
 	struct charge *charge = &change->charge;
-	bool asks_server = admit(quota, change);
+	bool rolls_back = actor_current() && actor_current()->rolls_back, asks_server = admit(quota, change);
 	int r = 0;
 
 	*charge = (struct charge){ 0 };
@@ -143,6 +143,12 @@ static int try_enter(struct quota *quota, struct change *change)
 	GUARD(&reservation->lock);
 	if (r == 0)
 		r = reservation_reserve(reservation, charge->need);
+	/* It only puts back what was there a moment ago. A count finds it. */
+	if (r == -EDQUOT && rolls_back) {
+		charge->need = (struct amount){ 0 };
+		reservation->is_unsure = reservation->was_changed = true;
+		r = 0;
+	}
 	if (r < 0) {
 		reservation_dismiss(reservation);
 		if (charge->lock)

@@ -76,10 +76,19 @@ static int64_t hole_save(struct saving *saving, int64_t offset, int64_t end)
 	return step_record(saving->recording->step, &head, NULL, NULL, NULL, NULL) ?: offset + head.size;
 }
 
+static int64_t run_limit(const struct saving *saving, int64_t at, int64_t end)
+{
+	int64_t hole = end - at < LARGE ? -1 : lseek(saving->fd, at, SEEK_HOLE);
+
+	end = at + MIN(end - at, cannot_clone ? (int64_t)RECORD_DATA_MAX : RUN_MAX);
+	return hole > at ? MIN(hole, end) : end;
+}
+
 static int range_save(struct saving *saving, int64_t at, int64_t end)
 {
 	while (at < end) {
-		int64_t next = block_is_saved(saving->touch, at) ? at + BLOCK : hole_save(saving, at, end);
+		int64_t next = block_is_saved(saving->touch, at) ? at + BLOCK : hole_save(saving, at, end),
+			limit;
 		int r;
 
 		if (next < 0)
@@ -88,8 +97,8 @@ static int range_save(struct saving *saving, int64_t at, int64_t end)
 			at = next;
 			continue;
 		}
-		while (next < end && next - at < (cannot_clone ? (int64_t)RECORD_DATA_MAX : RUN_MAX) &&
-		       !block_is_saved(saving->touch, next))
+		limit = run_limit(saving, at, end);
+		while (next < limit && !block_is_saved(saving->touch, next))
 			next += BLOCK;
 		r = bytes_save(saving, at, MIN(next, end) - at);
 		if (r <= 0)
@@ -163,6 +172,7 @@ static int file_copy(struct recording *recording, int dir_fd, const char *stored
 	AUTO(close) int fd = open_beneath(dir_fd, stored, O_PATH | O_NOFOLLOW, 0);
 	struct touch touch = { .ino = file->number, .saved_from = file->st.st_size };
 
+	recording->step->closing_flags |= STEP_MAY_LACK_FILES;
 	if (fd < 0 || S_ISLNK(file->st.st_mode))
 		return fd < 0 ? fd : target_save(recording, fd, file);
 	if (!S_ISREG(file->st.st_mode))
@@ -177,6 +187,7 @@ int recorder_keep(struct recording *recording, int dir_fd, const char *stored, c
 	const struct context *context = recording->view->context;
 	struct step *step = recording->step;
 	uint64_t ino = file->number;
+	struct touch *touch = touch_find(step, ino);
 	int r = errno_result(linkat(dir_fd, stored, context->state_fd, KEPT_PATH(ino), 0));
 	struct stat st;
 
@@ -186,9 +197,11 @@ int recorder_keep(struct recording *recording, int dir_fd, const char *stored, c
 		return file_copy(recording, dir_fd, stored, file);
 	if (r == 0)
 		recording->change->note.linked_ino = ino;
+	if (touch)
+		touch->is_kept = true;
 	if (r == 0 || file->st.st_nlink == 1)
 		step->kept = amount_add(step->kept, amount_of(file->st.st_mode, file->st.st_size));
-	step->shares_files |= r < 0 || file->st.st_nlink > 1;
+	step->closing_flags |= r < 0 || file->st.st_nlink > 1 ? STEP_SHARES_FILES : 0;
 	return 0;
 }
 
@@ -221,14 +234,18 @@ bool recorder_wants_data(struct recording *recording)
 	struct change *change = recording->change;
 	struct inode *inode = change->inode;
 	const struct step *step = step_current(recording->view, false);
-	const struct touch *touch =
+	struct touch *touch =
 		step ? touch_find(step, identity_number(recording->view, &inode->identity)) : NULL;
 	bool is_dir = S_ISDIR(inode->identity.type);
 	struct stat st = { .st_nlink = change->charge.links };
+	struct backing file;
 	int r;
 
 	if ((step && step->is_lost) || (inode->link_count == 0 && (is_dir || !inode->is_kept)))
 		return false;
+	if (touch && touch->stamp && !touch->pin &&
+	    backing_stat_changed(recording->view, change->fd, "", &file) == 0)
+		change->note.follows_others = touch_renew(touch, &file);
 	if (touch && !is_dir && (touch->is_new || touch->is_saved))
 		return true;
 	r = path_choose(recording->view, inode, &change->note.path);
@@ -249,7 +266,14 @@ static int state_save(struct recording *recording, struct touch *touch, struct b
 	if (r < 0 || touch->is_saved)
 		return r;
 	head = record_head_of(RECORD_BEFORE, file);
-	r = step_record(recording->step, &head, change->note.path, NULL, NULL, NULL);
+	head.flags = change->note.follows_others ? RECORD_FOLLOWS_OTHERS : 0;
+	touch->is_kept = file->is_kept || change->inode->is_kept;
+	touch->is_hidden =
+		change->inode->is_kept || (file->is_kept && file->st.st_nlink == 1 && change->note.path &&
+					   !history_covers(recording->view->context->id, change->note.path));
+	r = step_record(recording->step, &head, touch->is_hidden ? NULL : change->note.path, NULL, NULL,
+			NULL);
+	touch->mode = file->st.st_mode;
 	touch->is_saved = r == 0;
 	touch->saved_from = file->st.st_size;
 	recording->must_write = true;
@@ -297,8 +321,11 @@ int recorder_after_data(struct recording *recording)
 		step->has_old_change = true;
 		return 0;
 	}
-	step->has_old_change |= !touch->is_new;
-	if (change->inode->is_kept)
+	step->is_needed |= touch->is_hidden;
+	step->has_old_change |=
+		!touch->is_new && !touch->is_hidden &&
+		(change->kind != CHANGE_MODE || ((touch->mode ^ change->mode) & (ACCESSPERMS | S_ISVTX)));
+	if (touch->is_kept || change->inode->is_kept)
 		step->kept = amount_add(step->kept, change->charge.need);
 	if (change->pin && !touch->pin) {
 		change->pin->refs++;
@@ -307,6 +334,7 @@ int recorder_after_data(struct recording *recording)
 	}
 	if (touch->pin || backing_stat_changed(recording->view, change->fd, "", &file) < 0)
 		return 0;
+	touch_stamp(touch, &file);
 	head = record_head_of(RECORD_AFTER, &file);
 	return step_record(step, &head, S_ISDIR(file.st.st_mode) ? change->note.path : NULL, NULL, NULL,
 			   NULL);

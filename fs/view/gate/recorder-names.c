@@ -99,16 +99,19 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 			   seen = record_head_of(RECORD_SEEN, file);
 	struct note *note = &recording->change->note;
 	bool is_dir = S_ISDIR(file->st.st_mode);
-	const struct touch *touch = touch_take(recording->step, file->number, is_dir);
+	struct touch *touch = touch_take(recording->step, file->number, is_dir);
 	int r = 0;
 
 	if (!touch)
 		return -ENOMEM;
+	/* The view itself adjusts the time of git's index. */
+	note->follows_others = strcmp(stored, GIT_INDEX_NAME) != 0 && touch_renew(touch, file);
 	note->keeps = !touch->is_new && !is_dir && !recording->survives;
 	note->new_names -= touch->is_new;
 	note->changes_old |= !touch->is_new && !note->is_refresh;
 	recording->must_write |= !touch->is_new;
-	head.flags = (note->keeps ? RECORD_IS_KEPT : 0) | (note->is_refresh ? RECORD_IS_REFRESH : 0);
+	head.flags = (note->keeps ? RECORD_IS_KEPT : 0) | (note->is_refresh ? RECORD_IS_REFRESH : 0) |
+		     (note->follows_others ? RECORD_FOLLOWS_OTHERS : 0);
 	if (is_dir && !touch->is_new)
 		r = step_record(recording->step, &seen, path, NULL, NULL, NULL)
 			    ?: dir_save_xattrs(recording, dir_fd, stored, file, path);
@@ -128,6 +131,9 @@ int recorder_add(struct recording *recording, const struct backing *file, const 
 	if (!touch)
 		return -ENOMEM;
 	touch->is_new |= is_new;
+	touch->is_hidden = false;
+	if (is_new)
+		touch_stamp(touch, file);
 	note->new_names += touch->is_new;
 	note->changes_old |= !touch->is_new;
 	head.flags = is_new ? RECORD_IS_NEW : change->restores ? RECORD_IS_RESTORED : 0;

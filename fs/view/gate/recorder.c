@@ -117,19 +117,35 @@ static int change_finish(struct recording *recording, int result)
 	return recorder_after_names(recording, result);
 }
 
+/* A kept file that grows without a record is of no use any more, and no step would pay for it. */
+static void kept_drop(struct view *view, const struct change *change)
+{
+	struct stat st;
+	uint64_t number;
+
+	if (change->dir || change->charge.need.bytes == 0 ||
+	    (change->charge.links < 2 && !change->inode->is_kept))
+		return;
+	number = identity_number(view, &change->inode->identity);
+	if (kept_stat(view->context, number, &st) == 0)
+		unlinkat(view->context->state_fd, KEPT_PATH(number), 0);
+}
+
 struct amount recorder_after(struct view *view, struct change *change, int result)
 {
 	AUTO(note_clear) struct note *note = &change->note;
 	struct recording recording = { .view = view, .change = change, .step = note->step };
 	int r;
 
-	if (!note->step)
+	if (!note->step) {
+		kept_drop(view, change);
 		return (struct amount){ 0 };
+	}
 
 	GUARD(&steps.lock);
 	r = note->step->is_lost ? 0 : change_finish(&recording, result);
 	if (r < 0)
-		step_lose(note->step, r);
+		step_lose(note->step, r == -ESTALE ? -EIO : r);
 	step_leave(note->step);
 	/* What a removal keeps was there before. */
 	return change->dir ? (struct amount){ 0 } : amount_sub(step_size(note->step), note->size_before);

@@ -18,7 +18,7 @@ struct amount recorder_after(struct view *view, struct change *change, int resul
 /* Makes a CHANGE_REMOVE of anything but a folder, by moving the file into the history if it is to be kept. */
 int recorder_unlink(struct view *view, struct change *change);
 
-/* Before a handle is released. The caller holds no lock. */
+/* At each close of a file, and before its handle is released. The caller holds no lock. */
 void recorder_close(const struct handle *handle);
 
 /*

@@ -36,8 +36,10 @@ static void volume_look(struct view *view)
 static bool prune_to(struct view *view, struct amount room)
 {
 	size_t count = steps.totals.count;
+	int r = history_prune(view->context, room, &steps.totals);
 
-	if (history_prune(view->context, room, &steps.totals) < 0)
+	/* After -EBUSY the undo ends, or is rolled back, and prunes itself. */
+	if (r < 0 && r != -EBUSY)
 		next_prune_us = clock_steady_us() + RETRY_US;
 	return steps.totals.count < count;
 }
@@ -56,19 +58,22 @@ static bool largest_lose(void)
 	return largest;
 }
 
-static bool has_undo(void)
+static bool has_undo(const struct step *ending)
 {
 	LIST_EACH (step, &steps.running, struct step, link)
-		if (step_is_undo(step))
+		if (step != ending && step_is_undo(step))
 			return true;
 	return false;
 }
 
-void steps_make_room(struct view *view, bool is_ending)
+void steps_make_room(struct view *view, const struct step *ending)
 {
+	bool is_ending = ending;
 	struct amount room;
 
-	if (has_undo())
+	if (is_ending)
+		steps_look(view);
+	if (has_undo(ending))
 		return;
 	if (is_ending || !until_look.bytes || !until_look.inodes)
 		volume_look(view);
@@ -80,6 +85,10 @@ void steps_make_room(struct view *view, bool is_ending)
 	     (is_ending && history_is_overdue(&steps.totals))) &&
 	    clock_steady_us() >= next_prune_us)
 		prune_to(view, amount_sub(room, running_size()));
+	LIST_EACH (step, &steps.running, struct step, link)
+		if (step->name.begin_us && step->name.begin_us < steps.totals.pruned_us &&
+		    !step_is_undo(step))
+			step_lose(step, -ESTALE);
 }
 
 void steps_note_growth(struct view *view, struct amount growth)
@@ -89,7 +98,7 @@ void steps_note_growth(struct view *view, struct amount growth)
 	if (!until_look.bytes)
 		steps_look(view);
 	until_look = amount_sub(until_look, growth);
-	steps_make_room(view, false);
+	steps_make_room(view, NULL);
 }
 
 bool step_could_keep(const struct step *step, int64_t bytes, int64_t freed_bytes)

@@ -184,7 +184,7 @@ static int journal_close(struct step *step, unsigned flags)
 		r = errno_result(fdatasync(step->journal.fd));
 	closed.end_us = head.time_us;
 	closed.size = step_size(step);
-	closed.flags |= flags | (step->shares_files ? STEP_SHARES_FILES : 0) | (r < 0 ? STEP_IS_LOST : 0);
+	closed.flags |= flags | step->closing_flags | (r < 0 ? STEP_IS_LOST : 0);
 	steps_look(step->view);
 	renamed = step_rename(step->view->context, &step->name, &closed);
 	if (renamed == 0) {
@@ -217,6 +217,8 @@ static json_t *loss_reason(int code)
 		return json_sprintf("it needed more than %d records", RECORDS_MAX);
 	if (code == -ENAMETOOLONG)
 		return json_sprintf("it changed a path of more than %d bytes", PATH_MAX - 1);
+	if (code == -ESTALE)
+		return json_string(STEP_CUT_OFF_REASON);
 	if (code == -EPROTO)
 		return json_string("a newer version of workfs wrote the context's history");
 	return json_sprintf("its history could not be written: %s",
@@ -231,7 +233,7 @@ void step_lose(struct step *step, int code)
 			     .journal = step->journal,
 			     .pin = step->pin,
 			     .kept = step->kept,
-			     .shares_files = step->shares_files };
+			     .closing_flags = step->closing_flags };
 	bool has_notice;
 
 	if (step->is_lost)
@@ -276,7 +278,7 @@ static void step_close(struct step *step, bool is_listed)
 	LIST_EACH (touch, &step->dirty, struct touch, dirty_link)
 		touch_settle(step, touch);
 	if (step->name.begin_us && is_listed)
-		steps_make_room(step->view, true);
+		steps_make_room(step->view, step);
 	if (step->is_lost && !step->name.begin_us)
 		journal_begin(step);
 	if (!step->name.begin_us)
@@ -392,6 +394,17 @@ int step_begin(struct view *view, struct actor *actor, const json_t *label, stru
 		json_decref(step_finish(TAKE(actor->step)));
 	actor->step = step_new(view, json_deep_copy(label));
 	return actor->step ? 0 : fault_set(fault, -ENOMEM, "begin the step");
+}
+
+int step_insist(struct actor *actor)
+{
+	GUARD(&steps.lock);
+	struct step *step = actor->step;
+
+	if (!step || step->is_lost)
+		return -EIO;
+	step->has_old_change = true;
+	return step->name.begin_us ? 0 : journal_begin(step) ?: step_write(step);
 }
 
 json_t *step_end(struct actor *actor)

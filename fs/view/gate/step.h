@@ -19,7 +19,11 @@ struct touch {
 	uint64_t ino;
 	bool is_new;               /* the step made it, so there is nothing to keep */
 	bool is_seen;              /* a folder has its RECORD_SEEN */
+	bool is_hidden;            /* it has no covered name, so its changes are for older steps alone */
+	bool is_kept;              /* it has a link in the history, which grows with it */
 	bool is_saved, has_xattrs; /* it has its RECORD_BEFORE, and its RECORD_XATTRS */
+	mode_t mode;               /* in its RECORD_BEFORE */
+	uint64_t stamp;            /* of its size and time when the step last closed it, or 0 */
 	int64_t saved_from;        /* the old bytes from here on are saved, or there were none */
 	struct table blocks;       /* a file map, of the other blocks that are */
 	struct pin *pin;           /* while it is written, and so owes a RECORD_AFTER */
@@ -42,7 +46,8 @@ struct step {
 	int64_t new_names;   /* that it has made and not removed */
 	bool has_old_change; /* it has changed something that it did not make */
 	bool is_needed;      /* even if it has changed nothing in the end: other steps build on its records */
-	bool shares_files, is_lost;
+	bool is_lost;
+	unsigned closing_flags; /* for its name */
 };
 
 /*
@@ -58,6 +63,9 @@ bool steps_are_on(void);
  * "id", "kind", "who", "command" and perhaps "undoes". The burst ends, so that it comes before.
  */
 int step_begin(struct view *view, struct actor *actor, const json_t *label, struct fault *fault);
+
+/* Makes it a step that people see, whatever it changes. */
+int step_insist(struct actor *actor);
 
 /* Returns the receipt's "history", or NULL if the actor has changed nothing. */
 json_t *step_end(struct actor *actor);
@@ -114,8 +122,9 @@ static inline bool step_is_undo(const struct step *step)
 int steps_look(const struct view *view);
 void steps_note_own_change(const struct view *view);
 
-/* step-room.c. is_ending: a step has ended, and no room that it has freed need show yet in the quota. */
-void steps_make_room(struct view *view, bool is_ending);
+/* step-room.c. ending, unless NULL, is about to be closed. No room that it has freed need show yet in the
+ * quota. */
+void steps_make_room(struct view *view, const struct step *ending);
 bool steps_give_way_locked(struct view *view, int code, int64_t need_bytes, bool may_lose);
 
 /* Whether a step could keep this much more if all others went, and the context shrank by freed_bytes. */
@@ -133,6 +142,12 @@ struct touch *touch_take(struct step *step, uint64_t ino, bool is_dir);
 /* The inode is gone, or is to count as one that no step has touched. */
 void touch_forget(uint64_t ino);
 void touches_clear(struct step *step);
+
+/* The step has left the file like this. */
+void touch_stamp(struct touch *touch, const struct backing *file);
+
+/* If someone else has changed it since, it forgets what it knew, and returns true. */
+bool touch_renew(struct touch *touch, const struct backing *file);
 
 /* Records how a file that was written is now, and lets go of its descriptor. */
 void touch_settle(struct step *step, struct touch *touch);

@@ -23,6 +23,31 @@ struct touch *touch_find(const struct step *step, uint64_t ino)
 	return NULL;
 }
 
+static uint64_t stamp_make(const struct backing *file)
+{
+	const struct stat *st = &file->st;
+
+	return ((uint64_t)st->st_size << 32 ^
+		((uint64_t)st->st_mtim.tv_sec * 1000000000 + st->st_mtim.tv_nsec))
+		       << 1 |
+	       1;
+}
+
+void touch_stamp(struct touch *touch, const struct backing *file)
+{
+	touch->stamp = S_ISREG(file->st.st_mode) ? stamp_make(file) : 0;
+}
+
+bool touch_renew(struct touch *touch, const struct backing *file)
+{
+	if (touch->pin || !touch->stamp || touch->stamp == stamp_make(file))
+		return false;
+	touch->is_new = touch->is_saved = touch->has_xattrs = false;
+	touch->stamp = 0;
+	file_map_clear(&touch->blocks);
+	return true;
+}
+
 /* Without the record an undo takes the file for changed by someone else, and asks for --force. */
 void touch_settle(struct step *step, struct touch *touch)
 {
@@ -31,8 +56,10 @@ void touch_settle(struct step *step, struct touch *touch)
 	struct backing backing;
 
 	list_remove(&touch->dirty_link);
+	touch->stamp = pin ? 0 : touch->stamp;
 	if (!pin || backing_stat(step->view, pin->fd, "", &backing) < 0)
 		return;
+	touch_stamp(touch, &backing);
 	head = record_head_of(RECORD_AFTER, &backing);
 	step_record(step, &head, NULL, NULL, NULL, NULL);
 }

@@ -359,6 +359,7 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 {
 	struct actor *actor = command == HISTORY_IOCTL_RESTORE ? actor_current() : NULL;
 	uint64_t key;
+	int r;
 
 	(void)id;
 	(void)argument;
@@ -371,7 +372,11 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 	}
 	memcpy(&key, data, sizeof(key));
 	actor->restores = key;
-	fuse_reply_ioctl(req, 0, NULL, 0);
+	r = step_insist(actor);
+	if (r < 0)
+		op_reply(req, r);
+	else
+		fuse_reply_ioctl(req, 0, NULL, 0);
 }
 
 void op_name_register(struct fuse_lowlevel_ops *ops)

@@ -218,6 +218,7 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 		git_dir_after_write(view_lock(view), inodes_get(view->inodes, id));
 		view_unlock(view);
 	}
+	recorder_close(handle);
 	locks_close(view, handle, info->lock_owner);
 	op_reply(req, r);
 }
