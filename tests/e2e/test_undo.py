@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import gitkit
-from harness import wait_until
+from harness import is_alive, wait_until
 from jobs import hold, release
 from undokit import assert_same, paused, picture, step_of, steps, undo
 
@@ -234,10 +234,12 @@ def test_an_undo_is_all_or_nothing(node, large_step, victim, next_use):
     has_finished = not os.path.lexists(marker := node.volume / ".workfs/contexts/demo/undoing")
     if victim == "client":
         client.send_signal(signal.SIGINT)
-    for pid in {"view": pids[:1], "daemon": pids[1:], "both": pids[::-1]}.get(victim, []):
-        node.kill(pid)
+    # A daemon cannot die while the stopped view holds one of its requests, so all signals go first.
+    for pid in (killed := {"view": pids[:1], "daemon": pids[1:], "both": pids[::-1]}.get(victim, [])):
+        os.kill(pid, signal.SIGKILL)
     if victim in ("client", "daemon"):
         os.kill(pids[0], signal.SIGCONT)
+    wait_until(lambda: not any(map(is_alive, killed)), "the victims to die")
     client.wait()
     if next_use == "gc":
         node.run("gc")
