@@ -268,11 +268,11 @@ static void renames_pair(struct history_comparison *comparison)
 	for (size_t i = 0; i < comparison->count; i++) {
 		struct history_change change = changes[i];
 		const struct model_file *file = change.old.file;
+		bool is_one_file = change.old.path && change.new.path &&file == change.new.file;
 
-		if (change.old.path && change.new.path &&file == change.new.file)
-			change.has_same_content = change.old.size == change.new.size &&
-						  file->edit[TIME_BEFORE] == file->edit[TIME_AFTER];
-		if (change.has_same_content &&
+		change.has_same_content = is_one_file && change.old.size == change.new.size &&
+					  file->edit[TIME_BEFORE] == file->edit[TIME_AFTER];
+		if (is_one_file && change.has_same_content &&
 		    change.old.mode == change.new.mode &&strcmp(change.old.path, change.new.path) == 0)
 			change_clear(&change);
 		change.old.is_denied = change.old.path && change.old.file->is_secret;

@@ -149,5 +149,6 @@ int journal_read(int fd, off_t at, size_t size, const uint32_t *sum, void *ret)
 			return r ?: -EBADMSG;
 		done += r;
 	}
+	assert(ret);
 	return !sum || *sum == data_sum(ret, size) ? 0 : -EBADMSG;
 }

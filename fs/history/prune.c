@@ -215,6 +215,7 @@ static int pruned_remove(const struct context *context, int lock_fd)
 	int r = futimens(lock_fd, NULL) < 0 || fstat(lock_fd, &now) < 0 ? errno_result(-1) : 0;
 
 	r = r ?: history_store_list(context, &names, &count);
+	history_store_refresh_files(context);
 	r = r ?: unneeded_find(context, names, count, &unneeded);
 	for (size_t i = 0; r == 0 && i < count; i++) {
 		bool is_last = i + 1 == count || !(names[i + 1].flags & STEP_IS_PRUNED);
@@ -232,7 +233,7 @@ static int pruned_remove(const struct context *context, int lock_fd)
 static void leftovers_remove(const struct context *context, int lock_fd)
 {
 	AUTO(closedir) DIR *dir = dir_open_beneath(context->state_fd, HISTORY_FILES);
-	struct history_totals totals;
+	struct history_totals totals = { 0 };
 	struct dirent *entry;
 	struct stat now, st;
 
@@ -279,7 +280,7 @@ int history_prune(const struct context *context, struct amount room, struct hist
 	int r = lock_fd < 0 ? lock_fd : storage_lock_byte(context->volume, lock_fd, 0);
 
 	r = r ?: names_take(context, &names, &count);
-	if (r < 0)
+	if (r != 0)
 		return r;
 	if (storage_has(context->volume, context->state_fd, STATE_UNDOING) != 0) {
 		r = -EBUSY;
@@ -350,7 +351,7 @@ static bool context_enter(struct volume *volume, const char *id, struct context 
 int64_t history_bytes(struct volume *volume, const char *id)
 {
 	AUTO(context_close) struct context *context = NULL;
-	struct history_totals totals;
+	struct history_totals totals = { 0 };
 
 	return context_enter(volume, id, &context) && history_measure(context, &totals) == 0
 		       ? totals.size.bytes
@@ -360,7 +361,7 @@ int64_t history_bytes(struct volume *volume, const char *id)
 int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 {
 	AUTO(context_close) struct context *context = NULL;
-	struct history_totals totals;
+	struct history_totals totals = { 0 };
 	struct amount room;
 	struct usage usage;
 	struct fault fault;
@@ -369,7 +370,7 @@ int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 	if (!context_enter(volume, id, &context))
 		return 0;
 	r = state_check_settled(volume, id, context->state_fd, &fault) ?: history_measure(context, &totals);
-	if (r < 0)
+	if (r != 0)
 		return r;
 	room = history_volume_room(volume, totals.size, coming_bytes).room;
 	if (quota_store_read(volume, id, &usage, &fault) >= 0)

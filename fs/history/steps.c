@@ -91,6 +91,7 @@ static int steps_list(struct history_steps *steps)
 
 	if (r < 0)
 		return r;
+	history_store_refresh_files(steps->context);
 	steps->items = calloc(count + 1, sizeof(*steps->items));
 	for (size_t i = 0; steps->items && i < count; i++) {
 		struct history_step step = { .name = names[i], .fd = -1 };

@@ -100,6 +100,12 @@ int history_store_list(const struct context *context, struct step_name **ret, si
 	return 0;
 }
 
+void history_store_refresh_files(const struct context *context)
+{
+	if (!context->volume->is_local)
+		storage_refresh_path(context->state_fd, HISTORY_FILES);
+}
+
 int history_store_open_lock(const struct context *context)
 {
 	static const char *const folders[] = { STATE_HISTORY, HISTORY_FILES, HISTORY_STEPS };

@@ -74,6 +74,8 @@ struct file_op {
 
 	/* Shared. */
 	atomic_bool is_stopped;
+	bool must_sweep;
+	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
 	atomic_uint steps;
 	struct list ask_link;
 	sem_t answered;
@@ -86,8 +88,6 @@ struct file_op {
 	json_t *manifest, *rule_list;
 	json_t *undo_label; /* or NULL: in place of the call's own */
 	char *mount_path;
-	bool must_sweep;
-	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
 
 	/* The thread's, and after its end the loop's. */
 	int root_fd, state_fd, lock_fd, route_lock_fd;

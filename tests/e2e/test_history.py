@@ -65,7 +65,8 @@ def test_a_large_file_costs_only_what_changed(node, script, most):
 
 def test_old_bytes_are_reflinked_where_the_volume_can(make_node, tmp_path):
     node = make_node()
-    subprocess.run(f"truncate -s 400M image; mkfs.xfs -q image; mount -o loop image {node.volume}", shell=True,
+    subprocess.run(f"truncate -s 400M image; mkfs.xfs -q image; mount -o loop image {node.volume}",
+                   shell=True,
                    cwd=tmp_path, check=True)
     try:
         node.exec(f"{fill('data/f', 30)}; echo tail >>data/f; sync data/f")
@@ -108,14 +109,16 @@ def test_a_file_that_a_later_step_needs_outlives_the_step_that_kept_it(node):
     assert node.exec("cat b").stdout == "text\n"
 
 
-@pytest.mark.parametrize("script", [fill("f", 7), "dd if=/dev/zero of=f bs=1M count=7 conv=notrunc status=none"])
+@pytest.mark.parametrize("script",
+                         [fill("f", 7), "dd if=/dev/zero of=f bs=1M count=7 conv=notrunc status=none"])
 def test_a_step_that_is_too_large_runs_and_says_so(node, script):
     node.run("context", "create", "demo", "--quota", "10M")
     node.exec(fill("f", 7))
     receipt = node.receipt(script)
     assert not receipt["history"]["undoable"] and "room" in receipt["history"]["reason"]
     [step] = steps(node)
-    assert (step["id"], step["undoable"], step["reason"]) == (receipt["id"], False, receipt["history"]["reason"])
+    assert (step["id"], step["undoable"], step["reason"]) == \
+        (receipt["id"], False, receipt["history"]["reason"])
     assert kept_bytes(node) < MIB
     assert "not kept whole" in node.run("undo", "demo", status=1).stderr
     step_of(node, "rm f")
@@ -124,7 +127,8 @@ def test_a_step_that_is_too_large_runs_and_says_so(node, script):
 
 def test_a_path_that_is_too_long_says_so(node):
     receipt = node.receipt("for i in {1..20}; do mkdir $(printf %0250d 0); cd 0*; done")
-    assert (receipt["exit_code"], receipt["history"]["reason"]) == (0, "it changed a path of more than 4095 bytes")
+    assert (receipt["exit_code"], receipt["history"]["reason"]) == \
+        (0, "it changed a path of more than 4095 bytes")
 
 
 @pytest.fixture
@@ -163,7 +167,8 @@ def test_steps_go_after_seven_days(node):
     for path in sorted(folder(node).glob("steps/*"))[:2]:
         version, begin, end, rest = path.name.split("-", 3)
         week_us = 7 * 24 * 3600 * 10**6
-        path.rename(path.with_name(f"{version}-{int(begin, 16) - week_us:x}-{int(end, 16) - week_us:x}-{rest}"))
+        path.rename(
+            path.with_name(f"{version}-{int(begin, 16) - week_us:x}-{int(end, 16) - week_us:x}-{rest}"))
     node.run("gc")
     assert [step["id"] for step in steps(node)] == [last]
     assert [*folder(node).glob("files/*")] == []

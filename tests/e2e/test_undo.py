@@ -220,7 +220,8 @@ def test_a_job_that_did_not_finish_is_undone_from_another_node(node, data, endin
 @pytest.fixture
 def large_step(node):
     node.exec("cd data; mkdir -p old/{1..30}; for d in old/*; do seq 9 >$d/log; touch $d/{1..60}; done")
-    step_of(node, "cd data; for d in old/*; do echo x >>$d/log; rm $d/[0-9]*; done; mv old new; touch n{1..200}")
+    step_of(node,
+            "cd data; for d in old/*; do echo x >>$d/log; rm $d/[0-9]*; done; mv old new; touch n{1..200}")
     return picture(node.volume / "demo/data")
 
 
@@ -244,7 +245,8 @@ def test_an_undo_is_all_or_nothing(node, large_step, victim, next_use):
     if next_use == "gc":
         node.run("gc")
         wait_until(lambda: not os.path.lexists(marker), "gc to roll it back")
-    listed = node.exec("ls data").stdout if next_use == "job" else node.run("file", "list", "demo", "data").stdout
+    listed = node.exec("ls data").stdout if next_use == \
+        "job" else node.run("file", "list", "demo", "data").stdout
     if has_finished or client.returncode == 0:
         assert listed.split()[-1].rstrip("/").endswith("old") and len(picture(data)) == 1862
         return
@@ -333,7 +335,8 @@ def test_objects_that_a_later_step_relies_on_stay(node, tree):
 
 
 def test_ignored_files_and_nested_repositories_come_back(node, tree):
-    listing = "cd repos/app; git status -s --ignored; cat .env; git -C lib log --format=%s; git -C lib config a.b"
+    listing = ("cd repos/app; git status -s --ignored; cat .env; git -C lib log --format=%s; "
+               "git -C lib config a.b")
     node.exec("""cd repos/app; echo .env >.gitignore; echo key >.env; git init -q lib; cd lib
                  git config a.b c; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m nested""")
     before = node.exec(listing).stdout

@@ -49,7 +49,8 @@ def test_a_direct_write_between_two_of_a_job_is_a_conflict(node):
 
 
 @pytest.mark.parametrize("is_direct", [False, True])
-@pytest.mark.parametrize("first, path, then", [("mkdir -p d/e", "d/e/f", "rm -r d"), ("echo draft >f", "f", "rm f"),
+@pytest.mark.parametrize("first, path, then",
+                         [("mkdir -p d/e", "d/e/f", "rm -r d"), ("echo draft >f", "f", "rm f"),
                                                ("mkdir d", "d/f", "rm d/f")])
 def test_what_a_job_takes_from_others_while_it_runs_comes_back(node, is_direct, first, path, then):
     job = paused(node, first, then)
@@ -122,7 +123,8 @@ def test_a_file_that_was_moved_home_has_no_history_there(node):
 def test_a_diff_shows_no_version_that_a_lost_step_has_overwritten(node):
     node.exec("echo one >f")
     step = step_of(node, "echo two >>f")
-    node.exec("echo three >>f; (for i in {1..20}; do mkdir $(printf %0250d 0); cd 0*; done); echo WRONG..... >f")
+    node.exec(
+        "echo three >>f; (for i in {1..20}; do mkdir $(printf %0250d 0); cd 0*; done); echo WRONG..... >f")
     assert [each["left_out"] for each in node.json("diff", "demo", step)["files"]] == ["gone"]
 
 
@@ -162,7 +164,8 @@ def test_a_ref_comes_back_with_objects_that_were_pruned(node, tree):
     step = step_of(node, "cd repos/app; git stash drop")
     step_of(node, "cd repos/app; git prune")
     undo(node, step)
-    assert node.exec("cd repos/app; git fsck --no-dangling; git stash pop >/dev/null; cat new").stdout == "new\n"
+    assert node.exec("cd repos/app; git fsck --no-dangling; git stash pop >/dev/null; cat new").stdout == \
+        "new\n"
 
 
 def test_a_bare_repository_keeps_the_objects_of_later_refs(node, tree):

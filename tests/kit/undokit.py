@@ -58,7 +58,8 @@ def step_of(node, script, *flags, **options):
 
 def paused(node, first, then):
     """A parallel job that has done the first, and waits for a line before it does the rest."""
-    client = node.start(f"{first}; echo ready; read -r _; {then}", "--parallel", "--stdin", stdin=subprocess.PIPE)
+    client = node.start(f"{first}; echo ready; read -r _; {then}", "--parallel", "--stdin",
+                        stdin=subprocess.PIPE)
     assert client.stdout.readline() == b"ready\n"
     return client
 
@@ -81,7 +82,8 @@ class Game:
     def start(self, node, top, *flags, ending="whole"):
         arguments = [str(self.dice.random()), str(self.dice.randrange(1, self.operations)), top, ending]
         self.story.append(["job", *arguments, *flags])
-        return node.popen("exec", "demo", *flags, "--", "env", "-C", "data", "/usr/bin/python3", "-Sc", PLAYER,
+        return node.popen("exec", "demo", *flags, "--", "env", "-C", "data", "/usr/bin/python3", "-Sc",
+                          PLAYER,
                           *arguments)
 
     def note(self, node):

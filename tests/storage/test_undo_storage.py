@@ -20,7 +20,8 @@ def refreshed(top):
 
 def stat_now(path):
     at_cwd, no_follow, force_sync, basic = -100, 0x100, 0x2000, 0x7ff
-    random_ops.libc.statx(at_cwd, os.fsencode(path), no_follow | force_sync, basic, ctypes.create_string_buffer(256))
+    random_ops.libc.statx(at_cwd, os.fsencode(path), no_follow | force_sync, basic,
+                          ctypes.create_string_buffer(256))
 
 
 def test_random_jobs_are_undone_and_redone_from_either_node(nodes, storage):

@@ -33,7 +33,7 @@ static inline void check_index(const unsigned char *data, size_t size)
 	AUTO(free) unsigned char *copy = malloc(size + 1);
 
 	memcpy(copy, data, size);
-	if (git_index_equal(data, copy, size)) {
+	if (size > 11 && git_index_equal(data, copy, size)) {
 		copy[11] ^= 1;
 		PROPERTY(!git_index_equal(data, copy, size));
 	}

@@ -47,11 +47,11 @@ struct actor {
 	pthread_mutex_t log_lock;
 	struct change_log *log; /* the gate's */
 
-	struct step *step;         /* gate/step.h's, under its lock */
+	struct step *step;          /* gate/step.h's, under its lock */
 	atomic_bool has_begun_step; /* so it is recorded to its end, also if history is turned off */
-	atomic_bool is_undo;       /* only then may it restore */
-	atomic_bool rolls_back;    /* an undo, which no rule may keep half done */
-	_Atomic uint64_t restores; /* see HISTORY_IOCTL_RESTORE */
+	atomic_bool is_undo;        /* only then may it restore */
+	atomic_bool rolls_back;     /* an undo, which no rule may keep half done */
+	_Atomic uint64_t restores;  /* see HISTORY_IOCTL_RESTORE */
 };
 
 /* Takes over rules. NULL: out of memory. */

@@ -124,8 +124,10 @@ static int blocks_save(struct recording *recording, struct touch *touch, int fd,
 		start += BLOCK;
 	if (start >= end)
 		return 0;
-	if ((fcntl(fd, F_GETFL) & (O_ACCMODE | O_PATH)) != O_RDWR)
-		saving.fd = own_fd = fd_reopen(fd, O_RDONLY);
+	if ((fcntl(fd, F_GETFL) & (O_ACCMODE | O_PATH)) != O_RDWR) {
+		own_fd = fd_reopen(fd, O_RDONLY);
+		saving.fd = own_fd;
+	}
 	recording->must_write = true;
 	r = saving.fd < 0 ? saving.fd : range_save(&saving, start, end);
 	if (r == 0 && !saving.marks)

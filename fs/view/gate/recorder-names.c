@@ -34,7 +34,7 @@ static int parent_see(struct recording *recording, struct inode *dir, const char
 
 	if (!touch || touch->is_new || touch->is_seen)
 		return touch ? touch->is_new : -ENOMEM;
-	dir_path = strndup(path, (strrchr(path, '/') ?: path) - path);
+	dir_path = path ? strndup(path, (strrchr(path, '/') ?: path) - path) : NULL;
 	r = dir_path ? resolve_dir(recording->view, dir, &pin) : -ENOMEM;
 	r = r ?: backing_stat_changed(recording->view, pin->fd, "", &backing);
 	if (r < 0)
