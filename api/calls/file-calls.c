@@ -115,6 +115,7 @@ int file_call(const struct call *call, struct fault *fault)
 		.ignore_case = params->ignore_case,
 		.overwrite = params->overwrite,
 		.recursive = params->recursive,
+		.no_folder = params->no_folder,
 	};
 
 	if (!call_stays_here(call))

@@ -373,7 +373,7 @@ static const struct operation operations[] = {
 	  ROLE_AGENT,
 	  file_call,
 	  FILE_DELETE,
-	  { "context", "path", "recursive?", "if_match?" } },
+	  { "context", "path", "recursive?", "no_folder?", "if_match?" } },
 	{ "file.mkdir", ROLE_AGENT, file_call, FILE_MKDIR, { "context", "path", "mode?" } },
 	{ "file.chmod", ROLE_AGENT, file_call, FILE_CHMOD, { "context", "path", "mode" } },
 	{ "history.list", ROLE_VIEWER, history_list_call, 0, { "context", "cursor?", "limit?" } },

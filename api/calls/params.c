@@ -63,6 +63,7 @@ static const struct param all_params[] = {
 	{ "name", PARAM_BYTES, AT(name), 0 },
 	{ "new", PARAM_DATA, AT(new_text), 0 },
 	{ "newest_first", PARAM_FLAG, AT(newest_first), 0 },
+	{ "no_folder", PARAM_FLAG, AT(no_folder), 0 },
 	{ "offset", PARAM_OFFSET, AT(offset), 0 },
 	{ "old", PARAM_DATA, AT(old_text), 0 },
 	{ "output", PARAM_FLAG, AT(output), 0 },

@@ -22,8 +22,9 @@ static struct MHD_Daemon *library_start(struct http_server *server, int fd)
 {
 	const struct certificate *certificate = server->certificate;
 	const struct http_config *config = server->config;
-	/* Half of it is the buffer for reading, and the rest holds the parsed headers. */
-	size_t memory = 2 * (size_t)(config->max_header_bytes + config->max_url_bytes) + (16 << 10);
+	/* Half of it is the buffer for reading, and the rest holds the parsed headers and query. */
+	size_t memory = 2 * (size_t)(config->max_header_bytes + config->max_url_bytes) + (16 << 10) +
+			(size_t)TARGET_QUERY_MAX * 64;
 	struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_MEM_CERT, 0,
 		  certificate ? (void *)buffer_front(&certificate->chain) : NULL },

@@ -67,7 +67,7 @@ static int query_parse(struct target *target, const char *text, struct fault *fa
 
 int target_parse(struct target *target, const char *text, struct fault *fault)
 {
-	size_t path_size;
+	size_t path_size, pair_count = 1;
 
 	*target = (struct target){ 0 };
 	/* The form that is sent to proxies, which servers must accept too. */
@@ -78,8 +78,11 @@ int target_parse(struct target *target, const char *text, struct fault *fault)
 	path_size = strcspn(text, "?");
 	target->path = strndup(text, path_size);
 	target->value_text = malloc(path_size + TARGET_VALUES_MAX + 1);
-	target->query_text = malloc(strlen(text + path_size) + 2 * (size_t)TARGET_QUERY_MAX);
-	if (!target->path || !target->value_text || !target->query_text)
+	for (const char *at = text + path_size; *at && pair_count < TARGET_QUERY_MAX; at++)
+		pair_count += *at == '&';
+	target->query = calloc(pair_count, sizeof(*target->query));
+	target->query_text = malloc(strlen(text + path_size) + 2 * pair_count);
+	if (!target->path || !target->value_text || !target->query || !target->query_text)
 		return fault_set(fault, -ENOMEM, "read the URL");
 	if (text[0] != '/')
 		return fault_say(fault, -EINVAL, "the URL's path does not begin with \"/\"");
@@ -91,6 +94,7 @@ int target_parse(struct target *target, const char *text, struct fault *fault)
 void target_clear(struct target *target)
 {
 	free(target->path);
+	free(target->query);
 	free(target->query_text);
 	free(target->value_text);
 	*target = (struct target){ 0 };

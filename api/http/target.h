@@ -5,7 +5,7 @@
 
 #include "base/fault.h"
 
-#define TARGET_QUERY_MAX 64
+#define TARGET_QUERY_MAX 1024
 #define TARGET_VALUES_MAX 8
 
 struct target_pair {
@@ -14,7 +14,7 @@ struct target_pair {
 
 struct target {
 	char *path; /* as it was sent */
-	struct target_pair query[TARGET_QUERY_MAX];
+	struct target_pair *query;
 	size_t query_count;
 
 	/* Of the last pattern that matched. */

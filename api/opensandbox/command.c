@@ -33,13 +33,14 @@ struct run {
 	bool is_background, is_detached, is_paused, has_failed;
 };
 
-/* Takes over the event. */
+/* Takes over the event. It is sent as ASCII, since Python's SDK also ends a line at U+0085, U+2028 and
+ * U+2029. */
 static void event_send(struct exchange *exchange, json_t *event)
 {
 	AUTO(free) char *text = NULL;
 
 	if (json_object_set_new(event, "timestamp", json_integer(clock_wall_us() / 1000)) == 0)
-		text = json_dumps(event, JSON_COMPACT);
+		text = json_dumps(event, JSON_COMPACT | JSON_ENSURE_ASCII);
 	json_decref(event);
 	if (!text) {
 		exchange_stream_end(exchange, false);

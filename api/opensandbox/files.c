@@ -13,6 +13,7 @@ struct batch_kind {
 	int (*plan)(const struct exchange *exchange, json_t *steps, struct fault *fault);
 	int harmless;                            /* a fault that counts as success, with no result */
 	json_t *(*report)(const json_t *result); /* for the reply, under the step's path; optional */
+	const char *flag;                        /* a parameter that is true in each step; optional */
 };
 
 struct batch {
@@ -77,7 +78,9 @@ static void batch_go_on(struct exchange *exchange, struct batch *batch)
 	static const struct bridge_hooks hooks = { .finish = batch_on_step };
 	json_t *step = json_array_get(batch->steps, batch->next);
 
-	if (step)
+	if (step && batch->kind->flag && json_object_set_new(step, batch->kind->flag, json_true()) < 0)
+		exchange_reply_json(exchange, 500, NULL);
+	else if (step)
 		adapter_call(exchange, batch->kind->operation, json_incref(step), &hooks, batch);
 	else if (batch->kind->report)
 		exchange_reply_json(exchange, 200, json_incref(batch->reply));
@@ -115,18 +118,6 @@ static int plan_paths(const struct exchange *exchange, json_t *steps, struct fau
 		if (steps_add(steps, json_pack("{s:o}", "path", jsonx_bytes(path)), fault) < 0)
 			return fault->code;
 	}
-	return 0;
-}
-
-static int plan_trees(const struct exchange *exchange, json_t *steps, struct fault *fault)
-{
-	json_t *step;
-	size_t i;
-
-	if (plan_paths(exchange, steps, fault) < 0)
-		return fault->code;
-	json_array_foreach (steps, i, step)
-		json_object_set_new(step, "recursive", json_true());
 	return 0;
 }
 
@@ -193,13 +184,13 @@ static json_t *report_replacements(const json_t *result)
 }
 
 static const struct batch_kind kinds[] = {
-	[BATCH_INFO] = { "file.stat", plan_paths, 0, file_info },
-	[BATCH_DELETE_FILES] = { "file.delete", plan_paths, -ENOENT, NULL },
-	[BATCH_DELETE_FOLDERS] = { "file.delete", plan_trees, -ENOENT, NULL },
-	[BATCH_CHMOD] = { "file.chmod", plan_permissions, 0, NULL },
-	[BATCH_MKDIR] = { "file.mkdir", plan_permissions, 0, NULL },
-	[BATCH_MOVE] = { "file.move", plan_moves, 0, NULL },
-	[BATCH_REPLACE] = { "file.edit", plan_edits, -ENODATA, report_replacements },
+	[BATCH_INFO] = { "file.stat", plan_paths, 0, file_info, NULL },
+	[BATCH_DELETE_FILES] = { "file.delete", plan_paths, -ENOENT, NULL, "no_folder" },
+	[BATCH_DELETE_FOLDERS] = { "file.delete", plan_paths, -ENOENT, NULL, "recursive" },
+	[BATCH_CHMOD] = { "file.chmod", plan_permissions, 0, NULL, NULL },
+	[BATCH_MKDIR] = { "file.mkdir", plan_permissions, 0, NULL, NULL },
+	[BATCH_MOVE] = { "file.move", plan_moves, 0, NULL, NULL },
+	[BATCH_REPLACE] = { "file.edit", plan_edits, -ENODATA, report_replacements, NULL },
 };
 
 void files_batch(struct exchange *exchange, const json_t *sandbox)

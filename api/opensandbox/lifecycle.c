@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/common/prelude.h"
+#include "api/http/target.h"
 #include "api/opensandbox/adapter.h"
 #include "base/clock.h"
 #include "base/io.h"
@@ -151,8 +152,7 @@ void lifecycle_create(struct exchange *exchange)
 			    json_pack("{s:s, s:s}", "context", id, "profile", profile), &hooks, id);
 }
 
-/* The filter is KEY=VALUE&KEY=VALUE. */
-static bool metadata_matches(const json_t *metadata, const char *filter)
+static bool metadata_matches_plain(const json_t *metadata, const char *filter)
 {
 	while (filter && *filter) {
 		size_t size = strcspn(filter, "&"), key_size = strcspn(filter, "=&");
@@ -164,6 +164,26 @@ static bool metadata_matches(const json_t *metadata, const char *filter)
 		filter += size + (filter[size] == '&');
 	}
 	return true;
+}
+
+/* The filter is KEY=VALUE&KEY=VALUE. Some SDKs percent-encode its keys and values, and some don't. */
+static bool metadata_matches(const json_t *metadata, const char *filter)
+{
+	AUTO(free) char *url = NULL;
+	struct target target;
+	struct fault fault;
+	bool matches;
+
+	if (metadata_matches_plain(metadata, filter))
+		return true;
+	if (asprintf(&url, "/?%s", filter) < 0)
+		return false;
+	matches = target_parse(&target, url, &fault) == 0;
+	for (size_t i = 0; matches && i < target.query_count; i++)
+		matches = string_or_null(metadata, target.query[i].name) &&
+			  string_is(metadata, target.query[i].name, target.query[i].value);
+	target_clear(&target);
+	return matches;
 }
 
 static bool query_wants_running(const struct exchange *exchange)

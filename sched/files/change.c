@@ -93,7 +93,7 @@ static int delete_visit(struct tree *tree, int dir_fd, const char *name, int to_
 	int r = errno_result(unlinkat(dir_fd, name, 0));
 
 	/* Whatever keeps the folder itself is found out before anything in it goes. */
-	if (r == -EISDIR)
+	if (r == -EISDIR && !tree->op->request.no_folder)
 		r = errno_result(unlinkat(dir_fd, name, AT_REMOVEDIR));
 	if ((r == -ENOTEMPTY || r == -EEXIST) && tree->op->request.recursive)
 		r = tree_drain(tree, dir_fd, name, to_fd, delete_visit);

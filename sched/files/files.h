@@ -33,7 +33,7 @@ struct file_request {
 	int64_t offset, length, limit, mode;
 	const char *job_id, *step;
 	bool since, force;
-	bool follow, parents, all, regex, ignore_case, overwrite, recursive;
+	bool follow, parents, all, regex, ignore_case, overwrite, recursive, no_folder;
 };
 
 int files_new(struct active_contexts *contexts, struct files **ret, struct fault *fault);

@@ -178,6 +178,15 @@ const scenarios = {
     await assert.rejects(files.writeFiles([{ path: "../outside", data: "x" }]), (error) => error.statusCode < 500);
   },
 
+  async many() {
+    const sandbox = await createDemo();
+    const paths = Array.from({ length: 100 }, (_, i) => `/tmp/f${i}`);
+    await sandbox.commands.run("touch /tmp/f{0..99}");
+    assert.deepEqual(Object.keys(await sandbox.files.getFileInfo(paths)), paths);
+    await sandbox.files.deleteFiles(paths);
+    assert.deepEqual(await output(sandbox, "ls /tmp"), []);
+  },
+
   async lifecycle() {
     const other = await create({ metadata: { team: "b" } });
     const made = await createDemo({ env: { A: "kept" }, timeoutSeconds: 1 });

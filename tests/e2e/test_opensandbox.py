@@ -1,6 +1,7 @@
 """OpenSandbox's routes, driven by its own SDK (tests/clients/opensandbox.mjs) and by hand."""
 
 import json
+from urllib.parse import quote, urlencode
 
 import httpkit
 import npm_clients
@@ -162,3 +163,35 @@ def test_a_bad_body_is_refused_with_its_cause(web):
         reply = web.request("POST", path, json=body)
         assert (reply.status, reply.json["code"]) == (400, "INVALID_REQUEST")
         assert cause in reply.json["message"]
+
+
+def test_events_hold_no_character_at_which_python_ends_a_line(web):
+    """The Python SDK cuts the stream as str.splitlines does, and drops the pieces that are not JSON."""
+    text = "a\u2028b\u2029c\x85d\x0b\x0c\x1c\U0001f600"
+    body = web.request("POST", EXECD + "/command", json={"command": f"echo '{text}'"}).body
+    events = [json.loads(line) for line in body.decode().splitlines() if line]
+    assert [event["text"] for event in events if event["type"] == "stdout"] == [text]
+
+
+def test_one_call_may_name_many_paths(node, web):
+    drive(node, "many", web)
+    reply = web.request("GET", EXECD + "/files/info?" + "path=a&" * 1025)
+    assert reply.status == 400 and b"1024 parameters" in reply.body
+
+
+def test_a_metadata_filter_may_be_percent_encoded_or_plain(web):
+    metadata = {"context_id": "odd", "a/b c": "x&y=é", "sum": "1+1 is 100%", "plus": "a+b"}
+    assert web.request("POST", "/v1/sandboxes", json={"metadata": metadata}).status == 202
+    for text, ids in [(urlencode(metadata), ["odd"]), (urlencode(metadata, quote_via=quote), ["odd"]),
+                      ("sum=1+1 is 100%", ["odd"]), ("plus=a+b", ["odd"]),
+                      ("plus=a%20b", []), ("plus=a%2Bb&sum=2", []), ("plus=%", [])]:
+        reply = web.request("GET", "/v1/sandboxes?" + urlencode({"metadata": text}))
+        assert [item["id"] for item in reply.json["items"]] == ids, text
+
+
+def test_deleting_files_leaves_an_empty_folder(node, web):
+    node.exec("mkdir empty; ln -s empty link")
+    for path in ["empty", "empty/"]:
+        assert web.request("DELETE", f"{EXECD}/files?path={path}").status == 409
+    assert web.request("DELETE", EXECD + "/files?path=link").status == 200
+    assert node.exec("ls -d [el]*").stdout == "empty\n"
