@@ -22,7 +22,7 @@ struct operation {
 	enum role least_role;
 	int (*run)(const struct call *call, struct fault *fault);
 	long variant; /* where one function serves several */
-	const char *params[12];
+	const char *params[20];
 };
 
 /* With the variant, it is a stateless job that comes with its approval. */
@@ -34,6 +34,7 @@ static int job_run(const struct call *call, struct fault *fault)
 	struct job_request request = {
 		.context = params->context,
 		.key = params->key,
+		.session = params->session,
 		.id = json_string_value(json_object_get(call->caller->forwarding.origin, "job")),
 		.command = params->script ? params->script : buffer_front(&params->argv),
 		.command_size = params->script ? strlen(params->script) : buffer_size(&params->argv),
@@ -286,7 +287,7 @@ static const struct operation operations[] = {
 	  job_run,
 	  0,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
-	    "stateless?", "stream?" } },
+	    "stateless?", "stream?", "session?" } },
 	{ "job.list",
 	  ROLE_VIEWER,
 	  job_list_call,

@@ -82,6 +82,7 @@ static const struct param all_params[] = {
 	{ "regex", PARAM_FLAG, AT(regex), 0 },
 	{ "role", PARAM_BYTES, AT(role), 0 },
 	{ "script", PARAM_BYTES, AT(script), 0 },
+	{ "session", PARAM_BYTES, AT(session), 0 },
 	{ "since", PARAM_FLAG, AT(since), 0 },
 	{ "source", PARAM_BYTES, AT(source), 0 },
 	{ "stat", PARAM_FLAG, AT(stat), 0 },

@@ -11,7 +11,7 @@
 struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
 	char *role, *token;
-	char *profile;
+	char *profile, *session;
 	char *grant;
 	json_t *credentials, *endpoints, *files, *env; /* the operation checks their form */
 	int64_t expires_seconds;

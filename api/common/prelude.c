@@ -24,6 +24,18 @@ static bool name_is_bashs(const char *name)
 	return strncmp(name, "BASH_", 5) == 0 && strcmp(name, "BASH_ENV") != 0;
 }
 
+int prelude_check_name(const char *name, struct fault *fault)
+{
+	if (!name[0] || (name[0] >= '0' && name[0] <= '9') || name[strspn(name, NAME_CHARACTERS)])
+		return fault_say(fault, -EINVAL,
+				 "variable \"%.64s\": a name has letters, digits and underscores, and "
+				 "starts with no digit",
+				 name);
+	if (name_is_bashs(name))
+		return fault_say(fault, -EINVAL, "variable \"%.64s\" is bash's own", name);
+	return 0;
+}
+
 int prelude_check_variables(const json_t *variables, struct fault *fault)
 {
 	const json_t *value;
@@ -32,14 +44,8 @@ int prelude_check_variables(const json_t *variables, struct fault *fault)
 	if (variables && !json_is_null(variables) && !json_is_object(variables))
 		return fault_say(fault, -EINVAL, "the variables must be an object");
 	json_object_foreach ((json_t *)variables, name, value) {
-		if (!name[0] || (name[0] >= '0' && name[0] <= '9') || name[strspn(name, NAME_CHARACTERS)])
-			return fault_say(
-				fault, -EINVAL,
-				"variable \"%.64s\": a name has letters, digits and underscores, and "
-				"starts with no digit",
-				name);
-		if (name_is_bashs(name))
-			return fault_say(fault, -EINVAL, "variable \"%.64s\" is bash's own", name);
+		if (prelude_check_name(name, fault) < 0)
+			return fault->code;
 		if (!json_is_string(value) || strlen(json_string_value(value)) != json_string_length(value))
 			return fault_say(fault, -EINVAL, "variable \"%.64s\" must be text without a NUL",
 					 name);

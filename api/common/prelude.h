@@ -19,7 +19,10 @@ struct prelude {
 	bool merges_output;      /* standard error goes to standard output */
 };
 
-/* -EINVAL unless variables is absent, null, or an object of strings with names that bash takes as text. */
+/* -EINVAL unless bash takes a variable of that name as text. */
+int prelude_check_name(const char *name, struct fault *fault);
+
+/* -EINVAL unless variables is absent, null, or an object of strings with such names. */
 int prelude_check_variables(const json_t *variables, struct fault *fault);
 
 /* *ret is malloc'd. */

@@ -24,6 +24,11 @@ void adapter_call(struct exchange *exchange, const char *operation, json_t *para
 	bridge_call(exchange, operation, params, hooks, data);
 }
 
+void adapter_reply_empty(struct exchange *exchange)
+{
+	exchange_reply(exchange, 200, NULL, NULL, 0);
+}
+
 bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value)
 {
 	const char *text = exchange_query(exchange, name);

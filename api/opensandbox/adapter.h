@@ -4,8 +4,10 @@
  *
  *     routes.c    the table of routes
  *     adapter.c   what all handlers need
- *     lifecycle.c creates, describes, lists and kills sandboxes
+ *     lifecycle.c creates, describes and lists sandboxes
  *     command.c   runs commands, and tells about them
+ *     session.c   keeps a folder and variables from one command to the next
+ *     cancel.c    interrupts commands, and kills sandboxes
  *     files.c     the routes that are a list of file operations
  *     listing.c   lists and searches
  *     download.c, upload.c
@@ -18,6 +20,10 @@
 
 /* Runs once the route's sandbox is known to live. sandbox is the result of profile.show, and is borrowed. */
 typedef void adapter_handler(struct exchange *exchange, const json_t *sandbox);
+
+/* Likewise, once the session is known to exist. state is session_log_read's. It and id last as the exchange
+ * does. */
+typedef void session_handler(struct exchange *exchange, const json_t *sandbox, const char *id, json_t *state);
 
 /* routes.c */
 extern const struct http_adapter opensandbox_adapter;
@@ -32,6 +38,8 @@ bool adapter_is_live(struct exchange *exchange, const json_t *sandbox, const str
 void adapter_call(struct exchange *exchange, const char *operation, json_t *params,
 		  const struct bridge_hooks *hooks, void *data);
 
+void adapter_reply_empty(struct exchange *exchange);
+
 /* Leaves *value alone if the query lacks the name. With false, it has ended the exchange. */
 bool adapter_query_count(struct exchange *exchange, const char *name, int64_t least, int64_t *value);
 
@@ -41,10 +49,22 @@ bool member_is_set(const json_t *object, const char *key);
 /* lifecycle.c */
 void lifecycle_create(struct exchange *exchange);
 void lifecycle_list(struct exchange *exchange);
-adapter_handler lifecycle_describe, lifecycle_endpoint, lifecycle_renew, lifecycle_kill;
+adapter_handler lifecycle_describe, lifecycle_endpoint, lifecycle_renew;
 
 /* command.c */
-adapter_handler command_run, command_interrupt, command_status, command_logs;
+adapter_handler command_run, command_status, command_logs;
+session_handler command_run_in;
+
+/* session.c */
+adapter_handler session_create; /* the route's variant is the status of success */
+adapter_handler session_run, session_delete;
+void session_open(struct exchange *exchange, const json_t *sandbox, const char *id, session_handler *handle);
+
+/* cancel.c */
+adapter_handler command_interrupt, lifecycle_kill;
+
+/* Cancels the unfinished jobs of a session, or with NULL all. Calls done unless that fails. */
+void jobs_cancel(struct exchange *exchange, const char *session, void (*done)(struct exchange *exchange));
 
 /* files.c */
 enum batch_variant {

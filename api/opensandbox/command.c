@@ -302,22 +302,31 @@ static int request_check(const json_t *body, struct fault *fault)
 	return prelude_check_variables(json_object_get(body, "envs"), fault);
 }
 
-static int request_script(const json_t *body, const json_t *sandbox, char **ret, struct fault *fault)
+/* In a session, as in OpenSandbox's own, standard error goes to standard output. */
+static int request_script(const json_t *body, const json_t *sandbox, json_t *state, char **ret,
+			  struct fault *fault)
 {
 	AUTO(json_decref) json_t *variables = json_object();
-	struct prelude prelude = { string_or_null(body, "cwd"), variables,
-				   member_is_set(body, "background") };
-	json_t *sources[] = { json_object_get(json_object_get(sandbox, "profile"), "env"),
+	struct prelude prelude = { member_is_set(body, "cwd") ? string_at(body, "cwd")
+							      : string_at(state, "PWD"),
+				   variables, state || member_is_set(body, "background") };
+	json_t *sources[] = { json_object_get(json_object_get(sandbox, "profile"), "env"), state,
 			      json_object_get(body, "envs") };
+	const char *name;
+	json_t *value;
 
 	for (size_t i = 0; i < COUNT_OF(sources); i++) {
-		if (json_is_object(sources[i]) && json_object_update(variables, sources[i]) < 0)
-			return fault_set(fault, -ENOMEM, "take the command");
+		json_object_foreach (sources[i], name, value) {
+			if (json_is_null(value) || (sources[i] == state && strcmp(name, "PWD") == 0))
+				json_object_del(variables, name);
+			else if (json_object_set(variables, name, value) < 0)
+				return fault_set(fault, -ENOMEM, "take the command");
+		}
 	}
 	return prelude_add(&prelude, string_or_null(body, "command"), ret, fault);
 }
 
-void command_run(struct exchange *exchange, const json_t *sandbox)
+void command_run_in(struct exchange *exchange, const json_t *sandbox, const char *session, json_t *state)
 {
 	static const struct bridge_hooks hooks = {
 		.accepted = run_on_accepted,
@@ -333,7 +342,7 @@ void command_run(struct exchange *exchange, const json_t *sandbox)
 
 	if (!run)
 		return;
-	if (request_check(body, &fault) < 0 || request_script(body, sandbox, &script, &fault) < 0) {
+	if (request_check(body, &fault) < 0 || request_script(body, sandbox, state, &script, &fault) < 0) {
 		exchange_fail(exchange, &fault);
 		return;
 	}
@@ -343,29 +352,16 @@ void command_run(struct exchange *exchange, const json_t *sandbox)
 	run->is_background = member_is_set(body, "background");
 	run->is_detached = run->is_background || member_is_set(sandbox, "held_elsewhere");
 	adapter_call(exchange, "job.run",
-		     json_pack("{s:s, s:b, s:b, s:b, s:o}", "script", script, "parallel", true, "detach",
-			       run->is_detached, "stream", !run->is_detached, "timeout_seconds",
+		     json_pack("{s:o, s:s*, s:b, s:b, s:b, s:o}", "script", jsonx_bytes(script), "session",
+			       session, "parallel", true, "detach", run->is_detached, "stream",
+			       !run->is_detached, "timeout_seconds",
 			       seconds > 0 ? json_real(seconds) : json_null()),
 		     &hooks, run);
 }
 
-static void on_interrupted(struct exchange *exchange, void *data, const json_t *receipt)
+void command_run(struct exchange *exchange, const json_t *sandbox)
 {
-	(void)data, (void)receipt;
-	exchange_reply(exchange, 200, NULL, NULL, 0);
-}
-
-void command_interrupt(struct exchange *exchange, const json_t *sandbox)
-{
-	static const struct bridge_hooks hooks = { .succeeded = on_interrupted };
-	const char *job = exchange_query(exchange, "id");
-
-	(void)sandbox;
-	if (job)
-		adapter_call(exchange, "job.cancel", json_pack("{s:o}", "job", jsonx_bytes(job)), &hooks,
-			     NULL);
-	else
-		exchange_refuse(exchange, 400, "the query needs an id");
+	command_run_in(exchange, sandbox, NULL, NULL);
 }
 
 static void on_status(struct exchange *exchange, void *data, const json_t *receipt)

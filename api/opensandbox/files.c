@@ -85,7 +85,7 @@ static void batch_go_on(struct exchange *exchange, struct batch *batch)
 	else if (batch->kind->report)
 		exchange_reply_json(exchange, 200, json_incref(batch->reply));
 	else
-		exchange_reply(exchange, 200, NULL, NULL, 0);
+		adapter_reply_empty(exchange);
 }
 
 static void batch_clear(void *memory)

@@ -8,7 +8,6 @@
 #include "base/io.h"
 #include "base/timestamp.h"
 #include "fs/context/profile.h"
-#include "sched/receipts/receipt.h"
 
 #define PAGE_SIZE_DEFAULT 20
 #define PAGE_SIZE_MAX 1000
@@ -284,90 +283,4 @@ void lifecycle_renew(struct exchange *exchange, const json_t *sandbox)
 		exchange_refuse(exchange, 400, "expiresAt must be a time such as 2026-02-14T10:00:00Z");
 	else
 		exchange_reply_json(exchange, 200, json_pack("{s:s}", "expiresAt", until));
-}
-
-/*
- * Cancels the jobs, marks the sandbox as killed, and cancels those that came meanwhile. A kill that fails
- * in the first round can so be tried again.
- */
-struct killing {
-	json_t *jobs; /* the ids of those to cancel */
-	bool is_indexed;
-};
-
-static void kill_list_jobs(struct exchange *exchange, struct killing *killing, const json_t *cursor);
-
-static void kill_on_marked(struct exchange *exchange, void *data, const json_t *result)
-{
-	struct killing *killing = data;
-
-	(void)result;
-	killing->is_indexed = true;
-	kill_list_jobs(exchange, killing, NULL);
-}
-
-/* Newest first, so that none starts because an earlier one has made room. */
-static void kill_go_on(struct exchange *exchange, void *data, const json_t *result, const struct fault *fault)
-{
-	static const struct bridge_hooks cancel = { .finish = kill_go_on },
-					 mark = { .succeeded = kill_on_marked };
-	struct killing *killing = data;
-	size_t count = json_array_size(killing->jobs);
-
-	(void)result;
-	if (fault && fault->code != -ENOENT) {
-		exchange_fail(exchange, fault);
-	} else if (count > 0) {
-		adapter_call(exchange, "job.cancel",
-			     json_pack("{s:O}", "job", json_array_get(killing->jobs, count - 1)), &cancel,
-			     killing);
-		json_array_remove(killing->jobs, count - 1);
-	} else if (!killing->is_indexed) {
-		adapter_call(exchange, "profile.set", json_pack("{s:s}", "profile", "{\"killed\": true}"),
-			     &mark, killing);
-	} else {
-		exchange_reply(exchange, 204, NULL, NULL, 0);
-	}
-}
-
-static void kill_on_page(struct exchange *exchange, void *data, const json_t *page, const struct fault *fault)
-{
-	struct killing *killing = data;
-	const json_t *job;
-	size_t i;
-
-	json_array_foreach (json_object_get(page, "jobs"), i, job) {
-		if (!receipt_json_is_final(job) &&
-		    json_array_append(killing->jobs, json_object_get(job, "id")) < 0) {
-			exchange_reply_json(exchange, 500, NULL);
-			return;
-		}
-	}
-	if (member_is_set(page, "next"))
-		kill_list_jobs(exchange, killing, json_object_get(page, "next"));
-	else
-		kill_go_on(exchange, killing, NULL, fault);
-}
-
-static void kill_list_jobs(struct exchange *exchange, struct killing *killing, const json_t *cursor)
-{
-	static const struct bridge_hooks hooks = { .finish = kill_on_page };
-
-	adapter_call(exchange, "job.list", json_pack("{s:O*}", "cursor", cursor), &hooks, killing);
-}
-
-static void killing_clear(void *memory)
-{
-	json_decref(((struct killing *)memory)->jobs);
-}
-
-void lifecycle_kill(struct exchange *exchange, const json_t *sandbox)
-{
-	struct killing *killing = exchange_alloc(exchange, sizeof(*killing), killing_clear);
-
-	(void)sandbox;
-	if (!killing)
-		return;
-	killing->jobs = json_array();
-	kill_list_jobs(exchange, killing, NULL);
 }

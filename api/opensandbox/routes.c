@@ -24,7 +24,7 @@ static void enter_sandbox(struct exchange *exchange)
 static void ping(struct exchange *exchange, const json_t *sandbox)
 {
 	(void)sandbox;
-	exchange_reply(exchange, 200, NULL, NULL, 0);
+	adapter_reply_empty(exchange);
 }
 
 static void refuse_unsupported(struct exchange *exchange)
@@ -80,6 +80,9 @@ static const struct http_route routes[] = {
 	{ "DELETE", EXECD "/command", HTTP_BODY_NONE, INSIDE(command_interrupt) },
 	{ "GET", EXECD "/command/status/{job}", HTTP_BODY_NONE, INSIDE(command_status) },
 	{ "GET", EXECD "/command/{job}/logs", HTTP_BODY_NONE, INSIDE(command_logs) },
+	{ "POST", EXECD "/session", HTTP_BODY_JSON, INSIDE(session_create), .variant = 200 },
+	{ "POST", EXECD "/session/{session}/run", HTTP_BODY_JSON, INSIDE(session_run) },
+	{ "DELETE", EXECD "/session/{session}", HTTP_BODY_NONE, INSIDE(session_delete) },
 	{ "GET", EXECD "/files/info", HTTP_BODY_NONE, BATCH(INFO) },
 	{ "DELETE", EXECD "/files", HTTP_BODY_NONE, BATCH(DELETE_FILES) },
 	{ "POST", EXECD "/files/permissions", HTTP_BODY_JSON, BATCH(CHMOD) },

@@ -6,6 +6,7 @@ daemon_sources += files(
   'route-lock.c',
   'sandbox-cleanup.c',
   'shared-view.c',
+  'shell-session.c',
   'trust.c',
   'venv.c',
   'view-binds.c',

@@ -5,6 +5,7 @@
 #include "sched/cluster/cluster.h"
 #include "sched/config/credential.h"
 #include "sched/helpers/nodejs.h"
+#include "sched/helpers/shell-session.h"
 #include "sched/helpers/venv.h"
 #include "sched/jobs/job.h"
 #include "sched/policy/policy.h"
@@ -147,8 +148,12 @@ int job_send_command(struct job *job, struct fault *fault)
 		.timeout_ms = receipt->timeout_ms,
 	};
 	AUTO(names_clear) struct names wrapped = { 0 };
+	AUTO(free) char *recording = NULL;
 	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
 
+	if (receipt->session &&
+	    !(command.script = recording = shell_session_wrap(receipt->session, receipt->command)))
+		r = -ENOMEM;
 	if (r == 0 && job->ruling.judgement.wants_venv)
 		r = venv_wrap(&command,
 			      sources_python(job->ruling.policy ? job->ruling.policy->sources : NULL),

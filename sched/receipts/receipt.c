@@ -244,6 +244,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(CHARS, id), .column = "id", "id", .is_fixed = true },
 	{ MEMBER(CHARS, context), .name = "context" },
 	{ MEMBER(TEXT, key), .column = "key", "key", .is_fixed = true },
+	{ MEMBER(TEXT, session), .column = "session", "session", .is_fixed = true },
 	{ MEMBER(COMMAND, command), .column = "command", "command", print_command, .is_fixed = true },
 	{ MEMBER(FLAG, is_argv), .column = "is_argv", "argv", print_argv, .is_fixed = true },
 	{ MEMBER(FLAG, parallel), .column = "parallel", .is_fixed = true },

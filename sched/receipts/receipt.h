@@ -35,6 +35,7 @@ struct receipt {
 	char id[JOB_ID_SIZE];
 	char context[CONTEXT_ID_MAX + 1];
 	char *key;
+	char *session; /* sched/helpers/shell-session.h */
 	char *command; /* the script, or with is_argv each argument followed by a NUL; a NUL follows it all */
 	size_t command_size;
 	bool is_argv;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/jsonx.h"
+#include "sched/helpers/shell-session.h"
 #include "sched/steps/steps.h"
 
 static int request_check_key(const char *key, struct fault *fault)
@@ -41,6 +42,8 @@ static int request_check(const struct job_request *request, struct fault *fault)
 	if ((request->context && context_check_id(request->context, fault) < 0) ||
 	    (request->key && request_check_key(request->key, fault) < 0))
 		return fault->code;
+	if (request->session && (request->is_argv || !shell_session_is_id(request->session)))
+		return fault_say(fault, -EINVAL, "a session has 32 hex digits, and its job a script");
 	if (request->stateless && request->key)
 		return fault_say(fault, -EINVAL,
 				 "--stateless excludes --key: nothing would remember the key");
@@ -70,11 +73,12 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 		snprintf(receipt->id, sizeof(receipt->id), "%s", request->id);
 	memcpy(receipt->context, context, strlen(context) + 1);
 	receipt->key = request->key ? strdup(request->key) : NULL;
+	receipt->session = request->session ? strdup(request->session) : NULL;
 	receipt->node = strdup(node->name);
 	receipt->command = calloc(1, request->command_size + 1);
 	receipt->approval = json_deep_copy(request->approval);
 	if (!receipt->command || !receipt->node || (request->key && !receipt->key) ||
-	    (request->approval && !receipt->approval))
+	    (request->session && !receipt->session) || (request->approval && !receipt->approval))
 		return NULL;
 	memcpy(receipt->command, request->command, request->command_size);
 	receipt->command_size = request->command_size;

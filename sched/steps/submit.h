@@ -7,6 +7,7 @@
 struct job_request {
 	const char *context; /* optional for a stateless job */
 	const char *key;
+	const char *session; /* sched/helpers/shell-session.h; optional */
 	const char *id;      /* from an earlier try, which may have been accepted; optional */
 	const char *command; /* as in struct receipt */
 	size_t command_size;

@@ -30,6 +30,7 @@ const create = (options) => Sandbox.create({ connectionConfig, image: "ubuntu", 
 const createDemo = (options) => create({ metadata: { context_id: "demo" }, ...options });
 const lines = (messages) => messages.map((message) => message.text);
 const output = async (sandbox, ...args) => lines((await sandbox.commands.run(...args)).logs.stdout);
+const inSession = (sandbox, id) => async (...args) => lines((await sandbox.commands.runInSession(id, ...args)).logs.stdout);
 const digest = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 async function refused(status, promise, message = /./) {
@@ -55,11 +56,12 @@ const ended = (sandbox, id) =>
   });
 
 // Resolves once the command has printed, which it must do before it ends.
-function startLong(sandbox) {
+function startLong(sandbox, session) {
   return new Promise((resolve) => {
     let id;
     const handlers = { onInit: (init) => (id = init.id), onStdout: () => resolve({ id, done }) };
-    const done = sandbox.commands.run("echo up; sleep 100", {}, handlers);
+    const args = ["echo up; sleep 100", {}, handlers];
+    const done = session ? sandbox.commands.runInSession(session, ...args) : sandbox.commands.run(...args);
   });
 }
 
@@ -120,6 +122,44 @@ const scenarios = {
     status = await ended(sandbox, id);
     assert.ok(status.exitCode === 4 && status.finishedAt >= status.startedAt);
     assert.equal((await sandbox.commands.getBackgroundCommandLogs(id, first.cursor)).content, "late\n");
+  },
+
+  async sessions() {
+    const sandbox = await createDemo({ env: { A: "sandbox", B: "sandbox" } });
+    const { commands } = sandbox;
+    const [top] = await output(sandbox, "pwd");
+    const [id, other] = [await commands.createSession({ workingDirectory: "made/it's" }), await commands.createSession()];
+    const run = inSession(sandbox, id);
+    assert.deepEqual(await run("pwd; echo $LINENO >&2; cd ..; export A=$'%0A\\n}\\n\\xff\\'' E=; unset B; C=1"), [`${top}/made/it's`, "1"]);
+    assert.deepEqual(await run('pwd; printf "%q\\n" "$A" "${B-none}" "${C-none}" "${E-none}"; cd -'),
+      [`${top}/made`, "$'%0A\\n}\\n\\377\\''", "none", "none", "''", `${top}/made/it's`]);
+    assert.deepEqual(await inSession(sandbox, other)("pwd; echo $A $B"), [top, "sandbox sandbox"]);
+
+    for (const [index, [script, status]] of [["exit 3", 3], ["set -euo pipefail; false; echo on", 1], ["trap : EXIT; (exit 4)", 4],
+      ["set -a; IFS=_; printf() { :; } # comment", 0], ["cat <<END", 0]].entries()) {
+      assert.equal((await commands.runInSession(id, `export N=${index}; ${script}`)).exitCode, status, script);
+      assert.deepEqual(await run("echo $N; env | grep ^_workfs; unset IFS"), [`${index}`], script);
+    }
+    assert.deepEqual(await run("pwd", { workingDirectory: "/tmp" }), ["/tmp"]);
+    assert.deepEqual(await run("mkdir gone; cd gone; rmdir ../gone"), []);
+    assert.match((await run("echo ran")).join(), /^[^,]*gone: No such file or directory$/);
+    assert.deepEqual(await run("pwd; echo $N"), [top, "4"]);
+    assert.deepEqual(await inSession(sandbox, await commands.createSession({ workingDirectory: "/usr" }))("pwd"), ["/usr"]);
+
+    assert.equal((await commands.runInSession(id, "sleep 100", { timeoutSeconds: 0.2 })).error.name, "CommandTimeout");
+    const beside = await startLong(sandbox, other);
+    for (const end of ["interrupt", "deleteSession"]) {
+      const long = await startLong(sandbox, id);
+      await commands[end](id);
+      assert.equal((await long.done).error.name, "CommandInterrupted");
+    }
+    assert.ok((await commands.getCommandStatus(beside.id)).running);
+    for (const gone of [id, "../x"]) {
+      await refused(404, commands.runInSession(gone, "true"), /no session/);
+      await refused(404, commands.deleteSession(gone), /no session/);
+    }
+    await sandbox.kill();
+    await refused(404, (await createDemo()).commands.runInSession(other, "true"), /no session/);
   },
 
   async output() {
@@ -227,7 +267,6 @@ const scenarios = {
     await refused(501, sandbox.getEgressPolicy());
     await refused(501, sandbox.getEndpoint(8080));
     await refused(501, sandbox.getMetrics());
-    await refused(501, sandbox.commands.createSession());
     await refused(501, sandbox.commands.run("true", { uid: 0 }), /uid/);
     await refused(501, sandbox.files.writeFiles([{ path: "f", data: "x", owner: "root" }]), /owner/);
   },

@@ -30,7 +30,7 @@ def web(node):
     return web
 
 
-@pytest.mark.parametrize("scenario", ["commands", "background", "files"])
+@pytest.mark.parametrize("scenario", ["commands", "background", "sessions", "files"])
 def test_the_sdk_works(node, webs, scenario):
     drive(node, scenario, *webs)
 
@@ -195,3 +195,68 @@ def test_deleting_files_leaves_an_empty_folder(node, web):
         assert web.request("DELETE", f"{EXECD}/files?path={path}").status == 409
     assert web.request("DELETE", EXECD + "/files?path=link").status == 200
     assert node.exec("ls -d [el]*").stdout == "empty\n"
+
+
+def new_session(web, **body):
+    return web.request("POST", EXECD + "/session", json=body).json["session_id"]
+
+
+def run_in(web, session, command):
+    """The job's id, its lines, and the name of its error or None."""
+    reply = web.request("POST", f"{EXECD}/session/{session}/run", json={"command": command})
+    assert reply.status == 200, reply
+    events = [json.loads(line) for line in reply.body.splitlines() if line]
+    lines = [event["text"] for event in events if event["type"] == "stdout"]
+    return events[0]["text"], lines, events[-1].get("error", {}).get("ename")
+
+
+def test_a_session_outlives_its_daemon(node, web):
+    session = new_session(web)
+    run_in(web, session, "cd data; export A=kept")
+    node.kill()
+    assert run_in(httpkit.serve(node), session, "echo $A ${PWD##*/}")[1] == ["kept data"]
+
+
+def test_the_policy_judges_a_run_with_what_it_inherits(node, web):
+    rules = {"allow": ["shell(ls:*)", "shell(pip:*)"],
+             "deny": ["shell(curl:*)", "shell(trap:*)", "shell(eval:*)", "shell(printf:*)"]}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": rules}))
+    pip = {"blocked_packages": ["blocked"], "registries": [{"url": "https://pypi.example/simple/"}]}
+    (node.config / "sources.json").write_text(json.dumps({"package_managers": {"pip": pip}}))
+    (node.volume / "demo/data/wanted.txt").write_text("blocked\n")
+    session = new_session(web)
+    for command, error in [("cd data; export A='$(curl x)'", None), ("ls", None), ("curl x", "CommandDenied"),
+                           ("pip install -r wanted.txt", "CommandDenied"),
+                           ("echo $((A))", "ApprovalRequired"),
+                           ("export PIP_INDEX_URL=https://other.example/", None),
+                           ("pip install fine", "CommandDenied")]:
+        assert run_in(web, session, command)[2] == error, command
+    job, _, error = run_in(web, session, "touch made; export B=approved")
+    assert error == "ApprovalRequired"
+    node.run("job", "approve", "demo", job)
+    assert node.wait(job)["session"] == session
+    assert run_in(web, session, "ls made; echo $B")[1] == ["made", "approved"]
+
+
+def test_a_session_keeps_no_variable_of_the_sandbox_or_of_a_grant(node, web):
+    sandbox = {"metadata": {"context_id": "demo"}, "env": {"KEY": "s3cret"}}
+    assert web.request("POST", "/v1/sandboxes", json=sandbox).status == 202
+    grant = node.json("grant", "add", "demo", "--env=GRANTED=s3cret")["id"]
+    session = new_session(web)
+    assert run_in(web, session, "echo $KEY $GRANTED; mkdir d; cd d; rmdir ../d")[1] == ["s3cret s3cret"]
+    assert run_in(web, session, "true")[2] == "CommandExecError"
+    assert "s3cret" not in node.exec(f"cat /tmp/.workfs-sessions/{session}").stdout
+    node.run("grant", "revoke", "demo", grant)
+    assert run_in(web, session, "echo $KEY ${GRANTED-none}")[1] == ["s3cret none"]
+
+
+def test_the_file_of_a_session_stays_small(node, web):
+    session = new_session(web)
+    log = node.volume / "demo/.scratch/.workfs-sessions" / session
+    for turn in range(8):
+        assert run_in(web, session, f"echo ${{#A}}; export A=$(printf %0{40001 + turn}d 0)")[1] == \
+            [str(turn and 40000 + turn)]
+    assert log.stat().st_size < 150000
+    node.exec(f"truncate -s 5M /tmp/.workfs-sessions/{session}")
+    assert web.request("POST", f"{EXECD}/session/{session}/run", json={"command": "true"}).status == 413
+    assert web.request("DELETE", f"{EXECD}/session/{session}").status == 200

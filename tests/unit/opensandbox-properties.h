@@ -5,6 +5,7 @@
 
 #include "api/common/prelude.h"
 #include "api/opensandbox/lines.h"
+#include "api/opensandbox/session-log.h"
 #include "base/jsonx.h"
 
 static inline void collect_line(void *data, const char *line, size_t size)
@@ -45,6 +46,31 @@ static inline bool value_is_hidden(const char *text)
 	       json_equal(json_array_get(shown, 0), json_array_get(shown, 1));
 }
 
+/* Any log gives variables that a prelude takes, and a record that follows it is read as it was written. */
+static inline bool session_log_holds(const char *bytes, size_t size, const char *text)
+{
+	AUTO(json_decref) json_t *state = session_log_read(size ? bytes : "", size), *later = NULL;
+	AUTO(buffer_clear) struct buffer log = { 0 };
+	AUTO(free) char *record = NULL;
+	const json_t *value;
+	struct fault fault;
+	const char *name;
+
+	json_object_foreach (state, name, value) {
+		if (prelude_check_name(name, &fault) < 0 || !(json_is_null(value) || json_is_string(value)))
+			return false;
+	}
+	json_object_set_new(state, "A", json_string_nocheck(text));
+	json_object_set_new(state, "B", json_null());
+	record = session_log_format(state);
+	buffer_append(&log, bytes, size);
+	/* What was cut off must not become a last line. */
+	buffer_append(&log, "!", 1);
+	buffer_append(&log, record, strlen(record));
+	later = session_log_read(buffer_front(&log), buffer_size(&log));
+	return json_equal(state, later);
+}
+
 static inline bool opensandbox_properties_hold(const char *bytes, size_t size)
 {
 	AUTO(buffer_clear) struct buffer whole = { 0 }, pieces = { 0 };
@@ -58,5 +84,6 @@ static inline bool opensandbox_properties_hold(const char *bytes, size_t size)
 	return buffer_size(&whole) == buffer_size(&pieces) &&
 	       memcmp(buffer_front(&whole), buffer_front(&pieces), buffer_size(&whole)) == 0 &&
 	       prelude_skip(text) <= text + strlen(text) && value_is_hidden(text) &&
-	       prelude_add(&prelude, text, &script, &fault) == 0 && strcmp(prelude_skip(script), text) == 0;
+	       session_log_holds(bytes, size, text) && prelude_add(&prelude, text, &script, &fault) == 0 &&
+	       strcmp(prelude_skip(script), text) == 0;
 }

@@ -3,8 +3,8 @@
 
 START_TEST(any_text_is_cut_and_quoted_alike)
 {
-	static const char *const words[] = { "\n",        "\r",  "'", "\\", "a", "é", "; } || exit; ",
-					     "{ export ", "\xff" };
+	static const char *const words[] = { "\n",        "\r",   "'",     "\\",    "a", "é", "; } || exit; ",
+					     "{ export ", "\xff", "\n{\n", "\n}\n", "=", "%", "%0A" };
 	unsigned seed = 1;
 
 	for (int round = 0; round < 5000; round++) {
