@@ -220,11 +220,13 @@ static void watch_on_check(void *data, const struct principal *principal, const 
 {
 	struct token_watch *watch = data;
 	struct scheduler *scheduler = watch->service->scheduler;
+	/* All watches fall due together, so that many idle requests wake the loop no more often than one. */
+	int64_t delay_ms = WATCH_MS - clock_steady_us() / 1000 % WATCH_MS;
 
 	(void)principal;
 	/* A daemon that stops has last words for its callers. */
 	if (!fault || (scheduler->node.stopping && fault->code != ACCESS_UNKNOWN))
-		loop_timer_start(&watch->timer, scheduler->node.loop, WATCH_MS, watch_on_timer, watch);
+		loop_timer_start(&watch->timer, scheduler->node.loop, delay_ms, watch_on_timer, watch);
 	else
 		watch->callback(watch->data, fault);
 }

@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "api/http/internal.h"
+#include "api/http/words.h"
 #include "sched/peers/peer-auth.h"
 
 #define ALLOW_SIZE 128
+#define TOKEN_PROTOCOL "workfs.token."
 
 static bool method_matches(const struct http_route *route, const char *method)
 {
@@ -78,11 +80,11 @@ static void admit(struct exchange *exchange)
 	} else if (exchange->body_length > admission_body_limit(exchange)) {
 		exchange_refuse(exchange, 413, "the body is larger than the limit of %" PRId64 " bytes",
 				admission_body_limit(exchange));
-	} else if (body_is_encoded(exchange)) {
+	} else if (!exchange->route->is_proxy && body_is_encoded(exchange)) {
 		exchange_set_header(exchange, "Accept-Encoding", "identity");
 		exchange_refuse(exchange, 415,
 				"workfs decodes no Content-Encoding, so send the body as it is");
-	} else if (condition_is_unjudged(exchange)) {
+	} else if (!exchange->route->is_proxy && condition_is_unjudged(exchange)) {
 		exchange_refuse(exchange, 400, "no POST route checks If-Match, so nothing was done");
 	} else {
 		exchange->stage = STAGE_ADMITTED;
@@ -117,8 +119,28 @@ static void admission_on_token(void *data, const struct principal *principal, co
 	admit(exchange);
 }
 
+/* The subprotocols are the only header of a WebSocket that a browser lets a page set. */
+static const char *token_from_protocols(struct exchange *exchange)
+{
+	const size_t skipped = strlen(TOKEN_PROTOCOL);
+	const char *header = NULL, *word;
+	size_t size;
+
+	while ((header = exchange_header_after(exchange, "Sec-WebSocket-Protocol", header))) {
+		for (const char *list = header; (word = words_next(&list, &size));) {
+			char *token;
+
+			if (strncmp(word, TOKEN_PROTOCOL, skipped) != 0)
+				continue;
+			token = exchange_alloc(exchange, size - skipped + 1, NULL);
+			return token ? memcpy(token, word + skipped, size - skipped) : NULL;
+		}
+	}
+	return NULL;
+}
+
 /* On a path that is no adapter's, any one's header will do to be told so. */
-static const char *token_find(const struct exchange *exchange)
+static const char *token_find(struct exchange *exchange)
 {
 	const char *text = exchange_header(exchange, "Authorization");
 
@@ -135,7 +157,7 @@ static const char *token_find(const struct exchange *exchange)
 				return text;
 		}
 	}
-	return NULL;
+	return token_from_protocols(exchange);
 }
 
 /* Refuses whatever a proxy in front might frame in another way than we do. */

@@ -147,11 +147,23 @@ static void bridge_on_drained(void *data)
 		bridge->hooks->drained(bridge->exchange, bridge->data);
 }
 
-bool bridge_detach(struct bridge *bridge)
+static bool bridge_leave(struct bridge *bridge)
 {
-	if (bridge->state == BRIDGE_CALLING && !bridge->caller.left)
+	if (bridge && bridge->state == BRIDGE_CALLING && !bridge->caller.left)
 		caller_leave(&bridge->caller);
-	return bridge->state != BRIDGE_IDLE;
+	return bridge && bridge->state != BRIDGE_IDLE;
+}
+
+bool bridge_detach(struct exchange *exchange)
+{
+	bool is_pending = bridge_leave(exchange->aside);
+
+	return bridge_leave(exchange->bridge) || is_pending;
+}
+
+bool bridge_is_calling(const struct exchange *exchange)
+{
+	return exchange->bridge && exchange->bridge->state != BRIDGE_IDLE;
 }
 
 static void bridge_on_left(void *data)
@@ -160,7 +172,7 @@ static void bridge_on_left(void *data)
 
 	if (bridge->hooks->left)
 		bridge->hooks->left(bridge->exchange, bridge->data);
-	bridge_detach(bridge);
+	bridge_leave(bridge);
 }
 
 /* A stream that is between two reads of its job must still get to hear how the stop ended that. */
@@ -175,19 +187,19 @@ static int call_check(const struct exchange *exchange, const char *operation, co
 	return params ? 0 : fault_set(fault, -ENOMEM, "read the request");
 }
 
-void bridge_call(struct exchange *exchange, const char *operation, json_t *params,
-		 const struct bridge_hooks *hooks, void *data)
+static void bridge_start(struct exchange *exchange, struct bridge **place, const char *operation,
+			 json_t *params, const struct bridge_hooks *hooks, void *data)
 {
 	static const struct exchange_hooks own_hooks = { bridge_on_input, bridge_on_drained, bridge_on_left };
 	static const struct bridge_hooks no_hooks = { 0 };
-	struct bridge *bridge = exchange->bridge ?: exchange_alloc(exchange, sizeof(*bridge), NULL);
+	struct bridge *bridge = *place ?: exchange_alloc(exchange, sizeof(*bridge), NULL);
 	struct fault fault;
 
 	if (!bridge) {
 		json_decref(params);
 		return;
 	}
-	exchange->bridge = bridge;
+	*place = bridge;
 	bridge->exchange = exchange;
 	bridge->caller = (struct caller){
 		.methods = &methods, .uid = geteuid(), .gid = getegid(), .principal = exchange->principal
@@ -195,12 +207,24 @@ void bridge_call(struct exchange *exchange, const char *operation, json_t *param
 	bridge->hooks = hooks ?: &no_hooks;
 	bridge->data = data;
 	bridge->state = BRIDGE_CALLING;
-	exchange_set_hooks(exchange, &own_hooks, bridge);
+	exchange_set_hooks(exchange, &own_hooks, exchange->bridge);
 	if (call_check(exchange, operation, params, &fault) < 0)
 		method_finish(&bridge->caller, NULL, &fault);
 	else
 		operation_call(exchange_service(exchange), operation, params, &bridge->caller);
 	json_decref(params);
+}
+
+void bridge_call(struct exchange *exchange, const char *operation, json_t *params,
+		 const struct bridge_hooks *hooks, void *data)
+{
+	bridge_start(exchange, &exchange->bridge, operation, params, hooks, data);
+}
+
+void bridge_call_aside(struct exchange *exchange, const char *operation, json_t *params,
+		       const struct bridge_hooks *hooks, void *data)
+{
+	bridge_start(exchange, &exchange->aside, operation, params, hooks, data);
 }
 
 void bridge_input(struct exchange *exchange, const char *bytes, size_t size)

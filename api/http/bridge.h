@@ -41,6 +41,10 @@ struct bridge_hooks {
 void bridge_call(struct exchange *exchange, const char *operation, json_t *params,
 		 const struct bridge_hooks *hooks, void *data);
 
+/* The same for one further operation beside the running one. It has no streams, and needs a finish hook. */
+void bridge_call_aside(struct exchange *exchange, const char *operation, json_t *params,
+		       const struct bridge_hooks *hooks, void *data);
+
 /* Ends a begun stream; otherwise replies 200 with the result, or fails. */
 void bridge_answer(struct exchange *exchange, const json_t *result, const struct fault *fault);
 

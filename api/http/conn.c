@@ -3,7 +3,6 @@
  * us: that is, while the connection is suspended.
  */
 #include <fcntl.h>
-#include <gnutls/gnutls.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -74,7 +73,7 @@ void lingerers_end(struct http_server *server)
 }
 
 /* The library asks for more only when much of the kernel's buffer is free, so that buffer counts too. */
-static bool conn_kept_pace(struct conn *conn)
+bool conn_kept_pace(struct conn *conn)
 {
 	const struct http_config *config = conn->server->config;
 	int64_t moved = conn->moved_bytes;
@@ -135,7 +134,9 @@ void conn_suspend(struct conn *conn)
 
 void conn_resume(struct conn *conn)
 {
-	if (!conn || !conn->is_suspended)
+	if (conn && conn->is_direct)
+		exchange_kick(conn->exchange);
+	if (!conn || !conn->is_suspended || conn->is_upgraded)
 		return;
 	conn->is_suspended = false;
 	conn_await(conn, CONN_TRANSFER);
@@ -143,10 +144,18 @@ void conn_resume(struct conn *conn)
 	server_kick(conn->server);
 }
 
+void conn_end_direct(struct conn *conn)
+{
+	conn->is_direct = conn->is_upgraded = false;
+	loop_watch_stop(&conn->direct_watch);
+	loop_timer_stop(&conn->direct_timer);
+}
+
 /* The library can't be told to close a connection from outside a callback, so it finds the socket closed. */
 static void conn_shut(struct conn *conn, int how)
 {
 	conn->is_dropped = true;
+	conn_end_direct(conn);
 	shutdown(conn->fd, how);
 	conn_resume(conn);
 	loop_timer_stop(&conn->timer);
@@ -158,6 +167,10 @@ static void conn_shut(struct conn *conn, int how)
 
 void conn_drop(struct conn *conn)
 {
+	/* Nothing else tells the client that a direct reply is not whole. This resets the connection. */
+	if (conn->is_direct &&
+	    connect(conn->fd, &(struct sockaddr){ AF_UNSPEC, "" }, sizeof(struct sockaddr)) == 0)
+		conn->has_hung_up = true;
 	conn_shut(conn, SHUT_RDWR);
 }
 
@@ -166,23 +179,34 @@ static void conn_on_grace_end(void *data)
 	conn_drop(data);
 }
 
+gnutls_session_t conn_tls(const struct conn *conn)
+{
+	if (!conn->server->is_tls)
+		return NULL;
+	return MHD_get_connection_info(conn->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+}
+
 /* Callbacks refuse a dropped connection, and a client that is still sending causes one. For others, a timer.
  */
+void conn_finish(struct conn *conn)
+{
+	if (conn_tls(conn))
+		gnutls_bye(conn_tls(conn), GNUTLS_SHUT_WR);
+	conn_shut(conn, SHUT_WR);
+	loop_timer_start(&conn->timer, conn->server->loop, LINGER_MS, conn_on_grace_end, conn);
+}
+
 void conn_drop_with(struct conn *conn, const struct buffer *bytes)
 {
-	const union MHD_ConnectionInfo *tls =
-		conn->server->is_tls
-			? MHD_get_connection_info(conn->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)
-			: NULL;
+	gnutls_session_t tls = conn_tls(conn);
 
 	if (conn->is_dropped)
 		return;
 	if (tls)
-		gnutls_record_send(tls->tls_session, buffer_front(bytes), buffer_size(bytes));
+		gnutls_record_send(tls, buffer_front(bytes), buffer_size(bytes));
 	else
 		send(conn->fd, buffer_front(bytes), buffer_size(bytes), MSG_DONTWAIT | MSG_NOSIGNAL);
-	conn_shut(conn, SHUT_WR);
-	loop_timer_start(&conn->timer, conn->server->loop, LINGER_MS, conn_on_grace_end, conn);
+	conn_finish(conn);
 }
 
 static void conn_on_hangup_end(void *data)
@@ -221,11 +245,8 @@ struct conn *conn_of(struct MHD_Connection *connection)
 /* The library knows only the certificate that it was started with. The handshake has yet to begin. */
 static void conn_take_certificate(struct conn *conn)
 {
-	const union MHD_ConnectionInfo *tls =
-		MHD_get_connection_info(conn->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-
 	conn->certificate = certificate_ref(conn->server->certificate);
-	gnutls_credentials_set(tls->tls_session, GNUTLS_CRD_CERTIFICATE, conn->certificate->credentials);
+	gnutls_credentials_set(conn_tls(conn), GNUTLS_CRD_CERTIFICATE, conn->certificate->credentials);
 }
 
 static struct conn *conn_new(struct http_server *server, struct MHD_Connection *connection)

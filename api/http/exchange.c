@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/http/internal.h"
+#include "api/http/words.h"
 
 struct allocation {
 	struct list link;
@@ -85,6 +86,24 @@ const char *exchange_header_after(const struct exchange *exchange, const char *n
 const char *exchange_header(const struct exchange *exchange, const char *name)
 {
 	return exchange_header_after(exchange, name, NULL);
+}
+
+bool exchange_header_has(const struct exchange *exchange, const char *name, const char *word)
+{
+	const char *list = NULL;
+
+	while ((list = exchange_header_after(exchange, name, list))) {
+		if (words_have(list, word))
+			return true;
+	}
+	return false;
+}
+
+bool exchange_asks_upgrade(const struct exchange *exchange, const char *protocol)
+{
+	return strcmp(exchange->method, "GET") == 0 && !exchange->is_http_1_0 && exchange->body_length == 0 &&
+	       exchange_header_has(exchange, "Connection", "upgrade") &&
+	       exchange_header_has(exchange, "Upgrade", protocol);
 }
 
 json_t *exchange_json(const struct exchange *exchange)

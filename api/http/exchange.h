@@ -34,6 +34,9 @@ struct http_route {
 	/* Needs no token and has no principal: a health check, or a route that checks its own secret. */
 	bool is_open;
 	const void *data; /* the adapter's own */
+	/* Another server judges the body's coding and the conditions, and may reply while the body is coming.
+	 */
+	bool is_proxy;
 };
 
 struct http_adapter {
@@ -68,6 +71,9 @@ const char *exchange_value(const struct exchange *exchange, const char *name); /
 const char *exchange_query(const struct exchange *exchange, const char *name);
 const char *exchange_header(const struct exchange *exchange, const char *name);
 
+/* Whether a header of that name lists the word, in any case. */
+bool exchange_header_has(const struct exchange *exchange, const char *name, const char *word);
+
 /* The query's parameters in order, repeats included. Returns the name, or NULL past the last. */
 const char *exchange_query_at(const struct exchange *exchange, size_t index, const char **ret_value);
 
@@ -99,6 +105,9 @@ void *exchange_alloc(struct exchange *exchange, size_t size, void (*clear)(void 
  */
 PRINTF_LIKE(3) void exchange_set_header(struct exchange *exchange, const char *name, const char *format, ...);
 
+/* The same, but beside any earlier one of that name. Only before the reply has begun. */
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+
 /* Takes over body. NULL means no memory. */
 void exchange_reply_json(struct exchange *exchange, int status, json_t *body);
 
@@ -110,10 +119,20 @@ void exchange_fail(struct exchange *exchange, const struct fault *fault); /* wit
 void exchange_fail_as(struct exchange *exchange, int status, const struct fault *fault);
 PRINTF_LIKE(3) void exchange_refuse(struct exchange *exchange, int status, const char *format, ...);
 
-/* Sends the status and headers. length is -1 if unknown. Any of the request's body still unread is lost. */
+/* Sends the status and headers. length is -1 if unknown. Any of the request's body still unread is lost,
+ * unless the route is_proxy. */
 void exchange_stream_begin(struct exchange *exchange, int status, const char *type, int64_t length);
 void exchange_events_begin(struct exchange *exchange); /* server-sent ones; does nothing the second time */
 bool exchange_is_streaming(const struct exchange *exchange);
+
+/* Whether it is a GET of HTTP/1.1, without a body, that asks to change to that protocol. */
+bool exchange_asks_upgrade(const struct exchange *exchange, const char *protocol);
+
+/*
+ * Answers such a request with 101, before any exchange_read. The connection is then a stream both ways:
+ * exchange_read gives the client's bytes, and size 0 once it has closed its sending side.
+ */
+void exchange_upgrade(struct exchange *exchange, const char *protocol);
 
 /* Takes all of it. Stop while the backlog is high, and go on in the drained hook. */
 void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size);

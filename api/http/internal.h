@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <gnutls/gnutls.h>
 #include <microhttpd.h>
 
 #include "api/calls/tokens.h"
@@ -63,6 +64,10 @@ struct conn {
 	int64_t moved_bytes; /* since the timer started */
 	int unsent_bytes;    /* in the kernel, when it last fired */
 	bool is_suspended, is_dropped, is_evicted, has_hung_up;
+
+	bool is_direct, is_upgraded; /* direct.c writes to it; and reads from it */
+	struct loop_watch direct_watch;
+	struct loop_timer direct_timer;
 };
 
 enum exchange_stage {
@@ -86,7 +91,7 @@ struct exchange {
 	void (*step)(void *exchange); /* what the timer runs */
 	enum exchange_stage stage;
 	struct list allocations;
-	struct bridge *bridge;
+	struct bridge *bridge, *aside;
 
 	char *method;
 	struct target target;
@@ -94,7 +99,8 @@ struct exchange {
 	struct buffer request_headers; /* names and values, each with its NUL */
 	const struct http_adapter *adapter;
 	const struct http_route *route;
-	const char *token; /* in request_headers */
+	const char *token; /* in request_headers, or allocated */
+	bool is_http_1_0;
 	struct principal principal;
 	bool has_principal, has_place;
 	struct token_check token_check;
@@ -134,10 +140,15 @@ void request_complete(void *data, struct MHD_Connection *connection, void **cont
 		      enum MHD_RequestTerminationCode code);
 
 struct conn *conn_of(struct MHD_Connection *connection);
+gnutls_session_t conn_tls(const struct conn *conn); /* NULL without TLS */
+bool conn_kept_pace(struct conn *conn);
 void conn_await(struct conn *conn, enum conn_wait wait);
 void conn_suspend(struct conn *conn); /* only within a callback */
 void conn_resume(struct conn *conn);
 void conn_drop(struct conn *conn);
+/* Closes it in good order, after a direct reply. */
+void conn_finish(struct conn *conn);
+void conn_end_direct(struct conn *conn);
 /* Sends these bytes past the library, as far as the socket takes them, and drops the connection. */
 void conn_drop_with(struct conn *conn, const struct buffer *bytes);
 void conns_on_hangup(void *data, unsigned ready);
@@ -160,6 +171,11 @@ const char *exchange_header_after(const struct exchange *exchange, const char *n
 void admission_start(struct exchange *exchange);
 int64_t admission_body_limit(const struct exchange *exchange);
 
+/* From now on the exchange's output goes past the library. An upgrade needs a suspended connection. */
+void direct_start(struct exchange *exchange, bool is_upgrade);
+/* Sends what the socket takes, if the reply is a direct one, and closes the connection after its end. */
+void direct_flush(struct exchange *exchange);
+
 /* Gives the begun reply to the library. */
 enum MHD_Result reply_queue(struct exchange *exchange);
 /* Sends the ended reply in the middle of a request, where the library can't, and drops the connection. */
@@ -168,7 +184,8 @@ void reply_cut_in(struct exchange *exchange);
 PRINTF_LIKE(3) void reply_interrupt(struct conn *conn, int status, const char *format, ...);
 void reply_clear(struct exchange *exchange);
 
-/* For an ended exchange: has its operation's caller leave. True while that has yet to finish. */
-bool bridge_detach(struct bridge *bridge);
+/* For an ended exchange: has its operations' callers leave. True while one has yet to finish. */
+bool bridge_detach(struct exchange *exchange);
+bool bridge_is_calling(const struct exchange *exchange);
 
 int http_errno_of(int status);

@@ -1,4 +1,5 @@
 /* The reply's side of exchange.h. A reply that is given whole is a stream that has ended. */
+#include <assert.h>
 #include <string.h>
 
 #include "api/http/internal.h"
@@ -21,9 +22,8 @@ static struct reply_header *header_find(struct exchange *exchange, const char *n
 	return NULL;
 }
 
-static void header_set(struct exchange *exchange, const char *name, const char *value)
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
 {
-	struct reply_header *old = header_find(exchange, name);
 	struct reply_header *header = malloc(sizeof(*header) + strlen(name) + 3 * strlen(value) + 2);
 	char *out;
 
@@ -39,10 +39,18 @@ static void header_set(struct exchange *exchange, const char *name, const char *
 			*out++ = (char)*at;
 	}
 	*out = 0;
-	if (old)
-		list_remove(&old->link);
-	free(old);
 	list_append(&exchange->reply_headers, &header->link);
+}
+
+static void header_set(struct exchange *exchange, const char *name, const char *value)
+{
+	LIST_EACH (old, &exchange->reply_headers, struct reply_header, link) {
+		if (!strcasecmp(old->name, name)) {
+			list_remove(&old->link);
+			free(old);
+		}
+	}
+	exchange_add_header(exchange, name, value);
 }
 
 void exchange_set_header(struct exchange *exchange, const char *name, const char *format, ...)
@@ -86,20 +94,56 @@ static void headers_complete(struct exchange *exchange, int status, const char *
 		header_set(exchange, "Retry-After", "1");
 }
 
-static bool reply_begin(struct exchange *exchange, int status, const char *type, int64_t length)
+/* For a reply that the library does not send. */
+static int head_write(struct exchange *exchange, int status, int64_t length, struct buffer *out)
+{
+	char text[160];
+	int r = snprintf(text, sizeof(text), "HTTP/1.1 %d %s\r\n", status, MHD_get_reason_phrase_for(status));
+
+	counters_note_http(status);
+	r = buffer_append(out, text, r);
+	header_set(exchange, "Connection", status == 101 ? "Upgrade" : "close");
+	snprintf(text, sizeof(text), "%lld", (long long)length);
+	header_set(exchange, "Content-Length", length < 0 ? "" : text);
+	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
+		const char *parts[] = { header->name, ": ", header->value, "\r\n" };
+
+		for (size_t i = 0; i < COUNT_OF(parts) && r == 0 && header->value[0]; i++)
+			r = buffer_append(out, parts[i], strlen(parts[i]));
+	}
+	return r < 0 ? r : buffer_append(out, "\r\n", 2);
+}
+
+static bool reply_begin(struct exchange *exchange, int status, const char *type, int64_t length,
+			bool is_direct)
 {
 	if (exchange->status || exchange->stage == STAGE_ENDED)
 		return false;
 	headers_complete(exchange, status, type);
 	exchange->status = status;
 	exchange->length = length;
+	if (is_direct && !exchange->has_left) {
+		exchange->is_broken |= head_write(exchange, status, length, &exchange->out) < 0;
+		exchange->owes_drained = true;
+		direct_start(exchange, status == 101);
+	}
 	conn_resume(exchange->conn);
 	return true;
 }
 
 void exchange_stream_begin(struct exchange *exchange, int status, const char *type, int64_t length)
 {
-	if (reply_begin(exchange, status, type, length))
+	bool is_early = exchange->route->is_proxy && exchange->body_length != 0 && !exchange->is_received;
+
+	if (reply_begin(exchange, status, type, length, is_early))
+		exchange->is_stream = true;
+}
+
+void exchange_upgrade(struct exchange *exchange, const char *protocol)
+{
+	assert(exchange->has_left || exchange->status || exchange->conn->is_suspended);
+	exchange_set_header(exchange, "Upgrade", "%s", protocol);
+	if (reply_begin(exchange, 101, NULL, -1, true))
 		exchange->is_stream = true;
 }
 
@@ -133,7 +177,7 @@ void exchange_stream_end(struct exchange *exchange, bool is_whole)
 {
 	if (exchange->stage == STAGE_ENDED)
 		return;
-	reply_begin(exchange, 500, NULL, 0);
+	reply_begin(exchange, 500, NULL, 0, false);
 	exchange->stage = STAGE_ENDED;
 	exchange->is_broken |= !is_whole;
 	conn_resume(exchange->conn);
@@ -142,7 +186,7 @@ void exchange_stream_end(struct exchange *exchange, bool is_whole)
 
 void exchange_reply(struct exchange *exchange, int status, const char *type, const void *bytes, size_t size)
 {
-	bool is_first = reply_begin(exchange, status, type, (int64_t)size);
+	bool is_first = reply_begin(exchange, status, type, (int64_t)size, false);
 
 	if (is_first)
 		exchange_stream_write(exchange, bytes, size);
@@ -223,8 +267,8 @@ enum MHD_Result reply_queue(struct exchange *exchange)
 
 	if (!response)
 		return MHD_NO;
-	/* Otherwise the library sends the last chunk of a body that HEAD must not have. */
-	if (length < 0 && !strcmp(exchange->method, "HEAD"))
+	/* Otherwise the library sends the last chunk of a body that these must not have. */
+	if (length < 0 && (exchange->status == 304 || !strcmp(exchange->method, "HEAD")))
 		MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
 	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
 		if (r == MHD_YES && header->value[0] && strcasecmp(header->name, "Content-Length") != 0)
@@ -243,20 +287,9 @@ static void reply_send_last(struct conn *conn, struct exchange *exchange, int st
 			    size_t size)
 {
 	AUTO(buffer_clear) struct buffer bytes = { 0 };
-	char start[160];
-	int r = snprintf(start, sizeof(start),
-			 "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: %zu\r\n", status,
-			 MHD_get_reason_phrase_for(status), size);
 
-	counters_note_http(status);
-	r = buffer_append(&bytes, start, r);
-	LIST_EACH (header, &exchange->reply_headers, struct reply_header, link) {
-		const char *parts[] = { header->name, ": ", header->value, "\r\n" };
-
-		for (size_t i = 0; i < COUNT_OF(parts) && r == 0; i++)
-			r = buffer_append(&bytes, parts[i], strlen(parts[i]));
-	}
-	if (r == 0 && buffer_append(&bytes, "\r\n", 2) == 0 && buffer_append(&bytes, body, size) == 0)
+	if (!conn->is_direct && head_write(exchange, status, (int64_t)size, &bytes) == 0 &&
+	    buffer_append(&bytes, body, size) == 0)
 		conn_drop_with(conn, &bytes);
 	else
 		conn_drop(conn);

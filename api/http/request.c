@@ -11,6 +11,12 @@ static bool reads_whole_body(const struct exchange *exchange)
 	return exchange->route->body != HTTP_BODY_STREAM;
 }
 
+/* Once a reply has begun, the rest of the body is dropped, unless that reply goes past the library. */
+static bool takes_body(const struct exchange *exchange)
+{
+	return !exchange->status || exchange->conn->is_direct;
+}
+
 static bool body_parse(struct exchange *exchange)
 {
 	struct buffer *in = &exchange->in;
@@ -87,6 +93,7 @@ static void exchange_step(void *data)
 {
 	struct exchange *exchange = data;
 
+	direct_flush(exchange);
 	if (exchange->stage < STAGE_HANDLING && exchange->has_left)
 		exchange->stage = STAGE_ENDED;
 	if (exchange->stage == STAGE_NEW)
@@ -98,7 +105,7 @@ static void exchange_step(void *data)
 	if (exchange->stage != STAGE_ENDED)
 		return;
 	token_check_stop(&exchange->token_check);
-	if (!(exchange->bridge && bridge_detach(exchange->bridge)) && !exchange->conn)
+	if (!bridge_detach(exchange) && !exchange->conn)
 		exchange_free(exchange);
 	else if (!exchange->has_left && !exchange->is_stream && exchange->is_receiving &&
 		 !exchange->is_received)
@@ -136,7 +143,7 @@ static enum MHD_Result header_copy(void *data, enum MHD_ValueKind kind, const ch
 }
 
 /* It copies what it needs, because it may outlive the connection. */
-static enum MHD_Result exchange_start(struct conn *conn, const char *method)
+static enum MHD_Result exchange_start(struct conn *conn, const char *method, const char *version)
 {
 	struct exchange *exchange = calloc(1, sizeof(*exchange));
 
@@ -150,6 +157,7 @@ static enum MHD_Result exchange_start(struct conn *conn, const char *method)
 	list_init(&exchange->allocations);
 	list_init(&exchange->reply_headers);
 	exchange->method = strdup(method);
+	exchange->is_http_1_0 = strcmp(version, MHD_HTTP_VERSION_1_0) == 0;
 	MHD_get_connection_values(conn->connection, MHD_HEADER_KIND, header_copy, exchange);
 	exchange_kick(exchange);
 	if (exchange->has_left || !exchange->method || !conn->target)
@@ -186,7 +194,7 @@ static enum MHD_Result request_receive(struct exchange *exchange, const char *by
 	size_t taken = *size;
 	int status = 0;
 
-	if (!exchange->status && !reads_whole_body(exchange)) {
+	if (takes_body(exchange) && !reads_whole_body(exchange)) {
 		size_t room = HTTP_PIECE_BYTES - buffer_size(&exchange->in);
 
 		if (taken > room) {
@@ -195,7 +203,7 @@ static enum MHD_Result request_receive(struct exchange *exchange, const char *by
 		}
 		exchange_kick(exchange);
 	}
-	if (!exchange->status)
+	if (takes_body(exchange))
 		status = body_append(exchange, bytes, taken);
 	conn->moved_bytes += (int64_t)taken;
 	*size -= taken;
@@ -215,16 +223,16 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 	struct conn *conn = conn_of(connection);
 	struct exchange *exchange = conn ? conn->exchange : NULL;
 
-	(void)data, (void)url, (void)version, (void)context;
+	(void)data, (void)url, (void)context;
 	if (!conn || conn->is_dropped)
 		return MHD_NO;
 	if (!exchange)
-		return exchange_start(conn, method);
+		return exchange_start(conn, method, version);
 	if (*size > 0)
 		return request_receive(exchange, bytes, size);
 	/* A reply before the last call closes the connection, so one without a body always goes on. */
 	if (!exchange->is_receiving &&
-	    (exchange->body_length == 0 || (exchange->wants_body && !exchange->status))) {
+	    (exchange->body_length == 0 || (exchange->wants_body && takes_body(exchange)))) {
 		exchange->is_receiving = true;
 		return MHD_YES;
 	}
@@ -232,7 +240,7 @@ enum MHD_Result request_advance(void *data, struct MHD_Connection *connection, c
 		exchange->is_received = true;
 		exchange_kick(exchange);
 	}
-	if (exchange->status)
+	if (!takes_body(exchange))
 		return reply_queue(exchange);
 	conn_suspend(conn);
 	return MHD_YES;
@@ -245,6 +253,8 @@ void request_complete(void *data, struct MHD_Connection *connection, void **cont
 	struct exchange *exchange = conn ? TAKE(conn->exchange) : NULL;
 
 	(void)data, (void)context, (void)code;
+	if (conn)
+		conn_end_direct(conn);
 	if (conn && !conn->is_dropped)
 		conn_await(conn, CONN_IDLE);
 	if (!exchange)

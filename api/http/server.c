@@ -149,13 +149,14 @@ int http_server_start(struct service *service, const struct http_adapter *const 
 	return 0;
 }
 
-/* An operation that waits for a reader would hold up the stop. */
+/* An operation that waits for a reader would hold up the stop, and so would an upgrade with no operation. */
 static void server_drop_readers(void *data)
 {
 	struct http_server *server = data;
 
 	LIST_EACH (conn, &server->conns, struct conn, link) {
-		if (conn->exchange && buffer_size(&conn->exchange->out) > 0)
+		if ((conn->exchange && buffer_size(&conn->exchange->out) > 0) ||
+		    (conn->is_upgraded && !bridge_is_calling(conn->exchange)))
 			conn_drop(conn);
 	}
 	loop_timer_start(&server->stop_timer, server->loop, STOP_GRACE_MS, server_drop_readers, server);

@@ -6,6 +6,7 @@
  *     admission.c          limits, Origin, routing and the token: what comes before a handler
  *     exchange.c, reply.c  what adapters call
  *     conn.c               one TCP connection: its deadlines, suspension and end
+ *     direct.c             upgraded connections, and replies that overlap their request
  *     capacity.c           which connections and requests give way when there are too many
  *     kick.c               asks the loop to run the library or an exchange
  */

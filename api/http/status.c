@@ -33,7 +33,9 @@ static const struct status {
 	{ 415, "unsupported_media_type", { EINVAL } },
 	{ 416, "range_not_satisfiable", { ERANGE } },
 	{ 422, "unprocessable", { EINVAL } },
+	{ 426, "upgrade_required", { EINVAL } },
 	{ 431, "headers_too_large", { E2BIG } },
+	{ 502, "bad_gateway", { EBADMSG } },
 };
 
 int http_status_of(const struct fault *fault)

@@ -76,7 +76,7 @@ int target_parse(struct target *target, const char *text, struct fault *fault)
 		text += strcspn(text, "/?");
 	}
 	path_size = strcspn(text, "?");
-	target->path = strndup(text, path_size);
+	target->path = strdup(text);
 	target->value_text = malloc(path_size + TARGET_VALUES_MAX + 1);
 	for (const char *at = text + path_size; *at && pair_count < TARGET_QUERY_MAX; at++)
 		pair_count += *at == '&';
@@ -84,6 +84,8 @@ int target_parse(struct target *target, const char *text, struct fault *fault)
 	target->query_text = malloc(strlen(text + path_size) + 2 * pair_count);
 	if (!target->path || !target->value_text || !target->query || !target->query_text)
 		return fault_set(fault, -ENOMEM, "read the URL");
+	target->path[path_size] = 0;
+	target->raw_query = text[path_size] ? target->path + path_size + 1 : NULL;
 	if (text[0] != '/')
 		return fault_say(fault, -EINVAL, "the URL's path does not begin with \"/\"");
 	if (escapes_check(text, fault) < 0)

@@ -13,7 +13,8 @@ struct target_pair {
 };
 
 struct target {
-	char *path; /* as it was sent */
+	char *path;            /* as it was sent */
+	const char *raw_query; /* likewise, without the "?"; NULL if there is none */
 	struct target_pair *query;
 	size_t query_count;
 
