@@ -11,6 +11,7 @@ api = declare_dependency(
     'calls/file-calls.c',
     'calls/grant-calls.c',
     'calls/history-calls.c',
+    'calls/job-calls.c',
     'calls/metrics-node.c',
     'calls/metrics.c',
     'calls/operations.c',

@@ -8,7 +8,7 @@ BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 li
 	libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev libarchive-dev python3-markdown-it
 	libwslay-dev libhttp-parser-dev)
 TEST_PACKAGES=(bindfs check default-jre-headless gdb make netbase openssl perl procps python3-pytest
-	python3-jsonschema python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace
+	python3-jsonschema python3-pyte vim python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace
 	bash-completion curl fish jq man-db zsh)
 TEST_PACKAGES+=(chromium python3-websocket)
 TEST_PACKAGES+=(crun runc runsc git-lfs xfsprogs zstd)

@@ -32,6 +32,16 @@ int history_list_call(const struct call *call, struct fault *fault);
 int history_clear_call(const struct call *call, struct fault *fault);
 int history_diff_call(const struct call *call, struct fault *fault);
 
+/* job-calls.c. With its variant, the first is for a stateless job that comes with its approval. */
+int job_run_call(const struct call *call, struct fault *fault);
+int job_decide_call(const struct call *call, struct fault *fault);
+int job_ask_call(const struct call *call, struct fault *fault);
+int job_attach_call(const struct call *call, struct fault *fault);
+int job_input_call(const struct call *call, struct fault *fault);
+int job_resize_call(const struct call *call, struct fault *fault);
+int job_signal_call(const struct call *call, struct fault *fault);
+int undo_call(const struct call *call, struct fault *fault);
+
 /* profile-calls.c. The first makes the context if need be, and answers as profile_show_call does. */
 int profile_set_call(const struct call *call, struct fault *fault);
 

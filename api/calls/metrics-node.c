@@ -74,7 +74,8 @@ static void write_jobs(FILE *out, const struct scheduler *scheduler)
 
 	metrics_family(out, name, "gauge", "Jobs that are queued or running on this node.");
 	write_labeled(out, name, "state", job_state_name(JOB_SUBMITTED), scheduler->jobs.queued_count);
-	write_labeled(out, name, "state", job_state_name(JOB_WORKING), scheduler->jobs.running_count);
+	write_labeled(out, name, "state", job_state_name(JOB_WORKING),
+		      scheduler->jobs.running_count + scheduler->jobs.background_count);
 	name = "workfs_jobs_total";
 	metrics_family(out, name, "counter", "Jobs that have entered each state.");
 	for (enum job_state state = 0; state < COUNT_OF(counters.jobs); state++)

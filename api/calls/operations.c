@@ -8,14 +8,11 @@
 #include "base/jsonx.h"
 #include "build-info.h"
 #include "sched/cluster/cluster.h"
-#include "sched/jobs/approvals.h"
 #include "sched/ops/contexts.h"
-#include "sched/ops/history.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/policy-check.h"
 #include "sched/ops/worktrees.h"
-#include "sched/steps/submit.h"
 
 struct operation {
 	const char *name;
@@ -24,95 +21,6 @@ struct operation {
 	long variant; /* where one function serves several */
 	const char *params[20];
 };
-
-/* With the variant, it is a stateless job that comes with its approval. */
-static int job_run(const struct call *call, struct fault *fault)
-{
-	const struct params *params = call->params;
-	AUTO(json_decref) json_t *approval = NULL;
-	bool is_argv = buffer_size(&params->argv) > 0;
-	struct job_request request = {
-		.context = params->context,
-		.key = params->key,
-		.session = params->session,
-		.id = json_string_value(json_object_get(call->caller->forwarding.origin, "job")),
-		.command = params->script ? params->script : buffer_front(&params->argv),
-		.command_size = params->script ? strlen(params->script) : buffer_size(&params->argv),
-		.is_argv = is_argv,
-		.timeout_ms = params->timeout_ms < 0 ? 0 : params->timeout_ms,
-		.parallel = params->parallel,
-		.detach = params->detach,
-		.with_stdin = params->with_stdin,
-		.stateless = params->stateless || call->variant,
-		.stream = params->stream,
-	};
-
-	if (is_argv == (params->script != NULL))
-		return fault_say(fault, -EINVAL, "a job has either a script or a program with arguments");
-	if (call->variant &&
-	    approval_new(&call->scheduler->node, call->caller, true, params->via, &approval, fault) < 0)
-		return fault->code;
-	request.approval = approval;
-	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
-}
-
-static int job_decide(const struct call *call, struct fault *fault)
-{
-	const struct params *params = call->params;
-	AUTO(json_decref) json_t *approval = NULL;
-	bool approves = call->variant;
-	struct job_request request = {
-		.context = params->context,
-		.id = params->job,
-		.command = "",
-		.detach = params->detach,
-		.with_stdin = params->with_stdin,
-		.stream = params->stream,
-	};
-
-	if (approval_new(&call->scheduler->node, call->caller, approves, params->via, &approval, fault) < 0)
-		return fault->code;
-	if (!approves)
-		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
-					fault);
-	request.approval = approval;
-	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
-}
-
-static int undo_call(const struct call *call, struct fault *fault)
-{
-	const struct params *params = call->params;
-	struct undo_options undo = { .since = params->since, .force = params->force };
-	char command[CONTEXT_ID_MAX + 64];
-	struct job_request request = {
-		.context = params->context,
-		.key = params->key,
-		.id = json_string_value(json_object_get(call->caller->forwarding.origin, "job")),
-		.command = command,
-		.undo = &undo,
-	};
-
-	if (history_check_available(&call->scheduler->node, fault) < 0)
-		return fault->code;
-	if (params->step &&
-	    (strlen(params->step) != STEP_ID_SIZE - 1 || !jsonx_is_utf8(params->step, STEP_ID_SIZE - 1))) {
-		fault_say(fault, -ENOENT, "there is no step \"%.64s\": an id has %d hex digits", params->step,
-			  STEP_ID_SIZE - 1);
-		return fault_remedy(fault, "list the steps with: workfs history %.128s", params->context);
-	}
-	snprintf(undo.step, sizeof(undo.step), "%s", params->step ?: "");
-	snprintf(command, sizeof(command), "workfs undo %.128s%s%s%s%s", params->context,
-		 params->step ? " " : "", undo.step, undo.since ? " --since" : "",
-		 undo.force ? " --force" : "");
-	request.command_size = strlen(command);
-	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
-}
-
-static int job_ask(const struct call *call, struct fault *fault)
-{
-	return job_query_ask(call->scheduler, call->params->context, call->params->job, call->variant,
-			     call->caller, fault);
-}
 
 static int settings_read(const struct call *call, struct context_settings *ret, struct fault *fault)
 {
@@ -251,19 +159,21 @@ static int daemon_status(const struct call *call, struct fault *fault)
 	json_t *error = policy_error(call->scheduler);
 
 	(void)fault;
-	caller_reply(call->caller,
-		     json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
-			       "pid", getpid(), "node", jsonx_string(scheduler->node.name), "version",
-			       WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
-			       jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
-			       "event_loop", loop_name(node->loop), "running_jobs",
-			       (json_int_t)scheduler->jobs.running_count, "queued_jobs",
-			       (json_int_t)scheduler->jobs.queued_count, "active_contexts",
-			       (json_int_t)scheduler->contexts.count, "mounts", mounts_to_json(scheduler),
-			       "policy_error", error, "inert_rules",
-			       json_deep_copy(policy_watch_inert_rules(node->policy_watch)) ?: json_array(),
-			       "url", jsonx_string(call->service->http_url), "kubernetes",
-			       cluster_to_json(scheduler->node.cluster)));
+	caller_reply(
+		call->caller,
+		json_pack("{s:i, s:o, s:s, s:o, s:o, s:o, s:s, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}",
+			  "pid", getpid(), "node", jsonx_string(scheduler->node.name), "version",
+			  WORKFS_VERSION, "volume", jsonx_string(node->volume->path), "config",
+			  jsonx_string(node->config_path), "runtime", jsonx_string(node->runtime_path),
+			  "event_loop", loop_name(node->loop), "running_jobs",
+			  (json_int_t)scheduler->jobs.running_count, "background_jobs",
+			  (json_int_t)scheduler->jobs.background_count, "queued_jobs",
+			  (json_int_t)scheduler->jobs.queued_count, "active_contexts",
+			  (json_int_t)scheduler->contexts.count, "mounts", mounts_to_json(scheduler),
+			  "policy_error", error, "inert_rules",
+			  json_deep_copy(policy_watch_inert_rules(node->policy_watch)) ?: json_array(), "url",
+			  jsonx_string(call->service->http_url), "kubernetes",
+			  cluster_to_json(scheduler->node.cluster)));
 	return 0;
 }
 
@@ -284,10 +194,11 @@ static int daemon_reload(const struct call *call, struct fault *fault)
 static const struct operation operations[] = {
 	{ "job.run",
 	  ROLE_AGENT,
-	  job_run,
+	  job_run_call,
 	  0,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "key?", "parallel?", "detach?", "stdin?",
-	    "stateless?", "stream?", "session?" } },
+	    "stateless?", "stream?", "session?", "background?", "tty?", "rows?", "columns?", "cwd?",
+	    "env?" } },
 	{ "job.list",
 	  ROLE_VIEWER,
 	  job_list_call,
@@ -298,23 +209,31 @@ static const struct operation operations[] = {
 	  ROLE_VIEWER,
 	  job_read_call,
 	  0,
-	  { "context", "job", "stdout_offset?", "stderr_offset?", "state?", "timeout_seconds?" } },
-	{ "job.show", ROLE_VIEWER, job_ask, QUERY_SHOW, { "context", "job" } },
-	{ "job.logs", ROLE_VIEWER, job_ask, QUERY_LOGS, { "context", "job" } },
-	{ "job.wait", ROLE_VIEWER, job_ask, QUERY_WAIT, { "context", "job" } },
-	{ "job.cancel", ROLE_AGENT, job_ask, QUERY_CANCEL, { "context", "job" } },
+	  { "context", "job", "stdout_offset?", "stderr_offset?", "state?", "timeout_seconds?", "reader?" } },
+	{ "job.attach",
+	  ROLE_AGENT,
+	  job_attach_call,
+	  0,
+	  { "context", "job", "stdout_offset?", "stderr_offset?", "end?" } },
+	{ "job.input", ROLE_AGENT, job_input_call, 0, { "context", "job", "text?", "stdin?", "end?" } },
+	{ "job.resize", ROLE_AGENT, job_resize_call, 0, { "context", "job", "rows", "columns" } },
+	{ "job.signal", ROLE_AGENT, job_signal_call, 0, { "context", "job", "signal" } },
+	{ "job.show", ROLE_VIEWER, job_ask_call, QUERY_SHOW, { "context", "job" } },
+	{ "job.logs", ROLE_VIEWER, job_ask_call, QUERY_LOGS, { "context", "job" } },
+	{ "job.wait", ROLE_VIEWER, job_ask_call, QUERY_WAIT, { "context", "job" } },
+	{ "job.cancel", ROLE_AGENT, job_ask_call, QUERY_CANCEL, { "context", "job" } },
 	{ "job.approve",
 	  ROLE_ADMIN,
-	  job_decide,
+	  job_decide_call,
 	  true,
 	  { "context", "job", "detach?", "stdin?", "stream?", "via?" } },
 	{ "job.approve_stateless",
 	  ROLE_ADMIN,
-	  job_run,
+	  job_run_call,
 	  true,
 	  { "context?", "script?", "argv?", "timeout_seconds?", "parallel?", "stdin?", "stateless?",
-	    "stream?", "via?" } },
-	{ "job.reject", ROLE_ADMIN, job_decide, false, { "context", "job", "via?" } },
+	    "stream?", "via?", "cwd?", "env?" } },
+	{ "job.reject", ROLE_ADMIN, job_decide_call, false, { "context", "job", "via?" } },
 	{ "context.create",
 	  ROLE_AGENT,
 	  context_change_call,

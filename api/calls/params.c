@@ -9,6 +9,7 @@
 #include "worktree/layout.h"
 
 #define SECONDS_MAX 1e9
+#define TERMINAL_SIZE_MAX 10000
 #define ID_MAX (UINT32_MAX - 1)
 
 enum param_type {
@@ -35,12 +36,16 @@ struct param {
 static const struct param all_params[] = {
 	{ "all", PARAM_FLAG, AT(all), 0 },
 	{ "argv", PARAM_WORDS, AT(argv), 0 },
+	{ "background", PARAM_FLAG, AT(background), 0 },
+	{ "columns", PARAM_COUNT, AT(columns), TERMINAL_SIZE_MAX },
 	{ "content", PARAM_DATA, AT(content), 0 },
 	{ "context", PARAM_BYTES, AT(context), 0 },
 	{ "credentials", PARAM_JSON, AT(credentials), 0 },
 	{ "cursor", PARAM_CURSOR, AT(cursor), 0 },
+	{ "cwd", PARAM_BYTES, AT(cwd), 0 },
 	{ "detach", PARAM_FLAG, AT(detach), 0 },
 	{ "dry_run", PARAM_FLAG, AT(dry_run), 0 },
+	{ "end", PARAM_FLAG, AT(end), 0 },
 	{ "endpoints", PARAM_JSON, AT(endpoints), 0 },
 	{ "env", PARAM_JSON, AT(env), 0 },
 	{ "expires_seconds", PARAM_COUNT, AT(expires_seconds), INT64_C(36500) * 24 * 3600 },
@@ -78,11 +83,14 @@ static const struct param all_params[] = {
 	{ "quota_inodes", PARAM_COUNT, AT(quota_inodes), SIZE_MAX_BYTES },
 	{ "keep_mounts", PARAM_FLAG, AT(keep_mounts), 0 },
 	{ "read_only", PARAM_FLAG, AT(read_only), 0 },
+	{ "reader", PARAM_BYTES, AT(reader), 0 },
 	{ "recursive", PARAM_FLAG, AT(recursive), 0 },
 	{ "regex", PARAM_FLAG, AT(regex), 0 },
 	{ "role", PARAM_BYTES, AT(role), 0 },
+	{ "rows", PARAM_COUNT, AT(rows), TERMINAL_SIZE_MAX },
 	{ "script", PARAM_BYTES, AT(script), 0 },
 	{ "session", PARAM_BYTES, AT(session), 0 },
+	{ "signal", PARAM_BYTES, AT(signal), 0 },
 	{ "since", PARAM_FLAG, AT(since), 0 },
 	{ "source", PARAM_BYTES, AT(source), 0 },
 	{ "stat", PARAM_FLAG, AT(stat), 0 },
@@ -93,11 +101,13 @@ static const struct param all_params[] = {
 	{ "stdout_offset", PARAM_COUNT, AT(stdout_offset), INT64_MAX },
 	{ "step", PARAM_BYTES, AT(step), 0 },
 	{ "stream", PARAM_FLAG, AT(stream), 0 },
+	{ "text", PARAM_DATA, AT(text), 0 },
 	{ "text_only", PARAM_FLAG, AT(text_only), 0 },
 	{ "timeout_seconds", PARAM_SECONDS, AT(timeout_ms), 0 },
 	{ "to", PARAM_BYTES, AT(to), 0 },
 	{ "token", PARAM_BYTES, AT(token), 0 },
 	{ "ttl_days", PARAM_COUNT, AT(ttl_days), 36500 },
+	{ "tty", PARAM_FLAG, AT(tty), 0 },
 	{ "uid", PARAM_COUNT, AT(uid), ID_MAX },
 	{ "via", PARAM_BYTES, AT(via), 0 },
 	{ "worktree", PARAM_BYTES, AT(worktree), 0 },

@@ -17,6 +17,7 @@ int job_read_call(const struct call *call, struct fault *fault)
 		.offsets = { params->stdout_offset, params->stderr_offset },
 		.state = params->state,
 		.wait_ms = params->timeout_ms,
+		.reader = params->reader,
 	};
 
 	return job_follow(call->scheduler, &request, call->caller, fault);

@@ -64,6 +64,8 @@ void rest_submit_job(struct exchange *exchange)
 		exchange_refuse(exchange, 400, "command must be text; a list of words goes in \"argv\"");
 	} else {
 		rest_param_rename(params, "command", "script");
+		if (json_is_true(json_object_get(params, "background")))
+			json_object_set_new(params, "stdin", json_true());
 		submission_send(exchange, params, exchange_header(exchange, "Idempotency-Key"));
 	}
 }
@@ -84,6 +86,54 @@ void rest_show_job(struct exchange *exchange)
 		bridge_call(exchange,
 			    rest_param_take(params, "wait") == json_true() ? "job.wait" : "job.show", params,
 			    NULL, NULL);
+}
+
+static void outputs_clear(void *memory)
+{
+	for (int i = 0; i < STREAM_COUNT; i++)
+		buffer_clear((struct buffer *)memory + i);
+}
+
+static void on_output(struct exchange *exchange, void *data, int stream, const char *bytes, size_t size)
+{
+	if (buffer_append((struct buffer *)data + stream, bytes, size) < 0)
+		exchange_reply_json(exchange, 200, NULL);
+}
+
+/* A character that is not whole yet is left for the next read. */
+static void on_read(struct exchange *exchange, void *data, const json_t *answer)
+{
+	static const char *const keys[][2] = { { "stdout", "stdout_offset" }, { "stderr", "stderr_offset" } };
+	AUTO(json_decref) json_t *reply = json_copy((json_t *)answer);
+
+	for (int i = 0; i < STREAM_COUNT; i++) {
+		const struct buffer *output = (struct buffer *)data + i;
+		size_t size = buffer_size(output);
+		size_t whole = text_whole_size(buffer_front(output), size);
+
+		if (json_object_get(answer, "receipt") || whole == 0)
+			whole = size;
+		if (json_object_set_new(reply, keys[i][0], jsonx_text(buffer_front(output), whole)) < 0 ||
+		    json_object_set_new(
+			    reply, keys[i][1],
+			    json_integer(number_at(answer, keys[i][1]) - (json_int_t)(size - whole))) < 0)
+			json_decref(TAKE(reply));
+	}
+	exchange_reply_json(exchange, 200, TAKE(reply));
+}
+
+void rest_read_output(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .output = on_output, .succeeded = on_read };
+	AUTO(json_decref) json_t *params = rest_params(exchange);
+	struct buffer *outputs =
+		params ? exchange_alloc(exchange, STREAM_COUNT * sizeof(*outputs), outputs_clear) : NULL;
+
+	if (!outputs)
+		return;
+	if (number_at(params, "timeout_seconds") == 0)
+		json_object_set_new(params, "timeout_seconds", json_real(0.001));
+	bridge_call(exchange, "job.read", TAKE(params), &hooks, outputs);
 }
 
 static void on_page(struct exchange *exchange, void *data, const json_t *page)

@@ -8,7 +8,7 @@
 /* A route's data. */
 struct rest_action {
 	const char *operation;
-	const char *query[8], *body[6]; /* the names that each may hold; any other is refused */
+	const char *query[8], *body[12]; /* the names that each may hold; any other is refused */
 	const struct bridge_hooks *hooks;
 };
 

@@ -16,6 +16,7 @@ extern const struct bridge_hooks rest_job_page_hooks;
 void rest_submit_job(struct exchange *exchange);
 void rest_approve_job(struct exchange *exchange);
 void rest_show_job(struct exchange *exchange);
+void rest_read_output(struct exchange *exchange);
 
 /* history.c */
 extern const struct bridge_hooks rest_step_page_hooks;

@@ -87,6 +87,7 @@ struct config {
 	int64_t approval_timeout_ms, max_pending_approvals;
 	int64_t straggler_grace_ms;
 	int64_t max_running_jobs, reserved_job_slots;
+	int64_t max_background_ms, max_background_jobs, max_background_jobs_per_context;
 	int64_t max_spare_sandboxes, spare_sandbox_ms;
 	int64_t max_queued_jobs, max_queued_jobs_per_context;
 	int64_t output_limit_bytes; /* stored, for each stream */

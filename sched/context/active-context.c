@@ -66,6 +66,7 @@ static void active_context_free(struct active_context *active)
 	loop_timer_stop(&active->handover.timer);
 	pthread_mutex_destroy(&active->state.lease_lock);
 	json_decref(active->manifest);
+	json_decref(active->bookmarks);
 	free(active->own_volume_path);
 	free(active);
 }

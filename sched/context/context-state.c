@@ -79,6 +79,8 @@ static int context_state_settle_one(struct context_state *state, struct receipt 
 	if (receipt->state == JOB_INPUT_REQUIRED || (orphan && !settling->orphans))
 		return 0;
 	if (orphan) {
+		if (receipt->is_background)
+			store_gather_pieces(state->store, receipt);
 		receipt_orphan(receipt);
 		settling->found_orphan = true;
 		publishing_abandon(state->context);
@@ -158,6 +160,16 @@ int context_state_confirm_aside(struct context_state *state, struct fault *fault
 
 /* If the lease goes between the check and the commit, the storage refuses the commit: SQLite's lock went too.
  */
+int context_state_save_pieces(struct context_state *state, const char *job_id,
+			      const struct output_news news[STREAM_COUNT], struct fault *fault)
+{
+	if (!state->store || state->is_frozen)
+		return fault_say(fault, -EBUSY, "the receipts of context \"%s\" are closed", state->id);
+	if (context_state_confirm(state, false, fault) < 0)
+		return fault->code;
+	return store_save_pieces(state->store, job_id, news, fault);
+}
+
 int context_state_update(struct context_state *state, const struct receipt *receipt, struct fault *fault)
 {
 	struct fault loss;

@@ -72,6 +72,10 @@ int context_state_prove(const struct context_state *state, const json_t *identit
 /* Stores a change to a receipt, unless the lease is lost. */
 int context_state_update(struct context_state *state, const struct receipt *receipt, struct fault *fault);
 
+/* Likewise, store_save_pieces. */
+int context_state_save_pieces(struct context_state *state, const char *job_id,
+			      const struct output_news news[STREAM_COUNT], struct fault *fault);
+
 /* For any worker, not only the lane's: has the storage vouch for the lease, if there is one. */
 int context_state_confirm_aside(struct context_state *state, struct fault *fault);
 

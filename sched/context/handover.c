@@ -234,6 +234,15 @@ static void handover_unmark(struct active_context *active)
 		volume_task_send(task, unmark_work, NULL);
 }
 
+static const struct lease_user *lasting_user(const struct active_context *active)
+{
+	LIST_EACH (user, &active->users, struct lease_user, link) {
+		if (user->is_lasting)
+			return user;
+	}
+	return NULL;
+}
+
 void handover_settle(struct active_context *active)
 {
 	struct handover *handover = &active->handover;
@@ -242,7 +251,8 @@ void handover_settle(struct active_context *active)
 		handover_unmark(active);
 	if (!handover->is_yielding)
 		return;
-	if (!lease_user_find(&active->users, LEASE_MOUNT) || active->fence.is_down) {
+	if (!(lease_user_find(&active->users, LEASE_MOUNT) || lasting_user(active)) ||
+	    active->fence.is_down) {
 		if (lease_user_find(&active->users, ~LEASE_MOUNT))
 			return;
 		handover_yield(active);
@@ -293,7 +303,9 @@ static int want_check(struct active_context *active, bool if_idle, struct fault 
 			  active->id, node);
 		return fault_remedy(fault, "use that node, or unmount it there");
 	}
-	if (!job_id || !if_idle)
+	if (lasting_user(active))
+		job_id = lasting_user(active)->job_id;
+	else if (!job_id || !if_idle)
 		return 0;
 	fault_say(fault, -EBUSY, "context \"%s\" is in use by job %s on node \"%s\"", active->id, job_id,
 		  node);

@@ -19,6 +19,7 @@ struct lease_user {
 	/* Optional. It must stop writing, and may not leave the list from within this call. */
 	void (*lost)(struct lease_user *user, const struct fault *cause);
 	const char *job_id;    /* a job's, once its receipt is stored */
+	bool is_lasting;       /* a background job, for whose end nobody is made to wait */
 	bool came_before_want; /* another node's */
 };
 

@@ -60,7 +60,8 @@ void volume_task_answer(struct volume_task *task)
 	if (!task->caller)
 		return;
 	if (task->status == -EREMOTE && task->is_forwarded)
-		peer_forward(task->active->contexts->peers, &task->holder, FORWARD_QUERY, task->caller);
+		peer_forward(task->active->contexts->peers, &task->holder,
+			     task->wait.resume ? FORWARD_CHANGE : FORWARD_QUERY, task->caller);
 	else if (task->status < 0)
 		caller_fail(task->caller, &task->fault);
 	else
@@ -109,7 +110,8 @@ static void volume_task_resume(struct lease_wait *wait, const struct fault *faul
 
 	if (fault) {
 		task->fault = *fault;
-		task->status = fault->code;
+		task->is_forwarded = fault->code == -EBUSY && task->follows_lease && !task->caller->is_remote;
+		task->status = task->is_forwarded ? -EREMOTE : fault->code;
 		volume_task_finish(task);
 	} else {
 		volume_task_send(task, task->work, task->done);

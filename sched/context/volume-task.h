@@ -15,7 +15,8 @@ struct volume_task {
 	/* Optional. On the loop, before each run of work, since a job may come while it waits for the lease.
 	 */
 	int (*check)(struct volume_task *task);
-	bool is_forwarded; /* to the lease's holder, if work gives -EREMOTE */
+	bool is_forwarded;  /* to the lease's holder, if work gives -EREMOTE */
+	bool follows_lease; /* it needs the lease, and goes to a holder that will not give that up */
 	unsigned holds, renew_flag;
 	bool skips_lane;
 	bool is_query;   /* it needs only the receipts, so it passes a task that waits for a helper */

@@ -18,13 +18,20 @@ void watch_start(struct watch *watch, struct active_context *active, int64_t wai
 	loop_timer_start(&watch->timer, active->node->loop, wait_ms, watch_on_due, watch);
 }
 
+void watch_wake(struct watch *watch, struct active_context *active)
+{
+	if (list_is_empty(&watch->link))
+		return;
+	list_remove(&watch->link);
+	loop_timer_start(&watch->timer, active->node->loop, 0, watch_on_due, watch);
+}
+
 static void wake_matching(struct active_context *active, const char *job_id, bool only_readers)
 {
 	LIST_EACH (watch, &active->watches, struct watch, link) {
 		if ((only_readers && !watch->wants_output) || (job_id && strcmp(watch->job_id, job_id) != 0))
 			continue;
-		list_remove(&watch->link);
-		loop_timer_start(&watch->timer, active->node->loop, 0, watch_on_due, watch);
+		watch_wake(watch, active);
 	}
 }
 

@@ -21,3 +21,6 @@ void watch_start(struct watch *watch, struct active_context *active, int64_t wai
 /* The job's state may have changed; NULL: any job's, or the lease. Nothing is called from within these. */
 void watches_wake(struct active_context *active, const char *job_id);
 void watches_wake_readers(struct active_context *active, const char *job_id);
+
+/* One alone. Does nothing unless it is waiting. */
+void watch_wake(struct watch *watch, struct active_context *active);

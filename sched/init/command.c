@@ -11,17 +11,12 @@
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static char *const fixed_environment[] = {
-	"TMPDIR=/tmp",
-	"USER=" JOB_USER_NAME,
-	"LOGNAME=" JOB_USER_NAME,
-	"SHELL=" JOB_USER_SHELL,
-	"LANG=C.UTF-8",
-	"TERM=dumb",
-	"PAGER=cat",
-	"EDITOR=true",
-	"GIT_PAGER=cat",
-	"GIT_EDITOR=true",
-	"GIT_TERMINAL_PROMPT=0",
+	"TMPDIR=/tmp",           "USER=" JOB_USER_NAME, "LOGNAME=" JOB_USER_NAME,
+	"SHELL=" JOB_USER_SHELL, "LANG=C.UTF-8",
+};
+
+static char *const unwatched_environment[] = {
+	"TERM=dumb", "PAGER=cat", "EDITOR=true", "GIT_PAGER=cat", "GIT_EDITOR=true", "GIT_TERMINAL_PROMPT=0",
 };
 
 static char *make_search_path(const struct init_settings *settings)
@@ -58,12 +53,29 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 					 *folder);
 	for (size_t i = 0; i < COUNT_OF(fixed_environment); i++)
 		failed |= putenv(fixed_environment[i]) != 0;
+	for (size_t i = 0; i < COUNT_OF(unwatched_environment); i++)
+		failed |= putenv(unwatched_environment[i]) != 0;
 	for (char **entry = settings->env; *entry; entry++) {
 		if (**entry == '=' || !strchr(*entry, '='))
 			return fault_say(fault, -EINVAL, "\"%s\" is not of the form NAME=value", *entry);
 		failed |= putenv(*entry) != 0;
 	}
 	return failed ? fault_set(fault, -ENOMEM, "set the environment") : 0;
+}
+
+int command_expect_terminal(struct fault *fault)
+{
+	for (size_t i = 0; i < COUNT_OF(unwatched_environment); i++) {
+		const char *entry = unwatched_environment[i], *value = strchr(entry, '=') + 1;
+		char name[32];
+
+		snprintf(name, sizeof(name), "%.*s", (int)(value - entry - 1), entry);
+		if (getenv(name) == value)
+			unsetenv(name);
+	}
+	if (setenv("TERM", "xterm-256color", 0) < 0 || setenv("PS1", "$WORKFS_CONTEXT:\\W\\$ ", 0) < 0)
+		return fault_set(fault, -ENOMEM, "set the environment");
+	return 0;
 }
 
 static int start_script(struct spawner *spawner, const struct order_strings *strings, char *script)

@@ -19,6 +19,9 @@ struct outcome {
 /* Fills process 1's own environment, which starts empty and which the command inherits. */
 int command_set_environment(const struct init_settings *settings, struct fault *fault);
 
+/* Changes those of its variables that say that nobody is watching, unless the settings gave them. */
+int command_expect_terminal(struct fault *fault);
+
 /* Enters the context and starts the script or program in strings. On an error nothing has run. */
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
 		  struct spawner *spawner, struct outcome *ret, struct fault *fault);

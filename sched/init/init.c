@@ -203,6 +203,10 @@ int init_main(bool is_in_bundle)
 		return 2;
 	if (order.kind != ORDER_RUN)
 		return 0;
+	spawner.has_terminal = order.terminal.rows > 0;
+	if (spawner.has_terminal && (terminal_open(&supervisor.terminal, order.terminal, &event.fault) < 0 ||
+				     command_expect_terminal(&event.fault) < 0))
+		return init_report_failure(&event, "start the command");
 	started = command_start(&settings, &strings, &spawner, &outcome, &event.fault);
 	if (spawner_close(&spawner, &event.fault) < 0 || started < 0)
 		return init_report_failure(&event, "start the command");

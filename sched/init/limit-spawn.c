@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdbool.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -86,7 +86,8 @@ static int child_main(void *argument)
 	}
 	/* Until the unshare, it follows process 1 from folder to folder. */
 	if (setsid() >= 0 && reset_signals() >= 0 && give_turn(fd) && await_turn(fd) &&
-	    unshare(CLONE_FS) >= 0 && pass_descriptor(spawner->from_fd, spawner->to_fd) >= 0)
+	    unshare(CLONE_FS) >= 0 && pass_descriptor(spawner->from_fd, spawner->to_fd) >= 0 &&
+	    (!spawner->has_terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) >= 0))
 		execve(spawner->program, spawner->argv, environ);
 	spawner->failed_code = -errno;
 	return 1;
@@ -139,7 +140,7 @@ int spawner_start(struct spawner *spawner, const char *program, char *const *arg
 	int pid;
 
 	/* One that was made ahead lacks the descriptors that have come since. */
-	if (spawner->pid && (from_fd >= 0 || child_has_died(spawner)))
+	if (spawner->pid && (from_fd >= 0 || spawner->has_terminal || child_has_died(spawner)))
 		child_remove(spawner);
 	if (!spawner->pid && (pid = child_make(spawner)) < 0)
 		return pid;

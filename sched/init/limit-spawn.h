@@ -7,12 +7,14 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "sched/sandbox/limit-entry.h"
 
 struct spawner {
 	struct limit_entry entry;
+	bool has_terminal; /* standard input is to become the controlling one */
 
 	/* The rest is private, and zeroed at first. */
 	pid_t pid;   /* of the process that waits, or 0 */

@@ -25,6 +25,7 @@ sandbox_init_sources = files(
   'oci-link.c',
   'plan.c',
   'supervise.c',
+  'terminal.c',
 )
 
 # workfs-oci carries this library as an array, and writes it into the bundle.

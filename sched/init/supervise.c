@@ -14,6 +14,8 @@
 #include "base/clock.h"
 #include "base/dir.h"
 
+#define DESCRIPTORS_MAX 64 /* process 1 has about a dozen */
+
 int supervisor_open(struct supervisor *supervisor, int64_t grace_ms, struct fault *fault)
 {
 	sigset_t child;
@@ -31,11 +33,11 @@ int supervisor_open(struct supervisor *supervisor, int64_t grace_ms, struct faul
 	return supervisor->proc_fd < 0 ? fault_set(fault, -errno, "open /proc") : 0;
 }
 
-static void start_grace(struct supervisor *supervisor)
+static void start_grace(struct supervisor *supervisor, int64_t grace_ms)
 {
 	supervisor->timeout_us = 0;
 	if (!supervisor->deadline_us)
-		supervisor->deadline_us = clock_steady_us() + supervisor->grace_ms * 1000;
+		supervisor->deadline_us = clock_steady_us() + grace_ms * 1000;
 }
 
 static void report_exit(struct supervisor *supervisor, int status)
@@ -49,7 +51,7 @@ static void report_exit(struct supervisor *supervisor, int status)
 	channel_send_event(CHANNEL_FD, event);
 	supervisor->shell = 0;
 	supervisor->shell_was_stopped = supervisor->stopping;
-	start_grace(supervisor);
+	start_grace(supervisor, supervisor->grace_ms);
 }
 
 /* Returns whether any process is left. Every process of the job descends from this one. */
@@ -76,8 +78,19 @@ static void stop(struct supervisor *supervisor)
 		return;
 	supervisor->stopping = true;
 	kill(-1, SIGTERM);
+	/* An interactive shell ignores SIGTERM. */
+	if (supervisor->terminal.is_open && supervisor->shell)
+		kill(supervisor->shell, SIGHUP);
 	kill(-1, SIGCONT);
-	start_grace(supervisor);
+	start_grace(supervisor, supervisor->stop_grace_ms);
+}
+
+static void pass_signal(const struct supervisor *supervisor, int number)
+{
+	pid_t group = terminal_foreground(&supervisor->terminal) ?: supervisor->shell;
+
+	if (group)
+		kill(-group, number);
 }
 
 static int obey(struct supervisor *supervisor)
@@ -86,9 +99,15 @@ static int obey(struct supervisor *supervisor)
 	struct order order;
 	int result = channel_receive_order(CHANNEL_FD, &order, &strings);
 
-	if (result >= 0 && order.kind == ORDER_STOP)
+	if (result < 0)
+		return result;
+	if (order.kind == ORDER_STOP)
 		stop(supervisor);
-	return result;
+	else if (order.kind == ORDER_SIGNAL)
+		pass_signal(supervisor, order.signal);
+	else if (order.kind == ORDER_RESIZE)
+		terminal_resize(&supervisor->terminal, order.terminal);
+	return 0;
 }
 
 /* Returns whether what is left of the job must be killed now. */
@@ -115,18 +134,20 @@ static int64_t earlier_us(int64_t one_us, int64_t other_us)
 static int wait_for_news(struct supervisor *supervisor)
 {
 	int64_t due_us = earlier_us(earlier_us(supervisor->timeout_us, supervisor->deadline_us),
-				    supervisor->memory.due_us);
+				    earlier_us(supervisor->memory.due_us, supervisor->terminal.end_due_us));
 	int64_t left_us = due_us - clock_steady_us();
 	struct timeval timeout = { left_us / 1000000, left_us % 1000000 };
 	struct signalfd_siginfo info;
-	fd_set ready;
+	fd_set ready, writable;
 
 	if (due_us && left_us <= 0)
 		return 0;
 	FD_ZERO(&ready);
+	FD_ZERO(&writable);
+	terminal_watch(&supervisor->terminal, &ready, &writable);
 	FD_SET(CHANNEL_FD, &ready);
 	FD_SET(supervisor->child_fd, &ready);
-	if (select(supervisor->child_fd + 1, &ready, NULL, NULL, due_us ? &timeout : NULL) < 0)
+	if (select(DESCRIPTORS_MAX, &ready, &writable, NULL, due_us ? &timeout : NULL) < 0)
 		return errno == EINTR ? 0 : -errno;
 	if (FD_ISSET(supervisor->child_fd, &ready) && read(supervisor->child_fd, &info, sizeof(info)) < 0 &&
 	    errno != EAGAIN)
@@ -185,6 +206,7 @@ int supervisor_run(struct supervisor *supervisor, const struct outcome *outcome,
 	memcpy(event->nonce, order->nonce, sizeof(event->nonce));
 	if (order->timeout_ms > 0)
 		supervisor->timeout_us = clock_steady_us() + order->timeout_ms * 1000;
+	supervisor->stop_grace_ms = order->grace_ms;
 	supervisor->shell = outcome->pid;
 	if (!outcome->pid)
 		report_exit(supervisor, W_EXITCODE(outcome->exit_code, 0));
@@ -195,10 +217,12 @@ int supervisor_run(struct supervisor *supervisor, const struct outcome *outcome,
 			kill_the_rest(supervisor);
 			break;
 		}
+		terminal_move(&supervisor->terminal);
 		result = wait_for_news(supervisor);
 		if (result < 0)
 			return result;
 	}
+	terminal_drain(&supervisor->terminal);
 	getrusage(RUSAGE_CHILDREN, &usage);
 	event->kind = SANDBOX_DONE;
 	event->user_cpu_us = microseconds(usage.ru_utime);

@@ -9,9 +9,10 @@
 
 #include "sched/init/command.h"
 #include "sched/init/memory-watch.h"
+#include "sched/init/terminal.h"
 
 struct supervisor {
-	int64_t grace_ms;
+	int64_t grace_ms, stop_grace_ms;
 	int child_fd; /* a signalfd */
 	int proc_fd;
 
@@ -20,6 +21,7 @@ struct supervisor {
 	int64_t timeout_us;  /* when to stop the job; 0: never, or no longer */
 	int64_t deadline_us; /* for SIGKILL; 0 until the shell ends or the job is stopped */
 	struct memory_watch memory;
+	struct terminal terminal;
 	struct sandbox_event event;
 };
 

@@ -54,6 +54,19 @@ static void on_detach(struct caller *caller)
 		relay_forget_caller(relay_of(caller));
 }
 
+void job_input_prepare(struct job *job)
+{
+	const struct receipt *receipt = job->receipt;
+	struct relay *relay = &job->callers.relay;
+
+	relay->shares_input = receipt_shares_input(receipt);
+	relay->input_open |= relay->shares_input;
+	relay->digests_input = receipt->key && receipt->with_stdin && !relay->shares_input;
+	if (receipt->has_terminal)
+		job->sandbox.terminal =
+			(struct terminal_size){ (uint16_t)receipt->rows, (uint16_t)receipt->columns };
+}
+
 void job_add_caller(struct job *job, struct caller *caller)
 {
 	static const struct caller_handler handler = { on_input, on_drained, on_cancel, on_leave, on_detach };

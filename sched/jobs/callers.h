@@ -12,6 +12,9 @@ struct job_callers {
 	void (*wait_stored)(struct job *job, struct caller *caller);
 };
 
+/* Once its receipt is stored: settles where its input comes from. */
+void job_input_prepare(struct job *job);
+
 void job_add_caller(struct job *job, struct caller *caller);
 
 /* Finishes them all, with the receipt or else with the fault. */

@@ -7,6 +7,7 @@
 
 #include "sched/context/active-context.h"
 #include "sched/jobs/callers.h"
+#include "sched/jobs/checkpoint.h"
 #include "sched/jobs/egress.h"
 #include "sched/jobs/job-grants.h"
 #include "sched/jobs/judge.h"
@@ -62,6 +63,7 @@ struct job {
 	struct job_limit_watch limits;
 	struct job_egress egress;
 	struct job_undo undo;
+	struct job_checkpoint checkpoint;
 };
 
 /* Runs work in the lane, and then advances the job by what done returns. Returns EVENT_NONE. */

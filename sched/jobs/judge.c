@@ -6,18 +6,20 @@
 #include "sched/jobs/job.h"
 #include "sched/judge/judge.h"
 
-int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy)
+int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy, bool is_background)
 {
 	bool config_is_lower = config->has_max_timeout && config->max_timeout_ms < policy->max_time_ms;
 
+	if (is_background)
+		return config->max_background_ms;
 	return policy->max_time_ms && !config_is_lower ? policy->max_time_ms : config->max_timeout_ms;
 }
 
-int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy)
+int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy, bool is_background)
 {
-	int64_t max_ms = job_max_timeout_ms(config, policy);
+	int64_t max_ms = job_max_timeout_ms(config, policy, is_background);
 
-	if (policy->max_time_ms && !config->has_default_timeout)
+	if (is_background || (policy->max_time_ms && !config->has_default_timeout))
 		return max_ms;
 	return config->default_timeout_ms < max_ms ? config->default_timeout_ms : max_ms;
 }
@@ -74,7 +76,8 @@ static int job_consult_policy(struct job *job, struct fault *fault)
 int job_judge(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
-	int64_t max_ms = job_max_timeout_ms(state->node->config, job->ruling.policy);
+	int64_t max_ms =
+		job_max_timeout_ms(state->node->config, job->ruling.policy, job->receipt->is_background);
 	struct receipt *receipt = job->receipt;
 	enum decision decision;
 	char cause[2048];

@@ -15,8 +15,8 @@ struct job_ruling {
 	bool is_current; /* nothing has happened since that could change the judgement */
 };
 
-int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy);
-int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy);
+int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy, bool is_background);
+int64_t job_default_timeout_ms(const struct config *config, const struct policy *policy, bool is_background);
 
 /* Before a task that judges: makes the policy in force the job's. */
 void job_take_policy(struct job *job);

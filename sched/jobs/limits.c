@@ -6,6 +6,7 @@
 #include "sched/jobs/job.h"
 
 #define WATCH_INTERVAL_MS 200
+#define BACKGROUND_WATCH_INTERVAL_MS 5000 /* many may idle for hours */
 #define SIGNAL_STATUS(signal) (128 + (signal))
 #define LOST_KERNEL ", which killed gVisor: the status stands for that kill, as the command reported none"
 
@@ -65,8 +66,9 @@ static void job_limits_look(void *data)
 void job_limits_watch(struct job *job)
 {
 	if (limit_group_limits(job->limits.limit_group)->means != LIMIT_RLIMIT)
-		loop_timer_start(&job->limits.timer, job->node->loop, WATCH_INTERVAL_MS, job_limits_look,
-				 job);
+		loop_timer_start(&job->limits.timer, job->node->loop,
+				 job->slot.is_background ? BACKGROUND_WATCH_INTERVAL_MS : WATCH_INTERVAL_MS,
+				 job_limits_look, job);
 }
 
 bool job_limits_ended_kernel(struct job *job)

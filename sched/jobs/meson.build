@@ -1,6 +1,7 @@
 daemon_sources += files(
   'approvals.c',
   'callers.c',
+  'checkpoint.c',
   'egress.c',
   'grant.c',
   'job-grants.c',

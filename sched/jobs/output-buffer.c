@@ -14,6 +14,7 @@
 #define CREDIT_MAX_US 3000000
 #define BYTES_PER_CREDIT_US 2 /* so readers can't slow a job to less than 2 MB/s */
 #define SWEEP_MS 1000
+#define REST_MS 10000 /* between sweeps while the job is silent */
 
 struct mark {
 	int64_t offsets[STREAM_COUNT];
@@ -32,6 +33,7 @@ struct output_buffer {
 	size_t mark_count;
 	int64_t credit_us, held_since_us;
 	struct loop_timer timer;
+	bool is_quiet; /* since the last sweep */
 };
 
 static void output_buffer_free(struct output_buffer *recent)
@@ -59,8 +61,9 @@ static void output_buffer_on_timer(void *data)
 		if (recent->marks[i].expires_us <= now_us)
 			recent->marks[i] = recent->marks[--recent->mark_count];
 	}
-	loop_timer_start(&recent->timer, recent->active->node->loop, SWEEP_MS, output_buffer_on_timer,
-			 recent);
+	loop_timer_start(&recent->timer, recent->active->node->loop, recent->is_quiet ? REST_MS : SWEEP_MS,
+			 output_buffer_on_timer, recent);
+	recent->is_quiet = true;
 	if (recent->job)
 		relay_resume(&recent->job->callers.relay);
 	if (recent->mark_count > 0)
@@ -154,6 +157,7 @@ void output_buffer_add(struct output_buffer *recent, int stream, const char *dat
 {
 	struct buffer *window = &recent->windows[stream];
 
+	recent->is_quiet = false;
 	recent->totals[stream] += (int64_t)size;
 	recent->credit_us += (int64_t)size / BYTES_PER_CREDIT_US;
 	if (recent->credit_us > CREDIT_MAX_US)
@@ -162,6 +166,11 @@ void output_buffer_add(struct output_buffer *recent, int stream, const char *dat
 		buffer_consume(window, buffer_size(window) + size - WINDOW_MAX);
 	if (recent->mark_count > 0 && buffer_append(window, data, size) < 0)
 		buffer_clear(window);
+	output_buffer_wake_readers(recent);
+}
+
+void output_buffer_wake_readers(const struct output_buffer *recent)
+{
 	watches_wake_readers(recent->active, recent->job_id);
 }
 

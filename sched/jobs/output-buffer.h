@@ -34,6 +34,7 @@ struct span output_buffer_span(const struct output_buffer *recent, int stream, i
 
 /* For the relay. The output buffer calls relay_resume when output_buffer_holds_job may have changed. */
 void output_buffer_add(struct output_buffer *recent, int stream, const char *data, size_t size);
+void output_buffer_wake_readers(const struct output_buffer *recent);
 bool output_buffer_holds_job(struct output_buffer *recent);
 
 /* When the job ends. The buffer stays while a reader may need it, and the context is active. */

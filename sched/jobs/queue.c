@@ -117,7 +117,9 @@ static void slot_count(const struct job_slot *slot, int change)
 {
 	struct job_queue *queue = slot->queue;
 
-	if (slot->is_running) {
+	if (slot->is_background) {
+		queue->jobs->background_count += change;
+	} else if (slot->is_running) {
 		queue->running_count += change;
 		queue->jobs->running_count += change;
 		if (!slot->is_parallel)
@@ -264,8 +266,54 @@ bool queue_has_slot_for(const struct job *job)
 	       queue_may_take(job->slot.queue, jobs_free_slots(jobs) - jobs->queued_count + 1);
 }
 
-int queue_explain_full(const struct config *config, struct fault *fault)
+void queue_note_background(struct job *job)
 {
+	struct job_slot *slot = &job->slot;
+
+	slot->background_on_node = slot->queue->jobs->background_count - slot->is_background;
+	slot->background_in_context = 0;
+	if (!slot->is_background && !job->admission.was_pending)
+		return;
+	LIST_EACH (other, &slot->queue->members, struct job, slot.link) {
+		bool may_be_one = other->slot.is_background ||
+				  (other->admission.was_pending && job_is_at(other, STEP_ADMIT));
+
+		slot->background_in_context += may_be_one && !list_is_empty(&other->lease.link);
+	}
+}
+
+void queue_follow_receipt(struct job *job)
+{
+	slot_count(&job->slot, -1);
+	job->slot.is_parallel = job->receipt->parallel;
+	job->slot.is_background = job->receipt->is_background;
+	slot_count(&job->slot, 1);
+}
+
+static int background_check_room(const struct job *job, struct fault *fault)
+{
+	const struct config *config = job->ruling.config;
+
+	if (job->slot.background_in_context >= config->max_background_jobs_per_context) {
+		fault_say(fault, -EAGAIN, "context \"%s\" is at its limit of %" PRId64 " background jobs",
+			  job->active->id, config->max_background_jobs_per_context);
+		return fault_remedy(fault, "cancel one, or raise max_background_jobs_per_context");
+	}
+	if (job->slot.background_on_node < config->max_background_jobs)
+		return 0;
+	fault_say(fault, -EAGAIN, "this node is at its limit of %" PRId64 " background jobs",
+		  config->max_background_jobs);
+	return fault_remedy(fault, "try again later, or raise max_background_jobs");
+}
+
+int queue_check_room(const struct job *job, struct fault *fault)
+{
+	const struct config *config = job->ruling.config;
+
+	if (job->receipt->is_background)
+		return background_check_room(job, fault);
+	if (!job->slot.queue_was_full)
+		return 0;
 	fault_say(fault, -EAGAIN,
 		  "the queue is full: %" PRId64 " jobs may wait in a context, and %" PRId64 " on this node",
 		  config->max_queued_jobs_per_context, config->max_queued_jobs);

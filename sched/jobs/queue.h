@@ -5,6 +5,8 @@
  * waits for none of them, and none waits for it. Between contexts, a free slot goes to the one that has the
  * fewest jobs running, and among those to the one that has waited longest. The last reserved_job_slots are
  * only for contexts that have none running. A stateless job counts as the context's whose id it has.
+ *
+ * A background job takes no slot and never waits. It has limits of its own, past which it is refused.
  */
 #pragma once
 
@@ -23,7 +25,7 @@ struct jobs {
 	struct files *files;
 	struct list busy_queues; /* those with a queued job, longest without a turn first */
 	struct list running;     /* by slot.running_link */
-	int64_t running_count, queued_count;
+	int64_t running_count, queued_count, background_count;
 	struct list spares; /* spare.h; oldest first */
 	int64_t spare_count;
 	struct trust trust;
@@ -46,8 +48,9 @@ struct job_slot {
 	struct job_queue *queue;
 	struct list link, running_link;
 	struct look_wait policy_wait; /* it has its slot, and will be judged again */
-	bool is_parallel, is_running;
-	bool queue_was_full; /* so it is not counted */
+	bool is_parallel, is_background, is_running;
+	int64_t background_in_context, background_on_node; /* before it, when it was admitted */
+	bool queue_was_full;                               /* so it is not counted */
 };
 
 void jobs_init(struct jobs *jobs, struct active_contexts *contexts);
@@ -71,7 +74,11 @@ int jobs_check_none(const struct active_context *active, struct fault *fault);
 int queue_enter(struct jobs *jobs, struct job *job);
 void queue_leave(struct job *job);
 bool queue_has_slot_for(const struct job *job);
-int queue_explain_full(const struct config *config, struct fault *fault);
+
+/* Before, during and after its admission. Only then does an approval know what job it is for. */
+void queue_note_background(struct job *job);
+int queue_check_room(const struct job *job, struct fault *fault);
+void queue_follow_receipt(struct job *job);
 
 /* Advances the jobs that can have a slot, now that this queue has one more at STEP_QUEUE. */
 void queue_offer(struct job_queue *queue);

@@ -87,6 +87,8 @@ static size_t stream_pump(struct relay_stream *stream)
 	capture_add(&stream->capture, chunk, size);
 	if (relay->recent)
 		output_buffer_add(relay->recent, (int)(stream - relay->streams), chunk, size);
+	if (relay->on_output)
+		relay->on_output(relay);
 	if (relay_is_live(relay))
 		relay->caller->methods->output(relay->caller, (int)(stream - relay->streams), chunk, size);
 	return size;
@@ -119,6 +121,8 @@ static void input_close(struct relay *relay)
 	relay->input_open = relay->input_asked = false;
 	if (relay->input_fd)
 		fd_close(TAKE(relay->input_fd));
+	if (relay->recent)
+		output_buffer_wake_readers(relay->recent);
 }
 
 static void input_pump(struct relay *relay)
@@ -135,7 +139,9 @@ static void input_pump(struct relay *relay)
 		return;
 	}
 	loop_watch_change(&relay->input_watch, pending ? POLLOUT : 0);
-	if (!pending && relay->caller && !relay->input_asked) {
+	if (!pending && relay->shares_input && relay->recent) {
+		output_buffer_wake_readers(relay->recent);
+	} else if (!pending && !relay->shares_input && relay->caller && !relay->input_asked) {
 		relay->input_asked = true;
 		relay->caller->methods->want_input(relay->caller);
 	}
@@ -162,9 +168,21 @@ int relay_take_input(struct relay *relay, const char *data, size_t size)
 	return 0;
 }
 
+int relay_share_input(struct relay *relay, const char *data, size_t size)
+{
+	if (!relay->input_open)
+		return -EPIPE;
+	if (buffer_append(&relay->input, data, size) < 0)
+		return -ENOMEM;
+	relay->input_open = size > 0;
+	if (relay->input_fd)
+		input_pump(relay);
+	return 0;
+}
+
 bool relay_awaits_input(const struct relay *relay)
 {
-	return relay->input_open;
+	return relay->input_open && !relay->shares_input;
 }
 
 void relay_init(struct relay *relay, struct caller *caller, size_t output_limit, bool with_input)
@@ -187,7 +205,7 @@ int relay_start(struct relay *relay, struct loop *loop, struct sandbox *sandbox)
 			return r;
 		stream->fd = fds[i];
 	}
-	if (!relay->input_open) {
+	if (!relay->input_open && buffer_size(&relay->input) == 0) {
 		fd_close(&sandbox->stdin_fd);
 		return 0;
 	}
@@ -219,6 +237,7 @@ void relay_finish(struct relay *relay)
 void relay_clear(struct relay *relay)
 {
 	input_digest_clear(&relay->digest);
+	buffer_clear(&relay->input);
 	for (int i = 0; i < STREAM_COUNT; i++)
 		capture_clear(&relay->streams[i].capture);
 }

@@ -37,13 +37,15 @@ struct relay {
 	struct caller *caller; /* that submitted the job, while it is there */
 	struct relay_stream streams[STREAM_COUNT];
 	size_t backlog_limit;
-	struct output_buffer *recent; /* if anyone has followed the job */
+	struct output_buffer *recent;           /* if anyone has followed the job */
+	void (*on_output)(struct relay *relay); /* optional */
 
 	int *input_fd;
 	struct loop_watch input_watch;
 	struct buffer input;
-	bool input_open;  /* more may come from the caller */
-	bool input_asked; /* and it has been asked for some */
+	bool input_open;   /* more may come from the caller */
+	bool input_asked;  /* and it has been asked for some */
+	bool shares_input; /* it comes by relay_share_input, and never from the caller */
 	bool digests_input;
 	struct input_digest digest;
 };
@@ -59,6 +61,12 @@ void relay_clear(struct relay *relay);
 void relay_hurry(struct relay *relay);
 
 int relay_take_input(struct relay *relay, const char *data, size_t size);
+
+/* With shares_input, also before relay_start. Size 0 ends it. -EPIPE: it has ended, or the job has closed it.
+ */
+int relay_share_input(struct relay *relay, const char *data, size_t size);
+
+/* From the caller. */
 bool relay_awaits_input(const struct relay *relay);
 void relay_resume(struct relay *relay);
 void relay_forget_caller(struct relay *relay);

@@ -108,6 +108,15 @@ bool job_has_runtime(const struct job *job)
 	return job->node->config->isolation.mode != ISOLATION_NAMESPACES;
 }
 
+int64_t job_stop_grace_ms(const struct job *job)
+{
+	/* Servers have data to save. */
+	const int64_t least_ms = job->slot.is_background ? 3000 : 0;
+	int64_t grace_ms = job->ruling.config->straggler_grace_ms;
+
+	return grace_ms > least_ms ? grace_ms : least_ms;
+}
+
 void job_note_layers(struct job *job, unsigned layers)
 {
 	json_t *names = json_array();
@@ -146,6 +155,8 @@ int job_send_command(struct job *job, struct fault *fault)
 		.script = receipt->is_argv ? NULL : receipt->command,
 		.argv = argv,
 		.timeout_ms = receipt->timeout_ms,
+		.stop_grace_ms = job_stop_grace_ms(job),
+		.terminal = job->sandbox.terminal,
 	};
 	AUTO(names_clear) struct names wrapped = { 0 };
 	AUTO(free) char *recording = NULL;

@@ -9,7 +9,8 @@ struct job_sandbox {
 	struct sandbox *process;
 	int mounts_fd; /* process 1's mount table, which puts off the unmounting until after the answer */
 	struct loop_watch channel_watch, exit_watch;
-	bool is_paused; /* its events wait */
+	bool is_paused;                /* its events wait */
+	struct terminal_size terminal; /* zeros: none */
 
 	struct spare *spare;      /* that it came from, unless it was built for this job */
 	struct task confirm_task; /* beside the one that stores the job as working */
@@ -26,6 +27,9 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 
 /* Whether an OCI runtime makes its sandbox. Its limits are then made first, and it gets no spare. */
 bool job_has_runtime(const struct job *job);
+
+/* Between SIGTERM and SIGKILL. */
+int64_t job_stop_grace_ms(const struct job *job);
 
 /* Puts the layers that process 1 reported into the receipt. */
 void job_note_layers(struct job *job, unsigned layers);

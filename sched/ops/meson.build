@@ -11,6 +11,7 @@ daemon_sources += files(
   'grants-revoke.c',
   'grants.c',
   'history.c',
+  'job-attach.c',
   'job-follow.c',
   'job-query.c',
   'mount-follow.c',

@@ -285,6 +285,7 @@ static void stage_done(struct volume_task *task)
 static void add_start(struct edit *edit)
 {
 	add_check_jobs(edit);
+	edit->git.task.follows_lease = true;
 	volume_task_need_lease(&edit->git.task, STATE_OPEN_CREATE, false);
 	volume_task_run(&edit->git.task, stage_work, stage_done);
 }
@@ -304,6 +305,7 @@ static int sync_work(struct volume_task *task)
 
 static void sync_start(struct edit *edit)
 {
+	edit->git.task.follows_lease = true;
 	volume_task_need_lease(&edit->git.task, 0, false);
 	volume_task_run(&edit->git.task, sync_work, edit_end);
 }

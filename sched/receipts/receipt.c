@@ -95,20 +95,40 @@ static int line_add_word(struct buffer *line, const char *word)
 	return buffer_append(line, word, strlen(word)) < 0 ? -ENOMEM : buffer_append(line, "'", quotes);
 }
 
-static json_t *print_command(const struct receipt *receipt, const struct field *field)
+char *words_quote(const char *words, size_t size)
 {
 	AUTO(buffer_clear) struct buffer line = { 0 };
+
+	for (size_t at = 0; at < size; at += strlen(words + at) + 1) {
+		if (line_add_word(&line, words + at) < 0)
+			return NULL;
+	}
+	return buffer_append(&line, "", 1) < 0 ? NULL : strdup(buffer_front(&line));
+}
+
+static json_t *print_command(const struct receipt *receipt, const struct field *field)
+{
+	AUTO(free) char *line = NULL;
 
 	(void)field;
 	if (!receipt->command)
 		return json_null();
 	if (!receipt->is_argv)
 		return jsonx_text(receipt->command, receipt->command_size);
-	for (size_t at = 0; at < receipt->command_size; at += strlen(receipt->command + at) + 1) {
-		if (line_add_word(&line, receipt->command + at) < 0)
-			return NULL;
-	}
-	return jsonx_text(buffer_front(&line), buffer_size(&line));
+	line = words_quote(receipt->command, receipt->command_size);
+	return line ? jsonx_string(line) : NULL;
+}
+
+static json_t *print_hint(const struct receipt *receipt, const struct field *field)
+{
+	(void)field;
+	if (receipt->stragglers <= 0)
+		return json_null();
+	return json_sprintf(
+		"processes that outlived the command were killed: to keep one, %s",
+		receipt->is_background
+			? "have it stay in the foreground of its background job, with no & or daemon mode"
+			: "run it as a background job, with no & or daemon mode");
 }
 
 static json_t *print_argv(const struct receipt *receipt, const struct field *field)
@@ -249,6 +269,10 @@ const struct field receipt_fields[] = {
 	{ MEMBER(FLAG, is_argv), .column = "is_argv", "argv", print_argv, .is_fixed = true },
 	{ MEMBER(FLAG, parallel), .column = "parallel", .is_fixed = true },
 	{ MEMBER(FLAG, with_stdin), .column = "with_stdin", "stdin", .is_fixed = true },
+	{ MEMBER(FLAG, is_background), .column = "background", "background", .is_fixed = true },
+	{ MEMBER(FLAG, has_terminal), .column = "tty", "tty", .is_fixed = true },
+	{ MEMBER(NUMBER, rows), .column = "tty_rows", .is_fixed = true },
+	{ MEMBER(NUMBER, columns), .column = "tty_columns", .is_fixed = true },
 	{ MEMBER(STATE, state), .column = "state", "state" },
 	{ MEMBER(TEXT, reason), .column = "reason", "reason" },
 	{ MEMBER(NUMBER, exit_code), .column = "exit_code", "exit_code" },
@@ -266,6 +290,7 @@ const struct field receipt_fields[] = {
 	{ MEMBER(NUMBER, system_cpu_us), .column = "system_cpu_us", "system_cpu_ms", print_us_as_ms },
 	{ MEMBER(NUMBER, max_rss_bytes), .column = "max_rss_bytes", "max_rss_bytes" },
 	{ MEMBER(NUMBER, stragglers), .column = "stragglers", "stragglers" },
+	{ .name = "hint", print_hint },
 	{ .name = "stdout", print_output, .is_output = true, .stream = STREAM_OUT },
 	{ .name = "stderr", print_output, .is_output = true, .stream = STREAM_ERR },
 	{ MEMBER(NUMBER, output[STREAM_OUT].total), .column = "stdout_bytes", "stdout_bytes" },

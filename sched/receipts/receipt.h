@@ -40,6 +40,8 @@ struct receipt {
 	size_t command_size;
 	bool is_argv;
 	bool parallel, with_stdin; /* for a job that is approved later */
+	bool is_background, has_terminal;
+	int64_t rows, columns; /* that the terminal starts with */
 	enum job_state state;
 	char *reason; /* why it has that state */
 	int64_t exit_code, signal;
@@ -82,6 +84,15 @@ static inline bool job_state_is_final(enum job_state state)
 {
 	return state >= JOB_COMPLETED;
 }
+
+/* Whether anyone may send it input while it runs. Otherwise only its submitter can, with with_stdin. */
+static inline bool receipt_shares_input(const struct receipt *receipt)
+{
+	return receipt->has_terminal || (receipt->is_background && receipt->with_stdin);
+}
+
+/* A malloc'd line that a shell splits into these words, each of which ends with a NUL. */
+char *words_quote(const char *words, size_t size);
 
 bool receipt_json_is_final(const json_t *receipt);
 

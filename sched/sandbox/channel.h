@@ -16,6 +16,8 @@ enum order_kind {
 	ORDER_LIMIT, /* has a form of its own: see limit-entry.h */
 	ORDER_RUN,
 	ORDER_STOP,
+	ORDER_SIGNAL,
+	ORDER_RESIZE,
 };
 
 enum order_tag {
@@ -38,10 +40,12 @@ enum order_tag {
 
 struct order {
 	enum order_kind kind;
-	bool drop_groups;               /* ORDER_BUILD */
-	enum isolation isolation;       /* ORDER_BUILD */
-	unsigned required_layers;       /* ORDER_BUILD */
-	int64_t grace_ms;               /* ORDER_BUILD */
+	bool drop_groups;         /* ORDER_BUILD */
+	enum isolation isolation; /* ORDER_BUILD */
+	unsigned required_layers; /* ORDER_BUILD */
+	int64_t grace_ms;         /* ORDER_BUILD: for stragglers. ORDER_RUN: for a job that is stopped. */
+	struct terminal_size terminal;  /* ORDER_RUN, ORDER_RESIZE */
+	int signal;                     /* ORDER_SIGNAL */
 	int64_t timeout_ms;             /* ORDER_RUN */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
 };

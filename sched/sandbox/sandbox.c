@@ -258,7 +258,10 @@ static size_t command_size(const struct sandbox_command *command)
 int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, struct fault *fault)
 {
 	AUTO(order_strings_clear) struct order_strings strings = { 0 };
-	struct order order = { .kind = ORDER_RUN, .timeout_ms = command->timeout_ms };
+	struct order order = { .kind = ORDER_RUN,
+			       .timeout_ms = command->timeout_ms,
+			       .grace_ms = command->stop_grace_ms,
+			       .terminal = command->terminal };
 	int result;
 
 	if (!command->script && (!command->argv || !command->argv[0]))
@@ -278,6 +281,18 @@ void sandbox_stop(struct sandbox *sandbox)
 {
 	/* This fails only if process 1 is gone, or has many such orders waiting already. */
 	channel_send_order(sandbox->channel_fd, &(struct order){ .kind = ORDER_STOP }, NULL);
+}
+
+int sandbox_signal(struct sandbox *sandbox, int signal)
+{
+	return channel_send_order(sandbox->channel_fd,
+				  &(struct order){ .kind = ORDER_SIGNAL, .signal = signal }, NULL);
+}
+
+int sandbox_resize(struct sandbox *sandbox, struct terminal_size size)
+{
+	return channel_send_order(sandbox->channel_fd,
+				  &(struct order){ .kind = ORDER_RESIZE, .terminal = size }, NULL);
 }
 
 void sandbox_kill(struct sandbox *sandbox)

@@ -45,14 +45,20 @@ struct sandbox_spec {
 	char *const *files;           /* in pairs: an absolute path, and the text to show there */
 	const char *trust_bundle; /* optional: shown as SANDBOX_TRUST_PATH, and in place of the system's */
 	unsigned required_layers;
-	int64_t grace_ms; /* for stragglers, and between SIGTERM and SIGKILL */
+	int64_t grace_ms; /* for stragglers */
+};
+
+struct terminal_size {
+	uint16_t rows, columns;
 };
 
 struct sandbox_command {
 	const char *nonce;
-	const char *script; /* run by bash; or NULL, and then */
-	char *const *argv;  /* a program, looked up in PATH, and its arguments */
-	int64_t timeout_ms; /* after which process 1 stops it unasked; 0: never */
+	const char *script;            /* run by bash; or NULL, and then */
+	char *const *argv;             /* a program, looked up in PATH, and its arguments */
+	int64_t timeout_ms;            /* after which process 1 stops it unasked; 0: never */
+	int64_t stop_grace_ms;         /* between SIGTERM and SIGKILL */
+	struct terminal_size terminal; /* zeros: none. With one, all output goes to stdout_fd. */
 };
 
 enum sandbox_event_kind {
@@ -95,6 +101,11 @@ int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, 
 
 /* Asks process 1 to end the job, with SIGTERM and then SIGKILL, and to report as usual. */
 void sandbox_stop(struct sandbox *sandbox);
+
+/* Both after sandbox_run. The signal goes to the terminal's foreground, or else to the shell's process group.
+ */
+int sandbox_signal(struct sandbox *sandbox, int signal);
+int sandbox_resize(struct sandbox *sandbox, struct terminal_size size);
 
 /* Kills process 1, and with it the job. No report follows. */
 void sandbox_kill(struct sandbox *sandbox);

@@ -24,6 +24,10 @@ static int job_look_up_key(struct job *job, struct fault *fault)
 	if (!receipt_has_command_of(job->admission.earlier, receipt))
 		return key_explain_taken(receipt->key, job->admission.earlier->id, "has another command",
 					 fault);
+	if (job->admission.earlier->is_background != receipt->is_background ||
+	    job->admission.earlier->has_terminal != receipt->has_terminal)
+		return key_explain_taken(receipt->key, job->admission.earlier->id,
+					 "has another choice of background or tty", fault);
 	if (job->admission.earlier->with_stdin != receipt->with_stdin)
 		return key_explain_taken(receipt->key, job->admission.earlier->id,
 					 receipt->with_stdin ? "was submitted without standard input"
@@ -60,8 +64,8 @@ static int job_admit(struct job *job, struct fault *fault)
 	     context_state_check_current(state, fault) < 0) ||
 	    context_state_check_free(state, fault) < 0 || job_judge(job, fault) < 0)
 		return fault->code;
-	if (job->receipt->state == JOB_SUBMITTED && job->slot.queue_was_full)
-		return queue_explain_full(job->node->config, fault);
+	if (job->receipt->state == JOB_SUBMITTED && queue_check_room(job, fault) < 0)
+		return fault->code;
 	if (job->receipt->state != JOB_SUBMITTED && state->lease)
 		context_note_use(state->context, &job->node->config->context_defaults);
 	job->view.opening = state->openings;
@@ -117,7 +121,7 @@ static void job_follow_earlier(struct job *job)
 	if (!caller)
 		return;
 	caller->replayed = strcmp(job->id, earlier->id) != 0;
-	caller->repeats_input = caller->replayed && job->receipt->with_stdin;
+	caller->repeats_input = caller->replayed && job->receipt->with_stdin && !job->receipt->is_background;
 	caller->ignored = caller->replayed ? job_ignored_options(job) : 0;
 	if (caller->delivery == DELIVER_LIVE)
 		caller->delivery = DELIVER_STORED;
@@ -151,10 +155,13 @@ static enum job_event admit_done(struct job *job)
 		caller_reply_receipt(caller, job->receipt);
 	if (job->receipt->state != JOB_SUBMITTED)
 		return EVENT_ANSWERED;
-	job->slot.is_parallel = job->receipt->parallel;
-	job->callers.relay.digests_input = job->receipt->key && job->receipt->with_stdin;
+	queue_follow_receipt(job);
+	job_input_prepare(job);
+	job->lease.is_lasting = job->receipt->is_background;
 	job->lease.job_id = job->id;
 	job->active->handover.is_marked = !job->active->own_volume_path;
+	if (job->lease.is_lasting)
+		handover_settle(job->active);
 	watches_wake(job->active, job->id);
 	fence_watch(job->active);
 	return EVENT_DONE;
@@ -175,6 +182,7 @@ enum job_event step_admit(struct job *job)
 	admission->open_flags =
 		admission->wait.open_flags | STATE_OPEN_MARK | active_context_renew_flag(job->active);
 	admission->starts_at_once = !job->detach && queue_has_slot_for(job);
+	queue_note_background(job);
 	job->lease = (struct lease_user){ .kind = LEASE_JOB, .lost = job_on_lease_lost };
 	list_append(&job->active->users, &job->lease.link);
 	job_take_policy(job);
@@ -187,6 +195,8 @@ enum job_event step_admit(struct job *job)
 
 enum job_event step_queue(struct job *job)
 {
+	if (job->slot.is_background)
+		return EVENT_DONE;
 	queue_offer(job->slot.queue);
 	if (!job->slot.is_running)
 		job->ruling.is_current = false;

@@ -30,7 +30,7 @@ enum job_event step_ask(struct job *job)
 
 static int pending_check_input(const struct receipt *pending, bool with_stdin, struct fault *fault)
 {
-	if (!pending->with_stdin || with_stdin)
+	if (!pending->with_stdin || with_stdin || pending->is_background)
 		return 0;
 	fault_say(fault, -EINVAL, "job %s was submitted with --stdin, and its input is not stored",
 		  pending->id);

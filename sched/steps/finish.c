@@ -98,6 +98,7 @@ static void job_free(struct job *job)
 	json_decref(job->view.touched);
 	auto_policy_unref(&job->ruling.policy);
 	judgement_clear(&job->ruling.judgement);
+	loop_timer_stop(&job->checkpoint.timer);
 	loop_timer_stop(&job->grants.timer);
 	json_decref(job->grants.held);
 	job_access_clear(&job->grants.access);

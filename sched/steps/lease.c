@@ -15,7 +15,8 @@ static void job_on_lease(struct lease_wait *wait, const struct fault *fault)
 
 /*
  * Once another node has asked for the lease, new jobs wait for our next turn. Detached and parallel ones
- * should not, so they are still taken while a job from before the request remains.
+ * should not, so they are still taken while a job from before the request remains. A background job would
+ * keep the lease for hours.
  */
 static bool job_is_held_back(const struct job *job)
 {
@@ -23,7 +24,7 @@ static bool job_is_held_back(const struct job *job)
 
 	if (!active->handover.is_yielding)
 		return false;
-	if (active->fence.is_down || (!job->detach && !job->slot.is_parallel))
+	if (active->fence.is_down || job->slot.is_background || (!job->detach && !job->slot.is_parallel))
 		return true;
 	LIST_EACH (user, &active->users, struct lease_user, link) {
 		if (user->kind == LEASE_JOB && user->came_before_want)

@@ -17,6 +17,7 @@ enum job_event step_run(struct job *job)
 	if (job->detach)
 		output_buffer_expect_reader(job);
 	job_limits_watch(job);
+	job_checkpoint_start(job);
 	return EVENT_NONE;
 }
 

@@ -24,13 +24,15 @@ static int request_check_key(const char *key, struct fault *fault)
 static int request_check_timeout(const struct job_request *request, const struct config *config,
 				 const struct policy *policy, struct fault *fault)
 {
-	int64_t max_ms = job_max_timeout_ms(config, policy);
+	int64_t max_ms = job_max_timeout_ms(config, policy, request->is_background);
 
 	if (request->timeout_ms <= max_ms)
 		return 0;
 	fault_say(fault, -ERANGE, "the timeout of %g s is above this node's maximum of %g s",
 		  (double)request->timeout_ms / 1000, (double)max_ms / 1000);
-	return fault_remedy(fault, "raise %s",
+	if (request->is_background)
+		return fault_remedy(fault, "raise max_background_seconds in workfs.json");
+	return fault_remedy(fault, "run it in the background, or raise %s",
 			    max_ms == policy->max_time_ms ? "max_execution_time_seconds in sources.json"
 							  : "max_timeout_seconds in workfs.json");
 }
@@ -47,9 +49,13 @@ static int request_check(const struct job_request *request, struct fault *fault)
 	if (request->stateless && request->key)
 		return fault_say(fault, -EINVAL,
 				 "--stateless excludes --key: nothing would remember the key");
+	if (request->stateless && (request->is_background || request->terminal.rows))
+		return fault_say(
+			fault, -EINVAL,
+			"--stateless excludes --background and --tty: nothing could find the job again");
 	if (request->stateless && request->detach)
 		return fault_say(fault, -EINVAL, "--stateless excludes --detach: the receipt is not kept");
-	if (request->detach && request->with_stdin)
+	if (request->detach && request->with_stdin && !request->is_background)
 		return fault_say(fault, -EINVAL,
 				 "--detach excludes --stdin: nobody would be there to send it");
 	if (request->command_size > SANDBOX_COMMAND_MAX) {
@@ -85,8 +91,12 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 	receipt->is_argv = request->is_argv;
 	receipt->parallel = request->parallel;
 	receipt->with_stdin = request->with_stdin;
+	receipt->is_background = request->is_background;
+	receipt->has_terminal = request->terminal.rows > 0;
+	receipt->rows = request->terminal.rows;
+	receipt->columns = request->terminal.columns;
 	receipt->timeout_ms =
-		request->timeout_ms ? request->timeout_ms : job_default_timeout_ms(node->config, policy);
+		request->timeout_ms ?: job_default_timeout_ms(node->config, policy, request->is_background);
 	receipt->submitted_us = clock_wall_us();
 	return TAKE(receipt);
 }
@@ -118,6 +128,7 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	if ((request->stateless ? active_context_take_stateless
 				: active_context_take)(jobs->contexts, context, &job->active, fault) < 0)
 		return fault->code;
+	job->slot.is_background = request->is_background;
 	if (queue_enter(jobs, job) < 0) {
 		active_context_release(job->active);
 		return fault_set(fault, -ENOMEM, "take the job");
@@ -133,7 +144,8 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	job->admission.is_retry = request->id;
 	job->admission.was_pending = request->id && request->approval;
 	job_take_caller(job, request, caller);
-	relay_init(&job->callers.relay, caller, node->config->output_limit_bytes, request->with_stdin);
+	relay_init(&job->callers.relay, caller, node->config->output_limit_bytes,
+		   request->with_stdin && !request->is_background);
 	list_init(&job->callers.all);
 	caller->submitted = true;
 	caller->delivery = request->stream && !request->detach ? DELIVER_LIVE : DELIVER_IN_RECEIPT;

@@ -14,6 +14,8 @@ struct job_request {
 	bool is_argv;
 	int64_t timeout_ms; /* 0: the default */
 	bool parallel, detach, with_stdin, stateless, stream;
+	bool is_background;            /* it is then parallel and detached too */
+	struct terminal_size terminal; /* zeros: none */
 
 	const struct undo_options *undo; /* or NULL. The command then only names it. */
 

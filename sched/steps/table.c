@@ -46,8 +46,7 @@ static int64_t timeout_ms(const struct job *job)
 
 static int64_t grace_ms(const struct job *job)
 {
-	return job->node->config->straggler_grace_ms +
-	       (job_has_runtime(job) ? RUNTIME_STOP_WAIT_MS : STOP_WAIT_MS);
+	return job_stop_grace_ms(job) + (job_has_runtime(job) ? RUNTIME_STOP_WAIT_MS : STOP_WAIT_MS);
 }
 
 static int64_t kill_ms(const struct job *job)

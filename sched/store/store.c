@@ -199,16 +199,8 @@ static int transaction_begin(struct store *store, bool flushes)
 	return query_run(store, QUERY_BEGIN);
 }
 
-/* Inserts if seq is 0. */
-static int receipt_commit(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
-			  struct fault *fault)
+static int transaction_end(struct store *store, int result, struct fault *fault)
 {
-	int result = transaction_begin(store, flushes);
-
-	if (result == SQLITE_OK)
-		result = row_write(store, seq ? QUERY_UPDATE : QUERY_INSERT, seq, receipt);
-	if (result == SQLITE_OK)
-		result = output_write(store, seq ? seq : sqlite3_last_insert_rowid(store->db), receipt);
 	if (result == SQLITE_OK)
 		result = query_run(store, QUERY_COMMIT);
 	if (result == SQLITE_OK)
@@ -220,6 +212,21 @@ static int receipt_commit(struct store *store, int64_t seq, const struct receipt
 	if (!sqlite3_get_autocommit(store->db))
 		query_run(store, QUERY_ROLLBACK);
 	return fault->code;
+}
+
+/* Inserts if seq is 0. */
+static int receipt_commit(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
+			  struct fault *fault)
+{
+	int result = transaction_begin(store, flushes);
+
+	if (result == SQLITE_OK)
+		result = row_write(store, seq ? QUERY_UPDATE : QUERY_INSERT, seq, receipt);
+	if (result == SQLITE_OK)
+		result = output_write(store, seq ? seq : sqlite3_last_insert_rowid(store->db), receipt);
+	if (result == SQLITE_OK && receipt->is_background && job_state_is_final(receipt->state))
+		result = pieces_delete(store->db, receipt->id);
+	return transaction_end(store, result, fault);
 }
 
 static int receipt_write(struct store *store, int64_t seq, const struct receipt *receipt, bool flushes,
@@ -376,6 +383,39 @@ int store_update(struct store *store, const struct receipt *receipt, struct faul
 		audit_state(receipt, (enum job_state)before);
 	}
 	return 0;
+}
+
+int store_save_pieces(struct store *store, const char *id, const struct output_news news[STREAM_COUNT],
+		      struct fault *fault)
+{
+	int result = transaction_begin(store, true);
+
+	if (result == SQLITE_OK)
+		result = pieces_write(store->db, id, news);
+	if (transaction_end(store, result, fault) < 0)
+		return fault_wrap(fault, "save the output of job %s", id);
+	return 0;
+}
+
+void store_gather_pieces(struct store *store, struct receipt *receipt)
+{
+	struct receipt gathered = *receipt;
+	int result = SQLITE_OK;
+
+	memset(gathered.output, 0, sizeof(gathered.output));
+	for (int i = 0; result == SQLITE_OK && i < STREAM_COUNT; i++)
+		result = pieces_read(store->db, receipt->id, i, &gathered.output[i]);
+	if (result == SQLITE_OK && gathered.output[STREAM_OUT].total + gathered.output[STREAM_ERR].total > 0)
+		result = store_update(store, &gathered, &(struct fault){ 0 });
+	else
+		result = SQLITE_EMPTY;
+	/* Without its data, the receipt can be stored on a full volume too. */
+	for (int i = 0; i < STREAM_COUNT; i++) {
+		free(TAKE(gathered.output[i].data));
+		free(TAKE(receipt->output[i].data));
+		if (result == SQLITE_OK)
+			receipt->output[i] = gathered.output[i];
+	}
 }
 
 int store_find(struct store *store, const char *id, struct receipt **ret, struct fault *fault)

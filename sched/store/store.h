@@ -44,6 +44,20 @@ int store_insert_unflushed(struct store *store, const struct receipt *receipt, s
 /* Writes all that can change. A final state never changes to another: -ESTALE. */
 int store_update(struct store *store, const struct receipt *receipt, struct fault *fault);
 
+/* What a running job has written to one stream since it was last saved. */
+struct output_news {
+	struct span spans[3];       /* those of a capture, in order; the rest are empty */
+	int64_t gap_start, gap_end; /* what is no longer kept */
+};
+
+/* For a job that is working, and otherwise it does nothing. The pieces go when the job's final state is
+ * stored. */
+int store_save_pieces(struct store *store, const char *id, const struct output_news news[STREAM_COUNT],
+		      struct fault *fault);
+
+/* Makes them the output of a working receipt, here and in the store, if there are any and there is room. */
+void store_gather_pieces(struct store *store, struct receipt *receipt);
+
 /* With their output. -ENOENT if there is none. */
 int store_find(struct store *store, const char *id, struct receipt **ret, struct fault *fault);
 int store_find_key(struct store *store, const char *key, struct receipt **ret, struct fault *fault);

@@ -102,7 +102,10 @@ static struct sandbox *start(const char *script, char *const *argv)
 	expect(sandbox, SANDBOX_READY);
 	fd_close(&sandbox->stdin_fd);
 	if (script || argv)
-		ASSERT_OK(sandbox_run(sandbox, &(struct sandbox_command){ NONCE, script, argv, 0 }, &fault),
+		ASSERT_OK(sandbox_run(sandbox,
+				      &(struct sandbox_command){ NONCE, script, argv,
+								 .stop_grace_ms = spec.grace_ms },
+				      &fault),
 			  &fault);
 	return sandbox;
 }
@@ -251,9 +254,9 @@ START_TEST(program_runs)
 	sandbox = start(NULL, NULL);
 	expect_output("mkdir -p .venv/bin; cd .venv/bin; : >plain; echo 'echo venv $1' >bash; chmod +x bash",
 		      "");
-	ASSERT_OK(
-		sandbox_run(sandbox, &(struct sandbox_command){ NONCE, NULL, programs[_i].argv, 0 }, &fault),
-		&fault);
+	ASSERT_OK(sandbox_run(sandbox, &(struct sandbox_command){ NONCE, NULL, .argv = programs[_i].argv },
+			      &fault),
+		  &fault);
 	finish(sandbox);
 	ck_assert_int_eq(exited.exit_code, programs[_i].exit_code);
 	ck_assert_int_eq(exited.signal, programs[_i].signal);
@@ -275,7 +278,7 @@ START_TEST(longest_script_runs)
 	expect_output(script + 1, "bash 0 \\\001\303\n0\n1\n2\n");
 	ck_assert_int_eq(exited.exit_code, 5);
 	sandbox = start(NULL, NULL);
-	ck_assert_int_eq(sandbox_run(sandbox, &(struct sandbox_command){ NONCE, script, NULL, 0 }, &fault),
+	ck_assert_int_eq(sandbox_run(sandbox, &(struct sandbox_command){ NONCE, .script = script }, &fault),
 			 -E2BIG);
 	sandbox_stop(sandbox);
 	expect_gone(sandbox);

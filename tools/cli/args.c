@@ -62,7 +62,7 @@ static int option_scan(struct line *line, struct args *args, char *const **next,
 	}
 	if (value && !value[0] && id >= OPTION_VOLUME)
 		return fault_say(fault, -EINVAL, "%s needs %s, and it is empty", spec->name, spec->value);
-	if (OPTIONS_REPEATABLE >> id & 1) {
+	if (options_have(OPTIONS_REPEATABLE, id)) {
 		if (line->repeat_count == REPEATS_MAX)
 			return fault_say(fault, -EINVAL, "there are more than %d options", REPEATS_MAX);
 		line->repeats[line->repeat_count++] = (struct repeat){ id, value };
@@ -97,7 +97,8 @@ static int line_scan(struct line *line, struct args *args, char *const *argv, st
 
 static void command_find(struct args *args, const struct command *commands, const struct line *line)
 {
-	for (const struct command *command = commands; line->count > 0 && command->name; command++) {
+	for (const struct command *command = commands; line->count > 0 && command->name;
+	     command = command_next(command)) {
 		const char *name = line->words[command->group ? 1 : 0];
 
 		if (command->group) {
@@ -132,7 +133,7 @@ static int option_convert(struct args *args, int id, const char *text, struct fa
 	const struct option_spec *spec = &option_specs[id];
 	int r;
 
-	if (!(args->command->options & UINT64_C(1) << id))
+	if (!options_have(args->command->options, id))
 		return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
 	r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
 	if (r == -EINVAL)
@@ -146,7 +147,7 @@ static int option_convert(struct args *args, int id, const char *text, struct fa
 static int options_convert(struct args *args, const struct line *line, struct fault *fault)
 {
 	for (int id = 0; id < OPTION_VOLUME; id++) {
-		if (args->options[id] && !(OPTIONS_REPEATABLE >> id & 1) &&
+		if (args->options[id] && !options_have(OPTIONS_REPEATABLE, id) &&
 		    option_convert(args, id, args->options[id], fault) < 0)
 			return fault->code;
 	}
@@ -185,6 +186,10 @@ static int program_convert(struct args *args, char *const *program, struct fault
 
 	if (args->options[OPTION_DETACH] && args->options[OPTION_STDIN])
 		return fault_say(fault, -EINVAL, "--detach can't be used with --stdin");
+	if (args->options[OPTION_BACKGROUND] && args->options[OPTION_STDIN])
+		return fault_say(
+			fault, -EINVAL,
+			"--background can't be used with --stdin: send input with \"workfs job input\"");
 	if (!program || !*program) {
 		if (args->options[OPTION_SCRIPT])
 			return 0;

@@ -17,6 +17,10 @@ enum option_id {
 	OPTION_KEY,
 	OPTION_PARALLEL,
 	OPTION_DETACH,
+	OPTION_BACKGROUND,
+	OPTION_TTY,
+	OPTION_CWD,
+	OPTION_END,
 	OPTION_ATTACH,
 	OPTION_FOLLOW,
 	OPTION_STDIN,
@@ -45,6 +49,7 @@ enum option_id {
 	OPTION_TLS_CERT,
 	OPTION_TLS_KEY,
 	OPTION_OFFSET,
+	OPTION_STDERR_OFFSET,
 	OPTION_LENGTH,
 	OPTION_MODE,
 	OPTION_PARENTS,
@@ -79,14 +84,18 @@ enum option_id {
 	OPTION_COUNT
 };
 
-_Static_assert(OPTION_COUNT <= 64, "each option has a bit");
+_Static_assert(OPTION_VOLUME <= 64, "each option that only some commands take has a bit");
 
 #define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
-#define OPTIONS_GLOBAL (UINT64_MAX << OPTION_VOLUME)
 #define OPTIONS_REPEATABLE                                                                                   \
 	(OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV) |                \
 	 OPTION_BIT(PATH))
 #define OPERANDS_MAX 3
+
+static inline bool options_have(uint64_t options, int id)
+{
+	return id < OPTION_VOLUME && (options >> id & 1);
+}
 
 struct option_spec {
 	const char *name;
@@ -121,7 +130,14 @@ struct command {
 	const char *sentence;                /* in its place, a format for print_sentence */
 
 	const char *summary, *details, *examples;
+
+	const struct command *more; /* in a table's last row, which has no name: where it goes on */
 };
+
+static inline const struct command *command_next(const struct command *command)
+{
+	return command[1].more ?: command + 1;
+}
 
 struct args {
 	const struct command *command; /* NULL if the line names none */

@@ -18,8 +18,9 @@ int client_find_places(struct client *client, bool create, struct fault *fault)
 /* These must work while the config folder hangs. */
 static bool op_ignores_config(const char *op)
 {
-	static const char *const names[] = { "job.cancel", "job.list",      "job.show",   "job.logs",
-					     "job.wait",   "daemon.status", "daemon.stop" };
+	static const char *const names[] = { "job.cancel",    "job.list",   "job.show",  "job.logs",
+					     "job.wait",      "job.attach", "job.input", "job.resize",
+					     "daemon.status", "daemon.stop" };
 
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
 		if (strcmp(op, names[i]) == 0)

@@ -3,8 +3,8 @@
 
 #include "tools/cli/client.h"
 
-/* Ends with a zeroed row. */
-extern const struct command commands[];
+/* The first leads on to the second, which ends with a zeroed row. */
+extern const struct command commands[], other_commands[];
 
 /* approve.c */
 enum answer {
@@ -14,6 +14,16 @@ enum answer {
 };
 
 enum answer approval_ask(const struct client *client, const json_t *receipt);
+
+/* attach.c */
+int job_attach_run(struct client *client, struct fault *fault);
+int job_input_run(struct client *client, struct fault *fault);
+
+/* Sets the rows and columns of a job that is about to be submitted, if this process has a terminal. */
+int attach_offer_size(struct client *client, struct fault *fault);
+
+/* For a job that has just been submitted with a terminal. Returns as a command does. */
+int attach_submitted(struct client *client, const json_t *receipt, struct fault *fault);
 
 /* diff.c */
 void diff_print(const json_t *result);
@@ -34,6 +44,7 @@ void history_note(const json_t *result);
 
 /* jobs.c */
 int exec_run(struct client *client, struct fault *fault);
+int shell_run(struct client *client, struct fault *fault);
 int job_approve_run(struct client *client, struct fault *fault);
 int job_list_run(struct client *client, struct fault *fault);
 int job_logs_run(struct client *client, struct fault *fault);

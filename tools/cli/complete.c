@@ -88,17 +88,17 @@ static void offer_option_values(const struct args *args, const char *partial, co
 
 static void offer_options(const struct args *args, const char *partial)
 {
-	uint64_t options = OPTIONS_GLOBAL | (args->command ? args->command->options : 0);
+	uint64_t options = args->command ? args->command->options : 0;
 
 	for (int id = 0; id < OPTION_COUNT; id++) {
 		const struct option_spec *spec = &option_specs[id];
 		size_t size = strlen(spec->name);
 
-		if (!(options >> id & 1))
+		if (id < OPTION_VOLUME && !options_have(options, id))
 			continue;
 		if (strncmp(partial, spec->name, size) == 0 && partial[size] == '=')
 			offer_option_values(args, partial + size + 1, spec);
-		else if (!args->options[id] || OPTIONS_REPEATABLE >> id & 1)
+		else if (!args->options[id] || options_have(OPTIONS_REPEATABLE, id))
 			offer(partial, spec->name, spec->help);
 	}
 }
@@ -106,7 +106,7 @@ static void offer_options(const struct args *args, const char *partial)
 /* A group's commands stand together in the table. */
 static void offer_commands(const struct command *commands, const char *partial, const char *group)
 {
-	for (const struct command *command = commands; command->name; command++) {
+	for (const struct command *command = commands; command->name; command = command_next(command)) {
 		if (is_same(command->group, group))
 			offer(partial, command->name, command->summary);
 		else if (!group && !is_same(command->group, command[1].group))

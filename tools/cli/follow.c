@@ -1,4 +1,4 @@
-/* job logs --follow. */
+/* job logs, with --follow or an offset. */
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
 
@@ -25,26 +25,47 @@ static int follow_take(struct client *client, const json_t *answer, struct fault
 	return 0;
 }
 
+static int follow_print_json(struct client *client, struct fault *fault)
+{
+	AUTO(call_clear) struct call call = { .op = "job.wait" };
+
+	if (client->args.options[OPTION_OFFSET] || client->args.options[OPTION_STDERR_OFFSET])
+		return fault_say(fault, -EINVAL, "--json prints the whole receipt, so it takes no offset");
+	if (client_call(client, &call, fault) < 0)
+		return fault->code;
+	print_json(call.result);
+	return 0;
+}
+
+static json_int_t offsets_sum(const json_t *object)
+{
+	return number_at(object, "stdout_offset") + number_at(object, "stderr_offset");
+}
+
 int job_follow_run(struct client *client, struct fault *fault)
 {
-	if (client->json) {
-		AUTO(call_clear) struct call call = { .op = "job.wait" };
+	json_t *params = client->args.params, *offset = json_object_get(params, "offset");
+	bool follows = client->args.options[OPTION_FOLLOW];
 
-		if (client_call(client, &call, fault) < 0)
-			return fault->code;
-		print_json(call.result);
-		return 0;
-	}
+	if (client->json)
+		return follow_print_json(client, fault);
+	if (offset && client_set(client, "stdout_offset", json_incref(offset), fault) < 0)
+		return fault->code;
+	json_object_del(params, "offset");
 	for (;;) {
 		AUTO(call_clear) struct call call = { .op = "job.read" };
+		bool is_empty;
 
+		if (!follows && client_set(client, "state", json_string(""), fault) < 0)
+			return fault->code;
 		if (client_call(client, &call, fault) < 0)
 			return call.relay.fault.code == -EPIPE ? 0 : fault->code;
+		is_empty = offsets_sum(call.result) == offsets_sum(params);
 		if (follow_take(client, call.result, fault) < 0)
 			return fault->code;
-		if (json_object_get(call.result, "receipt")) {
+		if (follows && json_object_get(call.result, "receipt"))
 			receipt_note_reason(json_object_get(call.result, "receipt"));
+		if (json_object_get(call.result, "receipt") || (!follows && is_empty))
 			return 0;
-		}
 	}
 }

@@ -31,7 +31,7 @@ static void print_options(uint64_t options)
 	for (int id = 0; id < OPTION_COUNT; id++) {
 		const struct option_spec *spec = &option_specs[id];
 
-		if (options & UINT64_C(1) << id)
+		if (id >= OPTION_VOLUME || options_have(options, id))
 			print_summary(printf("  %s %s", spec->name, spec->value ? spec->value : ""),
 				      spec->help);
 	}
@@ -55,7 +55,7 @@ static void help_command(const struct command *command)
 	       command->summary);
 	if (command->details)
 		printf("\n%s\n", command->details);
-	print_options(command->options | OPTIONS_GLOBAL);
+	print_options(command->options);
 	puts("\nExamples:");
 	print_indented(command->examples);
 }
@@ -72,18 +72,19 @@ static void help_group(const struct command *commands, const char *group)
 		puts("\nRuns sandboxed commands in contexts, the workspaces on a shared volume, and keeps "
 		     "receipts.");
 	puts("\nCommands:");
-	for (const struct command *command = commands; command->name; command++) {
+	for (const struct command *command = commands; command->name; command = command_next(command)) {
 		if (command_is_in(command, group)) {
 			int indent = printf("  ");
 
 			print_summary(indent + print_synopsis(command), command->summary);
 		}
 	}
-	print_options(OPTIONS_GLOBAL);
+	print_options(0);
 	puts("\nExamples:");
 	if (!group)
 		print_indented(general_examples);
-	for (const struct command *command = commands; group && command->name; command++) {
+	for (const struct command *command = commands; group && command->name;
+	     command = command_next(command)) {
 		if (command_is_in(command, group))
 			print_indented(command->examples);
 	}

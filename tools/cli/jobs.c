@@ -1,5 +1,4 @@
 /* exec, and the commands that follow a job. */
-#include <signal.h>
 #include <string.h>
 
 #include "base/jsonx.h"
@@ -104,28 +103,30 @@ static int call_follow(struct client *client, struct call *call, const char *op,
 	return 0;
 }
 
+static bool param_is_set(const struct client *client, const char *name)
+{
+	return json_is_true(json_object_get(client->args.params, name));
+}
+
 static int pending_decide(struct client *client, struct call *call, enum answer answer, struct fault *fault)
 {
-	const char *const *options = client->args.options;
+	bool detach = param_is_set(client, "detach");
 
 	if (answer == ANSWER_NO)
 		return call_follow(client, call, "job.reject", json_pack("{s:s}", "via", "terminal"), fault);
 	return call_follow(client, call, "job.approve",
-			   json_pack("{s:s, s:b, s:b, s:b}", "via", "terminal", "detach",
-				     options[OPTION_DETACH] != NULL, "stdin", options[OPTION_STDIN] != NULL,
-				     "stream", !client->json),
+			   json_pack("{s:s, s:b, s:b, s:b}", "via", "terminal", "detach", detach, "stdin",
+				     !detach && param_is_set(client, "stdin"), "stream", !client->json),
 			   fault);
 }
 
 /* Someone else decided first, or it expired: it ends as a repeated key would. */
 static int pending_follow(struct client *client, struct call *call, struct fault *fault)
 {
-	bool detach = client->args.options[OPTION_DETACH];
+	bool detach = param_is_set(client, "detach");
 
 	print_notice("%s", fault->text);
-	signal(SIGINT, SIG_DFL);
-	signal(SIGTERM, SIG_DFL);
-	signal(SIGHUP, SIG_DFL);
+	channel_release_signals();
 	if (call_follow(client, call, detach ? "job.show" : "job.wait", json_object(), fault) < 0)
 		return fault->code;
 	return detach || client->json ? 0 : call_follow(client, call, "job.logs", json_object(), fault);
@@ -166,13 +167,28 @@ static bool receipt_asks(const json_t *receipt)
 	return receipt_is_held(receipt) && string_is(json_object_get(receipt, "policy"), "decision", "ask");
 }
 
+/* A job with a terminal is submitted detached, and then attached to. */
+static int exec_complete_params(struct client *client, struct fault *fault)
+{
+	bool is_background = param_is_set(client, "background"), has_terminal = param_is_set(client, "tty");
+
+	if ((is_background && client_set(client, "stdin", json_true(), fault) < 0) ||
+	    (has_terminal && attach_offer_size(client, fault) < 0))
+		return fault->code;
+	if (is_background || has_terminal)
+		return client_set(client, "detach", json_true(), fault);
+	return param_is_set(client, "detach") || client->json
+		       ? 0
+		       : client_set(client, "stream", json_true(), fault);
+}
+
 int exec_run(struct client *client, struct fault *fault)
 {
 	AUTO(call_clear) struct call call = { .runs_job = true };
-	bool detach = client->args.options[OPTION_DETACH];
+	bool detach = client->args.options[OPTION_DETACH] || client->args.options[OPTION_BACKGROUND];
 	int r;
 
-	if (!detach && !client->json && client_set(client, "stream", json_true(), fault) < 0)
+	if (exec_complete_params(client, fault) < 0)
 		return fault->code;
 	r = client_call(client, &call, fault);
 	if (r >= 0 && !client->json)
@@ -183,7 +199,17 @@ int exec_run(struct client *client, struct fault *fault)
 		r = stateless_settle(client, &call, fault);
 	if (r < 0)
 		return call.lost ? exec_uncertain(client, &call, fault) : r;
+	if (!detach && param_is_set(client, "tty") && !receipt_is_held(call.result))
+		return attach_submitted(client, call.result, fault);
 	return detach ? detached_finish(client, call.result, "{id}") : exec_finish(client, &call);
+}
+
+int shell_run(struct client *client, struct fault *fault)
+{
+	if (json_object_update_new(client->args.params, json_pack("{s:[s], s:b, s:b}", "argv", "bash",
+								  "background", true, "tty", true)) < 0)
+		return fault_set(fault, -ENOMEM, "build the request");
+	return exec_run(client, fault);
 }
 
 int job_approve_run(struct client *client, struct fault *fault)
@@ -246,7 +272,8 @@ int job_logs_run(struct client *client, struct fault *fault)
 {
 	AUTO(call_clear) struct call call = { .op = client->json ? "job.show" : NULL };
 
-	if (client->args.options[OPTION_FOLLOW])
+	if (client->args.options[OPTION_FOLLOW] || client->args.options[OPTION_OFFSET] ||
+	    client->args.options[OPTION_STDERR_OFFSET])
 		return job_follow_run(client, fault);
 	if (client_call(client, &call, fault) < 0)
 		return call.relay.fault.code == -EPIPE ? 0 : fault->code;

@@ -79,9 +79,13 @@ void receipt_note_reason(const json_t *receipt)
 {
 	const char *id = string_at(receipt, "id"), *reason = string_at(receipt, "reason");
 	const char *phrase = ending_find(receipt)->phrase;
+	bool is_background = json_is_true(json_object_get(receipt, "background"));
 
 	published_note(receipt);
 	history_note(receipt);
+	if (string_at(receipt, "hint")[0])
+		print_notice("%s%s", string_at(receipt, "hint"),
+			     is_background ? "" : " (workfs exec --background)");
 	if (command_status(receipt) != 0)
 		network_note(json_object_get(receipt, "network"));
 	if (command_status(receipt) >= 0 && !reason[0])
@@ -93,7 +97,9 @@ void receipt_note_reason(const json_t *receipt)
 		print_notice("job %s %s%s%s", id, phrase, reason[0] ? ": " : "", reason);
 	if (string_is(receipt, "state", "input_required"))
 		print_notice("approve it with: workfs job approve %s %s%s", string_at(receipt, "context"), id,
-			     json_is_true(json_object_get(receipt, "stdin")) ? " --stdin < FILE" : "");
+			     json_is_true(json_object_get(receipt, "stdin")) && !is_background
+				     ? " --stdin < FILE"
+				     : "");
 }
 
 static void gap_note(const json_t *gap, const char *stream)

@@ -10,6 +10,7 @@
 #include "tools/client/channel.h"
 #include "tools/client/launch.h"
 #include "tools/client/progress.h"
+#include "tools/client/terminal.h"
 
 #define PAUSE_MAX_US 50000
 #define READ_SIZE 65536
@@ -58,6 +59,8 @@ static int call_take(struct call *call, const struct frame *frame, struct fault 
 		snprintf(call->job, sizeof(call->job), "%.*s", (int)frame->size, frame->data);
 		return CALL_PENDING;
 	case WIRE_STDIN_READY:
+		if (call->relay.is_terminal)
+			terminal_note_input_wanted();
 		call->relay.credit++;
 		return CALL_PENDING;
 	case WIRE_STDOUT:
@@ -120,6 +123,8 @@ static int call_step(struct call *call, struct attempt *attempt, struct fault *f
 	struct frame frame;
 	int r;
 
+	if (call->relay.is_detached)
+		return CALL_DONE;
 	if (call->relay.fault.code) {
 		if (!call->runs_job) {
 			*fault = call->relay.fault;

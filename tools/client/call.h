@@ -24,7 +24,8 @@ struct call {
 
 /*
  * The request is sent again only when it is certain that no daemon acted on it. On success there is a result,
- * or no_daemon is set. If it runs a job, success does not mean that relay.fault is clear.
+ * or no_daemon or relay.is_detached is set. If it runs a job, success does not mean that relay.fault is
+ * clear.
  */
 int call_run(struct call *call, const struct places *places, struct fault *fault);
 

@@ -7,6 +7,7 @@
 
 #include "api/common/wire.h"
 #include "base/frame.h"
+#include "tools/client/terminal.h"
 
 static volatile sig_atomic_t socket_fd = -1;
 static volatile sig_atomic_t between_frames; /* the request has gone, and nothing else is being sent */
@@ -103,7 +104,7 @@ static void on_signal(int number)
 
 	if (number != SIGALRM) {
 		if (signaled)
-			_exit(128 + number);
+			terminal_exit(number);
 		signaled = cancel_wanted = true;
 	}
 	cancel_flush();
@@ -123,6 +124,13 @@ void channel_catch_signals(void)
 	if (sigaction(SIGHUP, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
 		sigaction(SIGHUP, &action, NULL);
 	signal(SIGPIPE, SIG_IGN);
+}
+
+void channel_release_signals(void)
+{
+	signal(SIGINT, SIG_DFL);
+	signal(SIGTERM, SIG_DFL);
+	signal(SIGHUP, SIG_DFL);
 }
 
 void channel_cancel(void)

@@ -27,6 +27,9 @@ int channel_send(const struct buffer *frames);
  */
 void channel_catch_signals(void);
 
+/* Undoes that for the first three. */
+void channel_release_signals(void);
+
 /* Sends WIRE_CANCEL, once, as soon as the request and any frame under way have gone. */
 void channel_cancel(void);
 

@@ -11,6 +11,7 @@ client = declare_dependency(
     'progress.c',
     'relay.c',
     'resolve.c',
+    'terminal.c',
     text_sources,
     dependencies: client_headers,
   ),

@@ -4,6 +4,7 @@
 
 #include "api/common/wire.h"
 #include "tools/client/channel.h"
+#include "tools/client/terminal.h"
 
 /* The first interruption may come just as a write begins to wait; by the second, it has waited a whole tick.
  */
@@ -52,6 +53,8 @@ void relay_output(struct relay *relay, const struct frame *frame)
 	int fd = frame->type == WIRE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
 	int r = 0;
 
+	if (relay->is_terminal)
+		terminal_note_output(frame->data, frame->size);
 	if (relay->gathered && fd == STDOUT_FILENO)
 		relay_gather(relay, frame);
 	else if (!relay->dropped[fd])
@@ -66,7 +69,8 @@ void relay_input(struct relay *relay)
 {
 	static char chunk[WIRE_STDIN_CHUNK];
 	AUTO(buffer_clear) struct buffer out = { 0 };
-	int size = errno_result(read(STDIN_FILENO, chunk, sizeof(chunk)));
+	int size = relay->is_terminal ? terminal_read(chunk, sizeof(chunk), &relay->is_detached)
+				      : errno_result(read(STDIN_FILENO, chunk, sizeof(chunk)));
 	int r = size < 0 ? size : frame_put(&out, WIRE_STDIN, chunk, size);
 
 	if (r == -EINTR || r == -EAGAIN)

@@ -10,6 +10,8 @@
 struct relay {
 	unsigned credit; /* how many frames of input the daemon has asked for */
 	bool input_ended;
+	bool is_terminal;        /* ours is the job's: see terminal.h */
+	bool is_detached;        /* by its key */
 	struct buffer *gathered; /* if set, it takes the place of standard output */
 	bool dropped[3];         /* by descriptor: no more is written there */
 	struct fault fault;      /* why the first of the three streams failed, if one did */

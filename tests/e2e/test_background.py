@@ -1,0 +1,192 @@
+"""Background jobs: their place among the others, their limits, their input and their output."""
+
+import contextlib
+import json
+import os
+import sqlite3
+import subprocess
+
+import pytest
+
+from harness import descendants, proc_read, wait_until
+from jobs import hold, release
+
+
+def background(node, script, *flags, context="demo"):
+    return node.exec(script, "--background", *flags, context=context).stdout.strip()
+
+
+def await_output(node, job, text):
+    wait_until(lambda: text in node.run("job", "logs", "demo", job).stdout, text)
+
+
+def test_it_takes_no_slot_and_no_turn(node):
+    node.configure(max_running_jobs=1, max_timeout_seconds=20)
+    first = background(node, "echo up; read -r x; echo $x >f")
+    ordinary = hold(node)
+    second = background(node, "echo up; sleep 600")
+    await_output(node, second, "up")
+    release(ordinary)
+    assert [node.json("status")[key] for key in ("running_jobs", "background_jobs")] == [0, 2]
+    node.run("job", "input", "demo", first, input="typed\n")
+    receipt = node.wait(first)
+    assert (receipt["background"], receipt["timeout_seconds"], receipt["history"]["undoable"]) == (True, 8 * 3600, True)
+    assert (node.volume / "demo/f").read_text() == "typed\n"
+    node.run("undo", "demo", first)
+    assert not (node.volume / "demo/f").exists()
+
+
+def test_its_time_limit_is_its_own(node):
+    node.configure(max_background_seconds=0.3)
+    assert node.wait(background(node, "sleep 600"))["state"] == "timed_out"
+    assert "max_background_seconds" in node.exec("true", "--background", "--timeout", "1", status=125).stderr
+    assert "in the background" in node.exec("true", "--timeout", "301", status=125).stderr
+
+
+def test_a_context_and_a_node_have_caps(node):
+    node.configure(max_background_jobs_per_context=2, max_background_jobs=3)
+    jobs = [background(node, "cat", "--key", key) for key in "ab"]
+    assert "its limit of 2 background" in node.exec("cat", "--background", status=125).stderr
+    assert background(node, "cat", "--key", "a") == jobs[0]
+    background(node, "cat", context="other")
+    assert "its limit of 3 background" in node.exec("cat", "--background", context="other", status=125).stderr
+    node.run("job", "cancel", "demo", jobs[0])
+    background(node, "cat")
+    assert len(node.jobs()) == 3
+
+
+def test_an_approved_one_stays_in_the_background_and_under_the_cap(node):
+    node.configure(max_background_jobs_per_context=1)
+    (node.config / "settings.json").write_text('{"permissions": {}}')
+    one, two = (node.receipt("cat", "--background", status=126)["id"] for _ in range(2))
+    node.run("job", "approve", "demo", one)
+    assert "limit of 1" in node.run("job", "approve", "demo", two, status=1).stderr
+    node.exec("true")
+    node.run("job", "input", "demo", one, "--end", input="late")
+    assert node.wait(one)["stdout"] == "late"
+    node.run("job", "approve", "demo", two)
+
+
+def test_a_cancel_gives_a_server_time_and_leaves_no_process(node):
+    job = background(node, "trap 'sleep 0.6; echo saved >f; exit' TERM; setsid sleep 600 & echo up; wait")
+    await_output(node, job, "up")
+    assert node.json("job", "cancel", "demo", job)["state"] == "canceled"
+    assert (node.volume / "demo/f").read_text() == "saved\n"
+    assert not [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"sleep\n"]
+
+
+def test_a_killed_straggler_gets_a_hint(node):
+    assert "(workfs exec --background)" in node.exec("sleep 600 &").stderr
+    assert "stay in the foreground" in node.wait(background(node, "sleep 600 &"))["hint"]
+    assert node.receipt("true")["hint"] is None
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_any_bytes_go_in_as_fast_as_the_job_takes_them(node, is_elsewhere):
+    job, data = background(node, "cat >f"), os.urandom(3 << 20)
+    sender = node.second() if is_elsewhere else node
+    sender.run("job", "input", "demo", job, input=data)
+    assert sender.json("job", "input", "demo", job, "--end", input="end") == {"job": job}
+    assert node.wait(job)["exit_code"] == 0
+    assert (node.volume / "demo/f").read_bytes() == data + b"end"
+    assert "is not running" in sender.run("job", "input", "demo", job, input="x", status=1).stderr
+
+
+def test_input_that_nobody_takes_is_an_error(node):
+    closed = background(node, "exec <&-; echo up; sleep 600")
+    await_output(node, closed, "up")
+    assert "has ended" in node.run("job", "input", "demo", closed, input="x", status=1).stderr
+    assert "takes no input" in node.run("job", "input", "demo", node.detach("sleep 600"), input="x", status=1).stderr
+    assert "has no job" in node.run("job", "input", "demo", "nothing", input="x", status=1).stderr
+
+
+def test_attaching_without_a_terminal(node):
+    job = background(node, "echo old; read -r x; echo $x >&2; exit 4")
+    await_output(node, job, "old")
+    done = node.run("job", "attach", "demo", job, input="new\n", status=4)
+    assert (done.stdout, done.stderr) == ("old\n", "new\n")
+    assert node.run("job", "attach", "demo", job, status=4).stdout == "old\n"
+
+
+def test_output_is_read_by_offset_and_stays_bounded(node):
+    node.configure(output_limit_bytes=1000)
+    job = background(node, "echo 0123456789; echo abcdef >&2; read -r _; seq 1000000; echo end; cat")
+    await_output(node, job, "789")
+    done = node.run("job", "logs", "demo", job, "--offset", "7", "--stderr-offset", "4")
+    assert (done.stdout, done.stderr) == ("789\n", "ef\n")
+    node.run("job", "input", "demo", job, input="\n")
+    await_output(node, job, "end")
+    receipt = node.show(job)
+    assert len(receipt["stdout"]) == 1000
+    assert node.run("job", "logs", "demo", job, "--offset", str(receipt["stdout_bytes"] - 4)).stdout == "end\n"
+
+
+def saved_pieces(node):
+    """From a copy, since the daemon has the database locked."""
+    folder = node.site.folder("copy")
+    subprocess.run(f"rm -f {folder}/*; cp {node.volume}/.workfs/contexts/demo/receipts.db* {folder}", shell=True)
+    with contextlib.closing(sqlite3.connect(folder / "receipts.db")) as database:
+        with contextlib.suppress(sqlite3.DatabaseError):
+            return b"".join(data for data, in database.execute("SELECT data FROM pieces ORDER BY stream, start"))
+    return b""
+
+
+def test_output_survives_a_crash(node):
+    node.configure(output_limit_bytes=1000)
+    job = background(node, "echo first; echo error >&2; for i in 1 2; do seq 9999; echo end$i; read -r _; done")
+    wait_until(lambda: b"end1" in saved_pieces(node))
+    node.run("job", "input", "demo", job, input="\n")
+    wait_until(lambda: b"end2" in saved_pieces(node))
+    assert len(saved_pieces(node)) == 1006
+    before = node.show(job)
+    node.kill()
+    after = node.second().show(job)
+    assert after["state"] == "uncertain"
+    for key in "stdout", "stderr", "stdout_bytes", "stdout_gap":
+        assert after[key] == before[key]
+    assert saved_pieces(node) == b""
+
+
+def test_its_node_stays_the_home(node, tmp_path):
+    node.configure(context_idle_seconds=0.1)
+    job, other = background(node, "cat"), node.second()
+    subprocess.run("git init -q; git -c user.name=a -c user.email=a@a.example commit -q --allow-empty -m a",
+                   shell=True, cwd=tmp_path, check=True)
+    other.run("repo", "add", "api", tmp_path)
+    other.run("worktree", "add", "demo", "api")
+    assert f"in use by job {job}" in other.run("context", "recover", "demo", status=1).stderr
+    assert f"in use by job {job}" in other.run("context", "delete", "demo", status=1).stderr
+    assert other.receipt("test -e repos/api/.git")["node"] == node.show(job)["node"]
+    assert node.show(job)["state"] == "working"
+
+
+def test_it_keeps_its_context_from_expiring(node):
+    job, metadata = background(node, "cat"), node.volume / "demo/.context.json"
+    metadata.write_text(json.dumps({**json.loads(metadata.read_text()), "last_accessed_at": "2020-01-01T00:00:00Z"}))
+    node.second().run("gc", status=None)
+    node.run("gc", status=None)
+    assert metadata.exists() and node.show(job)["state"] == "working"
+
+
+def test_a_folder_and_variables(node):
+    node.exec("mkdir \"it's\"")
+    flags = "--cwd", "it's", "--env", "A=$x 'y'"
+    expected = f"{node.volume}/demo/it's\n$x 'y'\n"
+    assert node.exec('pwd; echo "$A"', *flags).stdout == expected
+    assert node.run("exec", "demo", *flags, "--", "printenv", "PWD", "A").stdout == expected
+    assert "missing" in node.exec("touch ran", "--cwd", "missing", status=1).stderr
+    assert not (node.volume / "demo/ran").exists()
+    (node.config / "settings.json").write_text('{"permissions": {"allow": ["shell(ls:*)"], "deny": ["shell(rm:*)"]}}')
+    node.run("exec", "demo", *flags, "--", "ls")
+    assert node.json("exec", "demo", *flags, "--", "rm", "x", status=126)["state"] == "rejected"
+    assert node.json("exec", "demo", "--env", "PATH=.", "--", "ls", status=126)["state"] == "input_required"
+
+
+@pytest.mark.parametrize("flags, message", [
+    (["--background", "--stateless"], "--stateless excludes"), (["--tty", "--stateless"], "--stateless excludes"),
+    (["--background", "--stdin"], "workfs job input"), (["--env", "1=x"], "starts with no digit"),
+    (["--key", "k", "--background"], "another choice of background")])
+def test_refusals(node, flags, message):
+    node.exec("true", "--key", "k")
+    done = node.exec("true", *flags, status=None)
+    assert done.returncode in (2, 125) and message in done.stderr
