@@ -9,7 +9,8 @@
 #define ACCESS_REFER (1ULL << 13)     /* ABI 2 */
 #define ACCESS_TRUNCATE (1ULL << 14)  /* ABI 3 */
 #define ACCESS_IOCTL_DEV (1ULL << 15) /* ABI 5 */
-#define SCOPE_SOCKETS_AND_SIGNALS 3   /* ABI 6 */
+#define SCOPE_ABSTRACT_SOCKETS 1      /* ABI 6 */
+#define SCOPE_SIGNALS 2               /* ABI 6 */
 
 struct ruleset_attributes {
 	uint64_t files, network, scoped;
@@ -29,13 +30,13 @@ int landlock_abi(void)
 	return abi < 0 ? 0 : (int)abi;
 }
 
-int landlock_open(struct landlock *ret)
+static int open_ruleset(struct landlock *ret, uint64_t scopes)
 {
 	int abi = landlock_abi();
 	struct ruleset_attributes attributes = {
 		.files = (ACCESS_REFER | (ACCESS_REFER - 1)) | (abi >= 3 ? ACCESS_TRUNCATE : 0) |
 			 (abi >= 5 ? ACCESS_IOCTL_DEV : 0),
-		.scoped = abi >= 6 ? SCOPE_SOCKETS_AND_SIGNALS : 0,
+		.scoped = abi >= 6 ? scopes : 0,
 	};
 
 	*ret = (struct landlock){ .fd = -1, .handled = attributes.files };
@@ -44,6 +45,16 @@ int landlock_open(struct landlock *ret)
 	/* An older kernel takes the longer structure as long as the rest is zero. */
 	ret->fd = errno_result(syscall(SYS_landlock_create_ruleset, &attributes, sizeof(attributes), 0L));
 	return ret->fd < 0 ? ret->fd : 0;
+}
+
+int landlock_open(struct landlock *ret)
+{
+	return open_ruleset(ret, SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS);
+}
+
+int landlock_open_sharing_sockets(struct landlock *ret)
+{
+	return open_ruleset(ret, SCOPE_SIGNALS);
 }
 
 static int add_rule(const struct landlock *landlock, int fd, uint64_t access)

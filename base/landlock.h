@@ -30,6 +30,10 @@ int landlock_abi(void);
 /* -EOPNOTSUPP below ABI 2: ABI 1 would refuse every rename across folders. Sets *ret even then. */
 int landlock_open(struct landlock *ret);
 
+/* The same, but abstract Unix sockets stay within reach: for a process whose network namespace bounds those.
+ */
+int landlock_open_sharing_sockets(struct landlock *ret);
+
 /* Follows links. An empty path is dir_fd itself, which may be O_PATH. */
 int landlock_allow(const struct landlock *landlock, int dir_fd, const char *path, unsigned rights);
 

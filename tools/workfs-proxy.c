@@ -10,12 +10,12 @@
 #include "sched/egress/protocol.h"
 #include "sched/proxy/proxy.h"
 
-static bool is_listening(int fd)
+static bool is_seqpacket(int fd)
 {
 	socklen_t size = sizeof(int);
 	int value = 0;
 
-	return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &value, &size) == 0 && value;
+	return getsockopt(fd, SOL_SOCKET, SO_TYPE, &value, &size) == 0 && value == SOCK_SEQPACKET;
 }
 
 static int load(struct proxy *proxy, struct fault *fault)
@@ -46,7 +46,7 @@ static int run(struct fault *fault)
 		return fault_say(fault, -EIO, "libcurl did not start");
 	r = load(&proxy, fault);
 	r = r ?: proxy_confine(&proxy, fault);
-	r = r ?: proxy_serve(&proxy, PROXY_LISTENER_FD, fault);
+	r = r ?: proxy_serve(&proxy, PROXY_CONNECTIONS_FD, fault);
 	proxy_clear(&proxy);
 	curl_global_cleanup();
 	return r;
@@ -59,7 +59,7 @@ int main(int argc, char **argv)
 
 	(void)argv;
 	log_setup(PROXY_PROGRAM, true);
-	if (argc != 1 || !is_listening(PROXY_LISTENER_FD)) {
+	if (argc != 1 || !is_seqpacket(PROXY_CONNECTIONS_FD)) {
 		log_line("only workfsd starts this program");
 		return 2;
 	}

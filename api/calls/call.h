@@ -53,6 +53,8 @@ int profile_list_call(const struct call *call, struct fault *fault);
 
 /* query-calls.c */
 int job_read_call(const struct call *call, struct fault *fault);
+int port_connect_call(const struct call *call, struct fault *fault);
+int port_list_call(const struct call *call, struct fault *fault);
 int job_find_call(const struct call *call, struct fault *fault);
 int job_list_call(const struct call *call, struct fault *fault);
 int context_list_call(const struct call *call, struct fault *fault);

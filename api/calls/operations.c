@@ -259,6 +259,8 @@ static const struct operation operations[] = {
 	  context_fork_call,
 	  0,
 	  { "context", "to", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	{ "port.connect", ROLE_AGENT, port_connect_call, 0, { "context", "port" } },
+	{ "port.list", ROLE_VIEWER, port_list_call, 0, { "context" } },
 	{ "profile.set", ROLE_AGENT, profile_set_call, 0, { "context", "profile" } },
 	{ "profile.show", ROLE_VIEWER, profile_show_call, 0, { "context" } },
 	{ "profile.list", ROLE_VIEWER, profile_list_call, 0, { "context?" } },

@@ -78,6 +78,7 @@ static const struct param all_params[] = {
 	{ "path", PARAM_BYTES, AT(path), 0 },
 	{ "paths", PARAM_JSON, AT(paths), 0 },
 	{ "pattern", PARAM_BYTES, AT(pattern), 0 },
+	{ "port", PARAM_COUNT, AT(port), UINT16_MAX },
 	{ "profile", PARAM_BYTES, AT(profile), 0 },
 	{ "quota_bytes", PARAM_COUNT, AT(quota_bytes), SIZE_MAX_BYTES },
 	{ "quota_inodes", PARAM_COUNT, AT(quota_inodes), SIZE_MAX_BYTES },

@@ -25,7 +25,7 @@ struct params {
 	bool follow, parents, all, regex, ignore_case, overwrite, recursive, no_folder;
 	char *step, *worktree;
 	json_t *paths; /* the operation checks their form */
-	int64_t max_bytes;
+	int64_t max_bytes, port;
 	bool since, stat, text_only;
 	char *cwd, *signal, *reader;
 	json_t *text; /* a string that may hold any byte */

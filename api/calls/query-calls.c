@@ -5,6 +5,7 @@
 #include "sched/ops/contexts.h"
 #include "sched/ops/job-follow.h"
 #include "sched/ops/job-query.h"
+#include "sched/ops/ports.h"
 
 #define CURSOR_DIGITS_MAX 18
 
@@ -21,6 +22,16 @@ int job_read_call(const struct call *call, struct fault *fault)
 	};
 
 	return job_follow(call->scheduler, &request, call->caller, fault);
+}
+
+int port_connect_call(const struct call *call, struct fault *fault)
+{
+	return ports_connect(call->scheduler, call->params->context, call->params->port, call->caller, fault);
+}
+
+int port_list_call(const struct call *call, struct fault *fault)
+{
+	return ports_list(call->scheduler, call->params->context, call->caller, fault);
 }
 
 int job_find_call(const struct call *call, struct fault *fault)

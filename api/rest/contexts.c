@@ -94,6 +94,21 @@ static void on_worktrees(struct exchange *exchange, void *data, const json_t *al
 	rest_reply_page(exchange, "worktrees", page, next ? last_name : NULL);
 }
 
+static void on_ports(struct exchange *exchange, void *data, const json_t *ports)
+{
+	(void)data;
+	rest_reply_page(exchange, "ports", (json_t *)ports, NULL);
+}
+
+void rest_list_ports(struct exchange *exchange)
+{
+	static const struct bridge_hooks hooks = { .succeeded = on_ports };
+	json_t *params = rest_params(exchange);
+
+	if (params)
+		bridge_call(exchange, "port.list", params, &hooks, NULL);
+}
+
 void rest_list_worktrees(struct exchange *exchange)
 {
 	static const struct bridge_hooks hooks = { .succeeded = on_worktrees };

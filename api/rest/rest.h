@@ -9,6 +9,7 @@ extern const struct http_adapter rest_adapter;
 extern const struct bridge_hooks rest_context_page_hooks, rest_created_hooks;
 void rest_export_context(struct exchange *exchange);
 void rest_create_context(struct exchange *exchange);
+void rest_list_ports(struct exchange *exchange);
 void rest_list_worktrees(struct exchange *exchange);
 
 /* jobs.c */

@@ -73,6 +73,7 @@ static const struct http_route routes[] = {
 	      .query = { "step", "since", "worktree", "path", "stat", "text_only", "max_bytes" }),
 	ROUTE("POST", CONTEXT "/undo", JSON, rest_undo, .body = { "step", "since", "force" }),
 
+	ROUTE("GET", CONTEXT "/ports", NONE, rest_list_ports, .operation = "port.list"),
 	ROUTE("GET", CONTEXT "/worktrees", NONE, rest_list_worktrees, .query = { PAGING }),
 	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add", .body = { "name", "from" }),
 	ROUTE("DELETE", CONTEXT "/worktrees/{name}", NONE, rest_call, "worktree.remove",

@@ -2,15 +2,23 @@
  * What the daemon and workfs-proxy say to each other, in frames (base/frame.h) on a stream socket.
  *
  * The daemon starts the program with no arguments, the two descriptors below, and a log as standard error.
- * It sends one plan and nothing more. To end the proxy, it shuts down its own side for writing and reads on:
- * the proxy cuts every connection, sends their last events, and exits. The proxy also ends if the daemon
- * dies.
+ * On the control socket it sends one plan and nothing more. To end the proxy, it shuts down its own side for
+ * writing and reads on: the proxy cuts every connection, sends their last events, and exits. The proxy also
+ * ends if the daemon dies.
  */
 #pragma once
 
+#include "sched/net/address.h"
+
 #define PROXY_PROGRAM "workfs-proxy"
 #define PROXY_CONTROL_FD 3
-#define PROXY_LISTENER_FD 4 /* a listening TCP socket in the job's network namespace */
+#define PROXY_CONNECTIONS_FD 4 /* SOCK_SEQPACKET: each message is a target, with a connection of the job's   \
+				*/
+
+struct proxy_target {
+	int port; /* 0: the job has connected to the proxy itself, and will say where it wants to go */
+	char host[HOST_SIZE];
+};
 
 #define PROXY_PLAN_LIMIT (8U << 20)
 #define PROXY_EVENT_LIMIT (64U << 10)

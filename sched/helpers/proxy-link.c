@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "base/frame.h"
+#include "base/io.h"
 #include "base/path.h"
 #include "base/program.h"
 #include "sched/egress/protocol.h"
@@ -27,6 +28,7 @@ static void link_let_go(struct proxy_link *link)
 {
 	loop_watch_stop(&link->watch);
 	fd_close(&link->fd);
+	fd_close(&link->connections_fd);
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
 }
@@ -137,25 +139,41 @@ static void link_on_ready(void *data, unsigned ready)
 }
 
 /* In a session of its own, so that Ctrl-C at the daemon's terminal lets the daemon stop it in order. */
-static int proxy_spawn(const char *program, int control_fd, int listener_fd, pid_t *ret)
+static int proxy_spawn(const char *program, int control_fd, int connections_fd, pid_t *ret)
 {
 	/* Otherwise the control socket could land on it. */
-	AUTO(close) int lifted_fd = errno_result(fcntl(listener_fd, F_DUPFD_CLOEXEC, PROXY_LISTENER_FD + 1));
+	AUTO(close)
+	int lifted_fd = errno_result(fcntl(connections_fd, F_DUPFD_CLOEXEC, PROXY_CONNECTIONS_FD + 1));
 	char *argv[] = { PROXY_PROGRAM, NULL };
 	const struct program_fd fds[] = { { control_fd, PROXY_CONTROL_FD },
-					  { lifted_fd, PROXY_LISTENER_FD } };
+					  { lifted_fd, PROXY_CONNECTIONS_FD } };
 
 	if (lifted_fd < 0)
 		return lifted_fd;
 	return program_start(program, argv, environ, fds, COUNT_OF(fds), POSIX_SPAWN_SETSID, ret);
 }
 
-static int link_start(struct proxy_link *link, int listener_fd, struct fault *fault)
+/* Sets errno on failure. */
+static int pair_open(int type, int *ours, int *theirs)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return -1;
+	*ours = pair[0];
+	*theirs = pair[1];
+	/* Room for a burst of connections while the proxy starts. Linux grants up to twice its default. */
+	setsockopt(*ours, SOL_SOCKET, SO_SNDBUF, &(int){ 1 << 20 }, sizeof(int));
+	return fcntl(*ours, F_SETFL, O_NONBLOCK);
+}
+
+static int link_start(struct proxy_link *link, struct fault *fault)
 {
 	AUTO(json_decref) json_t *plan = link->events->plan(link->data, fault);
 	AUTO(free) char *program = NULL;
 	AUTO(close) int their_fd = -1;
-	int pair[2], r;
+	AUTO(close) int connections_fd = -1;
+	int r;
 	pid_t pid = 0;
 
 	if (!plan)
@@ -165,17 +183,15 @@ static int link_start(struct proxy_link *link, int listener_fd, struct fault *fa
 		fault_set(fault, r, "find the program \"" PROXY_PROGRAM "\"");
 		return fault_remedy(fault, "install workfs again");
 	}
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+	if (pair_open(SOCK_STREAM, &link->fd, &their_fd) < 0 ||
+	    pair_open(SOCK_SEQPACKET, &link->connections_fd, &connections_fd) < 0)
 		return fault_set(fault, -errno, "make a socket pair");
-	link->fd = pair[0];
-	their_fd = pair[1];
-	fcntl(link->fd, F_SETFL, O_NONBLOCK);
 	r = frame_put_json(&link->out, PROXY_FRAME_PLAN, plan);
 	if (r >= 0)
 		r = loop_watch_start(&link->watch, link->loop, link->fd, POLLIN | POLLOUT, link_on_ready,
 				     link);
 	if (r >= 0)
-		r = proxy_spawn(program, their_fd, listener_fd, &pid);
+		r = proxy_spawn(program, their_fd, connections_fd, &pid);
 	if (r < 0)
 		return fault_set(fault, r, "run \"%s\"", program);
 	link->pid_fd = pidfd_open(pid, 0);
@@ -187,40 +203,33 @@ static int link_start(struct proxy_link *link, int listener_fd, struct fault *fa
 	return fault->code;
 }
 
-static void link_on_connection(void *data, unsigned ready)
+void proxy_link_open(struct proxy_link *link, struct loop *loop, const struct proxy_events *events,
+		     void *data)
 {
-	struct proxy_link *link = data;
-	AUTO(close) int listener_fd = -1;
-	struct fault fault;
-
-	(void)ready;
-	if (poll(&(struct pollfd){ .fd = link->fd, .events = POLLIN }, 1, 0) <= 0)
-		return;
-	loop_watch_stop(&link->watch);
-	listener_fd = fd_take(&link->fd);
-	link->stage = PROXY_TALKING;
-	if (link_start(link, listener_fd, &fault) >= 0)
-		return;
-	link_let_go(link);
-	link->stage = PROXY_CLOSED;
-	fault_wrap(&fault, "start the proxy");
-	link_explain(link, &fault);
+	*link = (struct proxy_link){ .events = events,
+				     .data = data,
+				     .loop = loop,
+				     .stage = PROXY_AWAITED,
+				     .fd = -1,
+				     .pid_fd = -1,
+				     .connections_fd = -1 };
 }
 
-int proxy_link_open(struct proxy_link *link, struct loop *loop, int listener_fd,
-		    const struct proxy_events *events, void *data)
+bool proxy_link_pass(struct proxy_link *link, int fd, const struct proxy_target *target)
 {
-	int r;
+	struct fault fault;
 
-	*link = (struct proxy_link){
-		.events = events, .data = data, .loop = loop, .fd = listener_fd, .pid_fd = -1
-	};
-	r = loop_watch_start(&link->watch, loop, listener_fd, POLLIN, link_on_connection, link);
-	if (r < 0)
-		fd_close(&link->fd);
-	else
-		link->stage = PROXY_AWAITED;
-	return r;
+	if (link->stage == PROXY_AWAITED) {
+		link->stage = PROXY_TALKING;
+		if (link_start(link, &fault) < 0) {
+			link_let_go(link);
+			link->stage = PROXY_CLOSED;
+			fault_wrap(&fault, "start the proxy");
+			link_explain(link, &fault);
+		}
+	}
+	return link->stage == PROXY_TALKING && !link->is_ending &&
+	       io_send(link->connections_fd, target, sizeof(*target), &fd, 1, MSG_DONTWAIT) >= 0;
 }
 
 bool proxy_link_end(struct proxy_link *link)

@@ -1,13 +1,15 @@
 /*
  * The daemon's end of one job's proxy (sched/egress/protocol.h). The program is started at the first
- * connection, and never again: once it is gone, nothing listens, and the job's connections are refused.
+ * connection, and never again: once it is gone, the job's connections are refused.
  *
- * For the loop's thread alone. No callback comes from within a call.
+ * For the loop's thread alone. Only proxy_link_pass calls back from within: plan and failed.
  */
 #pragma once
 
 #include "base/jsonx.h"
 #include "sched/core/loop.h"
+
+struct proxy_target;
 
 struct proxy_events {
 	json_t *(*plan)(void *data, struct fault *fault); /* a new reference, or NULL with a fault */
@@ -23,20 +25,22 @@ struct proxy_link {
 	struct loop *loop;
 	enum {
 		PROXY_CLOSED,
-		PROXY_AWAITED, /* the watch is on the listener, */
-		PROXY_TALKING, /* on the control socket, */
+		PROXY_AWAITED, /* no connection has come yet */
+		PROXY_TALKING, /* the watch is on the control socket, */
 		PROXY_LEAVING, /* or on the process */
 	} stage;
-	int fd, pid_fd;
+	int fd, pid_fd, connections_fd;
 	struct loop_watch watch;
 	struct loop_timer timer;
 	struct buffer in, out;
 	bool is_ending, is_explained;
 };
 
-/* Takes the listener, even on an error. */
-int proxy_link_open(struct proxy_link *link, struct loop *loop, int listener_fd,
-		    const struct proxy_events *events, void *data);
+void proxy_link_open(struct proxy_link *link, struct loop *loop, const struct proxy_events *events,
+		     void *data);
+
+/* Gives the proxy a copy of a connection. False if it is gone, or too many are waiting for it. */
+bool proxy_link_pass(struct proxy_link *link, int fd, const struct proxy_target *target);
 
 /* Cuts its connections and takes no more. May be repeated. True: "gone" is still to come. */
 bool proxy_link_end(struct proxy_link *link);

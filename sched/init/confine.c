@@ -4,16 +4,12 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/keyctl.h>
-#include <net/if.h>
-#include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -29,14 +25,6 @@ static int refused(struct fault *fault, const char *step)
 	return remedy_add(fault);
 }
 
-static int raise_loopback(void)
-{
-	AUTO(close) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
-
-	return fd < 0 ? -1 : ioctl(fd, SIOCSIFFLAGS, &request);
-}
-
 int confine_unshare(struct fault *fault)
 {
 	umask(022);
@@ -49,30 +37,33 @@ int confine_unshare(struct fault *fault)
 		fault_set(fault, -errno, "leave the daemon's keyring");
 		return fault_remedy(fault, "raise the sysctl kernel.keys.maxkeys");
 	}
-	if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET) < 0)
-		return refused(fault, "create mount, IPC, UTS and network namespaces");
+	if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
+		return refused(fault, "create mount, IPC and UTS namespaces");
 	/* Otherwise what the host mounts later would appear beneath shown paths, writable. */
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
 		return refused(fault, "make the mounts private");
 	if (sethostname(JOB_USER_HOST, strlen(JOB_USER_HOST)) < 0)
 		return refused(fault, "set the host name");
-	if (raise_loopback() < 0)
-		return refused(fault, "bring up the loopback interface");
 	return 0;
 }
 
-int confine_listen(int *ret, struct fault *fault)
+/*
+ * Through the job's own /proc, since a container's /proc/sys is read-only. Without TIME_WAIT, which guards
+ * against delays that loopback does not have, a port is free as soon as the job that listened on it has
+ * ended.
+ */
+int confine_tune_network(struct fault *fault)
 {
-	AUTO(close) int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	struct sockaddr_in address = {
-		.sin_family = AF_INET,
-		.sin_port = htons(SANDBOX_PROXY_PORT),
-		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
-	};
+	static const char *const zeroed[] = { "/proc/sys/net/ipv4/ip_unprivileged_port_start",
+					      "/proc/sys/net/ipv4/tcp_max_tw_buckets" };
 
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
-		return refused(fault, "listen for the proxy");
-	*ret = fd_take(&fd);
+	for (size_t i = 0; i < COUNT_OF(zeroed); i++) {
+		AUTO(close) int fd = open(zeroed[i], O_WRONLY | O_CLOEXEC);
+
+		/* A security module may forbid it. Jobs are no less confined for that. */
+		if ((fd < 0 || write(fd, "0", 1) < 0) && errno != EACCES && errno != EPERM && errno != ENOENT)
+			return fault_set(fault, -errno, "write to %s", zeroed[i]);
+	}
 	return 0;
 }
 

@@ -8,8 +8,9 @@
 /* Leaves the daemon's descriptors, session, keyring and remaining namespaces. Needs no mapped ids. */
 int confine_unshare(struct fault *fault);
 
-/* Makes the socket on which the job reaches its proxy. */
-int confine_listen(int *ret, struct fault *fault);
+/* Once the job's /proc is mounted: lets jobs listen on any port, also one that an earlier job has just used.
+ */
+int confine_tune_network(struct fault *fault);
 
 /* Takes the job's ids, and keeps the capabilities for building. */
 int confine_become_job(bool drop_groups, struct fault *fault);

@@ -98,10 +98,10 @@ static int finish(const struct init_settings *settings, const struct order *orde
 }
 
 static int build(struct init_settings *settings, struct supervisor *supervisor, struct sandbox_event *ready,
-		 int *ret_listener_fd, struct fault *fault)
+		 struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
-	int unshared = confine_unshare(fault) ?: confine_listen(ret_listener_fd, fault);
+	int unshared = confine_unshare(fault);
 	struct order_strings strings;
 	struct mount_steps steps = { 0 };
 	struct order order;
@@ -112,7 +112,11 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 	if (unshared < 0 || init_read_settings(&strings, view_fd, settings, fault) < 0 ||
 	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
 	    mount_steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
-	    mount_steps_run(&steps, fault) < 0)
+	    mount_steps_run(&steps, fault) < 0 || confine_tune_network(fault) < 0)
+		return fault->code;
+	/* So far it shares the network's user namespace, by which Linux counts processes and keeps keyrings.
+	 */
+	if (oci_change_id(JOB_USER_ID, JOB_USER_ID, fault) < 0)
 		return fault->code;
 	ready->old_root_is_covered = steps.old_root_is_covered;
 	if (finish(settings, &order, supervisor, &ready->layers, fault) < 0)
@@ -161,7 +165,6 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 		     struct limit_entry *limits)
 {
 	struct sandbox_event event = { .kind = SANDBOX_READY };
-	int listener_fd = -1;
 
 	if (is_in_bundle) {
 		/* Not through workfs-oci, which would be too late: on our exit gVisor shuts the channel down.
@@ -170,12 +173,10 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 			return init_report_failure(&event, "build the sandbox");
 		return channel_send_event(OCI_LINK_FD, &event) < 0 ? 2 : 0;
 	}
-	if (build(settings, supervisor, &event, &listener_fd, &event.fault) < 0)
+	if (build(settings, supervisor, &event, &event.fault) < 0)
 		return init_report_failure(&event, "build the sandbox");
-	if (channel_send_event_with(CHANNEL_FD, &event, listener_fd) < 0)
+	if (channel_send_event(CHANNEL_FD, &event) < 0)
 		return 2;
-	/* With no copy left here, connections are refused once the proxy is gone. */
-	fd_close(&listener_fd);
 	return limit_entry_receive(CHANNEL_FD, limits) < 0 ? 2 : 0;
 }
 

@@ -26,7 +26,7 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 		{ volume_path, LANDLOCK_CHANGE },
 	};
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
-	int result = landlock_open(&landlock);
+	int result = landlock_open_sharing_sockets(&landlock);
 
 	if (result == -EOPNOTSUPP) {
 		fault_say(fault, result, "the layer \"landlock\" is required, and this kernel offers %s",

@@ -26,7 +26,7 @@ struct launcher {
 	struct init_settings settings;
 	struct limit_entry limits;
 	char *runtime_path;
-	int view_fd, init_fd, listener_fd;
+	int view_fd, init_fd;
 	int link_fds[2], log_fds[2]; /* ours, and the runtime's */
 	pid_t runtime;
 };
@@ -59,7 +59,7 @@ static int read_settings(struct launcher *launcher, struct fault *fault)
 
 static int build(struct launcher *launcher, struct fault *fault)
 {
-	int unshared = confine_unshare(fault) ?: confine_listen(&launcher->listener_fd, fault);
+	int unshared = confine_unshare(fault);
 	struct mount_steps plan = { 0 }, stage = { 0 };
 
 	if (receive_orders(launcher, fault) < 0 || unshared < 0 || read_settings(launcher, fault) < 0)
@@ -69,7 +69,8 @@ static int build(struct launcher *launcher, struct fault *fault)
 	    plan_make(&launcher->settings, &plan, fault) < 0 ||
 	    bundle_plan_stage(&plan, launcher->runtime_path, &stage, fault) < 0 ||
 	    mount_steps_open_sources(&stage, fault) < 0 || mount_steps_open_sources(&plan, fault) < 0 ||
-	    confine_become_job(launcher->order.drop_groups, fault) < 0 || mount_steps_run(&plan, fault) < 0)
+	    confine_become_job(launcher->order.drop_groups, fault) < 0 || mount_steps_run(&plan, fault) < 0 ||
+	    confine_tune_network(fault) < 0)
 		return fault->code;
 	if (plan.old_root_is_covered) {
 		fault_say(fault, -EPERM, "pivot_root is refused, and an OCI runtime needs it");
@@ -81,13 +82,14 @@ static int build(struct launcher *launcher, struct fault *fault)
 }
 
 /*
- * Detached, since runc otherwise puts pipes of its own in place of the link. gVisor's "host" network is our
- * namespace, which has only loopback and the proxy's listener.
+ * Detached, since runc otherwise puts pipes of its own in place of the link. gVisor's "host" network is the
+ * context's namespace, which has only loopback.
  */
 static void execute_runtime(const struct launcher *launcher)
 {
 	static char *const environment[] = { "PATH=/usr/sbin:/usr/bin:/sbin:/bin", NULL };
 	char *argv[16] = { launcher->runtime_path, "--root=" BUNDLE_PATH "/state" }, **next = argv + 2;
+	char name[17];
 
 	if (launcher->order.isolation == ISOLATION_GVISOR) {
 		*next++ = "--rootless";
@@ -102,7 +104,10 @@ static void execute_runtime(const struct launcher *launcher)
 	*next++ = "run";
 	*next++ = "--detach";
 	*next++ = "--bundle=" BUNDLE_PATH;
-	*next = "job";
+	/* runsc names an abstract socket after this, and the context's jobs share those. */
+	if (io_random_hex(name, sizeof(name)) < 0)
+		return;
+	*next = name;
 	execve(argv[0], argv, environment);
 }
 
@@ -198,10 +203,10 @@ static int blame_runtime(const struct launcher *launcher, struct fault *fault)
 /* Leaves workfs-init's first report in event. The runtime's own command ends once the container runs. */
 static int await_container(struct launcher *launcher, struct sandbox_event *event)
 {
-	int status, none = -1;
+	int status;
 
 	if (TEMP_FAILURE_RETRY(waitpid(launcher->runtime, &status, 0)) < 0 || status != 0 ||
-	    channel_receive_event(launcher->link_fds[0], event, &none) <= 0)
+	    channel_receive_event(launcher->link_fds[0], event) <= 0)
 		return blame_runtime(launcher, &event->fault);
 	return 0;
 }
@@ -221,9 +226,8 @@ int oci_main(void)
 		return init_report_failure(&event, "build the sandbox");
 	if (event.kind != SANDBOX_READY)
 		return channel_send_event(CHANNEL_FD, &event) < 0 ? 2 : 1;
-	if (channel_send_event_with(CHANNEL_FD, &event, launcher.listener_fd) < 0)
+	if (channel_send_event(CHANNEL_FD, &event) < 0)
 		return 2;
-	close(launcher.listener_fd);
 	close(CHANNEL_FD);
 	/* The link closes when workfs-init has exited. Our own exit then ends what is left of the runtime. */
 	return TEMP_FAILURE_RETRY(read(launcher.link_fds[0], &byte, 1)) == 0 ? 0 : 2;

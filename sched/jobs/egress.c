@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "sched/config/credential.h"
+#include "sched/egress/protocol.h"
 #include "sched/egress/rules.h"
 #include "sched/helpers/nodejs.h"
 #include "sched/jobs/job.h"
@@ -139,16 +140,19 @@ static void job_on_proxy_gone(void *data)
 	job_advance(data, EVENT_PROXY_GONE);
 }
 
+static bool job_on_connection(struct loopback_member *member, int fd)
+{
+	return proxy_link_pass(&CONTAINER_OF(member, struct job_egress, member)->proxy, fd,
+			       &(struct proxy_target){ 0 });
+}
+
 void job_egress_open(struct job *job)
 {
-	static const struct proxy_events events = { job_plan, job_on_event, job_on_proxy_failed,
-						    job_on_proxy_gone };
-	int fd = fd_take(&job->sandbox.process->listener_fd);
-	struct fault fault;
-	int r = fd < 0 ? -EMFILE : proxy_link_open(&job->egress.proxy, job->node->loop, fd, &events, job);
+	static const struct proxy_events proxy_events = { job_plan, job_on_event, job_on_proxy_failed,
+							  job_on_proxy_gone };
+	static const struct loopback_events loopback_events = { job_on_connection };
 
-	if (r >= 0)
-		return;
-	fault_set(&fault, r, "take the listener for the proxy");
-	job_on_proxy_failed(job, &fault);
+	proxy_link_open(&job->egress.proxy, job->node->loop, &proxy_events, job);
+	loopback_join(job->slot.queue->loopback, &job->egress.member, job->sandbox.process->pid,
+		      &loopback_events);
 }

@@ -4,8 +4,10 @@
 #include "sched/helpers/proxy-link.h"
 #include "sched/jobs/job-grants.h"
 #include "sched/jobs/queue.h"
+#include "sched/loopback/loopback.h"
 
 struct job_egress {
+	struct loopback_member member;
 	struct proxy_link proxy;
 	json_t *summary; /* for the final receipt's "network" */
 };
@@ -18,7 +20,7 @@ int job_egress_prepare(struct jobs *jobs, const struct config *config, const str
 		       const struct job_access *access, json_t *variables, const char **ret_bundle,
 		       struct fault *fault);
 
-/* Once its command is sent. A failure leaves it without a network, and with a note in its receipt. */
+/* Once its command is sent. */
 void job_egress_open(struct job *job);
 
 /* network.c: each event of its proxy (sched/egress/protocol.h) passes through here, on the loop. */

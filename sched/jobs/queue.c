@@ -196,6 +196,7 @@ static void queue_free(void *data)
 
 	assert(list_is_empty(&queue->members) && list_is_empty(&queue->busy_link) && !queue->spare);
 	output_buffers_free(queue);
+	loopback_free(queue->loopback);
 	free(queue);
 }
 

@@ -41,6 +41,7 @@ struct job_queue {
 	int64_t running_count, queued_count;
 	bool serial_job_runs, has_run_job;
 	struct spare *spare;        /* or NULL */
+	struct loopback *loopback;  /* from its first sandbox on */
 	struct list output_buffers; /* output-buffer.h */
 };
 

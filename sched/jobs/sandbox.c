@@ -91,6 +91,9 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		.grace_ms = config->straggler_grace_ms,
 	};
 
+	if (!queue->loopback && loopback_new(node->loop, node->workers, &queue->loopback, fault) < 0)
+		return fault_wrap(fault, "build the sandbox");
+	spec.netns = loopback_netns(queue->loopback);
 	if (shared_view_binds(view, &binds, fault) < 0 ||
 	    job_egress_prepare(queue->jobs, config, policy, access, variables, &spec.trust_bundle, fault) < 0)
 		return fault->code;

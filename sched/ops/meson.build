@@ -21,5 +21,6 @@ daemon_sources += files(
   'mounts.c',
   'pack-task.c',
   'policy-check.c',
+  'ports.c',
   'worktrees.c',
 )

@@ -25,8 +25,8 @@ void proxy_clear(struct proxy *proxy);
 /* Call before any thread starts. */
 int proxy_confine(const struct proxy *proxy, struct fault *fault);
 
-/* Serves until the control socket ends. It takes listener_fd. */
-int proxy_serve(struct proxy *proxy, int listener_fd, struct fault *fault);
+/* Serves until the control socket ends. */
+int proxy_serve(struct proxy *proxy, int connections_fd, struct fault *fault);
 
 void proxy_send_event(struct proxy *proxy, const json_t *event);
 

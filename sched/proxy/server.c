@@ -14,20 +14,29 @@
 #include <openssl/bio.h>
 
 #include "base/io.h"
+#include "sched/egress/protocol.h"
 #include "sched/proxy/forward.h"
 #include "sched/proxy/tunnel-tls.h"
 #include "sched/proxy/tunnel.h"
 
 /* A request's headers and its reply's must fit in it together. */
 #define CONNECTION_MEMORY ((size_t)128 << 10)
-#define SERVER_FLAGS (MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC)
+#define SERVER_FLAGS (MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET)
 
 struct server {
 	struct proxy *proxy;
 	const struct route *tunnel; /* the CONNECT that this server is inside, or NULL */
 };
 
-static struct MHD_Daemon *server_start(struct server *server, int listener_fd);
+static struct MHD_Daemon *server_start(struct server *server);
+
+/* Takes the connection, even if it fails. */
+static bool server_add(struct MHD_Daemon *daemon, int fd)
+{
+	struct sockaddr_in nobody = { .sin_family = AF_INET };
+
+	return MHD_add_connection(daemon, fd, (struct sockaddr *)&nobody, sizeof(nobody));
+}
 
 static int socket_of(struct MHD_Connection *connection)
 {
@@ -75,14 +84,13 @@ static void serve_tunnel(struct route *route, int job_fd)
 
 static void serve_inside(struct route *route, int job_fd, BIO *job)
 {
-	struct sockaddr_in nobody = { .sin_family = AF_INET };
 	struct server server = { route->proxy, route };
-	struct MHD_Daemon *daemon = server_start(&server, -1);
+	struct MHD_Daemon *daemon = server_start(&server);
 	bool is_served = false;
 	int pair[2];
 
 	if (daemon && socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0) {
-		is_served = MHD_add_connection(daemon, pair[1], (struct sockaddr *)&nobody, sizeof(nobody));
+		is_served = server_add(daemon, pair[1]);
 		if (is_served)
 			tunnel_pump(route->proxy, job, job_fd, pair[0]);
 		close(pair[0]);
@@ -185,30 +193,46 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
 	return MHD_YES;
 }
 
-static struct MHD_Daemon *server_start(struct server *server, int listener_fd)
+static struct MHD_Daemon *server_start(struct server *server)
 {
-	unsigned flags = listener_fd < 0 ? MHD_USE_NO_LISTEN_SOCKET : MHD_USE_THREAD_PER_CONNECTION;
+	unsigned flags = server->tunnel ? 0 : MHD_USE_THREAD_PER_CONNECTION;
 
 	/* A little more than our own waits, so that those end first and can say why. */
-	return MHD_start_daemon(
-		SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server, MHD_OPTION_URI_LOG_CALLBACK, on_uri,
-		server, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION,
-		on_connection, NULL, MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
-		MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
-		MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY,
-		listener_fd < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, listener_fd, MHD_OPTION_END);
+	return MHD_start_daemon(SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server,
+				MHD_OPTION_URI_LOG_CALLBACK, on_uri, server, MHD_OPTION_NOTIFY_COMPLETED,
+				on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+				MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
+				MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
+				MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, MHD_OPTION_END);
 }
 
-int proxy_serve(struct proxy *proxy, int listener_fd, struct fault *fault)
+/* Returns false once no more can come. */
+static bool server_take(struct MHD_Daemon *daemon, int connections_fd)
 {
-	struct pollfd control = { .fd = proxy->control_fd, .events = POLLIN };
+	struct proxy_target target;
+	int fd, size = io_receive(connections_fd, &target, sizeof(target), &fd, 1);
+
+	if (fd >= 0)
+		server_add(daemon, fd);
+	return size > 0;
+}
+
+int proxy_serve(struct proxy *proxy, int connections_fd, struct fault *fault)
+{
 	struct server server = { proxy, NULL };
-	struct MHD_Daemon *daemon = server_start(&server, listener_fd);
+	struct MHD_Daemon *daemon = server_start(&server);
+	int r;
 
 	if (!daemon)
-		return fault_set(fault, errno_result(-1), "serve the job's listening socket");
-	while (proxy_wait(proxy, &control, 1) == -ETIMEDOUT)
-		continue;
+		return fault_set(fault, errno_result(-1), "serve the job's connections");
+	do {
+		struct pollfd wishes[] = { { .fd = proxy->control_fd, .events = POLLIN },
+					   { .fd = connections_fd, .events = POLLIN } };
+
+		r = proxy_wait(proxy, wishes, COUNT_OF(wishes));
+		if (r == 0 && (wishes[0].revents || !server_take(daemon, connections_fd)))
+			r = -EPIPE;
+	} while (r == 0 || r == -ETIMEDOUT);
 	eventfd_write(proxy->stop_fd, 1);
 	MHD_stop_daemon(daemon);
 	return 0;

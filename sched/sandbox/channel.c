@@ -120,26 +120,17 @@ int channel_send_event(int fd, const struct sandbox_event *event)
 	return errno_result(TEMP_FAILURE_RETRY(send(fd, event, sizeof(*event), MSG_NOSIGNAL)));
 }
 
-int channel_send_event_with(int fd, const struct sandbox_event *event, int passed_fd)
-{
-	return io_send(fd, event, sizeof(*event), &passed_fd, 1, 0);
-}
-
-int channel_receive_event(int fd, struct sandbox_event *ret, int *passed_fd)
+int channel_receive_event(int fd, struct sandbox_event *ret)
 {
 	struct sandbox_event event;
-	int size, new_fd;
+	int size;
 
 	/* An order that process 1 left unread shows once as ECONNRESET, ahead of its events. */
 	do
-		size = io_receive(fd, &event, sizeof(event), &new_fd, 1);
+		size = io_receive(fd, &event, sizeof(event), NULL, 0);
 	while (size == -ECONNRESET);
 	if (size < 0)
 		return size == -EAGAIN ? 0 : -EPIPE;
-	if (new_fd >= 0) {
-		fd_close(passed_fd);
-		*passed_fd = new_fd;
-	}
 	if (size != sizeof(event))
 		return -EPIPE;
 	*ret = event;

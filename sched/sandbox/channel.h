@@ -74,8 +74,5 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 
 int channel_send_event(int fd, const struct sandbox_event *event);
 
-/* The same, with a copy of a descriptor. */
-int channel_send_event_with(int fd, const struct sandbox_event *event, int passed_fd);
-
-/* Returns as sandbox_next_event does. A descriptor that came with the event replaces *passed_fd. */
-int channel_receive_event(int fd, struct sandbox_event *ret, int *passed_fd);
+/* Returns as sandbox_next_event does. */
+int channel_receive_event(int fd, struct sandbox_event *ret);

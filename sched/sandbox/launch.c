@@ -1,5 +1,5 @@
 /*
- * The child borrows the daemon's memory until exec, while the daemon's other
+ * A child borrows the daemon's memory until exec or exit, while the daemon's other
  * threads run on. So it makes only system calls, with every signal blocked.
  */
 #include "sched/sandbox/launch.h"
@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/cleanup.h"
 
@@ -18,6 +19,8 @@
 
 /* glibc's other name for clone. ThreadSanitizer takes a call of clone for a fork, even with CLONE_VM. */
 extern __typeof__(clone) __clone;
+
+#define STACK_SIZE (32 * 1024)
 
 #define BUILD_CAPABILITIES                                                                                   \
 	(1U << CAP_DAC_OVERRIDE | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP |                  \
@@ -72,17 +75,98 @@ IN_CHILD static int child_main(void *argument)
 	return give_up(launch, "execute");
 }
 
-int launch_init(struct launch *launch)
+/*
+ * A process with threads can't change its user namespace, and an ordinary user can enter the network
+ * namespace only from there. So a child does it. It shares the daemon's descriptors, and so what it opens
+ * stays.
+ */
+struct visit {
+	const struct netns *netns; /* to join, unless NULL */
+	long (*act)(void *data);   /* returns -1 with errno set, or a result */
+	void *data;
+	int result;
+};
+
+IN_CHILD static int visit_main(void *argument)
 {
-	const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | CLONE_NEWPID | SIGCHLD;
-	_Alignas(64) char stack[32 * 1024];
+	struct visit *visit = argument;
+	const struct netns *netns = visit->netns;
+	long result = -1;
+
+	if (!netns || (syscall(SYS_setns, netns->user_fd, CLONE_NEWUSER) == 0 &&
+		       syscall(SYS_setns, netns->net_fd, CLONE_NEWNET) == 0))
+		result = visit->act(visit->data);
+	visit->result = result < 0 ? -errno : (int)result;
+	return 0;
+}
+
+static int visit_run(const struct netns *netns, long (*act)(void *data), void *data)
+{
+	const int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD;
+	struct visit visit = { netns, act, data, -ECHILD };
+	_Alignas(64) char stack[STACK_SIZE];
 	sigset_t all, before;
+	pid_t pid;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	/* Not clone3, which container runtimes block. */
-	launch->pid =
-		errno_result(__clone(child_main, stack + sizeof(stack), flags, launch, &launch->pid_fd));
+	pid = errno_result(__clone(visit_main, stack + sizeof(stack),
+				   netns ? flags : flags | CLONE_NEWUSER | CLONE_NEWNET, &visit));
+	if (pid > 0)
+		waitpid(pid, NULL, 0);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return pid < 0 ? pid : visit.result;
+}
+
+struct init_start {
+	struct launch *launch;
+	char *stack_end;
+};
+
+/* With CLONE_PARENT, process 1 is the child of the daemon's thread. */
+IN_CHILD static long clone_init(void *data)
+{
+	const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_PARENT | CLONE_NEWPID | SIGCHLD;
+	struct init_start *start = data;
+
+	return __clone(child_main, start->stack_end, flags, start->launch, &start->launch->pid_fd);
+}
+
+int launch_init(struct launch *launch)
+{
+	_Alignas(64) char stack[STACK_SIZE];
+	struct init_start start = { launch, stack + sizeof(stack) };
+
+	launch->pid = visit_run(launch->netns, clone_init, &start);
 	return launch->pid < 0 ? launch->pid : 0;
+}
+
+IN_CHILD static long open_namespaces(void *data)
+{
+	struct netns *netns = data;
+
+	netns->user_fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
+	if (netns->user_fd >= 0)
+		netns->net_fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	return netns->net_fd < 0 ? -1 : 0;
+}
+
+int launch_namespaces(struct netns *netns)
+{
+	return visit_run(NULL, open_namespaces, netns);
+}
+
+IN_CHILD static long open_socket(void *data)
+{
+	const int *arguments = data;
+
+	return syscall(SYS_socket, arguments[0], arguments[1], arguments[2]);
+}
+
+int launch_socket(const struct netns *netns, int domain, int type, int protocol)
+{
+	int arguments[] = { domain, type, protocol };
+
+	return visit_run(netns, open_socket, arguments);
 }

@@ -1,11 +1,15 @@
-/* Starts process 1 in new user and PID namespaces, without copying the daemon's memory. */
+/* Starts process 1, and does whatever else needs a child in other namespaces, without copying the daemon's
+ * memory. */
 #pragma once
 
 #include <sys/types.h>
 
+#include "sched/sandbox/netns.h"
+
 #define LAUNCH_FDS 4
 
 struct launch {
+	const struct netns *netns; /* it joins both of these, and gets a new PID namespace */
 	int program_fd;
 	int fds[LAUNCH_FDS]; /* become descriptors 0 to 3 */
 
@@ -17,3 +21,9 @@ struct launch {
 
 /* Returns once the child has called exec or exited. A negative errno means that there is no child. */
 int launch_init(struct launch *launch);
+
+/* Makes the two namespaces, and sets their descriptors. After an error, one of them may be set. */
+int launch_namespaces(struct netns *netns);
+
+/* Returns a socket that was made in the namespace. */
+int launch_socket(const struct netns *netns, int domain, int type, int protocol);

@@ -8,6 +8,7 @@ sandbox = declare_dependency(
     'launch.c',
     'limit-entry.c',
     'limiter.c',
+    'netns.c',
     'oci-runtime.c',
     'remedy.c',
     'sandbox.c',

@@ -38,7 +38,7 @@ static const char *remedy_for_refusal(void)
 		return "a root daemon needs CAP_SETUID, CAP_SETGID and CAP_CHOWN: add them to its container";
 	if (prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER)
 		return "a seccomp filter is in force: the container's seccomp and AppArmor profiles must "
-		       "allow user namespaces, mounts, and pivot_root or setns; the runtimes' default "
+		       "allow user namespaces, mounts and setns; the runtimes' default "
 		       "seccomp profiles do with CAP_SYS_ADMIN";
 	return "allow user namespaces and mounts in them: AppArmor, SELinux or a chroot can forbid them";
 }

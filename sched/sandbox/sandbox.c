@@ -12,7 +12,6 @@
 #include "base/list.h"
 #include "base/path.h"
 #include "sched/sandbox/channel.h"
-#include "sched/sandbox/job-user.h"
 #include "sched/sandbox/launch.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/oci-runtime.h"
@@ -90,7 +89,7 @@ static int connect_ends(struct sandbox *sandbox, const struct sandbox_spec *spec
 static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *program,
 		      struct fault *fault)
 {
-	AUTO(launch_close) struct launch launch = { .fds = { -1, -1, -1, -1 } };
+	AUTO(launch_close) struct launch launch = { .netns = spec->netns, .fds = { -1, -1, -1, -1 } };
 	int result;
 
 	/* Opened here: in its own user namespace, even root can't cross other users' private folders. */
@@ -101,10 +100,9 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 		return fault->code;
 	result = launch_init(&launch);
 	if (result < 0) {
-		fault_set(fault, result, "create user and PID namespaces");
+		fault_set(fault, result, "create a PID namespace");
 		if (result == -EINVAL)
-			return fault_remedy(fault,
-					    "use a kernel built with CONFIG_USER_NS and CONFIG_PID_NS");
+			return fault_remedy(fault, "use a kernel built with CONFIG_PID_NS");
 		return remedy_add(fault);
 	}
 	sandbox->pid = launch.pid;
@@ -112,33 +110,6 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 	if (launch.failed_step)
 		return fault_set(fault, launch.failed_code, "start \"%s\": %s", program, launch.failed_step);
 	return 0;
-}
-
-static int write_process_file(pid_t pid, const char *name, const char *text, struct fault *fault)
-{
-	AUTO(close) int fd = -1;
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
-	fd = open(path, O_WRONLY | O_CLOEXEC);
-	if (fd >= 0 && write(fd, text, strlen(text)) >= 0)
-		return 0;
-	fault_set(fault, -errno, "write \"%s\" to %s", text, path);
-	return remedy_add(fault);
-}
-
-static int map_identity(pid_t pid, const struct sandbox_spec *spec, struct fault *fault)
-{
-	char users[32], groups[32];
-
-	snprintf(users, sizeof(users), "%d %u 1", JOB_USER_ID, spec->uid);
-	snprintf(groups, sizeof(groups), "%d %u 1", JOB_USER_ID, spec->gid);
-	/* The kernel lets an ordinary user map a group only after giving up setgroups. */
-	if (geteuid() != 0 && write_process_file(pid, "setgroups", "deny", fault) < 0)
-		return fault->code;
-	if (write_process_file(pid, "uid_map", users, fault) < 0)
-		return fault->code;
-	return write_process_file(pid, "gid_map", groups, fault);
 }
 
 static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *runtime,
@@ -191,7 +162,8 @@ static int start(struct sandbox *sandbox, const struct sandbox_spec *spec, const
 		 const char *runtime, struct fault *fault)
 {
 	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, program, fault) < 0 ||
-	    map_identity(sandbox->pid, spec, fault) < 0 || send_spec(sandbox, spec, runtime, fault) < 0)
+	    netns_map_ids(spec->netns, sandbox->pid, spec->uid, spec->gid, fault) < 0 ||
+	    send_spec(sandbox, spec, runtime, fault) < 0)
 		return fault->code;
 	return spec->view_mount ? 0 : send_view(sandbox, spec, fault);
 }
@@ -229,7 +201,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 	if (!held)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	sandbox = &held->sandbox;
-	sandbox->pid_fd = sandbox->channel_fd = sandbox->listener_fd = -1;
+	sandbox->pid_fd = sandbox->channel_fd = -1;
 	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
 	if (spec->isolation.mode == ISOLATION_NAMESPACES
 		    ? start(sandbox, spec, spec->init_program, NULL, fault) < 0
@@ -241,7 +213,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 
 int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret)
 {
-	return channel_receive_event(sandbox->channel_fd, ret, &sandbox->listener_fd);
+	return channel_receive_event(sandbox->channel_fd, ret);
 }
 
 static size_t command_size(const struct sandbox_command *command)
@@ -321,7 +293,6 @@ void sandbox_free(struct sandbox *sandbox)
 		return;
 	sandbox_kill(sandbox);
 	fd_close(&sandbox->channel_fd);
-	fd_close(&sandbox->listener_fd);
 	fd_close(&sandbox->stdin_fd);
 	fd_close(&sandbox->stdout_fd);
 	fd_close(&sandbox->stderr_fd);

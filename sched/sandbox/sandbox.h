@@ -14,6 +14,7 @@
 
 #include "base/fault.h"
 #include "sched/config/isolation.h"
+#include "sched/sandbox/netns.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
@@ -24,6 +25,7 @@
 struct sandbox_spec {
 	const char *init_program;
 	struct isolation_config isolation;
+	struct netns *netns; /* all sandboxes that share one must have the same uid and gid */
 	/* Optional. A runtime starts with its limits, so these are sent at once. */
 	struct limit_group *limit_group;
 	/* A folder that holds the view, or with binds its outline. If it is NULL, the view comes from
@@ -82,13 +84,12 @@ struct sandbox_event {
 	struct fault fault;
 };
 
-/* All descriptors are non-blocking. The caller may close the pipes and the listener, leaving -1. */
+/* All descriptors are non-blocking. The caller may close the pipes, leaving -1. */
 struct sandbox {
 	pid_t pid;
 	int pid_fd;     /* readable once process 1, and so its whole PID namespace, is gone */
 	int channel_fd; /* readable when sandbox_next_event has something */
 	int stdin_fd, stdout_fd, stderr_fd;
-	int listener_fd; /* on SANDBOX_PROXY_PORT, from SANDBOX_READY on */
 };
 
 int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault);

@@ -9,6 +9,7 @@
 void job_drop_sandbox(struct job *job)
 {
 	job_cut_network(job);
+	loopback_leave(&job->egress.member);
 	relay_finish(&job->callers.relay);
 	loop_timer_stop(&job->limits.timer);
 	loop_watch_stop(&job->sandbox.channel_watch);

@@ -152,9 +152,9 @@ def test_a_job_over_the_old_root_has_the_same_tree_and_no_other(node_of_each, ot
     assert node.exec(LOOK_FOR_THE_OLD_ROOT, **inside).stdout == expected
 
 
-@pytest.mark.parametrize("call", ["seccomp", "setns"])
-def test_no_job_runs_over_the_old_root_without(node, call):
-    expect_refusal(node, "sandbox", "pivot_root", refusing("pivot_root", call))
+@pytest.mark.parametrize("call, remedy", [("seccomp", "pivot_root"), ("setns", "setns")])
+def test_no_job_runs_over_the_old_root_without(node, call, remedy):
+    expect_refusal(node, "sandbox", remedy, refusing("pivot_root", call))
 
 
 def test_views_that_are_covered_in_a_running_job_can_go(node):

@@ -99,6 +99,7 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("GET", f"{DEMO}/files/repos/app/README").body == b"version 1\n"
     assert api.call("POST", f"{DEMO}/worktrees/app/sync").json["commit"] == tree["commit"]
     assert [tree["name"] for tree in api.call("GET", f"{DEMO}/worktrees").json["worktrees"]] == ["app"]
+    assert api.call("GET", f"{DEMO}/ports").json["ports"] == []
     assert api.call("DELETE", f"{DEMO}/worktrees/app").json["removed"]
     archive = api.call("GET", f"{DEMO}/archive").body
     assert api.call("PUT", "/v1/contexts/copy/archive", archive).json["context_id"] == "copy"

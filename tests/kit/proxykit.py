@@ -11,6 +11,7 @@ import ssl
 import struct
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 PATIENCE_SECONDS = 60
@@ -21,10 +22,13 @@ class Proxy:
 
     def __init__(self, program, plan, env=None):
         self.control, theirs = socket.socketpair()
-        with theirs, socket.create_server(("127.0.0.1", 0)) as listener:
-            self.address = listener.getsockname()
+        self.connections, their_connections = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = self.listener.getsockname()
+        threading.Thread(target=self.pass_connections, daemon=True).start()
+        with theirs, their_connections:
             # Out of the way first, since either may be 3 or 4 already.
-            high = [fcntl.fcntl(one, fcntl.F_DUPFD_CLOEXEC, 10) for one in [theirs, listener]]
+            high = [fcntl.fcntl(one, fcntl.F_DUPFD_CLOEXEC, 10) for one in [theirs, their_connections]]
             self.pid = os.posix_spawn(program, [program], env or {}, file_actions=[
                 (os.POSIX_SPAWN_DUP2, high[0], 3), (os.POSIX_SPAWN_DUP2, high[1], 4)])
             for fd in high:
@@ -34,6 +38,13 @@ class Proxy:
         self.frames = self.control.makefile("rb")
         data = json.dumps(plan).encode()
         self.control.sendall(struct.pack("<cI", b"P", len(data)) + data)
+
+    def pass_connections(self):
+        with self.listener, self.connections, contextlib.suppress(OSError):
+            while True:
+                with self.listener.accept()[0] as connection:
+                    connection.setblocking(False)
+                    socket.send_fds(self.connections, [struct.pack("i254s2x", 0, b"")], [connection.fileno()])
 
     def frame(self):
         """Waits for the next (type, value). None at the end."""
@@ -59,6 +70,8 @@ class Proxy:
             raise
         finally:
             self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+            with contextlib.suppress(OSError):
+                self.listener.shutdown(socket.SHUT_RD)
             self.frames.close()
             self.control.close()
 

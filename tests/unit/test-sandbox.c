@@ -94,11 +94,20 @@ static struct sandbox_event expect(struct sandbox *sandbox, enum sandbox_event_k
 	return event;
 }
 
+static int start_alone(struct sandbox **ret)
+{
+	AUTO(netns_close) struct netns netns = { .user_fd = -1, .net_fd = -1 };
+	struct sandbox_spec own = spec;
+
+	own.netns = &netns;
+	return netns_open(&netns, &fault) ?: sandbox_start(&own, ret, &fault);
+}
+
 static struct sandbox *start(const char *script, char *const *argv)
 {
 	struct sandbox *sandbox;
 
-	ASSERT_OK(sandbox_start(&spec, &sandbox, &fault), &fault);
+	ASSERT_OK(start_alone(&sandbox), &fault);
 	expect(sandbox, SANDBOX_READY);
 	fd_close(&sandbox->stdin_fd);
 	if (script || argv)
@@ -142,7 +151,7 @@ static void expect_refusal(const char *words)
 {
 	struct sandbox *sandbox;
 
-	if (sandbox_start(&spec, &sandbox, &fault) == 0) {
+	if (start_alone(&sandbox) == 0) {
 		fault = expect(sandbox, SANDBOX_FAILED).fault;
 		expect_gone(sandbox);
 	}
@@ -346,7 +355,7 @@ START_TEST(job_dies_with_daemon)
 		struct sandbox *sandbox;
 
 		if (_i == 0)
-			ASSERT_OK(sandbox_start(&spec, &sandbox, &fault), &fault);
+			ASSERT_OK(start_alone(&sandbox), &fault);
 		else
 			sandbox = start(_i == 2 ? "echo; sleep 600" : NULL, NULL);
 		if (_i == 2)
@@ -472,7 +481,7 @@ static struct sandbox *start_with_cgroup(int cgroup_fd)
 	struct sandbox *sandbox;
 
 	set_up();
-	ASSERT_OK(sandbox_start(&spec, &sandbox, &fault), &fault);
+	ASSERT_OK(start_alone(&sandbox), &fault);
 	ck_assert_int_ge(limit_entry_send(sandbox->channel_fd, &entry), 0);
 	expect(sandbox, SANDBOX_READY);
 	return sandbox;

@@ -4,6 +4,15 @@
 
 const struct command other_commands[] = {
 	{
+		.group = "port",
+		.name = "list",
+		.operands = { { "ID", "context" } },
+		.op = "port.list",
+		.print = ports_print,
+		.summary = "List the TCP ports on which a context's jobs listen",
+		.examples = "workfs port list demo",
+	},
+	{
 		.group = "context",
 		.name = "create",
 		.operands = { { "ID", "context" } },

@@ -75,6 +75,7 @@ int context_export_run(struct client *client, struct fault *fault);
 int context_import_run(struct client *client, struct fault *fault);
 int context_fork_run(struct client *client, struct fault *fault);
 void contexts_print(const json_t *descriptions);
+void ports_print(const json_t *ports);
 void context_print_recovered(const json_t *result);
 
 /* gc.c */

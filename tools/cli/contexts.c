@@ -36,6 +36,13 @@ int context_fork_run(struct client *client, struct fault *fault)
 	return 0;
 }
 
+void ports_print(const json_t *ports)
+{
+	static const struct column columns[] = { { "PORT", "port" }, { 0 } };
+
+	print_table(columns, ports);
+}
+
 void contexts_print(const json_t *descriptions)
 {
 	static const struct column columns[] = {

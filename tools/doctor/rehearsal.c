@@ -220,8 +220,10 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
 	AUTO(free) char *program = NULL;
 	AUTO(free) char **binds = NULL;
+	AUTO(netns_close) struct netns netns = { .user_fd = -1, .net_fd = -1 };
 	struct sandbox_spec spec = {
 		.isolation = config->isolation,
+		.netns = &netns,
 		.view_mount = config->binds ? INSIDE(rehearsal, "view") : NULL,
 		.view_keeper_fd = rehearsal->keeper_fd,
 		.volume_path = rehearsal->seen_at,
@@ -238,7 +240,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	int status;
 
 	if (gvisor_check(config, fault) < 0 || program_find("workfs-init", &program, fault) < 0 ||
-	    binds_make(rehearsal, &binds, fault) < 0 ||
+	    binds_make(rehearsal, &binds, fault) < 0 || netns_open(&netns, fault) < 0 ||
 	    server_ask(rehearsal, json_pack("{s:s, s:s, s:{}}", "op", "begin", "job", "1", "watches"),
 		       fault) < 0)
 		return fault->code;

@@ -1,0 +1,4 @@
+daemon_sources += files(
+  'loopback.c',
+  'owner.c',
+)
