@@ -59,6 +59,7 @@ api = declare_dependency(
     'opensandbox/lifecycle.c',
     'opensandbox/lines.c',
     'opensandbox/listing.c',
+    'opensandbox/pty.c',
     'opensandbox/routes.c',
     'opensandbox/session-log.c',
     'opensandbox/session.c',

@@ -147,6 +147,8 @@ int job_attach_call(const struct call *call, struct fault *fault)
 		.job = params->job,
 		.offsets = { params->stdout_offset, params->stderr_offset },
 		.mode = FOLLOW_ATTACH,
+		.is_sole = params->sole,
+		.takes_over = params->force,
 		.ends_input = params->end,
 	};
 

@@ -214,7 +214,7 @@ static const struct operation operations[] = {
 	  ROLE_AGENT,
 	  job_attach_call,
 	  0,
-	  { "context", "job", "stdout_offset?", "stderr_offset?", "end?" } },
+	  { "context", "job", "stdout_offset?", "stderr_offset?", "end?", "sole?", "force?" } },
 	{ "job.input", ROLE_AGENT, job_input_call, 0, { "context", "job", "text?", "stdin?", "end?" } },
 	{ "job.resize", ROLE_AGENT, job_resize_call, 0, { "context", "job", "rows", "columns" } },
 	{ "job.signal", ROLE_AGENT, job_signal_call, 0, { "context", "job", "signal" } },

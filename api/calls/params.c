@@ -93,6 +93,7 @@ static const struct param all_params[] = {
 	{ "session", PARAM_BYTES, AT(session), 0 },
 	{ "signal", PARAM_BYTES, AT(signal), 0 },
 	{ "since", PARAM_FLAG, AT(since), 0 },
+	{ "sole", PARAM_FLAG, AT(sole), 0 },
 	{ "source", PARAM_BYTES, AT(source), 0 },
 	{ "stat", PARAM_FLAG, AT(stat), 0 },
 	{ "state", PARAM_BYTES, AT(state), 0 },

@@ -30,7 +30,7 @@ struct params {
 	char *cwd, *signal, *reader;
 	json_t *text; /* a string that may hold any byte */
 	int64_t rows, columns;
-	bool background, tty, end;
+	bool background, tty, end, sole;
 	struct buffer argv; /* each argument and its NUL */
 	int64_t timeout_ms, quota_bytes, quota_inodes, ttl_days, uid, gid;
 	bool parallel, detach, with_stdin, stateless, stream, output, read_only, keep_mounts, force, dry_run;

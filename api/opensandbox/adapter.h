@@ -7,6 +7,7 @@
  *     lifecycle.c creates, describes and lists sandboxes
  *     command.c   runs commands, and tells about them
  *     session.c   keeps a folder and variables from one command to the next
+ *     pty.c       a session's terminal
  *     cancel.c    interrupts commands, and kills sandboxes
  *     files.c     the routes that are a list of file operations
  *     listing.c   lists and searches
@@ -21,7 +22,7 @@
 /* Runs once the route's sandbox is known to live. sandbox is the result of profile.show, and is borrowed. */
 typedef void adapter_handler(struct exchange *exchange, const json_t *sandbox);
 
-/* Likewise, once the session is known to exist. state is session_log_read's. It and id last as the exchange
+/* Likewise, once the session is known to exist. state is session_log_read's. All three last as the exchange
  * does. */
 typedef void session_handler(struct exchange *exchange, const json_t *sandbox, const char *id, json_t *state);
 
@@ -55,10 +56,24 @@ adapter_handler lifecycle_describe, lifecycle_endpoint, lifecycle_renew;
 adapter_handler command_run, command_status, command_logs;
 session_handler command_run_in;
 
+/* The exit status as a shell gives it, or -1 unless the job ran to its end; and then why it did not. */
+int64_t receipt_status(const json_t *receipt);
+json_t *receipt_error_text(const json_t *receipt);
+
 /* session.c */
-adapter_handler session_create; /* the route's variant is the status of success */
-adapter_handler session_run, session_delete;
+#define SESSION_WITH_PTY 1            /* a variant of the first */
+#define SESSION_COMMAND "PTY_COMMAND" /* in the state of such a one, if it is not to run a shell */
+
+adapter_handler session_create, session_run, session_delete;
 void session_open(struct exchange *exchange, const json_t *sandbox, const char *id, session_handler *handle);
+
+/* pty.c */
+enum pty_variant {
+	PTY_STATUS,
+	PTY_CONNECT,
+};
+
+adapter_handler pty_open;
 
 /* cancel.c */
 adapter_handler command_interrupt, lifecycle_kill;

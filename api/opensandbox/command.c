@@ -58,8 +58,7 @@ static void stream_on_line(void *data, const char *line, size_t size)
 		   json_pack("{s:s, s:o}", "type", stream->name, "text", jsonx_text(line, size)));
 }
 
-/* As a shell gives it, or -1. */
-static int64_t receipt_status(const json_t *receipt)
+int64_t receipt_status(const json_t *receipt)
 {
 	if (!string_is(receipt, "state", "completed"))
 		return -1;
@@ -83,7 +82,7 @@ static const char *receipt_error_name(const json_t *receipt)
 	return NULL;
 }
 
-static json_t *receipt_error_text(const json_t *receipt)
+json_t *receipt_error_text(const json_t *receipt)
 {
 	const char *reason = string_or_null(receipt, "reason");
 
@@ -352,9 +351,9 @@ void command_run_in(struct exchange *exchange, const json_t *sandbox, const char
 	run->is_background = member_is_set(body, "background");
 	run->is_detached = run->is_background || member_is_set(sandbox, "held_elsewhere");
 	adapter_call(exchange, "job.run",
-		     json_pack("{s:o, s:s*, s:b, s:b, s:b, s:o}", "script", jsonx_bytes(script), "session",
-			       session, "parallel", true, "detach", run->is_detached, "stream",
-			       !run->is_detached, "timeout_seconds",
+		     json_pack("{s:o, s:s*, s:b, s:b, s:b, s:b, s:o}", "script", jsonx_bytes(script),
+			       "session", session, "background", run->is_background, "parallel", true,
+			       "detach", run->is_detached, "stream", !run->is_detached, "timeout_seconds",
 			       seconds > 0 ? json_real(seconds) : json_null()),
 		     &hooks, run);
 }

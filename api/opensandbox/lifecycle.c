@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/common/prelude.h"
+#include "api/http/port-route.h"
 #include "api/http/target.h"
 #include "api/opensandbox/adapter.h"
 #include "base/clock.h"
@@ -248,18 +249,18 @@ void lifecycle_list(struct exchange *exchange)
  */
 void lifecycle_endpoint(struct exchange *exchange, const json_t *sandbox)
 {
-	const char *port = exchange_value(exchange, "port");
+	int port = port_route_parse(exchange, exchange_value(exchange, "port"));
 	const char *host = exchange_header(exchange, "X-Forwarded-Host");
 	const char *prefix = exchange_header(exchange, "X-Forwarded-Prefix");
 	int prefix_size = prefix ? (int)strcspn(prefix, ", ") : 0;
 
 	(void)sandbox;
+	if (port < 0)
+		return;
 	host = host ? host : exchange_header(exchange, "Host");
 	while (prefix_size > 0 && prefix[prefix_size - 1] == '/')
 		prefix_size--;
-	if (strcmp(port, "44772") != 0 && strcmp(port, "18080") != 0)
-		exchange_refuse(exchange, 501, "workfs does not forward ports");
-	else if (exchange_query(exchange, "expires"))
+	if (exchange_query(exchange, "expires"))
 		exchange_refuse(exchange, 501, "workfs does not support signed endpoints");
 	else if (!host || !jsonx_is_utf8(host, strlen(host)))
 		exchange_refuse(exchange, 400, "the request needs a Host header");
@@ -267,7 +268,7 @@ void lifecycle_endpoint(struct exchange *exchange, const json_t *sandbox)
 		exchange_reply_json(
 			exchange, 200,
 			json_pack("{s:o, s:{s:s*}}", "endpoint",
-				  json_sprintf("%.*s%.*s/v1/sandboxes/%s/proxy/%s", (int)strcspn(host, ", "),
+				  json_sprintf("%.*s%.*s/v1/sandboxes/%s/proxy/%d", (int)strcspn(host, ", "),
 					       host, prefix_size, prefix ? prefix : "",
 					       adapter_sandbox(exchange), port),
 				  "headers", "OPEN-SANDBOX-API-KEY", exchange_token(exchange)));

@@ -1,4 +1,8 @@
+#include "api/http/port-route.h"
 #include "api/opensandbox/adapter.h"
+
+#define EXECD_PORT 44772
+#define EGRESS_PORT 18080
 
 struct inner_route {
 	adapter_handler *handle;
@@ -31,6 +35,18 @@ static void refuse_unsupported(struct exchange *exchange)
 {
 	exchange_refuse(exchange, 501, "workfs does not support %.16s %.256s", exchange_method(exchange),
 			exchange_path(exchange));
+}
+
+/* The SDK takes what answers on OpenSandbox's own two ports for the sandbox's word, so no job may. */
+static void pass_to_port(struct exchange *exchange, const json_t *sandbox)
+{
+	int port = port_route_parse(exchange, exchange_value(exchange, "port"));
+
+	(void)sandbox;
+	if (port == EXECD_PORT || port == EGRESS_PORT)
+		refuse_unsupported(exchange);
+	else if (port > 0)
+		port_route_start(exchange, adapter_sandbox(exchange), port);
 }
 
 static const char *error_code(int status)
@@ -80,9 +96,13 @@ static const struct http_route routes[] = {
 	{ "DELETE", EXECD "/command", HTTP_BODY_NONE, INSIDE(command_interrupt) },
 	{ "GET", EXECD "/command/status/{job}", HTTP_BODY_NONE, INSIDE(command_status) },
 	{ "GET", EXECD "/command/{job}/logs", HTTP_BODY_NONE, INSIDE(command_logs) },
-	{ "POST", EXECD "/session", HTTP_BODY_JSON, INSIDE(session_create), .variant = 200 },
+	{ "POST", EXECD "/session", HTTP_BODY_JSON, INSIDE(session_create) },
 	{ "POST", EXECD "/session/{session}/run", HTTP_BODY_JSON, INSIDE(session_run) },
 	{ "DELETE", EXECD "/session/{session}", HTTP_BODY_NONE, INSIDE(session_delete) },
+	{ "POST", EXECD "/pty", HTTP_BODY_JSON, INSIDE(session_create), .variant = SESSION_WITH_PTY },
+	{ "GET", EXECD "/pty/{session}", HTTP_BODY_NONE, INSIDE(pty_open), .variant = PTY_STATUS },
+	{ "DELETE", EXECD "/pty/{session}", HTTP_BODY_NONE, INSIDE(session_delete) },
+	{ "GET", EXECD "/pty/{session}/ws", HTTP_BODY_NONE, INSIDE(pty_open), .variant = PTY_CONNECT },
 	{ "GET", EXECD "/files/info", HTTP_BODY_NONE, BATCH(INFO) },
 	{ "DELETE", EXECD "/files", HTTP_BODY_NONE, BATCH(DELETE_FILES) },
 	{ "POST", EXECD "/files/permissions", HTTP_BODY_JSON, BATCH(CHMOD) },
@@ -94,6 +114,7 @@ static const struct http_route routes[] = {
 	{ "GET", EXECD "/directories/list", HTTP_BODY_NONE, INSIDE(folders_list) },
 	{ "POST", EXECD "/directories", HTTP_BODY_JSON, BATCH(MKDIR) },
 	{ "DELETE", EXECD "/directories", HTTP_BODY_NONE, BATCH(DELETE_FOLDERS) },
+	{ "*", SANDBOX "/proxy/{port}/{path...}", HTTP_BODY_STREAM, INSIDE(pass_to_port), .is_proxy = true },
 	{ "*", SANDBOX "/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },
 	{ "*", "/v1/snapshots", HTTP_BODY_NONE, .handle = refuse_unsupported },
 	{ "*", "/v1/snapshots/{rest...}", HTTP_BODY_NONE, .handle = refuse_unsupported },

@@ -47,7 +47,7 @@ static void create_on_written(struct exchange *exchange, void *data, const json_
 	struct session *session = data;
 
 	(void)status;
-	exchange_reply_json(exchange, exchange_route(exchange)->variant,
+	exchange_reply_json(exchange, exchange_route(exchange)->variant == SESSION_WITH_PTY ? 201 : 200,
 			    json_pack("{s:s}", "session_id", session->id));
 }
 
@@ -69,14 +69,18 @@ void session_create(struct exchange *exchange, const json_t *sandbox)
 	static const struct bridge_hooks hooks = { .finish = create_on_folder };
 	struct session *session = exchange_alloc(exchange, sizeof(*session), session_clear);
 	const json_t *body = exchange_json(exchange);
-	const char *cwd = string_at(body, "cwd");
+	const char *cwd = string_at(body, "cwd"), *command = string_at(body, "command");
+	bool has_command =
+		exchange_route(exchange)->variant == SESSION_WITH_PTY && member_is_set(body, "command");
 
 	(void)sandbox;
 	if (!session)
 		return;
-	session->state = json_pack("{s:s}", "PWD", cwd);
+	session->state = json_pack("{s:s, s:s*}", "PWD", cwd, SESSION_COMMAND, has_command ? command : NULL);
 	if ((body && !json_is_object(body)) || (member_is_set(body, "cwd") && !cwd[0]))
 		exchange_refuse(exchange, 400, "the body must be an object, and its cwd text without a NUL");
+	else if (has_command && !command[0])
+		exchange_refuse(exchange, 400, "command must be text without a NUL");
 	else if (!session->state || io_random_hex(session->id, sizeof(session->id)) < 0)
 		exchange_reply_json(exchange, 500, NULL);
 	else if (cwd[0])

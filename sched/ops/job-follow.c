@@ -41,6 +41,7 @@ struct follower {
 	bool replays; /* so its offsets are not known yet */
 	bool is_accepted, ends_input, input_asked, input_ended, input_failed;
 	bool is_behind, has_streamed;
+	bool is_sole, takes_over, has_claimed;
 	int64_t skipped;
 };
 
@@ -216,11 +217,32 @@ static int stream_settle_output(struct follower *follower, const struct finding 
 	return 1;
 }
 
+static int stream_claim(struct follower *follower, struct job *job)
+{
+	const void **sole = &job->callers.sole_follower;
+
+	if (!follower->has_claimed && !follower->task.caller->left && (!*sole || follower->takes_over)) {
+		*sole = follower;
+		follower->has_claimed = true;
+		watches_wake_readers(follower->task.active, job->id);
+	}
+	if (*sole != follower)
+		return fault_say(&follower->task.fault, -EBUSY, "another client is connected to job %s",
+				 job->id);
+	if (follower->task.caller->left)
+		*sole = NULL;
+	return 0;
+}
+
 static void stream_settle(struct follower *follower, const struct finding *finding, int64_t longest_ms)
 {
 	struct caller *caller = follower->task.caller;
 	int r;
 
+	if (follower->is_sole && finding->job && stream_claim(follower, finding->job) < 0) {
+		caller_fail(caller, &follower->task.fault);
+		return;
+	}
 	if (!follower->is_accepted && follower->mode == FOLLOW_ATTACH)
 		caller->methods->accepted(caller, follower->job_id);
 	follower->is_accepted = true;
@@ -446,6 +468,8 @@ int job_follow(struct scheduler *scheduler, const struct read_request *request, 
 		bookmark_read(follower);
 	follower->mode = request->mode;
 	follower->ends_input = request->ends_input;
+	follower->is_sole = request->is_sole;
+	follower->takes_over = request->takes_over;
 	follower->replays = request->mode == FOLLOW_ATTACH && !has_offsets;
 	if (request->mode != FOLLOW_READ)
 		caller_attach(caller, &handler, follower);

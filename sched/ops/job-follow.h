@@ -28,6 +28,9 @@ struct read_request {
 	const char *reader;
 
 	bool ends_input; /* of the job, when the caller's ends */
+	/* Of the attachments that are sole, a job has one. A second gets -EBUSY, or if it takes over, the
+	 * first does. */
+	bool is_sole, takes_over;
 };
 
 /* Forwarded like job_query_ask. */

@@ -122,6 +122,40 @@ const scenarios = {
     status = await ended(sandbox, id);
     assert.ok(status.exitCode === 4 && status.finishedAt >= status.startedAt);
     assert.equal((await sandbox.commands.getBackgroundCommandLogs(id, first.cursor)).content, "late\n");
+
+    const long = await sandbox.commands.run("echo up; sleep 100", { background: true, timeoutSeconds: 7200 });
+    await until(async () => (await sandbox.commands.getBackgroundCommandLogs(long.id)).content);
+    await sandbox.commands.interrupt(long.id);
+    assert.match((await ended(sandbox, long.id)).error, /^CommandInterrupted/);
+  },
+
+  async endpoints() {
+    const sandbox = await createDemo();
+    const server = `
+import http.server, json
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        seen = [self.path, self.rfile.read(int(self.headers["Content-Length"])).decode(), str(self.headers)]
+        self.send_response(202)
+        self.end_headers()
+        self.wfile.write(json.dumps(seen).encode())
+http.server.HTTPServer(("127.0.0.1", 8000), Echo).serve_forever()`;
+    await sandbox.files.writeFiles([{ path: "server.py", data: server }]);
+    const { headers } = await sandbox.getEndpoint(8000);
+    const url = await sandbox.getEndpointUrl(8000);
+    const post = (path, more) => fetch(url + path, { method: "POST", body: "hello", headers, ...more });
+    assert.equal((await post("")).status, 502);
+    await sandbox.commands.run("python3 server.py", { background: true });
+    await until(async () => (await post("")).status === 202);
+    for (let i = 0; i < nodes.length; i++) {
+      const [path, body, seen] = await (await post("/a%2Fb/c?d=e+f")).json();
+      assert.deepEqual([path, body], ["/a%2Fb/c?d=e+f", "hello"]);
+      assert.ok(seen.includes("Host: localhost:8000") && !seen.includes(apiKey), seen);
+    }
+    assert.equal((await post("", { headers: {} })).status, 401);
+    await refused(400, sandbox.getEndpoint(65536), /port/);
+    await sandbox.kill();
+    assert.equal((await post("")).status, 404);
   },
 
   async sessions() {
@@ -265,7 +299,7 @@ const scenarios = {
     await refused(501, sandbox.sandboxes.createSnapshot(sandbox.id));
     await refused(501, sandbox.sandboxes.listSnapshots());
     await refused(501, sandbox.getEgressPolicy());
-    await refused(501, sandbox.getEndpoint(8080));
+    await refused(501, sandbox.getSignedEndpoint(8080, 1));
     await refused(501, sandbox.getMetrics());
     await refused(501, sandbox.commands.run("true", { uid: 0 }), /uid/);
     await refused(501, sandbox.files.writeFiles([{ path: "f", data: "x", owner: "root" }]), /owner/);

@@ -30,7 +30,7 @@ def web(node):
     return web
 
 
-@pytest.mark.parametrize("scenario", ["commands", "background", "sessions", "files"])
+@pytest.mark.parametrize("scenario", ["commands", "background", "sessions", "endpoints", "files"])
 def test_the_sdk_works(node, webs, scenario):
     drive(node, scenario, *webs)
 

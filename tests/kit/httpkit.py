@@ -9,6 +9,7 @@ import ssl
 import subprocess
 from urllib.parse import urlsplit
 
+import websocket
 from harness import PATIENCE_SECONDS, wait_until
 
 ADMIN = object()  # stands for an admin's token, made on first use
@@ -71,6 +72,13 @@ class Web:
         finally:
             if not connection and used.sock:
                 used.sock.close()  # the response's own file keeps it open
+
+    def websocket(self, path, token=ADMIN, **options):
+        """A connection of the websocket-client package. Only a browser should name an origin."""
+        token = self.admin if token is ADMIN else token
+        return websocket.create_connection(f"ws://{self.host}:{self.port}{path}", socket=self.socket(),
+                                           header={"Authorization": f"Bearer {token}"} if token else {},
+                                           suppress_origin="origin" not in options, **options)
 
     def request(self, method, path, **options):
         with self.open(method, path, **options) as response:
