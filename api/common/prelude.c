@@ -4,8 +4,10 @@
 
 #include "base/buffer.h"
 #include "base/jsonx.h"
+#include "sched/shell/shell.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789"
+#define PARSED_MAX 65536 /* it happens on the loop */
 #define HIDDEN "'***'"
 
 /* Bash evaluates what is assigned to these, or keeps them for itself. */
@@ -79,6 +81,19 @@ static void script_add_step(struct script *script, const char *text)
 	script_add(script, text);
 }
 
+/* Bash quotes the whole line of a syntax error, where a viewer would see the variables' values. */
+static bool may_share_line(const struct prelude *prelude, const char *command)
+{
+	AUTO(shell_script_free) struct shell_script *parsed = NULL;
+	size_t size = strlen(command);
+	struct fault fault;
+
+	if (json_object_size(prelude->variables) == 0)
+		return true;
+	return size <= PARSED_MAX && shell_parse(command, size, &parsed, &fault) >= 0 &&
+	       (!parsed->error.cause || parsed->error.line > 1);
+}
+
 int prelude_add(const struct prelude *prelude, const char *command, char **ret, struct fault *fault)
 {
 	struct script script = { 0 };
@@ -105,7 +120,9 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 	}
 	/* One line keeps the command's line numbers. With two, its syntax errors are merged as well. */
 	if (buffer_size(&script.text))
-		script_add(&script, prelude->merges_output ? PRELUDE_END "\n" : PRELUDE_END " ");
+		script_add(&script, prelude->merges_output || !may_share_line(prelude, command)
+					    ? PRELUDE_END "\n"
+					    : PRELUDE_END " ");
 	script_add(&script, command);
 	if (script.has_failed || buffer_append(&script.text, "", 1) < 0) {
 		buffer_clear(&script.text);
@@ -141,7 +158,8 @@ static json_t *script_without_values(const char *text, const char *command)
 	return result;
 }
 
-/* The policy quotes the part that it objects to, and the reason repeats that. */
+/* The policy quotes the part that it objects to, which may be the whole script, and the reason repeats that.
+ */
 static int judgement_hide_value(json_t *receipt)
 {
 	json_t *policy = json_object_get(receipt, "policy");
@@ -150,6 +168,12 @@ static int judgement_hide_value(json_t *receipt)
 	AUTO(json_decref) json_t *assignment = NULL;
 	AUTO(json_decref) json_t *why = NULL;
 
+	if (part && prelude_begins(part)) {
+		if (reason && strstr(reason, "export ") &&
+		    json_object_set(receipt, "reason", json_object_get(policy, "why")) < 0)
+			return -ENOMEM;
+		return json_object_set(policy, "part", json_object_get(receipt, "command")) < 0 ? -ENOMEM : 0;
+	}
 	if (!part || !text_starts_with(part, "export "))
 		return 0;
 	assignment = json_sprintf("%.*s=" HIDDEN, (int)strcspn(part, "="), part);

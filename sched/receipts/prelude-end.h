@@ -11,13 +11,18 @@ static inline bool text_starts_with(const char *text, const char *start)
 	return strncmp(text, start, strlen(start)) == 0;
 }
 
+static inline bool prelude_begins(const char *text)
+{
+	return text_starts_with(text, "{ exec 2>&1") || text_starts_with(text, "{ cd '") ||
+	       text_starts_with(text, "{ export ");
+}
+
 /* The command within a script that prelude_add made. */
 static inline const char *prelude_skip(const char *script)
 {
 	bool is_quoted = false;
 
-	if (!text_starts_with(script, "{ exec 2>&1") && !text_starts_with(script, "{ cd '") &&
-	    !text_starts_with(script, "{ export "))
+	if (!prelude_begins(script))
 		return script;
 	for (const char *at = script; *at; at++) {
 		if (*at == '\'')

@@ -260,3 +260,14 @@ def test_the_file_of_a_session_stays_small(node, web):
     node.exec(f"truncate -s 5M /tmp/.workfs-sessions/{session}")
     assert web.request("POST", f"{EXECD}/session/{session}/run", json={"command": "true"}).status == 413
     assert web.request("DELETE", f"{EXECD}/session/{session}").status == 200
+
+
+@pytest.mark.parametrize("command", ["echo (", "echo )\necho", "echo !(a)"])
+def test_a_syntax_error_does_not_quote_the_variables(node, web, command):
+    web.request("POST", EXECD + "/command", json={"command": command, "envs": {"KEY": "s3cret"}})
+    [receipt] = node.jobs()
+    assert "syntax error" in receipt["stderr"] and "s3cret" not in receipt["stderr"]
+    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": ["shell(echo:*)"]}}))
+    web.request("POST", EXECD + "/command", json={"command": command, "envs": {"KEY": "s3cret"}})
+    reply = web.request("GET", "/v1/contexts/demo/jobs", token=web.token(role="viewer"))
+    assert b"input_required" in reply.body and b"s3cret" not in reply.body
