@@ -33,10 +33,10 @@ struct http_route {
 	int variant; /* where one handler serves several */
 	/* Needs no token and has no principal: a health check, or a route that checks its own secret. */
 	bool is_open;
-	const void *data; /* the adapter's own */
 	/* Another server judges the body's coding and the conditions, and may reply while the body is coming.
 	 */
 	bool is_proxy;
+	const void *data; /* the adapter's own */
 };
 
 struct http_adapter {
