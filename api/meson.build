@@ -1,8 +1,9 @@
 subdir('mcp')
 subdir('rest')
 
-# The programs under tools/ build it too.
+# The programs under tools/ build these too.
 text_sources = files('common/step-text.c', 'common/text.c')
+address_sources = files('http/address.c')
 
 api = declare_dependency(
   dependencies: [jobs, gnutls, microhttpd, libcrypto, wslay, http_parser],
@@ -28,7 +29,6 @@ api = declare_dependency(
     'daemon/listener.c',
     'daemon/reaper.c',
     'daemon/reload.c',
-    'http/address.c',
     'http/admission.c',
     'http/advertise.c',
     'http/bridge.c',
@@ -65,6 +65,7 @@ api = declare_dependency(
     'opensandbox/session.c',
     'opensandbox/upload.c',
     'rossoctl/rossoctl.c',
+    address_sources,
     mcp_http_sources,
     rest_sources,
     text_sources,

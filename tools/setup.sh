@@ -10,7 +10,7 @@ BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 li
 TEST_PACKAGES=(bindfs check default-jre-headless gdb make netbase openssl perl procps python3-pytest
 	python3-jsonschema python3-pyte vim python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace
 	bash-completion curl fish jq man-db zsh)
-TEST_PACKAGES+=(chromium python3-websocket)
+TEST_PACKAGES+=(chromium python3-websocket python3-websockets)
 TEST_PACKAGES+=(crun runc runsc git-lfs xfsprogs zstd)
 # Each is also its package's name. Debian's npm conflicts with other builds of Node.js, so one that is there stays.
 TEST_PROGRAMS=(cargo npm)

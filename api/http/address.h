@@ -1,4 +1,4 @@
-/* The address that the HTTP server listens on. */
+/* The address that the HTTP server, or workfs forward, listens on. */
 #pragma once
 
 #include <netinet/in.h>

@@ -37,6 +37,16 @@ void bridge_answer(struct exchange *exchange, const json_t *result, const struct
 		exchange_reply_json(exchange, 200, json_incref((json_t *)result));
 }
 
+void bridge_answer_as_gateway(struct exchange *exchange, void *data, const json_t *result,
+			      const struct fault *fault)
+{
+	(void)data;
+	if (fault && (fault->code == -ECONNREFUSED || fault->code == -ECONNRESET))
+		exchange_fail_as(exchange, 502, fault);
+	else
+		bridge_answer(exchange, result, fault);
+}
+
 static void method_accepted(struct caller *caller, const char *job_id)
 {
 	struct bridge *bridge = bridge_of(caller);

@@ -48,6 +48,10 @@ void bridge_call_aside(struct exchange *exchange, const char *operation, json_t 
 /* Ends a begun stream; otherwise replies 200 with the result, or fails. */
 void bridge_answer(struct exchange *exchange, const json_t *result, const struct fault *fault);
 
+/* The same as a finish hook, but a connection that a job's server refused or reset gives 502. */
+void bridge_answer_as_gateway(struct exchange *exchange, void *data, const json_t *result,
+			      const struct fault *fault);
+
 /* caller_input and caller_cancel, for the running operation. */
 void bridge_input(struct exchange *exchange, const char *bytes, size_t size);
 void bridge_cancel(struct exchange *exchange);

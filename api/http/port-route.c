@@ -323,10 +323,8 @@ static void on_finish(struct exchange *exchange, void *data, const json_t *resul
 
 	if (passage->is_over)
 		return;
-	if (fault && (fault->code == -ECONNREFUSED || (fault->code == -ECONNRESET && !exchange->status))) {
-		exchange_fail_as(exchange, 502, fault);
-	} else if (fault || passage->is_upgraded) {
-		bridge_answer(exchange, result, fault);
+	if (fault || passage->is_upgraded) {
+		bridge_answer_as_gateway(exchange, data, result, fault);
 	} else {
 		passage_parse(passage, "", 0);
 		if (!passage->is_over)

@@ -161,7 +161,7 @@ static void on_finish(struct exchange *exchange, void *data, const json_t *resul
 	if (result)
 		on_accepted(exchange, terminal, NULL);
 	if (!terminal->websocket) {
-		bridge_answer(exchange, result, fault);
+		bridge_answer_as_gateway(exchange, data, result, fault);
 		return;
 	}
 	terminal->dialect->ended(terminal->websocket, terminal->data, result, fault);

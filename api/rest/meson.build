@@ -11,4 +11,5 @@ rest_sources = files(
   'jobs.c',
   'request.c',
   'routes.c',
+  'streams.c',
 )

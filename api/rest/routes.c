@@ -45,6 +45,7 @@ static const struct http_route routes[] = {
 	ROUTE("POST", JOB "/input", JSON, rest_call, "job.input", .body = { "text", "end" }),
 	ROUTE("POST", JOB "/resize", JSON, rest_call, "job.resize", .body = { "rows", "columns" }),
 	ROUTE("POST", JOB "/signal", JSON, rest_call, "job.signal", .body = { "signal" }),
+	ROUTE("GET", JOB "/terminal", NONE, rest_open_terminal, .operation = "job.attach"),
 	ROUTE("POST", JOB "/cancel", JSON, rest_call, .operation = "job.cancel"),
 	ROUTE("POST", JOB "/approve", JSON, rest_approve_job, "job.approve", .query = { "wait" }),
 	ROUTE("POST", JOB "/reject", JSON, rest_call, .operation = "job.reject"),
@@ -65,6 +66,11 @@ static const struct http_route routes[] = {
 	      .body = { "to", "overwrite", "parents" }, .hooks = &rest_file_hooks),
 	ROUTE("GET", CONTEXT "/search/{path...}", NONE, rest_call, "file.search",
 	      .query = { "pattern", "regex", "glob", "ignore_case", "limit" }),
+
+	ROUTE("GET", CONTEXT "/ports", NONE, rest_call, "port.list", .hooks = &rest_port_list_hooks),
+	ROUTE("GET", CONTEXT "/ports/{port}/stream", NONE, rest_open_stream, .operation = "port.connect"),
+	{ "*", CONTEXT "/ports/{port}/http/{path...}", HTTP_BODY_STREAM, rest_pass_request,
+	  .is_proxy = true },
 
 	ROUTE("GET", CONTEXT "/history", NONE, rest_call, "history.list", .query = { PAGING },
 	      .hooks = &rest_step_page_hooks),

@@ -32,6 +32,7 @@ fuzz_targets = {
   'path': [],
   'peer-message': [jobs],
   'place': [jobs],
+  'port-headers': [api],
   'proc-stat': [jobs],
   'proxy': [proxy],
   'quantity': [jobs],

@@ -52,6 +52,7 @@ unit_tests = {
   'probe': [doctor],
   'process-identity': [jobs],
   'proxy': [proxy],
+  'port-headers': [api],
   'quantity': [jobs],
   'quota-store': [context],
   'receipt': [jobs],

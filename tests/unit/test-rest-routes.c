@@ -29,7 +29,8 @@ static json_t *find_operation(json_t *document, const struct http_route *route)
 	if (dots)
 		memcpy(dots, "}", 2);
 	json_object_foreach (json_object_get(json_object_get(document, "paths"), path), method, operation) {
-		if (strcasecmp(method, route->method) == 0)
+		/* OpenAPI has no word for any method. */
+		if (strcasecmp(method, strcmp(route->method, "*") == 0 ? "get" : route->method) == 0)
 			return operation;
 	}
 	return NULL;

@@ -142,6 +142,18 @@ const struct command other_commands[] = {
 		.examples = "workfs undo demo\nworkfs undo demo 3f9c2a71b0de --since",
 	},
 	{
+		.name = "forward",
+		.operands = { { "ID", "context" }, { "PORT", "port" } },
+		.options = OPTION_BIT(LISTEN),
+		.op = "port.connect",
+		.run = forward_run,
+		.sentence = "{address}",
+		.summary = "Open a local port that leads to a port of a context's jobs",
+		.details = "It prints its address, by default a free port of 127.0.0.1, and runs until it is "
+			   "interrupted.\nWhoever can reach that address needs no token.",
+		.examples = "workfs forward demo 5173\nworkfs forward demo 5432 --listen 127.0.0.1:15432",
+	},
+	{
 		.name = "mcp",
 		.operands = { { "ID", "context" } },
 		.run = mcp_run,

@@ -53,6 +53,9 @@ int job_wait_run(struct client *client, struct fault *fault);
 /* follow.c */
 int job_follow_run(struct client *client, struct fault *fault);
 
+/* forward.c */
+int forward_run(struct client *client, struct fault *fault);
+
 /* receipts.c */
 void receipt_print(const json_t *receipt);
 void receipt_print_summary(const json_t *receipt);

@@ -219,7 +219,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_EXPIRES] = { "--expires", "TIME", "how long it lasts: 30m, 12h, 90d (the default), never",
 			     "expires_seconds", convert_life,
 			     "a time such as 45s, 30m, 12h or 90d, up to 36500d, or never" },
-	[OPTION_LISTEN] = { .name = "--listen", .value = "ADDRESS:PORT", .help = "serve HTTP there too" },
+	[OPTION_LISTEN] = { .name = "--listen", .value = "ADDRESS:PORT", .help = "listen at this address" },
 	[OPTION_TLS_CERT] = { .name = "--tls-cert", .value = "FILE", .help = "use TLS, with this PEM chain" },
 	[OPTION_TLS_KEY] = { .name = "--tls-key", .value = "FILE", .help = "the certificate's PEM key" },
 	[OPTION_OFFSET] = { "--offset", "N", "start at this byte; in a file, -N counts from the end",
