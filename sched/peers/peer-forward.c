@@ -13,13 +13,14 @@
 #define GATHER_MS 2       /* a little input is usually followed by more, or by its end */
 #define NEXT_HOLDER_MS 25 /* for the lease to pass */
 #define STOPPING_WAIT_MS 500
+#define LEAVING_WAIT_MS 5000
 
 /* One message waits at the holder for output. A second can tell it news meanwhile. */
 struct slot {
 	struct peer_request request;
 	struct forward *forward; /* NULL while it is free */
 	int64_t taken, input_serial;
-	bool opens;
+	bool opens, is_full;
 };
 
 struct forward {
@@ -29,7 +30,7 @@ struct forward {
 	enum forward_kind kind;
 	struct caller *caller; /* NULL once it has been finished, or has started over */
 	char context[CONTEXT_ID_MAX + 1], job_id[JOB_ID_SIZE];
-	struct loop_timer timer, stop_timer;
+	struct loop_timer timer, stop_timer, leave_timer;
 
 	struct peer_message message; /* what there is to say */
 	struct slot slots[2];
@@ -308,6 +309,7 @@ static void forward_send(struct forward *forward)
 		.forward = forward,
 		.taken = message->taken,
 		.input_serial = message->input_serial,
+		.is_full = message->is_full,
 		.opens = message->opening && !forward->is_foreign,
 	};
 	if (forward->caller)
@@ -360,10 +362,30 @@ static void forward_wind_up(struct forward *forward)
 		return;
 	loop_timer_stop(&forward->timer);
 	loop_timer_stop(&forward->stop_timer);
+	loop_timer_stop(&forward->leave_timer);
 	list_remove(&forward->link);
 	peer_message_clear(message);
 	buffer_clear(&forward->input);
 	free(forward);
+}
+
+/* A stream's caller takes it that input has arrived once more is asked for, though it was only read ahead. */
+static bool forward_owes_input(const struct forward *forward)
+{
+	if (forward->kind != FORWARD_QUERY || forward->input_wanted == 0)
+		return false;
+	return buffer_size(&forward->input) > 0 || forward->message.input_serial != 0 ||
+	       (forward->input_given == forward->input_wanted && !forward->message.input_ended);
+}
+
+static void forward_leave(void *data)
+{
+	struct forward *forward = data;
+	struct fault fault;
+
+	fault_say(&fault, -ECONNRESET, "the caller left");
+	if (forward->caller)
+		caller_fail(forward->caller, &fault);
 }
 
 static void forward_step(void *data)
@@ -372,6 +394,8 @@ static void forward_step(void *data)
 	struct caller *caller;
 	bool is_full;
 
+	if (forward->caller && forward->caller->left && !forward_owes_input(forward))
+		forward_leave(forward);
 	if (forward->starts_over && forward->caller)
 		forward_start_over(forward);
 	forward->starts_over = false;
@@ -386,7 +410,9 @@ static void forward_step(void *data)
 		return;
 	}
 	is_full = forward->has_output && caller->methods->backlog(caller) >= BACKLOG_MAX;
-	forward->has_news |= forward->message.is_full && !is_full;
+	/* The holder goes by the message that it holds, which may have overtaken a newer one. */
+	if (forward_busy_slots(forward) == 1)
+		forward->has_news |= forward->slots[forward->slots[0].forward == NULL].is_full && !is_full;
 	forward->message.is_full = is_full;
 	if (forward_busy_slots(forward) < (forward->has_news ? COUNT_OF(forward->slots) : 1))
 		forward_send(forward);
@@ -429,10 +455,13 @@ static void on_cancel(struct caller *caller)
 
 static void on_leave(struct caller *caller)
 {
-	struct fault fault;
+	struct forward *forward = caller->operation;
 
-	fault_say(&fault, -ECONNRESET, "the caller left");
-	caller_fail(caller, &fault);
+	if (!forward_owes_input(forward))
+		forward_leave(forward);
+	else if (!loop_timer_is_running(&forward->leave_timer))
+		loop_timer_start(&forward->leave_timer, forward->peers->node->loop, LEAVING_WAIT_MS,
+				 forward_leave, forward);
 }
 
 /* A call that starts over after silence keeps its id, and so must not be left. */
