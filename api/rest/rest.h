@@ -27,7 +27,6 @@ void rest_undo(struct exchange *exchange);
 void rest_follow_job(struct exchange *exchange);
 
 /* streams.c */
-extern const struct bridge_hooks rest_port_list_hooks;
 void rest_open_terminal(struct exchange *exchange);
 void rest_open_stream(struct exchange *exchange);
 void rest_pass_request(struct exchange *exchange);

@@ -45,7 +45,8 @@ static const struct http_route routes[] = {
 	ROUTE("POST", JOB "/input", JSON, rest_call, "job.input", .body = { "text", "end" }),
 	ROUTE("POST", JOB "/resize", JSON, rest_call, "job.resize", .body = { "rows", "columns" }),
 	ROUTE("POST", JOB "/signal", JSON, rest_call, "job.signal", .body = { "signal" }),
-	ROUTE("GET", JOB "/terminal", NONE, rest_open_terminal, .operation = "job.attach"),
+	ROUTE("GET", JOB "/terminal", NONE, rest_open_terminal, "job.attach",
+	      .query = { "stdout_offset", "stderr_offset" }),
 	ROUTE("POST", JOB "/cancel", JSON, rest_call, .operation = "job.cancel"),
 	ROUTE("POST", JOB "/approve", JSON, rest_approve_job, "job.approve", .query = { "wait" }),
 	ROUTE("POST", JOB "/reject", JSON, rest_call, .operation = "job.reject"),
@@ -67,7 +68,7 @@ static const struct http_route routes[] = {
 	ROUTE("GET", CONTEXT "/search/{path...}", NONE, rest_call, "file.search",
 	      .query = { "pattern", "regex", "glob", "ignore_case", "limit" }),
 
-	ROUTE("GET", CONTEXT "/ports", NONE, rest_call, "port.list", .hooks = &rest_port_list_hooks),
+	ROUTE("GET", CONTEXT "/ports", NONE, rest_list_ports, .operation = "port.list"),
 	ROUTE("GET", CONTEXT "/ports/{port}/stream", NONE, rest_open_stream, .operation = "port.connect"),
 	{ "*", CONTEXT "/ports/{port}/http/{path...}", HTTP_BODY_STREAM, rest_pass_request,
 	  .is_proxy = true },
@@ -79,7 +80,6 @@ static const struct http_route routes[] = {
 	      .query = { "step", "since", "worktree", "path", "stat", "text_only", "max_bytes" }),
 	ROUTE("POST", CONTEXT "/undo", JSON, rest_undo, .body = { "step", "since", "force" }),
 
-	ROUTE("GET", CONTEXT "/ports", NONE, rest_list_ports, .operation = "port.list"),
 	ROUTE("GET", CONTEXT "/worktrees", NONE, rest_list_worktrees, .query = { PAGING }),
 	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add", .body = { "name", "from" }),
 	ROUTE("DELETE", CONTEXT "/worktrees/{name}", NONE, rest_call, "worktree.remove",

@@ -68,16 +68,10 @@ static void on_message(struct terminal *terminal, struct websocket *websocket, v
 
 static void on_ended(struct websocket *websocket, void *data, const json_t *result, const struct fault *fault)
 {
-	json_t *receipt;
-
-	if (fault) {
+	if (fault)
 		on_refused(websocket, data, fault);
-	} else if (exchange_value(data, "job")) {
-		receipt = json_copy((json_t *)result);
-		json_object_del(receipt, "stdout");
-		json_object_del(receipt, "stderr");
-		websocket_send_json(websocket, json_pack("{s:s, s:o}", "type", "exit", "receipt", receipt));
-	}
+	else if (exchange_value(data, "job"))
+		websocket_send_json(websocket, json_pack("{s:s, s:O}", "type", "exit", "receipt", result));
 }
 
 static const struct terminal_dialect dialect = { .protocol = PROTOCOL,
@@ -90,8 +84,11 @@ void rest_open_terminal(struct exchange *exchange)
 {
 	json_t *params = rest_params(exchange);
 
-	if (params)
-		terminal_start(exchange, "job.attach", params, &dialect, exchange);
+	if (!params)
+		return;
+	/* The input ends only if the client says so: one that closes the WebSocket has just left. */
+	json_object_set_new(params, "end", json_true());
+	terminal_start(exchange, "job.attach", params, &dialect, exchange);
 }
 
 static void on_connected(struct exchange *exchange, void *data, const char *job_id)
@@ -123,11 +120,3 @@ void rest_pass_request(struct exchange *exchange)
 	if (port > 0)
 		port_route_start(exchange, exchange_value(exchange, "id"), port);
 }
-
-static void on_ports(struct exchange *exchange, void *data, const json_t *ports)
-{
-	(void)data;
-	exchange_reply_json(exchange, 200, json_pack("{s:O}", "ports", ports));
-}
-
-const struct bridge_hooks rest_port_list_hooks = { .succeeded = on_ports };

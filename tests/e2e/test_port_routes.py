@@ -9,6 +9,7 @@ import os
 import random
 import shutil
 import socket
+import ssl
 import struct
 import subprocess
 import threading
@@ -70,6 +71,18 @@ def read_all(sock):
     return b"".join(iter(lambda: sock.recv(1 << 20), b""))
 
 
+def end_sending(sock):
+    if not isinstance(sock, ssl.SSLSocket):
+        return sock.shutdown(socket.SHUT_WR)
+    # unwrap sends close_notify, and would then read what comes back. The cork delays that.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    sock.setblocking(False)
+    with pytest.raises(ssl.SSLWantReadError):
+        sock.unwrap()
+    sock.settimeout(PATIENCE_SECONDS)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+
+
 def close_code(peer):
     opcode, data = peer.recv_data()
     assert opcode == websocket.ABNF.OPCODE_CLOSE, data[:200]
@@ -129,7 +142,7 @@ def test_a_request_that_must_not_arrive_is_refused(node):
     assert_error(web.request("GET", f"{PORTS}/{ECHO}/stream"), 426, "upgrade_required")
     with pytest.raises(websocket.WebSocketBadStatusException, match="502"):
         web.websocket(f"{PORTS}/9/stream")
-    assert seen(web)["paths"] == ["/seen"]
+    assert list(seen(web)["paths"]) == ["/seen"]
 
 
 def test_every_framing_of_a_reply_passes_and_a_broken_one_shows(node):
@@ -259,8 +272,10 @@ def test_a_stream_carries_bytes_and_half_a_close(node, way):
         for _ in range(20):
             sock.sendall(BLOCK[:99999])
             assert sock.makefile("rb").read(99999) == BLOCK[:99999]
-        socket.socket.shutdown(sock, socket.SHUT_WR)
-        assert read_all(sock) == b"bye"
+        end_sending(sock)
+        assert sock.recv(9) == b"bye"
+        with contextlib.suppress(ssl.SSLZeroReturnError):
+            assert sock.recv(9) == b""
 
     peer = web.websocket(f"{PORTS}/{ECHO}/stream", subprotocols=["workfs"])
     peer.send_binary(b"hello")

@@ -106,7 +106,8 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("POST", f"{DEMO}/fork", {"to": "fork"}).json["forked_from"] == "demo"
     assert api.call("DELETE", DEMO).json["deleted"]
     api.call("GET", DEMO, status=404)
-    assert api.succeeded == {operation["operationId"] for _, _, operation in operations()}
+    streams = {"openTerminal", "openStream", "passRequest"}  # they have test files of their own
+    assert api.succeeded == {operation["operationId"] for _, _, operation in operations()} - streams
 
 
 def test_lists_are_paged(node, api):

@@ -13,7 +13,7 @@ import websockets
 
 HTTP, ECHO, WEBSOCKET, FLOOD, SINK = 8000, 8001, 8002, 8003, 8004
 go_on = threading.Event()
-seen = {"flooded": 0, "floods": 0, "sunk": [], "paths": []}
+seen = {"flooded": 0, "floods": 0, "sunk": [], "paths": {}}
 
 
 class Http(http.server.BaseHTTPRequestHandler):
@@ -22,7 +22,7 @@ class Http(http.server.BaseHTTPRequestHandler):
     def __getattr__(self, name):
         if not name.startswith("do_"):
             raise AttributeError(name)
-        seen["paths"].append(self.path)
+        seen["paths"][self.path] = True
         return getattr(self, "serve_" + urlsplit(self.path).path.split("/")[-1], self.describe)
 
     def log_message(self, *args):
