@@ -5,6 +5,8 @@
 
 #define HELD_BODIES 16       /* of the largest size, at once */
 #define SMALL_BODY_SHARE 128 /* of that size. Such a body always has room. */
+/* Nodes would forward a larger one through the volume. */
+#define PROXY_PIECE_BYTES (64 << 10)
 
 static bool reads_whole_body(const struct exchange *exchange)
 {
@@ -195,7 +197,8 @@ static enum MHD_Result request_receive(struct exchange *exchange, const char *by
 	int status = 0;
 
 	if (takes_body(exchange) && !reads_whole_body(exchange)) {
-		size_t room = HTTP_PIECE_BYTES - buffer_size(&exchange->in);
+		size_t piece = exchange->route->is_proxy ? PROXY_PIECE_BYTES : HTTP_PIECE_BYTES;
+		size_t room = piece - buffer_size(&exchange->in);
 
 		if (taken > room) {
 			taken = room;
