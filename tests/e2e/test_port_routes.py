@@ -290,8 +290,8 @@ def test_a_stream_carries_bytes_and_half_a_close(node, way):
     assert wait_until(lambda: seen(web)["sunk"]) == [5 * len(BLOCK)]
 
 
-def test_a_websocket_keeps_to_the_protocol_and_its_limits(node):
-    web = serve(node)
+def test_a_websocket_keeps_to_the_protocol_and_its_limits(loop_node):
+    web = serve(loop_node)
     frame, path = websocket.ABNF.create_frame, f"{PORTS}/{ECHO}/stream"
     peer = web.websocket(path)
     for sent in frame(b"a", 2, fin=0), frame(b"ping", 9), frame(b"", 0, fin=0), frame(b"b", 0):
