@@ -11,6 +11,7 @@ TEST_PACKAGES=(bindfs check default-jre-headless gdb make netbase openssl perl p
 	python3-jsonschema python3-pyte vim python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace
 	bash-completion curl fish jq man-db zsh)
 TEST_PACKAGES+=(chromium python3-websocket python3-websockets)
+TEST_PACKAGES+=(dropbear-bin maven openssh-client python3-dnspython)
 TEST_PACKAGES+=(crun runc runsc git-lfs xfsprogs zstd)
 # Each is also its package's name. Debian's npm conflicts with other builds of Node.js, so one that is there stays.
 TEST_PROGRAMS=(cargo npm)
@@ -174,6 +175,7 @@ install_for_testing() {
 		[[ -x /usr/bin/$program || -x /usr/local/bin/$program ]] || set -- "$@" "$program"
 	done
 	install_for_building "${TEST_PACKAGES[@]}" "$@"
+	install_without_starting postgresql
 	install_promtool
 	install_newest_git
 	install_npm_clients

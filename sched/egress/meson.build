@@ -5,6 +5,7 @@ egress = declare_dependency(
     'inject-encode.c',
     'injection.c',
     'injector.c',
+    'keystore.c',
     'redact.c',
     'rules-plan.c',
     'rules.c',

@@ -4,7 +4,8 @@
  * The daemon starts the program with no arguments, the two descriptors below, and a log as standard error.
  * On the control socket it sends one plan and nothing more. To end the proxy, it shuts down its own side for
  * writing and reads on: the proxy cuts every connection, sends their last events, and exits. The proxy also
- * ends if the daemon dies.
+ * ends if the daemon dies. If the daemon shuts down the other socket instead, the job has ended by itself,
+ * and the proxy first takes up to PROXY_LINGER_MS to pass on what it has sent.
  */
 #pragma once
 
@@ -12,14 +13,16 @@
 
 #define PROXY_PROGRAM "workfs-proxy"
 #define PROXY_CONTROL_FD 3
-#define PROXY_CONNECTIONS_FD 4 /* SOCK_SEQPACKET: each message is a target, with a connection of the job's   \
-				*/
+#define PROXY_CONNECTIONS_FD                                                                                 \
+	4 /* SOCK_SEQPACKET: each message is a target, with a connection of the job's                        \
+	   */
 
 struct proxy_target {
 	int port; /* 0: the job has connected to the proxy itself, and will say where it wants to go */
 	char host[HOST_SIZE];
 };
 
+#define PROXY_LINGER_MS 2000
 #define PROXY_PLAN_LIMIT (8U << 20)
 #define PROXY_EVENT_LIMIT (64U << 10)
 

@@ -392,6 +392,60 @@ bool net_rules_check_host(const struct net_rules *rules, const char *host, int p
 	return check_host(rules, host, port, &to, ret);
 }
 
+bool net_rules_check_lookup(const struct net_rules *rules, const char *host, struct net_verdict *ret)
+{
+	struct net_verdict other;
+	size_t size;
+
+	if (net_rules_check_host(rules, host, 443, ret))
+		return true;
+	RULES_EACH (rule, rules) {
+		/* For a rule with several ports: two more, in case a denial names one. */
+		const int ports[] = { rule->endpoint.port, 80, UINT16_MAX };
+
+		for (size_t i = 0; i < COUNT_OF(ports) && rule_allows(rules, rule); i++) {
+			if (ports[i] > 0 && endpoint_covers(&rule->endpoint, host, ports[i]) &&
+			    net_rules_check_host(rules, host, ports[i], &other)) {
+				*ret = other;
+				return true;
+			}
+		}
+	}
+	size = strlen(ret->message);
+	if (strstr(ret->message, "allowed_domains"))
+		snprintf(ret->message + size, sizeof(ret->message) - size,
+			 " (for a port other than 80 and 443, add \"%s:PORT\")", host);
+	return false;
+}
+
+bool net_rules_next_range(const struct net_rules *rules, size_t *place, struct in_addr *ret_base,
+			  unsigned *ret_bits)
+{
+	const unsigned v4_offset = sizeof(struct address) - sizeof(*ret_base);
+
+	*ret_base = (struct in_addr){ INADDR_ANY };
+	*ret_bits = 0;
+	while (*place < rules->count) {
+		const struct rule *rule = &rules->items[(*place)++];
+		const struct endpoint *endpoint = &rule->endpoint;
+
+		if (!rule_allows(rules, rule))
+			continue;
+		/* Such as "*" or "10.1.*". */
+		if (!endpoint->is_address && !endpoint->host[strspn(endpoint->host, "*.0123456789")])
+			return true;
+		if (endpoint->is_address && address_is_v4(&endpoint->address) &&
+		    endpoint->bits >= v4_offset * 8 &&
+		    address_classify(&endpoint->address) != ADDRESS_LOOPBACK) {
+			memcpy(ret_base, endpoint->address.bytes + v4_offset, sizeof(*ret_base));
+			*ret_bits = endpoint->bits - v4_offset * 8;
+			return true;
+		}
+	}
+	return (*place)++ == rules->count && rules->allows_public && !rules->is_declared_only &&
+	       !rules->is_web_disabled;
+}
+
 bool net_rules_check_address(const struct net_rules *rules, const char *host, int port,
 			     const struct address *address, struct net_verdict *ret)
 {

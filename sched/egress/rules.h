@@ -1,10 +1,11 @@
 /*
- * What a job may reach. The daemon makes the rules as JSON; the proxy loads them, and asks three questions.
+ * What a job may reach. The daemon makes the rules as JSON; the proxy and the resolver load them, and ask.
  * docs/reference/network.md gives their meaning. Once set up, rules don't change, and any thread may ask.
  */
 #pragma once
 
 #include <jansson.h>
+#include <netinet/in.h>
 
 #include "sched/net/endpoint.h"
 
@@ -25,6 +26,11 @@ DEFINE_AUTO(net_rules, net_rules_free)
 int net_rules_add_listener(struct net_rules *rules, const struct address *address, int port); /* or -ENOMEM */
 int net_rules_add_local(struct net_rules *rules, const struct address *address);
 
+/* Goes through the IPv4 ranges in which a rule may allow an address. Start with *place 0. False at the end.
+ */
+bool net_rules_next_range(const struct net_rules *rules, size_t *place, struct in_addr *ret_base,
+			  unsigned *ret_bits);
+
 /* Both texts are one line of printable ASCII, and never hold a query. */
 struct net_verdict {
 	bool is_allowed;
@@ -34,6 +40,9 @@ struct net_verdict {
 };
 
 /* Each fills *ret and returns ret->is_allowed. A host may be in any spelling. */
+
+/* For a job's lookup: whether any port of the host is allowed. */
+bool net_rules_check_lookup(const struct net_rules *rules, const char *host, struct net_verdict *ret);
 
 /* Before a name is resolved. */
 bool net_rules_check_host(const struct net_rules *rules, const char *host, int port, struct net_verdict *ret);

@@ -1,7 +1,6 @@
 daemon_sources += files(
   'history-sweep.c',
   'host-snapshot.c',
-  'nodejs.c',
   'proxy-link.c',
   'route-lock.c',
   'sandbox-cleanup.c',

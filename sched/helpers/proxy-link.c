@@ -232,6 +232,15 @@ bool proxy_link_pass(struct proxy_link *link, int fd, const struct proxy_target 
 	       io_send(link->connections_fd, target, sizeof(*target), &fd, 1, MSG_DONTWAIT) >= 0;
 }
 
+void proxy_link_finish(struct proxy_link *link)
+{
+	if (link->stage != PROXY_TALKING || link->is_ending)
+		return;
+	link->is_ending = true;
+	shutdown(link->connections_fd, SHUT_WR);
+	link_expect_exit(link);
+}
+
 bool proxy_link_end(struct proxy_link *link)
 {
 	if (link->stage == PROXY_AWAITED) {

@@ -42,5 +42,9 @@ void proxy_link_open(struct proxy_link *link, struct loop *loop, const struct pr
 /* Gives the proxy a copy of a connection. False if it is gone, or too many are waiting for it. */
 bool proxy_link_pass(struct proxy_link *link, int fd, const struct proxy_target *target);
 
-/* Cuts its connections and takes no more. May be repeated. True: "gone" is still to come. */
+/* Takes no more connections, and lets the proxy end once it has passed on what the job has sent. */
+void proxy_link_finish(struct proxy_link *link);
+
+/* Unless that came first, cuts its connections and takes no more. May be repeated. True: "gone" is still to
+ * come. */
 bool proxy_link_end(struct proxy_link *link);

@@ -8,6 +8,8 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "sched/egress/keystore.h"
+#include "sched/sandbox/sandbox.h"
 
 #define BUNDLE_NAME "ca-bundle.crt"
 #define BUNDLE_SIZE_MAX (4U << 20)
@@ -61,21 +63,35 @@ int trust_read_extra(const char *ca_file, char **ret, struct fault *fault)
 }
 
 /* Running jobs have the old file mounted, so it is not written over. */
-static int bundle_replace(const char *path, const char *text)
+static int file_renew(const char *path, const char *data, size_t size)
 {
+	AUTO(close) int old_fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	AUTO(free) char *old = NULL;
 	AUTO(close) int fd = -1;
 	char draft[PATH_MAX];
+	size_t old_size;
 	int r;
 
-	if (read_text(path, &old) >= 0 && strcmp(old, text) == 0)
+	if (old_fd >= 0 && io_read_all(old_fd, size, &old, &old_size) >= 0 && old_size == size &&
+	    memcmp(old, data, size) == 0)
 		return 0;
 	snprintf(draft, sizeof(draft), "%s.new", path);
 	fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644);
 	r = fd < 0 ? -errno : errno_result(fchmod(fd, 0644));
 	if (r == 0)
-		r = io_write_all(fd, text, strlen(text));
+		r = io_write_all(fd, data, size);
 	return r < 0 ? r : errno_result(rename(draft, path));
+}
+
+static int bundle_replace(const char *path, const char *text)
+{
+	AUTO(buffer_clear) struct buffer keystore = { 0 };
+	char keystore_path[PATH_MAX];
+	int r = keystore_from_pem(text, &keystore);
+
+	snprintf(keystore_path, sizeof(keystore_path), "%s" SANDBOX_KEYSTORE_SUFFIX, path);
+	r = r ?: file_renew(keystore_path, buffer_front(&keystore), buffer_size(&keystore));
+	return r ?: file_renew(path, text, strlen(text));
 }
 
 static int bundle_write(const struct trust *trust, const char *extra, struct fault *fault)

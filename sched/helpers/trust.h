@@ -1,6 +1,6 @@
 /*
  * The certificates that jobs trust: the system's, network.ca_file, and a CA of this daemon's own. They are
- * gathered into one file in the runtime folder that every sandbox shows.
+ * gathered into a bundle in the runtime folder, and a key store for Java beside it, which sandboxes show.
  */
 #pragma once
 

@@ -41,6 +41,13 @@ static const char *const etc_entries[] = {
 	"timezone",
 };
 
+/* These, like each of sandbox.paths, may be a Java installation, or hold several. */
+static const char *const java_folders[] = { "/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local" };
+
+/* Within one: from Java 9 on, before that, and in a conda environment. */
+static const char *const java_keystores[] = { "lib/security/cacerts", "jre/lib/security/cacerts",
+					      "lib/jvm/lib/security/cacerts" };
+
 /* Where denied programs are looked for. */
 static const char *const system_folders[] = {
 	"usr/bin",          "usr/sbin",        "bin",       "sbin",        "usr/local/bin",

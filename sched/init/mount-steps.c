@@ -247,6 +247,8 @@ static int run_step(const struct mount_step *step)
 		return write_file(step);
 	case STEP_SHOW:
 	case STEP_DEVICE:
+		if (step->is_optional && access(step->target, F_OK) < 0)
+			return 0;
 		return make_target(step) ?: attach(step);
 	case STEP_SUPPLY:
 		return supply(step);

@@ -32,8 +32,9 @@ enum mount_step_kind {
 struct mount_step {
 	enum mount_step_kind kind;
 	const char *target, *source;
-	bool is_file; /* STEP_SHOW, STEP_DEVICE: not a folder */
-	int mount_fd; /* between the passes */
+	bool is_file;     /* STEP_SHOW, STEP_DEVICE: not a folder */
+	bool is_optional; /* STEP_SHOW: left out if the job can't reach the target */
+	int mount_fd;     /* between the passes */
 };
 
 struct mount_steps {

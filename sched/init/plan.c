@@ -38,7 +38,11 @@ static const struct mount_step fixed_steps[] = {
 	  .source = "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " JOB_USER_HOST "\n" },
 	{ .kind = STEP_FILE,
 	  .target = "/etc/nsswitch.conf",
-	  .source = "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n" },
+	  .source = "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n" },
+	{ .kind = STEP_FILE, .target = "/etc/resolv.conf", .source = "nameserver " SANDBOX_RESOLVER "\n" },
+	/* The manual of 0.1.0 has users keep this in their NODE_OPTIONS, and Node.js won't start without it.
+	 */
+	{ .kind = STEP_FILE, .target = "/etc/workfs-node.cjs", .source = "" },
 };
 
 /* Without memory it returns "", and plan_make fails. */
@@ -243,6 +247,55 @@ static int add_extras(struct mount_steps *steps, const struct init_settings *set
 	return 0;
 }
 
+/* Covers the file that a path leads to, once, if jobs see that. */
+static void cover_keystore(struct mount_steps *steps, const char *path, const char *keystore)
+{
+	struct stat status;
+	char *real = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? realpath(path, NULL) : NULL;
+
+	if (!real || !is_shown(steps, real))
+		return;
+	for (const struct mount_step *step = steps->items; step < steps->items + steps->count; step++)
+		if ((step->source == keystore || step->kind == STEP_MASK) && path_beneath(real, step->target))
+			return;
+	mount_steps_add(steps, (struct mount_step){ .kind = STEP_SHOW,
+						    .target = real,
+						    .source = keystore,
+						    .is_file = true,
+						    .is_optional = true });
+}
+
+static void cover_java_home(struct mount_steps *steps, const char *home, const char *keystore)
+{
+	for (size_t i = 0; i < COUNT_OF(java_keystores); i++)
+		cover_keystore(steps, text(steps, "%s/%s", home, java_keystores[i]), keystore);
+}
+
+static void cover_java_homes(struct mount_steps *steps, const char *folder, const char *keystore)
+{
+	AUTO(closedir) DIR *dir = opendir(folder);
+
+	cover_java_home(steps, folder, keystore);
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;)
+		if (entry->d_type != DT_REG)
+			cover_java_home(steps, text(steps, "%s/%s", folder, entry->d_name), keystore);
+}
+
+/* Not by JAVA_TOOL_OPTIONS, which makes every Java program print a line, and which scripts set themselves. */
+static void add_keystore(struct mount_steps *steps, const struct init_settings *settings)
+{
+	const char *keystore = text(steps, "%s" SANDBOX_KEYSTORE_SUFFIX, settings->trust_bundle);
+
+	mount_steps_add(steps, (struct mount_step){ .kind = STEP_SHOW,
+						    .target = SANDBOX_KEYSTORE_PATH,
+						    .source = keystore,
+						    .is_file = true });
+	for (size_t i = 0; i < COUNT_OF(java_folders); i++)
+		cover_java_homes(steps, java_folders[i], keystore);
+	for (char **path = settings->paths; *path; path++)
+		cover_java_homes(steps, *path, keystore);
+}
+
 static void add_trust(struct mount_steps *steps, const char *bundle)
 {
 	struct mount_step step = {
@@ -308,8 +361,10 @@ int plan_make(const struct init_settings *settings, struct mount_steps *steps, s
 	for (char **secret = secrets; *secret; secret++)
 		if (is_shown(steps, *secret))
 			add(steps, STEP_MASK, *secret, NULL);
-	if (settings->trust_bundle)
+	if (settings->trust_bundle) {
 		add_trust(steps, settings->trust_bundle);
+		add_keystore(steps, settings);
+	}
 	if (add_files(steps, settings, fault) < 0)
 		return fault->code;
 	add(steps, STEP_DENY, "/", NULL);

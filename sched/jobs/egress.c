@@ -1,10 +1,11 @@
 #include <netdb.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "sched/config/credential.h"
 #include "sched/egress/protocol.h"
 #include "sched/egress/rules.h"
-#include "sched/helpers/nodejs.h"
 #include "sched/jobs/job.h"
 #include "sched/policy/sources-declared.h"
 
@@ -14,10 +15,8 @@
 #define OWN_HOSTS "localhost,127.0.0.1,::1,0.0.0.0,workfs"
 
 static const char *const proxy_variables[] = {
-	"http_proxy=" PROXY_URL,  "HTTP_PROXY=" PROXY_URL,
-	"https_proxy=" PROXY_URL, "HTTPS_PROXY=" PROXY_URL,
-	"no_proxy=" OWN_HOSTS,    "NO_PROXY=" OWN_HOSTS,
-	"NODE_USE_ENV_PROXY=1",   "NODE_OPTIONS=--require " NODE_SCRIPT_PATH,
+	"http_proxy=" PROXY_URL, "HTTP_PROXY=" PROXY_URL, "https_proxy=" PROXY_URL, "HTTPS_PROXY=" PROXY_URL,
+	"no_proxy=" OWN_HOSTS,   "NO_PROXY=" OWN_HOSTS,   "NODE_USE_ENV_PROXY=1",
 };
 
 static const char *const trust_variables[] = {
@@ -140,19 +139,88 @@ static void job_on_proxy_gone(void *data)
 	job_advance(data, EVENT_PROXY_GONE);
 }
 
-static bool job_on_connection(struct loopback_member *member, int fd)
+static bool job_on_connection(struct loopback_member *member, int fd, const char *host, int port)
 {
-	return proxy_link_pass(&CONTAINER_OF(member, struct job_egress, member)->proxy, fd,
-			       &(struct proxy_target){ 0 });
+	struct proxy_target target = { .port = port };
+
+	snprintf(target.host, sizeof(target.host), "%s", host);
+	return proxy_link_pass(&CONTAINER_OF(member, struct job_egress, member)->proxy, fd, &target);
+}
+
+static void job_note_lookup(struct job *job, const char *verdict, const char *host, const char *rule,
+			    const char *reason)
+{
+	AUTO(json_decref)
+	json_t *event = json_pack("{s:s, s:s, s:s, s:o, s:i, s:i}", "verdict", verdict, "host", host, "rule",
+				  rule, "reason", jsonx_string(reason), "sent", 0, "received", 0);
+
+	if (event)
+		job_note_connection(job, event);
+}
+
+/* A program asks for IPv4 and IPv6 at once. Only the first is noted, so that a lookup counts once. */
+static int job_on_lookup(struct loopback_member *member, const char *host, bool wants_address)
+{
+	struct job *job = CONTAINER_OF(member, struct job, egress.member);
+	struct net_verdict verdict;
+	struct fault fault;
+
+	if (!job->egress.rules)
+		return -ENOMEM;
+	if (!net_rules_check_lookup(job->egress.rules, host, &verdict)) {
+		if (wants_address)
+			job_note_lookup(job, "refused", host, verdict.rule, verdict.message);
+		return -EACCES;
+	}
+	if (!wants_address || loopback_redirect(job->slot.queue->loopback, &fault) == 0)
+		return 0;
+	job_note_lookup(job, "failed", host, verdict.rule, FAULT_MESSAGE(&fault));
+	return -EIO;
+}
+
+static void job_on_loopback_failed(struct loopback_member *member, const struct fault *fault)
+{
+	job_note_network_error(CONTAINER_OF(member, struct job, egress.member), FAULT_MESSAGE(fault));
+}
+
+/* No lookup comes before a connection to an address. If this fails, there is no route, as for any other. */
+static void job_redirect_ranges(struct job *job)
+{
+	struct in_addr base;
+	struct fault fault;
+	unsigned bits;
+
+	for (size_t place = 0; net_rules_next_range(job->egress.rules, &place, &base, &bits);)
+		if (loopback_redirect_range(job->slot.queue->loopback, base, bits, &fault) < 0)
+			return;
 }
 
 void job_egress_open(struct job *job)
 {
 	static const struct proxy_events proxy_events = { job_plan, job_on_event, job_on_proxy_failed,
 							  job_on_proxy_gone };
-	static const struct loopback_events loopback_events = { job_on_connection };
+	static const struct loopback_events loopback_events = { job_on_connection, job_on_lookup,
+								job_on_loopback_failed };
+	AUTO(json_decref) json_t *plan = job_rules(job);
+	struct fault fault;
 
 	proxy_link_open(&job->egress.proxy, job->node->loop, &proxy_events, job);
 	loopback_join(job->slot.queue->loopback, &job->egress.member, job->sandbox.process->pid,
 		      &loopback_events);
+	if (net_rules_load(plan, &job->egress.rules, &fault) < 0)
+		job_on_proxy_failed(job, &fault);
+	else
+		job_redirect_ranges(job);
+}
+
+void job_egress_flush(struct job *job)
+{
+	loopback_flush(job->slot.queue->loopback);
+	proxy_link_finish(&job->egress.proxy);
+}
+
+void job_egress_close(struct job *job)
+{
+	loopback_leave(&job->egress.member);
+	net_rules_free(TAKE(job->egress.rules));
 }

@@ -8,6 +8,7 @@
 
 struct job_egress {
 	struct loopback_member member;
+	struct net_rules *rules; /* for its lookups, while it is a member */
 	struct proxy_link proxy;
 	json_t *summary; /* for the final receipt's "network" */
 };
@@ -20,8 +21,12 @@ int job_egress_prepare(struct jobs *jobs, const struct config *config, const str
 		       const struct job_access *access, json_t *variables, const char **ret_bundle,
 		       struct fault *fault);
 
-/* Once its command is sent. */
+/* Just before its command is sent, and once its processes are gone or killed. The second may come alone. */
 void job_egress_open(struct job *job);
+void job_egress_close(struct job *job);
+
+/* When its processes have ended: unless its network was cut, what they have sent may still go out. */
+void job_egress_flush(struct job *job);
 
 /* network.c: each event of its proxy (sched/egress/protocol.h) passes through here, on the loop. */
 void job_note_connection(struct job *job, const json_t *event);

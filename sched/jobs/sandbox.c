@@ -4,7 +4,6 @@
 
 #include "sched/cluster/cluster.h"
 #include "sched/config/credential.h"
-#include "sched/helpers/nodejs.h"
 #include "sched/helpers/shell-session.h"
 #include "sched/helpers/venv.h"
 #include "sched/jobs/job.h"
@@ -27,14 +26,12 @@ static char **list_join(char *const *first, const json_t *rest)
 
 static char **list_files(json_t *files)
 {
-	char **list = calloc(2 * json_object_size(files) + 3, sizeof(*list)), **next = list;
+	char **list = calloc(2 * json_object_size(files) + 1, sizeof(*list)), **next = list;
 	const char *path;
 	json_t *text;
 
 	if (!list)
 		return NULL;
-	*next++ = NODE_SCRIPT_PATH;
-	*next++ = (char *)node_script;
 	json_object_foreach (files, path, text) {
 		*next++ = (char *)path;
 		*next++ = (char *)json_string_value(text);

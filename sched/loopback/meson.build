@@ -1,4 +1,6 @@
 daemon_sources += files(
+  'dns.c',
   'loopback.c',
   'owner.c',
+  'redirect.c',
 )

@@ -32,6 +32,40 @@ static int diag_send(int fd, const struct inet_diag_req_v2 *request, int flags)
 	return send(fd, &message, sizeof(message), 0) < 0 ? -errno : 0;
 }
 
+/* Returns 1 while more of the dump is to come. */
+static int listeners_read(int diag_fd, uint8_t ports[PORT_SET_SIZE])
+{
+	_Alignas(struct nlmsghdr) char buffer[32768];
+	struct nlmsghdr *header = (struct nlmsghdr *)buffer;
+	ssize_t size = recv(diag_fd, buffer, sizeof(buffer), 0);
+
+	if (size < 0)
+		return -errno;
+	for (; NLMSG_OK(header, size); header = NLMSG_NEXT(header, size)) {
+		const struct inet_diag_msg *socket = NLMSG_DATA(header);
+		unsigned port;
+
+		/* Either begins with 0 or a negative errno. */
+		if (header->nlmsg_type == NLMSG_DONE || header->nlmsg_type == NLMSG_ERROR)
+			return *(const int *)NLMSG_DATA(header);
+		port = ntohs(socket->id.idiag_sport);
+		ports[port / 8] |= 1U << port % 8;
+	}
+	return 1;
+}
+
+static int listeners_dump(int diag_fd, int family, int protocol, uint8_t ports[PORT_SET_SIZE])
+{
+	struct inet_diag_req_v2 request = { .sdiag_family = family,
+					    .sdiag_protocol = protocol,
+					    .idiag_states = 1U << TCP_LISTEN };
+	int r = diag_send(diag_fd, &request, NLM_F_DUMP) ?: 1;
+
+	while (r > 0)
+		r = listeners_read(diag_fd, ports);
+	return r;
+}
+
 /* 0 if the socket is gone, or no process has it any more. */
 static uint32_t inode_find(int diag_fd, const struct owner_query *query)
 {
@@ -145,6 +179,7 @@ int owners_find(const struct netns *netns, const int *job_fds, size_t job_count,
 {
 	AUTO(close) int diag_fd = netns_socket(netns, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
 	struct search search = { .queries = queries, .count = count, .socket_mount = -2 };
+	const struct owner_query *unowned = NULL;
 	char path[48];
 
 	for (size_t i = 0; i < count; i++)
@@ -156,48 +191,23 @@ int owners_find(const struct netns *netns, const int *job_fds, size_t job_count,
 	for (int round = 0; round < SEARCHES_MAX && inodes_find(diag_fd, queries, count); round++)
 		for (search.job = 0; search.job < (int)job_count; search.job++)
 			search_job(&search, job_fds[search.job]);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		if (queries[i].owner == OWNER_SHARED)
 			queries[i].owner = OWNER_UNKNOWN;
-	return 0;
-}
-
-/* Returns 1 while more of the dump is to come. */
-static int listeners_read(int diag_fd, uint8_t ports[PORT_SET_SIZE])
-{
-	_Alignas(struct nlmsghdr) char buffer[32768];
-	struct nlmsghdr *header = (struct nlmsghdr *)buffer;
-	ssize_t size = recv(diag_fd, buffer, sizeof(buffer), 0);
-
-	if (size < 0)
-		return -errno;
-	for (; NLMSG_OK(header, size); header = NLMSG_NEXT(header, size)) {
-		const struct inet_diag_msg *socket = NLMSG_DATA(header);
-		unsigned port;
-
-		/* Either begins with 0 or a negative errno. */
-		if (header->nlmsg_type == NLMSG_DONE || header->nlmsg_type == NLMSG_ERROR)
-			return *(const int *)NLMSG_DATA(header);
-		port = ntohs(socket->id.idiag_sport);
-		ports[port / 8] |= 1U << port % 8;
+		if (queries[i].owner == OWNER_UNKNOWN)
+			unowned = &queries[i];
 	}
-	return 1;
+	/* Only a dump tells a missing module from a missing socket. */
+	return unowned ? listeners_dump(diag_fd, AF_INET, unowned->protocol, (uint8_t[PORT_SET_SIZE]){ 0 })
+		       : 0;
 }
 
 int listeners_find(const struct netns *netns, uint8_t ports[PORT_SET_SIZE])
 {
-	static const uint8_t families[] = { AF_INET, AF_INET6 };
 	AUTO(close) int diag_fd = netns_socket(netns, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
-	int r = diag_fd < 0 ? diag_fd : 0;
 
-	for (size_t i = 0; i < COUNT_OF(families) && r == 0; i++) {
-		struct inet_diag_req_v2 request = { .sdiag_family = families[i],
-						    .sdiag_protocol = IPPROTO_TCP,
-						    .idiag_states = 1U << TCP_LISTEN };
-
-		r = diag_send(diag_fd, &request, NLM_F_DUMP) ?: 1;
-		while (r > 0)
-			r = listeners_read(diag_fd, ports);
-	}
-	return r;
+	if (diag_fd < 0)
+		return diag_fd;
+	return listeners_dump(diag_fd, AF_INET, IPPROTO_TCP, ports)
+		       ?: listeners_dump(diag_fd, AF_INET6, IPPROTO_TCP, ports);
 }

@@ -21,7 +21,7 @@ struct owner_query {
 
 /*
  * job_fds are the folders in the daemon's /proc of each job's process 1. It takes longer the more files the
- * jobs have open, so call it on a worker. After an error, every owner is unknown.
+ * jobs have open, so call it on a worker. The owners are set even after an error.
  */
 int owners_find(const struct netns *netns, const int *job_fds, size_t job_count, struct owner_query *queries,
 		size_t count);

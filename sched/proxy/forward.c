@@ -273,18 +273,36 @@ static ssize_t on_reply_wanted(void *data, uint64_t offset, char *out, size_t si
 	return (ssize_t)size;
 }
 
+/* That of the body which a GET would have brought, if the server has named it. Otherwise -1. */
+static curl_off_t omitted_body_size(CURL *curl)
+{
+	struct curl_header *header;
+	size_t digits;
+
+	if (curl_easy_header(curl, "Content-Length", 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+		return -1;
+	digits = strspn(header->value, "0123456789");
+	return digits > 0 && digits <= 18 && !header->value[digits] ? strtoll(header->value, NULL, 10) : -1;
+}
+
 static struct MHD_Response *make_reply(struct forward *forward)
 {
+	bool omits_body =
+		forward->route.status == MHD_HTTP_NOT_MODIFIED || !strcmp(forward->route.method, "HEAD");
 	struct MHD_Response *response;
 	curl_off_t size = -1;
 
-	curl_easy_getinfo(forward->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
-	if (forward->route.status == MHD_HTTP_NO_CONTENT || forward->route.status == MHD_HTTP_NOT_MODIFIED)
+	/* libmicrohttpd gives a 204 no length, as RFC 9110 demands. */
+	if (forward->route.status == MHD_HTTP_NO_CONTENT)
 		size = 0;
+	else if (omits_body)
+		size = omitted_body_size(forward->transfer.curl);
+	else
+		curl_easy_getinfo(forward->transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
 	response = MHD_create_response_from_callback(size < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)size, BLOCK_SIZE,
 						     on_reply_wanted, forward, NULL);
 	/* Otherwise libmicrohttpd 0.9.75 sends a last chunk, which the job takes for its next reply. */
-	if (response && size < 0 && !strcmp(forward->route.method, "HEAD"))
+	if (response && size < 0 && omits_body)
 		MHD_set_response_options(response, MHD_RF_HTTP_1_0_COMPATIBLE_STRICT, MHD_RO_END);
 	if (response && forward_copy_reply_headers(forward, response) < 0)
 		MHD_destroy_response(TAKE(response));

@@ -4,6 +4,7 @@
 #include <openssl/types.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/jsonx.h"
 
@@ -14,7 +15,9 @@ struct proxy {
 	struct upstream *upstream;
 	unsigned connection_limit, idle_seconds;
 	int control_fd;
-	int stop_fd;                /* readable once the proxy is ending */
+	int stop_fd; /* readable once the proxy is ending */
+	atomic_int
+		sending; /* direct connections on which the job may have sent more than has been passed on */
 	pthread_mutex_t event_lock; /* writes to control_fd */
 };
 

@@ -225,6 +225,12 @@ int route_resolve(struct route *route)
 	return r;
 }
 
+void route_end_sending(struct route *route)
+{
+	route->proxy->sending -= route->is_sending;
+	route->is_sending = false;
+}
+
 static void add_text(json_t *event, const char *key, const char *text, size_t limit)
 {
 	if (text && text[0])

@@ -13,6 +13,8 @@ struct route {
 	char host[HOST_SIZE];
 	int port;
 	bool is_tls;
+	bool is_direct;  /* the job has connected to the host's address, and knows of no proxy */
+	bool is_sending; /* it counts in the proxy's sending */
 	bool needs_inspection;
 
 	/* Once resolved: the upstream proxy's URL, or else the addresses that the rules allow. */
@@ -51,6 +53,9 @@ PRINTF_LIKE(3) int route_fail(struct route *route, unsigned status, const char *
 
 /* Sets only the reason. Reasons are made printable ASCII, so they fit in a header. */
 PRINTF_LIKE(2) void route_note(struct route *route, const char *format, ...);
+
+/* All that the job sends has been passed on, or never will be. */
+void route_end_sending(struct route *route);
 
 /* Sends the event, unless no host was ever named. */
 void route_report(const struct route *route);

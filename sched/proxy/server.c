@@ -12,7 +12,9 @@
 #include <sys/eventfd.h>
 
 #include <openssl/bio.h>
+#include <openssl/crypto.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "sched/egress/protocol.h"
 #include "sched/proxy/forward.h"
@@ -26,6 +28,11 @@
 struct server {
 	struct proxy *proxy;
 	const struct route *tunnel; /* the CONNECT that this server is inside, or NULL */
+
+	/* The outer server's open connections, direct ones included. */
+	pthread_mutex_t lock;
+	pthread_cond_t counted;
+	int count;
 };
 
 static struct MHD_Daemon *server_start(struct server *server);
@@ -56,12 +63,21 @@ static void refuse_connect(const struct route *route, int job_fd)
 	send(job_fd, text, size, MSG_NOSIGNAL);
 }
 
-static int accept_connect(int job_fd)
+/* A job that has connected directly speaks some other protocol, and can be told nothing. */
+static void route_turn_down(const struct route *route, int job_fd)
+{
+	if (route->is_direct)
+		setsockopt(job_fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+	else
+		refuse_connect(route, job_fd);
+}
+
+static int route_take_up(const struct route *route, int job_fd)
 {
 	static const char text[] = "HTTP/1.1 200 Connection established\r\n\r\n";
 
 	setsockopt(job_fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-	return io_write_all(job_fd, text, sizeof(text) - 1);
+	return route->is_direct ? 0 : io_write_all(job_fd, text, sizeof(text) - 1);
 }
 
 static void serve_tunnel(struct route *route, int job_fd)
@@ -75,8 +91,8 @@ static void serve_tunnel(struct route *route, int job_fd)
 	r = r ?: transfer_open(&transfer, route, &link);
 	r = r ?: transfer_connect(&transfer);
 	if (r < 0)
-		refuse_connect(route, job_fd);
-	else if (accept_connect(job_fd) == 0)
+		route_turn_down(route, job_fd);
+	else if (route_take_up(route, job_fd) == 0)
 		tunnel_run(route, job_fd, r);
 	transfer_close(&transfer);
 	upstream_link_close(&link);
@@ -84,7 +100,7 @@ static void serve_tunnel(struct route *route, int job_fd)
 
 static void serve_inside(struct route *route, int job_fd, BIO *job)
 {
-	struct server server = { route->proxy, route };
+	struct server server = { .proxy = route->proxy, .tunnel = route };
 	struct MHD_Daemon *daemon = server_start(&server);
 	bool is_served = false;
 	int pair[2];
@@ -101,19 +117,16 @@ static void serve_inside(struct route *route, int job_fd, BIO *job)
 		route_fail(route, 502, "the proxy ran out of threads, descriptors or memory");
 }
 
-static void serve_connect(struct route *route, const char *uri, int job_fd)
+static void serve_route(struct route *route, int job_fd)
 {
 	BIO *job = NULL;
 
-	route->is_tls = true;
-	if (!route_parse_authority(uri, strlen(uri), 0, route->host, &route->port))
-		route_refuse(route, 400, "a CONNECT needs HOST:PORT");
 	if (route->verdict || route_check_host(route) < 0 || route_resolve(route) < 0) {
-		refuse_connect(route, job_fd);
-	} else if (!route->needs_inspection) {
+		route_turn_down(route, job_fd);
+	} else if (!route->needs_inspection && (route->is_tls || !route->upstream)) {
 		serve_tunnel(route, job_fd);
 	} else {
-		if (accept_connect(job_fd) == 0 && tunnel_accept(route, job_fd, &job) == 0)
+		if (route_take_up(route, job_fd) == 0 && tunnel_accept(route, job_fd, &job) == 0)
 			serve_inside(route, job_fd, job);
 		BIO_free_all(job);
 		/* Each request inside had an event of its own. */
@@ -122,13 +135,94 @@ static void serve_connect(struct route *route, const char *uri, int job_fd)
 	}
 }
 
+static void serve_connect(struct route *route, const char *uri, int job_fd)
+{
+	route->is_tls = true;
+	if (!route_parse_authority(uri, strlen(uri), 0, route->host, &route->port))
+		route_refuse(route, 400, "a CONNECT needs HOST:PORT");
+	serve_route(route, job_fd);
+}
+
+/* Returns the new number of connections. */
+static int server_count(struct server *server, int change)
+{
+	int count;
+
+	pthread_mutex_lock(&server->lock);
+	count = server->count += change;
+	pthread_cond_signal(&server->counted);
+	pthread_mutex_unlock(&server->lock);
+	return count;
+}
+
+/* A connection that the job has made to a host's own address. It is served as a CONNECT would be. */
+struct direct {
+	struct server *server;
+	struct route route;
+	int fd;
+};
+
+static void direct_end(struct direct *direct)
+{
+	struct server *server = direct->server;
+
+	route_end_sending(&direct->route);
+	route_report(&direct->route);
+	close(direct->fd);
+	free(direct);
+	/* The process may exit as soon as it is no longer counted. */
+	OPENSSL_thread_stop();
+	server_count(server, -1);
+}
+
+static void *direct_serve(void *data)
+{
+	struct direct *direct = data;
+
+	serve_route(&direct->route, direct->fd);
+	direct_end(direct);
+	return NULL;
+}
+
+/* Takes the connection. */
+static void direct_start(struct server *server, const struct proxy_target *target, int fd)
+{
+	struct direct *direct = malloc(sizeof(*direct));
+	pthread_t thread;
+
+	if (!direct) {
+		close(fd);
+		return;
+	}
+	/* Upstream proxies seldom take a CONNECT to port 80, so there they are sent the requests. */
+	*direct = (struct direct){ server,
+				   { .proxy = server->proxy,
+				     .port = target->port,
+				     .is_tls = target->port != 80,
+				     .is_direct = true,
+				     .is_sending = true,
+				     .started_us = clock_steady_us() },
+				   fd };
+	memcpy(direct->route.host, target->host, HOST_SIZE - 1);
+	server_count(server, 1);
+	server->proxy->sending++;
+	if (pthread_create(&thread, NULL, direct_serve, direct) == 0) {
+		pthread_detach(thread);
+		return;
+	}
+	route_fail(&direct->route, 502, "the proxy ran out of threads");
+	direct_end(direct);
+}
+
 static void on_connection(void *data, struct MHD_Connection *connection, void **state,
 			  enum MHD_ConnectionNotificationCode code)
 {
 	struct upstream_link *link = *state;
+	struct server *server = data;
 
-	(void)data;
 	(void)connection;
+	if (!server->tunnel)
+		server_count(server, code == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1);
 	if (code == MHD_CONNECTION_NOTIFY_STARTED) {
 		*state = link = malloc(sizeof(*link));
 		if (link)
@@ -200,26 +294,43 @@ static struct MHD_Daemon *server_start(struct server *server)
 	/* A little more than our own waits, so that those end first and can say why. */
 	return MHD_start_daemon(SERVER_FLAGS | flags, 0, NULL, NULL, on_request, server,
 				MHD_OPTION_URI_LOG_CALLBACK, on_uri, server, MHD_OPTION_NOTIFY_COMPLETED,
-				on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+				on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
 				MHD_OPTION_CONNECTION_LIMIT, server->proxy->connection_limit,
 				MHD_OPTION_CONNECTION_TIMEOUT, server->proxy->idle_seconds + 2,
 				MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, MHD_OPTION_END);
 }
 
 /* Returns false once no more can come. */
-static bool server_take(struct MHD_Daemon *daemon, int connections_fd)
+static bool server_take(struct server *server, struct MHD_Daemon *daemon, int connections_fd)
 {
 	struct proxy_target target;
 	int fd, size = io_receive(connections_fd, &target, sizeof(target), &fd, 1);
 
-	if (fd >= 0)
+	if (fd < 0)
+		return size > 0;
+	if (server_count(server, 0) >= (int)server->proxy->connection_limit || size != sizeof(target))
+		close(fd);
+	else if (target.port == 0)
 		server_add(daemon, fd);
-	return size > 0;
+	else
+		direct_start(server, &target, fd);
+	return true;
+}
+
+/* A program may write, close and exit without waiting for an answer, and counts on TCP to deliver. */
+static void proxy_linger(const struct proxy *proxy)
+{
+	struct pollfd ends[] = { { .fd = proxy->control_fd, .events = POLLIN },
+				 { .fd = proxy->stop_fd, .events = POLLIN } };
+	int64_t deadline_us = clock_steady_us() + PROXY_LINGER_MS * INT64_C(1000);
+
+	while (proxy->sending > 0 && clock_steady_us() < deadline_us && poll(ends, COUNT_OF(ends), 1) == 0)
+		continue;
 }
 
 int proxy_serve(struct proxy *proxy, int connections_fd, struct fault *fault)
 {
-	struct server server = { proxy, NULL };
+	struct server server = { proxy, NULL, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0 };
 	struct MHD_Daemon *daemon = server_start(&server);
 	int r;
 
@@ -230,10 +341,15 @@ int proxy_serve(struct proxy *proxy, int connections_fd, struct fault *fault)
 					   { .fd = connections_fd, .events = POLLIN } };
 
 		r = proxy_wait(proxy, wishes, COUNT_OF(wishes));
-		if (r == 0 && (wishes[0].revents || !server_take(daemon, connections_fd)))
+		if (r == 0 && (wishes[0].revents || !server_take(&server, daemon, connections_fd)))
 			r = -EPIPE;
 	} while (r == 0 || r == -ETIMEDOUT);
+	proxy_linger(proxy);
 	eventfd_write(proxy->stop_fd, 1);
 	MHD_stop_daemon(daemon);
+	pthread_mutex_lock(&server.lock);
+	while (server.count > 0)
+		pthread_cond_wait(&server.counted, &server.lock);
+	pthread_mutex_unlock(&server.lock);
 	return 0;
 }

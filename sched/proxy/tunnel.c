@@ -112,6 +112,8 @@ void tunnel_run(struct route *route, int job_fd, int server_fd)
 				r = shutdown(server_fd, SHUT_WR) < 0 && errno != ENOTCONN ? -errno : 0;
 			}
 		}
+		if (up.is_ended)
+			route_end_sending(route);
 	}
 	if (r == -ETIMEDOUT)
 		route_note(route, "cut after %u idle seconds", route->proxy->idle_seconds);

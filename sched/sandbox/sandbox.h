@@ -19,7 +19,11 @@
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
 #define SANDBOX_COMMAND_MAX (1024 * 1024) /* a script, or all arguments together with their NULs */
 #define SANDBOX_PROXY_PORT 29128          /* on the job's 127.0.0.1; below the ports that Linux hands out */
+#define SANDBOX_RESOLVER "127.0.0.53"
 #define SANDBOX_TRUST_PATH "/etc/workfs-ca.crt"
+#define SANDBOX_KEYSTORE_PATH "/etc/workfs-ca.jks"
+#define SANDBOX_KEYSTORE_SUFFIX                                                                              \
+	".jks" /* after the bundle's path on the host: the same certificates, for Java */
 
 /* Lists end with NULL. Nothing is referred to after sandbox_start returns. */
 struct sandbox_spec {

@@ -9,7 +9,7 @@
 void job_drop_sandbox(struct job *job)
 {
 	job_cut_network(job);
-	loopback_leave(&job->egress.member);
+	job_egress_close(job);
 	relay_finish(&job->callers.relay);
 	loop_timer_stop(&job->limits.timer);
 	loop_watch_stop(&job->sandbox.channel_watch);
@@ -135,6 +135,7 @@ enum job_event step_reap(struct job *job)
 	else
 		job_decide(job, JOB_UNCERTAIN, "process 1 was killed from outside before it could report");
 	job->receipt->ended_us = clock_wall_us();
+	job_egress_flush(job);
 	job_drop_sandbox(job);
 	return EVENT_DONE;
 }

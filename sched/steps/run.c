@@ -9,10 +9,10 @@ enum job_event step_run(struct job *job)
 	struct fault fault;
 
 	assert(job->receipt->state == JOB_WORKING && job->task.status >= 0 && !job->machine.may_have_run);
+	job_egress_open(job);
 	if (job_send_command(job, &fault) < 0)
 		return job_fail(job, &fault);
 	job->machine.may_have_run = true;
-	job_egress_open(job);
 	watches_wake(job->active, job->id);
 	if (job->detach)
 		output_buffer_expect_reader(job);

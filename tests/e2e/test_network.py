@@ -246,7 +246,7 @@ def test_node_finds_the_proxy_and_its_own_server(node, net, how):
             process.exit();
         }});\nEND""")
     assert receipt["stdout"].split() == ["hello", "hello", "refused", "refused", "own", "own"]
-    assert rows(receipt, "refused") == [("other.test", other.port, 2)] and other.connections == 0
+    assert rows(receipt, "refused") == [("other.test", None, 2)] and other.connections == 0
     assert {request.headers["X-Key"] for request in api.requests} == {SECRET if how == "terminated" else None}
 
 

@@ -264,6 +264,19 @@ def test_no_byte_follows_a_reply_that_has_no_body_and_no_length(start, net, meth
     assert {head[:12] for head in heads} == {b"HTTP/1.1 %d" % status} and rest == b""
 
 
+@pytest.mark.parametrize("method, status, length", [
+    ("GET", 304, "1234"), ("GET", 304, "0"), ("GET", 304, None), ("HEAD", 304, "1234"), ("HEAD", 304, None),
+    ("HEAD", 200, "1234"), ("HEAD", 200, None), ("GET", 204, None), ("HEAD", 204, None)])
+def test_a_reply_without_a_body_keeps_its_length(reading, method, status, length):
+    headers = {"Content-Length": length} if length else {}
+    _, _, client = reading(lambda request: request.begin(status, headers))
+    for _ in range(2):
+        client.request(method, "/v1")
+        reply = client.getresponse()
+        assert (reply.status, reply.headers["Content-Length"], reply.read()) == (status, length, b"")
+        assert reply.headers["Transfer-Encoding"] is None
+
+
 def test_a_refusal_comes_before_an_expected_body(start, net):
     server = net.serve(tls=False)
     assert " 403 " in plain(start({}), server.url, "Expect: 100-continue\r\nContent-Length: 9\r\n", "PUT")

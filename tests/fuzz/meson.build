@@ -7,6 +7,7 @@ fuzz_targets = {
   'client-text': [client],
   'config': [judge],
   'credentials': [egress],
+  'dns': [jobs],
   'endpoint': [judge],
   'file-rules': [view_server],
   'former-ids': [context],

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import platform
+import socket
 import struct
 
 import isolation
@@ -46,8 +47,19 @@ def refusing(*calls, action=EPERM, new_namespaces=True):
     if not new_namespaces:
         steps += [(jump_if_equal, 0, 3, call_number("clone")), (load, 0, 0, 16),
                   (jump_if_set, 0, 1, NAMESPACE_FLAGS), (give, 0, 0, action)]
-    steps.append((give, 0, 0, ALLOW))
+    return filtering([*steps, (give, 0, 0, ALLOW)])
 
+
+def refusing_netlink(protocol):
+    """The same, for a kernel that lacks one of netlink's protocols."""
+    load, jump_if_equal, give = 0x20, 0x15, 0x06
+    return filtering([(load, 0, 0, 0), (jump_if_equal, 0, 5, call_number("socket")),
+                      (load, 0, 0, 16), (jump_if_equal, 0, 3, socket.AF_NETLINK),
+                      (load, 0, 0, 32), (jump_if_equal, 0, 1, protocol),
+                      (give, 0, 0, 0x50000 | errno.EPROTONOSUPPORT), (give, 0, 0, ALLOW)])
+
+
+def filtering(steps):
     def install():
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
         isolation.call("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))

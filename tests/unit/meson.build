@@ -18,6 +18,7 @@ unit_tests = {
   'context-delete': [context, threads],
   'cover': [declare_dependency(sources: files('../../sched/init/cover.c'), link_args: '-Wl,--wrap=readdir64')],
   'credentials': [judge],
+  'dns': [jobs, cc.find_library('resolv')],
   'endpoint': [judge],
   'expiry': [context],
   'fault': [],

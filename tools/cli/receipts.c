@@ -64,8 +64,12 @@ static void network_note(const json_t *network)
 		for (size_t j = 0; j < count && j < HOSTS_NOTED_MAX; j++) {
 			const json_t *row = json_array_get(rows, j);
 
-			print_notice("connection to %s:%lld %s: %s", string_at(row, "host"),
-				     number_at(row, "port"), verdicts[i], string_at(row, "reason"));
+			if (json_is_null(json_object_get(row, "port")))
+				print_notice("lookup of %s %s: %s", string_at(row, "host"), verdicts[i],
+					     string_at(row, "reason"));
+			else
+				print_notice("connection to %s:%lld %s: %s", string_at(row, "host"),
+					     number_at(row, "port"), verdicts[i], string_at(row, "reason"));
 		}
 		if (count > HOSTS_NOTED_MAX)
 			print_notice("more connections %s: see the receipt's \"network\"",
