@@ -9,7 +9,7 @@
 #include "sched/helpers/route-lock.h"
 
 #define IDLE_CONTEXTS_MAX 256
-#define DESCRIPTORS_PER_IDLE_CONTEXT 32 /* it needs a quarter of that; the rest is for jobs and clients */
+#define DESCRIPTORS_PER_IDLE_CONTEXT 32 /* it needs under half of that; the rest is for jobs and clients */
 /* With no view to keep warm, the lease is kept only for the next page of a listing. */
 #define READER_IDLE_MS 1000
 #define FLUSH_RETRY_MS 1000

@@ -350,11 +350,9 @@ int loopback_new(struct loop *loop, struct workers *workers, struct loopback **r
 
 	if (!loopback)
 		return fault_set(fault, -ENOMEM, "make the context's network");
-	*loopback = (struct loopback){ .loop = loop,
-				       .workers = workers,
-				       .netns = { .user_fd = -1, .net_fd = -1 },
-				       .listener_fd = -1,
-				       .resolver_fd = -1 };
+	*loopback = (struct loopback){
+		.loop = loop, .workers = workers, .netns = NETNS_CLOSED, .listener_fd = -1, .resolver_fd = -1
+	};
 	list_init(&loopback->members);
 	r = netns_open(&loopback->netns, fault);
 	if (r == 0 && (r = loopback_open_ports(loopback)) < 0)

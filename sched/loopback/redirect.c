@@ -78,16 +78,13 @@ static void nest_close(struct request *request, struct nlattr *nest)
 }
 
 /* The kernel has answered by the time that send returns. */
-static int request_send(const struct request *request, const struct netns *netns, int protocol)
+static int request_send(const struct request *request, int fd)
 {
-	AUTO(close) int fd = netns_socket(netns, AF_NETLINK, SOCK_RAW, protocol);
 	struct {
 		struct nlmsghdr header;
 		struct nlmsgerr answer;
 	} reply;
 
-	if (fd < 0)
-		return fd;
 	if (send(fd, request->data, request->size, 0) < 0)
 		return -errno;
 	for (unsigned i = 0; i < request->answers; i++) {
@@ -107,7 +104,7 @@ static int address_add(const struct netns *netns, int family, const void *addres
 
 	message_start(&request, RTM_NEWADDR, NLM_F_CREATE | NLM_F_ACK, &head, sizeof(head));
 	put(&request, IFA_LOCAL, address, size);
-	return request_send(&request, netns, NETLINK_ROUTE);
+	return request_send(&request, netns->route_fd);
 }
 
 int redirect_add_addresses(const struct netns *netns, struct in_addr own)
@@ -134,7 +131,7 @@ int redirect_add_range(const struct netns *netns, struct in_addr base, unsigned 
 	message_start(&request, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE | NLM_F_ACK, &head, sizeof(head));
 	put(&request, RTA_DST, &base, sizeof(base));
 	put(&request, RTA_OIF, &(int){ LOOPBACK_INDEX }, sizeof(int));
-	return request_send(&request, netns, NETLINK_ROUTE);
+	return request_send(&request, netns->route_fd);
 }
 
 /* One step of a rule. A field is a number, or with a size, that many of the number's first bytes as data. */
@@ -237,6 +234,7 @@ int redirect_install(const struct netns *netns, uint16_t port)
 		    { NFTA_NAT_REG_PROTO_MIN, NFT_REG_2, 0 } } },
 		{ 0 },
 	};
+	AUTO(close) int fd = netns_socket(netns, AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
 	struct nfgenmsg batch = { .res_id = htons(NFNL_SUBSYS_NFTABLES) };
 	struct request request = { 0 };
 
@@ -246,7 +244,7 @@ int redirect_install(const struct netns *netns, uint16_t port)
 	chain_add(&request, "filter", NF_IP_PRI_RAW, spare_loopback);
 	chain_add(&request, "nat", NF_IP_PRI_NAT_DST, redirect_tcp);
 	message_start(&request, NFNL_MSG_BATCH_END, 0, &batch, sizeof(batch));
-	return request_send(&request, netns, NETLINK_NETFILTER);
+	return fd < 0 ? fd : request_send(&request, fd);
 }
 
 bool redirect_read_destination(int fd, struct sockaddr_in *ret)

@@ -6,9 +6,11 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/netlink.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -149,7 +151,10 @@ IN_CHILD static long open_namespaces(void *data)
 	netns->user_fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
 	if (netns->user_fd >= 0)
 		netns->net_fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-	return netns->net_fd < 0 ? -1 : 0;
+	if (netns->net_fd >= 0)
+		netns->route_fd = (int)syscall(SYS_socket, AF_NETLINK,
+					       SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+	return netns->route_fd < 0 ? -1 : 0;
 }
 
 int launch_namespaces(struct netns *netns)

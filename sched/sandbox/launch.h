@@ -22,7 +22,7 @@ struct launch {
 /* Returns once the child has called exec or exited. A negative errno means that there is no child. */
 int launch_init(struct launch *launch);
 
-/* Makes the two namespaces, and sets their descriptors. After an error, one of them may be set. */
+/* Makes the two namespaces, and sets the descriptors. After an error, some may be set. */
 int launch_namespaces(struct netns *netns);
 
 /* Returns a socket that was made in the namespace. */

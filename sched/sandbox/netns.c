@@ -18,20 +18,19 @@ int netns_socket(const struct netns *netns, int domain, int type, int protocol)
 
 static int raise_loopback(const struct netns *netns)
 {
-	AUTO(close) int fd = netns_socket(netns, AF_INET, SOCK_DGRAM, 0);
 	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
 
-	return fd < 0 ? fd : errno_result(ioctl(fd, SIOCSIFFLAGS, &request));
+	return errno_result(ioctl(netns->route_fd, SIOCSIFFLAGS, &request));
 }
 
 int netns_open(struct netns *ret, struct fault *fault)
 {
-	struct netns netns = { .user_fd = -1, .net_fd = -1 };
+	struct netns netns = NETNS_CLOSED;
 	const char *step = "create user and network namespaces";
 	int result = launch_namespaces(&netns);
 
 	if (result == 0) {
-		step = "enter the network namespace and bring up its loopback";
+		step = "bring up the loopback interface";
 		result = raise_loopback(&netns);
 	}
 	if (result == 0) {
@@ -49,6 +48,7 @@ void netns_close(struct netns *netns)
 {
 	fd_close(&netns->user_fd);
 	fd_close(&netns->net_fd);
+	fd_close(&netns->route_fd);
 }
 
 static int write_process_file(pid_t pid, const char *name, const char *text, struct fault *fault)

@@ -13,8 +13,11 @@
 
 struct netns {
 	int user_fd, net_fd;
+	int route_fd;        /* a NETLINK_ROUTE socket in it */
 	size_t maps_written; /* private */
 };
+
+#define NETNS_CLOSED ((struct netns){ .user_fd = -1, .net_fd = -1, .route_fd = -1 })
 
 int netns_open(struct netns *ret, struct fault *fault);
 void netns_close(struct netns *netns);

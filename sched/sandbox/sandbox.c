@@ -100,7 +100,7 @@ static int start_init(struct sandbox *sandbox, const struct sandbox_spec *spec, 
 		return fault->code;
 	result = launch_init(&launch);
 	if (result < 0) {
-		fault_set(fault, result, "create a PID namespace");
+		fault_set(fault, result, "enter the network namespace and create a PID namespace");
 		if (result == -EINVAL)
 			return fault_remedy(fault, "use a kernel built with CONFIG_PID_NS");
 		return remedy_add(fault);

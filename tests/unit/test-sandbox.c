@@ -96,7 +96,7 @@ static struct sandbox_event expect(struct sandbox *sandbox, enum sandbox_event_k
 
 static int start_alone(struct sandbox **ret)
 {
-	AUTO(netns_close) struct netns netns = { .user_fd = -1, .net_fd = -1 };
+	AUTO(netns_close) struct netns netns = NETNS_CLOSED;
 	struct sandbox_spec own = spec;
 
 	own.netns = &netns;

@@ -220,7 +220,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
 	AUTO(free) char *program = NULL;
 	AUTO(free) char **binds = NULL;
-	AUTO(netns_close) struct netns netns = { .user_fd = -1, .net_fd = -1 };
+	AUTO(netns_close) struct netns netns = NETNS_CLOSED;
 	struct sandbox_spec spec = {
 		.isolation = config->isolation,
 		.netns = &netns,
