@@ -105,6 +105,13 @@ static void bash_on_receipt(struct mcp_request *request, const json_t *receipt, 
 		return;
 	}
 	asks = bash_state_is(request, "input_required") && elicit_is_possible(session);
+	if (json_is_true(json_object_get(receipt, "background")) &&
+	    !bash_state_is(request, "input_required")) {
+		elicit_withdraw(request);
+		if (!request->following.is_started)
+			follow_started(request);
+		return;
+	}
 	if (!asks && !bash_state_is(request, "submitted") && !bash_state_is(request, "working")) {
 		elicit_withdraw(request);
 		report_job(request);
@@ -114,7 +121,9 @@ static void bash_on_receipt(struct mcp_request *request, const json_t *receipt, 
 		session->transport->accepted(session, request->id);
 	if (asks && !request->job.asked_us)
 		elicit_ask(request);
-	bash_wait(request);
+	/* A background job is not waited for, so the ticks look for its approval. */
+	if (!json_is_true(json_object_get(receipt, "background")))
+		bash_wait(request);
 }
 
 static void bash_on_probed(struct mcp_request *request, const json_t *receipt, const struct fault *fault)
@@ -151,8 +160,8 @@ static void bash_tick(struct mcp_request *request)
 	struct mcp_job *job = &request->job;
 	int64_t now_us = clock_steady_us();
 	bool is_due = now_us >= job->progress_us;
-	bool may_probe =
-		job->id[0] && !job->is_probing && !job->is_canceled && !bash_state_is(request, "working");
+	bool may_probe = job->id[0] && !job->is_probing && !job->is_canceled &&
+			 !bash_state_is(request, "working") && !request->following.is_started;
 	bool has_lapsed =
 		job->asked_us && bash_state_is(request, "input_required") && !elicit_is_open(request);
 
@@ -162,7 +171,8 @@ static void bash_tick(struct mcp_request *request)
 		bash_send_progress(request, now_us);
 	if (job->retry) {
 		TAKE(job->retry)(request);
-	} else if (may_probe && (is_due || has_lapsed)) {
+	} else if (may_probe &&
+		   (is_due || has_lapsed || json_is_true(json_object_get(job->receipt, "background")))) {
 		job->is_probing = true;
 		bash_call_job(request, "job.show", bash_on_probed);
 	}
@@ -186,13 +196,21 @@ static void bash_on_submitted(struct mcp_request *request, const json_t *receipt
 		request_fail(request, fault);
 }
 
+/* A terminal can be typed at only between calls, so its job is in the background. A pager would only be in
+ * the way. */
 static void bash_submit(struct mcp_request *request)
 {
+	const json_t *arguments = request->arguments;
+	bool tty = json_is_true(json_object_get(arguments, "tty"));
+	bool background = tty || json_is_true(json_object_get(arguments, "background"));
+
 	request_call(request, "job.run",
-		     json_pack("{s:O, s:O*, s:s, s:b}", "script",
-			       json_object_get(request->arguments, "command"), "timeout_seconds",
-			       json_object_get(request->arguments, "timeout_seconds"), "key",
-			       request->job.key, "detach", true),
+		     json_pack("{s:O, s:O*, s:O*, s:s, s:b, s:b, s:b, s:b, s:o*}", "script",
+			       json_object_get(arguments, "command"), "timeout_seconds",
+			       json_object_get(arguments, "timeout_seconds"), "cwd",
+			       json_object_get(arguments, "cwd"), "key", request->job.key, "detach", true,
+			       "background", background, "stdin", background, "tty", tty, "env",
+			       tty ? json_pack("{s:s, s:s}", "PAGER", "cat", "GIT_PAGER", "cat") : NULL),
 		     bash_on_submitted);
 }
 

@@ -63,7 +63,7 @@ static size_t decoded_size(const char *data, size_t size, bool is_lossy, int64_t
 }
 
 static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bool is_lossy, int64_t total,
-			    struct buffer *text)
+			    struct buffer *text, int64_t *cut_at)
 {
 	const size_t half = EXCERPT_STREAM_MAX / 2;
 	size_t split = gap ? decoded_size(data, size, is_lossy, number_at(gap, "offset")) : half;
@@ -72,8 +72,8 @@ static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bo
 	int64_t omitted;
 
 	tail += text_stray_size(data + tail, size - tail);
-	omitted = total - original_size(data, head, is_lossy) -
-		  original_size(data + tail, size - tail, is_lossy);
+	*cut_at = original_size(data, head, is_lossy);
+	omitted = total - *cut_at - original_size(data + tail, size - tail, is_lossy);
 	if (omitted < 1)
 		omitted = 1;
 	if (buffer_append(text, data, head) < 0 ||
@@ -83,7 +83,7 @@ static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bo
 	return omitted;
 }
 
-int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text)
+int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at)
 {
 	bool is_out = strcmp(stream, "stdout") == 0;
 	const json_t *value = json_object_get(receipt, stream);
@@ -105,5 +105,5 @@ int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer 
 	if (!json_is_object(gap) && size <= EXCERPT_STREAM_MAX)
 		return buffer_append(text, data, size) < 0 ? -ENOMEM : 0;
 	return excerpt_ends(data, size, json_is_object(gap) ? gap : NULL,
-			    json_is_true(json_object_get(receipt, "lossy")), total, text);
+			    json_is_true(json_object_get(receipt, "lossy")), total, text, cut_at);
 }

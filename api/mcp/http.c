@@ -70,8 +70,7 @@ static void method_finish(struct caller *caller, const json_t *result, const str
 
 static void method_output(struct caller *caller, int stream, const char *data, size_t size)
 {
-	(void)stream;
-	mcp_call_output(&CONTAINER_OF(caller, struct visit_call, caller)->call, data, size);
+	mcp_call_output(&CONTAINER_OF(caller, struct visit_call, caller)->call, stream, data, size);
 }
 
 static void method_accepted(struct caller *caller, const char *job_id)

@@ -19,11 +19,12 @@ static bool reading_is_done(const struct mcp_reading *reading)
 	return reading->is_full || reading->is_binary || reading->line > reading->last;
 }
 
-void mcp_call_output(struct mcp_call *call, const char *data, size_t size)
+static void read_on_output(struct mcp_request *request, int stream, const char *data, size_t size)
 {
-	struct mcp_reading *reading = call->request ? &call->request->reading : NULL;
+	struct mcp_reading *reading = &request->reading;
 
-	while (reading && size > 0 && !reading_is_done(reading)) {
+	(void)stream;
+	while (size > 0 && !reading_is_done(reading)) {
 		const char *newline = memchr(data, '\n', size);
 		size_t piece = newline ? (size_t)(newline - data) + 1 : size;
 		size_t room = reading->room - buffer_size(&reading->text);
@@ -170,6 +171,7 @@ void read_run(struct mcp_request *request)
 		count = number_at(request->arguments, "line_count");
 	int64_t length = number_at(request->arguments, "length");
 
+	request->output = read_on_output;
 	reading->line = 1;
 	reading->first = first ? first : 1;
 	reading->last = count ? reading->first + count - 1 : INT64_MAX;

@@ -1,4 +1,4 @@
-/* Turns a receipt into the result of bash. */
+/* Turns a receipt into the result of bash or follow. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,6 +8,8 @@
 
 #define REFUSALS_MAX 3
 #define PUBLISH_ERRORS_MAX 4
+
+static const char *const stream_names[] = { "stdout", "stderr" };
 
 static const char *report_completed(const json_t *receipt, struct buffer *summary)
 {
@@ -54,9 +56,9 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 	}
 	if (strcmp(state, "input_required") == 0) {
 		text_add(summary,
-			 "Pending approval, and not run yet: %s. Don't send it again: that asks again. An "
-			 "admin "
-			 "can run it with: workfs job approve %s %s",
+			 "Pending approval, and not run yet: %s. Don't send it again: that asks again. Use "
+			 "follow to wait for its result. An admin can approve it with: workfs job approve %s "
+			 "%s",
 			 reason, context, string_at(receipt, "id"));
 		return "pending_approval";
 	}
@@ -72,7 +74,7 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 	return "uncertain";
 }
 
-static void report_notes(const struct mcp_request *request, bool is_cut, struct buffer *summary)
+static void report_notes(const struct mcp_request *request, struct buffer *summary)
 {
 	const json_t *receipt = request->job.receipt, *published = json_object_get(receipt, "published");
 	const json_t *refused = json_object_get(json_object_get(receipt, "network"), "refused");
@@ -80,8 +82,8 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 
 	if (request->job.is_replayed)
 		text_add(summary, "\nThis request's id came before, so this is the result of that run.");
-	if (number_at(receipt, "stragglers") > 0)
-		text_add(summary, "\nBackground processes that outlived the command were killed.");
+	if (string_at(receipt, "hint")[0])
+		text_add(summary, "\nNote: %s (background=true).", string_at(receipt, "hint"));
 	for (size_t i = 0; i < json_array_size(published) && errors < PUBLISH_ERRORS_MAX; i++) {
 		const char *error = string_at(json_array_get(published, i), "error");
 
@@ -92,52 +94,81 @@ static void report_notes(const struct mcp_request *request, bool is_cut, struct 
 	     number_at(receipt, "exit_code") != 0 && i < json_array_size(refused) && i < REFUSALS_MAX; i++)
 		text_add(summary, "\nA connection was refused: %s",
 			 string_at(json_array_get(refused, i), "reason"));
-	if (is_cut)
-		text_add(summary,
-			 "\nSome output is left out. To see it, send it to a file and use read or search. "
-			 "Outside "
-			 "the sandbox, what was kept is printed by: workfs job logs %s %s",
-			 request->session->context, request->job.id);
 }
 
-/* Returns whether any of it was left out. */
-static bool report_stream(const json_t *receipt, const char *stream, const char *count_key, json_t *fields,
-			  struct buffer *body)
+struct job_report job_report_new(const struct mcp_request *request)
 {
-	AUTO(buffer_clear) struct buffer text = { 0 };
-	int64_t omitted = excerpt_stream(receipt, stream, &text);
-	size_t size = buffer_size(&text);
-
-	if (json_is_string(json_object_get(receipt, stream)) || size > 0)
-		json_object_set_new(fields, stream, jsonx_text(buffer_front(&text), size));
-	if (omitted > 0)
-		json_object_set_new(fields, count_key, json_integer(omitted));
-	if (size > 0)
-		text_add(body, "--- %s ---\n%.*s%s", stream, (int)size, buffer_front(&text),
-			 buffer_front(&text)[size - 1] == '\n' ? "" : "\n");
-	return omitted != 0;
+	return (struct job_report){ .fields = json_pack("{s:o}", "job", jsonx_string(request->job.id)),
+				    .cut_at = { -1, -1 } };
 }
 
-void report_job(struct mcp_request *request)
+void auto_job_report_clear(struct job_report *report)
+{
+	json_decref(report->fields);
+	buffer_clear(&report->summary);
+	buffer_clear(&report->notes);
+	buffer_clear(&report->body);
+}
+
+void report_add_stream(struct job_report *report, const char *name, const struct buffer *text)
+{
+	size_t size = buffer_size(text);
+
+	json_object_set_new(report->fields, name, jsonx_text(buffer_front(text), size));
+	if (size > 0)
+		text_add(&report->body, "--- %s ---\n%.*s%s", name, (int)size, buffer_front(text),
+			 buffer_front(text)[size - 1] == '\n' ? "" : "\n");
+}
+
+void report_send(struct mcp_request *request, const char *outcome, struct job_report *report)
+{
+	struct buffer *summary = &report->summary;
+
+	buffer_append(summary, buffer_front(&report->notes), buffer_size(&report->notes));
+	for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+		if (report->cut_at[i] >= 0)
+			text_add(summary,
+				 "\nSome output is left out. To read it, call follow with job=%s and "
+				 "%s_offset=%" PRId64 ".",
+				 request->job.id, stream_names[i], report->cut_at[i]);
+	}
+	request_report(request, outcome, buffer_append(summary, "", 1) < 0 ? outcome : buffer_front(summary),
+		       TAKE(report->fields), &report->body);
+}
+
+void report_ended(struct mcp_request *request, struct job_report *report)
 {
 	static const char *const copied[] = { "state", "exit_code", "duration_ms" };
 	const json_t *receipt = request->job.receipt;
-	AUTO(buffer_clear) struct buffer summary = { 0 };
-	AUTO(buffer_clear) struct buffer body = { 0 };
-	const char *outcome = report_state(receipt, request->session->context, &summary);
-	json_t *fields = json_pack("{s:s}", "job", request->job.id);
-	bool is_cut;
+	const char *outcome = report_state(receipt, request->session->context, &report->summary);
 
 	for (size_t i = 0; i < COUNT_OF(copied); i++) {
 		json_t *value = json_object_get(receipt, copied[i]);
 
 		if (!json_is_null(value))
-			json_object_set(fields, copied[i], value);
+			json_object_set(report->fields, copied[i], value);
 	}
-	is_cut = report_stream(receipt, "stdout", "stdout_omitted_bytes", fields, &body);
-	is_cut |= report_stream(receipt, "stderr", "stderr_omitted_bytes", fields, &body);
-	history_note_step(receipt, fields, &summary);
-	report_notes(request, is_cut, &summary);
-	request_report(request, outcome,
-		       buffer_append(&summary, "", 1) < 0 ? outcome : buffer_front(&summary), fields, &body);
+	history_note_step(receipt, report->fields, &report->notes);
+	report_notes(request, &report->notes);
+	if (json_object_get(request->arguments, "cancel") && strcmp(outcome, "canceled") == 0)
+		outcome = "ok";
+	report_send(request, outcome, report);
+}
+
+void report_job(struct mcp_request *request)
+{
+	static const char *const omitted_keys[] = { "stdout_omitted_bytes", "stderr_omitted_bytes" };
+	AUTO(job_report_clear) struct job_report report = job_report_new(request);
+	const json_t *receipt = request->job.receipt;
+
+	for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+		AUTO(buffer_clear) struct buffer text = { 0 };
+		int64_t omitted = excerpt_stream(receipt, stream_names[i], &text, &report.cut_at[i]);
+
+		if (json_is_string(json_object_get(receipt, stream_names[i])) || buffer_size(&text) > 0)
+			report_add_stream(&report, stream_names[i], &text);
+		if (omitted > 0)
+			json_object_set_new(report.fields, omitted_keys[i], json_integer(omitted));
+	}
+	report_ended(request, &report);
 }

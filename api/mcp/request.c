@@ -105,6 +105,11 @@ void request_free(struct mcp_request *request)
 	json_decref(request->job.receipt);
 	free(request->reading.etag);
 	buffer_clear(&request->reading.text);
+	for (size_t i = 0; i < COUNT_OF(request->following.streams); i++) {
+		buffer_clear(&request->following.streams[i].fresh);
+		buffer_clear(&request->following.streams[i].kept);
+		buffer_clear(&request->following.streams[i].window);
+	}
 	free(request);
 }
 
@@ -129,6 +134,12 @@ void request_on_last(struct mcp_request *request, const json_t *result, const st
 {
 	(void)result, (void)fault;
 	request_free(request);
+}
+
+void mcp_call_output(struct mcp_call *call, int stream, const char *data, size_t size)
+{
+	if (call->request && call->request->output)
+		call->request->output(call->request, stream, data, size);
 }
 
 void mcp_call_finish(struct mcp_call *call, const json_t *result, const struct fault *fault)

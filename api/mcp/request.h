@@ -1,6 +1,7 @@
 /* Work that a session has under way: a tool's call, or a chore such as a cancellation, which has no id. */
 #pragma once
 
+#include "api/mcp/plain-text.h"
 #include "api/mcp/session.h"
 #include "base/buffer.h"
 
@@ -42,6 +43,25 @@ struct mcp_reading {
 	struct buffer text;
 };
 
+/* What follow has of one of a job's outputs. */
+struct mcp_stream {
+	struct buffer fresh; /* from the read that is under way */
+	struct buffer kept;  /* the head, and then the tail, of the bytes from begin to offset */
+	size_t head_size;
+	int64_t lost, begin, offset; /* the first counts bytes before begin that the node no longer had */
+	struct plain_text plain;
+	struct buffer window; /* the last text, to search in */
+};
+
+struct mcp_following {
+	struct mcp_stream streams[2];
+	char state[24];
+	int64_t deadline_us, heard_us, quiet_us;
+	bool settles;                /* it answers once there has been output, and then none for quiet_us */
+	bool is_started, is_peeking; /* by bash; which shows output only if the job ends */
+	bool is_terminal, has_read, is_last, has_ended, has_text, has_port, is_broken;
+};
+
 struct mcp_request {
 	struct mcp_session *session;
 	struct list link, calls;
@@ -50,7 +70,10 @@ struct mcp_request {
 	const struct mcp_tool *tool;
 	int64_t started_us;
 	void (*tick)(struct mcp_request *request);
+	void (*output)(struct mcp_request *request, int stream, const char *data,
+		       size_t size); /* of its calls */
 	struct mcp_job job;
+	struct mcp_following following;
 	struct mcp_reading reading;
 };
 

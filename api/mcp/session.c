@@ -11,7 +11,8 @@
 #define INSTRUCTIONS                                                                                         \
 	"These tools work in one lasting workspace. bash runs commands there in a sandbox, and the file "    \
 	"tools see the same files under the same paths, /tmp included. Relative paths start at the "         \
-	"workspace's root. Files last between calls; processes, variables and the working directory don't."
+	"workspace's root. Files and background jobs last between calls; variables and the working "         \
+	"directory don't. All commands share localhost."
 
 static const char *const version_names[] = {
 	[MCP_2024_11_05] = "2024-11-05",

@@ -104,7 +104,7 @@ void mcp_end_input(struct mcp_session *session);
 void mcp_abandon(struct mcp_session *session, bool cancel);
 
 /* From the transport. mcp_call_output never calls back; after mcp_call_finish the call may be freed. */
-void mcp_call_output(struct mcp_call *call, const char *data, size_t size);
+void mcp_call_output(struct mcp_call *call, int stream, const char *data, size_t size);
 void mcp_call_finish(struct mcp_call *call, const json_t *result, const struct fault *fault);
 
 /* A JSON-RPC error response. id may be NULL. */

@@ -13,25 +13,59 @@
 #define OBJECTS "{\"type\": \"array\", \"items\": {\"type\": \"object\"}}"
 
 /* clang-format off */
+#define JOB_FIELDS "\"job\": " STRING ", \"state\": " STRING ", \"exit_code\": " INTEGER \
+	", \"duration_ms\": " INTEGER ", \"stdout\": " STRING ", \"stderr\": " STRING \
+	", \"stdout_omitted_bytes\": " INTEGER ", \"stderr_omitted_bytes\": " INTEGER \
+	", \"stdout_offset\": " INTEGER ", \"stderr_offset\": " INTEGER ", " STEP
+
 static const struct mcp_tool tools[] = {
 	{
 		.name = "bash",
 		.title = "Run a command",
-		.description = "Runs a bash script in a sandbox at the workspace's root, and returns its exit "
-			"status and output. Each call is a new shell: files last, but cd, variables and "
-			"background processes don't. There is no standard input or terminal. Calls run one at a "
-			"time. Of long output, only the first and last 8 KiB are shown, so send it to a file if you "
-			"need it all. Policy may deny a command, or hold it for approval.",
+		.description = "Runs a bash script in a sandbox, and returns its exit status and output. Each call is "
+			"a new shell: files last, but cd, variables and processes started with & don't. Calls run "
+			"one at a time, with no standard input. For a server, a watcher or anything long, set "
+			"background; later calls reach it on localhost. For a REPL, a debugger or anything that "
+			"prompts, set tty. Of long output, the first and last 8 KiB are shown, and follow has the "
+			"rest. Policy may deny a command, or hold it for approval.",
 		.writes = true,
 		.run = bash_run,
 		.arguments = {
 			{ "command", MCP_TEXT, true, "The script, as for bash -c." },
 			{ "timeout_seconds", MCP_NUMBER, false,
 			  "Stops it after this long. The server has a default and a maximum." },
+			{ "cwd", MCP_TEXT, false, "The folder to start in; by default the workspace's root." },
+			{ "background", MCP_FLAG, false,
+			  "Return a job's id for follow, and let the command run on for hours. Don't add & or nohup." },
+			{ "tty", MCP_FLAG, false,
+			  "Run it in the background in a terminal, and return once it ends or waits. Type with follow." },
 		},
-		.fields = "{\"job\": " STRING ", \"state\": " STRING ", \"exit_code\": " INTEGER
-			", \"duration_ms\": " INTEGER ", \"stdout\": " STRING ", \"stderr\": " STRING
-			", \"stdout_omitted_bytes\": " INTEGER ", \"stderr_omitted_bytes\": " INTEGER ", " STEP "}",
+		.fields = "{" JOB_FIELDS "}",
+	},
+	{
+		.name = "follow",
+		.title = "Follow a job",
+		.description = "Returns what a job of bash has written since you last followed it, and its result if it "
+			"has ended. It can first send input, or cancel the job. By default it returns once new "
+			"output pauses, or after 10 s. It also gives the result of a command that awaited "
+			"approval, and with an offset, output that a result left out.",
+		.writes = true,
+		.serves_viewers = true,
+		.run = follow_run,
+		.arguments = {
+			{ "job", MCP_TEXT, true, "The id that bash gave." },
+			{ "input", MCP_TEXT, false,
+			  "Characters to send as they are. End a line with a newline. In a terminal, U+0003 is Ctrl-C." },
+			{ "end_input", MCP_FLAG, false, "Then end its standard input." },
+			{ "cancel", MCP_FLAG, false, "Stop the job and all its processes." },
+			{ "wait_seconds", MCP_NUMBER, false,
+			  "Wait this long, up to 300, for its end, or for until_text or until_port (default 30)." },
+			{ "until_text", MCP_TEXT, false, "Return once new output has this exact text." },
+			{ "until_port", MCP_POSITIVE, false, "Return once something listens on this TCP port." },
+			{ "stdout_offset", MCP_INTEGER, false, "Only read 32 KiB of standard output, from this byte." },
+			{ "stderr_offset", MCP_INTEGER, false, "The same for standard error." },
+		},
+		.fields = "{" JOB_FIELDS ", \"found\": " BOOLEAN "}",
 	},
 	{
 		.name = "read",
@@ -229,7 +263,7 @@ static json_t *tool_describe(const struct mcp_tool *tool)
 			 tool_input_schema(tool), "outputSchema", tool_output_schema(tool), "annotations",
 			 "title", tool->title, "readOnlyHint", !tool->writes, "destructiveHint", tool->writes,
 			 "idempotentHint", !tool->writes || tool->is_idempotent, "openWorldHint",
-			 tool->run == bash_run);
+			 tool->run == bash_run || tool->run == follow_run);
 }
 
 json_t *tools_list(const struct mcp_session *session)
@@ -237,7 +271,7 @@ json_t *tools_list(const struct mcp_session *session)
 	json_t *list = json_array();
 
 	for (size_t i = 0; i < COUNT_OF(tools); i++) {
-		if (session->may_write || !tools[i].writes)
+		if (session->may_write || !tools[i].writes || tools[i].serves_viewers)
 			json_array_append_new(list, tool_describe(&tools[i]));
 	}
 	return json_pack("{s:o}", "tools", list);
@@ -317,7 +351,7 @@ void tool_run(struct mcp_request *request, const json_t *arguments)
 	struct fault fault;
 
 	request->arguments = json_object();
-	if (tool->writes && !request->session->may_write)
+	if (tool->writes && !tool->serves_viewers && !request->session->may_write)
 		request_say(request, "denied", NULL, "Denied: a viewer's token can't use %s.", tool->name);
 	else if (arguments_check(tool, arguments, request->arguments, &fault) < 0)
 		request_fail(request, &fault);

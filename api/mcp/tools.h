@@ -21,9 +21,10 @@ struct mcp_argument {
 struct mcp_tool {
 	const char *name, *title, *description;
 	bool writes, is_idempotent;
+	bool serves_viewers; /* although it can write */
 	void (*run)(struct mcp_request *request);
-	struct mcp_argument arguments[7]; /* ends with a zeroed one */
-	const char *fields;               /* the structured content's own properties, as JSON Schema */
+	struct mcp_argument arguments[10]; /* ends with a zeroed one */
+	const char *fields;                /* the structured content's own properties, as JSON Schema */
 };
 
 /* The result of tools/list. */
@@ -53,7 +54,25 @@ bool elicit_is_open(const struct mcp_request *request);
 /* Takes any response from the client. result is NULL for an error. */
 void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *result);
 
-/* report.c: ends the request with its job's latest receipt. */
+/* follow.c. The second is for bash, with a background job that has not ended. */
+void follow_run(struct mcp_request *request);
+void follow_started(struct mcp_request *request);
+
+/* report.c. A result about a job, in the making. */
+struct job_report {
+	json_t *fields;
+	struct buffer summary, notes, body; /* the notes follow the summary */
+	int64_t cut_at[2];                  /* where a stream's left-out bytes begin, or -1 */
+};
+
+struct job_report job_report_new(const struct mcp_request *request);
+void auto_job_report_clear(struct job_report *report);
+void report_add_stream(struct job_report *report, const char *name, const struct buffer *text);
+
+/* Each ends the request. The last two tell of its latest receipt, and the last one also takes the output from
+ * that. */
+void report_send(struct mcp_request *request, const char *outcome, struct job_report *report);
+void report_ended(struct mcp_request *request, struct job_report *report);
 void report_job(struct mcp_request *request);
 
 /* history.c */

@@ -47,8 +47,8 @@ async function awaitFile(client, path) {
 const [client, tools] = await connect({});
 const bash = (outcome, command, more, options) => client.expect(outcome, "bash", { command, ...more }, options);
 assert.deepEqual(tools.map((tool) => tool.name),
-  ["bash", "read", "write", "edit", "list", "stat", "search", "move", "delete", "history", "diff", "undo"]);
-assert.deepEqual(Object.keys(tools[0].inputSchema.properties), ["command", "timeout_seconds"]);
+  ["bash", "follow", "read", "write", "edit", "list", "stat", "search", "move", "delete", "history", "diff", "undo"]);
+assert.deepEqual(Object.keys(tools[0].inputSchema.properties), ["command", "timeout_seconds", "cwd", "background", "tty"]);
 await client.ping();
 
 assert.equal((await bash("ok", "echo héllo")).stdout, "héllo\n");

@@ -167,7 +167,7 @@ def test_long_output_keeps_its_ends_in_whole_characters(node, limit):
         assert set(head[1:] + tail[:-1]) == {"€"}
         assert len((head + tail).encode()) + result["stdout_omitted_bytes"] == 90002
     assert "3 bytes of binary data" in result["stderr"]
-    assert f"workfs job logs demo {result['job']}" in result["summary"]
+    assert f"call follow with job={result['job']} and stdout_offset=" in result["summary"]
     assert session.end() == []
 
 

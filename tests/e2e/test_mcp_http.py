@@ -70,9 +70,13 @@ def test_a_viewer_only_reads(node, web):
     node.exec("echo text >output/f")
     session = Session(web, "viewer")
     tools = session.post(request(1, "tools/list")).json["result"]["tools"]
-    assert [tool["name"] for tool in tools] == ["read", "list", "stat", "search", "history", "diff"]
+    assert [tool["name"] for tool in tools] == ["follow", "read", "list", "stat", "search", "history", "diff"]
     assert session.call(2, "delete", path="output/f")["outcome"] == "denied"
     assert session.call(3, "bash", command="echo")["outcome"] == "denied"
+    job = node.detach("echo up; sleep 600")
+    assert session.call(5, "follow", job=job, until_text="up")["found"]
+    assert session.call(6, "follow", job=job, cancel=True)["outcome"] == "denied"
+    assert session.call(7, "follow", job=job, input="x")["outcome"] == "denied"
     assert session.call(4, "read", path="output/f")["content"] == "text\n"
 
 

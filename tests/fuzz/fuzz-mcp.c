@@ -45,8 +45,8 @@ static void call_script(struct fake_call *call, const char *line, size_t size)
 	struct fault fault;
 
 	if (line[0] == '>') {
-		mcp_call_output(&call->call, line + 1, size - 1);
-		mcp_call_output(&call->call, "\n", size % 2);
+		mcp_call_output(&call->call, size % 3 == 0, line + 1, size - 1);
+		mcp_call_output(&call->call, 0, "\n", size % 2);
 		return;
 	}
 	fault_say(&fault, size % 2 ? MCP_LOST : -ENOENT, "a fault");
@@ -58,7 +58,7 @@ static void call_script(struct fake_call *call, const char *line, size_t size)
 static void line_take(struct mcp_session *session, const char *line, size_t size)
 {
 	static const char *const tools[] = { "bash",   "read", "write",   "edit", "list", "stat",
-					     "search", "move", "history", "diff", "undo" };
+					     "search", "move", "history", "diff", "undo", "follow" };
 	struct fake_call *call = LIST_FRONT(&calls, struct fake_call, link);
 	AUTO(json_decref) json_t *message = NULL;
 	AUTO(json_decref) json_t *error = NULL;

@@ -84,8 +84,8 @@ static void socket_call_take(struct socket_call *call, const struct frame *frame
 	AUTO(json_decref) json_t *value = is_last ? frame_json(frame) : NULL;
 	struct fault fault;
 
-	if (frame->type == WIRE_STDOUT) {
-		mcp_call_output(&call->call, frame->data, frame->size);
+	if (frame->type == WIRE_STDOUT || frame->type == WIRE_STDERR) {
+		mcp_call_output(&call->call, frame->type == WIRE_STDERR, frame->data, frame->size);
 	} else if (frame->type == WIRE_RETRY) {
 		call->has_heard = false;
 		fd_close(&call->fd);
