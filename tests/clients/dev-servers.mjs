@@ -51,7 +51,7 @@ for (const [{ job }, port] of [[vite, 5173], [postgres, 5432]]) {
 }
 
 // One WebSocket through each node.
-const site = `${base}/v1/contexts/demo/ports/5173`;
+const site = `${base}/v1/contexts/demo/ports/5173/http`;
 const source = async () => (await fetch(`${site}/main.js`, { headers })).text();
 assert.match(await source(), /"before"/);
 const sockets = [];

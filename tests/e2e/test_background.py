@@ -30,7 +30,8 @@ def test_it_takes_no_slot_and_no_turn(node):
     assert [node.json("status")[key] for key in ("running_jobs", "background_jobs")] == [0, 2]
     node.run("job", "input", "demo", first, input="typed\n")
     receipt = node.wait(first)
-    assert (receipt["background"], receipt["timeout_seconds"], receipt["history"]["undoable"]) == (True, 8 * 3600, True)
+    assert (receipt["background"], receipt["timeout_seconds"], receipt["history"]["undoable"]) == \
+        (True, 8 * 3600, True)
     assert (node.volume / "demo/f").read_text() == "typed\n"
     node.run("undo", "demo", first)
     assert not (node.volume / "demo/f").exists()
@@ -96,7 +97,8 @@ def test_input_that_nobody_takes_is_an_error(node):
     closed = background(node, "exec <&-; echo up; sleep 600")
     await_output(node, closed, "up")
     assert "has ended" in node.run("job", "input", "demo", closed, input="x", status=1).stderr
-    assert "takes no input" in node.run("job", "input", "demo", node.detach("sleep 600"), input="x", status=1).stderr
+    assert "takes no input" in \
+        node.run("job", "input", "demo", node.detach("sleep 600"), input="x", status=1).stderr
     assert "has no job" in node.run("job", "input", "demo", "nothing", input="x", status=1).stderr
 
 
@@ -118,22 +120,26 @@ def test_output_is_read_by_offset_and_stays_bounded(node):
     await_output(node, job, "end")
     receipt = node.show(job)
     assert len(receipt["stdout"]) == 1000
-    assert node.run("job", "logs", "demo", job, "--offset", str(receipt["stdout_bytes"] - 4)).stdout == "end\n"
+    assert node.run("job", "logs", "demo", job, "--offset", str(receipt["stdout_bytes"] - 4)).stdout == \
+        "end\n"
 
 
 def saved_pieces(node):
     """From a copy, since the daemon has the database locked."""
     folder = node.site.folder("copy")
-    subprocess.run(f"rm -f {folder}/*; cp {node.volume}/.workfs/contexts/demo/receipts.db* {folder}", shell=True)
+    subprocess.run(f"rm -f {folder}/*; cp {node.volume}/.workfs/contexts/demo/receipts.db* {folder}",
+                   shell=True)
     with contextlib.closing(sqlite3.connect(folder / "receipts.db")) as database:
         with contextlib.suppress(sqlite3.DatabaseError):
-            return b"".join(data for data, in database.execute("SELECT data FROM pieces ORDER BY stream, start"))
+            return b"".join(data for data, in
+                            database.execute("SELECT data FROM pieces ORDER BY stream, start"))
     return b""
 
 
 def test_output_survives_a_crash(node):
     node.configure(output_limit_bytes=1000)
-    job = background(node, "echo first; echo error >&2; for i in 1 2; do seq 9999; echo end$i; read -r _; done")
+    job = background(node,
+                     "echo first; echo error >&2; for i in 1 2; do seq 9999; echo end$i; read -r _; done")
     wait_until(lambda: b"end1" in saved_pieces(node))
     node.run("job", "input", "demo", job, input="\n")
     wait_until(lambda: b"end2" in saved_pieces(node))
@@ -162,7 +168,8 @@ def test_its_node_stays_the_home(node, tmp_path):
 
 def test_it_keeps_its_context_from_expiring(node):
     job, metadata = background(node, "cat"), node.volume / "demo/.context.json"
-    metadata.write_text(json.dumps({**json.loads(metadata.read_text()), "last_accessed_at": "2020-01-01T00:00:00Z"}))
+    metadata.write_text(json.dumps({**json.loads(metadata.read_text()),
+                                    "last_accessed_at": "2020-01-01T00:00:00Z"}))
     node.second().run("gc", status=None)
     node.run("gc", status=None)
     assert metadata.exists() and node.show(job)["state"] == "working"
@@ -176,14 +183,16 @@ def test_a_folder_and_variables(node):
     assert node.run("exec", "demo", *flags, "--", "printenv", "PWD", "A").stdout == expected
     assert "missing" in node.exec("touch ran", "--cwd", "missing", status=1).stderr
     assert not (node.volume / "demo/ran").exists()
-    (node.config / "settings.json").write_text('{"permissions": {"allow": ["shell(ls:*)"], "deny": ["shell(rm:*)"]}}')
+    (node.config / "settings.json").write_text(
+        '{"permissions": {"allow": ["shell(ls:*)"], "deny": ["shell(rm:*)"]}}')
     node.run("exec", "demo", *flags, "--", "ls")
     assert node.json("exec", "demo", *flags, "--", "rm", "x", status=126)["state"] == "rejected"
     assert node.json("exec", "demo", "--env", "PATH=.", "--", "ls", status=126)["state"] == "input_required"
 
 
 @pytest.mark.parametrize("flags, message", [
-    (["--background", "--stateless"], "--stateless excludes"), (["--tty", "--stateless"], "--stateless excludes"),
+    (["--background", "--stateless"], "--stateless excludes"),
+    (["--tty", "--stateless"], "--stateless excludes"),
     (["--background", "--stdin"], "workfs job input"), (["--env", "1=x"], "starts with no digit"),
     (["--key", "k", "--background"], "another choice of background")])
 def test_refusals(node, flags, message):

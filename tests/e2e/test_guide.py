@@ -107,6 +107,10 @@ def test_backend(reader):
     assert reader.json("context", "list") == []
 
 
+def test_servers(reader):
+    follow(reader, "servers.md")
+
+
 def test_backup(reader):
     add_base(reader)
     add_worktree(reader)

@@ -17,6 +17,7 @@ from harness import descendants, is_alive, proc_read, read_cases, wait_until
 from jobs import hold, release
 from limitkit import forker
 from netkit import allow
+from terminalkit import Terminal
 from test_doctor import doctor
 from test_git import check_cases_in_jobs
 from test_masks import deny, make, startable
@@ -299,3 +300,14 @@ def test_gvisor_refuses_a_layer_that_it_lacks(node):
 
 def test_a_profile_without_pivot_root_is_named(node):
     assert "pivot_root is refused" in refusal(use(node, "crun"), preexec_fn=refusing("pivot_root"))
+
+
+def test_a_shell_has_a_terminal(boxed, runtime):
+    with Terminal(boxed, "shell", "demo", rows=31) as terminal:
+        terminal.expect(r"demo:demo\$ ")
+        terminal.ask("stty size\r", "31 80")
+        if runtime != "runsc":
+            terminal.ask("sh -c 'echo $((6 * 7)); exec sleep 600'\r", "42")
+            terminal.ask("\x03", r"demo:demo\$ ")
+        terminal.type("exit 7\r")
+        assert terminal.status() == 7

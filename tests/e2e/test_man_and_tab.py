@@ -89,7 +89,7 @@ def test_each_file_of_the_policy_has_its_own_man_page(share):
 
 
 def test_every_command_is_in_the_man_page_with_its_options_and_is_offered(share, node):
-    source = (harness.SOURCE / "tools/cli/commands.c").read_text()
+    source = "".join(path.read_text() for path in harness.SOURCE.glob("tools/cli/commands*.c"))
     commands = [name.split() for name in map(" ".join, re.findall(
         r'(?:\.group = "(\w+)",\s*)?\.name = "([\w-]+)"', source))]
     parts = dict(re.findall(r"^   (\w.*)\n((?:    .*\n|\n)*)", read_page(share, "workfs.1"), flags=re.M))

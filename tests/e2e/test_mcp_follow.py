@@ -27,7 +27,8 @@ def test_a_background_job_is_followed_to_its_end(session):
     second = session.call("follow", job=job, input="two\n", until_text="two")
     assert (second["stdout"], second["stderr"]) == ("", "two\n")
     last = session.call("follow", job=job, input="three", end_input=True, wait_seconds=60)
-    assert (last["outcome"], last["exit_code"], last["stdout"], last["stderr"]) == ("nonzero_exit", 3, "three", "")
+    assert (last["outcome"], last["exit_code"], last["stdout"], last["stderr"]) == \
+        ("nonzero_exit", 3, "three", "")
     assert "is not running" in session.call("follow", job=job, input="x")["summary"]
 
 
@@ -45,7 +46,8 @@ def test_a_repl(session):
     started = session.call("bash", command="python3 -q", tty=True)
     job = started["job"]
     assert started["stdout"] == ">>> "
-    assert session.call("follow", job=job, input="6 * 7\n", until_text="42\n>>> ")["stdout"] == "6 * 7\n42\n>>> "
+    assert session.call("follow", job=job, input="6 * 7\n", until_text="42\n>>> ")["stdout"] == \
+        "6 * 7\n42\n>>> "
     session.call("follow", job=job, input="print(7 * 7); all(1 for _ in iter(int, 1))\n", until_text="49")
     assert session.call("follow", job=job, input="\x03", until_text="KeyboardInterrupt")["found"]
     canceled = session.call("follow", job=job, cancel=True)
@@ -55,7 +57,8 @@ def test_a_repl(session):
 def test_a_terminals_text_is_the_same_among_any_escape_sequences(session):
     dice = random.Random(1)
     words = ["é", "word ", "\t", "[0m", "x\n", "\n"]
-    sequences = ["\x1b[1;31m", "\x1b[?2004h", "\x1b]0;title\x07", "\x1b]8;;link\x1b\\", "\x1b(B", "\x1b=", "\x07", "\0"]
+    sequences = ["\x1b[1;31m", "\x1b[?2004h", "\x1b]0;title\x07", "\x1b]8;;link\x1b\\", "\x1b(B", "\x1b=",
+                 "\x07", "\0"]
     parts = [dice.choice(dice.choice([words, sequences])) for _ in range(1500)]
     session.call("write", path="f", content="".join(parts).replace("\0", "\x01") + "\n1%\r2%\r\n")
     done = session.call("bash", command="tr '\\1' '\\0' <f", tty=True)
@@ -79,7 +82,8 @@ def test_what_a_result_left_out_is_fetched(session, background):
 def test_output_that_is_no_longer_kept_is_named(node):
     node.configure(output_limit_bytes=100)
     job, session = node.receipt("seq 1000")["id"], Session(node)
-    assert session.call("follow", job=job, stdout_offset=60)["stdout"].startswith("[... 3783 bytes are no longer kept")
+    assert session.call("follow", job=job,
+                        stdout_offset=60)["stdout"].startswith("[... 3783 bytes are no longer kept")
     assert "\n[... 3793 bytes left out ...]\n" in session.call("follow", job=job)["stdout"]
     session.end()
 
@@ -105,7 +109,8 @@ def test_a_background_job_is_approved_by_elicitation(node):
 
 
 @pytest.mark.parametrize("arguments, message", [
-    ({"job": "missing"}, "has no job"), ({"wait_seconds": 301}, "from 0 to 300"), ({"until_port": 70000}, "65535"),
+    ({"job": "missing"}, "has no job"), ({"wait_seconds": 301}, "from 0 to 300"),
+    ({"until_port": 70000}, "65535"),
     ({"stdout_offset": 0, "cancel": True}, "only reads"), ({"stdout_offset": 9}, "only 0 bytes"),
     ({"input": "x", "cancel": True}, "not both"), ({"until_text": "x" * 1001}, "1000 bytes")])
 def test_bad_arguments(node, session, arguments, message):
@@ -117,7 +122,8 @@ def test_vite_and_postgresql_behind_a_balancer(node):
     packages = npm_clients.installed()
     node.configure(sandbox={"paths": [str(packages), "/usr/local"]})
     webs = [httpkit.serve(each) for each in (node, node.second())]
-    npm_clients.run(node, "dev-servers.mjs", webs[0].token("agent", "demo"), packages, *(web.url for web in webs))
+    npm_clients.run(node, "dev-servers.mjs", webs[0].token("agent", "demo"), packages,
+                    *(web.url for web in webs))
     assert [job["state"] for job in node.jobs() if job["background"]] == ["canceled"] * 2
     assert not [pid for web in webs for pid in descendants(web.process.pid)
                 if re.search(rb"postgres|vite|esbuild", proc_read(pid, "cmdline"))]

@@ -78,6 +78,19 @@ def test_every_described_operation_answers_as_described(node):
     assert api.call("GET", approved).json == api.call("GET", f"{DEMO}/jobs?output=true").json["jobs"][0]
     assert output_of(api.events(approved)) == b"1\n2\n"
 
+    body = {"command": "trap 'echo $A; exit' INT; read -r x; echo $x; while :; do :; done", "tty": True,
+            "background": True, "cwd": "data", "env": {"A": "bye"}}
+    shell = api.call("POST", f"{DEMO}/jobs", body, status=202).headers["Location"]
+    assert api.call("POST", f"{shell}/resize", {"rows": 9, "columns": 9}).json["job"] in shell
+    api.call("POST", f"{shell}/input", {"text": "é\n"})
+    wait_until(lambda: api.call("GET", f"{shell}/output?timeout_seconds=9").json["stdout"] == "é\r\n" * 2)
+    api.call("POST", f"{shell}/signal", {"signal": "nothing"}, status=400)
+    api.call("POST", f"{shell}/signal", {"signal": "int"})
+    assert api.call("GET",
+                    f"{shell}/output?stdout_offset=8&timeout_seconds=9").json["stdout"].startswith("bye")
+    assert api.call("GET", f"{shell}?wait").json["tty"]
+    api.call("POST", f"{shell}/input", {"end": True}, status=409)
+
     api.call("PUT", f"{DEMO}/files/new/a?mode=600", b"one two\n", status=201)
     assert api.call("PATCH", f"{DEMO}/files/new/a", {"old": "two", "new": "2"}).json["replacements"] == 1
     assert api.call("POST", f"{DEMO}/mkdir/new/b/c").json["type"] == "directory"

@@ -21,7 +21,8 @@ def shell(node, **size):
 
 def test_a_shell_has_a_terminal_with_signals_and_job_control(node):
     with shell(node, rows=30, columns=100) as terminal:
-        terminal.ask("tty; stty size; echo $TERM ${PAGER-no}pager\r", r"/dev/pts/0\s+30 100\s+xterm-256color nopager")
+        terminal.ask("tty; stty size; echo $TERM ${PAGER-no}pager\r",
+                     r"/dev/pts/0\s+30 100\s+xterm-256color nopager")
         terminal.ask("python3 -c 'print(6 * 7)\rwhile True: pass'\r", "42")
         terminal.ask("\x03", f"(?s)KeyboardInterrupt.*{PROMPT}")
         terminal.ask("python3 -c 'print(7 * 7); print(input().upper())'\r", "49")
@@ -75,18 +76,21 @@ def test_two_terminals_share_a_shell(node):
 
 
 def test_replay_is_recent_and_its_questions_are_not_answered(node):
-    job = node.detach(r"stty -echo; seq 50000; printf '\033[6nready\n'; read -r line; echo got $line.", "--tty")
+    job = node.detach(r"stty -echo; seq 50000; printf '\033[6nready\n'; read -r line; echo got $line.",
+                      "--tty")
     wait_until(lambda: "ready" in node.run("job", "logs", "demo", job).stdout)
     with Terminal(node, "job", "attach", "demo", job) as terminal:
         assert 30000 < int(terminal.expect(r"^(\d+)\r\n")[1]) < 49000
         terminal.expect("ready")
-        terminal.until(lambda: terminal.type("typed\r") or "got" in terminal.unmatched, "the input to be taken")
+        terminal.until(lambda: terminal.type("typed\r") or
+                       "got" in terminal.unmatched, "the input to be taken")
         terminal.expect(r"got typed\.")
 
 
 def test_vim(node):
     node.exec("echo one >f")
-    with Terminal(node, "exec", "demo", "--tty", "--", "vim", "-u", "NONE", "-N", "-n", "--cmd", "set ruler", "f") as vim:
+    with Terminal(node, "exec", "demo", "--tty", "--", "vim", "-u", "NONE", "-N", "-n", "--cmd",
+                  "set ruler", "f") as vim:
         vim.shows("one", 0)
         vim.type("otwo\x1b")
         vim.shows("two", 1)
@@ -113,7 +117,8 @@ def test_python(node):
 
 
 def test_git_add_patch(node):
-    node.exec("git init -q r; cd r; seq 30 >f; git add f; git commit -qm f; sed -i '1s/.*/first/; 30s/.*/last/' f")
+    node.exec(
+        "git init -q r; cd r; seq 30 >f; git add f; git commit -qm f; sed -i '1s/.*/first/; 30s/.*/last/' f")
     with Terminal(node, "exec", "demo", "--tty", "--cwd", "r", "--", "git", "add", "-p") as git:
         git.expect(r"\(1/2\) Stage this hunk")
         git.ask("n\r", r"\(2/2\) Stage this hunk")
@@ -123,7 +128,8 @@ def test_git_add_patch(node):
 
 
 def test_gdb(node):
-    with Terminal(node, "exec", "demo", "--tty", "--", "gdb", "-q", "--args", "sh", "-c", "echo go$$; read x") as gdb:
+    with Terminal(node, "exec", "demo", "--tty", "--", "gdb", "-q", "--args", "sh", "-c",
+                  "echo go$$; read x") as gdb:
         gdb.expect(r"\(gdb\) ")
         gdb.ask("run\r", r"go\d+")
         gdb.ask("\x03", r"(?s)received signal SIGINT.*\(gdb\) ")
@@ -142,7 +148,8 @@ def test_all_output_comes_and_both_streams_are_one(node):
     done = node.exec("seq 300000; echo error >&2; exit 5", "--tty", status=5)
     assert (done.stdout.split(), done.stderr) == ([*map(str, range(1, 300001)), "error"], "")
     assert node.receipt("echo a", "--tty")["stdout"] == "a\r\n"
-    assert "nothing: command not found" in node.run("exec", "demo", "--tty", "--", "nothing", status=127).stdout
+    assert "nothing: command not found" in \
+        node.run("exec", "demo", "--tty", "--", "nothing", status=127).stdout
 
 
 def test_ctrl_c_cancels_a_job_that_waits_for_its_turn(node):
@@ -173,8 +180,9 @@ def test_the_terminal_is_restored_when_the_daemon_dies(node):
         assert terminal.status() == 125
 
 
-@pytest.mark.parametrize("script", ["bash", "sh -i", "env bash -s", "cat | bash", "bash </dev/tty", ". /dev/stdin",
-                                    'read x; eval "$x"'])
+@pytest.mark.parametrize("script",
+                         ["bash", "sh -i", "env bash -s", "cat | bash", "bash </dev/tty", ". /dev/stdin",
+                          'read x; eval "$x"'])
 @pytest.mark.parametrize("flag", ["--tty", "--background"])
 def test_under_rules_a_shell_that_takes_input_asks(node, script, flag):
     (node.config / "settings.json").write_text(json.dumps(

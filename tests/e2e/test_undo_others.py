@@ -51,7 +51,7 @@ def test_a_direct_write_between_two_of_a_job_is_a_conflict(node):
 @pytest.mark.parametrize("is_direct", [False, True])
 @pytest.mark.parametrize("first, path, then",
                          [("mkdir -p d/e", "d/e/f", "rm -r d"), ("echo draft >f", "f", "rm f"),
-                                               ("mkdir d", "d/f", "rm d/f")])
+                          ("mkdir d", "d/f", "rm d/f")])
 def test_what_a_job_takes_from_others_while_it_runs_comes_back(node, is_direct, first, path, then):
     job = paused(node, first, then)
     [step] = [each["id"] for each in steps(node)]

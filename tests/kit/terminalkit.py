@@ -24,7 +24,8 @@ class Terminal:
         self.stream, self.unmatched = pyte.ByteStream(self.screen), ""
         self.screen.write_process_input = self.type
         self.resize(rows, columns)
-        self.client = node.popen(*args, stdin=self.slave, stdout=self.slave, stderr=self.slave, start_new_session=True,
+        self.client = node.popen(*args, stdin=self.slave, stdout=self.slave, stderr=self.slave,
+                                 start_new_session=True,
                                  preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
 
     def __enter__(self):
