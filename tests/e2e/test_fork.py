@@ -230,7 +230,7 @@ def test_refusals_leave_nothing(node):
     assert "--inodes" in refused(node, "--inodes", "20")
     assert "does not exist" in refused(node, source="none")
     assert "a/b" in refused(node, source="a/b")
-    assert "exists already" in node.run("context", "fork", "demo", "demo", status=1).stderr
+    assert "another id" in node.run("context", "fork", "demo", "demo", status=1).stderr
     serve_traced(node, "--seccomp-bpf", "-e", "trace=linkat", "-e", "inject=linkat:error=ENOSPC")
     assert "No space left" in refused(node)
     node.stop()

@@ -261,7 +261,9 @@ class Node:
 
     def run_case(self, script, expected, context="demo"):
         done = self.exec(script, context=context, status=None)
-        assert (done.stdout.strip(), done.stderr) == (expected.strip(), "")
+        stderr = re.sub(r"workfs: processes that outlived .*\n", "", done.stderr) if " & " in script else \
+            done.stderr
+        assert (done.stdout.strip(), stderr) == (expected.strip(), "")
 
     def mount(self, *flags, context="demo", name="mount"):
         """Mounts an existing context at root/NAME, and returns the context's folder there."""

@@ -77,7 +77,7 @@ static void job_set_up(void)
 		ASSERT_OK(loop_new(CONFIG_LOOP_EPOLL, &node.loop, &fault), &fault);
 	free(job.machine.reason);
 	receipt.timeout_ms = 30000;
-	job = (struct job){ .node = &node, .receipt = &receipt };
+	job = (struct job){ .node = &node, .receipt = &receipt, .ruling.config = &config };
 	is_stored = has_processes = false;
 	path[0] = 0;
 	runs = 0;
