@@ -17,6 +17,7 @@
 #define BURST_QUIET_US 1000000
 #define BURST_MAX_US 60000000
 #define FINISH_WAIT_US 500000
+#define CLOCK_SKEW_MAX_US 2000000
 #define STACK_SIZE (256 * 1024)
 
 struct steps steps = { .lock = PTHREAD_MUTEX_INITIALIZER, .running = { &steps.running, &steps.running } };
@@ -143,6 +144,10 @@ static int record_prepare(struct step *step, struct record_head *head)
 		r = -E2BIG;
 	if (r == 0 && buffer_size(&step->journal.unwritten) > UNWRITTEN_MAX)
 		r = step_write(step);
+	/* Nodes read the volume's clock a little differently. A file's change time orders their records of
+	 * it. */
+	if (head->time_us < clock_wall_us() + CLOCK_SKEW_MAX_US)
+		last_time_us = MAX(last_time_us, head->time_us);
 	head->time_us = time_next();
 	return r;
 }

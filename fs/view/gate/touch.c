@@ -1,6 +1,7 @@
 /* What a step knows of the files that it has touched, so that it keeps each old state only once. */
 #include "fs/view/gate/step.h"
 
+/* Its time is only the least that step_record will give it. */
 struct record_head record_head_of(enum record_type type, const struct backing *backing)
 {
 	const struct stat *st = &backing->st;
@@ -9,6 +10,8 @@ struct record_head record_head_of(enum record_type type, const struct backing *b
 				     .mode = st->st_mode,
 				     .links = st->st_nlink,
 				     .birth = backing->identity.birth,
+				     .time_us = (int64_t)(uint32_t)st->st_ctim.tv_sec * 1000000 +
+						st->st_ctim.tv_nsec / 1000 + (type != RECORD_AFTER),
 				     .ino = backing->number,
 				     .size = st->st_size,
 				     .mtime_s = st->st_mtim.tv_sec,
