@@ -308,10 +308,11 @@ def test_a_write_that_was_failed_to_end_its_job_is_not_made_later(node, launch):
     (view.raw / "slow").mkdir()
     with stacked(node, view.raw / "slow") as storage:
         server = view.start().process.pid
-        script = "exec 3>f; echo open; read -r _; while printf x >&3; do :; done"
+        script = "read -r _; exec 3>f; echo open; read -r _; while printf x >&3; do :; done"
         writer = view.spawn(["bash", "-c", script], stdin=subprocess.PIPE)
         view.ask("begin", job="others", pid=os.getpid())
         thread = view.ask("begin", job="writer", pid=writer.pid)["thread"]
+        print(file=writer.stdin, flush=True)  # only now, so that the file is the job's
         assert writer.stdout.readline() == "open\n"
         view.sh("mkdir d; touch d/a; ls slow")
         waits = min(count_lock_waits(server) for _ in range(20))
