@@ -317,8 +317,9 @@ def test_a_write_that_was_failed_to_end_its_job_is_not_made_later(node, launch):
         view.sh("mkdir d; touch d/a; ls slow")
         waits = min(count_lock_waits(server) for _ in range(20))
         # A write waits for a rename, which waits for a request that hangs.
+        mover = view.spawn(["bash", "-c", "cd d; echo; while mv a b && mv b a; do :; done"])
+        mover.stdout.readline()
         storage.send_signal(signal.SIGSTOP)
-        mover = view.spawn(["bash", "-c", "cd d; while mv a b && mv b a; do :; done"])
         view.spawn(["cat", "slow/f"])
         wait_until(lambda: waits_for_fuse(server) and count_lock_waits(server) > waits, "a rename to wait")
         writer.stdin.close()
