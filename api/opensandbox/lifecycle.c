@@ -166,8 +166,8 @@ static bool metadata_matches_plain(const json_t *metadata, const char *filter)
 	return true;
 }
 
-/* The filter is KEY=VALUE&KEY=VALUE. Some SDKs percent-encode its keys and values, and some don't. */
-static bool metadata_matches(const json_t *metadata, const char *filter)
+/* The filter is KEY=VALUE&KEY=VALUE. SDKs percent-encode its keys and values once, twice or not at all. */
+static bool metadata_matches(const json_t *metadata, const char *filter, int decodings)
 {
 	AUTO(free) char *url = NULL;
 	struct target target;
@@ -176,12 +176,17 @@ static bool metadata_matches(const json_t *metadata, const char *filter)
 
 	if (metadata_matches_plain(metadata, filter))
 		return true;
-	if (asprintf(&url, "/?%s", filter) < 0)
+	if (decodings == 0 || asprintf(&url, "/?%s", filter) < 0)
 		return false;
 	matches = target_parse(&target, url, &fault) == 0;
-	for (size_t i = 0; matches && i < target.query_count; i++)
-		matches = string_or_null(metadata, target.query[i].name) &&
-			  string_is(metadata, target.query[i].name, target.query[i].value);
+	for (size_t i = 0; matches && i < target.query_count; i++) {
+		const char *name = target.query[i].name, *value = target.query[i].value;
+		AUTO(free) char *pair = NULL;
+
+		matches = (string_or_null(metadata, name) && string_is(metadata, name, value)) ||
+			  (asprintf(&pair, "%s=%s", name, value) >= 0 && !strchr(pair, '&') &&
+			   metadata_matches(metadata, pair, decodings - 1));
+	}
 	target_clear(&target);
 	return matches;
 }
@@ -221,7 +226,7 @@ static void on_profiles(struct exchange *exchange, void *data, const json_t *pro
 	json_object_foreach ((json_t *)profiles, id, profile) {
 		if (!member_is_set(profile, "killed") && query_wants_running(exchange) &&
 		    metadata_matches(json_object_get(profile, "metadata"),
-				     exchange_query(exchange, "metadata")))
+				     exchange_query(exchange, "metadata"), 2))
 			ids[count++] = id;
 	}
 	qsort(ids, (size_t)count, sizeof(*ids), compare_ids);
