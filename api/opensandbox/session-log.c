@@ -37,6 +37,14 @@ static int record_take(json_t *record, char *line)
 	return json_object_set_new(record, line, value ? json_string_nocheck(value) : json_null());
 }
 
+/* json_object_clear would take, each time, as long as the largest record so far. */
+static int record_clear(json_t **record)
+{
+	json_decref(*record);
+	*record = json_object();
+	return *record ? 0 : -1;
+}
+
 json_t *session_log_read(const char *bytes, size_t size)
 {
 	AUTO(json_decref) json_t *state = json_object(), *record = json_object();
@@ -50,9 +58,9 @@ json_t *session_log_read(const char *bytes, size_t size)
 		if (!line)
 			return NULL;
 		if (strcmp(line, "{") == 0)
-			r = json_object_clear(record);
+			r = record_clear(&record);
 		else if (strcmp(line, "}") == 0)
-			r = json_object_update(state, record) || json_object_clear(record);
+			r = json_object_update(state, record) || record_clear(&record);
 		else
 			r = record_take(record, line);
 	}

@@ -7,6 +7,7 @@
 #include "sched/helpers/shell-session.h"
 
 #define LOG_SIZE_MAX ((json_int_t)4 << 20)
+#define LOG_LINES_MAX 65536          /* it is read on the loop */
 #define LOG_SLACK ((size_t)64 << 10) /* how much of it may be out of date */
 
 struct session {
@@ -107,6 +108,16 @@ static void open_finish(struct exchange *exchange, void *data, const json_t *sta
 	session->handle(exchange, session->sandbox, session->id, session->state);
 }
 
+static bool log_fits(const struct buffer *log, const json_t *status)
+{
+	const char *at = buffer_front(log), *end = at + buffer_size(log);
+	int lines = 0;
+
+	for (; lines <= LOG_LINES_MAX && at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++)
+		lines++;
+	return lines <= LOG_LINES_MAX && number_at(status, "size") <= LOG_SIZE_MAX;
+}
+
 static void open_on_read(struct exchange *exchange, void *data, const json_t *status,
 			 const struct fault *fault)
 {
@@ -114,16 +125,19 @@ static void open_on_read(struct exchange *exchange, void *data, const json_t *st
 	struct session *session = data;
 	AUTO(free) char *shortest = NULL;
 
+	if (!fault && !log_fits(&session->log, status)) {
+		exchange_refuse(
+			exchange, 413,
+			"the variables of session \"%s\" take over %d MiB or %d lines (create another)",
+			session->id, (int)(LOG_SIZE_MAX >> 20), LOG_LINES_MAX);
+		return;
+	}
 	if (!fault && !session->has_failed)
 		session->state = session_log_read(buffer_front(&session->log), buffer_size(&session->log));
 	if (fault && fault->code == -ENOENT)
 		exchange_refuse(exchange, 404, "there is no session \"%s\"", session->id);
 	else if (!session->state || !(shortest = session_log_format(session->state)))
 		bridge_answer(exchange, NULL, fault);
-	else if (number_at(status, "size") > LOG_SIZE_MAX)
-		exchange_refuse(exchange, 413,
-				"the variables of session \"%s\" take over %d MiB (create another)",
-				session->id, (int)(LOG_SIZE_MAX >> 20));
 	else if (buffer_size(&session->log) > strlen(shortest) + LOG_SLACK)
 		session_write(exchange, session, string_at(status, "etag"), &hooks);
 	else
