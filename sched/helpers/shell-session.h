@@ -9,7 +9,8 @@
  * The folder is the variable PWD. In a value, "%" is %25 and a line break %0A.
  *
  * This is no part of the script that is judged, so it only records. Whoever submits the next job reads the
- * file, and puts what it finds in that job's prelude, where the policy sees it.
+ * file, and puts what it finds in that job's prelude, where the policy sees it. Bash evaluates some of the
+ * recorder's variables, so the policy asks about a script that sets or unsets one whose name begins _workfs_.
  */
 #pragma once
 

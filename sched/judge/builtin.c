@@ -112,8 +112,8 @@ static void builtin_unset(struct judge *judge, const struct command *cmd)
 	for (size_t i = options.at; i < cmd->count; i++) {
 		if (!read_name(judge, cmd, &cmd->words[i], name))
 			continue;
-		/* Without PATH, bash looks in the current folder. */
-		if (!strcmp(name, "PATH"))
+		/* Without PATH, bash looks in the current folder. For the others, see shell-session.h. */
+		if (name_is_in(name, "PATH _workfs_*"))
 			judge_assignment(judge, cmd->part, name, NULL);
 		for (const struct scope *scope = cmd->scope; scope; scope = scope->parent) {
 			if (json_object_get(scope->functions, name))

@@ -1,6 +1,7 @@
 /* Where the words end that api/common/prelude.h puts before a command. They may hold secrets. */
 #pragma once
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -17,7 +18,10 @@ static inline bool prelude_begins(const char *text)
 	       text_starts_with(text, "{ export ");
 }
 
-/* The command within a script that prelude_add made. */
+/*
+ * The command within a script that prelude_add made. Any other script is all command, unless bash too would
+ * read its start as a prelude: a session's job runs the two parts apart, and must run what was judged.
+ */
 static inline const char *prelude_skip(const char *script)
 {
 	bool is_quoted = false;
@@ -27,9 +31,9 @@ static inline const char *prelude_skip(const char *script)
 	for (const char *at = script; *at; at++) {
 		if (*at == '\'')
 			is_quoted = !is_quoted;
-		else if (!is_quoted && *at == '\\' && at[1])
+		else if (!is_quoted && *at == '\\' && at[1] == '\'')
 			at++;
-		else if (!is_quoted && *at == ';')
+		else if (!is_quoted && !isalnum((unsigned char)*at) && !strchr(" _=&>{", *at))
 			return text_starts_with(at, PRELUDE_END " ") || text_starts_with(at, PRELUDE_END "\n")
 				       ? at + strlen(PRELUDE_END " ")
 				       : script;

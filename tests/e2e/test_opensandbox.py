@@ -182,7 +182,9 @@ def test_one_call_may_name_many_paths(node, web):
 def test_a_metadata_filter_may_be_percent_encoded_or_plain(web):
     metadata = {"context_id": "odd", "a/b c": "x&y=é", "sum": "1+1 is 100%", "plus": "a+b"}
     assert web.request("POST", "/v1/sandboxes", json={"metadata": metadata}).status == 202
-    for text, ids in [(urlencode(metadata), ["odd"]), (urlencode(metadata, quote_via=quote), ["odd"]),
+    twice = urlencode({quote(key, safe=""): quote(value, safe="") for key, value in metadata.items()})
+    for text, ids in [(twice, ["odd"]), (twice + "&sum=2", []), ("sum", []),
+                      (urlencode(metadata), ["odd"]), (urlencode(metadata, quote_via=quote), ["odd"]),
                       ("sum=1+1 is 100%", ["odd"]), ("plus=a+b", ["odd"]),
                       ("plus=a%20b", []), ("plus=a%2Bb&sum=2", []), ("plus=%", [])]:
         reply = web.request("GET", "/v1/sandboxes?" + urlencode({"metadata": text}))
@@ -236,6 +238,25 @@ def test_the_policy_judges_a_run_with_what_it_inherits(node, web):
     node.run("job", "approve", "demo", job)
     assert node.wait(job)["session"] == session
     assert run_in(web, session, "ls made; echo $B")[1] == ["made", "approved"]
+
+
+@pytest.mark.parametrize("command", [
+    "export A='a[$(mkdir made)]'; unset _workfs_had; _workfs_had=(1)",
+    "export A='a[$(mkdir made)]'; f() { local _workfs_had=1; exit; }; f",
+    "export A='a[$(mkdir made)]'; set -T; trap '[[ $_workfs_name == A ]] && unset _workfs_had; :' DEBUG",
+    "builtin() { _workfs_names=('a[$(mkdir made)]'); }"])
+def test_what_records_a_session_runs_nothing_past_the_policy(node, web, command):
+    rules = {"allow": ["shell(ls:*)"]}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": rules}))
+    error = run_in(web, new_session(web), command)[2]
+    assert ((node.volume / "demo/made").exists(), error) == (False, "ApprovalRequired")
+
+
+def test_a_job_cannot_hold_up_the_daemon_with_the_file_of_a_session(node, web):
+    session = new_session(web)
+    node.exec(f"(seq -f a%.0f 200000; yes '{{' | head -1000000) >>/tmp/.workfs-sessions/{session}")
+    reply = web.request("POST", f"{EXECD}/session/{session}/run", json={"command": "true"})
+    assert reply.status == 413 and "lines" in reply.json["message"]
 
 
 def test_a_session_keeps_no_variable_of_the_sandbox_or_of_a_grant(node, web):

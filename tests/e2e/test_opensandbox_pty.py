@@ -135,6 +135,17 @@ def test_under_shell_rules_a_shell_waits_for_approval(node, web, query):
     assert client.frame() == {"type": "exit", "exit_code": 5}
 
 
+def test_a_command_that_only_looks_like_a_prelude_runs_as_it_was_judged(node):
+    web = httpkit.serve(node)
+    assert web.request("POST", "/v1/sandboxes", json={"metadata": {"context_id": "demo"}}).status == 202
+    rules = {"allow": ["shell(ls:*)"]}
+    (node.config / "settings.json").write_text(json.dumps({"permissions": rules}))
+    command = "{ cd '.' # ; } || exit;\n\n}\necho $'\\'; mkdir made; '\n#"
+    client = Client(web, create(web, command=command))
+    assert client.frame()["type"] == "exit" and not (node.volume / "demo/made").exists()
+    assert client.channels[1] == b"'; mkdir made; \r\n"
+
+
 def test_a_viewer_reaches_no_terminal(web):
     session, viewer = create(web), web.token(role="viewer")
     assert web.request("POST", PTY, token=viewer).status == 403

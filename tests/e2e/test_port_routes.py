@@ -26,6 +26,7 @@ from test_http_streams import begin, socket_count
 
 PORTS = "/v1/contexts/demo/ports"
 SITE = f"{PORTS}/{HTTP}/http"
+ENDPOINTS = "/v1/sandboxes/demo/proxy"
 BLOCK = random.Random(1).randbytes(1000003)
 OK = "HTTP/1.1 200 OK\r\n"
 every_way = pytest.mark.parametrize("way", ["plain", "tls", "other-node"])
@@ -126,13 +127,17 @@ def test_a_request_arrives_as_it_was_sent_but_for_credentials(node, way):
     assert events.read() == b"\ndata: two\n\n"
 
 
-def test_a_request_that_must_not_arrive_is_refused(node):
-    web = serve(node)
-    for path in SITE, f"{PORTS}/{ECHO}/stream":
+@pytest.mark.parametrize("way", ["plain", "other-node"])
+def test_a_request_that_must_not_arrive_is_refused(node, way):
+    web = serve(node, way)
+    refused = (None, 401), (web.token("viewer"), 403), (web.token("admin", "other"), 403)
+    assert [web.request("GET", PORTS, token=token).status for token, _ in refused] == [401, 200, 403]
+    for path in SITE, f"{PORTS}/{ECHO}/stream", f"{ENDPOINTS}/{HTTP}/":
         headers = {"Connection": "Upgrade", "Upgrade": "tcp"}
-        for token, status in (None, 401), (web.token("viewer"), 403), (web.token("admin", "other"), 403):
+        for token, status in refused:
             assert web.request("GET", path, token=token, headers=headers).status == status
-        assert_error(web.request("GET", path, headers={**headers, "Origin": "null"}), 403, "forbidden")
+        reply = web.request("GET", path, headers={**headers, "Origin": "null"})
+        assert reply.status == 403 and b"http.origins" in reply.body
     for rest in f"?key={web.admin}", "/" + web.admin.replace("w", "%77"):
         assert_error(web.request("GET", SITE + rest), 400, "bad_request", "holds a token")
     assert_error(web.request("CONNECT", SITE), 501, "not_implemented")
@@ -263,6 +268,25 @@ def test_a_websocket_reaches_the_jobs_server_without_the_token(node, way):
     assert peer.sock.recv(1) == b""
     with pytest.raises(websocket.WebSocketBadStatusException, match="200"):
         web.websocket(SITE)
+
+
+@pytest.mark.parametrize("way", ["plain", "other-node"])
+def test_a_websocket_passes_an_endpoint_of_opensandbox(node, way):
+    web = serve(node, way)
+    token = web.token("agent", "demo")
+    found = web.request("GET", f"/v1/sandboxes/demo/endpoints/{WEBSOCKET}", token=token).json
+    assert list(found["headers"].values()) == [token]
+    peer = websocket.create_connection(f"ws://{found['endpoint']}/hot?x=1", socket=web.socket(),
+                                       header={**found["headers"], "X-EXECD-ACCESS-TOKEN": token},
+                                       suppress_origin=True, subprotocols=["vite-hmr"])
+    greeting = peer.recv()
+    assert json.loads(greeting)["path"] == "/hot?x=1" and "wfs_" not in greeting
+    peer.send_binary(BLOCK)
+    assert (peer.getsubprotocol(), peer.recv()) == ("vite-hmr", BLOCK)
+    peer.send_close(4000)
+    assert close_code(peer) == 4000
+    page = web.request("GET", f"{ENDPOINTS}/{HTTP}/", token=None, headers=found["headers"])
+    assert page.headers["Content-Security-Policy"] == "sandbox allow-scripts" and b"wfs_" not in page.body
 
 
 @every_way

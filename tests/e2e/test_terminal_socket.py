@@ -80,16 +80,26 @@ def test_a_large_paste_arrives_whole_and_its_end_too(node):
     assert (node.volume / "demo/data/pasted").read_bytes() == BLOCK * 3
 
 
+@pytest.mark.parametrize("way", ["plain", "other-node"])
+def test_only_an_agent_of_its_context_steers_a_job(node, way):
+    web, job = start(node, "exec cat", way)
+    for token, status in (None, 401), (web.token("viewer"), 403), (web.token("admin", "other"), 403):
+        for route, body in [("input", {"text": "a"}), ("resize", {"rows": 1, "columns": 1}),
+                            ("signal", {"signal": "KILL"})]:
+            assert web.request("POST", f"{job}/{route}", token=token, json=body).status == status
+        with pytest.raises(websocket.WebSocketBadStatusException, match=str(status)):
+            web.websocket(f"{job}/terminal", token)
+    assert web.request("GET", f"{job}/output", token=web.token("admin", "other")).status == 403
+
+
 def test_an_ended_job_is_replayed_and_a_wrong_request_is_refused(node):
     web, job = start(node, "printf abc; printf d >&2; exit 3", tty=False)
     web.request("GET", f"{job}?wait")
     for query, expected in ("", b"abcd"), ("?stdout_offset=2&stderr_offset=1", b"c"):
         output, message = hear(web.websocket(f"{job}/terminal{query}"))
         assert (output, message["receipt"]["exit_code"]) == (expected, 3)
-    for path, token, status in [(job, web.token("viewer"), 403), (job, web.token("agent", "other"), 403),
-                                (job, None, 401), (f"{JOBS}/0123456789ab", web.admin, 404)]:
-        with pytest.raises(websocket.WebSocketBadStatusException, match=str(status)):
-            web.websocket(f"{path}/terminal", token)
+    with pytest.raises(websocket.WebSocketBadStatusException, match="404"):
+        web.websocket(f"{JOBS}/0123456789ab/terminal")
     with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
         web.websocket(f"{job}/terminal", origin="https://elsewhere.example")
     assert web.request("GET", f"{job}/terminal").status == 426
