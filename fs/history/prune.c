@@ -25,15 +25,19 @@ static int move_settle(const struct context *context, const struct step_name *na
 		       const struct record_head *head, off_t data_at)
 {
 	AUTO(close) int fd = open_beneath(context->state_fd, STEP_PATH(name), O_RDWR, 0);
+	/* In an undo's thread, the state's descriptor is the only one that holds. */
+	AUTO(close) int volume_fd = openat(context->state_fd, "../../..", O_PATH | O_CLOEXEC);
 	struct journal journal = { .fd = fd, .written = data_at };
 	char path[PATH_MAX] = "";
 	struct stat st;
 
+	if (volume_fd < 0)
+		return errno_result(-1);
 	if (fd < 0 || head->data_size >= PATH_MAX ||
 	    journal_read(fd, data_at, head->data_size, &head->data_sum, path) < 0)
 		return MIN(fd, 0);
-	storage_refresh_path(context->volume->fd, path);
-	if (fstatat(context->volume->fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_ino != head->ino)
+	storage_refresh_path(volume_fd, path);
+	if (fstatat(volume_fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_ino != head->ino)
 		return 0;
 	return journal_void(&journal, data_at - head->to_size - head->path_size - (off_t)sizeof(*head))
 		       ?: errno_result(fdatasync(fd));
@@ -303,12 +307,12 @@ static int64_t room_of(int64_t used, int64_t available, int64_t held, bool *is_f
 	return amount_clamp(MAX(held - excess, available / FREE_SHARE));
 }
 
-struct volume_room history_volume_room(const struct volume *volume, struct amount held, int64_t coming_bytes)
+struct volume_room history_volume_room(int volume_fd, struct amount held, int64_t coming_bytes)
 {
 	struct volume_room result = { { AMOUNT_MAX, AMOUNT_MAX }, { AMOUNT_MAX, AMOUNT_MAX }, false };
 	struct statvfs st;
 
-	if (fstatvfs(volume->fd, &st) < 0)
+	if (fstatvfs(volume_fd, &st) < 0)
 		return result;
 	if (st.f_blocks > 0 && st.f_blocks < AMOUNT_MAX / MAX(st.f_frsize, 1)) {
 		int64_t used = amount_clamp((int64_t)((st.f_blocks - st.f_bfree) * st.f_frsize));
@@ -372,7 +376,7 @@ int history_sweep(struct volume *volume, const char *id, int64_t coming_bytes)
 	r = state_check_settled(volume, id, context->state_fd, &fault) ?: history_measure(context, &totals);
 	if (r != 0)
 		return r;
-	room = history_volume_room(volume, totals.size, coming_bytes).room;
+	room = history_volume_room(volume->fd, totals.size, coming_bytes).room;
 	if (quota_store_read(volume, id, &usage, &fault) >= 0)
 		room = amount_min(
 			room, history_quota_room((struct amount){ usage.limits.bytes, usage.limits.inodes },

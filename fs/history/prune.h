@@ -38,7 +38,7 @@ struct volume_room {
 };
 
 /* For a history that now takes held, once so much more has been written. */
-struct volume_room history_volume_room(const struct volume *volume, struct amount held, int64_t coming_bytes);
+struct volume_room history_volume_room(int volume_fd, struct amount held, int64_t coming_bytes);
 
 /* What is left of these limits, where 0 or less is none. A little more, for the journals of a full context.
  */

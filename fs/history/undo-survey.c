@@ -335,7 +335,7 @@ int plan_survey(struct plan *plan)
 int plan_check_room(struct plan *plan)
 {
 	int64_t free_bytes =
-		history_volume_room(plan->steps.context->volume, (struct amount){ 0 }, 0).free.bytes;
+		history_volume_room(plan->steps.context->state_fd, (struct amount){ 0 }, 0).free.bytes;
 	int64_t need = ROOM_BYTES;
 
 	PLAN_EACH (slot, plan) {

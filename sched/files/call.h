@@ -136,7 +136,7 @@ int file_lock(struct file_op *op);
 /* Takes back an undo that has not finished, if there is one. */
 int file_roll_back(struct file_op *op);
 
-/* The context's state, by this thread's descriptor. */
+/* The context's state, by this thread's descriptor. Its volume's descriptors mean nothing to the thread. */
 struct context file_op_state(const struct file_op *op);
 
 /* Fails if another node has a live job, and otherwise keeps it from starting one until this call ends. */

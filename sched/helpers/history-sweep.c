@@ -20,7 +20,8 @@ static void sweep_work(struct task *task)
 		return;
 	/* What could never fit is no reason to make way. */
 	missing = need_bytes
-			  ? need_bytes - history_volume_room(node->volume, (struct amount){ 0 }, 0).free.bytes
+			  ? need_bytes -
+				    history_volume_room(node->volume->fd, (struct amount){ 0 }, 0).free.bytes
 			  : 0;
 	for (size_t i = 0; i < json_array_size(names) && missing > 0; i++)
 		missing -= history_bytes(node->volume, json_string_value(json_array_get(names, i)));

@@ -135,3 +135,7 @@ def test_both_nodes_fork_one_template_at_once(running_nodes, context):
         assert node.exec(f"echo {name} >>data/link; cat data/b; stat -c %s data/holes",
                          context=f"{context}-{name}").stdout == f"work\n{name}\n{3 << 20}\n"
     assert b.exec("cat data/a", context=context).stdout == "work\n"
+
+
+def test_a_job_sees_free_space(running_nodes, context):
+    assert int(running_nodes[0].exec("stat -f -c %a .", context=context).stdout) > 0

@@ -451,8 +451,11 @@ void quota_statfs(struct quota *quota, struct statvfs *st)
 	recount_catch_up(&quota->recount);
 	if (reservation->limits.bytes > 0) {
 		room = amount_clamp(reservation->limits.bytes - reservation->head.used.bytes);
-		st->f_bavail = smaller(room, (uint64_t)st->f_bavail * st->f_frsize) / BLOCK_SIZE;
-		st->f_bfree = smaller(room, (uint64_t)st->f_bfree * st->f_frsize) / BLOCK_SIZE;
+		/* A volume that doesn't know its size reports no blocks at all. */
+		st->f_bavail = (st->f_blocks ? smaller(room, (uint64_t)st->f_bavail * st->f_frsize) : room) /
+			       BLOCK_SIZE;
+		st->f_bfree = (st->f_blocks ? smaller(room, (uint64_t)st->f_bfree * st->f_frsize) : room) /
+			      BLOCK_SIZE;
 		st->f_blocks = ((uint64_t)reservation->limits.bytes + BLOCK_SIZE - 1) / BLOCK_SIZE;
 		st->f_bsize = st->f_frsize = BLOCK_SIZE;
 	}

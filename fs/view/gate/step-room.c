@@ -25,7 +25,7 @@ static struct amount running_size(void)
 static void volume_look(struct view *view)
 {
 	struct volume_room found =
-		history_volume_room(view->volume, amount_add(steps.totals.size, running_size()), 0);
+		history_volume_room(view->volume->fd, amount_add(steps.totals.size, running_size()), 0);
 
 	volume_room = found.room;
 	until_look = (struct amount){ found.free.bytes / LOOK_SHARE + 1, found.free.inodes / LOOK_SHARE + 1 };
@@ -122,7 +122,7 @@ bool steps_give_way_locked(struct view *view, int code, int64_t need_bytes, bool
 	if (may_lose && steps.on_filling && steps.on_filling(need_bytes + 1))
 		return true;
 	if (need_bytes - steps.totals.size.bytes - running_size().bytes >
-	    history_volume_room(view->volume, steps.totals.size, 0).free.bytes + WRITE_MAX)
+	    history_volume_room(view->volume->fd, steps.totals.size, 0).free.bytes + WRITE_MAX)
 		return false;
 	if (steps.totals.count == 0 && may_lose)
 		largest_lose();
