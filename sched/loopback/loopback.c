@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "sched/loopback/dns.h"
-#include "sched/loopback/owner.h"
+#include "sched/loopback/handshake.h"
 #include "sched/loopback/redirect.h"
 #include "sched/sandbox/sandbox.h"
 
@@ -22,23 +22,30 @@ struct batch {
 	size_t count;
 	struct owner_query queries[BATCH_MAX];
 	struct arrival {
-		int fd; /* a connection, or -1 for */
+		enum {
+			ARRIVAL_LOOKUP,
+			ARRIVAL_HANDSHAKE,
+			ARRIVAL_CONNECTION
+		} kind;
 		struct dns_message lookup;
+		struct handshake handshake;
+		int fd;
 		bool is_redirected;
 	} arrivals[BATCH_MAX];
+	bool is_drained; /* no connection that is older than the handshakes still waits */
 
 	size_t job_count;
 	int *job_fds;
 	uint64_t *serials;
-	int status;
 };
 
 struct loopback {
 	struct loop *loop;
 	struct workers *workers;
 	struct netns netns;
-	int listener_fd, resolver_fd;
-	struct loop_watch listener_watch, resolver_watch;
+	int listener_fd, resolver_fd, handshake_fd;
+	struct loop_watch listener_watch, resolver_watch, handshake_watch;
+	struct claims claims;
 	struct dns_names names;
 	int redirect_status; /* 1 once it works, or a negative errno */
 	struct loop_timer pause_timer;
@@ -46,7 +53,8 @@ struct loopback {
 	uint64_t last_serial;
 	bool has_had_others; /* what waits may be from a job other than the one that is left */
 	bool was_flooded;    /* so a dead job's connection may still be on its way into the queue */
-	bool is_searching, is_freed;
+	unsigned searches;
+	bool is_freed;
 };
 
 static struct sockaddr_in own_address(const char *host, uint16_t port)
@@ -93,10 +101,12 @@ static struct loopback_member *loopback_find(const struct loopback *loopback, ui
 static void loopback_listen(void *data)
 {
 	struct loopback *loopback = data;
-	bool is_paused = loopback->is_searching || loop_timer_is_running(&loopback->pause_timer);
+	bool is_paused = loopback->searches > 0 || loop_timer_is_running(&loopback->pause_timer);
 
 	loop_watch_change(&loopback->listener_watch, is_paused ? 0 : POLLIN);
 	loop_watch_change(&loopback->resolver_watch, is_paused ? 0 : POLLIN);
+	if (loopback->handshake_fd >= 0)
+		loop_watch_change(&loopback->handshake_watch, is_paused ? 0 : POLLIN);
 }
 
 /* An address that stands for no name is judged as what it is. */
@@ -158,15 +168,34 @@ static void lookup_answer(struct loopback *loopback, struct dns_message *message
 	       sizeof(*client));
 }
 
+static void loopback_report_unowned(const struct loopback *loopback)
+{
+	struct fault fault;
+
+	fault_say(
+		&fault, -ECONNRESET,
+		"a connection by one of the context's jobs was refused: several jobs had its socket open, or "
+		"none did any longer");
+	LIST_EACH (member, &loopback->members, struct loopback_member, link)
+		member->events->failed(member, &fault);
+}
+
 static void batch_deliver(struct batch *batch, size_t index, struct loopback_member *member)
 {
 	const struct owner_query *query = &batch->queries[index];
 	struct arrival *arrival = &batch->arrivals[index];
 
-	if (arrival->fd >= 0)
-		connection_deliver(batch->loopback, arrival, &query->server, member);
-	else
+	if (arrival->kind == ARRIVAL_LOOKUP) {
 		lookup_answer(batch->loopback, &arrival->lookup, &query->client, member);
+	} else if (arrival->kind == ARRIVAL_HANDSHAKE) {
+		/* Without a claim, the search is made again once the connection is accepted. */
+		claims_add(&batch->loopback->claims, query, member && batch->is_drained ? member->serial : 0);
+		handshake_release(batch->loopback->handshake_fd, &arrival->handshake);
+	} else {
+		if (!member)
+			loopback_report_unowned(batch->loopback);
+		connection_deliver(batch->loopback, arrival, &query->server, member);
+	}
 }
 
 static void batch_free(struct batch *batch)
@@ -178,40 +207,47 @@ static void batch_free(struct batch *batch)
 	free(batch);
 }
 
+/* Its two ends may have gone to another job's socket, and what it has sent can still be read. */
+static bool arrival_is_reset(const struct arrival *arrival)
+{
+	struct sockaddr_in peer;
+
+	return arrival->kind == ARRIVAL_CONNECTION &&
+	       getpeername(arrival->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) < 0;
+}
+
 static void search_work(struct task *task)
 {
 	struct batch *batch = CONTAINER_OF(task, struct batch, task);
 
-	batch->status = owners_find(&batch->loopback->netns, batch->job_fds, batch->job_count, batch->queries,
-				    batch->count);
+	owners_find(&batch->loopback->netns, batch->job_fds, batch->job_count, batch->queries, batch->count);
 }
 
 static void search_done(struct task *task)
 {
 	struct batch *batch = CONTAINER_OF(task, struct batch, task);
 	struct loopback *loopback = batch->loopback;
-	struct fault fault;
 
-	if (batch->status < 0) {
-		fault_set(&fault, batch->status, "ask sock_diag which job has made a connection");
-		fault_remedy(
-			&fault,
-			"to run jobs side by side, load the kernel modules inet_diag, tcp_diag and udp_diag");
-		LIST_EACH (member, &loopback->members, struct loopback_member, link)
-			member->events->failed(member, &fault);
-	}
 	for (size_t i = 0; i < batch->count; i++) {
-		int owner = batch->queries[i].owner;
+		int owner = arrival_is_reset(&batch->arrivals[i]) ? OWNER_UNKNOWN : batch->queries[i].owner;
 
 		batch_deliver(batch, i,
 			      owner == OWNER_UNKNOWN ? NULL : loopback_find(loopback, batch->serials[owner]));
 	}
 	batch_free(batch);
-	loopback->is_searching = false;
+	loopback->searches--;
 	if (loopback->is_freed)
 		loopback_free(loopback);
 	else
 		loopback_listen(loopback);
+}
+
+static int member_open(const struct loopback_member *member)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d", member->pid);
+	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
 /* A job that can't be searched might share a socket with one that can, so it is all or none. */
@@ -219,7 +255,6 @@ static bool batch_list_jobs(struct batch *batch)
 {
 	const struct list *members = &batch->loopback->members;
 	size_t count = 0;
-	char path[32];
 
 	LIST_EACH (member, members, struct loopback_member, link)
 		count++;
@@ -230,9 +265,8 @@ static bool batch_list_jobs(struct batch *batch)
 	if (!batch->job_fds || !batch->serials)
 		return false;
 	LIST_EACH (member, members, struct loopback_member, link) {
-		snprintf(path, sizeof(path), "/proc/%d", member->pid);
 		batch->serials[batch->job_count] = member->serial;
-		batch->job_fds[batch->job_count] = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		batch->job_fds[batch->job_count] = member_open(member);
 		if (batch->job_fds[batch->job_count++] < 0)
 			return false;
 	}
@@ -245,7 +279,7 @@ static void batch_settle(struct batch *batch)
 	struct loopback_member *sole = loopback_sole_member(loopback);
 
 	if (batch->count > 0 && !sole && batch_list_jobs(batch)) {
-		loopback->is_searching = true;
+		loopback->searches++;
 		batch->task = (struct task){ .work = search_work, .done = search_done };
 		task_submit(loopback->workers, NULL, &batch->task);
 		return;
@@ -255,11 +289,10 @@ static void batch_settle(struct batch *batch)
 	batch_free(batch);
 }
 
-/* Both return -EAGAIN once nothing waits, or 0 if they have no more room. This one leaves the next half of
- * it. */
+/* These three return -EAGAIN once nothing waits, or 0 if they have filled their share of the batch. */
 static int batch_receive(struct batch *batch)
 {
-	while (batch->count < BATCH_MAX / 2) {
+	while (batch->count < BATCH_MAX / 4) {
 		struct owner_query *query = &batch->queries[batch->count];
 		struct dns_message *lookup = &batch->arrivals[batch->count].lookup;
 		ssize_t size =
@@ -271,22 +304,52 @@ static int batch_receive(struct batch *batch)
 		lookup->size = size;
 		query->protocol = IPPROTO_UDP;
 		query->server = own_address(SANDBOX_RESOLVER, NS_DEFAULTPORT);
-		batch->arrivals[batch->count++].fd = -1;
+		batch->arrivals[batch->count++].kind = ARRIVAL_LOOKUP;
 	}
 	return 0;
 }
 
+static int batch_receive_handshakes(struct batch *batch)
+{
+	int fd = batch->loopback->handshake_fd;
+
+	while (batch->count < BATCH_MAX * 3 / 4) {
+		struct owner_query *query = &batch->queries[batch->count];
+		struct handshake *handshake = &batch->arrivals[batch->count].handshake;
+		int r = fd < 0 ? -EAGAIN : handshake_receive(fd, handshake, &query->client, &query->server);
+
+		if (r < 0)
+			return r;
+		query->protocol = IPPROTO_TCP;
+		query->is_connecting = true;
+		redirect_guess_destination(&query->client, &query->server);
+		batch->arrivals[batch->count++].kind = ARRIVAL_HANDSHAKE;
+	}
+	return 0;
+}
+
+/* One that has a claim is handed over at once, and takes no room. */
 static int batch_accept(struct batch *batch)
 {
+	struct loopback *loopback = batch->loopback;
+
 	while (batch->count < BATCH_MAX) {
 		struct owner_query *query = &batch->queries[batch->count];
-		int fd = loopback_accept(batch->loopback, &query->client);
+		struct arrival *arrival = &batch->arrivals[batch->count];
+		uint64_t serial;
 
-		if (fd < 0)
-			return fd;
+		arrival->fd = loopback_accept(loopback, &query->client);
+		if (arrival->fd < 0)
+			return arrival->fd;
+		arrival->kind = ARRIVAL_CONNECTION;
+		arrival->is_redirected = redirect_read_destination(arrival->fd, &query->server);
 		query->protocol = IPPROTO_TCP;
-		batch->arrivals[batch->count].is_redirected = redirect_read_destination(fd, &query->server);
-		batch->arrivals[batch->count++].fd = fd;
+		serial = claims_take(&loopback->claims, query);
+		if (serial)
+			connection_deliver(loopback, arrival, &query->server,
+					   loopback_find(loopback, serial));
+		else
+			batch->count++;
 	}
 	return 0;
 }
@@ -295,17 +358,21 @@ static void loopback_on_ready(void *data, unsigned ready)
 {
 	struct loopback *loopback = data;
 	struct batch *batch = calloc(1, sizeof(*batch));
-	int received = -ENOMEM, r = -ENOMEM;
+	int lookups = -ENOMEM, handshakes = -ENOMEM, r = -ENOMEM;
 
 	(void)ready;
 	if (batch) {
 		batch->loopback = loopback;
-		received = batch_receive(batch);
+		/* Only a flush comes during a search. Handshakes must be released in their order. */
+		lookups = loopback->searches > 0 ? 0 : batch_receive(batch);
+		handshakes = loopback->searches > 0 ? 0 : batch_receive_handshakes(batch);
 		r = batch_accept(batch);
+		batch->is_drained = r == -EAGAIN;
 		batch_settle(batch);
 	}
 	/* Whatever comes from now on is from the members of now. */
-	if (received == -EAGAIN && r == -EAGAIN && loopback->members.next == loopback->members.prev)
+	if (lookups == -EAGAIN && handshakes == -EAGAIN && r == -EAGAIN && loopback->searches == 0 &&
+	    loopback->members.next == loopback->members.prev)
 		loopback->has_had_others = false;
 	if (r < 0 && r != -EAGAIN)
 		loop_timer_start(&loopback->pause_timer, loopback->loop, PAUSE_MS, loopback_listen, loopback);
@@ -350,9 +417,12 @@ int loopback_new(struct loop *loop, struct workers *workers, struct loopback **r
 
 	if (!loopback)
 		return fault_set(fault, -ENOMEM, "make the context's network");
-	*loopback = (struct loopback){
-		.loop = loop, .workers = workers, .netns = NETNS_CLOSED, .listener_fd = -1, .resolver_fd = -1
-	};
+	*loopback = (struct loopback){ .loop = loop,
+				       .workers = workers,
+				       .netns = NETNS_CLOSED,
+				       .listener_fd = -1,
+				       .resolver_fd = -1,
+				       .handshake_fd = -1 };
 	list_init(&loopback->members);
 	r = netns_open(&loopback->netns, fault);
 	if (r == 0 && (r = loopback_open_ports(loopback)) < 0)
@@ -373,8 +443,10 @@ void loopback_free(struct loopback *loopback)
 	loop_timer_stop(&loopback->pause_timer);
 	loop_watch_stop(&loopback->listener_watch);
 	loop_watch_stop(&loopback->resolver_watch);
-	if (loopback->is_searching)
+	loop_watch_stop(&loopback->handshake_watch);
+	if (loopback->searches > 0)
 		return;
+	fd_close(&loopback->handshake_fd);
 	dns_names_clear(&loopback->names);
 	fd_close(&loopback->resolver_fd);
 	fd_close(&loopback->listener_fd);
@@ -387,10 +459,30 @@ struct netns *loopback_netns(struct loopback *loopback)
 	return &loopback->netns;
 }
 
+/* If this fails, the search follows the connection, which is soon enough for all that wait for an answer. */
+static void loopback_hold_handshakes(struct loopback *loopback)
+{
+	AUTO(close) int fd = handshake_hold(&loopback->netns, loopback->listener_fd, SANDBOX_PROXY_PORT);
+
+	if (fd < 0)
+		return;
+	if (loop_watch_start(&loopback->handshake_watch, loopback->loop, fd, POLLIN, loopback_on_ready,
+			     loopback) == 0)
+		loopback->handshake_fd = fd_take(&fd);
+	else
+		setsockopt(loopback->listener_fd, SOL_SOCKET, SO_DETACH_FILTER, &(int){ 0 }, sizeof(int));
+	loopback_listen(loopback);
+}
+
 void loopback_join(struct loopback *loopback, struct loopback_member *member, pid_t pid,
 		   const struct loopback_events *events)
 {
-	loopback->has_had_others |= !list_is_empty(&loopback->members);
+	if (!list_is_empty(&loopback->members)) {
+		if (loopback->handshake_fd < 0)
+			loopback_hold_handshakes(loopback);
+		loopback_flush(loopback);
+		loopback->has_had_others = true;
+	}
 	*member = (struct loopback_member){
 		.loopback = loopback, .events = events, .serial = ++loopback->last_serial, .pid = pid
 	};
@@ -400,15 +492,19 @@ void loopback_join(struct loopback *loopback, struct loopback_member *member, pi
 static bool loopback_has_waiting(const struct loopback *loopback)
 {
 	struct pollfd ports[] = { { .fd = loopback->listener_fd, .events = POLLIN },
-				  { .fd = loopback->resolver_fd, .events = POLLIN } };
+				  { .fd = loopback->resolver_fd, .events = POLLIN },
+				  { .fd = loopback->handshake_fd, .events = POLLIN } };
 
 	return poll(ports, COUNT_OF(ports), 0) != 0;
 }
 
 void loopback_flush(struct loopback *loopback)
 {
-	if (loopback_sole_member(loopback) && !loopback->is_searching && loopback_has_waiting(loopback))
+	for (int round = 0; round < SOMAXCONN / BATCH_MAX && loopback_has_waiting(loopback); round++) {
 		loopback_on_ready(loopback, POLLIN);
+		if (loopback->searches > 0)
+			return;
+	}
 }
 
 /* What a job leaves waiting must not pass for the next one's. */
@@ -419,8 +515,8 @@ void loopback_leave(struct loopback_member *member)
 	if (!loopback)
 		return;
 	list_remove(&member->link);
-	loopback->has_had_others =
-		loopback->members.next != loopback->members.prev || loopback_has_waiting(loopback);
+	loopback->has_had_others = loopback->members.next != loopback->members.prev ||
+				   loopback->searches > 0 || loopback_has_waiting(loopback);
 }
 
 int loopback_redirect(struct loopback *loopback, struct fault *fault)
@@ -432,9 +528,8 @@ int loopback_redirect(struct loopback *loopback, struct fault *fault)
 	if (loopback->redirect_status > 0)
 		return 0;
 	fault_set(fault, loopback->redirect_status, "lead direct connections to the proxy with nftables");
-	return fault_remedy(fault,
-			    "load the kernel modules nf_tables, nft_ct, nft_nat and nft_chain_nat, or have "
-			    "the program use https_proxy");
+	return fault_remedy(fault, "load the kernel modules " REDIRECT_MODULES ", or have "
+				   "the program use https_proxy");
 }
 
 int loopback_redirect_range(struct loopback *loopback, struct in_addr base, unsigned bits,
@@ -445,6 +540,19 @@ int loopback_redirect_range(struct loopback *loopback, struct in_addr base, unsi
 	if (r == 0 && (r = redirect_add_range(&loopback->netns, base, bits)) < 0)
 		fault_set(fault, r, "add a route for a declared address");
 	return r;
+}
+
+/* A job that has just ended has no network any more. */
+int loopback_find_listeners(const struct loopback *loopback, uint8_t ports[PORT_SET_SIZE])
+{
+	LIST_EACH (member, &loopback->members, struct loopback_member, link) {
+		AUTO(close) int fd = member_open(member);
+		int r = listeners_find(&loopback->netns, fd, ports);
+
+		if (r != -ENOENT && r != -ESRCH)
+			return r;
+	}
+	return 0;
 }
 
 bool loopback_is_used(const struct loopback *loopback)

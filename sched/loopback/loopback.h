@@ -5,7 +5,7 @@
  *
  * Each connection and each lookup goes to the job that made it. While a job has been the only one, that needs
  * no search. Otherwise a worker finds the job from the client's socket (owner.h), and if it can't, that is
- * refused.
+ * refused. From the first time that two jobs run, a connection waits for that search (handshake.h).
  *
  * For the loop's thread alone.
  */
@@ -14,7 +14,7 @@
 #include <netinet/in.h>
 
 #include "sched/core/worker.h"
-#include "sched/sandbox/netns.h"
+#include "sched/loopback/owner.h"
 
 struct loopback;
 struct loopback_member;
@@ -30,7 +30,7 @@ struct loopback_events {
 	 * With wants_address, it asks for just that. If so, call loopback_redirect before you return 0.
 	 */
 	int (*lookup)(struct loopback_member *member, const char *host, bool wants_address);
-	/* Each member is told when the kernel can't say whose connections are whose. */
+	/* Each member is told of a connection that is refused because its job can't be found. */
 	void (*failed)(struct loopback_member *member, const struct fault *fault);
 };
 
@@ -70,6 +70,9 @@ int loopback_redirect(struct loopback *loopback, struct fault *fault);
 /* The same, and also this range, for the rest of the loopback's life. */
 int loopback_redirect_range(struct loopback *loopback, struct in_addr base, unsigned bits,
 			    struct fault *fault);
+
+/* Sets the bit of each TCP port that has a listener. */
+int loopback_find_listeners(const struct loopback *loopback, uint8_t ports[PORT_SET_SIZE]);
 
 /* Whether any job runs. NULL is fine. */
 bool loopback_is_used(const struct loopback *loopback);

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "sched/loopback/socket-table.h"
 
 #define LOOPBACK_INDEX 1
 #define OWNER_SHARED (-2)
@@ -18,7 +19,7 @@
 struct search {
 	struct owner_query *queries;
 	size_t count;
-	int job;
+	int job, protocol; /* which it is at */
 	long socket_mount; /* the id of the kernel's mount of sockets */
 };
 
@@ -66,6 +67,12 @@ static int listeners_dump(int diag_fd, int family, int protocol, uint8_t ports[P
 	return r;
 }
 
+/* In place of a connection that is gone, sock_diag gives whatever listens on that port. */
+static bool state_fits(const struct owner_query *query, unsigned state)
+{
+	return state != TCP_LISTEN && (state != TCP_SYN_SENT || query->is_connecting);
+}
+
 /* 0 if the socket is gone, or no process has it any more. */
 static uint32_t inode_find(int diag_fd, const struct owner_query *query)
 {
@@ -91,8 +98,7 @@ static uint32_t inode_find(int diag_fd, const struct owner_query *query)
 	if (diag_send(diag_fd, &request, 0) < 0 || recv(diag_fd, &reply, sizeof(reply), 0) != sizeof(reply) ||
 	    reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
 		return 0;
-	/* In place of a connection that is gone, it gives whatever listens on that port. */
-	return reply.socket.idiag_state == TCP_LISTEN ? 0 : reply.socket.idiag_inode;
+	return state_fits(query, reply.socket.idiag_state) ? reply.socket.idiag_inode : 0;
 }
 
 static void search_note(const struct search *search, unsigned long inode)
@@ -162,52 +168,105 @@ static void search_job(const struct search *search, int job_fd)
 			search_process(search, dirfd(proc), entry->d_name);
 }
 
-/* Returns whether any is worth a search. */
-static bool inodes_find(int diag_fd, struct owner_query *queries, size_t count)
+/* A UDP socket need not be connected, nor bound to one address. */
+static bool row_is_client(const struct socket_row *row, const struct owner_query *query)
 {
+	if (query->protocol == IPPROTO_UDP && row->remote.sin_port == 0)
+		return row->local.sin_port == query->client.sin_port &&
+		       (row->local.sin_addr.s_addr == INADDR_ANY || ends_equal(&row->local, &query->client));
+	return ends_equal(&row->local, &query->client) && ends_equal(&row->remote, &query->server);
+}
+
+static bool query_lacks_inode(const struct owner_query *query, int protocol)
+{
+	return query->protocol == protocol && query->owner == OWNER_UNKNOWN && query->inode == 0;
+}
+
+static bool row_note(const struct socket_row *row, void *data)
+{
+	const struct search *search = data;
+
+	for (struct owner_query *query = search->queries; query < search->queries + search->count; query++)
+		if (query_lacks_inode(query, search->protocol) && row_is_client(row, query) &&
+		    state_fits(query, row->state))
+			query->inode = row->inode;
+	return true;
+}
+
+/* The answer of a kernel that lacks a module is the same as for a socket that is gone. */
+static void inodes_read(struct search *search, int protocol, const int *job_fds, size_t job_count)
+{
+	bool is_needed = false;
+
+	search->protocol = protocol;
+	for (size_t i = 0; i < search->count; i++)
+		is_needed |= query_lacks_inode(&search->queries[i], protocol);
+	for (size_t i = 0; i < job_count && is_needed; i++)
+		is_needed = socket_table_read(job_fds[i], protocol, row_note, search) < 0;
+}
+
+/* Returns whether any is worth a search. */
+static bool inodes_find(struct search *search, int diag_fd, const int *job_fds, size_t job_count)
+{
+	struct owner_query *end = search->queries + search->count;
 	bool has_any = false;
 
-	for (struct owner_query *query = queries; query < queries + count; query++) {
-		query->inode = query->owner == OWNER_UNKNOWN ? inode_find(diag_fd, query) : 0;
+	for (struct owner_query *query = search->queries; query < end; query++)
+		query->inode = query->owner == OWNER_UNKNOWN && diag_fd >= 0 ? inode_find(diag_fd, query) : 0;
+	inodes_read(search, IPPROTO_TCP, job_fds, job_count);
+	inodes_read(search, IPPROTO_UDP, job_fds, job_count);
+	for (const struct owner_query *query = search->queries; query < end; query++)
 		has_any |= query->inode != 0;
-	}
 	return has_any;
 }
 
-int owners_find(const struct netns *netns, const int *job_fds, size_t job_count, struct owner_query *queries,
-		size_t count)
+void owners_find(const struct netns *netns, const int *job_fds, size_t job_count, struct owner_query *queries,
+		 size_t count)
 {
 	AUTO(close) int diag_fd = netns_socket(netns, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
 	struct search search = { .queries = queries, .count = count, .socket_mount = -2 };
-	const struct owner_query *unowned = NULL;
 	char path[48];
 
 	for (size_t i = 0; i < count; i++)
 		queries[i].owner = OWNER_UNKNOWN;
-	if (diag_fd < 0)
-		return diag_fd;
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", diag_fd);
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", netns->route_fd);
 	info_read(AT_FDCWD, path, &search.socket_mount);
-	for (int round = 0; round < SEARCHES_MAX && inodes_find(diag_fd, queries, count); round++)
+	for (int round = 0; round < SEARCHES_MAX && inodes_find(&search, diag_fd, job_fds, job_count);
+	     round++)
 		for (search.job = 0; search.job < (int)job_count; search.job++)
 			search_job(&search, job_fds[search.job]);
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++)
 		if (queries[i].owner == OWNER_SHARED)
 			queries[i].owner = OWNER_UNKNOWN;
-		if (queries[i].owner == OWNER_UNKNOWN)
-			unowned = &queries[i];
-	}
-	/* Only a dump tells a missing module from a missing socket. */
-	return unowned ? listeners_dump(diag_fd, AF_INET, unowned->protocol, (uint8_t[PORT_SET_SIZE]){ 0 })
-		       : 0;
 }
 
-int listeners_find(const struct netns *netns, uint8_t ports[PORT_SET_SIZE])
+static bool listener_note(const struct socket_row *row, void *data)
+{
+	unsigned port = ntohs(row->local.sin_port);
+	uint8_t *ports = data;
+
+	if (row->state == TCP_LISTEN)
+		ports[port / 8] |= 1U << port % 8;
+	return row->state == TCP_LISTEN;
+}
+
+int listeners_find(const struct netns *netns, int job_fd, uint8_t ports[PORT_SET_SIZE])
 {
 	AUTO(close) int diag_fd = netns_socket(netns, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
+
+	if (diag_fd >= 0 && listeners_dump(diag_fd, AF_INET, IPPROTO_TCP, ports) == 0 &&
+	    listeners_dump(diag_fd, AF_INET6, IPPROTO_TCP, ports) == 0)
+		return 0;
+	return socket_table_read(job_fd, IPPROTO_TCP, listener_note, ports);
+}
+
+int owners_probe_diag(const struct netns *netns)
+{
+	AUTO(close) int diag_fd = netns_socket(netns, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
+	uint8_t ports[PORT_SET_SIZE] = { 0 };
 
 	if (diag_fd < 0)
 		return diag_fd;
 	return listeners_dump(diag_fd, AF_INET, IPPROTO_TCP, ports)
-		       ?: listeners_dump(diag_fd, AF_INET6, IPPROTO_TCP, ports);
+		       ?: listeners_dump(diag_fd, AF_INET, IPPROTO_UDP, ports);
 }

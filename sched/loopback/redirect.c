@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <assert.h>
+#include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter_ipv4.h>
@@ -135,6 +136,7 @@ int redirect_add_range(const struct netns *netns, struct in_addr base, unsigned 
 }
 
 /* One step of a rule. A field is a number, or with a size, that many of the number's first bytes as data. */
+#define VERDICT SIZE_MAX /* in place of a size */
 struct expression {
 	const char *name;
 	struct field {
@@ -147,8 +149,9 @@ struct expression {
 /* clang-format off */
 #define LOAD(base, offset, size) { "payload", { { NFTA_PAYLOAD_DREG, NFT_REG_1, 0 }, { NFTA_PAYLOAD_BASE, base, 0 }, \
 	{ NFTA_PAYLOAD_OFFSET, offset, 0 }, { NFTA_PAYLOAD_LEN, size, 0 } } }
-#define IF_BYTE_IS(byte) { "cmp", { { NFTA_CMP_SREG, NFT_REG_1, 0 }, { NFTA_CMP_OP, NFT_CMP_EQ, 0 }, \
-	{ NFTA_CMP_DATA, (byte) << 24, 1 } } }
+#define IF_IS(number, size) { "cmp", { { NFTA_CMP_SREG, NFT_REG_1, 0 }, { NFTA_CMP_OP, NFT_CMP_EQ, 0 }, \
+	{ NFTA_CMP_DATA, number, size } } }
+#define IF_BYTE_IS(byte) IF_IS((byte) << 24, 1)
 /* clang-format on */
 
 static void put_field(struct request *request, const struct field *field)
@@ -160,7 +163,14 @@ static void put_field(struct request *request, const struct field *field)
 		return;
 	}
 	nest = nest_open(request, field->type);
-	put(request, NFTA_DATA_VALUE, &(uint32_t){ htonl(field->number) }, field->size);
+	if (field->size == VERDICT) {
+		struct nlattr *verdict = nest_open(request, NFTA_DATA_VERDICT);
+
+		put_number(request, NFTA_VERDICT_CODE, field->number);
+		nest_close(request, verdict);
+	} else {
+		put(request, NFTA_DATA_VALUE, &(uint32_t){ htonl(field->number) }, field->size);
+	}
 	nest_close(request, nest);
 }
 
@@ -182,8 +192,8 @@ static void object_start(struct request *request, unsigned type)
 		      &(struct nfgenmsg){ .nfgen_family = NFPROTO_IPV4 }, sizeof(struct nfgenmsg));
 }
 
-/* A chain on the output hook, named after its type, with one rule. */
-static void chain_add(struct request *request, const char *type, int priority, const struct expression *rule)
+/* A chain on the output hook, named after its type. */
+static void chain_add(struct request *request, const char *type, int priority)
 {
 	struct nlattr *nest;
 
@@ -195,25 +205,46 @@ static void chain_add(struct request *request, const char *type, int priority, c
 	put_number(request, NFTA_HOOK_HOOKNUM, NF_INET_LOCAL_OUT);
 	put_number(request, NFTA_HOOK_PRIORITY, priority);
 	nest_close(request, nest);
+}
+
+static void rule_add(struct request *request, const char *chain, const struct expression *rule)
+{
+	struct nlattr *nest;
 
 	object_start(request, NFT_MSG_NEWRULE);
+	request->last->nlmsg_flags |= NLM_F_APPEND;
 	put_text(request, NFTA_RULE_TABLE, TABLE);
-	put_text(request, NFTA_RULE_CHAIN, type);
+	put_text(request, NFTA_RULE_CHAIN, chain);
 	nest = nest_open(request, NFTA_RULE_EXPRESSIONS);
 	for (; rule->name; rule++)
 		put_expression(request, rule);
 	nest_close(request, nest);
 }
 
+/*
+ * A job that connected to a target address itself would not be tracked, and could be taken for another job's
+ * connection that is. Only the daemon's own packets have a mark (handshake.h).
+ */
+static const struct expression guard_targets[] = {
+	LOAD(NFT_PAYLOAD_NETWORK_HEADER, offsetof(struct iphdr, daddr), 2),
+	IF_IS(TARGET_BASE, 2),
+	{ "meta", { { NFTA_META_DREG, NFT_REG_1, 0 }, { NFTA_META_KEY, NFT_META_MARK, 0 } } },
+	IF_IS(0, 4),
+	{ "immediate",
+	  { { NFTA_IMMEDIATE_DREG, NFT_REG_VERDICT, 0 }, { NFTA_IMMEDIATE_DATA, NF_DROP, VERDICT } } },
+	{ 0 },
+};
+
+/* What jobs say to each other is not tracked, and so not redirected either. */
+static const struct expression spare_loopback[] = {
+	LOAD(NFT_PAYLOAD_NETWORK_HEADER, offsetof(struct iphdr, daddr), 1),
+	IF_BYTE_IS(IN_LOOPBACKNET),
+	{ .name = "notrack" },
+	{ 0 },
+};
+
 int redirect_install(const struct netns *netns, uint16_t port)
 {
-	/* What jobs say to each other is not tracked, and so not redirected either. */
-	static const struct expression spare_loopback[] = {
-		LOAD(NFT_PAYLOAD_NETWORK_HEADER, offsetof(struct iphdr, daddr), 1),
-		IF_BYTE_IS(IN_LOOPBACKNET),
-		{ .name = "notrack" },
-		{ 0 },
-	};
 	const struct expression redirect_tcp[] = {
 		LOAD(NFT_PAYLOAD_NETWORK_HEADER, offsetof(struct iphdr, protocol), 1),
 		IF_BYTE_IS(IPPROTO_TCP),
@@ -241,10 +272,27 @@ int redirect_install(const struct netns *netns, uint16_t port)
 	message_start(&request, NFNL_MSG_BATCH_BEGIN, 0, &batch, sizeof(batch));
 	object_start(&request, NFT_MSG_NEWTABLE);
 	put_text(&request, NFTA_TABLE_NAME, TABLE);
-	chain_add(&request, "filter", NF_IP_PRI_RAW, spare_loopback);
-	chain_add(&request, "nat", NF_IP_PRI_NAT_DST, redirect_tcp);
+	chain_add(&request, "filter", NF_IP_PRI_RAW);
+	rule_add(&request, "filter", guard_targets);
+	rule_add(&request, "filter", spare_loopback);
+	chain_add(&request, "nat", NF_IP_PRI_NAT_DST);
+	rule_add(&request, "nat", redirect_tcp);
 	message_start(&request, NFNL_MSG_BATCH_END, 0, &batch, sizeof(batch));
 	return fd < 0 ? fd : request_send(&request, fd);
+}
+
+static bool is_target(const struct sockaddr_in *address)
+{
+	return (ntohl(address->sin_addr.s_addr) & ~UINT16_MAX) == TARGET_BASE;
+}
+
+/* On a local route, Linux takes the destination's address for the source too. */
+void redirect_guess_destination(const struct sockaddr_in *client, struct sockaddr_in *server)
+{
+	if (!is_target(server))
+		return;
+	server->sin_port = htons(ntohl(server->sin_addr.s_addr) & UINT16_MAX);
+	server->sin_addr = client->sin_addr;
 }
 
 bool redirect_read_destination(int fd, struct sockaddr_in *ret)
@@ -252,6 +300,5 @@ bool redirect_read_destination(int fd, struct sockaddr_in *ret)
 	socklen_t size = sizeof(*ret);
 
 	getsockname(fd, (struct sockaddr *)ret, &size);
-	return (ntohl(ret->sin_addr.s_addr) & ~UINT16_MAX) == TARGET_BASE &&
-	       getsockopt(fd, SOL_IP, SO_ORIGINAL_DST, ret, &size) == 0;
+	return is_target(ret) && getsockopt(fd, SOL_IP, SO_ORIGINAL_DST, ret, &size) == 0;
 }

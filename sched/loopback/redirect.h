@@ -11,6 +11,8 @@
 
 #include "sched/sandbox/netns.h"
 
+#define REDIRECT_MODULES "nf_tables, nft_ct, nft_nat and nft_chain_nat"
+
 /* Gives loopback an address of each family that is not a loopback one, for want of which AI_ADDRCONFIG finds
  * no host. */
 int redirect_add_addresses(const struct netns *netns, struct in_addr own);
@@ -20,6 +22,12 @@ int redirect_install(const struct netns *netns, uint16_t port);
 
 /* Makes a range lead there. It may be repeated. */
 int redirect_add_range(const struct netns *netns, struct in_addr base, unsigned bits);
+
+/*
+ * Before a connection is accepted: turns the listener's end into what the client has connected to. That holds
+ * if the client has not chosen its own address.
+ */
+void redirect_guess_destination(const struct sockaddr_in *client, struct sockaddr_in *server);
 
 /* For an accepted connection: sets what the client has connected to, and returns whether it was redirected.
  */

@@ -6,7 +6,6 @@
 #include "base/buffer.h"
 #include "sched/context/volume-task.h"
 #include "sched/loopback/loopback.h"
-#include "sched/loopback/owner.h"
 #include "sched/receipts/receipt.h"
 #include "sched/sandbox/sandbox.h"
 
@@ -240,12 +239,10 @@ static int list_make(struct volume_task *task)
 {
 	struct loopback *loopback = loopback_of(task->active);
 	uint8_t ports[PORT_SET_SIZE] = { 0 };
-	int r = loopback ? listeners_find(loopback_netns(loopback), ports) : 0;
+	int r = loopback ? loopback_find_listeners(loopback, ports) : 0;
 
-	if (r < 0) {
-		fault_set(&task->fault, r, "ask sock_diag for the context's ports");
-		return fault_remedy(&task->fault, "the kernel needs the modules inet_diag and tcp_diag");
-	}
+	if (r < 0)
+		return fault_set(&task->fault, r, "list the ports");
 	task->result = json_array();
 	for (int port = 1; port <= UINT16_MAX; port++)
 		if ((ports[port / 8] >> port % 8 & 1) && port != SANDBOX_PROXY_PORT &&

@@ -13,14 +13,13 @@ import threading
 import isolation
 import jobs
 import pytest
-from containerkit import contained, refusing_netlink
+from containerkit import contained, lacking
 from harness import PATIENCE_SECONDS
 from netkit import PUBLIC, allow, cover, declare
-from test_loopback import any_node, python  # noqa: F401
+from test_loopback import any_node, python, serve  # noqa: F401
 from test_network import CURL, SECRET, give_credential, proxies, relay, rows, succeed, trust
 
 DIRECT = f"{CURL} --noproxy '*'"
-NETLINK_SOCK_DIAG, NETLINK_NETFILTER = 4, 12
 
 
 @pytest.fixture
@@ -217,7 +216,46 @@ def test_what_a_job_has_sent_arrives_although_it_ends_at_once(node, listen):
         kept.pop().close()
 
 
+def test_beside_another_job_it_arrives_too_and_is_in_its_own_receipt(any_node, listen):  # noqa: F811
+    received = queue.Queue()
+    port = listen(lambda peer: received.put(peer.makefile("rb").read()))
+    allow(any_node, f"api.test:{port}")
+    other = jobs.hold(any_node, "--parallel")
+    receipt = succeed(any_node, f"for i in {{1..20}}; do echo metric > /dev/tcp/api.test/{port}; done")
+    assert rows(receipt, "reached") == [("api.test", port, 20)] and not receipt["network"].get("error")
+    assert [received.get(timeout=PATIENCE_SECONDS) for _ in range(20)] == [b"metric\n"] * 20
+    jobs.release(other)
+    assert any_node.jobs()[0]["network"] is None
+
+
+def test_beside_another_job_a_burst_and_every_kind_of_client_get_through(node, listen):
+    port = listen(lambda peer: peer.sendall(b"hello"))
+    allow(node, f"api.test:{port}")
+    other = jobs.hold(node, "--parallel")
+    receipt = succeed(node, python(f"""if 1:
+        from socket import *
+        address = gethostbyname("api.test")
+        clients = [socket() for _ in range(100)]
+        for client in clients:
+            client.setblocking(False); client.connect_ex((address, {port})); client.setblocking(True)
+        clients += [create_connection(("::ffff:" + address, {port})),
+                    create_connection((address, {port}), source_address=("198.18.9.9", 0))]
+        print({{client.recv(5) for client in clients}})"""))
+    assert receipt["stdout"] == "{b'hello'}\n" and rows(receipt, "reached") == [("api.test", port, 102)]
+    jobs.release(other)
+
+
 # Refusals
+
+
+def test_the_addresses_that_connections_are_redirected_to_are_not_for_jobs(node):
+    allow(node, "api.test")
+    receipt = node.receipt(python("""if 1:
+        from socket import *
+        gethostbyname("api.test")
+        socket(type=SOCK_DGRAM).sendto(b"x", ("127.253.0.80", 29128)); print("sent")
+        socket(type=SOCK_DGRAM).sendto(b"x", ("127.254.0.80", 29128))"""), status=1)
+    assert receipt["stdout"] == "sent\n" and "PermissionError" in receipt["stderr"]
 
 
 def test_no_lookup_leaves_the_sandbox(node, net):
@@ -283,21 +321,32 @@ def test_a_cancel_cuts_a_direct_connection(node, listen):
 # Kernels that lack a part
 
 
-def test_without_nftables_the_proxys_variables_still_work(node, net):
+@pytest.mark.parametrize("parts", [["nftables"], ["nftables", "sock_diag", "raw_sockets"]], ids="+".join)
+def test_without_nftables_the_proxys_variables_still_work(node, net, parts):
     api = net.serve(tls=False)
     allow(node, api.authority, PUBLIC)
-    receipt = node.receipt(f"{CURL} {api.url}; {DIRECT} {api.url}", status=6,
-                           **contained(node, refusing_netlink(NETLINK_NETFILTER)))
-    assert receipt["stdout"] == "hello\n" and "nf_tables" in receipt["network"]["failed"][0]["reason"]
-
-
-def test_without_sock_diag_only_a_job_that_runs_alone_gets_out(node, net):
-    api = net.serve(tls=False)
-    allow(node, api.authority)
-    script = f"{CURL} {api.url} && {DIRECT} {api.url}"
-    assert node.exec(script, **contained(node, refusing_netlink(NETLINK_SOCK_DIAG))).stdout == "hello\n" * 2
+    script = f"{CURL} {api.url}; {DIRECT} {api.url}"
+    alone = node.receipt(script, status=6, **contained(node, *map(lacking, parts)))
     other = jobs.hold(node, "--parallel")
-    assert "inet_diag" in node.exec(f"{script} || exit 1", status=1).stderr and api.connections == 2
-    assert "inet_diag" in node.run("port", "list", "demo", status=1).stderr
+    for receipt in [alone, node.receipt(script, status=6)]:
+        assert receipt["stdout"] == "hello\n" and "nf_tables" in receipt["network"]["failed"][0]["reason"]
     jobs.release(other)
-    assert node.exec(script).stdout == "hello\n" * 2
+
+
+@pytest.mark.parametrize("part", ["sock_diag", "raw_sockets"])
+def test_without_a_part_of_the_search_each_job_still_has_its_own_connections(node, net, part):
+    api = net.serve(tls=False)
+    give_credential(node, api.url, header="X-Key: {secret}", contexts=[])
+    node.exec("true", **contained(node, lacking(part)))
+    without = jobs.hold(node, "--parallel", then=f"{CURL} -o /dev/null -w '%{{http_code}}' {api.url}")
+    node.run("grant", "add", "demo", "--credential", "token")
+    server = serve(node, "socket.AF_INET6, ('::1', 8000)")
+    receipt = succeed(node, f"{CURL} {api.url}; {DIRECT} {api.url}; " + python(f"""if 1:
+        import dns.resolver, socket
+        client = socket.create_connection((f"::ffff:{{dns.resolver.resolve('api.test')[0]}}", {api.port}))
+        client.send(b"GET / HTTP/1.0\\r\\nHost: {api.authority}\\r\\n\\r\\n")
+        print(client.makefile().read().split()[-1])"""))
+    assert receipt["stdout"] == "hello\n" * 3 and jobs.release(without) == b"403"
+    assert [request.headers["X-Key"] for request in api.requests] == [SECRET] * 3
+    assert node.json("port", "list", "demo") == [{"port": 8000}]
+    jobs.release(server)

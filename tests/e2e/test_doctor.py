@@ -8,9 +8,9 @@ import pytest
 
 import harness
 import storage
-from containerkit import KILL, refusing
+from containerkit import KILL, lacking, refusing
 
-OPTIONAL = {"landlock", "cgroups"}
+OPTIONAL = {"landlock", "cgroups", "nftables", "sock_diag", "raw_sockets"}
 SECOND = ["second_mount", "second_mount_options", "second_flock", "second_record_locks",
           "second_exclusive_create", "second_visibility"]
 
@@ -58,6 +58,14 @@ def test_a_good_host_is_ready_and_nothing_is_left(request, fixture):
     assert (having(rows, "failed"), having(rows, "warning"), having(rows, "not tried")) == \
         ([], [], [*SECOND, "daemon"])
     assert (files(node), node.mounts(), node.site.watch()) == (before, [], [])
+
+
+@pytest.mark.parametrize("part", ["nftables", "sock_diag", "raw_sockets"])
+def test_a_missing_part_of_the_network_is_a_warning(node, part):
+    rows = doctor(node, preexec_fn=lacking(part))
+    assert having(rows, "failed") == []
+    for name in ["nftables", "sock_diag", "raw_sockets"]:
+        assert rows[name]["result"] == ("warning" if name == part else "passed")
 
 
 def test_doctors_run_beside_each_other_and_a_daemon(placed_node):

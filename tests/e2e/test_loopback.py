@@ -169,6 +169,7 @@ def test_a_connection_that_two_jobs_hold_is_reset(node, net):
         shared.connect(("127.0.0.1", 29128))
         shared.send(b"GET {api.url}/ HTTP/1.0\\r\\n\\r\\n"); shared.recv(1)"""), status=1)
     assert "ConnectionResetError" in done.stderr and api.connections == 0
+    assert "several jobs had its socket open" in done.stderr
     jobs.release(holder)
 
 

@@ -46,6 +46,7 @@ fuzz_targets = {
   'settings': [judge],
   'shell': [judge],
   'size': [],
+  'socket-table': [jobs],
   'sources': [judge],
   'sources-judge': [judge],
   'timestamp': [],

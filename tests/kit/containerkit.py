@@ -50,12 +50,14 @@ def refusing(*calls, action=EPERM, new_namespaces=True):
     return filtering([*steps, (give, 0, 0, ALLOW)])
 
 
-def refusing_netlink(protocol):
-    """The same, for a kernel that lacks one of netlink's protocols."""
-    load, jump_if_equal, give = 0x20, 0x15, 0x06
-    return filtering([(load, 0, 0, 0), (jump_if_equal, 0, 5, call_number("socket")),
-                      (load, 0, 0, 16), (jump_if_equal, 0, 3, socket.AF_NETLINK),
-                      (load, 0, 0, 32), (jump_if_equal, 0, 1, protocol),
+def lacking(part):
+    """The same, for a kernel without one kind of socket, which is named as workfs doctor's check is."""
+    load, jump_if_equal, bit_and, give = 0x20, 0x15, 0x54, 0x06
+    domain, offset, value = {"nftables": (socket.AF_NETLINK, 32, 12), "sock_diag": (socket.AF_NETLINK, 32, 4),
+                             "raw_sockets": (socket.AF_INET, 24, socket.SOCK_RAW)}[part]
+    return filtering([(load, 0, 0, 0), (jump_if_equal, 0, 6, call_number("socket")),
+                      (load, 0, 0, 16), (jump_if_equal, 0, 4, domain),
+                      (load, 0, 0, offset), (bit_and, 0, 0, 0xff), (jump_if_equal, 0, 1, value),
                       (give, 0, 0, 0x50000 | errno.EPROTONOSUPPORT), (give, 0, 0, ALLOW)])
 
 

@@ -65,6 +65,7 @@ unit_tests = {
   'settings': [jobs],
   'shell': [judge, threads],
   'size': [],
+  'socket-table': [jobs],
   'sources': [judge],
   'stamp': [view_server, declare_dependency(link_args: '-Wl,--wrap=clock_gettime')],
   'store': [jobs],

@@ -14,6 +14,7 @@
 #include "fs/context/ownership.h"
 #include "fs/volume/lock-reach.h"
 #include "fs/volume/state.h"
+#include "sched/loopback/redirect.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/remedy.h"
@@ -282,6 +283,19 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_CAPABILITIES] = { "capabilities", 0, true,
 				 "give a root daemon CAP_DAC_OVERRIDE and CAP_FOWNER",
 				 .run_on_host = probe_capabilities },
+	[CHECK_NFTABLES] = { "nftables", NEEDS(USER_NAMESPACES), true,
+			     "only programs that use https_proxy reach hosts; for the others, load the "
+			     "kernel "
+			     "modules " REDIRECT_MODULES,
+			     .run_on_host = probe_nftables },
+	[CHECK_SOCK_DIAG] = { "sock_diag", NEEDS(USER_NAMESPACES), true,
+			      "not required, but parallel jobs connect faster with the kernel modules "
+			      "inet_diag, tcp_diag and udp_diag",
+			      .run_on_host = probe_sock_diag },
+	[CHECK_RAW_SOCKETS] = { "raw_sockets", NEEDS(USER_NAMESPACES), true,
+				"beside another job, a connection that is closed at once may be refused; let "
+				"seccomp, AppArmor and SELinux allow the daemon raw sockets",
+				.run_on_host = probe_raw_sockets },
 	[CHECK_THREADS] = { "threads", 0, false, "allow threads", .run_on_host = probe_threads },
 	[CHECK_PROGRAMS] = { "programs", 0, false, "install workfs again, with the libraries that it needs",
 			     .run_on_host = probe_programs },

@@ -13,8 +13,12 @@
 #include "base/path.h"
 #include "sched/core/loop.h"
 #include "sched/core/worker.h"
+#include "sched/loopback/handshake.h"
+#include "sched/loopback/owner.h"
+#include "sched/loopback/redirect.h"
 #include "sched/sandbox/limiter.h"
 #include "sched/sandbox/remedy.h"
+#include "sched/sandbox/sandbox.h"
 
 #define NOT_STARTED 127
 
@@ -132,6 +136,48 @@ int probe_capabilities(struct fault *fault)
 	if (capabilities_are_missing(1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER))
 		return fault_say(fault, -EPERM, "file tools can't write to the files of the jobs' user");
 	return verdict_say(fault, VERDICT_PASSED, "root can change the files of the jobs' user");
+}
+
+static int network_try(int (*step)(const struct netns *), const char *action, struct fault *fault)
+{
+	AUTO(netns_close) struct netns netns = NETNS_CLOSED;
+	int r;
+
+	if (netns_open(&netns, fault) < 0)
+		return fault->code;
+	r = step(&netns);
+	if (r < 0)
+		return fault_set(fault, r, "%s", action);
+	return verdict_say(fault, VERDICT_PASSED, "can %s", action);
+}
+
+static int step_redirect(const struct netns *netns)
+{
+	return redirect_install(netns, SANDBOX_PROXY_PORT);
+}
+
+int probe_nftables(struct fault *fault)
+{
+	return network_try(step_redirect, "lead direct connections to the proxy", fault);
+}
+
+int probe_sock_diag(struct fault *fault)
+{
+	return network_try(owners_probe_diag, "ask the kernel about a job's sockets", fault);
+}
+
+static int step_hold(const struct netns *netns)
+{
+	AUTO(close) int listener_fd = netns_socket(netns, AF_INET, SOCK_STREAM, 0);
+	AUTO(close)
+	int fd = listener_fd < 0 ? listener_fd : handshake_hold(netns, listener_fd, SANDBOX_PROXY_PORT);
+
+	return fd < 0 ? fd : 0;
+}
+
+int probe_raw_sockets(struct fault *fault)
+{
+	return network_try(step_hold, "hold a connection until its job is found", fault);
 }
 
 int probe_threads(struct fault *fault)

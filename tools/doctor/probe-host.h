@@ -9,6 +9,9 @@ int probe_io_uring(struct fault *fault);
 int probe_landlock(struct fault *fault);
 int probe_cgroups(struct fault *fault);
 int probe_capabilities(struct fault *fault);
+int probe_nftables(struct fault *fault);
+int probe_sock_diag(struct fault *fault);
+int probe_raw_sockets(struct fault *fault);
 int probe_threads(struct fault *fault);
 
 /* Starts the programs that a rehearsal does not. Standard input must not be a socket. */
