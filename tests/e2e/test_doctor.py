@@ -8,7 +8,7 @@ import pytest
 
 import harness
 import storage
-from containerkit import KILL, lacking, refusing
+from containerkit import KILL, contained, docker, lacking, refusing
 
 OPTIONAL = {"landlock", "cgroups", "nftables", "sock_diag", "raw_sockets"}
 SECOND = ["second_mount", "second_mount_options", "second_flock", "second_record_locks",
@@ -66,6 +66,12 @@ def test_a_missing_part_of_the_network_is_a_warning(node, part):
     assert having(rows, "failed") == []
     for name in ["nftables", "sock_diag", "raw_sockets"]:
         assert rows[name]["result"] == ("warning" if name == part else "passed")
+
+
+def test_the_network_needs_no_more_than_the_chart_grants(node):
+    granted = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "SYS_ADMIN"]
+    rows = doctor(node, **contained(node, *docker(granted)))
+    assert [rows[name]["result"] for name in ["nftables", "sock_diag", "raw_sockets"]] == ["passed"] * 3
 
 
 def test_doctors_run_beside_each_other_and_a_daemon(placed_node):
