@@ -13,6 +13,7 @@ subdir('jobs')
 subdir('steps')
 subdir('files')
 subdir('ops')
+subdir('follow')
 subdir('daemon')
 
 jobs_dependencies = [base, context, pack, view, worktree, judge, sandbox, egress, pcre2, sqlite, uring, libcrypto, libcurl, threads]

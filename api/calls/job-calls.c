@@ -5,10 +5,10 @@
 
 #include "api/common/prelude.h"
 #include "base/jsonx.h"
+#include "sched/follow/control.h"
+#include "sched/follow/stream.h"
 #include "sched/jobs/approvals.h"
 #include "sched/ops/history.h"
-#include "sched/ops/job-attach.h"
-#include "sched/ops/job-follow.h"
 #include "sched/ops/job-query.h"
 #include "sched/steps/submit.h"
 
@@ -142,32 +142,31 @@ int job_ask_call(const struct call *call, struct fault *fault)
 int job_attach_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
-	struct read_request request = {
+	struct stream_request request = {
 		.context = params->context,
 		.job = params->job,
 		.offsets = { params->stdout_offset, params->stderr_offset },
-		.mode = FOLLOW_ATTACH,
+		.attaches = true,
 		.is_sole = params->sole,
 		.takes_over = params->force,
 		.ends_input = params->end,
 	};
 
-	return job_follow(call->scheduler, &request, call->caller, fault);
+	return job_stream(call->scheduler, &request, call->caller, fault);
 }
 
 int job_input_call(const struct call *call, struct fault *fault)
 {
 	const struct params *params = call->params;
 	struct job_control control = { .text = params->text, .ends_input = params->end };
-	struct read_request request = { .context = params->context,
-					.job = params->job,
-					.mode = FOLLOW_INPUT,
-					.ends_input = params->end };
+	struct stream_request request = { .context = params->context,
+					  .job = params->job,
+					  .ends_input = params->end };
 
 	if (params->with_stdin ? params->text != NULL : !params->text && !params->end)
 		return fault_say(fault, -EINVAL, "give the input as text, or end it");
 	if (params->with_stdin)
-		return job_follow(call->scheduler, &request, call->caller, fault);
+		return job_stream(call->scheduler, &request, call->caller, fault);
 	return job_control(call->scheduler, params->context, params->job, &control, call->caller, fault);
 }
 

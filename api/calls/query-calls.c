@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "sched/follow/read.h"
 #include "sched/ops/contexts.h"
-#include "sched/ops/job-follow.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/ports.h"
 
@@ -21,7 +21,7 @@ int job_read_call(const struct call *call, struct fault *fault)
 		.reader = params->reader,
 	};
 
-	return job_follow(call->scheduler, &request, call->caller, fault);
+	return job_read(call->scheduler, &request, call->caller, fault);
 }
 
 int port_connect_call(const struct call *call, struct fault *fault)

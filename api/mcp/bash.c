@@ -6,12 +6,9 @@
 
 #include "api/common/text.h"
 #include "api/mcp/tools.h"
-#include "base/clock.h"
 
 #define FAILURES_MAX 3
 #define FIND_TRIES 8 /* a cancellation can overtake its request on the way to another node */
-#define FIRST_PROGRESS_US 1000000
-#define PROGRESS_US 5000000
 
 static mcp_done bash_on_receipt;
 
@@ -141,34 +138,23 @@ static void bash_on_probed(struct mcp_request *request, const json_t *receipt, c
 	bash_on_receipt(request, receipt, NULL);
 }
 
-static void bash_send_progress(struct mcp_request *request, int64_t now_us)
+static const char *bash_describe(const struct mcp_request *request)
 {
-	const char *doing = bash_state_is(request, "working")          ? "running"
-			    : bash_state_is(request, "input_required") ? "waiting for approval"
-								       : "waiting for its turn";
-
-	session_send(request->session,
-		     json_pack("{s:s, s:s, s:{s:O, s:I, s:s}}", "jsonrpc", "2.0", "method",
-			       "notifications/progress", "params", "progressToken", request->progress_token,
-			       "progress", (json_int_t)((now_us - request->started_us) / 1000000), "message",
-			       doing));
+	if (bash_state_is(request, "working") || request->following.is_started)
+		return "running";
+	return bash_state_is(request, "input_required") ? "waiting for approval" : "waiting for its turn";
 }
 
 /* job.wait is silent when a queued job comes to need approval, so a job is looked at until it runs. */
 static void bash_tick(struct mcp_request *request)
 {
 	struct mcp_job *job = &request->job;
-	int64_t now_us = clock_steady_us();
-	bool is_due = now_us >= job->progress_us;
+	bool is_due = request_show_progress(request, bash_describe(request));
 	bool may_probe = job->id[0] && !job->is_probing && !job->is_canceled &&
 			 !bash_state_is(request, "working") && !request->following.is_started;
 	bool has_lapsed =
 		job->asked_us && bash_state_is(request, "input_required") && !elicit_is_open(request);
 
-	if (is_due)
-		job->progress_us = now_us + PROGRESS_US;
-	if (is_due && request->progress_token)
-		bash_send_progress(request, now_us);
 	if (job->retry) {
 		TAKE(job->retry)(request);
 	} else if (may_probe &&
@@ -233,7 +219,6 @@ static void bash_begin(struct mcp_request *request, const json_t *id)
 {
 	session_make_key(request->session, id, request->job.key);
 	request->tick = bash_tick;
-	request->job.progress_us = request->started_us + FIRST_PROGRESS_US;
 }
 
 void bash_run(struct mcp_request *request)

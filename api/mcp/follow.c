@@ -1,6 +1,6 @@
 /*
  * The tool follow, and the first moments of a job that bash starts in the background. It is one job.read
- * after another. The session is the reader, so each call goes on where the last one stopped, on any node.
+ * after another. The session is the reader, so each call goes on where the last answer ended, on any node.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -101,12 +101,16 @@ static void wait_describe(const struct mcp_request *request, struct job_report *
 		text_add(&report->notes, " What it waited for has not come.");
 }
 
-static void follow_report(struct mcp_request *request)
+/* The session's place only spares it output that it has had, so a failure to move that is no error. */
+static void follow_report(struct mcp_request *request, const json_t *result, const struct fault *fault)
 {
 	const struct mcp_following *following = &request->following;
 	bool is_pending = strcmp(following->state, "input_required") == 0;
 	AUTO(job_report_clear) struct job_report report = job_report_new(request);
 
+	(void)result, (void)fault;
+	if (request->job.is_canceled)
+		return;
 	for (int i = 0; i < 2 && (following->has_ended || !following->is_peeking); i++)
 		stream_report(request, i, &report);
 	wait_describe(request, &report);
@@ -124,6 +128,38 @@ static void follow_report(struct mcp_request *request)
 		text_add(&report.notes,
 			 " Use follow for its output, to wait for it, to send it input or to cancel it.");
 	report_send(request, is_pending ? "pending_approval" : "ok", &report);
+}
+
+/* Leaves a character that is not whole yet for the next call. */
+static void stream_hold_back(struct mcp_stream *stream)
+{
+	const char *data = buffer_front(&stream->kept);
+	size_t size = buffer_size(&stream->kept), part = size - text_whole_size(data, size);
+
+	if (stream->offset - stream->begin > (int64_t)size && size - part < stream->head_size)
+		return;
+	stream->kept.end -= part;
+	stream->offset -= (int64_t)part;
+}
+
+/* The session's place moves only now, so that a call which is given up takes no output with it. */
+static void follow_finish(struct mcp_request *request)
+{
+	struct mcp_following *following = &request->following;
+	struct mcp_stream *streams = following->streams;
+
+	for (int i = 0; i < 2 && !following->has_ended; i++)
+		stream_hold_back(&streams[i]);
+	request->output = NULL;
+	if (following->is_peeking) {
+		follow_report(request, NULL, NULL);
+		return;
+	}
+	request_call(request, "job.read",
+		     json_pack("{s:s, s:s, s:s, s:I, s:I}", "job", request->job.id, "reader",
+			       request->session->terms.nonce, "state", "", keys[0].offset,
+			       (json_int_t)streams[0].offset, keys[1].offset, (json_int_t)streams[1].offset),
+		     follow_report);
 }
 
 static void follow_fail(struct mcp_request *request, const struct fault *fault)
@@ -256,7 +292,7 @@ static void follow_on_read(struct mcp_request *request, const json_t *answer, co
 	if (following->is_broken)
 		request_say(request, "error", NULL, "Out of memory.");
 	else if (following->has_ended || (!is_over && (was_last || following->has_text)))
-		follow_report(request);
+		follow_finish(request);
 	else if (argument(request, "until_port") && !is_over)
 		request_call(request, "port.list", json_object(), follow_on_ports);
 	else
@@ -274,7 +310,7 @@ static void follow_read(struct mcp_request *request)
 	if (argument(request, "until_port"))
 		wait_us = following->has_read ? MIN(wait_us, PORT_POLL_US) : 0;
 	params = json_pack("{s:s, s:s*, s:f, s:s*}", "job", request->job.id, "reader",
-			   following->is_peeking ? NULL : request->session->terms.nonce, "timeout_seconds",
+			   has_offsets ? NULL : request->session->terms.nonce, "timeout_seconds",
 			   (double)MAX(wait_us, 1000) / 1e6, "state",
 			   following->has_read ? following->state : NULL);
 	for (int i = 0; i < 2 && has_offsets; i++)
@@ -348,6 +384,15 @@ static void page_read(struct mcp_request *request)
 
 /* The tool */
 
+/* A reply that streams is kept alive. It gets no id, since a client could not resume it. */
+static void follow_tick(struct mcp_request *request)
+{
+	struct mcp_session *session = request->session;
+
+	if (request_show_progress(request, "waiting") && !request->batch && session->transport->accepted)
+		session->transport->accepted(session, NULL);
+}
+
 static void follow_wait(struct mcp_request *request, const json_t *result, const struct fault *fault)
 {
 	const json_t *seconds = argument(request, "wait_seconds");
@@ -412,6 +457,7 @@ void follow_run(struct mcp_request *request)
 		return;
 	}
 	snprintf(request->job.id, sizeof(request->job.id), "%s", string_at(request->arguments, "job"));
+	request->tick = follow_tick;
 	if (follow_is_paging(request))
 		page_read(request);
 	else if (argument(request, "cancel"))

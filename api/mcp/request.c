@@ -10,6 +10,9 @@
 #include "base/clock.h"
 #include "base/jsonx.h"
 
+#define FIRST_PROGRESS_US 1000000
+#define PROGRESS_US 5000000
+
 json_t *mcp_error(const json_t *id, int code, const char *format, ...)
 {
 	char text[FAULT_MESSAGE_SIZE];
@@ -76,6 +79,7 @@ struct mcp_request *request_new(struct mcp_session *session, const json_t *id, s
 	request->id = json_incref((json_t *)id);
 	request->batch = batch;
 	request->started_us = clock_steady_us();
+	request->progress_due_us = request->started_us + FIRST_PROGRESS_US;
 	if (batch)
 		batch->references++;
 	list_init(&request->calls);
@@ -128,6 +132,23 @@ void request_call(struct mcp_request *request, const char *operation, json_t *pa
 	call->request = request;
 	call->done = done;
 	list_append(&request->calls, &call->link);
+}
+
+bool request_show_progress(struct mcp_request *request, const char *doing)
+{
+	int64_t now_us = clock_steady_us();
+
+	if (now_us < request->progress_due_us)
+		return false;
+	request->progress_due_us = now_us + PROGRESS_US;
+	if (request->progress_token)
+		session_send(request->session,
+			     json_pack("{s:s, s:s, s:{s:O, s:I, s:s}}", "jsonrpc", "2.0", "method",
+				       "notifications/progress", "params", "progressToken",
+				       request->progress_token, "progress",
+				       (json_int_t)((now_us - request->started_us) / 1000000), "message",
+				       doing));
+	return true;
 }
 
 void request_on_last(struct mcp_request *request, const json_t *result, const struct fault *fault)

@@ -26,7 +26,6 @@ struct mcp_job {
 	bool is_probing;  /* job.show is */
 	bool is_replayed; /* the request has come before */
 	int64_t asked_us; /* when the elicitation was sent, or 0 */
-	int64_t progress_us;
 	unsigned failures;
 	void (*retry)(struct mcp_request *request); /* at the next tick */
 };
@@ -68,7 +67,7 @@ struct mcp_request {
 	struct mcp_batch *batch;
 	json_t *id, *progress_token, *arguments;
 	const struct mcp_tool *tool;
-	int64_t started_us;
+	int64_t started_us, progress_due_us;
 	void (*tick)(struct mcp_request *request);
 	void (*output)(struct mcp_request *request, int stream, const char *data,
 		       size_t size); /* of its calls */
@@ -90,6 +89,9 @@ void request_disown(struct mcp_request *request);
 
 /* Runs an operation on the session's context. Takes over params. It may end the request, so call it last. */
 void request_call(struct mcp_request *request, const char *operation, json_t *params, mcp_done *done);
+
+/* For a tick. Returns true every few seconds, and then tells a client that asked for progress. */
+bool request_show_progress(struct mcp_request *request, const char *doing);
 
 /* Ends a chore, however its last operation went. */
 mcp_done request_on_last;

@@ -62,7 +62,7 @@ struct mcp_transport {
 	struct mcp_call *(*call)(struct mcp_session *session, const char *operation, const json_t *params);
 	/* The session wants to hear no more of an unfinished call. */
 	void (*drop)(struct mcp_call *call);
-	/* Optional. The request with this id has a job, so that mcp_resume can find it. */
+	/* Optional. A request will take a while. With an id, it has a job, so that mcp_resume can find it. */
 	void (*accepted)(struct mcp_session *session, const json_t *id);
 };
 

@@ -88,35 +88,84 @@ void rest_show_job(struct exchange *exchange)
 			    NULL, NULL);
 }
 
-static void outputs_clear(void *memory)
+struct reading {
+	struct buffer outputs[STREAM_COUNT];
+	json_t *params;
+	json_t *first; /* the answer, once a second read has begun */
+};
+
+static const struct {
+	const char *text, *offset, *skipped;
+} read_keys[] = { { "stdout", "stdout_offset", "stdout_skipped" },
+		  { "stderr", "stderr_offset", "stderr_skipped" } };
+
+static void reading_clear(void *memory)
 {
+	struct reading *reading = memory;
+
 	for (int i = 0; i < STREAM_COUNT; i++)
-		buffer_clear((struct buffer *)memory + i);
+		buffer_clear(&reading->outputs[i]);
+	json_decref(reading->params);
+	json_decref(reading->first);
 }
 
 static void on_output(struct exchange *exchange, void *data, int stream, const char *bytes, size_t size)
 {
-	if (buffer_append((struct buffer *)data + stream, bytes, size) < 0)
+	struct reading *reading = data;
+
+	if (buffer_append(&reading->outputs[stream], bytes, size) < 0)
 		exchange_reply_json(exchange, 200, NULL);
+}
+
+static void on_read(struct exchange *exchange, void *data, const json_t *answer);
+static const struct bridge_hooks read_hooks = { .output = on_output, .succeeded = on_read };
+
+/* If all that a stream has given is the start of a character, asks for the rest. Returns whether it has. */
+static bool reading_go_on(struct exchange *exchange, struct reading *reading, const json_t *answer)
+{
+	bool has_start = false, has_text = false;
+
+	for (int i = 0; i < STREAM_COUNT; i++) {
+		const struct buffer *output = &reading->outputs[i];
+		size_t whole = text_whole_size(buffer_front(output), buffer_size(output));
+
+		has_start |= whole == 0 && buffer_size(output) > 0;
+		has_text |= whole > 0;
+	}
+	if (!has_start || reading->first || json_object_get(answer, "receipt"))
+		return false;
+	reading->first = json_incref((json_t *)answer);
+	for (int i = 0; i < STREAM_COUNT; i++)
+		json_object_set(reading->params, read_keys[i].offset,
+				json_object_get(answer, read_keys[i].offset));
+	if (has_text)
+		json_object_set_new(reading->params, "state", json_string(""));
+	bridge_call(exchange, "job.read", json_incref(reading->params), &read_hooks, reading);
+	return true;
 }
 
 /* A character that is not whole yet is left for the next read. */
 static void on_read(struct exchange *exchange, void *data, const json_t *answer)
 {
-	static const char *const keys[][2] = { { "stdout", "stdout_offset" }, { "stderr", "stderr_offset" } };
+	struct reading *reading = data;
 	AUTO(json_decref) json_t *reply = json_copy((json_t *)answer);
 
+	if (reading_go_on(exchange, reading, answer))
+		return;
 	for (int i = 0; i < STREAM_COUNT; i++) {
-		const struct buffer *output = (struct buffer *)data + i;
+		const struct buffer *output = &reading->outputs[i];
 		size_t size = buffer_size(output);
-		size_t whole = text_whole_size(buffer_front(output), size);
+		size_t whole = json_object_get(answer, "receipt")
+				       ? size
+				       : text_whole_size(buffer_front(output), size);
+		json_int_t offset = number_at(answer, read_keys[i].offset) - (json_int_t)(size - whole);
+		json_int_t skipped = number_at(answer, read_keys[i].skipped) +
+				     number_at(reading->first, read_keys[i].skipped);
 
-		if (json_object_get(answer, "receipt") || whole == 0)
-			whole = size;
-		if (json_object_set_new(reply, keys[i][0], jsonx_text(buffer_front(output), whole)) < 0 ||
-		    json_object_set_new(
-			    reply, keys[i][1],
-			    json_integer(number_at(answer, keys[i][1]) - (json_int_t)(size - whole))) < 0)
+		if (json_object_update_new(reply, json_pack("{s:o, s:I, s:I}", read_keys[i].text,
+							    jsonx_text(buffer_front(output), whole),
+							    read_keys[i].offset, offset, read_keys[i].skipped,
+							    skipped)) < 0)
 			json_decref(TAKE(reply));
 	}
 	exchange_reply_json(exchange, 200, TAKE(reply));
@@ -124,16 +173,15 @@ static void on_read(struct exchange *exchange, void *data, const json_t *answer)
 
 void rest_read_output(struct exchange *exchange)
 {
-	static const struct bridge_hooks hooks = { .output = on_output, .succeeded = on_read };
 	AUTO(json_decref) json_t *params = rest_params(exchange);
-	struct buffer *outputs =
-		params ? exchange_alloc(exchange, STREAM_COUNT * sizeof(*outputs), outputs_clear) : NULL;
+	struct reading *reading = params ? exchange_alloc(exchange, sizeof(*reading), reading_clear) : NULL;
 
-	if (!outputs)
+	if (!reading)
 		return;
 	if (number_at(params, "timeout_seconds") == 0)
 		json_object_set_new(params, "timeout_seconds", json_real(0.001));
-	bridge_call(exchange, "job.read", TAKE(params), &hooks, outputs);
+	reading->params = json_copy(params);
+	bridge_call(exchange, "job.read", TAKE(params), &read_hooks, reading);
 }
 
 static void on_page(struct exchange *exchange, void *data, const json_t *page)

@@ -49,7 +49,7 @@ struct active_context {
 	struct task close_task;
 	struct list users;   /* lease-user.h; in order of arrival */
 	struct list watches; /* watch.h */
-	json_t *bookmarks;   /* how far named readers have got: see sched/ops/job-follow.h */
+	json_t *bookmarks;   /* how far named readers have got: see sched/follow/read.h */
 	struct handover handover;
 	struct fence fence;
 

@@ -8,7 +8,7 @@ struct job;
 struct job_callers {
 	struct list all;
 	struct relay relay;
-	const void *sole_follower; /* job-follow.c's; only ever compared */
+	const void *sole_follower; /* sched/follow/stream.c's; only ever compared */
 	/* Has one that only watches wait for the stored job instead, if this one leaves to await approval. */
 	void (*wait_stored)(struct job *job, struct caller *caller);
 };

@@ -11,8 +11,6 @@ daemon_sources += files(
   'grants-revoke.c',
   'grants.c',
   'history.c',
-  'job-attach.c',
-  'job-follow.c',
   'job-query.c',
   'mount-follow.c',
   'mount-life.c',

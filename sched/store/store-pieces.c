@@ -111,11 +111,11 @@ int pieces_read(sqlite3 *db, const char *id, int stream, struct output *ret)
 	return SQLITE_OK;
 }
 
-int pieces_delete(sqlite3 *db, const char *id)
+/* Of every job that has ended, since an older version may have settled one. */
+int pieces_delete(sqlite3 *db)
 {
-	AUTO(sqlite3_free) char *sql = sqlite3_mprintf("DELETE FROM pieces WHERE job = %Q", id);
+	static const char sql[] =
+		"DELETE FROM pieces WHERE (SELECT state FROM receipts WHERE id = job) IS NOT 'working'";
 
-	if (!pieces_exist(db))
-		return SQLITE_OK;
-	return sql ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
+	return pieces_exist(db) ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_OK;
 }

@@ -65,4 +65,4 @@ int store_prune_step(sqlite3 *db, struct pruning *pruning, const struct retentio
 /* store-pieces.c. These return SQLite results. The first and the last are for a transaction. */
 int pieces_write(sqlite3 *db, const char *id, const struct output_news news[STREAM_COUNT]);
 int pieces_read(sqlite3 *db, const char *id, int stream, struct output *ret);
-int pieces_delete(sqlite3 *db, const char *id);
+int pieces_delete(sqlite3 *db);

@@ -225,7 +225,7 @@ static int receipt_commit(struct store *store, int64_t seq, const struct receipt
 	if (result == SQLITE_OK)
 		result = output_write(store, seq ? seq : sqlite3_last_insert_rowid(store->db), receipt);
 	if (result == SQLITE_OK && receipt->is_background && job_state_is_final(receipt->state))
-		result = pieces_delete(store->db, receipt->id);
+		result = pieces_delete(store->db);
 	return transaction_end(store, result, fault);
 }
 

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from harness import descendants, proc_read, wait_until
+import httpkit
+from harness import PATIENCE_SECONDS, descendants, proc_read, wait_until
 from jobs import hold, release
 
 
@@ -124,6 +125,61 @@ def test_output_is_read_by_offset_and_stays_bounded(node):
         "end\n"
 
 
+def test_reading_by_offset_ends_though_the_job_never_pauses(node):
+    job = background(node, "yes")
+    await_output(node, job, "y")
+    reader = node.popen("job", "logs", "demo", job, "--offset", "0", stderr=subprocess.DEVNULL)
+    for _ in range(2000):
+        if not reader.stdout.read(1 << 16):
+            break
+    assert reader.wait(PATIENCE_SECONDS) == 0
+
+
+def test_http_never_divides_a_character(node):
+    web = httpkit.serve(node)
+    job = background(node, r"printf 'a\342\202'; read -r x; printf '\254'; cat")
+
+    def read(offset, seconds):
+        answer = web.request("GET", f"/v1/contexts/demo/jobs/{job}/output?stdout_offset={offset}"
+                             f"&timeout_seconds={seconds}").json
+        return answer["stdout"], answer["stdout_offset"]
+
+    wait_until(lambda: read(0, 20) == ("a", 1))
+    assert read(1, 0) == ("", 1)
+    node.run("job", "input", "demo", job, input="\n")
+    assert read(1, 20) == ("€", 4)
+
+
+@pytest.mark.parametrize("command", ["input", "attach"])
+def test_a_stop_waits_for_no_idle_client(node, command):
+    job = background(node, "read -r x; head -c 2000000 /dev/zero; echo end; sleep 600")
+    client = node.popen("job", command, "demo", job, stdin=subprocess.PIPE, bufsize=0)
+    client.stdin.write(b"\n")
+    await_output(node, job, "end")
+    node.run("stop")
+    assert node.show(job)["reason"] == "the daemon was stopped"
+
+
+def test_an_idle_daemon_stays_for_it(node):
+    node.configure(daemon_idle_seconds=0.05, context_idle_seconds=0.05)
+    job = background(node, "sleep 0.5; touch f")
+    wait_until((node.volume / "demo/f").exists)
+    assert node.wait(job)["state"] == "completed"
+
+
+def test_other_steps_are_undone_beside_it(node):
+    job = background(node, "echo server >f; echo up; read -r x; echo server >>g; echo again; cat")
+    await_output(node, job, "up")
+    shared = node.receipt("echo job >g")["id"]
+    node.exec("echo job >f")
+    node.run("undo", "demo")
+    assert (node.volume / "demo/f").read_text() == "server\n"
+    node.run("job", "input", "demo", job, input="\n")
+    await_output(node, job, "again")
+    assert f"changed by step {job}" in node.run("undo", "demo", shared, status=1).stderr
+    assert "still running" in node.run("undo", "demo", job, status=1).stderr
+
+
 def saved_pieces(node):
     """From a copy, since the daemon has the database locked."""
     folder = node.site.folder("copy")
@@ -150,6 +206,18 @@ def test_output_survives_a_crash(node):
     assert after["state"] == "uncertain"
     for key in "stdout", "stderr", "stdout_bytes", "stdout_gap":
         assert after[key] == before[key]
+    assert saved_pieces(node) == b""
+
+
+def test_output_that_an_older_version_left_behind_goes(node):
+    node.exec("true")
+    node.run("stop")
+    path = node.volume / ".workfs/contexts/demo/receipts.db"
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript("CREATE TABLE pieces (job, stream, start, data);"
+                               "INSERT INTO pieces VALUES ('settled', 0, 0, x'61')")
+    assert saved_pieces(node) == b"a"
+    node.wait(background(node, "true"))
     assert saved_pieces(node) == b""
 
 

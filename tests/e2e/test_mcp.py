@@ -89,7 +89,8 @@ class Session:
 
 def start_long_job(node, session):
     session.send(call("long", "bash", command="echo ran >>output/runs; sleep 600"))
-    wait_until(lambda: (node.volume / "demo/output/runs").exists(), "the job to start")
+    runs = node.volume / "demo/output/runs"
+    wait_until(lambda: runs.exists() and runs.read_text(), "the job to start")
 
 
 def test_the_sdk(node):

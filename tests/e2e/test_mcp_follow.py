@@ -7,7 +7,7 @@ import httpkit
 import npm_clients
 import pytest
 from harness import descendants, proc_read
-from test_mcp import Session, call, set_rules
+from test_mcp import Session, call, cancel, set_rules
 
 
 @pytest.fixture
@@ -30,6 +30,22 @@ def test_a_background_job_is_followed_to_its_end(session):
     assert (last["outcome"], last["exit_code"], last["stdout"], last["stderr"]) == \
         ("nonzero_exit", 3, "three", "")
     assert "is not running" in session.call("follow", job=job, input="x")["summary"]
+
+
+def test_a_long_wait_shows_progress_and_loses_no_output_when_it_is_canceled(session):
+    job = session.call("bash", command="echo one; cat", background=True)["job"]
+    waiting = call("long", "follow", job=job, until_text="never", wait_seconds=300)
+    waiting["params"]["_meta"] = {"progressToken": "p"}
+    session.send(waiting)
+    assert session.receive()["params"]["progressToken"] == "p"
+    session.send(cancel("long"))
+    assert session.call("follow", job=job, until_text="one", wait_seconds=5)["stdout"] == "one\n"
+
+
+def test_a_character_is_never_divided(session):
+    job = session.call("bash", command=r"printf 'a\342\202'; read x; printf '\254'", background=True)["job"]
+    assert session.call("follow", job=job, until_text="a")["stdout"] == "a"
+    assert session.call("follow", job=job, input="\n", wait_seconds=60)["stdout"] == "€"
 
 
 def test_a_short_job_gives_its_result_in_any_mode(session):

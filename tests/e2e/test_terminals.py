@@ -26,7 +26,7 @@ def test_a_shell_has_a_terminal_with_signals_and_job_control(node):
         terminal.ask("python3 -c 'print(6 * 7)\rwhile True: pass'\r", "42")
         terminal.ask("\x03", f"(?s)KeyboardInterrupt.*{PROMPT}")
         terminal.ask("python3 -c 'print(7 * 7); print(input().upper())'\r", "49")
-        terminal.ask("\x1a", "Stopped")
+        terminal.ask("\x1a", f"(?s)Stopped.*{PROMPT}")
         terminal.ask("fg\r", "python3")
         terminal.ask("héllo\r", "HÉLLO")
         terminal.type("echo done >f; exit 7\r")
@@ -171,6 +171,28 @@ def test_a_signal_cancels_exec_but_only_detaches_a_shell(node):
         terminal.client.send_signal(signal.SIGTERM)
         assert terminal.status() == 143
     assert [job["state"] for job in node.jobs()] == ["canceled", "working"]
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_closing_the_terminal_cancels_exec_though_the_signal_is_late(node, is_elsewhere):
+    node.exec("cat", "--background")
+    caller = node.second() if is_elsewhere else node
+    caller.run("context", "list")
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    terminal = Terminal(caller, "exec", "demo", "--tty", "-c", "echo ready; sleep 600")
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    with terminal:
+        terminal.expect("ready")
+    assert node.wait(node.jobs()[1]["id"])["state"] == "canceled"
+
+
+def test_detaching_from_a_job_whose_input_has_ended(node):
+    job = node.exec("echo ready; sleep 600", "--background", "--tty").stdout.strip()
+    node.run("job", "input", "demo", job, "--end", input="")
+    with Terminal(node, "job", "attach", "demo", job) as terminal:
+        terminal.expect("ready")
+        terminal.ask("x" * 2000 + DETACH, "detached")
+        assert terminal.status() == 0
 
 
 def test_the_terminal_is_restored_when_the_daemon_dies(node):

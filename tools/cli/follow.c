@@ -1,4 +1,5 @@
 /* job logs, with --follow or an offset. */
+#include "base/jsonx.h"
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
 
@@ -37,35 +38,42 @@ static int follow_print_json(struct client *client, struct fault *fault)
 	return 0;
 }
 
-static json_int_t offsets_sum(const json_t *object)
+static bool follow_has_reached(const json_t *answer, const json_t *receipt)
 {
-	return number_at(object, "stdout_offset") + number_at(object, "stderr_offset");
+	return number_at(answer, "stdout_offset") >= number_at(receipt, "stdout_bytes") &&
+	       number_at(answer, "stderr_offset") >= number_at(receipt, "stderr_bytes");
 }
 
 int job_follow_run(struct client *client, struct fault *fault)
 {
 	json_t *params = client->args.params, *offset = json_object_get(params, "offset");
 	bool follows = client->args.options[OPTION_FOLLOW];
+	AUTO(json_decref)
+	json_t *job = json_pack("{s:O, s:O}", "context", json_object_get(params, "context"), "job",
+				json_object_get(params, "job"));
+	AUTO(call_clear) struct call show = { .op = "job.show", .params = job };
 
 	if (client->json)
 		return follow_print_json(client, fault);
 	if (offset && client_set(client, "stdout_offset", json_incref(offset), fault) < 0)
 		return fault->code;
 	json_object_del(params, "offset");
+	/* Without --follow it ends with what the job has written by now, since that may never pause. */
+	if (!follows && client_call(client, &show, fault) < 0)
+		return fault->code;
 	for (;;) {
 		AUTO(call_clear) struct call call = { .op = "job.read" };
-		bool is_empty;
 
 		if (!follows && client_set(client, "state", json_string(""), fault) < 0)
 			return fault->code;
 		if (client_call(client, &call, fault) < 0)
 			return call.relay.fault.code == -EPIPE ? 0 : fault->code;
-		is_empty = offsets_sum(call.result) == offsets_sum(params);
 		if (follow_take(client, call.result, fault) < 0)
 			return fault->code;
 		if (follows && json_object_get(call.result, "receipt"))
 			receipt_note_reason(json_object_get(call.result, "receipt"));
-		if (json_object_get(call.result, "receipt") || (!follows && is_empty))
+		if (json_object_get(call.result, "receipt") ||
+		    (!follows && follow_has_reached(call.result, show.result)))
 			return 0;
 	}
 }

@@ -89,9 +89,9 @@ int terminal_read(char *data, size_t size, bool *is_detached)
 	ssize_t count = read(STDIN_FILENO, data + 1, size - 1);
 	int kept = 0;
 
-	*is_detached = count == 0 || (count < 0 && errno == EIO); /* it has hung up */
-	if (count < 0 && !*is_detached)
-		return -errno;
+	/* In raw mode nothing but a hangup ends the input. */
+	if (count <= 0)
+		return count < 0 ? -errno : -EIO;
 	for (ssize_t i = 1; i <= count && !*is_detached; i++) {
 		char key = data[i];
 

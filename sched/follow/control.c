@@ -1,4 +1,4 @@
-#include "sched/ops/job-attach.h"
+#include "sched/follow/control.h"
 
 #include <signal.h>
 #include <stdio.h>

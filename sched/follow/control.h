@@ -1,4 +1,4 @@
-/* What others can do to a job while it runs, on whichever node. job-follow.h has the streams. */
+/* What others can do to a job while it runs, on whichever node. stream.h has the streams. */
 #pragma once
 
 #include "sched/ops/scheduler.h"

@@ -1,0 +1,6 @@
+daemon_sources += files(
+  'control.c',
+  'follower.c',
+  'read.c',
+  'stream.c',
+)
