@@ -104,8 +104,7 @@ static void bridge_finish(void *data)
 		bridge_answer(bridge->exchange, result, result ? NULL : &fault);
 }
 
-/* Whoever may run a job can print its variables, but a viewer may not. NULL: there is no memory. */
-static json_t *result_for(const struct principal *principal, const json_t *result)
+json_t *bridge_result_for(const struct principal *principal, const json_t *result)
 {
 	AUTO(json_decref) json_t *copy = NULL;
 
@@ -123,7 +122,7 @@ static void method_finish(struct caller *caller, const json_t *result, const str
 	bridge->state = BRIDGE_FINISHED;
 	if (fault)
 		bridge->fault = *fault;
-	else if (!(bridge->result = result_for(&caller->principal, result)))
+	else if (!(bridge->result = bridge_result_for(&caller->principal, result)))
 		fault_set(&bridge->fault, -ENOMEM, "make the reply");
 	loop_timer_start(&bridge->timer, exchange_loop(bridge->exchange), 0, bridge_finish, bridge);
 }

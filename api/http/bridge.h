@@ -55,3 +55,6 @@ void bridge_answer_as_gateway(struct exchange *exchange, void *data, const json_
 /* caller_input and caller_cancel, for the running operation. */
 void bridge_input(struct exchange *exchange, const char *bytes, size_t size);
 void bridge_cancel(struct exchange *exchange);
+
+/* Whoever may run a job can print its variables, but a viewer may not. NULL: there is no memory. */
+json_t *bridge_result_for(const struct principal *principal, const json_t *result);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "api/calls/access.h"
+#include "api/http/bridge.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/session-id.h"
 #include "base/clock.h"
@@ -62,9 +63,10 @@ static void method_finish(struct caller *caller, const json_t *result, const str
 	struct visit_call *call = CONTAINER_OF(caller, struct visit_call, caller);
 
 	call->is_finished = true;
-	call->result = json_incref((json_t *)result);
 	if (fault)
 		call->fault = *fault;
+	else if (!(call->result = bridge_result_for(&caller->principal, result)))
+		fault_set(&call->fault, -ENOMEM, "make the reply");
 	loop_timer_start(&call->timer, call->loop, 0, visit_call_deliver, call);
 }
 
@@ -103,14 +105,15 @@ static const struct caller_methods methods = {
 	.finish = method_finish,
 };
 
-static struct mcp_call *transport_call(struct mcp_session *session, const char *operation,
-				       const json_t *params)
+static struct mcp_call *transport_call(struct mcp_session *session, struct mcp_request *request,
+				       const char *operation, const json_t *params)
 {
 	struct visit *visit = visit_of(session);
 	struct visit_call *call = calloc(1, sizeof(*call));
 
 	if (!call)
 		return NULL;
+	call->call.request = request;
 	call->visit = visit;
 	call->loop = exchange_loop(visit->exchange);
 	call->caller = (struct caller){ .methods = &methods,

@@ -123,13 +123,12 @@ void request_call(struct mcp_request *request, const char *operation, json_t *pa
 	struct mcp_call *call = NULL;
 
 	if (json_object_set_new(params, "context", jsonx_bytes(session->context)) == 0)
-		call = session->transport->call(session, operation, params);
+		call = session->transport->call(session, request, operation, params);
 	json_decref(params);
 	if (!call) {
 		request_say(request, request->job.id[0] ? "uncertain" : "error", NULL, "Out of memory.");
 		return;
 	}
-	call->request = request;
 	call->done = done;
 	list_append(&request->calls, &call->link);
 }

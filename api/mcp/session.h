@@ -55,11 +55,13 @@ struct mcp_call {
 	void (*done)(struct mcp_request *request, const json_t *result, const struct fault *fault);
 };
 
-/* None of these may call back into the session. */
+/* None of these may call back into the session, except with output. */
 struct mcp_transport {
 	void (*send)(struct mcp_session *session, const json_t *message);
-	/* Begins an operation, and reports on it later. NULL: no memory. */
-	struct mcp_call *(*call)(struct mcp_session *session, const char *operation, const json_t *params);
+	/* Begins an operation for the request. Its output may come at once, and its end later. NULL: no
+	 * memory. */
+	struct mcp_call *(*call)(struct mcp_session *session, struct mcp_request *request,
+				 const char *operation, const json_t *params);
 	/* The session wants to hear no more of an unfinished call. */
 	void (*drop)(struct mcp_call *call);
 	/* Optional. A request will take a while. With an id, it has a job, so that mcp_resume can find it. */

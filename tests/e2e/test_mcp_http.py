@@ -66,6 +66,32 @@ def test_the_file_tools_work_before_any_job_has_run(web):
     assert session.call(2, "write", path="output/big", content="x" * (3 << 20))["size"] == 3 << 20
 
 
+def test_a_viewer_follows_on_a_stream_and_can_neither_type_nor_cancel(node, web):
+    job, session = node.exec("echo up; sleep 600", "--background").stdout.strip(), Session(web, "viewer")
+    for arguments in {"input": "x"}, {"end_input": True}, {"cancel": True}:
+        assert session.call(1, "follow", job=job, **arguments)["outcome"] == "denied"
+    with session.stream(call(2, "follow", job=job, wait_seconds=300)) as stream:
+        assert stream.readline() == b": accepted\n"
+        node.run("job", "cancel", "demo", job)
+        result = next(messages(stream))["result"]["structuredContent"]
+    assert (result["outcome"], result["stdout"]) == ("canceled", "up\n")
+
+
+def test_follow_has_what_a_running_job_wrote_before_the_call(node, web):
+    job, session = node.detach("echo up; sleep 600"), Session(web)
+    wait_until(lambda: node.show(job)["stdout"])
+    assert session.call(1, "follow", job=job, wait_seconds=0)["stdout"] == "up\n"
+    assert session.call(2, "follow", job=job, wait_seconds=0)["stdout"] == ""
+    assert session.call(3, "follow", job=job, stdout_offset=1)["stdout"] == "p\n"
+
+
+def test_follow_shows_a_viewer_no_variables_value(node, web):
+    (node.config / "settings.json").write_text('{"permissions": {"deny": ["shell(export:*)"]}}')
+    job = node.receipt("echo", "--env", "A=s3cret", status=126)["id"]
+    assert "s3cret" in Session(web).call(1, "follow", job=job)["summary"]
+    assert "s3cret" not in Session(web, "viewer").call(1, "follow", job=job)["summary"]
+
+
 def test_a_viewer_only_reads(node, web):
     node.exec("echo text >output/f")
     session = Session(web, "viewer")
@@ -73,10 +99,6 @@ def test_a_viewer_only_reads(node, web):
     assert [tool["name"] for tool in tools] == ["follow", "read", "list", "stat", "search", "history", "diff"]
     assert session.call(2, "delete", path="output/f")["outcome"] == "denied"
     assert session.call(3, "bash", command="echo")["outcome"] == "denied"
-    job = node.detach("echo up; sleep 600")
-    assert session.call(5, "follow", job=job, until_text="up")["found"]
-    assert session.call(6, "follow", job=job, cancel=True)["outcome"] == "denied"
-    assert session.call(7, "follow", job=job, input="x")["outcome"] == "denied"
     assert session.call(4, "read", path="output/f")["content"] == "text\n"
 
 

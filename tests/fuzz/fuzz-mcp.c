@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "api/mcp/plain-text.h"
 #include "api/mcp/session.h"
 #include "base/jsonx.h"
 #include "tests/fuzz/fuzz.h"
@@ -19,7 +20,8 @@ static void fake_send(struct mcp_session *session, const json_t *message)
 		abort();
 }
 
-static struct mcp_call *fake_begin(struct mcp_session *session, const char *operation, const json_t *params)
+static struct mcp_call *fake_begin(struct mcp_session *session, struct mcp_request *request,
+				   const char *operation, const json_t *params)
 {
 	struct fake_call *call = calloc(1, sizeof(*call));
 	const char *context = json_string_value(json_object_get(params, "context"));
@@ -27,6 +29,7 @@ static struct mcp_call *fake_begin(struct mcp_session *session, const char *oper
 	if (!call || !context || strcmp(context, session->context) != 0 ||
 	    (!session->may_approve && strcmp(operation, "job.approve") == 0))
 		abort();
+	call->call.request = request;
 	list_append(&calls, &call->link);
 	return &call->call;
 }
@@ -77,6 +80,24 @@ static void line_take(struct mcp_session *session, const char *line, size_t size
 		mcp_receive(session, message);
 }
 
+/* A terminal's text has no escape left, and is the same wherever its output was divided. */
+static void plain_text_check(const uint8_t *data, size_t size)
+{
+	AUTO(free) char *whole = malloc(size);
+	AUTO(free) char *parts = malloc(size);
+	size_t cut = data[0] % size, whole_size, first, second;
+	struct plain_text plain = { 0 };
+
+	if (!whole || !parts)
+		return;
+	whole_size = plain_text_filter(&(struct plain_text){ 0 }, memcpy(whole, data, size), size);
+	first = plain_text_filter(&plain, memcpy(parts, data, cut), cut);
+	second = plain_text_filter(&plain, memcpy(parts + first, data + cut, size - cut), size - cut);
+	if (first + second != whole_size || memcmp(whole, parts, whole_size) != 0 ||
+	    memchr(whole, '\033', whole_size))
+		abort();
+}
+
 /*
  * The first byte sets the session's terms. Each line is a message; or a letter from A and a tool's arguments;
  * or ">" and output, or "=" and the result, for the oldest call; or empty, for a tick.
@@ -89,6 +110,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (size == 0)
 		return 0;
+	plain_text_check(data, size);
 	session.terms = (struct mcp_terms){ .version = data[0] % 5, .elicits = data[0] & 8, .nonce = "0" };
 	session.is_shared = data[0] & 16;
 	session.may_approve = data[0] & 32;

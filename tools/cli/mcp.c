@@ -50,14 +50,15 @@ static void transport_send(struct mcp_session *session, const json_t *message)
 		fault_set(&stdio->fault, -ENOMEM, "make a response");
 }
 
-static struct mcp_call *transport_call(struct mcp_session *session, const char *operation,
-				       const json_t *params)
+static struct mcp_call *transport_call(struct mcp_session *session, struct mcp_request *request,
+				       const char *operation, const json_t *params)
 {
 	struct stdio *stdio = stdio_of(session);
 	struct socket_call *call = socket_call_new(stdio->places, operation, params);
 
 	if (!call)
 		return NULL;
+	call->call.request = request;
 	list_append(&stdio->calls, &call->link);
 	return &call->call;
 }
