@@ -408,3 +408,20 @@ def test_forward_outlasts_a_server_that_is_not_there_yet(node):
         with connect(printed["address"]) as sock:
             sock.shutdown(socket.SHUT_WR)
             assert read_all(sock) == b"bye"
+
+
+@pytest.mark.parametrize("way", ["plain", "other-node"])
+def test_a_stop_waits_for_no_forwarded_connection(node, way):
+    entry = serve(node, way).node
+    with forward(entry, ECHO) as process:
+        address = os.fsdecode(process.stdout.readline())
+        with connect(address) as idle, connect(address) as stalled:
+            idle.sendall(b"a")
+            assert idle.recv(1) == b"a"
+            stalled.settimeout(0.5)
+            with pytest.raises(TimeoutError):
+                while True:
+                    stalled.sendall(BLOCK)
+            for each in node, entry:
+                each.run("stop")
+            assert [job["state"] for job in node.jobs()][-1] == "canceled"
