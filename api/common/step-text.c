@@ -40,6 +40,8 @@ char *conflict_describe(const json_t *conflict)
 	const char *step = string_or_null(conflict, "step");
 	char *text;
 
+	if (path && !step && json_is_true(json_object_get(conflict, "open")))
+		return asprintf(&text, "%s is open for writing", path) < 0 ? NULL : text;
 	if (!path || asprintf(&text, "%s was changed %s%s", path, step ? "by step " : "outside workfs",
 			      step ?: "") < 0)
 		return NULL;

@@ -214,14 +214,18 @@ static void stream_search(struct mcp_following *following, struct mcp_stream *st
 	char *data = stream->fresh.data + stream->fresh.start;
 	size_t size = buffer_size(&stream->fresh);
 	struct buffer *window = &stream->window;
+	const char *found;
 
 	if (following->is_terminal)
 		size = plain_text_filter(&stream->plain, data, size);
 	if (size > 0)
 		following->quiet_us = data[size - 1] == '\n' ? LINE_QUIET_US : PROMPT_QUIET_US;
 	following->is_broken |= buffer_append(window, data, size) < 0;
-	following->has_text |= wanted && buffer_size(window) > 0 &&
-			       memmem(buffer_front(window), buffer_size(window), wanted, strlen(wanted));
+	while (wanted && !following->has_text &&
+	       (found = memmem(buffer_front(window), buffer_size(window), wanted, strlen(wanted)))) {
+		buffer_consume(window, found + strlen(wanted) - buffer_front(window));
+		following->has_text = !following->is_terminal || following->echoes-- == 0;
+	}
 	if (buffer_size(window) > UNTIL_TEXT_MAX)
 		buffer_consume(window, buffer_size(window) - UNTIL_TEXT_MAX);
 	following->heard_us = clock_steady_us();
@@ -446,6 +450,15 @@ static void follow_drop_idle(json_t *arguments)
 	}
 }
 
+static int text_count(const char *text, const char *part)
+{
+	int count = 0;
+
+	for (; part[0] && (text = strstr(text, part)); text += strlen(part))
+		count++;
+	return count;
+}
+
 void follow_run(struct mcp_request *request)
 {
 	const char *job = request->job.id;
@@ -457,6 +470,8 @@ void follow_run(struct mcp_request *request)
 		return;
 	}
 	snprintf(request->job.id, sizeof(request->job.id), "%s", string_at(request->arguments, "job"));
+	request->following.echoes = text_count(string_at(request->arguments, "input"),
+					       string_at(request->arguments, "until_text"));
 	request->tick = follow_tick;
 	if (follow_is_paging(request))
 		page_read(request);

@@ -134,7 +134,7 @@ static void diff_on_done(struct mcp_request *request, const json_t *diff, const 
 	diff_summarize(diff, &summary);
 	if (patch && due > 0)
 		text_add(&summary,
-			 " The patch lacks %lld of them. For one that had no room, set path, or use read.",
+			 " The patch lacks %lld of them. If that is for want of room, set path, or use read.",
 			 due);
 	if (due > (json_int_t)json_array_size(files))
 		text_add(&summary, " Only %zu are listed: narrow it with path.", json_array_size(files));
@@ -170,11 +170,11 @@ static void undo_report_done(struct mcp_request *request, const json_t *receipt)
 	else
 		text_add(&summary, "Undid %zu steps.", json_array_size(undid));
 	if (json_array_size(undid) == 1 && json_is_string(json_object_get(history, "command")))
-		text_add(&summary, " It was: %.200s\n", string_at(history, "command"));
+		text_add(&summary, " It was: %.200s", string_at(history, "command"));
 	for (size_t i = 0; i < json_array_size(skipped) && i < CONFLICTS_SHOWN; i++)
 		text_add(&summary, " \"%s\" could not be brought back.",
 			 json_string_value(json_array_get(skipped, i)));
-	text_add(&summary, " %s", string_at(history, "note"));
+	text_add(&summary, "\n%s", string_at(history, "note"));
 	history_note_step(receipt, fields, &summary);
 	if (json_is_true(json_object_get(history, "undoable")))
 		text_add(&summary, " Undo that step to take this back.");
@@ -194,7 +194,8 @@ static void undo_report_conflicts(struct mcp_request *request, const json_t *his
 		json_array_append(conflicts, json_array_get(all, i));
 	}
 	text_add(&summary,
-		 "Error: nothing was undone, because %lld path%s changed after that step. Undo the later "
+		 "Error: nothing was undone, because %lld path%s changed after that step, or may yet. Cancel "
+		 "any job that has one open. Undo the later "
 		 "steps first, or set since to undo them too, or set force to overwrite those changes.",
 		 COUNTED(number_at(history, "conflict_count")));
 	report_text(request, "error", &summary, json_pack("{s:o}", "conflicts", conflicts), &body);

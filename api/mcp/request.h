@@ -56,6 +56,7 @@ struct mcp_following {
 	struct mcp_stream streams[2];
 	char state[24];
 	int64_t deadline_us, heard_us, quiet_us;
+	int echoes;                  /* of until_text, which a terminal will make of the input */
 	bool settles;                /* it answers once there has been output, and then none for quiet_us */
 	bool is_started, is_peeking; /* by bash; which shows output only if the job ends */
 	bool is_terminal, has_read, is_last, has_ended, has_text, has_port, is_broken;

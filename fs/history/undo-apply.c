@@ -30,10 +30,7 @@ static int slot_open_copy(struct plan *plan, const struct model_slot *slot)
 
 static int restore_hint(struct plan *plan, uint64_t key)
 {
-	if (plan->hint_fd < 0)
-		plan->hint_fd = open_beneath(plan->request->root_fd, ".", O_RDONLY | O_DIRECTORY, 0);
-	return plan->hint_fd < 0 ? plan->hint_fd
-				 : errno_result(ioctl(plan->hint_fd, HISTORY_IOCTL_RESTORE, &key));
+	return plan_ask_view(plan, HISTORY_IOCTL_RESTORE, key);
 }
 
 static void slot_fill(struct model_slot *slot, struct model_file *file)

@@ -11,8 +11,8 @@ enum {
 	MARK_PLACING = 1 << 2, /* a folder, like the next two */
 	MARK_PLACED = 1 << 3,
 	MARK_UNLOCKED = 1 << 4, /* it was closed to its owner; "names" has its mode */
-	MARK_FINISHED = 1 << 5,
-	MARK_COPIED = 1 << 6, /* others have changed it under another name, which keeps that */
+	MARK_FINISHED = 1 << 5, /* its content and attributes are to stay as they are */
+	MARK_COPIED = 1 << 6,   /* others have changed it under another name, which keeps that */
 };
 
 struct plan {
@@ -23,9 +23,11 @@ struct plan {
 	struct content_reader reader;
 	const struct history_step *first;
 	bool force, rolls_back, has_changed;
+	bool has_writers; /* some file is open for writing */
 	json_t *conflicts, *skipped;
 	size_t conflict_count, plain_conflict_count; /* those come first that are in no git directory */
 	const struct history_step *earlier_culprit;  /* that began before the first selected step */
+	const struct history_step *running_culprit;
 
 	const struct model_file *open_dir;
 	int open_fd, hint_fd;
@@ -46,6 +48,9 @@ int plan_apply(struct plan *plan);
 
 /* A borrowed O_PATH descriptor, valid until the next call. access is what the folder's owner must have. */
 int plan_open_dir(struct plan *plan, struct model_file *dir, mode_t access);
+
+/* One of undo.h's ioctls. */
+int plan_ask_view(struct plan *plan, unsigned long command, uint64_t key);
 
 /* The path as people know it: relative to the context, where it is in that. Valid until the next call. */
 const char *plan_path(struct plan *plan, const struct model_slot *slot, int time);

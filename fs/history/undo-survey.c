@@ -36,7 +36,13 @@ static size_t slot_git_prefix(struct plan *plan, const struct model_slot *slot)
 		       : history_git_prefix(plan->steps.context->id, plan->path);
 }
 
-static void conflict_add(struct plan *plan, const struct model_slot *slot)
+static bool file_is_written(struct plan *plan, const struct stat *st)
+{
+	return plan->has_writers && S_ISREG(st->st_mode) &&
+	       plan_ask_view(plan, HISTORY_IOCTL_IS_WRITTEN, st->st_ino) > 0;
+}
+
+static void conflict_add(struct plan *plan, const struct model_slot *slot, bool is_open)
 {
 	const struct history_step *step = slot_culprit(slot);
 	size_t at = slot_git_prefix(plan, slot) ? plan->conflict_count : plan->plain_conflict_count++;
@@ -44,12 +50,14 @@ static void conflict_add(struct plan *plan, const struct model_slot *slot)
 	plan->conflict_count++;
 	if (step && step < plan->first)
 		plan->earlier_culprit = step;
+	if (step && step->is_running)
+		plan->running_culprit = step;
 	if (at >= PATHS_LISTED_MAX)
 		return;
 	json_array_insert_new(plan->conflicts, at,
-			      json_pack("{s:o, s:s?}", "path",
+			      json_pack("{s:o, s:s?, s:o*}", "path",
 					jsonx_string(plan_path(plan, slot, TIME_AFTER)), "step",
-					step ? step->name.id : NULL));
+					step ? step->name.id : NULL, "open", is_open ? json_true() : NULL));
 	json_array_remove(plan->conflicts, PATHS_LISTED_MAX);
 }
 
@@ -195,6 +203,7 @@ static int slot_survey(struct plan *plan, struct model_slot *slot)
 {
 	struct stat st = { 0 };
 	int r = plan->request->progress(plan->request->data) ?: slot_stat(plan, slot, &st);
+	bool is_open;
 
 	if (r < 0)
 		return r;
@@ -207,12 +216,13 @@ static int slot_survey(struct plan *plan, struct model_slot *slot)
 		slot->is_planned = false;
 		return 0;
 	}
-	slot->has_gap = (r > 0 && !slot->is_unsure) || slot_conflicts(plan, slot, &st);
+	is_open = file_is_written(plan, &st);
+	slot->has_gap = is_open || (r > 0 && !slot->is_unsure) || slot_conflicts(plan, slot, &st);
 	slot->is_planned = !slot->has_gap || !model_slot_is_refreshed(slot);
 	if (!slot->is_planned)
 		return 0;
 	if (slot->has_gap)
-		conflict_add(plan, slot);
+		conflict_add(plan, slot, is_open);
 	return slot_learn(plan, slot, &st);
 }
 
@@ -231,7 +241,7 @@ static int doomed_check(struct plan *plan, struct model_file *dir)
 		if (!slot)
 			return plan_fail(plan, -ENOMEM, "list", dir->slot[TIME_LAST]);
 		if (!slot->is_planned && (!dir->is_unfinished || (slot->changed_by && slot->file[TIME_LAST])))
-			conflict_add(plan, slot);
+			conflict_add(plan, slot, false);
 	}
 	return r < 0 ? plan_fail(plan, r, "list", dir->slot[TIME_LAST]) : 0;
 }
@@ -255,9 +265,16 @@ static void source_check(struct plan *plan, struct model_slot *slot)
 	enum source source =
 		slot->file[TIME_LAST] == file ? SOURCE_TREE : content_locate(&plan->reader, file, &st);
 	struct file_state now = file_state_of(&st);
+	bool is_open = file_is_written(plan, &st);
+	/* A program that had it open has gone on writing to it since it was removed, or still may. */
+	bool is_in_use = source == SOURCE_KEPT && st.st_nlink == 0 && (is_open || file->changed_by);
 
 	file->names++;
-	if (source == SOURCE_NONE && !is_whole) {
+	if (is_in_use && !file->is_changed) {
+		file->marks |= MARK_FINISHED;
+	} else if (is_in_use) {
+		conflicts = true;
+	} else if (source == SOURCE_NONE && !is_whole) {
 		slot->is_planned = false;
 		conflicts = slot->is_selected;
 		if (conflicts && json_array_size(plan->skipped) < PATHS_LISTED_MAX)
@@ -271,8 +288,9 @@ static void source_check(struct plan *plan, struct model_slot *slot)
 			    (source == SOURCE_KEPT && st.st_nlink > 0 && file->state[TIME_LAST].mode &&
 			     !file_state_equal(&file->state[TIME_LAST], &now));
 	}
+	conflicts |= is_open && !is_in_use && file->state[TIME_BEFORE].links > 1;
 	if (conflicts && !slot->has_gap)
-		conflict_add(plan, slot);
+		conflict_add(plan, slot, is_open);
 }
 
 /* The view would refuse too, but only half way through. It can't know where a kept file has been. */
@@ -305,7 +323,7 @@ static void other_names_show(struct plan *plan)
 
 int plan_survey(struct plan *plan)
 {
-
+	plan->has_writers = plan_ask_view(plan, HISTORY_IOCTL_IS_WRITTEN, 0) > 0;
 	/* Folders come first, since they decide where the rest is. */
 	for (int pass = 0; pass < 2; pass++) {
 		PLAN_EACH (slot, plan) {

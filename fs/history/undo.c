@@ -28,6 +28,13 @@ int plan_fail(struct plan *plan, int code, const char *action, const struct mode
 	return fault_set(plan->fault, code, "%s \"%.600s\"", action, plan_path(plan, slot, TIME_LAST));
 }
 
+int plan_ask_view(struct plan *plan, unsigned long command, uint64_t key)
+{
+	if (plan->hint_fd < 0)
+		plan->hint_fd = open_beneath(plan->request->root_fd, ".", O_RDONLY | O_DIRECTORY, 0);
+	return plan->hint_fd < 0 ? plan->hint_fd : errno_result(ioctl(plan->hint_fd, command, &key));
+}
+
 /* An ordinary user's daemon is bound by the modes that jobs have set. */
 static int dir_unlock(struct plan *plan, struct model_file *dir, mode_t access)
 {
@@ -122,7 +129,12 @@ static int conflicts_explain(struct plan *plan, const struct history_step *step)
 	const json_t *first = json_array_get(plan->conflicts, 0);
 	const char *path = json_string_value(json_object_get(first, "path")) ?: "";
 
-	if (plan->conflict_count == 1)
+	if (json_object_get(first, "open"))
+		fault_say(plan->fault, -EEXIST,
+			  "a program has \"%.600s\" open for writing, and would lose what it writes, so "
+			  "nothing was undone",
+			  path);
+	else if (plan->conflict_count == 1)
 		fault_say(plan->fault, -EEXIST,
 			  "\"%.600s\" has been changed since step %s, so nothing was undone", path,
 			  step->name.id);
@@ -131,6 +143,12 @@ static int conflicts_explain(struct plan *plan, const struct history_step *step)
 			  "\"%.600s\" and %zu more have been changed since step %s, so nothing was "
 			  "undone",
 			  path, plan->conflict_count - 1, step->name.id);
+	if (plan->running_culprit)
+		return fault_remedy(plan->fault,
+				    "step %s is still running: end it first, or go ahead with --force",
+				    plan->running_culprit->name.id);
+	if (json_object_get(first, "open"))
+		return fault_remedy(plan->fault, "end that program first, or go ahead with --force");
 	if (plan->earlier_culprit)
 		return fault_remedy(plan->fault,
 				    "step %s ran beside it: undo that with --since to take back both, or go "
@@ -163,6 +181,26 @@ static bool later_steps_stay(const struct plan *plan)
 		    !(step->name.flags & (STEP_IS_UNDO | STEP_IS_UNLISTED)))
 			return true;
 	return false;
+}
+
+/* A server's step can span many others, and is not taken back with them. */
+static json_t *note_make(const struct plan *plan)
+{
+	char beside[160] = "";
+
+	for (size_t i = 0; i < plan->steps.count; i++) {
+		const struct history_step *step = &plan->steps.items[i];
+
+		if (!step->is_selected && !step->undone_by &&
+		    !(step->name.flags & (STEP_IS_UNDO | STEP_IS_UNLISTED)) &&
+		    (step->is_running ||
+		     (step < plan->first && step->name.end_us > plan->first->name.begin_us)))
+			snprintf(beside, sizeof(beside),
+				 " What step %s, which %s, has changed stays: it can be undone on its own%s.",
+				 step->name.id, step->is_running ? "is still running" : "ran beside it",
+				 step->is_running ? " once it has ended" : "");
+	}
+	return json_sprintf(NETWORK_NOTE "%s%s", beside, later_steps_stay(plan) ? TIMES_NOTE : "");
 }
 
 static int plan_run(struct plan *plan, const struct history_step *first, bool since)
@@ -247,8 +285,7 @@ int history_undo(const struct undo_request *request, json_t *report, struct faul
 	if (r < 0 || undoing_end(request->context, fault) < 0)
 		return fault->code;
 	json_object_set_new(report, "undid", history_steps_selected(&plan.steps));
-	json_object_set_new(report, "note",
-			    json_sprintf(NETWORK_NOTE "%s", later_steps_stay(&plan) ? TIMES_NOTE : ""));
+	json_object_set_new(report, "note", note_make(&plan));
 	if (json_array_size(plan.skipped) > 0)
 		json_object_set(report, "skipped", plan.skipped);
 	return 0;

@@ -19,6 +19,9 @@
  */
 #define HISTORY_IOCTL_RESTORE _IOW('w', 1, uint64_t)
 
+/* Likewise. Returns 1 if a program has the file with this inode number, or with 0 any, open for writing. */
+#define HISTORY_IOCTL_IS_WRITTEN _IOW('w', 2, uint64_t)
+
 struct undo_request {
 	const struct context *context; /* only its state is used */
 	int root_fd;                   /* of the view */

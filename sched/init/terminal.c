@@ -3,13 +3,15 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
 #include "base/clock.h"
 
 #define END_AGAIN_US 250000
-#define DRAIN_READS_MAX 64 /* a job that was handed the terminal could write for ever */
+#define LINE_MAX_BYTES 4000 /* Linux drops what passes 4,095 */
+#define DRAIN_READS_MAX 64  /* a job that was handed the terminal could write for ever */
 
 static int descriptor_set_aside(int fd)
 {
@@ -84,26 +86,59 @@ void terminal_watch(const struct terminal *terminal, fd_set *readable, fd_set *w
 	pump_watch(&terminal->output, readable, writable);
 }
 
-/* Returns whether it had anything to write. What can't be written, now or later, is dropped. */
-static bool pump_move(struct terminal_pump *pump)
+/* Reads at most this much if it is empty, and returns how much. */
+static size_t pump_fill(struct terminal_pump *pump, size_t most)
 {
 	ssize_t size;
 
-	if (pump->start == pump->end) {
-		size = pump->from_fd < 0 ? 0 : read(pump->from_fd, pump->bytes, sizeof(pump->bytes));
-		if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
-			pump->from_fd = -1;
-		if (size <= 0)
-			return false;
-		pump->start = 0;
-		pump->end = (size_t)size;
-	}
+	if (pump->start < pump->end || pump->from_fd < 0)
+		return 0;
+	size = read(pump->from_fd, pump->bytes, most);
+	if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+		pump->from_fd = -1;
+	pump->start = 0;
+	return pump->end = size < 0 ? 0 : (size_t)size;
+}
+
+/* Returns whether it had anything to write. What can't be written, now or later, is dropped. */
+static bool pump_flush(struct terminal_pump *pump)
+{
+	ssize_t size;
+
+	if (pump->start == pump->end)
+		return false;
 	size = write(pump->to_fd, pump->bytes + pump->start, pump->end - pump->start);
 	if (size >= 0)
 		pump->start += (size_t)size;
 	else if (errno != EAGAIN && errno != EINTR)
 		pump->start = pump->end;
 	return true;
+}
+
+static bool pump_move(struct terminal_pump *pump)
+{
+	pump_fill(pump, sizeof(pump->bytes));
+	return pump_flush(pump);
+}
+
+/* Within a line, the key for the end of file only hands over what has been typed, which makes room for more.
+ */
+static void terminal_move_input(struct terminal *terminal)
+{
+	struct terminal_pump *input = &terminal->input;
+	size_t size = pump_fill(input, LINE_MAX_BYTES - terminal->line_size);
+	struct termios modes;
+
+	for (size_t i = 0; i < size; i++)
+		terminal->line_size =
+			strchr("\n\r\3\4\25", input->bytes[i] ?: ' ') ? 0 : terminal->line_size + 1;
+	if (terminal->line_size == LINE_MAX_BYTES) {
+		terminal->line_size = 0;
+		if (tcgetattr(terminal->slave_fd, &modes) == 0 && (modes.c_lflag & ICANON) &&
+		    modes.c_cc[VEOF])
+			input->bytes[input->end++] = (char)modes.c_cc[VEOF];
+	}
+	pump_flush(input);
 }
 
 /*
@@ -133,7 +168,7 @@ void terminal_move(struct terminal *terminal)
 {
 	if (!terminal->is_open)
 		return;
-	pump_move(&terminal->input);
+	terminal_move_input(terminal);
 	if (terminal->input.from_fd < 0)
 		terminal_type_end(terminal);
 	pump_move(&terminal->output);

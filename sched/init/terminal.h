@@ -19,6 +19,7 @@ struct terminal {
 	bool is_open;
 	int master_fd, slave_fd; /* the second keeps the first from hanging up */
 	struct terminal_pump input, output;
+	size_t line_size;   /* of the input, since its last line end */
 	int64_t end_due_us; /* once the input has ended: when to type that again */
 };
 

@@ -180,6 +180,52 @@ def test_other_steps_are_undone_beside_it(node):
     assert "still running" in node.run("undo", "demo", job, status=1).stderr
 
 
+def start_appender(node, name):
+    """Returns its job, and a function that has it append a line through the descriptor that it keeps."""
+    def say(line):
+        node.run("job", "input", "demo", job, input=f"{line}\n")
+        await_output(node, job, f"wrote {line}")
+
+    job = background(node, f"exec 3>>{name}; echo open; while read -r x; do echo $x >&3; echo wrote $x; done")
+    await_output(node, job, "open")
+    return job, say
+
+
+@pytest.mark.parametrize("script", ["rm -r d", "sed -i s/1/x/ d/log"])
+@pytest.mark.parametrize("writer", ["goes on", "has ended"])
+def test_a_removed_file_comes_back_with_what_was_written_to_it_since(node, script, writer):
+    node.exec("mkdir d")
+    job, say = start_appender(node, "d/log")
+    say(1)
+    step = node.receipt(script)["id"]
+    say(2)
+    if writer == "has ended":
+        say(3)
+        node.run("job", "cancel", "demo", job)
+    assert f"What step {job}" in node.json("undo", "demo", step)["history"]["note"]
+    if writer == "goes on":
+        say(3)
+    assert node.exec("cat d/log").stdout == (node.volume / "demo/d/log").read_text() == "1\n2\n3\n"
+
+
+@pytest.mark.parametrize("first, script", [("", "echo old >log"), ("touch log", "echo old >>log"),
+                                           ("touch a", "echo old >>a; mv a log")])
+def test_an_undo_leaves_a_file_that_is_open_for_writing(node, first, script):
+    node.exec(first or "true")
+    node.exec(script)
+    job, say = start_appender(node, "log")
+    assert "log is open for writing" in node.run("undo", "demo", status=1).stderr
+    say("new")
+    assert (node.volume / "demo/log").read_text() == "old\nnew\n"
+
+
+def test_a_file_that_was_changed_and_removed_is_not_cut_back_under_its_writer(node):
+    job, say = start_appender(node, "log")
+    step = node.receipt("echo other >>log; rm log")["id"]
+    say(1)
+    assert f"step {job} is still running" in node.run("undo", "demo", step, status=1).stderr
+
+
 def saved_pieces(node):
     """From a copy, since the daemon has the database locked."""
     folder = node.site.folder("copy")

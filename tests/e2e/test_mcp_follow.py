@@ -66,6 +66,8 @@ def test_a_repl(session):
         "6 * 7\n42\n>>> "
     session.call("follow", job=job, input="print(7 * 7); all(1 for _ in iter(int, 1))\n", until_text="49")
     assert session.call("follow", job=job, input="\x03", until_text="KeyboardInterrupt")["found"]
+    slow = "__import__('time').sleep(0.2); print('done')\n"
+    assert "\ndone" in session.call("follow", job=job, input=slow, until_text="done")["stdout"]
     canceled = session.call("follow", job=job, cancel=True)
     assert (canceled["outcome"], canceled["state"]) == ("ok", "canceled")
 

@@ -144,6 +144,12 @@ def test_the_end_of_a_pipe_ends_a_terminals_input(node, program, typed):
     assert "42" in node.run("exec", "demo", "--tty", "--", program, input=typed).stdout
 
 
+def test_a_long_line_arrives_whole(node):
+    typed = "x" * 4000 + "\n" + "y" * 20000 + "\n"
+    node.exec("cat >f", "--tty", input=typed)
+    assert (node.volume / "demo/f").read_text() == typed
+
+
 def test_all_output_comes_and_both_streams_are_one(node):
     done = node.exec("seq 300000; echo error >&2; exit 5", "--tty", status=5)
     assert (done.stdout.split(), done.stderr) == ([*map(str, range(1, 300001)), "error"], "")

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "fs/view/inodes/open-files.h"
+#include "fs/view/inodes/resolve.h"
 #include "fs/view/inodes/silly-rename.h"
 
 struct handles {
@@ -207,6 +208,18 @@ bool handles_await_writers(struct handles *handles, const struct identity *file,
 			return false;
 	}
 	return true;
+}
+
+bool handles_have_writer(struct handles *handles, uint64_t number)
+{
+	GUARD(&handles->lock);
+
+	LIST_EACH (handle, &handles->all, struct handle, of_all) {
+		if (handle->writable &&
+		    (!number || identity_number(handle->view, &handle->inode->identity) == number))
+			return true;
+	}
+	return false;
 }
 
 struct writer {

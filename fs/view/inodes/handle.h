@@ -56,6 +56,9 @@ void handles_await_actor(struct handles *handles, const struct actor *actor, int
 /* Likewise until nobody has this file open for writing. False if someone still has. */
 bool handles_await_writers(struct handles *handles, const struct identity *file, int timeout_ms);
 
+/* Whether anyone has the file with this number in the view, or with 0 any file, open for writing. */
+bool handles_have_writer(struct handles *handles, uint64_t number);
+
 /* Flushes an actor's files that are open for writing, or with NULL everyone's. Errors go to their actors. */
 void handles_flush(struct handles *handles, struct actor *actor);
 

@@ -357,7 +357,9 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 		     struct fuse_file_info *info, unsigned flags, const void *data, size_t size,
 		     size_t out_size)
 {
-	struct actor *actor = command == HISTORY_IOCTL_RESTORE ? actor_current() : NULL;
+	struct actor *actor = command == HISTORY_IOCTL_RESTORE || command == HISTORY_IOCTL_IS_WRITTEN
+				      ? actor_current()
+				      : NULL;
 	uint64_t key;
 	int r;
 
@@ -371,6 +373,10 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 		return;
 	}
 	memcpy(&key, data, sizeof(key));
+	if (command == HISTORY_IOCTL_IS_WRITTEN) {
+		fuse_reply_ioctl(req, handles_have_writer(op_view(req)->handles, key), NULL, 0);
+		return;
+	}
 	actor->restores = key;
 	r = step_insist(actor);
 	if (r < 0)
