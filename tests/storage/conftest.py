@@ -18,6 +18,9 @@ def pytest_collection_modifyitems(config, items):
     others = [item for item in items if any(mark.args != (kind,) for mark in item.iter_markers("only"))]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]
+    # Starting a second NFS server spoils Linux 6.1's count of session memory. A client that is cut off after
+    # that gets a session of one slot, and can deadlock while it recovers its open files.
+    items.sort(key=lambda item: item.name == "test_local_locks_are_caught_and_refused")
 
 
 @pytest.fixture(scope="session")
