@@ -110,6 +110,23 @@ static int obey(struct supervisor *supervisor)
 	return 0;
 }
 
+/* Input has a pipe of its own, and must not overtake a resize or a signal that was sent before it. */
+static int obey_all_sent(struct supervisor *supervisor)
+{
+	for (;;) {
+		fd_set ready;
+		int result;
+
+		FD_ZERO(&ready);
+		FD_SET(CHANNEL_FD, &ready);
+		if (select(CHANNEL_FD + 1, &ready, NULL, NULL, &(struct timeval){ 0 }) <= 0)
+			return 0;
+		result = obey(supervisor);
+		if (result < 0)
+			return result;
+	}
+}
+
 /* Returns whether what is left of the job must be killed now. */
 static bool enforce_limits(struct supervisor *supervisor)
 {
@@ -217,6 +234,9 @@ int supervisor_run(struct supervisor *supervisor, const struct outcome *outcome,
 			kill_the_rest(supervisor);
 			break;
 		}
+		result = terminal_read_input(&supervisor->terminal) ? obey_all_sent(supervisor) : 0;
+		if (result < 0)
+			return result;
 		terminal_move(&supervisor->terminal);
 		result = wait_for_news(supervisor);
 		if (result < 0)

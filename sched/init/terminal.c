@@ -123,10 +123,10 @@ static bool pump_move(struct terminal_pump *pump)
 
 /* Within a line, the key for the end of file only hands over what has been typed, which makes room for more.
  */
-static void terminal_move_input(struct terminal *terminal)
+bool terminal_read_input(struct terminal *terminal)
 {
 	struct terminal_pump *input = &terminal->input;
-	size_t size = pump_fill(input, LINE_MAX_BYTES - terminal->line_size);
+	size_t size = terminal->is_open ? pump_fill(input, LINE_MAX_BYTES - terminal->line_size) : 0;
 	struct termios modes;
 
 	for (size_t i = 0; i < size; i++)
@@ -138,7 +138,7 @@ static void terminal_move_input(struct terminal *terminal)
 		    modes.c_cc[VEOF])
 			input->bytes[input->end++] = (char)modes.c_cc[VEOF];
 	}
-	pump_flush(input);
+	return size > 0;
 }
 
 /*
@@ -168,7 +168,7 @@ void terminal_move(struct terminal *terminal)
 {
 	if (!terminal->is_open)
 		return;
-	terminal_move_input(terminal);
+	pump_flush(&terminal->input);
 	if (terminal->input.from_fd < 0)
 		terminal_type_end(terminal);
 	pump_move(&terminal->output);

@@ -35,6 +35,9 @@ pid_t terminal_foreground(const struct terminal *terminal);
 /* Adds what it waits for. */
 void terminal_watch(const struct terminal *terminal, fd_set *readable, fd_set *writable);
 
+/* Returns whether there is new input, which terminal_move then types. */
+bool terminal_read_input(struct terminal *terminal);
+
 /* Moves what it can without waiting. */
 void terminal_move(struct terminal *terminal);
 

@@ -10,6 +10,7 @@
 #include "sched/loopback/dns.h"
 #include "sched/loopback/handshake.h"
 #include "sched/loopback/redirect.h"
+#include "sched/sandbox/remedy.h"
 #include "sched/sandbox/sandbox.h"
 
 #define BATCH_MAX 64
@@ -425,8 +426,10 @@ int loopback_new(struct loop *loop, struct workers *workers, struct loopback **r
 				       .handshake_fd = -1 };
 	list_init(&loopback->members);
 	r = netns_open(&loopback->netns, fault);
-	if (r == 0 && (r = loopback_open_ports(loopback)) < 0)
+	if (r == 0 && (r = loopback_open_ports(loopback)) < 0) {
 		fault_set(fault, r, "set up the proxy's and the resolver's ports");
+		remedy_add(fault);
+	}
 	if (r < 0)
 		loopback_free(loopback);
 	else

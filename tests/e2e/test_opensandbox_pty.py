@@ -63,6 +63,8 @@ def test_a_terminal_takes_input_sizes_and_signals(node, web):
     assert web.request("GET", f"{PTY}/{session}/ws").status == 426 and not node.jobs()
     client = Client(web, session)
     assert client.connected["mode"] == "pty"
+    client.type(b"PS1=up-$((1+1))\n")  # Until its prompt, readline can undo a resize.
+    client.expect(b"up-2")
     client.send(type="resize", cols=120, rows=40)
     client.type(b"echo $A ${PWD##*/} $(stty size)\n")
     client.expect(b"given made 40 120\r\n")

@@ -49,7 +49,8 @@ def test_a_terminal_is_typed_at_resized_signaled_left_and_ended(node, way):
     web, job = start(node, "exec bash --norc -i", way)
     peer = web.websocket(f"{job}/terminal", None, subprotocols=["workfs", f"workfs.token.{web.admin}"])
     assert peer.getsubprotocol() == "workfs"
-    peer.send_binary(b"echo up-$((1+1))\n")
+    # In the prompt: before it, readline reads the size and sets it again, which can undo a resize.
+    peer.send_binary(b"PS1=up-$((1+1))\n")
     read_until(peer, b"up-2")
     tell(peer, type="resize", rows=33, columns=111)
     peer.send_binary(b"stty size; sh -c 'echo in-$((1+1)); exec sleep 600'\n")

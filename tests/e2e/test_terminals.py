@@ -37,7 +37,8 @@ def test_a_shell_has_a_terminal_with_signals_and_job_control(node):
 
 
 def test_a_change_of_size_reaches_the_program(node):
-    script = "trap 'stty size' WINCH; echo ready; while :; do sleep 0.05; done"
+    # Without its trap, bash takes a Ctrl-C as handled when a child exits normally just then.
+    script = "trap 'stty size' WINCH; trap 'exit 130' INT; echo ready; while :; do sleep 0.05; done"
     with Terminal(node, "exec", "demo", "--tty", "-c", script) as terminal:
         terminal.expect("ready")
         terminal.resize(41, 133)

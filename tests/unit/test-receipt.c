@@ -32,14 +32,17 @@ static void check_json(struct receipt *receipt, bool with_output, const char *ex
 
 START_TEST(the_unknown_is_null)
 {
+	static const char *const flags[] = { "stdin", "background", "tty" };
 	AUTO(receipt_free) struct receipt *receipt = receipt_new();
 	AUTO(json_decref) json_t *object = receipt_to_json(receipt, true);
 	const char *name;
 	json_t *value;
 
 	ck_assert_str_eq(json_string_value(json_object_get(object, "state")), "submitted");
-	ck_assert(json_is_false(json_object_get(object, "stdin")));
-	json_object_del(object, "stdin");
+	for (size_t i = 0; i < COUNT_OF(flags); i++) {
+		ck_assert(json_is_false(json_object_get(object, flags[i])));
+		json_object_del(object, flags[i]);
+	}
 	json_object_foreach (object, name, value)
 		ck_assert_msg(json_is_null(value) || !strcmp(name, "state") || !strcmp(name, "lossy"), "%s",
 			      name);

@@ -58,7 +58,7 @@ const struct command commands[] = {
 		.op = "job.input",
 		.run = job_input_run,
 		.summary = "Copy standard input to a background job or a terminal",
-		.examples = "echo 'print(6 * 7)' | workfs job input demo 3f9c2a71b0de",
+		.examples = "workfs job input demo 3f9c2a71b0de <<<'print(6 * 7)'",
 	},
 	{
 		.group = "job",
