@@ -165,10 +165,12 @@ static int operands_convert(struct args *args, const char *const *words, struct 
 	for (size_t i = 0; i < OPERANDS_MAX && command->operands[i].name; i++) {
 		const char *word = *words ? *words++ : NULL;
 
-		if (!word && (args->options[OPTION_STATELESS] || command->operands[i].is_absent))
+		if (!word && args->options[OPTION_STATELESS])
 			return 0;
 		if (!word && command->operands[i].name[0] != '[')
 			return fault_say(fault, -EINVAL, "%s is missing", command->operands[i].name);
+		if (!word && command->omits_operand)
+			return 0;
 		if (json_object_set_new(args->params, command->operands[i].param,
 					jsonx_bytes(word ? word : "")) < 0)
 			return fault_set(fault, -ENOMEM, "read %s", command->operands[i].name);

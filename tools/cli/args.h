@@ -106,10 +106,9 @@ struct option_spec {
 	const char *form; /* what convert wants, for the message when it gives -EINVAL */
 };
 
-/* One whose name is in brackets may be left out, and is then empty. */
+/* One whose name is in brackets may be left out. It is then empty, unless the command has omits_operand. */
 struct operand {
 	const char *name, *param;
-	bool is_absent; /* then, rather than empty */
 };
 
 struct client;
@@ -118,6 +117,7 @@ struct command {
 	const char *group; /* "job" in "job list"; NULL for a command of one word */
 	const char *name;
 	struct operand operands[OPERANDS_MAX];
+	bool omits_operand;
 	uint64_t options;
 	bool takes_program; /* it needs either -c SCRIPT or -- PROGRAM ARG... */
 	bool exits_as_job;  /* its own failures give 125, to stand apart from a job's statuses */

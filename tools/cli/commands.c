@@ -120,7 +120,8 @@ const struct command other_commands[] = {
 	},
 	{
 		.name = "diff",
-		.operands = { { "ID", "context" }, { "[STEP]", "step", true } },
+		.operands = { { "ID", "context" }, { "[STEP]", "step" } },
+		.omits_operand = true,
 		.options = OPTION_BIT(SINCE) | OPTION_BIT(STAT) | OPTION_BIT(PATH) | OPTION_BIT(WORKTREE),
 		.op = "history.diff",
 		.print = diff_print,
@@ -133,7 +134,8 @@ const struct command other_commands[] = {
 	},
 	{
 		.name = "undo",
-		.operands = { { "ID", "context" }, { "[STEP]", "step", true } },
+		.operands = { { "ID", "context" }, { "[STEP]", "step" } },
+		.omits_operand = true,
 		.options = OPTION_BIT(SINCE) | OPTION_BIT(FORCE) | OPTION_BIT(KEY),
 		.op = "history.undo",
 		.run = undo_run,
