@@ -24,7 +24,17 @@ void meter_attach(int fd)
 	close(fd);
 }
 
+void meter_add(unsigned what, uint64_t count)
+{
+	atomic_fetch_add_explicit(&meter->counts[what], count, memory_order_relaxed);
+}
+
 void meter_note(unsigned what)
 {
-	atomic_fetch_add_explicit(&meter->counts[what], 1, memory_order_relaxed);
+	meter_add(what, 1);
+}
+
+void meter_set(unsigned what, uint64_t level)
+{
+	atomic_store_explicit(&meter->counts[what], level, memory_order_relaxed);
 }

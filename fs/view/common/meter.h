@@ -15,6 +15,14 @@ enum {
 	METER_OPCODES = 64,
 	METER_QUOTA_REFUSALS = METER_OPCODES,
 	METER_CAP_REFUSALS,
+	METER_SENT, /* requests that the stage has finished on the volume: while it rises, nothing hangs */
+	METER_SENT_BYTES,
+	METER_FETCHED, /* names and files that were fetched ahead, and those of them that were then used */
+	METER_FETCHED_USED,
+	/* These are levels, and mean nothing once the server is gone. */
+	METER_STAGE_BYTES,
+	METER_BACKLOG_BYTES,
+	METER_BACKLOG_CHANGES,
 	METER_COUNT
 };
 
@@ -26,3 +34,5 @@ struct meter {
 void meter_attach(int fd);
 
 void meter_note(unsigned what);
+void meter_add(unsigned what, uint64_t count);
+void meter_set(unsigned what, uint64_t level);
