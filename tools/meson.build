@@ -51,3 +51,6 @@ executable('workfs-proxy', 'workfs-proxy.c', dependencies: [proxy], install: tru
 
 # Packs and unpacks contexts.
 executable('workfs-pack', 'workfs-pack.c', dependencies: [pack_server], install: true, install_dir: libexec)
+
+# A model of a network volume, for the tests and tools/bench-latency.
+executable('slow-volume', 'slow-volume.c', dependencies: [fuse_api])

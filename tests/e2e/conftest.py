@@ -17,6 +17,7 @@ import gitkit  # noqa: E402
 import harness  # noqa: E402
 import isolation  # noqa: E402
 import netkit  # noqa: E402
+import slowkit  # noqa: E402
 import view_server  # noqa: E402
 
 
@@ -57,8 +58,19 @@ def make_node():
 
 @pytest.fixture
 def node(make_node):
-    """Runs as whoever runs the tests, with the default settings, beneath /var/tmp."""
-    return make_node()
+    """Runs as whoever runs the tests, with the default settings, beneath /var/tmp.
+
+    With WORKFS_TEST_VOLUME=slow, it is a slow_node.
+    """
+    kind = os.environ.get("WORKFS_TEST_VOLUME", "disk")
+    assert kind in ("disk", "slow"), f"WORKFS_TEST_VOLUME is {kind}, but must be disk or slow"
+    return slowkit.attach(make_node()) if kind == "slow" else make_node()
+
+
+@pytest.fixture
+def slow_node(node):
+    """node, on a model of a network volume. node.slow is its slowkit.SlowVolume."""
+    return node if hasattr(node, "slow") else slowkit.attach(node)
 
 
 @pytest.fixture(params=["io_uring", "epoll"])

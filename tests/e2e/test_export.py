@@ -249,7 +249,7 @@ def test_a_volume_that_ignores_letter_case_can_only_be_left(node):
     node.stop()
     source = node.volume.rename(node.root / "source")
     node.volume.mkdir()
-    process = node.spawn([PROGRAMS.parent / "tests/slow-volume", source, node.volume, "0", "0"],
+    process = node.spawn([PROGRAMS / "slow-volume", source, node.volume, "0", "0"],
                          env={"IGNORE_CASE": "1"})
     assert process.wait() == 0, process.stderr.read()
     try:

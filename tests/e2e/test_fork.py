@@ -245,7 +245,7 @@ def test_a_terminal_shows_progress_and_slow_storage_is_asked_in_parallel(node):
     for number in range(32):
         (stored / f"demo/{number}").mkdir(parents=True)
         (stored / f"demo/{number}/file").write_bytes(b"x" * 40000)
-    assert node.spawn([PROGRAMS.parent / "tests/slow-volume", stored, node.volume, "0", "2000"]).wait() == 0
+    assert node.spawn([PROGRAMS / "slow-volume", stored, node.volume, "0", "2000"]).wait() == 0
     near, far = pty.openpty()
     try:
         serve_traced(node, "--seccomp-bpf", "-y", "-e", "trace=fsync")

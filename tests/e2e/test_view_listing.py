@@ -40,7 +40,7 @@ def wide(node, view):
     source, folder = node.site.folder("source"), view.raw / "wide"
     fill(source / "many", NAMES)
     folder.mkdir()
-    process = node.spawn([harness.PROGRAMS.parent / "tests/slow-volume", source, folder, "0", "0"],
+    process = node.spawn([harness.PROGRAMS / "slow-volume", source, folder, "0", "0"],
                          env={"WIDE_COOKIES": "1"})
     assert process.wait() == 0, process.stderr.read()
     yield view.home / "wide"

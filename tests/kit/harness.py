@@ -94,6 +94,7 @@ class Site:
         self.root.chmod(0o755)
         self.programs, self.user = programs, user
         self.nodes, self.clients, self.watched = [], [], {}
+        self.slow_volumes = []
         self.own(self.root)
         self.reports = self.folder("reports")
         self.reports.chmod(0o1777)
@@ -153,6 +154,8 @@ class Site:
         """Stops and removes everything. Returns what was wrong."""
         problems = []
         self.watch()
+        for volume in self.slow_volumes:
+            volume.heal()
         for node in self.nodes:
             try:
                 node.stop()
@@ -160,6 +163,8 @@ class Site:
                 problems.append(f"workfs stop: {error}")
         self.end_clients()
         problems += self.end_processes()
+        for volume in self.slow_volumes:
+            volume.unmount()
         for path, kind in reversed(mounts_beneath(self.root)):
             problems.append(f"a {kind} mount is left at {path}")
             isolation.unmount(path)

@@ -1,0 +1,57 @@
+"""The model of a network volume, on whose faults and log other tests rely."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+
+def test_a_job_runs_on_it_and_its_requests_are_logged_in_order(slow_node):
+    slow_node.exec("echo a >data/a && sync data/a && mv data/a data/b")
+    assert (slow_node.slow.disk / "demo/data/b").read_text() == "a\n"
+    slow_node.slow.forget()
+    (slow_node.volume / "x").write_text("x")
+    (slow_node.volume / "x").rename(slow_node.volume / "y")
+    assert slow_node.slow.requests("create write flush rename", "/x") == \
+        [("create", "/x"), ("write", "/x"), ("flush", "/x"), ("rename", "/x", "/y")]
+
+
+def test_a_rule_fails_only_what_it_names_until_it_is_healed(slow_node):
+    slow_node.slow.fail("mkdir rename", "/bad *", errno.ESTALE)
+    (slow_node.volume / "good").mkdir()
+    (slow_node.volume / "bad file").touch()
+    for change in os.mkdir, (slow_node.volume / "good").rename:
+        with pytest.raises(OSError, match="Stale"):
+            change(slow_node.volume / "bad folder")
+    assert sorted(os.listdir(slow_node.slow.disk)) == ["bad file", "good"]
+    slow_node.slow.heal()
+    (slow_node.volume / "bad folder").mkdir()
+
+
+def test_a_request_hangs_until_it_is_healed_or_its_caller_killed(slow_node):
+    slow_node.slow.hang("mkdir")
+    killed = slow_node.spawn(["mkdir", slow_node.volume / "killed"])
+    slow_node.slow.wait_for("mkdir", "/killed")
+    killed.kill()
+    killed.wait(10)
+    healed = slow_node.spawn(["mkdir", slow_node.volume / "healed"])
+    slow_node.slow.wait_for("mkdir", "/healed")
+    assert os.listdir(slow_node.slow.disk) == []
+    slow_node.slow.heal()
+    assert healed.wait(10) == 0 and os.listdir(slow_node.slow.disk) == ["healed"]
+
+
+def test_free_space_can_be_set(slow_node):
+    slow_node.slow.set_free(1 << 20)
+    assert shutil.disk_usage(slow_node.volume).free == 1 << 20
+    slow_node.slow.set_free(None)
+    assert shutil.disk_usage(slow_node.volume).free > 1 << 20
+
+
+def test_a_remount_empties_the_caches(slow_node):
+    assert not (slow_node.volume / "a").exists()
+    (slow_node.slow.disk / "a").touch()
+    assert not (slow_node.volume / "a").exists()
+    slow_node.slow.remount(write_us=0)
+    assert (slow_node.volume / "a").exists()
