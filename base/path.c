@@ -88,3 +88,13 @@ int path_find_program(const char *name, char **ret)
 	}
 	return -ENOENT;
 }
+
+void path_nearest(const char *path, char nearest[PATH_MAX])
+{
+	struct stat status;
+	char *slash;
+
+	snprintf(nearest, PATH_MAX, "%s", path);
+	while (stat(nearest, &status) < 0 && errno == ENOENT && (slash = strrchr(nearest, '/')) && nearest[1])
+		slash[slash == nearest] = 0;
+}

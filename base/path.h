@@ -1,6 +1,7 @@
 /* Paths relative to descriptors. Errors are negative errnos; descriptors are close-on-exec. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -16,6 +17,9 @@ int path_make_dirs(const char *path, mode_t mode);
 
 /* What follows parent in path, without a leading slash: "" if they are equal, NULL if path is elsewhere. */
 const char *path_beneath(const char *path, const char *parent);
+
+/* Writes path if that exists, and otherwise the nearest folder above it that does. path is absolute. */
+void path_nearest(const char *path, char nearest[PATH_MAX]);
 
 /* A malloc'd "left/right", or NULL. */
 char *path_join(const char *left, const char *right);

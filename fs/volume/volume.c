@@ -20,7 +20,7 @@
 #define CLOCK_SLACK_US 2000000
 
 /* What is not listed counts as shared, which costs only time. */
-static bool is_local(int fd)
+bool storage_is_local(int fd)
 {
 	static const unsigned types[] = {
 		EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
@@ -105,7 +105,7 @@ static int volume_set_up(struct volume *volume, struct fault *fault)
 {
 	int r;
 
-	volume->is_local = is_local(volume->fd);
+	volume->is_local = storage_is_local(volume->fd);
 	volume->state_fd = storage_open_dir(volume, volume->fd, STATE_DIR);
 	if (volume->state_fd == -ELOOP || volume->state_fd == -ENOTDIR)
 		return fault_say(fault, -ENOTDIR, "\"" STATE_DIR "\" is a link or a file, not a folder");

@@ -28,6 +28,9 @@ int volume_open(const char *path, struct volume **ret, struct fault *fault);
 void volume_close(struct volume *volume);
 DEFINE_AUTO(volume, volume_close)
 
+/* What is_local would be for a volume on the filesystem of fd. */
+bool storage_is_local(int fd);
+
 /* -EMEDIUMTYPE if it ignores letter case. Nothing but an export may use such a volume. */
 int volume_check_case(const struct volume *volume, struct fault *fault);
 

@@ -20,6 +20,7 @@ static const struct fixed_key fixed_keys[] = {
 	{ "single_node", VALUE(is_single_node) },
 	{ "event_loop", VALUE(event_loop) },
 	{ "view", VALUE(binds) },
+	{ "stage_dir", STRING(stage_dir) },
 	{ "node", STRING(node) },
 	{ "advertise_address", STRING(advertise_address) },
 	{ "audit_log", STRING(audit_log) },

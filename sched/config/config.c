@@ -88,6 +88,17 @@ static int read_absolute(const struct reader *reader)
 	return read_string(reader);
 }
 
+static int read_folder(const struct reader *reader)
+{
+	const char *text = reader_text(reader, PATH_SIZE_MAX);
+	char path[PATH_SIZE_MAX + 1];
+
+	if (text[0] != '/' || !text_normalize_path(text, path) || !path[0])
+		return REFUSE(reader, "\"%s\" must be an absolute path beneath /, without \"..\", or null",
+			      reader->name);
+	return reader_keep(reader, path);
+}
+
 /* Appends text, or name=text. Every list has room for LIST_LENGTH_MAX. */
 static int append_item(const struct reader *reader, const char *name, const char *text)
 {
@@ -245,6 +256,12 @@ static const struct key top_keys[] = {
 	{ "view", read_either, FIELD(binds), CHOICES(view_names) },
 	{ "view_polling", read_flag, FIELD(view_polling) },
 	{ "history", read_flag, FIELD(keeps_history) },
+	{ "write_behind", read_flag, FIELD(writes_behind) },
+	{ "read_ahead", read_flag, FIELD(reads_ahead) },
+	{ "stage_dir", read_folder, FIELD(stage_dir), OR_NULL },
+	{ "stage_max_bytes", read_size, FIELD(stage_max_bytes), RANGE(STAGE_MIN_BYTES, SIZE_MAX_BYTES) },
+	{ "node_stage_max_bytes", read_size, FIELD(node_stage_max_bytes),
+	  RANGE(STAGE_MIN_BYTES, SIZE_MAX_BYTES) },
 	{ "single_node", read_flag, FIELD(is_single_node) },
 	{ "node", read_string, NAME(node) },
 	{ "advertise_address", read_string, NAME(advertise_address) },
@@ -303,6 +320,10 @@ static struct config *config_new(uid_t uid, gid_t gid)
 	*config = (struct config){
 		.view_polling = true,
 		.keeps_history = true,
+		.writes_behind = true,
+		.reads_ahead = true,
+		.stage_max_bytes = 256 << 20,
+		.node_stage_max_bytes = 1 << 30,
 		.ttl_days = 7,
 		.quota_bytes = DEFAULT_QUOTA_BYTES,
 		.quota_inodes = DEFAULT_QUOTA_INODES,
@@ -422,6 +443,7 @@ void config_free(struct config *config)
 	json_decref(config->source);
 	free(config->node);
 	free(config->advertise_address);
+	free(config->stage_dir);
 	free(config->agent);
 	free(config->audit_log);
 	free(config->namespace_name);

@@ -12,6 +12,7 @@
 
 #define DEFAULT_QUOTA_BYTES (INT64_C(10) << 30)
 #define DEFAULT_QUOTA_INODES 2000000
+#define STAGE_MIN_BYTES (1 << 20)
 
 /* How a refusal names the setting for a node without FUSE, and the way out that is always open. */
 #define BIND_SETTING "\"view\": \"bind\""
@@ -81,6 +82,10 @@ struct config {
 	int64_t ttl_days, purge_days;
 	int64_t quota_bytes, quota_inodes;        /* for a context that has no limits yet; 0: none */
 	struct context_defaults context_defaults; /* the same, with the names and ttl_days */
+
+	bool writes_behind, reads_ahead; /* on network storage */
+	char *stage_dir;                 /* absolute; NULL: in the runtime folder */
+	int64_t stage_max_bytes, node_stage_max_bytes;
 
 	int64_t default_timeout_ms, max_timeout_ms;
 	bool has_default_timeout, has_max_timeout; /* the file gives it */

@@ -11,5 +11,6 @@ daemon_sources += files(
   'node.c',
   'policy-watch.c',
   'principal.c',
+  'stage-dir.c',
   'worker.c',
 )

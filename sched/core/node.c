@@ -123,6 +123,7 @@ int node_open(struct node *node, struct fault *fault)
 	if (policy_watch_new(node->config_path, bound_volume, &node->policy_watch, fault) < 0 ||
 	    node_name(node, fault) < 0 || find_program("workfs-init", &node->init_program, fault) < 0 ||
 	    find_program("workfs-view", &node->view_program, fault) < 0 ||
+	    stage_dir_open(&node->stage, config, node->runtime_path, node->volume, node->inbox, fault) < 0 ||
 	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
 	    git_helper_new(&node->git, fault) < 0 ||
 	    workers_new(node->loop, &node->config_workers, fault) < 0)
@@ -147,6 +148,7 @@ void node_close(struct node *node)
 	loop_timer_stop(&node->policy_timer);
 	policy_watch_free(node->policy_watch);
 	limiter_free(node->limiter);
+	stage_dir_close(&node->stage);
 	free(node->name);
 	free(node->mount_source);
 	free(node->init_program);

@@ -5,6 +5,7 @@
 #include "sched/core/caller.h"
 #include "sched/core/look.h"
 #include "sched/core/policy-watch.h"
+#include "sched/core/stage-dir.h"
 #include "sched/core/worker.h"
 #include "sched/sandbox/limiter.h"
 
@@ -28,6 +29,7 @@ struct node {
 	struct git_helper *git;
 	struct limiter *limiter;
 	struct cluster *cluster;
+	struct stage_dir stage;
 
 	/* The loop's. */
 	struct workers *config_workers; /* for the config folder. A daemon stops without waiting for these. */

@@ -15,6 +15,7 @@ static int sweep_work(struct volume_task *task)
 {
 	struct volume *volume = task->node->volume;
 
+	stage_dir_sweep(&task->node->stage);
 	reserve_fill(volume);
 	if (volume_sweep(volume, &task->fault) < 0 || mail_sweep(volume, &task->fault) < 0)
 		log_fault(&task->fault);

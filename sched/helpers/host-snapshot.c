@@ -275,7 +275,12 @@ static void snapshot_denied(struct host_snapshot *snapshot, const char *pattern)
 static void snapshot_shown(struct host_snapshot *snapshot)
 {
 	const struct node *node = snapshot->node;
-	const char *const own[] = { "/", "/etc", node->init_program, node->runtime_path, node->config_path };
+	const char *const own[] = { "/",
+				    "/etc",
+				    node->init_program,
+				    node->runtime_path,
+				    node->config_path,
+				    node->config->stage_dir };
 	char path[PATH_MAX];
 
 	for (size_t i = 0; i < COUNT_OF(own); i++) {

@@ -449,6 +449,19 @@ void shared_views_post(struct node *node, const char *op)
 			view_link_post(view->link, json_pack("{s:s}", "op", op), -1);
 }
 
+/* A stateless context lies in the runtime folder. */
+static json_t *start_add_network_storage(const struct shared_view *view, json_t *message)
+{
+	struct node *node = view->node;
+
+	if (!node->stage.path || strcmp(view->volume_path, node->volume->path) != 0)
+		return message;
+	json_object_set_new(message, "read_ahead", json_boolean(node->config->reads_ahead));
+	json_object_set_new(message, "stage",
+			    stage_dir_allot(&node->stage, node->config, &view->link->stage_name));
+	return message;
+}
+
 static json_t *start_message(const struct shared_view *view)
 {
 	const char *outline = view->link->outline_path;
@@ -503,7 +516,7 @@ int shared_view_join(struct node *node, struct view_user *user, const struct vie
 	if (!view)
 		return fault->code;
 	view->manifest = json_incref(manifest);
-	view_link_post(link, start_message(view), -1);
+	view_link_post(link, start_add_network_storage(view, start_message(view)), -1);
 	shared_view_add(view, user);
 	return 0;
 }

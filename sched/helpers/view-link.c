@@ -51,6 +51,7 @@ static void link_free(struct view_link *link)
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
 	free(link->outline_path);
+	free(link->stage_name);
 	free(link);
 }
 DEFINE_AUTO(view_link, link_free)
@@ -400,6 +401,11 @@ static void link_reap(struct task *task)
 		log_line("the view server, process %d, died of signal %d", link->pid, end.si_status);
 	if (link->outline_path && rmdir(link->outline_path) < 0)
 		outline_remove(link);
+	/* The name is not known of a server that an earlier daemon started. */
+	if (link->stage_name)
+		stage_dir_remove(&link->node->stage, link->stage_name);
+	else if (link->socket_number)
+		stage_dir_sweep(&link->node->stage);
 }
 
 static void link_on_reaped(struct task *task)

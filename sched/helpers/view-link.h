@@ -29,6 +29,7 @@ struct view_link {
 	struct node *node;
 	char *outline_path; /* without FUSE: see fs/view/server/bind.h */
 	int keeper_fd;      /* otherwise; in a server that was taken up, only once that is answered */
+	char *stage_name;   /* of its folder in the node's stage, if the owner has given it one */
 	pid_t pid;
 	int64_t socket_number;            /* once it may linger */
 	const struct view_events *events; /* the owner sets both before the first request */

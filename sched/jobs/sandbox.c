@@ -24,6 +24,16 @@ static char **list_join(char *const *first, const json_t *rest)
 	return list;
 }
 
+static char **list_hidden(const struct node *node, const json_t *secrets)
+{
+	char *folders[5] = { (char *)node->runtime_path, (char *)node->config_path }, **next = folders + 2;
+
+	if (node->config->stage_dir)
+		*next++ = node->config->stage_dir;
+	*next = (char *)cluster_secret_path(node->cluster);
+	return list_join(folders, secrets);
+}
+
 static char **list_files(json_t *files)
 {
 	char **list = calloc(2 * json_object_size(files) + 1, sizeof(*list)), **next = list;
@@ -60,10 +70,8 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 	const struct shared_view *view = active->view_user.view;
 	const struct node *node = active->node;
 	const struct masks *masks = policy_masks(policy);
-	char *folders[] = { (char *)node->runtime_path, (char *)node->config_path,
-			    (char *)cluster_secret_path(node->cluster), NULL };
 	AUTO(json_decref) json_t *variables = json_array();
-	AUTO(free) char **hidden = list_join(folders, access->hidden);
+	AUTO(free) char **hidden = list_hidden(node, access->hidden);
 	AUTO(free) char **files = list_files(access->files);
 	AUTO(free) char **base_env = NULL;
 	AUTO(free) char **binds = NULL;

@@ -85,8 +85,9 @@ void mounts_resume(struct scheduler *scheduler)
 /* A view inside the volume would serve itself, and one on top of our own folders would hide them. */
 static int path_check(const struct scheduler *scheduler, const char *path, struct fault *fault)
 {
-	const char *ours[] = { scheduler->node.volume->path, scheduler->node.runtime_path };
-	const char *names[] = { "the volume", "the daemon's runtime folder" };
+	const char *ours[] = { scheduler->node.volume->path, scheduler->node.runtime_path,
+			       scheduler->node.stage.path };
+	const char *names[] = { "the volume", "the daemon's runtime folder", "the stage's folder" };
 
 	if (scheduler->node.config->binds) {
 		fault_say(fault, -EINVAL, "a mount needs FUSE, and this node has " BIND_SETTING);
@@ -95,7 +96,7 @@ static int path_check(const struct scheduler *scheduler, const char *path, struc
 	if (path[0] != '/')
 		return fault_say(fault, -EINVAL, "the mount point \"%s\" is not an absolute path", path);
 	for (size_t i = 0; i < COUNT_OF(ours); i++) {
-		if (!path_beneath(path, ours[i]) && !path_beneath(ours[i], path))
+		if (!ours[i] || (!path_beneath(path, ours[i]) && !path_beneath(ours[i], path)))
 			continue;
 		fault_say(fault, -EINVAL, "the mount point \"%s\" overlaps %s, \"%s\"", path, names[i],
 			  ours[i]);

@@ -14,6 +14,7 @@
 #include "fs/context/ownership.h"
 #include "fs/volume/lock-reach.h"
 #include "fs/volume/state.h"
+#include "sched/core/stage-dir.h"
 #include "sched/loopback/redirect.h"
 #include "sched/policy/policy.h"
 #include "sched/sandbox/limiter.h"
@@ -34,7 +35,7 @@ struct exam {
 	struct outcome *outcome;
 	struct places places;
 	char folder[PATH_MAX]; /* the volume, or where it would be made */
-	char *hidden[3];
+	char *hidden[4];
 	struct config *config;
 	struct rehearsal rehearsal;
 	int here_fd, there_fd; /* the probe folder, through each mount */
@@ -121,7 +122,7 @@ static int check_runtime(struct exam *exam, struct fault *fault)
 	}
 	if (fd >= 0 && fstat(fd, &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)))
 		return fault_say(fault, -EPERM, "others can write to the runtime folder \"%s\"", path);
-	probe_dir_nearest(path, nearest);
+	path_nearest(path, nearest);
 	probe_fd = probe_dir_make(&exam->outcome->in_runtime, nearest, fault);
 	return probe_fd < 0 ? probe_fd : verdict_say(fault, VERDICT_PASSED, "\"%s\"", path);
 }
@@ -130,6 +131,7 @@ static int check_fuse(struct exam *exam, struct fault *fault)
 {
 	exam->hidden[0] = exam->places.runtime;
 	exam->hidden[1] = exam->places.config;
+	exam->hidden[2] = exam->config->stage_dir;
 	exam->rehearsal.config = exam->config;
 	exam->rehearsal.seen_at = exam->places.volume;
 	exam->rehearsal.hidden = exam->hidden;
@@ -146,7 +148,7 @@ static int check_volume(struct exam *exam, struct fault *fault)
 	const char *path = exam->places.volume;
 	AUTO(close) int fd = -1;
 
-	probe_dir_nearest(path, exam->folder);
+	path_nearest(path, exam->folder);
 	fd = open(exam->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return fault_set(fault, -errno, "open \"%s\"", exam->folder);
@@ -204,6 +206,33 @@ static int check_owner(struct exam *exam, struct fault *fault)
 		return fault->code;
 	return verdict_say(fault, VERDICT_PASSED, "contexts' files can belong to the jobs' user, %u",
 			   config->job_uid);
+}
+
+static int check_stage(struct exam *exam, struct fault *fault)
+{
+	const struct config *config = exam->config;
+	AUTO(close) int volume_fd = open(exam->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(free) char *path = NULL;
+	const char *needless = NULL;
+	int64_t limit_bytes;
+
+	if (stage_dir_find(config, exam->places.runtime, exam->places.volume, &path, fault) < 0)
+		return fault->code;
+	if (storage_is_local(volume_fd))
+		needless = "the volume is local";
+	else if (config->binds)
+		needless = "this node has " BIND_SETTING;
+	else if (!config->writes_behind)
+		needless = "\"write_behind\" is false";
+	if (needless)
+		return verdict_say(fault, VERDICT_PASSED, "jobs don't write behind: %s", needless);
+	limit_bytes = stage_dir_probe(path, config, fault);
+	if (limit_bytes >= 0)
+		return verdict_say(fault, VERDICT_PASSED,
+				   "jobs write behind, through up to %lld MiB in \"%s\"",
+				   (long long)(limit_bytes >> 20), path);
+	fault_wrap(fault, "jobs don't write behind");
+	return VERDICT_WARNING;
 }
 
 static int check_second_mount(struct exam *exam, struct fault *fault)
@@ -329,6 +358,8 @@ static const struct check checks[CHECK_COUNT] = {
 				     .run_on_one_mount = probe_exclusive_create },
 	[CHECK_RENAME] = { "rename", NEEDS(WRITE), false, STORAGE_REMEDY, .run = check_rename },
 	[CHECK_OWNER] = { "owner", NEEDS(WRITE), false, STORAGE_REMEDY, .run = check_owner },
+	[CHECK_STAGE] = { "stage", NEEDS(CONFIG) | NEEDS(VOLUME), false, "correct workfs.json",
+			  .run = check_stage },
 	[CHECK_SECOND_MOUNT] = { "second_mount", NEEDS(WRITE), false,
 				 "give --second-mount the volume's own folder, as another mount has it",
 				 .run = check_second_mount },

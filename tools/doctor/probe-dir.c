@@ -15,16 +15,6 @@
 #define REMOVE_ATTEMPTS 100
 #define REMOVE_PAUSE_US 10000
 
-void probe_dir_nearest(const char *path, char nearest[PATH_MAX])
-{
-	struct stat status;
-	char *slash;
-
-	snprintf(nearest, PATH_MAX, "%s", path);
-	while (stat(nearest, &status) < 0 && errno == ENOENT && (slash = strrchr(nearest, '/')) && nearest[1])
-		slash[slash == nearest] = 0;
-}
-
 static bool is_probe_dir_name(const char *name)
 {
 	size_t size = strlen(PREFIX);

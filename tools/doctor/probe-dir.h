@@ -11,9 +11,6 @@ struct probe_dir {
 	char name[40]; /* "": there is no folder */
 };
 
-/* Writes path if that exists, and otherwise the nearest folder above it that does. path is absolute. */
-void probe_dir_nearest(const char *path, char nearest[PATH_MAX]);
-
 /* Returns a descriptor of the new folder. Also removes those that killed probes left in parent an hour ago.
  */
 int probe_dir_make(struct probe_dir *probe_dir, const char *parent, struct fault *fault);
