@@ -123,6 +123,31 @@ static void write_views(FILE *out)
 	write_labeled(out, name, "limit", "job_cap", counters.views[METER_CAP_REFUSALS]);
 }
 
+/* After write_views, which collects them. */
+static void write_stages(FILE *out)
+{
+	static const struct {
+		unsigned what;
+		const char *name, *type, *help;
+	} series[] = {
+		{ METER_STAGE_BYTES, "workfs_stage_bytes", "gauge", "Data that views hold in the stage." },
+		{ METER_BACKLOG_BYTES, "workfs_stage_backlog_bytes", "gauge",
+		  "Data that has yet to be sent to the volume." },
+		{ METER_BACKLOG_CHANGES, "workfs_stage_backlog_changes", "gauge",
+		  "Changes that have yet to be made on the volume." },
+		{ METER_SENT_BYTES, "workfs_stage_sent_bytes_total", "counter",
+		  "Data sent from the stage to the volume." },
+		{ METER_FETCHED, "workfs_read_ahead_fetched_total", "counter",
+		  "Names and files that views fetched ahead." },
+		{ METER_FETCHED_USED, "workfs_read_ahead_used_total", "counter",
+		  "Those of them that were then used." },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(series); i++)
+		write_single(out, series[i].name, series[i].type, series[i].help,
+			     counters.views[series[i].what]);
+}
+
 static void write_http(FILE *out)
 {
 	metrics_family(out, "workfs_http_requests_total", "counter", "HTTP requests, by the reply's status.");
@@ -157,6 +182,7 @@ void metrics_write_node(FILE *out, const struct scheduler *scheduler)
 	write_jobs(out, scheduler);
 	write_leases(out);
 	write_views(out);
+	write_stages(out);
 	write_http(out);
 	write_claim(out, scheduler->node.cluster);
 }

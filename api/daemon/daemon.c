@@ -25,6 +25,8 @@
 #include "build-info.h"
 #include "fs/volume/lock-reach.h"
 #include "sched/audit/audit.h"
+#include "sched/core/counters.h"
+#include "sched/core/stall-timer.h"
 #include "sched/daemon/lifecycle.h"
 
 #define LOCK_FILE "daemon.lock"
@@ -51,7 +53,8 @@ struct daemon {
 	struct listener listener;
 	struct http_server *http; /* or NULL */
 	struct loop_watch signal_watch;
-	struct loop_timer timer; /* idleness, and then the deadlines of stopping */
+	struct loop_timer timer; /* idleness, and at the very end the last answers */
+	struct stall_timer stop_timer;
 	struct loop_timer runtime_timer;
 	bool has_lost_runtime, is_container_command;
 	struct list stoppers;
@@ -72,6 +75,7 @@ static void daemon_flush(void *data)
 	struct daemon *daemon = data;
 	bool waits;
 
+	loop_timer_stop(&daemon->stop_timer.timer);
 	daemon->flush_left_ms -= FLUSH_STEP_MS;
 	waits = daemon->flush_left_ms > 0 && daemon_has_unsent(daemon);
 	if (!waits) {
@@ -106,6 +110,12 @@ static void daemon_give_up(void *data)
 	_exit(EXIT_FAILURE);
 }
 
+static uint64_t daemon_sending_progress(void *data)
+{
+	(void)data;
+	return counters_sending_progress();
+}
+
 static void daemon_stop(struct service *service, struct caller *caller, bool keeps_mounts)
 {
 	struct daemon *daemon = CONTAINER_OF(service, struct daemon, service);
@@ -119,7 +129,9 @@ static void daemon_stop(struct service *service, struct caller *caller, bool kee
 	listener_stop(&daemon->listener);
 	http_server_stop(daemon->http);
 	daemon->flush_left_ms = FLUSH_WAIT_MS;
-	loop_timer_start(&daemon->timer, daemon->loop, STOP_WAIT_MS, daemon_give_up, daemon);
+	loop_timer_stop(&daemon->timer);
+	stall_timer_start(&daemon->stop_timer, daemon->loop, STOP_WAIT_MS, daemon_sending_progress,
+			  daemon_give_up, daemon);
 	scheduler_stop(service->scheduler,
 		       daemon->has_lost_runtime ? "the daemon stopped, as " RUNTIME_LOST
 						: "the daemon was stopped",

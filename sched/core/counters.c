@@ -5,6 +5,8 @@
 
 #include "base/timestamp.h"
 
+#define FIRST_LEVEL METER_STAGE_BYTES
+
 struct counters counters;
 
 const int64_t histogram_bounds_ms[HISTOGRAM_BOUNDS] = {
@@ -67,10 +69,20 @@ int view_meter_open(struct view_meter *meter)
 	return errno_result(fcntl(fd, F_DUPFD_CLOEXEC, METER_FD + 3));
 }
 
+uint64_t view_meter_read(const struct view_meter *meter, unsigned what)
+{
+	return meter->shared ? atomic_load_explicit(&meter->shared->counts[what], memory_order_relaxed) : 0;
+}
+
+void view_meter_end(struct view_meter *meter)
+{
+	meter->is_over = true;
+}
+
 static void view_meter_collect(struct view_meter *meter)
 {
-	for (size_t i = 0; i < METER_COUNT; i++) {
-		uint64_t count = atomic_load_explicit(&meter->shared->counts[i], memory_order_relaxed);
+	for (unsigned i = 0; i < FIRST_LEVEL; i++) {
+		uint64_t count = view_meter_read(meter, i);
 
 		if (count > meter->collected[i]) {
 			counters.views[i] += count - meter->collected[i];
@@ -92,9 +104,19 @@ size_t counters_collect_views(void)
 {
 	size_t count = 0;
 
+	for (unsigned i = FIRST_LEVEL; i < METER_COUNT; i++)
+		counters.views[i] = 0;
 	LIST_EACH (meter, &meters, struct view_meter, link) {
 		view_meter_collect(meter);
+		for (unsigned i = FIRST_LEVEL; !meter->is_over && i < METER_COUNT; i++)
+			counters.views[i] += view_meter_read(meter, i);
 		count++;
 	}
 	return count;
+}
+
+uint64_t counters_sending_progress(void)
+{
+	counters_collect_views();
+	return counters.views[METER_SENT] + counters.views[METER_SENT_BYTES];
 }

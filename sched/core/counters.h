@@ -21,7 +21,7 @@ struct counters {
 	_Atomic uint64_t worktrees_over_quota;
 	_Atomic uint64_t claim_checks, claim_growths;
 	_Atomic uint64_t http_replies[COUNTED_STATUSES];
-	_Atomic uint64_t views[METER_COUNT]; /* as of counters_collect_views */
+	_Atomic uint64_t views[METER_COUNT]; /* as of counters_collect_views; its levels do fall */
 };
 
 extern struct counters counters;
@@ -37,13 +37,23 @@ struct view_meter {
 	struct list link; /* all private */
 	struct meter *shared;
 	uint64_t collected[METER_COUNT];
+	bool is_over;
 };
 
 /* Returns a descriptor, higher than METER_FD, to give the server; or a negative errno. */
 int view_meter_open(struct view_meter *meter);
+
+/* 0 if it is closed. */
+uint64_t view_meter_read(const struct view_meter *meter, unsigned what);
+
+/* Its server has ended, or soon will, so its levels count no longer. */
+void view_meter_end(struct view_meter *meter);
 
 /* Collects it for the last time. */
 void view_meter_close(struct view_meter *meter);
 
 /* Brings counters.views up to date, and returns the number of open meters. */
 size_t counters_collect_views(void);
+
+/* Rises while any view sends from its stage. */
+uint64_t counters_sending_progress(void);

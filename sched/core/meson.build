@@ -12,5 +12,6 @@ daemon_sources += files(
   'policy-watch.c',
   'principal.c',
   'stage-dir.c',
+  'stall-timer.c',
   'worker.c',
 )

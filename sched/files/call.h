@@ -70,6 +70,7 @@ struct file_op {
 	struct buffer input;
 	struct loop_timer watchdog;
 	unsigned steps_seen;
+	uint64_t sending_seen;
 	struct fault cause; /* of its being stopped */
 
 	/* Shared. */

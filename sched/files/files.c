@@ -101,7 +101,7 @@ static void op_on_watchdog(void *data)
 	struct file_op *op = data;
 	struct fault fault;
 
-	if (op->steps != op->steps_seen) {
+	if (op->steps != op->steps_seen || file_view_sending_progress(op) > op->sending_seen) {
 		op_watch(op);
 		return;
 	}
@@ -152,6 +152,7 @@ static void op_watch(struct file_op *op)
 	int64_t timeout_ms = node->config->lease_timeout_ms;
 
 	op->steps_seen = op->steps;
+	op->sending_seen = file_view_sending_progress(op);
 	if (op->is_opening)
 		loop_timer_start(&op->watchdog, node->loop, timeout_ms, op_on_slow_opening, op);
 	else

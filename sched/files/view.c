@@ -30,6 +30,11 @@ void file_view_give_up(struct file_op *op, const struct fault *cause)
 		shared_view_give_up(&op->user.use, cause);
 }
 
+uint64_t file_view_sending_progress(const struct file_op *op)
+{
+	return op->user.use.view ? view_link_sending_progress(op->user.use.view->link) : 0;
+}
+
 /* The call's thread has descriptors of its own, and reaches ours by name. */
 static int user_take_root(struct file_op *op, struct fault *fault)
 {
@@ -147,12 +152,14 @@ static void user_leave(struct file_op *op)
 	op->user.callback(op, NULL);
 }
 
-/* The call has closed its own files, and seen the result. */
+/* The call has closed its own files, and seen the result, unless they are in a tree that a job has staged. */
 static void user_on_ended(void *data, const json_t *reply, const struct fault *fault)
 {
 	struct file_op *op = data;
 
 	(void)fault;
+	if (op->status >= 0)
+		op->status = view_reply_check_sent(reply, &op->fault) ?: op->status;
 	op->user.touched = json_incref(json_object_get(reply, "touched")) ?: json_true();
 	if (op->request.verb >= FILE_WRITE && json_is_object(json_object_get(reply, "history")))
 		json_object_set_new(op->result, "history", json_deep_copy(json_object_get(reply, "history")));

@@ -21,3 +21,6 @@ void file_view_end(struct file_op *op, void (*callback)(struct file_op *op, cons
 
 /* Frees a call that hangs in the view, if it has one. It loses that. */
 void file_view_give_up(struct file_op *op, const struct fault *cause);
+
+/* As view_link_sending_progress. The call may be waiting for a backlog. */
+uint64_t file_view_sending_progress(const struct file_op *op);

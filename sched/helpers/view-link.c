@@ -21,6 +21,8 @@
 #include "sched/helpers/history-sweep.h"
 
 #define VIEW_EXIT_WAIT_MS 2000
+#define UNSENT_NAMED_MAX 3
+#define UNSENT_NAME_MAX 160 /* bytes */
 
 struct post {
 	struct view_request request;
@@ -35,6 +37,7 @@ static void link_hang_up(struct view_link *link)
 	loop_watch_stop(&link->watch);
 	fd_close(&link->socket_fd);
 	fd_close(&link->descriptors_fd);
+	view_meter_end(&link->meter);
 	LIST_EACH (request, &link->requests, struct view_request, link) {
 		list_remove(&request->link);
 		if (request->callback == post_on_answer)
@@ -359,6 +362,41 @@ int view_link_resume(struct node *node, int64_t socket_number, struct view_link 
 		       link_on_resumed, link);
 	*ret = TAKE(link);
 	return 0;
+}
+
+uint64_t view_link_sending_progress(const struct view_link *link)
+{
+	if (!link)
+		return 0;
+	return view_meter_read(&link->meter, METER_SENT) + view_meter_read(&link->meter, METER_SENT_BYTES);
+}
+
+bool view_link_has_backlog(const struct view_link *link)
+{
+	return link && (view_meter_read(&link->meter, METER_BACKLOG_CHANGES) > 0 ||
+			view_meter_read(&link->meter, METER_BACKLOG_BYTES) > 0);
+}
+
+int view_reply_check_sent(const json_t *reply, struct fault *fault)
+{
+	const json_t *unsent = json_object_get(reply, "unsent"), *paths = json_object_get(unsent, "paths");
+	json_int_t count = json_integer_value(json_object_get(unsent, "count"));
+	char names[UNSENT_NAMED_MAX * (UNSENT_NAME_MAX + 8) + 40] = "";
+	size_t used = 0, named = 0;
+
+	if (!json_is_object(unsent))
+		return 0;
+	for (; named < json_array_size(paths) && named < UNSENT_NAMED_MAX; named++) {
+		const char *path = json_string_value(json_array_get(paths, named)) ?: "";
+
+		used += snprintf(names + used, sizeof(names) - used, "%s\"%.*s%s\"", named ? ", " : "",
+				 UNSENT_NAME_MAX, path, strlen(path) > UNSENT_NAME_MAX ? "..." : "");
+	}
+	if (named > 0 && count > (json_int_t)named)
+		snprintf(names + used, sizeof(names) - used, " and %lld more", count - (json_int_t)named);
+	return fault_say(fault, -EIO, "%s could not be sent to the volume: %s",
+			 named ? names : "some changes",
+			 json_string_value(json_object_get(unsent, "error")) ?: "the cause is not known");
 }
 
 void view_link_abort(struct view_link *link)

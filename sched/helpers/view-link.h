@@ -69,6 +69,15 @@ bool view_link_is_settled(const struct view_link *link);
 
 bool view_link_has_exited(const struct view_link *link);
 
+/* Rises while the server sends from its stage. link may be NULL. */
+uint64_t view_link_sending_progress(const struct view_link *link);
+
+/* Whether it has, or had when it died, something that the volume lacks. link may be NULL. */
+bool view_link_has_backlog(const struct view_link *link);
+
+/* -EIO if the answer to "end" says that something could not be sent. The fault names the first paths. */
+int view_reply_check_sent(const json_t *reply, struct fault *fault);
+
 /* Kills the server, so that processes waiting for it are released. Follow with view_link_end. */
 void view_link_abort(struct view_link *link);
 

@@ -20,6 +20,11 @@ static void job_on_deadline(void *data)
 		job_advance(job, EVENT_DEADLINE);
 }
 
+static uint64_t job_sending_progress(void *data)
+{
+	return view_link_sending_progress(((struct job *)data)->view.link);
+}
+
 /* A step's start may advance the job itself, or free it. It then returns EVENT_NONE. */
 void job_advance(struct job *job, enum job_event event)
 {
@@ -33,10 +38,11 @@ void job_advance(struct job *job, enum job_event event)
 			machine->step = job_step(job)->instead;
 		deadline_ms = job_step(job)->deadline_ms ? job_step(job)->deadline_ms(job) : -1;
 		if (deadline_ms < 0)
-			loop_timer_stop(&machine->deadline);
+			loop_timer_stop(&machine->deadline.timer);
 		else
-			loop_timer_start(&machine->deadline, job->node->loop, deadline_ms, job_on_deadline,
-					 job);
+			stall_timer_start(&machine->deadline, job->node->loop, deadline_ms,
+					  job_step(job)->awaits_sending ? job_sending_progress : NULL,
+					  job_on_deadline, job);
 		event = job_step(job)->start(job);
 	}
 }
@@ -77,17 +83,37 @@ enum job_event job_fail(struct job *job, const struct fault *fault)
 	return EVENT_FAILED;
 }
 
+static bool job_was_stopped(const struct job *job)
+{
+	return job->machine.outcome == JOB_TIMED_OUT || job->machine.outcome == JOB_CANCELED;
+}
+
+void job_lose_writes(struct job *job, const struct fault *cause)
+{
+	struct fault fault = *cause;
+
+	if (job_was_stopped(job))
+		fault_wrap(&fault, "%s, and what it wrote is incomplete", job->machine.reason ?: "stopped");
+	else
+		fault_wrap(&fault, "what it wrote is incomplete");
+	job_overrule(job, JOB_UNCERTAIN, fault.text);
+}
+
+/* With a backlog, even files that the job had closed may be missing. */
 void job_doubt_writes(struct job *job, const struct fault *cause)
 {
 	const struct job_machine *machine = &job->machine;
 	struct fault fault = *cause;
 
-	if (machine->outcome == JOB_TIMED_OUT || machine->outcome == JOB_CANCELED) {
-		fault_wrap(&fault, "%s, and its last writes may be lost", machine->reason ?: "stopped");
-		job_overrule(job, machine->outcome, fault.text);
-	} else {
+	if (!job_was_stopped(job)) {
 		fault_wrap(&fault, "what it wrote may be incomplete");
 		job_overrule(job, JOB_UNCERTAIN, fault.text);
+	} else if (view_link_has_backlog(job->view.link)) {
+		fault_wrap(&fault, "%s, and what it wrote may be incomplete", machine->reason ?: "stopped");
+		job_overrule(job, JOB_UNCERTAIN, fault.text);
+	} else {
+		fault_wrap(&fault, "%s, and its last writes may be lost", machine->reason ?: "stopped");
+		job_overrule(job, machine->outcome, fault.text);
 	}
 }
 
@@ -121,8 +147,8 @@ void job_lose_view(struct job *job, const struct fault *cause, bool may_retry)
 {
 	struct job_machine *machine = &job->machine;
 
-	job->view.link = NULL;
 	if (may_retry && !machine->view_was_retried && job_step(job)->on[EVENT_VIEW_STALE]) {
+		job->view.link = NULL;
 		machine->view_was_retried = true;
 		job_advance(job, EVENT_VIEW_STALE);
 		return;
@@ -133,5 +159,6 @@ void job_lose_view(struct job *job, const struct fault *cause, bool may_retry)
 	} else {
 		job_fail(job, cause);
 	}
+	job->view.link = NULL;
 	job_advance(job, EVENT_VIEW_LOST);
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "sched/core/loop.h"
+#include "sched/core/stall-timer.h"
 #include "sched/receipts/receipt.h"
 
 struct job;
@@ -68,8 +68,9 @@ struct step {
 	enum job_event (*start)(struct job *job);
 
 	int64_t (*deadline_ms)(const struct job *job); /* optional; negative: none */
-	void (*overdue)(struct job *job);              /* optional; in place of EVENT_DEADLINE */
-	void (*interrupted)(struct job *job);          /* optional; before EVENT_CANCEL */
+	bool awaits_sending; /* the deadline counts from when the view last sent something from its stage */
+	void (*overdue)(struct job *job);     /* optional; in place of EVENT_DEADLINE */
+	void (*interrupted)(struct job *job); /* optional; before EVENT_CANCEL */
 
 	enum job_step instead; /* where a job goes that would come here with its outcome decided */
 	/* A cancel or a loss that leads nowhere still decides the outcome, which the next step finds. */
@@ -79,7 +80,7 @@ struct step {
 struct job_machine {
 	const struct step *steps; /* STEP_COUNT of them */
 	enum job_step step;
-	struct loop_timer deadline;
+	struct stall_timer deadline;
 
 	/* The first cause to end the job sets these. */
 	enum job_state outcome; /* JOB_SUBMITTED until then */
@@ -113,6 +114,9 @@ void job_overrule(struct job *job, enum job_state outcome, const char *reason);
 
 /* The command's own result stands in the receipt, but what became of its writes is not known. */
 void job_doubt_writes(struct job *job, const struct fault *cause);
+
+/* Likewise, but some of them are known to be missing from the volume. That makes any job uncertain. */
+void job_lose_writes(struct job *job, const struct fault *cause);
 
 bool job_is_decided(const struct job *job);
 bool job_is_at(const struct job *job, enum job_step step);

@@ -52,6 +52,7 @@ struct receipt {
 	int64_t timeout_ms;
 	int64_t submitted_us, started_us, ended_us;
 	int64_t expires_us; /* while it awaits approval, and if it did so in vain */
+	int64_t send_us;    /* after its end, for what it wrote behind to reach the volume */
 	int64_t user_cpu_us, system_cpu_us, max_rss_bytes, stragglers;
 	struct output output[STREAM_COUNT];
 	json_t *policy;   /* the judgement, if a rule had a say */
@@ -64,6 +65,7 @@ struct receipt {
 	json_t *grants;   /* those that it started with, if any */
 	json_t *input;    /* with a key: a digest of the standard input that it took; never printed */
 	json_t *changes;
+	json_t *unsent;    /* what it wrote behind that did not reach the volume, and why */
 	json_t *history;   /* its step, and whether that can be undone; for an undo, also what that did */
 	json_t *published; /* an account for each worktree in which it moved a ref */
 	json_t *identity;  /* set while the job's processes may live; never printed */

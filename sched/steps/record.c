@@ -41,7 +41,7 @@ static void confirm_done(struct task *task)
 {
 	struct job *job = CONTAINER_OF(task, struct job, sandbox.confirm_task);
 
-	loop_timer_stop(&job->machine.deadline);
+	loop_timer_stop(&job->machine.deadline.timer);
 	job->task.pending--;
 	job_advance(job, record_done(job));
 }

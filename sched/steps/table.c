@@ -113,24 +113,25 @@ const struct step job_steps[STEP_COUNT] = {
 
 	/* The view starts, or catches up with the volume. */
 	[STEP_BEGIN_VIEW] = { "begin-view", step_begin_view, .instead = STEP_FINISH,
-		.deadline_ms = start_ms, .overdue = job_give_up_view,
+		.deadline_ms = start_ms, .awaits_sending = true, .overdue = job_give_up_view,
 		.on = { [EVENT_DONE] = STEP_BUILD, [EVENT_FAILED] = STEP_FINISH,
 			[EVENT_VIEW_STALE] = STEP_BEGIN_VIEW, [EVENT_VIEW_LOST] = STEP_FINISH } },
 
 	/* Process 1 builds the sandbox, unless a spare is there. */
 	[STEP_BUILD] = { "build", step_build, .instead = STEP_END_VIEW,
-		.deadline_ms = start_ms, .overdue = job_give_up_view,
+		.deadline_ms = start_ms, .awaits_sending = true, .overdue = job_give_up_view,
 		.on = { [EVENT_SANDBOX_READY] = STEP_RECORD, [EVENT_SPARE_UNFIT] = STEP_BUILD,
 			[EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_FAILED] = STEP_KILL,
 			[EVENT_CANCEL] = STEP_KILL, [EVENT_VIEW_LOST] = STEP_KILL } },
 
 	/* A task: stores it as working, with its nonce. */
-	[STEP_RECORD] = { "record", step_record, .deadline_ms = confirm_ms, .overdue = job_give_up_view,
+	[STEP_RECORD] = { "record", step_record,
+		.deadline_ms = confirm_ms, .awaits_sending = true, .overdue = job_give_up_view,
 		.on = { [EVENT_DONE] = STEP_ATTACH_VIEW, [EVENT_SPARE_UNFIT] = STEP_BUILD, [EVENT_FAILED] = STEP_KILL } },
 
 	/* The view must know its processes from other jobs'. It was told during the build, so this seldom waits. */
 	[STEP_ATTACH_VIEW] = { "attach-view", step_attach_view, .instead = STEP_KILL,
-		.deadline_ms = start_ms, .overdue = job_give_up_view,
+		.deadline_ms = start_ms, .awaits_sending = true, .overdue = job_give_up_view,
 		.on = { [EVENT_DONE] = STEP_RUN, [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_FAILED] = STEP_KILL,
 			[EVENT_CANCEL] = STEP_KILL, [EVENT_VIEW_LOST] = STEP_KILL } },
 
@@ -146,7 +147,8 @@ const struct step job_steps[STEP_COUNT] = {
 	[STEP_GRACE] = { "grace", step_grace, .deadline_ms = grace_ms, .interrupted = job_cut_network,
 		.on = { [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_FAILED] = STEP_KILL, [EVENT_DEADLINE] = STEP_KILL } },
 
-	[STEP_KILL] = { "kill", step_kill, .deadline_ms = kill_ms,
+	/* A process may be inside a request that waits for the stage, as an fsync does. */
+	[STEP_KILL] = { "kill", step_kill, .deadline_ms = kill_ms, .awaits_sending = true,
 		.on = { [EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_DONE] = STEP_END_VIEW,
 			[EVENT_DEADLINE] = STEP_ABORT_VIEW } },
 
@@ -159,8 +161,9 @@ const struct step job_steps[STEP_COUNT] = {
 	/* Process 1 is gone. Takes its last reports, and its last output. */
 	[STEP_REAP] = { "reap", step_reap, .on = { [EVENT_DONE] = STEP_END_VIEW } },
 
-	/* The view closes what the job wrote. */
-	[STEP_END_VIEW] = { "end-view", step_end_view, .deadline_ms = close_ms, .overdue = job_give_up_view,
+	/* The view closes what the job wrote, and sends what is still in the stage. */
+	[STEP_END_VIEW] = { "end-view", step_end_view,
+		.deadline_ms = close_ms, .awaits_sending = true, .overdue = job_give_up_view,
 		.on = { [EVENT_DONE] = STEP_END_PROXY, [EVENT_VIEW_LOST] = STEP_END_PROXY } },
 
 	/* The proxy sends its last events. It has a deadline of its own. */

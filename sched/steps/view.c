@@ -73,19 +73,34 @@ enum job_event step_attach_view(struct job *job)
 	return list_is_empty(&job->view.user.request.link) ? EVENT_DONE : EVENT_NONE;
 }
 
+static void job_note_writes(struct job *job, const json_t *reply)
+{
+	const json_t *send_us = json_object_get(reply, "send_us");
+	struct receipt *receipt = job->receipt;
+	struct fault fault;
+
+	receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
+	if (json_is_integer(send_us))
+		receipt->send_us = json_integer_value(send_us);
+	if (view_reply_check_sent(reply, &fault) < 0) {
+		receipt->unsent = json_deep_copy(json_object_get(reply, "unsent"));
+		job_lose_writes(job, &fault);
+	}
+}
+
 static void job_on_view_ended(void *data, const json_t *reply, const struct fault *fault)
 {
 	struct job *job = data;
 
-	job_leave_view(job);
 	job->view.touched = json_deep_copy(json_object_get(reply, "touched"));
 	job_limits_note_view(job, reply);
 	if (json_is_object(json_object_get(reply, "history")))
 		job->receipt->history = json_deep_copy(json_object_get(reply, "history"));
 	if (job->machine.may_have_run && reply)
-		job->receipt->changes = json_deep_copy(json_object_get(reply, "changes"));
+		job_note_writes(job, reply);
 	else if (job->machine.may_have_run)
 		job_doubt_writes(job, fault);
+	job_leave_view(job);
 	job_advance(job, EVENT_DONE);
 }
 

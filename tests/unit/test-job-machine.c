@@ -148,7 +148,7 @@ static void job_suffer(enum mishap mishap)
 	is_inside_call = mishap != DEADLINE;
 	if (mishap == CANCEL)
 		job_interrupt(&job, JOB_CANCELED, "canceled");
-	else if (mishap == DEADLINE && loop_timer_is_running(&job.machine.deadline))
+	else if (mishap == DEADLINE && loop_timer_is_running(&job.machine.deadline.timer))
 		job.machine.deadline.callback(&job);
 	else if (mishap != DEADLINE && job.view.link)
 		job_lose_view(&job, &loss, mishap == STALE_VIEW);
@@ -236,6 +236,88 @@ START_TEST(a_stopped_job_that_loses_its_view_keeps_its_outcome)
 			 "timed out after 30 s, and its last writes may be lost: the view ended");
 }
 
+START_TEST(a_stopped_job_that_loses_a_backlog_is_uncertain)
+{
+	struct meter meter = { .counts[METER_BACKLOG_CHANGES] = 1 };
+
+	view.meter.shared = &meter;
+	job_reach(STEP_RUN);
+	job_suffer(DEADLINE);
+	job_suffer(VIEW_LOSS);
+	view.meter.shared = NULL;
+	ck_assert_int_eq(job.machine.outcome, JOB_UNCERTAIN);
+	ck_assert_str_eq(job.machine.reason,
+			 "timed out after 30 s, and what it wrote may be incomplete: the view ended");
+}
+
+static const struct {
+	enum job_step step;
+	enum mishap mishap;
+	const char *unsent, *reason;
+} unsent_cases[] = {
+	{ STEP_GRACE, CANCEL, "{\"count\": 1, \"paths\": [\"a\"], \"error\": \"full\"}",
+	  "what it wrote is incomplete: \"a\" could not be sent to the volume: full" },
+	{ STEP_RUN, DEADLINE,
+	  "{\"count\": 200, \"paths\": [\"a\", \"b\", \"c\", \"d\"], \"error\": \"full\"}",
+	  "timed out after 30 s, and what it wrote is incomplete: \"a\", \"b\", \"c\" and 197 more could not "
+	  "be sent to the volume: full" },
+	{ STEP_RUN, CANCEL, "{\"count\": 2, \"paths\": [], \"error\": \"full\"}",
+	  "canceled, and what it wrote is incomplete: some changes could not be sent to the volume: full" },
+};
+
+START_TEST(unsent_changes_make_any_job_uncertain)
+{
+	AUTO(json_decref)
+	json_t *reply = json_pack("{s:o}", "unsent", json_loads(unsent_cases[_i].unsent, 0, NULL));
+	struct fault fault;
+
+	job_reach(unsent_cases[_i].step);
+	job_suffer(unsent_cases[_i].mishap);
+	ck_assert_int_eq(view_reply_check_sent(reply, &fault), -EIO);
+	job_lose_writes(&job, &fault);
+	ck_assert_int_eq(job.machine.outcome, JOB_UNCERTAIN);
+	ck_assert_str_eq(job.machine.reason, unsent_cases[_i].reason);
+}
+
+/* Fires the deadline's timer at once. Returns whether the job is still at that step. */
+static bool deadline_looks(enum job_step step)
+{
+	job.machine.deadline.timer.callback(job.machine.deadline.timer.data);
+	return job_is_at(&job, step);
+}
+
+static const enum job_step sending_steps[] = { STEP_BEGIN_VIEW, STEP_BUILD, STEP_ATTACH_VIEW, STEP_KILL,
+					       STEP_END_VIEW };
+
+START_TEST(a_deadline_counts_from_the_last_sending)
+{
+	enum job_step step = sending_steps[_i];
+	struct meter meter = { 0 };
+	int looks = 1;
+
+	view.meter.shared = &meter;
+	job_reach(step);
+	for (int i = 0; i < 100; i++) {
+		meter.counts[i < 50 ? METER_SENT : METER_SENT_BYTES]++;
+		ck_assert(deadline_looks(step));
+	}
+	while (looks < 100 && deadline_looks(step))
+		looks++;
+	view.meter.shared = NULL;
+	ck_assert_int_eq(looks, 8);
+}
+
+START_TEST(sending_does_not_put_off_a_timeout)
+{
+	struct meter meter = { 0 };
+
+	view.meter.shared = &meter;
+	job_reach(STEP_RUN);
+	meter.counts[METER_SENT]++;
+	ck_assert(!deadline_looks(STEP_RUN));
+	view.meter.shared = NULL;
+}
+
 /* Other ways for a step to end, as far as its row has them. */
 static void step_branches(uint64_t *seed)
 {
@@ -272,7 +354,7 @@ START_TEST(any_run_of_mishaps_ends_safely)
 		}
 		ck_assert_msg(!is_stored || strstr(path, "finish end") || strstr(path, "ask end"), "%s",
 			      path);
-		ck_assert(!has_processes && !loop_timer_is_running(&job.machine.deadline));
+		ck_assert(!has_processes && !loop_timer_is_running(&job.machine.deadline.timer));
 		for (int step = 1; step < STEP_COUNT; step++)
 			was_seen[step] |= strstr(path, steps[step].name) != NULL;
 	}
@@ -295,6 +377,10 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, each_mishap_leads_where_it_should, 0, COUNT_OF(cases));
 	tcase_add_test(tests, a_stale_view_is_replaced_only_once);
 	tcase_add_test(tests, a_stopped_job_that_loses_its_view_keeps_its_outcome);
+	tcase_add_test(tests, a_stopped_job_that_loses_a_backlog_is_uncertain);
+	tcase_add_loop_test(tests, unsent_changes_make_any_job_uncertain, 0, COUNT_OF(unsent_cases));
+	tcase_add_loop_test(tests, a_deadline_counts_from_the_last_sending, 0, COUNT_OF(sending_steps));
+	tcase_add_test(tests, sending_does_not_put_off_a_timeout);
 	tcase_add_test(tests, any_run_of_mishaps_ends_safely);
 	tcase_add_test(tests, every_row_is_whole);
 }

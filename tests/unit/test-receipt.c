@@ -26,7 +26,7 @@ static void check_json(struct receipt *receipt, bool with_output, const char *ex
 	json_object_foreach (wanted, name, value)
 		ck_assert_msg(json_equal(value, json_object_get(parsed, name)), "%s: %s in %s", reason, name,
 			      text);
-	ck_assert_uint_eq(json_object_size(parsed), with_output ? 48 : 45);
+	ck_assert_uint_eq(json_object_size(parsed), with_output ? 50 : 47);
 	receipt_free(receipt);
 }
 

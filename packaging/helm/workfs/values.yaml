@@ -95,7 +95,8 @@ securityContext:
   appArmorProfile: {type: Unconfined}
   seLinuxOptions: {}
 
-# Jobs run inside the container, so these cover them too.
+# Jobs run inside the container, so these cover them too. A limit on ephemeral-storage must leave room for the
+# stage, which takes up to config.node_stage_max_bytes (1Gi).
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 8Gi}

@@ -157,6 +157,7 @@ spec:
               - configMap: {name: {{ quote . }}}
               {{- end }}
               - configMap: {name: {{ include "workfs.name" . }}}
+        # It holds the stage, so it is on disk and has no size limit: passing one would evict the pod.
         - {name: runtime, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         {{- with $values.tls.secretName }}
