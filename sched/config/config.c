@@ -311,63 +311,65 @@ static const struct key top_keys[] = {
 	{ 0 },
 };
 
+static const struct config defaults = {
+	.view_polling = true,
+	.keeps_history = true,
+	.writes_behind = true,
+	.reads_ahead = true,
+	.stage_max_bytes = 256 << 20,
+	.node_stage_max_bytes = 1 << 30,
+	.ttl_days = 7,
+	.quota_bytes = DEFAULT_QUOTA_BYTES,
+	.quota_inodes = DEFAULT_QUOTA_INODES,
+	.default_timeout_ms = DEFAULT_TIMEOUT_MS,
+	.max_timeout_ms = DEFAULT_TIMEOUT_MS,
+	.straggler_grace_ms = 250,
+	.max_running_jobs = 64,
+	.reserved_job_slots = -1,
+	.max_background_ms = INT64_C(8) * 3600 * 1000,
+	.max_background_jobs = 256,
+	.max_background_jobs_per_context = 16,
+	.max_spare_sandboxes = 16,
+	.spare_sandbox_ms = 30000,
+	.max_queued_jobs = 1024,
+	.max_queued_jobs_per_context = 128,
+	.approval_timeout_ms = 86400000,
+	.max_pending_approvals = 64,
+	.output_limit_bytes = 1 << 20,
+	.limits = { .memory_bytes = INT64_C(4) << 30, .processes = 2048 },
+	.http = { .max_body_bytes = 8 << 20,
+		  .max_upload_bytes = INT64_C(64) << 30,
+		  .max_header_bytes = 32 << 10,
+		  .max_url_bytes = 16 << 10,
+		  .max_connections = 1024,
+		  .idle_ms = 75000,
+		  .client_timeout_ms = 30000,
+		  .min_bytes_per_second = 1024 },
+	.kubernetes = { .grow_at_percent = 80, .check_interval_ms = 60000, .recovers = true },
+	.gc_interval_ms = 3600000,
+	.receipt_min_ms = 86400000,
+	.receipt_max_days = 30,
+	.receipt_max_count = 100000,
+	.receipt_max_output_bytes = 256 << 20,
+	.lease_timeout_ms = 30000,
+	.helper_timeout_ms = 120000,
+	.context_idle_ms = 60000,
+	.daemon_idle_ms = 600000,
+};
+
 static struct config *config_new(uid_t uid, gid_t gid)
 {
 	AUTO(config_free) struct config *config = malloc(sizeof(*config));
 
 	if (!config)
 		return NULL;
-	*config = (struct config){
-		.view_polling = true,
-		.keeps_history = true,
-		.writes_behind = true,
-		.reads_ahead = true,
-		.stage_max_bytes = 256 << 20,
-		.node_stage_max_bytes = 1 << 30,
-		.ttl_days = 7,
-		.quota_bytes = DEFAULT_QUOTA_BYTES,
-		.quota_inodes = DEFAULT_QUOTA_INODES,
-		.default_timeout_ms = DEFAULT_TIMEOUT_MS,
-		.max_timeout_ms = DEFAULT_TIMEOUT_MS,
-		.straggler_grace_ms = 250,
-		.max_running_jobs = 64,
-		.reserved_job_slots = -1,
-		.max_background_ms = INT64_C(8) * 3600 * 1000,
-		.max_background_jobs = 256,
-		.max_background_jobs_per_context = 16,
-		.max_spare_sandboxes = 16,
-		.spare_sandbox_ms = 30000,
-		.max_queued_jobs = 1024,
-		.max_queued_jobs_per_context = 128,
-		.approval_timeout_ms = 86400000,
-		.max_pending_approvals = 64,
-		.output_limit_bytes = 1 << 20,
-		.limits = { .memory_bytes = INT64_C(4) << 30, .processes = 2048 },
-		.http = { .origins = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
-			  .max_body_bytes = 8 << 20,
-			  .max_upload_bytes = INT64_C(64) << 30,
-			  .max_header_bytes = 32 << 10,
-			  .max_url_bytes = 16 << 10,
-			  .max_connections = 1024,
-			  .idle_ms = 75000,
-			  .client_timeout_ms = 30000,
-			  .min_bytes_per_second = 1024 },
-		.kubernetes = { .grow_at_percent = 80, .check_interval_ms = 60000, .recovers = true },
-		.gc_interval_ms = 3600000,
-		.receipt_min_ms = 86400000,
-		.receipt_max_days = 30,
-		.receipt_max_count = 100000,
-		.receipt_max_output_bytes = 256 << 20,
-		.lease_timeout_ms = 30000,
-		.helper_timeout_ms = 120000,
-		.context_idle_ms = 60000,
-		.daemon_idle_ms = 600000,
-		.job_uid = uid == 0 ? DEFAULT_JOB_ID : uid,
-		.job_gid = uid == 0 ? DEFAULT_JOB_ID : gid,
-		.sandbox_paths = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
-		.sandbox_bin = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
-		.sandbox_env = calloc(LIST_LENGTH_MAX + 1, sizeof(char *)),
-	};
+	*config = defaults;
+	config->job_uid = uid == 0 ? DEFAULT_JOB_ID : uid;
+	config->job_gid = uid == 0 ? DEFAULT_JOB_ID : gid;
+	config->http.origins = calloc(LIST_LENGTH_MAX + 1, sizeof(char *));
+	config->sandbox_paths = calloc(LIST_LENGTH_MAX + 1, sizeof(char *));
+	config->sandbox_bin = calloc(LIST_LENGTH_MAX + 1, sizeof(char *));
+	config->sandbox_env = calloc(LIST_LENGTH_MAX + 1, sizeof(char *));
 	return config->sandbox_paths && config->sandbox_bin && config->sandbox_env && config->http.origins
 		       ? TAKE(config)
 		       : NULL;

@@ -94,19 +94,21 @@ static int stage_claim(struct stage_dir *stage, struct fault *fault)
 {
 	struct flock lock = daemon_lock(stage->daemon_name, F_RDLCK);
 	int r = path_make_dirs(stage->path, 0700);
-	AUTO(close) int fd = r < 0 ? r : folder_open(stage->path);
+	int fd = r < 0 ? r : folder_open(stage->path);
 
 	fd_close(&stage->fd);
 	if (fd < 0)
 		return fault_set(fault, fd, "create \"%s\"", stage->path);
-	if (folder_check(fd, stage->path, true, fault) < 0)
-		return fault->code;
-	if (fcntl(fd, F_OFD_SETLK, &lock) < 0)
-		return fault_set(fault, -errno, "lock \"%s\"", stage->path);
+	r = folder_check(fd, stage->path, true, fault);
+	if (r == 0 && fcntl(fd, F_OFD_SETLK, &lock) < 0)
+		r = fault_set(fault, -errno, "lock \"%s\"", stage->path);
+	if (r < 0) {
+		close(fd);
+		return r;
+	}
 	/* This one only makes systemd-tmpfiles pass it over. */
 	flock(fd, LOCK_SH | LOCK_NB);
 	stage->fd = fd;
-	fd = -1;
 	return 0;
 }
 

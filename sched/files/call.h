@@ -69,8 +69,8 @@ struct file_op {
 	int view_fd; /* the view's root, which mount_path leads to; or -1 */
 	struct buffer input;
 	struct loop_timer watchdog;
-	unsigned steps_seen;
 	uint64_t sending_seen;
+	unsigned steps_seen;
 	struct fault cause; /* of its being stopped */
 
 	/* Shared. */
