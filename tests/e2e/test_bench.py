@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import shutil
 import signal
 import statistics
 import subprocess
@@ -35,8 +36,8 @@ def daemon_of_run(node):
     return node.json("status", env={"WORKFS_RUNTIME_DIR": str(runtime)})["pid"]
 
 
-def assert_consistent(report, rounds):
-    assert len({step["name"] for step in report["steps"]}) == 15
+def assert_consistent(report, rounds, has_workloads=True):
+    assert len({step["name"] for step in report["steps"]}) == (21 if has_workloads else 15)
     for step in report["steps"]:
         raw, view = step["raw"]["rounds"], step["view"]["rounds"]
         assert len(raw) == len(view) == rounds and min(raw + view) > 0
@@ -45,6 +46,12 @@ def assert_consistent(report, rounds):
                 pytest.approx([statistics.median(values), min(values), max(values)])
     ratios = [step["ratio"]["median"] for step in report["steps"] if step["group"] == "files"]
     assert report["files_geomean"] == pytest.approx(statistics.geometric_mean(ratios))
+    ratios = {step["name"].removeprefix("job-"): step["ratio"]["median"]
+              for step in report["steps"] if step["group"] == "workloads"}
+    kinds = {"write": ["unpack", "remove"], "cold": ["walk-cold", "read-cold"], "warm": ["walk", "read"]}
+    assert report["workload_geomeans"] == (pytest.approx(
+        {kind: statistics.geometric_mean(map(ratios.get, names)) for kind, names in kinds.items()})
+        if has_workloads else None)
 
 
 def test_reports_agree_and_nothing_is_left(node):
@@ -70,7 +77,8 @@ def test_an_ordinary_user_beside_a_daemon(user_node):
     daemon = user_node.pid()
     done = user_node.run(*QUICK, "--report", "/dev/null")
     assert "First job of a context" in done.stdout and "geometric mean" in done.stdout
-    assert done.stderr.splitlines() == [*(f"round 1 of 1: {group}" for group in ("files", "latency", "jobs")),
+    groups = ["files", "latency", "jobs", "workloads"]
+    assert done.stderr.splitlines() == [*(f"round 1 of 1: {group}" for group in groups),
                                         "workfs: wrote workfs-bench.svg"]
     assert (user_node.pid(), leftovers(user_node)) == (daemon, [])
     assert user_node.exec("cat data/note").stdout == "kept\n"
@@ -88,7 +96,7 @@ def test_a_terminal_shows_progress_and_no_context_expires(node):
         while data := terminal.read(4096):
             shown += data
     assert bench.wait(PATIENCE_SECONDS) == 0, shown
-    assert b"\r\033[Kround 1 of 1, job-first: 93% (14 of 15)\r\033[K" in shown
+    assert b"\r\033[Kround 1 of 1, job-remove: 95% (20 of 21)\r\033[K" in shown
     assert old.is_dir()
     node.configure(daemon_idle_seconds=600)
     assert [entry["context_id"] for entry in node.json("gc")["packed"]] == ["old"]
@@ -125,6 +133,14 @@ def assert_refused(node, words):
     assert (leftovers(node), list(node.root.glob("workfs-bench.*"))) == ([], [])
 
 
+def assert_left_out(node, words, rounds=1, files=20, **options):
+    done = node.run("--json", "bench", f"--rounds={rounds}", f"--files={files}", "--size=130K", **options)
+    (notice,) = [line for line in done.stderr.splitlines() if "file work in jobs is left out" in line]
+    assert words in notice
+    assert_consistent(json.loads(done.stdout), rounds, has_workloads=False)
+    assert leftovers(node) == []
+
+
 @pytest.mark.parametrize("settings, words", [({"quota_bytes": "1M"}, "a context gets 1.0 MiB"),
                                              ({"quota_inodes": 25}, "inodes, and a context gets 25")])
 def test_a_small_quota_is_refused(node, settings, words):
@@ -136,7 +152,40 @@ def test_a_policy_refuses_it_only_by_denying_true(node):
     (node.config / "settings.json").write_text('{"permissions": {"deny": ["shell(true)"]}}')
     assert_refused(node, "would deny")
     (node.config / "settings.json").write_text('{"permissions": {"allow": ["shell(ls)"]}}')
+    assert_left_out(node, "would hold the run's jobs, which run \"tar ")
+    rules = [f"shell({name}:*)" for name in ["tar", "find", "grep", "rm"]]
+    (node.config / "settings.json").write_text(json.dumps({"permissions": {"allow": rules}}))
     assert_consistent(node.json(*QUICK), 1)
+
+
+def test_workloads_are_left_out_if_a_program_is_missing(node):
+    tools = node.site.folder("tools")
+    for name in ["bash", "tar", "find", "rm"]:
+        (tools / name).symlink_to(shutil.which(name))
+    assert_left_out(node, "grep: command not found", rounds=2, env={"PATH": str(tools)})
+
+
+def test_workloads_are_left_out_if_the_quota_has_no_room_for_their_archive(node):
+    node.configure(quota_bytes="4M")
+    assert_left_out(node, "a context gets 4.0 MiB", files=150)
+
+
+def test_on_slow_storage_jobs_do_the_work_and_cold_reads_reach_it(slow_node):
+    slow_node.slow.remount(read_us=0, write_us=0)
+    assert_consistent(slow_node.json(*QUICK), 1)
+    # The tree is unpacked in work0, walked cold in work1, and read cold in work2.
+    assert len(set(slow_node.slow.requests("read", "/workfs-bench-*-work2/data/tree/*.c"))) == 20
+    assert leftovers(slow_node) == []
+
+
+def test_a_signal_ends_a_workload_that_hangs(slow_node):
+    slow_node.slow.remount(read_us=0, write_us=0)
+    slow_node.slow.hang("utimens", "/workfs-bench-*-raw/data/tree/*.c")
+    bench = slow_node.popen(*QUICK)
+    slow_node.slow.wait_for("utimens", "/workfs-bench-*-raw/data/tree/*.c")
+    bench.terminate()
+    assert bench.wait(PATIENCE_SECONDS) == 128 + signal.SIGTERM
+    assert leftovers(slow_node) == []
 
 
 @pytest.mark.parametrize("option, words", [("size=4m", "MiB free"), ("nr_inodes=60", "inodes, and")])

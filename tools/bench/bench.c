@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "base/tree.h"
 #include "fs/volume/lock-reach.h"
 #include "tools/bench/halt.h"
 #include "tools/bench/preflight.h"
@@ -31,22 +32,31 @@ struct run {
 static void run_tell(const struct run *run, int round, int index)
 {
 	AUTO(json_decref) json_t *progress = NULL;
-	int rounds = (int)run->options.rounds;
+	int rounds = (int)run->options.rounds, count = step_count(&run->options);
 	char step[64];
 
 	snprintf(step, sizeof(step), "round %d of %d, %s", round + 1, rounds, steps[index].name);
-	progress = json_pack("{s:s, s:i, s:i}", "step", step, "done", round * STEP_COUNT + index, "total",
-			     rounds * STEP_COUNT);
+	progress = json_pack("{s:s, s:i, s:i}", "step", step, "done", round * count + index, "total",
+			     rounds * count);
 	if (isatty(STDERR_FILENO))
 		progress_show(progress);
 	else if (index == 0 || strcmp(steps[index].group, steps[index - 1].group) != 0)
 		dprintf(STDERR_FILENO, "round %d of %d: %s\n", round + 1, rounds, steps[index].group);
 }
 
+/* The other steps need less, so their figures are still worth having. fault holds the cause. */
+static int run_drop_workloads(struct run *run, struct fault *fault)
+{
+	progress_clear();
+	print_notice("file work in jobs is left out: %s", FAULT_MESSAGE(fault));
+	run->options.has_workloads = false;
+	return tree_remove(run->testbed.work_fds[SIDE_RAW], TREE_TOP, fault);
+}
+
 /* Whichever side goes second meets the other's writeback, so they swap in each round. */
 static int run_round(struct run *run, int round, struct fault *fault)
 {
-	for (int index = 0; index < STEP_COUNT; index++) {
+	for (int index = 0; index < step_count(&run->options); index++) {
 		run_tell(run, round, index);
 		halt_check_readers();
 		for (int place = 0; place < SIDE_COUNT; place++) {
@@ -56,9 +66,11 @@ static int run_round(struct run *run, int round, struct fault *fault)
 					     .side = side,
 					     .dir_fd = run->testbed.work_fds[side],
 					     .fault = fault };
+			int r = step_time(&steps[index], &turn, &run->timings.seconds[index][side][round]);
 
-			if (step_time(&steps[index], &turn, &run->timings.seconds[index][side][round]) < 0)
-				return fault->code;
+			if (r < 0)
+				return r == -ENOEXEC && steps[index].script ? run_drop_workloads(run, fault)
+									    : r;
 		}
 	}
 	return 0;
@@ -86,8 +98,13 @@ static int run_measure(struct run *run, struct fault *fault)
 {
 	if (testbed_open(&run->testbed, &run->places, fault) < 0 ||
 	    preflight_volume(&run->options, run->places.volume, fault) < 0 ||
-	    testbed_start_daemon(&run->testbed, fault) < 0 || preflight_policy(&run->testbed, fault) < 0 ||
+	    testbed_start_daemon(&run->testbed, fault) < 0 ||
+	    preflight_policy(&run->testbed, STEP_SCRIPT, fault) < 0 ||
 	    testbed_mount(&run->testbed, fault) < 0)
+		return fault->code;
+	run->options.has_workloads = true;
+	if (preflight_workloads(&run->options, run->config, &run->testbed, fault) < 0 &&
+	    run_drop_workloads(run, fault) < 0)
 		return fault->code;
 	noise_block();
 	for (int round = 0; round < run->options.rounds; round++) {

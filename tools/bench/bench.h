@@ -14,6 +14,7 @@ struct bench_options {
 	const char *report, *chart;  /* where they go */
 	int64_t rounds, files, size_bytes;
 	bool json;
+	bool has_workloads; /* those steps are run */
 };
 
 /*

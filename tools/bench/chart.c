@@ -146,7 +146,6 @@ void chart_write(FILE *out, const json_t *report)
 	const json_t *list = json_object_get(report, "steps");
 	struct axis axis = axis_fit(list);
 	int y = TOP - 6, bottom = TOP;
-	char text[FIGURE_SIZE];
 
 	for (size_t i = 0; i < json_array_size(list); i++)
 		bottom += figure_heading(list, i) ? 2 * ROW : ROW;
@@ -161,13 +160,10 @@ void chart_write(FILE *out, const json_t *report)
 		y += ROW;
 		row_write(out, json_array_get(list, i), &axis, y);
 	}
+	fprintf(out, "<text x=\"%d\" y=\"%d\">", MARGIN, bottom + 26);
+	figure_write_means(out, report, "×");
 	fprintf(out,
-		"<text x=\"%d\" y=\"%d\">File work takes %s× as long through the view (geometric "
-		"mean).</text>\n"
-		"<text class=\"note\" x=\"%d\" y=\"%d\">Bars: time through the view over raw time; left of "
-		"1× the "
-		"view is faster. Whiskers: the lowest and highest round.</text>\n</svg>\n",
-		MARGIN, bottom + 26,
-		figure_ratio(json_number_value(json_object_get(report, "files_geomean")), text), MARGIN,
-		bottom + 44);
+		"</text>\n<text class=\"note\" x=\"%d\" y=\"%d\">Bars: time through the view over raw time; "
+		"left of 1× the view is faster. Whiskers: the lowest and highest round.</text>\n</svg>\n",
+		MARGIN, bottom + 44);
 }

@@ -15,6 +15,7 @@ bench = declare_dependency(
     'work-file.c',
     'work-job.c',
     'work-tree.c',
+    'workload.c',
     dependencies: bench_needs,
   ),
 )

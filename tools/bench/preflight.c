@@ -14,11 +14,15 @@
 #define STATE_BYTES (INT64_C(16) * MIB)
 #define STATE_INODES 128
 
-/* The tree is gone before the large file comes, but storage may free its blocks late. */
+/*
+ * The tree is gone before the large file comes, but storage may free its blocks late. The workloads have the
+ * tree's archive as well.
+ */
 static struct footprint side_footprint(const struct bench_options *options)
 {
 	struct footprint side = tree_footprint(options->files);
 
+	side.bytes *= options->has_workloads ? 2 : 1;
 	side.bytes += options->size_bytes + options->files * APPEND_SIZE + CONTEXT_BYTES;
 	side.inodes += CONTEXT_INODES;
 	return side;
@@ -66,18 +70,31 @@ int preflight_volume(const struct bench_options *options, const char *volume, st
 	return 0;
 }
 
-int preflight_policy(const struct testbed *testbed, struct fault *fault)
+int preflight_policy(const struct testbed *testbed, const char *script, struct fault *fault)
 {
 	AUTO(json_decref) json_t *judgement = NULL;
 	const char *decision;
 
-	if (testbed_call(testbed, "policy.check", json_pack("{s:s}", "script", STEP_SCRIPT), &judgement,
-			 fault) < 0)
+	if (testbed_call(testbed, "policy.check", json_pack("{s:s}", "script", script), &judgement, fault) <
+	    0)
 		return fault->code;
 	decision = string_at(judgement, "decision");
 	if (strcmp(decision, "allow") == 0)
 		return 0;
-	fault_say(fault, -EPERM, "the policy would %s the run's jobs, which run \"" STEP_SCRIPT "\": %s",
-		  strcmp(decision, "ask") == 0 ? "hold" : "deny", string_at(judgement, "why"));
+	fault_say(fault, -EPERM, "the policy would %s the run's jobs, which run \"%s\": %s",
+		  strcmp(decision, "ask") == 0 ? "hold" : "deny", script, string_at(judgement, "why"));
 	return fault_remedy(fault, "change settings.json, or give another --config");
+}
+
+int preflight_workloads(const struct bench_options *options, const struct config *config,
+			const struct testbed *testbed, struct fault *fault)
+{
+	if (preflight_quota(options, config, fault) < 0 ||
+	    preflight_volume(options, testbed->places.volume, fault) < 0)
+		return fault->code;
+	for (size_t i = STEP_FIRST_WORKLOAD; i < STEP_COUNT; i++) {
+		if (preflight_policy(testbed, steps[i].script, fault) < 0)
+			return fault->code;
+	}
+	return 0;
 }

@@ -9,4 +9,8 @@ int preflight_quota(const struct bench_options *options, const struct config *co
 int preflight_volume(const struct bench_options *options, const char *volume, struct fault *fault);
 
 /* Asks the testbed's daemon. */
-int preflight_policy(const struct testbed *testbed, struct fault *fault);
+int preflight_policy(const struct testbed *testbed, const char *script, struct fault *fault);
+
+/* All three again, for what the workloads add. */
+int preflight_workloads(const struct bench_options *options, const struct config *config,
+			const struct testbed *testbed, struct fault *fault);

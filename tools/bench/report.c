@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "api/common/text.h"
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
@@ -52,13 +53,12 @@ static json_t *series_to_json(const double *seconds, size_t rounds)
 	return json_object_set(series, "rounds", list) < 0 ? NULL : TAKE(series);
 }
 
-static json_t *steps_to_json(const struct timings *timings, size_t rounds, double *ret_geomean)
+static json_t *steps_to_json(const struct timings *timings, const struct bench_options *options)
 {
 	AUTO(json_decref) json_t *list = json_array();
-	double file_ratios[STEP_COUNT];
-	size_t file_count = 0;
+	size_t rounds = options->rounds;
 
-	for (size_t i = 0; i < STEP_COUNT; i++) {
+	for (int i = 0; i < step_count(options); i++) {
 		const double *raw = timings->seconds[i][SIDE_RAW], *view = timings->seconds[i][SIDE_VIEW];
 		struct spread ratio = stats_ratio(view, raw, rounds);
 		json_t *step = json_pack("{s:s, s:s, s:s, s:s?, s:o, s:o, s:o}", "name", steps[i].name,
@@ -68,30 +68,47 @@ static json_t *steps_to_json(const struct timings *timings, size_t rounds, doubl
 
 		if (json_array_append_new(list, step) < 0)
 			return NULL;
-		if (strcmp(steps[i].group, "files") == 0)
-			file_ratios[file_count++] = ratio.median;
 	}
-	*ret_geomean = stats_geomean(file_ratios, file_count);
 	return TAKE(list);
+}
+
+/* Of the median ratios of a group's steps with that cache, or of all of them for NULL. */
+static json_t *geomean_of(const json_t *list, const char *group, const char *cache)
+{
+	double ratios[STEP_COUNT];
+	size_t count = 0;
+
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		const json_t *step = json_array_get(list, i);
+
+		if (string_is(step, "group", group) &&
+		    (!cache || strcmp(string_at(step, "cache"), cache) == 0))
+			ratios[count++] = figure_at(step, "ratio", "median");
+	}
+	return count ? json_real(stats_geomean(ratios, count)) : NULL;
 }
 
 json_t *report_build(const struct bench_options *options, const char *volume, bool is_exclusive,
 		     const struct timings *timings)
 {
-	double geomean = 0;
-	json_t *list = steps_to_json(timings, options->rounds, &geomean);
+	json_t *list = steps_to_json(timings, options);
+	json_t *means = !options->has_workloads
+				? json_null()
+				: json_pack("{s:o, s:o, s:o}", "write", geomean_of(list, "workloads", ""),
+					    "cold", geomean_of(list, "workloads", "cold"), "warm",
+					    geomean_of(list, "workloads", "warm"));
 	struct utsname host = { 0 };
 	char now[CLOCK_TEXT_SIZE];
 
 	uname(&host);
-	return json_pack("{s:s, s:s, s:s, s:o, s:I, s:o, s:o, s:s, s:I, s:I, s:I, s:f, s:o}", "format",
-			 REPORT_FORMAT, "version", WORKFS_VERSION, "finished_at",
-			 clock_format(clock_wall_us(), now), "kernel", jsonx_string(host.release), "cpus",
-			 (json_int_t)sysconf(_SC_NPROCESSORS_ONLN), "volume", jsonx_string(volume),
-			 "filesystem", filesystem_describe(volume), "sharing",
-			 is_exclusive ? "exclusive" : "shared", "rounds", (json_int_t)options->rounds,
-			 "files", (json_int_t)options->files, "size_bytes", (json_int_t)options->size_bytes,
-			 "files_geomean", geomean, "steps", list);
+	return json_pack(
+		"{s:s, s:s, s:s, s:o, s:I, s:o, s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:o}", "format",
+		REPORT_FORMAT, "version", WORKFS_VERSION, "finished_at", clock_format(clock_wall_us(), now),
+		"kernel", jsonx_string(host.release), "cpus", (json_int_t)sysconf(_SC_NPROCESSORS_ONLN),
+		"volume", jsonx_string(volume), "filesystem", filesystem_describe(volume), "sharing",
+		is_exclusive ? "exclusive" : "shared", "rounds", (json_int_t)options->rounds, "files",
+		(json_int_t)options->files, "size_bytes", (json_int_t)options->size_bytes, "files_geomean",
+		geomean_of(list, "files", NULL), "workload_geomeans", means, "steps", list);
 }
 
 void report_write(FILE *out, const json_t *report)

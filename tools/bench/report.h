@@ -31,6 +31,8 @@ double figure_at(const json_t *step, const char *series, const char *key);
 const char *figure_seconds(double seconds, char text[FIGURE_SIZE]);
 const char *figure_ratio(double ratio, char text[FIGURE_SIZE]);
 void figure_write_setting(FILE *out, const json_t *report);
+/* times is the sign that follows a ratio. */
+void figure_write_means(FILE *out, const json_t *report, const char *times);
 
 /* The heading that comes before this step, or NULL if it goes on a group. */
 const char *figure_heading(const json_t *list, size_t index);

@@ -6,13 +6,16 @@
 #include "tools/bench/bench.h"
 #include "tools/bench/testbed.h"
 
-#define STEP_COUNT 15
+#define STEP_COUNT 21
+/* The steps from here on need tar and the like, and a run may have to leave them out. */
+#define STEP_FIRST_WORKLOAD 15
 #define STEP_SCRIPT "true"
 
 /* One side's turn at a step. */
 struct turn {
 	const struct bench_options *options;
 	const struct testbed *testbed;
+	const char *script; /* the step's */
 	enum side side;
 	int dir_fd;
 	struct fault *fault;
@@ -28,9 +31,15 @@ struct step {
 	int (*prepare)(struct turn *turn);
 	int (*run)(struct turn *turn);
 	int (*finish)(struct turn *turn);
+	const char *script; /* what a workload runs, in the context's folder */
 };
 
 extern const struct step steps[STEP_COUNT];
+
+static inline int step_count(const struct bench_options *options)
+{
+	return options->has_workloads ? STEP_COUNT : STEP_FIRST_WORKLOAD;
+}
 
 int step_time(const struct step *step, struct turn *turn, double *ret_seconds);
 /* A local lock takes less than the microsecond that base/clock.h counts in. */
@@ -43,6 +52,8 @@ static inline int64_t step_clock_ns(void)
 }
 
 /* work-tree.c: a source tree, the same in every run. */
+#define TREE_TOP "tree"
+
 struct footprint {
 	int64_t bytes, inodes;
 };
@@ -53,6 +64,10 @@ int tree_stat(struct turn *turn);
 int tree_read(struct turn *turn);
 int tree_edit(struct turn *turn);
 int tree_delete(struct turn *turn);
+/* Asks the kernel to drop its files' pages. */
+int tree_evict(struct turn *turn);
+/* Writes it as a tar file. -EEXIST: there is one. */
+int tree_archive(struct turn *turn, const char *name);
 
 /* work-file.c: single files. */
 #define NOISE_SIZE (128 << 10)
@@ -78,6 +93,15 @@ int small_fcntl(struct turn *turn);
 int small_fsync(struct turn *turn);
 int small_delete(struct turn *turn);
 
-/* work-job.c: the raw side starts bash. */
+/* work-job.c: the raw side starts bash. -ENOEXEC: a program is missing, or the job's time ran out. */
+int script_time(struct turn *turn, const char *id, const char *script);
 int start_warm(struct turn *turn);
 int start_first(struct turn *turn);
+
+/* workload.c: the tree again, worked on by ordinary programs in jobs. */
+int workload_run(struct turn *turn);
+int workload_prepare_archive(struct turn *turn);
+int workload_prepare_cold(struct turn *turn);
+int workload_prepare_warm(struct turn *turn);
+int workload_check_unpacked(struct turn *turn);
+int workload_check_removed(struct turn *turn);

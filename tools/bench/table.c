@@ -42,6 +42,22 @@ void figure_write_setting(FILE *out, const json_t *report)
 		string_is(report, "sharing", "exclusive") ? "exclusive" : "shared");
 }
 
+void figure_write_means(FILE *out, const json_t *report, const char *times)
+{
+	static const char *const kinds[][2] = { { "write", "in jobs: writing" },
+						{ "cold", "cold reads" },
+						{ "warm", "warm reads" } };
+	const json_t *means = json_object_get(report, "workload_geomeans");
+	char text[FIGURE_SIZE];
+
+	fprintf(out, "Time against raw (geometric means) on a mount: %s%s",
+		figure_ratio(json_number_value(json_object_get(report, "files_geomean")), text), times);
+	for (size_t i = 0; json_is_object(means) && i < COUNT_OF(kinds); i++)
+		fprintf(out, "%s %s %s%s", i ? "," : ";", kinds[i][1],
+			figure_ratio(json_number_value(json_object_get(means, kinds[i][0])), text), times);
+	fputc('.', out);
+}
+
 const char *figure_heading(const json_t *list, size_t index)
 {
 	const char *group = string_at(json_array_get(list, index), "group");
@@ -49,7 +65,9 @@ const char *figure_heading(const json_t *list, size_t index)
 	if (index > 0 && strcmp(group, string_at(json_array_get(list, index - 1), "group")) == 0)
 		return NULL;
 	if (strcmp(group, "files") == 0)
-		return "File work";
+		return "File work on a mount";
+	if (strcmp(group, "workloads") == 0)
+		return "File work in jobs, until the receipt";
 	return strcmp(group, "jobs") == 0 ? "Job starts (raw: bash -c " STEP_SCRIPT ")"
 					  : "Latency of one call";
 }
@@ -85,7 +103,6 @@ void table_write(FILE *out, const json_t *report)
 	AUTO(free) char *volume = text_of(json_object_get(report, "volume"), TEXT_WHOLE);
 	AUTO(free) char *type = text_of(json_object_get(mount, "type"), TEXT_WHOLE);
 	AUTO(free) char *options = text_of(json_object_get(mount, "options"), TEXT_WHOLE);
-	char text[FIGURE_SIZE];
 
 	if (volume && type && options)
 		fprintf(out, "%s is on %s (%s)\n", volume, type, options);
@@ -97,9 +114,9 @@ void table_write(FILE *out, const json_t *report)
 			fprintf(out, "%s\n", figure_heading(list, i));
 		row_write(out, json_array_get(list, i));
 	}
-	fprintf(out, "\nFile work takes %sx as long through the view (geometric mean).\n",
-		figure_ratio(json_number_value(json_object_get(report, "files_geomean")), text));
-	fputs("Spread: the slowest round less the fastest. Ratio: view over raw, round by round.\n"
-	      "Warm: just done once. Cold: not in this machine's cache, or a new context.\n",
+	fputc('\n', out);
+	figure_write_means(out, report, "x");
+	fputs("\nSpread: the slowest round less the fastest. Ratio: view over raw, round by round.\n"
+	      "Warm: just done once. Cold: the data is not in this machine's cache, or a new context.\n",
 	      out);
 }
