@@ -33,6 +33,15 @@ def fail(message: str) -> NoReturn:
     sys.exit(f"{Path(sys.argv[0]).name}: {message}")
 
 
+def enter_mount_namespace() -> None:
+    """Starts the script again in a mount namespace of its own, unless it is there already."""
+    if os.geteuid() != 0:
+        fail("it mounts in a namespace of its own, so run it as root")
+    if not os.environ.get("WORKFS_BENCH_UNSHARED"):
+        os.execvpe("unshare", ["unshare", "--mount", sys.executable, *sys.argv],
+                   {**os.environ, "WORKFS_BENCH_UNSHARED": "1"})
+
+
 @contextlib.contextmanager
 def temporary_node(volume: Path | None = None) -> Iterator[Node]:
     """Points the environment at that volume or a new one. Afterwards it stops the daemon and cleans up."""
