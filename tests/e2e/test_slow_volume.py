@@ -1,10 +1,13 @@
-"""The model of a network volume, on whose faults and log other tests rely."""
+"""The model of a network volume, on whose faults and log other tests rely, and tools/bench-latency."""
 
 import errno
+import json
 import os
 import shutil
 
 import pytest
+
+from harness import PATIENCE_SECONDS, PROGRAMS, SOURCE
 
 
 def test_a_job_runs_on_it_and_its_requests_are_logged_in_order(slow_node):
@@ -55,3 +58,24 @@ def test_a_remount_empties_the_caches(slow_node):
     assert not (slow_node.volume / "a").exists()
     slow_node.slow.remount(write_us=0)
     assert (slow_node.volume / "a").exists()
+
+
+def bench_latency(node, *flags, status=0):
+    bench = node.spawn([SOURCE / "tools/bench-latency", "--json", "--files", "5", *flags],
+                       env={"WORKFS_PROGRAMS": str(PROGRAMS)})
+    out, err = bench.communicate(timeout=PATIENCE_SECONDS)
+    assert bench.returncode == status, err
+    return err.decode() if status else json.loads(out)
+
+
+def test_the_benchmark_runs_the_chosen_steps_and_those_that_they_need(node):
+    report = bench_latency(node, "--only", "remove", "--delay", "0", "0")
+    assert [step["name"] for step in report["steps"]] == ["untar", "remove"]
+    assert list(report["against_raw"]) == ["write"]
+
+
+def test_on_a_given_volume_the_benchmark_remounts_before_each_cold_step(node):
+    assert "cold steps need --remount" in bench_latency(node, "--volume", node.volume, status=2)
+    report = bench_latency(node, "--only", "cold", "--volume", node.volume, "--remount", "echo once >>mounts")
+    assert [step["kind"] for step in report["steps"]] == ["write", "write", "cold", "cold"]
+    assert ((node.root / "mounts").read_text(), os.listdir(node.volume)) == ("once\n" * 2, [])
