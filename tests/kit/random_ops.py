@@ -43,7 +43,12 @@ def content(path):
     if stat.S_ISREG(mode):
         with open(path, "rb") as file:
             data = zlib.crc32(file.read())
-    names = sorted(os.listxattr(path, follow_symlinks=False))
+    try:
+        names = sorted(os.listxattr(path, follow_symlinks=False))
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        names = []
     return [oct(mode), data, [[name, os.getxattr(path, name).hex()] for name in names if name[:5] == "user."]]
 
 

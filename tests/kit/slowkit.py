@@ -6,7 +6,8 @@ flush (every close) and fsync. Paths start at the volume, as in "/demo/data/a", 
 slashes too. A rename or link matches by either of its paths.
 
 The kernel keeps locks to itself, and caches names, attributes and data for 30 s. So what it has cached causes
-no request, and a change made in `disk` may not show until remount().
+no request, and a change made in `disk` may not show until remount(). Like EFS, it has no extended
+attributes, rename flags or fallocate. Unlike EFS, fstat of an open file that was unlinked gives ESTALE.
 """
 
 import fnmatch
