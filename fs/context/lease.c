@@ -131,8 +131,8 @@ int lease_share(struct context *context, struct lease **ret, struct fault *fault
 	return 0;
 }
 
-int lease_announce(const struct context *context, const struct lease *lease, const char *node,
-		   const char *inbox, const struct node_address *address, struct fault *fault)
+int lease_announce(const struct context *context, struct lease *lease, const char *node, const char *inbox,
+		   const struct node_address *address, struct fault *fault)
 {
 	AUTO(storage_unlock) int edit_fd = state_lock_edit(context->volume, context->state_fd, fault);
 
@@ -149,8 +149,29 @@ static int lock_exercise(const struct lease *lease)
 	return errno == ENOSPC || errno == EDQUOT ? 0 : -errno;
 }
 
-int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
-		  struct fault *fault)
+/* Call after a refresh of the state's folder. A successor replaces the file, so the same one needs no
+ * reading. */
+static int lease_read_generation(const struct context *context, struct lease *lease, bool always_reads,
+				 struct holder *ret, struct fault *fault)
+{
+	const struct stat *known = &lease->holder_status;
+	struct stat status;
+
+	if (always_reads || fstatat(context->state_fd, HOLDER_FILE, &status, AT_SYMLINK_NOFOLLOW) < 0)
+		return lease_read_holder(context, ret, fault);
+	if (status.st_ino == known->st_ino && status.st_size == known->st_size &&
+	    memcmp(&status.st_ctim, &known->st_ctim, sizeof(status.st_ctim)) == 0) {
+		*ret = (struct holder){ .generation = lease->generation };
+		return 0;
+	}
+	if (lease_read_holder(context, ret, fault) < 0)
+		return fault->code;
+	if (ret->generation == lease->generation)
+		lease->holder_status = status;
+	return 0;
+}
+
+int lease_confirm(const struct context *context, struct lease *lease, bool asks_storage, struct fault *fault)
 {
 	int r = asks_storage && !context->volume->is_local ? lock_exercise(lease) : 0;
 	struct holder holder;
@@ -159,7 +180,7 @@ int lease_confirm(const struct context *context, const struct lease *lease, bool
 		fault_set(fault, r, "write under its lock");
 	else if (storage_is_at(context->volume, context->state_fd, STATE_LEASE_LOCK, lease->fd) == 0)
 		fault_say(fault, -ENOENT, "its lock file has been removed");
-	else if (lease_read_holder(context, &holder, fault) < 0)
+	else if (lease_read_generation(context, lease, asks_storage, &holder, fault) < 0)
 		r = fault->code;
 	else if (holder.generation != lease->generation)
 		fault_say(fault, -EBUSY, "node \"%s\" has taken it", holder.node);

@@ -1,6 +1,8 @@
 /* The right to run a context's jobs and to open its receipts: a lock on the volume. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "fs/context/context.h"
 #include "fs/volume/mail.h"
 
@@ -8,6 +10,8 @@ struct lease {
 	int fd, mark_fd, edits_fd;
 	bool is_marked;
 	int64_t generation; /* above that of every earlier holder, and durable */
+	struct stat
+		holder_status; /* of the holder's file, before it was last found to have that generation */
 };
 
 /* Where a node listens. */
@@ -39,17 +43,17 @@ int lease_take(struct context *context, const char *node, const char *inbox,
 int lease_share(struct context *context, struct lease **ret, struct fault *fault);
 
 /* Tells other nodes of the holder's new address. */
-int lease_announce(const struct context *context, const struct lease *lease, const char *node,
-		   const char *inbox, const struct node_address *address, struct fault *fault);
+int lease_announce(const struct context *context, struct lease *lease, const char *node, const char *inbox,
+		   const struct node_address *address, struct fault *fault);
 
 int lease_read_holder(const struct context *context, struct holder *ret, struct fault *fault);
 
 /*
  * -ENOLINK: the lease is lost. It sees a successor, and a lock file that was removed. Only with
- * asks_storage, which costs a synchronous write, does it see a lock that has expired and is still free.
+ * asks_storage, which costs a synchronous write, does it see a lock that has expired and is still free. Only
+ * such a call may run beside another.
  */
-int lease_confirm(const struct context *context, const struct lease *lease, bool asks_storage,
-		  struct fault *fault);
+int lease_confirm(const struct context *context, struct lease *lease, bool asks_storage, struct fault *fault);
 
 /*
  * Shows other nodes whether the context has a live job here. The mark is a lock, so it goes with a dead node.

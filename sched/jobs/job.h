@@ -39,6 +39,7 @@ struct job_admission {
 	bool starts_at_once;  /* as far as is known, and its caller waits for its end */
 	bool is_stored;
 	unsigned open_flags;
+	int64_t checked_us;      /* steady: when the context was found to be the one on the volume */
 	struct receipt *earlier; /* that has the same key */
 	struct holder holder;    /* after -EREMOTE */
 };

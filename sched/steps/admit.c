@@ -1,6 +1,7 @@
 /* Looks up a job's key, judges it, and stores its first receipt. */
 #include <string.h>
 
+#include "base/clock.h"
 #include "fs/context/expiry.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/replay.h"
@@ -51,8 +52,10 @@ static int job_look_up(struct job *job, struct fault *fault)
 static int job_admit(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
-	int r = context_state_open(state, job->admission.open_flags, fault);
+	int r;
 
+	job->admission.checked_us = clock_steady_us();
+	r = context_state_open(state, job->admission.open_flags, fault);
 	approval_sign(job->receipt->approval);
 	if (r == -EREMOTE)
 		job->admission.holder = state->holder;

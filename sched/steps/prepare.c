@@ -1,15 +1,27 @@
 /* The job's turn has come: what must be so on the volume before it starts. */
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "fs/volume/state.h"
 #include "sched/steps/steps.h"
+
+#define CHECK_HOLDS_US 100000
+
+/* One that comes straight from its admission was checked there, which takes five requests on network storage.
+ */
+static int job_check_context(const struct job *job, struct fault *fault)
+{
+	if (job->ruling.is_current && clock_steady_us() - job->admission.checked_us < CHECK_HOLDS_US)
+		return 0;
+	return context_state_check_current(&job->active->state, fault);
+}
 
 static int prepare_work(struct job *job, struct fault *fault)
 {
 	struct context_state *state = &job->active->state;
 
 	job->view.manifest = json_deep_copy(state->manifest);
-	if (context_state_check_current(state, fault) < 0)
+	if (job_check_context(job, fault) < 0)
 		return fault->code;
 	if (!job->view.manifest)
 		return fault_set(fault, -ENOMEM, "list the context's worktrees");

@@ -377,6 +377,23 @@ START_TEST(lease_excludes_and_counts)
 	ASSERT_FAULT(lease_take(context, "other", "", NULL, &other, &fault), &fault, -EUCLEAN, "damaged");
 }
 
+START_TEST(a_lease_that_was_confirmed_still_sees_a_successor)
+{
+	AUTO(volume_close) struct volume *volume = fixture_volume();
+	AUTO(context_close) struct context *context = fixture_context(volume, "a");
+	AUTO(lease_release) struct lease *lease = NULL;
+
+	ASSERT_OK(lease_take(context, "one", "", NULL, &lease, &fault), &fault);
+	for (int i = 0; i < 2; i++)
+		ASSERT_OK(lease_confirm(context, lease, false, &fault), &fault);
+	ASSERT_OK(lease_announce(context, lease, "one", "", NULL, &fault), &fault);
+	ASSERT_OK(lease_confirm(context, lease, false, &fault), &fault);
+	unit_write_file("next", "{\"generation\": 2, \"node\": \"two\", \"inbox\": \"\"}");
+	ck_assert_int_eq(rename("next", ".workfs/contexts/a/holder.json"), 0);
+	for (int i = 0; i < 2; i++)
+		ASSERT_FAULT(lease_confirm(context, lease, false, &fault), &fault, -ENOLINK, "two");
+}
+
 START_TEST(former_ids_are_few_valid_and_distinct)
 {
 	static const char *const names[] = { "a", "b", "c", "d", "../b", ".repos" };
@@ -416,5 +433,6 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, racers_make_one_context_and_lose_no_key, 0, 5);
 	tcase_add_test(tests, moved_private_folder_is_not_used);
 	tcase_add_test(tests, lease_excludes_and_counts);
+	tcase_add_test(tests, a_lease_that_was_confirmed_still_sees_a_successor);
 	tcase_add_loop_test(tests, former_ids_are_few_valid_and_distinct, 0, 30);
 }
