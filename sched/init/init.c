@@ -98,22 +98,30 @@ static int finish(const struct init_settings *settings, const struct order *orde
 }
 
 static int build(struct init_settings *settings, struct supervisor *supervisor, struct sandbox_event *ready,
-		 struct fault *fault)
+		 int *ret_tree_fd, struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
 	int unshared = confine_unshare(fault);
 	struct order_strings strings;
-	struct mount_steps steps = { 0 };
+	struct mount_steps steps = { .tree_fd = -1 };
 	struct order order;
 	int view_fd, result = init_receive_build(&order, &strings, &view_fd);
 
+	if (result >= 0 && order.tree_use == TREE_COPY)
+		result = steps.tree_fd = io_receive_fd(CHANNEL_FD);
 	if (result < 0)
 		return fault_set(fault, result, "receive the settings");
-	if (unshared < 0 || init_read_settings(&strings, view_fd, settings, fault) < 0 ||
-	    masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
-	    mount_steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
-	    mount_steps_run(&steps, fault) < 0 || confine_tune_network(fault) < 0)
+	if (unshared < 0 || init_read_settings(&strings, view_fd, settings, fault) < 0)
 		return fault->code;
+	settings->tree_use = order.tree_use;
+	if (masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
+	    mount_steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
+	    mount_steps_run(&steps, fault) < 0)
+		return fault->code;
+	/* The sandbox that left the tree was on the same network. */
+	if (order.tree_use != TREE_COPY && confine_tune_network(fault) < 0)
+		return fault->code;
+	*ret_tree_fd = steps.tree_fd;
 	/* So far it shares the network's user namespace, by which Linux counts processes and keeps keyrings.
 	 */
 	if (oci_change_id(JOB_USER_ID, JOB_USER_ID, fault) < 0)
@@ -165,6 +173,7 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 		     struct limit_entry *limits)
 {
 	struct sandbox_event event = { .kind = SANDBOX_READY };
+	AUTO(close) int tree_fd = -1;
 
 	if (is_in_bundle) {
 		/* Not through workfs-oci, which would be too late: on our exit gVisor shuts the channel down.
@@ -173,9 +182,9 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 			return init_report_failure(&event, "build the sandbox");
 		return channel_send_event(OCI_LINK_FD, &event) < 0 ? 2 : 0;
 	}
-	if (build(settings, supervisor, &event, &event.fault) < 0)
+	if (build(settings, supervisor, &event, &tree_fd, &event.fault) < 0)
 		return init_report_failure(&event, "build the sandbox");
-	if (channel_send_event(CHANNEL_FD, &event) < 0)
+	if (channel_send_ready(CHANNEL_FD, &event, tree_fd) < 0)
 		return 2;
 	return limit_entry_receive(CHANNEL_FD, limits) < 0 ? 2 : 0;
 }

@@ -17,6 +17,7 @@ struct init_settings {
 	char **files;       /* in pairs: a path and its text */
 	char *trust_bundle; /* or NULL */
 	char **denied_programs, **denied_paths;
+	enum tree_use tree_use;
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 

@@ -132,6 +132,10 @@ static int open_source(const struct mount_step *step, int view_fd, struct fault 
 
 	if (step->kind == STEP_PROC)
 		return open_proc(fault);
+	if (step->kind == STEP_KEEP) {
+		fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+		return fd < 0 ? fault_set(fault, -errno, "open the mount namespace") : fd;
+	}
 	if (step->kind == STEP_SCRATCH)
 		return open_scratch(view_fd, step->source, fault);
 	if (step->kind == STEP_VIEW)
@@ -149,7 +153,8 @@ static int open_source(const struct mount_step *step, int view_fd, struct fault 
 int mount_steps_open_sources(struct mount_steps *steps, struct fault *fault)
 {
 	const unsigned from_view = 1U << STEP_SCRATCH | 1U << STEP_VIEW;
-	const unsigned with_source = 1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_PROC | from_view;
+	const unsigned with_source =
+		1U << STEP_SHOW | 1U << STEP_DEVICE | 1U << STEP_KEEP | 1U << STEP_PROC | from_view;
 	AUTO(close) int view_fd = -1;
 
 	for (struct mount_step *step = steps->items; step < steps->items + steps->count; step++) {
@@ -237,7 +242,16 @@ static int mask(const char *path)
 	return errno_result(mount("/dev/null", path, NULL, MS_BIND, NULL));
 }
 
-static int run_step(const struct mount_step *step)
+/* A tree over a covered root would hold on to all of the host's mounts. */
+static int keep_tree(struct mount_steps *steps, struct mount_step *step)
+{
+	if (steps->old_root_is_covered)
+		return 0;
+	steps->tree_fd = fd_take(&step->mount_fd);
+	return errno_result(unshare(CLONE_NEWNS));
+}
+
+static int run_step(struct mount_steps *steps, struct mount_step *step)
 {
 	switch (step->kind) {
 	case STEP_FOLDER:
@@ -256,6 +270,8 @@ static int run_step(const struct mount_step *step)
 		return mask(step->target);
 	case STEP_SEAL:
 		return restrict_mounts(AT_FDCWD, step->target, MOUNT_ATTR_RDONLY);
+	case STEP_KEEP:
+		return keep_tree(steps, step);
 	case STEP_PTS:
 		return errno_result(
 			mount("devpts", step->target, "devpts", MS_NOSUID | MS_NOEXEC, step->source));
@@ -314,12 +330,22 @@ static int enter_empty_root(struct mount_steps *steps, struct fault *fault)
 	return remedy_add(fault);
 }
 
+static int enter_tree(struct mount_steps *steps, struct fault *fault)
+{
+	AUTO(close) int tree_fd = fd_take(&steps->tree_fd);
+
+	if (setns(tree_fd, CLONE_NEWNS) == 0 && unshare(CLONE_NEWNS) == 0)
+		return 0;
+	fault_set(fault, -errno, "copy the prepared tree");
+	return remedy_add(fault);
+}
+
 int mount_steps_run(struct mount_steps *steps, struct fault *fault)
 {
-	if (enter_empty_root(steps, fault) < 0)
+	if ((steps->settings->tree_use == TREE_COPY ? enter_tree : enter_empty_root)(steps, fault) < 0)
 		return fault->code;
 	for (struct mount_step *step = steps->items; step < steps->items + steps->count; step++) {
-		int result = run_step(step);
+		int result = run_step(steps, step);
 
 		fd_close(&step->mount_fd);
 		if (step->kind == STEP_DENY && masks_apply(steps->settings, fault) < 0)

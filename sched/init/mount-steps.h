@@ -22,6 +22,7 @@ enum mount_step_kind {
 	STEP_MASK,    /* covers target with an empty folder or file */
 	STEP_DENY,    /* covers the programs and paths that the policy denies */
 	STEP_SEAL,    /* makes everything so far read-only */
+	STEP_KEEP,    /* leaves everything so far behind as a prepared tree, and goes on in a copy */
 	STEP_PROC,    /* this PID namespace's proc */
 	STEP_PTS,     /* a new devpts, with source as its options */
 	STEP_TMPFS,   /* a new tmpfs, with source as its options */
@@ -43,6 +44,7 @@ struct mount_steps {
 	size_t count, capacity;
 	bool out_of_memory;       /* some mount_steps_add failed */
 	bool old_root_is_covered; /* by mount_steps_run, as pivot_root was refused */
+	int tree_fd; /* with TREE_COPY, what to start from; after STEP_KEEP, what was kept, or -1 */
 };
 
 void mount_steps_add(struct mount_steps *steps, struct mount_step step);

@@ -206,7 +206,7 @@ static int await_container(struct launcher *launcher, struct sandbox_event *even
 	int status;
 
 	if (TEMP_FAILURE_RETRY(waitpid(launcher->runtime, &status, 0)) < 0 || status != 0 ||
-	    channel_receive_event(launcher->link_fds[0], event) <= 0)
+	    channel_receive_event(launcher->link_fds[0], event, NULL) <= 0)
 		return blame_runtime(launcher, &event->fault);
 	return 0;
 }

@@ -332,28 +332,22 @@ static int add_files(struct mount_steps *steps, const struct init_settings *sett
 static void add_writable(struct mount_steps *steps, const struct init_settings *settings)
 {
 	const char *volume = settings->volume_path;
-	bool in_shm = path_beneath(volume, "/dev/shm");
 
-	/* Beneath /tmp, the view has the mount point ready inside scratch. */
-	if (!in_shm && !path_beneath(volume, "/tmp"))
-		add(steps, STEP_FOLDER, volume, NULL);
-	add(steps, STEP_SEAL, "/", NULL);
 	add(steps, STEP_PROC, "/proc", NULL);
 	add(steps, STEP_PTS, "/dev/pts", "newinstance,ptmxmode=0666,mode=0620,max=256");
 	add(steps, STEP_TMPFS, "/dev/shm", "mode=1777,size=256m,nr_inodes=16k");
-	if (in_shm)
+	if (path_beneath(volume, "/dev/shm"))
 		add(steps, STEP_FOLDER, volume, NULL);
 	add(steps, STEP_SCRATCH, "/tmp", text(steps, "%s/.scratch", settings->context_id));
 	add(steps, STEP_VIEW, volume, NULL);
 }
 
-int plan_make(const struct init_settings *settings, struct mount_steps *steps, struct fault *fault)
+static int add_read_only(struct mount_steps *steps, const struct init_settings *settings, struct fault *fault)
 {
+	const char *volume = settings->volume_path;
 	char **secrets;
 
-	steps->settings = settings;
-	if (add_system(steps, settings->context_path, fault) < 0 ||
-	    check_volume(steps, settings->volume_path, fault) < 0)
+	if (add_system(steps, settings->context_path, fault) < 0 || check_volume(steps, volume, fault) < 0)
 		return fault->code;
 	secrets = find_secrets(settings, fault);
 	if (!secrets || add_extras(steps, settings, secrets, fault) < 0)
@@ -368,6 +362,20 @@ int plan_make(const struct init_settings *settings, struct mount_steps *steps, s
 	if (add_files(steps, settings, fault) < 0)
 		return fault->code;
 	add(steps, STEP_DENY, "/", NULL);
+	/* Beneath /tmp, the view has the mount point ready inside scratch. */
+	if (!path_beneath(volume, "/dev/shm") && !path_beneath(volume, "/tmp"))
+		add(steps, STEP_FOLDER, volume, NULL);
+	add(steps, STEP_SEAL, "/", NULL);
+	if (settings->tree_use == TREE_KEEP)
+		add(steps, STEP_KEEP, "/", NULL);
+	return 0;
+}
+
+int plan_make(const struct init_settings *settings, struct mount_steps *steps, struct fault *fault)
+{
+	steps->settings = settings;
+	if (settings->tree_use != TREE_COPY && add_read_only(steps, settings, fault) < 0)
+		return fault->code;
 	add_writable(steps, settings);
 	return steps->out_of_memory ? fault_set(fault, -ENOMEM, "plan the mounts") : 0;
 }

@@ -4,14 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "sched/helpers/host-snapshot.h"
 #include "sched/helpers/sandbox-cleanup.h"
 
-/* A job that comes sooner than this would only wait for the snapshot and the build. */
-#define START_DELAY_MS 10
 #define SNAPSHOT_AGAIN_MS 50
-/* Their number follows the limit on descriptors, of which a spare takes 10. */
+/* Their number follows the limit on descriptors, of which a spare takes 11. */
 #define IDLE_CONTEXTS_PER_SPARE 4
 
 struct spare {
@@ -23,6 +22,7 @@ struct spare {
 	struct sandbox *sandbox;
 
 	/* What it is for. */
+	const struct config *config;
 	struct policy *policy;
 	struct job_access access;
 	json_t *manifest;
@@ -33,13 +33,17 @@ struct spare {
 	bool is_snapshotting;
 	struct task task;
 	int status;
-	struct host_snapshot *snapshot;
 	struct limit_group *limit_group;
+
+	/* Handed from one spare to the next. */
+	struct host_snapshot *snapshot; /* the task's too */
+	int64_t snapshot_us;
+	int tree_fd; /* built after the snapshot was taken; or -1 */
 };
 
 void spare_free(struct spare *spare)
 {
-	sandbox_cleanup_start(spare->node, spare->sandbox, spare->limit_group, -1);
+	sandbox_cleanup_start(spare->node, spare->sandbox, spare->limit_group, spare->tree_fd);
 	host_snapshot_free(spare->snapshot);
 	policy_unref(spare->policy);
 	job_access_clear(&spare->access);
@@ -86,8 +90,8 @@ static int spare_build(struct spare *spare)
 {
 	struct fault fault;
 
-	if (job_sandbox_start(spare->queue, spare->node->config, spare->policy, &spare->access, NULL,
-			      &spare->sandbox, &fault) < 0 ||
+	if (job_sandbox_start(spare->queue, spare->config, spare->policy, &spare->access, NULL,
+			      &spare->tree_fd, &spare->sandbox, &fault) < 0 ||
 	    limit_group_send(spare->limit_group, spare->sandbox->channel_fd, &fault) < 0)
 		return fault.code;
 	return loop_watch_start(&spare->exit_watch, spare->node->loop, spare->sandbox->pid_fd, POLLIN,
@@ -100,10 +104,13 @@ static void snapshot_work(struct task *task)
 	struct spare *spare = CONTAINER_OF(task, struct spare, task);
 	struct fault fault;
 
-	spare->status = host_snapshot_new(spare->node, policy_masks(spare->policy), &spare->snapshot);
-	if (spare->status < 0)
-		return;
-	spare->access.hidden = credentials_hidden_paths(spare->node->config->credentials);
+	if (!spare->snapshot) {
+		spare->snapshot_us = clock_steady_us();
+		spare->status = host_snapshot_new(spare->node, policy_masks(spare->policy), &spare->snapshot);
+		if (spare->status < 0)
+			return;
+	}
+	spare->access.hidden = credentials_hidden_paths(spare->config->credentials);
 	spare->status = job_limits_enclose(spare->node, spare->policy, &spare->limit_group, &fault);
 }
 
@@ -157,6 +164,8 @@ static struct spare *spare_new(const struct job *job)
 	if (!spare)
 		return NULL;
 	spare->node = job->node;
+	spare->config = job->node->config;
+	spare->tree_fd = -1;
 	spare->policy = policy_ref(job->ruling.policy);
 	spare->access = (struct job_access){
 		.credentials = json_incref(job->grants.access.credentials),
@@ -193,36 +202,62 @@ static bool spare_is_wanted(const struct job *job)
 
 	if (job_has_runtime(job))
 		return false;
-	/* A job that is waiting already would gain nothing. */
-	if (active->own_volume_path || !view || !view->is_ready || queue->queued_count > 0 || limit == 0)
+	if (active->own_volume_path || !view || !view->is_ready || limit == 0)
 		return false;
 	if (queue->spare)
 		return !spare_fits(queue->spare, job);
-	/* Only a context that has come back takes another's place. */
-	return queue->has_run_job || queue->jobs->spare_count < limit;
+	if (queue->jobs->spare_count < limit)
+		return true;
+	/* Only a context that has come back takes another's place, and not while its next job is waiting. */
+	return queue->has_run_job && queue->queued_count == 0;
+}
+
+/*
+ * The job has just confirmed the snapshot, and each later one does so again. What no snapshot shows, such as
+ * a new Java installation's keystore, is found when the tree has had its time.
+ */
+static void spare_inherit(struct spare *spare, const struct job *job)
+{
+	struct spare *last = job->sandbox.spare;
+
+	if (!last || last->config != spare->config ||
+	    clock_steady_us() - last->snapshot_us > spare->config->spare_sandbox_ms * 1000)
+		return;
+	spare->snapshot = TAKE(last->snapshot);
+	spare->snapshot_us = last->snapshot_us;
+	spare->tree_fd = fd_take(last->tree_fd < 0 ? &job->sandbox.process->tree_fd : &last->tree_fd);
+}
+
+static void spare_extend_life(struct spare *spare)
+{
+	list_remove(&spare->link);
+	list_append(&spare->queue->jobs->spares, &spare->link);
+	loop_timer_start(&spare->life_timer, spare->node->loop, spare->config->spare_sandbox_ms, spare_end,
+			 spare);
 }
 
 void spare_prepare(const struct job *job)
 {
 	struct job_queue *queue = job->slot.queue;
 	struct jobs *jobs = queue->jobs;
-	struct node *node = job->node;
-	const struct config *config = node->config;
 	bool is_wanted = spare_is_wanted(job);
 	struct spare *spare;
 
 	queue->has_run_job = true;
-	if (!is_wanted)
+	if (!is_wanted) {
+		if (queue->spare)
+			spare_extend_life(queue->spare);
 		return;
+	}
 	spare_discard(queue);
 	spare = spare_new(job);
 	if (!spare)
 		return;
 	spare->queue = queue;
 	queue->spare = spare;
-	list_append(&jobs->spares, &spare->link);
-	loop_timer_start(&spare->start_timer, node->loop, START_DELAY_MS, spare_start, spare);
-	loop_timer_start(&spare->life_timer, node->loop, config->spare_sandbox_ms, spare_end, spare);
+	spare_inherit(spare, job);
+	spare_extend_life(spare);
+	spare_start(spare);
 	if (++jobs->spare_count > spare_limit(jobs))
 		spare_end(LIST_FRONT(&jobs->spares, struct spare, link));
 }
@@ -233,10 +268,13 @@ bool spare_take(struct job *job)
 
 	if (!spare)
 		return false;
-	if (!spare->sandbox || !spare_fits(spare, job)) {
+	if (!spare_fits(spare, job)) {
 		spare_end(spare);
 		return false;
 	}
+	/* It is left for the next job, or jobs that follow each other closely would never get one. */
+	if (!spare->sandbox)
+		return false;
 	spare_detach(spare);
 	job->sandbox.spare = spare;
 	job->sandbox.process = TAKE(spare->sandbox);

@@ -1,5 +1,7 @@
 /*
- * A sandbox that is built after a context's job has ended, for its next one. It has never run anything.
+ * A sandbox that is built ahead, for a context's next job. It has never run anything. The first is built when
+ * a job has ended, and leaves a prepared tree behind. Each further one starts from a copy of that tree, while
+ * the job that took the last one runs.
  *
  * A job takes it only if its own policy, grants and worktrees are those that it was built for, and uses it
  * only if spare_confirm then finds the host and the view unchanged. Otherwise the job builds its own, so no
@@ -10,7 +12,7 @@
 
 #include "sched/jobs/job.h"
 
-/* From a job that is ending. */
+/* From a job that is ending, or that has just started its command in a spare. */
 void spare_prepare(const struct job *job);
 
 /* Does nothing if the active context has none. */

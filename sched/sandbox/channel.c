@@ -120,19 +120,27 @@ int channel_send_event(int fd, const struct sandbox_event *event)
 	return errno_result(TEMP_FAILURE_RETRY(send(fd, event, sizeof(*event), MSG_NOSIGNAL)));
 }
 
-int channel_receive_event(int fd, struct sandbox_event *ret)
+int channel_send_ready(int fd, const struct sandbox_event *event, int tree_fd)
 {
+	return io_send(fd, event, sizeof(*event), &tree_fd, tree_fd >= 0, 0);
+}
+
+int channel_receive_event(int fd, struct sandbox_event *ret, int *tree_fd)
+{
+	AUTO(close) int sent_fd = -1;
 	struct sandbox_event event;
 	int size;
 
 	/* An order that process 1 left unread shows once as ECONNRESET, ahead of its events. */
 	do
-		size = io_receive(fd, &event, sizeof(event), NULL, 0);
+		size = io_receive(fd, &event, sizeof(event), &sent_fd, 1);
 	while (size == -ECONNRESET);
 	if (size < 0)
 		return size == -EAGAIN ? 0 : -EPIPE;
 	if (size != sizeof(event))
 		return -EPIPE;
+	if (event.kind == SANDBOX_READY && sent_fd >= 0 && tree_fd && *tree_fd < 0)
+		*tree_fd = fd_take(&sent_fd);
 	*ret = event;
 	return 1;
 }

@@ -43,6 +43,7 @@ struct order {
 	bool drop_groups;         /* ORDER_BUILD */
 	enum isolation isolation; /* ORDER_BUILD */
 	unsigned required_layers; /* ORDER_BUILD */
+	enum tree_use tree_use;   /* ORDER_BUILD. With TREE_COPY the tree comes last, by io_send_fd. */
 	int64_t grace_ms;         /* ORDER_BUILD: for stragglers. ORDER_RUN: for a job that is stopped. */
 	struct terminal_size terminal;  /* ORDER_RUN, ORDER_RESIZE */
 	int signal;                     /* ORDER_SIGNAL */
@@ -74,5 +75,8 @@ int channel_receive_order(int fd, struct order *ret, struct order_strings *ret_s
 
 int channel_send_event(int fd, const struct sandbox_event *event);
 
-/* Returns as sandbox_next_event does. */
-int channel_receive_event(int fd, struct sandbox_event *ret);
+/* tree_fd may be -1. */
+int channel_send_ready(int fd, const struct sandbox_event *event, int tree_fd);
+
+/* Returns as sandbox_next_event does. tree_fd is optional: if it is -1, it gets the tree that came along. */
+int channel_receive_event(int fd, struct sandbox_event *ret, int *tree_fd);

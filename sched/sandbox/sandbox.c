@@ -121,6 +121,7 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, c
 		.drop_groups = geteuid() == 0,
 		.isolation = spec->isolation.mode,
 		.required_layers = spec->required_layers,
+		.tree_use = spec->tree_use,
 		.grace_ms = spec->grace_ms,
 	};
 	int result = spec->view_mount ? order_strings_add(&strings, TAG_VIEW, spec->view_mount) : 0;
@@ -161,11 +162,16 @@ static int send_view(struct sandbox *sandbox, const struct sandbox_spec *spec, s
 static int start(struct sandbox *sandbox, const struct sandbox_spec *spec, const char *program,
 		 const char *runtime, struct fault *fault)
 {
+	int result = 0;
+
 	if (check_identity(spec, fault) < 0 || start_init(sandbox, spec, program, fault) < 0 ||
 	    netns_map_ids(spec->netns, sandbox->pid, spec->uid, spec->gid, fault) < 0 ||
-	    send_spec(sandbox, spec, runtime, fault) < 0)
+	    send_spec(sandbox, spec, runtime, fault) < 0 ||
+	    (!spec->view_mount && send_view(sandbox, spec, fault) < 0))
 		return fault->code;
-	return spec->view_mount ? 0 : send_view(sandbox, spec, fault);
+	if (spec->tree_use == TREE_COPY)
+		result = io_send_fd(sandbox->channel_fd, spec->tree_fd);
+	return result < 0 ? fault_set(fault, result, "send the prepared tree to process 1") : 0;
 }
 
 static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec *spec, struct fault *fault)
@@ -201,7 +207,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 	if (!held)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	sandbox = &held->sandbox;
-	sandbox->pid_fd = sandbox->channel_fd = -1;
+	sandbox->pid_fd = sandbox->channel_fd = sandbox->tree_fd = -1;
 	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
 	if (spec->isolation.mode == ISOLATION_NAMESPACES
 		    ? start(sandbox, spec, spec->init_program, NULL, fault) < 0
@@ -213,7 +219,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 
 int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret)
 {
-	return channel_receive_event(sandbox->channel_fd, ret);
+	return channel_receive_event(sandbox->channel_fd, ret, &sandbox->tree_fd);
 }
 
 static size_t command_size(const struct sandbox_command *command)
@@ -296,6 +302,7 @@ void sandbox_free(struct sandbox *sandbox)
 	fd_close(&sandbox->stdin_fd);
 	fd_close(&sandbox->stdout_fd);
 	fd_close(&sandbox->stderr_fd);
+	fd_close(&sandbox->tree_fd);
 	list_append(&unreaped, &CONTAINER_OF(sandbox, struct held_sandbox, sandbox)->link);
 	reap_ended();
 }

@@ -25,6 +25,13 @@
 #define SANDBOX_KEYSTORE_SUFFIX                                                                              \
 	".jks" /* after the bundle's path on the host: the same certificates, for Java */
 
+/* A prepared tree is a mount namespace with the read-only part of a sandbox. No job ever runs in it. */
+enum tree_use {
+	TREE_NONE,
+	TREE_KEEP, /* process 1 leaves one behind, if it can */
+	TREE_COPY, /* it starts from a copy of one, and doesn't look at the host */
+};
+
 /* Lists end with NULL. Nothing is referred to after sandbox_start returns. */
 struct sandbox_spec {
 	const char *init_program;
@@ -52,6 +59,8 @@ struct sandbox_spec {
 	const char *trust_bundle; /* optional: shown as SANDBOX_TRUST_PATH, and in place of the system's */
 	unsigned required_layers;
 	int64_t grace_ms; /* for stragglers */
+	enum tree_use tree_use;
+	int tree_fd; /* TREE_COPY: from an earlier sandbox with the same spec */
 };
 
 struct terminal_size {
@@ -94,6 +103,7 @@ struct sandbox {
 	int pid_fd;     /* readable once process 1, and so its whole PID namespace, is gone */
 	int channel_fd; /* readable when sandbox_next_event has something */
 	int stdin_fd, stdout_fd, stderr_fd;
+	int tree_fd; /* after TREE_KEEP and SANDBOX_READY, for the caller to take; or -1 */
 };
 
 int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault);

@@ -109,7 +109,7 @@ enum job_event step_build(struct job *job)
 
 	if (!spare_take(job) &&
 	    job_sandbox_start(job->slot.queue, job->ruling.config, job->ruling.policy, &job->grants.access,
-			      job->limits.limit_group, &sandbox->process, &fault) < 0)
+			      job->limits.limit_group, NULL, &sandbox->process, &fault) < 0)
 		return job_fail(job, &fault);
 	r = loop_watch_start(&sandbox->channel_watch, loop, sandbox->process->channel_fd, POLLIN,
 			     job_on_channel, job);

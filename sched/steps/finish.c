@@ -113,7 +113,7 @@ enum job_event step_end(struct job *job)
 	job_answer_callers(job, job->task.status < 0 ? &job->task.fault : NULL);
 	sandbox_cleanup_start(job->node, NULL, job->limits.limit_group, job->sandbox.mounts_fd);
 	if (job->sandbox.spare)
-		spare_free(job->sandbox.spare);
+		spare_free(TAKE(job->sandbox.spare));
 	if (job->machine.may_have_run && !job->undo.is_wanted)
 		spare_prepare(job);
 	queue_leave(job);

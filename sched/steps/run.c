@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "sched/jobs/output-buffer.h"
+#include "sched/jobs/spare.h"
 #include "sched/steps/steps.h"
 
 enum job_event step_run(struct job *job)
@@ -18,6 +19,8 @@ enum job_event step_run(struct job *job)
 		output_buffer_expect_reader(job);
 	job_limits_watch(job);
 	job_checkpoint_start(job);
+	if (job->sandbox.spare)
+		spare_prepare(job);
 	return EVENT_NONE;
 }
 

@@ -74,7 +74,55 @@ def test_a_job_gets_the_spare_and_sees_what_changed_since_it_was_built(placed_no
     assert node.jobs()[-1]["layers"] == node.jobs()[0]["layers"]
 
 
+def mounts_of(pid):
+    return sorted(line.split()[4:6] for line in proc_read(pid, "mountinfo").splitlines())
+
+
+def root_of(pid):
+    return os.stat(f"/proc/{pid}/root").st_dev
+
+
+def test_the_next_is_built_from_the_same_tree_while_a_job_runs(placed_node):
+    node = placed_node
+    deny(node, "shell(tac:*)")
+    first = await_spare(node)
+    root = root_of(first)
+    job = node.json("exec", "demo", "--background", "-c", "echo left >/dev/shm/f; cat")
+    [second] = wait_until(lambda: set(sandboxes(node)) - {first}, "the next spare")
+    wait_until(lambda: os.path.exists(f"/proc/{first}/root/dev/shm/f"), "the job to write")
+    assert root_of(second) == root
+    for kind in ["mnt", "pid", "user", "ipc", "uts"]:
+        assert os.readlink(f"/proc/{first}/ns/{kind}") != os.readlink(f"/proc/{second}/ns/{kind}")
+    # Its own process 1 and mounts, and nothing of the host's or of the other job's.
+    assert mounts_of(second) == mounts_of(first)
+    script = "test -e /dev/shm/f || test -r /usr/bin/tac || test -w /etc/hosts || echo /proc/[0-9]*"
+    used, printed = run_after(node, second, lambda: None, script)
+    assert (used, printed) == (True, "/proc/1 /proc/2\n")
+    node.run("job", "cancel", "demo", job["id"])
+
+
+def test_a_change_of_the_host_discards_a_tree_that_earlier_jobs_confirmed(node, tools):
+    deny(node, "shell(get:*)")
+    root = root_of(await_spare(node))
+    assert root_of(await_spare(node)) == root
+    script = f"test -r {tools}/bin/get || echo masked"
+    assert run_after(node, await_spare(node), lambda: put(tools / "bin/get"), script) == (False, "masked\n")
+    await_spare(node)
+    assert run_after(node, await_spare(node), lambda: None, script) == (True, "masked\n")
+
+
+def test_a_tree_is_given_up_in_time_even_while_jobs_keep_coming(node):
+    node.configure(spare_sandbox_seconds=0.5)
+
+    def made():
+        return node.exec("stat -c %z /etc/hosts").stdout
+
+    kept = wait_until(lambda: (time := made()) == made() and time, "two jobs with one tree")
+    wait_until(lambda: (time := made()) == made() and time != kept, "another tree")
+
+
 def test_an_ordinary_user_gets_spares_too(user_node):
+    await_spare(user_node)
     assert run_after(user_node, await_spare(user_node), lambda: None) == (True, "")
 
 
