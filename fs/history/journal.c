@@ -84,12 +84,14 @@ int journal_clone(struct journal *journal, struct record_head *head, int from_fd
 	return 0;
 }
 
-int journal_void(struct journal *journal, off_t at)
+int journal_void(struct journal *journal, off_t at, bool is_void)
 {
+	char byte = (char)is_void;
+
 	at += offsetof(struct record_head, is_void);
 	if (at < journal->written)
-		return pwrite(journal->fd, "\1", 1, at) < 0 ? -errno : 0;
-	journal->unwritten.data[journal->unwritten.start + (at - journal->written)] = 1;
+		return pwrite(journal->fd, &byte, 1, at) < 0 ? -errno : 0;
+	journal->unwritten.data[journal->unwritten.start + (at - journal->written)] = byte;
 	return 0;
 }
 

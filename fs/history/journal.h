@@ -47,7 +47,7 @@ enum {
 
 struct record_head {
 	uint32_t sum;    /* of the rest of the head from type on, and the paths */
-	uint8_t is_void; /* set afterwards, if the change failed */
+	uint8_t is_void; /* the change failed, or has yet to be made; so it is set and cleared in place */
 	uint8_t type;
 	uint16_t flags;
 	uint16_t path_size, to_size;
@@ -87,7 +87,7 @@ int journal_write(struct journal *journal);
 int journal_clone(struct journal *journal, struct record_head *head, int from_fd);
 
 /* at is what journal_size gave before the record was added. */
-int journal_void(struct journal *journal, off_t at);
+int journal_void(struct journal *journal, off_t at, bool is_void);
 
 static inline void auto_fclose(FILE **file)
 {

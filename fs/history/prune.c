@@ -1,6 +1,7 @@
 #include "fs/history/prune.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
@@ -39,7 +40,7 @@ static int move_settle(const struct context *context, const struct step_name *na
 	storage_refresh_path(volume_fd, path);
 	if (fstatat(volume_fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0 || st.st_ino != head->ino)
 		return 0;
-	return journal_void(&journal, data_at - head->to_size - head->path_size - (off_t)sizeof(*head))
+	return journal_void(&journal, data_at - head->to_size - head->path_size - (off_t)sizeof(*head), true)
 		       ?: errno_result(fdatasync(fd));
 }
 
@@ -152,29 +153,81 @@ static bool time_is_after(struct timespec one, struct timespec other)
 	return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
 }
 
-/* One that has changed since the journals were read may have been kept again meanwhile: -EAGAIN. */
+/* The unneeded files of one of the folders that hold them. */
+struct sweep {
+	const struct context *context;
+	struct buffer numbers;
+	struct timespec since;
+	pthread_t thread;
+	bool has_thread, has_left_some;
+};
+
+/* One that has changed since the journals were read may have been kept again meanwhile. */
+static void *sweep_run(void *data)
+{
+	struct sweep *sweep = data;
+	char path[STEP_PATH_SIZE] = "";
+	struct stat st;
+	uint64_t number;
+
+	for (; buffer_size(&sweep->numbers) > 0; buffer_consume(&sweep->numbers, sizeof(number))) {
+		memcpy(&number, buffer_front(&sweep->numbers), sizeof(number));
+		if (fstatat(sweep->context->state_fd, kept_path(number, path), &st, AT_SYMLINK_NOFOLLOW) < 0)
+			continue;
+		if (time_is_after(st.st_ctim, sweep->since))
+			sweep->has_left_some = true;
+		else
+			unlinkat(sweep->context->state_fd, path, 0);
+	}
+	if (*path) {
+		*strrchr(path, '/') = 0;
+		unlinkat(sweep->context->state_fd, path, AT_REMOVEDIR);
+	}
+	return NULL;
+}
+
+/* On network storage each folder that has much to remove gets a thread. -EAGAIN: some are left. */
+static int sweeps_run(struct sweep sweeps[KEPT_FOLDERS])
+{
+	int r = 0;
+
+	for (struct sweep *sweep = sweeps; sweep < sweeps + KEPT_FOLDERS; sweep++) {
+		sweep->has_thread = !sweep->context->volume->is_local &&
+				    buffer_size(&sweep->numbers) > sizeof(uint64_t) &&
+				    pthread_create(&sweep->thread, NULL, sweep_run, sweep) == 0;
+		if (!sweep->has_thread)
+			sweep_run(sweep);
+	}
+	for (struct sweep *sweep = sweeps; sweep < sweeps + KEPT_FOLDERS; sweep++) {
+		if (sweep->has_thread)
+			pthread_join(sweep->thread, NULL);
+		buffer_clear(&sweep->numbers);
+		r = sweep->has_left_some ? -EAGAIN : r;
+	}
+	return r;
+}
+
 static int kept_remove(const struct context *context, const struct step_name *name, struct table *unneeded,
 		       struct timespec since)
 {
 	AUTO(fclose) FILE *file = step_open(context, name);
 	AUTO(free) struct record *record = malloc(sizeof(*record));
-	int r, left = 0;
+	struct sweep sweeps[KEPT_FOLDERS];
+	int r = 0, left;
 
 	if (!file || !record)
 		return errno_result(-1);
-	while ((r = journal_next(file, record)) > 0) {
-		const unsigned *mark = file_map_find(unneeded, 0, record->head.ino);
-		const char *path = KEPT_PATH(record->head.ino);
-		struct stat st;
+	for (size_t i = 0; i < KEPT_FOLDERS; i++)
+		sweeps[i] = (struct sweep){ .context = context, .since = since };
+	while (r == 0 && (r = journal_next(file, record)) > 0) {
+		const uint64_t *number = &record->head.ino;
+		const unsigned *mark = file_map_find(unneeded, 0, *number);
 
-		if (!(record->head.flags & RECORD_IS_KEPT) || !mark || !*mark ||
-		    fstatat(context->state_fd, path, &st, AT_SYMLINK_NOFOLLOW) < 0)
-			continue;
-		if (time_is_after(st.st_ctim, since))
-			left = -EAGAIN;
-		else
-			unlinkat(context->state_fd, path, 0);
+		r = (record->head.flags & RECORD_IS_KEPT) && mark && *mark
+			    ? buffer_append(&sweeps[*number % KEPT_FOLDERS].numbers, number, sizeof(*number))
+			    : 0;
 	}
+	left = sweeps_run(sweeps);
 	return r ?: left;
 }
 
@@ -244,10 +297,15 @@ static void leftovers_remove(const struct context *context, int lock_fd)
 	if (!dir || futimens(lock_fd, NULL) < 0 || fstat(lock_fd, &now) < 0 ||
 	    history_measure(context, &totals) < 0 || totals.count || totals.running)
 		return;
-	while (dir_next(dir, &entry) > 0)
-		if (fstatat(dirfd(dir), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    time_is_after(now.st_ctim, st.st_ctim))
-			unlinkat(dirfd(dir), entry->d_name, 0);
+	while (dir_next(dir, &entry) > 0) {
+		AUTO(closedir) DIR *files = dir_open_beneath(dirfd(dir), entry->d_name);
+
+		for (struct dirent *file; files && dir_next(files, &file) > 0;)
+			if (fstatat(dirfd(files), file->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+			    time_is_after(now.st_ctim, st.st_ctim))
+				unlinkat(dirfd(files), file->d_name, 0);
+		unlinkat(dirfd(dir), entry->d_name, AT_REMOVEDIR);
+	}
 }
 
 /* Returns whether any journal waits to be removed. Too many steps are cut by a tenth, to do so seldom. */

@@ -20,8 +20,30 @@ const char *step_path(const struct step_name *name, char buffer[STEP_PATH_SIZE])
 
 const char *kept_path(uint64_t ino, char buffer[STEP_PATH_SIZE])
 {
-	snprintf(buffer, STEP_PATH_SIZE, HISTORY_FILES "/%" PRIu64, ino);
+	snprintf(buffer, STEP_PATH_SIZE, HISTORY_FILES "/%x/%" PRIu64, (unsigned)(ino % KEPT_FOLDERS), ino);
 	return buffer;
+}
+
+static int kept_try(const struct context *context, int dir_fd, const char *name, const char *path, bool moves)
+{
+	return moves ? storage_rename_to_new(dir_fd, name, context->state_fd, path)
+		     : errno_result(linkat(dir_fd, name, context->state_fd, path, 0));
+}
+
+/* Its folder is made when it is first needed, and pruning may remove that again at any moment. */
+int kept_put(const struct context *context, int dir_fd, const char *name, uint64_t ino, bool moves)
+{
+	char folder[STEP_PATH_SIZE];
+	int r = kept_try(context, dir_fd, name, KEPT_PATH(ino), moves);
+
+	kept_path(ino, folder);
+	*strrchr(folder, '/') = 0;
+	for (int attempt = 0; r == -ENOENT && attempt < 3; attempt++) {
+		if (mkdirat(context->state_fd, folder, 0700) < 0 && errno != EEXIST)
+			return errno == ENOENT ? -ENOTDIR : errno_result(-1);
+		r = kept_try(context, dir_fd, name, KEPT_PATH(ino), moves);
+	}
+	return r;
 }
 
 int step_name_parse(const char *text, struct step_name *ret)
@@ -102,8 +124,19 @@ int history_store_list(const struct context *context, struct step_name **ret, si
 
 void history_store_refresh_files(const struct context *context)
 {
-	if (!context->volume->is_local)
-		storage_refresh_path(context->state_fd, HISTORY_FILES);
+	AUTO(closedir) DIR *dir = NULL;
+	struct dirent *entry;
+
+	if (context->volume->is_local)
+		return;
+	storage_refresh_path(context->state_fd, HISTORY_FILES);
+	dir = dir_open_beneath(context->state_fd, HISTORY_FILES);
+	while (dir && dir_next(dir, &entry) > 0) {
+		AUTO(close) int fd = open_beneath(dirfd(dir), entry->d_name, O_PATH | O_DIRECTORY, 0);
+
+		if (fd >= 0)
+			storage_refresh(context->volume, fd);
+	}
 }
 
 int history_store_open_lock(const struct context *context)

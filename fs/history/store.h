@@ -2,8 +2,9 @@
  * Where a context's history is, in its state folder:
  *
  *     history/steps/NAME    a step's journal (journal.h). The name alone tells its order, age and size.
- *     history/files/INODE   a file that has lost a name, under its inode number. It is the file itself, not a
- *                           copy, and may have other names still.
+ *     history/files/D/INODE a file that has lost a name, under its inode number. It is the file itself, not a
+ *                           copy, and may have other names still. D is the number's last hex digit, because
+ *                           network storage makes one name in a folder at a time.
  *     history/lock          byte 0 is locked to prune, and byte begin_us for as long as that step runs
  *     undoing               a symbolic link to the id of an undo that has not finished
  *
@@ -21,6 +22,7 @@
 #define HISTORY_FORMAT 1
 #define HISTORY_STEPS STATE_HISTORY "/steps"
 #define HISTORY_FILES STATE_HISTORY "/files"
+#define KEPT_FOLDERS 16
 #define HISTORY_LOCK STATE_HISTORY "/lock"
 
 enum {
@@ -49,6 +51,9 @@ struct step_name {
 /* Both are relative to the state folder. */
 const char *step_path(const struct step_name *name, char buffer[STEP_PATH_SIZE]);
 const char *kept_path(uint64_t ino, char buffer[STEP_PATH_SIZE]);
+
+/* Moves the file with this number to its place among the kept ones, or links it there. */
+int kept_put(const struct context *context, int dir_fd, const char *name, uint64_t ino, bool moves);
 
 /* -EINVAL: it is no journal's name. -EPROTO: a newer version wrote it. */
 int step_name_parse(const char *text, struct step_name *ret);

@@ -174,9 +174,11 @@ int job_send_command(struct job *job, struct fault *fault)
 	AUTO(free) char *recording = NULL;
 	int r = receipt->is_argv && !argv ? -ENOMEM : 0;
 
-	if (receipt->session &&
-	    !(command.script = recording = shell_session_wrap(receipt->session, receipt->command)))
-		r = -ENOMEM;
+	if (receipt->session) {
+		recording = shell_session_wrap(receipt->session, receipt->command);
+		command.script = recording;
+		r = recording ? r : -ENOMEM;
+	}
 	if (r == 0 && job->ruling.judgement.wants_venv)
 		r = venv_wrap(&command,
 			      sources_python(job->ruling.policy ? job->ruling.policy->sources : NULL),

@@ -73,6 +73,21 @@ def slow_node(node):
     return node if hasattr(node, "slow") else slowkit.attach(node)
 
 
+@pytest.fixture
+def stacked_node(make_node):
+    """On a mount of another node's context: storage that is not local, and yet lacks nothing that a disk has.
+
+    node.disk is the folder beneath.
+    """
+    lower = make_node()
+    lower.configure(history=False)
+    lower.run("context", "create", "lower")
+    upper = harness.Node(lower.site, lower.mount(context="lower") / "data", single_node=True)
+    upper.disk = lower.volume / "lower/data"
+    yield upper
+    upper.stop()
+
+
 @pytest.fixture(params=["io_uring", "epoll"])
 def loop_node(request, node):
     """Once on each event loop."""

@@ -16,7 +16,7 @@ def folder(node, context="demo"):
 
 
 def kept_bytes(node, context="demo"):
-    return sum(path.lstat().st_blocks * 512 for path in folder(node, context).glob("*/*"))
+    return sum(path.lstat().st_blocks * 512 for path in folder(node, context).rglob("*"))
 
 
 def fill(name, mebibytes):
@@ -45,7 +45,7 @@ def test_deleting_copies_no_data(node):
     node.exec(f"mkdir d; {fill('d/f', 2)}; {fill('d/g', 2)}; ln d/g ~/g")
     numbers = {(node.volume / "demo/d" / name).stat().st_ino for name in "fg"}
     step_of(node, "rm -rf d")
-    assert {path.stat().st_ino for path in folder(node).glob("files/*")} == numbers
+    assert {path.stat().st_ino for path in folder(node).glob("files/*/*")} == numbers
     assert sum(path.stat().st_size for path in folder(node).glob("steps/*")) < 8192
     assert node.exec("stat -c %h ~/g").stdout == "1\n"
     assert node.json("context", "show", "demo")["disk_usage_bytes"] == 2 * MIB

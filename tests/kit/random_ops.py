@@ -8,6 +8,7 @@ Prints JSON. The same arguments give the same "log" and "tree" on any filesystem
 
 import ctypes
 import errno
+import fcntl
 import json
 import mmap
 import os
@@ -25,6 +26,12 @@ WEIGHTS = {"open": 8, "close": 1, "write": 5, "pwrite": 3, "read": 3, "pread": 3
            "link": 2, "symlink": 1, "mkfifo": 0.3, "readlink": 1, "stat": 3, "list": 2, "truncate": 1,
            "chmod": 1, "utime": 1, "setxattr": 2, "removexattr": 1, "getxattr": 2, "fsetxattr": 1,
            "list_open": 1, "create_at": 2}
+# For a job in a folder that it has made: without what makes the view send all of that and stop staging it.
+STAGED = os.environ.get("RANDOM_OPS") == "staged"
+if "RANDOM_OPS" in os.environ:
+    WEIGHTS.update(mkfifo=0)  # On network storage, one that is removed can't be reached.
+if STAGED:
+    WEIGHTS.update(fallocate=0, setxattr=0, fsetxattr=0, removexattr=0, fsync=2, flush=1)
 
 
 def call(name, *args):
@@ -165,12 +172,28 @@ class Player:
     def rmdir(self):
         os.rmdir(self.path())
 
+    def fsync(self):
+        os.fsync(self.file())
+
+    def flush(self):
+        """A lock waits for all that was written before it."""
+        with open("/tmp/random-ops.lock" if os.environ.get("WORKFS_CONTEXT") else os.devnull, "w") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+
+    def let_go(self):
+        """Nothing that is staged can lose its name while it is open."""
+        if STAGED:
+            self.finish()
+            self.files = [-1] * SLOTS
+
     def unlink(self):
+        self.let_go()
         os.unlink(self.path())
 
     def rename(self):
+        self.let_go()
         at_cwd, no_replace, exchange = -100, 1, 2
-        self.chosen.append(flags := self.pick([0, 0, 0, no_replace, exchange]))
+        self.chosen.append(flags := self.pick([0, 0, 0, no_replace, 0 if STAGED else exchange]))
         call("renameat2", at_cwd, self.path().encode(), at_cwd, self.path().encode(), flags)
 
     def link(self):

@@ -33,7 +33,8 @@ def picture(top):
     # The history may have a link of its own to a file that has lost one of several names.
     kept = Path(top).parent.with_name(".workfs") / "contexts" / Path(top).parent.name / "history/files"
     for path, ([_, links, _], *_) in found.items():
-        found[path][0][1] -= links > 1 and os.path.lexists(kept / str(os.lstat(f"{top}/{path}").st_ino))
+        number = os.lstat(f"{top}/{path}").st_ino
+        found[path][0][1] -= links > 1 and os.path.lexists(kept / f"{number % 16:x}/{number}")
     return {path: [found.get(path), time] for path, time in times.items()}
 
 

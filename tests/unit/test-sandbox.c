@@ -100,7 +100,8 @@ static int start_alone(struct sandbox **ret)
 	struct sandbox_spec own = spec;
 
 	own.netns = &netns;
-	return netns_open(&netns, &fault) ?: sandbox_start(&own, ret, &fault);
+	ASSERT_OK(netns_open(&netns, &fault), &fault);
+	return sandbox_start(&own, ret, &fault);
 }
 
 static struct sandbox *start(const char *script, char *const *argv)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/guard.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/cache/notify.h"
@@ -107,6 +108,8 @@ double cache_keep_entry(struct view *view, struct inode *dir, const char *name, 
 
 	if (name_is_exposed(dir, name))
 		inode->is_exposed = true;
+	if (S_ISDIR(inode->identity.type) && !view->volume->is_local)
+		inode->is_checked = true;
 	if (!atomic_exchange(&inode->was_offered, true)) {
 		notify_watch_inode(view, dir, name, inode, backing);
 	} else if (!inode->is_watched) {
@@ -158,14 +161,12 @@ void cache_name_changed(struct view *view, struct inode *dir, const char *name)
 }
 
 /* Whether what the kernel has of a file on network storage is still true. A job asks once. */
-static bool data_is_current(struct view *view, struct inode *inode, int fd, bool may_write)
+static bool data_is_current(struct view *view, struct inode *inode, uint64_t stamp, bool may_write)
 {
 	bool is_shared = inodes_is_shared(view->inodes, inode), changed = false;
-	bool asks_once = !view->is_mounted;
-	uint64_t stamp = may_write || (asks_once && inode->is_checked) ? 0 : stamp_read(view->volume, fd);
 	GUARD(&view->cache_policy->lock);
 
-	if (!asks_once || !inode->is_checked) {
+	if (view->is_mounted || !inode->is_checked) {
 		changed = inode->has_data && (!stamp || stamp != inode->stamp);
 		inode->stamp = stamp;
 	} else if (may_write) {
@@ -175,7 +176,43 @@ static bool data_is_current(struct view *view, struct inode *inode, int fd, bool
 	inode->is_checked = true;
 	/* The open that drops the data may not have got that far, unless it has been closed. */
 	inode->is_dropping = changed || (inode->is_dropping && is_shared);
+	if (changed)
+		inode->read_end = 0;
 	return !inode->is_dropping;
+}
+
+static bool open_data_is_current(struct view *view, struct inode *inode, const struct handle *handle)
+{
+	bool asks = !handle->writable && !inode->is_staged && (view->is_mounted || !inode->is_checked);
+
+	return data_is_current(view, inode, asks ? stamp_read(view->volume, handle->pin->fd) : 0,
+			       handle->writable);
+}
+
+/* Returns the file's stamp if the kernel has been given all of it, as it is now, and otherwise 0. */
+static uint64_t whole_stamp(struct view *view, struct inode *inode, const struct stat *st)
+{
+	uint64_t stamp = inode->read_end >= st->st_size ? stamp_of(st, stamp_now(view->volume)) : 0;
+	GUARD(&view->cache_policy->lock);
+
+	return inode->has_data && inode->stamp == stamp ? stamp : 0;
+}
+
+bool cache_has_data(struct view *view, const struct backing *file)
+{
+	struct inode *inode = inodes_find_file(view->inodes, &file->identity);
+	bool has = inode && whole_stamp(view, inode, &file->st);
+
+	if (inode)
+		inodes_put(view->inodes, inode);
+	return has;
+}
+
+void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_t size)
+{
+	cache_keep(view, inode);
+	if (offset <= inode->read_end && offset + size <= UINT_MAX && offset + size > inode->read_end)
+		inode->read_end = offset + size;
 }
 
 /*
@@ -195,8 +232,7 @@ void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *i
 		info->keep_cache =
 			!view->is_mounted || (notify_is_current(view, inode) && !inode->was_mappable);
 	else
-		info->keep_cache =
-			data_is_current(view, inode, op_handle(info)->pin->fd, op_handle(info)->writable);
+		info->keep_cache = open_data_is_current(view, inode, op_handle(info));
 	if (may_map)
 		inode->was_mappable = true;
 	/* The kernel drops the data by itself, but would trust the old size. This form never waits. */
@@ -233,16 +269,31 @@ bool cache_rules_differ(struct view *view)
 	return differ;
 }
 
-bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info)
+static bool is_current_alone(struct view *view, struct inode *inode)
 {
-	if (!view->cache_policy->is_alone || inode->place.read_only || inode->is_exposed || inode->has_twin ||
-	    (info->flags & (O_ACCMODE | O_TRUNC)) != O_RDONLY)
+	GUARD(&view->cache_policy->lock);
+
+	return view->cache_policy->is_alone && !inode->is_exposed && inode->is_checked && !inode->is_dropping;
+}
+
+bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info,
+			struct file_data **ret_data)
+{
+	struct backing backing;
+	uint64_t stamp;
+
+	if (view->volume->is_local || inode->place.read_only || inode->place.is_virtual || inode->has_twin ||
+	    inode->is_staged || (info->flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) != O_RDONLY)
 		return false;
 	keep(view, inode, false);
-
-	GUARD(&view->cache_policy->lock);
-	info->keep_cache = inode->is_checked && !inode->is_dropping;
-	return info->keep_cache;
+	info->keep_cache = is_current_alone(view, inode);
+	if (info->keep_cache)
+		return true;
+	stamp = ahead_stat(view, inode, &backing) ? whole_stamp(view, inode, &backing.st) : 0;
+	if (!stamp && !(*ret_data = ahead_read(view, inode)))
+		return false;
+	info->keep_cache = data_is_current(view, inode, stamp ?: (*ret_data)->stamp, false);
+	return true;
 }
 
 void cache_distrust(struct view *view, struct inode *inode)
@@ -259,6 +310,7 @@ void cache_reload(struct view *view, struct inode *inode, int fd)
 	if (!S_ISREG(inode->identity.type) || notify_is_current(view, inode))
 		return;
 	new_dirs_end_all();
+	ahead_forget();
 	if (!view->volume->is_local)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	/* The kernel writes dirty pages back before it drops them. */
@@ -269,6 +321,7 @@ void cache_reload_name(struct view *view, struct inode *dir, const char *name)
 {
 	struct inode *inode = inodes_find(view->inodes, dir, name);
 
+	ahead_forget();
 	invalidate_name(view, dir, name);
 	if (!inode)
 		return;
@@ -304,7 +357,7 @@ static int inode_take_back(struct view *view, struct inode *inode)
 		!view->volume->is_local && S_ISREG(inode->identity.type) && !inode->place.is_virtual;
 	int r = invalidate_names(view, inode);
 
-	if (data_stays) {
+	if (!view->volume->is_local) {
 		GUARD(&view->cache_policy->lock);
 		inode->is_checked = false;
 	}
@@ -339,6 +392,8 @@ static int take_back(struct view *view, bool everything)
 	/* Waits for the requests that have read from the volume and have yet to answer. */
 	view_lock_exclusive(view);
 	new_dirs_end_all();
+	if (view->for_jobs)
+		ahead_begin_job();
 	if (everything)
 		inodes_mark_all(view->inodes);
 	if (!is_alone)

@@ -11,6 +11,7 @@
 #include "fs/view/inodes/inode.h"
 
 struct backing;
+struct file_data;
 struct fuse_conn_info;
 struct fuse_file_info;
 
@@ -55,9 +56,18 @@ bool cache_listing_is_current(struct view *view, struct inode *dir);
 /* Before serving a listing from past its start. It waits for requests, so the caller holds no lock. */
 void cache_continue_listing(struct view *view, struct inode *dir);
 
-/* Instead of cache_open: true if the open need not ask the volume, because the kernel's cache can be trusted.
+/*
+ * Instead of cache_open: true if the open need not ask the volume, because the kernel's cache can be trusted,
+ * or the data was fetched ahead. *ret_data starts as NULL, and gets that.
  */
-bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info);
+bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info,
+			struct file_data **ret_data);
+
+/* The kernel is about to get so much of a file's data. */
+void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_t size);
+
+/* True if it has been given all of a file on network storage, as that is now. */
+bool cache_has_data(struct view *view, const struct backing *file);
 
 /* The volume refused data that the kernel has cached as written. The next job must not see it. */
 void cache_distrust(struct view *view, struct inode *inode);

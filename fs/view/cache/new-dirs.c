@@ -8,7 +8,7 @@ static atomic_uint epoch = 1;
 
 void new_dirs_begin(const struct view *view, struct inode *dir)
 {
-	if (view->volume->is_local || view->is_mounted || dir->place.route)
+	if (view->volume->is_local || view->is_mounted || dir->place.route || dir->is_staged)
 		return;
 	dir->new_epoch = epoch;
 	new_dirs_note(dir, 0);

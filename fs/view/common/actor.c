@@ -72,6 +72,7 @@ void actor_put(struct actor *actor)
 		return;
 	if (actor->rules)
 		rules_free(actor->rules);
+	json_decref(actor->unsent);
 	free(actor);
 }
 

@@ -47,6 +47,13 @@ struct actor {
 	pthread_mutex_t log_lock;
 	struct change_log *log; /* the gate's */
 
+	/* See stage/stage.h. */
+	atomic_bool has_put_off;
+	atomic_uint removal_run;
+	atomic_int send_error; /* the first */
+	json_t *unsent;        /* under log_lock, like the next: the first paths that failed */
+	size_t unsent_count;
+
 	struct step *step;          /* gate/step.h's, under its lock */
 	atomic_bool has_begun_step; /* so it is recorded to its end, also if history is turned off */
 	atomic_bool is_undo;        /* only then may it restore */

@@ -19,6 +19,7 @@
 #define VIEW_NAME_LOCKS 64
 
 struct handle;
+struct inode;
 struct quota;
 
 /* How the folders below the gate report to the quota. gate/quota.h describes each. */
@@ -27,6 +28,14 @@ struct quota_methods {
 	void (*closed)(struct quota *quota, struct handle *handle);
 	void (*doubt)(struct quota *quota);
 };
+
+/* How the quota waits for what was put off. stage/stage.h describes both. */
+struct backlog_methods {
+	bool (*exists)(void);
+	void (*flush)(void);
+};
+
+typedef int dir_add_fn(void *data, const char *name, uint64_t ino, unsigned char type);
 
 struct view {
 	/* The same in all of a server's views: each starts as a copy of base, which has no connection. */
@@ -50,6 +59,10 @@ struct view {
 	struct handles *handles;
 	struct quota *quota;
 	struct quota_methods quota_methods;
+	struct backlog_methods backlog;
+	/* Returns 1 if it has added a folder's entries from what was fetched ahead, and 0 if it has none. */
+	int (*list_ahead)(struct view *view, struct inode *dir, dir_add_fn *add, void *data);
+	void (*forget_ahead)(void);
 
 	/* Its own. */
 	struct list link; /* among those that are being served */

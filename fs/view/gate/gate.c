@@ -2,6 +2,7 @@
 
 #include "base/guard.h"
 #include "base/path.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/gate/access.h"
@@ -137,7 +138,7 @@ int gate_enter(struct view *view, struct change *change)
 
 bool gate_make_way(struct view *view, const struct change *change, int code)
 {
-	return steps_give_way(view, code, change->charge.need.bytes);
+	return !change_is_staged(change) && steps_give_way(view, code, change->charge.need.bytes);
 }
 
 /* The path of a name within the context, kept in *storage. NULL for one that is elsewhere or removed. */
@@ -199,11 +200,35 @@ static void log_change(struct view *view, struct actor *actor, const struct chan
 	}
 }
 
+/* Also after a failure, which may have been made in part, or show that someone else was first. */
+static void ahead_tell(const struct change *change, int result)
+{
+	bool is_gone = result >= 0 && (change->kind == CHANGE_REMOVE || change->kind == CHANGE_RENAME);
+
+	if (change->inode) {
+		change->inode->change_count++;
+		ahead_note_change(&change->inode->identity);
+	}
+	if (change->file)
+		ahead_note_change(&change->file->identity);
+	if (change->other)
+		ahead_note_change(&change->other->identity);
+	if (change->dir)
+		ahead_note_name(change->dir, place_stored_name(&change->dir->place, change->name),
+				is_gone && !change->other);
+	if (change->to_dir)
+		ahead_note_name(change->to_dir, place_stored_name(&change->to_dir->place, change->to_name),
+				false);
+}
+
 int gate_leave(struct view *view, struct change *change, int result)
 {
 	struct actor *actor = actor_current();
-	struct amount growth = recorder_after(view, change, result);
+	struct amount growth =
+		change->is_put_off ? (struct amount){ 0 } : recorder_after(view, change, result);
 
+	if (!change_is_staged(change))
+		ahead_tell(change, result);
 	quota_leave(view->quota, change, result);
 	growth = amount_add(growth, result < 0 ? (struct amount){ 0 } : change->charge.need);
 	if (!amount_is_zero(growth))

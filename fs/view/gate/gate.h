@@ -42,7 +42,9 @@ struct charge {
 struct note {
 	struct step *step; /* NULL: the change is not recorded */
 	char *path, *to;
-	int error; /* why it could not be */
+	int error;         /* why it could not be */
+	off_t journal_end; /* of a change that is put off: so much of the journal must be on the volume first
+			    */
 	off_t records[3];
 	unsigned record_count;
 	struct amount size_before;
@@ -50,6 +52,7 @@ struct note {
 	uint64_t linked_ino;
 	bool changes_old, is_refresh, follows_others;
 	bool keeps, has_moved; /* the file that loses a name is to go to the history, and has */
+	bool is_provisional;   /* its record is void until it has been made */
 	bool has_left;         /* something is moved to scratch or HOME */
 };
 
@@ -71,9 +74,16 @@ struct change {
 	bool sets_xattr;
 	bool appends;    /* the data goes to the end of the file, wherever that is by then */
 	bool is_of_page; /* the kernel writes back a mapping, through any file that is open for writing */
+	bool is_put_off; /* a removal that is made later, between recorder_confirm and recorder_after */
 	struct charge charge;
 	struct note note;
 };
+
+/* What is staged has no history until it is settled, and takes no room on the volume yet. */
+static inline bool change_is_staged(const struct change *change)
+{
+	return (change->dir ?: change->inode)->is_staged;
+}
 
 /* Changes nothing: whether inode's data may be written at all, for open. */
 int gate_may_write(const struct view *view, const struct inode *inode);

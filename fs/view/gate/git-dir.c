@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/path.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/common/git-names.h"
 #include "fs/view/gate/git-index.h"
 #include "fs/view/gate/git-split.h"
@@ -195,6 +196,7 @@ static int split(struct view *view, struct place *place, int fd, bool is_trusted
 	pthread_rwlock_wrlock(&names_lock);
 	r = git_split_commit(view, fd);
 	place->is_split = r == 0;
+	ahead_forget();
 	pthread_rwlock_unlock(&names_lock);
 	if (r == 0)
 		git_split_update_config(view, fd);
@@ -267,7 +269,7 @@ int git_dir_resolve(struct view *view, struct inode *dir, const char *name, stru
 	struct place place = place_child(&dir->place, name);
 
 	if (dir->place.is_virtual || !git_name_find(name))
-		return resolve_name(view, dir, name, &place, ret);
+		return ahead_resolve(view, dir, name, &place, ret);
 	if (view->read_only) {
 		r = is_withheld(view, dir);
 		if (r != 0)
@@ -308,7 +310,7 @@ static int protect(struct view *view, struct inode *dir, const char *coming, int
 	AUTO(pin_put) struct pin *pin = NULL;
 	int r;
 
-	if (view->read_only || dir->place.read_only)
+	if (view->read_only || dir->place.read_only || dir->is_staged)
 		return 0;
 	r = lock_take(view, lock_fd) ?: split_learn(view, dir, &pin);
 	if (r != 0)
@@ -415,6 +417,14 @@ void git_dir_after_loss(struct view *view, struct inode *dir, const char *name, 
 static int protect_name(struct view *view, struct inode *dir, const char *name, int *lock_fd)
 {
 	return git_name_find(name) || is_sign(name) ? protect(view, dir, name, lock_fd) : 0;
+}
+
+bool git_dir_is_concerned(struct view *view, struct inode *dir, const char *name)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+
+	return is_mapped(dir, name) ||
+	       (is_sign(name) && (resolve_dir(view, dir, &pin) < 0 || is_git_dir(pin->fd, name) != 0));
 }
 
 int git_dir_before_name(struct view *view, struct inode *dir, const char *name, struct inode *other_dir,

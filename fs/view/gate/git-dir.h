@@ -43,6 +43,9 @@ int git_dir_before_loss(struct view *view, struct inode *dir, const char *name, 
 int git_dir_before_name(struct view *view, struct inode *dir, const char *name, struct inode *other_dir,
 			const char *other_name, int *lock_fd);
 
+/* True if this name would make a plain folder one that these calls change. No staged folder is such a one. */
+bool git_dir_is_concerned(struct view *view, struct inode *dir, const char *name);
+
 /* After that change, with the lock. If this fails, trusted git's config merely stays as it was. */
 void git_dir_after_name(struct view *view, struct inode *dir, const char *name, int *lock_fd);
 

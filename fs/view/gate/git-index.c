@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <sha1.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -162,6 +163,70 @@ bool git_index_equal(const unsigned char *one, const unsigned char *other, size_
 		at += length;
 	}
 	return memcmp(one + at, other + at, size - at) == 0;
+}
+
+static void hash_make(const unsigned char *data, size_t size, unsigned char ret[HASH_SIZE])
+{
+	SHA1_CTX state;
+
+	SHA1Init(&state);
+	SHA1Update(&state, data, size);
+	SHA1Final(ret, &state);
+}
+
+static bool entry_amend(unsigned char *at, git_amend_fn *amend)
+{
+	struct entry_stat entry;
+	struct git_stat seen;
+
+	memcpy(&entry, at, sizeof(entry));
+	seen = (struct git_stat){ be32toh(entry.ctime), be32toh(entry.ctime_ns), be32toh(entry.ino) };
+	if (!amend(&seen))
+		return false;
+	entry.ctime = htobe32(seen.ctime);
+	entry.ctime_ns = htobe32(seen.ctime_ns);
+	entry.ino = htobe32(seen.ino);
+	memcpy(at, &entry, sizeof(entry));
+	return true;
+}
+
+bool git_index_amend_data(unsigned char *data, size_t size, git_amend_fn *amend)
+{
+	unsigned char hash[HASH_SIZE];
+	size_t at = HEADER_SIZE, length;
+	bool is_changed = false;
+
+	if (size < HEADER_SIZE + HASH_SIZE || memcmp(data, "DIRC", 4) != 0 || number_at(data + 4) > 4)
+		return false;
+	size -= HASH_SIZE;
+	hash_make(data, size, hash);
+	if (memcmp(hash, data + size, HASH_SIZE) != 0)
+		return false;
+	for (uint32_t left = number_at(data + 8); left > 0; left--, at += length) {
+		length = entry_size(data + at, size - at, number_at(data + 4));
+		if (!length)
+			return false;
+		is_changed |= entry_amend(data + at, amend);
+	}
+	hash_make(data, size, data + size);
+	return is_changed;
+}
+
+bool git_index_amend(int dir_fd, git_amend_fn *amend)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, GIT_INDEX_NAME, O_RDWR | O_NONBLOCK | O_NOCTTY, 0);
+	AUTO(free) char *data = NULL;
+	struct stat st;
+	size_t size;
+
+	if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || st.st_nlink > 1 ||
+	    io_read_all(fd, INDEX_COMPARE_MAX, &data, &size) < 0 ||
+	    !git_index_amend_data((unsigned char *)data, size, amend))
+		return false;
+	if (lseek(fd, 0, SEEK_SET) == 0)
+		io_write_all(fd, data, size);
+	futimens(fd, (struct timespec[]){ st.st_atim, st.st_mtim });
+	return true;
 }
 
 static size_t index_read(int fd, const char *name, char **ret)

@@ -26,6 +26,21 @@ void git_index_note_time(struct view *view, int fd);
 /* Before the view looks up its index. */
 void git_index_restore_time(struct view *view, int fd);
 
+/* What an entry says of its file, besides what a copy keeps. */
+struct git_stat {
+	uint32_t ctime, ctime_ns, ino;
+};
+
+/* Returns whether it has changed it. */
+typedef bool git_amend_fn(struct git_stat *seen);
+
+/*
+ * Offers each entry to amend. The index is written in place, and keeps its size and time, since no mix of old
+ * and new can mislead git. Both return whether anything was changed, and leave one that has no SHA-1 alone.
+ */
+bool git_index_amend(int dir_fd, git_amend_fn *amend);
+bool git_index_amend_data(unsigned char *data, size_t size, git_amend_fn *amend);
+
 /* True if "index.lock" says the same as "index", but for the files' times and numbers that git has cached. */
 bool git_index_is_refreshed(int fd);
 

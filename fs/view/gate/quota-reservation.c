@@ -222,6 +222,11 @@ void reservation_pause(struct reservation *reservation)
 	reservation->pauses++;
 	while (reservation->in_flight)
 		pthread_cond_wait(&reservation->drained, &reservation->lock);
+	if (reservation->backlog.exists()) {
+		pthread_mutex_unlock(&reservation->lock);
+		reservation->backlog.flush();
+		pthread_mutex_lock(&reservation->lock);
+	}
 	if (reservation->state == SLOT_CHANGING && !reservation->context->volume->is_local)
 		open_files_write_back(&reservation->files, reservation->period);
 	if (reservation->state != SLOT_FREE || reservation->was_changed)
@@ -246,7 +251,7 @@ static bool report_can_wait(const struct reservation *reservation)
 static void tick(struct reservation *reservation)
 {
 	bool goes_on = reservation->state == SLOT_CHANGING &&
-		       (reservation->was_used || reservation->in_flight) &&
+		       (reservation->was_used || reservation->in_flight || reservation->backlog.exists()) &&
 		       !usage_file_is_paused(reservation->usage_file);
 
 	reservation->was_used = false;
@@ -290,9 +295,11 @@ static void *reporter_run(void *data)
 	return NULL;
 }
 
-int reservation_start(struct reservation *reservation, struct context *context)
+int reservation_start(struct reservation *reservation, struct context *context,
+		      struct backlog_methods backlog)
 {
 	reservation->context = context;
+	reservation->backlog = backlog;
 	pthread_mutex_init(&reservation->lock, NULL);
 	pthread_cond_init(&reservation->drained, NULL);
 	pthread_cond_init(&reservation->woken, NULL);

@@ -18,6 +18,7 @@
 
 struct reservation {
 	struct context *context;
+	struct backlog_methods backlog;
 	pthread_mutex_t lock;
 	pthread_cond_t drained; /* in_flight or pauses has reached 0 */
 	pthread_cond_t woken;   /* for the threads that report and recount */
@@ -47,7 +48,8 @@ struct reservation {
 };
 
 /* Returns a negative errno if the thread that reports can't be started. */
-int reservation_start(struct reservation *reservation, struct context *context);
+int reservation_start(struct reservation *reservation, struct context *context,
+		      struct backlog_methods backlog);
 
 /* Locks the quota store and reports to it. reservation_commit follows, and takes a slice that covers need if
  * it can.
@@ -68,7 +70,8 @@ int reservation_reserve(struct reservation *reservation, struct amount need);
 /* A file has been opened. */
 void reservation_hold(struct reservation *reservation);
 
-/* Stops admitting, waits for the changes in flight and gives the slice back. reservation_resume follows. */
+/* Stops admitting, waits for the changes in flight or put off, and gives the slice back. reservation_resume
+ * follows. */
 void reservation_pause(struct reservation *reservation);
 void reservation_resume(struct reservation *reservation);
 

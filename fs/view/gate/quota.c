@@ -33,7 +33,7 @@ struct quota *quota_new(struct view *view)
 	for (size_t i = 0; i < INODE_LOCKS; i++)
 		pthread_mutex_init(&quota->inode_locks[i], NULL);
 	/* Not freed on failure: a thread may have it, and the server is about to exit. */
-	if (reservation_start(&quota->reservation, view->context) < 0 ||
+	if (reservation_start(&quota->reservation, view->context, view->backlog) < 0 ||
 	    recount_start(&quota->recount, &quota->reservation) < 0)
 		return NULL; // NOLINT(clang-analyzer-unix.Malloc)
 	return quota;
@@ -75,8 +75,10 @@ static void lost_measure(struct quota *quota, struct change *change)
 {
 	struct backing now;
 
-	if (backing_stat(quota->view, change->lost_dir_fd, change->lost_name, &now) < 0 ||
-	    now.st.st_dev != change->lost->st_dev || now.st.st_ino != change->lost->st_ino)
+	if (change->is_put_off)
+		now.st = *change->lost;
+	else if (backing_stat(quota->view, change->lost_dir_fd, change->lost_name, &now) < 0 ||
+		 now.st.st_dev != change->lost->st_dev || now.st.st_ino != change->lost->st_ino)
 		return;
 	change->charge.size = now.st.st_size;
 	change->charge.links = S_ISDIR(now.st.st_mode) ? 1 : now.st.st_nlink;

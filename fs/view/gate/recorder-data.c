@@ -190,7 +190,7 @@ int recorder_keep(struct recording *recording, int dir_fd, const char *stored, c
 	struct step *step = recording->step;
 	uint64_t ino = file->number;
 	struct touch *touch = touch_find(step, ino);
-	int r = errno_result(linkat(dir_fd, stored, context->state_fd, KEPT_PATH(ino), 0));
+	int r = kept_put(context, dir_fd, stored, ino, false);
 	struct stat st;
 
 	if (r == -ENOENT || r == -ENOSPC || r == -EDQUOT)

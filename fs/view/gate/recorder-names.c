@@ -112,6 +112,8 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 	recording->must_write |= !touch->is_new;
 	head.flags = (note->keeps ? RECORD_IS_KEPT : 0) | (note->is_refresh ? RECORD_IS_REFRESH : 0) |
 		     (note->follows_others ? RECORD_FOLLOWS_OTHERS : 0);
+	/* After a crash, an undo would not look for what the step made and is said to have removed. */
+	head.is_void = note->is_provisional = recording->change->is_put_off && touch->is_new;
 	if (is_dir && !touch->is_new)
 		r = step_record(recording->step, &seen, path, NULL, NULL, NULL)
 			    ?: dir_save_xattrs(recording, dir_fd, stored, file, path);

@@ -37,6 +37,10 @@ static struct pin *records_write(struct recording *recording)
 	struct note *note = &recording->change->note;
 	struct step *step = recording->step;
 
+	if (recording->change->is_put_off && !note->journal_end) {
+		note->journal_end = recording->must_write ? journal_size(&step->journal) : -1;
+		return NULL;
+	}
 	if (note->error == 0 && recording->must_write)
 		note->error = step_write(step);
 	if (note->error < 0 || !recording->must_write || recording->view->volume->is_local)
@@ -73,7 +77,7 @@ int recorder_before(struct view *view, struct change *change)
 	int r;
 
 	*note = (struct note){ 0 };
-	if (!steps_are_on() && !(actor && actor->has_begun_step))
+	if (change_is_staged(change) || (!steps_are_on() && !(actor && actor->has_begun_step)))
 		return 0;
 	if (change->dir)
 		note->error = path_note(view, change->dir, change->name, &note->path);
@@ -96,7 +100,7 @@ static void records_void(struct recording *recording)
 	struct note *note = &recording->change->note;
 
 	for (unsigned i = 0; i < note->record_count; i++)
-		journal_void(&recording->step->journal, note->records[i]);
+		journal_void(&recording->step->journal, note->records[i], true);
 	if (note->record_count > 0 && recording->must_write && !recording->view->volume->is_local)
 		fdatasync(recording->step->journal.fd);
 }
@@ -114,6 +118,10 @@ static int change_finish(struct recording *recording, int result)
 	recording->must_write = change->kind != CHANGE_REMOVE;
 	if (result < 0)
 		records_void(recording);
+	else if (change->note.is_provisional)
+		change->note.error = journal_void(&recording->step->journal, change->note.records[0], false);
+	if (change->note.error < 0 && result >= 0)
+		return change->note.error;
 	return recorder_after_names(recording, result);
 }
 
@@ -123,7 +131,7 @@ static void kept_drop(struct view *view, const struct change *change)
 	struct stat st;
 	uint64_t number;
 
-	if (change->dir || change->charge.need.bytes == 0 ||
+	if (change->dir || change->inode->is_staged || change->charge.need.bytes == 0 ||
 	    (change->charge.links < 2 && !change->inode->is_kept))
 		return;
 	number = identity_number(view, &change->inode->identity);
@@ -151,19 +159,68 @@ struct amount recorder_after(struct view *view, struct change *change, int resul
 	return change->dir ? (struct amount){ 0 } : amount_sub(step_size(note->step), note->size_before);
 }
 
+/* Returns the journal, and how much of it will be on the volume once that is flushed. */
+static struct pin *journal_send(struct note *note, off_t *ret_size)
+{
+	GUARD(&steps.lock);
+	struct step *step = note->step;
+
+	note->keeps &= !step->is_lost;
+	if (step->is_lost || step->synced >= note->journal_end || (note->error = step_write(step)) < 0)
+		return NULL;
+	*ret_size = step->journal.written;
+	step->pin->refs++;
+	return step->pin;
+}
+
+/* One thread flushes for all that wait. */
+void recorder_confirm(struct change *change)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct note *note = &change->note;
+	off_t size = 0;
+
+	if (note->step && note->error == 0 && note->step->synced < note->journal_end) {
+		GUARD(&lock);
+		int r = journal_sync(journal_send(note, &size));
+
+		note->error = note->error ?: r;
+		if (note->error == 0 && size > 0)
+			note->step->synced = size;
+	}
+
+	GUARD(&steps.lock);
+	note->keeps &= note->error == 0 && note->step && !note->step->is_lost;
+}
+
 /* Someone may have put something else under the name since it was examined. */
 static int kept_move_in(struct view *view, const struct change *change)
 {
 	const struct context *context = view->context;
 	uint64_t ino = change->file->number;
-	int r = storage_rename_to_new(change->lost_dir_fd, change->lost_name, context->state_fd,
-				      KEPT_PATH(ino));
+	int r = kept_put(context, change->lost_dir_fd, change->lost_name, ino, true);
 	struct stat st;
 
 	if (r < 0 || kept_stat(context, ino, &st) != -ENOENT)
 		return r;
 	storage_rename_to_new(context->state_fd, KEPT_PATH(ino), change->lost_dir_fd, change->lost_name);
 	return -ESTALE;
+}
+
+/* Linux moves only one name of a volume at a time to another folder, while links are made side by side. */
+static int kept_link_and_unlink(struct view *view, const struct change *change)
+{
+	const struct context *context = view->context;
+	uint64_t ino = change->file->number;
+	int r = kept_put(context, change->lost_dir_fd, change->lost_name, ino, false);
+	struct stat st;
+
+	if (r < 0)
+		return r == -ENOENT ? r : kept_move_in(view, change);
+	r = kept_stat(context, ino, &st) ?: errno_result(unlinkat(change->lost_dir_fd, change->lost_name, 0));
+	if (r < 0)
+		unlinkat(context->state_fd, KEPT_PATH(ino), 0);
+	return r;
 }
 
 static struct pin *kept_link_in(struct view *view, struct change *change)
@@ -184,7 +241,7 @@ int recorder_unlink(struct view *view, struct change *change)
 	int r = -EMLINK;
 
 	if (note->keeps && change->file->st.st_nlink + change->file->is_kept == 1)
-		r = kept_move_in(view, change);
+		r = change->is_put_off ? kept_link_and_unlink(view, change) : kept_move_in(view, change);
 	note->has_moved = r == 0;
 	if (r == 0 || r == -ESTALE || r == -ENOENT)
 		return r;
@@ -199,7 +256,7 @@ int recorder_unlink(struct view *view, struct change *change)
 
 void recorder_close(const struct handle *handle)
 {
-	if (!handle->writable || !handle->inode)
+	if (!handle->writable || !handle->inode || handle->inode->is_staged)
 		return;
 
 	GUARD(&steps.lock);
@@ -210,6 +267,33 @@ void recorder_close(const struct handle *handle)
 		if (touch)
 			touch_settle(step, touch);
 	}
+}
+
+static int staged_record(struct recording *recording, enum staged_kind kind, const struct backing *file,
+			 const char *path)
+{
+	struct record_head head = record_head_of(RECORD_AFTER, file);
+	int r;
+
+	if (kind == STAGED_ROOT)
+		return step_record(recording->step, &head, path, NULL, NULL, NULL);
+	r = recorder_add(recording, file, path, kind == STAGED_NEW);
+	recording->step->new_names += recording->change->note.new_names;
+	return r;
+}
+
+void recorder_add_staged(struct view *view, struct actor *actor, enum staged_kind kind,
+			 const struct backing *file, const char *path)
+{
+	GUARD(&steps.lock);
+	struct recording recording = { .view = view, .change = &(struct change){ 0 }, .step = actor->step };
+	int r;
+
+	if (!actor->step || actor->step->is_lost || (path && !history_covers(view->context->id, path)))
+		return;
+	r = path ? staged_record(&recording, kind, file, path) : -EIO;
+	if (r < 0)
+		step_lose(actor->step, r);
 }
 
 int recorder_prepare_restore(struct view *view, struct change *change, struct backing *kept)

@@ -18,6 +18,19 @@ struct amount recorder_after(struct view *view, struct change *change, int resul
 /* Makes a CHANGE_REMOVE of anything but a folder, by moving the file into the history if it is to be kept. */
 int recorder_unlink(struct view *view, struct change *change);
 
+/* Before a removal that was put off is made: has its records reach the volume. The caller holds no lock. */
+void recorder_confirm(struct change *change);
+
+enum staged_kind {
+	STAGED_ROOT, /* whose making is on record */
+	STAGED_NEW,
+	STAGED_FURTHER_NAME,
+};
+
+/* What an actor had staged is on the volume like this. Folders come before what they hold. NULL: no path. */
+void recorder_add_staged(struct view *view, struct actor *actor, enum staged_kind kind,
+			 const struct backing *file, const char *path);
+
 /* At each close of a file, and before its handle is released. The caller holds no lock. */
 void recorder_close(const struct handle *handle);
 

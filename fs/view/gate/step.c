@@ -71,8 +71,7 @@ int steps_look(const struct view *view)
 		return 0;
 	r = history_measure(view->context, &steps.totals);
 	folder_seen = r < 0 ? (struct statx){ 0 } : now;
-	if (!view->volume->is_local)
-		storage_refresh_path(view->context->state_fd, HISTORY_FILES);
+	history_store_refresh_files(view->context);
 	return r;
 }
 

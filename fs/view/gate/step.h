@@ -35,7 +35,8 @@ struct step {
 	json_t *label;
 	struct step_name name; /* begin_us is 0 while it has no journal */
 	struct journal journal;
-	struct pin *pin; /* the journal's descriptor */
+	struct pin *pin;      /* the journal's descriptor */
+	_Atomic off_t synced; /* recorder_confirm has flushed so much of it */
 	int lock_fd;
 	struct amount kept;
 	size_t record_count;

@@ -58,11 +58,21 @@ static void snapshot_shrink(struct dir_snapshot *snapshot)
 	snapshot->last = snapshot->entries[kept - 1]->offset;
 }
 
-static int snapshot_add(struct dir_snapshot *snapshot, const struct dirent *found, int64_t offset)
+struct reading {
+	const struct view *view;
+	struct dir_snapshot *snapshot;
+};
+
+static int snapshot_add(void *data, const char *name, uint64_t ino, unsigned char type)
 {
-	size_t size = strlen(found->d_name) + 1;
+	const struct reading *reading = data;
+	struct dir_snapshot *snapshot = reading->snapshot;
+	int64_t offset = offset_of(reading->view, name);
+	size_t size = strlen(name) + 1;
 	struct dir_entry *entry;
 
+	if (offset <= snapshot->after || offset > snapshot->last)
+		return 0;
 	if (snapshot->count % 1024 == 0) {
 		void *more = reallocarray((void *)snapshot->entries, snapshot->count + 1024, sizeof(void *));
 
@@ -73,14 +83,16 @@ static int snapshot_add(struct dir_snapshot *snapshot, const struct dirent *foun
 	entry = malloc(sizeof(*entry) + size);
 	if (!entry)
 		return -ENOMEM;
-	*entry = (struct dir_entry){ .offset = offset, .ino = found->d_ino, .type = found->d_type };
-	memcpy(entry->name, found->d_name, size);
+	*entry = (struct dir_entry){ .offset = offset, .ino = ino, .type = type };
+	memcpy(entry->name, name, size);
 	snapshot->entries[snapshot->count++] = entry;
 	snapshot->bytes += entry_bytes(entry);
+	if (snapshot->bytes > SNAPSHOT_BYTES_MAX)
+		snapshot_shrink(snapshot);
 	return 0;
 }
 
-static int snapshot_read(struct view *view, struct inode *dir, struct dir_snapshot *snapshot)
+static int volume_read(struct view *view, struct inode *dir, struct reading *reading)
 {
 	AUTO(pin_put) struct pin *pin = NULL;
 	AUTO(closedir) DIR *stream = NULL;
@@ -93,21 +105,23 @@ static int snapshot_read(struct view *view, struct inode *dir, struct dir_snapsh
 	if (!stream)
 		return errno_result(-1);
 	while ((r = dir_next(stream, &found)) > 0) {
-		int64_t offset = offset_of(view, found->d_name);
-
-		if (offset <= snapshot->after || offset > snapshot->last)
-			continue;
 		if (!silly_rename_is_hidden(view, found->d_name, found->d_ino))
-			r = snapshot_add(snapshot, found, offset);
+			r = snapshot_add(reading, found->d_name, found->d_ino, found->d_type);
 		else if (!dir->place.read_only)
 			silly_rename_expire(view, dirfd(stream), found->d_name);
 		if (r < 0)
 			return r;
-		if (snapshot->bytes > SNAPSHOT_BYTES_MAX)
-			snapshot_shrink(snapshot);
 	}
-	snapshot_sort(snapshot);
 	return r;
+}
+
+static int snapshot_read(struct view *view, struct inode *dir, struct dir_snapshot *snapshot)
+{
+	struct reading reading = { view, snapshot };
+	int r = view->list_ahead(view, dir, snapshot_add, &reading) ?: volume_read(view, dir, &reading);
+
+	snapshot_sort(snapshot);
+	return r < 0 ? r : 0;
 }
 
 /* This and the next are under the cache's lock. */

@@ -222,6 +222,24 @@ bool handles_have_writer(struct handles *handles, uint64_t number)
 	return false;
 }
 
+bool handles_have_writer_of(struct handles *handles, struct inode *inode)
+{
+	GUARD(&handles->lock);
+
+	LIST_EACH (handle, &inode->handles, struct handle, of_inode)
+		if (handle->writable)
+			return true;
+	return false;
+}
+
+void handles_reidentify(struct handles *handles, struct inodes *inodes, struct inode *inode,
+			const struct identity *identity)
+{
+	GUARD(&handles->lock);
+
+	inodes_reidentify(inodes, inode, identity);
+}
+
 struct writer {
 	struct pin *pin;
 	struct actor *actor;

@@ -16,7 +16,8 @@ struct handle {
 	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
 	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
 	struct list of_deferred;
-	uint64_t silly_name; /* silly_rename_of_fd's answer; the table's lock, like the next */
+	struct file_data *data; /* what was fetched ahead for it, or NULL */
+	uint64_t silly_name;    /* silly_rename_of_fd's answer; the table's lock, like the next */
 	struct table_item by_silly_name;
 	atomic_bool dirty;            /* written since it was last flushed */
 	struct list of_inode, of_all; /* the table's lock */
@@ -58,6 +59,13 @@ bool handles_await_writers(struct handles *handles, const struct identity *file,
 
 /* Whether anyone has the file with this number in the view, or with 0 any file, open for writing. */
 bool handles_have_writer(struct handles *handles, uint64_t number);
+
+/* The same for one inode. */
+bool handles_have_writer_of(struct handles *handles, struct inode *inode);
+
+/* inodes_reidentify, for an inode that may be open. */
+void handles_reidentify(struct handles *handles, struct inodes *inodes, struct inode *inode,
+			const struct identity *identity);
 
 /* Flushes an actor's files that are open for writing, or with NULL everyone's. Errors go to their actors. */
 void handles_flush(struct handles *handles, struct actor *actor);

@@ -232,6 +232,7 @@ static struct inode *inode_obtain(struct inodes *inodes, const struct inode *dir
 		return NULL;
 	inode->identity = *identity;
 	inode->place = *place;
+	inode->is_staged = dir->is_staged;
 	list_init(&inode->handles);
 	twins_find(inodes, inode, hash);
 	table_add(&inodes->by_identity, &inode->item, hash);
@@ -297,6 +298,35 @@ struct inode *inodes_find(struct inodes *inodes, const struct inode *dir, const 
 		return NULL;
 	link->inode->refs++;
 	return link->inode;
+}
+
+struct inode *inodes_find_file(struct inodes *inodes, const struct identity *identity)
+{
+	GUARD(&inodes->lock);
+
+	TABLE_EACH (inode, &inodes->by_identity, file_hash(identity->dev, identity->ino), struct inode,
+		    item) {
+		if (!inode->retired && identity_equal(&inode->identity, identity)) {
+			inode->refs++;
+			return inode;
+		}
+	}
+	return NULL;
+}
+
+/* The file is new, so any other inode with its number is that of a removed one. */
+void inodes_reidentify(struct inodes *inodes, struct inode *inode, const struct identity *identity)
+{
+	uint64_t hash = file_hash(identity->dev, identity->ino);
+	GUARD(&inodes->lock);
+
+	TABLE_EACH (other, &inodes->by_identity, hash, struct inode, item)
+		other->retired |= identity_equal(&other->identity, identity);
+	table_remove(&inodes->by_identity, &inode->item);
+	inode->identity.dev = identity->dev;
+	inode->identity.ino = identity->ino;
+	inode->identity.birth = identity->birth;
+	table_add(&inodes->by_identity, &inode->item, hash);
 }
 
 const struct inode *inodes_peek(struct inodes *inodes, const struct inode *dir, const char *name)

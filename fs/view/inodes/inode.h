@@ -27,7 +27,7 @@ struct identity {
 };
 
 struct inode {
-	struct identity identity; /* constant */
+	struct identity identity; /* constant, unless it is staged */
 	struct place place;       /* tree_lock; zone, read_only and is_virtual are constant */
 
 	/* Under the table's lock. */
@@ -53,8 +53,16 @@ struct inode {
 	_Atomic uint64_t layout;  /* notify_layout's, when this folder's path was last found true */
 	/* Data cached from network storage, under the lock of the cache policy. */
 	bool has_data, is_dropping;
-	atomic_bool is_checked;
+	atomic_bool is_checked; /* in this job; a folder is once it has been looked up */
 	uint64_t stamp;
+	atomic_uint read_end;     /* the kernel has read all up to here */
+	atomic_uint change_count; /* of changes through the view */
+
+	/* See stage/stage.h. */
+	atomic_bool is_staged;  /* its identity is local, unless it is a tree's root */
+	atomic_bool is_unsent;  /* and stays so, because it could not be sent */
+	struct pin *stage_pin;  /* tree_lock; a root's local folder */
+	_Atomic uint64_t maker; /* the serial of the actor that made it, or 0 */
 
 	atomic_uint link_count; /* on the volume, when it last got or lost a name here */
 	atomic_uint verdict;    /* of the file rules, when it was last judged; 0: never */
@@ -103,7 +111,13 @@ void inodes_put(struct inodes *inodes, struct inode *inode);
 /* A reference to the inode last seen under name, or NULL. dir is only compared, so it may be gone. */
 struct inode *inodes_find(struct inodes *inodes, const struct inode *dir, const char *name);
 
-/* The same without a reference, so the result may only be compared. */
+/* A reference to an inode for this file, or NULL. */
+struct inode *inodes_find_file(struct inodes *inodes, const struct identity *identity);
+
+/* A staged inode stands for this file on the volume from now on. */
+void inodes_reidentify(struct inodes *inodes, struct inode *inode, const struct identity *identity);
+
+/* As inodes_find, without a reference, so the result may only be compared. */
 const struct inode *inodes_peek(struct inodes *inodes, const struct inode *dir, const char *name);
 
 /* The name leads nowhere now. was_last: the file has no other, so its number may be given out again. */

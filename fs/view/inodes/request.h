@@ -26,6 +26,9 @@ static inline struct handle *op_handle_as_opener(const struct fuse_file_info *in
 /* Answers with an error, or with success for any result that is not negative. */
 static inline void op_reply(fuse_req_t req, int result)
 {
+	/* The kernel is going to try again, and what it is told then must be fresh. */
+	if (result == -ESTALE || result == -EEXIST || result == -ENOTEMPTY)
+		op_view(req)->forget_ahead();
 	/* ENOSYS would switch the operation off for the whole mount. */
 	fuse_reply_err(req, result >= 0 ? 0 : result == -ENOSYS ? EOPNOTSUPP : -result);
 }

@@ -70,8 +70,8 @@ static int examine(const struct view *view, int fd, const char *name, int sync, 
 	if ((x.stx_mask & STATX_BTIME) && !view->births_change)
 		ret->identity.birth = (uint32_t)x.stx_btime.tv_sec * 1000000000U + x.stx_btime.tv_nsec;
 	ret->number = identity_number(view, &ret->identity);
-	ret->is_kept =
-		x.stx_nlink > 1 && !S_ISDIR(x.stx_mode) && kept_stat(view->context, ret->number, &kept) == 0;
+	ret->is_kept = x.stx_nlink > 1 && !S_ISDIR(x.stx_mode) && ret->number == x.stx_ino &&
+		       kept_stat(view->context, ret->number, &kept) == 0;
 	ret->st.st_nlink -= ret->is_kept;
 	if (!view->is_nfs)
 		return 0;
@@ -156,8 +156,13 @@ static int pin_checked(struct view *view, int opened, const struct inode *inode,
 		       struct backing *ret_backing)
 {
 	AUTO(close) int fd = opened;
-	int r = fd < 0 ? fd : backing_stat(view, fd, "", ret_backing);
+	int r = fd;
 
+	/* A lookup has just asked the server about such a folder. */
+	if (fd >= 0 && S_ISDIR(inode->identity.type) && inode->is_checked && !view->is_mounted)
+		r = backing_stat_changed(view, fd, "", ret_backing);
+	else if (fd >= 0)
+		r = backing_stat(view, fd, "", ret_backing);
 	if (r < 0)
 		return r == -ENOENT || r == -ENOTDIR || r == -ELOOP ? -ESTALE : r;
 	if (!identity_equal(&ret_backing->identity, &inode->identity))
@@ -192,6 +197,14 @@ static int dir_descend(struct view *view, struct inode *dir, struct pin **pin)
 	return r;
 }
 
+static struct pin *dir_pin(struct view *view, struct inode *dir)
+{
+	if (!dir->stage_pin)
+		return fd_cache_get(view->fds, dir);
+	dir->stage_pin->refs++;
+	return dir->stage_pin;
+}
+
 /* Climbs to a folder that is cached (*ret) or an anchor, and lists references to those above dir. */
 static int dir_climb(struct view *view, struct inode *dir, struct buffer *above, struct pin **ret)
 {
@@ -201,7 +214,7 @@ static int dir_climb(struct view *view, struct inode *dir, struct buffer *above,
 		if (dir->place.is_virtual || !inodes_name(view->inodes, dir, 0, &name))
 			return -ESTALE;
 		dir = name.dir;
-		*ret = fd_cache_get(view->fds, dir);
+		*ret = dir_pin(view, dir);
 		if (*ret || buffer_append(above, &dir, sizeof(void *)) < 0) {
 			inodes_put(view->inodes, dir);
 			return *ret ? 0 : -ENOMEM;
@@ -212,7 +225,7 @@ static int dir_climb(struct view *view, struct inode *dir, struct buffer *above,
 
 int resolve_dir(struct view *view, struct inode *dir, struct pin **ret)
 {
-	AUTO(pin_put) struct pin *pin = fd_cache_get(view->fds, dir);
+	AUTO(pin_put) struct pin *pin = dir_pin(view, dir);
 	AUTO(buffer_clear) struct buffer above = { 0 };
 	int r = 0;
 

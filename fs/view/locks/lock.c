@@ -10,6 +10,7 @@
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/locks/lock-table.h"
 #include "fs/view/locks/wal.h"
+#include "fs/view/stage/stage.h"
 
 /* Nothing announces an unlock made elsewhere, so waiters try again, ever less often. */
 #define RETRY_MIN_US 500
@@ -281,9 +282,17 @@ static int lock_decide(fuse_req_t req, const struct lock_request *request, bool 
 	return r;
 }
 
+/* Programs rely on a lock to reach others, so it is on the volume, after all that was written before it. */
+static int lock_prepare(struct view *view, struct handle *handle)
+{
+	stage_settle(view, handle->inode);
+	stage_flush();
+	return handle->inode->is_unsent ? -EIO : deferred_open(view, handle);
+}
+
 static void lock_set(fuse_req_t req, const struct lock_request *request, bool may_wait)
 {
-	int r = deferred_open(op_view(req), request->handle);
+	int r = lock_prepare(op_view(req), request->handle);
 
 	if (r < 0) {
 		op_reply(req, r);
@@ -322,7 +331,7 @@ static void op_setlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info,
 static void op_getlk(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info, struct flock *lock)
 {
 	struct lock_request request = record_request(info, lock);
-	int r = deferred_open(op_view(req), request.handle);
+	int r = lock_prepare(op_view(req), request.handle);
 
 	(void)id;
 	workers_await_releases(op_view(req));
@@ -363,8 +372,18 @@ bool locks_had_records(const struct handle *handle)
 	return *mark_of(handle) & MARK_RECORD;
 }
 
+static bool is_held(const struct handle *handle)
+{
+	GUARD(&locks.lock);
+
+	return lock_table_has_file(&locks.held, file_of(handle));
+}
+
 static void locks_drop(struct view *view, const struct handle *handle, const uint64_t *owner)
 {
+	if (stage_has_backlog() && is_held(handle))
+		stage_flush();
+
 	GUARD(&locks.lock);
 	bool was_held = lock_table_has_file(&locks.held, file_of(handle));
 

@@ -5,8 +5,10 @@
 
 #include "fs/view/cache/invalidate.h"
 #include "fs/view/gate/quota.h"
+#include "fs/view/inodes/alias.h"
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/ops/op.h"
+#include "fs/view/stage/removals.h"
 
 #define SET_TIMES                                                                                            \
 	(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW | FUSE_SET_ATTR_MTIME_NOW)
@@ -15,7 +17,7 @@ struct stat attr_shown(const struct view *view, const struct backing *backing)
 {
 	struct stat st = backing->st;
 
-	st.st_ino = identity_number(view, &backing->identity);
+	st.st_ino = alias_number(view, &backing->identity);
 	st.st_mode &= S_IFMT | MODE_ALLOWED;
 	st.st_uid = view->uid;
 	st.st_gid = view->gid;
@@ -40,8 +42,8 @@ int attr_resize(struct view *view, struct inode *inode, int fd, bool is_writable
 
 	if (r < 0)
 		return r;
-	return gate_leave(view, &change,
-			  errno_result(is_writable ? ftruncate(fd, size) : truncate(FD_PATH(fd), size)));
+	r = errno_result(is_writable ? ftruncate(fd, size) : truncate(FD_PATH(fd), size));
+	return gate_leave(view, &change, stage_note_change(&change, r));
 }
 
 /* Uses the request's open file where it has one. */
@@ -91,6 +93,8 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 
 	if (inode->place.is_virtual)
 		r = backing_virtual(view, &inode->place, &backing);
+	else if (removals_stat(inode, &backing) || ahead_stat(view, inode, &backing))
+		r = 0;
 	else
 		r = info ? attr_reach(view, inode, info, &pin, &backing)
 			 : resolve_stat(view, inode, &backing);
@@ -124,13 +128,15 @@ static int set_mode(struct view *view, struct inode *inode, int fd, const struct
 		r = deferred_open_all(view, inode);
 	if (r == 0)
 		r = gate_enter(view, &change);
-	return r < 0 ? r : gate_leave(view, &change, fd_chmod(fd, change.mode | kept));
+	return r < 0 ? r
+		     : gate_leave(view, &change,
+				  stage_note_change(&change, fd_chmod(fd, change.mode | kept)));
 }
 
-static struct timespec time_wanted(struct timespec time, bool given, bool now)
+static struct timespec time_wanted(const struct inode *inode, struct timespec time, bool given, bool now)
 {
 	if (now)
-		return (struct timespec){ .tv_nsec = UTIME_NOW };
+		return stage_now(inode);
 	return given ? time : (struct timespec){ .tv_nsec = UTIME_OMIT };
 }
 
@@ -138,12 +144,14 @@ static int set_times(struct view *view, struct inode *inode, int fd, const struc
 {
 	struct change change = { .kind = CHANGE_ATTRIBUTES, .inode = inode, .fd = fd };
 	struct timespec times[] = {
-		time_wanted(wanted->st_atim, fields & FUSE_SET_ATTR_ATIME, fields & FUSE_SET_ATTR_ATIME_NOW),
-		time_wanted(wanted->st_mtim, fields & FUSE_SET_ATTR_MTIME, fields & FUSE_SET_ATTR_MTIME_NOW),
+		time_wanted(inode, wanted->st_atim, fields & FUSE_SET_ATTR_ATIME,
+			    fields & FUSE_SET_ATTR_ATIME_NOW),
+		time_wanted(inode, wanted->st_mtim, fields & FUSE_SET_ATTR_MTIME,
+			    fields & FUSE_SET_ATTR_MTIME_NOW),
 	};
 	int r = gate_enter(view, &change);
 
-	return r < 0 ? r : gate_leave(view, &change, fd_set_times(fd, times));
+	return r < 0 ? r : gate_leave(view, &change, stage_note_change(&change, fd_set_times(fd, times)));
 }
 
 static int attr_set(struct view *view, struct inode *inode, const struct stat *wanted, int fields,
@@ -182,14 +190,24 @@ static int attr_set(struct view *view, struct inode *inode, const struct stat *w
 	return r < 0 ? r : backing_stat(view, pin->fd, "", ret);
 }
 
+static int attr_prepare(struct view *view, struct inode *inode, const struct stat *wanted, int fields)
+{
+	int r = fields & FUSE_SET_ATTR_MODE ? stage_before_mode(view, inode, wanted->st_mode) : 0;
+
+	return r
+		       ?: fields & FUSE_SET_ATTR_SIZE ? stage_before_resize(view, inode)
+						      : stage_before_change(view, inode, 0);
+}
+
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int fields,
 		       struct fuse_file_info *info)
 {
+	struct inode *inode = inodes_get(op_view(req)->inodes, id);
+	int r = attr_prepare(op_view(req), inode, wanted, fields);
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct inode *inode = inodes_get(view->inodes, id);
 	struct backing backing;
 
-	attr_reply(req, inode, attr_set(view, inode, wanted, fields, info, &backing), &backing);
+	attr_reply(req, inode, r ?: attr_set(view, inode, wanted, fields, info, &backing), &backing);
 }
 
 static void readlink_and_reply(fuse_req_t req, struct inode *inode)

@@ -7,9 +7,11 @@
 
 #include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
+#include "fs/view/inodes/alias.h"
 #include "fs/view/inodes/dir-snapshot.h"
 #include "fs/view/ops/getcwd.h"
 #include "fs/view/ops/op.h"
+#include "fs/view/stage/removals.h"
 
 struct listing {
 	fuse_req_t req;
@@ -60,9 +62,9 @@ static void list_dot(struct listing *listing, const char *dots, off_t next)
 	struct fuse_entry_param entry = { .attr.st_mode = S_IFDIR };
 	struct inode_name name;
 
-	entry.attr.st_ino = identity_number(listing->view, &listing->dir->identity);
+	entry.attr.st_ino = alias_number(listing->view, &listing->dir->identity);
 	if (dots[1] && inodes_name(listing->view->inodes, listing->dir, 0, &name)) {
-		entry.attr.st_ino = identity_number(listing->view, &name.dir->identity);
+		entry.attr.st_ino = alias_number(listing->view, &name.dir->identity);
 		inodes_put(listing->view->inodes, name.dir);
 	}
 	if (listing_has_room(listing, dots))
@@ -106,13 +108,15 @@ static int list_route(struct listing *listing, const struct route *route, off_t 
 static void list_stored(struct listing *listing, const struct dir_entry *found)
 {
 	const char *name = place_shown_name(&listing->dir->place, found->name);
-	struct identity identity = { .dev = listing->dir->identity.dev, .ino = found->ino };
+	struct identity identity = { .dev = listing->dir->is_staged ? stage_device()
+								    : listing->dir->identity.dev,
+				     .ino = found->ino };
 	struct fuse_entry_param entry = { .attr.st_mode = DTTOIF(found->type) };
 
 	if (!name || !git_dir_shows(listing->view, listing->dir, found->name) ||
 	    !listing_has_room(listing, name))
 		return;
-	entry.attr.st_ino = identity_number(listing->view, &identity);
+	entry.attr.st_ino = alias_number(listing->view, &identity);
 	/* An entry that can't be examined is still listed, without attributes. */
 	if (!listing->plus || cache_has_entry(listing->view, listing->dir, name, found->ino) ||
 	    entry_lookup(listing->view, listing->dir, name, &entry) != -ENOENT)
@@ -191,6 +195,8 @@ static void list_part(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, 
 	struct view *view = op_view(req);
 	struct inode *dir = inodes_get(view->inodes, id);
 
+	if (offset == 0 && removals_stat(dir, &(struct backing){ 0 }))
+		removals_flush();
 	if (offset > 0) {
 		bool is_needed = getcwd_needs_listing(view_lock(view), dir);
 
@@ -241,15 +247,20 @@ static void op_fsyncdir(fuse_req_t req, fuse_ino_t id, int data_only, struct fus
 	struct view *view = op_view(req);
 	struct inode *dir = inodes_get(view->inodes, id);
 	AUTO(close) int fd = -1;
+	bool is_staged;
+	int r;
 
 	(void)info;
 	if (dir->place.is_virtual) {
 		op_reply(req, 0);
 		return;
 	}
-	fd = folder_open(view_lock(view), dir);
+	removals_flush();
+	view_lock(view);
+	is_staged = dir->is_staged;
+	r = is_staged ? stage_sync(dir) : (fd = folder_open(view, dir));
 	view_unlock(view);
-	op_reply(req, fd < 0 ? fd : errno_result(data_only ? fdatasync(fd) : fsync(fd)));
+	op_reply(req, r < 0 || is_staged ? r : errno_result(data_only ? fdatasync(fd) : fsync(fd)));
 }
 
 void op_dir_register(struct fuse_lowlevel_ops *ops)

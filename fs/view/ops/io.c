@@ -1,5 +1,6 @@
 /* The data of open files. */
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/uio.h>
 
 #include "fs/view/inodes/deferred.h"
@@ -25,19 +26,34 @@ static int read_fully(int fd, char *data, size_t size, off_t offset)
 	return done;
 }
 
+static void reply_fetched(fuse_req_t req, const struct file_data *data, size_t size, off_t offset)
+{
+	size_t start = MIN((size_t)offset, data->size);
+
+	fuse_reply_buf(req, data->bytes + start, MIN(size, data->size - start));
+}
+
+/* What was fetched ahead also serves the reader of a file that someone has replaced since. */
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
 	struct handle *handle = op_handle_as_opener(info);
-	AUTO(free) char *data = malloc(size + 1);
-	int r;
+	bool is_fetched = handle->data && handle->is_deferred;
+	AUTO(free) char *data = NULL;
+	int r = access_check_read(op_view(req), handle->inode);
 
 	(void)id;
-	cache_keep(op_view(req), handle->inode);
-	r = data ? access_check_read(op_view(req), handle->inode) : -ENOMEM;
-	if (r == 0)
+	cache_note_read(op_view(req), handle->inode, offset, size);
+	if (r == 0 && !(is_fetched && ahead_data_is_current(handle->data, handle->inode))) {
 		r = deferred_open(op_view(req), handle);
+		is_fetched &= r == -ESTALE;
+		r = is_fetched ? 0 : r;
+	}
+	if (r == 0 && is_fetched) {
+		reply_fetched(req, handle->data, size, offset);
+		return;
+	}
 	if (r == 0)
-		r = read_fully(handle->pin->fd, data, size, offset);
+		r = (data = malloc(size + 1)) ? read_fully(handle->pin->fd, data, size, offset) : -ENOMEM;
 	if (r < 0)
 		op_reply(req, r);
 	else
@@ -57,10 +73,10 @@ static struct change write_change(const struct handle *handle, off_t offset, off
 
 static int write_done(struct view *view, struct handle *handle, struct change *change, int r)
 {
-	if (!view->volume->is_local)
+	if (!view->volume->is_local && !handle->inode->is_staged)
 		handle->dirty = true;
 	cache_keep(view, handle->inode);
-	return gate_leave(view, change, r);
+	return gate_leave(view, change, stage_note_change(change, r));
 }
 
 static void count_reply(fuse_req_t req, int result)
@@ -89,26 +105,42 @@ static void append_prepare(struct handle *handle, size_t size)
 		posix_fadvise(handle->pin->fd, end - end % getpagesize(), 0, POSIX_FADV_DONTNEED);
 }
 
-static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
-		     struct fuse_file_info *info)
+static int file_write(struct view *view, struct fuse_file_info *info, struct iovec vector, off_t offset)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct change change = write_change(op_handle_as_opener(info), offset, size);
-	struct iovec vector = { .iov_base = (void *)data, .iov_len = size };
+	AUTO(view_unlock) struct view *locked = view_lock(view);
+	struct change change = write_change(op_handle(info), offset, vector.iov_len);
 	int r;
 
-	(void)id;
 	/* The kernel's idea of the end misses what was appended outside this view. */
 	change.appends = (info->flags & O_APPEND) && !info->writepage;
 	change.is_of_page = info->writepage;
-	r = gate_enter(view, &change);
-	if (r == 0 && change.appends && !view->volume->is_local)
-		append_prepare(op_handle(info), size);
-	if (r == 0)
-		r = write_done(view, op_handle(info), &change,
-			       GATE_CALL(view, &change,
-					 errno_result(pwritev2(change.fd, &vector, 1, offset,
-							       change.appends ? RWF_APPEND : 0))));
+	r = change.inode->is_unsent ? -EIO : gate_enter(locked, &change);
+	if (r < 0)
+		return r;
+	if (change.appends && !view->volume->is_local && !change.inode->is_staged)
+		append_prepare(op_handle(info), vector.iov_len);
+	return write_done(view, op_handle(info), &change,
+			  GATE_CALL(view, &change,
+				    errno_result(pwritev2(change.fd, &vector, 1, offset,
+							  change.appends ? RWF_APPEND : 0))));
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t size, off_t offset,
+		     struct fuse_file_info *info)
+{
+	struct inode *inode = op_handle_as_opener(info)->inode;
+	struct iovec vector = { .iov_base = (void *)data, .iov_len = size };
+	struct view *view = op_view(req);
+	int r = stage_before_change(view, inode, size);
+	bool was_staged = inode->is_staged;
+
+	(void)id;
+	r = r ?: file_write(view, info, vector, offset);
+	/* Others have filled the stage's disk. */
+	if (r == -ENOSPC && was_staged) {
+		stage_settle(view, inode);
+		r = file_write(view, info, vector, offset);
+	}
 	count_reply(req, r);
 }
 
@@ -127,12 +159,15 @@ static int check_allocation(struct view *view, int fd, int mode, off_t offset, o
 static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
 			 struct fuse_file_info *info)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change =
 		write_change(op_handle_as_opener(info), offset, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
-	int r = check_allocation(view, change.fd, mode, offset, length);
+	int r;
 
 	(void)id;
+	stage_settle(view, change.inode);
+	view_lock(view);
+	r = change.inode->is_unsent ? -EIO : check_allocation(view, change.fd, mode, offset, length);
 	change.overwritten = mode & ~FALLOC_FL_KEEP_SIZE ? length : 0;
 	if (r == 0)
 		r = gate_enter(view, &change);
@@ -151,7 +186,10 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 	struct change change =
 		write_change(op_handle_as_opener(info), offset, size < COPY_MAX ? size : COPY_MAX);
 	struct backing source;
-	int r = deferred_open_locked(view, op_handle(from));
+	/* After -EXDEV the kernel copies by reading and writing, which needn't reach the volume. */
+	int r = change.inode->is_staged || op_handle(from)->inode->is_staged
+			? -EXDEV
+			: deferred_open_locked(view, op_handle(from));
 
 	(void)from_id;
 	(void)id;
@@ -185,12 +223,25 @@ static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, st
 		fuse_reply_lseek(req, found);
 }
 
+/* Returns 1 if it is not staged. */
+static int staged_sync(struct view *view, struct inode *inode)
+{
+	AUTO(view_unlock) struct view *locked = inode->is_staged ? view_lock(view) : NULL;
+
+	return locked && inode->is_staged ? stage_sync(inode) : 1;
+}
+
 static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
 	struct handle *handle = op_handle(info);
-	int r = deferred_open(op_view(req), handle);
+	int r = staged_sync(op_view(req), handle->inode);
 
 	(void)id;
+	if (r <= 0) {
+		op_reply(req, r);
+		return;
+	}
+	r = deferred_open(op_view(req), handle);
 	handle->dirty = false;
 	if (r == 0)
 		r = errno_result(data_only ? fdatasync(handle->pin->fd) : fsync(handle->pin->fd));

@@ -4,6 +4,7 @@
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/ops/op.h"
+#include "fs/view/stage/removals.h"
 
 /* The kernel sends single names, and dots only to filesystems that ask for them. */
 static int name_check(const char *name)
@@ -45,7 +46,10 @@ int entry_record(struct view *view, struct inode *dir, const char *name, const s
 
 	if (!inode)
 		return -ENOMEM;
-	inode->link_count = backing->st.st_nlink;
+	/* The root of a staged tree has its attributes in the stage. */
+	if (inode->stage_pin && resolve_stat(view, inode, &now) < 0)
+		now = *backing;
+	inode->link_count = now.st.st_nlink;
 	git_dir_note(dir, name, inode);
 	timeout = cache_keep_entry(view, dir, name, inode, &now);
 	*ret = (struct fuse_entry_param){ .ino = inodes_id(view->inodes, inode),
@@ -62,12 +66,24 @@ int entry_lookup(struct view *view, struct inode *dir, const char *name, struct 
 	int r = name_check(name);
 
 	if (r == 0)
-		r = git_dir_resolve(view, dir, name, &backing);
+		r = removals_hide(dir, name) ? -ENOENT : git_dir_resolve(view, dir, name, &backing);
 	if (r == 0 && silly_rename_is_hidden(view, name, backing.identity.ino))
 		r = -ENOENT;
 	if (r == -ENOENT)
 		inodes_unlink(view->inodes, dir, name, false);
 	return r < 0 ? r : entry_record(view, dir, name, &backing, ret);
+}
+
+int entry_record_made(struct view *view, const struct change *change, int dir_fd, struct backing *made,
+		      struct fuse_entry_param *ret)
+{
+	const struct actor *actor = stage_is_on() ? actor_current() : NULL;
+	int r = stage_note_made(view, change, dir_fd, made)
+			?: entry_record(view, change->dir, change->name, made, ret);
+
+	if (r == 0 && actor && change->kind == CHANGE_CREATE)
+		inodes_get(view->inodes, ret->ino)->maker = actor->serial;
+	return r;
 }
 
 void entry_undo(struct view *view, const struct fuse_entry_param *entry)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "fs/history/undo.h"
 #include "fs/view/cache/new-dirs.h"
@@ -10,6 +11,7 @@
 #include "fs/view/inodes/deferred.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/ops/op.h"
+#include "fs/view/stage/removals.h"
 #include "fs/volume/storage.h"
 
 static int name_make_call(struct view *view, int dir_fd, const struct change *change, const char *target)
@@ -36,6 +38,7 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	AUTO(pin_put) struct pin *dir = NULL;
 	struct backing backing, kept;
 	const char *stored;
+	int64_t began_us;
 	int r = recorder_prepare_restore(view, change, &kept)
 			?: entry_parent(view, change->dir, change->name, &dir);
 
@@ -44,6 +47,7 @@ static int name_make(struct view *view, struct change *change, const char *targe
 	stored = place_stored_name(&change->dir->place, change->name);
 	if (r == 0)
 		r = gate_enter(view, change);
+	began_us = clock_node_us();
 	if (r == 0)
 		r = gate_leave(view, change,
 			       GATE_CALL(view, change, name_make_call(view, dir->fd, change, target)));
@@ -54,9 +58,11 @@ static int name_make(struct view *view, struct change *change, const char *targe
 		r = backing_stat_changed(view, dir->fd, stored, &backing);
 	if (r < 0)
 		return new_dirs_note(change->dir, entry_result(view, change->dir, r));
-	r = entry_record(view, change->dir, change->name, &backing, ret);
-	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode))
+	r = entry_record_made(view, change, dir->fd, &backing, ret);
+	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode)) {
+		stage_plant(view, change, inodes_get(view->inodes, ret->ino), &backing, began_us);
 		new_dirs_begin(view, inodes_get(view->inodes, ret->ino));
+	}
 	git_dir_after_name(view, change->dir, change->name, &git_lock_fd);
 	return new_dirs_note(change->dir, r);
 }
@@ -64,13 +70,15 @@ static int name_make(struct view *view, struct change *change, const char *targe
 static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
 			   const char *target)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change = {
 		.kind = CHANGE_CREATE, .dir = inodes_get(view->inodes, parent), .name = name, .mode = mode
 	};
 	struct fuse_entry_param entry;
 
 	change.length = target ? strlen(target) : 0;
+	stage_before_make(view, &change, 0);
+	view_lock(view);
 	entry_reply(req, name_make(view, &change, target, &entry), &entry);
 }
 
@@ -95,7 +103,7 @@ static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, co
 
 static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change = { .kind = CHANGE_LINK, .dir = inodes_get(view->inodes, parent), .name = name };
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct fuse_entry_param entry;
@@ -103,6 +111,8 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 	int r;
 
 	change.inode = inodes_get(view->inodes, id);
+	stage_before_make(view, &change, 0);
+	view_lock(view);
 	r = change.inode->place.is_virtual ? -EXDEV : cache_resolve(view, change.inode, &pin, &backing);
 	if (r == 0 && silly_rename_is_hidden(view, name, backing.identity.ino))
 		r = -EPERM;
@@ -137,7 +147,7 @@ static int victim_examine(struct view *view, struct inode *dir, const struct pin
 	struct place place = place_child(&dir->place, name);
 	int fd;
 
-	if (place.route || place.hidden || !view->volume->is_local)
+	if (place.route || place.hidden || (!view->volume->is_local && !dir->is_staged))
 		return resolve_name(view, dir, name, &place, &ret->backing);
 	fd = open_beneath(dir_pin->fd, place_stored_name(&dir->place, name), O_PATH | O_NOFOLLOW, 0);
 	if (fd < 0)
@@ -192,6 +202,50 @@ static void victim_unlink(struct view *view, struct inode *dir, const char *name
 	inodes_put(view->inodes, inode);
 }
 
+/* What a lookup has just found will do, since the name is checked again when it is really removed. */
+static int name_put_off(struct view *view, struct change *change, struct pin *pin, struct victim *victim)
+{
+	struct inode *inode = inodes_find(view->inodes, change->dir, change->name);
+	bool is_known = inode &&
+			(removals_stat(inode, &victim->backing) || ahead_stat(view, inode, &victim->backing));
+	int r;
+
+	if (inode)
+		inodes_put(view->inodes, inode);
+	if (!is_known && victim_examine(view, change->dir, pin, change->name, victim) < 0)
+		return 1;
+	change->mode = victim->backing.st.st_mode;
+	r = removals_add(view, change, pin);
+	victim->is_kept = change->note.keeps;
+	return r;
+}
+
+static int name_remove_now(struct view *view, struct change *change, struct pin *pin, struct victim *victim,
+			   int flags)
+{
+	int r;
+
+	if (!change->dir->is_staged)
+		removals_flush();
+	r = victim_examine(view, change->dir, pin, change->name, victim);
+	if (r < 0)
+		return entry_result(view, change->dir, r);
+	change->mode = victim->backing.st.st_mode;
+	r = gate_enter(view, change);
+	if (r < 0)
+		return r;
+	if (change->dir->is_staged)
+		r = stage_unlink(change, pin->fd, flags);
+	else if (flags || S_ISDIR(change->mode))
+		r = errno_result(unlinkat(pin->fd, change->lost_name, flags));
+	else
+		r = recorder_unlink(view, change);
+	if (flags && !change->dir->is_staged && (r == -ENOTEMPTY || r == -EEXIST))
+		r = silly_rename_rmdir(view, pin->fd, change->lost_name);
+	victim->is_kept = change->note.has_moved || change->note.linked_ino;
+	return gate_leave(view, change, r);
+}
+
 static int name_remove(struct view *view, struct inode *dir, const char *name, int flags)
 {
 	GUARD(name_lock(view, dir, name));
@@ -203,28 +257,16 @@ static int name_remove(struct view *view, struct inode *dir, const char *name, i
 				 .file = &victim.backing,
 				 .lost = &victim.backing.st };
 	AUTO(pin_put) struct pin *pin = NULL;
-	int r = entry_parent(view, dir, name, &pin);
+	int r = entry_parent(view, dir, name, &pin) ?: git_dir_before_loss(view, dir, name, false);
 
-	if (r == 0)
-		r = git_dir_before_loss(view, dir, name, false);
-	if (r == 0)
-		r = victim_examine(view, dir, pin, name, &victim);
 	if (r < 0)
 		return entry_result(view, dir, r);
-	change.mode = victim.backing.st.st_mode;
 	change.lost_dir_fd = pin->fd;
 	change.lost_name = place_stored_name(&dir->place, name);
-	r = gate_enter(view, &change);
-	if (r < 0)
-		return r;
-	if (flags || S_ISDIR(change.mode))
-		r = errno_result(unlinkat(pin->fd, change.lost_name, flags));
-	else
-		r = recorder_unlink(view, &change);
-	if (flags && (r == -ENOTEMPTY || r == -EEXIST))
-		r = silly_rename_rmdir(view, pin->fd, change.lost_name);
-	victim.is_kept = change.note.has_moved || change.note.linked_ino;
-	if (gate_leave(view, &change, r) == 0)
+	r = removals_want(view, dir, name) ? name_put_off(view, &change, pin, &victim) : 1;
+	if (r > 0)
+		r = name_remove_now(view, &change, pin, &victim, flags);
+	if (r == 0)
 		victim_unlink(view, dir, name, &victim);
 	git_dir_after_loss(view, dir, name, &git_lock_fd);
 	return r;
@@ -232,20 +274,21 @@ static int name_remove(struct view *view, struct inode *dir, const char *name, i
 
 static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	AUTO(view_unlock) struct view *view = view_lock(after_closes(op_view(req)));
-	struct inode *dir = inodes_get(view->inodes, parent);
-	int r = victim_prepare(view, dir, name);
+	struct inode *dir = inodes_get(op_view(req)->inodes, parent);
+	int r = stage_before_remove(after_closes(op_view(req)), dir, name);
+	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 
-	op_reply(req, r < 0 ? r : name_remove(view, dir, name, 0));
+	op_reply(req, r ?: victim_prepare(view, dir, name) ?: name_remove(view, dir, name, 0));
 }
 
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
+	struct inode *dir = inodes_get(op_view(req)->inodes, parent);
+	int r = stage_before_remove(op_view(req), dir, name);
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
-	struct inode *dir = inodes_get(view->inodes, parent);
-	int r = name_remove(view, dir, name, AT_REMOVEDIR);
 
-	if (r == -ENOTEMPTY && git_dir_clear(view, dir, name))
+	r = r ?: name_remove(view, dir, name, AT_REMOVEDIR);
+	if (r == -ENOTEMPTY && !dir->is_staged && git_dir_clear(view, dir, name))
 		r = name_remove(view, dir, name, AT_REMOVEDIR);
 	op_reply(req, r);
 }
@@ -283,8 +326,11 @@ static int name_move_call(struct view *view, const struct change *change, int fr
 {
 	const char *from = place_stored_name(&change->dir->place, change->name);
 	const char *to = place_stored_name(&change->to_dir->place, change->to_name);
-	int r = errno_result(renameat2(from_fd, from, to_fd, to, flags));
+	int r;
 
+	if (change->dir->is_staged)
+		return stage_rename(change, from_fd, to_fd);
+	r = errno_result(renameat2(from_fd, from, to_fd, to, flags));
 	/* POSIX allows either for a folder that is not empty, and servers differ. */
 	if (!flags && (r == -ENOTEMPTY || r == -EEXIST))
 		return silly_rename_replace_dir(view, from_fd, from, to_fd, to);
@@ -325,6 +371,7 @@ static int name_move(struct view *view, struct change asked, unsigned flags)
 		victim_unlink(view, change->to_dir, change->to_name, &victim);
 	inodes_rename(view->inodes, change->dir, change->name, change->to_dir, change->to_name,
 		      flags & RENAME_EXCHANGE);
+	stage_note_rename(view, change);
 	git_dir_after_name(view, change->to_dir, change->to_name, &git_lock_fd);
 	if (flags & RENAME_EXCHANGE)
 		git_dir_after_name(view, change->dir, change->name, &git_lock_fd);
@@ -337,7 +384,7 @@ static int name_move(struct view *view, struct change asked, unsigned flags)
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t to_parent,
 		      const char *to_name, unsigned flags)
 {
-	AUTO(view_unlock) struct view *view = view_lock_exclusive(after_closes(op_view(req)));
+	AUTO(view_unlock) struct view *view = after_closes(op_view(req));
 	const struct change asked = {
 		.kind = flags & RENAME_EXCHANGE ? CHANGE_EXCHANGE : CHANGE_RENAME,
 		.dir = inodes_get(view->inodes, parent),
@@ -346,9 +393,11 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		.to_name = to_name,
 	};
 	/* RENAME_WHITEOUT would leave a device inode. */
-	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : name_move(view, asked, flags);
+	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : stage_before_rename(view, &asked);
 
-	if (r == -ENOTEMPTY && git_dir_clear(view, asked.to_dir, to_name))
+	view_lock_exclusive(view);
+	r = r ?: name_move(view, asked, flags);
+	if (r == -ENOTEMPTY && !asked.to_dir->is_staged && git_dir_clear(view, asked.to_dir, to_name))
 		r = name_move(view, asked, flags);
 	op_reply(req, r);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/guard.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/gate/access.h"
 #include "fs/view/gate/gate.h"
@@ -10,6 +11,7 @@
 #include "fs/view/gate/recorder.h"
 #include "fs/view/inodes/request.h"
 #include "fs/view/inodes/resolve.h"
+#include "fs/view/stage/stage.h"
 
 /* What may reach the volume of a mode: no set-id bits. */
 #define MODE_ALLOWED (S_IRWXU | S_IRWXG | S_IRWXO | S_ISVTX)
@@ -46,6 +48,10 @@ int entry_lookup(struct view *view, struct inode *dir, const char *name, struct 
 int entry_record(struct view *view, struct inode *dir, const char *name, const struct backing *backing,
 		 struct fuse_entry_param *ret);
 void entry_undo(struct view *view, const struct fuse_entry_param *entry);
+
+/* entry_record for a name that the change has just made in this folder. */
+int entry_record_made(struct view *view, const struct change *change, int dir_fd, struct backing *made,
+		      struct fuse_entry_param *ret);
 
 /* Answers with the entry, or with result if that is an error. */
 void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entry);

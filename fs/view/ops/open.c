@@ -51,6 +51,7 @@ static void file_close(struct view *view, struct handle *handle)
 	if (handle) {
 		recorder_close(handle);
 		deferred_forget(handle);
+		ahead_data_free(handle->data);
 		if (handles_release(view->handles, handle))
 			cache_distrust(view, inode);
 	}
@@ -107,7 +108,7 @@ static int backing_open(struct view *view, struct inode *inode, struct fuse_file
 static bool file_defer(struct view *view, struct inode *inode, struct handle *handle,
 		       struct fuse_file_info *info)
 {
-	if (!cache_open_unasked(view, inode, info) || !deferred_attach(handle, inode))
+	if (!cache_open_unasked(view, inode, info, &handle->data) || !deferred_attach(handle, inode))
 		return false;
 	inodes_hold(view->inodes, inode);
 	info->fh = (uintptr_t)handle;
@@ -134,7 +135,8 @@ static int file_open(struct view *view, struct inode *inode, struct handle *hand
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct inode *inode = inodes_get(op_view(req)->inodes, id);
-	int r = edit_lock_to_open(op_view(req), inode, opens_to_change(info));
+	int refusal = stage_before_open(op_view(req), inode, info->flags);
+	int r = edit_lock_to_open(op_view(req), inode, opens_to_change(info)) ?: refusal;
 	AUTO(view_unlock) struct view *view = op_view(req);
 	struct handle *handle = NULL;
 
@@ -179,7 +181,7 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 	r = pin ? backing_stat_changed(view, pin->fd, "", &backing) : -ENOMEM;
 	handle->is_new = true;
 	if (r == 0)
-		r = entry_record(view, change->dir, change->name, &backing, ret);
+		r = entry_record_made(view, change, dir->fd, &backing, ret);
 	if (r != 0)
 		return r;
 	git_dir_after_create(inodes_get(view->inodes, ret->ino), change->name);
@@ -190,7 +192,7 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
 		      struct fuse_file_info *info)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change = {
 		.kind = CHANGE_CREATE, .dir = inodes_get(view->inodes, parent), .name = name, .mode = mode
 	};
@@ -198,6 +200,8 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	struct handle *handle = NULL;
 	int r = handles_reserve(view, actor_current(), &handle);
 
+	stage_before_make(view, &change, info->flags);
+	view_lock(view);
 	if (r == 0)
 		r = new_dirs_note(change.dir, create_and_open(view, &change, handle, info, &entry));
 	if (r < 0)
@@ -212,8 +216,14 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct view *view = op_view(req);
 	struct handle *handle = op_handle_as_opener(info);
-	int r = view->volume->is_local ? 0 : handle_flush(handle);
+	int r;
 
+	/* It has no lock, and nothing on its way to the volume. */
+	if (handle->inode->is_staged) {
+		op_reply(req, handle->writable && handle->inode->is_unsent ? -EIO : 0);
+		return;
+	}
+	r = view->volume->is_local ? 0 : handle_flush(handle);
 	if (handle->writable && inodes_get(view->inodes, id)->is_git_config) {
 		git_dir_after_write(view_lock(view), inodes_get(view->inodes, id));
 		view_unlock(view);
@@ -225,6 +235,10 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
+	/* Settling changes a staged file's handles. */
+	AUTO(view_unlock)
+	struct view *locked = op_handle(info)->inode->is_staged ? view_lock(op_view(req)) : NULL;
+
 	(void)id;
 	locks_release(op_view(req), op_handle(info));
 	file_close(op_view(req), op_handle(info));

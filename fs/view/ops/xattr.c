@@ -92,7 +92,7 @@ static int xattr_check_room(int fd, const char *name, size_t size)
 static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const char *value, size_t size,
 		       int flags)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change = { .kind = CHANGE_ATTRIBUTES,
 				 .inode = inodes_get(view->inodes, id),
 				 .sets_xattr = true };
@@ -101,7 +101,10 @@ static int xattr_write(fuse_req_t req, fuse_ino_t id, const char *name, const ch
 	int r = name_has_prefix(name, "user.") ? gate_may_write(view, change.inode) : -EOPNOTSUPP;
 
 	if (r == 0)
-		r = attr_reach_to_change(view, change.inode, &pin, &backing);
+		stage_settle(view, change.inode);
+	view_lock(view);
+	if (r == 0)
+		r = change.inode->is_unsent ? -EIO : attr_reach_to_change(view, change.inode, &pin, &backing);
 	if (r == 0 && value)
 		r = xattr_check_room(pin->fd, name, size);
 	if (r != 0)

@@ -40,7 +40,7 @@ static int routes_take(const json_t *routes, struct fault *fault)
 static int bind_confine(struct fault *fault)
 {
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
-	int r = confine_prepare(&server.view, NULL, NULL, &landlock, fault);
+	int r = confine_prepare(&server.view, NULL, NULL, -1, &landlock, fault);
 
 	if (r == 0 && landlock.fd >= 0) {
 		r = landlock_allow(&landlock, server.outline_fd, "", LANDLOCK_READ | LANDLOCK_CHANGE);

@@ -84,7 +84,7 @@ static void sanitizer_allow(const struct landlock *landlock)
 #endif
 }
 
-int confine_prepare(const struct view *view, const json_t *routes, const json_t *sources,
+int confine_prepare(const struct view *view, const json_t *routes, const json_t *sources, int stage_fd,
 		    struct landlock *ret, struct fault *fault)
 {
 	int r = landlock_open(ret);
@@ -93,6 +93,8 @@ int confine_prepare(const struct view *view, const json_t *routes, const json_t 
 		return 0;
 	r = r ?: landlock_allow(ret, view->context->fd, "", READ_AND_CHANGE);
 	r = r ?: landlock_allow(ret, view->context->state_fd, "", READ_AND_CHANGE);
+	if (r == 0 && stage_fd >= 0)
+		r = landlock_allow(ret, stage_fd, "", READ_AND_CHANGE);
 	/* For the mount table and two settings. A rule on one of its files would not outlast the inode cache.
 	 */
 	r = r ?: landlock_allow(ret, AT_FDCWD, "/proc", LANDLOCK_READ);

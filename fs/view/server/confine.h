@@ -8,7 +8,7 @@
 #include "fs/view/common/view.h"
 
 /* Lists what stays within reach, given the "routes" and "sources" of control.h. ret->fd < 0: no Landlock. */
-int confine_prepare(const struct view *view, const json_t *routes, const json_t *sources,
+int confine_prepare(const struct view *view, const json_t *routes, const json_t *sources, int stage_fd,
 		    struct landlock *ret, struct fault *fault);
 
 /* Every thread that exists must call this. Those that they start inherit it. */

@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/frame.h"
 #include "base/jsonx.h"
+#include "fs/view/cache/ahead.h"
+#include "fs/view/cache/cache-policy.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/gate/step.h"
 #include "fs/view/inodes/silly-rename.h"
@@ -17,6 +19,7 @@
 #include "fs/view/server/mounts.h"
 #include "fs/view/server/session.h"
 #include "fs/view/server/setup.h"
+#include "fs/view/stage/stage.h"
 
 #define SWEEP_WAIT_US 20000000
 #define SWEEP_PAUSE_US 2000
@@ -27,6 +30,7 @@ static atomic_uint sweep_count;
 /* Other threads use these until the process ends. */
 static struct view base;
 static struct view *jobs_view;
+static bool reads_ahead;
 
 /* Set once the server has started. */
 static struct quota *_Atomic running_quota;
@@ -35,9 +39,12 @@ static atomic_bool has_failed;
 static int control_confine(const json_t *request, struct fault *fault)
 {
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
+	int stage_fd = -1;
 
+	if (stage_open(&base, json_object_get(request, "stage"), &stage_fd, fault) < 0)
+		return fault->code;
 	if (confine_prepare(&base, json_object_get(request, "routes"), json_object_get(request, "sources"),
-			    &landlock, fault) < 0 ||
+			    stage_fd, &landlock, fault) < 0 ||
 	    main_thread_confine(&landlock, fault) < 0)
 		return fault_wrap(fault, "confine the view server");
 	return 0;
@@ -81,7 +88,8 @@ static int control_start(const json_t *request, struct fault *fault)
 
 	if (request_text(request, "volume", &volume, fault) < 0 ||
 	    request_text(request, "context", &context, fault) < 0 ||
-	    request_flag(request, "polling", &base.may_poll, fault) < 0)
+	    request_flag(request, "polling", &base.may_poll, fault) < 0 ||
+	    request_flag(request, "read_ahead", &reads_ahead, fault) < 0)
 		return fault->code;
 	if (json_is_true(json_object_get(request, "bind")))
 		return control_start_binds(volume, context, request, fault);
@@ -114,6 +122,8 @@ static int control_open(struct request *request, struct fault *fault)
 		return view_answer(jobs_view, "routes", request->json, fault);
 	if (session_start(&base, true, request, on_jobs_view_end, &jobs_view, fault) < 0)
 		return fault->code;
+	if (reads_ahead && !base.volume->is_local)
+		ahead_start(jobs_view, cache_has_data);
 	silly_rename_sweep(jobs_view);
 	return 0;
 }

@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/guard.h"
 #include "base/jsonx.h"
 #include "base/thread.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/cache/cache-policy.h"
 #include "fs/view/common/workers.h"
 #include "fs/view/gate/edit.h"
@@ -13,6 +15,7 @@
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/server/daemon-link.h"
 #include "fs/view/server/setup.h"
+#include "fs/view/stage/stage.h"
 
 /* The kernel sends a dead process's closes at once. Files open after this long were passed to someone else.
  */
@@ -60,6 +63,7 @@ static int job_catch_up(struct job *job, const json_t *request, json_t *reply, s
 	const json_t *step = json_object_get(request, "step");
 	struct view *view = job->view;
 
+	stage_begin_job(view, json_object_get(step, "undoes"));
 	if ((job->has_own_rules && cache_invalidate_all(view, fault) < 0) ||
 	    cache_sync(view, is_alone, 1, fault) < 0)
 		return fault->code;
@@ -83,6 +87,9 @@ static void job_close(struct job *job, json_t *reply, struct fault *fault)
 
 	edit_end(actor);
 	handles_await_actor(view->handles, actor, RELEASE_WAIT_MS);
+	if (actors_count() == 1)
+		ahead_forget();
+	stage_end_job(view, actor, reply);
 	handles_flush(view->handles, actor);
 	if (actor->kind != ACTOR_READER || actors_count() == 1) {
 		silly_rename_sweep(view);
@@ -110,8 +117,16 @@ static json_t *job_next_request(struct job *job)
 {
 	GUARD(&jobs_lock);
 
-	while (!job->request && !job->actor->is_aborted)
-		pthread_cond_wait(&job->asked, &jobs_lock);
+	while (!job->request && !job->actor->is_aborted) {
+		if (job->view->volume->is_local) {
+			pthread_cond_wait(&job->asked, &jobs_lock);
+		} else if (thread_wait(&job->asked, &jobs_lock, clock_steady_us() + STAGE_TICK_US) < 0) {
+			pthread_mutex_unlock(&jobs_lock);
+			stage_tick(job->view, job->actor);
+			ahead_expire();
+			pthread_mutex_lock(&jobs_lock);
+		}
+	}
 	return job->actor->is_aborted ? NULL : TAKE(job->request);
 }
 

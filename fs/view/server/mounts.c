@@ -12,6 +12,7 @@
 #include "fs/view/server/main-thread.h"
 #include "fs/view/server/session.h"
 #include "fs/view/server/setup.h"
+#include "fs/view/stage/stage.h"
 
 #define STACK_SIZE (512 * 1024)
 #define CLOSE_PAUSE_US 100000
@@ -56,6 +57,7 @@ static void *end_run(void *data)
 	if (!mount->view->for_jobs)
 		session_end(mount->view);
 	fd_close(&mount->held_fd);
+	stage_allow();
 	if (--live_count == 0 && !daemon_link_is_up())
 		main_thread_stop();
 	daemon_link_tell(json_pack("{s:I}", "unmounted", mount->number));
@@ -158,9 +160,13 @@ int host_mounts_add(struct view *base, struct view *jobs_view, struct request *r
 	mount->held_fd = -1;
 	if (host_mount_find(mount->number))
 		return fault_say(fault, -EEXIST, "there is already a mount %lld", mount->number);
+	/* A mount's users see the volume, and others' changes to it. */
+	stage_forbid(jobs_view ?: base);
 	if (shares ? copy_start(mount, jobs_view, request->json, fault) < 0
-		   : session_start(base, false, request, on_connection_end, &mount->view, fault) < 0)
+		   : session_start(base, false, request, on_connection_end, &mount->view, fault) < 0) {
+		stage_allow();
 		return fault->code;
+	}
 	list_append(&mounts, &TAKE(mount)->link);
 	live_count++;
 	return 0;

@@ -2,19 +2,24 @@
 
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "fs/view/cache/ahead.h"
 #include "fs/view/cache/cache-policy.h"
+#include "fs/view/common/io-pool.h"
 #include "fs/view/common/rules.h"
 #include "fs/view/gate/gate.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/inodes/fd-cache.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/view/server/daemon-link.h"
+#include "fs/view/stage/stage.h"
 
 #define FD_CACHE_SIZE 128
+#define POOL_FDS_MAX 4096
 /* Besides the cache and open files: what requests hold for a moment, listings in progress, and our own. */
 #define FD_RESERVE (VIEW_THREADS_MAX * 5 + 16 + 32)
 
@@ -73,13 +78,20 @@ int view_open_base(struct view *view, const char *volume_path, const char *conte
 
 int view_start_base(struct view *view, struct fault *fault)
 {
+	long budget = open_file_budget(),
+	     for_pools = view->volume->is_local ? 0 : MIN(budget / 4, POOL_FDS_MAX);
+
+	io_pools_set_up(for_pools);
 	clock_gettime(CLOCK_REALTIME, &view->started);
 	locks_init(view);
 	view->base = view;
 	view->fds = fd_cache_new(FD_CACHE_SIZE);
+	view->backlog = (struct backlog_methods){ stage_has_backlog, stage_flush };
+	view->list_ahead = ahead_list;
+	view->forget_ahead = ahead_forget;
 	view->quota = quota_new(view);
 	view->quota_methods = (struct quota_methods){ quota_opened, quota_closed, quota_doubt };
-	view->handles = handles_new(open_file_budget(), view);
+	view->handles = handles_new(budget - for_pools, view);
 	return view->fds && view->quota && view->handles ? 0 : fault_set(fault, -ENOMEM, "set up the view");
 }
 
@@ -98,11 +110,16 @@ static int view_set_routes(struct view *view, const json_t *routes, struct fault
 		route_free(new);
 		return fault_set(fault, -ENOMEM, "list the folders that count towards the quota");
 	}
+	/* A route may lead into a staged tree. */
+	if (old && view->for_jobs)
+		stage_forbid(view);
 	view_lock_exclusive(view);
 	view->routes = new;
 	inodes_reroute(view->inodes, old, new, name_was_cut, view);
 	fd_cache_clear(view->fds);
 	view_unlock(view);
+	if (old && view->for_jobs)
+		stage_allow();
 	route_free(old);
 	return old ? cache_sync(view, false, 0, fault) : 0;
 }
