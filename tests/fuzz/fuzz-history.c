@@ -9,6 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	check_step_name(text);
 	check_xattrs((const char *)data, size);
 	check_index(data, size);
+	check_amending(data, size);
 	check_journal(data, size);
 	journal_from_bytes(data, size, &journal);
 	PROPERTY(check_journal(buffer_front(&journal.unwritten), buffer_size(&journal.unwritten)) ==

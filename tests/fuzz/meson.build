@@ -18,7 +18,7 @@ fuzz_targets = {
   'git-unpack': [worktree_git],
   'glob': [],
   'grants': [jobs],
-  'history': [view_server],
+  'history': [view_server, libmd],
   'http-target': [api],
   'inject': [egress],
   'jsonfile': [],

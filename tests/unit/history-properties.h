@@ -1,6 +1,7 @@
 /* What must hold of the history's readers for any input. test-history.c and fuzz-history.c both check it. */
 #pragma once
 
+#include <sha1.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,6 +38,37 @@ static inline void check_index(const unsigned char *data, size_t size)
 		copy[11] ^= 1;
 		PROPERTY(!git_index_equal(data, copy, size));
 	}
+}
+
+static inline void index_seal(unsigned char *data, size_t size)
+{
+	SHA1_CTX state;
+
+	SHA1Init(&state);
+	SHA1Update(&state, data, size - SHA1_DIGEST_LENGTH);
+	SHA1Final(data + size - SHA1_DIGEST_LENGTH, &state);
+}
+
+static inline bool stat_invert(struct git_stat *seen)
+{
+	*seen = (struct git_stat){ ~seen->ctime, ~seen->ctime_ns, ~seen->ino };
+	return true;
+}
+
+/* Once it has the right checksum, amending changes only what git caches, and can be reversed. */
+static inline void check_amending(const unsigned char *data, size_t size)
+{
+	AUTO(free) unsigned char *old = memcpy(malloc(size + !size), data, size);
+	AUTO(free) unsigned char *new = NULL;
+
+	if (size >= SHA1_DIGEST_LENGTH)
+		index_seal(old, size);
+	new = memcpy(malloc(size + !size), old, size);
+	if (!git_index_amend_data(new, size, stat_invert))
+		return;
+	PROPERTY(memcmp(old, new, size) != 0 &&
+		 git_index_equal(old, new, size) == git_index_equal(old, old, size));
+	PROPERTY(git_index_amend_data(new, size, stat_invert) && memcmp(old, new, size) == 0);
 }
 
 static inline void check_model(const struct model *model)

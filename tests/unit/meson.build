@@ -28,7 +28,7 @@ unit_tests = {
   'glob': [],
   'grant': [jobs],
   'handover': [jobs],
-  'history': [view_server],
+  'history': [view_server, libmd],
   'http-target': [api],
   'inject': [egress],
   'inode': [view_server],

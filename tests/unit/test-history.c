@@ -87,7 +87,34 @@ START_TEST(an_index_may_differ_only_in_what_git_caches)
 		ck_assert_msg(git_index_equal(index, other, size) == is_cached, "byte %zu", at);
 		check_index(other, size);
 		check_index(index, at);
+		check_amending(other, size);
+		check_amending(index, at);
 	}
+}
+END_TEST
+
+START_TEST(amending_changes_the_change_time_and_number_of_a_sound_index)
+{
+	unsigned char index[12 + 72 + 20] = {
+		'D', 'I', 'R', 'C', [7] = _i, [11] = 1, [12 + 26] = 0x81, [12 + 61] = 4
+	};
+	size_t size = _i == 4 ? sizeof(index) - 4 : sizeof(index);
+	unsigned char wanted[sizeof(index)];
+
+	memcpy(index + 12 + 62 + (_i == 4), "file", 5);
+	ck_assert(!git_index_amend_data(index, size, stat_invert));
+	memcpy(wanted, index, sizeof(index));
+	memset(wanted + 12, 0xff, 8);
+	memset(wanted + 12 + 20, 0xff, 4);
+	index_seal(wanted, size);
+	index_seal(index, size);
+	ck_assert(git_index_amend_data(index, size, stat_invert));
+	ck_assert_mem_eq(index, wanted, size);
+
+	/* It claims a second entry. */
+	index[11] = 2;
+	index_seal(index, size);
+	ck_assert(!git_index_amend_data(index, size, stat_invert));
 }
 END_TEST
 
@@ -97,4 +124,5 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, a_path_that_could_lead_elsewhere_ends_a_journal, 0, COUNT_OF(bad_paths));
 	tcase_add_test(tests, any_records_make_a_model_and_damage_ends_them);
 	tcase_add_loop_test(tests, an_index_may_differ_only_in_what_git_caches, 2, 5);
+	tcase_add_loop_test(tests, amending_changes_the_change_time_and_number_of_a_sound_index, 2, 5);
 }
