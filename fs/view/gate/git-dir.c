@@ -1,6 +1,7 @@
 #include "fs/view/gate/git-dir.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -425,6 +426,27 @@ bool git_dir_is_concerned(struct view *view, struct inode *dir, const char *name
 
 	return is_mapped(dir, name) ||
 	       (is_sign(name) && (resolve_dir(view, dir, &pin) < 0 || is_git_dir(pin->fd, name) != 0));
+}
+
+int git_dir_check_staged(const struct view *view, int root_fd, const char *path)
+{
+	AUTO(free) char *copy = NULL;
+	int r = 0;
+
+	for (const char *at = path, *end; r == 0 && *at; at = end + (*end == '/')) {
+		AUTO(close) int fd = -1;
+		char name[NAME_MAX + 1];
+
+		end = strchrnul(at, '/');
+		snprintf(name, sizeof(name), "%.*s", (int)(end - at), at);
+		if (!git_name_find(name))
+			continue;
+		free(copy);
+		copy = at == path ? strdup(".") : strndup(path, at - path);
+		fd = copy ? open_beneath(root_fd, copy, O_PATH | O_DIRECTORY, 0) : -ENOMEM;
+		r = fd < 0 ? fd : storage_has(view->volume, fd, GIT_SPLIT_MARK) ?: is_git_dir(fd, "");
+	}
+	return r > 0 ? -EEXIST : r;
 }
 
 int git_dir_before_name(struct view *view, struct inode *dir, const char *name, struct inode *other_dir,

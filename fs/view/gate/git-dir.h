@@ -46,6 +46,10 @@ int git_dir_before_name(struct view *view, struct inode *dir, const char *name, 
 /* True if this name would make a plain folder one that these calls change. No staged folder is such a one. */
 bool git_dir_is_concerned(struct view *view, struct inode *dir, const char *name);
 
+/* -EEXIST if a direct writer has made it one on the volume, and this path leads through one of git's names.
+ */
+int git_dir_check_staged(const struct view *view, int root_fd, const char *path);
+
 /* After that change, with the lock. If this fails, trusted git's config merely stays as it was. */
 void git_dir_after_name(struct view *view, struct inode *dir, const char *name, int *lock_fd);
 

@@ -392,13 +392,17 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		.to_dir = inodes_get(view->inodes, to_parent),
 		.to_name = to_name,
 	};
+	bool forbids = false;
 	/* RENAME_WHITEOUT would leave a device inode. */
-	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL : stage_before_rename(view, &asked);
+	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL
+							      : stage_before_rename(view, &asked, &forbids);
 
 	view_lock_exclusive(view);
 	r = r ?: name_move(view, asked, flags);
 	if (r == -ENOTEMPTY && !asked.to_dir->is_staged && git_dir_clear(view, asked.to_dir, to_name))
 		r = name_move(view, asked, flags);
+	if (forbids)
+		stage_allow();
 	op_reply(req, r);
 }
 

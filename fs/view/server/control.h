@@ -18,13 +18,13 @@
  *     Comes first. After a fault the server exits. polling: it may poll (polling.h). history: it records
  *     steps (gate/step.h), by the volume's clock, which now_us gives. Without the member it sends no
  *     "filling" either.
- *     read_ahead and stage count only on network storage. With a stage, jobs write behind. dir is an empty
- * local folder for this server alone, on which it holds a flock. room is a file that all of the node's
- * servers share: a lock on one of its bytes stands for a part of node_max_bytes. The server confines itself
- * (confine.h). Of the volume it can reach the context, its state, the sources of these routes that exist, and
- * "sources": folders in the volume's root, for later routes, which it makes if they are missing. A route to
- * anywhere else gives EACCES. With "bind": true it serves nothing, and bind.h says what becomes of the
- * requests.
+ *     read_ahead and stage count only on network storage. With a stage, jobs write behind. dir is an
+ *     empty local folder for this server alone, on which it holds a flock. room is a file that all of the
+ *     node's servers share: a lock on one of its bytes stands for a part of node_max_bytes.
+ *     The server confines itself (confine.h). Of the volume it can reach the context, its state, the
+ *     sources of these routes that exist, and "sources": folders in the volume's root, for later routes,
+ *     which it makes if they are missing. A route to anywhere else gives EACCES.
+ *     With "bind": true it serves nothing, and bind.h says what becomes of the requests.
  *
  * {"op": "open", "source": NAME, "uid": N, "gid": N, "routes": [ROUTE...], "rules": [RULE...]}    -> {}
  *     Starts the jobs' view, or if that runs, gives it these routes. Its files show as uid's and gid's.
@@ -73,9 +73,10 @@
  * {"op": "end", "job": ID}           -> {"changes": {...}, "history": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
  *     "touched" has the optional watches (path-watch.h) that it changed, and is absent if that is not known.
- *     If the job wrote behind, "send_us" is how long the answer waited for that. If some of it failed, there
- * is "unsent": {"count": N, "paths": [PATH...], "error": TEXT}, with at most 100 paths, as "changes" has
- * them. With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.
+ *     If the job wrote behind, "send_us" is how long the answer waited for that. If some of it failed,
+ *     there is "unsent": {"count": N, "paths": [PATH...], "error": TEXT}, with at most 100 paths, as
+ *     "changes" has them.
+ *     With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.
  * {"op": "abort", "job": ID}                                                                -> {}
  *     In place of "end", for a job that hangs or must stop writing. Its changes are refused from now on, and
  *     its requests that hang get EIO, so that its processes can die.

@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 #include "base/guard.h"
+#include "base/path.h"
+#include "fs/view/gate/git-dir.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/inodes/alias.h"
 #include "fs/view/stage/queue.h"
@@ -65,7 +67,8 @@ static int name_add(const struct change *change, int dir_fd, const char *name, c
 	struct stage_node *linked = change->kind == CHANGE_LINK ? stage_node_of(change->inode) : NULL;
 	struct stage_entry *entry;
 
-	if (!dir || (change->kind == CHANGE_LINK && !linked))
+	if (!dir || (change->kind == CHANGE_LINK && !linked) ||
+	    stage_path_size(stage_node_entry(dir)) + strlen(name) >= PATH_MAX)
 		return -ESTALE;
 	entry = linked ? stage_entry_new(dir, name, linked) : entry_make(dir, name, made);
 	if (!entry)
@@ -277,9 +280,11 @@ static int ends_rename(const struct stage_tree *tree, const struct end *from, co
 {
 	AUTO(close) int from_fd = end_reach(tree, from);
 	AUTO(close) int to_fd = from_fd < 0 ? from_fd : end_reach(tree, to);
+	AUTO(free) char *path = path_join(to->dir_path, to->name);
+	int r = path ? git_dir_check_staged(tree->view, tree->volume->fd, path) : -ENOMEM;
 
-	if (to_fd < 0)
-		return to_fd;
+	if (to_fd < 0 || r < 0)
+		return to_fd < 0 ? to_fd : r;
 	if (to->is_sent)
 		return errno_result(renameat(from_fd, from->name, to_fd, to->name));
 	return storage_rename_to_new(from_fd, from->name, to_fd, to->name);
@@ -323,6 +328,9 @@ int stage_rename(const struct change *change, int from_fd, int to_fd)
 		return name ? -ESTALE : -ENOMEM;
 	if (lost && (lost->node == moved->node || !list_is_empty(&lost->node->children)))
 		return lost->node == moved->node ? 0 : -ENOTEMPTY;
+	/* Another request may have made the tree deeper since this one was found to suit. */
+	if (!stage_has_path_room(to_dir->tree->longest_path, stage_node_is_dir(moved->node)))
+		return -ESTALE;
 	while (moved->node->is_busy || (lost && lost->node->is_busy))
 		pthread_cond_wait(&stage.progressed, &stage.pool.lock);
 	if (moved->is_sent || (lost && lost->is_sent))

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "fs/view/common/meter.h"
+#include "fs/view/gate/git-dir.h"
 #include "fs/view/stage/send.h"
 
 /* So long a file must have been left alone, so that a temporary one never travels. */
@@ -162,7 +163,8 @@ struct task {
 	struct pin *root, *dir;
 	struct backing dir_sent;
 	const char *dir_path, *source_path; /* the second is set if it is a further name of a file */
-	char dir_buffer[PATH_MAX], source_buffer[PATH_MAX];
+	const char *path;
+	char buffer[PATH_MAX], dir_buffer[PATH_MAX], source_buffer[PATH_MAX];
 };
 
 static const struct stage_entry *sent_name(const struct stage_node *node)
@@ -176,8 +178,7 @@ static const struct stage_entry *sent_name(const struct stage_node *node)
 static int local_open(struct task *task, const struct stage_entry *entry)
 {
 	int flags = S_ISREG(entry->node->identity.type) ? O_RDONLY | O_NOATIME : O_PATH;
-	int fd = open_beneath(entry->node->tree->local->fd, stage_path(entry, task->dir_buffer),
-			      flags | O_NOFOLLOW, 0);
+	int fd = open_beneath(entry->node->tree->local->fd, task->path, flags | O_NOFOLLOW, 0);
 
 	task->sending.local_fd = fd;
 	return fd < 0 ? fd : errno_result(fstat(fd, &task->sending.local));
@@ -203,6 +204,7 @@ static int task_begin(struct task *task, struct stage_entry *entry)
 					  .sent_mode = node->sent_mode };
 	if (r == 0 && dir && !stage_node_entry(dir)->is_sent)
 		r = queue_error(stage_node_entry(dir));
+	task->path = stage_path(entry, task->buffer);
 	r = r ?: local_open(task, entry);
 	task->root = tree->volume;
 	task->dir = dir && dir != tree->top->node ? dir->pin : tree->volume;
@@ -222,13 +224,16 @@ static int task_begin(struct task *task, struct stage_entry *entry)
 static int task_run(struct task *task)
 {
 	struct sending *sending = &task->sending;
+	bool updates_dir = sending->is_sent && S_ISDIR(sending->local.st_mode);
+	int r = updates_dir ? 0 : git_dir_check_staged(sending->view, task->root->fd, task->path);
 	AUTO(close) int fd = -1;
 
+	if (r < 0)
+		return r;
 	if (!task->dir) {
-		int r = send_reach(sending->view, task->root->fd, task->dir_path, &task->dir_sent, false);
-
+		r = send_reach(sending->view, task->root->fd, task->dir_path, &task->dir_sent, false);
 		if (r < 0)
-			return r == -ESTALE && sending->is_sent && S_ISDIR(sending->local.st_mode) ? 0 : r;
+			return r == -ESTALE && updates_dir ? 0 : r;
 		task->dir = pin_new(r);
 		if (!task->dir)
 			return -ENOMEM;

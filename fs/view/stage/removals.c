@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/guard.h"
+#include "base/path.h"
 #include "fs/view/cache/ahead.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/gate/quota.h"
@@ -135,7 +136,7 @@ static int removal_make(struct removal *removal)
 	recorder_confirm(change);
 	r = backing_stat(view, change->lost_dir_fd, removal->name, &now);
 	if (r < 0 || !identity_equal(&now.identity, &removal->file.identity))
-		return r < 0 && r != -ESTALE ? r : -ENOENT;
+		return r < 0 ? r : -ENOENT;
 	if (!S_ISDIR(change->mode))
 		return recorder_unlink(view, change);
 	r = errno_result(unlinkat(change->lost_dir_fd, removal->name, AT_REMOVEDIR));
@@ -143,15 +144,35 @@ static int removal_make(struct removal *removal)
 					       : r;
 }
 
+/* A handle goes stale when someone removes its folder, but also when the server loses track of it. */
+static bool removal_is_needless(const struct removal *removal)
+{
+	char top[PATH_MAX] = "", dir[PATH_MAX] = "";
+	const struct view *view = removal->view;
+	AUTO(free) char *path = NULL;
+	struct backing now;
+	int r;
+
+	if (readlink(FD_PATH(view->volume->fd), top, sizeof(top) - 1) < 0 ||
+	    readlink(FD_PATH(removal->change.lost_dir_fd), dir, sizeof(dir) - 1) < 0 ||
+	    !path_beneath(dir, top))
+		return false;
+	path = path_join(path_beneath(dir, top), removal->name);
+	r = path ? backing_stat(view, view->volume->fd, path, &now) : -ENOMEM;
+	return r == -ENOENT || (r == 0 && !identity_equal(&now.identity, &removal->file.identity));
+}
+
 static void removal_run(struct removal *removal)
 {
 	int r = removal_make(removal);
 
+	if (r == -ESTALE && removal_is_needless(removal))
+		r = -ENOENT;
 	recorder_after(removal->view, &removal->change, r);
 	meter_note(METER_SENT);
 	if (r < 0)
 		quota_doubt(removal->view->quota);
-	if (r < 0 && r != -ENOENT && r != -ESTALE)
+	if (r < 0 && r != -ENOENT)
 		settle_note_unsent(removal->view, removal->actor, removal->folder->path, removal->name, r);
 }
 

@@ -218,12 +218,12 @@ int stage_before_resize(struct view *view, struct inode *inode)
 	return r < 0 || !stage_is_on() || inode->is_staged || is_own(inode) ? r : loss_prepare(inode);
 }
 
-/* An ordinary user's server must be able to read its own stage. */
+/* An ordinary user's server must be able to read its own stage, and a volume may treat root as one. */
 static bool mode_shuts_us_out(mode_t mode)
 {
 	mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
 
-	return (mode & needed) != needed && geteuid() != 0;
+	return (mode & needed) != needed && (S_ISDIR(mode) || geteuid() != 0);
 }
 
 int stage_before_mode(struct view *view, struct inode *inode, mode_t mode)
@@ -260,7 +260,7 @@ static bool making_suits(struct view *view, const struct change *change, int fla
 {
 	mode_t type = change->mode & S_IFMT;
 
-	if (!dir.is_open || (flags & O_DSYNC) || dir.longest_path + NAME_MAX + 1 >= PATH_MAX)
+	if (!dir.is_open || (flags & O_DSYNC) || !stage_has_path_room(dir.longest_path, false))
 		return false;
 	if (change->kind == CHANGE_LINK ? standing_of(change->inode).tree != dir.tree
 					: (type != S_IFREG && type != S_IFDIR && type != S_IFLNK) ||
@@ -332,27 +332,27 @@ int stage_before_remove(struct view *view, struct inode *dir, const char *name)
 	return r;
 }
 
-/* A folder takes its paths along, and they could double. */
 static bool rename_suits(struct view *view, const struct change *change, struct inode *moved,
 			 struct inode *lost)
 {
 	struct standing from = standing_of(change->dir);
-	size_t factor = !moved || S_ISDIR(moved->identity.type) ? 2 : 1;
 
 	return change->kind == CHANGE_RENAME && from.is_open &&
 	       from.tree == standing_of(change->to_dir).tree &&
-	       from.longest_path * factor + NAME_MAX + 1 < PATH_MAX && !is_being_written(view, lost) &&
-	       name_suits(view, change->to_dir, change->to_name);
+	       stage_has_path_room(from.longest_path, !moved || S_ISDIR(moved->identity.type)) &&
+	       !is_being_written(view, lost) && name_suits(view, change->to_dir, change->to_name);
 }
 
-/* The history and the rules walk a folder that is moved, and it may hold the root of a tree. */
+/* The history and the rules walk a folder that is moved, and it may hold the root of a tree, so
+ * none may be planted until it has moved. */
 static int rename_prepare(struct view *view, const struct change *change, struct inode *moved,
-			  struct inode *lost)
+			  struct inode *lost, bool *ret_forbids)
 {
 	if (change->dir->is_staged && rename_suits(view, change, moved, lost))
 		return 0;
-	if (!moved || S_ISDIR(moved->identity.type) || (lost && S_ISDIR(lost->identity.type)))
-		settle_trees(view, NULL, NULL);
+	*ret_forbids = !moved || S_ISDIR(moved->identity.type) || (lost && S_ISDIR(lost->identity.type));
+	if (*ret_forbids)
+		stage_forbid(view);
 	stage_settle(view, change->dir);
 	stage_settle(view, change->to_dir);
 	removals_interrupt();
@@ -362,7 +362,7 @@ static int rename_prepare(struct view *view, const struct change *change, struct
 	return loss_prepare(lost);
 }
 
-int stage_before_rename(struct view *view, const struct change *change)
+int stage_before_rename(struct view *view, const struct change *change, bool *ret_forbids)
 {
 	struct inode *moved, *lost;
 	int r;
@@ -371,7 +371,7 @@ int stage_before_rename(struct view *view, const struct change *change)
 		return 0;
 	moved = inodes_find(view->inodes, change->dir, change->name);
 	lost = inodes_find(view->inodes, change->to_dir, change->to_name);
-	r = rename_prepare(view, change, moved, lost);
+	r = rename_prepare(view, change, moved, lost, ret_forbids);
 	if (moved)
 		inodes_put(view->inodes, moved);
 	if (lost)

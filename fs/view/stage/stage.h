@@ -50,7 +50,9 @@ int stage_before_open(struct view *view, struct inode *inode, int flags);
 /* For CHANGE_CREATE and CHANGE_LINK. flags are those of an open, or 0. */
 void stage_before_make(struct view *view, const struct change *change, int flags);
 int stage_before_remove(struct view *view, struct inode *dir, const char *name);
-int stage_before_rename(struct view *view, const struct change *change);
+
+/* If it sets *ret_forbids, even when it fails, stage_allow must follow the rename. */
+int stage_before_rename(struct view *view, const struct change *change, bool *ret_forbids);
 
 /* While it is served, under tree_lock. */
 

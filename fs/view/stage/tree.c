@@ -15,7 +15,7 @@ void stage_count_bytes(int64_t more)
 struct stage_node *stage_node_of(const struct inode *inode)
 {
 	/* A local disk gives a removed file's number to the next. */
-	if (!inode->is_staged || inode->link_count == 0)
+	if (!inode->is_staged || inode->is_unsent || inode->link_count == 0)
 		return NULL;
 	TABLE_EACH (node, &stage.nodes, file_hash(inode->identity.dev, inode->identity.ino),
 		    struct stage_node, item)

@@ -105,7 +105,7 @@ extern struct stage stage;
 
 /* All of these are under the lock. */
 
-/* NULL if it is not staged, or has lost its last name. */
+/* NULL if it is not staged, could not be sent, or has lost its last name. */
 struct stage_node *stage_node_of(const struct inode *inode);
 struct stage_entry *stage_entry_find(const struct stage_node *dir, const char *name);
 
@@ -135,6 +135,13 @@ static inline struct stage_entry *stage_node_entry(const struct stage_node *node
 static inline bool stage_node_is_dir(const struct stage_node *node)
 {
 	return S_ISDIR(node->identity.type);
+}
+
+/* Whether one more name fits beneath any path. A folder that is moved takes its paths along, which may
+ * double. */
+static inline bool stage_has_path_room(size_t longest_path, bool moves_dir)
+{
+	return longest_path * (moves_dir ? 2 : 1) + NAME_MAX + 1 < PATH_MAX;
 }
 
 /* NULL matches any. */
