@@ -114,14 +114,15 @@ static bool names_enter(struct ahead_table *table, struct ahead_dir *dir, const 
 			return false;
 		entry->type = found->d_type;
 		entry->is_listed = true;
-		if (!entry->ino)
-			ahead_entry_set_ino(table, entry, found->d_ino);
+		if (entry->ino && entry->ino != found->d_ino)
+			ahead_entry_spoil(entry);
+		ahead_entry_set_ino(table, entry, found->d_ino);
 	}
 	ahead.name_credit -= (int)(count / NAMES_PER_CREDIT);
 	return true;
 }
 
-/* A name that the view changes meanwhile has its entry already, which the listing leaves as it is. */
+/* A name that the view changes meanwhile has its entry already, and that stays spoiled. */
 void ahead_dir_list(struct ahead_table *table, struct ahead_dir *dir)
 {
 	AUTO(buffer_clear) struct buffer names = { 0 };
@@ -198,6 +199,7 @@ static struct file_data *data_fetch(int dir_fd, const char *name, const struct b
 	    memcmp(&found.st.st_ctim, &known->st.st_ctim, sizeof(struct timespec)) != 0 ||
 	    (size > 0 && TEMP_FAILURE_RETRY(pread(fd, data->bytes, size, 0)) != (ssize_t)size))
 		return NULL;
+	data->backing = found;
 	data->stamp = stamp_of(&found.st, now);
 	data->size = size;
 	ahead.data_bytes += size;
@@ -210,6 +212,8 @@ static void entry_read(struct ahead_entry *entry)
 	struct file_data *data;
 
 	entry->was_read = true;
+	if (ahead.data_bytes >= DATA_BYTES_MAX)
+		return;
 	pthread_mutex_unlock(&ahead.pool.lock);
 	data = ahead.has_data(ahead.view, &known) ? NULL
 						  : data_fetch(entry->dir->pin->fd, entry->name, &known);

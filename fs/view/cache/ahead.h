@@ -13,6 +13,7 @@
 
 /* All of a small file, for an open file that has not reached the volume. */
 struct file_data {
+	struct backing backing;
 	uint64_t stamp; /* stamp.h's */
 	unsigned epoch, change_count;
 	size_t size;

@@ -283,7 +283,8 @@ bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file
 	uint64_t stamp;
 
 	if (view->volume->is_local || inode->place.read_only || inode->place.is_virtual || inode->has_twin ||
-	    inode->is_staged || (info->flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) != O_RDONLY)
+	    inode->is_staged || inode->never_defers ||
+	    (info->flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) != O_RDONLY)
 		return false;
 	keep(view, inode, false);
 	info->keep_cache = is_current_alone(view, inode);

@@ -205,9 +205,10 @@ static void ahead_tell(const struct change *change, int result)
 {
 	bool is_gone = result >= 0 && (change->kind == CHANGE_REMOVE || change->kind == CHANGE_RENAME);
 
+	/* In this order, or an open could take the old data under the new count. */
 	if (change->inode) {
-		change->inode->change_count++;
 		ahead_note_change(&change->inode->identity);
+		change->inode->change_count++;
 	}
 	if (change->file)
 		ahead_note_change(&change->file->identity);

@@ -76,7 +76,7 @@ struct inode {
 	atomic_uint new_epoch;
 	_Atomic int64_t new_until_us;
 
-	bool never_defers;           /* the lock of deferred opens */
+	atomic_bool never_defers;    /* set under the lock of deferred opens */
 	struct pin *pin;             /* the descriptor cache's lock */
 	struct list handles;         /* the handle table's lock */
 	atomic_uint_fast64_t logged; /* the serial of the actor that last logged a change to it */

@@ -98,6 +98,11 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	else
 		r = info ? attr_reach(view, inode, info, &pin, &backing)
 			 : resolve_stat(view, inode, &backing);
+	/* A read asks for the size first. Someone has replaced the file, but op_read still has it. */
+	if (r == -ESTALE && info && S_ISREG(inode->identity.type) && op_handle(info)->data) {
+		backing = op_handle(info)->data->backing;
+		r = 0;
+	}
 	attr_reply(req, inode, r, &backing);
 }
 

@@ -105,17 +105,6 @@ static int backing_open(struct view *view, struct inode *inode, struct fuse_file
 	return r < 0 ? r : fd_take(&fd);
 }
 
-static bool file_defer(struct view *view, struct inode *inode, struct handle *handle,
-		       struct fuse_file_info *info)
-{
-	if (!cache_open_unasked(view, inode, info, &handle->data) || !deferred_attach(handle, inode))
-		return false;
-	inodes_hold(view->inodes, inode);
-	info->fh = (uintptr_t)handle;
-	info->noflush = !locks_had_records(handle);
-	return true;
-}
-
 static int file_open(struct view *view, struct inode *inode, struct handle *handle,
 		     struct fuse_file_info *info)
 {
@@ -132,6 +121,24 @@ static int file_open(struct view *view, struct inode *inode, struct handle *hand
 	return 0;
 }
 
+static int file_defer(struct view *view, struct inode *inode, struct handle *handle,
+		      struct fuse_file_info *info)
+{
+	bool keeps_cache = info->keep_cache;
+	int r;
+
+	if (deferred_attach(handle, inode)) {
+		inodes_hold(view->inodes, inode);
+		info->fh = (uintptr_t)handle;
+		info->noflush = !locks_had_records(handle);
+		return 0;
+	}
+	/* It has just lost a name. A job judges a file's cached data only once, and that has been done. */
+	r = file_open(view, inode, handle, info);
+	info->keep_cache &= keeps_cache;
+	return r;
+}
+
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct inode *inode = inodes_get(op_view(req)->inodes, id);
@@ -144,7 +151,9 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 		r = access_check_inode(view, inode, denials_of(info));
 	if (r == 0)
 		r = handles_reserve(view, actor_current(), &handle);
-	if (r == 0 && !file_defer(view, inode, handle, info))
+	if (r == 0 && cache_open_unasked(view, inode, info, &handle->data))
+		r = file_defer(view, inode, handle, info);
+	else if (r == 0)
 		r = file_open(view, inode, handle, info);
 	if (r < 0)
 		op_reply(req, r);
