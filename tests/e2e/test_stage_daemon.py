@@ -14,6 +14,7 @@ import pytest
 
 import harness
 import isolation
+from stagekit import Job, assert_sent, assert_stage_is_empty, stage_metrics
 
 
 def folders(stage):
@@ -150,6 +151,36 @@ def test_a_new_daemon_removes_only_what_nobody_uses(slow_node):
     assert set(folders(stage)) == {running, starting, held, foreign}
 
 
+def test_a_lasting_mounts_server_keeps_its_folder_until_the_unmount(slow_node):
+    node, stage = slow_node, slow_node.runtime / "stage"
+    node.exec("mkdir new; echo a > new/a")
+    mounted, [folder] = node.mount(), folders(stage)
+    node.kill()
+    assert node.exec("cat new/a").stdout == "a\n" and folders(stage) == [folder]
+    node.run("unmount", mounted.parent)
+    node.stop()
+    harness.wait_until(lambda: not folder.exists(), "the folder to go")
+
+
+@pytest.mark.threads
+def test_metrics_give_the_backlog_and_the_receipt_the_wait_for_it(slow_node):
+    node, job = slow_node, Job(slow_node)
+    job.hold_back()
+    job("head -c 100000 /dev/zero > a; head -c 20000 /dev/zero > b")
+    held = stage_metrics(node)
+    assert [held[f"stage_{name}"] for name in ["backlog_bytes", "backlog_changes", "sent_bytes_total"]] == \
+        [120000, 3, 0]
+    assert held["stage_bytes"] >= 120000
+    job.send("exit")
+    node.slow.wait_for("mkdir", "/demo/new/held")
+    assert node.show(job.id)["state"] == "working"
+    node.slow.heal()
+    receipt = job.end()
+    assert_sent(receipt)
+    assert receipt["send_ms"] > 0 and stage_metrics(node)["stage_sent_bytes_total"] == 120000
+    assert_stage_is_empty(node)
+
+
 class Meter:
     """The memory that the node's only view server counts in. A test can count in its place."""
 
@@ -179,11 +210,6 @@ class Meter:
     def send_for(self, seconds):
         end = time.monotonic() + seconds
         harness.wait_until(lambda: self.add(sent=1) or time.monotonic() > end)
-
-
-def stage_metrics(node):
-    series = re.findall(r"^workfs_((?:stage|read_ahead)\w+) (\d+)$", node.run("metrics").stdout, re.M)
-    return {name: int(value) for name, value in series}
 
 
 def test_metrics_keep_a_dead_servers_counts_but_not_its_levels(node):
