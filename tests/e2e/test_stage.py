@@ -235,7 +235,7 @@ def test_a_file_many_times_the_limit_streams_through(slow_node):
     """WORKFS_TEST_STREAM_MIB sets its size."""
     node, limit, seen = slow_node, min(STREAM_BYTES // 16, 256 * MIB), []
     seconds = PATIENCE_SECONDS + STREAM_BYTES // MIB
-    node.configure(stage_max_bytes=limit)
+    node.configure(stage_max_bytes=limit, max_timeout_seconds=seconds)
     node.run("context", "create", "demo", "--quota", str(2 * STREAM_BYTES))
     client = node.start(f"mkdir new; head -c {STREAM_BYTES} /dev/urandom | tee new/big | cksum",
                         "--timeout", str(seconds))
