@@ -221,3 +221,15 @@ def test_the_reader_of_a_file_that_is_replaced_keeps_the_old_one(stacked_node):
         (folder / "made").rename(folder / "rest00")
         assert stacked_node.exec("cat data/folder/rest00", "--parallel").stdout == "newer"
         assert shell("read -r -u 5 text; echo $text") == "old"
+
+
+@pytest.mark.threads
+def test_a_cached_file_that_stays_open_is_opened_on_the_volume(slow_node):
+    """Or its reader, perhaps a running program, would lose it when a direct writer replaced it."""
+    let_settle(fill(slow_node, ["file"]))
+    slow_node.exec("cat data/folder/file")
+    slow_node.slow.forget()
+    with Shell(slow_node) as shell:
+        shell("exec 5<file")
+        wait_until(lambda: asked(slow_node, "open"), "an open on the volume")
+        assert shell("cat <&5") == "old"

@@ -1,4 +1,5 @@
 /* The tasks that fetch ahead, and their order. */
+#include <assert.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -70,6 +71,7 @@ void ahead_entry_queue(struct ahead_table *table, struct ahead_entry *entry)
 		return;
 	queue = entry->task == AHEAD_READ ? &table->reads : &table->names;
 	list_remove(&entry->queued);
+	assert(queue->next->prev == queue);
 	list_append(entry->task == AHEAD_LIST ? queue : queue->next, &entry->queued);
 }
 

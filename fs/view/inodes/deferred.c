@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/guard.h"
 #include "fs/view/inodes/resolve.h"
+
+#define DEFERRAL_US 1000000
 
 static struct {
 	pthread_mutex_t lock;
@@ -18,6 +21,7 @@ bool deferred_attach(struct handle *handle, struct inode *inode)
 		return false;
 	handle->inode = inode;
 	handle->is_deferred = true;
+	handle->open_by_us = clock_steady_us() + DEFERRAL_US;
 	list_append(&deferred.handles, &handle->of_deferred);
 	return true;
 }
@@ -83,4 +87,28 @@ int deferred_open_all(struct view *view, struct inode *inode)
 			return r;
 	}
 	return 0;
+}
+
+/* False if none is left. A failure is left for the file's reader to find. */
+static bool overdue_open(struct view *view, const struct actor *actor, int64_t now_us)
+{
+	AUTO(view_unlock) struct view *locked = view_lock(view);
+	GUARD(&deferred.lock);
+
+	LIST_EACH (handle, &deferred.handles, struct handle, of_deferred) {
+		if (handle->actor != actor || handle->view != view || handle->open_by_us > now_us)
+			continue;
+		handle->open_by_us = INT64_MAX;
+		handle_open(locked, handle);
+		return true;
+	}
+	return false;
+}
+
+void deferred_open_overdue(struct view *view, const struct actor *actor)
+{
+	int64_t now_us = clock_steady_us();
+
+	while (overdue_open(view, actor, now_us))
+		continue;
 }

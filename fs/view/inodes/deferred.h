@@ -1,6 +1,6 @@
 /*
- * Files that are open for reading through the view, but not yet on the volume. While the view is the only
- * writer, the kernel's cache answers most readers, and their opens need not reach network storage at all.
+ * Files that are open for reading through the view, but not yet on the volume. The kernel's cache, or what
+ * was fetched ahead, answers most readers, and their opens need not reach network storage at all.
  *
  * Thread-safe. Its lock comes after tree_lock and before a name's.
  */
@@ -21,3 +21,6 @@ int deferred_open(struct view *view, struct handle *handle);
 
 /* Before a file loses a name, or the mode of a file or folder shuts us out. Under tree_lock. */
 int deferred_open_all(struct view *view, struct inode *inode);
+
+/* Opens what the actor has held for a second, before a direct writer takes its name. Under no lock. */
+void deferred_open_overdue(struct view *view, const struct actor *actor);

@@ -16,6 +16,7 @@ struct handle {
 	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
 	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
 	struct list of_deferred;
+	int64_t open_by_us;     /* steady; like of_deferred, under the lock of deferred opens */
 	struct file_data *data; /* what was fetched ahead for it, or NULL */
 	uint64_t silly_name;    /* silly_rename_of_fd's answer; the table's lock, like the next */
 	struct table_item by_silly_name;

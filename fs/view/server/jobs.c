@@ -12,6 +12,7 @@
 #include "fs/view/gate/edit.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/gate/step.h"
+#include "fs/view/inodes/deferred.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/server/daemon-link.h"
 #include "fs/view/server/setup.h"
@@ -124,6 +125,7 @@ static json_t *job_next_request(struct job *job)
 			pthread_mutex_unlock(&jobs_lock);
 			stage_tick(job->view, job->actor);
 			ahead_expire();
+			deferred_open_overdue(job->view, job->actor);
 			pthread_mutex_lock(&jobs_lock);
 		}
 	}
