@@ -170,7 +170,7 @@ TREE = """cd data; mkdir -p old/{a,b/c}; for f in old/{.,a,b,b/c}/{1..6}; do yes
 WORK = {"unpack": "mkdir new; tar xf old.tar -C new",
         "replace": "mkdir new; for f in old/{a,b}/[1-4]; do tr a-z A-Z <$f >new/tmp; mv new/tmp $f; "
                    "mkdir -p new/$f; done; mkdir swap; cp old/[1-6] swap; "
-                   "rm -r old/b/c; mv swap old/b/d",
+                   "sed -i s/old/new/ old/[1-3]; rm -r old/b/c; mv swap old/b/d",
         "remove": "rm -r old"}
 
 
@@ -204,3 +204,28 @@ def test_the_server_is_killed_at_random_points(slow_node, seed, work):
         assert [path for path in old if found.get(path) not in (old[path], new.get(path))] == [], point
         undo(node, receipt["id"])
         assert_same(picture(data), before, [f"killed at change {point} of {total}"])
+
+
+@pytest.mark.parametrize("script, operation, path", [
+    ("echo new >tmp; mv tmp old/1", "rename", "tmp"),
+    ("echo new >tmp; mv tmp old/1", "link", "old/1"),
+    ("echo new >tmp; mv tmp old/fresh", "rename", "tmp"),
+    ("mkdir new; echo new >new/tmp; mv new/tmp old/1", "rename", "new/tmp"),
+    ("echo new >tmp; rm tmp", "unlink", "tmp"),
+    ("mkdir tmp; rmdir tmp", "rmdir", "tmp"),
+    ("mv old/2 a; mv a b", "rename", "b"),
+    ("mv old/2 old/1", "rename", "old/2"),
+    ("mkdir new; echo a >new/a; mv new old/new", "rename", "new")])
+def test_the_server_is_killed_between_a_record_and_its_change(slow_node, script, operation, path):
+    node, data = slow_node, slow_node.slow.disk / "demo/data"
+    node.exec(f"cd data; {MAKE_OLD}")
+    before, [server] = picture(data), node.view_servers()
+    node.slow.hang(operation, f"/demo/data/{path}")
+    node.slow.forget()
+    client = node.start(f"cd data; {script}")
+    node.slow.wait_for(operation, f"/demo/data/{path}")
+    node.kill(server)
+    client.communicate(timeout=PATIENCE_SECONDS)
+    node.slow.heal()
+    undo(node, node.jobs()[-1]["id"])
+    assert_same(picture(data), before)

@@ -255,7 +255,7 @@ static int move_record(struct recording *recording, bool is_to_new_dir)
 	} else {
 		r = target_remove(recording);
 	}
-	source = r == 0 && (exchanges || is_dir) ? source_on_volume(recording) : NULL;
+	source = r == 0 && recording->must_write ? source_on_volume(recording) : NULL;
 	head.data_size = source ? strlen(source) : 0;
 	return r ?: intent_record(recording, &head, change->note.path, change->note.to, source);
 }
