@@ -62,6 +62,14 @@ static int variables_add_granted(json_t *variables, json_t *granted)
 	return 0;
 }
 
+static void spec_use_tree(struct sandbox_spec *spec, const int *tree_fd)
+{
+	if (!tree_fd)
+		return;
+	spec->tree_use = *tree_fd < 0 ? TREE_KEEP : TREE_COPY;
+	spec->tree_fd = *tree_fd;
+}
+
 int job_sandbox_start(struct job_queue *queue, const struct config *config, const struct policy *policy,
 		      const struct job_access *access, struct limit_group *limit_group, const int *tree_fd,
 		      struct sandbox **ret, struct fault *fault)
@@ -96,10 +104,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		.grace_ms = config->straggler_grace_ms,
 	};
 
-	if (tree_fd) {
-		spec.tree_use = *tree_fd < 0 ? TREE_KEEP : TREE_COPY;
-		spec.tree_fd = *tree_fd;
-	}
+	spec_use_tree(&spec, tree_fd);
 	if (!queue->loopback && loopback_new(node->loop, node->workers, &queue->loopback, fault) < 0)
 		return fault_wrap(fault, "build the sandbox");
 	spec.netns = loopback_netns(queue->loopback);

@@ -56,7 +56,7 @@ static int name_make(struct view *view, struct change *change, const char *targe
 		r = backing_stat(view, dir->fd, stored, &backing);
 	else if (r == 0)
 		r = backing_stat_changed(view, dir->fd, stored, &backing);
-	if (r < 0)
+	if (r != 0)
 		return new_dirs_note(change->dir, entry_result(view, change->dir, r));
 	r = entry_record_made(view, change, dir->fd, &backing, ret);
 	if (r == 0 && change->kind == CHANGE_CREATE && S_ISDIR(change->mode)) {

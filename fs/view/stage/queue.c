@@ -208,11 +208,13 @@ static int task_begin(struct task *task, struct stage_entry *entry)
 	r = r ?: local_open(task, entry);
 	task->root = tree->volume;
 	task->dir = dir && dir != tree->top->node ? dir->pin : tree->volume;
-	if (task->dir)
+	task->dir_path = NULL;
+	if (task->dir) {
 		task->dir->refs++;
-	else if (dir)
+	} else if (dir) {
 		task->dir_sent = dir->sent;
-	task->dir_path = task->dir ? NULL : stage_path(stage_node_entry(dir), task->dir_buffer);
+		task->dir_path = stage_path(stage_node_entry(dir), task->dir_buffer);
+	}
 	task->source_path = source ? stage_path(source, task->source_buffer) : NULL;
 	if (!source) {
 		node->is_dirty = false;
@@ -259,7 +261,7 @@ static void task_end(struct task *task, struct stage_entry *entry, int result)
 		*(task->source_path ? &entry->error : &node->error) = result;
 		atomic_compare_exchange_strong(&node->tree->actor->send_error, &(int){ 0 }, result);
 	}
-	if (task->dir_path && task->dir && entry->has_turn && !dir->pin &&
+	if (dir && task->dir_path && task->dir && entry->has_turn && !dir->pin &&
 	    pinned_count < io_pool_folders_max()) {
 		dir->pin = TAKE(task->dir);
 		pinned_count++;

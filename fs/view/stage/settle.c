@@ -283,6 +283,7 @@ static void entry_hand_over(struct stage_entry *entry, const char *top)
 static void tree_hand_over(struct stage_tree *tree)
 {
 	struct view *view = tree->view;
+	const struct stage_node *root = tree->top->node;
 	AUTO(free) char *top = NULL;
 	struct inode_name name;
 
@@ -293,7 +294,7 @@ static void tree_hand_over(struct stage_tree *tree)
 	for (struct stage_entry *entry = tree->top; entry; entry = stage_entry_next(entry))
 		entry_hand_over(entry, top);
 	/* Its alias is its real number, and only says that its listing must be read again when they end. */
-	alias_move(&tree->local_identity, tree->top->node->staged_ctime, &tree->top->node->sent);
+	alias_move(&tree->local_identity, root->staged_ctime, &root->sent);
 	tree->root->stage_pin = NULL;
 	tree->root->is_staged = false;
 	if (tree->actor->send_error)
