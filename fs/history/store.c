@@ -122,24 +122,18 @@ int history_store_list(const struct context *context, struct step_name **ret, si
 	return 0;
 }
 
-/* Earlier versions kept all files in this one folder. A number has more digits than a subfolder's name. */
 void history_store_refresh_files(const struct context *context)
 {
 	AUTO(closedir) DIR *dir = NULL;
 	struct dirent *entry;
 
-	if (!context->volume->is_local)
-		storage_refresh_path(context->state_fd, HISTORY_FILES);
+	if (context->volume->is_local)
+		return;
+	storage_refresh_path(context->state_fd, HISTORY_FILES);
 	dir = dir_open_beneath(context->state_fd, HISTORY_FILES);
 	while (dir && dir_next(dir, &entry) > 0) {
-		AUTO(close) int fd = -1;
-		char *end;
-		uint64_t ino = strtoull(entry->d_name, &end, 10);
+		AUTO(close) int fd = open_beneath(dirfd(dir), entry->d_name, O_PATH | O_DIRECTORY, 0);
 
-		if (ino >= 10 && !*end)
-			kept_put(context, dirfd(dir), entry->d_name, ino, true);
-		else if (!context->volume->is_local)
-			fd = open_beneath(dirfd(dir), entry->d_name, O_PATH | O_DIRECTORY, 0);
 		if (fd >= 0)
 			storage_refresh(context->volume, fd);
 	}

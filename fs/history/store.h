@@ -61,8 +61,7 @@ int step_name_parse(const char *text, struct step_name *ret);
 /* The journals, by when they began, in a malloc'd array. A context without a history has none. */
 int history_store_list(const struct context *context, struct step_name **ret, size_t *ret_count);
 
-/* After listing: makes the files that other nodes have kept for those steps visible, and moves those
- * of an earlier version to their places. */
+/* After listing: makes the files that other nodes have kept for those steps visible. */
 void history_store_refresh_files(const struct context *context);
 
 /* Makes the folders and the lock file, if need be, and opens that. */

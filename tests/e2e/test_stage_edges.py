@@ -168,20 +168,3 @@ def test_the_usage_is_exact_after_staged_changes_and_removals(stacked_node):
     assert usage(node) - empty == sum(files.values())
     node.exec("rm -r data/new")
     assert usage(node) == empty
-
-
-@pytest.mark.parametrize("first", ["diff", "undo"])
-def test_a_history_with_all_kept_files_in_one_folder_still_serves(node, first):
-    node.exec("echo old | tee data/{a,b,c}")
-    before = picture(node.volume / "demo/data")
-    step = step_of(node, "rm data/{a,b,c}")
-    node.stop()
-    kept = node.volume / ".workfs/contexts/demo/history/files"
-    for folder in list(kept.iterdir()):
-        for file in list(folder.iterdir()):
-            file.rename(kept / file.name)
-        folder.rmdir()
-    if first == "diff":
-        assert node.run("diff", "demo", step).stdout.count("\n-old\n") == 3
-    undo(node, step)
-    assert_same(picture(node.volume / "demo/data"), before)
