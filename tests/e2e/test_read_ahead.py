@@ -169,6 +169,15 @@ def test_a_lock_drops_what_was_fetched(stacked_node):
         assert shell("flock -s 5; cat - rest00 rest99 <&5") == "newer" * 3
 
 
+@pytest.mark.parametrize("lock", ["mkdir lock", "(set -C; : >lock)", "ln -s held lock"])
+def test_so_does_a_lock_that_is_a_name(stacked_node, lock):
+    folder = fill(stacked_node)
+    with Shell(stacked_node) as shell:
+        fetch_all(shell)
+        (folder / "rest00").write_text("newer")
+        assert shell(f"{lock} && cat rest00") == "newer"
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("change, check, expected", [
     ("echo new >>rest00", "cat rest00; stat -c %s rest00", "oldnew\n7"),

@@ -9,7 +9,7 @@ import pytest
 
 import slowkit
 from harness import PATIENCE_SECONDS, wait_until
-from undokit import assert_same, paused, picture, step_of, undo
+from undokit import assert_same, paused, picture, undo
 
 # Keeps a file open in three ways while an extended attribute or a lock makes the view settle its tree.
 HOLDER = """

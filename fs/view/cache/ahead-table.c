@@ -120,5 +120,6 @@ void ahead_entry_spoil(struct ahead_entry *entry)
 bool ahead_name_is_plain(const char *name)
 {
 	return !git_name_find(name) && !strstr(name, GIT_NAME_SUFFIX) && strcmp(name, ".git") != 0 &&
-	       strcmp(name, "index") != 0;
+	       strcmp(name, "index") != 0 && strcmp(name, CONTEXT_SCRATCH) != 0 &&
+	       strcmp(name, CONTEXT_HOME) != 0;
 }

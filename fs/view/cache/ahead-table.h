@@ -96,7 +96,8 @@ void ahead_entry_set_ino(struct ahead_table *table, struct ahead_entry *entry, u
 /* What is known of it, or is being fetched, may be out of date. */
 void ahead_entry_spoil(struct ahead_entry *entry);
 
-/* False for the names that the gate works on by itself, in a git directory or beside one. */
+/* False for the names that the gate works on by itself, in a git directory or beside one. Also for scratch
+ * and HOME, which every job looks up whatever it is going to do. */
 bool ahead_name_is_plain(const char *name);
 
 /* ahead-fetch.c. What waits for the volume releases the lock meanwhile. */

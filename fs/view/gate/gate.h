@@ -72,9 +72,10 @@ struct change {
 	off_t offset, length;
 	off_t overwritten; /* how much from offset on may get other bytes */
 	bool sets_xattr;
-	bool appends;    /* the data goes to the end of the file, wherever that is by then */
-	bool is_of_page; /* the kernel writes back a mapping, through any file that is open for writing */
-	bool is_put_off; /* a removal that is made later, between recorder_confirm and recorder_after */
+	bool is_inclusive; /* a creation that would have opened the file, had it been there */
+	bool appends;      /* the data goes to the end of the file, wherever that is by then */
+	bool is_of_page;   /* the kernel writes back a mapping, through any file that is open for writing */
+	bool is_put_off;   /* a removal that is made later, between recorder_confirm and recorder_after */
 	struct charge charge;
 	struct note note;
 };

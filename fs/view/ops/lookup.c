@@ -1,6 +1,7 @@
 /* Telling the kernel what names lead to, and counting what it remembers. */
 #include <string.h>
 
+#include "fs/history/store.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/inodes/silly-rename.h"
 #include "fs/view/ops/op.h"
@@ -74,6 +75,17 @@ int entry_lookup(struct view *view, struct inode *dir, const char *name, struct 
 	return r < 0 ? r : entry_record(view, dir, name, &backing, ret);
 }
 
+/* Whoever makes a name exclusively may have taken a lock from a direct writer, and read under it next. */
+static bool may_be_lock(struct view *view, const struct change *change)
+{
+	AUTO(free) char *path = NULL;
+
+	if (view->volume->is_local || change->is_inclusive || change->dir->is_staged)
+		return false;
+	return inodes_path(view->inodes, change->dir, change->name, &path) < 0 ||
+	       (history_covers(view->context->id, path) && !history_git_prefix(view->context->id, path));
+}
+
 int entry_record_made(struct view *view, const struct change *change, int dir_fd, struct backing *made,
 		      struct fuse_entry_param *ret)
 {
@@ -83,6 +95,8 @@ int entry_record_made(struct view *view, const struct change *change, int dir_fd
 
 	if (r == 0 && actor && change->kind == CHANGE_CREATE)
 		inodes_get(view->inodes, ret->ino)->maker = actor->serial;
+	if (may_be_lock(view, change))
+		ahead_forget();
 	return r;
 }
 

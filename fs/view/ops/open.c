@@ -209,6 +209,7 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	struct handle *handle = NULL;
 	int r = handles_reserve(view, actor_current(), &handle);
 
+	change.is_inclusive = !(info->flags & O_EXCL);
 	stage_before_make(view, &change, info->flags);
 	view_lock(view);
 	if (r == 0)
