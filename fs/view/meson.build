@@ -86,6 +86,7 @@ view_server = declare_dependency(
     'server/session.c',
     'server/setup.c',
     'stage/changes.c',
+    'stage/outside.c',
     'stage/queue.c',
     'stage/removals.c',
     'stage/renumber.c',

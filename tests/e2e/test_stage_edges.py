@@ -9,6 +9,7 @@ import pytest
 
 import slowkit
 from harness import PATIENCE_SECONDS, wait_until
+from stagekit import Job, assert_sent
 from undokit import assert_same, paused, picture, undo
 
 # Keeps a file open in three ways while an extended attribute or a lock makes the view settle its tree.
@@ -168,3 +169,29 @@ def test_the_usage_is_exact_after_staged_changes_and_removals(stacked_node):
     assert usage(node) - empty == sum(files.values())
     node.exec("rm -r data/new")
     assert usage(node) == empty
+
+
+@pytest.mark.parametrize("name, script, expected", [
+    ("old", "sed -i s/1/one/ old", "one\ndirect\n"), ("old", "echo 2 >>old", "1\ndirect\n2\n"),
+    ("lock", "flock lock true", "direct\n")])
+def test_after_a_pause_a_job_sees_a_direct_writers_change(stacked_node, name, script, expected):
+    job = Job(stacked_node)
+    job("mkdir data/new && cd data/new && echo 1 >old && sync old")
+    with open(path := stacked_node.disk / "demo/data/new" / name, "a") as file:
+        file.write("direct\n")
+    job(f"sleep 0.5; {script}")
+    assert_sent(job.end())
+    assert path.read_text() == expected
+
+
+def test_settling_changes_nothing_that_tar_looks_at(slow_node):
+    look = "find new -exec stat --cached=never -c '%n %i %z %y' {} + | sort"
+    job = Job(slow_node)
+    job("cd data && mkdir -p new/sub && echo 1 | tee new/{a,b,sub/c}")
+    job("mv new/b new/moved && ln -s a new/link")
+    assert job(look) == job(f"flock new/a true; {look}")
+    before = job("stat --cached=never -c %z new/a")
+    assert job("chmod 600 new/a; stat --cached=never -c %z new/a") != before
+    job("git init -q r && cp -a r copy && tar cf copy.tar copy")
+    job("git clone -q r clone && tar cf clone.tar clone")
+    assert_sent(job.end())

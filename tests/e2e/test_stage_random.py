@@ -16,8 +16,8 @@ TIMES = "find . -printf '%p %T@\\n' | LC_ALL=C sort"
 
 def in_new_folder(node, folder, mode, *numbers):
     script = f'mkdir data/{folder} && cd data/{folder} && "$@" && {TIMES} >&2'
-    receipt = node.json("exec", "demo", "--env", f"RANDOM_OPS={mode}", "--", "bash", "-c", script, "bash", *PROGRAM,
-                        *numbers, timeout=120)
+    receipt = node.json("exec", "demo", "--env", f"RANDOM_OPS={mode}", "--", "bash", "-c", script, "bash",
+                        *PROGRAM, *numbers, timeout=120)
     assert (receipt["state"], receipt["exit_code"], receipt["unsent"]) == ("completed", 0, None), receipt
     assert receipt["send_ms"] is not None
     return receipt

@@ -12,6 +12,7 @@
 #include "fs/view/gate/path-watch.h"
 #include "fs/view/gate/quota.h"
 #include "fs/view/gate/recorder.h"
+#include "fs/view/inodes/alias.h"
 
 #define FOLDER_DEPTH_MAX 10000 /* beneath the context's own */
 
@@ -200,20 +201,26 @@ static void log_change(struct view *view, struct actor *actor, const struct chan
 	}
 }
 
+static void file_tell(const struct identity *file)
+{
+	alias_note_change(file);
+	ahead_note_change(file);
+}
+
 /* Also after a failure, which may have been made in part, or show that someone else was first. */
-static void ahead_tell(const struct change *change, int result)
+static void caches_tell(const struct change *change, int result)
 {
 	bool is_gone = result >= 0 && (change->kind == CHANGE_REMOVE || change->kind == CHANGE_RENAME);
 
 	/* In this order, or an open could take the old data under the new count. */
 	if (change->inode) {
-		ahead_note_change(&change->inode->identity);
+		file_tell(&change->inode->identity);
 		change->inode->change_count++;
 	}
 	if (change->file)
-		ahead_note_change(&change->file->identity);
+		file_tell(&change->file->identity);
 	if (change->other)
-		ahead_note_change(&change->other->identity);
+		file_tell(&change->other->identity);
 	if (change->dir)
 		ahead_note_name(change->dir, place_stored_name(&change->dir->place, change->name),
 				is_gone && !change->other);
@@ -229,7 +236,7 @@ int gate_leave(struct view *view, struct change *change, int result)
 		change->is_put_off ? (struct amount){ 0 } : recorder_after(view, change, result);
 
 	if (!change_is_staged(change))
-		ahead_tell(change, result);
+		caches_tell(change, result);
 	quota_leave(view->quota, change, result);
 	growth = amount_add(growth, result < 0 ? (struct amount){ 0 } : change->charge.need);
 	if (!amount_is_zero(growth))

@@ -7,6 +7,7 @@
 
 #include "base/path.h"
 #include "fs/view/cache/ahead.h"
+#include "fs/view/cache/invalidate.h"
 #include "fs/view/common/git-names.h"
 #include "fs/view/gate/git-index.h"
 #include "fs/view/gate/git-split.h"
@@ -305,6 +306,19 @@ bool git_dir_shows(struct view *view, struct inode *dir, const char *stored)
 	return true;
 }
 
+/* Moving them has given them new change times, which tar would take for a change while it reads. */
+static void moved_files_refresh(struct view *view, struct inode *dir)
+{
+	for (size_t i = 0; i < GIT_NAME_COUNT; i++) {
+		struct inode *inode = inodes_find(view->inodes, dir, git_names[i].name);
+
+		if (!inode)
+			continue;
+		invalidate_inode(view, inode, false);
+		inodes_put(view->inodes, inode);
+	}
+}
+
 /* Splits dir if, with the name coming, it is a git directory that has one of git's names. */
 static int protect(struct view *view, struct inode *dir, const char *coming, int *lock_fd)
 {
@@ -322,7 +336,9 @@ static int protect(struct view *view, struct inode *dir, const char *coming, int
 	if (r <= 0)
 		return r;
 	r = is_git_dir(pin->fd, "");
-	return r < 0 ? r : split(view, &dir->place, pin->fd, r > 0 && !dir->place.is_untrusted);
+	r = r < 0 ? r : split(view, &dir->place, pin->fd, r > 0 && !dir->place.is_untrusted);
+	moved_files_refresh(view, dir);
+	return r;
 }
 
 static bool needs_check(const struct inode *inode)

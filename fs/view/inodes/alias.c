@@ -72,20 +72,49 @@ void alias_move(const struct identity *staged, struct timespec staged_ctime, con
 	alias->file = file->identity;
 	alias->staged_ctime = staged_ctime;
 	alias->ctime = file->st.st_ctim;
+	alias->mtime = file->st.st_mtim;
+	alias->is_unchanged = true;
 	table_add(&aliases.by_file, &alias->by_file, file_hash(alias->file.dev, alias->file.ino));
 	list_append(&aliases.moved, &alias->link);
 }
 
-ino_t alias_number(const struct view *view, const struct identity *file)
+void alias_note_change(const struct identity *file)
 {
-	const struct alias *alias;
+	struct alias *alias;
 
-	if (aliases.count == 0 || !view->for_jobs)
-		return identity_number(view, file);
+	if (aliases.count == 0)
+		return;
 
 	GUARD(&aliases.lock);
 	alias = alias_of(file->dev, file->ino);
-	return alias ? alias->number : identity_number(view, file);
+	if (alias)
+		alias->is_unchanged = false;
+}
+
+void alias_show(const struct view *view, const struct identity *file, struct stat *st)
+{
+	const struct alias *alias;
+
+	st->st_ino = identity_number(view, file);
+	if (aliases.count == 0 || !view->for_jobs)
+		return;
+
+	GUARD(&aliases.lock);
+	alias = alias_of(file->dev, file->ino);
+	if (!alias)
+		return;
+	st->st_ino = alias->number;
+	if (alias->is_unchanged && st->st_mtim.tv_sec == alias->mtime.tv_sec &&
+	    st->st_mtim.tv_nsec == alias->mtime.tv_nsec)
+		st->st_ctim = alias->staged_ctime;
+}
+
+ino_t alias_number(const struct view *view, const struct identity *file)
+{
+	struct stat st = { 0 };
+
+	alias_show(view, file, &st);
+	return st.st_ino;
 }
 
 bool alias_find(uint32_t number, struct alias *ret)

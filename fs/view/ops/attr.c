@@ -17,7 +17,7 @@ struct stat attr_shown(const struct view *view, const struct backing *backing)
 {
 	struct stat st = backing->st;
 
-	st.st_ino = alias_number(view, &backing->identity);
+	alias_show(view, &backing->identity, &st);
 	st.st_mode &= S_IFMT | MODE_ALLOWED;
 	st.st_uid = view->uid;
 	st.st_gid = view->gid;

@@ -118,11 +118,14 @@ void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entr
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
+	AUTO(view_unlock) struct view *view = op_view(req);
 	struct inode *dir = inodes_get(view->inodes, parent);
 	struct fuse_entry_param entry = { 0 };
 	int r = name_check(name);
 
+	if (r == 0)
+		stage_before_lookup(view, dir, name);
+	view_lock(view);
 	if (r == 0 && new_dirs_lacks(view, dir, name)) {
 		op_reply(req, -ENOENT);
 		return;

@@ -255,8 +255,6 @@ static void task_end(struct task *task, struct stage_entry *entry, int result)
 	node->is_made = task->sending.is_made;
 	node->sent = task->sending.sent;
 	node->sent_mode = task->sending.sent_mode;
-	if (!task->source_path && result == 0)
-		node->staged_ctime = task->sending.local.st_ctim;
 	if (result < 0) {
 		*(task->source_path ? &entry->error : &node->error) = result;
 		atomic_compare_exchange_strong(&node->tree->actor->send_error, &(int){ 0 }, result);

@@ -216,6 +216,14 @@ static void inode_abandon(struct view *view, struct inode *inode)
 	}
 }
 
+static struct timespec local_ctime(const struct stage_tree *tree, const char *path)
+{
+	struct stat st = { 0 };
+
+	fstatat(tree->local->fd, path, &st, AT_SYMLINK_NOFOLLOW);
+	return st.st_ctim;
+}
+
 /* For a node's first name. A file that someone has removed or replaced meanwhile is lost to its writer. */
 static void node_hand_over(struct view *view, const struct stage_entry *entry, const char *path)
 {
@@ -224,7 +232,7 @@ static void node_hand_over(struct view *view, const struct stage_entry *entry, c
 	bool is_there = entry->is_sent && (!node->error || stage_node_is_dir(node));
 
 	if (is_there)
-		alias_move(&node->identity, node->staged_ctime, &node->sent);
+		alias_move(&node->identity, local_ctime(node->tree, path), &node->sent);
 	else
 		alias_remove(&node->identity);
 	if (!inode)
@@ -294,7 +302,7 @@ static void tree_hand_over(struct stage_tree *tree)
 	for (struct stage_entry *entry = tree->top; entry; entry = stage_entry_next(entry))
 		entry_hand_over(entry, top);
 	/* Its alias is its real number, and only says that its listing must be read again when they end. */
-	alias_move(&tree->local_identity, root->staged_ctime, &root->sent);
+	alias_move(&tree->local_identity, local_ctime(tree, "."), &root->sent);
 	tree->root->stage_pin = NULL;
 	tree->root->is_staged = false;
 	if (tree->actor->send_error)

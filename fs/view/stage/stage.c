@@ -241,6 +241,7 @@ int stage_before_open(struct view *view, struct inode *inode, int flags)
 
 	if (inode->is_staged && (!actor || actor->kind != ACTOR_JOB || (flags & O_DSYNC)))
 		stage_settle(view, inode);
+	stage_before_reading(view, inode);
 	if (inode->is_unsent)
 		return -ESTALE;
 	if (flags & O_TRUNC)

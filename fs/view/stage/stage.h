@@ -41,6 +41,11 @@ bool stage_is_on(void);
 /* For what only the volume can do to an inode: locks, extended attributes and the like. */
 void stage_settle(struct view *view, struct inode *inode);
 
+/* Both settle the tree if a direct writer has made the name, or changed the file. stage_before_open calls the
+ * second. */
+void stage_before_lookup(struct view *view, struct inode *dir, const char *name);
+void stage_before_reading(struct view *view, struct inode *inode);
+
 /* Its times, or so many bytes of its data. */
 int stage_before_change(struct view *view, struct inode *inode, int64_t bytes);
 int stage_before_resize(struct view *view, struct inode *inode);

@@ -25,17 +25,16 @@ struct stage_node {
 	struct stage_tree *tree;
 	struct identity identity; /* its inode's: the local one, but for a tree's root */
 	struct list names;
-	int64_t size, bytes; /* how far it has been written, and how much of that counts */
-	int64_t changed_us;
+	int64_t size, bytes;           /* how far it has been written, and how much of that counts */
+	int64_t changed_us, looked_us; /* by the job; at the volume, for others' changes */
 
 	bool is_dirty; /* its data or attributes have changed since they were sent */
 	struct stage_damage damage;
 	bool is_busy; /* a thread is changing it, or one of its names, on the volume */
 	bool is_made; /* it is on the volume, like this: */
 	struct backing sent;
-	mode_t sent_mode;             /* the mode that it was given there */
-	struct timespec staged_ctime; /* here, when it was last sent */
-	int error;                    /* why it will not be sent any more */
+	mode_t sent_mode; /* the mode that it was given there */
+	int error;        /* why it will not be sent any more */
 	bool is_settled;
 
 	/* A folder's. */
