@@ -377,11 +377,11 @@ def test_faults_never_run_a_job_twice_or_lose_a_receipt(pods, storage, capsys):
     for pod in pods:
         client = pod.popen("stop")
         assert client.wait(PATIENCE_SECONDS) == 0, client.stderr.read()
-    trial.files.check(histories)
     for context, history in histories.items():
         jobs = [job for job in trial.jobs if job.context == context]
         check_history(history, jobs, [receipt for receipt in trial.seen if receipt["context"] == context])
         check_runs(read_runs(node.volume / context), history, jobs)
         check_database(node.volume / ".workfs/contexts" / context, node.site.folder(context), history)
+    trial.files.check(histories)
     completed = sum(receipt["state"] == "completed" for history in histories.values() for receipt in history)
     assert completed >= len(trial.jobs) / 2, "too few jobs ran for the test to prove much"

@@ -12,9 +12,11 @@
 /* Past either, a writer goes ahead, and it is the edit that fails. The edit needs threads too. */
 #define WRITER_WAIT_US 5000000
 #define WAITERS_MAX (VIEW_THREADS_MAX / 2)
-/* The kernel looks a name up again only once, so those who waited must get the new file before it is edited.
+/*
+ * The kernel looks a name up again only once, so a writer that was sent back must get the new file before
+ * that is edited. Only one that never comes takes this long.
  */
-#define WRITERS_TURN_US 100000
+#define WRITERS_TURN_US 3000000
 
 static struct {
 	pthread_mutex_t lock;
@@ -23,7 +25,9 @@ static struct {
 	struct identity file;
 	bool was_changed;
 	unsigned waiters;
-	int64_t next_us; /* when the next may begin */
+	pid_t returning[VIEW_THREADS_MAX]; /* the threads that were sent back */
+	atomic_uint returning_count;       /* changed under the lock */
+	int64_t next_us;                   /* when the next edit may begin without them */
 } edit = { .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER };
 
 static void edit_claim(const struct inode *inode)
@@ -31,8 +35,10 @@ static void edit_claim(const struct inode *inode)
 	const struct actor *editor = actor_current();
 	GUARD(&edit.lock);
 
-	while (thread_wait(&edit.ended, &edit.lock, edit.next_us) == 0)
+	while ((edit.waiters > 0 || edit.returning_count > 0) &&
+	       thread_wait(&edit.ended, &edit.lock, edit.next_us) == 0)
 		continue;
+	edit.returning_count = 0;
 	edit.editor = editor;
 	edit.file = inode->identity;
 }
@@ -52,18 +58,36 @@ static int edit_begin(struct view *view, const struct inode *inode)
 	return 0;
 }
 
+/* Under the lock. This thread's request is to open the file for writing. */
+static void writer_note(const struct inode *inode)
+{
+	pid_t pid = actor_request_pid();
+
+	for (unsigned i = 0; i < edit.returning_count; i++)
+		if (edit.returning[i] == pid)
+			edit.returning[i] = edit.returning[--edit.returning_count];
+	if (inode->is_replaced && edit.returning_count < COUNT_OF(edit.returning)) {
+		edit.returning[edit.returning_count++] = pid;
+		edit.next_us = clock_steady_us() + WRITERS_TURN_US;
+	}
+	pthread_cond_broadcast(&edit.ended);
+}
+
 /* Under tree_lock, which it gives up if it waits, and then returns true. */
 static bool writer_wait(struct view *view, const struct inode *inode, int64_t until_us)
 {
 	GUARD(&edit.lock);
 
 	if (!edit.editor || !identity_equal(&edit.file, &inode->identity) || edit.waiters >= WAITERS_MAX ||
-	    clock_steady_us() >= until_us)
+	    clock_steady_us() >= until_us) {
+		writer_note(inode);
 		return false;
+	}
 	view_unlock(view);
 	edit.waiters++;
 	thread_wait(&edit.ended, &edit.lock, until_us);
 	edit.waiters--;
+	writer_note(inode);
 	return true;
 }
 
@@ -74,7 +98,7 @@ int edit_lock_to_open(struct view *view, struct inode *inode, bool changes)
 	int r = is_editor && !changes ? edit_begin(view, inode) : 0;
 
 	view_lock(view);
-	if (changes && !is_editor && edit.editor) {
+	if (changes && !is_editor && (edit.editor || edit.returning_count > 0 || inode->is_replaced)) {
 		int64_t until_us = clock_steady_us() + WRITER_WAIT_US;
 
 		while (writer_wait(view, inode, until_us))
