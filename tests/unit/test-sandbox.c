@@ -98,10 +98,11 @@ static int start_alone(struct sandbox **ret)
 {
 	AUTO(netns_close) struct netns netns = NETNS_CLOSED;
 	struct sandbox_spec own = spec;
+	int r;
 
 	own.netns = &netns;
-	ASSERT_OK(netns_open(&netns, &fault), &fault);
-	return sandbox_start(&own, ret, &fault);
+	r = netns_open(&netns, &fault);
+	return r < 0 ? r : sandbox_start(&own, ret, &fault);
 }
 
 static struct sandbox *start(const char *script, char *const *argv)
