@@ -20,7 +20,7 @@
 #define TREE_ENTRIES_MAX 100000
 #define TREE_DEPTH_MAX 24
 
-static pid_t self;
+static _Atomic pid_t self;
 
 int watch_open(void)
 {

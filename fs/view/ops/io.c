@@ -1,5 +1,6 @@
 /* The data of open files. */
 #include <fcntl.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/uio.h>
 
@@ -26,11 +27,13 @@ static int read_fully(int fd, char *data, size_t size, off_t offset)
 	return done;
 }
 
-static void reply_fetched(fuse_req_t req, const struct file_data *data, size_t size, off_t offset)
+static int read_fetched(const struct file_data *fetched, char *data, size_t size, off_t offset)
 {
-	size_t start = MIN((size_t)offset, data->size);
+	size_t start = MIN((size_t)offset, fetched->size);
 
-	fuse_reply_buf(req, data->bytes + start, MIN(size, data->size - start));
+	size = MIN(size, fetched->size - start);
+	memcpy(data, fetched->bytes + start, size);
+	return (int)size;
 }
 
 /* What was fetched ahead also serves the reader of a file that someone has replaced since. */
@@ -38,8 +41,8 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, st
 {
 	struct handle *handle = op_handle_as_opener(info);
 	bool is_fetched = handle->data && handle->is_deferred;
-	AUTO(free) char *data = NULL;
-	int r = access_check_read(op_view(req), handle->inode);
+	AUTO(free) char *data = malloc(size + 1);
+	int r = data ? access_check_read(op_view(req), handle->inode) : -ENOMEM;
 
 	(void)id;
 	cache_note_read(op_view(req), handle->inode, offset, size);
@@ -48,12 +51,10 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, st
 		is_fetched &= r == -ESTALE;
 		r = is_fetched ? 0 : r;
 	}
-	if (r == 0 && is_fetched) {
-		reply_fetched(req, handle->data, size, offset);
-		return;
-	}
-	if (r == 0)
-		r = (data = malloc(size + 1)) ? read_fully(handle->pin->fd, data, size, offset) : -ENOMEM;
+	if (r == 0 && is_fetched)
+		r = read_fetched(handle->data, data, size, offset);
+	else if (r == 0)
+		r = read_fully(handle->pin->fd, data, size, offset);
 	if (r < 0)
 		op_reply(req, r);
 	else
