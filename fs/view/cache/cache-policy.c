@@ -288,11 +288,12 @@ bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file
 		return false;
 	keep(view, inode, false);
 	info->keep_cache = is_current_alone(view, inode);
-	if (info->keep_cache)
+	/* Of a file that was only written, the kernel lacks at least the last page. */
+	if (info->keep_cache && (inode->read_end > 0 || atomic_exchange(&inode->was_sought, true)))
 		return true;
 	stamp = ahead_stat(view, inode, &backing) ? whole_stamp(view, inode, &backing.st) : 0;
 	if (!stamp && !(*ret_data = ahead_read(view, inode)))
-		return false;
+		return info->keep_cache;
 	info->keep_cache = data_is_current(view, inode, stamp ?: (*ret_data)->stamp, false);
 	return true;
 }

@@ -55,6 +55,7 @@ struct inode {
 	bool has_data, is_dropping;
 	atomic_bool is_checked; /* in this job; a folder is once it has been looked up */
 	uint64_t stamp;
+	atomic_bool was_sought;   /* among what was fetched ahead, while the view was alone */
 	atomic_uint read_end;     /* the kernel has read all up to here */
 	atomic_uint change_count; /* of changes through the view */
 
