@@ -117,8 +117,8 @@ struct command {
 	const char *group; /* "job" in "job list"; NULL for a command of one word */
 	const char *name;
 	struct operand operands[OPERANDS_MAX];
-	bool omits_operand;
 	uint64_t options;
+	bool omits_operand;
 	bool takes_program; /* it needs either -c SCRIPT or -- PROGRAM ARG... */
 	bool exits_as_job;  /* its own failures give 125, to stand apart from a job's statuses */
 	const char *op;

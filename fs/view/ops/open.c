@@ -246,12 +246,14 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 {
 	/* Settling changes a staged file's handles. */
-	AUTO(view_unlock)
-	struct view *locked = op_handle(info)->inode->is_staged ? view_lock(op_view(req)) : NULL;
+	bool is_staged = op_handle(info)->inode->is_staged;
+	struct view *view = is_staged ? view_lock(op_view(req)) : op_view(req);
 
 	(void)id;
-	locks_release(op_view(req), op_handle(info));
-	file_close(op_view(req), op_handle(info));
+	locks_release(view, op_handle(info));
+	file_close(view, op_handle(info));
+	if (is_staged)
+		view_unlock(view);
 	op_reply(req, 0);
 }
 
