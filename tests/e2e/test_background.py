@@ -11,6 +11,7 @@ import pytest
 import httpkit
 from harness import PATIENCE_SECONDS, descendants, proc_read, wait_until
 from jobs import hold, release
+from packkit import age
 
 
 def background(node, script, *flags, context="demo"):
@@ -282,8 +283,7 @@ def test_its_node_stays_the_home(node, tmp_path):
 
 def test_it_keeps_its_context_from_expiring(node):
     job, metadata = background(node, "cat"), node.volume / "demo/.context.json"
-    metadata.write_text(json.dumps({**json.loads(metadata.read_text()),
-                                    "last_accessed_at": "2020-01-01T00:00:00Z"}))
+    age(node, days=1000)
     node.second().run("gc", status=None)
     node.run("gc", status=None)
     assert metadata.exists() and node.show(job)["state"] == "working"

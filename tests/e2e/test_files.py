@@ -18,6 +18,7 @@ import httpkit
 import jobs
 import storage
 from harness import wait_until
+from packkit import age
 from test_mcp_http import Session
 
 MIB = 1 << 20
@@ -363,7 +364,7 @@ def test_every_way_of_reading_is_a_use(node):
     ways += [(lambda name, arguments: session.call(1, name, **arguments), *way) for way in [
         ("read", {"path": "f"}), ("stat", {"path": "f"}), ("list", {}), ("search", {"pattern": "x"})]]
     for read, *how in ways:
-        record.write_text(json.dumps({**json.loads(record.read_text()), "last_accessed_at": old}))
+        age(node, last_accessed_at=old)
         read(*how)
         assert json.loads(record.read_text())["last_accessed_at"] > old, how
 

@@ -1,5 +1,7 @@
 """Making contexts expire, and comparing what they hold."""
 
+import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -30,10 +32,15 @@ def age(node, context="demo", days=8, zone=0, **keys):
     then = datetime.now(timezone(timedelta(hours=zone))) - timedelta(days=days)
     (node.volume / context).mkdir(exist_ok=True)
     path, draft = node.volume / context / ".context.json", node.volume / ".draft"
-    known = json.loads(path.read_text()) if path.exists() else {"context_id": context, "ttl_days": 7}
-    draft.write_text(json.dumps({**known, "last_accessed_at": str(then), **keys}))
-    node.site.own(draft)
-    draft.rename(path)
+    with contextlib.ExitStack() as held:
+        # After a write, the view may still be rewriting the file with the new disk usage.
+        with contextlib.suppress(FileNotFoundError):
+            lock = held.enter_context(open(node.volume / ".workfs/contexts" / context / "edit.lock", "r+"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        known = json.loads(path.read_text()) if path.exists() else {"context_id": context, "ttl_days": 7}
+        draft.write_text(json.dumps({**known, "last_accessed_at": str(then), **keys}))
+        node.site.own(draft)
+        draft.rename(path)
 
 
 def gc(node, *flags, **options):
