@@ -180,7 +180,7 @@ static int read_member(const struct reader *reader)
 		return 0;
 	while (key->name && strcmp(key->name, reader->name) != 0)
 		key++;
-	if (!key->name)
+	if (!key->name && !key->read)
 		return refuse_key(reader);
 	if (!key->read || (key->takes_null && json_is_null(reader->value)))
 		return 0;

@@ -23,7 +23,7 @@ struct reader {
 
 typedef int read_fn(const struct reader *reader);
 
-/* A table ends with a row of zeros. */
+/* A table ends with a row of zeros, or with a nameless row that reads every other key. */
 struct key {
 	const char *name;
 	read_fn *read;    /* NULL: any value is passed over */

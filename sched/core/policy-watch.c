@@ -163,8 +163,9 @@ const struct fault *policy_watch_fault(const struct policy_watch *watch)
 
 static void log_inert_rule(const json_t *entry)
 {
-	log_line("%s: %s has no effect: %s", json_string_value(json_object_get(entry, "file")),
+	log_line("%s: %s %s: %s", json_string_value(json_object_get(entry, "file")),
 		 json_string_value(json_object_get(entry, "rule")),
+		 json_string_value(json_object_get(entry, "effect")),
 		 json_string_value(json_object_get(entry, "why")));
 }
 

@@ -79,9 +79,12 @@ json_t *net_rules_plan(const struct policy *policy, const struct network_config 
 	bool ok = plan && (!sources || append_sources(plan, sources));
 
 	SETTINGS_EACH (rule, policy->settings, SETTING_NETWORK) {
-		if (rule->denies && !rule->pattern[strspn(rule->pattern, "*")])
+		if (rule->is_claude_style)
+			ok = ok && append(plan, rule->list == DECISION_ALLOW ? "fetched" : "not_fetched",
+					  rule->pattern);
+		else if (setting_denies_undeclared(rule))
 			ok = ok && json_object_set_new(plan, "declared_only", json_true()) == 0;
-		else if (rule->denies)
+		else if (rule->list == DECISION_DENY)
 			ok = ok && append(plan, "denied", rule->pattern);
 	}
 	for (size_t i = 0; i < json_array_size(granted); i++)

@@ -13,8 +13,10 @@
 /* In the order in which they are tried. */
 enum kind {
 	KIND_DENIED,
+	KIND_NOT_FETCHED,
 	KIND_BLOCKED,
 	KIND_DOMAIN,
+	KIND_FETCHED,
 	KIND_ENDPOINT,
 	KIND_REGISTRY,
 	KIND_REMOTE,
@@ -26,8 +28,10 @@ static const struct {
 	const char *key, *before, *after;
 } kinds[KIND_COUNT] = {
 	[KIND_DENIED] = { "denied", "network(outbound:", ")" },
+	[KIND_NOT_FETCHED] = { "not_fetched", "WebFetch(domain:", ")" },
 	[KIND_BLOCKED] = { "blocked", "web_access.blocked_domains: ", "" },
 	[KIND_DOMAIN] = { "domains", "web_access.allowed_domains: ", "" },
+	[KIND_FETCHED] = { "fetched", "WebFetch(domain:", ")" },
 	[KIND_ENDPOINT] = { "endpoints", "web_access.allowed_endpoints: ", "" },
 	[KIND_REGISTRY] = { "registries", "package_managers.registries: ", "" },
 	[KIND_REMOTE] = { "remotes", "git.allowed_remotes: ", "" },
@@ -64,7 +68,7 @@ struct destination {
 	char host[HOST_SIZE];
 	int port;
 	char authority[AUTHORITY_SIZE]; /* as allowed_domains would spell it */
-	const struct rule *open, *limited;
+	const struct rule *open, *limited, *fetched;
 	const struct rule *named; /* one that has no wildcard */
 	bool is_public;           /* only allow_public opens it */
 };
@@ -105,9 +109,9 @@ static int rule_parse(struct rule *rule, const char *text, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "keep a rule");
 	if (rule->kind == KIND_REMOTE)
 		return parse_remote(rule, fault);
-	if (rule->kind > KIND_DOMAIN)
+	if (rule->kind > KIND_FETCHED)
 		return endpoint_parse(text, &rule->endpoint, fault);
-	return endpoint_parse_domain(text, rule->kind == KIND_DOMAIN ? ENDPOINT_WEB_PORTS : ENDPOINT_ANY_PORT,
+	return endpoint_parse_domain(text, rule->kind > KIND_BLOCKED ? ENDPOINT_WEB_PORTS : ENDPOINT_ANY_PORT,
 				     &rule->endpoint, fault);
 }
 
@@ -212,6 +216,9 @@ static bool refuse_blocked(struct net_verdict *verdict, const struct rule *rule,
 		refuse(verdict, "",
 		       "%s is denied: remove \"network(outbound:%s)\" from permissions.deny in settings.json",
 		       what, rule->text);
+	else if (rule->kind == KIND_NOT_FETCHED)
+		refuse(verdict, "", "%s is denied: remove \"WebFetch(domain:%s)\" from settings.json", what,
+		       rule->text);
 	else
 		refuse(verdict, "",
 		       "%s is blocked: remove \"%s\" from web_access.blocked_domains in sources.json", what,
@@ -253,6 +260,8 @@ static bool refuse_undeclared(const struct net_rules *rules, const struct destin
 
 static bool rule_allows(const struct net_rules *rules, const struct rule *rule)
 {
+	if (rule->kind == KIND_FETCHED)
+		return !rules->is_declared_only && !rules->is_web_disabled;
 	return rule->kind > KIND_BLOCKED && (rule->kind != KIND_GRANTED || !rules->is_declared_only);
 }
 
@@ -295,11 +304,15 @@ static bool check_name(const struct net_rules *rules, const char *host, int port
 			return refuse_blocked(verdict, rule, to->authority);
 		if (!rule_allows(rules, rule) || yields_to_remotes(rules, rule, to))
 			continue;
+		if (rule->kind == KIND_FETCHED)
+			first = &to->fetched;
 		*first = *first ?: rule;
-		if (!strchr(rule->endpoint.host, '*'))
+		if (!strchr(rule->endpoint.host, '*') && rule->kind != KIND_FETCHED)
 			to->named = rule;
 	}
-	/* A named host may be a private one, so allow_public must not lift its limits. */
+	/* A named host may be a private one, so neither WebFetch nor allow_public may lift its limits. */
+	if (!to->open && !to->named)
+		to->open = to->fetched;
 	to->is_public = rules->allows_public && !rules->is_declared_only && !rules->is_web_disabled &&
 			!to->open && !to->named;
 	if (!to->open && !to->limited && !to->is_public)

@@ -58,6 +58,8 @@ static int job_consult_policy(struct job *job, struct fault *fault)
 		.is_argv = receipt->is_argv,
 		.workspace = workspace,
 		.workspace_fd = state->context->fd,
+		.reaches_any_host = policy_reaches_any_host(job->ruling.policy,
+							    job->ruling.config->network.allows_public),
 	};
 
 	judgement_clear(judgement);

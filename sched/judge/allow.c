@@ -13,11 +13,22 @@
 #define COMPARE_BUDGET ((size_t)256 << 20)
 #define RULE_COST 8
 
-void judge_by_rule(struct judge *judge, enum decision decision, const struct setting *rule,
-		   const struct command *cmd, const char *why)
+void judge_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd)
+{
+	static const char *const whys[] = { "every command in it is allowed", "a rule asks about it",
+					    "a rule denies it" };
+
+	judge_check_memory(judge, judgement_raise(judge->judgement, rule->list, rule->text, cmd->part, "%s",
+						  whys[rule->list]) >= 0);
+}
+
+void judge_ask_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd)
 {
 	judge_check_memory(
-		judge, judgement_raise(judge->judgement, decision, rule->text, cmd->part, "%s", why) >= 0);
+		judge, judgement_raise(judge->judgement, DECISION_ASK, rule->text, cmd->part,
+				       "words that are not known before it runs, or options that workfs does "
+				       "not know, could match %s rule",
+				       rule->list == DECISION_ASK ? "an ask" : "a deny") >= 0);
 }
 
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost)
@@ -84,6 +95,8 @@ static bool word_is_allowed(const struct shell_word *word, const struct shell_wo
 static bool rule_allows(struct judge *judge, const struct setting *rule, const struct command *cmd,
 			const char *name)
 {
+	if (rule->pattern)
+		return judge_text_matches(judge, rule, cmd, name);
 	if (rule->count == 0)
 		return true;
 	if (strcmp(rule->words[0].text, cmd->words[0].text) != 0 && strcmp(rule->words[0].text, name) != 0)
@@ -108,11 +121,11 @@ void judge_allowance(struct judge *judge, const struct command *cmd, const struc
 	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
 		if (!judge_compare(judge, cmd, 0))
 			return;
-		if (!rule->denies && (rule_allows(judge, rule, cmd, name) ||
-				      (other && rule_allows(judge, rule, other, name)))) {
-			judge_by_rule(judge, DECISION_ALLOW, rule, cmd, "every command in it is allowed");
+		if (rule->list == DECISION_ALLOW && (rule_allows(judge, rule, cmd, name) ||
+						     (other && rule_allows(judge, rule, other, name)))) {
+			judge_by_rule(judge, rule, cmd);
 			return;
 		}
 	}
-	judge_ask(judge, cmd->part, "no rule allows it");
+	judge_ask_unless_any(judge, cmd->part, "no rule allows it");
 }

@@ -117,7 +117,8 @@ static void builtin_unset(struct judge *judge, const struct command *cmd)
 			judge_assignment(judge, cmd->part, name, NULL);
 		for (const struct scope *scope = cmd->scope; scope; scope = scope->parent) {
 			if (json_object_get(scope->functions, name))
-				judge_ask(judge, cmd->part, "removing a function changes what its name runs");
+				judge_ask_unless_any(judge, cmd->part,
+						     "removing a function changes what its name runs");
 		}
 	}
 }

@@ -92,7 +92,7 @@ static void judge_named(struct judge *judge, const struct command *cmd)
 	const char *name = cmd->words[0].text;
 
 	judge_denials(judge, cmd);
-	judge_sources(judge, cmd, name);
+	judge_sources(judge, cmd, word_is_known(&cmd->words[0]) ? name : word_last_name(&cmd->words[0]));
 	if (!cmd->skips_functions && scope_has_function(cmd->scope, name))
 		return;
 	if (!strcmp(basename(name), "git")) {
@@ -107,9 +107,9 @@ static void judge_named(struct judge *judge, const struct command *cmd)
 /* An approval must not let through what is denied in "$bin"/git push or "$PYTHON" -m pip. */
 static void judge_computed(struct judge *judge, const struct command *cmd)
 {
-	const char *last = strrchr(cmd->words[0].text, '/');
+	const char *last = word_last_name(&cmd->words[0]);
 
-	if (last && !strpbrk(last, "$`)}*?[")) {
+	if (last) {
 		judge_denials(judge, cmd);
 		judge_sources(judge, cmd, last);
 	} else if (cmd->count > 2 && word_is(&cmd->words[1], "-m") && word_is(&cmd->words[2], "pip")) {
@@ -117,10 +117,17 @@ static void judge_computed(struct judge *judge, const struct command *cmd)
 	}
 }
 
+/* Where any program is allowed, only the last name of "$dir"/tool can change the answer. */
+static bool name_is_enough(const struct judge *judge, const struct shell_word *word)
+{
+	return judge_allows_any(judge) && !word_spreads(word) && word_last_name(word);
+}
+
 void judge_command(struct judge *judge, const struct command *cmd)
 {
 	size_t own = bindings_count(cmd->bindings);
-	bool is_known = cmd->count > 0 && word_is_known(&cmd->words[0]);
+	bool is_known =
+		cmd->count > 0 && (word_is_known(&cmd->words[0]) || name_is_enough(judge, &cmd->words[0]));
 
 	if (cmd->count == 0 && !cmd->has_more)
 		return;

@@ -1,7 +1,7 @@
 /*
- * Matches a command against the deny rules. Each option of a rule must be somewhere among the command's. The
- * rule's operands must be the command's first ones, in order, unless a wildcard makes room for others. Where
- * that depends on something that is not known, the answer is "maybe", and the job asks.
+ * Matches a command against the deny and ask rules. Each option of a rule must be somewhere among the
+ * command's. The rule's operands must be the command's first ones, in order, unless a wildcard makes room for
+ * others. Where that depends on something that is not known, the answer is "maybe", and the job asks.
  */
 #include <fnmatch.h>
 #include <limits.h>
@@ -509,6 +509,16 @@ static bool program_matches(const struct setting *rule, const char *name, size_t
 	return glob_wildcards_match(rule->program.text, rule->program.known, name, name_size, WILDCARD);
 }
 
+static enum match words_match(struct judge *judge, const struct setting *rule, const struct command *cmd,
+			      struct sorted_words *command)
+{
+	if (!command->words && judge_compare(judge, cmd, cmd->count * WORD_COST))
+		judge_check_memory(judge, command_read(cmd, basename(cmd->words[0].text), command));
+	if (!command->words || !judge_compare(judge, cmd, rule_cost(rule, command)))
+		return MATCH_NO;
+	return rule_match(rule, command);
+}
+
 static void judge_program(struct judge *judge, const struct command *cmd)
 {
 	AUTO(command_clear) struct sorted_words command = { 0 };
@@ -516,30 +526,20 @@ static void judge_program(struct judge *judge, const struct command *cmd)
 	size_t name_size = strlen(name);
 
 	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
-		enum match match = MATCH_YES;
+		enum match match = MATCH_NO;
 
 		if (!judge_compare(judge, cmd, rule->has_wildcard ? name_size : 0))
 			return;
-		if (!rule->denies)
+		if (rule->list == DECISION_ALLOW || rule->is_text)
 			continue;
-		if (rule->count > 0) {
-			if (!program_matches(rule, name, name_size))
-				continue;
-			if (!command.words && judge_compare(judge, cmd, cmd->count * WORD_COST))
-				judge_check_memory(judge, command_read(cmd, name, &command));
-			if (!command.words)
-				return;
-			if (!judge_compare(judge, cmd, rule_cost(rule, &command)))
-				continue;
-			match = rule_match(rule, &command);
-		}
+		if (rule->count == 0 || judge_text_matches(judge, rule, cmd, name))
+			match = MATCH_YES;
+		else if (rule->arguments && program_matches(rule, name, name_size))
+			match = words_match(judge, rule, cmd, &command);
 		if (match == MATCH_YES)
-			judge_by_rule(judge, DECISION_DENY, rule, cmd, "a rule denies it");
+			judge_by_rule(judge, rule, cmd);
 		else if (match == MATCH_MAYBE)
-			judge_by_rule(
-				judge, DECISION_ASK, rule, cmd,
-				"words that are not known before it runs, or options that workfs does not "
-				"know, could match a deny rule");
+			judge_ask_by_rule(judge, rule, cmd);
 	}
 }
 

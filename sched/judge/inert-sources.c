@@ -229,7 +229,7 @@ static bool review_start(struct review *review, const struct sources *sources)
 			  sources->blocked_domains.items[i], ENDPOINT_ANY_PORT);
 	/* network(outbound:*) refuses only what is not declared. */
 	SETTINGS_EACH (rule, settings, SETTING_NETWORK) {
-		if (rule->denies && rule->pattern[strspn(rule->pattern, "*")])
+		if (rule->list != DECISION_ALLOW && !setting_denies_undeclared(rule))
 			hosts_add(&review->refused, SETTINGS_FILE, rule->text, rule->pattern,
 				  ENDPOINT_ANY_PORT);
 	}

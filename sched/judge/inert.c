@@ -13,6 +13,7 @@
 #include "base/path.h"
 #include "sched/judge/judge-private.h"
 #include "sched/policy/settings.h"
+#include "sched/policy/sources-declared.h"
 
 /* What every job sees of the host, and has of its own. sched/init/plan.c builds them. */
 static const char *const system_trees[] = { "/usr",   "/bin",    "/sbin", "/lib", "/lib32",
@@ -22,21 +23,26 @@ static const char *const own_trees[] = {
 	"/dev/pts", "/dev/ptmx", "/dev/fd",   "/dev/stdin", "/dev/stdout", "/dev/stderr",  "/dev/shm",
 };
 
-void inert_add(struct inert_search *search, const char *file, const char *rule, const char *why_format, ...)
+static void entry_add(struct inert_search *search, const char *file, const char *rule, const char *effect,
+		      const char *why)
 {
-	char why[1024], shortened[400];
-	va_list arguments;
-
 	if (++search->count > INERT_RULES_MAX)
 		return;
+	search->failed |= json_array_append_new(search->found,
+						json_pack("{s:s, s:o, s:s, s:o}", "file", file, "rule",
+							  jsonx_text(rule, strnlen(rule, 399)), "effect",
+							  effect, "why", jsonx_text(why, strlen(why)))) < 0;
+}
+
+void inert_add(struct inert_search *search, const char *file, const char *rule, const char *why_format, ...)
+{
+	char why[1024];
+	va_list arguments;
+
 	va_start(arguments, why_format);
 	vsnprintf(why, sizeof(why), why_format, arguments);
 	va_end(arguments);
-	snprintf(shortened, sizeof(shortened), "%s", rule);
-	search->failed |=
-		json_array_append_new(search->found, json_pack("{s:s, s:o, s:o}", "file", file, "rule",
-							       jsonx_text(shortened, strlen(shortened)),
-							       "why", jsonx_text(why, strlen(why)))) < 0;
+	entry_add(search, file, rule, "has no effect", why);
 }
 
 /* Whether the pattern can match the path, a folder above it or something beneath it. */
@@ -123,27 +129,67 @@ static void check_shell_allowance(struct inert_search *search, const struct sett
 		inert_add(search, SETTINGS_FILE, rule->text, "it allows nothing: %s", judgement.why);
 }
 
-static void find_in_settings(struct inert_search *search)
+static void check_fetch_allowance(struct inert_search *search, const struct setting *rule)
+{
+	const struct sources *sources = search->policy->sources;
+	bool is_closed = sources && sources->has_web && !sources->is_web_enabled;
+
+	SETTINGS_EACH (other, search->policy->settings, SETTING_NETWORK)
+		is_closed |= setting_denies_undeclared(other);
+	if (is_closed)
+		inert_add(
+			search, SETTINGS_FILE, rule->text,
+			"it opens nothing while web_access is not enabled, or network(outbound:*) is denied");
+}
+
+static void check_allowance(struct inert_search *search, const struct setting *rule, size_t *compared)
+{
+	if (rule->kind == SETTING_FILE)
+		inert_add(search, SETTINGS_FILE, rule->text,
+			  "under \"allow\" a file rule opens nothing and lifts no denial: jobs may use "
+			  "all that they see, unless a rule denies it");
+	else if (rule->kind == SETTING_NETWORK && rule->is_claude_style)
+		check_fetch_allowance(search, rule);
+	else if (rule->kind == SETTING_NETWORK)
+		inert_add(search, SETTINGS_FILE, rule->text,
+			  "under \"allow\" a network rule opens nothing: add the host to "
+			  "web_access.allowed_domains in sources.json");
+	else if (rule->flaw)
+		inert_add(search, SETTINGS_FILE, rule->text, "%s", rule->flaw);
+	else if (rule->count > 0 && !strchr(rule->words[0].text, WILDCARD))
+		check_shell_allowance(search, rule, compared);
+}
+
+static void check_restriction(struct inert_search *search, const struct setting *rule)
+{
+	size_t count = search->count;
+
+	if (rule->flaw)
+		inert_add(search, SETTINGS_FILE, rule->text, "%s", rule->flaw);
+	else if (rule->kind == SETTING_FILE)
+		check_file_denial(search, rule);
+	if (search->count == count && rule->list == DECISION_ASK && rule->kind != SETTING_SHELL)
+		entry_add(search, SETTINGS_FILE, rule->text, "denies instead of asking",
+			  "only a command can wait for approval");
+}
+
+/* Allow rules come last, so that however many they are, they keep no other from the list. */
+static void find_in_settings(struct inert_search *search, bool allows)
 {
 	const struct settings *settings = search->policy->settings;
 	size_t compared = 0;
 
-	for (const struct setting *rule = settings->rules; rule < settings->rules + settings->count; rule++) {
-		if (rule->kind == SETTING_FILE && !rule->denies)
-			inert_add(
-				search, SETTINGS_FILE, rule->text,
-				"under \"allow\" a file rule opens nothing and lifts no denial: jobs may use "
-				"all that they see, unless a rule denies it");
-		else if (rule->kind == SETTING_NETWORK && !rule->denies)
-			inert_add(search, SETTINGS_FILE, rule->text,
-				  "under \"allow\" a network rule opens nothing: add the host to "
-				  "web_access.allowed_domains in sources.json");
-		else if (rule->flaw)
-			inert_add(search, SETTINGS_FILE, rule->text, "%s", rule->flaw);
-		else if (rule->kind == SETTING_FILE)
-			check_file_denial(search, rule);
-		else if (rule->kind == SETTING_SHELL && !rule->denies && rule->count > 0)
-			check_shell_allowance(search, rule, &compared);
+	for (size_t i = 0; settings && i < settings->count; i++) {
+		const struct setting *rule = &settings->rules[i];
+
+		if ((rule->list == DECISION_ALLOW) != allows)
+			continue;
+		if (rule->kind == SETTING_UNUSED)
+			inert_add(search, SETTINGS_FILE, rule->text, "%s", rule->why_unused);
+		else if (allows)
+			check_allowance(search, rule, &compared);
+		else
+			check_restriction(search, rule);
 	}
 }
 
@@ -152,8 +198,8 @@ json_t *policy_inert_rules(const struct policy *policy, const struct config *con
 	AUTO(json_decref) json_t *found = json_array();
 	struct inert_search search = { policy, config, volume_path, found, .failed = !found };
 
-	if (policy->settings && policy->settings->count > 0)
-		find_in_settings(&search);
+	find_in_settings(&search, false);
+	find_in_settings(&search, true);
 	if (policy->sources)
 		inert_find_in_sources(&search);
 	if (search.count > INERT_RULES_MAX) {

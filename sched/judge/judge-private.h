@@ -11,7 +11,8 @@
 #include "sched/judge/judge.h"
 #include "sched/shell/words.h"
 
-#define JUDGE_DEPTH_MAX 32 /* wrappers and scripts, one within another */
+#define JUDGE_DEPTH_MAX 32  /* wrappers and scripts, one within another */
+#define JUDGE_PART_SIZE 408 /* more than a judgement keeps, so that it marks the cut */
 #define JUDGE_ENV_MAX 1024
 #define JUDGE_BUDGET ((size_t)8 * SHELL_SIZE_MAX)
 
@@ -68,8 +69,24 @@ struct scope {
 bool judge_is_over(const struct judge *judge);
 void judge_check_memory(struct judge *judge, bool succeeded);
 bool judge_spend(struct judge *judge, const struct command *cmd, size_t size);
+
+/* Whether a command needs no allow rule: there is shell(*), or no settings.json. */
+bool judge_allows_any(const struct judge *judge);
+
+/*
+ * Each asks only if the answer depends on what is not known. The first is for what may hide a command, the
+ * second for a script or name that can't be read, and the third for what only changes which program a name
+ * is.
+ */
 void judge_ask(struct judge *judge, const char *part, const char *why);
 void judge_ask_unread(struct judge *judge, const char *part, const char *why);
+void judge_ask_unless_any(struct judge *judge, const char *part, const char *why);
+
+/* Whether the part is all of a command's text, and was not cut short. */
+static inline bool part_is_whole(const char *part)
+{
+	return strnlen(part, JUDGE_PART_SIZE) < JUDGE_PART_SIZE - 1;
+}
 
 /*
  * judge.c. Judges the commands that an allow rule matches. *ret denies if all are denied, and asks if the
@@ -98,14 +115,23 @@ void judge_denials(struct judge *judge, const struct command *cmd);
 
 /* allow.c. It looks at the words as they are, and with other also at that form of them. */
 void judge_allowance(struct judge *judge, const struct command *cmd, const struct command *other);
-void judge_by_rule(struct judge *judge, enum decision decision, const struct setting *rule,
-		   const struct command *cmd, const char *why);
+
+/* The rule matches the command, and so gives the decision of its list. */
+void judge_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd);
+
+/* A deny or ask rule may match it. */
+void judge_ask_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd);
 
 /* Pays for one rule and about this many comparisons of bytes. Past the budget it asks, and returns false. */
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost);
 
 /* Whether the command is the program of its name in a job's own PATH. */
 bool command_is_standard(const struct judge *judge, const struct command *cmd);
+
+/* text.c. For Bash(...) rules. name is the command's program, as a rule may name it. */
+bool judge_text_matches(struct judge *judge, const struct setting *rule, const struct command *cmd,
+			const char *name);
+void judge_phrases(struct judge *judge, const struct command *cmd, const char *source);
 
 /* variables.c. A NULL value is one that is not known. */
 void judge_assignment(struct judge *judge, const char *part, const char *name,

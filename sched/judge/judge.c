@@ -24,6 +24,7 @@ static void judge_argv(struct judge *judge, struct command *cmd)
 	cmd->words = words;
 	cmd->count = count;
 	cmd->part = part;
+	judge_phrases(judge, cmd, part);
 	judge_command(judge, cmd);
 }
 
@@ -106,8 +107,8 @@ static void judge_rule_words(struct judge *judge, const struct command *cmd)
 						name_is_in(cmd->words[0].text, "builtin command eval exec"));
 	judgement_clear(judge->judgement);
 	if (is_passed_over)
-		judge_ask(judge, cmd->part,
-			  "only the command that it runs needs a rule, so write one for that");
+		judge_ask_unless_any(judge, cmd->part,
+				     "only the command that it runs needs a rule, so write one for that");
 	else
 		judge_running_options(judge, cmd);
 }

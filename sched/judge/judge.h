@@ -10,7 +10,7 @@ int policy_judge(const struct policy *policy, const struct subject *subject, str
 		 struct fault *fault);
 
 /*
- * The rules that can have no effect on this node, as an array of {"file", "rule", "why"}. NULL: no memory. It
- * resolves links in the host's paths, but doesn't look into the volume.
+ * The rules that can have no effect on this node, as an array of {"file", "rule", "effect", "why"}. NULL: no
+ * memory. It resolves links in the host's paths, but doesn't look into the volume.
  */
 json_t *policy_inert_rules(const struct policy *policy, const struct config *config, const char *volume_path);

@@ -10,6 +10,7 @@ judge = declare_dependency(
     'judge.c',
     'script.c',
     'state.c',
+    'text.c',
     'variables.c',
     'wrapper-git.c',
     'wrapper-options.c',

@@ -5,12 +5,11 @@
 #include "base/jsonx.h"
 #include "sched/judge/judge-private.h"
 
-#define PART_SIZE 408 /* more than a judgement keeps, so that it marks the cut */
 #define FUNCTIONS_MAX 1024
 #define ASSIGNMENTS_MAX 256
 #define FOLDER_CHANGERS "cd pushd popd eval source . builtin"
 
-#define PART(scope, span) span_text(scope, span, (char[PART_SIZE]){ 0 })
+#define PART(scope, span) span_text(scope, span, (char[JUDGE_PART_SIZE]){ 0 })
 
 /* "" stands for a folder that is not known. */
 struct folders {
@@ -19,11 +18,11 @@ struct folders {
 	bool changes;           /* somewhere in the script */
 };
 
-static const char *span_text(const struct scope *scope, struct shell_span span, char text[PART_SIZE])
+static const char *span_text(const struct scope *scope, struct shell_span span, char text[JUDGE_PART_SIZE])
 {
 	size_t size = span.end - span.start;
 
-	return memcpy(text, scope->source + span.start, size < PART_SIZE ? size : PART_SIZE - 1);
+	return memcpy(text, scope->source + span.start, size < JUDGE_PART_SIZE ? size : JUDGE_PART_SIZE - 1);
 }
 
 bool scope_has_function(const struct scope *scope, const char *name)
@@ -276,6 +275,7 @@ static void judge_parsed(struct judge *judge, const struct command *cmd, const c
 			 script->error.column, script->error.cause);
 		judge_ask_unread(judge, source, why);
 	}
+	judge_phrases(judge, cmd, source);
 	judge->depth++;
 	scope_find_functions(judge, &scope);
 	judge_commands(judge, cmd, &scope);

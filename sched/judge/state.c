@@ -1,5 +1,6 @@
 /* The judge's own state: its failure, its budgets, and the questions that it raises. */
 #include "sched/judge/judge-private.h"
+#include "sched/policy/settings.h"
 #include "sched/sources/program.h"
 
 #define SEARCH_BUDGET (4 * JUDGE_BUDGET)
@@ -17,25 +18,42 @@ void judge_check_memory(struct judge *judge, bool succeeded)
 	}
 }
 
-/* Without settings.json there is no shell rule, and so nothing to be unsure about. */
+bool judge_allows_any(const struct judge *judge)
+{
+	return !judge->policy->settings || judge->policy->settings->allows_any_command;
+}
+
+static bool judge_has_rules(const struct judge *judge)
+{
+	return !judge_allows_any(judge) ||
+	       (judge->policy->settings && judge->policy->settings->restricts_commands);
+}
+
 void judge_ask(struct judge *judge, const char *part, const char *why)
 {
-	if (judge->policy->settings)
+	if (judge_has_rules(judge))
 		judge_check_memory(
 			judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part, "%s", why) >= 0);
 }
 
-/* sources.json alone asks only about text that names one of its programs. */
+void judge_ask_unless_any(struct judge *judge, const char *part, const char *why)
+{
+	if (!judge_allows_any(judge))
+		judge_ask(judge, part, why);
+}
+
+/* sources.json alone asks only about text that names a program which it may deny. */
 void judge_ask_unread(struct judge *judge, const char *part, const char *why)
 {
-	const struct policy *policy = judge->policy;
+	const struct sources *sources = judge->policy->sources;
 
-	if (policy->settings || !policy->sources || judge->judgement->decision != DECISION_ALLOW) {
+	if (judge_has_rules(judge) || !sources || judge->judgement->decision != DECISION_ALLOW) {
 		judge_ask(judge, part, why);
 		return;
 	}
 	judge->searched += strlen(part);
-	if (judge->searched > SEARCH_BUDGET || sources_are_named_in(policy->sources, part))
+	if (judge->searched > SEARCH_BUDGET ||
+	    sources_may_deny_text(sources, judge->subject, part, judge->judgement))
 		judge_check_memory(judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part,
 							  "%s, so it can't be checked against sources.json",
 							  why) >= 0);

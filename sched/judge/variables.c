@@ -13,9 +13,11 @@
 #define COUNT_SIZE_MAX 1024
 #define COPIES_MAX 64
 
+/* These choose the file behind a name, or load code, as an allowed program could. */
+#define FINDERS "PATH EXECIGNORE LD_* GCONV_PATH"
 #define STEERING                                                                                             \
-	"PATH EXECIGNORE BASH_ENV BASH_CMDS BASH_ALIASES BASH_FUNC_* BASH_LOADABLES_PATH SHELLOPTS "         \
-	"BASHOPTS PS0 PS4 PROMPT_COMMAND ZDOTDIR SHELL LD_* GCONV_PATH GIT_SSH GIT_SSH_COMMAND "             \
+	"BASH_ENV BASH_CMDS BASH_ALIASES BASH_FUNC_* BASH_LOADABLES_PATH SHELLOPTS "                         \
+	"BASHOPTS PS0 PS4 PROMPT_COMMAND ZDOTDIR SHELL GIT_SSH GIT_SSH_COMMAND "                             \
 	"GIT_EXEC_PATH GIT_EXTERNAL_DIFF GIT_PROXY_COMMAND GIT_TEMPLATE_DIR GIT_ALLOW_PROTOCOL GIT_CONFIG "  \
 	"GIT_CONFIG_COUNT GIT_CONFIG_KEY_* GIT_CONFIG_VALUE_* GIT_CONFIG_PARAMETERS LESSOPEN LESSCLOSE "     \
 	"TAR_OPTIONS RSYNC_RSH RIPGREP_CONFIG_PATH POSIXLY_CORRECT BASH_COMPAT _workfs_*"
@@ -119,7 +121,7 @@ void judge_assignment(struct judge *judge, const char *part, const char *name, c
 {
 	char why[128];
 
-	if (changes_what_runs(name, value)) {
+	if (changes_what_runs(name, value) || (!judge_allows_any(judge) && name_is_in(name, FINDERS))) {
 		snprintf(why, sizeof(why), "%.64s changes what runs", name);
 		judge_ask(judge, part, why);
 	}

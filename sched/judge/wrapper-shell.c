@@ -11,6 +11,12 @@ static void ask_unknown_script(struct judge *judge, const struct command *cmd)
 
 static bool is_plain_file(const struct shell_word *file)
 {
+	const char *last = word_last_name(file);
+
+	/* Whatever the folder, "$HOME/.cargo/env" is not standard input or a descriptor. */
+	if (last && !file->splits && file->known == 0 && !name_is_in(last, "/stdin /stdout /stderr") &&
+	    last[1 + strspn(last + 1, "0123456789")])
+		return true;
 	return !(file->computed && file->known == 0) && !name_is_in(file->text, "/dev/* /proc/*");
 }
 

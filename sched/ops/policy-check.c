@@ -10,6 +10,7 @@ struct check {
 	struct volume_task task;
 	struct policy *policy;
 	json_t *inert_rules;
+	bool reaches_any_host;
 	char script[];
 };
 
@@ -26,6 +27,7 @@ static int check_work(struct volume_task *task)
 		.command_size = strlen(check->script),
 		.workspace = workspace,
 		.workspace_fd = -1,
+		.reaches_any_host = check->reaches_any_host,
 	};
 	int r = id[0] ? context_open(volume, id, &context, &task->fault) : 0;
 
@@ -73,6 +75,8 @@ int policy_check(struct scheduler *scheduler, const char *context, const char *s
 		return fault->code;
 	check->policy = policy_ref(policy);
 	check->inert_rules = json_deep_copy(policy_watch_inert_rules(scheduler->node.policy_watch));
+	check->reaches_any_host =
+		policy_reaches_any_host(policy, scheduler->node.config->network.allows_public);
 	memcpy(check->script, script, size);
 	volume_task_send(&check->task, check_work, check_done);
 	return 0;

@@ -20,6 +20,7 @@ struct subject {
 	bool is_argv;
 	const char *workspace; /* the context's folder as the job sees it, where it starts */
 	int workspace_fd;      /* the same on the volume, for requirement files; -1: there is none */
+	bool reaches_any_host; /* policy_reaches_any_host */
 };
 
 /* A zeroed one allows. It owns its strings, which may be NULL. */

@@ -5,6 +5,7 @@ policy = declare_dependency(
     'judgement.c',
     'package.c',
     'policy.c',
+    'settings-claude.c',
     'settings-files.c',
     'settings-rule.c',
     'settings.c',

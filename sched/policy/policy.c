@@ -1,5 +1,7 @@
 #include "sched/policy/policy.h"
 
+#include <string.h>
+
 #include "sched/policy/settings.h"
 #include "sched/policy/sources-declared.h"
 
@@ -48,6 +50,30 @@ json_t *policy_file_rules(const struct policy *policy, const char *volume_path, 
 			  const json_t *former_ids)
 {
 	return settings_file_rules(policy->settings, volume_path, context, former_ids);
+}
+
+static bool is_any_host(const char *domain)
+{
+	return strcspn(domain, ":") == strspn(domain, "*");
+}
+
+bool policy_reaches_any_host(const struct policy *policy, bool allows_public)
+{
+	const struct sources *sources = policy->sources;
+	bool is_declared_only = false;
+
+	if (sources && sources->has_web && !sources->is_web_enabled)
+		return false;
+	for (size_t i = 0; sources && i < sources->allowed_domains.count; i++) {
+		if (is_any_host(sources->allowed_domains.items[i]))
+			return true;
+	}
+	SETTINGS_EACH (rule, policy->settings, SETTING_NETWORK) {
+		is_declared_only |= setting_denies_undeclared(rule);
+		allows_public |=
+			rule->is_claude_style && rule->list == DECISION_ALLOW && is_any_host(rule->pattern);
+	}
+	return allows_public && !is_declared_only;
 }
 
 const struct masks *policy_masks(const struct policy *policy)

@@ -34,6 +34,9 @@ DEFINE_AUTO(policy, policy_unref)
 json_t *policy_file_rules(const struct policy *policy, const char *volume_path, const char *context,
 			  const json_t *former_ids);
 
+/* Whether the proxy lets a job reach hosts that nobody named. allows_public is from workfs.json. */
+bool policy_reaches_any_host(const struct policy *policy, bool allows_public);
+
 /* What a sandbox masks. The lists end with NULL. */
 struct masks {
 	char **programs; /* names that are denied outright */

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "sched/config/config.h"
 #include "sched/policy/settings.h"
+#include "worktree/layout.h"
 
 /* A pattern's names, and at which of them a match can stand. Bit count means that it is complete. */
 struct progress {
@@ -123,6 +124,15 @@ static int add_rebased(json_t *rules, const struct setting *rule, const char *pa
 	return 0;
 }
 
+static int add_in_workspace(json_t *rules, const struct setting *rule, const char *id, const char *path)
+{
+	AUTO(free) char *worktrees = path_join(id, WORKTREES_DIR "/*");
+
+	if (!worktrees || add_rule(rules, rule, id, path) < 0)
+		return -ENOMEM;
+	return rule->is_in_worktrees && path[0] ? add_rule(rules, rule, worktrees, path) : 0;
+}
+
 /* A NULL context stands for any. */
 static int add_denial(json_t *rules, const struct setting *rule, const char *volume_path, const char *context)
 {
@@ -133,7 +143,7 @@ static int add_denial(json_t *rules, const struct setting *rule, const char *vol
 	if (!pattern || !scratch)
 		return -ENOMEM;
 	if (pattern[0] != '/')
-		return add_rule(rules, rule, id, path_beneath(pattern, SETTINGS_WORKSPACE));
+		return add_in_workspace(rules, rule, id, path_beneath(pattern, SETTINGS_WORKSPACE));
 	if (starts_with_any_depth(pattern + 1))
 		return add_rule(rules, rule, "", pattern + 1);
 	if (add_rebased(rules, rule, pattern, volume_path, "", context) < 0)
@@ -180,9 +190,9 @@ json_t *settings_file_rules(const struct settings *settings, const char *volume_
 	SETTINGS_EACH (rule, settings, SETTING_FILE) {
 		size_t first = json_array_size(rules);
 
-		if (rule->denies && add_denial(rules, rule, volume_path, context) < 0)
+		if (rule->list != DECISION_ALLOW && add_denial(rules, rule, volume_path, context) < 0)
 			return NULL;
-		for (size_t i = 0; rule->denies && i < json_array_size(former_ids); i++) {
+		for (size_t i = 0; rule->list != DECISION_ALLOW && i < json_array_size(former_ids); i++) {
 			if (add_inherited(rules, rule, volume_path, context,
 					  json_string_value(json_array_get(former_ids, i))) < 0)
 				return NULL;
@@ -202,7 +212,7 @@ int setting_reaches_view(const struct setting *rule, const char *volume_path)
 int settings_check_binds(const struct settings *settings, const char *volume_path, struct fault *fault)
 {
 	SETTINGS_EACH (rule, settings, SETTING_FILE) {
-		int r = rule->denies ? setting_reaches_view(rule, volume_path) : 0;
+		int r = rule->list != DECISION_ALLOW ? setting_reaches_view(rule, volume_path) : 0;
 
 		if (r < 0)
 			return fault_set(fault, r, "check the file rules");
@@ -234,11 +244,14 @@ int settings_find_masks(struct settings *settings)
 	for (size_t i = 0; i < settings->count; i++) {
 		const struct setting *rule = &settings->rules[i];
 
-		if (rule->denies && rule->count == 1 && rule->is_prefix && !rule->has_wildcard) {
+		/* Claude Code's rules are about the commands of a script, and not what those start in turn.
+		 */
+		if (rule->list == DECISION_DENY && rule->count == 1 && rule->is_prefix &&
+		    !rule->has_wildcard && !rule->is_claude_style) {
 			*program = strdup(rule->program.text);
 			if (!*program++)
 				return -ENOMEM;
-		} else if (rule->denies && setting_is_masked(rule)) {
+		} else if (rule->list != DECISION_ALLOW && setting_is_masked(rule)) {
 			*path = replace_context(rule->pattern, "*");
 			if (!*path++)
 				return -ENOMEM;

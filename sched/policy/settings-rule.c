@@ -74,12 +74,12 @@ static int read_word(const char **cursor, char *word, struct setting *rule, stru
 			quote = *in;
 		else if (!quote && *in == '\\' && in[1])
 			*out++ = *++in;
-		else if (!quote && strchr("|&;<>()`$", *in))
+		else if (!quote && strchr(rule->is_claude_style ? "|&;<>()`" : "|&;<>()`$", *in))
 			return REFUSE(fault, "a rule is the words of one command, so \"%c\" needs quotes",
 				      *in);
 		else if (!quote && starts_with(in, ":*"))
 			return REFUSE(fault, "\":*\" can only end a rule");
-		else if (!quote && *in == '*' && !rule->is_prefix)
+		else if (*in == '*' && (rule->is_claude_style || (!quote && !rule->is_prefix)))
 			out = out > word && out[-1] == WILDCARD ? out : stpcpy(out, WILDCARD_TEXT);
 		else
 			*out++ = *in;
@@ -106,7 +106,7 @@ static int read_words(const char *cursor, struct setting *rule, struct fault *fa
 		if (!copy)
 			return out_of_memory(fault);
 		rule->words[rule->count++] = word_literal(copy);
-		if (rule->denies && name_is_in(word, OPERATORS))
+		if (rule->list != DECISION_ALLOW && name_is_in(word, OPERATORS))
 			rule->flaw = "a rule sees one command's arguments, and no pipe, list or redirection";
 	}
 	if (rule->count == 0 || !*basename(rule->words[0].text))
@@ -116,17 +116,24 @@ static int read_words(const char *cursor, struct setting *rule, struct fault *fa
 	return 0;
 }
 
+/* Word by word, a deny rule goes by the last name alone, so this one would deny every command. */
+static bool names_folder(const struct setting *rule)
+{
+	const char *path = rule->words[0].text;
+
+	return strchr(path, '/') && !strcmp(basename(path), WILDCARD_TEXT);
+}
+
 static int check_program(struct setting *rule, struct fault *fault)
 {
 	const char *path = rule->words[0].text;
 
 	if (strpbrk(path, ":*?=") && strcmp(path, ":") != 0)
 		return REFUSE(fault, "it must start with a command's literal name, as in shell(git log:*)");
-	if (strchr(path, WILDCARD) && !rule->denies)
+	if (strchr(path, WILDCARD) && rule->list == DECISION_ALLOW && !rule->is_claude_style)
 		return REFUSE(fault,
 			      "an allow rule must start with a command's literal name, as in shell(ls *)");
-	/* A deny rule goes by the last name alone, so this one would deny every command. */
-	if (strchr(path, '/') && !strcmp(basename(path), WILDCARD_TEXT))
+	if (names_folder(rule) && !rule->is_claude_style)
 		return REFUSE(fault,
 			      "a deny rule goes by a program's name, and can't cover a folder of programs");
 	if (name_is_in(path, KEYWORDS))
@@ -137,7 +144,7 @@ static int check_program(struct setting *rule, struct fault *fault)
 	return 0;
 }
 
-static int parse_shell(char *body, struct setting *rule, struct fault *fault)
+int setting_parse_shell(char *body, struct setting *rule, struct fault *fault)
 {
 	rule->is_prefix = cut_wildcard(body);
 	body = trim(body);
@@ -158,7 +165,7 @@ static int parse_shell(char *body, struct setting *rule, struct fault *fault)
 		return fault->code;
 	for (size_t i = 0; i < rule->count; i++)
 		rule->has_wildcard |= strchr(rule->words[i].text, WILDCARD) != NULL;
-	if (!rule->denies)
+	if (rule->list == DECISION_ALLOW || names_folder(rule))
 		return 0;
 	rule->arguments = calloc(rule->count + 1, sizeof(*rule->arguments));
 	if (!rule->arguments)
@@ -221,11 +228,12 @@ static const char *find_path_flaw(const char *path)
 	return NULL;
 }
 
-static int parse_path(char *path, struct setting *rule, struct fault *fault)
+int setting_parse_path(char *path, struct setting *rule, struct fault *fault)
 {
-	char pattern[SETTINGS_RULE_SIZE_MAX + 32] = "", *end = pattern, *name;
+	char pattern[SETTINGS_RULE_SIZE_MAX + 64] = "", *end = pattern, *name;
 	size_t count = 0;
 
+	rule->flaw = find_path_flaw(path);
 	if (check_variables(path, fault) < 0)
 		return fault->code;
 	if (!strcmp(path, "~") || starts_with(path, "~/")) {
@@ -266,70 +274,109 @@ static int parse_file(char *body, struct setting *rule, struct fault *fault)
 	body = trim(body);
 	if (!body[0])
 		return REFUSE(fault, "it names no path");
-	rule->flaw = find_path_flaw(body);
-	return parse_path(strcmp(body, "*") != 0 ? body : (char[]){ "**" }, rule, fault);
+	return setting_parse_path(strcmp(body, "*") != 0 ? body : (char[]){ "**" }, rule, fault);
+}
+
+int setting_parse_host(char *host, struct setting *rule, struct fault *fault)
+{
+	struct endpoint endpoint;
+
+	host = trim(host);
+	for (char *at = host; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	if (endpoint_parse_domain(host, ENDPOINT_ANY_PORT, &endpoint, fault) < 0)
+		return REFUSE(fault, "a host is a name or address, such as example.org, *.example.org or *");
+	rule->access = "outbound";
+	rule->pattern = strdup(host);
+	return rule->pattern ? 0 : out_of_memory(fault);
 }
 
 static int parse_network(char *body, struct setting *rule, struct fault *fault)
 {
 	const char *direction = trim(strsep(&body, ":"));
-	struct endpoint endpoint;
 
 	if (strcmp(direction, "outbound") != 0 || !body)
 		return REFUSE(fault, "the form is network(outbound:HOST)");
 	cut_wildcard(body);
-	body = trim(body);
-	for (char *at = body; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	if (endpoint_parse_domain(body, ENDPOINT_ANY_PORT, &endpoint, fault) < 0)
-		return REFUSE(fault, "a host is a name or address, such as example.org, *.example.org or *");
-	rule->access = "outbound";
-	rule->pattern = strdup(body);
-	return rule->pattern ? 0 : out_of_memory(fault);
+	return setting_parse_host(body, rule, fault);
 }
 
-int setting_parse(const char *text, struct setting *rule, struct fault *fault)
+static int check_text(const char *text, struct fault *fault)
 {
-	static const struct {
-		const char *name;
-		int (*parse)(char *body, struct setting *rule, struct fault *fault);
-	} kinds[] = {
-		[SETTING_SHELL] = { "shell", parse_shell },
-		[SETTING_FILE] = { "file", parse_file },
-		[SETTING_NETWORK] = { "network", parse_network },
-	};
-	char copy[SETTINGS_RULE_SIZE_MAX + 1], *body;
-	const char *kind;
-
-	if (snprintf(copy, sizeof(copy), "%s", text) > SETTINGS_RULE_SIZE_MAX)
+	if (strlen(text) > SETTINGS_RULE_SIZE_MAX)
 		return REFUSE(fault, "it is longer than %d bytes", SETTINGS_RULE_SIZE_MAX);
 	for (const char *at = text; *at; at++) {
 		if ((unsigned char)*at < ' ' || *at == 0x7f || starts_with(at, "\xc2\xa0"))
 			return REFUSE(fault, "it holds a control character or a no-break space");
 	}
+	return 0;
+}
+
+static int parse_kind(const char *kind, char *body, struct setting *rule, struct fault *fault)
+{
+	static const struct {
+		const char *name;
+		int (*parse)(char *body, struct setting *rule, struct fault *fault);
+	} kinds[] = {
+		[SETTING_SHELL] = { "shell", setting_parse_shell },
+		[SETTING_FILE] = { "file", parse_file },
+		[SETTING_NETWORK] = { "network", parse_network },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		if (strcmp(kind, kinds[i].name) != 0)
+			continue;
+		rule->kind = (enum setting_kind)i;
+		if (rule->kind != SETTING_SHELL && rule->list == DECISION_ASK)
+			return REFUSE(fault, "only a command can wait for approval: put it under \"deny\"");
+		return kinds[i].parse(body, rule, fault);
+	}
+	return REFUSE(fault,
+		      "unknown kind \"%.60s\": the kinds are shell, file and network, and Bash, Read, Edit, "
+		      "Write and WebFetch",
+		      kind);
+}
+
+int setting_parse(const char *text, struct setting *rule, struct fault *fault)
+{
+	bool is_claude_style = setting_is_claude_style(text), is_closed;
+	char copy[SETTINGS_RULE_SIZE_MAX + 1], *body;
+	const char *kind;
+
 	rule->text = strdup(text);
 	if (!rule->text)
 		return out_of_memory(fault);
+	/* Claude Code saves an approved script of any shape as a rule. To leave one out only asks more. */
+	if (check_text(text, fault) < 0)
+		return is_claude_style && rule->list == DECISION_ALLOW
+			       ? setting_set_aside(rule, fault->text, fault)
+			       : fault->code;
+	stpcpy(copy, text);
 	body = trim(copy);
 	kind = trim(strsep(&body, "("));
-	if (!body || !body[0] || body[strlen(body) - 1] != ')')
-		return REFUSE(fault, "the form is shell(...), file(...) or network(...)");
+	if (!body && is_claude_style)
+		return setting_parse_claude(kind, NULL, rule, fault);
+	is_closed = body && body[0] && body[strlen(body) - 1] == ')';
+	if (!is_closed)
+		return REFUSE(fault, "the form is KIND(...), as in shell(git log:*)");
 	body[strlen(body) - 1] = 0;
-	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-		if (!strcmp(kind, kinds[i].name)) {
-			rule->kind = (enum setting_kind)i;
-			return kinds[i].parse(trim(body), rule, fault);
-		}
-	}
-	return REFUSE(fault, "unknown kind \"%.60s\": the kinds are shell, file and network", kind);
+	return (is_claude_style ? setting_parse_claude : parse_kind)(kind, trim(body), rule, fault);
+}
+
+void setting_drop_words(struct setting *rule)
+{
+	while (rule->count > 0)
+		free((char *)rule->words[--rule->count].text);
+	free(TAKE(rule->words));
+	free(TAKE(rule->arguments));
+	rule->flaw = NULL;
 }
 
 void setting_clear(struct setting *rule)
 {
-	for (size_t i = 0; i < rule->count; i++)
-		free((char *)rule->words[i].text);
-	free(rule->words);
-	free(rule->arguments);
+	setting_drop_words(rule);
 	free(rule->text);
 	free(rule->pattern);
+	free(rule->phrase);
+	free(rule->why_unused);
 }

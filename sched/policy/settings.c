@@ -1,39 +1,85 @@
 #include "sched/policy/settings.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "sched/config/reader.h"
+
+#define NO_MODES "workfs has no modes"
+
+/* NULL after a fault. */
+static struct setting *rule_add(const struct reader *reader, enum decision list)
+{
+	struct settings *settings = reader->target;
+	struct setting *rules = settings->rules;
+
+	if (settings->count == SETTINGS_RULES_MAX) {
+		REFUSE(reader, "there are more than %d rules", SETTINGS_RULES_MAX);
+		return NULL;
+	}
+	if (settings->count % 64 == 0)
+		rules = reallocarray(rules, settings->count + 64, sizeof(*rules));
+	if (!rules) {
+		reader_check_memory(reader, false);
+		return NULL;
+	}
+	settings->rules = rules;
+	rules[settings->count] = (struct setting){ .list = list, .offset = reader->offset };
+	return &rules[settings->count++];
+}
 
 static int read_rule(const struct reader *reader)
 {
 	const char *text = json_string_value(reader->value);
 	struct settings *settings = reader->target;
+	enum decision list = DECISION_ALLOW;
 	struct setting *rule;
 	struct fault cause;
 
 	if (!text || strlen(text) != json_string_length(reader->value))
 		return REFUSE(reader, "a rule must be a string, such as \"shell(grep:*)\"");
-	if (settings->count == SETTINGS_RULES_MAX)
-		return REFUSE(reader, "there are more than %d rules", SETTINGS_RULES_MAX);
-	rule = &settings->rules[settings->count++];
-	*rule = (struct setting){ .denies = !strcmp(reader->name, "deny"), .offset = reader->offset };
-	if (setting_parse(text, rule, &cause) >= 0)
-		return 0;
-	if (cause.code == -ENOMEM)
-		return reader_check_memory(reader, false);
-	return REFUSE(reader, "rule \"%.200s\": %s", text, cause.text);
+	while (strcmp(decision_name(list), reader->name) != 0)
+		list++;
+	rule = rule_add(reader, list);
+	if (!rule)
+		return reader->fault->code;
+	if (setting_parse(text, rule, &cause) < 0)
+		return cause.code == -ENOMEM ? reader_check_memory(reader, false)
+					     : REFUSE(reader, "rule \"%.200s\": %s", text, cause.text);
+	if (rule->kind == SETTING_SHELL && list != DECISION_ALLOW)
+		settings->restricts_commands = true;
+	else if (rule->kind == SETTING_SHELL && rule->count == 0 && !rule->is_text)
+		settings->allows_any_command = true;
+	return 0;
 }
 
-static int read_rules(const struct reader *reader)
+static int key_set_aside(const struct reader *reader, const char *why)
 {
-	struct settings *settings = reader->target;
-	struct setting *rules = reallocarray(
-		settings->rules, settings->count + json_array_size(reader->value) + 1, sizeof(*rules));
+	struct setting *rule = rule_add(reader, DECISION_DENY);
 
-	if (!rules)
-		return reader_check_memory(reader, false);
-	settings->rules = rules;
-	return read_array(reader);
+	if (!rule)
+		return reader->fault->code;
+	if (asprintf(&rule->text, "the key \"%.200s\"", reader->name) >= 0)
+		return setting_set_aside(rule, why, reader->fault);
+	rule->text = NULL;
+	return reader_check_memory(reader, false);
+}
+
+static int read_unused(const struct reader *reader)
+{
+	return key_set_aside(reader, reader->key->what);
+}
+
+/* Claude Code has many keys, and gains more. One that may hold misplaced rules is refused all the same. */
+static int read_other(const struct reader *reader)
+{
+	if (!strncasecmp(reader->name, "perm", strlen("perm")) || json_object_get(reader->value, "deny") ||
+	    json_object_get(reader->value, "ask") || !strcasecmp(reader->name, "allow") ||
+	    !strcasecmp(reader->name, "ask") || !strcasecmp(reader->name, "deny"))
+		return REFUSE(reader, "unknown key \"%.200s\": the lists of rules belong in \"permissions\"",
+			      reader->name);
+	return key_set_aside(reader, "it is no setting of workfs");
 }
 
 /* The volume alone decides where a context is, so the value is not kept. */
@@ -43,8 +89,15 @@ static int check_workspace(const struct reader *reader)
 }
 
 static const struct key permission_keys[] = {
-	{ "allow", read_rules, ITEMS(read_rule, "rules", 0) },
-	{ "deny", read_rules, ITEMS(read_rule, "rules", 0) },
+	{ "allow", read_array, ITEMS(read_rule, "rules", 0) },
+	{ "ask", read_array, ITEMS(read_rule, "rules", 0) },
+	{ "deny", read_array, ITEMS(read_rule, "rules", 0) },
+	{ "defaultMode", read_unused,
+	  .what = "a command that no rule matches always asks, and a change to a file never does" },
+	{ "additionalDirectories", read_unused,
+	  .what = "sandbox.paths in workfs.json shows jobs more folders" },
+	{ "disableBypassPermissionsMode", read_unused, .what = NO_MODES },
+	{ "disableAutoMode", read_unused, .what = NO_MODES },
 	{ 0 },
 };
 
@@ -52,7 +105,11 @@ static const struct key top_keys[] = {
 	{ "permissions", read_object, .keys = permission_keys },
 	{ "context_workspace", .read = check_workspace },
 	{ "$schema", .read = NULL },
-	{ 0 },
+	{ "hooks", read_unused,
+	  .what = "workfs runs no hooks, so nothing that they would refuse is refused" },
+	{ "sandbox", read_unused,
+	  .what = "every job has a sandbox, and what it may reach is set by file rules and sources.json" },
+	{ NULL, .read = read_other },
 };
 
 /* On success it takes the file. */
@@ -115,4 +172,10 @@ const struct setting *settings_next(const struct settings *settings, enum settin
 			return &settings->rules[i];
 	}
 	return NULL;
+}
+
+bool setting_denies_undeclared(const struct setting *rule)
+{
+	return rule->list == DECISION_DENY && !rule->is_claude_style &&
+	       !rule->pattern[strspn(rule->pattern, "*")];
 }

@@ -32,6 +32,14 @@ static inline bool word_spreads(const struct shell_word *word)
 	return (word->splits && !word->number) || word->glob;
 }
 
+/* The end of a path from its last slash on, if nothing after that is computed. Otherwise NULL. */
+static inline const char *word_last_name(const struct shell_word *word)
+{
+	const char *last = strrchr(word->text, '/');
+
+	return last && !strpbrk(last, "$`)}*?[") ? last : NULL;
+}
+
 static inline struct shell_word word_literal(const char *text)
 {
 	return (struct shell_word){ .text = text, .known = strlen(text) };

@@ -33,7 +33,8 @@ void source_check_ask(struct source_check *check, const char *format, ...)
 	char cause[800];
 	va_list arguments;
 
-	if (!check->manager)
+	if (!check->manager ||
+	    (check->manager->blocked.count == 0 && !check->invocation->subject->reaches_any_host))
 		return;
 	va_start(arguments, format);
 	vsnprintf(cause, sizeof(cause), format, arguments);
@@ -89,7 +90,7 @@ static bool parse_address(struct source_check *check, const char *url, struct re
 {
 	enum remote_kind kind = url ? remote_parse(url, ret) : REMOTE_LOCAL;
 
-	if (!url)
+	if (!url && check->invocation->subject->reaches_any_host)
 		source_check_ask(check, "an address is computed");
 	if (check->manager && kind == REMOTE_INVALID)
 		source_check_raise(check, DECISION_DENY, NULL, "registries",

@@ -46,7 +46,7 @@ PRINTF_LIKE(5)
 void source_check_raise(struct source_check *check, enum decision decision, const char *section,
 			const char *key, const char *format, ...);
 
-/* Asks, if the current manager has limits, because what it would install can't be known. */
+/* What it would install can't be known. Asks if packages are blocked, or the proxy would refuse no host. */
 PRINTF_LIKE(2) void source_check_ask(struct source_check *check, const char *format, ...);
 
 /* The job may add the largest of its commands' caps. */

@@ -82,10 +82,13 @@ struct git_scan {
 	bool has_remote, has_address, has_many;
 };
 
+/* The proxy refuses a remote that is not declared, unless it lets a job reach any host. */
 static void git_doubt(struct source_check *check, const char *cause)
 {
 	const struct sources *sources = check->sources;
 
+	if (!check->invocation->subject->reaches_any_host)
+		return;
 	for (size_t i = 0; sources->is_git_enabled && i < sources->allowed_remotes.count; i++)
 		if (!strcmp(sources->allowed_remotes.items[i], "*"))
 			return;
@@ -296,8 +299,10 @@ void git_judge(struct source_check *check, struct words words)
 		else if (!words.items[i] || words.items[i][0] != '-')
 			second = words.items[i];
 	}
-	if (!name || (!second && word_is_in(name, "remote submodule subtree")))
+	if (!name || (!second && word_is_in(name, "remote submodule subtree"))) {
 		git_doubt(check, "the subcommand is computed");
+		source_check_cap(check, check->sources->max_clone_bytes);
+	}
 	if (word_is_in(name, "config"))
 		judge_config(check, words);
 	for (const struct verb *verb = verbs; verb < verbs + COUNT_OF(verbs); verb++)

@@ -294,6 +294,8 @@ static const char *scan_verb(struct scan *scan, const char **ret_group)
 	for (const char *word; scan_next(scan, &word);) {
 		if (!word) {
 			source_check_ask(scan->check, "the subcommand is computed");
+			if (scan->check->manager)
+				source_check_cap(scan->check, scan->check->manager->max_install_bytes);
 			return NULL;
 		}
 		if (word_is_in(word, tool->groups))

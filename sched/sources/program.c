@@ -66,6 +66,23 @@ static void judge_manager(struct source_check *check, const char *path, const ch
 		source_check_cap(check, manager->max_install_bytes);
 }
 
+/* For a program whose arguments are not known. Notes its size cap, and returns whether it may be denied. */
+static bool check_unread(struct source_check *check, const char *program)
+{
+	const char *family = sources_manager_of(program);
+	const struct manager *manager = sources_find_manager(check->sources, family ?: program);
+	bool is_open = check->invocation->subject->reaches_any_host;
+
+	if (!strcmp(program, "git")) {
+		source_check_cap(check, check->sources->max_clone_bytes);
+		return is_open && check->sources->has_git;
+	}
+	if (!manager)
+		return family && check->sources->has_managers;
+	source_check_cap(check, manager->max_install_bytes);
+	return !manager->is_enabled || manager->blocked.count > 0 || (is_open && family);
+}
+
 void source_check_command(struct source_check *check, struct words words)
 {
 	const char *path = words.items[0], *program = basename(path);
@@ -79,22 +96,19 @@ void source_check_command(struct source_check *check, struct words words)
 		program = python_module(&words);
 	if (program)
 		judge_manager(check, path, program, words);
-	else if (check->sources->has_managers)
+	else if (check_unread(check, "pip"))
 		source_check_raise(check, DECISION_ASK, "package_managers", NULL,
 				   "the module that Python runs is computed, and may be pip");
 }
 
-static bool is_checked(const struct sources *sources, const char *program)
+bool sources_may_deny_text(const struct sources *sources, const struct subject *subject, const char *text,
+			   struct judgement *judgement)
 {
-	if (!strcmp(program, "git"))
-		return sources->has_git;
-	return sources->has_managers &&
-	       (sources_manager_of(program) || sources_find_manager(sources, program));
-}
+	struct invocation invocation = { .subject = subject };
+	struct source_check check = { .sources = sources, .invocation = &invocation, .judgement = judgement };
+	bool may_deny = false;
 
-bool sources_are_named_in(const struct sources *sources, const char *text)
-{
-	while (sources && *text) {
+	while (*text) {
 		char word[64] = "";
 		size_t size = 0;
 
@@ -103,10 +117,10 @@ bool sources_are_named_in(const struct sources *sources, const char *text)
 				word[size++] = (char)tolower((unsigned char)*text);
 		if (size == 0)
 			text++;
-		else if (is_checked(sources, word))
-			return true;
+		else
+			may_deny |= check_unread(&check, word);
 	}
-	return false;
+	return may_deny;
 }
 
 int sources_judge(const struct sources *sources, const struct invocation *invocation,

@@ -6,8 +6,12 @@
 /* Whether it is a Python interpreter, of which only the module after -m is checked. */
 bool sources_is_python(const char *program);
 
-/* Whether a word of the text, in any letter case, is a program that is checked. sources may be NULL. */
-bool sources_are_named_in(const struct sources *sources, const char *text);
+/*
+ * For text that can't be judged. Whether a word of it, in any letter case, is a program that may be denied
+ * for a reason that the proxy doesn't enforce. It notes the size caps of the programs that it names.
+ */
+bool sources_may_deny_text(const struct sources *sources, const struct subject *subject, const char *text,
+			   struct judgement *judgement);
 
 /* One simple command of a script, with wrappers such as env taken off. */
 struct invocation {

@@ -57,11 +57,57 @@ def test_decisions_under_one_rule(node):
     assert len(lines) > 200 and not wrong, "\n".join(wrong)
 
 
+def write_permissions(node, **lists):
+    (node.config / "settings.json").write_text(json.dumps({"permissions": lists}))
+
+
+def test_decisions_under_one_rule_in_claude_codes_syntax(node):
+    lines = (TESTS / "cases/policy-claude.tsv").read_text().splitlines()
+    wrong = []
+    for kind, rule, wanted, script in (line.split("\t") for line in lines if not line.startswith("#")):
+        write_permissions(node, **{"allow": ["Bash"], kind: [rule]})
+        if (got := decide(node, script.replace("\\n", "\n"))) != wanted:
+            wrong.append(f"{kind} {rule}: {got}, not {wanted}: {script}")
+    assert len(lines) > 80 and not wrong, "\n".join(wrong)
+
+
+def test_deny_comes_before_ask_and_ask_before_allow(node):
+    write_rules(node, allow=["git push origin:*", "git:*"], ask=["git push:*"], deny=["git push -f:*"])
+    scripts = "git log", "git push origin", "git push origin -f"
+    assert [decide(node, script) for script in scripts] == ["allow", "ask", "deny"]
+
+
+def test_claude_codes_file_rules_hold_in_a_worktree_and_the_rest_is_reported(node):
+    node.exec("mkdir -p repos/app/sub; echo marker | tee .env repos/app/{.env,sub/.env,lock}")
+    permissions = {"allow": ["Bash", "WebSearch"], "ask": ["Edit(lock)"], "deny": ["Read(./.env)"]}
+    (node.config / "settings.json").write_text(json.dumps({"model": "a", "permissions": permissions}))
+    done = node.exec("cd repos/app; cat ../../.env .env sub/.env lock; echo >.env; echo >lock", status=1)
+    assert (done.stdout, done.stderr.count("Permission denied")) == ("marker\n" * 2, 4)
+    assert node.run("policy", "check", "ls").stderr.splitlines() == [
+        'workfs: settings.json: the key "model" has no effect: it is no setting of workfs',
+        "workfs: settings.json: Edit(lock) denies instead of asking: only a command can wait for approval",
+        "workfs: settings.json: WebSearch has no effect: workfs has no such tool",
+    ]
+
+
+def test_a_host_that_the_proxy_enforces_asks_only_where_it_enforces_none(node):
+    sources = {"package_managers": {"npm": {}}, "git": {"allowed_remotes": ["https://git.example/*"]}}
+    (node.config / "sources.json").write_text(json.dumps(sources))
+    scripts = "git submodule update", "git clone https://git.example/x && cd x && npm install", "$x git push"
+    for lists, wanted in [
+        ({"allow": ["shell(*)"]}, "allow"),
+        ({"allow": ["shell(*)", "WebFetch(domain:*)"]}, "ask"),
+        ({"allow": ["shell(*)", "WebFetch(domain:*)"], "deny": ["network(outbound:*)"]}, "allow"),
+    ]:
+        write_permissions(node, **lists)
+        assert [decide(node, script) for script in scripts] == [wanted] * 3, lists
+
+
 def test_rules_without_effect_are_named_until_they_go(node):
     use_examples(node)
     node.exec("ls")
     rules = [f"file({access}:${{WORKSPACE}}/**)" for access in ("read", "write", "delete")]
-    rules.append("file(read:/proc/**:*)")
+    rules.insert(0, "file(read:/proc/**:*)")
     found = node.json("status")["inert_rules"]
     assert [(entry["file"], entry["rule"]) for entry in found] == [("settings.json", rule) for rule in rules]
     assert node.json("policy", "check", "ls")["inert_rules"] == found
@@ -113,14 +159,14 @@ def test_without_settings_only_sources_decide(node):
 def test_sources_alone_ask_about_what_they_cannot_read_if_it_names_their_programs(node):
     use_examples(node, ["sources.json"])
     for shape in (
-        '"$bin"/%s install x',
+        "$bin/%s install x",
         "$PYTHON -m %s install x",
         'eval "$prefix %s install x"',
         "env " * 40 + "%s install x",
         "{ " * 70 + "%s install x" + "; }" * 70,
     ):
         answers = [decide(node, shape % name) for name in ("pip3", "git", "pipe")]
-        assert answers == ["ask", "ask", "allow"], shape
+        assert answers == ["ask", "allow", "allow"], shape
     assert decide(node, "$NPM install x") == "ask"
     assert decide(node, 'git -c user.name="$n" commit; "$GIT_ROOT"/run .git') == "allow"
 

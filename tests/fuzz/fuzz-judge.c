@@ -12,7 +12,7 @@ static enum decision decide(const char *command, size_t size, bool is_argv)
 				    "[\"shell(curl:*)\", \"shell(rm -rf /:*)\", \"shell(git push)\"]}}";
 	static struct policy policy;
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
-	struct subject subject = { command, size, is_argv, "/v/c", -1 };
+	struct subject subject = { command, size, is_argv, "/v/c", .workspace_fd = -1 };
 	struct fault fault;
 
 	if (!policy.settings && settings_parse(rules, strlen(rules), &policy.settings, &fault) < 0)

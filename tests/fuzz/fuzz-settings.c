@@ -43,6 +43,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	try_file((const char *)data, size);
 	try_rule("deny", (const char *)data, size);
+	try_rule("ask", (const char *)data, size);
+	try_rule("allow", (const char *)data, size);
 	if (!strsep(&command, "\n") || asprintf(&rule, "shell(%s)", body) < 0)
 		abort();
 	try_rule("allow", rule, strlen(rule));

@@ -15,6 +15,10 @@ struct files {
 
 #define WEB(members) "{'web_access': {" members "}}"
 #define DENY(host) "{'permissions': {'deny': ['network(outbound:" host ")']}}"
+#define FETCH                                                                                                \
+	"{'permissions': {'allow': ['WebFetch(domain:F.example)', 'WebFetch(domain:*.f.example)', "          \
+	"'WebFetch(domain:git.example)', 'WebFetch(domain:top.*)', 'WebFetch'], "                            \
+	"'ask': ['WebFetch(domain:ask.f.example)'], 'deny': ['WebFetch(domain:a.example)']}}"
 #define NETWORK(members) "{'network': {" members "}}"
 #define PUBLIC NETWORK("'allow_public': true")
 #define SOURCES                                                                                              \
@@ -36,6 +40,9 @@ static const struct files
 	blanket = { SOURCES, DENY("*"), PUBLIC, "['g.example']" },
 	named_deny = { SOURCES, DENY("A.Example."), PUBLIC, "['a.example']" },
 	allow_alone = { .settings = "{'permissions': {'allow': ['network(outbound:a.example)']}}" },
+	fetching = { SOURCES, .settings = FETCH },
+	fetching_nothing = { SOURCES, .settings = "{'permissions': {'deny': ['WebFetch(domain:*)']}}" },
+	fetching_disabled = { WEB("'enabled': false"), .settings = FETCH },
 	granted = { .granted = "['g.example', 'GET h.example']" },
 	any_remote = { .sources = "{'git': {'allowed_remotes': ['*']}}" },
 	disabled = { .sources = "{'web_access': {'enabled': false, 'allowed_domains': ['a.example']},"
@@ -115,6 +122,16 @@ static const struct {
 } hosts[] = {
 	{ &nothing, "a.example", NULL, 443, REFUSED, "undeclared" },
 	{ &allow_alone, "a.example", NULL, 443, REFUSED, "undeclared" },
+	{ &fetching, "f.example", NULL, 443, TUNNEL, "WebFetch(domain:f.example)" },
+	{ &fetching, "b.a.f.example", NULL, 80, TUNNEL, "WebFetch(domain:*.f.example)" },
+	{ &fetching, "f.example", NULL, 22, REFUSED, "undeclared" },
+	{ &fetching, "f.example", "127.0.0.1", 443, REFUSED, "loopback" },
+	{ &fetching, "git.example", NULL, 443, INSPECTED, "git.allowed_remotes" },
+	{ &fetching, "top.other.example", NULL, 443, REFUSED, "undeclared" },
+	{ &fetching, "ask.f.example", NULL, 443, REFUSED, "WebFetch(domain:ask.f.example)" },
+	{ &fetching, "a.example", NULL, 443, REFUSED, "WebFetch(domain:a.example)" },
+	{ &fetching_nothing, "a.example", NULL, 443, REFUSED, "WebFetch(domain:*)" },
+	{ &fetching_disabled, "f.example", NULL, 443, REFUSED, "web_access.enabled" },
 	{ &declared, "a.EXAMPLE.", NULL, 443, TUNNEL, "web_access.allowed_domains: a.example" },
 	{ &declared, "a.example", NULL, 80, TUNNEL, "a.example" },
 	{ &declared, "a.example", NULL, 22, REFUSED, "undeclared" },

@@ -25,7 +25,13 @@ static struct settings *denying(const char *rule, struct fault *fault)
 static const char *const bad_rules[][2] = {
 	{ "curl", "the form is" },
 	{ "shell(curl:*", "the form is" },
-	{ "Bash(curl:*)", "unknown kind \"Bash\"" },
+	{ "bash(curl:*)", "unknown kind \"bash\"" },
+	{ "Shell(curl:*)", "write \"shell\"" },
+	{ "BASH", "write \"Bash\"" },
+	{ "Bash(curl:*", "the form is" },
+	{ "Bash()", "names no command" },
+	{ "Bash(a\nb)", "control character" },
+	{ "*", "a rule for each" },
 	{ "shell()", "names no command" },
 	{ "shell(:*)", "names no command" },
 	{ "shell(curl*:*)", "literal name" },
@@ -60,6 +66,9 @@ END_TEST
 static const char *const bad_files[] = {
 	"{\n\"permission\": {}}",
 	"{\n\"permissions\": []}",
+	"{\n\"deny\": []}",
+	"{\n\"rules\": {\"ask\": []}}",
+	"{\"permissions\": {\"ask\": [\n\"file(read:a)\"]}}",
 	"{\n\"context_workspace\": 1}",
 	"{\"permissions\": {\n\"Deny\": []}}",
 	"{\"permissions\": {\n\"deny\": \"shell(a)\"}}",
@@ -102,6 +111,16 @@ static const char *const file_rules[][3] = {
 	{ "file(write:/srv/vv/**)", "/srv/v", "" },
 	{ "file(delete:/tmp/keep/**)", "/srv/v", "c/.scratch/keep/** " },
 	{ "file(delete:/tmp/v/c/x)", "/tmp/v", "c/x " },
+	{ "Read(.env)", "/srv/v", "c/**/.env c/**/.env c/**/.env " },
+	{ "Edit(**/a/b)", "/srv/v", "c/**/a/b " },
+	{ "Edit(secrets/**)", "/srv/v", "c/**/secrets/** " },
+	{ "Edit(./.env)", "/srv/v", "c/.env c/repos/*/.env " },
+	{ "Edit(/src/**)", "/srv/v", "c/src/** c/repos/*/src/** " },
+	{ "Write(src/lib/*.c)", "/srv/v", "c/src/lib/*.c c/repos/*/src/lib/*.c " },
+	{ "Edit(//tmp/x)", "/srv/v", "c/.scratch/x " },
+	{ "Edit(//**/.env)", "/srv/v", "**/.env " },
+	{ "Edit(~/.ssh/**)", "/srv/v", "c/.home/.ssh/** " },
+	{ "Write", "/srv/v", "c " },
 };
 
 START_TEST(file_rules_are_rebased_on_the_view)
@@ -139,7 +158,7 @@ START_TEST(only_outright_denials_are_masked_and_hosts_are_kept)
 	struct policy *policy = policy_of(
 		DENY("\"shell(/bin/curl:*)\", \"shell(rm -rf:*)\", \"shell(halt)\","
 		     "\"file(read:/etc/shadow:*)\", \"file(write:/etc/**)\", \"file(read:/proc/**)\","
-		     "\"shell(nc *)\", \"shell(mkfs*)\", \"file(read:*.pem)\","
+		     "\"shell(nc *)\", \"Bash(env:*)\", \"shell(mkfs*)\", \"file(read:*.pem)\","
 		     "\"file(read:**/.env)\", \"network(outbound:*.Example.org)\""));
 	const struct masks *masks = policy_masks(policy);
 
@@ -209,7 +228,7 @@ END_TEST
 static enum decision decide(const struct policy *policy, const char *command, size_t size, bool is_argv)
 {
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
-	struct subject subject = { command, size, is_argv, "/v/c", -1 };
+	struct subject subject = { command, size, is_argv, "/v/c", .workspace_fd = -1 };
 	struct fault fault;
 
 	ASSERT_OK(policy_judge(policy, &subject, &judgement, &fault), &fault);
@@ -282,7 +301,8 @@ START_TEST(pip_install_is_seen_with_no_policy)
 {
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
 	AUTO(policy_unref) struct policy *policy = NULL;
-	struct subject subject = { "env pip install a", strlen("env pip install a"), false, "/v/c", -1 };
+	struct subject subject = { "env pip install a", strlen("env pip install a"), false, "/v/c",
+				   .workspace_fd = -1 };
 	struct fault fault;
 
 	ASSERT_OK(policy_load(NULL, &policy, &fault), &fault);
@@ -325,7 +345,7 @@ START_TEST(random_rules_keep_their_promises)
 		random_words(&seed, round, 3, body);
 		random_words(&seed, round, 5, command);
 		broken = rule_broken_property(body, command);
-		ck_assert_msg(!broken, "shell(%s) and \"%s\": %s", body, command, broken);
+		ck_assert_msg(!broken, "the rule \"%s\" and \"%s\": %s", body, command, broken);
 	}
 }
 END_TEST
@@ -380,6 +400,27 @@ END_TEST
 static const char *const inert_cases[][3] = {
 	{ ALLOWS("file(read:/data/**)"), "{}", "opens nothing" },
 	{ ALLOWS("network(outbound:a.example)"), "{}", "allowed_domains" },
+	{ ALLOWS("Edit(src/**)"), "{}", "opens nothing" },
+	{ ALLOWS("WebFetch(domain:a.example)"), "{}", NULL },
+	{ ALLOWS("WebFetch(domain:a.example)"), WEB("'enabled': false"), "not enabled" },
+	{ ALLOWS("WebFetch(domain:a.*)"), "{}", "whole first name" },
+	{ ALLOWS("Bash(a && b)"), "{}", "rule of its own" },
+	{ ALLOWS("Bash(a\\nb)"), "{}", "control character" },
+	{ ALLOWS("Bash(* --version)"), "{}", NULL },
+	{ DENIES("WebFetch"), "{}", "no such tool" },
+	{ DENIES("mcp__*"), "{}", "no such tool" },
+	{ DENIES("Agent(Explore)"), "{}", "no such tool" },
+	{ DENIES("WebFetch(https://a.example)"), "{}", "the form is" },
+	{ DENIES("Bash(run_in_background:true)"), "{}", "parameters" },
+	{ DENIES("Bash(git:* push)"), "{}", "can only end" },
+	{ DENIES("Read(../x)"), "{}", ".." },
+	{ DENIES("Read(*.{pem,key})"), "{}", "braces" },
+	{ DENIES("Read(//Users/a/x)"), "{}", "see nothing" },
+	{ "{'ask': ['Edit(package.json)']}", "{}", "denies instead of asking" },
+	{ "{'ask': ['WebFetch(domain:a.example)']}", "{}", "denies instead of asking" },
+	{ "{'defaultMode': 'plan'}", "{}", "always asks" },
+	{ "{}, 'hooks': {}", "{}", "runs no hooks" },
+	{ "{}, 'model': 'a'", "{}", "no setting of workfs" },
 	{ DENIES("file(read:/proc/*/environ)"), "{}", "its own /proc" },
 	{ DENIES("file(write:/dev/shm/x)"), "{}", "its own /proc" },
 	{ DENIES("file(write:/dev/sd*)"), "{}", NULL },

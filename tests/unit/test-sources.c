@@ -35,13 +35,17 @@ static int parse(const char *text, struct sources **ret, struct fault *fault)
 	return sources_parse(json, strlen(json), ret, fault);
 }
 
+static bool reaches_any_host = true;
+
 /* Words are split at spaces. "~" is a space within one, "?" a computed one, "..." xargs, "+" a variable. */
 static struct judgement judge(const char *json, const char *command)
 {
 	AUTO(close) int fd = open(".", O_PATH | O_DIRECTORY);
 	AUTO(free) char *copy = strdup(command);
 	const char *words[64], *env[4] = { 0 };
-	struct subject subject = { .workspace = "/volume/demo", .workspace_fd = fd };
+	struct subject subject = { .workspace = "/volume/demo",
+				   .workspace_fd = fd,
+				   .reaches_any_host = reaches_any_host };
 	struct invocation invocation = { &subject, command, words, 0, false, env, subject.workspace };
 	struct judgement judgement = { 0 };
 	struct sources *sources = NULL;
@@ -438,8 +442,40 @@ START_TEST(a_damaged_file_loads_or_names_its_line)
 }
 END_TEST
 
+#define MANAGERS "{'package_managers': {'npm': {'max_install_size_mb': 1}, 'pip': {}}}"
+
+START_TEST(what_the_proxy_enforces_asks_only_where_it_is_open)
+{
+	static const char *const cases[][2] = {
+		{ declared, "git submodule update" },
+		{ declared, "git clone --recursive https://hub.example/team/app" },
+		{ declared, "git clone ?" },
+		{ declared, "git -c url.a.insteadOf=b fetch" },
+		{ declared, "+PIP_INDEX_URL pip install six" },
+		{ MANAGERS, "npm install" },
+		{ MANAGERS, "pip install ? -r missing.txt" },
+		{ MANAGERS, "python -m ? install six" },
+	};
+	AUTO(judgement_clear) struct judgement capped = { 0 };
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		reaches_any_host = false;
+		expect(cases[i][0], cases[i][1], ALLOW, "");
+		reaches_any_host = true;
+		expect(cases[i][0], cases[i][1], ASK, "");
+	}
+	reaches_any_host = false;
+	expect(declared, "npm install", ASK, "package.json");
+	expect(declared, "git clone https://other.example/a", DENY, "does not allow");
+	capped = judge(MANAGERS, "npm ?");
+	reaches_any_host = true;
+	ck_assert_int_eq(capped.max_added_bytes, 1 << 20);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
+	tcase_add_test(tests, what_the_proxy_enforces_asks_only_where_it_is_open);
 	tcase_add_loop_test(tests, judges, 0, COUNT_OF(commands));
 	tcase_add_test(tests, a_section_that_is_there_lists_everything);
 	tcase_add_loop_test(tests, notes_the_venv_and_the_cap, 0, COUNT_OF(effects));

@@ -50,7 +50,7 @@ void status_print(const json_t *status)
 	print_fields(fields);
 	if (json_array_size(inert) > 0)
 		putchar('\n');
-	print_sentences("{file}: {rule} has no effect: {why}", inert);
+	print_sentences("{file}: {rule} {effect}: {why}", inert);
 	if (json_array_size(mounts) > 0)
 		putchar('\n');
 	print_table(columns, mounts);

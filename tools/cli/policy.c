@@ -21,7 +21,7 @@ void policy_print(const json_t *judgement)
 	for (size_t i = 0; i < json_array_size(inert); i++) {
 		const json_t *entry = json_array_get(inert, i);
 
-		print_notice("%s: %s has no effect: %s", string_at(entry, "file"), string_at(entry, "rule"),
-			     string_at(entry, "why"));
+		print_notice("%s: %s %s: %s", string_at(entry, "file"), string_at(entry, "rule"),
+			     string_at(entry, "effect"), string_at(entry, "why"));
 	}
 }
