@@ -40,6 +40,8 @@ int job_attach_call(const struct call *call, struct fault *fault);
 int job_input_call(const struct call *call, struct fault *fault);
 int job_resize_call(const struct call *call, struct fault *fault);
 int job_signal_call(const struct call *call, struct fault *fault);
+int approval_list_call(const struct call *call, struct fault *fault);
+int approval_revoke_call(const struct call *call, struct fault *fault);
 int undo_call(const struct call *call, struct fault *fault);
 
 /* profile-calls.c. The first makes the context if need be, and answers as profile_show_call does. */

@@ -10,6 +10,7 @@
 #include "sched/jobs/approvals.h"
 #include "sched/ops/history.h"
 #include "sched/ops/job-query.h"
+#include "sched/ops/standing-approvals.h"
 #include "sched/steps/submit.h"
 
 static int size_read(const struct params *params, struct terminal_size *ret, struct fault *fault)
@@ -100,8 +101,21 @@ int job_decide_call(const struct call *call, struct fault *fault)
 	if (!approves)
 		return job_query_reject(call->scheduler, params->context, params->job, approval, call->caller,
 					fault);
+	if (params->always && json_object_set_new(approval, "always", json_true()) < 0)
+		return fault_set(fault, -ENOMEM, "record the decision");
 	request.approval = approval;
 	return job_submit(&call->scheduler->jobs, &request, call->caller, fault);
+}
+
+int approval_list_call(const struct call *call, struct fault *fault)
+{
+	return approvals_list(call->scheduler, call->params->context, call->caller, fault);
+}
+
+int approval_revoke_call(const struct call *call, struct fault *fault)
+{
+	return approvals_revoke(call->scheduler, call->params->context, call->params->approval, call->caller,
+				fault);
 }
 
 int undo_call(const struct call *call, struct fault *fault)

@@ -35,6 +35,8 @@ struct param {
 
 static const struct param all_params[] = {
 	{ "all", PARAM_FLAG, AT(all), 0 },
+	{ "always", PARAM_FLAG, AT(always), 0 },
+	{ "approval", PARAM_BYTES, AT(approval), 0 },
 	{ "argv", PARAM_WORDS, AT(argv), 0 },
 	{ "background", PARAM_FLAG, AT(background), 0 },
 	{ "columns", PARAM_COUNT, AT(columns), TERMINAL_SIZE_MAX },

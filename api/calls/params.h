@@ -12,7 +12,8 @@ struct params {
 	char *context, *job, *key, *script, *path, *name, *source, *from, *via;
 	char *role, *token;
 	char *profile, *session;
-	char *grant;
+	char *grant, *approval;
+	bool always;
 	json_t *credentials, *endpoints, *files, *env; /* the operation checks their form */
 	int64_t expires_seconds;
 	char *cursor, *state;

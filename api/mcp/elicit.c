@@ -59,15 +59,23 @@ static json_t *elicit_message(const struct mcp_request *request)
 	return jsonx_text(buffer_front(&text), buffer_size(&text));
 }
 
+static json_t *checkbox(const char *title)
+{
+	return json_pack("{s:s, s:s, s:b}", "type", "boolean", "title", title, "default", false);
+}
+
 void elicit_ask(struct mcp_request *request)
 {
+	json_t *schema = json_pack("{s:s, s:{s:o, s:o}, s:[s]}", "type", "object", "properties", "approve",
+				   checkbox("Run it"), "always",
+				   checkbox("If it runs, don't ask about it again in this workspace"),
+				   "required", "approve");
+
 	request->job.asked_us = clock_steady_us();
 	session_send(request->session,
-		     json_pack("{s:s, s:o, s:s, s:{s:o, s:{s:s, s:{s:{s:s, s:s, s:b}}, s:[s]}}}", "jsonrpc",
-			       "2.0", "id", elicit_id(request), "method", "elicitation/create", "params",
-			       "message", elicit_message(request), "requestedSchema", "type", "object",
-			       "properties", "approve", "type", "boolean", "title", "Run it", "default",
-			       false, "required", "approve"));
+		     json_pack("{s:s, s:o, s:s, s:{s:o, s:o}}", "jsonrpc", "2.0", "id", elicit_id(request),
+			       "method", "elicitation/create", "params", "message", elicit_message(request),
+			       "requestedSchema", schema));
 }
 
 /* The client ignores this if it has answered. */
@@ -109,6 +117,7 @@ static void answer_on_decided(struct mcp_request *request, const json_t *result,
 void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *result)
 {
 	const char *name = json_string_value(id), *action = string_at(result, "action");
+	const json_t *content = json_object_get(result, "content");
 	bool accepts = strcmp(action, "accept") == 0;
 	struct mcp_request *request;
 	char job[sizeof(request->job.id)];
@@ -121,9 +130,10 @@ void elicit_answer(struct mcp_session *session, const json_t *id, const json_t *
 	if (!request)
 		return;
 	snprintf(request->job.id, sizeof(request->job.id), "%s", job);
-	if (accepts && json_is_true(json_object_get(json_object_get(result, "content"), "approve")))
+	if (accepts && json_is_true(json_object_get(content, "approve")))
 		request_call(request, "job.approve",
-			     json_pack("{s:s, s:s, s:b}", "job", job, "via", "elicitation", "detach", true),
+			     json_pack("{s:s, s:s, s:b, s:b}", "job", job, "via", "elicitation", "detach",
+				       true, "always", json_is_true(json_object_get(content, "always"))),
 			     answer_on_decided);
 	else if (accepts || strcmp(action, "decline") == 0)
 		request_call(request, "job.reject", json_pack("{s:s, s:s}", "job", job, "via", "elicitation"),

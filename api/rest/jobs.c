@@ -78,6 +78,14 @@ void rest_approve_job(struct exchange *exchange)
 		submission_send(exchange, params, NULL);
 }
 
+static void on_approvals(struct exchange *exchange, void *data, const json_t *approvals)
+{
+	(void)data;
+	rest_reply_page(exchange, "approvals", (json_t *)approvals, NULL);
+}
+
+const struct bridge_hooks rest_approval_page_hooks = { .succeeded = on_approvals };
+
 void rest_show_job(struct exchange *exchange)
 {
 	json_t *params = rest_params(exchange);

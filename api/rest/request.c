@@ -66,7 +66,7 @@ static int param_add(json_t *params, const char *name, json_t *value, struct fau
 
 static int add_path_values(const struct exchange *exchange, json_t *params, struct fault *fault)
 {
-	static const char *const names[] = { "context", "job", "name", "path" };
+	static const char *const names[] = { "context", "job", "name", "path", "approval" };
 
 	for (size_t i = 0; i < COUNT_OF(names); i++) {
 		const char *text = exchange_value(exchange, i == 0 ? "id" : names[i]);

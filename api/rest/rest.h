@@ -13,7 +13,7 @@ void rest_list_ports(struct exchange *exchange);
 void rest_list_worktrees(struct exchange *exchange);
 
 /* jobs.c */
-extern const struct bridge_hooks rest_job_page_hooks;
+extern const struct bridge_hooks rest_job_page_hooks, rest_approval_page_hooks;
 void rest_submit_job(struct exchange *exchange);
 void rest_approve_job(struct exchange *exchange);
 void rest_show_job(struct exchange *exchange);

@@ -48,8 +48,12 @@ static const struct http_route routes[] = {
 	ROUTE("GET", JOB "/terminal", NONE, rest_open_terminal, "job.attach",
 	      .query = { "stdout_offset", "stderr_offset" }),
 	ROUTE("POST", JOB "/cancel", JSON, rest_call, .operation = "job.cancel"),
-	ROUTE("POST", JOB "/approve", JSON, rest_approve_job, "job.approve", .query = { "wait" }),
+	ROUTE("POST", JOB "/approve", JSON, rest_approve_job, "job.approve", .query = { "wait" },
+	      .body = { "always" }),
 	ROUTE("POST", JOB "/reject", JSON, rest_call, .operation = "job.reject"),
+	ROUTE("GET", CONTEXT "/approvals", NONE, rest_call, "approval.list",
+	      .hooks = &rest_approval_page_hooks),
+	ROUTE("DELETE", CONTEXT "/approvals/{approval}", NONE, rest_call, .operation = "approval.revoke"),
 
 	ROUTE("GET", CONTEXT "/files/{path...}", NONE, rest_read_file, .query = { PAGING }),
 	ROUTE("PUT", CONTEXT "/files/{path...}", STREAM, rest_change_file, "file.write",

@@ -1,4 +1,4 @@
-/* A change of grant is User Access Management, with the context as the user. */
+/* A change of grant or standing approval is User Access Management, with the context as the user. */
 #include "sched/audit/audit.h"
 #include "sched/audit/ocsf.h"
 #include "sched/audit/sink.h"
@@ -35,23 +35,39 @@ static json_t *grant_privileges(const json_t *grant)
 	return privileges;
 }
 
-void audit_grant(const json_t *grant, bool is_added, const char *by)
+/* Takes privileges. */
+static void access_send(const char *code, bool is_added, const char *context, const char *by,
+			json_t *privileges, const char *type, const char *id)
 {
 	struct ocsf_event event = {
-		.code = is_added ? "grant.add" : "grant.revoke",
+		.code = code,
 		.class = OCSF_USER_ACCESS,
 		.activity = is_added ? ACCESS_ASSIGN : ACCESS_REVOKE,
 		.activity_name = is_added ? "Assign Privileges" : "Revoke Privileges",
 		.status = OCSF_SUCCESS,
 		.severity = OCSF_INFORMATIONAL,
-		.context = ocsf_text_of(grant, "context") ?: "*",
+		.context = context,
 		.user = by,
 	};
 
-	if (!sink_is_open())
-		return;
-	ocsf_send(&event,
-		  json_pack("{s:{s:s, s:i, s:s}, s:o, s:[{s:s, s:s}]}", "user", "name", event.context,
-			    "type_id", 99, "type", "Context", "privileges", grant_privileges(grant),
-			    "resources", "type", "grant", "uid", ocsf_text_of(grant, "id") ?: "unknown"));
+	ocsf_send(&event, json_pack("{s:{s:s, s:i, s:s}, s:o, s:[{s:s, s:s}]}", "user", "name", context,
+				    "type_id", 99, "type", "Context", "privileges", privileges, "resources",
+				    "type", type, "uid", id ?: "unknown"));
+}
+
+void audit_grant(const json_t *grant, bool is_added, const char *by)
+{
+	if (sink_is_open())
+		access_send(is_added ? "grant.add" : "grant.revoke", is_added,
+			    ocsf_text_of(grant, "context") ?: "*", by, grant_privileges(grant), "grant",
+			    ocsf_text_of(grant, "id"));
+}
+
+void audit_standing(const char *context, const json_t *approval, bool is_added, const char *by)
+{
+	if (sink_is_open())
+		access_send(
+			is_added ? "approval.add" : "approval.revoke", is_added, context, by,
+			json_pack("[o]", json_sprintf("job:%s", ocsf_text_of(approval, "job") ?: "unknown")),
+			"approval", ocsf_text_of(approval, "id"));
 }

@@ -28,3 +28,6 @@ void audit_connection(const char *context, const char *job, const json_t *event)
  * and its arrays of names: "credentials", "endpoints", "files" and "env".
  */
 void audit_grant(const json_t *grant, bool is_added, const char *by);
+
+/* The same for a standing approval. The job that it was given for stands for its text. */
+void audit_standing(const char *context, const json_t *approval, bool is_added, const char *by);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "fs/context/grant-table.h"
+#include "fs/context/state-table.h"
 #include "sched/config/credential.h"
 
 #define REFERENCE "${credential:"
@@ -196,7 +196,8 @@ int grants_check(const struct context *context, const json_t *grants, struct fau
 
 	json_array_foreach (grants, index, grant) {
 		if (grant_check(grant, fault) < 0)
-			return fault->code == -ENOMEM ? -ENOMEM : grant_table_blame(context, fault);
+			return fault->code == -ENOMEM ? -ENOMEM
+						      : state_table_blame(&grant_table, context, fault);
 	}
 	return 0;
 }
@@ -205,7 +206,8 @@ int grants_read(const struct context *context, json_t **ret, struct fault *fault
 {
 	AUTO(json_decref) json_t *grants = NULL;
 
-	if (grant_table_read(context, &grants, fault) < 0 || grants_check(context, grants, fault) < 0)
+	if (state_table_read(&grant_table, context, &grants, fault) < 0 ||
+	    grants_check(context, grants, fault) < 0)
 		return fault->code;
 	*ret = TAKE(grants);
 	return 0;

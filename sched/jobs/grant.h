@@ -39,7 +39,7 @@ json_t *grant_summarize(const json_t *grant);
 /* text, with each ${credential:NAME} replaced by what the object placeholders has for NAME. */
 int grant_expand(const char *text, const json_t *placeholders, json_t **ret, struct fault *fault);
 
-/* Blocks. grant_table_read, with every grant checked. */
+/* Blocks. state_table_read, with every grant checked. */
 int grants_read(const struct context *context, json_t **ret, struct fault *fault);
 
 /* That check alone. */

@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/job.h"
-#include "sched/judge/judge.h"
+#include "sched/jobs/standing.h"
 
 int64_t job_max_timeout_ms(const struct config *config, const struct policy *policy, bool is_background)
 {
@@ -66,7 +66,7 @@ static int job_consult_policy(struct job *job, struct fault *fault)
 	*judgement = (struct judgement){ 0 };
 	if (!workspace)
 		return fault_set(fault, -ENOMEM, "judge the job");
-	if (policy_judge(job->ruling.policy, &subject, judgement, fault) < 0)
+	if (standing_judge(state->context, job->ruling.policy, &subject, judgement, fault) < 0)
 		return fault_wrap(fault, "judge the job");
 	json_decref(TAKE(receipt->policy));
 	if (judgement->decision != DECISION_ALLOW || judgement->rule)

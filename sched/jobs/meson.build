@@ -16,5 +16,6 @@ daemon_sources += files(
   'replay.c',
   'sandbox.c',
   'spare.c',
+  'standing.c',
   'view.c',
 )

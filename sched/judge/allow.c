@@ -15,20 +15,13 @@
 
 void judge_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd)
 {
-	static const char *const whys[] = { "every command in it is allowed", "a rule asks about it",
-					    "a rule denies it" };
+	const char *why = rule->list == DECISION_DENY ? "a rule denies it" : "every command in it is allowed";
 
-	judge_check_memory(judge, judgement_raise(judge->judgement, rule->list, rule->text, cmd->part, "%s",
-						  whys[rule->list]) >= 0);
-}
-
-void judge_ask_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd)
-{
-	judge_check_memory(
-		judge, judgement_raise(judge->judgement, DECISION_ASK, rule->text, cmd->part,
-				       "words that are not known before it runs, or options that workfs does "
-				       "not know, could match %s rule",
-				       rule->list == DECISION_ASK ? "an ask" : "a deny") >= 0);
+	if (rule->list == DECISION_ASK)
+		judge_ask_command(judge, rule->text, cmd, "a rule asks about it");
+	else
+		judge_check_memory(judge, judgement_raise(judge->judgement, rule->list, rule->text, cmd->part,
+							  "%s", why) >= 0);
 }
 
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost)
@@ -116,7 +109,7 @@ void judge_allowance(struct judge *judge, const struct command *cmd, const struc
 	const char *name =
 		command_is_standard(judge, cmd) ? basename(cmd->words[0].text) : cmd->words[0].text;
 
-	if (judge->judgement->decision != DECISION_ALLOW)
+	if (judge_is_over(judge) || judge->judgement->questions.are_about_script)
 		return;
 	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
 		if (!judge_compare(judge, cmd, 0))
@@ -127,5 +120,6 @@ void judge_allowance(struct judge *judge, const struct command *cmd, const struc
 			return;
 		}
 	}
-	judge_ask_unless_any(judge, cmd->part, "no rule allows it");
+	if (!judge_allows_any(judge))
+		judge_ask_command(judge, NULL, cmd, "no rule allows it");
 }

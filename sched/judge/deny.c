@@ -13,6 +13,8 @@
 
 #define WORD_COST 256         /* of reading one, as judge_compare counts */
 #define ATTACHED_AFTER_MAX 64 /* letters, which is more than a program has options */
+#define MAY_MATCH                                                                                            \
+	"words that are not known before it runs, or options that workfs does not know, could match "
 
 /* In this order, so that "and" is the lesser of two and "or" the greater. */
 enum match {
@@ -539,7 +541,9 @@ static void judge_program(struct judge *judge, const struct command *cmd)
 		if (match == MATCH_YES)
 			judge_by_rule(judge, rule, cmd);
 		else if (match == MATCH_MAYBE)
-			judge_ask_by_rule(judge, rule, cmd);
+			judge_ask_command(judge, rule->text, cmd,
+					  rule->list == DECISION_ASK ? MAY_MATCH "an ask rule"
+								     : MAY_MATCH "a deny rule");
 	}
 }
 

@@ -35,6 +35,9 @@ struct judge {
 	size_t env_count;
 	bool saw_repeated; /* a command that may run after later ones */
 	bool env_is_late;  /* env has changed since then */
+
+	const json_t *approval; /* the last standing one that let a command pass */
+	bool part_is_ambiguous; /* the subject is arguments that a script would have to quote */
 };
 
 /* A variable that is set for one command only. */
@@ -53,6 +56,7 @@ struct command {
 	const struct shell_redirection *input; /* of standard input, if the command has its own */
 	const struct scope *scope;             /* the shell that looks it up. NULL: another program does. */
 	bool skips_functions;
+	bool is_piped; /* its input is another command's output */
 	bool has_more; /* words that are not known follow */
 };
 
@@ -119,14 +123,15 @@ void judge_allowance(struct judge *judge, const struct command *cmd, const struc
 /* The rule matches the command, and so gives the decision of its list. */
 void judge_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd);
 
-/* A deny or ask rule may match it. */
-void judge_ask_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd);
-
 /* Pays for one rule and about this many comparisons of bytes. Past the budget it asks, and returns false. */
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost);
 
 /* Whether the command is the program of its name in a job's own PATH. */
 bool command_is_standard(const struct judge *judge, const struct command *cmd);
+
+/* standing.c. The first takes the text of the rule that asks, or NULL. The second ends a judgement. */
+void judge_ask_command(struct judge *judge, const char *rule, const struct command *cmd, const char *why);
+void judge_standing_approvals(struct judge *judge);
 
 /* text.c. For Bash(...) rules. name is the command's program, as a rule may name it. */
 bool judge_text_matches(struct judge *judge, const struct setting *rule, const struct command *cmd,

@@ -2,6 +2,8 @@
 
 #include "sched/policy/settings.h"
 
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@"
+
 static void judge_argv(struct judge *judge, struct command *cmd)
 {
 	const char *command = judge->subject->command;
@@ -17,6 +19,8 @@ static void judge_argv(struct judge *judge, struct command *cmd)
 		return;
 	for (size_t at = 0, i = 0; i < count; at += words[i++].known + 1) {
 		words[i] = word_literal(command + at);
+		judge->part_is_ambiguous |=
+			!command[at] || command[at + strspn(command + at, PLAIN_CHARACTERS)];
 		memcpy(part + at, command + at, words[i].known);
 		if (at > 0)
 			part[at - 1] = ' ';
@@ -53,6 +57,7 @@ static void judge_all(struct judge *judge)
 	if (judge->env_is_late && judge->policy->sources)
 		judge_subject(judge);
 	judge_evaluations(judge);
+	judge_standing_approvals(judge);
 	judge_check_memory(judge,
 			   judgement_raise(judge->judgement, DECISION_ALLOW, NULL, NULL, "%s", why) >= 0);
 }

@@ -9,6 +9,7 @@ judge = declare_dependency(
     'inert.c',
     'judge.c',
     'script.c',
+    'standing.c',
     'state.c',
     'text.c',
     'variables.c',

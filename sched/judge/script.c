@@ -207,6 +207,7 @@ static void judge_commands(struct judge *judge, const struct command *outer, str
 			.folder = folders_reach(&folders, scope, command),
 			.bindings = outer->bindings,
 			.scope = scope,
+			.is_piped = outer->is_piped || command->piped,
 		};
 
 		if (scope->reached < command->span.start)

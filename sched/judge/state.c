@@ -47,7 +47,7 @@ void judge_ask_unread(struct judge *judge, const char *part, const char *why)
 {
 	const struct sources *sources = judge->policy->sources;
 
-	if (judge_has_rules(judge) || !sources || judge->judgement->decision != DECISION_ALLOW) {
+	if (judge_has_rules(judge) || !sources || judge_is_over(judge)) {
 		judge_ask(judge, part, why);
 		return;
 	}

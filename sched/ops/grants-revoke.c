@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "fs/context/grant-table.h"
+#include "fs/context/state-table.h"
 #include "sched/audit/audit.h"
 #include "sched/context/volume-task.h"
 #include "sched/jobs/job.h"
@@ -145,7 +145,7 @@ static int revocation_edit(struct volume_task *task, int (*edit)(json_t *, void 
 	if (context_open(task->node->volume, task->context, &context, &task->fault) < 0)
 		return task->fault.code;
 	editing.context = context;
-	return grant_table_edit(context, edit, &editing, &task->fault);
+	return state_table_edit(&grant_table, context, edit, &editing, &task->fault);
 }
 
 static int mark_work(struct volume_task *task)

@@ -7,14 +7,14 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "base/log.h"
-#include "fs/context/grant-table.h"
+#include "fs/context/state-table.h"
 #include "sched/audit/audit.h"
 #include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
 #include "sched/net/endpoint.h"
 
 /* Of the stored grants. The rest of the file's room is for the marks of revoked ones. */
-#define GRANTS_SIZE_MAX (GRANT_TABLE_SIZE_MAX / 2)
+#define GRANTS_SIZE_MAX (STATE_TABLE_SIZE_MAX / 2)
 
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
@@ -182,7 +182,7 @@ static int add_work(struct volume_task *task)
 	    context_open(scheduler->node.volume, task->context, &context, fault) < 0)
 		return fault->code;
 	addition->context = context;
-	if (grant_table_edit(context, add_edit, addition, fault) < 0)
+	if (state_table_edit(&grant_table, context, add_edit, addition, fault) < 0)
 		return fault->code;
 	log_line("grant %s of context \"%s\" is added", grant_id(grant), task->context);
 	audit_grant(task->result, true, author);

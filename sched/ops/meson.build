@@ -20,5 +20,6 @@ daemon_sources += files(
   'pack-task.c',
   'policy-check.c',
   'ports.c',
+  'standing-approvals.c',
   'worktrees.c',
 )

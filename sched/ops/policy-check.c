@@ -4,7 +4,7 @@
 
 #include "base/path.h"
 #include "sched/context/volume-task.h"
-#include "sched/judge/judge.h"
+#include "sched/jobs/standing.h"
 
 struct check {
 	struct volume_task task;
@@ -39,7 +39,7 @@ static int check_work(struct volume_task *task)
 		subject.workspace_fd = context->fd;
 	if (!workspace)
 		return fault_set(&task->fault, -ENOMEM, "check the script");
-	if (policy_judge(check->policy, &subject, &judgement, &task->fault) < 0)
+	if (standing_judge(context, check->policy, &subject, &judgement, &task->fault) < 0)
 		return task->fault.code;
 	task->result = judgement_to_json(&judgement);
 	if (json_object_set_new(task->result, "inert_rules", TAKE(check->inert_rules)) < 0)

@@ -35,11 +35,21 @@ static void judgement_drop_text(struct judgement *judgement)
 	free(TAKE(judgement->why));
 }
 
+static int questions_add(struct questions *questions, const char *rule)
+{
+	questions->are_about_script = true;
+	if (rule && !questions->rules)
+		questions->rules = json_object();
+	return rule && json_object_set_new(questions->rules, rule, json_true()) < 0 ? -ENOMEM : 0;
+}
+
 int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,
 		    const char *why_format, ...)
 {
 	va_list arguments;
 
+	if (decision == DECISION_ASK && questions_add(&judgement->questions, rule) < 0)
+		return -ENOMEM;
 	if (decision < judgement->decision || (decision == judgement->decision && judgement->why))
 		return 0;
 	judgement_drop_text(judgement);
@@ -51,6 +61,41 @@ int judgement_raise(struct judgement *judgement, enum decision decision, const c
 		judgement->why = NULL;
 	va_end(arguments);
 	return !judgement->why || (rule && !judgement->rule) || (part && !judgement->part) ? -ENOMEM : 0;
+}
+
+static const char *approval_text(const json_t *approval, const char *key)
+{
+	return json_string_value(json_object_get(approval, key));
+}
+
+bool approval_is_for(const json_t *approval, const char *scope, const char *text)
+{
+	return !strcmp(approval_text(approval, "scope"), scope) &&
+	       !strcmp(approval_text(approval, "text"), text);
+}
+
+bool approval_lifts(const json_t *approval, const char *rule)
+{
+	const json_t *lifted;
+	size_t i;
+
+	json_array_foreach (json_object_get(approval, "rules"), i, lifted) {
+		if (json_is_string(lifted) && !strcmp(json_string_value(lifted), rule))
+			return true;
+	}
+	return false;
+}
+
+int judgement_allow_by(struct judgement *judgement, const json_t *approval)
+{
+	char rule[80];
+
+	snprintf(rule, sizeof(rule), "approval %.64s", approval_text(approval, "id"));
+	judgement_drop_text(judgement);
+	judgement->decision = DECISION_ALLOW;
+	return judgement_raise(judgement, DECISION_ALLOW, rule, approval_text(approval, "text"),
+			       "%s approved it for always in this context",
+			       approval_text(approval, "created_by"));
 }
 
 static json_t *text_or_null(const char *text)
@@ -68,5 +113,7 @@ json_t *judgement_to_json(const struct judgement *judgement)
 void judgement_clear(struct judgement *judgement)
 {
 	judgement_drop_text(judgement);
+	json_decref(judgement->questions.rules);
+	json_decref(judgement->questions.commands);
 	*judgement = (struct judgement){ 0 };
 }

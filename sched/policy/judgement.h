@@ -21,6 +21,20 @@ struct subject {
 	const char *workspace; /* the context's folder as the job sees it, where it starts */
 	int workspace_fd;      /* the same on the volume, for requirement files; -1: there is none */
 	bool reaches_any_host; /* policy_reaches_any_host */
+
+	/* Optional. The context's standing approvals (sched/jobs/standing.h), and the command as they spell
+	 * it. */
+	const json_t *approvals;
+	const char *text;
+};
+
+#define QUESTIONS_COMMANDS_MAX 16
+
+/* All that a judgement asks about, which is what an approval for always keeps. A set is an object's keys. */
+struct questions {
+	json_t *rules;    /* the set of those that asked */
+	json_t *commands; /* for the text of each that means the same in any script, the set of its rules */
+	bool are_about_script; /* there is another question than about those commands */
 };
 
 /* A zeroed one allows. It owns its strings, which may be NULL. */
@@ -32,6 +46,7 @@ struct judgement {
 	bool wants_venv;                   /* it runs "pip install" */
 	int64_t max_added_bytes;           /* 0: no cap */
 	unsigned files_read, entries_read; /* so far, of the lists of packages that it names */
+	struct questions questions;
 };
 
 const char *decision_name(enum decision decision);
@@ -40,6 +55,13 @@ const char *decision_name(enum decision decision);
 PRINTF_LIKE(5)
 int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,
 		    const char *why_format, ...);
+
+/* Whether a standing approval is for that text, and whether it was given against that rule. */
+bool approval_is_for(const json_t *approval, const char *scope, const char *text);
+bool approval_lifts(const json_t *approval, const char *rule);
+
+/* Makes the judgement an allowance by a standing approval. 0 or -ENOMEM. */
+int judgement_allow_by(struct judgement *judgement, const json_t *approval);
 
 /* {"decision", "rule", "part", "why"} */
 json_t *judgement_to_json(const struct judgement *judgement);

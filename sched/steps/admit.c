@@ -5,6 +5,7 @@
 #include "fs/context/expiry.h"
 #include "sched/jobs/approvals.h"
 #include "sched/jobs/replay.h"
+#include "sched/jobs/standing.h"
 #include "sched/steps/steps.h"
 
 static bool receipt_has_command_of(const struct receipt *one, const struct receipt *other)
@@ -48,6 +49,18 @@ static int job_look_up(struct job *job, struct fault *fault)
 	return job->receipt->key ? job_look_up_key(job, fault) : 0;
 }
 
+static int job_store_approved(struct job *job, struct fault *fault)
+{
+	struct context_state *state = &job->active->state;
+	const struct judgement *judgement = &job->ruling.judgement;
+
+	if (judgement->decision == DECISION_ASK &&
+	    json_is_true(json_object_get(job->receipt->approval, "always")) &&
+	    standing_add(state->context, job->receipt, judgement, fault) < 0)
+		return fault->code;
+	return context_state_update(state, job->receipt, fault);
+}
+
 /* A job that is refused here leaves no receipt, so its key stays free for a retry. A pending one stays so. */
 static int job_admit(struct job *job, struct fault *fault)
 {
@@ -83,7 +96,7 @@ static int job_admit(struct job *job, struct fault *fault)
 			return fault->code;
 	}
 	if (job->admission.was_pending)
-		return context_state_update(state, job->receipt, fault);
+		return job_store_approved(job, fault);
 	if (job->admission.starts_at_once && job->receipt->state == JOB_SUBMITTED)
 		return store_insert_unflushed(state->store, job->receipt, fault);
 	return store_insert(state->store, job->receipt, fault);

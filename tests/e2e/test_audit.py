@@ -182,6 +182,19 @@ def test_changes_of_grant(node):
         assert line["actor"]["user"]["name"].startswith(USER) and "SECRET" not in str(line)
 
 
+def test_changes_of_standing_approval(node):
+    (node.config / "settings.json").write_text("{}")
+    job = audited(node).receipt("seq 12345", status=126)["id"]
+    node.run("job", "approve", "demo", job, "--always", "--attach")
+    [approval] = node.json("approval", "list", "demo")
+    node.run("approval", "revoke", "demo", approval["id"])
+    lines = [line for line in read(node) if "privileges" in line]
+    assert [line["type_uid"] for line in lines] == [300501, 300502]
+    for line in lines:
+        assert (line["privileges"], line["resources"][0]["uid"]) == ([f"job:{job}"], approval["id"])
+        assert line["actor"]["user"]["name"].startswith(USER) and "seq 12345" not in str(line)
+
+
 def test_commands_are_shown_if_asked_for_and_stay_text(node):
     script = ': \'"}\n{"forged": 1}\r\x1b[2J\x9b\u2028\''
     audited(node, audit_commands=True).exec(script)

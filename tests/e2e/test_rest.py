@@ -77,6 +77,11 @@ def test_every_described_operation_answers_as_described(node):
     assert submit(api, "curl x", 200)["state"] == "rejected"
     assert api.call("GET", approved).json == api.call("GET", f"{DEMO}/jobs?output=true").json["jobs"][0]
     assert output_of(api.events(approved)) == b"1\n2\n"
+    api.call("POST", f"{DEMO}/jobs/{submit(api, 'seq 1', 200)['id']}/approve?wait", {"always": True})
+    assert run(api, "seq 1")["stdout"] == "1\n"
+    [standing] = api.call("GET", f"{DEMO}/approvals").json["approvals"]
+    assert api.call("DELETE", f"{DEMO}/approvals/{standing['id']}").json == standing
+    api.call("DELETE", f"{DEMO}/approvals/{standing['id']}", status=404)
 
     body = {"command": "trap 'echo $A; exit' INT; read -r x; echo $x; while :; do :; done", "tty": True,
             "background": True, "cwd": "data", "env": {"A": "bye"}}

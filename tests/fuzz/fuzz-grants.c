@@ -1,8 +1,9 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/context/grant-table.h"
+#include "fs/context/state-table.h"
 #include "sched/jobs/grant.h"
+#include "sched/jobs/standing.h"
 #include "tests/fuzz/fuzz.h"
 
 static void grant_use(const json_t *grants, const json_t *grant)
@@ -21,6 +22,24 @@ static void grant_use(const json_t *grants, const json_t *grant)
 	}
 }
 
+static void try_approvals(const char *text, size_t size)
+{
+	AUTO(judgement_clear) struct judgement judgement = { 0 };
+	AUTO(json_decref) json_t *approvals = NULL;
+	const json_t *approval;
+	struct fault fault;
+	size_t i;
+
+	if (state_table_parse(&approval_table, text, size, &approvals, &fault) < 0 ||
+	    standing_check(approvals, &fault) < 0)
+		return;
+	json_array_foreach (approvals, i, approval) {
+		if (approval_is_for(approval, "command", "ls") && approval_lifts(approval, "Bash") &&
+		    judgement_allow_by(&judgement, approval) < 0)
+			abort();
+	}
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO(json_decref)
@@ -28,10 +47,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO(free) char *text = strndup((const char *)data, size);
 	struct fault fault;
 
+	try_approvals((const char *)data, size);
 	if (text && grant_expand(text, placeholders, &expanded, &fault) == 0 &&
 	    json_string_length(expanded) > strlen(text))
 		abort();
-	if (grant_table_parse((const char *)data, size, &grants, &fault) < 0)
+	if (state_table_parse(&grant_table, (const char *)data, size, &grants, &fault) < 0)
 		return 0;
 	for (size_t i = 0; i < json_array_size(grants); i++) {
 		if (grant_check(json_array_get(grants, i), &fault) < 0)

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/jsonx.h"
-#include "fs/context/grant-table.h"
+#include "fs/context/state-table.h"
 #include "sched/jobs/grant.h"
 #include "tests/unit/unit.h"
 
@@ -80,8 +80,8 @@ START_TEST(a_file_that_is_cut_short_is_damaged)
 	struct fault fault;
 
 	for (size_t size = 0; size < strlen(text); size++)
-		ck_assert_int_eq(grant_table_parse(text, size, &grants, &fault), -EIO);
-	ASSERT_OK(grant_table_parse(text, strlen(text), &grants, &fault), &fault);
+		ck_assert_int_eq(state_table_parse(&grant_table, text, size, &grants, &fault), -EIO);
+	ASSERT_OK(state_table_parse(&grant_table, text, strlen(text), &grants, &fault), &fault);
 	ck_assert_ptr_nonnull(grants_find(grants, "0123456789ab", NULL));
 }
 END_TEST

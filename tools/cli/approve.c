@@ -1,4 +1,4 @@
-/* Asks at the terminal about a job that needs approval. */
+/* Asks at the terminal about a job that needs approval, and lists standing approvals. */
 #include <fcntl.h>
 #include <string.h>
 #include <strings.h>
@@ -6,6 +6,7 @@
 #include "api/common/text.h"
 #include "tools/cli/commands.h"
 #include "tools/client/channel.h"
+#include "tools/client/print.h"
 
 #define ANSWER_MAX 16
 
@@ -33,7 +34,7 @@ static bool line_show(const char *before, const char *data, size_t size)
 }
 
 /* All of the command, with each line marked as the command's. */
-static bool question_show(const json_t *receipt)
+static bool question_show(const json_t *receipt, bool offers_always)
 {
 	const json_t *policy = json_object_get(receipt, "policy");
 	const char *why = string_at(policy, "why"), *line = string_at(receipt, "command");
@@ -47,11 +48,13 @@ static bool question_show(const json_t *receipt)
 			return false;
 		line += size + (line[size] != 0);
 	}
-	return fputs("Approve and run it? [y/N] ", stderr) >= 0;
+	return fputs(offers_always ? "Approve and run it? (a: always, in this context) [y/N] "
+				   : "Approve and run it? [y/N] ",
+		     stderr) >= 0;
 }
 
 /* A byte at a time, since what follows the line may be the job's input. */
-static enum answer answer_read(int fd)
+static enum answer answer_read(int fd, bool offers_always)
 {
 	char line[ANSWER_MAX + 1], word[ANSWER_MAX + 1], more, byte;
 	size_t used = 0;
@@ -73,12 +76,26 @@ static enum answer answer_read(int fd)
 	line[used] = 0;
 	if (used == ANSWER_MAX || sscanf(line, "%16s %c", word, &more) != 1)
 		return ANSWER_NO;
+	if (offers_always && (strcasecmp(word, "a") == 0 || strcasecmp(word, "always") == 0))
+		return ANSWER_ALWAYS;
 	return strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0 ? ANSWER_YES : ANSWER_NO;
 }
 
 enum answer approval_ask(const struct client *client, const json_t *receipt)
 {
 	AUTO(close) int fd = terminal_open(client);
+	bool offers_always = !client->args.options[OPTION_STATELESS];
 
-	return fd >= 0 && !channel_is_signaled() && question_show(receipt) ? answer_read(fd) : ANSWER_NONE;
+	if (fd < 0 || channel_is_signaled() || !question_show(receipt, offers_always))
+		return ANSWER_NONE;
+	return answer_read(fd, offers_always);
+}
+
+void approvals_print(const json_t *approvals)
+{
+	for (size_t i = 0; i < json_array_size(approvals); i++) {
+		if (i > 0)
+			putchar('\n');
+		print_fields(json_array_get(approvals, i));
+	}
 }

@@ -10,10 +10,12 @@ extern const struct command commands[], other_commands[];
 enum answer {
 	ANSWER_NONE, /* there is no terminal, its input ended, or a signal came */
 	ANSWER_YES,
+	ANSWER_ALWAYS,
 	ANSWER_NO,
 };
 
 enum answer approval_ask(const struct client *client, const json_t *receipt);
+void approvals_print(const json_t *approvals);
 
 /* attach.c */
 int job_attach_run(struct client *client, struct fault *fault);

@@ -115,7 +115,8 @@ static int pending_decide(struct client *client, struct call *call, enum answer 
 	if (answer == ANSWER_NO)
 		return call_follow(client, call, "job.reject", json_pack("{s:s}", "via", "terminal"), fault);
 	return call_follow(client, call, "job.approve",
-			   json_pack("{s:s, s:b, s:b, s:b}", "via", "terminal", "detach", detach, "stdin",
+			   json_pack("{s:s, s:b, s:b, s:b, s:b}", "via", "terminal", "always",
+				     answer == ANSWER_ALWAYS, "detach", detach, "stdin",
 				     !detach && param_is_set(client, "stdin"), "stream", !client->json),
 			   fault);
 }

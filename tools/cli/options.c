@@ -176,6 +176,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 	[OPTION_CWD] = { "--cwd", "DIR", "start in this folder of the context", "cwd", convert_bytes, NULL },
 	[OPTION_END] = { "--end", NULL, "then end the job's input", "end", convert_flag, NULL },
 	[OPTION_ATTACH] = { .name = "--attach", .help = "stream its output, and exit as exec would" },
+	[OPTION_ALWAYS] = { "--always", NULL, "don't ask about the same again in this context", "always",
+			    convert_flag, NULL },
 	[OPTION_FOLLOW] = { .name = "--follow", .help = "print output as it comes, until the job has ended" },
 	[OPTION_STDIN] = { "--stdin", NULL, "pass standard input to the job", "stdin", convert_flag, NULL },
 	[OPTION_STATELESS] = { "--stateless", NULL, "leave nothing on the volume; ID is optional",
