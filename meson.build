@@ -27,7 +27,6 @@ gnutls = dependency('gnutls')
 # These two come without a file for pkg-config.
 wslay = cc.find_library('wslay', has_headers: 'wslay/wslay.h')
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
-pcre2 = dependency('libpcre2-8', version: '>= 10.40')
 zlib = dependency('zlib')
 libmd = dependency('libmd')
 libarchive = dependency('libarchive', version: '>= 3.6')

@@ -21,7 +21,8 @@ enum {
 	VIEW = 2,
 	GIT = 4,
 	GIT_NETWORK = 8,
-	HELPERS = VIEW | GIT | GIT_NETWORK,
+	SEARCH = 16,
+	HELPERS = VIEW | GIT | GIT_NETWORK | SEARCH,
 	ALL = JOB | HELPERS,
 };
 
@@ -110,8 +111,8 @@ static const struct rule rules[] = {
 	{ JOB, CALL(ioprio_set), IF_EQUAL(0, IOPRIO_WHO_USER) },
 
 	/* What a helper never does. Under a root daemon it would be allowed to. */
-	{ HELPERS, CALL(execve) },
-	{ HELPERS, CALL(execveat) },
+	{ HELPERS & ~SEARCH, CALL(execve) },
+	{ HELPERS & ~SEARCH, CALL(execveat) },
 	{ HELPERS, CALL(process_vm_readv) },
 	{ HELPERS, CALL(process_vm_writev) },
 	{ HELPERS, CALL(pidfd_getfd) },
@@ -180,5 +181,5 @@ int main(void)
 	puts("#include \"base/filter.h\"");
 	return print_filter("filter_job", JOB) || print_filter("filter_view", VIEW) ||
 	       print_filter("filter_git", GIT) || print_filter("filter_git_network", GIT_NETWORK) ||
-	       fflush(stdout);
+	       print_filter("filter_search", SEARCH) || fflush(stdout);
 }

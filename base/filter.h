@@ -7,6 +7,7 @@ extern const struct sock_fprog filter_job;
 extern const struct sock_fprog filter_view;
 extern const struct sock_fprog filter_git;         /* no sockets */
 extern const struct sock_fprog filter_git_network; /* for clone and fetch */
+extern const struct sock_fprog filter_search;      /* no sockets, but it may run a program */
 
 /*
  * Sets no_new_privs, and filters every thread of this process and all that it starts.

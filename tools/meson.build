@@ -52,5 +52,15 @@ executable('workfs-proxy', 'workfs-proxy.c', dependencies: [proxy], install: tru
 # Packs and unpacks contexts.
 executable('workfs-pack', 'workfs-pack.c', dependencies: [pack_server], install: true, install_dir: libexec)
 
+# Confines itself, and becomes ripgrep. A sanitizer could not live within its limit on memory.
+executable('workfs-search', 'workfs-search.c', filters,
+  files('../base/fault.c', '../base/filter.c', '../base/io.c', '../base/landlock.c', '../base/path.c'),
+  include_directories: top,
+  c_args: '-fno-sanitize=all',
+  override_options: ['b_sanitize=none'],
+  install: true,
+  install_dir: libexec,
+)
+
 # A model of a network volume, for the tests and tools/bench-latency.
 executable('slow-volume', 'slow-volume.c', dependencies: [fuse_api])

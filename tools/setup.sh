@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 libpcre2-dev libsqlite3-dev liburing-dev
+BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 ripgrep libsqlite3-dev liburing-dev
 	libjansson-dev libgit2-dev libseccomp-dev libssl-dev libxxhash-dev zlib1g-dev git python3
 	libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev libarchive-dev python3-markdown-it
 	libwslay-dev libhttp-parser-dev libmd-dev)

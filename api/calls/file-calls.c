@@ -113,6 +113,8 @@ int file_call(const struct call *call, struct fault *fault)
 		.all = params->all,
 		.regex = params->regex,
 		.ignore_case = params->ignore_case,
+		.no_ignore = params->no_ignore,
+		.context_lines = params->context_lines,
 		.overwrite = params->overwrite,
 		.recursive = params->recursive,
 		.no_folder = params->no_folder,

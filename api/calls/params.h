@@ -22,8 +22,8 @@ struct params {
 	char *to, *pattern, *glob, *if_match, *if_none_match;
 	json_t *content, *old_text, *new_text; /* strings that may hold any byte */
 	int64_t offset;                        /* may be negative; absent, it is 0 */
-	int64_t length, mode;
-	bool follow, parents, all, regex, ignore_case, overwrite, recursive, no_folder;
+	int64_t length, mode, context_lines;
+	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder;
 	char *step, *worktree;
 	json_t *paths; /* the operation checks their form */
 	int64_t max_bytes, port;

@@ -23,6 +23,15 @@ int text_add(struct buffer *text, const char *format, ...)
 	return r;
 }
 
+int text_add_visible(struct buffer *text, const char *data, size_t size)
+{
+	for (const char *nul; (nul = memchr(data, 0, size)); size -= nul + 1 - data, data = nul + 1) {
+		if (buffer_append(text, data, nul - data) < 0 || text_add(text, SYMBOL_NUL) < 0)
+			return -ENOMEM;
+	}
+	return buffer_append(text, data, size);
+}
+
 static bool byte_continues(char byte)
 {
 	return ((unsigned char)byte & 0xc0) == 0x80;

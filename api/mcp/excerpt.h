@@ -9,10 +9,14 @@
 #include "base/buffer.h"
 #include "base/cleanup.h"
 
-#define EXCERPT_STREAM_MAX 16384 /* of each of a job's outputs */
-#define EXCERPT_FILE_MAX 32768   /* of a file, a listing or a search */
+#define EXCERPT_STREAM_MAX 16384  /* of each of a job's outputs */
+#define EXCERPT_FILE_MAX 32768    /* of a file, a listing or a search */
+#define SYMBOL_NUL "\xe2\x90\x80" /* U+2400 */
 
 PRINTF_LIKE(2) int text_add(struct buffer *text, const char *format, ...);
+
+/* Appends bytes, with SYMBOL_NUL for each NUL. */
+int text_add_visible(struct buffer *text, const char *data, size_t size);
 
 /* How many bytes at the start are the end of a character that began earlier. */
 size_t text_stray_size(const char *data, size_t size);

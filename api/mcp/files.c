@@ -9,8 +9,6 @@
 #include "base/jsonx.h"
 
 #define LIST_ENTRIES 100
-#define SEARCH_MATCHES 200
-#define LINE_SHOWN_MAX 300
 
 /* A string stays as it is. A name that is not UTF-8 is escaped. */
 static json_t *value_plain(json_t *value)
@@ -205,49 +203,4 @@ void list_run(struct mcp_request *request)
 {
 	file_call(request, "file.list", json_pack("{s:s, s:i}", "path", ".", "limit", LIST_ENTRIES),
 		  list_on_done);
-}
-
-static void search_add_match(const json_t *match, json_t *matches, struct buffer *body)
-{
-	json_t *fields = FIELDS(match, "path", "line");
-	const char *text = string_at(match, "text");
-	bool is_cut = strlen(text) > LINE_SHOWN_MAX;
-	int size = (int)(is_cut ? text_whole_size(text, LINE_SHOWN_MAX) : strlen(text));
-
-	text_add_member(body, match, "path");
-	if (number_at(match, "line") > 0) {
-		json_object_set_new(fields, "text",
-				    json_sprintf("%.*s%s", size, text, is_cut ? "[...]" : ""));
-		text_add(body, ":%lld:%s", number_at(match, "line"), string_at(fields, "text"));
-	}
-	text_add(body, "\n");
-	json_array_append_new(matches, fields);
-}
-
-static void search_on_done(struct mcp_request *request, const json_t *found, const struct fault *fault)
-{
-	const json_t *all = json_object_get(found, "matches");
-	AUTO(buffer_clear) struct buffer body = { 0 };
-	size_t count = 0;
-	char summary[128];
-	json_t *matches;
-	bool is_cut;
-
-	if (fault) {
-		request_fail(request, fault);
-		return;
-	}
-	matches = json_array();
-	while (count < json_array_size(all) && buffer_size(&body) < EXCERPT_FILE_MAX)
-		search_add_match(json_array_get(all, count++), matches, &body);
-	is_cut = count < json_array_size(all) || json_is_true(json_object_get(found, "truncated"));
-	snprintf(summary, sizeof(summary), "%zu match%s.%s", count, count == 1 ? "" : "es",
-		 is_cut ? " There may be more: narrow the search with path, glob or pattern." : "");
-	request_report(request, "ok", summary,
-		       json_pack("{s:o, s:b}", "matches", matches, "truncated", is_cut), &body);
-}
-
-void search_run(struct mcp_request *request)
-{
-	file_call(request, "file.search", json_pack("{s:i}", "limit", SEARCH_MATCHES), search_on_done);
 }

@@ -10,6 +10,7 @@ mcp_sources = files(
   'read.c',
   'report.c',
   'request.c',
+  'search.c',
   'session.c',
   'tools.c',
 )

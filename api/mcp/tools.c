@@ -137,15 +137,18 @@ static const struct mcp_tool tools[] = {
 	{
 		.name = "search",
 		.title = "Search files",
-		.description = "Finds lines that hold a pattern, files whose names match a glob, or both at once, "
-			"at any depth. Gives at most 200 matches.",
+		.description = "Finds lines that hold a pattern, names that match a glob, or both at once, at any "
+			"depth, with ripgrep. Gives at most 200 matches. It leaves out what .gitignore names, and says "
+			"what it left out. It follows no link.",
 		.run = search_run,
 		.arguments = {
-			{ "pattern", MCP_TEXT, false, "The text to find. Leave it out to find files by name." },
-			{ "glob", MCP_TEXT, false, "Only files that match, such as *.py." },
-			{ "path", MCP_TEXT, false, "Where to search; by default the workspace's root." },
+			{ "pattern", MCP_TEXT, false, "The text to find, within one line. Leave it out to find files by name." },
+			{ "glob", MCP_TEXT, false, "Only files that match, such as *.{ts,tsx}, src/**/*.py or !*.md." },
+			{ "path", MCP_TEXT, false, "The folder or file to search; by default the workspace's root." },
 			{ "regex", MCP_FLAG, false, "The pattern is a regular expression." },
-			{ "ignore_case", MCP_FLAG, false, "Match the pattern in any letter case." },
+			{ "ignore_case", MCP_FLAG, false, "Match in any letter case." },
+			{ "context_lines", MCP_INTEGER, false, "Also show this many lines before and after each match, up to 20." },
+			{ "no_ignore", MCP_FLAG, false, "Also search ignored files, node_modules, .venv and files over 100 MiB." },
 		},
 		.fields = "{\"matches\": " OBJECTS ", \"truncated\": " BOOLEAN "}",
 	},

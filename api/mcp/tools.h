@@ -86,11 +86,13 @@ void history_note_step(const json_t *result, json_t *fields, struct buffer *summ
 /* read.c */
 void read_run(struct mcp_request *request);
 
+/* search.c */
+void search_run(struct mcp_request *request);
+
 /* files.c */
 void write_run(struct mcp_request *request);
 void edit_run(struct mcp_request *request);
 void list_run(struct mcp_request *request);
 void stat_run(struct mcp_request *request);
-void search_run(struct mcp_request *request);
 void move_run(struct mcp_request *request);
 void delete_run(struct mcp_request *request);

@@ -4,11 +4,13 @@
 
 #include "base/jsonx.h"
 
-static const char *const flag_names[] = { "force",   "ignore_case", "newest_first", "output",
-					  "parents", "recursive",   "regex",        "since",
-					  "stat",    "text_only",   "wait",         NULL };
-static const char *const count_names[] = { "max_bytes",   "stdout_offset", "stderr_offset", "timeout_seconds",
-					   "quota_bytes", "quota_inodes",  "ttl_days",      NULL };
+static const char *const flag_names[] = { "force",  "ignore_case", "newest_first", "no_ignore",
+					  "output", "parents",     "recursive",    "regex",
+					  "since",  "stat",        "text_only",    "wait",
+					  NULL };
+static const char *const count_names[] = { "max_bytes",       "stdout_offset", "stderr_offset",
+					   "timeout_seconds", "quota_bytes",   "quota_inodes",
+					   "ttl_days",        "context_lines", NULL };
 
 static bool names_have(const char *const *names, const char *name)
 {

@@ -70,7 +70,7 @@ static const struct http_route routes[] = {
 	ROUTE("POST", CONTEXT "/move/{path...}", JSON, rest_call, "file.move",
 	      .body = { "to", "overwrite", "parents" }, .hooks = &rest_file_hooks),
 	ROUTE("GET", CONTEXT "/search/{path...}", NONE, rest_call, "file.search",
-	      .query = { "pattern", "regex", "glob", "ignore_case", "limit" }),
+	      .query = { "pattern", "regex", "glob", "ignore_case", "no_ignore", "context_lines", "limit" }),
 
 	ROUTE("GET", CONTEXT "/ports", NONE, rest_list_ports, .operation = "port.list"),
 	ROUTE("GET", CONTEXT "/ports/{port}/stream", NONE, rest_open_stream, .operation = "port.connect"),

@@ -92,6 +92,12 @@ int file_ask_view(struct file_op *op)
 	return ask_loop(op, ASK_VIEW);
 }
 
+int file_attach(struct file_op *op, pid_t pid)
+{
+	op->attached_pid = pid;
+	return op->is_direct ? 0 : ask_loop(op, ASK_ATTACH);
+}
+
 int file_sync(struct file_op *op)
 {
 	if (routes_read(op) < 0 || file_ask_view(op) < 0)

@@ -35,6 +35,7 @@ struct files {
 enum file_ask {
 	ASK_NOTHING,
 	ASK_VIEW,
+	ASK_ATTACH,
 	ASK_ANNOUNCE,
 	ASK_OUTPUT,
 	ASK_INPUT,
@@ -81,7 +82,7 @@ struct file_op {
 	struct list ask_link;
 	sem_t answered;
 	enum file_ask ask;
-	pid_t thread_id;
+	pid_t thread_id, attached_pid;
 	const json_t *announcement;
 	const char *output;
 	size_t output_size;
@@ -129,6 +130,9 @@ int file_sync(struct file_op *op);
 
 /* Has the view catch up, and take the call's label. */
 int file_ask_view(struct file_op *op);
+
+/* From now on the view takes this process for the call, in place of the call's thread. */
+int file_attach(struct file_op *op, pid_t pid);
 
 /* Keeps other calls, on every node, from changing the context until this one ends. Then file_sync, and the
  * next. */

@@ -214,7 +214,7 @@ static void op_on_view_lost(struct file_op *op, const struct fault *fault)
 {
 	if (op->serving == ASK_END)
 		op_close(op, NULL);
-	else if (op->serving == ASK_VIEW)
+	else if (op->serving == ASK_VIEW || op->serving == ASK_ATTACH)
 		op_on_view(op, fault);
 	else
 		op_stop(op, fault);
@@ -296,6 +296,8 @@ static void op_serve(struct file_op *op)
 	} else if (op->ask == ASK_VIEW) {
 		op_watch(op);
 		file_view_begin(op, op_on_view);
+	} else if (op->ask == ASK_ATTACH) {
+		file_view_attach(op, op_on_view);
 	} else if (op->ask == ASK_ANNOUNCE) {
 		caller->methods->progress(caller, op->announcement);
 		op_resume(op);

@@ -30,10 +30,10 @@ struct file_request {
 	enum file_verb verb;
 	const char *context, *path, *to, *cursor, *pattern, *glob, *if_match, *if_none_match;
 	json_t *content, *old_text, *new_text; /* strings, of any bytes */
-	int64_t offset, length, limit, mode;
+	int64_t offset, length, limit, mode, context_lines;
 	const char *job_id, *step;
 	bool since, force;
-	bool follow, parents, all, regex, ignore_case, overwrite, recursive, no_folder;
+	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder;
 };
 
 int files_new(struct active_contexts *contexts, struct files **ret, struct fault *fault);

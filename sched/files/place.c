@@ -48,16 +48,22 @@ void path_pop(char path[PATH_MAX])
 		*slash = 0;
 }
 
-const char *path_denial(const struct file_op *op, const char *path, unsigned access)
+bool path_in_view(const struct file_op *op, const char *path, char inner[VIEW_PATH_SIZE])
 {
 	const char *in_volume = path_beneath(path, op->volume_path), *in_tmp = path_beneath(path, JOB_TMP);
-	char inner[PATH_MAX + CONTEXT_ID_MAX + sizeof(CONTEXT_SCRATCH) + 2];
 
 	if (in_volume)
-		snprintf(inner, sizeof(inner), "%s", in_volume);
+		snprintf(inner, VIEW_PATH_SIZE, "%s", in_volume);
 	else if (in_tmp)
-		snprintf(inner, sizeof(inner), "%s/" CONTEXT_SCRATCH "/%s", op->request.context, in_tmp);
-	else
+		snprintf(inner, VIEW_PATH_SIZE, "%s/" CONTEXT_SCRATCH "/%s", op->request.context, in_tmp);
+	return in_volume || in_tmp;
+}
+
+const char *path_denial(const struct file_op *op, const char *path, unsigned access)
+{
+	char inner[VIEW_PATH_SIZE];
+
+	if (!path_in_view(op, path, inner))
 		return NULL;
 	for (size_t i = 0; op->rules && i < op->rules->count; i++) {
 		const struct rule *rule = &op->rules->items[i];

@@ -12,6 +12,7 @@
 #include "sched/files/call.h"
 
 #define ETAG_SIZE 80
+#define VIEW_PATH_SIZE (PATH_MAX + CONTEXT_ID_MAX + sizeof(CONTEXT_SCRATCH) + 2)
 
 struct place {
 	int dir_fd; /* -1 if a folder above it is missing */
@@ -66,6 +67,9 @@ int place_report(struct file_op *op, struct place *place);
 
 /* {"path"}, and for one that is not UTF-8 also "path_bytes". */
 json_t *path_object(const char *path);
+
+/* Writes a job's path as it is from the view's root. False if it is not in the view. */
+bool path_in_view(const struct file_op *op, const char *path, char inner[VIEW_PATH_SIZE]);
 
 /* The first file rule that denies any of access (DENY_*) at a job's path, or NULL. */
 const char *path_denial(const struct file_op *op, const char *path, unsigned access);

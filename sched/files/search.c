@@ -1,333 +1,366 @@
-/* search: by name, by content, or both. */
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <ctype.h>
+/* search: by name, by content, or both. ripgrep walks and matches, and this gathers what it finds. */
 #include <fcntl.h>
-#include <pcre2.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
 #include "base/path.h"
-#include "sched/files/place.h"
+#include "sched/files/ripgrep.h"
+#include "sched/files/search.h"
 
 #define MATCHES_DEFAULT 100
 #define MATCHES_MAX 10000
+#define CONTEXT_LINES_MAX 20
 #define SEARCH_US (10 * INT64_C(1000000))
-#define PATTERN_MAX 4096
-#define DEPTH_MAX 128
-#define FOLDER_NAMES_MAX 100000
-#define TEXT_MAX 400  /* of a line, in a match */
-#define TEXT_LEAD 100 /* of that, before a match that is far into its line */
-#define REGEX_STEPS_MAX 1000000
-#define REGEX_HEAP_KIB 8192
-#define CALLOUTS_PER_CHECK 256
-
-struct search {
-	struct file_op *op;
-	pcre2_code *code;
-	pcre2_match_data *match;
-	pcre2_match_context *limits;
-	char *glob_text;
-	char chunk[FILE_CHUNK];
-	struct glob glob;
-	char path[PATH_MAX];
-	json_t *matches;
-	size_t limit;
-	int64_t deadline_us;
-	unsigned depth, callouts;
-	const char *gap; /* why something went unsearched */
-	bool is_over;
-	int error;
-};
+#define PASSED_PATHS_MAX 10
 
 static void auto_search_clear(struct search *search)
 {
-	pcre2_code_free(search->code);
-	pcre2_match_data_free(search->match);
-	pcre2_match_context_free(search->limits);
-	free(search->glob_text);
+	auto_search_glob_clear(&search->glob);
+	fd_close(&search->base_fd);
 	json_decref(search->matches);
+	json_decref(search->passed_over);
 }
 
-static bool search_goes_on(struct search *search)
+/* Gathering. A path is ripgrep's, from the base. */
+
+/* The part that the glob is for. */
+static const char *path_within(const struct search *search, const char *path)
 {
-	if (file_step(search->op) < 0)
-		search->error = -ECANCELED;
-	if (!search->is_over && clock_steady_us() > search->deadline_us) {
-		search->gap = "time";
-		search->is_over = true;
-	}
-	return !search->is_over && !search->error;
+	if (!search_is_in_folder(search))
+		return search->place->name;
+	return search->start[0] ? path_beneath(path, search->start) ?: path : path;
 }
 
-/* What is gone, replaced or not to be read is passed over. */
-static void search_note_error(struct search *search, int code)
+/* Returns the new entry, borrowed, or NULL. */
+static json_t *entry_add(struct search *search, json_t *list, const char *path)
 {
-	if (code != -EACCES && code != -EPERM && code != -ENOENT && code != -ESTALE && code != -ELOOP &&
-	    code != -ENOTDIR && code != -EISDIR && code != -ENXIO && code != -ESPIPE)
-		search->error = code;
-}
+	AUTO(free) char *whole = path_join(search->base_path, path);
+	json_t *entry = whole ? path_object(whole) : NULL;
 
-/* PCRE2's own limit starts afresh at each place in a line, so it does not bound the time. */
-static int regex_on_callout(pcre2_callout_block *block, void *data)
-{
-	struct search *search = data;
-
-	(void)block;
-	return ++search->callouts % CALLOUTS_PER_CHECK != 0 || search_goes_on(search) ? 0
-										      : PCRE2_ERROR_CALLOUT;
-}
-
-static int search_compile(struct search *search, const struct file_request *request, struct fault *fault)
-{
-	size_t size = strlen(request->pattern), offset;
-	uint32_t options = PCRE2_AUTO_CALLOUT | (request->regex ? PCRE2_NEVER_BACKSLASH_C : PCRE2_LITERAL) |
-			   (request->ignore_case ? PCRE2_CASELESS : 0);
-	unsigned char message[200];
-	int error;
-
-	if (jsonx_is_utf8(request->pattern, size) && (request->regex || request->ignore_case))
-		options |= PCRE2_UTF | PCRE2_MATCH_INVALID_UTF;
-	if (size > PATTERN_MAX || strchr(request->pattern, '\n'))
-		return fault_say(fault, -EINVAL, "the pattern must be one line of at most %d bytes",
-				 PATTERN_MAX);
-	search->code = pcre2_compile((PCRE2_SPTR)request->pattern, size, options, &error, &offset, NULL);
-	if (!search->code) {
-		pcre2_get_error_message(error, message, sizeof(message));
-		return fault_say(fault, -EINVAL, "the pattern is wrong at byte %zu: %s", offset, message);
-	}
-	search->match = pcre2_match_data_create(1, NULL);
-	search->limits = pcre2_match_context_create(NULL);
-	if (!search->match || !search->limits)
-		return fault_set(fault, -ENOMEM, "start the search");
-	pcre2_set_match_limit(search->limits, REGEX_STEPS_MAX);
-	pcre2_set_heap_limit(search->limits, REGEX_HEAP_KIB);
-	pcre2_set_callout(search->limits, regex_on_callout, search);
-	return 0;
-}
-
-static char *fold_case(const struct search *search, char *text)
-{
-	for (char *at = text; search->op->request.ignore_case && *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	return text;
-}
-
-/* One without a slash is for names at any depth. */
-static int search_take_glob(struct search *search, const char *glob, struct fault *fault)
-{
-	const char *lead = strchr(glob, '/') ? "" : "**/";
-
-	if (strncmp(glob, "./", 2) == 0)
-		glob += 2;
-	if (asprintf(&search->glob_text, "%s%s", lead, glob) < 0) {
-		search->glob_text = NULL;
-		return fault_set(fault, -ENOMEM, "start the search");
-	}
-	if (strlen(glob) > PATTERN_MAX || !glob_compile(fold_case(search, search->glob_text), &search->glob))
-		return fault_say(fault, -EINVAL, "the glob has more than %d names or %d bytes",
-				 GLOB_NAMES_MAX, PATTERN_MAX);
-	return 0;
-}
-
-/* Returns the new match, borrowed, or NULL. */
-static json_t *search_add(struct search *search)
-{
-	json_t *match;
-
-	if (json_array_size(search->matches) == search->limit) {
-		search->gap = "limit";
-		search->is_over = true;
-		return NULL;
-	}
-	match = path_object(search->path);
-	if (json_array_append_new(search->matches, match) == 0)
-		return match;
+	if (json_array_append_new(list, entry) == 0)
+		return entry;
 	search->error = -ENOMEM;
 	return NULL;
 }
 
-static json_t *line_excerpt(const char *line, size_t size, size_t match_at)
+static json_t *match_add(struct search *search, const char *path)
 {
-	size_t start = size > TEXT_MAX && match_at > TEXT_LEAD ? match_at - TEXT_LEAD : 0;
-	size_t end = size - start > TEXT_MAX ? start + TEXT_MAX : size;
-
-	while (start > 0 && start < end && (line[start] & 0xc0) == 0x80)
-		start++;
-	for (int i = 0; i < 3 && end < size && end > start && (line[end] & 0xc0) == 0x80; i++)
-		end--;
-	return jsonx_text(line + start, end - start);
+	if (search->count++ < search->limit)
+		return entry_add(search, search->matches, path);
+	search->gap = "limit";
+	search->is_over = true;
+	return NULL;
 }
 
-static bool search_line(struct search *search, const char *line, size_t size, json_int_t number)
+/* ripgrep lists only files, a folder at a time, so a folder is met with the first file in it. */
+static void file_take(struct search *search, const char *path)
 {
-	json_t *match;
-	int r;
+	char part[sizeof(search->last_path)];
 
-	if (size > 0 && line[size - 1] == '\r')
-		size--;
-	r = pcre2_match(search->code, (PCRE2_SPTR)line, size, 0, 0, search->match, search->limits);
-	if (r < 0 && r != PCRE2_ERROR_NOMATCH && !search->is_over)
-		search->gap = "pattern";
-	match = r < 0 ? NULL : search_add(search);
-	if (!match)
-		return false;
-	json_object_set_new(match, "line", json_integer(number));
-	json_object_set_new(match, "text",
-			    line_excerpt(line, size, pcre2_get_ovector_pointer(search->match)[0]));
-	return true;
-}
-
-struct cursor {
-	off_t offset;
-	json_int_t line;
-	bool has_matched; /* in an earlier piece of this line */
-};
-
-/* A line longer than a chunk is taken in pieces, which overlap by the longest literal. */
-static void search_chunk(struct search *search, size_t size, struct cursor *cursor)
-{
-	const char *at = search->chunk, *end = at + size;
-
-	if (cursor->offset == 0 && size >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0)
-		at += 3;
-	for (const char *start = at; at < end && !search->is_over && !search->error;) {
-		const char *newline = memchr(at, '\n', end - at);
-		bool is_cut = !newline && size == FILE_CHUNK;
-
-		if (is_cut && at > start)
-			break;
-		if (!cursor->has_matched)
-			cursor->has_matched =
-				search_line(search, at, (newline ? newline : end) - at, cursor->line);
-		if (is_cut) {
-			at = end - PATTERN_MAX;
-			break;
-		}
-		at = newline ? newline + 1 : end;
-		cursor->line++;
-		cursor->has_matched = false;
+	for (const char *end = path + strlen(path) - strlen(path_within(search, path)); *end;) {
+		end = strchrnul(end + 1, '/');
+		snprintf(part, sizeof(part), "%.*s", (int)(end - path), path);
+		if (*end && (search->glob.is_negated || path_beneath(search->last_path, part)))
+			continue;
+		if (search_glob_matches(&search->glob, path_within(search, part)))
+			match_add(search, part);
 	}
-	cursor->offset += at - search->chunk;
+	snprintf(search->last_path, sizeof(search->last_path), "%s", path);
 }
 
-/* A NUL marks a binary file, which is searched no further. */
-static void search_file(struct search *search, int dir_fd, const char *name)
+/* At the limit, the lines before a further match are left out with it. */
+static bool context_is_wanted(const struct search *search, const struct ripgrep_item *item)
 {
-	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
-	struct cursor cursor = { .line = 1 };
-	int size = fd;
+	return search->count < search->limit ||
+	       (strcmp(item->path, search->last_path) == 0 &&
+		item->line <= search->last_line + search->request->context_lines);
+}
 
-	while (fd >= 0 && search_goes_on(search)) {
-		size = errno_result(pread(fd, search->chunk, FILE_CHUNK, cursor.offset));
-		if (size <= 0 || memchr(search->chunk, 0, size))
-			break;
-		search_chunk(search, size, &cursor);
-		if ((size_t)size < FILE_CHUNK)
-			break;
+static void line_take(struct search *search, const struct ripgrep_item *item)
+{
+	json_t *entry = NULL;
+
+	if (item->kind == RIPGREP_MATCH) {
+		entry = match_add(search, item->path);
+		snprintf(search->last_path, sizeof(search->last_path), "%s", item->path);
+		search->last_line = item->line;
+	} else if (context_is_wanted(search, item)) {
+		entry = entry_add(search, search->matches, item->path);
+		json_object_set_new(entry, "context", json_true());
 	}
-	if (size < 0)
-		search_note_error(search, size);
+	json_object_set_new(entry, "line", json_integer(item->line));
+	json_object_set_new(entry, "text", jsonx_text(item->text, item->text_size));
 }
 
-static void search_folder(struct search *search, int fd, uint64_t state);
-
-/* search->path is its path already. */
-static void search_entry(struct search *search, int dir_fd, const char *name, uint64_t state)
+/* Only what the glob could have led to counts. */
+static bool path_is_missed(const struct search *search, const char *path)
 {
+	const char *within = path_within(search, path), *name = strrchr(path, '/');
 	AUTO(close) int fd = -1;
-	char folded[NAME_MAX + 1];
-	struct stat st;
 
-	snprintf(folded, sizeof(folded), "%s", name);
-	state = glob_step(&search->glob, state, fold_case(search, folded));
-	if (state == 0)
-		return;
-	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0) {
-		search_note_error(search, -errno);
-		return;
-	}
-	if (glob_accepts(&search->glob, state) && !search->code)
-		search_add(search);
-	else if (glob_accepts(&search->glob, state) && S_ISREG(st.st_mode))
-		search_file(search, dir_fd, name);
-	if (!S_ISDIR(st.st_mode))
-		return;
-	fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
-	if (fd < 0)
-		search_note_error(search, fd);
-	else if (search->depth < DEPTH_MAX)
-		search_folder(search, fd, state);
-	else
-		search->gap = "size";
+	if (strcmp(name ? name + 1 : path, ".git") == 0)
+		return false;
+	if (search_glob_matches(&search->glob, within))
+		return true;
+	if (!search_glob_enters(&search->glob, within))
+		return false;
+	fd = open_beneath(search->base_fd, path, O_PATH | O_DIRECTORY, 0);
+	return fd != -ENOTDIR && fd != -ELOOP;
 }
 
-/* Names with a leading dot come last: caches and environments should not use up the limits. */
-static void search_folder(struct search *search, int fd, uint64_t state)
+static bool path_is_denied(const struct search *search, const char *path)
 {
-	AUTO(names_clear) struct names names = { 0 };
-	int r = names_read(search->op, fd, "", FOLDER_NAMES_MAX, &names);
+	AUTO(free) char *whole = path_join(search->base_path, path);
 
-	if (r < 0)
-		search_note_error(search, r);
-	if (names.has_more)
-		search->gap = "size";
-	search->depth++;
-	for (size_t i = 0; r >= 0 && i < 2 * names.count && search_goes_on(search); i++) {
-		const char *name = names.items[i < names.count ? i : i - names.count];
+	return whole && path_denial(search->op, whole, DENY_READ);
+}
 
-		if ((name[0] == '.') != (i >= names.count) || strcmp(name, ".git") == 0)
-			continue;
-		if (path_push(search->path, name) < 0) {
-			search->gap = "size";
-			continue;
+static void search_pass_over(struct search *search, const char *why, const char *path)
+{
+	json_t *group = json_object_get(search->passed_over, why), *paths;
+
+	if (!path_is_missed(search, path))
+		return;
+	if (!group) {
+		group = json_pack("{s:i, s:[]}", "count", 0, "first");
+		if (json_object_set_new(search->passed_over, why, group) < 0) {
+			search->error = -ENOMEM;
+			return;
 		}
-		search_entry(search, fd, name, state);
-		if (!search->error)
-			path_pop(search->path);
 	}
-	search->depth--;
+	json_integer_set(json_object_get(group, "count"),
+			 json_integer_value(json_object_get(group, "count")) + 1);
+	paths = json_object_get(group, "first");
+	if (json_array_size(paths) < PASSED_PATHS_MAX)
+		entry_add(search, paths, path);
 }
 
-static int search_start(struct search *search, struct file_op *op)
+/* Of a message in several paragraphs, the last is the one about PCRE2, which takes every valid pattern. */
+static void message_take(struct search *search, const char *line)
 {
-	const struct file_request *request = &op->request;
-	bool has_pattern = request->pattern && request->pattern[0],
-	     has_glob = request->glob && request->glob[0];
+	size_t size = line[0] ? strlen(search->message) : 0;
 
-	if (!has_pattern && !has_glob)
-		return fault_say(&op->fault, -EINVAL, "a search needs a pattern, a glob or both");
+	if (line[0] && !strstr(line, "regex engine error:"))
+		snprintf(search->message + size, sizeof(search->message) - size, "%s%s", size ? " " : "",
+			 line);
+	else if (line[0])
+		search->message[0] = 0;
+}
+
+/* Notes if it has passed over the start itself. */
+static bool item_is_within(struct search *search, const struct ripgrep_item *item)
+{
+	if (!search->start[0] || !search_is_in_folder(search))
+		return true;
+	if (item->path[0] && !path_beneath(search->start, item->path))
+		return path_beneath(item->path, search->start);
+	search->is_cut_off = search->is_over = true;
+	return false;
+}
+
+static void search_on_item(void *data, const struct ripgrep_item *item)
+{
+	static const char *const reasons[] = { [RIPGREP_BINARY] = "binary",
+					       [RIPGREP_IGNORED] = "ignored",
+					       [RIPGREP_LARGE] = "large",
+					       [RIPGREP_UNREADABLE] = "unreadable",
+					       [RIPGREP_PATTERN_FAILED] = "pattern" };
+	struct search *search = data;
+	bool is_wanted = search_glob_matches(&search->glob, path_within(search, item->path));
+
+	if (search->is_over)
+		return;
+	search->has_walked |= item->kind != RIPGREP_MESSAGE;
+	if (item->kind != RIPGREP_MESSAGE && !item_is_within(search, item))
+		return;
+	switch (item->kind) {
+	case RIPGREP_GONE:
+		break;
+	case RIPGREP_FILE:
+		file_take(search, item->path);
+		break;
+	case RIPGREP_MATCH:
+	case RIPGREP_CONTEXT:
+		if (is_wanted)
+			line_take(search, item);
+		break;
+	case RIPGREP_FAILED:
+		search->error = item->error;
+		break;
+	case RIPGREP_MESSAGE:
+		message_take(search, item->text);
+		break;
+	default:
+		if (item->kind == RIPGREP_PATTERN_FAILED && is_wanted)
+			search->gap = "pattern";
+		search_pass_over(
+			search, reasons[path_is_denied(search, item->path) ? RIPGREP_UNREADABLE : item->kind],
+			item->path);
+	}
+}
+
+static bool search_on_output(void *data, int stream, const char *bytes, size_t size)
+{
+	struct search *search = data;
+
+	ripgrep_output_add(&search->output, stream, bytes, size);
+	return !search->is_over && !search->error;
+}
+
+static int entry_compare(const void *one, const void *other)
+{
+	const json_t *first = *(json_t *const *)one, *second = *(json_t *const *)other;
+	json_int_t lines = json_integer_value(json_object_get(first, "line")) -
+			   json_integer_value(json_object_get(second, "line"));
+
+	return strcmp(json_string_value(json_object_get(first, "path")),
+		      json_string_value(json_object_get(second, "path")))
+		       ?: (lines > 0) - (lines < 0);
+}
+
+/* Without memory they stay as they are. */
+static void entries_sort(json_t *list)
+{
+	size_t count = json_array_size(list);
+	AUTO(free) json_t **entries = calloc(count + 1, sizeof(json_t *));
+
+	if (!entries)
+		return;
+	for (size_t i = 0; i < count; i++)
+		entries[i] = json_incref(json_array_get(list, i));
+	qsort((void *)entries, count, sizeof(json_t *), entry_compare);
+	for (size_t i = 0; i < count; i++)
+		json_array_set_new(list, i, entries[i]);
+}
+
+static json_t *search_report(const struct search *search)
+{
+	const struct file_op *op = search->op;
+	const char *why;
+	json_t *group;
+
+	entries_sort(search->matches);
+	json_object_foreach (search->passed_over, why, group)
+		entries_sort(json_object_get(group, "first"));
+	return json_pack("{s:O, s:b, s:s*, s:O, s:o?}", "matches", search->matches, "truncated",
+			 search->gap != NULL, "truncated_by", search->gap, "passed_over", search->passed_over,
+			 "workspace", json_sprintf("%s/%s", op->volume_path, op->request.context));
+}
+
+/* Running */
+
+/* With status 2 it may only have met files that it could not read. */
+static int search_check_status(struct search *search, int status)
+{
+	struct fault *fault = &search->op->fault;
+	const char *about_pattern = strstr(search->message, "error compiling pattern at offset ");
+
+	if (search->error)
+		return path_fail(search->op, search->error, "search", search->place->path, 0);
+	if (WIFSIGNALED(status))
+		return fault_say(fault, -EIO, "search: ripgrep was ended by signal %d. %s", WTERMSIG(status),
+				 search->message);
+	if (WEXITSTATUS(status) < 2 || (WEXITSTATUS(status) == 2 && search->has_walked))
+		return 0;
+	if (about_pattern && strstr(about_pattern, ": "))
+		return fault_say(fault, -EINVAL, "the pattern is wrong%s", strstr(about_pattern, ": "));
+	return fault_say(fault, WEXITSTATUS(status) == 2 ? -EINVAL : -ENOEXEC, "search: %s",
+			 search->message[0] ? search->message : "ripgrep failed");
+}
+
+static int search_run_with(struct search *search, const json_t *arguments)
+{
+	AUTO(free) char **argv = calloc(json_array_size(arguments) + 1, sizeof(*argv));
+	struct ripgrep_run run = { .folder_fd = search->base_fd,
+				   .argv = argv,
+				   .pattern = search->request->pattern,
+				   .deadline_us = clock_steady_us() + SEARCH_US,
+				   .take = search_on_output,
+				   .data = search };
+	int status;
+
+	for (size_t i = 0; i < json_array_size(arguments); i++) {
+		if (!argv || !(argv[i] = (char *)json_string_value(json_array_get(arguments, i))))
+			return fault_set(&search->op->fault, -ENOMEM, "start the search");
+	}
+	search->output = (struct ripgrep_output){ .take = search_on_item,
+						  .data = search,
+						  .lists_files = !search_has_pattern(search) };
+	status = ripgrep_run(search->op, &run);
+	if (status == -ETIME) {
+		search->gap = "time";
+		return 0;
+	}
+	return status < 0 ? status : search_check_status(search, status);
+}
+
+static int search_run(struct search *search)
+{
+	AUTO(json_decref) json_t *arguments = json_array();
+
+	search->is_over = false;
+	return search_plan(search, arguments) ?: search_run_with(search, arguments);
+}
+
+static int search_check_request(const struct search *search, struct fault *fault)
+{
+	const struct file_request *request = search->request;
+
+	if (!search_has_pattern(search) && !(request->glob && request->glob[0]))
+		return fault_say(fault, -EINVAL, "a search needs a pattern, a glob or both");
 	if (request->limit == 0 || request->limit > MATCHES_MAX)
-		return fault_say(&op->fault, -EINVAL, "limit must be from 1 to %d", MATCHES_MAX);
-	search->limit = request->limit < 0 ? MATCHES_DEFAULT : request->limit;
-	search->deadline_us = clock_steady_us() + SEARCH_US;
-	search->matches = json_array();
-	if (has_pattern && search_compile(search, request, &op->fault) < 0)
-		return op->fault.code;
-	return search_take_glob(search, has_glob ? request->glob : "*", &op->fault);
+		return fault_say(fault, -EINVAL, "limit must be from 1 to %d", MATCHES_MAX);
+	if (request->context_lines > CONTEXT_LINES_MAX)
+		return fault_say(fault, -EINVAL, "context_lines must be from 0 to %d", CONTEXT_LINES_MAX);
+	if (request->pattern &&
+	    (strlen(request->pattern) > RIPGREP_PATTERN_MAX || strchr(request->pattern, '\n')))
+		return fault_say(fault, -EINVAL, "the pattern must be one line of at most %d bytes",
+				 RIPGREP_PATTERN_MAX);
+	return 0;
+}
+
+/* A glob may begin with the whole path of the folder searched. */
+static int search_take_glob(struct search *search, struct fault *fault)
+{
+	const char *glob = search->request->glob, *rest;
+	AUTO(free) char *anchored = NULL;
+
+	if (!glob || !glob[0])
+		return 0;
+	rest = glob[0] == '/' ? path_beneath(glob, search->place->path) : NULL;
+	if (rest && !(glob = anchored = path_join(".", rest)))
+		return fault_set(fault, -ENOMEM, "read the glob");
+	return search_glob_parse(glob, search->request->ignore_case, &search->glob, fault);
 }
 
 int file_search(struct file_op *op)
 {
-	AUTO(search_clear) struct search search = { .op = op };
 	AUTO(place_close) struct place place = PLACE_NONE;
-	AUTO(close) int fd = -1;
+	AUTO(search_clear)
+	struct search search = { .op = op,
+				 .request = &op->request,
+				 .place = &place,
+				 .base_fd = -1,
+				 .matches = json_array(),
+				 .passed_over = json_object(),
+				 .limit = op->request.limit < 0 ? MATCHES_DEFAULT : op->request.limit };
+	int fd;
 
-	if (search_start(&search, op) < 0 || place_find(op, op->request.path, PLACE_FOLLOW, &place) < 0)
+	if (search_check_request(&search, &op->fault) < 0 ||
+	    place_find(op, op->request.path, PLACE_FOLLOW, &place) < 0 ||
+	    search_take_glob(&search, &op->fault) < 0)
 		return op->fault.code;
-	/* What was asked for by name is not passed over in silence. */
+	/* What was asked for by name is refused, not passed over. */
 	fd = S_ISDIR(place.st.st_mode) ? place_open_folder(op, &place) : place_open_file(op, &place);
 	if (fd < 0)
 		return fd;
-	memcpy(search.path, place.path, sizeof(search.path));
-	if (S_ISDIR(place.st.st_mode))
-		search_folder(&search, fd, glob_start(&search.glob));
-	else
-		search_entry(&search, place.dir_fd, place.name, glob_start(&search.glob));
-	if (search.error)
-		return path_fail(op, search.error, "search", search.path, 0);
-	op->result = json_pack("{s:O, s:b, s:s*}", "matches", search.matches, "truncated", search.gap != NULL,
-			       "truncated_by", search.gap);
+	close(fd);
+	/* The second time it starts at the place itself. */
+	if (search_run(&search) < 0 || (search.is_cut_off && search_run(&search) < 0))
+		return op->fault.code;
+	op->result = search_report(&search);
 	return 0;
 }

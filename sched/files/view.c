@@ -144,6 +144,21 @@ void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, co
 			user_on_begun, op);
 }
 
+static void user_on_attached(void *data, const json_t *reply, const struct fault *fault)
+{
+	struct file_op *op = data;
+
+	(void)reply;
+	op->user.callback(op, fault);
+}
+
+void file_view_attach(struct file_op *op, void (*callback)(struct file_op *op, const struct fault *fault))
+{
+	op->user.callback = callback;
+	shared_view_ask(&op->user.use, "attach", json_pack("{s:i}", "pid", op->attached_pid),
+			user_on_attached, op);
+}
+
 static void user_leave(struct file_op *op)
 {
 	shared_view_leave(&op->user.use);

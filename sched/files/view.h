@@ -16,6 +16,9 @@ struct file_user {
 /* Starts the view if need be, gives it op->manifest, and has it catch up. May call back at once. */
 void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, const struct fault *fault));
 
+/* Tells the view of op->attached_pid. */
+void file_view_attach(struct file_op *op, void (*callback)(struct file_op *op, const struct fault *fault));
+
 /* Calls back, perhaps at once, when what the call wrote is closed on the volume. */
 void file_view_end(struct file_op *op, void (*callback)(struct file_op *op, const struct fault *fault));
 

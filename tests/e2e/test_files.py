@@ -159,23 +159,6 @@ def test_edit_keeps_every_other_byte(node):
     assert get(node, "f") == b"\xef\xbb\xbfa11\r\nb1\r\n\xff\0aaa"
 
 
-def test_search(node):
-    node.exec(r"""mkdir -p data/.git data/sub; cd data; printf '\xef\xbb\xbfKey one\r\nno\nkey.two' >a.py
-        echo key >.git/x; printf 'key\0' >bin; echo 'Ärger key' >sub/B.TXT; ln -s a.py link; mkfifo pipe
-        { head -c 262140 /dev/zero | tr '\0' y; echo needle needle; echo needle; } >../output/long""")
-    assert found(node, "key") == [("data/a.py", 3, "key.two"), ("data/sub/B.TXT", 1, "Ärger key")]
-    assert found(node, "^key o.e$", "--regex", "--ignore-case") == [("data/a.py", 1, "Key one")]
-    assert found(node, "ärger", "--ignore-case", "--in", "data/sub/B.TXT") == found(node, "Ärger") != []
-    assert found(node, "k.y") == []
-    assert found(node, "--glob", "*.txt", "--ignore-case") == [("data/sub/B.TXT",)]
-    assert found(node, "--glob", "data/*/B*") == [("data/sub/B.TXT",)]
-    assert [(line, len(text)) for _, line, text in found(node, "needle")] == [(1, 113), (2, 6)]
-    assert [tool(node, "search", "key", "--limit", n)["truncated"] for n in "12"] == [True, False]
-    assert "wrong at byte" in refusal(node, "search", "(", "--regex")
-    put(node, "slow", "a" * 60 + "!")
-    assert tool(node, "search", "^(a|aa)+$", "--regex", "--in", "slow")["truncated_by"] == "pattern"
-
-
 def test_move_delete_and_mkdir(node):
     assert [tool(node, "mkdir", "a/b")["created"] for _ in range(2)] == [True, False]
     put(node, "a/b/f", "1")

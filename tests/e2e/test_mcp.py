@@ -80,6 +80,10 @@ class Session:
         self.send(call(1, tool, **arguments))
         return self.result()
 
+    def text(self, tool, **arguments):
+        self.send(call(1, tool, **arguments))
+        return self.receive()["result"]["content"][0]["text"]
+
     def end(self):
         """The messages that were still to come."""
         self.process.stdin.close()

@@ -43,6 +43,7 @@ fuzz_targets = {
   'route': [view_server],
   'sandbox-order': [sandbox],
   'scrub': [worktree_git],
+  'search': [jobs],
   'settings': [judge],
   'shell': [judge],
   'size': [],

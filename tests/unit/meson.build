@@ -62,6 +62,7 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox],
   'scrub': [worktree_git],
+  'search': [jobs],
   'settings': [jobs],
   'shell': [judge, threads],
   'size': [],

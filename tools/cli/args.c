@@ -62,7 +62,7 @@ static int option_scan(struct line *line, struct args *args, char *const **next,
 	}
 	if (value && !value[0] && id >= OPTION_VOLUME)
 		return fault_say(fault, -EINVAL, "%s needs %s, and it is empty", spec->name, spec->value);
-	if (options_have(OPTIONS_REPEATABLE, id)) {
+	if (option_repeats(id)) {
 		if (line->repeat_count == REPEATS_MAX)
 			return fault_say(fault, -EINVAL, "there are more than %d options", REPEATS_MAX);
 		line->repeats[line->repeat_count++] = (struct repeat){ id, value };
@@ -133,7 +133,7 @@ static int option_convert(struct args *args, int id, const char *text, struct fa
 	const struct option_spec *spec = &option_specs[id];
 	int r;
 
-	if (!options_have(args->command->options, id))
+	if (!args->command->options[id])
 		return fault_say(fault, -EINVAL, "this command has no option %s", spec->name);
 	r = spec->convert ? spec->convert(args->params, spec->param, text) : 0;
 	if (r == -EINVAL)
@@ -147,7 +147,7 @@ static int option_convert(struct args *args, int id, const char *text, struct fa
 static int options_convert(struct args *args, const struct line *line, struct fault *fault)
 {
 	for (int id = 0; id < OPTION_VOLUME; id++) {
-		if (args->options[id] && !options_have(OPTIONS_REPEATABLE, id) &&
+		if (args->options[id] && !option_repeats(id) &&
 		    option_convert(args, id, args->options[id], fault) < 0)
 			return fault->code;
 	}

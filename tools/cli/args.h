@@ -63,6 +63,8 @@ enum option_id {
 	OPTION_GLOB,
 	OPTION_REGEX,
 	OPTION_IGNORE_CASE,
+	OPTION_NO_IGNORE,
+	OPTION_CONTEXT_LINES,
 	OPTION_LIMIT,
 	OPTION_CURSOR,
 	OPTION_OVERWRITE,
@@ -85,17 +87,13 @@ enum option_id {
 	OPTION_COUNT
 };
 
-_Static_assert(OPTION_VOLUME <= 64, "each option that only some commands take has a bit");
-
-#define OPTION_BIT(name) (UINT64_C(1) << OPTION_##name)
-#define OPTIONS_REPEATABLE                                                                                   \
-	(OPTION_BIT(CREDENTIAL) | OPTION_BIT(ENDPOINT) | OPTION_BIT(FILE) | OPTION_BIT(ENV) |                \
-	 OPTION_BIT(PATH))
+#define TAKES(name) [OPTION_##name] = true
 #define OPERANDS_MAX 3
 
-static inline bool options_have(uint64_t options, int id)
+static inline bool option_repeats(int id)
 {
-	return id < OPTION_VOLUME && (options >> id & 1);
+	return id == OPTION_CREDENTIAL || id == OPTION_ENDPOINT || id == OPTION_FILE || id == OPTION_ENV ||
+	       id == OPTION_PATH;
 }
 
 struct option_spec {
@@ -118,7 +116,7 @@ struct command {
 	const char *group; /* "job" in "job list"; NULL for a command of one word */
 	const char *name;
 	struct operand operands[OPERANDS_MAX];
-	uint64_t options;
+	bool options[OPTION_COUNT]; /* { TAKES(NAME), ... } */
 	bool omits_operand;
 	bool takes_program; /* it needs either -c SCRIPT or -- PROGRAM ARG... */
 	bool exits_as_job;  /* its own failures give 125, to stand apart from a job's statuses */

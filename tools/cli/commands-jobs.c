@@ -5,9 +5,9 @@ const struct command commands[] = {
 	{
 		.name = "exec",
 		.operands = { { "ID", "context" } },
-		.options = OPTION_BIT(SCRIPT) | OPTION_BIT(TIMEOUT) | OPTION_BIT(KEY) | OPTION_BIT(PARALLEL) |
-			   OPTION_BIT(DETACH) | OPTION_BIT(STDIN) | OPTION_BIT(STATELESS) |
-			   OPTION_BIT(BACKGROUND) | OPTION_BIT(TTY) | OPTION_BIT(CWD) | OPTION_BIT(ENV),
+		.options = { TAKES(SCRIPT), TAKES(TIMEOUT), TAKES(KEY), TAKES(PARALLEL), TAKES(DETACH),
+			     TAKES(STDIN), TAKES(STATELESS), TAKES(BACKGROUND), TAKES(TTY), TAKES(CWD),
+			     TAKES(ENV) },
 		.takes_program = true,
 		.exits_as_job = true,
 		.op = "job.run",
@@ -30,7 +30,7 @@ const struct command commands[] = {
 	{
 		.name = "shell",
 		.operands = { { "ID", "context" } },
-		.options = OPTION_BIT(TIMEOUT) | OPTION_BIT(CWD) | OPTION_BIT(ENV),
+		.options = { TAKES(TIMEOUT), TAKES(CWD), TAKES(ENV) },
 		.exits_as_job = true,
 		.op = "job.run",
 		.run = shell_run,
@@ -54,7 +54,7 @@ const struct command commands[] = {
 		.group = "job",
 		.name = "input",
 		.operands = { { "ID", "context" }, { "JOB", "job" } },
-		.options = OPTION_BIT(END),
+		.options = { TAKES(END) },
 		.op = "job.input",
 		.run = job_input_run,
 		.summary = "Copy standard input to a background job or a terminal",
@@ -82,7 +82,7 @@ const struct command commands[] = {
 		.group = "job",
 		.name = "logs",
 		.operands = { { "ID", "context" }, { "JOB", "job" } },
-		.options = OPTION_BIT(FOLLOW) | OPTION_BIT(OFFSET) | OPTION_BIT(STDERR_OFFSET),
+		.options = { TAKES(FOLLOW), TAKES(OFFSET), TAKES(STDERR_OFFSET) },
 		.op = "job.logs",
 		.run = job_logs_run,
 		.summary = "Print a job's stored output",
@@ -115,7 +115,7 @@ const struct command commands[] = {
 		.group = "job",
 		.name = "approve",
 		.operands = { { "ID", "context" }, { "JOB", "job" } },
-		.options = OPTION_BIT(ATTACH) | OPTION_BIT(STDIN) | OPTION_BIT(ALWAYS),
+		.options = { TAKES(ATTACH), TAKES(STDIN), TAKES(ALWAYS) },
 		.op = "job.approve",
 		.run = job_approve_run,
 		.summary = "Let a job that awaits approval run",

@@ -88,17 +88,15 @@ static void offer_option_values(const struct args *args, const char *partial, co
 
 static void offer_options(const struct args *args, const char *partial)
 {
-	uint64_t options = args->command ? args->command->options : 0;
-
 	for (int id = 0; id < OPTION_COUNT; id++) {
 		const struct option_spec *spec = &option_specs[id];
 		size_t size = strlen(spec->name);
 
-		if (id < OPTION_VOLUME && !options_have(options, id))
+		if (id < OPTION_VOLUME && !(args->command && args->command->options[id]))
 			continue;
 		if (strncmp(partial, spec->name, size) == 0 && partial[size] == '=')
 			offer_option_values(args, partial + size + 1, spec);
-		else if (!args->options[id] || options_have(OPTIONS_REPEATABLE, id))
+		else if (!args->options[id] || option_repeats(id))
 			offer(partial, spec->name, spec->help);
 	}
 }

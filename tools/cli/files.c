@@ -90,12 +90,24 @@ void file_print_stat(const json_t *result)
 
 void file_print_matches(const json_t *result)
 {
-	const json_t *matches = json_object_get(result, "matches");
+	const json_t *matches = json_object_get(result, "matches"), *group;
+	const char *why;
 
 	for (size_t i = 0; i < json_array_size(matches); i++) {
 		const json_t *match = json_array_get(matches, i);
 
-		print_sentence(json_object_get(match, "line") ? "{path}:{line}:{text}" : "{path}", match);
+		if (json_object_get(match, "context"))
+			print_sentence("{path}-{line}-{text}", match);
+		else
+			print_sentence(json_object_get(match, "line") ? "{path}:{line}:{text}" : "{path}",
+				       match);
+	}
+	json_object_foreach (json_object_get(result, "passed_over"), why, group) {
+		AUTO(free)
+		char *first = text_of_path(json_array_get(json_object_get(group, "first"), 0), "path");
+
+		print_notice("passed over %lld path%s (%s), such as %s", COUNTED(number_at(group, "count")),
+			     why, first ?: "?");
 	}
 	if (json_is_true(json_object_get(result, "truncated")))
 		print_notice("there may be more: the search was cut short (%s)",

@@ -25,13 +25,13 @@ static void print_summary(int used, const char *summary)
 	printf("%*s  %s\n", used < SUMMARY_COLUMN - 2 ? SUMMARY_COLUMN - 2 - used : 0, "", summary);
 }
 
-static void print_options(uint64_t options)
+static void print_options(const bool *options)
 {
 	puts("\nOptions:");
 	for (int id = 0; id < OPTION_COUNT; id++) {
 		const struct option_spec *spec = &option_specs[id];
 
-		if (id >= OPTION_VOLUME || options_have(options, id))
+		if (id >= OPTION_VOLUME || (options && options[id]))
 			print_summary(printf("  %s %s", spec->name, spec->value ? spec->value : ""),
 				      spec->help);
 	}
@@ -79,7 +79,7 @@ static void help_group(const struct command *commands, const char *group)
 			print_summary(indent + print_synopsis(command), command->summary);
 		}
 	}
-	print_options(0);
+	print_options(NULL);
 	puts("\nExamples:");
 	if (!group)
 		print_indented(general_examples);

@@ -69,7 +69,7 @@
  *     fails with EDQUOT; 0 is no cap. That thread of the server lives for as long as the job may change
  * files.
  * {"op": "attach", "job": ID, "pid": N}                                                     -> {}
- *     Names the job's process 1.
+ *     Names the job's process 1, or a process that takes the place of a call's thread.
  * {"op": "end", "job": ID}           -> {"changes": {...}, "history": {...}, "touched": {LABEL: true}}
  *     Sent when the job's processes are gone, and answered when what they wrote is closed on the volume.
  *     "touched" has the optional watches (path-watch.h) that it changed, and is absent if that is not known.
