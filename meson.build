@@ -24,9 +24,10 @@ libgit2 = dependency('libgit2', version: '>= 1.5')
 seccomp = dependency('libseccomp', version: '>= 2.5.2')
 microhttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 gnutls = dependency('gnutls')
-# These two come without a file for pkg-config.
+# These three come without a file for pkg-config.
 wslay = cc.find_library('wslay', has_headers: 'wslay/wslay.h')
 http_parser = cc.find_library('http_parser', has_headers: 'http_parser.h')
+unistring = cc.find_library('unistring', has_headers: 'unicase.h')
 zlib = dependency('zlib')
 libmd = dependency('libmd')
 libarchive = dependency('libarchive', version: '>= 3.6')

@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libfuse3-dev fuse3 ripgrep libsqlite3-dev liburing-dev
 	libjansson-dev libgit2-dev libseccomp-dev libssl-dev libxxhash-dev zlib1g-dev git python3
 	libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev libarchive-dev python3-markdown-it
-	libwslay-dev libhttp-parser-dev libmd-dev)
+	libwslay-dev libhttp-parser-dev libmd-dev libunistring-dev)
 TEST_PACKAGES=(bindfs check default-jre-headless gdb make netbase openssl perl procps python3-pytest
 	python3-jsonschema python3-pyte vim python3-pytest-timeout python3-pytest-xdist python3-venv shfmt sqlite3 strace
 	bash-completion curl fish jq man-db zsh)

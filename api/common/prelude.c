@@ -1,4 +1,6 @@
 #include "api/common/prelude.h"
+#include "base/path.h"
+#include "fs/context/context.h"
 
 #include <string.h>
 
@@ -105,8 +107,12 @@ int prelude_add(const struct prelude *prelude, const char *command, char **ret, 
 	if (prelude->cwd && prelude->cwd[0]) {
 		/* The policy follows only a plain cd that is sure to run. "./" keeps out options and CDPATH.
 		 */
-		script_add_step(&script, prelude->cwd[0] == '/' ? "cd '" : "cd './");
-		script_add_quoted(&script, prelude->cwd);
+		const char *in_home = path_beneath(prelude->cwd, "~");
+
+		script_add_step(&script, in_home                  ? "cd './" CONTEXT_HOME "/"
+					 : prelude->cwd[0] == '/' ? "cd '"
+								  : "cd './");
+		script_add_quoted(&script, in_home ?: prelude->cwd);
 		script_add(&script, prelude->merges_output ? "' 2>&1" : "'");
 	}
 	if (prelude->merges_output)

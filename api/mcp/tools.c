@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define INTEGER_MAX 9007199254740991.0 /* the largest that every JSON parser keeps */
-#define PATH_HELP "Relative to the workspace's root, or absolute as bash sees it. /tmp works too."
+#define PATH_HELP "Relative to the workspace's root, or absolute as bash sees it. /tmp and ~ work too."
 
 #define STRING "{\"type\": \"string\"}"
 #define INTEGER "{\"type\": \"integer\"}"
@@ -101,8 +101,9 @@ static const struct mcp_tool tools[] = {
 	{
 		.name = "edit",
 		.title = "Edit a file",
-		.description = "Replaces an exact piece of a file's text, atomically. Nothing changes unless old "
-			"occurs exactly once, or all is set. Include enough of the text around it to make it unique.",
+		.description = "Replaces an exact piece of a file's text. Nothing changes unless old "
+			"occurs exactly once, or all is set. Include enough of the text around it to make it unique, "
+			"without read's line numbers. End lines with \\n: a file that has CRLF keeps it.",
 		.writes = true,
 		.run = edit_run,
 		.arguments = {

@@ -1,9 +1,7 @@
 /* move, delete, mkdir and chmod. */
 #include <fcntl.h>
-#include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/xattr.h>
 
 #include "base/path.h"
 #include "fs/volume/storage.h"
@@ -120,25 +118,11 @@ int file_delete(struct file_op *op)
 
 static int move_visit(struct tree *tree, int dir_fd, const char *name, int to_fd);
 
-static int xattrs_copy(int dir_fd, const char *name, int to_fd)
+static int folder_copy_xattrs(int dir_fd, const char *name, int to_fd)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(free) char *names = malloc(XATTR_LIST_MAX);
-	AUTO(free) char *value = malloc(XATTR_SIZE_MAX);
-	int size = !names || !value ? -ENOMEM
-		   : fd < 0         ? fd
-				    : errno_result(flistxattr(fd, names, XATTR_LIST_MAX));
 
-	for (int at = 0; at < size; at += (int)strlen(names + at) + 1) {
-		ssize_t value_size;
-
-		if (strncmp(names + at, "user.", strlen("user.")) != 0)
-			continue;
-		value_size = fgetxattr(fd, names + at, value, XATTR_SIZE_MAX);
-		if (value_size < 0 || fsetxattr(to_fd, names + at, value, value_size, 0) < 0)
-			return -errno;
-	}
-	return size < 0 && size != -EOPNOTSUPP ? size : 0;
+	return fd < 0 ? fd : xattrs_copy(fd, to_fd);
 }
 
 /* The view lets files into and out of a worktree, but folders only piece by piece. */
@@ -153,7 +137,7 @@ static int move_folder(struct tree *tree, int dir_fd, const char *name, int to_f
 	if (mkdirat(to_fd, to, 0700) < 0)
 		return -errno;
 	fd = open_beneath(to_fd, to, O_RDONLY | O_DIRECTORY, 0);
-	r = fd < 0 ? fd : xattrs_copy(dir_fd, name, fd);
+	r = fd < 0 ? fd : folder_copy_xattrs(dir_fd, name, fd);
 	if (r >= 0)
 		r = tree_drain(tree, dir_fd, name, fd, move_visit);
 	if (fd >= 0) {

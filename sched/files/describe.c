@@ -8,6 +8,8 @@
 #include "base/jsonx.h"
 #include "sched/files/place.h"
 
+#define TICK_US 10000 /* the coarsest step of the kernel's file times */
+
 static uintmax_t nanoseconds(struct timespec time)
 {
 	return (uintmax_t)time.tv_sec * 1000000000 + (uintmax_t)time.tv_nsec;
@@ -19,6 +21,15 @@ const char *etag_of(const struct stat *st, char buffer[ETAG_SIZE])
 	snprintf(buffer, ETAG_SIZE, "%jx-%jx-%jx-%jx", (uintmax_t)st->st_ino, (uintmax_t)st->st_size,
 		 nanoseconds(st->st_mtim), nanoseconds(st->st_ctim));
 	return buffer;
+}
+
+void etag_settle(const struct stat *st)
+{
+	int64_t age_us =
+		clock_wall_us() - (st->st_ctim.tv_sec * INT64_C(1000000) + st->st_ctim.tv_nsec / 1000);
+
+	if (age_us >= 0 && age_us < 2 * (int64_t)TICK_US)
+		usleep(2 * (int64_t)TICK_US - age_us);
 }
 
 static bool etag_matches(const struct place *place, const char *wanted)

@@ -1,8 +1,10 @@
 #include "sched/files/place.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 
 #include "base/path.h"
 #include "fs/context/former-ids.h"
@@ -175,8 +177,11 @@ static int walk_missing(struct walk *walk, bool is_last)
 		walk->is_planned = true;
 		return WALK_ON;
 	}
-	if (is_last || !(walk->flags & PLACE_MAKE_PARENTS))
-		return path_fail(walk->op, -ENOENT, "find", place->path, 0);
+	if (is_last || !(walk->flags & PLACE_MAKE_PARENTS)) {
+		path_fail(walk->op, -ENOENT, "find", place->path, 0);
+		place_suggest(walk->op, place);
+		return -ENOENT;
+	}
 	if (mkdirat(place->dir_fd, place->name, 0755) < 0 && errno != EEXIST)
 		return path_fail(walk->op, -errno, "create", place->path, DENY_WRITE);
 	return walk_enter(walk, place->dir_fd, place->name);
@@ -262,8 +267,8 @@ static int walk_step(struct walk *walk)
 	return is_up || is_last ? walk_restart(walk, place->path, "") : WALK_ON;
 }
 
-/* Refuses what a view's routes would. No job can rename a folder above those paths, so the text suffices. */
-static int place_guard(struct file_op *op, const struct place *place)
+/* No job can rename a folder above those paths, so the text suffices. */
+int place_guard(struct file_op *op, const struct place *place)
 {
 	AUTO(json_decref)
 	json_t *routes = view_routes_make(op->request.context, op->manifest, op->volume_path, false);
@@ -277,12 +282,14 @@ static int place_guard(struct file_op *op, const struct place *place)
 int place_find(struct file_op *op, const char *path, unsigned flags, struct place *place)
 {
 	struct walk walk = { .op = op, .place = place, .given = path, .flags = flags, .rest = "" };
-	char home[PATH_MAX];
+	bool is_in_home = path_beneath(path, "~");
+	char start[PATH_MAX];
 	int r;
 
 	place->exists = place->names_folder = false;
-	snprintf(home, sizeof(home), "%s/%s", op->volume_path, op->request.context);
-	r = strlen(path) < PATH_MAX ? walk_restart(&walk, path[0] == '/' ? "" : home, path)
+	snprintf(start, sizeof(start), "%s/%s%s", op->volume_path, op->request.context,
+		 is_in_home ? "/" CONTEXT_HOME : "");
+	r = strlen(path) < PATH_MAX ? walk_restart(&walk, path[0] == '/' ? "" : start, path + is_in_home)
 				    : walk_fail(&walk, -ENAMETOOLONG);
 	for (int count = 0; r == WALK_ON; count++) {
 		if (file_step(op) < 0)
@@ -341,4 +348,22 @@ int place_open_folder(struct file_op *op, struct place *place)
 	int fd = openat(place->dir_fd, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	return fd < 0 ? path_fail(op, -errno, "list", place->path, DENY_READ) : fd;
+}
+
+int xattrs_copy(int from_fd, int to_fd)
+{
+	AUTO(free) char *names = malloc(XATTR_LIST_MAX);
+	AUTO(free) char *value = malloc(XATTR_SIZE_MAX);
+	int size = !names || !value ? -ENOMEM : errno_result(flistxattr(from_fd, names, XATTR_LIST_MAX));
+
+	for (int at = 0; at < size; at += (int)strlen(names + at) + 1) {
+		ssize_t value_size;
+
+		if (strncmp(names + at, "user.", strlen("user.")) != 0)
+			continue;
+		value_size = fgetxattr(from_fd, names + at, value, XATTR_SIZE_MAX);
+		if (value_size < 0 || fsetxattr(to_fd, names + at, value, value_size, 0) < 0)
+			return -errno;
+	}
+	return size < 0 && size != -EOPNOTSUPP ? size : 0;
 }

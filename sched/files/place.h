@@ -37,6 +37,12 @@ enum {
 
 int place_find(struct file_op *op, const char *path, unsigned flags, struct place *place);
 
+/* Refuses a change that a view's routes would. */
+int place_guard(struct file_op *op, const struct place *place);
+
+/* Adds to op->fault a name in the place's folder that looks like its missing one, if there is any. */
+void place_suggest(struct file_op *op, const struct place *place);
+
 static inline void auto_place_close(struct place *place)
 {
 	fd_close(&place->dir_fd);
@@ -52,10 +58,16 @@ int place_open_folder(struct file_op *op, struct place *place);
  */
 int place_claim(struct file_op *op, struct place *place);
 
+/* Copies the "user." extended attributes. Errors are only returned. */
+int xattrs_copy(int from_fd, int to_fd);
+
 /* Asks the view, not the kernel's cache. An empty name means dir_fd itself. */
 int stat_now(int dir_fd, const char *name, struct stat *ret);
 
 const char *etag_of(const struct stat *st, char buffer[ETAG_SIZE]);
+
+/* A second change within the same tick would get the same times. After this wait, no later one can. */
+void etag_settle(const struct stat *st);
 
 /* -ESTALE unless the request's if_match and if_none_match hold. */
 int place_check_etag(struct file_op *op, const struct place *place);

@@ -3,23 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/jsonx.h"
 #include "sched/files/place.h"
 
 #define LIST_DEFAULT 1000
 #define LIST_MAX 10000
-#define TICK_US 10000 /* the coarsest step of the kernel's file times */
-
-/* A second change within the same tick would get the same times. After this wait, no later one can. */
-static void etag_settle(const struct stat *st)
-{
-	int64_t age_us =
-		clock_wall_us() - (st->st_ctim.tv_sec * INT64_C(1000000) + st->st_ctim.tv_nsec / 1000);
-
-	if (age_us >= 0 && age_us < 2 * (int64_t)TICK_US)
-		usleep(2 * (int64_t)TICK_US - age_us);
-}
 
 int file_stat(struct file_op *op)
 {

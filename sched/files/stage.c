@@ -156,6 +156,14 @@ int stage_write(struct stage *stage, const struct place *target, const char *dat
 	return stage->unflushed_bytes >= FLUSH_BYTES ? stage_flush(stage, target) : file_step(stage->op);
 }
 
+int stage_inherit(struct stage *stage, const struct place *target, int fd)
+{
+	int r = xattrs_copy(fd, stage->fd);
+
+	return r < 0 ? path_fail(stage->op, r, "keep the extended attributes of", target->path, DENY_WRITE)
+		     : 0;
+}
+
 /* The kernel's own times are coarse, and inode numbers come back: without this two etags could be equal. */
 static int stage_seal(struct stage *stage, mode_t mode, struct stat *ret)
 {
@@ -220,6 +228,44 @@ int stage_commit(struct stage *stage, struct place *target)
 		return path_fail(op, r, "write", target->path, DENY_WRITE | DENY_DELETE);
 	stage->file[0] = 0;
 	return place_report(op, target);
+}
+
+static int range_write(int fd, struct bytes content, size_t from, size_t to)
+{
+	if (from >= to)
+		return 0;
+	return lseek(fd, (off_t)from, SEEK_SET) < 0 ? -errno
+						    : io_write_all(fd, content.data + from, to - from);
+}
+
+/* What it gains goes first, since that is where room can run out. */
+static int content_overwrite(int fd, struct bytes old, struct bytes new)
+{
+	size_t same = 0, common = old.size < new.size ? old.size : new.size;
+	int r = range_write(fd, new, common, new.size) ?: errno_result(fsync(fd));
+
+	while (same < common && old.data[same] == new.data[same])
+		same++;
+	r = r ?: range_write(fd, new, same, common);
+	r = r ?: errno_result(ftruncate(fd, (off_t) new.size));
+	r = r ?: errno_result(fsync(fd));
+	if (r < 0 && ftruncate(fd, (off_t)old.size) == 0)
+		range_write(fd, old, same, old.size);
+	return r;
+}
+
+int target_overwrite(struct file_op *op, struct place *target, struct bytes old, struct bytes new)
+{
+	AUTO(close) int fd = -1;
+	int r;
+
+	if (file_step(op) < 0 || target_check_unchanged(op, target) < 0)
+		return op->fault.code;
+	etag_settle(&target->st);
+	fd = open_beneath(target->dir_fd, target->name, O_WRONLY | O_NONBLOCK, 0);
+	r = fd < 0 ? fd : content_overwrite(fd, old, new);
+	r = r ?: errno_result(close(fd_take(&fd)));
+	return r < 0 ? path_fail(op, r, "write", target->path, DENY_WRITE) : place_report(op, target);
 }
 
 static void sweep_folder(struct file_op *op, int dir_fd, const char *name)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "sched/files/place.h"
+#include "sched/files/replace.h"
 
 #define STAGE_NAME_SIZE 32
 
@@ -30,8 +31,17 @@ int stage_open(struct file_op *op, struct place *target, struct stage *stage);
 int stage_write(struct stage *stage, const struct place *target, const char *data, size_t size);
 int stage_flush(struct stage *stage, const struct place *target);
 
+/* Gives it the extended attributes of the target, which fd has open. */
+int stage_inherit(struct stage *stage, const struct place *target, int fd);
+
 /* Renames it to target, with the request's mode or else the target's, and sets op->result. */
 int stage_commit(struct stage *stage, struct place *target);
+
+/*
+ * In place of a stage, for a file that must stay the one that its other names lead to: writes the new content
+ * over the old, and sets op->result. If that fails, it puts the old back.
+ */
+int target_overwrite(struct file_op *op, struct place *target, struct bytes old, struct bytes new);
 
 /* Removes what is left of it. */
 void auto_stage_close(struct stage *stage);

@@ -1,5 +1,6 @@
 /* write and edit. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/io.h"
 #include "sched/files/stage.h"
@@ -7,14 +8,26 @@
 #define EDIT_MAX_MIB 64
 #define EDIT_MAX_BYTES ((size_t)EDIT_MAX_MIB << 20)
 
-struct text {
-	const char *data;
-	size_t size;
-};
-
-static struct text text_of(const json_t *string)
+static struct bytes bytes_of(const json_t *string)
 {
-	return (struct text){ json_string_value(string), json_string_length(string) };
+	return (struct bytes){ json_string_value(string), json_string_length(string) };
+}
+
+/* A rename would get past a file's mode, and a daemon that is root past its folder's too. A job is the owner.
+ */
+static int target_check_mode(struct file_op *op, const struct place *target)
+{
+	struct stat st = target->st;
+
+	if (!target->exists && (target->dir_fd < 0 || stat_now(target->dir_fd, "", &st) < 0))
+		return 0;
+	if (st.st_mode & S_IWUSR)
+		return 0;
+	if (place_guard(op, target) < 0)
+		return op->fault.code;
+	fault_say(&op->fault, -EACCES, "write \"%.600s\": %s is read-only, with mode %03o", target->path,
+		  target->exists ? "it" : "its folder", st.st_mode & ACCESSPERMS);
+	return fault_remedy(&op->fault, "if it is meant to change, run chmod u+w first");
 }
 
 static int target_find(struct file_op *op, unsigned parent_flag, struct place *target)
@@ -30,12 +43,12 @@ static int target_find(struct file_op *op, unsigned parent_flag, struct place *t
 				 target->path);
 	if (target->exists)
 		stat_now(target->dir_fd, target->name, &target->st);
-	return place_check_etag(op, target);
+	return place_check_etag(op, target) ?: target_check_mode(op, target);
 }
 
 static int write_content(struct file_op *op, struct stage *stage, const struct place *target)
 {
-	struct text content = text_of(op->request.content);
+	struct bytes content = bytes_of(op->request.content);
 
 	if (content.data)
 		return stage_write(stage, target, content.data, content.size);
@@ -47,6 +60,16 @@ static int write_content(struct file_op *op, struct stage *stage, const struct p
 	return 0;
 }
 
+/* As place_claim. Of a file that may not be read, the extended attributes may not either. */
+static int target_claim(struct file_op *op, struct stage *stage, struct place *target)
+{
+	AUTO(close) int fd = target->exists ? place_open_file(op, target) : -EACCES;
+
+	if (fd < 0)
+		return fd == -EACCES ? 0 : fd;
+	return stage_inherit(stage, target, fd);
+}
+
 /* The target is checked first to spare the caller its bytes, and again under the lock, where it counts. */
 int file_write(struct file_op *op)
 {
@@ -55,143 +78,64 @@ int file_write(struct file_op *op)
 
 	if (target_find(op, PLACE_PLAN_PARENTS, &target) < 0 || stage_open(op, &target, &stage) < 0 ||
 	    write_content(op, &stage, &target) < 0 || stage_flush(&stage, &target) < 0 || file_lock(op) < 0 ||
-	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || place_claim(op, &target) < 0 ||
+	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || target_claim(op, &stage, &target) < 0 ||
 	    place_check_etag(op, &target) < 0 || stage_commit(&stage, &target) < 0)
 		return op->fault.code;
 	json_object_set_new(op->result, "created", json_boolean(!target.exists));
 	return 0;
 }
 
-static const char *text_find(struct text text, const char *from, struct text part)
+static int edit_load(struct file_op *op, const struct place *target, int fd, char **ret, size_t *ret_size)
 {
-	return memmem(from, text.data + text.size - from, part.data, part.size);
-}
+	int r = target->st.st_size > (off_t)EDIT_MAX_BYTES ? -EFBIG
+							   : io_read_all(fd, EDIT_MAX_BYTES, ret, ret_size);
 
-static size_t text_count(struct text text, struct text part)
-{
-	size_t count = 0;
-
-	for (const char *at = text.data; (at = text_find(text, at, part)); at += part.size)
-		count++;
-	return count;
-}
-
-/* Turns each CRLF into LF, in place. */
-static struct text text_without_cr(char *data, size_t size)
-{
-	size_t kept = 0;
-
-	for (size_t i = 0; i < size; i++) {
-		if (data[i] != '\r' || i + 1 == size || data[i + 1] != '\n')
-			data[kept++] = data[i];
-	}
-	return (struct text){ data, kept };
-}
-
-/* Spoils data. */
-static int edit_fail_missing(struct file_op *op, const char *path, char *data, size_t size)
-{
-	struct text old = text_of(op->request.old_text);
-	bool has_crlf = memmem(data, size, "\r\n", 2);
-	AUTO(free) char *copy = malloc(old.size);
-
-	fault_say(&op->fault, -ENODATA, "edit \"%.600s\": found 0 matches of the old text", path);
-	if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
-		return fault_remedy(&op->fault, "the file is UTF-16, and the text is compared as bytes");
-	if (!copy)
-		return -ENODATA;
-	memcpy(copy, old.data, old.size);
-	if (text_count(text_without_cr(data, size), text_without_cr(copy, old.size)) > 0)
-		return fault_remedy(&op->fault, "only the line ends differ: the file has %s",
-				    has_crlf ? "CRLF, \\r\\n" : "LF, \\n");
-	return fault_remedy(&op->fault, "it must match exactly, spaces included");
-}
-
-static int edit_put(struct stage *stage, const struct place *target, struct buffer *pending, const char *data,
-		    size_t size)
-{
-	if (buffer_size(pending) + size > FILE_CHUNK) {
-		if (stage_write(stage, target, buffer_front(pending), buffer_size(pending)) < 0)
-			return stage->op->fault.code;
-		buffer_consume(pending, buffer_size(pending));
-	}
-	if (size > FILE_CHUNK)
-		return stage_write(stage, target, data, size);
-	if (size > 0 && buffer_append(pending, data, size) < 0)
-		return path_fail(stage->op, -ENOMEM, "edit", target->path, 0);
-	return 0;
-}
-
-static int edit_stage(struct file_op *op, struct stage *stage, struct place *target, struct text text)
-{
-	struct text old = text_of(op->request.old_text), new = text_of(op->request.new_text);
-	AUTO(buffer_clear) struct buffer pending = { 0 };
-	const char *at = text.data;
-
-	if (stage_open(op, target, stage) < 0)
-		return op->fault.code;
-	for (const char *match; (match = text_find(text, at, old)); at = match + old.size) {
-		if (edit_put(stage, target, &pending, at, match - at) < 0 ||
-		    edit_put(stage, target, &pending, new.data, new.size) < 0)
-			return op->fault.code;
-	}
-	if (edit_put(stage, target, &pending, at, text.data + text.size - at) < 0 ||
-	    stage_write(stage, target, buffer_front(&pending), buffer_size(&pending)) < 0)
-		return op->fault.code;
-	return stage_flush(stage, target);
-}
-
-static int edit_load(struct file_op *op, struct place *target, char **ret, size_t *ret_size)
-{
-	AUTO(close) int fd = place_open_file(op, target);
-	int r;
-
-	if (fd < 0 || place_check_etag(op, target) < 0)
-		return op->fault.code;
-	r = target->st.st_size > (off_t)EDIT_MAX_BYTES ? -EFBIG
-						       : io_read_all(fd, EDIT_MAX_BYTES, ret, ret_size);
 	if (r == -EFBIG)
 		return fault_say(&op->fault, r, "edit \"%.600s\": it is larger than %d MiB", target->path,
 				 EDIT_MAX_MIB);
 	return r < 0 ? path_fail(op, r, "read", target->path, DENY_READ) : 0;
 }
 
-/* Two matches that overlap are two places that the caller may have meant. */
-static int edit_check_count(struct file_op *op, const char *path, struct text text, size_t count)
+/* Closes *fd, which is the target's: on NFS a file that is replaced while open leaves a name behind. */
+static int edit_store(struct file_op *op, struct place *target, int *fd, struct bytes old, struct bytes new)
 {
-	struct text old = text_of(op->request.old_text), new = text_of(op->request.new_text);
+	AUTO(stage_close) struct stage stage = STAGE_NONE;
 
-	if (text.size + count * new.size - count * old.size > 2 * EDIT_MAX_BYTES)
-		return fault_say(&op->fault, -EFBIG,
-				 "edit \"%.600s\": the result would be larger than %d MiB", path,
-				 2 * EDIT_MAX_MIB);
-	if (op->request.all || (count == 1 && !text_find(text, text_find(text, text.data, old) + 1, old)))
-		return 0;
-	fault_say(&op->fault, -EINVAL, "edit \"%.600s\": found %zu matches of the old text", path,
-		  count > 1 ? count : 2);
-	return fault_remedy(&op->fault, "give more of the text around it, or ask to replace all");
+	if (target->st.st_nlink > 1)
+		return target_overwrite(op, target, old, new);
+	if (stage_open(op, target, &stage) < 0 || stage_inherit(&stage, target, *fd) < 0)
+		return op->fault.code;
+	fd_close(fd);
+	for (size_t at = 0; at < new.size; at += FILE_CHUNK) {
+		if (stage_write(&stage, target, new.data + at, MIN(new.size - at, FILE_CHUNK)) < 0)
+			return op->fault.code;
+	}
+	return stage_flush(&stage, target) ?: stage_commit(&stage, target);
 }
 
 int file_edit(struct file_op *op)
 {
+	const struct file_request *request = &op->request;
 	AUTO(place_close) struct place target = PLACE_NONE;
-	AUTO(stage_close) struct stage stage = STAGE_NONE;
+	AUTO(buffer_clear) struct buffer result = { 0 };
 	AUTO(free) char *data = NULL;
-	struct text text = { 0 };
-	size_t count;
+	AUTO(close) int fd = -1;
+	size_t size = 0;
+	int count;
 
-	if (json_string_length(op->request.old_text) == 0)
-		return fault_say(&op->fault, -EINVAL, "the old text is empty");
-	if (place_find(op, op->request.path, PLACE_FOLLOW, &target) < 0 ||
-	    edit_load(op, &target, &data, &text.size) < 0 || !data)
+	if (place_find(op, request->path, PLACE_FOLLOW, &target) < 0)
 		return op->fault.code;
-	text.data = data;
-	count = text_count(text, text_of(op->request.old_text));
-	if (count == 0)
-		return edit_fail_missing(op, target.path, data, text.size);
-	if (edit_check_count(op, target.path, text, count) < 0 || edit_stage(op, &stage, &target, text) < 0 ||
-	    stage_commit(&stage, &target) < 0)
+	fd = place_open_file(op, &target);
+	if (fd < 0 || place_check_etag(op, &target) < 0 || target_check_mode(op, &target) < 0 ||
+	    edit_load(op, &target, fd, &data, &size) < 0)
 		return op->fault.code;
-	json_object_set_new(op->result, "replacements", json_integer((json_int_t)count));
+	count = replace_text((struct bytes){ data, size }, bytes_of(request->old_text),
+			     bytes_of(request->new_text), request->all, &result, &op->fault);
+	if (count < 0)
+		return fault_wrap(&op->fault, "edit \"%.600s\"", target.path);
+	if (edit_store(op, &target, &fd, (struct bytes){ data, size },
+		       (struct bytes){ buffer_front(&result), buffer_size(&result) }) < 0)
+		return op->fault.code;
+	json_object_set_new(op->result, "replacements", json_integer(count));
 	return 0;
 }

@@ -152,11 +152,59 @@ def test_edit_keeps_every_other_byte(node):
     assert "found 2 matches" in refusal(node, "edit", "f", "--old", "= 1", "--new", "")
     assert "found 2 matches" in refusal(node, "edit", "f", "--old", "aa", "--new", "")
     assert "found 0 matches" in refusal(node, "edit", "f", "--old", "c", "--new", "")
-    assert "the file has CRLF" in refusal(node, "edit", "f", "--old", "1\nb", "--new", "")
+    assert "not, as line 3 shows" in refusal(node, "edit", "f", "--old", "a = 1", "--new", "ä")
+    tool(node, "edit", "f", "--old", "1\nb", "--new", "1\n\nb")
     assert "empty" in refusal(node, "edit", "f", "--old", "", "--new", "x")
     assert tool(node, "edit", "f", "--old", "a = 1", "--new", "a = 11")["mode"] == 0o755
     assert tool(node, "edit", "f", "--old", " = ", "--new", "", "--all")["replacements"] == 2
-    assert get(node, "f") == b"\xef\xbb\xbfa11\r\nb1\r\n\xff\0aaa"
+    assert get(node, "f") == b"\xef\xbb\xbfa11\r\n\r\nb1\r\n\xff\0aaa"
+
+
+def test_a_change_keeps_extended_attributes_and_an_edit_other_names(node):
+    node.run("context", "create", "demo", "--quota", "1M")
+    node.exec("""echo old | tee edited written >linked; ln linked data/other; python3 -c "if 1:
+        import os
+        for name in 'edited', 'written', 'linked': os.setxattr(name, 'user.k', b'v')" """)
+    put(node, "written", "new")
+    tool(node, "edit", "edited", "--old", "old", "--new", "new")
+    for old, new in ("old", "longer"), ("longer", "l" * 99):
+        tool(node, "edit", "linked", "--old", old, "--new", new)
+    assert "quota" in refusal(node, "edit", "linked", "--old", "l", "--new", "x" * 20000, "--all")
+    tool(node, "edit", "linked", "--old", "l" * 99, "--new", "n")
+    assert node.exec("cat data/other; stat -c %h linked").stdout == "n\n2\n"
+    for name in "edited", "written", "linked":
+        assert os.getxattr(node.volume / "demo" / name, "user.k") == b"v"
+    node.run("undo", "demo")
+    assert get(node, "data/other") == get(node, "linked") == b"l" * 99 + b"\n"
+
+
+def test_a_read_only_mode_holds(node):
+    node.exec("mkdir shut; echo old >f; chmod a-w f shut")
+    assert "it is read-only, with mode 444" in refusal(node, "edit", "f", "--old", "old", "--new", "new")
+    assert "it is read-only" in refusal(node, "write", "f")
+    assert "its folder is read-only" in refusal(node, "write", "shut/new")
+    assert get(node, "f") == b"old\n" and names(node, "shut") == []
+
+
+def test_a_tilde_is_home(node):
+    put(node, "~/.config/a", "home", "--parents")
+    put(node, "./~", "plain")
+    put(node, "~b", "plain")
+    assert node.exec("cat ~/.config/a ./~ ./~b").stdout == "homeplainplain"
+    assert node.exec("cat a", "--cwd", "~/.config").stdout == "home"
+    assert tool(node, "stat", "~")["path"] == f"{node.volume}/demo/.home"
+
+
+def test_a_missing_name_suggests_one_that_looks_the_same(node):
+    for stored, typed in [("README.md", "readme.md"), ("cafe\u0301", "caf\xe9"), ("1\u202fPM", "1 PM"),
+                          ("it\u2019s \u2013", "it's -"), ("end ", "end")]:
+        put(node, f"data/{stored}", "")
+        assert f"(did you mean {json.dumps(stored)}?)" in refusal(node, "read", f"data/{typed}").replace(
+            "202F", "202f")
+    assert 'did you mean "data"' in refusal(node, "read", "Data/README.md")
+    assert "did you mean" not in refusal(node, "read", "data/other")
+    deny(node, "file(read:./data)")
+    assert "README" not in refusal(node, "read", "data/readme.md")
 
 
 def test_move_delete_and_mkdir(node):

@@ -57,6 +57,7 @@ unit_tests = {
   'quantity': [jobs],
   'quota-store': [context],
   'receipt': [jobs],
+  'replace': [jobs],
   'rest-headers': [api],
   'rest-routes': [api],
   'route': [view_server],

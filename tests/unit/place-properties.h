@@ -71,7 +71,11 @@ static inline int kernel_find(int root_fd, const char *path, bool follows, char 
 {
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC | (follows ? 0 : O_NOFOLLOW),
 				.resolve = RESOLVE_IN_ROOT };
-	AUTO(free) char *whole = path[0] == '/' ? strdup(path) : path_join(STAGE_CONTEXT, path);
+	const char *in_home = path_beneath(path, "~") ? path + 1 : NULL;
+	AUTO(free)
+	char *whole = path[0] == '/'
+			      ? strdup(path)
+			      : path_join(in_home ? STAGE_CONTEXT "/.home" : STAGE_CONTEXT, in_home ?: path);
 	AUTO(close) int fd = -EAGAIN;
 	char found[PATH_MAX];
 	size_t root_size = descriptor_name(root_fd, found);
