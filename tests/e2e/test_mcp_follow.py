@@ -65,7 +65,7 @@ def test_a_repl(session):
     assert session.call("follow", job=job, input="6 * 7\n", until_text="42\n>>> ")["stdout"] == \
         "6 * 7\n42\n>>> "
     session.call("follow", job=job, input="print(7 * 7); all(1 for _ in iter(int, 1))\n", until_text="49")
-    assert session.call("follow", job=job, input="\x03", until_text="KeyboardInterrupt")["found"]
+    assert session.call("follow", job=job, input="\x03", until_text="KeyboardInterrupt\n>>> ")["found"]
     slow = "__import__('time').sleep(0.2); print('done')\n"
     assert "\ndone" in session.call("follow", job=job, input=slow, until_text="done")["stdout"]
     canceled = session.call("follow", job=job, cancel=True)
