@@ -16,7 +16,7 @@ subdir('ops')
 subdir('follow')
 subdir('daemon')
 
-jobs_dependencies = [base, context, pack, view, worktree, judge, sandbox, egress, sqlite, unistring, uring, libcrypto, libcurl, threads]
+jobs_dependencies = [base, context, pack, view, worktree, judge, sandbox, system_copy, egress, sqlite, unistring, uring, libcrypto, libcurl, threads]
 jobs = declare_dependency(
   dependencies: jobs_dependencies,
   link_with: static_library('jobs', daemon_sources, dependencies: jobs_dependencies),

@@ -15,6 +15,10 @@ TEST_PACKAGES+=(dropbear-bin maven openssh-client python3-dnspython)
 TEST_PACKAGES+=(crun runc runsc git-lfs xfsprogs zstd)
 # Each is also its package's name. Debian's npm conflicts with other builds of Node.js, so one that is there stays.
 TEST_PROGRAMS=(cargo npm)
+SOFTWARE_PACKAGES=(libreoffice-writer pandoc texlive-latex-recommended groff ghostscript poppler-utils imagemagick
+	graphviz aspell aspell-en docbook-xml libxml2-utils fonts-dejavu-core python3-matplotlib emacs-nox firefox-esr
+	mariadb-server redis-server golang-go ghc gfortran default-jdk-headless ruby php-cli r-base-core pipx
+	python3-poetry)
 CLANG_PACKAGES=(clang libclang-rt-dev llvm)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 
@@ -35,6 +39,7 @@ PROMTOOL=${NEWEST_GIT%/*}/promtool
 NEW_FUSE=${NEWEST_GIT%/*}/fuse
 NEW_LIBGIT2=${NEWEST_GIT%/*}/libgit2
 KUBERNETES=${NEWEST_GIT%/*}/kubernetes
+MANAGERS=${NEWEST_GIT%/*}/managers
 
 say() {
 	printf '\n== %s\n' "$*"
@@ -166,6 +171,19 @@ install_promtool() (
 	else
 		echo "apt-get failed; the tests that need promtool will skip" >&2
 	fi
+)
+
+install_software() (
+	install_without_starting "${SOFTWARE_PACKAGES[@]}"
+	[[ ! -e $MANAGERS/bin/yarn-berry ]] || return 0
+	say "Installing package managers in $MANAGERS"
+	umask 022
+	micromamba create -q -y -p "$MANAGERS" -c conda-forge uv micromamba rust
+	npm install --global --prefix "$MANAGERS/corepack" --loglevel error corepack@0.34
+	npm install --global --prefix "$MANAGERS/berry" --loglevel error @yarnpkg/cli-dist@4
+	npm install --global --prefix "$MANAGERS" --loglevel error yarn@1 pnpm@10
+	ln -s ../corepack/bin/corepack "$MANAGERS/bin/corepack"
+	ln -s ../berry/bin/yarn "$MANAGERS/bin/yarn-berry"
 )
 
 install_for_testing() {

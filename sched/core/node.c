@@ -125,6 +125,7 @@ int node_open(struct node *node, struct fault *fault)
 	    find_program("workfs-view", &node->view_program, fault) < 0 ||
 	    stage_dir_open(&node->stage, config, node->runtime_path, node->volume, node->inbox, fault) < 0 ||
 	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
+	    system_copy_new(node->runtime_path, node->volume->path, &node->system, fault) < 0 ||
 	    git_helper_new(&node->git, fault) < 0 ||
 	    workers_new(node->loop, &node->config_workers, fault) < 0)
 		return fault->code;
@@ -148,6 +149,7 @@ void node_close(struct node *node)
 	loop_timer_stop(&node->policy_timer);
 	policy_watch_free(node->policy_watch);
 	limiter_free(node->limiter);
+	system_copy_free(node->system);
 	stage_dir_close(&node->stage);
 	free(node->name);
 	free(node->mount_source);

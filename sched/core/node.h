@@ -8,6 +8,7 @@
 #include "sched/core/stage-dir.h"
 #include "sched/core/worker.h"
 #include "sched/sandbox/limiter.h"
+#include "sched/system/system-copy.h"
 
 struct node {
 	/* Whoever starts the daemon sets these, and keeps them. */
@@ -28,6 +29,7 @@ struct node {
 	struct workers *workers;
 	struct git_helper *git;
 	struct limiter *limiter;
+	struct system_copy *system;
 	struct cluster *cluster;
 	struct stage_dir stage;
 

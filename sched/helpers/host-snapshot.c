@@ -11,112 +11,49 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/clock.h"
 #include "base/dir.h"
 #include "base/glob.h"
 #include "base/io.h"
 #include "base/path.h"
 #include "sched/init/host-paths.h"
+#include "sched/system/stamps.h"
 
-#define STAMPS_MAX 2048
 #define MOUNT_TABLE_MAX (16U << 20)
 #define WILDCARDS "*?[\\"
 
-/* File times move with the kernel's tick, and on some filesystems only in whole seconds. */
-#define TICK_US 20000
-#define COARSE_TICK_US 2000000
-
-struct state {
-	int64_t error, device, inode, mode, user, group, changed_ns;
-};
-
-struct stamp {
-	char *path;
-	bool is_passage;
-	struct state state;
-};
-
 struct host_snapshot {
 	const struct node *node;
-	struct stamp *stamps;
-	size_t count;
+	struct stamps stamps; /* its error ends the snapshot */
+	uint64_t system_version;
 	json_t *hidden;
 	int mounts_fd;
 	char *mounts;
-	int error; /* the first, which ends the snapshot */
 };
-
-static struct state state_read(const char *path, bool is_passage)
-{
-	struct stat status;
-
-	if (stat(path, &status) < 0)
-		return (struct state){ .error = errno };
-	return (struct state){
-		.device = (int64_t)status.st_dev,
-		.inode = (int64_t)status.st_ino,
-		.mode = status.st_mode,
-		.user = status.st_uid,
-		.group = status.st_gid,
-		.changed_ns = is_passage ? 0 : status.st_ctim.tv_sec * 1000000000LL + status.st_ctim.tv_nsec,
-	};
-}
-
-static bool snapshot_add(struct host_snapshot *snapshot, const char *path, bool is_passage)
-{
-	int64_t now_us = clock_node_us();
-	struct stamp stamp = { .is_passage = is_passage, .state = state_read(path, is_passage) }, *stamps;
-	int64_t changed_ns = stamp.state.changed_ns;
-
-	if (llabs(now_us - changed_ns / 1000) < (changed_ns % 1000000000 ? TICK_US : COARSE_TICK_US))
-		snapshot->error = snapshot->error ?: -EAGAIN;
-	if (snapshot->count == STAMPS_MAX)
-		snapshot->error = -E2BIG;
-	if (snapshot->error)
-		return false;
-	stamps = reallocarray(snapshot->stamps, snapshot->count + 1, sizeof(*stamps));
-	snapshot->stamps = stamps ?: snapshot->stamps;
-	stamp.path = stamps ? strdup(path) : NULL;
-	if (stamp.path)
-		stamps[snapshot->count++] = stamp;
-	else
-		snapshot->error = -ENOMEM;
-	return !snapshot->error && !stamp.state.error;
-}
-
-static bool snapshot_has(const struct host_snapshot *snapshot, const char *path)
-{
-	for (size_t i = snapshot->count; i-- > 0;) {
-		if (strcmp(snapshot->stamps[i].path, path) == 0)
-			return true;
-	}
-	return false;
-}
 
 /* Returns whether the path leads anywhere. */
 static bool snapshot_stamp(struct host_snapshot *snapshot, const char *path)
 {
 	char real[PATH_MAX];
 
-	if (!snapshot_add(snapshot, path, false))
+	if (!stamps_add(&snapshot->stamps, path))
 		return false;
 	if (!realpath(path, real))
 		return true;
 	for (char *slash; (slash = strrchr(real, '/')) != real;) {
 		*slash = 0;
-		if (snapshot_has(snapshot, real))
+		if (stamps_have(&snapshot->stamps, real))
 			break;
-		snapshot_add(snapshot, real, true);
+		stamps_add_passage(&snapshot->stamps, real);
 	}
-	return !snapshot->error;
+	return !snapshot->stamps.error;
 }
 
 static bool snapshot_join(struct host_snapshot *snapshot, char path[PATH_MAX], const char *folder,
 			  const char *name)
 {
 	if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
-		snapshot->error = -ENAMETOOLONG;
-	return !snapshot->error;
+		snapshot->stamps.error = -ENAMETOOLONG;
+	return !snapshot->stamps.error;
 }
 
 /* Stamps the folder. NULL if it can't be listed, which is an error unless the same holds for process 1. */
@@ -128,17 +65,17 @@ static DIR *snapshot_open(struct host_snapshot *snapshot, const char *path)
 		return NULL;
 	folder = opendir(path);
 	if (!folder && errno != ENOTDIR && errno != EACCES)
-		snapshot->error = -errno;
+		snapshot->stamps.error = -errno;
 	return folder;
 }
 
 static const struct dirent *snapshot_next(struct host_snapshot *snapshot, DIR *folder)
 {
 	struct dirent *entry = NULL;
-	int r = folder && !snapshot->error ? dir_next(folder, &entry) : 0;
+	int r = folder && !snapshot->stamps.error ? dir_next(folder, &entry) : 0;
 
 	if (r < 0)
-		snapshot->error = r;
+		snapshot->stamps.error = r;
 	return entry;
 }
 
@@ -203,7 +140,7 @@ static void snapshot_matches(struct host_snapshot *snapshot, const char *path, c
 			continue;
 		child = path_join(path, entry->d_name);
 		if (!child)
-			snapshot->error = -ENOMEM;
+			snapshot->stamps.error = -ENOMEM;
 		else if (descends)
 			snapshot_matches(snapshot, child, name, true);
 		else
@@ -211,23 +148,23 @@ static void snapshot_matches(struct host_snapshot *snapshot, const char *path, c
 	}
 }
 
-/* From the root, process 1 searches only what it shows of /etc, and sandbox.paths. */
+/* From the root, process 1 searches what it shows besides /usr. The system copy's version vouches for /etc.
+ */
 static void snapshot_matches_anywhere(struct host_snapshot *snapshot, const char *name)
 {
-	AUTO(closedir) DIR *etc = snapshot_open(snapshot, "/etc");
 	char path[PATH_MAX];
 
-	for (const struct dirent *entry; (entry = snapshot_next(snapshot, etc));) {
-		for (size_t i = 0; i < COUNT_OF(etc_entries); i++) {
-			if (etc_entries[i][0] == entry->d_name[0] &&
-			    glob_matches(etc_entries[i], entry->d_name) &&
-			    snapshot_join(snapshot, path, "/etc", entry->d_name))
+	snapshot_matches(snapshot, ALTERNATIVES_PATH, name, true);
+	for (size_t i = 0; i < COUNT_OF(outlined_folders); i++) {
+		const char *copy = system_copy_path(snapshot->node->system), *parent = outlined_folders[i];
+		AUTO(closedir)
+		DIR *outline = i != OUTLINED_RUN && snapshot_join(snapshot, path, copy, parent)
+				       ? opendir(path)
+				       : NULL;
+
+		for (const struct dirent *entry; (entry = snapshot_next(snapshot, outline));)
+			if (snapshot_join(snapshot, path, parent, entry->d_name))
 				snapshot_matches(snapshot, path, name, true);
-		}
-	}
-	for (size_t i = 0; i < COUNT_OF(etc_entries); i++) {
-		if (strchr(etc_entries[i], '/') && snapshot_join(snapshot, path, "/etc", etc_entries[i]))
-			snapshot_matches(snapshot, path, name, true);
 	}
 	for (char **shown = snapshot->node->config->sandbox_paths; *shown; shown++)
 		snapshot_matches(snapshot, *shown, name, true);
@@ -264,7 +201,7 @@ static void snapshot_denied(struct host_snapshot *snapshot, const char *pattern)
 		*name++ = 0;
 	is_deep = path_cut_any_depth(path);
 	if (!name || !name[0] || strpbrk(path, WILDCARDS) || strcmp(name, "**") == 0)
-		snapshot->error = -ENOTSUP;
+		snapshot->stamps.error = -ENOTSUP;
 	else if (is_deep && !path[0])
 		snapshot_matches_anywhere(snapshot, name);
 	else
@@ -281,7 +218,6 @@ static void snapshot_shown(struct host_snapshot *snapshot)
 				    node->runtime_path,
 				    node->config_path,
 				    node->config->stage_dir };
-	char path[PATH_MAX];
 
 	for (size_t i = 0; i < COUNT_OF(own); i++) {
 		if (own[i])
@@ -289,10 +225,6 @@ static void snapshot_shown(struct host_snapshot *snapshot)
 	}
 	for (size_t i = 0; i < COUNT_OF(system_paths); i++)
 		snapshot_stamp(snapshot, system_paths[i]);
-	for (size_t i = 0; i < COUNT_OF(etc_entries); i++) {
-		if (strchr(etc_entries[i], '/') && snapshot_join(snapshot, path, "/etc", etc_entries[i]))
-			snapshot_stamp(snapshot, path);
-	}
 	for (char **shown = node->config->sandbox_paths; *shown; shown++)
 		snapshot_stamp(snapshot, *shown);
 	for (size_t i = 0; i < json_array_size(snapshot->hidden); i++)
@@ -336,17 +268,20 @@ int host_snapshot_new(const struct node *node, const struct masks *masks, struct
 	if (!snapshot)
 		return -ENOMEM;
 	snapshot->node = node;
+	snapshot->mounts_fd = -1;
+	if (system_copy_refresh(node->system, &snapshot->system_version, &(struct fault){ 0 }) < 0)
+		return -EIO;
 	snapshot->mounts_fd = errno_result(open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC));
-	snapshot->error = snapshot->mounts_fd < 0 ? snapshot->mounts_fd
-						  : snapshot_read_mounts(snapshot, &snapshot->mounts);
+	snapshot->stamps.error = snapshot->mounts_fd < 0 ? snapshot->mounts_fd
+							 : snapshot_read_mounts(snapshot, &snapshot->mounts);
 	snapshot->hidden = credentials_hidden_paths(node->config->credentials);
 	snapshot_shown(snapshot);
 	if (masks->programs[0])
 		snapshot_programs(snapshot, masks->programs);
 	for (char **pattern = masks->paths; *pattern; pattern++)
 		snapshot_denied(snapshot, *pattern);
-	if (snapshot->error)
-		return snapshot->error;
+	if (snapshot->stamps.error)
+		return snapshot->stamps.error;
 	*ret = TAKE(snapshot);
 	return 0;
 }
@@ -355,9 +290,7 @@ void host_snapshot_free(struct host_snapshot *snapshot)
 {
 	if (!snapshot)
 		return;
-	while (snapshot->count > 0)
-		free(snapshot->stamps[--snapshot->count].path);
-	free(snapshot->stamps);
+	stamps_clear(&snapshot->stamps);
 	json_decref(snapshot->hidden);
 	fd_close(&snapshot->mounts_fd);
 	free(snapshot->mounts);
@@ -369,13 +302,11 @@ bool host_snapshot_is_current(const struct host_snapshot *snapshot)
 	AUTO(json_decref)
 	json_t *hidden = credentials_hidden_paths(snapshot->node->config->credentials);
 	AUTO(free) char *mounts = NULL;
+	uint64_t version;
 
-	for (size_t i = 0; i < snapshot->count; i++) {
-		struct state now = state_read(snapshot->stamps[i].path, snapshot->stamps[i].is_passage);
-
-		if (memcmp(&now, &snapshot->stamps[i].state, sizeof(now)) != 0)
-			return false;
-	}
+	if (system_copy_refresh(snapshot->node->system, &version, &(struct fault){ 0 }) < 0 ||
+	    version != snapshot->system_version || !stamps_are_current(&snapshot->stamps))
+		return false;
 	return json_equal(hidden, snapshot->hidden) && snapshot_read_mounts(snapshot, &mounts) == 0 &&
 	       strcmp(mounts, snapshot->mounts) == 0;
 }

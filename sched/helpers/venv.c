@@ -9,9 +9,19 @@
 /*
  * The venv is built in scratch, corrected for the path that it will have, and renamed. So .venv is whole
  * or absent, whenever the job dies. The lock saves parallel jobs the work, and lets leftovers be removed.
+ *
+ * It sees the image's packages, even if those are in a venv of the image's. The image's programs, such as
+ * pytest, which pip won't install again, see its packages in turn, through a file in the user's own.
  */
 static const char maker[] =
-	"import fcntl, os, shutil, subprocess, sys, tempfile\n"
+	"import fcntl, os, shutil, site, subprocess, sys, sysconfig, tempfile\n"
+	"def packages(base):\n"
+	"    return sysconfig.get_path('purelib', 'venv' if 'venv' in sysconfig.get_scheme_names()\n"
+	"                              else 'posix_prefix', {'base': base})\n"
+	"def refer(folder, condition, other):\n"
+	"    os.makedirs(folder, exist_ok=True)\n"
+	"    with open(folder + '/workfs.pth', 'w') as file:\n"
+	"        file.write('import site, sys; %s and site.addsitedir(%a)\\n' % (condition, other))\n"
 	"def make(final, yard):\n"
 	"    os.makedirs(yard, exist_ok=True)\n"
 	"    fcntl.flock(os.open(yard + '.lock', os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)\n"
@@ -21,8 +31,8 @@ static const char maker[] =
 	"        shutil.rmtree(os.path.join(yard, name), ignore_errors=True)\n"
 	"    with tempfile.TemporaryDirectory(dir=yard) as folder:\n"
 	"        new = folder + '/.venv'\n"
-	"        done = subprocess.run([sys.executable, '-I', '-m', 'venv', new], stdout=subprocess.PIPE,\n"
-	"                              stderr=subprocess.STDOUT, errors='replace')\n"
+	"        done = subprocess.run([sys.executable, '-I', '-m', 'venv', '--system-site-packages', new],\n"
+	"                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors='replace')\n"
 	"        if done.returncode:\n"
 	"            said = ' '.join(done.stdout.split())[-600:]\n"
 	"            raise OSError(said + ' (it needs the package python3-venv, and 30 MB free within'\n"
@@ -34,6 +44,9 @@ static const char maker[] =
 	"                    file.seek(0)\n"
 	"                    file.write(text)\n"
 	"                    file.truncate()\n"
+	"        if sys.prefix != sys.base_prefix:\n"
+	"            refer(packages(new), True, packages(sys.prefix))\n"
+	"        refer(site.getusersitepackages(), 'sys.prefix != %a' % final, packages(final))\n"
 	"        if not os.path.lexists(final):\n"
 	"            os.rename(new, final)\n"
 	"try:\n"
@@ -49,7 +62,6 @@ static const char maker[] =
 	"exit 125; }\n"                                                                                      \
 	"  \"$1\" -I -c \"$2\" </dev/null >&2 || exit 125\n"                                                 \
 	"fi\n"                                                                                               \
-	"[[ ! -e .venv/pyvenv.cfg ]] || export VIRTUAL_ENV=\"${VIRTUAL_ENV-$PWD/.venv}\"\n"                  \
 	"shift 2\n"
 
 static const char run_program[] = PRELUDE "exec -- \"$@\"";

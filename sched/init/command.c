@@ -11,13 +11,22 @@
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 static char *const fixed_environment[] = {
-	"TMPDIR=/tmp",           "USER=" JOB_USER_NAME, "LOGNAME=" JOB_USER_NAME,
-	"SHELL=" JOB_USER_SHELL, "LANG=C.UTF-8",
+	"TMPDIR=/tmp",
+	"USER=" JOB_USER_NAME,
+	"LOGNAME=" JOB_USER_NAME,
+	"SHELL=" JOB_USER_SHELL,
+	"LANG=C.UTF-8",
+	/* The system's folders are read-only, so the pip that Debian guards can only install into HOME. */
+	"PIP_BREAK_SYSTEM_PACKAGES=1",
 };
 
 static char *const unwatched_environment[] = {
 	"TERM=dumb", "PAGER=cat", "EDITOR=true", "GIT_PAGER=cat", "GIT_EDITOR=true", "GIT_TERMINAL_PROMPT=0",
 };
+
+/* Within the context: where pip, pip --user and npm -g, cargo, and go put the programs that they install. */
+static const char *const install_folders[] = { ".venv/bin", ".home/.local/bin", ".home/.cargo/bin",
+					       ".home/go/bin" };
 
 static char *make_search_path(const struct init_settings *settings)
 {
@@ -27,7 +36,8 @@ static char *make_search_path(const struct init_settings *settings)
 
 	if (!stream)
 		return NULL;
-	fprintf(stream, "%s/.venv/bin:", settings->context_path);
+	for (size_t i = 0; i < COUNT_OF(install_folders); i++)
+		fprintf(stream, "%s/%s:", settings->context_path, install_folders[i]);
 	for (char **folder = settings->bin; *folder; folder++)
 		fprintf(stream, "%s:", *folder);
 	fputs(SYSTEM_PATH, stream);
@@ -38,9 +48,10 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 {
 	AUTO(free) char *path = make_search_path(settings);
 	AUTO(free) char *home = path_join(settings->context_path, ".home");
+	AUTO(free) char *prefix = path_join(settings->context_path, ".home/.local");
 	char email[256];
-	bool failed = !path || !home || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
-		      setenv("PWD", settings->context_path, 1) ||
+	bool failed = !path || !home || !prefix || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
+		      setenv("npm_config_prefix", prefix, 1) || setenv("PWD", settings->context_path, 1) ||
 		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
 
 	/* With the name in /etc/passwd, this is git's last resort, so any configured identity wins. */
@@ -148,17 +159,6 @@ static int start_program(struct spawner *spawner, char **argv, struct outcome *r
 	return 0;
 }
 
-/* Leaves a value from the settings as it is. */
-static int announce_venv(const char *context_path)
-{
-	char path[PATH_MAX + 8];
-
-	if (access(".venv/pyvenv.cfg", F_OK) < 0)
-		return 0;
-	snprintf(path, sizeof(path), "%s/.venv", context_path);
-	return errno_result(setenv("VIRTUAL_ENV", path, 0));
-}
-
 int command_start(const struct init_settings *settings, const struct order_strings *strings,
 		  struct spawner *spawner, struct outcome *ret, struct fault *fault)
 {
@@ -167,8 +167,6 @@ int command_start(const struct init_settings *settings, const struct order_strin
 
 	if (chdir(settings->context_path) < 0)
 		return fault_set(fault, -errno, "enter \"%s\"", settings->context_path);
-	if (announce_venv(settings->context_path) < 0)
-		return fault_set(fault, -ENOMEM, "set the environment");
 	if (script) {
 		int pid = start_script(spawner, strings, script);
 

@@ -1,45 +1,32 @@
 /* The parts of the host that process 1 looks at while it builds a sandbox. */
 #pragma once
 
+#include "sched/sandbox/job-user.h"
+#include "sched/sandbox/sandbox.h"
+
 static const char *const system_paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32" };
 
-/*
- * What tools need of /etc. A final * stands for any ending of the name. Files that often hold credentials
- * (gitconfig, pip.conf, npmrc, Maven's settings.xml, ssl/private) are left out on purpose.
- */
-static const char *const etc_entries[] = {
-	"ImageMagick-*",
-	"R",
-	"alternatives",
-	"ca-certificates/extracted",
-	"crypto-policies",
-	"debian_version",
-	"fonts",
-	"java*",
-	"ld-musl-*",
-	"ld.so.*",
-	"localtime",
-	"maven/logging",
-	"maven/m2.conf",
-	"mime.types",
-	"mono",
-	"os-release",
-	"perl",
-	"php",
-	"pki/ca-trust",
-	"pki/java",
-	"pki/tls/cert.pem",
-	"pki/tls/certs",
-	"pki/tls/openssl.cnf",
-	"protocols",
-	"python3*",
-	"services",
-	"ssl/cert.pem",
-	"ssl/certs",
-	"ssl/openssl.cnf",
-	"texmf",
-	"timezone",
+#define ALTERNATIVES_PATH "/etc/alternatives"
+
+/* In the system copy, in place of the host's. Process 1 mounts each context's own over the first. */
+static const struct {
+	const char *name, *text;
+} own_etc_files[] = {
+	{ "passwd", "" },
+	{ "group", "root:x:0:\n" JOB_USER_NAME ":x:" JOB_USER_ID_TEXT ":\nnogroup:x:65534:\n" },
+	{ "hostname", JOB_USER_HOST "\n" },
+	{ "hosts", "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " JOB_USER_HOST "\n" },
+	{ "nsswitch.conf",
+	  "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n" },
+	{ "resolv.conf", "nameserver " SANDBOX_RESOLVER "\n" },
+	/* The manual of 0.1.0 has users keep this in their NODE_OPTIONS, and Node.js won't start without it.
+	 */
+	{ "workfs-node.cjs", "" },
 };
+
+/* In these, the system copy has an empty folder for each that jobs get. */
+#define OUTLINED_RUN 0
+static const char *const outlined_folders[] = { [OUTLINED_RUN] = "/run", "/var/lib", "/var/cache" };
 
 /* These, like each of sandbox.paths, may be a Java installation, or hold several. */
 static const char *const java_folders[] = { "/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local" };

@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/path.h"
+#include "sched/init/cgroup-view.h"
 #include "sched/init/command.h"
 #include "sched/init/confine.h"
 #include "sched/init/layers.h"
@@ -14,6 +15,7 @@
 #include "sched/init/oci.h"
 #include "sched/init/plan.h"
 #include "sched/init/supervise.h"
+#include "sched/init/system-steps.h"
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/job-user.h"
 
@@ -57,6 +59,7 @@ int init_read_settings(const struct order_strings *strings, int view_socket_fd,
 		.view_socket_fd = view_socket_fd,
 		.volume_path = order_strings_find(strings, TAG_VOLUME),
 		.context_id = order_strings_find(strings, TAG_CONTEXT),
+		.system_copy = order_strings_find(strings, TAG_SYSTEM),
 		.binds = order_strings_list(strings, TAG_BIND),
 		.paths = order_strings_list(strings, TAG_PATH),
 		.bin = order_strings_list(strings, TAG_BIN),
@@ -67,7 +70,7 @@ int init_read_settings(const struct order_strings *strings, int view_socket_fd,
 		.denied_programs = order_strings_list(strings, TAG_DENIED_PROGRAM),
 		.denied_paths = order_strings_list(strings, TAG_DENIED_PATH),
 	};
-	if (!settings->volume_path || !settings->context_id)
+	if (!settings->volume_path || !settings->context_id || !settings->system_copy)
 		return fault_set(fault, -EPROTO, "read the settings");
 	if (!settings->binds || !settings->paths || !settings->bin || !settings->env || !settings->hidden ||
 	    !settings->denied_programs || !settings->denied_paths || !settings->files)
@@ -98,7 +101,7 @@ static int finish(const struct init_settings *settings, const struct order *orde
 }
 
 static int build(struct init_settings *settings, struct supervisor *supervisor, struct sandbox_event *ready,
-		 int *ret_tree_fd, struct fault *fault)
+		 int *ret_tree_fd, struct limit_entry *ret_limits, struct fault *fault)
 {
 	/* The slow part overlaps the daemon's mapping of ids. A failure waits until the daemon is done. */
 	int unshared = confine_unshare(fault);
@@ -109,11 +112,14 @@ static int build(struct init_settings *settings, struct supervisor *supervisor, 
 
 	if (result >= 0 && order.tree_use == TREE_COPY)
 		result = steps.tree_fd = io_receive_fd(CHANNEL_FD);
+	if (result >= 0)
+		result = limit_entry_receive(CHANNEL_FD, ret_limits);
 	if (result < 0)
 		return fault_set(fault, result, "receive the settings");
 	if (unshared < 0 || init_read_settings(&strings, view_fd, settings, fault) < 0)
 		return fault->code;
 	settings->tree_use = order.tree_use;
+	settings->cgroup_hierarchies = cgroup_view_enter(ret_limits);
 	if (masks_resolve(settings, fault) < 0 || plan_make(settings, &steps, fault) < 0 ||
 	    mount_steps_open_sources(&steps, fault) < 0 || confine_become_job(order.drop_groups, fault) < 0 ||
 	    mount_steps_run(&steps, fault) < 0)
@@ -182,11 +188,9 @@ static int get_ready(bool is_in_bundle, struct init_settings *settings, struct s
 			return init_report_failure(&event, "build the sandbox");
 		return channel_send_event(OCI_LINK_FD, &event) < 0 ? 2 : 0;
 	}
-	if (build(settings, supervisor, &event, &tree_fd, &event.fault) < 0)
+	if (build(settings, supervisor, &event, &tree_fd, limits, &event.fault) < 0)
 		return init_report_failure(&event, "build the sandbox");
-	if (channel_send_ready(CHANNEL_FD, &event, tree_fd) < 0)
-		return 2;
-	return limit_entry_receive(CHANNEL_FD, limits) < 0 ? 2 : 0;
+	return channel_send_ready(CHANNEL_FD, &event, tree_fd) < 0 ? 2 : 0;
 }
 
 int init_main(bool is_in_bundle)
@@ -217,6 +221,7 @@ int init_main(bool is_in_bundle)
 	if (spawner.has_terminal && (terminal_open(&supervisor.terminal, order.terminal, &event.fault) < 0 ||
 				     command_expect_terminal(&event.fault) < 0))
 		return init_report_failure(&event, "start the command");
+	system_steps_place_services(order.is_background);
 	started = command_start(&settings, &strings, &spawner, &outcome, &event.fault);
 	if (spawner_close(&spawner, &event.fault) < 0 || started < 0)
 		return init_report_failure(&event, "start the command");

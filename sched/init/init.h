@@ -10,7 +10,7 @@
 struct init_settings {
 	char *view_mount;   /* or NULL */
 	int view_socket_fd; /* brings the view, if there is no view_mount */
-	char *volume_path, *context_id;
+	char *volume_path, *context_id, *system_copy;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;
 	char **binds;       /* as in binds.h */
@@ -18,6 +18,7 @@ struct init_settings {
 	char *trust_bundle; /* or NULL */
 	char **denied_programs, **denied_paths;
 	enum tree_use tree_use;
+	unsigned cgroup_hierarchies; /* from cgroup_view_enter */
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 

@@ -1,6 +1,7 @@
 #include "sched/init/layers.h"
 
 #include <fcntl.h>
+#include <stdbool.h>
 
 #include "base/filter.h"
 #include "base/landlock.h"
@@ -17,13 +18,16 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 	const struct {
 		const char *path;
 		unsigned rights;
+		bool may_be_missing; /* under what is mounted at /var */
 	} rules[] = {
-		{ "/", LANDLOCK_READ | LANDLOCK_EXECUTE },
-		{ "/dev", LANDLOCK_WRITE },
-		{ "/proc", LANDLOCK_WRITE },
-		{ "/dev/shm", LANDLOCK_CHANGE },
-		{ "/tmp", LANDLOCK_CHANGE },
-		{ volume_path, LANDLOCK_CHANGE },
+		{ "/", LANDLOCK_READ | LANDLOCK_EXECUTE, false },
+		{ "/dev", LANDLOCK_WRITE, false },
+		{ "/proc", LANDLOCK_WRITE, false },
+		{ "/dev/shm", LANDLOCK_CHANGE, false },
+		{ "/tmp", LANDLOCK_CHANGE, false },
+		{ "/run", LANDLOCK_CHANGE, false },
+		{ "/var/tmp", LANDLOCK_CHANGE, true },
+		{ volume_path, LANDLOCK_CHANGE, false },
 	};
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
 	int result = landlock_open_sharing_sockets(&landlock);
@@ -37,6 +41,8 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 	}
 	for (size_t i = 0; i < COUNT_OF(rules) && !result; i++) {
 		result = landlock_allow(&landlock, AT_FDCWD, rules[i].path, rules[i].rights);
+		if (result == -ENOENT && rules[i].may_be_missing)
+			result = 0;
 		if (result < 0)
 			return fault_set(fault, result, "add a Landlock rule for \"%s\"", rules[i].path);
 	}

@@ -12,6 +12,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/dir.h"
+#include "sched/init/mount-steps.h"
 
 #define FILL_BYTES_PER_US 4096 /* about as fast as a few cores can touch new pages */
 #define PAUSE_MIN_US 20000
@@ -149,6 +150,7 @@ static void tally_process(struct tally *tally, long pid)
 
 static int64_t job_memory_bytes(int proc_fd, bool is_exact)
 {
+	static const char *const folders[] = { "/dev/shm", "/run", "/var/tmp" };
 	AUTO(closedir) DIR *proc = dir_adopt(openat(proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 	struct tally tally = { .proc_fd = proc_fd, .is_exact = is_exact };
 	struct shm_info segments;
@@ -160,8 +162,9 @@ static int64_t job_memory_bytes(int proc_fd, bool is_exact)
 		if (pid > 1)
 			tally_process(&tally, pid);
 	}
-	if (statvfs("/dev/shm", &files) == 0)
-		tally.file_bytes += (int64_t)((files.f_blocks - files.f_bfree) * files.f_frsize);
+	for (size_t i = 0; i < COUNT_OF(folders); i++)
+		if ((i == 0 || mount_steps_is_own_tmpfs(folders[i])) && statvfs(folders[i], &files) == 0)
+			tally.file_bytes += (int64_t)((files.f_blocks - files.f_bfree) * files.f_frsize);
 	if (shmctl(0, SHM_INFO, (struct shmid_ds *)&segments) >= 0)
 		tally.file_bytes += (int64_t)(segments.shm_rss + segments.shm_swp) * getpagesize();
 	return tally.private_bytes + MAX(tally.mapped_bytes, tally.file_bytes);

@@ -9,10 +9,12 @@ sandbox_init_sources = files(
   '../../base/io.c',
   '../../base/landlock.c',
   '../../base/path.c',
+  '../sandbox/cgroup-file.c',
   '../sandbox/channel.c',
   '../sandbox/limit-entry.c',
   '../sandbox/remedy.c',
   'binds.c',
+  'cgroup-view.c',
   'command.c',
   'confine.c',
   'cover.c',
@@ -25,6 +27,7 @@ sandbox_init_sources = files(
   'oci-link.c',
   'plan.c',
   'supervise.c',
+  'system-steps.c',
   'terminal.c',
 )
 

@@ -2,16 +2,22 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
+#include "base/dir.h"
 #include "base/io.h"
 #include "base/path.h"
 #include "sched/init/binds.h"
+#include "sched/init/cgroup-view.h"
 #include "sched/init/masks.h"
 #include "sched/sandbox/remedy.h"
 
@@ -32,6 +38,35 @@ void mount_steps_add(struct mount_steps *steps, struct mount_step step)
 	}
 	step.mount_fd = -1;
 	steps->items[steps->count++] = step;
+}
+
+void mount_steps_put(struct mount_steps *steps, enum mount_step_kind kind, const char *target,
+		     const char *source)
+{
+	mount_steps_add(steps, (struct mount_step){ .kind = kind, .target = target, .source = source });
+}
+
+void mount_steps_copy_link(struct mount_steps *steps, const char *target, const char *path)
+{
+	char destination[PATH_MAX];
+	ssize_t size = readlink(path, destination, sizeof(destination));
+
+	if (size > 0)
+		mount_steps_put(steps, STEP_LINK, target,
+				mount_steps_text(steps, "%.*s", (int)size, destination));
+}
+
+const char *mount_steps_text(struct mount_steps *steps, const char *format, ...)
+{
+	va_list arguments;
+	char *result;
+	int size;
+
+	va_start(arguments, format);
+	size = vasprintf(&result, format, arguments);
+	va_end(arguments);
+	steps->out_of_memory |= size < 0;
+	return size < 0 ? "" : result;
 }
 
 static int restrict_mounts(int dir_fd, const char *path, unsigned attributes)
@@ -158,6 +193,8 @@ int mount_steps_open_sources(struct mount_steps *steps, struct fault *fault)
 	AUTO(close) int view_fd = -1;
 
 	for (struct mount_step *step = steps->items; step < steps->items + steps->count; step++) {
+		if (step->kind == STEP_CGROUP)
+			step->mount_fd = cgroup_view_open(step->source);
 		if (!(with_source >> step->kind & 1))
 			continue;
 		if (view_fd < 0 && (from_view >> step->kind & 1) &&
@@ -242,6 +279,50 @@ static int mask(const char *path)
 	return errno_result(mount("/dev/null", path, NULL, MS_BIND, NULL));
 }
 
+bool mount_steps_is_own_tmpfs(const char *path)
+{
+	struct statfs files;
+	struct stat status;
+
+	return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) && statfs(path, &files) == 0 &&
+	       files.f_type == TMPFS_MAGIC && !(files.f_flags & ST_RDONLY);
+}
+
+/* Puts an entry of a folder that has been covered back in sight, as read-only as it was. */
+static int uncover(int covered_fd, const char *folder, const char *name)
+{
+	char path[PATH_MAX], destination[PATH_MAX] = "";
+	struct mount_step step = { .kind = STEP_SHOW, .target = path };
+	AUTO(close) int fd = -1;
+	struct stat status;
+
+	snprintf(path, sizeof(path), "%s/%s", folder, name);
+	if (readlinkat(covered_fd, name, destination, PATH_MAX - 1) > 0)
+		return errno_result(symlink(destination, path));
+	fd = copy_tree(covered_fd, name, MOUNT_ATTR_RDONLY);
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return fd < 0 ? fd : -errno;
+	step.is_file = !S_ISDIR(status.st_mode);
+	step.mount_fd = fd;
+	return create_node(&step) ?: attach(&step);
+}
+
+static int unseal(const struct mount_step *step)
+{
+	AUTO(closedir)
+	DIR *covered = dir_adopt(open_beneath(AT_FDCWD, step->target + 1, O_RDONLY | O_DIRECTORY, 0));
+	struct stat root, folder;
+	int result;
+
+	if (!covered || stat("/", &root) < 0 || fstat(dirfd(covered), &folder) < 0 ||
+	    root.st_dev != folder.st_dev)
+		return 0;
+	result = errno_result(mount("tmpfs", step->target, "tmpfs", MS_NOSUID | MS_NODEV, step->source));
+	for (struct dirent *entry; result == 0 && dir_next(covered, &entry) > 0;)
+		result = uncover(dirfd(covered), step->target, entry->d_name);
+	return result;
+}
+
 /* A tree over a covered root would hold on to all of the host's mounts. */
 static int keep_tree(struct mount_steps *steps, struct mount_step *step)
 {
@@ -253,10 +334,13 @@ static int keep_tree(struct mount_steps *steps, struct mount_step *step)
 
 static int run_step(struct mount_steps *steps, struct mount_step *step)
 {
+	int result;
+
 	switch (step->kind) {
 	case STEP_FOLDER:
 	case STEP_LINK:
-		return make_target(step);
+		result = make_target(step);
+		return step->is_optional ? 0 : result;
 	case STEP_FILE:
 		return write_file(step);
 	case STEP_SHOW:
@@ -278,6 +362,12 @@ static int run_step(struct mount_steps *steps, struct mount_step *step)
 	case STEP_TMPFS:
 		return errno_result(
 			mount("tmpfs", step->target, "tmpfs", MS_NOSUID | MS_NODEV, step->source));
+	case STEP_UNSEAL:
+		return unseal(step);
+	case STEP_CGROUP:
+		if (step->mount_fd >= 0)
+			attach(step);
+		return 0;
 	case STEP_PROC:
 	case STEP_SCRATCH:
 		return attach(step);

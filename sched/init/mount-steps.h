@@ -26,6 +26,8 @@ enum mount_step_kind {
 	STEP_PROC,    /* this PID namespace's proc */
 	STEP_PTS,     /* a new devpts, with source as its options */
 	STEP_TMPFS,   /* a new tmpfs, with source as its options */
+	STEP_UNSEAL,  /* the same over a folder of the sealed root, with what is in that still there */
+	STEP_CGROUP,  /* the hierarchy of the v1 controller source, or else v2's */
 	STEP_SCRATCH, /* the folder source within the view */
 	STEP_VIEW,    /* the view itself */
 };
@@ -34,7 +36,7 @@ struct mount_step {
 	enum mount_step_kind kind;
 	const char *target, *source;
 	bool is_file;     /* STEP_SHOW, STEP_DEVICE: not a folder */
-	bool is_optional; /* STEP_SHOW: left out if the job can't reach the target */
+	bool is_optional; /* left out if the job can't reach the target, or that can't be made */
 	int mount_fd;     /* between the passes */
 };
 
@@ -48,6 +50,17 @@ struct mount_steps {
 };
 
 void mount_steps_add(struct mount_steps *steps, struct mount_step step);
+void mount_steps_put(struct mount_steps *steps, enum mount_step_kind kind, const char *target,
+		     const char *source);
+
+/* Adds a link at target that says what the one at path does. */
+void mount_steps_copy_link(struct mount_steps *steps, const char *target, const char *path);
+
+/* A string for a step. Without memory it is "", and out_of_memory is set. */
+PRINTF_LIKE(2) const char *mount_steps_text(struct mount_steps *steps, const char *format, ...);
+
+/* Whether STEP_UNSEAL has put a tmpfs there. It leaves a link alone, and what sandbox.paths shows. */
+bool mount_steps_is_own_tmpfs(const char *path);
 
 /* The steps for the view come last, since taking hold of it may cover the host's /dev. */
 int mount_steps_open_sources(struct mount_steps *steps, struct fault *fault);

@@ -44,6 +44,8 @@ int bundle_plan_stage(const struct mount_steps *plan, const char *runtime_path, 
 /* gVisor writes only to what is listed, and a runtime fills /dev unless that is. */
 static bool is_bound(const struct mount_step *step)
 {
+	if (step->kind == STEP_UNSEAL)
+		return mount_steps_is_own_tmpfs(step->target);
 	return step->kind == STEP_SCRATCH || step->kind == STEP_VIEW ||
 	       (step->kind == STEP_FOLDER && !strcmp(step->target, "/dev"));
 }
@@ -132,7 +134,7 @@ static int add_step(json_t *mounts, struct mount_step *step)
 		return write_statx()
 			       ?: add_mount(mounts, "bind", BUNDLE_PATH OCI_STATX_PATH, step->target,
 					    OWN_FILE_FLAGS, "");
-	if (!is_bound(step))
+	if (step->mount_fd < 0)
 		return 0;
 	snprintf(source, sizeof(source), BUNDLE_PATH "/mount-%zu", json_array_size(mounts));
 	return place_mounts(&step->mount_fd, source)

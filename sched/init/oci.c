@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "base/io.h"
+#include "sched/init/cgroup-view.h"
 #include "sched/init/confine.h"
 #include "sched/init/masks.h"
 #include "sched/init/oci-bundle.h"
@@ -64,6 +65,9 @@ static int build(struct launcher *launcher, struct fault *fault)
 
 	if (receive_orders(launcher, fault) < 0 || unshared < 0 || read_settings(launcher, fault) < 0)
 		return fault->code;
+	/* gVisor has a /sys of its own. */
+	if (launcher->order.isolation == ISOLATION_CONTAINER)
+		launcher->settings.cgroup_hierarchies = cgroup_view_enter(&launcher->limits);
 	bundle_plan_own_files(&plan, launcher->order.isolation == ISOLATION_GVISOR);
 	if (masks_resolve(&launcher->settings, fault) < 0 ||
 	    plan_make(&launcher->settings, &plan, fault) < 0 ||

@@ -1,7 +1,6 @@
 #include "sched/init/plan.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,6 +8,7 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "sched/init/host-paths.h"
+#include "sched/init/system-steps.h"
 #include "sched/sandbox/job-user.h"
 #include "sched/sandbox/sandbox.h"
 
@@ -32,37 +32,7 @@ static const struct mount_step fixed_steps[] = {
 	{ .kind = STEP_LINK, .target = "/dev/stdin", .source = "/proc/self/fd/0" },
 	{ .kind = STEP_LINK, .target = "/dev/stdout", .source = "/proc/self/fd/1" },
 	{ .kind = STEP_LINK, .target = "/dev/stderr", .source = "/proc/self/fd/2" },
-	{ .kind = STEP_LINK, .target = "/etc/mtab", .source = "/proc/self/mounts" },
-	{ .kind = STEP_FILE,
-	  .target = "/etc/hosts",
-	  .source = "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " JOB_USER_HOST "\n" },
-	{ .kind = STEP_FILE,
-	  .target = "/etc/nsswitch.conf",
-	  .source = "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n" },
-	{ .kind = STEP_FILE, .target = "/etc/resolv.conf", .source = "nameserver " SANDBOX_RESOLVER "\n" },
-	/* The manual of 0.1.0 has users keep this in their NODE_OPTIONS, and Node.js won't start without it.
-	 */
-	{ .kind = STEP_FILE, .target = "/etc/workfs-node.cjs", .source = "" },
 };
-
-/* Without memory it returns "", and plan_make fails. */
-PRINTF_LIKE(2) static const char *text(struct mount_steps *steps, const char *format, ...)
-{
-	va_list arguments;
-	char *result;
-	int size;
-
-	va_start(arguments, format);
-	size = vasprintf(&result, format, arguments);
-	va_end(arguments);
-	steps->out_of_memory |= size < 0;
-	return size < 0 ? "" : result;
-}
-
-static void add(struct mount_steps *steps, enum mount_step_kind kind, const char *target, const char *source)
-{
-	mount_steps_add(steps, (struct mount_step){ .kind = kind, .target = target, .source = source });
-}
 
 static void add_shown(struct mount_steps *steps, const char *path, mode_t mode)
 {
@@ -78,62 +48,42 @@ static bool is_shown(const struct mount_steps *steps, const char *path)
 	return false;
 }
 
+/* Of /etc, the system copy decides. */
+static bool may_be_seen(const struct mount_steps *steps, const char *path)
+{
+	return path_beneath(path, "/etc") || is_shown(steps, path);
+}
+
 /* Machines differ, so one that is missing is left out. A link is copied, which costs no mount. */
 static void add_built_in(struct mount_steps *steps, const char *path)
 {
-	char destination[PATH_MAX];
 	struct stat status;
-	ssize_t size;
 
 	if (lstat(path, &status) < 0)
 		return;
-	if (!S_ISLNK(status.st_mode)) {
+	if (S_ISLNK(status.st_mode))
+		mount_steps_copy_link(steps, path, path);
+	else
 		add_shown(steps, path, status.st_mode);
-		return;
-	}
-	size = readlink(path, destination, sizeof(destination));
-	if (size > 0)
-		add(steps, STEP_LINK, path, text(steps, "%.*s", (int)size, destination));
 }
 
-static void add_etc_entry(struct mount_steps *steps, const char *name)
+static void add_system(struct mount_steps *steps, const char *context_path)
 {
-	for (size_t i = 0; i < COUNT_OF(etc_entries); i++) {
-		const char *entry = etc_entries[i];
-		size_t length;
+	const char *users = mount_steps_text(
+		steps,
+		"root:x:0:0::/:/bin/false\n" JOB_USER_NAME ":x:%d:%d:%s:%s/.home:" JOB_USER_SHELL
+		"\nnobody:x:65534:65534::/:/bin/false\n",
+		JOB_USER_ID, JOB_USER_ID, strrchr(context_path, '/') + 1, context_path);
 
-		if (entry[0] != name[0])
-			continue;
-		length = strcspn(entry, "*/");
-		if (strncmp(name, entry, length) != 0)
-			continue;
-		if (entry[length] == '*')
-			add_built_in(steps, text(steps, "/etc/%s", name));
-		else if (!name[length])
-			add_built_in(steps, text(steps, "/etc/%s", entry));
-	}
-}
-
-static int add_system(struct mount_steps *steps, const char *context_path, struct fault *fault)
-{
-	AUTO(closedir) DIR *etc = opendir("/etc");
-
-	if (!etc)
-		return fault_set(fault, -errno, "list /etc");
 	for (size_t i = 0; i < COUNT_OF(fixed_steps); i++)
 		mount_steps_add(steps, fixed_steps[i]);
-	add(steps, STEP_FILE, "/etc/passwd",
-	    text(steps,
-		 "root:x:0:0::/:/bin/false\n" JOB_USER_NAME ":x:%d:%d:%s:%s/.home:" JOB_USER_SHELL
-		 "\nnobody:x:65534:65534::/:/bin/false\n",
-		 JOB_USER_ID, JOB_USER_ID, strrchr(context_path, '/') + 1, context_path));
-	add(steps, STEP_FILE, "/etc/group",
-	    text(steps, "root:x:0:\n" JOB_USER_NAME ":x:%d:\nnogroup:x:65534:\n", JOB_USER_ID));
+	mount_steps_add(steps, (struct mount_step){ .kind = STEP_SUPPLY,
+						    .target = "/etc/passwd",
+						    .source = users,
+						    .is_file = true });
 	for (size_t i = 0; i < COUNT_OF(system_paths); i++)
 		add_built_in(steps, system_paths[i]);
-	for (struct dirent *entry; dir_next(etc, &entry) > 0;)
-		add_etc_entry(steps, entry->d_name);
-	return 0;
+	add_built_in(steps, ALTERNATIVES_PATH);
 }
 
 /* Call when only the system's steps are there. */
@@ -148,7 +98,7 @@ static int check_volume(struct mount_steps *steps, const char *volume, struct fa
 		problem = "a job has its own /proc and /dev";
 	for (size_t i = 0; !problem && i < steps->count; i++)
 		if (!strcmp(volume, "/") || path_beneath(steps->items[i].target, volume))
-			problem = text(steps, "it would cover %s", steps->items[i].target);
+			problem = mount_steps_text(steps, "it would cover %s", steps->items[i].target);
 	if (!problem)
 		return 0;
 	fault_say(fault, -EINVAL, "the volume can't be at \"%s\": %s", volume, problem);
@@ -243,7 +193,7 @@ static int add_extras(struct mount_steps *steps, const struct init_settings *set
 	}
 	for (size_t i = 0; i < count; i++)
 		if (strcmp(paths[i], real[i]) != 0)
-			add(steps, STEP_LINK, paths[i], real[i]);
+			mount_steps_put(steps, STEP_LINK, paths[i], real[i]);
 	return 0;
 }
 
@@ -253,7 +203,7 @@ static void cover_keystore(struct mount_steps *steps, const char *path, const ch
 	struct stat status;
 	char *real = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? realpath(path, NULL) : NULL;
 
-	if (!real || !is_shown(steps, real))
+	if (!real || !may_be_seen(steps, real))
 		return;
 	for (const struct mount_step *step = steps->items; step < steps->items + steps->count; step++)
 		if ((step->source == keystore || step->kind == STEP_MASK) && path_beneath(real, step->target))
@@ -268,7 +218,7 @@ static void cover_keystore(struct mount_steps *steps, const char *path, const ch
 static void cover_java_home(struct mount_steps *steps, const char *home, const char *keystore)
 {
 	for (size_t i = 0; i < COUNT_OF(java_keystores); i++)
-		cover_keystore(steps, text(steps, "%s/%s", home, java_keystores[i]), keystore);
+		cover_keystore(steps, mount_steps_text(steps, "%s/%s", home, java_keystores[i]), keystore);
 }
 
 static void cover_java_homes(struct mount_steps *steps, const char *folder, const char *keystore)
@@ -278,13 +228,14 @@ static void cover_java_homes(struct mount_steps *steps, const char *folder, cons
 	cover_java_home(steps, folder, keystore);
 	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;)
 		if (entry->d_type != DT_REG)
-			cover_java_home(steps, text(steps, "%s/%s", folder, entry->d_name), keystore);
+			cover_java_home(steps, mount_steps_text(steps, "%s/%s", folder, entry->d_name),
+					keystore);
 }
 
 /* Not by JAVA_TOOL_OPTIONS, which makes every Java program print a line, and which scripts set themselves. */
 static void add_keystore(struct mount_steps *steps, const struct init_settings *settings)
 {
-	const char *keystore = text(steps, "%s" SANDBOX_KEYSTORE_SUFFIX, settings->trust_bundle);
+	const char *keystore = mount_steps_text(steps, "%s" SANDBOX_KEYSTORE_SUFFIX, settings->trust_bundle);
 
 	mount_steps_add(steps, (struct mount_step){ .kind = STEP_SHOW,
 						    .target = SANDBOX_KEYSTORE_PATH,
@@ -305,8 +256,9 @@ static void add_trust(struct mount_steps *steps, const char *bundle)
 
 	mount_steps_add(steps, step);
 	step.target = "/etc/ssl/certs/ca-certificates.crt";
+	step.is_optional = true;
 	/* A link may lead out of the job's tree. */
-	if (lstat(step.target, &status) == 0 && S_ISREG(status.st_mode) && is_shown(steps, step.target))
+	if (lstat(step.target, &status) == 0 && S_ISREG(status.st_mode))
 		mount_steps_add(steps, step);
 }
 
@@ -333,13 +285,15 @@ static void add_writable(struct mount_steps *steps, const struct init_settings *
 {
 	const char *volume = settings->volume_path;
 
-	add(steps, STEP_PROC, "/proc", NULL);
-	add(steps, STEP_PTS, "/dev/pts", "newinstance,ptmxmode=0666,mode=0620,max=256");
-	add(steps, STEP_TMPFS, "/dev/shm", "mode=1777,size=256m,nr_inodes=16k");
+	mount_steps_put(steps, STEP_PROC, "/proc", NULL);
+	mount_steps_put(steps, STEP_PTS, "/dev/pts", "newinstance,ptmxmode=0666,mode=0620,max=256");
+	mount_steps_put(steps, STEP_TMPFS, "/dev/shm", "mode=1777,size=256m,nr_inodes=16k");
+	system_steps_add_writable(steps);
 	if (path_beneath(volume, "/dev/shm"))
-		add(steps, STEP_FOLDER, volume, NULL);
-	add(steps, STEP_SCRATCH, "/tmp", text(steps, "%s/.scratch", settings->context_id));
-	add(steps, STEP_VIEW, volume, NULL);
+		mount_steps_put(steps, STEP_FOLDER, volume, NULL);
+	mount_steps_put(steps, STEP_SCRATCH, "/tmp",
+			mount_steps_text(steps, "%s/.scratch", settings->context_id));
+	mount_steps_put(steps, STEP_VIEW, volume, NULL);
 }
 
 static int add_read_only(struct mount_steps *steps, const struct init_settings *settings, struct fault *fault)
@@ -347,28 +301,31 @@ static int add_read_only(struct mount_steps *steps, const struct init_settings *
 	const char *volume = settings->volume_path;
 	char **secrets;
 
-	if (add_system(steps, settings->context_path, fault) < 0 || check_volume(steps, volume, fault) < 0)
+	add_system(steps, settings->context_path);
+	if (check_volume(steps, volume, fault) < 0)
 		return fault->code;
+	system_steps_add_state(steps);
 	secrets = find_secrets(settings, fault);
 	if (!secrets || add_extras(steps, settings, secrets, fault) < 0)
 		return fault->code;
 	for (char **secret = secrets; *secret; secret++)
-		if (is_shown(steps, *secret))
-			add(steps, STEP_MASK, *secret, NULL);
+		if (may_be_seen(steps, *secret))
+			mount_steps_put(steps, STEP_MASK, *secret, NULL);
 	if (settings->trust_bundle) {
 		add_trust(steps, settings->trust_bundle);
 		add_keystore(steps, settings);
 	}
 	if (add_files(steps, settings, fault) < 0)
 		return fault->code;
-	add(steps, STEP_DENY, "/", NULL);
+	mount_steps_put(steps, STEP_DENY, "/", NULL);
 	/* Beneath /tmp, the view has the mount point ready inside scratch. */
 	if (!path_beneath(volume, "/dev/shm") && !path_beneath(volume, "/tmp"))
-		add(steps, STEP_FOLDER, volume, NULL);
-	add(steps, STEP_SEAL, "/", NULL);
+		mount_steps_put(steps, STEP_FOLDER, volume, NULL);
+	system_steps_add_links(steps);
+	mount_steps_put(steps, STEP_SEAL, "/", NULL);
 	if (settings->tree_use == TREE_KEEP)
-		add(steps, STEP_KEEP, "/", NULL);
-	return 0;
+		mount_steps_put(steps, STEP_KEEP, "/", NULL);
+	return system_steps_insert_etc(steps, fault);
 }
 
 int plan_make(const struct init_settings *settings, struct mount_steps *steps, struct fault *fault)

@@ -26,14 +26,10 @@ int job_limits_enclose(const struct node *node, const struct policy *policy, str
 	return limit_group_new(node->limiter, &limits, ret, fault);
 }
 
-int job_limits_prepare(struct job *job, struct fault *fault)
+int job_limits_note(struct job *job, struct fault *fault)
 {
-	struct job_limits limits;
+	struct job_limits limits = *limit_group_limits(job->limits.limit_group);
 
-	if (!job->limits.limit_group &&
-	    job_limits_enclose(job->node, job->ruling.policy, &job->limits.limit_group, fault) < 0)
-		return fault->code;
-	limits = *limit_group_limits(job->limits.limit_group);
 	json_decref(job->receipt->limits);
 	job->receipt->limits = json_pack(
 		"{s:s, s:I, s:I, s:o, s:o, s:n, s:n, s:n, s:n}", "means", limit_means_names[limits.means],

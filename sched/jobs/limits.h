@@ -19,7 +19,7 @@ int job_limits_enclose(const struct node *node, const struct policy *policy, str
 		       struct fault *fault);
 
 /* The first and the last run in its task, before its receipt is stored. */
-int job_limits_prepare(struct job *job, struct fault *fault);
+int job_limits_note(struct job *job, struct fault *fault);
 void job_limits_watch(struct job *job);
 /* Whether the memory limit killed gVisor, and process 1 with it. If so, it sets the status of a kill. */
 bool job_limits_ended_kernel(struct job *job);

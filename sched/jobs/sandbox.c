@@ -34,14 +34,18 @@ static char **list_hidden(const struct node *node, const json_t *secrets)
 	return list_join(folders, secrets);
 }
 
-static char **list_files(json_t *files)
+static char **list_files(const struct sources *sources, json_t *files)
 {
-	char **list = calloc(2 * json_object_size(files) + 1, sizeof(*list)), **next = list;
+	char **list = calloc(2 * json_object_size(files) + 3, sizeof(*list)), **next = list;
 	const char *path;
 	json_t *text;
 
 	if (!list)
 		return NULL;
+	if (sources_cargo_config(sources)) {
+		*next++ = SOURCES_CARGO_PATH;
+		*next++ = (char *)sources_cargo_config(sources);
+	}
 	json_object_foreach (files, path, text) {
 		*next++ = (char *)path;
 		*next++ = (char *)json_string_value(text);
@@ -80,13 +84,14 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 	const struct masks *masks = policy_masks(policy);
 	AUTO(json_decref) json_t *variables = json_array();
 	AUTO(free) char **hidden = list_hidden(node, access->hidden);
-	AUTO(free) char **files = list_files(access->files);
+	AUTO(free) char **files = list_files(policy->sources, access->files);
 	AUTO(free) char **base_env = NULL;
 	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
 		.init_program = node->init_program,
 		.isolation = config->isolation,
-		.limit_group = limit_group,
+		.limits = limit_group_entry(limit_group),
+		.system_copy = system_copy_path(node->system),
 		.view_mount = view->link->outline_path,
 		.view_keeper_fd = view->link->keeper_fd,
 		.volume_path = node->volume->path,
@@ -174,6 +179,7 @@ int job_send_command(struct job *job, struct fault *fault)
 		.timeout_ms = receipt->timeout_ms,
 		.stop_grace_ms = job_stop_grace_ms(job),
 		.terminal = job->sandbox.terminal,
+		.is_background = job->slot.is_background,
 	};
 	AUTO(names_clear) struct names wrapped = { 0 };
 	AUTO(free) char *recording = NULL;
@@ -191,9 +197,6 @@ int job_send_command(struct job *job, struct fault *fault)
 	r = r ?: relay_start(&job->callers.relay, job->node->loop, job->sandbox.process);
 	if (r < 0)
 		return fault_set(fault, r, "connect the job's pipes");
-	if (!job->sandbox.spare && !job_has_runtime(job) &&
-	    limit_group_send(job->limits.limit_group, job->sandbox.process->channel_fd, fault) < 0)
-		return fault->code;
 	return sandbox_run(job->sandbox.process, &command, fault);
 }
 

@@ -26,7 +26,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		      const struct job_access *access, struct limit_group *limit_group, const int *tree_fd,
 		      struct sandbox **ret, struct fault *fault);
 
-/* Whether an OCI runtime makes its sandbox. Its limits are then made first, and it gets no spare. */
+/* Whether an OCI runtime makes its sandbox. It then gets no spare. */
 bool job_has_runtime(const struct job *job);
 
 /* Between SIGTERM and SIGKILL. */

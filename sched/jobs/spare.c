@@ -90,9 +90,8 @@ static int spare_build(struct spare *spare)
 {
 	struct fault fault;
 
-	if (job_sandbox_start(spare->queue, spare->config, spare->policy, &spare->access, NULL,
-			      &spare->tree_fd, &spare->sandbox, &fault) < 0 ||
-	    limit_group_send(spare->limit_group, spare->sandbox->channel_fd, &fault) < 0)
+	if (job_sandbox_start(spare->queue, spare->config, spare->policy, &spare->access, spare->limit_group,
+			      &spare->tree_fd, &spare->sandbox, &fault) < 0)
 		return fault.code;
 	return loop_watch_start(&spare->exit_watch, spare->node->loop, spare->sandbox->pid_fd, POLLIN,
 				spare_on_exit, spare);

@@ -9,6 +9,7 @@ policy = declare_dependency(
     'settings-files.c',
     'settings-rule.c',
     'settings.c',
+    'sources-env.c',
     'sources-read.c',
     'sources.c',
     'wrappers.c',

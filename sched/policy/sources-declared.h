@@ -45,6 +45,7 @@ struct sources {
 	int64_t max_time_ms, max_memory_bytes;
 
 	struct names env;
+	char *cargo_config;
 	struct fault cap_refusal; /* if there is a size cap: what a node without FUSE says to the first */
 };
 
@@ -57,7 +58,7 @@ const struct manager *sources_find_manager(const struct sources *sources, const 
 /* "pip", "npm" or "conda" for each of their programs, such as "pip3.11" or "yarn"; otherwise NULL. */
 const char *sources_manager_of(const char *program);
 
-/* Fills sources->env from the registries. 0 or -ENOMEM. */
+/* Fills sources->env and cargo_config from the registries. 0 or -ENOMEM. */
 int sources_make_env(struct sources *sources);
 
 /* 0 or -ENOMEM. */

@@ -52,6 +52,7 @@ void sources_free(struct sources *sources)
 	names_clear(&sources->allowed_endpoints);
 	names_clear(&sources->allowed_remotes);
 	names_clear(&sources->env);
+	free(sources->cargo_config);
 	free(sources->python);
 	free(sources);
 }
@@ -66,6 +67,11 @@ char *const *sources_env(const struct sources *sources)
 	static char *const none[] = { NULL };
 
 	return sources && sources->env.items ? sources->env.items : none;
+}
+
+const char *sources_cargo_config(const struct sources *sources)
+{
+	return sources ? sources->cargo_config : NULL;
 }
 
 const struct manager *sources_find_manager(const struct sources *sources, const char *name)
@@ -90,74 +96,4 @@ const char *sources_manager_of(const char *program)
 		if (!strcmp(program, programs[i][0]))
 			return programs[i][1];
 	return NULL;
-}
-
-/* Starts the variable, or lengthens it if it was the last to be added. */
-static int env_append(struct names *env, const char *name, const char *separator, const char *value)
-{
-	size_t size = strlen(name);
-	AUTO(free) char *last = NULL;
-
-	if (env->count == 0 || strncmp(env->items[env->count - 1], name, size) != 0 ||
-	    env->items[env->count - 1][size] != '=')
-		return names_add(env, "%s=%s", name, value);
-	last = env->items[--env->count];
-	return names_add(env, "%s%s%s", last, separator, value);
-}
-
-static int env_add_urls(struct names *env, const char *name, const char *separator,
-			const struct registry *registries, size_t count)
-{
-	int r = 0;
-
-	for (size_t i = 0; r == 0 && i < count; i++)
-		r = env_append(env, name, separator, registries[i].url);
-	return r;
-}
-
-/* pip checks no certificate of a trusted host, so only those of plain http registries are named. */
-static int env_add_plain_hosts(struct names *env, const char *name, const struct manager *pip)
-{
-	int r = 0;
-
-	for (size_t i = 0; r == 0 && i < pip->registry_count; i++) {
-		struct remote remote;
-		char host[sizeof(remote.host) + 16];
-
-		if (remote_parse(pip->registries[i].url, &remote) != REMOTE_NETWORK ||
-		    strcmp(remote.scheme, "http") != 0)
-			continue;
-		if (remote.has_port)
-			snprintf(host, sizeof(host), "%s:%d", remote.host, remote.port);
-		r = env_append(env, name, " ", remote.has_port ? host : remote.host);
-	}
-	return r;
-}
-
-static int env_add_manager(struct names *env, const struct manager *manager)
-{
-	const struct registry *first = manager->registries;
-	size_t count = manager->registry_count;
-
-	if (!manager->is_enabled || count == 0 || manager->ecosystem == ECOSYSTEM_OTHER)
-		return 0;
-	if (manager->ecosystem == ECOSYSTEM_NPM)
-		return env_add_urls(env, "npm_config_registry", "", first, 1);
-	if (manager->ecosystem == ECOSYSTEM_CONDA)
-		return env_add_urls(env, "CONDA_CHANNELS", ",", first, count);
-	if (env_add_urls(env, "PIP_INDEX_URL", "", first, 1) < 0 ||
-	    env_add_urls(env, "PIP_EXTRA_INDEX_URL", " ", first + 1, count - 1) < 0 ||
-	    env_add_urls(env, "UV_INDEX_URL", "", first, 1) < 0 ||
-	    env_add_urls(env, "UV_EXTRA_INDEX_URL", " ", first + 1, count - 1) < 0)
-		return -ENOMEM;
-	return env_add_plain_hosts(env, "PIP_TRUSTED_HOST", manager);
-}
-
-int sources_make_env(struct sources *sources)
-{
-	int r = 0;
-
-	for (size_t i = 0; r == 0 && i < sources->manager_count; i++)
-		r = env_add_manager(&sources->env, &sources->managers[i]);
-	return r;
 }

@@ -15,3 +15,7 @@ const char *sources_python(const struct sources *sources);
 
 /* NAME=value for each job, such as PIP_INDEX_URL. It ends with NULL. */
 char *const *sources_env(const struct sources *sources);
+
+/* The text of this file for each job, or NULL. Cargo looks for one in every folder above its own. */
+#define SOURCES_CARGO_PATH "/.cargo/config.toml"
+const char *sources_cargo_config(const struct sources *sources);

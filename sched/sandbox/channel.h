@@ -33,6 +33,7 @@ enum order_tag {
 	TAG_DENIED_PATH = 'd',
 	TAG_FILE = 'f',
 	TAG_TRUST = 't',
+	TAG_SYSTEM = 'y',
 	TAG_RUNTIME = 'r',
 	TAG_SCRIPT = 's',
 	TAG_ARGUMENT = 'a',
@@ -43,10 +44,11 @@ struct order {
 	bool drop_groups;         /* ORDER_BUILD */
 	enum isolation isolation; /* ORDER_BUILD */
 	unsigned required_layers; /* ORDER_BUILD */
-	enum tree_use tree_use;   /* ORDER_BUILD. With TREE_COPY the tree comes last, by io_send_fd. */
+	enum tree_use tree_use;   /* ORDER_BUILD. With TREE_COPY the tree follows, by io_send_fd. */
 	int64_t grace_ms;         /* ORDER_BUILD: for stragglers. ORDER_RUN: for a job that is stopped. */
 	struct terminal_size terminal;  /* ORDER_RUN, ORDER_RESIZE */
 	int signal;                     /* ORDER_SIGNAL */
+	bool is_background;             /* ORDER_RUN */
 	int64_t timeout_ms;             /* ORDER_RUN */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */
 };

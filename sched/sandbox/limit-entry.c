@@ -41,15 +41,14 @@ int limit_entry_receive(int channel_fd, struct limit_entry *ret)
 {
 	struct limit_order order;
 	int fds[LIMIT_CGROUPS_MAX];
-	ssize_t size = TEMP_FAILURE_RETRY(recv(channel_fd, &order.kind, sizeof(order.kind), MSG_PEEK));
+	int size = io_receive(channel_fd, &order, sizeof(order), fds, LIMIT_CGROUPS_MAX);
 	size_t count = 0;
 
-	if (size != sizeof(order.kind) || order.kind != ORDER_LIMIT)
-		return size > 0 ? 0 : -EPIPE;
-	size = io_receive(channel_fd, &order, sizeof(order), fds, LIMIT_CGROUPS_MAX);
+	if (size <= 0)
+		return -EPIPE;
 	while (count < LIMIT_CGROUPS_MAX && fds[count] >= 0)
 		count++;
-	if (size != sizeof(order) || count != (size_t)order.entry.cgroup_count)
+	if (size != sizeof(order) || order.kind != ORDER_LIMIT || count != (size_t)order.entry.cgroup_count)
 		return -EPROTO;
 	*ret = order.entry;
 	memcpy(ret->cgroup_fds, fds, count * sizeof(int));

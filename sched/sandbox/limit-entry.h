@@ -2,7 +2,7 @@
  * How a job's first process gets under its limits. Process 1 stays outside them,
  * so the OOM killer never picks it, and it always lives to report.
  *
- * The daemon sends an entry some time before the command. Process 1's child applies it
+ * The daemon sends an entry last, after the settings. Process 1's child applies it
  * to itself before exec. In cgroup v1, a thread that moves itself is also spared
  * the RCU grace period that moving another process costs.
  */
@@ -25,7 +25,7 @@ struct limit_entry {
 /* The daemon's side. Never waits. */
 int limit_entry_send(int channel_fd, const struct limit_entry *entry);
 
-/* Waits for the next order, and takes it only if it is an entry. Call it once the environment is set. */
+/* Waits for it. It may set a variable, which the settings' own then replace. */
 int limit_entry_receive(int channel_fd, struct limit_entry *ret);
 
 /* Closes the cgroups' descriptors. Fails if the child could not apply the entry, and so ran nothing. */

@@ -271,12 +271,9 @@ const struct job_limits *limit_group_limits(const struct limit_group *group)
 	return &group->limits;
 }
 
-int limit_group_send(struct limit_group *group, int channel_fd, struct fault *fault)
+struct limit_entry *limit_group_entry(struct limit_group *group)
 {
-	int r = limit_entry_send(channel_fd, &group->entry);
-
-	limit_entry_close(&group->entry, fault);
-	return r < 0 ? fault_set(fault, r, "send the limits to process 1") : 0;
+	return &group->entry;
 }
 
 /* The counters of kills and refusals also rise for a limit further up, or for the whole machine's. */

@@ -42,11 +42,8 @@ DEFINE_AUTO(limit_group, limit_group_free)
 /* Those that are in force; the others are 0. */
 const struct job_limits *limit_group_limits(const struct limit_group *group);
 
-/*
- * Once, at any time between sandbox_start and sandbox_run. From then on the groups hold a process, until the
- * sandbox is gone.
- */
-int limit_group_send(struct limit_group *group, int channel_fd, struct fault *fault);
+/* For one sandbox_start. From then on the groups hold a process, until the sandbox is gone. */
+struct limit_entry *limit_group_entry(struct limit_group *group);
 
 /* Only reads counters, so the loop may call it. */
 struct limit_usage limit_group_usage(const struct limit_group *group);

@@ -13,7 +13,6 @@
 #include "base/path.h"
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/launch.h"
-#include "sched/sandbox/limiter.h"
 #include "sched/sandbox/oci-runtime.h"
 #include "sched/sandbox/remedy.h"
 
@@ -127,6 +126,7 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, c
 	int result = spec->view_mount ? order_strings_add(&strings, TAG_VIEW, spec->view_mount) : 0;
 
 	result = result ?: order_strings_add(&strings, TAG_VOLUME, spec->volume_path);
+	result = result ?: order_strings_add(&strings, TAG_SYSTEM, spec->system_copy);
 	result = result ?: order_strings_add(&strings, TAG_CONTEXT, spec->context_id);
 	result = result ?: order_strings_add_list(&strings, TAG_BIND, spec->binds);
 	result = result ?: order_strings_add_list(&strings, TAG_PATH, spec->paths);
@@ -192,11 +192,15 @@ static int start_with_runtime(struct sandbox *sandbox, const struct sandbox_spec
 	    start(sandbox, spec, program, runtime, fault) < 0)
 		return fault->code;
 	result = io_send_fd(sandbox->channel_fd, init_fd);
-	if (result >= 0 && spec->limit_group)
-		return limit_group_send(spec->limit_group, sandbox->channel_fd, fault);
-	if (result >= 0)
-		result = limit_entry_send(sandbox->channel_fd, &(struct limit_entry){ 0 });
 	return result < 0 ? fault_set(fault, result, "send the settings to process 1") : 0;
+}
+
+static int send_limits(struct sandbox *sandbox, struct limit_entry *limits, struct fault *fault)
+{
+	int result = limit_entry_send(sandbox->channel_fd, limits);
+
+	limit_entry_close(limits, fault);
+	return result < 0 ? fault_set(fault, result, "send the limits to process 1") : 0;
 }
 
 int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct fault *fault)
@@ -212,6 +216,8 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 	if (spec->isolation.mode == ISOLATION_NAMESPACES
 		    ? start(sandbox, spec, spec->init_program, NULL, fault) < 0
 		    : start_with_runtime(sandbox, spec, fault) < 0)
+		return fault_wrap(fault, "build the sandbox");
+	if (send_limits(sandbox, spec->limits ?: &(struct limit_entry){ 0 }, fault) < 0)
 		return fault_wrap(fault, "build the sandbox");
 	*ret = TAKE(sandbox);
 	return 0;
@@ -239,7 +245,8 @@ int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, 
 	struct order order = { .kind = ORDER_RUN,
 			       .timeout_ms = command->timeout_ms,
 			       .grace_ms = command->stop_grace_ms,
-			       .terminal = command->terminal };
+			       .terminal = command->terminal,
+			       .is_background = command->is_background };
 	int result;
 
 	if (!command->script && (!command->argv || !command->argv[0]))

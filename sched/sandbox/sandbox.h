@@ -14,6 +14,7 @@
 
 #include "base/fault.h"
 #include "sched/config/isolation.h"
+#include "sched/sandbox/limit-entry.h"
 #include "sched/sandbox/netns.h"
 
 #define SANDBOX_NONCE_SIZE 33             /* 32 hex digits and a NUL */
@@ -36,9 +37,9 @@ enum tree_use {
 struct sandbox_spec {
 	const char *init_program;
 	struct isolation_config isolation;
-	struct netns *netns; /* all sandboxes that share one must have the same uid and gid */
-	/* Optional. A runtime starts with its limits, so these are sent at once. */
-	struct limit_group *limit_group;
+	struct netns *netns;        /* all sandboxes that share one must have the same uid and gid */
+	struct limit_entry *limits; /* optional. Its descriptors are closed once it has been sent. */
+	const char *system_copy;    /* a folder as in sched/system/system-copy.h */
 	/* A folder that holds the view, or with binds its outline. If it is NULL, the view comes from
 	 * view_keeper_fd, as fs/view/server/control.h says. */
 	const char *view_mount;
@@ -49,7 +50,7 @@ struct sandbox_spec {
 	gid_t gid;
 	char *const *binds;           /* for a view without FUSE, as in binds.h; or NULL */
 	char *const *paths;           /* shown read-only besides the built-in list */
-	char *const *bin;             /* in PATH after .venv/bin */
+	char *const *bin;             /* in PATH before the system's folders */
 	char *const *env;             /* NAME=value */
 	char *const *hidden;          /* out of reach even where they lie beneath a shown path */
 	char *const *base_env;        /* NAME=value, which env overrides */
@@ -74,6 +75,7 @@ struct sandbox_command {
 	int64_t timeout_ms;            /* after which process 1 stops it unasked; 0: never */
 	int64_t stop_grace_ms;         /* between SIGTERM and SIGKILL */
 	struct terminal_size terminal; /* zeros: none. With one, all output goes to stdout_fd. */
+	bool is_background;
 };
 
 enum sandbox_event_kind {

@@ -29,7 +29,7 @@ enum job_event job_drop_spare(struct job *job)
 	json_decref(TAKE(job->receipt->identity));
 	json_decref(TAKE(job->receipt->layers));
 	json_decref(TAKE(job->receipt->limits));
-	return EVENT_SPARE_UNFIT;
+	return EVENT_NO_SPARE;
 }
 
 /* A spare that is broken has run nothing, and is no reason for this job to fail. */
@@ -100,6 +100,23 @@ static void job_on_exit(void *data, unsigned ready)
 		job_advance(job, job_may_replace_spare(job) ? job_drop_spare(job) : EVENT_SANDBOX_GONE);
 }
 
+static int enclose_work(struct job *job, struct fault *fault)
+{
+	if (system_copy_refresh(job->node->system, NULL, fault) < 0)
+		return fault->code;
+	return job_limits_enclose(job->node, job->ruling.policy, &job->limits.limit_group, fault);
+}
+
+static enum job_event enclose_done(struct job *job)
+{
+	return job->task.status < 0 ? job_fail(job, &job->task.fault) : EVENT_DONE;
+}
+
+enum job_event step_enclose(struct job *job)
+{
+	return job_run_task(job, enclose_work, enclose_done);
+}
+
 enum job_event step_build(struct job *job)
 {
 	struct job_sandbox *sandbox = &job->sandbox;
@@ -107,7 +124,9 @@ enum job_event step_build(struct job *job)
 	struct fault fault;
 	int r;
 
-	if (!spare_take(job) &&
+	if (!job->limits.limit_group && !spare_take(job))
+		return EVENT_NO_SPARE;
+	if (!sandbox->process &&
 	    job_sandbox_start(job->slot.queue, job->ruling.config, job->ruling.policy, &job->grants.access,
 			      job->limits.limit_group, NULL, &sandbox->process, &fault) < 0)
 		return job_fail(job, &fault);

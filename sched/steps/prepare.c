@@ -37,9 +37,9 @@ static int prepare_work(struct job *job, struct fault *fault)
 		!job->node->config->binds &&
 		faccessat(state->context->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
-	    job_check_quota(job, fault) < 0 || job_grants_take(job, fault) < 0)
+	    job_check_quota(job, fault) < 0)
 		return fault->code;
-	return job_has_runtime(job) ? job_limits_prepare(job, fault) : 0;
+	return job_grants_take(job, fault);
 }
 
 static enum job_event prepare_done(struct job *job)

@@ -15,7 +15,7 @@ static void sandbox_pause(struct job_sandbox *sandbox, bool is_paused)
 
 static int record_work(struct job *job, struct fault *fault)
 {
-	if (job_limits_prepare(job, fault) < 0)
+	if (job_limits_note(job, fault) < 0)
 		return fault->code;
 	return context_state_update(&job->active->state, job->receipt, fault);
 }

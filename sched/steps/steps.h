@@ -41,6 +41,7 @@ void job_attach_view(struct job *job);
 void job_give_up_view(struct job *job);
 
 /* build.c */
+enum job_event step_enclose(struct job *job);
 enum job_event step_build(struct job *job);
 enum job_event step_reap(struct job *job);
 
@@ -50,7 +51,7 @@ void job_read_events(struct job *job);
 /* Lets go of the sandbox, and of its pipes. */
 void job_drop_sandbox(struct job *job);
 
-/* Lets go of a spare that has run nothing, and returns EVENT_SPARE_UNFIT. */
+/* Lets go of a spare that has run nothing, and returns EVENT_NO_SPARE. */
 enum job_event job_drop_spare(struct job *job);
 
 /* record.c */

@@ -117,17 +117,21 @@ const struct step job_steps[STEP_COUNT] = {
 		.on = { [EVENT_DONE] = STEP_BUILD, [EVENT_FAILED] = STEP_FINISH,
 			[EVENT_VIEW_STALE] = STEP_BEGIN_VIEW, [EVENT_VIEW_LOST] = STEP_FINISH } },
 
-	/* Process 1 builds the sandbox, unless a spare is there. */
+	/* Takes a spare, or once it is enclosed has process 1 build a sandbox. */
 	[STEP_BUILD] = { "build", step_build, .instead = STEP_END_VIEW,
 		.deadline_ms = start_ms, .awaits_sending = true, .overdue = job_give_up_view,
-		.on = { [EVENT_SANDBOX_READY] = STEP_RECORD, [EVENT_SPARE_UNFIT] = STEP_BUILD,
+		.on = { [EVENT_SANDBOX_READY] = STEP_RECORD, [EVENT_NO_SPARE] = STEP_ENCLOSE,
 			[EVENT_SANDBOX_GONE] = STEP_REAP, [EVENT_FAILED] = STEP_KILL,
 			[EVENT_CANCEL] = STEP_KILL, [EVENT_VIEW_LOST] = STEP_KILL } },
+
+	/* A task, for a job without a spare: makes its cgroups, and brings the copy of /etc up to date. */
+	[STEP_ENCLOSE] = { "enclose", step_enclose, .instead = STEP_END_VIEW,
+		.on = { [EVENT_DONE] = STEP_BUILD, [EVENT_FAILED] = STEP_END_VIEW } },
 
 	/* A task: stores it as working, with its nonce. */
 	[STEP_RECORD] = { "record", step_record,
 		.deadline_ms = confirm_ms, .awaits_sending = true, .overdue = job_give_up_view,
-		.on = { [EVENT_DONE] = STEP_ATTACH_VIEW, [EVENT_SPARE_UNFIT] = STEP_BUILD, [EVENT_FAILED] = STEP_KILL } },
+		.on = { [EVENT_DONE] = STEP_ATTACH_VIEW, [EVENT_NO_SPARE] = STEP_ENCLOSE, [EVENT_FAILED] = STEP_KILL } },
 
 	/* The view must know its processes from other jobs'. It was told during the build, so this seldom waits. */
 	[STEP_ATTACH_VIEW] = { "attach-view", step_attach_view, .instead = STEP_KILL,

@@ -14,6 +14,7 @@ QUICK_VENV = """#!/bin/bash
 [[ $2 == -c ]] && exec /usr/bin/python3 -I -c "import sys; sys.executable = '$0'
 $3"
 [[ ! -e broken ]] || { echo 'ensurepip is not available'; exit 1; }
+set -- "$1" "$2" "$3" "$5"
 mkdir -p "$4/bin"; echo made >> count; echo "home = $4" > "$4/pyvenv.cfg"
 while [[ -e hold ]]; do sleep 0.05; done
 printf '#!/bin/sh\\necho "%s $*"\\n' "$4" > "$4/bin/pip"; chmod +x "$4/bin/pip"
@@ -59,8 +60,8 @@ def test_pip_installs_from_the_registry_into_a_new_venv(node):
     assert node.exec("echo $PIP_INDEX_URL").stdout == f"file://{home}/index\n"
     done = node.run("exec", "demo", "--", "python3", "-m", "pip", "install", "-q", "small", timeout=SLOW)
     assert (done.stdout, done.stderr) == ("", "")
-    done = node.exec("echo $VIRTUAL_ENV; python -c 'import small; print(small.__file__)'")
-    assert done.stdout.split()[0] == f"{home}/.venv"
+    done = node.exec("command -v python; python -c 'import small; print(small.__file__)'")
+    assert done.stdout.split()[0] == f"{home}/.venv/bin/python"
     assert done.stdout.split()[1].startswith(f"{home}/.venv/lib/")
     assert not [path for path in (home / ".venv/bin").iterdir()
                 if not path.is_symlink() and b".workfs-venv" in path.read_bytes()]
@@ -104,11 +105,11 @@ def test_the_script_runs_as_it_would_have(node, quick, padding):
 
 def test_parallel_jobs_make_one_venv(node, quick):
     (quick / "hold").touch()
-    jobs = [node.detach("pip install x; echo $VIRTUAL_ENV", "--parallel") for _ in range(3)]
+    jobs = [node.detach("pip install x", "--parallel") for _ in range(3)]
     wait_until((quick / "count").exists)
     wait_until(lambda: all(node.show(job)["state"] == "working" for job in jobs))
     node.exec("rm hold", "--parallel")
-    assert [node.wait(job)["stdout"] for job in jobs] == [f"{quick}/.venv install x\n{quick}/.venv\n"] * 3
+    assert [node.wait(job)["stdout"] for job in jobs] == [f"{quick}/.venv install x\n"] * 3
     assert (quick / "count").read_text() == "made\n"
 
 

@@ -67,10 +67,11 @@ def test_a_job_gets_the_spare_and_sees_what_changed_since_it_was_built(placed_no
         shutil.rmtree(home / ".home")
         put(home / ".home/h", "home ")
         put(home / ".scratch/s", "scratch ")
-        put(home / ".venv/pyvenv.cfg")
+        put(home / ".venv/bin/python")
 
-    script = 'cat ~/h /tmp/s; echo "$VIRTUAL_ENV"'
-    assert run_after(node, await_spare(node), change, script) == (True, f"home scratch {home}/.venv\n")
+    script = 'cat ~/h /tmp/s; type -P python'
+    assert run_after(node, await_spare(node), change, script) == \
+        (True, f"home scratch {home}/.venv/bin/python\n")
     assert node.jobs()[-1]["layers"] == node.jobs()[0]["layers"]
 
 
@@ -97,7 +98,7 @@ def test_the_next_is_built_from_the_same_tree_while_a_job_runs(placed_node):
     assert mounts_of(second) == mounts_of(first)
     script = "test -e /dev/shm/f || test -r /usr/bin/tac || test -w /etc/hosts || echo /proc/[0-9]*"
     used, printed = run_after(node, second, lambda: None, script)
-    assert (used, printed) == (True, "/proc/1 /proc/2\n")
+    assert (used, printed) == (True, "/proc/1 /proc/3\n")
     node.run("job", "cancel", "demo", job["id"])
 
 
@@ -115,7 +116,7 @@ def test_a_tree_is_given_up_in_time_even_while_jobs_keep_coming(node):
     node.configure(spare_sandbox_seconds=0.5)
 
     def made():
-        return node.exec("stat -c %z /etc/hosts").stdout
+        return node.exec("stat -c %z /etc/passwd").stdout
 
     kept = wait_until(lambda: (time := made()) == made() and time, "two jobs with one tree")
     wait_until(lambda: (time := made()) == made() and time != kept, "another tree")

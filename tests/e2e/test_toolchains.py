@@ -1,6 +1,7 @@
 """Real build tools in jobs, with no network."""
 
 import json
+import subprocess
 import zipfile
 
 
@@ -16,23 +17,45 @@ def run(node, script):
     return node.exec(f"set -e; cd data; {script}", timeout=100).stdout
 
 
-def test_venv_and_pip(node):
-    write(node, {})
-    with zipfile.ZipFile(node.volume / "demo/data/greet-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greet.py", "def main(): print('hello')")
-        for name, text in {"METADATA": "Metadata-Version: 2.1\nName: greet\nVersion: 1\n", "RECORD": "",
+def make_wheel(node, name, code="print('hello')"):
+    """It has a program of the same name."""
+    with zipfile.ZipFile(node.volume / f"demo/data/{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"def main(): {code}")
+        for file, text in {"METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n", "RECORD": "",
                            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-                           "entry_points.txt": "[console_scripts]\ngreet = greet:main\n"}.items():
-            wheel.writestr(f"greet-1.dist-info/{name}", text)
-    run(node, "/usr/bin/python3 -m venv ../.venv; pip install --no-index *.whl")
-    assert run(node, "greet; command -v greet") == f"hello\n{node.volume}/demo/.venv/bin/greet\n"
+                           "entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n"}.items():
+            wheel.writestr(f"{name}-1.dist-info/{file}", text)
+
+
+def test_pip_adds_to_the_images_packages(node):
+    write(node, {"test_it.py": "def test_it(): import greet"})
+    make_wheel(node, "greet", "import pytest; print('hello')")
+    make_wheel(node, "own")
+    run(node, "pip install --no-index greet*.whl; pip install --user --no-index own*.whl")
+    home = node.volume / "demo"
+    assert run(node, "greet; own; command -v greet own") == \
+        f"hello\nhello\n{home}/.venv/bin/greet\n{home}/.home/.local/bin/own\n"
+    assert "1 passed" in run(node, "/usr/bin/pytest -q")
+    # A project's own venv gets none of this, and no variable leads its tools elsewhere.
+    run(node, "test -z $VIRTUAL_ENV; python3 -m venv --without-pip env; ! env/bin/python -c 'import greet'")
+
+
+def test_an_image_whose_python_is_a_venv_keeps_its_packages(node):
+    image = node.site.folder("image")
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", image], check=True)
+    (next(image.glob("lib/*/site-packages")) / "preinstalled.py").write_text("print('there')")
+    node.configure(sandbox={"paths": [str(image)], "bin": [str(image / "bin")]})
+    write(node, {})
+    make_wheel(node, "greet", "import preinstalled")
+    assert run(node, "pip install -q --no-index *.whl; greet") == "there\n"
 
 
 def test_npm(node):
     write(node, {"greet/package.json": json.dumps({"name": "greet", "version": "1.0.0", "bin": "cli.js"}),
                  "greet/cli.js": "#!/usr/bin/env node\nconsole.log('hello')", "app/package.json": "{}"})
-    run(node, "cd app; npm install --offline --no-audit --install-links ../greet; rm -r ../greet")
-    assert run(node, "app/node_modules/.bin/greet") == "hello\n"
+    run(node, "cd app; npm install --offline --no-audit --install-links ../greet")
+    run(node, "npm install -g --offline --no-audit --install-links ./greet; rm -r greet")
+    assert run(node, "app/node_modules/.bin/greet; greet") == "hello\nhello\n"
 
 
 def test_make_rebuilds_only_what_changed(node):
@@ -51,6 +74,7 @@ def test_cargo(node):
                  "value/Cargo.toml": package("value"), "value/src/lib.rs": "pub const VALUE: u8 = 1;"})
     assert run(node, "cargo run -q --offline") == "1\n"
     assert run(node, "sed -i s/1/2/ value/src/lib.rs; cargo run -q --offline") == "2\n"
+    assert run(node, "cargo install -q --offline --debug --path .; app") == "2\n"
 
 
 def test_sqlite_in_wal_mode_with_several_writers_and_a_crash(node):

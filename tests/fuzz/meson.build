@@ -29,6 +29,7 @@ fuzz_targets = {
   'net-rules': [egress],
   'opensandbox': [api],
   'pack': [pack_server],
+  'package-records': [system_copy],
   'params': [api],
   'path': [],
   'peer-message': [jobs],

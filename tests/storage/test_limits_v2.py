@@ -72,8 +72,10 @@ def test_a_spare_waits_in_its_group_and_its_job_is_held_there(node, unit):
     (folder,) = unit.glob("workfs-*")
     spare = folder / "job-2"
     harness.wait_until(lambda: spare.exists() and (spare / "cgroup.procs").read_text(), "a spare")
-    receipt = node.receipt(f"cat /proc/self/cgroup; {HOG}", status=137)
-    assert receipt["stdout"].strip().endswith("/job-2") and receipt["limits"]["ended_by"] == "memory"
+    inode = spare.stat().st_ino
+    receipt = node.receipt(f"cd /sys/fs/cgroup; stat -c %i .; cat /proc/self/cgroup memory.max; {HOG}",
+                           status=137)
+    assert receipt["stdout"] == f"{inode}\n0::/\n{32 * MIB}\n" and receipt["limits"]["ended_by"] == "memory"
 
     node.stop()
     daemon.wait(harness.PATIENCE_SECONDS)

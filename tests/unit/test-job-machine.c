@@ -24,7 +24,7 @@ static int runs;
 static bool step_has_task(enum job_step step)
 {
 	return step == STEP_ADMIT || step == STEP_PREPARE || step == STEP_ASK || step == STEP_RECORD ||
-	       step == STEP_RECORD_UNDO || step == STEP_FINISH;
+	       step == STEP_RECORD_UNDO || step == STEP_ENCLOSE || step == STEP_FINISH;
 }
 
 static enum job_event stand_in_start(struct job *started)
@@ -92,7 +92,7 @@ static void step_ends(enum job_event event)
 		job_decide(&job, JOB_COMPLETED, NULL);
 	if (event == EVENT_FAILED)
 		job_fail(&job, &loss);
-	if (event == EVENT_SPARE_UNFIT)
+	if (event == EVENT_NO_SPARE)
 		has_processes = false;
 	if (job_is_at(&job, STEP_END_VIEW) || (job_is_at(&job, STEP_BEGIN_VIEW) && event == EVENT_FAILED))
 		job.view.link = NULL;
@@ -126,6 +126,8 @@ static void job_reach(enum job_step wanted)
 			step_ends(EVENT_NEEDS_APPROVAL);
 		else if (job_is_at(&job, STEP_PREPARE) && wanted > STEP_ASK && wanted < STEP_BEGIN_VIEW)
 			step_ends(wanted == STEP_AWAIT_UNDO ? EVENT_UNDO_UNFINISHED : EVENT_IS_UNDO);
+		else if (job_is_at(&job, STEP_BUILD) && wanted == STEP_ENCLOSE)
+			step_ends(EVENT_NO_SPARE);
 		else if (job_is_at(&job, STEP_UNDO))
 			step_ends(EVENT_FAILED);
 		else if ((wanted == STEP_KILL || wanted == STEP_ABORT_VIEW) && job.machine.step >= STEP_GRACE)
@@ -183,6 +185,8 @@ static const struct {
 	{ STEP_BUILD, CANCEL, JOB_CANCELED, "kill reap " CLOSING },
 	{ STEP_BUILD, DEADLINE, JOB_FAILED, "kill reap " CLOSING },
 	{ STEP_BUILD, STALE_VIEW, JOB_FAILED, "kill reap " CLOSING },
+	{ STEP_ENCLOSE, CANCEL, JOB_CANCELED, CLOSING },
+	{ STEP_ENCLOSE, VIEW_LOSS, JOB_FAILED, CLOSING },
 	{ STEP_RECORD, CANCEL, JOB_CANCELED, "kill reap " CLOSING },
 	{ STEP_RECORD, VIEW_LOSS, JOB_FAILED, "kill reap " CLOSING },
 	{ STEP_ATTACH_VIEW, CANCEL, JOB_CANCELED, "kill reap " CLOSING },
@@ -322,7 +326,7 @@ START_TEST(sending_does_not_put_off_a_timeout)
 static void step_branches(uint64_t *seed)
 {
 	static const enum job_event others[] = { EVENT_FAILED,         EVENT_LEASE_ELSEWHERE,
-						 EVENT_NEEDS_APPROVAL, EVENT_SPARE_UNFIT,
+						 EVENT_NEEDS_APPROVAL, EVENT_NO_SPARE,
 						 EVENT_SANDBOX_GONE,   EVENT_IS_UNDO,
 						 EVENT_UNDO_UNFINISHED };
 	enum job_event event = others[unit_random(seed, COUNT_OF(others))];

@@ -21,6 +21,7 @@
 #include "base/path.h"
 #include "sched/sandbox/channel.h"
 #include "sched/sandbox/limit-entry.h"
+#include "sched/system/system-copy.h"
 #include "tests/unit/unit.h"
 
 #define NONCE "0123456789abcdef0123456789abcdef"
@@ -29,6 +30,7 @@
 #define LIST(...) ((char *const[]){ __VA_ARGS__, NULL })
 
 static struct sandbox_spec spec;
+static struct system_copy *copy;
 static struct sandbox_event exited, done;
 static struct fault fault;
 static char out[8192], err[8192];
@@ -53,12 +55,12 @@ static void set_up(void)
 	/* By descriptor, so that it is still found once the test is an ordinary user. */
 	snprintf(program, sizeof(program), "%s/workfs-init", getenv("WORKFS_PROGRAMS") ?: ".");
 	snprintf(program, sizeof(program), "/proc/self/fd/%d", open(program, O_PATH | O_CLOEXEC));
-	host_run("mkdir -p view/demo/.scratch view/demo/.home");
+	host_run("mkdir -p view/demo/.scratch view/demo/.home copy");
 	if (is_root) {
 		ck_assert_int_eq(unshare(CLONE_NEWNS), 0);
 		ck_assert_int_eq(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
 		ck_assert_int_eq(mount("tmpfs", "/opt", "tmpfs", 0, "mode=755"), 0);
-		host_run("chown -R 54321:54321 view");
+		host_run("chown -R 54321:54321 view; chmod 777 copy");
 	}
 	snprintf(view, sizeof(view), "%s/view", unit_dir());
 	spec = (struct sandbox_spec){ .init_program = program,
@@ -100,6 +102,12 @@ static int start_alone(struct sandbox **ret)
 	struct sandbox_spec own = spec;
 	int r;
 
+	/* The first time, for the user that the test has become. */
+	if (!copy)
+		ASSERT_OK(system_copy_new("copy", spec.volume_path, &copy, &fault)
+				  ?: system_copy_refresh(copy, NULL, &fault),
+			  &fault);
+	own.system_copy = system_copy_path(copy);
 	own.netns = &netns;
 	r = netns_open(&netns, &fault);
 	return r < 0 ? r : sandbox_start(&own, ret, &fault);
@@ -169,16 +177,22 @@ static const struct {
 	{ "signals are as new", "grep -cE '^Sig(Blk|Ign):.0{16}$' /proc/self/status", "2\n" },
 	{ "limits are conventional", "umask; ulimit -Sn; ulimit -Hc", "0022\n1024\n0\n" },
 	{ "only three descriptors", "ls /proc/$$/fd; :", "0\n1\n2\n" },
-	{ "its own session, no terminal", "cut -d' ' -f1,6,7 /proc/$$/stat; :", "2 2 0\n" },
+	{ "its own session, no terminal", "cut -d' ' -f1,6,7 /proc/$$/stat; :", "3 3 0\n" },
 	{ "the pipes reopen", "cat /dev/stdin && echo a >/dev/stderr && echo b >/dev/fd/1", "b\n" },
 	{ "only these mounts are writable", "awk '$4 ~ /^rw/ {print $2}' /proc/mounts | sort",
-	  "/dev/pts\n/dev/shm\n/proc\n/srv/volume\n/tmp\n" },
-	{ "the host's secrets are absent", "ls -d /etc/{shadow,ssh,ssl/private} /root /run /sys /var", "" },
+	  "/dev/pts\n/dev/shm\n/proc\n/run\n/srv/volume\n/tmp\n" },
+	{ "the host's secrets are absent",
+	  "ls -d /etc/{shadow,ssh/*key*,ssl/private} /root /run/*.pid /sys/class /var/log", "" },
 	{ "the kernel's knobs are closed", "find /proc/sys/{kernel/core*,vm} /proc/sysrq-trigger -writable",
 	  "" },
 	{ "/tmp is scratch", "echo a >/tmp/f; cat .scratch/f", "a\n" },
 	{ "the environment is clean", "echo $LEAK $ADDED $TERM $WORKFS_CONTEXT ${PATH%%:/usr/local*}",
-	  "a=b vt100 demo /srv/volume/demo/.venv/bin:/opt/bin\n" },
+	  "a=b vt100 demo /srv/volume/demo/.venv/bin:/srv/volume/demo/.home/.local/bin:"
+	  "/srv/volume/demo/.home/.cargo/bin:/srv/volume/demo/.home/go/bin:/opt/bin\n" },
+	{ "/var/tmp is scratch too", "echo a >/var/tmp/f; cat .scratch/f", "a\n" },
+	{ "/run is its own", "echo a >/var/run/f; echo b >/var/lock/f; cat /run/f /run/lock/f", "a\nb\n" },
+	{ "it can count processors", "test -s /sys/devices/system/cpu/online && echo yes", "yes\n" },
+	{ "it is at the top of its cgroups", "grep -vc ':/$' /proc/self/cgroup", "0\n" },
 	{ "loopback works, and is all",
 	  "grep -c : /proc/net/dev; (: </dev/tcp/localhost/9) 2>&1 | grep -cm1 refused", "1\n1\n" },
 	{ "terminals can be made", "script -qc tty /dev/null", "/dev/pts/0\r\n" },
@@ -378,6 +392,20 @@ static const struct {
 	{ "volume in shm", ":", "/dev/shm/v", NULL, NULL, "pwd", "/dev/shm/v/demo\n" },
 	{ "volume in /tmp", "mkdir -p view/demo/.scratch/a/v", "/tmp/a/v", NULL, NULL, "pwd",
 	  "/tmp/a/v/demo\n" },
+	{ "volume in /var/tmp", ":", "/var/tmp/a/v", NULL, NULL,
+	  "touch /var/tmp/f /var/tmp/a/f; ls /var/tmp /var/tmp/a", "/var/tmp:\na\nf\n\n/var/tmp/a:\nv\n" },
+	{ "volume in /run", ":", "/run/v", NULL, NULL, "touch f /run/f && pwd", "/run/v/demo\n" },
+	{ "volume is /run", ":", "/run", NULL, NULL, "touch f && pwd", "/run/demo\n" },
+	{ "volume is /var", ":", "/var", NULL, NULL, "touch f && pwd", "/var/demo\n" },
+	{ "volume in /etc", ":", "/etc/fonts/v", NULL, NULL, "touch f && pwd; id -un",
+	  "/etc/fonts/v/demo\nworkfs\n" },
+	{ "path in /run", "mount -t tmpfs x /run; echo a >/run/f", "/v", "/run/f", NULL,
+	  "echo b >/run/f; echo c >/run/g; cat /run/[fg]", "a\nc\n" },
+	{ "all of /run", "mount -t tmpfs x /run; echo a >/run/f", "/v", "/run", NULL, "touch /run/g; ls /run",
+	  "f\n" },
+	{ "path in /etc", ":", "/v", "/etc/shadow", NULL, "ls /etc/shadow /etc/os-release",
+	  "/etc/os-release\n/etc/shadow\n" },
+	{ "hidden file in /etc", ":", "/v", NULL, "/etc/debian_version", "cat /etc/debian_version", "" },
 	{ "a link on the way", "ln -s /usr view/demo/.scratch/a", "/tmp/a/lib", NULL, NULL, NULL,
 	  "symbolic links" },
 	{ "scratch is a link", "cd view/demo; rmdir .scratch; ln -s .home .scratch", "/v", NULL, NULL, NULL,
@@ -459,7 +487,7 @@ START_TEST(seccomp_is_named)
 END_TEST
 
 /* The limit is lowered in a user namespace of the test's own. */
-START_TEST(namespace_limit_is_named)
+static void forbid_namespaces(const char *limit)
 {
 	char users[32], groups[32];
 
@@ -471,8 +499,20 @@ START_TEST(namespace_limit_is_named)
 	unit_write_file("/proc/self/setgroups", "deny");
 	unit_write_file("/proc/self/uid_map", users);
 	unit_write_file("/proc/self/gid_map", groups);
-	unit_write_file(_i ? "/proc/sys/user/max_user_namespaces" : "/proc/sys/user/max_net_namespaces", "0");
+	unit_write_file(limit, "0");
+}
+
+START_TEST(namespace_limit_is_named)
+{
+	forbid_namespaces(_i ? "/proc/sys/user/max_user_namespaces" : "/proc/sys/user/max_net_namespaces");
 	expect_refusal("user.max_user_namespaces");
+}
+END_TEST
+
+START_TEST(a_job_does_without_a_cgroup_namespace)
+{
+	forbid_namespaces("/proc/sys/user/max_cgroup_namespaces");
+	expect_output("ls /sys/fs/cgroup; echo ran", "ran\n");
 }
 END_TEST
 
@@ -483,8 +523,9 @@ static struct sandbox *start_with_cgroup(int cgroup_fd)
 	struct sandbox *sandbox;
 
 	set_up();
+	spec.limits = &entry;
 	ASSERT_OK(start_alone(&sandbox), &fault);
-	ck_assert_int_ge(limit_entry_send(sandbox->channel_fd, &entry), 0);
+	spec.limits = NULL;
 	expect(sandbox, SANDBOX_READY);
 	return sandbox;
 }
@@ -498,11 +539,13 @@ START_TEST(limits_are_entered_before_the_command_comes)
 
 	ck_assert_int_eq(pipe2(procs, O_CLOEXEC), 0);
 	sandbox = start_with_cgroup(procs[1]);
+	/* The first to join only makes the cgroup namespace. */
+	ck_assert_int_eq(read(procs[0], written, 1), 1);
 	await(procs[0]);
 	host_run("mv view/demo view/old && mkdir view/demo");
 	ASSERT_OK(sandbox_run(sandbox, &command, &fault), &fault);
 	finish(sandbox);
-	ck_assert_str_eq(out, "77\n/srv/volume/demo\n2\n");
+	ck_assert_str_eq(out, "77\n/srv/volume/demo\n3\n");
 	ck_assert_int_eq(read(procs[0], written, sizeof(written) - 1), 1);
 	ck_assert_str_eq(written, "0");
 }
@@ -577,6 +620,7 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, layout_is_shown_or_refused, 0, COUNT_OF(layouts));
 	tcase_add_loop_test(tests, seccomp_is_named, 0, COUNT_OF(filtered));
 	tcase_add_loop_test(tests, namespace_limit_is_named, 0, 2);
+	tcase_add_test(tests, a_job_does_without_a_cgroup_namespace);
 	tcase_add_test(tests, limits_are_entered_before_the_command_comes);
 	tcase_add_test(tests, nothing_runs_outside_its_limits);
 	tcase_add_test(tests, bad_spec_is_refused);

@@ -20,6 +20,7 @@
 #include "sched/sandbox/oci-runtime.h"
 #include "sched/sandbox/remedy.h"
 #include "sched/sandbox/sandbox.h"
+#include "sched/system/system-copy.h"
 
 #define CONTEXT "doctor"
 #define INSIDE_SIZE (PATH_MAX + 128)
@@ -220,6 +221,7 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
 	AUTO(free) char *program = NULL;
 	AUTO(free) char **binds = NULL;
+	AUTO(system_copy_free) struct system_copy *system = NULL;
 	AUTO(netns_close) struct netns netns = NETNS_CLOSED;
 	struct sandbox_spec spec = {
 		.isolation = config->isolation,
@@ -244,6 +246,10 @@ int rehearsal_run(struct rehearsal *rehearsal, struct fault *fault)
 	    server_ask(rehearsal, json_pack("{s:s, s:s, s:{}}", "op", "begin", "job", "1", "watches"),
 		       fault) < 0)
 		return fault->code;
+	if (system_copy_new(INSIDE(rehearsal, "."), rehearsal->seen_at, &system, fault) < 0 ||
+	    system_copy_refresh(system, NULL, fault) < 0)
+		return fault->code;
+	spec.system_copy = system_copy_path(system);
 	spec.init_program = program;
 	spec.binds = binds;
 	if (sandbox_start(&spec, &sandbox, fault) < 0)

@@ -1,0 +1,11 @@
+system_copy = declare_dependency(
+  dependencies: [base, libmd, threads],
+  link_with: static_library('system-copy',
+    'etc-rule.c',
+    'package-records.c',
+    'stamps.c',
+    'system-copy.c',
+    'var-rule.c',
+    dependencies: [base, libmd, threads],
+  ),
+)

@@ -1,0 +1,167 @@
+"""What jobs see of /etc, /var, /run and /sys."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import isolation
+from harness import wait_until
+from test_limits import needs_v1
+
+KEY = "-----BEGIN PRIVATE KEY-----\nSECRET\n"
+
+
+@pytest.fixture
+def host(make_node):
+    """Until the test ends, what this worker writes to the system's folders goes to a layer of its own."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to plant root's files")
+    layers, folders = make_node().root, ["/etc", "/var/lib", "/usr/share"]
+    isolation.mount("tmpfs", layers, "tmpfs")
+    for number, folder in enumerate(folders):
+        upper, work = layers / f"upper{number}", layers / f"work{number}"
+        upper.mkdir()
+        work.mkdir()
+        subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={folder},upperdir={upper},workdir={work}",
+                        "overlay", folder], check=True)
+    yield
+    for folder in [*folders, layers]:
+        isolation.unmount(folder)
+
+
+def plant(path, text="SECRET", mode=0o644, owner=None):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+    os.chmod(path, mode)
+    if owner:
+        os.chown(path, owner.pw_uid, owner.pw_gid)
+
+
+def ship(path, text="shipped", **options):
+    """As a package installs it."""
+    plant(path, text, **options)
+    with open("/var/lib/dpkg/status", "a") as status:
+        status.write(f"Package: sample\nConffiles:\n {path} {hashlib.md5(text.encode()).hexdigest()}\n\n")
+
+
+@pytest.mark.parametrize("kind", ["node", "user_node"])
+def test_what_packages_shipped_is_shown_and_no_secret(host, request, kind):
+    node = request.getfixturevalue(kind)
+    user = node.site.user
+    ship("/etc/tool/tool.conf")
+    plant("/etc/tool/by-ucf.conf", "by ucf")
+    plant("/var/lib/ucf/hashfile", hashlib.md5(b"by ucf").hexdigest() + "  /etc/tool/by-ucf.conf\n")
+    ship("/etc/tool/edited.conf")
+    for path in ["tool/edited.conf", "tool/added.conf", "site/db.yml", "wgetrc", "fonts/api_token",
+                 "python3/Secrets.ini", "ssl/certs/server.key", "machine-id", "apt/auth.conf.d/x"]:
+        plant(f"/etc/{path}")
+    plant("/etc/ssl/certs/server.pem", KEY)
+    plant("/etc/python3/own.conf", mode=0o600, owner=user)
+    ship("/etc/tool/own.conf", "SECRET", mode=0o640, owner=user)
+    ship("/etc/closed/tool.conf", "SECRET")
+    os.chmod("/etc/closed", 0o750)
+    for name in ["pip.conf", "npmrc", "gitconfig", "environment", "tool/credentials.json"]:
+        ship(f"/etc/{name}", "# SECRET")
+    os.symlink("edited.conf", "/etc/tool/link")
+    done = node.exec("cat /etc/tool/{tool,by-ucf}.conf; grep -rlw SECRET /etc; cat /etc/tool/link", status=1)
+    assert done.stdout == "shippedby ucf"
+
+
+def test_a_secret_that_is_planted_while_a_job_runs_stays_hidden(host, node):
+    ship("/etc/tool/tool.conf")
+    job = node.detach("touch waits; until test -e go; do sleep 0.05; done; "
+                      "grep -rlw SECRET /etc; ls /etc/tool", "--parallel")
+    wait_until((node.volume / "demo/waits").exists)
+    plant("/etc/tool/tool.conf")
+    plant("/etc/fonts/password")
+    ship("/etc/tool/new.conf")
+    node.exec("touch go", "--parallel")
+    assert node.wait(job)["stdout"] == "new.conf\n"
+
+
+def test_the_next_job_follows_the_host(host, node):
+    script = "cat /etc/tool /etc/tool/* /etc/fonts/local.conf 2>/dev/null; :"
+    assert node.exec(script).stdout == ""
+    for change, expected in [(lambda: ship("/etc/tool/a", "1"), "1"),
+                             (lambda: plant("/etc/fonts/local.conf", "2"), "12"),
+                             (lambda: plant("/etc/fonts/local.conf", "3"), "13"),
+                             (lambda: os.chmod("/etc/fonts/local.conf", 0o600), "1"),
+                             (lambda: os.rename("/etc/tool", "/etc/old") or ship("/etc/tool", "4"), "4"),
+                             (lambda: os.remove("/etc/tool") or ship("/etc/tool/b", "5"), "5")]:
+        change()
+        assert node.exec(script).stdout == expected
+
+
+def test_an_edited_file_is_shown_on_request_and_a_denied_one_is_not(host, node):
+    plant("/etc/tool/edited.conf", "edited ")
+    ship("/etc/tool/tool.conf")
+    ship("/etc/tool/denied.conf")
+    node.configure(sandbox={"paths": ["/etc/tool/edited.conf"]})
+    (node.config / "settings.json").write_text(json.dumps(
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:/**/denied.conf)"]}}))
+    done = node.exec("cd /etc/tool; cat *; touch new", status=1)
+    assert done.stdout == "edited shipped"
+    assert "Permission denied" in done.stderr and "Read-only" in done.stderr
+
+
+def test_var_has_only_what_belongs_to_usr(host, node):
+    for name in ["generated", "unlinked", "guarded", "served"]:
+        plant(f"/var/lib/{name}/file", name)
+        plant(f"/usr/share/{name}/1.0/other")
+        if name != "unlinked":
+            os.symlink(f"/var/lib/{name}/file", f"/usr/share/{name}/1.0/file")
+    plant("/var/lib/guarded/key", mode=0o640)
+    os.chown("/var/lib/served/file", 1, 1)
+    assert node.exec("cat /var/lib/*/file; dpkg-query -Wf ' ${Package}' dpkg").stdout == "generated dpkg"
+
+
+def test_without_dpkg_the_runtimes_settings_remain(host, node):
+    os.remove("/var/lib/dpkg/status")
+    assert node.exec("ls /etc/ld.so.cache /etc/manpath.config", status=2).stdout == "/etc/ld.so.cache\n"
+
+
+def test_a_damaged_copy_is_mended_at_the_next_start(node):
+    listing = node.exec("ls -A /etc; cat /etc/hosts").stdout
+    node.stop()
+    copy = node.runtime / "workfs-system/etc"
+    (copy / "hosts").write_text("wrong")
+    (copy / "stray").mkdir()
+    (copy / "group").unlink()
+    assert node.exec("ls -A /etc; cat /etc/hosts").stdout == listing
+
+
+def test_var_tmp_and_run_are_writable(placed_node):
+    placed_node.exec("echo a >/var/tmp/f && echo b >/run/f && echo c >/var/lock/f")
+    # It can't be a link to /tmp if the volume lies beneath it.
+    lasts = not placed_node.volume.is_relative_to("/var/tmp")
+    assert placed_node.exec("cat /var/tmp/f /run/f", status=1).stdout == "a\n" * lasts
+
+
+def test_debians_programs_find_their_files(node):
+    page = "mkdir -p man/man1; printf '.TH X 1\\n.SH NAME\\nx - a sample\\n' >man/man1/x.1"
+    done = node.exec(f"{page}; man -M man x && chromium --version")
+    assert "a sample" in done.stdout and "Chromium" in done.stdout
+
+
+def test_postgresql_starts_with_its_defaults_and_another_job_finds_its_socket(node):
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    node.exec(f"{programs}/initdb -N db && {programs}/pg_ctl -D db -l log start && psql -l && "
+              f"{programs}/pg_ctl -D db -m immediate stop", timeout=100)
+    assert not (node.volume / "demo/.scratch/.run").exists()
+    node.exec(f"exec {programs}/postgres -D db -c fsync=off", "--background")
+    wait_until(lambda: node.exec("psql -Atc 'select 6 * 7' postgres", status=None).stdout == "42\n")
+
+
+@needs_v1
+@pytest.mark.parametrize("mode", ["namespaces", "container"])
+def test_runtimes_size_themselves_by_the_jobs_limits(node, mode):
+    node.configure(isolation=mode, limits={"means": "cgroup1", "memory_bytes": "512M", "cpus": 1})
+    done = node.exec("""cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes; find memory/ -mindepth 1 -type d
+        echo 1G >memory/memory.limit_in_bytes; java -XX:+PrintFlagsFinal -version""")
+    assert done.stdout.startswith(f"{512 << 20}\n[") and "Read-only" in done.stderr
+    assert re.search(r" MaxHeapSize += (\d+)", done.stdout)[1] == str(128 << 20)
