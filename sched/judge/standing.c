@@ -54,8 +54,9 @@ void judge_ask_command(struct judge *judge, const char *rule, const struct comma
 		json_object_set_new(questions->commands, cmd->part, json_object());
 	judge_check_memory(judge, json_object_get(questions->commands, cmd->part));
 	if (rule)
-		judge_check_memory(judge, json_object_set_new(json_object_get(questions->commands, cmd->part),
-							      rule, json_true()) == 0);
+		judge_check_memory(
+			judge, json_object_set_new_nocheck(json_object_get(questions->commands, cmd->part),
+							   rule, json_true()) == 0);
 }
 
 static const json_t *find_for_script(const struct judge *judge)

@@ -40,7 +40,7 @@ static int questions_add(struct questions *questions, const char *rule)
 	questions->are_about_script = true;
 	if (rule && !questions->rules)
 		questions->rules = json_object();
-	return rule && json_object_set_new(questions->rules, rule, json_true()) < 0 ? -ENOMEM : 0;
+	return rule && json_object_set_new_nocheck(questions->rules, rule, json_true()) < 0 ? -ENOMEM : 0;
 }
 
 int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,

@@ -182,11 +182,16 @@ static bool is_at_any_depth(const char *path)
 	       (!rest[0] || !rest[1] || !strcmp(rest, "/**") || !strncmp(path, "**/", 3));
 }
 
-static int parse_path(const char *body, struct setting *rule, struct fault *fault)
+static int parse_path(char *text, struct setting *rule, struct fault *fault)
 {
 	char path[SETTINGS_RULE_SIZE_MAX + 32];
+	size_t size = strlen(text);
+	const char *body = text;
 	struct fault cause;
 
+	/* People carry it over from Bash rules, and no file's name ends so. */
+	if (size > 2 && !strcmp(text + size - 2, ":*"))
+		text[size - 2] = 0;
 	if (!body[0] || !strcmp(body, "*"))
 		body = "./";
 	if (!strncmp(body, "//", 2) || body[0] == '~' || body[0] == '!' || body[0] == '$') {

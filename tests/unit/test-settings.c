@@ -120,6 +120,7 @@ static const char *const file_rules[][3] = {
 	{ "Edit(//tmp/x)", "/srv/v", "c/.scratch/x " },
 	{ "Edit(//**/.env)", "/srv/v", "**/.env " },
 	{ "Edit(~/.ssh/**)", "/srv/v", "c/.home/.ssh/** " },
+	{ "Write(*.pem:*)", "/srv/v", "c/**/*.pem " },
 	{ "Write", "/srv/v", "c " },
 };
 
