@@ -148,7 +148,7 @@ static int parse_text(const char *body, const char *pattern, struct setting *rul
 
 static int parse_bash(char *body, struct setting *rule, struct fault *fault)
 {
-	char pattern[SETTINGS_RULE_SIZE_MAX + 1], words[SETTINGS_RULE_SIZE_MAX + 1];
+	char pattern[SETTINGS_RULE_SIZE_MAX + 1] = "", words[SETTINGS_RULE_SIZE_MAX + 1];
 	size_t size;
 
 	unescape(body);
@@ -241,16 +241,16 @@ static int parse_fetch(char *body, struct setting *rule, struct fault *fault)
 
 static const struct tool {
 	const char *names;
-	enum setting_kind kind;
 	int (*parse)(char *body, struct setting *rule, struct fault *fault);
+	enum setting_kind kind;
 	bool stands_alone; /* its bare name covers something that jobs do */
 } tools[] = {
-	{ "Bash", SETTING_SHELL, parse_bash, true },
-	{ "Read", SETTING_FILE, parse_read, true },
-	{ "Grep Glob LS NotebookRead", SETTING_FILE, parse_read, false },
-	{ "Edit Write", SETTING_FILE, parse_edit, true },
-	{ "MultiEdit NotebookEdit", SETTING_FILE, parse_edit, false },
-	{ "WebFetch", SETTING_NETWORK, parse_fetch, false },
+	{ "Bash", parse_bash, SETTING_SHELL, true },
+	{ "Read", parse_read, SETTING_FILE, true },
+	{ "Grep Glob LS NotebookRead", parse_read, SETTING_FILE, false },
+	{ "Edit Write", parse_edit, SETTING_FILE, true },
+	{ "MultiEdit NotebookEdit", parse_edit, SETTING_FILE, false },
+	{ "WebFetch", parse_fetch, SETTING_NETWORK, false },
 };
 
 bool setting_is_claude_style(const char *text)
