@@ -43,7 +43,7 @@ SCRIPTS = {
     "ghc": "echo 'main = print 42' >a.hs; ghc -v0 a.hs; ./a",
     "go": "echo 'package main; func main() { println(42) }' >a.go; go run a.go 2>&1",
     "java": "echo 'class A { public static void main(String[] a) { System.out.println(42); } }' >A.java; "
-            "javac A.java; java A; mvn -v | head -1",
+            "javac A.java; java A; mvn -v | sed -n 1p",
     "ruby": "ruby -rjson -ropenssl -e 'puts Gem.path.size'; gem list | wc -l",
     "php": "php -m",
     "R": "Rscript -e 'pdf(\"a.pdf\"); plot(1); cat(mean(1:3), getOption(\"papersize\"))'",
