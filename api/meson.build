@@ -6,7 +6,7 @@ text_sources = files('common/step-text.c', 'common/text.c')
 address_sources = files('http/address.c')
 
 api = declare_dependency(
-  dependencies: [jobs, gnutls, microhttpd, libcrypto, wslay, http_parser],
+  dependencies: [jobs, gnutls, microhttpd, libcrypto, wslay, http_parser, resolv],
   link_with: static_library('api',
     'calls/access.c',
     'calls/file-calls.c',
@@ -16,6 +16,7 @@ api = declare_dependency(
     'calls/metrics-node.c',
     'calls/metrics.c',
     'calls/operations.c',
+    'calls/overview-call.c',
     'calls/params.c',
     'calls/policy-wait.c',
     'calls/profile-calls.c',
@@ -69,6 +70,6 @@ api = declare_dependency(
     mcp_http_sources,
     rest_sources,
     text_sources,
-    dependencies: [jobs, gnutls, microhttpd, libcrypto, wslay, http_parser],
+    dependencies: [jobs, gnutls, microhttpd, libcrypto, wslay, http_parser, resolv],
   ),
 )

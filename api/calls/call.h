@@ -44,6 +44,13 @@ int approval_list_call(const struct call *call, struct fault *fault);
 int approval_revoke_call(const struct call *call, struct fault *fault);
 int undo_call(const struct call *call, struct fault *fault);
 
+/*
+ * overview-call.c. {"path", "has_worktrees"}, and unless the principal is a viewer, "jobs":
+ * {"timeout_seconds", "max_timeout_seconds", "max_background_seconds", "reaches_public", "hosts",
+ * "blocked_hosts"}.
+ */
+int context_overview_call(const struct call *call, struct fault *fault);
+
 /* profile-calls.c. The first makes the context if need be, and answers as profile_show_call does. */
 int profile_set_call(const struct call *call, struct fault *fault);
 

@@ -247,6 +247,7 @@ static const struct operation operations[] = {
 	  false,
 	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
 	{ "context.show", ROLE_VIEWER, context_show_call, 0, { "context" } },
+	{ "context.overview", ROLE_VIEWER, context_overview_call, 0, { "context" } },
 	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
 	{ "context.delete", ROLE_ADMIN, context_delete_call, 0, { "context" } },
 	{ "context.recover", ROLE_ADMIN, context_recover_call, 0, { "context" } },

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
@@ -71,25 +72,49 @@ static size_t decoded_size(const char *data, size_t size, bool is_lossy, int64_t
 	return at;
 }
 
+/*
+ * Renders the start of some output, or its end, and returns how many of its bytes that took. It tries all of
+ * them first, since the redrawing of a line can be long and leave little.
+ */
+static int64_t end_render(const char *data, size_t size, bool is_tail, struct buffer *text)
+{
+	const size_t half = EXCERPT_STREAM_MAX / 2;
+
+	for (size_t tried = size;; tried = MAX(tried / 2, half)) {
+		size_t used = is_tail ? tried - text_stray_size(data + size - tried, tried)
+				      : text_whole_size(data, tried);
+
+		buffer_consume(text, buffer_size(text));
+		if (plain_text_render(is_tail ? data + size - used : data, used, text) < 0)
+			return -ENOMEM;
+		if (buffer_size(text) <= half || tried <= half)
+			return (int64_t)used;
+	}
+}
+
 static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bool is_lossy, int64_t total,
 			    struct buffer *text, int64_t *cut_at)
 {
-	const size_t half = EXCERPT_STREAM_MAX / 2;
-	size_t split = gap ? decoded_size(data, size, is_lossy, number_at(gap, "offset")) : half;
-	size_t head = text_whole_size(data, split < half ? split : half);
-	size_t tail = size - split < half ? split : size - half;
-	int64_t omitted;
+	AUTO(buffer_clear) struct buffer ending = { 0 };
+	size_t split = gap ? decoded_size(data, size, is_lossy, number_at(gap, "offset")) : size;
+	int64_t head = end_render(data, split, false, text), tail, omitted;
 
-	tail += text_stray_size(data + tail, size - tail);
-	*cut_at = original_size(data, head, is_lossy);
-	omitted = total - *cut_at - original_size(data + tail, size - tail, is_lossy);
-	if (omitted < 1)
-		omitted = 1;
-	if (buffer_append(text, data, head) < 0 ||
-	    text_add(text, "\n[... %" PRId64 " of %" PRId64 " bytes left out ...]\n", omitted, total) < 0 ||
-	    buffer_append(text, data + tail, size - tail) < 0)
-		return -ENOMEM;
-	return omitted;
+	if (head < 0)
+		return head;
+	split = gap ? split : (size_t)head;
+	tail = end_render(data + split, size - split, true, &ending);
+	if (tail < 0)
+		return tail;
+	omitted = total - original_size(data, head, is_lossy) -
+		  original_size(data + size - tail, tail, is_lossy);
+	omitted = gap || (size_t)(head + tail) < size ? MAX(omitted, 1) : 0;
+	if (omitted > 0) {
+		*cut_at = original_size(data, head, is_lossy);
+		if (text_add(text, "\n[... %" PRId64 " of %" PRId64 " bytes left out ...]\n", omitted,
+			     total) < 0)
+			return -ENOMEM;
+	}
+	return buffer_append(text, buffer_front(&ending), buffer_size(&ending)) < 0 ? -ENOMEM : omitted;
 }
 
 int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at)
@@ -105,14 +130,12 @@ int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer 
 		return 0;
 	if (size == 0)
 		return text_add(text, "[%" PRId64 " bytes, not kept]\n", total) < 0 ? -ENOMEM : total;
-	if (memchr(data, 0, size))
-		return text_add(text,
-				"[%" PRId64 " bytes of binary data: pipe it through od, base64 or tr]\n",
-				total) < 0
-			       ? -ENOMEM
-			       : total;
-	if (!json_is_object(gap) && size <= EXCERPT_STREAM_MAX)
-		return buffer_append(text, data, size) < 0 ? -ENOMEM : 0;
+	if (!json_is_object(gap)) {
+		int r = plain_text_render(data, size, text);
+
+		if (r < 0 || buffer_size(text) <= EXCERPT_STREAM_MAX)
+			return r;
+	}
 	return excerpt_ends(data, size, json_is_object(gap) ? gap : NULL,
 			    json_is_true(json_object_get(receipt, "lossy")), total, text, cut_at);
 }

@@ -6,12 +6,12 @@
 #include <stdint.h>
 
 #include "api/common/text.h"
+#include "api/mcp/plain-text.h"
 #include "base/buffer.h"
 #include "base/cleanup.h"
 
-#define EXCERPT_STREAM_MAX 16384  /* of each of a job's outputs */
-#define EXCERPT_FILE_MAX 32768    /* of a file, a listing or a search */
-#define SYMBOL_NUL "\xe2\x90\x80" /* U+2400 */
+#define EXCERPT_STREAM_MAX 16384 /* of each of a job's outputs */
+#define EXCERPT_FILE_MAX 32768   /* of a file, a listing or a search */
 
 PRINTF_LIKE(2) int text_add(struct buffer *text, const char *format, ...);
 
@@ -22,8 +22,8 @@ int text_add_visible(struct buffer *text, const char *data, size_t size);
 size_t text_stray_size(const char *data, size_t size);
 
 /*
- * Appends the head and the tail of a receipt's stream, "stdout" or "stderr", with a line in place of the
- * rest. Returns how many of the job's bytes were left out, or a negative errno. If it leaves out text, it
- * sets *cut_at to where that begins.
+ * Fills text, which is empty, with the plain text of the head and the tail of a receipt's stream, "stdout" or
+ * "stderr", with a line in place of the rest. Returns how many of the job's bytes were left out, or a
+ * negative errno. If it leaves out text, it sets *cut_at to where that begins.
  */
 int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at);

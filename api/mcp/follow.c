@@ -41,21 +41,9 @@ static bool follow_is_paging(const struct mcp_request *request)
 
 /* The answer */
 
-static void text_append(struct buffer *text, const char *data, size_t size, bool is_terminal)
-{
-	AUTO(free) char *copy = malloc(size + 1);
-
-	if (!copy || size == 0)
-		return;
-	memcpy(copy, data, size);
-	buffer_append(text, copy,
-		      is_terminal ? plain_text_filter(&(struct plain_text){ 0 }, copy, size) : size);
-}
-
 static void stream_report(struct mcp_request *request, int i, struct job_report *report)
 {
 	const struct mcp_stream *stream = &request->following.streams[i];
-	bool is_terminal = request->following.is_terminal;
 	const char *data = buffer_front(&stream->kept);
 	size_t size = buffer_size(&stream->kept), head = size, tail = size;
 	int64_t omitted = stream->offset - stream->begin - (int64_t)size;
@@ -69,17 +57,13 @@ static void stream_report(struct mcp_request *request, int i, struct job_report 
 		       text_stray_size(data + stream->head_size, size - stream->head_size);
 		omitted += (int64_t)(tail - head);
 	}
-	text_append(&text, data, head, is_terminal);
+	plain_text_render(data, head, &text);
 	if (omitted > 0) {
 		text_add(&text, "\n[... %" PRId64 " bytes left out ...]\n", omitted);
 		report->cut_at[i] = stream->begin + (int64_t)head;
 		json_object_set_new(report->fields, keys[i].omitted, json_integer(omitted));
 	}
-	text_append(&text, data + tail, size - tail, is_terminal);
-	if (buffer_size(&text) > 0 && memchr(buffer_front(&text), 0, buffer_size(&text))) {
-		buffer_clear(&text);
-		text_add(&text, "[%" PRId64 " bytes of binary data]\n", stream->offset - stream->begin);
-	}
+	plain_text_render(data + tail, size - tail, &text);
 	report_add_stream(report, keys[i].name, &text);
 	json_object_set_new(report->fields, keys[i].offset, json_integer(stream->offset));
 }
@@ -216,8 +200,7 @@ static void stream_search(struct mcp_following *following, struct mcp_stream *st
 	struct buffer *window = &stream->window;
 	const char *found;
 
-	if (following->is_terminal)
-		size = plain_text_filter(&stream->plain, data, size);
+	size = plain_text_filter(&stream->plain, data, size);
 	if (size > 0)
 		following->quiet_us = data[size - 1] == '\n' ? LINE_QUIET_US : PROMPT_QUIET_US;
 	following->is_broken |= buffer_append(window, data, size) < 0;
@@ -352,7 +335,6 @@ static void page_on_read(struct mcp_request *request, const json_t *answer, cons
 		return;
 	}
 	text_add(&report.summary, "Output of job %s.", request->job.id);
-	request->following.is_terminal = json_is_true(json_object_get(answer, "tty"));
 	for (int i = 0; i < 2; i++) {
 		struct mcp_stream *stream = &request->following.streams[i];
 		size_t size = buffer_size(&stream->fresh);

@@ -317,7 +317,10 @@ static void handle_post(struct exchange *exchange)
 	bool initializes;
 
 	if (size > MCP_MESSAGE_MAX) {
-		exchange_refuse(exchange, 413, "a message has at most %d MiB", MCP_MESSAGE_MAX >> 20);
+		struct id_scan scan = { 0 };
+
+		id_scan_add(&scan, body, size);
+		exchange_reply_json(exchange, 413, mcp_refuse_large(&scan));
 		return;
 	}
 	message = mcp_parse(body ? body : "", size, &error);

@@ -6,6 +6,9 @@ mcp_sources = files(
   'files.c',
   'follow.c',
   'history.c',
+  'id-scan.c',
+  'image.c',
+  'instructions.c',
   'plain-text.c',
   'read.c',
   'report.c',
@@ -14,4 +17,6 @@ mcp_sources = files(
   'session.c',
   'tools.c',
 )
+# For its base64, which the command line can link statically.
+resolv = cc.find_library('resolv')
 mcp_http_sources = [mcp_sources, files('http.c', 'session-id.c')]

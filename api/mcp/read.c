@@ -16,7 +16,7 @@ static bool read_is_by_bytes(const struct mcp_request *request)
 
 static bool reading_is_done(const struct mcp_reading *reading)
 {
-	return reading->is_full || reading->is_binary || reading->line > reading->last;
+	return reading->is_full || reading->line > reading->last;
 }
 
 static void read_on_output(struct mcp_request *request, int stream, const char *data, size_t size)
@@ -24,6 +24,8 @@ static void read_on_output(struct mcp_request *request, int stream, const char *
 	struct mcp_reading *reading = &request->reading;
 
 	(void)stream;
+	if (reading->position == 0 && !read_is_by_bytes(request))
+		reading->image_type = image_type_of(data, size);
 	while (size > 0 && !reading_is_done(reading)) {
 		const char *newline = memchr(data, '\n', size);
 		size_t piece = newline ? (size_t)(newline - data) + 1 : size;
@@ -36,7 +38,6 @@ static void read_on_output(struct mcp_request *request, int stream, const char *
 			piece = reading->is_full ? room : piece;
 			reading->is_broken |= buffer_append(&reading->text, data, piece) < 0;
 		}
-		reading->is_binary = memchr(data, 0, piece) != NULL;
 		reading->line += newline && !reading->is_full;
 		reading->position += (int64_t)piece;
 		data += piece;
@@ -44,18 +45,56 @@ static void read_on_output(struct mcp_request *request, int stream, const char *
 	}
 }
 
+/* Text may have a stray NUL, but not one in every ten bytes, nor one among bytes that are not UTF-8. */
+static bool reading_is_binary(const struct mcp_reading *reading)
+{
+	const char *data = buffer_front(&reading->text);
+	size_t size = buffer_size(&reading->text), stray = text_stray_size(data, size), count = 0;
+
+	for (size_t i = 0; i < size; i++)
+		count += data[i] == 0;
+	return count > 0 && (count > size / 10 + 1 ||
+			     !jsonx_is_utf8(data + stray, text_whole_size(data + stray, size - stray)));
+}
+
+/* Each line comes without the carriage return at its end, which edit doesn't need. */
+static int lines_number(const char *data, size_t size, int64_t number, struct buffer *body)
+{
+	for (const char *end = data + size; data < end; number++) {
+		const char *newline = memchr(data, '\n', end - data);
+		size_t length = (newline ?: end) - data;
+
+		length -= newline && length > 0 && newline[-1] == '\r';
+		if (text_add(body, "%" PRId64 "\t", number) < 0 || text_add_visible(body, data, length) < 0 ||
+		    buffer_append(body, "\n", newline != NULL) < 0)
+			return -ENOMEM;
+		data = newline ? newline + 1 : end;
+	}
+	return 0;
+}
+
 /* Takes over fields, and adds what every result has. */
 static void read_report(struct mcp_request *request, const json_t *file, struct buffer *summary,
 			json_t *fields, size_t size)
 {
 	const char *data = buffer_front(&request->reading.text);
+	bool has_numbers = !read_is_by_bytes(request) &&
+			   !json_is_false(json_object_get(request->arguments, "line_numbers"));
 	AUTO(buffer_clear) struct buffer body = { 0 };
+	int r = has_numbers ? lines_number(data, size, request->reading.first, &body)
+			    : buffer_append(&body, data, size);
 
 	if (!jsonx_is_utf8(data, size))
 		text_add(summary, " Bytes that are not UTF-8 are shown as U+FFFD.");
+	if (has_numbers && memchr(data, 0, size))
+		text_add(summary, " A NUL is shown as " SYMBOL_NUL ".");
+	if (has_numbers && memmem(data, size, "\r\n", 2))
+		text_add(summary, " It has CRLF line ends, which edit keeps.");
 	json_object_set_new(fields, "size", json_integer(number_at(file, "size")));
-	if (json_object_set_new(fields, "content", jsonx_text(data, size)) < 0 ||
-	    buffer_append(&body, data, size) < 0 || buffer_append(summary, "", 1) < 0) {
+	if (r < 0 ||
+	    json_object_set_new(fields, has_numbers ? "lines" : "content",
+				jsonx_text(buffer_front(&body), buffer_size(&body))) < 0 ||
+	    buffer_append(summary, "", 1) < 0) {
 		json_decref(fields);
 		request_say(request, "error", NULL, "Out of memory.");
 		return;
@@ -136,7 +175,9 @@ static void read_on_window(struct mcp_request *request, const json_t *file, cons
 		request_fail(request, fault);
 	else if (reading->is_broken || !reading->etag)
 		request_say(request, "error", NULL, "Out of memory.");
-	else if (reading->is_binary)
+	else if (reading->image_type)
+		image_read(request, total);
+	else if (reading_is_binary(reading))
 		request_say(request, "ok", json_pack("{s:I, s:b}", "size", (json_int_t)total, "binary", true),
 			    "A binary file of %" PRId64
 			    " bytes, not shown. Look at it with bash: od, base64, or "

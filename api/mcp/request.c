@@ -188,14 +188,21 @@ static json_t *result_new(const char *outcome, const char *summary, json_t *fiel
 			 "isError", strcmp(outcome, "ok") != 0);
 }
 
+void request_respond(struct mcp_request *request, json_t *result)
+{
+	if (request->id)
+		session_respond(request->session, request->batch, response_new(request->id, TAKE(result)));
+	json_decref(result);
+	request_free(request);
+}
+
 void request_report(struct mcp_request *request, const char *outcome, const char *summary, json_t *fields,
 		    const struct buffer *body)
 {
-	if (request->id)
-		session_respond(request->session, request->batch,
-				response_new(request->id, result_new(outcome, summary, fields, body)));
+	json_t *result = result_new(outcome, summary, fields, body);
+
 	json_decref(fields);
-	request_free(request);
+	request_respond(request, result);
 }
 
 void request_say(struct mcp_request *request, const char *outcome, json_t *fields, const char *format, ...)

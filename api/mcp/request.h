@@ -37,7 +37,8 @@ struct mcp_reading {
 	int64_t line;        /* that position is in */
 	int64_t first, last; /* the lines wanted */
 	size_t room;
-	bool is_full, is_binary, is_broken;
+	bool is_full, is_broken;
+	const char *image_type; /* or NULL */
 	char *etag;
 	struct buffer text;
 };
@@ -69,6 +70,7 @@ struct mcp_request {
 	json_t *id, *progress_token, *arguments;
 	const struct mcp_tool *tool;
 	int64_t started_us, progress_due_us;
+	bool is_initializing;
 	void (*tick)(struct mcp_request *request);
 	void (*output)(struct mcp_request *request, int stream, const char *data,
 		       size_t size); /* of its calls */
@@ -96,6 +98,9 @@ bool request_show_progress(struct mcp_request *request, const char *doing);
 
 /* Ends a chore, however its last operation went. */
 mcp_done request_on_last;
+
+/* Ends the request with a result, which it takes over. */
+void request_respond(struct mcp_request *request, json_t *result);
 
 /*
  * Each ends the request with a tool's result. request_report takes over fields, which become the structured

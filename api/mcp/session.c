@@ -4,15 +4,10 @@
 #include "api/common/text.h"
 #include "api/mcp/tools.h"
 #include "base/io.h"
-#include "build-info.h"
+#include "base/jsonx.h"
 
 #define BATCH_MAX 32
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define INSTRUCTIONS                                                                                         \
-	"These tools work in one lasting workspace. bash runs commands there in a sandbox, and the file "    \
-	"tools see the same files under the same paths, /tmp included. Relative paths start at the "         \
-	"workspace's root. Files and background jobs last between calls; variables and the working "         \
-	"directory don't. All commands share localhost."
 
 static const char *const version_names[] = {
 	[MCP_2024_11_05] = "2024-11-05",
@@ -30,25 +25,23 @@ enum mcp_version mcp_version_from_name(const char *name)
 	return version;
 }
 
+const char *mcp_version_name(enum mcp_version version)
+{
+	return version_names[version];
+}
+
 void mcp_session_init(struct mcp_session *session)
 {
 	list_init(&session->requests);
 }
 
-/* Reading does not create a context, and a model's first call may be a listing. */
-static void session_create_context(struct mcp_session *session)
-{
-	struct mcp_request *request = request_new(session, NULL, NULL);
-
-	if (request)
-		request_call(request, "context.create", json_object(), request_on_last);
-}
-
+/* Returns the error, if it is refused. */
 static json_t *session_initialize(struct mcp_session *session, const json_t *id, const json_t *params)
 {
 	const json_t *elicitation = json_object_get(json_object_get(params, "capabilities"), "elicitation");
 	const char *wanted = string_at(params, "protocolVersion");
 	struct mcp_terms terms = { .version = mcp_version_from_name(wanted) };
+	struct mcp_request *request;
 
 	if (session->terms.version != MCP_UNINITIALIZED)
 		return mcp_error(id, MCP_INVALID_REQUEST, "the session is already initialized");
@@ -61,13 +54,21 @@ static json_t *session_initialize(struct mcp_session *session, const json_t *id,
 	/* A client that names no mode has forms. */
 	terms.elicits = terms.version >= MCP_2025_06_18 && json_is_object(elicitation) &&
 			(json_object_get(elicitation, "form") || !json_object_get(elicitation, "url"));
+	request = request_new(session, id, NULL);
+	if (!request)
+		return response_new(id, NULL);
 	session->terms = terms;
-	if (session->is_shared && session->may_write)
-		session_create_context(session);
-	return response_new(id, json_pack("{s:s, s:{s:{}}, s:{s:s, s:s}, s:s}", "protocolVersion",
-					  version_names[terms.version], "capabilities", "tools", "serverInfo",
-					  "name", "workfs", "version", WORKFS_VERSION, "instructions",
-					  INSTRUCTIONS));
+	instructions_run(request);
+	return NULL;
+}
+
+bool mcp_is_initializing(const struct mcp_session *session)
+{
+	LIST_EACH (request, &session->requests, struct mcp_request, link) {
+		if (request->is_initializing)
+			return true;
+	}
+	return false;
 }
 
 static struct mcp_request *session_find(struct mcp_session *session, const json_t *id)
@@ -155,7 +156,7 @@ static json_t *session_take(struct mcp_session *session, const json_t *message, 
 	const json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
 	const json_t *method = json_object_get(message, "method"),
 		     *result = json_object_get(message, "result");
-	const json_t *good_id = id_is_valid(id) ? id : NULL;
+	const json_t *good_id = json_is_string(id) || json_is_number(id) ? id : NULL;
 
 	if (!string_is(message, "jsonrpc", "2.0"))
 		return mcp_error(good_id, MCP_INVALID_REQUEST,
@@ -166,8 +167,8 @@ static json_t *session_take(struct mcp_session *session, const json_t *message, 
 	}
 	if (!json_is_string(method))
 		return mcp_error(good_id, MCP_INVALID_REQUEST, "method must be a string");
-	if (id && !good_id)
-		return mcp_error(NULL, MCP_INVALID_REQUEST,
+	if (id && !id_is_valid(id))
+		return mcp_error(good_id, MCP_INVALID_REQUEST,
 				 "id must be an integer, or a string of at most %d bytes", MCP_ID_MAX - 2);
 	if (id)
 		return session_take_request(session, id, string_at(message, "method"), params, batch);
@@ -176,17 +177,57 @@ static json_t *session_take(struct mcp_session *session, const json_t *message, 
 	return NULL;
 }
 
+/* An error for each request that the scan has found, or else one without an id. */
+static json_t *scan_refuse(struct id_scan *scan, int code, const char *text)
+{
+	AUTO(json_decref) json_t *ids = id_scan_finish(scan);
+	json_t *errors;
+
+	if (!ids || !scan->is_batch)
+		return mcp_error(json_array_get(ids, 0), code, "%s", text);
+	errors = json_array();
+	for (size_t i = 0; i < json_array_size(ids); i++)
+		json_array_append_new(errors, mcp_error(json_array_get(ids, i), code, "%s", text));
+	return errors;
+}
+
+static int scan_take(const char *data, size_t size, void *scan)
+{
+	id_scan_add(scan, data, size);
+	return 0;
+}
+
+static json_t *batch_refuse(const json_t *messages, const char *text)
+{
+	struct id_scan scan = { 0 };
+
+	json_dump_callback(messages, scan_take, &scan, JSON_COMPACT);
+	return scan_refuse(&scan, MCP_INVALID_REQUEST, text);
+}
+
+json_t *mcp_refuse_large(struct id_scan *scan)
+{
+	char text[64];
+	json_t *error;
+
+	snprintf(text, sizeof(text), "a message has at most %d MiB", MCP_MESSAGE_MAX >> 20);
+	error = scan_refuse(scan, MCP_INVALID_REQUEST, text);
+	*scan = (struct id_scan){ 0 };
+	return error;
+}
+
 /* Returns the error, if the batch is refused. */
 static json_t *session_take_batch(struct mcp_session *session, const json_t *messages)
 {
 	size_t count = json_array_size(messages);
 	struct mcp_batch *batch;
+	char bounds[64];
 
 	if (session->terms.version == MCP_UNINITIALIZED || session->terms.version > MCP_2025_03_26)
-		return mcp_error(NULL, MCP_INVALID_REQUEST,
-				 "only sessions of 2025-03-26 or earlier take batches");
+		return batch_refuse(messages, "only sessions of 2025-03-26 or earlier take batches");
+	snprintf(bounds, sizeof(bounds), "a batch has 1 to %d messages", BATCH_MAX);
 	if (count == 0 || count > BATCH_MAX)
-		return mcp_error(NULL, MCP_INVALID_REQUEST, "a batch has 1 to %d messages", BATCH_MAX);
+		return batch_refuse(messages, bounds);
 	batch = malloc(sizeof(*batch));
 	if (!batch)
 		return response_new(NULL, NULL);
@@ -202,11 +243,16 @@ json_t *mcp_parse(const char *data, size_t size, json_t **ret_error)
 	size_t mark = size >= 3 && memcmp(data, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
 	json_error_t error;
 	json_t *message = json_loadb(data + mark, size - mark, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+	struct id_scan scan = { 0 };
+	char text[JSON_ERROR_TEXT_LENGTH + 100];
 
-	if (!message)
-		*ret_error = mcp_error(NULL, MCP_PARSE_ERROR, "not JSON, at byte %d: %s", error.position,
-				       error.text);
-	return message;
+	if (message)
+		return message;
+	snprintf(text, sizeof(text), "not JSON, at byte %d: %s%s", error.position, error.text,
+		 strstr(error.text, "invalid Unicode") ? ", which is half of a surrogate pair" : "");
+	id_scan_add(&scan, data + mark, size - mark);
+	*ret_error = scan_refuse(&scan, MCP_PARSE_ERROR, text);
+	return NULL;
 }
 
 void mcp_receive(struct mcp_session *session, const json_t *message)

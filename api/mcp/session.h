@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "api/mcp/id-scan.h"
 #include "base/fault.h"
 #include "base/list.h"
 
@@ -84,6 +85,7 @@ struct mcp_session {
 
 /* MCP_UNINITIALIZED for a version that we don't speak. */
 enum mcp_version mcp_version_from_name(const char *name);
+const char *mcp_version_name(enum mcp_version version);
 
 /* Call once the members above are set. */
 void mcp_session_init(struct mcp_session *session);
@@ -91,6 +93,13 @@ void mcp_session_init(struct mcp_session *session);
 /* Parses one message or batch. NULL: it is not JSON, and *ret_error is the response. */
 json_t *mcp_parse(const char *data, size_t size, json_t **ret_error);
 void mcp_receive(struct mcp_session *session, const json_t *message);
+
+/* The response to a message of more than MCP_MESSAGE_MAX, all of which the scan has had. Zeroes that. */
+json_t *mcp_refuse_large(struct id_scan *scan);
+
+/* initialize has yet to be answered. Messages that are sent on its heels should wait, to be answered after
+ * it. */
+bool mcp_is_initializing(const struct mcp_session *session);
 
 /* Answers an earlier call of bash once more, when its job has ended. */
 void mcp_resume(struct mcp_session *session, const json_t *id);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/jsonx.h"
+
 #define INTEGER_MAX 9007199254740991.0 /* the largest that every JSON parser keeps */
 #define PATH_HELP "Relative to the workspace's root, or absolute as bash sees it. /tmp and ~ work too."
 
@@ -70,9 +72,9 @@ static const struct mcp_tool tools[] = {
 	{
 		.name = "read",
 		.title = "Read a file",
-		.description = "Reads up to 32 KiB of a text file, exactly as it is and without line numbers, "
-			"and says how to get the rest. Give a range of lines or of bytes, or neither to start at "
-			"the top. A binary file is described, not shown.",
+		.description = "Reads up to 32 KiB of a text file, with each line's number and a tab before it, and "
+			"says how to get the rest. Give a range of lines or of bytes, or neither to start at the top. "
+			"It shows a PNG, JPEG, GIF or WebP file as an image. Another binary file is only described.",
 		.run = read_run,
 		.arguments = {
 			{ "path", MCP_TEXT, true, PATH_HELP },
@@ -80,9 +82,8 @@ static const struct mcp_tool tools[] = {
 			{ "line_count", MCP_POSITIVE, false, "The most lines to read." },
 			{ "offset", MCP_INTEGER, false, "The first byte, from 0. A negative one counts from the end." },
 			{ "length", MCP_POSITIVE, false, "The most bytes to read." },
+			{ "line_numbers", MCP_FLAG, false, "Set it to false for the exact text, as a range of bytes has." },
 		},
-		.fields = "{\"content\": " STRING ", \"size\": " INTEGER ", \"binary\": " BOOLEAN
-			", \"next_line\": " INTEGER ", \"next_offset\": " INTEGER "}",
 	},
 	{
 		.name = "write",
@@ -262,11 +263,12 @@ static json_t *tool_output_schema(const struct mcp_tool *tool)
 
 static json_t *tool_describe(const struct mcp_tool *tool)
 {
-	return json_pack("{s:s, s:s, s:s, s:o, s:o, s:{s:s, s:b, s:b, s:b, s:b}}", "name", tool->name,
+	return json_pack("{s:s, s:s, s:s, s:o, s:o*, s:{s:s, s:b, s:b, s:b, s:b}}", "name", tool->name,
 			 "title", tool->title, "description", tool->description, "inputSchema",
-			 tool_input_schema(tool), "outputSchema", tool_output_schema(tool), "annotations",
-			 "title", tool->title, "readOnlyHint", !tool->writes, "destructiveHint", tool->writes,
-			 "idempotentHint", !tool->writes || tool->is_idempotent, "openWorldHint",
+			 tool_input_schema(tool), "outputSchema",
+			 tool->fields ? tool_output_schema(tool) : NULL, "annotations", "title", tool->title,
+			 "readOnlyHint", !tool->writes, "destructiveHint", tool->writes, "idempotentHint",
+			 !tool->writes || tool->is_idempotent, "openWorldHint",
 			 tool->run == bash_run || tool->run == follow_run);
 }
 
@@ -312,6 +314,20 @@ static json_t *argument_convert(enum mcp_type type, json_t *value)
 	}
 }
 
+/* Models and hosts often send a number or a flag as a string. An empty one gives null. */
+static json_t *argument_unquote(enum mcp_type type, json_t *value)
+{
+	const char *text = json_string_value(value);
+
+	if (type == MCP_TEXT || !text)
+		return json_incref(value);
+	if (json_string_length(value) == 0)
+		return json_null();
+	if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+		return json_boolean(strcasecmp(text, "true") == 0);
+	return json_loadb(text, json_string_length(value), JSON_DECODE_ANY, NULL) ?: json_incref(value);
+}
+
 static int arguments_check_names(const struct mcp_tool *tool, const json_t *given, struct fault *fault)
 {
 	const json_t *value;
@@ -335,7 +351,8 @@ static int arguments_check(const struct mcp_tool *tool, const json_t *given, jso
 	if (arguments_check_names(tool, given, fault) < 0)
 		return fault->code;
 	for (const struct mcp_argument *argument = tool->arguments; argument->name; argument++) {
-		json_t *value = json_object_get(given, argument->name);
+		AUTO(json_decref)
+		json_t *value = argument_unquote(argument->type, json_object_get(given, argument->name));
 
 		if (!value || json_is_null(value)) {
 			if (argument->is_required)

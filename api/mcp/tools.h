@@ -24,7 +24,8 @@ struct mcp_tool {
 	bool serves_viewers; /* although it can write */
 	void (*run)(struct mcp_request *request);
 	struct mcp_argument arguments[10]; /* ends with a zeroed one */
-	const char *fields;                /* the structured content's own properties, as JSON Schema */
+	const char *fields; /* the structured content's own properties, as JSON Schema; NULL if a result may
+			       have none */
 };
 
 /* The result of tools/list. */
@@ -82,6 +83,15 @@ void undo_tool_run(struct mcp_request *request);
 
 /* If a receipt or a file call's result was a step, adds that to fields, and a line to summary. */
 void history_note_step(const json_t *result, json_t *fields, struct buffer *summary);
+
+/* image.c. The media type of a file that begins so, if a model can look at it; otherwise NULL. */
+const char *image_type_of(const char *data, size_t size);
+
+/* Goes on with a call of read that has found an image. */
+void image_read(struct mcp_request *request, int64_t size);
+
+/* instructions.c. Answers initialize, once the session has its terms. */
+void instructions_run(struct mcp_request *request);
 
 /* read.c */
 void read_run(struct mcp_request *request);

@@ -1,11 +1,13 @@
 """workfs mcp: with the official SDK, and message by message."""
 
+import base64
 import json
 import random
 import select
 import signal
 import subprocess
 
+import gitkit
 import npm_clients
 import pytest
 from harness import PATIENCE_SECONDS, wait_until
@@ -117,16 +119,22 @@ def test_bad_messages_get_their_errors_and_the_session_goes_on(node):
     cases = [
         (b"{", None, -32700), (b'"\xff"', None, -32700), (b"[" * 100000, None, -32700), (b"7", None, -32600),
         ({"id": 1, "method": "ping"}, 1, -32600), ({"jsonrpc": "2.0", "id": 2}, 2, -32600),
-        (request(None, "ping"), None, -32600), (request("x" * 200, "ping"), None, -32600),
-        ([request(3, "ping")], None, -32600), (initialize(), 0, -32600), (request(4, "ping\0"), 4, -32601),
+        (request(None, "ping"), None, -32600), (request("x" * 200, "ping"), "x" * 200, -32600),
+        (request(1.5, "ping"), 1.5, -32600), (initialize(), 0, -32600), (request(4, "ping\0"), 4, -32601),
         (request(5, "resources/list"), 5, -32601), (call(6, "python"), 6, -32602),
         (request(7, "tools/call", name="bash", arguments=[]), 7, -32602),
-        (call(8, "write", path="output/big", content="x" * (5 << 20)), None, -32600),
+        (call(8, "write", path="output/big", content="x" * (5 << 20)), 8, -32600),
+        ({"jsonrpc": "2.0", "method": "ping", "params": {"a": "x" * (5 << 20)}, "id": "z"}, "z", -32600),
+        (call(10, "write", path="output/half", content="\ud83d"), 10, -32700),
+        (b'{"id": 11, "method": "\xff"}', 11, -32700),
+        (b'{"id": 12, "method": ' + b"[" * 100000, 12, -32700),
     ]
     silent = [b"", b" \r", cancel(99), {"jsonrpc": "2.0", "method": "new"},
               {"jsonrpc": "2.0", "id": 1, "result": {}}]
     ping = line(request(9, "ping"))[:-1] + b"\r"
-    *errors, last = converse(node, *(case[0] for case in cases), *silent, ping)
+    *errors, [batched], last = converse(node, *(case[0] for case in cases), *silent, [request(3, "ping")],
+                                        ping)
+    assert (batched["id"], batched["error"]["code"]) == (3, -32600)
     assert [(error["id"], error["error"]["code"]) for error in errors] == [case[1:] for case in cases]
     assert last == {"jsonrpc": "2.0", "id": 9, "result": {}}
 
@@ -136,7 +144,8 @@ def test_bad_arguments_run_nothing(node):
     for tool, arguments, words in [
         ("bash", {}, "command is missing"), ("bash", {"command": "a\0b"}, "without a NUL"),
         ("bash", {"command": "true", "context": "other"}, 'no argument "context"'),
-        ("bash", {"command": "true", "timeout_seconds": "5"}, "must be a number"),
+        ("bash", {"command": "true", "timeout_seconds": "5 s"}, "must be a number"),
+        ("bash", {"command": "true", "tty": "1"}, "must be true or false"),
         ("bash", {"command": "true", "timeout_seconds": 1e8}, "maximum"),
         ("read", {"path": "a", "start_line": 0}, "from 1"),
         ("read", {"path": "a", "start_line": 1, "offset": 1}, "not both"),
@@ -171,7 +180,7 @@ def test_long_output_keeps_its_ends_in_whole_characters(node, limit):
     if limit > 90002:
         assert set(head[1:] + tail[:-1]) == {"€"}
         assert len((head + tail).encode()) + result["stdout_omitted_bytes"] == 90002
-    assert "3 bytes of binary data" in result["stderr"]
+    assert result["stderr"] == "a␀b"
     assert f"call follow with job={result['job']} and stdout_offset=" in result["summary"]
     assert session.end() == []
 
@@ -184,13 +193,14 @@ def test_reading_in_pieces_gives_the_whole_file(node):
     for argument, key, at in [("start_line", "next_line", 1), ("offset", "next_offset", 0)]:
         pieces = []
         while at is not None:
-            result = session.call("read", path="output/f", **{argument: at})
+            result = session.call("read", path="output/f", line_numbers=False, **{argument: at})
             pieces.append(result["content"])
             at = result.get(key)
         assert "".join(pieces) == "".join(lines) and 3 < len(pieces) < 10
     for first, count in [(rng.randint(1, 305), rng.randint(1, 9)) for _ in range(20)] + [(301, 1), (302, 1)]:
         result = session.call("read", path="output/f", start_line=first, line_count=count)
-        assert result["content"] == "".join(lines[first - 1:first - 1 + count])
+        assert result["lines"] == "".join(f"{number}\t" + text.replace("\r\n", "\n") for number, text in
+                                          enumerate(lines[first - 1:first - 1 + count], first))
     assert session.call("read", path="output/f", offset=-3)["content"] == "end"
     assert session.end() == []
 
@@ -198,13 +208,73 @@ def test_reading_in_pieces_gives_the_whole_file(node):
 def test_files_that_are_not_plain_text(node):
     session = Session(node)
     for data, words, content in [
-        (b"\x7fELF\0\0", "binary file of 6 bytes", None), (b"caf\xe9\n", "U+FFFD", "caf\ufffd\n"),
-        (b"", "empty", ""), (b"x" * 40000, "offset=32768", "x" * 32768),
+        (b"\x7fELF\0\0", "binary file of 6 bytes", None), (b"caf\xe9\n", "U+FFFD", "1\tcaf\ufffd\n"),
+        (b"", "empty", ""), (b"x" * 40000, "offset=32768", "1\t" + "x" * 32768),
+        (b'a = "\0"\r\nb', "CRLF", '1\ta = "␀"\n2\tb'), (b"\xff\0" + b"x" * 99, "binary", None),
+        (b"\xff\xd8\xff" + bytes(4 << 20), "smaller copy", None),
     ]:
         (node.volume / "demo/output/f").write_bytes(data)
         result = session.call("read", path="output/f")
-        assert words in result["summary"] and result.get("content") == content
+        assert words in result["summary"] and result.get("lines") == content
     assert session.end() == []
+
+
+def test_an_image_comes_without_structured_content(node):
+    session = Session(node)
+    for kind, start in [("png", b"\x89PNG\r\n\x1a\n"), ("jpeg", b"\xff\xd8\xff"), ("gif", b"GIF89a\1\0"),
+                        ("webp", b"RIFF\1\0\0\0WEBP")]:
+        data = start + random.Random(1).randbytes(300000)
+        (node.volume / "demo/output/f").write_bytes(data)
+        session.send(call(1, "read", path="output/f"))
+        result = session.receive()["result"]
+        assert "structuredContent" not in result and result["content"][1] == {
+            "type": "image", "mimeType": f"image/{kind}", "data": base64.b64encode(data).decode()}
+    assert session.end() == []
+
+
+def test_numbers_and_flags_may_be_strings(node):
+    session = Session(node)
+    session.call("write", path="f", content="1\n2\n2\n")
+    assert session.call("read", path="f", start_line="2", line_count=" 1", offset="")["lines"] == "2\t2\n"
+    assert session.call("edit", path="f", old="2", new="true", all="True")["replacements"] == 2
+    assert session.call("bash", command="cat f", timeout_seconds="60.5", tty="false")["stdout"] == \
+        "1\ntrue\ntrue\n"
+    assert session.end() == []
+
+
+@pytest.mark.parametrize("limit", [1 << 20, 40000])
+def test_output_is_plain_text_and_the_receipt_exact(node, limit):
+    node.configure(output_limit_bytes=limit)
+    session = Session(node)
+    result = session.call("bash", command=r"""echo start; printf '\r\033[32mstep %d\033[0m' {1..3000}
+        printf '\n3 failed\0\0\n'""")
+    first, *cut, last, failed = result["stdout"].splitlines()
+    assert (first, last, failed) == ("start", "step 3000", "3 failed␀")
+    assert len(cut) == (0 if limit > 40000 else 2)
+    assert node.show(result["job"])["stdout"].endswith("\r\033[32mstep 3000\033[0m\n3 failed\0\0\n")
+    job = session.call("bash", command=r"printf 'a\r\033[1mis\033[m up\n'; cat", background=True)["job"]
+    result = session.call("follow", job=job, until_text="is up")
+    assert (result["found"], result["stdout"]) == (True, "is up\n")
+    assert session.end() == []
+
+
+def test_the_instructions_describe_the_workspace(node):
+    def instructions():
+        return json.loads(node.run("mcp", "demo", input=line(initialize())).stdout)["result"]["instructions"]
+
+    node.configure(default_timeout_seconds=70, max_timeout_seconds=90)
+    text = instructions()
+    assert f"root is {node.volume}/demo." in text and "after 70 s. timeout_seconds can be up to 90," in text
+    assert "no other host" in text and "repositories" not in text
+    (node.config / "sources.json").write_text(json.dumps({"web_access": {
+        "allowed_domains": ["*.a.example"], "blocked_domains": ["x.a.example"]}}))
+    node.run("grant", "add", "demo", "--endpoint", "https://b.example/v1")
+    gitkit.add_base(node)
+    gitkit.add_worktree(node)
+    node.exec("git -C repos/app switch -qc fix")
+    text = instructions()
+    assert "Git repositories: repos/app on branch fix." in text
+    assert "can reach only: *.a.example, https://b.example/v1. Blocked: x.a.example." in text
 
 
 def test_long_listings_and_searches_say_how_to_go_on(node):
@@ -241,7 +311,7 @@ def test_the_session_outlasts_its_daemon_and_runs_nothing_twice(node, how, outco
     start_long_job(node, session)
     getattr(node, how)()
     assert session.result()["outcome"] == outcome
-    assert session.call("read", path="output/runs")["content"] == "ran\n"
+    assert session.call("read", path="output/runs")["lines"] == "1\tran\n"
     assert states(node) == [outcome] and session.end() == []
 
 

@@ -76,11 +76,11 @@ def test_a_terminals_text_is_the_same_among_any_escape_sequences(session):
     dice = random.Random(1)
     words = ["é", "word ", "\t", "[0m", "x\n", "\n"]
     sequences = ["\x1b[1;31m", "\x1b[?2004h", "\x1b]0;title\x07", "\x1b]8;;link\x1b\\", "\x1b(B", "\x1b=",
-                 "\x07", "\0"]
+                 "\x07", "\x01"]
     parts = [dice.choice(dice.choice([words, sequences])) for _ in range(1500)]
-    session.call("write", path="f", content="".join(parts).replace("\0", "\x01") + "\n1%\r2%\r\n")
-    done = session.call("bash", command="tr '\\1' '\\0' <f", tty=True)
-    assert done["stdout"] == "".join(part for part in parts if part in words) + "\n1%\n2%\n"
+    session.call("write", path="f", content="".join(parts) + "\n1%\r2%\r\n")
+    done = session.call("bash", command="cat f", tty=True)
+    assert done["stdout"] == "".join(part for part in parts if part in words) + "\n2%\n"
 
 
 @pytest.mark.parametrize("background", [False, True])

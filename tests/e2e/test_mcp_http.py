@@ -54,6 +54,9 @@ def test_refusals(web):
     assert session.post(7).status == 400
     broken = web.request("POST", "/mcp", token=session.token, body=b"{", headers=session.headers)
     assert (broken.status, broken.json["error"]["code"]) == (400, -32700)
+    assert session.post(call(5, "write", path="f", content="\ud83d")).json["id"] == 5
+    large = session.post(call(6, "write", path="f", content="x" * (4 << 20)))
+    assert (large.status, large.json["id"]) == (413, 6)
     for method in ("GET", "DELETE"):
         assert web.request(method, "/mcp", token=session.token).status == 405
     assert session.post({"jsonrpc": "2.0", "method": "notifications/initialized"}).status == 202
@@ -99,7 +102,10 @@ def test_a_viewer_only_reads(node, web):
     assert [tool["name"] for tool in tools] == ["follow", "read", "list", "stat", "search", "history", "diff"]
     assert session.call(2, "delete", path="output/f")["outcome"] == "denied"
     assert session.call(3, "bash", command="echo")["outcome"] == "denied"
-    assert session.call(4, "read", path="output/f")["content"] == "text\n"
+    assert session.call(4, "read", path="output/f")["lines"] == "1\ttext\n"
+    told = [web.request("POST", "/mcp", token=token, json=initialize()).json["result"]["instructions"]
+            for token in (session.token, Session(web).token)]
+    assert f"{node.volume}/demo" in told[0] and ["can reach" in text for text in told] == [False, True]
 
 
 def test_an_agent_is_not_asked_and_its_answer_approves_nothing(node, web):

@@ -4,6 +4,7 @@
 #include "api/mcp/session.h"
 #include "base/jsonx.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/unit/mcp-properties.h"
 
 struct fake_call {
 	struct mcp_call call;
@@ -111,6 +112,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size == 0)
 		return 0;
 	plain_text_check(data, size);
+	if (!rendering_is_plain((const char *)data, size) || !scan_finds_id((const char *)data, size))
+		abort();
 	session.terms = (struct mcp_terms){ .version = data[0] % 5, .elicits = data[0] & 8, .nonce = "0" };
 	session.is_shared = data[0] & 16;
 	session.may_approve = data[0] & 32;

@@ -39,6 +39,7 @@ unit_tests = {
   'lock-ranges': [view_server],
   'lock-reach': [context],
   'loop': [jobs],
+  'mcp': [api],
   'mount': [view],
   'net-rules': [egress],
   'opensandbox': [api],

@@ -29,6 +29,7 @@ struct stdio {
 	struct buffer in, out;
 	size_t scanned;   /* bytes of in that hold no newline */
 	bool is_skipping; /* the rest of a line that is too long */
+	struct id_scan skipped;
 	bool input_ended;
 	int signal_fd, signal_number;
 	int64_t tick_us;
@@ -86,30 +87,35 @@ static void stdio_take_line(struct stdio *stdio, const char *line, size_t size)
 		transport_send(&stdio->session, error);
 }
 
+static void stdio_skip(struct stdio *stdio, const char *data, size_t size, bool is_last)
+{
+	AUTO(json_decref) json_t *error = NULL;
+
+	id_scan_add(&stdio->skipped, data, size);
+	stdio->is_skipping = !is_last;
+	if (!is_last)
+		return;
+	error = mcp_refuse_large(&stdio->skipped);
+	transport_send(&stdio->session, error);
+}
+
 static void stdio_take_lines(struct stdio *stdio)
 {
-	while (buffer_size(&stdio->in) > 0) {
+	while (buffer_size(&stdio->in) > 0 && !mcp_is_initializing(&stdio->session)) {
 		const char *line = buffer_front(&stdio->in);
 		const char *newline =
 			memchr(line + stdio->scanned, '\n', buffer_size(&stdio->in) - stdio->scanned);
 		size_t size = newline ? (size_t)(newline - line) : buffer_size(&stdio->in);
 
-		if (size > MCP_MESSAGE_MAX && !stdio->is_skipping) {
-			AUTO(json_decref)
-			json_t *error = mcp_error(NULL, MCP_INVALID_REQUEST, "a message has at most %d MiB",
-						  MCP_MESSAGE_MAX >> 20);
-
-			transport_send(&stdio->session, error);
-			stdio->is_skipping = true;
-		}
-		if (!newline && !stdio->is_skipping && !stdio->input_ended) {
+		if (size > MCP_MESSAGE_MAX || stdio->is_skipping) {
+			stdio_skip(stdio, line, size, newline);
+		} else if (newline || stdio->input_ended) {
+			stdio_take_line(stdio, line, size);
+		} else {
 			stdio->scanned = size;
 			return;
 		}
-		if (!stdio->is_skipping)
-			stdio_take_line(stdio, line, size);
 		buffer_consume(&stdio->in, size + (newline != NULL));
-		stdio->is_skipping = stdio->is_skipping && !newline;
 		stdio->scanned = 0;
 	}
 }
@@ -124,6 +130,8 @@ static void stdio_read(struct stdio *stdio)
 		return;
 	stdio->input_ended = r == 0;
 	stdio_take_lines(stdio);
+	if (stdio->input_ended && stdio->is_skipping)
+		stdio_skip(stdio, "", 0, true);
 	if (stdio->input_ended)
 		mcp_end_input(&stdio->session);
 }
@@ -178,7 +186,8 @@ static void stdio_wait(struct stdio *stdio, int timeout_ms)
 {
 	static struct pollfd fds[WATCH_CALLS + WATCHED_CALLS_MAX];
 	static struct socket_call *calls[COUNT_OF(fds)];
-	bool reads = !stdio->input_ended && buffer_size(&stdio->out) < BACKLOG_MAX;
+	bool reads = !stdio->input_ended && buffer_size(&stdio->out) < BACKLOG_MAX &&
+		     !mcp_is_initializing(&stdio->session);
 	size_t count = WATCH_CALLS;
 
 	fds[WATCH_IN] = (struct pollfd){ reads ? STDIN_FILENO : -1, POLLIN, 0 };
@@ -213,8 +222,10 @@ static void stdio_serve(struct stdio *stdio)
 			stdio->tick_us = clock_steady_us() + MCP_TICK_MS * INT64_C(1000);
 			mcp_tick(&stdio->session);
 		}
+		stdio_take_lines(stdio);
 		if (stdio->signal_number || stdio->fault.code) {
 			stdio->input_ended = true;
+			buffer_clear(&stdio->in);
 			mcp_abandon(&stdio->session, true);
 			buffer_clear(&stdio->out);
 		}
@@ -260,6 +271,7 @@ int mcp_run(struct client *client, struct fault *fault)
 	stdio_serve(&stdio);
 	LIST_EACH (call, &stdio.calls, struct socket_call, link)
 		socket_call_free(call);
+	json_decref(id_scan_finish(&stdio.skipped));
 	buffer_clear(&stdio.in);
 	buffer_clear(&stdio.out);
 	close(stdio.signal_fd);

@@ -1,5 +1,5 @@
 cli = declare_dependency(
-  dependencies: client,
+  dependencies: [client, resolv],
   link_with: static_library('cli',
     'approve.c',
     'archives.c',
