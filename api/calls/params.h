@@ -18,7 +18,6 @@ struct params {
 	int64_t expires_seconds;
 	char *cursor, *state;
 	int64_t limit, stdout_offset, stderr_offset;
-	bool newest_first;
 	char *to, *pattern, *glob, *if_match, *if_none_match;
 	json_t *content, *old_text, *new_text; /* strings that may hold any byte */
 	int64_t offset;                        /* may be negative; absent, it is 0 */
@@ -27,7 +26,7 @@ struct params {
 	char *step, *worktree;
 	json_t *paths; /* the operation checks their form */
 	int64_t max_bytes, port;
-	bool since, stat, text_only;
+	bool newest_first, since, stat, text_only;
 	char *cwd, *signal, *reader;
 	json_t *text; /* a string that may hold any byte */
 	int64_t rows, columns;

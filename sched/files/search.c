@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/dir.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "sched/files/ripgrep.h"
@@ -95,6 +96,14 @@ static void line_take(struct search *search, const struct ripgrep_item *item)
 	json_object_set_new(entry, "text", jsonx_text(item->text, item->text_size));
 }
 
+static bool folder_is_empty(int dir_fd, const char *path)
+{
+	AUTO(closedir) DIR *dir = dir_open_beneath(dir_fd, path);
+	struct dirent *entry;
+
+	return dir && dir_next(dir, &entry) == 0;
+}
+
 /* Only what the glob could have led to counts. */
 static bool path_is_missed(const struct search *search, const char *path)
 {
@@ -102,6 +111,9 @@ static bool path_is_missed(const struct search *search, const char *path)
 	AUTO(close) int fd = -1;
 
 	if (strcmp(name ? name + 1 : path, ".git") == 0)
+		return false;
+	if ((strcmp(path, CONTEXT_HOME) == 0 || strcmp(path, CONTEXT_SCRATCH) == 0) &&
+	    folder_is_empty(search->base_fd, path))
 		return false;
 	if (search_glob_matches(&search->glob, within))
 		return true;
@@ -331,9 +343,24 @@ static int search_take_glob(struct search *search, struct fault *fault)
 	if (!glob || !glob[0])
 		return 0;
 	rest = glob[0] == '/' ? path_beneath(glob, search->place->path) : NULL;
-	if (rest && !(glob = anchored = path_join(".", rest)))
+	anchored = rest ? path_join(".", rest) : NULL;
+	if (rest && !anchored)
 		return fault_set(fault, -ENOMEM, "read the glob");
-	return search_glob_parse(glob, search->request->ignore_case, &search->glob, fault);
+	return search_glob_parse(anchored ?: glob, search->request->ignore_case, &search->glob, fault);
+}
+
+/* What was asked for by name is refused, not passed over. ripgrep has only the owner's rights. */
+static int place_check_readable(struct file_op *op, struct place *place)
+{
+	bool is_folder = S_ISDIR(place->st.st_mode);
+	mode_t needed = is_folder ? S_IRUSR | S_IXUSR : S_IRUSR;
+	AUTO(close) int fd = is_folder ? place_open_folder(op, place) : place_open_file(op, place);
+
+	if (fd < 0)
+		return fd;
+	if ((place->st.st_mode & needed) != needed || path_denial(op, place->path, DENY_READ))
+		return path_fail(op, -EACCES, "search", place->path, DENY_READ);
+	return 0;
 }
 
 int file_search(struct file_op *op)
@@ -347,17 +374,13 @@ int file_search(struct file_op *op)
 				 .matches = json_array(),
 				 .passed_over = json_object(),
 				 .limit = op->request.limit < 0 ? MATCHES_DEFAULT : op->request.limit };
-	int fd;
 
 	if (search_check_request(&search, &op->fault) < 0 ||
 	    place_find(op, op->request.path, PLACE_FOLLOW, &place) < 0 ||
 	    search_take_glob(&search, &op->fault) < 0)
 		return op->fault.code;
-	/* What was asked for by name is refused, not passed over. */
-	fd = S_ISDIR(place.st.st_mode) ? place_open_folder(op, &place) : place_open_file(op, &place);
-	if (fd < 0)
-		return fd;
-	close(fd);
+	if (place_check_readable(op, &place) < 0)
+		return op->fault.code;
 	/* The second time it starts at the place itself. */
 	if (search_run(&search) < 0 || (search.is_cut_off && search_run(&search) < 0))
 		return op->fault.code;

@@ -38,7 +38,8 @@ def test_patterns(node):
         ["data/sub/B.TXT"]
     assert found(node, "k.y") == []
     assert found(node, "--", "-dash") == [("data/odd\n:1:name", 1, "-dash")]
-    assert found(node, "latin") == [("data/l1", 1, "caf\ufffd latin")]
+    assert found(node, "latin") == found(node, r"caf(?-u:\xE9)", "--regex") == \
+        [("data/l1", 1, "caf\ufffd latin")]
     assert [(line, len(text)) for _, line, text in found(node, "needle")] == [(1, 113), (2, 6)]
     assert paths(node, "^y+needle needle$", "--regex") == ["output/long"]
     assert passed_over(node, "key", "--in", "data") == {"binary": ["data/bin"]}
@@ -74,7 +75,7 @@ def test_what_is_ignored_is_named_and_can_be_searched(node):
     kept = ["repos/a/.ci/x", "repos/a/kept", "repos/a/src/x"]
     assert paths(node, "hit") == paths(node, "hit", "--glob", "repos/**") == kept
     assert passed_over(node, "hit") == {"large": ["data/huge"], "ignored": [
-        ".home", ".scratch", *(path.removesuffix("/x") for path in ignored[1:])]}
+        ".home", *(path.removesuffix("/x") for path in ignored[1:])]}
     assert paths(node, "hit", "--in", "repos/a/src") == ["repos/a/src/x"]
     assert passed_over(node, "--glob", "*.c", "--in", "repos/a/src") == {
         "ignored": ["repos/a/src/gen", "repos/a/src/node_modules"]}
@@ -98,7 +99,7 @@ def test_what_a_model_is_told(node):
     assert session.text("search", pattern="hit", path="data/nul") == "1 match.\ndata/nul:1:hit␀\n"
     assert session.text("search", pattern="hit", path="/tmp") == "1 match.\n/tmp/t:1:hit\n"
     nothing = session.text("search", pattern="a|b")
-    assert "regex=true" in nothing and ".home, .scratch, data/a.log" in nothing
+    assert "regex=true" in nothing and ": .scratch, data/a.log" in nothing
     assert [line for _, line, _ in found(node, "hit", "--context-lines", "1", "--limit", "1")] == [2, 3, 4]
     assert session.end() == []
 
@@ -113,6 +114,7 @@ def test_a_new_rule_holds_beside_a_job_that_started_without_it(node):
     assert passed_over(node, "marker", "--in", "data") == {
         "unreadable": ["data/.env", "data/keys", "data/{x}["]}
     assert paths(node, "--glob", "a") == []
+    assert "file(read:keys/)" in refusal(node, "search", "marker", "--in", "data/keys")
     client.communicate(b"\n")
 
 
@@ -130,6 +132,13 @@ def test_ripgrep_reads_nothing_outside(request, whose, view, has_landlock):
     node.exec(f"""mkdir a b c; echo hit | tee a/f b/f >c/f; echo '*' >rules; ln -s ../rules c/.gitignore
         ln -s {outside} a/.gitignore; ln -s ../../../outside b/.gitignore""", **start)
     assert paths(node, "hit") == ["a/f", "b/f"]
+
+
+def test_a_mode_holds_as_for_a_job(node):
+    node.exec("mkdir shut; echo hit | tee shut/f >f; chmod 0 shut f")
+    assert passed_over(node, "hit") == {"unreadable": ["f", "shut"]}
+    for path in "f", "shut":
+        assert f'{path}": Permission denied' in refusal(node, "search", "hit", "--in", path)
 
 
 def test_without_ripgrep(node):
