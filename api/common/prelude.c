@@ -164,6 +164,25 @@ static json_t *script_without_values(const char *text, const char *command)
 	return result;
 }
 
+static json_t *assignment_without_value(const char *text)
+{
+	return json_sprintf("%.*s=" HIDDEN, (int)strcspn(text, "="), text);
+}
+
+/* A standing approval keeps a whole script, or one of its commands. */
+static int approval_hide_values(json_t *approval, const char *text)
+{
+	const char *command = prelude_skip(text);
+
+	if (command == text && !(text_starts_with(text, "export ") && strchr(text, '=')))
+		return 0;
+	return json_object_set_new(approval, "text",
+				   command != text ? script_without_values(text, command)
+						   : assignment_without_value(text)) < 0
+		       ? -ENOMEM
+		       : 0;
+}
+
 /* The policy quotes the part that it objects to, which may be the whole script, and the reason repeats that.
  */
 static int judgement_hide_value(json_t *receipt)
@@ -182,7 +201,7 @@ static int judgement_hide_value(json_t *receipt)
 	}
 	if (!part || !text_starts_with(part, "export "))
 		return 0;
-	assignment = json_sprintf("%.*s=" HIDDEN, (int)strcspn(part, "="), part);
+	assignment = assignment_without_value(part);
 	why = json_string("the policy objects to a variable, whose value a viewer may not see");
 	if (reason && strstr(reason, "export ") && json_object_set(receipt, "reason", why) < 0)
 		return -ENOMEM;
@@ -195,9 +214,12 @@ int prelude_hide_values(json_t *result)
 {
 	const char *script = json_string_value(json_object_get(result, "command"));
 	const char *command = script ? prelude_skip(script) : NULL, *key;
+	const char *text = json_string_value(json_object_get(result, "text"));
 	json_t *member;
 	size_t i;
 
+	if (text && json_object_get(result, "scope"))
+		return approval_hide_values(result, text);
 	if (command != script) {
 		if (json_object_set_new(result, "command", script_without_values(script, command)) < 0)
 			return -ENOMEM;

@@ -29,7 +29,7 @@ int prelude_check_variables(const json_t *variables, struct fault *fault);
 int prelude_add(const struct prelude *prelude, const char *command, char **ret, struct fault *fault);
 
 /*
- * Takes the variables' values, which are often secrets, out of every receipt within an operation's result.
- * After -ENOMEM some may remain.
+ * Takes the variables' values, which are often secrets, out of every receipt and standing approval within an
+ * operation's result. After -ENOMEM some may remain.
  */
 int prelude_hide_values(json_t *result);
