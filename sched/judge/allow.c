@@ -24,6 +24,14 @@ void judge_by_rule(struct judge *judge, const struct setting *rule, const struct
 							  "%s", why) >= 0);
 }
 
+void judge_doubt(struct judge *judge, const struct setting *rule, const struct command *cmd)
+{
+	judge_check_memory(judge, judgement_raise(judge->judgement, DECISION_ASK, rule->text, cmd->part,
+						  "words that are not known before it runs, or options that "
+						  "workfs does not know, could match %s rule",
+						  rule->list == DECISION_ASK ? "an ask" : "a deny") >= 0);
+}
+
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost)
 {
 	if (judge_is_over(judge))

@@ -116,9 +116,8 @@ static void builtin_unset(struct judge *judge, const struct command *cmd)
 		if (name_is_in(name, "PATH _workfs_*"))
 			judge_assignment(judge, cmd->part, name, NULL);
 		for (const struct scope *scope = cmd->scope; scope; scope = scope->parent) {
-			if (json_object_get(scope->functions, name))
-				judge_ask_unless_any(judge, cmd->part,
-						     "removing a function changes what its name runs");
+			if (json_object_get(scope->functions, name) && !judge_allows_any(judge))
+				judge_ask(judge, cmd->part, "removing a function changes what its name runs");
 		}
 	}
 }

@@ -93,7 +93,8 @@ static void judge_named(struct judge *judge, const struct command *cmd)
 
 	judge_denials(judge, cmd);
 	judge_sources(judge, cmd, word_is_known(&cmd->words[0]) ? name : word_last_name(&cmd->words[0]));
-	if (!cmd->skips_functions && scope_has_function(cmd->scope, name))
+	/* Where any program is allowed, "unset -f" doesn't ask, so the function may be gone. */
+	if (!judge_allows_any(judge) && !cmd->skips_functions && scope_has_function(cmd->scope, name))
 		return;
 	if (!strcmp(basename(name), "git")) {
 		judge_git(judge, cmd);
@@ -118,16 +119,16 @@ static void judge_computed(struct judge *judge, const struct command *cmd)
 }
 
 /* Where any program is allowed, only the last name of "$dir"/tool can change the answer. */
-static bool name_is_enough(const struct judge *judge, const struct shell_word *word)
+static bool name_is_enough(const struct judge *judge, const struct command *cmd)
 {
-	return judge_allows_any(judge) && !word_spreads(word) && word_last_name(word);
+	return judge_allows_any(judge) && !cmd->has_marker && !word_spreads(&cmd->words[0]) &&
+	       word_last_name(&cmd->words[0]);
 }
 
 void judge_command(struct judge *judge, const struct command *cmd)
 {
 	size_t own = bindings_count(cmd->bindings);
-	bool is_known =
-		cmd->count > 0 && (word_is_known(&cmd->words[0]) || name_is_enough(judge, &cmd->words[0]));
+	bool is_known = cmd->count > 0 && (word_is_known(&cmd->words[0]) || name_is_enough(judge, cmd));
 
 	if (cmd->count == 0 && !cmd->has_more)
 		return;

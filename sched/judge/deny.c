@@ -13,8 +13,6 @@
 
 #define WORD_COST 256         /* of reading one, as judge_compare counts */
 #define ATTACHED_AFTER_MAX 64 /* letters, which is more than a program has options */
-#define MAY_MATCH                                                                                            \
-	"words that are not known before it runs, or options that workfs does not know, could match "
 
 /* In this order, so that "and" is the lesser of two and "or" the greater. */
 enum match {
@@ -540,10 +538,8 @@ static void judge_program(struct judge *judge, const struct command *cmd)
 			match = words_match(judge, rule, cmd, &command);
 		if (match == MATCH_YES)
 			judge_by_rule(judge, rule, cmd);
-		else if (match == MATCH_MAYBE)
-			judge_ask_command(judge, rule->text, cmd,
-					  rule->list == DECISION_ASK ? MAY_MATCH "an ask rule"
-								     : MAY_MATCH "a deny rule");
+		else if (match == MATCH_MAYBE || judge_text_may_match(judge, rule, cmd, name))
+			judge_doubt(judge, rule, cmd);
 	}
 }
 

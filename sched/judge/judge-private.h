@@ -37,7 +37,7 @@ struct judge {
 	bool env_is_late;  /* env has changed since then */
 
 	const json_t *approval; /* the last standing one that let a command pass */
-	bool part_is_ambiguous; /* the subject is arguments that a script would have to quote */
+	bool part_is_ambiguous; /* a command's text leaves out its quotes, or where its input comes from */
 };
 
 /* A variable that is set for one command only. */
@@ -56,8 +56,9 @@ struct command {
 	const struct shell_redirection *input; /* of standard input, if the command has its own */
 	const struct scope *scope;             /* the shell that looks it up. NULL: another program does. */
 	bool skips_functions;
-	bool is_piped; /* its input is another command's output */
-	bool has_more; /* words that are not known follow */
+	bool is_piped;   /* its input is another command's output */
+	bool has_more;   /* words that are not known follow */
+	bool has_marker; /* xargs or find replaces text in its words, which may look literal */
 };
 
 /* One script. */
@@ -78,13 +79,11 @@ bool judge_spend(struct judge *judge, const struct command *cmd, size_t size);
 bool judge_allows_any(const struct judge *judge);
 
 /*
- * Each asks only if the answer depends on what is not known. The first is for what may hide a command, the
- * second for a script or name that can't be read, and the third for what only changes which program a name
- * is.
+ * Each asks only if the answer depends on what is not known. The first is for what may hide a command, and
+ * the second for a script or name that can't be read.
  */
 void judge_ask(struct judge *judge, const char *part, const char *why);
 void judge_ask_unread(struct judge *judge, const char *part, const char *why);
-void judge_ask_unless_any(struct judge *judge, const char *part, const char *why);
 
 /* Whether the part is all of a command's text, and was not cut short. */
 static inline bool part_is_whole(const char *part)
@@ -123,6 +122,10 @@ void judge_allowance(struct judge *judge, const struct command *cmd, const struc
 /* The rule matches the command, and so gives the decision of its list. */
 void judge_by_rule(struct judge *judge, const struct setting *rule, const struct command *cmd);
 
+/* A deny or ask rule may match it, perhaps by its folder. So only its whole script can be approved for
+ * always. */
+void judge_doubt(struct judge *judge, const struct setting *rule, const struct command *cmd);
+
 /* Pays for one rule and about this many comparisons of bytes. Past the budget it asks, and returns false. */
 bool judge_compare(struct judge *judge, const struct command *cmd, size_t cost);
 
@@ -136,6 +139,8 @@ void judge_standing_approvals(struct judge *judge);
 /* text.c. For Bash(...) rules. name is the command's program, as a rule may name it. */
 bool judge_text_matches(struct judge *judge, const struct setting *rule, const struct command *cmd,
 			const char *name);
+bool judge_text_may_match(struct judge *judge, const struct setting *rule, const struct command *cmd,
+			  const char *name);
 void judge_phrases(struct judge *judge, const struct command *cmd, const char *source);
 
 /* variables.c. A NULL value is one that is not known. */

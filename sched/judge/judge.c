@@ -111,11 +111,11 @@ static void judge_rule_words(struct judge *judge, const struct command *cmd)
 		judge_wrapper(judge, &bare) || (cmd->count > 1 && cmd->words[1].text[0] != '-' &&
 						name_is_in(cmd->words[0].text, "builtin command eval exec"));
 	judgement_clear(judge->judgement);
-	if (is_passed_over)
-		judge_ask_unless_any(judge, cmd->part,
-				     "only the command that it runs needs a rule, so write one for that");
-	else
+	if (!is_passed_over)
 		judge_running_options(judge, cmd);
+	else if (!judge_allows_any(judge))
+		judge_ask(judge, cmd->part,
+			  "only the command that it runs needs a rule, so write one for that");
 }
 
 int judge_allow_rule(const struct policy *policy, const struct setting *rule, size_t *compared,

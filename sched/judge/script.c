@@ -190,14 +190,33 @@ static void judge_simple_command(struct judge *judge, struct command *cmd,
 		free((char *)bindings[i].text);
 }
 
+/* Whether it gives input to commands that don't show it: those of a block or function, or all after exec. */
+static bool feeds_unseen(const struct scope *scope, const struct shell_command *command)
+{
+	const char *name = command->word_count > 0 ? command->words[0].text : NULL;
+	bool is_function = name && json_object_get(scope->functions, name);
+	bool passes_on = !name || is_function || !strcmp(name, "exec");
+
+	for (size_t i = 0; i < command->redirection_count; i++) {
+		const struct shell_redirection *redirection = &command->redirections[i];
+
+		if (redirection->fd == 0 ? passes_on : redirection->kind == SHELL_HERE)
+			return true;
+	}
+	return is_function && command->piped;
+}
+
 static void judge_commands(struct judge *judge, const struct command *outer, struct scope *scope)
 {
 	const struct shell_script *script = scope->script;
 	struct folders folders = { .changes = false };
 
 	snprintf(folders.settled, PATH_MAX, "%s", outer->folder ? outer->folder : "");
-	for (size_t i = 0; i < script->command_count; i++)
+	judge->part_is_ambiguous |= outer->input != NULL;
+	for (size_t i = 0; i < script->command_count; i++) {
 		folders.changes |= changes_folder(&script->commands[i]);
+		judge->part_is_ambiguous |= feeds_unseen(scope, &script->commands[i]);
+	}
 	for (size_t i = 0; i < script->command_count && !judge_is_over(judge); i++) {
 		const struct shell_command *command = &script->commands[i];
 		struct command cmd = {

@@ -6,7 +6,7 @@
 static bool command_stands_alone(const struct judge *judge, const struct command *cmd)
 {
 	for (size_t i = 0; i < cmd->count; i++) {
-		if (cmd->words[i].computed)
+		if (!word_is_known(&cmd->words[i]) || cmd->words[i].tilde)
 			return false;
 	}
 	for (const struct binding *binding = cmd->bindings; binding; binding = binding->next) {

@@ -36,12 +36,6 @@ void judge_ask(struct judge *judge, const char *part, const char *why)
 			judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part, "%s", why) >= 0);
 }
 
-void judge_ask_unless_any(struct judge *judge, const char *part, const char *why)
-{
-	if (!judge_allows_any(judge))
-		judge_ask(judge, part, why);
-}
-
 /* sources.json alone asks only about text that names a program which it may deny. */
 void judge_ask_unread(struct judge *judge, const char *part, const char *why)
 {

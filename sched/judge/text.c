@@ -3,6 +3,7 @@
  * rule is compared word by word as well, in deny.c.
  */
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "base/glob.h"
 #include "sched/judge/judge-private.h"
@@ -55,6 +56,56 @@ bool judge_text_matches(struct judge *judge, const struct setting *rule, const s
 		return cmd->scope && part_is_whole(cmd->part) && rule_matches_text(rule, cmd->part);
 	return rule_matches_name(judge, rule, cmd, name) ||
 	       (name != cmd->words[0].text && rule_matches_name(judge, rule, cmd, cmd->words[0].text));
+}
+
+/* As in "push*main", which may be several words. deny.c decides about the other stars. */
+static bool has_star_within_word(const char *pattern)
+{
+	for (const char *star = pattern; (star = strchr(star + 1, WILDCARD));) {
+		if (star[-1] != ' ' && star[1] && star[1] != ' ')
+			return true;
+	}
+	return false;
+}
+
+/* Counts the bytes of a command's joined words before the first that is not known, and after the last. */
+static bool find_unknown(const struct command *cmd, const char *name, size_t *ret_before, size_t *ret_after)
+{
+	size_t before = strlen(name), after = 0;
+	bool is_found = false;
+
+	for (size_t i = 1; i < cmd->count; i++) {
+		const struct shell_word *word = &cmd->words[i];
+
+		before += is_found ? 0 : 1 + word->known;
+		after = word->computed ? 0 : after + 1 + word->known;
+		is_found |= word->computed != 0;
+	}
+	*ret_before = before + !is_found;
+	*ret_after = cmd->has_more ? 0 : after;
+	return is_found || cmd->has_more;
+}
+
+bool judge_text_may_match(struct judge *judge, const struct setting *rule, const struct command *cmd,
+			  const char *name)
+{
+	const char *pattern = rule->pattern, *ending;
+	AUTO(free) char *text = NULL;
+	size_t before, after;
+
+	/* With a first star, every variable in every command would ask. */
+	if (!pattern || pattern[0] == WILDCARD || !pattern[0] ||
+	    !judge_compare(judge, cmd, strlen(pattern) + cmd->count) || !has_star_within_word(pattern) ||
+	    !find_unknown(cmd, name, &before, &after))
+		return false;
+	text = setting_join_words(name, cmd->words + 1, cmd->count - 1, false, cmd->has_more);
+	judge_check_memory(judge, text);
+	if (!text || !judge_compare(judge, cmd, strlen(text)))
+		return false;
+	ending = rule->is_prefix ? "" : strrchr(pattern, WILDCARD) + 1;
+	before = MIN(before, strcspn(pattern, WILDCARD_TEXT));
+	after = MIN(after, strlen(ending));
+	return !strncmp(text, pattern, before) && !strcmp(strchr(text, 0) - after, strchr(ending, 0) - after);
 }
 
 void judge_phrases(struct judge *judge, const struct command *cmd, const char *source)

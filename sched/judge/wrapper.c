@@ -39,6 +39,7 @@ static void judge_with_marker(struct judge *judge, const struct command *cmd, co
 			words[i].known = (size_t)(at - words[i].text);
 	}
 	marked.words = words;
+	marked.has_marker = true;
 	if (words)
 		judge_command(judge, &marked);
 }

@@ -239,6 +239,22 @@ static int parse_fetch(char *body, struct setting *rule, struct fault *fault)
 	return 0;
 }
 
+int settings_overrule_fetches(struct settings *settings, struct fault *fault)
+{
+	bool is_overruled = false;
+
+	SETTINGS_EACH (rule, settings, SETTING_UNUSED)
+		is_overruled |= rule->covers_fetching && rule->list != DECISION_ALLOW;
+	for (size_t i = 0; is_overruled && i < settings->count; i++) {
+		struct setting *rule = &settings->rules[i];
+
+		if (rule->kind == SETTING_NETWORK && rule->is_claude_style && rule->list == DECISION_ALLOW &&
+		    setting_set_aside(rule, "a deny or ask rule for all of WebFetch comes first", fault) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
 static const struct tool {
 	const char *names;
 	int (*parse)(char *body, struct setting *rule, struct fault *fault);
@@ -279,6 +295,7 @@ static int parse_other_tool(const char *name, struct setting *rule, struct fault
 int setting_parse_claude(const char *name, char *body, struct setting *rule, struct fault *fault)
 {
 	rule->is_claude_style = true;
+	rule->covers_fetching = glob_stars_match(name, "WebFetch") && (!body || !strcmp(body, "*"));
 	for (const struct tool *tool = tools; tool < tools + COUNT_OF(tools); tool++) {
 		if (!name_is_in(name, tool->names) || (!body && !tool->stands_alone))
 			continue;

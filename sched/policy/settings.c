@@ -117,7 +117,8 @@ static int settings_read(struct jsonfile **file, struct settings **ret, struct f
 {
 	AUTO(settings_free) struct settings *settings = calloc(1, sizeof(*settings));
 
-	if (settings && reader_read_file(*file, top_keys, settings, NULL, fault) < 0)
+	if (settings && (reader_read_file(*file, top_keys, settings, NULL, fault) < 0 ||
+			 settings_overrule_fetches(settings, fault) < 0))
 		return fault->code;
 	if (!settings || settings_find_masks(settings) < 0)
 		return fault_set(fault, -ENOMEM, "read \"%s\"", (*file)->name);

@@ -23,6 +23,7 @@ struct setting {
 	enum setting_kind kind;
 	enum decision list; /* that it is in. A file or network rule can't ask, and denies instead. */
 	bool is_claude_style;
+	bool covers_fetching; /* it is about all of WebFetch, and not one host */
 	char *why_unused;
 	char *text;       /* as spelled */
 	size_t offset;    /* in the file */
@@ -85,6 +86,9 @@ void setting_drop_words(struct setting *rule);
 /* settings-claude.c. body is NULL for a tool's bare name. */
 bool setting_is_claude_style(const char *text);
 int setting_parse_claude(const char *name, char *body, struct setting *rule, struct fault *fault);
+
+/* A deny or ask rule for all of WebFetch comes before those that allow a host, and sets them aside. */
+int settings_overrule_fetches(struct settings *settings, struct fault *fault);
 
 /* Makes it SETTING_UNUSED. */
 int setting_set_aside(struct setting *rule, const char *why, struct fault *fault);

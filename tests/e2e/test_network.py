@@ -67,6 +67,30 @@ def assert_secret_is_nowhere(node):
     assert (found.returncode, found.stdout) == (1, b"")
 
 
+def test_webfetch_rules_open_and_refuse_hosts(node, net):
+    def set_rules(**lists):
+        opened = ["WebFetch(domain:public.test)", "WebFetch(domain:api.test)"]
+        permissions = {"allow": ["Bash", *opened], **lists}
+        (node.config / "settings.json").write_text(json.dumps({"permissions": permissions}))
+
+    site = net.serve(name="public.test", tls=False, port=80)
+    elsewhere = net.serve(name="public.test", tls=False)
+    set_rules()
+    receipt = succeed(node, f"{CURL} http://public.test")
+    assert receipt["stdout"] == "hello\n"
+    assert receipt["network"]["reached"][0]["rule"] == "WebFetch(domain:public.test)"
+    for url in elsewhere.url, "http://www.public.test":
+        assert refusal(node, url)["rule"] == "undeclared"
+    assert refusal(node, "http://api.test")["rule"] == "loopback address"
+    for lists in {"deny": ["WebFetch"]}, {"ask": ["WebFetch(*)"]}, {"deny": ["Web*"]}:
+        set_rules(**lists)
+        assert refusal(node, site.url)["rule"] == "undeclared", lists
+    allow(node, "public.test")
+    set_rules(deny=["WebFetch(domain:PUBLIC.test)"])
+    assert refusal(node, site.url)["rule"] == "WebFetch(domain:public.test)"
+    assert (len(site.requests), elsewhere.connections) == (1, 0)
+
+
 # Clients
 
 

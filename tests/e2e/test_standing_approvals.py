@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from packkit import pack
 from restkit import Api
 from test_approvals import Terminal, block, write_config
 from test_mcp import call, initialize, line
@@ -48,6 +49,8 @@ def test_it_holds_for_that_command_in_that_context_until_it_is_revoked(node):
     assert (later["approval"], later["policy"]["rule"]) == (None, f"approval {approval['id']}")
     for script in "seq 3", "seq 2; seq 3", "A=1 seq 2", "seq 2 <<<x", "echo | seq 2":
         assert decide(node, script) == "ask", script
+    for script in "{ seq 2; } <<<x", "exec <f; seq 2", "bash -c 'seq 2' <f", "f() { seq 2; }; echo | f":
+        assert decide(node, script) == "ask", script
     assert node.json("policy", "check", "--context", "demo", "seq 2; seq 3")["part"] == "seq 3"
     node.run("exec", "other", "-c", "seq 2", status=126)
     node.run("context", "fork", "demo", "copy")
@@ -72,10 +75,50 @@ def test_each_command_that_no_rule_allows_is_kept(node):
 
 def test_what_depends_on_its_script_is_kept_only_with_it(node):
     for template in ('n=%s; seq "$n"', "n=%s; A=$n seq 1", "echo %s | xargs seq", "echo %s | seq 1",
-                     "seq 1 <<E\n%s\nE", "x='echo %s'; eval \"$x\""):
+                     "seq 1 <<E\n%s\nE", "x='echo %s'; eval \"$x\"", "(seq 1) <<<%s", "seq 1 3<<E\n%s\nE",
+                     ": %s; seq -s *x 1", "HOME=%s; seq -s ~ 1"):
         approve_always(node, "-c", template % 1)
         assert texts(node)[-1] == ("script", template % 1)
         assert [decide(node, template % n) for n in (1, 2)] == ["allow", "ask"], template
+
+
+def test_what_a_denial_may_match_is_kept_only_with_its_script(node):
+    set_rules(node, deny=["Bash(ls data)"])
+    approve_always(node, "-c", "mkdir -p a/b a/data; cd a/b && ls ../data")
+    assert decide(node, "cd a && ls ../data") == "ask"
+
+
+@pytest.mark.parametrize("ask, scope", [("Bash(seq:*)", "script"), ("Bash(export:*)", "command")])
+def test_a_viewer_sees_no_variables_value(node, ask, scope):
+    set_rules(node, ask=[ask])
+    approve_always(node, "--env", "TOKEN=s3cret", "-c", "echo | seq 2")
+    assert "s3cret" in approvals(node)[0]["text"]
+    viewer = Api(node).with_token("--role", "viewer")
+    [shown] = viewer.call("GET", "/v1/contexts/demo/approvals").json["approvals"]
+    assert shown["scope"] == scope and "TOKEN='***'" in shown["text"] and "s3cret" not in shown["text"]
+
+
+def test_it_is_given_and_revoked_on_any_node(node, other):
+    set_rules(other)
+    other.run("job", "approve", "demo", node.receipt("seq 2", status=126)["id"], "--always", "--attach")
+    assert [each.exec("seq 2").stdout for each in (node, other)] == ["1\n2\n"] * 2
+    release = block(node)
+    job = other.receipt("seq 3", status=126)["id"]
+    other.run("job", "approve", "demo", job, "--always")
+    assert other.exec("seq 3", "--parallel").stdout == "1\n2\n3\n"
+    other.run("approval", "revoke", "demo", approvals(other)[0]["id"])
+    node.exec("seq 2", "--parallel", status=126)
+    release()
+    assert (node.wait(job)["state"], texts(node)) == ("completed", [("command", "seq 3")])
+
+
+def test_it_outlasts_a_pack_but_not_its_context(node):
+    approve_always(node, "-c", "seq 2")
+    pack(node, "demo")
+    node.exec("seq 2")
+    node.run("context", "delete", "demo")
+    node.exec("seq 2", status=126)
+    assert approvals(node) == []
 
 
 def test_arguments_are_kept_as_they_would_be_quoted(node):

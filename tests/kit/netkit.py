@@ -124,8 +124,8 @@ class Server(http.server.ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, function, name, tls):
-        super().__init__((NAMES[name], 0), Handler)
+    def __init__(self, function, name, tls, port):
+        super().__init__((NAMES[name], port), Handler)
         self.function, self.tls, self.requests, self.connections = function, tls, [], 0
         self.name, self.port = name, self.server_address[1]
         self.authority = f"{name}:{self.port}"
@@ -147,9 +147,9 @@ class Net:
         self.tls.load_cert_chain(certificate, key)
         provide_names(folder)
 
-    def serve(self, function=lambda request: request.reply("hello\n"), name="api.test", tls=True):
-        """Starts a server on a free port, which calls function with a Handler for each request."""
-        server = Server(function, name, self.tls if tls else None)
+    def serve(self, function=lambda request: request.reply("hello\n"), name="api.test", tls=True, port=0):
+        """Starts a server, which calls function with a Handler for each request. Port 0 is a free one."""
+        server = Server(function, name, self.tls if tls else None, port)
         self.stack.callback(server.server_close)
         self.stack.callback(server.shutdown)
         return server
