@@ -44,6 +44,26 @@ static char *make_search_path(const struct init_settings *settings)
 	return fclose(stream) == 0 ? path : NULL;
 }
 
+/* npm looks for its global settings beneath its prefix, which would have been that of the machine's node. */
+static int keep_npm_settings(const char *search_path, const char *volume_path)
+{
+	AUTO(free) char *folders = strdup(search_path);
+	char path[PATH_MAX + 16], node[PATH_MAX], *rest = folders;
+
+	if (!folders)
+		return -ENOMEM;
+	while (rest) {
+		snprintf(path, sizeof(path), "%s/node", strsep(&rest, ":"));
+		/* The view is not asked before the job starts. */
+		if (path_beneath(path, volume_path) || path_beneath(path, "/tmp") || !realpath(path, node))
+			continue;
+		*strrchr(node, '/') = 0;
+		snprintf(path, sizeof(path), "%s/../etc/npmrc", node);
+		return realpath(path, node) ? errno_result(setenv("npm_config_globalconfig", node, 1)) : 0;
+	}
+	return 0;
+}
+
 int command_set_environment(const struct init_settings *settings, struct fault *fault)
 {
 	AUTO(free) char *path = make_search_path(settings);
@@ -52,7 +72,8 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 	char email[256];
 	bool failed = !path || !home || !prefix || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
 		      setenv("npm_config_prefix", prefix, 1) || setenv("PWD", settings->context_path, 1) ||
-		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
+		      setenv("WORKFS_CONTEXT", settings->context_id, 1) ||
+		      keep_npm_settings(path, settings->volume_path);
 
 	/* With the name in /etc/passwd, this is git's last resort, so any configured identity wins. */
 	snprintf(email, sizeof(email), "%s@workfs.invalid", settings->context_id);

@@ -114,15 +114,18 @@ int cover_search(const char *folder, const char *pattern, cover_visitor *visit, 
 int cover_name(const char *path)
 {
 	AUTO(close) int fd = -1;
-	struct stat status;
+	struct stat status, blank;
 
 	if (lstat(path, &status) < 0)
 		return cover_is_unreachable(errno) ? 0 : -errno;
 	/* It can be entered, since the volume may lie beneath it. */
 	if (S_ISDIR(status.st_mode))
 		return errno_result(mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=111"));
-	if (mknod(BLANK, S_IFREG, 0) < 0 && errno != EEXIST)
+	if ((mknod(BLANK, S_IFREG, 0) < 0 && errno != EEXIST) || lstat(BLANK, &blank) < 0)
 		return -errno;
+	/* A second cover would make a mount point of the blank itself, which could then not be removed. */
+	if (status.st_dev == blank.st_dev && status.st_ino == blank.st_ino)
+		return 0;
 	fd = errno_result(open_tree(AT_FDCWD, BLANK, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
 	return fd < 0 ? fd : errno_result(move_mount(fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH));
 }

@@ -46,6 +46,14 @@ void mount_steps_put(struct mount_steps *steps, enum mount_step_kind kind, const
 	mount_steps_add(steps, (struct mount_step){ .kind = kind, .target = target, .source = source });
 }
 
+bool mount_steps_show(const struct mount_steps *steps, const char *path)
+{
+	for (size_t i = 0; i < steps->count; i++)
+		if (steps->items[i].kind == STEP_SHOW && path_beneath(path, steps->items[i].target))
+			return true;
+	return false;
+}
+
 void mount_steps_copy_link(struct mount_steps *steps, const char *target, const char *path)
 {
 	char destination[PATH_MAX];
@@ -238,14 +246,16 @@ static int write_file(const struct mount_step *step)
 	return fd < 0 ? -errno : io_write_all(fd, step->source, strlen(step->source));
 }
 
-/* The text gets a name of its own just long enough to be mounted. */
-static int supply(const struct mount_step *step)
+/* Nothing can be mounted over a file that was removed, so the text keeps a name, which /proc will cover. */
+static int supply(const struct mount_step *step, ptrdiff_t number)
 {
-	const struct mount_step text = { .target = "/.supplied", .source = step->source };
-	int result = make_target(step) ?: write_file(&text);
+	char path[64];
+	const struct mount_step text = { .target = path, .source = step->source };
+	int result;
 
-	result = result ?: errno_result(mount(text.target, step->target, NULL, MS_BIND, NULL));
-	return result ?: errno_result(unlink(text.target));
+	snprintf(path, sizeof(path), "/proc/supplied-%td", number);
+	result = make_target(step) ?: write_file(&text);
+	return result ?: errno_result(mount(path, step->target, NULL, MS_BIND, NULL));
 }
 
 static int attach(const struct mount_step *step)
@@ -349,7 +359,7 @@ static int run_step(struct mount_steps *steps, struct mount_step *step)
 			return 0;
 		return make_target(step) ?: attach(step);
 	case STEP_SUPPLY:
-		return supply(step);
+		return supply(step, step - steps->items);
 	case STEP_MASK:
 		return mask(step->target);
 	case STEP_SEAL:

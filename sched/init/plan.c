@@ -40,18 +40,10 @@ static void add_shown(struct mount_steps *steps, const char *path, mode_t mode)
 			(struct mount_step){ .kind = STEP_SHOW, .target = path, .is_file = !S_ISDIR(mode) });
 }
 
-static bool is_shown(const struct mount_steps *steps, const char *path)
-{
-	for (size_t i = 0; i < steps->count; i++)
-		if (steps->items[i].kind == STEP_SHOW && path_beneath(path, steps->items[i].target))
-			return true;
-	return false;
-}
-
 /* Of /etc, the system copy decides. */
 static bool may_be_seen(const struct mount_steps *steps, const char *path)
 {
-	return path_beneath(path, "/etc") || is_shown(steps, path);
+	return path_beneath(path, "/etc") || mount_steps_show(steps, path);
 }
 
 /* Machines differ, so one that is missing is left out. A link is copied, which costs no mount. */
@@ -188,7 +180,7 @@ static int add_extras(struct mount_steps *steps, const struct init_settings *set
 		}
 		if (check_extra(paths[i], real[i], settings->volume_path, secrets, fault) < 0)
 			return fault->code;
-		if (!is_shown(steps, real[i]))
+		if (!mount_steps_show(steps, real[i]))
 			add_shown(steps, real[i], status.st_mode);
 	}
 	for (size_t i = 0; i < count; i++)

@@ -67,18 +67,37 @@ void system_steps_add_links(struct mount_steps *steps)
 	add_optional_link(steps, "/var/tmp", "/tmp");
 }
 
-/* Whether one of the steps needs a mount point in the folder, at any depth, that the copy lacks. */
+/* Whether one of the steps needs a link in the folder, at any depth, or a mount point that the copy lacks. */
 static bool lacks_target(struct mount_steps *steps, const char *folder)
 {
 	for (const struct mount_step *step = steps->items; step < steps->items + steps->count; step++) {
 		const char *rest = path_beneath(step->target, folder);
 
 		if (rest && rest[0] && !step->is_optional && step->kind != STEP_MASK &&
-		    lstat(mount_steps_text(steps, "%s%s", steps->settings->system_copy, step->target),
-			  &(struct stat){ 0 }) < 0)
+		    (step->kind == STEP_LINK ||
+		     lstat(mount_steps_text(steps, "%s%s", steps->settings->system_copy, step->target),
+			   &(struct stat){ 0 }) < 0))
 			return true;
 	}
 	return false;
+}
+
+/*
+ * On the way to one of sandbox.paths, the host's link may lead through places that jobs don't see. So it goes
+ * straight to its end if they see that, and otherwise gives way to the later step.
+ */
+static void add_copied_link(struct mount_steps *first, const struct mount_steps *rest, const char *path,
+			    const char *source)
+{
+	bool is_on_the_way = false;
+	char real[PATH_MAX];
+
+	for (const struct mount_step *step = rest->items; step < rest->items + rest->count; step++)
+		is_on_the_way |= step->kind == STEP_LINK && path_beneath(step->target, path);
+	if (!is_on_the_way)
+		mount_steps_copy_link(first, path, source);
+	else if (realpath(path, real) && mount_steps_show(rest, real))
+		mount_steps_put(first, STEP_LINK, path, mount_steps_text(first, "%s", real));
 }
 
 /* A folder that is to get more is made anew, with a mount for each entry. */
@@ -92,7 +111,7 @@ static int add_copied(struct mount_steps *first, struct mount_steps *rest, const
 	if (lstat(source, &status) < 0)
 		return -errno;
 	if (S_ISLNK(status.st_mode)) {
-		mount_steps_copy_link(first, path, source);
+		add_copied_link(first, rest, path, source);
 		return 0;
 	}
 	if (!S_ISDIR(status.st_mode) || !lacks_target(rest, path)) {

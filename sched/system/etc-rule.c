@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "sched/system/package-records.h"
 
 const char *const etc_records[ETC_RECORD_COUNT] = { "/var/lib/dpkg/status", "/var/lib/ucf/hashfile" };
@@ -131,9 +132,22 @@ static bool matches_any(const char *const *patterns, size_t count, const char *t
 	return false;
 }
 
+bool name_suggests_secret(const char *name)
+{
+	return matches_any(secret_names, COUNT_OF(secret_names), name, FNM_CASEFOLD);
+}
+
+bool etc_holds_generated(const char *path)
+{
+	for (size_t i = 0; i < COUNT_OF(generated_paths); i++)
+		if (path_beneath(generated_paths[i], path))
+			return true;
+	return false;
+}
+
 enum etc_class etc_classify(const char *path, enum etc_class parent)
 {
-	if (matches_any(secret_names, COUNT_OF(secret_names), basename(path), FNM_CASEFOLD) ||
+	if (name_suggests_secret(basename(path)) ||
 	    matches_any(left_out_paths, COUNT_OF(left_out_paths), path, 0))
 		return ETC_LEFT_OUT;
 	if (parent == ETC_GENERATED || matches_any(generated_paths, COUNT_OF(generated_paths), path, 0))
@@ -161,10 +175,11 @@ bool etc_rule_is_shipped(const struct etc_rule *rule, const char *path)
 bool etc_rule_shows(const struct etc_rule *rule, const char *path, enum etc_class class, const char *data,
 		    size_t size)
 {
-	static const char key_mark[] = "PRIVATE KEY-----";
+	static const char *const key_marks[] = { "PRIVATE KEY-----", "PRIVATE KEY BLOCK-----" };
 	char md5[MD5_DIGEST_STRING_LENGTH];
 
-	if (memmem(data, size, key_mark, strlen(key_mark)))
-		return false;
+	for (size_t i = 0; i < COUNT_OF(key_marks); i++)
+		if (memmem(data, size, key_marks[i], strlen(key_marks[i])))
+			return false;
 	return class == ETC_GENERATED || rule_has(rule, path, MD5Data((const uint8_t *)data, size, md5));
 }

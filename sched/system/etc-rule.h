@@ -28,6 +28,11 @@ extern const char *const etc_records[ETC_RECORD_COUNT];
 int etc_rule_load(struct etc_rule *rule);
 void etc_rule_clear(struct etc_rule *rule);
 
+bool name_suggests_secret(const char *name);
+
+/* Whether the folder is on the way to something generated, as ssl is to ssl/certs. */
+bool etc_holds_generated(const char *path);
+
 /* Ask it of the folders above the path first. parent is the answer for the nearest. */
 enum etc_class etc_classify(const char *path, enum etc_class parent);
 

@@ -203,7 +203,7 @@ static int copy_entry(struct sync *sync, int from_fd, int to_fd, const char *nam
 	/* What is mounted in /etc, such as a pod's secrets, is no package's. */
 	if (!S_ISDIR(status.stx_mode) || (~status.stx_mode & (S_IROTH | S_IXOTH)) || depth == DEPTH_MAX ||
 	    (class != ETC_GENERATED && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
-	     strcmp(sync->path, ALTERNATIVES_PATH) != 0))
+	     strcmp(sync->path, ALTERNATIVES_PATH) != 0 && !etc_holds_generated(sync_relative(sync))))
 		return 0;
 	return copy_folder(sync, from_fd, to_fd, name, class, depth + 1);
 }

@@ -6,6 +6,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "sched/system/etc-rule.h"
 #include "sched/system/package-records.h"
 
 #define LINK_DEPTH_MAX 4
@@ -27,7 +28,7 @@ static bool is_public(const struct stat *status)
 	return S_ISLNK(status->st_mode) || (S_ISREG(status->st_mode) && (status->st_mode & S_IROTH));
 }
 
-/* A service's data has a user of its own, or something that is kept from others. */
+/* A service's data has a user of its own, something that is kept from others, or credentials. */
 static bool tree_is_public(char *path)
 {
 	FTS *walk = fts_open((char *[]){ path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
@@ -37,7 +38,7 @@ static bool tree_is_public(char *path)
 
 	for (int count = 0; is_so && (entry = fts_read(walk)); count++) {
 		is_so = count < WALK_ENTRIES_MAX && entry->fts_info != FTS_NS && entry->fts_info != FTS_ERR &&
-			is_public(entry->fts_statp);
+			is_public(entry->fts_statp) && !name_suggests_secret(entry->fts_name);
 		if (is_so && count == 0)
 			device = entry->fts_statp->st_dev;
 		else if (is_so && entry->fts_info == FTS_D)

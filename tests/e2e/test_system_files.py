@@ -61,6 +61,7 @@ def test_what_packages_shipped_is_shown_and_no_secret(host, request, kind):
                  "python3/Secrets.ini", "ssl/certs/server.key", "machine-id", "apt/auth.conf.d/x"]:
         plant(f"/etc/{path}")
     plant("/etc/ssl/certs/server.pem", KEY)
+    plant("/etc/ssl/certs/signing.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----\nSECRET\n")
     plant("/etc/python3/own.conf", mode=0o600, owner=user)
     ship("/etc/tool/own.conf", "SECRET", mode=0o640, owner=user)
     ship("/etc/closed/tool.conf", "SECRET")
@@ -109,13 +110,44 @@ def test_an_edited_file_is_shown_on_request_and_a_denied_one_is_not(host, node):
     assert "Permission denied" in done.stderr and "Read-only" in done.stderr
 
 
+def test_deny_rules_may_match_the_jobs_own_files_and_a_file_by_two_names(host, node):
+    ship("/etc/tool/a.pem")
+    os.symlink("a.pem", "/etc/tool/b.pem")
+    (node.config / "settings.json").write_text(json.dumps(
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:/**/?.pem)", "file(read:/etc/passwd)"]}}))
+    done = node.exec("cd /etc; cat tool/* pass*; ls /proc | grep supplied", status=1)
+    assert (done.stdout, done.stderr.count("Permission denied")) == ("", 3)
+
+
+def test_sandbox_paths_may_lead_through_links_that_jobs_do_not_see(host, node):
+    for path in ["/var/lib/tool-1/a", "/var/lib/tool-1/b", "/usr/share/tool/c", "/usr/share/tool/d"]:
+        plant(path, path[-1])
+    links = {"/var/lib/tool": "tool-1", "/etc/a": "/var/lib/tool/a", "/etc/tool": "/var/lib/tool",
+             "/var/lib/shared": "/usr/share/tool", "/etc/shared": "/var/lib/shared"}
+    for link, destination in links.items():
+        os.symlink(destination, link)
+    node.configure(sandbox={"paths": ["/etc/a", "/etc/tool/b", "/etc/shared/c"]})
+    assert node.exec("cat /etc/a /etc/tool/* /etc/shared/*").stdout == "abcd"
+
+
+def test_certificates_are_shown_where_ssl_is_a_mount(host, node):
+    plant("/etc/ssl/certs/site.pem", "certificate")
+    plant("/etc/ssl/site.conf")
+    subprocess.run(["mount", "--bind", "/etc/ssl", "/etc/ssl"], check=True)
+    try:
+        assert node.exec("cat /etc/ssl/certs/site.pem /etc/ssl/site.conf", status=1).stdout == "certificate"
+    finally:
+        isolation.unmount("/etc/ssl")
+
+
 def test_var_has_only_what_belongs_to_usr(host, node):
-    for name in ["generated", "unlinked", "guarded", "served"]:
+    for name in ["generated", "unlinked", "guarded", "served", "keyed"]:
         plant(f"/var/lib/{name}/file", name)
         plant(f"/usr/share/{name}/1.0/other")
         if name != "unlinked":
             os.symlink(f"/var/lib/{name}/file", f"/usr/share/{name}/1.0/file")
     plant("/var/lib/guarded/key", mode=0o640)
+    plant("/var/lib/keyed/conf/session.key")
     os.chown("/var/lib/served/file", 1, 1)
     assert node.exec("cat /var/lib/*/file; dpkg-query -Wf ' ${Package}' dpkg").stdout == "generated dpkg"
 

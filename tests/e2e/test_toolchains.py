@@ -1,6 +1,7 @@
 """Real build tools in jobs, with no network."""
 
 import json
+import shutil
 import subprocess
 import zipfile
 
@@ -56,6 +57,17 @@ def test_npm(node):
     run(node, "cd app; npm install --offline --no-audit --install-links ../greet")
     run(node, "npm install -g --offline --no-audit --install-links ./greet; rm -r greet")
     assert run(node, "app/node_modules/.bin/greet; greet") == "hello\nhello\n"
+
+
+def test_npm_keeps_the_images_settings(node):
+    image = node.site.folder("image")
+    (image / "etc").mkdir()
+    (image / "etc/npmrc").write_text("registry=https://mirror.test/")
+    (image / "bin").mkdir()
+    shutil.copy(shutil.which("node"), image / "bin")
+    node.configure(sandbox={"paths": [str(image)], "bin": [str(image / "bin")]})
+    assert node.exec("npm config get registry prefix").stdout == \
+        f"registry=https://mirror.test/\nprefix={node.volume}/demo/.home/.local\n"
 
 
 def test_make_rebuilds_only_what_changed(node):
