@@ -26,6 +26,10 @@ static bool rule_matches_text(const struct setting *rule, const char *text)
 	/* Whoever denies "npm run deploy:*" hardly means to allow "npm run deploy:prod". */
 	if (is_strict && rule->ends_in_colon && text_matches(rule->pattern, ":" WILDCARD_TEXT, text))
 		return true;
+	/* Nor does "dd if=:*" mean only an empty value. */
+	if (is_strict && rule->ends_in_colon && strchr(rule->pattern, 0)[-1] == '=' &&
+	    text_matches(rule->pattern, WILDCARD_TEXT, text))
+		return true;
 	/* A final star covers the bare command only if it is the only one. */
 	return (is_strict || !rule->is_prefix || !rule->has_wildcard) &&
 	       text_matches(rule->pattern, "", text);

@@ -33,7 +33,8 @@ char *setting_space_out(const char *text, size_t size)
 		return NULL;
 	*out++ = ' ';
 	for (size_t i = 0; i < size; i++) {
-		bool is_space = !text[i] || isspace((unsigned char)text[i]);
+		bool continues_line = text[i] == '\\' && i + 1 < size && text[i + 1] == '\n';
+		bool is_space = !text[i] || isspace((unsigned char)text[i]) || continues_line;
 		bool is_operator = !is_space && strchr(OPERATOR_CHARACTERS, text[i]);
 
 		if ((is_space || is_operator) && out[-1] != ' ')

@@ -8,8 +8,10 @@
 
 static enum decision decide(const char *command, size_t size, bool is_argv)
 {
-	static const char rules[] = "{\"permissions\": {\"allow\": [\"shell(*)\"], \"deny\": "
-				    "[\"shell(curl:*)\", \"shell(rm -rf /:*)\", \"shell(git push)\"]}}";
+	static const char rules[] =
+		"{\"permissions\": {\"allow\": [\"shell(*)\"], \"deny\": "
+		"[\"shell(curl:*)\", \"shell(rm -rf /:*)\", \"shell(git push)\"], "
+		"\"ask\": [\"Bash(git push*main)\", \"Bash(a*b c=:*)\", \"Bash(* | sh)\"]}}";
 	static struct policy policy;
 	AUTO(judgement_clear) struct judgement judgement = { 0 };
 	struct subject subject = { command, size, is_argv, "/v/c", .workspace_fd = -1 };
