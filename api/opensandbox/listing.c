@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "api/opensandbox/adapter.h"
-#include "base/glob.h"
 #include "base/path.h"
+#include "sched/files/search-glob.h"
 
 #define ENTRIES_MAX 20000
 
@@ -13,19 +13,16 @@ struct walk {
 	json_t *folder;  /* the one being listed */
 	json_t *found;
 	char *root;
-	const char *pattern; /* for a search, which finds no folders */
+	struct search_glob glob; /* for a search, which finds no folders */
 	int64_t max_depth;
 };
 
 static bool walk_wants(const struct walk *walk, const char *path, bool is_folder)
 {
-	const char *relative = path_beneath(path, walk->root), *name = strrchr(path, '/');
+	const char *relative = path_beneath(path, walk->root);
 
-	if (!walk->pattern)
-		return true;
-	if (is_folder || !relative || !name)
-		return false;
-	return glob_matches(walk->pattern, strchr(walk->pattern, '/') ? relative : name + 1);
+	return walk->glob.count == 0 ||
+	       (!is_folder && relative && search_glob_matches(&walk->glob, relative));
 }
 
 static int walk_take(struct walk *walk, const json_t *entry)
@@ -130,12 +127,14 @@ static void walk_clear(void *memory)
 	json_decref(walk->folder);
 	json_decref(walk->found);
 	free(walk->root);
+	auto_search_glob_clear(&walk->glob);
 }
 
 static void walk_start(struct exchange *exchange, const char *pattern, int64_t max_depth)
 {
 	struct walk *walk = exchange_alloc(exchange, sizeof(*walk), walk_clear);
 	const char *path = exchange_query(exchange, "path");
+	struct fault fault;
 
 	if (!walk)
 		return;
@@ -145,9 +144,10 @@ static void walk_start(struct exchange *exchange, const char *pattern, int64_t m
 	}
 	*walk = (struct walk){ .folders = json_pack("[[o, i]]", jsonx_bytes(path), 1),
 			       .found = json_array(),
-			       .pattern = pattern,
 			       .max_depth = max_depth };
-	if (walk->folders)
+	if (pattern && search_glob_parse(pattern, false, &walk->glob, &fault) < 0)
+		exchange_refuse(exchange, 400, "%s", fault.text);
+	else if (walk->folders)
 		walk_go_on(exchange, walk, NULL);
 	else
 		exchange_reply_json(exchange, 500, NULL);
@@ -165,11 +165,7 @@ void folders_list(struct exchange *exchange, const json_t *sandbox)
 void files_search(struct exchange *exchange, const json_t *sandbox)
 {
 	const char *pattern = exchange_query(exchange, "pattern");
-	struct glob glob;
 
 	(void)sandbox;
-	if (pattern && !glob_compile(pattern, &glob))
-		exchange_refuse(exchange, 400, "a pattern may have %d names", GLOB_NAMES_MAX);
-	else
-		walk_start(exchange, pattern && pattern[0] ? pattern : "**", INT64_MAX);
+	walk_start(exchange, pattern && pattern[0] ? pattern : "**", INT64_MAX);
 }

@@ -232,6 +232,7 @@ http.server.HTTPServer(("127.0.0.1", 8000), Echo).serve_forever()`;
     assert.deepEqual(names(await files.listDirectory({ path: "t" })), ["t/a.txt", "t/sub", "t/sub.txt"]);
     assert.deepEqual(names(await files.listDirectory({ path: "t", depth: 2 })), ["t/a.txt", "t/sub", "t/sub/big é.bin", "t/sub.txt"]);
     assert.deepEqual(names(await files.search({ path: "t", pattern: "*.bin" })), ["t/sub/big é.bin"]);
+    assert.deepEqual(names(await files.search({ path: "t", pattern: "*.{bin,x}" })), ["t/sub/big é.bin"]);
     assert.deepEqual(names(await files.search({ path: "t", pattern: "**/*.txt" })), ["t/a.txt", "t/sub.txt"]);
 
     const edit = (path) => ({ path, oldContent: "two", newContent: "2" });
