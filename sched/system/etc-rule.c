@@ -37,7 +37,6 @@ static const char *const left_out_paths[] = {
 
 /* What installing a package generates, and the settings of language runtimes, which images edit. */
 static const char *const generated_paths[] = {
-	"*-release",
 	"ImageMagick-*",
 	"R",
 	"ca-certificates/extracted",
@@ -48,13 +47,13 @@ static const char *const generated_paths[] = {
 	"java*",
 	"ld-musl-*",
 	"ld.so.*",
-	"libreoffice",
 	"localtime",
 	"mailcap",
 	"maven/logging",
 	"maven/m2.conf",
 	"mime.types",
 	"mono",
+	"os-release",
 	"papersize",
 	"perl",
 	"php",

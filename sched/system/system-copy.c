@@ -112,7 +112,18 @@ static int put_link(struct sync *sync, int dir_fd, const char *name, const char 
 		       ?: errno_result(symlinkat(destination, dir_fd, name));
 }
 
-/* Jobs may have the old file mapped, so it is not written over. */
+static int write_over(int dir_fd, const char *name, const struct file_content *content)
+{
+	AUTO(close) int fd = open_beneath(dir_fd, name, O_WRONLY | O_NONBLOCK, 0);
+
+	if (fd < 0)
+		return fd;
+	return io_write_all(fd, content->data, content->size) ?: errno_result(ftruncate(fd, (off_t)content->size))
+	       ?: errno_result(fchmod(fd, content->mode));
+}
+
+/* Replacing a file would take running jobs' masks off it. Only the loader's cache, which they map, must be.
+ */
 static int put_file(struct sync *sync, int dir_fd, const char *name, struct file_content content)
 {
 	/* Whatever the umask is. */
@@ -125,6 +136,8 @@ static int put_file(struct sync *sync, int dir_fd, const char *name, struct file
 	if (r >= 0 && size == content.size && memcmp(old, content.data, size) == 0)
 		return 0;
 	sync->has_changed = true;
+	if ((r >= 0 || r == -EFBIG) && strcmp(name, "ld.so.cache") != 0)
+		return write_over(dir_fd, name, &content);
 	if (r == -EISDIR && (r = sync_remove(sync, dir_fd, name)) < 0)
 		return r;
 	content.like = &like;

@@ -236,3 +236,14 @@ def test_an_edit_reaches_the_next_job_and_mounts(node):
     set_denials(node)
     assert node.exec("cat data/.env").stdout == "secret\n"
     wait_until(is_readable, "the mount to allow it")
+
+
+def test_a_jobs_own_ripgrep_gets_past_a_denied_folder(node):
+    node.run("context", "create", "demo")
+    for name in ["open", "closed"]:
+        (node.volume / "demo/data" / name).mkdir()
+        (node.volume / "demo/data" / name / "f").write_text("needle")
+    (node.config / "settings.json").write_text(json.dumps(
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:closed)"]}}))
+    done = node.exec("cd data; rg -l needle . 2> >(head -5 >&2)", status=2)
+    assert done.stdout == "./open/f\n" and done.stderr.count("Permission denied") == 1

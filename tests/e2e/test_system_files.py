@@ -197,3 +197,15 @@ def test_runtimes_size_themselves_by_the_jobs_limits(node, mode):
         echo 1G >memory/memory.limit_in_bytes; java -XX:+PrintFlagsFinal -version""")
     assert done.stdout.startswith(f"{512 << 20}\n[") and "Read-only" in done.stderr
     assert re.search(r" MaxHeapSize += (\d+)", done.stdout)[1] == str(128 << 20)
+
+
+def test_a_running_jobs_mask_outlasts_an_edit_on_the_host(host, node):
+    plant("/etc/fonts/denied.conf", "old")
+    (node.config / "settings.json").write_text(json.dumps(
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:/etc/fonts/denied.conf)"]}}))
+    job = node.detach("touch waits; until test -e go; do sleep 0.05; done; cat /etc/fonts/de*d.conf",
+                      "--parallel")
+    wait_until((node.volume / "demo/waits").exists)
+    plant("/etc/fonts/denied.conf")
+    node.exec("touch go", "--parallel")
+    assert "Permission denied" in node.wait(job)["stderr"]

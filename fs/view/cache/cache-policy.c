@@ -345,9 +345,10 @@ uint64_t cache_outside_writes(struct view *view)
 	return notify_counts(view).in_context;
 }
 
+/* A folder that a rule covers must fail to open: some programs try a listing that fails again without end. */
 bool cache_skip_opendir(struct view *view)
 {
-	if (!view->is_mounted)
+	if (!view->is_mounted && !view->had_read_rules)
 		view->skips_opendir = true;
 	return view->skips_opendir;
 }

@@ -105,6 +105,14 @@ uint64_t rule_state(const struct rule *rule, const char *path)
 	return state;
 }
 
+bool rules_deny_reading(const struct rules *rules)
+{
+	for (size_t i = 0; rules && i < rules->count; i++)
+		if (rules->items[i].denies & DENY_READ)
+			return true;
+	return false;
+}
+
 unsigned rules_denied(const struct rules *rules, const char *path)
 {
 	unsigned denied = 0;

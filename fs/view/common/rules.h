@@ -47,6 +47,9 @@ struct rules *rules_hold(struct rules *rules);
 void rules_free(struct rules *rules);
 DEFINE_AUTO(rules, rules_free)
 
+/* Whether any of them, which may be NULL, denies reading. */
+bool rules_deny_reading(const struct rules *rules);
+
 /* All that is denied at path. */
 unsigned rules_denied(const struct rules *rules, const char *path);
 

@@ -83,7 +83,8 @@ struct view {
 	struct route *routes;         /* tree_lock */
 	struct rules *rules;          /* tree_lock; for requests without an actor; NULL if there are none */
 	atomic_uint rules_generation; /* theirs, or 0 */
-	atomic_bool had_rules;        /* it, or one of its actors */
+	atomic_bool had_read_rules;
+	atomic_bool had_rules; /* it, or one of its actors */
 	struct inodes *inodes;
 	struct cache_policy *cache_policy;
 	struct notify *notify; /* NULL unless changes on the volume are followed */

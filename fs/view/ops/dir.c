@@ -226,7 +226,7 @@ static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 {
 	AUTO(view_unlock) struct view *view = view_lock(op_view(req));
 	struct inode *dir = inodes_get(view->inodes, id);
-	int r = cache_check_path(view, dir);
+	int r = cache_check_path(view, dir) ?: access_check_inode(view, dir, DENY_READ);
 
 	/* After ENOSYS the kernel stops asking, and caches listings. */
 	if (cache_skip_opendir(view)) {
@@ -234,10 +234,7 @@ static void op_opendir(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 	} else if (r < 0) {
 		op_reply(req, r);
 	} else {
-		/* The rules are otherwise applied when it is read, and a folder above it may have been moved.
-		 */
-		info->keep_cache = info->cache_readdir =
-			cache_listing_is_current(view, dir) && access_check_inode(view, dir, DENY_READ) == 0;
+		info->keep_cache = info->cache_readdir = cache_listing_is_current(view, dir);
 		fuse_reply_open(req, info);
 	}
 }

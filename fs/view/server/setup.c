@@ -145,6 +145,8 @@ int view_set_rules(struct view *view, const json_t *rules, struct fault *fault)
 	view_lock_exclusive(view);
 	old = view->rules; // NOLINT(clang-analyzer-deadcode.DeadStores): freed on return
 	view->had_rules = true;
+	if (rules_deny_reading(new))
+		view->had_read_rules = true;
 	view->rules_generation = new ? new->generation : 0;
 	view->rules = TAKE(new);
 	view_unlock(view);
