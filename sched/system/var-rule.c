@@ -1,5 +1,6 @@
 #include "sched/system/var-rule.h"
 
+#include <fcntl.h>
 #include <fts.h>
 #include <stdio.h>
 #include <string.h>
@@ -49,34 +50,33 @@ static bool tree_is_public(char *path)
 	return is_so;
 }
 
-/* Debian makes every link from /usr to /var absolute. */
-static bool link_leads_into(const char *link, const char *folder)
+/* Debian makes every link from /usr to /var absolute. Nothing is examined that the listing tells enough of.
+ */
+static bool leads_into(int dir_fd, const char *name, unsigned char type, const char *folder, int depth)
 {
 	char destination[PATH_MAX] = "";
+	AUTO(closedir) DIR *dir = NULL;
 
-	return readlink(link, destination, PATH_MAX - 1) > 0 && path_beneath(destination, folder);
+	if ((type == DT_LNK || type == DT_UNKNOWN) && readlinkat(dir_fd, name, destination, PATH_MAX - 1) > 0)
+		return path_beneath(destination, folder);
+	if ((type == DT_DIR || type == DT_UNKNOWN) && depth < LINK_DEPTH_MAX)
+		dir = dir_adopt(
+			errno_result(openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)));
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;)
+		if (leads_into(dirfd(dir), entry->d_name, entry->d_type, folder, depth + 1))
+			return true;
+	return false;
 }
 
 /* Whether a link in /usr/lib/NAME or /usr/share/NAME leads into the folder, which has the same name. */
 static bool is_part_of_usr(const char *folder)
 {
 	char lib[PATH_MAX], share[PATH_MAX];
-	bool is_so = false;
-	FTSENT *entry;
-	FTS *walk;
 
 	snprintf(lib, sizeof(lib), "/usr/lib/%s", basename(folder));
 	snprintf(share, sizeof(share), "/usr/share/%s", basename(folder));
-	walk = fts_open((char *[]){ lib, share, NULL }, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
-	if (!walk)
-		return false;
-	for (int count = 0; !is_so && count < WALK_ENTRIES_MAX && (entry = fts_read(walk)); count++) {
-		if (entry->fts_info == FTS_D && entry->fts_level == LINK_DEPTH_MAX)
-			fts_set(walk, entry, FTS_SKIP);
-		is_so = entry->fts_info == FTS_SL && link_leads_into(entry->fts_path, folder);
-	}
-	fts_close(walk);
-	return is_so;
+	return leads_into(AT_FDCWD, lib, DT_UNKNOWN, folder, 0) ||
+	       leads_into(AT_FDCWD, share, DT_UNKNOWN, folder, 0);
 }
 
 static bool is_shown(char *path)
