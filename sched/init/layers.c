@@ -1,11 +1,11 @@
 #include "sched/init/layers.h"
 
 #include <fcntl.h>
-#include <stdbool.h>
 
 #include "base/filter.h"
 #include "base/landlock.h"
 #include "sched/config/isolation.h"
+#include "sched/init/mount-steps.h"
 
 #define OR_DO_WITHOUT ", or take it out of sandbox.require in workfs.json"
 
@@ -18,14 +18,14 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 	const struct {
 		const char *path;
 		unsigned rights;
-		bool may_be_missing; /* under what is mounted at /var */
+		bool may_be_sealed;
 	} rules[] = {
 		{ "/", LANDLOCK_READ | LANDLOCK_EXECUTE, false },
 		{ "/dev", LANDLOCK_WRITE, false },
 		{ "/proc", LANDLOCK_WRITE, false },
 		{ "/dev/shm", LANDLOCK_CHANGE, false },
 		{ "/tmp", LANDLOCK_CHANGE, false },
-		{ "/run", LANDLOCK_CHANGE, false },
+		{ "/run", LANDLOCK_CHANGE, true },
 		{ "/var/tmp", LANDLOCK_CHANGE, true },
 		{ volume_path, LANDLOCK_CHANGE, false },
 	};
@@ -40,9 +40,9 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 				    "in the seccomp profile" OR_DO_WITHOUT);
 	}
 	for (size_t i = 0; i < COUNT_OF(rules) && !result; i++) {
+		if (rules[i].may_be_sealed && !mount_steps_is_own_tmpfs(rules[i].path))
+			continue;
 		result = landlock_allow(&landlock, AT_FDCWD, rules[i].path, rules[i].rights);
-		if (result == -ENOENT && rules[i].may_be_missing)
-			result = 0;
 		if (result < 0)
 			return fault_set(fault, result, "add a Landlock rule for \"%s\"", rules[i].path);
 	}

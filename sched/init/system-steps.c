@@ -146,12 +146,26 @@ int system_steps_insert_etc(struct mount_steps *steps, struct fault *fault)
 	return r < 0 ? fault_set(fault, r, "list \"%s/etc\"", steps->settings->system_copy) : 0;
 }
 
+/* Landlock's right to write there would reach a FIFO in a folder that is shown beneath it. */
+static void add_unseal(struct mount_steps *steps, const char *folder, const char *options)
+{
+	for (char **path = steps->settings->paths; *path; path++) {
+		char real[PATH_MAX];
+		struct stat status;
+
+		if (realpath(*path, real) && path_beneath(real, folder) && stat(real, &status) == 0 &&
+		    (S_ISDIR(status.st_mode) || S_ISFIFO(status.st_mode)))
+			return;
+	}
+	mount_steps_put(steps, STEP_UNSEAL, folder, options);
+}
+
 void system_steps_add_writable(struct mount_steps *steps)
 {
-	mount_steps_put(steps, STEP_UNSEAL, "/run", "mode=755,size=64m,nr_inodes=16k");
+	add_unseal(steps, "/run", "mode=755,size=64m,nr_inodes=16k");
 	mount_steps_add(steps, (struct mount_step){
 				       .kind = STEP_FOLDER, .target = "/run/lock", .is_optional = true });
-	mount_steps_put(steps, STEP_UNSEAL, "/var/tmp", "mode=1777,size=256m,nr_inodes=16k");
+	add_unseal(steps, "/var/tmp", "mode=1777,size=256m,nr_inodes=16k");
 	cgroup_view_plan(steps, STEP_CGROUP);
 }
 

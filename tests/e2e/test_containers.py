@@ -40,7 +40,7 @@ def expect_everything_to_work(node, net, *steps):
     assert gitkit.git(node, base, "show", "workfs/demo:new") == "hello"
     assert node.run("file", "read", "demo", ".scratch/in").stdout == "written\n"
     (node.volume / "demo/data/in").write_text("outside\n")
-    assert node.exec("cat data/in; echo /proc/[0-9]*").stdout == "outside\n/proc/1 /proc/2\n"
+    assert node.exec("cat data/in; echo /proc/[0-9]*").stdout == "outside\n/proc/1 /proc/3\n"
     node.exec("sleep 600", "--timeout", "0.05", status=124)
     node.run("context", "delete", "demo")
     return rows

@@ -401,6 +401,8 @@ static const struct {
 	  "/etc/fonts/v/demo\nworkfs\n" },
 	{ "path in /run", "mount -t tmpfs x /run; echo a >/run/f", "/v", "/run/f", NULL,
 	  "echo b >/run/f; echo c >/run/g; cat /run/[fg]", "a\nc\n" },
+	{ "folder in /run", "mount -t tmpfs x /run; mkdir /run/d; mkfifo -m666 /run/d/p", "/v", "/run/d",
+	  NULL, "touch /run/g || ls /run/d", "p\n" },
 	{ "all of /run", "mount -t tmpfs x /run; echo a >/run/f", "/v", "/run", NULL, "touch /run/g; ls /run",
 	  "f\n" },
 	{ "path in /etc", ":", "/v", "/etc/shadow", NULL, "ls /etc/shadow /etc/os-release",
