@@ -254,15 +254,32 @@ static int content_overwrite(int fd, struct bytes old, struct bytes new)
 	return r;
 }
 
+/* Without a view, a file that is linked in from elsewhere keeps its owner, so that no job can change it. */
+static int target_check_owner(struct file_op *op, const struct place *target)
+{
+	struct stat folder;
+	int r = op->is_direct ? stat_now(target->dir_fd, "", &folder) : 0;
+
+	if (r < 0)
+		return path_fail(op, r, "write", target->path, 0);
+	if (!op->is_direct || folder.st_uid == target->st.st_uid)
+		return 0;
+	fault_say(&op->fault, -EACCES,
+		  "edit \"%.600s\": it has other hard links and another owner than its folder", target->path);
+	return fault_remedy(&op->fault, "write the whole file, which leaves the others as they are");
+}
+
 int target_overwrite(struct file_op *op, struct place *target, struct bytes old, struct bytes new)
 {
 	AUTO(close) int fd = -1;
 	int r;
 
-	if (file_step(op) < 0 || target_check_unchanged(op, target) < 0)
-		return op->fault.code;
 	etag_settle(&target->st);
+	if (target_check_owner(op, target) < 0 || file_step(op) < 0 || target_check_unchanged(op, target) < 0)
+		return op->fault.code;
 	fd = open_beneath(target->dir_fd, target->name, O_WRONLY | O_NONBLOCK, 0);
+	if (fd == -EAGAIN)
+		return fail_changed(op, target);
 	r = fd < 0 ? fd : content_overwrite(fd, old, new);
 	r = r ?: errno_result(close(fd_take(&fd)));
 	return r < 0 ? path_fail(op, r, "write", target->path, DENY_WRITE) : place_report(op, target);

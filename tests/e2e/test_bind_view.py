@@ -339,3 +339,16 @@ def test_a_base_that_jobs_cannot_read_is_refused(bound):
     (add_base(bound) / ".git/objects").chmod(0o700)
     add_worktree(bound)
     assert "chmod -R o+rX" in bound.exec("true", status=125).stderr
+
+
+def test_an_edit_does_not_reach_a_file_that_is_linked_in_from_elsewhere(node):
+    node.configure(view="bind")
+    outside = node.root / "outside"
+    outside.write_text("old")
+    node.run("context", "create", "demo")
+    os.link(outside, node.volume / "demo/theirs")
+    assert node.exec("echo old >ours; ln ours other; echo new >theirs", status=1)
+    node.run("file", "edit", "demo", "ours", "--old", "old", "--new", "new")
+    refusal = node.run("file", "edit", "demo", "theirs", "--old", "old", "--new", "new", status=1)
+    assert "has other hard links and another owner" in refusal.stderr
+    assert (outside.read_text(), node.exec("cat other").stdout) == ("old", "new\n")

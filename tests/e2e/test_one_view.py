@@ -127,8 +127,11 @@ def test_git_does_not_name_a_mount_that_has_gone(node, tree):
                "git to name the mount that is left")
 
 
-def test_edits_lose_no_line_that_a_job_appends(any_node):
+@pytest.mark.parametrize("has_link", [False, True], ids=["replaced", "in-place"])
+def test_edits_lose_no_line_that_a_job_appends(any_node, has_link):
     write(any_node, "data/log", "v=0;\n")
+    if has_link:
+        any_node.exec("ln data/log data/link")
     script = "n=0; until [ -e data/stop ]; do echo line >>data/log; n=$((n + 1)); done; echo $n"
     client = any_node.start(script)
     wait_until(lambda: "line" in (any_node.volume / "demo/data/log").read_text(), "the job to start")
@@ -136,12 +139,17 @@ def test_edits_lose_no_line_that_a_job_appends(any_node):
         edit(any_node, "data/log", f"v={version};", f"v={version + 1};")
     write(any_node, "data/stop", "")
     count = int(release(client))
-    assert (any_node.volume / "demo/data/log").read_text() == "v=10;\n" + "line\n" * count
+    # bindfs caches a size for each name of a file, and the view may have written by the other.
+    home = any_node.volume / "demo/data"
+    assert max(path.read_text() for path in home.glob("l*")) == "v=10;\n" + "line\n" * count
 
 
-@pytest.mark.parametrize("writer", ["job", "mount", "direct"])
-def test_a_file_is_not_replaced_while_a_program_keeps_it_open_for_writing(node, writer):
+@pytest.mark.parametrize("writer, has_link", [("job", False), ("mount", False), ("direct", False),
+                                              ("direct", True)])
+def test_a_file_is_not_replaced_while_a_program_keeps_it_open_for_writing(node, writer, has_link):
     write(node, "data/log", "old\n")
+    if has_link:
+        node.exec("ln data/log data/link")
     if writer == "job":
         client = node.start("exec 3>>data/log; echo open; read -r _; echo late >&3", "--stdin",
                             stdin=subprocess.PIPE, bufsize=0)

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/thread.h"
 #include "fs/view/inodes/handle.h"
+#include "fs/view/inodes/resolve.h"
 
 #define CLOSE_WAIT_MS 1000
 /* Past either, a writer goes ahead, and it is the edit that fails. The edit needs threads too. */
@@ -108,6 +109,11 @@ int edit_lock_to_open(struct view *view, struct inode *inode, bool changes)
 }
 
 /* Linux gives no read lease on a file that is open for writing. Network storage has its own reasons. */
+static bool lease_is_refused(int fd)
+{
+	return fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN;
+}
+
 static bool has_direct_writer(const struct view *view, const struct change *change)
 {
 	AUTO(close)
@@ -115,7 +121,24 @@ static bool has_direct_writer(const struct view *view, const struct change *chan
 			 ? open_beneath(change->lost_dir_fd, change->lost_name, O_RDONLY | O_NONBLOCK, 0)
 			 : -1;
 
-	return fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN;
+	return lease_is_refused(fd);
+}
+
+int edit_check_overwrite(struct view *view, const struct inode *inode, int path_fd)
+{
+	AUTO(close) int fd = -1;
+	bool is_claimed, was_changed;
+
+	if (!edit.editor || edit.editor != actor_current())
+		return 0;
+	pthread_mutex_lock(&edit.lock);
+	is_claimed = identity_equal(&edit.file, &inode->identity);
+	was_changed = edit.was_changed;
+	pthread_mutex_unlock(&edit.lock);
+	if (!is_claimed || was_changed || !handles_await_writers(view->handles, &inode->identity, 0))
+		return -EAGAIN;
+	fd = view->volume->is_local ? fd_reopen(path_fd, O_RDONLY | O_NONBLOCK) : -1;
+	return lease_is_refused(fd) ? -ETXTBSY : 0;
 }
 
 int edit_check_rename(struct view *view, const struct change *change)

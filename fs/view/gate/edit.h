@@ -18,6 +18,9 @@ int edit_lock_to_open(struct view *view, struct inode *inode, bool changes);
 /* Under the exclusive tree_lock. -EAGAIN if an editor's rename would lose a change. */
 int edit_check_rename(struct view *view, const struct change *change);
 
+/* The same for an editor that opens the file to change it in place. path_fd is that file on the volume. */
+int edit_check_overwrite(struct view *view, const struct inode *inode, int path_fd);
+
 /* Someone has changed something. */
 void edit_note_change(const struct change *change);
 

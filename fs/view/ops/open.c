@@ -93,6 +93,8 @@ static int backing_open(struct view *view, struct inode *inode, struct fuse_file
 	if (fd >= 0)
 		return fd_take(&fd);
 	r = r ?: resolve_current(view, inode, &pin, &backing);
+	if (r == 0 && changes)
+		r = edit_check_overwrite(view, inode, pin->fd);
 	if (r != 0)
 		return r;
 	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
