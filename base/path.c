@@ -64,6 +64,19 @@ char *path_join(const char *left, const char *right)
 	return asprintf(&path, "%s/%s", strcmp(left, "/") == 0 ? "" : left, right) < 0 ? NULL : path;
 }
 
+int path_open_command(const char *name)
+{
+	AUTO(free) char *folders = strdup(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin");
+
+	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+		AUTO(free) char *path = path_join(folder, name);
+
+		if (path && folder[0] == '/' && access(path, X_OK) == 0)
+			return errno_result(open(path, O_PATH | O_CLOEXEC));
+	}
+	return -ENOENT;
+}
+
 int path_find_program(const char *name, char **ret)
 {
 	static const char *const places[] = { ".", WORKFS_BIN_TO_LIBEXEC };

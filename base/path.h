@@ -24,5 +24,8 @@ void path_nearest(const char *path, char nearest[PATH_MAX]);
 /* A malloc'd "left/right", or NULL. */
 char *path_join(const char *left, const char *right);
 
+/* Opens, with O_PATH, the first program of that name in an absolute folder of PATH. */
+int path_open_command(const char *name);
+
 /* Finds one of our programs from the running one: beside it, or where it is installed. *ret is malloc'd. */
 int path_find_program(const char *name, char **ret);

@@ -30,16 +30,10 @@ static const char *const libraries[] = { "/lib", "/lib64", "/usr/lib", "/usr/lib
 
 static int program_open(struct fault *fault)
 {
-	AUTO(free) char *folders = strdup(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin");
+	int fd = path_open_command("rg");
 
-	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-		AUTO(free) char *path = path_join(folder, "rg");
-		int fd = path && folder[0] == '/' && access(path, X_OK) == 0 ? open(path, O_PATH | O_CLOEXEC)
-									     : -1;
-
-		if (fd >= 0)
-			return fd;
-	}
+	if (fd >= 0)
+		return fd;
 	fault_say(fault, -ENOENT, "ripgrep (rg) is not in the daemon's PATH");
 	return fault_remedy(fault, "install the package ripgrep");
 }

@@ -15,6 +15,7 @@ static const struct {
 } reasons[] = {
 	{ "ignored", "Ignored, so not searched (no_ignore=true includes them)" },
 	{ "large", "Over 100 MiB, so not searched (no_ignore=true includes them)" },
+	{ "special", "Links or special files, so not searched (give a link as path to follow it)" },
 	{ "unreadable", "May not be read" },
 	{ "pattern", "The regular expression failed on" },
 	{ "binary", "Files with NUL bytes that match too (give one as path to see its lines)" },
@@ -105,6 +106,10 @@ static void summary_add_hints(const json_t *arguments, struct buffer *summary)
 		text_add(summary, " A match can't span lines.");
 	if (is_regex && strstr(pattern, "\\|"))
 		text_add(summary, " For alternatives, write | without a backslash.");
+	if (is_regex && (strstr(pattern, "\\<") || strstr(pattern, "\\>")))
+		text_add(summary, " For the edge of a word, write \\b.");
+	if (pattern[0] && glob[0] && !strpbrk(glob, "*?.") && glob[strlen(glob) - 1] != '/')
+		text_add(summary, " The glob must match files: to search a folder, give it as path.");
 	if (strchr(glob, '/') && strncmp(glob, "**/", 3) != 0)
 		text_add(summary, " A glob with a slash starts at the folder searched: for any depth, begin "
 				  "it with **/.");

@@ -115,7 +115,7 @@ static void path_take(struct ripgrep_output *output, char byte)
 
 /* Standard error */
 
-/* "ignoring PATH: Ignore(IgnoreMatch(WHY..." or "ignoring PATH: N bytes". Other lines are of no interest. */
+/* "ignoring PATH: WHY", where a line feed in the path may have cut off the rest. */
 static void debug_give(struct ripgrep_output *output, char *line)
 {
 	char *path = strstr(line, ": ignoring ./"), *why, *rest;
@@ -124,16 +124,17 @@ static void debug_give(struct ripgrep_output *output, char *line)
 	if (!path)
 		return;
 	path += strlen(": ignoring ");
-	why = strstr(path, ": Ignore(IgnoreMatch(");
-	if (why && strstr(why, "IgnoreMatch(Types("))
-		return;
-	if (!why) {
-		kind = RIPGREP_LARGE;
-		why = text_find_last(path, ": ");
-		if (!why || strtoll(why + 2, &rest, 10) <= 0 || strcmp(rest, " bytes") != 0)
+	if ((why = strstr(path, ": Ignore(IgnoreMatch("))) {
+		if (strstr(why, "IgnoreMatch(Types("))
 			return;
+	} else if ((why = strstr(path, ": failed to pass "))) {
+		kind = RIPGREP_SPECIAL;
+	} else if ((why = text_find_last(path, ": ")) && strtoll(why + 2, &rest, 10) > 0 &&
+		   strcmp(rest, " bytes") == 0) {
+		kind = RIPGREP_LARGE;
 	}
-	*why = 0;
+	if (why)
+		*why = 0;
 	item_give(output, (struct ripgrep_item){ .kind = kind, .path = path });
 }
 

@@ -16,6 +16,7 @@ enum ripgrep_kind {
 	RIPGREP_BINARY, /* it has a match */
 	RIPGREP_IGNORED,
 	RIPGREP_LARGE,
+	RIPGREP_SPECIAL, /* a link to anything but a folder, a FIFO or a socket */
 	RIPGREP_UNREADABLE,
 	RIPGREP_PATTERN_FAILED,
 	RIPGREP_GONE,    /* or replaced, meanwhile */

@@ -97,9 +97,8 @@ static void arguments_add_walk(const struct search *search, json_t *arguments)
 {
 	const char *in_volume = path_beneath(search->place->path, search->op->volume_path);
 
-	ARGUMENTS_ADD(arguments, "--hidden", "--binary", "--glob=!.git", "--no-require-git",
-		      "--no-ignore-parent", "--no-ignore-global", "--no-ignore-exclude",
-		      "--no-ignore-messages");
+	ARGUMENTS_ADD(arguments, "--hidden", "--glob=!.git", "--no-require-git", "--no-ignore-parent",
+		      "--no-ignore-global", "--no-ignore-exclude", "--no-ignore-messages");
 	if (search->request->no_ignore) {
 		ARGUMENTS_ADD(arguments, "--no-ignore");
 	} else {
@@ -166,15 +165,40 @@ static void arguments_add_denials(const struct search *search, json_t *arguments
 	}
 }
 
+/* Whether a regular expression has one of these after a backslash. The list ends with NULL. */
+static bool pattern_has_escape(const char *pattern, const char *const *escapes)
+{
+	for (const char *at = pattern; (at = strchr(at, '\\')) && at[1]; at += 2) {
+		for (const char *const *escape = escapes; *escape; escape++) {
+			if (strncmp(at + 1, *escape, strlen(*escape)) == 0)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* No expression could match a carriage return that ends a line with --crlf, nor a NUL without --text. */
+static void arguments_add_regex(const char *pattern, json_t *arguments)
+{
+	static const char *const returns[] = { "r", "x0d", "x0D", "015", "u000d", "u000D", NULL };
+	static const char *const nuls[] = { "x00", "x{0}", "0", "u0000", NULL };
+
+	ARGUMENTS_ADD(arguments, "--engine=auto");
+	if (!strchr(pattern, '\r') && !pattern_has_escape(pattern, returns))
+		ARGUMENTS_ADD(arguments, "--crlf");
+	if (pattern_has_escape(pattern, nuls))
+		ARGUMENTS_ADD(arguments, "--text");
+}
+
 static void arguments_add_pattern(const struct search *search, json_t *arguments)
 {
 	const struct file_request *request = search->request;
 	char lines[32];
 
 	ARGUMENTS_ADD(arguments, "--file=-", "--line-number", "--column", "--with-filename", "--no-heading",
-		      "--no-context-separator", "--no-mmap", "--line-buffered");
+		      "--no-context-separator", "--no-mmap", "--line-buffered", "--binary");
 	if (request->regex)
-		ARGUMENTS_ADD(arguments, "--engine=auto", "--crlf");
+		arguments_add_regex(request->pattern, arguments);
 	else
 		ARGUMENTS_ADD(arguments, "--fixed-strings");
 	if (request->ignore_case)

@@ -14,6 +14,7 @@
 #define MATCHES_DEFAULT 100
 #define MATCHES_MAX 10000
 #define CONTEXT_LINES_MAX 20
+#define ENTRIES_MAX 20000 /* matches, and the lines around them */
 #define SEARCH_US (10 * INT64_C(1000000))
 #define PASSED_PATHS_MAX 10
 
@@ -49,9 +50,9 @@ static json_t *entry_add(struct search *search, json_t *list, const char *path)
 
 static json_t *match_add(struct search *search, const char *path)
 {
-	if (search->count++ < search->limit)
+	if (search->count++ < search->limit && json_array_size(search->matches) < ENTRIES_MAX)
 		return entry_add(search, search->matches, path);
-	search->gap = "limit";
+	search->gap = search->count > search->limit ? "limit" : "size";
 	search->is_over = true;
 	return NULL;
 }
@@ -175,11 +176,11 @@ static bool item_is_within(struct search *search, const struct ripgrep_item *ite
 
 static void search_on_item(void *data, const struct ripgrep_item *item)
 {
-	static const char *const reasons[] = { [RIPGREP_BINARY] = "binary",
-					       [RIPGREP_IGNORED] = "ignored",
-					       [RIPGREP_LARGE] = "large",
-					       [RIPGREP_UNREADABLE] = "unreadable",
-					       [RIPGREP_PATTERN_FAILED] = "pattern" };
+	static const char *const reasons[] = {
+		[RIPGREP_BINARY] = "binary",         [RIPGREP_IGNORED] = "ignored",
+		[RIPGREP_LARGE] = "large",           [RIPGREP_SPECIAL] = "special",
+		[RIPGREP_UNREADABLE] = "unreadable", [RIPGREP_PATTERN_FAILED] = "pattern"
+	};
 	struct search *search = data;
 	bool is_wanted = search_glob_matches(&search->glob, path_within(search, item->path));
 

@@ -5,6 +5,7 @@ import subprocess
 import harness
 import pytest
 from containerkit import ENOSYS, contained, refusing
+from test_doctor import doctor
 from test_files import deny, found, put, refusal, tool
 from test_mcp import Session
 
@@ -42,7 +43,13 @@ def test_patterns(node):
         [("data/l1", 1, "caf\ufffd latin")]
     assert [(line, len(text)) for _, line, text in found(node, "needle")] == [(1, 113), (2, 6)]
     assert paths(node, "^y+needle needle$", "--regex") == ["output/long"]
-    assert passed_over(node, "key", "--in", "data") == {"binary": ["data/bin"]}
+    assert passed_over(node, "key", "--in", "data") == {"binary": ["data/bin"],
+                                                        "special": ["data/link", "data/pipe"]}
+    assert passed_over(node, "--glob", "link", "--in", "data") == {"special": ["data/link"]}
+    for pattern in r"\r$", r"e\x0D", "e\r":
+        assert paths(node, pattern, "--regex") == ["data/a.py"]
+    assert paths(node, r"a\x00", "--regex") == ["data/bin"]
+    assert paths(node, r"\\r|one$", "--regex") == ["data/a.py"]
     assert found(node, "key", "--in", "data/bin") == [("data/bin", 2, "key")]
     assert [tool(node, "search", "key", "--limit", n)["truncated"] for n in "12"] == [True, False]
     assert "the pattern is wrong: missing closing parenthesis" in refusal(node, "search", "(", "--regex")
@@ -100,8 +107,16 @@ def test_what_a_model_is_told(node):
     assert session.text("search", pattern="hit", path="/tmp") == "1 match.\n/tmp/t:1:hit\n"
     nothing = session.text("search", pattern="a|b")
     assert "regex=true" in nothing and ": .scratch, data/a.log" in nothing
+    assert "write \\b" in session.text("search", pattern=r"\<none\>", regex=True)
+    assert "give it as path" in session.text("search", pattern="hit", glob="data")
     assert [line for _, line, _ in found(node, "hit", "--context-lines", "1", "--limit", "1")] == [2, 3, 4]
     assert session.end() == []
+
+
+def test_the_lines_around_matches_have_a_limit(node):
+    lay_out(node, {"f": ("\n" * 40 + "hit\n") * 500})
+    result = tool(node, "search", "hit", "--context-lines", "20", "--limit", "10000")
+    assert result["truncated_by"] == "size" and 20000 <= len(result["matches"]) <= 20041
 
 
 def test_a_new_rule_holds_beside_a_job_that_started_without_it(node):
@@ -144,6 +159,8 @@ def test_a_mode_holds_as_for_a_job(node):
 def test_without_ripgrep(node):
     node.run("context", "create", "demo", env={"PATH": str(node.root)})
     assert "ripgrep (rg) is not in the daemon's PATH" in refusal(node, "search", "x")
+    row = doctor(node, env={"PATH": str(node.root)})["ripgrep"]
+    assert row["result"] == "warning" and "install the package ripgrep" in row["remedy"]
 
 
 def test_a_search_that_is_stopped_leaves_no_process(node):

@@ -13,8 +13,9 @@
 /* Appends "KIND PATH LINE TEXT;" to a buffer. */
 static inline void item_describe(void *data, const struct ripgrep_item *item)
 {
-	static const char *const kinds[] = { "file",       "match",   "context", "binary", "ignored", "large",
-					     "unreadable", "pattern", "gone",    "failed", "message" };
+	static const char *const kinds[] = { "file",    "match", "context", "binary",
+					     "ignored", "large", "special", "unreadable",
+					     "pattern", "gone",  "failed",  "message" };
 	char line[32];
 
 	if (item->kind != RIPGREP_MESSAGE && item->text_size > RIPGREP_TEXT_MAX)

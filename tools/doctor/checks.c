@@ -328,6 +328,8 @@ static const struct check checks[CHECK_COUNT] = {
 	[CHECK_THREADS] = { "threads", 0, false, "allow threads", .run_on_host = probe_threads },
 	[CHECK_PROGRAMS] = { "programs", 0, false, "install workfs again, with the libraries that it needs",
 			     .run_on_host = probe_programs },
+	[CHECK_RIPGREP] = { "ripgrep", 0, true, "to search files, install the package ripgrep",
+			    .run_on_host = probe_ripgrep },
 	[CHECK_PLACES] = { "places", 0, false, "check --volume, --config and WORKFS_RUNTIME_DIR",
 			   .run = check_places },
 	[CHECK_CONFIG] = { "config", NEEDS(PLACES), false, "correct workfs.json", .run = check_config },

@@ -185,6 +185,15 @@ int probe_threads(struct fault *fault)
 	return workers_probe(fault) ?: verdict_say(fault, VERDICT_PASSED, "started one");
 }
 
+int probe_ripgrep(struct fault *fault)
+{
+	AUTO(close) int fd = path_open_command("rg");
+
+	if (fd < 0)
+		return fault_say(fault, fd, "ripgrep (rg) is not in PATH");
+	return verdict_say(fault, VERDICT_PASSED, "rg is in PATH");
+}
+
 /* Without its arguments or its socket, a program that has loaded refuses at once, with this status. */
 static int program_try(const char *name, int refusal, struct fault *fault)
 {

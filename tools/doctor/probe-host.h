@@ -13,6 +13,7 @@ int probe_nftables(struct fault *fault);
 int probe_sock_diag(struct fault *fault);
 int probe_raw_sockets(struct fault *fault);
 int probe_threads(struct fault *fault);
+int probe_ripgrep(struct fault *fault);
 
 /* Starts the programs that a rehearsal does not. Standard input must not be a socket. */
 int probe_programs(struct fault *fault);
