@@ -169,6 +169,18 @@ def test_ctrl_c_cancels_a_job_that_waits_for_its_turn(node):
     assert node.jobs()[1]["state"] == "canceled" and not (node.volume / "demo/ran").exists()
 
 
+def test_ctrl_c_cancels_a_job_that_is_about_to_be_attached_to(node):
+    first, program = hold(node), node.program
+    node.program = "strace"
+    terminal = Terminal(node, "-o/dev/null", "--inject=clone:signal=INT:when=1", program,
+                        "exec", "demo", "--tty", "-c", "touch ran")
+    node.program = program
+    with terminal:
+        assert terminal.status() == 130
+    release(first)
+    assert node.jobs()[1]["state"] == "canceled"
+
+
 def test_a_signal_cancels_exec_but_only_detaches_a_shell(node):
     with Terminal(node, "exec", "demo", "--tty", "-c", "echo ready; sleep 600") as terminal:
         terminal.expect("ready")

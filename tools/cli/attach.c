@@ -128,14 +128,18 @@ int attach_submitted(struct client *client, const json_t *receipt, struct fault 
 	json_t *job = json_pack("{s:s, s:s}", "context", string_at(receipt, "context"), "job",
 				string_at(receipt, "id"));
 	AUTO(call_clear) struct call cancel = { .op = "job.cancel", .params = job };
+	int r = -EINTR;
 
-	if (channel_is_signaled()) {
-		channel_forget_signal();
-		return client_call(client, &cancel, fault) ?: receipt_status(cancel.result);
+	if (!channel_is_signaled()) {
+		if (json_is_true(json_object_get(receipt, "background")) && isatty(STDIN_FILENO))
+			print_notice("job %s (" DETACH_KEYS " detaches)", string_at(receipt, "id"));
+		r = attach(client, receipt, true, fault);
 	}
-	if (json_is_true(json_object_get(receipt, "background")) && isatty(STDIN_FILENO))
-		print_notice("job %s (" DETACH_KEYS " detaches)", string_at(receipt, "id"));
-	return attach(client, receipt, true, fault);
+	/* Until the daemon has the attachment, no signal reaches the job by it. */
+	if (r != -EINTR || !channel_is_signaled())
+		return r;
+	channel_forget_signal();
+	return client_call(client, &cancel, fault) ?: receipt_status(cancel.result);
 }
 
 int job_attach_run(struct client *client, struct fault *fault)
