@@ -218,6 +218,7 @@ int init_main(bool is_in_bundle)
 	if (order.kind != ORDER_RUN)
 		return 0;
 	spawner.has_terminal = order.terminal.rows > 0;
+	spawner.lacks_input = !spawner.has_terminal && !order.has_input;
 	if (spawner.has_terminal && (terminal_open(&supervisor.terminal, order.terminal, &event.fault) < 0 ||
 				     command_expect_terminal(&event.fault) < 0))
 		return init_report_failure(&event, "start the command");

@@ -60,6 +60,13 @@ static int pass_descriptor(int from_fd, int to_fd)
 	return from_fd == to_fd ? fcntl(to_fd, F_SETFD, 0) : dup2(from_fd, to_fd);
 }
 
+static int drop_input(void)
+{
+	int fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? -1 : pass_descriptor(fd, STDIN_FILENO);
+}
+
 static bool give_turn(int fd)
 {
 	return send(fd, "", 1, MSG_NOSIGNAL) == 1;
@@ -87,6 +94,7 @@ static int child_main(void *argument)
 	/* Until the unshare, it follows process 1 from folder to folder. */
 	if (setsid() >= 0 && reset_signals() >= 0 && give_turn(fd) && await_turn(fd) &&
 	    unshare(CLONE_FS) >= 0 && pass_descriptor(spawner->from_fd, spawner->to_fd) >= 0 &&
+	    (!spawner->lacks_input || drop_input() >= 0) &&
 	    (!spawner->has_terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) >= 0))
 		execve(spawner->program, spawner->argv, environ);
 	spawner->failed_code = -errno;

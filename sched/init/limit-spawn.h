@@ -15,6 +15,8 @@
 struct spawner {
 	struct limit_entry entry;
 	bool has_terminal; /* standard input is to become the controlling one */
+	bool lacks_input;  /* it is to be /dev/null: ripgrep and others would search an empty pipe, not the
+			      folder */
 
 	/* The rest is private, and zeroed at first. */
 	pid_t pid;   /* of the process that waits, or 0 */

@@ -48,6 +48,7 @@ struct order {
 	int64_t grace_ms;         /* ORDER_BUILD: for stragglers. ORDER_RUN: for a job that is stopped. */
 	struct terminal_size terminal;  /* ORDER_RUN, ORDER_RESIZE */
 	int signal;                     /* ORDER_SIGNAL */
+	bool has_input;                 /* ORDER_RUN */
 	bool is_background;             /* ORDER_RUN */
 	int64_t timeout_ms;             /* ORDER_RUN */
 	char nonce[SANDBOX_NONCE_SIZE]; /* ORDER_RUN; kept out of the memfd, which bash may be given */

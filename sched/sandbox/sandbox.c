@@ -246,6 +246,7 @@ int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, 
 			       .timeout_ms = command->timeout_ms,
 			       .grace_ms = command->stop_grace_ms,
 			       .terminal = command->terminal,
+			       .has_input = sandbox->stdin_fd >= 0,
 			       .is_background = command->is_background };
 	int result;
 

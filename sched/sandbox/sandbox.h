@@ -113,7 +113,7 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 /* Returns 1 with an event, 0 if there is none yet, and -EPIPE once no more can come. */
 int sandbox_next_event(struct sandbox *sandbox, struct sandbox_event *ret);
 
-/* On an error the command has not run. */
+/* If stdin_fd has been closed, the command reads /dev/null. On an error it has not run. */
 int sandbox_run(struct sandbox *sandbox, const struct sandbox_command *command, struct fault *fault);
 
 /* Asks process 1 to end the job, with SIGTERM and then SIGKILL, and to report as usual. */

@@ -97,3 +97,9 @@ done; wait
 sqlite3 db 'insert into t values(0); begin; delete from t' '.system kill -9 $PPID' || test -s db-wal""") == \
         "wal\n"
     assert run(node, "sqlite3 db 'pragma integrity_check; select count(*) from t'") == "ok\n101\n"
+
+
+def test_ripgrep_searches_the_folder_unless_it_is_given_input(node):
+    write(node, {"f": "needle\n"})
+    assert run(node, "rg needle") == "f:needle\n"
+    assert node.exec("cd data; rg needle", "--stdin", input="a needle\n").stdout == "a needle\n"
