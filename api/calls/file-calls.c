@@ -118,6 +118,7 @@ int file_call(const struct call *call, struct fault *fault)
 		.overwrite = params->overwrite,
 		.recursive = params->recursive,
 		.no_folder = params->no_folder,
+		.as_text = params->as_text,
 	};
 
 	if (!call_stays_here(call))

@@ -284,7 +284,7 @@ static const struct operation operations[] = {
 	  ROLE_AGENT,
 	  file_call,
 	  FILE_WRITE,
-	  { "context", "path", "content?", "mode?", "parents?", "if_match?", "if_none_match?" } },
+	  { "context", "path", "content?", "mode?", "parents?", "if_match?", "if_none_match?", "as_text?" } },
 	{ "file.edit",
 	  ROLE_AGENT,
 	  file_call,

@@ -38,6 +38,7 @@ static const struct param all_params[] = {
 	{ "always", PARAM_FLAG, AT(always), 0 },
 	{ "approval", PARAM_BYTES, AT(approval), 0 },
 	{ "argv", PARAM_WORDS, AT(argv), 0 },
+	{ "as_text", PARAM_FLAG, AT(as_text), 0 },
 	{ "background", PARAM_FLAG, AT(background), 0 },
 	{ "columns", PARAM_COUNT, AT(columns), TERMINAL_SIZE_MAX },
 	{ "content", PARAM_DATA, AT(content), 0 },

@@ -22,7 +22,7 @@ struct params {
 	json_t *content, *old_text, *new_text; /* strings that may hold any byte */
 	int64_t offset;                        /* may be negative; absent, it is 0 */
 	int64_t length, mode, context_lines;
-	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder;
+	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder, as_text;
 	char *step, *worktree;
 	json_t *paths; /* the operation checks their form */
 	int64_t max_bytes, port;

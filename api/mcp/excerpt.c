@@ -76,7 +76,7 @@ static size_t decoded_size(const char *data, size_t size, bool is_lossy, int64_t
  * Renders the start of some output, or its end, and returns how many of its bytes that took. It tries all of
  * them first, since the redrawing of a line can be long and leave little.
  */
-static int64_t end_render(const char *data, size_t size, bool is_tail, struct buffer *text)
+static int64_t end_render(const char *data, size_t size, bool is_tail, struct buffer *text, bool *is_redrawn)
 {
 	const size_t half = EXCERPT_STREAM_MAX / 2;
 
@@ -85,7 +85,7 @@ static int64_t end_render(const char *data, size_t size, bool is_tail, struct bu
 				      : text_whole_size(data, tried);
 
 		buffer_consume(text, buffer_size(text));
-		if (plain_text_render(is_tail ? data + size - used : data, used, text) < 0)
+		if (plain_text_render(is_tail ? data + size - used : data, used, text, is_redrawn) < 0)
 			return -ENOMEM;
 		if (buffer_size(text) <= half || tried <= half)
 			return (int64_t)used;
@@ -93,16 +93,16 @@ static int64_t end_render(const char *data, size_t size, bool is_tail, struct bu
 }
 
 static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bool is_lossy, int64_t total,
-			    struct buffer *text, int64_t *cut_at)
+			    struct buffer *text, int64_t *cut_at, bool *is_redrawn)
 {
 	AUTO(buffer_clear) struct buffer ending = { 0 };
 	size_t split = gap ? decoded_size(data, size, is_lossy, number_at(gap, "offset")) : size;
-	int64_t head = end_render(data, split, false, text), tail, omitted;
+	int64_t head = end_render(data, split, false, text, is_redrawn), tail, omitted;
 
 	if (head < 0)
 		return head;
 	split = gap ? split : (size_t)head;
-	tail = end_render(data + split, size - split, true, &ending);
+	tail = end_render(data + split, size - split, true, &ending, is_redrawn);
 	if (tail < 0)
 		return tail;
 	omitted = total - original_size(data, head, is_lossy) -
@@ -117,7 +117,8 @@ static int64_t excerpt_ends(const char *data, size_t size, const json_t *gap, bo
 	return buffer_append(text, buffer_front(&ending), buffer_size(&ending)) < 0 ? -ENOMEM : omitted;
 }
 
-int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at)
+int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at,
+		       bool *is_redrawn)
 {
 	bool is_out = strcmp(stream, "stdout") == 0;
 	const json_t *value = json_object_get(receipt, stream);
@@ -131,11 +132,11 @@ int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer 
 	if (size == 0)
 		return text_add(text, "[%" PRId64 " bytes, not kept]\n", total) < 0 ? -ENOMEM : total;
 	if (!json_is_object(gap)) {
-		int r = plain_text_render(data, size, text);
+		int r = plain_text_render(data, size, text, is_redrawn);
 
 		if (r < 0 || buffer_size(text) <= EXCERPT_STREAM_MAX)
 			return r;
 	}
 	return excerpt_ends(data, size, json_is_object(gap) ? gap : NULL,
-			    json_is_true(json_object_get(receipt, "lossy")), total, text, cut_at);
+			    json_is_true(json_object_get(receipt, "lossy")), total, text, cut_at, is_redrawn);
 }

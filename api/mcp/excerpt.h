@@ -24,6 +24,8 @@ size_t text_stray_size(const char *data, size_t size);
 /*
  * Fills text, which is empty, with the plain text of the head and the tail of a receipt's stream, "stdout" or
  * "stderr", with a line in place of the rest. Returns how many of the job's bytes were left out, or a
- * negative errno. If it leaves out text, it sets *cut_at to where that begins.
+ * negative errno. If it leaves out text, it sets *cut_at to where that begins. is_redrawn is as for
+ * plain_text_render.
  */
-int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at);
+int64_t excerpt_stream(const json_t *receipt, const char *stream, struct buffer *text, int64_t *cut_at,
+		       bool *is_redrawn);

@@ -81,21 +81,35 @@ static void write_on_done(struct mcp_request *request, const json_t *file, const
 		change_fail(request, fault);
 	else
 		change_report(request, file, FIELDS(file, "path", "size", "created"),
-			      "%s %s, with %lld bytes.",
+			      "%s %s, with %lld bytes.%s%s",
 			      json_is_true(json_object_get(file, "created")) ? "Created" : "Replaced",
-			      string_at(request->arguments, "path"), number_at(file, "size"));
+			      string_at(request->arguments, "path"), number_at(file, "size"),
+			      json_is_true(json_object_get(file, "had_crlf"))
+				      ? " Its line ends were CRLF, and are now LF."
+				      : "",
+			      json_is_true(json_object_get(file, "had_links"))
+				      ? " Its other hard links keep the old content."
+				      : "");
 }
 
 void write_run(struct mcp_request *request)
 {
-	file_call(request, "file.write", json_pack("{s:b}", "parents", true), write_on_done);
+	file_call(request, "file.write", json_pack("{s:b, s:b}", "parents", true, "as_text", true),
+		  write_on_done);
 }
 
 static void edit_on_done(struct mcp_request *request, const json_t *file, const struct fault *fault)
 {
 	int64_t count = number_at(file, "replacements");
 
-	if (fault)
+	if (fault && fault->code == MCP_LOST)
+		request_say(
+			request, "uncertain", NULL,
+			"Outcome uncertain: %s. If the file has other hard links, it may be half written, "
+			"even where the new text shows. If history lists this edit, undo restores the file: "
+			"do that before you try again.",
+			fault->text);
+	else if (fault)
 		change_fail(request, fault);
 	else
 		change_report(request, file, FIELDS(file, "path", "size", "replacements"),

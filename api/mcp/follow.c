@@ -57,13 +57,13 @@ static void stream_report(struct mcp_request *request, int i, struct job_report 
 		       text_stray_size(data + stream->head_size, size - stream->head_size);
 		omitted += (int64_t)(tail - head);
 	}
-	plain_text_render(data, head, &text);
+	plain_text_render(data, head, &text, &report->is_redrawn);
 	if (omitted > 0) {
 		text_add(&text, "\n[... %" PRId64 " bytes left out ...]\n", omitted);
 		report->cut_at[i] = stream->begin + (int64_t)head;
 		json_object_set_new(report->fields, keys[i].omitted, json_integer(omitted));
 	}
-	plain_text_render(data + tail, size - tail, &text);
+	plain_text_render(data + tail, size - tail, &text, &report->is_redrawn);
 	report_add_stream(report, keys[i].name, &text);
 	json_object_set_new(report->fields, keys[i].offset, json_integer(stream->offset));
 }
@@ -352,6 +352,10 @@ static void page_on_read(struct mcp_request *request, const json_t *answer, cons
 		if (size > 0)
 			text_add(&report.summary, " For what follows, if anything, pass %s=%" PRId64 ".",
 				 keys[i].offset, stream->offset);
+		else if (string_is(answer, "state", "uncertain") &&
+			 !json_is_integer(json_object_get(json_object_get(answer, "receipt"), "exit_code")))
+			text_add(&report.summary, " The job was interrupted, and any further %s was lost.",
+				 keys[i].name);
 		else
 			text_add(&report.summary, " Its %s has nothing further.", keys[i].name);
 	}

@@ -51,6 +51,7 @@ size_t plain_text_filter(struct plain_text *plain, char *data, size_t size)
 struct screen {
 	char *data;
 	size_t line, size, below, capacity;
+	size_t written;   /* in all, whether it stayed or not */
 	bool is_at_start; /* of the line, so that text replaces it */
 	size_t allowance; /* of bytes that moving up may still pass, which keeps the time linear */
 };
@@ -62,6 +63,7 @@ static void screen_put(struct screen *screen, const char *bytes, size_t size)
 	screen->is_at_start = false;
 	memcpy(screen->data + screen->size, bytes, size);
 	screen->size += size;
+	screen->written += size;
 }
 
 static void screen_down(struct screen *screen)
@@ -75,6 +77,7 @@ static void screen_down(struct screen *screen)
 	screen->line = screen->size + 1;
 	screen->size += MAX(size, 1);
 	screen->below += size;
+	screen->written += left == 0;
 	screen->is_at_start = true;
 }
 
@@ -136,7 +139,7 @@ static void screen_take(struct screen *screen, char byte, bool follows_nul)
 		screen_put(screen, &byte, 1);
 }
 
-int plain_text_render(const char *data, size_t size, struct buffer *text)
+int plain_text_render(const char *data, size_t size, struct buffer *text, bool *is_redrawn)
 {
 	size_t capacity = strlen(SYMBOL_NUL) * size + 1;
 	AUTO(free) char *memory = malloc(capacity);
@@ -162,6 +165,7 @@ int plain_text_render(const char *data, size_t size, struct buffer *text)
 			number = MIN(number * 10 + (data[i] - '0'), 10000);
 		}
 	}
+	*is_redrawn |= screen.written > screen.size + capacity - screen.below;
 	return buffer_append(text, memory, screen.size)
 		       ?: buffer_append(text, memory + screen.below, capacity - screen.below);
 }

@@ -27,5 +27,8 @@ struct plain_text {
  */
 size_t plain_text_filter(struct plain_text *plain, char *data, size_t size);
 
-/* Appends the text that stays: of a line that was redrawn, the last form. A run of NULs is one SYMBOL_NUL. */
-int plain_text_render(const char *data, size_t size, struct buffer *text);
+/*
+ * Appends the text that stays: of a line that was redrawn, the last form. A run of NULs is one SYMBOL_NUL.
+ * Sets *is_redrawn if that dropped text, and otherwise leaves it.
+ */
+int plain_text_render(const char *data, size_t size, struct buffer *text, bool *is_redrawn);

@@ -125,6 +125,10 @@ void report_send(struct mcp_request *request, const char *outcome, struct job_re
 	struct buffer *summary = &report->summary;
 
 	buffer_append(summary, buffer_front(&report->notes), buffer_size(&report->notes));
+	if (report->is_redrawn)
+		text_add(summary,
+			 "\nText that was overwritten, as after a carriage return, is not shown. To see "
+			 "every byte, pipe the command through cat -v.");
 	for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
 		if (report->cut_at[i] >= 0)
 			text_add(summary,
@@ -163,7 +167,8 @@ void report_job(struct mcp_request *request)
 
 	for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
 		AUTO(buffer_clear) struct buffer text = { 0 };
-		int64_t omitted = excerpt_stream(receipt, stream_names[i], &text, &report.cut_at[i]);
+		int64_t omitted = excerpt_stream(receipt, stream_names[i], &text, &report.cut_at[i],
+						 &report.is_redrawn);
 
 		if (json_is_string(json_object_get(receipt, stream_names[i])) || buffer_size(&text) > 0)
 			report_add_stream(&report, stream_names[i], &text);

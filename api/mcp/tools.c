@@ -338,8 +338,16 @@ static int arguments_check_names(const struct mcp_tool *tool, const json_t *give
 
 		while (argument->name && strcmp(argument->name, name) != 0)
 			argument++;
-		if (!argument->name)
-			return fault_say(fault, -EINVAL, "%s has no argument \"%.64s\"", tool->name, name);
+		if (argument->name)
+			continue;
+		fault_say(fault, -EINVAL, "%s has no argument \"%.64s\"", tool->name, name);
+		for (argument = tool->arguments; argument->name; argument++) {
+			size_t used = strlen(fault->text);
+
+			snprintf(fault->text + used, sizeof(fault->text) - used, "%s %s",
+				 argument == tool->arguments ? "; it takes" : ",", argument->name);
+		}
+		return fault->code;
 	}
 	return 0;
 }

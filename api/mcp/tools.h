@@ -64,6 +64,7 @@ struct job_report {
 	json_t *fields;
 	struct buffer summary, notes, body; /* the notes follow the summary */
 	int64_t cut_at[2];                  /* where a stream's left-out bytes begin, or -1 */
+	bool is_redrawn;
 };
 
 struct job_report job_report_new(const struct mcp_request *request);
@@ -86,6 +87,9 @@ void history_note_step(const json_t *result, json_t *fields, struct buffer *summ
 
 /* image.c. The media type of a file that begins so, if a model can look at it; otherwise NULL. */
 const char *image_type_of(const char *data, size_t size);
+
+/* Finds the width and height of an image of that type. False if they, or the image's end, are missing. */
+bool image_measure(const char *type, const char *data, size_t size, uint32_t sides[2]);
 
 /* Goes on with a call of read that has found an image. */
 void image_read(struct mcp_request *request, int64_t size);

@@ -34,6 +34,7 @@ struct file_request {
 	const char *job_id, *step;
 	bool since, force;
 	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder;
+	bool as_text; /* content may come from a lossy read; the result gets "had_crlf" and "had_links" */
 };
 
 int files_new(struct active_contexts *contexts, struct files **ret, struct fault *fault);

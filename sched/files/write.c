@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/io.h"
+#include "base/jsonx.h"
 #include "sched/files/stage.h"
 
 #define EDIT_MAX_MIB 64
@@ -60,13 +61,42 @@ static int write_content(struct file_op *op, struct stage *stage, const struct p
 	return 0;
 }
 
+/* Refuses to store U+FFFD over the bytes that it stood for, and finds whether LF takes the place of CRLF. */
+static int text_compare(struct file_op *op, const struct place *target, int fd, bool *had_crlf)
+{
+	struct bytes new = bytes_of(op->request.content);
+	bool is_lossy = memmem(new.data, new.size, "\xef\xbf\xbd", 3);
+	size_t room = MIN((size_t)target->st.st_size, is_lossy ? EDIT_MAX_BYTES : FILE_CHUNK);
+	AUTO(free) char *old = malloc(room + 1);
+	ssize_t size = old ? pread(fd, old, room, 0) : -1;
+
+	if (size < 0)
+		return path_fail(op, -errno, "read", target->path, DENY_READ);
+	for (int i = 0; i < 3 && size > 0 && size < target->st.st_size && !jsonx_is_utf8(old, size); i++)
+		size--; /* a character may have been cut */
+	if (is_lossy && !jsonx_is_utf8(old, size)) {
+		fault_say(&op->fault, -EINVAL,
+			  "write \"%.600s\": the file is not UTF-8, and the content has U+FFFD, which would "
+			  "replace the characters that read could not show",
+			  target->path);
+		return fault_remedy(&op->fault,
+				    "use edit, which keeps them, or convert the file with iconv and "
+				    "read it again; to discard them, delete it first");
+	}
+	*had_crlf = memmem(old, size, "\r\n", 2) && memchr(new.data, '\n', new.size) &&
+		    !memmem(new.data, new.size, "\r\n", 2);
+	return 0;
+}
+
 /* As place_claim. Of a file that may not be read, the extended attributes may not either. */
-static int target_claim(struct file_op *op, struct stage *stage, struct place *target)
+static int target_claim(struct file_op *op, struct stage *stage, struct place *target, bool *had_crlf)
 {
 	AUTO(close) int fd = target->exists ? place_open_file(op, target) : -EACCES;
 
 	if (fd < 0)
 		return fd == -EACCES ? 0 : fd;
+	if (op->request.as_text && op->request.content && text_compare(op, target, fd, had_crlf) < 0)
+		return op->fault.code;
 	return stage_inherit(stage, target, fd);
 }
 
@@ -75,12 +105,20 @@ int file_write(struct file_op *op)
 {
 	AUTO(place_close) struct place target = PLACE_NONE;
 	AUTO(stage_close) struct stage stage = STAGE_NONE;
+	bool had_crlf = false, had_links;
 
 	if (target_find(op, PLACE_PLAN_PARENTS, &target) < 0 || stage_open(op, &target, &stage) < 0 ||
 	    write_content(op, &stage, &target) < 0 || stage_flush(&stage, &target) < 0 || file_lock(op) < 0 ||
-	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 || target_claim(op, &stage, &target) < 0 ||
-	    place_check_etag(op, &target) < 0 || stage_commit(&stage, &target) < 0)
+	    target_find(op, PLACE_MAKE_PARENTS, &target) < 0 ||
+	    target_claim(op, &stage, &target, &had_crlf) < 0)
 		return op->fault.code;
+	had_links = target.exists && target.st.st_nlink > 1;
+	if (place_check_etag(op, &target) < 0 || stage_commit(&stage, &target) < 0)
+		return op->fault.code;
+	if (op->request.as_text) {
+		json_object_set_new(op->result, "had_crlf", json_boolean(had_crlf));
+		json_object_set_new(op->result, "had_links", json_boolean(had_links));
+	}
 	json_object_set_new(op->result, "created", json_boolean(!target.exists));
 	return 0;
 }

@@ -65,7 +65,7 @@ await client.expect("error", "edit", { path: "output/new/a.txt", old: "absent", 
 await client.expect("ok", "move", { path: "output/new/a.txt", to: "output/new/b.txt" });
 assert.equal((await bash("ok", "cat output/new/b.txt; echo scratch >/tmp/s")).stdout, "one\n2\nthree\n");
 assert.equal((await client.expect("ok", "read", { path: "/tmp/s" })).lines, "1\tscratch\n");
-await bash("ok", "echo -e 'GIF89a\\01\\0\\01\\0\\0\\0\\0;' >/tmp/i");
+await bash("ok", "echo -ne 'GIF89a\\01\\0\\01\\0\\0200\\0\\0aaabbb,\\0\\0\\0\\0\\01\\0\\01\\0\\0\\02\\02D\\01\\0;' >/tmp/i");
 assert.equal((await client.callTool({ name: "read", arguments: { path: "/tmp/i" } })).content[1].type, "image");
 assert.equal((await client.expect("ok", "stat", { path: "output/new/b.txt" })).size, 12);
 assert.deepEqual((await client.expect("ok", "list", { path: "output/new" })).entries,

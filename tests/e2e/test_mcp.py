@@ -1,11 +1,16 @@
 """workfs mcp: with the official SDK, and message by message."""
 
 import base64
+import contextlib
+import fcntl
+import glob
 import json
+import os
 import random
 import select
 import signal
 import subprocess
+from struct import pack
 
 import gitkit
 import npm_clients
@@ -147,6 +152,7 @@ def test_bad_arguments_run_nothing(node):
         ("bash", {"command": "true", "timeout_seconds": "5 s"}, "must be a number"),
         ("bash", {"command": "true", "tty": "1"}, "must be true or false"),
         ("bash", {"command": "true", "timeout_seconds": 1e8}, "maximum"),
+        ("edit", {"path": "a", "old_string": "b"}, 'no argument "old_string"; it takes path, old, new, all'),
         ("read", {"path": "a", "start_line": 0}, "from 1"),
         ("read", {"path": "a", "start_line": 1, "offset": 1}, "not both"),
     ]:
@@ -219,16 +225,98 @@ def test_files_that_are_not_plain_text(node):
     assert session.end() == []
 
 
+def images(width, height):
+    """The headers and ends of each format, around noise."""
+    noise = random.Random(1).randbytes(300000).replace(b"\xff", b"a")
+    thumbnail = b"\xff\xe1\0\x0d\xff\xc0\0\x11\x08\0\1\0\1\xff\xd9"
+    yield "png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + pack(">II", width, height) + noise + b"IEND\xaeB`\x82"
+    yield "jpeg", b"\xff\xd8" + thumbnail + pack(">HHBHH", 0xffc2, 17, 8, height, width) + noise + b"\xff\xd9"
+    yield "gif", b"GIF89a" + pack("<HH", width, height) + noise + b"\0;"
+    for chunk in [b"VP8 " + pack("<10xHH", width, height), b"VP8X" + pack("<8xHxHx", width - 1, height - 1),
+                  b"VP8L" + pack("<5xI", width - 1 | height - 1 << 14)]:
+        yield "webp", b"RIFF" + pack("<I", 4 + len(chunk + noise)) + b"WEBP" + chunk + noise
+
+
 def test_an_image_comes_without_structured_content(node):
     session = Session(node)
-    for kind, start in [("png", b"\x89PNG\r\n\x1a\n"), ("jpeg", b"\xff\xd8\xff"), ("gif", b"GIF89a\1\0"),
-                        ("webp", b"RIFF\1\0\0\0WEBP")]:
-        data = start + random.Random(1).randbytes(300000)
+    for kind, data in images(8000, 8000):
         (node.volume / "demo/output/f").write_bytes(data)
         session.send(call(1, "read", path="output/f"))
         result = session.receive()["result"]
         assert "structuredContent" not in result and result["content"][1] == {
             "type": "image", "mimeType": f"image/{kind}", "data": base64.b64encode(data).decode()}
+    assert session.end() == []
+
+
+def test_an_image_that_a_model_would_reject_is_refused(node):
+    session, rng = Session(node), random.Random(2)
+    cases = [(data, f"{w} x {h} pixels") for w, h in [(1280, 8001), (16000, 3)] for _, data in images(w, h)]
+    cases += [(data[:size], "cut short") for _, data in images(9, 9)
+              for size in (20, rng.randrange(30, len(data)), -1)]
+    for data, words in cases:
+        (node.volume / "demo/output/f").write_bytes(data)
+        assert words in session.call("read", path="output/f")["summary"]
+    assert session.end() == []
+
+
+def test_a_write_does_not_store_what_read_could_not_show(node):
+    session, file = Session(node), node.volume / "demo/output/f"
+    for data in [b"caf\xe9", b"a\n" * 200000 + b"caf\xe9\n"]:
+        file.write_bytes(data)
+        content = session.call("read", path="output/f", offset=-4)["content"]
+        result = session.call("write", path="output/f", content=content)
+        assert result["outcome"] == "error" and "not UTF-8" in result["summary"]
+        assert "iconv" in result["summary"] and file.read_bytes() == data
+    for content in ["café", "\ufffd", "\ufffd again"]:
+        assert session.call("write", path="output/f", content=content)["outcome"] == "ok"
+        assert file.read_bytes() == content.encode()
+    assert session.end() == []
+
+
+def test_a_write_tells_of_line_ends_and_hard_links(node):
+    session = Session(node)
+    session.call("bash", command=r"printf 'a\r\n' >f; ln f g")
+    for content, note in [("b\r\n", " Its other hard links keep the old content."),
+                          ("cc\n", " Its line ends were CRLF, and are now LF."), ("dd\n", "")]:
+        summary = session.call("write", path="f", content=content)["summary"]
+        assert summary.splitlines()[0] == "Replaced f, with 3 bytes." + note
+    assert session.end() == []
+
+
+def test_overwritten_output_is_mentioned(node):
+    session = Session(node)
+    first = session.call("bash", command=r"printf 'id,name\r1,a\r2,b\r'")
+    for result in (first, session.call("follow", job=first["job"], stdout_offset=0)):
+        assert result["stdout"] == "2,b" and "cat -v" in result["summary"]
+    assert "cat -v" not in session.call("bash", command=r"printf '\033[1ma\r\nb\r'")["summary"]
+    assert session.end() == []
+
+
+def link_of(path):
+    with contextlib.suppress(OSError):
+        return os.readlink(path)
+
+
+def test_what_a_killed_daemon_lost_is_named(node):
+    session = Session(node)
+    session.call("write", path="f", content="a")
+    [lock], pid = node.volume.rglob("files.lock"), node.pid()
+    start_long_job(node, session)
+
+    def openings():
+        return {os.path.basename(fd) for fd in glob.glob(f"/proc/{pid}/task/*/fd/*")
+                if link_of(fd) == str(lock)}
+
+    with open(lock, "r+") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX, 1)
+        before = openings()
+        session.send(call("edit", "edit", path="f", old="a", new="b"))
+        wait_until(lambda: openings() - before, "the edit to wait for the lock")
+        node.kill(pid)
+    replies = [session.receive(), session.receive()]
+    results = {each["id"]: each["result"]["structuredContent"] for each in replies}
+    assert "half written" in results["edit"]["summary"] and "undo restores" in results["edit"]["summary"]
+    assert "stdout was lost" in session.call("follow", job=results["long"]["job"], stdout_offset=0)["summary"]
     assert session.end() == []
 
 

@@ -2,6 +2,7 @@
 
 #include "api/mcp/plain-text.h"
 #include "api/mcp/session.h"
+#include "api/mcp/tools.h"
 #include "base/jsonx.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/mcp-properties.h"
@@ -112,6 +113,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size == 0)
 		return 0;
 	plain_text_check(data, size);
+	if (image_type_of((const char *)data, size))
+		image_measure(image_type_of((const char *)data, size), (const char *)data, size,
+			      (uint32_t[2]){ 0 });
 	if (!rendering_is_plain((const char *)data, size) || !scan_finds_id((const char *)data, size))
 		abort();
 	session.terms = (struct mcp_terms){ .version = data[0] % 5, .elicits = data[0] & 8, .nonce = "0" };

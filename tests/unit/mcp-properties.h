@@ -13,9 +13,11 @@ static inline bool rendering_is_plain(const char *data, size_t size)
 {
 	AUTO(buffer_clear) struct buffer once = { 0 };
 	AUTO(buffer_clear) struct buffer twice = { 0 };
+	bool is_redrawn = false, is_redrawn_again = false;
 
-	if (plain_text_render(data, size, &once) < 0 ||
-	    plain_text_render(buffer_front(&once), buffer_size(&once), &twice) < 0)
+	if (plain_text_render(data, size, &once, &is_redrawn) < 0 ||
+	    plain_text_render(buffer_front(&once), buffer_size(&once), &twice, &is_redrawn_again) < 0 ||
+	    is_redrawn_again)
 		return false;
 	return buffer_size(&once) == buffer_size(&twice) &&
 	       memcmp(buffer_front(&once), buffer_front(&twice), buffer_size(&once)) == 0;
@@ -34,8 +36,7 @@ static inline json_t *ids_scanned(const char *data, size_t size, size_t cut)
 static inline bool scan_finds_id(const char *data, size_t size)
 {
 	AUTO(json_decref)
-	json_t *whole = ids_scanned(data, size, 0),
-	       *parts = ids_scanned(data, size, size / 2);
+	json_t *whole = ids_scanned(data, size, 0), *parts = ids_scanned(data, size, size / 2);
 	AUTO(json_decref)
 	json_t *request = json_pack("{s:o, s:{s:o, s:i}, s:i}", "method", jsonx_text(data, size), "params",
 				    "a", jsonx_text(data, size), "id", 1, "id", 7);

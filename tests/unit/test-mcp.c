@@ -3,25 +3,29 @@
 
 static const struct {
 	const char *output, *text, *reason;
+	bool is_redrawn;
 } outputs[] = {
-	{ "\033[1;31mred\033[m\033[K!\r\n", "red!\n", "as grep colours" },
-	{ "10%\r100%\r5\n", "5\n", "the last form of a line" },
-	{ "50%\r", "50%", "nothing has replaced it yet" },
-	{ "|\033[1G\033[0K/\033[1G\033[0Kdone\n", "done\n", "npm's spinner" },
-	{ "wait -\b \b\\\b \bok N\bNé\b\n", "wait ok N\n", "backspaces" },
-	{ "a 1\nb 1\n\033[2Aa 2\nb 2\nend", "a 2\nb 2\nend", "a block is redrawn" },
-	{ "a 1\nb 1\n\033[2A\033[2K\ra 2\r\033[2Bend", "a 2\nb 1\nend", "one line of it is" },
-	{ "log\n1\n2\n\033[2F\033[Jdone\n", "log\ndone\n", "it is erased" },
-	{ "a\n\033[99Ab", "b\n", "up past the top" },
-	{ "error\n\033[2J\033[Hnew", "error\nnew", "clearing the screen hides nothing" },
-	{ "\033]0;never ends\nnext", "\nnext", "a broken sequence ends with its line" },
+	{ "\033[1;31mred\033[m\033[K!\r\n", "red!\n", "as grep colours", false },
+	{ "10%\r100%\r5\n", "5\n", "the last form of a line", true },
+	{ "50%\r", "50%", "nothing has replaced it yet", false },
+	{ "|\033[1G\033[0K/\033[1G\033[0Kdone\n", "done\n", "npm's spinner", true },
+	{ "wait -\b \b\\\b \bok N\bNé\b\n", "wait ok N\n", "backspaces", true },
+	{ "a 1\nb 1\n\033[2Aa 2\nb 2\nend", "a 2\nb 2\nend", "a block is redrawn", true },
+	{ "a 1\nb 1\n\033[2A\033[2K\ra 2\r\033[2Bend", "a 2\nb 1\nend", "one line of it is", true },
+	{ "log\n1\n2\n\033[2F\033[Jdone\n", "log\ndone\n", "it is erased", true },
+	{ "a\n\033[99Ab", "b\n", "up past the top", true },
+	{ "error\n\033[2J\033[Hnew", "error\nnew", "clearing the screen hides nothing", false },
+	{ "\033]0;never ends\nnext", "\nnext", "a broken sequence ends with its line", false },
 };
 
 START_TEST(renders)
 {
 	AUTO(buffer_clear) struct buffer text = { 0 };
+	bool is_redrawn = false;
 
-	ck_assert_int_eq(plain_text_render(outputs[_i].output, strlen(outputs[_i].output), &text), 0);
+	ck_assert_int_eq(
+		plain_text_render(outputs[_i].output, strlen(outputs[_i].output), &text, &is_redrawn), 0);
+	ck_assert_int_eq(is_redrawn, outputs[_i].is_redrawn);
 	ck_assert_int_eq(buffer_append(&text, "", 1), 0);
 	ck_assert_msg(strcmp(buffer_front(&text), outputs[_i].text) == 0, "%s: got \"%s\"",
 		      outputs[_i].reason, buffer_front(&text));
