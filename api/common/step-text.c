@@ -3,6 +3,9 @@
 #include "api/common/text.h"
 #include "base/cleanup.h"
 
+#define NAMES_SHOWN 5
+#define NAME_SIZE_SHOWN 200
+
 json_t *step_describe_changes(const json_t *step)
 {
 	static const char *const kinds[] = { "created", "modified", "deleted", "renamed", "git" };
@@ -46,4 +49,38 @@ char *conflict_describe(const json_t *conflict)
 			      step ?: "") < 0)
 		return NULL;
 	return text;
+}
+
+static void changes_print(FILE *out, const json_t *changes, const char *kind, const char *verb)
+{
+	const json_t *paths = json_object_get(changes, kind);
+	json_int_t count = number_at(json_object_get(changes, "counts"), kind), shown = 0;
+
+	if (count == 0)
+		return;
+	fprintf(out, "%s %s%lld path%s", verb,
+		json_is_false(json_object_get(changes, "exact")) ? "about " : "", COUNTED(count));
+	for (; shown < (json_int_t)json_array_size(paths) && shown < NAMES_SHOWN; shown++) {
+		AUTO(free) char *path = text_of(json_array_get(paths, (size_t)shown), NAME_SIZE_SHOWN);
+
+		fprintf(out, "%s\"%s\"", shown == 0 ? ": " : ", ", path ?: "?");
+	}
+	if (shown > 0 && count > shown)
+		fprintf(out, " and %lld more", count - shown);
+	fputs(".\n", out);
+}
+
+char *undo_describe_files(const json_t *receipt)
+{
+	const json_t *changes = json_object_get(receipt, "changes");
+	AUTO(free) char *text = NULL;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	if (!out)
+		return NULL;
+	changes_print(out, changes, "deleted", "Removed");
+	changes_print(out, changes, "created", "Restored");
+	changes_print(out, changes, "modified", "Changed");
+	return fclose(out) == 0 ? TAKE(text) : NULL;
 }

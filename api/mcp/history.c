@@ -164,6 +164,7 @@ static void undo_report_done(struct mcp_request *request, const json_t *receipt)
 		     *skipped = json_object_get(history, "skipped");
 	json_t *fields = json_pack("{s:O*}", "undid", undid);
 	AUTO(buffer_clear) struct buffer summary = { 0 };
+	AUTO(free) char *files = undo_describe_files(receipt);
 
 	if (json_array_size(undid) == 1)
 		text_add(&summary, "Undid step %s.", json_string_value(json_array_get(undid, 0)) ?: "");
@@ -174,10 +175,11 @@ static void undo_report_done(struct mcp_request *request, const json_t *receipt)
 	for (size_t i = 0; i < json_array_size(skipped) && i < CONFLICTS_SHOWN; i++)
 		text_add(&summary, " \"%s\" could not be brought back.",
 			 json_string_value(json_array_get(skipped, i)));
-	text_add(&summary, "\n%s", string_at(history, "note"));
+	text_add(&summary, "\n%s%s", files ?: "", string_at(history, "note"));
 	history_note_step(receipt, fields, &summary);
 	if (json_is_true(json_object_get(history, "undoable")))
-		text_add(&summary, " Undo that step to take this back.");
+		text_add(&summary, " To bring back what this removed or changed, call undo with step=%s.",
+			 string_at(history, "step"));
 	report_text(request, "ok", &summary, fields, NULL);
 }
 

@@ -39,10 +39,29 @@ def test_history_lists_the_steps(node):
 def test_undo_says_what_it_did_and_how_to_take_that_back(node):
     step_of(node, "echo 1 >a")
     step = step_of(node, "echo 2 >a")
-    done, note, back = node.run("undo", "demo").stdout.splitlines()
+    done, files, note, back = node.run("undo", "demo").stdout.splitlines()
+    assert files == 'Changed 1 path: "a".'
     assert (done, text_of(node)) == (f"undid step {step}: echo 2 >a", "1\n") and "network" in note
     node.run(*back.partition(": workfs ")[2].split())
     assert text_of(node) == "2\n"
+
+
+def test_undo_names_the_first_files_of_each_kind(node):
+    step_of(node, r"touch $'old\e'")
+    step_of(node, "rm old*; touch {1..7}")
+    assert node.run("undo", "demo").stdout.splitlines()[1:3] == [
+        'Removed 7 paths: "1", "2", "3", "4", "5" and 2 more.', r'Restored 1 path: "old\x1b".']
+
+
+def test_mcp_says_how_to_get_back_a_file_that_came_from_scratch(node):
+    session = test_mcp.Session(node)
+    scratch = session.call("write", path="/tmp/a", content="draft")
+    moved = session.call("move", path="/tmp/a", to="a")
+    assert "step" not in scratch and "step" in moved
+    done = session.call("undo")
+    assert 'Removed 1 path: "a".' in done["summary"] and f"undo with step={done['step']}" in done["summary"]
+    assert 'Restored 1 path: "a".' in session.call("undo", step=done["step"])["summary"]
+    assert (text_of(node), session.end()) == ("draft", [])
 
 
 def test_undo_names_the_conflicts(node):

@@ -100,6 +100,7 @@ static void undo_print_done(const json_t *receipt)
 	const json_t *history = json_object_get(receipt, "history"),
 		     *undid = json_object_get(history, "undid"),
 		     *skipped = json_object_get(history, "skipped");
+	AUTO(free) char *files = undo_describe_files(receipt);
 
 	printf("undid step%s", json_array_size(undid) == 1 ? "" : "s");
 	for (size_t i = 0; i < json_array_size(undid); i++) {
@@ -110,14 +111,14 @@ static void undo_print_done(const json_t *receipt)
 		fputs(json_array_size(undid) == 1 ? ": " : ", from: ", stdout);
 		print_value(json_object_get(history, "command"), COMMAND_SHOWN);
 	}
-	putchar('\n');
+	printf("\n%s", files ?: "");
 	for (size_t i = 0; i < json_array_size(skipped); i++)
 		print_notice("could not bring back \"%s\": it was removed outside workfs",
 			     json_string_value(json_array_get(skipped, i)));
 	print_sentence("{note}", history);
 	if (json_is_true(json_object_get(history, "undoable")))
-		printf("take this back with: workfs undo %s %s\n", string_at(receipt, "context"),
-		       string_at(history, "step"));
+		printf("bring back what this removed or changed with: workfs undo %s %s\n",
+		       string_at(receipt, "context"), string_at(history, "step"));
 }
 
 #define CONFLICTS_SHOWN 40
