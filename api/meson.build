@@ -2,7 +2,7 @@ subdir('mcp')
 subdir('rest')
 
 # The programs under tools/ build these too.
-text_sources = files('common/step-text.c', 'common/text.c')
+text_sources = files('common/approval-text.c', 'common/step-text.c', 'common/text.c')
 address_sources = files('http/address.c')
 
 api = declare_dependency(

@@ -183,6 +183,26 @@ static int approval_hide_values(json_t *approval, const char *text)
 		       : 0;
 }
 
+/* What an approval for always would cover may be one of the exports. */
+static int always_hide_values(json_t *policy)
+{
+	json_t *always = json_object_get(policy, "always");
+
+	if (!always)
+		return 0;
+	if (json_object_set_new(policy, "always", json_deep_copy(always)) < 0)
+		return -ENOMEM;
+	always = json_object_get(policy, "always");
+	for (size_t i = 0; i < json_array_size(always); i++) {
+		json_t *covered = json_array_get(always, i);
+		const char *text = json_string_value(json_object_get(covered, "text"));
+
+		if (text && approval_hide_values(covered, text) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 /* The policy quotes the part that it objects to, which may be the whole script, and the reason repeats that.
  */
 static int judgement_hide_value(json_t *receipt)
@@ -193,6 +213,8 @@ static int judgement_hide_value(json_t *receipt)
 	AUTO(json_decref) json_t *assignment = NULL;
 	AUTO(json_decref) json_t *why = NULL;
 
+	if (always_hide_values(policy) < 0)
+		return -ENOMEM;
 	if (part && prelude_begins(part)) {
 		if (reason && strstr(reason, "export ") &&
 		    json_object_set(receipt, "reason", json_object_get(policy, "why")) < 0)

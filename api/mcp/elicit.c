@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/common/approval-text.h"
 #include "api/common/text.h"
 #include "api/mcp/excerpt.h"
 #include "api/mcp/tools.h"
@@ -50,11 +51,12 @@ static json_t *elicit_message(const struct mcp_request *request)
 	const json_t *receipt = request->job.receipt;
 	AUTO(buffer_clear) struct buffer text = { 0 };
 	AUTO(free) char *why = text_of(json_object_get(receipt, "reason"), TEXT_WHOLE);
+	AUTO(free) char *always = always_describe(receipt);
 
-	if (!why ||
+	if (!why || !always ||
 	    text_add(&text, "Run this command in the workspace \"%s\"?\n\n", request->session->context) < 0 ||
 	    text_add_quoted(&text, string_at(receipt, "command")) < 0 ||
-	    text_add(&text, "\nJob %s needs approval: %s", request->job.id, why) < 0)
+	    text_add(&text, "\nJob %s needs approval: %s\n\n%s", request->job.id, why, always) < 0)
 		return NULL;
 	return jsonx_text(buffer_front(&text), buffer_size(&text));
 }
@@ -66,10 +68,11 @@ static json_t *checkbox(const char *title)
 
 void elicit_ask(struct mcp_request *request)
 {
-	json_t *schema = json_pack("{s:s, s:{s:o, s:o}, s:[s]}", "type", "object", "properties", "approve",
-				   checkbox("Run it"), "always",
-				   checkbox("If it runs, don't ask about it again in this workspace"),
-				   "required", "approve");
+	json_t *schema = json_pack(
+		"{s:s, s:{s:o, s:o}, s:[s]}", "type", "object", "properties", "approve", checkbox("Run it"),
+		"always",
+		checkbox("Always: if it runs, don't ask again about what the message says this covers"),
+		"required", "approve");
 
 	request->job.asked_us = clock_steady_us();
 	session_send(request->session,

@@ -56,9 +56,10 @@ static const char *report_state(const json_t *receipt, const char *context, stru
 	}
 	if (strcmp(state, "input_required") == 0) {
 		text_add(summary,
-			 "Pending approval, and not run yet: %s. Don't send it again: that asks again. Use "
-			 "follow to wait for its result. An admin can approve it with: workfs job approve %s "
-			 "%s",
+			 "Pending approval, and not run yet: %s. Don't send the same again: that asks again. "
+			 "If the reason says how to avoid the question, do that, and end this job with "
+			 "follow and cancel=true. Otherwise use follow to wait for its result. An admin can "
+			 "approve it with: workfs job approve %s %s",
 			 reason, context, string_at(receipt, "id"));
 		return "pending_approval";
 	}

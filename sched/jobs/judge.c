@@ -71,6 +71,9 @@ static int job_consult_policy(struct job *job, struct fault *fault)
 	json_decref(TAKE(receipt->policy));
 	if (judgement->decision != DECISION_ALLOW || judgement->rule)
 		receipt->policy = judgement_to_json(judgement);
+	if (judgement->decision == DECISION_ASK &&
+	    json_object_set_new(receipt->policy, "always", judgement_always_to_json(judgement)) < 0)
+		return fault_set(fault, -ENOMEM, "judge the job");
 	job->ruling.is_current = true;
 	return 0;
 }

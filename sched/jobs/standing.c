@@ -131,7 +131,7 @@ int standing_add(const struct context *context, const struct receipt *receipt,
 		 const struct judgement *judgement, struct fault *fault)
 {
 	const struct questions *questions = &judgement->questions;
-	json_t *commands = questions->are_about_script ? NULL : questions->commands, *item;
+	json_t *commands = questions_commands(questions), *item;
 	AUTO(json_decref) json_t *added = json_array();
 	struct change change = { .context = context, .approvals = added };
 	const char *text;

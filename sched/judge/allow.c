@@ -28,7 +28,8 @@ void judge_doubt(struct judge *judge, const struct setting *rule, const struct c
 {
 	judge_check_memory(judge, judgement_raise(judge->judgement, DECISION_ASK, rule->text, cmd->part,
 						  "words that are not known before it runs, or options that "
-						  "workfs does not know, could match %s rule",
+						  "workfs does not know, could match %s rule" AVOID(
+							  "spell such words out"),
 						  rule->list == DECISION_ASK ? "an ask" : "a deny") >= 0);
 }
 

@@ -2,6 +2,8 @@
 #include "sched/judge/judge-private.h"
 #include "sched/sources/program.h"
 
+#define WHY_UNKNOWN_NAME "the command's name is not known before it runs"
+
 struct command command_from(const struct command *cmd, size_t at)
 {
 	struct command inner = *cmd;
@@ -118,28 +120,83 @@ static void judge_computed(struct judge *judge, const struct command *cmd)
 	}
 }
 
-/* Where any program is allowed, only the last name of "$dir"/tool can change the answer. */
-static bool name_is_enough(const struct judge *judge, const struct command *cmd)
+/* Judges a form that the command may take, and leaves the judgement's decision as it was. */
+static bool form_is_allowed(struct judge *judge, const struct command *form)
 {
-	return judge_allows_any(judge) && !cmd->has_marker && !word_spreads(&cmd->words[0]) &&
+	struct judgement *real = judge->judgement;
+	AUTO(judgement_clear)
+	struct judgement trial = { .files_read = real->files_read, .entries_read = real->entries_read };
+
+	judge->judgement = &trial;
+	judge_command(judge, form);
+	judge->judgement = real;
+	real->files_read = trial.files_read;
+	real->entries_read = trial.entries_read;
+	return trial.decision == DECISION_ALLOW;
+}
+
+/*
+ * A glob in a program's folder can't change its last name. But further matches become its first arguments,
+ * and with nullglob and no match the next word is the program.
+ */
+static bool glob_is_harmless(struct judge *judge, const struct command *cmd)
+{
+	AUTO(free) struct shell_word *words = calloc(cmd->count + 1, sizeof(*words));
+	struct command several = *cmd, none = command_from(cmd, 1);
+
+	judge_check_memory(judge, words);
+	if (!words)
+		return false;
+	memcpy(words + 1, cmd->words, cmd->count * sizeof(*words));
+	words[0] = cmd->words[0];
+	words[0].glob = false;
+	words[1] = (struct shell_word){ .text = "$@", .computed = SHELL_PARAMETER, .splits = true };
+	several.words = words;
+	several.count++;
+	none.scope = cmd->scope;
+	return form_is_allowed(judge, &several) && form_is_allowed(judge, &none);
+}
+
+/* Where any program is allowed, only the last name of "$dir"/tool can change the answer. */
+static bool has_last_name(const struct judge *judge, const struct command *cmd)
+{
+	return cmd->count > 0 && judge_allows_any(judge) && !cmd->has_marker &&
 	       word_last_name(&cmd->words[0]);
+}
+
+static bool name_is_enough(struct judge *judge, const struct command *cmd)
+{
+	const struct shell_word *name = &cmd->words[0];
+
+	return word_is_known(name) ||
+	       (has_last_name(judge, cmd) && !name->splits &&
+		(!name->glob || (judge_has_rules(judge) && glob_is_harmless(judge, cmd))));
+}
+
+static void ask_unknown_name(struct judge *judge, const struct command *cmd)
+{
+	if (has_last_name(judge, cmd) && !cmd->words[0].glob)
+		judge_ask_unread(judge, cmd->part,
+				 WHY_UNKNOWN_NAME AVOID(
+					 "quote the expansion, as in \"$dir\"/tool, or spell the path out"));
+	else
+		judge_ask_unread(judge, cmd->part, WHY_UNKNOWN_NAME AVOID("spell the program's name out"));
 }
 
 void judge_command(struct judge *judge, const struct command *cmd)
 {
 	size_t own = bindings_count(cmd->bindings);
-	bool is_known = cmd->count > 0 && (word_is_known(&cmd->words[0]) || name_is_enough(judge, cmd));
 
-	if (cmd->count == 0 && !cmd->has_more)
-		return;
-	if (!is_known)
-		judge_ask_unread(judge, cmd->part, "the command's name is not known before it runs");
+	if (cmd->count == 0 && cmd->has_more)
+		ask_unknown_name(judge, cmd);
 	if (cmd->count == 0 || !judge_spend(judge, cmd, cmd->count + own * (own + judge->env_count)))
 		return;
 	judge->depth++;
-	if (is_known)
+	if (name_is_enough(judge, cmd)) {
 		judge_named(judge, cmd);
-	else
+	} else {
+		ask_unknown_name(judge, cmd);
 		judge_computed(judge, cmd);
+	}
 	judge->depth--;
 }

@@ -16,6 +16,11 @@
 #define JUDGE_ENV_MAX 1024
 #define JUDGE_BUDGET ((size_t)8 * SHELL_SIZE_MAX)
 
+/* Follows a reason to ask, where the command can be written so that it needs no approval. */
+#define AVOID(how) " (to avoid the question, " how ")"
+#define WHY_UNKNOWN_SCRIPT "the script that it runs is not known before it runs" AVOID("spell the script out")
+#define AVOID_EVALUATION AVOID("spell the value out, or do arithmetic with expr, as in n=$(expr \"$n\" + 1)")
+
 struct setting;
 
 struct judge {
@@ -77,6 +82,9 @@ bool judge_spend(struct judge *judge, const struct command *cmd, size_t size);
 
 /* Whether a command needs no allow rule: there is shell(*), or no settings.json. */
 bool judge_allows_any(const struct judge *judge);
+
+/* Whether a shell rule, or the lack of one, can deny a command or ask about it. */
+bool judge_has_rules(const struct judge *judge);
 
 /*
  * Each asks only if the answer depends on what is not known. The first is for what may hide a command, and

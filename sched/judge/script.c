@@ -276,7 +276,7 @@ static void judge_syntax(struct judge *judge, const struct scope *scope)
 						      hazard->span.end - hazard->span.start)))
 			judge_ask(judge, part,
 				  "bash evaluates text that is not known before it runs, and may hold a "
-				  "command");
+				  "command" AVOID_EVALUATION);
 	}
 }
 
@@ -334,8 +334,7 @@ void judge_words_as_script(struct judge *judge, const struct command *cmd, const
 
 	for (size_t i = 0; i < count; i++) {
 		if (!word_is_known(&words[i]))
-			judge_ask_unread(judge, cmd->part,
-					 "the script that it runs is not known before it runs");
+			judge_ask_unread(judge, cmd->part, WHY_UNKNOWN_SCRIPT);
 		judge_check_memory(judge, buffer_append(&text, words[i].text, strlen(words[i].text)) >= 0 &&
 						  buffer_append(&text, i + 1 < count ? " " : "", 1) >= 0);
 	}

@@ -18,7 +18,33 @@ static bool command_stands_alone(const struct judge *judge, const struct command
 	       jsonx_is_utf8(cmd->part, strlen(cmd->part));
 }
 
-static bool is_approved(struct judge *judge, const char *rule, const struct command *cmd)
+/* The size of a last word such as " 2>&1", which only joins the command's outputs, or 0. */
+static size_t joining_size(const char *text, size_t size)
+{
+	static const char *const endings[] = { " 2>&1", " 1>&2", " >&2" };
+
+	for (size_t i = 0; i < COUNT_OF(endings); i++) {
+		size_t length = strlen(endings[i]);
+
+		if (size > length && !memcmp(text + size - length, endings[i], length) &&
+		    text[size - length - 1] != '\\')
+			return length;
+	}
+	return 0;
+}
+
+/* The command as an approval spells it. Its part must be whole. */
+static void approved_text(const struct command *cmd, char text[JUDGE_PART_SIZE])
+{
+	size_t size = strlen(cmd->part);
+
+	for (size_t length; (length = joining_size(cmd->part, size));)
+		size -= length;
+	memcpy(text, cmd->part, size);
+	text[size] = 0;
+}
+
+static bool is_approved(struct judge *judge, const char *rule, const struct command *cmd, const char *text)
 {
 	const json_t *approval;
 	size_t i;
@@ -26,8 +52,7 @@ static bool is_approved(struct judge *judge, const char *rule, const struct comm
 	json_array_foreach (judge->subject->approvals, i, approval) {
 		if (!judge_compare(judge, cmd, JUDGE_PART_SIZE))
 			return false;
-		if (!approval_is_for(approval, "command", cmd->part) ||
-		    (rule && !approval_lifts(approval, rule)))
+		if (!approval_is_for(approval, "command", text) || (rule && !approval_lifts(approval, rule)))
 			continue;
 		judge->approval = approval;
 		return true;
@@ -39,8 +64,11 @@ void judge_ask_command(struct judge *judge, const char *rule, const struct comma
 {
 	struct questions *questions = &judge->judgement->questions;
 	bool stands_alone = command_stands_alone(judge, cmd), was_about_script;
+	char text[JUDGE_PART_SIZE] = "";
 
-	if (stands_alone && is_approved(judge, rule, cmd))
+	if (stands_alone)
+		approved_text(cmd, text);
+	if (stands_alone && is_approved(judge, rule, cmd, text))
 		return;
 	was_about_script = questions->are_about_script;
 	judge_check_memory(judge,
@@ -50,13 +78,13 @@ void judge_ask_command(struct judge *judge, const char *rule, const struct comma
 	questions->are_about_script = was_about_script;
 	if (!questions->commands)
 		questions->commands = json_object();
-	if (!json_object_get(questions->commands, cmd->part))
-		json_object_set_new(questions->commands, cmd->part, json_object());
-	judge_check_memory(judge, json_object_get(questions->commands, cmd->part));
+	if (!json_object_get(questions->commands, text))
+		json_object_set_new(questions->commands, text, json_object());
+	judge_check_memory(judge, json_object_get(questions->commands, text));
 	if (rule)
-		judge_check_memory(
-			judge, json_object_set_new_nocheck(json_object_get(questions->commands, cmd->part),
-							   rule, json_true()) == 0);
+		judge_check_memory(judge,
+				   json_object_set_new_nocheck(json_object_get(questions->commands, text),
+							       rule, json_true()) == 0);
 }
 
 static const json_t *find_for_script(const struct judge *judge)

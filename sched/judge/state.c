@@ -23,7 +23,7 @@ bool judge_allows_any(const struct judge *judge)
 	return !judge->policy->settings || judge->policy->settings->allows_any_command;
 }
 
-static bool judge_has_rules(const struct judge *judge)
+bool judge_has_rules(const struct judge *judge)
 {
 	return !judge_allows_any(judge) ||
 	       (judge->policy->settings && judge->policy->settings->restricts_commands);

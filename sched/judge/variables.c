@@ -198,11 +198,12 @@ void judge_evaluations(struct judge *judge)
 	for (void *at = json_object_iter(judge->evaluated); at;
 	     at = json_object_iter_next(judge->evaluated, at)) {
 		const char *name = json_object_iter_key(at);
-		char why[192];
+		char why[320];
 
 		if (!may_hold_text(judge, name))
 			continue;
-		snprintf(why, sizeof(why), "bash evaluates the value of $%.64s, which may hold a command",
+		snprintf(why, sizeof(why),
+			 "bash evaluates the value of $%.64s, which may hold a command" AVOID_EVALUATION,
 			 name);
 		judge_ask(judge, json_string_value(json_object_iter_value(at)), why);
 	}

@@ -6,7 +6,7 @@
 
 static void ask_unknown_script(struct judge *judge, const struct command *cmd)
 {
-	judge_ask(judge, cmd->part, "the script that it runs is not known before it runs");
+	judge_ask(judge, cmd->part, WHY_UNKNOWN_SCRIPT);
 }
 
 static bool is_plain_file(const struct shell_word *file)

@@ -225,7 +225,7 @@ static bool judge_wrapped(struct judge *judge, const struct command *cmd, const 
 	else if (wrapping.script.text)
 		judge_words_as_script(judge, inner, &wrapping.script, 1);
 	else if (wrapper->flags & ONLY_SCRIPT)
-		judge_ask(judge, cmd->part, "the script that it runs is not known before it runs");
+		judge_ask(judge, cmd->part, WHY_UNKNOWN_SCRIPT);
 	else if ((wrapper->flags & JOINS) && !wrapping.is_direct && !inner->has_more)
 		judge_words_as_script(judge, inner, inner->words, inner->count);
 	else if (wrapper->flags & ASSIGNS)

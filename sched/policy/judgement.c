@@ -110,6 +110,19 @@ json_t *judgement_to_json(const struct judgement *judgement)
 			 text_or_null(judgement->why));
 }
 
+json_t *judgement_always_to_json(const struct judgement *judgement)
+{
+	json_t *commands = questions_commands(&judgement->questions);
+	AUTO(json_decref) json_t *covered = commands ? json_array() : json_pack("[{s:s}]", "scope", "script");
+
+	for (void *at = json_object_iter(commands); at; at = json_object_iter_next(commands, at)) {
+		if (json_array_append_new(covered, json_pack("{s:s, s:s}", "scope", "command", "text",
+							     json_object_iter_key(at))) < 0)
+			return NULL;
+	}
+	return TAKE(covered);
+}
+
 void judgement_clear(struct judgement *judgement)
 {
 	judgement_drop_text(judgement);

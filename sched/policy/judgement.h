@@ -37,6 +37,12 @@ struct questions {
 	bool are_about_script; /* there is another question than about those commands */
 };
 
+/* The commands that an approval for always keeps. NULL: it keeps the whole script. */
+static inline json_t *questions_commands(const struct questions *questions)
+{
+	return questions->are_about_script ? NULL : questions->commands;
+}
+
 /* A zeroed one allows. It owns its strings, which may be NULL. */
 struct judgement {
 	enum decision decision;
@@ -65,6 +71,9 @@ int judgement_allow_by(struct judgement *judgement, const json_t *approval);
 
 /* {"decision", "rule", "part", "why"} */
 json_t *judgement_to_json(const struct judgement *judgement);
+
+/* What an approval for always would cover: [{"scope": "command", "text"}...], or [{"scope": "script"}]. */
+json_t *judgement_always_to_json(const struct judgement *judgement);
 
 void judgement_clear(struct judgement *judgement);
 

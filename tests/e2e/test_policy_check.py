@@ -71,6 +71,19 @@ def test_decisions_under_one_rule_in_claude_codes_syntax(node):
     assert len(lines) > 80 and not wrong, "\n".join(wrong)
 
 
+@pytest.mark.parametrize("script, advice, rewritten", [
+    ("PG=/opt/bin; $PG/initdb", "quote the expansion", 'PG=/opt/bin; "$PG"/initdb'),
+    ("$(pg_config --bindir)/initdb", "quote the expansion", '"$(pg_config --bindir)"/initdb'),
+    ("${CC:-cc} a.c", "spell the program's name out", "cc a.c"),
+    ("for t in test_*; do ./$t; done", "spell the program's name out", "./test_a; ./test_b"),
+    ("n=$(cat n); echo $((n+1))", 'n=$(expr "$n" + 1)', 'n=$(cat n); n=$(expr "$n" + 1)')])
+def test_a_question_about_what_is_unknown_says_how_to_avoid_it(node, script, advice, rewritten):
+    write_permissions(node, allow=["Bash"], ask=["Bash(git push:*)"])
+    answer = node.json("policy", "check", script)
+    assert answer["decision"] == "ask" and advice in answer["why"]
+    assert decide(node, rewritten) == "allow"
+
+
 def test_deny_comes_before_ask_and_ask_before_allow(node):
     write_rules(node, allow=["git push origin:*", "git:*"], ask=["git push:*"], deny=["git push -f:*"])
     scripts = "git log", "git push origin", "git push origin -f"

@@ -61,6 +61,17 @@ def test_it_holds_for_that_command_in_that_context_until_it_is_revoked(node):
     node.exec("seq 2", status=126)
 
 
+@pytest.mark.parametrize("approved", ["seq 2", "seq 2 2>&1 | cat"])
+def test_joined_or_piped_output_does_not_count(node, approved):
+    approve_always(node, "-c", approved)
+    assert texts(node) == [("command", "seq 2")]
+    for script in "seq 2", "cd data && seq 2 2>&1 | tail -3", "seq 2 >&2", "seq 2 |& cat":
+        assert decide(node, script) == "allow", script
+    for script in ("seq 2>&1", "seq 2 3 2>&1", "seq 2 >f 2>&1", "seq 2 0>&2", "seq 2 ' 2>&1'",
+                   "seq 2 | seq 3 2>&1"):
+        assert decide(node, script) == "ask", script
+
+
 def test_a_plain_approval_keeps_nothing(node):
     node.run("job", "approve", "demo", node.receipt("seq 2", status=126)["id"], "--attach")
     assert (approvals(node), decide(node, "seq 2")) == ([], "ask")
@@ -96,6 +107,8 @@ def test_a_viewer_sees_no_variables_value(node, ask, scope):
     viewer = Api(node).with_token("--role", "viewer")
     [shown] = viewer.call("GET", "/v1/contexts/demo/approvals").json["approvals"]
     assert shown["scope"] == scope and "TOKEN='***'" in shown["text"] and "s3cret" not in shown["text"]
+    receipt = viewer.call("GET", f"/v1/contexts/demo/jobs/{shown['job']}").json
+    assert receipt["policy"]["always"][0]["scope"] == scope and "s3cret" not in json.dumps(receipt)
 
 
 def test_it_is_given_and_revoked_on_any_node(node, other):
@@ -163,7 +176,11 @@ def test_neither_a_job_nor_an_agent_can_add_or_revoke_one(node):
 
 
 def test_at_a_terminal(node):
-    assert Terminal(node, "exec", "demo", "-c", "seq 2").answer(b"a\n")[0] == 0
+    terminal = Terminal(node, "exec", "demo", "-c", "echo | seq 2")
+    assert b"only this very script" in terminal.seen and terminal.answer(b"n\n")[0] == 126
+    terminal = Terminal(node, "exec", "demo", "-c", "cd data; seq 2")
+    assert terminal.seen.partition(b"EVERY folder")[2].splitlines()[1] == b"    seq 2"
+    assert terminal.answer(b"a\n")[0] == 0
     assert texts(node) == [("command", "seq 2")]
     terminal = Terminal(node, "exec", "--stateless", "-c", "seq 2")
     assert b"always" not in terminal.seen and terminal.answer(b"a\n")[0] == 126
@@ -179,7 +196,9 @@ def test_by_elicitation(node, approve, always):
         return next(filter(is_wanted, map(json.loads, server.stdout)))
 
     exchange(initialize(elicitation={}), lambda reply: reply.get("id") == 0)
-    question = exchange(call(1, "bash", command="seq 2"), lambda sent: "method" in sent and "id" in sent)
+    question = exchange(call(1, "bash", command="cd data; seq 2"),
+                        lambda sent: "method" in sent and "id" in sent)
+    assert question["params"]["message"].partition("EVERY folder")[2].splitlines()[1:] == ["    seq 2"]
     assert question["params"]["requestedSchema"]["properties"]["always"]["default"] is False
     result = {"action": "accept", "content": {"approve": approve, "always": always}}
     exchange({"jsonrpc": "2.0", "id": question["id"], "result": result}, lambda reply: reply.get("id") == 1)

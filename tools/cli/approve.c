@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "api/common/approval-text.h"
 #include "api/common/text.h"
 #include "tools/cli/commands.h"
 #include "tools/client/channel.h"
@@ -38,6 +39,7 @@ static bool question_show(const json_t *receipt, bool offers_always)
 {
 	const json_t *policy = json_object_get(receipt, "policy");
 	const char *why = string_at(policy, "why"), *line = string_at(receipt, "command");
+	AUTO(free) char *always = always_describe(receipt);
 
 	if (!line_show("workfs: this command needs approval: ", why, strlen(why)))
 		return false;
@@ -48,6 +50,8 @@ static bool question_show(const json_t *receipt, bool offers_always)
 			return false;
 		line += size + (line[size] != 0);
 	}
+	if (offers_always && (!always || fputs(always, stderr) < 0))
+		return false;
 	return fputs(offers_always ? "Approve and run it? (a: always, in this context) [y/N] "
 				   : "Approve and run it? [y/N] ",
 		     stderr) >= 0;

@@ -119,7 +119,10 @@ const struct command commands[] = {
 		.op = "job.approve",
 		.run = job_approve_run,
 		.summary = "Let a job that awaits approval run",
-		.details = "It returns as soon as the job is queued, unless --attach or --stdin is given.",
+		.details = "It returns as soon as the job is queued, unless --attach or --stdin is given.\n"
+			   "--always covers each command that asked, in any script and any folder of the\n"
+			   "context, or else only the very same script. \"job show\" has which in "
+			   "policy.always.",
 		.examples = "workfs job approve demo 3f9c2a71b0de --attach\n"
 			    "workfs job approve demo 3f9c2a71b0de --always",
 	},
