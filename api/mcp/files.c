@@ -71,6 +71,8 @@ static PRINTF_LIKE(4) void change_report(struct mcp_request *request, const json
 		summary = NULL;
 	va_end(args);
 	history_note_step(result, fields, &note);
+	if (!json_object_get(fields, "step"))
+		text_add(&note, "\nThis can't be undone: it is no step of the history.");
 	request_say(request, "ok", fields, "%s%.*s", summary ?: "Done.", (int)buffer_size(&note),
 		    buffer_front(&note));
 }

@@ -57,7 +57,7 @@ def test_mcp_says_how_to_get_back_a_file_that_came_from_scratch(node):
     session = test_mcp.Session(node)
     scratch = session.call("write", path="/tmp/a", content="draft")
     moved = session.call("move", path="/tmp/a", to="a")
-    assert "step" not in scratch and "step" in moved
+    assert "can't be undone" in scratch["summary"] and "can't be undone" not in moved["summary"]
     done = session.call("undo")
     assert 'Removed 1 path: "a".' in done["summary"] and f"undo with step={done['step']}" in done["summary"]
     assert 'Restored 1 path: "a".' in session.call("undo", step=done["step"])["summary"]
