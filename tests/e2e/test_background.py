@@ -1,7 +1,6 @@
 """Background jobs: their place among the others, their limits, their input and their output."""
 
 import contextlib
-import json
 import os
 import sqlite3
 import subprocess
