@@ -121,12 +121,13 @@ enum job_event step_build(struct job *job)
 {
 	struct job_sandbox *sandbox = &job->sandbox;
 	struct loop *loop = job->node->loop;
+	bool is_enclosed = job->limits.limit_group != NULL;
 	struct fault fault;
 	int r;
 
-	if (!job->limits.limit_group && !spare_take(job))
+	if (!is_enclosed && !spare_take(job))
 		return EVENT_NO_SPARE;
-	if (!sandbox->process &&
+	if (is_enclosed &&
 	    job_sandbox_start(job->slot.queue, job->ruling.config, job->ruling.policy, &job->grants.access,
 			      job->limits.limit_group, NULL, &sandbox->process, &fault) < 0)
 		return job_fail(job, &fault);

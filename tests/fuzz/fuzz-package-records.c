@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "sched/system/package-records.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -56,7 +56,7 @@ START_TEST(service_is_read)
 
 START_TEST(any_path_comes_back)
 {
-	static const char *const pieces[] = { "a", " ", "/", ".", "é", "obsolete", " " SUM " x" };
+	static const char *const pieces[] = { "a", " ", "/", ".", "é", "obsolete", (" " SUM " x") };
 	uint64_t seed = 19;
 
 	for (int round = 0; round < 2000; round++) {
