@@ -57,6 +57,9 @@ json_t *session_log_read(const char *bytes, size_t size)
 
 		if (!line)
 			return NULL;
+		/* A write that was cut off can leave zeros, and what is before them is no whole line. */
+		if (bytes + strlen(line) != next)
+			continue;
 		if (strcmp(line, "{") == 0)
 			r = record_clear(&record);
 		else if (strcmp(line, "}") == 0)

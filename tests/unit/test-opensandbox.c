@@ -21,6 +21,15 @@ START_TEST(any_text_is_cut_and_quoted_alike)
 }
 END_TEST
 
+START_TEST(zeros_after_a_brace_end_no_record)
+{
+	static const char log[] = "{\nA=1\n}\0\0\n";
+	AUTO(json_decref) json_t *state = session_log_read(log, sizeof(log) - 1);
+
+	ck_assert_uint_eq(json_object_size(state), 0);
+}
+END_TEST
+
 static void count_whole_characters(void *data, const char *line, size_t size)
 {
 	ck_assert(size <= LINE_SIZE_MAX && jsonx_is_utf8(line, size));
@@ -41,6 +50,7 @@ END_TEST
 
 void unit_register(TCase *tests)
 {
+	tcase_add_test(tests, zeros_after_a_brace_end_no_record);
 	tcase_add_test(tests, any_text_is_cut_and_quoted_alike);
 	tcase_add_test(tests, a_long_line_is_cut_between_characters);
 }
