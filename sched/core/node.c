@@ -116,6 +116,7 @@ static void policy_look_done(struct look *look)
 int node_open(struct node *node, struct fault *fault)
 {
 	const struct config *config = node->config;
+	const char *copy_dir = getenv("WORKFS_SYSTEM_COPY_DIR") ?: node->runtime_path;
 	const char *bound_volume = config->binds ? node->volume->path : NULL;
 
 	list_init(&node->views);
@@ -125,7 +126,7 @@ int node_open(struct node *node, struct fault *fault)
 	    find_program("workfs-view", &node->view_program, fault) < 0 ||
 	    stage_dir_open(&node->stage, config, node->runtime_path, node->volume, node->inbox, fault) < 0 ||
 	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
-	    system_copy_new(node->runtime_path, node->volume->path, &node->system, fault) < 0 ||
+	    system_copy_new(copy_dir, node->volume->path, &node->system, fault) < 0 ||
 	    git_helper_new(&node->git, fault) < 0 ||
 	    workers_new(node->loop, &node->config_workers, fault) < 0)
 		return fault->code;

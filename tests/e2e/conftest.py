@@ -26,6 +26,15 @@ def private_namespaces():
     assert isolation.is_entered(), "tests/conftest.py has not run: start pytest at the top of the checkout"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def memory_folder(private_namespaces):
+    with tempfile.TemporaryDirectory(prefix="workfs-memory-", dir="/var/tmp") as folder:
+        isolation.mount("tmpfs", folder, "tmpfs")
+        harness.Site.memory = folder
+        yield
+        isolation.unmount(folder)
+
+
 def fail_skip_in_ci(report):
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"

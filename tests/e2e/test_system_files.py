@@ -10,10 +10,15 @@ from pathlib import Path
 import pytest
 
 import isolation
-from harness import wait_until
+from harness import Site, wait_until
 from test_limits import needs_v1
 
 KEY = "-----BEGIN PRIVATE KEY-----\nSECRET\n"
+
+
+@pytest.fixture(autouse=True)
+def copy_in_the_runtime_folder(monkeypatch):
+    monkeypatch.setattr(Site, "memory", None)
 
 
 @pytest.fixture

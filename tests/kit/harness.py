@@ -89,12 +89,15 @@ def read_cases(name):
 class Site:
     """One test's temporary folder, with every node and process that the test starts."""
 
+    # A tmpfs, or None. On a disk, writing and removing each daemon's copy of /etc takes a fifth of the time.
+    memory = None
+
     def __init__(self, parent="/var/tmp", programs=PROGRAMS, user=None):
         self.root = Path(tempfile.mkdtemp(prefix="workfs-", dir=parent)).resolve()
         self.root.chmod(0o755)
         self.programs, self.user = programs, user
         self.nodes, self.clients, self.watched = [], [], {}
-        self.slow_volumes = []
+        self.slow_volumes, self.copies = [], []
         self.own(self.root)
         self.reports = self.folder("reports")
         self.reports.chmod(0o1777)
@@ -176,7 +179,7 @@ class Site:
                 problems.append(log)
         if os.geteuid() != 0:
             subprocess.run(["chmod", "-R", "u+rwX", self.root])
-        subprocess.run(["rm", "-rf", "--one-file-system", self.root], check=True)
+        subprocess.run(["rm", "-rf", "--one-file-system", self.root, *self.copies], check=True)
         return problems
 
 
@@ -194,6 +197,10 @@ class Node:
         self.program = site.programs / "workfs"
         self.env = {**site.env, "WORKFS_VOLUME": str(self.volume), "WORKFS_CONFIG": str(self.config),
                     "WORKFS_RUNTIME_DIR": str(self.runtime)}
+        if site.memory:
+            site.copies.append(tempfile.mkdtemp(dir=site.memory))
+            site.own(site.copies[-1])
+            self.env["WORKFS_SYSTEM_COPY_DIR"] = site.copies[-1]
         self.settings = {}
         site.nodes.append(self)
         if settings:
