@@ -31,6 +31,7 @@
 
 static struct sandbox_spec spec;
 static struct system_copy *copy;
+static const char *copy_dir = ".";
 static struct sandbox_event exited, done;
 static struct fault fault;
 static char out[8192], err[8192];
@@ -55,12 +56,15 @@ static void set_up(void)
 	/* By descriptor, so that it is still found once the test is an ordinary user. */
 	snprintf(program, sizeof(program), "%s/workfs-init", getenv("WORKFS_PROGRAMS") ?: ".");
 	snprintf(program, sizeof(program), "/proc/self/fd/%d", open(program, O_PATH | O_CLOEXEC));
-	host_run("mkdir -p view/demo/.scratch view/demo/.home copy");
+	host_run("mkdir -p view/demo/.scratch view/demo/.home");
 	if (is_root) {
 		ck_assert_int_eq(unshare(CLONE_NEWNS), 0);
 		ck_assert_int_eq(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
 		ck_assert_int_eq(mount("tmpfs", "/opt", "tmpfs", 0, "mode=755"), 0);
-		host_run("chown -R 54321:54321 view; chmod 777 copy");
+		/* On a disk, the copy of /etc would take most of each test's time. */
+		copy_dir = "/mnt";
+		ck_assert_int_eq(mount("tmpfs", copy_dir, "tmpfs", 0, NULL), 0);
+		host_run("chown -R 54321:54321 view");
 	}
 	snprintf(view, sizeof(view), "%s/view", unit_dir());
 	spec = (struct sandbox_spec){ .init_program = program,
@@ -104,7 +108,7 @@ static int start_alone(struct sandbox **ret)
 
 	/* The first time, for the user that the test has become. */
 	if (!copy)
-		ASSERT_OK(system_copy_new("copy", spec.volume_path, &copy, &fault)
+		ASSERT_OK(system_copy_new(copy_dir, spec.volume_path, &copy, &fault)
 				  ?: system_copy_refresh(copy, NULL, &fault),
 			  &fault);
 	own.system_copy = system_copy_path(copy);
