@@ -20,7 +20,8 @@ bool conffile_parse(char *line, struct conffile *ret)
 	line[strcspn(line, "\n")] = 0;
 	if (starts_with_md5(line)) {
 		md5 = line;
-		path = line + MD5_DIGITS + strspn(line + MD5_DIGITS, " ");
+		for (path = line + MD5_DIGITS; *path == ' ';)
+			path++;
 	} else if (!strncmp(line, " " ETC, strlen(" " ETC))) {
 		/* The path may have spaces, and flags such as "obsolete" may follow the sum. */
 		path = line + 1;
