@@ -172,8 +172,8 @@ def test_ctrl_c_cancels_a_job_that_waits_for_its_turn(node):
 def test_ctrl_c_cancels_a_job_that_is_about_to_be_attached_to(node):
     first, program = hold(node), node.program
     node.program = "strace"
-    terminal = Terminal(node, "-o/dev/null", "--inject=clone:signal=INT:when=1", program,
-                        "exec", "demo", "--tty", "-c", "touch ran")
+    terminal = Terminal(node, "-o/dev/null", "--inject=clone:signal=INT:when=1",
+                        "-EASAN_OPTIONS=detect_leaks=0", program, "exec", "demo", "--tty", "-c", "touch ran")
     node.program = program
     with terminal:
         assert terminal.status() == 130
