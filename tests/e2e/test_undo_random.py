@@ -1,6 +1,7 @@
 """Random jobs, undone and redone in random order. WORKFS_TEST_SEEDS=N tries more of them."""
 
 import os
+import signal
 
 import pytest
 
@@ -26,3 +27,21 @@ def test_from_either_of_two_nodes(node):
 
 def test_under_an_ordinary_users_daemon(user_node):
     play([user_node], "user", 12)
+
+
+@pytest.mark.parametrize("make", ["echo 1 >one; echo 2 >other", "mkdir one other"])
+def test_a_crash_before_a_rename_replaces_what_the_step_made(slow_node, make):
+    node, disk = slow_node, slow_node.slow.disk / "demo/data"
+    node.configure(write_behind=False)
+    node.exec("true")
+    node.slow.hang("rename", "*/data/one")
+    client = node.start(f"cd data; {make}; perl -e 'rename qw(one), qw(other)'")
+    node.slow.wait_for("rename", "*/data/one")
+    for pid in node.view_servers():
+        os.kill(pid, signal.SIGKILL)
+    client.communicate()
+    node.slow.heal()
+    node.exec("true")
+    assert sorted(os.listdir(disk)) == ["one", "other"]
+    node.run("undo", "demo")
+    assert os.listdir(disk) == []
