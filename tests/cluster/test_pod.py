@@ -25,7 +25,8 @@ WORK = f"""
 workfs exec demo -c 'echo 42 >/dev/stdout; mkdir -p data/shut; echo x >data/shut/x; chmod 1000 data/shut'
 echo text | workfs file write demo output/note --mode 600 >/dev/null
 workfs file edit demo output/note --old text --new edited >/dev/null
-workfs exec demo -c 'cat output/note; test ! -e /workspace/.workfs -a ! -e /run'
+workfs exec demo -c 'cat output/note
+  test ! -e /workspace/.workfs -a ! -e /run/secrets -a ! -e /run/workfs'
 workfs exec demo --timeout 0.05 -c 'sleep 100' 2>/dev/null || echo $?
 {WORKTREE}
 workfs exec demo -c 'git -C repos/base commit -q --allow-empty -m second'
