@@ -45,3 +45,18 @@ def test_a_crash_before_a_rename_replaces_what_the_step_made(slow_node, make):
     assert sorted(os.listdir(disk)) == ["one", "other"]
     node.run("undo", "demo")
     assert os.listdir(disk) == []
+
+
+def test_a_crash_before_a_rename_replaces_what_an_earlier_step_made(slow_node):
+    node = slow_node
+    first = node.receipt("cd data; echo 1 >one; echo 2 >other")["id"]
+    node.slow.hang("link", "*/data/other")
+    client = node.start("cd data; mv one other")
+    node.slow.wait_for("link", "*/data/other")
+    for pid in node.view_servers():
+        os.kill(pid, signal.SIGKILL)
+    client.communicate()
+    node.slow.heal()
+    node.exec("true")
+    node.run("undo", "demo", first, "--since")
+    assert os.listdir(node.slow.disk / "demo/data") == []
