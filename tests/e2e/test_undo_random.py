@@ -29,19 +29,24 @@ def test_under_an_ordinary_users_daemon(user_node):
     play([user_node], "user", 12)
 
 
-@pytest.mark.parametrize("make", ["echo 1 >one; echo 2 >other", "mkdir one other"])
-def test_a_crash_before_a_rename_replaces_what_the_step_made(slow_node, make):
-    node, disk = slow_node, slow_node.slow.disk / "demo/data"
-    node.configure(write_behind=False)
-    node.exec("true")
-    node.slow.hang("rename", "*/data/one")
-    client = node.start(f"cd data; {make}; perl -e 'rename qw(one), qw(other)'")
-    node.slow.wait_for("rename", "*/data/one")
+def crash_at(node, call, path, script):
+    """Kills the view servers while the script waits in this call of the volume, then recovers."""
+    node.slow.hang(call, path)
+    client = node.start(script)
+    node.slow.wait_for(call, path)
     for pid in node.view_servers():
         os.kill(pid, signal.SIGKILL)
     client.communicate()
     node.slow.heal()
     node.exec("true")
+
+
+@pytest.mark.parametrize("make", ["echo 1 >one; echo 2 >other", "mkdir one other"])
+def test_a_crash_before_a_rename_replaces_what_the_step_made(slow_node, make):
+    node, disk = slow_node, slow_node.slow.disk / "demo/data"
+    node.configure(write_behind=False)
+    node.exec("true")
+    crash_at(node, "rename", "*/data/one", f"cd data; {make}; perl -e 'rename qw(one), qw(other)'")
     assert sorted(os.listdir(disk)) == ["one", "other"]
     node.run("undo", "demo")
     assert os.listdir(disk) == []
@@ -50,13 +55,6 @@ def test_a_crash_before_a_rename_replaces_what_the_step_made(slow_node, make):
 def test_a_crash_before_a_rename_replaces_what_an_earlier_step_made(slow_node):
     node = slow_node
     first = node.receipt("cd data; echo 1 >one; echo 2 >other")["id"]
-    node.slow.hang("link", "*/data/other")
-    client = node.start("cd data; mv one other")
-    node.slow.wait_for("link", "*/data/other")
-    for pid in node.view_servers():
-        os.kill(pid, signal.SIGKILL)
-    client.communicate()
-    node.slow.heal()
-    node.exec("true")
+    crash_at(node, "link", "*/data/other", "cd data; mv one other")
     node.run("undo", "demo", first, "--since")
     assert os.listdir(node.slow.disk / "demo/data") == []
