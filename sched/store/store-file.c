@@ -171,6 +171,19 @@ static int database_create_if_missing(const char *dir, struct fault *fault)
 	return r < 0 ? fault_set(fault, r, "create it") : 0;
 }
 
+/*
+ * Where SQLite can't create its log, it tries to open it for reading, and reports only that it is missing.
+ * Creating it here tells a full volume from other causes.
+ */
+static int log_create(const char *dir, struct fault *fault)
+{
+	AUTO(close) int dir_fd = errno_result(open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC));
+	AUTO(close)
+	int fd = dir_fd < 0 ? dir_fd : open_beneath(dir_fd, STORE_FILE "-wal", O_RDWR | O_CREAT, 0600);
+
+	return fd < 0 ? fault_system(fault, -fd, "create its log") : 0;
+}
+
 static int format_check(int64_t format, struct fault *fault)
 {
 	if (format < 1)
@@ -274,7 +287,12 @@ int store_file_open(const char *dir, sqlite3 **ret, struct fault *fault)
 	if (result != SQLITE_OK)
 		return store_fault(db, result, fault);
 	sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-	if (header_check(db, fault) < 0 || database_check(db, fault) < 0 || database_upgrade(db, fault) < 0)
+	if (header_check(db, fault) < 0)
+		return fault->code;
+	if (database_check(db, fault) < 0 && (sqlite3_errcode(db) != SQLITE_CANTOPEN ||
+					      log_create(dir, fault) < 0 || database_check(db, fault) < 0))
+		return fault->code;
+	if (database_upgrade(db, fault) < 0)
 		return fault->code;
 	sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
 	*ret = TAKE(db);

@@ -358,7 +358,7 @@ static void mount_small_disk(void)
 	unit_write_file("/proc/self/uid_map", user);
 	unit_write_file("/proc/self/gid_map", group);
 	ck_assert_int_eq(mkdir("disk", 0700), 0);
-	ck_assert_int_eq(mount("tmpfs", "disk", "tmpfs", 0, "size=2m"), 0);
+	ck_assert_int_eq(mount("tmpfs", "disk", "tmpfs", 0, "size=2m,nr_inodes=16"), 0);
 }
 
 static void fill_disk(void)
@@ -397,6 +397,25 @@ START_TEST(works_again_after_a_full_disk)
 }
 END_TEST
 
+START_TEST(says_that_the_disk_has_no_inode_for_the_log)
+{
+	char name[32];
+	int made = 0;
+
+	mount_small_disk();
+	reopen("disk");
+	store_close(TAKE(store));
+	do
+		snprintf(name, sizeof(name), "disk/%d", made++);
+	while (mkdir(name, 0700) == 0);
+	ck_assert_int_eq(store_open("disk", "demo", &store, &fault), -ENOSPC);
+	ck_assert_int_eq(rmdir("disk/0"), 0);
+	reopen("disk");
+	ASSERT_OK(insert(1, 0), &fault);
+	store_close(store);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, keeps_every_field, 0, 2);
@@ -410,4 +429,5 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, leaves_alone_what_it_refuses, 0, COUNT_OF(damages));
 	tcase_add_loop_test(tests, reports_a_damaged_row, 0, COUNT_OF(bad_rows));
 	tcase_add_test(tests, works_again_after_a_full_disk);
+	tcase_add_test(tests, says_that_the_disk_has_no_inode_for_the_log);
 }
