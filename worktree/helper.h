@@ -17,6 +17,7 @@
  *   worktree.list     context               -> [WORKTREE...]
  *   worktree.sync     context, name         -> WORKTREE, with "published": PUBLISHED and "sync": {...}
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
+ *   worktree.take_in  context, name         -> {}   see publish_take_in
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.keep     context               -> {REF: TEXT}   before it goes: see publish_keep

@@ -481,6 +481,7 @@ void context_state_close(struct context_state *state)
 	free(TAKE(state->unsaved));
 	json_decref(TAKE(state->manifest));
 	json_decref(TAKE(state->imported));
+	json_decref(TAKE(state->base_tips));
 	if (state->store)
 		(state->is_lost ? store_abandon : store_close)(TAKE(state->store));
 	pthread_mutex_lock(&state->lease_lock);

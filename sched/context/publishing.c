@@ -197,6 +197,16 @@ int publishing_call(const struct node *node, const char *op, const char *context
 	return helper_call(node, op, context, NULL, &result, fault);
 }
 
+int publishing_take_in(const struct node *node, const char *context, const char *name, struct fault *fault)
+{
+	AUTO(json_decref) json_t *result = NULL;
+
+	if (helper_call(node, "worktree.take_in", context, name, &result, fault) < 0)
+		return fault_wrap(fault, "take in the commits made in worktree \"%s\" of context \"%s\"",
+				  name, context);
+	return 0;
+}
+
 int publishing_prune(const struct node *node, const char *context, json_t *kept, struct fault *fault)
 {
 	AUTO(json_decref) json_t *result = NULL;

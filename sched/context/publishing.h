@@ -49,6 +49,9 @@ bool publishing_repaired(const json_t *accounts);
 /* Calls an operation of worktree/helper.h that takes only the context. */
 int publishing_call(const struct node *node, const char *op, const char *context, struct fault *fault);
 
+/* Calls worktree.take_in. */
+int publishing_take_in(const struct node *node, const char *context, const char *name, struct fault *fault);
+
 /* Clears a deleted context from the bases. Logs what is set aside, and adds it to kept, which may be NULL. */
 int publishing_prune(const struct node *node, const char *context, json_t *kept, struct fault *fault);
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "fs/volume/state.h"
+#include "sched/context/trusted-commits.h"
 #include "sched/steps/steps.h"
 
 #define CHECK_HOLDS_US 100000
@@ -39,6 +40,8 @@ static int prepare_work(struct job *job, struct fault *fault)
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0)
 		return fault->code;
+	if (!job->node->config->is_exclusive)
+		trusted_commits_take_in(state);
 	return job_grants_take(job, fault);
 }
 

@@ -69,6 +69,32 @@ def test_a_jobs_commit_keeps_what_a_trusted_user_staged(node, base, tree):
     assert git(node, base, "rev-parse", f"{kept}~", "mine").split() == [mine, mine]
 
 
+@pytest.mark.parametrize("then", ["true", "git gc -q"])
+def test_a_job_finds_what_a_trusted_user_committed_in_the_worktree_as_committed(node, base, tree, then):
+    job(node, "echo mine >staged; git add staged")
+    for turn in "12":
+        git(node, tree, "rm", "-qr", "--ignore-unmatch", "src")
+        theirs = commit(node, tree, {f"new/{turn}": "1\n", "README": f"{turn}\n"})
+        run(node, tree, "sh", "-ec", f"echo more >>README; {then}")
+        assert job(node, "git clean -fdq; git rev-parse @; git status -s") == f"{theirs}\n M README\nA  staged"
+    account = publish(node, "git commit -qam mine")
+    assert not account["diverged"] and "displaced" not in account
+    assert git(node, base, "rev-parse", "workfs/demo~") == theirs
+    assert git(node, tree, "status", "-s") == "" and git(node, tree, "ls-files", "new") == "new/1\nnew/2"
+
+
+def test_a_branch_that_was_moved_from_elsewhere_waits_for_a_sync(node, base, tree):
+    before = job(node, "git rev-parse @")
+    git(node, base, "update-ref", "refs/heads/workfs/demo", commit(node, base, {"new": "1\n"}))
+    assert job(node, "git rev-parse @; git status -s") == before
+
+
+def test_a_trusted_commit_does_not_replace_what_a_job_has_staged(node, base, tree):
+    before = job(node, f"{STAGE}; git rev-parse @")
+    commit(node, tree, {"README": "theirs\n"})
+    assert job(node, "git rev-parse @; git show :README") == f"{before}\nstaged"
+
+
 def held(node, base, value):
     return git(node, base, "for-each-ref", "--contains", value, "--format=%(refname)",
                "refs/workfs/*/*/kept/*")

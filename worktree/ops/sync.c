@@ -44,6 +44,17 @@ int worktree_publish(const struct git_call *call, json_t **ret, struct fault *fa
 	return publish_or_repair(worktree, ret, fault);
 }
 
+int worktree_take_in(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = NULL;
+
+	if (worktree_open(call->context, call->name, &worktree, fault) < 0 ||
+	    publish_take_in(worktree, fault) < 0)
+		return fault->code;
+	*ret = json_object();
+	return 0;
+}
+
 /* Without its base, it has nowhere to keep anything. */
 static int keep_one(struct worktree *worktree, void *all, struct fault *fault)
 {

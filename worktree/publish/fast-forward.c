@@ -18,6 +18,7 @@ struct forward {
 	git_repository *repository;
 	git_tree *old_tree;
 	git_index *index;
+	git_index *trusted_index; /* only where the files stay as they are */
 	int root_fd;
 	struct attributes *attributes; /* the new commit's .gitattributes; NULL if it has none */
 };
@@ -141,18 +142,45 @@ static bool has_staged_beneath(const struct forward *forward, const char *path)
 	return false;
 }
 
-static int check_change(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
+typedef int forward_pass(const struct forward *forward, const git_diff_delta *delta, struct fault *fault);
+
+static struct version staged_version(git_index *index, const char *path)
+{
+	const git_index_entry *entry = git_index_get_bypath(index, path, 0);
+
+	return entry ? (struct version){ .mode = entry->mode, .id = entry->id } : (struct version){ 0 };
+}
+
+static int check_staged(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
 {
 	const git_diff_file *old = &delta->old_file, *new = &delta->new_file;
 	const git_index_entry *entry = git_index_get_bypath(forward->index, new->path, 0);
-	struct version version =
-		entry ? (struct version){ .mode = entry->mode, .id = entry->id } : (struct version){ 0 };
+	struct version version = staged_version(forward->index, new->path);
 
 	if ((!is_version(&version, old) && !is_version(&version, new)) ||
 	    (new->mode &&has_staged_beneath(forward, new->path)))
 		return fault_say(fault, -EBUSY, "the context has staged a change to \"%s\"", new->path);
 	if (entry && entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE)
 		return fault_say(fault, -EBUSY, "\"%s\" is outside the sparse checkout", new->path);
+	return 0;
+}
+
+/* A branch that was moved from elsewhere has left the trusted index, and the files, behind. */
+static int check_made_here(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
+{
+	struct version version = staged_version(forward->trusted_index, delta->new_file.path);
+
+	if (is_version(&version, &delta->old_file) || !is_way_clear(forward, &delta->new_file))
+		return fault_say(fault, -EBUSY, "\"%s\" was not committed in the worktree",
+				 delta->new_file.path);
+	return 0;
+}
+
+static int check_file(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
+{
+	const git_diff_file *old = &delta->old_file, *new = &delta->new_file;
+	struct version version;
+
 	if (!is_way_clear(forward, new))
 		return fault_say(fault, -EBUSY, "\"%s\" has a forbidden name, or something in its way",
 				 new->path);
@@ -264,22 +292,29 @@ static int apply_removal(const struct forward *forward, const git_diff_delta *de
 				 ?: remove_file(forward, stored);
 	if (result < 0)
 		return fault_set(fault, result, "remove \"%s\"", delta->old_file.path);
-	result = git_index_remove(forward->index, delta->old_file.path, 0);
+	return 0;
+}
+
+static int stage_removal(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
+{
+	int result = delta->new_file.mode ? 0 : git_index_remove(forward->index, delta->old_file.path, 0);
+
 	return result < 0 && result != GIT_ENOTFOUND ? git_fault(fault, result, "update the index") : 0;
 }
 
 static int apply_write(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
 {
+	int result = delta->new_file.mode ? write_file(forward, delta) : 0;
+
+	return result < 0 ? fault_set(fault, result, "write \"%s\"", delta->new_file.path) : 0;
+}
+
+static int stage_write(const struct forward *forward, const git_diff_delta *delta, struct fault *fault)
+{
 	const git_diff_file *file = &delta->new_file;
+	git_index_entry entry = { .mode = file->mode, .id = file->id, .path = file->path };
+	int result = file->mode ? git_index_add(forward->index, &entry) : 0;
 
-	if (!file->mode)
-		return 0;
-	int result = write_file(forward, delta);
-
-	if (result < 0)
-		return fault_set(fault, result, "write \"%s\"", file->path);
-	result = git_index_add(forward->index,
-			       &(git_index_entry){ .mode = file->mode, .id = file->id, .path = file->path });
 	return result < 0 ? git_fault(fault, result, "update the index") : 0;
 }
 
@@ -329,11 +364,13 @@ static int load_patterns(const struct worktree *worktree, const git_tree *tree,
 	return result < 0 && fault->code == 0 ? git_fault(fault, result, "read the new commit") : fault->code;
 }
 
-static int move_files(const struct exchange *exchange, git_index *index, const char *commit,
-		      struct fault *fault)
+static int run_passes(const struct exchange *exchange, git_index *index, git_index *trusted_index,
+		      const char *commit, struct fault *fault)
 {
-	static int (*const passes[])(const struct forward *, const git_diff_delta *,
-				     struct fault *) = { check_change, apply_removal, apply_write };
+	static forward_pass *const with_files[] = { check_staged, check_file,  apply_removal, stage_removal,
+						    apply_write,  stage_write, NULL };
+	static forward_pass *const index_only[] = { check_staged, check_made_here, stage_removal, stage_write,
+						    NULL };
 	const struct worktree *worktree = exchange->worktree;
 	git_repository *repository = worktree->base->repository;
 	AUTO(git_tree_free) git_tree *old_tree = NULL, *new_tree = NULL;
@@ -353,18 +390,19 @@ static int move_files(const struct exchange *exchange, git_index *index, const c
 	    (result = commit_read_tree(repository, ref_oid(commit), &new_tree)) < 0 ||
 	    (result = git_diff_tree_to_tree(&diff, repository, old_tree, new_tree, &options)) < 0)
 		return git_fault(fault, result, "compare the commits");
-	if (load_patterns(worktree, new_tree, &attributes, fault) < 0)
+	if (!trusted_index && load_patterns(worktree, new_tree, &attributes, fault) < 0)
 		return fault->code;
-	struct forward forward = { repository, old_tree, index, root_fd, attributes };
+	struct forward forward = { repository, old_tree, index, trusted_index, root_fd, attributes };
 
-	for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
+	for (forward_pass *const *pass = trusted_index ? index_only : with_files; *pass; pass++)
 		for (size_t i = 0; i < git_diff_num_deltas(diff); i++)
-			if (passes[pass](&forward, git_diff_get_delta(diff, i), fault) < 0)
+			if ((*pass)(&forward, git_diff_get_delta(diff, i), fault) < 0)
 				return fault->code;
 	return 0;
 }
 
-int fast_forward_checkout(struct exchange *exchange, const char *commit, struct fault *fault)
+static int fast_forward(struct exchange *exchange, git_index *trusted_index, const char *commit,
+			struct fault *fault)
 {
 	const struct private_state *job = &exchange->job;
 	AUTO(index_file_close) struct index_file file = { 0 };
@@ -384,7 +422,22 @@ int fast_forward_checkout(struct exchange *exchange, const char *commit, struct 
 		return fault->code;
 	if (git_index_has_conflicts(file.index))
 		return fault_say(fault, -EBUSY, "the context has unresolved conflicts");
-	if (move_files(exchange, file.index, commit, fault) < 0 || index_file_commit(&file, fault) < 0)
+	if (run_passes(exchange, file.index, trusted_index, commit, fault) < 0 ||
+	    index_file_commit(&file, fault) < 0)
 		return fault->code;
 	return ref_store_commit(&exchange->private, job->branch, job->commit, commit, &branch_lock, fault);
+}
+
+int fast_forward_checkout(struct exchange *exchange, const char *commit, struct fault *fault)
+{
+	return fast_forward(exchange, NULL, commit, fault);
+}
+
+int fast_forward_index(struct exchange *exchange, const char *commit, struct fault *fault)
+{
+	AUTO(git_index_free) git_index *trusted_index = NULL;
+
+	if (index_read(exchange->worktree, SIDE_BASE, &trusted_index, fault) < 0)
+		return fault->code;
+	return fast_forward(exchange, trusted_index, commit, fault);
 }

@@ -8,3 +8,6 @@
  * was not safe. Files move first, then the index, then the ref, so a second try finishes an interrupted one.
  */
 int fast_forward_checkout(struct exchange *exchange, const char *commit, struct fault *fault);
+
+/* The same without the files, for a commit that trusted git has made from them. -EBUSY: it is not one. */
+int fast_forward_index(struct exchange *exchange, const char *commit, struct fault *fault);

@@ -30,3 +30,9 @@ int publish_describe(struct worktree *worktree, json_t **ret, struct fault *faul
 
 /* After publish_run: brings the base's newer refs to the private copy. Returns a report of what moved. */
 int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault);
+
+/*
+ * If trusted git has committed in the worktree, on top of the job's HEAD, moves the job's branch and index
+ * there. It writes no working file. Where that is not so, or is not safe, it changes nothing and succeeds.
+ */
+int publish_take_in(struct worktree *worktree, struct fault *fault);

@@ -186,3 +186,41 @@ int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault)
 	*ret = report;
 	return 0;
 }
+
+/* Whether the job is on the context's branch as it was last exchanged, and trusted git is on that branch too.
+ */
+static bool shares_branch(struct exchange *exchange, const char *trusted_branch)
+{
+	const char *branch = exchange->worktree->branch;
+
+	return text_equal(trusted_branch, branch) && text_equal(exchange->job.branch, branch) &&
+	       *exchange->job.commit &&
+	       text_equal(exchange->job.commit, exchange_get(exchange, TABLE_GIVEN, branch)) &&
+	       !is_in_operation(exchange->worktree);
+}
+
+int publish_take_in(struct worktree *worktree, struct fault *fault)
+{
+	AUTO(exchange_close) struct exchange *exchange = NULL;
+	char branch[REF_VALUE_SIZE], tip[REF_VALUE_SIZE];
+
+	if (exchange_open(worktree, &exchange, fault) < 0 ||
+	    refs_resolve(&exchange->base.refs, ADMIN_PATH(worktree, "HEAD"), branch, tip, fault) < 0)
+		return fault->code;
+	if (!ref_is_direct(tip) || text_equal(tip, exchange_get(exchange, TABLE_GIVEN, worktree->branch)) ||
+	    private_read(worktree, &exchange->job, fault) < 0 || !shares_branch(exchange, branch))
+		return 0;
+	lockfiles_recover(worktree);
+	if (exchange_want(exchange, tip, fault) < 0 || exchange_pin(exchange, fault) < 0 ||
+	    base_refs_copy_shallow(exchange, fault) < 0)
+		return fault->code;
+	int result = fast_forward_index(exchange, tip, fault);
+
+	if (result < 0 && result != -EBUSY && result != -EBADMSG && result != -ENOTSUP)
+		return result;
+	/* The trusted index is at that commit already, and may have more staged. */
+	if (result >= 0 && (exchange_set(exchange, TABLE_GIVEN, branch, tip, fault) < 0 ||
+			    exchange_set(exchange, TABLE_TRUSTED, "commit", tip, fault) < 0))
+		return fault->code;
+	return exchange_save(exchange, fault);
+}

@@ -37,6 +37,7 @@ static const struct operation {
 	{ "worktree.place", worktree_place, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.sync", worktree_sync, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.take_in", worktree_take_in, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
