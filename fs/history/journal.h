@@ -23,7 +23,7 @@ enum record_type {
 	RECORD_END,
 	RECORD_INTENT, /* something is about to be made at path */
 	RECORD_ADD,    /* the file gets the name path. For a folder, offset may be the time of its removal. */
-	RECORD_REMOVE, /* it loses that name */
+	RECORD_REMOVE, /* it loses that name. Any data is where that is on the volume. */
 	RECORD_MOVE,   /* from path to "to", which is free. Any data is where it was on the volume. */
 	RECORD_EXCHANGE, /* of path and "to", with the same data */
 	RECORD_SEEN,     /* it is at path: a folder whose entries change, or the other end of a change */

@@ -16,6 +16,7 @@ history = declare_dependency(
     'undo-file.c',
     'undo-survey.c',
     'undo.c',
+    'unsure.c',
     'xattrs.c',
     dependencies: [context],
   ),

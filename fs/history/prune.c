@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "base/table.h"
 #include "fs/context/quota-store.h"
-#include "fs/history/journal.h"
+#include "fs/history/unsure.h"
 #include "fs/volume/storage.h"
 
 #define VOLUME_FULL_PERCENT 70
@@ -20,74 +20,13 @@
 #define SLACK_SHARE 64
 #define SLACK ((struct amount){ 65536, 16 })
 
-/* What a journal's last change may not have got to. A rename has both, if it replaces something. */
-struct last_change {
-	struct record_head move;
-	off_t move_data_at, removal_at; /* or 0 */
-	uint64_t removed_ino;
-	char removed_path[PATH_MAX];
-};
-
-/* The file is just past the record. */
-static void last_change_note(struct last_change *last, const struct record *record, FILE *file)
-{
-	const struct record_head *head = &record->head;
-
-	if (head->type == RECORD_AFTER)
-		return;
-	if (head->type == RECORD_REMOVE) {
-		last->removal_at = ftello(file) - head->path_size - (off_t)sizeof(*head);
-		last->removed_ino = head->ino;
-		memcpy(last->removed_path, record->path, head->path_size + 1U);
-	} else if (last->move.to_size > 0 || (head->type != RECORD_SEEN && head->type != RECORD_MOVE)) {
-		last->removal_at = 0;
-	}
-	last->move = *head;
-	last->move_data_at = head->to_size ? record->data_at : 0;
-}
-
-static bool is_still_at(int volume_fd, const char *path, uint64_t ino)
-{
-	struct stat st;
-
-	storage_refresh_path(volume_fd, path);
-	return fstatat(volume_fd, path, &st, AT_SYMLINK_NOFOLLOW) == 0 && st.st_ino == ino;
-}
-
-/* Voids the records of what was not done. Later steps would make that hard to tell. */
-static int last_change_settle(const struct context *context, const struct step_name *name,
-			      const struct last_change *last)
-{
-	const struct record_head *move = &last->move;
-	AUTO(close) int fd = open_beneath(context->state_fd, STEP_PATH(name), O_RDWR, 0);
-	/* In an undo's thread, the state's descriptor is the only one that holds. */
-	AUTO(close) int volume_fd = openat(context->state_fd, "../../..", O_PATH | O_CLOEXEC);
-	off_t data_at = last->move_data_at;
-	struct journal journal = { .fd = fd,
-				   .written = MAX(data_at, last->removal_at + (off_t)sizeof(*move)) };
-	char path[PATH_MAX] = "";
-	int r = 0;
-
-	if (volume_fd < 0 || fd < 0)
-		return fd < 0 ? fd : errno_result(-1);
-	if (last->removal_at && is_still_at(volume_fd, last->removed_path, last->removed_ino))
-		r = journal_void(&journal, last->removal_at, true);
-	/* A rename has the view to itself, so only the last can be in doubt. */
-	if (r == 0 && data_at && move->data_size < PATH_MAX &&
-	    journal_read(fd, data_at, move->data_size, &move->data_sum, path) == 0 &&
-	    is_still_at(volume_fd, path, move->ino))
-		r = journal_void(&journal, data_at - move->to_size - move->path_size - (off_t)sizeof(*move),
-				 true);
-	return r ?: errno_result(fdatasync(fd));
-}
-
 /* Its view server has died, so nobody else will. */
 static int journal_close(const struct context *context, struct step_name *name)
 {
 	AUTO(fclose) FILE *file = step_open(context, name);
 	AUTO(free) struct record *record = malloc(sizeof(*record));
 	struct step_name closed = *name;
-	struct last_change last = { 0 };
+	AUTO(unsure_clear) struct unsure unsure = { .all = { &unsure.all, &unsure.all } };
 	struct stat st;
 	int r;
 
@@ -96,16 +35,13 @@ static int journal_close(const struct context *context, struct step_name *name)
 	closed.end_us = name->begin_us;
 	closed.size = amount_of(S_IFREG, st.st_size);
 	closed.flags |= STEP_IS_INTERRUPTED | STEP_SHARES_FILES;
-	while ((r = journal_next(file, record)) > 0) {
+	while ((r = journal_next(file, record)) > 0 && (r = unsure_note(&unsure, record, file)) == 0) {
 		closed.end_us = MAX(closed.end_us, amount_clamp(record->head.time_us));
-		last_change_note(&last, record, file);
 		if (record->head.flags & RECORD_IS_KEPT)
 			closed.size =
 				amount_add(closed.size, amount_of(record->head.mode, record->head.size));
 	}
-	if (r == 0 && (last.move_data_at || last.removal_at))
-		r = last_change_settle(context, name, &last);
-	r = r ?: step_rename(context, name, &closed);
+	r = r ?: unsure_settle(&unsure, context, name, &closed.size) ?: step_rename(context, name, &closed);
 	if (r == 0)
 		*name = closed;
 	return r;

@@ -58,3 +58,28 @@ def test_a_crash_before_a_rename_replaces_what_an_earlier_step_made(slow_node):
     crash_at(node, "link", "*/data/other", "cd data; mv one other")
     node.run("undo", "demo", first, "--since")
     assert os.listdir(node.slow.disk / "demo/data") == []
+
+
+def test_a_crash_before_removals_that_were_put_off(slow_node):
+    node, disk = slow_node, slow_node.slow.disk / "demo/data"
+    first = node.receipt("cd data; mkdir a b; touch {1..5} a/{1..5} b/last")["id"]
+    node.slow.hang("link", "*/data/a/*")
+    # The folders have lanes of their own. Once the last has had its turn, all records are on the volume.
+    crash_at(node, "unlink", "*/data/b/last", "cd data; rm {1..5} a/{1..5}; rmdir a; rm b/last")
+    assert len(os.listdir(disk / "a")) == 5
+    node.run("undo", "demo", first, "--since")
+    assert os.listdir(disk) == []
+
+
+def test_removals_that_were_made_stand_after_a_crash(slow_node):
+    """Also one whose name leads to the same file again. With nothing to void, the journal is not flushed."""
+    node, disk = slow_node, slow_node.slow.disk / "demo/data"
+    node.exec("cd data; echo 1 >one; ln one same; echo 2 >two")
+    before = picture(disk)
+    crash_at(node, "getattr", "*/data/end", "cd data; rm one; ln same one; rm two; test -e end")
+    journal = f"*/steps/*-{node.jobs()[1]['id']}"
+    node.run("undo", "demo")
+    assert picture(disk) == before and node.slow.requests("rename", journal)
+    requests = node.slow.requests()
+    assert set(node.slow.requests("fsync", journal)).isdisjoint(
+        requests[requests.index(("getattr", "/demo/data/end")):])

@@ -53,6 +53,20 @@ static int dir_save_xattrs(struct recording *recording, int dir_fd, const char *
 	return fd < 0 ? fd : recorder_save_xattrs(recording, fd, dir, path);
 }
 
+/* The malloc'd path from the volume's root, by which anyone can tell after a crash whether a name has gone.
+ */
+static char *path_on_volume(struct recording *recording, int dir_fd, const char *stored)
+{
+	AUTO(free) char *top = calloc(2, PATH_MAX);
+	const char *beneath;
+
+	if (!top || readlink(FD_PATH(recording->view->volume->fd), top, PATH_MAX - 1) < 0 ||
+	    readlink(FD_PATH(dir_fd), top + PATH_MAX, PATH_MAX - 1) < 0)
+		return NULL;
+	beneath = path_beneath(top + PATH_MAX, top);
+	return beneath ? path_join(beneath, stored) : NULL;
+}
+
 /* The path of another covered name that the file is known to have, or NULL. */
 static char *survivor_find(struct recording *recording, struct inode *dir, const char *name)
 {
@@ -100,6 +114,7 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 	struct note *note = &recording->change->note;
 	bool is_dir = S_ISDIR(file->st.st_mode);
 	struct touch *touch = touch_take(recording->step, file->number, is_dir);
+	AUTO(free) char *source = NULL;
 	int r = 0;
 
 	if (!touch)
@@ -117,7 +132,11 @@ int recorder_remove(struct recording *recording, int dir_fd, const char *stored,
 	if (is_dir && !touch->is_new)
 		r = step_record(recording->step, &seen, path, NULL, NULL, NULL)
 			    ?: dir_save_xattrs(recording, dir_fd, stored, file, path);
-	return r ?: intent_record(recording, &head, path, NULL, NULL);
+	/* The volume has git's state under other paths than the view shows. */
+	if (path && history_git_prefix(recording->view->context->id, path))
+		source = path_on_volume(recording, dir_fd, stored);
+	head.data_size = source ? strlen(source) : 0;
+	return r ?: intent_record(recording, &head, path, NULL, source);
 }
 
 int recorder_add(struct recording *recording, const struct backing *file, const char *path, bool is_new)
@@ -218,20 +237,14 @@ static int target_remove(struct recording *recording)
 		       ?: recorder_keep(recording, change->lost_dir_fd, change->lost_name, change->other);
 }
 
-/* The malloc'd path from the volume's root, by which anyone can tell after a crash whether it has moved. */
 static char *source_on_volume(struct recording *recording)
 {
 	const struct change *change = recording->change;
 	AUTO(pin_put) struct pin *dir = NULL;
-	AUTO(free) char *top = calloc(2, PATH_MAX);
-	const char *beneath;
 
-	if (!top || resolve_dir(recording->view, change->dir, &dir) < 0 ||
-	    readlink(FD_PATH(recording->view->volume->fd), top, PATH_MAX - 1) < 0 ||
-	    readlink(FD_PATH(dir->fd), top + PATH_MAX, PATH_MAX - 1) < 0)
+	if (resolve_dir(recording->view, change->dir, &dir) < 0)
 		return NULL;
-	beneath = path_beneath(top + PATH_MAX, top);
-	return beneath ? path_join(beneath, place_stored_name(&change->dir->place, change->name)) : NULL;
+	return path_on_volume(recording, dir->fd, place_stored_name(&change->dir->place, change->name));
 }
 
 static int move_record(struct recording *recording, bool is_to_new_dir)

@@ -7,6 +7,7 @@
 #include "base/dir.h"
 #include "base/guard.h"
 #include "base/path.h"
+#include "fs/history/unsure.h"
 #include "fs/view/cache/ahead.h"
 #include "fs/view/common/meter.h"
 #include "fs/view/gate/quota.h"
@@ -17,7 +18,6 @@
 
 /* Fewer are likely to be locks, or files that are about to be made again. */
 #define RUN_MIN 4
-#define REMEMBERED_MAX 16384
 /* The volume removes one name of a folder at a time, and a few threads keep it at that. */
 #define REMOVING_MAX 3
 
@@ -377,7 +377,7 @@ int removals_add(struct view *view, struct change *change, struct pin *dir)
 	AUTO(folder_free) struct folder *fresh = NULL;
 	int r;
 
-	if (removals.count >= REMEMBERED_MAX)
+	if (removals.count >= UNSURE_REMOVALS_MAX)
 		removals_flush();
 	if (!victim_suits(view, change) || !(fresh = folder_new(view, change->dir, dir->fd)) ||
 	    !(removal = malloc(sizeof(*removal) + size)))
