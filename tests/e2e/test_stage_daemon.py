@@ -81,6 +81,32 @@ def test_the_stage_takes_at_most_half_of_its_filesystem(slow_node):
         isolation.unmount(small)
 
 
+def test_when_the_stages_disk_fills_the_job_goes_on_on_the_volume(slow_node):
+    small, disk = slow_node.site.folder("small"), slow_node.slow.disk / "demo"
+    isolation.mount("tmpfs", small, "tmpfs")
+
+    def leave_inodes(count):
+        status = os.statvfs(small)
+        options = f"remount,nr_inodes={status.f_files - status.f_ffree + count}"
+        subprocess.run(["mount", "-o", options, small], check=True)
+
+    try:
+        slow_node.configure(stage_dir=str(small / "stage"))
+        job = Job(slow_node)
+        for number, make in enumerate([": >made", "mkdir made", "ln -s old made", "ln old made",
+                                       "sync old; mv old made"]):
+            leave_inodes(10000)
+            job(f"mkdir {number}; echo old >{number}/old")
+            leave_inodes(0)
+            assert job(f"(cd {number}; {make})") == ""
+            assert os.path.lexists(disk / f"{number}/made"), make
+        assert_sent(job.end())
+        assert (disk / "4/made").read_text() == "old\n"
+    finally:
+        slow_node.stop()
+        isolation.unmount(small)
+
+
 @pytest.mark.parametrize("path", ["volume", "volume/a/b", "link/a"])
 def test_a_stage_inside_the_volume_is_refused(node, path):
     (node.root / "link").symlink_to(node.volume)

@@ -75,11 +75,14 @@ static void make_and_reply(fuse_req_t req, fuse_ino_t parent, const char *name, 
 		.kind = CHANGE_CREATE, .dir = inodes_get(view->inodes, parent), .name = name, .mode = mode
 	};
 	struct fuse_entry_param entry;
+	int r;
 
 	change.length = target ? strlen(target) : 0;
-	stage_before_make(view, &change, 0);
-	view_lock(view);
-	entry_reply(req, name_make(view, &change, target, &entry), &entry);
+	do {
+		stage_before_make(view, &change, 0);
+		r = name_make(view_lock(view), &change, target, &entry);
+	} while (stage_gives_way(view, change.dir, r));
+	entry_reply(req, r, &entry);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
@@ -101,27 +104,34 @@ static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, co
 	make_and_reply(req, parent, name, S_IFLNK | 0777, target);
 }
 
+static int name_link(struct view *view, struct change *change, struct fuse_entry_param *ret)
+{
+	AUTO(pin_put) struct pin *pin = NULL;
+	struct backing backing;
+	int r = change->inode->place.is_virtual ? -EXDEV : cache_resolve(view, change->inode, &pin, &backing);
+
+	if (r == 0 && silly_rename_is_hidden(view, change->name, backing.identity.ino))
+		r = -EPERM;
+	if (r == 0)
+		r = git_dir_before_change(view, change->inode);
+	if (r != 0)
+		return r;
+	change->fd = pin->fd;
+	return name_make(view, change, NULL, ret);
+}
+
 static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
 	AUTO(view_unlock) struct view *view = op_view(req);
 	struct change change = { .kind = CHANGE_LINK, .dir = inodes_get(view->inodes, parent), .name = name };
-	AUTO(pin_put) struct pin *pin = NULL;
 	struct fuse_entry_param entry;
-	struct backing backing;
 	int r;
 
 	change.inode = inodes_get(view->inodes, id);
-	stage_before_make(view, &change, 0);
-	view_lock(view);
-	r = change.inode->place.is_virtual ? -EXDEV : cache_resolve(view, change.inode, &pin, &backing);
-	if (r == 0 && silly_rename_is_hidden(view, name, backing.identity.ino))
-		r = -EPERM;
-	if (r == 0)
-		r = git_dir_before_change(view, change.inode);
-	if (r == 0) {
-		change.fd = pin->fd;
-		r = name_make(view, &change, NULL, &entry);
-	}
+	do {
+		stage_before_make(view, &change, 0);
+		r = name_link(view_lock(view), &change, &entry);
+	} while (stage_gives_way(view, change.dir, r));
 	entry_reply(req, r, &entry);
 }
 
@@ -392,17 +402,22 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		.to_dir = inodes_get(view->inodes, to_parent),
 		.to_name = to_name,
 	};
-	bool forbids = false;
-	/* RENAME_WHITEOUT would leave a device inode. */
-	int r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ? -EINVAL
-							      : stage_before_rename(view, &asked, &forbids);
+	int r;
 
-	view_lock_exclusive(view);
-	r = r ?: name_move(view, asked, flags);
-	if (r == -ENOTEMPTY && !asked.to_dir->is_staged && git_dir_clear(view, asked.to_dir, to_name))
-		r = name_move(view, asked, flags);
-	if (forbids)
-		stage_allow();
+	do {
+		bool forbids = false;
+
+		/* RENAME_WHITEOUT would leave a device inode. */
+		r = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE)
+			    ? -EINVAL
+			    : stage_before_rename(view, &asked, &forbids);
+		view_lock_exclusive(view);
+		r = r ?: name_move(view, asked, flags);
+		if (r == -ENOTEMPTY && !asked.to_dir->is_staged && git_dir_clear(view, asked.to_dir, to_name))
+			r = name_move(view, asked, flags);
+		if (forbids)
+			stage_allow();
+	} while (stage_gives_way(view, asked.to_dir, r));
 	op_reply(req, r);
 }
 

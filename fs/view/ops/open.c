@@ -209,13 +209,16 @@ static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
 	};
 	struct fuse_entry_param entry = { 0 };
 	struct handle *handle = NULL;
-	int r = handles_reserve(view, actor_current(), &handle);
+	int refusal = handles_reserve(view, actor_current(), &handle), r;
 
 	change.is_inclusive = !(info->flags & O_EXCL);
-	stage_before_make(view, &change, info->flags);
-	view_lock(view);
-	if (r == 0)
-		r = new_dirs_note(change.dir, create_and_open(view, &change, handle, info, &entry));
+	do {
+		stage_before_make(view, &change, info->flags);
+		view_lock(view);
+		r = refusal
+			    ?: new_dirs_note(change.dir,
+					     create_and_open(view, &change, handle, info, &entry));
+	} while (stage_gives_way(view, change.dir, r));
 	if (r < 0)
 		op_reply(req, r);
 	if (r < 0 || fuse_reply_create(req, &entry, info) < 0) {

@@ -314,6 +314,27 @@ static int volume_rename(struct stage_entry *moved, struct stage_node *to_dir, c
 	return volume_result(tree, r);
 }
 
+/* The stage's disk may have no room for a new name, and that must show before the volume is changed. */
+static int entry_rename(const struct change *change, int from_fd, int to_fd, struct stage_entry *moved,
+			struct stage_node *to_dir, struct stage_entry *lost)
+{
+	bool is_sent = moved->is_sent || (lost && lost->is_sent), reserves = is_sent && !lost;
+	bool is_dir = stage_node_is_dir(moved->node);
+	const char *to = change->to_name;
+	int r = 0;
+
+	if (reserves)
+		r = errno_result(is_dir ? mkdirat(to_fd, to, 0700) : mknodat(to_fd, to, S_IFREG | 0600, 0));
+	if (r < 0)
+		return r;
+	if (is_sent)
+		r = volume_rename(moved, to_dir, to, lost);
+	r = r ?: errno_result(renameat(from_fd, change->name, to_fd, to));
+	if (r < 0 && reserves)
+		unlinkat(to_fd, to, is_dir ? AT_REMOVEDIR : 0);
+	return r;
+}
+
 int stage_rename(const struct change *change, int from_fd, int to_fd)
 {
 	AUTO(free) char *name = strdup(change->to_name);
@@ -322,7 +343,7 @@ int stage_rename(const struct change *change, int from_fd, int to_fd)
 	struct stage_entry *moved = stage_entry_find(stage_node_of(change->dir), change->name);
 	struct stage_entry *lost = stage_entry_find(to_dir, change->to_name);
 	size_t old_size;
-	int r = 0;
+	int r;
 
 	if (!name || !moved || !to_dir)
 		return name ? -ESTALE : -ENOMEM;
@@ -333,9 +354,7 @@ int stage_rename(const struct change *change, int from_fd, int to_fd)
 		return -ESTALE;
 	while (moved->node->is_busy || (lost && lost->node->is_busy))
 		pthread_cond_wait(&stage.progressed, &stage.pool.lock);
-	if (moved->is_sent || (lost && lost->is_sent))
-		r = volume_rename(moved, to_dir, name, lost);
-	r = r ?: errno_result(renameat(from_fd, change->name, to_fd, change->to_name));
+	r = entry_rename(change, from_fd, to_fd, moved, to_dir, lost);
 	if (r < 0)
 		return r;
 	if (lost)

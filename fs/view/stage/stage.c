@@ -177,6 +177,17 @@ void stage_settle(struct view *view, struct inode *inode)
 		settle_trees(view, tree, NULL);
 }
 
+bool stage_gives_way(struct view *view, struct inode *dir, int result)
+{
+	const struct stage_tree *tree = result == -ENOSPC ? standing_of(dir).tree : NULL;
+
+	if (!tree)
+		return false;
+	view_unlock(view);
+	settle_trees(view, tree, NULL);
+	return true;
+}
+
 /* Past a limit, the writer waits until the stage is empty. */
 int stage_before_change(struct view *view, struct inode *inode, int64_t bytes)
 {

@@ -68,6 +68,12 @@ void stage_plant(struct view *view, const struct change *change, struct inode *i
 /* A name was made in a folder that may be staged, whose descriptor this is. If it fails, the name is gone. */
 int stage_note_made(struct view *view, const struct change *change, int dir_fd, struct backing *made);
 
+/*
+ * After a change of a folder's names. True if that has found the stage's disk full. The tree is then settled,
+ * tree_lock has been released, and the request must start over.
+ */
+bool stage_gives_way(struct view *view, struct inode *dir, int result);
+
 /* After the gate, for any change of data or attributes. Returns result. */
 int stage_note_change(const struct change *change, int result);
 
