@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -28,6 +29,7 @@ struct host_snapshot {
 	json_t *hidden;
 	int mounts_fd;
 	char *mounts;
+	bool mounts_differ;
 };
 
 /* Returns whether the path leads anywhere. */
@@ -297,7 +299,7 @@ void host_snapshot_free(struct host_snapshot *snapshot)
 	free(snapshot);
 }
 
-bool host_snapshot_is_current(const struct host_snapshot *snapshot)
+bool host_snapshot_is_current(struct host_snapshot *snapshot)
 {
 	AUTO(json_decref)
 	json_t *hidden = credentials_hidden_paths(snapshot->node->config->credentials);
@@ -307,6 +309,11 @@ bool host_snapshot_is_current(const struct host_snapshot *snapshot)
 	if (system_copy_refresh(snapshot->node->system, &version, &(struct fault){ 0 }) < 0 ||
 	    version != snapshot->system_version || !stamps_are_current(&snapshot->stamps))
 		return false;
-	return json_equal(hidden, snapshot->hidden) && snapshot_read_mounts(snapshot, &mounts) == 0 &&
-	       strcmp(mounts, snapshot->mounts) == 0;
+	if (!json_equal(hidden, snapshot->hidden))
+		return false;
+	/* Linux reports each change to the table once. */
+	if (poll(&(struct pollfd){ .fd = snapshot->mounts_fd, .events = POLLPRI }, 1, 0) != 0)
+		snapshot->mounts_differ |=
+			snapshot_read_mounts(snapshot, &mounts) < 0 || strcmp(mounts, snapshot->mounts) != 0;
+	return !snapshot->mounts_differ;
 }

@@ -18,7 +18,7 @@ int host_snapshot_new(const struct node *node, const struct masks *masks, struct
 void host_snapshot_free(struct host_snapshot *snapshot);
 DEFINE_AUTO(host_snapshot, host_snapshot_free)
 
-bool host_snapshot_is_current(const struct host_snapshot *snapshot);
+bool host_snapshot_is_current(struct host_snapshot *snapshot);
 
 /* Reads a mount table of /proc from its start. *ret is malloc'd. */
 int mount_table_read(int fd, char **ret);

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/cleanup.h"
 #include "base/dir.h"
@@ -31,10 +33,11 @@ static int search_in(struct search *search, size_t length, const char *name, con
 	return length + added < PATH_MAX ? search_from(search, length + added, pattern) : 0;
 }
 
-/* Walking these would add most of a second to each job, so a pattern must name them. */
+/* Walking these would add most of a second to each job, /sys with many processors. A pattern must name them.
+ */
 static bool is_system_folder(const char *name)
 {
-	static const char *const names[] = { "usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32" };
+	static const char *const names[] = { "usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "sys" };
 
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		if (!strcmp(name, names[i]))
@@ -50,6 +53,17 @@ static bool is_folder(DIR *folder, const struct dirent *entry)
 		return entry->d_type == DT_DIR;
 	return fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
 	       S_ISDIR(status.st_mode);
+}
+
+/* On these filesystems each subfolder adds a link. That saves listing dpkg's thousands of files. */
+static bool lacks_subfolders(const char *path)
+{
+	struct statfs files;
+	struct stat status;
+
+	return stat(path, &status) == 0 && status.st_nlink == 2 && statfs(path, &files) == 0 &&
+	       (files.f_type == EXT4_SUPER_MAGIC || files.f_type == XFS_SUPER_MAGIC ||
+		files.f_type == TMPFS_MAGIC || files.f_type == SYSFS_MAGIC);
 }
 
 /* pattern begins with part, and rest follows that. */
@@ -99,6 +113,8 @@ static int search_from(struct search *search, size_t length, const char *pattern
 		if (result < 0 || (length && !*rest))
 			return result;
 		search->path[length] = 0;
+		if (length && lacks_subfolders(search->path))
+			return 0;
 	}
 	return search_listing(search, length, part, pattern, rest);
 }
@@ -135,7 +151,8 @@ static int cover_destination(const char *path, void *data)
 	char real[PATH_MAX];
 
 	(void)data;
-	if (!realpath(path, real))
+	/* Most of what a search tries is not there, and realpath takes a call for each name. */
+	if (stat(path, &(struct stat){ 0 }) < 0 || !realpath(path, real))
 		return cover_is_unreachable(errno) ? 0 : -errno;
 	/* These are the job's own. */
 	if (!strcmp(real, "/") || path_beneath(real, "/dev") || path_beneath(real, "/proc"))
