@@ -185,6 +185,20 @@ bool glob_spells(const struct glob *glob, uint64_t state, const char *name)
 	return false;
 }
 
+bool glob_meets(const char *pattern, const char *path)
+{
+	struct glob glob;
+	uint64_t state;
+
+	if (!glob_compile(pattern, &glob))
+		return true;
+	state = glob_start(&glob);
+	for (const char *at = path; state && !glob_accepts(&glob, state) && *(at += strspn(at, "/"));
+	     at = strchrnul(at, '/'))
+		state = glob_step(&glob, state, at);
+	return state != 0;
+}
+
 bool glob_matches(const char *pattern, const char *path)
 {
 	struct glob glob;

@@ -13,6 +13,9 @@
 /* Names are separated by slashes; empty ones don't count. False if the pattern has too many names. */
 bool glob_matches(const char *pattern, const char *path);
 
+/* Whether the pattern can match the path, a folder above it or something beneath it. */
+bool glob_meets(const char *pattern, const char *path);
+
 /*
  * The same, a name at a time, for walking a tree. A state has a bit for each place in the pattern that the
  * names so far can lead to. At 0, nothing beneath can match.

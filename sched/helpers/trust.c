@@ -105,6 +105,8 @@ static int bundle_write(const struct trust *trust, const char *extra, struct fau
 		if (r < 0 && r != -ENOENT)
 			return fault_set(fault, r, "read \"%s\"", system_bundles[i]);
 	}
+	if (system)
+		keep_certificates(system);
 	if (asprintf(&text, "%s\n%s\n%s\n", system ?: "", extra ?: "", ca_certificate(trust->ca)) < 0)
 		text = NULL;
 	r = text ? bundle_replace(trust->bundle_path, text) : -ENOMEM;

@@ -6,6 +6,9 @@
 
 static const char *const system_paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32" };
 
+#define QUOTED(word) #word
+#define TEXT_OF(macro) QUOTED(macro)
+
 #define ALTERNATIVES_PATH "/etc/alternatives"
 
 /* In the system copy, in place of the host's. Process 1 mounts each context's own over the first. */
@@ -13,7 +16,7 @@ static const struct {
 	const char *name, *text;
 } own_etc_files[] = {
 	{ "passwd", "" },
-	{ "group", "root:x:0:\n" JOB_USER_NAME ":x:" JOB_USER_ID_TEXT ":\nnogroup:x:65534:\n" },
+	{ "group", "root:x:0:\n" JOB_USER_NAME ":x:" TEXT_OF(JOB_USER_ID) ":\nnogroup:x:65534:\n" },
 	{ "hostname", JOB_USER_HOST "\n" },
 	{ "hosts", "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " JOB_USER_HOST "\n" },
 	{ "nsswitch.conf",
@@ -27,6 +30,9 @@ static const struct {
 /* In these, the system copy has an empty folder for each that jobs get. */
 #define OUTLINED_RUN 0
 static const char *const outlined_folders[] = { [OUTLINED_RUN] = "/run", "/var/lib", "/var/cache" };
+
+/* In this folder of the system copy, links name what process 1 masks in those. */
+#define STRAYS_NAME "strays"
 
 /* These, like each of sandbox.paths, may be a Java installation, or hold several. */
 static const char *const java_folders[] = { "/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local" };

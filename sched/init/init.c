@@ -223,6 +223,7 @@ int init_main(bool is_in_bundle)
 				     command_expect_terminal(&event.fault) < 0))
 		return init_report_failure(&event, "start the command");
 	system_steps_place_services(order.is_background);
+	system_steps_make_var_tmp();
 	started = command_start(&settings, &strings, &spawner, &outcome, &event.fault);
 	if (spawner_close(&spawner, &event.fault) < 0 || started < 0)
 		return init_report_failure(&event, "start the command");

@@ -48,9 +48,12 @@ void mount_steps_put(struct mount_steps *steps, enum mount_step_kind kind, const
 
 bool mount_steps_show(const struct mount_steps *steps, const char *path)
 {
-	for (size_t i = 0; i < steps->count; i++)
-		if (steps->items[i].kind == STEP_SHOW && path_beneath(path, steps->items[i].target))
-			return true;
+	for (size_t i = steps->count; i-- > 0;) {
+		const struct mount_step *step = &steps->items[i];
+
+		if ((step->kind == STEP_SHOW || step->kind == STEP_MASK) && path_beneath(path, step->target))
+			return step->kind == STEP_SHOW;
+	}
 	return false;
 }
 

@@ -53,7 +53,7 @@ void mount_steps_add(struct mount_steps *steps, struct mount_step step);
 void mount_steps_put(struct mount_steps *steps, enum mount_step_kind kind, const char *target,
 		     const char *source);
 
-/* Whether a STEP_SHOW has the path as its target, or beneath that. */
+/* Whether a STEP_SHOW has the path as its target, or beneath that, and no later STEP_MASK. */
 bool mount_steps_show(const struct mount_steps *steps, const char *path);
 
 /* Adds a link at target that says what the one at path does. */

@@ -12,6 +12,9 @@
 #define SERVICES_PATH "/run/" SERVICES_NAME
 #define SHARED_SERVICES_PATH "/tmp/.run"
 
+/* Within the context. Like scratch, HOME lasts, counts towards the quota and has no history. */
+#define VAR_TMP_FOLDER ".home/.var-tmp"
+
 /* What runtimes count processors and size their pages by. */
 static const char *const machine_facts[] = { "/sys/devices/system/cpu", "/sys/devices/system/node",
 					     "/sys/kernel/mm/transparent_hugepage" };
@@ -21,13 +24,45 @@ static DIR *copy_open(struct mount_steps *steps, const char *path)
 	return opendir(mount_steps_text(steps, "%s%s", steps->settings->system_copy, path));
 }
 
-static void add_host_folder(struct mount_steps *steps, const char *path)
+static void add_host_path(struct mount_steps *steps, const char *path)
 {
 	struct stat status;
 
 	if (!path_beneath(path, steps->settings->volume_path) && lstat(path, &status) == 0 &&
-	    S_ISDIR(status.st_mode) && (status.st_mode & S_IXOTH))
-		mount_steps_put(steps, STEP_SHOW, path, NULL);
+	    (S_ISDIR(status.st_mode) ? status.st_mode & S_IXOTH : S_ISREG(status.st_mode)))
+		mount_steps_add(steps, (struct mount_step){ .kind = STEP_SHOW,
+							    .target = path,
+							    .is_file = S_ISREG(status.st_mode) });
+}
+
+/* What sandbox.paths names is shown whole. */
+static void add_stray(struct mount_steps *steps, int dir_fd, const char *name)
+{
+	char path[PATH_MAX] = "";
+
+	steps->out_of_memory |= readlinkat(dir_fd, name, path, PATH_MAX - 1) < 0 && errno != ENOENT;
+	for (char **shown = steps->settings->paths; *shown; shown++)
+		if (path_beneath(path, *shown))
+			return;
+	if (path[0])
+		mount_steps_put(steps, STEP_MASK, mount_steps_text(steps, "%s", path), NULL);
+}
+
+static void add_var_folders(struct mount_steps *steps)
+{
+	AUTO(closedir) DIR *strays = copy_open(steps, "/" STRAYS_NAME);
+
+	if (!strays)
+		return;
+	for (size_t i = 0; i < COUNT_OF(outlined_folders); i++) {
+		AUTO(closedir) DIR *dir = i == OUTLINED_RUN ? NULL : copy_open(steps, outlined_folders[i]);
+
+		for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;)
+			add_host_path(steps,
+				      mount_steps_text(steps, "%s/%s", outlined_folders[i], entry->d_name));
+	}
+	for (struct dirent *entry; dir_next(strays, &entry) > 0;)
+		add_stray(steps, dirfd(strays), entry->d_name);
 }
 
 void system_steps_add_state(struct mount_steps *steps)
@@ -36,15 +71,11 @@ void system_steps_add_state(struct mount_steps *steps)
 	mount_steps_put(steps, STEP_LINK, "/var/run", "/run");
 	mount_steps_put(steps, STEP_LINK, "/var/lock", "/run/lock");
 	for (size_t i = 0; i < COUNT_OF(machine_facts); i++)
-		add_host_folder(steps, machine_facts[i]);
+		add_host_path(steps, machine_facts[i]);
 	cgroup_view_plan(steps, STEP_FOLDER);
-	for (size_t i = 0; i < COUNT_OF(outlined_folders); i++) {
-		AUTO(closedir) DIR *dir = i == OUTLINED_RUN ? NULL : copy_open(steps, outlined_folders[i]);
-
-		for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;)
-			add_host_folder(steps,
-					mount_steps_text(steps, "%s/%s", outlined_folders[i], entry->d_name));
-	}
+	add_var_folders(steps);
+	/* The rest of its folder is a hundred others, which each rule with "**" would have to search. */
+	add_host_path(steps, "/var/cache/man/index.db");
 }
 
 static void add_optional_link(struct mount_steps *steps, const char *path, const char *destination)
@@ -64,7 +95,8 @@ void system_steps_add_links(struct mount_steps *steps)
 		add_optional_link(steps, mount_steps_text(steps, "/run/%s", entry->d_name), SERVICES_NAME);
 	if (has_service)
 		add_optional_link(steps, SERVICES_PATH, SHARED_SERVICES_PATH);
-	add_optional_link(steps, "/var/tmp", "/tmp");
+	add_optional_link(steps, "/var/tmp",
+			  mount_steps_text(steps, "%s/" VAR_TMP_FOLDER, steps->settings->context_path));
 }
 
 /* Whether one of the steps needs a link in the folder, at any depth, or a mount point that the copy lacks. */
@@ -176,4 +208,12 @@ void system_steps_place_services(bool is_background)
 		return;
 	unlink(SERVICES_PATH);
 	mkdir(SERVICES_PATH, 0755);
+}
+
+void system_steps_make_var_tmp(void)
+{
+	char path[PATH_MAX] = "";
+
+	if (readlink("/var/tmp", path, PATH_MAX - 1) > 0 && access(path, F_OK) < 0)
+		mkdir(path, 0700);
 }

@@ -21,3 +21,6 @@ void system_steps_add_writable(struct mount_steps *steps);
  * jobs can reach them only if those are in scratch. They are, once a background job has run.
  */
 void system_steps_place_services(bool is_background);
+
+/* For the same moment. Makes the folder that /var/tmp leads to, if that is missing and there is room. */
+void system_steps_make_var_tmp(void);

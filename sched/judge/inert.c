@@ -16,8 +16,10 @@
 #include "sched/policy/sources-declared.h"
 
 /* What every job sees of the host, and has of its own. sched/init/plan.c builds them. */
-static const char *const system_trees[] = { "/usr",   "/bin",    "/sbin", "/lib", "/lib32",
-					    "/lib64", "/libx32", "/etc",  "/dev" };
+static const char *const system_trees[] = {
+	"/usr", "/bin", "/sbin", "/lib",       "/lib32",   "/lib64",    "/libx32",  "/etc",
+	"/dev", "/run", "/sys",  "/var/cache", "/var/lib", "/var/lock", "/var/run",
+};
 static const char *const own_trees[] = {
 	"/proc",    "/dev/null", "/dev/zero", "/dev/full",  "/dev/random", "/dev/urandom", "/dev/tty",
 	"/dev/pts", "/dev/ptmx", "/dev/fd",   "/dev/stdin", "/dev/stdout", "/dev/stderr",  "/dev/shm",
@@ -45,25 +47,10 @@ void inert_add(struct inert_search *search, const char *file, const char *rule, 
 	entry_add(search, file, rule, "has no effect", why);
 }
 
-/* Whether the pattern can match the path, a folder above it or something beneath it. */
-static bool pattern_meets(const char *pattern, const char *path)
-{
-	struct glob glob;
-	uint64_t state;
-
-	if (!glob_compile(pattern, &glob))
-		return true;
-	state = glob_start(&glob);
-	for (const char *at = path; state && !glob_accepts(&glob, state) && *(at += strspn(at, "/"));
-	     at = strchrnul(at, '/'))
-		state = glob_step(&glob, state, at);
-	return state != 0;
-}
-
 static bool pattern_meets_any(const char *pattern, const char *const *paths, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (pattern_meets(pattern, paths[i]))
+		if (glob_meets(pattern, paths[i]))
 			return true;
 	}
 	return false;
@@ -76,7 +63,7 @@ static bool meets_shown_path(const struct config *config, const char *pattern)
 	if (pattern_meets_any(pattern, system_trees, COUNT_OF(system_trees)))
 		return true;
 	for (char **path = config->sandbox_paths; *path; path++) {
-		if (pattern_meets(pattern, *path) || (realpath(*path, real) && pattern_meets(pattern, real)))
+		if (glob_meets(pattern, *path) || (realpath(*path, real) && glob_meets(pattern, real)))
 			return true;
 	}
 	return false;
@@ -106,8 +93,14 @@ static void check_file_denial(struct inert_search *search, const struct setting 
 	    pattern_meets_any(pattern, own_trees, COUNT_OF(own_trees)))
 		inert_add(search, SETTINGS_FILE, rule->text,
 			  "a job has its own /proc and /dev, which programs need and no rule covers");
-	else if (!meets_shown_path(search->config, pattern) &&
-		 !(setting_is_masked(rule) && links_to_shown_path(search->config, pattern)))
+	else if (meets_shown_path(search->config, pattern) ||
+		 (setting_is_masked(rule) && links_to_shown_path(search->config, pattern)))
+		return;
+	else if (path_beneath(pattern, "/var/tmp"))
+		inert_add(search, SETTINGS_FILE, rule->text,
+			  "a job has its own /var/tmp, which a rule can name as " SETTINGS_WORKSPACE
+			  "/.home/.var-tmp");
+	else
 		inert_add(
 			search, SETTINGS_FILE, rule->text,
 			"jobs see nothing at that path, unless a grant puts it there; a path in the context "

@@ -2,7 +2,6 @@
 #pragma once
 
 #define JOB_USER_ID 1000 /* user and group */
-#define JOB_USER_ID_TEXT "1000"
 #define JOB_USER_NAME "workfs"
 #define JOB_USER_HOST "workfs"
 #define JOB_USER_SHELL "/bin/bash"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/path.h"
+#include "base/cleanup.h"
 #include "sched/system/package-records.h"
 
 const char *const etc_records[ETC_RECORD_COUNT] = { "/var/lib/dpkg/status", "/var/lib/ucf/hashfile" };
@@ -33,46 +33,6 @@ static const char *const left_out_paths[] = {
 	"rc?.d",
 	"systemd",
 	"workfs",
-};
-
-/* What installing a package generates, and the settings of language runtimes, which images edit. */
-static const char *const generated_paths[] = {
-	"ImageMagick-*",
-	"R",
-	"ca-certificates/extracted",
-	"crypto-policies",
-	"debian_version",
-	"fonts",
-	"inputrc",
-	"java*",
-	"ld-musl-*",
-	"ld.so.*",
-	"localtime",
-	"mailcap",
-	"maven/logging",
-	"maven/m2.conf",
-	"mime.types",
-	"mono",
-	"os-release",
-	"papersize",
-	"perl",
-	"php",
-	"pki/ca-trust",
-	"pki/java",
-	"pki/tls/cert.pem",
-	"pki/tls/certs",
-	"pki/tls/openssl.cnf",
-	"protocols",
-	"python3*",
-	"services",
-	"sgml",
-	"shells",
-	"ssl/cert.pem",
-	"ssl/certs",
-	"ssl/openssl.cnf",
-	"texmf",
-	"timezone",
-	"xml",
 };
 
 struct shipped_file {
@@ -136,22 +96,10 @@ bool name_suggests_secret(const char *name)
 	return matches_any(secret_names, COUNT_OF(secret_names), name, FNM_CASEFOLD);
 }
 
-bool etc_holds_generated(const char *path)
+bool etc_is_left_out(const char *path)
 {
-	for (size_t i = 0; i < COUNT_OF(generated_paths); i++)
-		if (path_beneath(generated_paths[i], path))
-			return true;
-	return false;
-}
-
-enum etc_class etc_classify(const char *path, enum etc_class parent)
-{
-	if (name_suggests_secret(basename(path)) ||
-	    matches_any(left_out_paths, COUNT_OF(left_out_paths), path, 0))
-		return ETC_LEFT_OUT;
-	if (parent == ETC_GENERATED || matches_any(generated_paths, COUNT_OF(generated_paths), path, 0))
-		return ETC_GENERATED;
-	return ETC_PACKAGED;
+	return name_suggests_secret(basename(path)) ||
+	       matches_any(left_out_paths, COUNT_OF(left_out_paths), path, 0);
 }
 
 /* md5 may be NULL. */
@@ -171,14 +119,19 @@ bool etc_rule_is_shipped(const struct etc_rule *rule, const char *path)
 	return rule_has(rule, path, NULL);
 }
 
-bool etc_rule_shows(const struct etc_rule *rule, const char *path, enum etc_class class, const char *data,
-		    size_t size)
+bool etc_rule_is_unchanged(const struct etc_rule *rule, const char *path, const char *data, size_t size)
+{
+	char md5[MD5_DIGEST_STRING_LENGTH];
+
+	return rule_has(rule, path, MD5Data((const uint8_t *)data, size, md5));
+}
+
+bool data_holds_private_key(const char *data, size_t size)
 {
 	static const char *const key_marks[] = { "PRIVATE KEY-----", "PRIVATE KEY BLOCK-----" };
-	char md5[MD5_DIGEST_STRING_LENGTH];
 
 	for (size_t i = 0; i < COUNT_OF(key_marks); i++)
 		if (memmem(data, size, key_marks[i], strlen(key_marks[i])))
-			return false;
-	return class == ETC_GENERATED || rule_has(rule, path, MD5Data((const uint8_t *)data, size, md5));
+			return true;
+	return false;
 }

@@ -2,6 +2,7 @@ system_copy = declare_dependency(
   dependencies: [base, libmd, threads],
   link_with: static_library('system-copy',
     'etc-rule.c',
+    'etc-shapes.c',
     'package-records.c',
     'stamps.c',
     'system-copy.c',

@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "sched/init/host-paths.h"
 #include "sched/system/etc-rule.h"
+#include "sched/system/etc-shapes.h"
 #include "sched/system/stamps.h"
 #include "sched/system/var-rule.h"
 
@@ -41,12 +42,6 @@ struct sync {
 	int root_fd;
 	char path[PATH_MAX]; /* on the host, of what is being copied */
 	bool has_changed;
-};
-
-/* The names that a folder of the copy is to keep. */
-struct kept {
-	struct table names;
-	size_t count;
 };
 
 int system_copy_new(const char *parent, const char *volume_path, struct system_copy **ret,
@@ -149,23 +144,51 @@ static const char *sync_relative(const struct sync *sync)
 	return sync->path + strlen("/etc/");
 }
 
-/* These four return 1 if the name is in the copy, 0 if it is left out, or a negative errno. */
-static int copy_file(struct sync *sync, int from_fd, int to_fd, const char *name, enum etc_class class)
+/* False if jobs must not have any of it. *ret_data is the caller's to free in either case. */
+static bool read_public(int dir_fd, const char *name, char **ret_data, struct file_content *ret)
 {
-	AUTO(close) int fd = -1;
-	AUTO(free) char *data = NULL;
-	struct file_content content = { 0 };
+	AUTO(close) int fd = openat(dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	struct stat status;
 
-	if (class == ETC_PACKAGED && !etc_rule_is_shipped(&sync->rule, sync_relative(sync)))
-		return 0;
-	fd = openat(from_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || !(status.st_mode & S_IROTH) ||
-	    io_read_all(fd, FILE_SIZE_MAX, &data, &content.size) < 0 ||
-	    !etc_rule_shows(&sync->rule, sync_relative(sync), class, data, content.size))
+	    io_read_all(fd, FILE_SIZE_MAX, ret_data, &ret->size) < 0)
+		return false;
+	ret->data = *ret_data;
+	ret->mode = status.st_mode & S_IXOTH ? 0755 : 0644;
+	return !data_holds_private_key(ret->data, ret->size);
+}
+
+/* These five return 1 if the name is in the copy, 0 if it is left out, or a negative errno. */
+static int copy_shipped(struct sync *sync, int from_fd, int to_fd, const char *name)
+{
+	AUTO(free) char *data = NULL;
+	struct file_content content = { 0 };
+
+	if (!etc_rule_is_shipped(&sync->rule, sync_relative(sync)) ||
+	    !read_public(from_fd, name, &data, &content) ||
+	    !etc_rule_is_unchanged(&sync->rule, sync_relative(sync), data, content.size))
 		return 0;
-	content.data = data;
-	content.mode = status.st_mode & S_IXOTH ? 0755 : 0644;
+	return put_file(sync, to_fd, name, content) ?: 1;
+}
+
+static int copy_extract(struct sync *sync, int from_fd, int to_fd, const char *name)
+{
+	const struct etc_shape *shape = etc_shape_find(sync_relative(sync));
+	AUTO(buffer_clear) struct buffer parts = { 0 };
+	AUTO(free) char *data = NULL;
+	struct file_content content = { 0 };
+	int r;
+
+	if (!shape)
+		return 0;
+	stamps_add(&sync->copy->stamps, sync->path);
+	if (!read_public(from_fd, name, &data, &content))
+		return 0;
+	r = etc_shape_extract(shape, data, content.size, &parts);
+	if (r < 0 || buffer_size(&parts) == 0)
+		return r;
+	content.data = buffer_front(&parts);
+	content.size = buffer_size(&parts);
 	return put_file(sync, to_fd, name, content) ?: 1;
 }
 
@@ -178,10 +201,9 @@ static int copy_link(struct sync *sync, int from_fd, int to_fd, const char *name
 	return put_link(sync, to_fd, name, destination) ?: 1;
 }
 
-static int copy_entries(struct sync *sync, DIR *from, int to_fd, enum etc_class class, int depth);
+static int copy_entries(struct sync *sync, DIR *from, int to_fd, int depth);
 
-static int copy_folder(struct sync *sync, int from_fd, int to_fd, const char *name, enum etc_class class,
-		       int depth)
+static int copy_folder(struct sync *sync, int from_fd, int to_fd, const char *name, int depth)
 {
 	AUTO(closedir) DIR *from = dir_adopt(open_beneath(from_fd, name, O_RDONLY | O_DIRECTORY, 0));
 	AUTO(close) int fd = from ? put_folder(sync, to_fd, name) : -1;
@@ -193,57 +215,58 @@ static int copy_folder(struct sync *sync, int from_fd, int to_fd, const char *na
 	/* Process 1 mounts the host's own, which has only links, and many. */
 	if (!strcmp(sync->path, ALTERNATIVES_PATH))
 		return 1;
-	return copy_entries(sync, from, fd, class, depth) ?: 1;
+	return copy_entries(sync, from, fd, depth) ?: 1;
 }
 
-static int copy_entry(struct sync *sync, int from_fd, int to_fd, const char *name, enum etc_class parent,
-		      int depth)
+static int copy_entry(struct sync *sync, int from_fd, int to_fd, const char *name, int depth)
 {
 	const int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
-	enum etc_class class = etc_classify(sync_relative(sync), parent);
 	struct statx status;
 
-	if (class == ETC_LEFT_OUT || !strcmp(sync->path, sync->copy->volume_path) ||
+	if (etc_is_left_out(sync_relative(sync)) || !strcmp(sync->path, sync->copy->volume_path) ||
 	    path_beneath(sync->copy->path, sync->path) ||
 	    statx(from_fd, name, flags, STATX_TYPE | STATX_MODE, &status) < 0)
 		return 0;
 	if (S_ISLNK(status.stx_mode))
 		return copy_link(sync, from_fd, to_fd, name);
-	if (class == ETC_GENERATED)
-		stamps_add(&sync->copy->stamps, sync->path);
 	if (S_ISREG(status.stx_mode))
-		return copy_file(sync, from_fd, to_fd, name, class);
-	/* What is mounted in /etc, such as a pod's secrets, is no package's. */
-	if (!S_ISDIR(status.stx_mode) || (~status.stx_mode & (S_IROTH | S_IXOTH)) || depth == DEPTH_MAX ||
-	    (class != ETC_GENERATED && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
-	     strcmp(sync->path, ALTERNATIVES_PATH) != 0 && !etc_holds_generated(sync_relative(sync))))
+		return copy_shipped(sync, from_fd, to_fd, name) ?: copy_extract(sync, from_fd, to_fd, name);
+	if (!S_ISDIR(status.stx_mode))
 		return 0;
-	return copy_folder(sync, from_fd, to_fd, name, class, depth + 1);
+	/* What is mounted elsewhere in /etc, such as a pod's secrets, is no package's. */
+	if (etc_shapes_reach(sync_relative(sync)))
+		stamps_add(&sync->copy->stamps, sync->path);
+	else if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
+		 strcmp(sync->path, ALTERNATIVES_PATH) != 0)
+		return 0;
+	if ((~status.stx_mode & (S_IROTH | S_IXOTH)) || depth == DEPTH_MAX)
+		return 0;
+	return copy_folder(sync, from_fd, to_fd, name, depth + 1);
 }
 
-static int kept_add(struct kept *kept, const char *name)
+/* kept has the names that a folder of the copy is to keep. */
+static int kept_add(struct table *kept, const char *name)
 {
-	kept->count++;
-	return file_map_add(&kept->names, 0, text_hash(name)) ? 0 : -ENOMEM;
+	return file_map_add(kept, 0, text_hash(name)) ? 0 : -ENOMEM;
 }
 
-static void auto_kept_clear(struct kept *kept)
+static void auto_kept_clear(struct table *kept)
 {
-	file_map_clear(&kept->names);
+	file_map_clear(kept);
 }
 
-static int remove_others(struct sync *sync, int dir_fd, struct kept *kept)
+static int remove_others(struct sync *sync, int dir_fd, struct table *kept)
 {
 	AUTO(closedir) DIR *dir = dir_open(dir_fd);
 	int r = dir ? 0 : -errno;
 
 	for (struct dirent *entry; r == 0 && dir && dir_next(dir, &entry) > 0;)
-		if (!file_map_find(&kept->names, 0, text_hash(entry->d_name)))
+		if (!file_map_find(kept, 0, text_hash(entry->d_name)))
 			r = sync_remove(sync, dir_fd, entry->d_name);
 	return r;
 }
 
-static int put_own_files(struct sync *sync, int etc_fd, struct kept *kept)
+static int put_own_files(struct sync *sync, int etc_fd, struct table *kept)
 {
 	int r = put_link(sync, etc_fd, "mtab", "/proc/self/mounts") ?: kept_add(kept, "mtab");
 
@@ -256,18 +279,18 @@ static int put_own_files(struct sync *sync, int etc_fd, struct kept *kept)
 	return r;
 }
 
-static int copy_entries(struct sync *sync, DIR *from, int to_fd, enum etc_class class, int depth)
+static int copy_entries(struct sync *sync, DIR *from, int to_fd, int depth)
 {
-	AUTO(kept_clear) struct kept kept = { 0 };
+	AUTO(kept_clear) struct table kept = { 0 };
 	size_t length = strlen(sync->path);
 	int r = depth == 0 ? put_own_files(sync, to_fd, &kept) : 0;
 
 	for (struct dirent *entry; r >= 0 && kept.count < FOLDER_ENTRIES_MAX && dir_next(from, &entry) > 0;) {
-		if (file_map_find(&kept.names, 0, text_hash(entry->d_name)) ||
+		if (file_map_find(&kept, 0, text_hash(entry->d_name)) ||
 		    snprintf(sync->path + length, PATH_MAX - length, "/%s", entry->d_name) >=
 			    (int)(PATH_MAX - length))
 			continue;
-		r = copy_entry(sync, dirfd(from), to_fd, entry->d_name, class, depth);
+		r = copy_entry(sync, dirfd(from), to_fd, entry->d_name, depth);
 		if (r > 0)
 			r = kept_add(&kept, entry->d_name);
 	}
@@ -284,15 +307,26 @@ static int copy_etc(struct sync *sync)
 
 	if (!etc)
 		return to_fd < 0 ? to_fd : -errno;
-	return etc_rule_load(&sync->rule) ?: copy_entries(sync, etc, to_fd, ETC_PACKAGED, 0);
+	return etc_rule_load(&sync->rule) ?: copy_entries(sync, etc, to_fd, 0);
 }
 
 /* The folders of the copy that only name what was found. */
 struct outline {
 	struct sync *sync;
-	int fds[COUNT_OF(outlined_folders)];
-	struct kept kept[COUNT_OF(outlined_folders)];
+	int fds[COUNT_OF(outlined_folders)], strays_fd;
+	struct table kept[COUNT_OF(outlined_folders)], kept_strays;
 };
+
+/* A mask goes with the file that it covered, so one that is replaced must change the copy. */
+static int outline_add_stray(void *data, const char *path, ino_t inode)
+{
+	struct outline *outline = data;
+	char name[48];
+
+	snprintf(name, sizeof(name), "%jx-%jx", (uintmax_t)text_hash(path), (uintmax_t)inode);
+	return put_link(outline->sync, outline->strays_fd, name, path)
+		       ?: kept_add(&outline->kept_strays, name);
+}
 
 static int outline_add(void *data, const char *path)
 {
@@ -311,19 +345,24 @@ static int outline_add(void *data, const char *path)
 static int outline_var(struct sync *sync)
 {
 	AUTO(close) int var_fd = put_folder(sync, sync->root_fd, "var");
-	struct outline outline = { .sync = sync };
-	int r = var_fd < 0 ? var_fd : 0;
+	AUTO(close) int strays_fd = var_fd < 0 ? var_fd : put_folder(sync, sync->root_fd, STRAYS_NAME);
+	struct outline outline = { .sync = sync, .strays_fd = strays_fd };
+	const struct var_search search = { sync->copy->volume_path, &sync->copy->stamps, outline_add,
+					   outline_add_stray, &outline };
+	int r = strays_fd < 0 ? strays_fd : 0;
 
 	for (size_t i = 0; i < COUNT_OF(outlined_folders); i++) {
 		outline.fds[i] = r < 0 ? r : put_folder(sync, sync->root_fd, outlined_folders[i] + 1);
 		r = outline.fds[i] < 0 ? outline.fds[i] : 0;
 	}
-	r = r ?: var_rule_search(sync->copy->volume_path, outline_add, &outline);
+	r = r ?: var_rule_search(&search);
 	for (size_t i = 0; i < COUNT_OF(outlined_folders); i++) {
 		r = r ?: remove_others(sync, outline.fds[i], &outline.kept[i]);
 		auto_kept_clear(&outline.kept[i]);
 		fd_close(&outline.fds[i]);
 	}
+	r = r ?: remove_others(sync, strays_fd, &outline.kept_strays);
+	auto_kept_clear(&outline.kept_strays);
 	return r;
 }
 

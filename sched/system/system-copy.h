@@ -3,8 +3,9 @@
  * a secret that is put into the host's /etc later can't appear in it. It is brought up to date in place, so
  * running jobs follow the host too. It holds:
  *
- *   etc/                       what etc-rule.h shows, and the files that every sandbox has of its own
+ *   etc/                       what etc-rule.h and etc-shapes.h show, and every sandbox's own files
  *   var/lib/, var/cache/, run/ an empty folder for each that var-rule.h finds
+ *   strays/                    a link to each thing in those that jobs must not see
  *
  * Thread-safe. It blocks on the host's folders, though never on the volume.
  */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/dir.h"
+#include "base/glob.h"
 #include "base/path.h"
 #include "sched/system/etc-rule.h"
 #include "sched/system/package-records.h"
@@ -13,12 +14,30 @@
 #define LINK_DEPTH_MAX 4
 #define WALK_ENTRIES_MAX 50000
 #define TMPFILES_FOLDER "/usr/lib/tmpfiles.d"
+#define KNOWN_DEPTH_MAX 32
+#define KNOWN_ENTRIES_MAX 500000
+#define STRAYS_MAX 256 /* each costs a mount; a folder with more is left out */
+#define GEMS_FOLDER "/var/lib/gems"
+#define GEM_STAMPS_MAX 256
 
-/* Programs name these themselves, so no link leads to them. */
-static const char *const known_folders[] = {
-	"/var/cache/fontconfig", "/var/cache/man",     "/var/lib/dpkg",
-	"/var/lib/gems",         "/var/lib/sgml-base", "/var/lib/texmf",
+/* Programs name these themselves, so no link leads to them. The patterns say what belongs in each. */
+static const struct known_folder {
+	const char *path, *const *patterns;
+} known_folders[] = {
+#define PATTERNS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+	{ "/var/cache/fontconfig", PATTERNS("CACHEDIR.TAG", "*.cache-*") },
+	{ "/var/lib/dpkg",
+	  PATTERNS("alternatives", "arch", "arch-native", "available*", "cmethopt", "diversions*", "info",
+		   "lock*", "parts", "statoverride*", "status*", "triggers", "updates") },
+	{ GEMS_FOLDER, PATTERNS("*/specifications/**/*.gemspec", "*/cache/*.gem", "*/plugins/*_plugin.rb",
+				"*/doc/*/ri", "*/doc/*/rdoc") },
+	{ "/var/lib/sgml-base", PATTERNS("supercatalog*") },
+	{ "/var/lib/texmf", PATTERNS("ls-R*", "*-DEBIAN", "*-TEXLIVE*", "dvipdfmx", "dvips", "fonts",
+				     "lua*-cache", "tex", "web2c", "xdvi") },
 };
+
+/* Within GEMS_FOLDER, each gem's own. */
+static const char *const *const gem_patterns = PATTERNS("*/gems/*", "*/extensions/*/*/*");
 
 static bool is_public(const struct stat *status)
 {
@@ -79,33 +98,141 @@ static bool is_part_of_usr(const char *folder)
 	       leads_into(AT_FDCWD, share, DT_UNKNOWN, folder, 0);
 }
 
-static bool is_shown(char *path)
+static bool any_fits(const char *const *patterns, const char *path, bool (*fits)(const char *, const char *))
+{
+	while (*patterns && !fits(*patterns, path))
+		patterns++;
+	return *patterns;
+}
+
+struct stray_walk {
+	const struct var_search *search;
+	const struct known_folder *folder;
+	char path[PATH_MAX];
+	size_t depth, entries, strays, stamps;
+};
+
+static int walk_add_stray(struct stray_walk *walk, const struct stat *status)
+{
+	if (++walk->strays > STRAYS_MAX)
+		return -E2BIG;
+	return walk->search->found_stray(walk->search->data, walk->path, status->st_ino);
+}
+
+/* RubyGems keeps no checksums, but it writes a gem's specification after the gem's files. */
+static bool gem_read_time(const char *relative, struct timespec *ret)
+{
+	char path[PATH_MAX];
+	struct stat status;
+
+	snprintf(path, sizeof(path), GEMS_FOLDER "/%.*s/specifications/%s.gemspec",
+		 (int)strcspn(relative, "/"), relative, basename(relative));
+	if (lstat(path, &status) < 0)
+		return false;
+	*ret = status.st_mtim;
+	return true;
+}
+
+static int walk_folder(struct stray_walk *walk, int dir_fd, const char *name,
+		       const struct timespec *installed);
+
+/* installed is when the gem that the entry lies in was, or NULL. */
+static int walk_entry(struct stray_walk *walk, int dir_fd, const char *name, const struct timespec *installed)
+{
+	const char *relative = path_beneath(walk->path, walk->folder->path);
+	bool has_gems = !strcmp(walk->folder->path, GEMS_FOLDER);
+	struct timespec time;
+	struct stat status;
+
+	if ((!installed && any_fits(walk->folder->patterns, relative, glob_matches)) ||
+	    fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
+		return 0;
+	if (!S_ISDIR(status.st_mode)) {
+		time = status.st_mtim;
+		if (installed && (time.tv_sec != installed->tv_sec ? time.tv_sec < installed->tv_sec
+								   : time.tv_nsec <= installed->tv_nsec))
+			return 0;
+		return walk_add_stray(walk, &status);
+	}
+	if (walk->depth == KNOWN_DEPTH_MAX || faccessat(dir_fd, name, R_OK | X_OK, 0) < 0)
+		return walk_add_stray(walk, &status);
+	if (installed)
+		return walk_folder(walk, dir_fd, name, installed);
+	if (has_gems && walk->stamps++ < GEM_STAMPS_MAX)
+		stamps_add(walk->search->stamps, walk->path);
+	if (has_gems && any_fits(gem_patterns, relative, glob_matches))
+		return gem_read_time(relative, &time) ? walk_folder(walk, dir_fd, name, &time)
+						      : walk_add_stray(walk, &status);
+	if (any_fits(walk->folder->patterns, relative, glob_meets) ||
+	    (has_gems && any_fits(gem_patterns, relative, glob_meets)))
+		return walk_folder(walk, dir_fd, name, NULL);
+	return walk_add_stray(walk, &status);
+}
+
+/* -E2BIG: it can't be vouched for. */
+static int walk_folder(struct stray_walk *walk, int dir_fd, const char *name,
+		       const struct timespec *installed)
+{
+	AUTO(closedir)
+	DIR *dir = dir_adopt(
+		errno_result(openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)));
+	size_t length = strlen(walk->path);
+	int r = dir ? 0 : -E2BIG;
+
+	for (struct dirent *entry; r == 0 && dir_next(dir, &entry) > 0;) {
+		if (++walk->entries > KNOWN_ENTRIES_MAX ||
+		    snprintf(walk->path + length, PATH_MAX - length, "/%s", entry->d_name) >=
+			    (int)(PATH_MAX - length))
+			return -E2BIG;
+		walk->depth++;
+		r = walk_entry(walk, dirfd(dir), entry->d_name, installed);
+		walk->depth--;
+	}
+	return r;
+}
+
+static int search_known(const struct var_search *search, const struct known_folder *folder)
+{
+	struct stray_walk walk = { .search = search, .folder = folder };
+	int r;
+
+	snprintf(walk.path, sizeof(walk.path), "%s", folder->path);
+	stamps_add(search->stamps, folder->path);
+	r = walk_folder(&walk, AT_FDCWD, folder->path, NULL);
+	if (r < 0)
+		return r == -E2BIG ? 0 : r;
+	return search->found(search->data, folder->path);
+}
+
+static int search_entry(const struct var_search *search, char *path)
 {
 	struct stat status;
 
 	for (size_t i = 0; i < COUNT_OF(known_folders); i++)
-		if (!strcmp(path, known_folders[i]))
-			return true;
-	return is_part_of_usr(path) && lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
-	       tree_is_public(path);
+		if (!strcmp(path, known_folders[i].path))
+			return search_known(search, &known_folders[i]);
+	if (is_part_of_usr(path) && lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
+	    tree_is_public(path))
+		return search->found(search->data, path);
+	return 0;
 }
 
-static int search_folder(const char *parent, const char *volume_path, var_rule_found *found, void *data)
+static int search_folder(const struct var_search *search, const char *parent)
 {
-	AUTO(closedir) DIR *dir = path_beneath(parent, volume_path) ? NULL : opendir(parent);
+	AUTO(closedir) DIR *dir = path_beneath(parent, search->volume_path) ? NULL : opendir(parent);
 	int r = 0;
 
 	for (struct dirent *entry; r == 0 && dir && dir_next(dir, &entry) > 0;) {
 		char path[PATH_MAX];
 
 		snprintf(path, sizeof(path), "%s/%s", parent, entry->d_name);
-		if (!path_beneath(volume_path, path) && is_shown(path))
-			r = found(data, path);
+		if (!path_beneath(search->volume_path, path))
+			r = search_entry(search, path);
 	}
 	return r;
 }
 
-static int search_tmpfiles(const char *name, var_rule_found *found, void *data)
+static int search_tmpfiles(const struct var_search *search, const char *name)
 {
 	AUTO(free) char *line = NULL;
 	char path[PATH_MAX];
@@ -123,19 +250,18 @@ static int search_tmpfiles(const char *name, var_rule_found *found, void *data)
 		if (!service || strlen(service) > NAME_MAX)
 			continue;
 		snprintf(path, sizeof(path), "/run/%s", service);
-		r = found(data, path);
+		r = search->found(search->data, path);
 	}
 	fclose(stream);
 	return r;
 }
 
-int var_rule_search(const char *volume_path, var_rule_found *found, void *data)
+int var_rule_search(const struct var_search *search)
 {
 	AUTO(closedir) DIR *tmpfiles = opendir(TMPFILES_FOLDER);
-	int r = search_folder("/var/lib", volume_path, found, data)
-			?: search_folder("/var/cache", volume_path, found, data);
+	int r = search_folder(search, "/var/lib") ?: search_folder(search, "/var/cache");
 
 	for (struct dirent *entry; r == 0 && tmpfiles && dir_next(tmpfiles, &entry) > 0;)
-		r = search_tmpfiles(entry->d_name, found, data);
+		r = search_tmpfiles(search, entry->d_name);
 	return r;
 }

@@ -1,11 +1,21 @@
 /* Decides what jobs see of the host's /var, and which services' folders they have in /run. */
 #pragma once
 
-/* Gets an absolute path. A negative errno ends the search. */
-typedef int var_rule_found(void *data, const char *path);
+#include <sys/types.h>
+
+#include "sched/system/stamps.h"
+
+/* The methods get absolute paths. A negative errno ends the search. */
+struct var_search {
+	const char *volume_path; /* never looked at */
+	struct stamps *stamps;   /* gets the folders in which a stray is likely to appear */
+	int (*found)(void *data, const char *path);
+	int (*found_stray)(void *data, const char *path, ino_t inode);
+	void *data;
+};
 
 /*
  * Finds the folders of /var/lib and /var/cache that hold what packages generated, and /run/NAME for each
- * service that expects that. It never looks at volume_path.
+ * service that expects that. Before a folder come its strays: whatever else has been put there.
  */
-int var_rule_search(const char *volume_path, var_rule_found *found, void *data);
+int var_rule_search(const struct var_search *search);

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness import Site, wait_until
 from test_limits import needs_v1
 
 KEY = "-----BEGIN PRIVATE KEY-----\nSECRET\n"
+CERTIFICATE = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
 
 
 @pytest.fixture(autouse=True)
@@ -91,12 +93,13 @@ def test_a_secret_that_is_planted_while_a_job_runs_stays_hidden(host, node):
 
 
 def test_the_next_job_follows_the_host(host, node):
-    script = "cat /etc/tool /etc/tool/* /etc/fonts/local.conf 2>/dev/null; :"
+    script = "cat /etc/tool /etc/tool/* /etc/timezone 2>/dev/null; :"
+    Path("/etc/timezone").unlink(missing_ok=True)
     assert node.exec(script).stdout == ""
     for change, expected in [(lambda: ship("/etc/tool/a", "1"), "1"),
-                             (lambda: plant("/etc/fonts/local.conf", "2"), "12"),
-                             (lambda: plant("/etc/fonts/local.conf", "3"), "13"),
-                             (lambda: os.chmod("/etc/fonts/local.conf", 0o600), "1"),
+                             (lambda: plant("/etc/timezone", "2"), "12"),
+                             (lambda: plant("/etc/timezone", "3"), "13"),
+                             (lambda: os.chmod("/etc/timezone", 0o600), "1"),
                              (lambda: os.rename("/etc/tool", "/etc/old") or ship("/etc/tool", "4"), "4"),
                              (lambda: os.remove("/etc/tool") or ship("/etc/tool/b", "5"), "5")]:
         change()
@@ -136,11 +139,11 @@ def test_sandbox_paths_may_lead_through_links_that_jobs_do_not_see(host, node):
 
 
 def test_certificates_are_shown_where_ssl_is_a_mount(host, node):
-    plant("/etc/ssl/certs/site.pem", "certificate")
+    plant("/etc/ssl/certs/site.pem", CERTIFICATE)
     plant("/etc/ssl/site.conf")
     subprocess.run(["mount", "--bind", "/etc/ssl", "/etc/ssl"], check=True)
     try:
-        assert node.exec("cat /etc/ssl/certs/site.pem /etc/ssl/site.conf", status=1).stdout == "certificate"
+        assert node.exec("cat /etc/ssl/certs/site.pem /etc/ssl/site.conf", status=1).stdout == CERTIFICATE
     finally:
         isolation.unmount("/etc/ssl")
 
@@ -157,9 +160,53 @@ def test_var_has_only_what_belongs_to_usr(host, node):
     assert node.exec("cat /var/lib/*/file; dpkg-query -Wf ' ${Package}' dpkg").stdout == "generated dpkg"
 
 
-def test_without_dpkg_the_runtimes_settings_remain(host, node):
-    os.remove("/var/lib/dpkg/status")
-    assert node.exec("ls /etc/ld.so.cache /etc/manpath.config", status=2).stdout == "/etc/ld.so.cache\n"
+@pytest.mark.parametrize("has_dpkg", [True, False])
+def test_runtimes_get_their_settings_without_what_was_added_to_them(host, node, has_dpkg):
+    java = Path(shutil.which("java")).resolve().parents[1]
+    security, store = (java / "conf/security/java.security").resolve(), "/etc/ssl/certs/java/cacerts"
+    for folder in [security.parent, "fonts/conf.d", "php/8.2/cli", "python3", "ssl/certs", "xml", "R",
+                   "ld.so.conf.d", "/var/lib/dpkg", "/var/lib/gems/3.1.0"]:
+        for name in ["notes", "site.conf", "site.ini", "site.xml", "site.pem"]:
+            plant(Path("/etc", folder, name), "# SECRET\nsite = SECRET\nSECRET\n")
+    for path, text in [(security, "site=SECRET\npolicy.url.3=https://a:SECRET@b/\nkeystore.type=jks"),
+                       (java / "conf/net.properties", "http.proxyPassword=SECRET"),
+                       ("/etc/ssl/openssl.cnf", "input_password = SECRET"),
+                       ("/etc/ssl/certs/ca-certificates.crt", "SECRET"),
+                       ("/etc/fonts/fonts.conf", "<!-- <dir>/SECRET</dir> -->"),
+                       ("/etc/php/8.2/cli/php.ini", "extension=intl ; SECRET\nmysqli.default_pw=SECRET")]:
+        assert Path(path).resolve().is_relative_to("/etc")
+        with open(path, "a") as file:
+            file.write(f"\n{text}\n")
+    os.makedirs("/etc/pki/java", exist_ok=True)
+    Path("/etc/pki/java/cacerts").write_bytes(
+        Path(store).read_bytes() + bytes.fromhex("2b060104012a02110101") + b" SECRET")
+    if not has_dpkg:
+        os.remove("/var/lib/dpkg/status")
+    done = node.exec(f"""set -e; tail -1 /etc/php/8.2/cli/php.ini
+        keytool -genseckey -keyalg AES -keysize 256 -storetype jceks -keystore k -storepass 123456 \\
+            -keypass 123456
+        grep ^keystore.type= {security} | tail -1; test -s {store}
+        openssl req -x509 -newkey ed25519 -nodes -keyout key -subj /CN=a -out a.pem 2>/dev/null
+        openssl x509 -noout -in /etc/ssl/certs/ca-certificates.crt; fc-list | grep -c /usr/share >/dev/null
+        grep -rlw SECRET /etc /var/lib/gems /var/lib/dpkg/{{notes,site.*}} || ls /etc/manpath.config""",
+                     status=0 if has_dpkg else 2)
+    assert done.stdout == "extension=intl ;\nkeystore.type=jks\n" + "/etc/manpath.config\n" * has_dpkg
+    assert "Fontconfig" not in done.stderr
+
+
+def test_a_gem_is_shown_as_it_was_installed(host, node):
+    gems = Path("/var/lib/gems/0.0.0")
+    for name in ["gems/a-1/lib/a.rb", "gems/a-1/edited.rb", "specifications/a-1.gemspec"]:
+        plant(gems / name, "a")
+        os.utime(gems / name, (1, 1))
+    script = f"cd {gems}; grep -rl . | sort"
+    assert len(node.exec(script).stdout.split()) == 3
+    for name in ["gems/a-1/edited.rb", "gems/a-1/site.yml", "gems/b/site.yml", "site/a", "site/b"]:
+        plant(gems / name)
+    assert node.exec(script).stdout == "gems/a-1/lib/a.rb\nspecifications/a-1.gemspec\n"
+    node.configure(sandbox={"paths": [f"{gems}/gems", f"{gems}/site/a"]})
+    node.stop()
+    assert node.exec(f"cd {gems}; cat gems/b/* site/*").stdout == "SECRET" * 2
 
 
 def test_a_damaged_copy_is_mended_at_the_next_start(node):
@@ -173,8 +220,9 @@ def test_a_damaged_copy_is_mended_at_the_next_start(node):
 
 
 def test_var_tmp_and_run_are_writable(placed_node):
-    placed_node.exec("echo a >/var/tmp/f && echo b >/run/f && echo c >/var/lock/f")
-    # It can't be a link to /tmp if the volume lies beneath it.
+    placed_node.exec("echo a >/var/tmp/f && echo t >/tmp/f && rm /tmp/f && "
+                     "cat /var/tmp/f >/run/f && echo c >/var/lock/f")
+    # It can't be a link into the context if the volume lies beneath it.
     lasts = not placed_node.volume.is_relative_to("/var/tmp")
     assert placed_node.exec("cat /var/tmp/f /run/f", status=1).stdout == "a\n" * lasts
 
@@ -205,12 +253,12 @@ def test_runtimes_size_themselves_by_the_jobs_limits(node, mode):
 
 
 def test_a_running_jobs_mask_outlasts_an_edit_on_the_host(host, node):
-    plant("/etc/fonts/denied.conf", "old")
+    plant("/etc/timezone", "old")
     (node.config / "settings.json").write_text(json.dumps(
-        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:/etc/fonts/denied.conf)"]}}))
-    job = node.detach("touch waits; until test -e go; do sleep 0.05; done; cat /etc/fonts/de*d.conf",
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:/etc/timezone)"]}}))
+    job = node.detach("touch waits; until test -e go; do sleep 0.05; done; cat /etc/tim*ne",
                       "--parallel")
     wait_until((node.volume / "demo/waits").exists)
-    plant("/etc/fonts/denied.conf")
+    plant("/etc/timezone")
     node.exec("touch go", "--parallel")
     assert "Permission denied" in node.wait(job)["stderr"]

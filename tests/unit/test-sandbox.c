@@ -193,7 +193,7 @@ static const struct {
 	{ "the environment is clean", "echo $LEAK $ADDED $TERM $WORKFS_CONTEXT ${PATH%%:/usr/local*}",
 	  "a=b vt100 demo /srv/volume/demo/.venv/bin:/srv/volume/demo/.home/.local/bin:"
 	  "/srv/volume/demo/.home/.cargo/bin:/srv/volume/demo/.home/go/bin:/opt/bin\n" },
-	{ "/var/tmp is scratch too", "echo a >/var/tmp/f; cat .scratch/f", "a\n" },
+	{ "/var/tmp is in HOME", "echo a >/var/tmp/f; ls -A /tmp; cat ~/.var-tmp/f", "a\n" },
 	{ "/run is its own", "echo a >/var/run/f; echo b >/var/lock/f; cat /run/f /run/lock/f", "a\nb\n" },
 	{ "it can count processors", "test -s /sys/devices/system/cpu/online && echo yes", "yes\n" },
 	{ "it is at the top of its cgroups", "grep -vc ':/$' /proc/self/cgroup", "0\n" },
