@@ -64,16 +64,27 @@ char *path_join(const char *left, const char *right)
 	return asprintf(&path, "%s/%s", strcmp(left, "/") == 0 ? "" : left, right) < 0 ? NULL : path;
 }
 
+bool path_search_next(const char **rest, const char *name, char ret[PATH_MAX])
+{
+	while (*rest) {
+		const char *folder = *rest;
+		int length = (int)strcspn(folder, ":");
+
+		*rest = folder[length] ? folder + length + 1 : NULL;
+		if (snprintf(ret, PATH_MAX, "%.*s/%s", length ?: 1, length ? folder : ".", name) < PATH_MAX)
+			return true;
+	}
+	return false;
+}
+
 int path_open_command(const char *name)
 {
-	AUTO(free) char *folders = strdup(getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin");
+	const char *rest = getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin";
+	char path[PATH_MAX];
 
-	for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-		AUTO(free) char *path = path_join(folder, name);
-
-		if (path && folder[0] == '/' && access(path, X_OK) == 0)
+	while (path_search_next(&rest, name, path))
+		if (path[0] == '/' && access(path, X_OK) == 0)
 			return errno_result(open(path, O_PATH | O_CLOEXEC));
-	}
 	return -ENOENT;
 }
 

@@ -24,6 +24,10 @@ void path_nearest(const char *path, char nearest[PATH_MAX]);
 /* A malloc'd "left/right", or NULL. */
 char *path_join(const char *left, const char *right);
 
+/* Takes the next folder off *rest, a list like PATH or NULL, and writes name's path there. False at the end.
+ */
+bool path_search_next(const char **rest, const char *name, char ret[PATH_MAX]);
+
 /* Opens, with O_PATH, the first program of that name in an absolute folder of PATH. */
 int path_open_command(const char *name);
 

@@ -41,10 +41,11 @@ void cgroup_view_plan(struct mount_steps *steps, enum mount_step_kind kind)
 	if (steps->settings->cgroup_hierarchies == V2)
 		mount_steps_add(steps, step);
 	for (size_t i = 0; i < COUNT_OF(v1_controllers); i++) {
+		if (!(steps->settings->cgroup_hierarchies >> i & 1))
+			continue;
 		step.target = mount_steps_text(steps, CGROUPS_PATH "/%s", v1_controllers[i]);
 		step.source = v1_controllers[i];
-		if (steps->settings->cgroup_hierarchies >> i & 1)
-			mount_steps_add(steps, step);
+		mount_steps_add(steps, step);
 	}
 }
 

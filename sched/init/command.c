@@ -1,14 +1,17 @@
 #include "sched/init/command.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "sched/sandbox/job-user.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define NPM_SETTINGS_MAX (1 << 20)
 
 static char *const fixed_environment[] = {
 	"TMPDIR=/tmp",
@@ -44,36 +47,55 @@ static char *make_search_path(const struct init_settings *settings)
 	return fclose(stream) == 0 ? path : NULL;
 }
 
-/* npm looks for its global settings beneath its prefix, which would have been that of the machine's node. */
-static int keep_npm_settings(const char *search_path, const char *volume_path)
+/* Those beside the machine's node, or else where Debian's npm has them. */
+static char *find_npm_settings(const char *volume_path)
 {
-	AUTO(free) char *folders = strdup(search_path);
-	char path[PATH_MAX + 16], node[PATH_MAX], *rest = folders;
+	char path[PATH_MAX + 16], node[PATH_MAX];
 
-	if (!folders)
-		return -ENOMEM;
-	while (rest) {
-		snprintf(path, sizeof(path), "%s/node", strsep(&rest, ":"));
+	for (const char *rest = getenv("PATH"); path_search_next(&rest, "node", path);) {
 		/* The view is not asked before the job starts. */
-		if (path_beneath(path, volume_path) || path_beneath(path, "/tmp") || !realpath(path, node))
+		if (path[0] != '/' || path_beneath(path, volume_path) || path_beneath(path, "/tmp") ||
+		    access(path, X_OK) < 0 || !realpath(path, node))
 			continue;
 		*strrchr(node, '/') = 0;
 		snprintf(path, sizeof(path), "%s/../etc/npmrc", node);
-		return realpath(path, node) ? errno_result(setenv("npm_config_globalconfig", node, 1)) : 0;
+		if (access(path, F_OK) == 0)
+			return strdup(path);
+		break;
 	}
-	return 0;
+	return strdup("/etc/npmrc");
 }
 
-int command_set_environment(const struct init_settings *settings, struct fault *fault)
+/*
+ * The prefix is one of npm's global settings, since a variable would override ~/.npmrc. npm reads only one
+ * such file, so the machine's are copied into it, as the job may read them.
+ */
+static int write_npm_settings(const struct init_settings *settings)
+{
+	/* sandbox.paths can make /run read-only. */
+	const char *path = access("/run", W_OK) == 0 ? "/run/.npmrc" : "/dev/shm/.npmrc";
+	AUTO(close) int machine_fd = open(settings->npm_settings, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	AUTO(close) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	AUTO(free) char *text = NULL;
+	size_t size;
+
+	if (fd < 0)
+		return -errno;
+	if (machine_fd >= 0)
+		io_read_all(machine_fd, NPM_SETTINGS_MAX, &text, &size);
+	if (dprintf(fd, "%s\nprefix=${HOME}/.local\n", text ?: "") < 0)
+		return -errno;
+	return errno_result(setenv("npm_config_globalconfig", path, 0));
+}
+
+int command_set_environment(struct init_settings *settings, struct fault *fault)
 {
 	AUTO(free) char *path = make_search_path(settings);
 	AUTO(free) char *home = path_join(settings->context_path, ".home");
-	AUTO(free) char *prefix = path_join(settings->context_path, ".home/.local");
 	char email[256];
-	bool failed = !path || !home || !prefix || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
-		      setenv("npm_config_prefix", prefix, 1) || setenv("PWD", settings->context_path, 1) ||
-		      setenv("WORKFS_CONTEXT", settings->context_id, 1) ||
-		      keep_npm_settings(path, settings->volume_path);
+	bool failed = !path || !home || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
+		      setenv("PWD", settings->context_path, 1) ||
+		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
 
 	/* With the name in /etc/passwd, this is git's last resort, so any configured identity wins. */
 	snprintf(email, sizeof(email), "%s@workfs.invalid", settings->context_id);
@@ -92,7 +114,8 @@ int command_set_environment(const struct init_settings *settings, struct fault *
 			return fault_say(fault, -EINVAL, "\"%s\" is not of the form NAME=value", *entry);
 		failed |= putenv(*entry) != 0;
 	}
-	return failed ? fault_set(fault, -ENOMEM, "set the environment") : 0;
+	settings->npm_settings = find_npm_settings(settings->volume_path);
+	return failed || !settings->npm_settings ? fault_set(fault, -ENOMEM, "set the environment") : 0;
 }
 
 int command_expect_terminal(struct fault *fault)
@@ -131,14 +154,10 @@ static char *find_program(char *name)
 
 	if (strchr(name, '/'))
 		return name;
-	for (const char *next = getenv("PATH"); next;) {
-		int length = (int)strcspn(next, ":");
-		int size = snprintf(candidate, sizeof(candidate), "%.*s/%s", length ?: 1, length ? next : ".",
-				    name);
+	for (const char *rest = getenv("PATH"); path_search_next(&rest, name, candidate);) {
 		struct stat status;
 
-		next = next[length] ? next + length + 1 : NULL;
-		if (size >= (int)sizeof(candidate) || stat(candidate, &status) < 0 || S_ISDIR(status.st_mode))
+		if (stat(candidate, &status) < 0 || S_ISDIR(status.st_mode))
 			continue;
 		if (access(candidate, X_OK) == 0)
 			return strdup(candidate);
@@ -184,8 +203,11 @@ int command_start(const struct init_settings *settings, const struct order_strin
 		  struct spawner *spawner, struct outcome *ret, struct fault *fault)
 {
 	char *script = order_strings_find(strings, TAG_SCRIPT);
+	int result = write_npm_settings(settings);
 	char **argv;
 
+	if (result < 0)
+		return fault_set(fault, result, "write npm's settings");
 	if (chdir(settings->context_path) < 0)
 		return fault_set(fault, -errno, "enter \"%s\"", settings->context_path);
 	if (script) {

@@ -17,7 +17,7 @@ struct outcome {
 };
 
 /* Fills process 1's own environment, which starts empty and which the command inherits. */
-int command_set_environment(const struct init_settings *settings, struct fault *fault);
+int command_set_environment(struct init_settings *settings, struct fault *fault);
 
 /* Changes those of its variables that say that nobody is watching, unless the settings gave them. */
 int command_expect_terminal(struct fault *fault);

@@ -87,8 +87,8 @@ int init_read_settings(const struct order_strings *strings, int view_socket_fd,
 	return settings->context_path ? 0 : fault_set(fault, -ENOMEM, "read the settings");
 }
 
-static int finish(const struct init_settings *settings, const struct order *order,
-		  struct supervisor *supervisor, unsigned *ret_layers, struct fault *fault)
+static int finish(struct init_settings *settings, const struct order *order, struct supervisor *supervisor,
+		  unsigned *ret_layers, struct fault *fault)
 {
 	if (supervisor_open(supervisor, order->grace_ms, fault) < 0 || confine_finish(fault) < 0 ||
 	    layers_apply(settings->volume_path, order->required_layers, ret_layers, fault) < 0)

@@ -19,6 +19,7 @@ struct init_settings {
 	char **denied_programs, **denied_paths;
 	enum tree_use tree_use;
 	unsigned cgroup_hierarchies; /* from cgroup_view_enter */
+	char *npm_settings;          /* the path of the machine's, from command_set_environment */
 	char **denied_starts; /* for each denied path, where the host's links lead its start; or NULL */
 };
 

@@ -207,17 +207,18 @@ int sandbox_start(const struct sandbox_spec *spec, struct sandbox **ret, struct 
 {
 	struct held_sandbox *held = calloc(1, sizeof(*held));
 	AUTO(sandbox_free) struct sandbox *sandbox = NULL;
+	int result;
 
 	if (!held)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	sandbox = &held->sandbox;
 	sandbox->pid_fd = sandbox->channel_fd = sandbox->tree_fd = -1;
 	sandbox->stdin_fd = sandbox->stdout_fd = sandbox->stderr_fd = -1;
-	if (spec->isolation.mode == ISOLATION_NAMESPACES
-		    ? start(sandbox, spec, spec->init_program, NULL, fault) < 0
-		    : start_with_runtime(sandbox, spec, fault) < 0)
-		return fault_wrap(fault, "build the sandbox");
-	if (send_limits(sandbox, spec->limits ?: &(struct limit_entry){ 0 }, fault) < 0)
+	if (spec->isolation.mode == ISOLATION_NAMESPACES)
+		result = start(sandbox, spec, spec->init_program, NULL, fault);
+	else
+		result = start_with_runtime(sandbox, spec, fault);
+	if (result < 0 || send_limits(sandbox, spec->limits ?: &(struct limit_entry){ 0 }, fault) < 0)
 		return fault_wrap(fault, "build the sandbox");
 	*ret = TAKE(sandbox);
 	return 0;

@@ -59,15 +59,15 @@ def test_npm(node):
     assert run(node, "app/node_modules/.bin/greet; greet") == "hello\nhello\n"
 
 
-def test_npm_keeps_the_images_settings(node):
+def test_npm_keeps_the_images_settings_and_prefers_the_users_prefix(node):
     image = node.site.folder("image")
     (image / "etc").mkdir()
     (image / "etc/npmrc").write_text("registry=https://mirror.test/")
     (image / "bin").mkdir()
     shutil.copy(shutil.which("node"), image / "bin")
     node.configure(sandbox={"paths": [str(image)], "bin": [str(image / "bin")]})
-    assert node.exec("npm config get registry prefix").stdout == \
-        f"registry=https://mirror.test/\nprefix={node.volume}/demo/.home/.local\n"
+    done = node.exec("npm config get registry prefix; echo prefix=/tmp/own >~/.npmrc; npm prefix -g")
+    assert done.stdout == f"registry=https://mirror.test/\nprefix={node.volume}/demo/.home/.local\n/tmp/own\n"
 
 
 def test_make_rebuilds_only_what_changed(node):
