@@ -208,6 +208,9 @@ static int search_entry(const struct var_search *search, char *path)
 {
 	struct stat status;
 
+	/* Process 1 shows its index alone. Searching /usr/share/man for links would take milliseconds. */
+	if (!strcmp(path, "/var/cache/man"))
+		return 0;
 	for (size_t i = 0; i < COUNT_OF(known_folders); i++)
 		if (!strcmp(path, known_folders[i].path))
 			return search_known(search, &known_folders[i]);
