@@ -11,6 +11,7 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/table.h"
 #include "base/tree.h"
 #include "fs/volume/storage.h"
 #include "worktree/helper.h"
@@ -113,10 +114,22 @@ static void policy_look_done(struct look *look)
 	policy_watch_adopt(node->policy_watch);
 }
 
+/* Daemons may share the folder that the variable names, so each has one of its own in it. */
+static int node_new_system_copy(struct node *node, struct fault *fault)
+{
+	const char *shared = getenv("WORKFS_SYSTEM_COPY_DIR");
+	char own[PATH_MAX];
+
+	if (shared) {
+		snprintf(own, sizeof(own), "%s/%jx", shared, (uintmax_t)text_hash(node->runtime_path));
+		mkdir(own, 0700);
+	}
+	return system_copy_new(shared ? own : node->runtime_path, node->volume->path, &node->system, fault);
+}
+
 int node_open(struct node *node, struct fault *fault)
 {
 	const struct config *config = node->config;
-	const char *copy_dir = getenv("WORKFS_SYSTEM_COPY_DIR") ?: node->runtime_path;
 	const char *bound_volume = config->binds ? node->volume->path : NULL;
 
 	list_init(&node->views);
@@ -126,8 +139,7 @@ int node_open(struct node *node, struct fault *fault)
 	    find_program("workfs-view", &node->view_program, fault) < 0 ||
 	    stage_dir_open(&node->stage, config, node->runtime_path, node->volume, node->inbox, fault) < 0 ||
 	    node_clear_runtime(node, fault) < 0 || node_choose_limits(node, fault) < 0 ||
-	    system_copy_new(copy_dir, node->volume->path, &node->system, fault) < 0 ||
-	    git_helper_new(&node->git, fault) < 0 ||
+	    node_new_system_copy(node, fault) < 0 || git_helper_new(&node->git, fault) < 0 ||
 	    workers_new(node->loop, &node->config_workers, fault) < 0)
 		return fault->code;
 	node->policy_look = (struct look){

@@ -128,7 +128,7 @@ def test_this_project_clones_builds_installs_and_runs_in_a_job(node):
         git clone -q data/origin repos/workfs
         prefix=$PWD/output
         cd repos/workfs
-        meson setup build --prefix "$prefix" -Dbuildtype=plain -Dtests=disabled
+        CC=gcc meson setup build --prefix "$prefix" -Dbuildtype=plain -Dtests=disabled
         meson install -C build
         "$prefix/bin/workfs" --version""", timeout=870)
     assert done.stdout.endswith(node.run("--version").stdout)

@@ -76,7 +76,8 @@ def test_a_job_finds_what_a_trusted_user_committed_in_the_worktree_as_committed(
         git(node, tree, "rm", "-qr", "--ignore-unmatch", "src")
         theirs = commit(node, tree, {f"new/{turn}": "1\n", "README": f"{turn}\n"})
         run(node, tree, "sh", "-ec", f"echo more >>README; {then}")
-        assert job(node, "git clean -fdq; git rev-parse @; git status -s") == f"{theirs}\n M README\nA  staged"
+        found = job(node, "git clean -fdq; git rev-parse @; git status -s")
+        assert found == f"{theirs}\n M README\nA  staged"
     account = publish(node, "git commit -qam mine")
     assert not account["diverged"] and "displaced" not in account
     assert git(node, base, "rev-parse", "workfs/demo~") == theirs
