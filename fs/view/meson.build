@@ -61,6 +61,7 @@ view_server = declare_dependency(
     'inodes/resolve.c',
     'inodes/silly-rename.c',
     'inodes/stamp.c',
+    'inodes/writer-mark.c',
     'locks/lock-ranges.c',
     'locks/lock-table.c',
     'locks/lock.c',

@@ -16,7 +16,7 @@
 
 #define STATE_USE_LOCK "use.lock"
 #define STATE_EDIT_LOCK "edit.lock"
-#define STATE_FILES_LOCK "files.lock" /* the file tools' */
+#define STATE_FILES_LOCK "files.lock" /* the file tools', and fs/view/inodes/writer-mark.h */
 #define STATE_LEASE_LOCK "lease.lock"
 #define STATE_DELETED "deleted"
 #define STATE_DRAFT "draft"     /* a new context is built here, and then renamed into sight */

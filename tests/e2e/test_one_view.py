@@ -168,6 +168,24 @@ def test_a_file_is_not_replaced_while_a_program_keeps_it_open_for_writing(node, 
     assert (node.volume / "demo/data/log").read_text() == "new\nlate\n"
 
 
+def test_an_edit_loses_nothing_that_a_mounts_user_on_another_node_writes(node):
+    node.configure(single_node=True)
+    with stacked(node, node.volume):
+        write(node, "data/log", "v=0;\n")
+        other = node.second()
+        home = other.mount()
+        with open(home / "data/log", "a"):
+            assert "has it open for writing" in edit(node, "data/log", "v=0", "v=1", status=1).stderr
+        script = "n=0; while read -t .01; (($? > 128)); do echo $n >>data/log && ((++n)); done; echo $n"
+        client = other.spawn(["bash", "-c", script], cwd=home, stdin=subprocess.PIPE)
+        for turn in range(10):
+            edit(node, "data/log", f"v={turn};", f"v={turn + 1};")
+        count = int(release(client))
+        text = node.run("file", "read", "demo", "data/log").stdout
+        assert text.split() == ["v=10;", *map(str, range(count))]
+        other.stop()
+
+
 def test_a_job_does_not_start_while_another_node_renames_an_edit(node):
     node.configure(lease_timeout_seconds=1)
     write(node, "data/log", "old\n")
@@ -374,3 +392,16 @@ def test_where_proc_hides_jobs_they_are_told_apart_or_their_changes_are_not_exac
     else:
         assert (idle["changes"]["created"], writer["changes"]["created"]) == ([], ["f"])
         assert writer["changes"]["exact"]
+
+
+def test_an_edit_notices_a_direct_write_on_network_storage(slow_node):
+    write(slow_node, "data/log", "old\n")
+    slow_node.slow.hang("write", "*/.workfs-write-*")
+    slow_node.slow.forget()
+    client = slow_node.spawn([slow_node.program, *"file edit demo data/log --old old --new new".split()])
+    slow_node.slow.wait_for("write", "*/.workfs-write-*")
+    with open(slow_node.slow.disk / "demo/data/log", "a") as log:
+        log.write("direct\n")
+    slow_node.slow.heal()
+    assert b"changed" in client.communicate()[1] and client.returncode == 1
+    assert (slow_node.slow.disk / "demo/data/log").read_text() == "old\ndirect\n"

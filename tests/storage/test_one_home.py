@@ -116,3 +116,16 @@ def test_a_change_gives_way_to_a_job_that_has_started_on_the_other_node(running_
     assert b'a job has started on node "a"' in writer.communicate(b"new\n")[1]
     release(job)
     assert b.run("file", "read", context, "log").stdout == "old\nlate\n"
+
+
+def test_an_edit_loses_nothing_that_a_mounts_user_on_the_other_client_writes(running_nodes, context, mount):
+    a, b = running_nodes
+    edit = ("file", "edit", context, "data/log", "--old", "old", "--new", "new")
+    path = mount(b) / "data/log"
+    with open(path, "xb", buffering=0) as log:
+        log.write(b"old\n")
+        assert "has it open for writing" in a.run(*edit, status=1).stderr
+    a.run(*edit)
+    with open(path, "ab") as log:
+        log.write(b"more\n")
+    assert a.run("file", "read", context, "data/log").stdout == "new\nmore\n"

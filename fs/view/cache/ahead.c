@@ -21,10 +21,17 @@ void ahead_start(struct view *view, bool (*has_data)(struct view *view, const st
 	ahead.view = view;
 }
 
+static atomic_bool is_paused;
+
+void ahead_pause(bool pauses)
+{
+	is_paused = pauses;
+}
+
 static bool is_on(const struct view *view, const struct inode *inode)
 {
-	return view == ahead.view && !view->is_mounted && !inode->is_staged && !inode->place.read_only &&
-	       !inode->place.is_virtual;
+	return view == ahead.view && !is_paused && !view->is_mounted && !inode->is_staged &&
+	       !inode->place.read_only && !inode->place.is_virtual;
 }
 
 void ahead_forget(void)

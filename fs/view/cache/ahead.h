@@ -28,6 +28,9 @@ void ahead_start(struct view *view, bool (*has_data)(struct view *view, const st
 void ahead_forget(void);
 void ahead_begin_job(void);
 
+/* During an edit nothing is answered from what was fetched: it must see what others write meanwhile. */
+void ahead_pause(bool pauses);
+
 /* Frees what is too old to be used. */
 void ahead_expire(void);
 

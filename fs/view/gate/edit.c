@@ -6,10 +6,12 @@
 #include "base/guard.h"
 #include "base/path.h"
 #include "base/thread.h"
+#include "fs/view/cache/ahead.h"
 #include "fs/view/inodes/handle.h"
 #include "fs/view/inodes/resolve.h"
 
 #define CLOSE_WAIT_MS 1000
+#define MARK_PAUSE_US 2000
 /* Past either, a writer goes ahead, and it is the edit that fails. The edit needs threads too. */
 #define WRITER_WAIT_US 5000000
 #define WAITERS_MAX (VIEW_THREADS_MAX / 2)
@@ -24,12 +26,13 @@ static struct {
 	pthread_cond_t ended;
 	const struct actor *_Atomic editor; /* changed under the lock; NULL if there is no edit */
 	struct identity file;
+	int marks_fd; /* keeps other nodes' writers out */
 	bool was_changed;
 	unsigned waiters;
 	pid_t returning[VIEW_THREADS_MAX]; /* the threads that were sent back */
 	atomic_uint returning_count;       /* changed under the lock */
 	int64_t next_us;                   /* when the next edit may begin without them */
-} edit = { .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER };
+} edit = { .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER, .marks_fd = -1 };
 
 static void edit_claim(const struct inode *inode)
 {
@@ -42,6 +45,18 @@ static void edit_claim(const struct inode *inode)
 	edit.returning_count = 0;
 	edit.editor = editor;
 	edit.file = inode->identity;
+	ahead_pause(true);
+	fd_close(&edit.marks_fd);
+}
+
+static int marks_await(const struct view *view, const struct inode *inode)
+{
+	int64_t until_us = clock_steady_us() + CLOSE_WAIT_MS * INT64_C(1000);
+	int fd;
+
+	while ((fd = writer_marks_exclude(view, &inode->identity)) == -EAGAIN && clock_steady_us() < until_us)
+		usleep(MARK_PAUSE_US);
+	return fd;
 }
 
 static int edit_begin(struct view *view, const struct inode *inode)
@@ -49,12 +64,20 @@ static int edit_begin(struct view *view, const struct inode *inode)
 	edit_claim(inode);
 	/* For the opens that have got past the check. */
 	view_unlock(view_lock_exclusive(view));
-	if (!handles_await_writers(view->handles, &inode->identity, CLOSE_WAIT_MS)) {
+
+	AUTO(close)
+	int marks_fd = handles_await_writers(view->handles, &inode->identity, CLOSE_WAIT_MS)
+			       ? marks_await(view, inode)
+			       : -EAGAIN;
+
+	if (marks_fd < 0) {
 		edit_end(actor_current());
-		return -ETXTBSY;
+		return marks_fd == -EAGAIN ? -ETXTBSY : marks_fd;
 	}
 
 	GUARD(&edit.lock);
+	if (edit.editor)
+		edit.marks_fd = fd_take(&marks_fd);
 	edit.was_changed = false;
 	return 0;
 }
@@ -106,6 +129,31 @@ int edit_lock_to_open(struct view *view, struct inode *inode, bool changes)
 			view_lock(view);
 	}
 	return r;
+}
+
+static bool is_edited_here(const struct inode *inode)
+{
+	GUARD(&edit.lock);
+
+	return edit.editor && identity_equal(&edit.file, &inode->identity);
+}
+
+/* A volume that has no lock to spare doesn't stop the writer, which is then like a direct one. */
+int edit_mark_writer(struct view *view, struct handle *handle, const struct inode *inode)
+{
+	int64_t until_us = clock_steady_us() + WRITER_WAIT_US;
+
+	if (!actor_is_mount_user() || inode->place.is_virtual)
+		return 0;
+	while (writer_mark_set(view, &inode->identity, &handle->mark) == -EAGAIN && !handle->is_new &&
+	       !is_edited_here(inode)) {
+		if (clock_steady_us() >= until_us)
+			return -EBUSY;
+		view_unlock(view);
+		usleep(MARK_PAUSE_US);
+		view_lock(view);
+	}
+	return 0;
 }
 
 /* Linux gives no read lease on a file that is open for writing. Network storage has its own reasons. */
@@ -188,6 +236,8 @@ void edit_end(const struct actor *actor)
 	if (!actor || edit.editor != actor)
 		return;
 	edit.editor = NULL;
+	ahead_pause(false);
+	fd_close(&edit.marks_fd);
 	if (edit.waiters > 0)
 		edit.next_us = clock_steady_us() + WRITERS_TURN_US;
 	pthread_cond_broadcast(&edit.ended);

@@ -15,6 +15,13 @@
  */
 int edit_lock_to_open(struct view *view, struct inode *inode, bool changes);
 
+/*
+ * Under tree_lock, before an open for writing or after a create: keeps edits on other nodes off the file.
+ * Before an open it waits for one that is under way, and gives up the lock meanwhile. -EBUSY: that takes too
+ * long.
+ */
+int edit_mark_writer(struct view *view, struct handle *handle, const struct inode *inode);
+
 /* Under the exclusive tree_lock. -EAGAIN if an editor's rename would lose a change. */
 int edit_check_rename(struct view *view, const struct change *change);
 

@@ -158,6 +158,7 @@ bool handles_release(struct handles *handles, struct handle *handle)
 	}
 	pthread_mutex_unlock(&handles->lock);
 	pin_put(handle->pin);
+	writer_mark_clear(&handle->mark);
 	free(handle->spare);
 	free(handle);
 

@@ -3,6 +3,7 @@
 
 #include "fs/view/common/actor.h"
 #include "fs/view/inodes/fd-cache.h"
+#include "fs/view/inodes/writer-mark.h"
 
 struct handles;
 
@@ -12,6 +13,7 @@ struct handle {
 	struct pin *pin;     /* the open file; NULL until handles_attach */
 	struct inode *inode; /* the caller keeps it alive */
 	bool writable;
+	struct writer_mark mark;
 	bool is_new;                /* this open made the file */
 	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
 	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */

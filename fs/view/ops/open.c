@@ -150,9 +150,11 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
 	struct handle *handle = NULL;
 
 	if (r == 0)
-		r = access_check_inode(view, inode, denials_of(info));
-	if (r == 0)
 		r = handles_reserve(view, actor_current(), &handle);
+	if (r == 0 && opens_to_change(info))
+		r = edit_mark_writer(view, handle, inode);
+	if (r == 0)
+		r = access_check_inode(view, inode, denials_of(info));
 	if (r == 0 && cache_open_unasked(view, inode, info, &handle->data))
 		r = file_defer(view, inode, handle, info);
 	else if (r == 0)
@@ -197,7 +199,7 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 		return r;
 	git_dir_after_create(inodes_get(view->inodes, ret->ino), change->name);
 	file_attach(view, handle, inodes_get(view->inodes, ret->ino), pin, info);
-	return 0;
+	return edit_mark_writer(view, handle, handle->inode);
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
