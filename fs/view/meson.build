@@ -18,6 +18,7 @@ view_server = declare_dependency(
   link_with: static_library('view-server',
     'cache/ahead-fetch.c',
     'cache/ahead-table.c',
+    'cache/ahead-trail.c',
     'cache/ahead.c',
     'cache/cache-policy.c',
     'cache/invalidate.c',

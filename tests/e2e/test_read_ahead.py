@@ -1,5 +1,6 @@
 """Fetching ahead on network storage, judged by the requests that reach the volume."""
 
+import os
 import subprocess
 import time
 
@@ -90,12 +91,56 @@ def test_a_tree_that_is_being_walked_is_listed_in_parallel(slow_node):
         assert shell("find . -name inner | wc -l") == str(len(FIRST + NAMES))
 
 
+@pytest.mark.threads
+def test_what_the_last_job_used_is_checked_in_parallel_at_the_start(slow_node):
+    node, folder = slow_node, fill(slow_node, [])
+    for name in NAMES[:8]:
+        (folder / name).mkdir()
+        (folder / name / "used").write_text("old")
+    node.exec("cat data/folder/*/used")
+    node.run("file", "list", "demo")
+    (folder / "rest00/used").write_text("newer")
+    node.slow.forget()
+    node.slow.hang("getattr", "*/used")
+    client = node.start("read; cat data/folder/*/used", "--stdin", stdin=subprocess.PIPE)
+    wait_until(lambda: len(set(asked(node, "getattr", "*/used"))) == 8, "lookups ahead of the job")
+    node.slow.heal()
+    assert client.communicate(b"\n")[0] == b"newer" + b"old" * 7
+
+
+def test_a_job_that_does_something_else_has_little_of_that_checked(slow_node):
+    fill(slow_node, [f"rest{i}" for i in range(400)])
+    slow_node.exec("stat data/folder/* >/dev/null")
+    slow_node.slow.forget()
+    client = slow_node.start("read", "--stdin", stdin=subprocess.PIPE)
+    wait_until(lambda: len(set(asked(slow_node, "getattr"))) >= 32, "the first names")
+    client.communicate(b"\n")
+    slow_node.exec("true")
+    slow_node.stop()
+    assert len(set(asked(slow_node, "getattr"))) <= 32 + 400 // 8 + 8
+
+
 def test_a_warm_read_opens_no_file_on_the_volume(slow_node):
     let_settle(fill(slow_node))
     assert slow_node.exec("cat data/folder/*").stdout == "old" * len(FIRST + NAMES)
     slow_node.slow.forget()
     assert slow_node.exec("cat data/folder/*").stdout == "old" * len(FIRST + NAMES)
     assert asked(slow_node, "open read") == []
+
+
+@pytest.mark.parametrize("sharing", ["shared", "exclusive"])
+def test_looking_for_holes_opens_only_a_file_that_may_have_some(slow_node, sharing):
+    slow_node.configure(sharing=sharing)
+    folder = fill(slow_node, ["dense", "sparse"])
+    os.truncate(folder / "sparse", 1 << 16)
+    let_settle(folder)
+    slow_node.stop()
+    slow_node.exec("cat data/folder/* >/dev/null")
+    slow_node.slow.forget()
+    seek = 'open F, $_; print map({ (sysseek(F, $$_[0], $$_[1]) || $!) . "," } [1, 3], [1, 4], [3, 3]), "\\n"'
+    found = slow_node.exec(f"cd data/folder; perl -e 'for (qw(dense sparse)) {{ {seek} }}'").stdout
+    assert found.splitlines()[0] == "1,3,No such device or address,"
+    assert asked(slow_node, "open") == ["/demo/data/folder/sparse"]
 
 
 @pytest.mark.threads

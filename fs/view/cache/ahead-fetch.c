@@ -50,6 +50,8 @@ static enum ahead_task entry_next_task(struct ahead_table *table, const struct a
 		return AHEAD_NO_TASK;
 	if (S_ISREG(st->st_mode))
 		return dir->is_read && st->st_size <= AHEAD_FILE_MAX ? AHEAD_READ : AHEAD_NO_TASK;
+	if (!entry->was_opened && trail_find(&ahead.recalled, &entry->backing.identity))
+		return AHEAD_LIST;
 	if (!S_ISDIR(st->st_mode) || !dir->is_walked)
 		return AHEAD_NO_TASK;
 	own = ahead_dir_find(table, &entry->backing.identity, false);
@@ -75,6 +77,13 @@ void ahead_entry_queue(struct ahead_table *table, struct ahead_entry *entry)
 	list_append(entry->task == AHEAD_LIST ? queue : queue->next, &entry->queued);
 }
 
+void ahead_dir_hurry(struct ahead_table *table, struct ahead_dir *dir)
+{
+	for (struct list *link = dir->entries.prev; link != &dir->entries; link = link->prev)
+		ahead_entry_queue(table, CONTAINER_OF(link, struct ahead_entry, link));
+	io_pool_wake(&ahead.pool);
+}
+
 void ahead_dir_queue(struct ahead_table *table, struct ahead_dir *dir)
 {
 	if (!dir->was_listed && !dir->is_listing) {
@@ -82,9 +91,31 @@ void ahead_dir_queue(struct ahead_table *table, struct ahead_dir *dir)
 		dir->tasks++;
 		list_append(&table->listings, &dir->queued);
 	}
-	for (struct list *link = dir->entries.prev; link != &dir->entries; link = link->prev)
-		ahead_entry_queue(table, CONTAINER_OF(link, struct ahead_entry, link));
-	io_pool_wake(&ahead.pool);
+	ahead_dir_hurry(table, dir);
+}
+
+/* Only once for a job: after that the kernel has the names that it uses. */
+void ahead_dir_recall(struct ahead_table *table, struct ahead_dir *dir)
+{
+	struct trail_dir *last = table == ahead.table ? trail_find(&ahead.recalled, &dir->identity) : NULL;
+	const char *name;
+	uint64_t ino;
+
+	if (!last)
+		return;
+	last->is_spent = true;
+	for (size_t offset = 0; (name = trail_next(last, &offset, &ino));) {
+		struct ahead_entry *entry = ahead_entry_find(table, dir, name, !dir->is_whole);
+
+		if (entry && !entry->ino && !entry->is_spoiled)
+			ahead_entry_set_ino(table, entry, ino);
+		if (entry)
+			entry->is_recalled = true;
+	}
+	if (last->was_listed)
+		ahead_dir_queue(table, dir);
+	else
+		ahead_dir_hurry(table, dir);
 }
 
 /* Appends each struct dirent, as far as its name goes. -E2BIG: it is too large to be of use. */
@@ -169,9 +200,11 @@ static void entry_list(struct ahead_table *table, struct ahead_entry *entry)
 	AUTO(pin_put) struct pin *pin = NULL;
 	struct backing backing;
 	struct ahead_dir *dir;
+	bool walks = entry->dir->is_walked;
 	int fd;
 
-	entry->was_read = true;
+	entry->was_opened = true;
+	entry->was_read = walks;
 	pthread_mutex_unlock(&ahead.pool.lock);
 	fd = open_beneath(entry->dir->pin->fd, entry->name, O_PATH | O_DIRECTORY, 0);
 	pin = fd < 0 ? NULL : pin_new(fd);
@@ -180,10 +213,13 @@ static void entry_list(struct ahead_table *table, struct ahead_entry *entry)
 		pin_put(TAKE(pin));
 	pthread_mutex_lock(&ahead.pool.lock);
 	dir = pin ? ahead_dir_find(table, &identity, true) : NULL;
-	if (!dir || dir->was_listed || dir->is_listing || !ahead_dir_enter(table, dir, pin))
+	if (!dir || !ahead_dir_enter(table, dir, pin))
 		return;
-	dir->is_walked = true;
-	ahead_dir_list(table, dir);
+	walks &= !dir->was_listed && !dir->is_listing;
+	dir->is_walked |= walks;
+	ahead_dir_recall(table, dir);
+	if (walks)
+		ahead_dir_list(table, dir);
 	ahead_dir_leave(table, dir);
 }
 

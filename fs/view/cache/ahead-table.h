@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "fs/view/cache/ahead-trail.h"
 #include "fs/view/cache/ahead.h"
 #include "fs/view/common/io-pool.h"
 
@@ -33,9 +34,11 @@ struct ahead_entry {
 	enum ahead_task task;
 	bool is_running, is_awaited;
 	bool is_listed;
-	bool is_spoiled; /* the view has changed it, so it is never fetched again */
-	bool was_given;  /* to a lookup */
-	bool was_read;   /* or is no file to read ahead */
+	bool is_spoiled;  /* the view has changed it, so it is never fetched again */
+	bool was_given;   /* to a lookup */
+	bool was_read;    /* or is no file to read ahead */
+	bool is_recalled; /* the last job used it */
+	bool was_opened;  /* a folder, for its own tasks */
 	struct backing backing;
 	struct file_data *data;
 	char name[];
@@ -53,7 +56,7 @@ struct ahead_dir {
 	bool has_listing; /* the entries are its listing, which has not been given out */
 	unsigned version; /* rises when the view changes its names */
 
-	unsigned uses, folder_uses, misses, reads;
+	unsigned uses, recalled_uses, folder_uses, misses, reads;
 	bool is_walked, is_read; /* so its folders, or its files, are fetched too */
 };
 
@@ -75,7 +78,8 @@ struct ahead {
 	struct ahead_table *table;
 	atomic_uint epoch;
 	uint64_t changes;
-	int name_credit, read_credit, earned;
+	int name_credit, read_credit;
+	struct trail used, recalled; /* since the newest job began, and before that */
 	_Atomic size_t data_bytes;
 };
 
@@ -106,10 +110,14 @@ bool ahead_name_is_plain(const char *name);
 bool ahead_dir_enter(struct ahead_table *table, struct ahead_dir *dir, struct pin *pin);
 void ahead_dir_leave(struct ahead_table *table, struct ahead_dir *dir);
 
-/* Both for a folder that has been entered: lists it now, and has whatever it lacks fetched before the rest.
+/*
+ * All for a folder that has been entered. The first lists it now. The second has whatever its entries lack
+ * fetched before the rest, and the third its listing too. The last does so for what the last job used there.
  */
 void ahead_dir_list(struct ahead_table *table, struct ahead_dir *dir);
+void ahead_dir_hurry(struct ahead_table *table, struct ahead_dir *dir);
 void ahead_dir_queue(struct ahead_table *table, struct ahead_dir *dir);
+void ahead_dir_recall(struct ahead_table *table, struct ahead_dir *dir);
 
 /* The first queues the entry's next task, if its folder has been entered. The second does that task now. */
 void ahead_entry_queue(struct ahead_table *table, struct ahead_entry *entry);

@@ -43,15 +43,34 @@ void ahead_forget(void)
 	ahead_table_drop();
 }
 
-void ahead_begin_job(void)
+void ahead_begin(void)
 {
-	if (!ahead.view)
-		return;
-
 	GUARD(&ahead.pool.lock);
+
 	ahead_table_drop();
-	ahead.name_credit = CREDIT_AT_START + ahead.earned;
-	ahead.read_credit = ahead.earned = 0;
+	ahead.name_credit = CREDIT_AT_START;
+	ahead.read_credit = 0;
+}
+
+void ahead_end(void)
+{
+	GUARD(&ahead.pool.lock);
+
+	ahead_table_drop();
+	trail_clear(&ahead.recalled);
+}
+
+/* The job may do something else, so it must earn most of the credit. */
+void ahead_recall(bool is_alone)
+{
+	GUARD(&ahead.pool.lock);
+
+	ahead.name_credit += (int)ahead.used.count / CREDIT_PER_USE;
+	trail_clear(&ahead.recalled);
+	ahead.recalled = ahead.used;
+	ahead.used = (struct trail){ 0 };
+	if (is_alone)
+		trail_clear(&ahead.recalled);
 }
 
 void ahead_expire(void)
@@ -67,7 +86,6 @@ static void credit_earn(struct ahead_table *table, int *credit)
 	bool was_spent = *credit <= 0;
 
 	*credit = MIN(MAX(*credit, 0) + CREDIT_PER_USE, CREDIT_MAX);
-	ahead.earned = MIN(ahead.earned + (credit == &ahead.name_credit), CREDIT_MAX);
 	if (was_spent && ahead_has_work(table))
 		io_pool_wake(&ahead.pool);
 }
@@ -95,6 +113,20 @@ static void dir_fetch(struct view *view, struct inode *inode, struct ahead_table
 	ahead_dir_leave(table, dir);
 }
 
+/* The volume must have been asked about the folder in this job, or NFS would trust what it knows of the
+ * names. */
+static void dir_recall(struct view *view, struct inode *inode)
+{
+	AUTO(ahead_table_put)
+	struct ahead_table *table = trail_find(&ahead.recalled, &inode->identity) ? ahead_table_hold() : NULL;
+	struct ahead_dir *dir = table ? ahead_dir_find(table, &inode->identity, true) : NULL;
+
+	if (!dir || !dir_enter(view, inode, table, dir))
+		return;
+	ahead_dir_recall(table, dir);
+	ahead_dir_leave(table, dir);
+}
+
 static void entry_await(struct ahead_entry *entry, enum ahead_task task)
 {
 	while (entry->is_running && entry->task == task) {
@@ -105,15 +137,25 @@ static void entry_await(struct ahead_entry *entry, enum ahead_task task)
 
 /* A name was found. What has been queued for a folder moves to the front when the job gets there. */
 static void dir_note_use(struct view *view, struct inode *inode, struct ahead_table *table,
-			 struct ahead_dir *dir, const struct backing *found)
+			 struct ahead_dir *dir, const char *name, const struct backing *found)
 {
-	bool begins_walk =
-		S_ISDIR(found->st.st_mode) && ++dir->folder_uses >= FOLDER_USES_MIN && !dir->is_walked;
+	const struct ahead_entry *entry = ahead_entry_find(table, dir, name, false);
+	bool begins_walk;
 
+	trail_add(&ahead.used, &dir->identity, name, found->identity.ino);
 	credit_earn(table, &ahead.name_credit);
+	/* The last job has shown which names matter here, so these are no reason to fetch the others. */
+	if (entry && entry->is_recalled && !dir->was_listed) {
+		if (++dir->recalled_uses == 1 && dir->pin)
+			ahead_dir_hurry(table, dir);
+		return;
+	}
+	begins_walk = S_ISDIR(found->st.st_mode) && ++dir->folder_uses >= FOLDER_USES_MIN && !dir->is_walked;
 	dir->is_walked |= begins_walk;
-	if (++dir->uses == USES_MIN || begins_walk || (dir->uses == 1 && dir->tasks > 0))
+	if (++dir->uses == USES_MIN || begins_walk)
 		dir_fetch(view, inode, table, dir);
+	else if (dir->uses == 1 && dir->pin)
+		ahead_dir_hurry(table, dir);
 }
 
 /* 1 if the volume must be asked. */
@@ -154,13 +196,9 @@ static void name_keep(struct ahead_table *table, struct ahead_dir *dir, const ch
 		ahead_entry_queue(table, entry);
 }
 
-int ahead_resolve(struct view *view, struct inode *dir, const char *name, const struct place *place,
-		  struct backing *ret)
+static int name_resolve(struct view *view, struct inode *dir, const char *name, const struct place *place,
+			struct backing *ret)
 {
-	if (!is_on(view, dir) || place->route || place->hidden || place->is_virtual ||
-	    !ahead_name_is_plain(name) || place_stored_name(&dir->place, name) != name)
-		return resolve_name(view, dir, name, place, ret);
-
 	GUARD(&ahead.pool.lock);
 	AUTO(ahead_table_put) struct ahead_table *table = ahead_table_hold();
 	struct ahead_dir *known = table ? ahead_dir_find(table, &dir->identity, true) : NULL;
@@ -175,10 +213,24 @@ int ahead_resolve(struct view *view, struct inode *dir, const char *name, const 
 			name_keep(table, known, name, r, ret, changes == ahead.changes);
 	}
 	if (known && r == 0)
-		dir_note_use(view, dir, table, known, ret);
+		dir_note_use(view, dir, table, known, name, ret);
 	else if (known && ++known->misses == USES_MIN && !known->was_listed)
 		dir_fetch(view, dir, table, known);
 	return r;
+}
+
+int ahead_resolve(struct view *view, struct inode *dir, const char *name, const struct place *place,
+		  struct backing *ret)
+{
+	if (!is_on(view, dir))
+		return resolve_name(view, dir, name, place, ret);
+	pthread_mutex_lock(&ahead.pool.lock);
+	dir_recall(view, dir);
+	pthread_mutex_unlock(&ahead.pool.lock);
+	if (place->route || place->hidden || place->is_virtual || !ahead_name_is_plain(name) ||
+	    place_stored_name(&dir->place, name) != name)
+		return resolve_name(view, dir, name, place, ret);
+	return name_resolve(view, dir, name, place, ret);
 }
 
 static struct ahead_entry *file_find(struct ahead_table *table, const struct identity *file)
@@ -230,6 +282,7 @@ int ahead_list(struct view *view, struct inode *dir, dir_add_fn *add, void *data
 	if (!known || !known->has_listing)
 		return 0;
 	known->has_listing = false;
+	trail_add(&ahead.used, &dir->identity, NULL, 0);
 	credit_earn(table, &ahead.name_credit);
 	LIST_EACH (entry, &known->entries, struct ahead_entry, link) {
 		int r = entry->is_listed ? add(data, entry->name, entry->ino, entry->type) : 0;

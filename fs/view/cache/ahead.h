@@ -1,7 +1,8 @@
 /*
  * Fetching ahead, on network storage. Programs ask for one name or file at a time, and each costs a wait.
  * When a job has used a few in a folder, threads fetch the rest of it, and if the job walks, its folders too.
- * Each use earns credit for a few more fetches, so they stop when the job loses interest.
+ * A job also gets the names that the last one used. Each use earns credit for a few more fetches, so they
+ * stop when the job loses interest.
  *
  * What was fetched is newer than the start of every running job, and at most a few seconds old. It is dropped
  * when a lock is taken, or an answer turns out stale. The gate reports the view's own changes. A view that is
@@ -23,10 +24,16 @@ struct file_data {
 /* has_data says whether the kernel has all of a file, as it is now. */
 void ahead_start(struct view *view, bool (*has_data)(struct view *view, const struct backing *file));
 
-/* Drops all that was fetched. The second also gives a job that begins as much credit as the last one earned.
- */
+/* Drops all that was fetched. The second is for any actor's start, and the third for the last one's end. */
 void ahead_forget(void);
-void ahead_begin_job(void);
+void ahead_begin(void);
+void ahead_end(void);
+
+/*
+ * A job has begun, and the kernel has let go of what it must. Unless that was next to nothing, as while the
+ * view is alone, its first lookup starts fetching the names that were used since the last job began.
+ */
+void ahead_recall(bool is_alone);
 
 /* During an edit nothing is answered from what was fetched: it must see what others write meanwhile. */
 void ahead_pause(bool pauses);

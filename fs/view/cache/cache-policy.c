@@ -279,7 +279,7 @@ bool cache_rules_differ(struct view *view)
 	return differ;
 }
 
-static bool is_current_alone(struct view *view, struct inode *inode)
+bool cache_is_current_alone(struct view *view, struct inode *inode)
 {
 	GUARD(&view->cache_policy->lock);
 
@@ -297,7 +297,7 @@ bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file
 	    (info->flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) != O_RDONLY)
 		return false;
 	keep(view, inode, false);
-	info->keep_cache = is_current_alone(view, inode);
+	info->keep_cache = cache_is_current_alone(view, inode);
 	/* Of a file that was only written, the kernel lacks at least the last page. */
 	if (info->keep_cache && (inode->read_end > 0 || atomic_exchange(&inode->was_sought, true)))
 		return true;
@@ -406,7 +406,7 @@ static int take_back(struct view *view, bool everything)
 	view_lock_exclusive(view);
 	new_dirs_end_all();
 	if (view->for_jobs)
-		ahead_begin_job();
+		ahead_begin();
 	if (everything)
 		inodes_mark_all(view->inodes);
 	if (!is_alone)

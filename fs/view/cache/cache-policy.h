@@ -63,6 +63,9 @@ void cache_continue_listing(struct view *view, struct inode *dir);
 bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file_info *info,
 			struct file_data **ret_data);
 
+/* True if nobody else can have changed the file since it was checked, so every cache of it is true. */
+bool cache_is_current_alone(struct view *view, struct inode *inode);
+
 /* The kernel is about to get so much of a file's data. */
 void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_t size);
 

@@ -212,12 +212,44 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
 	count_reply(req, r);
 }
 
+/* The attributes, if they can be had without asking the volume. */
+static bool stat_unasked(struct view *view, struct inode *inode, struct backing *ret)
+{
+	AUTO(view_unlock) struct view *locked = view_lock(view);
+	AUTO(pin_put) struct pin *dir = NULL;
+	struct inode_name name;
+	int r;
+
+	if (ahead_stat(locked, inode, ret))
+		return true;
+	if (!cache_is_current_alone(view, inode) || !inodes_name(view->inodes, inode, 0, &name))
+		return false;
+	r = resolve_dir(view, name.dir, &dir)
+		    ?: backing_stat_changed(view, dir->fd, place_stored_name(&name.dir->place, name.text),
+					    ret);
+	inodes_put(view->inodes, name.dir);
+	return r == 0 && identity_equal(&ret->identity, &inode->identity);
+}
+
+/* grep and cp look for holes in files that are all in the kernel's cache, which is no reason to open them. */
 static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *info)
 {
-	int r = deferred_open(op_view(req), op_handle(info));
-	off_t found = r < 0 ? -1 : lseek(op_handle(info)->pin->fd, offset, whence);
+	struct handle *handle = op_handle(info);
+	struct backing known;
+	off_t found;
+	int r;
 
 	(void)id;
+	if (handle->is_deferred && stat_unasked(op_view(req), handle->inode, &known) && offset >= 0 &&
+	    known.st.st_blocks * S_BLKSIZE >= known.st.st_size) {
+		if (offset < known.st.st_size)
+			fuse_reply_lseek(req, whence == SEEK_HOLE ? known.st.st_size : offset);
+		else
+			op_reply(req, -ENXIO);
+		return;
+	}
+	r = deferred_open(op_view(req), handle);
+	found = r < 0 ? -1 : lseek(handle->pin->fd, offset, whence);
 	if (found < 0)
 		op_reply(req, r < 0 ? r : -errno);
 	else

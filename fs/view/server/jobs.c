@@ -68,6 +68,8 @@ static int job_catch_up(struct job *job, const json_t *request, json_t *reply, s
 	if ((job->has_own_rules && cache_invalidate_all(view, fault) < 0) ||
 	    cache_sync(view, is_alone, 1, fault) < 0)
 		return fault->code;
+	if (job->actor->kind == ACTOR_JOB)
+		ahead_recall(is_alone);
 	json_object_set_new(reply, "thread", json_integer(gettid()));
 	if (job->actor->kind == ACTOR_READER)
 		return 0;
@@ -89,7 +91,7 @@ static void job_close(struct job *job, json_t *reply, struct fault *fault)
 	edit_end(actor);
 	handles_await_actor(view->handles, actor, RELEASE_WAIT_MS);
 	if (actors_count() == 1)
-		ahead_forget();
+		ahead_end();
 	stage_end_job(view, actor, reply);
 	handles_flush(view->handles, actor);
 	if (actor->kind != ACTOR_READER || actors_count() == 1) {
