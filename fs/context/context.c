@@ -125,12 +125,14 @@ bool context_is_missing(const struct volume *volume, const char *id)
 bool context_is_current(const struct context *context)
 {
 	const struct volume *volume = context->volume;
-	struct fault fault;
+	const int dir_fds[] = { volume->fd, volume->state_fd, volume->contexts_fd, context->state_fd };
 
-	return state_check_root(volume, &fault) == 0 &&
-	       storage_is_at(volume, volume->fd, context->id, context->fd) > 0 &&
-	       storage_is_at(volume, volume->contexts_fd, context->id, context->state_fd) > 0 &&
-	       storage_is_at(volume, context->state_fd, STATE_USE_LOCK, context->use_fd) > 0;
+	storage_refresh_all(volume, dir_fds, COUNT_OF(dir_fds));
+	return storage_was_at(volume->fd, STATE_DIR, volume->state_fd) > 0 &&
+	       storage_was_at(volume->state_fd, STATE_CONTEXTS, volume->contexts_fd) > 0 &&
+	       storage_was_at(volume->fd, context->id, context->fd) > 0 &&
+	       storage_was_at(volume->contexts_fd, context->id, context->state_fd) > 0 &&
+	       storage_was_at(context->state_fd, STATE_USE_LOCK, context->use_fd) > 0;
 }
 
 static int move_aside(int dir_fd, const char *name)

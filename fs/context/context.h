@@ -35,6 +35,9 @@ struct context {
 	char *state_path;              /* the same, absolute */
 	int use_fd;                    /* the in-use lock */
 	_Atomic int64_t next_touch_us; /* steady; until then last_accessed_at is recent enough */
+	/* The same for context_note_use, as long as the file has this storage_version. */
+	_Atomic int64_t next_note_us;
+	_Atomic uint64_t noted_version;
 };
 
 /* Why an id is refused, or NULL. */

@@ -188,12 +188,17 @@ int64_t metadata_touch(struct context *context, const struct context_defaults *d
  */
 static int64_t note_use(struct context *context, const struct context_defaults *defaults)
 {
+	uint64_t version = storage_version(context->volume, context->fd, CONTEXT_FILE);
+	int64_t now_us = clock_steady_us(), wait_us = context->next_note_us - now_us;
 	struct fault fault;
-	int64_t wait_us;
 
-	if (storage_has(context->volume, context->fd, CONTEXT_FILE) == 0)
+	if (version && version == context->noted_version && wait_us > 0)
+		return wait_us;
+	if (!version && storage_has(context->volume, context->fd, CONTEXT_FILE) == 0)
 		return METADATA_STALE_US;
 	wait_us = metadata_touch(context, defaults, &fault);
+	context->next_note_us = wait_us > 0 ? now_us + wait_us : 0;
+	context->noted_version = version;
 	if (wait_us < 0 && wait_us != -EINVAL && wait_us != -EROFS) {
 		fault_wrap(&fault, "record the use of context \"%s\"", context->id);
 		log_fault(&fault);

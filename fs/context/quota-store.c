@@ -47,6 +47,19 @@ int quota_store_read_limits(const struct context *context, struct limits *ret, s
 	return limits_read(context->volume, context->state_fd, context->id, ret, fault);
 }
 
+int quota_store_update_limits(const struct context *context, struct limits *limits, uint64_t *version,
+			      struct fault *fault)
+{
+	uint64_t found = storage_version(context->volume, context->state_fd, LIMITS_FILE);
+
+	if (found && found == *version)
+		return 0;
+	if (quota_store_read_limits(context, limits, fault) < 0)
+		return fault->code;
+	*version = found;
+	return 0;
+}
+
 /* Returns whether that changed anything. */
 static bool limits_merge(struct limits *limits, const struct limits *wanted, bool only_if_unset)
 {

@@ -23,6 +23,11 @@ int quota_store_set_limits(struct context *context, const struct limits *limits,
 
 int quota_store_read_limits(const struct context *context, struct limits *ret, struct fault *fault);
 
+/* The same for a caller that keeps them. *version starts as 0, and saves reading a file that has not changed.
+ */
+int quota_store_update_limits(const struct context *context, struct limits *limits, uint64_t *version,
+			      struct fault *fault);
+
 /* Walks nothing, takes no lock and creates nothing. A context without a quota store has -1 throughout. */
 int quota_store_read(struct volume *volume, const char *id, struct usage *ret, struct fault *fault);
 

@@ -1,12 +1,15 @@
 #include "fs/volume/storage.h"
 
+#include <assert.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 
 #include "base/io.h"
 #include "base/path.h"
+#include "base/table.h"
 
 #define LOCK_PAUSE_MIN_US 1000
 #define LOCK_PAUSE_MAX_US 32000
@@ -25,6 +28,29 @@ void storage_refresh(const struct volume *volume, int dir_fd)
 {
 	if (!volume->is_local)
 		ask_server(dir_fd);
+}
+
+static void *refresh_run(void *dir_fd)
+{
+	ask_server(*(const int *)dir_fd);
+	return NULL;
+}
+
+void storage_refresh_all(const struct volume *volume, const int *dir_fds, size_t count)
+{
+	pthread_t threads[STORAGE_REFRESH_MAX];
+	size_t started = 0;
+
+	assert(count <= STORAGE_REFRESH_MAX);
+	for (size_t i = 0; i < count && !volume->is_local; i++) {
+		if (i + 1 < count &&
+		    pthread_create(&threads[started], NULL, refresh_run, (void *)&dir_fds[i]) == 0)
+			started++;
+		else
+			ask_server(dir_fds[i]);
+	}
+	while (started > 0)
+		pthread_join(threads[--started], NULL);
 }
 
 void storage_refresh_path(int dir_fd, const char *path)
@@ -52,9 +78,8 @@ DIR *storage_list(const struct volume *volume, int dir_fd)
 	return dir_open(dir_fd);
 }
 
-static int look_up(const struct volume *volume, int dir_fd, const char *name, struct stat *ret)
+static int look_up(int dir_fd, const char *name, struct stat *ret)
 {
-	storage_refresh(volume, dir_fd);
 	if (fstatat(dir_fd, name, ret, AT_SYMLINK_NOFOLLOW) == 0)
 		return 1;
 	return errno == ENOENT || errno == ESTALE ? 0 : errno_result(-1);
@@ -64,19 +89,42 @@ int storage_has(const struct volume *volume, int dir_fd, const char *name)
 {
 	struct stat status;
 
-	return look_up(volume, dir_fd, name, &status);
+	storage_refresh(volume, dir_fd);
+	return look_up(dir_fd, name, &status);
 }
 
-int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int fd)
+int storage_was_at(int dir_fd, const char *name, int fd)
 {
 	struct stat named, opened;
-	int r = look_up(volume, dir_fd, name, &named);
+	int r = look_up(dir_fd, name, &named);
 
 	if (r <= 0)
 		return r;
 	if (fstat(fd, &opened) < 0)
 		return errno == ENOENT || errno == ESTALE ? 0 : errno_result(-1);
 	return named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int fd)
+{
+	storage_refresh(volume, dir_fd);
+	return storage_was_at(dir_fd, name, fd);
+}
+
+/*
+ * NFS may still take the name for the file that it led to, but losing a name has changed that one's time.
+ * Times without a fraction are too coarse to tell two files apart that had the same number.
+ */
+uint64_t storage_version(const struct volume *volume, int dir_fd, const char *name)
+{
+	struct statx status;
+
+	if (volume->is_local ||
+	    statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) < 0 ||
+	    !status.stx_ctime.tv_nsec || !status.stx_nlink)
+		return 0;
+	return file_hash(file_hash(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec),
+			 file_hash(status.stx_ino, status.stx_size));
 }
 
 int storage_open_dir(const struct volume *volume, int dir_fd, const char *name)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/stat.h>
 
 #include "base/dir.h"
@@ -11,6 +12,10 @@
 
 /* Makes the next lookups in a folder see other nodes' changes: NFS trusts its cache for up to a minute. */
 void storage_refresh(const struct volume *volume, int dir_fd);
+
+/* The same for up to STORAGE_REFRESH_MAX folders, in the time of one. */
+#define STORAGE_REFRESH_MAX 4
+void storage_refresh_all(const struct volume *volume, const int *dir_fds, size_t count);
 
 /* The same on any volume, for a folder and each one on a path beneath it, as far as that exists. */
 void storage_refresh_path(int dir_fd, const char *path);
@@ -21,8 +26,16 @@ DIR *storage_list(const struct volume *volume, int dir_fd);
 /* 1 if name exists now, or 0. */
 int storage_has(const struct volume *volume, int dir_fd, const char *name);
 
-/* 1 if name is now the file that fd has open, or 0. */
+/* 1 if name is now the file that fd has open, or 0. The second is for a folder that was just refreshed. */
 int storage_is_at(const struct volume *volume, int dir_fd, const char *name, int fd);
+int storage_was_at(int dir_fd, const char *name, int fd);
+
+/*
+ * A number that changes when the file is written or replaced. It takes one request, and reading the file
+ * three. 0 if it is not known, and always on a local disk. Take it before the reading that it is to vouch
+ * for.
+ */
+uint64_t storage_version(const struct volume *volume, int dir_fd, const char *name);
 
 /* Opens a private folder, and makes it first if need be. */
 int storage_open_dir(const struct volume *volume, int dir_fd, const char *name);

@@ -8,7 +8,7 @@
 
 #define CHECK_HOLDS_US 100000
 
-/* One that comes straight from its admission was checked there, which takes five requests on network storage.
+/* One that comes straight from its admission was checked there, which takes four requests on network storage.
  */
 static int job_check_context(const struct job *job, struct fault *fault)
 {

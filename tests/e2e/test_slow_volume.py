@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import PATIENCE_SECONDS, PROGRAMS, SOURCE
+from harness import PATIENCE_SECONDS, PROGRAMS, SOURCE, wait_until
 
 
 def test_a_job_runs_on_it_and_its_requests_are_logged_in_order(slow_node):
@@ -79,3 +79,30 @@ def test_on_a_given_volume_the_benchmark_remounts_before_each_cold_step(node):
     report = bench_latency(node, "--only", "cold", "--volume", node.volume, "--remount", "echo once >>mounts")
     assert [step["kind"] for step in report["steps"]] == ["write", "write", "cold", "cold"]
     assert ((node.root / "mounts").read_text(), os.listdir(node.volume)) == ("once\n" * 2, [])
+
+
+@pytest.mark.threads
+def test_a_job_checks_its_folders_side_by_side(slow_node):
+    slow_node.exec("true")
+    slow_node.slow.forget()
+    slow_node.slow.hang("getattr", "/.workfs/contexts")
+    slow_node.slow.hang("getattr", "/")
+    client = slow_node.start("true")
+    for folder in "/", "/.workfs/contexts":
+        slow_node.slow.wait_for("getattr", folder)
+    slow_node.slow.heal()
+    assert client.wait() == 0
+
+
+def test_a_job_reads_the_limits_and_the_last_use_only_when_they_have_changed(slow_node):
+    node = slow_node
+    node.configure(sharing="exclusive")
+
+    def job_reads_neither():
+        node.slow.forget()
+        node.exec("touch data/lock; rm data/lock")
+        return not node.slow.requests("open", "*/limits.json") + node.slow.requests("open", "*/.context.json")
+
+    wait_until(job_reads_neither)
+    node.run("context", "set", "demo", "--quota", "64K")
+    assert "Disk quota exceeded" in node.exec("head -c 1M /dev/zero >data/big", status=1).stderr

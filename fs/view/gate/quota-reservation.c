@@ -57,7 +57,8 @@ int reservation_begin(struct reservation *reservation)
 		r = usage_file_begin(reservation->usage_file);
 	}
 	/* After the page, so that whoever answers a round knows the limits that were set before it. */
-	limits_result = quota_store_read_limits(reservation->context, &reservation->limits, &fault);
+	limits_result = quota_store_update_limits(reservation->context, &reservation->limits,
+						  &reservation->limits_version, &fault);
 	if (r == 0 && limits_result < 0) {
 		usage_file_commit(reservation->usage_file);
 		r = -EIO;

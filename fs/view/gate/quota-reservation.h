@@ -28,6 +28,7 @@ struct reservation {
 	struct usage_file *usage_file; /* NULL before the first */
 	struct usage_head head;
 	struct limits limits;
+	uint64_t limits_version;
 	enum slot_state state;
 	bool is_alone, is_only_writer;
 	struct amount orphans;
