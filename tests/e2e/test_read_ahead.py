@@ -7,6 +7,7 @@ import time
 import pytest
 
 from harness import wait_until
+from stagekit import stage_metrics
 
 NAMES = [f"rest{i:02}" for i in range(20)]
 FIRST = ["first0", "first1", "first2"]
@@ -60,6 +61,11 @@ def asked(node, operations, pattern="*/folder/*"):
     return [path for _, path in node.slow.requests(operations, pattern)]
 
 
+def fetched(node):
+    """Unlike the volume's log, it leaves out the quota's scans."""
+    return stage_metrics(node)["read_ahead_fetched_total"]
+
+
 def fetch_all(shell):
     """Has every name and file of the folder fetched, but gives the kernel none of the first two of NAMES."""
     shell(f"cat {' '.join(FIRST + NAMES[2:])} >/dev/null")
@@ -78,10 +84,12 @@ def test_a_folder_that_is_being_read_is_fetched_in_parallel(slow_node):
 
 
 @pytest.mark.threads
-def test_a_tree_that_is_being_walked_is_listed_in_parallel(slow_node):
+@pytest.mark.parametrize("before", ["true", "ls -l data/folder"])
+def test_a_tree_that_is_being_walked_is_listed_in_parallel(slow_node, before):
     folder = fill(slow_node, [])
     for name in FIRST + NAMES:
         (folder / name / "inner").mkdir(parents=True)
+    slow_node.exec(before)
     slow_node.slow.forget()
     slow_node.slow.hang("readdir", "*/folder/rest*")
     with Shell(slow_node) as shell:
@@ -108,16 +116,25 @@ def test_what_the_last_job_used_is_checked_in_parallel_at_the_start(slow_node):
     assert client.communicate(b"\n")[0] == b"newer" + b"old" * 7
 
 
+def test_a_job_that_repeats_the_last_has_nothing_else_fetched(slow_node):
+    folder = fill(slow_node, [])
+    for name in FIRST:
+        (folder / name / "inner").mkdir(parents=True)
+    slow_node.exec("ls -l data/folder")
+    before = fetched(slow_node)
+    slow_node.exec("ls -l data/folder")
+    # Five names, and the two folders that hold them.
+    assert fetched(slow_node) - before <= 7
+
+
 def test_a_job_that_does_something_else_has_little_of_that_checked(slow_node):
     fill(slow_node, [f"rest{i}" for i in range(400)])
     slow_node.exec("stat data/folder/* >/dev/null")
-    slow_node.slow.forget()
+    before = fetched(slow_node)
     client = slow_node.start("read", "--stdin", stdin=subprocess.PIPE)
-    wait_until(lambda: len(set(asked(slow_node, "getattr"))) >= 32, "the first names")
+    wait_until(lambda: fetched(slow_node) - before >= 32, "the first names")
     client.communicate(b"\n")
-    slow_node.exec("true")
-    slow_node.stop()
-    assert len(set(asked(slow_node, "getattr"))) <= 32 + 400 // 8 + 8
+    assert fetched(slow_node) - before <= 32 + 408 // 8
 
 
 def test_a_warm_read_opens_no_file_on_the_volume(slow_node):

@@ -62,11 +62,11 @@ def test_a_crash_before_a_rename_replaces_what_an_earlier_step_made(slow_node):
 
 def test_a_crash_before_removals_that_were_put_off(slow_node):
     node, disk = slow_node, slow_node.slow.disk / "demo/data"
-    first = node.receipt("cd data; mkdir a b; touch {1..5} a/{1..5} b/last")["id"]
-    node.slow.hang("link", "*/data/a/*")
+    first = node.receipt("cd data; mkdir a b c; touch {1..5} {a,b,c}/file")["id"]
+    node.slow.hang("unlink", "*/data/?/file")
     # The folders have lanes of their own. Once the last has had its turn, all records are on the volume.
-    crash_at(node, "unlink", "*/data/b/last", "cd data; rm {1..5} a/{1..5}; rmdir a; rm b/last")
-    assert len(os.listdir(disk / "a")) == 5
+    crash_at(node, "unlink", "*/data/c/file", "cd data; rm {1..5} {a,b,c}/file")
+    assert len(list(disk.glob("?/file"))) == 3
     node.run("undo", "demo", first, "--since")
     assert os.listdir(disk) == []
 

@@ -145,7 +145,7 @@ static void dir_note_use(struct view *view, struct inode *inode, struct ahead_ta
 	trail_add(&ahead.used, &dir->identity, name, found->identity.ino);
 	credit_earn(table, &ahead.name_credit);
 	/* The last job has shown which names matter here, so these are no reason to fetch the others. */
-	if (entry && entry->is_recalled && !dir->was_listed) {
+	if (entry && entry->is_recalled) {
 		if (++dir->recalled_uses == 1 && dir->pin)
 			ahead_dir_hurry(table, dir);
 		return;
@@ -255,11 +255,32 @@ bool ahead_stat(struct view *view, const struct inode *inode, struct backing *re
 	return entry;
 }
 
+/* Looking up recalled folders begins no walk. Going on to list those that the last job did not list does. */
+static void parent_note_walk(struct view *view, struct inode *inode, struct ahead_table *table)
+{
+	struct inode_name name;
+	struct ahead_dir *parent;
+
+	if (!inodes_name(view->inodes, inode, 0, &name))
+		return;
+	parent = is_on(view, name.dir) ? ahead_dir_find(table, &name.dir->identity, false) : NULL;
+	if (parent && parent->recalled_uses > 0 && !parent->is_walked &&
+	    ++parent->folder_uses >= FOLDER_USES_MIN) {
+		parent->is_walked = true;
+		dir_fetch(view, name.dir, table, parent);
+	}
+	pthread_mutex_unlock(&ahead.pool.lock);
+	inodes_put(view->inodes, name.dir);
+	pthread_mutex_lock(&ahead.pool.lock);
+}
+
 /* The folder, listed by now unless that has failed. */
 static struct ahead_dir *dir_listed(struct view *view, struct inode *inode, struct ahead_table *table)
 {
 	struct ahead_dir *dir = table ? ahead_dir_find(table, &inode->identity, true) : NULL;
 
+	if (dir && !dir->was_listed && !dir->is_listing && !trail_find(&ahead.recalled, &dir->identity))
+		parent_note_walk(view, inode, table);
 	if (dir && !dir->was_listed && dir_enter(view, inode, table, dir)) {
 		while (dir->is_listing && list_is_empty(&dir->queued))
 			pthread_cond_wait(&ahead.fetched, &ahead.pool.lock);
