@@ -7,6 +7,7 @@
 #include "api/common/text.h"
 #include "base/jsonx.h"
 #include "base/timestamp.h"
+#include "base/utf8.h"
 #include "sched/context/volume-task.h"
 
 #define LABEL_MAX 256
@@ -27,7 +28,7 @@ static void write_label(FILE *out, const char *name, const char *given)
 	const char *value = given ?: "";
 	size_t size = strnlen(value, LABEL_MAX);
 
-	while (size > 0 && (value[size] & 0xc0) == 0x80)
+	while (size > 0 && byte_continues(value[size]))
 		size--;
 	fprintf(out, "%s=\"", name);
 	for (size_t i = 0; i < size; i++) {

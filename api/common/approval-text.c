@@ -6,8 +6,8 @@
 
 #define FOR_SCRIPT "\"Always\" covers only this very script, whenever it is sent again in this workspace.\n"
 #define FOR_COMMANDS                                                                                         \
-	"\"Always\" covers what follows in EVERY folder and repository of this workspace, in any script, "   \
-	"whatever variables that exports:\n"
+	"\"Always\" covers each command that asks, in EVERY folder and repository of this workspace, in "    \
+	"any script, whatever variables that exports.\n"
 
 static bool append(struct buffer *buffer, const char *text)
 {
@@ -19,10 +19,6 @@ char *always_describe(const json_t *receipt)
 	const json_t *always = json_object_get(json_object_get(receipt, "policy"), "always");
 	AUTO(buffer_clear) struct buffer text = { 0 };
 
-	/* An older version has judged the job. */
-	if (!always)
-		return strdup(
-			"\"Always\" may cover each command that asks, in every folder of this workspace.\n");
 	if (string_is(json_array_get(always, 0), "scope", "script"))
 		return strdup(FOR_SCRIPT);
 	if (!append(&text, FOR_COMMANDS))

@@ -1,11 +1,11 @@
 #include "api/common/prelude.h"
-#include "base/path.h"
-#include "fs/context/context.h"
 
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/context/context.h"
 #include "sched/shell/shell.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789"

@@ -16,5 +16,5 @@ bool step_is_lost(const json_t *step);
 /* One of an undo's conflicts, malloc'd and safe on one line. */
 char *conflict_describe(const json_t *conflict);
 
-/* What an undo did to files, malloc'd: a line such as 'Removed 2: "a", "b".' for each kind of change. */
+/* What an undo did, malloc'd: a line such as 'Removed 2 paths: "a", "b".' for each kind of change. */
 char *undo_describe_files(const json_t *receipt);

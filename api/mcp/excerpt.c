@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/utf8.h"
+
 #define REPLACEMENT "\xef\xbf\xbd"
 
 int text_add(struct buffer *text, const char *format, ...)
@@ -31,11 +33,6 @@ int text_add_visible(struct buffer *text, const char *data, size_t size)
 			return -ENOMEM;
 	}
 	return buffer_append(text, data, size);
-}
-
-static bool byte_continues(char byte)
-{
-	return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
 size_t text_stray_size(const char *data, size_t size)

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/cleanup.h"
+#include "base/utf8.h"
 
 #define ESCAPE '\033'
 
@@ -102,7 +103,7 @@ static bool screen_up(struct screen *screen)
 static void screen_back(struct screen *screen)
 {
 	while (!screen->is_at_start && screen->size > screen->line &&
-	       (screen->data[--screen->size] & 0xc0) == 0x80)
+	       byte_continues(screen->data[--screen->size]))
 		continue;
 }
 

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/utf8.h"
+
 #define TEXT_LEAD 100 /* before a match that is far into its line */
 #define NUMBER_MAX (INT64_C(1) << 56)
 
@@ -37,11 +39,6 @@ static void item_give(struct ripgrep_output *output, struct ripgrep_item item)
 static int64_t window_start(const struct ripgrep_output *output)
 {
 	return MAX(output->column - 1 - TEXT_LEAD, 0);
-}
-
-static bool byte_continues(char byte)
-{
-	return (byte & 0xc0) == 0x80;
 }
 
 static void line_give(struct ripgrep_output *output)
