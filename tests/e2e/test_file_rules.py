@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import subprocess
 
 import pytest
 
@@ -247,3 +248,20 @@ def test_a_jobs_own_ripgrep_gets_past_a_denied_folder(node):
         {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:closed)"]}}))
     done = node.exec("cd data; rg -l needle . 2> >(head -5 >&2)", status=2)
     assert done.stdout == "./open/f\n" and done.stderr.count("Permission denied") == 1
+
+
+def test_a_folder_does_not_open_under_a_rule_that_is_newer_than_the_view(node):
+    older = node.start("cd data; mkdir open closed; echo needle | tee {open,closed}/f >/dev/null; ls; "
+                       "while read; do ls closed; done", "--stdin", stdin=subprocess.PIPE, bufsize=0)
+    assert older.stdout.readline() + older.stdout.readline() == b"closed\nopen\n"
+    (node.config / "settings.json").write_text(json.dumps(
+        {"permissions": {"allow": ["shell(*)"], "deny": ["file(read:closed)"]}}))
+    for name in "ab":
+        done = node.exec(f"cd data; chmod u+w closed; mkdir -p {name}/new; mv {name}/new {name}/closed; "
+                         f"! true <closed && ! true <{name}/closed && rg -l needle . 2>/dev/null",
+                         "--parallel", status=2)
+        assert done.stdout == "./open/f\n"
+        older.stdin.write(b"\n")
+        assert older.stdout.readline() == b"f\n"
+    assert node.json("file", "stat", "demo", "data/closed")["mode"] == 0o755
+    older.communicate()

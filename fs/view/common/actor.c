@@ -124,6 +124,19 @@ bool actors_differ_from(const struct rules *rules)
 	return false;
 }
 
+unsigned actors_denied(const char *path)
+{
+	const struct rules *last = NULL;
+	unsigned denied = 0;
+	GUARD(&actors.lock);
+
+	LIST_EACH (actor, &actors.all, struct actor, link) {
+		if (actor->rules && actor->rules != last)
+			denied |= rules_denied(last = actor->rules, path);
+	}
+	return denied;
+}
+
 /* Mounted with hidepid, /proc hides every other process from a confined server. -EPERM: there is no telling.
  */
 static pid_t parent_of_hidden(pid_t pid)

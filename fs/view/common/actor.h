@@ -82,6 +82,9 @@ bool actor_is_alive(struct actor *actor);
 /* True if some actor has other rules than these, so that what the kernel caches for one may not suit all. */
 bool actors_differ_from(const struct rules *rules);
 
+/* All that the rules of any actor deny at a path. */
+unsigned actors_denied(const char *path);
+
 /* A reference to the actor of a thread that uses the view, or NULL. */
 struct actor *actor_find(const struct view *view, pid_t pid);
 

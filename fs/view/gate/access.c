@@ -108,6 +108,28 @@ int access_check_read(struct view *view, struct inode *inode)
 	return r;
 }
 
+mode_t access_hidden_mode(struct view *view, struct inode *inode, double *timeout_s)
+{
+	AUTO(free) char *path = NULL;
+	const struct actor *actor;
+	struct inode_name name;
+
+	if (!access_hides_modes(view) || !S_ISDIR(inode->identity.type) ||
+	    !inodes_name(view->inodes, inode, 0, &name))
+		return 0;
+	inodes_path(view->inodes, name.dir, name.text, &path);
+	inodes_put(view->inodes, name.dir);
+	if (!path ||
+	    !((actors_denied(path) | (view->rules ? rules_denied(view->rules, path) : 0)) & DENY_READ))
+		return 0;
+	*timeout_s = 0;
+	actor = actor_current();
+	/* A file call knows the rules, and reports and restores true modes. */
+	if (actor && actor->kind != ACTOR_JOB)
+		return 0;
+	return access_check_inode(view, inode, DENY_READ) == -EACCES ? S_IRUSR : 0;
+}
+
 /* Brings the verdict up to date while the file still has the name. */
 static int verdict_keep(struct view *view, struct inode *dir, const char *name)
 {

@@ -19,6 +19,18 @@ int access_check_open(struct view *view, struct inode *inode, unsigned wanted);
 /* The same for a caller that holds no lock. */
 int access_check_read(struct view *view, struct inode *inode);
 
+/*
+ * A kernel that has once been told to open folders without asking never asks again, but it still checks their
+ * modes. So from then on, a folder that a program may not read is shown to it without these bits of its mode.
+ * If that can differ between those who ask, *timeout_s becomes 0.
+ */
+mode_t access_hidden_mode(struct view *view, struct inode *inode, double *timeout_s);
+
+static inline bool access_hides_modes(const struct view *view)
+{
+	return view->had_read_rules && view->skips_opendir;
+}
+
 /* The gate's first question. */
 int access_check_change(struct view *view, const struct change *change);
 

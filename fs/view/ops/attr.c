@@ -72,6 +72,7 @@ int attr_reach_to_change(struct view *view, struct inode *inode, struct pin **re
 
 static void attr_reply(fuse_req_t req, struct inode *inode, int result, const struct backing *backing)
 {
+	double timeout_s;
 	struct stat st;
 
 	if (result < 0) {
@@ -80,7 +81,9 @@ static void attr_reply(fuse_req_t req, struct inode *inode, int result, const st
 	}
 	st = attr_shown(op_view(req), backing);
 	st.st_nlink = inode->is_kept ? 0 : st.st_nlink;
-	fuse_reply_attr(req, &st, cache_keep(op_view(req), inode));
+	timeout_s = cache_keep(op_view(req), inode);
+	st.st_mode &= ~access_hidden_mode(op_view(req), inode, &timeout_s);
+	fuse_reply_attr(req, &st, timeout_s);
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
@@ -129,6 +132,8 @@ static int set_mode(struct view *view, struct inode *inode, int fd, const struct
 	mode_t to_read = S_ISDIR(old->st_mode) ? S_IXUSR : S_IRUSR;
 	int r = S_ISLNK(old->st_mode) ? -EOPNOTSUPP : 0;
 
+	/* "chmod u+w" sends the mode that it was shown. */
+	change.mode |= old->st_mode & access_hidden_mode(view, inode, &(double){ 0 });
 	if (r == 0 && !(mode & to_read))
 		r = deferred_open_all(view, inode);
 	if (r == 0)

@@ -57,6 +57,7 @@ int entry_record(struct view *view, struct inode *dir, const char *name, const s
 					  .attr = attr_shown(view, &now),
 					  .entry_timeout = timeout,
 					  .attr_timeout = timeout };
+	ret->attr.st_mode &= ~access_hidden_mode(view, inode, &ret->attr_timeout);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "fs/history/undo.h"
+#include "fs/view/cache/invalidate.h"
 #include "fs/view/cache/new-dirs.h"
 #include "fs/view/common/workers.h"
 #include "fs/view/inodes/deferred.h"
@@ -391,6 +392,17 @@ static int name_move(struct view *view, struct change asked, unsigned flags)
 	return 0;
 }
 
+/* Under its new name, a folder may be shown with another mode. */
+static void mode_forget(struct view *view, struct inode *dir, const char *name)
+{
+	struct inode *inode = access_hides_modes(view) ? inodes_find(view->inodes, dir, name) : NULL;
+
+	if (!inode)
+		return;
+	invalidate_inode(view, inode, false);
+	inodes_put(view->inodes, inode);
+}
+
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t to_parent,
 		      const char *to_name, unsigned flags)
 {
@@ -418,6 +430,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 		if (forbids)
 			stage_allow();
 	} while (stage_gives_way(view, asked.to_dir, r));
+	mode_forget(view, asked.to_dir, to_name);
 	op_reply(req, r);
 }
 

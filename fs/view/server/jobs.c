@@ -192,7 +192,11 @@ static int rules_take(struct job *job, const json_t *wanted, struct rules **ret,
 		return 0;
 	}
 	view->had_rules = true;
-	return rules_parse(wanted, ret, fault);
+	if (rules_parse(wanted, ret, fault) < 0)
+		return fault->code;
+	if (rules_deny_reading(*ret))
+		view->had_read_rules = true;
+	return 0;
 }
 
 static int job_read_actor(struct job *job, const json_t *request, struct fault *fault)
