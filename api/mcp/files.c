@@ -104,14 +104,7 @@ static void edit_on_done(struct mcp_request *request, const json_t *file, const 
 {
 	int64_t count = number_at(file, "replacements");
 
-	if (fault && fault->code == MCP_LOST)
-		request_say(
-			request, "uncertain", NULL,
-			"Outcome uncertain: %s. If the file has other hard links, it may be half written, "
-			"even where the new text shows. If history lists this edit, undo restores the file: "
-			"do that before you try again.",
-			fault->text);
-	else if (fault)
+	if (fault)
 		change_fail(request, fault);
 	else
 		change_report(request, file, FIELDS(file, "path", "size", "replacements"),

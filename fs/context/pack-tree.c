@@ -28,10 +28,10 @@ static const char stub[100] = {
 bool pack_takes_state(const char *name)
 {
 	/* SQLite would act on a journal, which ours never has. */
-	static const char *const left_out[] = { "*.lock",      ".*",         DRAFTS,        STATE_PACKED,
-						PACK_ARCHIVE,  "usage",      STATE_DELETED, STATE_DRAFT,
-						"replacement", "*-shm",      "*-journal",   "*.new",
-						STATE_HISTORY, STATE_UNDOING };
+	static const char *const left_out[] = { "*.lock",      ".*",          DRAFTS,        STATE_PACKED,
+						PACK_ARCHIVE,  "usage",       STATE_DELETED, STATE_DRAFT,
+						"replacement", "*-shm",       "*-journal",   "*.new",
+						STATE_HISTORY, STATE_UNDOING, STATE_EDITING };
 
 	for (size_t i = 0; i < COUNT_OF(left_out); i++) {
 		if (fnmatch(left_out[i], name, 0) == 0)

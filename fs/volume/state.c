@@ -198,10 +198,18 @@ int state_check_unused(const struct volume *volume, const char *id, struct fault
 	return r < 0 && r != -ENOENT ? explain_lock(r, fault) : 0;
 }
 
+bool state_has_unfinished(int state_fd, bool binds)
+{
+	return faccessat(state_fd, STATE_EDITING, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||
+	       (!binds && faccessat(state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
+}
+
 int state_check_settled(const struct volume *volume, const char *id, int state_fd, struct fault *fault)
 {
-	if (storage_has(volume, state_fd, STATE_UNDOING) <= 0)
+	bool is_undo = storage_has(volume, state_fd, STATE_UNDOING) > 0;
+
+	if (!is_undo && faccessat(state_fd, STATE_EDITING, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
-	fault_say(fault, -EBUSY, "an undo in context \"%s\" has not finished", id);
+	fault_say(fault, -EBUSY, "an %s in context \"%s\" has not finished", is_undo ? "undo" : "edit", id);
 	return fault_remedy(fault, "wait for it, or have it rolled back, with: workfs exec %s -c true", id);
 }

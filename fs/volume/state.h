@@ -23,6 +23,7 @@
 #define STATE_PACKED "packed"   /* pack.h */
 #define STATE_HISTORY "history" /* fs/history/store.h, like the next */
 #define STATE_UNDOING "undoing"
+#define STATE_EDITING "editing" /* sched/files/overwrite.h */
 
 /* Ends the id in a name in the trash. No id has one. */
 #define STATE_TRASH_MARK '@'
@@ -43,7 +44,10 @@ int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, in
 /* -EBUSY where state_seize would give it. Makes no state. */
 int state_check_unused(const struct volume *volume, const char *id, struct fault *fault);
 
-/* -EBUSY while an undo is half done. Some of the context's files may then be only in its history. */
+/* Whether an edit in place is half done; or an undo, unless the node binds, and so can't roll one back. */
+bool state_has_unfinished(int state_fd, bool binds);
+
+/* -EBUSY while either is half done. Some of the context's content may then be only in its state. */
 int state_check_settled(const struct volume *volume, const char *id, int state_fd, struct fault *fault);
 
 /* Renames VOLUME/ID, durably. */

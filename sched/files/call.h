@@ -52,7 +52,7 @@ struct file_op {
 	struct principal principal;
 	uid_t uid;
 	char step_id[STEP_ID_SIZE];
-	bool finds_undo; /* that has not finished, so even a reader must wait for it, or roll it back */
+	bool finds_unfinished; /* an undo or an edit in place, so even a reader must wait, or roll it back */
 
 	/* The loop's. */
 	struct list link;
@@ -76,7 +76,7 @@ struct file_op {
 
 	/* Shared. */
 	atomic_bool is_stopped;
-	bool must_sweep;
+	bool must_sweep, keeps_history;
 	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
 	atomic_uint steps;
 	struct list ask_link;
@@ -94,6 +94,7 @@ struct file_op {
 	/* The thread's, and after its end the loop's. */
 	int root_fd, state_fd, lock_fd, route_lock_fd;
 	struct rules *rules;
+	bool left_torn; /* a file, for another call to mend */
 	int status;
 	json_t *result;
 	struct fault fault;
@@ -101,7 +102,7 @@ struct file_op {
 
 static inline bool file_op_changes(const struct file_op *op)
 {
-	return op->request.verb >= FILE_WRITE || op->finds_undo;
+	return op->request.verb >= FILE_WRITE || op->finds_unfinished;
 }
 
 /* Copies the request. NULL if memory runs out. */
@@ -138,7 +139,7 @@ int file_attach(struct file_op *op, pid_t pid);
  * next. */
 int file_lock(struct file_op *op);
 
-/* Takes back an undo that has not finished, if there is one. */
+/* Takes back an undo or an edit in place that has not finished, if there is one. */
 int file_roll_back(struct file_op *op);
 
 /* The context's state, by this thread's descriptor. Its volume's descriptors mean nothing to the thread. */

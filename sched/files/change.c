@@ -44,7 +44,7 @@ static int source_find(struct file_op *op, const char *step, struct place *place
 	if (ends_in_dots(op->request.path))
 		return fault_say(&op->fault, -EINVAL, "%s \"%.600s\": the path ends in \".\" or \"..\"", step,
 				 op->request.path);
-	return 0;
+	return place_check_folder(op, place, step);
 }
 
 typedef int tree_visit(struct tree *tree, int dir_fd, const char *name, int to_fd);
@@ -61,6 +61,8 @@ static int tree_drain(struct tree *tree, int dir_fd, const char *name, int to_fd
 
 		r = names_read(tree->op, fd, "", PAGE_NAMES, &names);
 		has_more = names.has_more;
+		if (r >= 0 && names.count > 0)
+			r = folder_check_mode(fd);
 		for (size_t i = 0; r >= 0 && i < names.count; i++) {
 			r = file_step(tree->op) < 0 ? -ECANCELED : path_push(tree->path, names.items[i]);
 			if (r >= 0)
@@ -186,6 +188,17 @@ static bool places_are_hard_links(const struct place *one, const struct place *o
 	       strcmp(one->path, other->path) != 0;
 }
 
+/* A folder that gets another parent is changed too, in its "..". */
+static int move_check_modes(struct file_op *op, const struct place *from, const struct place *to)
+{
+	size_t size = strlen(from->path) - strlen(from->name);
+	bool stays = size == strlen(to->path) - strlen(to->name) && strncmp(from->path, to->path, size) == 0;
+
+	if (!stays && S_ISDIR(from->st.st_mode) && !(from->st.st_mode & S_IWUSR))
+		return place_fail_read_only(op, from, "move", "it", from->st.st_mode);
+	return place_check_folder(op, to, "move to");
+}
+
 int file_move(struct file_op *op)
 {
 	AUTO(place_close) struct place from = PLACE_NONE;
@@ -205,7 +218,7 @@ int file_move(struct file_op *op)
 			  to.path);
 		return fault_remedy(&op->fault, "delete the name that you don't need");
 	}
-	if (op->request.overwrite && place_claim(op, &to) < 0)
+	if (move_check_modes(op, &from, &to) < 0 || (op->request.overwrite && place_claim(op, &to) < 0))
 		return op->fault.code;
 	memcpy(tree.path, from.path, sizeof(tree.path));
 	r = op->request.overwrite ? errno_result(renameat(from.dir_fd, from.name, to.dir_fd, to.name))
@@ -240,6 +253,8 @@ int file_mkdir(struct file_op *op)
 		return op->fault.code;
 	if (place.exists && !S_ISDIR(place.st.st_mode))
 		return path_fail(op, -EEXIST, "create", place.path, 0);
+	if (!place.exists && place_check_folder(op, &place, "create") < 0)
+		return op->fault.code;
 	if (!place.exists && mkdirat(place.dir_fd, place.name, mode) < 0)
 		return path_fail(op, -errno, "create", place.path, DENY_WRITE);
 	if ((!place.exists && place_set_mode(op, &place, mode) < 0) || place_report(op, &place) < 0)

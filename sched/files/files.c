@@ -62,6 +62,8 @@ static void op_finish(struct file_op *op)
 		op_answer(op, NULL);
 	else
 		op_answer(op, op->is_stopped ? &op->cause : &op->fault);
+	if (op->left_torn && !op_node(op)->stopping)
+		files_settle(op->files, op->request.context);
 	file_op_free(op);
 }
 
@@ -392,8 +394,8 @@ static int op_open_context(struct file_op *op, struct fault *fault)
 	    context_open(volume, id, &op->context, fault) < 0 ||
 	    (file_op_changes(op) && context_prepare(op->context, defaults, fault) < 0))
 		return fault->code;
-	op->finds_undo = !op->is_direct && (op->active || !op_node(op)->config->is_exclusive) &&
-			 faccessat(op->context->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+	op->finds_unfinished = (op->active || !op_node(op)->config->is_exclusive) &&
+			       state_has_unfinished(op->context->state_fd, op->is_direct);
 	if (file_op_changes(op) && op_name_step(op, fault) < 0)
 		return fault->code;
 	if (loan.volume)

@@ -4,6 +4,7 @@ daemon_sources += files(
   'change.c',
   'describe.c',
   'files.c',
+  'overwrite.c',
   'place.c',
   'read.c',
   'replace.c',

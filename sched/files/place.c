@@ -108,6 +108,35 @@ int path_fail(struct file_op *op, int code, const char *step, const char *path, 
 			    op->request.context);
 }
 
+int place_fail_read_only(struct file_op *op, const struct place *place, const char *step, const char *what,
+			 mode_t mode)
+{
+	if (place_guard(op, place) < 0)
+		return op->fault.code;
+	fault_say(&op->fault, -EACCES, "%s \"%.600s\": %s is read-only, with mode %03o", step, place->path,
+		  what, mode & ACCESSPERMS);
+	return fault_remedy(&op->fault, "if it is meant to change, run chmod u+w first");
+}
+
+static bool folder_is_shut(int fd, struct stat *ret)
+{
+	return stat_now(fd, "", ret) == 0 && (~ret->st_mode & (S_IWUSR | S_IXUSR));
+}
+
+int folder_check_mode(int fd)
+{
+	return folder_is_shut(fd, &(struct stat){ 0 }) ? -EACCES : 0;
+}
+
+int place_check_folder(struct file_op *op, const struct place *place, const char *step)
+{
+	struct stat st = { 0 };
+
+	if (place->dir_fd < 0 || !folder_is_shut(place->dir_fd, &st))
+		return 0;
+	return place_fail_read_only(op, place, step, "its folder", st.st_mode);
+}
+
 static int walk_fail(const struct walk *walk, int code)
 {
 	return path_fail(walk->op, code, "find", walk->given, 0);
@@ -182,6 +211,8 @@ static int walk_missing(struct walk *walk, bool is_last)
 		place_suggest(walk->op, place);
 		return -ENOENT;
 	}
+	if (place_check_folder(walk->op, place, "create") < 0)
+		return walk->op->fault.code;
 	if (mkdirat(place->dir_fd, place->name, 0755) < 0 && errno != EEXIST)
 		return path_fail(walk->op, -errno, "create", place->path, DENY_WRITE);
 	return walk_enter(walk, place->dir_fd, place->name);

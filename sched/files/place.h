@@ -40,6 +40,17 @@ int place_find(struct file_op *op, const char *path, unsigned flags, struct plac
 /* Refuses a change that a view's routes would. */
 int place_guard(struct file_op *op, const struct place *place);
 
+/*
+ * -EACCES if a folder's mode keeps a job, which is its owner, from changing the names in it. The kernel would
+ * let a daemon that is root pass. The first only returns it, and the second is about the place's folder.
+ */
+int folder_check_mode(int fd);
+int place_check_folder(struct file_op *op, const struct place *place, const char *step);
+
+/* Sets op->fault for a step that the mode of what ("it", "its folder") refuses. */
+int place_fail_read_only(struct file_op *op, const struct place *place, const char *step, const char *what,
+			 mode_t mode);
+
 /* Adds to op->fault a name in the place's folder that looks like its missing one, if there is any. */
 void place_suggest(struct file_op *op, const struct place *place);
 

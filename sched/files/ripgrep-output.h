@@ -16,7 +16,7 @@ enum ripgrep_kind {
 	RIPGREP_BINARY, /* it has a match */
 	RIPGREP_IGNORED,
 	RIPGREP_LARGE,
-	RIPGREP_SPECIAL, /* a link to anything but a folder, a FIFO or a socket */
+	RIPGREP_SPECIAL, /* a FIFO, a socket, or a link other than to a folder */
 	RIPGREP_UNREADABLE,
 	RIPGREP_PATTERN_FAILED,
 	RIPGREP_GONE,    /* or replaced, meanwhile */

@@ -145,8 +145,8 @@ static void argument_add_denied(json_t *arguments, const struct glob *glob, unsi
 }
 
 /*
- * A view that is older than a rule lets a folder that it covers be opened, and refuses to list it. ripgrep 13
- * would try that again and again until the search's time is up, so it is told to keep out.
+ * A view that is older than a rule lets a file call open a folder that it covers, and refuses to list it.
+ * ripgrep 13 would try that again and again until the search's time is up, so it is told to keep out.
  */
 static void arguments_add_denials(const struct search *search, json_t *arguments)
 {

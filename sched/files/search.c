@@ -24,6 +24,7 @@ static void auto_search_clear(struct search *search)
 	fd_close(&search->base_fd);
 	json_decref(search->matches);
 	json_decref(search->passed_over);
+	json_decref(search->left_out);
 }
 
 /* Gathering. A path is ripgrep's, from the base. */
@@ -105,6 +106,18 @@ static bool folder_is_empty(int dir_fd, const char *path)
 	return dir && dir_next(dir, &entry) == 0;
 }
 
+/* A link that leads out of the context, or can't be followed, may. */
+static bool link_may_be_folder(const struct search *search, const char *path)
+{
+	AUTO(free) char *whole = path_join(search->base_path, path);
+	AUTO(place_close) struct place place = PLACE_NONE;
+	int r = whole ? place_find(search->op, whole, PLACE_FOLLOW | PLACE_MAY_BE_NEW | PLACE_PLAN_PARENTS,
+				   &place)
+		      : -ENOMEM;
+
+	return r < 0 || (place.exists && S_ISDIR(place.st.st_mode));
+}
+
 /* Only what the glob could have led to counts. */
 static bool path_is_missed(const struct search *search, const char *path)
 {
@@ -121,7 +134,7 @@ static bool path_is_missed(const struct search *search, const char *path)
 	if (!search_glob_enters(&search->glob, within))
 		return false;
 	fd = open_beneath(search->base_fd, path, O_PATH | O_DIRECTORY, 0);
-	return fd != -ENOTDIR && fd != -ELOOP;
+	return fd == -ELOOP ? link_may_be_folder(search, path) : fd != -ENOTDIR;
 }
 
 static bool path_is_denied(const struct search *search, const char *path)
@@ -212,6 +225,7 @@ static void search_on_item(void *data, const struct ripgrep_item *item)
 		search_pass_over(
 			search, reasons[path_is_denied(search, item->path) ? RIPGREP_UNREADABLE : item->kind],
 			item->path);
+		json_object_set_nocheck(search->left_out, item->path, json_true());
 	}
 }
 
@@ -221,6 +235,55 @@ static bool search_on_output(void *data, int stream, const char *bytes, size_t s
 
 	ripgrep_output_add(&search->output, stream, bytes, size);
 	return !search->is_over && !search->error;
+}
+
+static unsigned char entry_type(DIR *dir, const struct dirent *entry)
+{
+	struct stat st;
+
+	if (entry->d_type == DT_UNKNOWN && fstatat(dirfd(dir), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0)
+		return IFTODT(st.st_mode);
+	return entry->d_type;
+}
+
+static void folder_find_links(struct search *search, const char *folder, json_t *folders)
+{
+	AUTO(closedir) DIR *dir = dir_open_beneath(search->base_fd, folder[0] ? folder : ".");
+
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
+		unsigned char type = entry_type(dir, entry);
+		char path[PATH_MAX + NAME_MAX + 2];
+
+		if ((type != DT_DIR && type != DT_LNK) || strcmp(entry->d_name, ".git") == 0)
+			continue;
+		snprintf(path, sizeof(path), "%s%s%s", folder, folder[0] ? "/" : "", entry->d_name);
+		if (json_object_get(search->left_out, path))
+			continue;
+		if (type == DT_LNK)
+			search_pass_over(search, "special", path);
+		else if (search_glob_enters(&search->glob, path_within(search, path)) &&
+			 json_array_append_new(folders, json_string_nocheck(path)) < 0)
+			search->error = -ENOMEM;
+	}
+}
+
+/* ripgrep says nothing of a link to a folder. So this lists again the folders that it entered, which are
+ * cached. */
+static int search_find_links(struct search *search)
+{
+	AUTO(json_decref) json_t *folders = json_array();
+
+	if (json_array_append_new(folders, json_string_nocheck(search->start)) < 0)
+		search->error = -ENOMEM;
+	for (size_t i = 0; i < json_array_size(folders) && !search->gap && !search->error; i++) {
+		if (file_step(search->op) < 0)
+			return search->op->fault.code;
+		if (clock_steady_us() > search->deadline_us)
+			search->gap = "time";
+		else
+			folder_find_links(search, json_string_value(json_array_get(folders, i)), folders);
+	}
+	return search->error ? path_fail(search->op, search->error, "search", search->place->path, 0) : 0;
 }
 
 static int entry_compare(const void *one, const void *other)
@@ -290,7 +353,7 @@ static int search_run_with(struct search *search, const json_t *arguments)
 	struct ripgrep_run run = { .folder_fd = search->base_fd,
 				   .argv = argv,
 				   .pattern = search->request->pattern,
-				   .deadline_us = clock_steady_us() + SEARCH_US,
+				   .deadline_us = search->deadline_us,
 				   .take = search_on_output,
 				   .data = search };
 	int status;
@@ -315,6 +378,7 @@ static int search_run(struct search *search)
 	AUTO(json_decref) json_t *arguments = json_array();
 
 	search->is_over = false;
+	search->deadline_us = clock_steady_us() + SEARCH_US;
 	return search_plan(search, arguments) ?: search_run_with(search, arguments);
 }
 
@@ -374,6 +438,7 @@ int file_search(struct file_op *op)
 				 .base_fd = -1,
 				 .matches = json_array(),
 				 .passed_over = json_object(),
+				 .left_out = json_object(),
 				 .limit = op->request.limit < 0 ? MATCHES_DEFAULT : op->request.limit };
 
 	if (search_check_request(&search, &op->fault) < 0 ||
@@ -384,6 +449,8 @@ int file_search(struct file_op *op)
 		return op->fault.code;
 	/* The second time it starts at the place itself. */
 	if (search_run(&search) < 0 || (search.is_cut_off && search_run(&search) < 0))
+		return op->fault.code;
+	if (search_is_in_folder(&search) && search_find_links(&search) < 0)
 		return op->fault.code;
 	op->result = search_report(&search);
 	return 0;

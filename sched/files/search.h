@@ -18,6 +18,8 @@ struct search {
 	const char *start;        /* the place, from there */
 
 	json_t *matches, *passed_over;
+	json_t *left_out; /* the set of paths that ripgrep said it passed over */
+	int64_t deadline_us;
 	size_t count, limit;
 	char last_path[2 * PATH_MAX]; /* of the last match; for names, of the last file */
 	int64_t last_line;

@@ -1,5 +1,4 @@
 #include "sched/files/stage.h"
-#include "fs/volume/storage.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,6 +8,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/path.h"
+#include "fs/volume/storage.h"
+#include "sched/files/overwrite.h"
 
 #define PREFIX ".workfs-write-"
 #define DIGITS 14
@@ -230,30 +231,6 @@ int stage_commit(struct stage *stage, struct place *target)
 	return place_report(op, target);
 }
 
-static int range_write(int fd, struct bytes content, size_t from, size_t to)
-{
-	if (from >= to)
-		return 0;
-	return lseek(fd, (off_t)from, SEEK_SET) < 0 ? -errno
-						    : io_write_all(fd, content.data + from, to - from);
-}
-
-/* What it gains goes first, since that is where room can run out. */
-static int content_overwrite(int fd, struct bytes old, struct bytes new)
-{
-	size_t same = 0, common = old.size < new.size ? old.size : new.size;
-	int r = range_write(fd, new, common, new.size) ?: errno_result(fsync(fd));
-
-	while (same < common && old.data[same] == new.data[same])
-		same++;
-	r = r ?: range_write(fd, new, same, common);
-	r = r ?: errno_result(ftruncate(fd, (off_t) new.size));
-	r = r ?: errno_result(fsync(fd));
-	if (r < 0 && ftruncate(fd, (off_t)old.size) == 0)
-		range_write(fd, old, same, old.size);
-	return r;
-}
-
 /* Without a view, a file that is linked in from elsewhere keeps its owner, so that no job can change it. */
 static int target_check_owner(struct file_op *op, const struct place *target)
 {
@@ -280,8 +257,9 @@ int target_overwrite(struct file_op *op, struct place *target, struct bytes old,
 	fd = open_beneath(target->dir_fd, target->name, O_WRONLY | O_NONBLOCK, 0);
 	if (fd == -EAGAIN)
 		return fail_changed(op, target);
-	r = fd < 0 ? fd : content_overwrite(fd, old, new);
-	r = r ?: errno_result(close(fd_take(&fd)));
+	if (fd >= 0 && overwrite_run(op, target, fd, old, new) < 0)
+		return op->fault.code;
+	r = fd < 0 ? fd : errno_result(close(fd_take(&fd)));
 	return r < 0 ? path_fail(op, r, "write", target->path, DENY_WRITE) : place_report(op, target);
 }
 

@@ -39,7 +39,7 @@ int stage_commit(struct stage *stage, struct place *target);
 
 /*
  * In place of a stage, for a file that must stay the one that its other names lead to: writes the new content
- * over the old, and sets op->result. If that fails, it puts the old back.
+ * over the old (overwrite.h), and sets op->result.
  */
 int target_overwrite(struct file_op *op, struct place *target, struct bytes old, struct bytes new);
 

@@ -35,7 +35,7 @@ static int thread_work(struct file_op *op)
 
 	/* A write locks only once it has its bytes. */
 	if (file_open_state(op) < 0 ||
-	    (verb > FILE_WRITE || op->finds_undo ? file_lock(op) : file_sync(op)) < 0)
+	    (verb > FILE_WRITE || op->finds_unfinished ? file_lock(op) : file_sync(op)) < 0)
 		return op->fault.code;
 	if (op->must_sweep)
 		stages_sweep(op);

@@ -9,12 +9,12 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "fs/volume/state.h"
-#include "sched/files/call.h"
+#include "sched/files/overwrite.h"
 
 struct undoing {
 	struct file_op *op;
 	char id[STEP_ID_SIZE];
-	bool rolls_back;
+	const char *rolls_back; /* NULL, "undo" or "edit" */
 };
 
 static int undoing_progress(void *data)
@@ -31,10 +31,11 @@ static int undoing_begin(void *data, const char *step, bool since)
 	op->undo_label =
 		json_pack("{s:s, s:s, s:o, s:o, s:{s:s, s:b}, s:b}", "id", undoing->id, "kind", "undo", "who",
 			  jsonx_string(undoing->rolls_back ? "workfs" : op->principal.name), "command",
-			  undoing->rolls_back ? json_sprintf("roll back the unfinished undo %s", step)
-					      : json_sprintf("undo %s%s%s", step, since ? " --since" : "",
-							     op->request.force ? " --force" : ""),
-			  "undoes", "step", step, "since", since, "rolls_back", undoing->rolls_back);
+			  undoing->rolls_back
+				  ? json_sprintf("roll back the unfinished %s %s", undoing->rolls_back, step)
+				  : json_sprintf("undo %s%s%s", step, since ? " --since" : "",
+						 op->request.force ? " --force" : ""),
+			  "undoes", "step", step, "since", since, "rolls_back", undoing->rolls_back != NULL);
 	return op->undo_label ? file_ask_view(op) : fault_set(&op->fault, -ENOMEM, "begin the undo");
 }
 
@@ -54,25 +55,70 @@ static struct undo_request request_of(struct undoing *undoing, const struct cont
 				      .data = undoing };
 }
 
-int file_roll_back(struct file_op *op)
+static int undoing_name(struct undoing *undoing)
 {
-	struct undoing undoing = { .op = op, .rolls_back = true };
+	int r = io_random_hex(undoing->id, sizeof(undoing->id));
+
+	return r < 0 ? fault_set(&undoing->op->fault, r, "name a step") : 0;
+}
+
+/* What the call goes on to change is a step of its own. */
+static int undoing_end(struct file_op *op)
+{
+	json_decref(TAKE(op->undo_label));
+	return file_ask_view(op);
+}
+
+static int undo_roll_back(struct file_op *op)
+{
+	struct undoing undoing = { .op = op, .rolls_back = "undo" };
 	struct context state = file_op_state(op);
 	struct undo_request request = request_of(&undoing, &state);
-	int r;
 
 	if (op->is_direct || faccessat(op->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
-	r = io_random_hex(undoing.id, sizeof(undoing.id));
-	if (r < 0)
-		return fault_set(&op->fault, r, "name a step");
+	if (undoing_name(&undoing) < 0)
+		return op->fault.code;
 	if (history_roll_back(&request, &op->fault) < 0)
 		return fault_remedy(&op->fault,
 				    "remove the cause and try again; or to keep the files half undone, "
 				    "remove \"%s/" STATE_UNDOING "\"",
 				    state.state_path);
-	json_decref(TAKE(op->undo_label));
-	return file_ask_view(op);
+	return undoing_end(op);
+}
+
+static int edit_mend(struct file_op *op, const struct overwrite *overwrite)
+{
+	struct undoing undoing = { .op = op, .rolls_back = "edit" };
+	int r = overwrite_is_torn(op, overwrite);
+
+	if (r <= 0)
+		return r;
+	if (op->keeps_history &&
+	    (undoing_name(&undoing) < 0 || undoing_begin(&undoing, overwrite->step, false) < 0))
+		return op->fault.code;
+	return overwrite_take_back(op, overwrite) ?: undoing_end(op);
+}
+
+static int edit_roll_back(struct file_op *op)
+{
+	AUTO(overwrite_clear) struct overwrite overwrite = { 0 };
+	int r = overwrite_load(op, &overwrite);
+
+	if (r < 0 || !overwrite.data)
+		return r;
+	if (edit_mend(op, &overwrite) >= 0)
+		return overwrite_forget(op);
+	fault_wrap(&op->fault, "roll back the unfinished edit of \"%.600s\"", overwrite.path);
+	return fault_remedy(&op->fault,
+			    "remove the cause and try again; or to keep the file as it is, "
+			    "remove \"%s/" STATE_EDITING "\"",
+			    op->context->state_path);
+}
+
+int file_roll_back(struct file_op *op)
+{
+	return undo_roll_back(op) ?: edit_roll_back(op);
 }
 
 int file_settle(struct file_op *op)

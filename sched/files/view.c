@@ -86,7 +86,7 @@ static json_t *call_label(const struct file_op *op)
 {
 	if (op->undo_label)
 		return json_deep_copy(op->undo_label);
-	if (!file_op_changes(op) || !shared_view_has_history(op->user.use.view))
+	if (!file_op_changes(op) || !op->keeps_history)
 		return NULL;
 	return json_pack("{s:s, s:s, s:o, s:o}", "id", op->step_id, "kind", "file", "who",
 			 jsonx_string(op->principal.name), "command", call_command(&op->request));
@@ -135,6 +135,7 @@ void file_view_begin(struct file_op *op, void (*callback)(struct file_op *op, co
 		return;
 	}
 	shared_view_set_manifest(use->view, op->manifest);
+	op->keeps_history = shared_view_has_history(use->view);
 	op->user.callback = callback;
 	shared_view_ask(use, "begin",
 			json_pack("{s:s, s:i, s:b, s:o, s:O, s:o*}", "call", call_kind(op), "pid",

@@ -14,21 +14,14 @@ static struct bytes bytes_of(const json_t *string)
 	return (struct bytes){ json_string_value(string), json_string_length(string) };
 }
 
-/* A rename would get past a file's mode, and a daemon that is root past its folder's too. A job is the owner.
- */
+/* A rename would get past a file's mode. */
 static int target_check_mode(struct file_op *op, const struct place *target)
 {
-	struct stat st = target->st;
-
-	if (!target->exists && (target->dir_fd < 0 || stat_now(target->dir_fd, "", &st) < 0))
-		return 0;
-	if (st.st_mode & S_IWUSR)
-		return 0;
-	if (place_guard(op, target) < 0)
-		return op->fault.code;
-	fault_say(&op->fault, -EACCES, "write \"%.600s\": %s is read-only, with mode %03o", target->path,
-		  target->exists ? "it" : "its folder", st.st_mode & ACCESSPERMS);
-	return fault_remedy(&op->fault, "if it is meant to change, run chmod u+w first");
+	if (!target->exists)
+		return place_check_folder(op, target, "write");
+	return target->st.st_mode & S_IWUSR
+		       ? 0
+		       : place_fail_read_only(op, target, "write", "it", target->st.st_mode);
 }
 
 static int target_find(struct file_op *op, unsigned parent_flag, struct place *target)

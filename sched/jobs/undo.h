@@ -13,6 +13,6 @@ struct undo_options {
 struct job_undo {
 	bool is_wanted;
 	struct undo_options options;
-	bool finds_unfinished; /* an earlier undo, which is rolled back before the job begins */
+	bool finds_unfinished; /* an undo or an edit in place, which is rolled back before the job begins */
 	struct caller caller;  /* of its file calls. It has the principal of whoever submitted the job. */
 };

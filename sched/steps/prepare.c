@@ -34,9 +34,7 @@ static int prepare_work(struct job *job, struct fault *fault)
 	principal_name(&job->undo.caller.principal, job->undo.caller.uid);
 	if (job->undo.is_wanted)
 		return 0;
-	job->undo.finds_unfinished =
-		!job->node->config->binds &&
-		faccessat(state->context->state_fd, STATE_UNDOING, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+	job->undo.finds_unfinished = state_has_unfinished(state->context->state_fd, job->node->config->binds);
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0)
 		return fault->code;

@@ -178,8 +178,48 @@ def test_a_change_keeps_extended_attributes_and_an_edit_other_names(node):
     assert get(node, "data/other") == get(node, "linked") == b"l" * 99 + b"\n"
 
 
+@pytest.mark.parametrize("view, victim, next_use", [("fuse", "view", None), ("fuse", "daemon", "file"),
+                                                    ("bind", "daemon", "job")])
+def test_an_edit_in_place_that_is_cut_short_is_taken_back(node, view, victim, next_use):
+    """The writer is stopped at the file's first flush, when that has the new end after the old start."""
+    node.configure(view=view)
+    node.exec("echo old >f; ln f data/other")
+    holder = node.start("echo up; read", "--stdin", stdin=subprocess.PIPE)
+    assert holder.stdout.readline() == b"up\n"
+    path = node.volume / "demo/f"
+    [writer] = node.view_servers() if view == "fuse" else [node.pid()]
+    killed = writer if victim == "view" else node.pid()
+    tracer = node.spawn(["strace", "-f", "-P", path, "-P", path.parent / "data/other", "--trace=fsync",
+                         "--inject=fsync:signal=STOP", "-p", str(writer)])
+    assert b"attached" in tracer.stderr.readline()
+    client = node.popen("file", "edit", "demo", "f", "--old", "old", "--new", "longer")
+    assert any(b"stopped by SIGSTOP" in line for line in tracer.stderr)
+    assert path.read_bytes() == b"old\ner\n"
+    os.kill(killed, signal.SIGKILL)
+    tracer.kill()
+    tracer.wait()
+    if killed != writer:
+        os.kill(writer, signal.SIGCONT)
+    assert client.wait() != 0
+    wait_until(lambda: not harness.is_alive(killed), "the victim to die")
+    if next_use:
+        assert (get(node, "f") if next_use == "file" else node.exec("cat f").stdout.encode()) == b"old\n"
+    wait_until(lambda: not (node.volume / ".workfs/contexts/demo/editing").exists(), "the file to be mended")
+    assert path.read_bytes() == get(node, "data/other") == b"old\n" and path.stat().st_nlink == 2
+    if view == "fuse":
+        node.run("undo", "demo")
+        assert not path.exists()
+
+
 def test_a_read_only_mode_holds(node):
-    node.exec("mkdir shut; echo old >f; chmod a-w f shut")
+    node.exec("mkdir -p shut top/shut; echo old >f; touch top/shut/kept; chmod a-w f shut top/shut")
+    for call in (["delete", "top/shut/kept"], ["move", "top/shut/kept", "g"], ["move", "f", "shut/f"],
+                 ["mkdir", "shut/a"], ["mkdir", "shut/a/b"], ["write", "shut/a/b", "--parents"]):
+        assert "its folder is read-only, with mode 555" in refusal(node, *call)
+    assert "it is read-only" in refusal(node, "move", "shut", "top/moved")
+    assert "Permission denied" in refusal(node, "delete", "top", "--recursive")
+    tool(node, "move", "top/shut", "top/renamed")
+    assert names(node, "top/renamed") == ["kept"]
     assert "it is read-only, with mode 444" in refusal(node, "edit", "f", "--old", "old", "--new", "new")
     assert "it is read-only" in refusal(node, "write", "f")
     assert "its folder is read-only" in refusal(node, "write", "shut/new")

@@ -315,7 +315,7 @@ def test_what_a_killed_daemon_lost_is_named(node):
         node.kill(pid)
     replies = [session.receive(), session.receive()]
     results = {each["id"]: each["result"]["structuredContent"] for each in replies}
-    assert "half written" in results["edit"]["summary"] and "undo restores" in results["edit"]["summary"]
+    assert "Look whether the change was made" in results["edit"]["summary"]
     assert "stdout was lost" in session.call("follow", job=results["long"]["job"], stdout_offset=0)["summary"]
     assert session.end() == []
 

@@ -57,6 +57,21 @@ def test_patterns(node):
     assert tool(node, "search", "^(?=a)(a|aa)+$", "--regex", "--in", "slow")["truncated_by"] == "pattern"
 
 
+def test_links_to_folders_are_named(node):
+    node.exec("""mkdir -p data/deep/skipped data/.git real; echo key >real/a.py; cd data
+        printf 'skipped\\nhidden\\n' >.gitignore; ln -s ../real near; ln -s $PWD/../real deep/far
+        ln -s /usr out; ln -s ../real/a.py file; ln -s nowhere dangling
+        for at in hidden deep/skipped/l .git/l; do ln -s $PWD/../real $at; done""")
+    folders, ignored = ["data/deep/far", "data/near", "data/out"], ["data/deep/skipped", "data/hidden"]
+    assert passed_over(node, "key", "--in", "data") == {
+        "special": sorted([*folders, "data/dangling", "data/file"]), "ignored": ignored}
+    for pattern in ["key"], []:
+        assert passed_over(node, *pattern, "--glob", "*.py", "--in", "data") == {
+            "special": folders, "ignored": ignored}
+    assert passed_over(node, "key", "--glob", "near/*.py", "--in", "data") == {"special": ["data/near"]}
+    assert paths(node, "key", "--in", "data/near") == ["real/a.py"]
+
+
 def test_globs(node):
     lay_out(node, dict.fromkeys(["data/a.ts", "data/b.tsx", "data/sub/C.TXT", "data/sub/d.ts"], "hit"))
     for glob, expected in [
