@@ -3,26 +3,22 @@
  * command's. The rule's operands must be the command's first ones, in order, unless a wildcard makes room for
  * others. Where that depends on something that is not known, the answer is "maybe", and the job asks.
  */
-#include <fnmatch.h>
-#include <limits.h>
-#include <stdio.h>
-
 #include "base/glob.h"
+#include "sched/judge/deny-word.h"
 #include "sched/judge/judge-private.h"
 #include "sched/policy/settings.h"
 
 #define WORD_COST 256         /* of reading one, as judge_compare counts */
 #define ATTACHED_AFTER_MAX 64 /* letters, which is more than a program has options */
-
-/* In this order, so that "and" is the lesser of two and "or" the greater. */
-enum match {
-	MATCH_NO,
-	MATCH_MAYBE,
-	MATCH_YES,
-};
+#define NOTE_PATH                                                                                            \
+	"%.300s goes by a command's words, so it can't cover a symbolic link to that path, a command on "    \
+	"what is "                                                                                           \
+	"above or beneath it, or another program: a file rule does, as in file(write:PATH) or "              \
+	"file(read:PATH)"
 
 /* The words after a command's name. */
 struct sorted_words {
+	struct whereabouts where;
 	struct shell_word *words;
 	struct argument *arguments;
 	size_t count;
@@ -41,189 +37,6 @@ struct comparison {
 	/* For each of the rule's arguments: whether it is met without an operand of the command. */
 	uint8_t is_met[SETTINGS_WORDS_MAX];
 };
-
-static enum match both(enum match one, enum match other)
-{
-	return one < other ? one : other;
-}
-
-static enum match either(enum match one, enum match other)
-{
-	return one > other ? one : other;
-}
-
-static bool ends_in_wildcard(const struct shell_word *word)
-{
-	return word->known > 0 && word->text[word->known - 1] == WILDCARD;
-}
-
-/* Whether a glob and a pattern agree on what follows their last wildcards. */
-static bool endings_agree(const struct shell_word *glob, const struct shell_word *pattern)
-{
-	for (size_t i = 1; i <= glob->known && i <= pattern->known; i++) {
-		char one = glob->text[glob->known - i], other = pattern->text[pattern->known - i];
-
-		if (other == WILDCARD || strchr("*?]", one))
-			break;
-		if (one != other)
-			return false;
-	}
-	return true;
-}
-
-static bool word_may_become(const struct shell_word *word, const struct shell_word *wanted)
-{
-	size_t certain = word_certain_size(word);
-	size_t literal = (size_t)(strchrnul(wanted->text, WILDCARD) - wanted->text);
-	bool is_pattern = literal < wanted->known;
-
-	if (word_is_known(word))
-		return false;
-	if (word->number)
-		return !wanted->text[strspn(wanted->text, "-0123456789" WILDCARD_TEXT)];
-	if (!word->computed && !is_pattern)
-		return fnmatch(word->text, wanted->text, FNM_PATHNAME | FNM_NOESCAPE) == 0;
-	if (strncmp(word->text, wanted->text, is_pattern && literal < certain ? literal : certain) != 0)
-		return false;
-	return word->computed || endings_agree(word, wanted);
-}
-
-/* An expansion matches as it is typed too, so that a rule can name '$HOME'. */
-static enum match spelling_match(const struct shell_word *word, const struct shell_word *wanted)
-{
-	if (!strcmp(word->text, wanted->text))
-		return MATCH_YES;
-	if ((!word->computed || ends_in_wildcard(wanted)) &&
-	    glob_wildcards_match(wanted->text, wanted->known, word->text, word->known, WILDCARD))
-		return MATCH_YES;
-	return word_may_become(word, wanted) ? MATCH_MAYBE : MATCH_NO;
-}
-
-/*
- * Spells a path without "." and needless slashes, and if climbs without "name/..", as far as it is known. The
- * text needs room for the word's and two more bytes.
- */
-static struct shell_word path_tidy(const struct shell_word *word, bool climbs, char *text)
-{
-	const char *from = word->text, *end = from + word->known;
-	size_t root = from[0] == '/', size = root, floor = root;
-	struct shell_word tidy = *word;
-
-	text[0] = '/';
-	while (word->computed && end > from && end[-1] != '/')
-		end--;
-	for (size_t length; from < end; from += length + (from + length < end)) {
-		bool is_up;
-
-		length = strcspn(from, "/");
-		is_up = climbs && length == 2 && !strncmp(from, "..", 2);
-		if (length == 0 || (length == 1 && from[0] == '.') || (is_up && root && size == root))
-			continue;
-		if (is_up && size > floor) {
-			for (size--; size > floor && text[size - 1] != '/';)
-				size--;
-			continue;
-		}
-		memcpy(text + size, from, length);
-		size += length;
-		text[size++] = '/';
-		if (is_up)
-			floor = size;
-	}
-	if (!word->computed && size > root)
-		size--;
-	else if (!word->computed && size == 0)
-		text[size++] = '.';
-	memcpy(text + size, end, strlen(end) + 1);
-	tidy.text = text;
-	tidy.known = size + (size_t)(word->text + word->known - end);
-	return tidy;
-}
-
-/* Whether /a/x, ~/x or ../x may be x, from another folder; or "x/$y" may be x, with nothing in $y. */
-static bool path_may_lead_to(const struct shell_word *path, const struct shell_word *wanted)
-{
-	size_t size = wanted->known;
-
-	if (path->computed)
-		return path->known == size + 1 && path->text[size] == '/' &&
-		       !strncmp(path->text, wanted->text, size);
-	if (wanted->text[0] == '/' ||
-	    (path->text[0] != '/' && !path->tilde && strncmp(path->text, "../", 3) != 0))
-		return false;
-	for (const char *slash = path->text; (slash = strchr(slash, '/')); slash++) {
-		struct shell_word rest = word_after(path, (size_t)(slash + 1 - path->text));
-
-		/* A pattern would have to be tried on every ending, so only what precedes its wildcard is. */
-		size = (size_t)(strchrnul(wanted->text, WILDCARD) - wanted->text);
-		if (size > 0 && !strncmp(rest.text, wanted->text, size + !wanted->text[size]))
-			return true;
-	}
-	return false;
-}
-
-/* ./x and x/ are x. So is a/../x, unless a is a link. The kernel takes no path that is longer than PATH_MAX.
- */
-static enum match path_match(const struct shell_word *word, const struct shell_word *wanted)
-{
-	enum match match = spelling_match(word, wanted);
-	char path_text[PATH_MAX + 2], goal_text[PATH_MAX + 2];
-	struct shell_word path, goal;
-
-	if (match == MATCH_YES || word->known == 0 || wanted->known == 0 ||
-	    strnlen(word->text, PATH_MAX) == PATH_MAX || strnlen(wanted->text, PATH_MAX) == PATH_MAX ||
-	    (!strchr(word->text, '/') && !strchr(wanted->text, '/')))
-		return match;
-	for (int climbs = 0; climbs < 2; climbs++) {
-		path = path_tidy(word, climbs, path_text);
-		goal = path_tidy(wanted, climbs, goal_text);
-		if ((path.text[0] == '/') == (goal.text[0] == '/') && strcmp(goal.text, WILDCARD_TEXT) != 0)
-			match = either(match,
-				       both(spelling_match(&path, &goal), climbs ? MATCH_MAYBE : MATCH_YES));
-	}
-	return either(match, path_may_lead_to(&path, &goal) ? MATCH_MAYBE : MATCH_NO);
-}
-
-/* Whether a glob's last name, of that size, spells out nothing but dots, as in * or .[!.]* */
-static bool takes_any_name(const char *name, size_t size)
-{
-	for (size_t i = 0; i < size; i++) {
-		const char *end = name[i] == '[' ? memchr(name + i, ']', size - i) : NULL;
-
-		if (end)
-			i = (size_t)(end - name);
-		else if (!strchr("*?.", name[i]))
-			return false;
-	}
-	return memchr(name, '*', size);
-}
-
-/* A glob for all that a folder holds may do to it what naming the folder would. */
-static enum match word_match(const struct shell_word *word, const struct shell_word *wanted)
-{
-	enum match match = path_match(word, wanted);
-	struct shell_word folder = *word;
-	char text[PATH_MAX];
-	size_t end = word->known, start;
-
-	if (match != MATCH_NO || !word->glob || word->computed || end >= PATH_MAX)
-		return match;
-	for (;; end = start, folder.known = start) {
-		while (end > 0 && word->text[end - 1] == '/')
-			end--;
-		for (start = end; start > 0 && word->text[start - 1] != '/';)
-			start--;
-		if (!takes_any_name(word->text + start, end - start))
-			break;
-	}
-	if (folder.known == word->known)
-		return MATCH_NO;
-	snprintf(text, sizeof(text), "%.*s", (int)folder.known, word->text);
-	folder.text = folder.known > 0 ? text : ".";
-	folder.known = strlen(folder.text);
-	folder.glob = strpbrk(text, "*?[");
-	return both(path_match(&folder, wanted), MATCH_MAYBE);
-}
 
 /* --har may be --hard, and --upload may be --upload-pack. */
 static bool may_abbreviate(const struct argument *option, const struct argument *wanted)
@@ -268,10 +81,10 @@ static enum match value_match(const struct sorted_words *command, const struct a
 	enum match match = MATCH_NO;
 
 	if (option->value.text)
-		match = word_match(&option->value, wanted);
+		match = word_match_from(&command->where, &option->value, wanted);
 	else if (next < command->arguments + command->count &&
 		 (next->kind == ARGUMENT_VALUE || next->may_be_value))
-		match = word_match(next->word, wanted);
+		match = word_match_from(&command->where, next->word, wanted);
 	if (option->is_long || option->is_known)
 		return match;
 	return either(match, attached_match(option, letters, wanted));
@@ -397,7 +210,7 @@ static enum match operand_match(const struct comparison *comparison, const struc
 	if (wanted->kind != ARGUMENT_OPERAND || argument == comparison->spent)
 		return MATCH_NO;
 	if (argument->kind == ARGUMENT_OPERAND || wanted->word->text[0] == WILDCARD)
-		return word_match(argument->word, wanted->word);
+		return word_match_from(&comparison->command->where, argument->word, wanted->word);
 	return argument->is_doubtful && word_match(argument->word, wanted->word) == MATCH_YES ? MATCH_MAYBE
 											      : MATCH_NO;
 }
@@ -487,6 +300,23 @@ static size_t rule_cost(const struct setting *rule, const struct sorted_words *c
 	       rule->count * (rule->has_wildcard ? command->size : command->path_size);
 }
 
+/* Of comparing each word from the command's folder, or from each that it may be. 0 if the rule has no path.
+ */
+static size_t paths_cost(const struct setting *rule, const struct sorted_words *command)
+{
+	const char *folder = command->where.folder;
+	size_t tries = 0;
+
+	for (size_t i = 1; i < rule->count; i++) {
+		if (!word_is_path(&command->where, &rule->words[i]))
+			continue;
+		tries++;
+		for (const char *at = rule->words[i].text; !folder && *at; at++)
+			tries += *at == '/';
+	}
+	return tries * (1 + command->size + command->count * (WORD_COST + strlen(folder ?: rule->text)));
+}
+
 /* pip, pip3 and pip3.11 are one program, and so are the names of python. */
 static size_t size_without_version(const char *name)
 {
@@ -512,10 +342,15 @@ static bool program_matches(const struct setting *rule, const char *name, size_t
 static enum match words_match(struct judge *judge, const struct setting *rule, const struct command *cmd,
 			      struct sorted_words *command)
 {
+	size_t for_paths;
+
 	if (!command->words && judge_compare(judge, cmd, cmd->count * WORD_COST))
 		judge_check_memory(judge, command_read(cmd, basename(cmd->words[0].text), command));
-	if (!command->words || !judge_compare(judge, cmd, rule_cost(rule, command)))
+	for_paths = paths_cost(rule, command);
+	if (!command->words || !judge_compare(judge, cmd, rule_cost(rule, command) + for_paths))
 		return MATCH_NO;
+	if (for_paths > 0)
+		judge_check_memory(judge, judgement_note(judge->judgement, NOTE_PATH, rule->text) >= 0);
 	return rule_match(rule, command);
 }
 
@@ -525,6 +360,8 @@ static void judge_program(struct judge *judge, const struct command *cmd)
 	const char *name = basename(cmd->words[0].text);
 	size_t name_size = strlen(name);
 
+	command.where =
+		(struct whereabouts){ cmd->folder, judge->subject->workspace, program_takes_files(name) };
 	SETTINGS_EACH (rule, judge->policy->settings, SETTING_SHELL) {
 		enum match match = MATCH_NO;
 

@@ -33,6 +33,7 @@ struct judge {
 	size_t budget;   /* bytes to parse, and words to compare, that are left */
 	size_t searched; /* bytes, by judge_ask_unread */
 	size_t compared; /* by judge_compare */
+	bool has_unread; /* so all the script's words have been searched */
 
 	json_t *values;    /* for each variable: true if it may hold text, or the variables copied to it */
 	json_t *evaluated; /* for each variable whose value bash evaluates: where */
@@ -59,6 +60,7 @@ struct command {
 	const char *folder; /* NULL: not known */
 	const struct binding *bindings;
 	const struct shell_redirection *input; /* of standard input, if the command has its own */
+	const struct shell_command *feeder;    /* the simple command that is piped into it, if there is one */
 	const struct scope *scope;             /* the shell that looks it up. NULL: another program does. */
 	bool skips_functions;
 	bool is_piped;   /* its input is another command's output */

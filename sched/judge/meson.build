@@ -4,6 +4,7 @@ judge = declare_dependency(
     'allow.c',
     'builtin.c',
     'command.c',
+    'deny-word.c',
     'deny.c',
     'inert-sources.c',
     'inert.c',

@@ -3,10 +3,13 @@
 #include <stdio.h>
 
 #include "base/jsonx.h"
+#include "base/path.h"
+#include "fs/context/context.h"
 #include "sched/judge/judge-private.h"
 
 #define FUNCTIONS_MAX 1024
 #define ASSIGNMENTS_MAX 256
+#define FEEDER_DISTANCE_MAX 16
 #define FOLDER_CHANGERS "cd pushd popd eval source . builtin"
 
 #define PART(scope, span) span_text(scope, span, (char[JUDGE_PART_SIZE]){ 0 })
@@ -124,36 +127,70 @@ static const char *folder_named(const struct shell_command *command)
 	return strchr("-+", words[at].text[0]) ? NULL : words[at].text;
 }
 
+/* What follows HOME in the folder of a bare cd, or of one with ~ or $HOME; otherwise NULL. */
+static const char *folder_in_home(const struct judge *judge, const struct shell_command *command)
+{
+	const struct shell_word *word = &command->words[command->word_count - 1];
+	const char *rest = word->tilde ? path_beneath(word->text, "~") : NULL;
+
+	if (!word_is(&command->words[0], "cd") || command->word_count > 2 ||
+	    json_object_get(judge->values, "HOME"))
+		return NULL;
+	if (command->word_count == 1)
+		return "";
+	if (word->computed && word->known == 0)
+		rest = path_beneath(word->text, "$HOME") ?: path_beneath(word->text, "${HOME}");
+	return rest && !strpbrk(rest, "$`*?[{") ? rest : NULL;
+}
+
 static void folders_change(const struct judge *judge, struct folders *folders,
 			   const struct shell_command *command)
 {
-	const char *path = folder_named(command);
+	const char *path = folder_named(command), *in_home = folder_in_home(judge, command);
 
-	if (path && !command->piped && !json_object_get(judge->values, "CDPATH"))
+	if (in_home && !command->piped && judge->subject->workspace) {
+		snprintf(folders->chained, PATH_MAX, "%s/" CONTEXT_HOME, judge->subject->workspace);
+		folder_enter(folders->chained, in_home);
+	} else if (path && !command->piped && !json_object_get(judge->values, "CDPATH")) {
 		folder_enter(folders->chained, path);
-	else
+	} else {
 		folders->chained[0] = 0;
+	}
 	snprintf(folders->settled, PATH_MAX, "%s",
 		 command->conditional || command->subshell ? "" : folders->chained);
 }
 
-/* Whether only "&&" is between the command and the one before. */
-static bool is_chained(const struct scope *scope, const struct shell_command *command)
+/* Whether only this operator is between two commands. */
+static bool are_joined(const struct scope *scope, const struct shell_command *first, const char *joint,
+		       const struct shell_command *second)
 {
-	const char *gap;
+	const char *gap = scope->source + first->span.end;
 
-	if (command == scope->script->commands || command[-1].span.end > command->span.start)
+	if (first->span.end > second->span.start)
 		return false;
-	gap = scope->source + command[-1].span.end;
 	gap += strspn(gap, " \t\\\n");
-	return !strncmp(gap, "&&", 2) &&
-	       gap + 2 + strspn(gap + 2, " \t\\\n") == scope->source + command->span.start;
+	if (strncmp(gap, joint, strlen(joint)) != 0)
+		return false;
+	gap += strlen(joint);
+	return gap + strspn(gap, " \t\\\n") == scope->source + second->span.start;
+}
+
+/* The commands of its substitutions lie between the two. */
+static const struct shell_command *feeder_find(const struct scope *scope, const struct shell_command *command)
+{
+	size_t before = (size_t)(command - scope->script->commands);
+
+	for (size_t back = 1; command->piped && back <= before && back <= FEEDER_DISTANCE_MAX; back++) {
+		if (are_joined(scope, command - back, "|", command))
+			return command - back;
+	}
+	return NULL;
 }
 
 static const char *folders_reach(struct folders *folders, const struct scope *scope,
 				 const struct shell_command *command)
 {
-	if (!is_chained(scope, command))
+	if (command == scope->script->commands || !are_joined(scope, command - 1, "&&", command))
 		snprintf(folders->chained, PATH_MAX, "%s",
 			 command->repeated && folders->changes ? "" : folders->settled);
 	return folders->chained[0] ? folders->chained : NULL;
@@ -225,6 +262,7 @@ static void judge_commands(struct judge *judge, const struct command *outer, str
 			.part = PART(scope, command->span),
 			.folder = folders_reach(&folders, scope, command),
 			.bindings = outer->bindings,
+			.feeder = feeder_find(scope, command),
 			.scope = scope,
 			.is_piped = outer->is_piped || command->piped,
 		};

@@ -4,6 +4,9 @@
 #include "sched/sources/program.h"
 
 #define SEARCH_BUDGET (4 * JUDGE_BUDGET)
+#define NOTE_UNREAD                                                                                          \
+	"sources.json can't cover all that \"%.200s\" runs, since that is not known beforehand: the proxy "  \
+	"still limits the hosts, but not the packages"
 
 bool judge_is_over(const struct judge *judge)
 {
@@ -36,21 +39,31 @@ void judge_ask(struct judge *judge, const char *part, const char *why)
 			judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part, "%s", why) >= 0);
 }
 
-/* sources.json alone asks only about text that names a program which it may deny. */
-void judge_ask_unread(struct judge *judge, const char *part, const char *why)
+/* The text may be put together elsewhere in the script, as in x='pip install a'; eval "$x". */
+static bool unread_may_be_denied(struct judge *judge, const char *part)
 {
 	const struct sources *sources = judge->policy->sources;
+	const struct subject *subject = judge->subject;
+	bool is_first = !judge->has_unread;
 
-	if (judge_has_rules(judge) || !sources || judge_is_over(judge)) {
-		judge_ask(judge, part, why);
-		return;
-	}
+	judge->has_unread = true;
 	judge->searched += strlen(part);
-	if (judge->searched > SEARCH_BUDGET ||
-	    sources_may_deny_text(sources, judge->subject, part, judge->judgement))
+	return judge->searched > SEARCH_BUDGET ||
+	       sources_may_deny_text(sources, subject, part, judge->judgement) ||
+	       (is_first && sources_forbid_words(sources, subject->command, subject->command_size));
+}
+
+/* sources.json alone asks only about text that names what it may deny. */
+void judge_ask_unread(struct judge *judge, const char *part, const char *why)
+{
+	if (judge_has_rules(judge) || !judge->policy->sources || judge_is_over(judge))
+		judge_ask(judge, part, why);
+	else if (unread_may_be_denied(judge, part))
 		judge_check_memory(judge, judgement_raise(judge->judgement, DECISION_ASK, NULL, part,
 							  "%s, so it can't be checked against sources.json",
 							  why) >= 0);
+	else
+		judge_check_memory(judge, judgement_note(judge->judgement, NOTE_UNREAD, part) >= 0);
 }
 
 bool judge_spend(struct judge *judge, const struct command *cmd, size_t size)

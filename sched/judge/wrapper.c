@@ -94,6 +94,7 @@ static void judge_xargs(struct judge *judge, struct wrapping *wrapping)
 		inner.count = 1;
 	}
 	inner.input = NULL;
+	inner.feeder = NULL;
 	inner.has_more |= !wrapping->marker.text;
 	if (wrapping->marker.computed)
 		judge_ask(judge, inner.part, "the text that xargs replaces is not known before it runs");
@@ -122,7 +123,7 @@ static void judge_split_string(struct judge *judge, const struct command *rest,
 		return;
 	judge_check_memory(judge, shell_parse(source, (size_t)size, &script, &fault) >= 0);
 	if (!script || string->computed || strpbrk(string->text, "\\\n;&|<>(){`") || script->error.cause)
-		judge_ask(judge, rest->part, "it is not known how env splits that string");
+		judge_ask_unread(judge, rest->part, "it is not known how env splits that string");
 	if (!script || script->command_count == 0)
 		return;
 	command = &script->commands[0];
@@ -225,7 +226,7 @@ static bool judge_wrapped(struct judge *judge, const struct command *cmd, const 
 	else if (wrapping.script.text)
 		judge_words_as_script(judge, inner, &wrapping.script, 1);
 	else if (wrapper->flags & ONLY_SCRIPT)
-		judge_ask(judge, cmd->part, WHY_UNKNOWN_SCRIPT);
+		judge_ask_unread(judge, cmd->part, WHY_UNKNOWN_SCRIPT);
 	else if ((wrapper->flags & JOINS) && !wrapping.is_direct && !inner->has_more)
 		judge_words_as_script(judge, inner, inner->words, inner->count);
 	else if (wrapper->flags & ASSIGNS)

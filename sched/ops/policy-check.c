@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/jsonx.h"
 #include "base/path.h"
 #include "sched/context/volume-task.h"
 #include "sched/jobs/standing.h"
@@ -13,6 +14,15 @@ struct check {
 	bool reaches_any_host;
 	char script[];
 };
+
+static json_t *notes_list(json_t *notes)
+{
+	json_t *list = json_array();
+
+	for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
+		json_array_append_new(list, jsonx_string(json_object_iter_key(at)));
+	return list;
+}
 
 static int check_work(struct volume_task *task)
 {
@@ -42,7 +52,8 @@ static int check_work(struct volume_task *task)
 	if (standing_judge(context, check->policy, &subject, &judgement, &task->fault) < 0)
 		return task->fault.code;
 	task->result = judgement_to_json(&judgement);
-	if (json_object_set_new(task->result, "inert_rules", TAKE(check->inert_rules)) < 0)
+	if (json_object_set_new(task->result, "inert_rules", TAKE(check->inert_rules)) < 0 ||
+	    (judgement.notes && json_object_set_new(task->result, "notes", notes_list(judgement.notes)) < 0))
 		return fault_set(&task->fault, -ENOMEM, "check the script");
 	return 0;
 }

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "base/jsonx.h"
+#include "base/utf8.h"
 
 #define PART_SIZE_MAX 400
+#define NOTES_MAX 8
 
 const char *decision_name(enum decision decision)
 {
@@ -23,7 +25,7 @@ static char *part_shorten(const char *part)
 	if (size <= PART_SIZE_MAX)
 		return strdup(part);
 	size = PART_SIZE_MAX;
-	while (size > 0 && (part[size] & 0xc0) == 0x80)
+	while (size > 0 && byte_continues(part[size]))
 		size--;
 	return asprintf(&copy, "%.*s...", (int)size, part) < 0 ? NULL : copy;
 }
@@ -61,6 +63,21 @@ int judgement_raise(struct judgement *judgement, enum decision decision, const c
 		judgement->why = NULL;
 	va_end(arguments);
 	return !judgement->why || (rule && !judgement->rule) || (part && !judgement->part) ? -ENOMEM : 0;
+}
+
+int judgement_note(struct judgement *judgement, const char *format, ...)
+{
+	char text[1024];
+	va_list arguments;
+
+	if (json_object_size(judgement->notes) == NOTES_MAX)
+		return 0;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (!judgement->notes)
+		judgement->notes = json_object();
+	return json_object_set_new_nocheck(judgement->notes, text, json_true()) < 0 ? -ENOMEM : 0;
 }
 
 static const char *approval_text(const json_t *approval, const char *key)
@@ -128,5 +145,6 @@ void judgement_clear(struct judgement *judgement)
 	judgement_drop_text(judgement);
 	json_decref(judgement->questions.rules);
 	json_decref(judgement->questions.commands);
+	json_decref(judgement->notes);
 	*judgement = (struct judgement){ 0 };
 }

@@ -53,6 +53,7 @@ struct judgement {
 	int64_t max_added_bytes;           /* 0: no cap */
 	unsigned files_read, entries_read; /* so far, of the lists of packages that it names */
 	struct questions questions;
+	json_t *notes; /* the set of sentences on what the policy can't cover in this script */
 };
 
 const char *decision_name(enum decision decision);
@@ -61,6 +62,9 @@ const char *decision_name(enum decision decision);
 PRINTF_LIKE(5)
 int judgement_raise(struct judgement *judgement, enum decision decision, const char *rule, const char *part,
 		    const char *why_format, ...);
+
+/* Adds a note, unless there are many. 0 or -ENOMEM. */
+PRINTF_LIKE(2) int judgement_note(struct judgement *judgement, const char *format, ...);
 
 /* Whether a standing approval is for that text, and whether it was given against that rule. */
 bool approval_is_for(const json_t *approval, const char *scope, const char *text);

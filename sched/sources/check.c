@@ -8,6 +8,8 @@
 
 #include "sched/net/endpoint.h"
 
+#define WORDS_COMPARED_MAX 4000000
+
 void source_check_raise(struct source_check *check, enum decision decision, const char *section,
 			const char *key, const char *format, ...)
 {
@@ -83,6 +85,55 @@ void source_check_package(struct source_check *check, const char *text)
 		source_check_remote(check, package.url);
 	else if (package.url[0])
 		source_check_download(check, package.url);
+}
+
+/* Copies the next word, cut short if need be, and returns where it ends. NULL at the end of the text. */
+static const char *word_next(const char *at, const char *end, char word[PACKAGE_NAME_MAX])
+{
+	static const char breaks[] = " \t\r\n'\"`;&|()<>{},=\\";
+	size_t size;
+
+	while (at < end && strchr(breaks, *at))
+		at++;
+	if (at == end)
+		return NULL;
+	size = strcspn(at, breaks);
+	snprintf(word, PACKAGE_NAME_MAX, "%.*s", (int)size, at);
+	return at + size;
+}
+
+static bool words_name_blocked(const struct manager *manager, const char *text, const char *end)
+{
+	char word[PACKAGE_NAME_MAX];
+	struct package package;
+	size_t compared = 0;
+
+	while (manager->blocked.count > 0 && (text = word_next(text, end, word))) {
+		package_parse(manager->ecosystem, word, &package);
+		compared += manager->blocked.count;
+		if (compared > WORDS_COMPARED_MAX || find_match(&manager->blocked, package.names[0]) ||
+		    find_match(&manager->blocked, package.names[1]))
+			return true;
+	}
+	return false;
+}
+
+bool sources_forbid_words(const struct sources *sources, const char *text, size_t size)
+{
+	bool was_searched[ECOSYSTEM_OTHER + 1] = { false };
+	char word[PACKAGE_NAME_MAX];
+
+	for (const char *at = text; sources->has_managers && (at = word_next(at, text + size, word));) {
+		const char *family = sources_manager_of(basename(word));
+		const struct manager *manager = family ? sources_find_manager(sources, family) : NULL;
+
+		if (!family || (manager && was_searched[manager->ecosystem]))
+			continue;
+		if (!manager || !manager->is_enabled || words_name_blocked(manager, text, text + size))
+			return true;
+		was_searched[manager->ecosystem] = true;
+	}
+	return false;
 }
 
 /* Whether there is a remote to compare. Messages never repeat url, which may hold a password. */

@@ -13,6 +13,12 @@ bool sources_is_python(const char *program);
 bool sources_may_deny_text(const struct sources *sources, const struct subject *subject, const char *text,
 			   struct judgement *judgement);
 
+/*
+ * For a whole script, in which some command is put together as it runs. Whether its words name a package
+ * manager that is not enabled, or one together with a package that it blocks.
+ */
+bool sources_forbid_words(const struct sources *sources, const char *text, size_t size);
+
 /* One simple command of a script, with wrappers such as env taken off. */
 struct invocation {
 	const struct subject *subject;

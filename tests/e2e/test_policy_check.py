@@ -184,6 +184,30 @@ def test_sources_alone_ask_about_what_they_cannot_read_if_it_names_their_program
     assert decide(node, 'git -c user.name="$n" commit; "$GIT_ROOT"/run .git') == "allow"
 
 
+def test_a_blocked_package_holds_in_a_script_that_is_piped_or_put_together(node):
+    write_rules(node, allow=["*"])
+    (node.config / "sources.json").write_text('{"package_managers": {"pip": {"blocked_packages": ["bad"]}}}')
+    for shape, wanted in [
+        ("eval 'pip install NAME'", "deny"),
+        ("echo -n pip install NAME | sudo bash -s", "deny"),
+        ("printf 'cd /\\npip install %s\\n' a NAME | sh", "deny"),
+        ("cat <<E | bash\npip install NAME\nE", "deny"),
+        ("x='pip install NAME==1'; eval \"$x\"", "ask"),
+        ("{ echo pip install NAME; } | tee log | bash", "ask"),
+    ]:
+        assert [decide(node, shape.replace("NAME", name)) for name in ("bad", "good")] == [wanted, "allow"]
+    done = node.run("policy", "check", "cat f | bash")
+    assert done.stdout.startswith("allow") and 'can\'t cover all that "bash" runs' in done.stderr
+
+
+def test_a_rule_with_a_path_says_what_it_cannot_cover(node):
+    write_rules(node, allow=["*"], deny=["rm -r data/raw", "git push origin a/b"])
+    [note] = node.json("policy", "check", "git push; rm -r link/; rm a")["notes"]
+    assert note.startswith("shell(rm -r data/raw) ") and "symbolic link" in note and "a file rule" in note
+    assert node.run("policy", "check", "rm a").stderr == f"workfs: {note}\n"
+    assert "a rule denies it" in node.exec("rm -r raw", "--cwd", "data", status=None).stderr
+
+
 def test_what_can_be_read_of_a_computed_name_is_checked_against_sources(node):
     use_examples(node)
     for start in ('"$VENV/bin/pip"', "$(pwd)/pip3", '"$PYTHON" -m pip', "$d/python3 -I -m pip"):

@@ -5,6 +5,7 @@
 void policy_print(const json_t *judgement)
 {
 	const json_t *inert = json_object_get(judgement, "inert_rules");
+	const json_t *notes = json_object_get(judgement, "notes");
 	static const char *const lines[][2] = {
 		{ "rule", "rule: {rule}" },
 		{ "part", "part: {part}" },
@@ -18,6 +19,8 @@ void policy_print(const json_t *judgement)
 	}
 	/* The decision comes first, also where both streams go to one file. */
 	fflush(stdout);
+	for (size_t i = 0; i < json_array_size(notes); i++)
+		print_notice("%s", json_string_value(json_array_get(notes, i)));
 	for (size_t i = 0; i < json_array_size(inert); i++) {
 		const json_t *entry = json_array_get(inert, i);
 
