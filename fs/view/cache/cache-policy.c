@@ -215,11 +215,6 @@ void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_
 		inode->read_end = offset + size;
 }
 
-/*
- * Never direct_io, although it doubles the speed of large writes. The kernel drops cached pages only after
- * such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is written back over
- * it.
- */
 /* An edit has waited for other nodes' writers, and stores what it reads: so it uses nothing from before. */
 static bool is_for_edit(void)
 {
@@ -228,6 +223,11 @@ static bool is_for_edit(void)
 	return actor && actor->kind == ACTOR_EDITOR;
 }
 
+/*
+ * Never direct_io, although it doubles the speed of large writes. The kernel drops cached pages only after
+ * such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is written back over
+ * it.
+ */
 void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *info)
 {
 	/* A mapped page that the volume refuses stays in the kernel's cache as if it were written. */
