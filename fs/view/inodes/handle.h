@@ -12,8 +12,8 @@ struct handle {
 	struct actor *actor; /* who opened it, or NULL; a reference */
 	struct pin *pin;     /* the open file; NULL until handles_attach */
 	struct inode *inode; /* the caller keeps it alive */
-	bool writable;
 	struct writer_mark mark;
+	bool writable;
 	bool is_new;                /* this open made the file */
 	_Atomic int64_t append_end; /* on NFS, the file's size after the last append */
 	atomic_bool is_deferred;    /* it has no pin yet: see deferred.h */
