@@ -6,7 +6,7 @@ daemon_sources += files(
   'prune.c',
   'publishing.c',
   'trusted-commits.c',
-    'unfinished-index.c',
+  'unfinished-index.c',
   'volume-task.c',
   'watch.c',
   'worktree-transfer.c',

@@ -12,6 +12,7 @@
 #include "worktree/layout.h"
 
 #define TIP_SIZE 64
+#define ATTEMPT_SIZE 128
 
 /* Returns whether the file could be read. A job may have put anything in its place. */
 static bool loose_ref_read(int dir_fd, const char *path, char tip[TIP_SIZE])
@@ -49,27 +50,59 @@ static bool private_tip_is(const struct context_state *state, const char *name, 
 	return loose_ref_read(state->context->state_fd, path, own) && strcmp(own, tip) == 0;
 }
 
-/* The git helper is asked only once for each move of the base's branch that was not the job's own. */
+/*
+ * Adds to the tip the time of the job's admin folder. That changes with its index, HEAD and locks, and when a
+ * merge or rebase ends: with whatever can keep a commit from being taken in.
+ */
+static void attempt_describe(const struct context_state *state, const char *name, const json_t *entry,
+			     const char *tip, char ret[ATTEMPT_SIZE])
+{
+	char path[PATH_MAX];
+	struct stat admin = { 0 };
+
+	snprintf(path, sizeof(path), PRIVATE_DIR "/%s/worktrees/%s", name,
+		 json_string_value(json_object_get(entry, "admin")));
+	fstatat(state->context->state_fd, path, &admin, AT_SYMLINK_NOFOLLOW);
+	snprintf(ret, ATTEMPT_SIZE, "%s %jd.%ld", tip, (intmax_t)admin.st_ctim.tv_sec, admin.st_ctim.tv_nsec);
+}
+
+static void remember(struct context_state *state, const char *name, const char *text)
+{
+	state->base_tips = state->base_tips ?: json_object();
+	json_object_set_new(state->base_tips, name, json_string_nocheck(text));
+}
+
+/* While the two branches differ, the git helper is asked once for each change on either side. */
+static void take_in_one(struct context_state *state, const char *name, const json_t *entry)
+{
+	const char *known = json_string_value(json_object_get(state->base_tips, name)) ?: "";
+	char tip[TIP_SIZE], attempt[ATTEMPT_SIZE];
+	struct fault fault;
+
+	base_tip_read(state, json_string_value(json_object_get(entry, "git_dir")), tip);
+	if (strcmp(known, tip) == 0)
+		return;
+	if (private_tip_is(state, name, tip)) {
+		remember(state, name, tip);
+		return;
+	}
+	attempt_describe(state, name, entry, tip, attempt);
+	if (strcmp(known, attempt) == 0)
+		return;
+	if (publishing_take_in(state->node, state->id, name, &fault) < 0 && fault.code != -ENOENT) {
+		log_fault(&fault);
+		return;
+	}
+	/* The helper's own locks have changed the folder. */
+	attempt_describe(state, name, entry, tip, attempt);
+	remember(state, name, attempt);
+}
+
 void trusted_commits_take_in(struct context_state *state)
 {
 	const json_t *entry;
 	const char *name;
 
-	json_object_foreach (json_object_get(state->manifest, "worktrees"), name, entry) {
-		const char *git_dir = json_string_value(json_object_get(entry, "git_dir"));
-		const char *known = json_string_value(json_object_get(state->base_tips, name));
-		char tip[TIP_SIZE];
-		struct fault fault;
-
-		base_tip_read(state, git_dir, tip);
-		if (known && strcmp(known, tip) == 0)
-			continue;
-		if (!private_tip_is(state, name, tip) &&
-		    publishing_take_in(state->node, state->id, name, &fault) < 0 && fault.code != -ENOENT) {
-			log_fault(&fault);
-			continue;
-		}
-		state->base_tips = state->base_tips ?: json_object();
-		json_object_set_new(state->base_tips, name, json_string_nocheck(tip));
-	}
+	json_object_foreach (json_object_get(state->manifest, "worktrees"), name, entry)
+		take_in_one(state, name, entry);
 }

@@ -90,10 +90,11 @@ def test_a_branch_that_was_moved_from_elsewhere_waits_for_a_sync(node, base, tre
     assert job(node, "git rev-parse @; git status -s") == before
 
 
-def test_a_trusted_commit_does_not_replace_what_a_job_has_staged(node, base, tree):
+def test_a_trusted_commit_waits_while_a_job_has_staged_another_version(node, base, tree):
     before = job(node, f"{STAGE}; git rev-parse @")
-    commit(node, tree, {"README": "theirs\n"})
-    assert job(node, "git rev-parse @; git show :README") == f"{before}\nstaged"
+    theirs = commit(node, tree, {"README": "theirs\n", "new": "1\n"})
+    assert job(node, "git rev-parse @; git show :README; git reset -q") == f"{before}\nstaged"
+    assert job(node, "git clean -fdq; git rev-parse @; cat new") == f"{theirs}\n1"
 
 
 def held(node, base, value):
