@@ -93,6 +93,11 @@ static void check_file_denial(struct inert_search *search, const struct setting 
 	    pattern_meets_any(pattern, own_trees, COUNT_OF(own_trees)))
 		inert_add(search, SETTINGS_FILE, rule->text,
 			  "a job has its own /proc and /dev, which programs need and no rule covers");
+	else if (!setting_is_masked(rule) &&
+		 (path_beneath(pattern, "/run") || path_beneath(pattern, "/var/run") ||
+		  path_beneath(pattern, "/var/lock")))
+		inert_add(search, SETTINGS_FILE, rule->text,
+			  "a job has its own /run, which only read rules cover");
 	else if (meets_shown_path(search->config, pattern) ||
 		 (setting_is_masked(rule) && links_to_shown_path(search->config, pattern)))
 		return;

@@ -428,6 +428,7 @@ static const char *const inert_cases[][3] = {
 	{ DENIES("file(read:/etc/shadow)"), "{}", NULL },
 	{ DENIES("file(read:/var/lib/dpkg/**)"), "{}", NULL },
 	{ DENIES("file(read:/run/**)"), "{}", NULL },
+	{ DENIES("file(write:/run/**)"), "{}", "its own /run" },
 	{ DENIES("file(read:/sys/fs/cgroup)"), "{}", NULL },
 	{ DENIES("file(read:/var/log/**)"), "{}", "see nothing" },
 	{ DENIES("file(write:/var/tmp/x)"), "{}", "its own /var/tmp" },
