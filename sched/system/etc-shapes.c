@@ -24,6 +24,7 @@ struct etc_shape {
 
 /* No value has an "@", so none is an address with a password. A comment after one is cut off at its mark. */
 #define VALUE "[ \t]*=[^#;@]*([#;]|$)"
+#define CIPHERS_VALUE "[ \t]*=([^#;@]|@SECLEVEL=[0-5]|@STRENGTH)*([#;]|$)"
 #define JAVA_VALUE "[ \t]*=([^\\@]|\\\\[\n:=])*$"
 #define PATH "[-+:/._${}*A-Za-z0-9]*"
 #define NAME "[-+._A-Za-z0-9]+"
@@ -57,9 +58,9 @@ static const struct etc_shape shapes[] = {
 	  LINES,
 	  "\\[ *" NAME " *]|\\.include[ =]+" PATH "$|(openssl_conf|providers|ssl_conf|alg_section|"
 	  "system_default|default(_properties|_bits|_md)?|base|legacy|fips|activate|(module|install)-[a-z]+|"
-	  "(D?TLS\\.)?M(in|ax)Protocol|Cipher(String|suites)|Options|Groups|SignatureAlgorithms|string_mask|"
+	  "(D?TLS\\.)?M(in|ax)Protocol|Ciphersuites|Options|Groups|SignatureAlgorithms|string_mask|"
 	  "distinguished_name|x509_extensions|commonName|(subject|authority)KeyIdentifier|basicConstraints|"
-	  "keyUsage)" VALUE },
+	  "keyUsage)" VALUE "|CipherString" CIPHERS_VALUE },
 
 	{ { "java*/**/java.security", "crypto-policies/back-ends/java.config" },
 	  LINES,

@@ -1,20 +1,8 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "sched/system/etc-shapes.h"
 #include "sched/system/package-records.h"
 #include "tests/fuzz/fuzz.h"
-
-static void extract(const char *text)
-{
-	static const char *const paths[] = { "ssl/certs/a", "pki/java/cacerts", "xml/catalog", "R/ldpaths" };
-	AUTO(buffer_clear) struct buffer parts = { 0 };
-	size_t size = strlen(text);
-
-	etc_shape_extract(etc_shape_find(paths[size % COUNT_OF(paths)]), text, size, &parts);
-	if (buffer_size(&parts) > 2 * size)
-		abort();
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -25,7 +13,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (!line || !copy)
 		return 0;
-	extract(line);
 	if (conffile_parse(line, &file) && (strlen(file.md5) != MD5_DIGITS || !file.path[0]))
 		abort();
 	service = tmpfiles_parse_service(copy);

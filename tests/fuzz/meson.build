@@ -9,6 +9,7 @@ fuzz_targets = {
   'credentials': [egress],
   'dns': [jobs],
   'endpoint': [judge],
+  'etc-shapes': [system_copy],
   'file-rules': [view_server],
   'former-ids': [context],
   'frame': [],

@@ -20,6 +20,7 @@ unit_tests = {
   'credentials': [judge],
   'dns': [jobs, cc.find_library('resolv')],
   'endpoint': [judge],
+  'etc-shapes': [system_copy],
   'expiry': [context],
   'fault': [],
   'file-rules': [view_server],
