@@ -164,6 +164,18 @@ int file_lock(struct file_op *op)
 	return file_sync(op) ?: file_roll_back(op);
 }
 
+int file_await_unfinished(struct file_op *op)
+{
+	struct flock byte = { .l_type = F_UNLCK, .l_len = 1 };
+
+	if (file_lock(op) < 0)
+		return op->fault.code;
+	if (op->request.verb < FILE_WRITE)
+		fd_close(&op->route_lock_fd);
+	fcntl(op->lock_fd, F_OFD_SETLK, &byte);
+	return 0;
+}
+
 int file_hold_off_jobs(struct file_op *op)
 {
 	struct context state = file_op_state(op);

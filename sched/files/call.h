@@ -139,6 +139,10 @@ int file_attach(struct file_op *op, pid_t pid);
  * next. */
 int file_lock(struct file_op *op);
 
+/* The same, but it lets other calls go on afterwards, since this one's caller may be slow to send or take
+ * bytes. */
+int file_await_unfinished(struct file_op *op);
+
 /* Takes back an undo or an edit in place that has not finished, if there is one. */
 int file_roll_back(struct file_op *op);
 

@@ -14,6 +14,8 @@
 
 #define EDITING_FORMAT 1
 #define EDITING_MAX_BYTES ((size_t)2 * REPLACE_RESULT_MAX_MIB << 20)
+#define SECTOR_BYTES 512
+#define PIECE_BYTES 65536
 
 static int editing_fail(struct file_op *op, int code, const char *step)
 {
@@ -56,12 +58,16 @@ int overwrite_forget(struct file_op *op)
 	return 0;
 }
 
+/* FUSE would cut a larger write anywhere. These are cut only where a sector ends. */
 static int range_write(int fd, struct bytes content, size_t from, size_t to)
 {
-	if (from >= to)
-		return 0;
-	return lseek(fd, (off_t)from, SEEK_SET) < 0 ? -errno
-						    : io_write_all(fd, content.data + from, to - from);
+	int r = lseek(fd, (off_t)from, SEEK_SET) < 0 ? -errno : 0;
+
+	for (size_t size; r == 0 && from < to; from += size) {
+		size = MIN(to - from, PIECE_BYTES - from % PIECE_BYTES);
+		r = io_write_all(fd, content.data + from, size);
+	}
+	return r;
 }
 
 /* What it gains goes first, since that is where room can run out. */
@@ -92,8 +98,7 @@ int overwrite_run(struct file_op *op, const struct place *target, int fd, struct
 	return r < 0 ? path_fail(op, r, "write", target->path, DENY_WRITE) : 0;
 }
 
-/* -ENODATA: it was cut short, and so the file was not yet touched. */
-static int editing_parse(const char *data, size_t size, struct overwrite *overwrite)
+int overwrite_parse(const char *data, size_t size, struct overwrite *overwrite)
 {
 	size_t at = strnlen(data, size) + 1;
 	AUTO(json_decref) json_t *head = at <= size ? json_loads(data, 0, NULL) : NULL;
@@ -109,6 +114,8 @@ static int editing_parse(const char *data, size_t size, struct overwrite *overwr
 		return -EPROTONOSUPPORT;
 	if ((size_t)old_size > size - at || (size_t)new_size != size - at - old_size)
 		return -ENODATA;
+	if (nanoseconds < 0 || nanoseconds > 999999999)
+		return -EINVAL;
 	snprintf(overwrite->step, sizeof(overwrite->step), "%s", step);
 	overwrite->modified = (struct timespec){ seconds, nanoseconds };
 	overwrite->old = (struct bytes){ data + at, old_size };
@@ -127,7 +134,7 @@ int overwrite_load(struct file_op *op, struct overwrite *overwrite)
 		return 0;
 	fd_close(&fd);
 	if (r >= 0)
-		r = editing_parse(data, size, overwrite);
+		r = overwrite_parse(data, size, overwrite);
 	if (r == -ENODATA)
 		return overwrite_forget(op);
 	if (r < 0)
@@ -142,50 +149,72 @@ void auto_overwrite_clear(struct overwrite *overwrite)
 	free(overwrite->path);
 }
 
-static bool bytes_equal(struct bytes one, struct bytes other)
+static bool range_is_from(struct bytes now, struct bytes content, size_t from, size_t to)
 {
-	return one.size == other.size && memcmp(one.data, other.data, one.size) == 0;
+	return from == to ||
+	       (to <= content.size && memcmp(now.data + from, content.data + from, to - from) == 0);
 }
 
-static bool content_is_torn(struct bytes now, struct bytes old, struct bytes new)
+static bool content_is(struct bytes now, struct bytes content)
 {
-	if (now.size < MIN(old.size, new.size) || bytes_equal(now, old) || bytes_equal(now, new))
+	return now.size == content.size && range_is_from(now, content, 0, now.size);
+}
+
+bool overwrite_can_leave(const struct overwrite *overwrite, struct bytes now)
+{
+	struct bytes old = overwrite->old, new = overwrite->new;
+	size_t common = MIN(old.size, new.size);
+
+	if (now.size < common || content_is(now, old) || content_is(now, new) ||
+	    (now.size != old.size && now.size != new.size &&now.size % SECTOR_BYTES != 0))
 		return false;
-	for (size_t at = 0; at < now.size; at++) {
-		if ((at >= old.size || now.data[at] != old.data[at]) &&
-		    (at >= new.size || now.data[at] != new.data[at]))
+	for (size_t at = 0; at < common; at += SECTOR_BYTES) {
+		size_t end = MIN(at + SECTOR_BYTES, common);
+
+		if (!range_is_from(now, old, at, end) && !range_is_from(now, new, at, end))
 			return false;
 	}
-	return true;
+	return range_is_from(now, old.size > common ? old : new, common, now.size);
 }
 
-/* For writing too, or the view would take it for the start of this call's own edit. */
-static int torn_open(const struct file_op *op, const struct overwrite *overwrite)
+/* As overwrite_is_torn, and then the file is open. A file with a single name has taken the edited one's
+ * place. */
+static int torn_open(struct file_op *op, const struct overwrite *overwrite, int *ret_fd)
 {
-	return open_beneath(op->root_fd, overwrite->path, O_RDWR | O_NONBLOCK, 0);
+	AUTO(close) int fd = open_beneath(op->root_fd, overwrite->path, O_PATH, 0);
+	AUTO(free) char *data = NULL;
+	struct stat st;
+	size_t size = 0;
+	int r = fd < 0 ? fd : stat_now(fd, "", &st);
+
+	if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP ||
+	    (r == 0 && (!S_ISREG(st.st_mode) || st.st_nlink < 2)))
+		return 0;
+	fd_close(&fd);
+	/* For writing too, or the view would take it for the start of this call's own edit. */
+	fd = r < 0 ? r : open_beneath(op->root_fd, overwrite->path, O_RDWR | O_NONBLOCK, 0);
+	r = fd < 0 ? fd : io_read_all(fd, EDITING_MAX_BYTES, &data, &size);
+	if (r < 0)
+		return r == -EFBIG ? 0 : fault_set(&op->fault, r, "read it");
+	*ret_fd = fd_take(&fd);
+	return overwrite_can_leave(overwrite, (struct bytes){ data, size });
 }
 
 int overwrite_is_torn(struct file_op *op, const struct overwrite *overwrite)
 {
-	AUTO(close) int fd = torn_open(op, overwrite);
-	AUTO(free) char *data = NULL;
-	size_t size = 0;
-	int r = fd < 0 ? fd : io_read_all(fd, EDITING_MAX_BYTES, &data, &size);
+	AUTO(close) int fd = -1;
 
-	if (r == -ENOENT || r == -ENOTDIR || r == -ELOOP || r == -EISDIR || r == -EFBIG)
-		return 0;
-	if (r < 0)
-		return fault_set(&op->fault, r, "read it");
-	return content_is_torn((struct bytes){ data, size }, overwrite->old, overwrite->new);
+	return torn_open(op, overwrite, &fd);
 }
 
 int overwrite_take_back(struct file_op *op, const struct overwrite *overwrite)
 {
-	AUTO(close) int fd = torn_open(op, overwrite);
-	int r = fd < 0 ? fd : content_change(fd, overwrite->new, overwrite->old);
+	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, overwrite->modified };
+	AUTO(close) int fd = -1;
+	int r = torn_open(op, overwrite, &fd);
 
-	r = r
-		    ?: errno_result(futimens(
-			       fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, overwrite->modified }));
+	if (r <= 0)
+		return r;
+	r = content_change(fd, overwrite->new, overwrite->old) ?: errno_result(futimens(fd, times));
 	return r < 0 ? fault_set(&op->fault, r, "write it") : 0;
 }

@@ -25,8 +25,19 @@ int overwrite_run(struct file_op *op, const struct place *target, int fd, struct
 int overwrite_load(struct file_op *op, struct overwrite *overwrite);
 void auto_overwrite_clear(struct overwrite *overwrite);
 
+/* Fills all but data, and old and new point into that. -ENODATA: it was cut short, before the file was
+ * touched. */
+int overwrite_parse(const char *data, size_t size, struct overwrite *overwrite);
+
+/*
+ * Whether stopping halfway, there or back, can leave this content: each sector is wholly old or wholly new.
+ * Any finer mixture is what someone has written since.
+ */
+bool overwrite_can_leave(const struct overwrite *overwrite, struct bytes now);
+
 /* 1 if its file is partly old and partly new. 0 if that is whole or gone, or someone has changed it since. */
 int overwrite_is_torn(struct file_op *op, const struct overwrite *overwrite);
 
+/* Does nothing unless the file is still torn. */
 int overwrite_take_back(struct file_op *op, const struct overwrite *overwrite);
 int overwrite_forget(struct file_op *op);

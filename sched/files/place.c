@@ -137,6 +137,15 @@ int place_check_folder(struct file_op *op, const struct place *place, const char
 	return place_fail_read_only(op, place, step, "its folder", st.st_mode);
 }
 
+/* A refusal doesn't rest on a cached mode. */
+static bool place_lacks(const struct place *place, mode_t needed)
+{
+	struct stat st = { 0 };
+
+	return (~place->st.st_mode & needed) && stat_now(place->dir_fd, place->name, &st) == 0 &&
+	       (~st.st_mode & needed);
+}
+
 static int walk_fail(const struct walk *walk, int code)
 {
 	return path_fail(walk->op, code, "find", walk->given, 0);
@@ -230,6 +239,8 @@ static int walk_inside(struct walk *walk, bool is_last)
 		return r == -ENOENT ? walk_missing(walk, is_last) : walk_fail(walk, r);
 	if (S_ISLNK(place->st.st_mode) && (!is_last || (walk->flags & PLACE_FOLLOW)))
 		return walk_follow(walk);
+	if (!is_last && S_ISDIR(place->st.st_mode) && place_lacks(place, S_IXUSR))
+		return walk_fail(walk, -EACCES);
 	if (!is_last)
 		return walk_enter(walk, place->dir_fd, place->name);
 	place->exists = true;
@@ -329,7 +340,7 @@ int place_find(struct file_op *op, const char *path, unsigned flags, struct plac
 	}
 	if (r < 0)
 		return r;
-	return op->is_direct && file_op_changes(op) ? place_guard(op, place) : 0;
+	return op->is_direct && op->request.verb >= FILE_WRITE ? place_guard(op, place) : 0;
 }
 
 int stat_now(int dir_fd, const char *name, struct stat *ret)
@@ -366,6 +377,15 @@ int place_open_file(struct file_op *op, struct place *place)
 	return place_check_file(op, place) < 0 ? op->fault.code : fd_take(&fd);
 }
 
+int place_open_to_read(struct file_op *op, struct place *place)
+{
+	AUTO(close) int fd = place_open_file(op, place);
+
+	if (fd >= 0 && !(place->st.st_mode & S_IRUSR))
+		return path_fail(op, -EACCES, "read", place->path, DENY_READ);
+	return fd_take(&fd);
+}
+
 int place_claim(struct file_op *op, struct place *place)
 {
 	AUTO(close)
@@ -376,9 +396,12 @@ int place_claim(struct file_op *op, struct place *place)
 
 int place_open_folder(struct file_op *op, struct place *place)
 {
-	int fd = openat(place->dir_fd, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	int fd = S_ISDIR(place->st.st_mode) && place_lacks(place, S_IRUSR | S_IXUSR)
+			 ? -EACCES
+			 : errno_result(openat(place->dir_fd, place->name,
+					       O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 
-	return fd < 0 ? path_fail(op, -errno, "list", place->path, DENY_READ) : fd;
+	return fd < 0 ? path_fail(op, fd, "list", place->path, DENY_READ) : fd;
 }
 
 int xattrs_copy(int from_fd, int to_fd)

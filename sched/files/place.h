@@ -59,8 +59,12 @@ static inline void auto_place_close(struct place *place)
 	fd_close(&place->dir_fd);
 }
 
-/* Each returns a descriptor, and sets op->fault on failure. place->st is then that of what was opened. */
+/*
+ * Each returns a descriptor, and sets op->fault on failure. place->st is then that of what was opened. The
+ * last two refuse what its mode keeps a job from reading, also to a daemon that is root.
+ */
 int place_open_file(struct file_op *op, struct place *place);
+int place_open_to_read(struct file_op *op, struct place *place);
 int place_open_folder(struct file_op *op, struct place *place);
 
 /*

@@ -117,7 +117,7 @@ int file_read(struct file_op *op)
 	if (place_find(op, op->request.path, PLACE_FOLLOW, &place) < 0)
 		return op->fault.code;
 	etag_settle(&place.st);
-	fd = place_open_file(op, &place);
+	fd = place_open_to_read(op, &place);
 	if (fd < 0 || place_check_etag(op, &place) < 0)
 		return op->fault.code;
 	size = place.st.st_size;

@@ -414,16 +414,15 @@ static int search_take_glob(struct search *search, struct fault *fault)
 	return search_glob_parse(anchored ?: glob, search->request->ignore_case, &search->glob, fault);
 }
 
-/* What was asked for by name is refused, not passed over. ripgrep has only the owner's rights. */
+/* What was asked for by name is refused, not passed over. */
 static int place_check_readable(struct file_op *op, struct place *place)
 {
 	bool is_folder = S_ISDIR(place->st.st_mode);
-	mode_t needed = is_folder ? S_IRUSR | S_IXUSR : S_IRUSR;
-	AUTO(close) int fd = is_folder ? place_open_folder(op, place) : place_open_file(op, place);
+	AUTO(close) int fd = is_folder ? place_open_folder(op, place) : place_open_to_read(op, place);
 
 	if (fd < 0)
 		return fd;
-	if ((place->st.st_mode & needed) != needed || path_denial(op, place->path, DENY_READ))
+	if (path_denial(op, place->path, DENY_READ))
 		return path_fail(op, -EACCES, "search", place->path, DENY_READ);
 	return 0;
 }

@@ -32,10 +32,10 @@ static int thread_work(struct file_op *op)
 		[FILE_CHMOD] = file_chmod,   [FILE_UNDO] = file_undo,     [FILE_SETTLE] = file_settle,
 	};
 	enum file_verb verb = op->request.verb;
+	int (*prepare)(struct file_op *) = op->finds_unfinished ? file_await_unfinished : file_sync;
 
 	/* A write locks only once it has its bytes. */
-	if (file_open_state(op) < 0 ||
-	    (verb > FILE_WRITE || op->finds_unfinished ? file_lock(op) : file_sync(op)) < 0)
+	if (file_open_state(op) < 0 || (verb > FILE_WRITE ? file_lock(op) : prepare(op)) < 0)
 		return op->fault.code;
 	if (op->must_sweep)
 		stages_sweep(op);

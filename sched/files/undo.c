@@ -92,7 +92,8 @@ static int edit_mend(struct file_op *op, const struct overwrite *overwrite)
 	struct undoing undoing = { .op = op, .rolls_back = "edit" };
 	int r = overwrite_is_torn(op, overwrite);
 
-	if (r <= 0)
+	/* No rule holds for a step that rolls back. */
+	if (r <= 0 && r != -EACCES)
 		return r;
 	if (op->keeps_history &&
 	    (undoing_name(&undoing) < 0 || undoing_begin(&undoing, overwrite->step, false) < 0))

@@ -156,7 +156,7 @@ int file_edit(struct file_op *op)
 
 	if (place_find(op, request->path, PLACE_FOLLOW, &target) < 0)
 		return op->fault.code;
-	fd = place_open_file(op, &target);
+	fd = place_open_to_read(op, &target);
 	if (fd < 0 || place_check_etag(op, &target) < 0 || target_check_mode(op, &target) < 0 ||
 	    edit_load(op, &target, fd, &data, &size) < 0)
 		return op->fault.code;

@@ -211,6 +211,55 @@ def test_an_edit_in_place_that_is_cut_short_is_taken_back(node, view, victim, ne
         assert not path.exists()
 
 
+def leave_unfinished(node, old, new):
+    head = {"format": 1, "path": "demo/f", "step": "0" * 16, "sizes": [len(old), len(new)],
+            "modified": [1, 0]}
+    (node.volume / ".workfs/contexts/demo/editing").write_text(json.dumps(head) + "\0" + old + new)
+
+
+def test_taking_an_edit_back_spares_what_was_written_since(node):
+    node.exec("printf 'a=1 b=2' >f; ln f other")
+    leave_unfinished(node, "a=1 b=1", "a=2 b=2")
+    assert get(node, "f") == b"a=1 b=2"
+    put(node, "f", "older")
+    leave_unfinished(node, "old", "newer")
+    assert get(node, "f") == b"older"
+    node.exec("rm f; mkfifo f")
+    leave_unfinished(node, "old", "newer")
+    assert tool(node, "stat", "f")["type"] == "other"
+
+
+def test_no_rule_keeps_an_edit_from_being_taken_back(node):
+    node.exec("printf older >f; ln f other")
+    deny(node, "file(write:f)")
+    leave_unfinished(node, "old", "newer")
+    assert get(node, "f") == b"old"
+
+
+@pytest.mark.parametrize("view", ["fuse", "bind"])
+def test_a_reader_that_finds_an_unfinished_edit_stays_a_reader(node, view):
+    node.configure(view=view)
+    node.exec("truncate -s 16M big")
+    leave_unfinished(node, "old", "newer")
+    assert get(node, ".context.json").startswith(b"{")
+    leave_unfinished(node, "old", "newer")
+    reader = node.popen("file", "read", "demo", "big")
+    assert reader.stdout.read(1) == b"\0"
+    put(node, "f", "x")
+    assert len(reader.stdout.read()) == 16 * MIB - 1 and reader.wait() == 0
+
+
+def test_an_unreadable_mode_holds(node):
+    node.exec("mkdir -p shut/in blind; echo old | tee f shut/in/f blind/f; "
+              "chmod u-r f blind; chmod u-x shut")
+    for call in (["read", "f"], ["edit", "f", "--old", "old", "--new", "new"], ["search", "old", "--in", "f"],
+                 ["list", "blind"], ["list", "shut"], ["read", "shut/in/f"], ["write", "shut/in/f"],
+                 ["search", "old", "--in", "shut/in"]):
+        assert "Permission denied" in refusal(node, *call)
+    assert found(node, "old") == [] and get(node, "blind/f") == b"old\n"
+    assert put(node, "f", "new")["mode"] == 0o244
+
+
 def test_a_read_only_mode_holds(node):
     node.exec("mkdir -p shut top/shut; echo old >f; touch top/shut/kept; chmod a-w f shut top/shut")
     for call in (["delete", "top/shut/kept"], ["move", "top/shut/kept", "g"], ["move", "f", "shut/f"],

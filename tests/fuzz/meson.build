@@ -8,6 +8,7 @@ fuzz_targets = {
   'config': [judge],
   'credentials': [egress],
   'dns': [jobs],
+  'editing': [jobs],
   'endpoint': [judge],
   'etc-shapes': [system_copy],
   'file-rules': [view_server],

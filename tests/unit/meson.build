@@ -19,6 +19,7 @@ unit_tests = {
   'cover': [declare_dependency(sources: files('../../sched/init/cover.c'), link_args: '-Wl,--wrap=readdir64')],
   'credentials': [judge],
   'dns': [jobs, cc.find_library('resolv')],
+  'editing': [jobs],
   'endpoint': [judge],
   'etc-shapes': [system_copy],
   'expiry': [context],
