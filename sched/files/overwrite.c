@@ -177,9 +177,14 @@ bool overwrite_can_leave(const struct overwrite *overwrite, struct bytes now)
 	return range_is_from(now, old.size > common ? old : new, common, now.size);
 }
 
+static struct bytes content_longer(const struct overwrite *overwrite)
+{
+	return overwrite->new.size > overwrite->old.size ? overwrite->new : overwrite->old;
+}
+
 /* As overwrite_is_torn, and then the file is open. A file with a single name has taken the edited one's
  * place. */
-static int torn_open(struct file_op *op, const struct overwrite *overwrite, int *ret_fd)
+static int torn_open(struct file_op *op, const struct overwrite *overwrite, int *ret_fd, size_t *ret_size)
 {
 	AUTO(close) int fd = open_beneath(op->root_fd, overwrite->path, O_PATH, 0);
 	AUTO(free) char *data = NULL;
@@ -197,24 +202,32 @@ static int torn_open(struct file_op *op, const struct overwrite *overwrite, int 
 	if (r < 0)
 		return r == -EFBIG ? 0 : fault_set(&op->fault, r, "read it");
 	*ret_fd = fd_take(&fd);
-	return overwrite_can_leave(overwrite, (struct bytes){ data, size });
+	*ret_size = size;
+	return overwrite_can_leave(overwrite,
+				   (struct bytes){ data, MIN(size, content_longer(overwrite).size) });
 }
 
 int overwrite_is_torn(struct file_op *op, const struct overwrite *overwrite)
 {
 	AUTO(close) int fd = -1;
 
-	return torn_open(op, overwrite, &fd);
+	return torn_open(op, overwrite, &fd, &(size_t){ 0 });
 }
 
 int overwrite_take_back(struct file_op *op, const struct overwrite *overwrite)
 {
 	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, overwrite->modified };
 	AUTO(close) int fd = -1;
-	int r = torn_open(op, overwrite, &fd);
+	struct bytes longer = content_longer(overwrite);
+	size_t size = 0;
+	int r = torn_open(op, overwrite, &fd, &size);
 
 	if (r <= 0)
 		return r;
-	r = content_change(fd, overwrite->new, overwrite->old) ?: errno_result(futimens(fd, times));
+	/* Someone has appended to it, and may go on. Only the longer content fits in front of that. */
+	if (size > longer.size)
+		r = range_write(fd, longer, 0, longer.size) ?: errno_result(fsync(fd));
+	else
+		r = content_change(fd, overwrite->new, overwrite->old) ?: errno_result(futimens(fd, times));
 	return r < 0 ? fault_set(&op->fault, r, "write it") : 0;
 }

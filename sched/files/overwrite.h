@@ -35,7 +35,8 @@ int overwrite_parse(const char *data, size_t size, struct overwrite *overwrite);
  */
 bool overwrite_can_leave(const struct overwrite *overwrite, struct bytes now);
 
-/* 1 if its file is partly old and partly new. 0 if that is whole or gone, or someone has changed it since. */
+/* 1 if its file is partly old and partly new. 0 if that is whole or gone, or someone has done more than
+ * append. */
 int overwrite_is_torn(struct file_op *op, const struct overwrite *overwrite);
 
 /* Does nothing unless the file is still torn. */

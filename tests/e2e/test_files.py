@@ -229,6 +229,13 @@ def test_taking_an_edit_back_spares_what_was_written_since(node):
     assert tool(node, "stat", "f")["type"] == "other"
 
 
+@pytest.mark.parametrize("old, new, torn", [("old", "newer", "older"), ("older", "new", "newer")])
+def test_a_torn_file_is_made_whole_in_front_of_what_was_appended(node, old, new, torn):
+    node.exec(f"printf {torn}+log >f; ln f other")
+    leave_unfinished(node, old, new)
+    assert get(node, "f").decode() == max(old, new, key=len) + "+log"
+
+
 def test_no_rule_keeps_an_edit_from_being_taken_back(node):
     node.exec("printf older >f; ln f other")
     deny(node, "file(write:f)")
