@@ -1,4 +1,5 @@
 #include "sched/init/system-steps.h"
+#include "fs/context/context.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -13,7 +14,6 @@
 #define SHARED_SERVICES_PATH "/tmp/.run"
 
 /* Within the context. Like scratch, HOME lasts, counts towards the quota and has no history. */
-#define VAR_TMP_FOLDER ".home/.var-tmp"
 
 /* What runtimes count processors and size their pages by. */
 static const char *const machine_facts[] = { "/sys/devices/system/cpu", "/sys/devices/system/node",
@@ -96,7 +96,7 @@ void system_steps_add_links(struct mount_steps *steps)
 	if (has_service)
 		add_optional_link(steps, SERVICES_PATH, SHARED_SERVICES_PATH);
 	add_optional_link(steps, "/var/tmp",
-			  mount_steps_text(steps, "%s/" VAR_TMP_FOLDER, steps->settings->context_path));
+			  mount_steps_text(steps, "%s/" CONTEXT_VAR_TMP, steps->settings->context_path));
 }
 
 /* Whether one of the steps needs a link in the folder, at any depth, or a mount point that the copy lacks. */

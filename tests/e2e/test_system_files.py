@@ -227,6 +227,14 @@ def test_var_tmp_and_run_are_writable(placed_node):
     assert placed_node.exec("cat /var/tmp/f /run/f", status=1).stdout == "a\n" * lasts
 
 
+def test_file_tools_find_var_tmp_where_jobs_do(make_node):
+    node = make_node(parent="/tmp")
+    node.exec("echo a >/var/tmp/f")
+    node.run("file", "edit", "demo", "/var/tmp/f", "--old", "a", "--new", "b")
+    assert node.exec("cat /var/tmp/f").stdout == "b\n"
+    assert "leads out" in node.run("file", "list", "demo", "/var/lib", status=1).stderr
+
+
 def test_debians_programs_find_their_files(node):
     page = "mkdir -p man/man1; printf '.TH X 1\\n.SH NAME\\nx - a sample\\n' >man/man1/x.1"
     done = node.exec(f"{page}; man -M man x && chromium --version")
