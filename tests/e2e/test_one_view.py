@@ -186,6 +186,15 @@ def test_an_edit_loses_nothing_that_a_mounts_user_on_another_node_writes(node):
         other.stop()
 
 
+def test_an_undo_spares_a_file_that_a_mounts_user_on_another_node_has_open(node, other):
+    write(node, "data/log", "old\n")
+    edit(node, "data/log", "old", "new")
+    with open(other.mount() / "data/log", "a"):
+        assert "log is open for writing" in node.run("undo", "demo", status=1).stderr
+    wait_until(lambda: node.run("undo", "demo", status=None).returncode == 0, "the file to be released")
+    assert (node.volume / "demo/data/log").read_text() == "old\n"
+
+
 def test_a_job_does_not_start_while_another_node_renames_an_edit(node):
     node.configure(lease_timeout_seconds=1)
     write(node, "data/log", "old\n")

@@ -20,9 +20,9 @@ static struct {
 } marks = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* The device's number differs between machines. */
-static off_t range_start(const struct identity *file)
+static off_t range_start(uint64_t ino)
 {
-	return FIRST_BYTE + (off_t)(file_hash(0, file->ino) % RANGE_COUNT) * RANGE_SIZE;
+	return FIRST_BYTE + (off_t)(file_hash(0, ino) % RANGE_COUNT) * RANGE_SIZE;
 }
 
 static int range_lock(int fd, short type, off_t start, off_t length)
@@ -62,7 +62,7 @@ static int byte_lock(const struct pin *locks, off_t byte)
 
 int writer_mark_set(const struct view *view, const struct identity *file, struct writer_mark *mark)
 {
-	off_t byte = range_start(file) + marks.serial++ % RANGE_SIZE;
+	off_t byte = range_start(file->ino) + marks.serial++ % RANGE_SIZE;
 	AUTO(pin_put) struct pin *locks = locks_get(view, NULL);
 	int r = byte_lock(locks, byte);
 
@@ -88,7 +88,17 @@ void writer_mark_clear(struct writer_mark *mark)
 int writer_marks_exclude(const struct view *view, const struct identity *file)
 {
 	AUTO(close) int fd = locks_open(view);
-	int r = fd < 0 ? fd : range_lock(fd, F_WRLCK, range_start(file), RANGE_SIZE);
+	int r = fd < 0 ? fd : range_lock(fd, F_WRLCK, range_start(file->ino), RANGE_SIZE);
 
 	return r < 0 ? r : fd_take(&fd);
+}
+
+bool writer_marks_exist(const struct view *view, uint64_t ino)
+{
+	AUTO(close) int fd = locks_open(view);
+	struct flock lock = { .l_type = F_WRLCK,
+			      .l_start = ino ? range_start(ino) : FIRST_BYTE,
+			      .l_len = ino ? RANGE_SIZE : 0 };
+
+	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }

@@ -455,7 +455,8 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
 	}
 	memcpy(&key, data, sizeof(key));
 	if (command == HISTORY_IOCTL_IS_WRITTEN) {
-		fuse_reply_ioctl(req, handles_have_writer(op_view(req)->handles, key), NULL, 0);
+		r = handles_have_writer(op_view(req)->handles, key) || writer_marks_exist(op_view(req), key);
+		fuse_reply_ioctl(req, r, NULL, 0);
 		return;
 	}
 	actor->restores = key;
