@@ -10,6 +10,7 @@
 #include "fs/volume/storage.h"
 #include "sched/context/publishing.h"
 #include "worktree/layout.h"
+#include "worktree/manifest.h"
 
 #define TIP_SIZE 64
 #define ATTEMPT_SIZE 128
@@ -103,6 +104,22 @@ void trusted_commits_take_in(struct context_state *state)
 	const json_t *entry;
 	const char *name;
 
+	if (state->node->config->is_exclusive)
+		return;
 	json_object_foreach (json_object_get(state->manifest, "worktrees"), name, entry)
 		take_in_one(state, name, entry);
+}
+
+void trusted_commits_take_in_unleased(const struct node *node, const struct context *context)
+{
+	AUTO(json_decref) json_t *manifest = NULL;
+	const json_t *entry;
+	struct fault fault;
+	const char *name;
+
+	if (node->config->is_exclusive || manifest_read(context, &manifest, &fault) < 0)
+		return;
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry)
+		if (publishing_take_in(node, context->id, name, &fault) < 0 && fault.code != -ENOENT)
+			log_fault(&fault);
 }

@@ -6,5 +6,9 @@
 
 #include "sched/context/context-state.h"
 
-/* Before a job starts: has its git take in such commits. It blocks. A failure is logged, and tried again. */
+/* Before a job starts or an export: has the job's git take in such commits. It blocks. A failure is logged,
+ * and tried again. */
 void trusted_commits_take_in(struct context_state *state);
+
+/* The same for a context that is not active, such as a fork's source. */
+void trusted_commits_take_in_unleased(const struct node *node, const struct context *context);

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
+#include "sched/context/trusted-commits.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
 #include "sched/ops/context-delete.h"
@@ -134,6 +135,7 @@ static int fork_work(struct volume_task *task)
 	    quota_store_read(volume, fork->source_id, &usage, &task->fault) < 0)
 		return task->fault.code;
 	context_note_use(source, &task->node->config->context_defaults);
+	trusted_commits_take_in_unleased(task->node, source);
 	limits->bytes = limits->bytes < 0 ? usage.limits.bytes : limits->bytes;
 	limits->inodes = limits->inodes < 0 ? usage.limits.inodes : limits->inodes;
 	fork->total_bytes = amount_clamp(usage.bytes);

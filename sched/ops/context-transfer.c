@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "fs/volume/state.h"
+#include "sched/context/trusted-commits.h"
 #include "sched/context/worktree-transfer.h"
 #include "sched/files/files.h"
 #include "sched/ops/context-delete.h"
@@ -209,8 +210,10 @@ static int export_work(struct volume_task *task)
 	    context_state_check_free(state, fault) < 0 ||
 	    state_check_settled(task->node->volume, task->context, state->context->state_fd, fault) < 0)
 		return fault->code;
-	if (state->lease)
+	if (state->lease) {
 		json_decref(context_state_publish(state, NULL));
+		trusted_commits_take_in(state);
+	}
 	state_fd = fcntl(state->context->state_fd, F_DUPFD_CLOEXEC, 0);
 	r = worktree_transfer_export(state, &worktrees, fault);
 	if (r >= 0)

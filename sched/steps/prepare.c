@@ -38,8 +38,7 @@ static int prepare_work(struct job *job, struct fault *fault)
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0)
 		return fault->code;
-	if (!job->node->config->is_exclusive)
-		trusted_commits_take_in(state);
+	trusted_commits_take_in(state);
 	return job_grants_take(job, fault);
 }
 

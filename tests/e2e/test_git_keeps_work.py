@@ -84,6 +84,33 @@ def test_a_job_finds_what_a_trusted_user_committed_in_the_worktree_as_committed(
     assert git(node, tree, "status", "-s") == "" and git(node, tree, "ls-files", "new") == "new/1\nnew/2"
 
 
+@pytest.mark.parametrize("way", ["fork", "export"])
+def test_a_copy_has_what_a_trusted_user_has_just_committed(node, base, tree, way):
+    theirs = commit(node, tree, {"new": "1\n"})
+    if way == "fork":
+        node.run("context", "fork", "demo", "copy")
+    else:
+        node.run("context", "export", "demo", node.root / "archive")
+        node.run("context", "import", "copy", node.root / "archive")
+    assert job(node, "git rev-parse @; git status -s", context="copy") == theirs
+
+
+@pytest.mark.parametrize("way", ["worktree", "sync", "merge"])
+def test_a_job_that_drops_someone_elses_commit_leaves_it_a_ref(node, base, tree, way):
+    start = job(node, "git rev-parse @")
+    theirs = commit(node, tree if way == "worktree" else base, {"new": "1\n"})
+    git(node, base, "update-ref", "refs/heads/workfs/demo", theirs)
+    git(node, base, "reset", "-q", "--hard", start)
+    if way == "merge":
+        job(node, "save early 1")
+    if way != "worktree":
+        sync(node)
+    assert "displaced" not in publish(node, f"git merge -q --no-edit {theirs}; save mine 1")
+    kept = f"refs/workfs/contexts/demo/kept/{theirs}"
+    assert kept in publish(node, f"git reset -q --hard {start}")["displaced"]
+    assert git(node, base, "rev-parse", "workfs/demo", kept).split() == [start, theirs]
+
+
 def test_a_branch_that_was_moved_from_elsewhere_waits_for_a_sync(node, base, tree):
     before = job(node, "git rev-parse @")
     git(node, base, "update-ref", "refs/heads/workfs/demo", commit(node, base, {"new": "1\n"}))

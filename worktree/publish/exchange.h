@@ -23,6 +23,9 @@ enum table {
  */
 #define NEEDS_MET_KEY "needs"
 
+/* In TABLE_TRUSTED: the newest commit of someone else's that the context's own branch has taken in. */
+#define TAKEN_KEY "taken"
+
 /* Ref maps, by the private copy's names. */
 struct record {
 	json_t *tables[TABLE_COUNT];

@@ -247,6 +247,26 @@ static int may_follow(const struct base *base, const char *given, const char *th
 	return result < 0 ? result : !result;
 }
 
+/* Before the base's branch moves from theirs to ours: a job may drop its own commits, but not other people's.
+ */
+static int keep_taken(struct exchange *exchange, const char *theirs, const char *ours, struct fault *fault)
+{
+	const char *taken = exchange_get(exchange, TABLE_TRUSTED, TAKEN_KEY);
+	int result = *taken ? commit_reaches(exchange->worktree->base, ours, taken, fault) : 1;
+
+	if (result < 0)
+		return result;
+	if (result == 0 &&
+	    (exchange_keep(exchange, taken, "",
+			   "has someone else's commit, which the job took off its branch", fault) < 0 ||
+	     exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, "", fault) < 0))
+		return fault->code;
+	if (!*theirs || text_equal(theirs, ours) ||
+	    text_equal(theirs, exchange_get(exchange, TABLE_GIVEN, exchange->worktree->branch)))
+		return 0;
+	return exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, theirs, fault);
+}
+
 static int move_branch(struct run *run, const char *ours, struct fault *fault)
 {
 	struct exchange *exchange = run->exchange;
@@ -260,7 +280,8 @@ static int move_branch(struct run *run, const char *ours, struct fault *fault)
 		may_follow(worktree->base, exchange_get(exchange, TABLE_GIVEN, branch), theirs, ours, fault);
 
 	if (result > 0) {
-		if (ref_store_swap(&exchange->base, branch, theirs, ours, fault) < 0 ||
+		if (keep_taken(exchange, theirs, ours, fault) < 0 ||
+		    ref_store_swap(&exchange->base, branch, theirs, ours, fault) < 0 ||
 		    report_set(run->refs, branch, ours, fault) < 0)
 			return fault->code;
 	} else if (result == 0) {

@@ -100,7 +100,9 @@ static int sync_ref(struct sync *sync, const char *name, const char *value, stru
 	if (!text_equal(old, value)) {
 		if (move_ref(sync, name, old, value, fault) < 0)
 			return report_set(sync->kept, name, FAULT_MESSAGE(fault), fault);
-		if (report_set(sync->updated, name, value, fault) < 0)
+		if (report_set(sync->updated, name, value, fault) < 0 ||
+		    (text_equal(name, exchange->worktree->branch) &&
+		     exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, value, fault) < 0))
 			return fault->code;
 	}
 	return exchange_set(exchange, TABLE_GIVEN, name, value, fault);
@@ -220,6 +222,7 @@ int publish_take_in(struct worktree *worktree, struct fault *fault)
 		return result;
 	/* The trusted index is at that commit already, and may have more staged. */
 	if (result >= 0 && (exchange_set(exchange, TABLE_GIVEN, branch, tip, fault) < 0 ||
+			    exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, tip, fault) < 0 ||
 			    exchange_set(exchange, TABLE_TRUSTED, "commit", tip, fault) < 0))
 		return fault->code;
 	return exchange_save(exchange, fault);
