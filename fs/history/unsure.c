@@ -83,6 +83,9 @@ int unsure_note(struct unsure *unsure, const struct record *record, FILE *file)
 	return 0;
 }
 
+/* The clock that dates a record can be this far behind the volume's. */
+#define CLOCK_LAG_MAX_US 3000000
+
 /* Someone else may have made the name again since, and got the same number. */
 static bool is_recorded_file(int volume_fd, const char *path, const struct record_head *head)
 {
@@ -92,7 +95,8 @@ static bool is_recorded_file(int volume_fd, const char *path, const struct recor
 	    found.stx_ino != head->ino || (found.stx_mode & S_IFMT) != (head->mode & S_IFMT))
 		return false;
 	return !(found.stx_mask & STATX_BTIME) ||
-	       found.stx_btime.tv_sec * 1000000 + found.stx_btime.tv_nsec / 1000 <= head->time_us;
+	       found.stx_btime.tv_sec * 1000000 + found.stx_btime.tv_nsec / 1000 <=
+		       head->time_us + CLOCK_LAG_MAX_US;
 }
 
 struct survey {
