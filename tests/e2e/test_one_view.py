@@ -186,6 +186,17 @@ def test_an_edit_loses_nothing_that_a_mounts_user_on_another_node_writes(node):
         other.stop()
 
 
+def test_a_mounts_user_cannot_write_to_a_file_that_another_node_has_replaced(node, other):
+    write(node, "data/log", "old\n")
+    path = other.mount() / "data/log"
+    with open(path) as reader, open(os.open(path.with_name("lock"), os.O_RDONLY | os.O_CREAT)):
+        edit(node, "data/log", "old", "new")
+        write(node, "data/lock", "")
+        assert path.read_text() == "new\n"
+        with pytest.raises(OSError, match="Stale"):
+            open(f"/proc/self/fd/{reader.fileno()}", "a")
+
+
 def test_an_undo_spares_a_file_that_a_mounts_user_on_another_node_has_open(node, other):
     write(node, "data/log", "old\n")
     edit(node, "data/log", "old", "new")

@@ -75,6 +75,22 @@ static int content_open(const struct route *route, struct fuse_file_info *info)
 	return r < 0 ? r : fd_take(&fd);
 }
 
+/*
+ * A file that another node has replaced can still be reached through a reader's descriptor, but what is
+ * written there is lost. Only a file that is being written anyway may be opened so again, by way of /proc.
+ */
+static int check_named(struct view *view, struct inode *inode)
+{
+	struct inode_name name;
+
+	if (!actor_is_mount_user())
+		return 0;
+	if (!inodes_name(view->inodes, inode, 0, &name))
+		return handles_have_writer_of(view->handles, inode) ? 0 : -ESTALE;
+	inodes_put(view->inodes, name.dir);
+	return 0;
+}
+
 static int backing_open(struct view *view, struct inode *inode, struct fuse_file_info *info)
 {
 	bool changes = opens_to_change(info);
@@ -94,7 +110,7 @@ static int backing_open(struct view *view, struct inode *inode, struct fuse_file
 		return fd_take(&fd);
 	r = r ?: resolve_current(view, inode, &pin, &backing);
 	if (r == 0 && changes)
-		r = edit_check_overwrite(view, inode, pin->fd);
+		r = check_named(view, inode) ?: edit_check_overwrite(view, inode, pin->fd);
 	if (r != 0)
 		return r;
 	fd = fd_reopen(pin->fd, info->flags & FLAGS_PASSED);
@@ -199,7 +215,7 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 		return r;
 	git_dir_after_create(inodes_get(view->inodes, ret->ino), change->name);
 	file_attach(view, handle, inodes_get(view->inodes, ret->ino), pin, info);
-	return edit_mark_writer(view, handle, handle->inode);
+	return handle->writable ? edit_mark_writer(view, handle, handle->inode) : 0;
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
