@@ -13,7 +13,7 @@
 #include "worktree/manifest.h"
 
 #define TIP_SIZE 64
-#define ATTEMPT_SIZE 128
+#define ATTEMPT_SIZE (3 * TIP_SIZE)
 
 /* Returns whether the file could be read. A job may have put anything in its place. */
 static bool loose_ref_read(int dir_fd, const char *path, char tip[TIP_SIZE])
@@ -52,19 +52,24 @@ static bool private_tip_is(const struct context_state *state, const char *name, 
 }
 
 /*
- * Adds to the tip the time of the job's admin folder. That changes with its index, HEAD and locks, and when a
+ * Adds to a text the time of one side's admin folder. That changes with its index, HEAD and locks, and when a
  * merge or rebase ends: with whatever can keep a commit from being taken in.
  */
-static void attempt_describe(const struct context_state *state, const char *name, const json_t *entry,
-			     const char *tip, char ret[ATTEMPT_SIZE])
+static void admin_describe(int dir_fd, const char *git_dir, const json_t *entry, const char *text,
+			   char ret[ATTEMPT_SIZE])
 {
 	char path[PATH_MAX];
 	struct stat admin = { 0 };
 
-	snprintf(path, sizeof(path), PRIVATE_DIR "/%s/worktrees/%s", name,
+	snprintf(path, sizeof(path), "%s/worktrees/%s", git_dir,
 		 json_string_value(json_object_get(entry, "admin")));
-	fstatat(state->context->state_fd, path, &admin, AT_SYMLINK_NOFOLLOW);
-	snprintf(ret, ATTEMPT_SIZE, "%s %jd.%ld", tip, (intmax_t)admin.st_ctim.tv_sec, admin.st_ctim.tv_nsec);
+	AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
+
+	/* Opening it makes NFS ask the server. */
+	if (fd >= 0)
+		fstat(fd, &admin);
+	snprintf(ret, ATTEMPT_SIZE, "%.*s %jd.%ld", 2 * TIP_SIZE, text, (intmax_t)admin.st_ctim.tv_sec,
+		 admin.st_ctim.tv_nsec);
 }
 
 static void remember(struct context_state *state, const char *name, const char *text)
@@ -77,17 +82,20 @@ static void remember(struct context_state *state, const char *name, const char *
 static void take_in_one(struct context_state *state, const char *name, const json_t *entry)
 {
 	const char *known = json_string_value(json_object_get(state->base_tips, name)) ?: "";
-	char tip[TIP_SIZE], attempt[ATTEMPT_SIZE];
+	const char *git_dir = json_string_value(json_object_get(entry, "git_dir"));
+	char tip[TIP_SIZE], trusted[ATTEMPT_SIZE], attempt[ATTEMPT_SIZE], private_dir[PATH_MAX];
 	struct fault fault;
 
-	base_tip_read(state, json_string_value(json_object_get(entry, "git_dir")), tip);
+	base_tip_read(state, git_dir, tip);
 	if (strcmp(known, tip) == 0)
 		return;
 	if (private_tip_is(state, name, tip)) {
 		remember(state, name, tip);
 		return;
 	}
-	attempt_describe(state, name, entry, tip, attempt);
+	snprintf(private_dir, sizeof(private_dir), PRIVATE_DIR "/%s", name);
+	admin_describe(state->node->volume->fd, git_dir, entry, tip, trusted);
+	admin_describe(state->context->state_fd, private_dir, entry, trusted, attempt);
 	if (strcmp(known, attempt) == 0)
 		return;
 	if (publishing_take_in(state->node, state->id, name, &fault) < 0 && fault.code != -ENOENT) {
@@ -95,7 +103,7 @@ static void take_in_one(struct context_state *state, const char *name, const jso
 		return;
 	}
 	/* The helper's own locks have changed the folder. */
-	attempt_describe(state, name, entry, tip, attempt);
+	admin_describe(state->context->state_fd, private_dir, entry, trusted, attempt);
 	remember(state, name, attempt);
 }
 

@@ -95,7 +95,7 @@ def test_a_copy_has_what_a_trusted_user_has_just_committed(node, base, tree, way
     assert job(node, "git rev-parse @; git status -s", context="copy") == theirs
 
 
-@pytest.mark.parametrize("way", ["worktree", "sync", "merge"])
+@pytest.mark.parametrize("way", ["worktree", "sync", "merge", "fast-forward"])
 def test_a_job_that_drops_someone_elses_commit_leaves_it_a_ref(node, base, tree, way):
     start = job(node, "git rev-parse @")
     theirs = commit(node, tree if way == "worktree" else base, {"new": "1\n"})
@@ -103,12 +103,21 @@ def test_a_job_that_drops_someone_elses_commit_leaves_it_a_ref(node, base, tree,
     git(node, base, "reset", "-q", "--hard", start)
     if way == "merge":
         job(node, "save early 1")
-    if way != "worktree":
+    if way in ("sync", "merge"):
         sync(node)
-    assert "displaced" not in publish(node, f"git merge -q --no-edit {theirs}; save mine 1")
+    job(node, f"git merge -q --no-edit {theirs}")
+    assert "displaced" not in publish(node, "save mine 1")
     kept = f"refs/workfs/contexts/demo/kept/{theirs}"
     assert kept in publish(node, f"git reset -q --hard {start}")["displaced"]
     assert git(node, base, "rev-parse", "workfs/demo", kept).split() == [start, theirs]
+
+
+def test_a_trusted_commit_is_taken_in_once_its_author_is_back_on_the_branch(node, base, tree):
+    theirs = commit(node, tree, {"new": "1\n"})
+    git(node, tree, "switch", "-q", "--detach")
+    assert job(node, "git rev-parse @") != theirs
+    git(node, tree, "switch", "-q", "workfs/demo")
+    assert job(node, "git rev-parse @") == theirs
 
 
 def test_a_branch_that_was_moved_from_elsewhere_waits_for_a_sync(node, base, tree):

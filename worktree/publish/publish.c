@@ -261,8 +261,7 @@ static int keep_taken(struct exchange *exchange, const char *theirs, const char 
 			   "has someone else's commit, which the job took off its branch", fault) < 0 ||
 	     exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, "", fault) < 0))
 		return fault->code;
-	if (!*theirs || text_equal(theirs, ours) ||
-	    text_equal(theirs, exchange_get(exchange, TABLE_GIVEN, exchange->worktree->branch)))
+	if (!*theirs || text_equal(theirs, exchange_get(exchange, TABLE_GIVEN, exchange->worktree->branch)))
 		return 0;
 	return exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, theirs, fault);
 }
