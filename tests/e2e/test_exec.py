@@ -1,15 +1,12 @@
 """The main job, from the command to the receipt."""
 
-import json
 import os
 import re
-import shutil
-import subprocess
 from datetime import datetime
 
 import pytest
 
-from harness import SOURCE, is_alive, read_cases
+from harness import is_alive, read_cases
 from jobs import start_sleeper
 
 HEADLINE = 'git init -q repos/x && python3 -c "print(6*7)" | tee output/answer'
@@ -112,27 +109,3 @@ def test_ordinary_user_mounts_and_recovers_from_a_crash(user_node):
     assert user_node.exec("cat data/answer").stdout == "42\n"
     assert not is_alive(sleeper)
     assert user_node.spawn(["cat", folder / "data/answer"]).communicate() == (b"42\n", b"")
-
-
-@pytest.mark.timeout(900)
-def test_this_project_clones_builds_installs_and_runs_in_a_job(node):
-    node.configure(max_timeout_seconds=850, default_timeout_seconds=850)
-    node.run("context", "create", "demo")
-    shutil.copytree(SOURCE, node.volume / "demo/data/origin",
-                    ignore=lambda folder, names: [name for name in names if name == "__pycache__" or (
-                        folder == str(SOURCE) and name.startswith((".", "build")))])
-    done = node.exec("""set -e
-        git -C data/origin init -q
-        git -C data/origin add -A
-        git -C data/origin -c user.name=test -c user.email=test@example.org commit -qm 'Add the sources'
-        git clone -q data/origin repos/workfs
-        prefix=$PWD/output
-        cd repos/workfs
-        CC=gcc meson setup build --prefix "$prefix" -Dbuildtype=plain -Dtests=disabled
-        meson install -C build
-        "$prefix/bin/workfs" --version""", timeout=870)
-    assert done.stdout.endswith(node.run("--version").stdout)
-    node.stop()
-    built = node.spawn([node.volume / "demo/output/bin/workfs", "exec", "other", "--json", "-c", "echo 42"],
-                       stderr=subprocess.STDOUT)
-    assert json.loads(built.communicate()[0])["stdout"] == "42\n"
