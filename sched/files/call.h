@@ -16,6 +16,8 @@
 #include "sched/files/files.h"
 #include "sched/files/view.h"
 
+#define JOB_VAR_TMP "/var/tmp"
+
 #define FILE_CHUNK ((size_t)256 * 1024)
 #define FILE_TEXTS 10
 
@@ -77,7 +79,8 @@ struct file_op {
 	/* Shared. */
 	atomic_bool is_stopped;
 	bool must_sweep, keeps_history;
-	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
+	bool has_var_tmp; /* fixed: JOB_VAR_TMP leads into the context */
+	bool is_direct;   /* fixed: there is no FUSE, so root_fd is the volume's own root */
 	atomic_uint steps;
 	struct list ask_link;
 	sem_t answered;

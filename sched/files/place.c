@@ -16,7 +16,6 @@
 #define LINKS_MAX 40
 #define NAMES_WALKED_MAX 20000
 #define JOB_TMP "/tmp"
-#define JOB_VAR_TMP "/var/tmp"
 
 enum {
 	WALK_ON,
@@ -248,15 +247,6 @@ static int walk_inside(struct walk *walk, bool is_last)
 	return place->names_folder && !S_ISDIR(place->st.st_mode) ? walk_fail(walk, -ENOTDIR) : WALK_FOUND;
 }
 
-/* Otherwise each job has a folder of its own there. */
-static bool var_tmp_is_link(const struct file_op *op)
-{
-	for (char **path = op->files->node->config->sandbox_paths; path && *path; path++)
-		if (path_beneath(*path, JOB_VAR_TMP))
-			return false;
-	return !path_beneath(op->volume_path, JOB_VAR_TMP);
-}
-
 static int walk_to_var_tmp(struct walk *walk)
 {
 	char inner[CONTEXT_ID_MAX + sizeof("/" CONTEXT_VAR_TMP)];
@@ -300,10 +290,10 @@ static int walk_name(struct walk *walk, bool is_last)
 		return walk_enter(walk, op->root_fd, op->request.context) < 0 ? op->fault.code
 									      : walk_inside(walk, is_last);
 	}
-	if (strcmp(place->path, JOB_VAR_TMP) == 0 && var_tmp_is_link(op))
+	if (op->has_var_tmp && strcmp(place->path, JOB_VAR_TMP) == 0)
 		return walk_to_var_tmp(walk);
-	if (!is_last &&
-	    (path_beneath(op->volume_path, place->path) || path_beneath(JOB_VAR_TMP, place->path)))
+	if (!is_last && (path_beneath(op->volume_path, place->path) ||
+			 (op->has_var_tmp && path_beneath(JOB_VAR_TMP, place->path))))
 		return WALK_ON;
 	return walk_fail_outside(walk);
 }
