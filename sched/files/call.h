@@ -54,6 +54,7 @@ struct file_op {
 	struct principal principal;
 	uid_t uid;
 	char step_id[STEP_ID_SIZE];
+	bool has_var_tmp;      /* JOB_VAR_TMP leads into the context */
 	bool finds_unfinished; /* an undo or an edit in place, so even a reader must wait, or roll it back */
 
 	/* The loop's. */
@@ -79,8 +80,7 @@ struct file_op {
 	/* Shared. */
 	atomic_bool is_stopped;
 	bool must_sweep, keeps_history;
-	bool has_var_tmp; /* fixed: JOB_VAR_TMP leads into the context */
-	bool is_direct;   /* fixed: there is no FUSE, so root_fd is the volume's own root */
+	bool is_direct; /* fixed: there is no FUSE, so root_fd is the volume's own root */
 	atomic_uint steps;
 	struct list ask_link;
 	sem_t answered;
