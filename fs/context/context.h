@@ -15,6 +15,7 @@
 #define CONTEXT_FILE ".context.json"
 #define CONTEXT_SCRATCH ".scratch"
 #define CONTEXT_HOME ".home"
+/* Like scratch, HOME lasts, counts towards the quota and has no history. */
 #define CONTEXT_VAR_TMP CONTEXT_HOME "/.var-tmp"
 
 /* The fault of creating or opening a context that must be unpacked first. */

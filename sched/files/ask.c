@@ -11,7 +11,10 @@
 #include "sched/helpers/route-lock.h"
 #include "worktree/manifest.h"
 
-/* Of STATE_FILES_LOCK, byte 0 is locked for a change, one is lease.c's, and the others are claims. */
+/*
+ * Of STATE_FILES_LOCK, byte 0 is locked for a change, and the next are claims. Above them lie lease.c's byte,
+ * and then those of writer-mark.c.
+ */
 #define LOCK_WAIT_SECONDS 120
 #define LOCK_PAUSE_MAX_US 8000
 

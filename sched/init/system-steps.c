@@ -1,19 +1,17 @@
 #include "sched/init/system-steps.h"
-#include "fs/context/context.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "fs/context/context.h"
 #include "sched/init/cgroup-view.h"
 #include "sched/init/host-paths.h"
 
 #define SERVICES_NAME ".services"
 #define SERVICES_PATH "/run/" SERVICES_NAME
 #define SHARED_SERVICES_PATH "/tmp/.run"
-
-/* Within the context. Like scratch, HOME lasts, counts towards the quota and has no history. */
 
 /* What runtimes count processors and size their pages by. */
 static const char *const machine_facts[] = { "/sys/devices/system/cpu", "/sys/devices/system/node",

@@ -3,6 +3,7 @@
  * one of writing to /etc, holds, and is not among them.
  */
 #include "sched/judge/inert.h"
+#include "fs/context/context.h"
 
 #include <limits.h>
 #include <stdarg.h>
@@ -104,7 +105,7 @@ static void check_file_denial(struct inert_search *search, const struct setting 
 	else if (path_beneath(pattern, "/var/tmp"))
 		inert_add(search, SETTINGS_FILE, rule->text,
 			  "a job has its own /var/tmp, which a rule can name as " SETTINGS_WORKSPACE
-			  "/.home/.var-tmp");
+			  "/" CONTEXT_VAR_TMP);
 	else
 		inert_add(
 			search, SETTINGS_FILE, rule->text,

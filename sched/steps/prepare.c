@@ -1,5 +1,4 @@
 /* The job's turn has come: what must be so on the volume before it starts. */
-#include <fcntl.h>
 
 #include "base/clock.h"
 #include "fs/volume/state.h"

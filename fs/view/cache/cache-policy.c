@@ -215,14 +215,6 @@ void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_
 		inode->read_end = offset + size;
 }
 
-/* An edit has waited for other nodes' writers, and stores what it reads: so it uses nothing from before. */
-static bool is_for_edit(void)
-{
-	const struct actor *actor = actor_current();
-
-	return actor && actor->kind == ACTOR_EDITOR;
-}
-
 /*
  * Never direct_io, although it doubles the speed of large writes. The kernel drops cached pages only after
  * such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is written back over
@@ -241,7 +233,8 @@ void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *i
 			!view->is_mounted || (notify_is_current(view, inode) && !inode->was_mappable);
 	else
 		info->keep_cache = open_data_is_current(view, inode, op_handle(info));
-	if (is_for_edit())
+	/* An edit has waited for other nodes' writers, and stores what it reads: it uses nothing older. */
+	if (actor_is_editor())
 		info->keep_cache = false;
 	if (may_map)
 		inode->was_mappable = true;
@@ -293,7 +286,7 @@ bool cache_open_unasked(struct view *view, struct inode *inode, struct fuse_file
 	uint64_t stamp;
 
 	if (view->volume->is_local || inode->place.read_only || inode->place.is_virtual || inode->has_twin ||
-	    inode->is_staged || inode->never_defers || is_for_edit() ||
+	    inode->is_staged || inode->never_defers || actor_is_editor() ||
 	    (info->flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) != O_RDONLY)
 		return false;
 	keep(view, inode, false);

@@ -291,6 +291,13 @@ bool actor_is_mount_user(void)
 	return request.view && request.view->is_mounted && !actor_current();
 }
 
+bool actor_is_editor(void)
+{
+	const struct actor *actor = actor_current();
+
+	return actor && actor->kind == ACTOR_EDITOR;
+}
+
 const struct rules *actor_rules(const struct view *view)
 {
 	const struct actor *actor = view->had_rules ? actor_current() : NULL;

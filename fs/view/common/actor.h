@@ -105,5 +105,8 @@ pid_t actor_request_pid(void);
 /* True if this thread's request comes from a user of a mount. */
 bool actor_is_mount_user(void);
 
+/* True if this thread's request comes from a file call of the kind ACTOR_EDITOR. */
+bool actor_is_editor(void);
+
 /* The rules for this thread's request, or NULL. Those of a view need its tree_lock. */
 const struct rules *actor_rules(const struct view *view);

@@ -117,8 +117,7 @@ static bool writer_wait(struct view *view, const struct inode *inode, int64_t un
 
 int edit_lock_to_open(struct view *view, struct inode *inode, bool changes)
 {
-	const struct actor *actor = actor_current();
-	bool is_editor = actor && actor->kind == ACTOR_EDITOR;
+	bool is_editor = actor_is_editor();
 	int r = is_editor && !changes ? edit_begin(view, inode) : 0;
 
 	view_lock(view);
