@@ -11,6 +11,16 @@
 #include "base/cleanup.h"
 #include "build-info.h"
 
+#define DOTS_TRIES_MAX 1000
+
+static bool path_has_dots(const char *path)
+{
+	for (const char *at = path; (at = strstr(at, "..")); at++)
+		if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/'))
+			return true;
+	return false;
+}
+
 int open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
 {
 	bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
@@ -19,8 +29,13 @@ int open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
 		.mode = creates ? mode & 07777 : 0,
 		.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
 	};
+	int tries = 0, fd;
 
-	return errno_result(TEMP_FAILURE_RETRY(syscall(SYS_openat2, dir_fd, path, &how, sizeof(how))));
+	/* Linux refuses a ".." if anything on the machine was renamed or mounted during the lookup. */
+	do
+		fd = errno_result(TEMP_FAILURE_RETRY(syscall(SYS_openat2, dir_fd, path, &how, sizeof(how))));
+	while (fd == -EAGAIN && path_has_dots(path) && ++tries < DOTS_TRIES_MAX);
+	return fd;
 }
 
 int path_make_dirs(const char *path, mode_t mode)

@@ -1,6 +1,9 @@
 #include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/path.h"
 #include "tests/unit/unit.h"
@@ -80,10 +83,33 @@ START_TEST(programs_are_found_beside_this_one)
 }
 END_TEST
 
+START_TEST(dots_are_followed_while_others_rename)
+{
+	int fd = 0;
+	pid_t renamer;
+
+	ck_assert_int_eq(mkdir("down", 0700), 0);
+	unit_write_file("up", "");
+	unit_write_file("one", "");
+	renamer = fork();
+	ck_assert_int_ge(renamer, 0);
+	while (renamer == 0)
+		if (rename("one", "other") < 0 || rename("other", "one") < 0)
+			_exit(1);
+	for (int round = 0; round < 20000 && fd >= 0; round++)
+		if ((fd = open_beneath(AT_FDCWD, "down/../up", O_PATH, 0)) >= 0)
+			close(fd);
+	kill(renamer, SIGKILL);
+	waitpid(renamer, NULL, 0);
+	ck_assert_int_ge(fd, 0);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, open_stays_beneath, 0, COUNT_OF(opens));
 	tcase_add_loop_test(tests, beneath, 0, COUNT_OF(beneaths));
+	tcase_add_test(tests, dots_are_followed_while_others_rename);
 	tcase_add_test(tests, make_dirs_gives_the_mode_to_the_last);
 	tcase_add_test(tests, programs_are_found_beside_this_one);
 }
