@@ -1,6 +1,7 @@
 #include "base/io.h"
 
 #include <assert.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/random.h>
@@ -111,6 +112,21 @@ int io_receive_fd(int socket_fd)
 	if (size <= 0)
 		return size == -EAGAIN ? -EAGAIN : -EPIPE;
 	return fd == -EPROTO && size == sizeof(code) && code < 0 ? code : fd;
+}
+
+int range_lock(int fd, short type, off_t start, off_t length)
+{
+	struct flock lock = { .l_type = type, .l_start = start, .l_len = length };
+	int r = errno_result(TEMP_FAILURE_RETRY(fcntl(fd, F_OFD_SETLK, &lock)));
+
+	return r == -EACCES ? -EAGAIN : r;
+}
+
+int range_is_locked(int fd, off_t start, off_t length)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_start = start, .l_len = length };
+
+	return fcntl(fd, F_OFD_GETLK, &lock) < 0 ? errno_result(-1) : lock.l_type != F_UNLCK;
 }
 
 int io_random_hex(char *text, size_t size)

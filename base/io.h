@@ -1,7 +1,8 @@
-/* Whole reads and writes, descriptors over sockets, and random bytes. Errors are negative errnos. */
+/* Whole reads and writes, descriptors over sockets, locks and random bytes. Errors are negative errnos. */
 #pragma once
 
 #include <stddef.h>
+#include <sys/types.h>
 
 /* Retries after a signal or a short write, and waits if fd is non-blocking. */
 int io_write_all(int fd, const void *data, size_t size);
@@ -27,6 +28,15 @@ int io_send_fd(int socket_fd, int fd);
 
 /* Returns what was sent, close-on-exec. -EPIPE: the other end is closed. */
 int io_receive_fd(int socket_fd);
+
+/*
+ * Sets or clears a lock that belongs to the open file, without waiting. type is F_RDLCK, F_WRLCK or F_UNLCK,
+ * and a length of 0 has no end. -EAGAIN: another open file's lock is in the way.
+ */
+int range_lock(int fd, short type, off_t start, off_t length);
+
+/* 1 if another open file has a lock of either type in the range, or 0. */
+int range_is_locked(int fd, off_t start, off_t length);
 
 /* Writes size - 1 random hex digits and a NUL. size is at most 257. */
 int io_random_hex(char *text, size_t size);

@@ -3,6 +3,7 @@
  * rewritten: on ceph-fuse, taking a lock does not refresh the cached pages of the locked file.
  */
 #include "fs/context/lease.h"
+#include "base/io.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -192,11 +193,6 @@ int lease_confirm(const struct context *context, struct lease *lease, bool asks_
 	return fault_wrap(fault, "this node has lost the lease of context \"%s\"", context->id);
 }
 
-static bool mark_set(int fd, short type)
-{
-	return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type }) == 0;
-}
-
 /* Each generation has a holder's file of its own, so the mark of a node that lost the lease is never seen. */
 void lease_mark_live(const struct context *context, struct lease *lease, bool is_live)
 {
@@ -206,20 +202,18 @@ void lease_mark_live(const struct context *context, struct lease *lease, bool is
 	 * themselves. */
 	if (lease->mark_fd < 0)
 		lease->mark_fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDWR | O_NONBLOCK, 0);
-	if (lease->mark_fd >= 0 && mark_set(lease->mark_fd, is_live ? F_RDLCK : F_UNLCK))
+	if (lease->mark_fd >= 0 && range_lock(lease->mark_fd, is_live ? F_RDLCK : F_UNLCK, 0, 0) == 0)
 		lease->is_marked = is_live;
 }
 
 static bool mark_find(const struct context *context, struct holder *ret)
 {
-	struct flock mark = { .l_type = F_WRLCK };
 	AUTO(close) int fd = -1;
 	struct fault ignored;
 
 	storage_refresh(context->volume, context->state_fd);
 	fd = open_beneath(context->state_fd, HOLDER_FILE, O_RDONLY | O_NONBLOCK, 0);
-	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK &&
-	       lease_read_holder(context, ret, &ignored) >= 0;
+	return fd >= 0 && range_is_locked(fd, 0, 0) > 0 && lease_read_holder(context, ret, &ignored) >= 0;
 }
 
 bool lease_find_live(const struct volume *volume, const char *id, struct holder *ret)
@@ -232,18 +226,13 @@ bool lease_find_live(const struct volume *volume, const char *id, struct holder 
 	return state_fd >= 0 && mark_find(&state, ret);
 }
 
-static struct flock edit_byte(short type)
-{
-	return (struct flock){ .l_type = type, .l_start = EDIT_BYTE, .l_len = 1 };
-}
-
 int lease_hold_off_jobs(const struct context *context, int lock_fd, const char *inbox, struct fault *fault)
 {
-	struct flock byte = edit_byte(F_RDLCK);
+	int r = range_lock(lock_fd, F_RDLCK, EDIT_BYTE, 1);
 	struct holder holder;
 
-	if (fcntl(lock_fd, F_OFD_SETLK, &byte) < 0)
-		return fault_set(fault, -errno, "lock \"%s/" STATE_FILES_LOCK "\"", context->state_path);
+	if (r < 0)
+		return fault_set(fault, r, "lock \"%s/" STATE_FILES_LOCK "\"", context->state_path);
 	if (!mark_find(context, &holder) || strcmp(holder.inbox, inbox) == 0)
 		return 0;
 	fault_say(fault, -EAGAIN, "a job has started on node \"%s\" meanwhile, and may be writing it",
@@ -253,9 +242,7 @@ int lease_hold_off_jobs(const struct context *context, int lock_fd, const char *
 
 static bool edit_is_under_way(int lock_fd)
 {
-	struct flock byte = edit_byte(F_WRLCK);
-
-	return lock_fd >= 0 && fcntl(lock_fd, F_OFD_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
+	return lock_fd >= 0 && range_is_locked(lock_fd, EDIT_BYTE, 1) > 0;
 }
 
 /* Without the file, no file tool has ever changed the context. */
@@ -285,7 +272,7 @@ void lease_release(struct lease *lease)
 	if (!lease)
 		return;
 	if (lease->is_marked)
-		mark_set(lease->mark_fd, F_UNLCK);
+		range_lock(lease->mark_fd, F_UNLCK, 0, 0);
 	fd_close(&lease->mark_fd);
 	fd_close(&lease->edits_fd);
 	auto_storage_unlock(&lease->fd);

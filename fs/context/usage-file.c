@@ -6,6 +6,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/io.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
 
@@ -130,22 +131,6 @@ void usage_file_close(struct usage_file *file)
 	free(file);
 }
 
-static int byte_lock(const struct usage_file *file, short type, off_t byte)
-{
-	struct flock lock = { .l_type = type, .l_start = byte, .l_len = 1 };
-	int r = errno_result(TEMP_FAILURE_RETRY(fcntl(file->fd, F_OFD_SETLK, &lock)));
-
-	return r == -EACCES ? -EAGAIN : r;
-}
-
-/* 1 if someone else has locked it, or 0. */
-static int byte_is_locked(const struct usage_file *file, off_t byte)
-{
-	struct flock lock = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
-
-	return fcntl(file->fd, F_OFD_GETLK, &lock) < 0 ? errno_result(-1) : lock.l_type != F_UNLCK;
-}
-
 static void reclaim_dead_slots(struct usage_file *file)
 {
 	struct usage_head *head = &file->page.head;
@@ -153,7 +138,8 @@ static void reclaim_dead_slots(struct usage_file *file)
 	for (int i = 0; i < USAGE_SLOTS; i++) {
 		struct slot *slot = &file->page.slots[i];
 
-		if (slot->state == SLOT_FREE || i == file->slot || byte_is_locked(file, BYTE_FIRST_SLOT + i))
+		if (slot->state == SLOT_FREE || i == file->slot ||
+		    range_is_locked(file->fd, BYTE_FIRST_SLOT + i, 1))
 			continue;
 		head->used = amount_add(head->used, slot->slice);
 		head->is_stale = true;
@@ -171,7 +157,7 @@ int usage_file_begin(struct usage_file *file)
 		return r;
 	r = page_read(file->fd, &file->page);
 	if (r < 0 && r != -EBADMSG) {
-		byte_lock(file, F_UNLCK, BYTE_PAGE);
+		range_lock(file->fd, F_UNLCK, BYTE_PAGE, 1);
 		return r;
 	}
 	file->before = file->page;
@@ -197,15 +183,16 @@ int usage_file_commit(struct usage_file *file)
 	usage_file_seal(&file->page);
 	if (memcmp(&file->page, &file->before, USAGE_FILE_SIZE) != 0)
 		r = errno_result(TEMP_FAILURE_RETRY(pwrite(file->fd, page, USAGE_FILE_SIZE, 0)));
-	byte_lock(file, F_UNLCK, BYTE_PAGE);
+	range_lock(file->fd, F_UNLCK, BYTE_PAGE, 1);
 	return r == USAGE_FILE_SIZE ? 0 : r < 0 ? r : -ENOSPC;
 }
 
 int usage_file_take_slot(struct usage_file *file)
 {
 	for (int i = 0; i < USAGE_SLOTS && file->slot < 0; i++) {
-		int r = file->page.slots[i].state == SLOT_FREE ? byte_lock(file, F_WRLCK, BYTE_FIRST_SLOT + i)
-							       : -EAGAIN;
+		int r = file->page.slots[i].state == SLOT_FREE
+				? range_lock(file->fd, F_WRLCK, BYTE_FIRST_SLOT + i, 1)
+				: -EAGAIN;
 
 		if (r == 0)
 			file->slot = i;
@@ -224,18 +211,18 @@ void usage_file_free_slot(struct usage_file *file)
 	if (file->slot < 0)
 		return;
 	file->page.slots[file->slot] = (struct slot){ 0 };
-	byte_lock(file, F_UNLCK, BYTE_FIRST_SLOT + file->slot);
+	range_lock(file->fd, F_UNLCK, BYTE_FIRST_SLOT + file->slot, 1);
 	file->slot = -1;
 }
 
 int usage_file_set_pause(struct usage_file *file, bool on)
 {
-	return byte_lock(file, on ? F_WRLCK : F_UNLCK, BYTE_PAUSE);
+	return range_lock(file->fd, on ? F_WRLCK : F_UNLCK, BYTE_PAUSE, 1);
 }
 
 bool usage_file_is_paused(const struct usage_file *file)
 {
-	return byte_is_locked(file, BYTE_PAUSE) > 0;
+	return range_is_locked(file->fd, BYTE_PAUSE, 1) > 0;
 }
 
 bool usage_file_has_news(const struct usage_file *file)

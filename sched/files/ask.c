@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/path.h"
 #include "fs/context/lease.h"
 #include "fs/volume/state.h"
@@ -118,21 +119,9 @@ int file_sync(struct file_op *op)
 	return 0;
 }
 
-static struct flock byte_at(int64_t number)
-{
-	return (struct flock){ .l_type = F_WRLCK, .l_start = number, .l_len = 1 };
-}
-
-static int byte_lock(const struct file_op *op, int64_t number)
-{
-	struct flock byte = byte_at(number);
-
-	return errno_result(fcntl(op->lock_fd, F_OFD_SETLK, &byte));
-}
-
 int file_claim(struct file_op *op, int64_t number)
 {
-	int r = byte_lock(op, number);
+	int r = range_lock(op->lock_fd, F_WRLCK, number, 1);
 
 	return r < 0 ? fault_set(&op->fault, r, "lock \"%s/" STATE_FILES_LOCK "\"", op->context->state_path)
 		     : 0;
@@ -140,9 +129,7 @@ int file_claim(struct file_op *op, int64_t number)
 
 bool file_is_claimed(const struct file_op *op, int64_t number)
 {
-	struct flock byte = byte_at(number);
-
-	return fcntl(op->lock_fd, F_OFD_GETLK, &byte) < 0 || byte.l_type != F_UNLCK;
+	return range_is_locked(op->lock_fd, number, 1) != 0;
 }
 
 int file_lock(struct file_op *op)
@@ -152,7 +139,7 @@ int file_lock(struct file_op *op)
 	int r;
 
 	fd_close(&op->route_lock_fd);
-	while ((r = byte_lock(op, 0)) == -EAGAIN || r == -EACCES) {
+	while ((r = range_lock(op->lock_fd, F_WRLCK, 0, 1)) == -EAGAIN) {
 		if (file_step(op) < 0)
 			return op->fault.code;
 		if (clock_steady_us() > deadline_us)
@@ -169,13 +156,11 @@ int file_lock(struct file_op *op)
 
 int file_await_unfinished(struct file_op *op)
 {
-	struct flock byte = { .l_type = F_UNLCK, .l_len = 1 };
-
 	if (file_lock(op) < 0)
 		return op->fault.code;
 	if (op->request.verb < FILE_WRITE)
 		fd_close(&op->route_lock_fd);
-	fcntl(op->lock_fd, F_OFD_SETLK, &byte);
+	range_lock(op->lock_fd, F_UNLCK, 0, 1);
 	return 0;
 }
 

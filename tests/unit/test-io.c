@@ -1,9 +1,11 @@
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
 #include "base/io.h"
+#include "base/path.h"
 #include "tests/unit/unit.h"
 
 static int ends[2];
@@ -20,6 +22,22 @@ static int send_copies(size_t count)
 	close(pipe_fds[1]);
 	return pipe_fds[0];
 }
+
+START_TEST(a_range_is_locked_only_for_others)
+{
+	AUTO(close) int ours = memfd_create("locks", 0);
+	AUTO(close) int theirs = fd_reopen(ours, O_RDWR);
+
+	ck_assert_int_eq(range_lock(ours, F_RDLCK, 10, 2), 0);
+	ck_assert_int_eq(range_is_locked(ours, 0, 0), 0);
+	ck_assert_int_eq(range_is_locked(theirs, 11, 1), 1);
+	ck_assert_int_eq(range_is_locked(theirs, 12, 0), 0);
+	ck_assert_int_eq(range_lock(theirs, F_WRLCK, 0, 0), -EAGAIN);
+	ck_assert_int_eq(range_lock(ours, F_UNLCK, 10, 2), 0);
+	ck_assert_int_eq(range_lock(theirs, F_WRLCK, 0, 0), 0);
+	ck_assert_int_eq(range_is_locked(-1, 0, 0), -EBADF);
+}
+END_TEST
 
 START_TEST(receive_takes_what_is_asked_and_leaks_nothing)
 {
@@ -71,6 +89,7 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, receive_takes_what_is_asked_and_leaks_nothing, 0,
 			    (IO_FDS_MAX + 1) * (IO_FDS_MAX + 1));
+	tcase_add_test(tests, a_range_is_locked_only_for_others);
 	tcase_add_test(tests, receive_says_that_a_descriptor_found_no_room);
 	tcase_add_test(tests, an_error_travels_in_place_of_a_descriptor);
 }

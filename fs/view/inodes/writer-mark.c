@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/guard.h"
+#include "base/io.h"
 #include "base/path.h"
 #include "fs/view/common/view.h"
 #include "fs/view/inodes/inode.h"
@@ -23,14 +24,6 @@ static struct {
 static off_t range_start(uint64_t ino)
 {
 	return FIRST_BYTE + (off_t)(file_hash(0, ino) % RANGE_COUNT) * RANGE_SIZE;
-}
-
-static int range_lock(int fd, short type, off_t start, off_t length)
-{
-	struct flock lock = { .l_type = type, .l_start = start, .l_len = length };
-	int r = errno_result(fcntl(fd, F_OFD_SETLK, &lock));
-
-	return r == -EACCES ? -EAGAIN : r;
 }
 
 static int locks_open(const struct view *view)
@@ -96,9 +89,6 @@ int writer_marks_exclude(const struct view *view, const struct identity *file)
 bool writer_marks_exist(const struct view *view, uint64_t ino)
 {
 	AUTO(close) int fd = locks_open(view);
-	struct flock lock = { .l_type = F_WRLCK,
-			      .l_start = ino ? range_start(ino) : FIRST_BYTE,
-			      .l_len = ino ? RANGE_SIZE : 0 };
 
-	return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+	return fd >= 0 && range_is_locked(fd, ino ? range_start(ino) : FIRST_BYTE, ino ? RANGE_SIZE : 0) > 0;
 }
