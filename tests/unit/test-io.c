@@ -1,11 +1,9 @@
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
 #include "base/io.h"
-#include "base/path.h"
 #include "tests/unit/unit.h"
 
 static int ends[2];
@@ -25,8 +23,8 @@ static int send_copies(size_t count)
 
 START_TEST(a_range_is_locked_only_for_others)
 {
-	AUTO(close) int ours = memfd_create("locks", 0);
-	AUTO(close) int theirs = fd_reopen(ours, O_RDWR);
+	AUTO(close) int ours = open("locks", O_RDWR | O_CREAT, 0600);
+	AUTO(close) int theirs = open("locks", O_RDWR);
 
 	ck_assert_int_eq(range_lock(ours, F_RDLCK, 10, 2), 0);
 	ck_assert_int_eq(range_is_locked(ours, 0, 0), 0);
