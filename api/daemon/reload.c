@@ -89,7 +89,7 @@ static int reload_apply(struct reload *reload, struct fault *fault)
 	if (kept->config || has_new_key)
 		list_append(&reload->kept, &TAKE(kept)->link);
 	http_server_reconfigure(reload->http, &node->config->http, reload->certificate);
-	jobs_follow_config(&scheduler->jobs);
+	jobs_follow_config(&scheduler->jobs, old);
 	reload->applied(reload, old);
 	return 0;
 }

@@ -28,10 +28,15 @@ static void link_let_go(struct proxy_link *link)
 {
 	loop_watch_stop(&link->watch);
 	fd_close(&link->fd);
-	fd_close(&link->connections_fd);
+	if (!link->is_replaced) {
+		fd_close(&link->connections_fd);
+		fd_close(&link->unread_fd);
+	}
 	buffer_clear(&link->in);
 	buffer_clear(&link->out);
 }
+
+static void link_begin(struct proxy_link *link);
 
 static void link_close(void *data)
 {
@@ -40,17 +45,21 @@ static void link_close(void *data)
 	struct fault fault;
 
 	waitid(P_PIDFD, link->pid_fd, &info, WEXITED | WNOHANG);
-	if (!link->is_ending || info.si_status != 0) {
+	if (!(link->is_ending || link->is_replaced) || info.si_status != 0) {
 		fault_say(&fault, -EIO, "the proxy %s %d",
 			  info.si_code == CLD_EXITED ? "exited with status" : "died of signal",
 			  info.si_status);
 		link_explain(link, &fault);
 	}
+	link->is_replaced &= !link->is_ending;
 	link_let_go(link);
 	loop_timer_stop(&link->timer);
 	fd_close(&link->pid_fd);
 	link->stage = PROXY_CLOSED;
-	link->events->gone(link->data);
+	if (link->is_replaced)
+		link_begin(link);
+	if (link->stage == PROXY_CLOSED)
+		link->events->gone(link->data);
 }
 
 static void link_kill(struct proxy_link *link)
@@ -172,7 +181,7 @@ static int link_start(struct proxy_link *link, struct fault *fault)
 	AUTO(json_decref) json_t *plan = link->events->plan(link->data, fault);
 	AUTO(free) char *program = NULL;
 	AUTO(close) int their_fd = -1;
-	AUTO(close) int connections_fd = -1;
+	AUTO(close) int connections_fd = fd_take(&link->unread_fd);
 	int r;
 	pid_t pid = 0;
 
@@ -184,7 +193,7 @@ static int link_start(struct proxy_link *link, struct fault *fault)
 		return fault_remedy(fault, "install workfs again");
 	}
 	if (pair_open(SOCK_STREAM, &link->fd, &their_fd) < 0 ||
-	    pair_open(SOCK_SEQPACKET, &link->connections_fd, &connections_fd) < 0)
+	    (connections_fd < 0 && pair_open(SOCK_SEQPACKET, &link->connections_fd, &connections_fd) < 0))
 		return fault_set(fault, -errno, "make a socket pair");
 	r = frame_put_json(&link->out, PROXY_FRAME_PLAN, plan);
 	if (r >= 0)
@@ -203,6 +212,33 @@ static int link_start(struct proxy_link *link, struct fault *fault)
 	return fault->code;
 }
 
+static void link_begin(struct proxy_link *link)
+{
+	struct fault fault;
+
+	link->stage = PROXY_TALKING;
+	link->is_replaced = link->is_explained = false;
+	if (link_start(link, &fault) == 0)
+		return;
+	link_let_go(link);
+	link->stage = PROXY_CLOSED;
+	fault_wrap(&fault, "start the proxy");
+	link_explain(link, &fault);
+}
+
+static void link_cut(struct proxy_link *link)
+{
+	if (buffer_size(&link->out) > 0) {
+		/* Without its plan it has done nothing, and has nothing to tell. */
+		link->is_explained = true;
+		link_kill(link);
+		link_hang_up(link);
+	} else {
+		shutdown(link->fd, SHUT_WR);
+		link_expect_exit(link);
+	}
+}
+
 void proxy_link_open(struct proxy_link *link, struct loop *loop, const struct proxy_events *events,
 		     void *data)
 {
@@ -212,24 +248,27 @@ void proxy_link_open(struct proxy_link *link, struct loop *loop, const struct pr
 				     .stage = PROXY_AWAITED,
 				     .fd = -1,
 				     .pid_fd = -1,
-				     .connections_fd = -1 };
+				     .connections_fd = -1,
+				     .unread_fd = -1 };
 }
 
 bool proxy_link_pass(struct proxy_link *link, int fd, const struct proxy_target *target)
 {
-	struct fault fault;
-
-	if (link->stage == PROXY_AWAITED) {
-		link->stage = PROXY_TALKING;
-		if (link_start(link, &fault) < 0) {
-			link_let_go(link);
-			link->stage = PROXY_CLOSED;
-			fault_wrap(&fault, "start the proxy");
-			link_explain(link, &fault);
-		}
-	}
-	return link->stage == PROXY_TALKING && !link->is_ending &&
+	if (link->stage == PROXY_AWAITED)
+		link_begin(link);
+	return (link->stage == PROXY_TALKING || link->is_replaced) && !link->is_ending &&
 	       io_send(link->connections_fd, target, sizeof(*target), &fd, 1, MSG_DONTWAIT) >= 0;
+}
+
+void proxy_link_replace(struct proxy_link *link)
+{
+	if (link->stage != PROXY_TALKING || link->is_ending || link->is_replaced)
+		return;
+	fd_close(&link->connections_fd);
+	/* If this fails, connections are refused until link_start has tried again. */
+	pair_open(SOCK_SEQPACKET, &link->connections_fd, &link->unread_fd);
+	link->is_replaced = true;
+	link_cut(link);
 }
 
 void proxy_link_finish(struct proxy_link *link)
@@ -247,17 +286,10 @@ bool proxy_link_end(struct proxy_link *link)
 		link_let_go(link);
 		link->stage = PROXY_CLOSED;
 	}
+	link->is_ending |= link->is_replaced;
 	if (link->stage != PROXY_TALKING || link->is_ending)
 		return link->stage != PROXY_CLOSED;
 	link->is_ending = true;
-	if (buffer_size(&link->out) > 0) {
-		/* Without its plan it has done nothing, and has nothing to tell. */
-		link->is_explained = true;
-		link_kill(link);
-		link_hang_up(link);
-	} else {
-		shutdown(link->fd, SHUT_WR);
-		link_expect_exit(link);
-	}
+	link_cut(link);
 	return true;
 }

@@ -25,9 +25,20 @@ static const char *const trust_variables[] = {
 	"GIT_SSL_CAINFO=" SANDBOX_TRUST_PATH, "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST_PATH,
 };
 
-static json_t *job_rules(const struct job *job)
+/* A reload can close the open network, but not open it: the job was judged without it. */
+static json_t *job_rules(const struct job *job, const struct config *config)
 {
-	return net_rules_plan(job->ruling.policy, &job->ruling.config->network, job->grants.access.endpoints);
+	AUTO(json_decref) json_t *names = job_grants_credentials(job, config);
+	AUTO(json_decref)
+	json_t *granted = json_array(),
+	       *own = credentials_endpoints(config->credentials, names);
+	struct network_config network = config->network;
+
+	network.allows_public &= job->ruling.config->network.allows_public;
+	if ((job->grants.access.endpoints && json_array_extend(granted, job->grants.access.endpoints) < 0) ||
+	    json_array_extend(granted, own) < 0)
+		return NULL;
+	return net_rules_plan(job->ruling.policy, &network, granted);
 }
 
 static int variables_add(json_t *variables, const char *const *entries, size_t count)
@@ -102,23 +113,30 @@ static json_t *plan_upstream(const struct network_config *network)
 						    : variable_get("no_proxy", "NO_PROXY"));
 }
 
+/* The part of its plan that follows workfs.json. */
+static json_t *job_terms(const struct job *job, const struct config *config)
+{
+	AUTO(json_decref) json_t *names = job_grants_credentials(job, config);
+
+	return json_pack("{s:o, s:o, s:o}", "rules", job_rules(job, config), "credentials",
+			 credentials_plan(config->credentials, names), "upstream",
+			 plan_upstream(&config->network));
+}
+
 static json_t *job_plan(void *data, struct fault *fault)
 {
 	const struct job *job = data;
 	const struct jobs *jobs = job->slot.queue->jobs;
-	const struct config *config = job->ruling.config;
 	const struct trust *trust = &jobs->trust;
-	json_t *plan = json_pack("{s:o, s:o, s:o*, s:s*, s:o, s:O*}", "rules", job_rules(job), "credentials",
-				 credentials_plan(config->credentials, job->grants.access.credentials), "ca",
-				 trust->ca && needs_trust(config, job->ruling.policy, &job->grants.access)
-					 ? ca_to_json(trust->ca)
-					 : NULL,
-				 "trusted", trust->extra, "upstream", plan_upstream(&config->network),
-				 "listeners", jobs->listeners);
+	bool has_ca = trust->ca && needs_trust(job->ruling.config, job->ruling.policy, &job->grants.access);
+	AUTO(json_decref)
+	json_t *plan = json_pack("{s:o*, s:s*, s:O*}", "ca", has_ca ? ca_to_json(trust->ca) : NULL, "trusted",
+				 trust->extra, "listeners", jobs->listeners);
 
-	if (!plan)
-		fault_set(fault, -ENOMEM, "make its plan");
-	return plan;
+	if (json_object_update_new(plan, job_terms(job, job->node->config)) == 0)
+		return TAKE(plan);
+	fault_set(fault, -ENOMEM, "make its plan");
+	return NULL;
 }
 
 static void job_on_event(void *data, const json_t *event)
@@ -195,22 +213,44 @@ static void job_redirect_ranges(struct job *job)
 			return;
 }
 
+static void job_load_rules(struct job *job)
+{
+	AUTO(json_decref) json_t *plan = job_rules(job, job->node->config);
+	struct fault fault;
+
+	net_rules_free(TAKE(job->egress.rules));
+	if (net_rules_load(plan, &job->egress.rules, &fault) == 0) {
+		job_redirect_ranges(job);
+		return;
+	}
+	job_on_proxy_failed(job, &fault);
+	proxy_link_end(&job->egress.proxy);
+}
+
 void job_egress_open(struct job *job)
 {
 	static const struct proxy_events proxy_events = { job_plan, job_on_event, job_on_proxy_failed,
 							  job_on_proxy_gone };
 	static const struct loopback_events loopback_events = { job_on_connection, job_on_lookup,
 								job_on_loopback_failed };
-	AUTO(json_decref) json_t *plan = job_rules(job);
-	struct fault fault;
 
 	proxy_link_open(&job->egress.proxy, job->node->loop, &proxy_events, job);
 	loopback_join(job->slot.queue->loopback, &job->egress.member, job->sandbox.process->pid,
 		      &loopback_events);
-	if (net_rules_load(plan, &job->egress.rules, &fault) < 0)
-		job_on_proxy_failed(job, &fault);
-	else
-		job_redirect_ranges(job);
+	job_load_rules(job);
+}
+
+/* A proxy can't take a new plan: it has confined itself to the secrets' files of its first. */
+void job_egress_follow_config(struct job *job, const struct config *old)
+{
+	if (!job->egress.rules)
+		return;
+	AUTO(json_decref) json_t *before = job_terms(job, old), *now = job_terms(job, job->node->config);
+
+	if (json_equal(before, now))
+		return;
+	job_load_rules(job);
+	proxy_link_replace(&job->egress.proxy);
 }
 
 void job_egress_flush(struct job *job)

@@ -25,6 +25,9 @@ int job_egress_prepare(struct jobs *jobs, const struct config *config, const str
 void job_egress_open(struct job *job);
 void job_egress_close(struct job *job);
 
+/* After a reload. If its credentials, rules or upstream proxy have changed, its connections are cut. */
+void job_egress_follow_config(struct job *job, const struct config *old);
+
 /* When its processes have ended: unless its network was cut, what they have sent may still go out. */
 void job_egress_flush(struct job *job);
 

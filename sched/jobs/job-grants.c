@@ -86,7 +86,7 @@ static void job_grants_begin(struct job *job)
 int job_grants_take(struct job *job, struct fault *fault)
 {
 	const struct config *config = job->ruling.config;
-	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL, *endpoints = NULL;
+	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL;
 	json_t *grant;
 	size_t index;
 
@@ -106,12 +106,34 @@ int job_grants_take(struct job *job, struct fault *fault)
 		if (grant_take(job, grant, fault) < 0)
 			return fault->code;
 	}
-	if (!job->receipt->grants)
-		return 0;
-	endpoints = credentials_endpoints(config->credentials, job->grants.access.credentials);
-	if (json_array_extend(job->grants.access.endpoints, endpoints) < 0)
-		return fault_set(fault, -ENOMEM, "take the grants");
 	return 0;
+}
+
+static bool names_have(const json_t *names, const json_t *name)
+{
+	for (size_t i = 0; i < json_array_size(names); i++)
+		if (json_equal(json_array_get(names, i), name))
+			return true;
+	return false;
+}
+
+json_t *job_grants_credentials(const struct job *job, const struct config *config)
+{
+	AUTO(json_decref) json_t *names = json_array();
+	AUTO(json_decref) json_t *standing = credentials_standing(config->credentials, job->active->id);
+	json_t *grant, *name;
+	size_t i, k;
+
+	json_array_foreach (job->grants.held, i, grant) {
+		bool is_standing = strcmp(grant_id(grant), GRANT_STANDING) == 0;
+
+		json_array_foreach (json_object_get(grant, "credentials"), k, name)
+			if (names_have(job->grants.access.credentials, name) &&
+			    (!is_standing || names_have(standing, name)) &&
+			    json_array_append(names, name) < 0)
+				return NULL;
+	}
+	return TAKE(names);
 }
 
 bool job_grants_revoke(struct job *job, const char *id)

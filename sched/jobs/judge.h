@@ -10,7 +10,7 @@ struct job;
 
 struct job_ruling {
 	struct policy *policy;       /* a reference to the one that judged it, and that it runs under */
-	const struct config *config; /* likewise, for its sandbox, credentials and network */
+	const struct config *config; /* likewise, for its sandbox and the credentials that it starts with */
 	struct judgement judgement;
 	bool is_current; /* nothing has happened since that could change the judgement */
 };

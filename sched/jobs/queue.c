@@ -176,12 +176,14 @@ void queue_offer(struct job_queue *queue)
 	jobs_fill_slots(queue->jobs);
 }
 
-void jobs_follow_config(struct jobs *jobs)
+void jobs_follow_config(struct jobs *jobs, const struct config *old)
 {
 	LIST_EACH (active, &jobs->contexts->all, struct active_context, link) {
 		if (active->data)
 			spare_discard(active->data);
 	}
+	LIST_EACH (job, &jobs->running, struct job, slot.running_link)
+		job_egress_follow_config(job, old);
 	jobs_fill_slots(jobs);
 }
 

@@ -57,8 +57,9 @@ struct job_slot {
 void jobs_init(struct jobs *jobs, struct active_contexts *contexts);
 void jobs_clear(struct jobs *jobs);
 
-/* After a reload: discards the spares, and starts the jobs that now have a slot. */
-void jobs_follow_config(struct jobs *jobs);
+/* After a reload: discards the spares, updates the networks of running jobs, and starts the jobs that now
+ * have a slot. */
+void jobs_follow_config(struct jobs *jobs, const struct config *old);
 
 /* Cancels them all, with this reason in their receipts. */
 void jobs_stop(struct jobs *jobs, const char *reason);

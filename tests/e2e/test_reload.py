@@ -128,6 +128,86 @@ def test_credentials_and_cas_are_taken_up(node, net):
     assert node.exec(f"curl -fsS {server.url}", status=None).stdout == ""
 
 
+# For each line of its input, a request on the connection that it has, and on a new one if that was cut.
+CALLER = """python3 -uc '
+import http.client, sys
+link = http.client.HTTPSConnection("127.0.0.1", 29128)
+link.set_tunnel(sys.argv[1])
+for _ in sys.stdin:
+    for how in "kept", "new":
+        try:
+            if how == "new" or not link.sock:
+                link.close()
+                how = "new"
+            link.request("GET", "/")
+            link.getresponse().read()
+            break
+        except OSError as error:
+            how = "refused" if "403" in str(error) else repr(error)
+    print(how)' """
+
+
+def call(job):
+    job.stdin.write(b"\n")
+    return job.stdout.readline().decode().strip()
+
+
+def start_caller(node, server, context="demo"):
+    job = hold(node, context=context, then=CALLER + server.url.removeprefix("https://"))
+    job.stdin.write(b"\n")
+    return job
+
+
+def test_a_running_job_follows_its_credential(node, net):
+    server, secrets = net.serve(), node.site.folder("secrets")
+    for name in "first", "second":
+        (secrets / name).write_text(name)
+
+    def reload(**changes):
+        use = {"file": str(secrets / "first"), "header": "X-Key: {secret}", "endpoints": [server.url]}
+        key = {"key": {**use, "contexts": ["demo", "idle"], **changes}} if changes else {}
+        node.configure(network={"ca_file": str(net.ca)}, credentials={
+            **key, "other": {**use, "contexts": ["other"]}})
+        node.run("reload")
+
+    reload(file=str(secrets / "first"))
+    node.run("grant", "add", "granted", "--credential", "key")
+    jobs = [start_caller(node, server, name) for name in ("demo", "idle", "other", "granted")]
+    job, idle, other, granted = jobs
+    assert [call(job), call(other), call(granted), call(job)] == ["new", "new", "new", "kept"]
+    reload(file=str(secrets / "second"))
+    assert call(job) == "new" and server.requests[-1].headers["X-Key"] == "second"
+    reload(endpoints=["https://elsewhere.example"])
+    assert call(job) == "refused"
+    reload(contexts=["late"])
+    assert [call(job), call(idle), call(granted)] == ["refused", "refused", "new"]
+    reload()
+    count = len(server.requests)
+    assert call(granted) == "refused" and len(server.requests) == count
+    assert call(other) == "kept"
+    for each in jobs:
+        release(each)
+    [receipt] = node.jobs()
+    assert receipt["network"]["error"] is None and receipt["network"]["reached"][0]["count"] == 3
+
+
+def test_a_running_job_loses_the_open_network_but_does_not_gain_it(node):
+    # The resolver answers by the rules alone, so nothing leaves the job's loopback.
+    lookups = "while read -r _; do getent ahostsv4 a.example >/dev/null; echo $?; done"
+    jobs = []
+    for is_open in False, True:
+        node.configure(network={"allow_public": is_open})
+        node.run("reload")
+        jobs.append(hold(node, "--parallel", then=lookups))
+        jobs[-1].stdin.write(b"\n")
+    assert [call(job) for job in jobs] == ["2", "0"]
+    node.configure(network={"allow_public": False})
+    node.run("reload")
+    assert [call(job) for job in jobs] == ["2", "2"]
+    for job in jobs:
+        release(job)
+
+
 def test_a_job_that_is_starting_gets_no_new_path_without_its_secret_hidden(node):
     (secret := node.site.folder("secrets") / "token").write_text("the-secret")
     node.configure(max_spare_sandboxes=0)
