@@ -183,6 +183,25 @@ int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, in
 	return fd < 0 ? explain_lock(fd, fault) : fd;
 }
 
+void state_knock(const struct volume *volume, const char *id)
+{
+	AUTO(close) int state_fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
+
+	if (state_fd >= 0)
+		utimensat(state_fd, STATE_USE_LOCK, NULL, AT_SYMLINK_NOFOLLOW);
+}
+
+uint64_t state_knock_stamp(const struct volume *volume, const char *id)
+{
+	AUTO(close) int state_fd = open_beneath(volume->contexts_fd, id, O_PATH | O_DIRECTORY, 0);
+	struct statx status;
+
+	if (state_fd < 0 || statx(state_fd, STATE_USE_LOCK, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC,
+				  STATX_CTIME, &status) < 0)
+		return 0;
+	return status.stx_ctime.tv_sec * UINT64_C(1000000000) + status.stx_ctime.tv_nsec;
+}
+
 /* Whoever holds the lease holds the in-use lock too. */
 int state_check_unused(const struct volume *volume, const char *id, struct fault *fault)
 {

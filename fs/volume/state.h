@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "fs/volume/volume.h"
 
 #define STATE_DIR ".workfs"
@@ -40,6 +42,12 @@ int state_enter(const struct volume *volume, const char *id, int operation, int 
 /* state_enter, exclusively, with the lease's lock too. -EBUSY, after a moment, if anyone has either. */
 int state_seize(const struct volume *volume, const char *id, int *ret_use_fd, int *ret_lease_fd,
 		struct fault *fault);
+
+/* Tells nodes that keep the in-use lock only in case of another call to let it go: it changes the stamp. */
+void state_knock(const struct volume *volume, const char *id);
+
+/* 0 if it can't be read. */
+uint64_t state_knock_stamp(const struct volume *volume, const char *id);
 
 /* -EBUSY where state_seize would give it. Makes no state. */
 int state_check_unused(const struct volume *volume, const char *id, struct fault *fault);

@@ -1,5 +1,6 @@
 /* The loop's side of a call: the lease if it needs one, the context, the thread, then publishing. */
 #include "sched/files/files.h"
+#include "sched/helpers/view-linger.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -546,7 +547,7 @@ void files_free(struct files *files)
 
 bool files_are_busy(const struct files *files)
 {
-	return files->op_count > 0 || shared_views_linger(files->node);
+	return files->op_count > 0 || shared_views_linger(files->node) > 0;
 }
 
 void files_stop(struct files *files)

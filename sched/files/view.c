@@ -1,4 +1,5 @@
 #include "sched/files/view.h"
+#include "sched/helpers/view-linger.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -9,6 +9,7 @@ daemon_sources += files(
   'trust.c',
   'venv.c',
   'view-binds.c',
+  'view-linger.c',
   'view-link.c',
   'view-routes.c',
 )

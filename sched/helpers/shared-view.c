@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/jsonx.h"
 #include "sched/helpers/view-binds.h"
+#include "sched/helpers/view-linger.h"
 #include "sched/helpers/view-routes.h"
 #include "sched/sandbox/cgroup-quota.h"
 #include "sched/sandbox/remedy.h"
@@ -137,9 +138,10 @@ static void view_end_if_unused(struct shared_view *view, struct view_user *last)
 	}
 }
 
-static void view_on_linger_end(void *data)
+void shared_view_give_way(struct shared_view *view)
 {
-	view_end_if_unused(data, NULL);
+	loop_timer_stop(&view->linger_timer);
+	view_end_if_unused(view, NULL);
 }
 
 void shared_view_leave(struct view_user *user)
@@ -151,30 +153,10 @@ void shared_view_leave(struct view_user *user)
 	if (!view)
 		return;
 	if (user->methods->kind == VIEW_FILE_CALL && !view->node->stopping)
-		loop_timer_start(&view->linger_timer, view->node->loop, VIEW_LINGER_MS, view_on_linger_end,
-				 view);
+		view_linger_start(view);
 	else if (user->methods->kind == VIEW_MOUNT)
 		loop_timer_stop(&view->linger_timer);
 	view_end_if_unused(view, user);
-}
-
-void shared_views_give_way(struct node *node, const char *context)
-{
-	LIST_EACH (view, &node->views, struct shared_view, of_node) {
-		if (context && strcmp(view->key.context, context) != 0)
-			continue;
-		loop_timer_stop(&view->linger_timer);
-		view_end_if_unused(view, NULL);
-	}
-}
-
-bool shared_views_linger(const struct node *node)
-{
-	LIST_EACH (view, &node->views, struct shared_view, of_node) {
-		if (list_is_empty(&view->users))
-			return true;
-	}
-	return false;
 }
 
 static void view_on_silence(void *data)

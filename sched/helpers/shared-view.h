@@ -8,9 +8,6 @@
 #include "fs/view/common/mount.h"
 #include "sched/helpers/view-link.h"
 
-/* How long a view stays after a file call, and with it the context's in-use lock. */
-#define VIEW_LINGER_MS 1000
-
 /* Which context it serves. One that was made anew has other inodes, and gets another server. */
 struct view_key {
 	char context[CONTEXT_ID_MAX + 1];
@@ -68,6 +65,8 @@ struct shared_view {
 	struct view_request open_request;
 	struct loop_watch keeper_watch;
 	struct loop_timer linger_timer, answer_timer;
+	int64_t linger_began_us;
+	uint64_t knock_stamp; /* as first seen during the linger, or 0 */
 };
 
 /* Asks the volume nothing. */
@@ -127,6 +126,5 @@ bool shared_view_has_history(const struct shared_view *view);
 
 bool shared_views_have(const struct node *node, const char *context);
 
-/* Ends a context's views that only linger, or with NULL all such. */
-void shared_views_give_way(struct node *node, const char *context);
-bool shared_views_linger(const struct node *node);
+/* Stops it from lingering, which ends it unless it has users. */
+void shared_view_give_way(struct shared_view *view);

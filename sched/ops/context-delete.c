@@ -5,10 +5,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 #include "sched/context/active-context.h"
 #include "sched/context/publishing.h"
 #include "sched/files/files.h"
+#include "sched/helpers/view-linger.h"
 #include "sched/ops/contexts.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/worktrees.h"
@@ -76,12 +78,12 @@ void delete_traces(const struct volume_task *task, json_t *kept)
 
 int delete_retry(struct volume_task *task, int (*step)(struct volume *, const char *id, struct fault *))
 {
-	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * VIEW_LINGER_MS;
+	int64_t deadline_us = clock_steady_us() + INT64_C(3000) * VIEW_GIVE_WAY_MS;
 	int r;
 
-	do
-		r = step(task->node->volume, task->context, &task->fault);
-	while (r == -EBUSY && clock_steady_us() < deadline_us);
+	while ((r = step(task->node->volume, task->context, &task->fault)) == -EBUSY &&
+	       clock_steady_us() < deadline_us)
+		state_knock(task->node->volume, task->context);
 	return r;
 }
 

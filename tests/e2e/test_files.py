@@ -459,6 +459,16 @@ def test_clients_that_poll_do_not_hold_off_a_delete(node, sharing):
     assert put(node, "f", "z")["created"]
 
 
+def test_a_view_that_waits_for_the_next_call_gives_way_to_a_delete_on_another_node(node, other):
+    """It would otherwise stay for longer than a delete waits."""
+    other.run("context", "list")
+    put(node, "f", "x")
+    assert views(node)
+    other.run("context", "delete", "demo")
+    assert not (node.volume / "demo").exists()
+    wait_until(lambda: not views(node), "the view to end")
+
+
 def test_a_read_makes_no_context_and_does_not_block_deletion(node):
     other = node.second()
     assert "demo" in refusal(node, "list")
