@@ -28,6 +28,7 @@
 #include "sched/core/counters.h"
 #include "sched/core/stall-timer.h"
 #include "sched/daemon/lifecycle.h"
+#include "sched/sandbox/launch.h"
 
 #define LOCK_FILE "daemon.lock"
 #define HOST_PID_NAMESPACE 0xEFFFFFFC /* its inode number is fixed */
@@ -388,6 +389,7 @@ int daemon_run(const struct daemon_options *options, struct fault *fault)
 	list_init(&daemon.stoppers);
 	/* View servers must not inherit what whoever started us left open. */
 	close_range(WIRE_READY_FD, ~0U, CLOSE_RANGE_CLOEXEC);
+	launch_reserve();
 	r = workers_probe(fault) ?: daemon_start(&daemon, fault);
 	if (options->on_demand)
 		daemon_report_start(r < 0 ? fault : NULL);

@@ -5,6 +5,7 @@
 #include "sched/sandbox/launch.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <linux/netlink.h>
 #include <sched.h>
@@ -52,28 +53,48 @@ IN_CHILD static long keep_capabilities(void)
 	return 0;
 }
 
-/* Moves fd out of the way of those that are about to be put in place. */
-IN_CHILD static long lift(long fd)
+/*
+ * Process 1 starts out with the daemon's table of descriptors, and copies only the start of it, up to these.
+ * Copying and closing thousands would take longer than the rest of its start, and closing a file on network
+ * storage can wait for the server. Between launches, each is a copy of the last.
+ */
+enum {
+	SLOT_PROGRAM = LAUNCH_FDS,
+	SLOT_FILLER,
+	SLOT_COUNT
+};
+static int slots[SLOT_COUNT], slots_taken;
+
+int launch_reserve(void)
 {
-	return fd >= LAUNCH_FDS ? fd : syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, (long)LAUNCH_FDS);
+	AUTO(close) int fd = slots_taken < SLOT_COUNT ? errno_result(open("/", O_PATH | O_CLOEXEC)) : -1;
+
+	for (; slots_taken < SLOT_COUNT; slots_taken++) {
+		/* Each lies above those before it, and above the numbers that process 1 gives them. */
+		int least = slots_taken ? slots[slots_taken - 1] : LAUNCH_FDS;
+
+		slots[slots_taken] = fd < 0 ? fd : errno_result(fcntl(fd, F_DUPFD_CLOEXEC, least));
+		if (slots[slots_taken] < 0)
+			return slots[slots_taken];
+	}
+	return 0;
 }
 
 IN_CHILD static int child_main(void *argument)
 {
 	static const char *const argv[] = { "workfs-init", NULL };
 	struct launch *launch = argument;
-	long program_fd = lift(launch->program_fd), fds[LAUNCH_FDS];
 
 	if (syscall(SYS_prctl, PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) < 0)
 		return give_up(launch, "tie it to the daemon");
+	if (syscall(SYS_close_range, (long)slots[SLOT_FILLER], (long)UINT_MAX, (long)CLOSE_RANGE_UNSHARE) < 0)
+		return give_up(launch, "close the daemon's descriptors");
 	for (int i = 0; i < LAUNCH_FDS; i++)
-		fds[i] = lift(launch->fds[i]);
-	for (int i = 0; i < LAUNCH_FDS; i++)
-		if (program_fd < 0 || fds[i] < 0 || syscall(SYS_dup3, fds[i], i, 0) < 0)
+		if (syscall(SYS_dup3, slots[i], i, 0) < 0)
 			return give_up(launch, "pass descriptors");
 	if (keep_capabilities() < 0)
 		return give_up(launch, "keep capabilities");
-	syscall(SYS_execveat, program_fd, "", argv, argv + 1, AT_EMPTY_PATH);
+	syscall(SYS_execveat, slots[SLOT_PROGRAM], "", argv, argv + 1, AT_EMPTY_PATH);
 	return give_up(launch, "execute");
 }
 
@@ -129,7 +150,8 @@ struct init_start {
 /* With CLONE_PARENT, process 1 is the child of the daemon's thread. */
 IN_CHILD static long clone_init(void *data)
 {
-	const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_PARENT | CLONE_NEWPID | SIGCHLD;
+	const int flags =
+		CLONE_VM | CLONE_VFORK | CLONE_FILES | CLONE_PIDFD | CLONE_PARENT | CLONE_NEWPID | SIGCHLD;
 	struct init_start *start = data;
 
 	return __clone(child_main, start->stack_end, flags, start->launch, &start->launch->pid_fd);
@@ -139,8 +161,16 @@ int launch_init(struct launch *launch)
 {
 	_Alignas(64) char stack[STACK_SIZE];
 	struct init_start start = { launch, stack + sizeof(stack) };
+	int r = launch_reserve();
 
-	launch->pid = visit_run(launch->netns, clone_init, &start);
+	if (r < 0)
+		return r;
+	for (int i = 0; i < SLOT_FILLER && r >= 0; i++)
+		r = errno_result(
+			dup3(i == SLOT_PROGRAM ? launch->program_fd : launch->fds[i], slots[i], O_CLOEXEC));
+	launch->pid = r < 0 ? r : visit_run(launch->netns, clone_init, &start);
+	for (int i = 0; i < SLOT_FILLER; i++)
+		dup3(slots[SLOT_FILLER], slots[i], O_CLOEXEC);
 	return launch->pid < 0 ? launch->pid : 0;
 }
 

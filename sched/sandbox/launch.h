@@ -19,7 +19,11 @@ struct launch {
 	int failed_code;         /* a negative errno */
 };
 
-/* Returns once the child has called exec or exited. A negative errno means that there is no child. */
+/* Sets a few descriptors aside. The lower their numbers, the quicker each launch, so call it early. */
+int launch_reserve(void);
+
+/* One thread at a time. Returns once the child has called exec or exited. A negative errno means that there
+ * is no child. */
 int launch_init(struct launch *launch);
 
 /* Makes the two namespaces, and sets the descriptors. After an error, some may be set. */
