@@ -119,9 +119,11 @@ uint64_t storage_version(const struct volume *volume, int dir_fd, const char *na
 {
 	struct statx status;
 
-	if (volume->is_local ||
-	    statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) < 0 ||
+	if (statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) < 0 ||
 	    !status.stx_ctime.tv_nsec || !status.stx_nlink)
+		return 0;
+	/* A local disk is quick enough to make two changes in one tick of its clock. */
+	if (volume->is_local && time(NULL) - status.stx_ctime.tv_sec < 2)
 		return 0;
 	return file_hash(file_hash(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec),
 			 file_hash(status.stx_ino, status.stx_size));

@@ -32,8 +32,8 @@ int storage_was_at(int dir_fd, const char *name, int fd);
 
 /*
  * A number that changes when the file is written or replaced. It takes one request, and reading the file
- * three. 0 if it is not known, and always on a local disk. Take it before the reading that it is to vouch
- * for.
+ * three. 0 if it is not known, as just after a change on a local disk. Take it before the reading that it is
+ * to vouch for.
  */
 uint64_t storage_version(const struct volume *volume, int dir_fd, const char *name);
 

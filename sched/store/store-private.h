@@ -53,8 +53,9 @@ int store_row_copy(sqlite3_stmt *statement, int column, char **ret, size_t *ret_
 
 /* What store-prune.c knows of an open database. It starts zeroed. */
 struct pruning {
-	int64_t output_bound;  /* once counted: no less than the stored output's bytes */
-	int64_t newest_output; /* the seq of the last that was written */
+	sqlite3_stmt *old_receipts; /* prepared on first use; the store finalizes it */
+	int64_t output_bound;       /* once counted: no less than the stored output's bytes */
+	int64_t newest_output;      /* the seq of the last that was written */
 	bool is_counted, is_trimming;
 	bool is_unflushed; /* it has left flushing off, and the next receipt must turn that on */
 };

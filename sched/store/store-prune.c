@@ -20,22 +20,21 @@
 /* Times in the future are passed over, or a clock that was once wrong would block all behind them. */
 static const char old_receipts[] =
 	"SELECT seq, kept FROM (SELECT seq, " KEPT " AS kept, " LAST_US " AS last_us FROM receipts"
-	" WHERE last_us <= %lld AND " IS_SETTLED " ORDER BY seq LIMIT %d)"
-	" WHERE last_us <= %lld AND (last_us < %lld OR seq <= (SELECT max(seq) FROM receipts) - %lld)";
+	" WHERE last_us <= ?1 AND " IS_SETTLED " ORDER BY seq LIMIT ?2)"
+	" WHERE last_us <= ?3 AND (last_us < ?4 OR seq <= (SELECT max(seq) FROM receipts) - ?5)";
 
 /* The output of the job that has just ended may not have been fetched yet. */
 static const char old_outputs[] = "SELECT seq, " KEPT " FROM receipts INDEXED BY with_output WHERE " KEPT
-				  " > 0 AND " IS_SETTLED " AND seq != %lld ORDER BY seq LIMIT %d";
+				  " > 0 AND " IS_SETTLED " AND seq != ?1 ORDER BY seq";
 
 struct batch {
 	int64_t seqs[STEP_ROWS], bytes;
 	size_t count;
 };
 
-static int batch_select(sqlite3 *db, const char *sql, int64_t wanted_bytes, struct batch *batch)
+static int batch_select(sqlite3_stmt *query, int64_t wanted_bytes, struct batch *batch)
 {
-	AUTO(sqlite3_finalize) sqlite3_stmt *query = NULL;
-	int result = sql ? sqlite3_prepare_v2(db, sql, -1, &query, NULL) : SQLITE_NOMEM;
+	int result = SQLITE_OK;
 
 	while (result == SQLITE_OK && batch->count < STEP_ROWS && batch->bytes < wanted_bytes) {
 		result = sqlite3_step(query);
@@ -78,23 +77,32 @@ static int select_number(sqlite3 *db, const char *sql, int64_t *ret)
 	return SQLITE_OK;
 }
 
-static int select_old(sqlite3 *db, const struct retention *limits, long long now_us, struct batch *batch)
+static int select_old(sqlite3_stmt *query, const struct retention *limits, int64_t now_us,
+		      struct batch *batch)
 {
-	AUTO(sqlite3_free)
-	char *sql = sqlite3_mprintf(old_receipts, now_us, STEP_ROWS, now_us - limits->min_age_ms * 1000,
-				    limits->max_age_ms ? now_us - limits->max_age_ms * 1000 : 0,
-				    (long long)(limits->count ? limits->count : INT64_MAX));
+	const int64_t values[] = { now_us, STEP_ROWS, now_us - limits->min_age_ms * 1000,
+				   limits->max_age_ms ? now_us - limits->max_age_ms * 1000 : 0,
+				   limits->count ? limits->count : INT64_MAX };
+	int result = SQLITE_OK;
 
 	*batch = (struct batch){ 0 };
-	return batch_select(db, sql, STEP_BYTES, batch);
+	for (int i = 0; i < (int)COUNT_OF(values) && result == SQLITE_OK; i++)
+		result = sqlite3_bind_int64(query, i + 1, values[i]);
+	result = result ?: batch_select(query, STEP_BYTES, batch);
+	sqlite3_reset(query);
+	return result;
 }
 
-static int prune_receipts(sqlite3 *db, const struct retention *limits, struct batch *batch)
+static int prune_receipts(sqlite3 *db, sqlite3_stmt **query, const struct retention *limits,
+			  struct batch *batch)
 {
-	int result = select_old(db, limits, clock_wall_us(), batch);
+	int result =
+		*query ? SQLITE_OK
+		       : sqlite3_prepare_v3(db, old_receipts, -1, SQLITE_PREPARE_PERSISTENT, query, NULL);
 
+	result = result ?: select_old(*query, limits, clock_wall_us(), batch);
 	if (result == SQLITE_OK && batch->count && limits->certain_us)
-		result = select_old(db, limits, limits->certain_us(limits->data), batch);
+		result = select_old(*query, limits, limits->certain_us(limits->data), batch);
 	return result == SQLITE_OK && batch->count ? batch_apply(db, batch, "DELETE FROM receipts") : result;
 }
 
@@ -120,7 +128,7 @@ static int output_count(sqlite3 *db, int64_t limit, int64_t *ret_bound)
 /* It goes a tenth below the limit, so that counting is rare. */
 static int prune_output(sqlite3 *db, struct pruning *pruning, int64_t limit, struct batch *batch)
 {
-	AUTO(sqlite3_free) char *sql = NULL;
+	AUTO(sqlite3_finalize) sqlite3_stmt *query = NULL;
 	int64_t excess;
 	int result;
 
@@ -133,8 +141,10 @@ static int prune_output(sqlite3 *db, struct pruning *pruning, int64_t limit, str
 			return result;
 	}
 	excess = pruning->output_bound - (limit - limit / 10);
-	sql = sqlite3_mprintf(old_outputs, (long long)pruning->newest_output, STEP_ROWS);
-	result = batch_select(db, sql, excess < STEP_BYTES ? excess : STEP_BYTES, batch);
+	result = sqlite3_prepare_v2(db, old_outputs, -1, &query, NULL)
+			 ?: sqlite3_bind_int64(query, 1, pruning->newest_output);
+	result = result ?: batch_select(query, excess < STEP_BYTES ? excess : STEP_BYTES, batch);
+	sqlite3_reset(query);
 	pruning->is_trimming = batch->count > 0;
 	if (result != SQLITE_OK || batch->count == 0)
 		return result;
@@ -147,7 +157,7 @@ int store_prune_step(sqlite3 *db, struct pruning *pruning, const struct retentio
 		     struct fault *fault)
 {
 	struct batch batch = { 0 };
-	int result = prune_receipts(db, limits, &batch);
+	int result = prune_receipts(db, &pruning->old_receipts, limits, &batch);
 
 	if (result == SQLITE_OK && batch.count == 0 && limits->output_bytes > 0)
 		result = prune_output(db, pruning, limits->output_bytes, &batch);

@@ -318,6 +318,7 @@ void store_close(struct store *store)
 		return;
 	for (int i = 0; i < QUERY_COUNT; i++)
 		sqlite3_finalize(store->statements[i]);
+	sqlite3_finalize(store->pruning.old_receipts);
 	sqlite3_close(store->db);
 	free(store);
 }

@@ -12,7 +12,7 @@
 
 #define LOOK_US 100
 /* So many requests, each within LOOK_US of the last answer, begin a lead. */
-#define CLOSE_REQUESTS 4
+#define CLOSE_REQUESTS 16
 /* A request that is found by looking earns 1. */
 #define CREDIT_FIRST 8
 #define CREDIT_MAX 64

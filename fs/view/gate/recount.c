@@ -272,7 +272,7 @@ static void notice(struct recount *recount)
 	struct reservation *reservation = recount->reservation;
 
 	reservation->owes_notice = false;
-	recount->noticed_us = clock_steady_us();
+	recount->notice_due_us = 0;
 	pthread_mutex_unlock(&reservation->lock);
 	notice_write(reservation->context);
 	pthread_mutex_lock(&reservation->lock);
@@ -314,6 +314,14 @@ static void walk_in_background(struct recount *recount)
 	}
 }
 
+/* Not at once: most jobs and file calls end before that, and often with the figure that they began with. */
+static int64_t notice_due_us(struct recount *recount)
+{
+	if (recount->reservation->owes_notice && !recount->notice_due_us)
+		recount->notice_due_us = clock_steady_us() + INTERVAL_MIN_US;
+	return recount->notice_due_us ?: INT64_MAX;
+}
+
 static void *background_run(void *data)
 {
 	struct recount *recount = data;
@@ -328,8 +336,7 @@ static void *background_run(void *data)
 		bool may_miss = reservation->state == SLOT_CHANGING && !recount->is_exclusive;
 		bool walks = recount->is_wanted || (is_news && (reservation->head.is_stale || may_miss));
 		int64_t walk_us = walks && !recount->walks ? due_us(recount) : INT64_MAX;
-		int64_t notice_us =
-			reservation->owes_notice ? recount->noticed_us + INTERVAL_MIN_US : INT64_MAX;
+		int64_t notice_us = notice_due_us(recount);
 		int64_t now_us = clock_steady_us();
 
 		if (now_us >= notice_us) {

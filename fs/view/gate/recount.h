@@ -20,7 +20,7 @@ struct recount {
 	bool is_exclusive; /* nobody writes to the volume directly */
 	bool is_pausing;   /* a thread of ours is asking all views for quiet */
 	unsigned walks;    /* in progress */
-	int64_t walked_us, noticed_us;
+	int64_t walked_us, notice_due_us;
 	int64_t allowance_us, allowance_at_us;
 };
 
