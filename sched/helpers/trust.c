@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "sched/egress/keystore.h"
 #include "sched/sandbox/sandbox.h"
+#include "sched/system/pem.h"
 
 #define BUNDLE_NAME "ca-bundle.crt"
 #define BUNDLE_SIZE_MAX (4U << 20)
@@ -18,40 +19,29 @@ static const char *const system_bundles[] = { "/etc/ssl/certs/ca-certificates.cr
 					      "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
 					      "/etc/ssl/cert.pem" };
 
-static int read_text(const char *path, char **ret)
+/* Jobs can read the bundle, so a key that shares the file must stay out of it. */
+static int read_certificates(const char *path, char **ret)
 {
 	AUTO(close) int fd = errno_result(open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+	AUTO(buffer_clear) struct buffer kept = { 0 };
+	AUTO(free) char *text = NULL;
 	size_t size;
+	int r = fd < 0 ? fd : io_read_all(fd, BUNDLE_SIZE_MAX, &text, &size);
 
-	return fd < 0 ? fd : io_read_all(fd, BUNDLE_SIZE_MAX, ret, &size);
-}
-
-/* Jobs can read the bundle, so a key that shares the file must stay out of it. */
-static int keep_certificates(char *text)
-{
-	static const char head[] = "-----BEGIN CERTIFICATE-----", tail[] = "-----END CERTIFICATE-----";
-	char *out = text;
-	int count = 0;
-
-	for (char *in = text, *end; (in = strstr(in, head)) && (end = strstr(in, tail)); count++) {
-		end += strlen(tail);
-		end += *end != 0;
-		memmove(out, in, end - in);
-		out += end - in;
-		if (out[-1] != '-')
-			out[-1] = '\n';
-		in = end;
-	}
-	*out = 0;
-	return count;
+	if (r >= 0)
+		r = pem_extract_certificates(text, &kept) ?: buffer_append(&kept, "", 1);
+	if (r < 0)
+		return r;
+	*ret = TAKE(kept.data);
+	return 0;
 }
 
 int trust_read_extra(const char *ca_file, char **ret, struct fault *fault)
 {
 	AUTO(free) char *text = NULL;
-	int r = read_text(ca_file, &text);
+	int r = read_certificates(ca_file, &text);
 
-	if (r >= 0 && keep_certificates(text) > 0) {
+	if (r == 0 && text[0]) {
 		*ret = TAKE(text);
 		return 0;
 	}
@@ -101,12 +91,10 @@ static int bundle_write(const struct trust *trust, const char *extra, struct fau
 	int r;
 
 	for (size_t i = 0; i < COUNT_OF(system_bundles) && !system; i++) {
-		r = read_text(system_bundles[i], &system);
+		r = read_certificates(system_bundles[i], &system);
 		if (r < 0 && r != -ENOENT)
 			return fault_set(fault, r, "read \"%s\"", system_bundles[i]);
 	}
-	if (system)
-		keep_certificates(system);
 	if (asprintf(&text, "%s\n%s\n%s\n", system ?: "", extra ?: "", ca_certificate(trust->ca)) < 0)
 		text = NULL;
 	r = text ? bundle_replace(trust->bundle_path, text) : -ENOMEM;

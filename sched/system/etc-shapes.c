@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "base/glob.h"
+#include "sched/system/pem.h"
 
 enum shape_kind {
 	LINES,        /* what the expression matches at the start of a line, after any blanks */
@@ -187,34 +188,6 @@ static int extract_matches(const struct etc_shape *shape, const char *text, stru
 	return r;
 }
 
-static const char *skip_either(const char *text, const char *one, const char *other)
-{
-	if (!strncmp(text, one, strlen(one)))
-		return text + strlen(one);
-	return strncmp(text, other, strlen(other)) ? NULL : text + strlen(other);
-}
-
-static int extract_certificates(const char *text, struct buffer *parts)
-{
-	static const char base64[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=\r\n";
-	int r = 0;
-
-	for (const char *at = text; r == 0 && (at = strstr(at, "-----BEGIN ")); at++) {
-		const char *body =
-			skip_either(at, "-----BEGIN CERTIFICATE-----", "-----BEGIN TRUSTED CERTIFICATE-----");
-		const char *end;
-
-		/* This is how the encoding of every certificate starts. */
-		if (!body || !skip_either(body, "\nMI", "\r\nMI"))
-			continue;
-		end = skip_either(body + strspn(body, base64), "-----END CERTIFICATE-----",
-				  "-----END TRUSTED CERTIFICATE-----");
-		if (end)
-			r = append_line(parts, at, end);
-	}
-	return r;
-}
-
 /* Either format names the protection or the bag of each key in the clear, by an object identifier. */
 static bool is_keyless_store(const char *data, size_t size)
 {
@@ -228,7 +201,8 @@ static bool is_keyless_store(const char *data, size_t size)
 	for (size_t i = 0; i < COUNT_OF(key_marks); i++)
 		if (memmem(data, size, key_marks[i], strlen(key_marks[i])))
 			return false;
-	return skip_either(data, "\xfe\xed\xfe\xed", "\x30\x82") || !strncmp(data, "\x30\x83", 2);
+	return !strncmp(data, "\xfe\xed\xfe\xed", 4) || !strncmp(data, "\x30\x82", 2) ||
+	       !strncmp(data, "\x30\x83", 2);
 }
 
 int etc_shape_extract(const struct etc_shape *shape, const char *data, size_t size, struct buffer *parts)
@@ -236,7 +210,7 @@ int etc_shape_extract(const struct etc_shape *shape, const char *data, size_t si
 	if (shape->expression)
 		return extract_matches(shape, data, parts);
 	if (shape->kind == CERTIFICATES)
-		return extract_certificates(data, parts);
+		return pem_extract_certificates(data, parts);
 	if (size == 0 || (shape->kind == KEYSTORE && !is_keyless_store(data, size)))
 		return 0;
 	return buffer_append(parts, data, size);

@@ -4,6 +4,7 @@ system_copy = declare_dependency(
     'etc-rule.c',
     'etc-shapes.c',
     'package-records.c',
+    'pem.c',
     'stamps.c',
     'system-copy.c',
     'var-rule.c',

@@ -478,7 +478,9 @@ def test_a_job_that_meets_no_other_ca_keeps_the_systems(node):
 
 def test_the_bundle_adds_to_the_systems_and_holds_no_key(node, net):
     both = node.root / "both.pem"
-    both.write_bytes((net.ca.with_suffix(".key").read_bytes() + net.ca.read_bytes()).replace(b"\n", b"\r\n"))
+    torn = b"-----BEGIN CERTIFICATE-----\nMIIB\n"
+    both.write_bytes((torn + net.ca.with_suffix(".key").read_bytes() + net.ca.read_bytes())
+                     .replace(b"\n", b" \r\n"))
     node.configure(network={"ca_file": str(both)})
     bundle = node.exec("""cmp $SSL_CERT_FILE /etc/ssl/certs/ca-certificates.crt && ! test -w $SSL_CERT_FILE &&
         openssl crl2pkcs7 -nocrl -certfile $SSL_CERT_FILE > /dev/null && cat $SSL_CERT_FILE""").stdout
