@@ -3,17 +3,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
-
-/* Otherwise each job has a folder of its own there. */
-static bool var_tmp_is_link(const struct node *node)
-{
-	for (char **path = node->config->sandbox_paths; path && *path; path++)
-		if (path_beneath(*path, JOB_VAR_TMP))
-			return false;
-	return !path_beneath(node->volume->path, JOB_VAR_TMP);
-}
-
 void file_op_free(struct file_op *op)
 {
 	for (size_t i = 0; i < FILE_TEXTS; i++)
@@ -49,8 +38,8 @@ struct file_op *file_op_new(struct files *files, const struct file_request *requ
 	op->files = files;
 	op->view_fd = -1;
 	op->volume_path = files->node->volume->path;
+	op->sandbox_paths = files->node->config->sandbox_paths;
 	op->is_direct = files->node->config->binds;
-	op->has_var_tmp = var_tmp_is_link(files->node);
 	/* No view is there to drop them, and the file may be root's. */
 	if (op->is_direct && own->mode >= 0)
 		own->mode &= ~(S_ISUID | S_ISGID);

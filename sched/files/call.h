@@ -16,8 +16,6 @@
 #include "sched/files/files.h"
 #include "sched/files/view.h"
 
-#define JOB_VAR_TMP "/var/tmp"
-
 #define FILE_CHUNK ((size_t)256 * 1024)
 #define FILE_TEXTS 10
 
@@ -50,11 +48,11 @@ struct file_op {
 	struct file_request request;
 	char *texts[FILE_TEXTS]; /* that request points to */
 	const char *volume_path;
+	char *const *sandbox_paths;
 	struct context *context; /* its descriptors mean nothing to the thread */
 	struct principal principal;
 	uid_t uid;
 	char step_id[STEP_ID_SIZE];
-	bool has_var_tmp;      /* JOB_VAR_TMP leads into the context */
 	bool finds_unfinished; /* an undo or an edit in place, so even a reader must wait, or roll it back */
 
 	/* The loop's. */

@@ -10,6 +10,7 @@
 #include "fs/context/former-ids.h"
 #include "sched/helpers/view-binds.h"
 #include "sched/helpers/view-routes.h"
+#include "sched/init/var-tmp.h"
 #include "worktree/layout.h"
 #include "worktree/manifest.h"
 
@@ -290,10 +291,9 @@ static int walk_name(struct walk *walk, bool is_last)
 		return walk_enter(walk, op->root_fd, op->request.context) < 0 ? op->fault.code
 									      : walk_inside(walk, is_last);
 	}
-	if (op->has_var_tmp && strcmp(place->path, JOB_VAR_TMP) == 0)
+	if (strcmp(place->path, JOB_VAR_TMP) == 0 && var_tmp_is_link(op->volume_path, op->sandbox_paths))
 		return walk_to_var_tmp(walk);
-	if (!is_last && (path_beneath(op->volume_path, place->path) ||
-			 (op->has_var_tmp && path_beneath(JOB_VAR_TMP, place->path))))
+	if (!is_last && (path_beneath(op->volume_path, place->path) || strcmp(place->path, "/var") == 0))
 		return WALK_ON;
 	return walk_fail_outside(walk);
 }

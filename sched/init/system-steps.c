@@ -1,5 +1,7 @@
 #include "sched/init/system-steps.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,6 +10,7 @@
 #include "fs/context/context.h"
 #include "sched/init/cgroup-view.h"
 #include "sched/init/host-paths.h"
+#include "sched/init/var-tmp.h"
 
 #define SERVICES_NAME ".services"
 #define SERVICES_PATH "/run/" SERVICES_NAME
@@ -93,8 +96,10 @@ void system_steps_add_links(struct mount_steps *steps)
 		add_optional_link(steps, mount_steps_text(steps, "/run/%s", entry->d_name), SERVICES_NAME);
 	if (has_service)
 		add_optional_link(steps, SERVICES_PATH, SHARED_SERVICES_PATH);
-	add_optional_link(steps, "/var/tmp",
-			  mount_steps_text(steps, "%s/" CONTEXT_VAR_TMP, steps->settings->context_path));
+	if (var_tmp_is_link(steps->settings->volume_path, steps->settings->paths))
+		add_optional_link(
+			steps, JOB_VAR_TMP,
+			mount_steps_text(steps, "%s/" CONTEXT_VAR_TMP, steps->settings->context_path));
 }
 
 /* Whether one of the steps needs a link in the folder, at any depth, or a mount point that the copy lacks. */
@@ -208,10 +213,28 @@ void system_steps_place_services(bool is_background)
 	mkdir(SERVICES_PATH, 0755);
 }
 
+/* No folder can be renamed over a file, so one that a parallel job has just made stays in its place. */
+static void move_aside(const char *path)
+{
+	char aside[PATH_MAX + sizeof(".moved-XXXXXX")];
+	int fd;
+
+	snprintf(aside, sizeof(aside), "%s.moved-XXXXXX", path);
+	fd = mkostemp(aside, O_CLOEXEC);
+	if (fd < 0)
+		return;
+	close(fd);
+	if (rename(path, aside) < 0)
+		unlink(aside);
+}
+
 void system_steps_make_var_tmp(void)
 {
 	char path[PATH_MAX] = "";
+	int r = readlink(JOB_VAR_TMP, path, PATH_MAX - 1) > 0 ? dir_grant_access(AT_FDCWD, path) : 0;
 
-	if (readlink("/var/tmp", path, PATH_MAX - 1) > 0 && access(path, F_OK) < 0)
+	if (r == -ENOTDIR)
+		move_aside(path);
+	if (r < 0)
 		mkdir(path, 0700);
 }

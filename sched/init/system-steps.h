@@ -22,5 +22,5 @@ void system_steps_add_writable(struct mount_steps *steps);
  */
 void system_steps_place_services(bool is_background);
 
-/* For the same moment. Makes the folder that /var/tmp leads to, if that is missing and there is room. */
+/* For the same moment. Makes or repairs the folder that /var/tmp leads to, if there is room. */
 void system_steps_make_var_tmp(void);

@@ -235,6 +235,24 @@ def test_file_tools_find_var_tmp_where_jobs_do(make_node):
     assert "leads out" in node.run("file", "list", "demo", "/var/lib", status=1).stderr
 
 
+def test_file_tools_refuse_a_var_tmp_that_is_each_jobs_own(host, make_node):
+    node = make_node(parent="/tmp")
+    plant(shown := make_node().root / "shown", "shown")
+    os.symlink(shown, "/etc/shown")
+    node.configure(sandbox={"paths": ["/etc/shown"]})
+    node.exec("test ! -L /var/tmp && mkdir ~/.var-tmp")
+    assert "leads out" in node.run("file", "write", "demo", "/var/tmp/f", input="a", status=1).stderr
+
+
+@pytest.mark.parametrize("damage, kept", [("echo kept >.var-tmp", "kept\n"), ("mkdir -m 0 .var-tmp", ""),
+                                          ("echo kept >f; ln -s f .var-tmp", "kept\n")])
+def test_var_tmp_is_repaired(make_node, damage, kept):
+    node = make_node(parent="/tmp")
+    node.exec(f"cd; rmdir .var-tmp; {damage}")
+    done = node.exec("shopt -s nullglob; echo a >/var/tmp/f && cat ~/.var-tmp/f ~/.var-tmp.moved-*")
+    assert done.stdout == "a\n" + kept
+
+
 def test_debians_programs_find_their_files(node):
     page = "mkdir -p man/man1; printf '.TH X 1\\n.SH NAME\\nx - a sample\\n' >man/man1/x.1"
     done = node.exec(f"{page}; man -M man x && chromium --version")
