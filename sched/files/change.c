@@ -16,6 +16,7 @@ struct tree {
 	char path[PATH_MAX];
 	unsigned depth;
 	json_int_t count;
+	mode_t shut_mode; /* of the folder at path, if that lacks some of its owner's rights; or 0 */
 };
 
 static bool ends_in_dots(const char *path)
@@ -47,6 +48,17 @@ static int source_find(struct file_op *op, const char *step, struct place *place
 	return place_check_folder(op, place, step);
 }
 
+/* Passes on the result for an entry. The innermost folder whose mode explains a refusal is noted. */
+static int tree_note_mode(struct tree *tree, int dir_fd, const char *name, int result)
+{
+	struct stat st = { 0 };
+
+	if (result == -EACCES && !tree->shut_mode && stat_now(dir_fd, name, &st) == 0 &&
+	    S_ISDIR(st.st_mode) && (~st.st_mode & S_IRWXU))
+		tree->shut_mode = st.st_mode;
+	return result;
+}
+
 typedef int tree_visit(struct tree *tree, int dir_fd, const char *name, int to_fd);
 
 /* Visits each name of a folder, which must remove it, and then removes the folder. */
@@ -66,7 +78,8 @@ static int tree_drain(struct tree *tree, int dir_fd, const char *name, int to_fd
 		for (size_t i = 0; r >= 0 && i < names.count; i++) {
 			r = file_step(tree->op) < 0 ? -ECANCELED : path_push(tree->path, names.items[i]);
 			if (r >= 0)
-				r = visit(tree, fd, names.items[i], to_fd);
+				r = tree_note_mode(tree, fd, names.items[i],
+						   visit(tree, fd, names.items[i], to_fd));
 			if (r >= 0)
 				path_pop(tree->path);
 		}
@@ -83,6 +96,8 @@ static int tree_fail(struct tree *tree, int code, const char *step)
 	if (code == -ELOOP)
 		fault_say(fault, code, "%s \"%.600s\": it is more than %d folders deep", step, tree->path,
 			  DEPTH_MAX);
+	else if (tree->shut_mode && !path_denial(tree->op, tree->path, DENY_READ | DENY_DELETE))
+		path_fail_mode(tree->op, step, tree->path, "it", tree->shut_mode, S_IRWXU);
 	else
 		path_fail(tree->op, code, step, tree->path, DENY_READ | DENY_DELETE);
 	return tree->count > 0 ? fault_wrap(fault, "stopped after %lld entries", tree->count) : fault->code;
@@ -111,7 +126,7 @@ int file_delete(struct file_op *op)
 		return op->fault.code;
 	memcpy(tree.path, place.path, sizeof(tree.path));
 	r = delete_visit(&tree, place.dir_fd, place.name, -1);
-	if (r < 0)
+	if (tree_note_mode(&tree, place.dir_fd, place.name, r) < 0)
 		return tree_fail(&tree, r, "delete");
 	op->result = path_object(place.path);
 	json_object_set_new(op->result, "deleted", json_integer(tree.count));
@@ -225,7 +240,7 @@ int file_move(struct file_op *op)
 				  : storage_rename_to_new(from.dir_fd, from.name, to.dir_fd, to.name);
 	if (r == -EXDEV)
 		r = move_folder(&tree, from.dir_fd, from.name, to.dir_fd, to.name);
-	if (r < 0)
+	if (tree_note_mode(&tree, from.dir_fd, from.name, r) < 0)
 		return move_fail(&tree, r, &to);
 	to.st = from.st;
 	return place_report(op, &to);

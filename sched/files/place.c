@@ -109,14 +109,30 @@ int path_fail(struct file_op *op, int code, const char *step, const char *path, 
 			    op->request.context);
 }
 
+int path_fail_mode(struct file_op *op, const char *step, const char *path, const char *what, mode_t mode,
+		   mode_t needed)
+{
+	mode_t lacking = needed & ~mode;
+	const char *state = "can't be entered", *purpose = "be entered, run chmod u+x";
+
+	if (lacking & S_IWUSR) {
+		state = "is read-only";
+		purpose = "change, run chmod u+w";
+	} else if (lacking & S_IRUSR) {
+		state = "is not readable";
+		purpose = "be read, run chmod u+r";
+	}
+	if (!(needed & S_IWUSR) && path_denial(op, path, DENY_READ))
+		return path_fail(op, -EACCES, step, path, DENY_READ);
+	fault_say(&op->fault, -EACCES, "%s \"%.600s\": %s %s, with mode %03o", step, path, what, state,
+		  mode & ACCESSPERMS);
+	return fault_remedy(&op->fault, "if it is meant to %s first", purpose);
+}
+
 int place_fail_read_only(struct file_op *op, const struct place *place, const char *step, const char *what,
 			 mode_t mode)
 {
-	if (place_guard(op, place) < 0)
-		return op->fault.code;
-	fault_say(&op->fault, -EACCES, "%s \"%.600s\": %s is read-only, with mode %03o", step, place->path,
-		  what, mode & ACCESSPERMS);
-	return fault_remedy(&op->fault, "if it is meant to change, run chmod u+w first");
+	return place_guard(op, place) ?: path_fail_mode(op, step, place->path, what, mode, S_IWUSR | S_IXUSR);
 }
 
 static bool folder_is_shut(int fd, struct stat *ret)
@@ -139,12 +155,10 @@ int place_check_folder(struct file_op *op, const struct place *place, const char
 }
 
 /* A refusal doesn't rest on a cached mode. */
-static bool place_lacks(const struct place *place, mode_t needed)
+static bool place_lacks(struct place *place, mode_t needed)
 {
-	struct stat st = { 0 };
-
-	return (~place->st.st_mode & needed) && stat_now(place->dir_fd, place->name, &st) == 0 &&
-	       (~st.st_mode & needed);
+	return (~place->st.st_mode & needed) && stat_now(place->dir_fd, place->name, &place->st) == 0 &&
+	       (~place->st.st_mode & needed);
 }
 
 static int walk_fail(const struct walk *walk, int code)
@@ -241,7 +255,7 @@ static int walk_inside(struct walk *walk, bool is_last)
 	if (S_ISLNK(place->st.st_mode) && (!is_last || (walk->flags & PLACE_FOLLOW)))
 		return walk_follow(walk);
 	if (!is_last && S_ISDIR(place->st.st_mode) && place_lacks(place, S_IXUSR))
-		return walk_fail(walk, -EACCES);
+		return path_fail_mode(walk->op, "look in", place->path, "it", place->st.st_mode, S_IXUSR);
 	if (!is_last)
 		return walk_enter(walk, place->dir_fd, place->name);
 	place->exists = true;
@@ -394,8 +408,8 @@ int place_open_to_read(struct file_op *op, struct place *place)
 {
 	AUTO(close) int fd = place_open_file(op, place);
 
-	if (fd >= 0 && !(place->st.st_mode & S_IRUSR))
-		return path_fail(op, -EACCES, "read", place->path, DENY_READ);
+	if (fd >= 0 ? !(place->st.st_mode & S_IRUSR) : fd == -EACCES && place_lacks(place, S_IRUSR))
+		return path_fail_mode(op, "read", place->path, "it", place->st.st_mode, S_IRUSR);
 	return fd_take(&fd);
 }
 
@@ -409,11 +423,12 @@ int place_claim(struct file_op *op, struct place *place)
 
 int place_open_folder(struct file_op *op, struct place *place)
 {
-	int fd = S_ISDIR(place->st.st_mode) && place_lacks(place, S_IRUSR | S_IXUSR)
-			 ? -EACCES
-			 : errno_result(openat(place->dir_fd, place->name,
-					       O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	int fd;
 
+	if (S_ISDIR(place->st.st_mode) && place_lacks(place, S_IRUSR | S_IXUSR))
+		return path_fail_mode(op, "list", place->path, "it", place->st.st_mode, S_IRUSR | S_IXUSR);
+	fd = errno_result(
+		openat(place->dir_fd, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 	return fd < 0 ? path_fail(op, fd, "list", place->path, DENY_READ) : fd;
 }
 

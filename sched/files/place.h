@@ -47,7 +47,10 @@ int place_guard(struct file_op *op, const struct place *place);
 int folder_check_mode(int fd);
 int place_check_folder(struct file_op *op, const struct place *place, const char *step);
 
-/* Sets op->fault for a step that the mode of what ("it", "its folder") refuses. */
+/* Both set op->fault for a step that the mode of what ("it", "its folder") refuses. needed has S_I?USR bits.
+ */
+int path_fail_mode(struct file_op *op, const char *step, const char *path, const char *what, mode_t mode,
+		   mode_t needed);
 int place_fail_read_only(struct file_op *op, const struct place *place, const char *step, const char *what,
 			 mode_t mode);
 

@@ -225,6 +225,8 @@ int stage_commit(struct stage *stage, struct place *target)
 		return fault_say(&op->fault, -EAGAIN,
 				 "write \"%.600s\": its folder or its temporary copy was removed",
 				 target->path);
+	if (r == -EACCES && place_check_folder(op, target, "replace") < 0)
+		return op->fault.code;
 	if (r < 0)
 		return path_fail(op, r, "write", target->path, DENY_WRITE | DENY_DELETE);
 	stage->file[0] = 0;

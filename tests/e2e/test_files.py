@@ -256,13 +256,18 @@ def test_a_reader_that_finds_an_unfinished_edit_stays_a_reader(node, view):
     assert len(reader.stdout.read()) == 16 * MIB - 1 and reader.wait() == 0
 
 
-def test_an_unreadable_mode_holds(node):
+@pytest.mark.parametrize("daemon", ["node", "user_node"])
+def test_an_unreadable_mode_holds(request, daemon):
+    node = request.getfixturevalue(daemon)
     node.exec("mkdir -p shut/in blind; echo old | tee f shut/in/f blind/f; "
               "chmod u-r f blind; chmod u-x shut")
-    for call in (["read", "f"], ["edit", "f", "--old", "old", "--new", "new"], ["search", "old", "--in", "f"],
-                 ["list", "blind"], ["list", "shut"], ["read", "shut/in/f"], ["write", "shut/in/f"],
-                 ["search", "old", "--in", "shut/in"]):
-        assert "Permission denied" in refusal(node, *call)
+    for call in (["read", "f"], ["edit", "f", "--old", "old", "--new", "new"],
+                 ["search", "old", "--in", "f"]):
+        assert '/f": it is not readable, with mode 244' in refusal(node, *call)
+    assert '/blind": it is not readable, with mode 355' in refusal(node, "list", "blind")
+    for call in (["list", "shut"], ["read", "shut/in/f"], ["write", "shut/in/f"],
+                 ["search", "old", "--in", "shut/in"], ["delete", "shut", "--recursive"]):
+        assert """/shut": it can't be entered, with mode 655""" in refusal(node, *call)
     assert found(node, "old") == [] and get(node, "blind/f") == b"old\n"
     assert put(node, "f", "new")["mode"] == 0o244
 
@@ -273,13 +278,27 @@ def test_a_read_only_mode_holds(node):
                  ["mkdir", "shut/a"], ["mkdir", "shut/a/b"], ["write", "shut/a/b", "--parents"]):
         assert "its folder is read-only, with mode 555" in refusal(node, *call)
     assert "it is read-only" in refusal(node, "move", "shut", "top/moved")
-    assert "Permission denied" in refusal(node, "delete", "top", "--recursive")
     tool(node, "move", "top/shut", "top/renamed")
     assert names(node, "top/renamed") == ["kept"]
     assert "it is read-only, with mode 444" in refusal(node, "edit", "f", "--old", "old", "--new", "new")
     assert "it is read-only" in refusal(node, "write", "f")
     assert "its folder is read-only" in refusal(node, "write", "shut/new")
     assert get(node, "f") == b"old\n" and names(node, "shut") == []
+
+
+@pytest.mark.parametrize("daemon", ["node", "user_node"])
+def test_a_refusal_names_the_read_only_subfolder(request, daemon):
+    node = request.getfixturevalue(daemon)
+    node.exec("mkdir -p top/a/shut; echo old >top/a/shut/kept; chmod a-w top/a/shut")
+    assert '/top/a/shut": it is read-only, with mode 555' in refusal(node, "delete", "top", "--recursive")
+    assert get(node, "top/a/shut/kept") == b"old\n"
+
+
+def test_an_ordinary_users_daemon_says_why_it_cannot_replace_a_file(user_node):
+    user_node.exec("mkdir shut blind; echo old | tee shut/f blind/f; chmod a-w shut; chmod u-r blind")
+    for call in (["write", "shut/f"], ["edit", "shut/f", "--old", "old", "--new", "new"]):
+        assert "its folder is read-only, with mode 555" in refusal(user_node, *call)
+    assert "it is not readable, with mode 355" in refusal(user_node, "delete", "blind", "--recursive")
 
 
 def test_a_tilde_is_home(node):

@@ -168,7 +168,7 @@ def test_a_mode_holds_as_for_a_job(node):
     node.exec("mkdir shut; echo hit | tee shut/f >f; chmod 0 shut f")
     assert passed_over(node, "hit") == {"unreadable": ["f", "shut"]}
     for path in "f", "shut":
-        assert f'{path}": Permission denied' in refusal(node, "search", "hit", "--in", path)
+        assert f'{path}": it is not readable' in refusal(node, "search", "hit", "--in", path)
 
 
 def test_without_ripgrep(node):
