@@ -194,6 +194,18 @@ def test_runtimes_get_their_settings_without_what_was_added_to_them(host, node, 
     assert "Fontconfig" not in done.stderr
 
 
+def test_a_grant_that_is_commented_out_of_javas_policy_stays_so(host, node):
+    policy = (Path(shutil.which("java")).resolve().parents[1] / "conf/security/java.policy").resolve()
+    assert policy.is_relative_to("/etc")
+    with open(policy, "a") as file:
+        file.write('/*\ngrant {\npermission java.security.AllPermission;\n};\n*/\n'
+                   'grant {\npermission java.util.PropertyPermission "user.name", "read";\n};\n')
+    done = node.exec("""echo 'class A { public static void main(String[] names) {
+        for (String name : names) System.out.println(System.getProperty(name)); } }' >A.java
+        javac A.java && java -Djava.security.manager A user.name user.home""", status=1, timeout=100)
+    assert done.stdout == "workfs\n" and "access denied" in done.stderr
+
+
 def test_a_gem_is_shown_as_it_was_installed(host, node):
     gems = Path("/var/lib/gems/0.0.0")
     for name in ["gems/a-1/lib/a.rb", "gems/a-1/edited.rb", "specifications/a-1.gemspec"]:

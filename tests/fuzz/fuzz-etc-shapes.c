@@ -15,6 +15,20 @@ static void check_text(const struct shape_sample *sample, size_t length, const c
 		abort();
 }
 
+/* Plain words, whatever they are, close no enclosure. */
+static void check_enclosure(const struct enclosure *enclosure, const char *rest)
+{
+	AUTO(buffer_clear) struct buffer parts = { 0 };
+	AUTO(free) char *text = NULL;
+
+	if (asprintf(&text, "%s%.*s%s%s", enclosure->before,
+		     (int)strspn(rest, "abcdefghijklmnopqrstuvwxyz= \t"), rest,
+		     sample_find(enclosure->path)->kept, enclosure->after) < 0 ||
+	    etc_shape_extract(etc_shape_find(enclosure->path), text, strlen(text), &parts) < 0 ||
+	    buffer_size(&parts) > 0)
+		abort();
+}
+
 static void check_keystore(const char *data, size_t size)
 {
 	AUTO(buffer_clear) struct buffer parts = { 0 };
@@ -32,6 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	memcpy(copy, data, size);
 	check_text(&shape_samples[data[0] % COUNT_OF(shape_samples)], data[1], copy + 2);
+	check_enclosure(&enclosures[data[0] % COUNT_OF(enclosures)], copy + 2);
 	check_keystore(copy, size);
 	return 0;
 }

@@ -31,7 +31,7 @@ static const struct shape_sample {
 	{ "java-17/security/blocked.certs", "Algorithm=SHA-256", "00SECRET" },
 	{ "maven/m2.conf", "load ${maven.home}/lib/*.jar", "set password SECRET" },
 	{ "php/8.2/cli/php.ini", "memory_limit = 1G", "mysqli.default_pw = SECRET" },
-	{ "perl/XML/SAX/ParserDetails.ini", "[XML::SAX::PurePerl]", "[SECRET]" },
+	{ "perl/XML/SAX/ParserDetails.ini", "[XML::SAX::PurePerl]", "http://SECRET/ = 1" },
 	{ "R/Renviron", "R_LIBS_USER=${R_LIBS_USER:-'%U'}", "GITHUB_PAT=SECRET" },
 	{ "R/ldpaths", ": ${JAVA_HOME=/usr/lib/jvm/default-java}", "export KEY=SECRET" },
 	{ "R/Makeconf", "CFLAGS = -g -O2", "KEY = SECRET" },
@@ -44,6 +44,45 @@ static const struct shape_sample {
 	{ "xml/catalog", "<nextCatalog catalog=\"file:///a.xml\"/>",
 	  "<nextCatalog catalog=\"//a:SECRET@b\"/>" },
 };
+
+/* What stands between these marks is not in force, or not everywhere. Each path is one of the samples'. */
+static const struct enclosure {
+	const char *reason, *path, *before, *after;
+} enclosures[] = {
+	{ "a block comment", "java-17/security/java.policy", "/* off\n", "\n*/" },
+	{ "one after a statement", "java-17/security/java.policy", "keystore \"a\"; /*\n", "\n*/" },
+	{ "an unknown grant", "java-17/security/java.policy", "grant signedBy \"a\" {\n", "\n};" },
+	{ "a continued property", "java-17/security/java.security", "site=a\\\r\n", "" },
+	{ "a continued line", "ssl/openssl.cnf", "site = a\\\n", "" },
+	{ "a continued comment", "R/Makeconf", "# off \\\n", "" },
+	{ "a continued variable", "R/Renviron", "SITE=a\\\n", "" },
+	{ "a continued entry", "mime.types", "site/a; \\\n", "" },
+	{ "a continued path", "texmf/web2c/texmf.cnf", "SITE = a\\\n", "" },
+	{ "an unknown section", "ssl/openssl.cnf", "[ a site ]\n", "" },
+	{ "another realm", "maven/m2.conf", "[site]\n", "" },
+	{ "one folder's section", "php/8.2/cli/php.ini", "[PATH=/srv]\n", "" },
+	{ "a string of several lines", "php/8.2/cli/php.ini", "site = \"a\n", "\n\"" },
+	{ "one in the shell", "os-release", "SITE='a\n", "\n'" },
+	{ "here-text", "R/ldpaths", ": <<END\n", "\nEND" },
+	{ "a function", "R/ldpaths", "unused() {\n", "\n}" },
+	{ "a condition", "R/Makeconf", "ifdef SITE\n", "\nendif" },
+	{ "a definition", "R/Makeconf", "define SITE =\n", "\nendef" },
+	{ "one program's keys", "inputrc", "$if Bash\n", "\n$endif" },
+	{ "a comment in SGML", "sgml/catalog", "-- off\n", "\n--" },
+	{ "an unknown element", "xml/catalog", "<group xml:base=\"a/>\"><a/>", "</group>" },
+	{ "character data", "fonts/fonts.conf", "<![CDATA[ > ", "]]>" },
+	{ "an instruction", "mono/config", "<?off > ", "?>" },
+	{ "an entity", "ImageMagick-6/policy.xml", "<!DOCTYPE a [<!ENTITY off '", "'>]>" },
+};
+
+static inline const struct shape_sample *sample_find(const char *path)
+{
+	const struct shape_sample *sample = shape_samples;
+
+	while (strcmp(sample->path, path) != 0)
+		sample++;
+	return sample;
+}
 
 /* Whether each line of the parts stands in the text, and in the same order. */
 static inline bool parts_come_from(const struct buffer *parts, const char *text)

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "tests/unit/etc-shapes-properties.h"
 #include "tests/unit/unit.h"
 
@@ -58,12 +60,37 @@ START_TEST(nothing_is_made_up_from_torn_lines)
 	}
 }
 
+START_TEST(what_is_enclosed_stays_out)
+{
+	const struct enclosure *enclosure = &enclosures[_i];
+	const char *kept = sample_find(enclosure->path)->kept;
+	AUTO(buffer_clear) struct buffer parts = { 0 }, expected = { 0 };
+	char text[1024];
+
+	snprintf(text, sizeof(text), "%s\n%s%s%s\n", kept, enclosure->before, kept, enclosure->after);
+	extract(enclosure->path, text, &parts);
+	add_line(&expected, kept);
+	ck_assert_str_eq(terminate(&parts), terminate(&expected));
+}
+
 static const struct {
 	const char *reason, *path, *text, *parts;
 } files[] = {
 	{ "a comment after a value", "php.ini", "extension=a ; SECRET\n", "extension=a ;\n" },
 	{ "no last newline", "php.ini", " extension=a", " extension=a\n" },
-	{ "a comment that never ends", "fonts/a.conf", "<alias><!-- <dir>/a</dir>", "<alias>\n" },
+	{ "a comment that never ends", "fonts/a.conf", "<fontconfig><!-- <dir>/a</dir>", "<fontconfig>\n" },
+	{ "an alias with a condition", "fonts/a.conf",
+	  "<alias><test/><family>a</family></alias><alias><family>b</family></alias>",
+	  "<alias><family>b</family></alias>\n" },
+	{ "a comment's mark in a string", "php.ini", "include_path=\".;/a\" ; b",
+	  "include_path=\".;/a\" ;\n" },
+	{ "a continued value", "R/Makeconf", "CC = a \\\n b\nAR = c@\\\n d\nNM = e",
+	  "CC = a \\\n b\nNM = e\n" },
+	{ "an unknown rule's recipe", "R/Makeconf", ".c.o:\nsite:\n\t$(CC) a", ".c.o:\n" },
+	{ "another keymap", "inputrc", "set keymap vi-command", "set keymap vi-command\n" },
+	{ "a policy goes on after comments", "java/java.policy", "/*\ngrant {\n*/\ngrant { // /*\n}; /* a */",
+	  "grant {\n};\n" },
+	{ "Java continues no comment", "java/net.properties", "# a\\\nhandlers=b", "handlers=b\n" },
 	{ "a certificate that is commented out", "ssl/cert.pem", "#" CERTIFICATE, "" },
 	{ "one after a byte order mark", "ssl/cert.pem", "\xef\xbb\xbf" CERTIFICATE, CERTIFICATE "\n" },
 	{ "one that is torn, before a key", "ssl/cert.pem",
@@ -87,5 +114,6 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, any_mix_leaves_just_the_known_parts, 0, COUNT_OF(shape_samples));
 	tcase_add_loop_test(tests, nothing_is_made_up_from_torn_lines, 0, COUNT_OF(shape_samples));
+	tcase_add_loop_test(tests, what_is_enclosed_stays_out, 0, COUNT_OF(enclosures));
 	tcase_add_loop_test(tests, file_is_read, 0, COUNT_OF(files));
 }
