@@ -8,27 +8,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/table.h"
-
-/* A zeroed one knows no package. */
-struct etc_rule {
-	struct table shipped;
-};
+#include "sched/system/shipped.h"
 
 #define ETC_RECORD_COUNT 2
 extern const char *const etc_records[ETC_RECORD_COUNT];
 
 /* Reads etc_records, which may be missing. 0 or -ENOMEM. */
-int etc_rule_load(struct etc_rule *rule);
-void etc_rule_clear(struct etc_rule *rule);
+int etc_rule_load(struct shipped *shipped);
 
 bool name_suggests_secret(const char *name);
 bool data_holds_private_key(const char *data, size_t size);
 
 /* With all that is beneath it, whatever package it is from. */
 bool etc_is_left_out(const char *path);
-
-/* Whether the file is worth reading. */
-bool etc_rule_is_shipped(const struct etc_rule *rule, const char *path);
-
-bool etc_rule_is_unchanged(const struct etc_rule *rule, const char *path, const char *data, size_t size);

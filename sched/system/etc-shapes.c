@@ -43,7 +43,7 @@ struct etc_shape {
 #define SHELL_IF "if test -[nz] \"" PATH "\"; then$|else$|fi$"
 #define SHELL                                                                                                \
 	"#.*|" SHELL_IF "|export " NAME "|(export |: \\$\\{)?" NAME " ?=([^\"'\\`<;&|()]|" QUOTED ")*( "     \
-												  "#.*)?"
+	"#.*)?"
 #define MAKE_RULE "\\.[.A-Za-z0-9]+:( \\.[A-Za-z0-9]+)*$"
 #define MAKE MAKE_RULE "|([#@$]|-?include |(export )?" NAME "[ \t]*[:+?]?=)" JOINED
 #define SGML "--([^-]|\n|-([^-]|\n))*--[ \t]*|(-?([^-\"']|" QUOTED "))*"

@@ -13,7 +13,7 @@ static bool starts_with_md5(const char *text)
 	       (text[MD5_DIGITS] == ' ' || !text[MD5_DIGITS]);
 }
 
-bool conffile_parse(char *line, struct conffile *ret)
+bool conffile_parse(char *line, struct package_record *ret)
 {
 	char *path = NULL, *md5 = NULL;
 
@@ -33,8 +33,32 @@ bool conffile_parse(char *line, struct conffile *ret)
 	if (!md5 || strncmp(path, ETC, strlen(ETC)) != 0 || !path[strlen(ETC)])
 		return false;
 	md5[MD5_DIGITS] = 0;
-	*ret = (struct conffile){ .path = path + strlen(ETC), .md5 = md5 };
+	*ret = (struct package_record){ .name = path + strlen(ETC), .md5 = md5 };
 	return true;
+}
+
+static bool name_parse(char *text, const char *start, const char *md5, struct package_record *ret)
+{
+	if (strncmp(text, start, strlen(start)) != 0)
+		return false;
+	text += strlen(start);
+	text[strcspn(text, "\n")] = 0;
+	if (text[0])
+		*ret = (struct package_record){ .name = text, .md5 = md5 };
+	return text[0];
+}
+
+bool var_file_parse(char *line, struct package_record *ret)
+{
+	if (!starts_with_md5(line) || !line[MD5_DIGITS])
+		return false;
+	line[MD5_DIGITS] = 0;
+	return name_parse(line + MD5_DIGITS + 1, " var/", line, ret);
+}
+
+bool package_name_parse(char *line, struct package_record *ret)
+{
+	return name_parse(line, "Package: ", "", ret);
 }
 
 char *tmpfiles_parse_service(char *line)

@@ -38,7 +38,7 @@ struct system_copy {
 /* One pass over the host. */
 struct sync {
 	struct system_copy *copy;
-	struct etc_rule rule;
+	struct shipped shipped;
 	int root_fd;
 	char path[PATH_MAX]; /* on the host, of what is being copied */
 	bool has_changed;
@@ -164,9 +164,9 @@ static int copy_shipped(struct sync *sync, int from_fd, int to_fd, const char *n
 	AUTO(free) char *data = NULL;
 	struct file_content content = { 0 };
 
-	if (!etc_rule_is_shipped(&sync->rule, sync_relative(sync)) ||
+	if (!shipped_has(&sync->shipped, sync_relative(sync)) ||
 	    !read_public(from_fd, name, &data, &content) ||
-	    !etc_rule_is_unchanged(&sync->rule, sync_relative(sync), data, content.size))
+	    !shipped_is_unchanged(&sync->shipped, sync_relative(sync), data, content.size))
 		return 0;
 	return put_file(sync, to_fd, name, content) ?: 1;
 }
@@ -307,7 +307,7 @@ static int copy_etc(struct sync *sync)
 
 	if (!etc)
 		return to_fd < 0 ? to_fd : -errno;
-	return etc_rule_load(&sync->rule) ?: copy_entries(sync, etc, to_fd, 0);
+	return etc_rule_load(&sync->shipped) ?: copy_entries(sync, etc, to_fd, 0);
 }
 
 /* The folders of the copy that only name what was found. */
@@ -381,7 +381,7 @@ static int copy_sync(struct system_copy *copy, struct fault *fault)
 	sync.root_fd = errno_result(open(copy->path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 	r = sync.root_fd < 0 ? sync.root_fd : copy_etc(&sync) ?: outline_var(&sync);
 	stamps_add_passage(&copy->stamps, copy->path);
-	etc_rule_clear(&sync.rule);
+	shipped_clear(&sync.shipped);
 	fd_close(&sync.root_fd);
 	copy->version += sync.has_changed;
 	if (r < 0) {

@@ -7,9 +7,10 @@
 
 #include "base/dir.h"
 #include "base/glob.h"
+#include "base/io.h"
 #include "base/path.h"
 #include "sched/system/etc-rule.h"
-#include "sched/system/package-records.h"
+#include "sched/system/var-forms.h"
 
 #define LINK_DEPTH_MAX 4
 #define WALK_ENTRIES_MAX 50000
@@ -17,27 +18,17 @@
 #define KNOWN_DEPTH_MAX 32
 #define KNOWN_ENTRIES_MAX 500000
 #define STRAYS_MAX 256 /* each costs a mount; a folder with more is left out */
-#define GEMS_FOLDER "/var/lib/gems"
-#define GEM_STAMPS_MAX 256
-
-/* Programs name these themselves, so no link leads to them. The patterns say what belongs in each. */
-static const struct known_folder {
-	const char *path, *const *patterns;
-} known_folders[] = {
-#define PATTERNS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-	{ "/var/cache/fontconfig", PATTERNS("CACHEDIR.TAG", "*.cache-*") },
-	{ "/var/lib/dpkg",
-	  PATTERNS("alternatives", "arch", "arch-native", "available*", "cmethopt", "diversions*", "info",
-		   "lock*", "parts", "statoverride*", "status*", "triggers", "updates") },
-	{ GEMS_FOLDER, PATTERNS("*/specifications/**/*.gemspec", "*/cache/*.gem", "*/plugins/*_plugin.rb",
-				"*/doc/*/ri", "*/doc/*/rdoc") },
-	{ "/var/lib/sgml-base", PATTERNS("supercatalog*") },
-	{ "/var/lib/texmf", PATTERNS("ls-R*", "*-DEBIAN", "*-TEXLIVE*", "dvipdfmx", "dvips", "fonts",
-				     "lua*-cache", "tex", "web2c", "xdvi") },
-};
+#define STAMPS_MAX 256 /* for each folder of /var/lib or /var/cache */
+#define SHIPPED_SIZE_MAX (16 << 20)
+#define DPKG_INFO DPKG_FOLDER "/info"
 
 /* Within GEMS_FOLDER, each gem's own. */
-static const char *const *const gem_patterns = PATTERNS("*/gems/*", "*/extensions/*/*/*");
+static const char *const gem_patterns[] = { "*/gems/*", "*/extensions/*/*/*", NULL };
+
+/* In DPKG_INFO, after the name of a package and a dot. */
+static const char *const control_files[] = { "list",      "md5sums",   "triggers", "shlibs",   "symbols",
+					     "conffiles", "preinst",   "postinst", "prerm",    "postrm",
+					     "config",    "templates", "clilibs",  "starlibs", NULL };
 
 static bool is_public(const struct stat *status)
 {
@@ -107,7 +98,10 @@ static bool any_fits(const char *const *patterns, const char *path, bool (*fits)
 
 struct stray_walk {
 	const struct var_search *search;
-	const struct known_folder *folder;
+	const char *folder;
+	const struct var_form *forms;
+	struct shipped packages, files;
+	bool has_read_files;
 	char path[PATH_MAX];
 	size_t depth, entries, strays, stamps;
 };
@@ -133,37 +127,90 @@ static bool gem_read_time(const char *relative, struct timespec *ret)
 	return true;
 }
 
+static bool is_control_file(const struct stray_walk *walk, const char *name)
+{
+	const char *dot = strrchr(name, '.');
+	char package[NAME_MAX + 1];
+
+	if (!dot || !any_fits(control_files, dot + 1, glob_stars_match))
+		return false;
+	snprintf(package, sizeof(package), "%.*s", (int)(dot - name), name);
+	package[strcspn(package, ":")] = 0;
+	return shipped_has(&walk->packages, package);
+}
+
+/* All packages' checksums are many megabytes, so only those named after the folder are read. */
+static void walk_read_checksums(struct stray_walk *walk)
+{
+	AUTO(closedir) DIR *info = opendir(DPKG_INFO);
+	char path[PATH_MAX];
+
+	walk->has_read_files = true;
+	for (struct dirent *entry; info && dir_next(info, &entry) > 0;) {
+		if (!strstr(entry->d_name, basename(walk->folder)) ||
+		    !glob_stars_match("*.md5sums", entry->d_name))
+			continue;
+		snprintf(path, sizeof(path), DPKG_INFO "/%s", entry->d_name);
+		if (shipped_load(&walk->files, path, var_file_parse) < 0)
+			return;
+	}
+}
+
+static bool is_as_shipped(struct stray_walk *walk, int dir_fd, const char *name)
+{
+	const char *in_var = path_beneath(walk->path, "/var");
+	AUTO(free) char *data = NULL;
+	AUTO(close) int fd = -1;
+	size_t size = 0;
+
+	if (!walk->has_read_files)
+		walk_read_checksums(walk);
+	if (!shipped_has(&walk->files, in_var) || name_suggests_secret(name))
+		return false;
+	fd = open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
+	return fd >= 0 && io_read_all(fd, SHIPPED_SIZE_MAX, &data, &size) >= 0 &&
+	       shipped_is_unchanged(&walk->files, in_var, data, size) && !data_holds_private_key(data, size);
+}
+
+static bool file_belongs(struct stray_walk *walk, int dir_fd, const char *name, const struct stat *status,
+			 const struct timespec *installed)
+{
+	struct timespec time = status->st_mtim;
+
+	if (installed)
+		return time.tv_sec != installed->tv_sec ? time.tv_sec < installed->tv_sec
+							: time.tv_nsec <= installed->tv_nsec;
+	return S_ISREG(status->st_mode) &&
+	       (var_forms_match(walk->forms, dir_fd, path_beneath(walk->path, walk->folder)) ||
+		(is_public(status) && is_as_shipped(walk, dir_fd, name)));
+}
+
 static int walk_folder(struct stray_walk *walk, int dir_fd, const char *name,
 		       const struct timespec *installed);
 
 /* installed is when the gem that the entry lies in was, or NULL. */
 static int walk_entry(struct stray_walk *walk, int dir_fd, const char *name, const struct timespec *installed)
 {
-	const char *relative = path_beneath(walk->path, walk->folder->path);
-	bool has_gems = !strcmp(walk->folder->path, GEMS_FOLDER);
+	const char *relative = path_beneath(walk->path, walk->folder);
+	bool has_gems = !strcmp(walk->folder, GEMS_FOLDER);
 	struct timespec time;
 	struct stat status;
 
-	if ((!installed && any_fits(walk->folder->patterns, relative, glob_matches)) ||
-	    fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
+	if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
 		return 0;
-	if (!S_ISDIR(status.st_mode)) {
-		time = status.st_mtim;
-		if (installed && (time.tv_sec != installed->tv_sec ? time.tv_sec < installed->tv_sec
-								   : time.tv_nsec <= installed->tv_nsec))
-			return 0;
-		return walk_add_stray(walk, &status);
-	}
+	if (!S_ISDIR(status.st_mode))
+		return file_belongs(walk, dir_fd, name, &status, installed) ? 0
+									    : walk_add_stray(walk, &status);
 	if (walk->depth == KNOWN_DEPTH_MAX || faccessat(dir_fd, name, R_OK | X_OK, 0) < 0)
 		return walk_add_stray(walk, &status);
 	if (installed)
 		return walk_folder(walk, dir_fd, name, installed);
-	if (has_gems && walk->stamps++ < GEM_STAMPS_MAX)
+	if (walk->stamps++ < STAMPS_MAX)
 		stamps_add(walk->search->stamps, walk->path);
 	if (has_gems && any_fits(gem_patterns, relative, glob_matches))
 		return gem_read_time(relative, &time) ? walk_folder(walk, dir_fd, name, &time)
 						      : walk_add_stray(walk, &status);
-	if (any_fits(walk->folder->patterns, relative, glob_meets) ||
+	if (!walk->forms || var_forms_reach(walk->forms, relative) ||
 	    (has_gems && any_fits(gem_patterns, relative, glob_meets)))
 		return walk_folder(walk, dir_fd, name, NULL);
 	return walk_add_stray(walk, &status);
@@ -177,9 +224,12 @@ static int walk_folder(struct stray_walk *walk, int dir_fd, const char *name,
 	DIR *dir = dir_adopt(
 		errno_result(openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)));
 	size_t length = strlen(walk->path);
+	bool is_info = !strcmp(walk->path, DPKG_INFO);
 	int r = dir ? 0 : -E2BIG;
 
 	for (struct dirent *entry; r == 0 && dir_next(dir, &entry) > 0;) {
+		if (is_info && entry->d_type != DT_DIR && is_control_file(walk, entry->d_name))
+			continue;
 		if (++walk->entries > KNOWN_ENTRIES_MAX ||
 		    snprintf(walk->path + length, PATH_MAX - length, "/%s", entry->d_name) >=
 			    (int)(PATH_MAX - length))
@@ -191,32 +241,33 @@ static int walk_folder(struct stray_walk *walk, int dir_fd, const char *name,
 	return r;
 }
 
-static int search_known(const struct var_search *search, const struct known_folder *folder)
+static int search_strays(const struct var_search *search, const char *folder, const struct var_form *forms)
 {
-	struct stray_walk walk = { .search = search, .folder = folder };
-	int r;
+	struct stray_walk walk = { .search = search, .folder = folder, .forms = forms };
+	int r = strcmp(folder, DPKG_FOLDER) ? 0
+					    : shipped_load(&walk.packages, DPKG_STATUS, package_name_parse);
 
-	snprintf(walk.path, sizeof(walk.path), "%s", folder->path);
-	stamps_add(search->stamps, folder->path);
-	r = walk_folder(&walk, AT_FDCWD, folder->path, NULL);
+	snprintf(walk.path, sizeof(walk.path), "%s", folder);
+	stamps_add(search->stamps, folder);
+	r = r ?: walk_folder(&walk, AT_FDCWD, folder, NULL);
+	shipped_clear(&walk.packages);
+	shipped_clear(&walk.files);
 	if (r < 0)
 		return r == -E2BIG ? 0 : r;
-	return search->found(search->data, folder->path);
+	return search->found(search->data, folder);
 }
 
 static int search_entry(const struct var_search *search, char *path)
 {
+	const struct var_form *forms = var_forms_find(path);
 	struct stat status;
 
 	/* Process 1 shows its index alone. Searching /usr/share/man for links would take milliseconds. */
 	if (!strcmp(path, "/var/cache/man"))
 		return 0;
-	for (size_t i = 0; i < COUNT_OF(known_folders); i++)
-		if (!strcmp(path, known_folders[i].path))
-			return search_known(search, &known_folders[i]);
-	if (is_part_of_usr(path) && lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
-	    tree_is_public(path))
-		return search->found(search->data, path);
+	if (forms || (is_part_of_usr(path) && lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
+		      tree_is_public(path)))
+		return search_strays(search, path, forms);
 	return 0;
 }
 

@@ -15,7 +15,8 @@ struct var_search {
 };
 
 /*
- * Finds the folders of /var/lib and /var/cache that hold what packages generated, and /run/NAME for each
- * service that expects that. Before a folder come its strays: whatever else has been put there.
+ * Finds the folders of /var/lib and /var/cache that hold what packages installed or generated, and /run/NAME
+ * for each service that expects that. Before a folder come its strays: whatever neither a package's checksum
+ * nor var-forms.h vouches for.
  */
 int var_rule_search(const struct var_search *search);

@@ -148,9 +148,15 @@ def test_certificates_are_shown_where_ssl_is_a_mount(host, node):
         isolation.unmount("/etc/ssl")
 
 
+def ship_in_var(package, path, text):
+    plant(path, text)
+    with open(f"/var/lib/dpkg/info/{package}.md5sums", "a") as sums:
+        sums.write(f"{hashlib.md5(text.encode()).hexdigest()}  {path[1:]}\n")
+
+
 def test_var_has_only_what_belongs_to_usr(host, node):
     for name in ["generated", "unlinked", "guarded", "served", "keyed"]:
-        plant(f"/var/lib/{name}/file", name)
+        ship_in_var(name, f"/var/lib/{name}/file", name)
         plant(f"/usr/share/{name}/1.0/other")
         if name != "unlinked":
             os.symlink(f"/var/lib/{name}/file", f"/usr/share/{name}/1.0/file")
@@ -158,6 +164,40 @@ def test_var_has_only_what_belongs_to_usr(host, node):
     plant("/var/lib/keyed/conf/session.key")
     os.chown("/var/lib/served/file", 1, 1)
     assert node.exec("cat /var/lib/*/file; dpkg-query -Wf ' ${Package}' dpkg").stdout == "generated dpkg"
+
+
+@pytest.mark.parametrize("kind", ["node", "user_node"])
+def test_what_was_put_among_packages_files_in_var_stays_hidden(host, request, kind):
+    node = request.getfixturevalue(kind)
+    known = {"aspell/xx.rws": "aspell default speller rowl 1.10", "texmf/web2c/xx/xx.fmt": "W2TX",
+             "dpkg/alternatives/xx": "auto\n/usr/bin/xx\n", "gems/0.0.0/cache/a-1.gem": "gem"}
+    for path, text in known.items():
+        plant(f"/var/lib/{path}", text)
+    for package, path in [("libghc-xx-dev", "ghc/package.conf.d/xx.conf"), ("tool-data", "tool/db/xx")]:
+        ship_in_var(package, f"/var/lib/{path}", "shipped")
+        ship_in_var(package, f"/var/lib/{path}.edited", "shipped")
+        known[path] = "shipped"
+    plant("/usr/share/tool/other")
+    os.symlink("/var/lib/tool/site", "/usr/share/tool/site")
+    show = f"cd /var/lib; cat {' '.join(known)}; dpkg -S /usr/bin/env"
+    shown = "".join(known.values()) + "coreutils: /usr/bin/env\n"
+    assert node.exec(show).stdout == shown
+    planted = """aspell/notes aspell/site.rws ghc/notes ghc/package.conf.d/site.conf
+        ghc/package.conf.d/xx.conf.edited ghostscript/fonts/site ghostscript/CMap/site tool/site tool/db/site
+        tool/db/xx.edited dpkg/status.txt dpkg/info/site.list dpkg/info/dpkg.txt dpkg/info/site/a
+        dpkg/alternatives/site dpkg/triggers/site dpkg/updates/site dpkg/parts/site texmf/ls-R.txt
+        texmf/web2c/site.cnf texmf/web2c/xx/site.log texmf/web2c/xx/site.fmt texmf/fonts/site
+        texmf/tex/generic/config/site.tex gems/0.0.0/doc/a-1/ri/site""".split()
+    for path in planted:
+        plant(f"/var/lib/{path}")
+    assert node.exec(f"{show}; cat {' '.join(planted)}", status=1).stdout == shown
+
+
+def test_a_new_file_in_a_subfolder_of_var_is_hidden_from_the_next_job(host, node):
+    for name in ["info/a", "alternatives/b"]:
+        node.exec("true")
+        plant(f"/var/lib/dpkg/{name}")
+        assert node.exec(f"cat /var/lib/dpkg/{name}").stdout == ""
 
 
 @pytest.mark.parametrize("has_dpkg", [True, False])

@@ -4,17 +4,26 @@
 #include "sched/system/package-records.h"
 #include "tests/fuzz/fuzz.h"
 
+static void check_record(const char *text, bool (*parse)(char *, struct package_record *), size_t md5_digits)
+{
+	AUTO(free) char *line = strdup(text);
+	struct package_record record;
+
+	if (line && parse(line, &record) &&
+	    (strlen(record.md5) != md5_digits || !record.name[0] || !strstr(text, record.name)))
+		abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	AUTO(free) char *line = strndup((const char *)data, size);
 	AUTO(free) char *copy = strndup((const char *)data, size);
-	struct conffile file;
 	const char *service;
 
-	if (!line || !copy)
+	if (!copy)
 		return 0;
-	if (conffile_parse(line, &file) && (strlen(file.md5) != MD5_DIGITS || !file.path[0]))
-		abort();
+	check_record(copy, conffile_parse, MD5_DIGITS);
+	check_record(copy, var_file_parse, MD5_DIGITS);
+	check_record(copy, package_name_parse, 0);
 	service = tmpfiles_parse_service(copy);
 	if (service && (!service[0] || service[0] == '.' || strchr(service, '/')))
 		abort();

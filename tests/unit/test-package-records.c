@@ -25,11 +25,34 @@ static const struct {
 START_TEST(conffile_is_read)
 {
 	AUTO(free) char *line = strdup(conffiles[_i].line);
-	struct conffile file = { 0 };
+	struct package_record file = { 0 };
 
 	ck_assert(conffile_parse(line, &file) == (conffiles[_i].path != NULL));
-	ck_assert_pstr_eq(file.path, conffiles[_i].path);
+	ck_assert_pstr_eq(file.name, conffiles[_i].path);
 	ck_assert_pstr_eq(file.md5, conffiles[_i].path ? SUM : NULL);
+}
+
+static const struct {
+	const char *reason;
+	bool (*parse)(char *, struct package_record *);
+	const char *line, *name, *md5;
+} records[] = {
+	{ "a file in /var", var_file_parse, SUM "  var/lib/a b\n", "lib/a b", SUM },
+	{ "one elsewhere", var_file_parse, SUM "  usr/var/a\n", NULL, NULL },
+	{ "a sum alone", var_file_parse, SUM, NULL, NULL },
+	{ "a package", package_name_parse, "Package: g++\n", "g++", "" },
+	{ "a description", package_name_parse, " Package: a\n", NULL, NULL },
+	{ "no name", package_name_parse, "Package: \n", NULL, NULL },
+};
+
+START_TEST(record_is_read)
+{
+	AUTO(free) char *line = strdup(records[_i].line);
+	struct package_record record = { 0 };
+
+	ck_assert(records[_i].parse(line, &record) == (records[_i].name != NULL));
+	ck_assert_pstr_eq(record.name, records[_i].name);
+	ck_assert_pstr_eq(record.md5, records[_i].md5);
 }
 
 static const struct {
@@ -61,7 +84,7 @@ START_TEST(any_path_comes_back)
 
 	for (int round = 0; round < 2000; round++) {
 		char path[512] = "x", line[600];
-		struct conffile file;
+		struct package_record file;
 
 		for (unsigned count = unit_random(&seed, 8); count > 0; count--)
 			snprintf(path + strlen(path), sizeof(path) - strlen(path), "%s",
@@ -72,14 +95,18 @@ START_TEST(any_path_comes_back)
 			snprintf(line, sizeof(line), " /etc/%s " SUM "%s\n", path,
 				 round % 4 ? "" : " obsolete");
 		ck_assert(conffile_parse(line, &file));
-		ck_assert_str_eq(file.path, path);
+		ck_assert_str_eq(file.name, path);
 		ck_assert_str_eq(file.md5, SUM);
+		snprintf(line, sizeof(line), SUM "  var/%s\n", path);
+		ck_assert(var_file_parse(line, &file));
+		ck_assert_str_eq(file.name, path);
 	}
 }
 
 void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, conffile_is_read, 0, COUNT_OF(conffiles));
+	tcase_add_loop_test(tests, record_is_read, 0, COUNT_OF(records));
 	tcase_add_loop_test(tests, service_is_read, 0, COUNT_OF(services));
 	tcase_add_test(tests, any_path_comes_back);
 }
