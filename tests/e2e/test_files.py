@@ -564,6 +564,16 @@ def test_a_folder_that_moves_piece_by_piece_keeps_its_times_and_xattrs(node, tre
     assert (tree / "top/inner").stat().st_mode & 0o777 == 0o750 and names(node, "data") == []
 
 
+@pytest.mark.parametrize("daemon", ["node", "user_node"])
+def test_a_move_into_a_worktree_names_the_read_only_subfolder(request, daemon):
+    node = request.getfixturevalue(daemon)
+    gitkit.add_base(node)
+    gitkit.add_worktree(node)
+    node.exec("mkdir -p top/shut; echo old >top/shut/kept; chmod a-w top/shut")
+    assert '/top/shut": it is read-only, with mode 555' in refusal(node, "move", "top", "repos/app/top")
+    assert get(node, "top/shut/kept") == b"old\n"
+
+
 def test_a_move_onto_a_hard_link_of_the_same_file_is_not_called_done(node):
     node.exec("echo text > data/one; ln data/one data/two")
     assert "is the same file" in refusal(node, "move", "data/one", "data/two", "--overwrite")
