@@ -254,6 +254,9 @@ static enum MHD_Result start_request(const struct server *server, struct forward
 	struct upstream_link *link =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 
+	/* The daemon has withdrawn the plan, and the main thread may not have noticed yet. */
+	if (poll(&(struct pollfd){ .fd = server->proxy->control_fd, .events = POLLIN }, 1, 0) > 0)
+		return MHD_NO;
 	if (!server->tunnel && !strcmp(method, "CONNECT")) {
 		serve_connect(&forward->route, forward->uri, socket_of(connection));
 		return MHD_NO;
