@@ -1,6 +1,7 @@
 """history, diff and undo as their users meet them: on the command line, in /v1 and over MCP."""
 
 import errno
+import pty
 import re
 import subprocess
 
@@ -86,11 +87,17 @@ def test_a_step_that_is_not_there_is_not_taken_for_the_last(node, command):
     assert text_of(node) == "1\n" and not (node.volume / "nobody").exists()
 
 
-def test_exec_says_when_its_job_can_not_be_undone(node):
+def test_exec_tells_only_a_terminal_that_its_job_can_not_be_undone(node):
     node.run("context", "create", "demo", "--quota", "3M")
     assert node.exec("head -c 2M /dev/urandom >a").stderr == ""
-    overwritten = node.exec("head -c 2M /dev/urandom | dd of=a conv=notrunc status=none")
-    assert "can't be undone: " in overwritten.stderr
+    overwrite = "head -c 2M /dev/urandom | dd of=a conv=notrunc status=none"
+    assert node.exec(overwrite).stderr == ""
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as terminal:
+        with open(theirs, "wb"):
+            assert node.popen("exec", "demo", "-c", overwrite, stderr=theirs).wait(PATIENCE_SECONDS) == 0
+        assert b"can't be undone: " in terminal.readline()
+    assert node.receipt(overwrite)["history"]["undoable"] is False
     listed = node.run("history", "demo")
     assert "  no  " in listed.stdout and "can't be undone: " in listed.stderr
 

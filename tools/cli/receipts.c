@@ -86,7 +86,9 @@ void receipt_note_reason(const json_t *receipt)
 	bool is_background = json_is_true(json_object_get(receipt, "background"));
 
 	published_note(receipt);
-	history_note(receipt);
+	/* A program that captures standard error takes it for the command's, and has the receipt. */
+	if (isatty(STDERR_FILENO))
+		history_note(receipt);
 	if (string_at(receipt, "hint")[0])
 		print_notice("%s%s", string_at(receipt, "hint"),
 			     is_background ? "" : " (workfs exec --background)");
