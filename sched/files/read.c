@@ -8,6 +8,7 @@
 
 #define LIST_DEFAULT 1000
 #define LIST_MAX 10000
+#define OPEN_TRIES_MAX 32
 
 int file_stat(struct file_op *op)
 {
@@ -108,16 +109,33 @@ static int range_send(struct file_op *op, int fd, const char *path, int64_t offs
 	return 0;
 }
 
+/* The kernel tries again only once if the file is replaced between its lookup and its opening. */
+static int path_open_to_read(struct file_op *op, struct place *place)
+{
+	for (int tries = 1;; tries++) {
+		int r = place_find(op, op->request.path, PLACE_FOLLOW, place);
+		bool was_found = r >= 0;
+
+		if (was_found) {
+			etag_settle(&place->st);
+			r = place_open_to_read(op, place);
+		}
+		/* Some volumes call a file missing that has just been replaced. */
+		if (tries == OPEN_TRIES_MAX || (r != -EAGAIN && (r != -ENOENT || !was_found)))
+			return r;
+		fd_close(&place->dir_fd);
+		op->fault = (struct fault){ 0 };
+		if (file_step(op) < 0)
+			return op->fault.code;
+	}
+}
+
 int file_read(struct file_op *op)
 {
 	AUTO(place_close) struct place place = PLACE_NONE;
 	int64_t offset = op->request.offset, length = op->request.length, size;
-	AUTO(close) int fd = -1;
+	AUTO(close) int fd = path_open_to_read(op, &place);
 
-	if (place_find(op, op->request.path, PLACE_FOLLOW, &place) < 0)
-		return op->fault.code;
-	etag_settle(&place.st);
-	fd = place_open_to_read(op, &place);
 	if (fd < 0 || place_check_etag(op, &place) < 0)
 		return op->fault.code;
 	size = place.st.st_size;

@@ -186,6 +186,23 @@ def test_an_edit_loses_nothing_that_a_mounts_user_on_another_node_writes(node):
         other.stop()
 
 
+REPLACER = """import os, pathlib, select
+print(flush=True)
+while not select.select([0], [], [], 0)[0]:
+    pathlib.Path("new").write_text("text")
+    os.rename("new", "log")"""
+
+
+def test_a_file_that_is_replaced_again_and_again_can_be_read(node):
+    write(node, "data/log", "text")
+    client = node.spawn(["/usr/bin/python3", "-c", REPLACER], cwd=node.volume / "demo/data",
+                        stdin=subprocess.PIPE)
+    client.stdout.readline()
+    for _ in range(20):
+        assert node.run("file", "read", "demo", "data/log").stdout == "text"
+    release(client)
+
+
 def test_a_mounts_user_cannot_write_to_a_file_that_another_node_has_replaced(node, other):
     write(node, "data/log", "old\n")
     path = other.mount() / "data/log"
