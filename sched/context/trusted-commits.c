@@ -25,13 +25,14 @@ static bool loose_ref_read(int dir_fd, const char *path, char tip[TIP_SIZE])
 }
 
 /* A text that changes whenever the base's branch moves: its value, or else the identity of packed-refs. */
-static void base_tip_read(const struct context_state *state, const char *git_dir, char tip[TIP_SIZE])
+static void base_tip_read(const struct context *context, const json_t *entry, char tip[TIP_SIZE])
 {
-	int volume_fd = state->node->volume->fd;
+	const char *git_dir = json_string_value(json_object_get(entry, "git_dir"));
+	int volume_fd = context->volume->fd;
 	char path[PATH_MAX];
 	struct stat packed = { 0 };
 
-	snprintf(path, sizeof(path), "%s/" BRANCH_FORMAT, git_dir, state->id);
+	snprintf(path, sizeof(path), "%s/" BRANCH_FORMAT, git_dir, context->id);
 	if (loose_ref_read(volume_fd, path, tip))
 		return;
 	storage_refresh_path(volume_fd, path);
@@ -43,12 +44,12 @@ static void base_tip_read(const struct context_state *state, const char *git_dir
 		 packed.st_ctim.tv_nsec);
 }
 
-static bool private_tip_is(const struct context_state *state, const char *name, const char *tip)
+static bool private_tip_is(const struct context *context, const char *name, const char *tip)
 {
 	char path[PATH_MAX], own[TIP_SIZE];
 
-	snprintf(path, sizeof(path), PRIVATE_DIR "/%s/" BRANCH_FORMAT, name, state->id);
-	return loose_ref_read(state->context->state_fd, path, own) && strcmp(own, tip) == 0;
+	snprintf(path, sizeof(path), PRIVATE_DIR "/%s/" BRANCH_FORMAT, name, context->id);
+	return loose_ref_read(context->state_fd, path, own) && strcmp(own, tip) == 0;
 }
 
 /*
@@ -86,10 +87,10 @@ static void take_in_one(struct context_state *state, const char *name, const jso
 	char tip[TIP_SIZE], trusted[ATTEMPT_SIZE], attempt[ATTEMPT_SIZE], private_dir[PATH_MAX];
 	struct fault fault;
 
-	base_tip_read(state, git_dir, tip);
+	base_tip_read(state->context, entry, tip);
 	if (strcmp(known, tip) == 0)
 		return;
-	if (private_tip_is(state, name, tip)) {
+	if (private_tip_is(state->context, name, tip)) {
 		remember(state, name, tip);
 		return;
 	}
@@ -127,7 +128,12 @@ void trusted_commits_take_in_unleased(const struct node *node, const struct cont
 
 	if (node->config->is_exclusive || manifest_read(context, &manifest, &fault) < 0)
 		return;
-	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry)
-		if (publishing_take_in(node, context->id, name, &fault) < 0 && fault.code != -ENOENT)
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		char tip[TIP_SIZE];
+
+		base_tip_read(context, entry, tip);
+		if (!private_tip_is(context, name, tip) &&
+		    publishing_take_in(node, context->id, name, &fault) < 0 && fault.code != -ENOENT)
 			log_fault(&fault);
+	}
 }

@@ -95,6 +95,18 @@ def test_a_copy_has_what_a_trusted_user_has_just_committed(node, base, tree, way
     assert job(node, "git rev-parse @; git status -s", context="copy") == theirs
 
 
+def test_a_fork_does_not_ask_git_to_take_in_nothing(node, base, tree):
+    job(node, "save mine 1")
+    trace = node.root / "trace"
+    tracer = node.spawn(["strace", "-f", "-s", "300", "-e", "trace=%network,write", "-o", trace,
+                         "-p", str(node.pid())])
+    assert b"attached" in tracer.stderr.readline()
+    node.run("context", "fork", "demo", "copy")
+    tracer.terminate()
+    tracer.wait()
+    assert "worktree.fork" in trace.read_text() and "worktree.take_in" not in trace.read_text()
+
+
 @pytest.mark.parametrize("way", ["worktree", "sync", "merge", "fast-forward"])
 def test_a_job_that_drops_someone_elses_commit_leaves_it_a_ref(node, base, tree, way):
     start = job(node, "git rev-parse @")
