@@ -1,5 +1,7 @@
+#include "base/path.h"
+#include "fs/history/prune.h"
 #include "tests/unit/history-properties.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/volume-fixture.h"
 
 static const struct {
 	const char *text;
@@ -67,6 +69,53 @@ START_TEST(any_records_make_a_model_and_damage_ends_them)
 }
 END_TEST
 
+static const struct {
+	int64_t born_after_us;
+	bool is_same_file;
+	const char *reason;
+} births[] = {
+	{ -1000000, true, "it is older than the record" },
+	{ 3000000, true, "the record's clock may be that far behind" },
+	{ 3000001, false, "someone has made the name again, and got the same number" },
+};
+
+/* A view server has died after recording the removal of a file, and a file of that number is there. */
+START_TEST(a_removal_is_void_if_its_file_is_still_there)
+{
+	struct volume *volume = fixture_volume();
+	struct context *context = fixture_context(volume, "demo");
+	struct step_name name = { .begin_us = 1, .id = "0123456789ab" }, *closed;
+	struct record_head head = { .type = RECORD_REMOVE, .mode = S_IFREG };
+	struct journal journal = { 0 };
+	struct record record;
+	struct statx file;
+	size_t count;
+
+	fixture_shell("touch demo/file");
+	ck_assert_int_eq(statx(AT_FDCWD, "demo/file", 0, STATX_INO | STATX_BTIME, &file), 0);
+	head.ino = file.stx_ino;
+	head.time_us =
+		file.stx_btime.tv_sec * 1000000 + file.stx_btime.tv_nsec / 1000 - births[_i].born_after_us;
+	close(history_store_open_lock(context));
+	journal.fd = open_beneath(context->state_fd, STEP_PATH(&name), O_WRONLY | O_CREAT, 0600);
+	ck_assert_int_eq(journal_add(&journal, &head, "demo/file", NULL, NULL), 0);
+	ck_assert_int_eq(journal_write(&journal), 0);
+
+	history_measure(context, &(struct history_totals){ 0 });
+	ck_assert_int_eq(history_store_list(context, &closed, &count), 0);
+	ck_assert(count == 1 && (closed->flags & STEP_IS_INTERRUPTED));
+	AUTO(fclose) FILE *stream = step_open(context, closed);
+	bool is_void = births[_i].is_same_file || !(file.stx_mask & STATX_BTIME);
+
+	ck_assert_msg(journal_next(stream, &record) == !is_void, "%s", births[_i].reason);
+	free(closed);
+	close(journal.fd);
+	buffer_clear(&journal.unwritten);
+	context_close(context);
+	volume_close(volume);
+}
+END_TEST
+
 /* One entry, named "file", and then the checksum. */
 START_TEST(an_index_may_differ_only_in_what_git_caches)
 {
@@ -123,6 +172,7 @@ void unit_register(TCase *tests)
 	tcase_add_loop_test(tests, only_a_journals_name_is_taken, 0, COUNT_OF(names));
 	tcase_add_loop_test(tests, a_path_that_could_lead_elsewhere_ends_a_journal, 0, COUNT_OF(bad_paths));
 	tcase_add_test(tests, any_records_make_a_model_and_damage_ends_them);
+	tcase_add_loop_test(tests, a_removal_is_void_if_its_file_is_still_there, 0, COUNT_OF(births));
 	tcase_add_loop_test(tests, an_index_may_differ_only_in_what_git_caches, 2, 5);
 	tcase_add_loop_test(tests, amending_changes_the_change_time_and_number_of_a_sound_index, 2, 5);
 }
