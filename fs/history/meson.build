@@ -14,6 +14,7 @@ history = declare_dependency(
     'undo-apply.c',
     'undo-choose.c',
     'undo-file.c',
+    'undo-index.c',
     'undo-survey.c',
     'undo.c',
     'unsure.c',

@@ -125,17 +125,20 @@ static void slot_expect(const struct turn *turn, struct model_slot *slot, struct
 static void slot_set(const struct turn *turn, struct model_slot *slot, struct model_file *file)
 {
 	if (turn->step->is_selected) {
-		if (!slot->is_selected)
+		if (!slot->is_selected) {
 			slot->file[TIME_BEFORE] = slot->file[TIME_LAST];
-		else if (slot->changed_by &&
-			 model_original(slot->file[TIME_AFTER]) != model_original(slot->file[TIME_LAST]))
-			slot->gap_by = slot->changed_by;
-		slot->has_gap |= slot->gap_by != NULL;
+		} else if (slot->changed_by &&
+			   model_original(slot->file[TIME_AFTER]) != model_original(slot->file[TIME_LAST])) {
+			slot->gap_by = slot->edited_by;
+			slot->has_gap = true;
+		}
 		slot->is_selected = true;
 		slot->is_unsure = !history_step_is_whole(turn->step);
 		slot->file[TIME_AFTER] = file;
 	}
 	slot->changed_by = turn->step->is_selected ? NULL : turn->step;
+	if (!slot->changed_by || !turn->model->refreshed)
+		slot->edited_by = slot->changed_by;
 	slot->file[TIME_LAST] = file;
 	slot->removed = NULL;
 }
@@ -413,14 +416,14 @@ static void apply_remove(const struct turn *turn, struct model_slot *slot, struc
 
 	if (turn->step->is_selected && !model_is_dir(file))
 		loss_note(turn, slot, file);
+	if (turn->head->flags & RECORD_IS_REFRESH)
+		turn->model->refreshed = model_original(file);
 	slot_set(turn, slot, NULL);
 	file_move(turn, file, NULL);
 	if (turn->head->flags & RECORD_IS_KEPT) {
 		file->kept_by = turn->head->links == 1 ? turn->step : NULL;
 		file->kept_bytes = turn->head->size;
 	}
-	if (turn->head->flags & RECORD_IS_REFRESH)
-		turn->model->refreshed = model_original(file);
 	if (!model_is_dir(file))
 		return;
 	slot->removed = history_step_is_whole(turn->step) ? NULL : file;

@@ -87,9 +87,10 @@ struct model_slot {
 	const struct history_step *gap_by; /* NULL: a direct writer */
 	struct model_slot *sibling;
 	const struct history_step *changed_by; /* the last to touch it, unless that is selected */
+	const struct history_step *edited_by;  /* the same, but never for refreshing git's index */
 	bool is_known, is_selected, has_gap;
-	bool is_unsure;  /* the last selected step to touch it was cut short, perhaps before the change */
-	bool is_planned; /* for the model's user */
+	bool is_unsure; /* the last selected step to touch it was cut short, perhaps before the change */
+	bool is_planned, is_spared; /* for the model's user */
 	char name[];
 };
 

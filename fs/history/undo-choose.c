@@ -99,7 +99,7 @@ int plan_choose(struct plan *plan)
 	if (!changed || !undone)
 		return fault_set(plan->fault, -ENOMEM, "plan the undo");
 	LIST_EACH (slot, &plan->model.slots, struct model_slot, link)
-		if (slot_is_changed_later(slot))
+		if (slot->is_spared || slot_is_changed_later(slot))
 			folders_note(plan, slot, changed);
 	LIST_EACH (slot, &plan->model.slots, struct model_slot, link) {
 		/* Someone else has put it into a folder that a step made. */
@@ -107,7 +107,8 @@ int plan_choose(struct plan *plan)
 			slot->file[TIME_BEFORE] = NULL;
 			slot->has_gap |= !slot->dir->is_unfinished;
 		}
-		slot->is_planned = model_slot_differs(slot) && !slot_has_needed_object(plan, slot, changed);
+		slot->is_planned = model_slot_differs(slot) && !slot->is_spared &&
+				   !slot_has_needed_object(plan, slot, changed);
 		if (slot->is_planned && model_is_dir(slot->file[TIME_BEFORE]))
 			slot->file[TIME_BEFORE]->target = slot;
 		else if (slot->is_planned && slot->file[TIME_BEFORE] && !model_slot_is_refreshed(slot))

@@ -22,7 +22,7 @@ struct plan {
 	struct model model;
 	struct content_reader reader;
 	const struct history_step *first;
-	bool force, rolls_back, has_changed;
+	bool force, rolls_back, has_changed, spares_index;
 	bool has_writers; /* some file is open for writing */
 	json_t *conflicts, *skipped;
 	size_t conflict_count, plain_conflict_count; /* those come first that are in no git directory */
@@ -39,6 +39,9 @@ struct plan {
 #define PLAN_EACH(each, plan)                                                                                \
 	LIST_EACH (each, &(plan)->model.slots, struct model_slot, link)                                      \
 		if ((each)->is_planned)
+
+/* Before a forced undo is planned: marks each index that must stay, because its branch has moved on. */
+void plan_spare_indexes(struct plan *plan);
 
 /* In this order. The second compares the slots with the view, and lists the conflicts. */
 int plan_choose(struct plan *plan);

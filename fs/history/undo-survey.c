@@ -24,7 +24,7 @@ static const struct history_step *slot_culprit(const struct model_slot *slot)
 		return slot->file[TIME_BEFORE]->changed_by;
 	for (int depth = 0; slot && depth < PATH_MAX; depth++, slot = slot->dir->slot[TIME_AFTER])
 		if (slot->changed_by && slot->file[TIME_LAST] != slot->file[TIME_AFTER])
-			return slot->changed_by;
+			return slot->edited_by;
 	return NULL;
 }
 

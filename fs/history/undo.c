@@ -12,6 +12,7 @@
 #define CLOSE_PAUSE_US 20000
 
 #define NETWORK_NOTE "Only the context's files were put back. What a job did over the network stays done."
+#define INDEX_NOTE " Git's index stays as it is, because its branch has moved since."
 #define TIMES_NOTE " Files have their old times again: touch them if a later step built something from them."
 
 const char *plan_path(struct plan *plan, const struct model_slot *slot, int time)
@@ -200,7 +201,8 @@ static json_t *note_make(const struct plan *plan)
 				 step->name.id, step->is_running ? "is still running" : "ran beside it",
 				 step->is_running ? " once it has ended" : "");
 	}
-	return json_sprintf(NETWORK_NOTE "%s%s", beside, later_steps_stay(plan) ? TIMES_NOTE : "");
+	return json_sprintf(NETWORK_NOTE "%s%s%s", plan->spares_index ? INDEX_NOTE : "", beside,
+			    later_steps_stay(plan) ? TIMES_NOTE : "");
 }
 
 static int plan_run(struct plan *plan, const struct history_step *first, bool since)
@@ -210,7 +212,11 @@ static int plan_run(struct plan *plan, const struct history_step *first, bool si
 
 	plan->first = first;
 	if (request->begin(request->data, first->name.id, since) < 0 ||
-	    model_load(&plan->model, plan->fault) < 0 || plan_choose(plan) < 0 || plan_survey(plan) < 0)
+	    model_load(&plan->model, plan->fault) < 0)
+		return plan->fault->code;
+	if (plan->force && !plan->rolls_back)
+		plan_spare_indexes(plan);
+	if (plan_choose(plan) < 0 || plan_survey(plan) < 0)
 		return plan->fault->code;
 	if (plan->conflict_count > 0 && !plan->force)
 		return conflicts_explain(plan, first);

@@ -1,5 +1,6 @@
 """Taking steps back: what comes back, what stands in the way, and what an undo that fails leaves."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -325,6 +326,44 @@ def test_a_refreshed_index_is_no_step_and_no_conflict(node, tree):
     os.utime(tree / "new", ns=(0, mtime + 10**10))
     assert undo(node)["undid"] == [step]
     assert node.exec("cd repos/app; git status -s").stdout == ""
+
+
+def refresh_index(node, day):
+    node.exec(f"touch -d 2001-01-{day} repos/app/README")
+    assert node.receipt("cd repos/app; git status -s")["history"] is None
+
+
+def test_a_conflict_names_who_changed_the_index_and_not_who_refreshed_it(node, tree):
+    def culprits():
+        receipt = json.loads(node.run("undo", "demo", first, "--json", status=1).stdout)
+        return [each["step"] for each in receipt["history"]["conflicts"] if each["path"].endswith("/index")]
+
+    first, second = (step_of(node, f"cd repos/app; echo {name} >{name}; git add {name}") for name in "ab")
+    refresh_index(node, 10)
+    assert culprits() == [second]
+    undo(node, second)
+    refresh_index(node, 11)
+    undo(node, first)
+    first = step_of(node, "cd repos/app; echo c >c; git add c")
+    gitkit.commit(node, tree, {"theirs": "1\n"})
+    refresh_index(node, 12)
+    assert culprits() == [None]
+
+
+@pytest.mark.parametrize("script, later, status", [
+    ("git add a", ":", "AD a\n"),
+    ("git add a", "git commit -qm later", "AD a\n"),
+    ("git add a; git commit -qm a", ":", "?? theirs\n"),
+], ids=["staged", "since", "committed"])
+def test_a_forced_undo_past_your_commit_leaves_an_index_that_fits_head(node, tree, script, later, status):
+    start = gitkit.job(node, "git rev-parse @")
+    step = step_of(node, f"cd repos/app; echo a >a; {script}")
+    theirs = gitkit.commit(node, tree, {"theirs": "1\n"})
+    gitkit.job(node, later)
+    note = undo(node, step, "--force", "--since")["note"]
+    assert ("index stays" in note) == ("commit" not in script)
+    found = node.exec("cd repos/app; git fsck --no-dangling --cache && git rev-parse @ && git status -s")
+    assert found.stdout == f"{start if 'commit' in script else theirs}\n{status}"
 
 
 def test_objects_that_a_later_step_relies_on_stay(node, tree):
