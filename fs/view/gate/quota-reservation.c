@@ -109,6 +109,7 @@ static int fill_slot(struct reservation *reservation, enum slot_state state, str
 	if (state == SLOT_CHANGING && slot->state != SLOT_CHANGING) {
 		head->activity++;
 		reservation->period++;
+		reservation->changing_since_us = clock_steady_us();
 	}
 	if (reservation->round != head->round || slot->state == SLOT_FREE)
 		reservation->orphans = open_files_find_orphans(&reservation->files);

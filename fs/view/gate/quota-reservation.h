@@ -32,7 +32,7 @@ struct reservation {
 	enum slot_state state;
 	bool is_alone, is_only_writer;
 	struct amount orphans;
-	int64_t visited_us;
+	int64_t visited_us, changing_since_us;
 	uint64_t round;  /* the last one answered */
 	uint64_t period; /* rises each time the view starts changing files */
 

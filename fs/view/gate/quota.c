@@ -376,7 +376,7 @@ void quota_begin_job(struct quota *quota, bool is_alone, bool is_suspect)
 	GUARD(&quota->reservation.lock);
 
 	quota->recount.is_exclusive = is_alone;
-	quota->recount.is_unchecked |= !is_alone;
+	quota->recount.is_unchecked |= !is_alone && (is_suspect || !recount_is_recent(&quota->recount));
 	quota->recount.is_suspect |= is_suspect && !is_alone;
 }
 
@@ -387,11 +387,11 @@ void quota_doubt(struct quota *quota)
 	quota->reservation.is_unsure = quota->reservation.was_changed = true;
 }
 
-void quota_end_job(struct quota *quota)
+void quota_end_job(struct quota *quota, bool is_file_call)
 {
 	GUARD(&quota->reservation.lock);
 
-	recount_settle(&quota->recount);
+	recount_settle(&quota->recount, !is_file_call);
 }
 
 static void *finish_run(void *data)
@@ -402,7 +402,7 @@ static void *finish_run(void *data)
 	/* Never resumed, so that nothing is changed after the last report. */
 	reservation_pause(&quota->reservation);
 	quota->recount.is_suspect = false;
-	recount_settle(&quota->recount);
+	recount_settle(&quota->recount, true);
 	return NULL;
 }
 

@@ -31,8 +31,8 @@ void quota_begin_job(struct quota *quota, bool is_alone, bool is_suspect);
 /* Something that counts was removed without passing the gate. */
 void quota_doubt(struct quota *quota);
 
-/* Gives the slice back, and brings the quota store up to date. */
-void quota_end_job(struct quota *quota);
+/* Gives the slice back, and brings the quota store up to date. A file call doesn't wait for .context.json. */
+void quota_end_job(struct quota *quota, bool is_file_call);
 
 /* Reports what has not been reported, before the process ends. Gives up on a volume that hangs. */
 void quota_finish(struct quota *quota);

@@ -1,6 +1,7 @@
 #include "fs/view/gate/recount.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/guard.h"
@@ -22,6 +23,8 @@
 #define INTERVAL_MIN_US 500000
 /* There, getting the other views to pause costs more than walking a small context. */
 #define NETWORK_INTERVAL_MIN_US 10000000
+/* Watches miss only a write through a hard link that lies outside the context. */
+#define WATCHED_INTERVAL_US 5000000
 #define ANSWER_WAIT_US 3000000
 
 static const struct amount nothing;
@@ -50,6 +53,11 @@ static int64_t due_us(const struct recount *recount)
 	if (!recount->walked_us)
 		return 0;
 	return recount->walked_us + (interval_us > min_us ? interval_us : min_us);
+}
+
+bool recount_is_recent(const struct recount *recount)
+{
+	return recount->walked_us && clock_steady_us() - recount->walked_us < WATCHED_INTERVAL_US;
 }
 
 /* Pays for a walk, if that leaves at least reserve_us. */
@@ -278,7 +286,7 @@ static void notice(struct recount *recount)
 	pthread_mutex_lock(&reservation->lock);
 }
 
-void recount_settle(struct recount *recount)
+void recount_settle(struct recount *recount, bool tells_now)
 {
 	struct reservation *reservation = recount->reservation;
 	/* The last count, if there was one, says nothing of what a direct writer has added since. */
@@ -295,8 +303,10 @@ void recount_settle(struct recount *recount)
 	reservation_resume(reservation);
 	if (recount->is_unchecked || reservation->head.is_stale)
 		want(recount);
-	if (reservation->owes_notice)
+	if (reservation->owes_notice && tells_now)
 		notice(recount);
+	else if (reservation->owes_notice && !recount->notice_due_us)
+		pthread_cond_broadcast(&reservation->woken);
 }
 
 static void walk_in_background(struct recount *recount)
@@ -312,6 +322,21 @@ static void walk_in_background(struct recount *recount)
 	} else {
 		walk(recount, unbounded);
 	}
+}
+
+/* Once for each burst of changes, so that a count that can't be exact is not repeated for ever. */
+static int64_t walk_due_us(const struct recount *recount, bool is_news)
+{
+	const struct reservation *reservation = recount->reservation;
+
+	if (recount->walks)
+		return INT64_MAX;
+	if (recount->is_wanted || (is_news && reservation->head.is_stale))
+		return due_us(recount);
+	/* A burst that goes on may miss a direct writer. Its start has looked for those. */
+	if (is_news && reservation->state == SLOT_CHANGING && !recount->is_exclusive)
+		return MAX(due_us(recount), reservation->changing_since_us + INTERVAL_MIN_US);
+	return INT64_MAX;
 }
 
 /* Not at once: most jobs and file calls end before that, and often with the figure that they began with. */
@@ -330,12 +355,7 @@ static void *background_run(void *data)
 	GUARD(&reservation->lock);
 
 	for (;;) {
-		/* Once for each burst of changes, so that a count that can't be exact is not repeated for
-		 * ever. */
-		bool is_news = reservation->head.activity != walked_activity;
-		bool may_miss = reservation->state == SLOT_CHANGING && !recount->is_exclusive;
-		bool walks = recount->is_wanted || (is_news && (reservation->head.is_stale || may_miss));
-		int64_t walk_us = walks && !recount->walks ? due_us(recount) : INT64_MAX;
+		int64_t walk_us = walk_due_us(recount, reservation->head.activity != walked_activity);
 		int64_t notice_us = notice_due_us(recount);
 		int64_t now_us = clock_steady_us();
 

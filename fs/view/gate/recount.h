@@ -34,6 +34,9 @@ void recount_catch_up(struct recount *recount);
 /* Before refusing: takes back other views' slices, and counts if that could help. True if need then fits. */
 bool recount_make_room(struct recount *recount, struct amount need);
 
-/* Gives the slice back, and brings the quota store and .context.json up to date. It walks only a small tree.
- */
-void recount_settle(struct recount *recount);
+/* Whether the last walk can stand, if watches show that nobody else has changed anything since. */
+bool recount_is_recent(const struct recount *recount);
+
+/* Gives the slice back, and brings the quota store up to date, and .context.json now or in a moment. It walks
+ * only a small tree. */
+void recount_settle(struct recount *recount, bool tells_now);

@@ -96,7 +96,7 @@ static void job_close(struct job *job, json_t *reply, struct fault *fault)
 	handles_flush(view->handles, actor);
 	if (actor->kind != ACTOR_READER || actors_count() == 1) {
 		silly_rename_sweep(view);
-		quota_end_job(view->quota);
+		quota_end_job(view->quota, actor->kind != ACTOR_JOB);
 	}
 	json_object_set_new(reply, "history", step_end(actor) ?: json_null());
 	if (gate_end_log(view, actor, reply, fault) == 0 && actor->write_error < 0)
