@@ -189,6 +189,17 @@ def test_jobs_notice_direct_writers(launch):
     assert view.job("echo > f")[0] == "" and ledger(view) == (1, 2)
 
 
+def test_growth_that_no_watch_reports_is_found_by_a_later_job(launch, node):
+    view = limit(launch(for_jobs=True), MIB)
+    outside = node.volume / "outside"
+    outside.touch()
+    os.link(outside, view.raw / "linked")
+    view.job("touch first")
+    view.job("touch second")
+    outside.write_bytes(bytes(MIB))
+    wait_until(lambda: "quota exceeded" in view.job("echo > f")[0], "the growth to be counted")
+
+
 def test_git_state_and_writable_routes_count_once(launch, node):
     for name, size in ((".workfs/contexts/demo/git/r", 1), ("extra", 10), ("fixed", 100)):
         (node.volume / name).mkdir(parents=True)
