@@ -350,6 +350,17 @@ def test_a_conflict_names_who_changed_the_index_and_not_who_refreshed_it(node, t
     assert culprits() == [None]
 
 
+@pytest.mark.parametrize("later", ["git commit -qm later; git pack-refs --all",
+                                   "git checkout -q --detach; git commit -qm later",
+                                   "git reset -q; git switch -q other"], ids=["packed", "detached", "switched"])
+def test_a_forced_undo_stages_nothing_under_a_head_that_has_moved(node, tree, later):
+    gitkit.job(node, "git switch -qc other; echo o >o; git add o; git commit -qm o; git switch -q -")
+    step = step_of(node, "cd repos/app; echo a >a; git add a")
+    gitkit.job(node, later)
+    assert "index stays" in undo(node, step, "--force")["note"]
+    assert gitkit.job(node, "git diff --cached --name-only") == ""
+
+
 @pytest.mark.parametrize("script, later, status", [
     ("git add a", ":", "AD a\n"),
     ("git add a", "git commit -qm later", "AD a\n"),
