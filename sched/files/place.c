@@ -113,20 +113,22 @@ int path_fail_mode(struct file_op *op, const char *step, const char *path, const
 		   mode_t needed)
 {
 	mode_t lacking = needed & ~mode;
-	const char *state = "can't be entered", *purpose = "be entered, run chmod u+x";
+	const char *state = "can't be entered", *purpose = "be entered";
 
 	if (lacking & S_IWUSR) {
 		state = "is read-only";
-		purpose = "change, run chmod u+w";
+		purpose = "change";
 	} else if (lacking & S_IRUSR) {
 		state = "is not readable";
-		purpose = "be read, run chmod u+r";
+		purpose = "be read";
 	}
 	if (!(needed & S_IWUSR) && path_denial(op, path, DENY_READ))
 		return path_fail(op, -EACCES, step, path, DENY_READ);
 	fault_say(&op->fault, -EACCES, "%s \"%.600s\": %s %s, with mode %03o", step, path, what, state,
 		  mode & ACCESSPERMS);
-	return fault_remedy(&op->fault, "if it is meant to %s first", purpose);
+	return fault_remedy(&op->fault, "if it is meant to %s, run chmod u+%s%s%s first", purpose,
+			    lacking & S_IRUSR ? "r" : "", lacking & S_IWUSR ? "w" : "",
+			    lacking & S_IXUSR ? "x" : "");
 }
 
 int place_fail_read_only(struct file_op *op, const struct place *place, const char *step, const char *what,

@@ -6,6 +6,7 @@
 #include "base/landlock.h"
 #include "sched/config/isolation.h"
 #include "sched/init/mount-steps.h"
+#include "sched/init/var-tmp.h"
 
 #define OR_DO_WITHOUT ", or take it out of sandbox.require in workfs.json"
 
@@ -26,7 +27,7 @@ static int apply_landlock(const char *volume_path, struct fault *fault)
 		{ "/dev/shm", LANDLOCK_CHANGE, false },
 		{ "/tmp", LANDLOCK_CHANGE, false },
 		{ "/run", LANDLOCK_CHANGE, true },
-		{ "/var/tmp", LANDLOCK_CHANGE, true },
+		{ JOB_VAR_TMP, LANDLOCK_CHANGE, true },
 		{ volume_path, LANDLOCK_CHANGE, false },
 	};
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };

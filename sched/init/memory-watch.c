@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "sched/init/mount-steps.h"
+#include "sched/init/var-tmp.h"
 
 #define FILL_BYTES_PER_US 4096 /* about as fast as a few cores can touch new pages */
 #define PAUSE_MIN_US 20000
@@ -150,7 +151,7 @@ static void tally_process(struct tally *tally, long pid)
 
 static int64_t job_memory_bytes(int proc_fd, bool is_exact)
 {
-	static const char *const folders[] = { "/dev/shm", "/run", "/var/tmp" };
+	static const char *const folders[] = { "/dev/shm", "/run", JOB_VAR_TMP };
 	AUTO(closedir) DIR *proc = dir_adopt(openat(proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 	struct tally tally = { .proc_fd = proc_fd, .is_exact = is_exact };
 	struct shm_info segments;

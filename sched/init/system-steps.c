@@ -200,7 +200,7 @@ void system_steps_add_writable(struct mount_steps *steps)
 	add_unseal(steps, "/run", "mode=755,size=64m,nr_inodes=16k");
 	mount_steps_add(steps, (struct mount_step){
 				       .kind = STEP_FOLDER, .target = "/run/lock", .is_optional = true });
-	add_unseal(steps, "/var/tmp", "mode=1777,size=256m,nr_inodes=16k");
+	add_unseal(steps, JOB_VAR_TMP, "mode=1777,size=256m,nr_inodes=16k");
 	cgroup_view_plan(steps, STEP_CGROUP);
 }
 

@@ -35,7 +35,7 @@ int pem_extract_certificates(const char *text, struct buffer *out)
 
 		if (end)
 			r = buffer_append(out, start, end - start) ?: buffer_append(out, "\n", 1);
-		at = strchrnul(end ?: at, '\n');
+		at = end ?: strchrnul(at, '\n');
 	}
 	return r;
 }

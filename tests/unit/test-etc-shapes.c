@@ -93,6 +93,8 @@ static const struct {
 	{ "Java continues no comment", "java/net.properties", "# a\\\nhandlers=b", "handlers=b\n" },
 	{ "a certificate that is commented out", "ssl/cert.pem", "#" CERTIFICATE, "" },
 	{ "one after a byte order mark", "ssl/cert.pem", "\xef\xbb\xbf" CERTIFICATE, CERTIFICATE "\n" },
+	{ "two with no line end between them", "ssl/cert.pem", CERTIFICATE CERTIFICATE,
+	  CERTIFICATE "\n" CERTIFICATE "\n" },
 	{ "one that is torn, before a key", "ssl/cert.pem",
 	  "-----BEGIN CERTIFICATE-----\nMIIB\n-----BEGIN PRIVATE KEY-----\nSECRET\n" CERTIFICATE,
 	  CERTIFICATE "\n" },
