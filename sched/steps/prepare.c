@@ -31,8 +31,11 @@ static int prepare_work(struct job *job, struct fault *fault)
 	if (job->receipt->state != JOB_SUBMITTED)
 		return 0;
 	principal_name(&job->undo.caller.principal, job->undo.caller.uid);
-	if (job->undo.is_wanted)
+	/* So that an undo finds a person's commit in its way, and doesn't take their HEAD off it. */
+	if (job->undo.is_wanted) {
+		trusted_commits_take_in(state);
 		return 0;
+	}
 	job->undo.finds_unfinished = state_has_unfinished(state->context->state_fd, job->node->config->binds);
 	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
 	    job_check_quota(job, fault) < 0)

@@ -350,6 +350,13 @@ def test_a_conflict_names_who_changed_the_index_and_not_who_refreshed_it(node, t
     assert culprits() == [None]
 
 
+def test_an_undo_straight_after_your_commit_finds_it_in_the_way(node, tree):
+    step_of(node, "cd repos/app; echo a >a; git add a; git commit -qm a")
+    theirs = gitkit.commit(node, tree, {"theirs": "1\n"})
+    assert "refs/heads/workfs/demo" in node.run("undo", "demo", status=1).stderr
+    assert gitkit.job(node, "git rev-parse @") == theirs and (tree / "a").exists()
+
+
 @pytest.mark.parametrize("later", ["git commit -qm later; git pack-refs --all",
                                    "git checkout -q --detach; git commit -qm later",
                                    "git reset -q; git switch -q other"], ids=["packed", "detached", "switched"])
