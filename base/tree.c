@@ -50,11 +50,12 @@ static int walk_excuse(struct tree_walk *walk, int r)
 	return 0;
 }
 
+/* Beneath the top only a folder's identity matters, for which network storage need not be asked. */
 static int walk_examine(const struct tree_walk *walk, int fd, struct statx *ret)
 {
-	return fd < 0 ? fd
-		      : errno_result(
-				statx(fd, "", AT_EMPTY_PATH | walk->statx_flags, STATX_BASIC_STATS, ret));
+	int flags = AT_EMPTY_PATH | (walk->fd < 0 ? walk->statx_flags : AT_STATX_DONT_SYNC);
+
+	return fd < 0 ? fd : errno_result(statx(fd, "", flags, STATX_BASIC_STATS, ret));
 }
 
 static void walk_move(struct tree_walk *walk, int *fd, const struct statx *status)
@@ -65,13 +66,40 @@ static void walk_move(struct tree_walk *walk, int *fd, const struct statx *statu
 	walk->ino = status->stx_ino;
 }
 
+/* Visits the folder's next entries. Returns 1 if it may have more. */
+static int walk_batch(struct tree_walk *walk, DIR *dir)
+{
+	char *names[TREE_BATCH_MAX];
+	bool is_dir[TREE_BATCH_MAX];
+	struct dirent *entry;
+	size_t count = 0;
+	int r = 0, more = 1;
+
+	while (more > 0 && count < TREE_BATCH_MAX && (more = dir_next(dir, &entry)) > 0) {
+		is_dir[count] = entry->d_type == DT_DIR;
+		names[count] = strdup(entry->d_name);
+		if (names[count])
+			count++;
+		else
+			more = -ENOMEM;
+	}
+	if (walk->preview)
+		walk->preview(walk, names, count);
+	for (size_t i = 0; i < count; i++) {
+		if (r == 0 && (r = walk->visit(walk, names[i], is_dir[i])) > 0)
+			r = walk_push(walk, names[i]);
+		r = walk_excuse(walk, r);
+		free(names[i]);
+	}
+	return r ?: walk_excuse(walk, more);
+}
+
 /* Returns 1 if it has entered the folder, and read it. */
 static int walk_down(struct tree_walk *walk, int dir_fd, const char *path)
 {
 	AUTO(close) int fd = open_beneath(dir_fd, path, O_PATH | O_DIRECTORY, 0);
 	AUTO(closedir) DIR *dir = NULL;
 	struct statx status = { 0 };
-	struct dirent *entry;
 	int r = walk_examine(walk, fd, &status) ?: (walk->enter ? walk->enter(walk, &status) : 1);
 
 	*stpncpy(walk->name, path, NAME_MAX) = 0;
@@ -81,14 +109,9 @@ static int walk_down(struct tree_walk *walk, int dir_fd, const char *path)
 	if (r <= 0)
 		return r == -ENOENT ? 0 : walk_excuse(walk, r);
 	walk_move(walk, &fd, &status);
-	while ((r = dir_next(dir, &entry)) > 0) {
-		r = walk->visit(walk, entry->d_name, entry->d_type == DT_DIR);
-		if (r > 0)
-			r = walk_push(walk, entry->d_name);
-		if (walk_excuse(walk, r) < 0)
-			return r;
-	}
-	return walk_excuse(walk, r) ?: 1;
+	while ((r = walk_batch(walk, dir)) > 0)
+		continue;
+	return r ?: 1;
 }
 
 static int walk_up(struct tree_walk *walk, const struct tree_folder *top)

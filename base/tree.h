@@ -6,6 +6,8 @@
 #include "base/dir.h"
 #include "base/fault.h"
 
+#define TREE_BATCH_MAX 32
+
 /* Each folder is read once, and its folders afterwards. Its owner fills in the methods, and zeroes the rest.
  */
 struct tree_walk {
@@ -19,7 +21,9 @@ struct tree_walk {
 	/* May be NULL. It hears of each error in opening, reading or visiting, which then doesn't end the
 	 * walk. Only -ECANCELED still does. */
 	void (*skip)(struct tree_walk *walk, int code);
-	int statx_flags; /* for examining folders */
+	/* May be NULL. These entries of fd, up to TREE_BATCH_MAX, are visited next and in this order. */
+	void (*preview)(struct tree_walk *walk, char *const *names, size_t count);
+	int statx_flags; /* for examining the top folder */
 
 	int fd; /* the folder that the walk is in; negative before it has entered the top one */
 	char name[NAME_MAX + 1]; /* the folder that it last tried to enter or leave, for messages */

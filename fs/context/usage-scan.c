@@ -8,12 +8,20 @@
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "base/table.h"
+#include "base/thread.h"
 #include "base/tree.h"
 #include "fs/volume/state.h"
 #include "fs/volume/storage.h"
 
 /* How often to start again when a folder is moved from under the walk. */
 #define ATTEMPTS 3
+
+struct probe {
+	const struct tree_walk *walk;
+	const char *name;
+	struct statx status;
+	int result;
+};
 
 struct scan {
 	struct tree_walk walk;
@@ -25,7 +33,29 @@ struct scan {
 	struct table seen; /* a file map, of the top folders and the files that have several names */
 	usage_scan_visitor *visitor; /* or NULL */
 	void *data;
+	struct probe probes[TREE_BATCH_MAX], *next_probe; /* NULL on a local disk */
 };
+
+static void *probe_run(void *data)
+{
+	struct probe *probe = data;
+	const struct tree_walk *walk = probe->walk;
+
+	probe->result = errno_result(
+		statx(walk->fd, probe->name, walk->statx_flags, STATX_BASIC_STATS, &probe->status));
+	return NULL;
+}
+
+/* Network storage takes a request for each name, and a job's first change may be waiting for the count. */
+static void scan_preview(struct tree_walk *walk, char *const *names, size_t count)
+{
+	struct scan *scan = CONTAINER_OF(walk, struct scan, walk);
+
+	for (size_t i = 0; i < count; i++)
+		scan->probes[i] = (struct probe){ .walk = walk, .name = names[i] };
+	thread_each(probe_run, scan->probes, sizeof(*scan->probes), count);
+	scan->next_probe = scan->probes;
+}
 
 static void scan_skip(struct tree_walk *walk, int code)
 {
@@ -57,20 +87,24 @@ static int scan_enter(struct tree_walk *walk, const struct statx *folder)
 static int scan_visit(struct tree_walk *walk, const char *name, bool is_dir)
 {
 	struct scan *scan = CONTAINER_OF(walk, struct scan, walk);
-	struct statx status;
+	struct probe probe =
+		scan->next_probe ? *scan->next_probe++ : (struct probe){ .walk = walk, .name = name };
+	const struct statx *status = &probe.status;
 
 	if (scan->is_at_top && scan->left_out && strcmp(name, scan->left_out) == 0)
 		return 0;
 	if ((scan->bound.inodes && scan->sum.inodes >= scan->bound.inodes) ||
 	    (scan->bound.gives_up && *scan->bound.gives_up))
 		return -ECANCELED;
-	if (statx(walk->fd, name, walk->statx_flags, STATX_BASIC_STATS, &status) < 0)
-		return errno_result(-1);
-	is_dir = S_ISDIR(status.stx_mode);
+	if (!scan->next_probe)
+		probe_run(&probe);
+	if (probe.result < 0)
+		return probe.result;
+	is_dir = S_ISDIR(status->stx_mode);
 	if (scan->visitor)
-		scan_skip(walk, scan->visitor(scan->data, walk->fd, name, &status));
-	if (is_dir || status.stx_nlink <= 1 || is_first_sight(scan, &status))
-		scan->sum = amount_add(scan->sum, amount_of(status.stx_mode, status.stx_size));
+		scan_skip(walk, scan->visitor(scan->data, walk->fd, name, status));
+	if (is_dir || status->stx_nlink <= 1 || is_first_sight(scan, status))
+		scan->sum = amount_add(scan->sum, amount_of(status->stx_mode, status->stx_size));
 	else
 		scan->sum = amount_add(scan->sum, AMOUNT_OF_LINK);
 	return is_dir;
@@ -119,6 +153,7 @@ static int scan_run(const struct context *context, const json_t *extras, struct 
 	int r, attempt = 0;
 
 	start.walk = (struct tree_walk){ scan_enter, scan_visit, .skip = scan_skip, .statx_flags = flags };
+	start.walk.preview = context->volume->is_local ? NULL : scan_preview;
 	do
 		r = scan_once(start, context, extras, ret);
 	while (r == -ESTALE && ++attempt < ATTEMPTS);

@@ -1,8 +1,6 @@
 #include "fs/volume/storage.h"
 
-#include <assert.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -10,6 +8,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "base/table.h"
+#include "base/thread.h"
 
 #define LOCK_PAUSE_MIN_US 1000
 #define LOCK_PAUSE_MAX_US 32000
@@ -38,19 +37,8 @@ static void *refresh_run(void *dir_fd)
 
 void storage_refresh_all(const struct volume *volume, const int *dir_fds, size_t count)
 {
-	pthread_t threads[STORAGE_REFRESH_MAX];
-	size_t started = 0;
-
-	assert(count <= STORAGE_REFRESH_MAX);
-	for (size_t i = 0; i < count && !volume->is_local; i++) {
-		if (i + 1 < count &&
-		    pthread_create(&threads[started], NULL, refresh_run, (void *)&dir_fds[i]) == 0)
-			started++;
-		else
-			ask_server(dir_fds[i]);
-	}
-	while (started > 0)
-		pthread_join(threads[--started], NULL);
+	if (!volume->is_local)
+		thread_each(refresh_run, (void *)dir_fds, sizeof(*dir_fds), count);
 }
 
 void storage_refresh_path(int dir_fd, const char *path)

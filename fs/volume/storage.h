@@ -13,8 +13,7 @@
 /* Makes the next lookups in a folder see other nodes' changes: NFS trusts its cache for up to a minute. */
 void storage_refresh(const struct volume *volume, int dir_fd);
 
-/* The same for up to STORAGE_REFRESH_MAX folders, in the time of one. */
-#define STORAGE_REFRESH_MAX 4
+/* The same for up to THREAD_EACH_MAX folders, in the time of one. */
 void storage_refresh_all(const struct volume *volume, const int *dir_fds, size_t count);
 
 /* The same on any volume, for a folder and each one on a path beneath it, as far as that exists. */

@@ -1,5 +1,6 @@
 """Fetching ahead on network storage, judged by the requests that reach the volume."""
 
+import json
 import os
 import subprocess
 import time
@@ -114,6 +115,19 @@ def test_what_the_last_job_used_is_checked_in_parallel_at_the_start(slow_node):
     wait_until(lambda: len(set(asked(node, "getattr", "*/used"))) == 8, "lookups ahead of the job")
     node.slow.heal()
     assert client.communicate(b"\n")[0] == b"newer" + b"old" * 7
+
+
+@pytest.mark.threads
+def test_the_quotas_scan_asks_about_a_folders_names_in_parallel(slow_node):
+    slow_node.configure(read_ahead=False)
+    fill(slow_node, [f"rest{i}" for i in range(40)])
+    slow_node.slow.remount()
+    slow_node.slow.hang("getattr", "*/folder/rest*")
+    client = slow_node.start("echo a >a; sync a")
+    wait_until(lambda: len(set(asked(slow_node, "getattr"))) >= 8, "requests side by side")
+    slow_node.slow.heal()
+    assert client.wait() == 0
+    assert json.loads((slow_node.slow.disk / "demo/.context.json").read_text())["disk_usage_bytes"] == 122
 
 
 def test_a_job_that_repeats_the_last_has_nothing_else_fetched(slow_node):
