@@ -118,6 +118,17 @@ def test_what_the_last_job_used_is_checked_in_parallel_at_the_start(slow_node):
 
 
 @pytest.mark.threads
+@pytest.mark.parametrize("use", ["stat --cached=never", "rm"])
+def test_names_that_the_kernel_still_has_are_fetched_anew(slow_node, use):
+    fill(slow_node)
+    with Shell(slow_node) as shell:
+        shell("stat first* rest*; ln -s held lock")
+        before = fetched(slow_node)
+        shell(f"{use} {' '.join(FIRST + NAMES[:5])}")
+        wait_until(lambda: fetched(slow_node) - before >= len(NAMES[5:]), "the other names")
+
+
+@pytest.mark.threads
 def test_the_quotas_scan_asks_about_a_folders_names_in_parallel(slow_node):
     slow_node.configure(read_ahead=False)
     fill(slow_node, [f"rest{i}" for i in range(40)])

@@ -255,6 +255,37 @@ bool ahead_stat(struct view *view, const struct inode *inode, struct backing *re
 	return entry;
 }
 
+/* It counts once in each table, and not at all after a lookup or a change. */
+static void file_note_use(struct view *view, const struct inode *inode, const struct inode_name *name)
+{
+	GUARD(&ahead.pool.lock);
+	AUTO(ahead_table_put) struct ahead_table *table = ahead_table_hold();
+	struct ahead_dir *dir = table ? ahead_dir_find(table, &name->dir->identity, true) : NULL;
+	struct ahead_entry *entry = dir ? ahead_entry_find(table, dir, name->text, true) : NULL;
+	struct backing file = { .identity = inode->identity };
+
+	if (!entry || entry->was_given || entry->is_spoiled)
+		return;
+	entry_await(entry, AHEAD_STAT);
+	entry->was_given = true;
+	if (entry->state == AHEAD_KNOWN)
+		meter_note(METER_FETCHED_USED);
+	dir_note_use(view, name->dir, table, dir, name->text, &file);
+}
+
+bool ahead_use_stat(struct view *view, const struct inode *inode, struct backing *ret)
+{
+	struct inode_name name;
+
+	if (is_on(view, inode) && !S_ISDIR(inode->identity.type) && !inode->place.route &&
+	    inodes_name(view->inodes, inode, 0, &name)) {
+		if (is_on(view, name.dir) && ahead_name_is_plain(name.text))
+			file_note_use(view, inode, &name);
+		inodes_put(view->inodes, name.dir);
+	}
+	return ahead_stat(view, inode, ret);
+}
+
 /* Looking up recalled folders begins no walk. Going on to list those that the last job did not list does. */
 static void parent_note_walk(struct view *view, struct inode *inode, struct ahead_table *table)
 {

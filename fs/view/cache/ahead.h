@@ -50,6 +50,10 @@ int ahead_resolve(struct view *view, struct inode *dir, const char *name, const 
 /* False if nothing was fetched for the inode. */
 bool ahead_stat(struct view *view, const struct inode *inode, struct backing *ret);
 
+/* The same, and counts as a use of its name. The kernel keeps names for longer than what was fetched lasts.
+ */
+bool ahead_use_stat(struct view *view, const struct inode *inode, struct backing *ret);
+
 /* As view.h's list_ahead. */
 int ahead_list(struct view *view, struct inode *dir, dir_add_fn *add, void *data);
 

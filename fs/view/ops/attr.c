@@ -96,7 +96,7 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 
 	if (inode->place.is_virtual)
 		r = backing_virtual(view, &inode->place, &backing);
-	else if (removals_stat(inode, &backing) || ahead_stat(view, inode, &backing))
+	else if (removals_stat(inode, &backing) || ahead_use_stat(view, inode, &backing))
 		r = 0;
 	else
 		r = info ? attr_reach(view, inode, info, &pin, &backing)

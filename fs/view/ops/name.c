@@ -217,8 +217,8 @@ static void victim_unlink(struct view *view, struct inode *dir, const char *name
 static int name_put_off(struct view *view, struct change *change, struct pin *pin, struct victim *victim)
 {
 	struct inode *inode = inodes_find(view->inodes, change->dir, change->name);
-	bool is_known = inode &&
-			(removals_stat(inode, &victim->backing) || ahead_stat(view, inode, &victim->backing));
+	bool is_known = inode && (removals_stat(inode, &victim->backing) ||
+				  ahead_use_stat(view, inode, &victim->backing));
 	int r;
 
 	if (inode)

@@ -18,8 +18,9 @@
 
 /* Fewer are likely to be locks, or files that are about to be made again. */
 #define RUN_MIN 4
-/* The volume removes one name of a folder at a time, and a few threads keep it at that. */
-#define REMOVING_MAX 3
+/* The volume removes one name of a folder at a time. On NFS three requests come first, and a journal's flush.
+ */
+#define REMOVING_MAX 6
 
 /* One that has lost names since the last flush. */
 struct folder {
@@ -52,6 +53,7 @@ static struct {
 	struct table by_name, by_identity;
 	struct list all, folders, ready;
 	atomic_size_t count, pending;
+	atomic_bool has_grown; /* since the last tick */
 	unsigned pinned, flushes;
 } removals = { .pool = IO_POOL_INIT(removals_work),
 	       .progressed = PTHREAD_COND_INITIALIZER,
@@ -236,6 +238,13 @@ void removals_flush(void)
 	removals.count = 0;
 }
 
+/* In the middle of a run, a flush would drop what was fetched for the rest of it. */
+void removals_tick(void)
+{
+	if (!atomic_exchange(&removals.has_grown, false) && removals.pending == 0)
+		removals_flush();
+}
+
 void removals_interrupt(void)
 {
 	struct actor *actor = actor_current();
@@ -361,6 +370,7 @@ static void removal_enter(struct removal *removal, struct folder **fresh, struct
 	removal->change.lost_dir_fd = folder->pin->fd;
 	list_append(&removals.all, &removal->link);
 	table_add(&removals.by_name, &removal->item, removal_hash(folder, removal->name));
+	removals.has_grown = true;
 	removals.count++;
 	removals.pending++;
 	meter_add(METER_BACKLOG_CHANGES, 1);

@@ -28,4 +28,7 @@ bool removals_stat(const struct inode *dir, struct backing *ret);
 void removals_flush(void);
 void removals_interrupt(void);
 
+/* Now and then: once a run has ended, its names are no longer hidden. */
+void removals_tick(void);
+
 bool removals_are_pending(void);

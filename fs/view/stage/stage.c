@@ -118,8 +118,7 @@ void stage_tick(struct view *view, struct actor *actor)
 {
 	for (const struct stage_tree *tree; (tree = idle_tree_find(actor));)
 		settle_trees(view, tree, NULL);
-	if (!removals_are_pending())
-		removals_flush();
+	removals_tick();
 	renumber_if_too_many(view);
 }
 
