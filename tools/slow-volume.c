@@ -7,6 +7,7 @@
  * READ_US (600), and one that changes something WRITE_US (2700). Requests overlap freely, except that
  * the kernel makes changes to one folder take turns. Open and close each cost a request, data is sent
  * at close or fsync, and names and attributes are cached for 30 s. Bandwidth is not limited.
+ * As with Linux's client and server, an exclusive creation is two changes, and a link follows a read.
  * With WIDE_COOKIES set, half of the directory cookies have their top bit set, as EFS's can. With
  * IGNORE_CASE, names are stored and looked up in lower case.
  *
@@ -229,6 +230,7 @@ static int slow_rename(const char *from, const char *to, unsigned flags)
 static int slow_link(const char *from, const char *to)
 {
 	OBEY("link", from, to);
+	after(read_us, 0); /* ACCESS, for fs.protected_hardlinks */
 	return changed(linkat(source_fd, inside(from), source_fd, inside(to), 0), true);
 }
 
@@ -288,6 +290,8 @@ static int slow_open(const char *path, struct fuse_file_info *info)
 static int slow_create(const char *path, mode_t mode, struct fuse_file_info *info)
 {
 	OBEY("create", path, NULL);
+	after(info->flags & O_EXCL ? write_us : 0,
+	      0); /* SETATTR, since the server keeps a token in the times */
 	return file_attach(changed(openat(source_fd, inside(path), info->flags & ~O_DIRECT, mode), true),
 			   info);
 }
