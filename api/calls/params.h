@@ -23,10 +23,10 @@ struct params {
 	int64_t offset;                        /* may be negative; absent, it is 0 */
 	int64_t length, mode, context_lines;
 	bool follow, parents, all, regex, ignore_case, no_ignore, overwrite, recursive, no_folder, as_text;
-	char *step, *worktree;
-	json_t *paths; /* the operation checks their form */
-	int64_t max_bytes, port;
-	bool newest_first, since, stat, text_only;
+	char *step, *worktree, *author, *branch, *filter;
+	json_t *paths, *sparse; /* the operation checks their form */
+	int64_t max_bytes, port, depth;
+	bool carry, newest_first, since, stat, text_only;
 	char *cwd, *signal, *reader;
 	json_t *text; /* a string that may hold any byte */
 	int64_t rows, columns;

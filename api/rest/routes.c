@@ -85,7 +85,8 @@ static const struct http_route routes[] = {
 	ROUTE("POST", CONTEXT "/undo", JSON, rest_undo, .body = { "step", "since", "force" }),
 
 	ROUTE("GET", CONTEXT "/worktrees", NONE, rest_list_worktrees, .query = { PAGING }),
-	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add", .body = { "name", "from" }),
+	ROUTE("POST", CONTEXT "/worktrees", JSON, rest_call, "worktree.add",
+	      .body = { "name", "from", "branch", "sparse", "carry" }),
 	ROUTE("DELETE", CONTEXT "/worktrees/{name}", NONE, rest_call, "worktree.remove",
 	      .query = { "force" }),
 	ROUTE("POST", CONTEXT "/worktrees/{name}/sync", JSON, rest_call, .operation = "worktree.sync"),

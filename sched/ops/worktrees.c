@@ -33,14 +33,22 @@ struct edit {
 	int64_t deadline_us;
 };
 
+static json_t *text_member(const char *text)
+{
+	return text ? jsonx_bytes(text) : NULL;
+}
+
 static json_t *request_to_json(const struct node *node, const struct git_request *request)
 {
 	AUTO(json_decref) json_t *json = git_request_new(node, request->context, request->name);
+	json_t *members =
+		json_pack("{s:s, s:b, s:b, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "op", request->op, "force",
+			  request->force, "carry", request->carry, "source", text_member(request->source),
+			  "from", text_member(request->from), "branch", text_member(request->branch),
+			  "filter", text_member(request->filter), "sparse", json_deep_copy(request->sparse),
+			  "depth", request->depth < 0 ? NULL : json_integer(request->depth));
 
-	if (!json || json_object_set_new(json, "op", json_string(request->op)) < 0 ||
-	    json_object_set_new(json, "force", json_boolean(request->force)) < 0 ||
-	    (request->source && json_object_set_new(json, "source", jsonx_bytes(request->source)) < 0) ||
-	    (request->from && json_object_set_new(json, "from", jsonx_bytes(request->from)) < 0))
+	if (json_object_update_new(json, members) < 0)
 		return NULL;
 	return TAKE(json);
 }

@@ -6,8 +6,10 @@
 /* Those that an operation doesn't take are NULL. worktree/helper.h gives their meaning, and the results. */
 struct git_request {
 	const char *op;
-	const char *context, *name, *source, *from;
-	bool force;
+	const char *context, *name, *source, *from, *branch, *filter;
+	const json_t *sparse;
+	int64_t depth; /* or -1 */
+	bool force, carry;
 };
 
 /* For an operation that changes no context's routes, and so needs no lease. */

@@ -96,6 +96,8 @@ int doctor_run(struct client *client, struct fault *fault);
 
 /* git.c */
 int repo_add_run(struct client *client, struct fault *fault);
+void repo_print_added(const json_t *result);
+void worktree_print_added(const json_t *result);
 void repo_print_fetched(const json_t *result);
 void repos_print(const json_t *repos);
 void worktree_print_removed(const json_t *result);

@@ -24,11 +24,30 @@ int repo_add_run(struct client *client, struct fault *fault)
 									  : client_run_plain(client, fault);
 }
 
+void repo_print_added(const json_t *result)
+{
+	AUTO(json_decref) json_t *fields = json_deep_copy(result);
+
+	json_object_del(fields, "warnings");
+	json_object_del(fields, "left_out");
+	print_fields(fields);
+	print_notices(json_object_get(result, "warnings"));
+}
+
+void worktree_print_added(const json_t *result)
+{
+	print_sentence(string_at(result, "head")[0] ? "worktree {name} is at {path}, on branch {head}"
+						    : "worktree {name} is at {path}",
+		       result);
+	print_notices(json_object_get(result, "warnings"));
+}
+
 void repo_print_fetched(const json_t *result)
 {
 	print_sentence("repo {name} is at {commit}", result);
 	if (string_at(result, "warning")[0])
 		print_notice("%s", string_at(result, "warning"));
+	print_notices(json_object_get(result, "warnings"));
 }
 
 void repos_print(const json_t *repos)
