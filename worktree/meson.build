@@ -16,6 +16,7 @@ worktree_git = declare_dependency(
     'checkout/attributes.c',
     'checkout/checkout.c',
     'checkout/index-file.c',
+    'checkout/private-config.c',
     'checkout/private-copy.c',
     'checkout/private-refs.c',
     'checkout/split.c',

@@ -1,7 +1,8 @@
-/* Building the private copy of the common directory, and reading its config. */
+/* Building the private copy of the common directory. */
 #pragma once
 
 #include "worktree/checkout/checkout.h"
+#include "worktree/checkout/private-config.h"
 #include "worktree/common/worktree.h"
 
 /* For a new worktree, after its seed (publish.h) and its checkout: writes its HEAD and both sides' indexes.
@@ -10,13 +11,7 @@ int private_finish(struct worktree *worktree, struct checkout *checkout, struct 
 
 /* Single steps, for a seed or a repair. What is in the place of a folder stays. */
 int private_make_folders(const struct worktree *worktree, struct fault *fault);
-int private_write_config(const struct worktree *worktree, const char *name, struct fault *fault);
 int private_write_index(const struct worktree *worktree, struct checkout *checkout, struct fault *fault);
 
 /* Undoes each chmod that keeps the owner out, as far as it can. */
 void private_grant_access(const struct worktree *worktree);
-
-/* Loads a config file by way of a copy, less what it includes. -ENOENT: there is none; -EBADMSG: it is
- * damaged. */
-int private_read_config(const struct worktree *worktree, const char *path, git_config **ret,
-			struct fault *fault);
