@@ -49,6 +49,7 @@ worktree_git = declare_dependency(
     'objects/verify.c',
     'objects/walk.c',
     'ops/add.c',
+    'ops/branches.c',
     'ops/list.c',
     'ops/remove.c',
     'ops/settle.c',

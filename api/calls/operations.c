@@ -9,6 +9,7 @@
 #include "build-info.h"
 #include "sched/cluster/cluster.h"
 #include "sched/ops/contexts.h"
+#include "sched/ops/history.h"
 #include "sched/ops/job-query.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/policy-check.h"
@@ -26,9 +27,17 @@ static int settings_read(const struct call *call, struct context_settings *ret, 
 {
 	const struct params *params = call->params;
 
-	*ret = (struct context_settings){ { params->quota_bytes, params->quota_inodes }, params->ttl_days };
-	if ((params->quota_bytes >= 0 || params->quota_inodes >= 0 || params->ttl_days >= 0) &&
-	    access_check_role(&call->caller->principal, ROLE_ADMIN, "setting a quota or TTL", fault) < 0)
+	*ret = (struct context_settings){ .limits = { params->quota_bytes, params->quota_inodes },
+					  .ttl_days = params->ttl_days,
+					  .sets_author = params->author };
+	if (params->author && params->author[0] &&
+	    author_parse(params->author, &(struct author){ 0 }, fault) < 0)
+		return fault->code;
+	snprintf(ret->author, sizeof(ret->author), "%s", params->author ?: "");
+	if ((params->quota_bytes >= 0 || params->quota_inodes >= 0 || params->ttl_days >= 0 ||
+	     params->author) &&
+	    access_check_role(&call->caller->principal, ROLE_ADMIN,
+			      params->author ? "setting an author" : "setting a quota or TTL", fault) < 0)
 		return fault->code;
 	return contexts_check_settings(call->scheduler, ret, fault);
 }
@@ -149,6 +158,12 @@ static int git_call(const struct call *call, struct fault *fault)
 	return worktrees_call(call->scheduler, &request, call->caller, fault);
 }
 
+static int worktree_list_call(const struct call *call, struct fault *fault)
+{
+	return history_ask_worktrees(call->scheduler, call->params->context, call->params->brief,
+				     call->caller, fault);
+}
+
 static json_t *policy_error(const struct scheduler *scheduler)
 {
 	struct fault fault;
@@ -245,12 +260,12 @@ static const struct operation operations[] = {
 	  ROLE_AGENT,
 	  context_change_call,
 	  true,
-	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?", "author?" } },
 	{ "context.set",
 	  ROLE_ADMIN,
 	  context_change_call,
 	  false,
-	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?" } },
+	  { "context", "quota_bytes?", "quota_inodes?", "ttl_days?", "author?" } },
 	{ "context.show", ROLE_VIEWER, context_show_call, 0, { "context" } },
 	{ "context.overview", ROLE_VIEWER, context_overview_call, 0, { "context" } },
 	{ "context.list", ROLE_VIEWER, context_list_call, 0, { "cursor?", "limit?" } },
@@ -333,7 +348,7 @@ static const struct operation operations[] = {
 	  git_call,
 	  GIT_ADD,
 	  { "context", "name", "from?", "branch?", "sparse?", "carry?" } },
-	{ "worktree.list", ROLE_VIEWER, git_call, GIT_PLAIN, { "context" } },
+	{ "worktree.list", ROLE_VIEWER, worktree_list_call, 0, { "context", "brief?" } },
 	{ "worktree.sync", ROLE_AGENT, git_call, GIT_SYNC, { "context", "name" } },
 	{ "worktree.remove", ROLE_ADMIN, git_call, GIT_REMOVE, { "context", "name", "force?" } },
 	{ "grant.add",

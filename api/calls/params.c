@@ -42,6 +42,7 @@ static const struct param all_params[] = {
 	{ "author", PARAM_BYTES, AT(author), 0 },
 	{ "background", PARAM_FLAG, AT(background), 0 },
 	{ "branch", PARAM_BYTES, AT(branch), 0 },
+	{ "brief", PARAM_FLAG, AT(brief), 0 },
 	{ "carry", PARAM_FLAG, AT(carry), 0 },
 	{ "columns", PARAM_COUNT, AT(columns), TERMINAL_SIZE_MAX },
 	{ "content", PARAM_DATA, AT(content), 0 },

@@ -26,7 +26,7 @@ struct params {
 	char *step, *worktree, *author, *branch, *filter;
 	json_t *paths, *sparse; /* the operation checks their form */
 	int64_t max_bytes, port, depth;
-	bool carry, newest_first, since, stat, text_only;
+	bool brief, carry, newest_first, since, stat, text_only;
 	char *cwd, *signal, *reader;
 	json_t *text; /* a string that may hold any byte */
 	int64_t rows, columns;

@@ -16,10 +16,10 @@ struct deferred {
 
 static bool operation_needs_policy(const char *name)
 {
-	static const char *const prefixes[] = { "job.run",         "job.approve",  "file.",
-						"policy.",         "mount.add",    "worktree.remove",
-						"history.diff",    "history.undo", "daemon.status",
-						"context.overview" };
+	static const char *const prefixes[] = { "job.run",       "job.approve",     "file.",
+						"policy.",       "mount.add",       "worktree.remove",
+						"worktree.list", "history.diff",    "history.undo",
+						"daemon.status", "context.overview" };
 
 	for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
 		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)

@@ -101,7 +101,7 @@ static void instructions_on_overview(struct mcp_request *request, const json_t *
 {
 	request->arguments = json_incref((json_t *)overview);
 	if (json_is_true(json_object_get(overview, "has_worktrees")))
-		request_call(request, "worktree.list", json_object(), instructions_send);
+		request_call(request, "worktree.list", json_pack("{s:b}", "brief", true), instructions_send);
 	else
 		instructions_send(request, NULL, fault);
 }

@@ -22,9 +22,10 @@ static void describe(struct exchange *exchange)
 static const struct http_route routes[] = {
 	ROUTE("GET", "/v1/contexts", NONE, rest_call, "context.list", .query = { PAGING },
 	      .hooks = &rest_context_page_hooks),
-	ROUTE("POST", "/v1/contexts", JSON, rest_create_context, .body = { "context_id", SETTINGS }),
+	ROUTE("POST", "/v1/contexts", JSON, rest_create_context,
+	      .body = { "context_id", SETTINGS, "author" }),
 	ROUTE("GET", CONTEXT, NONE, rest_call, .operation = "context.show"),
-	ROUTE("PATCH", CONTEXT, JSON, rest_call, "context.set", .body = { SETTINGS }),
+	ROUTE("PATCH", CONTEXT, JSON, rest_call, "context.set", .body = { SETTINGS, "author" }),
 	ROUTE("DELETE", CONTEXT, NONE, rest_call, .operation = "context.delete"),
 	ROUTE("POST", CONTEXT "/recover", JSON, rest_call, .operation = "context.recover"),
 	ROUTE("GET", CONTEXT "/archive", NONE, rest_export_context, .operation = "context.export"),

@@ -28,6 +28,10 @@ struct context_defaults {
 	int64_t quota_bytes, quota_inodes; /* 0: no limit */
 };
 
+struct author {
+	char name[256], email[256];
+};
+
 /* An open context. It holds the in-use lock, shared, so nobody can delete it. */
 struct context {
 	struct volume *volume; /* borrowed */
@@ -40,6 +44,8 @@ struct context {
 	/* The same for context_note_use, as long as the file has this storage_version. */
 	_Atomic int64_t next_note_us;
 	_Atomic uint64_t noted_version;
+	uint64_t author_version; /* author.h */
+	struct author author;
 };
 
 /* Why an id is refused, or NULL. */

@@ -1,7 +1,8 @@
 context = declare_dependency(
   dependencies: [volume],
   link_with: static_library('context',
-    'context.c',
+    'author.c',
+  'context.c',
     'delete.c',
     'describe.c',
     'expiry.c',

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "fs/context/author.h"
 #include "sched/config/credential.h"
 #include "sched/context/volume-task.h"
 #include "sched/jobs/grant.h"
@@ -83,7 +84,7 @@ static void job_grants_begin(struct job *job)
 	};
 }
 
-int job_grants_take(struct job *job, struct fault *fault)
+static int grants_take(struct job *job, struct fault *fault)
 {
 	const struct config *config = job->ruling.config;
 	AUTO(json_decref) json_t *standing = NULL, *stored = NULL, *grants = NULL;
@@ -107,6 +108,26 @@ int job_grants_take(struct job *job, struct fault *fault)
 			return fault->code;
 	}
 	return 0;
+}
+
+/* Variables, since they outrank the user.name that a base passes on. A grant's own outrank these. */
+static int author_take(struct job *job, struct fault *fault)
+{
+	const struct author *author = context_author(job->active->state.context);
+	json_t **env = &job->grants.access.env;
+
+	if (!author)
+		return 0;
+	*env = *env ?: json_object();
+	if (json_object_update_missing_new(*env, json_pack("{s:s, s:s}", "GIT_AUTHOR_NAME", author->name,
+							   "GIT_AUTHOR_EMAIL", author->email)) < 0)
+		return fault_set(fault, -ENOMEM, "set the author");
+	return 0;
+}
+
+int job_grants_take(struct job *job, struct fault *fault)
+{
+	return grants_take(job, fault) ?: author_take(job, fault);
 }
 
 static bool names_have(const json_t *names, const json_t *name)

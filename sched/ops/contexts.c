@@ -65,12 +65,22 @@ int contexts_list(struct scheduler *scheduler, const char *cursor, int64_t limit
 	return 0;
 }
 
+static json_t *settings_keys(const struct context_settings *settings)
+{
+	json_t *author =
+		settings->sets_author ? jsonx_string(settings->author[0] ? settings->author : NULL) : NULL;
+
+	return json_pack("{s:o*, s:o*}", "ttl_days",
+			 settings->ttl_days < 0 ? NULL : json_integer(settings->ttl_days), AUTHOR_KEY,
+			 author);
+}
+
 static int change_apply(struct context *context, const struct context_settings *settings, struct fault *fault)
 {
-	AUTO(json_decref) json_t *keys = json_pack("{s:I}", "ttl_days", (json_int_t)settings->ttl_days);
+	AUTO(json_decref) json_t *keys = settings_keys(settings);
 	struct usage usage;
 
-	if ((settings->ttl_days >= 0 && context_update(context, keys, fault) < 0) ||
+	if (((!keys || json_object_size(keys) > 0) && context_update(context, keys, fault) < 0) ||
 	    quota_store_set_limits(context, &settings->limits, false, fault) < 0 ||
 	    quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;

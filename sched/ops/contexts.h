@@ -1,6 +1,7 @@
 /* Operations on whole contexts. */
 #pragma once
 
+#include "fs/context/author.h"
 #include "fs/context/expiry.h"
 #include "fs/context/quota-store.h"
 #include "sched/ops/scheduler.h"
@@ -9,6 +10,8 @@
 struct context_settings {
 	struct limits limits;
 	int64_t ttl_days;
+	bool sets_author;
+	char author[AUTHOR_MAX + 1]; /* checked, or "" for none */
 };
 
 /* Refuses what this node could not enforce. */

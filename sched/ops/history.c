@@ -144,18 +144,16 @@ static void diff_done(struct volume_task *task)
 	git_task_answer(task);
 }
 
-int history_ask_diff(struct scheduler *scheduler, const struct diff_request *request, struct caller *caller,
+/* Takes json, which may be NULL for lack of memory. */
+static int diff_send(struct node *node, const char *context, json_t *json, struct caller *caller,
 		     struct fault *fault)
 {
-	struct node *node = &scheduler->node;
-	struct diff_task *diff;
+	AUTO(json_decref) json_t *request = json;
+	struct diff_task *diff = volume_task_new(sizeof(*diff), node, caller, context, fault);
 
-	if (diff_check(node, request, fault) < 0)
-		return fault->code;
-	diff = volume_task_new(sizeof(*diff), node, caller, request->context, fault);
 	if (!diff)
 		return fault->code;
-	if (git_task_init(&diff->git, diff_to_json(node, request), fault) < 0) {
+	if (git_task_init(&diff->git, TAKE(request), fault) < 0) {
 		volume_task_release(&diff->git.task);
 		return fault->code;
 	}
@@ -163,4 +161,24 @@ int history_ask_diff(struct scheduler *scheduler, const struct diff_request *req
 	diff->policy = policy_ref(node_policy(node));
 	volume_task_send(&diff->git.task, diff_work, diff_done);
 	return 0;
+}
+
+int history_ask_diff(struct scheduler *scheduler, const struct diff_request *request, struct caller *caller,
+		     struct fault *fault)
+{
+	struct node *node = &scheduler->node;
+
+	return diff_check(node, request, fault)
+		       ?: diff_send(node, request->context, diff_to_json(node, request), caller, fault);
+}
+
+int history_ask_worktrees(struct scheduler *scheduler, const char *context, bool is_brief,
+			  struct caller *caller, struct fault *fault)
+{
+	json_t *json = git_request_new(&scheduler->node, context, NULL);
+
+	if (json_object_update_new(json, json_pack("{s:s, s:b, s:b}", "op", "worktree.list", "brief",
+						   is_brief, "stat", true)) < 0)
+		json_decref(TAKE(json));
+	return diff_send(&scheduler->node, context, json, caller, fault);
 }

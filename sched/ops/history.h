@@ -25,3 +25,7 @@ struct diff_request {
 /* Answers as the git helper's history.diff does (worktree/helper.h). */
 int history_ask_diff(struct scheduler *scheduler, const struct diff_request *request, struct caller *caller,
 		     struct fault *fault);
+
+/* Likewise for worktree.list, which compares files as a diff does unless it is brief. */
+int history_ask_worktrees(struct scheduler *scheduler, const char *context, bool is_brief,
+			  struct caller *caller, struct fault *fault);

@@ -1,10 +1,13 @@
 /* The repo and worktree commands. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/jsonx.h"
 #include "tools/cli/commands.h"
 #include "tools/client/print.h"
 #include "tools/client/resolve.h"
+
+#define DIRTY_SHOWN_MAX 20
 
 /* As git does: what exists here is a path, and so is anything without a colon before its first slash. */
 int repo_add_run(struct client *client, struct fault *fault)
@@ -80,19 +83,64 @@ static json_t *unpublished_summary(const json_t *unpublished)
 			    refs == 1 ? "" : "s");
 }
 
+static json_t *dirty_summary(const json_t *dirty)
+{
+	json_int_t count = number_at(dirty, "count");
+
+	if (!dirty || json_object_get(dirty, "error"))
+		return dirty ? json_string("not known") : json_null();
+	return count == 0 ? json_string("nothing")
+			  : json_sprintf("%lld file%s", count, count == 1 ? "" : "s");
+}
+
+static void worktree_print_details(const json_t *worktree)
+{
+	const json_t *dirty = json_object_get(worktree, "dirty"), *item;
+	size_t i;
+
+	if (!dirty)
+		return;
+	print_sentence("\n{name}:", worktree);
+	json_array_foreach (json_object_get(worktree, "branches"), i, item) {
+		if (!string_at(item, "ref")[0])
+			print_sentence("  branch {name} is not in the repo", item);
+		else if (strcmp(string_at(item, "commit"), string_at(item, "ref_commit")) == 0)
+			print_sentence("  branch {name} is {ref} in the repo", item);
+		else
+			print_sentence("  branch {name} differs from {ref} in the repo", item);
+	}
+	json_array_foreach (json_object_get(dirty, "files"), i, item) {
+		if (i < DIRTY_SHOWN_MAX)
+			print_sentence("  {status} {path}", item);
+	}
+	if (number_at(dirty, "count") > DIRTY_SHOWN_MAX)
+		printf("  and %lld more\n", number_at(dirty, "count") - DIRTY_SHOWN_MAX);
+	if (json_object_get(dirty, "error"))
+		print_sentence("  {error}", dirty);
+}
+
 void worktrees_print(const json_t *worktrees)
 {
 	static const struct column columns[] = {
-		{ "WORKTREE", "name" },       { "BRANCH", "branch" }, { "CHECKED OUT", "head" },
-		{ "UNPUBLISHED", "summary" }, { "ERROR", "error" },   { 0 },
+		{ "WORKTREE", "name" },
+		{ "BRANCH", "branch" },
+		{ "CHECKED OUT", "head" },
+		{ "UNPUBLISHED", "summary" },
+		{ "DIRTY", "dirty_summary" },
+		{ "ERROR", "error" },
+		{ 0 },
 	};
 	AUTO(json_decref) json_t *rows = json_deep_copy(worktrees);
 	json_t *row;
 	size_t i;
 
-	json_array_foreach (rows, i, row)
+	json_array_foreach (rows, i, row) {
 		json_object_set_new(row, "summary", unpublished_summary(json_object_get(row, "unpublished")));
+		json_object_set_new(row, "dirty_summary", dirty_summary(json_object_get(row, "dirty")));
+	}
 	print_table(columns, rows);
+	json_array_foreach (rows, i, row)
+		worktree_print_details(row);
 }
 
 void context_print_deleted(const json_t *result)

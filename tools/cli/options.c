@@ -218,6 +218,8 @@ const struct option_spec option_specs[OPTION_COUNT] = {
 			    convert_item, NULL },
 	[OPTION_CARRY] = { "--carry", NULL, "bring the source folder's uncommitted files", "carry",
 			   convert_flag, NULL },
+	[OPTION_AUTHOR] = { "--author", "WHO", "of its commits: 'Name <email>'; '' for none", "author",
+			    convert_bytes, NULL },
 	[OPTION_FORCE] = { "--force", NULL, "go ahead although work would be lost", "force", convert_flag,
 			   NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, "only say what would be removed", "dry_run", convert_flag,

@@ -1,4 +1,5 @@
-/* worktree.diff: a worktree's files as they are now, against the commit at which its branch began. */
+/* worktree.diff: a worktree's files as they are now, against the commit at which its branch began.
+ * worktree.list compares them with HEAD. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/index-file.h"
+#include "worktree/checkout/private-refs.h"
 #include "worktree/checkout/split.h"
 #include "worktree/common/refs.h"
 #include "worktree/common/start.h"
@@ -16,6 +18,7 @@
 /* In the context's state, where no archive takes them. The lock covers the folder, for attributes.h. */
 #define SCRATCH ".diff"
 #define SCRATCH_LOCK "diff.lock"
+#define DIRTY_NAMED_MAX 1000
 
 static int content_copy(const void *data, size_t size, char **ret, size_t *ret_size, struct fault *fault)
 {
@@ -126,13 +129,28 @@ static int load_attributes(struct scan *scan, const struct worktree *worktree, s
 	return attributes_load(scan->attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault);
 }
 
-static int compare(struct diff *diff, struct worktree *worktree, json_t *result, struct fault *fault)
+static int head_find(const struct worktree *worktree, git_oid *ret, struct fault *fault)
+{
+	AUTO(private_state_clear) struct private_state job = { 0 };
+
+	if (private_read(worktree, &job, fault) < 0)
+		return fault->code;
+	*ret = ref_oid(job.commit);
+	if (!*job.commit || !git_odb_exists(worktree->base->odb, ret))
+		return fault_say(fault, -EAGAIN, "HEAD has no commit that is published");
+	return 0;
+}
+
+static int compare(struct diff *diff, struct worktree *worktree, bool is_against_head, json_t *result,
+		   struct fault *fault)
 {
 	AUTO(scan_clear) struct scan scan = { .diff = diff, .base = worktree->base, .files_fd = -1 };
 	git_oid start;
 	int r;
 
-	if (start_find(worktree, &start, fault) < 0 || load_indexes(&scan, worktree, &start, fault) < 0)
+	if ((is_against_head ? head_find(worktree, &start, fault) : start_find(worktree, &start, fault)) <
+		    0 ||
+	    load_indexes(&scan, worktree, &start, fault) < 0)
 		return fault->code;
 	/* A job that ends meanwhile needs the lock, to publish. */
 	auto_storage_unlock(&worktree->lock_fd);
@@ -149,22 +167,64 @@ static int compare(struct diff *diff, struct worktree *worktree, json_t *result,
 	return r;
 }
 
-int worktree_diff(const struct git_call *call, json_t **ret, struct fault *fault)
+static int compare_named(const struct git_call *call, const char *name, bool is_against_head, json_t **ret,
+			 struct fault *fault)
 {
 	AUTO(storage_unlock)
 	int lock_fd = storage_lock(call->volume, call->context->state_fd, SCRATCH_LOCK, LOCK_EX);
 	AUTO(json_decref)
-	json_t *result = json_pack("{s:s, s:s}", "context_id", call->context_id, "worktree", call->name);
+	json_t *result = json_pack("{s:s, s:s}", "context_id", call->context_id, "worktree", name);
 	AUTO(diff_clear) struct diff diff = { .context = call->context, .read = version_read };
 	AUTO(worktree_close) struct worktree *worktree = NULL;
 
 	if (lock_fd < 0)
 		return fault_set(fault, lock_fd, "lock \"%s/" SCRATCH_LOCK "\"", call->context->state_path);
 	if (diff_begin(&diff, call->request, fault) < 0 ||
-	    worktree_open(call->context, call->name, &worktree, fault) < 0)
+	    worktree_open(call->context, name, &worktree, fault) < 0)
 		return fault->code;
-	if (compare(&diff, worktree, result, fault) < 0)
-		return fault_wrap(fault, "compare worktree \"%s\"", call->name);
+	if (compare(&diff, worktree, is_against_head, result, fault) < 0)
+		return fault_wrap(fault, "compare worktree \"%s\"", name);
 	*ret = TAKE(result);
+	return 0;
+}
+
+int worktree_diff(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	return compare_named(call, call->name, false, ret, fault);
+}
+
+static json_t *dirty_files(const struct git_call *call, const char *name)
+{
+	AUTO(json_decref) json_t *diff = NULL, *files = json_array();
+	struct fault fault;
+	json_t *file;
+	size_t i;
+
+	if (compare_named(call, name, true, &diff, &fault) < 0)
+		return json_pack("{s:o}", "error", jsonx_string(FAULT_MESSAGE(&fault)));
+	json_array_foreach (json_object_get(diff, "files"), i, file) {
+		if (i < DIRTY_NAMED_MAX)
+			json_array_append_new(files, json_pack("{s:O, s:O*, s:O}", "path",
+							       json_object_get(file, "path"), "old_path",
+							       json_object_get(file, "old_path"), "status",
+							       json_object_get(file, "status")));
+	}
+	return json_pack("{s:O, s:O}", "count", json_object_get(json_object_get(diff, "totals"), "files"),
+			 "files", files);
+}
+
+int worktree_list_dirty(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	json_t *row;
+	size_t i;
+
+	if (worktree_list(call, ret, fault) < 0)
+		return fault->code;
+	json_array_foreach (*ret, i, row) {
+		if (json_object_get(row, "branches"))
+			json_object_set_new(
+				row, "dirty",
+				dirty_files(call, json_string_value(json_object_get(row, "name"))));
+	}
 	return 0;
 }

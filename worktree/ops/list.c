@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/jsonx.h"
+#include "worktree/ops/branches.h"
 #include "worktree/publish/publish.h"
 
 /* What it is and where, which can be said of any. */
@@ -27,28 +28,41 @@ int worktree_describe(struct worktree *worktree, json_t **ret, struct fault *fau
 	return 0;
 }
 
+struct listing {
+	json_t *rows;
+	bool is_brief;
+};
+
 /* One that can't be read has an "error", and does not hide the others. */
-static int list_one(struct worktree *worktree, void *list, struct fault *fault)
+static int list_one(struct worktree *worktree, void *data, struct fault *fault)
 {
+	const struct listing *listing = data;
+	AUTO(json_decref) json_t *branches = NULL;
 	json_t *row = NULL;
 
 	if (!worktree_is(worktree, "ready"))
 		return 0;
-	if (worktree_attach(worktree, fault) < 0 || worktree_describe(worktree, &row, fault) < 0) {
+	if (worktree_attach(worktree, fault) < 0 ||
+	    (!listing->is_brief && branches_describe(worktree, &branches, fault) < 0) ||
+	    worktree_describe(worktree, &row, fault) < 0) {
 		if (fault->code == -ENOTRECOVERABLE)
 			fault_remedy(fault, "restore it with: workfs worktree sync %s %s",
 				     worktree->context->id, worktree->name);
 		row = outline(worktree->context, worktree->name);
 		json_object_set_new(row, "error", jsonx_string(FAULT_MESSAGE(fault)));
+	} else if (branches) {
+		json_object_set(row, "branches", branches);
 	}
-	return json_array_append_new(list, row) < 0 ? fault_set(fault, -ENOMEM, "list the worktrees") : 0;
+	return json_array_append_new(listing->rows, row) < 0 ? fault_set(fault, -ENOMEM, "list the worktrees")
+							     : 0;
 }
 
 int worktree_list(const struct git_call *call, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *list = json_array();
+	struct listing listing = { list, json_is_true(json_object_get(call->request, "brief")) };
 
-	if (worktrees_each(call->context, list_one, list, fault) < 0)
+	if (worktrees_each(call->context, list_one, &listing, fault) < 0)
 		return fault->code;
 	*ret = TAKE(list);
 	return 0;

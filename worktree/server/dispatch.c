@@ -39,7 +39,7 @@ static const struct operation {
 	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.take_in", worktree_take_in, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },
-	{ "worktree.list", worktree_list, NEEDS_CONTEXT, REACH_BASES },
+	{ "worktree.list", worktree_list_dirty, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.keep", worktree_keep, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.hold", worktree_hold, NEEDS_CONTEXT, REACH_BASES },
