@@ -266,7 +266,8 @@ def test_a_step_behind_which_others_were_cleared_cannot_be_undone(node):
     node.exec("echo XXXXXXXXXXXXXXXX >f", "--parallel")
     node.run("history", "demo", "--clear")
     assert "left the history while it ran" in steps(node)[0]["reason"]
-    assert b"left the history while it ran" in job.communicate(b"\n")[1]
+    job.communicate(b"\n")
+    assert "left the history while it ran" in node.json("job", "list", "demo")[1]["history"]["reason"]
     assert "not kept whole" in node.run("undo", "demo", status=1).stderr
     step_of(node, "rm f")
     undo(node)

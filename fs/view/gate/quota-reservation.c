@@ -241,11 +241,11 @@ void reservation_resume(struct reservation *reservation)
 		pthread_cond_broadcast(&reservation->drained);
 }
 
-/* Growth is covered by the slice, so its report can wait until someone else uses the quota store. */
+/* The slice covers growth, and what is freed only leaves the usage too high. So a report can wait until
+ * someone else uses the quota store. */
 static bool report_can_wait(const struct reservation *reservation)
 {
 	return !reservation->context->volume->is_local && reservation->is_alone && !reservation->is_unsure &&
-	       amount_is_zero(reservation->freed) &&
 	       clock_steady_us() - reservation->visited_us < REPORT_NETWORK_US &&
 	       !usage_file_has_news(reservation->usage_file);
 }
