@@ -43,6 +43,10 @@ bool injector_covers(const struct injector *injector, bool is_tls, const char *h
 const char *injector_find_limited(const struct injector *injector, const struct inject_target *target,
 				  const char *method);
 
+/* The name of a credential that is for target, but whose git limits don't let it push this ref. Or NULL. */
+const char *injector_find_barred(const struct injector *injector, const struct inject_target *target,
+				 const char *ref);
+
 /* Reads the secrets afresh. *ret is NULL unless injector_covers: the request then passes as it is. */
 int injection_begin(const struct injector *injector, const struct inject_target *target,
 		    struct injection **ret, struct fault *fault);

@@ -3,6 +3,7 @@
 
 #include "sched/config/credential-secret.h"
 #include "sched/egress/inject-private.h"
+#include "sched/net/git-request.h"
 
 static const char *text_at(const json_t *item, const char *key)
 {
@@ -133,6 +134,25 @@ const char *injector_find_limited(const struct injector *injector, const struct 
 
 		if (inject_credential_matches(credential, target) &&
 		    !inject_credential_matches(credential, &other))
+			return credential->name;
+	}
+	return NULL;
+}
+
+const char *injector_find_barred(const struct injector *injector, const struct inject_target *target,
+				 const char *ref)
+{
+	const struct endpoint_request request = { target->is_tls, target->host, target->port, target->method,
+						  target->path };
+
+	for (size_t i = 0; i < injector->count; i++) {
+		const struct inject_credential *credential = &injector->credentials[i];
+		bool is_allowed = false;
+
+		for (size_t k = 0; k < credential->endpoint_count; k++)
+			is_allowed |= endpoint_matches(&credential->endpoints[k], &request) &&
+				      git_limit_allows_ref(&credential->endpoints[k], ref);
+		if (!is_allowed && inject_credential_matches(credential, target))
 			return credential->name;
 	}
 	return NULL;

@@ -7,6 +7,7 @@ egress = declare_dependency(
     'injector.c',
     'keystore.c',
     'redact.c',
+    'rules-load.c',
     'rules-plan.c',
     'rules.c',
     'tls.c',

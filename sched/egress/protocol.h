@@ -2,7 +2,7 @@
  * What the daemon and workfs-proxy say to each other, in frames (base/frame.h) on a stream socket.
  *
  * The daemon starts the program with no arguments, the two descriptors below, and a log as standard error.
- * On the control socket it sends one plan and nothing more. To end the proxy, it shuts down its own side for
+ * On the control socket it sends one plan. To end the proxy, it shuts down its own side for
  * writing and reads on: the proxy cuts every connection, sends their last events, and exits. The proxy also
  * ends if the daemon dies. If the daemon shuts down the other socket instead, the job has ended by itself,
  * and the proxy first takes up to PROXY_LINGER_MS to pass on what it has sent.
@@ -39,6 +39,9 @@ struct proxy_target {
  *     "limits"       {"connections": 256, "idle_seconds": 900}
  */
 #define PROXY_FRAME_PLAN 'P'
+
+/* Daemon to proxy: one byte, not a frame, just before it ends a proxy that a reload replaces. */
+#define PROXY_MARK_REPLACED 'R'
 
 /* Proxy to daemon: why it can't work, as jsonx_fault gives it. It then exits with status 1. */
 #define PROXY_FRAME_FAULT 'F'

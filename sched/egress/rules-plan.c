@@ -43,11 +43,17 @@ static bool append_url(json_t *plan, const char *key, const char *url, bool has_
 	return append(plan, key, text);
 }
 
-static bool append_remote(json_t *plan, const char *pattern)
+static bool append_remote(json_t *plan, const char *entry)
 {
-	if (!strcmp(pattern, "*"))
-		return append(plan, "remotes", "https://*:*/*") && append(plan, "remotes", "http://*:*/*");
-	return append_url(plan, "remotes", pattern, true);
+	const char *pattern = sources_remote_pattern(entry);
+	char secure[ENDPOINT_SIZE_MAX + 1], plain[ENDPOINT_SIZE_MAX + 1];
+	int limit_size = (int)(pattern - entry);
+
+	if (strcmp(pattern, "*") != 0)
+		return limit_size ? append(plan, "remotes", entry) : append_url(plan, "remotes", entry, true);
+	snprintf(secure, sizeof(secure), "%.*shttps://*:*/*", limit_size, entry);
+	snprintf(plain, sizeof(plain), "%.*shttp://*:*/*", limit_size, entry);
+	return append(plan, "remotes", secure) && append(plan, "remotes", plain);
 }
 
 static bool append_sources(json_t *plan, const struct sources *sources)

@@ -5,63 +5,12 @@
 #include <string.h>
 
 #include "base/glob.h"
+#include "sched/egress/rules-private.h"
+#include "sched/net/git-request.h"
 
 #define BLANKET_DENY "network(outbound:*)"
 #define ADD_DOMAIN "add \"%s\" to web_access.allowed_domains in sources.json"
 #define AUTHORITY_SIZE (HOST_SIZE + 16)
-
-/* In the order in which they are tried. */
-enum kind {
-	KIND_DENIED,
-	KIND_NOT_FETCHED,
-	KIND_BLOCKED,
-	KIND_DOMAIN,
-	KIND_FETCHED,
-	KIND_ENDPOINT,
-	KIND_REGISTRY,
-	KIND_REMOTE,
-	KIND_GRANTED,
-	KIND_COUNT,
-};
-
-static const struct {
-	const char *key, *before, *after;
-} kinds[KIND_COUNT] = {
-	[KIND_DENIED] = { "denied", "network(outbound:", ")" },
-	[KIND_NOT_FETCHED] = { "not_fetched", "WebFetch(domain:", ")" },
-	[KIND_BLOCKED] = { "blocked", "web_access.blocked_domains: ", "" },
-	[KIND_DOMAIN] = { "domains", "web_access.allowed_domains: ", "" },
-	[KIND_FETCHED] = { "fetched", "WebFetch(domain:", ")" },
-	[KIND_ENDPOINT] = { "endpoints", "web_access.allowed_endpoints: ", "" },
-	[KIND_REGISTRY] = { "registries", "package_managers.registries: ", "" },
-	[KIND_REMOTE] = { "remotes", "git.allowed_remotes: ", "" },
-	[KIND_GRANTED] = { "granted", "grant: ", "" },
-};
-
-struct rule {
-	enum kind kind;
-	char *text;
-	char *repositories; /* a remote's pattern for paths, without ".git" */
-	struct endpoint endpoint;
-};
-
-struct listener {
-	struct address address;
-	int port;
-};
-
-struct net_rules {
-	struct rule *items;
-	size_t count;
-	bool allows_public, is_web_disabled, is_declared_only;
-	struct listener *listeners;
-	size_t listener_count;
-	struct address *locals;
-	size_t local_count;
-};
-
-#define RULES_EACH(rule, rules)                                                                              \
-	for (const struct rule *(rule) = (rules)->items; (rule) < (rules)->items + (rules)->count; (rule)++)
 
 /* A host and port, and the rules that bear on them. */
 struct destination {
@@ -70,118 +19,9 @@ struct destination {
 	char authority[AUTHORITY_SIZE]; /* as allowed_domains would spell it */
 	const struct rule *open, *limited, *fetched;
 	const struct rule *named; /* one that has no wildcard */
+	bool has_git_limit;       /* one names the host, so there is no tunnel even if it is open */
 	bool is_public;           /* only allow_public opens it */
 };
-
-static bool cut_suffix(char *text, const char *suffix)
-{
-	size_t size = strlen(text), suffix_size = strlen(suffix);
-
-	if (size <= suffix_size || strcmp(text + size - suffix_size, suffix) != 0)
-		return false;
-	text[size - suffix_size] = 0;
-	return true;
-}
-
-/* As an endpoint, a remote is its origin. A path there would mean something else. */
-static int parse_remote(struct rule *rule, struct fault *fault)
-{
-	const char *scheme = strstr(rule->text, "://");
-	const char *path = strchrnul(scheme ? scheme + 3 : rule->text, '/');
-	AUTO(free) char *origin = strndup(rule->text, (size_t)(path - rule->text));
-	char decoded[ENDPOINT_TARGET_SIZE_MAX + 1];
-
-	if (!endpoint_decode_path(path, decoded))
-		decoded[0] = 0;
-	cut_suffix(decoded, ".git");
-	rule->repositories = strdup(decoded);
-	if (!origin || !rule->repositories)
-		return fault_set(fault, -ENOMEM, "keep a remote");
-	return endpoint_parse(origin, &rule->endpoint, fault);
-}
-
-static int rule_parse(struct rule *rule, const char *text, struct fault *fault)
-{
-	if (!text)
-		return fault_say(fault, -EINVAL, "\"%s\" must hold strings", kinds[rule->kind].key);
-	rule->text = strdup(text);
-	if (!rule->text)
-		return fault_set(fault, -ENOMEM, "keep a rule");
-	if (rule->kind == KIND_REMOTE)
-		return parse_remote(rule, fault);
-	if (rule->kind > KIND_FETCHED)
-		return endpoint_parse(text, &rule->endpoint, fault);
-	return endpoint_parse_domain(text, rule->kind > KIND_BLOCKED ? ENDPOINT_WEB_PORTS : ENDPOINT_ANY_PORT,
-				     &rule->endpoint, fault);
-}
-
-int net_rules_load(const json_t *plan, struct net_rules **ret, struct fault *fault)
-{
-	AUTO(net_rules_free) struct net_rules *rules = calloc(1, sizeof(*rules));
-	size_t count = 0;
-
-	for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
-		const json_t *list = json_object_get(plan, kinds[kind].key);
-
-		if (!json_is_object(plan) || (list && !json_is_array(list)))
-			return fault_say(fault, -EINVAL, "the network rules must be an object of arrays");
-		count += json_array_size(list);
-	}
-	if (!rules || !(rules->items = calloc(count + 1, sizeof(struct rule))))
-		return fault_set(fault, -ENOMEM, "load the network rules");
-	for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
-		const json_t *list = json_object_get(plan, kinds[kind].key);
-
-		for (size_t i = 0; i < json_array_size(list); i++) {
-			struct rule *rule = &rules->items[rules->count++];
-
-			rule->kind = kind;
-			if (rule_parse(rule, json_string_value(json_array_get(list, i)), fault) < 0)
-				return fault_wrap(fault, "load the network rules");
-		}
-	}
-	rules->allows_public = json_is_true(json_object_get(plan, "allow_public"));
-	rules->is_web_disabled = json_is_true(json_object_get(plan, "web_disabled"));
-	rules->is_declared_only = json_is_true(json_object_get(plan, "declared_only"));
-	*ret = TAKE(rules);
-	return 0;
-}
-
-void net_rules_free(struct net_rules *rules)
-{
-	if (!rules)
-		return;
-	for (size_t i = 0; i < rules->count; i++) {
-		free(rules->items[i].text);
-		free(rules->items[i].repositories);
-	}
-	free(rules->items);
-	free(rules->listeners);
-	free(rules->locals);
-	free(rules);
-}
-
-int net_rules_add_listener(struct net_rules *rules, const struct address *address, int port)
-{
-	struct listener *list = reallocarray(rules->listeners, rules->listener_count + 1, sizeof(*list));
-
-	if (!list)
-		return -ENOMEM;
-	list[rules->listener_count++] = (struct listener){ *address, port };
-	rules->listeners = list;
-	return 0;
-}
-
-int net_rules_add_local(struct net_rules *rules, const struct address *address)
-{
-	struct address *list = reallocarray(rules->locals, rules->local_count + 1, sizeof(*list));
-
-	if (!list)
-		return -ENOMEM;
-	list[rules->local_count++] = *address;
-	rules->locals = list;
-	return 0;
-}
 
 static void make_printable(char *text)
 {
@@ -192,8 +32,8 @@ static void make_printable(char *text)
 
 static void name_rule(struct net_verdict *verdict, const struct rule *rule)
 {
-	snprintf(verdict->rule, sizeof(verdict->rule), "%s%.320s%s", kinds[rule->kind].before, rule->text,
-		 kinds[rule->kind].after);
+	snprintf(verdict->rule, sizeof(verdict->rule), "%s%.320s%s", rule_kinds[rule->kind].before,
+		 rule->text, rule_kinds[rule->kind].after);
 	make_printable(verdict->rule);
 }
 
@@ -242,12 +82,25 @@ static bool refuse_granted(const struct net_rules *rules, const struct rule *gra
 		      grant->text, enabling_advice(rules));
 }
 
+static bool refuse_withdrawn(const struct rule *rule, const char *what, struct net_verdict *verdict)
+{
+	refuse(verdict, "",
+	       "credential \"%.*s\" for %s was withdrawn by a reload while this job ran: restore it in "
+	       "workfs.json, and reload again",
+	       (int)strcspn(rule->text, " "), rule->text, what);
+	name_rule(verdict, rule);
+	return false;
+}
+
 static bool refuse_undeclared(const struct net_rules *rules, const struct destination *to,
 			      struct net_verdict *verdict)
 {
 	RULES_EACH (rule, rules)
 		if (rule->kind == KIND_GRANTED && endpoint_covers(&rule->endpoint, to->host, to->port))
 			return refuse_granted(rules, rule, verdict);
+	RULES_EACH (rule, rules)
+		if (rule->kind == KIND_WITHDRAWN && endpoint_covers(&rule->endpoint, to->host, to->port))
+			return refuse_withdrawn(rule, to->authority, verdict);
 	if (rules->is_declared_only)
 		return refuse(verdict, BLANKET_DENY,
 			      "%s is not declared, and " BLANKET_DENY
@@ -262,7 +115,14 @@ static bool rule_allows(const struct net_rules *rules, const struct rule *rule)
 {
 	if (rule->kind == KIND_FETCHED)
 		return !rules->is_declared_only && !rules->is_web_disabled;
-	return rule->kind > KIND_BLOCKED && (rule->kind != KIND_GRANTED || !rules->is_declared_only);
+	return rule->kind > KIND_BLOCKED && rule->kind != KIND_WITHDRAWN &&
+	       (rule->kind != KIND_GRANTED || !rules->is_declared_only);
+}
+
+/* Also one that opens nothing, as a grant's under a blanket denial. */
+static bool rule_limits_git(const struct rule *rule)
+{
+	return rule->endpoint.has_git_limit && rule->kind != KIND_WITHDRAWN;
 }
 
 /* Otherwise a credential for a git host would open all of its repositories, and with the token. */
@@ -272,8 +132,8 @@ static bool yields_to_remotes(const struct net_rules *rules, const struct rule *
 	if (grant->kind != KIND_GRANTED || grant->endpoint.path[0])
 		return false;
 	RULES_EACH (rule, rules)
-		if (rule->kind == KIND_REMOTE && !strchr(rule->endpoint.host, '*') &&
-		    endpoint_covers(&rule->endpoint, to->host, to->port))
+		if ((rule->kind == KIND_REMOTE || (rule_limits_git(rule) && rule_allows(rules, rule))) &&
+		    !strchr(rule->endpoint.host, '*') && endpoint_covers(&rule->endpoint, to->host, to->port))
 			return true;
 	return false;
 }
@@ -302,6 +162,7 @@ static bool check_name(const struct net_rules *rules, const char *host, int port
 			continue;
 		if (rule->kind <= KIND_BLOCKED)
 			return refuse_blocked(verdict, rule, to->authority);
+		to->has_git_limit |= rule_limits_git(rule) && !strchr(rule->endpoint.host, '*');
 		if (!rule_allows(rules, rule) || yields_to_remotes(rules, rule, to))
 			continue;
 		if (rule->kind == KIND_FETCHED)
@@ -317,9 +178,10 @@ static bool check_name(const struct net_rules *rules, const char *host, int port
 			!to->open && !to->named;
 	if (!to->open && !to->limited && !to->is_public)
 		return refuse_undeclared(rules, to, verdict);
-	*verdict = (struct net_verdict){ .is_allowed = true,
-					 .needs_inspection = !to->open && !to->is_public,
-					 .rule = "network.allow_public" };
+	*verdict =
+		(struct net_verdict){ .is_allowed = true,
+				      .needs_inspection = to->has_git_limit || (!to->open && !to->is_public),
+				      .rule = "network.allow_public" };
 	if (!to->is_public)
 		name_rule(verdict, to->open ?: to->limited);
 	return true;
@@ -467,37 +329,18 @@ bool net_rules_check_address(const struct net_rules *rules, const char *host, in
 	return check_host(rules, host, port, &to, ret) && check_address(rules, &to, address, ret);
 }
 
-/* The repository's path, without ".git", if the request is one of git's smart HTTP routes. */
-static bool find_repository(const struct endpoint_request *request, char ret[ENDPOINT_TARGET_SIZE_MAX + 1])
+/* What a remote without a limit allows. */
+static bool is_smart_git(const struct endpoint_request *request, char ret[ENDPOINT_TARGET_SIZE_MAX + 1])
 {
-	static const struct {
-		const char *method, *suffix, *query;
-	} routes[] = {
-		{ "GET", "/info/refs", "?service=git-upload-pack" },
-		{ "GET", "/info/refs", "?service=git-receive-pack" },
-		{ "POST", "/git-upload-pack", "" },
-		{ "POST", "/git-receive-pack", "" },
-	};
+	enum git_request kind = git_request_read(request, ret);
 
-	/* A server that cut the path at one of these would see some other route. */
-	if (!endpoint_decode_path(request->target, ret) || strstr(ret, "%2F") || strpbrk(ret, ";?#"))
-		return false;
-	for (size_t i = 0; i < COUNT_OF(routes); i++) {
-		if (!strcmp(request->method, routes[i].method) &&
-		    !strcmp(strchrnul(request->target, '?'), routes[i].query) &&
-		    cut_suffix(ret, routes[i].suffix)) {
-			cut_suffix(ret, ".git");
-			return true;
-		}
-	}
-	return false;
+	return kind == GIT_FETCH || kind == GIT_PUSH_START || kind == GIT_PUSH;
 }
 
 static bool refuse_request(const struct net_rules *rules, const struct destination *to,
-			   const struct endpoint_request *request, const char *repository,
-			   struct net_verdict *verdict)
+			   const struct endpoint_request *request, struct net_verdict *verdict)
 {
-	char path[ENDPOINT_TARGET_SIZE_MAX + 1], origin[AUTHORITY_SIZE + 32];
+	char path[ENDPOINT_TARGET_SIZE_MAX + 1], repository[sizeof(path)], origin[AUTHORITY_SIZE + 32];
 	int size = (int)strcspn(request->target, "?");
 	bool needs_port = to->port == (request->is_tls ? 80 : 443);
 
@@ -509,10 +352,14 @@ static bool refuse_request(const struct net_rules *rules, const struct destinati
 			      "without dot segments, doubled slashes or double encoding",
 			      origin);
 	RULES_EACH (rule, rules)
-		if (rule->kind == KIND_GRANTED && endpoint_matches(&rule->endpoint, request) &&
-		    !yields_to_remotes(rules, rule, to))
+		if (rule->kind == KIND_GRANTED && !rule_allows(rules, rule) &&
+		    endpoint_matches(&rule->endpoint, request) && !yields_to_remotes(rules, rule, to))
 			return refuse_granted(rules, rule, verdict);
-	if (repository)
+	RULES_EACH (rule, rules)
+		if (rule->kind == KIND_WITHDRAWN && endpoint_matches(&rule->endpoint, request) &&
+		    !yields_to_remotes(rules, rule, to))
+			return refuse_withdrawn(rule, origin, verdict);
+	if (is_smart_git(request, repository))
 		return refuse(verdict, "git.allowed_remotes",
 			      "this remote is not declared: add \"%s%.400s\" to git.allowed_remotes in "
 			      "sources.json",
@@ -524,23 +371,95 @@ static bool refuse_request(const struct net_rules *rules, const struct destinati
 		      enabling_advice(rules));
 }
 
-bool net_rules_check_request(const struct net_rules *rules, const struct endpoint_request *request,
-			     struct net_verdict *ret)
+static bool refuse_limited(const struct rule *limit, const struct endpoint_request *request, const char *ref,
+			   struct net_verdict *verdict)
 {
 	char repository[ENDPOINT_TARGET_SIZE_MAX + 1];
-	bool is_git = find_repository(request, repository);
+	enum git_request kind = git_request_read(request, repository);
+	const char *refs = limit->endpoint.refs;
+
+	if (ref && ref[0] && refs[0])
+		refuse(verdict, "", "only %.300s may be pushed to this remote", refs);
+	else if (!refs[0] && (ref || kind == GIT_PUSH_START || kind == GIT_PUSH || kind == GIT_LFS_WRITE))
+		refuse(verdict, "",
+		       "this remote is limited to fetching: to push, declare or grant \"push:BRANCH%.400s\"",
+		       strrchr(limit->text, ' '));
+	else
+		refuse(verdict, "",
+		       "\"%.400s\" lets only git's own requests write there, to the address as it is "
+		       "spelled: for "
+		       "any other, declare an endpoint with its method and path",
+		       limit->text);
+	name_rule(verdict, limit);
+	return false;
+}
+
+static bool rule_matches(const struct rule *rule, const struct endpoint_request *request, const char *ref)
+{
+	char repository[ENDPOINT_TARGET_SIZE_MAX + 1];
+
+	return endpoint_matches(&rule->endpoint, request) &&
+	       (!ref || git_limit_allows_ref(&rule->endpoint, ref)) &&
+	       (!rule->repositories ||
+		(is_smart_git(request, repository) && glob_stars_match(rule->repositories, repository)));
+}
+
+/* The git limits that bear on a request: the one that allows it, or else the one that best explains why not.
+ */
+struct limits {
+	enum git_reach reach;
+	const struct rule *allowing, *refusing;
+};
+
+static struct limits find_limits(const struct net_rules *rules, const struct endpoint_request *request,
+				 const char *ref)
+{
+	struct limits limits = { GIT_REACH_NONE, NULL, NULL };
+
+	RULES_EACH (rule, rules) {
+		enum git_reach reach =
+			rule_limits_git(rule) ? git_limit_reach(&rule->endpoint, request) : GIT_REACH_NONE;
+
+		if (reach == GIT_REACH_NONE)
+			continue;
+		limits.reach = reach > limits.reach ? reach : limits.reach;
+		if (!limits.refusing || !limits.refusing->endpoint.refs[0])
+			limits.refusing = rule;
+		if (!limits.allowing && rule_matches(rule, request, ref))
+			limits.allowing = rule;
+	}
+	return limits;
+}
+
+/* Where a git limit reaches, it overrides the rules that have none. Otherwise a credential would lift it. */
+bool net_rules_check_push(const struct net_rules *rules, const struct endpoint_request *request,
+			  const char *ref, struct net_verdict *ret)
+{
+	struct limits limits = find_limits(rules, request, ref);
 	struct destination to;
 
-	if (!check_host(rules, request->host, request->port, &to, ret) || to.is_public)
-		return ret->is_allowed;
+	if (!check_host(rules, request->host, request->port, &to, ret))
+		return false;
+	ret->has_git_limit = limits.allowing;
+	if (to.is_public && (limits.allowing || !limits.refusing))
+		return true;
 	RULES_EACH (rule, rules) {
-		if (rule_allows(rules, rule) && endpoint_matches(&rule->endpoint, request) &&
-		    !yields_to_remotes(rules, rule, &to) &&
-		    (rule->kind != KIND_REMOTE ||
-		     (is_git && glob_stars_match(rule->repositories, repository)))) {
-			name_rule(ret, rule);
+		bool is_explicit =
+			limits.reach == GIT_REACH_BENEATH && rule->endpoint.methods && rule->endpoint.path[0];
+
+		if ((limits.allowing || !limits.refusing || is_explicit) && rule_allows(rules, rule) &&
+		    rule_matches(rule, request, ref) && !yields_to_remotes(rules, rule, &to)) {
+			name_rule(ret, limits.allowing ?: rule);
 			return true;
 		}
 	}
-	return refuse_request(rules, &to, request, is_git ? repository : NULL, ret);
+	if (limits.refusing && !limits.allowing)
+		return refuse_limited(limits.refusing, request, ref, ret);
+	return refuse_request(rules, &to, request, ret);
+}
+
+bool net_rules_check_request(const struct net_rules *rules, const struct endpoint_request *request,
+			     struct net_verdict *ret)
+{
+	return net_rules_check_push(rules, request, NULL, ret);
 }

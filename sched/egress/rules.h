@@ -13,7 +13,10 @@ struct network_config;
 struct net_rules;
 struct policy;
 
-/* The plan's "rules". granted is an array of endpoints as strings, or NULL. Returns NULL without memory. */
+/*
+ * The plan's "rules". granted is an array of endpoints as strings, or NULL. Returns NULL without memory.
+ * The caller may add "withdrawn", an array of "CREDENTIAL ENDPOINT", which only explains refusals.
+ */
 json_t *net_rules_plan(const struct policy *policy, const struct network_config *network,
 		       const json_t *granted);
 
@@ -35,6 +38,7 @@ bool net_rules_next_range(const struct net_rules *rules, size_t *place, struct i
 struct net_verdict {
 	bool is_allowed;
 	bool needs_inspection; /* no tunnel: each request must pass net_rules_check_request */
+	bool has_git_limit;    /* a push or an LFS upload must also pass net_rules_check_push */
 	char rule[384];        /* the rule that decided, such as "web_access.allowed_domains: a.example" */
 	char message[1024];    /* for a refusal: why, and which rule to add where */
 };
@@ -54,3 +58,7 @@ bool net_rules_check_address(const struct net_rules *rules, const char *host, in
 /* For each request that the proxy sees, plain or decrypted. Includes the check of the host. */
 bool net_rules_check_request(const struct net_rules *rules, const struct endpoint_request *request,
 			     struct net_verdict *ret);
+
+/* The same, once the request's body has shown that it pushes this ref. "" stands for an LFS upload. */
+bool net_rules_check_push(const struct net_rules *rules, const struct endpoint_request *request,
+			  const char *ref, struct net_verdict *ret);

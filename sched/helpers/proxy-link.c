@@ -264,6 +264,9 @@ void proxy_link_replace(struct proxy_link *link)
 {
 	if (link->stage != PROXY_TALKING || link->is_ending || link->is_replaced)
 		return;
+	/* First, since the proxy starts to end as soon as either socket does. */
+	if (buffer_size(&link->out) == 0)
+		send(link->fd, &(char){ PROXY_MARK_REPLACED }, 1, MSG_NOSIGNAL);
 	fd_close(&link->connections_fd);
 	/* If this fails, connections are refused until link_start has tried again. */
 	pair_open(SOCK_SEQPACKET, &link->connections_fd, &link->unread_fd);

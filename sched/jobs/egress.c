@@ -25,20 +25,46 @@ static const char *const trust_variables[] = {
 	"GIT_SSL_CAINFO=" SANDBOX_TRUST_PATH, "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST_PATH,
 };
 
+/* Adds the endpoints that its credentials had when it started, and that a reload has taken away. */
+static int plan_withdrawn(json_t *plan, const struct job *job, const json_t *granted)
+{
+	AUTO(json_decref) json_t *withdrawn = json_array();
+	json_t *name, *endpoint;
+	size_t i, k;
+
+	json_array_foreach (job->grants.access.credentials, i, name) {
+		AUTO(json_decref) json_t *one = json_pack("[O]", name);
+		AUTO(json_decref) json_t *had = credentials_endpoints(job->ruling.config->credentials, one);
+
+		json_array_foreach (had, k, endpoint) {
+			bool is_kept = false;
+
+			for (size_t at = 0; at < json_array_size(granted); at++)
+				is_kept |= json_equal(json_array_get(granted, at), endpoint);
+			if (!is_kept)
+				json_array_append_new(withdrawn,
+						      json_sprintf("%s %s", json_string_value(name),
+								   json_string_value(endpoint)));
+		}
+	}
+	return json_object_set(plan, "withdrawn", withdrawn);
+}
+
 /* A reload can close the open network, but not open it: the job was judged without it. */
 static json_t *job_rules(const struct job *job, const struct config *config)
 {
 	AUTO(json_decref) json_t *names = job_grants_credentials(job, config);
 	AUTO(json_decref)
-	json_t *granted = json_array(),
-	       *own = credentials_endpoints(config->credentials, names);
+	json_t *granted = json_array(), *own = credentials_endpoints(config->credentials, names);
+	AUTO(json_decref) json_t *plan = NULL;
 	struct network_config network = config->network;
 
 	network.allows_public &= job->ruling.config->network.allows_public;
 	if ((job->grants.access.endpoints && json_array_extend(granted, job->grants.access.endpoints) < 0) ||
 	    json_array_extend(granted, own) < 0)
 		return NULL;
-	return net_rules_plan(job->ruling.policy, &network, granted);
+	plan = net_rules_plan(job->ruling.policy, &network, granted);
+	return plan_withdrawn(plan, job, granted) < 0 ? NULL : TAKE(plan);
 }
 
 static int variables_add(json_t *variables, const char *const *entries, size_t count)

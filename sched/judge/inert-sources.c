@@ -182,7 +182,8 @@ static void check_web(struct review *review, const struct sources *sources)
 		const struct host *open;
 
 		if (endpoint_parse(text, &endpoint, &ignored) < 0 ||
-		    !check_refusals(review, endpoints, text, &endpoint) || !endpoint_is_limited(&endpoint))
+		    !check_refusals(review, endpoints, text, &endpoint) || !endpoint_is_limited(&endpoint) ||
+		    endpoint.has_git_limit)
 			continue;
 		open = hosts_find(review, &review->open, &endpoint);
 		if (open)
@@ -207,7 +208,7 @@ static void check_git(struct review *review, const struct sources *sources)
 		if (remote_parse_pattern(text, &remote) == REMOTE_NETWORK && !remote.path[0])
 			add_entry(review, list, text, "it names no repository: end it with \"/*\" for all",
 				  NULL);
-		else if (url_to_endpoint(text, &endpoint))
+		else if (url_to_endpoint(sources_remote_pattern(text), &endpoint))
 			check_refusals(review, list, text, &endpoint);
 	}
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/glob.h"
+#include "sched/net/git-request.h"
 
 #define HOST_FORM "the host must be a name or address, such as example.org, *.example.org or [2001:db8::1]"
 
@@ -159,9 +160,24 @@ static const char *parse_methods(char *text, struct endpoint *endpoint)
 
 		if (!bit)
 			return "only GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS may stand before a "
-			       "space";
+			       "space, or else fetch or push:REF";
 		endpoint->methods |= bit;
 	}
+	return NULL;
+}
+
+static const char *parse_git_limit(const char *text, struct endpoint *endpoint)
+{
+	const char *refs = text + strcspn(text, ":");
+
+	endpoint->has_git_limit = true;
+	if (!strcmp(text, "fetch"))
+		return NULL;
+	if (strncmp(text, "push:", 5) != 0 || !refs[1] || refs[1] == ',' || strstr(refs, ",,") ||
+	    strpbrk(refs + 1, " :\\~^?[") || refs[strlen(refs) - 1] == ',')
+		return "a git limit is fetch, or push: and refs with commas between, as in "
+		       "push:agent/*,refs/tags/v*";
+	memcpy(endpoint->refs, refs + 1, strlen(refs));
 	return NULL;
 }
 
@@ -171,8 +187,12 @@ static const char *parse_path(const char *text, struct endpoint *endpoint)
 
 	if (strchr(text, '?') || !endpoint_decode_path(text, path))
 		return "the path must have no query, fragment, backslash, \"//\", \"/./\" or \"/../\"";
+	if (endpoint->has_git_limit) {
+		path[strlen(path) - (path[strlen(path) - 1] == '/')] = 0;
+		git_path_trim(path);
+	}
 	/* Decoding makes nothing longer. */
-	if (strcmp(path, "/") != 0 && path[1 + strspn(path + 1, "*")])
+	if (endpoint->has_git_limit || path[1 + strspn(path + 1, "*")])
 		memcpy(endpoint->path, path, strlen(path) + 1);
 	return NULL;
 }
@@ -184,7 +204,10 @@ static const char *parse_url(char *text, struct endpoint *endpoint)
 
 	if (space) {
 		*space = 0;
-		cause = parse_methods(text, endpoint);
+		if (!strncmp(text, "fetch", 5) || !strncmp(text, "push", 4))
+			cause = parse_git_limit(text, endpoint);
+		else
+			cause = parse_methods(text, endpoint);
 	}
 	endpoint->allows_http = !strncasecmp(url, "http://", 7);
 	endpoint->allows_https = !endpoint->allows_http;
@@ -196,6 +219,8 @@ static const char *parse_url(char *text, struct endpoint *endpoint)
 	path = strchrnul(url, '/');
 	if (!cause && *path)
 		cause = parse_path(path, endpoint);
+	if (!cause && endpoint->has_git_limit && !endpoint->path[0])
+		cause = "a git limit needs a repository's path, or \"/*\" for all";
 	*path = 0;
 	return cause ?: parse_authority(url, endpoint);
 }
@@ -264,12 +289,15 @@ bool endpoint_covers(const struct endpoint *endpoint, const char *host, int port
 	return glob_stars_match(endpoint->host, normal);
 }
 
-static bool path_matches(const char *pattern, const char *target)
+static bool path_matches(const struct endpoint *endpoint, const struct endpoint_request *request)
 {
+	const char *pattern = endpoint->path;
 	char path[ENDPOINT_TARGET_SIZE_MAX + 1];
 	size_t size = strlen(pattern);
 
-	if (!endpoint_decode_path(target, path))
+	if (endpoint->has_git_limit)
+		return git_limit_matches(endpoint, request);
+	if (!endpoint_decode_path(request->target, path))
 		return false;
 	if (strchr(pattern, '*'))
 		return glob_stars_match(pattern, path);
@@ -282,7 +310,7 @@ bool endpoint_matches(const struct endpoint *endpoint, const struct endpoint_req
 	return (request->is_tls ? endpoint->allows_https : endpoint->allows_http) &&
 	       endpoint_covers(endpoint, request->host, request->port) &&
 	       (!endpoint->methods || (endpoint->methods & method_bit(request->method, strcmp))) &&
-	       (!endpoint->path[0] || path_matches(endpoint->path, request->target));
+	       (!endpoint->path[0] || path_matches(endpoint, request));
 }
 
 bool endpoint_is_limited(const struct endpoint *endpoint)

@@ -5,7 +5,10 @@
  *     [METHOD[,METHOD...] ][https://|http://]HOST[:PORT][/PATH]
  *
  * The scheme is https unless given, and the port is the scheme's, or any for ":*". In HOST and PATH, a star
- * is any text. A PATH without one covers itself and all beneath it. Pure functions.
+ * is any text. A PATH without one covers itself and all beneath it.
+ *
+ * In place of the methods it may have a git limit, "fetch" or "push:REF[,REF...]". PATH then names
+ * repositories, as a remote's does, and only git's requests match: see git-request.h. Pure functions.
  */
 #pragma once
 
@@ -27,6 +30,9 @@ struct endpoint {
 	int port;
 	unsigned methods;                 /* a bit for each; 0: any */
 	char path[ENDPOINT_SIZE_MAX + 1]; /* decoded; empty: any */
+
+	bool has_git_limit;
+	char refs[ENDPOINT_SIZE_MAX + 1]; /* that may be pushed, with commas between; empty: fetch only */
 
 	bool is_address; /* host is an address, or the start of a range */
 	struct address address;

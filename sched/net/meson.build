@@ -3,6 +3,7 @@ net = declare_dependency(
   link_with: static_library('net',
     'address.c',
     'endpoint.c',
+    'git-request.c',
     'remote.c',
     dependencies: [base],
   ),

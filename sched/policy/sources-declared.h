@@ -38,7 +38,7 @@ struct sources {
 	struct names allowed_endpoints;                /* for endpoint_parse */
 
 	bool has_git, is_git_enabled;
-	struct names allowed_remotes; /* for remote_matches */
+	struct names allowed_remotes; /* each may start with a git limit: see sources_remote_pattern */
 	int64_t max_clone_bytes;
 
 	char *python;
@@ -57,6 +57,9 @@ const struct manager *sources_find_manager(const struct sources *sources, const 
 
 /* "pip", "npm" or "conda" for each of their programs, such as "pip3.11" or "yarn"; otherwise NULL. */
 const char *sources_manager_of(const char *program);
+
+/* An entry of allowed_remotes without its git limit, for remote_matches. */
+const char *sources_remote_pattern(const char *entry);
 
 /* Fills sources->env and cargo_config from the registries. 0 or -ENOMEM. */
 int sources_make_env(struct sources *sources);

@@ -1,5 +1,6 @@
 /* Reads sources.json. Each object has a table of its keys, and fills the struct that is its target. */
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "sched/config/config.h"
@@ -220,17 +221,47 @@ static int read_web(const struct reader *reader)
 	return read_section(reader, keys, sources);
 }
 
+const char *sources_remote_pattern(const char *entry)
+{
+	const char *space = strrchr(entry, ' ');
+
+	return space ? space + 1 : entry;
+}
+
+static int check_git_limit(const struct reader *reader, const char *text, const char *pattern)
+{
+	char whole[ENDPOINT_SIZE_MAX + 2];
+	bool is_any = !strcmp(pattern, "*");
+	struct endpoint endpoint;
+	struct fault cause;
+
+	if (!is_any && strncasecmp(pattern, "https://", 8) != 0 && strncasecmp(pattern, "http://", 7) != 0)
+		return REFUSE(reader,
+			      "\"%s\" can limit only https:// and http:// addresses, since the proxy can't "
+			      "read others",
+			      reader->name);
+	snprintf(whole, sizeof(whole), "%.*s%s", (int)(pattern - text), text,
+		 is_any ? "https://*:*/*" : pattern);
+	if (endpoint_parse(whole, &endpoint, &cause) < 0)
+		return REFUSE(reader, "\"%s\": %s", reader->name, cause.text);
+	if (!endpoint.has_git_limit)
+		return REFUSE(reader, "in \"%s\", only fetch or push:REF may stand before an address",
+			      reader->name);
+	return 0;
+}
+
 static int read_remote(const struct reader *reader)
 {
-	const char *text = json_string_value(reader->value) ?: "";
+	const char *text = json_string_value(reader->value) ?: "", *pattern = sources_remote_pattern(text);
 	struct remote remote;
 
-	if (strchr(text, ' ') ||
-	    (strcmp(text, "*") != 0 && remote_parse_pattern(text, &remote) != REMOTE_NETWORK))
+	if (strcmp(pattern, "*") != 0 && remote_parse_pattern(pattern, &remote) != REMOTE_NETWORK)
 		return REFUSE(
 			reader,
 			"\"%s\" must hold addresses like https://example.org/* or git@example.org:team/*",
 			reader->name);
+	if (pattern != text && check_git_limit(reader, text, pattern) < 0)
+		return reader->fault->code;
 	return reader_check_memory(reader, names_add(reader->target, "%s", text) == 0);
 }
 

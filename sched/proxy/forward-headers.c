@@ -12,6 +12,12 @@
 	"Connection,Keep-Alive,Proxy-Connection,Proxy-Authenticate,Proxy-Authorization,TE,Trailer,"          \
 	"Transfer-Encoding,Upgrade,HTTP2-Settings,Content-Length,Expect"
 
+/* Many servers act on the method that one of these names. */
+#define METHOD_HEADERS "X-HTTP-Method-Override,X-HTTP-Method,X-Method-Override"
+
+/* What a push's headers say that is untrue of the proxy's own fetch. */
+#define PUSH_HEADERS "Content-Type,Content-Encoding,Accept,Accept-Encoding,Git-Protocol"
+
 static bool is_token(const char *text)
 {
 	return text[0] && !text[strspn(text, TOKEN_CHARACTERS)];
@@ -34,15 +40,15 @@ static const char *request_header(const struct forward *forward, const char *nam
 	return MHD_lookup_connection_value(forward->connection, MHD_HEADER_KIND, name);
 }
 
-/* Many servers act on the method that one of these names, and some read "_" as "-". */
-static bool is_method_override(const char *name)
+/* Some servers read "_" as "-". */
+static bool list_has_alike(const char *list, const char *name)
 {
-	char plain[sizeof("X-HTTP-Method-Override") + 1];
+	char plain[32];
 
 	snprintf(plain, sizeof(plain), "%s", name);
 	for (char *c = plain; (c = strchr(c, '_'));)
 		*c = '-';
-	return list_has("X-HTTP-Method-Override,X-HTTP-Method,X-Method-Override", plain);
+	return list_has(list, plain);
 }
 
 static enum MHD_Result check_header(void *data, enum MHD_ValueKind kind, const char *name, const char *value)
@@ -61,7 +67,7 @@ static enum MHD_Result check_header(void *data, enum MHD_ValueKind kind, const c
 			     route->port);
 	else if (!strcasecmp(name, "Transfer-Encoding") && strcasecmp(value, "chunked") != 0)
 		route_refuse(route, 501, "the proxy knows no transfer coding but chunked");
-	else if (is_method_override(name))
+	else if (list_has_alike(METHOD_HEADERS, name))
 		route_check_other_method(route, value);
 	/* An offer of HTTP/2 may simply be ignored. */
 	else if (!strcasecmp(name, "Upgrade") && strcasecmp(value, "h2c") != 0)
@@ -110,6 +116,9 @@ static enum MHD_Result copy_header(void *data, enum MHD_ValueKind kind, const ch
 	(void)kind;
 	if (list_has(HOP_HEADERS, name) || list_has(request_header(forward, "Connection"), name))
 		return MHD_YES;
+	if ((forward->hold && list_has_alike("Content-Encoding", name)) ||
+	    (forward->is_own && list_has_alike(PUSH_HEADERS, name)))
+		return MHD_YES;
 	if (forward->injection) {
 		if (injection_header(forward->injection, name, value, &changed, &fault) < 0) {
 			route_fail(&forward->route, 502, "%s", FAULT_MESSAGE(&fault));
@@ -133,6 +142,10 @@ int forward_copy_headers(struct forward *forward)
 	added = forward->injection ? injection_headers(forward->injection) : NULL;
 	for (; added && *added; added++)
 		add_line(forward, *added);
+	if (forward->is_own) {
+		add_line(forward, "Content-Type: application/x-git-upload-pack-request");
+		add_line(forward, "Accept: application/x-git-upload-pack-result");
+	}
 	/* These stop libcurl from adding its own. */
 	add_line(forward, "Expect:");
 	add_line(forward, "Accept:");

@@ -42,8 +42,11 @@ static void redact_reason(struct forward *forward)
 
 void forward_free(struct forward *forward)
 {
-	if (forward->route.target && !forward->route.verdict && !forward->has_reply)
+	if (forward->route.target && !forward->route.verdict && !forward->has_reply) {
 		route_fail(&forward->route, 400, "the job did not finish its request");
+		forward->route.is_hung_up = true;
+	}
+	forward_git_free(forward);
 	redact_reason(forward);
 	route_report(&forward->route);
 	transfer_close(&forward->transfer);
@@ -182,11 +185,22 @@ static int set_request(struct forward *forward, const char *target)
 	return r ? route_fail(&forward->route, 502, "can't set up libcurl: %s", curl_easy_strerror(r)) : 0;
 }
 
+static void forward_open(struct forward *forward, struct upstream_link *link)
+{
+	AUTO(free) char *target = NULL;
+	int r = make_target(forward, &target);
+
+	r = r ?: forward_copy_headers(forward);
+	r = r ?: transfer_open(&forward->transfer, &forward->route, link);
+	r = r ?: set_request(forward, target);
+	if (r == 0)
+		forward->route.injection = forward->injection;
+}
+
 void forward_start(struct forward *forward, const char *method, const struct route *tunnel,
 		   struct upstream_link *link)
 {
 	struct route *route = &forward->route;
-	AUTO(free) char *target = NULL;
 	int r = 0;
 
 	if (tunnel) {
@@ -200,14 +214,11 @@ void forward_start(struct forward *forward, const char *method, const struct rou
 	r = r ?: check_target(route);
 	r = r ?: route_check_request(route);
 	r = r ?: forward_check_headers(forward);
+	r = r ?: forward_git_start(forward);
 	if (!tunnel)
 		r = r ?: route_resolve(route);
-	r = r ?: make_target(forward, &target);
-	r = r ?: forward_copy_headers(forward);
-	r = r ?: transfer_open(&forward->transfer, route, link);
-	r = r ?: set_request(forward, target);
 	if (r == 0)
-		route->injection = forward->injection;
+		forward_open(forward, link);
 }
 
 /* libcurl sends no more once the server has said no. */
@@ -232,7 +243,7 @@ static void resume_sending(struct forward *forward)
 	curl_easy_pause(forward->transfer.curl, CURLPAUSE_CONT);
 }
 
-void forward_send(struct forward *forward, const char *data, size_t size)
+void forward_pass(struct forward *forward, const char *data, size_t size)
 {
 	if (forward->route.verdict || is_rejected(forward))
 		return;
@@ -243,6 +254,14 @@ void forward_send(struct forward *forward, const char *data, size_t size)
 	forward->piece_size = 0;
 }
 
+void forward_send(struct forward *forward, const char *data, size_t size)
+{
+	if (forward->hold && !forward->route.verdict)
+		forward_git_send(forward, data, size);
+	else
+		forward_pass(forward, data, size);
+}
+
 static bool has_reply(void *data)
 {
 	return ((const struct forward *)data)->has_reply;
@@ -251,6 +270,38 @@ static bool has_reply(void *data)
 static bool has_reply_bytes(void *data)
 {
 	return buffer_size(&((const struct forward *)data)->reply) > 0;
+}
+
+struct fetch {
+	const struct buffer *reply;
+	size_t limit;
+};
+
+static bool has_fetched_enough(void *data)
+{
+	const struct fetch *fetch = data;
+
+	return buffer_size(fetch->reply) >= fetch->limit;
+}
+
+void forward_fetch(struct forward *forward, const struct route *push, struct upstream_link *link,
+		   const struct buffer *body, size_t limit)
+{
+	forward->route = *push;
+	forward->route.target = forward->uri;
+	forward->route.injection = NULL;
+	forward->route.started_us = clock_steady_us();
+	forward->is_own = forward->is_body_ended = true;
+	forward->piece = buffer_front(body);
+	forward->piece_size = buffer_size(body);
+	forward->body_size = (int64_t)buffer_size(body);
+	if (route_check_request(&forward->route) == 0)
+		forward_open(forward, link);
+	if (!forward->route.verdict)
+		transfer_run(&forward->transfer, has_fetched_enough,
+			     &(struct fetch){ &forward->reply, limit });
+	if (forward->injection && forward->transfer.is_done && !forward->route.verdict)
+		injection_reply_end(forward->injection, &forward->reply);
 }
 
 static ssize_t on_reply_wanted(void *data, uint64_t offset, char *out, size_t size)
@@ -313,8 +364,9 @@ static struct MHD_Response *make_refusal(struct forward *forward)
 {
 	struct route *route = &forward->route;
 	char text[sizeof(route->reason) + 16];
+	const char *type = "text/plain", *body = text;
 	struct MHD_Response *response;
-	int size;
+	size_t size;
 
 	if (!route->verdict)
 		route_fail(route, 502, "the server's reply could not be passed on");
@@ -322,9 +374,14 @@ static struct MHD_Response *make_refusal(struct forward *forward)
 		route->status = 502;
 	redact_reason(forward);
 	size = snprintf(text, sizeof(text), "workfs: %s\n", route->reason);
-	response = MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_COPY);
+	if (route->status == MHD_HTTP_OK) {
+		type = "application/x-git-receive-pack-result";
+		body = buffer_front(&forward->reply);
+		size = buffer_size(&forward->reply);
+	}
+	response = MHD_create_response_from_buffer(size, (void *)body, MHD_RESPMEM_MUST_COPY);
 	if (response) {
-		MHD_add_response_header(response, "Content-Type", "text/plain");
+		MHD_add_response_header(response, "Content-Type", type);
 		MHD_add_response_header(response, "Workfs-Reason", route->reason);
 	}
 	return response;
@@ -335,6 +392,8 @@ enum MHD_Result forward_answer(struct forward *forward)
 	struct MHD_Response *response = NULL;
 	enum MHD_Result result;
 
+	if (forward->hold && !forward->route.verdict)
+		forward_git_end(forward);
 	forward->is_body_ended = true;
 	if (!forward->route.verdict) {
 		resume_sending(forward);

@@ -14,6 +14,7 @@
 #define DEFAULT_CONNECTIONS 256
 #define DEFAULT_IDLE_SECONDS 900
 #define LIMIT_MAX 86400
+#define GIT_TURNS 4
 
 /* NULL also for a null. */
 static const json_t *member(const json_t *object, const char *key)
@@ -78,6 +79,7 @@ int proxy_load(struct proxy *proxy, int control_fd, const json_t *plan, struct f
 		.stop_fd = errno_result(eventfd(0, EFD_CLOEXEC)),
 		.event_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
+	sem_init(&proxy->git_turns, 0, GIT_TURNS);
 	if (proxy->stop_fd < 0)
 		return fault_set(fault, proxy->stop_fd, "make an eventfd");
 	if (!member(plan, "rules"))
@@ -114,6 +116,13 @@ void proxy_send_event(struct proxy *proxy, const json_t *event)
 	if (!event || frame_send_json(proxy->control_fd, PROXY_FRAME_EVENT, event) < 0)
 		eventfd_write(proxy->stop_fd, 1);
 	pthread_mutex_unlock(&proxy->event_lock);
+}
+
+bool proxy_is_replaced(const struct proxy *proxy)
+{
+	char mark;
+
+	return recv(proxy->control_fd, &mark, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && mark == PROXY_MARK_REPLACED;
 }
 
 int proxy_wait(const struct proxy *proxy, struct pollfd *wishes, size_t count)

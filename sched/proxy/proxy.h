@@ -4,6 +4,7 @@
 #include <openssl/types.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "base/jsonx.h"
@@ -18,6 +19,7 @@ struct proxy {
 	int stop_fd; /* readable once the proxy is ending */
 	atomic_int
 		sending; /* direct connections on which the job may have sent more than has been passed on */
+	sem_t git_turns; /* bounds the bodies that forward-git.c holds at once */
 	pthread_mutex_t event_lock; /* writes to control_fd */
 };
 
@@ -32,6 +34,9 @@ int proxy_confine(const struct proxy *proxy, struct fault *fault);
 int proxy_serve(struct proxy *proxy, int connections_fd, struct fault *fault);
 
 void proxy_send_event(struct proxy *proxy, const json_t *event);
+
+/* Whether the daemon is ending it for a reload. */
+bool proxy_is_replaced(const struct proxy *proxy);
 
 /* Polls one or two descriptors. -ETIMEDOUT after the idle time; -ECANCELED once the proxy is ending. */
 int proxy_wait(const struct proxy *proxy, struct pollfd *wishes, size_t count);

@@ -11,6 +11,7 @@
 
 #define EVENT_PATH_MAX 1024
 #define EVENT_METHOD_MAX 32
+#define CUT_BY_RELOAD "a reload changed the job's credentials or network settings, and cut the connection"
 
 bool route_parse_authority(const char *text, size_t size, int default_port, char host[HOST_SIZE], int *port)
 {
@@ -100,10 +101,27 @@ int route_check_request(struct route *route)
 {
 	struct endpoint_request request = { route->is_tls, route->host, route->port, route->method,
 					    route->target };
+	char repository[ENDPOINT_TARGET_SIZE_MAX + 1];
 	struct net_verdict verdict;
 
 	net_rules_check_request(route->proxy->rules, &request, &verdict);
+	route->git = verdict.has_git_limit ? git_request_read(&request, repository) : GIT_OTHER;
 	return take_verdict(route, &verdict);
+}
+
+int route_check_push(struct route *route, const char *ref)
+{
+	struct endpoint_request request = { route->is_tls, route->host, route->port, route->method,
+					    route->target };
+	struct inject_target target = { route->is_tls, route->host, route->port, route->method,
+					route->target };
+	const char *name = injector_find_barred(route->proxy->injector, &target, ref);
+	struct net_verdict verdict;
+
+	if (!net_rules_check_push(route->proxy->rules, &request, ref, &verdict) || !name)
+		return take_verdict(route, &verdict);
+	snprintf(route->rule, sizeof(route->rule), "credentials.%s.endpoints", name);
+	return route_refuse(route, 403, "%s in workfs.json does not allow this push", route->rule);
 }
 
 int route_check_other_method(struct route *route, const char *method)
@@ -116,6 +134,9 @@ int route_check_other_method(struct route *route, const char *method)
 
 	if (!net_rules_check_request(route->proxy->rules, &request, &verdict))
 		return take_verdict(route, &verdict);
+	if (verdict.has_git_limit)
+		return route_refuse(route, 403,
+				    "no header may override the method of a write to a limited remote");
 	if (!name)
 		return 0;
 	snprintf(route->rule, sizeof(route->rule), "credentials.%s.endpoints", name);
@@ -260,7 +281,9 @@ void route_report(const struct route *route)
 		return;
 	add_text(event, "address", route->address, sizeof(route->address));
 	add_text(event, "rule", route->rule, sizeof(route->rule));
-	add_text(event, "reason", route->reason, sizeof(route->reason));
+	add_text(event, "reason",
+		 route->is_hung_up && proxy_is_replaced(route->proxy) ? CUT_BY_RELOAD : route->reason,
+		 sizeof(route->reason));
 	add_credentials(event, route->injection);
 	if (route->upstream)
 		json_object_set_new(event, "upstream", json_true());

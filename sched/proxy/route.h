@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sched/egress/rules.h"
+#include "sched/net/git-request.h"
 #include "sched/proxy/proxy.h"
 
 #define ROUTE_ADDRESSES_MAX 16
@@ -16,6 +17,8 @@ struct route {
 	bool is_direct;  /* the job has connected to the host's address, and knows of no proxy */
 	bool is_sending; /* it counts in the proxy's sending */
 	bool needs_inspection;
+	bool is_hung_up;      /* its reason says that the job left, which is also how a reload looks */
+	enum git_request git; /* GIT_OTHER, unless the request writes under a git limit */
 
 	/* Once resolved: the upstream proxy's URL, or else the addresses that the rules allow. */
 	const char *upstream;
@@ -41,6 +44,9 @@ int route_check_request(struct route *route);
 
 /* For a second method that the request names: the rules, and each credential that it gets, must allow it. */
 int route_check_other_method(struct route *route, const char *method);
+
+/* For a ref that the request pushes, or "" for an LFS upload: likewise. */
+int route_check_push(struct route *route, const char *ref);
 
 /* For the name in a tunnelled ClientHello. */
 int route_check_server_name(struct route *route, const char *name);

@@ -285,6 +285,7 @@ static int take_result(struct transfer *transfer, CURLcode code)
 /* A reply that the job leaves unread is no failure. */
 static int take_hangup(struct transfer *transfer)
 {
+	transfer->route->is_hung_up = true;
 	if (!transfer->route->status)
 		return end_transfer(transfer, 502, "the job ended or hung up before the server answered");
 	end_transfer(transfer, 0, NULL);

@@ -90,7 +90,7 @@ static void git_doubt(struct source_check *check, const char *cause)
 	if (!check->invocation->subject->reaches_any_host)
 		return;
 	for (size_t i = 0; sources->is_git_enabled && i < sources->allowed_remotes.count; i++)
-		if (!strcmp(sources->allowed_remotes.items[i], "*"))
+		if (!strcmp(sources_remote_pattern(sources->allowed_remotes.items[i]), "*"))
 			return;
 	source_check_raise(check, DECISION_ASK, "git",
 			   sources->is_git_enabled ? "allowed_remotes" : "enabled",
@@ -115,7 +115,8 @@ void source_check_remote(struct source_check *check, const char *url)
 				   "a remote is malformed, holds \"..\" or names a helper program");
 	} else {
 		for (size_t i = 0; i < sources->allowed_remotes.count; i++)
-			if (remote_matches(sources->allowed_remotes.items[i], &remote))
+			if (remote_matches(sources_remote_pattern(sources->allowed_remotes.items[i]),
+					   &remote))
 				return;
 		source_check_raise(check, DECISION_DENY, "git", "allowed_remotes",
 				   SOURCES_FILE " does not allow this remote on %s, over %s", remote.host,

@@ -84,7 +84,8 @@ def test_agents(reader):
 
 def test_repositories(reader, forge):
     follow(reader, "repositories.md", forge.stand_ins)
-    assert subject(reader, forge, "workfs/demo") == subject(reader, forge, "parser-fix") == "Note the fix"
+    for branch in "workfs/demo", "agent/parser-fix":
+        assert subject(reader, forge, branch) == "Note the fix"
 
 
 def test_packages(reader, net):

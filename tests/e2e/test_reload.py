@@ -5,10 +5,11 @@ import json
 import os
 import signal
 import ssl
+import threading
 
 import httpkit
 import pytest
-from harness import wait_until
+from harness import PATIENCE_SECONDS, wait_until
 from jobs import hold, release, sandboxes, states
 
 pytestmark = pytest.mark.threads
@@ -189,6 +190,29 @@ def test_a_running_job_follows_its_credential(node, net):
         release(each)
     [receipt] = node.jobs()
     assert receipt["network"]["error"] is None and receipt["network"]["reached"][0]["count"] == 3
+
+
+def test_the_receipt_blames_the_reload_for_what_it_cut_and_withdrew(node, net):
+    ended = threading.Event()
+
+    def pieces():
+        yield b"first\n"
+        ended.wait(PATIENCE_SECONDS)
+
+    server = net.serve(lambda request: request.stream(pieces()))
+    (secret := node.site.folder("secrets") / "token").write_text("s3cr3t")
+    node.configure(network={"ca_file": str(net.ca)}, credentials={"key": {
+        "file": str(secret), "header": "X-Key: {secret}", "endpoints": [server.url], "contexts": ["*"]}})
+    job = node.start(f"curl -sN {server.url}; curl -s {server.url}", bufsize=0)
+    assert job.stdout.readline() == b"first\n"
+    node.configure(credentials={})
+    node.run("reload")
+    job.communicate(timeout=PATIENCE_SECONDS)
+    ended.set()
+    [receipt] = node.jobs()
+    [cut], [refused] = receipt["network"]["reached"], receipt["network"]["refused"]
+    assert cut["reason"].startswith("a reload changed")
+    assert refused["reason"].startswith(f'credential "key" for {server.authority} was withdrawn')
 
 
 def test_a_running_job_loses_the_open_network_but_does_not_gain_it(node):

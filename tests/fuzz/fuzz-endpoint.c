@@ -1,7 +1,7 @@
 /* Lines: a pattern, a host and a target. A host has one spelling, and a decoded path never climbs. */
 #include <string.h>
 
-#include "sched/net/endpoint.h"
+#include "sched/net/git-request.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -19,6 +19,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	if (endpoint_parse(pattern, &endpoint, &fault) == 0 && endpoint_matches(&endpoint, &request) &&
 	    !endpoint_covers(&endpoint, normal, 443))
+		abort();
+	/* A push that a git limit allows is one that it checks. */
+	request.method = "POST";
+	if (endpoint_parse(pattern, &endpoint, &fault) == 0 &&
+	    git_limit_reach(&endpoint, &request) != GIT_REACH_PROTOCOL && endpoint.has_git_limit &&
+	    endpoint_matches(&endpoint, &request) && git_request_read(&request, path) == GIT_PUSH)
 		abort();
 	if (endpoint_parse_domain(pattern, ENDPOINT_ANY_PORT, &endpoint, &fault) == 0 &&
 	    endpoint_covers(&endpoint, host, 443) != endpoint_matches(&endpoint, &request))

@@ -39,6 +39,7 @@ fuzz_targets = {
   'port-headers': [api],
   'proc-stat': [jobs],
   'proxy': [proxy],
+  'push': [proxy],
   'quantity': [jobs],
   'redact': [egress],
   'requirements': [judge],

@@ -79,11 +79,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def read_body(self):
         if self.headers["Transfer-Encoding"] != "chunked":
             return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        body = b""
+        pieces = []
         while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
+            pieces.append(self.rfile.read(size + 2)[:-2])
         self.rfile.readline()
-        return body
+        return b"".join(pieces)
 
     def answer(self):
         self.body, self.route = self.read_body(), urlsplit(self.path).path

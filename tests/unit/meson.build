@@ -58,6 +58,7 @@ unit_tests = {
   'process-identity': [jobs],
   'proxy': [proxy],
   'port-headers': [api],
+  'push': [proxy],
   'quantity': [jobs],
   'quota-store': [context],
   'receipt': [jobs],

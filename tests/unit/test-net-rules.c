@@ -266,6 +266,106 @@ START_TEST(judges_requests)
 }
 END_TEST
 
+#define REMOTES(list) "{'git': {'allowed_remotes': [" list "]}}"
+#define AGENT "'push:agent/*,refs/tags/v* https://git.example/team/a.git'"
+#define PUSH "/team/a.git/git-receive-pack"
+#define LFS "/team/a.git/info/lfs/"
+
+static const struct files fetch_only = { REMOTES("'fetch https://git.example/team/*'"),
+					 .granted = "['git.example/team']" },
+			  fetch_any = { REMOTES("'fetch *'"), .granted = "['api.example/v1']" },
+			  pushing = { REMOTES("'fetch https://git.example/*'"), .granted = "[" AGENT "]" },
+			  beside = { WEB("'allowed_domains': ['git.example']"), .granted = "[" AGENT "]" },
+			  explicit = { .granted = "[" AGENT ", 'POST git.example/team', 'git.example']" },
+			  only_granted = { REMOTES("'https://git.example/*'"), DENY("*"),
+					   .granted = "[" AGENT "]" },
+			  odd_pattern = { .granted = "['push:x git.example/a.*']" };
+
+static const struct {
+	const struct files *files;
+	struct endpoint_request request;
+	const char *ref, *refusal;
+	bool is_checked;
+} limited[] = {
+	{ &fetch_only, GIT("GET", "/team/a" REFS), NULL, NULL, false },
+	{ &fetch_only, GIT("POST", "/team/a/git-upload-pack"), NULL, NULL, false },
+	{ &fetch_only, GIT("POST", LFS "objects/batch"), NULL, NULL, true },
+	{ &fetch_only, GIT("POST", LFS "objects/batch"), "", "limited to fetching", false },
+	{ &fetch_only, GIT("PUT", LFS "objects/1"), NULL, "limited to fetching", false },
+	{ &fetch_only, GIT("POST", LFS "locks/verify"), NULL, "limited to fetching", false },
+	{ &fetch_only, GIT("POST", PUSH), NULL, "\"push:BRANCH https://git.example/team/*\"", false },
+	{ &fetch_any, GIT("POST", PUSH), NULL, "limited to fetching", false },
+	{ &fetch_any, { true, "api.example", 443, "POST", "/v1/chat" }, NULL, NULL, false },
+	{ &pushing, GIT("POST", PUSH), "refs/heads/agent/a/b", NULL, true },
+	{ &pushing, GIT("POST", PUSH), "refs/tags/v1", NULL, true },
+	{ &pushing, GIT("POST", PUSH), "refs/heads/main", "only agent/*,refs/tags/v* may", false },
+	{ &pushing, GIT("POST", PUSH), "refs/tags/agent/a", "only agent/*", false },
+	{ &pushing, GIT("POST", "/team/b/git-receive-pack"), NULL, "limited to fetching", false },
+	{ &pushing, GIT("PUT", "/team/a.git/gitlab-lfs/objects/1/2"), NULL, NULL, true },
+	{ &pushing, GIT("POST", LFS "locks/1/unlock"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", PUSH), "refs/heads/main", "only agent/*", false },
+	{ &beside, GIT("POST", "/team/ab/git-receive-pack"), NULL, NULL, false },
+	{ &beside, GIT("GET", "/team/a/issues"), NULL, NULL, false },
+	{ &beside, GIT("POST", "/team/%61/git-receive-pac%6b"), NULL, NULL, true },
+	{ &beside, GIT("POST", "/Team/A.GIT/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", "/team/a/.git/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", "/team/a.git.git/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", "/team%2fa/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", "/team;x/a/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", "/x/../team//a/git-receive-pack"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", PUSH "/"), NULL, "only git's own", false },
+	{ &beside, GIT("POST", PUSH "?a"), NULL, "only git's own", false },
+	{ &beside, GIT("GET", PUSH), NULL, "only git's own", false },
+	{ &beside, GIT("PUT", "/team/a.git/refs/heads/main"), NULL, "only git's own", false },
+	{ &beside, GIT("MOVE", "/team/a.git/objects/1"), NULL, "only git's own", false },
+	{ &explicit, GIT("POST", "/team/a/pulls"), NULL, NULL, false },
+	{ &explicit, GIT("POST", PUSH), "refs/heads/main", "only agent/*", false },
+	{ &explicit, GIT("POST", "/other/git-receive-pack"), NULL, "not declared", false },
+	{ &only_granted, GIT("POST", PUSH), "refs/heads/agent/a", NULL, true },
+	{ &only_granted, GIT("POST", PUSH), "refs/heads/main", "only agent/*", false },
+	{ &odd_pattern, GIT("POST", "/a./git-receive-pack"), NULL, NULL, true },
+};
+
+START_TEST(a_git_limit_overrides_other_rules)
+{
+	AUTO(net_rules_free) struct net_rules *rules = load(limited[_i].files);
+	struct net_verdict verdict;
+
+	ck_assert_msg(net_rules_check_push(rules, &limited[_i].request, limited[_i].ref, &verdict) ==
+			      !limited[_i].refusal,
+		      "%s: %s", verdict.rule, verdict.message);
+	ck_assert_msg(strstr(verdict.message, limited[_i].refusal ?: ""), "%s", verdict.message);
+	ck_assert_int_eq(verdict.has_git_limit, limited[_i].is_checked);
+	ck_assert(net_rules_check_host(rules, "git.example", 443, &verdict) && verdict.needs_inspection);
+	ck_assert(limited[_i].files == &fetch_any ||
+		  !net_rules_check_host(rules, "git.example", 22, &verdict));
+}
+END_TEST
+
+static const struct {
+	const char *sources, *cause;
+} bad_limits[] = {
+	{ REMOTES("'push https://a.example/b'"), "push: and refs" },
+	{ REMOTES("'push:a,,b https://a.example/b'"), "push: and refs" },
+	{ REMOTES("'push:a, b https://a.example/b'"), "push: and refs" },
+	{ REMOTES("'fetch,GET https://a.example/b'"), "push: and refs" },
+	{ REMOTES("'fetch https://a.example/'"), "needs a repository" },
+	{ REMOTES("'fetch git@a.example:b'"), "only https://" },
+	{ REMOTES("'GET https://a.example/b'"), "only fetch or push" },
+	{ REMOTES("' https://a.example/b'"), "only fetch or push" },
+};
+
+START_TEST(refuses_a_bad_git_limit)
+{
+	AUTO(policy_unref) struct policy *policy = NULL;
+	struct fault fault;
+
+	write_json("sources.json", bad_limits[_i].sources);
+	ck_assert_int_lt(policy_load(unit_dir(), &policy, &fault), 0);
+	ck_assert_msg(strstr(fault.text, bad_limits[_i].cause), "%s", fault.text);
+}
+END_TEST
+
 /* Adding the rule that a refusal names lets the request go. */
 START_TEST(advice_works)
 {
@@ -354,6 +454,8 @@ void unit_register(TCase *tests)
 {
 	tcase_add_loop_test(tests, judges_hosts_and_addresses, 0, COUNT_OF(hosts));
 	tcase_add_loop_test(tests, judges_requests, 0, COUNT_OF(requests));
+	tcase_add_loop_test(tests, a_git_limit_overrides_other_rules, 0, COUNT_OF(limited));
+	tcase_add_loop_test(tests, refuses_a_bad_git_limit, 0, COUNT_OF(bad_limits));
 	tcase_add_test(tests, advice_works);
 	tcase_add_loop_test(tests, refuses_malformed_files, 0, COUNT_OF(malformed));
 	tcase_add_test(tests, reads_the_upstream_proxy_and_its_exceptions);
