@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
@@ -34,6 +35,7 @@ struct call {
 	struct buffer in, out;
 	struct git_observer observer;
 	struct stall stall;
+	int64_t memory_bytes, cpu_ms; /* its limits, or 0 */
 	int status; /* CALL_ENDED's, or -ESRCH: the server died, and so did the call's process */
 	char reply_type;
 	json_t *reply;
@@ -238,6 +240,40 @@ static void call_hear_server(struct call *call)
 	}
 }
 
+/* What it has resident, less the mapped files, which the kernel can drop. 0 if that is not known. */
+static int64_t process_memory_bytes(pid_t pid)
+{
+	char path[32], text[256] = "", *at = text;
+	int64_t pages[3];
+
+	snprintf(path, sizeof(path), "/proc/%d/statm", pid);
+	AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
+		return 0;
+	for (size_t i = 0; i < COUNT_OF(pages); i++)
+		pages[i] = strtoll(at, &at, 10);
+	return (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE);
+}
+
+/* It is watched from here, since under an rlimit any allocation could fail, and few would say why. */
+static int call_check_limits(const struct call *call, struct fault *fault)
+{
+	if (!call->stall.pid || call->is_closed[CALL_LIFE])
+		return 0;
+	if (call->cpu_ms > 0 && call->stall.cpu_ns / 1000000 > call->cpu_ms) {
+		fault_say(fault, -ETIME, "git used more than its limit of %g s of processor time",
+			  (double)call->cpu_ms / 1000);
+		return fault_remedy(fault, "raise the job's timeout, or max_timeout_seconds in workfs.json");
+	}
+	if (call->memory_bytes > 0 && process_memory_bytes(call->stall.pid) > call->memory_bytes) {
+		fault_say(fault, -ENOMEM, "git used more than its limit of %lld MiB of memory",
+			  (long long)(call->memory_bytes >> 20));
+		return fault_remedy(fault, "raise limits.memory_bytes in workfs.json");
+	}
+	return 0;
+}
+
 /* A server that hangs takes its other calls with it. They could not have ended either. */
 static void call_tick(struct call *call)
 {
@@ -245,7 +281,8 @@ static void call_tick(struct call *call)
 	struct fault fault;
 
 	stall_update(&call->stall);
-	if (call->observer.check && call->observer.check(call->observer.data, &call->stall, &fault) < 0)
+	if (call_check_limits(call, &fault) < 0 ||
+	    (call->observer.check && call->observer.check(call->observer.data, &call->stall, &fault) < 0))
 		call_give_up(call, &fault);
 	if (call->failure.code == 0 || call->is_killed || call->is_closed[CALL_LIFE] || awaits_turn ||
 	    ++call->ticks_since < SERVER_WAIT_MS / TICK_MS)
@@ -316,6 +353,8 @@ int git_helper_call(struct git_helper *helper, const json_t *request, const stru
 		r = -EMSGSIZE;
 	if (r < 0)
 		return fault_set(fault, r, "call the git helper");
+	call.memory_bytes = json_integer_value(json_object_get(request, "memory_bytes"));
+	call.cpu_ms = json_integer_value(json_object_get(request, "cpu_ms"));
 	if (observer)
 		call.observer = *observer;
 	if (call_start(helper, &call, fault) < 0)

@@ -5,6 +5,7 @@
  * Thread-safe. A call blocks, so it belongs on a worker.
  *
  * A request is {"op": NAME, "volume": PATH, ...}, with paths, sources and revisions as jsonx_bytes.
+ * With "memory_bytes" or "cpu_ms", a call that passes one is ended, and fails with -ENOMEM or -ETIME.
  * "name" is the base's, and so the worktree's. Every operation can be repeated after a crash.
  *
  *   repo.add     name, source         -> REPO    source is a URL or an absolute path
@@ -46,7 +47,8 @@
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
  * null if deleted}, "diverged": BOOL, "repaired": BOOL}. It may have "skipped": {REF: TEXT} and "stranded",
- * "displaced": {REF: TEXT} (exchange.h), and after a repair "cause", "repairs": {PATH: TEXT} and "set_aside":
+ * "over_limit", "displaced": {REF: TEXT} (exchange.h), and after a repair "cause", "repairs": {PATH: TEXT}
+ * and "set_aside":
  * {"path", "in_jobs"}.
  *
  * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between stage

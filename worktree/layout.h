@@ -17,6 +17,10 @@
 #define PRIVATE_DIR "git"       /* in its state */
 #define RECORDS_DIR "worktrees" /* likewise */
 
+/* In the records: the last publish's account, if it met a limit (sched/context/refusal.h). Each removes it.
+ */
+#define REFUSAL_FILE "refusal.json"
+
 #define ADMIN_PREFIX "workfs-"                  /* then the context's id */
 #define STAGING_FORMAT PRIVATE_DIR "/.files-%s" /* in its state, for a base's name: see ops/settle.h */
 

@@ -12,6 +12,7 @@
 
 #define LIMITS_FILE "limits.json"
 #define LIMITS_VERSION 1
+#define USAGE_KEY "disk_usage_bytes"
 #define ANSWER_WAIT_US 1000000
 #define ANSWER_POLL_US 10000
 
@@ -181,4 +182,54 @@ int quota_store_recount(struct context *context, struct fault *fault)
 	if (r == 0)
 		r = recount(context, usage_file);
 	return r < 0 ? fault_set(fault, r, "count the usage of context \"%s\"", context->id) : 0;
+}
+
+/* True if the file needs no change. A missing one is left for the next job's start to make. */
+static bool notice_is_current(const struct context *context, int64_t bytes)
+{
+	AUTO(close) int fd = open_beneath(context->fd, CONTEXT_FILE, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+	AUTO(json_decref) json_t *keys = NULL;
+	char text[4096];
+	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text));
+	const json_t *value;
+
+	if (size < 0)
+		return true;
+	keys = json_loadb(text, size, 0, NULL);
+	value = json_object_get(keys, USAGE_KEY);
+	return json_is_integer(value) && json_integer_value(value) == bytes;
+}
+
+/* Looks at the quota store again after writing, since another view may have written a later figure before. */
+void quota_store_tell(struct context *context)
+{
+	for (int attempt = 0; attempt < 2; attempt++) {
+		AUTO(json_decref) json_t *changes = NULL;
+		struct usage_head head;
+		struct fault fault;
+
+		if (usage_file_peek(context->volume, context->state_fd, &head) < 0 || !head.is_counted ||
+		    notice_is_current(context, head.used.bytes))
+			return;
+		changes = json_pack("{s:I}", USAGE_KEY, (json_int_t)head.used.bytes);
+		/* A full volume or a damaged file only leaves the old figure there. */
+		if (context_update(context, changes, &fault) < 0)
+			return;
+	}
+}
+
+void quota_store_adjust(struct context *context, struct amount before, struct amount after)
+{
+	AUTO(usage_file_close) struct usage_file *usage_file = NULL;
+
+	if ((amount_fits(before, after) && amount_fits(after, before)) ||
+	    usage_file_open(context, &usage_file) < 0 || usage_file_begin(usage_file) < 0)
+		return;
+	struct usage_head *head = &usage_file->page.head;
+
+	head->used = amount_sub(amount_add(head->used, after), before);
+	/* A scan that is under way may have read the old figure, and must not lower the usage to it. */
+	head->activity++;
+	if (usage_file_commit(usage_file) == 0)
+		quota_store_tell(context);
 }

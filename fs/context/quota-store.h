@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fs/context/context.h"
+#include "fs/context/usage-scan.h"
 
 /* 0: no limit; -1: not set. */
 struct limits {
@@ -33,3 +33,10 @@ int quota_store_read(struct volume *volume, const char *id, struct usage *ret, s
 
 /* Walks the context. Beside a view that is in use it can only raise the usage. */
 int quota_store_recount(struct context *context, struct fault *fault);
+
+/* Copies the usage to .context.json, if it can. */
+void quota_store_tell(struct context *context);
+
+/* Enters a change that did not pass a gate, and tells of it. If that fails, the next scan finds the change.
+ */
+void quota_store_adjust(struct context *context, struct amount before, struct amount after);

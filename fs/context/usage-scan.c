@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/dir.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "base/table.h"
@@ -123,10 +124,36 @@ static void scan_tree(struct scan *scan, int dir_fd, const char *path, const cha
 		scan->error = r == -ECANCELED ? r : -ESTALE;
 }
 
+/* A damaged file counts as nothing until the next publish rebuilds it. */
+int usage_scan_charges(const struct context *context, struct amount *ret)
+{
+	AUTO(closedir) DIR *dir = dir_open_beneath(context->state_fd, CHARGE_DIR);
+	int error = dir || errno == ENOENT ? 0 : -errno;
+
+	*ret = (struct amount){ 0 };
+	for (struct dirent *entry; dir && dir_next(dir, &entry) > 0;) {
+		AUTO(close) int fd = open_beneath(dirfd(dir), entry->d_name, O_RDONLY | O_DIRECTORY, 0);
+		AUTO(free) char *text = NULL;
+		int r = fd < 0 ? fd : storage_read(context->volume, fd, CHARGE_FILE, &text);
+		AUTO(json_decref) json_t *sums = r < 0 ? NULL : json_loads(text, 0, NULL);
+
+		if (r < 0 && r != -ENOENT && r != -ENOTDIR && r != -EFBIG)
+			error = r;
+		if (json_integer_value(json_object_get(sums, "format")) > CHARGE_FORMAT)
+			error = -EPROTO;
+		else
+			*ret = amount_add(
+				*ret, (struct amount){ json_integer_value(json_object_get(sums, "bytes")),
+						       json_integer_value(json_object_get(sums, "inodes")) });
+	}
+	return error;
+}
+
 static int scan_once(struct scan scan, const struct context *context, const json_t *extras,
 		     struct amount *ret)
 {
 	char git[sizeof(STATE_DIR "/" STATE_CONTEXTS "//" USAGE_SCAN_GIT) + CONTEXT_ID_MAX];
+	struct amount charges = { 0 };
 
 	snprintf(git, sizeof(git), STATE_DIR "/" STATE_CONTEXTS "/%s/" USAGE_SCAN_GIT, context->id);
 	scan_tree(&scan, context->fd, ".", CONTEXT_FILE);
@@ -141,7 +168,9 @@ static int scan_once(struct scan scan, const struct context *context, const json
 			scan_tree(&scan, context->volume->fd, path, NULL);
 	}
 	file_map_clear(&scan.seen);
-	*ret = scan.sum;
+	if (!scan.visitor)
+		scan_skip(&scan.walk, usage_scan_charges(context, &charges));
+	*ret = amount_add(scan.sum, charges);
 	return scan.error;
 }
 

@@ -9,6 +9,14 @@
 /* The folder in a context's state that counts towards its quota. */
 #define USAGE_SCAN_GIT "git"
 
+/*
+ * In each folder of the state's CHARGE_DIR, what that worktree has published and is charged for:
+ * {"format": CHARGE_FORMAT, "bytes", "inodes", ...}. The git helper writes it.
+ */
+#define CHARGE_DIR "worktrees"
+#define CHARGE_FILE "charge.json"
+#define CHARGE_FORMAT 1
+
 struct amount {
 	int64_t bytes, inodes;
 };
@@ -54,11 +62,14 @@ static inline struct amount amount_of(mode_t mode, int64_t size)
 }
 
 /*
- * Counts the context's folder, its git state, and the folders in extras: paths relative to the volume, a JSON
- * array of jsonx_bytes or NULL. Uses three descriptors at any depth, and follows no link. On an error, *ret
- * is what could be counted.
+ * Counts the context's folder, its git state, its charges, and the folders in extras: paths relative to the
+ * volume, a JSON array of jsonx_bytes or NULL. Uses three descriptors at any depth, and follows no link. On
+ * an error, *ret is what could be counted.
  */
 int usage_scan_context(const struct context *context, const json_t *extras, struct amount *ret);
+
+/* The charges alone. */
+int usage_scan_charges(const struct context *context, struct amount *ret);
 
 /* When a count is not worth finishing. */
 struct usage_scan_bound {

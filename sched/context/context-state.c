@@ -305,11 +305,13 @@ int context_state_load_worktrees(struct context_state *state, bool settle, struc
 	return context_state_read_manifest(state, fault);
 }
 
-json_t *context_state_publish(struct context_state *state, const json_t *only)
+json_t *context_state_publish(struct context_state *state, const struct publish_cause *cause)
 {
-	json_t *accounts = publishing_run(state->node, state->context, state->manifest,
-					  state->owes_publish ? NULL : only);
+	struct publish_cause whole = cause ? *cause : (struct publish_cause){ 0 };
+	json_t *accounts;
 
+	whole.is_owed = state->owes_publish;
+	accounts = publishing_run_for(state->node, state->context, state->manifest, &whole);
 	state->owes_publish = publishing_failure(accounts);
 	return accounts;
 }

@@ -86,8 +86,13 @@ int context_state_check_current(const struct context_state *state, struct fault 
 /* Reads the manifest again. With settle, it first undoes or finishes what is half done. */
 int context_state_load_worktrees(struct context_state *state, bool settle, struct fault *fault);
 
-/* publishing_run. After a failure, every later one takes all worktrees, on any node, until one succeeds. */
-json_t *context_state_publish(struct context_state *state, const json_t *only);
+struct publish_cause;
+
+/*
+ * publishing_run_for, where NULL is a cause that has touched everything. After a failure, every later one
+ * takes all worktrees, on any node, until one succeeds.
+ */
+json_t *context_state_publish(struct context_state *state, const struct publish_cause *cause);
 
 /* -EBUSY, with what is known and the remedy, while the context is reserved. */
 int context_state_check_free(struct context_state *state, struct fault *fault);

@@ -5,6 +5,7 @@ daemon_sources += files(
   'handover.c',
   'prune.c',
   'publishing.c',
+  'refusal.c',
   'trusted-commits.c',
   'unfinished-index.c',
   'volume-task.c',

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
@@ -12,13 +13,14 @@
 #include "base/jsonx.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "sched/context/refusal.h"
 #include "sched/context/unfinished-index.h"
 #include "sched/core/helper-wait.h"
 #include "worktree/helper.h"
 #include "worktree/manifest.h"
 
-/* What a job wrote decides how long a publish takes, and the job's receipt waits for it. */
-#define PUBLISH_WAIT_SECONDS 300
+/* The job's receipt waits for a publish, also while that waits for the volume. */
+#define PUBLISH_WAIT_MIN_MS INT64_C(300000)
 #define OWED_FILE "publish.owed"
 #define INTENT_PREFIX OWED_FILE "."
 #define LOCK_FILE "publish.lock"
@@ -163,24 +165,26 @@ bool publishing_is_unsettled(const json_t *manifest)
 
 struct timed_wait {
 	struct helper_wait wait;
-	int64_t deadline_us;
+	int64_t started_us, wait_ms;
 };
 
 static int timed_wait_check(void *data, const struct stall *stall, struct fault *fault)
 {
 	struct timed_wait *timed = data;
 
-	if (clock_steady_us() > timed->deadline_us)
-		return fault_say(fault, -ETIMEDOUT, "git took more than %d s", PUBLISH_WAIT_SECONDS);
+	if ((clock_steady_us() - timed->started_us) / 1000 > timed->wait_ms) {
+		fault_say(fault, -ETIME, "git took more than %g s", (double)timed->wait_ms / 1000);
+		return fault_remedy(fault, "raise max_timeout_seconds in workfs.json");
+	}
 	return helper_wait_check(&timed->wait, stall, fault);
 }
 
-static int helper_call(const struct node *node, const char *op, const char *context, const char *name,
-		       json_t **ret, struct fault *fault)
+static int helper_send(const struct node *node, const char *op, json_t *request, json_t **ret,
+		       struct fault *fault)
 {
-	AUTO(json_decref) json_t *request = git_request_new(node, context, name);
 	struct timed_wait timed = { { .node = node, .program = GIT_PROGRAM, .can_be_put_off = true },
-				    clock_steady_us() + PUBLISH_WAIT_SECONDS * INT64_C(1000000) };
+				    clock_steady_us(),
+				    MAX(PUBLISH_WAIT_MIN_MS, node->config->max_timeout_ms) };
 	struct git_observer observer = { .check = timed_wait_check, .data = &timed };
 
 	if (task_current() && task_current()->is_passing)
@@ -188,6 +192,14 @@ static int helper_call(const struct node *node, const char *op, const char *cont
 	if (json_object_set_new(request, "op", json_string(op)) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
 	return git_helper_call(node->git, request, &observer, ret, fault);
+}
+
+static int helper_call(const struct node *node, const char *op, const char *context, const char *name,
+		       json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *request = git_request_new(node, context, name);
+
+	return helper_send(node, op, request, ret, fault);
 }
 
 int publishing_call(const struct node *node, const char *op, const char *context, struct fault *fault)
@@ -240,50 +252,64 @@ static bool publish_is_hurried(const struct node *node)
 	return node->stopping || (task_current() && task_current()->hurried_us);
 }
 
-static json_t *worktrees_publish(const struct node *node, const char *context, const json_t *manifest,
-				 const json_t *only)
+/* *fault is that of the worktree before. */
+static json_t *worktree_publish_one(const struct node *node, const struct context *context, const char *name,
+				    const struct publish_cause *cause, struct fault *fault)
 {
-	json_t *accounts = json_array();
-	struct fault fault = { 0 };
-	const json_t *entry;
-	const char *name;
+	AUTO(json_decref) json_t *request = git_request_new(node, context->id, name);
+	json_t *account = NULL;
 
-	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
-		json_t *account = NULL;
-
-		if (!entry_is_ready(entry) || (only && !json_object_get(only, name)))
-			continue;
-		/* Whoever could not wait for one worktree can't wait for each. */
-		if ((fault.code == -ETIMEDOUT && publish_is_hurried(node)) ||
-		    helper_call(node, "worktree.publish", context, name, &account, &fault) < 0) {
-			log_line("publish worktree \"%s\" of context \"%s\": %s", name, context,
-				 FAULT_MESSAGE(&fault));
-			account = json_pack("{s:s, s:i, s:o}", "worktree", name, "errno", -fault.code,
-					    "error", jsonx_string(FAULT_MESSAGE(&fault)));
-		}
-		json_array_append_new(accounts, account);
+	if (cause->memory_bytes > 0)
+		git_request_limit(request, cause->memory_bytes, cause->timeout_ms);
+	if (cause->touched && !json_object_get(cause->touched, name))
+		account = refusal_recall(context, name, request);
+	if (account)
+		return account;
+	/* Whoever could not wait for one worktree can't wait for each. */
+	if ((fault->code == -ETIMEDOUT && publish_is_hurried(node)) ||
+	    helper_send(node, "worktree.publish", request, &account, fault) < 0) {
+		log_line("publish worktree \"%s\" of context \"%s\": %s", name, context->id,
+			 FAULT_MESSAGE(fault));
+		account = json_pack("{s:s, s:i, s:o, s:o*}", "worktree", name, "errno", -fault->code, "error",
+				    jsonx_string(FAULT_MESSAGE(fault)), "over_limit",
+				    fault->code == -ETIME || fault->code == -ENOMEM || fault->code == -E2BIG
+					    ? json_true()
+					    : NULL);
 	}
-	return accounts;
+	if (json_object_get(account, "over_limit"))
+		refusal_note(context, name, request, account);
+	return account;
 }
 
 /* What is owed may be in a worktree that came after the caller had read the manifest. */
-json_t *publishing_run(const struct node *node, const struct context *context, const json_t *manifest,
-		       const json_t *only)
+json_t *publishing_run_for(const struct node *node, const struct context *context, const json_t *manifest,
+			   const struct publish_cause *cause)
 {
 	AUTO(json_decref) json_t *debts = NULL;
 	AUTO(json_decref) json_t *newest = NULL;
-	struct fault fault;
-	bool is_owed, is_blind;
-	json_t *accounts;
+	json_t *accounts = json_array(), *entry;
+	struct fault fault = { 0 }, unread;
+	bool takes_all = !cause->touched || cause->is_owed, is_blind;
+	const char *name;
 
-	if (only && json_object_size(json_object_get(manifest, "worktrees")) == 0)
-		return json_array();
+	if (!takes_all && json_object_size(json_object_get(manifest, "worktrees")) == 0)
+		return accounts;
 	debts = debts_take(context);
-	is_owed = json_object_size(debts) > 0;
-	is_blind = is_owed && manifest_read(context, &newest, &fault) < 0;
-	accounts = worktrees_publish(node, context->id, newest ?: manifest, is_owed ? NULL : only);
+	takes_all |= json_object_size(debts) > 0;
+	is_blind = json_object_size(debts) > 0 && manifest_read(context, &newest, &unread) < 0;
+	json_object_foreach (json_object_get(newest ?: manifest, "worktrees"), name, entry) {
+		if (entry_is_ready(entry) && (takes_all || json_object_get(cause->touched, name)))
+			json_array_append_new(accounts,
+					      worktree_publish_one(node, context, name, cause, &fault));
+	}
 	debts_settle(context, debts, is_blind || publishing_failure(accounts));
 	return accounts;
+}
+
+json_t *publishing_run(const struct node *node, const struct context *context, const json_t *manifest,
+		       const json_t *only)
+{
+	return publishing_run_for(node, context, manifest, &(struct publish_cause){ .touched = only });
 }
 
 const json_t *publishing_failure(const json_t *accounts)

@@ -20,6 +20,16 @@
 json_t *publishing_run(const struct node *node, const struct context *context, const json_t *manifest,
 		       const json_t *only);
 
+struct publish_cause {
+	const json_t *touched;            /* as publishing_run's only */
+	bool is_owed;                     /* even if no file says so */
+	int64_t memory_bytes, timeout_ms; /* the job's limits, or 0 for the node's */
+};
+
+/* The same. Both spare a worktree that was not touched the repeat of a refusal (refusal.h). */
+json_t *publishing_run_for(const struct node *node, const struct context *context, const json_t *manifest,
+			   const struct publish_cause *cause);
+
 /* Whether a publish has failed, or is abandoned: the writer that should have tried it is gone. */
 bool publishing_is_owed(const struct context *context);
 bool publishing_is_abandoned(const struct context *context);

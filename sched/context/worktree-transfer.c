@@ -28,7 +28,7 @@ static int transfer_call(const struct node *node, const char *id, json_t *member
 	struct helper_wait wait = { .node = node, .program = GIT_PROGRAM };
 	struct git_observer observer = { .check = transfer_check, .data = &wait };
 
-	if (json_object_update_new(request, members) < 0)
+	if (json_object_update_new(request, members) < 0 || git_request_allow_copying(node, request) < 0)
 		return fault_set(fault, -ENOMEM, "call the git helper");
 	return git_helper_call(node->git, request, &observer, ret, fault);
 }
@@ -96,6 +96,7 @@ int worktree_transfer_import(const struct context_state *state, json_t **ret, st
 	const struct context *context = state->context;
 	AUTO(close) int fd = open_beneath(context->state_fd, TRANSFER, O_RDONLY | O_DIRECTORY, 0);
 	AUTO(free) char *old_id = NULL;
+	struct amount charges;
 	struct usage usage;
 	int64_t room;
 	int r;
@@ -107,7 +108,9 @@ int worktree_transfer_import(const struct context_state *state, json_t **ret, st
 		return fault_set(fault, r, "read \"%s/" TRANSFER "/" ORIGIN "\"", context->state_path);
 	if (quota_store_read(context->volume, context->id, &usage, fault) < 0)
 		return fault->code;
-	room = amount_clamp(usage.limits.bytes - amount_clamp(usage.bytes)) ?: 1;
+	/* The archive's charges are for objects that this room is to hold. */
+	usage_scan_charges(context, &charges);
+	room = amount_clamp(usage.limits.bytes - amount_clamp(usage.bytes - charges.bytes)) ?: 1;
 	if (transfer_call(state->node, state->id,
 			  json_pack("{s:s, s:s, s:I}", "op", "worktree.import", "from", old_id, "max_bytes",
 				    (json_int_t)(usage.limits.bytes > 0 ? room : 0)),

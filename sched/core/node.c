@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -17,6 +18,8 @@
 #include "worktree/helper.h"
 
 /* In the runtime folder: the outlines of views without FUSE, and the volumes of stateless jobs. */
+#define GIT_MEMORY_MIN_BYTES (INT64_C(256) << 20)
+#define GIT_CPU_MIN_MS INT64_C(30000)
 #define JOBS_FOLDER "jobs"
 #define POLICY_POLL_MS 250
 #define POLICY_WANTED_US 2000000
@@ -229,8 +232,31 @@ int node_make_folder(struct node *node, char **ret, struct fault *fault)
 	return 0;
 }
 
+int git_request_limit(json_t *request, int64_t memory_bytes, int64_t cpu_ms)
+{
+	json_t *limits =
+		json_pack("{s:I, s:I}", "memory_bytes", (json_int_t)MAX(memory_bytes, GIT_MEMORY_MIN_BYTES),
+			  "cpu_ms", (json_int_t)MAX(cpu_ms, GIT_CPU_MIN_MS));
+
+	return json_object_update_new(request, limits) < 0 ? -ENOMEM : 0;
+}
+
+int git_request_allow_copying(const struct node *node, json_t *request)
+{
+	const struct config *config = node->config;
+
+	return git_request_limit(request, config->limits.memory_bytes,
+				 MAX(config->max_timeout_ms, config->max_background_ms));
+}
+
 json_t *git_request_new(const struct node *node, const char *context, const char *name)
 {
-	return json_pack("{s:o, s:s*, s:s*}", "volume", jsonx_bytes(node->volume->path), "context", context,
-			 "name", name);
+	const struct config *config = node->config;
+	AUTO(json_decref)
+	json_t *request = json_pack("{s:o, s:s*, s:s*}", "volume", jsonx_bytes(node->volume->path), "context",
+				    context, "name", name);
+
+	if (context && git_request_limit(request, config->limits.memory_bytes, config->max_timeout_ms) < 0)
+		return NULL;
+	return TAKE(request);
 }

@@ -75,5 +75,14 @@ int node_policy_check(const struct node *node, struct fault *fault);
 /* Makes an empty folder in the runtime folder, with a name that no other daemon uses. *ret is malloc'd. */
 int node_make_folder(struct node *node, char **ret, struct fault *fault);
 
-/* The members that every request to the git helper has. context and name may be NULL. */
+/*
+ * The members that every request to the git helper has. context and name may be NULL. A call about a context
+ * reads what jobs wrote, so it gets the limits of the largest job that the node allows.
+ */
 json_t *git_request_new(const struct node *node, const char *context, const char *name);
+
+/* Gives it a job's limits instead. Git's work is not the job's own, so it gets a minimum of each. */
+int git_request_limit(json_t *request, int64_t memory_bytes, int64_t cpu_ms);
+
+/* Gives a call that copies a repository's whole history the time of a background job. */
+int git_request_allow_copying(const struct node *node, json_t *request);

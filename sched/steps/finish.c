@@ -43,8 +43,13 @@ static int finish_work(struct job *job, struct fault *fault)
 	} else if (ran_command && !state->is_lost) {
 		/* The view knows nothing of a worktree that came while the job ran. */
 		bool is_known = json_equal(state->manifest, job->view.manifest);
+		struct publish_cause cause = {
+			.touched = is_known ? job->view.touched : NULL,
+			.memory_bytes = json_integer_value(json_object_get(receipt->limits, "memory_bytes")),
+			.timeout_ms = receipt->timeout_ms,
+		};
 
-		receipt->published = context_state_publish(state, is_known ? job->view.touched : NULL);
+		receipt->published = context_state_publish(state, &cause);
 	}
 	if (state->lease && !state->is_lost)
 		context_note_use(state->context, &job->node->config->context_defaults);

@@ -5,6 +5,7 @@
 
 #include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
+#include "worktree/objects/expansion.h"
 
 #define COPY "index.copy"
 
@@ -109,6 +110,11 @@ void auto_index_file_close(struct index_file *file)
 int index_read_commit(git_index *index, const struct base *base, const git_oid *id)
 {
 	AUTO(git_tree_free) git_tree *tree = NULL;
+
+	if (expansion_measure(base, id, expansion_limit_bytes()) > expansion_limit_bytes()) {
+		git_error_set_str(GIT_ERROR_INDEX, "it " EXPANSION_TOO_LARGE);
+		return GIT_ERROR;
+	}
 	int r = commit_read_tree(base->repository, *id, &tree);
 
 	return r < 0 ? r : git_index_read_tree(index, tree);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/frame.h"
@@ -10,8 +11,10 @@
 #include "worktree/protocol.h"
 
 #define PROGRESS_INTERVAL_US 100000
+#define CACHE_BYTES_MAX (256 << 20) /* libgit2's default */
 
 static int progress_fd = -1;
+static int64_t memory_bytes = INT64_MAX;
 
 int git_setup(struct fault *fault)
 {
@@ -32,6 +35,18 @@ int git_setup(struct fault *fault)
 	if (r >= 0)
 		r = git_libgit2_opts(GIT_OPT_SET_EXTENSIONS, extensions, COUNT_OF(extensions));
 	return r < 0 ? git_fault(fault, r, "start libgit2") : 0;
+}
+
+void git_limit_memory(int64_t bytes)
+{
+	memory_bytes = bytes > 0 ? bytes : INT64_MAX;
+	/* libgit2 counts an object's size as stored. A parsed tree takes several times that. */
+	git_libgit2_opts(GIT_OPT_SET_CACHE_MAX_SIZE, (ssize_t)MIN(memory_bytes / 16, CACHE_BYTES_MAX));
+}
+
+int64_t git_memory_bytes(void)
+{
+	return memory_bytes;
 }
 
 void git_progress_to(int fd)

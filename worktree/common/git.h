@@ -47,6 +47,11 @@ int git_setup(struct fault *fault);
 /* Where git_progress writes. Until this is called, it does nothing. */
 void git_progress_to(int fd);
 
+/* The call's limit on memory, at which its caller ends it. Code that can tell beforehand refuses instead. */
+void git_limit_memory(int64_t bytes);
+int64_t git_memory_bytes(void);
+#define GIT_MEMORY_REMEDY "raise limits.memory_bytes in workfs.json"
+
 /* Returns libgit2's result. */
 int commit_read_tree(git_repository *repository, git_oid id, git_tree **ret);
 

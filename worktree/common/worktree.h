@@ -9,14 +9,15 @@ struct worktree {
 	struct context *context; /* borrowed */
 	struct base *base;
 	const char *name;
-	char *admin;       /* its name in GITDIR/worktrees, in the base and in the private copy alike */
-	char *branch;      /* refs/heads/workfs/ID */
-	int admin_fd;      /* the base's GITDIR/worktrees/ADMIN */
-	int private_fd;    /* STATE/git/NAME. A job may have put anything there, and may still be at it. */
-	int records_fd;    /* STATE/worktrees/NAME */
-	int lock_fd;       /* covers all of the context's worktrees */
-	json_t *manifest;  /* read under the lock */
-	bool is_in_repair; /* the open repair (wreckage.h), if there is one, is this call's */
+	char *admin;      /* its name in GITDIR/worktrees, in the base and in the private copy alike */
+	char *branch;     /* refs/heads/workfs/ID */
+	int admin_fd;     /* the base's GITDIR/worktrees/ADMIN */
+	int private_fd;   /* STATE/git/NAME. A job may have put anything there, and may still be at it. */
+	int records_fd;   /* STATE/worktrees/NAME */
+	int lock_fd;      /* covers all of the context's worktrees */
+	json_t *manifest; /* read under the lock */
+	struct charges *charges; /* while a publish runs: what the base gets is entered there */
+	bool is_in_repair;       /* the open repair (wreckage.h), if there is one, is this call's */
 };
 
 /* Opens one that is "ready". -ENOENT, with the remedy, if the context has none of that name. */

@@ -13,8 +13,8 @@ int intake_new(const struct worktree *worktree, struct intake **ret, struct faul
 void intake_free(struct intake *intake);
 DEFINE_AUTO(intake, intake_free)
 
-/* Takes the object's data. */
-int intake_add(struct intake *intake, const git_oid *id, struct object *object, struct fault *fault);
+/* -EDQUOT: the worktree's charges have no room for it. */
+int intake_add(struct intake *intake, const git_oid *id, const struct object *object, struct fault *fault);
 
 /* Says of an added object that all it refers to is in the base or complete. Each must come to be so. */
 void intake_complete(struct intake *intake, const git_oid *id);
@@ -23,7 +23,7 @@ void intake_complete(struct intake *intake, const git_oid *id);
 size_t intake_count(const struct intake *intake);
 void intake_truncate(struct intake *intake, size_t count);
 
-/* Durable. Whenever it is cut short, the base has all that any of its objects refers to. */
+/* Once. Durable. Whenever it is cut short, the base has all that any of its objects refers to. */
 int intake_commit(struct intake *intake, struct fault *fault);
 
 /* Copies objects of the base, the keys of ids, to a pack in the private copy that git gc leaves alone. */

@@ -10,6 +10,7 @@
 #include "base/tree.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
+#include "worktree/objects/charges.h"
 
 #define VERSION_LINE "version https://git-lfs.github.com/spec/v1"
 #define OBJECTS_DIR "lfs/objects"
@@ -150,6 +151,8 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 	int result = fd < 0 ? fd : -EBADMSG;
 
 	if (fd >= 0 && size == pointer->size) {
+		if (charges_add_lfs(worktree->charges, hex, size, fault) < 0)
+			return fault->code;
 		*budget -= size;
 		result = deliver(worktree, fd, path, pointer);
 	}

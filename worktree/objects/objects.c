@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "fs/volume/storage.h"
 #include "worktree/common/refs.h"
@@ -14,6 +15,12 @@ void auto_objects_clear(struct objects *objects)
 	objects->current = 0;
 	fd_close(&objects->index_fd);
 	fd_close(&objects->pack_fd);
+}
+
+/* An object is held whole, and some other things beside it. */
+static size_t size_limit(void)
+{
+	return MIN(OBJECT_SIZE_MAX, (size_t)git_memory_bytes() / 4 * 3);
 }
 
 static int check_hash(const git_oid *id, struct object *object)
@@ -34,7 +41,7 @@ static int read_loose(const struct objects *objects, const git_oid *id, struct o
 
 	snprintf(path, sizeof(path), "objects/%.2s/%s", hex, hex + 2);
 	AUTO(close) int fd = safe_open(objects->git_fd, path, NULL);
-	int result = fd < 0 ? fd : unpack_loose(fd, OBJECT_SIZE_MAX, ret);
+	int result = fd < 0 ? fd : unpack_loose(fd, size_limit(), ret);
 
 	return result < 0 ? result : check_hash(id, ret);
 }
@@ -58,20 +65,32 @@ static int list_packs(struct objects *objects)
 	return 0;
 }
 
+static void open_current_pack(struct objects *objects)
+{
+	const char *name = json_string_value(json_array_get(objects->packs, objects->current));
+	char path[PATH_MAX];
+
+	if (objects->index_fd >= 0)
+		return;
+	snprintf(path, sizeof(path), "objects/pack/%s.idx", name);
+	objects->index_fd = safe_open(objects->git_fd, path, NULL);
+	snprintf(path, sizeof(path), "objects/pack/%s.pack", name);
+	objects->pack_fd = safe_open(objects->git_fd, path, NULL);
+}
+
+static void leave_current_pack(struct objects *objects)
+{
+	fd_close(&objects->index_fd);
+	fd_close(&objects->pack_fd);
+	objects->current = (objects->current + 1) % json_array_size(objects->packs);
+}
+
 static int read_current_pack(struct objects *objects, const git_oid *id, struct object *ret)
 {
-	if (objects->index_fd < 0) {
-		const char *name = json_string_value(json_array_get(objects->packs, objects->current));
-		char path[PATH_MAX];
-
-		snprintf(path, sizeof(path), "objects/pack/%s.idx", name);
-		objects->index_fd = safe_open(objects->git_fd, path, NULL);
-		snprintf(path, sizeof(path), "objects/pack/%s.pack", name);
-		objects->pack_fd = safe_open(objects->git_fd, path, NULL);
-	}
+	open_current_pack(objects);
 	if (objects->index_fd < 0 || objects->pack_fd < 0)
 		return objects->index_fd < 0 ? objects->index_fd : objects->pack_fd;
-	int result = unpack_packed(objects->index_fd, objects->pack_fd, id, OBJECT_SIZE_MAX, ret);
+	int result = unpack_packed(objects->index_fd, objects->pack_fd, id, size_limit(), ret);
 
 	return result < 0 ? result : check_hash(id, ret);
 }
@@ -93,9 +112,7 @@ static int read_any(struct objects *objects, const git_oid *id, struct object *r
 			return 0;
 		if (result != -ENOENT)
 			worst = result;
-		fd_close(&objects->index_fd);
-		fd_close(&objects->pack_fd);
-		objects->current = (objects->current + 1) % count;
+		leave_current_pack(objects);
 	}
 	return worst;
 }
@@ -116,10 +133,34 @@ int objects_read(struct objects *objects, const git_oid *id, struct object *ret,
 	if (result == -ENOENT || result == -EBADMSG)
 		return fault_say(fault, result, "object %s is %s", OID_TEXT(id),
 				 result == -ENOENT ? "missing" : "corrupt");
+	if (result == -EFBIG && size_limit() < OBJECT_SIZE_MAX) {
+		fault_say(fault, result, "object %s is larger than the %zu MiB that the memory limit allows",
+			  OID_TEXT(id), size_limit() >> 20);
+		return fault_remedy(fault, GIT_MEMORY_REMEDY ", and run: workfs worktree sync");
+	}
 	if (result == -EFBIG)
 		return fault_say(fault, result, "object %s is larger than %zu GiB", OID_TEXT(id),
 				 OBJECT_SIZE_MAX >> 30);
 	return result < 0 ? fault_set(fault, result, "read object %s", OID_TEXT(id)) : 0;
+}
+
+bool objects_has(struct objects *objects, const git_oid *id)
+{
+	const char *hex = OID_TEXT(id);
+	char path[64];
+
+	snprintf(path, sizeof(path), "objects/%.2s/%s", hex, hex + 2);
+	if (safe_type(objects->git_fd, path) == S_IFREG)
+		return true;
+	if (!objects->packs)
+		list_packs(objects);
+	for (size_t tried = 0; tried < json_array_size(objects->packs); tried++) {
+		open_current_pack(objects);
+		if (objects->pack_fd >= 0 && unpack_lists(objects->index_fd, id))
+			return true;
+		leave_current_pack(objects);
+	}
+	return false;
 }
 
 bool objects_are_partial(const struct objects *objects)

@@ -18,5 +18,8 @@ void auto_objects_clear(struct objects *objects);
 /* What it returns hashes to id. -ENOENT: it is missing. -EBADMSG: it is corrupt. */
 int objects_read(struct objects *objects, const git_oid *id, struct object *ret, struct fault *fault);
 
+/* Whether it has a file or an entry of that name. The object itself is not read. */
+bool objects_has(struct objects *objects, const git_oid *id);
+
 /* Whether a partial fetch has left objects for git to fetch when it needs them. */
 bool objects_are_partial(const struct objects *objects);

@@ -300,3 +300,8 @@ int unpack_packed(int index_fd, int pack_fd, const git_oid *id, size_t limit, st
 
 	return result < 0 ? result : read_entry(&chain, offset, 0, ret);
 }
+
+bool unpack_lists(int index_fd, const git_oid *id)
+{
+	return find_offset(index_fd, id->id, &(uint64_t){ 0 }) == 0;
+}

@@ -26,4 +26,7 @@ int unpack_loose(int fd, size_t limit, struct object *ret);
 /* -ENOENT: the index does not list id. */
 int unpack_packed(int index_fd, int pack_fd, const git_oid *id, size_t limit, struct object *ret);
 
+/* Whether the index lists id. */
+bool unpack_lists(int index_fd, const git_oid *id);
+
 int unpack_delta(const struct object *source, const struct object *delta, size_t limit, struct object *ret);

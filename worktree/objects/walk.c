@@ -346,7 +346,7 @@ int walk_from(struct walk *walk, const git_oid *tip, git_object_t type, struct f
 	if (result >= 0 || !walk->intake)
 		return result;
 	/* An older commit may be within the limit that this tip has passed. */
-	if (result != -E2BIG)
+	if (result != -E2BIG && result != -EDQUOT)
 		remember_failure(walk, fault);
 	walk_undo(walk);
 	return result;

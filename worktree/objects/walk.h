@@ -21,7 +21,7 @@ void walk_cut_history(struct walk *walk, bool (*is_cut)(void *data, const git_oi
  * the intake, so the walk can go on from another tip.
  *
  * -EBADMSG: an object is corrupt or lost. -ENODATA: a shallow or partial fetch has left one out.
- * -EILSEQ: one is refused. -E2BIG, -EFBIG: a limit was passed.
+ * -EILSEQ: one is refused. -E2BIG, -EFBIG: a limit was passed. -EDQUOT: the quota has no room.
  */
 int walk_from(struct walk *walk, const git_oid *tip, git_object_t type, struct fault *fault);
 

@@ -2,6 +2,7 @@
 #include "worktree/checkout/private-copy.h"
 #include "worktree/ops/list.h"
 #include "worktree/publish/publish.h"
+#include "worktree/publish/reclaim.h"
 #include "worktree/repair/repair.h"
 
 static int repair_and_publish(struct worktree *worktree, bool is_thorough, json_t **ret, struct fault *fault)
@@ -92,7 +93,8 @@ static int sync_open(struct worktree *worktree, json_t **ret, struct fault *faul
 	private_grant_access(worktree);
 	if (base_check(worktree->base, fault) < 0 ||
 	    repair_and_publish(worktree, true, &published, fault) < 0 ||
-	    publish_sync(worktree, &moved, fault) < 0 || worktree_describe(worktree, &description, fault) < 0)
+	    publish_sync(worktree, &moved, fault) < 0 || reclaim_run(worktree, fault) < 0 ||
+	    worktree_describe(worktree, &description, fault) < 0)
 		return fault->code;
 	if (json_object_set(description, "published", published) < 0 ||
 	    json_object_set(description, "sync", moved) < 0)

@@ -92,7 +92,7 @@ static int append_line(struct buffer *text, const char *key, const char *value)
 	return buffer_append(text, line, snprintf(line, sizeof(line), "%s %s\n", key, value));
 }
 
-static int add_commit(struct pin *pin, git_oid *ret, struct fault *fault)
+static int add_commit(struct pin *pin, time_t when, git_oid *ret, struct fault *fault)
 {
 	AUTO(buffer_clear) struct buffer text = { 0 };
 	const char *hex;
@@ -107,7 +107,7 @@ static int add_commit(struct pin *pin, git_oid *ret, struct fault *fault)
 	json_object_foreach (pin->targets, hex, type)
 		if (result >= 0 && json_integer_value(type) == GIT_OBJECT_COMMIT)
 			result = append_line(&text, "parent", hex);
-	snprintf(person, sizeof(person), "workfs <workfs@localhost> %lld +0000", (long long)time(NULL));
+	snprintf(person, sizeof(person), "workfs <workfs@localhost> %lld +0000", (long long)when);
 	if (result < 0 || append_line(&text, "author", person) < 0 ||
 	    append_line(&text, "committer", person) < 0 ||
 	    append_line(&text, "\nworkfs:", "keep what a context borrows") < 0)
@@ -115,11 +115,11 @@ static int add_commit(struct pin *pin, git_oid *ret, struct fault *fault)
 	return add_object(pin, GIT_OBJECT_COMMIT, &text, ret, fault);
 }
 
-int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
-	     struct fault *fault)
+/* A new start has no time, so that the same ids give the same commit, and a repeat changes nothing. */
+static int pins_set(struct ref_store *base, struct pin pin, json_t *ids, bool is_new_start,
+		    struct fault *fault)
 {
 	AUTO(json_decref) json_t *targets = json_object(), *tags = json_object();
-	struct pin pin = { .walk = walk, .intake = intake, .targets = targets, .tags = tags };
 	char name[REF_NAME_MAX], old[REF_VALUE_SIZE];
 	const char *hex;
 	json_t *unused;
@@ -127,17 +127,45 @@ int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, j
 
 	if (json_object_size(ids) == 0)
 		return 0;
+	pin.targets = targets;
+	pin.tags = tags;
 	snprintf(name, sizeof(name), PINS_FORMAT, base->worktree->context->id);
 	if (refs_get(&base->refs, name, old, fault) < 0 ||
-	    (ref_is_direct(old) && peel(&pin, ref_oid(old), fault) < 0))
+	    (!is_new_start && ref_is_direct(old) && peel(&pin, ref_oid(old), fault) < 0))
 		return fault->code;
 	json_object_foreach (ids, hex, unused)
 		if (peel(&pin, ref_oid(hex), fault) < 0)
 			return fault->code;
-	if (add_commit(&pin, &commit, fault) < 0 || intake_commit(intake, fault) < 0 ||
+	if (add_commit(&pin, is_new_start ? 0 : time(NULL), &commit, fault) < 0)
+		return fault->code;
+	if (text_equal(old, OID_TEXT(&commit)))
+		return 0;
+	if (intake_commit(pin.intake, fault) < 0 ||
 	    ref_store_swap(base, name, old, OID_TEXT(&commit), fault) < 0)
 		return fault->code;
 	return intake_keep_privately(base->worktree, tags, fault);
+}
+
+int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
+	     struct fault *fault)
+{
+	return pins_set(base, (struct pin){ .walk = walk, .intake = intake }, ids, false, fault);
+}
+
+int pins_replace(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
+		 struct fault *fault)
+{
+	char name[REF_NAME_MAX], pins[REF_VALUE_SIZE], held[REF_VALUE_SIZE];
+	const char *id = base->worktree->context->id;
+
+	snprintf(name, sizeof(name), PINS_FORMAT, id);
+	if (pins_set(base, (struct pin){ .walk = walk, .intake = intake }, ids, true, fault) < 0 ||
+	    refs_get(&base->refs, name, pins, fault) < 0)
+		return fault->code;
+	snprintf(name, sizeof(name), HELD_DIR "/%s", id);
+	if (refs_get(&base->refs, name, held, fault) < 0)
+		return fault->code;
+	return *held && !text_equal(held, pins) ? ref_store_swap(base, name, held, pins, fault) : 0;
 }
 
 /* "" deletes it. */

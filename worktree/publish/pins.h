@@ -15,6 +15,10 @@
 int pins_add(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
 	     struct fault *fault);
 
+/* The same, but it lets go of all else that was pinned. */
+int pins_replace(struct ref_store *base, struct walk *walk, struct intake *intake, json_t *ids,
+		 struct fault *fault);
+
 /* Whether the base keeps the commit without the context's pins, which go with the worktree. */
 bool commit_is_kept(const struct base *base, const char *id, const git_oid *commit);
 

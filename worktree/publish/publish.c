@@ -1,13 +1,19 @@
 #include "worktree/publish/publish.h"
 
 #include "worktree/publish/needs.h"
+#include "worktree/publish/review.h"
 #include "worktree/publish/trusted.h"
 
 #define SWAP_ATTEMPTS 10
+#define SKIPPED_MAX 1000 /* that the report names */
+#define PIN_BYTES 48     /* what a moved ref adds to the pins */
 
 struct run {
 	struct exchange *exchange;
 	struct needs needs;
+	struct charges charges;
+	bool is_reviewed;
+	bool is_over_limit;           /* a ref was refused for its size, and will be again */
 	char head[GIT_OID_HEXSZ + 1]; /* the job's commit, which the exchange forgets if it is refused */
 	json_t *moved;                /* a ref map of what the base has yet to get */
 	json_t *dropped;              /* and of what was sent, but is now gone or as it was given */
@@ -21,6 +27,7 @@ static void auto_run_clear(struct run *run)
 {
 	auto_exchange_close(&run->exchange);
 	auto_needs_clear(&run->needs);
+	auto_charges_clear(&run->charges);
 	json_decref(run->moved);
 	json_decref(run->dropped);
 	json_decref(run->refs);
@@ -30,7 +37,13 @@ static void auto_run_clear(struct run *run)
 /* Leaves a ref out for the reason in fault, as unpublished work. */
 static int strand(struct run *run, const char *name, struct fault *fault)
 {
+	const struct exchange *exchange = run->exchange;
+
 	run->stranded = true;
+	run->is_over_limit |= fault->code == -EDQUOT || fault->code == -E2BIG || fault->code == -EFBIG;
+	if (json_object_size(run->skipped) >= SKIPPED_MAX && !text_equal(name, exchange->job.branch) &&
+	    !text_equal(name, exchange->worktree->branch))
+		return 0;
 	return report_set(run->skipped, name, FAULT_MESSAGE(fault), fault);
 }
 
@@ -91,23 +104,65 @@ static int walk_ref(struct walk *walk, const char *name, const char *value, stru
 			 fault);
 }
 
-/* Returns 1 if the base can have all that value leads to, or 0 with the reason in fault. */
-static int admit(struct run *run, const char *name, const char *value, struct fault *fault)
+/* One that fails leaves the charges as they were, which is no reason to keep work from the base. */
+static void review(struct run *run)
+{
+	struct fault ignored;
+
+	run->is_reviewed = true;
+	run->charges.refusals = 0;
+	review_run(&run->charges, &ignored);
+}
+
+/*
+ * Refs may take half of the free room, so that a job has the rest to delete them. The context's own branch
+ * needs none, so that a context which is over its quota can still be reset.
+ */
+static int check_ref_fits(struct run *run, const char *name, struct fault *fault)
+{
+	struct amount need = { PIN_BYTES * (1 + (int64_t)json_object_size(run->exchange->pins)), 0 };
+	int64_t count = run->charges.ref_count + 1;
+
+	if (!ref_is_branch_or_tag(name) || text_equal(name, run->exchange->worktree->branch))
+		return 0;
+	if (!*exchange_get(run->exchange, TABLE_SENT, name))
+		need = amount_add(need, (struct amount){ count * CHARGE_REF_BYTES, count });
+	if (!amount_fits(need, charges_room(&run->charges)))
+		return charges_refuse(&run->charges, "another ref", fault);
+	return 0;
+}
+
+static int try_admit(struct run *run, const char *name, const char *value, struct fault *fault)
 {
 	struct exchange *exchange = run->exchange;
-	int result = walk_ref(exchange->walk, name, value, fault);
+	int result = check_ref_fits(run, name, fault) ?: walk_ref(exchange->walk, name, value, fault);
 
 	if (result == -EBADMSG)
 		fault_remedy(fault,
 			     "to set the damage aside and keep all that is sound: workfs worktree sync %s %s",
 			     exchange->worktree->context->id, exchange->worktree->name);
 	if (result < 0)
-		return walk_refused_tip(result) ? 0 : fault_wrap(fault, "verify \"%s\"", name);
+		return walk_refused_tip(result) || result == -EDQUOT
+			       ? 0
+			       : fault_wrap(fault, "verify \"%s\"", name);
 	if (needs_publish(&run->needs, walk_needs(exchange->walk), fault) < 0) {
 		walk_undo(exchange->walk);
 		return 0;
 	}
 	return exchange_want(exchange, value, fault) < 0 ? fault->code : 1;
+}
+
+/* Returns 1 if the base can have all that value leads to, or 0 with the reason in fault. */
+static int admit(struct run *run, const char *name, const char *value, struct fault *fault)
+{
+	int result = try_admit(run, name, value, fault);
+
+	if (result != 0 || fault->code != -EDQUOT || run->is_reviewed)
+		return result;
+	quota_store_recount(run->exchange->worktree->context, fault);
+	run->charges.knows_usage = false;
+	review(run);
+	return try_admit(run, name, value, fault);
 }
 
 /* What someone else has put in the context's namespace gives way to the job's, but is not lost. */
@@ -158,6 +213,7 @@ static int import_ref(struct run *run, const char *name, struct fault *fault)
 		json_object_del(run->moved, name);
 		return result;
 	}
+	run->charges.ref_count += !*exchange_get(exchange, TABLE_SENT, name);
 	if (want_displaced(exchange, name, fault) < 0 ||
 	    ref_map_set(intended[TABLE_SENT], name, value, fault) < 0)
 		return fault->code;
@@ -198,6 +254,7 @@ static int import_objects(struct run *run, struct fault *fault)
 			return fault->code;
 	if (import_head(run, fault) < 0 || trusted_prepare(exchange, fault) < 0)
 		return fault->code;
+	run->charges.is_pinning = true;
 	return exchange_pin(exchange, fault);
 }
 
@@ -382,39 +439,80 @@ int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault)
 	return 0;
 }
 
+static int exchange_refs(struct run *run, struct fault *fault)
+{
+	struct fault of_head;
+
+	if (catch_up(run, fault) < 0 || import_objects(run, fault) < 0)
+		return fault->code;
+	int result = trusted_begin(run->exchange, &of_head);
+
+	if (move_refs(run, fault) < 0)
+		return fault->code;
+	/* The commits are published by now. The next run tries this again. */
+	if ((result < 0 || trusted_follow(run->exchange, &of_head) < 0) &&
+	    report_set(run->skipped, "HEAD", FAULT_MESSAGE(&of_head), fault) < 0)
+		return fault->code;
+	if (keep_dislodged(run->exchange, run->exchange->worktree->branch, fault) < 0)
+		return fault->code;
+	if ((!run->is_behind &&
+	     exchange_set(run->exchange, TABLE_TRUSTED, NEEDS_MET_KEY,
+			  exchange_get(run->exchange, TABLE_TRUSTED, "commit"), fault) < 0) ||
+	    exchange_save(run->exchange, fault) < 0)
+		return fault->code;
+	return 0;
+}
+
+static int charges_begin(struct run *run, struct fault *fault)
+{
+	const struct exchange *exchange = run->exchange;
+	bool has_news = json_object_size(run->moved) > 0 || head_has_moved(exchange);
+
+	if (charges_open(&run->charges, exchange->worktree, fault) < 0)
+		return fault->code;
+	if (review_is_due(&run->charges, has_news))
+		review(run);
+	else if (run->charges.count == 0 && has_news)
+		review_stamp(&run->charges);
+	return 0;
+}
+
+/* If the sums can't be written, as on a full volume, the next publish finds that from the list. */
+static void charges_end(struct run *run)
+{
+	const struct exchange *exchange = run->exchange;
+	struct fault ignored;
+
+	run->charges.ref_count = (int64_t)json_object_size(exchange->record.tables[TABLE_SENT]);
+	charges_save(&run->charges, &ignored);
+}
+
+static json_t *object_or_null(json_t *object)
+{
+	return json_object_size(object) > 0 ? object : NULL;
+}
+
 int publish_run(struct worktree *worktree, json_t **ret, struct fault *fault)
 {
 	AUTO(run_clear) struct run run = { 0 };
-	int result = run_open(&run, worktree, fault);
 
+	unlinkat(worktree->records_fd, REFUSAL_FILE, 0);
+	if (run_open(&run, worktree, fault) < 0 || charges_begin(&run, fault) < 0)
+		return fault->code;
+	lockfiles_recover(worktree);
+	worktree->charges = &run.charges;
+	int result = exchange_refs(&run, fault);
+
+	worktree->charges = NULL;
+	charges_end(&run);
 	if (result < 0)
 		return result;
-	lockfiles_recover(worktree);
-	if (catch_up(&run, fault) < 0 || import_objects(&run, fault) < 0)
-		return fault->code;
-	struct fault of_head;
-
-	result = trusted_begin(run.exchange, &of_head);
-	if (move_refs(&run, fault) < 0)
-		return fault->code;
-	/* The commits are published by now. The next run tries this again. */
-	if ((result < 0 || trusted_follow(run.exchange, &of_head) < 0) &&
-	    report_set(run.skipped, "HEAD", FAULT_MESSAGE(&of_head), fault) < 0)
-		return fault->code;
-	if (keep_dislodged(run.exchange, worktree->branch, fault) < 0)
-		return fault->code;
-	if ((!run.is_behind &&
-	     exchange_set(run.exchange, TABLE_TRUSTED, NEEDS_MET_KEY,
-			  exchange_get(run.exchange, TABLE_TRUSTED, "commit"), fault) < 0) ||
-	    exchange_save(run.exchange, fault) < 0)
-		return fault->code;
-	const char *commit = run.head;
-	json_t *report =
-		json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*, s:O*}", "worktree", worktree->name, "head",
-			  *commit ? commit : NULL, "refs", run.refs, "diverged", run.diverged, "repaired",
-			  false, "skipped", json_object_size(run.skipped) > 0 ? run.skipped : NULL,
-			  "stranded", run.stranded ? json_true() : NULL, "displaced",
-			  json_object_size(run.exchange->displaced) > 0 ? run.exchange->displaced : NULL);
+	json_t *report = json_pack("{s:s, s:s?, s:O, s:b, s:b, s:O*, s:o*, s:o*, s:O*}", "worktree",
+				   worktree->name, "head", *run.head ? run.head : NULL, "refs", run.refs,
+				   "diverged", run.diverged, "repaired", false, "skipped",
+				   object_or_null(run.skipped), "stranded", run.stranded ? json_true() : NULL,
+				   "over_limit", run.is_over_limit ? json_true() : NULL, "displaced",
+				   object_or_null(run.exchange->displaced));
 
 	if (!report)
 		return fault_set(fault, -ENOMEM, "list refs");

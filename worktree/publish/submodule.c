@@ -140,6 +140,7 @@ int submodule_open(const struct worktree *worktree, int git_fd, int depth, struc
 	*submodule = (struct submodule){ .worktree = { .context = worktree->context,
 						       .base = &submodule->store,
 						       .private_fd = git_fd,
+						       .charges = worktree->charges,
 						       .records_fd = safe_make_parent(worktree->records_fd,
 										      records) },
 					 .store = { .volume = worktree->base->volume, .git_fd = -1 },

@@ -6,6 +6,8 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/index-file.h"
+#include "worktree/objects/charges.h"
+#include "worktree/objects/expansion.h"
 
 #define OLD_INDEX_PREFIX "index.old."
 
@@ -112,7 +114,7 @@ static int keep_unread(struct exchange *exchange, struct fault *fault)
  * git commit reads HEAD, then the index, and only then takes its locks. So the index changes before any ref,
  * and both locks stay held until HEAD agrees with it: a commit that overlaps fails, and gets no wrong tree.
  */
-static int rebuild_index(struct exchange *exchange, struct fault *fault)
+static int replace_index(struct exchange *exchange, struct fault *fault)
 {
 	AUTO(index_file_close) struct index_file file = { 0 };
 	git_oid id = ref_oid(exchange->job.commit);
@@ -133,6 +135,51 @@ static int rebuild_index(struct exchange *exchange, struct fault *fault)
 		return fault->code;
 	exchange->index_lock = file.lock;
 	file.lock.worktree = NULL;
+	return 0;
+}
+
+static int64_t index_size(const struct worktree *worktree)
+{
+	struct stat status;
+
+	return fstatat(worktree->admin_fd, "index", &status, 0) < 0 ? 0 : status.st_size;
+}
+
+/* The measure is a little high, so in a full context it is compared with that of the last commit. */
+static bool index_fits(const struct exchange *exchange, struct charges *charges, int64_t bytes)
+{
+	git_oid last = ref_oid(exchange_get(exchange, TABLE_TRUSTED, "commit"));
+	int64_t room = charges_room(charges).bytes;
+
+	return bytes - index_size(exchange->worktree) <= room ||
+	       bytes - expansion_measure(exchange->worktree->base, &last, expansion_limit_bytes()) <= room;
+}
+
+/* The size is known before any file is listed. A sync has no charges open, but its index counts too. */
+static int rebuild_index(struct exchange *exchange, struct fault *fault)
+{
+	const struct worktree *worktree = exchange->worktree;
+	AUTO(charges_clear) struct charges own = { 0 };
+	struct charges *charges = worktree->charges ?: &own;
+	git_oid id = ref_oid(exchange->job.commit);
+	int64_t bytes = expansion_measure(worktree->base, &id, expansion_limit_bytes());
+	struct fault ignored;
+
+	if (bytes < 0)
+		return git_fault(fault, (int)bytes, "read the files of commit %s", exchange->job.commit);
+	if (bytes > expansion_limit_bytes()) {
+		fault_say(fault, -E2BIG, "commit %s " EXPANSION_TOO_LARGE, exchange->job.commit);
+		return fault_remedy(fault, "in a job, reset to another commit; or " GIT_MEMORY_REMEDY);
+	}
+	if (charges == &own && charges_open(&own, worktree, fault) < 0)
+		return fault->code;
+	if (!index_fits(exchange, charges, bytes))
+		return charges_refuse(charges, "an index of all its files", fault);
+	if (replace_index(exchange, fault) < 0)
+		return fault->code;
+	charges->index_bytes = index_size(worktree);
+	if (charges == &own)
+		charges_save(&own, &ignored);
 	return 0;
 }
 

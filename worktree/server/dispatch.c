@@ -142,6 +142,7 @@ int git_dispatch(int fd)
 		return -EPROTO;
 	request = frame_json(&frame);
 	git_progress_to(fd);
+	git_limit_memory(json_integer_value(json_object_get(request, "memory_bytes")));
 	r = run_request(request, &result, &fault);
 	if (r >= 0 && result)
 		return frame_send_json(fd, CALL_RESULT, result);

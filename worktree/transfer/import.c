@@ -19,6 +19,7 @@
 #include "worktree/common/safe-file.h"
 #include "worktree/common/start.h"
 #include "worktree/manifest.h"
+#include "worktree/objects/charges.h"
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
 #include "worktree/publish/base-refs.h"
@@ -198,6 +199,19 @@ static int restore_start(const struct session *session, const struct worktree *w
 		       : start_record(worktree, commit, fault);
 }
 
+/* The next publish reviews them, which ends the charge for what this base has on its own branches. */
+static void restore_charges(const struct session *session, const struct worktree *worktree)
+{
+	static const char *const names[] = { CHARGES_LIST, CHARGE_FILE };
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		snprintf(path, sizeof(path), OLD_RECORDS "/%s/%s", worktree->name, names[i]);
+		if (safe_type(session->fd, path) == S_IFREG)
+			renameat(session->fd, path, worktree->records_fd, names[i]);
+	}
+}
+
 static int list(struct worktree *worktree, struct fault *fault)
 {
 	/* No crash may keep the entry and lose the renames. */
@@ -235,6 +249,7 @@ static int restore(struct session *session, const char *name, struct fault *faul
 	    borrow(&import, fault) < 0 || restore_modules(&import, fault) < 0 ||
 	    restore_start(session, worktree, fault) < 0)
 		return fault->code;
+	restore_charges(session, worktree);
 	return list(worktree, fault);
 }
 

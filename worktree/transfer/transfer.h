@@ -17,6 +17,7 @@
 
 #include "worktree/common/ref-store.h"
 #include "worktree/common/shallow.h"
+#include "worktree/publish/borrowed.h"
 
 #define TRANSFER_DIR "transfer" /* in a context's state */
 #define TRANSFER_FILE "base.json"
@@ -30,12 +31,6 @@ int transfer_spend(int64_t *budget, int64_t size, struct fault *fault);
 
 /* Writes the pack and its index durably into a folder of our own, and takes their size from the budget. */
 int transfer_write_pack(git_packbuilder *builder, int dir_fd, int64_t *budget, struct fault *fault);
-
-/*
- * The objects at which the private copy's refs, reflogs, index and operations in progress leave its own
- * objects: {ID: true if it is surely needed, false if it only looks like an id}. The base may lack them.
- */
-int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault);
 
 /* Adds a blob of the base to a map of needs (needs.h), if it points to what the private copy lacks. */
 int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, json_t *map);

@@ -1,16 +1,12 @@
 #include "fs/view/gate/recount.h"
 
-#include <fcntl.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/guard.h"
 #include "base/jsonx.h"
-#include "base/path.h"
 #include "base/thread.h"
 #include "fs/view/common/actor.h"
-
-#define USAGE_KEY "disk_usage_bytes"
 
 /* What a walk is taken to cost. A measured time would follow the machine's load. */
 #define LOCAL_US_PER_INODE 2
@@ -241,40 +237,6 @@ bool recount_make_room(struct recount *recount, struct amount need)
 	return has_room;
 }
 
-/* True if the file needs no change. A missing one is left for the next job's start to make. */
-static bool notice_is_current(const struct context *context, int64_t bytes)
-{
-	AUTO(close) int fd = open_beneath(context->fd, CONTEXT_FILE, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-	AUTO(json_decref) json_t *keys = NULL;
-	char text[4096];
-	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text));
-	const json_t *value;
-
-	if (size < 0)
-		return true;
-	keys = json_loadb(text, size, 0, NULL);
-	value = json_object_get(keys, USAGE_KEY);
-	return json_is_integer(value) && json_integer_value(value) == bytes;
-}
-
-/* Looks at the quota store again after writing, since another view may have written a later figure before. */
-static void notice_write(struct context *context)
-{
-	for (int attempt = 0; attempt < 2; attempt++) {
-		AUTO(json_decref) json_t *changes = NULL;
-		struct usage_head head;
-		struct fault fault;
-
-		if (usage_file_peek(context->volume, context->state_fd, &head) < 0 || !head.is_counted ||
-		    notice_is_current(context, head.used.bytes))
-			return;
-		changes = json_pack("{s:I}", USAGE_KEY, (json_int_t)head.used.bytes);
-		/* A full volume or a damaged file only leaves the old figure there. */
-		if (context_update(context, changes, &fault) < 0)
-			return;
-	}
-}
-
 static void notice(struct recount *recount)
 {
 	struct reservation *reservation = recount->reservation;
@@ -282,7 +244,7 @@ static void notice(struct recount *recount)
 	reservation->owes_notice = false;
 	recount->notice_due_us = 0;
 	pthread_mutex_unlock(&reservation->lock);
-	notice_write(reservation->context);
+	quota_store_tell(reservation->context);
 	pthread_mutex_lock(&reservation->lock);
 }
 

@@ -3,13 +3,14 @@
  * archive may come without pins, so this looks at the private copy itself. Damage there is passed over: a
  * backup must not depend on what a job has left.
  */
+#include "worktree/publish/borrowed.h"
 
 #include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-copy.h"
-#include "worktree/common/safe-file.h"
+#include "worktree/common/refs.h"
+#include "worktree/common/shallow.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/verify.h"
-#include "worktree/transfer/transfer.h"
 
 #define FOLDER_DEPTH_MAX 72
 
@@ -18,7 +19,7 @@ struct search {
 	struct objects objects;
 	json_t *shallow, *found;
 	json_t *seen; /* jansson keeps keys in the order of their insertion, so this is the queue too */
-	bool is_sure, skips_parents;
+	bool is_sure, skips_parents, skips_orig_head;
 };
 
 static void auto_search_clear(struct search *search)
@@ -109,6 +110,8 @@ static int note_texts(struct search *search, int dir_fd, const char *name, int d
 		/* A submodule borrows nothing. */
 		if (depth == 1 && text_equal(entry->d_name, "modules"))
 			continue;
+		if (depth == 1 && search->skips_orig_head && text_equal(entry->d_name, "ORIG_HEAD"))
+			continue;
 		if (note_texts(search, dirfd(dir), entry->d_name, depth + 1, fault) < 0)
 			return fault->code;
 	}
@@ -150,7 +153,8 @@ static int follow(struct search *search, void **last, struct fault *fault)
 	return 0;
 }
 
-int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault)
+static int search_run(const struct worktree *worktree, bool skips_orig_head, json_t **ret,
+		      struct fault *fault)
 {
 	static const char *const texts[] = { "HEAD", "logs", "worktrees" };
 	AUTO(search_clear)
@@ -159,7 +163,8 @@ int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *f
 				 .shallow = json_object(),
 				 .found = json_object(),
 				 .seen = json_object(),
-				 .is_sure = true };
+				 .is_sure = true,
+				 .skips_orig_head = skips_orig_head };
 	void *last = NULL;
 
 	private_grant_access(worktree);
@@ -174,4 +179,14 @@ int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *f
 		return fault->code;
 	*ret = TAKE(search.found);
 	return 0;
+}
+
+int borrowed_list(const struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	return search_run(worktree, false, ret, fault);
+}
+
+int borrowed_list_lasting(const struct worktree *worktree, json_t **ret, struct fault *fault)
+{
+	return search_run(worktree, true, ret, fault);
 }
