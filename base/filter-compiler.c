@@ -22,7 +22,8 @@ enum {
 	GIT = 4,
 	GIT_NETWORK = 8,
 	SEARCH = 16,
-	HELPERS = VIEW | GIT | GIT_NETWORK | SEARCH,
+	GIT_SOURCE = 32,
+	HELPERS = VIEW | GIT | GIT_NETWORK | SEARCH | GIT_SOURCE,
 	ALL = JOB | HELPERS,
 };
 
@@ -111,8 +112,8 @@ static const struct rule rules[] = {
 	{ JOB, CALL(ioprio_set), IF_EQUAL(0, IOPRIO_WHO_USER) },
 
 	/* What a helper never does. Under a root daemon it would be allowed to. */
-	{ HELPERS & ~SEARCH, CALL(execve) },
-	{ HELPERS & ~SEARCH, CALL(execveat) },
+	{ HELPERS & ~(SEARCH | GIT_SOURCE), CALL(execve) },
+	{ HELPERS & ~(SEARCH | GIT_SOURCE), CALL(execveat) },
 	{ HELPERS, CALL(process_vm_readv) },
 	{ HELPERS, CALL(process_vm_writev) },
 	{ HELPERS, CALL(pidfd_getfd) },
@@ -125,7 +126,7 @@ static const struct rule rules[] = {
 	{ HELPERS, CALL(acct) },
 	{ HELPERS, CALL(iopl) },
 	{ HELPERS, CALL(ioperm) },
-	{ HELPERS & ~GIT_NETWORK, CALL(socket) },
+	{ HELPERS & ~(GIT_NETWORK | GIT_SOURCE), CALL(socket) },
 };
 
 static int add_rule(scmp_filter_ctx context, const struct rule *rule)
@@ -181,5 +182,6 @@ int main(void)
 	puts("#include \"base/filter.h\"");
 	return print_filter("filter_job", JOB) || print_filter("filter_view", VIEW) ||
 	       print_filter("filter_git", GIT) || print_filter("filter_git_network", GIT_NETWORK) ||
-	       print_filter("filter_search", SEARCH) || fflush(stdout);
+	       print_filter("filter_git_source", GIT_SOURCE) || print_filter("filter_search", SEARCH) ||
+	       fflush(stdout);
 }

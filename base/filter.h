@@ -6,7 +6,8 @@
 extern const struct sock_fprog filter_job;
 extern const struct sock_fprog filter_view;
 extern const struct sock_fprog filter_git;         /* no sockets */
-extern const struct sock_fprog filter_git_network; /* for clone and fetch */
+extern const struct sock_fprog filter_git_network; /* the same with sockets, for the proxy */
+extern const struct sock_fprog filter_git_source;  /* sockets and programs, for clone and fetch */
 extern const struct sock_fprog filter_search;      /* no sockets, but it may run a program */
 
 /*

@@ -44,7 +44,7 @@ executable('workfs-doctor', 'workfs-doctor.c', dependencies: [doctor], install: 
 executable('workfs-bench', 'workfs-bench.c', dependencies: [bench], install: true, install_dir: libexec)
 
 # The git helper.
-executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git], install: true, install_dir: libexec)
+executable('workfs-git', 'workfs-git.c', dependencies: [worktree_git, config], install: true, install_dir: libexec)
 
 # A job's way out to the network.
 executable('workfs-proxy', 'workfs-proxy.c', dependencies: [proxy], install: true, install_dir: libexec)

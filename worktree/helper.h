@@ -8,8 +8,9 @@
  * With "memory_bytes" or "cpu_ms", a call that passes one is ended, and fails with -ENOMEM or -ETIME.
  * "name" is the base's, and so the worktree's. Every operation can be repeated after a crash.
  *
- *   repo.add     name, source         -> REPO    source is a URL or an absolute path
- *   repo.fetch   name                 -> REPO, with "warning" if the base's HEAD could not follow
+ *   repo.add     name, source, branch?, depth?, filter?, sparse?, ACCESS -> FETCHED
+ *   repo.fetch   name, ACCESS         -> FETCHED, with "warning" if the base's HEAD could not follow
+ *   repo.set     name, source         -> REPO    source is a URL or an absolute path
  *   repo.list                         -> [REPO or {"name", "path", "error"}...]
  *   repo.remove  name, force          -> {"name", "removed": true}
  *
@@ -44,6 +45,8 @@
  *
  * REPO is {"name", "path", "source", "head", "commit", "bare", "shallow", "worktrees": [ID...]}. source has
  * no credentials; it, head and commit may be null.
+ * ACCESS is credentials?, a plan of all (sched/config/credential.h), and ca_file?.
+ * FETCHED is REPO, perhaps with "warnings": [TEXT...] and "left_out", as docs/reference/bases.md describes.
  * WORKTREE is {"context_id", "name", "path", "branch", "head", "commit", "unpublished": {...}}.
  * PUBLISHED is {"worktree": NAME, "head": the commit of the job's HEAD, "refs": {REF in the base: commit, or
  * null if deleted}, "diverged": BOOL, "repaired": BOOL}. It may have "skipped": {REF: TEXT} and "stranded",

@@ -45,6 +45,10 @@ const char *credentials_find_secret(const struct credentials *credentials, const
 /* Whether a header frames or routes a request, or is passed on by servers, so that no secret goes into it. */
 bool credential_header_is_barred(const char *name, size_t size);
 
+/* For the git helper, given a plan of all: it is the credential_finder of worktree/repo/source.h. */
+int credentials_choose(const json_t *plan, const char *url, const char *const *requests, json_t **ret,
+		       struct fault *fault);
+
 /* Each of these returns a new reference, or NULL for want of memory. */
 
 /* Every name, as an array. */

@@ -4,6 +4,7 @@ config = declare_dependency(
     'config-network.c',
     'config-reload.c',
     'config.c',
+    'credential-choice.c',
     'credential-config.c',
     'credential-secret.c',
     'credential.c',

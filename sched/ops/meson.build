@@ -20,6 +20,7 @@ daemon_sources += files(
   'pack-task.c',
   'policy-check.c',
   'ports.c',
+  'repos.c',
   'standing-approvals.c',
   'worktrees.c',
 )

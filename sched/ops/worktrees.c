@@ -16,6 +16,7 @@
 #include "sched/helpers/route-lock.h"
 #include "sched/ops/git-task.h"
 #include "sched/ops/mounts.h"
+#include "sched/ops/repos.h"
 #include "worktree/layout.h"
 #include "worktree/manifest.h"
 
@@ -48,7 +49,7 @@ static json_t *request_to_json(const struct node *node, const struct git_request
 			  "filter", text_member(request->filter), "sparse", json_deep_copy(request->sparse),
 			  "depth", request->depth < 0 ? NULL : json_integer(request->depth));
 
-	if (json_object_update_new(json, members) < 0)
+	if (json_object_update_new(json, members) < 0 || repos_add_access(node->config, json) < 0)
 		return NULL;
 	return TAKE(json);
 }

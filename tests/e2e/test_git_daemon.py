@@ -60,5 +60,6 @@ def test_progress_shows_on_a_terminal_and_nowhere_else(node):
                 peer.sendall(chunk := source.stdout.read1())
                 sent += len(chunk)
             assert b"\r\x1b[KReceiving objects" in terminal.read(4096)
-            peer.sendall(source.stdout.read())
+            while chunk := source.stdout.read1():
+                peer.sendall(chunk)
         assert client.wait() == 0

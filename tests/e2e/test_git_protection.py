@@ -139,7 +139,6 @@ TRAPS = {
 
 # A setting of the base, and what a job could then do.
 UNSAFE_BASES = {
-    "core.hooksPath": (".githooks", 'mkdir .githooks && cp "$run" .githooks/post-index-change'),
     "filter.x.clean": ("./tool", "cp \"$run\" tool && echo 'README filter=x' >.gitattributes"),
     "diff.x.textconv": ("./tool", "cp \"$run\" tool && echo 'README diff=x' >.gitattributes"),
     "core.fsmonitor": ("./tool", 'cp "$run" tool'),
@@ -171,6 +170,15 @@ def check_trap_works_without_workfs(node, script, *setting):
     gitkit.run(node, plain, "bash", "-c", gitkit.PRELUDE + trap_script(node, script))
     (node.root / "mark").unlink(missing_ok=True)
     assert trusted_git_runs_the_trap(node, plain / "repos/app")
+
+
+def test_trusted_git_runs_no_hook_from_the_tree(node):
+    base, script = add_base(node), 'mkdir .githooks && cp "$run" .githooks/post-index-change'
+    check_trap_works_without_workfs(node, script, "core.hooksPath", ".githooks")
+    git(node, base, "config", "core.hooksPath", ".githooks")
+    tree = add_worktree(node)
+    job(node, trap_script(node, script))
+    assert not trusted_git_runs_the_trap(node, tree, base)
 
 
 @pytest.mark.parametrize("script", TRAPS.values(), ids=TRAPS)

@@ -170,7 +170,9 @@ def test_a_call_of_the_git_helper_is_filtered(node):
         server.settimeout(PATIENCE_SECONDS)
         node.popen("repo", "add", "api", f"git://127.0.0.1:{server.getsockname()[1]}/api")
         with server.accept()[0]:
-            helper, call = [dict(line.split(b":", 1) for line in proc_read(pid, "status").splitlines())
-                            for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-git\n"]
-    assert int(call[b"Seccomp_filters"]) == int(helper[b"Seccomp_filters"]) + 1
-    assert int(call[b"CapPrm"], 16) & ~0x1f == 0
+            helper, *others = [dict(line.split(b":", 1) for line in proc_read(pid, "status").splitlines())
+                               for pid in descendants(node.pid()) if b"git" in proc_read(pid, "comm")]
+    assert b"\tgit" in [status[b"Name"] for status in others]
+    for status in others:
+        assert int(status[b"Seccomp_filters"]) == int(helper[b"Seccomp_filters"]) + 1
+        assert int(status[b"CapPrm"], 16) & ~0x1f == 0

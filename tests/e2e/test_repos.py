@@ -137,13 +137,12 @@ def test_add_refuses_clearly_and_leaves_nothing(node):
     run(node, node.root, "sh", "-c", """git init -q empty && git init -q --object-format=sha256 sha
         git -C app-origin config uploadpack.allowFilter true
         git clone -q --filter=blob:none file://$PWD/app-origin partial
-        git clone -q app-origin linky && ln -s ../../../README linky/.git/objects/pack/pack-a.pack
-        touch linky/.git/objects/pack/pack-a.idx""")
+        git clone -q app-origin broken && printf %040d 1 >broken/.git/refs/heads/lost""")
     for name, source, words in [
         ("app", "app-origin", "already exists"), ("a..b", "app-origin", "invalid repository name"),
         ("new", "empty", "is empty"), ("new", "missing", "No such file"), ("new", "sha", "SHA-1"),
         ("new", "app-origin/src", "not a git repository"), ("new", "partial", "without --filter"),
-        ("new", "linky", "pack-a"), ("new", f"nope://me:{SECRET}@127.0.0.1/a", "adopted"),
+        ("new", "broken", "heads/lost"), ("new", f"nope://me:{SECRET}@127.0.0.1/a", "adopted"),
         ("new", f"http://me:{SECRET} x@127.0.0.1/a", "white space"), ("new", f"ext::{SECRET}", "helper"),
     ]:
         assert words in refusal(node, "add", name, source)
@@ -163,7 +162,7 @@ def test_two_nodes_add_one_name(node):
 def test_clones_are_adopted_and_links_are_not(node):
     origin = make_repository(node)
     clone(node, origin, "bare", "--bare")
-    git(node, clone(node, origin, "hooked"), "config", "core.hooksPath", "hooks")
+    git(node, clone(node, origin, "hooked"), "config", "core.hooksPath", node.volume / "demo")
     before = snapshot(clone(node, origin, "plain"))
     (node.volume / ".repos/link").symlink_to(origin)
     bare, hooked, link, plain = node.json("repo", "list")
@@ -257,7 +256,7 @@ def test_shallow_sources_and_bases(node):
         assert_at(node, base, new)
         assert git(node, base, "rev-list", "--count", "HEAD") == length
     git(node, adopted, "remote", "set-url", "origin", "http://127.0.0.1:1/a")
-    assert "pull --ff-only" in refusal(node, "fetch", "adopted")
+    assert "repo set adopted" in refusal(node, "fetch", "adopted")
     node.run("repo", "remove", "app")
 
 
@@ -267,7 +266,7 @@ def test_http_with_credentials_that_are_never_shown(node, web, user):
     web.start()
     assert "credentials" in refusal(node, "add", "app", f"http://{web.host}/origin")
     assert "credentials" in refusal(node, "add", "app", f"http://you:{SECRET}@{web.host}/origin")
-    assert "404" in refusal(node, "add", "app", f"http://{user}@{web.host}/missing")
+    assert "not found" in refusal(node, "add", "app", f"http://{user}@{web.host}/missing")
     added = node.json("repo", "add", "app", f"http://{user}@{web.host}/origin")
     assert added["source"] == f"http://{web.host}/origin"
     new = commit(node, origin, {"README": "3\n"})
@@ -317,11 +316,9 @@ def test_git_protocol(node, listener, is_shallow):
     with connection:
         node.spawn(["git", "daemon", "--inetd", "--export-all", f"--base-path={node.root}"],
                    stdin=connection, stdout=connection)
-    error = client.communicate(timeout=PATIENCE_SECONDS)[1]
-    if is_shallow:
-        assert b"adopted" in error and node.json("repo", "list") == []
-    else:
-        assert_at(node, node.volume / ".repos/app", git(node, origin, "rev-parse", "HEAD"))
+    assert client.communicate(timeout=PATIENCE_SECONDS)[1] == b""
+    assert node.json("repo", "list")[0]["shallow"] == is_shallow
+    assert_at(node, node.volume / ".repos/app", git(node, origin, "rev-parse", "HEAD"))
 
 
 @pytest.mark.parametrize("victim", ["client", "call", "server", "daemon"])
@@ -329,12 +326,13 @@ def test_an_add_that_is_cut_short_leaves_nothing(node, listener, victim):
     client, connection = start_add(node, listener)
     with connection:
         helpers = [pid for pid in descendants(node.pid()) if proc_read(pid, "comm") == b"workfs-git\n"]
-        server, call = sorted(helpers, key=lambda pid: -len(descendants(pid)))
+        server, call, _guard = sorted(helpers, key=lambda pid: -len(descendants(pid)))
+        started = descendants(call)
         assert node.json("repo", "list") == [] and leftovers(node) == ["app.draft", "app.edit"]
         pids = {"client": client.pid, "call": call, "server": server, "daemon": node.pid()}
         os.kill(pids[victim], signal.SIGKILL)
         error = client.communicate(timeout=PATIENCE_SECONDS)[1].decode()
-        wait_until(lambda: not is_alive(call) and not is_alive(pids[victim]), "the call's end")
+        wait_until(lambda: not any(map(is_alive, [call, pids[victim], *started])), "the call's end")
     assert {"call": "killed by signal 9", "server": "ended before it answered"}.get(victim, "") in error
     if victim == "daemon":
         wait_until(lambda: not is_alive(server), "the helper's end")

@@ -196,7 +196,7 @@ def test_something_in_the_way_stays(node, base, script, cause):
     ("git worktree add -q --detach ../../../workfs-demo", "belongs to another worktree"),
     ("git branch workfs", "create branch"),
     ("git remote remove origin; git switch -q --orphan unborn", 'no commit "HEAD"'),
-    ("git config core.hooksPath hooks", "hookspath"),
+    ("git config core.hooksPath $PWD/hooks", "hookspath"),
 ])
 def test_a_base_in_the_way_stays(node, base, script, cause):
     run(node, base, "sh", "-c", script)

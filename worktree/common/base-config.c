@@ -1,7 +1,9 @@
 /* What a base's config may hold, and what of it a job may see. */
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
@@ -11,7 +13,13 @@
 
 #define CONFIG_SIZE_MAX (16 << 20)
 #define RUNS_TREE "git runs it inside a worktree, where it could run what a job wrote"
-#define PARTIAL "workfs can't fetch the objects that a partial clone lacks"
+
+/*
+ * Husky sets a relative core.hooksPath, which in a worktree names a job's files, and in the base's checkout
+ * those that a merge brings. This file, included last, overrides it, even when husky sets it again.
+ */
+#define GUARD_FILE "workfs-hooks.config"
+#define GUARD_LOCK "hooks"
 
 /* For each setting whose name matches. libgit2 gives sections and keys in lower case. */
 struct rule {
@@ -38,14 +46,6 @@ static bool is_files(const struct base *base, const char *value)
 {
 	(void)base;
 	return !strcmp(value, "files");
-}
-
-static bool is_false(const struct base *base, const char *value)
-{
-	int truth;
-
-	(void)base;
-	return git_config_parse_bool(&truth, value) == 0 && !truth;
 }
 
 /* As a command, "true" and "false" are the shell's own. */
@@ -106,6 +106,44 @@ static bool is_plain_command(const struct base *base, const char *value)
 	return true;
 }
 
+static bool is_guard(const struct base *base, const char *value)
+{
+	(void)base;
+	return !strcmp(value, GUARD_FILE);
+}
+
+static bool is_relative(const char *path)
+{
+	return !strchr("/~%", path[0]);
+}
+
+static bool is_safe_or_relative(const struct base *base, const char *value)
+{
+	return is_relative(value) || is_safe_path(base, value);
+}
+
+/* What git lfs install writes. Git LFS takes no command from .lfsconfig, or from anywhere else in the tree.
+ */
+static bool is_lfs(const struct base *base, const char *value)
+{
+	static const char *const commands[] = {
+		"git-lfs clean -- %f",
+		"git-lfs smudge -- %f",
+		"git-lfs smudge --skip -- %f",
+		"git-lfs filter-process",
+		"git-lfs filter-process --skip",
+		"git-lfs clean %f",
+		"git-lfs smudge %f",
+		"",
+	};
+
+	(void)base;
+	for (size_t i = 0; i < COUNT_OF(commands); i++)
+		if (!strcmp(value, commands[i]))
+			return true;
+	return false;
+}
+
 static const struct rule format_rules[] = {
 	{ "extensions.objectformat", is_sha1, "workfs handles only SHA-1 repositories",
 	  "use a SHA-1 repository; git fast-export and fast-import convert one" },
@@ -113,8 +151,6 @@ static const struct rule format_rules[] = {
 	  "convert it with: git refs migrate --ref-format=files" },
 	{ "extensions.relativeworktrees", NULL, "workfs can't handle worktrees with relative paths",
 	  "run git worktree repair --no-relative-paths in it, and unset that and worktree.useRelativePaths" },
-	{ "extensions.partialclone", NULL, PARTIAL, "clone it again without --filter" },
-	{ "remote.*.promisor", is_false, PARTIAL, "clone it again without --filter" },
 	{ 0 },
 };
 
@@ -123,12 +159,17 @@ static const struct rule format_rules[] = {
  * with an absolute path may read code from there, as make, npx and python -m do, so none is allowed.
  */
 static const struct rule safety_rules[] = {
-	{ "include.path", NULL, "an included file could come to hold any setting", NULL },
+	{ "include.path", is_guard, "an included file could come to hold any setting", NULL },
 	{ "includeif.*.path", NULL, "an included file could come to hold any setting", NULL },
-	{ "filter.*.*", NULL, "workfs runs no filter, such as LFS, and a job could have git run it", NULL },
+	{ "filter.lfs.required", is_boolean, RUNS_TREE, NULL },
+	{ "filter.lfs.*", is_lfs, "it is not what git lfs install writes, and a job could have git run it",
+	  NULL },
+	{ "filter.*.*", NULL, "a job could have git run it, and only LFS is known to be safe", NULL },
+	{ "lfs.extension.*", NULL, RUNS_TREE, NULL },
+	{ "lfs.customtransfer.*", NULL, RUNS_TREE, NULL },
 	{ "core.worktree", NULL, "it points git at files outside the repository's folder", NULL },
-	{ "core.hookspath", is_safe_path,
-	  "unless it is absolute and outside the volume, git could run hooks that a job wrote", NULL },
+	{ "core.hookspath", is_safe_or_relative, "it leads to where git could run hooks that a job wrote",
+	  NULL },
 	{ "core.fsmonitor", is_boolean, RUNS_TREE, NULL },
 	{ "hook.*.command", NULL, RUNS_TREE, NULL },
 	{ "diff.external", NULL, RUNS_TREE, NULL },
@@ -141,6 +182,13 @@ static const struct rule safety_rules[] = {
 	{ "sequence.editor", is_plain_command, RUNS_TREE, NULL },
 	{ "interactive.difffilter", is_plain_command, RUNS_TREE, NULL },
 	{ "gpg.*program", is_plain_command, RUNS_TREE, NULL },
+	{ 0 },
+};
+
+/* Git reads config.worktree after the guard. */
+static const struct rule late_rules[] = {
+	{ "core.hookspath", is_safe_path,
+	  "git could run hooks that a job wrote; in the main config it is accepted", NULL },
 	{ 0 },
 };
 
@@ -229,7 +277,7 @@ static int check_hook(const struct base *base, struct fault *fault)
 
 /* extensions.worktreeConfig is no hazard in itself: the config.worktree that a job writes is a private one.
  */
-int base_check(const struct base *base, struct fault *fault)
+int base_inspect(const struct base *base, struct fault *fault)
 {
 	AUTO(free) char *path = path_join(base->volume->path, base->git_dir);
 
@@ -237,9 +285,106 @@ int base_check(const struct base *base, struct fault *fault)
 		return fault_set(fault, -ENOMEM, "check repository \"%s\"", base->name);
 	if (inspect(path, "config", safety_rules, base, fault) < 0 ||
 	    inspect(path, "config.worktree", safety_rules, base, fault) < 0 ||
-	    check_objects(base, fault) < 0 || check_hook(base, fault) < 0)
+	    inspect(path, "config.worktree", late_rules, base, fault) < 0 || check_objects(base, fault) < 0 ||
+	    check_hook(base, fault) < 0)
 		return fault_wrap(fault, "repository \"%s\" can't be used", base->name);
 	return 0;
+}
+
+struct hooks_paths {
+	char *own, *last; /* as the config itself sets it, and as git takes it; or NULL */
+};
+
+static void auto_hooks_paths_clear(struct hooks_paths *paths)
+{
+	free(paths->own);
+	free(paths->last);
+}
+
+static int note_hooks_path(const git_config_entry *entry, void *data)
+{
+	struct hooks_paths *paths = data;
+
+	if (strcmp(entry->name, "core.hookspath") != 0)
+		return 0;
+	free(paths->last);
+	paths->last = strdup(entry->value ?: "");
+	if (entry->include_depth == 0) {
+		free(paths->own);
+		paths->own = strdup(entry->value ?: "");
+	}
+	return paths->last ? 0 : GIT_ERROR;
+}
+
+/* From the file as it is now, since libgit2 doesn't notice a new include. Returns libgit2's result. */
+static int read_hooks_paths(const struct base *base, struct hooks_paths *paths)
+{
+	AUTO(free) char *path = path_join(git_repository_path(base->repository), "config");
+	AUTO(git_config_free) git_config *config = NULL;
+
+	return !path ? GIT_ERROR : git_config_open_ondisk(&config, path) ?: git_config_foreach(config, note_hooks_path, paths);
+}
+
+char *base_hooks_path(const struct base *base)
+{
+	AUTO(hooks_paths_clear) struct hooks_paths paths = { 0 };
+
+	return read_hooks_paths(base, &paths) < 0 ? NULL : TAKE(paths.own);
+}
+
+/* Husky sets nothing until npm install is run, which may be when contexts have their worktrees. */
+static bool needs_guard(const struct base *base, bool expects_husky)
+{
+	AUTO(hooks_paths_clear) struct hooks_paths paths = { 0 };
+	AUTO(git_object_free) git_object *husky = NULL;
+
+	if (read_hooks_paths(base, &paths) < 0)
+		return true;
+	if (paths.last)
+		return is_relative(paths.last);
+	return expects_husky && git_revparse_single(&husky, base->repository, "HEAD:.husky") == 0;
+}
+
+/* Appended, because it must come last, and so that the config keeps its mode. */
+static int write_guard(const struct base *base, struct fault *fault)
+{
+	static const char lines[] = "\n# workfs: trusted git runs no hook from the tree, where jobs write.\n"
+				    "[include]\n\tpath = " GUARD_FILE "\n";
+	AUTO(git_config_free) git_config *config = NULL;
+	AUTO(close) int fd = -1;
+	char file[2 * PATH_MAX], hooks[2 * PATH_MAX];
+	int r;
+
+	snprintf(file, sizeof(file), "%s/%s/" GUARD_FILE, base->volume->path, base->git_dir);
+	snprintf(hooks, sizeof(hooks), "%s/%s/hooks", base->volume->path, base->git_dir);
+	r = git_config_open_ondisk(&config, file) ?: git_config_set_string(config, "core.hooksPath", hooks);
+	if (r < 0)
+		return git_fault(fault, r, "write \"" GUARD_FILE "\"");
+	if (!needs_guard(base, true))
+		return 0;
+	fd = open_beneath(base->git_fd, "config", O_WRONLY | O_APPEND, 0);
+	r = fd < 0 ? fd : io_write_all(fd, lines, strlen(lines)) ?: errno_result(fsync(fd));
+	if (r < 0 || needs_guard(base, false))
+		return fault_set(fault, r < 0 ? r : -EAGAIN, "include \"" GUARD_FILE "\" in its config");
+	return 0;
+}
+
+int base_check(const struct base *base, struct fault *fault)
+{
+	char lock_path[sizeof(BASE_STATE_DIR "/." GUARD_LOCK) + REPO_NAME_MAX];
+	AUTO(close) int lock_fd = -1;
+	int r = base_inspect(base, fault);
+
+	if (r < 0 || !needs_guard(base, true))
+		return r;
+	r = lock_fd = base_lock(base->volume, base->name, GUARD_LOCK, LOCK_EX, fault);
+	if (lock_fd >= 0) {
+		r = needs_guard(base, true) ? write_guard(base, fault) : 0;
+		snprintf(lock_path, sizeof(lock_path), BASE_STATE_DIR "/%s." GUARD_LOCK, base->name);
+		unlinkat(base->volume->state_fd, lock_path, 0);
+	}
+	return r < 0 ? fault_wrap(fault, "keep trusted git from the hooks in the tree of \"%s\"", base->name)
+		     : 0;
 }
 
 enum {
@@ -260,6 +405,7 @@ static const struct {
 	{ "pull.rebase", 0 },          { "push.default", 0 },
 	{ "remote.*.fetch", IS_LIST }, { "remote.*.pushurl", IS_URL | IS_LIST },
 	{ "remote.*.tagopt", 0 },      { "remote.*.url", IS_URL | IS_LIST },
+	{ "remote.*.promisor", 0 },    { "remote.*.partialclonefilter", 0 },
 	{ "user.email", 0 },           { "user.name", 0 },
 };
 

@@ -135,6 +135,7 @@ void base_close(struct base *base)
 {
 	if (!base)
 		return;
+	json_decref(base->promised);
 	git_odb_free(base->odb);
 	git_repository_free(base->repository);
 	fd_close(&base->git_fd);

@@ -17,6 +17,7 @@ struct base {
 	git_odb *odb; /* the repository's */
 	bool is_shallow;
 	int use_fd;
+	json_t *promised; /* promised.h */
 };
 
 /* Cheap. -ENOENT, with the remedy, if there is none. Refuses a format that libgit2 can't handle. */
@@ -38,7 +39,13 @@ int base_open_folder(const struct volume *volume, const char *name, struct fault
 int base_check_format(const char *git_dir_path, struct fault *fault);
 
 /* Refuses, with the cause and the remedy, a base whose config could have trusted git run what a job wrote. */
+int base_inspect(const struct base *base, struct fault *fault);
+
+/* The same, before a base is used. If it takes hooks from its tree, trusted git is turned away from those. */
 int base_check(const struct base *base, struct fault *fault);
+
+/* The core.hooksPath that its owner set, whatever trusted git uses. malloc'd, or NULL. */
+char *base_hooks_path(const struct base *base);
 
 /* Writes into config what a job may know of the base's: its remotes and the like, without credentials. */
 int base_copy_config(const struct base *base, git_config *config, struct fault *fault);

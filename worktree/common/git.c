@@ -1,5 +1,6 @@
 #include "worktree/common/git.h"
 
+#include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -19,7 +20,7 @@ static int64_t memory_bytes = INT64_MAX;
 int git_setup(struct fault *fault)
 {
 	/* libgit2 1.5 knows none of these. base_check_format lets only harmless values through. */
-	static const char *extensions[] = { "objectformat", "preciousobjects", "refstorage",
+	static const char *extensions[] = { "objectformat", "partialclone", "preciousobjects", "refstorage",
 					    "worktreeconfig" };
 	static const int levels[] = { GIT_CONFIG_LEVEL_SYSTEM, GIT_CONFIG_LEVEL_XDG,
 				      GIT_CONFIG_LEVEL_GLOBAL };
@@ -115,6 +116,24 @@ int git_fault(struct fault *fault, int git_result, const char *format, ...)
 		return fault_set(fault, -ENOMEM, "%s", step);
 	fault_say(fault, errno_of(git_result, error, system_errno), "%s", cause);
 	return fault_wrap(fault, "%s", step);
+}
+
+static int find_promisor(const git_config_entry *entry, void *unused)
+{
+	int truth = 0;
+
+	(void)unused;
+	if (fnmatch("remote.*.promisor", entry->name, 0) == 0)
+		git_config_parse_bool(&truth, entry->value);
+	return truth || fnmatch("extensions.partialclone", entry->name, 0) == 0;
+}
+
+bool repository_is_partial(git_repository *repository)
+{
+	AUTO(git_config_free) git_config *config = NULL;
+
+	return git_repository_config_snapshot(&config, repository) == 0 &&
+	       git_config_foreach(config, find_promisor, NULL) > 0;
 }
 
 int commit_read_tree(git_repository *repository, git_oid id, git_tree **ret)

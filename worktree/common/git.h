@@ -29,7 +29,7 @@ struct git_call {
 };
 
 typedef int git_operation(const struct git_call *call, json_t **ret, struct fault *fault);
-git_operation repo_add, repo_fetch, repo_list, repo_remove;
+git_operation repo_add, repo_fetch, repo_set, repo_list, repo_remove;
 git_operation worktree_stage, worktree_place, worktree_list, worktree_sync, worktree_publish,
 	worktree_take_in, worktree_remove, worktree_settle, worktree_keep, worktree_hold, worktree_prune,
 	worktree_export, worktree_fork, worktree_import;
@@ -51,6 +51,9 @@ void git_progress_to(int fd);
 void git_limit_memory(int64_t bytes);
 int64_t git_memory_bytes(void);
 #define GIT_MEMORY_REMEDY "raise limits.memory_bytes in workfs.json"
+
+/* Whether its config says that it is a partial clone. */
+bool repository_is_partial(git_repository *repository);
 
 /* Returns libgit2's result. */
 int commit_read_tree(git_repository *repository, git_oid id, git_tree **ret);

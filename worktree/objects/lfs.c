@@ -71,20 +71,17 @@ static int copy_verified(int from_fd, int to_fd, const struct lfs_pointer *point
 	return to_fd < 0 ? 0 : errno_result(fsync(to_fd));
 }
 
-static int deliver(const struct worktree *worktree, int from_fd, const char *path,
-		   const struct lfs_pointer *pointer)
+static int deliver(int draft_fd, int git_fd, int from_fd, const char *path, const struct lfs_pointer *pointer)
 {
-
-	unlinkat(worktree->records_fd, DRAFT, 0);
-	AUTO(close) int fd = open_beneath(worktree->records_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0444);
+	unlinkat(draft_fd, DRAFT, 0);
+	AUTO(close) int fd = open_beneath(draft_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0444);
 	int result = fd < 0 ? fd : copy_verified(from_fd, fd, pointer);
-	AUTO(close) int dir_fd = result < 0 ? result : safe_make_parent(worktree->base->git_fd, path);
+	AUTO(close) int dir_fd = result < 0 ? result : safe_make_parent(git_fd, path);
 
-	result = dir_fd < 0 ? dir_fd
-			    : errno_result(renameat(worktree->records_fd, DRAFT, dir_fd, basename(path)));
+	result = dir_fd < 0 ? dir_fd : errno_result(renameat(draft_fd, DRAFT, dir_fd, basename(path)));
 	if (result >= 0)
 		return errno_result(fsync(dir_fd));
-	unlinkat(worktree->records_fd, DRAFT, 0);
+	unlinkat(draft_fd, DRAFT, 0);
 	return result;
 }
 
@@ -101,6 +98,14 @@ bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
 	AUTO(close) int fd = safe_open(git_fd, object_path(pointer->hex, path), &size);
 
 	return fd >= 0 && size == pointer->size;
+}
+
+int lfs_copy(int from_git_fd, int to_git_fd, const struct lfs_pointer *pointer)
+{
+	char path[OBJECT_PATH_SIZE];
+	AUTO(close) int fd = safe_open(from_git_fd, object_path(pointer->hex, path), NULL);
+
+	return fd < 0 ? fd : deliver(to_git_fd, to_git_fd, fd, path, pointer);
 }
 
 int lfs_read_pointer(git_odb *odb, const git_oid *id, struct lfs_pointer *ret)
@@ -154,7 +159,7 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 		if (charges_add_lfs(worktree->charges, hex, size, fault) < 0)
 			return fault->code;
 		*budget -= size;
-		result = deliver(worktree, fd, path, pointer);
+		result = deliver(worktree->records_fd, worktree->base->git_fd, fd, path, pointer);
 	}
 	if (result == -EBADMSG) {
 		fault_say(fault, result, "LFS object %s is corrupt", hex);

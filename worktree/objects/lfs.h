@@ -18,6 +18,9 @@ bool lfs_parse(const struct object *blob, struct lfs_pointer *ret);
 /* The same for an object of a database. Returns 1, 0 or libgit2's error. */
 int lfs_read_pointer(git_odb *odb, const git_oid *id, struct lfs_pointer *ret);
 
+/* Between git folders, for the holder of the edit lock. -ENOENT: it is not there. -EBADMSG: it is corrupt. */
+int lfs_copy(int from_git_fd, int to_git_fd, const struct lfs_pointer *pointer);
+
 /*
  * Durably gives the base the content, if the private copy has it and the base does not. Takes its size from
  * *budget. -EBADMSG: it does not match the pointer.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/buffer.h"
+#include "worktree/common/promised.h"
 #include "worktree/common/refs.h"
 #include "worktree/objects/lfs.h"
 #include "worktree/objects/objects.h"
@@ -292,6 +293,9 @@ static int visit(struct walk *walk, const struct step *step, struct fault *fault
 		/* Git takes the empty tree for granted, and may not have written it. */
 		if (result == -ENOENT && git_oid_streq(&step->id, EMPTY_TREE) == 0)
 			result = walk_read(walk, &step->id, &object, fault);
+		if (result == -ENOENT && buffer_size(&walk->steps) > 0 &&
+		    base_promises(walk->worktree->base, &step->id))
+			return 0;
 		if (result < 0)
 			return result == -ENOENT ? explain_missing(walk, step, fault) : result;
 		type = object.type;

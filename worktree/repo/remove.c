@@ -10,7 +10,7 @@
 #include "worktree/common/admin.h"
 #include "worktree/common/refs.h"
 #include "worktree/objects/walk.h"
-#include "worktree/repo/repo.h"
+#include "worktree/repo/folder.h"
 
 DEFINE_AUTO(git_status_list, git_status_list_free)
 
@@ -61,7 +61,9 @@ static int note_tip(const char *name, void *data)
 		return 0;
 	if (r < 0)
 		return r;
-	r = json_object_set_new(path_beneath(name, "refs/remotes") ? tips->fetched : tips->own,
+	r = json_object_set_new(path_beneath(name, "refs/remotes") || text_equal(name, LEFT_OUT_REF)
+					? tips->fetched
+					: tips->own,
 				git_oid_tostr_s(git_object_id(commit)), jsonx_string(name));
 	if (r < 0)
 		git_error_set_oom();
@@ -90,7 +92,7 @@ static int check_commits(const struct base *base, struct fault *fault)
 static int check_files(const struct base *base, struct fault *fault)
 {
 	AUTO(git_status_list_free) git_status_list *changes = NULL;
-	const git_status_entry *first;
+	AUTO(git_index_free) git_index *index = NULL;
 	git_status_options options;
 	int r;
 
@@ -98,15 +100,24 @@ static int check_files(const struct base *base, struct fault *fault)
 		return 0;
 	git_status_options_init(&options, GIT_STATUS_OPTIONS_VERSION);
 	options.flags = GIT_STATUS_OPT_INCLUDE_UNTRACKED | GIT_STATUS_OPT_INCLUDE_IGNORED;
-	r = git_status_list_new(&changes, base->repository, &options);
+	r = git_repository_index(&index, base->repository)
+		    ?: git_status_list_new(&changes, base->repository, &options);
 	if (r < 0)
 		return git_fault(fault, r, "look for changes in its checkout");
-	if (git_status_list_entrycount(changes) == 0)
-		return 0;
-	first = git_status_byindex(changes, 0);
-	return fault_say(fault, -ENOTEMPTY, "its checkout has %s, such as \"%.300s\"",
-			 first->status == GIT_STATUS_IGNORED ? "ignored files" : "uncommitted changes",
-			 (first->index_to_workdir ?: first->head_to_index)->new_file.path);
+	for (size_t i = 0; i < git_status_list_entrycount(changes); i++) {
+		const git_status_entry *entry = git_status_byindex(changes, i);
+		const char *path = (entry->index_to_workdir ?: entry->head_to_index)->new_file.path;
+		const git_index_entry *listed = git_index_get_bypath(index, path, 0);
+
+		/* libgit2 takes what a sparse checkout leaves out for deleted. */
+		if (entry->status != GIT_STATUS_WT_DELETED || !listed ||
+		    !(listed->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE))
+			return fault_say(fault, -ENOTEMPTY, "its checkout has %s, such as \"%.300s\"",
+					 entry->status == GIT_STATUS_IGNORED ? "ignored files"
+									     : "uncommitted changes",
+					 path);
+	}
+	return 0;
 }
 
 /* Its refs say nothing about whether a remote has any of these. */
@@ -151,7 +162,7 @@ static int lock_if_expendable(const struct git_call *call, struct fault *fault)
 	r = storage_flock(call->volume, base->use_fd, LOCK_EX);
 	if (r < 0)
 		return fault_set(fault, r, "lock it");
-	if (check_commits(base, fault) < 0 || check_files(base, fault) < 0 || check_stores(base, fault) < 0 ||
+	if (check_commits(base, fault) < 0 || check_stores(base, fault) < 0 || check_files(base, fault) < 0 ||
 	    check_worktrees(base, fault) < 0)
 		return fault_remedy(fault, "push or save that work first, or drop it with --force");
 	return fd_take(&base->use_fd);

@@ -1,5 +1,7 @@
 #include "worktree/repo/repo.h"
 
+#include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -13,6 +15,9 @@
 
 #define EDIT_LOCK "edit"
 #define DRAFT_SUFFIX ".draft"
+
+/* Up to this many files are flushed one by one, which spares a small clone the wait for others' writes. */
+#define FLUSH_EACH_MAX 256
 
 static int edit_lock(const struct volume *volume, const char *name, int operation, struct repo_edit *edit,
 		     struct fault *fault)
@@ -67,6 +72,78 @@ int repo_edit_begin(const struct volume *volume, const char *name, struct repo_e
 	if (edit_lock(volume, name, LOCK_EX, edit, fault) < 0)
 		return fault->code;
 	return tree_remove(edit->dir_fd, edit->draft_name, fault);
+}
+
+static int flushed_count;
+
+/* 1: there are too many. */
+static int flush_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	AUTO(close) int fd = -1;
+
+	(void)status;
+	(void)place;
+	if (++flushed_count > FLUSH_EACH_MAX)
+		return 1;
+	if (type == FTW_SL)
+		return 0;
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return -1;
+	return fsync(fd) == 0 || errno == EINVAL ? 0 : -1;
+}
+
+int repo_flush(const char *path, struct fault *fault)
+{
+	AUTO(close) int dir_fd = open(path, O_RDONLY | O_CLOEXEC);
+	int r;
+
+	flushed_count = 0;
+	r = nftw(path, flush_entry, 16, FTW_PHYS);
+	if (r > 0)
+		r = syncfs(dir_fd);
+	return r < 0 ? fault_set(fault, -errno, "flush the clone to disk") : 0;
+}
+
+char *repo_setting(git_repository *repository, const char *name)
+{
+	AUTO(git_config_free) git_config *config = NULL;
+	const char *value;
+
+	if (git_repository_config_snapshot(&config, repository) < 0 ||
+	    git_config_get_string(&value, config, name) < 0)
+		return NULL;
+	return strdup(value);
+}
+
+/* A user name alone is no secret for ssh, and a config that others can't read keeps them out of the base. */
+static bool holds_credential(const char *source)
+{
+	AUTO(free) char *shown = scrub_url(source);
+	const char *at = strchr(source, '@');
+
+	if (at && !strncmp(source, "ssh://", 6) && !memchr(source + 6, ':', at - source - 6))
+		return false;
+	return !shown || strcmp(source, shown) != 0;
+}
+
+int repo_write_url(git_repository *repository, const char *remote, const char *url, struct fault *fault)
+{
+	AUTO(free) char *path = path_join(git_repository_commondir(repository), "config");
+	AUTO(git_config_free) git_config *config = NULL;
+	char key[NAME_MAX + 16];
+	mode_t mask = umask(holds_credential(url) ? 077 : 022);
+	int r = git_repository_config(&config, repository);
+
+	snprintf(key, sizeof(key), "remote.%s.url", remote);
+	if (r >= 0)
+		r = git_config_set_string(config, key, url);
+	umask(mask);
+	if (r < 0)
+		return git_fault(fault, r, "write its URL");
+	if (!path || (holds_credential(url) && chmod(path, 0600) < 0))
+		return fault_set(fault, -errno, "make its config private");
+	return 0;
 }
 
 bool repo_is_context_branch(const char *name)
@@ -136,7 +213,7 @@ static int list_one(struct volume *volume, const char *name, json_t *list)
 	/* Removed meanwhile. */
 	if (r == -ENOENT)
 		return 0;
-	if (r < 0 || base_check(base, &fault) < 0 || repo_describe(base, &entry, &fault) < 0)
+	if (r < 0 || base_inspect(base, &fault) < 0 || repo_describe(base, &entry, &fault) < 0)
 		entry = json_pack("{s:s, s:o, s:o}", "name", name, "path", describe_path(volume, name),
 				  "error", jsonx_string(FAULT_MESSAGE(&fault)));
 	return json_array_append_new(list, entry);

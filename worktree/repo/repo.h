@@ -2,7 +2,8 @@
  * What the repo.* operations share.
  *
  * Whoever adds, fetches or removes NAME holds .workfs/repos/NAME.edit, and takes it before the in-use lock.
- * NAME.draft beside it is a clone on its way in or out; with nobody holding the lock it is a leftover.
+ * NAME.draft beside it holds a clone on its way in or out, or what a fetch needs meanwhile; with nobody
+ * holding the lock it is a leftover.
  */
 #pragma once
 
@@ -30,6 +31,15 @@ int repo_edit_move(const struct repo_edit *edit, const struct volume *volume, co
 
 /* Removes the draft, if there is one, and unlocks. */
 void auto_repo_edit_end(struct repo_edit *edit);
+
+/* Flushes a new tree to disk. */
+int repo_flush(const char *path, struct fault *fault);
+
+/* A setting of the repository's own config, malloc'd, or NULL. */
+char *repo_setting(git_repository *repository, const char *name);
+
+/* Sets a remote's URL. If that holds a credential, only the owner can then read the config. */
+int repo_write_url(git_repository *repository, const char *remote, const char *url, struct fault *fault);
 
 /* Returns REPO (helper.h). */
 int repo_describe(const struct base *base, json_t **ret, struct fault *fault);

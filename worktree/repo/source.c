@@ -1,326 +1,330 @@
 #include "worktree/repo/source.h"
 
+#include <ctype.h>
+#include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 
-#include "base/buffer.h"
-#include "base/jsonx.h"
+#include "base/io.h"
 #include "base/path.h"
-#include "worktree/repo/source-copy.h"
+#include "worktree/common/refs.h"
+#include "worktree/repo/folder.h"
 
-#define REFSPECS_MAX 256
-#define FILE_SCHEME "file://"
+#define PROBE "workfs-probe" /* a remote that only the environment has */
+#define SYSTEM_AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"
+#define AUTHORITIES_SIZE_MAX ((size_t)16 << 20)
 
-struct fetch {
-	git_repository *repository;
-	git_remote *remote; /* as configured */
-	git_remote *link;   /* its connection */
-	git_config *user_config;
-	bool is_new;
-	unsigned credentials_tried;
-	const git_remote_head **heads;
-	size_t head_count;
-	git_refspec *specs[REFSPECS_MAX];
-	size_t spec_count;
-};
+/* The shell's own printf, so that the secret is in no argument. */
+#define HELPER                                                                                               \
+	"!f() { [ \"$1\" != get ] || printf 'username=%s\\npassword=%s\\n' \"$WORKFS_GIT_USER\" "            \
+	"\"$WORKFS_GIT_PASSWORD\"; }; f"
 
-static void auto_fetch_clear(struct fetch *fetch)
+static credential_finder *find_credential;
+
+void source_use_finder(credential_finder *finder)
 {
-	for (size_t i = 0; i < fetch->spec_count; i++)
-		git_refspec_free(fetch->specs[i]);
-	git_remote_free(fetch->link);
-	git_config_free(fetch->user_config);
+	find_credential = finder;
 }
 
-static int add_spec(struct fetch *fetch, const char *text, struct fault *fault)
+const char *source_path(const char *url)
 {
-	int r;
-
-	if (fetch->spec_count == REFSPECS_MAX)
-		return fault_say(fault, -E2BIG, "the remote has more than %d refspecs", REFSPECS_MAX);
-	r = git_refspec_parse(&fetch->specs[fetch->spec_count], text, true);
-	if (r < 0)
-		return git_fault(fault, r, "read a refspec");
-	fetch->spec_count++;
-	return 0;
-}
-
-/* A bare clone has none, and those of a mirror would overwrite the contexts' branches. */
-static int choose_specs(struct fetch *fetch, struct fault *fault)
-{
-	char usual[NAME_MAX + 64];
-
-	for (size_t i = 0; i < git_remote_refspec_count(fetch->remote); i++) {
-		const git_refspec *spec = git_remote_get_refspec(fetch->remote, i);
-
-		if (git_refspec_direction(spec) == GIT_DIRECTION_FETCH && git_refspec_dst(spec) &&
-		    path_beneath(git_refspec_dst(spec), "refs/remotes") &&
-		    add_spec(fetch, git_refspec_string(spec), fault) < 0)
-			return fault->code;
-	}
-	snprintf(usual, sizeof(usual), "+refs/heads/*:refs/remotes/%s/*", git_remote_name(fetch->remote));
-	return fetch->spec_count > 0 ? 0 : add_spec(fetch, usual, fault);
-}
-
-/* Each kind is offered once, or libgit2 would ask for ever. It has tried a URL's password by itself. */
-static int give_credential(git_credential **ret, const char *url, const char *user, unsigned allowed,
-			   void *data)
-{
-	struct fetch *fetch = data;
-	unsigned kind = allowed & ~fetch->credentials_tried;
-
-	(void)url;
-	fetch->credentials_tried |= allowed;
-	if (kind & GIT_CREDENTIAL_USERNAME)
-		return git_credential_username_new(ret, "git");
-	if (kind & GIT_CREDENTIAL_SSH_KEY)
-		return git_credential_ssh_key_from_agent(ret, user ?: "git");
-	if (kind & GIT_CREDENTIAL_USERPASS_PLAINTEXT && user)
-		return git_credential_userpass_plaintext_new(ret, user, "");
-	git_error_set_str(GIT_ERROR_NET,
-			  "the server wants credentials, and took none from the URL or ssh-agent");
-	return GIT_EAUTH;
-}
-
-static int show_transfer(const git_indexer_progress *progress, void *data)
-{
-	(void)data;
-	if (progress->received_objects < progress->total_objects || progress->total_deltas == 0)
-		git_progress("Receiving objects", progress->received_objects, progress->total_objects);
-	else
-		git_progress("Resolving deltas", progress->indexed_deltas, progress->total_deltas);
-	return 0;
-}
-
-/* The system's and the user's config are in sight only here. The repository's own comes first. */
-static int read_user_config(struct fetch *fetch)
-{
-	static const int levels[] = { GIT_CONFIG_LEVEL_SYSTEM, GIT_CONFIG_LEVEL_XDG,
-				      GIT_CONFIG_LEVEL_GLOBAL };
-	AUTO(free) char *own = path_join(git_repository_commondir(fetch->repository), "config");
-	AUTO(git_config_free) git_config *config = NULL;
-	int r;
-
-	for (size_t i = 0; i < COUNT_OF(levels); i++)
-		git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, levels[i], NULL);
-	r = git_config_open_default(&config);
-	for (size_t i = 0; i < COUNT_OF(levels); i++)
-		git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, levels[i], "");
-	if (r >= 0 && own)
-		r = git_config_add_file_ondisk(config, own, GIT_CONFIG_LEVEL_LOCAL, NULL, false);
-	return r < 0 ? r : git_config_snapshot(&fetch->user_config, config);
-}
-
-/* NULL if it is unset or empty. */
-static const char *setting(const struct fetch *fetch, const char *variable, const char *name)
-{
-	const char *value = variable ? getenv(variable) : NULL;
-
-	if ((!value || !*value) && git_config_get_string(&value, fetch->user_config, name) < 0)
-		return NULL;
-	return *value ? value : NULL;
-}
-
-/* *proxy_url is malloc'd. With none, libgit2 follows https_proxy, http_proxy and no_proxy. */
-static int prepare_network(struct fetch *fetch, char **proxy_url, struct fault *fault)
-{
-	const char *url = git_remote_url(fetch->remote), *proxy, *file, *folder;
-	int r;
-
-	if (strpbrk(url, " \t\r\n") || strstr(url, "::") == url + strcspn(url, ":/["))
-		return fault_say(fault, -EINVAL, "the URL has white space in it, or needs a remote helper");
-	if (git_repository_is_shallow(fetch->repository) == 1)
-		return fault_say(fault, -ENOTSUP, "workfs can't fetch into a shallow clone over the network");
-	r = read_user_config(fetch);
-	if (r < 0)
-		return git_fault(fault, r, "read git's config");
-	proxy = setting(fetch, NULL, "http.proxy");
-	if (proxy && asprintf(proxy_url, "%s%s", strstr(proxy, "://") ? "" : "http://", proxy) < 0) {
-		*proxy_url = NULL;
-		return fault_set(fault, -ENOMEM, "read http.proxy");
-	}
-	file = setting(fetch, "GIT_SSL_CAINFO", "http.sslcainfo");
-	folder = setting(fetch, "GIT_SSL_CAPATH", "http.sslcapath");
-	if ((file || folder) && !strncmp(url, "https:", 6))
-		r = git_libgit2_opts(GIT_OPT_SET_SSL_CERT_LOCATIONS, file, folder);
-	if (r < 0)
-		return git_fault(fault, r, "load the certificates in \"%s\"", file ?: folder);
-	r = git_remote_create_anonymous(&fetch->link, fetch->repository, url);
-	return r < 0 ? git_fault(fault, r, "read the URL") : 0;
-}
-
-/* As a URL, since libgit2 takes a path with a colon for ssh. */
-static int link_to_folder(struct fetch *fetch, const char *path, struct fault *fault)
-{
-	AUTO(buffer_clear) struct buffer url = { 0 };
-	int r = buffer_append(&url, FILE_SCHEME, strlen(FILE_SCHEME));
-
-	for (size_t i = 0; i <= strlen(path) && r >= 0; i++)
-		r = path[i] == '%' ? buffer_append(&url, "%25", 3) : buffer_append(&url, path + i, 1);
-	if (r < 0)
-		return fault_set(fault, r, "read the path");
-	r = git_remote_create_anonymous(&fetch->link, fetch->repository, buffer_front(&url));
-	return r < 0 ? git_fault(fault, r, "read the path") : 0;
-}
-
-static int open_local(const char *path, git_repository **ret, struct fault *fault)
-{
-	AUTO(free) char *inner = path_join(path, ".git");
-	int r;
-
-	if (access(path, R_OK) < 0 || !inner)
-		return fault_set(fault, -errno, "open the source");
-	/* Before libgit2 sees it, whose own refusals name no remedy. */
-	if (base_check_format(access(inner, F_OK) == 0 ? inner : path, fault) < 0)
-		return fault->code;
-	r = git_repository_open_ext(ret, path, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL);
-	if (r == GIT_ENOTFOUND) {
-		fault_say(fault, -EINVAL, "the source is not a git repository");
-		return fault_remedy(fault, "give the top folder of one, or a URL");
-	}
-	if (r < 0)
-		return git_fault(fault, r, "open the source");
-	return base_check_format(git_repository_commondir(*ret), fault);
-}
-
-/* Once the objects are copied, libgit2 finds nothing to transfer, and so has no history to walk. */
-static int prepare_local(struct fetch *fetch, const char *path, struct fault *fault)
-{
-	const char *top = git_repository_workdir(fetch->repository) ?: git_repository_path(fetch->repository);
-	AUTO(free) char *whole = path[0] == '/' ? strdup(path) : path_join(top, path), *list = NULL;
-	AUTO(git_repository_free) git_repository *source = NULL;
-
-	if (!whole)
-		return fault_set(fault, -ENOMEM, "open the source");
-	if (open_local(whole, &source, fault) < 0)
-		return fault->code;
-	/* git_repository_is_shallow looks in the wrong folder for a linked worktree. */
-	list = path_join(git_repository_commondir(source), "shallow");
-	if ((fetch->is_new || !list || access(list, F_OK) == 0 ||
-	     git_repository_is_shallow(fetch->repository)) &&
-	    source_copy_objects(source, fetch->repository, !fetch->is_new, fault) < 0)
-		return fault->code;
-	return link_to_folder(fetch, git_repository_path(source), fault);
-}
-
-static int download(struct fetch *fetch, const char *proxy_url, struct fault *fault)
-{
-	char *texts[REFSPECS_MAX + 1] = { 0 };
-	git_strarray specs = { texts, fetch->spec_count };
-	git_fetch_options options;
-	int r;
-
-	for (size_t i = 0; i < fetch->spec_count; i++)
-		texts[i] = (char *)git_refspec_string(fetch->specs[i]);
-	if (fetch->is_new)
-		texts[specs.count++] = "HEAD";
-	git_fetch_options_init(&options, GIT_FETCH_OPTIONS_VERSION);
-	options.download_tags = GIT_REMOTE_DOWNLOAD_TAGS_ALL;
-	options.callbacks.credentials = give_credential;
-	options.callbacks.transfer_progress = show_transfer;
-	options.callbacks.payload = fetch;
-	options.proxy_opts.type = proxy_url ? GIT_PROXY_SPECIFIED : GIT_PROXY_AUTO;
-	options.proxy_opts.url = proxy_url;
-	r = git_remote_download(fetch->link, &specs, &options);
-	if (r >= 0)
-		r = git_remote_ls(&fetch->heads, &fetch->head_count, fetch->link);
-	return r < 0 ? git_fault(fault, r, "download") : 0;
-}
-
-static int write_ref(const struct fetch *fetch, const char *name, const git_oid *id, bool may_move,
-		     struct fault *fault)
-{
-	AUTO(git_reference_free) git_reference *written = NULL;
-	git_oid old;
-	int r = git_reference_name_to_id(&old, fetch->repository, name);
-
-	if (r == 0 && (!may_move || git_oid_equal(&old, id)))
-		return 0;
-	r = git_reference_create(&written, fetch->repository, name, id, true, "workfs: fetch");
-	return r < 0 ? git_fault(fault, r, "write \"%s\"", name) : 0;
-}
-
-static int write_refs_for(const struct fetch *fetch, const git_remote_head *head, struct fault *fault)
-{
-	int is_valid = 0, r = 0;
-
-	/* This also passes over the peeled tags, NAME^{}. */
-	if (git_reference_name_is_valid(&is_valid, head->name) < 0 || !is_valid)
-		return 0;
-	if (path_beneath(head->name, "refs/tags"))
-		r = write_ref(fetch, head->name, &head->oid, false, fault);
-	for (size_t i = 0; i < fetch->spec_count && r >= 0; i++) {
-		git_buf name = { 0 };
-
-		if (!git_refspec_src_matches(fetch->specs[i], head->name))
-			continue;
-		r = git_refspec_transform(&name, fetch->specs[i], head->name);
-		r = r < 0 ? git_fault(fault, r, "map \"%s\"", head->name)
-			  : write_ref(fetch, name.ptr, &head->oid, true, fault);
-		git_buf_dispose(&name);
-	}
-	return r;
-}
-
-/* How well a branch stands for the source's HEAD, which may name no branch, or one that is not there. */
-static int rank_branch(const git_remote_head *branch, const git_remote_head *head)
-{
-	if (!path_beneath(branch->name, "refs/heads") || repo_is_context_branch(branch->name))
-		return 0;
-	if (head && head->symref_target && !strcmp(head->symref_target, branch->name))
-		return 3;
-	if (head && !git_oid_equal(&head->oid, &branch->oid))
-		return 0;
-	return !strcmp(branch->name, "refs/heads/main") || !strcmp(branch->name, "refs/heads/master") ? 2 : 1;
-}
-
-static json_t *describe_head(const struct fetch *fetch)
-{
-	const git_remote_head *head = NULL, *best = NULL;
-	int best_rank = 0;
-
-	if (fetch->head_count > 0 && !strcmp(fetch->heads[0]->name, "HEAD"))
-		head = fetch->heads[0];
-	for (size_t i = 0; i < fetch->head_count; i++) {
-		int rank = rank_branch(fetch->heads[i], head);
-
-		if (rank > best_rank) {
-			best = fetch->heads[i];
-			best_rank = rank;
-		}
-	}
-	if (!best && !head)
-		return json_null();
-	return json_pack("{s:o, s:s}", "branch", best ? jsonx_bytes(best->name) : json_null(), "commit",
-			 git_oid_tostr_s(&(best ?: head)->oid));
-}
-
-/* git's rule: a colon before the first slash makes it a URL. */
-static const char *local_path(const char *url)
-{
-	if (!strncmp(url, FILE_SCHEME "/", strlen(FILE_SCHEME "/")))
-		return url + strlen(FILE_SCHEME);
+	if (text_after(url, "file:///"))
+		return url + strlen("file://");
 	return url[strcspn(url, ":/")] == ':' ? NULL : url;
 }
 
-int source_fetch(git_remote *remote, bool is_new, json_t **ret, struct fault *fault)
+int source_check(const char *url, struct fault *fault)
 {
-	AUTO(fetch_clear)
-	struct fetch fetch = { .repository = git_remote_owner(remote), .remote = remote, .is_new = is_new };
-	AUTO(free) char *proxy_url = NULL;
-	const char *path = local_path(git_remote_url(remote));
-	int r = choose_specs(&fetch, fault);
+	if (strlen(url) > SOURCE_MAX || strpbrk(url, "\r\n") || url[0] == '-' ||
+	    (source_path(url) == url && url[0] != '/'))
+		return fault_say(
+			fault, -EINVAL,
+			"the source must be a URL or an absolute path, on one line of at most %d bytes",
+			SOURCE_MAX);
+	if (!source_path(url) && (strpbrk(url, " \t") || text_after(url + strcspn(url, ":/["), "::")))
+		return fault_say(fault, -EINVAL, "the URL has white space in it, or needs a remote helper");
+	return 0;
+}
+
+/* Where the host of a web URL begins, or with a user, that. Otherwise NULL. */
+static const char *web_authority(const char *url)
+{
+	return text_after(url, "https://") ?: text_after(url, "http://");
+}
+
+/* The length of SCHEME://AUTHORITY. */
+static int origin_size(const char *url)
+{
+	return (int)(web_authority(url) - url + strcspn(web_authority(url), "/"));
+}
+
+/* The "@" that ends the user and password of a web URL, or NULL. */
+static const char *user_end(const char *url)
+{
+	return web_authority(url) ? memrchr(url, '@', origin_size(url)) : NULL;
+}
+
+/* Undoes percent-encoding, but for control characters. The result is malloc'd. */
+static char *decode(const char *text, size_t size)
+{
+	char *decoded = strndup(text, size), *out = decoded;
+
+	for (const char *at = decoded; at && *at; at++, out++) {
+		*out = *at;
+		if (*at == '%' && isxdigit((unsigned char)at[1]) && at[1] >= '2' &&
+		    isxdigit((unsigned char)at[2])) {
+			*out = (char)strtol((char[]){ at[1], at[2], 0 }, NULL, 16);
+			at += 2;
+		}
+	}
+	if (out)
+		*out = 0;
+	return decoded;
+}
+
+/* Unless it is the last resort, the user's own helpers are neither asked nor told. */
+static void give_password(struct variables *variables, const char *url, const char *user,
+			  const char *password, bool is_last_resort)
+{
+	if (!is_last_resort)
+		variables_set(variables, "", "credential.%.*s.helper", origin_size(url), url);
+	variables_set(variables, HELPER, "credential.%.*s.helper", origin_size(url), url);
+	variables_set(variables, user, "credential.%.*s.username", origin_size(url), url);
+	variables_put(variables, "WORKFS_GIT_USER=%s", user);
+	variables_put(variables, "WORKFS_GIT_PASSWORD=%s", password);
+	variables->secret = strdup(*password ? password : user);
+	variables->has_failed |= !variables->secret;
+}
+
+/* A user without a password may be a token, or the name for which a helper has the password. */
+static void give_url_user(const struct source *source, struct variables *variables)
+{
+	const char *start = web_authority(source->url), *end = user_end(source->url);
+	const char *colon = memchr(start, ':', end - start);
+	AUTO(free) char *user = decode(start, (colon ?: end) - start);
+	AUTO(free) char *password = colon ? decode(colon + 1, end - colon - 1) : strdup("");
+
+	if (user && password)
+		give_password(variables, source->address, user, password, !colon);
+	else
+		variables->has_failed = true;
+}
+
+/* Returns 1 if one of workfs.json covers the requests, or 0. A header goes only beneath url and suffix. */
+static int give_credential(const struct source *source, struct variables *variables, const char *url,
+			   const char *suffix, const char *const *requests, struct fault *fault)
+{
+	const char *end = user_end(source->url), *start = web_authority(source->url);
+	AUTO(json_decref) json_t *found = NULL;
+	AUTO(free) char *secret = NULL, *header = NULL;
+
+	if (web_authority(url) && !(end && memchr(start, ':', end - start)) &&
+	    find_credential(json_object_get(source->runner->call->request, "credentials"), url, requests,
+			    &found, fault) < 0)
+		return fault->code;
+	if (!found) {
+		if (end)
+			give_url_user(source, variables);
+		return 0;
+	}
+	if (jsonx_bytes_get(json_object_get(found, "secret"), &secret) < 0)
+		return fault_set(fault, -ENOMEM, "read a credential");
+	variables_set(variables, "false", "http.%s.followRedirects", url);
+	if (jsonx_bytes_get(json_object_get(found, "header"), &header) < 0) {
+		give_password(variables, url, json_string_value(json_object_get(found, "basic_user")), secret,
+			      false);
+		return 1;
+	}
+	variables_set(variables, header, "http.%s%s.extraHeader", url, suffix);
+	variables->secret = TAKE(secret);
+	return 1;
+}
+
+/* The first line that a command prints, malloc'd. NULL if it fails, as git config does for an unset name. */
+#define ASK_GIT(source, variables, fault, ...) ask(source, variables, WORDS(__VA_ARGS__), fault)
+static char *ask(const struct source *source, const struct variables *variables, const char *const *words,
+		 size_t count, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer output = { 0 };
+	struct command command = { .git_dir = source->git_dir,
+				   .variables = variables,
+				   .reads_user_config = true,
+				   .output = &output };
+	char *line;
+
+	if (runner_run(source->runner, &command, words, count, fault) < 0)
+		return NULL;
+	line = strndup(buffer_front(&output), strcspn(buffer_front(&output), "\n"));
+	if (!line)
+		fault_set(fault, -ENOMEM, "read git's answer");
+	return line;
+}
+
+static int append_file(int to_fd, const char *path)
+{
+	AUTO(close) int fd = errno_result(open(path, O_RDONLY | O_CLOEXEC));
+	AUTO(free) char *text = NULL;
+	size_t size = 0;
+	int r = fd < 0 ? fd : io_read_all(fd, AUTHORITIES_SIZE_MAX, &text, &size);
 
 	if (r >= 0)
-		r = path ? prepare_local(&fetch, path, fault) : prepare_network(&fetch, &proxy_url, fault);
-	if (r >= 0)
-		r = download(&fetch, proxy_url, fault);
-	for (size_t i = 0; i < fetch.head_count && r >= 0; i++) {
-		git_progress("Updating refs", (int64_t)i, (int64_t)fetch.head_count);
-		r = write_refs_for(&fetch, fetch.heads[i], fault);
+		r = io_write_all(to_fd, text, size);
+	return r < 0 ? r : io_write_all(to_fd, "\n", 1);
+}
+
+/* Git takes one file of CAs, so network.ca_file is joined to the one that it would use. */
+static int trust_authorities(const struct source *source, struct variables *variables, struct fault *fault)
+{
+	AUTO(free) char *extra = NULL, *usual = NULL;
+	AUTO(close) int fd = -1;
+	char path[PATH_MAX];
+	int r;
+
+	if (jsonx_bytes_get(json_object_get(source->runner->call->request, "ca_file"), &extra) < 0)
+		return 0;
+	usual = ASK_GIT(source, NULL, fault, "config", "--path", "--get-urlmatch", "http.sslCAInfo",
+			source->address);
+	fd = errno_result(open(runner_name(source->runner, path), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+	r = fd < 0 ? fd : append_file(fd, extra);
+	if (r < 0)
+		return fault_set(fault, r, "read network.ca_file");
+	/* Without it, a server that needs it is refused. */
+	append_file(fd, getenv("GIT_SSL_CAINFO") ?: usual ?: SYSTEM_AUTHORITIES);
+	variables_put(variables, "GIT_SSL_CAINFO=%s", path);
+	return 0;
+}
+
+/* All but the credentials. */
+static int prepare(const struct source *source, struct variables *variables, struct fault *fault)
+{
+	AUTO(free) char *ssh = NULL;
+
+	variables_put(variables, "GIT_ALLOW_PROTOCOL=%s", source->folder ? "file" : "https:http:ssh:git");
+	variables_set(variables, source->configured ?: source->address, "url.%s.insteadOf", source->address);
+	if (source->folder) {
+		/* Whatever path git would append, the stand-in answers. */
+		variables_put(variables, "WORKFS_STAND_IN=%s", source->address);
+		variables_set(variables, "git -c 'safe.directory=*' upload-pack \"$WORKFS_STAND_IN\" #",
+			      "remote.%s.uploadpack", source->remote);
+		return 0;
 	}
+	/* A master connection would need a socket where we can't write. */
+	bool may_use_ssh = !web_authority(source->url) && !getenv("GIT_SSH");
+
+	if (may_use_ssh)
+		ssh = ASK_GIT(source, NULL, fault, "config", "core.sshCommand");
+	if (may_use_ssh && !ssh)
+		variables_set(variables, "ssh -o BatchMode=yes -o ControlMaster=no", "core.sshCommand");
+	return trust_authorities(source, variables, fault);
+}
+
+static int open_url(struct source *source, struct fault *fault)
+{
+	static const char *const requests[] = { "GET /info/refs?service=git-upload-pack",
+						"POST /git-upload-pack", NULL };
+	const char *url = source->url, *end = user_end(url);
+
+	/* Git would pass a password on in the arguments of its own helpers. */
+	if (asprintf(&source->address, "%.*s%s", end ? (int)(web_authority(url) - url) : 0, url,
+		     end ? end + 1 : url) < 0) {
+		source->address = NULL;
+		return fault_set(fault, -ENOMEM, "read the URL");
+	}
+	if (prepare(source, &source->variables, fault) < 0 ||
+	    give_credential(source, &source->variables, source->address, "", requests, fault) < 0)
+		return fault->code;
+	return 0;
+}
+
+int source_open(struct source *source, const char *url, const char *configured, struct fault *fault)
+{
+	AUTO(variables_clear) struct variables probe = { 0 };
+	const char *path;
+
+	if (source_check(url, fault) < 0)
+		return fault->code;
+	variables_set(&probe, url, "remote." PROBE ".url");
+	source->url =
+		url[0] == '/' ? strdup(url) : ASK_GIT(source, &probe, fault, "ls-remote", "--get-url", PROBE);
+	if (!source->url && url[0] != '/')
+		return fault->code;
+	if (!source->url || (configured && !(source->configured = strdup(configured))))
+		return fault_set(fault, -ENOMEM, "read the URL");
+	if (source_check(source->url, fault) < 0)
+		return fault->code;
+	path = source_path(source->url);
+	if (!path)
+		return open_url(source, fault);
+	source->folder = path == source->url ? strdup(path) : decode(path, strlen(path));
+	if (!source->folder)
+		return fault_set(fault, -ENOMEM, "read the path");
+	return folder_open(source, fault) < 0 ? fault->code : prepare(source, &source->variables, fault);
+}
+
+void auto_source_close(struct source *source)
+{
+	auto_variables_clear(&source->variables);
+	git_repository_free(source->repository);
+	free(source->url);
+	free(source->address);
+	free(source->configured);
+	free(source->folder);
+}
+
+struct command source_command(const struct source *source)
+{
+	return (struct command){ .git_dir = source->git_dir,
+				 .variables = &source->variables,
+				 .reads_user_config = true };
+}
+
+int source_fetch(const struct source *source, const struct buffer *lines, const char *option,
+		 const char *other_option, struct fault *fault)
+{
+	struct command command = source_command(source);
+
+	command.input = lines;
+	return RUN_GIT(source->runner, &command, fault, "fetch", "--progress", "--refmap=", "--no-prune",
+		       "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow", "--stdin",
+		       option, other_option, "--", source->remote);
+}
+
+/* Where git-lfs would go, which a committed .lfsconfig may decide. "" if ssh leads the way. */
+static int find_lfs_url(const struct source *source, char url[SOURCE_MAX], struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer output = { 0 };
+	struct command command = source_command(source);
+	char label[NAME_MAX + 16];
+	const char *start;
+	size_t size;
+
+	command.output = &output;
+	if (RUN_GIT(source->runner, &command, fault, "lfs", "env") < 0)
+		return fault->code;
+	snprintf(label, sizeof(label), "\nEndpoint (%s)=", source->remote);
+	start = strstr(buffer_front(&output), label) ?: strstr(buffer_front(&output), "\nEndpoint=");
+	start = start ? strchr(start, '=') + 1 : "";
+	size = text_after(strchrnul(start, '\n'), "\n  SSH=") ? 0 : strcspn(start, " \n");
+	snprintf(url, SOURCE_MAX, "%.*s", (int)size, start);
+	return 0;
+}
+
+int source_fetch_lfs(const struct source *source, const char *tree, struct fault *fault)
+{
+	static const char *const requests[] = { "POST /objects/batch", NULL };
+	AUTO(variables_clear) struct variables variables = { 0 };
+	struct command command = source_command(source);
+	char url[SOURCE_MAX];
+	int r;
+
+	if (find_lfs_url(source, url, fault) < 0 || prepare(source, &variables, fault) < 0)
+		return fault->code;
+	/* A download may be redirected to another host, and git-lfs would take most headers along. */
+	r = give_credential(source, &variables, url, "/objects/batch", requests, fault);
 	if (r < 0)
 		return r;
-	*ret = describe_head(&fetch);
-	return *ret ? 0 : fault_set(fault, -ENOMEM, "find the source's HEAD");
+	if (r > 0)
+		variables_set(&variables, url, "lfs.url");
+	variables_set(&variables, "false", "lfs.fetchrecentalways");
+	command.variables = &variables;
+	return RUN_GIT(source->runner, &command, fault, "lfs", "fetch", "--", source->remote, tree);
 }

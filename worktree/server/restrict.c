@@ -74,8 +74,10 @@ static int apply_landlock(const struct git_call *call, unsigned reach)
 		r = r ?: allow_folder(&landlock, call->context->state_fd, OWN);
 	}
 	r = r ?: allow_folder(&landlock, call->draft_fd, OWN);
-	if (reach & REACH_SOURCE)
-		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/", LANDLOCK_READ);
+	if (reach & REACH_SOURCE) {
+		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/", LANDLOCK_READ | LANDLOCK_EXECUTE);
+		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/dev/null", LANDLOCK_WRITE);
+	}
 	return r ?: landlock_enforce(&landlock);
 }
 
@@ -94,7 +96,7 @@ int restrict_call(const struct git_call *call, unsigned reach, struct fault *fau
 	r = drop_capabilities();
 	if (r < 0)
 		return fault_set(fault, r, "drop the git helper's capabilities");
-	r = filter_install(reach & REACH_SOURCE ? &filter_git_network : &filter_git);
+	r = filter_install(reach & REACH_SOURCE ? &filter_git_source : &filter_git);
 	if (r < 0 && r != -EOPNOTSUPP)
 		return fault_set(fault, r, "install the git helper's seccomp filter");
 	return 0;

@@ -1,0 +1,22 @@
+/*
+ * A source on this machine. A job may have written it, so real git never opens it. Git gets a stand-in: a
+ * repository of our own that borrows the folder's objects and has a copy of its refs, but none of its hooks,
+ * and of its config only how it treats modes and line ends.
+ */
+#pragma once
+
+#include "worktree/repo/source.h"
+
+#define LEFT_OUT_REF "refs/workfs/left-out"
+
+/* For source_open: fills in the rest from source->folder. */
+int folder_open(struct source *source, struct fault *fault);
+
+/* The folder's own repository of a submodule, malloc'd, or NULL if it has none. */
+char *folder_find_module(const struct source *source, const char *name, const char *path);
+
+/*
+ * Makes LEFT_OUT_REF in the base a commit of the folder's working files, or deletes it if they are all
+ * committed, or the source is no folder. Returns "left_out" (helper.h) or NULL. Its troubles are warnings.
+ */
+json_t *folder_save_left_out(const struct source *source, git_repository *base);

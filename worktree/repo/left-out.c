@@ -1,0 +1,221 @@
+/* What a folder has not committed. Git works on the stand-in, with the folder as its work tree. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "worktree/common/refs.h"
+#include "worktree/repo/folder.h"
+
+#define LISTED_MAX 100 /* of each kind */
+#define SAVED_FILES_MAX 100000
+#define SAVED_BYTES_MAX ((int64_t)1 << 30)
+#define COPIED_SIZE_MAX ((size_t)1 << 30)
+
+struct work {
+	const struct source *source;
+	struct variables variables;
+	struct command command;
+	git_oid head;
+	struct buffer changed, staged, untracked; /* paths */
+};
+
+static void auto_work_clear(struct work *work)
+{
+	auto_variables_clear(&work->variables);
+	buffer_clear(&work->changed);
+	buffer_clear(&work->staged);
+	buffer_clear(&work->untracked);
+}
+
+/* With its time, by which git knows whether to trust the times in an index. It may be missing. */
+static int copy_file(const char *from, const char *to, const char *name, struct fault *fault)
+{
+	AUTO(close) int from_fd = open(from, O_PATH | O_CLOEXEC), to_fd = open(to, O_RDONLY | O_CLOEXEC);
+	AUTO(free) char *data = NULL;
+	struct stat status;
+	size_t size;
+	int r = safe_read_stat(from_fd, name, COPIED_SIZE_MAX, &data, &size, &status);
+
+	if (r < 0)
+		return safe_is_no_file(r) ? 0 : fault_set(fault, r, "read its \"%s\"", name);
+	if (safe_write(to_fd, name, data, size, fault) < 0)
+		return fault->code;
+	r = errno_result(utimensat(to_fd, name, (struct timespec[]){ status.st_mtim, status.st_mtim }, 0));
+	return r < 0 ? fault_set(fault, r, "copy its \"%s\"", name) : 0;
+}
+
+static int copy_state(const struct source *source, struct fault *fault)
+{
+	const char *own = git_repository_path(source->repository);
+	const char *common = git_repository_commondir(source->repository);
+	AUTO(closedir) DIR *dir = opendir(own);
+	struct dirent *entry;
+
+	while (dir && dir_next(dir, &entry) > 0)
+		if ((text_equal(entry->d_name, "index") || text_after(entry->d_name, "sharedindex.")) &&
+		    copy_file(own, source->address, entry->d_name, fault) < 0)
+			return fault->code;
+	return copy_file(common, source->address, "info/exclude", fault)
+		       ?: copy_file(common, source->address, "info/attributes", fault);
+}
+
+/* The user's config is otherwise out of sight, since the folder's attributes could choose a filter there. */
+static void copy_settings(struct work *work)
+{
+	static const char *const names[] = { "core.autocrlf",   "core.eol",      "core.filemode",
+					     "core.ignorecase", "core.symlinks", "core.excludesfile" };
+	AUTO(git_config_free) git_config *config = NULL;
+	AUTO(buffer_clear) struct buffer users = { 0 };
+	struct fault ignored;
+	const char *value;
+
+	RUN_GIT(work->source->runner, (&(struct command){ .reads_user_config = true, .output = &users }),
+		&ignored, "config", "-z", "--list");
+	git_repository_config_snapshot(&config, work->source->repository);
+	for (size_t i = 0; i < COUNT_OF(names); i++) {
+		TEXTS_EACH (entry, &users)
+			if ((value = text_after(entry, names[i])) && *value == '\n')
+				variables_set(&work->variables, value + 1, "%s", names[i]);
+		if (config && git_config_get_string(&value, config, names[i]) == 0)
+			variables_set(&work->variables, value, "%s", names[i]);
+	}
+	variables_set(&work->variables, "workfs", "user.name");
+	variables_set(&work->variables, "workfs@localhost", "user.email");
+}
+
+/* Neither git status nor git add will do: they run git in each submodule, with that one's config. */
+static int list(struct work *work, struct fault *fault)
+{
+	struct runner *runner = work->source->runner;
+	struct command command = work->command;
+
+	command.output = &work->changed;
+	if (RUN_GIT(runner, &command, fault, "ls-files", "-z", "--modified", "--deduplicate") < 0)
+		return fault->code;
+	command.output = &work->untracked;
+	if (RUN_GIT(runner, &command, fault, "ls-files", "-z", "--others", "--exclude-standard",
+		    ("--exclude=*" NESTED_GIT_NAME)) < 0)
+		return fault->code;
+	command.output = &work->staged;
+	return RUN_GIT(runner, &command, fault, "diff-index", "-z", "--cached", "--name-only",
+		       "--ignore-submodules=dirty", "HEAD", "--");
+}
+
+static int check_size(const struct work *work, const struct buffer *paths, struct fault *fault)
+{
+	AUTO(close) int fd = open(work->source->folder, O_PATH | O_CLOEXEC);
+	int64_t count = 0, bytes = 0;
+	struct stat status;
+
+	TEXTS_EACH (path, paths) {
+		if (fstatat(fd, path, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode))
+			bytes += status.st_size;
+		if (++count > SAVED_FILES_MAX || bytes > SAVED_BYTES_MAX)
+			return fault_say(fault, -E2BIG, "they are more than %d files, or %d GiB",
+					 SAVED_FILES_MAX, (int)(SAVED_BYTES_MAX >> 30));
+	}
+	return 0;
+}
+
+static int make_commit(struct work *work, char hex[GIT_OID_HEXSZ + 1], struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer paths = { 0 }, tree = { 0 }, commit = { 0 };
+	struct runner *runner = work->source->runner;
+	struct command command = work->command;
+
+	if (buffer_append(&paths, buffer_front(&work->changed), buffer_size(&work->changed)) < 0 ||
+	    buffer_append(&paths, buffer_front(&work->untracked), buffer_size(&work->untracked)) < 0)
+		return fault_set(fault, -ENOMEM, "list them");
+	command.input = &paths;
+	if (check_size(work, &paths, fault) < 0 || RUN_GIT(runner, &command, fault, "update-index", "--add",
+							   "--remove", "--replace", "-z", "--stdin") < 0)
+		return fault->code;
+	command.output = &tree;
+	if (RUN_GIT(runner, &command, fault, "write-tree") < 0)
+		return fault->code;
+	snprintf(hex, GIT_OID_HEXSZ + 1, "%.40s", buffer_front(&tree));
+	command.output = &commit;
+	if (RUN_GIT(runner, &command, fault, "commit-tree", "-p", "HEAD", "-m", "What was not committed",
+		    hex) < 0)
+		return fault->code;
+	snprintf(hex, GIT_OID_HEXSZ + 1, "%.40s", buffer_front(&commit));
+	return 0;
+}
+
+static int save(struct work *work, git_repository *base, struct fault *fault)
+{
+	AUTO(buffer_clear) struct buffer lines = { 0 };
+	AUTO(git_commit_free) git_commit *parent = NULL;
+	char hex[GIT_OID_HEXSZ + 1], spec[128];
+	bool is_cut =
+		git_repository_is_shallow(base) == 1 && git_commit_lookup(&parent, base, &work->head) < 0;
+
+	if (make_commit(work, hex, fault) < 0)
+		return fault->code;
+	snprintf(spec, sizeof(spec), "+%s:" LEFT_OUT_REF, hex);
+	return lines_add(&lines, spec, fault)
+		       ?: source_fetch(work->source, &lines, "--no-tags", is_cut ? "--depth=2" : NULL, fault);
+}
+
+static void note_paths(const struct buffer *paths, json_t *seen, json_t *listed)
+{
+	TEXTS_EACH (path, paths) {
+		if (!json_object_get(seen, path) && json_array_size(listed) < LISTED_MAX)
+			json_array_append_new(listed, jsonx_string(path));
+		json_object_set_new_nocheck(seen, path, json_null());
+	}
+}
+
+/* Says what was left out. unsaved is why it can't be carried, or NULL. */
+static json_t *report(const struct work *work, const struct fault *unsaved)
+{
+	AUTO(json_decref)
+	json_t *seen = json_object(), *uncommitted = json_array(), *untracked = json_array();
+	struct fault notice;
+	size_t changed_count;
+
+	note_paths(&work->changed, seen, uncommitted);
+	note_paths(&work->staged, seen, uncommitted);
+	changed_count = json_object_size(seen);
+	note_paths(&work->untracked, seen, untracked);
+	fault_say(&notice, -ENODATA,
+		  "%zu uncommitted and %zu untracked files of the source were left out, such as \"%.200s\"",
+		  changed_count, json_object_size(seen) - changed_count,
+		  json_string_value(json_array_get(changed_count > 0 ? uncommitted : untracked, 0)) ?: "");
+	if (unsaved)
+		fault_remedy(&notice, "they can't be carried over: %.300s", unsaved->text);
+	else
+		fault_remedy(&notice, "to have them in a worktree, use: workfs worktree add ID %s --carry",
+			     work->source->runner->call->name);
+	runner_warn(work->source->runner, &notice);
+	return json_pack("{s:O, s:O, s:I, s:b}", "uncommitted", uncommitted, "untracked", untracked, "count",
+			 (json_int_t)json_object_size(seen), "saved", !unsaved);
+}
+
+json_t *folder_save_left_out(const struct source *source, git_repository *base)
+{
+	AUTO(work_clear) struct work work = { .source = source };
+	AUTO(free) char *inner = source->folder ? path_join(source->folder, ".git") : NULL;
+	struct fault fault;
+	int r = git_reference_remove(base, LEFT_OUT_REF);
+
+	if (r < 0 && r != GIT_ENOTFOUND) {
+		git_fault(&fault, r, "delete " LEFT_OUT_REF);
+		runner_warn(source->runner, &fault);
+	}
+	if (!inner || access(inner, F_OK) < 0 ||
+	    git_reference_name_to_id(&work.head, source->repository, "HEAD") < 0)
+		return NULL;
+	work.command = (struct command){ .git_dir = source->address,
+					 .work_tree = source->folder,
+					 .variables = &work.variables };
+	copy_settings(&work);
+	if (copy_state(source, &fault) < 0 || list(&work, &fault) < 0) {
+		fault_wrap(&fault, "it is not known whether the source has uncommitted files");
+		runner_warn(source->runner, &fault);
+		return NULL;
+	}
+	if (buffer_size(&work.changed) + buffer_size(&work.staged) + buffer_size(&work.untracked) == 0)
+		return NULL;
+	return report(&work, save(&work, base, &fault) < 0 ? &fault : NULL);
+}
