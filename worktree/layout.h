@@ -27,6 +27,27 @@
 /* In a base's GITDIR: ID.git, with the commits of submodules that a context has published (submodule.h). */
 #define MODULES_DIR "workfs-modules"
 
+/* What a base lends besides its own objects (publish/lend.h). */
+#define POOL_DIR "workfs-pool" /* in its GITDIR: the objects of submodules */
+#define LENT_DIR "lent"        /* in a trusted admin folder: LFS objects by their hashes, and the next two */
+#define CLONES_CONFIG "clones" /* which settings go to a clone of which submodule */
+#define TOP_CLONE_CONFIG "clone-0" /* the settings for a clone of the worktree */
+#define LENT_RECORD "lent" /* in the records, once they have been lent: the format, 1, and what there is */
+#define BORROWED_DIR ".borrowed" /* in a view's REPOS_DIR: NAME/ has "objects" and those two folders */
+#define JOBS_GIT_CONFIG REPOS_DIR "/" BORROWED_DIR "/.gitconfig" /* in a view: GIT_CONFIG_SYSTEM */
+#define BORROWED_LINK "borrowed"                                 /* in the private copy: leads there */
+
+/* What such a clone calls a submodule's repository: this, NAME/, and its path in the admin folder. */
+#define MODULE_URL "workfs://"
+#define IF_CLONE_OF "[includeIf \"hasconfig:remote.*.url:"
+
+/* The settings of git lfs install. Without git-lfs, git then fails rather than write or commit the wrong
+ * bytes. */
+#define LFS_FILTER_SECTION "[filter \"lfs\"]\n"
+#define LFS_FILTER_CONFIG                                                                                    \
+	LFS_FILTER_SECTION "\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"                \
+			   "\tprocess = git-lfs filter-process\n\trequired = true\n"
+
 /* Inside a worktree, what a job calls .git is stored under this name, so that trusted git passes it by. */
 #define NESTED_GIT_NAME ".git-workfs"
 
@@ -57,6 +78,14 @@
 /* The limits of a diff: on each version of a file, and on the patch. */
 #define PATCH_FILE_MAX ((size_t)8 << 20)
 #define PATCH_BYTES_MAX ((size_t)16 << 20)
+
+/*
+ * Lines for an alternates file, by which Git LFS finds a folder that a base lends. It takes a relative
+ * alternate from its working folder, and knows no comments. So each line is a comment to git, and to LFS a
+ * path from one depth below the view's root. root may be NULL; its line holds anywhere. The result is
+ * malloc'd, or NULL.
+ */
+char *alternates_for_lfs(const char *root, const char *name, const char *folder);
 
 /* Names follow the rules for a context's id. Touches no file. */
 int repo_check_name(const char *name, struct fault *fault);

@@ -1,5 +1,6 @@
 #include "worktree/manifest.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,8 +20,8 @@
 #define REBUILT_KEY "rebuilt"   /* only in memory */
 #define FORMER_KEY "former_ids" /* likewise */
 
-/* Where a view shows a base's objects. No base's name starts with a dot. */
-#define BORROWED_FORMAT REPOS_DIR "/.borrowed/%s/objects"
+/* Where a view shows what a base lends. No base's name starts with a dot. */
+#define BORROWED_FORMAT REPOS_DIR "/" BORROWED_DIR "/%s/"
 
 static const char *text_at(const json_t *entry, const char *key)
 {
@@ -247,27 +248,91 @@ static json_t *content_route(json_t *path, json_t *content)
 	return json_pack("{s:s, s:o, s:o}", "kind", "content", "path", path, "content", content);
 }
 
+/*
+ * Only git clone heeds a "shallow" in an admin folder. It then fetches rather than copy the objects folder,
+ * so the clone has no alternate, and needs nothing of the view afterwards. git count-objects would warn of
+ * the file.
+ */
+static json_t *clone_sign_route(const char *git_dir, const char *admin)
+{
+	return json_pack("{s:s, s:o, s:s, s:s}", "kind", "content", "path",
+			 bytes("%s/worktrees/%s/shallow", git_dir, admin), "content", "", "hidden_from",
+			 "count-objects");
+}
+
 static json_t *entry_routes(const char *id, const char *name, const json_t *entry, const char *seen_at)
 {
 	const char *git_dir = text_at(entry, "git_dir"), *admin = text_at(entry, "admin");
 	const char *objects_to_root = strchr(git_dir + sizeof(REPOS_DIR), '/') ? "../../../.." : "../../..";
+	AUTO(free) char *for_lfs = alternates_for_lfs(seen_at, name, "objects");
 
+	if (!for_lfs)
+		return NULL;
 	return json_pack(
-		"[o, o, o, o, o, o, o, {s:s, s:o, s:s, s:s}]",
+		"[o, o, o, o, o, o, o, o, o, o, {s:s, s:o, s:s, s:s}]",
 		folder_route(bytes("%s", git_dir),
 			     bytes(STATE_DIR "/" STATE_CONTEXTS "/%s/" PRIVATE_DIR "/%s", id, name), false),
-		folder_route(bytes(BORROWED_FORMAT, name), bytes("%s/objects", git_dir), true),
+		folder_route(bytes(BORROWED_FORMAT "objects", name), bytes("%s/objects", git_dir), true),
+		folder_route(bytes(BORROWED_FORMAT POOL_DIR, name), bytes("%s/" POOL_DIR, git_dir), true),
+		folder_route(bytes(BORROWED_FORMAT LENT_DIR, name),
+			     bytes("%s/worktrees/%s/" LENT_DIR, git_dir, admin), true),
 		content_route(bytes("%s/objects/info/alternates", git_dir),
-			      bytes("%s/" BORROWED_FORMAT "\n", objects_to_root, name)),
+			      bytes("%s/" BORROWED_FORMAT "objects\n%s", objects_to_root, name, for_lfs)),
 		content_route(bytes("%s/worktrees/%s/gitdir", git_dir, admin),
 			      bytes(BACK_LINK_FORMAT, seen_at, id, name)),
 		content_route(bytes("%s/worktrees/%s/commondir", git_dir, admin), bytes(COMMON_DIR_TEXT)),
+		clone_sign_route(git_dir, admin),
 		content_route(bytes("%s/worktrees/%s/locked", git_dir, admin),
 			      bytes(LOCKED_FORMAT, id, name)),
 		content_route(bytes("%s/" WORKTREES_DIR "/%s/.git", id, name),
 			      bytes(GIT_FILE_FORMAT, git_dir, admin)),
 		"kind", "map_name", "path", bytes("%s/" WORKTREES_DIR "/%s", id, name), "name", ".git",
 		"stored", NESTED_GIT_NAME);
+}
+
+static void write_clone_settings(FILE *stream, const char *name, const json_t *entry, const char *seen_at)
+{
+	static const char *const endings[] = { "", "/", "/.", "/.git" };
+	static const char plain[] = "/-._";
+
+	for (size_t i = 0; i < 2 * COUNT_OF(endings); i++) {
+		fprintf(stream, IF_CLONE_OF "%s", i % 2 ? "file://" : "");
+		for (const char *at = seen_at; *at; at++)
+			fputc(isalnum((unsigned char)*at) || strchr(plain, *at) ? *at : '?', stream);
+		fprintf(stream,
+			"/**/" WORKTREES_DIR "/%s%s\"]\n\tpath = %s/" LENT_DIR "/" TOP_CLONE_CONFIG "\n",
+			name, endings[i / 2], name);
+	}
+	fprintf(stream, "[include]\n\tpath = %s/" LENT_DIR "/" CLONES_CONFIG "\n[url \"file://", name);
+	for (const char *at = seen_at; *at; at++)
+		fprintf(stream, isalnum((unsigned char)*at) || strchr(plain, *at) ? "%c" : "%%%02x",
+			(unsigned char)*at);
+	fprintf(stream, "/%s/worktrees/%s/\"]\n\tinsteadOf = " MODULE_URL "%s/\n", text_at(entry, "git_dir"),
+		text_at(entry, "admin"), name);
+}
+
+/*
+ * The system config of jobs' git, for clones of worktrees. Any clone from a local path gets the LFS filter.
+ * One of a worktree takes its submodules from the context's, by URLs that outlast a fork or an export.
+ */
+static json_t *system_config_routes(json_t *worktrees, const char *seen_at)
+{
+	AUTO(free) char *text = NULL;
+	const json_t *entry;
+	const char *name;
+	size_t size;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (!stream)
+		return NULL;
+	fputs(IF_CLONE_OF "/**\"]\n\tpath = .lfs\n" IF_CLONE_OF "file://**\"]\n\tpath = .lfs\n", stream);
+	json_object_foreach (worktrees, name, entry)
+		write_clone_settings(stream, name, entry, seen_at);
+	if (fclose(stream) != 0)
+		return NULL;
+	return json_pack(
+		"[o, o]", content_route(bytes(JOBS_GIT_CONFIG), bytes("%s", text)),
+		content_route(bytes(REPOS_DIR "/" BORROWED_DIR "/.lfs"), bytes("%s", LFS_FILTER_CONFIG)));
 }
 
 int manifest_add_routes(const json_t *manifest, const char *context_id, const char *seen_at, json_t *routes)
@@ -287,7 +352,12 @@ int manifest_add_routes(const json_t *manifest, const char *context_id, const ch
 		if (json_array_extend(routes, more) < 0)
 			return -ENOMEM;
 	}
-	return 0;
+	if (json_object_size(json_object_get(manifest, "worktrees")) == 0)
+		return 0;
+	AUTO(json_decref)
+	json_t *configs = system_config_routes(json_object_get(manifest, "worktrees"), seen_at);
+
+	return json_array_extend(routes, configs) < 0 ? -ENOMEM : 0;
 }
 
 static int entry_add_watches(const char *name, const json_t *entry, json_t *watches)

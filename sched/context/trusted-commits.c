@@ -79,6 +79,22 @@ static void remember(struct context_state *state, const char *name, const char *
 	json_object_set_new(state->base_tips, name, json_string_nocheck(text));
 }
 
+/* A worktree from an earlier version has yet to be lent its LFS objects and submodules, which that call does.
+ */
+static void lend_if_due(struct context_state *state, const char *name)
+{
+	char path[PATH_MAX];
+	struct fault fault;
+
+	if (json_object_get(state->base_tips, name))
+		return;
+	remember(state, name, "");
+	snprintf(path, sizeof(path), RECORDS_DIR "/%s/" LENT_RECORD, name);
+	if (faccessat(state->context->state_fd, path, F_OK, 0) < 0 &&
+	    publishing_take_in(state->node, state->id, name, &fault) < 0 && fault.code != -ENOENT)
+		log_fault(&fault);
+}
+
 /* While the two branches differ, the git helper is asked once for each change on either side. */
 static void take_in_one(struct context_state *state, const char *name, const json_t *entry)
 {
@@ -113,10 +129,11 @@ void trusted_commits_take_in(struct context_state *state)
 	const json_t *entry;
 	const char *name;
 
-	if (state->node->config->is_exclusive)
-		return;
-	json_object_foreach (json_object_get(state->manifest, "worktrees"), name, entry)
-		take_in_one(state, name, entry);
+	json_object_foreach (json_object_get(state->manifest, "worktrees"), name, entry) {
+		lend_if_due(state, name);
+		if (!state->node->config->is_exclusive)
+			take_in_one(state, name, entry);
+	}
 }
 
 void trusted_commits_take_in_unleased(const struct node *node, const struct context *context)

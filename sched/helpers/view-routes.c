@@ -1,5 +1,7 @@
 #include "sched/helpers/view-routes.h"
 
+#include <string.h>
+
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "worktree/manifest.h"
@@ -45,7 +47,11 @@ json_t *view_routes_share(json_t *routes, const char *context, const json_t *man
 		json_t *content =
 			json_object_get(json_array_get(theirs, json_array_size(theirs) - back), "content");
 		json_t *route = json_array_get(ours, json_array_size(ours) - back);
+		const char *path = json_string_value(json_object_get(route, "path")) ?: "";
 
+		/* libgit2 would trip over a length other than the file's, and only a comment differs. */
+		if (strcmp(basename(path), "alternates") == 0)
+			continue;
 		if (content && !json_equal(content, json_object_get(route, "content")) &&
 		    json_object_set(route, "mount_content", content) < 0)
 			return NULL;

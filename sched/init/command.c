@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "sched/sandbox/job-user.h"
+#include "worktree/layout.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define NPM_SETTINGS_MAX (1 << 20)
@@ -92,7 +93,7 @@ int command_set_environment(struct init_settings *settings, struct fault *fault)
 {
 	AUTO(free) char *path = make_search_path(settings);
 	AUTO(free) char *home = path_join(settings->context_path, ".home");
-	char email[256];
+	char email[256], git_config[PATH_MAX];
 	bool failed = !path || !home || setenv("PATH", path, 1) || setenv("HOME", home, 1) ||
 		      setenv("PWD", settings->context_path, 1) ||
 		      setenv("WORKFS_CONTEXT", settings->context_id, 1);
@@ -100,6 +101,9 @@ int command_set_environment(struct init_settings *settings, struct fault *fault)
 	/* With the name in /etc/passwd, this is git's last resort, so any configured identity wins. */
 	snprintf(email, sizeof(email), "%s@workfs.invalid", settings->context_id);
 	failed |= setenv("EMAIL", email, 1) != 0;
+	snprintf(git_config, sizeof(git_config), "%.*s" JOBS_GIT_CONFIG,
+		 (int)(basename(settings->context_path) - settings->context_path), settings->context_path);
+	failed |= setenv("GIT_CONFIG_SYSTEM", git_config, 1) != 0;
 	for (char **folder = settings->bin; *folder; folder++)
 		if (**folder != '/' || strchr(*folder, ':'))
 			return fault_say(fault, -EINVAL,

@@ -146,6 +146,6 @@ def fingerprint(node, base, but="demo"):
 
 def assert_kept(before, after):
     """Two fingerprints are alike, but for new objects, and folders for logs and submodules."""
-    grown = (".git/objects/", ".git/logs/", ".git/lfs", ".git/workfs-modules")
+    grown = (".git/objects/", ".git/logs/", ".git/lfs", ".git/workfs-modules", ".git/workfs-pool")
     assert {name: value for name, value in after.items()
             if name in before or not name.startswith(grown)} == before

@@ -162,7 +162,11 @@ char *worktree_record_path(const struct worktree *worktree, const char *name, ch
 
 const char *worktree_admin_path(const struct worktree *worktree, const char *name, char path[PATH_MAX])
 {
-	snprintf(path, PATH_MAX, "worktrees/%s/%s", worktree->admin, name);
+	/* A submodule's repository is its own admin folder. */
+	if (!worktree->admin)
+		snprintf(path, PATH_MAX, "./%s", name);
+	else
+		snprintf(path, PATH_MAX, "worktrees/%s/%s", worktree->admin, name);
 	return path;
 }
 

@@ -106,7 +106,7 @@ static bool file_is_same(struct scan *scan, const struct found *found, const git
 	    git_odb_read_header(&size, &type, scan->base->odb, &old->id) < 0)
 		return false;
 	return (size == found->status.stx_size && file_hashes_to(found, &old->id)) ||
-	       lfs_file_matches(scan->base, &old->id, found->dir_fd, found->name);
+	       lfs_file_matches(scan->base->odb, &old->id, found->dir_fd, found->name);
 }
 
 static int is_denied(struct scan *scan, const struct statx *status, struct fault *fault)

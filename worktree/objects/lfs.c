@@ -14,7 +14,6 @@
 
 #define VERSION_LINE "version https://git-lfs.github.com/spec/v1"
 #define OBJECTS_DIR "lfs/objects"
-#define OBJECT_PATH_SIZE (sizeof(OBJECTS_DIR "/00/00/") + LFS_HEX_SIZE)
 #define DRAFT "lfs-draft" /* in the records */
 #define ENTRIES_MAX 5000000
 
@@ -85,17 +84,17 @@ static int deliver(int draft_fd, int git_fd, int from_fd, const char *path, cons
 	return result;
 }
 
-static const char *object_path(const char *hex, char path[OBJECT_PATH_SIZE])
+const char *lfs_path(const char *hex, char path[LFS_PATH_SIZE])
 {
-	snprintf(path, OBJECT_PATH_SIZE, OBJECTS_DIR "/%.2s/%.2s/%s", hex, hex + 2, hex);
+	snprintf(path, LFS_PATH_SIZE, OBJECTS_DIR "/%.2s/%.2s/%s", hex, hex + 2, hex);
 	return path;
 }
 
 bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
 {
-	char path[OBJECT_PATH_SIZE];
+	char path[LFS_PATH_SIZE];
 	int64_t size = -1;
-	AUTO(close) int fd = safe_open(git_fd, object_path(pointer->hex, path), &size);
+	AUTO(close) int fd = safe_open(git_fd, lfs_path(pointer->hex, path), &size);
 
 	return fd >= 0 && size == pointer->size;
 }
@@ -122,12 +121,29 @@ int lfs_read_pointer(git_odb *odb, const git_oid *id, struct lfs_pointer *ret)
 	return lfs_parse(&object, ret);
 }
 
-bool lfs_file_matches(const struct base *base, const git_oid *id, int dir_fd, const char *path)
+/* -ENOENT unless the context has been lent it. */
+static int open_lent(const struct worktree *worktree, const char *hex, int64_t *ret_size)
+{
+	char path[sizeof(LENT_DIR "/") + LFS_HEX_SIZE];
+
+	snprintf(path, sizeof(path), LENT_DIR "/%s", hex);
+	return safe_open(worktree->admin_fd, path, ret_size);
+}
+
+bool lfs_is_in_base(const struct worktree *worktree, const struct lfs_pointer *pointer)
+{
+	int64_t size = -1;
+	AUTO(close) int fd = open_lent(worktree, pointer->hex, &size);
+
+	return (fd >= 0 && size == pointer->size) || lfs_has(worktree->base->git_fd, pointer);
+}
+
+bool lfs_file_matches(git_odb *odb, const git_oid *id, int dir_fd, const char *path)
 {
 	struct lfs_pointer pointer = { 0 };
 	int64_t size = -1;
 
-	if (lfs_read_pointer(base->odb, id, &pointer) <= 0 || !lfs_has(base->git_fd, &pointer))
+	if (lfs_read_pointer(odb, id, &pointer) <= 0)
 		return false;
 	AUTO(close) int fd = safe_open(dir_fd, path, &size);
 
@@ -138,16 +154,19 @@ int lfs_publish(const struct worktree *worktree, const struct lfs_pointer *point
 		struct fault *fault)
 {
 	const char *hex = pointer->hex;
-	char path[OBJECT_PATH_SIZE];
+	char path[LFS_PATH_SIZE];
 	int64_t size = -1;
 
 	if (lfs_has(worktree->base->git_fd, pointer))
 		return 0;
-	object_path(hex, path);
+	lfs_path(hex, path);
 	if (!worktree->context->volume->is_local)
 		storage_refresh_path(worktree->private_fd, path);
 	AUTO(close) int fd = safe_open(worktree->private_fd, path, &size);
 
+	/* git lfs prune may have taken it from the base since it was lent. */
+	if (fd == -ENOENT)
+		fd = open_lent(worktree, hex, &size);
 	/* The pointer came from elsewhere without its content, so the context has nothing to lose. */
 	if (fd == -ENOENT)
 		return 0;
@@ -179,20 +198,26 @@ struct search {
 };
 
 /* Git LFS writes a pointer in only one way, so its id follows from the content's hash and size. */
-static int note_object(struct search *search, int dir_fd, const char *name)
+int lfs_pointer_id(const char *hex, int64_t size, git_oid *ret)
 {
 	char text[LFS_POINTER_MAX];
+	int length =
+		snprintf(text, sizeof(text), VERSION_LINE "\noid sha256:%s\nsize %" PRId64 "\n", hex, size);
+
+	return git_odb_hash(ret, text, length, GIT_OBJECT_BLOB);
+}
+
+/* A link stands for an object that is only borrowed. */
+static int note_object(struct search *search, int dir_fd, const char *name)
+{
 	struct stat status;
 	git_oid id;
 
 	if (strlen(name) != LFS_HEX_SIZE || strspn(name, HEX_DIGITS) != LFS_HEX_SIZE ||
-	    fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+	    fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
 		return 0;
-	int length = snprintf(text, sizeof(text), VERSION_LINE "\noid sha256:%s\nsize %" PRId64 "\n", name,
-			      (int64_t)status.st_size);
-
 	if (search->odb &&
-	    (git_odb_hash(&id, text, length, GIT_OBJECT_BLOB) < 0 || !git_odb_exists(search->odb, &id)))
+	    (lfs_pointer_id(name, status.st_size, &id) < 0 || !git_odb_exists(search->odb, &id)))
 		return 0;
 	return json_object_set_new(search->found, name, json_integer(status.st_size)) < 0 ? -ENOMEM : 0;
 }

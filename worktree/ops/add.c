@@ -15,6 +15,7 @@
 #include "worktree/common/start.h"
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
+#include "worktree/publish/lend.h"
 #include "worktree/publish/publish.h"
 #include "worktree/repo/import-mark.h"
 
@@ -187,7 +188,8 @@ static int stage(struct worktree *worktree, const json_t *from, struct fault *fa
 	    worktree_open_state(worktree, fault) < 0 ||
 	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
 	    (is_new && start_record(worktree, OID_TEXT(&start), fault) < 0) ||
-	    publish_seed(worktree, &own, fault) < 0 || build_files(worktree, &own, fault) < 0)
+	    publish_seed(worktree, &own, fault) < 0 || lend_all(worktree, fault) < 0 ||
+	    build_files(worktree, &own, fault) < 0)
 		return fault->code;
 	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch.
 	 */

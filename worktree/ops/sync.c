@@ -1,6 +1,7 @@
 /* worktree.publish and worktree.sync: publish.h's steps, with a repair where one is needed. */
 #include "worktree/checkout/private-copy.h"
 #include "worktree/ops/list.h"
+#include "worktree/publish/lend.h"
 #include "worktree/publish/publish.h"
 #include "worktree/publish/reclaim.h"
 #include "worktree/repair/repair.h"
@@ -50,7 +51,7 @@ int worktree_take_in(const struct git_call *call, json_t **ret, struct fault *fa
 	AUTO(worktree_close) struct worktree *worktree = NULL;
 
 	if (worktree_open(call->context, call->name, &worktree, fault) < 0 ||
-	    publish_take_in(worktree, fault) < 0)
+	    publish_take_in(worktree, fault) < 0 || lend_all(worktree, fault) < 0)
 		return fault->code;
 	*ret = json_object();
 	return 0;
@@ -94,7 +95,7 @@ static int sync_open(struct worktree *worktree, json_t **ret, struct fault *faul
 	if (base_check(worktree->base, fault) < 0 ||
 	    repair_and_publish(worktree, true, &published, fault) < 0 ||
 	    publish_sync(worktree, &moved, fault) < 0 || reclaim_run(worktree, fault) < 0 ||
-	    worktree_describe(worktree, &description, fault) < 0)
+	    lend_all(worktree, fault) < 0 || worktree_describe(worktree, &description, fault) < 0)
 		return fault->code;
 	if (json_object_set(description, "published", published) < 0 ||
 	    json_object_set(description, "sync", moved) < 0)

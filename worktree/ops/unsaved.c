@@ -11,20 +11,35 @@
 #include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-refs.h"
 #include "worktree/checkout/split.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/lfs.h"
+#include "worktree/publish/lend.h"
+#include "worktree/publish/nested.h"
+#include "worktree/publish/submodule.h"
 #include "worktree/publish/trusted.h"
 
+/* What the scans of one worktree and its submodules share. */
+struct modules {
+	const struct worktree *top;
+	struct base *pool;
+	int depth;
+};
+
 struct scan {
-	const struct base *base;
+	const struct worktree *worktree; /* or a submodule of it (submodule_as_worktree) */
+	struct modules *modules;
 	git_index *index;
 	int files_fd;
 	struct attributes *attributes;
 	size_t seen; /* of the entries that must have a file */
 	struct buffer *ignored;
 	struct fault first; /* of the findings. The scan goes on, to list all that is ignored. */
+	const char *prefix; /* the way to files_fd from the worktree's top: "", or with a final slash */
 	char path[PATH_MAX];
 };
+
+static int check_files(struct scan *scan, struct fault *fault);
 
 static int found(struct fault *fault, const char *path, const char *what)
 {
@@ -37,7 +52,7 @@ static int check_operations(const struct worktree *worktree, struct fault *fault
 	static const char *const signs[] = { "rebase-merge", "rebase-apply", "MERGE_AUTOSTASH" };
 
 	for (size_t i = 0; i < COUNT_OF(signs); i++) {
-		bool is_trusted = faccessat(worktree->admin_fd, signs[i], F_OK, 0) == 0;
+		bool is_trusted = worktree->admin && faccessat(worktree->admin_fd, signs[i], F_OK, 0) == 0;
 
 		if (is_trusted || private_admin_has(worktree, signs[i]))
 			return fault_say(fault, -ENOTEMPTY, "a rebase, a merge or git am is under way%s",
@@ -62,9 +77,8 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 		return fault->code;
 	if (stash[0])
 		return fault_say(fault, -ENOTEMPTY, "it has a stash");
-	if (safe_has_entries(worktree->private_fd, "modules", NULL) ||
-	    safe_has_entries(worktree->private_fd, ADMIN_PATH(worktree, "modules"), NULL) ||
-	    safe_has_entries(worktree->admin_fd, "modules", NULL))
+	if (worktree->admin && (safe_has_entries(worktree->private_fd, MODULES_NAME, NULL) ||
+				safe_has_entries(worktree->admin_fd, MODULES_NAME, NULL)))
 		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
 	if (safe_has_entries(worktree->private_fd, "worktrees", worktree->admin))
 		return fault_say(fault, -ENOTEMPTY, "a job has added git worktrees of its own to it");
@@ -87,7 +101,7 @@ static int check_lfs(const struct worktree *worktree, struct fault *fault)
 		struct lfs_pointer pointer = { .size = json_integer_value(size) };
 
 		snprintf(pointer.hex, sizeof(pointer.hex), "%s", hex);
-		if (!lfs_has(worktree->base->git_fd, &pointer))
+		if (!lfs_is_in_base(worktree, &pointer))
 			return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", hex);
 	}
 	return 0;
@@ -174,16 +188,19 @@ static bool hashes_to(const char *data, size_t size, const git_oid *id)
 static int file_is_same(struct scan *scan, int dir_fd, const char *name, const git_index_entry *entry,
 			struct fault *fault)
 {
+	git_odb *odb = scan->worktree->base->odb;
+	struct lfs_pointer pointer;
 	git_oid converted;
 	AUTO(free) char *data = NULL;
 	git_object_t type;
 	size_t size;
-	int r = git_odb_read_header(&size, &type, scan->base->odb, &entry->id);
+	int r = git_odb_read_header(&size, &type, odb, &entry->id);
 
 	/* The base has all that is committed. */
 	if (r < 0)
 		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
-	if (lfs_file_matches(scan->base, &entry->id, dir_fd, name))
+	if (lfs_read_pointer(odb, &entry->id, &pointer) > 0 && lfs_is_in_base(scan->worktree, &pointer) &&
+	    lfs_file_matches(odb, &entry->id, dir_fd, name))
 		return 1;
 	/* No conversion makes a file longer than this. */
 	r = safe_read(dir_fd, name, size * 13, &data, &size);
@@ -200,6 +217,53 @@ static bool must_exist(const git_index_entry *entry)
 	return !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE);
 }
 
+/* Opens the repository that a submodule's folder links to, if that is one of the private copy's. */
+static int open_module(const struct worktree *top, int files_fd)
+{
+	AUTO(free) char *link = NULL;
+	char marker[PATH_MAX];
+	size_t size;
+
+	/* Without FUSE it has its own name. */
+	if (safe_read(files_fd, NESTED_GIT_NAME, PATH_MAX, &link, &size) < 0 &&
+	    safe_read(files_fd, ".git", PATH_MAX, &link, &size) < 0)
+		return -ENOENT;
+	snprintf(marker, sizeof(marker), "/%s/%s", top->base->git_dir, ADMIN_PATH(top, MODULES_NAME "/"));
+	const char *path = strstr(link, marker);
+
+	*strchrnul(link, '\n') = 0;
+	return path ? open_beneath(top->private_fd, path + strlen(top->base->git_dir) + 2,
+				   O_RDONLY | O_DIRECTORY, 0)
+		    : -ENOENT;
+}
+
+/* It must be at the commit that the index has for it, and clean. check_modules looks at its history. */
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
+static int check_submodule(struct scan *outer, int dir_fd, const char *name, const git_oid *commit,
+			   struct fault *fault)
+{
+	struct modules *modules = outer->modules;
+	AUTO(close) int files_fd = open_beneath(dir_fd, name, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(close) int git_fd = open_module(modules->top, files_fd);
+	struct worktree module = submodule_as_worktree(modules->top, modules->pool, git_fd);
+	AUTO(refs_clear) struct refs refs = { .fd = git_fd };
+	AUTO(git_index_free) git_index *index = NULL;
+	char branch[REF_VALUE_SIZE], head[REF_VALUE_SIZE], prefix[2 * PATH_MAX];
+
+	if (git_fd < 0 || modules->depth == NESTING_MAX || !pool_has(modules->pool, OID_TEXT(commit)))
+		return found(fault, outer->path, "is a submodule that the base lacks");
+	if (refs_resolve(&refs, "HEAD", branch, head, fault) < 0 || !text_equal(head, OID_TEXT(commit)))
+		return found(fault, outer->path, "is a submodule that is at another commit");
+	snprintf(prefix, sizeof(prefix), "%s%s/", outer->prefix, outer->path);
+	modules->depth++;
+	int r = index_read(&module, SIDE_PRIVATE, &index, fault) ?: check_staged(&module, commit, index, fault)
+		?: check_files(&(struct scan){ &module, modules, index, files_fd, .ignored = outer->ignored, .prefix = prefix }, fault);
+
+	modules->depth--;
+	return r < 0 ? fault_wrap(fault, "submodule \"%.300s\"", outer->path) : 0;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
 static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t mode,
 			 const git_index_entry *entry, struct fault *fault)
 {
@@ -208,7 +272,9 @@ static int check_tracked(struct scan *scan, int dir_fd, const char *name, mode_t
 
 	scan->seen += must_exist(entry);
 	if (S_ISDIR(mode) && entry->mode == GIT_FILEMODE_COMMIT)
-		return safe_has_entries(dir_fd, name, NULL) ? found(fault, scan->path, "is a submodule") : 0;
+		return safe_has_entries(dir_fd, name, NULL)
+			       ? check_submodule(scan, dir_fd, name, &entry->id, fault)
+			       : 0;
 	if (S_ISLNK(mode) && S_ISLNK(entry->mode)) {
 		ssize_t size = readlinkat(dir_fd, name, target, sizeof(target));
 
@@ -274,12 +340,14 @@ static int note_ignored(struct scan *scan, int dir_fd, const char *name, struct 
 
 	if (r > 0 && split_stored_path(scan->files_fd, scan->path, stored) < 0)
 		return fault_set(fault, -ENAMETOOLONG, "read \"%.300s\"", scan->path);
-	if (r > 0 && buffer_append(scan->ignored, stored, strlen(stored) + 1) < 0)
+	if (r > 0 && (buffer_append(scan->ignored, scan->prefix, strlen(scan->prefix)) < 0 ||
+		      buffer_append(scan->ignored, stored, strlen(stored) + 1) < 0))
 		return fault_set(fault, -ENOMEM, "list the ignored files");
 	return r < 0 ? r : 0;
 }
 
 /* Returns 1 for a folder that must be entered. Beneath an ignored one, all is ignored but tracked files. */
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
 static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is_ignored, struct fault *fault)
 {
 	const git_index_entry *entry = git_index_get_bypath(scan->index, scan->path, 0);
@@ -303,6 +371,16 @@ static int check_entry(struct scan *scan, int dir_fd, const char *name, bool *is
 	if (S_ISDIR(st.st_mode) && (!r || git_index_find_prefix(NULL, scan->index, prefix) == 0))
 		return 1;
 	return r ? note_ignored(scan, dir_fd, name, fault) : found(fault, scan->path, "is untracked");
+}
+
+/* In a submodule, that is the jobs' .git, and the placeholder that trusted git has for it. */
+static bool is_link_to_repository(const struct scan *scan, int dir_fd, const char *name)
+{
+	if (text_equal(name, NESTED_GIT_NAME))
+		return *scan->prefix && safe_type(dir_fd, name) == S_IFREG;
+	return text_equal(name, ".git") &&
+	       (safe_type(dir_fd, name) != S_IFDIR ||
+		(*scan->prefix && !safe_has_entries(dir_fd, ".git/objects", NULL)));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
@@ -329,7 +407,7 @@ static int scan_folder(struct scan *scan, int parent_fd, const char *name, size_
 		size_t end = offset + strlen(shown ?: entry->d_name);
 		bool ignores = is_ignored;
 
-		if (depth == 0 && !strcmp(entry->d_name, ".git") && safe_type(dirfd(dir), ".git") != S_IFDIR)
+		if (depth == 0 && is_link_to_repository(scan, dirfd(dir), entry->d_name))
 			continue;
 		r = path_set(scan, offset, shown ?: entry->d_name, fault);
 		if (r >= 0 && shown)
@@ -366,24 +444,74 @@ static int check_deleted(const struct scan *scan, struct fault *fault)
 	return 0;
 }
 
-static int check_files(struct worktree *worktree, int files_fd, git_index *index, struct buffer *ignored,
-		       struct fault *fault)
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
+static int check_files(struct scan *scan, struct fault *fault)
 {
+	const struct worktree *worktree = scan->worktree;
 	AUTO(attributes_free) struct attributes *attributes = NULL;
-	struct scan scan = {
-		.base = worktree->base, .index = index, .files_fd = files_fd, .ignored = ignored
-	};
-	char scratch[PATH_MAX];
+	char scratch[PATH_MAX], name[32];
 
-	if (attributes_new(worktree->base, worktree_record_path(worktree, "rules", scratch), &attributes,
+	snprintf(name, sizeof(name), "rules-%d", scan->modules->depth);
+	if (attributes_new(worktree->base, worktree_record_path(worktree, name, scratch), &attributes,
 			   fault) < 0 ||
 	    attributes_load(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
 		return fault->code;
-	scan.attributes = attributes;
-	if (scan_folder(&scan, files_fd, ".", 0, 0, false, fault) < 0)
+	scan->attributes = attributes;
+	if (scan_folder(scan, scan->files_fd, ".", 0, 0, false, fault) < 0)
 		return fault->code;
-	*fault = scan.first;
-	return fault->code ?: check_deleted(&scan, fault);
+	*fault = scan->first;
+	return fault->code ?: check_deleted(scan, fault);
+}
+
+/* The pool is never collected, so what it has is not lost. Remote-tracking refs are copies. */
+static int check_module_refs(const struct worktree *module, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = module->private_fd };
+	AUTO(json_decref) json_t *all = json_object();
+	char head[REF_VALUE_SIZE];
+	const char *name;
+	json_t *entry;
+
+	if (refs_list(&refs, "refs/", all, fault) < 0 || refs_get(&refs, "HEAD", head, fault) < 0 ||
+	    ref_map_set(all, "HEAD", head, fault) < 0)
+		return fault->code;
+	json_object_foreach (all, name, entry) {
+		const char *value = json_string_value(entry);
+
+		if (!text_after(value, "ref: ") && !text_after(name, "refs/remotes/") &&
+		    !pool_has(module->base, value))
+			return found(fault, name, "holds work that the base lacks");
+	}
+	return 0;
+}
+
+/* Whether they are checked out or not. */
+static int check_modules(struct modules *modules, struct fault *fault)
+{
+	const struct worktree *top = modules->top;
+	AUTO(close)
+	int dir_fd = open_beneath(top->private_fd, ADMIN_PATH(top, MODULES_NAME), O_RDONLY | O_DIRECTORY, 0);
+	AUTO(json_decref) json_t *paths = NULL;
+
+	if (dir_fd == -ENOENT)
+		return 0;
+	if (dir_fd < 0)
+		return fault_set(fault, dir_fd, "open the repositories of its submodules");
+	if (nested_find(dir_fd, &paths, fault) < 0)
+		return fault->code;
+	if (!modules->pool->odb && safe_has_entries(dir_fd, ".", NULL))
+		return fault_say(fault, -ENOTEMPTY, "it has the repository of a submodule");
+	for (size_t i = 0; i < json_array_size(paths); i++) {
+		const char *path = json_string_value(json_array_get(paths, i));
+		AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
+		struct worktree module = submodule_as_worktree(top, modules->pool, fd);
+
+		if (check_private(&module, NULL, fault) < 0 || check_operations(&module, fault) < 0 ||
+		    check_module_refs(&module, fault) < 0 || check_lfs(&module, fault) < 0)
+			return fault_wrap(fault, "the repository of submodule \"%.*s\"",
+					  (int)strnlen(path, 300) - 1, path);
+	}
+	return 0;
 }
 
 static int check_history(const struct worktree *worktree, const json_t *published, const git_oid *head,
@@ -405,12 +533,19 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	const char *head_text = json_string_value(json_object_get(published, "head"));
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
+	AUTO(pool_close) struct base pool = POOL_NONE;
+	struct modules modules = { worktree, &pool, 0 };
 	struct fault of_files;
+
+	if (lend_stores(worktree, fault) < 0 || pool_open(worktree->base, &pool, fault) < 0)
+		return fault->code;
 	int r = index_read(worktree, SIDE_PRIVATE, &index, &of_files);
 
 	if (r >= 0 && files_fd >= 0)
-		r = check_files(worktree, files_fd, index, ignored, &of_files);
-	if (check_history(worktree, published, head, fault) < 0 ||
+		r = check_files(&(struct scan){ worktree, &modules, index, files_fd, .ignored = ignored,
+						.prefix = "" },
+				&of_files);
+	if (check_history(worktree, published, head, fault) < 0 || check_modules(&modules, fault) < 0 ||
 	    (index && check_staged(worktree, head, index, fault) < 0) ||
 	    trusted_check_unstaged(worktree, fault) < 0)
 		return fault->code;

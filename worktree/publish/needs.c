@@ -7,10 +7,9 @@
 #include "worktree/common/refs.h"
 #include "worktree/objects/lfs.h"
 #include "worktree/objects/objects.h"
+#include "worktree/objects/pool.h"
 #include "worktree/publish/nested.h"
 #include "worktree/publish/submodule.h"
-
-#define NESTING_MAX 16
 
 static int publish_from(struct needs *needs, const struct worktree *from, json_t *map, int depth,
 			struct fault *fault);
@@ -81,6 +80,26 @@ static int publish_module(struct needs *needs, int git_fd, json_t *pending, int 
 	return submodule_commit(submodule, found, fault);
 }
 
+/* What the pool has needs no copy, and only an import gives it a branch. */
+// NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
+static int take_pooled(struct needs *needs, json_t *pending, int depth, struct fault *fault)
+{
+	AUTO(pool_close) struct base pool = POOL_NONE;
+	const char *hex;
+	json_t *unused;
+	void *next;
+	int result = json_object_size(pending) > 0 ? pool_open(needs->worktree->base, &pool, fault) : 0;
+
+	if (result <= 0)
+		return result;
+	if (needs->is_import)
+		return publish_module(needs, pool.git_fd, pending, depth, fault);
+	json_object_foreach_safe (pending, next, hex, unused)
+		if (pool_has(&pool, hex))
+			json_object_del(pending, hex);
+	return 0;
+}
+
 /* Git keeps a submodule's repository in the private copy. Only a repository that was added as it is lies
  * among the context's files. */
 // NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it
@@ -102,6 +121,8 @@ static int publish_commits(struct needs *needs, json_t *pending, int depth, stru
 			if (fd >= 0 && publish_module(needs, fd, pending, depth, fault) < 0)
 				return fault_wrap(fault, "submodule \"%.200s\"", path);
 		}
+		if (root == 0 && take_pooled(needs, pending, depth, fault) < 0)
+			return fault->code;
 	}
 	json_object_foreach (pending, hex, state)
 		if (json_is_false(state))

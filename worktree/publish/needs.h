@@ -12,7 +12,8 @@
 struct needs {
 	const struct worktree *worktree;
 	json_t *repositories[2]; /* in the private copy and in the context; NULL until they are searched */
-	int64_t budget;          /* of bytes. -EFBIG tells that it is spent. */
+	bool is_import;
+	int64_t budget; /* of bytes. -EFBIG tells that it is spent. */
 };
 
 #define NEEDS_OF(of) ((struct needs){ .worktree = (of), .budget = NEEDS_BYTES_MAX })

@@ -5,12 +5,15 @@
 
 #include "base/path.h"
 #include "fs/volume/storage.h"
-#include "worktree/checkout/private-copy.h"
+#include "worktree/checkout/private-config.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/shallow.h"
+#include "worktree/objects/pool.h"
 
 #define BRANCH_PREFIX "refs/heads/commit-"
 #define STORE_CONFIG "[core]\n\trepositoryformatversion = 0\n\tbare = true\n"
+/* The comment is for Git LFS: see alternates_for_lfs. */
+#define STORE_ALTERNATES "../../../" POOL_DIR "/objects\n#/../../../" POOL_DIR "/objects\n"
 
 DEFINE_AUTO(git_config_iterator, git_config_iterator_free)
 
@@ -26,6 +29,48 @@ int submodule_is_published(const struct worktree *worktree, const char *commit, 
 		return fd == -ENOENT ? 0 : fault_set(fault, fd, "open \"%s\" in the base", path);
 	snprintf(path, sizeof(path), BRANCH_PREFIX "%s", commit);
 	return refs_get(&refs, path, value, fault) < 0 ? fault->code : text_equal(value, commit);
+}
+
+int submodule_list_store(int store_fd, json_t *map, struct fault *fault)
+{
+	AUTO(json_decref) json_t *branches = json_object();
+	AUTO(refs_clear) struct refs refs = { .fd = store_fd };
+	const char *name;
+	json_t *value;
+
+	if (refs_list(&refs, "refs/heads/", branches, fault) < 0)
+		return fault->code;
+	json_object_foreach (branches, name, value)
+		if (ref_is_direct(json_string_value(value)) &&
+		    json_object_set_new(map, json_string_value(value), json_null()) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
+	return 0;
+}
+
+int submodule_write_branches(int dir_fd, json_t *commits, struct fault *fault)
+{
+	char name[REF_NAME_MAX];
+	const char *hex;
+	json_t *unused;
+
+	json_object_foreach (commits, hex, unused) {
+		snprintf(name, sizeof(name), BRANCH_PREFIX "%s", hex);
+		if (safe_printf(dir_fd, name, fault, "%s\n", hex) < 0)
+			return fault->code;
+	}
+	return 0;
+}
+
+int submodule_pool_store(const struct base *base, int store_fd, struct fault *fault)
+{
+	if (safe_type(store_fd, ALTERNATES_FILE) && safe_type(base->git_fd, POOL_DIR))
+		return 0;
+	if (pool_add(base, store_fd, fault) < 0)
+		return fault->code;
+	AUTO(close) int fd = safe_make_parent(store_fd, ALTERNATES_FILE);
+	int r = fd < 0 ? fd : file_replace(fd, fd, basename(ALTERNATES_FILE), STORE_ALTERNATES, NULL);
+
+	return r < 0 ? fault_set(fault, r, "write \"" ALTERNATES_FILE "\"") : 0;
 }
 
 static int write_file(const struct worktree *worktree, const char *name, const char *text,
@@ -58,6 +103,8 @@ static int open_store(struct submodule *submodule, const struct base *base, stru
 	if (faccessat(store->git_fd, "HEAD", F_OK, 0) < 0 &&
 	    (write_file(&submodule->worktree, "config", STORE_CONFIG, fault) < 0 ||
 	     write_file(&submodule->worktree, "HEAD", "ref: refs/heads/main\n", fault) < 0))
+		return fault->code;
+	if (submodule->pooling && submodule_pool_store(base, store->git_fd, fault) < 0)
 		return fault->code;
 	snprintf(path, sizeof(path), "%s/%s/%s", base->volume->path, base->git_dir, folder);
 	result = git_repository_open_bare(&store->repository, path);
@@ -137,7 +184,9 @@ int submodule_open(const struct worktree *worktree, int git_fd, int depth, struc
 	if (!submodule)
 		return fault_set(fault, -ENOMEM, "open a submodule");
 	snprintf(records, sizeof(records), "module-%d/", depth);
-	*submodule = (struct submodule){ .worktree = { .context = worktree->context,
+	*submodule = (struct submodule){ .pooling = worktree->base->repository ? worktree->base : NULL,
+					 .worktree = { .context = worktree->context,
+						       .admin_fd = worktree->admin_fd,
 						       .base = &submodule->store,
 						       .private_fd = git_fd,
 						       .charges = worktree->charges,
@@ -179,6 +228,19 @@ bool submodule_is_upstream(const struct submodule *submodule, const git_oid *com
 	return walk_has_seen(submodule->upstream, commit);
 }
 
+/* The store's history goes on in the pool, and so ends where that does. */
+static int deliver(struct submodule *submodule, struct fault *fault)
+{
+	const struct base *base = submodule->pooling;
+	AUTO(close) int pool_fd = base ? open_beneath(base->git_fd, POOL_DIR, O_RDONLY | O_DIRECTORY, 0) : -1;
+
+	if ((pool_fd >= 0 && shallow_read(pool_fd, submodule->cut, fault) < 0) ||
+	    shallow_add(&submodule->worktree, SIDE_BASE, submodule->cut, fault) < 0 ||
+	    intake_commit(submodule->intake, fault) < 0)
+		return fault->code;
+	return base ? pool_add(base, submodule->store.git_fd, fault) : 0;
+}
+
 int submodule_commit(struct submodule *submodule, json_t *commits, struct fault *fault)
 {
 	AUTO(ref_store_clear) struct ref_store store = ref_store_of(&submodule->worktree, SIDE_BASE);
@@ -188,8 +250,7 @@ int submodule_commit(struct submodule *submodule, json_t *commits, struct fault 
 
 	if (json_object_size(commits) == 0)
 		return 0;
-	if (shallow_add(&submodule->worktree, SIDE_BASE, submodule->cut, fault) < 0 ||
-	    intake_commit(submodule->intake, fault) < 0)
+	if (deliver(submodule, fault) < 0)
 		return fault->code;
 	json_object_foreach (commits, hex, unused) {
 		snprintf(name, sizeof(name), BRANCH_PREFIX "%s", hex);

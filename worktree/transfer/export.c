@@ -208,7 +208,8 @@ static int write_all(struct worktree *worktree, const struct target *target, jso
 	struct export export = { .base = worktree->base,
 				 .queue = json_object(),
 				 .needs = json_object(),
-				 .has_lfs = faccessat(worktree->base->git_fd, "lfs/objects", F_OK, 0) == 0 };
+				 .has_lfs = safe_type(worktree->base->git_fd, "lfs/objects") ||
+					    safe_type(worktree->admin_fd, LENT_DIR) };
 	AUTO(json_decref) json_t *refs = json_object(), *shallow = json_object();
 	char path[PATH_MAX], head[REF_VALUE_SIZE];
 	AUTO(close) int fd = -1;
@@ -222,7 +223,9 @@ static int write_all(struct worktree *worktree, const struct target *target, jso
 	    write_refs(refs, fd, fault) < 0 || safe_printf(fd, "HEAD", fault, "%s\n", head) < 0 ||
 	    shallow_read(worktree->base->git_fd, shallow, fault) < 0 ||
 	    shallow_write(fd, shallow, fault) < 0 ||
-	    transfer_export_needs(worktree, export.needs, fd, path, warnings, fault) < 0 ||
+	    (target->is_fork
+		     ? transfer_fork_needs(worktree, fd, fault)
+		     : transfer_export_needs(worktree, export.needs, fd, path, warnings, fault)) < 0 ||
 	    transfer_copy_modules(worktree->admin_fd, fd, &(int64_t){ INT64_MAX }, fault) < 0)
 		return fault->code;
 	return write_description(worktree->base, fd, fault);

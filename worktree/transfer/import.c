@@ -23,6 +23,7 @@
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
 #include "worktree/publish/base-refs.h"
+#include "worktree/publish/lend.h"
 #include "worktree/publish/publish.h"
 
 #define OLD_MANIFEST "worktrees.json" /* in TRANSFER_DIR */
@@ -168,8 +169,11 @@ static int borrow(const struct import *import, struct fault *fault)
 	     import_fill_base(import, exchange, fault) < 0) ||
 	    import_record(import, exchange, fault) < 0 || exchange_pin(exchange, fault) < 0)
 		return fault->code;
-	if (import->fd >= 0 &&
-	    transfer_import_needs(worktree, import->fd, import->old_id, import->budget, fault) < 0)
+	/* The first time fills the pool, so that the archive adds only what the base lacks. */
+	if (lend_as_to(worktree, import->old_id, fault) < 0 || lend_all(worktree, fault) < 0 ||
+	    (import->fd >= 0 &&
+	     (transfer_import_needs(worktree, import->fd, import->old_id, import->budget, fault) < 0 ||
+	      lend_all(worktree, fault) < 0)))
 		return fault->code;
 	return base_refs_copy_shallow(exchange, fault);
 }

@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/lfs.h"
+#include "worktree/publish/lend.h"
 #include "worktree/publish/nested.h"
 #include "worktree/publish/submodule.h"
 #include "worktree/transfer/transfer.h"
@@ -30,27 +31,17 @@ int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, js
 /* Adds to a map of needs each commit that has a branch in the store of the context id. */
 static int list_store(int git_fd, const char *id, json_t *map, struct fault *fault)
 {
-	AUTO(json_decref) json_t *branches = json_object();
 	char path[PATH_MAX];
-	const char *name;
-	json_t *value;
 
 	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, id);
 	AUTO(close) int fd = open_beneath(git_fd, path, O_RDONLY | O_DIRECTORY, 0);
-	AUTO(refs_clear) struct refs refs = { .fd = fd };
 
 	if (fd < 0)
 		return fd == -ENOENT ? 0 : fault_set(fault, fd, "open \"%s\"", path);
-	if (refs_list(&refs, "refs/heads/", branches, fault) < 0)
-		return fault_wrap(fault, "read \"%s\"", path);
-	json_object_foreach (branches, name, value)
-		if (ref_is_direct(json_string_value(value)) &&
-		    json_object_set_new(map, json_string_value(value), json_null()) < 0)
-			return fault_set(fault, -ENOMEM, "list submodules");
-	return 0;
+	return submodule_list_store(fd, map, fault) < 0 ? fault_wrap(fault, "read \"%s\"", path) : 0;
 }
 
-/* Has needs look in the source's stores alone. The submodules of a base's own checkout are no context's. */
+/* Has needs look in the archive's stores alone. */
 static int search_stores(struct needs *needs, struct fault *fault)
 {
 	AUTO(json_decref) json_t *found = NULL;
@@ -88,7 +79,20 @@ static int export_each(struct needs *needs, json_t *map, json_t *warnings, struc
 	return 0;
 }
 
-int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
+static int keep_the_rest(const struct worktree *worktree, const char *archive, struct fault *fault)
+{
+	AUTO(git_odb_free) git_odb *odb = NULL;
+	char path[3 * PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s/" SUBMODULE_STORE_FORMAT "/objects",
+		 worktree->context->volume->path, archive, worktree->context->id);
+	int r = access(path, F_OK) == 0 ? git_odb_open(&odb, path) : git_odb_new(&odb);
+
+	return r < 0 ? git_fault(fault, r, "read the archive's submodules")
+		     : transfer_borrowed_modules(worktree, NULL, odb, fault);
+}
+
+int transfer_export_needs(struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
 			  struct fault *fault)
 {
 	const struct context *context = worktree->context;
@@ -98,14 +102,36 @@ int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, 
 				  .name = worktree->name,
 				  .base = &archive,
 				  .private_fd = worktree->base->git_fd,
+				  .admin_fd = worktree->admin_fd,
 				  .records_fd = scratch_fd };
-	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .budget = INT64_MAX };
+	AUTO(needs_clear)
+	struct needs needs = { .worktree = &proxy,
+			       .repositories = { json_pack("[s]", POOL_DIR), json_array() },
+			       .budget = INT64_MAX };
 
-	if (scratch_fd < 0 || list_store(proxy.private_fd, context->id, map, fault) < 0 ||
-	    search_stores(&needs, fault) < 0 || export_each(&needs, map, warnings, fault) < 0)
+	/* Afterwards the pool and the lent LFS objects have all that the stores have. */
+	if (scratch_fd < 0 || lend_stores(worktree, fault) < 0 ||
+	    list_store(proxy.private_fd, context->id, map, fault) < 0 ||
+	    transfer_borrowed_modules(worktree, map, NULL, fault) < 0 ||
+	    export_each(&needs, map, warnings, fault) < 0 || keep_the_rest(worktree, path, fault) < 0)
 		return fault->code;
 	fd_close(&scratch_fd);
 	return tree_remove(fd, SCRATCH, fault);
+}
+
+int transfer_fork_needs(const struct worktree *worktree, int fd, struct fault *fault)
+{
+	AUTO(json_decref) json_t *commits = json_object();
+	char path[PATH_MAX];
+
+	if (list_store(worktree->base->git_fd, worktree->context->id, commits, fault) < 0)
+		return fault->code;
+	if (json_object_size(commits) == 0)
+		return 0;
+	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, worktree->context->id);
+	AUTO(close) int store_fd = safe_make_dir(fd, path, fault);
+
+	return store_fd < 0 ? store_fd : submodule_write_branches(store_fd, commits, fault);
 }
 
 int transfer_import_needs(const struct worktree *worktree, int fd, const char *old_id, int64_t *budget,
@@ -113,7 +139,7 @@ int transfer_import_needs(const struct worktree *worktree, int fd, const char *o
 {
 	AUTO(json_decref) json_t *map = json_object();
 	struct worktree proxy = *worktree;
-	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .budget = *budget };
+	AUTO(needs_clear) struct needs needs = { .worktree = &proxy, .is_import = true, .budget = *budget };
 
 	proxy.private_fd = fd;
 	if (lfs_list(fd, NULL, map, fault) < 0 || list_store(fd, old_id, map, fault) < 0 ||

@@ -6,12 +6,11 @@
  *     packed-refs       the base's copy of the context's branch, its namespace, and the branch of its HEAD
  *     HEAD, shallow     the base's
  *     lfs/objects/      the LFS objects that all this needs, and that the private copy lacks
- *     workfs-modules/   the context's store (submodule.h), with the commits of submodules that all this needs
- *     modules/          the repositories of trusted git's submodules in the worktree
- *     base.json         {"format": 1, "source": URL or null}. It is written last.
+ *     workfs-modules/   the context's store (submodule.h), with the commits of submodules that all this
+ * needs, and with what the context's submodules borrow modules/          the repositories of trusted git's
+ * submodules in the worktree base.json         {"format": 1, "source": URL or null}. It is written last.
  *
- * A fork has the same bases, so worktree.fork writes all this but the pack and the LFS objects, into its
- * draft.
+ * A fork has the same bases, so worktree.fork writes all this into its draft, but no objects.
  */
 #pragma once
 
@@ -39,10 +38,20 @@ int transfer_note_pointer(const struct worktree *worktree, const git_oid *id, js
  * Copies from the base to the folder fd, which is at path in the volume, what it has of a map of needs, and
  * all of the context's store.
  */
-int transfer_export_needs(const struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
+int transfer_export_needs(struct worktree *worktree, json_t *map, int fd, char *path, json_t *warnings,
 			  struct fault *fault);
 
-/* Verifies what that wrote, gives the base what it lacks of it, and takes the size from the budget. */
+/* The same for a fork, whose base has the objects. */
+int transfer_fork_needs(const struct worktree *worktree, int fd, struct fault *fault);
+
+/*
+ * Adds to a map of needs the commits that the context's submodules borrow from the pool. With the odb of the
+ * archive's store, it instead gives each submodule its own copy of whatever else it borrows, such as tags.
+ */
+int transfer_borrowed_modules(const struct worktree *worktree, json_t *map, git_odb *exported,
+			      struct fault *fault);
+
+/* Verifies what those wrote, gives the base what it lacks of it, and takes the size from the budget. */
 int transfer_import_needs(const struct worktree *worktree, int fd, const char *old_id, int64_t *budget,
 			  struct fault *fault);
 

@@ -18,6 +18,7 @@ void route_free(struct route *route)
 	free(route->name);
 	free(route->text);
 	free(route->mount_text);
+	free(route->hidden_from);
 	free(route);
 }
 
@@ -160,6 +161,7 @@ static int parse_content(struct route *route, const json_t *json, struct fault *
 	if (jsonx_bytes_get(json_object_get(json, "content"), &route->text) < 0)
 		return fault_say(fault, -EINVAL, "\"content\" is missing or is not text");
 	jsonx_bytes_get(json_object_get(json, "mount_content"), &route->mount_text);
+	jsonx_bytes_get(json_object_get(json, "hidden_from"), &route->hidden_from);
 	if (strlen(route->text) > ROUTE_CONTENT_MAX)
 		return fault_say(fault, -EINVAL, "\"content\" is longer than %d bytes", ROUTE_CONTENT_MAX);
 	return 0;

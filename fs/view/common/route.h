@@ -4,7 +4,8 @@
  *
  *   "folder"       "source": PATH, "read_only": BOOL   Served from this folder, relative to the volume.
  *   "content"      "content": TEXT                     A read-only file. "mount_content", if there is one, is
- *                                                      what a mount's users read instead.
+ *                                                      what a mount's users read instead. A program with the
+ *                                                      argument "hidden_from" does not find it.
  *   "link"         "target": NAME                      A symbolic link to a name beside it.
  *   "read_only"                                        What is there, and beneath, can't be changed or made.
  *   "hidden"                                           Missing, and can't be made.
@@ -54,7 +55,7 @@ struct route {
 	enum route_kind kind;
 	bool read_only;
 	char *text; /* a folder's source, a file's content, or a link's target */
-	char *mount_text;
+	char *mount_text, *hidden_from;
 	const struct name_map *map;
 	uint64_t path_hash;
 	struct route **children; /* sorted by name */

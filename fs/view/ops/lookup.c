@@ -1,4 +1,6 @@
 /* Telling the kernel what names lead to, and counting what it remembers. */
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "fs/history/store.h"
@@ -57,6 +59,8 @@ int entry_record(struct view *view, struct inode *dir, const char *name, const s
 					  .attr = attr_shown(view, &now),
 					  .entry_timeout = timeout,
 					  .attr_timeout = timeout };
+	if (place.route && place.route->hidden_from)
+		ret->entry_timeout = 0;
 	ret->attr.st_mode &= ~access_hidden_mode(view, inode, &ret->attr_timeout);
 	return 0;
 }
@@ -117,6 +121,23 @@ void entry_reply(fuse_req_t req, int result, const struct fuse_entry_param *entr
 		entry_undo(view, entry);
 }
 
+/* Only a convenience: a program whose arguments can't be read finds the file. */
+static bool is_hidden_from_caller(const struct route *route)
+{
+	char path[64], arguments[4096] = "";
+
+	if (!route || !route->hidden_from)
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d/cmdline", actor_request_pid());
+	AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t size = fd < 0 ? 0 : read(fd, arguments, sizeof(arguments) - 1);
+
+	for (const char *word = arguments; word < arguments + size; word += strlen(word) + 1)
+		if (strcmp(word, route->hidden_from) == 0)
+			return true;
+	return false;
+}
+
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	AUTO(view_unlock) struct view *view = op_view(req);
@@ -127,7 +148,8 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	if (r == 0)
 		stage_before_lookup(view, dir, name);
 	view_lock(view);
-	if (r == 0 && new_dirs_lacks(view, dir, name)) {
+	if (r == 0 &&
+	    (new_dirs_lacks(view, dir, name) || is_hidden_from_caller(route_child(dir->place.route, name)))) {
 		op_reply(req, -ENOENT);
 		return;
 	}

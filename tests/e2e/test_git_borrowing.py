@@ -1,0 +1,195 @@
+"""Contexts borrow a base's LFS objects and submodules, and a clone of a worktree gets them too."""
+
+import shutil
+
+import pytest
+
+import forgekit
+import gitkit
+import netkit
+import packkit
+from forgekit import FILE_PROTOCOL, PROJECT_FILES, lfs_path
+from gitkit import add_worktree, commit, fsck, git, job, private_dir, publish, run, sync
+from test_bind_view import deprive
+from test_git import newest_git, shell  # noqa: F401
+
+UPDATE = "git lfs checkout >/dev/null; git submodule -q update --init --recursive\n"
+SHOW = f"cat {' '.join(PROJECT_FILES)}; git status -s\n"
+FILES = "".join(PROJECT_FILES.values()).strip()
+FSCK = "git fsck --no-dangling; git submodule -q foreach --recursive git fsck --no-dangling\n"
+WORK = """(cd vendor/lib; git switch -qc work; save new.bin inner; cd deep; save deep.c deeper
+    cd ..; git commit -qam deep); git add vendor/lib; save new.bin outer\n"""
+SHOW_WORK = "cat new.bin vendor/lib/new.bin vendor/lib/deep/deep.c\n"
+
+
+def fetch_lfs(node, base):
+    git(node, base, "lfs", "fetch")
+    git(node, base / "vendor/lib", "lfs", "fetch")
+
+
+def clone_base(node, forge, *flags):
+    """As a person would. Jobs can't reach the forge until it is declared."""
+    project = forgekit.make_project(node, forge)
+    node.run("context", "create", "demo")
+    git(node, node.volume, "clone", "-q", "--recurse-submodules", *flags, f"{forge.url}/team/app.git",
+        ".repos/app")
+    fetch_lfs(node, node.volume / ".repos/app")
+    return project
+
+
+def quiet(node, script, **options):
+    """The output of a job that succeeds without a warning."""
+    done = node.exec(gitkit.PRELUDE + "set -e\n" + script, **options)
+    assert done.stderr == ""
+    return done.stdout.strip()
+
+
+def stored(folder, pattern):
+    return [path for path in folder.glob(pattern) if path.is_file() and not path.is_symlink()]
+
+
+def collect(node, base):
+    """Leaves the base's submodules and LFS store nothing that their refs don't need, and then no refs."""
+    for module in "vendor/lib", "vendor/lib/deep":
+        run(node, base / module, "sh", "-ec", """git for-each-ref --format='delete %(refname)' |
+            git update-ref --no-deref --stdin; git checkout -q --orphan none; git read-tree --empty
+            git reflog expire --all --expire=now; git gc -q --prune=now""")
+    for folder in base / ".git", base / ".git/modules/vendor/lib":
+        shutil.rmtree(folder / "lfs/objects")
+    git(node, base, "gc", "-q", "--prune=now")
+
+
+@pytest.fixture
+def forge(node, net):
+    server = forgekit.serve_forge(node, net, tls=False)
+    server.accepted = [None]
+    return server
+
+
+@pytest.fixture
+def base(node, forge):
+    clone_base(node, forge)
+    return node.volume / ".repos/app"
+
+
+@pytest.mark.parametrize("kind", ["debian", "newest", "bind", "shallow"])
+def test_plain_git_needs_no_network_and_copies_nothing(node, forge, kind, request):
+    clone_base(node, forge, *(["--shallow-submodules"] if kind == "shallow" else []))
+    base = node.volume / ".repos/app"
+    git(node, base / "vendor/lib", "config", "http.extraHeader", "Authorization: hush")
+    if kind == "newest":
+        folder = request.getfixturevalue("newest_git")
+        node.configure(sandbox={"paths": [str(folder)], "bin": [str(folder / "bin")]})
+    if kind == "bind":
+        node.stop()
+        deprive(node, view="bind")
+    add_worktree(node)
+    listed = quiet(node, UPDATE + SHOW + FSCK + "git lfs ls-files | cut -c12-")
+    assert listed == FILES + "\n* assets/model.bin"
+    assert not stored(private_dir(node), "**/lfs/objects/*/*/*")
+    assert not stored(private_dir(node), "**/modules/**/objects/[0-9a-fp]*/*")
+    assert job(node, """cd ../../../.repos; grep -rls hush .
+        for file in .borrowed/app/{lent/*,workfs-pool/objects/*/*}
+        do ! echo >>$file || echo $file; done""") == ""
+
+    assert quiet(node, f"""git clone -q --bare . /tmp/bare; git -C /tmp/bare log --format=%s
+        cd /tmp; git clone -q --recurse-submodules "$OLDPWD" clone; cd clone; {SHOW}
+        find /tmp -name alternates""") == "app\n" + FILES
+
+    assert "skipped" not in publish(node, WORK)
+    store = base / ".git/workfs-modules/demo.git"
+    fsck(node, store)
+    assert git(node, store, "count-objects").startswith("8 objects")
+    assert stored(store, "lfs/objects/*/*/*") == [lfs_path(store, "inner\n")]
+    add_worktree(node, "next", "app", "--from", "workfs/demo")
+    assert quiet(node, UPDATE + SHOW_WORK + FSCK, context="next") == "outer\ninner\ndeeper"
+
+
+def test_a_push_goes_to_the_remote_with_borrowed_content(node, forge, base, tree):
+    publish(node, UPDATE + WORK)
+    add_worktree(node, "next", "app", "--from", "workfs/demo")
+    node.run("context", "delete", "demo")
+    netkit.allow(node, f"git.test:{forge.port}")
+    job(node, "set -e\n" + UPDATE + """git -C vendor/lib push origin HEAD:refs/heads/work
+        git lfs push origin HEAD; git push origin HEAD:work""", context="next")
+    for name, folder, content in ("app", ".", "outer\n"), ("lib", "vendor/lib", "inner\n"):
+        remote = forge.root / f"team/{name}.git"
+        head = job(node, f"git -C {folder} rev-parse HEAD", context="next")
+        assert git(node, remote, "rev-parse", "work") == head
+        assert lfs_path(remote, content).read_text() == content
+
+
+def test_a_sync_lends_what_was_fetched_and_a_mount_has_it(node, forge, base, tree):
+    project = node.site.root / "project"
+    commit(node, project / "lib", {"table.bin": "longer table\n"})
+    git(node, project / "app", *FILE_PROTOCOL, "submodule", "-q", "update", "--remote")
+    git(node, project / "app", "add", "vendor/lib")
+    commit(node, project / "app", {"assets/model.bin": "trained\n"})
+    for name in "lib", "app":
+        forgekit.upload(node, forge, project / name)
+    quiet(node, UPDATE)
+    git(node, base, "pull", "-q", "--recurse-submodules")
+    fetch_lfs(node, base)
+    sync(node)
+    assert shell(node, node.mount() / "repos/app", f"""export GIT_CONFIG_NOSYSTEM=1; git merge -q base/main
+        {UPDATE} cat assets/model.bin vendor/lib/table.bin; git -C vendor/lib log --oneline ..origin/main
+        git -C vendor/lib log --oneline origin/main..""") == ("trained\nlonger table", "")
+
+
+def test_a_worktree_from_before_borrows_too(node, base, tree):
+    node.stop()
+    private = private_dir(node)
+    run(node, private, "bash", "-ec", f"""rm -rf lfs borrowed worktrees/*/modules ../../worktrees/app/lent
+        rm -rf {base}/.git/{{workfs-pool,worktrees/*/lent}} {tree}/{{vendor/lib,assets/model.bin}}
+        sed -i '/filter "lfs"/,+4d' config*""")
+    assert quiet(node, "git checkout -qf\n" + UPDATE + SHOW) == FILES
+
+
+def test_what_is_missing_is_named(node, base):
+    lfs_path(base / ".git", "weights\n").unlink()
+    node.run("worktree", "add", "demo", "app", status=None)
+    if (node.volume / "demo/repos/app").exists():
+        done = node.exec("cd repos/app; rm -f assets/model.bin; git checkout assets", status=128)
+        assert "assets/model.bin" in done.stderr and "Error downloading object" in done.stderr
+
+
+def test_borrowed_things_outlast_collection_fork_pack_and_export(node, make_node, base, tree):
+    publish(node, UPDATE + WORK + """git clone -q --recurse-submodules . ../../data/clone
+        cd vendor/lib; cp deep/deep.c staged; git add staged; git -C deep tag -am note mark HEAD~""")
+    again = "rm assets/*.bin vendor/lib/table.bin; git checkout -q assets; git -C vendor/lib checkout -q .\n"
+    check = again + FSCK + SHOW_WORK + f"""cat assets/model.bin vendor/lib/table.bin
+        git -C vendor/lib/deep log --format=%s; cd ../../data/clone; {FSCK}
+        git submodule -q foreach --recursive git fetch -q; {again} {SHOW_WORK}"""
+    expected = "outer\ninner\ndeeper\nweights\ntable\ndeep.c deeper\ndeep\nouter\ninner\ndeeper"
+    collect(node, base)
+    assert node.json("context", "fork", "demo", "twin")["warnings"] == []
+    node.run("context", "delete", "demo")
+    packkit.pack(node, "twin")
+    assert quiet(node, check + "git fetch -q", context="twin") == expected
+
+    archive, far = node.site.root / "archive", make_node()
+    assert node.json("context", "export", "twin", archive)["warnings"] == []
+    far.run("context", "import", "moved", archive)
+    assert quiet(far, check, context="moved") == expected
+
+
+def test_an_undo_takes_back_a_submodules_commit(node, base, tree):
+    quiet(node, UPDATE)
+    publish(node, WORK)
+    node.run("undo", "demo")
+    assert quiet(node, SHOW + FSCK + "git -C vendor/lib log --format=%s") == FILES + "\nlib"
+
+
+def test_only_work_in_a_submodule_keeps_a_worktree(node, base, tree):
+    quiet(node, UPDATE)
+    assert git(node, tree, "status", "-s", "vendor") == ""
+    for script, cause in [("echo >>deep.c", '"deep.c" is modified'), ("touch new", '"new" is untracked'),
+                          ("echo >>deep.c; git stash -q", "has a stash"), ("save deep.c 2", "HEAD"),
+                          ("git switch -qc side; save deep.c 2; git switch -qd HEAD~", "refs/heads/side"),
+                          ("cd ..; echo big >b.bin; git add b.bin; git rm -qf b.bin", "LFS object")]:
+        quiet(node, "cd vendor/lib/deep; " + script)
+        assert cause in node.run("worktree", "remove", "demo", "app", status=1).stderr
+        node.run("undo", "demo")
+    publish(node, WORK + "(cd vendor/lib; save .gitignore .env; echo key >.env); git commit -qam env")
+    removed = node.json("worktree", "remove", "demo", "app")
+    assert removed["ignored"] == ["vendor/lib/.env"] and not tree.exists()
