@@ -238,7 +238,7 @@ int private_add_lfs(const struct worktree *worktree, struct fault *fault)
 
 int private_add_tree_hooks(const struct worktree *worktree, struct fault *fault)
 {
-	AUTO(free) char *folder = base_setting(worktree->base, "core.hookspath");
+	AUTO(free) char *folder = base_hooks_path(worktree->base);
 	AUTO(free) char *text = NULL;
 
 	/* Any other path names a folder of the host. */

@@ -101,8 +101,8 @@ bool lfs_has(int git_fd, const struct lfs_pointer *pointer)
 
 int lfs_copy(int from_git_fd, int to_git_fd, const struct lfs_pointer *pointer)
 {
-	char path[OBJECT_PATH_SIZE];
-	AUTO(close) int fd = safe_open(from_git_fd, object_path(pointer->hex, path), NULL);
+	char path[LFS_PATH_SIZE];
+	AUTO(close) int fd = safe_open(from_git_fd, lfs_path(pointer->hex, path), NULL);
 
 	return fd < 0 ? fd : deliver(to_git_fd, to_git_fd, fd, path, pointer);
 }
