@@ -92,6 +92,7 @@ worktree_git = declare_dependency(
     'repo/source.c',
     'repo/submodule.c',
     'repo/survey.c',
+    'repo/url.c',
     'server/dispatch.c',
     'server/restrict.c',
     'server/server.c',

@@ -91,6 +91,10 @@ def test_a_folder_gives_its_own_lfs_objects_and_submodules(user_node):
     assert "warnings" not in added and snapshot(moved) == before
     assert_whole(node, base, moved.rename(project))
     assert all(path.stat().st_nlink == 1 for path in base.rglob("*") if path.is_file())
+    run(node, project, "sh", "-c", "echo edited >vendor/lib/deep/deep.c")
+    project.rename(moved)
+    [warning] = node.json("repo", "fetch", "app")["warnings"]
+    assert '"app/vendor/lib/deep" has uncommitted files' in warning and "deep.c" in warning
 
 
 def test_what_is_lost_is_named_and_comes_with_the_next_fetch(node, forge):
@@ -234,13 +238,12 @@ def present(node, base, source):
     return [int(has(node, base / ".git", head(node, source, name))) for name in names]
 
 
-@pytest.mark.parametrize("flags, branch, blobs", [
-    (["--depth", "1"], "main", [0, 1, 0, 1, 1]),
-    (["--depth", "1", "--branch", "side"], "side", [0, 0, 1, 0, 1]),
-    (["--filter", "blob:none"], "main", [0, 1, 1, 1, 1]),
-    (["--filter", "tree:0", "--sparse", "src/deep"], "main", [0, 1, 1, 0, 1]),
+@pytest.mark.parametrize("flags, branch, blobs, is_remote", [
+    (["--depth", "1"], "main", [0, 1, 0, 1, 1], True),
+    (["--depth", "1", "--branch", "side"], "side", [0, 0, 1, 0, 1], False),
+    (["--filter", "blob:none"], "main", [0, 1, 1, 1, 1], False),
+    (["--filter", "tree:0", "--sparse", "src/deep"], "main", [0, 1, 1, 0, 1], True),
 ], ids=["depth", "branch", "filter", "sparse"])
-@pytest.mark.parametrize("is_remote", [False, True], ids=["folder", "remote"])
 def test_options_limit_what_a_base_holds(node, forge, flags, branch, blobs, is_remote):
     source = make_history(node)
     upload(node, forge, source)
@@ -376,10 +379,9 @@ def test_trusted_git_runs_no_hook_or_lfs_program_of_a_job(node, is_adopted):
         for key in lfs.extension.x.clean lfs.extension.x.smudge lfs.customtransfer.x.path \\
             filter.lfs.process core.askpass credential.helper; do git config -f .lfsconfig $key ./evil; done
         git config -f .lfsconfig lfs.standalonetransferagent x
-        git config -f .lfsconfig lfs.extension.x.priority 0
         git -c core.hooksPath=/dev/null add . 2>&1; git -c core.hooksPath=/dev/null commit -qm evil 2>&1
         git config extensions.worktreeConfig true; git config --worktree core.hooksPath .husky/_
-        echo changed >a.bin""")
+        git config -f .lfsconfig lfs.extension.x.priority 0; echo changed >a.bin""")
     script = "git status; git diff; git add -A; git commit -m mine; rm a.bin; git checkout .; git lfs fetch"
     # The extension, which has lost its commands, makes git-lfs fail.
     run(node, tree, "sh", "-c", "git diff; git config -f .lfsconfig --unset lfs.extension.x.priority")

@@ -191,10 +191,11 @@ def test_fetch_moves_only_what_is_the_remotes(node, flags):
         git(node, base, "update-ref", name, old)
         git(node, origin, "update-ref", name, new)
     git(node, origin, "tag", "v3")
+    git(node, origin, "tag", "aside", git(node, origin, "commit-tree", "-m", "on no branch", "HEAD^{tree}"))
     fetched = node.json("repo", "fetch", "app")
     assert fetched["commit"] == new and "warning" not in fetched
     found = refs(node, base)
-    assert [found[name] for name in kept] == [old] * 3
+    assert [found[name] for name in kept] == [old] * 3 and "refs/tags/aside" in found
     assert found["refs/tags/v3"] == found["refs/remotes/origin/main"] == new
     if not flags:
         assert_at(node, base, new)

@@ -47,6 +47,7 @@ fuzz_targets = {
   'route': [view_server],
   'sandbox-order': [sandbox],
   'scrub': [worktree_git],
+  'url': [worktree_git],
   'search': [jobs],
   'settings': [judge],
   'shell': [judge],

@@ -68,6 +68,7 @@ unit_tests = {
   'route': [view_server],
   'sandbox': [sandbox, system_copy],
   'scrub': [worktree_git],
+  'url': [worktree_git],
   'search': [jobs],
   'settings': [jobs],
   'shell': [judge, threads],

@@ -195,6 +195,26 @@ static int choose_specs(const git_remote *remote, struct buffer *lines, struct f
 	return buffer_size(lines) > 0 ? 0 : lines_add(lines, usual, fault);
 }
 
+/* Git would fail if it met a tag that we have with another value. */
+static int choose_tags(const struct base *base, struct buffer *lines, struct fault *fault)
+{
+	AUTO(refs_clear) struct refs refs = { .fd = base->git_fd };
+	AUTO(json_decref) json_t *tags = json_object();
+	const char *name;
+	json_t *unused;
+
+	if (refs_list(&refs, "refs/tags/", tags, fault) < 0)
+		return fault->code;
+	json_object_foreach (tags, name, unused) {
+		char line[REF_VALUE_SIZE];
+
+		snprintf(line, sizeof(line), "^%s", name);
+		if (ref_name_is_valid(name) && lines_add(lines, line, fault) < 0)
+			return fault->code;
+	}
+	return lines_add(lines, "refs/tags/*:refs/tags/*", fault);
+}
+
 /* If the branch stays where it is, held_back says why. */
 static int fetch_all(struct fetch *fetch, const char *url, struct fault *held_back, struct fault *fault)
 {
@@ -209,6 +229,7 @@ static int fetch_all(struct fetch *fetch, const char *url, struct fault *held_ba
 	git_oid upstream;
 
 	if (choose_specs(fetch->remote, &specs, fault) < 0 ||
+	    (!fetch->base->is_shallow && choose_tags(fetch->base, &specs, fault) < 0) ||
 	    source_open(&source, whole ?: url, url, fault) < 0)
 		return fault->code;
 	variables_set(&source.variables, "committed,reference", "core.fsync");

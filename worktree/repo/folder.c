@@ -19,6 +19,8 @@ static int open_repository(struct source *source, struct fault *fault)
 		return fault_set(fault, -errno, "open the source");
 	const char *path = access(inner, F_OK) == 0 ? inner : source->folder;
 
+	if (path == inner && !(source->work_tree = strdup(source->folder)))
+		return fault_set(fault, -ENOMEM, "open the source");
 	/* Before libgit2 sees it, whose own refusals name no remedy. */
 	if (base_check_format(path, fault) < 0)
 		return fault->code;
@@ -146,5 +148,18 @@ char *folder_find_module(const struct source *source, const char *name, const ch
 	if (!source->folder || !inside)
 		return NULL;
 	return find_within(source, git_repository_path(source->repository), inside, "objects")
-		       ?: find_within(source, source->folder, path, ".git");
+		       ?: (source->work_tree ? find_within(source, source->work_tree, path, ".git") : NULL);
+}
+
+void folder_find_files(const struct source *parent, const char *path, struct source *module)
+{
+	AUTO(free) char *top = parent->work_tree ? realpath(parent->work_tree, NULL) : NULL;
+	AUTO(free)
+	char *whole = top ? path_join(top, path) : NULL,
+	     *real = whole ? realpath(whole, NULL) : NULL;
+	AUTO(free) char *mark = real ? path_join(real, ".git") : NULL;
+
+	free(TAKE(module->work_tree));
+	if (module->folder && mark && text_equal(whole, real) && access(mark, F_OK) == 0)
+		module->work_tree = TAKE(real);
 }

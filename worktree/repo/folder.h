@@ -15,6 +15,12 @@ int folder_open(struct source *source, struct fault *fault);
 /* The folder's own repository of a submodule, malloc'd, or NULL if it has none. */
 char *folder_find_module(const struct source *source, const char *name, const char *path);
 
+/* Sets the work tree of a submodule's source to where the parent has it checked out, if it has. */
+void folder_find_files(const struct source *parent, const char *path, struct source *module);
+
+/* Warns if a submodule has files that are not committed. path names it. */
+void folder_warn_left_out(const struct source *module, const char *path);
+
 /*
  * Makes LEFT_OUT_REF in the base a commit of the folder's working files, or deletes it if they are all
  * committed, or the source is no folder. Returns "left_out" (helper.h) or NULL. Its troubles are warnings.

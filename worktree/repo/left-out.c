@@ -103,7 +103,7 @@ static int list(struct work *work, struct fault *fault)
 
 static int check_size(const struct work *work, const struct buffer *paths, struct fault *fault)
 {
-	AUTO(close) int fd = open(work->source->folder, O_PATH | O_CLOEXEC);
+	AUTO(close) int fd = open(work->source->work_tree, O_PATH | O_CLOEXEC);
 	int64_t count = 0, bytes = 0;
 	struct stat status;
 
@@ -192,10 +192,47 @@ static json_t *report(const struct work *work, const struct fault *unsaved)
 			 (json_int_t)json_object_size(seen), "saved", !unsaved);
 }
 
+/* Whether anything is not committed. */
+static bool examine(struct work *work)
+{
+	const struct source *source = work->source;
+	struct fault fault;
+
+	if (!source->work_tree || git_reference_name_to_id(&work->head, source->repository, "HEAD") < 0)
+		return false;
+	work->command = (struct command){ .git_dir = source->address,
+					  .work_tree = source->work_tree,
+					  .variables = &work->variables };
+	copy_settings(work);
+	if (copy_state(source, &fault) >= 0 && list(work, &fault) >= 0)
+		return buffer_size(&work->changed) + buffer_size(&work->staged) +
+			       buffer_size(&work->untracked) >
+		       0;
+	fault_wrap(&fault, "it is not known whether \"%.300s\" has uncommitted files", source->work_tree);
+	runner_warn(source->runner, &fault);
+	return false;
+}
+
+void folder_warn_left_out(const struct source *module, const char *path)
+{
+	AUTO(work_clear) struct work work = { .source = module };
+	struct fault notice;
+
+	if (!examine(&work))
+		return;
+	const struct buffer *tracked = buffer_size(&work.changed) > 0 ? &work.changed : &work.staged;
+
+	fault_say(&notice, -ENODATA,
+		  "submodule \"%s%s\" has uncommitted files that were left out, such as \"%.200s\"",
+		  module->runner->call->name, path,
+		  buffer_front(buffer_size(tracked) > 0 ? tracked : &work.untracked));
+	fault_remedy(&notice, "they can't be carried over, so commit them");
+	runner_warn(module->runner, &notice);
+}
+
 json_t *folder_save_left_out(const struct source *source, git_repository *base)
 {
 	AUTO(work_clear) struct work work = { .source = source };
-	AUTO(free) char *inner = source->folder ? path_join(source->folder, ".git") : NULL;
 	struct fault fault;
 	int r = git_reference_remove(base, LEFT_OUT_REF);
 
@@ -203,19 +240,7 @@ json_t *folder_save_left_out(const struct source *source, git_repository *base)
 		git_fault(&fault, r, "delete " LEFT_OUT_REF);
 		runner_warn(source->runner, &fault);
 	}
-	if (!inner || access(inner, F_OK) < 0 ||
-	    git_reference_name_to_id(&work.head, source->repository, "HEAD") < 0)
-		return NULL;
-	work.command = (struct command){ .git_dir = source->address,
-					 .work_tree = source->folder,
-					 .variables = &work.variables };
-	copy_settings(&work);
-	if (copy_state(source, &fault) < 0 || list(&work, &fault) < 0) {
-		fault_wrap(&fault, "it is not known whether the source has uncommitted files");
-		runner_warn(source->runner, &fault);
-		return NULL;
-	}
-	if (buffer_size(&work.changed) + buffer_size(&work.staged) + buffer_size(&work.untracked) == 0)
+	if (!examine(&work))
 		return NULL;
 	return report(&work, save(&work, base, &fault) < 0 ? &fault : NULL);
 }

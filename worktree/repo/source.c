@@ -1,6 +1,5 @@
 #include "worktree/repo/source.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -8,6 +7,7 @@
 #include "base/path.h"
 #include "worktree/common/refs.h"
 #include "worktree/repo/folder.h"
+#include "worktree/repo/url.h"
 
 #define PROBE "workfs-probe" /* a remote that only the environment has */
 #define SYSTEM_AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"
@@ -63,24 +63,6 @@ static const char *user_end(const char *url)
 	return web_authority(url) ? memrchr(url, '@', origin_size(url)) : NULL;
 }
 
-/* Undoes percent-encoding, but for control characters. The result is malloc'd. */
-static char *decode(const char *text, size_t size)
-{
-	char *decoded = strndup(text, size), *out = decoded;
-
-	for (const char *at = decoded; at && *at; at++, out++) {
-		*out = *at;
-		if (*at == '%' && isxdigit((unsigned char)at[1]) && at[1] >= '2' &&
-		    isxdigit((unsigned char)at[2])) {
-			*out = (char)strtol((char[]){ at[1], at[2], 0 }, NULL, 16);
-			at += 2;
-		}
-	}
-	if (out)
-		*out = 0;
-	return decoded;
-}
-
 /* Unless it is the last resort, the user's own helpers are neither asked nor told. */
 static void give_password(struct variables *variables, const char *url, const char *user,
 			  const char *password, bool is_last_resort)
@@ -100,8 +82,8 @@ static void give_url_user(const struct source *source, struct variables *variabl
 {
 	const char *start = web_authority(source->url), *end = user_end(source->url);
 	const char *colon = memchr(start, ':', end - start);
-	AUTO(free) char *user = decode(start, (colon ?: end) - start);
-	AUTO(free) char *password = colon ? decode(colon + 1, end - colon - 1) : strdup("");
+	AUTO(free) char *user = url_decode(start, (colon ?: end) - start);
+	AUTO(free) char *password = colon ? url_decode(colon + 1, end - colon - 1) : strdup("");
 
 	if (user && password)
 		give_password(variables, source->address, user, password, !colon);
@@ -254,7 +236,7 @@ int source_open(struct source *source, const char *url, const char *configured, 
 	path = source_path(source->url);
 	if (!path)
 		return open_url(source, fault);
-	source->folder = path == source->url ? strdup(path) : decode(path, strlen(path));
+	source->folder = path == source->url ? strdup(path) : url_decode(path, strlen(path));
 	if (!source->folder)
 		return fault_set(fault, -ENOMEM, "read the path");
 	return folder_open(source, fault) < 0 ? fault->code : prepare(source, &source->variables, fault);
@@ -268,6 +250,7 @@ void auto_source_close(struct source *source)
 	free(source->address);
 	free(source->configured);
 	free(source->folder);
+	free(source->work_tree);
 }
 
 struct command source_command(const struct source *source)

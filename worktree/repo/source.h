@@ -16,6 +16,7 @@ struct source {
 
 	/* Only for a folder, whose address is a stand-in (folder.h). */
 	char *folder;
+	char *work_tree; /* or NULL */
 	git_repository *repository;
 	bool is_job_writable;
 };

@@ -9,6 +9,7 @@
 #include "worktree/repo/contents.h"
 #include "worktree/repo/folder.h"
 #include "worktree/repo/survey.h"
+#include "worktree/repo/url.h"
 
 /* Then a commit that a tip has named. Contexts borrow it, whatever becomes of the submodule's branches. */
 #define WANTED_PREFIX "refs/workfs/wanted/"
@@ -37,45 +38,17 @@ static int find_git_dir(const struct holder *parent, const char *name, char path
 	}
 }
 
-/* As git does: each "../" takes one name off the parent's URL. NULL if there are too many. */
-static char *resolve(const char *parent, const char *url)
-{
-	const char *scheme = strstr(parent, "://"), *rest;
-	size_t size = strlen(parent), root = 0;
-	char *resolved;
-
-	if (scheme)
-		root = strchrnul(scheme + 3, '/') - parent;
-	else if (!source_path(parent))
-		root = strcspn(parent, ":") + 1;
-	for (;; url = rest) {
-		while (size > root && parent[size - 1] == '/')
-			size--;
-		if ((rest = text_after(url, "./")))
-			continue;
-		if (!(rest = text_after(url, "../")))
-			break;
-		if (size == root)
-			return NULL;
-		while (size > root && parent[size - 1] != '/')
-			size--;
-	}
-	const char *slash = size > 0 && parent[size - 1] == ':' && parent[size] != '/' ? "" : "/";
-
-	return asprintf(&resolved, "%.*s%s%s", (int)size, parent, slash, url) < 0 ? NULL : resolved;
-}
-
 /* A folder's relative submodules lie beside it, or else beside its own remote. */
 static char *find_url(const struct source *parent, const char *url, bool *ret_may_be_local)
 {
 	bool is_relative = text_after(url, "./") || text_after(url, "../");
-	AUTO(free) char *near = is_relative ? resolve(parent->folder ?: parent->url, url) : strdup(url);
+	AUTO(free) char *near = is_relative ? url_resolve(parent->folder ?: parent->url, url) : strdup(url);
 	AUTO(free)
 	char *origin = parent->folder ? repo_setting(parent->repository, "remote.origin.url") : NULL;
 
 	*ret_may_be_local = parent->folder;
 	if (is_relative && origin && !parent->is_job_writable && (!near || access(near, F_OK) < 0))
-		return resolve(origin, url);
+		return url_resolve(origin, url);
 	return TAKE(near);
 }
 
@@ -203,6 +176,8 @@ static int fill(const struct holder *parent, const json_t *module, const char *g
 	if (source_open(&source, urls[1], configured, trouble) < 0)
 		return 0;
 	source.is_job_writable |= parent->source->is_job_writable;
+	folder_find_files(parent->source, ref_map_get(module, "path"), &source);
+	folder_warn_left_out(&source, path);
 	struct holder holder = { &source,           repository,           tips,         NULL, path,
 				 parent->level + 1, parent->module_count, parent->bring };
 
