@@ -41,12 +41,14 @@
 #define MODULE_URL "workfs://"
 #define IF_CLONE_OF "[includeIf \"hasconfig:remote.*.url:"
 
-/* The settings of git lfs install. Without git-lfs, git then fails rather than write or commit the wrong
- * bytes. */
+/* A filter that does without git-lfs if it must, and then says so. Git starts it for each file. */
 #define LFS_FILTER_SECTION "[filter \"lfs\"]\n"
-#define LFS_FILTER_CONFIG                                                                                    \
-	LFS_FILTER_SECTION "\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"                \
-			   "\tprocess = git-lfs filter-process\n\trequired = true\n"
+#define LFS_FILTER_IF_THERE(verb, condition)                                                                 \
+	"\t" verb " = \"command -v git-lfs >/dev/null && exec git-lfs " verb " -- %f; " condition            \
+	"echo git-lfs is not installed, so this LFS file is not converted: %f >&2; cat\"\n"
+#define LFS_FILTER_TOLERANT                                                                                  \
+	LFS_FILTER_SECTION LFS_FILTER_IF_THERE("smudge", "")                                                 \
+		LFS_FILTER_IF_THERE("clean", "grep -qs '^oid sha256:' -- %f || ") "\trequired = true\n"
 
 /* Inside a worktree, what a job calls .git is stored under this name, so that trusted git passes it by. */
 #define NESTED_GIT_NAME ".git-workfs"

@@ -332,7 +332,7 @@ static json_t *system_config_routes(json_t *worktrees, const char *seen_at)
 		return NULL;
 	return json_pack(
 		"[o, o]", content_route(bytes(JOBS_GIT_CONFIG), bytes("%s", text)),
-		content_route(bytes(REPOS_DIR "/" BORROWED_DIR "/.lfs"), bytes("%s", LFS_FILTER_CONFIG)));
+		content_route(bytes(REPOS_DIR "/" BORROWED_DIR "/.lfs"), bytes("%s", LFS_FILTER_TOLERANT)));
 }
 
 int manifest_add_routes(const json_t *manifest, const char *context_id, const char *seen_at, json_t *routes)

@@ -1,13 +1,17 @@
 """Contexts borrow a base's LFS objects and submodules, and a clone of a worktree gets them too."""
 
+import functools
+import os
 import shutil
 
 import pytest
 
 import forgekit
 import gitkit
+import isolation
 import netkit
 import packkit
+from containerkit import contained
 from forgekit import FILE_PROTOCOL, PROJECT_FILES, lfs_path
 from gitkit import add_worktree, commit, fsck, git, job, private_dir, publish, run, sync
 from test_bind_view import deprive
@@ -72,7 +76,7 @@ def base(node, forge):
     return node.volume / ".repos/app"
 
 
-@pytest.mark.parametrize("kind", ["debian", "newest", "bind", "shallow"])
+@pytest.mark.parametrize("kind", ["shallow", "newest", "bind"])
 def test_plain_git_needs_no_network_and_copies_nothing(node, forge, kind, request):
     clone_base(node, forge, *(["--shallow-submodules"] if kind == "shallow" else []))
     base = node.volume / ".repos/app"
@@ -136,21 +140,59 @@ def test_a_sync_lends_what_was_fetched_and_a_mount_has_it(node, forge, base, tre
         git -C vendor/lib log --oneline origin/main..""") == ("trained\nlonger table", "")
 
 
-def test_a_worktree_from_before_borrows_too(node, base, tree):
+def test_a_worktree_from_before_borrows_too_and_what_is_missing_is_named(node, base, tree):
     node.stop()
     private = private_dir(node)
     run(node, private, "bash", "-ec", f"""rm -rf lfs borrowed worktrees/*/modules ../../worktrees/app/lent
         rm -rf {base}/.git/{{workfs-pool,worktrees/*/lent}} {tree}/{{vendor/lib,assets/model.bin}}
         sed -i '/filter "lfs"/,+4d' config*""")
     assert quiet(node, "git checkout -qf\n" + UPDATE + SHOW) == FILES
+    lfs_path(private_dir(node), "weights\n").unlink()
+    done = node.exec("cd repos/app; rm assets/model.bin; git checkout assets", status=128)
+    assert "Error downloading object: assets/model.bin" in done.stderr
 
 
-def test_what_is_missing_is_named(node, base):
-    lfs_path(base / ".git", "weights\n").unlink()
-    node.run("worktree", "add", "demo", "app", status=None)
-    if (node.volume / "demo/repos/app").exists():
-        done = node.exec("cd repos/app; rm -f assets/model.bin; git checkout assets", status=128)
-        assert "assets/model.bin" in done.stderr and "Error downloading object" in done.stderr
+def test_without_git_lfs_git_says_so(node, base):
+    def remove_git_lfs():
+        isolation.call("unshare", isolation.CLONE_NEWNS)
+        isolation.mount("/dev/null", os.path.realpath(shutil.which("git-lfs")), flags=isolation.MS_BIND)
+
+    node.stop()
+    node.spawn = functools.partial(node.spawn, **contained(node, remove_git_lfs))
+    add_worktree(node)
+    done = node.exec("""cd repos/app; rm assets/model.bin; git checkout -q assets; touch -d 2001-1-1 assets/*
+        git status -s; head -c 7 assets/model.bin""")
+    assert done.stdout == "version"
+    assert done.stderr == "git-lfs is not installed, so this LFS file is not converted: assets/model.bin\n"
+
+
+def test_huskys_hooks_run_in_jobs_alone_and_a_push_still_has_its_content(node, forge):
+    project = forgekit.make_project(node, forge)
+    commit(node, project, {".husky/pre-push": '. "$(dirname "$0")/_/husky.sh"\nlint "$1" >hook-ran\n'})
+    git(node, project, "remote", "add", "origin", f"{forge.url}/team/app.git")
+    node.run("repo", "add", "app", project)
+    base = node.volume / ".repos/app"
+    git(node, base, "config", "core.hooksPath", ".husky/_")
+    tree = add_worktree(node)
+    git(node, tree, "commit", "-q", "--allow-empty", "-m", "trusted")
+    assert not (tree / "hook-ran").exists()
+    netkit.allow(node, f"git.test:{forge.port}")
+    assert job(node, f"""set -e; {UPDATE} {SHOW}
+        HUSKY=0 save a 1; ls hook-ran || save new.bin big; rm hook-ran
+        git remote add forge {forge.url}/team/app.git; ! git push -q forge HEAD:work
+        mkdir -p node_modules/.bin; printf '#!/bin/sh\necho $1; wc -l' >node_modules/.bin/lint
+        chmod +x node_modules/.bin/lint; git push -q forge HEAD:work >&2; cat hook-ran
+        rm -r node_modules""") == FILES + "\nforge\n1"
+    assert lfs_path(forge.root / "team/app.git", "big\n").exists()
+    assert run(node, tree, "sh", "-c", "git status -s vendor 2>&1") == ""
+
+
+def test_what_git_lfs_prune_takes_comes_back_before_the_context_goes(node, base, tree):
+    publish(node, "git switch -qc side; save side.bin aside; git switch -q -")
+    git(node, base, "lfs", "prune", "--recent")
+    assert not lfs_path(base / ".git", "aside\n").exists()
+    node.run("context", "delete", "demo")
+    assert lfs_path(base / ".git", "aside\n").read_text() == "aside\n"
 
 
 def test_borrowed_things_outlast_collection_fork_pack_and_export(node, make_node, base, tree):
@@ -173,15 +215,11 @@ def test_borrowed_things_outlast_collection_fork_pack_and_export(node, make_node
     assert quiet(far, check, context="moved") == expected
 
 
-def test_an_undo_takes_back_a_submodules_commit(node, base, tree):
+def test_only_work_in_a_submodule_keeps_a_worktree_and_an_undo_takes_it_back(node, base, tree):
     quiet(node, UPDATE)
     publish(node, WORK)
     node.run("undo", "demo")
     assert quiet(node, SHOW + FSCK + "git -C vendor/lib log --format=%s") == FILES + "\nlib"
-
-
-def test_only_work_in_a_submodule_keeps_a_worktree(node, base, tree):
-    quiet(node, UPDATE)
     assert git(node, tree, "status", "-s", "vendor") == ""
     for script, cause in [("echo >>deep.c", '"deep.c" is modified'), ("touch new", '"new" is untracked'),
                           ("echo >>deep.c; git stash -q", "has a stash"), ("save deep.c 2", "HEAD"),

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/io.h"
 #include "base/path.h"
 #include "fs/view/common/git-names.h"
 #include "worktree/checkout/private-refs.h"
@@ -31,7 +30,13 @@ static const char config_text[] = "[core]\n"
 				  "[maintenance]\n"
 				  "\tauto = false\n"
 				  "[repack]\n"
-				  "\twriteBitmaps = false\n" LFS_FILTER_CONFIG;
+				  "\twriteBitmaps = false\n";
+
+/* As git lfs install writes it. */
+static const char lfs_filter[] = LFS_FILTER_SECTION "\tclean = git-lfs clean -- %f\n"
+						    "\tsmudge = git-lfs smudge -- %f\n"
+						    "\tprocess = git-lfs filter-process\n"
+						    "\trequired = true\n";
 
 /* Git LFS knows this text as an old one of its own, and replaces it without complaint. */
 static const char lfs_hook[] = "#!/bin/sh\ngit lfs pre-push \"$@\"\n";
@@ -65,6 +70,13 @@ static const char *const hook_names[] = {
 	"post-merge",       "post-rewrite", "pre-applypatch",  "pre-auto-gc",        "pre-commit",
 	"pre-merge-commit", "pre-push",     "pre-rebase",      "prepare-commit-msg",
 };
+
+const char *private_lfs_filter(void)
+{
+	AUTO(close) int fd = path_open_command("git-lfs");
+
+	return fd < 0 ? LFS_FILTER_TOLERANT : lfs_filter;
+}
 
 static void draft_clear(const struct worktree *worktree)
 {
@@ -102,7 +114,10 @@ static int write_config(const struct worktree *worktree, const struct base *base
 {
 	AUTO(git_config_free) git_config *config = NULL;
 	git_config_entry *origin = NULL;
-	int r = draft_open(worktree, config_text, &config, fault);
+	char text[sizeof(config_text) + sizeof(lfs_filter) + sizeof(LFS_FILTER_TOLERANT)];
+
+	snprintf(text, sizeof(text), "%s%s", config_text, private_lfs_filter());
+	int r = draft_open(worktree, text, &config, fault);
 
 	if (r >= 0 && base)
 		r = base_copy_config(base, config, fault);
@@ -213,7 +228,6 @@ static int add_hooks(const struct worktree *worktree, const char *const *names, 
 
 int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault)
 {
-	static const char settings[] = "\n" LFS_FILTER_CONFIG;
 	const char *name = JOBS_NAME(worktree, "config");
 	AUTO(free) char *text = NULL;
 	size_t size;
@@ -222,7 +236,7 @@ int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault)
 	    !strstr(text, LFS_FILTER_SECTION)) {
 		AUTO(close)
 		int fd = open_beneath(worktree->private_fd, name, O_WRONLY | O_APPEND | O_NONBLOCK, 0);
-		int r = fd < 0 ? fd : io_write_all(fd, settings, strlen(settings));
+		int r = fd < 0 ? fd : errno_result(dprintf(fd, "\n%s", private_lfs_filter()));
 
 		if (r < 0)
 			return fault_set(fault, r, "add LFS to the config");

@@ -22,6 +22,9 @@ int private_write_module_config(const struct worktree *module, const char *lende
 /* The URL that a new config has for "origin". It is malloc'd, or NULL. */
 char *private_origin_url(const struct worktree *worktree);
 
+/* The settings of the LFS filter that suits this node. */
+const char *private_lfs_filter(void);
+
 /* Adds what is missing of git lfs install: the filter, and the hook that sends the content with a push. */
 int private_add_lfs(const struct worktree *worktree, struct fault *fault);
 int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault);

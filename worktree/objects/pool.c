@@ -11,6 +11,7 @@
 #include "worktree/common/refs.h"
 #include "worktree/common/shallow.h"
 
+#define POOL_LOCK "pool"
 #define COPY_DRAFT "tmp_workfs" /* git passes over such a name */
 
 int pool_open(const struct base *base, struct base *pool, struct fault *fault)
@@ -174,13 +175,10 @@ static int trim_shallow(const struct base *base, json_t *set, struct fault *faul
 	return json_object_size(set) < count ? write_shallow(pool.git_fd, set, fault) : 0;
 }
 
-int pool_add(const struct base *base, int git_fd, struct fault *fault)
+static int add_locked(const struct base *base, int git_fd, struct fault *fault)
 {
-	AUTO(storage_unlock) int lock_fd = base_lock(base->volume, base->name, "pool", LOCK_EX, fault);
 	AUTO(json_decref) json_t *shallow = json_object();
 
-	if (lock_fd < 0)
-		return lock_fd;
 	storage_refresh(base->volume, base->git_fd);
 	AUTO(close) int objects_fd = safe_make_parent(base->git_fd, POOL_DIR "/objects/pack/");
 	AUTO(close) int fd = objects_fd < 0 ? objects_fd : safe_make_parent(base->git_fd, POOL_DIR "/");
@@ -200,4 +198,18 @@ int pool_add(const struct base *base, int git_fd, struct fault *fault)
 	if (r < 0)
 		return fault_set(fault, r, "link objects into \"%s/" POOL_DIR "\"", base->git_dir);
 	return trim_shallow(base, shallow, fault);
+}
+
+int pool_add(const struct base *base, int git_fd, struct fault *fault)
+{
+	AUTO(close) int lock_fd = base_lock(base->volume, base->name, POOL_LOCK, LOCK_EX, fault);
+	char path[sizeof(BASE_STATE_DIR "/." POOL_LOCK) + REPO_NAME_MAX];
+
+	if (lock_fd < 0)
+		return lock_fd;
+	int r = add_locked(base, git_fd, fault);
+
+	snprintf(path, sizeof(path), BASE_STATE_DIR "/%s." POOL_LOCK, base->name);
+	unlinkat(base->volume->state_fd, path, 0);
+	return r;
 }

@@ -15,6 +15,7 @@
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/lfs.h"
 #include "worktree/publish/lend.h"
+#include "worktree/publish/needs.h"
 #include "worktree/publish/nested.h"
 #include "worktree/publish/submodule.h"
 #include "worktree/publish/trusted.h"
@@ -537,7 +538,8 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	struct modules modules = { worktree, &pool, 0 };
 	struct fault of_files;
 
-	if (lend_stores(worktree, fault) < 0 || pool_open(worktree->base, &pool, fault) < 0)
+	if (needs_restore_lfs(worktree, fault) < 0 || lend_stores(worktree, fault) < 0 ||
+	    pool_open(worktree->base, &pool, fault) < 0)
 		return fault->code;
 	int r = index_read(worktree, SIDE_PRIVATE, &index, &of_files);
 

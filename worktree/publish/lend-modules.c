@@ -18,6 +18,8 @@
 #define MODULE_PATH_MAX 2048 /* of its repository, from the private copy */
 #define MODULES_MAX 1000     /* of one worktree, at all depths */
 #define LISTED_MAX 1000      /* in one .gitmodules */
+#define REF_LINE_BYTES 96
+#define REPOSITORY_COST ((struct amount){ 32768, 16 })
 #define BORROWED_REFS "refs/borrowed/"
 #define DRAFT "module-draft" /* in the records */
 
@@ -98,21 +100,11 @@ static void note_tip(const struct worktree *worktree, const char *hex, json_t *c
 	}
 }
 
-/* As git submodule init does: each "../" takes a name off the URL of the repository above. */
 static char *resolve_url(const char *above, const char *url)
 {
-	size_t size = above ? strlen(above) : 0;
-	char *whole = NULL, separator = '/';
-
-	if (!above || (!text_after(url, "../") && !text_after(url, "./")))
-		return *url ? scrub_url(url) : NULL;
-	size -= size > 0 && above[size - 1] == '/';
-	for (; text_after(url, "../") || text_after(url, "./"); url = strchr(url, '/') + 1) {
-		while (url[1] == '.' && size > 0 && !strchr("/:", above[--size]))
-			continue;
-		separator = above[size] == ':' ? ':' : '/';
-	}
-	return asprintf(&whole, "%.*s%c%s", (int)size, above, separator, url) < 0 ? NULL : whole;
+	if (above && (text_after(url, "../") || text_after(url, "./")))
+		return module_resolve_url(above, url);
+	return *url ? scrub_url(url) : NULL;
 }
 
 /* Lists a lender's refs and pools its objects, in that order, since a fetch may be adding to both. */
@@ -243,7 +235,7 @@ static int copy_shallow(const struct borrower *module, json_t *tips, struct faul
 }
 
 /* The LFS objects that contexts have published with commits of this submodule, and its lender's. */
-static int lend_module_lfs(const struct lending *lending, const struct borrower *module, struct fault *fault)
+static int lend_module_lfs(struct lending *lending, const struct borrower *module, struct fault *fault)
 {
 	AUTO(json_decref) json_t *stored = json_copy(lending->stored), *objects = json_object();
 	const char *hex;
@@ -321,9 +313,9 @@ static int write_clone_config(struct lending *lending, const struct borrower *bo
 			  snprintf(text, sizeof(text), IF_CLONE_OF "%s\"]\n\tpath = %s\n", url,
 				   basename(name))) < 0)
 		return fault_set(fault, -ENOMEM, "write \"%s\"", name);
-	if (lending->module_count == 0)
+	if (lending->module_count == 0 && !safe_type(lending->worktree->admin_fd, LENT_DIR))
 		return 0;
-	return safe_printf(lending->worktree->admin_fd, name, fault, "%s%s%.*s", LFS_FILTER_CONFIG,
+	return safe_printf(lending->worktree->admin_fd, name, fault, "%s%s%.*s", private_lfs_filter(),
 			   borrower->depth > 0 ? "[protocol \"file\"]\n\tallow = always\n" : "",
 			   (int)buffer_size(settings), buffer_front(settings) ?: "");
 }
@@ -338,6 +330,13 @@ static int lend_module(struct lending *lending, struct borrower *module, struct 
 		return fault->code;
 	drop_unpooled(&lending->pool, module->tips);
 	if (json_object_size(module->tips) == 0 || lending->module_count == MODULES_MAX)
+		return 0;
+	size_t ref_count = json_object_size(refs) + json_object_size(module->tips);
+	struct amount cost = { (int64_t)ref_count * REF_LINE_BYTES, 0 };
+
+	if (!safe_type(lending->worktree->private_fd, module->path))
+		cost = amount_add(cost, REPOSITORY_COST);
+	if (!lend_spend(lending, cost))
 		return 0;
 	module->number = ++lending->module_count;
 	AUTO(close) int fd = safe_make_dir(lending->worktree->private_fd, module->path, fault);

@@ -14,6 +14,15 @@
 #define TIPS_MAX 2000
 #define LINKS_MAX 10000 /* in one repository, besides those that its likeliest tips need */
 #define LIKELIEST_TIPS 3
+#define LINK_COST ((struct amount){ 256, 3 }) /* with its two folders */
+
+bool lend_spend(struct lending *lending, struct amount cost)
+{
+	if (cost.bytes > lending->room.bytes || cost.inodes > lending->room.inodes)
+		return false;
+	lending->room = amount_sub(lending->room, cost);
+	return true;
+}
 
 void borrower_way(const struct borrower *borrower, int names, char way[PATH_MAX])
 {
@@ -26,8 +35,9 @@ void borrower_way(const struct borrower *borrower, int names, char way[PATH_MAX]
 	snprintf(way + size, PATH_MAX - size, BORROWED_LINK);
 }
 
-/* Keeps the LFS objects of a git folder in the base for the context, and adds them to a map (lfs_list). */
-static int keep_lfs(const struct lending *lending, int git_fd, json_t *map, struct fault *fault)
+/* Keeps the LFS objects of a git folder in the base for the context, and adds them to a map (lfs_list).
+ * It leaves out those of which own_fd, if that is not negative, has a copy. */
+static int keep_lfs(const struct lending *lending, int git_fd, int own_fd, json_t *map, struct fault *fault)
 {
 	AUTO(json_decref) json_t *found = json_object();
 	char path[LFS_PATH_SIZE];
@@ -45,7 +55,9 @@ static int keep_lfs(const struct lending *lending, int git_fd, json_t *map, stru
 	if (fd < 0)
 		return fd;
 	json_object_foreach (found, hex, size) {
-		int r = pool_link(git_fd, lfs_path(hex, path), fd, hex);
+		lfs_path(hex, path);
+		int r = own_fd >= 0 && safe_type(own_fd, path) == S_IFREG ? 0
+									  : pool_link(git_fd, path, fd, hex);
 
 		if (r < 0 || json_object_set(map, hex, size) < 0)
 			return fault_set(fault, r ?: -ENOMEM, "keep LFS object %s", hex);
@@ -55,22 +67,27 @@ static int keep_lfs(const struct lending *lending, int git_fd, json_t *map, stru
 
 struct choice {
 	json_t *pointers; /* from the id of each object's pointer to its hash */
-	json_t *chosen;
+	json_t *chosen, *trees;
 };
 
 static int choose_entry(const char *root, const git_tree_entry *entry, void *data)
 {
 	const struct choice *choice = data;
-	const char *hex = ref_map_get(choice->pointers, OID_TEXT(git_tree_entry_id(entry)));
+	const char *id = OID_TEXT(git_tree_entry_id(entry)), *hex = ref_map_get(choice->pointers, id);
 
 	(void)root;
+	/* A result of 1 skips a tree that has been read. */
+	if (git_tree_entry_type(entry) == GIT_OBJECT_TREE)
+		return json_object_get(choice->trees, id)
+			       ? 1
+			       : json_object_set_new(choice->trees, id, json_null());
 	return *hex ? json_object_set_new(choice->chosen, hex, json_null()) : 0;
 }
 
 /* Links count toward the quota, so of very many objects it takes first those that a checkout needs. */
 static int choose_objects(const struct borrower *borrower, json_t *objects, json_t *chosen)
 {
-	AUTO(json_decref) json_t *pointers = json_object();
+	AUTO(json_decref) json_t *pointers = json_object(), *trees = json_object();
 	void *tip = json_object_size(objects) > LINKS_MAX ? json_object_iter(borrower->tips) : NULL;
 	const char *hex;
 	json_t *size;
@@ -86,7 +103,7 @@ static int choose_objects(const struct borrower *borrower, json_t *objects, json
 		id = ref_oid(json_object_iter_key(tip));
 		if (commit_read_tree(borrower->worktree.base->repository, id, &tree) >= 0)
 			git_tree_walk(tree, GIT_TREEWALK_PRE, choose_entry,
-				      &(struct choice){ pointers, chosen });
+				      &(struct choice){ pointers, chosen, trees });
 	}
 	json_object_foreach (objects, hex, size)
 		if (json_object_size(chosen) < LINKS_MAX && json_object_set_new(chosen, hex, json_null()) < 0)
@@ -95,11 +112,12 @@ static int choose_objects(const struct borrower *borrower, json_t *objects, json
 }
 
 /* What has the name already is the job's own copy, or such a link. */
-static int link_object(int git_fd, const char *way, const char *hex, struct fault *fault)
+static int link_object(struct lending *lending, int git_fd, const char *way, const char *hex,
+		       struct fault *fault)
 {
 	char path[LFS_PATH_SIZE], target[PATH_MAX + LFS_PATH_SIZE];
 
-	if (safe_type(git_fd, lfs_path(hex, path)))
+	if (safe_type(git_fd, lfs_path(hex, path)) || !lend_spend(lending, LINK_COST))
 		return 0;
 	AUTO(close) int fd = safe_make_dir_for(git_fd, path, fault);
 
@@ -112,21 +130,21 @@ static int link_object(int git_fd, const char *way, const char *hex, struct faul
 		       : 0;
 }
 
-int lend_lfs(const struct lending *lending, const struct borrower *borrower, json_t *more,
-	     struct fault *fault)
+int lend_lfs(struct lending *lending, const struct borrower *borrower, json_t *more, struct fault *fault)
 {
 	AUTO(json_decref) json_t *objects = more ? json_copy(more) : json_object(), *chosen = json_object();
 	char way[PATH_MAX];
 	const char *hex;
 	json_t *unused;
 
-	if (borrower->lender_fd >= 0 && keep_lfs(lending, borrower->lender_fd, objects, fault) < 0)
+	if (borrower->lender_fd >= 0 &&
+	    keep_lfs(lending, borrower->lender_fd, borrower->worktree.private_fd, objects, fault) < 0)
 		return fault->code;
 	if (choose_objects(borrower, objects, chosen) < 0)
 		return fault_set(fault, -ENOMEM, "list LFS objects");
 	borrower_way(borrower, 4, way);
 	json_object_foreach (chosen, hex, unused)
-		if (link_object(borrower->worktree.private_fd, way, hex, fault) < 0)
+		if (link_object(lending, borrower->worktree.private_fd, way, hex, fault) < 0)
 			return fault->code;
 	return json_object_size(chosen) > 0 ? private_add_lfs(&borrower->worktree, fault) : 0;
 }
@@ -138,7 +156,7 @@ static int note_store(struct lending *lending, int fd, struct fault *fault)
 	json_t *unused;
 
 	if (submodule_pool_store(lending->worktree->base, fd, fault) < 0 ||
-	    keep_lfs(lending, fd, objects, fault) < 0 ||
+	    keep_lfs(lending, fd, -1, objects, fault) < 0 ||
 	    (json_object_size(objects) > 0 && submodule_list_store(fd, commits, fault) < 0))
 		return fault->code;
 	json_object_foreach (commits, hex, unused) {
@@ -260,18 +278,22 @@ static int record(struct worktree *worktree, bool has_pool, struct fault *fault)
 static int lend(struct lending *lending, struct borrower *top, struct fault *fault)
 {
 	struct worktree *worktree = lending->worktree;
+	AUTO(charges_clear) struct charges charges = { 0 };
 	int git_fd = worktree->base->git_fd;
 	bool has_modules = safe_type(git_fd, MODULES_NAME) || safe_type(git_fd, MODULES_DIR);
 
-	if (has_modules || safe_type(git_fd, "lfs"))
-		list_tips(worktree, top->tips);
-	top->url = has_modules ? private_origin_url(worktree) : NULL;
 	if ((!safe_type(worktree->records_fd, LENT_RECORD) && private_add_lfs_filter(worktree, fault) < 0) ||
-	    private_add_tree_hooks(worktree, fault) < 0 || lend_lfs(lending, top, NULL, fault) < 0)
+	    private_add_tree_hooks(worktree, fault) < 0)
 		return fault->code;
-	if (has_modules &&
-	    (note_stores(lending, fault) < 0 || pool_open(worktree->base, &lending->pool, fault) < 0 ||
-	     lend_modules(lending, top, fault) < 0))
+	if (!has_modules && !safe_type(git_fd, "lfs") && !safe_type(worktree->admin_fd, LENT_DIR))
+		return record(worktree, false, fault);
+	if (charges_open(&charges, worktree, fault) < 0)
+		return fault->code;
+	lending->room = charges_room(&charges);
+	list_tips(worktree, top->tips);
+	top->url = private_origin_url(worktree);
+	if (lend_lfs(lending, top, NULL, fault) < 0 || note_stores(lending, fault) < 0 ||
+	    pool_open(worktree->base, &lending->pool, fault) < 0 || lend_modules(lending, top, fault) < 0)
 		return fault->code;
 	if (lending->module_count > 0 &&
 	    safe_write(worktree->admin_fd, LENT_DIR "/" CLONES_CONFIG, buffer_front(&lending->clones),

@@ -10,9 +10,11 @@
 
 #include "base/buffer.h"
 #include "worktree/common/worktree.h"
+#include "worktree/objects/charges.h"
 #include "worktree/objects/pool.h"
 
-/* After the private copy has got its refs. It only adds, and can be repeated beside a running job. */
+/* After the private copy has got its refs. It only adds, as far as the quota has room, and can be repeated
+ * beside a running job. */
 int lend_all(struct worktree *worktree, struct fault *fault);
 
 /* Only puts all that contexts have published of submodules in the pool, and among the lent LFS objects. */
@@ -26,7 +28,8 @@ int lend_as_to(const struct worktree *worktree, const char *other_id, struct fau
 struct lending {
 	struct worktree *worktree;
 	struct base pool;
-	json_t *stored; /* from each commit of a store with LFS objects to a map of those (lfs_list) */
+	json_t *stored;     /* from each commit of a store with LFS objects to a map of those (lfs_list) */
+	struct amount room; /* in the quota */
 	int module_count;
 	struct buffer clones; /* the text of CLONES_CONFIG */
 };
@@ -42,12 +45,14 @@ struct borrower {
 	int depth, number;        /* both are 0 for the private copy */
 };
 
+/* Takes the cost from the room, if it fits. */
+bool lend_spend(struct lending *lending, struct amount cost);
+
 /* Writes the way from a folder of the borrower, which has so many names, to BORROWED_LINK. */
 void borrower_way(const struct borrower *borrower, int names, char way[PATH_MAX]);
 
 /* Lends it its lender's LFS objects, and those in more, which have been kept. */
-int lend_lfs(const struct lending *lending, const struct borrower *borrower, json_t *more,
-	     struct fault *fault);
+int lend_lfs(struct lending *lending, const struct borrower *borrower, json_t *more, struct fault *fault);
 
 /* Lends it the submodules of its tips, at any depth. */
 int lend_modules(struct lending *lending, const struct borrower *borrower, struct fault *fault);

@@ -179,6 +179,25 @@ static int note_entry(const char *root, const git_tree_entry *entry, void *data)
 	return json_object_get(set, hex) ? 1 : json_object_set_new(set, hex, json_null());
 }
 
+int needs_restore_lfs(const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(json_decref) json_t *objects = json_object();
+	int64_t budget = INT64_MAX;
+	const char *hex;
+	json_t *size;
+
+	if (lfs_list(worktree->private_fd, worktree->base->odb, objects, fault) < 0)
+		return fault->code;
+	json_object_foreach (objects, hex, size) {
+		struct lfs_pointer pointer = { .size = json_integer_value(size) };
+
+		snprintf(pointer.hex, sizeof(pointer.hex), "%s", hex);
+		if (lfs_publish(worktree, &pointer, &budget, fault) < 0 && fault->code != -EBADMSG)
+			return fault->code;
+	}
+	return 0;
+}
+
 int needs_catch_up(struct needs *needs, json_t *tips, struct fault *fault)
 {
 	AUTO(json_decref) json_t *map = json_object(), *trees = json_object();

@@ -25,3 +25,6 @@ int needs_publish(struct needs *needs, json_t *map, struct fault *fault);
 
 /* The same for commits that are in the base already, the values of a ref map. Reads all their trees. */
 int needs_catch_up(struct needs *needs, json_t *tips, struct fault *fault);
+
+/* Before a private copy goes: gives the base the sound LFS objects that git lfs prune has taken from it. */
+int needs_restore_lfs(const struct worktree *worktree, struct fault *fault);

@@ -433,7 +433,7 @@ int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault)
 	json_object_foreach (run.exchange->job.refs, name, entry)
 		if (keep_dislodged(run.exchange, name, fault) < 0)
 			return fault->code;
-	if (trusted_keep(run.exchange, fault) < 0)
+	if (trusted_keep(run.exchange, fault) < 0 || needs_restore_lfs(worktree, fault) < 0)
 		return fault->code;
 	*ret = json_incref(run.exchange->displaced);
 	return 0;
