@@ -270,7 +270,7 @@ def test_bad_options_are_refused(node):
     assert node.json("repo", "list") == []
 
 
-def test_a_partial_clone_of_ones_own_is_completed_and_takes_commits(node):
+def test_a_partial_clone_of_ones_own_is_completed_and_takes_commits(node, make_node):
     source, base = make_history(node), node.volume / ".repos/app"
     git(node, source, "config", "uploadpack.allowFilter", "true")
     git(node, node.root, "clone", "-q", "--filter=blob:none", f"file://{source}", base)
@@ -287,6 +287,13 @@ def test_a_partial_clone_of_ones_own_is_completed_and_takes_commits(node):
     assert job(node, "git fsck --no-dangling --no-progress 2>&1") == ""
     git(node, base, "gc", "-q", "--prune=now")
     fsck(node, base)
+
+    far, archive = make_node(), node.root / "demo.tar"
+    assert "partial clone" in node.run("context", "export", "demo", archive).stderr
+    assert "workfs repo add" in far.run("context", "import", "demo", archive, status=1).stderr
+    _, far_base = add(far, source, "--filter", "blob:none")
+    far.run("context", "import", "demo", archive)
+    assert head(far, far_base, "workfs/demo") == head(node, base, "workfs/demo")
 
 
 def test_uncommitted_work_is_listed_and_saved_but_not_given_to_jobs(node):

@@ -250,6 +250,10 @@ static int export_one(struct worktree *worktree, void *data, struct fault *fault
 	r = worktree_attach(worktree, fault);
 	if (r >= 0 && !target->is_fork)
 		keep_loose_work(worktree, warnings);
+	if (r >= 0 && !target->is_fork && repository_is_partial(worktree->base->repository))
+		transfer_warn(warnings, worktree,
+			      "its repository is a partial clone, so on another volume, add that before you "
+			      "import");
 	if (is_lost(r) && !target->is_fork)
 		transfer_warn(warnings, worktree,
 			      "the archive lacks its history, and can be imported only where a repository "

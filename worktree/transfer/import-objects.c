@@ -7,6 +7,7 @@
 #include <git2/sys/repository.h>
 
 #include "base/tree.h"
+#include "worktree/common/promised.h"
 #include "worktree/common/safe-file.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/verify.h"
@@ -114,13 +115,18 @@ static int add(struct load *load, const struct step *step, const char *name, str
 	if (json_object_size(load->seen) >= OBJECTS_MAX)
 		return fault_say(fault, -E2BIG, "there are more than %d objects", OBJECTS_MAX);
 	type = walk_type(load->exchange->walk, &step->id);
+	if (type < 0 && name && base_promises(load->exchange->worktree->base, &step->id))
+		return 0;
 	if (json_object_set_new(load->seen, hex, json_integer(type < 0 ? step->type : type)) < 0 ||
 	    (type < 0 && buffer_append(&load->steps, step, sizeof(*step)) < 0))
 		return fault_set(fault, -ENOMEM, "list objects");
 	if (type >= 0)
 		return verify_type(&step->id, type, step->type, fault);
 	r = git_packbuilder_insert(load->builder, &step->id, name);
-	return r < 0 ? git_fault(fault, r, "read the archive's objects") : 0;
+	if (r >= 0)
+		return 0;
+	return git_fault(fault, r,
+			 "read the archive's objects (those of a partial clone need workfs repo add first)");
 }
 
 static int follow(const struct object_link *link, void *data, struct fault *fault)
