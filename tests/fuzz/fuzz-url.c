@@ -3,7 +3,7 @@
 
 #include "base/cleanup.h"
 #include "tests/fuzz/fuzz.h"
-#include "worktree/repo/url.h"
+#include "worktree/common/url.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -12,8 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!given)
 		return 0;
 	AUTO(free)
-	char *resolved = url_resolve("https://host/a/b", given),
-	     *any = url_resolve(given, "../../x");
+	char *resolved = url_resolve("https://host/a/b", given), *any = url_resolve(given, "../../x");
 	AUTO(free) char *decoded = url_decode(given, strlen(given));
 
 	if (resolved && strncmp(resolved, "https://host/", strlen("https://host/")) != 0)

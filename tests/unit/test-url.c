@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "tests/unit/unit.h"
-#include "worktree/repo/url.h"
+#include "worktree/common/url.h"
 
 static const struct {
 	const char *reason, *parent, *url, *expected; /* "": none */

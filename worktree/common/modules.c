@@ -9,36 +9,9 @@
 #include "fs/view/gate/git-config.h"
 #include "fs/volume/storage.h"
 #include "worktree/common/admin.h"
-#include "worktree/common/refs.h"
+#include "worktree/common/safe-file.h"
 
 #define DEPTH_MAX 64
-
-char *module_resolve_url(const char *parent, const char *url)
-{
-	const char *scheme = strstr(parent, "://"), *rest;
-	size_t size = strlen(parent), root = 0;
-	char *resolved;
-
-	if (scheme)
-		root = strchrnul(scheme + 3, '/') - parent;
-	else if (parent[strcspn(parent, ":/")] == ':')
-		root = strcspn(parent, ":") + 1;
-	for (;; url = rest) {
-		while (size > root && parent[size - 1] == '/')
-			size--;
-		if ((rest = text_after(url, "./")))
-			continue;
-		if (!(rest = text_after(url, "../")))
-			break;
-		if (size == root)
-			return NULL;
-		while (size > root && parent[size - 1] != '/')
-			size--;
-	}
-	const char *slash = size > 0 && parent[size - 1] == ':' && parent[size] != '/' ? "" : "/";
-
-	return asprintf(&resolved, "%.*s%s%s", (int)size, parent, slash, url) < 0 ? NULL : resolved;
-}
 
 int module_unlink(int git_fd, struct fault *fault)
 {

@@ -6,10 +6,6 @@
 #define MODULES_NAME "modules"
 #define MODULE_WORKTREE_SETTING "\n\tworktree = "
 
-/* As git does: each "../" takes one name off the parent's URL. It is malloc'd, or NULL if there are too many.
- */
-char *module_resolve_url(const char *parent, const char *url);
-
 /* Takes core.worktree out of a config. Git then goes by the .git file that led it to the repository. */
 int module_unlink(int git_fd, struct fault *fault);
 

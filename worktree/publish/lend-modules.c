@@ -9,6 +9,7 @@
 #include "worktree/common/ref-store.h"
 #include "worktree/common/scrub.h"
 #include "worktree/common/shallow.h"
+#include "worktree/common/url.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/walk.h"
 #include "worktree/publish/lend.h"
@@ -103,7 +104,7 @@ static void note_tip(const struct worktree *worktree, const char *hex, json_t *c
 static char *resolve_url(const char *above, const char *url)
 {
 	if (above && (text_after(url, "../") || text_after(url, "./")))
-		return module_resolve_url(above, url);
+		return url_resolve(above, url);
 	return *url ? scrub_url(url) : NULL;
 }
 

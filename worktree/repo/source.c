@@ -6,8 +6,8 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "worktree/common/refs.h"
+#include "worktree/common/url.h"
 #include "worktree/repo/folder.h"
-#include "worktree/repo/url.h"
 
 #define PROBE "workfs-probe" /* a remote that only the environment has */
 #define SYSTEM_AUTHORITIES "/etc/ssl/certs/ca-certificates.crt"

@@ -6,10 +6,10 @@
 #include "worktree/common/modules.h"
 #include "worktree/common/refs.h"
 #include "worktree/common/scrub.h"
+#include "worktree/common/url.h"
 #include "worktree/repo/contents.h"
 #include "worktree/repo/folder.h"
 #include "worktree/repo/survey.h"
-#include "worktree/repo/url.h"
 
 /* Then a commit that a tip has named. Contexts borrow it, whatever becomes of the submodule's branches. */
 #define WANTED_PREFIX "refs/workfs/wanted/"

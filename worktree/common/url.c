@@ -1,4 +1,4 @@
-#include "worktree/repo/url.h"
+#include "worktree/common/url.h"
 
 #include <ctype.h>
 #include <stdio.h>
