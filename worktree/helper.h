@@ -14,10 +14,13 @@
  *   repo.list                         -> [REPO or {"name", "path", "error"}...]
  *   repo.remove  name, force          -> {"name", "removed": true}
  *
- *   worktree.stage    context, name, from?  -> {}   builds all of it out of sight, and lists it as "adding"
+ *   worktree.stage    context, name, from?, branch?, sparse?, carry?  -> {"orders": [ORDER]}
+ *                     builds all but its files out of sight, and lists it as "adding"
+ *   worktree.seal     context, name         -> {}   after the order: gives trusted git its index
  *   worktree.place    context, name         -> WORKTREE    moves it into the context; now it is "ready"
  *   worktree.list     context               -> [WORKTREE...]
- *   worktree.sync     context, name         -> WORKTREE, with "published": PUBLISHED and "sync": {...}
+ *   worktree.sync     context, name, rules  -> WORKTREE, with "published": PUBLISHED and "sync": {...}
+ *   worktree.synced   context, name, forward  -> WORKTREE, and perhaps PUBLISHED's "displaced"
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
  *   worktree.take_in  context, name         -> {}   see publish_take_in
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
@@ -34,6 +37,11 @@
  *
  * OPTIONS are rules, paths?, stat, text_only and max_bytes?. DIFF is {"context_id", "patch" unless stat,
  * "files", "totals"}, as docs/reference/history.md describes it. Neither needs the lease.
+ *
+ * Git writes the files, in a job (sched/jobs/checkout.h). An ORDER is {"arguments": [TEXT...], "aside"?: the
+ * manifest's MANIFEST_ASIDE, "exempt"?: [PATH in the view...]}. If the branch that is checked out is to move,
+ * sync's result has "forward": {"ref", "name": the same for people, "commit", "orders": [ORDER...]}. synced
+ * follows those, however they end.
  *
  * remove sets ignored files aside in the context, unless that would take one out from under its "rules", the
  * context's file rules (fs/view/common/rules.h). Its result then has "ignored": [PATH...] and "ignored_path".
@@ -54,7 +62,7 @@
  * and "set_aside":
  * {"path", "in_jobs"}.
  *
- * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between stage
+ * Before stage, place, remove, settle, export and import the caller takes the context's lease. Between seal
  * and place it gives the new routes to every view.
  */
 #pragma once

@@ -4,14 +4,17 @@
  *     {"format": 1, "generation": N, "worktrees": {NAME: {"git_dir": ".repos/NAME/.git", "admin": ADMIN,
  *                                                          "state": "adding" | "ready" | "removing"}}}
  *
- * A worktree is guarded by routes in every state. Only the git helper changes the list, by replacing the
- * file.
+ * While git writes a new worktree's files, its entry has MANIFEST_ASIDE, and its routes lie beneath
+ * ASIDE_DIR/THAT. In every other state it is guarded by routes in its own place. Only the git helper changes
+ * the list, by replacing the file.
  */
 #pragma once
 
 #include <jansson.h>
 
 #include "fs/context/context.h"
+
+#define MANIFEST_ASIDE "aside"
 
 /*
  * A context without the file has generation 0 and no worktrees. Refuses a newer format. A damaged one is

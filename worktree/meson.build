@@ -9,6 +9,9 @@ worktree = declare_dependency(
   ),
 )
 
+script = import('fs').read('checkout/checkout.sh').replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
+configure_file(output: 'checkout-script.h', configuration: {'CHECKOUT_SCRIPT': '"' + script + '"'})
+
 # What runs inside the git helper.
 worktree_git = declare_dependency(
   dependencies: [worktree, view, libgit2, libcrypto, zlib],
@@ -58,6 +61,7 @@ worktree_git = declare_dependency(
     'ops/list.c',
     'ops/remove.c',
     'ops/settle.c',
+    'ops/start-point.c',
     'ops/sync.c',
     'ops/unsaved.c',
     'publish/base-refs.c',

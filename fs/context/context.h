@@ -11,6 +11,9 @@
 
 #include "fs/volume/volume.h"
 
+/* In a view's root: the worktrees that are being added, each under a name that only its checkout knows. */
+#define ASIDE_DIR ".aside"
+
 #define CONTEXT_ID_MAX 128
 #define CONTEXT_FILE ".context.json"
 #define CONTEXT_SCRATCH ".scratch"

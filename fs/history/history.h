@@ -15,7 +15,7 @@
  * {"steps": [STEP...], "next": ID or null}: the newest steps, up to limit of them, oldest first. With a
  * cursor, only those before that step. "next" is the cursor for the older ones.
  *
- * STEP is {"id", "kind": "job" | "file" | "mount" | "undo", "who", "node", "command", "started_at",
+ * STEP is {"id", "kind": "job" | "file" | "mount" | "sync" | "undo", "who", "node", "command", "started_at",
  * "ended_at": null while it runs, "state": "running" | "finished" | "interrupted",
  * "changes": {"created", "modified", "deleted", "renamed", "git": counts of paths} or null, "kept_bytes",
  * "undoable": BOOL, "reason": why not, or null, "undone_by": ID or null,

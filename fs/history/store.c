@@ -191,7 +191,9 @@ bool history_covers(const char *context_id, const char *path)
 {
 	const char *rest = path_beneath(path, context_id);
 
-	return !rest || (!path_beneath(rest, CONTEXT_SCRATCH) && !path_beneath(rest, CONTEXT_HOME));
+	if (!rest)
+		return !path_beneath(path, ASIDE_DIR);
+	return !path_beneath(rest, CONTEXT_SCRATCH) && !path_beneath(rest, CONTEXT_HOME);
 }
 
 /* Outside the context's folder, only its private git state can be changed: FOLDER/NAME and beneath. */

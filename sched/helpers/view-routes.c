@@ -1,9 +1,12 @@
 #include "sched/helpers/view-routes.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/jsonx.h"
 #include "base/path.h"
+#include "fs/volume/state.h"
+#include "worktree/layout.h"
 #include "worktree/manifest.h"
 
 static json_t *route_new(const char *folder, const char *name, const char *kind)
@@ -24,15 +27,64 @@ static json_t *mount_point_new(const char *context, const char *beneath_tmp)
 	return TAKE(route);
 }
 
+/*
+ * A volume for a checkout, in a folder that no listing shows. It has only the new worktree, at the paths that
+ * this will have, and an empty scratch.
+ */
+static int aside_add(json_t *routes, const char *context, const char *name, json_t *entry,
+		     const char *seen_at)
+{
+	const char *secret = json_string_value(json_object_get(entry, MANIFEST_ASIDE));
+	const char *beneath_tmp = path_beneath(seen_at, "/tmp") ?: "";
+	AUTO(json_decref) json_t *only = json_pack("{s:{s:O}}", "worktrees", name, entry);
+	char scratch[PATH_MAX], files[PATH_MAX], source[PATH_MAX];
+	json_t *route;
+	size_t index;
+
+	snprintf(scratch, sizeof(scratch), "%s/" CONTEXT_SCRATCH "%s%s", context, *beneath_tmp ? "/" : "",
+		 beneath_tmp);
+	snprintf(files, sizeof(files), "%s/" WORKTREES_DIR "/%s", context, name);
+	snprintf(source, sizeof(source), STATE_DIR "/" STATE_CONTEXTS "/%s/" STAGING_FORMAT, context, name);
+	AUTO(json_decref)
+	json_t *own = json_pack("[{s:s, s:o, s:s}, {s:s, s:s, s:s}]", "kind", "mount_point", "path",
+				jsonx_bytes(scratch), "from", ASIDE_DIR, "kind", "folder", "path", files,
+				"source", source);
+
+	if (!secret || !only || !own || manifest_add_routes(only, context, seen_at, own) < 0)
+		return -ENOMEM;
+	json_array_foreach (own, index, route) {
+		AUTO(free) char *path = NULL;
+		char moved[PATH_MAX];
+
+		if (jsonx_bytes_get(json_object_get(route, "path"), &path) < 0)
+			return -ENOMEM;
+		snprintf(moved, sizeof(moved), ASIDE_DIR "/%s/%s", secret, path);
+		if (json_object_set_new(route, "path", jsonx_bytes(moved)) < 0)
+			return -ENOMEM;
+	}
+	return json_array_extend(routes, own) < 0 ? -ENOMEM : 0;
+}
+
 json_t *view_routes_make(const char *context, const json_t *manifest, const char *seen_at, bool for_jobs)
 {
 	AUTO(json_decref) json_t *routes = json_pack("[o]", route_new(context, CONTEXT_FILE, "read_only"));
-	const char *beneath_tmp = for_jobs ? path_beneath(seen_at, "/tmp") : NULL;
+	const char *beneath_tmp = for_jobs ? path_beneath(seen_at, "/tmp") : NULL, *name;
+	AUTO(json_decref) json_t *shown = json_deep_copy(manifest);
+	json_t *entry;
 
+	json_object_foreach (json_object_get(manifest, "worktrees"), name, entry) {
+		if (!json_object_get(entry, MANIFEST_ASIDE))
+			continue;
+		if (json_object_del(json_object_get(shown, "worktrees"), name) < 0 ||
+		    (for_jobs && aside_add(routes, context, name, entry, seen_at) < 0))
+			return NULL;
+	}
+	if (manifest && !shown)
+		return NULL;
 	if (beneath_tmp && beneath_tmp[0] &&
 	    json_array_append_new(routes, mount_point_new(context, beneath_tmp)) < 0)
 		return NULL;
-	return routes && manifest_add_routes(manifest, context, seen_at, routes) >= 0 ? TAKE(routes) : NULL;
+	return routes && manifest_add_routes(shown, context, seen_at, routes) >= 0 ? TAKE(routes) : NULL;
 }
 
 json_t *view_routes_share(json_t *routes, const char *context, const json_t *manifest, const char *seen_at)

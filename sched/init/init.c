@@ -57,6 +57,7 @@ int init_read_settings(const struct order_strings *strings, int view_socket_fd,
 	*settings = (struct init_settings){
 		.view_mount = order_strings_find(strings, TAG_VIEW),
 		.view_socket_fd = view_socket_fd,
+		.view_root = order_strings_find(strings, TAG_VIEW_ROOT),
 		.volume_path = order_strings_find(strings, TAG_VOLUME),
 		.context_id = order_strings_find(strings, TAG_CONTEXT),
 		.system_copy = order_strings_find(strings, TAG_SYSTEM),

@@ -10,6 +10,7 @@
 struct init_settings {
 	char *view_mount;   /* or NULL */
 	int view_socket_fd; /* brings the view, if there is no view_mount */
+	char *view_root;    /* a folder of the view, to show in place of it; or NULL */
 	char *volume_path, *context_id, *system_copy;
 	char *context_path; /* VOLUME/ID */
 	char **paths, **bin, **env, **hidden;

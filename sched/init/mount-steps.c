@@ -160,7 +160,7 @@ static int receive_view(int socket_fd, struct fault *fault)
 	return remedy_add(fault);
 }
 
-static int open_view(const struct init_settings *settings, struct fault *fault)
+static int open_whole_view(const struct init_settings *settings, struct fault *fault)
 {
 	int fd;
 
@@ -170,6 +170,17 @@ static int open_view(const struct init_settings *settings, struct fault *fault)
 		return fault->code;
 	fd = open(settings->view_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	return fd < 0 ? fault_set(fault, -errno, "open the view at \"%s\"", settings->view_mount) : fd;
+}
+
+static int open_view(const struct init_settings *settings, struct fault *fault)
+{
+	AUTO(close) int whole_fd = open_whole_view(settings, fault);
+	int fd;
+
+	if (whole_fd < 0 || !settings->view_root)
+		return fd_take(&whole_fd);
+	fd = open_in_view(whole_fd, settings->view_root);
+	return fd < 0 ? fault_set(fault, fd, "open the new worktree in the view") : fd;
 }
 
 static int open_source(const struct mount_step *step, int view_fd, struct fault *fault)

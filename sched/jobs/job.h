@@ -7,6 +7,7 @@
 
 #include "sched/context/active-context.h"
 #include "sched/jobs/callers.h"
+#include "sched/jobs/checkout.h"
 #include "sched/jobs/checkpoint.h"
 #include "sched/jobs/egress.h"
 #include "sched/jobs/job-grants.h"
@@ -64,6 +65,7 @@ struct job {
 	struct job_limit_watch limits;
 	struct job_egress egress;
 	struct job_undo undo;
+	struct job_checkout *checkout; /* NULL unless it is one */
 	struct job_checkpoint checkpoint;
 };
 

@@ -88,8 +88,8 @@ int job_judge(struct job *job, struct fault *fault)
 	char cause[2048];
 	struct fault why;
 
-	/* It runs no command. File rules hold for it in the view. */
-	if (job->undo.is_wanted)
+	/* Neither runs a command of the caller's. File rules hold for them in the view. */
+	if (job->undo.is_wanted || job->checkout)
 		return 0;
 	if (job_consult_policy(job, fault) < 0)
 		return fault->code;

@@ -124,7 +124,7 @@ static void slot_count(const struct job_slot *slot, int change)
 		queue->jobs->running_count += change;
 		if (!slot->is_parallel)
 			queue->serial_job_runs = change > 0;
-	} else if (!slot->queue_was_full) {
+	} else if (!slot->is_uncounted) {
 		queue->queued_count += change;
 		queue->jobs->queued_count += change;
 	}
@@ -240,8 +240,8 @@ int queue_enter(struct jobs *jobs, struct job *job)
 	if (!queue)
 		return -ENOMEM;
 	job->slot.queue = queue;
-	job->slot.queue_was_full = jobs->queued_count >= config->max_queued_jobs ||
-				   queue_count_waiting(queue) >= config->max_queued_jobs_per_context;
+	job->slot.is_uncounted |= jobs->queued_count >= config->max_queued_jobs ||
+				  queue_count_waiting(queue) >= config->max_queued_jobs_per_context;
 	list_append(&queue->members, &job->slot.link);
 	slot_count(&job->slot, 1);
 	return 0;
@@ -315,7 +315,7 @@ int queue_check_room(const struct job *job, struct fault *fault)
 
 	if (job->receipt->is_background)
 		return background_check_room(job, fault);
-	if (!job->slot.queue_was_full)
+	if (!job->slot.is_uncounted)
 		return 0;
 	fault_say(fault, -EAGAIN,
 		  "the queue is full: %" PRId64 " jobs may wait in a context, and %" PRId64 " on this node",

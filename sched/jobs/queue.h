@@ -51,7 +51,7 @@ struct job_slot {
 	struct look_wait policy_wait; /* it has its slot, and will be judged again */
 	bool is_parallel, is_background, is_running;
 	int64_t background_in_context, background_on_node; /* before it, when it was admitted */
-	bool queue_was_full;                               /* so it is not counted */
+	bool is_uncounted; /* it is a checkout, or the queue was full and it will be refused */
 };
 
 void jobs_init(struct jobs *jobs, struct active_contexts *contexts);

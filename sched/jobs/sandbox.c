@@ -53,6 +53,25 @@ static char **list_files(const struct sources *sources, json_t *files)
 	return list;
 }
 
+/* A checkout needs git. For a new worktree nothing that a job wrote is in its sight, so it needs no mask. */
+static char **list_denied(char *const *programs, const struct job_checkout *checkout)
+{
+	size_t count = 0;
+	char **list;
+
+	while (programs[count])
+		count++;
+	list = calloc(count + 1, sizeof(*list));
+	for (char **next = list; list && *programs; programs++) {
+		const char *name = basename(*programs);
+		bool is_git = strcmp(name, "git") == 0 || strncmp(name, "git-", strlen("git-")) == 0;
+
+		if (!checkout || (!checkout->aside && !is_git))
+			*next++ = *programs;
+	}
+	return list;
+}
+
 static int variables_add_granted(json_t *variables, json_t *granted)
 {
 	const char *name;
@@ -75,8 +94,9 @@ static void spec_use_tree(struct sandbox_spec *spec, const int *tree_fd)
 }
 
 int job_sandbox_start(struct job_queue *queue, const struct config *config, const struct policy *policy,
-		      const struct job_access *access, struct limit_group *limit_group, const int *tree_fd,
-		      struct sandbox **ret, struct fault *fault)
+		      const struct job_access *access, struct limit_group *limit_group,
+		      const struct job_checkout *checkout, const int *tree_fd, struct sandbox **ret,
+		      struct fault *fault)
 {
 	const struct active_context *active = queue->active;
 	const struct shared_view *view = active->view_user.view;
@@ -85,6 +105,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 	AUTO(json_decref) json_t *variables = json_array();
 	AUTO(free) char **hidden = list_hidden(node, access->hidden);
 	AUTO(free) char **files = list_files(policy->sources, access->files);
+	AUTO(free) char **denied = list_denied(masks->programs, checkout);
 	AUTO(free) char **base_env = NULL;
 	AUTO(free) char **binds = NULL;
 	struct sandbox_spec spec = {
@@ -94,6 +115,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		.system_copy = system_copy_path(node->system),
 		.view_mount = view->link->outline_path,
 		.view_keeper_fd = view->link->keeper_fd,
+		.view_root = checkout ? checkout->aside : NULL,
 		.volume_path = node->volume->path,
 		.context_id = active->id,
 		.uid = config->job_uid,
@@ -103,7 +125,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		.env = config->sandbox_env,
 		.hidden = hidden,
 		.files = files,
-		.denied_programs = masks->programs,
+		.denied_programs = denied,
 		.denied_paths = masks->paths,
 		.required_layers = config->sandbox_require,
 		.grace_ms = config->straggler_grace_ms,
@@ -118,7 +140,7 @@ int job_sandbox_start(struct job_queue *queue, const struct config *config, cons
 		return fault->code;
 	if (variables_add_granted(variables, access->env) == 0)
 		base_env = list_join(policy->sources ? sources_env(policy->sources) : NULL, variables);
-	if (!hidden || !files || !base_env)
+	if (!hidden || !files || !denied || !base_env)
 		return fault_set(fault, -ENOMEM, "build the sandbox");
 	spec.base_env = base_env;
 	spec.binds = binds;

@@ -1,6 +1,7 @@
 /* What a job's sandbox holds, and what it is to run. */
 #pragma once
 
+#include "sched/jobs/checkout.h"
 #include "sched/jobs/job-grants.h"
 #include "sched/jobs/queue.h"
 #include "sched/sandbox/sandbox.h"
@@ -20,11 +21,12 @@ struct job_sandbox {
 /*
  * Starts process 1, over the context's view. What goes into it must be known to spare.c. access must come
  * from this config, or it may not hide a secret that the config's paths show. tree_fd is NULL unless it is a
- * spare: then it points to the prepared tree to copy, or to -1 to have one kept.
+ * spare: then it points to the prepared tree to copy, or to -1 to have one kept. checkout may be NULL.
  */
 int job_sandbox_start(struct job_queue *queue, const struct config *config, const struct policy *policy,
-		      const struct job_access *access, struct limit_group *limit_group, const int *tree_fd,
-		      struct sandbox **ret, struct fault *fault);
+		      const struct job_access *access, struct limit_group *limit_group,
+		      const struct job_checkout *checkout, const int *tree_fd, struct sandbox **ret,
+		      struct fault *fault);
 
 /* Whether an OCI runtime makes its sandbox. It then gets no spare. */
 bool job_has_runtime(const struct job *job);

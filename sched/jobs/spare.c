@@ -91,7 +91,7 @@ static int spare_build(struct spare *spare)
 	struct fault fault;
 
 	if (job_sandbox_start(spare->queue, spare->config, spare->policy, &spare->access, spare->limit_group,
-			      &spare->tree_fd, &spare->sandbox, &fault) < 0)
+			      NULL, &spare->tree_fd, &spare->sandbox, &fault) < 0)
 		return fault.code;
 	return loop_watch_start(&spare->exit_watch, spare->node->loop, spare->sandbox->pid_fd, POLLIN,
 				spare_on_exit, spare);
@@ -265,7 +265,7 @@ bool spare_take(struct job *job)
 {
 	struct spare *spare = job->slot.queue->spare;
 
-	if (!spare)
+	if (!spare || job->checkout)
 		return false;
 	if (!spare_fits(spare, job)) {
 		spare_end(spare);

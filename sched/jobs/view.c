@@ -21,23 +21,39 @@ static json_t *job_label(const struct job *job)
 
 	if (!shared_view_has_history(job->view.user.view))
 		return NULL;
+	if (job->checkout)
+		size = strlen(text = job->checkout->label);
 	memcpy(command, text, size);
 	for (char *end; (end = memchr(command, 0, size));)
 		*end = ' ';
 	snprintf(who, sizeof(who), "%s%s", job->admission.was_pending ? "approved by " : "",
 		 job->undo.caller.principal.name);
-	return json_pack("{s:s, s:s, s:o, s:o}", "id", job->id, "kind", "job", "who", jsonx_string(who),
-			 "command", jsonx_text(command, size));
+	return json_pack("{s:s, s:s, s:o, s:o}", "id", job->id, "kind", job->checkout ? "sync" : "job", "who",
+			 jsonx_string(who), "command", jsonx_text(command, size));
+}
+
+/* NULL without memory. */
+static json_t *job_rules(const struct job *job)
+{
+	const struct job_checkout *checkout = job->checkout;
+	AUTO(json_decref) json_t *rules = NULL;
+
+	if (checkout && checkout->aside)
+		return json_array();
+	rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id,
+				  manifest_former_ids(job->view.manifest));
+	if (checkout && json_array_size(checkout->exempt) > 0 &&
+	    json_array_append_new(rules, json_pack("{s:o}", "exempt", json_deep_copy(checkout->exempt))) < 0)
+		return NULL;
+	return TAKE(rules);
 }
 
 json_t *job_begin_fields(const struct job *job)
 {
-	json_t *rules = policy_file_rules(job->ruling.policy, job->node->volume->path, job->active->id,
-					  manifest_former_ids(job->view.manifest));
-
-	return json_pack("{s:b, s:o, s:o, s:I, s:o*}", "alone",
+	return json_pack("{s:b, s:o, s:o, s:b, s:I, s:o*}", "alone",
 			 active_context_take_alone(job->view.user.view), "watches",
-			 manifest_watches(job->view.manifest), "rules", rules, "max_added_bytes",
+			 manifest_watches(job->view.manifest), "rules", job_rules(job), "special",
+			 job->checkout != NULL, "max_added_bytes",
 			 (json_int_t)job->ruling.judgement.max_added_bytes, "step", job_label(job));
 }
 

@@ -1,10 +1,12 @@
 /*
  * A new worktree must never be in a view that lacks its routes: through that view its .git could be
- * replaced. So it is built out of sight, then every view takes the routes, and only then is it put in place.
+ * replaced. So it is built out of sight, where a checkout job writes its files. Then every view takes the
+ * routes, and only then is it put in place.
  */
 #include "sched/ops/worktrees.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/jsonx.h"
@@ -17,6 +19,7 @@
 #include "sched/ops/git-task.h"
 #include "sched/ops/mounts.h"
 #include "sched/ops/repos.h"
+#include "sched/steps/checkout-run.h"
 #include "worktree/layout.h"
 #include "worktree/manifest.h"
 
@@ -29,7 +32,9 @@ struct edit {
 	void (*start)(struct edit *edit);
 	bool has_begun, is_refused;
 	json_t *manifest;      /* as the last task left it */
-	struct policy *policy; /* a removal's, as of its last check */
+	struct policy *policy; /* as of its last check, if it goes by file rules */
+	struct checkout_run run;
+	json_t *synced; /* the result of a sync, while its files are written */
 	struct loop_timer timer;
 	int64_t deadline_us;
 };
@@ -165,6 +170,10 @@ static void edit_end(struct volume_task *task)
 	struct edit *edit = edit_of(task);
 
 	policy_unref(TAKE(edit->policy));
+	if (task->status >= 0 && json_array_size(edit->run.warnings) > 0)
+		json_object_set(task->result, "warnings", edit->run.warnings);
+	json_decref(TAKE(edit->run.warnings));
+	json_decref(TAKE(edit->synced));
 	edit_spread_routes(edit);
 	git_task_answer(task);
 	list_remove(&edit->lease.link);
@@ -174,21 +183,52 @@ static void edit_end(struct volume_task *task)
 	volume_task_release(task);
 }
 
+static void edit_enqueue(struct edit *edit, void (*start)(struct edit *))
+{
+	struct active_context *active = edit->git.task.active;
+
+	edit->start = start;
+	edit->lease = (struct lease_user){ .kind = LEASE_EDIT, .busy = edit_is_busy };
+	list_append(&active->users, &edit->lease.link);
+	edit_start_next(active);
+}
+
 static int edit_submit(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		       void (*start)(struct edit *), struct fault *fault)
 {
 	struct edit *edit =
 		volume_task_new_in_lane(sizeof(*edit), &scheduler->contexts, caller, request->context, fault);
-	struct active_context *active;
 
 	if (!edit || request_take(&edit->git, request, fault) < 0)
 		return fault->code;
-	active = edit->git.task.active;
-	edit->start = start;
-	edit->lease = (struct lease_user){ .kind = LEASE_EDIT, .busy = edit_is_busy };
-	list_append(&active->users, &edit->lease.link);
-	edit_start_next(active);
+	edit_enqueue(edit, start);
 	return 0;
+}
+
+static const char *edit_name(const struct edit *edit)
+{
+	return json_string_value(json_object_get(edit->git.request, "name"));
+}
+
+static void edit_check_out(struct edit *edit, const char *verb, json_t *orders,
+			   void (*done)(struct checkout_run *))
+{
+	struct git_task *git = &edit->git;
+
+	edit->run = (struct checkout_run){ .jobs = &scheduler_of(git->task.node)->jobs,
+					   .task = &git->task,
+					   .gives_up = git->may_give_up ? &git->gives_up : NULL,
+					   .done = done };
+	snprintf(edit->run.label, sizeof(edit->run.label), "worktree %s %s %s", verb, git->task.context,
+		 edit_name(edit));
+	checkout_run_start(&edit->run, orders);
+}
+
+static int quota_explain(const struct context *context, struct fault *fault)
+{
+	counters.worktrees_over_quota++;
+	return fault_remedy(fault, "raise it with: workfs context set %s --quota SIZE --inodes N",
+			    context->id);
 }
 
 static int quota_check(struct context *context, struct fault *fault)
@@ -210,9 +250,7 @@ static int quota_check(struct context *context, struct fault *fault)
 			  context->id, usage.inodes, usage.limits.inodes);
 	else
 		return 0;
-	counters.worktrees_over_quota++;
-	return fault_remedy(fault, "raise it with: workfs context set %s --quota SIZE --inodes N",
-			    context->id);
+	return quota_explain(context, fault);
 }
 
 static int stage_work(struct volume_task *task)
@@ -227,6 +265,28 @@ static int stage_work(struct volume_task *task)
 	if (edit_open(edit, STATE_OPEN_CREATE) < 0 ||
 	    context_prepare(state->context, &task->node->config->context_defaults, fault) < 0 ||
 	    git_task_call(&edit->git, "worktree.stage") < 0 || quota_check(state->context, fault) < 0 ||
+	    context_state_load_worktrees(state, false, fault) < 0)
+		return edit_close(edit, fault->code);
+	edit->manifest = json_deep_copy(state->manifest);
+	return 0;
+}
+
+/* The gate has held the checkout to the quota, unless the view is made of bind mounts. */
+static int seal_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	struct context_state *state = &task->active->state;
+	struct fault *fault = &task->fault;
+
+	if (edit->run.fault.code < 0) {
+		*fault = edit->run.fault;
+		if (fault->code == -EDQUOT)
+			quota_explain(state->context, fault);
+		fault_wrap(fault, "add worktree \"%s\"", edit_name(edit));
+		return edit_close(edit, fault->code);
+	}
+	if ((task->node->config->binds && quota_check(state->context, fault) < 0) ||
+	    git_task_call(&edit->git, "worktree.seal") < 0 ||
 	    context_state_load_worktrees(state, false, fault) < 0)
 		return edit_close(edit, fault->code);
 	edit->manifest = json_deep_copy(state->manifest);
@@ -278,7 +338,7 @@ static void add_await_view(void *data)
 	volume_task_run(&edit->git.task, place_work, edit_end);
 }
 
-static void stage_done(struct volume_task *task)
+static void seal_done(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
 
@@ -289,6 +349,23 @@ static void stage_done(struct volume_task *task)
 	edit_spread_routes(edit);
 	edit->deadline_us = clock_steady_us() + ROUTES_WAIT_MS * INT64_C(1000);
 	add_await_view(edit);
+}
+
+static void add_on_checkout(struct checkout_run *run)
+{
+	volume_task_run(&CONTAINER_OF(run, struct edit, run)->git.task, seal_work, seal_done);
+}
+
+static void stage_done(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	if (task->status < 0) {
+		edit_end(task);
+		return;
+	}
+	edit_spread_routes(edit);
+	edit_check_out(edit, "add", json_object_get(task->result, "orders"), add_on_checkout);
 }
 
 static void add_start(struct edit *edit)
@@ -305,49 +382,162 @@ int worktrees_add(struct scheduler *scheduler, const struct git_request *request
 	return edit_submit(scheduler, request, caller, add_start, fault);
 }
 
+static int edit_take_policy(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	policy_unref(edit->policy);
+	edit->policy = policy_ref(node_policy(task->node));
+	return 0;
+}
+
+static int edit_add_rules(struct edit *edit, const json_t *manifest)
+{
+	struct volume_task *task = &edit->git.task;
+	json_t *rules = policy_file_rules(edit->policy, task->node->volume->path, task->context,
+					  manifest_former_ids(manifest));
+
+	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
+		return fault_set(&task->fault, -ENOMEM, "list the file rules");
+	return 0;
+}
+
+/* Adds what became of the branch to the result, which is otherwise as of now. */
+static int sync_merge(struct edit *edit, const json_t *forward)
+{
+	struct volume_task *task = &edit->git.task;
+	const struct fault *refusal = &edit->run.fault;
+	json_t *report = json_object_get(edit->synced, "sync");
+	json_t *displaced = json_object_get(task->result, "displaced");
+	json_t *value = refusal->code < 0 ? jsonx_string(FAULT_MESSAGE(refusal))
+					  : json_incref(json_object_get(forward, "commit"));
+	int r = json_object_set_new(json_object_get(report, refusal->code < 0 ? "kept" : "updated"),
+				    json_string_value(json_object_get(forward, "name")), value);
+
+	if (displaced)
+		r |= json_object_set(report, "displaced", displaced);
+	json_object_del(task->result, "displaced");
+	json_object_del(edit->synced, "forward");
+	if (r < 0 || json_object_update_missing(task->result, edit->synced) < 0)
+		return fault_set(&task->fault, -ENOMEM, "describe the sync");
+	return 0;
+}
+
+static int synced_work(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	json_t *forward = json_object_get(edit->synced, "forward");
+
+	json_object_del(forward, "orders");
+	if (json_object_set(edit->git.request, "forward", forward) < 0)
+		return fault_set(&task->fault, -ENOMEM, "call the git helper");
+	return git_task_call(&edit->git, "worktree.synced") < 0 ? task->fault.code
+								: sync_merge(edit, forward);
+}
+
+static void sync_on_checkout(struct checkout_run *run)
+{
+	volume_task_run(&CONTAINER_OF(run, struct edit, run)->git.task, synced_work, edit_end);
+}
+
+static void sync_done(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	json_t *orders;
+
+	if (!edit->synced)
+		edit->synced = TAKE(task->result);
+	orders = json_object_get(json_object_get(edit->synced, "forward"), "orders");
+	if (task->status >= 0 && orders) {
+		edit_check_out(edit, "sync", orders, sync_on_checkout);
+		return;
+	}
+	task->result = TAKE(edit->synced);
+	edit_end(task);
+}
+
 static int sync_work(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
 
-	return edit_open(edit, 0) < 0 ? task->fault.code : git_task_call(&edit->git, NULL);
+	if (edit_open(edit, 0) < 0)
+		return task->fault.code;
+	if (edit->synced)
+		return 0;
+	return edit_add_rules(edit, task->active->state.manifest) ?: git_task_call(&edit->git, NULL);
 }
 
 static void sync_start(struct edit *edit)
 {
 	edit->git.task.follows_lease = true;
 	volume_task_need_lease(&edit->git.task, 0, false);
-	volume_task_run(&edit->git.task, sync_work, edit_end);
+	volume_task_run(&edit->git.task, sync_work, sync_done);
+}
+
+static int unleased_work(struct volume_task *task)
+{
+	AUTO(context_close) struct context *context = NULL;
+	AUTO(json_decref) json_t *manifest = NULL;
+
+	if (context_open(task->node->volume, task->context, &context, &task->fault) < 0 ||
+	    manifest_read(context, &manifest, &task->fault) < 0 ||
+	    edit_add_rules(edit_of(task), manifest) < 0)
+		return task->fault.code;
+	return call_work(task);
+}
+
+/* Only files need the lease. */
+static void unleased_done(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+	struct active_contexts *contexts = &scheduler_of(task->node)->contexts;
+
+	if (task->status >= 0 && json_object_get(task->result, "forward")) {
+		task->status = active_context_take(contexts, task->context, &task->active, &task->fault);
+		if (task->status >= 0) {
+			edit->synced = TAKE(task->result);
+			task->holds++;
+			edit_enqueue(edit, sync_start);
+			return;
+		}
+	}
+	policy_unref(TAKE(edit->policy));
+	git_task_answer(task);
 }
 
 int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		   struct fault *fault)
 {
-	if (scheduler->node.config->is_exclusive)
-		return edit_submit(scheduler, request, caller, sync_start, fault);
-	return worktrees_call(scheduler, request, caller, fault);
+	struct node *node = &scheduler->node;
+	bool is_exclusive = node->config->is_exclusive;
+	struct edit *edit = is_exclusive
+				    ? volume_task_new_in_lane(sizeof(*edit), &scheduler->contexts, caller,
+							      request->context, fault)
+				    : volume_task_new(sizeof(*edit), node, caller, request->context, fault);
+
+	if (!edit || request_take(&edit->git, request, fault) < 0)
+		return fault->code;
+	edit->git.task.check = edit_take_policy;
+	if (is_exclusive)
+		edit_enqueue(edit, sync_start);
+	else
+		volume_task_send(&edit->git.task, unleased_work, unleased_done);
+	return 0;
 }
 
 static int remove_work(struct volume_task *task)
 {
 	struct edit *edit = edit_of(task);
-	json_t *rules;
 
-	if (edit_open(edit, 0) < 0)
+	if (edit_open(edit, 0) < 0 || edit_add_rules(edit, task->active->state.manifest) < 0)
 		return task->fault.code;
-	rules = policy_file_rules(edit->policy, task->node->volume->path, task->context,
-				  manifest_former_ids(task->active->state.manifest));
-	if (json_object_set_new(edit->git.request, "rules", rules) < 0)
-		return fault_set(&task->fault, -ENOMEM, "list the file rules");
 	return edit_close(edit, git_task_call(&edit->git, "worktree.remove"));
 }
 
 /* A job that is submitted after this queues behind it in the lane. */
 static int remove_check(struct volume_task *task)
 {
-	struct edit *edit = edit_of(task);
-
-	policy_unref(edit->policy);
-	edit->policy = policy_ref(node_policy(task->node));
+	edit_take_policy(task);
 	return jobs_check_none(task->active, &task->fault);
 }
 

@@ -20,7 +20,7 @@ int worktrees_call(struct scheduler *scheduler, const struct git_request *reques
 int worktrees_add(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		  struct fault *fault);
 
-/* It writes to the context, so in exclusive sharing it takes the lease. */
+/* It takes the lease in exclusive sharing, and otherwise only if it has files to write. */
 int worktrees_sync(struct scheduler *scheduler, const struct git_request *request, struct caller *caller,
 		   struct fault *fault);
 

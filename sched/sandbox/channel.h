@@ -22,6 +22,7 @@ enum order_kind {
 
 enum order_tag {
 	TAG_VIEW = 'm', /* without it, a socket follows the order, by io_send_fd, and brings the view */
+	TAG_VIEW_ROOT = 'R',
 	TAG_VOLUME = 'v',
 	TAG_CONTEXT = 'c',
 	TAG_BIND = 'B',

@@ -137,6 +137,8 @@ static int send_spec(struct sandbox *sandbox, const struct sandbox_spec *spec, c
 	result = result ?: order_strings_add_list(&strings, TAG_ENV, spec->env);
 	result = result ?: order_strings_add_list(&strings, TAG_HIDDEN, spec->hidden);
 	result = result ?: order_strings_add_list(&strings, TAG_FILE, spec->files);
+	if (spec->view_root)
+		result = result ?: order_strings_add(&strings, TAG_VIEW_ROOT, spec->view_root);
 	if (runtime)
 		result = result ?: order_strings_add(&strings, TAG_RUNTIME, runtime);
 	if (spec->trust_bundle)

@@ -44,6 +44,7 @@ struct sandbox_spec {
 	 * view_keeper_fd, as fs/view/server/control.h says. */
 	const char *view_mount;
 	int view_keeper_fd;
+	const char *view_root;   /* a folder of the view, to show in place of it; or NULL */
 	const char *volume_path; /* where the job sees it */
 	const char *context_id;
 	uid_t uid; /* on the host; never root */

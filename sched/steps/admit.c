@@ -70,6 +70,8 @@ static int job_admit(struct job *job, struct fault *fault)
 	job->admission.checked_us = clock_steady_us();
 	r = context_state_open(state, job->admission.open_flags, fault);
 	approval_sign(job->receipt->approval);
+	if (job->checkout && r == -EREMOTE)
+		return fault_say(fault, -EBUSY, "this node has lost the lease of context \"%s\"", state->id);
 	if (r == -EREMOTE)
 		job->admission.holder = state->holder;
 	if (r >= 0)
@@ -80,7 +82,7 @@ static int job_admit(struct job *job, struct fault *fault)
 	     context_state_check_current(state, fault) < 0) ||
 	    context_state_check_free(state, fault) < 0 || job_judge(job, fault) < 0)
 		return fault->code;
-	if (job->receipt->state == JOB_SUBMITTED && queue_check_room(job, fault) < 0)
+	if (job->receipt->state == JOB_SUBMITTED && !job->checkout && queue_check_room(job, fault) < 0)
 		return fault->code;
 	if (job->receipt->state != JOB_SUBMITTED && state->lease)
 		context_note_use(state->context, &job->node->config->context_defaults);
@@ -95,6 +97,8 @@ static int job_admit(struct job *job, struct fault *fault)
 				      fault) < 0)
 			return fault->code;
 	}
+	if (job->checkout)
+		return 0;
 	if (job->admission.was_pending)
 		return job_store_approved(job, fault);
 	if (job->admission.starts_at_once && job->receipt->state == JOB_SUBMITTED)
@@ -164,7 +168,7 @@ static enum job_event admit_done(struct job *job)
 		job_follow_earlier(job);
 	if (job->task.status < 0)
 		return EVENT_ANSWERED;
-	job->admission.is_stored = true;
+	job->admission.is_stored = !job->checkout;
 	if (caller)
 		caller->methods->accepted(caller, job->id);
 	if (caller && job->detach)
@@ -174,7 +178,7 @@ static enum job_event admit_done(struct job *job)
 	queue_follow_receipt(job);
 	job_input_prepare(job);
 	job->lease.is_lasting = job->receipt->is_background;
-	job->lease.job_id = job->id;
+	job->lease.job_id = job->checkout ? NULL : job->id;
 	job->active->handover.is_marked = !job->active->own_volume_path;
 	if (job->lease.is_lasting)
 		handover_settle(job->active);
@@ -211,7 +215,7 @@ enum job_event step_admit(struct job *job)
 
 enum job_event step_queue(struct job *job)
 {
-	if (job->slot.is_background)
+	if (job->slot.is_background || job->checkout)
 		return EVENT_DONE;
 	queue_offer(job->slot.queue);
 	if (!job->slot.is_running)

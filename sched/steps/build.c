@@ -129,7 +129,7 @@ enum job_event step_build(struct job *job)
 		return EVENT_NO_SPARE;
 	if (is_enclosed &&
 	    job_sandbox_start(job->slot.queue, job->ruling.config, job->ruling.policy, &job->grants.access,
-			      job->limits.limit_group, NULL, &sandbox->process, &fault) < 0)
+			      job->limits.limit_group, job->checkout, NULL, &sandbox->process, &fault) < 0)
 		return job_fail(job, &fault);
 	r = loop_watch_start(&sandbox->channel_watch, loop, sandbox->process->channel_fd, POLLIN,
 			     job_on_channel, job);

@@ -38,6 +38,8 @@ static int finish_work(struct job *job, struct fault *fault)
 	}
 	if (job->limits.limit_group)
 		job_limits_settle(job);
+	if (job->checkout)
+		return 0;
 	if (ran_command && job->task.run.is_passing && !job_may_have_moved_refs(job)) {
 		receipt->published = json_array(); /* what is owed can wait for a later job */
 	} else if (ran_command && !state->is_lost) {
@@ -119,7 +121,7 @@ enum job_event step_end(struct job *job)
 	sandbox_cleanup_start(job->node, NULL, job->limits.limit_group, job->sandbox.mounts_fd);
 	if (job->sandbox.spare)
 		spare_free(TAKE(job->sandbox.spare));
-	if (job->machine.may_have_run && !job->undo.is_wanted)
+	if (job->machine.may_have_run && !job->undo.is_wanted && !job->checkout)
 		spare_prepare(job);
 	queue_leave(job);
 	list_remove(&job->lease.link);

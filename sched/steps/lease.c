@@ -22,7 +22,7 @@ static bool job_is_held_back(const struct job *job)
 {
 	const struct active_context *active = job->active;
 
-	if (!active->handover.is_yielding)
+	if (!active->handover.is_yielding || job->checkout)
 		return false;
 	if (active->fence.is_down || job->slot.is_background || (!job->detach && !job->slot.is_parallel))
 		return true;

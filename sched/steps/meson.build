@@ -2,6 +2,7 @@ daemon_sources += files(
   'admit.c',
   'approval.c',
   'build.c',
+  'checkout-run.c',
   'finish.c',
   'lease.c',
   'prepare.c',

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "fs/volume/state.h"
+#include "sched/config/credential.h"
 #include "sched/context/trusted-commits.h"
 #include "sched/steps/steps.h"
 
@@ -37,8 +38,13 @@ static int prepare_work(struct job *job, struct fault *fault)
 		return 0;
 	}
 	job->undo.finds_unfinished = state_has_unfinished(state->context->state_fd, job->node->config->binds);
-	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0 ||
-	    job_check_quota(job, fault) < 0)
+	if (context_prepare(state->context, &job->node->config->context_defaults, fault) < 0)
+		return fault->code;
+	if (job->checkout) {
+		job->grants.access.hidden = credentials_hidden_paths(job->ruling.config->credentials);
+		return 0;
+	}
+	if (job_check_quota(job, fault) < 0)
 		return fault->code;
 	trusted_commits_take_in(state);
 	return job_grants_take(job, fault);

@@ -17,7 +17,7 @@ static int record_work(struct job *job, struct fault *fault)
 {
 	if (job_limits_note(job, fault) < 0)
 		return fault->code;
-	return context_state_update(&job->active->state, job->receipt, fault);
+	return job->checkout ? 0 : context_state_update(&job->active->state, job->receipt, fault);
 }
 
 static enum job_event record_done(struct job *job)

@@ -9,6 +9,8 @@
 #include "sched/helpers/shell-session.h"
 #include "sched/steps/steps.h"
 
+#define CHECKOUT_OUTPUT_MAX 16384
+
 static int request_check_key(const char *key, struct fault *fault)
 {
 	size_t size = strlen(key);
@@ -95,8 +97,9 @@ static struct receipt *request_to_receipt(const struct job_request *request, con
 	receipt->has_terminal = request->terminal.rows > 0;
 	receipt->rows = request->terminal.rows;
 	receipt->columns = request->terminal.columns;
-	receipt->timeout_ms =
-		request->timeout_ms ?: job_default_timeout_ms(node->config, policy, request->is_background);
+	receipt->timeout_ms = request->timeout_ms
+				      ?: job_default_timeout_ms(node->config, policy,
+								request->is_background || request->checkout);
 	receipt->submitted_us = clock_wall_us();
 	return TAKE(receipt);
 }
@@ -128,6 +131,8 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	if ((request->stateless ? active_context_take_stateless
 				: active_context_take)(jobs->contexts, context, &job->active, fault) < 0)
 		return fault->code;
+	job->checkout = request->checkout;
+	job->slot.is_uncounted = request->checkout;
 	job->slot.is_background = request->is_background;
 	if (queue_enter(jobs, job) < 0) {
 		active_context_release(job->active);
@@ -144,7 +149,8 @@ int job_submit(struct jobs *jobs, const struct job_request *request, struct call
 	job->admission.is_retry = request->id;
 	job->admission.was_pending = request->id && request->approval;
 	job_take_caller(job, request, caller);
-	relay_init(&job->callers.relay, caller, node->config->output_limit_bytes,
+	relay_init(&job->callers.relay, caller,
+		   job->checkout ? CHECKOUT_OUTPUT_MAX : node->config->output_limit_bytes,
 		   request->with_stdin && !request->is_background);
 	list_init(&job->callers.all);
 	caller->submitted = true;

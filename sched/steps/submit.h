@@ -1,6 +1,7 @@
 /* Where a job's life begins. */
 #pragma once
 
+#include "sched/jobs/checkout.h"
 #include "sched/jobs/queue.h"
 #include "sched/jobs/undo.h"
 
@@ -18,6 +19,7 @@ struct job_request {
 	struct terminal_size terminal; /* zeros: none */
 
 	const struct undo_options *undo; /* or NULL. The command then only names it. */
+	struct job_checkout *checkout;   /* or NULL */
 
 	/* approvals.h; optional. With an id it is for that pending job, and the request has no command. */
 	const json_t *approval;

@@ -336,8 +336,10 @@ def test_owners_that_jobs_cannot_have_are_refused(make_node):
 
 @needs_root
 def test_a_base_that_jobs_cannot_read_is_refused(bound):
-    (add_base(bound) / ".git/objects").chmod(0o700)
+    base = add_base(bound)
     add_worktree(bound)
+    (base / ".git/objects").chmod(0o700)
+    assert "chmod -R o+rX" in refusal(bound, "worktree", "add", "other", "app")
     assert "chmod -R o+rX" in bound.exec("true", status=125).stderr
 
 

@@ -344,13 +344,23 @@ def each_crash(node, op, calls):
     assert count >= 3
 
 
-@pytest.mark.parametrize("op, calls", [("stage", ["renameat"]), ("place", ["renameat", "fsync"]),
-                                       ("settle", ["renameat", "fsync"])])
+def check_out(node, base):
+    """What the daemon has git do between "stage" and "seal"."""
+    git(node, private_dir(node).with_name(".files-app"), f"--git-dir={base}/.git", "--work-tree=.",
+        "read-tree", "-u", "--reset", BRANCH,
+        env={"GIT_INDEX_FILE": str(private_dir(node) / "worktrees/workfs-demo/index")})
+
+
+@pytest.mark.parametrize("op, calls", [("stage", ["renameat"]), ("seal", ["renameat"]),
+                                       ("place", ["renameat", "fsync"]), ("settle", ["renameat", "fsync"])])
 def test_adding_is_all_or_nothing(node, base, op, calls):
     node.run("context", "create", "demo")
     tree, outcomes = node.volume / "demo/repos/app", set()
     if op != "stage":
         call(node, "stage")
+        check_out(node, base)
+    if op in ("place", "settle"):
+        call(node, "seal")
     for _ in each_crash(node, op, calls):
         fsck(node, base)
         call(node, "settle")

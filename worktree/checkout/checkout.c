@@ -1,341 +1,252 @@
 #include "worktree/checkout/checkout.h"
 
-#include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
-#include <string.h>
-#include <sys/stat.h>
+#include <stdio.h>
+#include <sys/param.h>
 
-#include "base/io.h"
-#include "base/path.h"
-#include "worktree/checkout/attributes.h"
+#include "worktree/checkout-script.h"
+#include "worktree/checkout/private-copy.h"
+#include "worktree/common/refs.h"
+#include "worktree/manifest.h"
+#include "worktree/objects/verify.h"
 
-#define THREADS_MAX 8
-#define BATCH 64
+#define LEFT_OUT "refs/workfs/left-out"
+#define SPARSE_SIZE_MAX ((size_t)16 << 20)
+#define WORKERS_MAX 4
 
-struct item {
-	char *path;
-	git_oid id;
-	git_filemode_t mode;
-	git_index_time ctime, mtime;
-	uint32_t dev, ino, uid, gid, size;
-};
+DEFINE_AUTO(git_diff, git_diff_free)
+DEFINE_AUTO(git_tree_entry, git_tree_entry_free)
 
-struct checkout {
-	struct base *base; /* borrowed */
-	git_tree *tree;
-	struct item *items; /* a folder comes before what it holds */
-	size_t count, capacity;
-
-	int dir_fd;
-	struct attributes *attributes; /* NULL unless an attribute may convert a file */
-	pthread_mutex_t attributes_lock;
-	atomic_size_t next;
-};
-
-struct writer {
-	struct checkout *checkout;
-	pthread_t thread;
-	bool reports;
-	struct fault fault;
-};
-
-void checkout_free(struct checkout *checkout)
+/*
+ * With workers, git makes every folder before it writes any file. On network storage those would lie idle
+ * for so long that the view stops writing them behind.
+ */
+static int workers_wanted(const struct volume *volume)
 {
-	for (size_t i = 0; i < checkout->count; i++)
-		free(checkout->items[i].path);
-	free(checkout->items);
-	git_tree_free(checkout->tree);
-	attributes_free(checkout->attributes);
-	free(checkout);
+	cpu_set_t cpus;
+
+	if (!volume->is_local || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
+		return 1;
+	return MIN(CPU_COUNT(&cpus), WORKERS_MAX);
 }
 
-/* Some filesystems ignore letter case, and dots and spaces at the end. */
-static bool name_is_like(const char *name, const char *reserved)
+/* Takes over the array of further arguments. NULL without memory. */
+static json_t *order_new(const struct worktree *worktree, json_t *more)
 {
-	size_t size = strlen(reserved);
+	AUTO(json_decref) json_t *rest = more;
+	AUTO(json_decref)
+	json_t *arguments = json_pack("[s, s, s, s, s, s, s, o]", "/bin/bash", "-c", CHECKOUT_SCRIPT,
+				      "workfs", worktree->name, worktree->base->git_dir, worktree->admin,
+				      json_sprintf("%d", workers_wanted(worktree->base->volume)));
 
-	return !strncasecmp(name, reserved, size) && !name[size + strspn(name + size, ". ")];
+	return json_array_extend(arguments, rest) < 0 ? NULL : json_pack("{s:O}", "arguments", arguments);
 }
 
 static bool entry_is_safe(const git_tree_entry *entry)
 {
 	const char *name = git_tree_entry_name(entry);
 
-	if (git_tree_entry_filemode(entry) == GIT_FILEMODE_LINK && name_is_like(name, ".gitmodules"))
-		return false;
-	return name[0] && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && !strchr(name, '/') &&
-	       !name_is_like(name, ".git") && !name_is_like(name, "git~1") &&
-	       !name_is_like(name, NESTED_GIT_NAME);
+	return verify_name(name) && !strchr(name, '/') &&
+	       !(git_tree_entry_filemode(entry) == GIT_FILEMODE_LINK && verify_is_gitmodules(name));
 }
 
-static int plan_entry(struct checkout *checkout, const char *parent, const git_tree_entry *entry,
+/* Git's checkout trusts much of what a repository holds. */
+// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
+static int tree_check(git_repository *repository, const git_oid *id, unsigned depth, size_t *count,
 		      struct fault *fault)
 {
-	const char *name = git_tree_entry_name(entry);
-	AUTO(free) char *path = parent ? path_join(parent, name) : strdup(name);
+	AUTO(json_decref) json_t *names = json_object();
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	int r = git_tree_lookup(&tree, repository, id);
 
-	if (path && !entry_is_safe(entry))
-		return fault_say(fault, -EINVAL, "it holds the path \"%.300s\", which is not safe", path);
-	if (path && strlen(path) >= PATH_MAX)
-		return fault_set(fault, -ENAMETOOLONG, "check out \"%.300s\"", path);
-	if (checkout->count == CHECKOUT_ENTRIES_MAX)
-		return fault_say(fault, -E2BIG, "it holds more than %d paths", CHECKOUT_ENTRIES_MAX);
-	if (path && checkout->count == checkout->capacity) {
-		struct item *items = reallocarray(checkout->items, checkout->count * 2 + 256, sizeof(*items));
-
-		if (items) {
-			checkout->items = items;
-			checkout->capacity = checkout->count * 2 + 256;
-		}
-	}
-	if (!path || checkout->count == checkout->capacity)
-		return fault_set(fault, -ENOMEM, "list its files");
-	checkout->items[checkout->count++] = (struct item){ .path = TAKE(path),
-							    .id = *git_tree_entry_id(entry),
-							    .mode = git_tree_entry_filemode(entry) };
-	return 0;
-}
-
-// NOLINTNEXTLINE(misc-no-recursion): CHECKOUT_DEPTH_MAX bounds it
-static int plan_tree(struct checkout *checkout, const char *path, const git_tree *tree, unsigned depth,
-		     struct fault *fault)
-{
+	if (r < 0)
+		return git_fault(fault, r, "read tree %s", OID_TEXT(id));
 	if (depth > CHECKOUT_DEPTH_MAX)
 		return fault_say(fault, -E2BIG, "its folders are more than %d deep", CHECKOUT_DEPTH_MAX);
 	for (size_t i = 0; i < git_tree_entrycount(tree); i++) {
-		AUTO(git_tree_free) git_tree *child = NULL;
-		struct item item;
-		int r;
+		const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
+		const char *name = git_tree_entry_name(entry);
 
-		if (plan_entry(checkout, path, git_tree_entry_byindex(tree, i), fault) < 0)
-			return fault->code;
-		item = checkout->items[checkout->count - 1];
-		if (item.mode != GIT_FILEMODE_TREE)
-			continue;
-		r = git_tree_lookup(&child, checkout->base->repository, &item.id);
-		if (r < 0)
-			return git_fault(fault, r, "read \"%.300s\"", item.path);
-		if (plan_tree(checkout, item.path, child, depth + 1, fault) < 0)
+		if (!entry_is_safe(entry))
+			return fault_say(fault, -EINVAL, "it holds the name \"%.300s\", which is not safe",
+					 name);
+		if (json_object_get(names, name))
+			return fault_say(fault, -EINVAL, "one of its folders holds \"%.300s\" twice", name);
+		if (++*count > CHECKOUT_ENTRIES_MAX)
+			return fault_say(fault, -E2BIG, "it holds more than %d paths", CHECKOUT_ENTRIES_MAX);
+		if (json_object_set_nocheck(names, name, json_true()) < 0)
+			return fault_set(fault, -ENOMEM, "list its files");
+		if (git_tree_entry_type(entry) == GIT_OBJECT_TREE &&
+		    tree_check(repository, git_tree_entry_id(entry), depth + 1, count, fault) < 0)
 			return fault->code;
 	}
 	return 0;
 }
 
-int checkout_plan(struct base *base, const git_oid *commit_id, struct checkout **ret, struct fault *fault)
+static int folders_take(const git_tree *tree, const json_t *folders, json_t *arguments, struct fault *fault)
 {
-	AUTO(checkout_free) struct checkout *checkout = calloc(1, sizeof(*checkout));
-	int r;
+	if (json_array_size(folders) > SPARSE_FOLDERS_MAX)
+		return fault_say(fault, -E2BIG, "--sparse may be given %d times", SPARSE_FOLDERS_MAX);
+	for (size_t i = 0; i < json_array_size(folders); i++) {
+		AUTO(git_tree_entry_free) git_tree_entry *entry = NULL;
+		AUTO(free) char *text = NULL;
 
-	if (!checkout)
-		return fault_set(fault, -ENOMEM, "list the files");
-	*checkout = (struct checkout){ .base = base, .attributes_lock = PTHREAD_MUTEX_INITIALIZER };
-	r = commit_read_tree(base->repository, *commit_id, &checkout->tree);
-	if (r < 0)
-		return git_fault(fault, r, "read commit %s", git_oid_tostr_s(commit_id));
-	if (plan_tree(checkout, NULL, checkout->tree, 0, fault) < 0)
-		return fault_wrap(fault, "check out commit %s", git_oid_tostr_s(commit_id));
-	*ret = TAKE(checkout);
-	return 0;
-}
+		if (jsonx_bytes_get(json_array_get(folders, i), &text) < 0 || strchr(text, '\n'))
+			return fault_say(fault, -EINVAL, "--sparse must name a folder, without a line break");
+		const char *folder = text_after(text, "./") ?: text;
 
-static int write_fault(const struct item *item, int r, struct fault *fault)
-{
-	if (r == -EEXIST)
-		return fault_say(fault, -EINVAL,
-				 "the commit holds \"%.300s\" twice, as this volume tells names apart",
-				 item->path);
-	return fault_set(fault, r, "write \"%.300s\"", item->path);
-}
-
-static int item_write(struct item *item, int dir_fd, const char *data, size_t size)
-{
-	AUTO(close) int fd = -1;
-	struct stat st;
-	int r;
-
-	if (item->mode == GIT_FILEMODE_LINK) {
-		/* libgit2 ends what it reads with a NUL. */
-		r = errno_result(symlinkat(data, dir_fd, item->path));
-		r = r < 0 ? r : errno_result(fstatat(dir_fd, item->path, &st, AT_SYMLINK_NOFOLLOW));
-	} else {
-		r = fd = open_beneath(dir_fd, item->path, O_WRONLY | O_CREAT | O_EXCL,
-				      item->mode == GIT_FILEMODE_BLOB_EXECUTABLE ? 0777 : 0666);
-		r = r < 0 ? r : io_write_all(fd, data, size);
-		r = r < 0 ? r : errno_result(fstat(fd, &st));
-		r = r < 0 ? r : errno_result(close(fd_take(&fd)));
+		if (git_tree_entry_bypath(&entry, tree, folder) < 0 ||
+		    git_tree_entry_type(entry) == GIT_OBJECT_BLOB) {
+			fault_say(fault, -ENOENT, "the commit has no folder \"%.300s\"", text);
+			return fault_remedy(fault, "give --sparse a path from the top of the repository");
+		}
+		if (json_array_append_new(arguments, jsonx_bytes(folder)) < 0)
+			return fault_set(fault, -ENOMEM, "list the folders");
 	}
-	if (r < 0)
-		return r;
-	item->ctime = (git_index_time){ st.st_ctim.tv_sec, st.st_ctim.tv_nsec };
-	item->mtime = (git_index_time){ st.st_mtim.tv_sec, st.st_mtim.tv_nsec };
-	item->dev = st.st_dev;
-	item->ino = st.st_ino;
-	item->uid = st.st_uid;
-	item->gid = st.st_gid;
-	item->size = st.st_size;
 	return 0;
 }
 
-static int blob_read(git_odb *odb, const struct item *item, git_odb_object **ret, struct fault *fault)
+/* git sparse-checkout keeps its settings in config.worktree, which libgit2 1.5 does not read. */
+static bool base_flag(const struct base *base, const char *key, bool otherwise)
 {
-	int r = git_odb_read(ret, odb, &item->id);
+	static const char *const files[] = { "config.worktree", "config" };
+
+	for (size_t i = 0; i < COUNT_OF(files); i++) {
+		AUTO(git_config_free) git_config *config = NULL;
+		char path[PATH_MAX];
+		int value;
+
+		snprintf(path, sizeof(path), "%s%s", git_repository_commondir(base->repository), files[i]);
+		if (git_config_open_ondisk(&config, path) == 0 &&
+		    git_config_get_bool(&value, config, key) == 0)
+			return value;
+	}
+	return otherwise;
+}
+
+/* Gives the job's git the base's patterns, if those are in use. *ret is then checkout.sh's SPARSE. */
+static int patterns_inherit(const struct worktree *worktree, const char **ret, struct fault *fault)
+{
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int r = safe_read(worktree->base->git_fd, SPARSE_FILE, SPARSE_SIZE_MAX, &text, &size);
+
+	if (r == -ENOENT || r == -ENOTDIR || !base_flag(worktree->base, "core.sparseCheckout", true))
+		return 0;
+	if (r < 0)
+		return fault_set(fault, r, "read the base's \"" SPARSE_FILE "\"");
+	*ret = base_flag(worktree->base, "core.sparseCheckoutCone", false) ? "cone" : "no-cone";
+	return safe_write(worktree->private_fd, ADMIN_PATH(worktree, SPARSE_FILE), text, size, fault);
+}
+
+int order_add(const struct worktree *worktree, const json_t *request, const git_oid *commit, json_t **ret,
+	      struct fault *fault)
+{
+	git_repository *repository = worktree->base->repository;
+	const json_t *folders = json_object_get(request, "sparse");
+	const char *sparse = json_array_size(folders) > 0 ? "folders" : "";
+	AUTO(json_decref) json_t *arguments = NULL, *order = NULL;
+	AUTO(git_tree_free) git_tree *tree = NULL;
+	git_oid left_out;
+	bool carries = json_is_true(json_object_get(request, "carry")) &&
+		       git_reference_name_to_id(&left_out, repository, LEFT_OUT) == 0;
+	int r = commit_read_tree(repository, *commit, &tree);
 
 	if (r < 0)
-		return git_fault(fault, r, "read \"%.300s\"", item->path);
-	if (git_odb_object_type(*ret) != GIT_OBJECT_BLOB)
-		return fault_say(fault, -EINVAL, "the commit's \"%.300s\" is not a blob", item->path);
+		return git_fault(fault, r, "read commit %s", OID_TEXT(commit));
+	if (tree_check(repository, git_tree_id(tree), 0, &(size_t){ 0 }, fault) < 0)
+		return fault_wrap(fault, "check out commit %s", OID_TEXT(commit));
+	if (!*sparse && patterns_inherit(worktree, &sparse, fault) < 0)
+		return fault->code;
+	arguments = json_pack("[s, s, s]", "add", sparse, carries ? OID_TEXT(&left_out) : "");
+	if (folders_take(tree, folders, arguments, fault) < 0)
+		return fault->code;
+	order = order_new(worktree, TAKE(arguments));
+	if (json_object_set(order, "aside", json_object_get(worktree_entry(worktree), MANIFEST_ASIDE)) < 0)
+		return fault_set(fault, -ENOMEM, "plan the checkout");
+	*ret = TAKE(order);
 	return 0;
 }
 
-static int write_file(struct checkout *checkout, git_odb *odb, struct item *item, struct fault *fault)
+static char *view_path(const struct worktree *worktree, const char *path, char ret[PATH_MAX])
 {
-	AUTO(git_odb_object_free) git_odb_object *blob = NULL;
-	git_buf converted = GIT_BUF_INIT;
+	snprintf(ret, PATH_MAX, "%s/" WORKTREES_DIR "/%s/%s", worktree->context->id, worktree->name, path);
+	return ret;
+}
+
+unsigned worktree_path_denied(const struct worktree *worktree, const struct rules *rules, const char *path)
+{
+	return rules ? rules_denied(rules, view_path(worktree, path, (char[PATH_MAX]){ 0 })) : 0;
+}
+
+/* Git may have to make or remove the folders above a file too. */
+static int exempt_add(const struct worktree *worktree, const struct rules *rules, const char *path,
+		      json_t *exempt, struct fault *fault)
+{
+	char full[PATH_MAX], *slash;
+	size_t top = strlen(view_path(worktree, "", full));
+
+	view_path(worktree, path, full);
+	while (rules && strlen(full) >= top && rules_denied(rules, full) && !json_object_get(exempt, full)) {
+		if (json_object_size(exempt) == EXEMPT_PATHS_MAX)
+			return fault_say(fault, -E2BIG, "it changes over %d paths that are under file rules",
+					 EXEMPT_PATHS_MAX);
+		if (json_object_set_new_nocheck(exempt, full, jsonx_bytes(full)) < 0)
+			return fault_set(fault, -ENOMEM, "list the changes");
+		if ((slash = strrchr(full, '/')))
+			*slash = 0;
+	}
+	return 0;
+}
+
+static int changes_read(const struct worktree *worktree, const char *from, const char *to, git_diff **ret,
+			struct fault *fault)
+{
+	git_repository *repository = worktree->base->repository;
+	git_diff_options options = { .version = GIT_DIFF_OPTIONS_VERSION,
+				     .ignore_submodules = GIT_SUBMODULE_IGNORE_NONE };
+	AUTO(git_tree_free) git_tree *old = NULL, *new = NULL;
+	int r = commit_read_tree(repository, ref_oid(from), &old)
+			?: commit_read_tree(repository, ref_oid(to), &new);
+
+	if (r == 0 && tree_check(repository, git_tree_id(new), 0, &(size_t){ 0 }, fault) < 0)
+		return fault_wrap(fault, "check out commit %s", to);
+	r = r ?: git_diff_tree_to_tree(ret, repository, old, new, &options);
+	return r < 0 ? git_fault(fault, r, "compare commits %s and %s", from, to) : 0;
+}
+
+/* Submodules are updated under the job's own config, and so never by a run that has exemptions. */
+int orders_forward(const struct worktree *worktree, const struct rules *rules, const char *branch,
+		   const char *from, const char *to, json_t **ret, struct fault *fault)
+{
+	AUTO(json_decref) json_t *exempt = json_object(), *paths = json_array(), *orders = json_array();
+	AUTO(git_diff_free) git_diff *diff = NULL;
+	const char *stages[] = { "files", NULL }, *key;
+	json_t *path;
 	int r = 0;
 
-	if (blob_read(odb, item, &blob, fault) < 0)
+	if (changes_read(worktree, from, to, &diff, fault) < 0)
 		return fault->code;
-	if (checkout->attributes && item->mode != GIT_FILEMODE_LINK) {
-		pthread_mutex_lock(&checkout->attributes_lock);
-		r = attributes_to_worktree(checkout->attributes, item->path, &item->id, &converted, fault);
-		pthread_mutex_unlock(&checkout->attributes_lock);
-	}
-	if (r < 0)
-		return r;
-	r = r > 0 ? item_write(item, checkout->dir_fd, converted.ptr, converted.size)
-		  : item_write(item, checkout->dir_fd, git_odb_object_data(blob), git_odb_object_size(blob));
-	git_buf_dispose(&converted);
-	return r < 0 ? write_fault(item, r, fault) : 0;
-}
+	for (size_t i = 0; i < git_diff_num_deltas(diff); i++) {
+		const git_diff_delta *delta = git_diff_get_delta(diff, i);
 
-static bool item_is_folder(const struct item *item)
-{
-	return item->mode == GIT_FILEMODE_TREE || item->mode == GIT_FILEMODE_COMMIT;
-}
-
-/* libgit2 reads one object at a time from each database, so every thread opens its own. */
-static void *writer_run(void *data)
-{
-	struct writer *writer = data;
-	struct checkout *checkout = writer->checkout;
-	AUTO(free) char *objects = path_join(git_repository_commondir(checkout->base->repository), "objects");
-	AUTO(git_odb_free) git_odb *odb = NULL;
-	int r = objects ? git_odb_open(&odb, objects) : GIT_ERROR;
-	size_t start;
-
-	if (r < 0)
-		git_fault(&writer->fault, r, "open the repository's objects");
-	while (r >= 0 && (start = atomic_fetch_add(&checkout->next, BATCH)) < checkout->count) {
-		if (writer->reports)
-			git_progress("Writing files", (int64_t)start, (int64_t)checkout->count);
-		for (size_t i = start; r >= 0 && i < start + BATCH && i < checkout->count; i++)
-			if (!item_is_folder(&checkout->items[i]))
-				r = write_file(checkout, odb, &checkout->items[i], &writer->fault);
-	}
-	if (r < 0)
-		checkout->next = checkout->count;
-	return NULL;
-}
-
-/* On network storage a thread mostly waits. */
-static size_t writers_wanted(const struct checkout *checkout)
-{
-	size_t count = THREADS_MAX, batches = checkout->count / BATCH + 1;
-	cpu_set_t cpus;
-
-	if (checkout->base->volume->is_local && sched_getaffinity(0, sizeof(cpus), &cpus) == 0 &&
-	    CPU_COUNT(&cpus) < THREADS_MAX)
-		count = CPU_COUNT(&cpus);
-	return count < batches ? count : batches;
-}
-
-static int write_files(struct checkout *checkout, struct fault *fault)
-{
-	struct writer writers[THREADS_MAX] = { { .checkout = checkout, .reports = true } };
-	size_t count = 1;
-
-	/* As in git, whose checkout trusts what the repository holds. */
-	git_libgit2_opts(GIT_OPT_ENABLE_STRICT_HASH_VERIFICATION, 0);
-	for (size_t wanted = writers_wanted(checkout); count < wanted; count++) {
-		writers[count].checkout = checkout;
-		if (pthread_create(&writers[count].thread, NULL, writer_run, &writers[count]) != 0)
-			break;
-	}
-	writer_run(&writers[0]);
-	for (size_t i = 1; i < count; i++)
-		pthread_join(writers[i].thread, NULL);
-	git_libgit2_opts(GIT_OPT_ENABLE_STRICT_HASH_VERIFICATION, 1);
-	for (size_t i = 0; i < count; i++)
-		if (writers[i].fault.code < 0) {
-			*fault = writers[i].fault;
+		if (delta->new_file.mode == GIT_FILEMODE_COMMIT)
+			stages[1] = "submodules";
+		if (exempt_add(worktree, rules, delta->new_file.path, exempt, fault) < 0)
 			return fault->code;
-		}
+	}
+	json_object_foreach (exempt, key, path)
+		r |= json_array_append(paths, path);
+	if (json_array_size(paths) > 0)
+		stages[0] = "files exempt";
+	else if (TAKE(stages[1]))
+		stages[0] = "files submodules";
+	for (size_t i = 0; i < COUNT_OF(stages) && stages[i]; i++)
+		r |= json_array_append_new(
+			orders, order_new(worktree, json_pack("[s, o, s, s, s]", "forward",
+							      jsonx_bytes(branch), from, to, stages[i])));
+	if (r < 0 || json_object_set(json_array_get(orders, 0), "exempt", paths) < 0)
+		return fault_set(fault, -ENOMEM, "plan the checkout");
+	*ret = TAKE(orders);
 	return 0;
-}
-
-/* With only_if_needed, returns 1 at the first file that may ask for a conversion, and loads nothing. */
-static int load_attributes(struct checkout *checkout, bool only_if_needed, struct fault *fault)
-{
-	for (const struct item *item = checkout->items; item < checkout->items + checkout->count; item++) {
-		AUTO(git_odb_object_free) git_odb_object *blob = NULL;
-		const char *text;
-		size_t size;
-
-		if (!S_ISREG(item->mode) || strcmp(basename(item->path), ".gitattributes") != 0)
-			continue;
-		if (blob_read(checkout->base->odb, item, &blob, fault) < 0)
-			return fault->code;
-		text = git_odb_object_data(blob);
-		size = git_odb_object_size(blob);
-		if (only_if_needed && (strstr(text, "crlf") || strstr(text, "ident")))
-			return 1;
-		if (!only_if_needed &&
-		    attributes_add(checkout->attributes, item->path, text, size, fault) < 0)
-			return fault->code;
-	}
-	return 0;
-}
-
-int checkout_write(struct checkout *checkout, int dir_fd, const char *scratch, struct fault *fault)
-{
-	int r = load_attributes(checkout, true, fault);
-
-	if (r < 0 || (r > 0 && (attributes_new(checkout->base, scratch, &checkout->attributes, fault) < 0 ||
-				load_attributes(checkout, false, fault) < 0)))
-		return fault->code;
-	/* All folders come before any link, so no path can lead through one. */
-	for (const struct item *item = checkout->items; item < checkout->items + checkout->count; item++)
-		if (item_is_folder(item) && mkdirat(dir_fd, item->path, 0777) < 0)
-			return write_fault(item, -errno, fault);
-	checkout->dir_fd = dir_fd;
-	return write_files(checkout, fault);
-}
-
-int checkout_save_index(struct checkout *checkout, const char *path, struct fault *fault)
-{
-	AUTO(git_index_free) git_index *index = NULL;
-	int r = git_index_open(&index, path);
-
-	if (r >= 0)
-		r = git_index_read_tree(index, checkout->tree);
-	for (size_t i = 0; r >= 0 && i < checkout->count; i++) {
-		const struct item *item = &checkout->items[i];
-		/* Changed in place, because git_index_add would drop the cache of trees. */
-		git_index_entry *entry = (git_index_entry *)git_index_get_bypath(index, item->path, 0);
-
-		if (!entry)
-			continue;
-		entry->ctime = item->ctime;
-		entry->mtime = item->mtime;
-		entry->dev = item->dev;
-		entry->ino = item->ino;
-		entry->uid = item->uid;
-		entry->gid = item->gid;
-		entry->file_size = item->size;
-	}
-	if (r >= 0)
-		r = git_index_write(index);
-	return r < 0 ? git_fault(fault, r, "write the index") : 0;
 }

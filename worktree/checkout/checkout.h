@@ -1,20 +1,27 @@
-/* Writing a commit's files into a new folder, from several threads: libgit2's own checkout is much slower. */
+/*
+ * Real git writes a worktree's files, by checkout.sh, in the context's sandbox. These make the ORDERs
+ * (helper.h) by which the daemon runs it.
+ */
 #pragma once
 
-#include "worktree/common/base.h"
+#include "fs/view/common/rules.h"
+#include "worktree/common/worktree.h"
 
 #define CHECKOUT_ENTRIES_MAX 5000000
 #define CHECKOUT_DEPTH_MAX 512
+#define SPARSE_FOLDERS_MAX 1000
+#define EXEMPT_PATHS_MAX 100000
 
-struct checkout;
+/*
+ * For a new worktree whose private HEAD is at commit, by the request's "sparse" and "carry". Refuses a tree
+ * that is not safe, or is past the limits.
+ */
+int order_add(const struct worktree *worktree, const json_t *request, const git_oid *commit, json_t **ret,
+	      struct fault *fault);
 
-/* Writes nothing. Refuses a tree that git would not check out, or that is past the limits. */
-int checkout_plan(struct base *base, const git_oid *commit, struct checkout **ret, struct fault *fault);
-void checkout_free(struct checkout *checkout);
-DEFINE_AUTO(checkout, checkout_free)
+/* Returns an array of those that fast-forward the branch that is checked out. rules may be NULL. */
+int orders_forward(const struct worktree *worktree, const struct rules *rules, const char *branch,
+		   const char *from, const char *to, json_t **ret, struct fault *fault);
 
-/* dir_fd is empty, and out of every job's reach. scratch is a free path, for attributes.h. */
-int checkout_write(struct checkout *checkout, int dir_fd, const char *scratch, struct fault *fault);
-
-/* Saves an index at a path where there is none. After checkout_write it has the files' stat data. */
-int checkout_save_index(struct checkout *checkout, const char *path, struct fault *fault);
+/* What the rules, which may be NULL, deny at a path within the worktree. */
+unsigned worktree_path_denied(const struct worktree *worktree, const struct rules *rules, const char *path);

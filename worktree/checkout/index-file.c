@@ -52,16 +52,43 @@ int index_read(const struct worktree *worktree, enum side side, git_index **ret,
 	return fault->code = fault->code == -ENOMEM ? -ENOMEM : -EBADMSG;
 }
 
+int index_start(const struct worktree *worktree, git_index **ret)
+{
+	char path[PATH_MAX];
+
+	unlinkat(worktree->records_fd, COPY, 0);
+	return git_index_open(ret, worktree_record_path(worktree, COPY, path));
+}
+
+static int index_format(int records_fd, git_index *index, char **ret, size_t *ret_size, struct fault *fault)
+{
+	unlinkat(records_fd, COPY ".lock", 0);
+	int result = git_index_write(index);
+
+	if (result < 0)
+		return git_fault(fault, result, "write the index");
+	result = safe_read(records_fd, COPY, INDEX_SIZE_MAX, ret, ret_size);
+	unlinkat(records_fd, COPY, 0);
+	return result < 0 ? fault_set(fault, result, "write the index") : 0;
+}
+
+int index_put(const struct worktree *worktree, enum side side, git_index *index, struct fault *fault)
+{
+	AUTO(free) char *data = NULL;
+	size_t size = 0;
+
+	if (index_format(worktree->records_fd, index, &data, &size, fault) < 0)
+		return fault->code;
+	return safe_write(side_fd(worktree, side), ADMIN_PATH(worktree, "index"), data, size, fault);
+}
+
 int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
 		    struct fault *fault)
 {
-	char path[PATH_MAX];
 	struct stat status;
 
 	if (lockfile_take(&file->lock, worktree, side, ADMIN_PATH(worktree, "index"), fault) < 0)
 		return fault->code;
-	unlinkat(worktree->records_fd, COPY, 0);
-	unlinkat(worktree->records_fd, COPY ".lock", 0);
 	file->modified.tv_nsec = UTIME_NOW;
 	int result = index_read(worktree, side, &file->index, fault);
 
@@ -72,7 +99,7 @@ int index_file_open(struct index_file *file, const struct worktree *worktree, en
 	}
 	if (result != -EBADMSG && result != -ENOTSUP)
 		return result;
-	result = git_index_open(&file->index, worktree_record_path(worktree, COPY, path));
+	result = index_start(worktree, &file->index);
 	if (result < 0)
 		return git_fault(fault, result, "start an index");
 	return fault_say(fault, -EBADMSG, "the index is missing, damaged, split or sparse");
@@ -80,16 +107,12 @@ int index_file_open(struct index_file *file, const struct worktree *worktree, en
 
 int index_file_commit(struct index_file *file, struct fault *fault)
 {
-	int records_fd = file->lock.worktree->records_fd, result = git_index_write(file->index);
 	AUTO(free) char *data = NULL;
-	size_t size;
+	size_t size = 0;
+	int result = index_format(file->lock.worktree->records_fd, file->index, &data, &size, fault);
 
 	if (result < 0)
-		return git_fault(fault, result, "write the index");
-	result = safe_read(records_fd, COPY, INDEX_SIZE_MAX, &data, &size);
-	unlinkat(records_fd, COPY, 0);
-	if (result < 0)
-		return fault_set(fault, result, "write the index");
+		return result;
 	/* Git doubts the stat data of files as new as the index. The old time keeps that doubt alive. */
 	if (!file->stays_locked)
 		return lockfile_commit(&file->lock, data, size, &file->modified, fault);

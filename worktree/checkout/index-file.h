@@ -8,6 +8,12 @@
 /* Takes no lock. -EBADMSG: it is missing or damaged; -ENOTSUP: libgit2 may not know its form. */
 int index_read(const struct worktree *worktree, enum side side, git_index **ret, struct fault *fault);
 
+/* An empty one, for index_put. Returns libgit2's result. */
+int index_start(const struct worktree *worktree, git_index **ret);
+
+/* Stores one from either of those, without the lock: for a side that has none. */
+int index_put(const struct worktree *worktree, enum side side, git_index *index, struct fault *fault);
+
 /* Start with { 0 }. */
 struct index_file {
 	struct lockfile lock;

@@ -3,52 +3,24 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/tree.h"
 #include "worktree/checkout/index-file.h"
+#include "worktree/checkout/split.h"
 #include "worktree/common/safe-file.h"
-
-/* In the records. libgit2 opens files by path, and so must never be pointed at the private copy. */
-#define DRAFT "copy-draft"
 
 static const char *const folders[] = { "objects/info", "objects/pack", "refs/heads",
 				       "refs/tags",    "hooks",        "info" };
 
-static void draft_clear(const struct worktree *worktree)
+int private_write_index(const struct worktree *worktree, const git_oid *commit, struct fault *fault)
 {
-	unlinkat(worktree->records_fd, DRAFT, 0);
-	unlinkat(worktree->records_fd, DRAFT ".lock", 0);
-}
+	AUTO(git_index_free) git_index *index = NULL;
+	int r = index_start(worktree, &index) ?: index_read_commit(index, worktree->base, commit);
 
-static int draft_copy_to(const struct worktree *worktree, int dir_fd, const char *path, struct fault *fault)
-{
-	AUTO(free) char *data = NULL;
-	size_t size;
-	int r = safe_read(worktree->records_fd, DRAFT, INDEX_SIZE_MAX, &data, &size);
-
-	return r < 0 ? fault_set(fault, r, "prepare \"%s\"", path)
-		     : safe_write(dir_fd, path, data, size, fault);
-}
-
-static int write_index(const struct worktree *worktree, struct checkout *checkout, bool trusted_too,
-		       struct fault *fault)
-{
-	char path[PATH_MAX];
-	int r;
-
-	draft_clear(worktree);
-	r = checkout_save_index(checkout, worktree_record_path(worktree, DRAFT, path), fault);
-	if (r >= 0)
-		r = draft_copy_to(worktree, worktree->private_fd, ADMIN_PATH(worktree, "index"), fault);
-	if (r >= 0 && trusted_too)
-		r = draft_copy_to(worktree, worktree->admin_fd, "index", fault);
-	draft_clear(worktree);
-	return r;
-}
-
-int private_write_index(const struct worktree *worktree, struct checkout *checkout, struct fault *fault)
-{
-	return write_index(worktree, checkout, false, fault);
+	if (r < 0)
+		return git_fault(fault, r, "read the files of commit %s", git_oid_tostr_s(commit));
+	return index_put(worktree, SIDE_PRIVATE, index, fault);
 }
 
 int private_make_folders(const struct worktree *worktree, struct fault *fault)
@@ -62,12 +34,73 @@ int private_make_folders(const struct worktree *worktree, struct fault *fault)
 	return 0;
 }
 
-int private_finish(struct worktree *worktree, struct checkout *checkout, struct fault *fault)
+/* A view shows other owners than the volume has, and a file that it has split under another name. */
+static void entry_localize(int files_fd, git_index_entry *entry)
 {
-	if (write_index(worktree, checkout, true, fault) < 0)
+	char stored[PATH_MAX];
+	struct stat st;
+
+	if (split_stored_path(files_fd, entry->path, stored) == 0 && strcmp(stored, entry->path) != 0) {
+		entry->flags |= GIT_INDEX_ENTRY_VALID;
+		return;
+	}
+	/* One that --carry has changed keeps stat data that don't match. */
+	if (fstatat(files_fd, entry->path, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    (uint32_t)st.st_size != entry->file_size || (int32_t)st.st_mtime != entry->mtime.seconds ||
+	    st.st_mtim.tv_nsec != entry->mtime.nanoseconds)
+		return;
+	entry->ctime = (git_index_time){ st.st_ctim.tv_sec, st.st_ctim.tv_nsec };
+	entry->dev = st.st_dev;
+	entry->ino = st.st_ino;
+	entry->uid = st.st_uid;
+	entry->gid = st.st_gid;
+}
+
+/*
+ * Git compares the content of a file that is as new as the index, by whole seconds. Without git-lfs, it would
+ * find an LFS file changed.
+ */
+static void await_next_second(void)
+{
+	const long tick_ns = 20000000; /* files are dated by a clock that lags */
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	usleep((1000000000 - now.tv_nsec + tick_ns) / 1000);
+}
+
+int private_share_index(const struct worktree *worktree, int files_fd, struct fault *fault)
+{
+	AUTO(git_index_free) git_index *index = NULL;
+
+	if (index_read(worktree, SIDE_PRIVATE, &index, fault) < 0)
 		return fault->code;
-	return safe_printf(worktree->private_fd, ADMIN_PATH(worktree, "HEAD"), fault, "ref: %s\n",
-			   worktree->branch);
+	/* Changed in place, because git_index_add would drop the cache of trees. */
+	for (size_t i = 0; i < git_index_entrycount(index); i++)
+		entry_localize(files_fd, (git_index_entry *)git_index_get_byindex(index, i));
+	if (safe_has_entries(worktree->base->git_fd, "lfs/objects", NULL))
+		await_next_second();
+	return index_put(worktree, SIDE_BASE, index, fault);
+}
+
+void private_share_sparseness(const struct worktree *worktree, git_index *trusted)
+{
+	AUTO(git_index_free) git_index *index = NULL;
+	AUTO(close) int files_fd = -1;
+
+	if (!safe_type(worktree->private_fd, ADMIN_PATH(worktree, SPARSE_FILE)) ||
+	    (files_fd = worktree_open_files(worktree)) < 0 ||
+	    index_read(worktree, SIDE_PRIVATE, &index, &(struct fault){ 0 }) < 0)
+		return;
+	for (size_t i = 0; i < git_index_entrycount(trusted); i++) {
+		git_index_entry *entry = (git_index_entry *)git_index_get_byindex(trusted, i);
+		const git_index_entry *jobs = git_index_get_bypath(index, entry->path, 0);
+
+		/* The job's word alone could hide a change from trusted git. */
+		if (jobs && jobs->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE &&
+		    !safe_type(files_fd, entry->path))
+			entry->flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
+	}
 }
 
 static int grant_visit(struct tree_walk *walk, const char *name, bool is_dir)

@@ -153,6 +153,14 @@ int worktree_open(struct context *context, const char *name, struct worktree **r
 	return 0;
 }
 
+int worktree_open_files(const struct worktree *worktree)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), WORKTREES_DIR "/%s", worktree->name);
+	return open_beneath(worktree->context->fd, path, O_RDONLY | O_DIRECTORY, 0);
+}
+
 char *worktree_record_path(const struct worktree *worktree, const char *name, char path[PATH_MAX])
 {
 	snprintf(path, PATH_MAX, "%s/" RECORDS_DIR "/%s/%s", worktree->context->state_path, worktree->name,

@@ -47,6 +47,9 @@ int worktree_set_state(struct worktree *worktree, const char *state, struct faul
 /* Opens the private copy and the records, made if need be. */
 int worktree_open_state(struct worktree *worktree, struct fault *fault);
 
+/* Opens the folder of its files. */
+int worktree_open_files(const struct worktree *worktree);
+
 /* The absolute path of a file in its records. */
 char *worktree_record_path(const struct worktree *worktree, const char *name, char path[PATH_MAX]);
 

@@ -1,8 +1,9 @@
-/* worktree.stage and worktree.place. settle.h explains what makes them all or nothing. */
+/* worktree.stage, worktree.seal and worktree.place. settle.h explains what makes them all or nothing. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "base/io.h"
 #include "base/jsonx.h"
 #include "base/path.h"
 #include "fs/volume/storage.h"
@@ -12,9 +13,10 @@
 #include "worktree/common/modules.h"
 #include "worktree/common/ref-store.h"
 #include "worktree/common/safe-file.h"
-#include "worktree/common/start.h"
+#include "worktree/manifest.h"
 #include "worktree/ops/list.h"
 #include "worktree/ops/settle.h"
+#include "worktree/ops/start-point.h"
 #include "worktree/publish/lend.h"
 #include "worktree/publish/publish.h"
 #include "worktree/repo/import-mark.h"
@@ -72,62 +74,18 @@ static int check_new(const struct worktree *worktree, struct fault *fault)
 	return fault_remedy(fault, "move it away");
 }
 
-/* Like git, it takes a branch that only the remote has. */
-static int resolve(const struct base *base, const char *revision, git_oid *ret, struct fault *fault)
-{
-	AUTO(git_object_free) git_object *object = NULL, *commit = NULL;
-	char remote[PATH_MAX];
-	int r = git_revparse_single(&object, base->repository, revision);
-
-	snprintf(remote, sizeof(remote), "refs/remotes/origin/%s", revision);
-	if (r == GIT_ENOTFOUND && git_revparse_single(&object, base->repository, remote) == 0)
-		r = 0;
-	if (r == GIT_ENOTFOUND || r == GIT_EUNBORNBRANCH) {
-		fault_say(fault, -ENOENT, "repository \"%s\" has no commit \"%.300s\"", base->name, revision);
-		return fault_remedy(fault, "name one with --from, or bring it with: workfs repo fetch %s",
-				    base->name);
-	}
-	if (r >= 0)
-		r = git_object_peel(&commit, object, GIT_OBJECT_COMMIT);
-	if (r < 0)
-		return git_fault(fault, r, "find the commit \"%.300s\"", revision);
-	*ret = *git_object_id(commit);
-	return 0;
-}
-
-/* Returns 1 if the branch must be created, or 0. */
-static int find_start(const struct worktree *worktree, const json_t *from, git_oid *ret, struct fault *fault)
-{
-	AUTO(free) char *revision = NULL;
-	int r = git_reference_name_to_id(ret, worktree->base->repository, worktree->branch);
-	git_oid wanted;
-
-	if (r < 0 && r != GIT_ENOTFOUND)
-		return git_fault(fault, r, "read \"%s\"", worktree->branch);
-	if (from && !json_is_null(from) && (jsonx_bytes_get(from, &revision) < 0 || !revision[0]))
-		return fault_say(fault, -EINVAL, "--from must name a commit");
-	if (r == GIT_ENOTFOUND)
-		return resolve(worktree->base, revision ?: "HEAD", ret, fault) < 0 ? fault->code : 1;
-	if (revision && resolve(worktree->base, revision, &wanted, fault) < 0)
-		return fault->code;
-	if (!revision || git_oid_equal(&wanted, ret))
-		return 0;
-	fault_say(fault, -EEXIST, "branch \"workfs/%s\" exists already, at %.12s, which is not \"%.300s\"",
-		  worktree->context->id, git_oid_tostr_s(ret), revision);
-	return fault_remedy(fault,
-			    "leave out --from to go on from it, or rename it with git in the repository");
-}
-
 static int record_intent(struct worktree *worktree, const git_oid *new_branch, struct fault *fault)
 {
 	const struct base *base = worktree->base;
 	AUTO(storage_unlock) int lock_fd = base_lock(base->volume, base->name, ADMIN_LOCK, LOCK_SH, fault);
+	char secret[33];
 
 	if (lock_fd < 0)
 		return lock_fd;
-	if (json_object_set_new(json_object_get(worktree->manifest, "worktrees"), worktree->name,
-				json_pack("{s:s, s:s, s:s*}", "git_dir", base->git_dir, "admin",
-					  worktree->admin, NEW_BRANCH_KEY,
+	if (io_random_hex(secret, sizeof(secret)) < 0 ||
+	    json_object_set_new(json_object_get(worktree->manifest, "worktrees"), worktree->name,
+				json_pack("{s:s, s:s, s:s, s:s*}", MANIFEST_ASIDE, secret, "git_dir",
+					  base->git_dir, "admin", worktree->admin, NEW_BRANCH_KEY,
 					  new_branch ? git_oid_tostr_s(new_branch) : NULL)) < 0)
 		return fault_set(fault, -ENOMEM, "list it");
 	return worktree_set_state(worktree, "adding", fault);
@@ -147,21 +105,21 @@ static int build_base_part(struct worktree *worktree, const git_oid *new_branch,
 	return worktree->admin_fd < 0 ? fault->code : 0;
 }
 
-static int build_files(struct worktree *worktree, const git_oid *commit, struct fault *fault)
+static int open_staging(const struct worktree *worktree, struct fault *fault)
 {
-	AUTO(checkout_free) struct checkout *checkout = NULL;
-	AUTO(close) int fd = -1;
 	char path[PATH_MAX];
 
-	if (checkout_plan(worktree->base, commit, &checkout, fault) < 0)
-		return fault->code;
 	snprintf(path, sizeof(path), STAGING_FORMAT, worktree->name);
-	fd = safe_make_dir(worktree->context->state_fd, path, fault);
-	if (fd < 0 ||
-	    safe_printf(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin) < 0 ||
-	    checkout_write(checkout, fd, worktree_record_path(worktree, "rules", path), fault) < 0)
-		return fault->code;
-	return private_finish(worktree, checkout, fault);
+	return safe_make_dir(worktree->context->state_fd, path, fault);
+}
+
+static int build_link(const struct worktree *worktree, struct fault *fault)
+{
+	AUTO(close) int fd = open_staging(worktree, fault);
+
+	if (fd < 0)
+		return fd;
+	return safe_printf(fd, ".git", fault, GIT_FILE_FORMAT, worktree->base->git_dir, worktree->admin);
 }
 
 static int mark_staged(const struct worktree *worktree, struct fault *fault)
@@ -171,32 +129,27 @@ static int mark_staged(const struct worktree *worktree, struct fault *fault)
 	return r < 0 ? fault_set(fault, r, "record it") : 0;
 }
 
-static int stage(struct worktree *worktree, const json_t *from, struct fault *fault)
+static int stage(struct worktree *worktree, const json_t *request, json_t **ret, struct fault *fault)
 {
 	struct context *context = worktree->context;
-	git_oid start, own;
-	int is_new;
+	struct start_point start;
+	git_oid own;
 
 	if (check_new(worktree, fault) < 0 ||
 	    (!worktree->base && base_open(context->volume, worktree->name, &worktree->base, fault) < 0) ||
 	    base_check(worktree->base, fault) < 0 ||
 	    import_claim_base(worktree->base, context->id, fault) < 0 ||
-	    admin_check_free(worktree->base, context->id, fault) < 0 || check_target(worktree, fault) < 0)
+	    admin_check_free(worktree->base, context->id, fault) < 0 || check_target(worktree, fault) < 0 ||
+	    start_point_find(worktree, request, &start, fault) < 0)
 		return fault->code;
-	is_new = find_start(worktree, from, &start, fault);
-	if (is_new < 0 || record_intent(worktree, is_new ? &start : NULL, fault) < 0 ||
-	    worktree_open_state(worktree, fault) < 0 ||
-	    build_base_part(worktree, is_new ? &start : NULL, fault) < 0 ||
-	    (is_new && start_record(worktree, OID_TEXT(&start), fault) < 0) ||
-	    publish_seed(worktree, &own, fault) < 0 || lend_all(worktree, fault) < 0 ||
-	    build_files(worktree, &own, fault) < 0)
+	const git_oid *new_branch = start.makes_own ? &start.own : NULL;
+
+	if (record_intent(worktree, new_branch, fault) < 0 || worktree_open_state(worktree, fault) < 0 ||
+	    build_base_part(worktree, new_branch, fault) < 0 || publish_seed(worktree, &own, fault) < 0 ||
+	    start_point_take(worktree, &start, &own, fault) < 0 || lend_all(worktree, fault) < 0 ||
+	    build_link(worktree, fault) < 0)
 		return fault->code;
-	/* The context goes on from commits that had diverged, and so the trusted HEAD must leave the branch.
-	 */
-	if (!git_oid_equal(&own, &start) &&
-	    safe_printf(worktree->admin_fd, "HEAD", fault, "%s\n", git_oid_tostr_s(&own)) < 0)
-		return fault->code;
-	return mark_staged(worktree, fault);
+	return order_add(worktree, request, &start.commit, ret, fault);
 }
 
 /* If undoing fails too, the entry stays for the next settle. */
@@ -211,10 +164,35 @@ static int give_up(struct worktree *worktree, struct fault *fault)
 int worktree_stage(const struct git_call *call, json_t **ret, struct fault *fault)
 {
 	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
+	json_t *order = NULL;
 
 	if (!worktree || settle_one(worktree, fault) < 0)
 		return fault_wrap(fault, "add worktree \"%s\"", call->name);
-	if (stage(worktree, json_object_get(call->request, "from"), fault) < 0)
+	if (stage(worktree, call->request, &order, fault) < 0)
+		return give_up(worktree, fault);
+	*ret = json_pack("{s:[o]}", "orders", order);
+	return 0;
+}
+
+static int seal(struct worktree *worktree, struct fault *fault)
+{
+	AUTO(close) int fd = open_staging(worktree, fault);
+
+	if (fd < 0 || private_share_index(worktree, fd, fault) < 0 || mark_staged(worktree, fault) < 0)
+		return fault->code;
+	json_object_del(worktree_entry(worktree), MANIFEST_ASIDE);
+	return worktree_set_state(worktree, "adding", fault);
+}
+
+int worktree_seal(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
+
+	if (worktree && !worktree_is(worktree, "adding"))
+		fault_say(fault, -ENOENT, "it was not built to the end");
+	if (!worktree || !worktree_is(worktree, "adding"))
+		return fault_wrap(fault, "add worktree \"%s\"", call->name);
+	if (worktree_attach(worktree, fault) < 0 || seal(worktree, fault) < 0)
 		return give_up(worktree, fault);
 	*ret = json_object();
 	return 0;
@@ -245,11 +223,15 @@ static int place(struct worktree *worktree, struct fault *fault)
 int worktree_place(const struct git_call *call, json_t **ret, struct fault *fault)
 {
 	AUTO(worktree_close) struct worktree *worktree = worktree_lock(call->context, call->name, fault);
+	AUTO(json_decref) json_t *published = NULL;
 
 	if (!worktree || (!worktree_is(worktree, "adding") && worktree_check_ready(worktree, fault) < 0))
 		return fault_wrap(fault, "add worktree \"%s\"", call->name);
 	if (worktree_attach(worktree, fault) < 0 ||
 	    (worktree_is(worktree, "adding") && place(worktree, fault) < 0))
 		return give_up(worktree, fault);
+	/* A new branch is published at once. If that fails, the next publish has it. */
+	if (json_object_get(call->request, "branch"))
+		publish_run(worktree, &published, &(struct fault){ 0 });
 	return worktree_describe(worktree, ret, fault);
 }

@@ -87,18 +87,19 @@ int worktree_keep(const struct git_call *call, json_t **ret, struct fault *fault
 	return 0;
 }
 
-static int sync_open(struct worktree *worktree, json_t **ret, struct fault *fault)
+static int sync_open(struct worktree *worktree, const struct rules *rules, json_t **ret, struct fault *fault)
 {
-	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *description = NULL;
+	AUTO(json_decref) json_t *published = NULL, *moved = NULL, *forward = NULL, *description = NULL;
 
 	private_grant_access(worktree);
 	if (base_check(worktree->base, fault) < 0 ||
 	    repair_and_publish(worktree, true, &published, fault) < 0 ||
-	    publish_sync(worktree, &moved, fault) < 0 || reclaim_run(worktree, fault) < 0 ||
+	    publish_sync(worktree, rules, &moved, &forward, fault) < 0 || reclaim_run(worktree, fault) < 0 ||
 	    lend_all(worktree, fault) < 0 || worktree_describe(worktree, &description, fault) < 0)
 		return fault->code;
 	if (json_object_set(description, "published", published) < 0 ||
-	    json_object_set(description, "sync", moved) < 0)
+	    json_object_set(description, "sync", moved) < 0 ||
+	    (forward && json_object_set(description, "forward", forward) < 0))
 		return fault_set(fault, -ENOMEM, "describe it");
 	*ret = TAKE(description);
 	return 0;
@@ -107,9 +108,30 @@ static int sync_open(struct worktree *worktree, json_t **ret, struct fault *faul
 int worktree_sync(const struct git_call *call, json_t **ret, struct fault *fault)
 {
 	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(rules_free) struct rules *rules = NULL;
 
-	if (worktree_open(call->context, call->name, &worktree, fault) < 0)
+	if (rules_parse(json_object_get(call->request, "rules"), &rules, fault) < 0 ||
+	    worktree_open(call->context, call->name, &worktree, fault) < 0)
 		return fault->code;
-	return sync_open(worktree, ret, fault) < 0 ? fault_wrap(fault, "sync worktree \"%s\"", call->name)
-						   : 0;
+	if (sync_open(worktree, rules, ret, fault) < 0)
+		return fault_wrap(fault, "sync worktree \"%s\"", call->name);
+	return 0;
+}
+
+/* The publish has the trusted HEAD and index follow. */
+int worktree_synced(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	const json_t *forward = json_object_get(call->request, "forward");
+	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(json_decref) json_t *published = NULL;
+	AUTO(free) char *name = NULL;
+
+	if (jsonx_bytes_get(json_object_get(forward, "ref"), &name) < 0 || !ref_name_is_valid(name))
+		return fault_say(fault, -EINVAL, "the request to the git helper has no valid \"forward\"");
+	if (worktree_open(call->context, call->name, &worktree, fault) < 0 ||
+	    publish_note_forward(worktree, name, ref_map_get(forward, "commit"), fault) < 0 ||
+	    publish_or_repair(worktree, &published, fault) < 0 || worktree_describe(worktree, ret, fault) < 0)
+		return fault_wrap(fault, "sync worktree \"%s\"", call->name);
+	json_object_set(*ret, "displaced", json_object_get(published, "displaced"));
+	return 0;
 }

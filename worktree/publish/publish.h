@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "fs/view/common/rules.h"
 #include "worktree/common/worktree.h"
 
 /*
@@ -28,8 +29,16 @@ int publish_keep(struct worktree *worktree, json_t **ret, struct fault *fault);
  * N}}. */
 int publish_describe(struct worktree *worktree, json_t **ret, struct fault *fault);
 
-/* After publish_run: brings the base's newer refs to the private copy. Returns a report of what moved. */
-int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault);
+/*
+ * After publish_run: brings the base's newer refs to the private copy. Returns a report of what moved.
+ * *ret_forward is helper.h's "forward", or NULL. rules may be NULL.
+ */
+int publish_sync(struct worktree *worktree, const struct rules *rules, json_t **ret, json_t **ret_forward,
+		 struct fault *fault);
+
+/* After the orders of that: if they have moved the branch, records that the base gave it the commit. */
+int publish_note_forward(struct worktree *worktree, const char *name, const char *commit,
+			 struct fault *fault);
 
 /*
  * If trusted git has committed in the worktree, on top of the job's HEAD, moves the job's branch and index

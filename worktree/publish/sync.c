@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "worktree/checkout/checkout.h"
 #include "worktree/publish/base-refs.h"
 #include "worktree/publish/fast-forward.h"
 #include "worktree/publish/publish.h"
@@ -9,7 +10,9 @@
 
 struct sync {
 	struct exchange *exchange;
+	const struct rules *rules;
 	json_t *base_refs;
+	json_t *forward;        /* as in helper.h */
 	json_t *busy;           /* the branches that the job has checked out elsewhere */
 	json_t *updated, *kept; /* for the report */
 };
@@ -18,6 +21,7 @@ static void auto_sync_clear(struct sync *sync)
 {
 	auto_exchange_close(&sync->exchange);
 	json_decref(sync->base_refs);
+	json_decref(sync->forward);
 	json_decref(sync->busy);
 	json_decref(sync->updated);
 	json_decref(sync->kept);
@@ -66,7 +70,31 @@ static bool is_in_operation(const struct worktree *worktree)
 	return false;
 }
 
-/* A fault says why the ref stays as it is. */
+/* Returns as move_ref does. */
+static int move_checked_out(struct sync *sync, const char *value, struct fault *fault)
+{
+	struct exchange *exchange = sync->exchange;
+	struct private_state *job = &exchange->job;
+	char branch[REF_VALUE_SIZE], trusted[REF_VALUE_SIZE];
+	json_t *orders = NULL;
+
+	if (fast_forward_check(exchange, value, fault) < 0 ||
+	    refs_resolve(&exchange->base.refs, ADMIN_PATH(exchange->worktree, "HEAD"), branch, trusted,
+			 fault) < 0)
+		return fault->code;
+	if (text_equal(trusted, value) && fast_forward_index(exchange, value, fault) >= 0) {
+		snprintf(job->commit, sizeof(job->commit), "%s", value);
+		return 0;
+	}
+	if (orders_forward(exchange->worktree, sync->rules, job->branch, job->commit, value, &orders, fault) <
+	    0)
+		return fault->code;
+	sync->forward = json_pack("{s:o, s:o, s:s, s:o}", "ref", jsonx_bytes(job->branch), "name",
+				  jsonx_string(job->branch), "commit", value, "orders", orders);
+	return sync->forward ? 1 : fault_set(fault, -ENOMEM, "plan the checkout");
+}
+
+/* Returns 1 if git is to move it, along with the files. A fault says why the ref stays as it is. */
 static int move_ref(struct sync *sync, const char *name, const char *old, const char *value,
 		    struct fault *fault)
 {
@@ -84,10 +112,14 @@ static int move_ref(struct sync *sync, const char *name, const char *old, const 
 		return fault_say(fault, -EBUSY, "a merge, rebase or the like is under way in the context");
 	if (!text_equal(name, exchange->job.branch))
 		return ref_store_swap(&exchange->private, name, old, value, fault);
-	if (fast_forward_checkout(exchange, value, fault) < 0)
-		return fault->code;
-	snprintf(exchange->job.commit, sizeof(exchange->job.commit), "%s", value);
-	return 0;
+	return move_checked_out(sync, value, fault);
+}
+
+static int note_taken(struct exchange *exchange, const char *name, const char *value, struct fault *fault)
+{
+	if (!text_equal(name, exchange->worktree->branch))
+		return 0;
+	return exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, value, fault);
 }
 
 static int sync_ref(struct sync *sync, const char *name, const char *value, struct fault *fault)
@@ -98,11 +130,12 @@ static int sync_ref(struct sync *sync, const char *name, const char *value, stru
 	if (!is_due(exchange, name, value))
 		return 0;
 	if (!text_equal(old, value)) {
-		if (move_ref(sync, name, old, value, fault) < 0)
-			return report_set(sync->kept, name, FAULT_MESSAGE(fault), fault);
+		int result = move_ref(sync, name, old, value, fault);
+
+		if (result != 0)
+			return result > 0 ? 0 : report_set(sync->kept, name, FAULT_MESSAGE(fault), fault);
 		if (report_set(sync->updated, name, value, fault) < 0 ||
-		    (text_equal(name, exchange->worktree->branch) &&
-		     exchange_set(exchange, TABLE_TRUSTED, TAKEN_KEY, value, fault) < 0))
+		    note_taken(exchange, name, value, fault) < 0)
 			return fault->code;
 	}
 	return exchange_set(exchange, TABLE_GIVEN, name, value, fault);
@@ -154,10 +187,13 @@ static int sync_refs(struct sync *sync, struct fault *fault)
 	return 0;
 }
 
-int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault)
+int publish_sync(struct worktree *worktree, const struct rules *rules, json_t **ret, json_t **ret_forward,
+		 struct fault *fault)
 {
 	AUTO(sync_clear)
-	struct sync sync = { .busy = json_object(), .updated = json_object(), .kept = json_object() };
+	struct sync sync = {
+		.rules = rules, .busy = json_object(), .updated = json_object(), .kept = json_object()
+	};
 	int result = exchange_open(worktree, &sync.exchange, fault);
 
 	if (result < 0)
@@ -186,7 +222,24 @@ int publish_sync(struct worktree *worktree, json_t **ret, struct fault *fault)
 	if (!report)
 		return fault_set(fault, -ENOMEM, "list refs");
 	*ret = report;
+	*ret_forward = TAKE(sync.forward);
 	return 0;
+}
+
+int publish_note_forward(struct worktree *worktree, const char *name, const char *commit, struct fault *fault)
+{
+	AUTO(exchange_close) struct exchange *exchange = NULL;
+	char value[REF_VALUE_SIZE];
+
+	if (exchange_open(worktree, &exchange, fault) < 0 ||
+	    refs_get(&exchange->private.refs, name, value, fault) < 0)
+		return fault->code;
+	if (!text_equal(value, commit))
+		return 0;
+	if (exchange_set(exchange, TABLE_GIVEN, name, commit, fault) < 0 ||
+	    note_taken(exchange, name, commit, fault) < 0)
+		return fault->code;
+	return exchange_save(exchange, fault);
 }
 
 /* Whether the job is on the context's branch as it was last exchanged, and trusted git is on that branch too.

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "fs/volume/storage.h"
 #include "worktree/checkout/index-file.h"
+#include "worktree/checkout/private-copy.h"
 #include "worktree/objects/charges.h"
 #include "worktree/objects/expansion.h"
 
@@ -130,6 +131,7 @@ static int replace_index(struct exchange *exchange, struct fault *fault)
 	r = index_read_commit(file.index, exchange->worktree->base, &id);
 	if (r < 0)
 		return git_fault(fault, r, "read the files of commit %s", exchange->job.commit);
+	private_share_sparseness(exchange->worktree, file.index);
 	file.stays_locked = true;
 	if (index_file_commit(&file, fault) < 0)
 		return fault->code;

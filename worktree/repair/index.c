@@ -72,7 +72,6 @@ int repair_index(struct repair *repair, struct fault *fault)
 {
 	const struct exchange *exchange = repair->exchange;
 	const struct worktree *worktree = exchange->worktree;
-	AUTO(checkout_free) struct checkout *checkout = NULL;
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid commit = ref_oid(exchange->job.commit);
 	bool can_rebuild = *exchange->job.commit && walk_type(exchange->walk, &commit) >= 0;
@@ -86,11 +85,10 @@ int repair_index(struct repair *repair, struct fault *fault)
 		return r == -ENOTSUP ? 0 : r;
 	if (!exists && !can_rebuild)
 		return 0;
-	if ((can_rebuild && checkout_plan(worktree->base, &commit, &checkout, fault) < 0) ||
-	    wreckage_note(&repair->wreckage, path, fault, "was %s, and was %s",
+	if (wreckage_note(&repair->wreckage, path, fault, "was %s, and was %s",
 			  exists ? "damaged" : "missing",
 			  can_rebuild ? "made anew from HEAD" : "set aside; git reset makes a new one") < 0 ||
 	    wreckage_take(&repair->wreckage, path, fault) < 0)
 		return fault->code;
-	return can_rebuild ? private_write_index(worktree, checkout, fault) : 0;
+	return can_rebuild ? private_write_index(worktree, &commit, fault) : 0;
 }

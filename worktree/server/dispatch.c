@@ -35,8 +35,10 @@ static const struct operation {
 
 	/* Worktrees. */
 	{ "worktree.stage", worktree_stage, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.seal", worktree_seal, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.place", worktree_place, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.sync", worktree_sync, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.synced", worktree_synced, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.take_in", worktree_take_in, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },

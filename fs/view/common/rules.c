@@ -44,11 +44,26 @@ static int rule_parse(const json_t *object, struct rule *rule, struct fault *fau
 	return 0;
 }
 
+static int exempt_parse(const json_t *paths, struct rules *rules, struct fault *fault)
+{
+	rules->exempt = json_object();
+	for (size_t i = 0; i < json_array_size(paths); i++) {
+		AUTO(free) char *path = NULL;
+
+		if (jsonx_bytes_get(json_array_get(paths, i), &path) < 0)
+			return fault_say(fault, -EINVAL, "an exempt path is not text");
+		if (json_object_set_nocheck(rules->exempt, path, json_true()) < 0)
+			return fault_set(fault, -ENOMEM, "read the file rules");
+	}
+	return 0;
+}
+
 int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 {
 	static atomic_uint last_generation;
 	AUTO(rules_free) struct rules *rules = NULL;
-	size_t count = json_array_size(array);
+	const json_t *exempt = json_object_get(json_array_get(array, json_array_size(array) - 1), "exempt");
+	size_t count = json_array_size(array) - (exempt != NULL);
 
 	if (!json_is_array(array) || count > RULES_MAX)
 		return fault_say(fault, -EINVAL, "\"rules\" must be an array of at most %d", RULES_MAX);
@@ -65,6 +80,8 @@ int rules_parse(const json_t *array, struct rules **ret, struct fault *fault)
 		if (rule_parse(object, &rules->items[rules->count++], fault) < 0)
 			return fault_wrap(fault, "file rule %zu, \"%.200s\"", i + 1, spelled ?: "");
 	}
+	if (exempt && exempt_parse(exempt, rules, fault) < 0)
+		return fault->code;
 	*ret = count ? TAKE(rules) : NULL;
 	return 0;
 }
@@ -83,6 +100,7 @@ void rules_free(struct rules *rules)
 	for (size_t i = 0; i < rules->count; i++)
 		free(rules->items[i].pattern);
 	json_decref(rules->source);
+	json_decref(rules->exempt);
 	free(rules);
 }
 
@@ -120,5 +138,5 @@ unsigned rules_denied(const struct rules *rules, const char *path)
 	for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++)
 		if ((rule->denies & ~denied) && rule_state(rule, path) == RULE_COVERED)
 			denied |= rule->denies;
-	return denied;
+	return denied && json_object_get(rules->exempt, path) ? 0 : denied;
 }

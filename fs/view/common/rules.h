@@ -3,6 +3,8 @@
  * (base/glob.h, as jsonx_bytes) is relative to the view's root, and covers all beneath what it matches.
  * "rule" only names it in a fault. This file knows paths alone: access.h applies it to inodes.
  *
+ * The last may be {"exempt": [PATH...]}: nothing is denied at exactly these paths.
+ *
  * Rules never change once parsed.
  */
 #pragma once
@@ -33,6 +35,7 @@ struct rule {
 
 struct rules {
 	json_t *source;
+	json_t *exempt; /* its keys; or NULL */
 	atomic_uint refs;
 	unsigned generation; /* no other rules of this process have it; never 0 */
 	size_t count;

@@ -125,8 +125,11 @@ int gate_enter(struct view *view, struct change *change)
 		r = edit_check_rename(view, change);
 	if (r == 0 && !change->dir)
 		r = git_dir_before_change(view, change->inode);
-	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT)
+	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT) {
 		meter_note(METER_QUOTA_REFUSALS);
+		if (actor)
+			actor->quota_refused = true;
+	}
 	if (r < 0)
 		return r;
 	r = actor ? check_cap(actor, change) : 0;
@@ -294,6 +297,8 @@ int gate_end_log(struct view *view, struct actor *actor, json_t *reply, struct f
 		json_object_set_new(reply, "added_bytes", json_integer(actor->added_bytes));
 	if (actor->cap_refused)
 		json_object_set(reply, "cap_refused", json_true());
+	if (actor->quota_refused)
+		json_object_set(reply, "quota_refused", json_true());
 	if (actor->met_job || outside_writes != log->outside_writes ||
 	    all_changes - log->all_changes > actor->change_count)
 		changes_overlapped(log->changes);

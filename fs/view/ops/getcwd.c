@@ -111,7 +111,8 @@ bool getcwd_note_listing(struct view *view, struct inode *dir, pid_t thread)
 		*climb = now;
 	else if (last.stage != STAGE_NONE)
 		*climb = (struct climb){ 0 };
-	return last.stage == STAGE_ABOVE_ROOT && holds_mount_point(dir->place.route);
+	return last.stage == STAGE_ABOVE_ROOT && holds_mount_point(dir->place.route) &&
+	       dir->place.route != route_child(view->routes, ASIDE_DIR);
 }
 
 bool getcwd_needs_listing(struct view *view, struct inode *dir)

@@ -65,6 +65,7 @@
  *     step: what it changes is recorded under this label (gate/step.h). Without one, nothing more is.
  *     alone: nobody has written to the context since the last "begin", except through this view, so all
  *     caches stay. Not so for read-only routes, or .context.json, .scratch and .home themselves.
+ *     With "special": true, its rules never become the view's.
  *     Without rules it has those of the view. A change that would make its net growth pass max_added_bytes
  *     fails with EDQUOT; 0 is no cap. That thread of the server lives for as long as the job may change
  * files.
@@ -77,6 +78,7 @@
  *     there is "unsent": {"count": N, "paths": [PATH...], "error": TEXT}, with at most 100 paths, as
  *     "changes" has them.
  *     With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.
+ *     "quota_refused": true says the same of the quota.
  * {"op": "abort", "job": ID}                                                                -> {}
  *     In place of "end", for a job that hangs or must stop writing. Its changes are refused from now on, and
  *     its requests that hang get EIO, so that its processes can die.

@@ -180,11 +180,13 @@ static int kind_read(const json_t *request, enum actor_kind *ret, struct fault *
 }
 
 /* Jobs nearly always have the rules of the one before. A mount's are the daemon's to change. */
-static int rules_take(struct job *job, const json_t *wanted, struct rules **ret, struct fault *fault)
+static int rules_take(struct job *job, const json_t *request, struct rules **ret, struct fault *fault)
 {
+	const json_t *wanted = json_object_get(request, "rules");
+	bool is_special = json_is_true(json_object_get(request, "special"));
 	struct view *view = job->view;
 
-	if (wanted && !view->is_mounted && view_set_rules(view, wanted, fault) < 0)
+	if (wanted && !is_special && !view->is_mounted && view_set_rules(view, wanted, fault) < 0)
 		return fault->code;
 	job->has_own_rules = wanted && !view_has_rules(view, wanted);
 	if (!job->has_own_rules) {
@@ -209,7 +211,7 @@ static int job_read_actor(struct job *job, const json_t *request, struct fault *
 	if (cap && (!json_is_integer(cap) || json_integer_value(cap) < 0))
 		return fault_say(fault, -EINVAL, "\"max_added_bytes\" must be a whole number, 0 or more");
 	if (request_flag(request, "alone", &is_alone, fault) < 0 || kind_read(request, &kind, fault) < 0 ||
-	    rules_take(job, json_object_get(request, "rules"), &rules, fault) < 0)
+	    rules_take(job, request, &rules, fault) < 0)
 		return fault->code;
 	job->actor = actor_new(kind, rules);
 	if (!job->actor)
