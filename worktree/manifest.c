@@ -312,8 +312,9 @@ static void write_clone_settings(FILE *stream, const char *name, const json_t *e
 }
 
 /*
- * The system config of jobs' git, for clones of worktrees. Any clone from a local path gets the LFS filter.
- * One of a worktree takes its submodules from the context's, by URLs that outlast a fork or an export.
+ * The system config of jobs' git. Worktrees get the LFS filter, for when they start to use it, and so does
+ * any clone from a local path. A clone of a worktree takes its submodules from the context's, by URLs that
+ * outlast a fork or an export.
  */
 static json_t *system_config_routes(json_t *worktrees, const char *seen_at)
 {
@@ -325,6 +326,7 @@ static json_t *system_config_routes(json_t *worktrees, const char *seen_at)
 
 	if (!stream)
 		return NULL;
+	fputs("[includeIf \"gitdir:" REPOS_DIR "/\"]\n\tpath = .lfs\n", stream);
 	fputs(IF_CLONE_OF "/**\"]\n\tpath = .lfs\n" IF_CLONE_OF "file://**\"]\n\tpath = .lfs\n", stream);
 	json_object_foreach (worktrees, name, entry)
 		write_clone_settings(stream, name, entry, seen_at);

@@ -184,7 +184,14 @@ def test_huskys_hooks_run_in_jobs_alone_and_a_push_still_has_its_content(node, f
         chmod +x node_modules/.bin/lint; git push -q forge HEAD:work >&2; cat hook-ran
         rm -r node_modules""") == FILES + "\nforge\n1"
     assert lfs_path(forge.root / "team/app.git", "big\n").exists()
-    assert run(node, tree, "sh", "-c", "git status -s vendor 2>&1") == ""
+    assert run(node, tree, "sh", "-c", "git status -s 2>&1") == ""
+
+
+def test_a_worktree_can_start_to_use_lfs(node):
+    gitkit.add_base(node)
+    add_worktree(node)
+    script = "git lfs track '*.bin' >/dev/null; save a.bin big; git show HEAD:a.bin | tail -n 1"
+    assert quiet(node, script) == "size 4"
 
 
 def test_what_git_lfs_prune_takes_comes_back_before_the_context_goes(node, base, tree):

@@ -114,10 +114,7 @@ static int write_config(const struct worktree *worktree, const struct base *base
 {
 	AUTO(git_config_free) git_config *config = NULL;
 	git_config_entry *origin = NULL;
-	char text[sizeof(config_text) + sizeof(lfs_filter) + sizeof(LFS_FILTER_TOLERANT)];
-
-	snprintf(text, sizeof(text), "%s%s", config_text, private_lfs_filter());
-	int r = draft_open(worktree, text, &config, fault);
+	int r = draft_open(worktree, config_text, &config, fault);
 
 	if (r >= 0 && base)
 		r = base_copy_config(base, config, fault);
@@ -226,7 +223,7 @@ static int add_hooks(const struct worktree *worktree, const char *const *names, 
 	return 0;
 }
 
-int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault)
+int private_add_lfs(const struct worktree *worktree, struct fault *fault)
 {
 	const char *name = JOBS_NAME(worktree, "config");
 	AUTO(free) char *text = NULL;
@@ -241,13 +238,7 @@ int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault)
 		if (r < 0)
 			return fault_set(fault, r, "add LFS to the config");
 	}
-	return 0;
-}
-
-int private_add_lfs(const struct worktree *worktree, struct fault *fault)
-{
-	return private_add_lfs_filter(worktree, fault)
-		       ?: add_hooks(worktree, &(const char *){ "pre-push" }, 1, lfs_hook, fault);
+	return add_hooks(worktree, &(const char *){ "pre-push" }, 1, lfs_hook, fault);
 }
 
 int private_add_tree_hooks(const struct worktree *worktree, struct fault *fault)

@@ -27,7 +27,6 @@ const char *private_lfs_filter(void);
 
 /* Adds what is missing of git lfs install: the filter, and the hook that sends the content with a push. */
 int private_add_lfs(const struct worktree *worktree, struct fault *fault);
-int private_add_lfs_filter(const struct worktree *worktree, struct fault *fault);
 
 /* If the base's core.hooksPath is a folder of the tree, as husky's is, adds hooks that run the ones there. */
 int private_add_tree_hooks(const struct worktree *worktree, struct fault *fault);

@@ -146,7 +146,9 @@ int lend_lfs(struct lending *lending, const struct borrower *borrower, json_t *m
 	json_object_foreach (chosen, hex, unused)
 		if (link_object(lending, borrower->worktree.private_fd, way, hex, fault) < 0)
 			return fault->code;
-	return json_object_size(chosen) > 0 ? private_add_lfs(&borrower->worktree, fault) : 0;
+	if (json_object_size(chosen) == 0 && !safe_type(borrower->lender_fd, "lfs/objects"))
+		return 0;
+	return private_add_lfs(&borrower->worktree, fault);
 }
 
 static int note_store(struct lending *lending, int fd, struct fault *fault)
@@ -282,8 +284,7 @@ static int lend(struct lending *lending, struct borrower *top, struct fault *fau
 	int git_fd = worktree->base->git_fd;
 	bool has_modules = safe_type(git_fd, MODULES_NAME) || safe_type(git_fd, MODULES_DIR);
 
-	if ((!safe_type(worktree->records_fd, LENT_RECORD) && private_add_lfs_filter(worktree, fault) < 0) ||
-	    private_add_tree_hooks(worktree, fault) < 0)
+	if (private_add_tree_hooks(worktree, fault) < 0)
 		return fault->code;
 	if (!has_modules && !safe_type(git_fd, "lfs") && !safe_type(worktree->admin_fd, LENT_DIR))
 		return record(worktree, false, fault);
