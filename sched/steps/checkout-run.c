@@ -39,6 +39,9 @@ static void refusal_take(struct checkout_run *run, const char *text)
 	}
 	said[size] = 0;
 	fault_say(&run->fault, -EBUSY, "%s", size ? said : "git failed");
+	if (strstr(text, "from promisor remote"))
+		fault_remedy(&run->fault, "the repository is a partial clone, which has only the files of "
+					  "its branches' tips, in its own sparse folders");
 }
 
 static void receipt_take(struct checkout_run *run, const json_t *receipt)

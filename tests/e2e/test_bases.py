@@ -296,6 +296,17 @@ def test_a_partial_clone_of_ones_own_is_completed_and_takes_commits(node, make_n
     assert head(far, far_base, "workfs/demo") == head(node, base, "workfs/demo")
 
 
+def test_a_sparse_partial_base_is_not_taken_for_damaged(node):
+    add(node, make_history(node), "--filter", "blob:none", "--sparse", "src")
+    assert "partial clone" in node.run("worktree", "add", "demo", "app", "--sparse", "docs", status=1).stderr
+    add_worktree(node)
+    job(node, "git merge -q --no-ff --no-commit origin/side 2>&1")
+    assert not node.json("worktree", "sync", "demo", "app")["published"]["repaired"]
+    assert "skipped" not in publish(node, "git commit -qm merged")
+    assert job(node, "git diff --name-only --no-renames HEAD~ HEAD").split() == ["docs/a", "src/deep/b"]
+    assert node.run("context", "fork", "demo", "copy").stderr == ""
+
+
 def test_uncommitted_work_is_listed_and_saved_but_not_given_to_jobs(node):
     source = make_repository(node)
     git(node, source, "lfs", "install", "--local")

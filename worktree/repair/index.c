@@ -2,6 +2,7 @@
 
 #include "worktree/checkout/index-file.h"
 #include "worktree/checkout/private-copy.h"
+#include "worktree/common/promised.h"
 #include "worktree/objects/objects.h"
 #include "worktree/repair/repair.h"
 
@@ -27,7 +28,8 @@ static int unstage_lost(struct repair *repair, git_index *index, git_index *comm
 
 		if (!entry || entry->mode == GIT_FILEMODE_COMMIT ||
 		    entry->flags_extended & GIT_INDEX_ENTRY_INTENT_TO_ADD ||
-		    (old && git_oid_equal(&old->id, &entry->id)) || !repair_is_lost(repair, &entry->id))
+		    (old && git_oid_equal(&old->id, &entry->id)) || !repair_is_lost(repair, &entry->id) ||
+		    base_promises(repair->wreckage.worktree->base, &entry->id))
 			continue;
 		AUTO(free) char *path = strdup(entry->path);
 		int stage = git_index_entry_stage(entry);

@@ -214,7 +214,9 @@ static int take_borrowed(struct load *load, const struct import *import, struct 
 
 		if (r < 0)
 			return r;
-		if (r > 0 && json_is_true(is_sure) && !missing)
+		git_oid id = ref_oid(hex);
+
+		if (r > 0 && json_is_true(is_sure) && !missing && !base_promises(import->worktree->base, &id))
 			missing = hex;
 	}
 	if (missing && import->fd < 0)
