@@ -14,7 +14,7 @@ configure_file(output: 'checkout-script.h', configuration: {'CHECKOUT_SCRIPT': '
 
 # What runs inside the git helper.
 worktree_git = declare_dependency(
-  dependencies: [worktree, view, libgit2, libcrypto, zlib],
+  dependencies: [worktree, view, libgit2, libcrypto, unistring, zlib],
   link_with: static_library('worktree-git',
     'checkout/attributes.c',
     'checkout/checkout.c',
@@ -110,6 +110,6 @@ worktree_git = declare_dependency(
     'transfer/pooled.c',
     'transfer/rename.c',
     'transfer/transfer.c',
-    dependencies: [worktree, view, libgit2, libcrypto, zlib],
+    dependencies: [worktree, view, libgit2, libcrypto, unistring, zlib],
   ),
 )

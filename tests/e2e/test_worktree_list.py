@@ -30,6 +30,17 @@ def test_dirty_files_are_those_that_differ_from_head(node, base):
     assert "4 files" in text and "  deleted repos/app/src/main.c\n" in text
 
 
+def test_a_file_in_another_encoding_is_dirty_only_once_it_is_changed(node, base):
+    gitkit.job(node, r"""save .gitattributes '*.ps1 text working-tree-encoding=UTF-16LE-BOM eol=crlf'
+                         printf '\xff\xfea\0\r\0\n\0' >s.ps1; git add s.ps1; git commit -qm s""")
+    assert listed(node)["dirty"]["count"] == 0
+    gitkit.job(node, r"cp s.ps1 /tmp; printf 'b\0\r\0\n\0' >>s.ps1")
+    assert listed(node)["dirty"]["files"] == [{"path": "repos/app/s.ps1", "status": "modified"}]
+    assert "s.ps1" in node.run("worktree", "remove", "demo", "app", status=1).stderr
+    gitkit.job(node, "cp /tmp/s.ps1 .")
+    node.run("worktree", "remove", "demo", "app")
+
+
 def test_names_in_a_folder_that_may_not_be_read_are_not_listed(node, base):
     gitkit.job(node, "mkdir vault; echo 1 >vault/merger-with-acme")
     (node.config / "settings.json").write_text(

@@ -5,6 +5,7 @@
 #include <git2/sys/repository.h>
 #include <stdio.h>
 #include <string.h>
+#include <uniconv.h>
 
 #include "base/tree.h"
 #include "worktree/common/safe-file.h"
@@ -124,6 +125,26 @@ int attributes_ignore(struct attributes *attributes, const char *path, bool is_f
 	snprintf(marked, sizeof(marked), "%s%s", path, is_folder ? "/" : "");
 	r = git_ignore_path_is_ignored(&is_ignored, attributes->repository, marked);
 	return r < 0 ? git_fault(fault, r, "match \"%.300s\"", path) : is_ignored;
+}
+
+void attributes_decode(struct attributes *attributes, const char *path, char **data, size_t *size)
+{
+	const char *encoding = NULL;
+	uint8_t *text;
+	size_t length;
+
+	if (git_attr_get(&encoding, attributes->repository, 0, path, "working-tree-encoding") < 0 ||
+	    git_attr_value(encoding) != GIT_ATTR_VALUE_STRING)
+		return;
+	/* Git's own name for UTF-16 with a mark that says LE. */
+	if (strcasecmp(encoding, "UTF-16LE-BOM") == 0)
+		encoding = "UTF-16";
+	text = u8_conv_from_encoding(encoding, iconveh_error, *data, *size, NULL, NULL, &length);
+	if (!text)
+		return;
+	free(*data);
+	*data = (char *)text;
+	*size = length;
 }
 
 int attributes_to_worktree(struct attributes *attributes, const char *path, const git_oid *id, git_buf *ret,

@@ -26,6 +26,9 @@ int attributes_load(struct attributes *attributes, int dir_fd, const char *name,
 /* 1 or 0. */
 int attributes_ignore(struct attributes *attributes, const char *path, bool is_folder, struct fault *fault);
 
+/* Makes a file's malloc'd content UTF-8, if it has a working-tree-encoding and is valid in that. */
+void attributes_decode(struct attributes *attributes, const char *path, char **data, size_t *size);
+
 /* Returns 1 and fills ret if a conversion applies to path, and otherwise 0. */
 int attributes_to_worktree(struct attributes *attributes, const char *path, const git_oid *blob, git_buf *ret,
 			   struct fault *fault);

@@ -11,6 +11,7 @@
 #include "worktree/common/refs.h"
 #include "worktree/diff/section.h"
 #include "worktree/objects/lfs.h"
+#include "worktree/ops/unsaved.h"
 
 DEFINE_AUTO(evp_md_ctx_st, EVP_MD_CTX_free)
 
@@ -141,7 +142,6 @@ static int scan_file(struct scan *scan, const struct found *found, struct fault 
 	return diff_add(scan->diff, &version, NULL, fault);
 }
 
-/* Only an empty one is known to be unchanged. */
 static int scan_submodule(struct scan *scan, const struct found *found, const git_index_entry *staged,
 			  struct fault *fault)
 {
@@ -149,7 +149,8 @@ static int scan_submodule(struct scan *scan, const struct found *found, const gi
 	const git_index_entry *old = index_find(scan->start, git_path(scan), &position);
 
 	if (!old || !git_oid_equal(&old->id, &staged->id) ||
-	    safe_has_entries(found->dir_fd, found->name, NULL))
+	    (safe_has_entries(found->dir_fd, found->name, NULL) &&
+	     !submodule_is_clean(scan->worktree, found->dir_fd, found->name, &old->id)))
 		return add_omitted(scan, GIT_FILEMODE_COMMIT, OMIT_REPOSITORY, fault);
 	scan->is_settled[position] = true;
 	return 0;

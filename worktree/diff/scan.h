@@ -5,10 +5,12 @@
 #pragma once
 
 #include "worktree/checkout/attributes.h"
+#include "worktree/common/worktree.h"
 #include "worktree/diff/links.h"
 
 struct scan {
 	struct diff *diff;
+	const struct worktree *worktree;
 	const struct base *base;
 	int files_fd;
 	struct attributes *attributes; /* the commit's, to which the scan adds the ignore files */

@@ -75,6 +75,8 @@ static int version_read(struct diff *diff, const struct version *version, char *
 		r = link_read(scan->files_fd, stored, ret, ret_size, fault);
 	else if (r >= 0)
 		r = safe_read(scan->files_fd, stored, PATCH_FILE_MAX, ret, ret_size);
+	if (r >= 0 && S_ISREG(version->mode))
+		attributes_decode(scan->attributes, version->path + scan->prefix_size, ret, ret_size);
 	return r < 0 ? fault_set(fault, safe_is_no_file(r) ? -ESTALE : r, "read \"%.300s\"", version->path)
 		     : 0;
 }
@@ -144,7 +146,8 @@ static int head_find(const struct worktree *worktree, git_oid *ret, struct fault
 static int compare(struct diff *diff, struct worktree *worktree, bool is_against_head, json_t *result,
 		   struct fault *fault)
 {
-	AUTO(scan_clear) struct scan scan = { .diff = diff, .base = worktree->base, .files_fd = -1 };
+	AUTO(scan_clear)
+	struct scan scan = { .diff = diff, .worktree = worktree, .base = worktree->base, .files_fd = -1 };
 	git_oid start;
 	int r;
 

@@ -24,6 +24,7 @@
 struct modules {
 	const struct worktree *top;
 	struct base *pool;
+	const char *scratch; /* names folders for attributes.h */
 	int depth;
 };
 
@@ -209,6 +210,7 @@ static int file_is_same(struct scan *scan, int dir_fd, const char *name, const g
 		return r == -EFBIG ? 0 : fault_set(fault, r, "read \"%.300s\"", scan->path);
 	if (hashes_to(data, size, &entry->id))
 		return 1;
+	attributes_decode(scan->attributes, scan->path, &data, &size);
 	r = attributes_hash(scan->attributes, scan->path, data, size, &converted, fault);
 	return r > 0 ? git_oid_equal(&converted, &entry->id) : r;
 }
@@ -452,7 +454,7 @@ static int check_files(struct scan *scan, struct fault *fault)
 	AUTO(attributes_free) struct attributes *attributes = NULL;
 	char scratch[PATH_MAX], name[32];
 
-	snprintf(name, sizeof(name), "rules-%d", scan->modules->depth);
+	snprintf(name, sizeof(name), "%s-%d", scan->modules->scratch, scan->modules->depth);
 	if (attributes_new(worktree->base, worktree_record_path(worktree, name, scratch), &attributes,
 			   fault) < 0 ||
 	    attributes_load(attributes, worktree->private_fd, "info/exclude", EXCLUDE_PATH, fault) < 0)
@@ -535,7 +537,7 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	AUTO(git_index_free) git_index *index = NULL;
 	git_oid id, *head = head_text && git_oid_fromstr(&id, head_text) == 0 ? &id : NULL;
 	AUTO(pool_close) struct base pool = POOL_NONE;
-	struct modules modules = { worktree, &pool, 0 };
+	struct modules modules = { worktree, &pool, "rules", 0 };
 	struct fault of_files;
 
 	if (needs_restore_lfs(worktree, fault) < 0 || lend_stores(worktree, fault) < 0 ||
@@ -554,4 +556,16 @@ int unsaved_check(struct worktree *worktree, int files_fd, const json_t *publish
 	if (r < 0)
 		*fault = of_files;
 	return r;
+}
+
+bool submodule_is_clean(const struct worktree *worktree, int dir_fd, const char *name, const git_oid *commit)
+{
+	AUTO(pool_close) struct base pool = POOL_NONE;
+	AUTO(buffer_clear) struct buffer ignored = { 0 };
+	struct modules modules = { worktree, &pool, "diff-rules", 0 };
+	struct scan outer = { worktree, &modules, .ignored = &ignored, .prefix = "" };
+	struct fault fault;
+
+	return pool_open(worktree->base, &pool, &fault) >= 0 &&
+	       check_submodule(&outer, dir_fd, name, commit, &fault) >= 0;
 }

@@ -11,3 +11,7 @@
  */
 int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,
 		  struct fault *fault);
+
+/* For a diff, one at a time: whether a submodule's folder is at that commit, with nothing changed or added.
+ */
+bool submodule_is_clean(const struct worktree *worktree, int dir_fd, const char *name, const git_oid *commit);

@@ -60,6 +60,7 @@ static int allow_bases(const struct landlock *landlock, const struct git_call *c
 
 static int apply_landlock(const struct git_call *call, unsigned reach)
 {
+	static const char *const libraries[] = { "/usr/lib", "/usr/lib64" };
 	AUTO(landlock_close) struct landlock landlock = { .fd = -1 };
 	int r = landlock_open(&landlock);
 
@@ -74,6 +75,11 @@ static int apply_landlock(const struct git_call *call, unsigned reach)
 		r = r ?: allow_folder(&landlock, call->context->state_fd, OWN);
 	}
 	r = r ?: allow_folder(&landlock, call->draft_fd, OWN);
+	/* iconv loads a module for each encoding. */
+	for (size_t i = 0; i < COUNT_OF(libraries) && r == 0; i++)
+		r = access(libraries[i], F_OK) < 0
+			    ? 0
+			    : landlock_allow(&landlock, AT_FDCWD, libraries[i], LANDLOCK_READ);
 	if (reach & REACH_SOURCE) {
 		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/", LANDLOCK_READ | LANDLOCK_EXECUTE);
 		r = r ?: landlock_allow(&landlock, AT_FDCWD, "/dev/null", LANDLOCK_WRITE);
