@@ -50,6 +50,10 @@
 	LFS_FILTER_SECTION LFS_FILTER_IF_THERE("smudge", "")                                                 \
 		LFS_FILTER_IF_THERE("clean", "grep -qs '^oid sha256:' -- %f || ") "\trequired = true\n"
 
+/* In a base's GITDIR: what its source has not committed. It is no object, since every context could read
+ * that. */
+#define LEFT_OUT_FILE "workfs-left-out.patch"
+
 /* Inside a worktree, what a job calls .git is stored under this name, so that trusted git passes it by. */
 #define NESTED_GIT_NAME ".git-workfs"
 

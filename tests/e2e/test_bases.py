@@ -7,9 +7,10 @@ import pytest
 
 from forgekit import (FILE_PROTOCOL, PASSWORD, USER, give_forge_credential, lfs_path, make_project,
                       serve_forge, upload)
-from gitkit import add_worktree, commit, fsck, git, job, make_repository, publish, refs, run, snapshot
+from gitkit import add_worktree, commit, fsck, git, job, make_repository, publish, run, snapshot
 from harness import PATIENCE_SECONDS, descendants, proc_read
 
+LEFT_OUT = ".git/workfs-left-out.patch"
 LIB, DEEP = ".git/modules/vendor/lib", ".git/modules/vendor/lib/modules/deep"
 
 
@@ -310,29 +311,35 @@ def test_a_sparse_partial_base_is_not_taken_for_damaged(node):
 def test_uncommitted_work_is_listed_and_saved_but_not_given_to_jobs(node):
     source = make_repository(node)
     git(node, source, "lfs", "install", "--local")
-    commit(node, source, {".gitattributes": "*.bin filter=lfs\n", ".gitignore": "*.o\n", "gone": "1\n"})
+    commit(node, source, {".gitattributes": "*.bin filter=lfs\n", ".gitignore": "*.o\n", "gone": "1\n",
+                          "old.bin": "old\n"})
     run(node, source, "sh", "-ec", """echo edited >README; rm gone; echo staged >staged; git add staged
-        echo big >new.bin; echo >a.o; echo mine >>.git/info/exclude; echo >mine; touch $(seq -f u%g 101)""")
+        echo big >new.bin; echo >a.o; echo mine >>.git/info/exclude; echo >mine; touch $(seq -f u%g 101)
+        echo changed >old.bin; echo too >staged.bin; touch -d 2001-01-01 staged.bin; git add staged.bin""")
     before = snapshot(source)
     added, base = add(node, source, "--depth", "1")
     left_out, [warning] = added["left_out"], added["warnings"]
-    assert left_out["uncommitted"] == ["README", "gone", "staged"] and left_out["untracked"][0] == "new.bin"
-    assert (len(left_out["untracked"]), left_out["count"], left_out["saved"]) == (100, 105, True)
-    assert "3 uncommitted and 102 untracked" in warning and "--carry" in warning
+    assert left_out["uncommitted"] == ["README", "gone", "old.bin", "staged", "staged.bin"]
+    assert left_out["untracked"][0] == "new.bin"
+    assert (len(left_out["untracked"]), left_out["count"], left_out["saved"]) == (100, 107, True)
+    assert "5 uncommitted and 102 untracked" in warning and "--carry" in warning
     assert snapshot(source) == before
-    assert head(node, base, "refs/workfs/left-out^@") == head(node, source)
-    changes = git(node, base, "diff", "--name-status", "HEAD", "refs/workfs/left-out", "--", ":!u*")
-    assert changes.split() == "M README D gone A new.bin A staged".split()
-    assert lfs_path(base / ".git", "big\n").exists() and (base / "README").read_text() == "version 2\n"
+    assert (base / "README").read_text() == "version 2\n"
+    assert not lfs_path(base / ".git", "big\n").exists()
+    assert (base / LEFT_OUT).stat().st_mode & 0o77 == 0
     add_worktree(node)
-    assert "left-out" not in job(node, "git for-each-ref")
+    assert "edited" not in job(node, "git cat-file --batch-all-objects --batch | strings")
+    tree = add_worktree(node, "carrying", "app", "--carry")
+    assert [(tree / name).read_text() for name in ("README", "staged", "new.bin", "old.bin", "staged.bin")
+            ] == ["edited\n", "staged\n", "big\n", "changed\n", "too\n"]
+    assert not (tree / "gone").exists() and not list((node.volume / ".workfs").rglob(LEFT_OUT[5:]))
 
     run(node, source, "sh", "-ec", "git add -A; git commit -qm all; echo again >README")
     assert node.json("repo", "fetch", "app")["left_out"]["count"] == 1
-    assert git(node, base, "show", "refs/workfs/left-out:README") == "again"
+    assert "+again\n" in (base / LEFT_OUT).read_text()
     git(node, source, "commit", "-qam", "again")
     assert "left_out" not in node.json("repo", "fetch", "app")
-    assert "refs/workfs/left-out" not in refs(node, base)
+    assert not (base / LEFT_OUT).exists()
 
 
 def test_a_folder_in_a_context_has_no_say_in_what_runs_or_is_fetched(node):
@@ -352,8 +359,23 @@ def test_a_folder_in_a_context_has_no_say_in_what_runs_or_is_fetched(node):
         ln -s $PWD/../evil .git/hooks/post-index-change; git config core.worktree {private}""")
     added, base = add(node, source)
     assert not mark.exists() and not (base / ".git/modules").exists()
-    assert git(node, base, "show", "refs/workfs/left-out:README") == "edit"
+    assert "+edit\n" in (base / LEFT_OUT).read_text()
     assert "a job may have written its URL" in added["warnings"][1]
+
+
+def test_a_side_branch_cannot_have_another_private_repository_fetched(node, forge):
+    source, private = make_repository(node, "app", commits=1), make_repository(node, "private")
+    git(node, source, "switch", "-qc", "agent/x")
+    git(node, source, "update-index", "--add", "--cacheinfo", f"160000,{head(node, private)},m")
+    commit(node, source, {".gitmodules": '[submodule "m"]\npath = m\nurl = ../private.git\n'})
+    upload(node, forge, private)
+    upload(node, forge, source)
+    added, base = add(node, f"{forge.url}/team/app.git")
+    assert "only a side branch" in added["warnings"][0]
+    assert not any("private" in request.path for request in forge.requests)
+    git(node, base, "config", "submodule.m.url", f"{forge.url}/team/private.git")
+    assert "warnings" not in node.json("repo", "fetch", "app")
+    assert has(node, base / ".git/modules/m", head(node, private))
 
 
 def test_a_remote_cannot_name_a_folder_or_a_bad_place_for_a_submodule(node, forge):

@@ -359,7 +359,8 @@ def test_an_undo_straight_after_your_commit_finds_it_in_the_way(node, tree):
 
 @pytest.mark.parametrize("later", ["git commit -qm later; git pack-refs --all",
                                    "git checkout -q --detach; git commit -qm later",
-                                   "git reset -q; git switch -q other"], ids=["packed", "detached", "switched"])
+                                   "git reset -q; git switch -q other"],
+                         ids=["packed", "detached", "switched"])
 def test_a_forced_undo_stages_nothing_under_a_head_that_has_moved(node, tree, later):
     gitkit.job(node, "git switch -qc other; echo o >o; git add o; git commit -qm o; git switch -q -")
     step = step_of(node, "cd repos/app; echo a >a; git add a")

@@ -1,16 +1,18 @@
 #include "worktree/checkout/checkout.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <sys/sendfile.h>
 
+#include "base/path.h"
 #include "worktree/checkout-script.h"
 #include "worktree/checkout/private-copy.h"
 #include "worktree/common/refs.h"
 #include "worktree/manifest.h"
 #include "worktree/objects/verify.h"
 
-#define LEFT_OUT "refs/workfs/left-out"
 #define SPARSE_SIZE_MAX ((size_t)16 << 20)
 #define WORKERS_MAX 4
 
@@ -139,6 +141,26 @@ static int patterns_inherit(const struct worktree *worktree, const char **ret, s
 	return safe_write(worktree->private_fd, ADMIN_PATH(worktree, SPARSE_FILE), text, size, fault);
 }
 
+/* Copies what the base's source had not committed to where checkout.sh finds it. Returns 1, or 0 if there is
+ * none. */
+static int patch_hand_over(const struct worktree *worktree, struct fault *fault)
+{
+	int64_t left = 0;
+	AUTO(close) int from_fd = safe_open(worktree->base->git_fd, LEFT_OUT_FILE, &left), to_fd = -1;
+	int r = from_fd;
+
+	if (r == -ENOENT)
+		return 0;
+	if (r >= 0)
+		r = to_fd =
+			open_beneath(worktree->private_fd, LEFT_OUT_FILE, O_WRONLY | O_CREAT | O_EXCL, 0644);
+	while (r >= 0 && left > 0) {
+		r = errno_result(sendfile(to_fd, from_fd, NULL, MIN(left, INT_MAX))) ?: -EIO;
+		left -= r;
+	}
+	return r < 0 ? fault_set(fault, r, "copy \"" LEFT_OUT_FILE "\"") : 1;
+}
+
 int order_add(const struct worktree *worktree, const json_t *request, const git_oid *commit, json_t **ret,
 	      struct fault *fault)
 {
@@ -147,9 +169,6 @@ int order_add(const struct worktree *worktree, const json_t *request, const git_
 	const char *sparse = json_array_size(folders) > 0 ? "folders" : "";
 	AUTO(json_decref) json_t *arguments = NULL, *order = NULL;
 	AUTO(git_tree_free) git_tree *tree = NULL;
-	git_oid left_out;
-	bool carries = json_is_true(json_object_get(request, "carry")) &&
-		       git_reference_name_to_id(&left_out, repository, LEFT_OUT) == 0;
 	int r = commit_read_tree(repository, *commit, &tree);
 
 	if (r < 0)
@@ -158,7 +177,10 @@ int order_add(const struct worktree *worktree, const json_t *request, const git_
 		return fault_wrap(fault, "check out commit %s", OID_TEXT(commit));
 	if (!*sparse && patterns_inherit(worktree, &sparse, fault) < 0)
 		return fault->code;
-	arguments = json_pack("[s, s, s]", "add", sparse, carries ? OID_TEXT(&left_out) : "");
+	r = json_is_true(json_object_get(request, "carry")) ? patch_hand_over(worktree, fault) : 0;
+	if (r < 0)
+		return r;
+	arguments = json_pack("[s, s, s]", "add", sparse, r > 0 ? LEFT_OUT_FILE : "");
 	if (folders_take(tree, folders, arguments, fault) < 0)
 		return fault->code;
 	order = order_new(worktree, TAKE(arguments));

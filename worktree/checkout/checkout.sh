@@ -49,10 +49,9 @@ add() {
 		done < <(git config -z -f .gitmodules --get-regexp '^submodule\..*\.path$')
 	fi
 	[[ $carry ]] || return 0
-	set -o pipefail
-	git diff-tree -p --binary --ignore-submodules "$carry^" "$carry" |
-		git apply --allow-empty --whitespace=nowarn ||
+	git apply --allow-empty --whitespace=nowarn "$common/$carry" ||
 		fail 'the changes that --carry brings do not apply to these files'
+	rm "$common/$carry"
 }
 
 # From here on git has the worktree's HEAD, refs and index, but takes settings, hooks and objects from a folder that no

@@ -233,7 +233,7 @@ static int list_tips(const struct source *source, git_repository *base, json_t *
 
 	if (r < 0)
 		return git_fault(fault, r, "list its branches");
-	r = add_tip(base, "HEAD", true, &tips) ?: add_tip(base, LEFT_OUT_REF, true, &tips);
+	r = add_tip(base, "HEAD", true, &tips);
 	for (size_t i = 0; i < names.count && r == 0; i++) {
 		const char *name = names.strings[i];
 

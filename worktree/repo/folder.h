@@ -7,8 +7,6 @@
 
 #include "worktree/repo/source.h"
 
-#define LEFT_OUT_REF "refs/workfs/left-out"
-
 /* For source_open: fills in the rest from source->folder. */
 int folder_open(struct source *source, struct fault *fault);
 
@@ -22,7 +20,8 @@ void folder_find_files(const struct source *parent, const char *path, struct sou
 void folder_warn_left_out(const struct source *module, const char *path);
 
 /*
- * Makes LEFT_OUT_REF in the base a commit of the folder's working files, or deletes it if they are all
- * committed, or the source is no folder. Returns "left_out" (helper.h) or NULL. Its troubles are warnings.
+ * Makes LEFT_OUT_FILE in the base a patch from the folder's HEAD to its working files, or deletes it if they
+ * are all committed, or the source is no folder. Returns "left_out" (helper.h) or NULL. Its troubles are
+ * warnings.
  */
 json_t *folder_save_left_out(const struct source *source, git_repository *base);

@@ -4,11 +4,12 @@
 
 #include "base/path.h"
 #include "worktree/common/refs.h"
+#include "worktree/layout.h"
 #include "worktree/repo/folder.h"
 
 #define LISTED_MAX 100 /* of each kind */
 #define SAVED_FILES_MAX 100000
-#define SAVED_BYTES_MAX ((int64_t)1 << 30)
+#define SAVED_BYTES_MAX ((int64_t)256 << 20)
 #define COPIED_SIZE_MAX ((size_t)1 << 30)
 
 struct work {
@@ -111,50 +112,48 @@ static int check_size(const struct work *work, const struct buffer *paths, struc
 		if (fstatat(fd, path, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode))
 			bytes += status.st_size;
 		if (++count > SAVED_FILES_MAX || bytes > SAVED_BYTES_MAX)
-			return fault_say(fault, -E2BIG, "they are more than %d files, or %d GiB",
-					 SAVED_FILES_MAX, (int)(SAVED_BYTES_MAX >> 30));
+			return fault_say(fault, -E2BIG, "they are more than %d files, or %d MiB",
+					 SAVED_FILES_MAX, (int)(SAVED_BYTES_MAX >> 20));
 	}
 	return 0;
 }
 
-static int make_commit(struct work *work, char hex[GIT_OID_HEXSZ + 1], struct fault *fault)
+/* With the content of LFS files and not their pointers, so that the patch needs nothing else. */
+static int patch_make(struct work *work, const char *path, struct fault *fault)
 {
-	AUTO(buffer_clear) struct buffer paths = { 0 }, tree = { 0 }, commit = { 0 };
+	const struct buffer *lists[] = { &work->changed, &work->staged, &work->untracked };
+	AUTO(buffer_clear) struct buffer paths = { 0 };
 	struct runner *runner = work->source->runner;
 	struct command command = work->command;
+	char output[PATH_MAX + 16];
 
-	if (buffer_append(&paths, buffer_front(&work->changed), buffer_size(&work->changed)) < 0 ||
-	    buffer_append(&paths, buffer_front(&work->untracked), buffer_size(&work->untracked)) < 0)
-		return fault_set(fault, -ENOMEM, "list them");
+	for (size_t i = 0; i < COUNT_OF(lists); i++)
+		if (buffer_append(&paths, buffer_front(lists[i]), buffer_size(lists[i])) < 0)
+			return fault_set(fault, -ENOMEM, "list them");
+	/* This form outranks the runner's own settings. */
+	variables_put(&work->variables,
+		      "GIT_CONFIG_PARAMETERS='filter.lfs.process=' 'filter.lfs.required=false'");
 	command.input = &paths;
-	if (check_size(work, &paths, fault) < 0 || RUN_GIT(runner, &command, fault, "update-index", "--add",
-							   "--remove", "--replace", "-z", "--stdin") < 0)
+	snprintf(output, sizeof(output), "--output=%s", path);
+	if (check_size(work, &paths, fault) < 0 ||
+	    RUN_GIT(runner, &work->command, fault, "read-tree", "HEAD") < 0 ||
+	    RUN_GIT(runner, &command, fault, "update-index", "--add", "--remove", "--replace", "-z",
+		    "--stdin") < 0)
 		return fault->code;
-	command.output = &tree;
-	if (RUN_GIT(runner, &command, fault, "write-tree") < 0)
-		return fault->code;
-	snprintf(hex, GIT_OID_HEXSZ + 1, "%.40s", buffer_front(&tree));
-	command.output = &commit;
-	if (RUN_GIT(runner, &command, fault, "commit-tree", "-p", "HEAD", "-m", "What was not committed",
-		    hex) < 0)
-		return fault->code;
-	snprintf(hex, GIT_OID_HEXSZ + 1, "%.40s", buffer_front(&commit));
-	return 0;
+	return RUN_GIT(runner, &work->command, fault, "diff-index", "--cached", "-p", "--binary",
+		       "--ignore-submodules", output, "HEAD", "--");
 }
 
-static int save(struct work *work, git_repository *base, struct fault *fault)
+static int save(struct work *work, const char *target, struct fault *fault)
 {
-	AUTO(buffer_clear) struct buffer lines = { 0 };
-	AUTO(git_commit_free) git_commit *parent = NULL;
-	char hex[GIT_OID_HEXSZ + 1], spec[128];
-	bool is_cut =
-		git_repository_is_shallow(base) == 1 && git_commit_lookup(&parent, base, &work->head) < 0;
+	char path[PATH_MAX];
+	AUTO(close)
+	int fd = open(runner_name(work->source->runner, path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-	if (make_commit(work, hex, fault) < 0)
+	if (fd >= 0 && patch_make(work, path, fault) < 0)
 		return fault->code;
-	snprintf(spec, sizeof(spec), "+%s:" LEFT_OUT_REF, hex);
-	return lines_add(&lines, spec, fault)
-		       ?: source_fetch(work->source, &lines, "--no-tags", is_cut ? "--depth=2" : NULL, fault);
+	return fd < 0 || fsync(fd) < 0 || rename(path, target) < 0 ? fault_set(fault, -errno, "save them")
+								   : 0;
 }
 
 static void note_paths(const struct buffer *paths, json_t *seen, json_t *listed)
@@ -234,13 +233,14 @@ json_t *folder_save_left_out(const struct source *source, git_repository *base)
 {
 	AUTO(work_clear) struct work work = { .source = source };
 	struct fault fault;
-	int r = git_reference_remove(base, LEFT_OUT_REF);
+	char path[PATH_MAX];
 
-	if (r < 0 && r != GIT_ENOTFOUND) {
-		git_fault(&fault, r, "delete " LEFT_OUT_REF);
+	snprintf(path, sizeof(path), "%s/" LEFT_OUT_FILE, git_repository_commondir(base));
+	if (unlink(path) < 0 && errno != ENOENT) {
+		fault_set(&fault, -errno, "delete " LEFT_OUT_FILE);
 		runner_warn(source->runner, &fault);
 	}
 	if (!examine(&work))
 		return NULL;
-	return report(&work, save(&work, base, &fault) < 0 ? &fault : NULL);
+	return report(&work, save(&work, path, &fault) < 0 ? &fault : NULL);
 }

@@ -61,9 +61,7 @@ static int note_tip(const char *name, void *data)
 		return 0;
 	if (r < 0)
 		return r;
-	r = json_object_set_new(path_beneath(name, "refs/remotes") || text_equal(name, LEFT_OUT_REF)
-					? tips->fetched
-					: tips->own,
+	r = json_object_set_new(path_beneath(name, "refs/remotes") ? tips->fetched : tips->own,
 				git_oid_tostr_s(git_object_id(commit)), jsonx_string(name));
 	if (r < 0)
 		git_error_set_oom();

@@ -76,6 +76,8 @@ static int choose_source(const struct holder *parent, const char *name, const js
 		return 0;
 	if (!is_chosen && parent->source->is_job_writable)
 		fault_say(fault, -EPERM, "the source lacks it, and a job may have written its URL");
+	else if (!is_chosen && json_is_true(json_object_get(module, "is_of_side_branch")))
+		fault_say(fault, -EPERM, "only a side branch names it, which a job may have pushed");
 	else if (!may_be_local && source_path(*ret_url))
 		fault_say(fault, -EPERM, "a remote repository may not name a folder of this machine");
 	else

@@ -194,6 +194,8 @@ static int note_modules(const struct surveyor *surveyor, const git_oid *root)
 			continue;
 		if (!json_object_get(modules, name) &&
 		    (note(surveyor, settings, "commits", json_object()) < 0 ||
+		     note(surveyor, settings, "is_of_side_branch",
+			  json_boolean(json_array_size(surveyor->survey->lacking) > 1)) < 0 ||
 		     note(surveyor, modules, name, json_incref(settings)) < 0))
 			return surveyor->fault->code;
 		if (note(surveyor, json_object_get(json_object_get(modules, name), "commits"), commit,

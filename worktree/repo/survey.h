@@ -16,7 +16,8 @@ struct survey {
 	json_t *missing;  /* a set of the ids of objects that a partial clone lacks */
 	json_t *pointers; /* from the hash of each LFS object to its size */
 	json_t *lacking;  /* an array of maps from paths to blobs: the pointers whose content it lacks */
-	json_t *modules; /* from names to {"path", "url", "commits": a set}, as the first tip that has each */
+	json_t *modules; /* from names to {"path", "url", "commits": a set, "is_of_side_branch"}, as the first
+			    tip that has each */
 	bool uses_lfs;
 };
 
