@@ -18,7 +18,7 @@
  *                     builds all but its files out of sight, and lists it as "adding"
  *   worktree.seal     context, name         -> {}   after the order: gives trusted git its index
  *   worktree.place    context, name         -> WORKTREE    moves it into the context; now it is "ready"
- *   worktree.list     context               -> [WORKTREE...]
+ *   worktree.list     context, brief?       -> [WORKTREE...], with "dirty" and "branches" unless brief
  *   worktree.sync     context, name, rules  -> WORKTREE, with "published": PUBLISHED and "sync": {...}
  *   worktree.synced   context, name, forward  -> WORKTREE, and perhaps PUBLISHED's "displaced"
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
