@@ -23,6 +23,7 @@
  *   worktree.synced   context, name, forward  -> WORKTREE, and perhaps PUBLISHED's "displaced"
  *   worktree.publish  context, name         -> PUBLISHED; repairs what it can't read (repair.h)
  *   worktree.take_in  context, name         -> {}   see publish_take_in
+ *   worktree.shield   context, name, rules  -> {}   see checkout/shield.h
  *   worktree.remove   context, name, force  -> {"context_id", "name", "removed": true, "branch", "commit"}
  *   worktree.settle   context               -> {}   undoes or finishes each "adding" and "removing"
  *   worktree.keep     context               -> {REF: TEXT}   before it goes: see publish_keep

@@ -69,6 +69,9 @@
  */
 #define HELD_DIR "refs/workfs/held"
 
+/* In the private copy: see checkout/shield.h. */
+#define SHIELDED_FILE "workfs-shielded"
+
 /* In the private copy: a folder for each repair, with whatever it replaced. */
 #define WRECKAGE_DIR "wreckage"
 

@@ -22,6 +22,7 @@ worktree_git = declare_dependency(
     'checkout/private-config.c',
     'checkout/private-copy.c',
     'checkout/private-refs.c',
+    'checkout/shield.c',
     'checkout/split.c',
     'common/admin.c',
     'common/base-config.c',

@@ -484,6 +484,7 @@ void context_state_close(struct context_state *state)
 	json_decref(TAKE(state->manifest));
 	json_decref(TAKE(state->imported));
 	json_decref(TAKE(state->base_tips));
+	json_decref(TAKE(state->shielded_by));
 	if (state->store)
 		(state->is_lost ? store_abandon : store_close)(TAKE(state->store));
 	pthread_mutex_lock(&state->lease_lock);

@@ -36,6 +36,7 @@ struct context_state {
 	json_t *manifest;    /* worktree/manifest.h; the loop gets copies, since jansson's counts race */
 	json_t *imported;    /* if this opening finished an import, what the git helper said */
 	json_t *base_tips;   /* by worktree, for trusted-commits.h; NULL until it is needed */
+	json_t *shielded_by; /* likewise, for shields.h */
 	bool owes_publish;   /* as of the opening or its own last one: see publishing_is_owed */
 	struct receipt **unsaved;
 	size_t unsaved_count;

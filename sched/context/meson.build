@@ -6,6 +6,7 @@ daemon_sources += files(
   'prune.c',
   'publishing.c',
   'refusal.c',
+  'shields.c',
   'trusted-commits.c',
   'unfinished-index.c',
   'volume-task.c',

@@ -219,6 +219,19 @@ int publishing_take_in(const struct node *node, const char *context, const char 
 	return 0;
 }
 
+int publishing_shield(const struct node *node, const char *context, const char *name, json_t *rules,
+		      struct fault *fault)
+{
+	AUTO(json_decref) json_t *request = git_request_new(node, context, name), *result = NULL;
+
+	json_object_set(request, "rules", rules);
+	if (helper_send(node, "worktree.shield", request, &result, fault) < 0)
+		return fault_wrap(fault,
+				  "have git pass over unreadable files in worktree \"%s\" of context \"%s\"",
+				  name, context);
+	return 0;
+}
+
 int publishing_prune(const struct node *node, const char *context, json_t *kept, struct fault *fault)
 {
 	AUTO(json_decref) json_t *result = NULL;

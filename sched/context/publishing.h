@@ -62,6 +62,10 @@ int publishing_call(const struct node *node, const char *op, const char *context
 /* Calls worktree.take_in. */
 int publishing_take_in(const struct node *node, const char *context, const char *name, struct fault *fault);
 
+/* Calls worktree.shield. */
+int publishing_shield(const struct node *node, const char *context, const char *name, json_t *rules,
+		      struct fault *fault);
+
 /* Clears a deleted context from the bases. Logs what is set aside, and adds it to kept, which may be NULL. */
 int publishing_prune(const struct node *node, const char *context, json_t *kept, struct fault *fault);
 

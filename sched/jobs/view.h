@@ -9,10 +9,11 @@ struct job_view {
 	struct view_link *link; /* from "begin" until "end" */
 	struct view_user user;
 	struct view_key key;
-	pid_t thread;     /* the server's for this job, or 0 */
-	unsigned opening; /* of the context's state, when it was admitted */
-	json_t *manifest; /* the state's, when it started */
-	json_t *touched;  /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
+	pid_t thread;        /* the server's for this job, or 0 */
+	unsigned opening;    /* of the context's state, when it was admitted */
+	bool follows_helper; /* which may have written to the context just before it */
+	json_t *manifest;    /* the state's, when it started */
+	json_t *touched;     /* the worktrees in which it may have moved a ref, as keys; NULL: not known */
 };
 
 /* The fields of control.h's "begin". */

@@ -14,6 +14,7 @@
 #include "fs/context/expiry.h"
 #include "fs/context/quota-store.h"
 #include "sched/context/prune.h"
+#include "sched/context/shields.h"
 #include "sched/core/counters.h"
 #include "sched/helpers/route-lock.h"
 #include "sched/ops/git-task.h"
@@ -32,7 +33,7 @@ struct edit {
 	void (*start)(struct edit *edit);
 	bool has_begun, is_refused;
 	json_t *manifest;      /* as the last task left it */
-	struct policy *policy; /* as of its last check, if it goes by file rules */
+	struct policy *policy; /* as of its last check */
 	struct checkout_run run;
 	json_t *synced; /* the result of a sync, while its files are written */
 	struct loop_timer timer;
@@ -205,6 +206,15 @@ static int edit_submit(struct scheduler *scheduler, const struct git_request *re
 	return 0;
 }
 
+static int edit_take_policy(struct volume_task *task)
+{
+	struct edit *edit = edit_of(task);
+
+	policy_unref(edit->policy);
+	edit->policy = policy_ref(node_policy(task->node));
+	return 0;
+}
+
 static const char *edit_name(const struct edit *edit)
 {
 	return json_string_value(json_object_get(edit->git.request, "name"));
@@ -306,6 +316,7 @@ static int place_work(struct volume_task *task)
 	    git_task_call(&edit->git, "worktree.place") < 0 ||
 	    context_state_load_worktrees(state, false, fault) < 0)
 		return edit_close(edit, fault->code);
+	shields_follow(state, edit->policy);
 	edit->manifest = json_deep_copy(state->manifest);
 	return 0;
 }
@@ -371,6 +382,7 @@ static void stage_done(struct volume_task *task)
 static void add_start(struct edit *edit)
 {
 	add_check_jobs(edit);
+	edit->git.task.check = edit_take_policy;
 	edit->git.task.follows_lease = true;
 	volume_task_need_lease(&edit->git.task, STATE_OPEN_CREATE, false);
 	volume_task_run(&edit->git.task, stage_work, stage_done);
@@ -380,15 +392,6 @@ int worktrees_add(struct scheduler *scheduler, const struct git_request *request
 		  struct fault *fault)
 {
 	return edit_submit(scheduler, request, caller, add_start, fault);
-}
-
-static int edit_take_policy(struct volume_task *task)
-{
-	struct edit *edit = edit_of(task);
-
-	policy_unref(edit->policy);
-	edit->policy = policy_ref(node_policy(task->node));
-	return 0;
 }
 
 static int edit_add_rules(struct edit *edit, const json_t *manifest)
@@ -428,6 +431,7 @@ static int synced_work(struct volume_task *task)
 	struct edit *edit = edit_of(task);
 	json_t *forward = json_object_get(edit->synced, "forward");
 
+	shields_follow(&task->active->state, edit->policy);
 	json_object_del(forward, "orders");
 	if (json_object_set(edit->git.request, "forward", forward) < 0)
 		return fault_set(&task->fault, -ENOMEM, "call the git helper");

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "fs/volume/state.h"
 #include "sched/config/credential.h"
+#include "sched/context/shields.h"
 #include "sched/context/trusted-commits.h"
 #include "sched/steps/steps.h"
 
@@ -47,6 +48,7 @@ static int prepare_work(struct job *job, struct fault *fault)
 	if (job_check_quota(job, fault) < 0)
 		return fault->code;
 	trusted_commits_take_in(state);
+	job->view.follows_helper = shields_follow(state, job->ruling.policy);
 	return job_grants_take(job, fault);
 }
 
@@ -56,6 +58,7 @@ static enum job_event prepare_done(struct job *job)
 		return EVENT_NEEDS_APPROVAL;
 	if (job->receipt->state == JOB_REJECTED)
 		job_decide(job, JOB_REJECTED, job->receipt->reason);
+	job->active->others_wrote |= job->view.follows_helper;
 	if (job->view.manifest)
 		active_context_set_manifest(job->active, job->view.manifest);
 	if (job->task.status < 0 || job_grants_watch(job, &job->task.fault) < 0)

@@ -48,6 +48,8 @@ def test_lfs_and_submodules_are_checked_out_and_follow_a_sync(node, request, kin
         folder = request.getfixturevalue("newest_git")
         node.configure(sandbox={"paths": [str(folder)], "bin": [str(folder / "bin")]})
     project = forgekit.make_project(node)
+    # So many files are written by several processes.
+    run(node, project, "sh", "-c", "mkdir z; touch $(seq -f z/%g 400); git add z; git commit -qm many")
     node.run("repo", "add", "app", project)
     added = node.json("worktree", "add", "demo", "app", "--branch", "main")
     assert "warnings" not in added and git(node, added["path"], "status", "-s") == ""
@@ -208,3 +210,46 @@ def test_a_sync_writes_files_in_every_mode(node, mode):
     theirs = advance(node, base, {"README": "theirs"})
     assert sync(node.second() if mode == "other-node" else node)["sync"]["updated"][BRANCH] == theirs
     assert (tree / "README").read_text() == "theirs" and job(node, "git status -s") == ""
+
+
+EVERYDAY = """exec 2>&1; git status -s; echo a >>README; git stash -q; git stash pop -q; git commit -qam one
+    echo b >>README; git add -A; git commit -qm two; git status -s; git diff --name-only @~2"""
+
+
+def check_rules_hold(node):
+    assert job(node, EVERYDAY) == "README"
+    assert job(node, "exec 2>&1; cat src/.env; echo >>ci/run; rm ci/run", status=1).count("denied") == 3
+
+
+@pytest.mark.parametrize("when", ["first", "later"])
+def test_tracked_files_under_rules(node, base, when):
+    rules = {"allow": ["shell(*)"], "deny": ["file(read:**/.env)", "file(write:repos/app/ci)"]}
+    commit(node, base, {"src/.env": "KEY=\n", "ci/run": "1\n"})
+    if when == "first":
+        set_rules(node, **rules)
+    tree = add_worktree(node)
+    set_rules(node, **rules)
+    check_rules_hold(node)
+
+    git(node, base, "merge", "-q", BRANCH)
+    files = {"src/.env": "KEY=2\n", "new/.env": "", "ci/run": "2\n", "ci/new/a": ""}
+    theirs = advance(node, base, files)
+    assert sync(node)["commit"] == theirs and {name: (tree / name).read_text() for name in files} == files
+    (tree / "src/.env").write_text("KEY=secret\n")
+    check_rules_hold(node)
+    git(node, base, "merge", "-q", BRANCH)
+    advance(node, base, {"src/.env": "KEY=3\n"})
+    assert "src/.env" in sync(node)["sync"]["kept"][BRANCH]
+    check_rules_hold(node)
+
+    job(node, "git update-index --assume-unchanged README")
+    set_rules(node, allow=["shell(*)"])
+    assert job(node, "git status -s; git ls-files -v | grep -v ^H; cat src/.env") == \
+        "M src/.env\nh README\nKEY=secret"
+
+
+def test_a_file_under_a_rule_in_a_submodule(node):
+    set_rules(node, allow=["shell(*)"], deny=["file(read:deep.c)"])
+    node.run("repo", "add", "app", forgekit.make_project(node))
+    (add_worktree(node) / "vendor/lib/deep/deep.c").write_text("mine")
+    assert job(node, "git status -s; ! cat vendor/lib/deep/deep.c") == ""

@@ -94,8 +94,19 @@ unshield() {
 	while IFS= read -rd '' path; do
 		[[ $path != [sh]\ * || ! ${changed[${path:2}]} || ! -e ${path:2} ]] || printf '%s\0' "${path:2}"
 	done <"$TMPDIR/entries" >"$TMPDIR/shielded"
+	trap reshield EXIT
 	git update-index -z --no-assume-unchanged --stdin <"$TMPDIR/shielded" &&
 		git update-index -z --no-skip-worktree --stdin <"$TMPDIR/shielded"
+}
+
+# Within the sync's step, since a later change to the index would be in the way of undoing it.
+reshield() {
+	local path
+	while IFS= read -rd '' path; do
+		[[ ! -f $path ]] || printf '%s\0' "$path"
+	done <"$TMPDIR/shielded" >"$TMPDIR/kept"
+	git update-index -z --assume-unchanged --stdin <"$TMPDIR/kept" &&
+		git update-index -z --skip-worktree --stdin <"$TMPDIR/kept"
 }
 
 # Git would bring back a file that the job has deleted, and drop one that is staged beneath the name of a new file.

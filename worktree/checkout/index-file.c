@@ -23,13 +23,13 @@ static bool index_may_be_newer(const char *data, size_t size)
 	       !memcmp(data + size, checksum, sizeof(checksum));
 }
 
-int index_read(const struct worktree *worktree, enum side side, git_index **ret, struct fault *fault)
+int index_read_at(const struct worktree *worktree, enum side side, const char *path, git_index **ret,
+		  struct fault *fault)
 {
 	AUTO(free) char *data = NULL;
-	char path[PATH_MAX];
+	char copy[PATH_MAX];
 	size_t size;
-	int r = safe_read(side_fd(worktree, side), ADMIN_PATH(worktree, "index"), INDEX_SIZE_MAX, &data,
-			  &size);
+	int r = safe_read(side_fd(worktree, side), path, INDEX_SIZE_MAX, &data, &size);
 
 	if (r == -ENOENT || r == -EINVAL || r == -ELOOP || r == -EFBIG)
 		return fault_say(fault, -EBADMSG, "its index is missing or damaged");
@@ -37,7 +37,7 @@ int index_read(const struct worktree *worktree, enum side side, git_index **ret,
 		return fault_set(fault, r, "read its index");
 	if (safe_write(worktree->records_fd, COPY, data, size, fault) < 0)
 		return fault->code;
-	r = git_index_open(ret, worktree_record_path(worktree, COPY, path));
+	r = git_index_open(ret, worktree_record_path(worktree, COPY, copy));
 	unlinkat(worktree->records_fd, COPY, 0);
 	if (r >= 0)
 		return 0;
@@ -50,6 +50,11 @@ int index_read(const struct worktree *worktree, enum side side, git_index **ret,
 				 "its index is split, sparse or has no checksum, and can't be read");
 	git_fault(fault, r, "read its index");
 	return fault->code = fault->code == -ENOMEM ? -ENOMEM : -EBADMSG;
+}
+
+int index_read(const struct worktree *worktree, enum side side, git_index **ret, struct fault *fault)
+{
+	return index_read_at(worktree, side, ADMIN_PATH(worktree, "index"), ret, fault);
 }
 
 int index_start(const struct worktree *worktree, git_index **ret)
@@ -82,15 +87,15 @@ int index_put(const struct worktree *worktree, enum side side, git_index *index,
 	return safe_write(side_fd(worktree, side), ADMIN_PATH(worktree, "index"), data, size, fault);
 }
 
-int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
-		    struct fault *fault)
+int index_file_open_at(struct index_file *file, const struct worktree *worktree, enum side side,
+		       const char *path, struct fault *fault)
 {
 	struct stat status;
 
-	if (lockfile_take(&file->lock, worktree, side, ADMIN_PATH(worktree, "index"), fault) < 0)
+	if (lockfile_take(&file->lock, worktree, side, path, fault) < 0)
 		return fault->code;
 	file->modified.tv_nsec = UTIME_NOW;
-	int result = index_read(worktree, side, &file->index, fault);
+	int result = index_read_at(worktree, side, path, &file->index, fault);
 
 	if (result == 0) {
 		if (fstatat(file->lock.dir_fd, "index", &status, AT_SYMLINK_NOFOLLOW) == 0)
@@ -103,6 +108,12 @@ int index_file_open(struct index_file *file, const struct worktree *worktree, en
 	if (result < 0)
 		return git_fault(fault, result, "start an index");
 	return fault_say(fault, -EBADMSG, "the index is missing, damaged, split or sparse");
+}
+
+int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
+		    struct fault *fault)
+{
+	return index_file_open_at(file, worktree, side, ADMIN_PATH(worktree, "index"), fault);
 }
 
 int index_file_commit(struct index_file *file, struct fault *fault)

@@ -26,6 +26,12 @@ struct index_file {
 int index_file_open(struct index_file *file, const struct worktree *worktree, enum side side,
 		    struct fault *fault);
 
+/* The same two for a submodule's, by its path from the side's git folder. */
+int index_read_at(const struct worktree *worktree, enum side side, const char *path, git_index **ret,
+		  struct fault *fault);
+int index_file_open_at(struct index_file *file, const struct worktree *worktree, enum side side,
+		       const char *path, struct fault *fault);
+
 int index_file_commit(struct index_file *file, struct fault *fault);
 void auto_index_file_close(struct index_file *file);
 

@@ -30,9 +30,9 @@ struct git_call {
 
 typedef int git_operation(const struct git_call *call, json_t **ret, struct fault *fault);
 git_operation repo_add, repo_fetch, repo_set, repo_list, repo_remove;
-git_operation worktree_stage, worktree_seal, worktree_place, worktree_synced, worktree_list, worktree_sync,
-	worktree_publish, worktree_take_in, worktree_remove, worktree_settle, worktree_keep, worktree_hold,
-	worktree_prune, worktree_export, worktree_fork, worktree_import;
+git_operation worktree_stage, worktree_seal, worktree_place, worktree_synced, worktree_shield, worktree_list,
+	worktree_sync, worktree_publish, worktree_take_in, worktree_remove, worktree_settle, worktree_keep,
+	worktree_hold, worktree_prune, worktree_export, worktree_fork, worktree_import;
 git_operation history_diff, worktree_diff, worktree_list_dirty;
 
 /* Tells the caller, at most ten times a second. total is -1 where it is not known. */

@@ -1,5 +1,6 @@
 /* worktree.publish and worktree.sync: publish.h's steps, with a repair where one is needed. */
 #include "worktree/checkout/private-copy.h"
+#include "worktree/checkout/shield.h"
 #include "worktree/ops/list.h"
 #include "worktree/publish/lend.h"
 #include "worktree/publish/publish.h"
@@ -52,6 +53,19 @@ int worktree_take_in(const struct git_call *call, json_t **ret, struct fault *fa
 
 	if (worktree_open(call->context, call->name, &worktree, fault) < 0 ||
 	    publish_take_in(worktree, fault) < 0 || lend_all(worktree, fault) < 0)
+		return fault->code;
+	*ret = json_object();
+	return 0;
+}
+
+int worktree_shield(const struct git_call *call, json_t **ret, struct fault *fault)
+{
+	AUTO(worktree_close) struct worktree *worktree = NULL;
+	AUTO(rules_free) struct rules *rules = NULL;
+
+	if (rules_parse(json_object_get(call->request, "rules"), &rules, fault) < 0 ||
+	    worktree_open(call->context, call->name, &worktree, fault) < 0 ||
+	    shield_follow(worktree, rules, fault) < 0)
 		return fault->code;
 	*ret = json_object();
 	return 0;

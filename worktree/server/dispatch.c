@@ -41,6 +41,7 @@ static const struct operation {
 	{ "worktree.synced", worktree_synced, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.publish", worktree_publish, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.take_in", worktree_take_in, NEEDS_CONTEXT | NEEDS_NAME, 0 },
+	{ "worktree.shield", worktree_shield, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.remove", worktree_remove, NEEDS_CONTEXT | NEEDS_NAME, 0 },
 	{ "worktree.list", worktree_list_dirty, NEEDS_CONTEXT, REACH_BASES },
 	{ "worktree.settle", worktree_settle, NEEDS_CONTEXT, REACH_BASES },
