@@ -50,11 +50,12 @@ static json_t *job_rules(const struct job *job)
 
 json_t *job_begin_fields(const struct job *job)
 {
-	return json_pack("{s:b, s:o, s:o, s:b, s:I, s:o*}", "alone",
+	return json_pack("{s:b, s:o, s:o, s:b, s:b, s:I, s:o*}", "alone",
 			 active_context_take_alone(job->view.user.view), "watches",
 			 manifest_watches(job->view.manifest), "rules", job_rules(job), "special",
-			 job->checkout != NULL, "max_added_bytes",
-			 (json_int_t)job->ruling.judgement.max_added_bytes, "step", job_label(job));
+			 job->checkout != NULL, "aside", job->checkout && job->checkout->aside,
+			 "max_added_bytes", (json_int_t)job->ruling.judgement.max_added_bytes, "step",
+			 job_label(job));
 }
 
 int job_check_quota(const struct job *job, struct fault *fault)

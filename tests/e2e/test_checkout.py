@@ -174,7 +174,9 @@ def test_an_add_is_out_of_sight_until_it_is_whole(node, base, end):
         return
     client.kill() if end == "client" else node.kill()
     node.exec("true")
-    wait_until(lambda: traces(node, base) == [], "the add to be taken back")
+    manifest = private_dir(node).parent.with_name("worktrees.json")
+    wait_until(lambda: not json.loads(manifest.read_text())["worktrees"], "the add to be taken back")
+    assert traces(node, base) == []
     assert os.listdir(node.volume / "demo/repos") == ["mine"] and BRANCH not in refs(node, base)
 
 

@@ -119,6 +119,7 @@ def test_the_files_are_those_that_git_writes(node, base, attributes):
     tree, model = add_worktree(node), node.root / "model"
     run(node, base, "sh", "-c", f"umask 022; git worktree add -q --detach {model}")
     assert {**snapshot(tree), ".git": None} == {**snapshot(model), ".git": None}
+    assert git(node, tree, "diff-files", "--name-only") == job(node, "git diff-files --name-only") == ""
     assert git(node, tree, "status", "--porcelain") == job(node, "git status --porcelain") == ""
     node.run("worktree", "remove", "demo", "app")
 

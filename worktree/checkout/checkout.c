@@ -1,7 +1,6 @@
 #include "worktree/checkout/checkout.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
@@ -16,6 +15,11 @@
 #define SPARSE_SIZE_MAX ((size_t)16 << 20)
 #define WORKERS_MAX 4
 
+/* Each slice's process reads the whole index, so a very large tree gets workers instead. */
+#define SLICES_MAX 8
+#define SLICE_PATHS_MIN 200
+#define SLICED_PATHS_MAX 500000
+
 DEFINE_AUTO(git_diff, git_diff_free)
 DEFINE_AUTO(git_tree_entry, git_tree_entry_free)
 
@@ -25,11 +29,15 @@ DEFINE_AUTO(git_tree_entry, git_tree_entry_free)
  */
 static int workers_wanted(const struct volume *volume)
 {
-	cpu_set_t cpus;
+	return volume->is_local ? WORKERS_MAX : 1;
+}
 
-	if (!volume->is_local || sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
-		return 1;
-	return MIN(CPU_COUNT(&cpus), WORKERS_MAX);
+/* 0: one git writes all. On network storage it is the sending that takes the time. */
+static int slices_wanted(const struct volume *volume, size_t paths)
+{
+	if (!volume->is_local || paths < (size_t)2 * SLICE_PATHS_MIN || paths > SLICED_PATHS_MAX)
+		return 0;
+	return (int)MIN(paths / SLICE_PATHS_MIN, SLICES_MAX);
 }
 
 /* Takes over the array of further arguments. NULL without memory. */
@@ -169,18 +177,22 @@ int order_add(const struct worktree *worktree, const json_t *request, const git_
 	const char *sparse = json_array_size(folders) > 0 ? "folders" : "";
 	AUTO(json_decref) json_t *arguments = NULL, *order = NULL;
 	AUTO(git_tree_free) git_tree *tree = NULL;
+	size_t paths = 0;
 	int r = commit_read_tree(repository, *commit, &tree);
 
 	if (r < 0)
 		return git_fault(fault, r, "read commit %s", OID_TEXT(commit));
-	if (tree_check(repository, git_tree_id(tree), 0, &(size_t){ 0 }, fault) < 0)
+	if (tree_check(repository, git_tree_id(tree), 0, &paths, fault) < 0)
 		return fault_wrap(fault, "check out commit %s", OID_TEXT(commit));
 	if (!*sparse && patterns_inherit(worktree, &sparse, fault) < 0)
 		return fault->code;
 	r = json_is_true(json_object_get(request, "carry")) ? patch_hand_over(worktree, fault) : 0;
 	if (r < 0)
 		return r;
-	arguments = json_pack("[s, s, s]", "add", sparse, r > 0 ? LEFT_OUT_FILE : "");
+	int slices = *sparse || r > 0 ? 0 : slices_wanted(worktree->base->volume, paths);
+
+	arguments = json_pack("[s, o, s, s]", "add", json_sprintf("%d", slices), sparse,
+			      r > 0 ? LEFT_OUT_FILE : "");
 	if (folders_take(tree, folders, arguments, fault) < 0)
 		return fault->code;
 	order = order_new(worktree, TAKE(arguments));

@@ -2,7 +2,7 @@
 # Has git write a worktree's files, in the context's sandbox. checkout.c makes the arguments. It starts in the
 # context's folder. After a success, whatever is on standard error is a warning.
 #
-#   NAME GITDIR ADMIN WORKERS add SPARSE CARRY [FOLDER...]
+#   NAME GITDIR ADMIN WORKERS add SLICES SPARSE CARRY [FOLDER...]
 #   NAME GITDIR ADMIN WORKERS forward BRANCH FROM TO STAGES
 
 name=$1 volume=${PWD%/*} common=${PWD%/*}/$2 admin=${PWD%/*}/$2/worktrees/$3
@@ -19,6 +19,9 @@ git() { command git "${settings[@]}" "$@"; }
 warn() { printf '%s\n' "$*" >&2; }
 fail() { warn "$@" && exit 1; }
 
+# Runs git with its output in a file, so that a failure is not taken for an empty list.
+list() { git "${@:2}" >"$TMPDIR/$1" || exit; }
+
 # A submodule that can't be had is only a warning, since the other files are of use without it.
 update_submodule() {
 	local output
@@ -27,9 +30,27 @@ update_submodule() {
 	warn "submodule \"$1\" was not checked out: ${output%%$'\n'*}"
 }
 
+# With checkout.workers, one process first looks up every name, and waits for the view each time. Separate
+# processes keep the view busy. They leave the index without stat data, which the git helper then adds.
+write_in_slices() {
+	local slice pid status=0
+	local -a pids
+	git read-tree HEAD &&
+		GIT_LITERAL_PATHSPECS=0 list first ls-files -z -- ':(glob)**/.gitattributes' .lfsconfig &&
+		GIT_LITERAL_PATHSPECS=0 list rest ls-files -z -- ':(exclude,glob)**/.gitattributes' ':(exclude).lfsconfig' &&
+		git checkout-index -z --stdin <"$TMPDIR/first" || return
+	split -t '\0' -n "l/$1" "$TMPDIR/rest" "$TMPDIR/slice." 2>/dev/null || mv "$TMPDIR/rest" "$TMPDIR/slice.all"
+	for slice in "$TMPDIR"/slice.*; do
+		git checkout-index -z --stdin <"$slice" &
+		pids+=($!)
+	done
+	for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+	return "$status"
+}
+
 add() {
-	local sparse=$1 carry=$2 entry
-	shift 2
+	local slices=$1 sparse=$2 carry=$3 entry
+	shift 3
 	# git-lfs installs its hooks as it runs, and the base's core.hooksPath may lead among the files.
 	settings+=(-c "core.hooksPath=$common/hooks" -c core.splitIndex=false -c index.sparse=false)
 	case $sparse in
@@ -37,7 +58,7 @@ add() {
 	cone | no-cone) git sparse-checkout init "--$sparse" ;;
 	esac || exit
 	[[ $lfs ]] || settings+=(-c filter.lfs.required=false -c filter.lfs.process= -c filter.lfs.smudge= -c filter.lfs.clean=)
-	git read-tree -u --reset HEAD || exit
+	if ((slices)); then write_in_slices "$slices"; else git read-tree -u --reset HEAD; fi || exit
 	if [[ ! $lfs ]] &&
 		GIT_LITERAL_PATHSPECS=0 git grep -qF --cached filter=lfs -- ':(glob)**/.gitattributes'; then
 		warn 'its LFS files are only pointers, since jobs have no git-lfs (install it, and run git lfs pull in a job)'
@@ -81,9 +102,6 @@ isolate() {
 	export GIT_DIR=$admin GIT_COMMON_DIR=$own GIT_WORK_TREE=$PWD GIT_SHALLOW_FILE=$common/shallow
 	export GIT_CONFIG_NOSYSTEM=1
 }
-
-# Runs git with its output in a file, so that a failure is not taken for an empty list.
-list() { git "${@:2}" >"$TMPDIR/$1" || exit; }
 
 # Git must look at the files that shield.h has told it to pass over, if it is to replace them.
 unshield() {

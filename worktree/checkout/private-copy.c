@@ -34,26 +34,39 @@ int private_make_folders(const struct worktree *worktree, struct fault *fault)
 	return 0;
 }
 
-/* A view shows other owners than the volume has, and a file that it has split under another name. */
-static void entry_localize(int files_fd, git_index_entry *entry)
+/* A view shows other owners than the volume has. Returns whether git had left the entry without stat data. */
+static bool entry_stamp(int files_fd, git_index_entry *entry)
 {
+	bool is_bare = entry->mtime.seconds == 0;
 	char stored[PATH_MAX];
 	struct stat st;
 
-	if (split_stored_path(files_fd, entry->path, stored) == 0 && strcmp(stored, entry->path) != 0) {
-		entry->flags |= GIT_INDEX_ENTRY_VALID;
-		return;
-	}
+	if (entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE ||
+	    split_stored_path(files_fd, entry->path, stored) < 0 ||
+	    fstatat(files_fd, stored, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return false;
 	/* One that --carry has changed keeps stat data that don't match. */
-	if (fstatat(files_fd, entry->path, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
-	    (uint32_t)st.st_size != entry->file_size || (int32_t)st.st_mtime != entry->mtime.seconds ||
-	    st.st_mtim.tv_nsec != entry->mtime.nanoseconds)
-		return;
+	if (!is_bare &&
+	    ((uint32_t)st.st_size != entry->file_size || (int32_t)st.st_mtime != entry->mtime.seconds ||
+	     st.st_mtim.tv_nsec != entry->mtime.nanoseconds))
+		return false;
 	entry->ctime = (git_index_time){ st.st_ctim.tv_sec, st.st_ctim.tv_nsec };
+	entry->mtime = (git_index_time){ st.st_mtim.tv_sec, st.st_mtim.tv_nsec };
+	entry->file_size = st.st_size;
 	entry->dev = st.st_dev;
 	entry->ino = st.st_ino;
 	entry->uid = st.st_uid;
 	entry->gid = st.st_gid;
+	return is_bare;
+}
+
+/* Trusted git would take a file that the view has stored under another name for deleted. */
+static void entry_excuse(int files_fd, git_index_entry *entry)
+{
+	char stored[PATH_MAX];
+
+	if (split_stored_path(files_fd, entry->path, stored) == 0 && strcmp(stored, entry->path) != 0)
+		entry->flags |= GIT_INDEX_ENTRY_VALID;
 }
 
 /*
@@ -72,14 +85,19 @@ static void await_next_second(void)
 int private_share_index(const struct worktree *worktree, int files_fd, struct fault *fault)
 {
 	AUTO(git_index_free) git_index *index = NULL;
+	bool was_bare = false;
 
 	if (index_read(worktree, SIDE_PRIVATE, &index, fault) < 0)
 		return fault->code;
 	/* Changed in place, because git_index_add would drop the cache of trees. */
 	for (size_t i = 0; i < git_index_entrycount(index); i++)
-		entry_localize(files_fd, (git_index_entry *)git_index_get_byindex(index, i));
+		was_bare |= entry_stamp(files_fd, (git_index_entry *)git_index_get_byindex(index, i));
 	if (safe_has_entries(worktree->base->git_fd, "lfs/objects", NULL))
 		await_next_second();
+	if (was_bare && index_put(worktree, SIDE_PRIVATE, index, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < git_index_entrycount(index); i++)
+		entry_excuse(files_fd, (git_index_entry *)git_index_get_byindex(index, i));
 	return index_put(worktree, SIDE_BASE, index, fault);
 }
 

@@ -6,7 +6,8 @@
 
 #define SPARSE_FILE "info/sparse-checkout"
 
-/* For a new worktree whose files git has written to files_fd: makes the trusted index from the private one.
+/* For a new worktree whose files git has written to files_fd: gives the private index any stat data that it
+ * lacks, and makes the trusted one from it.
  */
 int private_share_index(const struct worktree *worktree, int files_fd, struct fault *fault);
 

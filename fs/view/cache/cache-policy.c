@@ -111,7 +111,8 @@ double cache_keep_entry(struct view *view, struct inode *dir, const char *name, 
 	if (S_ISDIR(inode->identity.type) && !view->volume->is_local)
 		inode->is_checked = true;
 	if (!atomic_exchange(&inode->was_offered, true)) {
-		notify_watch_inode(view, dir, name, inode, backing);
+		if (!actor_is_aside())
+			notify_watch_inode(view, dir, name, inode, backing);
 	} else if (!inode->is_watched) {
 		is_guarded = false;
 	} else if (!S_ISDIR(inode->identity.type) && backing->st.st_nlink > 1) {
@@ -216,9 +217,9 @@ void cache_note_read(struct view *view, struct inode *inode, off_t offset, size_
 }
 
 /*
- * Never direct_io, although it doubles the speed of large writes. The kernel drops cached pages only after
- * such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is written back over
- * it.
+ * No direct_io outside a checkout, although it doubles the speed of large writes. The kernel drops cached
+ * pages only after such a write: a reader can get zeros meanwhile, and a page that was mapped meanwhile is
+ * written back over it.
  */
 void cache_open(struct view *view, struct inode *inode, struct fuse_file_info *info)
 {

@@ -31,6 +31,7 @@ struct actor {
 	uint64_t serial;
 	struct rules *rules;     /* NULL if there are none */
 	int64_t max_added_bytes; /* 0: no cap */
+	bool is_aside;           /* all that it sees is beneath ASIDE_DIR, where nobody else goes */
 
 	struct list link; /* the list's lock, like the next */
 	pid_t pid;        /* of its process 1, or its thread; 0 until that is known */
@@ -107,6 +108,11 @@ bool actor_is_mount_user(void);
 
 /* True if this thread's request comes from a file call of the kind ACTOR_EDITOR. */
 bool actor_is_editor(void);
+
+static inline bool actor_is_aside(void)
+{
+	return actor_current() && actor_current()->is_aside;
+}
 
 /* The rules for this thread's request, or NULL. Those of a view need its tree_lock. */
 const struct rules *actor_rules(const struct view *view);

@@ -215,6 +215,10 @@ static int create_and_open(struct view *view, struct change *change, struct hand
 		return r;
 	git_dir_after_create(inodes_get(view->inodes, ret->ino), change->name);
 	file_attach(view, handle, inodes_get(view->inodes, ret->ino), pin, info);
+	/* Each spares a request. Nobody reads or locks such a file while it is written. */
+	if (actor_is_aside() && view->volume->is_local && (info->flags & O_ACCMODE) == O_WRONLY &&
+	    !handle->inode->is_git_config)
+		info->direct_io = info->noflush = true;
 	return handle->writable ? edit_mark_writer(view, handle, handle->inode) : 0;
 }
 

@@ -65,10 +65,10 @@
  *     step: what it changes is recorded under this label (gate/step.h). Without one, nothing more is.
  *     alone: nobody has written to the context since the last "begin", except through this view, so all
  *     caches stay. Not so for read-only routes, or .context.json, .scratch and .home themselves.
- *     With "special": true, its rules never become the view's.
- *     Without rules it has those of the view. A change that would make its net growth pass max_added_bytes
- *     fails with EDQUOT; 0 is no cap. That thread of the server lives for as long as the job may change
- * files.
+ *     With "special": true, its rules never become the view's. With "aside": true, it promises what actor.h's
+ * is_aside says. Without rules it has those of the view. A change that would make its net growth pass
+ * max_added_bytes fails with EDQUOT; 0 is no cap. That thread of the server lives for as long as the job may
+ * change files.
  * {"op": "attach", "job": ID, "pid": N}                                                     -> {}
  *     Names the job's process 1, or a process that takes the place of a call's thread.
  * {"op": "end", "job": ID}           -> {"changes": {...}, "history": {...}, "touched": {LABEL: true}}

@@ -216,6 +216,7 @@ static int job_read_actor(struct job *job, const json_t *request, struct fault *
 	job->actor = actor_new(kind, rules);
 	if (!job->actor)
 		return fault_set(fault, -ENOMEM, "begin the job");
+	job->actor->is_aside = json_is_true(json_object_get(request, "aside"));
 	job->actor->max_added_bytes = json_integer_value(cap);
 	actor_set_pid(job->actor, (pid_t)json_integer_value(json_object_get(request, "pid")));
 	if (actors_add(job->actor) < 0)
