@@ -6,7 +6,6 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
 
 /* For the loop's thread, and valid until the job has ended. */
 struct job_checkout {
@@ -14,5 +13,5 @@ struct job_checkout {
 	const char
 		*aside; /* the folder of the view that it has for a volume, and then no rule holds; or NULL */
 	const json_t *exempt; /* paths at which no file rule holds for it; or NULL */
-	bool met_quota;       /* from the job. Git doesn't say why a write failed. */
+	int room_error;       /* from the job: -EDQUOT, -ENOSPC or 0. Git doesn't say why a write failed. */
 };

@@ -51,7 +51,9 @@ static void receipt_take(struct checkout_run *run, const json_t *receipt)
 	const json_t *status = json_object_get(receipt, "exit_code");
 	bool is_completed = strcmp(text_at(receipt, "state"), "completed") == 0;
 
-	if (run->checkout.met_quota)
+	if (run->checkout.room_error == -ENOSPC)
+		fault_set(&run->fault, -ENOSPC, "write the files");
+	else if (run->checkout.room_error)
 		fault_say(&run->fault, -EDQUOT, "the files don't fit in the quota of context \"%s\"",
 			  run->task->context);
 	else if (is_completed && json_is_integer(status) && json_integer_value(status) == 0)

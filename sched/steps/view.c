@@ -95,7 +95,7 @@ static void job_on_view_ended(void *data, const json_t *reply, const struct faul
 	job->view.touched = json_deep_copy(json_object_get(reply, "touched"));
 	job_limits_note_view(job, reply);
 	if (job->checkout)
-		job->checkout->met_quota = json_is_true(json_object_get(reply, "quota_refused"));
+		job->checkout->room_error = -(int)json_integer_value(json_object_get(reply, "room_errno"));
 	if (json_is_object(json_object_get(reply, "history")))
 		job->receipt->history = json_deep_copy(json_object_get(reply, "history"));
 	if (job->machine.may_have_run && reply)

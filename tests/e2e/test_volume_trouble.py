@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 import isolation
-from gitkit import add_base, add_worktree, job
+from gitkit import add_base, add_worktree, job, run
 from harness import wait_until
 from jobs import hold
 from packkit import age, gc
@@ -75,6 +75,13 @@ def test_a_full_volume_can_be_cleaned_up(small, remove, what, restarts):
         small.stop()
     fill(small, what)
     assert not (small.volume / remove(small)).exists()
+
+
+def test_a_worktree_that_the_volume_has_no_room_for_leaves_nothing(small):
+    base = add_base(small)
+    run(small, base, "sh", "-c", "yes | head -c 20M >big && git add big && git commit -qm big")
+    assert "No space left" in small.run("worktree", "add", "demo", "app", status=1).stderr
+    assert small.json("worktree", "list", "demo") == [] and not list(small.volume.rglob(".files-*"))
 
 
 def test_jobs_that_keep_filling_the_volume_do_not_get_the_reserve(small):

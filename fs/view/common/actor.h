@@ -40,7 +40,8 @@ struct actor {
 	atomic_bool is_aborted;           /* it may change nothing more */
 	atomic_bool met_job;              /* another ran at the same time */
 	atomic_bool may_have_strays;      /* a request could not be traced, and may have been its own */
-	atomic_bool cap_refused, quota_refused;
+	atomic_bool cap_refused;
+	atomic_int room_error;       /* the last -EDQUOT or -ENOSPC of the quota or the volume */
 	atomic_int write_error;      /* from a close that no process waited for */
 	_Atomic int64_t added_bytes; /* net, with the changes in flight */
 	_Atomic uint64_t change_count;

@@ -128,7 +128,7 @@ int gate_enter(struct view *view, struct change *change)
 	if (r == 0 && (r = quota_enter(view->quota, change)) == -EDQUOT) {
 		meter_note(METER_QUOTA_REFUSALS);
 		if (actor)
-			actor->quota_refused = true;
+			actor->room_error = r;
 	}
 	if (r < 0)
 		return r;
@@ -246,6 +246,8 @@ int gate_leave(struct view *view, struct change *change, int result)
 		steps_note_growth(view, growth);
 	if (actor)
 		actor->added_bytes += change->charge.growth - change->charge.need.bytes;
+	if (actor && result == -ENOSPC && !change_is_staged(change))
+		actor->room_error = result;
 	if (result < 0)
 		return result;
 	all_changes++;
@@ -297,8 +299,8 @@ int gate_end_log(struct view *view, struct actor *actor, json_t *reply, struct f
 		json_object_set_new(reply, "added_bytes", json_integer(actor->added_bytes));
 	if (actor->cap_refused)
 		json_object_set(reply, "cap_refused", json_true());
-	if (actor->quota_refused)
-		json_object_set(reply, "quota_refused", json_true());
+	if (actor->room_error)
+		json_object_set_new(reply, "room_errno", json_integer(-actor->room_error));
 	if (actor->met_job || outside_writes != log->outside_writes ||
 	    all_changes - log->all_changes > actor->change_count)
 		changes_overlapped(log->changes);

@@ -78,7 +78,7 @@
  *     there is "unsent": {"count": N, "paths": [PATH...], "error": TEXT}, with at most 100 paths, as
  *     "changes" has them.
  *     With a cap there is also "added_bytes": N, and "cap_refused": true if it refused a change.
- *     "quota_refused": true says the same of the quota.
+ *     "room_errno": N says that the quota refused one, or that the volume was full.
  * {"op": "abort", "job": ID}                                                                -> {}
  *     In place of "end", for a job that hangs or must stop writing. Its changes are refused from now on, and
  *     its requests that hang get EIO, so that its processes can die.
