@@ -15,6 +15,9 @@ static const char *text_at(const json_t *object, const char *key)
 	return json_string_value(json_object_get(object, key)) ?: "";
 }
 
+/* As checkout.sh exits if it has changed no file. */
+#define STATUS_REFUSED 3
+
 static void warnings_take(struct checkout_run *run, const char *text)
 {
 	while (*(text += strspn(text, "\n")) && json_array_size(run->warnings) < WARNINGS_MAX) {
@@ -63,7 +66,7 @@ static void receipt_take(struct checkout_run *run, const json_t *receipt)
 	else
 		fault_say(&run->fault, strcmp(text_at(receipt, "state"), "canceled") == 0 ? -ECANCELED : -EIO,
 			  "run git in the sandbox: %s", reason);
-	if (run->fault.code < 0 && *step)
+	if (run->fault.code < 0 && *step && json_integer_value(status) != STATUS_REFUSED)
 		fault_remedy(&run->fault, "take back what it has changed with: workfs undo %s %s",
 			     run->task->context, step);
 }

@@ -221,6 +221,18 @@ def test_set_changes_where_a_base_and_its_submodules_fetch_from(node, forge):
     assert git(node, base / DEEP, "config", "remote.origin.url") == f"{forge.url}/team/deep.git"
     assert holders(base, PASSWORD) == [base / ".git/config"]
     assert (base / ".git/config").stat().st_mode & 0o77 == 0
+    # It may hold other secrets.
+    node.run("worktree", "add", "demo", "app")
+    assert node.json("repo", "set", "app", url)["worktrees"] == ["demo"]
+    assert (base / ".git/config").stat().st_mode & 0o77 == 0
+
+
+def test_a_shallow_base_of_a_tag_stays_small(node):
+    source = make_history(node)
+    git(node, source, "tag", "v1", "main")
+    node.run("repo", "add", "app", source, "--depth", "1", "--branch", "v1")
+    node.run("repo", "fetch", "app")
+    assert git(node, node.volume / ".repos/app", "rev-list", "--all", "--count") == "1"
 
 
 def make_history(node):

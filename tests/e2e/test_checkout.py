@@ -49,7 +49,7 @@ def test_lfs_and_submodules_are_checked_out_and_follow_a_sync(node, request, kin
         node.configure(sandbox={"paths": [str(folder)], "bin": [str(folder / "bin")]})
     project = forgekit.make_project(node)
     # So many files are written by several processes.
-    run(node, project, "sh", "-c", "mkdir z; touch $(seq -f z/%g 400); git add z; git commit -qm many")
+    run(node, project, "sh", "-c", "mkdir -p z/y; touch $(seq -f z/y/%g 400); git add z; git commit -qm z")
     node.run("repo", "add", "app", project)
     added = node.json("worktree", "add", "demo", "app", "--branch", "main")
     assert "warnings" not in added and git(node, added["path"], "status", "-s") == ""
@@ -66,6 +66,58 @@ def test_lfs_and_submodules_are_checked_out_and_follow_a_sync(node, request, kin
     assert job(node, f"{{ {SHOW}; cat second/*; }} | xargs") == "app int main; better lib rows deeper deep"
     undo(node)
     assert job(node, SHOW) == "".join(PROJECT_FILES.values()).strip()
+
+
+def follow(node, project):
+    """Commits what the project has staged or changed, and syncs."""
+    git(node, project, "commit", "-qam", "more")
+    node.run("repo", "fetch", "app")
+    return sync(node)
+
+
+def test_a_sync_spares_files_in_a_submodule_and_brings_it_along_later(node):
+    project = forgekit.make_project(node)
+    node.run("repo", "add", "app", project)
+    add_worktree(node, "demo", "app", "--branch", "main")
+
+    def bump(files):
+        commit(node, project / "vendor/lib", files)
+        return "\n".join(follow(node, project).get("warnings", []))
+
+    job(node, """mkdir second; echo mine >second/deep.c; cd vendor/lib/deep; echo mine >.env
+        echo .env >.gitignore""")
+    git(node, project, *FILE_PROTOCOL, "submodule", "-q", "add", "../deep.git", "second")
+    commit(node, project / "vendor/lib/deep", {".env": "theirs"})
+    git(node, project / "vendor/lib", "add", "deep")
+    warnings = bump({"lib.c": "2"})
+    assert '"second" was not checked out' in warnings and 'changed "vendor/lib/deep/.env"' in warnings
+    assert job(node, "cat second/*; cd vendor/lib; cat deep/.env lib.c; rm deep/.env") == "mine\nmine\nlib"
+    assert bump({"lib.c": "3"}) == ""
+    assert job(node, "cd vendor/lib; cat lib.c deep/.env; git checkout -q @~") == "3theirs"
+    assert bump({"lib.c": "4"}).endswith("stays where the context has moved it")
+
+
+def test_a_sync_takes_away_no_submodule_with_work_in_it(node):
+    project = forgekit.make_project(node)
+    node.run("repo", "add", "app", project)
+    add_worktree(node, "demo", "app", "--branch", "main")
+    run(node, project, "sh", "-c", "git rm -qf vendor/lib; mkdir -p vendor; ln -s .. vendor/lib; git add .")
+    job(node, "echo mine >vendor/lib/deep/new")
+    reason = follow(node, project)["sync"]["kept"][MAIN]
+    assert 'submodule "vendor/lib"' in reason and "undo" not in reason
+    job(node, "cd vendor/lib; rm deep/new; save mine 1")
+    assert 'submodule "vendor/lib"' in sync(node)["sync"]["kept"][MAIN]
+    job(node, "git submodule -q update")
+    assert MAIN in sync(node)["sync"]["updated"] and job(node, "readlink vendor/lib") == ".."
+
+
+def test_a_submodule_that_is_not_to_be_updated_stays_empty(node):
+    project = forgekit.make_project(node)
+    git(node, project, "config", "-f", ".gitmodules", "submodule.vendor/lib.update", "none")
+    git(node, project, "commit", "-qam", "none")
+    node.run("repo", "add", "app", project)
+    added = node.json("worktree", "add", "demo", "app")
+    assert "warnings" not in added and os.listdir(f"{added['path']}/vendor/lib") == []
 
 
 def test_what_the_base_lacks_is_a_warning(node):
@@ -134,12 +186,18 @@ def test_a_sparse_worktree(node, base, whose):
 
 def test_carry(node):
     origin = make_repository(node)
+    commit(node, origin, {"doc/a": "1"})
     run(node, origin, "sh", "-c", r"echo version 3 >README; rm src/main.c; printf '\0\1' >new")
     node.run("repo", "add", "app", origin)
-    assert "--carry" in refused(node, "worktree", "add", "demo", "app", "--carry", "--from", "HEAD~")
+    assert "--carry" in refused(node, "worktree", "add", "demo", "app", "--carry", "--from", "HEAD~2")
     tree = add_worktree(node, "demo", "app", "--carry")
+    add_worktree(node, "sparse", "app", "--carry", "--sparse", "doc")
+    assert job(node, "git status -s", context="sparse") == git(node, origin, "status", "-s")
     assert job(node, "git status -s") == git(node, tree, "status", "-s") == git(node, origin, "status", "-s")
     assert (tree / "new").read_bytes() == b"\0\1"
+    run(node, origin, "sh", "-c", "git add -A; git commit -qm all")
+    node.run("repo", "fetch", "app")
+    assert "brought nothing" in node.json("worktree", "add", "other", "app", "--carry")["warnings"][0]
 
 
 def test_neither_the_policy_nor_a_job_gets_in_the_way(node):

@@ -1,6 +1,7 @@
 """Contexts borrow a base's LFS objects and submodules, and a clone of a worktree gets them too."""
 
 import functools
+import json
 import os
 import shutil
 
@@ -158,6 +159,9 @@ def test_without_git_lfs_git_says_so(node, base):
         isolation.mount("/dev/null", os.path.realpath(shutil.which("git-lfs")), flags=isolation.MS_BIND)
 
     node.stop()
+    # The daemon has one, which jobs don't see.
+    node.env["PATH"] = f"{os.path.dirname(shutil.copy(shutil.which('git-lfs'), node.site.folder('own')))}:" \
+        + node.env["PATH"]
     node.spawn = functools.partial(node.spawn, **contained(node, remove_git_lfs))
     add_worktree(node)
     done = node.exec("""cd repos/app; rm assets/model.bin; git checkout -q assets; touch -d 2001-1-1 assets/*
@@ -200,6 +204,35 @@ def test_what_git_lfs_prune_takes_comes_back_before_the_context_goes(node, base,
     assert not lfs_path(base / ".git", "aside\n").exists()
     node.run("context", "delete", "demo")
     assert lfs_path(base / ".git", "aside\n").read_text() == "aside\n"
+
+
+def test_lfs_content_that_comes_after_its_pointer_is_charged(node, base, tree):
+    publish(node, "seq 100000 >late; git lfs pointer --file=late >late.bin 2>/dev/null; git add late.bin\n"
+                  "git commit -qm pointer; rm -rf $(git rev-parse --git-common-dir)/lfs")
+    quiet(node, "git lfs clean <late >/dev/null")
+    charge = gitkit.private_dir(node).parent.parent / "worktrees/app/charge.json"
+    node.run("context", "export", "demo", node.root / "archive")
+    assert lfs_path(base / ".git", (tree / "late").read_text()).exists()
+    assert json.loads(charge.read_text())["bytes"] > (tree / "late").stat().st_size
+
+
+def test_a_submodules_branches_and_tags_outlast_the_context(node, base, tree):
+    branch, tag = quiet(node, UPDATE + """cd vendor/lib; git switch -qc topic; save new.bin mine
+        git rev-parse @; cd deep; save tagged 1; git tag -am note mark; git rev-parse @
+        git checkout -q @~""").split()
+    kept = node.json("context", "delete", "demo")["kept"]
+    assert kept == {f"workfs-modules/demo.git:commit-{branch}":
+                    'has refs/heads/topic of submodule "vendor/lib"',
+                    f"workfs-modules/demo.git:commit-{tag}":
+                    'has refs/tags/mark of submodule "vendor/lib/modules/deep"'}
+    store = base / ".git/workfs-modules/demo.git"
+    assert git(node, store, "show", f"commit-{tag}:tagged") == "1" and lfs_path(store, "mine\n").exists()
+
+
+def test_a_submodule_with_a_new_published_lfs_file_is_clean(node, base, tree):
+    publish(node, UPDATE + "(cd vendor/lib; save new.bin mine); git commit -qam new")
+    assert node.json("worktree", "list", "demo")[0]["dirty"]["count"] == 0
+    node.run("worktree", "remove", "demo", "app")
 
 
 def test_borrowed_things_outlast_collection_fork_pack_and_export(node, make_node, base, tree):

@@ -186,13 +186,15 @@ int order_add(const struct worktree *worktree, const json_t *request, const git_
 		return fault_wrap(fault, "check out commit %s", OID_TEXT(commit));
 	if (!*sparse && patterns_inherit(worktree, &sparse, fault) < 0)
 		return fault->code;
-	r = json_is_true(json_object_get(request, "carry")) ? patch_hand_over(worktree, fault) : 0;
+	bool carries = json_is_true(json_object_get(request, "carry"));
+
+	r = carries ? patch_hand_over(worktree, fault) : 0;
 	if (r < 0)
 		return r;
 	int slices = *sparse || r > 0 ? 0 : slices_wanted(worktree->base->volume, paths);
 
 	arguments = json_pack("[s, o, s, s]", "add", json_sprintf("%d", slices), sparse,
-			      r > 0 ? LEFT_OUT_FILE : "");
+			      carries ? LEFT_OUT_FILE : "");
 	if (folders_take(tree, folders, arguments, fault) < 0)
 		return fault->code;
 	order = order_new(worktree, TAKE(arguments));
@@ -249,13 +251,14 @@ static int changes_read(const struct worktree *worktree, const char *from, const
 	return r < 0 ? git_fault(fault, r, "compare commits %s and %s", from, to) : 0;
 }
 
-/* Submodules are updated under the job's own config, and so never by a run that has exemptions. */
+/* Submodules are checked and updated under the job's own config, and so never by a run that has exemptions.
+ */
 int orders_forward(const struct worktree *worktree, const struct rules *rules, const char *branch,
 		   const char *from, const char *to, json_t **ret, struct fault *fault)
 {
 	AUTO(json_decref) json_t *exempt = json_object(), *paths = json_array(), *orders = json_array();
 	AUTO(git_diff_free) git_diff *diff = NULL;
-	const char *stages[] = { "files", NULL }, *key;
+	const char *stages[] = { NULL, "files", NULL }, *key;
 	json_t *path;
 	int r = 0;
 
@@ -265,21 +268,25 @@ int orders_forward(const struct worktree *worktree, const struct rules *rules, c
 		const git_diff_delta *delta = git_diff_get_delta(diff, i);
 
 		if (delta->new_file.mode == GIT_FILEMODE_COMMIT)
-			stages[1] = "submodules";
+			stages[2] = "submodules";
+		else if (delta->old_file.mode == GIT_FILEMODE_COMMIT)
+			stages[0] = "leaving";
 		if (exempt_add(worktree, rules, delta->new_file.path, exempt, fault) < 0)
 			return fault->code;
 	}
 	json_object_foreach (exempt, key, path)
 		r |= json_array_append(paths, path);
 	if (json_array_size(paths) > 0)
-		stages[0] = "files exempt";
-	else if (TAKE(stages[1]))
-		stages[0] = "files submodules";
-	for (size_t i = 0; i < COUNT_OF(stages) && stages[i]; i++)
-		r |= json_array_append_new(
-			orders, order_new(worktree, json_pack("[s, o, s, s, s]", "forward",
+		stages[1] = "files exempt";
+	else if (TAKE(stages[2]))
+		stages[1] = "files submodules";
+	for (size_t i = 0; i < COUNT_OF(stages); i++)
+		if (stages[i])
+			r |= json_array_append_new(
+				orders,
+				order_new(worktree, json_pack("[s, o, s, s, s]", "forward",
 							      jsonx_bytes(branch), from, to, stages[i])));
-	if (r < 0 || json_object_set(json_array_get(orders, 0), "exempt", paths) < 0)
+	if (r < 0 || json_object_set(json_array_get(orders, stages[0] ? 1 : 0), "exempt", paths) < 0)
 		return fault_set(fault, -ENOMEM, "plan the checkout");
 	*ret = TAKE(orders);
 	return 0;

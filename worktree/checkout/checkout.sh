@@ -14,32 +14,43 @@ shift 4
 while [[ $PATH == "$PWD"/*:* ]]; do PATH=${PATH#*:}; done
 export HOME=/dev/shm TMPDIR=/dev/shm GIT_CONFIG_GLOBAL=/dev/null GIT_LITERAL_PATHSPECS=1 GIT_NO_REPLACE_OBJECTS=1
 export LC_ALL=C
+ACTION='workfs: sync'
+REFUSED=3 # the status if no file has been changed
 
 git() { command git "${settings[@]}" "$@"; }
 warn() { printf '%s\n' "$*" >&2; }
 fail() { warn "$@" && exit 1; }
+refuse() { warn "$@" && exit "$REFUSED"; }
 
 # Runs git with its output in a file, so that a failure is not taken for an empty list.
 list() { git "${@:2}" >"$TMPDIR/$1" || exit; }
 
-# A submodule that can't be had is only a warning, since the other files are of use without it.
+# A submodule that can't be had is only a warning, since the other files are of use without it. Without
+# --require-init, git would write over whatever is in the folder of one that is lent but not checked out.
 update_submodule() {
 	local output
-	output=$(git submodule --quiet update --init --recursive --checkout -- "$1" 2>&1) && return
+	output=$(GIT_REFLOG_ACTION=$ACTION git submodule --quiet update --init --require-init --recursive -- "$1" 2>&1) &&
+		return
 	[[ $output != *'No space left'* ]] || fail "$output"
-	warn "submodule \"$1\" was not checked out: ${output%%$'\n'*}"
+	warn "submodule \"$1\" was not checked out: ${output%%$'\n'*}" \
+		'(once that is mended, run in a job: git submodule update --init --require-init --recursive)'
 }
 
 # With checkout.workers, one process first looks up every name, and waits for the view each time. Separate
 # processes keep the view busy. They leave the index without stat data, which the git helper then adds.
 write_in_slices() {
-	local slice pid status=0
+	local slice path pid status=0
 	local -a pids
 	git read-tree HEAD &&
 		GIT_LITERAL_PATHSPECS=0 list first ls-files -z -- ':(glob)**/.gitattributes' .lfsconfig &&
 		GIT_LITERAL_PATHSPECS=0 list rest ls-files -z -- ':(exclude,glob)**/.gitattributes' ':(exclude).lfsconfig' &&
 		git checkout-index -z --stdin <"$TMPDIR/first" || return
 	split -t '\0' -n "l/$1" "$TMPDIR/rest" "$TMPDIR/slice." 2>/dev/null || mv "$TMPDIR/rest" "$TMPDIR/slice.all"
+	# Git fails if another has just made a folder. The names are sorted, so slices share only those of a first name.
+	for slice in "$TMPDIR"/slice.*; do
+		IFS= read -rd '' path <"$slice"
+		[[ $path != */* ]] || mkdir -p -- "${path%/*}" || return
+	done
 	for slice in "$TMPDIR"/slice.*; do
 		git checkout-index -z --stdin <"$slice" &
 		pids+=($!)
@@ -70,6 +81,16 @@ add() {
 		done < <(git config -z -f .gitmodules --get-regexp '^submodule\..*\.path$')
 	fi
 	[[ $carry ]] || return 0
+	if [[ ! -e $common/$carry ]]; then
+		warn '--carry brought nothing: the last repo add or repo fetch saved no uncommitted changes'
+		return
+	fi
+	if [[ $sparse ]]; then
+		# Git takes a file that is there for part of the checkout.
+		git apply --allow-empty --numstat -z "$common/$carry" | cut -zf 3- |
+			git checkout-index -q --ignore-skip-worktree-bits -z --stdin
+		git update-index --force-write-index
+	fi
 	git apply --allow-empty --whitespace=nowarn "$common/$carry" ||
 		fail 'the changes that --carry brings do not apply to these files'
 	rm "$common/$carry"
@@ -140,11 +161,11 @@ check_files() {
 		while [[ $status == A && $path == */* ]]; do path=${path%/*} && holds_new[$path]=1; done
 	done <"$TMPDIR/staged"
 	while IFS=' ' read -rd '' _ mode _ id status && IFS= read -rd '' path; do
-		[[ $status != A || ! ${holds_new[$path]} ]] || fail "the context has staged a file in \"$path\""
+		[[ $status != A || ! ${holds_new[$path]} ]] || refuse "the context has staged a file in \"$path\""
 		[[ ${dirty[$path]} || ($status == A && ! ${staged[$path]} && (-f $path || -L $path)) ]] || continue
 		[[ $status != D || -e $path || -L $path ]] || continue
 		[[ ! ${staged[$path]} && -f $path && ! -L $path && $(git hash-object -- "$path") == "$id" ]] ||
-			fail "the context has changed \"$path\""
+			refuse "the context has changed \"$path\""
 		printf '%s %s\t%s\0' "$mode" "$id" "$path"
 	done <"$TMPDIR/changes" >"$TMPDIR/written"
 	[[ -s $TMPDIR/written ]] || return 0
@@ -156,38 +177,98 @@ refresh() { git update-index -q --unmerged --ignore-submodules --refresh || true
 forward_files() {
 	isolate "$stages"
 	[[ $(git symbolic-ref -q HEAD) == "$branch" && $(git rev-parse HEAD) == "$from" ]] ||
-		fail 'the context has changed it'
+		refuse 'the context has changed it'
 	list changes diff-tree -r -z "$from" "$to"
 	[[ $stages != *exempt* ]] || unshield || exit
 	refresh
 	check_files || exit
 	# A merge that is refused has changed ORIG_HEAD all the same.
-	git read-tree -n -m -u "$from" "$to" &&
-		GIT_REFLOG_ACTION='workfs: sync' git merge -q --ff-only --no-overwrite-ignore "$to"
+	git read-tree -n -m -u "$from" "$to" || exit "$REFUSED"
+	GIT_REFLOG_ACTION=$ACTION git merge -q --ff-only --no-overwrite-ignore "$to"
+}
+
+# Whether the submodule at PATH is neither at the commit OLD, nor where an earlier sync has left it behind.
+is_moved() {
+	local head last
+	head=$(git -C "$1" rev-parse HEAD) last=$(git -C "$1" log -g -1 --format='%H %gs' HEAD)
+	[[ $head != "$2" && $last != "$head $ACTION" ]] || return
+	# A first checkout leaves no reflog.
+	[[ $last || ! $(git -C "$1" for-each-ref --count=1 --contains HEAD refs/borrowed refs/remotes) ]]
+}
+
+# Whether it holds anything that its commit OLD lacks. Git removes a submodule without looking inside.
+has_work() {
+	local status=(status --porcelain --ignored -unormal --ignore-submodules=none)
+	is_moved "$1" "$2" || [[ $(exec 2>&1 && git -C "$1" "${status[@]}" &&
+		git -C "$1" submodule -q foreach --recursive git "${status[@]}") ]]
+}
+
+# Prints the first path in the submodule at PATH whose work a move to COMMIT would lose, or stop at halfway.
+find_obstacle() (
+	local old_mode mode old id status path inner
+	local -A dirty
+	cd "./$1" || exit
+	while IFS= read -rd '' path; do dirty[$path]=1; done < <(git diff -z --name-only --no-renames --ignore-submodules HEAD)
+	while IFS=' ' read -rd '' old_mode mode old id status && IFS= read -rd '' path; do
+		if [[ $old_mode == :160000 && -e $path/.git ]]; then
+			if [[ $mode != 160000 ]]; then
+				has_work "$path" "$old" || continue
+			elif ! is_moved "$path" "$old"; then
+				inner=$(find_obstacle "$path" "$id") && continue
+				path=$inner
+			fi
+		elif [[ $status == A ]]; then
+			# Git writes over an ignored file, also one that has the name of a new folder.
+			inner=$path
+			while [[ ! -e $inner && ! -L $inner && $inner == */* ]]; do inner=${inner%/*}; done
+			[[ -f $inner || -L $inner || ($inner == "$path" && -d $path) ]] || continue
+			[[ ${dirty[$inner]} || $(git ls-files -o -- "$inner") ]] || continue
+		else
+			[[ ${dirty[$path]} ]] || continue
+		fi </dev/null
+		printf '%s' "$1/$path"
+		exit 1
+	done < <(git diff-tree -r -z HEAD "$2" 2>/dev/null)
+)
+
+# Before any file changes: the submodules that the new commits remove, rename or replace.
+check_leaving() {
+	local old_mode mode old path
+	while IFS=' ' read -rd '' old_mode mode old _ && IFS= read -rd '' path; do
+		[[ $old_mode == :160000 && $mode != 160000 && -e $path/.git ]] || continue
+		! has_work "$path" "$old" </dev/null ||
+			refuse "the new commits take away submodule \"$path\", in which the context has work or ignored files"
+		[[ $(git cat-file -t "$to:$path" 2>/dev/null) != tree ]] ||
+			refuse "the new commits put files in place of submodule \"$path\" (first run git submodule deinit on it in a job)"
+	done <"$TMPDIR/changes"
 }
 
 # One that the job has emptied, or has moved to another commit, stays as it is.
 forward_submodules() {
-	local old_mode mode old id path head
-	settings+=(-c core.hooksPath=/dev/null)
-	list changes diff-tree -r -z "$from" "$to"
+	local old_mode mode old id path obstacle
 	while IFS=' ' read -rd '' old_mode mode old id _ && IFS= read -rd '' path; do
 		[[ $mode == 160000 && -d $path && ($old_mode != :160000 || -e $path/.git) ]] || continue
-		if [[ -e $path/.git ]]; then
-			head=$(git -C "$path" rev-parse HEAD)
-			[[ $head != "$id" ]] || continue
-			if [[ $head != "$old" || $'\n'$(git -C "$path" submodule status --recursive) == *$'\n'[+U]* ]]; then
-				warn "submodule \"$path\" stays where the context has moved it"
-				continue
-			fi
-		fi
-		(update_submodule "$path") </dev/null
+		if [[ ! -e $path/.git ]]; then
+			(update_submodule "$path")
+		elif [[ $(git -C "$path" rev-parse HEAD) == "$id" ]]; then
+			continue
+		elif is_moved "$path" "$old" || [[ $'\n'$(git -C "$path" submodule status --recursive) == *$'\n'[+U]* ]]; then
+			warn "submodule \"$path\" stays where the context has moved it"
+		elif obstacle=$(find_obstacle "$path" "$id"); then
+			(update_submodule "$path")
+		else
+			warn "submodule \"$path\" stays as it is, since the context has changed \"$obstacle\""
+		fi </dev/null
 	done <"$TMPDIR/changes"
 	return 0
 }
 
 forward() {
 	branch=$1 from=$2 to=$3 stages=$4
+	export GIT_OPTIONAL_LOCKS=0
+	settings+=(-c core.hooksPath=/dev/null)
+	[[ $stages != *leaving* && $stages != *submodules* ]] || list changes diff-tree -r -z "$from" "$to"
+	[[ $stages != *leaving* ]] || check_leaving
 	[[ $stages != *files* ]] || (forward_files) || exit
 	[[ $stages != *submodules* ]] || forward_submodules
 }

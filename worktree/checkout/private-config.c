@@ -71,11 +71,13 @@ static const char *const hook_names[] = {
 	"pre-merge-commit", "pre-push",     "pre-rebase",      "prepare-commit-msg",
 };
 
+/* Jobs have the machine's /usr, but not the daemon's PATH. */
 const char *private_lfs_filter(void)
 {
-	AUTO(close) int fd = path_open_command("git-lfs");
+	bool is_installed =
+		access("/usr/bin/git-lfs", X_OK) == 0 || access("/usr/local/bin/git-lfs", X_OK) == 0;
 
-	return fd < 0 ? LFS_FILTER_TOLERANT : lfs_filter;
+	return is_installed ? lfs_filter : LFS_FILTER_TOLERANT;
 }
 
 static void draft_clear(const struct worktree *worktree)
@@ -187,21 +189,9 @@ int private_read_config(const struct worktree *worktree, const char *path, git_c
 								    : 0;
 }
 
-/* A malloc'd value of the base's config, or NULL. */
-static char *base_setting(const struct base *base, const char *name)
-{
-	AUTO(git_config_free) git_config *config = NULL;
-	const char *value;
-
-	if (git_repository_config_snapshot(&config, base->repository) < 0 ||
-	    git_config_get_string(&value, config, name) < 0)
-		return NULL;
-	return strdup(value);
-}
-
 char *private_origin_url(const struct worktree *worktree)
 {
-	AUTO(free) char *url = base_setting(worktree->base, "remote.origin.url");
+	AUTO(free) char *url = repo_setting(worktree->base->repository, "remote.origin.url");
 
 	return url ? scrub_url(url) : NULL;
 }

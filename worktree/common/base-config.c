@@ -442,3 +442,14 @@ int base_copy_config(const struct base *base, git_config *config, struct fault *
 		r = git_config_foreach(own, copy_entry, config);
 	return r < 0 ? git_fault(fault, r, "copy the config of repository \"%s\"", base->name) : 0;
 }
+
+char *repo_setting(git_repository *repository, const char *name)
+{
+	AUTO(git_config_free) git_config *config = NULL;
+	const char *value;
+
+	if (git_repository_config_snapshot(&config, repository) < 0 ||
+	    git_config_get_string(&value, config, name) < 0)
+		return NULL;
+	return strdup(value);
+}

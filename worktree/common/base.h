@@ -47,6 +47,9 @@ int base_check(const struct base *base, struct fault *fault);
 /* The core.hooksPath that its owner set, whatever trusted git uses. malloc'd, or NULL. */
 char *base_hooks_path(const struct base *base);
 
+/* A setting of the repository's own config, malloc'd, or NULL. */
+char *repo_setting(git_repository *repository, const char *name);
+
 /* Writes into config what a job may know of the base's: its remotes and the like, without credentials. */
 int base_copy_config(const struct base *base, git_config *config, struct fault *fault);
 

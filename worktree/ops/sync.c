@@ -3,6 +3,7 @@
 #include "worktree/checkout/shield.h"
 #include "worktree/ops/list.h"
 #include "worktree/publish/lend.h"
+#include "worktree/publish/needs.h"
 #include "worktree/publish/publish.h"
 #include "worktree/publish/reclaim.h"
 #include "worktree/repair/repair.h"
@@ -80,7 +81,11 @@ static int keep_one(struct worktree *worktree, void *all, struct fault *fault)
 		return 0;
 	int r = worktree_attach(worktree, fault) < 0 ? fault->code : publish_keep(worktree, &kept, fault);
 
-	if (r == -ENOTEMPTY)
+	if (r >= 0 && (r = needs_keep_modules(worktree, all, fault)) < 0)
+		fault_remedy(fault,
+			     "to give up the work in its submodules: workfs worktree remove %s %s --force",
+			     worktree->context->id, worktree->name);
+	else if (r == -ENOTEMPTY)
 		fault_remedy(fault,
 			     "commit what it has and delete that index; or to give it up: workfs worktree "
 			     "remove %s %s --force",

@@ -91,7 +91,20 @@ static int check_private(const struct worktree *worktree, const json_t *publishe
 	return 0;
 }
 
-static int check_lfs(const struct worktree *worktree, struct fault *fault)
+/* For the worktree top, or one of its submodules, whose published LFS objects are in the context's store. */
+static bool lfs_is_kept(const struct worktree *top, const struct worktree *worktree,
+			const struct lfs_pointer *pointer)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, top->context->id);
+	AUTO(close)
+	int fd = worktree == top ? -1 : open_beneath(top->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+
+	return lfs_is_in_base(worktree, pointer) || (fd >= 0 && lfs_has(fd, pointer));
+}
+
+static int check_lfs(const struct worktree *top, const struct worktree *worktree, struct fault *fault)
 {
 	AUTO(json_decref) json_t *objects = json_object();
 	const char *hex;
@@ -103,7 +116,7 @@ static int check_lfs(const struct worktree *worktree, struct fault *fault)
 		struct lfs_pointer pointer = { .size = json_integer_value(size) };
 
 		snprintf(pointer.hex, sizeof(pointer.hex), "%s", hex);
-		if (!lfs_is_in_base(worktree, &pointer))
+		if (!lfs_is_kept(top, worktree, &pointer))
 			return fault_say(fault, -ENOTEMPTY, "the repository lacks its LFS object %s", hex);
 	}
 	return 0;
@@ -201,7 +214,8 @@ static int file_is_same(struct scan *scan, int dir_fd, const char *name, const g
 	/* The base has all that is committed. */
 	if (r < 0)
 		return r == GIT_ENOTFOUND ? 0 : git_fault(fault, r, "read \"%.300s\"", scan->path);
-	if (lfs_read_pointer(odb, &entry->id, &pointer) > 0 && lfs_is_in_base(scan->worktree, &pointer) &&
+	if (lfs_read_pointer(odb, &entry->id, &pointer) > 0 &&
+	    lfs_is_kept(scan->modules->top, scan->worktree, &pointer) &&
 	    lfs_file_matches(odb, &entry->id, dir_fd, name))
 		return 1;
 	/* No conversion makes a file longer than this. */
@@ -510,7 +524,7 @@ static int check_modules(struct modules *modules, struct fault *fault)
 		struct worktree module = submodule_as_worktree(top, modules->pool, fd);
 
 		if (check_private(&module, NULL, fault) < 0 || check_operations(&module, fault) < 0 ||
-		    check_module_refs(&module, fault) < 0 || check_lfs(&module, fault) < 0)
+		    check_module_refs(&module, fault) < 0 || check_lfs(top, &module, fault) < 0)
 			return fault_wrap(fault, "the repository of submodule \"%.*s\"",
 					  (int)strnlen(path, 300) - 1, path);
 	}
@@ -527,7 +541,7 @@ static int check_history(const struct worktree *worktree, const json_t *publishe
 	    check_other_refs(worktree, worktree->private_fd, ADMIN_PATH(worktree, ""), fault) < 0 ||
 	    check_other_refs(worktree, worktree->admin_fd, ".", fault) < 0)
 		return fault->code;
-	return check_lfs(worktree, fault);
+	return check_lfs(worktree, worktree, fault);
 }
 
 int unsaved_check(struct worktree *worktree, int files_fd, const json_t *published, struct buffer *ignored,

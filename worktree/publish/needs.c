@@ -4,12 +4,18 @@
 #include <stdio.h>
 
 #include "base/path.h"
+#include "worktree/common/modules.h"
 #include "worktree/common/refs.h"
+#include "worktree/objects/charges.h"
 #include "worktree/objects/lfs.h"
 #include "worktree/objects/objects.h"
 #include "worktree/objects/pool.h"
 #include "worktree/publish/nested.h"
 #include "worktree/publish/submodule.h"
+
+/* A tag starts with "object ID" and its type. */
+#define TAG_TYPE_AT (strlen("object ") + GIT_OID_HEXSZ)
+#define TAG_OF_COMMIT "\ntype commit\n"
 
 static int publish_from(struct needs *needs, const struct worktree *from, json_t *map, int depth,
 			struct fault *fault);
@@ -179,21 +185,111 @@ static int note_entry(const char *root, const git_tree_entry *entry, void *data)
 	return json_object_get(set, hex) ? 1 : json_object_set_new(set, hex, json_null());
 }
 
-int needs_restore_lfs(const struct worktree *worktree, struct fault *fault)
+static int restore_each(const struct worktree *worktree, json_t *objects, struct fault *fault)
 {
-	AUTO(json_decref) json_t *objects = json_object();
 	int64_t budget = INT64_MAX;
 	const char *hex;
 	json_t *size;
 
-	if (lfs_list(worktree->private_fd, worktree->base->odb, objects, fault) < 0)
-		return fault->code;
 	json_object_foreach (objects, hex, size) {
 		struct lfs_pointer pointer = { .size = json_integer_value(size) };
 
 		snprintf(pointer.hex, sizeof(pointer.hex), "%s", hex);
 		if (lfs_publish(worktree, &pointer, &budget, fault) < 0 && fault->code != -EBADMSG)
 			return fault->code;
+	}
+	return 0;
+}
+
+/* They are charged, since the context may stay, but never refused, since it may be about to go. */
+int needs_restore_lfs(struct worktree *worktree, struct fault *fault)
+{
+	AUTO(json_decref) json_t *objects = json_object();
+	AUTO(charges_clear) struct charges charges = { 0 };
+	struct fault ignored;
+
+	if (lfs_list(worktree->private_fd, worktree->base->odb, objects, fault) < 0)
+		return fault->code;
+	if (json_object_size(objects) == 0 || charges_open(&charges, worktree, &ignored) < 0)
+		return restore_each(worktree, objects, fault);
+	charges.is_pinning = true;
+	worktree->charges = &charges;
+	int result = restore_each(worktree, objects, fault);
+
+	worktree->charges = NULL;
+	charges_save(&charges, &ignored);
+	return result;
+}
+
+/* Notes the commits of a repository's branches and tags that the pool lacks, each with the name of one. */
+static int note_module_refs(int git_fd, const char *path, const struct base *pool, json_t *names,
+			    struct fault *fault)
+{
+	AUTO(objects_clear) struct objects objects = OBJECTS_OF(git_fd);
+	AUTO(refs_clear) struct refs refs = { .fd = git_fd };
+	AUTO(json_decref) json_t *tips = json_object();
+	const char *name;
+	json_t *value;
+
+	if (refs_list(&refs, "refs/heads/", tips, fault) < 0 ||
+	    refs_list(&refs, "refs/tags/", tips, fault) < 0)
+		return fault->code;
+	json_object_foreach (tips, name, value) {
+		AUTO(object_clear) struct object object = { 0 };
+		const char *hex = json_string_value(value);
+		git_oid id = ref_oid(hex);
+		char text[PATH_MAX];
+
+		if (!ref_is_direct(hex) || pool_has(pool, hex) ||
+		    objects_read(&objects, &id, &object, fault) < 0)
+			continue;
+		if (object.type == GIT_OBJECT_TAG && object.size > TAG_TYPE_AT + strlen(TAG_OF_COMMIT) &&
+		    memcmp(object.data + TAG_TYPE_AT, TAG_OF_COMMIT, strlen(TAG_OF_COMMIT)) == 0)
+			git_oid_fromstrn(&id, (const char *)object.data + strlen("object "), GIT_OID_HEXSZ);
+		else if (object.type != GIT_OBJECT_COMMIT)
+			continue;
+		snprintf(text, sizeof(text), "has %.300s of submodule \"%.*s\"", name,
+			 (int)strnlen(path, 300) - 1, path);
+		if (json_object_set_new(names, OID_TEXT(&id), jsonx_string(text)) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
+	}
+	return 0;
+}
+
+int needs_keep_modules(const struct worktree *worktree, json_t *kept, struct fault *fault)
+{
+	AUTO(close)
+	int dir_fd = open_beneath(worktree->private_fd, ADMIN_PATH(worktree, MODULES_NAME),
+				  O_RDONLY | O_DIRECTORY, 0);
+	AUTO(json_decref) json_t *paths = NULL, *names = json_object(), *map = json_object();
+	AUTO(needs_clear) struct needs needs = NEEDS_OF(worktree);
+	AUTO(pool_close) struct base pool = POOL_NONE;
+	char where[PATH_MAX];
+	const char *hex;
+	json_t *name;
+
+	if (dir_fd < 0)
+		return 0;
+	if (nested_find(dir_fd, &paths, fault) < 0 || pool_open(worktree->base, &pool, fault) < 0)
+		return fault->code;
+	for (size_t i = 0; i < json_array_size(paths); i++) {
+		const char *path = json_string_value(json_array_get(paths, i));
+		AUTO(close) int fd = open_beneath(dir_fd, path, O_RDONLY | O_DIRECTORY, 0);
+
+		if (fd >= 0 && note_module_refs(fd, path, &pool, names, fault) < 0)
+			return fault->code;
+	}
+	json_object_foreach (names, hex, name)
+		if (json_object_set_new(map, hex, json_null()) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
+	if (needs_publish(&needs, map, fault) < 0)
+		return fault->code;
+	json_object_foreach (names, hex, name) {
+		snprintf(where, sizeof(where), SUBMODULE_STORE_FORMAT ":commit-%s", worktree->context->id,
+			 hex);
+		if (submodule_is_published(worktree, hex, fault) > 0 &&
+		    json_object_set(kept, where, name) < 0)
+			return fault_set(fault, -ENOMEM, "list submodules");
 	}
 	return 0;
 }

@@ -27,4 +27,10 @@ int needs_publish(struct needs *needs, json_t *map, struct fault *fault);
 int needs_catch_up(struct needs *needs, json_t *tips, struct fault *fault);
 
 /* Before a private copy goes: gives the base the sound LFS objects that git lfs prune has taken from it. */
-int needs_restore_lfs(const struct worktree *worktree, struct fault *fault);
+int needs_restore_lfs(struct worktree *worktree, struct fault *fault);
+
+/*
+ * Before a context goes: publishes the branches and tags of the worktree's submodules, which no commit of its
+ * own may need. Adds {"STORE:BRANCH": sentence} to kept for each.
+ */
+int needs_keep_modules(const struct worktree *worktree, json_t *kept, struct fault *fault);

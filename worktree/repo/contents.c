@@ -164,9 +164,7 @@ static int install_lfs(const struct holder *holder, struct fault *fault)
 		git_config_entry_free(entry);
 		return 0;
 	}
-	/* libgit2 would make a config with a password in it readable by all. */
-	struct stat status;
-	mode_t mask = umask(fstatat(fd, "config", &status, 0) == 0 ? ~status.st_mode & 077 : 077);
+	mode_t mask = repo_guard_config(holder->repository);
 
 	for (size_t i = 0; i < COUNT_OF(settings) && r >= 0; i++)
 		r = git_config_set_string(config, settings[i][0], settings[i][1]);

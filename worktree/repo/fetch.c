@@ -178,17 +178,24 @@ static int fast_forward(const struct fetch *fetch, git_reference *branch, const 
 	return r < 0 ? git_fault(fault, r, "move its branch") : 0;
 }
 
-/* A bare clone has none, and those of a mirror would overwrite the contexts' branches. */
-static int choose_specs(const git_remote *remote, struct buffer *lines, struct fault *fault)
+/*
+ * A bare clone has none, and those of a mirror would overwrite the contexts' branches. A shallow clone of a
+ * tag has only the tag's, and must not get every branch's history.
+ */
+static int choose_specs(const git_remote *remote, bool is_shallow, struct buffer *lines, struct fault *fault)
 {
 	char usual[NAME_MAX + 64];
 
 	for (size_t i = 0; i < git_remote_refspec_count(remote); i++) {
 		const git_refspec *spec = git_remote_get_refspec(remote, i);
 
-		if (git_refspec_direction(spec) == GIT_DIRECTION_FETCH && git_refspec_dst(spec) &&
-		    path_beneath(git_refspec_dst(spec), "refs/remotes") &&
+		if (git_refspec_direction(spec) != GIT_DIRECTION_FETCH || !git_refspec_dst(spec))
+			continue;
+		if (path_beneath(git_refspec_dst(spec), "refs/remotes") &&
 		    lines_add(lines, git_refspec_string(spec), fault) < 0)
+			return fault->code;
+		if (is_shallow && path_beneath(git_refspec_dst(spec), "refs/tags") &&
+		    !strchr(git_refspec_src(spec), '*') && lines_add(lines, git_refspec_src(spec), fault) < 0)
 			return fault->code;
 	}
 	snprintf(usual, sizeof(usual), "+refs/heads/*:refs/remotes/%s/*", git_remote_name(remote));
@@ -228,7 +235,7 @@ static int fetch_all(struct fetch *fetch, const char *url, struct fault *held_ba
 	AUTO(buffer_clear) struct buffer specs = { 0 };
 	git_oid upstream;
 
-	if (choose_specs(fetch->remote, &specs, fault) < 0 ||
+	if (choose_specs(fetch->remote, fetch->base->is_shallow, &specs, fault) < 0 ||
 	    (!fetch->base->is_shallow && choose_tags(fetch->base, &specs, fault) < 0) ||
 	    source_open(&source, whole ?: url, url, fault) < 0)
 		return fault->code;
@@ -310,7 +317,10 @@ static int set(const struct git_call *call, json_t **ret, struct fault *fault)
 		return fault->code;
 	if (url[0] == '/' && access(url, F_OK) < 0)
 		return fault_set(fault, -errno, "open \"%.300s\"", url);
+	mode_t mask = repo_guard_config(base->repository);
+
 	r = remote ? 0 : git_remote_create(&remote, base->repository, DEFAULT_REMOTE, "unset:");
+	umask(mask);
 	if (r < 0)
 		return git_fault(fault, r, "add a remote");
 	return repo_write_url(base->repository, git_remote_name(remote), url, fault)

@@ -105,17 +105,6 @@ int repo_flush(const char *path, struct fault *fault)
 	return r < 0 ? fault_set(fault, -errno, "flush the clone to disk") : 0;
 }
 
-char *repo_setting(git_repository *repository, const char *name)
-{
-	AUTO(git_config_free) git_config *config = NULL;
-	const char *value;
-
-	if (git_repository_config_snapshot(&config, repository) < 0 ||
-	    git_config_get_string(&value, config, name) < 0)
-		return NULL;
-	return strdup(value);
-}
-
 /* A user name alone is no secret for ssh, and a config that others can't read keeps them out of the base. */
 static bool holds_credential(const char *source)
 {
@@ -127,12 +116,20 @@ static bool holds_credential(const char *source)
 	return !shown || strcmp(source, shown) != 0;
 }
 
+mode_t repo_guard_config(git_repository *repository)
+{
+	AUTO(free) char *path = path_join(git_repository_commondir(repository), "config");
+	struct stat status;
+
+	return umask(path && stat(path, &status) == 0 ? ~status.st_mode & 077 : 077);
+}
+
 int repo_write_url(git_repository *repository, const char *remote, const char *url, struct fault *fault)
 {
 	AUTO(free) char *path = path_join(git_repository_commondir(repository), "config");
 	AUTO(git_config_free) git_config *config = NULL;
 	char key[NAME_MAX + 16];
-	mode_t mask = umask(holds_credential(url) ? 077 : 022);
+	mode_t mask = holds_credential(url) ? umask(077) : repo_guard_config(repository);
 	int r = git_repository_config(&config, repository);
 
 	snprintf(key, sizeof(key), "remote.%s.url", remote);

@@ -35,8 +35,9 @@ void auto_repo_edit_end(struct repo_edit *edit);
 /* Flushes a new tree to disk. */
 int repo_flush(const char *path, struct fault *fault);
 
-/* A setting of the repository's own config, malloc'd, or NULL. */
-char *repo_setting(git_repository *repository, const char *name);
+/* Sets the umask so that libgit2, which writes a config anew, lets no more users read it. Returns the old
+ * one. */
+mode_t repo_guard_config(git_repository *repository);
 
 /* Sets a remote's URL. If that holds a credential, only the owner can then read the config. */
 int repo_write_url(git_repository *repository, const char *remote, const char *url, struct fault *fault);

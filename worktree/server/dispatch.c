@@ -29,7 +29,7 @@ static const struct operation {
 	/* Base repositories. */
 	{ "repo.add", repo_add, NEEDS_NAME, REACH_BASES | REACH_NEW_BASE | REACH_SOURCE },
 	{ "repo.fetch", repo_fetch, NEEDS_NAME, REACH_SOURCE },
-	{ "repo.set", repo_set, NEEDS_NAME, 0 },
+	{ "repo.set", repo_set, NEEDS_NAME, REACH_BASES },
 	{ "repo.list", repo_list, 0, REACH_BASES },
 	{ "repo.remove", repo_remove, NEEDS_NAME, REACH_BASES },
 
