@@ -154,9 +154,8 @@ char *folder_find_module(const struct source *source, const char *name, const ch
 void folder_find_files(const struct source *parent, const char *path, struct source *module)
 {
 	AUTO(free) char *top = parent->work_tree ? realpath(parent->work_tree, NULL) : NULL;
-	AUTO(free)
-	char *whole = top ? path_join(top, path) : NULL,
-	     *real = whole ? realpath(whole, NULL) : NULL;
+	AUTO(free) char *whole = top ? path_join(top, path) : NULL;
+	AUTO(free) char *real = whole ? realpath(whole, NULL) : NULL;
 	AUTO(free) char *mark = real ? path_join(real, ".git") : NULL;
 
 	free(TAKE(module->work_tree));
