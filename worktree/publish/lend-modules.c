@@ -289,8 +289,9 @@ static int open_lender(const struct base *base, const char *path)
 	AUTO(close) int fd = open_beneath(base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
 	int64_t size = 0;
 	AUTO(close) int alternates_fd = safe_open(fd, ALTERNATES_FILE, &size);
+	bool borrows = alternates_fd >= 0 && size > 0;
 
-	return fd >= 0 && safe_type(fd, "objects") == S_IFDIR && size == 0 ? fd_take(&fd) : -ENOENT;
+	return fd >= 0 && safe_type(fd, "objects") == S_IFDIR && !borrows ? fd_take(&fd) : -ENOENT;
 }
 
 /* The URL by which a clone of the worktree finds it. False if that could not stand as it is in a pattern. */
