@@ -139,8 +139,9 @@ static int download(struct source *source, const struct clone *clone, struct fau
 		variables_set(&source->variables, "false", "core.logAllRefUpdates");
 	variables_put(&source->variables, "GIT_DEFAULT_REF_FORMAT=files");
 	return RUN_GIT(source->runner, &command, fault, "clone", "--progress", "--no-checkout",
-		       source->folder ? "--no-local" : NULL, "--template=", "--origin", DEFAULT_REMOTE,
-		       "--no-reject-shallow", *clone->branch ? clone->branch : NULL,
+		       source->folder ? "--no-local" : NULL,
+		       source->folder ? "--upload-pack=" STAND_IN_SERVER : NULL, "--template=", "--origin",
+		       DEFAULT_REMOTE, "--no-reject-shallow", *clone->branch ? clone->branch : NULL,
 		       *clone->depth ? clone->depth : NULL, *clone->filter ? clone->filter : NULL, "--",
 		       source->address, clone->path);
 }

@@ -183,10 +183,8 @@ static int prepare(const struct source *source, struct variables *variables, str
 	variables_put(variables, "GIT_ALLOW_PROTOCOL=%s", source->folder ? "file" : "https:http:ssh:git");
 	variables_set(variables, source->configured ?: source->address, "url.%s.insteadOf", source->address);
 	if (source->folder) {
-		/* Whatever path git would append, the stand-in answers. */
 		variables_put(variables, "WORKFS_STAND_IN=%s", source->address);
-		variables_set(variables, "git -c 'safe.directory=*' upload-pack \"$WORKFS_STAND_IN\" #",
-			      "remote.%s.uploadpack", source->remote);
+		variables_set(variables, STAND_IN_SERVER, "remote.%s.uploadpack", source->remote);
 		return 0;
 	}
 	/* A master connection would need a socket where we can't write. */

@@ -3,6 +3,9 @@
 
 #include "worktree/repo/run.h"
 
+/* Serves a folder's stand-in, whoever the storage says owns that, and whatever path git appends. */
+#define STAND_IN_SERVER "git -c 'safe.directory=*' upload-pack \"$WORKFS_STAND_IN\" #"
+
 #define SOURCE_MAX 4096
 
 /* Start with a zeroed one. */
