@@ -281,7 +281,8 @@ def test_its_node_stays_the_home(node, tmp_path):
 
 
 def test_it_keeps_its_context_from_expiring(node):
-    job, metadata = background(node, "cat"), node.volume / "demo/.context.json"
+    job, metadata = background(node, "echo up; cat"), node.volume / "demo/.context.json"
+    await_output(node, job, "up")
     age(node, days=1000)
     node.second().run("gc", status=None)
     node.run("gc", status=None)
