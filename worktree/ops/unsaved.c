@@ -97,11 +97,14 @@ static bool lfs_is_kept(const struct worktree *top, const struct worktree *workt
 {
 	char path[PATH_MAX];
 
+	if (lfs_is_in_base(worktree, pointer))
+		return true;
+	if (worktree == top)
+		return false;
 	snprintf(path, sizeof(path), SUBMODULE_STORE_FORMAT, top->context->id);
-	AUTO(close)
-	int fd = worktree == top ? -1 : open_beneath(top->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO(close) int fd = open_beneath(top->base->git_fd, path, O_RDONLY | O_DIRECTORY, 0);
 
-	return lfs_is_in_base(worktree, pointer) || (fd >= 0 && lfs_has(fd, pointer));
+	return fd >= 0 && lfs_has(fd, pointer);
 }
 
 static int check_lfs(const struct worktree *top, const struct worktree *worktree, struct fault *fault)

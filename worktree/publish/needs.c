@@ -261,7 +261,7 @@ int needs_keep_modules(const struct worktree *worktree, json_t *kept, struct fau
 	AUTO(close)
 	int dir_fd = open_beneath(worktree->private_fd, ADMIN_PATH(worktree, MODULES_NAME),
 				  O_RDONLY | O_DIRECTORY, 0);
-	AUTO(json_decref) json_t *paths = NULL, *names = json_object(), *map = json_object();
+	AUTO(json_decref) json_t *paths = NULL, *names = json_object();
 	AUTO(needs_clear) struct needs needs = NEEDS_OF(worktree);
 	AUTO(pool_close) struct base pool = POOL_NONE;
 	char where[PATH_MAX];
@@ -279,10 +279,8 @@ int needs_keep_modules(const struct worktree *worktree, json_t *kept, struct fau
 		if (fd >= 0 && note_module_refs(fd, path, &pool, names, fault) < 0)
 			return fault->code;
 	}
-	json_object_foreach (names, hex, name)
-		if (json_object_set_new(map, hex, json_null()) < 0)
-			return fault_set(fault, -ENOMEM, "list submodules");
-	if (needs_publish(&needs, map, fault) < 0)
+	/* Any value but a size stands for a commit. */
+	if (needs_publish(&needs, names, fault) < 0)
 		return fault->code;
 	json_object_foreach (names, hex, name) {
 		snprintf(where, sizeof(where), SUBMODULE_STORE_FORMAT ":commit-%s", worktree->context->id,
