@@ -218,7 +218,8 @@ def test_lfs_content_that_comes_after_its_pointer_is_charged(node, base, tree):
 
 def test_a_submodules_branches_and_tags_outlast_the_context(node, base, tree):
     branch, tag = quiet(node, UPDATE + """cd vendor/lib; git switch -qc topic; save new.bin mine
-        git rev-parse @; cd deep; save tagged 1; git tag -am note mark; git rev-parse @
+        git rev-parse @; cd deep; save tagged 1; git tag -am note inner; git rev-parse @
+        git -c advice.nestedTag=false tag -am note mark inner; git tag -d inner >/dev/null
         git checkout -q @~""").split()
     kept = node.json("context", "delete", "demo")["kept"]
     assert kept == {f"workfs-modules/demo.git:commit-{branch}":

@@ -13,9 +13,8 @@
 #include "worktree/publish/nested.h"
 #include "worktree/publish/submodule.h"
 
-/* A tag starts with "object ID" and its type. */
-#define TAG_TYPE_AT (strlen("object ") + GIT_OID_HEXSZ)
-#define TAG_OF_COMMIT "\ntype commit\n"
+#define TAG_START "object "
+#define TAG_CHAIN_MAX 64
 
 static int publish_from(struct needs *needs, const struct worktree *from, json_t *map, int depth,
 			struct fault *fault);
@@ -221,6 +220,23 @@ int needs_restore_lfs(struct worktree *worktree, struct fault *fault)
 	return result;
 }
 
+/* Follows tags from *id. False unless they lead to a commit that can be read. */
+static bool peel_to_commit(struct objects *objects, git_oid *id, struct fault *fault)
+{
+	for (int i = 0; i <= TAG_CHAIN_MAX; i++) {
+		AUTO(object_clear) struct object object = { 0 };
+
+		if (objects_read(objects, id, &object, fault) < 0)
+			return false;
+		if (object.type != GIT_OBJECT_TAG)
+			return object.type == GIT_OBJECT_COMMIT;
+		if (object.size < strlen(TAG_START) + GIT_OID_HEXSZ ||
+		    git_oid_fromstrn(id, (const char *)object.data + strlen(TAG_START), GIT_OID_HEXSZ) < 0)
+			return false;
+	}
+	return false;
+}
+
 /* Notes the commits of a repository's branches and tags that the pool lacks, each with the name of one. */
 static int note_module_refs(int git_fd, const char *path, const struct base *pool, json_t *names,
 			    struct fault *fault)
@@ -235,18 +251,11 @@ static int note_module_refs(int git_fd, const char *path, const struct base *poo
 	    refs_list(&refs, "refs/tags/", tips, fault) < 0)
 		return fault->code;
 	json_object_foreach (tips, name, value) {
-		AUTO(object_clear) struct object object = { 0 };
 		const char *hex = json_string_value(value);
 		git_oid id = ref_oid(hex);
 		char text[PATH_MAX];
 
-		if (!ref_is_direct(hex) || pool_has(pool, hex) ||
-		    objects_read(&objects, &id, &object, fault) < 0)
-			continue;
-		if (object.type == GIT_OBJECT_TAG && object.size > TAG_TYPE_AT + strlen(TAG_OF_COMMIT) &&
-		    memcmp(object.data + TAG_TYPE_AT, TAG_OF_COMMIT, strlen(TAG_OF_COMMIT)) == 0)
-			git_oid_fromstrn(&id, (const char *)object.data + strlen("object "), GIT_OID_HEXSZ);
-		else if (object.type != GIT_OBJECT_COMMIT)
+		if (!ref_is_direct(hex) || pool_has(pool, hex) || !peel_to_commit(&objects, &id, fault))
 			continue;
 		snprintf(text, sizeof(text), "has %.300s of submodule \"%.*s\"", name,
 			 (int)strnlen(path, 300) - 1, path);
